@@ -1,0 +1,1 @@
+"""What every package shares: errors, enums, limits, events and the port protocol."""

@@ -1,0 +1,47 @@
+"""The errors that library calls raise."""
+
+from typing import Any
+
+
+class EmuError(Exception):
+    """The root of every error that emu raises on purpose."""
+
+
+class UsageError(EmuError):
+    """A call, an option or a name makes no sense for this fabric."""
+
+
+class InputError(EmuError):
+    """A file or a spec cannot be read."""
+
+    def __init__(self, cause: str, source: str | None = None, line: int | None = None) -> None:
+        place = ":".join(str(part) for part in (source, line) if part is not None)
+        super().__init__(f"{place}: {cause}" if place else cause)
+        self.cause, self.source, self.line = cause, source, line
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.cause, self.source, self.line)
+
+
+class LimitError(InputError):
+    """The input is past one of the stated limits."""
+
+
+class OutputError(EmuError):
+    """A result cannot be written."""
+
+
+class PacketError(EmuError):
+    """Bytes from the wire do not form the packet that they claim to be."""
+
+
+class RoutingError(EmuError):
+    """An engine cannot route this fabric; the message says what it lacks."""
+
+
+class StuckError(EmuError):
+    """Nothing can happen any more, yet tasks still wait."""
+
+
+class UnsoundError(EmuError, AssertionError):
+    """A fabric that was asserted to be sound is not."""

@@ -1,0 +1,25 @@
+"""What a run tells its observers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Called with the name of a step, the units done, and the units in all (0 when not known)."""
+
+
+def no_progress(step: str, done: int, total: int) -> None:
+    """The observer for callers that show no progress."""
+
+
+@attrs.frozen
+class Event:
+    """Something that happened at a virtual time. The details are plain JSON values."""
+
+    time_ns: int
+    kind: str
+    details: Mapping[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"time_ns": self.time_ns, "kind": self.kind, **self.details}

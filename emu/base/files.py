@@ -1,0 +1,71 @@
+"""Files that appear whole or not at all."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from emu.base.errors import OutputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Chunks: TypeAlias = Iterable[str | bytes]
+
+
+@contextlib.contextmanager
+def whole_file(path: PathLike) -> Iterator[BinaryIO]:
+    """Write beside `path`, and move the file into place only if the block ends without an error."""
+    target = Path(path)
+    with _as_output_error(target), contextlib.ExitStack() as cleanup:
+        if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
+            yield cleanup.enter_context(target.open("wb"))
+            return
+        target = target.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = _draft_of(target, cleanup)
+        with draft.open("wb") as stream:
+            yield stream
+        draft.replace(target)
+
+
+def write_file(path: PathLike, chunks: Chunks) -> None:
+    with whole_file(path) as stream:
+        _write_chunks(stream, chunks)
+
+
+def write_files(folder: PathLike, files: Mapping[str, Callable[[], Chunks] | None]) -> None:
+    """Write all the files before any takes its name. A name that maps to None is removed as out of date."""
+    root = Path(folder)
+    with _as_output_error(root), contextlib.ExitStack() as cleanup:
+        root.mkdir(parents=True, exist_ok=True)
+        drafts = {}
+        for name, content in files.items():
+            if content is not None:
+                drafts[name] = _draft_of(root / name, cleanup)
+                with drafts[name].open("wb") as stream:
+                    _write_chunks(stream, content())
+        for name in files:
+            if name in drafts:
+                drafts[name].replace(root / name)
+            else:
+                (root / name).unlink(missing_ok=True)
+
+
+def _write_chunks(stream: BinaryIO, chunks: Chunks) -> None:
+    stream.writelines(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk for chunk in chunks)
+
+
+def _draft_of(target: Path, cleanup: contextlib.ExitStack) -> Path:
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    cleanup.callback(draft.unlink, missing_ok=True)
+    return draft
+
+
+@contextlib.contextmanager
+def _as_output_error(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(f"cannot write {target}: {error.strerror or error}") from error

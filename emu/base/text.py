@@ -1,0 +1,26 @@
+"""Users' text, made safe to show."""
+
+import re
+
+# Control characters, and the marks that reorder or break a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line in which nothing can steer a terminal: such characters appear as their escapes."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """`1 switch`, `1,024 switches`."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {plural or noun + ('es' if noun.endswith(('ch', 'sh', 's', 'x')) else 's')}"
+
+
+def duration(time_ns: float) -> str:
+    """A span of time in the unit that suits it."""
+    for unit, scale in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):
+        if time_ns >= scale:
+            return f"{time_ns / scale:.4g} {unit}"
+    return f"{time_ns:.0f} ns"

@@ -1,0 +1,112 @@
+"""The `emu` command. A subcommand's module is imported only when it runs, so that `--help` is quick."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from emu.base.errors import EmuError, RoutingError, StuckError, UnsoundError
+from emu.base.text import printable
+from emu.base.version import VERSION
+
+_COMMANDS = {
+    "run": "Discover, route and program a fabric, and check the result.",
+    "generate": "Write a generated fabric as ibnetdiscover text.",
+    "check": "Audit forwarding tables that someone else made.",
+    "trace": "Print one path hop by hop.",
+    "compare": "Put engines, or sets of tables, side by side.",
+    "diff": "Compare two dumps of a fabric.",
+    "scenario": "Run a scenario script.",
+    "hunt": "Search for faults from which the fabric does not heal.",
+    "traffic": "Run a traffic pattern between the hosts.",
+    "rules": "Explain, check or convert an Open MPI HAN rules file.",
+    "collective": "Run one collective and check its result.",
+    "study": "Many runs: discovery orders, failures or mesh origins.",
+    "serve": "Stand in for ibsim, for the real OpenSM and its tools.",
+}
+
+_EXIT_UNSOUND = 1
+_EXIT_BAD_INPUT = 2
+_EXIT_INTERRUPTED = 130
+_EXIT_CLOSED_PIPE = 141
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"emu.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would turn this into status 1, which means "unsound"
+            _discard_output()
+            return _EXIT_CLOSED_PIPE
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(VERSION, prog_name="emu")
+def group() -> None:
+    """A deterministic InfiniBand fabric emulator.
+
+    FABRIC is a dump (ibnetdiscover, ibsim or subnet.lst; gzip too; - for standard input) or a spec such as
+    torus:5x8x6, mesh:4x4 or fattree:radix=36,levels=3.
+
+    The exit status is 0 for a sound result, 1 for an unsound one, and 2 for bad input or usage.
+    """
+
+
+def execute(arguments: Sequence[str] | None = None) -> int:
+    """Run one command line. A subcommand returns its exit status, or None for 0."""
+    try:
+        status = group.main(arguments, prog_name="emu", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return _EXIT_BAD_INPUT
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted", _EXIT_INTERRUPTED)
+    except (RoutingError, StuckError, UnsoundError) as error:
+        return _fail(str(error), _EXIT_UNSOUND)
+    except EmuError as error:
+        return _fail(str(error), _EXIT_BAD_INPUT)
+    except MemoryError:
+        return _fail("out of memory", _EXIT_BAD_INPUT)
+    except BrokenPipeError:
+        _discard_output()
+        return _EXIT_CLOSED_PIPE
+    except OSError as error:
+        _discard_output()
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{place}{error.strerror or error}", _EXIT_BAD_INPUT)
+    return int(status or 0)
+
+
+def main() -> None:
+    # emu does no linear algebra, and starting a thread pool for it takes longer than a small run.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.exit(execute())
+
+
+def _fail(message: str, status: int) -> int:
+    click.echo("emu: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    return status
+
+
+def _discard_output() -> None:
+    """Stop the interpreter from failing again when it flushes standard output at exit."""
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,1 @@
+"""Open MPI HAN rules, and collectives over RxD."""

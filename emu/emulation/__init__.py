@@ -1,0 +1,1 @@
+"""Wires the network, the manager and the hosts together."""

@@ -1,0 +1,1 @@
+"""Nodes, cables and forwarding tables as plain data, and generators for them."""

@@ -1,0 +1,36 @@
+"""The choice of a LID for each port."""
+
+import itertools
+from collections.abc import Mapping
+
+from emu.base.errors import LimitError
+from emu.base.limits import MAX_UNICAST_LID
+from emu.fabric.model import Address, Fabric, guid_order
+
+
+def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None) -> dict[int, int]:
+    """Give every end port a LID of its own, in place, and return the LIDs by port GUID.
+
+    A port keeps the LID `remembered` for its GUID, else the valid one that it holds. The rest take the lowest
+    free LIDs: the manager's port first, then in GUID order. The LID of an absent port is reused last.
+    """
+    remembered = remembered or {}
+    manager = fabric.default_manager_port()
+    ports = [(node.address(port), node, port) for node, port in fabric.end_ports()]
+    if len(ports) > MAX_UNICAST_LID:
+        raise LimitError(f"the subnet needs {len(ports):,} LIDs, and there are only {MAX_UNICAST_LID:,}")
+    ports.sort(key=lambda entry: ((entry[1].guid, entry[2]) != manager, guid_order(entry[0].guid)))
+
+    lids = {address.guid: remembered[address.guid] for address, _, _ in ports if address.guid in remembered}
+    taken = set(remembered.values())
+    for address, _, _ in ports:
+        if address.guid not in lids and 0 < address.lid <= MAX_UNICAST_LID and address.lid not in taken:
+            lids[address.guid] = address.lid
+            taken.add(address.lid)
+    never_used = (lid for lid in range(1, MAX_UNICAST_LID + 1) if lid not in taken)
+    free = itertools.chain(never_used, sorted(taken.difference(lids.values())))
+    for address, node, port in ports:
+        if address.guid not in lids:
+            lids[address.guid] = next(free)
+        node.addresses[port] = Address(address.guid, lids[address.guid])
+    return lids

@@ -1,0 +1,289 @@
+"""Nodes and the cables between them."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import attrs
+
+from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
+from emu.base.errors import UsageError
+from emu.base.limits import MAX_PORTS
+
+_GUID_TEXT = re.compile(r"(?:0x|[SHR]-)?([0-9a-f]{1,16})", re.IGNORECASE)
+_PORT_SUFFIX = re.compile(r"(.*):([0-9]{1,3})", re.DOTALL)
+
+
+class End(NamedTuple):
+    """One port of one node."""
+
+    guid: int
+    port: int
+
+
+class Link(NamedTuple):
+    """A cable as one of its ports sees it."""
+
+    peer_guid: int
+    peer_port: int
+    width: int = DEFAULT_WIDTH
+    speed: Speed = DEFAULT_SPEED
+
+
+class Address(NamedTuple):
+    """What a host port, or port 0 of a switch, is known by. LID 0 means none."""
+
+    guid: int
+    lid: int = 0
+    lmc: int = 0
+
+
+@attrs.frozen
+class Cable:
+    a: End
+    b: End
+    width: int = DEFAULT_WIDTH
+    speed: Speed = DEFAULT_SPEED
+
+
+@attrs.define(repr=False)
+class Node:
+    """A switch, a host or a router. `links` and `addresses` are keyed by port number, in no set order."""
+
+    guid: int
+    kind: NodeKind
+    name: str
+    port_count: int
+    system_guid: int = 0
+    vendor_id: int = 0
+    device_id: int = 0
+    enhanced_port0: bool = False
+    addresses: dict[int, Address] = attrs.Factory(dict)
+    links: dict[int, Link] = attrs.Factory(dict)
+
+    @property
+    def is_switch(self) -> bool:
+        return self.kind is NodeKind.SWITCH
+
+    @property
+    def is_aggregation_node(self) -> bool:
+        """Whether this is the host that sits inside a switch for in-network reduction."""
+        return self.kind is not NodeKind.SWITCH and "Aggregation Node" in self.name
+
+    @property
+    def label(self) -> str:
+        """The name, or the GUID of a node that has none."""
+        return self.name or f"{self.guid:#018x}"
+
+    def address(self, port: int) -> Address:
+        """A switch has one address for all its ports. Unless set, a host port's GUID is the node's plus `port`."""
+        if self.kind is NodeKind.SWITCH:
+            port = 0
+        return self.addresses.get(port) or Address((self.guid + port) % (1 << 64))
+
+    def copy(self) -> "Node":
+        return attrs.evolve(self, addresses=dict(self.addresses), links=dict(self.links))
+
+    def __repr__(self) -> str:
+        return f"<{self.kind.name.lower()} {self.name!r} {self.guid:#018x}>"
+
+
+NodeRef: TypeAlias = str | int | Node
+"""A name, a GUID (as a number or as text, of the node or of one of its ports), or the node itself."""
+
+EndRef: TypeAlias = NodeRef | tuple[NodeRef, int]
+"""`"NODE:PORT"`, `(node, port)`, or a node alone: port 0 of a switch, or a host's lowest cabled port."""
+
+
+def guid_order(guid: int) -> bytes:
+    """The sort key of OpenSM's GUID order: ascending with the bytes reversed."""
+    return guid.to_bytes(8, "little")
+
+
+@attrs.define(repr=False)
+class Fabric:
+    """Nodes by GUID. Their order is the order of the file, or of the manager's switch list."""
+
+    nodes: dict[int, Node] = attrs.Factory(dict)
+    origin: End | None = attrs.field(default=None, eq=False)
+    """The port that the dump was made from, if it says."""
+    warnings: list[str] = attrs.field(factory=list, eq=False)
+    """What the reader had to assume or repair."""
+
+    @property
+    def switches(self) -> list[Node]:
+        return [node for node in self.nodes.values() if node.kind is NodeKind.SWITCH]
+
+    @property
+    def hosts(self) -> list[Node]:
+        """Every node that is not a switch."""
+        return [node for node in self.nodes.values() if node.kind is not NodeKind.SWITCH]
+
+    @property
+    def cable_count(self) -> int:
+        return sum(len(node.links) for node in self.nodes.values()) // 2
+
+    def cables(self) -> Iterator[Cable]:
+        """Each cable once, with its lower end as `a`."""
+        for guid, node in self.nodes.items():
+            for port, link in sorted(node.links.items()):
+                if (guid, port) < link[:2]:
+                    yield Cable(End(guid, port), End(link.peer_guid, link.peer_port), link.width, link.speed)
+
+    def end_ports(self) -> Iterator[tuple[Node, int]]:
+        """Every port that takes a LID: port 0 of each switch, and each cabled port of a host."""
+        for node in self.nodes.values():
+            for port in (0,) if node.kind is NodeKind.SWITCH else sorted(node.links):
+                yield node, port
+
+    def add(self, node: Node) -> Node:
+        if node.guid in self.nodes:
+            raise UsageError(f"{node.label} and {self.nodes[node.guid].label} share GUID {node.guid:#018x}")
+        if not 0 < node.guid < 1 << 64:
+            raise UsageError(f"the GUID of {node.label} must be a 64-bit number other than 0")
+        if not 1 <= node.port_count <= MAX_PORTS:
+            raise UsageError(f"{node.label} has {node.port_count} ports; a node has 1 to {MAX_PORTS}")
+        self.nodes[node.guid] = node
+        return node
+
+    def remove(self, ref: NodeRef) -> Node:
+        """Take a node out, with its cables."""
+        node = self.node(ref)
+        while node.links:
+            self.disconnect(End(node.guid, next(iter(node.links))))
+        if self.origin is not None and self.origin.guid == node.guid:
+            self.origin = None
+        return self.nodes.pop(node.guid)
+
+    def connect(self, a: EndRef, b: EndRef, width: int = DEFAULT_WIDTH, speed: Speed = DEFAULT_SPEED) -> None:
+        near, far = self.end(a), self.end(b)
+        if width not in WIDTHS:
+            raise UsageError(f"a link is {', '.join(map(str, WIDTHS))} lanes wide, not {width}")
+        for end in (near, far):
+            if end.port == 0 or near == far:
+                raise UsageError(f"no cable can run from {self.label(near)} to {self.label(far)}")
+            if end.port in self.nodes[end.guid].links:
+                raise UsageError(f"{self.label(end)} already has a cable")
+        self.nodes[near.guid].links[near.port] = Link(*far, width, speed)
+        self.nodes[far.guid].links[far.port] = Link(*near, width, speed)
+
+    def disconnect(self, ref: EndRef | Cable) -> Cable:
+        cable = self.cable(ref)
+        for end in (cable.a, cable.b):
+            del self.nodes[end.guid].links[end.port]
+        return cable
+
+    def cable(self, ref: EndRef | Cable) -> Cable:
+        """The cable at a port, with that port as `a`."""
+        end = self.end(ref.a if isinstance(ref, Cable) else ref)
+        link = self.nodes[end.guid].links.get(end.port)
+        if link is None:
+            raise UsageError(f"{self.label(end)} has no cable")
+        return Cable(end, End(link.peer_guid, link.peer_port), link.width, link.speed)
+
+    def node(self, ref: NodeRef) -> Node:
+        """Find a node. A name that several nodes share is an error that lists their GUIDs."""
+        found = self._find(ref)
+        if found is None:
+            raise self._not_found(ref)
+        return found[0]
+
+    def end(self, ref: EndRef) -> End:
+        """Find a port."""
+        port: int | None
+        if isinstance(ref, tuple):
+            node, port = self.node(ref[0]), ref[1]
+        elif found := self._find(ref):  # names hold colons too, so the whole text goes first
+            node, port = found
+        elif isinstance(ref, str) and (match := _PORT_SUFFIX.fullmatch(ref)):
+            node, port = self.node(match[1]), int(match[2])
+        else:
+            raise self._not_found(ref)
+        if port is None:
+            port = 0 if node.is_switch else min(node.links, default=1)
+        if not (0 if node.is_switch else 1) <= port <= node.port_count:
+            raise UsageError(f"{node.label} has no port {port}: its ports are 1 to {node.port_count}")
+        return End(node.guid, port)
+
+    def label(self, end: End) -> str:
+        """`NAME:PORT`, for messages."""
+        return f"{self.nodes[end.guid].label}:{end.port}"
+
+    def copy(self) -> "Fabric":
+        return Fabric(
+            {guid: node.copy() for guid, node in self.nodes.items()}, self.origin, list(self.warnings)
+        )
+
+    def default_manager_port(self) -> End:
+        """The port that the dump was made from, else the first node's."""
+        if not self.nodes:
+            raise UsageError("the fabric has no nodes")
+        return self.origin or self.end(next(iter(self.nodes)))
+
+    def hops_from(self, start: End) -> dict[int, int]:
+        """The cables from a port to each node that it can reach. Hosts do not forward."""
+        nodes, hops = self.nodes, {start.guid: 0}
+        reached = [nodes[start.guid]]
+        if not reached[0].is_switch and (link := reached[0].links.get(start.port)):
+            hops.setdefault(link.peer_guid, 1)
+            reached.append(nodes[link.peer_guid])
+        for node in reached:
+            if node.kind is NodeKind.SWITCH:
+                for link in node.links.values():
+                    if link.peer_guid not in hops:
+                        hops[link.peer_guid] = hops[node.guid] + 1
+                        reached.append(nodes[link.peer_guid])
+        return hops
+
+    def subnet(self, start: End) -> "Fabric":
+        """A copy of the part that a manager at `start` can reach, without host ports that lead elsewhere."""
+        hops = self.hops_from(start)
+        part = Fabric({guid: node.copy() for guid, node in self.nodes.items() if guid in hops}, start)
+        forwarding = {node.guid for node in part.switches}
+        for node in part.hosts:
+            for port, link in list(node.links.items()):
+                if link.peer_guid not in forwarding and start not in ((node.guid, port), link[:2]):
+                    del node.links[port]
+        part.warnings = list(self.warnings)
+        return part
+
+    def _find(self, ref: NodeRef) -> tuple[Node, int | None] | None:
+        if isinstance(ref, str):
+            named = self._named(ref)
+            if len(named) > 1:
+                guids = _listed(f"{node.guid:#018x}" for node in named)
+                raise UsageError(f'{len(named)} nodes are named "{ref}"; give one of their GUIDs: {guids}')
+            if named:
+                return named[0], None
+            if not (match := _GUID_TEXT.fullmatch(ref)):
+                return None
+            ref = int(match[1], 16)
+        guid = ref.guid if isinstance(ref, Node) else ref
+        if guid in self.nodes:
+            return self.nodes[guid], None
+        return next(
+            ((node, port) for node, port in self.end_ports() if node.address(port).guid == guid), None
+        )
+
+    def _named(self, name: str) -> list[Node]:
+        # Real descriptions often end in a space that nobody can see.
+        exact = [node for node in self.nodes.values() if node.name == name]
+        return exact or [node for node in self.nodes.values() if node.name.strip() == name.strip()]
+
+    def _not_found(self, ref: NodeRef) -> UsageError:
+        if not isinstance(ref, str):
+            return UsageError(f"no node has GUID {ref.guid if isinstance(ref, Node) else ref:#018x}")
+        names = sorted({node.name for node in self.nodes.values()})
+        close = [name for name in names if ref.lower() in name.lower()][:3]
+        close = close or difflib.get_close_matches(ref[:100], names[:5000], n=3)
+        hint = "; did you mean " + " or ".join(f'"{name}"' for name in close) + "?" if close else ""
+        return UsageError(f'no node is named "{ref}"{hint}')
+
+    def __repr__(self) -> str:
+        return f"<Fabric: {len(self.switches)} switches, {len(self.hosts)} hosts, {self.cable_count} cables>"
+
+
+def _listed(items: Iterable[str], most: int = 8) -> str:
+    everything = list(items)
+    return ", ".join(everything[:most]) + (", ..." if len(everything) > most else "")

@@ -1,0 +1,91 @@
+"""Forwarding tables and service levels, whoever made them."""
+
+import hashlib
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.limits import NO_ROUTE
+from emu.fabric.model import Fabric
+
+ByteArray: TypeAlias = NDArray[np.uint8]
+
+
+@attrs.define(eq=False)
+class ServiceLevels:
+    """The SL of each path. Source ports that agree, such as the hosts of one switch, share a row."""
+
+    rows: dict[int, int]
+    """Source port GUID to its row. A port that is not listed uses SL 0."""
+    levels: ByteArray
+    """Indexed by [row, destination LID]."""
+
+    def level(self, source_guid: int, destination_lid: int) -> int:
+        row = self.rows.get(source_guid)
+        if row is None or destination_lid >= self.levels.shape[1]:
+            return 0
+        return int(self.levels[row, destination_lid])
+
+
+@attrs.define(eq=False)
+class Tables:
+    """The linear forwarding table of every switch, with the LIDs that they speak of."""
+
+    rows: dict[int, int]
+    """Switch GUID to its row."""
+    ports: ByteArray
+    """The output port, indexed by [row, LID]; 255 means no route."""
+    lids: dict[int, int]
+    """Port GUID to LID, for host ports and for switches."""
+    service_levels: ServiceLevels | None = None
+    """None means SL 0 for every path."""
+    sl_to_vl: dict[int, ByteArray] = attrs.Factory(dict)
+    """Switch GUID to the lane by [input port, output port, SL]. A switch that is not listed maps SL n to lane n."""
+    unknown: NDArray[np.bool_] | None = None
+    """Shaped like `ports`: the entries that a damaged dump left in doubt."""
+    warnings: list[str] = attrs.Factory(list)
+    """What the reader found wrong with the dump."""
+
+    @classmethod
+    def empty(cls, fabric: Fabric) -> "Tables":
+        """Tables with no route, sized for the LIDs that the fabric's ports hold, in the order of its switches."""
+        addresses = (node.address(port) for node, port in fabric.end_ports())
+        lids = {address.guid: address.lid for address in addresses if address.lid}
+        rows = {switch.guid: row for row, switch in enumerate(fabric.switches)}
+        return cls(rows, np.full((len(rows), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8), lids)
+
+    def port(self, switch_guid: int, lid: int) -> int:
+        """The output port, or 255."""
+        row = self.rows.get(switch_guid)
+        return NO_ROUTE if row is None or lid >= self.ports.shape[1] else int(self.ports[row, lid])
+
+    def level(self, source_guid: int, destination_lid: int) -> int:
+        """The SL of the path from a port GUID to a LID."""
+        return self.service_levels.level(source_guid, destination_lid) if self.service_levels else 0
+
+    def digest(self, fabric: Fabric) -> str:
+        """Covers the port and the SL by switch GUID and destination port GUID, so LID numbering does not count."""
+        destinations = sorted(self.lids)
+        columns = np.array([self.lids[guid] for guid in destinations], np.intp)
+        digest = hashlib.sha256(np.array(destinations, "<u8").tobytes())
+        for guid, row in sorted(self.rows.items()):
+            digest.update(guid.to_bytes(8) + self.ports[row].take(columns).tobytes())
+            if self.service_levels is not None and guid in fabric.nodes:
+                for levels in self._levels_from(fabric, guid, self.service_levels):
+                    if (taken := levels.take(columns)).any():
+                        digest.update(taken.tobytes())
+        return digest.hexdigest()[:32]
+
+    @staticmethod
+    def _levels_from(fabric: Fabric, switch_guid: int, service: ServiceLevels) -> list[ByteArray]:
+        peers = (
+            (fabric.nodes[link.peer_guid], link)
+            for _, link in sorted(fabric.nodes[switch_guid].links.items())
+        )
+        rows = (
+            service.rows.get(peer.address(link.peer_port).guid) for peer, link in peers if not peer.is_switch
+        )
+        distinct = {service.levels[row].tobytes(): service.levels[row] for row in rows if row is not None}
+        return list(distinct.values())

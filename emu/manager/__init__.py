@@ -1,0 +1,1 @@
+"""The subnet manager. It learns only through SMPs."""

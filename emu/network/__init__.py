@@ -1,0 +1,1 @@
+"""The emulated hardware and its faults."""

@@ -1,0 +1,1 @@
+"""Terminal summaries, HTML pages and plots."""

@@ -1,0 +1,103 @@
+"""The pieces that terminal summaries are made of. Users' text passes through them as text, never as markup."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from emu.base.events import Progress, no_progress
+from emu.base.text import printable
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_QUIET_START_S = 0.7
+
+
+def print_line(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def print_facts(facts: Iterable[tuple[str, str]]) -> None:
+    """Labelled lines. An empty label continues the one before."""
+    rows = list(facts)
+    width = max((len(label) for label, _ in rows), default=0)
+    for label, text in rows:
+        click.echo(f"{click.style(printable(label).ljust(width), bold=True)}  {printable(text)}")
+
+
+def print_verdict(text: str, good: bool) -> None:
+    click.secho(printable(text), fg="green" if good else "red", bold=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns that hold numbers are aligned to the right. Nothing is cut to fit the terminal."""
+    from rich.cells import cell_len
+
+    body = [list(row) for row in rows]
+    numeric = [any(isinstance(row[at], int | float) for row in body) for at in range(len(header))]
+    lines = [[_cell(value) for value in row] for row in (header, *body)]
+    widths = [max(cell_len(line[at]) for line in lines) for at in range(len(header))]
+    for number, line in enumerate(lines):
+        gaps = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
+        cells = [
+            gap + text if right else text + gap for text, gap, right in zip(line, gaps, numeric, strict=True)
+        ]
+        click.secho("  ".join(cells).rstrip(), bold=number == 0 or None)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return printable(str(value))
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar with the time left, on standard error. It shows only on a terminal, and only once a run is long."""
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
+    started_s = time.monotonic()
+    bar: rich.progress.Progress | None = None
+    shown_step = None
+
+    def advance(step: str, done: int, total: int) -> None:
+        nonlocal bar, shown_step
+        if bar is None:
+            if time.monotonic() - started_s < _QUIET_START_S:
+                return
+            bar = cleanup.enter_context(_rich_bar())
+        if step != shown_step:
+            shown_step = step
+            for task in bar.task_ids:
+                bar.remove_task(task)
+            bar.add_task(printable(step), total=None, completed=done)
+        bar.update(bar.task_ids[0], completed=done, total=total or None)
+
+    with contextlib.ExitStack() as cleanup:
+        yield advance
+
+
+def _rich_bar() -> "rich.progress.Progress":
+    from rich import console, progress
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )

@@ -1,0 +1,1 @@
+"""Pure functions from a fabric to forwarding tables."""

@@ -1,0 +1,106 @@
+"""A fabric as dense arrays, which is how the engines work on it."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.enums import NodeKind
+from emu.base.limits import NO_ROUTE
+from emu.fabric.model import Fabric, Node, guid_order
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+
+IntArray: TypeAlias = NDArray[np.int32]
+
+UNREACHABLE = 0x3FFF
+
+
+class HostPort(NamedTuple):
+    switch: int
+    switch_port: int
+    guid: int
+    lid: int
+    node: Node
+
+
+class Topology:
+    """Switches are numbered from 0 in the order given. Nothing here depends on the order of replies but that."""
+
+    def __init__(self, fabric: Fabric, switches: Sequence[Node]) -> None:
+        self.fabric = fabric
+        self.switches = list(switches)
+        self.index = {switch.guid: at for at, switch in enumerate(self.switches)}
+        self.switch_lids = np.array([switch.address(0).lid for switch in self.switches], np.int32)
+        self.groups: list[dict[int, list[int]]] = []
+        """For each switch, its ports by neighbouring switch, in port order. Cables to itself are left out."""
+        self.hosts: list[HostPort] = []
+        """By switch, then by port."""
+        for at, switch in enumerate(self.switches):
+            groups: dict[int, list[int]] = {}
+            for port, link in sorted(switch.links.items()):
+                peer = fabric.nodes[link.peer_guid]
+                if peer.kind is not NodeKind.SWITCH:
+                    address = peer.address(link.peer_port)
+                    self.hosts.append(HostPort(at, port, address.guid, address.lid, peer))
+                elif peer is not switch:
+                    groups.setdefault(self.index[peer.guid], []).append(port)
+            self.groups.append(groups)
+
+    @classmethod
+    def in_list_order(cls, fabric: Fabric) -> "Topology":
+        """For engines whose result follows the manager's switch list."""
+        return cls(fabric, fabric.switches)
+
+    @classmethod
+    def in_guid_order(cls, fabric: Fabric) -> "Topology":
+        """For engines whose result must not depend on the order of discovery."""
+        return cls(fabric, sorted(fabric.switches, key=lambda switch: guid_order(switch.guid)))
+
+    def __len__(self) -> int:
+        return len(self.switches)
+
+    @functools.cached_property
+    def peers(self) -> IntArray:
+        """The switch behind [switch, port], or -1. It has 256 columns, so any table entry can index it."""
+        peers = np.full((len(self), 256), -1, np.int32)
+        for at, groups in enumerate(self.groups):
+            peers[at, [port for ports in groups.values() for port in ports]] = [
+                peer for peer, ports in groups.items() for _ in ports
+            ]
+        return peers
+
+    @functools.cached_property
+    def hops(self) -> NDArray[np.int16]:
+        """The fewest cables between each two switches, by a search from all of them at once, one bit each."""
+        count = len(self)
+        degree = max(map(len, self.groups), default=0)
+        padded = [[*groups, *[at] * (degree - len(groups))] for at, groups in enumerate(self.groups)]
+        neighbours = np.array(padded, np.intp).reshape(count, degree)
+        reached = np.packbits(np.eye(count, dtype=np.bool_), axis=1)
+        hops = np.zeros((count, count), np.int16)
+        while True:
+            missing = np.unpackbits(~reached, axis=1, count=count)
+            grown = reached.copy()
+            for column in neighbours.T:
+                grown |= reached[column]
+            if np.array_equal(grown, reached):
+                hops[missing.view(np.bool_)] = UNREACHABLE
+                return hops
+            hops += missing
+            reached = grown
+
+    def local_tables(self) -> Tables:
+        """Tables in this numbering that hold only the last step: to each switch's own hosts, and to itself."""
+        lids = {node.address(port).guid: node.address(port).lid for node, port in self.fabric.end_ports()}
+        ports = np.full((len(self), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8)
+        ports[np.arange(len(self)), self.switch_lids] = 0
+        for host in self.hosts:
+            ports[host.switch, host.lid] = host.switch_port
+        return Tables(dict(self.index), ports, lids)
+
+    def service_levels(self, levels: ByteArray) -> ServiceLevels:
+        """From the SL by [source switch, destination LID]."""
+        rows = {switch.address(0).guid: at for at, switch in enumerate(self.switches)}
+        return ServiceLevels(rows | {host.guid: host.switch for host in self.hosts}, levels)

@@ -1,0 +1,1 @@
+"""Reliable datagrams, after libfabric's RxD."""

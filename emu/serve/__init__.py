@@ -1,0 +1,1 @@
+"""The ibsim socket protocol, for outside managers and tools."""
