@@ -69,6 +69,4 @@ def ibdmchk(folder):
     ]
     if (Path(folder) / "path-sl.dump").exists():
         command += ["-c", "path-sl.dump"]
-    return subprocess.run(
-        command, cwd=folder, capture_output=True, text=True, timeout=300, check=False
-    ).stdout
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300, check=False).stdout

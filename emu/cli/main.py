@@ -55,9 +55,7 @@ class _LazyGroup(click.Group):
             return _EXIT_CLOSED_PIPE
 
 
-@click.group(
-    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(VERSION, prog_name="emu")
 def group() -> None:
     """A deterministic InfiniBand fabric emulator.

@@ -8,9 +8,7 @@ import click
 
 from emu.base.text import printable
 
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
-)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -211,9 +211,7 @@ class Fabric:
         return f"{self.nodes[end.guid].label}:{end.port}"
 
     def copy(self) -> "Fabric":
-        return Fabric(
-            {guid: node.copy() for guid, node in self.nodes.items()}, self.origin, list(self.warnings)
-        )
+        return Fabric({guid: node.copy() for guid, node in self.nodes.items()}, self.origin, list(self.warnings))
 
     def default_manager_port(self) -> End:
         """The port that the dump was made from, else the first node's."""
@@ -262,9 +260,7 @@ class Fabric:
         guid = ref.guid if isinstance(ref, Node) else ref
         if guid in self.nodes:
             return self.nodes[guid], None
-        return next(
-            ((node, port) for node, port in self.end_ports() if node.address(port).guid == guid), None
-        )
+        return next(((node, port) for node, port in self.end_ports() if node.address(port).guid == guid), None)
 
     def _named(self, name: str) -> list[Node]:
         # Real descriptions often end in a space that nobody can see.

@@ -80,12 +80,7 @@ class Tables:
 
     @staticmethod
     def _levels_from(fabric: Fabric, switch_guid: int, service: ServiceLevels) -> list[ByteArray]:
-        peers = (
-            (fabric.nodes[link.peer_guid], link)
-            for _, link in sorted(fabric.nodes[switch_guid].links.items())
-        )
-        rows = (
-            service.rows.get(peer.address(link.peer_port).guid) for peer, link in peers if not peer.is_switch
-        )
+        peers = ((fabric.nodes[link.peer_guid], link) for _, link in sorted(fabric.nodes[switch_guid].links.items()))
+        rows = (service.rows.get(peer.address(link.peer_port).guid) for peer, link in peers if not peer.is_switch)
         distinct = {service.levels[row].tobytes(): service.levels[row] for row in rows if row is not None}
         return list(distinct.values())

@@ -43,9 +43,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     widths = [max(cell_len(line[at]) for line in lines) for at in range(len(header))]
     for number, line in enumerate(lines):
         gaps = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
-        cells = [
-            gap + text if right else text + gap for text, gap, right in zip(line, gaps, numeric, strict=True)
-        ]
+        cells = [gap + text if right else text + gap for text, gap, right in zip(line, gaps, numeric, strict=True)]
         click.secho("  ".join(cells).rstrip(), bold=number == 0 or None)
 
 
