@@ -1,0 +1,98 @@
+"""Checks on what goes into an engine, and on the form of what a user's engine gives back."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from emu.base.errors import RoutingError, UsageError
+from emu.base.limits import MAX_DATA_LANES, MAX_UNICAST_LID
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import ServiceLevels, Tables
+from emu.routing.contract import Routing
+
+_MAX_SERVICE_LEVEL = 15
+
+
+def check_subnet(fabric: Fabric) -> None:
+    """Engines may take for granted that the switches are connected and that each port has a LID of its own."""
+    holders: dict[int, End] = {}
+    for node, port in fabric.end_ports():
+        end, lid = End(node.guid, port), node.address(port).lid
+        if not 0 < lid <= MAX_UNICAST_LID:
+            raise UsageError(f"{fabric.label(end)} has no valid LID; call assign_lids on the subnet first")
+        if holders.setdefault(lid, end) != end:
+            raise UsageError(f"{fabric.label(holders[lid])} and {fabric.label(end)} share LID {lid}")
+    if switches := fabric.switches:
+        reached = fabric.hops_from(End(switches[0].guid, 0))
+        if apart := next((switch for switch in switches if switch.guid not in reached), None):
+            raise UsageError(f"no path joins {switches[0].label} and {apart.label}; route one subnet at a time")
+
+
+def check_result(engine: str, fabric: Fabric, result: object) -> Routing:
+    """Only the form is checked, so that it can be installed. Whether the routes are sound is for the checker."""
+    if not isinstance(result, Routing):
+        raise RoutingError(f"engine {engine} must return a Routing, not {type(result).__name__}")
+    if fault := next(_routing_faults(fabric, result), None):
+        raise RoutingError(f"engine {engine} returned a Routing that cannot be installed: {fault}")
+    return result
+
+
+def _routing_faults(fabric: Fabric, routing: Routing) -> Iterator[str]:
+    """Each check relies on those before it, so only the first fault may be asked for."""
+    if not isinstance(routing.fabric, Fabric) or not isinstance(routing.tables, Tables):
+        yield "its first two fields must be a Fabric and Tables"
+    if not isinstance(routing.lanes, int) or routing.lanes < 1:
+        yield f"lanes must be a whole number from 1 up, not {routing.lanes!r}"
+    for name, sentences in (("notes", routing.notes), ("warnings", routing.warnings)):
+        if not isinstance(sentences, list) or not all(isinstance(sentence, str) for sentence in sentences):
+            yield f"{name} must be a list of strings"
+    yield from _table_faults(fabric, routing.tables)
+    yield from _lane_faults(routing.tables, routing.lanes)
+
+
+def _table_faults(fabric: Fabric, tables: Tables) -> Iterator[str]:
+    yield from _array_faults("tables.ports", tables.ports, "switch", "LID")
+    yield from _row_faults("tables.rows", tables.rows, len(tables.ports))
+    yield from (f"tables.rows lacks {switch.label}" for switch in fabric.switches if switch.guid not in tables.rows)
+    if not isinstance(tables.lids, dict):
+        yield "tables.lids must be a dict from port GUID to LID"
+    for node, port in fabric.end_ports():
+        guid, lid, _ = node.address(port)
+        if tables.lids.get(guid) != lid:
+            yield f"tables.lids must give {node.label}:{port} the LID that it holds, {lid}"
+        if lid >= tables.ports.shape[1]:
+            yield f"tables.ports has no column for LID {lid}"
+
+
+def _lane_faults(tables: Tables, lanes: int) -> Iterator[str]:
+    if not isinstance(tables.sl_to_vl, dict):
+        yield "tables.sl_to_vl must be a dict from switch GUID to an array"
+    for lane_map in tables.sl_to_vl.values():
+        yield from _array_faults("each map in tables.sl_to_vl", lane_map, "input port", "output port", "SL")
+        if lane_map.shape[2] != _MAX_SERVICE_LEVEL + 1 or lane_map.max(initial=0) > MAX_DATA_LANES:
+            yield "each map in tables.sl_to_vl must give 16 SLs a lane from 0 to 15"
+    if (service := tables.service_levels) is None:
+        return
+    if not isinstance(service, ServiceLevels):
+        yield "tables.service_levels must be ServiceLevels or None"
+    yield from _array_faults("service_levels.levels", service.levels, "source", "LID")
+    yield from _row_faults("service_levels.rows", service.rows, len(service.levels))
+    if service.levels.shape[1] <= max(tables.lids.values()):
+        yield f"service_levels.levels has no column for LID {max(tables.lids.values())}"
+    highest = int(service.levels.max(initial=0))
+    if highest > _MAX_SERVICE_LEVEL:
+        yield f"a service level is from 0 to {_MAX_SERVICE_LEVEL}, not {highest}"
+    if highest >= lanes and not tables.sl_to_vl:
+        yield f"it uses SL {highest}, so lanes must be at least {highest + 1}, not {lanes}"
+
+
+def _array_faults(name: str, array: object, *axes: str) -> Iterator[str]:
+    if not isinstance(array, np.ndarray) or array.dtype != np.uint8 or array.ndim != len(axes):
+        yield f"{name} must be a numpy array of uint8, indexed by [{', '.join(axes)}]"
+
+
+def _row_faults(name: str, rows: object, count: int) -> Iterator[str]:
+    if not isinstance(rows, dict) or not all(
+        isinstance(row, int | np.integer) and 0 <= row < count for row in rows.values()
+    ):
+        yield f"{name} must be a dict from GUID to a row from 0 to {count - 1}"
