@@ -1,0 +1,80 @@
+"""The components other than han, as models: which family of algorithm each uses for a call."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from emu.collectives import algorithms
+from emu.collectives.algorithms import Shape
+from emu.collectives.program import Algorithm
+
+_SEGMENT_BYTES = 16 << 10
+_FRAGMENT_BYTES = 8 << 10
+_LARGE_SHARE_BYTES = 8 << 10
+
+
+class Model(NamedTuple):
+    family: str
+    algorithm: Algorithm
+
+
+class Demand(NamedTuple):
+    """What a component knows when it chooses. The size is one rank's block for gather, scatter and allgather."""
+
+    collective: str
+    ranks: int
+    message_bytes: int
+    commutative: bool
+
+
+def model_of(component: str, demand: Demand) -> Model:
+    return _COMPONENTS[component](demand)
+
+
+def _over_tree(family: str, shape: Shape, segment_bytes: int | None, demand: Demand) -> Model:
+    rooted: dict[str, Algorithm] = {
+        "bcast": partial(algorithms.tree_bcast, shape, segment_bytes),
+        "reduce": partial(algorithms.tree_reduce, shape, segment_bytes),
+        "gather": partial(algorithms.tree_gather, shape),
+        "scatter": partial(algorithms.tree_scatter, shape),
+    }
+    if demand.collective in rooted:
+        return Model(family, rooted[demand.collective])
+    inward = rooted["gather" if demand.collective == "allgather" else "reduce"]
+    return Model(family, partial(algorithms.in_turn, inward, rooted["bcast"]))
+
+
+_linear = partial(_over_tree, "linear", algorithms.linear, None)
+_segmented_linear = partial(_over_tree, "segmented linear", algorithms.linear, _FRAGMENT_BYTES)
+_binomial = partial(_over_tree, "binomial tree", algorithms.binomial, None)
+_segmented_chain = partial(_over_tree, "segmented chain", algorithms.chain, _SEGMENT_BYTES)
+
+
+def _doubling(demand: Demand) -> Model:
+    is_gather = demand.collective == "allgather"
+    return Model("recursive doubling", algorithms.doubling_allgather if is_gather else algorithms.doubling_allreduce)
+
+
+def _tuned(demand: Demand) -> Model:
+    collective, ranks, size, commutative = demand
+    if collective in ("bcast", "reduce"):
+        fills_the_chain = ranks > 2 and size >= ranks * _SEGMENT_BYTES
+        return _segmented_chain(demand) if fills_the_chain else _binomial(demand)
+    if collective in ("gather", "scatter"):
+        return _linear(demand) if size >= _LARGE_SHARE_BYTES else _binomial(demand)
+    if collective == "allgather" and size >= _LARGE_SHARE_BYTES:
+        return Model("ring", algorithms.ring_allgather)
+    if collective == "allreduce" and commutative and size >= ranks * _LARGE_SHARE_BYTES:
+        return Model("ring", algorithms.ring_allreduce)
+    return _doubling(demand)
+
+
+_COMPONENTS: dict[str, Callable[[Demand], Model]] = {
+    "self": _linear,
+    "basic": _linear,
+    "libnbc": _binomial,
+    "tuned": _tuned,
+    "sm": _segmented_linear,
+    "shared": _segmented_linear,
+    "adapt": _segmented_chain,
+}

@@ -1,0 +1,79 @@
+"""Open MPI's names for collectives, levels and components. A name's place in its tuple is its number."""
+
+from collections.abc import Collection
+
+from emu.base.errors import UsageError
+
+COLLECTIVES = (
+    "allgather",
+    "allgatherv",
+    "allreduce",
+    "alltoall",
+    "alltoallv",
+    "alltoallw",
+    "barrier",
+    "bcast",
+    "exscan",
+    "gather",
+    "gatherv",
+    "reduce",
+    "reduce_scatter",
+    "reduce_scatter_block",
+    "scan",
+    "scatter",
+    "scatterv",
+    "neighbor_allgather",
+    "neighbor_allgatherv",
+    "neighbor_alltoall",
+    "neighbor_alltoallv",
+    "neighbor_alltoallw",
+)
+
+LEVELS = INTRA_NODE, INTER_NODE, GLOBAL = ("intra_node", "inter_node", "global_communicator")
+
+RELEASED_COMPONENTS = ("self", "basic", "libnbc", "tuned", "sm", "adapt", "han")
+COMPONENTS = ("self", "basic", "libnbc", "tuned", "sm", "shared", "adapt", "han")
+"""As the numeric form numbers them. `shared` was dropped before the first release."""
+
+HAN_ALGORITHMS = {
+    "bcast": ("default", "intra", "simple"),
+    "reduce": ("default", "intra", "simple", "reproducible"),
+    "allreduce": ("default", "intra", "simple", "reproducible"),
+    "gather": ("default", "intra", "simple"),
+    "scatter": ("default", "intra", "simple"),
+    "allgather": ("default", "intra", "simple"),
+    "barrier": ("default", "simple"),
+}
+"""The collectives that HAN splits into levels, which are those that emu runs, and what may follow `han @`."""
+
+DEFAULT_COMPONENTS = {INTRA_NODE: "tuned", INTER_NODE: "tuned", GLOBAL: "han"}
+FALLBACK_COMPONENT = "tuned"
+"""What serves a call without HAN, and so takes over from a component that cannot."""
+
+_SHARED_MEMORY_COLLECTIVES = ("bcast", "reduce", "allreduce", "barrier")
+_ONLY_COLLECTIVES = {
+    "adapt": ("bcast", "reduce"),
+    "sm": _SHARED_MEMORY_COLLECTIVES,
+    "shared": _SHARED_MEMORY_COLLECTIVES,
+}
+
+
+def obstacle(component: str, collective: str, level: str) -> str | None:
+    """Why a component cannot serve a collective at a level, or None if it can."""
+    if component == "self":
+        return "self serves only a communicator of one rank"
+    if component == "libnbc":
+        return "libnbc has no blocking collectives"
+    if component == "han" and level != GLOBAL:
+        return f"han is active only at {GLOBAL}"
+    if component in ("sm", "shared") and level != INTRA_NODE:
+        return f"{component} is not active on a communicator that spans nodes"
+    if collective not in _ONLY_COLLECTIVES.get(component, COLLECTIVES):
+        return f"{component} has no {collective}"
+    return None
+
+
+def require_name(name: str, known: Collection[str], what: str) -> str:
+    if name not in known:
+        raise UsageError(f'no {what} is named "{name}"; choose from {", ".join(known)}')
+    return name

@@ -1,0 +1,197 @@
+"""How one call will run: the component at each level, and the steps into which han splits it."""
+
+import operator
+from typing import NamedTuple
+
+import attrs
+
+from emu.base.errors import LimitError, UsageError
+from emu.collectives.components import Demand, Model, model_of
+from emu.collectives.limits import MAX_CALL_BYTES, MAX_CALL_SEGMENTS
+from emu.collectives.names import (
+    COMPONENTS,
+    DEFAULT_COMPONENTS,
+    FALLBACK_COMPONENT,
+    GLOBAL,
+    HAN_ALGORITHMS,
+    INTER_NODE,
+    INTRA_NODE,
+    obstacle,
+    require_name,
+)
+from emu.collectives.placement import Placement
+from emu.collectives.program import Operation, segment_elements
+from emu.collectives.rules.lookup import look_up
+from emu.collectives.rules.model import Rule, Rules
+
+DEFAULT_SEGMENT_BYTES = 64 << 10
+
+_LOW, _UP = INTRA_NODE, INTER_NODE
+_STEPS = {
+    "bcast": ((_UP, "bcast"), (_LOW, "bcast")),
+    "reduce": ((_LOW, "reduce"), (_UP, "reduce")),
+    "allreduce": ((_LOW, "reduce"), (_UP, "reduce"), (_UP, "bcast"), (_LOW, "bcast")),
+    "gather": ((_LOW, "gather"), (_UP, "gather")),
+    "scatter": ((_UP, "scatter"), (_LOW, "scatter")),
+    "allgather": ((_LOW, "gather"), (_UP, "allgather"), (_LOW, "bcast")),
+    "barrier": ((_LOW, "barrier"), (_UP, "barrier"), (_LOW, "barrier")),
+}
+_SIMPLE_ALLREDUCE = ((_LOW, "reduce"), (_UP, "allreduce"), (_LOW, "bcast"))
+_PIPELINED = ("bcast", "reduce", "allreduce")
+_BY_BLOCK = ("gather", "scatter", "allgather")
+ROOTED = ("bcast", "reduce", "gather", "scatter")
+REDUCING = ("reduce", "allreduce")
+
+
+@attrs.frozen
+class Call:
+    """`count` is the elements of the whole buffer, or of one rank's block for gather, scatter and allgather."""
+
+    collective: str
+    count: int
+    element_bytes: int
+    root: int
+    operation: Operation
+
+    @property
+    def message_bytes(self) -> int:
+        return self.count * self.element_bytes
+
+
+@attrs.frozen
+class Selection:
+    """What decides among the components. `component` overrules the rules for the whole communicator."""
+
+    rules: Rules = attrs.Factory(Rules)
+    component: str | None = None
+    segment_bytes: int = DEFAULT_SEGMENT_BYTES
+
+    def __attrs_post_init__(self) -> None:
+        if self.component is not None:
+            require_name(self.component, COMPONENTS, "component")
+        if self.segment_bytes < 1:
+            raise UsageError(f"a segment holds 1 byte or more, not {self.segment_bytes}")
+
+
+class Choice(NamedTuple):
+    """What serves one level or step, with the family of its algorithm and the reason for the choice."""
+
+    level: str
+    collective: str
+    ranks: int
+    message_bytes: int
+    component: str
+    algorithm: str
+    reason: str
+
+
+class Step(NamedTuple):
+    choice: Choice
+    model: Model
+
+
+@attrs.frozen
+class Plan:
+    call: Call
+    steps: tuple[Step, ...]
+    """Han's steps, or the single step of another component over the whole communicator."""
+    han: Choice | None = None
+    segment_bytes: int | None = None
+
+    @property
+    def choices(self) -> tuple[Choice, ...]:
+        return tuple(filter(None, (self.han, *(step.choice for step in self.steps))))
+
+
+def require_size(collective: str, ranks: int, message_bytes: int) -> None:
+    require_name(collective, HAN_ALGORITHMS, "collective that emu runs")
+    if message_bytes < 0:
+        raise UsageError(f"a message holds 0 bytes or more, not {message_bytes}")
+    held = ranks * message_bytes * (ranks if collective == "allgather" else 1)
+    if held > MAX_CALL_BYTES and collective != "barrier":
+        raise LimitError(
+            f"{collective} of {message_bytes:,} bytes leaves {held:,} bytes on its {ranks:,} ranks; "
+            f"the limit is {MAX_CALL_BYTES:,}"
+        )
+
+
+def plan_call(call: Call, placement: Placement, selection: Selection) -> Plan:
+    require_size(call.collective, placement.size, call.message_bytes)
+    if not 0 <= operator.index(call.root) < placement.size:
+        raise UsageError(f"there is no rank {call.root} to be the root: the ranks are 0 to {placement.size - 1}")
+    rule = look_up(selection.rules, call.collective, GLOBAL, placement.size, call.message_bytes).rule
+    algorithm = rule.algorithm if rule else None
+    component, reason = _global_component(call, placement, selection.component, rule)
+    if component == "han" and (cause := _why_han_stands_aside(call, placement, algorithm)):
+        component, reason = FALLBACK_COMPONENT, f"han stands aside: {cause}"
+    if component == "han":
+        return _han_plan(call, placement, selection, algorithm == "simple", reason)
+    demand = Demand(call.collective, placement.size, call.message_bytes, call.operation.commutative)
+    if algorithm == "reproducible":  # as if the order of the operands mattered
+        demand = demand._replace(commutative=False)
+    return Plan(call, (_step(GLOBAL, demand, component, reason),))
+
+
+def _global_component(call: Call, placement: Placement, forced: str | None, rule: Rule | None) -> tuple[str, str]:
+    if placement.size == 1:
+        return "self", "there is one rank"
+    if forced is None:
+        return _ruled_component(rule, call.collective, GLOBAL)
+    # No rule can reach libnbc, but a program can: with a non-blocking call and a wait.
+    reach = INTRA_NODE if len(placement.nodes) == 1 else GLOBAL
+    if forced not in ("han", "libnbc") and (cause := obstacle(forced, call.collective, reach)):
+        return FALLBACK_COMPONENT, cause
+    return forced, "as asked"
+
+
+def _why_han_stands_aside(call: Call, placement: Placement, algorithm: str | None) -> str | None:
+    if len(placement.nodes) == 1:
+        return "all ranks are on one node"
+    if placement.most_per_node == 1:
+        return "every node has one rank"
+    if call.collective in REDUCING and not call.operation.commutative:
+        return "the operation is not commutative"
+    if call.collective not in ("allreduce", "barrier") and not placement.is_even:
+        return "the nodes have unequal numbers of ranks"
+    return "the rule asks for a reproducible result" if algorithm == "reproducible" else None
+
+
+def _han_plan(call: Call, placement: Placement, selection: Selection, simple: bool, reason: str) -> Plan:
+    pipelined = call.collective in _PIPELINED and not simple
+    length = segment_elements(call.count, call.element_bytes, selection.segment_bytes if pipelined else 0)
+    segments = max(1, -(-call.count // length))
+    if segments * placement.size > MAX_CALL_SEGMENTS:
+        raise LimitError(
+            f"{segments:,} segments on each of {placement.size:,} ranks are past the limit of {MAX_CALL_SEGMENTS:,} "
+            "in all; use larger segments"
+        )
+    outline = _SIMPLE_ALLREDUCE if simple and call.collective == "allreduce" else _STEPS[call.collective]
+    block_bytes = min(length, call.count) * call.element_bytes
+    steps = (_han_step(call, placement, selection.rules, level, part, block_bytes) for level, part in outline)
+    family = f"pipeline of {segments:,}" if pipelined else "simple"
+    han = Choice(GLOBAL, call.collective, placement.size, call.message_bytes, "han", family, reason)
+    return Plan(call, tuple(steps), han, selection.segment_bytes if pipelined else None)
+
+
+def _han_step(call: Call, placement: Placement, rules: Rules, level: str, part: str, size: int) -> Step:
+    ranks = placement.most_per_node if level == _LOW else len(placement.nodes)
+    if call.collective in _BY_BLOCK:
+        size *= placement.most_per_node if level == _UP else placement.size if part == "bcast" else 1
+    rule = look_up(rules, call.collective, level, ranks, call.message_bytes).rule
+    rule = rule or look_up(rules, part, level, ranks, size).rule
+    return _step(level, Demand(part, ranks, size, commutative=True), *_ruled_component(rule, part, level))
+
+
+def _ruled_component(rule: Rule | None, collective: str, level: str) -> tuple[str, str]:
+    if rule is None:
+        return DEFAULT_COMPONENTS[level], "default"
+    if cause := obstacle(rule.component, collective, level):
+        return FALLBACK_COMPONENT, f"line {rule.line}, but {cause}"
+    return rule.component, f"line {rule.line}"
+
+
+def _step(level: str, demand: Demand, component: str, reason: str) -> Step:
+    model = model_of(component, demand)
+    return Step(
+        Choice(level, demand.collective, demand.ranks, demand.message_bytes, component, model.family, reason), model
+    )

@@ -1,0 +1,88 @@
+"""What is wrong with rules that were read without an error."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from emu.collectives.names import FALLBACK_COMPONENT, HAN_ALGORITHMS, obstacle
+from emu.collectives.rules.model import CollectiveBlock, Configuration, Entry, Finding, LevelBlock, Rule, Rules
+from emu.collectives.rules.parser import MAX_INT32
+
+Block = TypeVar("Block", CollectiveBlock, LevelBlock)
+Step = TypeVar("Step", Configuration, Entry)
+
+_IMPLEMENTED = (*HAN_ALGORITHMS, "allgatherv")
+_MAX_MESSAGE_BYTES = (1 << 63) - 1
+
+
+def advice(rules: Rules) -> list[Finding]:
+    findings = list(_structure_findings(rules))
+    findings += (finding for rule in rules for finding in _rule_findings(rule))
+    _live_rules(rules, findings)
+    return findings
+
+
+def live_rules(rules: Rules) -> list[Rule]:
+    """The rules that no later one hides."""
+    return _live_rules(rules, [])
+
+
+def _structure_findings(rules: Rules) -> Iterator[Finding]:
+    for block in rules.blocks:
+        if block.collective not in _IMPLEMENTED:
+            cause = f"HAN has no {block.collective} in 4.1 or 5.0, so these rules are never used"
+            yield Finding("unimplemented-collective", block.line, cause)
+        for level in block.levels:
+            yield from _unsorted(level.configurations, lambda each: each.ranks, "unsorted-configs", "communicator size")
+            for configuration in level.configurations:
+                entries = configuration.entries
+                yield from _unsorted(entries, lambda each: each.message_bytes, "unsorted-sizes", "message size")
+
+
+def _unsorted(steps: Sequence[Step], start: Callable[[Step], int], kind: str, what: str) -> Iterator[Finding]:
+    for before, step in itertools.pairwise(steps):
+        if start(step) < start(before):
+            yield Finding(kind, step.line, f"{what} {start(step)} comes after {start(before)}, and nothing sorts them")
+
+
+def _rule_findings(rule: Rule) -> Iterator[Finding]:
+    if reason := obstacle(rule.component, rule.collective, rule.level):
+        kind = "han-below-global" if rule.component == "han" else "unusable-component"
+        yield Finding(kind, rule.line, f"{reason}, so these calls go to {FALLBACK_COMPONENT}")
+    if rule.collective == "barrier" and rule.message_bytes:
+        yield Finding("never-wins", rule.line, "this entry can never win: a barrier has 0 bytes")
+    elif rule.message_bytes > _MAX_MESSAGE_BYTES:
+        yield Finding("never-wins", rule.line, f"this entry can never win: no message has {rule.message_bytes} bytes")
+    elif rule.message_bytes > MAX_INT32:
+        cause = f"Open MPI's dump cuts {rule.message_bytes} to 32 bits, though its look-up uses all 64"
+        yield Finding("dump-cuts-size", rule.line, cause)
+
+
+def _live_rules(rules: Rules, findings: list[Finding]) -> list[Rule]:
+    return [
+        Rule.of(block, level, configuration, entry)
+        for block in _last_of_each(rules.blocks, lambda each: each.collective, findings)
+        for level in _last_of_each(block.levels, lambda each: each.level, findings)
+        for configuration in _not_hidden(level.configurations, lambda each: each.ranks, "configuration", findings)
+        for entry in _not_hidden(configuration.entries, lambda each: each.message_bytes, "entry", findings)
+    ]
+
+
+def _last_of_each(blocks: Sequence[Block], name: Callable[[Block], str], findings: list[Finding]) -> list[Block]:
+    last = {name(block): block for block in blocks}
+    for block in blocks:
+        if (winner := last[name(block)]) is not block:
+            cause = f"this block for {name(block)} can never win: the one at line {winner.line} replaces it whole"
+            findings.append(Finding("never-wins", block.line, cause))
+    return list(last.values())
+
+
+def _not_hidden(steps: Sequence[Step], start: Callable[[Step], int], what: str, findings: list[Finding]) -> list[Step]:
+    live: list[Step] = []
+    for step in reversed(steps):
+        if live and start(live[-1]) <= start(step):
+            cause = f"this {what} can never win: the later one at line {live[-1].line} matches whenever it does"
+            findings.append(Finding("never-wins", step.line, cause))
+        else:
+            live.append(step)
+    return live[::-1]

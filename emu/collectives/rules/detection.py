@@ -1,0 +1,52 @@
+"""Finds the reading that a file's author meant."""
+
+import re
+
+import attrs
+
+from emu.collectives.names import COLLECTIVES, COMPONENTS, LEVELS, RELEASED_COMPONENTS
+from emu.collectives.rules.dialects import NUMERIC, V4, V5, Dialect
+from emu.collectives.rules.model import RulesError
+from emu.collectives.rules.parser import Reading, parse
+
+_COMMENT = re.compile(r"#[^\n]*")
+_WORD = re.compile(r"\b[a-z_]+\b", re.IGNORECASE)
+_ALGORITHM = re.compile(r"(?:\bhan|\b[67])\s*@")
+
+
+def detect(text: str, source: str | None = None) -> Reading:
+    """The likeliest dialect decides, unless it fails and another takes every token for what it seems to be."""
+    likeliest, *others = _candidates(_COMMENT.sub("", text))
+    try:
+        return parse(text, likeliest, source)
+    except RulesError:
+        for dialect in others:
+            if (reading := _clean_reading(text, dialect)) is not None:
+                return reading
+        raise
+
+
+def _candidates(content: str) -> list[Dialect]:
+    words = set(_WORD.findall(content))
+    if not words:
+        return [NUMERIC]
+    named = [V5, V4] if words.intersection(LEVELS) or _ALGORITHM.search(content) else [V4, V5]
+    # Open MPI's own example gives components by number, so people do, though no release takes that.
+    numbered = [
+        attrs.evolve(dialect, numbered_components=numbering)
+        for numbering in (RELEASED_COMPONENTS, COMPONENTS)
+        for dialect in named
+    ]
+    if words.intersection(COMPONENTS):
+        return [*named, *numbered]
+    if words.intersection((*COLLECTIVES, *LEVELS)):
+        return numbered
+    return [named[0], NUMERIC]
+
+
+def _clean_reading(text: str, dialect: Dialect) -> Reading | None:
+    try:
+        reading = parse(text, dialect)
+    except RulesError:
+        return None
+    return reading if reading.is_in_step else None
