@@ -1,0 +1,35 @@
+"""A verdict as labelled lines."""
+
+from emu.base.text import counted
+from emu.fabric.model import End, Fabric
+from emu.verify.verdict import Verdict
+
+
+def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
+    """Reachability, paths, load and credit loops, with an example of each fault."""
+    facts = [("Reachability", _reachability(verdict))]
+    facts += [("", problem) for problem in verdict.path_problems]
+    if verdict.max_hops:
+        detours = counted(verdict.detours, "detour") if verdict.detours else "all shortest"
+        hops = f"{verdict.mean_hops:.2f} hops on average, {verdict.max_hops} at most"
+        facts.append(("Paths", f"{hops}, {detours}, on {counted(verdict.lanes, 'lane')}"))
+    if verdict.max_channel_routes:
+        [(end, routes)] = verdict.load.busiest(1)
+        facts.append(("Busiest link", f"{counted(routes, 'route')} on {link_label(fabric, end)}"))
+    if verdict.credit_loop is None:
+        return [*facts, ("Credit loop", "none among the known paths" if verdict.unknown_pairs else "none")]
+    facts.append(("Credit loop", f"{counted(len(verdict.credit_loop), 'link')}, each waiting for the next:"))
+    return facts + [("", f"{link_label(fabric, link.sender)} on VL{link.lane}") for link in verdict.credit_loop]
+
+
+def link_label(fabric: Fabric, sender: End) -> str:
+    return f"{fabric.label(sender)} -> {fabric.label(fabric.cable(sender).b)}"
+
+
+def _reachability(verdict: Verdict) -> str:
+    pairs = counted(verdict.pairs, "host pair")
+    if not verdict.failures:
+        return f"all {pairs} and every switch" if verdict.fabric.switches else f"all {pairs}"
+    reached = verdict.pairs - verdict.unreachable_pairs - verdict.unknown_pairs
+    counts = (verdict.unreachable_pairs, "unreachable"), (verdict.unknown_pairs, "unknown")
+    return ", ".join([f"{reached:,} of {pairs}", *(f"{count:,} {state}" for count, state in counts if count)])

@@ -1,0 +1,191 @@
+"""The verdict on a set of tables. It reads only the cabling and the tables, and shares no code with the routers."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import ByteArray, Tables
+from emu.verify.cycles import find_cycle
+from emu.verify.distances import distances
+from emu.verify.flows import Flows
+from emu.verify.forwarding import Routes, routes_in_batches
+from emu.verify.lanes import Lanes
+from emu.verify.outcome import Outcome
+from emu.verify.paths import Path, trace_path
+from emu.verify.verdict import Channel, ChannelLoad, Failure, Verdict
+from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring
+
+_EXAMPLES = 5
+
+
+def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> Verdict:
+    """Follow the path from every host port of a subnet to every other, and to every switch.
+
+    LIDs are those of `tables`. A cable with an end in `inactive` carries nothing.
+    """
+    return _Checker(Wiring(fabric, inactive), tables).verdict()
+
+
+class _Checker:
+    def __init__(self, wiring: Wiring, tables: Tables) -> None:
+        self._wiring, self._tables = wiring, tables
+        self._lanes = Lanes(wiring, tables)
+        self._flows = Flows(wiring, self._lanes)
+        self._hosts, self._switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
+        self._switch_ends = [End(guid, 0) for guid in wiring.switch_guids]
+        self._failed: dict[tuple[bool, Outcome], int] = {}
+        self._examples: dict[tuple[bool, Outcome], list[Path]] = {}
+        self._total_hops = self._max_hops = self._detours = self._stray_entries = self._looping_entries = 0
+        self._detour_examples: list[tuple[Path, int]] = []
+        self._entry_examples: list[Path] = []
+
+    def verdict(self) -> Verdict:
+        wiring = self._wiring
+        self._check_hosts()
+        self._check_hosts_off_the_switches()
+        self._check_switches()
+        failures = [
+            Failure(outcome, to_switches, count, self._examples[to_switches, outcome])
+            for (to_switches, outcome), count in sorted(self._failed.items())
+        ]
+        failed_pairs = sum(failure.count for failure in failures if not failure.to_switches)
+        senders = np.array(wiring.switch_guids, np.uint64)[wiring.channel_switch]
+        holders = self._lid_holders()
+        return Verdict(
+            fabric=wiring.fabric,
+            host_ports=len(wiring.hosts),
+            failures=failures,
+            credit_loop=self._credit_loop(),
+            lanes=max(1, int(self._flows.lanes_used.sum())),
+            mean_hops=self._total_hops / max(1, len(wiring.hosts) * (len(wiring.hosts) - 1) - failed_pairs),
+            max_hops=self._max_hops,
+            detours=self._detours,
+            detour_examples=self._detour_examples,
+            load=ChannelLoad(senders, wiring.channel_port, self._flows.channel_routes),
+            ports_without_lid=holders.pop(0, []),
+            shared_lids=holders,
+            stray_entries=self._stray_entries,
+            looping_entries=self._looping_entries,
+            entry_examples=self._entry_examples,
+        )
+
+    def _check_hosts(self) -> None:
+        wiring, lanes = self._wiring, self._lanes
+        leaves = np.unique(lanes.home[lanes.compute_size > 0])
+        # The last row and column stand for the switches with no compute port, whose paths are never detours.
+        fewest = np.full((len(leaves) + 1,) * 2, np.iinfo(np.uint8).max, np.uint8)
+        fewest[:-1, :-1] = distances(wiring, leaves)
+        source_leaf = np.where(lanes.compute_size > 0, leaves.searchsorted(lanes.home), NOWHERE)
+        target_leaf = np.where(wiring.compute & (wiring.home != NOWHERE), leaves.searchsorted(wiring.home), NOWHERE)
+        for hosts, routes in routes_in_batches(wiring, self._tables, self._hosts, len(lanes.home)):
+            outcome = self._flows.follow(routes, self._hosts.lid[hosts], wiring.compute[hosts])
+            hops = routes.hops.take(lanes.home, axis=0)
+            if outcome.any():
+                hops[outcome != Outcome.DELIVERED] = 0
+                self._note_failed_pairs(outcome, hosts)
+            self._total_hops += int(hops.sum(axis=1, dtype=np.intp) @ lanes.size)
+            self._max_hops = max(self._max_hops, int(hops.max(initial=0)))
+            shortest = fewest.take(target_leaf[hosts], axis=0).take(source_leaf, axis=1).T
+            self._note_detours(hops > shortest, shortest, hosts)
+            self._note_bad_entries(routes, hosts, wiring.hosts)
+
+    def _note_failed_pairs(self, outcome: ByteArray, hosts: Indices) -> None:
+        lanes, ends = self._lanes, self._wiring.hosts
+        own_group = np.arange(len(lanes.home))[:, None] == lanes.group_of[hosts]
+        pairs = lanes.size[:, None] - own_group
+        for kind in _failures_among(outcome):
+            failed = np.where(outcome == kind, pairs, 0)
+            for group, column in _some(failed > 0, self._count(False, kind, int(failed.sum()))):
+                source = next(host for host in np.flatnonzero(lanes.group_of == group) if host != hosts[column])
+                self._examples[False, kind].append(self._trace(ends[source], ends[hosts[column]]))
+
+    def _note_detours(self, longer: Flags, shortest: ByteArray, hosts: Indices) -> None:
+        if not longer.any():
+            return
+        wiring, lanes = self._wiring, self._lanes
+        self._detours += int(longer.sum(axis=1) @ lanes.compute_size)
+        for group, column in _some(longer, _EXAMPLES - len(self._detour_examples)):
+            source = np.flatnonzero((lanes.group_of == group) & wiring.compute)[0]
+            path = self._trace(wiring.hosts[source], wiring.hosts[hosts[column]])
+            self._detour_examples.append((path, int(shortest[group, column])))
+
+    def _note_bad_entries(self, routes: Routes, targets: Indices, ends: list[End]) -> None:
+        if not routes.outcome.any():
+            return
+        stray = (routes.stop == Outcome.UNCABLED_PORT) | (routes.stop == Outcome.WRONG_PORT)
+        looping = routes.outcome == Outcome.LOOP
+        self._stray_entries += int(np.count_nonzero(stray))
+        self._looping_entries += int(np.count_nonzero(looping))
+        for switch, column in _some(stray | looping, _EXAMPLES - len(self._entry_examples)):
+            self._entry_examples.append(self._trace(self._switch_ends[switch], ends[targets[column]]))
+
+    def _check_hosts_off_the_switches(self) -> None:
+        """Such a port's cable is inactive, or leads straight to another host: the only one that it may reach."""
+        wiring = self._wiring
+        for host in np.flatnonzero(wiring.home == NOWHERE):
+            source = wiring.hosts[host]
+            peer = wiring.fabric.cable(source).b
+            others = len(wiring.hosts) - 1
+            if not wiring.fabric.nodes[peer.guid].is_switch:
+                self._note_path(self._trace(source, peer), 1)
+                others -= 1
+            if others:
+                stranger = next(end for end in wiring.hosts if end not in (source, peer))
+                self._note_path(self._trace(source, stranger), others)
+
+    def _note_path(self, path: Path, pairs: int) -> None:
+        if not path.delivered and self._count(False, path.outcome, pairs):
+            self._examples[False, path.outcome].append(path)
+
+    def _check_switches(self) -> None:
+        homes, ends = np.unique(self._lanes.home), self._switch_ends
+        for switches, routes in routes_in_batches(self._wiring, self._tables, self._switches):
+            outcome = routes.outcome.take(homes, axis=0)
+            for kind in _failures_among(outcome):
+                failed = outcome == kind
+                for home, column in _some(failed, self._count(True, kind, int(failed.sum()))):
+                    self._examples[True, kind].append(self._trace(ends[homes[home]], ends[switches[column]]))
+            self._note_bad_entries(routes, switches, ends)
+
+    def _count(self, to_switches: bool, outcome: Outcome, failed: int) -> int:
+        """Add to the tally, and say how many more examples are wanted."""
+        if not failed:
+            return 0
+        key = to_switches, outcome
+        self._failed[key] = self._failed.get(key, 0) + failed
+        return _EXAMPLES - len(self._examples.setdefault(key, []))
+
+    def _trace(self, source: End, destination: End) -> Path:
+        return trace_path(self._wiring.fabric, self._tables, source, destination, inactive=self._wiring.inactive)
+
+    def _credit_loop(self) -> list[Channel] | None:
+        cycle = find_cycle(*self._flows.dependencies.edges())
+        if cycle is None:
+            return None
+        wiring = self._wiring
+        places = (divmod(vertex, wiring.channel_count) for vertex in cycle)
+        senders = [(wiring.channel_end(channel), lane) for lane, channel in places]
+        return [Channel(sender, wiring.fabric.cable(sender).b, lane) for sender, lane in senders]
+
+    def _lid_holders(self) -> dict[int, list[End]]:
+        """The ports with LID 0, and with each LID that several hold."""
+        lids = np.concatenate([self._hosts.lid, self._switches.lid])
+        ends = self._wiring.hosts + self._switch_ends
+        holders: dict[int, list[End]] = {}
+        for at in np.flatnonzero((lids == 0) | (np.bincount(lids)[lids] > 1)):
+            holders.setdefault(int(lids[at]), []).append(ends[at])
+        return holders
+
+
+def _failures_among(outcome: ByteArray) -> list[Outcome]:
+    if not outcome.any():
+        return []
+    return [Outcome(kind) for kind in np.flatnonzero(np.bincount(outcome.ravel())).tolist() if kind]
+
+
+def _some(chosen: Flags, most: int) -> list[tuple[int, int]]:
+    """The row and column of a few chosen cells, each in a column of its own."""
+    if most <= 0:
+        return []
+    return [(int(chosen[:, column].argmax()), int(column)) for column in np.flatnonzero(chosen.any(axis=0))[:most]]

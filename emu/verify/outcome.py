@@ -1,0 +1,29 @@
+"""How a path through the tables can end."""
+
+import enum
+
+MAX_PATH_HOPS = 63
+"""The most switch-to-switch cables in a path. A subnet manager gives hosts no path record for a longer one."""
+
+DROP_LANE = 15
+
+
+class Outcome(enum.IntEnum):
+    DELIVERED = 0
+    UNKNOWN = 1
+    """The path meets an entry that a damaged or missing table leaves in doubt."""
+    NO_LID = 2
+    NO_ENTRY = 3
+    UNCABLED_PORT = 4
+    WRONG_PORT = 5
+    """The packet is handed to a host, or to a switch's own port, that it is not for."""
+    INACTIVE_CABLE = 6
+    DROPPED = 7
+    """The SL is mapped to VL15, which carries no data."""
+    TOO_LONG = 8
+    LOOP = 9
+
+    @property
+    def key(self) -> str:
+        """The name in JSON."""
+        return self.name.lower()

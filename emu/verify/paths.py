@@ -1,0 +1,165 @@
+"""One path, hop by hop."""
+
+from collections.abc import Collection
+from typing import Any
+
+import attrs
+
+from emu.base.errors import UsageError
+from emu.base.limits import NO_ROUTE
+from emu.base.text import counted
+from emu.fabric.model import Cable, End, EndRef, Fabric
+from emu.fabric.tables import Tables
+from emu.verify.outcome import DROP_LANE, MAX_PATH_HOPS, Outcome
+
+
+@attrs.frozen
+class Path:
+    """The way that a packet takes, as far as it gets."""
+
+    source: End
+    destination: End
+    lid: int
+    """The destination's."""
+    service_level: int
+    cables: list[Cable]
+    """In the order crossed, each with the sending port as `a`. The hosts' own cables are included."""
+    lanes: list[int | None]
+    """For each cable; None on a host's."""
+    outcome: Outcome
+    problem: str | None
+    """Why the packet does not arrive."""
+
+    @property
+    def delivered(self) -> bool:
+        return self.outcome is Outcome.DELIVERED
+
+    @property
+    def hops(self) -> int:
+        """The cables between switches."""
+        return sum(lane is not None for lane in self.lanes)
+
+    def to_json(self, fabric: Fabric) -> dict[str, Any]:
+        return {
+            "source": end_json(fabric, self.source),
+            "destination": end_json(fabric, self.destination),
+            "lid": self.lid or None,
+            "service_level": self.service_level,
+            "delivered": self.delivered,
+            "outcome": self.outcome.key,
+            "problem": self.problem,
+            "hops": self.hops,
+            "cables": [
+                {"from": end_json(fabric, cable.a), "to": end_json(fabric, cable.b), "lane": lane}
+                for cable, lane in zip(self.cables, self.lanes, strict=True)
+            ],
+        }
+
+
+def end_json(fabric: Fabric, end: End) -> dict[str, Any]:
+    return {"node": fabric.nodes[end.guid].label, "guid": f"{end.guid:#018x}", "port": end.port}
+
+
+def trace_path(
+    fabric: Fabric, tables: Tables, source: EndRef, destination: EndRef, *, inactive: Collection[End] = ()
+) -> Path:
+    """Follow the tables from one port to another. A path that fails is returned too, and says why."""
+    start, goal = _end_port(fabric, source), _end_port(fabric, destination)
+    lid = tables.lids.get(fabric.nodes[goal.guid].address(goal.port).guid, 0)
+    # Packets for a switch are management packets, which no SL-to-VL table applies to.
+    is_data = start.port != 0 and goal.port != 0
+    level = tables.level(fabric.nodes[start.guid].address(start.port).guid, lid) if is_data else 0
+    packet = _Packet(fabric, tables, inactive, goal, lid, level if is_data else None)
+    outcome, problem = packet.send(start)
+    return Path(start, goal, lid, level, packet.cables, packet.lanes, outcome, problem)
+
+
+def _end_port(fabric: Fabric, ref: EndRef) -> End:
+    end = fabric.end(ref)
+    node = fabric.nodes[end.guid]
+    if node.is_switch:
+        return End(end.guid, 0)
+    if end.port not in node.links:
+        raise UsageError(f"{fabric.label(end)} has no cable")
+    return end
+
+
+@attrs.define
+class _Packet:
+    fabric: Fabric
+    tables: Tables
+    inactive: Collection[End]
+    goal: End
+    lid: int
+    level: int | None
+    cables: list[Cable] = attrs.Factory(list)
+    lanes: list[int | None] = attrs.Factory(list)
+
+    def send(self, start: End) -> tuple[Outcome, str | None]:
+        if start == self.goal and start.port != 0:
+            return Outcome.DELIVERED, None
+        at, visited = start, dict[int, int]()
+        failure = None if start.port == 0 else self._cross(start, start.port)
+        while failure is None:
+            at = self.cables[-1].b if self.cables else start
+            if not self.fabric.nodes[at.guid].is_switch:
+                return self._arrive(at)
+            if at.guid in visited:
+                circle = [self.fabric.label(cable.a) for cable in self.cables[visited[at.guid] :]]
+                return Outcome.LOOP, f"LID {self.lid} goes round in a loop: {' -> '.join(circle)}"
+            visited[at.guid] = len(self.cables)
+            if failure := self._missing_entry(at.guid):
+                break
+            port = self.tables.port(at.guid, self.lid)
+            if port == 0:
+                return self._arrive(End(at.guid, 0))
+            failure = self._cross(End(at.guid, port), at.port)
+        return failure
+
+    def _missing_entry(self, guid: int) -> tuple[Outcome, str] | None:
+        name, unknown, row = self.fabric.nodes[guid].label, self.tables.unknown, self.tables.rows.get(guid)
+        if unknown is not None and row is not None and unknown[row, self.lid if self.lid < unknown.shape[1] else 0]:
+            return Outcome.UNKNOWN, f"the table of {name} is damaged or missing"
+        if not self.lid:
+            return self._no_lid()
+        if self.tables.port(guid, self.lid) == NO_ROUTE:
+            return Outcome.NO_ENTRY, f"{name} has no entry for LID {self.lid}"
+        return None
+
+    def _no_lid(self) -> tuple[Outcome, str]:
+        return Outcome.NO_LID, f"{self.fabric.label(self.goal)} has no LID"
+
+    def _cross(self, out: End, in_port: int) -> tuple[Outcome, str] | None:
+        node = self.fabric.nodes[out.guid]
+        if (link := node.links.get(out.port)) is None:
+            lack = "has no cable" if out.port <= node.port_count else "it does not have"
+            return Outcome.UNCABLED_PORT, f"{node.label} sends LID {self.lid} to port {out.port}, which {lack}"
+        far = End(link.peer_guid, link.peer_port)
+        if out in self.inactive or far in self.inactive:
+            return Outcome.INACTIVE_CABLE, f"the cable at {self.fabric.label(out)} is not active"
+        self.cables.append(Cable(out, far, link.width, link.speed))
+        between_switches = node.is_switch and self.fabric.nodes[far.guid].is_switch
+        self.lanes.append(self._lane(out, in_port) if between_switches else None)
+        return None
+
+    def _lane(self, out: End, in_port: int) -> int:
+        if self.level is None:
+            return 0
+        table = self.tables.sl_to_vl.get(out.guid)
+        if table is None or in_port >= table.shape[0] or out.port >= table.shape[1]:
+            return self.level
+        return int(table[in_port, out.port, self.level])
+
+    def _arrive(self, at: End) -> tuple[Outcome, str | None]:
+        if at != self.goal:
+            return Outcome.WRONG_PORT, f"LID {self.lid} is delivered to {self.fabric.label(at)}"
+        if not self.lid:
+            return self._no_lid()
+        if (hops := sum(lane is not None for lane in self.lanes)) > MAX_PATH_HOPS:
+            return Outcome.TOO_LONG, f"the path has {counted(hops, 'hop')}, and the limit is {MAX_PATH_HOPS}"
+        if DROP_LANE in self.lanes:
+            drop = self.lanes.index(DROP_LANE)
+            sender = self.fabric.label(self.cables[drop].a)
+            del self.cables[drop:], self.lanes[drop:]
+            return Outcome.DROPPED, f"{sender} maps SL {self.level} to VL15, which drops data"
+        return Outcome.DELIVERED, None

@@ -1,0 +1,222 @@
+"""What the checker found."""
+
+import functools
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.errors import UnsoundError
+from emu.base.text import counted
+from emu.fabric.model import End, Fabric
+from emu.verify.outcome import MAX_PATH_HOPS, Outcome
+from emu.verify.paths import Path, end_json
+
+_BUSIEST_IN_JSON = 10
+_CAUSES = {
+    Outcome.NO_LID: "the destination has no LID",
+    Outcome.NO_ENTRY: "a switch has no entry",
+    Outcome.UNCABLED_PORT: "an entry names a port with no cable",
+    Outcome.WRONG_PORT: "an entry delivers to the wrong port",
+    Outcome.INACTIVE_CABLE: "a cable is not active",
+    Outcome.DROPPED: "an SL is mapped to VL15",
+    Outcome.TOO_LONG: f"more than {MAX_PATH_HOPS} hops",
+    Outcome.LOOP: "a forwarding loop",
+}
+
+
+class Channel(NamedTuple):
+    """One lane of one direction of a cable between switches."""
+
+    sender: End
+    receiver: End
+    lane: int
+
+
+@attrs.frozen
+class Failure:
+    """All the paths that fail in one way."""
+
+    outcome: Outcome
+    to_switches: bool
+    """Whether these lead from a switch with hosts to a switch's own LID, and not from host port to host port."""
+    count: int
+    examples: list[Path]
+
+
+@attrs.frozen(eq=False, repr=False)
+class ChannelLoad:
+    """The routes between compute ports over each direction of each active cable between switches."""
+
+    switch_guids: NDArray[np.uint64]
+    ports: NDArray[np.intp]
+    routes: NDArray[np.intp]
+
+    def busiest(self, count: int | None = None) -> list[tuple[End, int]]:
+        """Sending ports with their routes, most first."""
+        order = np.argsort(-self.routes, kind="stable")[:count]
+        ends = map(End, self.switch_guids[order].tolist(), self.ports[order].tolist())
+        return list(zip(ends, self.routes[order].tolist(), strict=True))
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Verdict:
+    """Pairs are ordered pairs of cabled host ports. Hops are cables between switches."""
+
+    fabric: Fabric
+    host_ports: int
+    failures: list[Failure]
+    credit_loop: list[Channel] | None
+    """Each channel waits for the next, and the last for the first."""
+    lanes: int
+    mean_hops: float
+    max_hops: int
+    detours: int
+    """Pairs of compute ports whose path is longer than the shortest."""
+    detour_examples: list[tuple[Path, int]]
+    """Each with the hops of a shortest path."""
+    load: ChannelLoad
+    ports_without_lid: list[End]
+    shared_lids: dict[int, list[End]]
+    stray_entries: int
+    """Entries that name an uncabled port or the wrong end port, whether or not a host's path meets them."""
+    looping_entries: int
+    """Entries from which a packet never stops, whether or not a host's path meets them."""
+    entry_examples: list[Path]
+    """Paths from some of the stray and looping entries."""
+
+    @property
+    def pairs(self) -> int:
+        return self.host_ports * (self.host_ports - 1)
+
+    @property
+    def unreachable_pairs(self) -> int:
+        return sum(f.count for f in self.failures if not f.to_switches and f.outcome is not Outcome.UNKNOWN)
+
+    @property
+    def unknown_pairs(self) -> int:
+        """The pairs whose path meets a damaged or missing table."""
+        return self._count(Outcome.UNKNOWN, to_switches=False)
+
+    @property
+    def looping_pairs(self) -> int:
+        """The unreachable pairs whose packets go round in a forwarding loop."""
+        return self._count(Outcome.LOOP, to_switches=False)
+
+    @property
+    def unreachable_switches(self) -> int:
+        """Counts each switch once for every switch with hosts that cannot reach its LID."""
+        return sum(f.count for f in self.failures if f.to_switches and f.outcome is not Outcome.UNKNOWN)
+
+    @property
+    def unknown_switches(self) -> int:
+        return self._count(Outcome.UNKNOWN, to_switches=True)
+
+    @property
+    def max_channel_routes(self) -> int:
+        return int(self.load.routes.max(initial=0))
+
+    @functools.cached_property
+    def channel_routes(self) -> dict[End, int]:
+        """The routes that leave by each switch port that leads to a switch, most first."""
+        return dict(self.load.busiest())
+
+    @property
+    def sound(self) -> bool:
+        """Whether every host port is known to reach every other and every switch, with no credit loop."""
+        return not self.failures and self.credit_loop is None
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the result is not sound, in sentences. Empty if it is."""
+        if self.credit_loop is None:
+            return self.path_problems
+        links = (f"{self.fabric.label(channel.sender)} (VL{channel.lane})" for channel in self.credit_loop)
+        return [*self.path_problems, f"a credit loop runs through {' -> '.join(links)}"]
+
+    @property
+    def path_problems(self) -> list[str]:
+        """The problems other than a credit loop."""
+        return [*map(self._describe, self.failures), *self._lid_remarks()] if self.failures else []
+
+    @property
+    def warnings(self) -> list[str]:
+        """Flaws in tables that deliver every host's packets all the same."""
+        if self.failures:
+            return []
+        counts = (self.stray_entries, "an uncabled or wrong port"), (self.looping_entries, "a forwarding loop")
+        flaws = [f"{counted(count, 'entry', 'entries')} to {what}" for count, what in counts if count]
+        if not flaws:
+            return self._lid_remarks()
+        unused = f"the tables hold {' and '.join(flaws)}, which no host's path meets: {self.entry_examples[0].problem}"
+        return [unused, *self._lid_remarks()]
+
+    def assert_sound(self) -> None:
+        if not self.sound:
+            raise UnsoundError("\n".join(["the routes are not sound:", *self.problems]))
+
+    def to_json(self) -> dict[str, Any]:
+        fabric = self.fabric
+        return {
+            "sound": self.sound,
+            "host_ports": self.host_ports,
+            "unreachable_pairs": self.unreachable_pairs,
+            "unknown_pairs": self.unknown_pairs,
+            "looping_pairs": self.looping_pairs,
+            "unreachable_switches": self.unreachable_switches,
+            "unknown_switches": self.unknown_switches,
+            "credit_loop": self.credit_loop
+            and [self._link_json(c.sender, c.receiver, lane=c.lane) for c in self.credit_loop],
+            "lanes": self.lanes,
+            "mean_hops": round(self.mean_hops, 4),
+            "max_hops": self.max_hops,
+            "detours": self.detours,
+            "detour_examples": [
+                {**path.to_json(fabric), "fewest_hops": fewest} for path, fewest in self.detour_examples
+            ],
+            "max_channel_routes": self.max_channel_routes,
+            "busiest_channels": [
+                self._link_json(end, fabric.cable(end).b, routes=routes)
+                for end, routes in self.load.busiest(_BUSIEST_IN_JSON)
+            ],
+            "stray_entries": self.stray_entries,
+            "looping_entries": self.looping_entries,
+            "failed_paths": [
+                {
+                    "outcome": failure.outcome.key,
+                    "to": "switches" if failure.to_switches else "hosts",
+                    "count": failure.count,
+                    "examples": [path.to_json(fabric) for path in failure.examples],
+                }
+                for failure in self.failures
+            ],
+            "problems": self.problems,
+        }
+
+    def _link_json(self, sender: End, receiver: End, **figures: int) -> dict[str, Any]:
+        return {"from": end_json(self.fabric, sender), "to": end_json(self.fabric, receiver), **figures}
+
+    def _count(self, outcome: Outcome, *, to_switches: bool) -> int:
+        return sum(f.count for f in self.failures if f.outcome is outcome and f.to_switches == to_switches)
+
+    def _describe(self, failure: Failure) -> str:
+        nouns = ("route to a switch", "routes to switches") if failure.to_switches else ("host pair", "host pairs")
+        state = "unknown" if failure.outcome is Outcome.UNKNOWN else f"unreachable ({_CAUSES[failure.outcome]})"
+        path = failure.examples[0]
+        ends = f"{self.fabric.label(path.source)} to {self.fabric.label(path.destination)}"
+        return f"{counted(failure.count, *nouns)} {state}, such as {ends}: {path.problem}"
+
+    def _lid_remarks(self) -> list[str]:
+        remarks = []
+        if self.ports_without_lid:
+            first = self.fabric.label(self.ports_without_lid[0])
+            remarks.append(f"{counted(len(self.ports_without_lid), 'port')} with no LID, such as {first}")
+        if self.shared_lids:
+            lid, ends = next(iter(self.shared_lids.items()))
+            holders = " and ".join(map(self.fabric.label, ends[:2]))
+            remarks.append(f"{counted(len(self.shared_lids), 'LID')} shared, such as LID {lid} by {holders}")
+        return remarks
+
+    def __repr__(self) -> str:
+        return f"<Verdict: {'; '.join(self.problems) or 'sound'}>"

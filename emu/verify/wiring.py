@@ -1,0 +1,99 @@
+"""A fabric's cabling as arrays. Switches are numbered in the fabric's order."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.limits import NO_ROUTE
+from emu.fabric.model import End, Fabric
+from emu.verify.outcome import Outcome
+
+Indices: TypeAlias = NDArray[np.intp]
+Flags: TypeAlias = NDArray[np.bool_]
+
+UNKNOWN_PORT = NO_ROUTE + 1
+"""Stands in a table for an entry that is in doubt."""
+SLOTS_PER_SWITCH = UNKNOWN_PORT + 1
+NOWHERE = -1
+
+
+class Targets(NamedTuple):
+    """Ports that packets are sent to. A packet arrives when switch `home` sends it out of `home_port`."""
+
+    lid: Indices
+    home: Indices
+    home_port: Indices
+
+    def select(self, which: Indices | slice) -> "Targets":
+        return Targets(self.lid[which], self.home[which], self.home_port[which])
+
+
+class Wiring:
+    """A channel is one direction of an active cable between switches; a slot is one value of a switch's entry."""
+
+    def __init__(self, fabric: Fabric, inactive: Collection[End] = ()) -> None:
+        self.fabric = fabric
+        self.inactive = frozenset(inactive)
+        self.switch_guids = [switch.guid for switch in fabric.switches]
+        self.switch_count = len(self.switch_guids)
+        self._number = {guid: number for number, guid in enumerate(self.switch_guids)}
+        self._list_hosts()
+        self._list_channels()
+
+    def _list_hosts(self) -> None:
+        self.hosts: list[End] = []
+        """Every cabled host port."""
+        self.host_guids: list[int] = []
+        places: list[int] = []
+        for node in self.fabric.hosts:
+            compute = not node.is_aggregation_node
+            for port, link in sorted(node.links.items()):
+                end = End(node.guid, port)
+                active = end not in self.inactive and link[:2] not in self.inactive
+                self.hosts.append(end)
+                self.host_guids.append(node.address(port).guid)
+                places += self._number.get(link.peer_guid, NOWHERE) if active else NOWHERE, link.peer_port, compute
+        self.home, self.home_port, compute_flags = np.array(places, np.intp).reshape(-1, 3).T.copy()
+        self.compute: Flags = compute_flags.astype(bool)
+
+    def _list_channels(self) -> None:
+        cabled: list[int] = []
+        for number, guid in enumerate(self.switch_guids):
+            for port, link in sorted(self.fabric.nodes[guid].links.items()):
+                dead = bool(self.inactive) and ((guid, port) in self.inactive or link[:2] in self.inactive)
+                cabled += number, port, self._number.get(link.peer_guid, NOWHERE), link.peer_port, dead
+        switch, port_number, peer, peer_port, idle = np.array(cabled, np.intp).reshape(-1, 5).T
+        slot, onward = switch * SLOTS_PER_SWITCH + port_number, (peer != NOWHERE) & (idle == 0)
+        self.channel_switch, self.channel_port = switch[onward], port_number[onward]
+        self.channel_peer, self.channel_peer_port = peer[onward], peer_port[onward]
+        self.channel_count = len(self.channel_switch)
+
+        self.slot_channel = np.full(self.switch_count * SLOTS_PER_SWITCH, NOWHERE, np.intp)
+        self.slot_channel[slot[onward]] = np.arange(self.channel_count)
+        self.slot_peer = np.arange(self.switch_count).repeat(SLOTS_PER_SWITCH)
+        """The next switch, or the same one where the packet goes no further."""
+        self.slot_peer[slot[onward]] = self.channel_peer
+        self.slot_outcome = np.full(self.switch_count * SLOTS_PER_SWITCH, Outcome.UNCABLED_PORT, np.uint8)
+        """What becomes of a packet that is last seen here without arriving. One that is still moving is in a loop."""
+        self.slot_outcome[::SLOTS_PER_SWITCH] = Outcome.WRONG_PORT
+        self.slot_outcome[NO_ROUTE::SLOTS_PER_SWITCH] = Outcome.NO_ENTRY
+        self.slot_outcome[UNKNOWN_PORT::SLOTS_PER_SWITCH] = Outcome.UNKNOWN
+        self.slot_outcome[slot] = np.where(idle, Outcome.INACTIVE_CABLE, Outcome.WRONG_PORT)
+        self.slot_outcome[slot[onward]] = Outcome.LOOP
+
+    def slot(self, end: End) -> int:
+        """The slot of a switch's port, or NOWHERE for any other port."""
+        return self._number[end.guid] * SLOTS_PER_SWITCH + end.port if end.guid in self._number else NOWHERE
+
+    def channel_end(self, channel: int) -> End:
+        """The port that a channel leaves by."""
+        return End(self.switch_guids[self.channel_switch[channel]], int(self.channel_port[channel]))
+
+    def host_targets(self, lids: Mapping[int, int]) -> Targets:
+        return Targets(np.array([lids.get(guid, 0) for guid in self.host_guids], np.intp), self.home, self.home_port)
+
+    def switch_targets(self, lids: Mapping[int, int]) -> Targets:
+        own = [lids.get(self.fabric.nodes[guid].address(0).guid, 0) for guid in self.switch_guids]
+        return Targets(np.array(own, np.intp), np.arange(self.switch_count), np.zeros(self.switch_count, np.intp))
