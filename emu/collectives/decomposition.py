@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from emu.collectives.names import GLOBAL, INTRA_NODE
+from emu.collectives.names import GLOBAL, INTER_NODE, INTRA_NODE
 from emu.collectives.placement import Placement
 from emu.collectives.plan import Plan
 from emu.collectives.program import Array, Member, Program, Stage, pipeline, placeholder
@@ -25,20 +25,20 @@ def programs(plan: Plan, placement: Placement, inputs: Sequence[Array]) -> list[
 def _stages(plan: Plan, placement: Placement, leaders: list[int], node_order: Array, rank: int) -> Iterator[Stage]:
     call, node = plan.call, placement.node_of[rank]
     for channel, (choice, model) in enumerate(plan.steps):
-        group: tuple[Sequence[int], int, int]
+        ranks: Sequence[int]
         if choice.level == GLOBAL:
-            group = range(placement.size), rank, call.root
+            ranks, place, root = range(placement.size), rank, call.root
         elif choice.level == INTRA_NODE:
-            group = placement.nodes[node], placement.local_rank[rank], placement.local_rank[call.root]
+            ranks, place, root = placement.nodes[node], placement.local_rank[rank], placement.local_rank[call.root]
         elif rank == leaders[node]:
-            group = leaders, node, placement.node_of[call.root]
+            ranks, place, root = leaders, node, placement.node_of[call.root]
         else:
             yield (
                 partial(_await_all_blocks, placement.size * call.count) if call.collective == "allgather" else _sit_out
             )
             continue
-        stage = partial(model.algorithm, Member(*group, call.operation, channel))
-        holds_all_blocks = group[0] is leaders and (rank == call.root or choice.collective == "allgather")
+        stage = partial(model.algorithm, Member(ranks, place, root, call.operation, channel))
+        holds_all_blocks = choice.level == INTER_NODE and (rank == call.root or choice.collective == "allgather")
         if holds_all_blocks and choice.collective == "scatter":
             yield partial(_in_node_order, node_order)
         yield stage

@@ -75,7 +75,7 @@ def _examine(text: str, saved: str, dialect: str | None, source: str) -> RulesFi
     for release in RELEASES:
         fates[release.name] = clean = fate(text, release, meant.rules, reading.findings)
         if saved != text and (outcome := fate(saved, release, meant.rules, reading.findings).outcome) != clean.outcome:
-            cause = f"Open MPI {release.name} {outcome} the file as it is saved; it needs plain text with LF line ends"
+            cause = f"Open MPI {release.name} {outcome} the file as it is saved; it needs ASCII with LF line ends"
             fates[release.name] = Fate(outcome, (*clean.findings, Finding("saved-form", None, cause)))
     findings = [*reading.findings, *advice(reading.rules), *(each for it in fates.values() for each in it.findings)]
     outcomes = {name: each.outcome for name, each in fates.items()}
