@@ -1,0 +1,1 @@
+"""The sharing of paths among layers, so that no layer holds a credit loop."""

@@ -1,0 +1,139 @@
+"""The shape of a mesh or torus, from the cabling alone."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+
+import attrs
+
+from emu.fabric.model import Fabric, guid_order
+from emu.routing.mesh.embedding import OPEN, Cell, Graph, Grid, cells_around, embeddings
+
+_LEAST_PERCENT_PRESENT = 60
+_RING_OF_FOUR = {(0, 0): 0, (1, 0): 1, (1, 1): 2, (0, 1): 3}
+
+
+@attrs.frozen(eq=False)
+class Mesh:
+    dims: tuple[int, ...]
+    """Longest first."""
+    wrapped: tuple[bool, ...]
+    """Whether each dimension is a ring."""
+    coordinates: Mapping[int, Cell]
+    """By switch GUID, in GUID order."""
+    missing_switches: tuple[Cell, ...]
+    missing_cables: tuple[tuple[int, int], ...]
+    """Pairs of switch GUIDs that are neighbours in the grid, yet have no cable."""
+    defect_distances: Mapping[int, int]
+    """By switch GUID, the hops to the nearest switch that lacks a neighbour. Empty if the mesh is intact."""
+
+    @property
+    def is_intact(self) -> bool:
+        return not self.missing_switches and not self.missing_cables
+
+    @property
+    def shape(self) -> str:
+        """In words, such as `8x6x5 torus`."""
+        sizes = "x".join(map(str, self.dims))
+        if len(self.dims) == 1:
+            return f"{'ring' if self.wrapped[0] else 'line'} of {sizes}"
+        if not any(self.wrapped):
+            return f"{sizes} mesh"
+        closed = all(wrapped or size == 2 for size, wrapped in zip(self.dims, self.wrapped, strict=True))
+        return f"{sizes} torus" if closed else f"{sizes} partly wrapped mesh"
+
+
+def find_mesh(fabric: Fabric) -> Mesh | None:
+    """The mesh or torus that the switches form, if any. Port numbers, names and the order of nodes play no part."""
+    switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
+    index = {switch.guid: at for at, switch in enumerate(switches)}
+    most_neighbours = 2 * len(switches).bit_length()
+    graph = []
+    for at, switch in enumerate(switches):
+        neighbours = {index.get(link.peer_guid, at) for link in switch.links.values()} - {at}
+        if not 0 < len(neighbours) <= most_neighbours:
+            return None
+        graph.append(tuple(sorted(neighbours)))
+    return _analyse(tuple(index), tuple(graph)) if graph else None
+
+
+@functools.lru_cache(maxsize=4)  # `auto` asks, and then the engine that it picks
+def _analyse(guids: tuple[int, ...], graph: Graph) -> Mesh | None:
+    best = None
+    for grid in embeddings(graph):
+        if best is None or _volume(grid) < _volume(best):
+            best = grid
+        if all(best.periods) or _volume(best) == len(graph):  # only an open axis can be drawn longer than it is
+            break
+    if best is None or 100 * len(graph) < _LEAST_PERCENT_PRESENT * _volume(best):
+        return None
+    mesh = _describe(guids, graph, _standard_form(_with_rings_of_four(best)))
+    cables = sum(map(len, graph)) // 2
+    return mesh if 100 * cables >= _LEAST_PERCENT_PRESENT * (cables + len(mesh.missing_cables)) else None
+
+
+def _sizes(grid: Grid) -> list[int]:
+    spans = zip(*grid.cells.values(), strict=True)
+    return [period or max(span) - min(span) + 1 for period, span in zip(grid.periods, spans, strict=True)]
+
+
+def _volume(grid: Grid) -> int:
+    return math.prod(_sizes(grid))
+
+
+def _with_rings_of_four(grid: Grid) -> Grid:
+    """Two axes of length 2 are the same graph as one ring of 4, which is what people build."""
+    while grid.periods.count(2) > 1:
+        a, b = [axis for axis, period in enumerate(grid.periods) if period == 2][:2]
+        kept = [axis for axis in range(len(grid.periods)) if axis not in (a, b)]
+        cells = {
+            switch: (*(cell[axis] for axis in kept), _RING_OF_FOUR[cell[a], cell[b]])
+            for switch, cell in grid.cells.items()
+        }
+        grid = Grid(cells, (*(grid.periods[axis] for axis in kept), 4))
+    return grid
+
+
+def _standard_form(grid: Grid) -> Grid:
+    """Coordinates from 0, longest axis first. Switch 0 settles what is left open, so a cut cable seldom moves them."""
+    occupant = {cell: switch for switch, cell in grid.cells.items()}
+    anchor, switches = grid.cells[0], range(len(grid.cells))
+    axes = []
+    for axis, (size, period) in enumerate(zip(_sizes(grid), grid.periods, strict=True)):
+        beside = [cell for cell in cells_around(anchor, grid.periods) if cell[axis] != anchor[axis]]
+        neighbours = [occupant.get(cell, len(switches)) for cell in beside]
+        sign = 1 if neighbours[0] <= neighbours[-1] else -1
+        along = [sign * grid.cells[switch][axis] for switch in switches]
+        zero = along[0] if period else min(along)
+        axes.append((-size, min(neighbours), [(at - zero) % size for at in along], period if size > 2 else OPEN))
+    _, _, columns, periods = zip(*sorted(axes), strict=True)
+    return Grid(dict(enumerate(zip(*columns, strict=True))), periods)
+
+
+def _describe(guids: tuple[int, ...], graph: Graph, grid: Grid) -> Mesh:
+    dims = tuple(_sizes(grid))
+    occupant = {cell: switch for switch, cell in grid.cells.items()}
+    holes = dict.fromkeys(cell for cell in itertools.product(*map(range, dims)) if cell not in occupant)
+    missing_cables, distances = [], {}
+    for switch, cell in grid.cells.items():
+        for beside in cells_around(cell, grid.periods):
+            other = occupant.get(beside)
+            if beside in holes or (other is not None and other not in graph[switch]):
+                distances[switch] = 0
+                if other is not None and switch < other:
+                    missing_cables.append((guids[switch], guids[other]))
+    reached = list(distances)
+    for switch in reached:
+        for other in graph[switch]:
+            if other not in distances:
+                distances[other] = distances[switch] + 1
+                reached.append(other)
+    return Mesh(
+        dims,
+        tuple(period != OPEN for period in grid.periods),
+        {guids[switch]: cell for switch, cell in grid.cells.items()},
+        tuple(holes),
+        tuple(missing_cables),
+        {guids[switch]: distances[switch] for switch in sorted(distances)},
+    )

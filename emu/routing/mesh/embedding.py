@@ -1,0 +1,203 @@
+"""The search for a place in a grid for each switch, such that every cable joins two neighbouring cells.
+
+It starts from a switch whose surroundings are whole, which gives the axes, and grows outwards. Nearly every step is
+forced: the fourth corner of a square, or the last free cell next to a switch. It guesses only where damage leaves
+a choice, and takes a guess back when it leads nowhere. An axis is endless until a cable closes it into a ring.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+Cell: TypeAlias = tuple[int, ...]
+Graph: TypeAlias = Sequence[Sequence[int]]
+Axis: TypeAlias = tuple[int, ...]
+"""The neighbours of the starting switch along one axis: two, or one if the axis is two switches long."""
+
+OPEN = 0
+_STARTS = 12
+_FRAMES_PER_START = 3
+_TRIES_PER_CABLE = 12
+_SPARE_TRIES = 1000
+
+
+class Grid(NamedTuple):
+    cells: dict[int, Cell]
+    periods: tuple[int, ...]
+    """The length of the ring along each axis, or OPEN."""
+
+
+class _Move(NamedTuple):
+    switch: int
+    cell: Cell
+    periods: tuple[int, ...]
+
+
+def embeddings(graph: Graph) -> Iterator[Grid]:
+    """Ways to lay a connected graph out in a grid, from the most promising start on."""
+    gaps = _gaps(graph)
+    if gaps is None:
+        return
+    starts = sorted(range(len(graph)), key=lambda switch: (-len(graph[switch]), len(gaps[switch])))
+    for start in starts[:_STARTS]:
+        if len(graph[start]) < len(graph[starts[0]]) or len(gaps[start]) > len(graph[start]):
+            return
+        for axes in itertools.islice(_frames(list(graph[start]), gaps[start]), _FRAMES_PER_START):
+            if grid := _Growth(graph, start, axes).finish():
+                yield grid
+
+
+def _gaps(graph: Graph) -> list[list[tuple[int, int]]] | None:
+    """For each switch, the pairs of its neighbours that are on no square with it. None if this cannot be a grid."""
+    near = [frozenset(neighbours) for neighbours in graph]
+    gaps, squares = [], 0
+    for neighbours in graph:
+        shared = {(a, b): len(near[a] & near[b]) for a, b in itertools.combinations(neighbours, 2)}
+        if max(shared.values(), default=0) > 2:
+            return None
+        gaps.append([pair for pair, count in shared.items() if count == 1])
+        squares += len(shared) - len(gaps[-1])
+    return gaps if squares >= len(graph) or max(map(len, graph)) <= 2 else None
+
+
+def _frames(neighbours: list[int], gaps: list[tuple[int, int]]) -> Iterator[list[Axis]]:
+    """The ways to pair neighbours into axes. Two that face each other are on no square."""
+    if not neighbours:
+        yield []
+        return
+    first, *others = neighbours
+    choices: list[Axis] = [(first, other) for other in others if (first, other) in gaps]
+    for axis in [*choices, (first,)]:
+        for axes in _frames([other for other in others if other not in axis], gaps):
+            yield [axis, *axes]
+
+
+class _Growth:
+    def __init__(self, graph: Graph, start: int, axes: list[Axis]) -> None:
+        self._graph = graph
+        self._tries_left = _SPARE_TRIES + _TRIES_PER_CABLE * sum(map(len, graph)) // 2
+        periods = tuple(2 if len(axis) == 1 else 3 if axis[1] in graph[axis[0]] else OPEN for axis in axes)
+        centre = (0,) * len(axes)
+        cells = {start: centre}
+        for at, axis in enumerate(axes):
+            cells |= {switch: _step(centre, at, sign, periods) for switch, sign in zip(axis, (1, -1), strict=False)}
+        self._restore(Grid(cells, periods))
+
+    def finish(self) -> Grid | None:
+        guesses: list[tuple[Grid, _Move]] = []
+        while self._tries_left > 0:
+            moves = self._make_forced_moves()
+            if moves is None:
+                return Grid(self._cells, self._periods) if self._is_whole() else None
+            saved = Grid(dict(self._cells), self._periods)
+            guesses += [(saved, move) for move in reversed(moves)]
+            if not guesses:
+                break
+            saved, move = guesses.pop()
+            self._restore(saved)
+            self._make(move)
+        return None
+
+    def _restore(self, grid: Grid) -> None:
+        self._periods = grid.periods
+        self._cells = {switch: _wrap(cell, grid.periods) for switch, cell in grid.cells.items()}
+        self._taken = {cell: switch for switch, cell in self._cells.items()}
+        self._around: dict[Cell, list[Cell]] = {}
+        self._queue = deque(self._frontier())
+
+    def _frontier(self) -> list[int]:
+        """The switches without a cell that are next to one with a cell, those next to the latest first."""
+        cells, graph = self._cells, self._graph
+        return list(dict.fromkeys(other for switch in reversed(cells) for other in graph[switch] if other not in cells))
+
+    def _make_forced_moves(self) -> list[_Move] | None:
+        """Returns the moves to guess among (none at a dead end), or None when no switch is left."""
+        while True:
+            placed, choices = len(self._cells), {}
+            while self._queue:
+                switch = self._queue.popleft()
+                if switch not in self._cells:
+                    moves = choices[switch] = self._moves(switch)
+                    if not moves:
+                        return []
+                    if len(moves) == 1:
+                        self._make(moves[0])
+            frontier = self._frontier()
+            if not frontier:
+                return None
+            if len(self._cells) == placed and all(switch in choices for switch in frontier):
+                # A switch at the end of a single cable decides nothing, so it can wait.
+                switch = min(frontier, key=lambda switch: (len(self._graph[switch]) == 1, len(choices[switch])))
+                return self._likeliest_first(choices[switch])
+            self._queue.extend(frontier)
+
+    def _make(self, move: _Move) -> None:
+        self._cells[move.switch] = move.cell
+        self._taken[move.cell] = move.switch
+        if move.periods != self._periods:
+            self._restore(Grid(self._cells, move.periods))
+        self._queue.extend(other for other in self._graph[move.switch] if other not in self._cells)
+
+    def _moves(self, switch: int) -> list[_Move]:
+        self._tries_left -= 1
+        first, *others = [self._cells[other] for other in self._graph[switch] if other in self._cells]
+        free = [cell for cell in self._next_to(first) if cell not in self._taken]
+        if fitting := [cell for cell in free if all(cell in self._next_to(other) for other in others)]:
+            return [_Move(switch, cell, self._periods) for cell in fitting]
+        return [
+            _Move(switch, cell, periods)
+            for cell in free
+            for periods in _closings(cell, others, self._periods)
+            if len({_wrap(taken, periods) for taken in (cell, *self._taken)}) > len(self._taken)
+        ]
+
+    def _next_to(self, cell: Cell) -> list[Cell]:
+        if cell not in self._around:
+            self._around[cell] = cells_around(cell, self._periods)
+        return self._around[cell]
+
+    def _likeliest_first(self, moves: list[_Move]) -> list[_Move]:
+        """Those that keep the grid smallest, since a mesh has few holes."""
+        spans = [(min(along), max(along)) for along in zip(*self._taken, strict=True)]
+
+        def volume(move: _Move) -> int:
+            cells = 1
+            for at, (low, high), period in zip(move.cell, spans, move.periods, strict=True):
+                cells *= period or max(high, at) - min(low, at) + 1
+            return cells
+
+        return sorted(moves, key=volume)
+
+    def _is_whole(self) -> bool:
+        cells = self._cells
+        return len(cells) == len(self._graph) and all(
+            cells[other] in self._next_to(cell) for switch, cell in cells.items() for other in self._graph[switch]
+        )
+
+
+def cells_around(cell: Cell, periods: Sequence[int]) -> list[Cell]:
+    return list(dict.fromkeys(_step(cell, axis, sign, periods) for axis in range(len(cell)) for sign in (1, -1)))
+
+
+def _step(cell: Cell, axis: int, sign: int, periods: Sequence[int]) -> Cell:
+    at = (cell[axis] + sign) % periods[axis] if periods[axis] else cell[axis] + sign
+    return (*cell[:axis], at, *cell[axis + 1 :])
+
+
+def _wrap(cell: Cell, periods: Sequence[int]) -> Cell:
+    return tuple([at % period if period else at for at, period in zip(cell, periods, strict=True)])
+
+
+def _closings(cell: Cell, others: list[Cell], periods: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The ways to close open axes into rings that bring `cell` next to all the others."""
+    if not others:
+        return [periods]
+    here, found = _wrap(cell, periods), []
+    for target in cells_around(_wrap(others[0], periods), periods):
+        distances = [abs(a - b) for a, b in zip(here, target, strict=True)]
+        apart = [(distance, period) for distance, period in zip(distances, periods, strict=True) if distance]
+        if not apart or (len(apart) == 1 and apart[0][0] > 2 and apart[0][1] == OPEN):
+            closed = tuple(period or distance for period, distance in zip(periods, distances, strict=True))
+            found += _closings(cell, others[1:], closed)
+    return list(dict.fromkeys(found))
