@@ -99,7 +99,7 @@ class _Reader:
         whole, _, last = text.rpartition("\n")
         if not last.strip() or not _GUID_ID.search(whole):
             return text
-        if last.startswith("["):
+        if re.match(r"\[[0-9]*(?:\]|$)", last):
             rate = _RATE.search(last.rpartition('"')[2])
             cut = (rate is None or rate_of(*rate.groups()).speed is None) and _RATE.search(whole) is not None
         else:

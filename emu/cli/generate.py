@@ -1,0 +1,40 @@
+"""`emu generate`."""
+
+import sys
+
+import click
+
+from emu.base.files import write_file
+from emu.cli.output import json_option, print_json, print_warnings
+from emu.formats import ibnetdiscover
+from emu.formats.load import load_fabric
+
+
+@click.command("generate")
+@click.argument("spec")
+@click.option("-o", "--out", "path", metavar="FILE", help="Write to this file, not to standard output.")
+@json_option
+def command(spec: str, path: str | None, as_json: bool) -> None:
+    """Write a fabric as ibnetdiscover text, which ibsim loads too. SPEC may also be a file, to convert it.
+
+    \b
+      torus:5x8x6   mesh:4x4            hosts=N  parallel=N  wrap=1x0
+      fattree:radix=36,levels=3         parallel=N
+      fattree:down=18x36,up=9           parallel=N
+      irregular:switches=20             degree=N  hosts=N
+
+    \b
+    Options follow after commas, as in torus:6x6,shuffle=ports,seed=3,cut=2. Every shape takes:
+      seed=N  cut=CABLES  drop=SWITCHES  shuffle=ports|guids|all  width=4  speed=EDR
+    """
+    fabric = load_fabric(spec)
+    print_warnings(fabric.warnings)
+    path = None if path == "-" else path
+    if path is not None:
+        write_file(path, ibnetdiscover.write(fabric))
+    if as_json:
+        sizes = {"switches": len(fabric.switches), "hosts": len(fabric.hosts), "links": fabric.cable_count}
+        text = "".join(ibnetdiscover.write(fabric)) if path is None else None
+        print_json({"schema": 1, **sizes, "file": path, "text": text, "warnings": fabric.warnings})
+    elif path is None:
+        sys.stdout.buffer.writelines(piece.encode() for piece in ibnetdiscover.write(fabric))

@@ -1,0 +1,66 @@
+"""The difference between two fabrics, for a terminal."""
+
+import collections
+from collections.abc import Callable
+
+from emu.base.text import counted
+from emu.fabric.diff import Change, Difference
+from emu.fabric.model import Cable, Fabric, Node
+from emu.report.terminal import print_facts, print_verdict
+
+
+def print_difference(difference: Difference, most: int | None = None) -> None:
+    """At most `most` lines of each kind, then a count of everything."""
+    facts = []
+    for label, lines in _sections(difference).items():
+        shown = lines[:most]
+        if len(shown) < len(lines):
+            shown.append(f"and {len(lines) - len(shown):,} more (--all lists them)")
+        facts += [("" if at else label, line) for at, line in enumerate(shown)]
+    print_facts(facts)
+    if not difference:
+        fabric = difference.after
+        sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
+        print_verdict(f"The same: {', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}.", good=True)
+        return
+    kinds = (name.removesuffix("s").replace("_", " ") for name in difference.counts())
+    found = [counted(count, kind) for kind, count in zip(kinds, difference.counts().values(), strict=True) if count]
+    print_verdict(f"They differ: {', '.join(found)}.", good=False)
+
+
+def _sections(difference: Difference) -> dict[str, list[str]]:
+    old, new = _cable_namer(difference.before), _cable_namer(difference.after)
+
+    def rates(changes: list[Change]) -> list[str]:
+        return [f"{new(after)}: was {_rate(before)}, now {_rate(after)}" for before, after in changes]
+
+    return {
+        "missing nodes": [_node(node) for node in difference.missing_nodes],
+        "new nodes": [_node(node) for node in difference.new_nodes],
+        "renamed nodes": [f"{_node(now)}: was {was.label}" for was, now in difference.renamed_nodes],
+        "missing cables": [old(cable) for cable in difference.missing_cables],
+        "new cables": [new(cable) for cable in difference.new_cables],
+        "moved cables": [f"was {old(before)}, now {new(after)}" for before, after in difference.moved_cables],
+        "slower cables": rates(difference.slower_cables),
+        "narrower cables": rates(difference.narrower_cables),
+        "faster cables": rates(difference.faster_cables),
+        "wider cables": rates(difference.wider_cables),
+    }
+
+
+def _cable_namer(fabric: Fabric) -> Callable[[Cable], str]:
+    """A name that several nodes share says too little, so their GUIDs stand beside it."""
+    uses = collections.Counter(node.label for node in fabric.nodes.values())
+
+    def name(node: Node) -> str:
+        return node.label if uses[node.label] == 1 else f"{node.label} ({node.guid:#018x})"
+
+    return lambda cable: " - ".join(f"{name(fabric.nodes[end.guid])}:{end.port}" for end in (cable.a, cable.b))
+
+
+def _node(node: Node) -> str:
+    return f"{node.label} ({node.kind.name.lower()} {node.guid:#018x})"
+
+
+def _rate(cable: Cable) -> str:
+    return f"{cable.width}x {cable.speed.name}"
