@@ -170,7 +170,7 @@ class _Checker:
 
     def _lid_holders(self) -> dict[int, list[End]]:
         """The ports with LID 0, and with each LID that several hold."""
-        lids = np.concatenate([self._hosts.lid, self._switches.lid])
+        lids = self._wiring.all_lids(self._tables.lids)
         ends = self._wiring.hosts + self._switch_ends
         holders: dict[int, list[End]] = {}
         for at in np.flatnonzero((lids == 0) | (np.bincount(lids)[lids] > 1)):

@@ -29,7 +29,7 @@ class Flows:
         """Add a batch of destinations, of which those in `compute` count as load. Give outcomes by [group, column]."""
         lanes = self._lanes
         outcome: ByteArray = routes.outcome.take(lanes.home, axis=0)
-        start = ((lanes.home * routes.width)[:, None] + np.arange(routes.width)).ravel()
+        start = lanes.first_entries(routes.width)
         flow = np.flatnonzero((outcome.ravel() == Outcome.DELIVERED) & (routes.channel.take(start) != NOWHERE))
         weight = (lanes.compute_size[:, None] * compute).ravel()
         if lanes.plain:

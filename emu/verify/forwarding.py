@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from emu.base.limits import NO_ROUTE
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.outcome import MAX_PATH_HOPS, Outcome
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Indices, Targets, Wiring
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Flags, Indices, Targets, Wiring
 
 Entries: TypeAlias = NDArray[np.uint8] | NDArray[np.uint16]
 """Output ports by [switch, destination], with UNKNOWN_PORT for an entry in doubt."""
@@ -52,13 +52,20 @@ class Forwarding:
 
     def __init__(self, wiring: Wiring, entries: Entries) -> None:
         self.width = entries.shape[1]
-        self.entries = entries
         self.slot: Indices = entries + (np.arange(wiring.switch_count) * SLOTS_PER_SWITCH)[:, None]
         self.channel: Indices = wiring.slot_channel.take(self.slot).ravel()
         successor = wiring.slot_peer.take(self.slot)
         successor *= self.width
         successor += np.arange(self.width)
         self.successor: Indices = successor.ravel()
+
+    def meets(self, marked: Flags) -> Flags:
+        """Whether the path from each entry, by [switch, column], includes a marked entry."""
+        met, last = marked.flatten(), self.successor
+        while (further := met.take(last) & ~met).any():
+            met |= further
+            last = last.take(last)
+        return met.reshape(marked.shape)
 
 
 class Routes(Forwarding):

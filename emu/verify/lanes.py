@@ -69,6 +69,10 @@ class Lanes:
         self.compute_size: Indices = np.bincount(group[wiring.compute[members]], minlength=len(first))
         self._level_rows = level_rows[members[first]]
 
+    def first_entries(self, width: int) -> Indices:
+        """The entry at which flow `group * width + column` starts, in a batch of `width` destinations."""
+        return ((self.home * width)[:, None] + np.arange(width)).ravel()
+
     def levels(self, lids: Indices) -> ByteArray:
         """The SL by [group, destination]."""
         if self._service is None:
@@ -91,4 +95,5 @@ class Lanes:
 
     def _look_up(self, maps: ByteArray, in_port: Indices, channel: Indices, level: ByteArray) -> ByteArray:
         table = self._map_of[self._wiring.channel_switch[channel]]
-        return maps[table, in_port, self._wiring.channel_port[channel], level]
+        lane: ByteArray = maps[table, in_port, self._wiring.channel_port[channel], level]
+        return lane

@@ -1,6 +1,6 @@
 """A fabric's cabling as arrays. Switches are numbered in the fabric's order."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -83,9 +83,13 @@ class Wiring:
         self.slot_outcome[slot] = np.where(idle, Outcome.INACTIVE_CABLE, Outcome.WRONG_PORT)
         self.slot_outcome[slot[onward]] = Outcome.LOOP
 
-    def slot(self, end: End) -> int:
-        """The slot of a switch's port, or NOWHERE for any other port."""
-        return self._number[end.guid] * SLOTS_PER_SWITCH + end.port if end.guid in self._number else NOWHERE
+    def slots_of(self, ends: Iterable[End]) -> Flags:
+        """A flag for each slot, set for those of `ends` that are on a switch."""
+        flags = np.zeros((self.switch_count, SLOTS_PER_SWITCH), bool)
+        for guid, port in ends:
+            if guid in self._number:
+                flags[self._number[guid], port] = True
+        return flags.ravel()
 
     def channel_end(self, channel: int) -> End:
         """The port that a channel leaves by."""
@@ -97,3 +101,7 @@ class Wiring:
     def switch_targets(self, lids: Mapping[int, int]) -> Targets:
         own = [lids.get(self.fabric.nodes[guid].address(0).guid, 0) for guid in self.switch_guids]
         return Targets(np.array(own, np.intp), np.arange(self.switch_count), np.zeros(self.switch_count, np.intp))
+
+    def all_lids(self, lids: Mapping[int, int]) -> Indices:
+        """The LID of each host port, then of each switch."""
+        return np.concatenate([self.host_targets(lids).lid, self.switch_targets(lids).lid])

@@ -1,0 +1,100 @@
+"""What differs between two sets of tables."""
+
+import attrs
+import numpy as np
+
+from emu.base.limits import NO_ROUTE
+from emu.fabric.model import Cable, End, EndRef, Fabric
+from emu.fabric.tables import Tables
+from emu.verify.forwarding import Forwarding, TableView, batches
+from emu.verify.wiring import UNKNOWN_PORT, Flags, Indices, Wiring
+
+
+@attrs.frozen
+class MovedPairs:
+    count: int
+    pairs: list[tuple[End, End]]
+    """The first few as (source, destination), by destination and then by source, in the fabric's order."""
+
+
+def entries_changed(before: Tables, after: Tables) -> int:
+    """The entries, by switch and LID, that must be written to reach `after`. A switch that is gone has none."""
+    width = max(before.ports.shape[1], after.ports.shape[1])
+    changed = 0
+    for guid in after.rows:
+        old, new = np.full((2, width), NO_ROUTE, np.uint8)
+        for padded, tables in ((old, before), (new, after)):
+            if guid in tables.rows:
+                padded[: tables.ports.shape[1]] = tables.ports[tables.rows[guid]]
+        changed += int(np.count_nonzero(old != new))
+    return changed
+
+
+def entries_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
+    """The entries that differ by switch and destination port, however the LIDs are numbered. Doubtful ones do not."""
+    wiring = Wiring(fabric)
+    sides = [(TableView(wiring, tables), wiring.all_lids(tables.lids)) for tables in (first, second)]
+    differing = 0
+    for batch in batches(len(sides[0][1]), wiring.switch_count):
+        a, b = (view.entries(lids[batch]) for view, lids in sides)
+        differing += int(np.count_nonzero((a != b) & (np.maximum(a, b) != UNKNOWN_PORT)))
+    return differing
+
+
+def entries_using(fabric: Fabric, tables: Tables, cable: Cable | EndRef) -> int:
+    """The entries from which the path crosses a cable of `fabric`, in either direction."""
+    wiring, cable = Wiring(fabric), fabric.cable(cable)
+    view, on_cable = TableView(wiring, tables), wiring.slots_of((cable.a, cable.b))
+    lids = np.unique(wiring.all_lids(tables.lids))
+    using = 0
+    for batch in batches(len(lids), wiring.switch_count):
+        step = Forwarding(wiring, view.entries(lids[batch]))
+        using += int(np.count_nonzero(step.meets(on_cable.take(step.slot))))
+    return using
+
+
+def moved_pairs(
+    fabric_before: Fabric, before: Tables, fabric_after: Fabric, after: Tables, limit: int = 100
+) -> MovedPairs:
+    """The ordered pairs of host ports, cabled both before and after, whose packets cross other cables than they did."""
+    wiring = Wiring(fabric_before)
+    recabled = _recabled(fabric_before, fabric_after)
+    hosts = np.flatnonzero([_peer(fabric_after, end) is not None for end in wiring.hosts])
+    replugged = np.array([wiring.hosts[host] in recabled for host in hosts], bool)
+    homes = wiring.home[hosts]
+    old, new = TableView(wiring, before), TableView(wiring, after)
+    old_lids, new_lids = wiring.host_targets(before.lids).lid[hosts], wiring.host_targets(after.lids).lid[hosts]
+    recabled_slots = wiring.slots_of(recabled)
+    count, pairs = 0, list[tuple[End, End]]()
+    for batch in batches(len(hosts), max(wiring.switch_count, len(hosts) // 8)):
+        entries = old.entries(old_lids[batch])
+        step = Forwarding(wiring, entries)
+        diverted = step.meets((entries != new.entries(new_lids[batch])) | recabled_slots.take(step.slot))
+        moved = _by_source(diverted, homes) | replugged[:, None]
+        np.fill_diagonal(moved[batch], False)
+        count += int(np.count_nonzero(moved))
+        if len(pairs) < limit:
+            for column, source in np.argwhere(moved.T)[: limit - len(pairs)]:
+                pairs.append((wiring.hosts[hosts[source]], wiring.hosts[hosts[batch][column]]))
+    return MovedPairs(count, pairs)
+
+
+def _by_source(by_switch: Flags, homes: Indices) -> Flags:
+    """A host that is on no switch takes the last row, which is added here."""
+    return np.vstack([by_switch, np.zeros(by_switch.shape[1], bool)]).take(homes, axis=0)
+
+
+def _peer(fabric: Fabric, end: End) -> tuple[int, int] | None:
+    link = fabric.nodes[end.guid].links.get(end.port) if end.guid in fabric.nodes else None
+    return link and link[:2]
+
+
+def _recabled(before: Fabric, after: Fabric) -> set[End]:
+    """The ports that lost their cable, gained one, or have one that leads elsewhere."""
+    changed: set[End] = set()
+    for guid, node in before.nodes.items():
+        links = after.nodes[guid].links if guid in after.nodes else {}
+        if links != node.links:
+            ends = (End(guid, port) for port in (*node.links, *links))
+            changed.update(end for end in ends if _peer(before, end) != _peer(after, end))
+    return changed

@@ -1,0 +1,98 @@
+"""How well the routes carry traffic patterns in which each compute port sends one flow."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from emu.base.errors import UsageError
+from emu.base.randomness import Stream
+from emu.fabric.model import Fabric
+from emu.fabric.tables import Tables
+from emu.verify.forwarding import TableView, batches
+from emu.verify.outcome import MAX_PATH_HOPS
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
+
+DEFAULT_SAMPLES = 200
+
+
+def permutation_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFAULT_SAMPLES, seed: int = 0) -> float:
+    """The share of a link's bandwidth that a flow gets, averaged over random permutations of the compute ports.
+
+    A flow gets one over the most flows on any channel of its path, and nothing if it does not reach the last switch.
+    """
+    if samples < 1:
+        raise UsageError(f"samples must be 1 or more, not {samples}")
+    wiring = Wiring(fabric)
+    ports = np.flatnonzero(wiring.compute & (wiring.home != NOWHERE))
+    if not len(ports):
+        return 1.0
+    # In GUID order, so that the order of the file has no say in the sample.
+    ports = ports[np.array(wiring.host_guids, np.uint64)[ports].argsort(kind="stable")]
+    patterns, stream = _Patterns(wiring, tables), Stream(seed, "permutation bandwidth")
+    flows_by_sharing = np.zeros(len(ports) * (MAX_PATH_HOPS + 1) + 1, np.intp)
+    for batch in batches(samples, patterns.size):
+        orders = [_permutation(stream, len(ports)) for _ in range(samples)[batch]]
+        pattern = np.arange(len(orders)).repeat(len(ports))
+        sharing, arrived = patterns.sharing(pattern, np.tile(ports, len(orders)), ports[np.concatenate(orders)])
+        np.add.at(flows_by_sharing, np.maximum(sharing[arrived], 1), 1)
+    shares = (int(flows_by_sharing[count]) / count for count in np.flatnonzero(flows_by_sharing).tolist())
+    return math.fsum(shares) / (samples * len(ports))
+
+
+def shift_congestion(fabric: Fabric, tables: Tables, host_order: Sequence[int | None]) -> int:
+    """The most flows on one channel when each port in `host_order` sends to the one n places on, for any n.
+
+    The order holds port GUIDs, and None for a place that no host takes.
+    """
+    wiring = Wiring(fabric)
+    numbers: dict[int | None, int] = {
+        guid: at for at, guid in enumerate(wiring.host_guids) if wiring.home[at] != NOWHERE
+    }
+    order = np.array([numbers.get(guid, NOWHERE) for guid in host_order], np.intp)
+    places = np.flatnonzero(order != NOWHERE)
+    patterns, worst = _Patterns(wiring, tables), 0
+    for batch in batches(len(order) - 1, patterns.size):
+        destinations = order.take(np.arange(1, len(order))[batch, None] + places, mode="wrap")
+        pattern, source = np.nonzero(destinations != NOWHERE)
+        sharing, _ = patterns.sharing(pattern, order[places][source], destinations[pattern, source])
+        worst = max(worst, int(sharing.max(initial=0)))
+    return worst
+
+
+def _permutation(stream: Stream, count: int) -> Indices:
+    keys = np.frombuffer(stream.bits(64 * count).to_bytes(8 * count, "little"), "<u8")
+    # With its own index in the low bits no key equals another, so every sort gives the same order.
+    return np.argsort(keys >> np.uint64(20) << np.uint64(20) | np.arange(count, dtype=np.uint64))
+
+
+class _Patterns:
+    def __init__(self, wiring: Wiring, tables: Tables) -> None:
+        self._wiring = wiring
+        self._entries = TableView(wiring, tables).entries(wiring.host_targets(tables.lids).lid)
+        self.size = len(wiring.hosts)
+
+    def sharing(self, pattern: Indices, source: Indices, destination: Indices) -> tuple[Indices, Flags]:
+        """For each flow, the most flows of its pattern on a channel of its path, and whether it arrives."""
+        wiring = self._wiring
+        at, goal = wiring.home.take(source), wiring.home.take(destination)
+        arrived = at == goal
+        flow = np.flatnonzero(~arrived)
+        at = at.take(flow)
+        load = np.zeros((int(pattern.max(initial=0)) + 1) * wiring.channel_count, np.int32)
+        crossings: list[tuple[Indices, Indices]] = []
+        while len(flow) and len(crossings) <= MAX_PATH_HOPS:
+            port = self._entries.take(at * self.size + destination.take(flow))
+            channel = wiring.slot_channel.take(at * SLOTS_PER_SWITCH + port)
+            flow, channel = flow[channel != NOWHERE], channel[channel != NOWHERE]
+            crossed = pattern.take(flow) * wiring.channel_count + channel
+            np.add.at(load, crossed, np.int32(1))
+            crossings.append((flow, crossed))
+            at = wiring.channel_peer.take(channel)
+            there = at == goal.take(flow)
+            arrived[flow[there]] = True
+            flow, at = flow[~there], at[~there]
+        sharing = np.zeros(len(source), np.intp)
+        for flow, crossed in crossings:
+            sharing[flow] = np.maximum(sharing.take(flow), load.take(crossed))
+        return sharing, arrived
