@@ -22,6 +22,13 @@ def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
     return facts + [("", f"{link_label(fabric, link.sender)} on VL{link.lane}") for link in verdict.credit_loop]
 
 
+def verdict_word(verdict: Verdict) -> str:
+    """`unproven` is for tables whose only fault is that some of them are damaged or missing."""
+    if verdict.unreachable_pairs or verdict.unreachable_switches or verdict.credit_loop:
+        return "unsound"
+    return "sound" if verdict.sound else "unproven"
+
+
 def link_label(fabric: Fabric, sender: End) -> str:
     return f"{fabric.label(sender)} -> {fabric.label(fabric.cable(sender).b)}"
 

@@ -1,0 +1,16 @@
+"""OpenSM's guid2lid: a port's GUID, then its lowest and highest LID."""
+
+from emu.base.errors import InputError
+from emu.base.limits import MAX_UNICAST_LID
+from emu.formats.text import c_integer, excerpt, statements
+
+
+def parse(text: str, source: str) -> dict[int, int]:
+    """The base LID by port GUID."""
+    lids = {}
+    for number, words in statements(text):
+        guid, lid = (c_integer(word) for word in (words if len(words) == 3 else ["", ""])[:2])
+        if guid is None or lid is None or lid > MAX_UNICAST_LID:
+            raise InputError(f"expected a GUID and two LIDs, and found: {excerpt(' '.join(words))}", source, number)
+        lids[guid] = lid
+    return lids

@@ -1,0 +1,82 @@
+"""The LID that each port had when its fabric's tables were dumped."""
+
+from collections.abc import Iterable, Mapping
+
+from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
+from emu.base.text import counted
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import Tables
+
+_MAX_LMC = 7
+
+
+class PortLids:
+    """Takes its sources from the most trusted to the least. A later one only fills gaps, with LIDs still free."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._borrowed: list[End] = []
+        self._guids = {End(node.guid, port): node.address(port).guid for node, port in fabric.end_ports()}
+        self._taken: set[int] = set()
+        self.lids: dict[int, int] = {}
+        self.warnings: list[str] = []
+
+    @property
+    def complete(self) -> bool:
+        return all(guid in self.lids for guid in self._guids.values())
+
+    def add_entries(self, claims: Iterable[tuple[int, int]]) -> None:
+        """Take the (port GUID, LID) that a dump's lines name. With LMC above 0 a port has several LIDs."""
+        held: dict[int, list[int]] = {}
+        for guid, lid in sorted(set(claims)):
+            if guid and 0 < lid <= MAX_UNICAST_LID:
+                held.setdefault(guid, []).append(lid)
+        several = {guid: lids for guid, lids in held.items() if len(lids) > 1}
+        if odd := [guid for guid, lids in several.items() if not _is_one_range(lids)]:
+            self.warnings.append(
+                f"the tables give {counted(len(odd), 'port')} unrelated LIDs, such as {odd[0]:#018x} with "
+                f"{held[odd[0]][0]} and {held[odd[0]][-1]}; the lowest is used"
+            )
+        if len(several) > len(odd):
+            self.warnings.append("ports have several LIDs (LMC above 0); only their base LIDs are used")
+        self.add({guid: lids[0] for guid, lids in held.items()})
+        self._taken.update(lid for lids in several.values() for lid in lids)
+
+    def add(self, lids: Mapping[int, int]) -> None:
+        """Take base LIDs by port GUID, which may be the GUIDs that ibsim makes up: the node's plus the port number."""
+        simulated = {end: end.guid + end.port for end in self._guids}
+        names = max(self._guids, simulated, key=lambda guids: sum(guid in lids for guid in guids.values()))
+        for end, guid in self._guids.items():
+            lid = lids.get(names[end]) or (lids.get(end.guid, 0) if end.port == 0 else 0)
+            if 0 < lid <= MAX_UNICAST_LID and lid not in self._taken:
+                self.lids.setdefault(guid, lid)
+        self._taken.update(lids.values())
+
+    def add_held(self) -> None:
+        """Take the LIDs that the fabric's own ports hold."""
+        lacking = [end for end, guid in self._guids.items() if end.port and guid not in self.lids]
+        self.add(lids_of(self._fabric))
+        self._borrowed = [end for end in lacking if self._guids[end] in self.lids]
+
+    def doubts(self, tables: Tables) -> list[str]:
+        """Warn if the fabric seems to have been dumped under other LIDs than the tables."""
+        places = ((self._fabric.nodes[end.guid].links[end.port], self._guids[end]) for end in self._borrowed)
+        exits = [(tables.port(link.peer_guid, self.lids[guid]), link.peer_port) for link, guid in places]
+        wrong = sum(port not in (expected, NO_ROUTE) for port, expected in exits)
+        if 2 * wrong <= len(exits):
+            return []
+        return [
+            f"LIDs were taken from the fabric, but the tables send {wrong:,} of those {len(exits):,} to other ports; "
+            "if the LIDs have changed, put the manager's guid2lid beside the tables"
+        ]
+
+
+def lids_of(fabric: Fabric) -> dict[int, int]:
+    """The LIDs that a fabric's ports hold, by port GUID."""
+    addresses = (node.address(port) for node, port in fabric.end_ports())
+    return {address.guid: address.lid for address in addresses if address.lid}
+
+
+def _is_one_range(lids: list[int]) -> bool:
+    """Whether LIDs, in order, are what one port gets with some LMC."""
+    return lids[0] >> _MAX_LMC == lids[-1] >> _MAX_LMC and lids[0] % 2 == 0 and lids[-1] - lids[0] < 2 * len(lids)

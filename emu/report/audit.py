@@ -1,0 +1,57 @@
+"""An audit of someone's tables, and one traced path, in the terminal."""
+
+from collections.abc import Sequence
+
+from emu.base.text import counted
+from emu.fabric.model import Fabric
+from emu.fabric.tables import Tables
+from emu.report.terminal import print_facts, print_line, print_table, print_verdict
+from emu.report.verdict import link_label, verdict_facts, verdict_word
+from emu.verify.outcome import Outcome
+from emu.verify.paths import Path
+from emu.verify.verdict import Verdict
+
+_BUSIEST = 5
+
+
+def print_audit(fabric: Fabric, tables: Tables, verdict: Verdict) -> None:
+    sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
+    facts = [("Subnet", ", ".join([*sizes, counted(fabric.cable_count, "cable")])), *verdict_facts(fabric, verdict)]
+    if verdict.credit_loop and tables.service_levels is None:
+        facts.append(("", "every path was taken to use SL 0: if not, put a path-sl.dump beside the tables"))
+    print_facts(facts)
+    failed = [path for failure in verdict.failures for path in failure.examples]
+    _print_section(("From", "To", "Why it fails"), [(*_ends(fabric, path), path.problem) for path in failed])
+    detours = [(*_ends(fabric, path), path.hops, fewest) for path, fewest in verdict.detour_examples]
+    _print_section(("Detour from", "To", "Hops", "Fewest"), detours)
+    busiest = [(link_label(fabric, end), routes) for end, routes in verdict.load.busiest(_BUSIEST) if routes]
+    _print_section(("Busiest links", "Routes"), busiest)
+    print_line()
+    print_verdict(f"The tables are {verdict_word(verdict)}.", verdict.sound)
+
+
+def print_path(fabric: Fabric, path: Path) -> None:
+    source, destination = _ends(fabric, path)
+    print_line(f"{source} to {destination}, " + (f"LID {path.lid}, SL {path.service_level}" if path.lid else "no LID"))
+    cables = [
+        (fabric.label(cable.a), fabric.label(cable.b), f"{cable.width}x {cable.speed.name}", lane)
+        for cable, lane in zip(path.cables, path.lanes, strict=True)
+    ]
+    _print_section(("From", "To", "Link", "VL"), cables)
+    print_line()
+    if path.delivered:
+        print_verdict(f"Delivered after {counted(path.hops, 'hop')} between switches.", good=True)
+    else:
+        print_verdict(
+            f"{'Unknown' if path.outcome is Outcome.UNKNOWN else 'Not delivered'}: {path.problem}.", good=False
+        )
+
+
+def _ends(fabric: Fabric, path: Path) -> tuple[str, str]:
+    return fabric.label(path.source), fabric.label(path.destination)
+
+
+def _print_section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        print_line()
+        print_table(header, rows)

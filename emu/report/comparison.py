@@ -1,0 +1,35 @@
+"""Routings side by side, in the terminal."""
+
+from emu.emulation.comparison import Comparison, Refused, Scored
+from emu.report.terminal import print_facts, print_line, print_table
+from emu.report.verdict import verdict_word
+
+_HEADER = "Routing", "Result", "Lanes", "Mean hops", "Detours", "Busiest link", "Bandwidth", "Shift", "Entries differ"
+
+
+def print_comparison(comparison: Comparison) -> None:
+    print_table(_HEADER, map(_cells, comparison.rows))
+    if reasons := [(row.name, reason) for row in comparison.rows for reason in _reasons(row)]:
+        print_line()
+        print_facts(reasons)
+
+
+def _cells(row: Scored | Refused) -> list[object]:
+    if isinstance(row, Refused):
+        return [row.name, "cannot route", *[None] * (len(_HEADER) - 2)]
+    verdict = row.verdict
+    return [
+        row.name if row.engine in (None, row.name) else f"{row.name} ({row.engine})",
+        verdict_word(verdict),
+        verdict.lanes,
+        verdict.mean_hops,
+        verdict.detours,
+        verdict.max_channel_routes,
+        row.permutation_bandwidth,
+        row.shift_congestion,
+        row.entries_differing,
+    ]
+
+
+def _reasons(row: Scored | Refused) -> list[str]:
+    return [row.error] if isinstance(row, Refused) else row.verdict.problems
