@@ -7,6 +7,7 @@ import attrs
 
 from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
+from emu.base.text import counted
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, EndRef, Fabric
 from emu.fabric.tables import Tables
@@ -92,14 +93,15 @@ class Comparison:
 
 def subnet_of(fabric: Fabric, manager_at: EndRef | None = None, tables: Tables | None = None) -> Fabric:
     """The manager's subnet. If no manager is named and `tables` are for another subnet of the fabric, that one."""
-    if manager_at is not None:
-        subnet = fabric.subnet(fabric.end(manager_at))
-        if tables is not None and tables.rows and tables.rows.keys().isdisjoint(subnet.nodes):
-            raise UsageError(f"the tables are for another subnet than that of {fabric.label(fabric.end(manager_at))}")
-        return subnet
-    subnet = fabric.subnet(fabric.default_manager_port())
+    start = fabric.default_manager_port() if manager_at is None else fabric.end(manager_at)
+    subnet = fabric.subnet(start)
     if tables is not None and tables.rows and tables.rows.keys().isdisjoint(subnet.nodes):
-        return fabric.subnet(End(next(iter(tables.rows)), 0))
+        if manager_at is not None:
+            raise UsageError(f"the tables are for another subnet than that of {fabric.label(start)}")
+        start = End(next(iter(tables.rows)), 0)
+        subnet = fabric.subnet(start)
+    if outside := len(fabric.nodes) - len(subnet.nodes):
+        subnet.warnings.append(f"left out {counted(outside, 'node')} outside the subnet of {fabric.label(start)}")
     return subnet
 
 
