@@ -1,0 +1,56 @@
+"""Taking over the tables that the switches already hold."""
+
+import numpy as np
+
+from emu.base.limits import NO_ROUTE
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ByteArray, Tables
+from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.layers import layer_tables
+from emu.routing.previous import aligned_ports
+from emu.routing.topology import Topology
+
+_ENTRIES_AT_ONCE = 1 << 20
+
+
+def adopt(fabric: Fabric, tables: Tables, options: RoutingOptions) -> Routing | None:
+    """A routing with exactly these ports, or None if they miss a LID or cannot be made safe within the lanes.
+
+    Switches do not hold the SLs of paths, so those are worked out anew.
+    """
+    if not fabric.switches:
+        return None
+    topology = Topology.in_guid_order(fabric)
+    adopted = topology.local_tables()
+    last_steps, adopted.ports = adopted.ports, aligned_ports(topology, tables)
+    if not _reaches_everything(topology, adopted, last_steps):
+        return None
+    adopted.service_levels, lanes = layer_tables(topology, adopted, max_lanes=options.max_lanes)
+    if lanes > options.max_lanes:
+        return None
+    note = "The switches' tables reach every port and hold no credit loop, so they were kept."
+    return Routing(fabric, adopted, engine="adopted", lanes=lanes, notes=[note])
+
+
+def _reaches_everything(topology: Topology, tables: Tables, last_steps: ByteArray) -> bool:
+    """From every host, and from the manager. Other switches only pass packets on, and may lack entries."""
+    sources = {host.switch for host in topology.hosts}
+    if (manager := topology.index.get(topology.fabric.default_manager_port().guid)) is not None:
+        sources.add(manager)
+    lids = sorted(tables.lids.values())
+    step = max(1, _ENTRIES_AT_ONCE // len(topology))
+    batches = (lids[start : start + step] for start in range(0, len(lids), step))
+    return all(_arrive(topology, tables.ports[:, some], last_steps[:, some], sorted(sources)) for some in batches)
+
+
+def _arrive(topology: Topology, ports: ByteArray, last_steps: ByteArray, sources: list[int]) -> bool:
+    """Follow all paths at once, twice as far each round. A packet that is delivered or dropped stays where it is."""
+    rows = np.arange(len(topology))[:, None]
+    delivered = (ports == last_steps) & (ports != NO_ROUTE)
+    peers = topology.peers[rows, ports]
+    ahead = np.where(peers < 0, rows, peers)
+    for _ in range(len(topology).bit_length()):
+        if np.take_along_axis(delivered, ahead[sources], axis=0).all():
+            return True
+        ahead = np.take_along_axis(ahead, ahead, axis=0)
+    return bool(np.take_along_axis(delivered, ahead[sources], axis=0).all())
