@@ -5,15 +5,22 @@ import itertools
 import numpy as np
 
 from emu.fabric.tables import ServiceLevels, Tables
-from emu.routing.layering.fit import even_choices, first_fit
+from emu.routing.layering.fit import choose_layers, first_fit
+from emu.routing.layering.refit import refit
 from emu.routing.layering.turns import Dependencies
 from emu.routing.topology import Topology
 
+_REFIT_WORK_PER_PATH = 10
+_MOST_REFIT_WORK = 2_000_000
 
-def layer_tables(topology: Topology, tables: Tables, *, max_lanes: int | None = None) -> tuple[ServiceLevels | None, int]:
+
+def layer_tables(
+    topology: Topology, tables: Tables, *, max_lanes: int | None = None
+) -> tuple[ServiceLevels | None, int]:
     """The SLs for the paths between hosts, and the lanes that they need; None and 1 if one lane is enough.
 
-    With `max_lanes`, it gives up with None and a larger count. Raises RoutingError if the tables hold a forwarding loop.
+    The count may be more than `max_lanes`. When it is far more, the work stops there and the SLs are None.
+    Raises RoutingError if the tables hold a forwarding loop.
     """
     if not topology.hosts:
         return None, 1
@@ -27,9 +34,12 @@ def layer_tables(topology: Topology, tables: Tables, *, max_lanes: int | None = 
     if not dependencies.has_cycle:
         return None, 1
     bundles = dependencies.bundles((np.tile(sources, len(lids)), np.repeat(np.arange(len(lids)), len(sources))))
-    layers = list(itertools.islice(first_fit(bundles), max_lanes and max_lanes + 1))
-    if max_lanes and len(layers) > max_lanes:
+    hopeless = max_lanes and 2 * max_lanes  # refitting does not save half
+    layers = list(itertools.islice(first_fit(bundles), hopeless))
+    if len(layers) == hopeless:
         return None, len(layers)
+    layers = refit(bundles, layers, min(_REFIT_WORK_PER_PATH * len(bundles), _MOST_REFIT_WORK))
+    choices = choose_layers(layers, even=True)
     levels = np.zeros((len(topology), tables.ports.shape[1]), np.uint8)
-    levels[np.ix_(sources, lids)] = even_choices(layers).reshape(len(lids), len(sources)).T
-    return topology.service_levels(levels), len(layers)
+    levels[np.ix_(sources, lids)] = choices.reshape(len(lids), len(sources)).T
+    return topology.service_levels(levels), int(choices.max()) + 1

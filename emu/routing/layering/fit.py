@@ -67,19 +67,19 @@ def _try_turns(graph: AcyclicGraph, edges: list[tuple[int, int]], states: bytear
         states[turn] = _TAKEN
 
 
-def first_choices(layers: list[Layer]) -> Indices:
-    """For each bundle, the first layer that it fits."""
-    choices: Indices = np.argmax([layer.fits for layer in layers], axis=0)
-    return choices
-
-
-def even_choices(layers: list[Layer]) -> Indices:
-    """For each bundle a layer that it fits, so that the layers hold about equal numbers."""
+def choose_layers(layers: list[Layer], *, even: bool) -> Indices:
+    """For each bundle a layer that it fits: the first, or one that evens out their sizes. No number is skipped."""
     fits = np.array([layer.fits for layer in layers])
+    choices: Indices = _even_choices(fits) if even else np.argmax(fits, axis=0)
+    numbers = np.cumsum(np.bincount(choices) > 0) - 1
+    return numbers[choices]
+
+
+def _even_choices(fits: Flags) -> Indices:
     order = np.lexsort([*np.packbits(fits, axis=0), fits.sum(axis=0)])  # those with the least choice go first
     fits = fits[:, order]
     starts = np.flatnonzero((fits[:, 1:] != fits[:, :-1]).any(axis=0)) + 1
-    sizes, choices = [0] * len(layers), np.empty(len(order), np.intp)
+    sizes, choices = [0] * len(fits), np.empty(len(order), np.intp)
     for start, stop in zip([0, *starts.tolist()], [*starts.tolist(), len(order)], strict=True):
         for layer, share in _top_up(sizes, np.flatnonzero(fits[:, start]).tolist(), stop - start):
             choices[order[start : start + share]] = layer

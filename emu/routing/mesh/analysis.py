@@ -7,10 +7,13 @@ from collections.abc import Mapping
 
 import attrs
 
+from emu.base.text import counted
 from emu.fabric.model import Fabric, guid_order
 from emu.routing.mesh.embedding import OPEN, Cell, Graph, Grid, cells_around, embeddings
 
 _LEAST_PERCENT_PRESENT = 60
+_MOST_PERCENT_STRAY = 5
+_GRIDS_COMPARED = 3
 _RING_OF_FOUR = {(0, 0): 0, (1, 0): 1, (1, 1): 2, (0, 1): 3}
 
 
@@ -25,12 +28,24 @@ class Mesh:
     missing_switches: tuple[Cell, ...]
     missing_cables: tuple[tuple[int, int], ...]
     """Pairs of switch GUIDs that are neighbours in the grid, yet have no cable."""
+    stray_cables: tuple[tuple[int, int], ...]
+    """Pairs of switch GUIDs that have a cable, yet are not neighbours in the grid."""
     defect_distances: Mapping[int, int]
-    """By switch GUID, the hops to the nearest switch that lacks a neighbour. Empty if the mesh is intact."""
+    """By switch GUID, the hops to the nearest switch with a neighbour too few or too many. Empty if there is none."""
 
     @property
     def is_intact(self) -> bool:
-        return not self.missing_switches and not self.missing_cables
+        return not self.defect_distances
+
+    @property
+    def damage(self) -> str:
+        """In words, such as `2 missing cables and 1 missing switch`."""
+        kinds = {
+            "missing cable": self.missing_cables,
+            "stray cable": self.stray_cables,
+            "missing switch": self.missing_switches,
+        }
+        return " and ".join(counted(len(found), kind) for kind, found in kinds.items() if found)
 
     @property
     def shape(self) -> str:
@@ -60,17 +75,41 @@ def find_mesh(fabric: Fabric) -> Mesh | None:
 
 @functools.lru_cache(maxsize=4)  # `auto` asks, and then the engine that it picks
 def _analyse(guids: tuple[int, ...], graph: Graph) -> Mesh | None:
-    best = None
-    for grid in embeddings(graph):
-        if best is None or _volume(grid) < _volume(best):
-            best = grid
-        if all(best.periods) or _volume(best) == len(graph):  # only an open axis can be drawn longer than it is
-            break
-    if best is None or 100 * len(graph) < _LEAST_PERCENT_PRESENT * _volume(best):
+    grid = _smallest_grid(graph)
+    if grid is None and (tidied := _without_strays(graph)):
+        grid = _smallest_grid(tidied)
+    if grid is None:
         return None
-    mesh = _describe(guids, graph, _standard_form(_with_rings_of_four(best)))
+    mesh = _describe(guids, graph, _standard_form(_with_rings_of_four(grid)))
     cables = sum(map(len, graph)) // 2
+    if 100 * len(mesh.stray_cables) > _MOST_PERCENT_STRAY * cables:
+        return None
     return mesh if 100 * cables >= _LEAST_PERCENT_PRESENT * (cables + len(mesh.missing_cables)) else None
+
+
+def _smallest_grid(graph: Graph) -> Grid | None:
+    grids = []
+    for grid in itertools.islice(embeddings(graph), _GRIDS_COMPARED):
+        grids.append(grid)
+        if all(grid.periods) or _volume(grid) == len(graph):  # only an open axis can be drawn longer than it is
+            break
+    full_enough = (grid for grid in grids if 100 * len(graph) >= _LEAST_PERCENT_PRESENT * _volume(grid))
+    return min(full_enough, key=_volume, default=None)
+
+
+def _without_strays(graph: Graph) -> Graph | None:
+    """Without the cables that are on no square though both their switches are, if they are few."""
+    near = [frozenset(neighbours) for neighbours in graph]
+    squared = [
+        [other for other in neighbours if any(len(near[third] & near[other]) > 1 for third in near[switch] - {other})]
+        for switch, neighbours in enumerate(graph)
+    ]
+    tidied = [
+        [other for other in neighbours if other in squared[switch] or not (squared[switch] and squared[other])]
+        for switch, neighbours in enumerate(graph)
+    ]
+    before, after = sum(map(len, graph)), sum(map(len, tidied))
+    return tidied if 0 < 100 * (before - after) <= 2 * _MOST_PERCENT_STRAY * before else None
 
 
 def _sizes(grid: Grid) -> list[int]:
@@ -84,11 +123,11 @@ def _volume(grid: Grid) -> int:
 
 def _with_rings_of_four(grid: Grid) -> Grid:
     """Two axes of length 2 are the same graph as one ring of 4, which is what people build."""
-    while grid.periods.count(2) > 1:
-        a, b = [axis for axis, period in enumerate(grid.periods) if period == 2][:2]
+    while len(short := [axis for axis, size in enumerate(_sizes(grid)) if size == 2]) > 1:
+        a, b = short[:2]
         kept = [axis for axis in range(len(grid.periods)) if axis not in (a, b)]
         cells = {
-            switch: (*(cell[axis] for axis in kept), _RING_OF_FOUR[cell[a], cell[b]])
+            switch: (*(cell[axis] for axis in kept), _RING_OF_FOUR[cell[a] % 2, cell[b] % 2])
             for switch, cell in grid.cells.items()
         }
         grid = Grid(cells, (*(grid.periods[axis] for axis in kept), 4))
@@ -115,25 +154,30 @@ def _describe(guids: tuple[int, ...], graph: Graph, grid: Grid) -> Mesh:
     dims = tuple(_sizes(grid))
     occupant = {cell: switch for switch, cell in grid.cells.items()}
     holes = dict.fromkeys(cell for cell in itertools.product(*map(range, dims)) if cell not in occupant)
-    missing_cables, distances = [], {}
+    missing, stray, damaged = [], [], []
     for switch, cell in grid.cells.items():
-        for beside in cells_around(cell, grid.periods):
-            other = occupant.get(beside)
-            if beside in holes or (other is not None and other not in graph[switch]):
-                distances[switch] = 0
-                if other is not None and switch < other:
-                    missing_cables.append((guids[switch], guids[other]))
-    reached = list(distances)
-    for switch in reached:
-        for other in graph[switch]:
-            if other not in distances:
-                distances[other] = distances[switch] + 1
-                reached.append(other)
+        around = cells_around(cell, grid.periods)
+        expected, cabled = {occupant[beside] for beside in around if beside in occupant}, set(graph[switch])
+        missing += [(guids[switch], guids[other]) for other in sorted(expected - cabled) if switch < other]
+        stray += [(guids[switch], guids[other]) for other in sorted(cabled - expected) if switch < other]
+        if expected != cabled or any(beside in holes for beside in around):
+            damaged.append(switch)
     return Mesh(
         dims,
         tuple(period != OPEN for period in grid.periods),
         {guids[switch]: cell for switch, cell in grid.cells.items()},
         tuple(holes),
-        tuple(missing_cables),
-        {guids[switch]: distances[switch] for switch in sorted(distances)},
+        tuple(missing),
+        tuple(stray),
+        {guids[switch]: hops for switch, hops in sorted(_hops_from(graph, damaged).items())},
     )
+
+
+def _hops_from(graph: Graph, starts: list[int]) -> dict[int, int]:
+    hops, reached = dict.fromkeys(starts, 0), list(starts)
+    for switch in reached:
+        for other in graph[switch]:
+            if other not in hops:
+                hops[other] = hops[switch] + 1
+                reached.append(other)
+    return hops

@@ -13,13 +13,14 @@ from typing import NamedTuple, TypeAlias
 Cell: TypeAlias = tuple[int, ...]
 Graph: TypeAlias = Sequence[Sequence[int]]
 Axis: TypeAlias = tuple[int, ...]
-"""The neighbours of the starting switch along one axis: two, or one if the axis is two switches long."""
+"""The neighbours of the starting switch along one axis: one or two."""
 
 OPEN = 0
 _STARTS = 12
 _FRAMES_PER_START = 3
 _TRIES_PER_CABLE = 12
-_SPARE_TRIES = 1000
+_SPARE_TRIES = 300
+_FULL_ATTEMPTS = 12
 
 
 class Grid(NamedTuple):
@@ -39,13 +40,26 @@ def embeddings(graph: Graph) -> Iterator[Grid]:
     gaps = _gaps(graph)
     if gaps is None:
         return
-    starts = sorted(range(len(graph)), key=lambda switch: (-len(graph[switch]), len(gaps[switch])))
-    for start in starts[:_STARTS]:
-        if len(graph[start]) < len(graph[starts[0]]) or len(gaps[start]) > len(graph[start]):
+    starts = sorted(range(len(graph)), key=lambda switch: (-len(graph[switch]), len(gaps[switch])))[:_STARTS]
+    frames = [
+        (start, axes)
+        for start in starts
+        if len(gaps[start]) <= 2 * len(graph[start])
+        for axes in itertools.islice(_frames(list(graph[start]), gaps[start]), _FRAMES_PER_START)
+        if 2 * len(axes) >= len(graph[starts[0]])
+    ]
+    # An axis with one neighbour is two switches long, unless the other neighbour is cut off or past an edge.
+    attempts = [(start, axes, 2) for start, axes in frames if len(graph[start]) == len(graph[starts[0]])]
+    attempts += [(start, axes, OPEN) for start, axes in frames if 2 * len(axes) > len(graph[start])]
+    tries = _SPARE_TRIES + _TRIES_PER_CABLE * sum(map(len, graph)) // 2
+    tries_left = _FULL_ATTEMPTS * tries
+    for start, axes, lone_period in attempts:
+        growth = _Growth(graph, start, axes, lone_period)
+        if grid := growth.finish(min(tries, tries_left)):
+            yield grid
+        tries_left -= growth.tries
+        if tries_left <= 0:
             return
-        for axes in itertools.islice(_frames(list(graph[start]), gaps[start]), _FRAMES_PER_START):
-            if grid := _Growth(graph, start, axes).finish():
-                yield grid
 
 
 def _gaps(graph: Graph) -> list[list[tuple[int, int]]] | None:
@@ -58,7 +72,7 @@ def _gaps(graph: Graph) -> list[list[tuple[int, int]]] | None:
             return None
         gaps.append([pair for pair, count in shared.items() if count == 1])
         squares += len(shared) - len(gaps[-1])
-    return gaps if squares >= len(graph) or max(map(len, graph)) <= 2 else None
+    return gaps if 2 * squares >= len(graph) or max(map(len, graph)) <= 2 else None
 
 
 def _frames(neighbours: list[int], gaps: list[tuple[int, int]]) -> Iterator[list[Axis]]:
@@ -74,19 +88,20 @@ def _frames(neighbours: list[int], gaps: list[tuple[int, int]]) -> Iterator[list
 
 
 class _Growth:
-    def __init__(self, graph: Graph, start: int, axes: list[Axis]) -> None:
+    def __init__(self, graph: Graph, start: int, axes: list[Axis], lone_period: int) -> None:
         self._graph = graph
-        self._tries_left = _SPARE_TRIES + _TRIES_PER_CABLE * sum(map(len, graph)) // 2
-        periods = tuple(2 if len(axis) == 1 else 3 if axis[1] in graph[axis[0]] else OPEN for axis in axes)
+        self.tries = 0
+        """How often the moves of a switch were looked for, as a measure of work."""
+        periods = tuple(lone_period if len(axis) == 1 else 3 if axis[1] in graph[axis[0]] else OPEN for axis in axes)
         centre = (0,) * len(axes)
         cells = {start: centre}
         for at, axis in enumerate(axes):
             cells |= {switch: _step(centre, at, sign, periods) for switch, sign in zip(axis, (1, -1), strict=False)}
         self._restore(Grid(cells, periods))
 
-    def finish(self) -> Grid | None:
+    def finish(self, most_tries: int) -> Grid | None:
         guesses: list[tuple[Grid, _Move]] = []
-        while self._tries_left > 0:
+        while self.tries < most_tries:
             moves = self._make_forced_moves()
             if moves is None:
                 return Grid(self._cells, self._periods) if self._is_whole() else None
@@ -140,7 +155,7 @@ class _Growth:
         self._queue.extend(other for other in self._graph[move.switch] if other not in self._cells)
 
     def _moves(self, switch: int) -> list[_Move]:
-        self._tries_left -= 1
+        self.tries += 1
         first, *others = [self._cells[other] for other in self._graph[switch] if other in self._cells]
         free = [cell for cell in self._next_to(first) if cell not in self._taken]
         if fitting := [cell for cell in free if all(cell in self._next_to(other) for other in others)]:
