@@ -1,0 +1,205 @@
+"""The subnet management agent in every node: an SMP goes in, and its response comes out."""
+
+import struct
+from collections.abc import Callable
+from typing import TypeAlias
+
+from emu.base.enums import Speed
+from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
+from emu.network import port_state
+from emu.network.hardware import Device, DevicePort
+from emu.wire import attributes, mad, port_info
+from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
+
+Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
+"""Takes the port that the SMP came in by, its attribute modifier and its data. Returns 64 bytes, or refuses."""
+
+_REQUEST = struct.Struct(">I12xH2xI40x64s")
+_NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
+_LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
+_PARTITIONS = 32
+_REVISION = 0xA0
+_LIFE_TIME_BITS = 0xF8
+_NO_KEY = bytes(8)
+_RESPONSE_START = {kind: mad.smp_response(bytes((1, kind, 1)) + bytes(253), 0, b"")[:6] for kind in (0x01, 0x81)}
+_BYTES = [bytes((value,)) for value in range(256)]
+
+
+class RefusalError(Exception):
+    """Raised by a handler to answer with an error status."""
+
+    def __init__(self, status: int, data: bytes = b"") -> None:
+        self.status, self.data = status, data
+
+
+class Agent:
+    """One object serves all nodes, since the state is in the devices."""
+
+    def __init__(self, retrain: Callable[[DevicePort], None]) -> None:
+        self._retrain = retrain
+        self.table_writes: list[tuple[Device, int, bytes]] | None = None
+        """While this is a list, it gets the switch, the block and the former entries of each LFT write."""
+        self.getters: dict[int, Handler] = {
+            mad.NODE_DESCRIPTION: _get_description,
+            mad.NODE_INFO: _get_node_info,
+            mad.SWITCH_INFO: _get_switch_info,
+            mad.PORT_INFO: _get_port_info,
+            mad.SL_TO_VL_TABLE: _get_lanes,
+            mad.LINEAR_FORWARDING_TABLE: _get_block,
+            mad.VENDOR_PORT_INFO: _get_vendor_port_info,
+        }
+        self.setters: dict[int, Handler] = {
+            mad.SWITCH_INFO: _set_switch_info,
+            mad.PORT_INFO: self._set_port_info,
+            mad.SL_TO_VL_TABLE: _set_lanes,
+            mad.LINEAR_FORWARDING_TABLE: self._set_block,
+            mad.VENDOR_PORT_INFO: _get_vendor_port_info,
+        }
+        self._by_first_word = {
+            0x01000100 | kind << 16 | method: handlers
+            for kind in (mad.CLASS_LID_ROUTED, mad.CLASS_DIRECTED)
+            for method, handlers in ((mad.GET, self.getters), (mad.SET, self.setters))
+        }
+        self._keys_in_use = False
+
+    def answer(self, entry: DevicePort, request: bytes) -> bytes | None:
+        """None means silence: the M_Key was wrong."""
+        first_word, attribute, modifier, data = _REQUEST.unpack_from(request)
+        if self._keys_in_use and not _key_fits(entry.end_port, request):
+            return None
+        try:
+            handler = self._by_first_word[first_word][attribute]
+        except KeyError:
+            return mad.smp_response(request, _status_for_unknown(request), b"")
+        try:
+            data = handler(entry, modifier, data)
+        except RefusalError as refusal:
+            return mad.smp_response(request, refusal.status, refusal.data)
+        return b"".join((_RESPONSE_START[request[1]], request[6:64], data, request[128:]))
+
+    def _set_port_info(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
+        port = addressed_port(entry, modifier)
+        result = port_state.after_set(port.info, data, port.role)
+        if result is None:
+            raise RefusalError(mad.STATUS_BAD_VALUE, _get_port_info(entry, modifier, data))
+        port.info, retrain = result
+        if retrain:
+            self._retrain(port)
+        info = port.info
+        if not info.startswith(_NO_KEY):
+            self._keys_in_use = True
+        return info[:28] + _BYTES[entry.number] + info[29:]
+
+    def _set_block(self, entry: DevicePort, block: int, data: bytes) -> bytes:
+        device = entry.device
+        if device.actor is None or block > _LAST_BLOCK or self.table_writes is not None:
+            former = _get_block(entry, block, data)
+            assert self.table_writes is not None
+            self.table_writes.append((device, block, former))
+        lft, start = device.lft, block * LFT_BLOCK_ENTRIES
+        if len(lft) < start:
+            lft += _NO_ROUTES * (block - len(lft) // LFT_BLOCK_ENTRIES)
+        lft[start : start + LFT_BLOCK_ENTRIES] = data
+        return data
+
+
+def addressed_port(entry: DevicePort, modifier: int) -> DevicePort:
+    """The port that a modifier names. In a host, 0 means the port that the SMP came in by."""
+    number = modifier & 0x3FFFFFFF  # the top bits say what the manager supports
+    port = entry.device.ports.get(number)
+    if port is None and number:
+        raise RefusalError(mad.STATUS_BAD_VALUE)
+    return port or entry
+
+
+def switch_behind(entry: DevicePort) -> Device:
+    if entry.device.actor is None:
+        raise RefusalError(mad.STATUS_BAD_ATTRIBUTE)
+    return entry.device
+
+
+def _status_for_unknown(request: bytes) -> int:
+    if request[0] != 1 or request[2] != 1:
+        return mad.STATUS_BAD_VERSION
+    return mad.STATUS_BAD_ATTRIBUTE if request[3] in (mad.GET, mad.SET) else mad.STATUS_BAD_METHOD
+
+
+def _key_fits(port: DevicePort, request: bytes) -> bool:
+    if port.info[:8] in (_NO_KEY, request[24:32]):
+        return True
+    if request[3] == mad.GET and port_info.M_KEY_PROTECTION.read(port.info) < 2:
+        return True
+    violations = min(port_info.M_KEY_VIOLATIONS.read(port.info) + 1, 0xFFFF)
+    port.info = port_info.with_fields(port.info, {port_info.M_KEY_VIOLATIONS: violations})
+    return False
+
+
+def _get_description(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    return attributes.pack_description(entry.device.node.name)
+
+
+def _get_node_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    node, identity = entry.device.node, entry.device.identity
+    guids = (node.system_guid, identity.guid, identity.address(entry.number).guid)
+    product = (node.device_id & 0xFFFF, _REVISION, entry.number << 24 | node.vendor_id & 0xFFFFFF)
+    return attributes.NODE_INFO_LAYOUT.pack(1, 1, node.kind, node.port_count, *guids, _PARTITIONS, *product)
+
+
+def _get_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    return switch_behind(entry).switch_info.pack()
+
+
+def _set_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    device, wanted = switch_behind(entry), SwitchInfo.unpack(data)
+    held = device.switch_info
+    if wanted.linear_top >= held.linear_capacity:
+        raise RefusalError(mad.STATUS_BAD_VALUE, held.pack())
+    # Writing 1 to PortStateChange clears it.
+    kept = held.life_and_state & ~_LIFE_TIME_BITS & ~(wanted.life_and_state & PORT_STATE_CHANGE_BIT)
+    life_and_state = kept | wanted.life_and_state & _LIFE_TIME_BITS
+    device.switch_info = SwitchInfo(*held[:3], *wanted[3:7], life_and_state, *held[8:11], wanted.multicast_top)
+    return device.switch_info.pack()
+
+
+def _get_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    info = addressed_port(entry, modifier).info
+    return info[:28] + _BYTES[entry.number] + info[29:]
+
+
+def _get_vendor_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    wire = addressed_port(entry, modifier).wire
+    if wire is None or wire.speed is not Speed.FDR10:
+        return bytes(64)
+    fields = {port_info.VENDOR_FDR10_SUPPORTED: 1, port_info.VENDOR_FDR10_ENABLED: 1}
+    return port_info.with_fields(bytes(64), fields | {port_info.VENDOR_FDR10_ACTIVE: wire.up})
+
+
+def _get_block(entry: DevicePort, block: int, data: bytes) -> bytes:
+    lft, start = switch_behind(entry).lft, block * LFT_BLOCK_ENTRIES
+    if block > _LAST_BLOCK:
+        raise RefusalError(mad.STATUS_BAD_VALUE)
+    return bytes(lft[start : start + LFT_BLOCK_ENTRIES]) or _NO_ROUTES
+
+
+def _lane_ports(entry: DevicePort, modifier: int) -> tuple[int, DevicePort]:
+    if entry.device.actor is None:
+        return 0, entry
+    return addressed_port(entry, modifier >> 8 & 0xFF).number, addressed_port(entry, modifier & 0xFF)
+
+
+def _get_lanes(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    input_port, output = _lane_ports(entry, modifier)
+    return attributes.pack_lanes(output.lanes_from(input_port))
+
+
+def _set_lanes(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    input_port, output = _lane_ports(entry, modifier)
+    lanes, in_switch = attributes.unpack_lanes(data), entry.device.is_switch
+    for port in entry.device.ports.values() if in_switch and modifier & attributes.ALL_OUTPUT_PORTS else (output,):
+        if not in_switch or modifier & attributes.ALL_INPUT_PORTS:
+            port.lanes, port.lanes_by_input = lanes, None
+        elif port.lanes_by_input is None:
+            port.lanes_by_input = {input_port: lanes}
+        else:
+            port.lanes_by_input[input_port] = lanes
+    return data[:8].ljust(64, b"\0")

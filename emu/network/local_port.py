@@ -1,0 +1,55 @@
+"""The handle through which software on a node uses one of its ports."""
+
+from emu.base.errors import PacketError
+from emu.base.port import MadReceiver
+from emu.network.hardware import DevicePort
+from emu.network.transit import Transit
+from emu.wire import port_info
+from emu.wire.mad import MAD_BYTES
+
+
+class LocalPort:
+    """Implements `emu.base.port.Port`. A node that is off or hung sends nothing."""
+
+    __slots__ = ("_shortcuts", "_transit", "hardware")
+
+    def __init__(self, hardware: DevicePort, transit: Transit) -> None:
+        self.hardware, self._transit = hardware, transit
+        self._shortcuts = transit.shortcuts_from(hardware)
+
+    @property
+    def guid(self) -> int:
+        return self.hardware.guid
+
+    @property
+    def lid(self) -> int:
+        return self.hardware.lid
+
+    @property
+    def manager_lid(self) -> int:
+        return self.hardware.manager_lid
+
+    def send_directed(self, mad: bytes) -> None:
+        if self._can_send(mad):
+            self._transit.send_directed(self.hardware, self._shortcuts, mad)
+
+    def send_mad(self, mad: bytes, destination_lid: int) -> None:
+        if self._can_send(mad):
+            self._transit.send_by_lid(self.hardware, mad, destination_lid, by_software=True)
+
+    def listen(self, receiver: MadReceiver) -> None:
+        self.hardware.listeners += (receiver,)
+
+    def stop_listening(self, receiver: MadReceiver) -> None:
+        self.hardware.listeners = tuple(other for other in self.hardware.listeners if other != receiver)
+
+    def claim_manager(self, claimed: bool) -> None:
+        port = self.hardware
+        others = port_info.CAPABILITIES.read(port.info) & ~port_info.IS_MANAGER
+        port.info = port_info.with_fields(port.info, {port_info.CAPABILITIES: others | port_info.IS_MANAGER * claimed})
+
+    def _can_send(self, mad: bytes) -> bool:
+        if len(mad) != MAD_BYTES:
+            raise PacketError(f"a MAD has {MAD_BYTES} bytes, not {len(mad)}")
+        device = self.hardware.device
+        return device.powered and not device.hung

@@ -1,0 +1,184 @@
+"""The devices of a fabric, their links, and what can happen to them."""
+
+from collections.abc import Callable, Iterator
+
+import trio
+
+from emu.base.enums import WIDTHS, Speed
+from emu.base.errors import UsageError
+from emu.fabric.model import Cable, EndRef, Fabric, Node, NodeRef
+from emu.kernel.core import Kernel
+from emu.network import port_state
+from emu.network.agent import Agent
+from emu.network.hardware import Device, DevicePort, Wire
+from emu.network.local_port import LocalPort
+from emu.network.rules import Rule, Rules
+from emu.network.trace import Trace
+from emu.network.transit import Transit
+from emu.network.traps import Traps
+from emu.wire import port_info
+
+
+class Network:
+    """Every method acts at once, at the kernel's present time."""
+
+    def __init__(self, fabric: Fabric, kernel: Kernel, nursery: trio.Nursery, seed: int, data_lanes: int = 8) -> None:
+        self.fabric = fabric.copy()
+        """Every node, and every cable that is plugged in, whether it works or not."""
+        self.kernel, self.seed, self._nursery, self._data_lanes = kernel, seed, nursery, data_lanes
+        self.trace, self.rules, self.agent = Trace(), Rules(seed), Agent(self.retrain)
+        self.transit = Transit(kernel, seed, self.agent, self.rules, self.trace)
+        self._traps = Traps(kernel, self.transit)
+        self.changes = 0
+        """Counts the faults and repairs that a manager may have to act on."""
+        self.on_link_change: list[Callable[[Wire], None]] = []
+        self.on_power_change: list[Callable[[Device], None]] = []
+        self.devices: dict[int, Device] = {}
+        for node in self.fabric.nodes.values():
+            self._build(node)
+        self._plug_in_all()
+
+    def device(self, ref: NodeRef) -> Device:
+        return self.devices[self.fabric.node(ref).guid]
+
+    def port(self, ref: EndRef) -> DevicePort:
+        end = self.fabric.end(ref)
+        return self.devices[end.guid].ports[end.port]
+
+    def wire(self, ref: EndRef | Cable) -> Wire:
+        wire = self.port(self.fabric.cable(ref).a).wire
+        assert wire is not None
+        return wire
+
+    def wires(self) -> Iterator[Wire]:
+        for device in self.devices.values():
+            yield from (port.wire for port in device.ports.values() if port.wire and port.wire.a is port)
+
+    def attach(self, ref: EndRef) -> LocalPort:
+        return LocalPort(self.port(ref).end_port, self.transit)
+
+    def set_cut(self, ref: EndRef | Cable, cut: bool) -> None:
+        wire = self.wire(ref)
+        wire.cut = cut
+        self._train(wire)
+
+    def set_rate(self, ref: EndRef | Cable, width: int, speed: Speed) -> None:
+        """The link trains again at the new rate."""
+        if width not in WIDTHS:
+            raise UsageError(f"a link is {', '.join(map(str, WIDTHS))} lanes wide, not {width}")
+        wire = self.wire(ref)
+        self._set_up(wire, False)
+        wire.set_rate(width, speed)
+        self.fabric.disconnect(wire.a.end)
+        self.fabric.connect(wire.a.end, wire.b.end, width, speed)
+        self._train(wire)
+
+    def plug(self, a: EndRef, b: EndRef, width: int, speed: Speed, *, cut: bool = False) -> Cable:
+        near, far = self.port(a), self.port(b)
+        self.fabric.connect(near.end, far.end, width, speed)
+        wire = Wire(near, far, width, speed)
+        wire.cut = cut
+        self.changes += 1
+        self._train(wire)
+        return self.fabric.cable(near.end)
+
+    def unplug(self, ref: EndRef | Cable) -> Cable:
+        wire = self.wire(ref)
+        self._set_up(wire, False)
+        wire.a.wire = wire.b.wire = None
+        return self.fabric.disconnect(ref)
+
+    def add(self, node: Node) -> None:
+        """A node with no cables."""
+        self._build(self.fabric.add(node))
+
+    def set_power(self, ref: NodeRef, powered: bool) -> None:
+        """A device that loses power forgets all that it was told."""
+        device = self.device(ref)
+        if device.powered == powered:
+            return
+        device.powered, device.hung = powered, False
+        self._train_all(device)
+        if not powered:
+            device.reset()
+        for observer in self.on_power_change:
+            observer(device)
+
+    def set_hung(self, ref: NodeRef, hung: bool) -> None:
+        """Its links stay up and a switch still forwards, but nothing in it answers or sends."""
+        self.device(ref).hung = hung
+        self.changes += 1
+
+    def set_identity(self, ref: NodeRef, like: NodeRef) -> None:
+        """Restart a node with the GUIDs of another, or with its own again."""
+        device, identity = self.device(ref), self.fabric.node(like)
+        powered = device.powered
+        self.set_power(ref, False)
+        device.identity = identity
+        self.set_power(ref, powered)
+
+    def add_rule(self, rule: Rule) -> None:
+        if rule.leaving:
+            self.transit.leave_shortcuts()
+        self.rules.add(rule)
+
+    def remove_rule(self, rule: Rule) -> None:
+        """Whatever it still holds goes on its way."""
+        self.rules.remove(rule)
+        self.changes += rule.packets_hit > 0
+        while rule.held:
+            rule.held.pop(0)[1]()
+
+    def retrain(self, port: DevicePort) -> None:
+        """Take a port's link down, and up again if it can come up."""
+        if port.wire is None or not port.wire.up:
+            port.info = port_state.after_link_down(port.info)
+        if port.wire is not None:
+            self._set_up(port.wire, False)
+            self._train(port.wire)
+
+    def _build(self, node: Node) -> None:
+        device = self.devices[node.guid] = Device(node, self._data_lanes)
+        if device.actor is not None:
+            self._nursery.start_soon(self.kernel.act, device.actor, name=f"switch {node.label}")
+
+    def _plug_in_all(self) -> None:
+        for guid, device in self.devices.items():
+            ports = device.ports
+            for number, (peer_guid, peer_number, width, speed) in device.node.links.items():
+                port = ports[number]
+                port.peer = peer = self.devices[peer_guid].ports[peer_number]
+                port.info = port_state.after_link_up(port.info, width, speed)
+                if (guid, number) < (peer_guid, peer_number):
+                    Wire(port, peer, width, speed).up = True
+            for number, address in device.node.addresses.items():
+                if 0 < address.lid <= 0xFFFF and number in ports:
+                    held = {port_info.LID: address.lid, port_info.LMC: address.lmc & 7}
+                    ports[number].info = port_info.with_fields(ports[number].info, held)
+
+    def _train_all(self, device: Device) -> None:
+        self.changes += 1
+        for port in device.ports.values():
+            if port.wire is not None:
+                self._train(port.wire)
+
+    def _train(self, wire: Wire) -> None:
+        ends = (wire.a, wire.b)
+        self._set_up(wire, not wire.cut and all(p.device.powered and not port_state.is_disabled(p.info) for p in ends))
+
+    def _set_up(self, wire: Wire, up: bool) -> None:
+        if wire.up == up:
+            return
+        self.transit.leave_shortcuts()
+        self.changes += 1
+        wire.up = up
+        for port, other in ((wire.a, wire.b), (wire.b, wire.a)):
+            port.peer = other if up else None
+            info = port.info
+            port.info = (
+                port_state.after_link_up(info, wire.width, wire.speed) if up else port_state.after_link_down(info)
+            )
+            if port.device.is_switch:
+                self._traps.link_changed(port.device)
+        for observer in self.on_link_change:
+            observer(wire)

@@ -1,0 +1,312 @@
+"""How MADs travel, by directed route or by LID, and who gets them at the end.
+
+A MAD moves one cable at a time. As a shortcut, a directed route that is whole and free of rules is crossed in one
+event; when anything changes, the MADs that took the shortcut are put back on the cable that they had reached.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from emu.base.limits import MAX_DIRECTED_HOPS
+from emu.base.port import PERMISSIVE_LID
+from emu.base.randomness import Stream
+from emu.kernel.core import Actor, Kernel
+from emu.network.agent import Agent
+from emu.network.hardware import DevicePort, Wire
+from emu.network.rules import Fate, Packet, Rules
+from emu.network.trace import Trace
+from emu.wire import mad as layout
+from emu.wire.mad import CLASS_DIRECTED, INITIAL_PATH_AT, RESPONSE_BIT, RETURN_PATH_AT
+
+Tap: TypeAlias = Callable[[int, bytes, int, int], None]
+"""Called once for each MAD, with the time, the MAD, and its source and destination LID."""
+
+Responder: TypeAlias = Callable[[DevicePort, bytes], bytes | None]
+"""An agent for a class other than subnet management: the entry port and a request give the response."""
+
+_SERVICE_NS = 1_000
+_SERVICE_JITTER_BITS = 12
+_ECHO_NS = 300
+_MAX_LID_ROUTED_HOPS = 4096  # stands in for the lifetime that ends a packet in a forwarding loop
+_DIRECTED_SOURCE_LID = slice(32, 34)
+_SM_INFO = layout.SM_INFO.to_bytes(2)
+
+
+class _Shortcut(NamedTuple):
+    origin: DevicePort
+    outputs: tuple[DevicePort, ...]
+    target: DevicePort
+    actor: Actor | None
+    latency_ns: int
+    return_path: bytes
+
+
+class _Flight(NamedTuple):
+    mad: bytes
+    sender: DevicePort
+    at: DevicePort
+    """The port that it came in by, or started from."""
+    hops: int
+    """Cables crossed; for a directed reply, cables still to cross."""
+    source_lid: int = PERMISSIVE_LID
+    destination_lid: int = PERMISSIVE_LID
+    by_software: bool = False
+    busy: bool = False
+
+
+class Transit:
+    def __init__(self, kernel: Kernel, seed: int, agent: Agent, rules: Rules, trace: Trace) -> None:
+        self._kernel, self._answer, self._rules, self._record = kernel, agent.answer, rules, trace.record
+        self._jitter = Stream(seed, "agent latency").bits
+        self._shortcuts: dict[DevicePort, dict[bytes, _Shortcut]] = {}
+        self.taps: list[Tap] = []
+        self.responders: dict[int, Responder] = {}
+        """By management class."""
+        self.on_trap_repress: Callable[[DevicePort, bytes], None] | None = None
+        self.on_lost: Callable[[bytes], None] | None = None
+
+    def send_directed(self, origin: DevicePort, known: dict[bytes, _Shortcut], mad: bytes) -> None:
+        """`known` comes from `shortcuts_from(origin)`."""
+        kernel = self._kernel
+        self._record(kernel.now_ns, mad)
+        if self.taps:
+            self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID)
+        path = mad[INITIAL_PATH_AT + 1 : INITIAL_PATH_AT + 1 + mad[7]]
+        route = known.get(path) or self._find_shortcut(origin, known, path)
+        if route is None or mad[3] > layout.SET or mad[16:18] == _SM_INFO:
+            flight = _Flight(mad, origin, origin, mad[7] if mad[3] & RESPONSE_BIT else 0, by_software=True)
+            kernel.call_at(kernel.now_ns, self._advance, flight)
+        else:
+            kernel.post(kernel.now_ns + route[4], route[3], self._request_lands, (route, mad))
+
+    def send_by_lid(self, origin: DevicePort, mad: bytes, destination_lid: int, *, by_software: bool) -> None:
+        self._record(self._kernel.now_ns, mad)
+        if by_software:
+            self._show(mad, origin.lid, destination_lid)
+        flight = _Flight(mad, origin, origin, 0, origin.lid, destination_lid, by_software)
+        self._kernel.call_at(self._kernel.now_ns, self._advance, flight)
+
+    def shortcuts_from(self, origin: DevicePort) -> dict[bytes, _Shortcut]:
+        return self._shortcuts.setdefault(origin, {})
+
+    def leave_shortcuts(self) -> None:
+        """Call this before a link or a rule on a cable changes."""
+        for known in self._shortcuts.values():
+            known.clear()
+        for arrival_ns, _, _, _, (route, mad) in self._kernel.withdraw((self._request_lands, self._reply_lands)):
+            self._resume(route, mad, arrival_ns - route.latency_ns)
+
+    def _find_shortcut(self, origin: DevicePort, known: dict[bytes, _Shortcut], path: bytes) -> _Shortcut | None:
+        if len(path) > MAX_DIRECTED_HOPS:
+            return None
+        if not path:
+            known[path] = _Shortcut(origin, (), origin, origin.device.actor, 0, bytes(64))
+            return known[path]
+        before = known.get(path[:-1]) or self._find_shortcut(origin, known, path[:-1])
+        output = before and _directed_output(before.target, path[-1], len(path) == 1)
+        if not before or not output or output.peer is None or output.wire is None:
+            return None
+        peer, hops = output.peer, len(path)
+        if output in self._rules.by_port or peer in self._rules.by_port:
+            return None
+        return_path = before.return_path[:hops] + bytes((peer.number,)) + before.return_path[hops + 1 :]
+        latency_ns = before.latency_ns + output.wire.mad_ns
+        known[path] = _Shortcut(origin, (*before.outputs, output), peer, peer.device.actor, latency_ns, return_path)
+        return known[path]
+
+    def _request_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
+        route, mad = journey
+        origin, outputs, target, _, latency_ns, return_path = route
+        mad = mad[:RETURN_PATH_AT] + return_path
+        if self._rules.at_arrival or target.device.hung or not target.device.powered:
+            self._arrive(_Flight(mad, origin, target, len(outputs), by_software=True))
+            return
+        known = self._shortcuts[origin]
+        reply = self._answer(target, mad)
+        if reply is None or not known:  # the request may have taken a link down
+            self._reply(_Flight(mad, origin, target, len(outputs)), reply)
+            return
+        kernel = self._kernel
+        departure_ns = kernel.now_ns + _SERVICE_NS + self._jitter(_SERVICE_JITTER_BITS)
+        self._record(departure_ns, reply)
+        kernel.post(departure_ns + latency_ns, None, self._reply_lands, (route, reply))
+
+    def _reply_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
+        route, mad = journey
+        origin = route[0]
+        if self._rules.at_arrival or self.taps or origin.device.hung:
+            self._arrive(_Flight(mad, route.target, origin, 0))
+        else:
+            for listener in origin.listeners:
+                listener(mad, PERMISSIVE_LID)
+
+    def _resume(self, route: _Shortcut, mad: bytes, time_ns: int) -> None:
+        """Go on one cable at a time, from where a MAD that left at `time_ns` is now."""
+        returning, now_ns = bool(mad[3] & RESPONSE_BIT), self._kernel.now_ns
+        mad = mad[:RETURN_PATH_AT] + route.return_path
+        if returning:
+            flight = _Flight(mad, route.target, route.target, len(route.outputs))
+        else:
+            flight = _Flight(mad, route.origin, route.origin, 0, by_software=True)
+        for output in reversed(route.outputs) if returning else route.outputs:
+            assert output.wire is not None and output.peer is not None
+            if time_ns >= now_ns:
+                break
+            time_ns += output.wire.mad_ns
+            flight = flight._replace(
+                at=output if returning else output.peer, hops=flight.hops + (-1 if returning else 1)
+            )
+            if time_ns >= now_ns:
+                self._kernel.call_at(time_ns, self._leave_cable, (flight, output.wire))
+                return
+        self._kernel.call_at(max(time_ns, now_ns), self._advance, flight)
+
+    def _advance(self, flight: _Flight) -> None:
+        mad, at, hops = flight.mad, flight.at, flight.hops
+        if flight.destination_lid != PERMISSIVE_LID:
+            self._advance_by_lid(flight)
+        elif mad[1] != CLASS_DIRECTED:
+            self._end_journey(flight)
+        elif mad[7] > MAX_DIRECTED_HOPS:
+            self._lose(flight)
+        elif not mad[3] & RESPONSE_BIT:
+            if hops == mad[7]:
+                self._end_journey(flight)
+            else:
+                self._cross(flight, _directed_output(at, mad[INITIAL_PATH_AT + hops + 1], hops == 0), 1)
+        elif hops:
+            self._cross(flight, _directed_output(at, mad[RETURN_PATH_AT + hops], hops == mad[7]), -1)
+        elif (lid := int.from_bytes(mad[_DIRECTED_SOURCE_LID])) in (0, PERMISSIVE_LID):
+            self._end_journey(flight)
+        else:  # the request went by LID as far as this switch
+            self._advance(flight._replace(source_lid=at.end_port.lid, destination_lid=lid))
+
+    def _advance_by_lid(self, flight: _Flight) -> None:
+        mad, at, lid = flight.mad, flight.at, flight.destination_lid
+        device = at.device
+        if at.end_port.answers_to(lid):
+            if mad[1] == CLASS_DIRECTED and not mad[3] & RESPONSE_BIT:
+                self._advance(flight._replace(hops=0, destination_lid=PERMISSIVE_LID))
+            else:
+                self._end_journey(flight)
+            return
+        output = device.ports.get(device.output_port(lid)) if device.is_switch else None if flight.hops else at
+        may_pass = layout.is_smp(mad) or (output and output.active and output.peer and output.peer.active)
+        self._cross(flight, output if may_pass and flight.hops < _MAX_LID_ROUTED_HOPS else None, 1)
+
+    def _cross(self, flight: _Flight, output: DevicePort | None, step: int) -> None:
+        if output is None or output.peer is None or output.wire is None:
+            self._lose(flight)
+            return
+        mad, hops, wire = flight.mad, flight.hops + step, output.wire
+        if step > 0 and flight.destination_lid == PERMISSIVE_LID:
+            at = RETURN_PATH_AT + hops
+            mad = mad[:at] + bytes((output.peer.number,)) + mad[at + 1 :]
+        crossed = _Flight(mad, flight.sender, output.peer, hops, *flight[4:])
+        self._kernel.call_at(self._kernel.now_ns + wire.mad_ns, self._leave_cable, (crossed, wire))
+
+    def _leave_cable(self, crossing: tuple[_Flight, Wire]) -> None:
+        flight, wire = crossing
+        if not wire.up or flight.at.peer is None:
+            self._lose(flight)
+        elif rules := self._rules.by_port.get(flight.at.peer):
+            packet = _packet(flight, arrived=False)
+            self._meet(self._rules.judge(rules, packet), packet, flight, None, self._advance)
+        else:
+            self._advance(flight)
+
+    def _end_journey(self, flight: _Flight) -> None:
+        actor = None if flight.mad[3] & RESPONSE_BIT else flight.at.device.actor
+        self._kernel.post(self._kernel.now_ns, actor, self._arrive, flight)
+
+    def _arrive(self, flight: _Flight) -> None:
+        packet = _packet(flight, arrived=True)
+        actor = None if flight.mad[3] & RESPONSE_BIT else flight.at.device.actor
+        self._meet(self._rules.judge(self._rules.at_arrival, packet), packet, flight, actor, self._deliver)
+
+    def _meet(
+        self, fate: Fate | None, packet: Packet, flight: _Flight, actor: Actor | None, go_on: Callable[[_Flight], None]
+    ) -> None:
+        if fate is None:
+            go_on(flight)
+        elif fate.lost or fate.corrupted:  # the receiver's CRC check drops a damaged MAD
+            self._lose(flight)
+        else:
+            later = functools.partial(
+                self._go_on_later, fate, flight._replace(busy=flight.busy or fate.busy), actor, go_on
+            )
+            if fate.holder is None:
+                later()
+            else:
+                fate.holder.held.append((packet, later))
+
+    def _go_on_later(self, fate: Fate, flight: _Flight, actor: Actor | None, go_on: Callable[[_Flight], None]) -> None:
+        for echo_ns in (0, _ECHO_NS) if fate.duplicated else (0,):
+            self._kernel.post(self._kernel.now_ns + fate.delay_ns + echo_ns, actor, go_on, flight)
+
+    def _deliver(self, flight: _Flight) -> None:
+        mad, entry = flight.mad, flight.at
+        port, method, is_smp = entry.end_port, mad[3], layout.is_smp(mad)
+        if entry.device.hung or not entry.device.powered:
+            self._lose(flight)
+        elif method & RESPONSE_BIT or method in (layout.TRAP, layout.REPORT):
+            self._hand_to_software(flight, port)
+        elif is_smp and method == layout.TRAP_REPRESS:
+            if self.on_trap_repress is not None:
+                self.on_trap_repress(port, mad)
+        elif flight.busy:
+            status = layout.STATUS_BUSY | (layout.DIRECTION_BIT if mad[1] == CLASS_DIRECTED else 0)
+            self._reply(flight, layout.with_method(mad, layout.GET_RESPONSE, status))
+        elif is_smp and not (mad[16:18] == _SM_INFO and port.hosts_manager):
+            self._reply(flight, self._answer(entry, mad))
+        elif mad[1] in self.responders:
+            self._reply(flight, self.responders[mad[1]](entry, mad))
+        else:
+            self._hand_to_software(flight, port)
+
+    def _hand_to_software(self, flight: _Flight, port: DevicePort) -> None:
+        if not flight.by_software:
+            self._show(flight.mad, flight.source_lid, flight.destination_lid)
+        if not port.listeners:
+            self._lose(flight)
+        for listener in port.listeners:
+            listener(flight.mad, flight.source_lid)
+
+    def _reply(self, request: _Flight, reply: bytes | None) -> None:
+        if reply is None:
+            self._lose(request)
+            return
+        kernel, entry = self._kernel, request.at
+        departure_ns = kernel.now_ns + _SERVICE_NS + self._jitter(_SERVICE_JITTER_BITS)
+        self._record(departure_ns, reply)
+        if reply[1] != CLASS_DIRECTED:
+            flight = _Flight(reply, entry, entry, 0, request.destination_lid, request.source_lid)
+        else:
+            path = reply[INITIAL_PATH_AT + 1 : INITIAL_PATH_AT + 1 + reply[7]]
+            route = self._shortcuts.get(request.sender, {}).get(path)
+            if route and route.return_path == reply[RETURN_PATH_AT:] and route.target is entry:
+                kernel.post(departure_ns + route.latency_ns, None, self._reply_lands, (route, reply))
+                return
+            flight = _Flight(reply, entry, entry, reply[7])
+        kernel.call_at(departure_ns, self._advance, flight)
+
+    def _lose(self, flight: _Flight) -> None:
+        if self.on_lost is not None:
+            self.on_lost(flight.mad)
+
+    def _show(self, mad: bytes, source_lid: int, destination_lid: int) -> None:
+        for tap in self.taps:
+            tap(self._kernel.now_ns, mad, source_lid, destination_lid)
+
+
+def _directed_output(at: DevicePort, number: int, first_hop: bool) -> DevicePort | None:
+    """A host sends only from the port that it was asked on, and never forwards."""
+    if at.device.actor is not None:
+        return at.device.ports.get(number)
+    return at if first_hop and number == at.number else None
+
+
+def _packet(flight: _Flight, *, arrived: bool) -> Packet:
+    destination = flight.at.device.node if arrived else None
+    return Packet("smp" if layout.is_smp(flight.mad) else "mad", flight.mad, flight.sender.device.node, destination)

@@ -1,0 +1,132 @@
+"""Management datagrams: the common header, and the SMP that most of them are."""
+
+import struct
+from typing import NamedTuple
+
+from emu.base.errors import PacketError
+
+MAD_BYTES = 256
+SMP_DATA = slice(64, 128)
+INITIAL_PATH_AT = 128
+RETURN_PATH_AT = 192
+
+CLASS_LID_ROUTED = 0x01
+CLASS_ADMINISTRATION = 0x03
+CLASS_PERFORMANCE = 0x04
+CLASS_DIRECTED = 0x81
+
+GET = 0x01
+SET = 0x02
+TRAP = 0x05
+REPORT = 0x06
+TRAP_REPRESS = 0x07
+RESPONSE_BIT = 0x80
+GET_RESPONSE = 0x81
+REPORT_RESPONSE = 0x86
+
+STATUS_BUSY = 0x0001
+STATUS_BAD_VERSION = 0x0004
+STATUS_BAD_METHOD = 0x0008
+STATUS_BAD_ATTRIBUTE = 0x000C
+STATUS_BAD_VALUE = 0x001C
+DIRECTION_BIT = 0x8000
+
+NOTICE = 0x0002
+NODE_DESCRIPTION = 0x0010
+NODE_INFO = 0x0011
+SWITCH_INFO = 0x0012
+GUID_INFO = 0x0014
+PORT_INFO = 0x0015
+PKEY_TABLE = 0x0016
+SL_TO_VL_TABLE = 0x0017
+VL_ARBITRATION_TABLE = 0x0018
+LINEAR_FORWARDING_TABLE = 0x0019
+MULTICAST_FORWARDING_TABLE = 0x001B
+SM_INFO = 0x0020
+PATH_RECORD = 0x0035
+VENDOR_PORT_INFO = 0xFF90
+
+ATTRIBUTE_NAMES = {
+    NOTICE: "Notice",
+    NODE_DESCRIPTION: "NodeDescription",
+    NODE_INFO: "NodeInfo",
+    SWITCH_INFO: "SwitchInfo",
+    GUID_INFO: "GUIDInfo",
+    PORT_INFO: "PortInfo",
+    PKEY_TABLE: "PKeyTable",
+    SL_TO_VL_TABLE: "SLtoVLMappingTable",
+    VL_ARBITRATION_TABLE: "VLArbitrationTable",
+    LINEAR_FORWARDING_TABLE: "LinearForwardingTable",
+    MULTICAST_FORWARDING_TABLE: "MulticastForwardingTable",
+    SM_INFO: "SMInfo",
+    PATH_RECORD: "PathRecord",
+    VENDOR_PORT_INFO: "MlnxExtPortInfo",
+}
+METHOD_NAMES = {
+    GET: "Get",
+    SET: "Set",
+    TRAP: "Trap",
+    REPORT: "Report",
+    TRAP_REPRESS: "TrapRepress",
+    GET_RESPONSE: "GetResp",
+    REPORT_RESPONSE: "ReportResp",
+}
+
+HEADER = struct.Struct(">BBBBHHQH2xI")
+
+DIRECTED_REQUEST = struct.Struct(">I3xBQH2xI8xI28x64s64s64x")
+"""Versions, class and method; hop count; TID; attribute; modifier; both directed LIDs; data; initial path."""
+DIRECTED_WORD = 0x01810100
+BOTH_PERMISSIVE = 0xFFFFFFFF
+
+_LID_ROUTED = struct.Struct(">I4xQH2xI40x64s128x")
+_LID_ROUTED_WORD = 0x01010100
+
+
+class Header(NamedTuple):
+    base_version: int
+    management_class: int
+    class_version: int
+    method: int
+    status: int
+    hops: int
+    """In a directed-route SMP, the hop pointer and the hop count."""
+    tid: int
+    attribute: int
+    modifier: int
+
+
+def read_header(mad: bytes) -> Header:
+    if len(mad) != MAD_BYTES:
+        raise PacketError(f"a MAD has {MAD_BYTES} bytes, not {len(mad)}")
+    return Header._make(HEADER.unpack_from(mad))
+
+
+def is_smp(mad: bytes) -> bool:
+    return mad[1] in (CLASS_LID_ROUTED, CLASS_DIRECTED)
+
+
+def directed_request(method: int, attribute: int, modifier: int, data: bytes, path: bytes, tid: int) -> bytes:
+    """`path` holds a 0 and then one output port for each hop."""
+    word = DIRECTED_WORD | method
+    return DIRECTED_REQUEST.pack(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path)
+
+
+def lid_routed_request(method: int, attribute: int, modifier: int, data: bytes, tid: int) -> bytes:
+    return _LID_ROUTED.pack(_LID_ROUTED_WORD | method, tid, attribute, modifier, data)
+
+
+def smp_response(request: bytes, status: int, data: bytes) -> bytes:
+    """The GetResp to an SMP of either class."""
+    if request[1] == CLASS_DIRECTED:
+        status |= DIRECTION_BIT
+    return b"".join((request[:3], b"\x81", status.to_bytes(2), request[6:64], data.ljust(64, b"\0"), request[128:]))
+
+
+def with_method(mad: bytes, method: int, status: int = 0) -> bytes:
+    return mad[:3] + bytes((method,)) + status.to_bytes(2) + mad[6:]
+
+
+def path_text(path: bytes) -> str:
+    """A directed route as the diagnostic tools write it: `0,1,3`."""
+    return ",".join(map(str, path))

@@ -1,0 +1,111 @@
+"""The fields of PortInfo, and the codes for widths and speeds."""
+
+from typing import NamedTuple
+
+from emu.base.enums import Speed
+
+
+class Field(NamedTuple):
+    """A run of bits in 64 bytes of data, counted from the most significant as the specification does."""
+
+    offset_bits: int
+    bits: int
+
+    @property
+    def mask(self) -> int:
+        return ((1 << self.bits) - 1) << (512 - self.offset_bits - self.bits)
+
+    def read(self, data: bytes) -> int:
+        offset, bits = self
+        end = (offset + bits + 7) >> 3
+        return int.from_bytes(data[offset >> 3 : end]) >> (8 * end - offset - bits) & ((1 << bits) - 1)
+
+
+def with_fields(data: bytes, values: dict[Field, int]) -> bytes:
+    number = int.from_bytes(data)
+    for (offset, bits), value in values.items():
+        shift = 512 - offset - bits
+        number = number & ~(((1 << bits) - 1) << shift) | value << shift
+    return number.to_bytes(64)
+
+
+M_KEY = Field(0, 64)
+GID_PREFIX = Field(64, 64)
+LID = Field(128, 16)
+MANAGER_LID = Field(144, 16)
+CAPABILITIES = Field(160, 32)
+M_KEY_LEASE = Field(208, 16)
+LOCAL_PORT = Field(224, 8)
+WIDTH_ENABLED = Field(232, 8)
+WIDTH_SUPPORTED = Field(240, 8)
+WIDTH_ACTIVE = Field(248, 8)
+SPEED_SUPPORTED = Field(256, 4)
+STATE = Field(260, 4)
+PHYSICAL_STATE = Field(264, 4)
+LINK_DOWN_DEFAULT = Field(268, 4)
+M_KEY_PROTECTION = Field(272, 2)
+LMC = Field(277, 3)
+SPEED_ACTIVE = Field(280, 4)
+SPEED_ENABLED = Field(284, 4)
+NEIGHBOUR_MTU = Field(288, 4)
+MANAGER_SL = Field(292, 4)
+VL_CAPACITY = Field(296, 4)
+VL_HIGH_LIMIT = Field(304, 8)
+VL_ARBITRATION_HIGH_CAPACITY = Field(312, 8)
+VL_ARBITRATION_LOW_CAPACITY = Field(320, 8)
+MTU_CAPACITY = Field(332, 4)
+VL_STALL_COUNT = Field(336, 3)
+HEAD_OF_QUEUE_LIFE = Field(339, 5)
+OPERATIONAL_VLS = Field(344, 4)
+ENFORCEMENT = Field(348, 4)
+M_KEY_VIOLATIONS = Field(352, 16)
+OTHER_KEY_VIOLATIONS = Field(368, 32)
+GUID_CAPACITY = Field(400, 8)
+SUBNET_TIMEOUT = Field(411, 5)
+RESPONSE_TIME = Field(419, 5)
+ERROR_THRESHOLDS = Field(424, 8)
+EXTENDED2_ACTIVE = Field(449, 2)
+EXTENDED2_SUPPORTED = Field(451, 2)
+EXTENDED2_ENABLED = Field(453, 3)
+CAPABILITIES2 = Field(480, 16)
+EXTENDED_ACTIVE = Field(496, 4)
+EXTENDED_SUPPORTED = Field(500, 4)
+EXTENDED_ENABLED = Field(507, 5)
+
+# Bytes that the busiest paths index directly.
+LOCAL_PORT_AT = LOCAL_PORT.offset_bits // 8
+STATE_AT = STATE.offset_bits // 8
+
+PHYSICAL_SLEEP, PHYSICAL_POLLING, PHYSICAL_DISABLED, PHYSICAL_LINK_UP = 1, 2, 3, 5
+IS_MANAGER = 0x2
+MTU_4096 = 5
+DEFAULT_GID_PREFIX = 0xFE80 << 48
+
+DATA_LANES = {1: 1, 2: 2, 3: 4, 4: 8, 5: 15}
+"""By the code in VLCap or OperationalVLs."""
+
+WIDTH_CODES = {1: 0x01, 4: 0x02, 8: 0x04, 12: 0x08, 2: 0x10}
+SPEED_CODES = {
+    Speed.SDR: (1, 0, 0),
+    Speed.DDR: (2, 0, 0),
+    Speed.FDR10: (4, 0, 0),  # only the vendor's attribute tells it from QDR
+    Speed.QDR: (4, 0, 0),
+    Speed.FDR: (4, 1, 0),
+    Speed.EDR: (4, 2, 0),
+    Speed.HDR: (4, 4, 0),
+    Speed.NDR: (4, 8, 0),
+    Speed.XDR: (4, 8, 2),
+}
+"""The active codes in the base, extended and second extended fields."""
+_WIDTHS = {code: width for width, code in WIDTH_CODES.items()}
+_SPEEDS = {codes: speed for speed, codes in SPEED_CODES.items()}
+
+VENDOR_FDR10_SUPPORTED = Field(63, 1)
+VENDOR_FDR10_ENABLED = Field(95, 1)
+VENDOR_FDR10_ACTIVE = Field(127, 1)
+
+
+def active_rate(data: bytes) -> tuple[int, Speed]:
+    """The width and speed of a link; the lowest where a code is not known."""
+    codes = (SPEED_ACTIVE.read(data), EXTENDED_ACTIVE.read(data), EXTENDED2_ACTIVE.read(data))
+    return _WIDTHS.get(WIDTH_ACTIVE.read(data), 1), _SPEEDS.get(codes, Speed.SDR)
