@@ -1,0 +1,170 @@
+"""The walk of a subnet by directed-route SMPs. Each reply adds to what is known, and queues what to ask next."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from emu.base.enums import NodeKind, PortState
+from emu.base.limits import MAX_DIRECTED_HOPS
+from emu.manager.window import Request
+from emu.wire import mad
+from emu.wire.attributes import NODE_INFO_LAYOUT, SwitchInfo, unpack_description
+from emu.wire.mad import GET, NODE_INFO, PORT_INFO, SET
+from emu.wire.port_info import STATE_AT
+
+Place: TypeAlias = tuple[int, int]
+"""A node GUID and a port number."""
+
+_OWN_PORT: Place = (0, 0)
+_SWITCH, _DOWN = int(NodeKind.SWITCH), int(PortState.DOWN)
+_STEPS = [bytes((port,)) for port in range(256)]
+
+
+class Found:
+    """What the replies have told of one node. Its dicts are by port number."""
+
+    __slots__ = (
+        "entrance", "guid", "infos", "is_switch", "links", "name", "node_info", "path", "paths", "port_guids",
+        "switch_info",
+    )  # fmt: skip
+
+    def __init__(self, node_info: tuple[int, ...], path: bytes, entrance: Place) -> None:
+        self.node_info, self.guid, self.is_switch = node_info, node_info[5], node_info[2] == _SWITCH
+        self.path, self.entrance = path, entrance
+        """How it was first reached, and from which port of which node."""
+        self.name = ""
+        self.switch_info: SwitchInfo | None = None
+        self.infos: dict[int, bytes] = {}
+        self.links: dict[int, Place] = {}
+        self.port_guids: dict[int, int] = {}
+        self.paths: dict[int, bytes] = {}
+        """Each port of a host is managed over its own cable."""
+
+    def path_to(self, port: int) -> bytes:
+        return self.path if self.is_switch else self.paths[port]
+
+
+class Discovery:
+    """One pass. Give `first_request()` to a window, then `follow_ups()` until there are none.
+
+    Two answers that cannot both be true mean a cable that moved, or two nodes with one GUID. That GUID goes into
+    `conflicts`. On the next pass it is one of the `suspects`: believed only behind the ports given for it.
+    """
+
+    def __init__(self, queue: deque[Request], suspects: Mapping[int, frozenset[Place]]) -> None:
+        self._queue, self._suspects = queue, suspects
+        self.nodes: dict[int, Found] = {}
+        """In the order of discovery."""
+        self.own_port: Place | None = None
+        self.conflicts: set[int] = set()
+        self.too_deep: list[tuple[Found, int]] = []
+        self._sightings: dict[Place, tuple[Place, bytes]] = {}
+        self._probed: set[Place] = set()
+
+    def first_request(self) -> Request:
+        return (b"\0", GET, NODE_INFO, 0, b"", self._on_node_info, (None, 0, b"\0"))
+
+    def follow_ups(self) -> list[Request]:
+        """Ask over each cable that only its far end has vouched for, and over those that seemed too far."""
+        if self.too_deep:
+            self._shorten_paths()
+        waiting, self.too_deep = self.too_deep, []
+        unconfirmed = [
+            (self.nodes[peer_guid], peer_port)
+            for node in self.nodes.values()  # by the switch that will answer, so that it wakes once
+            if node.is_switch
+            for port, (peer_guid, peer_port) in node.links.items()
+            if (peer_guid, peer_port) not in self._probed and self.nodes[peer_guid].entrance != (node.guid, port)
+        ]
+        far = [(node, port) for node, port in waiting if port not in node.links]
+        self.too_deep = [(node, port) for node, port in far if len(node.path) > MAX_DIRECTED_HOPS]
+        askable = ((node, port) for node, port in far + unconfirmed if len(node.path) <= MAX_DIRECTED_HOPS)
+        return [self._probe(node, port) for node, port in askable if node.is_switch and port in node.infos]
+
+    def impostors(self) -> Iterator[tuple[int, Place, bytes]]:
+        """Each GUID that answered where its node is not cabled: the GUID, the port before it, and the path."""
+        for (guid, port), (seen, path) in sorted(self._sightings.items()):
+            if self.nodes[guid].links.get(port) != seen:
+                yield seen[0], (guid, port), path
+
+    def _probe(self, node: Found, port: int) -> Request:
+        self._probed.add((node.guid, port))
+        path = node.path + _STEPS[port]
+        return (path, GET, NODE_INFO, 0, b"", self._on_node_info, (node, port, path))
+
+    def _on_node_info(self, asked: tuple[Found | None, int, bytes], data: bytes) -> None:
+        before, out_port, path = asked
+        info = NODE_INFO_LAYOUT.unpack(data)
+        guid, port = info[5], info[10] >> 24
+        entrance = _OWN_PORT if before is None else (before.guid, out_port)
+        if guid in self._suspects and before is not None and entrance not in self._suspects[guid]:
+            self._sightings[entrance] = ((guid, port), path)
+            return
+        node = self.nodes.get(guid)
+        if node is None:
+            node = self.nodes[guid] = Found(info, path, entrance)
+            self._queue.append((path, GET, mad.NODE_DESCRIPTION, 0, b"", _on_description, node))
+            if node.is_switch:
+                node.port_guids[0] = info[6]
+                self._queue.append((path, GET, mad.SWITCH_INFO, 0, b"", self._on_switch_info, node))
+        elif info[2:4] != node.node_info[2:4]:
+            self.conflicts.add(guid)
+            return
+        if not node.is_switch and port not in node.paths:
+            node.paths[port], node.port_guids[port] = path, info[6]
+            self._queue.append((path, GET, PORT_INFO, port, b"", self._on_port_info, (node, port)))
+        if before is None:
+            self.own_port = (guid, 0 if node.is_switch else port)
+        else:
+            self._join(before, entrance, node, (guid, port))
+
+    def _join(self, near: Found, near_end: Place, far: Found, far_end: Place) -> None:
+        if near.links.get(near_end[1], far_end) != far_end:
+            self.conflicts.add(near.guid)
+        elif far.links.get(far_end[1], near_end) != near_end or _is_down(far.infos.get(far_end[1])):
+            self.conflicts.add(far.guid)
+        else:
+            near.links[near_end[1]], far.links[far_end[1]] = far_end, near_end
+
+    def _on_switch_info(self, node: Found, data: bytes) -> None:
+        if SwitchInfo.unpack(data).port_state_change:
+            # Cleared before the ports are read, so that any later change sets it again.
+            self._queue.append((node.path, SET, mad.SWITCH_INFO, 0, data, self._ask_for_ports, node))
+        else:
+            self._ask_for_ports(node, data)
+
+    def _ask_for_ports(self, node: Found, data: bytes) -> None:
+        node.switch_info, path, on_reply = SwitchInfo.unpack(data), node.path, self._on_port_info
+        ports = range(node.node_info[3] + 1)
+        self._queue.extend([(path, GET, PORT_INFO, port, b"", on_reply, (node, port)) for port in ports])
+
+    def _on_port_info(self, asked: tuple[Found, int], data: bytes) -> None:
+        node, port = asked
+        node.infos[port] = data
+        if data[STATE_AT] & 0xF == _DOWN:
+            if port in node.links:
+                self.conflicts.add(node.guid)
+        elif port and port not in node.links:
+            if len(node.path) > MAX_DIRECTED_HOPS:
+                self.too_deep.append(asked)
+            else:
+                self._queue.append(self._probe(node, port))
+
+    def _shorten_paths(self) -> None:
+        """Replies race, so the path that reached a switch first need not be its shortest."""
+        reached = [next(iter(self.nodes.values()))]
+        seen = {reached[0].guid}
+        for node in reached:
+            for port, (guid, _) in sorted(node.links.items()):
+                if guid not in seen and self.nodes[guid].is_switch:
+                    seen.add(guid)
+                    self.nodes[guid].path = node.path + _STEPS[port]
+                    reached.append(self.nodes[guid])
+
+
+def _on_description(node: Found, data: bytes) -> None:
+    node.name = unpack_description(data)
+
+
+def _is_down(info: bytes | None) -> bool:
+    return info is not None and info[STATE_AT] & 0xF == _DOWN

@@ -1,0 +1,134 @@
+"""The requests that make the switches hold a routing, sending only what they do not hold already."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from emu.base.enums import PortState
+from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
+from emu.fabric.model import Fabric, Node
+from emu.fabric.tables import Tables
+from emu.manager.discovery import Discovery, Found
+from emu.manager.window import Request
+from emu.wire import attributes, mad, port_info
+from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
+from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, SET, SL_TO_VL_TABLE
+
+_EVERY_PAIR_OF_PORTS = attributes.ALL_INPUT_PORTS | attributes.ALL_OUTPUT_PORTS
+_NO_ROUTES = bytes([NO_ROUTE])
+
+
+class Programmer:
+    """Knows what each switch holds. What it has forgotten, it reads back before it writes."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, tuple[int, bytes | bytearray]] = {}
+        """By switch GUID: its LinearFDBTop, and its whole blocks up to there."""
+        self._lanes_set: dict[int, bytes] = {}
+        self.blocks_sent = 0
+
+    def forget(self, guid: int | None = None) -> None:
+        """Of one node, or of all."""
+        for known in (self._held, self._lanes_set):
+            if guid is None:
+                known.clear()
+            else:
+                known.pop(guid, None)
+
+    def expected_top(self, guid: int) -> int | None:
+        return self._held[guid][0] if guid in self._held else None
+
+    def read_requests(self, view: Fabric, discovery: Discovery) -> Iterator[Request]:
+        for switch in view.switches:
+            found = discovery.nodes[switch.guid]
+            top = _switch_info(found).linear_top
+            if self.expected_top(switch.guid) == top and top:
+                continue
+            self.forget(switch.guid)  # new, restarted, or set by someone else
+            blocks = top // LFT_BLOCK_ENTRIES + 1 if top else 0
+            entries = bytearray(_NO_ROUTES * (blocks * LFT_BLOCK_ENTRIES))
+            self._held[switch.guid] = (top, entries)
+            for block in range(blocks):
+                yield (found.path, GET, LINEAR_FORWARDING_TABLE, block, b"", _store_block, (found, entries, block))
+
+    def held_tables(self, view: Fabric) -> Tables | None:
+        """None unless every switch of the view holds a table."""
+        if not view.switches or not all(self.expected_top(switch.guid) for switch in view.switches):
+            return None
+        tables = Tables.empty(view)
+        for guid, row in tables.rows.items():
+            top, entries = self._held[guid]
+            count = min(top + 1, tables.ports.shape[1])
+            tables.ports[row, :count] = np.frombuffer(entries, np.uint8, count)
+        return tables
+
+    def write_requests(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Request]:
+        """One node at a time. Call `forget` for a node whose request then fails."""
+        for guid, node in view.nodes.items():
+            found = discovery.nodes[guid]
+            yield from self._lane_requests(node, found, tables)
+            if guid in tables.rows:
+                yield from self._table_requests(found, tables.ports[tables.rows[guid]].tobytes())
+
+    def _table_requests(self, found: Found, entries: bytes) -> Iterator[Request]:
+        top, path, info = len(entries) - 1, found.path, _switch_info(found)
+        wanted = entries + _NO_ROUTES * (-len(entries) % LFT_BLOCK_ENTRIES)
+        held = self._held.get(found.guid, (0, b""))[1]
+        self._held[found.guid] = (top, wanted)
+        if held != wanted:
+            for block, start in enumerate(range(0, len(wanted), LFT_BLOCK_ENTRIES)):
+                data = wanted[start : start + LFT_BLOCK_ENTRIES]
+                if start >= len(held) or not held.startswith(data, start):
+                    self.blocks_sent += 1
+                    yield (path, SET, LINEAR_FORWARDING_TABLE, block, data, None, found)
+        if info.linear_top != top:
+            update = info._replace(linear_top=top, life_and_state=info.life_and_state & ~PORT_STATE_CHANGE_BIT)
+            yield (path, SET, mad.SWITCH_INFO, 0, update.pack(), None, found)
+
+    def _lane_requests(self, node: Node, found: Found, tables: Tables) -> Iterator[Request]:
+        given = tables.sl_to_vl.get(node.guid)
+        signature = b"" if given is None else given.tobytes()
+        known = self._lanes_set.get(node.guid) == signature
+        self._lanes_set[node.guid] = signature
+        if not found.is_switch:
+            for port in sorted(node.links):
+                if not known or port_info.STATE.read(found.infos[port]) < PortState.ACTIVE:
+                    yield (found.paths[port], SET, SL_TO_VL_TABLE, 0, _own_lane_each(found.infos[port]), None, found)
+        elif not known:
+            usual = _own_lane_each(found.infos[0])
+            if given is None:
+                yield (found.path, SET, SL_TO_VL_TABLE, _EVERY_PAIR_OF_PORTS, usual, None, found)
+                return
+            ports = range(node.port_count + 1)
+            for source, output in ((source, output) for source in ports for output in ports):
+                listed = source < given.shape[0] and output < given.shape[1]
+                data = attributes.pack_lanes(given[source, output].tobytes()) if listed else usual
+                yield (found.path, SET, SL_TO_VL_TABLE, source << 8 | output, data, None, found)
+
+
+def subject_of(request: Request) -> Found:
+    """The node that one of the manager's requests, other than a probe, is about."""
+    subject = request[6]
+    found: Found = subject[0] if isinstance(subject, tuple) else subject
+    return found
+
+
+def _switch_info(found: Found) -> SwitchInfo:
+    assert found.switch_info is not None
+    return found.switch_info
+
+
+def _store_block(asked: tuple[Found, bytearray, int], data: bytes) -> None:
+    _, entries, block = asked
+    entries[block * LFT_BLOCK_ENTRIES : (block + 1) * LFT_BLOCK_ENTRIES] = data
+
+
+_OWN_LANE_EACH = {
+    code: attributes.pack_lanes(bytes(level % lanes for level in range(16)))
+    for code, lanes in port_info.DATA_LANES.items()
+}
+
+
+def _own_lane_each(info: bytes) -> bytes:
+    """SL n on lane n, wrapping at the lanes that the port has."""
+    return _OWN_LANE_EACH.get(port_info.VL_CAPACITY.read(info), _OWN_LANE_EACH[1])

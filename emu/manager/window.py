@@ -1,0 +1,150 @@
+"""A window of outstanding SMPs, with timeouts and retries. It is refilled inline, as replies come."""
+
+import struct
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from emu.base.port import Port, Timers
+from emu.wire import mad
+from emu.wire.mad import BOTH_PERMISSIVE, DIRECTED_WORD, DIRECTION_BIT
+
+OnReply: TypeAlias = Callable[[Any, bytes], None]
+"""Called with the request's subject and the reply's data."""
+
+Request: TypeAlias = tuple[bytes, int, int, int, bytes, OnReply | None, Any]
+"""Directed path, method, attribute, modifier, data, the call for the reply, and a subject for that call."""
+
+Excuse: TypeAlias = Callable[[Request, bytes], bool]
+"""Says whether a reply with an error status, given its data, will do all the same."""
+
+_REPLY = struct.Struct(">IH2xQ48x64s")
+_DIRECTED_RESPONSE = DIRECTED_WORD | mad.GET_RESPONSE
+_pack_request = mad.DIRECTED_REQUEST.pack
+_EXTRA_ROUNDS = 2
+_REMEMBERED_STRAYS = 4096
+
+
+class SmpWindow:
+    """Runs one batch of requests at a time. What is unanswered at the end of a batch gets two more rounds."""
+
+    def __init__(self, port: Port, timers: Timers, size: int, timeout_ns: int, retries: int, first_tid: int) -> None:
+        self._send, self._timers = port.send_directed, timers
+        self._size, self._timeout_ns, self._retries = size, timeout_ns, retries
+        self._first_tid = self._next_tid = first_tid
+        self._pending: dict[int, tuple[Request, int, int]] = {}
+        """By TID, oldest first: the request, its deadline and its retries so far."""
+        self._source: Iterator[Request] = iter(())
+        self._timer_set = False
+        self._rounds_left = 0
+        self._on_drained: Callable[[], None] | None = None
+        self._excuse: Excuse | None = None
+        self._strays: dict[int, Request] = {}
+        self.queue: deque[Request] = deque()
+        """A reply's call may add to this."""
+        self.failed: list[Request] = []
+        self.retried = self.ignored = 0
+        self.on_timeout: Callable[[], None] | None = None
+        self.on_stray_set: Callable[[Request], None] | None = None
+        """Told of each Set of which a copy may land, or has landed, out of turn."""
+
+    @property
+    def sent(self) -> int:
+        return self._next_tid - self._first_tid + self.retried
+
+    def start(self, requests: Iterable[Request], on_drained: Callable[[], None], excuse: Excuse | None = None) -> None:
+        self._source, self._on_drained, self._excuse = iter(requests), on_drained, excuse
+        self.failed, self._rounds_left = [], _EXTRA_ROUNDS
+        self._fill()
+
+    def abandon(self) -> None:
+        """End the batch now. Replies that are still on their way will be ignored."""
+        for tid, (request, _, _) in self._pending.items():
+            self._note_stray(tid, request)
+        self._pending.clear()
+        self.queue.clear()
+        self._source, self._rounds_left = iter(()), 0
+        self._fill()
+
+    def receive(self, reply: bytes) -> bool:
+        """False if this is not a response to a directed-route SMP."""
+        first_word, status, tid, data = _REPLY.unpack_from(reply)
+        if first_word != _DIRECTED_RESPONSE:
+            return False
+        if status & mad.STATUS_BUSY:  # it stays pending, and the timeout is its back-off
+            return True
+        entry = self._pending.pop(tid, None)
+        if entry is None:
+            self.ignored += 1
+            if tid in self._strays:
+                self._note_stray(tid, self._strays[tid])
+            return True
+        request = entry[0]
+        if status != DIRECTION_BIT and not (self._excuse and self._excuse(request, data)):
+            self.failed.append(request)
+        elif request[5] is not None:
+            request[5](request[6], data)
+        self._fill()
+        return True
+
+    def _fill(self) -> None:
+        pending = self._pending
+        while len(pending) < self._size:
+            request = next(self._source, None)
+            if request is None:
+                if not self.queue:
+                    break
+                request = self.queue.popleft()
+            tid = self._next_tid
+            self._next_tid = tid + 1
+            pending[tid] = (request, self._timers.now_ns + self._timeout_ns, 0)
+            path, method, attribute, modifier, data, _, _ = request
+            word = DIRECTED_WORD | method
+            self._send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path))
+        if not pending:
+            self._end_round()
+        elif not self._timer_set:
+            self._timer_set = True
+            self._timers.call_at(next(iter(pending.values()))[1], self._expire)
+
+    def _end_round(self) -> None:
+        if self.failed and self._rounds_left:
+            self._rounds_left -= 1
+            self._source, self.failed = iter(self.failed), []
+            self._fill()
+        elif self._on_drained is not None:
+            on_drained, self._on_drained = self._on_drained, None
+            on_drained()
+
+    def _expire(self, _: None) -> None:
+        self._timer_set, now_ns = False, self._timers.now_ns
+        overdue = [(tid, entry) for tid, entry in self._pending.items() if entry[1] <= now_ns]
+        for tid, (request, _deadline_ns, retries) in overdue:
+            del self._pending[tid]
+            self._note_stray(tid, request)
+            if retries == self._retries:
+                self.failed.append(request)
+                continue
+            # The TID stays, so a reply that was only slow still counts.
+            self._pending[tid] = (request, now_ns + self._timeout_ns, retries + 1)
+            self.retried += 1
+            path, method, attribute, modifier, data = request[:5]
+            self._send(mad.directed_request(method, attribute, modifier, data, path, tid))
+        if overdue and self.on_timeout is not None:
+            self.on_timeout()
+        self._fill()
+
+    def _note_stray(self, tid: int, request: Request) -> None:
+        if request[1] == mad.SET and self.on_stray_set is not None:
+            self._strays[tid] = request
+            if len(self._strays) > _REMEMBERED_STRAYS:
+                del self._strays[next(iter(self._strays))]
+            self.on_stray_set(request)
+
+
+def describe(request: Request) -> str:
+    path, method, attribute, modifier = request[:4]
+    what = f"{mad.METHOD_NAMES[method]} {mad.ATTRIBUTE_NAMES[attribute]}"
+    if attribute in (mad.PORT_INFO, mad.LINEAR_FORWARDING_TABLE):
+        what += f" of {'port' if attribute == mad.PORT_INFO else 'block'} {modifier}"
+    return f"{what} at directed path {mad.path_text(path)}"
