@@ -1,1 +1,97 @@
-"""A deterministic InfiniBand fabric emulator."""
+"""A deterministic InfiniBand fabric emulator.
+
+The names listed here are the public API; the subpackages are not. Each name is imported on first use, so that the
+command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from emu.base.version import VERSION
+
+if TYPE_CHECKING:
+    from emu.base.enums import NodeKind, Speed
+    from emu.base.errors import EmuError, InputError, LimitError, RoutingError, StuckError, UnsoundError, UsageError
+    from emu.base.events import Event
+    from emu.emulation.emulator import Emulator
+    from emu.emulation.job import run
+    from emu.emulation.recovery import Recovery
+    from emu.emulation.result import Result
+    from emu.emulation.subnet import Subnet
+    from emu.fabric.generators import fat_tree, irregular, mesh, torus
+    from emu.fabric.model import Cable, End, Fabric, Node
+    from emu.fabric.tables import ServiceLevels, Tables
+    from emu.formats.load import load_fabric
+    from emu.network.rules import Packet
+    from emu.routing.contract import Routing, RoutingOptions
+    from emu.routing.registry import route
+    from emu.verify.checker import check
+    from emu.verify.verdict import Verdict
+
+__version__ = VERSION
+__all__ = [
+    "Cable",
+    "EmuError",
+    "Emulator",
+    "End",
+    "Event",
+    "Fabric",
+    "InputError",
+    "LimitError",
+    "Node",
+    "NodeKind",
+    "Packet",
+    "Recovery",
+    "Result",
+    "Routing",
+    "RoutingError",
+    "RoutingOptions",
+    "ServiceLevels",
+    "Speed",
+    "StuckError",
+    "Subnet",
+    "Tables",
+    "UnsoundError",
+    "UsageError",
+    "Verdict",
+    "check",
+    "fat_tree",
+    "irregular",
+    "load_fabric",
+    "mesh",
+    "route",
+    "run",
+    "torus",
+]
+
+_NAMES_BY_MODULE = {
+    "base.enums": ("NodeKind", "Speed"),
+    "base.errors": ("EmuError", "InputError", "LimitError", "RoutingError", "StuckError", "UnsoundError", "UsageError"),
+    "base.events": ("Event",),
+    "emulation.emulator": ("Emulator",),
+    "emulation.job": ("run",),
+    "emulation.recovery": ("Recovery",),
+    "emulation.result": ("Result",),
+    "emulation.subnet": ("Subnet",),
+    "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
+    "fabric.model": ("Cable", "End", "Fabric", "Node"),
+    "fabric.tables": ("ServiceLevels", "Tables"),
+    "formats.load": ("load_fabric",),
+    "network.rules": ("Packet",),
+    "routing.contract": ("Routing", "RoutingOptions"),
+    "routing.registry": ("route",),
+    "verify.checker": ("check",),
+    "verify.verdict": ("Verdict",),
+}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(importlib.import_module(f"emu.{module}"), name)
+        raise AttributeError(f"module 'emu' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-import time
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -65,25 +65,44 @@ def progress_bar() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield no_progress
         return
-    started_s = time.monotonic()
-    bar: rich.progress.Progress | None = None
-    shown_step = None
+    bar = _LateBar()
+    timer = threading.Timer(_QUIET_START_S, bar.show)
+    timer.start()
+    try:
+        yield bar.advance
+    finally:
+        timer.cancel()
+        timer.join()
+        bar.hide()
 
-    def advance(step: str, done: int, total: int) -> None:
-        nonlocal bar, shown_step
-        if bar is None:
-            if time.monotonic() - started_s < _QUIET_START_S:
-                return
-            bar = cleanup.enter_context(_rich_bar())
-        if step != shown_step:
-            shown_step = step
-            for task in bar.task_ids:
-                bar.remove_task(task)
-            bar.add_task(printable(step), total=None, completed=done)
-        bar.update(bar.task_ids[0], completed=done, total=total or None)
 
-    with contextlib.ExitStack() as cleanup:
-        yield advance
+class _LateBar:
+    def __init__(self) -> None:
+        self._bar: rich.progress.Progress | None = None
+        self._latest = ("starting", 0, 0)
+        self._shown_step = ""
+        self._lock = threading.Lock()
+
+    def show(self) -> None:
+        self._bar = _rich_bar()
+        self._bar.start()
+        self.advance(*self._latest)
+
+    def hide(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def advance(self, step: str, done: int, total: int) -> None:
+        self._latest = (step, done, total)
+        if (bar := self._bar) is None:
+            return
+        with self._lock:
+            if step != self._shown_step:
+                self._shown_step = step
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(printable(step), total=None, completed=done)
+            bar.update(bar.task_ids[0], completed=done, total=total or None)
 
 
 def _rich_bar() -> "rich.progress.Progress":

@@ -1,0 +1,44 @@
+"""`emu run`."""
+
+from typing import Any
+
+import click
+
+from emu.cli.options import events_option, pcap_option, run_options, seed_option
+from emu.cli.output import event_stream, json_option, print_json, print_warnings
+from emu.report.terminal import progress_bar
+
+
+@click.command("run")
+@click.argument("fabric")
+@run_options
+@seed_option
+@click.option("--cut", multiple=True, metavar="NODE:PORT", help="What if this cable were cut? May be repeated.")
+@click.option("--fail", multiple=True, metavar="NODE", help="What if this node failed? May be repeated.")
+@click.option(
+    "--max-moved-pairs", type=click.IntRange(0), default=1000, metavar="N",
+    help="Host pairs to list in the JSON after --cut or --fail.  [default: 1000]",
+)  # fmt: skip
+@click.option(
+    "--out", type=click.Path(file_okay=False), metavar="DIR", help="Write OpenSM's dump files and summary.json."
+)
+@pcap_option
+@events_option
+@json_option
+def command(fabric: str, out: str | None, events: str | None, as_json: bool, **options: Any) -> int:
+    """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold."""
+    with progress_bar() as progress, event_stream(events, as_json) as on_event:
+        from emu.emulation.job import run
+
+        result = run(fabric, progress=progress, on_event=on_event, **options)
+        if out is not None:
+            progress("writing", 0, 0)
+            result.write(out)
+    print_warnings(result.warnings)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        from emu.report.run import print_run
+
+        print_run(result, out)
+    return 0 if result.sound else 1

@@ -1,0 +1,95 @@
+"""The clock under which scenarios run, and from which they start fabrics."""
+
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar, Unpack
+
+import trio
+
+from emu.base.errors import UsageError
+from emu.base.events import Event, Progress, no_progress
+from emu.base.files import PathLike
+from emu.emulation.options import FabricSource, Options, Setup, resolve, to_ns
+from emu.emulation.progress import SweepProgress
+from emu.emulation.rig import Rig
+from emu.emulation.subnet import Subnet
+from emu.kernel.core import Kernel
+
+T = TypeVar("T")
+
+
+class Emulator(trio.abc.Clock, trio.abc.Instrument):
+    """Virtual time for one scenario. It serves one `execute`, or one test."""
+
+    def __init__(
+        self,
+        seed: int = 0,
+        *,
+        time_limit_s: float | None = 3600.0,
+        on_event: Callable[[Event], None] | None = None,
+        progress: Progress = no_progress,
+        pcap: PathLike | None = None,
+    ) -> None:
+        self.seed = seed
+        self._kernel = Kernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
+        self._on_event, self._progress, self._pcap = on_event, progress, pcap
+        self._digests: list[str] = []
+        self._rig: Rig | None = None
+
+    @property
+    def trace_digest(self) -> str:
+        """Covers every packet so far, and its time, in every fabric that has run."""
+        digests = self._digests + ([self._rig.network.trace.digest()] if self._rig else [])
+        return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
+
+    def execute(self, scenario: Callable[["Emulator"], Awaitable[T]]) -> T:
+        """Run `await scenario(self)` to its end."""
+
+        async def supervised() -> T:
+            async with self._kernel.running():
+                return await scenario(self)
+
+        return trio.run(supervised, clock=self, instruments=[self])
+
+    def run(
+        self, fabric: FabricSource, *, seed: int | None = None, **options: Unpack[Options]
+    ) -> contextlib.AbstractAsyncContextManager[Subnet]:
+        """`async with emulator.run(fabric) as net:` powers a fabric on and starts its manager."""
+        return self._start(resolve(fabric, options), self.seed if seed is None else seed)
+
+    @contextlib.asynccontextmanager
+    async def _start(self, setup: Setup, seed: int) -> AsyncIterator[Subnet]:
+        if self._rig is not None:
+            raise UsageError("an emulator runs one fabric at a time")
+        try:
+            async with self._kernel.running() as nursery:
+                rig = self._rig = Rig(setup, seed, self._kernel, nursery)
+                if self._on_event is not None:
+                    rig.journal.observers.append(self._on_event)
+                if self._progress is not no_progress:
+                    SweepProgress(rig, self._progress)
+                if setup.start_manager:
+                    rig.start_manager(setup.manager_at)
+                await trio.lowlevel.checkpoint()
+                yield Subnet(rig)
+        finally:
+            self._kernel.forget_events()
+            if self._rig is not None:
+                self._digests.append(self._rig.network.trace.digest())
+                self._rig.closed, self._rig = True, None
+
+    def start_clock(self) -> None:
+        self._kernel.start_clock()
+
+    def current_time(self) -> float:
+        return self._kernel.current_time()
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        return self._kernel.deadline_to_sleep_time(deadline)
+
+    def task_spawned(self, task: trio.lowlevel.Task) -> None:
+        self._kernel.task_spawned(task)
+
+    def task_exited(self, task: trio.lowlevel.Task) -> None:
+        self._kernel.task_exited(task)

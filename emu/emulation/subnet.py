@@ -1,0 +1,122 @@
+"""A running fabric, as a scenario sees it."""
+
+from collections.abc import Sequence
+
+from emu.base.errors import UsageError
+from emu.base.events import Event
+from emu.emulation.hardware_faults import HardwareFaults
+from emu.emulation.options import manager_port
+from emu.emulation.packet_faults import PacketFaults
+from emu.emulation.recovery import Recovery
+from emu.emulation.result import Result, Statistics, result_of, statistics_of
+from emu.emulation.rig import Rig
+from emu.fabric.model import EndRef, Fabric
+from emu.fabric.tables import Tables
+from emu.kernel.core import Waiter
+from emu.manager.sweep import PHASES
+from emu.verify.checker import check
+from emu.verify.paths import Path, trace_path
+from emu.verify.verdict import Verdict
+from emu.wire import mad
+
+
+class Subnet(HardwareFaults, PacketFaults):
+    """Made by `Emulator.run`. Every async call is a checkpoint; the others only read."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig, self._rates_before = rig, {}
+
+    @property
+    def fabric(self) -> Fabric:
+        """Every node and every cable that is plugged in, working or not. Change it only through the calls here."""
+        return self._rig.network.fabric
+
+    @property
+    def events(self) -> Sequence[Event]:
+        """Everything so far, oldest first."""
+        return tuple(self._rig.journal.events)
+
+    @property
+    def recoveries(self) -> Sequence[Recovery]:
+        return tuple(self._rig.recoveries)
+
+    async def settle(self) -> None:
+        """Wait until the manager has seen every change so far, and has done what it can about it."""
+        await self._rig.gate()
+        await self._rig.settle()
+
+    async def sweep(self) -> None:
+        """Ask the manager for a heavy sweep, and return at once."""
+        await self._rig.gate()
+        self._rig.manager.request_sweep("asked for")
+
+    async def stop_manager(self) -> None:
+        """The switches keep their tables. The inverse is `start_manager`."""
+        await self._rig.gate()
+        self._rig.stop_manager()
+        self._rig.note_fault("stop_manager")
+
+    async def start_manager(self, at: EndRef | None = None) -> None:
+        """A new manager, which knows nothing of the last. By default it sits where that one did."""
+        await self._rig.gate()
+        self._rig.start_manager(self._rig.manager_at if at is None else manager_port(self.fabric, at))
+        self._rig.note_fault("start_manager", at=self.fabric.label(self._rig.manager_at))
+
+    async def restart_manager(self, at: EndRef | None = None) -> None:
+        await self.stop_manager()
+        await self.start_manager(at)
+
+    async def until_event(self, kind: str) -> Event:
+        """Return at the instant of the next event of this kind."""
+        await self._rig.gate()
+        return await self._rig.journal.next_event(lambda event: event.kind == kind, f"a {kind} event")
+
+    async def until_phase(self, phase: str) -> None:
+        """Return when a sweep next enters this phase, before it sends anything in it."""
+        if phase not in PHASES:
+            raise UsageError(f"a phase is one of {', '.join(PHASES)}, not {phase!r}")
+        await self._rig.gate()
+        await self._rig.journal.next_event(lambda event: event.details.get("phase") == phase, f"the {phase} phase")
+
+    async def until_smp(self, count: int) -> None:
+        """Return at the instant at which the `count`th request from now is sent."""
+        await self._rig.gate()
+        waiter, taps = Waiter(self._rig.kernel, f"SMP number {count}"), self._rig.network.transit.taps
+
+        def tally(time_ns: int, packet: bytes, source_lid: int, destination_lid: int) -> None:
+            nonlocal count
+            count -= mad.is_smp(packet) and packet[3] in (mad.GET, mad.SET)
+            if count == 0:
+                waiter.wake()
+
+        if count > 0:
+            taps.append(tally)
+            try:
+                await waiter.wait()
+            finally:
+                taps.remove(tally)
+
+    def tables(self) -> Tables:
+        """A copy of what the switches of the manager's subnet hold now."""
+        return self._rig.snapshot().tables
+
+    def path(self, source: EndRef, destination: EndRef) -> Path:
+        """The way that a packet would take now."""
+        truth = self._rig.snapshot()
+        ends = [self.fabric.end(ref) for ref in (source, destination)]
+        for end in ends:
+            if end.guid not in truth.fabric.nodes:
+                raise UsageError(f"{self.fabric.label(end)} is cut off from the manager's subnet")
+        return trace_path(truth.fabric, truth.tables, *ends)
+
+    def check(self) -> Verdict:
+        """Judge the installed tables against the true cabling of the manager's subnet."""
+        truth = self._rig.snapshot()
+        return check(truth.fabric, truth.tables, inactive=truth.inactive)
+
+    def result(self) -> Result:
+        """The verdict, with the manager's own view, its routing and its warnings."""
+        return result_of(self._rig)
+
+    def statistics(self) -> Statistics:
+        return statistics_of(self._rig)

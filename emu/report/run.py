@@ -1,0 +1,62 @@
+"""The terminal summary of one run."""
+
+from collections.abc import Iterator
+
+from emu.base.text import counted, duration
+from emu.emulation.result import Result, WhatIf
+from emu.report.terminal import print_facts, print_verdict
+from emu.report.verdict import verdict_facts
+
+_MOST_LISTED = 8
+
+
+def print_run(result: Result, folder: str | None = None) -> None:
+    print_facts([*run_facts(result), *([("Files", folder)] if folder else [])])
+    print_verdict(conclusion(result), result.sound)
+
+
+def conclusion(result: Result) -> str:
+    if result.sound:
+        return "Sound: every host reaches every other host and every switch, with no credit loop."
+    return "NOT SOUND" + (f": {result.routing_error}" if result.routing_error else ".")
+
+
+def run_facts(result: Result) -> Iterator[tuple[str, str]]:
+    fabric, statistics = result.fabric, result.statistics
+    sizes = (counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host"))
+    yield "Fabric", f"{', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}" + " (partial)" * result.partial
+    yield (
+        "Sweep",
+        f"{counted(statistics.smps_sent, 'SMP')} ({statistics.smps_retried:,} retried)"
+        f" in {duration(statistics.time_ns)} of virtual time, seed {result.seed}",
+    )
+    yield "Engine", result.engine
+    yield from (("", note) for note in (result.routing.notes if result.routing else ()))
+    if result.routing is not None:
+        yield from verdict_facts(result.verdict.fabric, result.verdict)
+    if result.what_if is not None:
+        yield from _what_if_facts(result, result.what_if)
+    yield "Digests", f"routes {result.routes_digest[:16]}, trace {statistics.trace_digest[:16]}"
+
+
+def _what_if_facts(result: Result, what_if: WhatIf) -> Iterator[tuple[str, str]]:
+    if (recovery := what_if.recovery) is not None:
+        work = (counted(recovery.smps, "SMP"), counted(recovery.blocks_sent, "LFT block"))
+        changed = counted(recovery.entries_changed, "entry", "entries")
+        yield "Recovery", f"{duration(recovery.time_ns)}, {', '.join(work)}, {changed} changed"
+        loops = ["a forwarding loop"] * recovery.forwarding_loop + ["a credit loop"] * recovery.credit_loop
+        yield "", f"the half-programmed tables held {' and '.join(loops) or 'no loop'}"
+    yield (
+        "",
+        f"busiest link: {what_if.before.max_channel_routes:,} routes before, {result.verdict.max_channel_routes:,} now",
+    )
+    if lost := what_if.hosts_cut_off:
+        yield (
+            "Cut off",
+            f"{counted(len(lost), 'host')}: {', '.join(lost[:_MOST_LISTED])}" + ", ..." * (len(lost) > _MOST_LISTED),
+        )
+    yield "Moved", f"the paths of {counted(what_if.moved_pair_count, 'host pair')}"
+    label, shown = what_if.before.fabric.label, what_if.moved_pairs[:_MOST_LISTED]
+    yield from (("", f"{label(source)} -> {label(destination)}") for source, destination in shown)
+    if what_if.moved_pair_count > len(shown):
+        yield "", f"and {what_if.moved_pair_count - len(shown):,} more; --json lists them"
