@@ -37,6 +37,11 @@ def address_of(guid: int, lid: int, lmc: int = 0) -> Address:
     return Address(guid, lid, min(lmc, _MAX_LMC)) if 0 < lid <= MAX_UNICAST_LID else Address(guid)
 
 
+def require_port(node: Node, port: int, place: Place) -> None:
+    if not 0 < port <= node.port_count:
+        raise InputError(f"{node.label} has {counted(node.port_count, 'port')}, and no port {port}", *place)
+
+
 def some(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
 
@@ -80,8 +85,8 @@ class Draft:
     def claim(self, node: Node, port: int, peer: Node, peer_port: int, rate: Rate, place: Place) -> None:
         """Note that a line says where the cable at a port leads."""
         if not (0 < port <= node.port_count and 0 < peer_port <= peer.port_count):
-            owner, number = (peer, peer_port) if 0 < port <= node.port_count else (node, port)
-            raise InputError(f"{owner.label} has {counted(owner.port_count, 'port')}, and no port {number}", *place)
+            require_port(node, port, place)
+            require_port(peer, peer_port, place)
         if node is peer and port == peer_port:
             raise InputError(f"port {port} of {node.label} is cabled to itself", *place)
         claim = (peer.guid, peer_port, rate, place)
@@ -147,16 +152,16 @@ class Draft:
 
     def _check_addresses(self) -> None:
         """Give every end port its address, and see that no two share a GUID."""
-        owners: dict[int, End] = {}
+        owners: dict[int, tuple[int, int]] = {}
         for guid, node in self.nodes.items():
             for port in (0,) if node.kind is NodeKind.SWITCH else node.links:
                 address = node.addresses[port] = node.address(port)
                 if address.guid in owners or not address.guid:
                     other = owners.get(address.guid)
-                    clash = f"and so has {self._label(other)}" if other else "which is not valid"
+                    clash = f"and so has {self._label(End(*other))}" if other else "which is not valid"
                     cause = f"{self._label(End(guid, port))} has port GUID {address.guid:#018x}, {clash}"
                     raise InputError(cause, *self._places[guid])
-                owners[address.guid] = End(guid, port)
+                owners[address.guid] = guid, port
 
     def _disagreement(self, end: End, other: End, place: Place) -> InputError:
         guid, port, _, earlier = self._claims[end]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from emu.base.enums import NodeKind
 from emu.fabric.model import Fabric, Node, guid_order
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.formats.table_dumps import KIND_NAMES, Destination, destinations
@@ -20,11 +21,12 @@ def path_levels(fabric: Fabric, tables: Tables, service: ServiceLevels) -> Itera
     """path-sl.dump: a source's node GUID, a destination LID and the SL.
 
     A host whose ports use different levels has the lines of its lowest port under the node's GUID, and then those of
-    each other port under that port's GUID.
+    each other port under that port's GUID. ibdmchk stops at a GUID that is not a channel adapter's own, but passes over
+    lines that have a tab after it, so the lines of ports and of routers do.
     """
     ends = destinations(fabric, tables)
     lids = np.array([end.lid for end in ends if end.lid < service.levels.shape[1]], np.intp)
-    endings = np.array([[b" %d %d\n" % (lid, level) for level in range(_LEVELS)] for lid in lids.tolist()], object)
+    endings = np.array([[b"%d %d\n" % (lid, level) for level in range(_LEVELS)] for lid in lids.tolist()], object)
     ports_of: dict[int, list[Destination]] = {}
     for end in sorted(ends, key=lambda end: (guid_order(end.node.guid), end.port)):
         if not end.node.is_switch:
@@ -35,7 +37,8 @@ def path_levels(fabric: Fabric, tables: Tables, service: ServiceLevels) -> Itera
         return np.zeros(len(lids), np.uint8) if row is None else service.levels[row].take(lids)
 
     def lines(guid: int, levels: ByteArray) -> bytes:
-        return (b"0x%016x" % guid).join([b"", *endings[np.arange(len(lids)), levels].tolist()])
+        gap = b" " if guid in fabric.nodes and fabric.nodes[guid].kind is NodeKind.HOST else b"\t"
+        return (b"0x%016x" % guid + gap).join([b"", *endings[np.arange(len(lids)), levels].tolist()])
 
     for guid, ports in ports_of.items() if len(lids) else ():
         # A port that shares the node's GUID cannot be named apart from it, so it speaks for the node.
@@ -59,8 +62,10 @@ def _switch_rows(switch: Node, lanes: ByteArray | None) -> Iterator[str]:
     cabled = sorted(switch.links)
     for out in (0, *cabled) if switch.enhanced_port0 else cabled:
         for entry in (0, *cabled):
-            listed = lanes is not None and entry < lanes.shape[0] and out < lanes.shape[1]
-            yield _row(entry, out, lanes[entry, out] if lanes is not None and listed else _SAME_LANES)
+            if lanes is not None and entry < lanes.shape[0] and out < lanes.shape[1]:
+                yield _row(entry, out, lanes[entry, out])
+            else:
+                yield _row(entry, out, _SAME_LANES)
 
 
 def _row(entry: int, out: int, lanes: ByteArray) -> str:

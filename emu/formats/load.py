@@ -1,7 +1,10 @@
 """A fabric from a spec, or from a file of any format."""
 
+import contextlib
+import gc
 import os
 import re
+from collections.abc import Iterator
 
 from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
@@ -20,6 +23,19 @@ _READERS = (
 _LIKE_A_SPEC = re.compile(r"[\w-]{2,}:[^/\\]*")
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many small objects and no cycles, and searching them for garbage would double its time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
+@_collector_paused()
 def load_fabric(source: PathLike) -> Fabric:
     """Read a file (`-` is standard input), or generate a spec. A file of that very name wins over a spec."""
     if isinstance(source, str) and not os.path.isfile(source):  # noqa: PTH113 (Path raises on a name that is too long)

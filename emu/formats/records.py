@@ -10,7 +10,7 @@ from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_PORTS
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.draft import Draft, Place, Rate, address_of, rate_of, some
+from emu.formats.draft import Draft, Place, Rate, address_of, rate_of, require_port, some
 from emu.formats.ibsim import SETTING, Settings
 from emu.formats.text import excerpt, numbered_lines, read_text
 
@@ -18,8 +18,8 @@ SIGNATURE = re.compile(r'^[^\S\n]*+(?:(?ai:switch|h?ca|rt|router)[^\S\n]*+[0-9]+
 
 _HEADER = re.compile(r'(?ai:(switch|h?ca|rt|router))\s*([0-9]{1,9})\s*"([^"]*)"[^#]*(?:#\s*(.*))?')
 _HEADER_START = re.compile(r'(?:Switch|Hca|Ca|Rt)\s*(?:[0-9]|"[^"]*"\s*$)')
-_PORT = re.compile(r'@?\[\s*([0-9]{1,9})\s*\]([^"]*)"([^"]*)"\s*+(?:\[\s*([0-9]{1,9})\s*\]|(?!\[))([^#]*)(.*)')
-_PORT_START = re.compile(r'@?\[[-\s]*+[0-9]++\s*+(?:\]\s*+(?:$|[(\["\u201c]|\S+\[)|$|")')
+_PORT = re.compile(r'@?\[\s*([0-9]{1,9})\s*\]([^"#]*)"([^"]*)"\s*+(?:\[\s*([0-9]{1,9})\s*\]|(?!\[))([^#]*)(.*)')
+_PORT_START = re.compile(r'@?\[[-\s]*+[0-9]++\s*+(?:\]\s*+(?:$|[#(\["\u201c]|\S+\[)|$|")')
 _GUID_ID = re.compile(r"([SHR])-([0-9a-fA-F]{16})")
 _PORT_GUID = re.compile(r"\((?:0x)?([0-9a-fA-F]{1,16})\)\s*$")
 _OWN_LID = re.compile(r"#\s*lid\s+([0-9]{1,9})(?:\s+lmc\s+([0-9]{1,9}))?")
@@ -30,6 +30,7 @@ _ORIGIN = re.compile(r"#\s*Initiated from node\s+(?:0x)?([0-9a-fA-F]{1,16})\s+po
 _INCLUDE = re.compile(r'include\s*"([^"]+)"')
 _KINDS = {"s": NodeKind.SWITCH, "c": NodeKind.HOST, "h": NodeKind.HOST, "r": NodeKind.ROUTER}
 
+_SWITCH = NodeKind.SWITCH  # looking a member up is slow, and is done for each line
 _MAX_INCLUDES = 256
 _MAX_INCLUDE_DEPTH = 8
 
@@ -59,7 +60,7 @@ class _Reader:
             if not (line := line.strip()):
                 continue
             place = (source, number)
-            if match := _PORT.match(line):
+            if line[0] in "[@" and (match := _PORT.match(line)):
                 self._port(match, place)
             elif match := SETTING.match(line):
                 self._settings.apply(match, place)
@@ -82,7 +83,7 @@ class _Reader:
             elif peer is None or peer.guid in draft.rebuilt:
                 peer = self._rebuild(entry)
             draft.claim(node, port, peer, peer_port, rate, place)
-            if peer.kind is not NodeKind.SWITCH and peer_port not in peer.addresses:
+            if peer.kind is not _SWITCH and peer_port not in peer.addresses:
                 _set_address_from_neighbour(peer, entry)
         if draft.rebuilt:
             names = [node.label for node in draft.nodes.values() if node.guid in draft.rebuilt]
@@ -99,9 +100,10 @@ class _Reader:
         whole, _, last = text.rpartition("\n")
         if not last.strip() or not _GUID_ID.search(whole):
             return text
-        if re.match(r"\[[0-9]*(?:\]|$)", last):
+        if re.match(r"\[[0-9]*(?:\]|$)", last):  # not a shell's prompt
             rate = _RATE.search(last.rpartition('"')[2])
-            cut = (rate is None or rate_of(*rate.groups()).speed is None) and _RATE.search(whole) is not None
+            rate_is_due = _RATE.search(whole) is not None or ("#" not in last and " lmc " in whole)
+            cut = rate_is_due and (rate is None or rate_of(*rate.groups()).speed is None)
         else:
             cut = bool(SETTING.match(last) or (_HEADER_START.match(last) and last.count('"') < 4))
         if cut:
@@ -132,12 +134,13 @@ class _Reader:
         port_text, own, peer_id, peer_port, options, comment = match.groups()
         port, facts = int(port_text), comment[comment.rfind('"') + 1 :]
         rate = self._rates.get(facts) or self._stated_rate(facts) or self._settings.rate(f"{options} {facts}", place)
-        if node.kind is not NodeKind.SWITCH:
+        if node.kind is not _SWITCH:
             guid, lid = _PORT_GUID.search(own), _OWN_LID.match(comment)
             if guid or lid:
                 port_guid = int(guid[1], 16) if guid else node.address(port).guid
                 node.addresses[port] = address_of(port_guid, *_lid_and_lmc(lid))
         if match.string[0] == "@":
+            require_port(node, port, place)
             self._aliases[self._settings.qualified("@" + peer_id)] = (node, port, rate)
             return
         if self._settings.module:

@@ -63,15 +63,15 @@ def write(fabric: Fabric, lids: dict[int, int]) -> Iterator[str]:
         for port, link in sorted(node.links.items()):
             peer = fabric.nodes[link.peer_guid]
             near = end(node, port, f"VenID:{node.vendor_id:06X} DevID:{node.device_id:04X}")
-            far = end(peer, link.peer_port, f"VenID:{peer.vendor_id:08X} DevID:{peer.device_id:04X}0000")
+            far = end(peer, link.peer_port, f"VenID:{peer.vendor_id:08X} DevID:{peer.device_id << 16:04X}")
             yield f"{near} {far} PHY={link.width}x LOG=ACT SPD={_SPEED_WORDS[link.speed]}\n"
 
 
 def _read_end(draft: Draft, fields: list[str], place: Place) -> tuple[Node, int]:
-    kind, manager, *numbers, device, name, lid_text, port_text = fields
-    port_count, system_guid, guid, port_guid, vendor_id = (int(number, 16) for number in numbers)
-    port, device_id = int(port_text, 16), int(device, 16)
-    if len(device) == 8 and not device_id & 0xFFFF:  # OpenSM prints the far end's 16 bits as if they were 32
+    kind, manager, *numbers, name, lid_text, port_text = fields
+    port_count, system_guid, guid, port_guid, vendor_id, device_id = (int(number, 16) for number in numbers)
+    port = int(port_text, 16)
+    if not device_id & 0xFFFF:  # OpenSM prints the far end's 16 bits as if they were 32
         device_id >>= 16
     node = Node(guid, _KINDS[kind.casefold()], name, port_count, system_guid, vendor_id & 0xFFFFFF, device_id & 0xFFFF)
     node = draft.mention(node, port, address_of(port_guid, int(lid_text, 16)), place)

@@ -1,5 +1,6 @@
 """The one place where a file's bytes become text."""
 
+import functools
 import gzip
 import io
 import json
@@ -61,6 +62,7 @@ def statements(text: str) -> Iterator[tuple[int, list[str]]]:
             yield number, words
 
 
+@functools.lru_cache(maxsize=64)
 def c_integer(text: str) -> int | None:
     """The value of a C literal (decimal, `0x` hex or `0` octal) of at most 64 bits, or None."""
     match = _C_INTEGER.fullmatch(text)

@@ -1,0 +1,40 @@
+import pytest
+
+from emu.base.errors import OutputError
+from emu.base.files import write_file, write_files
+
+
+def interrupted():
+    yield "half"
+    raise KeyboardInterrupt
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def test_an_interrupted_write_leaves_what_was_there(tmp_path):
+    write_file(tmp_path / "a", ["o", b"ld"])
+    with pytest.raises(KeyboardInterrupt):
+        write_file(tmp_path / "a", interrupted())
+    with pytest.raises(KeyboardInterrupt):
+        write_files(tmp_path, {"a": lambda: ["new"], "b": interrupted})
+    assert contents(tmp_path) == {"a": "old"}
+
+
+def test_a_name_without_a_writer_is_removed(tmp_path):
+    write_files(tmp_path / "new", {"a": lambda: ["1"], "b": lambda: ["2"]})
+    write_files(tmp_path / "new", {"a": None, "c": None})
+    assert contents(tmp_path / "new") == {"b": "2"}
+
+
+def test_a_link_is_written_through(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    write_file(tmp_path / "link", ["x"])
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "real").read_text() == "x"
+
+
+def test_a_place_that_cannot_be_written_is_named(tmp_path):
+    write_file(tmp_path / "file", [])
+    with pytest.raises(OutputError, match=r"cannot write .*below"):
+        write_file(tmp_path / "file/below", ["x"])
