@@ -5,9 +5,7 @@ The switches are put in an order in which each but the first has an earlier neig
 """
 
 import functools
-import heapq
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -20,9 +18,8 @@ from emu.routing.balance import Choices, balance, crowding
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.exits import Exits, Mask
 from emu.routing.previous import entries_to_keep
+from emu.routing.ranking import Ranking, candidate_rankings, connected_order, ranking_from_roots, sender_counts
 from emu.routing.topology import Topology
-
-_MOST_CENTRES = 4
 
 
 @attrs.define(eq=False, repr=False)
@@ -32,13 +29,6 @@ class _OrderedRouting(Routing):
     asked_roots: tuple[int, ...] = attrs.field(kw_only=True)
 
 
-class _Ranking(NamedTuple):
-    depths: list[int]
-    """By switch; the least is at the top."""
-    source: str
-    """Where it comes from, in words."""
-
-
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     topology = Topology.in_guid_order(fabric)
     exits = Exits(topology)
@@ -46,15 +36,17 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     given = _given_roots(topology, options.roots)
     if old_ports is not None and isinstance(previous, _OrderedRouting) and previous.asked_roots == options.roots:
         places = {guid: place for place, guid in enumerate(previous.order)}
-        ranking = _Ranking([places[switch.guid] for switch in topology.switches], "as before")
+        ranking = Ranking([places[switch.guid] for switch in topology.switches], "as before")
         rule = _Rule(topology, exits, ranking)
         rule.roots = [topology.index[guid] for guid in previous.roots if guid in topology.index] or rule.roots
     elif given:
-        rule = _Rule(topology, exits, _from_roots(topology, given, f"from the {counted(len(given), 'root')} given"))
+        rule = _Rule(
+            topology, exits, ranking_from_roots(topology, given, f"from the {counted(len(given), 'root')} given")
+        )
     elif options.roots:
         raise RoutingError(f"updn finds no switch of this subnet among the {counted(len(options.roots), 'root')} given")
     else:
-        rules = (_Rule(topology, exits, ranking) for ranking in _candidate_rankings(topology))
+        rules = (_Rule(topology, exits, ranking) for ranking in candidate_rankings(topology))
         rule = min(rules, key=lambda rule: crowding(topology, exits, rule.choices_to))
     routing = _OrderedRouting(
         fabric,
@@ -75,35 +67,8 @@ def _given_roots(topology: Topology, guids: Sequence[int]) -> list[int]:
     return [at for at, switch in enumerate(topology.switches) if wanted & {switch.guid, switch.address(0).guid}]
 
 
-def _from_roots(topology: Topology, roots: list[int], source: str) -> _Ranking:
-    return _Ranking(topology.hops[roots].min(axis=0).tolist(), source)
-
-
-def _senders(topology: Topology) -> NDArray[np.int64]:
-    """The hosts of each switch, aggregation nodes aside."""
-    counts = np.zeros(len(topology), np.int64)
-    for host in topology.hosts:
-        counts[host.switch] += not host.node.is_aggregation_node
-    return counts
-
-
-def _candidate_rankings(topology: Topology) -> Iterator[_Ranking]:
-    """By height, for a tree; from the fullest switch, which suits an uneven tree; and from the most central ones."""
-    senders = _senders(topology)
-    # The second bound keeps a spine with a few hosts from passing for a leaf.
-    for leaves in dict.fromkeys(tuple(np.flatnonzero(senders > least)) for least in (0, senders.max() // 2)):
-        if 0 < len(leaves) < len(topology):
-            yield _Ranking((-topology.hops[list(leaves)].min(axis=0)).tolist(), "by their height above the leaves")
-    switches = range(len(topology))
-    fullest = max(switches, key=lambda at: (senders[at], len(topology.groups[at])))
-    remoteness = (topology.hops @ senders).tolist()
-    central = sorted(switches, key=lambda at: (remoteness[at], -len(topology.groups[at])))
-    for root in dict.fromkeys([fullest, *central[:_MOST_CENTRES]]):
-        yield _from_roots(topology, [root], f"from {topology.switches[root].label}")
-
-
 def _detours(topology: Topology, rule: "_Rule") -> str:
-    ends = np.flatnonzero(_senders(topology))
+    ends = np.flatnonzero(sender_counts(topology))
     if longer := np.count_nonzero((rule.hops > topology.hops)[np.ix_(ends, ends)]):
         return f"{longer:,} of the {len(ends) * (len(ends) - 1):,} paths between the hosts' switches take a detour"
     return "every path between hosts is a shortest one"
@@ -112,9 +77,9 @@ def _detours(topology: Topology, rule: "_Rule") -> str:
 class _Rule:
     """One order of the switches, and the paths that are legal under it."""
 
-    def __init__(self, topology: Topology, exits: Exits, ranking: _Ranking) -> None:
+    def __init__(self, topology: Topology, exits: Exits, ranking: Ranking) -> None:
         self.topology, self.exits, self.ranking = topology, exits, ranking
-        self.order = _connected_order(topology, ranking.depths)
+        self.order = connected_order(topology, ranking.depths)
         depths = np.array(ranking.depths)
         self.roots: list[int] = np.flatnonzero(depths[exits.peers].min(axis=0) == depths).tolist()
         places = np.argsort(self.order, kind="stable")
@@ -145,21 +110,3 @@ class _Rule:
         nearer = peer_hops == hops - 1
         entered_downward = descending & (self.up & (peer_hops == hops + 1)).any(axis=0)
         return Choices(hops, nearer & ((self.down & peer_descending) | (self.up & ~entered_downward)))
-
-
-def _connected_order(topology: Topology, depths: Sequence[int]) -> list[int]:
-    """Always the shallowest switch next to those taken so far.
-
-    Ranking by depth alone would leave no legal path from one root to another. Here the first root is the top, and
-    each other root hangs from the first switch that leads to it.
-    """
-    frontier = [min((depth, at) for at, depth in enumerate(depths))]
-    order, seen = [], {frontier[0][1]}
-    while frontier:
-        _, switch = heapq.heappop(frontier)
-        order.append(switch)
-        for peer in topology.groups[switch]:
-            if peer not in seen:
-                seen.add(peer)
-                heapq.heappush(frontier, (depths[peer], peer))
-    return order
