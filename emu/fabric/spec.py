@@ -1,7 +1,7 @@
 """Specs: a generated fabric in one word, such as `torus:6x6,shuffle=ports,seed=3,cut=2`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from emu.base.errors import InputError, LimitError, UsageError
@@ -49,12 +49,19 @@ def _width(text: str) -> int:
 
 class _Shape(NamedTuple):
     generate: Callable[..., Fabric]
-    options: dict[str, Callable[[str], Any]]
+    options: Mapping[str, Callable[[str], Any]]
     """The first may be given without its name."""
     needs_first: bool = True
 
 
-_COMMON = {"seed": _number, "cut": _number, "drop": _number, "shuffle": _shuffle, "width": _width, "speed": str}
+_COMMON: dict[str, Callable[[str], Any]] = {
+    "seed": _number,
+    "cut": _number,
+    "drop": _number,
+    "shuffle": _shuffle,
+    "width": _width,
+    "speed": str,
+}
 _GRID = {"dims": _numbers, "hosts": _number, "parallel": _one_or_each, "wrap": _flags}
 _TREE = {"radix": _number, "levels": _number, "down": _numbers, "up": _one_or_each, "parallel": _one_or_each}
 _SHAPES = {

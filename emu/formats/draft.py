@@ -57,7 +57,7 @@ class Draft:
         """The GUIDs of the nodes that are known only from their neighbours' lines."""
         self._places: dict[int, Place] = {}
         self._claims: dict[tuple[int, int], tuple[int, int, Rate, Place]] = {}
-        self._tool_errors: list[str] = []
+        self._tool_errors, self._first_tool_error = 0, ""
 
     def add(self, node: Node, place: Place) -> Node:
         if node.guid in self.nodes:
@@ -97,12 +97,13 @@ class Draft:
     def skip(self, line: str, place: Place) -> None:
         """Pass over a line that is no part of the format, but remember it if the tool was reporting an error."""
         if _TOOL_ERROR.search(line):
-            self._tool_errors.append(f"line {place[1]}: {excerpt(line)}")
+            self._tool_errors += 1
+            self._first_tool_error = self._first_tool_error or f"line {place[1]}: {excerpt(line)}"
 
     def finish(self) -> Fabric:
         if self._tool_errors:
-            errors = counted(len(self._tool_errors), "error message")
-            self.warnings.append(f"the dump may be incomplete: it holds {errors} of the tool ({self._tool_errors[0]})")
+            errors = counted(self._tool_errors, "error message")
+            self.warnings.append(f"the dump may be incomplete: it holds {errors} ({self._first_tool_error})")
         self._lay_cables()
         self._check_addresses()
         return Fabric(self.nodes, self.origin, self.warnings)
@@ -111,10 +112,14 @@ class Draft:
         claims, nodes = self._claims, self.nodes
         doubtful = []
         for (guid, port), (peer_guid, peer_port, rate, place) in claims.items():
+            links = nodes[guid].links
+            if port in links:
+                continue
             answer = claims.get((peer_guid, peer_port))
             width, speed = rate
             if answer and answer[0] == guid and answer[1] == port and answer[2] == rate and width and speed:
-                nodes[guid].links[port] = Link(peer_guid, peer_port, width, speed)
+                links[port] = Link(peer_guid, peer_port, width, speed)
+                nodes[peer_guid].links[peer_port] = Link(guid, port, width, speed)
             else:
                 doubtful.append((End(guid, port), End(peer_guid, peer_port), rate, place))
         if doubtful:

@@ -30,6 +30,8 @@ def read_hop_weights(path: PathLike, fabric: Fabric) -> tuple[dict[End, int], li
             if weights.get(end, weight) != weight:
                 warnings.append(f"{source}:{number}: {fabric.label(end)} already had a weight; this one replaces it")
             weights[end] = weight
+    if not weights and not warnings:
+        warnings.append(f"{source}: no weight was found")
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS:] = [f"{source}: and {len(warnings) - _MAX_WARNINGS:,} more such lines"]
     return weights, warnings

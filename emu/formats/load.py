@@ -20,6 +20,8 @@ _READERS = (
     (port_list.SIGNATURE, port_list.parse),
     (subnet_list.SIGNATURE, subnet_list.parse),
 )
+_COLOURED_LINE = re.compile(r"^\x1b.*", re.MULTILINE)
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]")
 _LIKE_A_SPEC = re.compile(r"[\w-]{2,}:[^/\\]*")
 
 
@@ -50,6 +52,8 @@ def parse_fabric(text: str, source: str = "text") -> Fabric:
     """Read the text of a fabric file. Its content tells the format."""
     if text.count("\n") > _MAX_LINES:
         raise LimitError(f"holds more than the limit of {_MAX_LINES:,} lines", source)
+    if "\x1b" in text:
+        text = _COLOURED_LINE.sub(lambda line: _TERMINAL_CODE.sub("", line[0]), text)
     for signature, parse in _READERS:
         if signature.search(text) and (fabric := parse(text, source)).nodes:
             return fabric

@@ -16,7 +16,7 @@ SIGNATURE = re.compile(rf"^[^\S\n]*+{_END}", re.MULTILINE)
 _LINE = re.compile(rf"{_END}\s++([0-9?]{{1,3}})x?\s++(\S++)\s++(?:-\s++{_END}\s++\(\s*+'(.*)'\s*\)|'(.*)')$")
 _LINE_START = re.compile(r"(?:SW|CA|RT)\s+[0-9]")
 _BETWEEN_NAMES = re.compile(r"'\s++-\s++'")
-_PROGRESS = re.compile(r"DR path [^>]*> (?:new|known) [A-Za-z ]+\{([0-9a-fA-F]{1,16})\} portnum ([0-9]{1,3})")
+_PROGRESS = re.compile(r"DR\spath\s[^>]*>\s(?:new|known)[\w\s]+\{([0-9a-fA-F]{1,16})\}\sportnum\s([0-9]{1,3})")
 _KINDS = {"SW": NodeKind.SWITCH, "CA": NodeKind.HOST, "RT": NodeKind.ROUTER}
 
 

@@ -25,8 +25,8 @@ _PORT_GUID = re.compile(r"\((?:0x)?([0-9a-fA-F]{1,16})\)\s*$")
 _OWN_LID = re.compile(r"#\s*lid\s+([0-9]{1,9})(?:\s+lmc\s+([0-9]{1,9}))?")
 _LID = re.compile(r"\blid\s+([0-9]{1,9})(?:\s+lmc\s+([0-9]{1,9}))?")
 _RATE = re.compile(r"(?<!\S)([1-9][0-9]?|\?+)[xX]([A-Za-z?][\w?]*)")
-_AFTER_BARE_NAME = re.compile(r"(?:^|\s)(?:(?:enhanced|base) port 0|lid [0-9])")
-_ORIGIN = re.compile(r"#\s*Initiated from node\s+(?:0x)?([0-9a-fA-F]{1,16})\s+port\s+(?:0x)?([0-9a-fA-F]{1,16})")
+_AFTER_BARE_NAME = re.compile(r"(?:^|\s)(?:(?:enhanced|base)\sport\s0|lid\s[0-9])")
+_ORIGIN = re.compile(r"#\s*Initiated\s+from\s+node\s+(?:0x)?([0-9a-fA-F]{1,16})\s+port\s+(?:0x)?([0-9a-fA-F]{1,16})")
 _INCLUDE = re.compile(r'include\s*"([^"]+)"')
 _KINDS = {"s": NodeKind.SWITCH, "c": NodeKind.HOST, "h": NodeKind.HOST, "r": NodeKind.ROUTER}
 
@@ -52,6 +52,8 @@ class _Reader:
         self._port_lines: list[_PortLine] = []
         self._rates: dict[str, Rate | None] = {}
         self._node: Node | None = None
+        self._port_lines_left = 0
+        self._commands = 0
         self._origin: tuple[int, int] | None = None
         self._includes, self._included_chars = 0, 0
 
@@ -91,6 +93,8 @@ class _Reader:
                 f"{counted(len(names), 'node')} without a record, rebuilt from the neighbours' lines "
                 f"({some(names)}): the dump is incomplete or cut short"
             )
+        if self._commands:
+            draft.warnings.append(f'{counted(self._commands, "console command")} after "do" not run')
         fabric = draft.finish()
         fabric.origin = self._origin_in(fabric)
         return fabric
@@ -120,17 +124,20 @@ class _Reader:
         numbers = settings.numbers
         node = Node(guid, kind, name, port_count, numbers.pop("sysimgguid", guid))
         node.vendor_id, node.device_id = numbers.pop("vendid", 0) & 0xFFFFFF, numbers.get("devid", 0) & 0xFFFF
-        self._node = self._draft.add(node, place)
+        self._node, self._port_lines_left = self._draft.add(node, place), 2 * MAX_PORTS
         if self._by_id.setdefault(node_id, node) is not node:
             raise InputError(f'there is already a node "{excerpt(node_id)}"', *place)
         if kind is NodeKind.SWITCH:
-            node.enhanced_port0 = "enhanced port 0" in facts
+            node.enhanced_port0 = "enhanced" in facts
             node.addresses[0] = address_of(numbers.pop("portguid", guid), *_lid_and_lmc(_LID.search(facts)))
 
     def _port(self, match: re.Match[str], place: Place) -> None:
         node = self._node
         if node is None:
             raise InputError("this port belongs to no node: a Switch, Ca or Hca line must come first", *place)
+        self._port_lines_left -= 1
+        if self._port_lines_left < 0:
+            raise LimitError(f"{node.label} has far more port lines than ports", *place)
         port_text, own, peer_id, peer_port, options, comment = match.groups()
         port, facts = int(port_text), comment[comment.rfind('"') + 1 :]
         rate = self._rates.get(facts) or self._stated_rate(facts) or self._settings.rate(f"{options} {facts}", place)
@@ -173,7 +180,7 @@ class _Reader:
         elif _HEADER_START.match(line):
             raise InputError(f'a node is written KIND PORTS "ID", not: {excerpt(line)}', *place)
         elif line.startswith(("do ", "do\t")):
-            self._draft.warnings.append(f"line {place[1]}: the console command is not run: {excerpt(line)}")
+            self._commands += 1
         else:
             self._draft.skip(line, place)
 

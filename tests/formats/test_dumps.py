@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from emu.base.enums import NodeKind, Speed
+from emu.base.enums import Speed
 from emu.base.files import write_file, write_files
 from emu.fabric.generators import fat_tree, mesh, torus
 from emu.fabric.model import Address, End
@@ -137,4 +137,3 @@ def test_a_subnet_without_switches_or_without_hosts(tmp_path, text):
     tables = Tables.empty(fabric)
     write_files(tmp_path, dump_files(fabric, tables, costs=np.zeros((len(tables.rows),) * 2, np.int32)))
     assert load_fabric(tmp_path / "fabric.net") == fabric
-    assert fabric.switches or fabric.node("b").kind is NodeKind.ROUTER

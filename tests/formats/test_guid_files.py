@@ -35,6 +35,10 @@ def test_a_malformed_weight_is_an_error(tmp_path, line):
         read_hop_weights(saved(tmp_path, f"0xa0 1 1\n{line}\n"), FABRIC)
 
 
+def test_an_empty_weights_file_is_a_warning(tmp_path):
+    assert read_hop_weights(saved(tmp_path, ""), FABRIC) == ({}, [f"{tmp_path / 'f'}: no weight was found"])
+
+
 def test_guid_lists(tmp_path):
     guids = guid_list.read_guids(saved(tmp_path, "# roots\n0xB0 spine-1\n0002000100000010\n17\n0xb0\n"))
     assert guids == (0xB0, 0x0002000100000010, 17)

@@ -43,6 +43,8 @@ def test_what_is_written_is_read_back():
     [
         DUMP.replace("\t", ""),
         DUMP.replace("\t", "\xa0 ").replace("\n", " \n\n  "),
+        DUMP.replace("Initiated from", "Initiated\xa0from").replace("enhanced ", "enhanced\xa0"),
+        "".join(f"\x1b[1;32m{line}\x1b[0m\n" for line in DUMP.splitlines()),
         DUMP.rstrip(),
         "[me@head ~]$ ibnetdiscover\n" + DUMP + "[me@head ~]$ ",
         "Chassis 1 (guid 0x1)\n" + DUMP.replace("[1]\t", "[1][ext 6]\t").replace("=0xa1", "=0xa1\t# Chassis 1"),
@@ -50,17 +52,29 @@ def test_what_is_written_is_read_back():
         DUMP.replace("\n[3]\t", "\n[3](1/2/1) ").replace("\n[2](b9)", "\n[2](2)(b9)"),
         DUMP.replace("caguid=0xb0\n", ""),
     ],
-    ids=["no tabs", "pasted", "no last newline", "prompts", "-g", "-f", "ibdiagnet", "no guid line"],
+    ids=[
+        "no tabs",
+        "pasted",
+        "hard spaces",
+        "coloured",
+        "no last newline",
+        "prompts",
+        "-g",
+        "-f",
+        "ibdiagnet",
+        "no guid line",
+    ],
 )
 def test_other_forms_give_the_same_fabric(text):
     fabric = parse_fabric(text)
-    assert (fabric, fabric.warnings) == (parse_fabric(DUMP), [])
+    assert (fabric, fabric.origin, fabric.warnings) == (parse_fabric(DUMP), End(0xB0, 2), [])
 
 
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
         (DUMP.replace("\n[3]", "\nibwarn: [1] mad_rpc: failed\n[3]"), "may be incomplete"),
+        (DUMP + "do Verbose 1\n", "1 console command"),
         (DUMP[: DUMP.rindex("vendid")], "1 node without a record.*beta"),
         (DUMP[: DUMP.rindex("[1](c0)")], "1 cable listed at one end only"),
         (DUMP.replace("2xFDR10", "2x???"), "unknown speed; HDR is assumed"),
@@ -95,11 +109,12 @@ def test_a_dump_that_is_cut_anywhere_never_passes_in_silence():
         (IBSIM.replace("Switch 4", "Switch 300"), "1 to 254"),
         (IBSIM.replace("w=1", "w=40"), "text:4: w= takes a bit mask"),
         (IBSIM.replace('[1] "a"', '[1] # "a"'), "text:3: a port is written"),
+        (IBSIM + '[2] "s"[2]\n' * 600, "far more port lines"),
         (PORT_LIST[:-20], "text:6: .*cut short"),
         (SUBNET_LIST[:-20], "text:4: .*cut short"),
         ("", "no node was found"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_faults_are_named_with_their_line(text, message):
     with pytest.raises(InputError, match=message):
