@@ -14,7 +14,7 @@ from emu.fabric.model import Fabric
 from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
 from emu.routing.layering.fit import Layer, choose_layers, first_fit
 from emu.routing.layering.refit import refit
-from emu.routing.layering.turns import Bundles, Dependencies, Indices
+from emu.routing.layering.turns import Bundles, Dependencies, Indices, require_room
 from emu.routing.links import LinkRoutes
 from emu.routing.mesh.analysis import Mesh, find_mesh
 from emu.routing.mesh.ordering import Layout
@@ -126,19 +126,19 @@ def _mesh_plans(topology: Topology, mesh: Mesh, options: RoutingOptions) -> list
 
 
 def _best_fit(topology: Topology, plans: list[_Plan]) -> _Fit:
-    homes = [host.switch for host in topology.hosts]
-    best = _first_fit(plans[0], homes)
+    best = _first_fit(topology, plans[0])
     for plan in plans[1:]:
         if best.layers:
-            best = min(best, _first_fit(plan, homes), key=lambda fit: fit.cost)
+            best = min(best, _first_fit(topology, plan), key=lambda fit: fit.cost)
     return best
 
 
-def _first_fit(plan: _Plan, homes: list[int]) -> _Fit:
-    switches = plan.switches[np.isin(plan.switches, homes)]
+def _first_fit(topology: Topology, plan: _Plan) -> _Fit:
+    switches = plan.switches[np.isin(plan.switches, [host.switch for host in topology.hosts])]
     dependencies = Dependencies(plan.routes.peers, plan.routes.links[switches], switches)
     if not dependencies.has_cycle:
         return _Fit(plan, np.empty((2, 0), np.intp), None, [])
+    require_room(topology, len(switches) ** 2)
     first, second = np.triu_indices(len(switches), 1)
     ends = np.stack([switches[first], switches[second]])
     bundles = dependencies.bundles((ends[0], second), (ends[1], first))

@@ -7,7 +7,7 @@ import numpy as np
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.routing.layering.fit import choose_layers, first_fit
 from emu.routing.layering.refit import refit
-from emu.routing.layering.turns import Dependencies
+from emu.routing.layering.turns import Dependencies, require_room
 from emu.routing.topology import Topology
 
 _REFIT_WORK_PER_PATH = 10
@@ -20,7 +20,7 @@ def layer_tables(
     """The SLs for the paths between hosts, and the lanes that they need; None and 1 if one lane is enough.
 
     The count may be more than `max_lanes`. When it is far more, the work stops there and the SLs are None.
-    Raises RoutingError if the tables hold a forwarding loop.
+    Raises RoutingError if the tables hold a forwarding loop, or a credit loop among more paths than can be listed.
     """
     if not topology.hosts:
         return None, 1
@@ -33,6 +33,7 @@ def layer_tables(
     dependencies = Dependencies(np.ascontiguousarray(topology.peers[:, :exit_count]), exits, sources)
     if not dependencies.has_cycle:
         return None, 1
+    require_room(topology, len(sources) * len(lids))
     bundles = dependencies.bundles((np.tile(sources, len(lids)), np.repeat(np.arange(len(lids)), len(sources))))
     hopeless = max_lanes and 2 * max_lanes  # refitting does not save half
     layers = list(itertools.islice(first_fit(bundles), hopeless))

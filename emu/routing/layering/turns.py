@@ -1,7 +1,7 @@
 """Paths as lists of turns. A channel is a way out of a switch; a turn is two channels taken one after the other."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from emu.base.errors import RoutingError
 from emu.fabric.tables import ByteArray
-from emu.routing.topology import IntArray
+from emu.routing.topology import IntArray, Topology
 
 Indices: TypeAlias = NDArray[np.intp]
 Flags: TypeAlias = NDArray[np.bool_]
+Turns: TypeAlias = NDArray[np.unsignedinteger[Any]]
 
 NO_TURN = 0
 _ENTRIES_AT_ONCE = 1 << 16
+_MOST_LISTED_HOPS = 500_000_000
 
 
 @attrs.frozen(eq=False)
@@ -25,7 +27,7 @@ class Bundles:
     Only turns that lie on some cycle are listed, as no other can be part of a credit loop. They count from 1.
     """
 
-    turns: IntArray
+    turns: Turns
     """By [place, bundle], padded with NO_TURN."""
     tails: Indices
     """The channel that each turn comes from. These channels are numbered from 0 without gaps."""
@@ -67,9 +69,10 @@ class Dependencies:
 
     def bundles(self, *paths: tuple[Indices, Indices]) -> Bundles:
         """Each argument is (source switches, destinations). Bundle n holds path n of every argument."""
-        numbers = np.zeros(self._peers.size * self._exit_count + 1, np.int32)  # the spare entry serves code -1
+        kind = np.min_scalar_type(len(self._codes))
+        numbers = np.zeros(self._peers.size * self._exit_count + 1, kind)  # the spare entry serves code -1
         numbers[self._codes] = np.arange(1, len(self._codes) + 1)
-        turn_at, onward_at = np.empty((2, self._exits.size), np.int32)
+        turn_at, onward_at = np.empty(self._exits.size, kind), np.empty(self._exits.size, np.int32)
         for first, onward, codes in self._steps():
             turn_at[first : first + len(codes)] = numbers[codes]
             onward_at[first : first + len(codes)] = np.where(codes >= 0, onward + first, -1)
@@ -104,25 +107,48 @@ class Dependencies:
         return reached[:-1]
 
 
-def _collect_turns(starts: list[Indices], turn_at: IntArray, onward_at: IntArray, most_hops: int) -> IntArray:
-    lengths = np.zeros(len(starts[0]), np.int32)
+def require_room(topology: Topology, path_count: int) -> None:
+    """Refuse, before any memory is taken, to list more turns than a machine can be expected to hold."""
+    hops = int(topology.hops.max())
+    if path_count * hops > _MOST_LISTED_HOPS:
+        raise RoutingError(
+            f"{path_count:,} paths of up to {hops} hops are too many to share among lanes "
+            f"(the limit is {_MOST_LISTED_HOPS:,} hops in all); updn needs no lanes"
+        )
+
+
+def _collect_turns(starts: list[Indices], turn_at: Turns, onward_at: IntArray, most_hops: int) -> Turns:
+    """Walk the paths, a block of bundles at a time so that little but the result takes memory."""
+    count = len(starts[0])
+    blocks = {
+        first: _walk([start[first : first + _ENTRIES_AT_ONCE] for start in starts], turn_at, onward_at, most_hops)
+        for first in range(0, count, _ENTRIES_AT_ONCE)
+    }
+    table = np.zeros((max(map(len, blocks.values())), count), turn_at.dtype)
+    while blocks:
+        first, block = blocks.popitem()
+        table[: len(block), first : first + _ENTRIES_AT_ONCE] = block
+    return table
+
+
+def _walk(starts: list[Indices], turn_at: Turns, onward_at: IntArray, most_hops: int) -> Turns:
+    lengths = np.zeros(len(starts[0]), np.intp)
     found = []
-    for start in starts:
-        bundles, entries = np.arange(len(start), dtype=np.int32), start.astype(np.int32)
+    for entries in starts:
+        bundles = np.arange(len(entries))
         for _ in range(most_hops):
-            turns = turn_at[entries]
-            counts = turns != NO_TURN
-            turning = bundles[counts]
-            found.append((lengths[turning], turning, turns[counts]))
+            turns = turn_at.take(entries)
+            listed = turns != NO_TURN
+            turning = bundles[listed]
+            found.append((lengths[turning], turning, turns[listed]))
             lengths[turning] += 1
-            entries = onward_at[entries]
-            going = entries >= 0
-            bundles, entries = bundles[going], entries[going]
+            onward = onward_at.take(entries)
+            bundles, entries = bundles[onward >= 0], onward[onward >= 0].astype(np.intp)
             if not len(entries):
                 break
         else:
             raise RoutingError("the tables hold a forwarding loop, which no choice of lanes can mend")
-    table = np.zeros((lengths.max(), len(lengths)), np.int32)
+    table = np.zeros((lengths.max(), len(lengths)), turn_at.dtype)
     for places, turning, turns in found:
         table[places, turning] = turns
     return table
@@ -137,7 +163,7 @@ def _on_cycles(tails: Indices, heads: Indices, channel_count: int) -> Indices:
         inner = entered[tails] & left[heads]
         if inner.all():
             component = np.array(_components(tails.tolist(), heads.tolist(), channel_count))
-            return edges[component[tails] == component[heads]]
+            return edges.compress(component[tails] == component[heads])
         edges, tails, heads = edges[inner], tails[inner], heads[inner]
     return edges
 

@@ -13,7 +13,8 @@ from emu.routing.mesh.embedding import OPEN, Cell, Graph, Grid, cells_around, em
 
 _LEAST_PERCENT_PRESENT = 60
 _MOST_PERCENT_STRAY = 5
-_GRIDS_COMPARED = 3
+_CONVINCING_PERCENT = 92
+_GRIDS_COMPARED = 8
 _RING_OF_FOUR = {(0, 0): 0, (1, 0): 1, (1, 1): 2, (0, 1): 3}
 
 
@@ -75,26 +76,36 @@ def find_mesh(fabric: Fabric) -> Mesh | None:
 
 @functools.lru_cache(maxsize=4)  # `auto` asks, and then the engine that it picks
 def _analyse(guids: tuple[int, ...], graph: Graph) -> Mesh | None:
-    grid = _smallest_grid(graph)
+    grid = _fullest_grid(graph)
     if grid is None and (tidied := _without_strays(graph)):
-        grid = _smallest_grid(tidied)
+        grid = _fullest_grid(tidied)
     if grid is None:
         return None
     mesh = _describe(guids, graph, _standard_form(_with_rings_of_four(grid)))
-    cables = sum(map(len, graph)) // 2
-    if 100 * len(mesh.stray_cables) > _MOST_PERCENT_STRAY * cables:
-        return None
-    return mesh if 100 * cables >= _LEAST_PERCENT_PRESENT * (cables + len(mesh.missing_cables)) else None
+    return mesh if 100 * len(mesh.stray_cables) <= _MOST_PERCENT_STRAY * _cable_count(graph) else None
 
 
-def _smallest_grid(graph: Graph) -> Grid | None:
-    grids = []
+def _fullest_grid(graph: Graph) -> Grid | None:
+    """A damaged mesh may fit several grids. The one that lacks the fewest cables is the likeliest."""
+    best, best_percent = None, _LEAST_PERCENT_PRESENT - 1
     for grid in itertools.islice(embeddings(graph), _GRIDS_COMPARED):
-        grids.append(grid)
-        if all(grid.periods) or _volume(grid) == len(graph):  # only an open axis can be drawn longer than it is
+        percent = 100 * _cable_count(graph) // _cables_when_whole(grid)
+        if percent > best_percent:
+            best, best_percent = grid, percent
+        if percent >= _CONVINCING_PERCENT:
             break
-    full_enough = (grid for grid in grids if 100 * len(graph) >= _LEAST_PERCENT_PRESENT * _volume(grid))
-    return min(full_enough, key=_volume, default=None)
+    return best
+
+
+def _cable_count(graph: Graph) -> int:
+    return sum(map(len, graph)) // 2
+
+
+def _cables_when_whole(grid: Grid) -> int:
+    sizes = _sizes(grid)
+    return sum(
+        math.prod(sizes) // size * (size - (period < 3)) for size, period in zip(sizes, grid.periods, strict=True)
+    )
 
 
 def _without_strays(graph: Graph) -> Graph | None:
@@ -108,17 +119,13 @@ def _without_strays(graph: Graph) -> Graph | None:
         [other for other in neighbours if other in squared[switch] or not (squared[switch] and squared[other])]
         for switch, neighbours in enumerate(graph)
     ]
-    before, after = sum(map(len, graph)), sum(map(len, tidied))
+    before, after = _cable_count(graph), _cable_count(tidied)
     return tidied if 0 < 100 * (before - after) <= 2 * _MOST_PERCENT_STRAY * before else None
 
 
 def _sizes(grid: Grid) -> list[int]:
     spans = zip(*grid.cells.values(), strict=True)
     return [period or max(span) - min(span) + 1 for period, span in zip(grid.periods, spans, strict=True)]
-
-
-def _volume(grid: Grid) -> int:
-    return math.prod(_sizes(grid))
 
 
 def _with_rings_of_four(grid: Grid) -> Grid:

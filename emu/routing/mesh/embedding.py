@@ -16,6 +16,7 @@ Axis: TypeAlias = tuple[int, ...]
 """The neighbours of the starting switch along one axis: one or two."""
 
 OPEN = 0
+_MOST_GAPS_PER_SQUARE = 3
 _STARTS = 12
 _FRAMES_PER_START = 3
 _TRIES_PER_CABLE = 12
@@ -48,9 +49,14 @@ def embeddings(graph: Graph) -> Iterator[Grid]:
         for axes in itertools.islice(_frames(list(graph[start]), gaps[start]), _FRAMES_PER_START)
         if 2 * len(axes) >= len(graph[starts[0]])
     ]
+    # A line of three also fits round a square, so more axes than the cabling needs are the last resort.
+    frames.sort(key=lambda frame: len(frame[1]))
     # An axis with one neighbour is two switches long, unless the other neighbour is cut off or past an edge.
-    attempts = [(start, axes, 2) for start, axes in frames if len(graph[start]) == len(graph[starts[0]])]
-    attempts += [(start, axes, OPEN) for start, axes in frames if 2 * len(axes) > len(graph[start])]
+    attempts = [
+        (start, axes, lone_period)
+        for start, axes in frames
+        for lone_period in ((2, OPEN) if 2 * len(axes) > len(graph[start]) else (OPEN,))
+    ]
     tries = _SPARE_TRIES + _TRIES_PER_CABLE * sum(map(len, graph)) // 2
     tries_left = _FULL_ATTEMPTS * tries
     for start, axes, lone_period in attempts:
@@ -72,7 +78,8 @@ def _gaps(graph: Graph) -> list[list[tuple[int, int]]] | None:
             return None
         gaps.append([pair for pair, count in shared.items() if count == 1])
         squares += len(shared) - len(gaps[-1])
-    return gaps if 2 * squares >= len(graph) or max(map(len, graph)) <= 2 else None
+    is_chain = max(map(len, graph)) <= 2
+    return gaps if is_chain or _MOST_GAPS_PER_SQUARE * squares >= sum(map(len, gaps)) else None
 
 
 def _frames(neighbours: list[int], gaps: list[tuple[int, int]]) -> Iterator[list[Axis]]:

@@ -27,12 +27,13 @@ class Layout:
     def _offsets(self, origin: int) -> Indices:
         """By [switch, dimension]. On a ring the origin is in the middle, so the seam is as far from it as can be."""
         offsets, below = self._cells - self._cells[origin], (self._dims - 1) // 2
-        return np.where(self._wrapped, (offsets + below) % self._dims - below, offsets)
+        signed: Indices = np.where(self._wrapped, (offsets + below) % self._dims - below, offsets)
+        return signed
 
     def axes_as_found(self) -> list[int]:
         """The dimensions in the order in which the switch list first moves along them."""
         first_moves = np.argmax(self._cells != self._cells[0], axis=0)
-        return np.argsort(first_moves, kind="stable").tolist()
+        return sorted(range(len(first_moves)), key=first_moves.tolist().__getitem__)
 
     def neighbours(self, origin: int, axes: Sequence[int]) -> list[list[int]]:
         """Each switch's neighbours, by dimension in the order given, and within one the way to the origin first.
