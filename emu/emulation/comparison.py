@@ -1,25 +1,31 @@
 """Routings of one fabric, made by engines or read from dumps, judged side by side without running the emulator."""
 
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import attrs
 
 from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
+from emu.base.files import PathLike
 from emu.base.text import counted
+from emu.emulation.options import FabricSource, RoutingKeywords, as_fabric, resolve_routing
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, EndRef, Fabric
 from emu.fabric.tables import Tables
-from emu.routing.contract import Engine, RoutingOptions
+from emu.formats.load_tables import load_tables
+from emu.routing.contract import Engine, Routing
 from emu.routing.registry import engine_name, route
 from emu.verify.changes import entries_differing
 from emu.verify.checker import check
 from emu.verify.load import DEFAULT_SAMPLES, permutation_bandwidth, shift_congestion
+from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 
 SCHEMA = 1
-_DEFAULT_OPTIONS = RoutingOptions()
+_GENERAL_ENGINES = ("auto", "minhop", "updn", "dfsssp")
+_MOST_SHIFTS = 16_384  # their cost grows with the square of the hosts
 _VERDICT_KEYS = (
     "sound",
     "unreachable_pairs",
@@ -46,7 +52,7 @@ class Scored:
     verdict: Verdict
     permutation_bandwidth: float
     shift_congestion: int | None
-    """Where the engine gave an order of the hosts."""
+    """Where the engine gave an order of the hosts, and they are not too many."""
     entries_differing: int
     """From the first routing."""
     warnings: list[str]
@@ -81,6 +87,8 @@ class Comparison:
     fabric: Fabric
     """The subnet that was routed."""
     rows: list[Scored | Refused]
+    warnings: list[str]
+    """About the fabric and the options. Each row has its own too."""
 
     @property
     def sound(self) -> bool:
@@ -88,10 +96,94 @@ class Comparison:
         return all(isinstance(row, Scored) and row.verdict.sound for row in self.rows)
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "sound": self.sound, "routings": [row.to_json() for row in self.rows]}
+        rows = [row.to_json() for row in self.rows]
+        return {"schema": SCHEMA, "sound": self.sound, "routings": rows, "warnings": self.warnings}
 
 
-def subnet_of(fabric: Fabric, manager_at: EndRef | None = None, tables: Tables | None = None) -> Fabric:
+def compare(
+    fabric: FabricSource,
+    engines: Sequence[str | Engine] = (),
+    dumps: Sequence[PathLike] | Mapping[str, PathLike | Tables] = (),
+    *,
+    manager_at: EndRef | None = None,
+    samples: int = DEFAULT_SAMPLES,
+    seed: int = 0,
+    progress: Progress = no_progress,
+    **options: Unpack[RoutingKeywords],
+) -> Comparison:
+    """Score the tables in `dumps` (files, folders, or a mapping from names), then each engine's routing.
+
+    All meet the same `samples` permutations. With neither engines nor dumps, emu's general engines are compared.
+    """
+    whole = as_fabric(fabric)
+    named = dumps.items() if isinstance(dumps, Mapping) else [(os.fspath(path), path) for path in dumps]
+    given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]
+    engines = engines or ([] if given else _GENERAL_ENGINES)
+    subnet = _subnet_of(whole, manager_at, given[0][1] if given else None)
+    routing_options, warnings = resolve_routing(whole, options)
+    if engines:
+        assign_lids(subnet)
+    scorer = _Scorer(subnet, samples, seed)
+    rows: list[Scored | Refused] = []
+    for name, tables in given:
+        progress("comparing", len(rows), len(given) + len(engines))
+        rows.append(scorer.score(name, Routing(subnet, tables, warnings=tables.warnings)))
+    for engine in engines:
+        progress("comparing", len(rows), len(given) + len(engines))
+        try:
+            rows.append(scorer.score(engine_name(engine), route(subnet, engine, routing_options)))
+        except RoutingError as error:
+            rows.append(Refused(engine_name(engine), str(error)))
+    return Comparison(subnet, rows, subnet.warnings + warnings)
+
+
+def routed(
+    fabric: FabricSource,
+    engine: str | Engine = "auto",
+    *,
+    manager_at: EndRef | None = None,
+    **options: Unpack[RoutingKeywords],
+) -> Routing:
+    """The manager's subnet with the `tables` given, or else with an engine's. Its warnings include the readers'."""
+    whole = as_fabric(fabric)
+    routing_options, warnings = resolve_routing(whole, options)
+    subnet = _subnet_of(whole, manager_at, routing_options.tables)
+    if routing_options.tables is not None:
+        return Routing(subnet, routing_options.tables, warnings=subnet.warnings + warnings)
+    assign_lids(subnet)
+    routing = route(subnet, engine, routing_options)
+    routing.warnings[:0] = subnet.warnings + warnings
+    return routing
+
+
+def traced(
+    fabric: FabricSource,
+    source: EndRef,
+    destination: EndRef,
+    engine: str | Engine = "auto",
+    *,
+    manager_at: EndRef | None = None,
+    **options: Unpack[RoutingKeywords],
+) -> tuple[Routing, Path]:
+    """One path through `routed`'s tables. Names are looked up first, as routing can take long."""
+    whole = as_fabric(fabric)
+    ends = whole.end(source), whole.end(destination)
+    routing = routed(whole, engine, manager_at=manager_at, **options)
+    for end in ends:
+        if end.guid not in routing.fabric.nodes:
+            raise UsageError(f"{whole.label(end)} is outside the manager's subnet; --manager-at chooses another")
+    return routing, trace_path(routing.fabric, routing.tables, *ends)
+
+
+def warnings_of(routing: Routing, verdict: Verdict) -> list[str]:
+    """All that a reader of the verdict on a routing should know."""
+    warnings = routing.warnings + verdict.warnings
+    if verdict.credit_loop and not routing.engine and routing.tables.service_levels is None:
+        warnings.append("there is no path-sl.dump beside the tables, so every path was taken to use SL 0")
+    return warnings
+
+
+def _subnet_of(fabric: Fabric, manager_at: EndRef | None = None, tables: Tables | None = None) -> Fabric:
     """The manager's subnet. If no manager is named and `tables` are for another subnet of the fabric, that one."""
     start = fabric.default_manager_port() if manager_at is None else fabric.end(manager_at)
     subnet = fabric.subnet(start)
@@ -105,46 +197,24 @@ def subnet_of(fabric: Fabric, manager_at: EndRef | None = None, tables: Tables |
     return subnet
 
 
-def compare(
-    fabric: Fabric,
-    engines: Sequence[str | Engine] = (),
-    tables: Mapping[str, Tables] | None = None,
-    *,
-    options: RoutingOptions = _DEFAULT_OPTIONS,
-    manager_at: EndRef | None = None,
-    samples: int = DEFAULT_SAMPLES,
-    seed: int = 0,
-    progress: Progress = no_progress,
-) -> Comparison:
-    """Score each of the named `tables`, then each engine's routing. All meet the same `samples` permutations."""
-    given, names = tables or {}, [engine_name(engine) for engine in engines]
-    subnet = subnet_of(fabric, manager_at, next(iter(given.values()), None))
-    assign_lids(subnet)
-    rows: list[Scored | Refused] = []
+@attrs.define
+class _Scorer:
+    subnet: Fabric
+    samples: int
+    seed: int
+    first: Tables | None = None
 
-    def score(name: str, found: Tables, engine: str | None, order: Sequence[int | None], warnings: list[str]) -> Scored:
-        first = next((row.tables for row in rows if isinstance(row, Scored)), found)
-        verdict = check(subnet, found)
+    def score(self, name: str, routing: Routing) -> Scored:
+        subnet, tables, order = self.subnet, routing.tables, routing.host_order
+        self.first = self.first or tables
+        verdict = check(subnet, tables)
         return Scored(
             name=name,
-            engine=engine,
-            tables=found,
+            engine=routing.engine or None,
+            tables=tables,
             verdict=verdict,
-            permutation_bandwidth=permutation_bandwidth(subnet, found, samples=samples, seed=seed),
-            shift_congestion=shift_congestion(subnet, found, order) if order else None,
-            entries_differing=entries_differing(subnet, first, found),
-            warnings=warnings + verdict.warnings,
+            permutation_bandwidth=permutation_bandwidth(subnet, tables, samples=self.samples, seed=self.seed),
+            shift_congestion=shift_congestion(subnet, tables, order) if 0 < len(order) <= _MOST_SHIFTS else None,
+            entries_differing=entries_differing(subnet, self.first, tables),
+            warnings=warnings_of(routing, verdict),
         )
-
-    for name, found in given.items():
-        progress("comparing", len(rows), len(given) + len(names))
-        rows.append(score(name, found, None, (), found.warnings))
-    for name, engine in zip(names, engines, strict=True):
-        progress("comparing", len(rows), len(given) + len(names))
-        try:
-            routing = route(subnet, engine, options)
-        except RoutingError as error:
-            rows.append(Refused(name, str(error)))
-        else:
-            rows.append(score(name, routing.tables, routing.engine, routing.host_order, routing.warnings))
-    return Comparison(subnet, rows)

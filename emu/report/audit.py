@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.fabric.tables import Tables
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 from emu.report.verdict import link_label, verdict_facts, verdict_word
 from emu.verify.outcome import Outcome
@@ -14,11 +13,9 @@ from emu.verify.verdict import Verdict
 _BUSIEST = 5
 
 
-def print_audit(fabric: Fabric, tables: Tables, verdict: Verdict) -> None:
+def print_audit(fabric: Fabric, verdict: Verdict) -> None:
     sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
     facts = [("Subnet", ", ".join([*sizes, counted(fabric.cable_count, "cable")])), *verdict_facts(fabric, verdict)]
-    if verdict.credit_loop and tables.service_levels is None:
-        facts.append(("", "every path was taken to use SL 0: if not, put a path-sl.dump beside the tables"))
     print_facts(facts)
     failed = [path for failure in verdict.failures for path in failure.examples]
     _print_section(("From", "To", "Why it fails"), [(*_ends(fabric, path), path.problem) for path in failed])

@@ -1,0 +1,33 @@
+"""`emu trace`."""
+
+from typing import Any
+
+import click
+
+from emu.cli.options import engine_option, manager_at_option, routing_options
+from emu.cli.output import json_option, print_json, print_warnings
+from emu.emulation.comparison import SCHEMA, traced
+from emu.report.audit import print_path
+
+
+@click.command("trace")
+@click.argument("fabric")
+@click.argument("source")
+@click.argument("destination")
+@click.option("--tables", metavar="FILE|DIR", help="Follow these tables, and not an engine's.")
+@engine_option
+@routing_options
+@manager_at_option
+@json_option
+def command(fabric: str, source: str, destination: str, engine: str, as_json: bool, **options: Any) -> int:
+    """Print the path from SOURCE to DESTINATION hop by hop. Each is NODE[:PORT], by name or GUID."""
+    if options["tables"] is not None and engine not in ("auto", "file"):
+        raise click.UsageError("give --tables or --engine, not both")
+    routing, path = traced(fabric, source, destination, engine, **options)
+    print_warnings(routing.warnings)
+    if as_json:
+        made_by = {"schema": SCHEMA, "engine": routing.engine or None}
+        print_json({**made_by, **path.to_json(routing.fabric), "warnings": routing.warnings})
+    else:
+        print_path(routing.fabric, path)
+    return 0 if path.delivered else 1
