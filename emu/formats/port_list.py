@@ -43,9 +43,9 @@ def parse(text: str, source: str) -> Fabric:
         else:
             draft.skip(line, (source, number))
 
-    port_guids = {port.guid for ports, _, _ in rows for port in ports}
+    node_guids = _node_guids({port.guid: port for ports, _, _ in rows for port in ports}, discovered)
     for ports, rate, place in rows:
-        nodes = [_node(draft, port, _node_guid(port, discovered, port_guids), place) for port in ports]
+        nodes = [_node(draft, port, node_guids[port.guid], place) for port in ports]
         if len(ports) == 2:
             draft.claim(nodes[0], ports[0].number, nodes[1], ports[1].number, rate, place)
     fabric = draft.finish()
@@ -70,9 +70,12 @@ def _node(draft: Draft, port: _Port, guid: int, place: Place) -> Node:
     return draft.mention(node, port.number, address_of(port.guid, port.lid), place)
 
 
-def _node_guid(port: _Port, discovered: dict[int, int], port_guids: set[int]) -> int:
+def _node_guids(ports: dict[int, _Port], discovered: dict[int, int]) -> dict[int, int]:
     """The lines hold port GUIDs alone. Older adapters add the port's number to their own GUID; newer ones do not."""
-    base = port.guid - port.number
-    if port.kind is NodeKind.SWITCH or port.guid in discovered or base <= 0 or base in port_guids:
-        return port.guid
-    return base if base in discovered or port.number > 1 or base % 2 == 0 else port.guid
+    node_guids: dict[int, int] = {}
+    for guid, port in sorted(ports.items()):
+        base = guid - port.number
+        possible = port.kind is not NodeKind.SWITCH and base > 0 and node_guids.get(base) != base
+        likely = base in discovered or (guid not in discovered and (port.number > 1 or base % 2 == 0))
+        node_guids[guid] = base if possible and likely else guid
+    return node_guids

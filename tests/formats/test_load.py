@@ -150,6 +150,16 @@ def test_port_list():
     assert fabric.node("alpha").links == {2: Link(0xA0, 1, 4, Speed.QDR)}
 
 
+@pytest.mark.parametrize("offset", [0, 1])
+def test_port_list_tells_adapters_with_adjacent_guids_apart(offset):
+    text = "".join(
+        f"DR path slid 0; dlid 0; 0,{n} -> new Channel Adapter {{{0xD0 + n:016x}}} portnum 1\n"
+        f"CA 0 1 {0xD0 + n + offset:#x} 4x QDR - SW 0 {n + 1} 0xa0 ( 'h{n}' - 's' )\n"
+        for n in range(3)
+    )
+    assert [parse_fabric(text).node(f"h{n}").guid for n in range(3)] == [0xD0, 0xD1, 0xD2]
+
+
 def test_subnet_list_keeps_all_but_lmc_and_port_0():
     fabric, expected = (
         parse_fabric(SUBNET_LIST),
