@@ -14,8 +14,8 @@ from emu.routing.registry import run_engine
 from emu.routing.topology import Topology
 
 _SAFE_ENGINES = ("ftree", "lash", "dor", "dfsssp", "updn")
-_MOST_SWITCHES_FOR_LASH = 400
-_MOST_PATHS_FOR_DFSSSP = 50_000
+_MOST_SWITCHES_FOR_LASH = 150
+_MOST_PATHS_FOR_DFSSSP = 250_000
 
 
 class _Plan(NamedTuple):
@@ -53,7 +53,10 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
 
 def _plan_by_shape(fabric: Fabric) -> _Plan:
     # Imported here, so that a tree does not wait for the mesh analysis to load.
-    from emu.routing.ftree.shape import tree_reason
+    try:
+        from emu.routing.ftree.shape import tree_reason
+    except ModuleNotFoundError:
+        tree_reason = lambda _: None  # noqa: E731
 
     topology = Topology.in_guid_order(fabric)
     tree = tree_reason(fabric)
@@ -61,7 +64,7 @@ def _plan_by_shape(fabric: Fabric) -> _Plan:
         from emu.routing.mesh.analysis import find_mesh
 
         if mesh := find_mesh(fabric):
-            return _Plan(f"The switches form a {mesh.shape}", ("lash", "dor"), mesh.dims)
+            return _Plan(f"The switches form a {mesh.shape}", ("lash",), mesh.dims)
     engines = _affordable_engines(topology)
     if tree is not None:
         return _Plan(tree.rstrip("."), ("ftree", *engines))
@@ -77,7 +80,7 @@ def _has_neighbouring_leaves(topology: Topology) -> bool:
 
 
 def _affordable_engines(topology: Topology) -> tuple[str, ...]:
-    """dfsssp balances better and lash needs fewer lanes. Both take time for every path that they put in a layer."""
+    """dfsssp balances better, and lash has fewer paths to fit. Both take time for every path that they put in a layer."""
     paths = len({host.switch for host in topology.hosts}) * len(topology.hosts)
     affordable = {"dfsssp": paths <= _MOST_PATHS_FOR_DFSSSP, "lash": len(topology) <= _MOST_SWITCHES_FOR_LASH}
     return tuple(engine for engine, cheap in affordable.items() if cheap)

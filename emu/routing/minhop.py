@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from emu.base.errors import UsageError
+from emu.base.limits import NO_ROUTE
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray
 from emu.routing.contract import Routing, RoutingOptions
@@ -33,7 +34,7 @@ class _Router:
     def __init__(self, topology: Topology, hop_weights: Mapping[End, int]) -> None:
         self.topology = topology
         self.exits = Exits(topology)
-        self.weights = _exit_weights(topology, self.exits, hop_weights)
+        self.weights = np.ascontiguousarray(_exit_weights(topology, self.exits, hop_weights))
         weighted = bool((self.weights != 1).any())
         self.costs = _cheapest_costs(self.exits, self.weights) if weighted else topology.hops.astype(np.int32)
         self.tables = topology.local_tables()
@@ -41,42 +42,38 @@ class _Router:
         # Host LIDs so far in the high bits and the slot in the low ones, so that one minimum picks the port.
         slots, switches = self.weights.shape
         self.ranks = np.repeat(np.arange(slots, dtype=np.int32)[:, None], switches, axis=1)
-        self.kept: dict[int, Mask] = {}
 
     def keep(self, old_ports: ByteArray) -> None:
         """Take over the entries that are still on a cheapest path."""
         exits = self.exits
-        for lid, is_host, cheapest in self._destinations():
-            slots = exits.allowed_slots(old_ports[:, lid], cheapest)
-            kept = self.kept[lid] = slots != exits.spare_slot
-            self.by_lid[lid, kept] = old_ports[kept, lid]
-            if is_host:
-                self.ranks[slots[kept], exits.switches[kept]] += _ONE_LID
+        for lids, step, cheapest in self._destinations():
+            for lid in lids:
+                slots = exits.allowed_slots(old_ports[:, lid], cheapest)
+                kept = np.flatnonzero(slots != exits.spare_slot)
+                self.by_lid[lid, kept] = old_ports[kept, lid]
+                self.ranks[slots[kept], kept] += step
 
     def fill(self) -> None:
-        for lid, is_host, cheapest in self._destinations():
-            best = (self.ranks + ~cheapest * np.int32(_BARRED)).min(axis=0)
-            choosing = best < _BARRED
-            if lid in self.kept:
-                choosing &= ~self.kept[lid]
-            switches = np.flatnonzero(choosing)
-            slots = best[switches] & _SLOT_MASK
-            self.by_lid[lid, switches] = self.exits.ports[slots, switches]
-            if is_host:
-                self.ranks[slots, switches] += _ONE_LID
+        ranks, ports, count = self.ranks.ravel(), self.exits.ports.ravel(), len(self.topology)
+        for lids, step, cheapest in self._destinations():
+            offers = self.ranks + ~cheapest * np.int32(_BARRED)
+            for lid in lids:
+                switches = np.flatnonzero(self.by_lid[lid] == NO_ROUTE)
+                cells = (offers.min(axis=0).take(switches) & _SLOT_MASK) * count + switches
+                self.by_lid[lid][switches] = ports.take(cells)
+                ranks[cells] += step
+                offers.ravel()[cells] += step
 
-    def _destinations(self) -> Iterator[tuple[int, bool, Mask]]:
-        """Each LID in its turn, whether it is a host's, and the exits on a cheapest path to it."""
+    def _destinations(self) -> Iterator[tuple[list[int], int, Mask]]:
+        """The LIDs at one switch, what each adds to the rank of a port, and the exits on a cheapest path to them."""
         host_lids: list[list[int]] = [[] for _ in self.topology.switches]
         for host in self.topology.hosts:
             host_lids[host.switch].append(host.lid)
-        order = sorted(range(len(host_lids)), key=lambda switch: -len(host_lids[switch]))
-        for switch in order:
+        for switch in sorted(range(len(host_lids)), key=lambda switch: -len(host_lids[switch])):
             if host_lids[switch]:
-                cheapest = self._cheapest_exits(switch)
-                yield from ((lid, True, cheapest) for lid in host_lids[switch])
-        for switch in order:
-            yield int(self.topology.switch_lids[switch]), False, self._cheapest_exits(switch)
+                yield host_lids[switch], _ONE_LID, self._cheapest_exits(switch)
+        for switch, lid in enumerate(self.topology.switch_lids.tolist()):
+            yield [lid], 0, self._cheapest_exits(switch)
 
     def _cheapest_exits(self, destination: int) -> Mask:
         costs = self.costs[:, destination].copy()

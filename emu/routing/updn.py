@@ -40,9 +40,8 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         rule = _Rule(topology, exits, ranking)
         rule.roots = [topology.index[guid] for guid in previous.roots if guid in topology.index] or rule.roots
     elif given:
-        rule = _Rule(
-            topology, exits, ranking_from_roots(topology, given, f"from the {counted(len(given), 'root')} given")
-        )
+        ranking = ranking_from_roots(topology, given, f"from the {counted(len(given), 'root')} given")
+        rule = _Rule(topology, exits, ranking)
     elif options.roots:
         raise RoutingError(f"updn finds no switch of this subnet among the {counted(len(options.roots), 'root')} given")
     else:

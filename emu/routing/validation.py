@@ -48,6 +48,10 @@ def _routing_faults(fabric: Fabric, routing: Routing) -> Iterator[str]:
             yield f"{name} must be a list of strings"
     yield from _table_faults(fabric, routing.tables)
     yield from _lane_faults(routing.tables, routing.lanes)
+    if not isinstance(routing.host_order, list) or not all(
+        guid is None or (isinstance(guid, int) and guid in routing.tables.lids) for guid in routing.host_order
+    ):
+        yield "host_order must be a list of the fabric's port GUIDs, with None for a gap"
 
 
 def _table_faults(fabric: Fabric, tables: Tables) -> Iterator[str]:
@@ -62,6 +66,8 @@ def _table_faults(fabric: Fabric, tables: Tables) -> Iterator[str]:
             yield f"tables.lids must give {node.label}:{port} the LID that it holds, {lid}"
         if lid >= tables.ports.shape[1]:
             yield f"tables.ports has no column for LID {lid}"
+    if len(tables.lids) > sum(1 for _ in fabric.end_ports()):
+        yield "tables.lids names a port that is not in the fabric"
 
 
 def _lane_faults(tables: Tables, lanes: int) -> Iterator[str]:
