@@ -1,0 +1,72 @@
+"""What all the peers of one endpoint share: settings, counters, time and the layer below."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import attrs
+
+from emu.base.errors import UsageError
+from emu.base.port import Timers
+
+Departure: TypeAlias = Callable[[int], None]
+"""Called once, with the time at which a packet has left the host or was dropped in it."""
+
+Transmit: TypeAlias = Callable[[bytes, bytes, Departure | None], None]
+"""Takes a peer's name, a packet, and whom to tell of its departure. It never delivers during the call."""
+
+
+def _between(low: int, high: int) -> Callable[[object, "attrs.Attribute[Any]", int], None]:
+    def validate(_: object, field: "attrs.Attribute[Any]", value: int) -> None:
+        if not isinstance(value, int) or not low <= value <= high:
+            raise UsageError(f"{field.name} is a whole number from {low:,} to {high:,}, not {value!r}")
+
+    return validate
+
+
+@attrs.frozen(kw_only=True)
+class RxdSettings:
+    """The defaults are libfabric's, over verbs with an MTU of 4096."""
+
+    packet_bytes: int = attrs.field(default=4056, validator=_between(216, 4096))
+    window: int = attrs.field(default=128, validator=_between(1, 0xFFFF))
+    """The packets that a peer may send here before it waits for an ACK."""
+    queue_size: int = attrs.field(default=1024, validator=_between(1, 1 << 20))
+    """The outstanding operations of each class: sends, receives, and RMA with atomics."""
+    retry: bool = True
+    """Without it there are no timers: the layer below is trusted to lose nothing."""
+    max_retries: int = attrs.field(default=51, validator=_between(1, 1000))
+    first_timeout_ns: int = attrs.field(default=1_000_000, validator=_between(1, 10**12))
+    longest_timeout_ns: int = attrs.field(default=4_000_000_000, validator=_between(1, 10**12))
+
+    def timeout_ns(self, retries: int) -> int:
+        return min(self.first_timeout_ns << retries, self.longest_timeout_ns)
+
+
+@attrs.define
+class RxdStatistics:
+    """Counts since the endpoint was opened."""
+
+    completed: int = 0
+    """Sends, RMA and atomics that succeeded."""
+    failed: int = 0
+    messages_received: int = 0
+    packets_sent: int = 0
+    """With sequence numbers, not counting retransmissions."""
+    retransmits: int = 0
+    acks_sent: int = 0
+    probes: int = 0
+    duplicates: int = 0
+    out_of_order: int = 0
+    stale: int = 0
+    """Packets from before a restart, or ahead of the handshake."""
+    malformed: int = 0
+    peer_restarts: int = 0
+
+
+@attrs.define
+class Context:
+    name: bytes
+    settings: RxdSettings
+    timers: Timers
+    transmit: Transmit
+    counts: RxdStatistics = attrs.Factory(RxdStatistics)
