@@ -5,9 +5,8 @@ import re
 from emu.base.limits import NO_ROUTE
 from emu.formats.table_scan import Entry, Heading, Line, Syntax
 
-_FLAGS = re.IGNORECASE | re.ASCII
-_ENTRY = re.compile(r"0x([0-9a-f]{1,4})\s*+:\s*+(?:(\d{1,3})\s*+(?:$|:)|UNREACHABLE)", _FLAGS)
-_HEADING = re.compile(r"\w*dump_ucast_routes:\s++Switch\s++0x([0-9a-f]{16})\b", _FLAGS)
+_ENTRY = re.compile(r"0x([0-9a-f]{1,4})\s*+:\s*+(?:(\d{1,3})\s*+(?:$|:)|UNREACHABLE)", re.IGNORECASE)
+_HEADING = re.compile(r"\w*dump_ucast_routes:\s++Switch\s++0x([0-9a-f]{16})\b", re.IGNORECASE)
 
 
 def _parse(line: str) -> Line:
@@ -20,6 +19,6 @@ def _parse(line: str) -> Line:
 
 SYNTAX = Syntax(
     signature=re.compile(r"dump_ucast_routes:\s+Switch", re.IGNORECASE),
-    filler=re.compile(r"$|#|LID\s*+:\s*+Port\b|PLFT_NUM:\s*+0", _FLAGS),
+    filler=re.compile(r"$|#|LID\s*+:\s*+Port\b|PLFT_NUM:\s*+0", re.IGNORECASE),
     parse=_parse,
 )

@@ -4,15 +4,16 @@ import re
 
 from emu.formats.table_scan import Ending, Entry, Heading, Line, Syntax
 
-_FLAGS = re.IGNORECASE | re.ASCII
 _NUMBER = r"(0x[0-9a-f]{1,4}|\d{1,5})"
-_ENTRY = re.compile(r"0x([0-9a-f]{1,4})\s++(\d{1,3})(?:$|\s*+[:#](?:[^']*?portguid\s++0x([0-9a-f]{16})\b)?)", _FLAGS)
+_ENTRY = re.compile(
+    r"0x([0-9a-f]{1,4})\s++(\d{1,3})(?:$|\s*+[:#](?:[^']*?portguid\s++0x([0-9a-f]{16})\b)?)", re.IGNORECASE
+)
 _HEADING = re.compile(
     rf"Unicast\s++lids\s++\[{_NUMBER}-{_NUMBER}\]\s++of\s++switch\s++(?:Lid\s++{_NUMBER}\s)?"
     r".*?\bguid\s++0x([0-9a-f]{1,16})[\s:(]",
-    _FLAGS,
+    re.IGNORECASE,
 )
-_ENDING = re.compile(r"(\d{1,9})\s++(valid\s++)?lids\s++dumped", _FLAGS)
+_ENDING = re.compile(r"(\d{1,9})\s++(valid\s++)?lids\s++dumped", re.IGNORECASE)
 
 
 def _parse(line: str) -> Line:
@@ -29,6 +30,6 @@ def _parse(line: str) -> Line:
 
 SYNTAX = Syntax(
     signature=re.compile(r"Unicast\s+lids\s+\[", re.IGNORECASE),
-    filler=re.compile(r"$|#|Lid\s++Out\b|Port\s++Info\b", _FLAGS),
+    filler=re.compile(r"$|#|Lid\s++Out\b|Port\s++Info\b", re.IGNORECASE),
     parse=_parse,
 )

@@ -12,7 +12,7 @@ from emu.base.limits import MAX_FABRIC_FILE_BYTES
 from emu.fabric.model import Fabric
 from emu.fabric.spec import SPEC_EXAMPLES, from_spec, is_spec
 from emu.formats import port_list, records, subnet_list
-from emu.formats.text import read_text, source_name
+from emu.formats.text import read_text, source_name, without_colours
 
 _MAX_LINES = MAX_FABRIC_FILE_BYTES // 32
 _READERS = (
@@ -20,8 +20,6 @@ _READERS = (
     (port_list.SIGNATURE, port_list.parse),
     (subnet_list.SIGNATURE, subnet_list.parse),
 )
-_COLOURED_LINE = re.compile(r"^\x1b.*", re.MULTILINE)
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]")
 _LIKE_A_SPEC = re.compile(r"[\w-]{2,}:[^/\\]*")
 
 
@@ -52,8 +50,7 @@ def parse_fabric(text: str, source: str = "text") -> Fabric:
     """Read the text of a fabric file. Its content tells the format."""
     if text.count("\n") > _MAX_LINES:
         raise LimitError(f"holds more than the limit of {_MAX_LINES:,} lines", source)
-    if "\x1b" in text:
-        text = _COLOURED_LINE.sub(lambda line: _TERMINAL_CODE.sub("", line[0]), text)
+    text = without_colours(text)
     for signature, parse in _READERS:
         if signature.search(text) and (fabric := parse(text, source)).nodes:
             return fabric

@@ -48,6 +48,8 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
         tables.warnings += warnings
     if file := folder.find("opensm-sl2vl.dump"):
         tables.sl_to_vl = sl2vl_reader.parse(read_dump(file), str(file), fabric)
+        if unlisted := sum(guid not in tables.sl_to_vl for guid in tables.rows):
+            tables.warnings.append(f"{file}: {counted(unlisted, 'switch')} not listed, so there SL n takes lane n")
     return tables
 
 

@@ -17,7 +17,8 @@ from emu.formats.text import excerpt
 
 _COMMENT = re.compile(r"#.*")
 _BAD_LINE = re.compile(
-    r"^(?![ \t]*+(?:0[xX][0-9a-fA-F]{1,16}+[ \t]++[0-9]{1,5}+[ \t]++(?:1[0-5]|0?[0-9])[ \t]*+)?$).+", re.MULTILINE
+    r"^(?![^\S\n]*+(?:0[xX][0-9a-fA-F]{1,16}+[^\S\n]++[0-9]{1,5}+[^\S\n]++(?:1[0-5]|0?[0-9])[^\S\n]*+)?$).+",
+    re.MULTILINE,
 )
 _UNLISTED = 255
 

@@ -11,9 +11,8 @@ from emu.fabric.tables import ByteArray
 from emu.formats.text import excerpt, numbered_lines
 
 _LEVELS = 16
-_FLAGS = re.IGNORECASE | re.ASCII
-_HEADING = re.compile(r"[a-z][a-z\s]*+0x([0-9a-f]{1,16})\s*+,", _FLAGS)
-_ROW = re.compile(rf"(\d{{1,3}})\s++(\d{{1,3}})\s*+:((?:\s*+(?:1[0-5]|\d)\b){{{_LEVELS}}})", _FLAGS)
+_HEADING = re.compile(r"[a-z][a-z\s]*+0x([0-9a-f]{1,16})\s*+,", re.IGNORECASE)
+_ROW = re.compile(rf"(\d{{1,3}})\s++(\d{{1,3}})\s*+:((?:\s*+(?:1[0-5]|\d)\b){{{_LEVELS}}})", re.IGNORECASE)
 
 
 def parse(text: str, source: str, fabric: Fabric) -> dict[int, ByteArray]:

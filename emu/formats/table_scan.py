@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from emu.base.errors import LimitError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
-from emu.formats.text import read_text, source_name
+from emu.formats.text import read_text, source_name, without_colours
 
 MAX_TABLE_FILE_BYTES = 512 << 20
 MAX_TABLE_FILE_LINES = 20_000_000
@@ -70,7 +70,7 @@ def read_dump(path: PathLike) -> str:
     text = read_text(path, MAX_TABLE_FILE_BYTES)
     if text.count("\n") > MAX_TABLE_FILE_LINES:
         raise LimitError(f"holds more than the limit of {MAX_TABLE_FILE_LINES:,} lines", source_name(path))
-    return text
+    return without_colours(text)
 
 
 def whole_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -19,6 +19,8 @@ from emu.base.text import printable
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK = 1 << 20
 _DESCRIPTION_BYTES = 64
+_COLOURED_LINE = re.compile(r"^\x1b.*", re.MULTILINE)
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]")
 _C_INTEGER = re.compile(r"(?P<hex>0[xX][0-9a-fA-F]{1,32})|0[0-7]{0,32}|[1-9][0-9]{0,19}")
 
 
@@ -43,6 +45,11 @@ def read_text(source: PathLike, limit_bytes: int = MAX_FABRIC_FILE_BYTES) -> str
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     _require_short_lines(text, name)
     return text
+
+
+def without_colours(text: str) -> str:
+    """Take the terminal's codes out of the lines that start with one, as a captured session has them."""
+    return _COLOURED_LINE.sub(lambda line: _TERMINAL_CODE.sub("", line[0]), text) if "\x1b" in text else text
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -83,6 +83,8 @@ def test_a_folder_of_ibroute_files(routes):
     "save",
     [
         str.encode,
+        lambda text: text.replace(" ", "\xa0").encode(),
+        lambda text: re.sub("Unicast.*", "\x1b[32m\\g<0>\x1b[0m", text).encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.replace("\n", " \n\n\t").replace(" ", "\t").rstrip().encode(),
@@ -266,6 +268,12 @@ def test_a_bad_line_about_lanes_is_an_error(dumps, name, text):
     (dumps / name).write_text(text)
     with pytest.raises(InputError, match=f"{name}:2: expected"):
         load_tables(dumps, FABRIC)
+
+
+def test_switches_that_the_lane_dump_leaves_out_are_warned_of(dumps):
+    (dumps / "opensm-sl2vl.dump").write_text('Switch 0x1000, base LID 1, "s0"\n1 2 :' + " 3" * 16)
+    found = load_tables(dumps, FABRIC)
+    assert found.sl_to_vl[0x1000][1:3, 2, 5].tolist() == [3, 5] and "2 switches not listed" in found.warnings[0]
 
 
 def figures(verdict):
