@@ -40,12 +40,19 @@ def _chance(name: str, fate: str) -> Callable[[Any], Any]:
     return click.option(name, type=PROBABILITY, default=0.0, metavar="P", help=f"Chance that a packet is {fate}.")
 
 
-ENGINE = click.Choice(["auto", "minhop", "ftree", "lash", "updn", "dor", "dfsssp", "file"])
+class _Engine(click.Choice[str]):
+    """A built-in engine's name, or a user's own as FILE.py:FUNCTION."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return str(value) if ":" in value else super().convert(value, param, ctx)
+
+
+ENGINE = _Engine(["auto", "minhop", "ftree", "lash", "updn", "dor", "dfsssp", "file"])
 
 seed_option = click.option("--seed", type=int, default=0, metavar="N", help="Seed of all that is random.  [default: 0]")
 engine_option = click.option(
     "-R", "--engine", "--routing_engine", "engine", type=ENGINE, default="auto", show_default=True,
-    help="Routing engine.",
+    help="Routing engine, or your own as FILE.py:FUNCTION.",
 )  # fmt: skip
 mesh_option = _choice("--mesh", "odometer", "links", "off", help="What mesh analysis puts in order for lash.")
 manager_at_option = click.option(
@@ -57,6 +64,10 @@ max_smps_option = click.option(
 )  # fmt: skip
 switch_order_option = _choice("--switch-order", "discovery", "guid", help="Switch list order; OpenSM's is guid.")
 pcap_option = click.option("--pcap", metavar="FILE", help="Write a capture for Wireshark.")
+jobs_option = click.option(
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Processes to run on.  [default: one per core]"
+)
+scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's cluster instead.")
 events_option = click.option("--events", metavar="FILE", help="Stream events as JSON Lines; - for the terminal.")
 
 tuning_options = combined(
