@@ -1,0 +1,1 @@
+"""Fat-tree routing: every pair on one lane, on intact and on damaged trees."""

@@ -1,0 +1,135 @@
+"""Displaced routes, moved one by one to where they meet the least traffic."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.fabric.tables import ByteArray
+from emu.routing.ftree.descent import HOP, Descent
+
+A, B, C, R = 16, 16, 16, 1
+
+_ROUTES_AT_ONCE = 1 << 19
+_MOST_SHIFT_CELLS = 1 << 25
+_MOVES_ALWAYS_AFFORDED = 12_000
+_TABLE_ENTRIES_PER_MOVE = 500
+
+_Indices = NDArray[np.intp]
+
+
+def spread(descent: Descent, old: ByteArray | None) -> None:
+    """Rebalance the entries, at switches with compute hosts, that miss their main path or, when healing, are new.
+
+    The round robin has spread them already, but blindly. If there are more than the size of the tables pays for,
+    an even sample of them is moved.
+    """
+    count = descent.destinations.compute_count
+    sources = np.unique(descent.destinations.homes[:count]).tolist()
+    if old is None:
+        displaced = {source: _off_main_path(descent, source) for source in sources}
+    else:
+        displaced = {source: np.flatnonzero(descent.ports[source, :count] != old[source, :count]) for source in sources}
+    total = sum(map(len, displaced.values()))
+    if total:
+        step = total // max(_MOVES_ALWAYS_AFFORDED, descent.ports.size // _TABLE_ENTRIES_PER_MOVE) + 1
+        sample = {source: columns[source % step :: step] for source, columns in displaced.items()}
+        _Traffic(descent, sources).rebalance({source: columns for source, columns in sample.items() if len(columns)})
+
+
+def _off_main_path(descent: Descent, source: int) -> _Indices:
+    """Half of the cables of a route that meets its main path have the discount."""
+    costs = descent.costs[source, : descent.destinations.compute_count]
+    return np.flatnonzero(costs != HOP + _cables_in(costs) * (2 * HOP - 1) // 2)
+
+
+def _cables_in(costs: NDArray[np.uint16]) -> NDArray[np.uint16]:
+    return (costs - HOP // 2) // HOP
+
+
+class _Traffic:
+    """The routes between compute hosts on each channel, and the displaced ones in each step of the shift pattern.
+
+    A channel is `switch * width + port`. Channel 0 is no cable: it pads paths and stays empty.
+    """
+
+    def __init__(self, descent: Descent, sources: list[int]) -> None:
+        self._descent, self._destinations = descent, descent.destinations
+        topology = descent.tree.topology
+        self._width = max(switch.port_count for switch in topology.switches) + 1
+        self._peers = topology.peers[:, : self._width].astype(np.intp).ravel()
+        count = self._destinations.compute_count
+        self._hosts = np.bincount(self._destinations.homes[:count], minlength=len(topology))
+        self._loads = np.zeros(len(self._peers), np.int64)
+        step = _ROUTES_AT_ONCE // count + 1
+        for start in range(0, len(sources), step):
+            some = np.array(sources[start : start + step])
+            self._count(some.repeat(count), np.tile(np.arange(count), len(some)), 1)
+        # On a large tree the steps share cells, which errs on the side of caution.
+        self._steps = min(len(self._destinations.slots), _MOST_SHIFT_CELLS // len(self._loads))
+        self._in_step = np.zeros((len(self._loads), self._steps), np.uint8)
+
+    def _count(self, switches: _Indices, columns: _Indices, sign: int) -> None:
+        """Add or take away the routes from the hosts of these switches."""
+        weights = self._hosts[switches] * sign
+        for channels in self._follow(switches, columns):
+            np.add.at(self._loads, channels, weights)
+        self._loads[0] = 0
+
+    def _follow(self, switches: _Indices, columns: _Indices) -> list[_Indices]:
+        """The channels of many paths, hop by hop."""
+        ports, hops = self._descent.ports, []
+        while True:
+            channels = switches * self._width + ports.take(switches * ports.shape[1] + columns)
+            peers = self._peers.take(channels)
+            moving = peers >= 0
+            if not moving.any():
+                return hops
+            hops.append(channels * moving)
+            switches = np.where(moving, peers, switches)
+
+    def rebalance(self, displaced: dict[int, _Indices]) -> None:
+        for source, columns in displaced.items():
+            self._count(np.full(len(columns), source), columns, -1)
+        self._steady = self._loads.copy()
+        for source, columns in displaced.items():
+            self._place(source, columns)
+
+    def _place(self, source: int, columns: _Indices) -> None:
+        descent, destinations = self._descent, self._destinations
+        groups = descent.tree.topology.groups[source]
+        exits = np.array([port for peer in descent.tree.neighbours[source] for port in groups[peer]])
+        channels = source * self._width + exits
+        peers = self._peers[channels]
+        onward = self._follow(np.tile(peers, (len(columns), 1)), columns[:, None])
+        paths = np.stack([np.tile(channels, (len(columns), 1)), *onward], axis=2)
+        costs = descent.costs[peers, columns[:, None]]
+        allowed = self._allowed(source, peers, columns, costs)
+        weight = int(self._hosts[source])
+        senders = destinations.places[destinations.columns_at[source][:weight]]
+        steps = (destinations.places[columns, None] - senders) % len(destinations.slots) % self._steps
+        N = destinations.compute_count
+        for at, column in enumerate(columns.tolist()):
+            choices = np.flatnonzero(allowed[at])
+            options = paths[at, choices]
+            loads = self._loads[options]
+            meeting = self._in_step[options[:, :, None], steps[at]].max(axis=2).astype(np.int64)
+            l = loads * 256 // N
+            st = self._steady[options] * 256 // N
+            m = np.where(meeting > 0, meeting * 256 + st, 0)
+            cost = A * (l * l).sum(axis=1) + B * (m * m).max(axis=1) + C * 65536 * costs[at, choices].astype(np.int64)
+            best = cost.argmin()
+            path = options[best]
+            path = path[path > 0]
+            self._loads[path] += weight
+            self._in_step[path[:, None], steps[at]] += 1
+            descent.ports[source, column] = exits[choices[best]]
+
+    def _allowed(self, source: int, peers: _Indices, columns: _Indices, costs: NDArray[np.uint16]) -> NDArray[np.bool_]:
+        """By [column, exit]: the present exit, and any that is as short, if no other route depends on the entry."""
+        descent, ranks = self._descent, self._descent.ranks
+        ahead = self._peers[peers * self._width + descent.ports[peers, columns[:, None]]]
+        present = self._peers[source * self._width + descent.ports[source, columns].astype(np.intp), None]
+        as_short = _cables_in(costs) + 1 == _cables_in(descent.costs[source, columns, None])
+        turn_allowed = (ranks[peers] < ranks[source]) | (ahead < 0) | (ranks[ahead] > ranks[peers])
+        from_earlier = ((ahead == source) & (ranks[peers] < ranks[source])).any(axis=1, keepdims=True)
+        allowed: NDArray[np.bool_] = as_short & turn_allowed & ~(from_earlier & (ranks[peers] < ranks[source]))
+        return allowed | (peers == present)
