@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from emu.base.errors import RoutingError
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
@@ -25,7 +26,10 @@ def adopt(fabric: Fabric, tables: Tables, options: RoutingOptions) -> Routing | 
     last_steps, adopted.ports = adopted.ports, aligned_ports(topology, tables)
     if not _reaches_everything(topology, adopted, last_steps):
         return None
-    adopted.service_levels, lanes = layer_tables(topology, adopted, max_lanes=options.max_lanes)
+    try:
+        adopted.service_levels, lanes = layer_tables(topology, adopted, max_lanes=options.max_lanes)
+    except RoutingError:  # a credit loop among more paths than can be layered
+        return None
     if lanes > options.max_lanes:
         return None
     note = "The switches' tables reach every port and hold no credit loop, so they were kept."

@@ -15,7 +15,7 @@ from emu.routing.topology import Topology
 
 _SAFE_ENGINES = ("ftree", "lash", "dor", "dfsssp", "updn")
 _MOST_SWITCHES_FOR_LASH = 150
-_MOST_PATHS_FOR_DFSSSP = 250_000
+_MOST_PATHS_FOR_DFSSSP = 150_000
 
 
 class _Plan(NamedTuple):
@@ -52,11 +52,8 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
 
 
 def _plan_by_shape(fabric: Fabric) -> _Plan:
-    # Imported here, so that a tree does not wait for the mesh analysis to load.
-    try:
-        from emu.routing.ftree.shape import tree_reason
-    except ModuleNotFoundError:
-        tree_reason = lambda _: None  # noqa: E731
+    # Imported here, since healing needs neither analysis, and most trees only this one.
+    from emu.routing.ftree.shape import tree_reason
 
     topology = Topology.in_guid_order(fabric)
     tree = tree_reason(fabric)
@@ -80,7 +77,7 @@ def _has_neighbouring_leaves(topology: Topology) -> bool:
 
 
 def _affordable_engines(topology: Topology) -> tuple[str, ...]:
-    """dfsssp balances better, and lash has fewer paths to fit. Both take time for every path that they put in a layer."""
+    """dfsssp balances better, and lash has fewer paths to fit. The bounds hold each to some seconds."""
     paths = len({host.switch for host in topology.hosts}) * len(topology.hosts)
     affordable = {"dfsssp": paths <= _MOST_PATHS_FOR_DFSSSP, "lash": len(topology) <= _MOST_SWITCHES_FOR_LASH}
     return tuple(engine for engine, cheap in affordable.items() if cheap)
