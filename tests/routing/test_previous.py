@@ -48,7 +48,7 @@ def test_a_cut_changes_little_and_a_repair_brings_the_tables_back(engine, lower)
     assert (
         0
         < changed_entries(before, healed)
-        <= entries_using(fabric, before.tables, cable) * (2 if engine == "updn" else 1)
+        <= entries_using(fabric, before.tables, cable)
     )
     assert changed_entries(before, route(fabric, engine, previous=healed)) == 0
 
