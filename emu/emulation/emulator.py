@@ -14,7 +14,7 @@ from emu.emulation.options import FabricSource, Options, Setup, resolve, to_ns
 from emu.emulation.progress import SweepProgress
 from emu.emulation.rig import Rig
 from emu.emulation.subnet import Subnet
-from emu.kernel.core import Kernel
+from emu.kernel.pacing import PacedKernel
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         pcap: PathLike | None = None,
     ) -> None:
         self.seed = seed
-        self._kernel = Kernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
+        self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
         self._on_event, self._progress, self._pcap = on_event, progress, pcap
         self._digests: list[str] = []
         self._rig: Rig | None = None

@@ -1,6 +1,7 @@
 """One network with its manager. This is the only place that sees both."""
 
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
@@ -12,18 +13,21 @@ from emu.emulation.options import Setup
 from emu.emulation.recovery import Recovery, with_writes
 from emu.fabric.model import End
 from emu.fabric.tables import Tables
-from emu.kernel.core import Kernel
+from emu.kernel.pacing import PacedKernel
 from emu.manager.manager import Manager
 from emu.network.network import Network
 from emu.network.rules import Rule
 from emu.network.snapshot import Snapshot, take_snapshot
+
+if TYPE_CHECKING:
+    from emu.emulation.hosts import Hosts
 
 _USUAL_DATA_LANES = 8
 _MAX_ROUNDS_TO_SETTLE = 200
 
 
 class Rig:
-    def __init__(self, setup: Setup, seed: int, kernel: Kernel, nursery: trio.Nursery) -> None:
+    def __init__(self, setup: Setup, seed: int, kernel: PacedKernel, nursery: trio.Nursery) -> None:
         self.setup, self.seed, self.kernel, self.nursery = setup, seed, kernel, nursery
         lanes = _USUAL_DATA_LANES if setup.settings.routing.max_lanes <= _USUAL_DATA_LANES else MAX_DATA_LANES
         self.network = Network(setup.fabric, kernel, nursery, seed, lanes)
@@ -42,6 +46,13 @@ class Rig:
         if any(setup.impairments.values()):
             keywords: dict[str, Any] = setup.impairments
             self.network.add_rule(Rule(**keywords))
+
+    @functools.cached_property
+    def hosts(self) -> "Hosts":
+        """The RxD endpoints. A run that sends no data does not load them."""
+        from emu.emulation.hosts import Hosts
+
+        return Hosts(self.network, self.journal)
 
     @property
     def manager(self) -> Manager:

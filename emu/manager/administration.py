@@ -1,21 +1,23 @@
-"""The subnet administrator: answers PathRecord queries, and tells those who asked when paths change."""
+"""The subnet administrator: answers queries for records, and tells those who asked for a path when paths change."""
 
 import itertools
 
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.port import Port, Timers
 from emu.fabric.model import Node
+from emu.manager.records import Records
 from emu.routing.contract import Routing
 from emu.wire import administration, mad
 from emu.wire.administration import PathRecord
+from emu.wire.attributes import class_port_info
 
 _REPORT_REPEAT_NS = 200_000_000
 _MAX_REPORTS = 4
 
 
 class Administrator:
-    def __init__(self, port: Port, timers: Timers) -> None:
-        self._port, self._timers = port, timers
+    def __init__(self, port: Port, timers: Timers, records: Records) -> None:
+        self._port, self._timers, self._records = port, timers, records
         self._routing: Routing | None = None
         self._ports: dict[int, tuple[Node, int]] = {}
         """By LID; filled by the first query."""
@@ -41,12 +43,24 @@ class Administrator:
             self._askers[source_lid] = None
             self._port.send_mad(self._look_up(request, source_lid), source_lid)
         elif not header.method & mad.RESPONSE_BIT:
-            method = mad.GET_RESPONSE if header.method == mad.SET else header.method | mad.RESPONSE_BIT
-            self._port.send_mad(mad.with_method(request, method, mad.STATUS_BAD_ATTRIBUTE), source_lid)
+            self._port.send_mad(self._answer(header, request, source_lid), source_lid)
+
+    def _answer(self, header: mad.Header, query: bytes, asker_lid: int) -> bytes:
+        if header.method not in (mad.GET, mad.GET_TABLE):
+            return _refusal(query, mad.STATUS_BAD_ATTRIBUTE)
+        if header.attribute == mad.PATH_RECORD:
+            return self._look_up(query, asker_lid)
+        if header.attribute == mad.CLASS_PORT_INFO:
+            return administration.records_response(query, [class_port_info(header.class_version, 0)])
+        if header.attribute not in self._records:
+            return _refusal(query, mad.STATUS_BAD_ATTRIBUTE)
+        if (records := self._records.select(header.attribute, query)) is None:
+            return _refusal(query, administration.STATUS_BAD_REQUEST)
+        return administration.records_response(query, records)
 
     def _look_up(self, query: bytes, asker_lid: int) -> bytes:
         if (routing := self._routing) is None:
-            return mad.with_method(query, mad.GET_RESPONSE, mad.STATUS_BUSY)
+            return _refusal(query, mad.STATUS_BUSY)
         if not self._ports:
             self._ports = {node.address(port).lid: (node, port) for node, port in routing.fabric.end_ports()}
         wanted, tables = administration.read_path_record(query), routing.tables
@@ -82,3 +96,7 @@ class Administrator:
             self._port.send_mad(administration.paths_changed_report(tid, self._port.lid), lid)
             if sends < _MAX_REPORTS:
                 self._timers.call_at(self._timers.now_ns + _REPORT_REPEAT_NS, self._report, (lid, tid, sends + 1))
+
+
+def _refusal(query: bytes, status: int) -> bytes:
+    return mad.with_method(query, mad.GET_RESPONSE if query[3] == mad.SET else query[3] | mad.RESPONSE_BIT, status)

@@ -7,14 +7,15 @@ import trio
 
 from emu.base.port import Port
 from emu.base.text import counted
-from emu.kernel.core import Kernel, Waiter
+from emu.kernel.core import NS_PER_S, Kernel, Waiter
 from emu.manager.administration import Administrator
 from emu.manager.programming import subject_of
+from emu.manager.records import Records
 from emu.manager.settings import ManagerSettings
 from emu.manager.sweep import Batch, HeavySweep, Knowledge, Outcome, light_sweep
 from emu.manager.window import Request, SmpWindow
 from emu.wire import mad
-from emu.wire.attributes import trap_number
+from emu.wire.attributes import master_info, trap_number
 
 Announce: TypeAlias = Callable[[str, dict[str, Any]], None]
 """Takes the kind of an event and its details."""
@@ -39,7 +40,7 @@ class Manager:
         self.last_sweep: HeavySweep | None = None
         self.sweeps = 0
         self.idle = False
-        self._administrator = Administrator(port, kernel)
+        self._administrator = Administrator(port, kernel, Records(self.known, self._manager_info))
         self._wanted: str | None = "start"
         """Why a heavy sweep is due."""
         self._doubted: set[int] = set()
@@ -99,6 +100,9 @@ class Manager:
     async def _look_for_changes(self) -> None:
         if self.partial or self._doubted:
             self._wanted = "unanswered requests" if self.partial else "stray requests"
+            return
+        if self.known.view is not None and not self.known.view.switches:
+            self._wanted = "no switch to ask"  # only a switch remembers that a link bounced
             return
         self._announce("light_sweep", {})
         if not await self._perform(light_sweep(self.known, self.window)):
@@ -175,6 +179,9 @@ class Manager:
         if request[2] in (mad.LINEAR_FORWARDING_TABLE, mad.SWITCH_INFO):
             self._doubted.add(subject_of(request).guid)
 
+    def _manager_info(self) -> bytes:
+        return master_info(self._port.guid, self.window.sent + self._kernel.now_ns // NS_PER_S)
+
     def _receive(self, packet: bytes, source_lid: int) -> None:
         if self.window.receive(packet):
             return
@@ -184,3 +191,9 @@ class Manager:
             self._announce("trap", {"number": trap_number(packet[mad.SMP_DATA]), "lid": source_lid})
             self._port.send_mad(mad.with_method(packet, mad.TRAP_REPRESS), source_lid)
             self.request_sweep("trap", _TRAP_HOLD_OFF_NS)
+        elif mad.is_smp(packet) and packet[3] in (mad.GET, mad.SET):  # SMInfo, which no agent takes
+            response = mad.smp_response(packet, 0, self._manager_info())
+            if packet[1] == mad.CLASS_DIRECTED:
+                self._port.send_directed(response)
+            else:
+                self._port.send_mad(response, source_lid)

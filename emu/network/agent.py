@@ -17,7 +17,7 @@ Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 _REQUEST = struct.Struct(">I12xH2xI40x64s")
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
-_PARTITIONS = 32
+PARTITIONS = 32
 _REVISION = 0xA0
 _LIFE_TIME_BITS = 0xF8
 _NO_KEY = bytes(8)
@@ -142,7 +142,7 @@ def _get_node_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     node, identity = entry.device.node, entry.device.identity
     guids = (node.system_guid, identity.guid, identity.address(entry.number).guid)
     product = (node.device_id & 0xFFFF, _REVISION, entry.number << 24 | node.vendor_id & 0xFFFFFF)
-    return attributes.NODE_INFO_LAYOUT.pack(1, 1, node.kind, node.port_count, *guids, _PARTITIONS, *product)
+    return attributes.NODE_INFO_LAYOUT.pack(1, 1, node.kind, node.port_count, *guids, PARTITIONS, *product)
 
 
 def _get_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:

@@ -107,8 +107,12 @@ class DevicePort:
 class Device:
     """A switch or a host. `ports` is indexed by port number; a host has no port 0."""
 
-    __slots__ = ("actor", "data_lanes", "hung", "identity", "lft", "node", "ports", "powered", "switch_info")
+    __slots__ = (
+        "actor", "data_lanes", "hung", "identity", "lft", "node", "ports", "powered", "stored_blocks", "switch_info",
+    )  # fmt: skip
     lft: bytearray
+    stored_blocks: dict[tuple[int, int, int], bytes]
+    """What was written to its other tables, by attribute, port and block."""
     switch_info: SwitchInfo
 
     def __init__(self, node: Node, data_lanes: int) -> None:
@@ -129,7 +133,7 @@ class Device:
 
     def reset(self) -> None:
         """Lose everything that a manager has set. The links must be down."""
-        links = self.node.links
+        links, self.stored_blocks = self.node.links, {}
         for number, port in self.ports.items():
             link = links.get(number) or next(iter(links.values()), None)
             width, speed = link[2:] if link else (DEFAULT_WIDTH, DEFAULT_SPEED)
@@ -139,6 +143,10 @@ class Device:
             self.lft = bytearray()
             enhanced = self.node.enhanced_port0
             self.switch_info = _SWITCH_INFO_AT_POWER_ON._replace(flags=ENHANCED_PORT0_BIT if enhanced else 0)
+
+    def note_port_state_change(self) -> None:
+        info = self.switch_info
+        self.switch_info = info._replace(life_and_state=info.life_and_state | PORT_STATE_CHANGE_BIT)
 
     def output_port(self, lid: int) -> int:
         """What this switch's table says now; 255 for no route."""

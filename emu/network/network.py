@@ -1,5 +1,6 @@
 """The devices of a fabric, their links, and what can happen to them."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import trio
@@ -10,13 +11,16 @@ from emu.fabric.model import Cable, EndRef, Fabric, Node, NodeRef
 from emu.kernel.core import Kernel
 from emu.network import port_state
 from emu.network.agent import Agent
+from emu.network.datapath import DataPath
 from emu.network.hardware import Device, DevicePort, Wire
 from emu.network.local_port import LocalPort
+from emu.network.performance import PerformanceAgent
 from emu.network.rules import Rule, Rules
+from emu.network.stored_tables import add_stored_tables
 from emu.network.trace import Trace
 from emu.network.transit import Transit
 from emu.network.traps import Traps
-from emu.wire import port_info
+from emu.wire import mad, port_info
 
 
 class Network:
@@ -28,15 +32,26 @@ class Network:
         self.kernel, self.seed, self._nursery, self._data_lanes = kernel, seed, nursery, data_lanes
         self.trace, self.rules, self.agent = Trace(), Rules(seed), Agent(self.retrain)
         self.transit = Transit(kernel, seed, self.agent, self.rules, self.trace)
-        self._traps = Traps(kernel, self.transit)
+        self.traps = Traps(kernel, self.transit)
+        self.performance = PerformanceAgent()
+        self.transit.responders[mad.CLASS_PERFORMANCE] = self.performance.answer
+        add_stored_tables(self.agent)
         self.changes = 0
         """Counts the faults and repairs that a manager may have to act on."""
-        self.on_link_change: list[Callable[[Wire], None]] = []
-        self.on_power_change: list[Callable[[Device], None]] = []
+        self.on_link_change: list[Callable[[Wire], None]] = [self.performance.note_link_change]
+        self.on_power_change: list[Callable[[Device], None]] = [self.performance.note_power_change]
         self.devices: dict[int, Device] = {}
         for node in self.fabric.nodes.values():
             self._build(node)
         self._plug_in_all()
+
+    @functools.cached_property
+    def datapath(self) -> DataPath:
+        """Built when it is first needed."""
+        datapath = DataPath(self.kernel, self.rules, self.trace)
+        self.on_link_change.append(datapath.link_changed)
+        self.on_power_change.append(datapath.power_changed)
+        return datapath
 
     def device(self, ref: NodeRef) -> Device:
         return self.devices[self.fabric.node(ref).guid]
@@ -117,6 +132,10 @@ class Network:
         device.identity = identity
         self.set_power(ref, powered)
 
+    def count_mads(self) -> None:
+        """From now on MADs count in the ports' counters too, which slows them down."""
+        self.transit.on_crossing = self.performance.count_mad
+
     def add_rule(self, rule: Rule) -> None:
         if rule.leaving:
             self.transit.leave_shortcuts()
@@ -179,6 +198,6 @@ class Network:
                 port_state.after_link_up(info, wire.width, wire.speed) if up else port_state.after_link_down(info)
             )
             if port.device.is_switch:
-                self._traps.link_changed(port.device)
+                self.traps.link_changed(port.device)
         for observer in self.on_link_change:
             observer(wire)

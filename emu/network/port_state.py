@@ -17,8 +17,8 @@ class Role(enum.IntEnum):
     ENHANCED_PORT0 = enum.auto()
 
 
-# Traps, SL mapping, system GUID, extended speeds, second mask.
-_CAPABILITIES = 0x08 | 0x40 | 0x800 | 0x4000 | 0x8000
+# Traps, SL mapping, system GUID, extended speeds, second mask, trap 144.
+_CAPABILITIES = 0x08 | 0x40 | 0x800 | 0x4000 | 0x8000 | 0x400000
 # Two lanes wide, HDR, NDR, second extended speeds, XDR.
 _CAPABILITIES2 = 0x10 | 0x20 | 0x400 | 0x800 | 0x1000
 _NEVER_DISCARD = 31

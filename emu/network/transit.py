@@ -65,6 +65,8 @@ class Transit:
         """By management class."""
         self.on_trap_repress: Callable[[DevicePort, bytes], None] | None = None
         self.on_lost: Callable[[bytes], None] | None = None
+        self.on_crossing: Callable[[tuple[DevicePort, ...], bool], None] | None = None
+        """Takes the ports by which a MAD has left, and whether it has in fact come back in by them."""
 
     def send_directed(self, origin: DevicePort, known: dict[bytes, _Shortcut], mad: bytes) -> None:
         """`known` comes from `shortcuts_from(origin)`."""
@@ -119,6 +121,8 @@ class Transit:
         route, mad = journey
         origin, outputs, target, _, latency_ns, return_path = route
         mad = mad[:RETURN_PATH_AT] + return_path
+        if self.on_crossing:
+            self.on_crossing(outputs, False)
         if self._rules.at_arrival or target.device.hung or not target.device.powered:
             self._arrive(_Flight(mad, origin, target, len(outputs), by_software=True))
             return
@@ -135,6 +139,8 @@ class Transit:
     def _reply_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
         route, mad = journey
         origin = route[0]
+        if self.on_crossing:
+            self.on_crossing(route[1], True)
         if self._rules.at_arrival or self.taps or origin.device.hung:
             self._arrive(_Flight(mad, route.target, origin, 0))
         else:
@@ -199,6 +205,8 @@ class Transit:
         if output is None or output.peer is None or output.wire is None:
             self._lose(flight)
             return
+        if self.on_crossing:
+            self.on_crossing((output,), False)
         mad, hops, wire = flight.mad, flight.hops + step, output.wire
         if step > 0 and flight.destination_lid == PERMISSIVE_LID:
             at = RETURN_PATH_AT + hops
@@ -255,6 +263,8 @@ class Transit:
         elif is_smp and method == layout.TRAP_REPRESS:
             if self.on_trap_repress is not None:
                 self.on_trap_repress(port, mad)
+            for listener in port.listeners:  # managers send each other traps too
+                listener(mad, flight.source_lid)
         elif flight.busy:
             status = layout.STATUS_BUSY | (layout.DIRECTION_BIT if mad[1] == CLASS_DIRECTED else 0)
             self._reply(flight, layout.with_method(mad, layout.GET_RESPONSE, status))

@@ -1,12 +1,12 @@
-"""Trap 128: a switch tells the manager that one of its links went up or down."""
+"""Traps 128 and 144: a node tells the manager that a link went up or down, or that a port's capabilities changed."""
 
 import itertools
 
 from emu.kernel.core import Kernel
 from emu.network.hardware import Device, DevicePort
 from emu.network.transit import Transit
-from emu.wire import mad
-from emu.wire.attributes import PORT_STATE_CHANGE_BIT, link_state_notice
+from emu.wire import mad, port_info
+from emu.wire.attributes import capabilities_notice, link_state_notice
 
 _REACTION_NS = 5_000
 _REPEAT_NS = 250_000_000
@@ -23,10 +23,17 @@ class Traps:
         transit.on_trap_repress = self._repress
 
     def link_changed(self, switch: Device) -> None:
-        info = switch.switch_info
-        switch.switch_info = info._replace(life_and_state=info.life_and_state | PORT_STATE_CHANGE_BIT)
+        switch.note_port_state_change()
         tid = self._unrepressed[switch] = next(self._tids)
         self._kernel.post(self._kernel.now_ns + _REACTION_NS, switch.actor, self._send, (switch, tid, 1))
+
+    def capabilities_changed(self, port: DevicePort) -> None:
+        """This is how a manager hears that another has started. It is sent once."""
+        device = port.device
+        if device.powered and not device.hung and port.lid and port.manager_lid:
+            notice = capabilities_notice(device.node.kind, port.lid, port_info.CAPABILITIES.read(port.info))
+            trap = mad.lid_routed_request(mad.TRAP, mad.NOTICE, 0, notice, next(self._tids))
+            self._transit.send_by_lid(port, trap, port.manager_lid, by_software=False)
 
     def _send(self, attempt: tuple[Device, int, int]) -> None:
         switch, tid, sends = attempt

@@ -1,13 +1,42 @@
-"""The subnet administration MADs that hosts use: PathRecord queries, and reports that paths have changed."""
+"""Subnet administration MADs: queries for paths and other records, and reports that paths have changed."""
 
+import itertools
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from emu.wire.attributes import paths_changed_notice
-from emu.wire.mad import CLASS_ADMINISTRATION, GET, GET_RESPONSE, NOTICE, PATH_RECORD, REPORT, read_header
+from emu.wire.mad import (
+    CLASS_ADMINISTRATION,
+    GET,
+    GET_RESPONSE,
+    GET_TABLE,
+    MAD_BYTES,
+    NOTICE,
+    PATH_RECORD,
+    REPORT,
+    RESPONSE_BIT,
+    read_header,
+)  # fmt: skip
 from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
 
+STATUS_BAD_REQUEST = 0x0200
 STATUS_NO_RECORDS = 0x0300
+STATUS_TOO_MANY_RECORDS = 0x0400
+
+NODE_RECORD = 0x11
+PORT_INFO_RECORD = 0x12
+SWITCH_INFO_RECORD = 0x14
+FORWARDING_RECORD = 0x15
+MANAGER_RECORD = 0x18
+LINK_RECORD = 0x20
+SERVICE_RECORD = 0x31
+MULTICAST_MEMBER_RECORD = 0x38
+
+_SEGMENT = struct.Struct(">BBBBII")
+"""The header of a transfer in segments (RMPP): version, type, flags, status, segment number, payload length."""
+_SEGMENT_AT, _FLAGS_AT, _PAYLOAD_AT = 24, 26, 36
+_ACTIVE, _FIRST_AND_LAST = 0x01, 0x06
 
 _MAD = struct.Struct(">BBBBH2xQH26xH2xQ200s")
 _RECORD = struct.Struct(">8xQQQQHH5xBHHBBB7x")
@@ -43,10 +72,36 @@ def path_query(tid: int, wanted: PathRecord) -> bytes:
 
 
 def path_response(query: bytes, found: PathRecord | None, rate_mbps: int = 0, reversible: bool = False) -> bytes:
-    tid, mask = read_header(query).tid, int.from_bytes(query[_MASK_AT:_RECORD_AT])
-    if found is None:
-        return _pack(GET_RESPONSE, STATUS_NO_RECORDS, tid, PATH_RECORD, mask, b"")
-    return _pack(GET_RESPONSE, 0, tid, PATH_RECORD, mask, _pack_record(found, rate_mbps, reversible))
+    return records_response(query, [] if found is None else [_pack_record(found, rate_mbps, reversible)])
+
+
+def records_response(query: bytes, records: Iterable[bytes]) -> bytes:
+    """To a Get, the one record. To a GetTable, as many as fit in one MAD."""
+    header, mask, room = read_header(query), read_query(query)[0], MAD_BYTES - _RECORD_AT
+    found = [record + bytes(-len(record) % 8) for record in itertools.islice(records, room // 8)]
+    if header.method != GET_TABLE:
+        status = STATUS_NO_RECORDS if not found else STATUS_TOO_MANY_RECORDS if found[1:] else 0
+        return _pack(GET_RESPONSE, status, header.tid, header.attribute, mask, b"" if status else found[0])
+    first = found[0] if found else b""
+    table = b"".join(found[: room // (len(first) or 1)])
+    start = _pack(GET_TABLE | RESPONSE_BIT, 0, header.tid, header.attribute, mask, first)[:_RECORD_AT]
+    return _with_segment_header(start + table.ljust(room, b"\0"), _RECORD_AT + len(table))
+
+
+def read_query(query: bytes) -> tuple[int, bytes]:
+    """The mask of the fields that it selects by, and the record that holds their values."""
+    return int.from_bytes(query[_MASK_AT:_RECORD_AT]), query[_RECORD_AT:]
+
+
+def as_only_segment(mad: bytes, length: int) -> bytes:
+    """Fill in the header of a transfer that its sender has left to the kernel, so that it states its length."""
+    return _with_segment_header(mad, length) if mad[_FLAGS_AT] & _ACTIVE else mad
+
+
+def used_bytes(mad: bytes) -> int:
+    """The length from which a receiver works out how many records there are."""
+    payload_bytes = _SEGMENT.unpack_from(mad, _SEGMENT_AT)[-1]
+    return min(_PAYLOAD_AT + payload_bytes, MAD_BYTES) if mad[_FLAGS_AT] & _ACTIVE else MAD_BYTES
 
 
 def read_path_record(mad: bytes) -> PathRecord:
@@ -57,6 +112,11 @@ def read_path_record(mad: bytes) -> PathRecord:
 
 def paths_changed_report(tid: int, manager_lid: int) -> bytes:
     return _pack(REPORT, 0, tid, NOTICE, 0, paths_changed_notice(manager_lid))
+
+
+def _with_segment_header(mad: bytes, length: int) -> bytes:
+    payload_bytes = min(max(length, _RECORD_AT), MAD_BYTES) - _PAYLOAD_AT
+    return mad[:_SEGMENT_AT] + _SEGMENT.pack(1, 1, _ACTIVE | _FIRST_AND_LAST, 0, 1, payload_bytes) + mad[_PAYLOAD_AT:]
 
 
 def _pack(method: int, status: int, tid: int, attribute: int, mask: int, data: bytes) -> bytes:

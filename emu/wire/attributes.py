@@ -1,4 +1,4 @@
-"""The 64-byte data of NodeInfo, NodeDescription, SwitchInfo, SLtoVLMappingTable and Notice."""
+"""The 64-byte data of NodeInfo, NodeDescription, SwitchInfo, SLtoVLMappingTable, SMInfo and Notice."""
 
 import struct
 from typing import NamedTuple
@@ -16,9 +16,17 @@ ALL_INPUT_PORTS = 1 << 17
 
 TRAP_LINK_STATE_CHANGE = 128
 TRAP_PATHS_CHANGED = 69
+_TRAP_CAPABILITIES_CHANGED = 144
+_CAPABILITIES_NOTICE_LAYOUT = struct.Struct(">IHH4xH2xI44x")
+_GENERIC_INFORMATION = 0x84000000
 _NOTICE_LAYOUT = struct.Struct(">IHHHH52x")
 _GENERIC_URGENT_FROM_SWITCH = 0x81000002
 _GENERIC_INFORMATION_FROM_MANAGER = 0x84000004
+
+_MANAGER_INFO_LAYOUT = struct.Struct(">Q8xIB")
+_HIGHEST_PRIORITY_MASTER = 0xF3
+_CLASS_PORT_INFO_LAYOUT = struct.Struct(">BBHI64x")
+_RESPONSE_TIME = 18
 
 
 class SwitchInfo(NamedTuple):
@@ -71,6 +79,21 @@ def link_state_notice(switch_lid: int) -> bytes:
 
 def paths_changed_notice(manager_lid: int) -> bytes:
     return _NOTICE_LAYOUT.pack(_GENERIC_INFORMATION_FROM_MANAGER, TRAP_PATHS_CHANGED, manager_lid, 0, 0)
+
+
+def capabilities_notice(node_kind: int, lid: int, capabilities: int) -> bytes:
+    return _CAPABILITIES_NOTICE_LAYOUT.pack(
+        _GENERIC_INFORMATION | node_kind, _TRAP_CAPABILITIES_CHANGED, lid, lid, capabilities
+    )
+
+
+def master_info(port_guid: int, activity: int) -> bytes:
+    """The SMInfo of a master that no other manager outranks."""
+    return _MANAGER_INFO_LAYOUT.pack(port_guid, activity & 0xFFFFFFFF, _HIGHEST_PRIORITY_MASTER)
+
+
+def class_port_info(class_version: int, capabilities: int) -> bytes:
+    return _CLASS_PORT_INFO_LAYOUT.pack(1, class_version, capabilities, _RESPONSE_TIME)
 
 
 def trap_number(notice: bytes) -> int:

@@ -1,0 +1,110 @@
+"""`emu serve`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+from emu.base.limits import MAX_UNICAST_LID
+from emu.base.version import VERSION
+from emu.cli.options import combined, events_option, pcap_option, run_options, seed_option
+from emu.cli.output import event_stream, json_option, print_json, print_warnings
+
+_EXIT_INTERRUPTED = 130
+_MAX_MULTICAST_LIDS = 0x4000
+
+
+class _CInteger(click.IntRange):
+    """ibsim reads `0x` numbers too."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        with contextlib.suppress(ValueError, TypeError):
+            value = int(value, 0)
+        return super().convert(value, param, ctx)
+
+
+def _refuse_remote(ctx: click.Context, param: click.Parameter, given: bool) -> None:
+    if given:
+        raise click.UsageError("there is no remote mode: emu serves Unix sockets only")
+
+
+def _ignored(*names: str, **keywords: Any) -> Any:
+    return click.option(*names, hidden=True, expose_value=False, **keywords)
+
+
+_ibsim_options = combined(
+    click.option("-n", "--no-console", is_flag=True, help="Do not read commands from standard input."),
+    click.option("-f", "--file", "out_file", metavar="FILE", help="Print there, and not on standard output."),
+    click.option("-v", "--verbose", "-d", "--debug", "verbosity", count=True, help="Print events as they happen."),
+    click.option(
+        "-L", "--Linearcap", "linear_capacity", type=_CInteger(1, MAX_UNICAST_LID + 1, clamp=True), metavar="N",
+        help="Entries in a switch's unicast table.  [default: 49152]",
+    ),
+    click.option(
+        "-M", "--Mcastcap", "multicast_capacity", type=_CInteger(0, _MAX_MULTICAST_LIDS, clamp=True), metavar="N",
+        help="Entries in its multicast table.  [default: 1024]",
+    ),
+    _ignored("-s", "--start", "-p", "--parsedebug", "-I", "--Ignoredups", count=True),
+    _ignored("-N", "--Nodes", "-S", "--Switches", "-P", "--Ports", "-l", "--listen", type=_CInteger(0), multiple=True),
+    _ignored("-r", "--remote", is_flag=True, callback=_refuse_remote),
+    click.version_option(VERSION, "-V", "--Version", prog_name="emu", hidden=True),
+)  # fmt: skip
+
+
+@click.command("serve")
+@click.argument("fabric")
+@click.argument("words", nargs=-1, metavar="[-- COMMAND...]")
+@click.option("--manager", is_flag=True, help="Bring the fabric up with emu's own manager, and keep that running.")
+@click.option("--script", metavar="FILE", help="Run these console commands first, or beside COMMAND.")
+@click.option(
+    "--retries", type=click.IntRange(0, 1000), default=3, metavar="N",
+    help="Resends before a request is reported lost.  [default: 3]",
+)  # fmt: skip
+@click.option(
+    "--timeout", "timeout_s", type=click.FloatRange(0, min_open=True), default=0.2, metavar="SECONDS",
+    help="How long a request waits for its response.  [default: 0.2]",
+)  # fmt: skip
+@click.option("--full-timeouts", is_flag=True, help="Wait that long even when the packet is known to be lost.")
+@_ibsim_options
+@run_options
+@seed_option
+@pcap_option
+@events_option
+@json_option
+def command(
+    fabric: str, words: tuple[str, ...], no_console: bool, out_file: str | None, seed: int, pcap: str | None,
+    events: str | None, as_json: bool, **options: Any,
+) -> int:  # fmt: skip
+    """Serve FABRIC to the real OpenSM and its tools (`ibsim-run COMMAND`), on the socket named by IBSIM_SOCKNAME.
+
+    Standard input is a console; Help lists its commands. With COMMAND, emu runs that against the fabric, judges the
+    tables that the switches then hold, and stops. ibsim's other flags (-s, -N, -S, -P, -I, -p) are accepted.
+    """
+    from emu.emulation.options import Options
+    from emu.report.serve import Terminal, print_outcome
+    from emu.serve.session import Plan, serve
+
+    own = ("script", "verbosity", "retries", "timeout_s", "full_timeouts", "linear_capacity", "multicast_capacity")
+    settings = {name: options.pop(name) for name in own}
+    plan = Plan(command=words, command_prints_to_stderr=as_json, console=not no_console, **settings)
+    with contextlib.ExitStack() as stack:
+        on_event = stack.enter_context(event_stream(events, as_json))
+        stream = sys.stderr if as_json else sys.stdout
+        if out_file is not None:
+            stream = stack.enter_context(Path(out_file).open("w", encoding="utf-8"))
+        screen = Terminal(stream, announce=not words)
+        outcome = serve(fabric, plan, screen, cast(Options, options), seed=seed, pcap=pcap, on_event=on_event)
+        if words or as_json:
+            print_warnings(outcome.judgement.warnings)
+        if words and not as_json:
+            with contextlib.redirect_stdout(stream):
+                print_outcome(outcome)
+    if as_json:
+        print_json(outcome.to_json())
+    if not words:
+        return 0
+    if outcome.interrupted:
+        return _EXIT_INTERRUPTED
+    return 1 if outcome.command_status or outcome.judgement.sound is False else 0

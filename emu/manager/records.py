@@ -1,0 +1,111 @@
+"""The records that `saquery` and the other tools ask the subnet administrator for, from what the manager knows."""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
+from emu.fabric.model import Node
+from emu.manager.discovery import Found
+from emu.manager.sweep import Knowledge
+from emu.wire import administration, port_info
+from emu.wire.attributes import NODE_INFO_LAYOUT, pack_description
+from emu.wire.port_info import Field
+
+_NODE_INFO_BYTES = 40
+_SWITCH_INFO_BYTES = 20
+_LINK = struct.Struct(">HBBH")
+_PORT_HEAD = struct.Struct(">HBx")
+_BLOCK_HEAD = struct.Struct(">HH4x")
+_LID_HEAD = struct.Struct(">H2x")
+
+
+class _Table(NamedTuple):
+    rows: Callable[[], Iterator[bytes]]
+    component_bits: tuple[int, ...]
+    """The sizes of the fields by which a query can select, from the record's start."""
+    mask_component: int | None = None
+    """The field in which a query names the bits that must be set."""
+
+
+class Records:
+    def __init__(self, known: Knowledge, manager_info: Callable[[], bytes]) -> None:
+        self._known, self._manager_info = known, manager_info
+        nothing = _Table(lambda: iter(()), (1,) * 64)
+        self._tables = {
+            administration.NODE_RECORD: _Table(self._nodes, (16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 512)),
+            administration.PORT_INFO_RECORD: _Table(self._ports, (16, 8, 8, 64, 64, 16, 16, 32), mask_component=7),
+            administration.SWITCH_INFO_RECORD: _Table(self._switches, (16,)),
+            administration.FORWARDING_RECORD: _Table(self._blocks, (16, 16)),
+            administration.MANAGER_RECORD: _Table(self._managers, (16, 16, 64)),
+            administration.LINK_RECORD: _Table(self._links, (16, 8, 8, 16)),
+            administration.SERVICE_RECORD: nothing,
+            administration.MULTICAST_MEMBER_RECORD: nothing,
+        }
+
+    def __contains__(self, attribute: int) -> bool:
+        return attribute in self._tables
+
+    def select(self, attribute: int, query: bytes) -> Iterator[bytes] | None:
+        """None if the query selects by a field that is not supported."""
+        table, (components, wanted) = self._tables[attribute], administration.read_query(query)
+        if components >> len(table.component_bits):
+            return None
+        exact, masks, offset_bits = list[Field](), list[Field](), 0
+        for at, bits in enumerate(table.component_bits):
+            field, offset_bits = Field(offset_bits, bits), offset_bits + bits
+            if components >> at & 1:
+                (masks if at == table.mask_component else exact).append(field)
+        return (
+            row
+            for row in table.rows()
+            if all(field.read(row) == field.read(wanted) for field in exact)
+            and not any(field.read(wanted) & ~field.read(row) for field in masks)
+        )
+
+    def _end_ports(self) -> Iterator[tuple[Node, int, int, Found]]:
+        """Each with its LID, and with what discovery found."""
+        view, discovery = self._known.view, self._known.discovery
+        for node, port in view.end_ports() if view else ():
+            if discovery and (found := discovery.nodes.get(node.guid)):
+                yield node, port, node.address(port).lid, found
+
+    def _nodes(self) -> Iterator[bytes]:
+        for node, port, lid, found in self._end_ports():
+            *identity, _, partitions, device, revision, port_and_vendor = found.node_info
+            port_and_vendor = port << 24 | port_and_vendor & 0xFFFFFF
+            info = NODE_INFO_LAYOUT.pack(
+                *identity, node.address(port).guid, partitions, device, revision, port_and_vendor
+            )
+            yield _LID_HEAD.pack(lid) + info[:_NODE_INFO_BYTES] + pack_description(node.name)
+
+    def _ports(self) -> Iterator[bytes]:
+        for node, port, lid, found in self._end_ports():
+            for number in sorted(found.infos) if node.is_switch else [port] * (port in found.infos):
+                yield _PORT_HEAD.pack(lid, number) + port_info.with_fields(found.infos[number], {port_info.M_KEY: 0})
+
+    def _switches(self) -> Iterator[bytes]:
+        for _, _, lid, found in self._end_ports():
+            if found.switch_info is not None:
+                yield _LID_HEAD.pack(lid) + found.switch_info.pack()[:_SWITCH_INFO_BYTES]
+
+    def _blocks(self) -> Iterator[bytes]:
+        routing = self._known.routing
+        for node, _, lid, _ in self._end_ports():
+            if routing and node.guid in routing.tables.rows:
+                entries = routing.tables.ports[routing.tables.rows[node.guid]].tobytes()
+                for block, start in enumerate(range(0, len(entries), LFT_BLOCK_ENTRIES)):
+                    data = entries[start : start + LFT_BLOCK_ENTRIES].ljust(LFT_BLOCK_ENTRIES, bytes((NO_ROUTE,)))
+                    yield _BLOCK_HEAD.pack(lid, block) + data
+
+    def _managers(self) -> Iterator[bytes]:
+        view = self._known.view
+        if view and view.origin:
+            yield _LID_HEAD.pack(view.nodes[view.origin.guid].address(view.origin.port).lid) + self._manager_info()
+
+    def _links(self) -> Iterator[bytes]:
+        nodes = self._known.view.nodes if self._known.view else {}
+        for node in nodes.values():
+            for port, link in sorted(node.links.items()):
+                peer_lid = nodes[link.peer_guid].address(link.peer_port).lid
+                yield _LINK.pack(node.address(port).lid, port, link.peer_port, peer_lid)

@@ -1,0 +1,116 @@
+"""The performance management agent in every node, and the counters that it reports."""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from emu.base.errors import UsageError
+from emu.network.hardware import Device, DevicePort, Wire
+from emu.wire import mad, performance
+from emu.wire.attributes import class_port_info
+from emu.wire.performance import COUNTER_SETS, DATA_AT, Counter, CounterSet
+
+Source: TypeAlias = Callable[[DevicePort], Mapping[str, int]]
+"""What a port has counted since the emulation began, by the counters' names in the specification."""
+
+_MAD_WORDS = 72  # from the first header to the invariant CRC
+_SAME_AS = {"PortUnicastXmitPkts": "PortXmitPkts", "PortUnicastRcvPkts": "PortRcvPkts"}
+
+
+class PerformanceAgent:
+    """Sources only count up. Clearing a counter, or losing power, moves the zero from which it is read."""
+
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self._own: dict[DevicePort, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        self._zeros: dict[DevicePort, dict[tuple[str, str], int]] = {}
+        self._zeros_at_power_on: dict[DevicePort, collections.Counter[str]] = {}
+        self._mads_sent = collections.Counter[tuple[Sequence[DevicePort], bool]]()
+
+    def count_mad(self, outputs: Sequence[DevicePort], returning: bool) -> None:
+        """A MAD has left by each of these ports, or come back in by each."""
+        self._mads_sent[outputs, returning] += 1
+
+    def note_link_change(self, wire: Wire) -> None:
+        self._add_up_mads()  # while the ports still know their cables
+        if not wire.up:
+            for port in (wire.a, wire.b):
+                self._own[port]["LinkDownedCounter"] += 1
+
+    def note_power_change(self, device: Device) -> None:
+        for port in device.ports.values():
+            self._zeros.pop(port, None)
+            self._zeros_at_power_on[port] = self._totals(port)
+
+    def preset(self, port: DevicePort, attribute: str, name: str, value: int) -> int:
+        """Give a counter a value from which it counts on. Returns that value, cut to the counter's size."""
+        sets = {each.name.lower(): each for each in COUNTER_SETS.values()}
+        if (chosen := sets.get(attribute.lower())) is None:
+            raise UsageError(
+                f"the counters are in {', '.join(each.name for each in sets.values())}; not in {attribute}"
+            )
+        counter = next((each for each in chosen.counters if each.name.lower() == name.lower()), None)
+        if counter is None:
+            raise UsageError(f"{chosen.name} holds {', '.join(each.name for each in chosen.counters)}; not {name}")
+        self._set(port, chosen, counter, min(value, counter.most))
+        return min(value, counter.most)
+
+    def answer(self, entry: DevicePort, request: bytes) -> bytes:
+        header = mad.read_header(request)
+        if (header.base_version, header.class_version) != (1, 1):
+            return _response(request, mad.STATUS_BAD_VERSION)
+        if header.method not in (mad.GET, mad.SET):
+            return _response(request, mad.STATUS_BAD_METHOD)
+        if header.attribute == mad.CLASS_PORT_INFO:
+            return _response(request, 0, class_port_info(1, performance.CAPABILITIES))
+        if (chosen := COUNTER_SETS.get(header.attribute)) is None:
+            return _response(request, mad.STATUS_BAD_ATTRIBUTE)
+        number, select = performance.read_selection(request)
+        if not (ports := _selected(entry, number)):
+            return _response(request, mad.STATUS_BAD_VALUE)
+        for counter in chosen.counters if header.method == mad.SET else ():
+            for port in ports if select >> counter.select & 1 else ():
+                self._set(port, chosen, counter, 0)
+        readings = [self._read(port, chosen) for port in ports]
+        values = {counter: sum(reading[counter] for reading in readings) for counter in chosen.counters}
+        return _response(request, 0, performance.pack_counters(request, values))
+
+    def _read(self, port: DevicePort, chosen: CounterSet) -> dict[Counter, int]:
+        totals, zeros = self._totals(port), self._zeros.get(port, {})
+        at_power_on = self._zeros_at_power_on.get(port, collections.Counter())
+        return {
+            each: totals[each.name] - zeros.get((chosen.name, each.name), at_power_on[each.name])
+            for each in chosen.counters
+        }
+
+    def _set(self, port: DevicePort, chosen: CounterSet, counter: Counter, value: int) -> None:
+        self._zeros.setdefault(port, {})[chosen.name, counter.name] = self._totals(port)[counter.name] - value
+
+    def _totals(self, port: DevicePort) -> collections.Counter[str]:
+        self._add_up_mads()
+        totals = collections.Counter(self._own.get(port))
+        for source in self.sources:
+            totals.update(source(port))
+        totals.update({name: totals[twin] for name, twin in _SAME_AS.items()})
+        return totals
+
+    def _add_up_mads(self) -> None:
+        while self._mads_sent:
+            (outputs, returning), mads = self._mads_sent.popitem()
+            for near in outputs:
+                assert near.wire is not None
+                far = near.wire.b if near.wire.a is near else near.wire.a
+                sender, receiver = (far, near) if returning else (near, far)
+                self._own[sender].update(PortXmitPkts=mads, PortXmitData=mads * _MAD_WORDS)
+                self._own[receiver].update(PortRcvPkts=mads, PortRcvData=mads * _MAD_WORDS)
+
+
+def _selected(entry: DevicePort, number: int) -> list[DevicePort]:
+    ports = entry.device.ports
+    if number == performance.ALL_PORTS:
+        return list(ports.values())
+    return [ports[number]] if number in ports else [] if number else [entry]
+
+
+def _response(request: bytes, status: int, data: bytes = b"") -> bytes:
+    return mad.with_method(request[:DATA_AT] + data, mad.GET_RESPONSE, status).ljust(mad.MAD_BYTES, b"\0")

@@ -1,0 +1,85 @@
+"""The tables that a manager sets and reads back, and that no emulated packet consults.
+
+They are P_Key, GUIDInfo, VL arbitration and multicast forwarding. A device holds only the blocks that were written.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from emu.network.agent import PARTITIONS, Agent, RefusalError, addressed_port, switch_behind
+from emu.network.hardware import DevicePort
+from emu.wire import mad, port_info
+
+_Locate: TypeAlias = Callable[[DevicePort, int], tuple[int, int, bytes]]
+"""From the entry port and the modifier: the port and the block that are meant, and the block at power-on."""
+
+_EMPTY = bytes(64)
+_DEFAULT_PARTITION = b"\xff\xff".ljust(64, b"\0")
+_EQUAL_WEIGHTS = b"".join(bytes((lane, 1)) for lane in range(8)).ljust(64, b"\0")
+_ARBITRATION_AT_POWER_ON = {1: _EQUAL_WEIGHTS, 3: _EMPTY}  # the first block of the low and of the high priority
+_KEYS_PER_BLOCK = _GROUPS_PER_BLOCK = 32
+_GUIDS_PER_BLOCK = 8
+_PORTS_PER_MASK = 16
+
+
+def add_stored_tables(agent: Agent) -> None:
+    for table in (
+        _Table(mad.PKEY_TABLE, _partition_block),
+        _Table(mad.VL_ARBITRATION_TABLE, _arbitration_block),
+        _Table(mad.MULTICAST_FORWARDING_TABLE, _multicast_block),
+        _GuidTable(mad.GUID_INFO, _guid_block),
+    ):
+        agent.getters[table.attribute], agent.setters[table.attribute] = table.get, table.set
+
+
+class _Table:
+    def __init__(self, attribute: int, locate: _Locate) -> None:
+        self.attribute, self._locate = attribute, locate
+
+    def get(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
+        port, block, at_power_on = self._locate(entry, modifier)
+        return entry.device.stored_blocks.get((self.attribute, port, block), at_power_on)
+
+    def set(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
+        port, block, _ = self._locate(entry, modifier)
+        entry.device.stored_blocks[self.attribute, port, block] = data
+        return self.get(entry, modifier, data)
+
+
+class _GuidTable(_Table):
+    def get(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
+        """The first GUID is the port's own, whatever was written there."""
+        block = super().get(entry, modifier, data)
+        return block if modifier else entry.guid.to_bytes(8) + block[8:]
+
+
+def _partition_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:
+    block = modifier & 0xFFFF
+    _require(block * _KEYS_PER_BLOCK < PARTITIONS)
+    return _port_meant(entry, modifier >> 16), block, _DEFAULT_PARTITION
+
+
+def _arbitration_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:
+    block = modifier >> 16
+    _require(block in _ARBITRATION_AT_POWER_ON)
+    return _port_meant(entry, modifier & 0xFF), block, _ARBITRATION_AT_POWER_ON[block]
+
+
+def _multicast_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:
+    switch, first_port, block = switch_behind(entry), (modifier >> 28) * _PORTS_PER_MASK, modifier & 0x1FF
+    _require(first_port <= switch.node.port_count and block * _GROUPS_PER_BLOCK < switch.switch_info.multicast_capacity)
+    return first_port, block, _EMPTY
+
+
+def _guid_block(entry: DevicePort, block: int) -> tuple[int, int, bytes]:
+    _require(block * _GUIDS_PER_BLOCK < port_info.GUID_CAPACITY.read(entry.end_port.info))
+    return entry.end_port.number, block, _EMPTY
+
+
+def _port_meant(entry: DevicePort, number: int) -> int:
+    return addressed_port(entry, number).number if entry.device.is_switch else entry.number
+
+
+def _require(valid: bool) -> None:
+    if not valid:
+        raise RefusalError(mad.STATUS_BAD_VALUE)

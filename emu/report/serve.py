@@ -1,0 +1,62 @@
+"""What `emu serve` prints."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+import click
+
+from emu.base.text import counted, printable
+from emu.fabric.model import Fabric
+from emu.report.terminal import print_facts, print_verdict
+from emu.report.verdict import verdict_facts
+from emu.serve.session import Outcome
+
+_MOST_LISTED = 8
+
+
+class Terminal:
+    """The console's screen."""
+
+    def __init__(self, stream: TextIO, *, announce: bool) -> None:
+        self._stream, self._announce = stream, announce
+
+    def ready(self, fabric: Fabric, name: str, warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            click.echo(f"warning: {printable(warning)}", err=True)
+        if self._announce:
+            sizes = f"{counted(len(fabric.switches), 'switch')} and {counted(len(fabric.hosts), 'host')}"
+            self.write(f"Network simulator ready: {sizes} on IBSIM_SOCKNAME={name}")
+
+    def write(self, line: str) -> None:
+        click.echo(printable(line), self._stream)
+
+    def prompt(self) -> None:
+        if sys.stdin is not None and sys.stdin.isatty() and self._stream.isatty():
+            click.echo("sim> ", self._stream, nl=False)
+
+
+def print_outcome(outcome: Outcome) -> None:
+    print_facts(_facts(outcome))
+    print_verdict(outcome.judgement.conclusion, outcome.judgement.sound is not False)
+
+
+def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    judgement, counts = outcome.judgement, outcome.counts
+    if outcome.command_status is not None:
+        status = outcome.command_status
+        yield "Command", f"ended with status {status}" if status >= 0 else f"was killed by signal {-status}"
+    work = f"{counted(counts.smps_sent, 'SMP')} ({counts.resent:,} resent, {counts.timed_out:,} timed out)"
+    yield "Served", f"{counted(counts.clients, 'program')}, {work}, seed {outcome.seed}"
+    if counts.malformed or counts.refused or counts.overflowed:
+        yield "", f"{counts.malformed:,} malformed, {counts.refused:,} refused, {counts.overflowed:,} never read"
+    yield "Not Active", _listed(judgement.ports_not_active, "port")
+    yield "Not reached", _listed(judgement.hosts_not_reached, "host")
+    for label, text in verdict_facts(judgement.verdict.fabric, judgement.verdict):
+        yield label, "not judged" if label == "Credit loop" and not judgement.credit_loop_judged else text
+
+
+def _listed(names: Sequence[str], noun: str) -> str:
+    if not names:
+        return f"no {noun}"
+    return f"{counted(len(names), noun)}: {', '.join(names[:_MOST_LISTED])}" + ", ..." * (len(names) > _MOST_LISTED)

@@ -1,0 +1,204 @@
+"""Moves datagrams between the sockets and the running fabric, and keeps track of who is attached."""
+
+import errno
+import logging
+import os
+import select
+from typing import NamedTuple, NoReturn
+
+import trio
+
+from emu.base.errors import EmuError, PacketError, UsageError
+from emu.base.randomness import Stream
+from emu.emulation.rig import Rig
+from emu.fabric.model import End
+from emu.kernel.core import Waiter
+from emu.serve import port_facts
+from emu.serve.counts import Counts
+from emu.serve.mad_layer import Client, MadLayer, Resends
+from emu.serve.protocol import CONNECTION, Ask, Control, socket_address
+from emu.serve.sockets import Channel, ControlSocket, Sender
+
+MAX_CLIENTS = 256
+
+_LOG = logging.getLogger("emu.serve")
+_GATHER_NS = 30_000  # longer than nearly any round trip, so that requests sent together are answered together
+_LINGER_S = 0.001  # a program that has just been answered asks again sooner than trio could come round
+_ROLL_CALL_NS = 100_000_000
+
+
+class _Attachment(NamedTuple):
+    client: Client
+    channel: Channel
+    control_address: bytes
+
+
+class Gateway:
+    """While programs are busy, the sockets are served by kernel events; the task only waits for them to begin."""
+
+    def __init__(self, rig: Rig, name: str, default_port: End, resends: Resends) -> None:
+        self._rig, self._kernel, self._name, self._default_port = rig, rig.kernel, name, default_port
+        self._control, self._poller = ControlSocket(name), select.epoll()
+        self._poller.register(self._control.socket, select.EPOLLIN)
+        self.counts = Counts()
+        self.mad_layer = MadLayer(rig.network, resends, self.counts)
+        self.mad_layer.on_first_message = self._schedule_exchange
+        rig.network.transit.on_lost = self.mad_layer.note_loss
+        rig.network.count_mads()
+        self._shuffled = Stream(rig.seed, "reply order").shuffled
+        self._by_number: dict[int, _Attachment] = {}
+        self._by_descriptor: dict[int, _Attachment] = {}
+        self._exchange_due = False
+        self._until_quiet: Waiter | None = None
+
+    @property
+    def clients(self) -> list[Client]:
+        return [attachment.client for _, attachment in sorted(self._by_number.items())]
+
+    async def run(self) -> NoReturn:
+        self._kernel.mark_as_service()
+        self._call_roll_again(None)
+        while True:
+            await trio.lowlevel.wait_readable(self._poller.fileno())
+            self._kernel.catch_up()
+            self._until_quiet = Waiter(self._kernel, "the clients to fall silent")
+            self._schedule_exchange()
+            await self._until_quiet.wait()
+
+    def close(self) -> None:
+        for client in self.clients:
+            self.detach(client.number, "the server stopped")
+        self._rig.network.transit.on_lost = None
+        self._control.socket.close()
+        self._poller.close()
+
+    def detach(self, number: int, reason: str) -> None:
+        if number not in self._by_number:
+            raise UsageError(f"no client has the number {number}")
+        client, channel, _ = self._by_number.pop(number)
+        del self._by_descriptor[channel.descriptor]
+        channel.close()
+        self._set_manager(client, False)
+        self.mad_layer.detach(client)
+        self._announce("client_detached", client, reason=reason)
+
+    def call_roll(self) -> None:
+        """A program that is killed says no goodbye."""
+        for number, attachment in list(self._by_number.items()):
+            if not attachment.channel.peer_alive:
+                self.detach(number, "it died")
+
+    def _call_roll_again(self, _: None) -> None:
+        if not self._poller.closed:
+            self.call_roll()
+            self._kernel.call_at(self._kernel.now_ns + _ROLL_CALL_NS, self._call_roll_again)
+
+    def _schedule_exchange(self) -> None:
+        if not self._exchange_due:
+            self._exchange_due = True
+            self._kernel.call_at(self._kernel.now_ns + _GATHER_NS, self._exchange)
+
+    def _exchange(self, _: None) -> None:
+        """Hand out what has arrived, in a random order, and take in what the programs have sent."""
+        self._exchange_due = False
+        if self._poller.closed:
+            return
+        layer = self.mad_layer
+        outbox, layer.outbox = layer.outbox, []
+        for client, message in self._shuffled(outbox) if len(outbox) > 1 else outbox:
+            self._by_number[client.number].channel.send(message)
+        ready = self._poller.poll(_LINGER_S if outbox else 0)
+        for descriptor, events in ready:
+            if attachment := self._by_descriptor.get(descriptor):
+                if events & select.EPOLLOUT:
+                    attachment.channel.send_backlog()
+                for message in attachment.channel.receive():
+                    layer.submit(attachment.client, message)
+            else:
+                for message, sender in self._control.receive():
+                    self._on_control(message, sender)
+        if ready:
+            self._schedule_exchange()
+        elif self._until_quiet is not None:
+            self._until_quiet.wake()
+
+    def _on_control(self, message: bytes, sender: Sender) -> None:
+        try:
+            request = Control.unpack(message)
+        except PacketError:
+            self.counts.malformed += 1
+            return
+        try:
+            reply = request._replace(data=self._answer(request, sender))
+        except EmuError as error:
+            self.counts.refused += 1
+            _LOG.warning("process %d is refused: %s", sender.pid, error)
+            reply = request._replace(ask=Ask.ERROR)
+        if sender.address:
+            self._control.answer(reply.pack(), sender.address)
+
+    def _answer(self, request: Control, sender: Sender) -> bytes:
+        if sender.uid != os.geteuid():
+            raise UsageError(f"it belongs to another user ({sender.uid})")
+        if request.ask == Ask.CONNECT:
+            return self._attach(request.data, sender)
+        attachment = self._by_number.get(request.client)
+        if attachment is None or attachment.control_address != sender.address:
+            raise UsageError(f"it is not attached as client {request.client}")
+        client = attachment.client
+        if request.ask == Ask.DISCONNECT:
+            for message in attachment.channel.receive():  # its last words
+                self.mad_layer.submit(client, message)
+            self.detach(client.number, "it left")
+        elif request.ask == Ask.SET_MANAGER:
+            self._set_manager(client, any(request.data[:4]))
+        else:
+            return port_facts.answer(self._rig.network.agent, client.port.hardware, request)
+        return request.data
+
+    def _attach(self, data: bytes, sender: Sender) -> bytes:
+        pid, queue_pair, is_manager, node_name = CONNECTION.unpack_from(data)
+        network = self._rig.network
+        port = network.attach(port_facts.port_named(network.fabric, node_name) or self._default_port)
+        self.call_roll()
+        for number, attachment in list(self._by_number.items()):
+            if attachment.control_address == sender.address:
+                self.detach(number, "its process attached again")
+        if is_manager and port.hardware.hosts_manager:
+            raise UsageError(f"a manager is running at {network.fabric.label(port.hardware.end)} already")
+        number, channel = self._open_channel(socket_address(self._name, f"in{pid}"))
+        client = Client(number, sender.pid, port, takes_every_class=bool(is_manager))
+        self._by_number[number] = self._by_descriptor[channel.descriptor] = _Attachment(client, channel, sender.address)
+        self.mad_layer.attach(client)
+        self.counts.clients += 1
+        self._announce("client_attached", client)
+        self._set_manager(client, bool(is_manager))
+        return CONNECTION.pack(number, queue_pair, is_manager, port_facts.name_for_client(port.hardware, node_name))
+
+    def _open_channel(self, peer: bytes) -> tuple[int, Channel]:
+        for number in range(MAX_CLIENTS):
+            if number not in self._by_number:
+                try:
+                    return number, Channel(socket_address(self._name, f"out{number}"), peer, self._poller, self.counts)
+                except OSError as error:
+                    if error.errno != errno.EADDRINUSE:
+                        raise UsageError(f"its socket cannot be reached: {error.strerror}") from None
+        raise UsageError(f"{MAX_CLIENTS} programs are attached already")
+
+    def _set_manager(self, client: Client, claimed: bool) -> None:
+        if client.is_manager == claimed:
+            return
+        rig, port = self._rig, client.port.hardware
+        client.is_manager = claimed
+        if claimed and not rig.manager_running:
+            rig.manager_at = port.end
+        own_manager = rig.manager_running and rig.manager_at == port.end
+        is_manager = own_manager or any(other.is_manager and other.port.hardware is port for other in self.clients)
+        if is_manager != port.hosts_manager:
+            client.port.claim_manager(is_manager)
+            rig.network.traps.capabilities_changed(port)
+        self._announce("manager_claimed" if claimed else "manager_released", client)
+
+    def _announce(self, kind: str, client: Client, **details: str) -> None:
+        place = self._rig.network.fabric.label(client.port.hardware.end)
+        self._rig.journal.record(kind, {"client": client.number, "pid": client.pid, "at": place, **details})

@@ -1,0 +1,136 @@
+"""The verdict on whatever a manager has left in the switches. Its own word is not taken for anything."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from emu.base.errors import UnsoundError
+from emu.base.text import counted
+from emu.emulation.rig import Rig
+from emu.fabric.model import End
+from emu.fabric.tables import ByteArray, Tables
+from emu.network.snapshot import Snapshot, take_snapshot
+from emu.serve.service_levels import ask_service_levels
+from emu.verify.checker import check
+from emu.verify.paths import trace_path
+from emu.verify.verdict import Verdict
+
+_MOST_NAMED = 4
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Judgement:
+    """Of the subnet that working cables join to the manager's port."""
+
+    verdict: Verdict
+    tables: Tables
+    ports_not_active: list[str]
+    hosts_not_reached: list[str]
+    """Hosts with a port to which the manager's port cannot send."""
+    nodes_cut_off: list[str]
+    """Nodes that are on, and outside this subnet. No manager could serve them."""
+    credit_loop_judged: bool = True
+    """False if one lane would hold a loop, SLs map to several lanes, and no manager says which SLs are used."""
+
+    @property
+    def up(self) -> bool:
+        """Whether every cabled port is Active, and every host reaches every other and every switch."""
+        return not (self.verdict.failures or self.ports_not_active or self.hosts_not_reached)
+
+    @property
+    def sound(self) -> bool | None:
+        """None if nothing is known to be wrong, and credit loops could not be judged."""
+        return self.up and (self.verdict.credit_loop is None if self.credit_loop_judged else None)
+
+    @property
+    def problems(self) -> list[str]:
+        lists = (self.ports_not_active, "port", "not Active"), (self.hosts_not_reached, "host", "not reached")
+        found = [f"{counted(len(names), noun)} {what}: {_some(names)}" for names, noun, what in lists if names]
+        return found + self.verdict.problems
+
+    @property
+    def warnings(self) -> list[str]:
+        found = list(self.verdict.warnings)
+        if self.nodes_cut_off:
+            nodes = counted(len(self.nodes_cut_off), "node")
+            found.append(f"no working cable leads from the manager to {nodes}: {_some(self.nodes_cut_off)}")
+        if not self.credit_loop_judged:
+            found.append(
+                "credit loops are not judged: on one lane these routes hold a loop, and only a running manager"
+                " can say which SL each path uses"
+            )
+        return found
+
+    @property
+    def conclusion(self) -> str:
+        if self.sound is None:
+            return "Up: every host reaches every other host and every switch. Credit loops are not judged."
+        if self.sound:
+            return "Sound: every port is Active, every host reaches every other and every switch, with no credit loop."
+        return "NOT SOUND."
+
+    def assert_sound(self) -> None:
+        if not self.sound:
+            raise UnsoundError("\n".join(["the subnet is not sound:", *(self.problems or self.warnings)]))
+
+    def to_json(self) -> dict[str, Any]:
+        fabric = self.verdict.fabric
+        return {
+            "switches": len(fabric.switches),
+            "hosts": len(fabric.hosts),
+            "links": fabric.cable_count,
+            "routes_digest": self.tables.digest(fabric),
+            **self.verdict.to_json(),
+            "sound": self.sound,
+            "up": self.up,
+            "credit_loop_judged": self.credit_loop_judged,
+            "ports_not_active": self.ports_not_active,
+            "hosts_not_reached": self.hosts_not_reached,
+            "nodes_cut_off": self.nodes_cut_off,
+            "problems": self.problems,
+            "warnings": self.warnings,
+        }
+
+    def __repr__(self) -> str:
+        return f"<Judgement: {'; '.join(self.problems) or self.conclusion}>"
+
+
+async def judge(rig: Rig, *, ask_levels: bool = True) -> Judgement:
+    """An outside manager is asked for its SLs only when they can change the verdict."""
+    truth = rig.snapshot() if rig.manager_running else take_snapshot(rig.network, rig.manager_at)
+    verdict, judged = check(truth.fabric, truth.tables, inactive=truth.inactive), True
+    if verdict.credit_loop and not rig.manager_running and any(map(_has_lanes, truth.tables.sl_to_vl.values())):
+        port = rig.network.attach(rig.manager_at)
+        if ask_levels and port.hardware.hosts_manager:
+            truth.tables.service_levels = await ask_service_levels(port, rig.kernel, truth.fabric)
+        if judged := truth.tables.service_levels is not None:
+            verdict = check(truth.fabric, truth.tables, inactive=truth.inactive)
+        else:
+            verdict = attrs.evolve(verdict, credit_loop=None)
+    devices = rig.network.devices
+    return Judgement(
+        verdict=verdict,
+        tables=truth.tables,
+        ports_not_active=[truth.fabric.label(end) for end in sorted(truth.inactive)],
+        hosts_not_reached=_not_reached(truth, rig.manager_at) if verdict.failures else [],
+        nodes_cut_off=[d.node.label for guid, d in devices.items() if d.powered and guid not in truth.fabric.nodes],
+        credit_loop_judged=judged,
+    )
+
+
+def _has_lanes(lanes: ByteArray) -> bool:
+    return bool((lanes != lanes[..., :1]).any())
+
+
+def _not_reached(truth: Snapshot, manager: End) -> list[str]:
+    fabric = truth.fabric
+
+    def reached(end: End) -> bool:
+        return trace_path(fabric, truth.tables, manager, end, inactive=truth.inactive).delivered
+
+    return [host.label for host in fabric.hosts if not all(reached(End(host.guid, port)) for port in host.links)]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)

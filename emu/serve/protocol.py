@@ -1,0 +1,64 @@
+"""The messages and socket names of libumad2sim, the library that stands between a program and a simulator."""
+
+import enum
+import os
+import struct
+from typing import NamedTuple
+
+from emu.base.errors import PacketError, UsageError
+
+STATUS_TIMED_OUT = 110
+
+_MAGIC = 0xDEADBEEF
+_CONTROL = struct.Struct("=IIII64s")
+_MAX_NAME_BYTES = 90  # a socket's address holds 108, with the suffix and two NULs
+
+CONNECTION = struct.Struct("=III32s")
+"""The process id, or in the reply the client's; the QP; whether it is a manager; the node."""
+VENDOR = struct.Struct("=III4xQ")
+"""Vendor, device, hardware revision, firmware version."""
+LID_AND_STATE = struct.Struct("=HB")
+MAD_MESSAGE = struct.Struct(">H2xH2xIII4xQ256s")
+"""Destination and source LID, destination and source QP, status, length, MAD."""
+STATUS = slice(16, 20)
+
+
+class Ask(enum.IntEnum):
+    ERROR = 0
+    CONNECT = 1
+    DISCONNECT = 2
+    PORT = 3
+    VENDOR = 4
+    GID = 5
+    GUID = 6
+    NODE_INFO = 7
+    PORT_INFO = 8
+    SET_MANAGER = 9
+    PARTITIONS = 10
+
+
+class Control(NamedTuple):
+    client: int
+    ask: int
+    length: int
+    data: bytes
+
+    @classmethod
+    def unpack(cls, datagram: bytes) -> "Control":
+        if len(datagram) != _CONTROL.size:
+            raise PacketError(f"a control message has {_CONTROL.size} bytes, not {len(datagram)}")
+        magic, *fields = _CONTROL.unpack(datagram)
+        if magic != _MAGIC:
+            raise PacketError(f"a control message starts with {_MAGIC:#x}, not {magic:#x}")
+        return cls(*fields)
+
+    def pack(self) -> bytes:
+        return _CONTROL.pack(_MAGIC, *self)
+
+
+def socket_address(name: str, suffix: str) -> bytes:
+    """In the abstract namespace, and with the closing NUL that the library counts as part of it."""
+    base = os.fsencode(name)
+    if len(base) > _MAX_NAME_BYTES or b"\0" in base:
+        raise UsageError(f"a socket name has at most {_MAX_NAME_BYTES} bytes, and no NUL")
+    return b"\0%s:%s\0" % (base, suffix.encode())

@@ -1,0 +1,131 @@
+"""Serving a running subnet to programs outside the emulation."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import attrs
+import trio
+
+from emu.base.errors import UnsoundError, UsageError
+from emu.base.files import PathLike
+from emu.emulation.options import manager_port, to_ns
+from emu.emulation.subnet import Subnet
+from emu.fabric.model import EndRef
+from emu.serve import programs
+from emu.serve.console import Console
+from emu.serve.counts import Counts
+from emu.serve.gateway import Gateway
+from emu.serve.judgement import Judgement, judge
+from emu.serve.mad_layer import Resends
+
+_QUIET_NS = 100_000_000
+_LOOK_AGAIN_S = 0.05
+_NAME_SERIALS = itertools.count()
+
+
+class Server:
+    """Made by `serving`."""
+
+    def __init__(
+        self, net: Subnet, gateway: Gateway, name: str, folder: str, cleanup: contextlib.AsyncExitStack
+    ) -> None:
+        self._rig, self._gateway = net._rig, gateway
+        self._console = Console(net, gateway, cleanup)
+        self.name = name
+        """The value of IBSIM_SOCKNAME."""
+        self.folder = Path(folder)
+        """Where `run` and `start` run programs. It is removed when the server stops."""
+        self.environment = programs.client_environment(name, folder)
+
+    async def run(self, *command: PathLike | int, at: EndRef | None = None) -> "subprocess.CompletedProcess[str]":
+        """Run a program to its end, attached at a node or a port, and return its status and what it printed."""
+        with (
+            tempfile.TemporaryFile("w+", errors="replace") as out,
+            tempfile.TemporaryFile("w+", errors="replace") as err,
+        ):
+            async with self._started(command, at, stdout=out, stderr=err) as process:
+                status = await process.wait()
+            out.seek(0)
+            err.seek(0)
+            return subprocess.CompletedProcess(process.args, status, out.read(), err.read())
+
+    def start(
+        self, *command: PathLike | int, at: EndRef | None = None
+    ) -> contextlib.AbstractAsyncContextManager[trio.Process]:
+        """`async with server.start("opensm") as process:` keeps a program running until the block ends."""
+        return self._started(command, at, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    async def command(self, line: str) -> str:
+        """Carry out one line as the console would, and return what it would print. A bad line is an error."""
+        lines: list[str] = []
+        await self._console.execute(line, lines.append)
+        return "\n".join(lines)
+
+    async def check(self) -> Judgement:
+        """Judge what the switches hold now."""
+        await self._rig.gate()
+        return await judge(self._rig)
+
+    async def until_up(self, timeout_s: float = 60.0) -> None:
+        """Wait until every port is Active, every host reaches every other, and programs have stopped setting things."""
+        kernel, layer = self._rig.kernel, self._gateway.mad_layer
+        deadline_ns = kernel.now_ns + to_ns(timeout_s, "timeout_s")
+        while True:
+            await trio.sleep(_LOOK_AGAIN_S)
+            await self._rig.gate()
+            late = kernel.now_ns >= deadline_ns
+            if late or kernel.now_ns - layer.last_set_ns >= _QUIET_NS:
+                judgement = await judge(self._rig, ask_levels=False)
+                if judgement.up:
+                    return
+                if late:
+                    raise UnsoundError("\n".join([f"the subnet is not up after {timeout_s:g} s:", *judgement.problems]))
+
+    def statistics(self) -> Counts:
+        return attrs.evolve(self._gateway.counts)
+
+    def _started(
+        self, command: tuple[PathLike | int, ...], at: EndRef | None, **streams: object
+    ) -> contextlib.AbstractAsyncContextManager[trio.Process]:
+        environment = dict(self.environment)
+        if at is not None:
+            environment["SIM_HOST"] = "{:#x}:{}".format(*self._rig.network.fabric.end(at))
+        words = programs.command_line(command, environment)
+        return programs.started(words, env=environment, cwd=self.folder, stdin=subprocess.DEVNULL, **streams)
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    net: Subnet,
+    name: str | None = None,
+    *,
+    at: EndRef | None = None,
+    retries: int = 3,
+    timeout_s: float = 0.2,
+    full_timeouts: bool = False,
+) -> AsyncIterator[Server]:
+    """Inside the block, programs that preload libumad2sim can attach, and virtual time keeps to the wall clock.
+
+    `name` is IBSIM_SOCKNAME; by default a new one. Programs that name no node attach `at`; by default the first node.
+    """
+    rig = net._rig
+    await rig.gate()
+    resends = Resends(retries, to_ns(timeout_s, "timeout_s"), full_timeouts)
+    if retries < 0 or not resends.timeout_ns:
+        raise UsageError("retries is a count from 0, and timeout_s a time above 0")
+    if rig.network.transit.on_lost is not None:
+        raise UsageError("this subnet is being served already")
+    default_port = manager_port(net.fabric, next(iter(net.fabric.nodes)) if at is None else at)
+    name = f"emu{os.getpid()}-{next(_NAME_SERIALS)}" if name is None else name
+    async with contextlib.AsyncExitStack() as cleanup:
+        gateway = cleanup.enter_context(contextlib.closing(Gateway(rig, name, default_port, resends)))
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="emu-serve-", ignore_cleanup_errors=True))
+        cleanup.enter_context(rig.kernel.paced())
+        nursery = await cleanup.enter_async_context(rig.kernel.running())
+        nursery.start_soon(gateway.run, name="gateway")
+        yield Server(net, gateway, name, folder, cleanup)

@@ -1,0 +1,188 @@
+"""The whole of `emu serve`: start a fabric, serve it until told to stop or until a command ends, and judge it."""
+
+import contextlib
+import functools
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import attrs
+import trio
+
+from emu.base.events import Event
+from emu.base.files import PathLike
+from emu.emulation.emulator import Emulator
+from emu.emulation.options import FabricSource, Options
+from emu.emulation.subnet import Subnet
+from emu.fabric.model import Fabric
+from emu.formats.text import read_text
+from emu.network.hardware import Device
+from emu.serve import programs
+from emu.serve.counts import Counts
+from emu.serve.judgement import Judgement
+from emu.serve.server import Server, serving
+from emu.serve.standard_input import input_lines
+
+_USUAL_NAME = "sim"
+_STANDARD_ERROR = 2
+
+
+class Screen(Protocol):
+    def ready(self, fabric: Fabric, name: str, warnings: Sequence[str]) -> None: ...
+
+    def write(self, line: str) -> None: ...
+
+    def prompt(self) -> None: ...
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    command: Sequence[str] = ()
+    command_prints_to_stderr: bool = False
+    script: str | None = None
+    console: bool = True
+    verbosity: int = 0
+    retries: int = 3
+    timeout_s: float = 0.2
+    full_timeouts: bool = False
+    linear_capacity: int | None = None
+    multicast_capacity: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Outcome:
+    seed: int
+    judgement: Judgement
+    counts: Counts
+    own_smps_sent: int
+    """By emu's own manager."""
+    command_status: int | None
+    """None without a command, or if it was still running."""
+    interrupted: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "seed": self.seed,
+            **self.judgement.to_json(),
+            **attrs.asdict(self.counts),
+            "smps_sent": self.counts.smps_sent + self.own_smps_sent,
+            "command_status": self.command_status,
+        }
+
+
+def serve(
+    fabric: FabricSource,
+    plan: Plan,
+    screen: Screen,
+    options: Options,
+    *,
+    seed: int = 0,
+    pcap: PathLike | None = None,
+    on_event: Callable[[Event], None] | None = None,
+) -> Outcome:
+    if plan.command:
+        programs.command_line(plan.command, os.environ)
+    if plan.script is not None:
+        read_text(plan.script)
+    name = os.environ.get("IBSIM_SOCKNAME", None if plan.command else _USUAL_NAME)
+
+    async def session(emulator: Emulator) -> Outcome:
+        async with emulator.run(fabric, **options) as net:
+            _set_capacities(net, plan)
+            net._rig.network.count_mads()
+            if options.get("manager", True):
+                await net.settle()
+            resends: dict[str, Any] = {key: getattr(plan, key) for key in ("retries", "timeout_s", "full_timeouts")}
+            with _stop_signals() as signals:
+                async with serving(net, name, at=options.get("manager_at"), **resends) as server:
+                    screen.ready(net.fabric, server.name, net._rig.setup.warnings)
+                    return await _Session(net, server, plan, screen).run(signals)
+
+    return Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap).execute(session)
+
+
+class _Session:
+    def __init__(self, net: Subnet, server: Server, plan: Plan, screen: Screen) -> None:
+        self._net, self._server, self._console, self._plan, self._screen = net, server, server._console, plan, screen
+        self._console.verbosity = plan.verbosity
+        self._status: int | None = None
+        self._interrupted = False
+        net._rig.journal.observers.append(self._show_event)
+
+    async def run(self, signals: AsyncIterator[int] | None) -> Outcome:
+        async with self._net._rig.kernel.running() as nursery:
+            nursery.start_soon(self._take_commands)
+            if signals is not None:
+                nursery.start_soon(self._stop_on_signal, signals)
+            if self._plan.command:
+                nursery.start_soon(self._run_command)
+            await self._console.quit.wait()
+            judgement = await self._server.check()  # while a manager may still be there to ask
+        return Outcome(
+            seed=self._net._rig.seed,
+            judgement=judgement,
+            counts=self._server.statistics(),
+            own_smps_sent=self._net.statistics().smps_sent,
+            command_status=self._status,
+            interrupted=self._interrupted,
+        )
+
+    async def _take_commands(self) -> None:
+        console, screen = self._console, self._screen
+        if self._plan.script is not None:
+            await console.attempt(f"!{self._plan.script}", screen.write)
+        if self._plan.console and not self._plan.command:
+            screen.prompt()
+            async with contextlib.aclosing(input_lines()) as lines:
+                async for line in lines:
+                    await console.attempt(line, screen.write)
+                    if console.quit.is_set():
+                        return
+                    screen.prompt()
+
+    async def _run_command(self) -> None:
+        environment, plan = self._server.environment, self._plan
+        words = programs.command_line(plan.command, environment)
+        stdout = _STANDARD_ERROR if plan.command_prints_to_stderr else None
+        async with programs.started(words, env=environment, stdout=stdout) as process:
+            self._status = await process.wait()
+        self._console.quit.set()
+
+    async def _stop_on_signal(self, signals: AsyncIterator[int]) -> None:
+        await anext(signals)
+        self._interrupted = True
+        self._console.quit.set()
+
+    def _show_event(self, event: Event) -> None:
+        if self._console.verbosity:
+            details = " ".join(f"{name}={value}" for name, value in event.details.items())
+            self._screen.write(f"# {event.time_ns / 1e9:.6f} s: {event.kind} {details}")
+
+
+@contextlib.contextmanager
+def _stop_signals() -> Iterator[AsyncIterator[int] | None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield None
+        return
+    former = signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # or a server in the background would be stopped
+    try:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            yield signals
+    finally:
+        signal.signal(signal.SIGTTIN, former)
+
+
+def _set_capacities(net: Subnet, plan: Plan) -> None:
+    network = net._rig.network
+    given = {"linear_capacity": plan.linear_capacity, "multicast_capacity": plan.multicast_capacity}
+    resize = functools.partial(_resize, {name: size for name, size in given.items() if size is not None})
+    network.on_power_change.append(resize)
+    for device in network.devices.values():
+        resize(device)
+
+
+def _resize(capacities: dict[str, int], device: Device) -> None:
+    if device.is_switch:
+        device.switch_info = device.switch_info._replace(**capacities)

@@ -1,0 +1,89 @@
+"""The attributes of performance management: which counters each holds, and where."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from emu.wire.mad import MAD_BYTES
+
+DATA_AT = 64
+ALL_PORTS = 0xFF
+
+# One query can cover all of a switch's ports, there are 64-bit counters, and PortXmitWait counts.
+CAPABILITIES = 1 << 8 | 1 << 9 | 1 << 12
+
+_DATA_BITS = 8 * (MAD_BYTES - DATA_AT)
+_SELECTION = struct.Struct(">xBH14xB")
+_HEAD_BYTES = 4
+
+
+class Counter(NamedTuple):
+    name: str
+    offset_bits: int
+    bits: int
+    select: int
+    """Its bit in CounterSelect; from 16 on, in PortCounters' second such field."""
+
+    @property
+    def most(self) -> int:
+        """A counter stops here, and does not wrap."""
+        return (1 << self.bits) - 1
+
+
+class CounterSet(NamedTuple):
+    name: str
+    counters: tuple[Counter, ...]
+
+
+def _run(names: str | Sequence[str], bits: int, offset_bits: int = 32, select: int = 0) -> tuple[Counter, ...]:
+    """Counters of one size that follow each other."""
+    listed = names.split() if isinstance(names, str) else names
+    return tuple(Counter(name, offset_bits + at * bits, bits, select + at) for at, name in enumerate(listed))
+
+
+def _by_lane(name: str, bits: int) -> CounterSet:
+    return CounterSet(name, _run([f"{name}{lane}" for lane in range(16)], bits))
+
+
+_TRAFFIC = "PortXmitData PortRcvData PortXmitPkts PortRcvPkts"
+_BY_CAST = "PortUnicastXmitPkts PortUnicastRcvPkts PortMulticastXmitPkts PortMulticastRcvPkts"
+_RECEIVE_ERRORS = (
+    "PortLocalPhysicalErrors PortMalformedPacketErrors PortBufferOverrunErrors PortDLIDMappingErrors"
+    " PortVLMappingErrors PortLoopingErrors"
+)
+_DISCARDS = "PortInactiveDiscards PortNeighborMTUDiscards PortSwLifetimeLimitDiscards PortSwHOQLifetimeLimitDiscards"
+_PORT_COUNTERS = (
+    *_run("SymbolErrorCounter", 16),
+    *_run("LinkErrorRecoveryCounter LinkDownedCounter", 8, 48, 1),
+    *_run("PortRcvErrors PortRcvRemotePhysicalErrors PortRcvSwitchRelayErrors PortXmitDiscards", 16, 64, 3),
+    *_run("PortXmitConstraintErrors PortRcvConstraintErrors", 8, 128, 7),
+    *_run("LocalLinkIntegrityErrors ExcessiveBufferOverrunErrors", 4, 152, 9),
+    *_run("VL15Dropped", 16, 176, 11),
+    *_run(f"{_TRAFFIC} PortXmitWait", 32, 192, 12),
+)
+
+COUNTER_SETS = {
+    0x12: CounterSet("PortCounters", _PORT_COUNTERS),
+    0x15: CounterSet("PortRcvErrorDetails", _run(_RECEIVE_ERRORS, 16)),
+    0x16: CounterSet("PortXmitDiscardDetails", _run(_DISCARDS, 16)),
+    0x17: CounterSet("PortOpRcvCounters", _run("PortOpRcvPkts PortOpRcvData", 32)),
+    0x18: CounterSet("PortFlowCtlCounters", _run("PortXmitFlowPkts PortRcvFlowPkts", 32)),
+    0x19: _by_lane("PortVLOpPackets", 16),
+    0x1A: _by_lane("PortVLOpData", 32),
+    0x1B: _by_lane("PortVLXmitFlowCtlUpdateErrors", 2),
+    0x1C: _by_lane("PortVLXmitWaitCounters", 16),
+    0x1D: CounterSet("PortCountersExtended", _run(f"{_TRAFFIC} {_BY_CAST}", 64, 64)),
+}
+"""By attribute."""
+
+
+def read_selection(request: bytes) -> tuple[int, int]:
+    """The port that a request names, and the bits of the counters that a Set clears."""
+    port, select, second_select = _SELECTION.unpack_from(request, DATA_AT)
+    return port, second_select << 16 | select
+
+
+def pack_counters(request: bytes, values: Mapping[Counter, int]) -> bytes:
+    """The data of the response."""
+    number = sum(min(value, each.most) << (_DATA_BITS - each.offset_bits - each.bits) for each, value in values.items())
+    return request[DATA_AT : DATA_AT + _HEAD_BYTES] + number.to_bytes(_DATA_BITS // 8)[_HEAD_BYTES:]
