@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from emu.base.errors import EmuError, InputError, LimitError, RoutingError, StuckError, UnsoundError, UsageError
     from emu.base.events import Event
     from emu.emulation.emulator import Emulator
+    from emu.emulation.endpoint import Endpoint, Message, Region
     from emu.emulation.job import run
     from emu.emulation.recovery import Recovery
     from emu.emulation.result import Result
     from emu.emulation.subnet import Subnet
+    from emu.emulation.traffic_result import TrafficResult
     from emu.fabric.generators import fat_tree, irregular, mesh, torus
     from emu.fabric.model import Cable, End, Fabric, Node
     from emu.fabric.tables import ServiceLevels, Tables
@@ -25,37 +27,59 @@ if TYPE_CHECKING:
     from emu.network.rules import Packet
     from emu.routing.contract import Routing, RoutingOptions
     from emu.routing.registry import route
+    from emu.rxd.context import RxdSettings
+    from emu.rxd.errors import (
+        AccessError,
+        EndpointClosedError,
+        PeerRestartedError,
+        PeerUnreachableError,
+        TransferError,
+        TruncatedError,
+    )
+    from emu.study.hunt.search import hunt
     from emu.verify.checker import check
     from emu.verify.verdict import Verdict
 
 __version__ = VERSION
 __all__ = [
+    "AccessError",
     "Cable",
     "EmuError",
     "Emulator",
     "End",
+    "Endpoint",
+    "EndpointClosedError",
     "Event",
     "Fabric",
     "InputError",
     "LimitError",
+    "Message",
     "Node",
     "NodeKind",
     "Packet",
+    "PeerRestartedError",
+    "PeerUnreachableError",
     "Recovery",
+    "Region",
     "Result",
     "Routing",
     "RoutingError",
     "RoutingOptions",
+    "RxdSettings",
     "ServiceLevels",
     "Speed",
     "StuckError",
     "Subnet",
     "Tables",
+    "TrafficResult",
+    "TransferError",
+    "TruncatedError",
     "UnsoundError",
     "UsageError",
     "Verdict",
     "check",
     "fat_tree",
+    "hunt",
     "irregular",
     "load_fabric",
     "mesh",
@@ -65,23 +89,28 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "base.enums": ("NodeKind", "Speed"),
-    "base.errors": ("EmuError", "InputError", "LimitError", "RoutingError", "StuckError", "UnsoundError", "UsageError"),
-    "base.events": ("Event",),
-    "emulation.emulator": ("Emulator",),
-    "emulation.job": ("run",),
-    "emulation.recovery": ("Recovery",),
-    "emulation.result": ("Result",),
-    "emulation.subnet": ("Subnet",),
-    "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
-    "fabric.model": ("Cable", "End", "Fabric", "Node"),
-    "fabric.tables": ("ServiceLevels", "Tables"),
-    "formats.load": ("load_fabric",),
-    "network.rules": ("Packet",),
-    "routing.contract": ("Routing", "RoutingOptions"),
-    "routing.registry": ("route",),
-    "verify.checker": ("check",),
-    "verify.verdict": ("Verdict",),
+    "base.enums": ('NodeKind', 'Speed'),
+    "base.errors": ('EmuError', 'InputError', 'LimitError', 'RoutingError', 'StuckError', 'UnsoundError', 'UsageError'),
+    "base.events": ('Event',),
+    "emulation.emulator": ('Emulator',),
+    "emulation.endpoint": ('Endpoint', 'Message', 'Region'),
+    "emulation.job": ('run',),
+    "emulation.recovery": ('Recovery',),
+    "emulation.result": ('Result',),
+    "emulation.subnet": ('Subnet',),
+    "emulation.traffic_result": ('TrafficResult',),
+    "fabric.generators": ('fat_tree', 'irregular', 'mesh', 'torus'),
+    "fabric.model": ('Cable', 'End', 'Fabric', 'Node'),
+    "fabric.tables": ('ServiceLevels', 'Tables'),
+    "formats.load": ('load_fabric',),
+    "network.rules": ('Packet',),
+    "routing.contract": ('Routing', 'RoutingOptions'),
+    "routing.registry": ('route',),
+    "rxd.context": ('RxdSettings',),
+    "rxd.errors": ('AccessError', 'EndpointClosedError', 'PeerRestartedError', 'PeerUnreachableError', 'TransferError', 'TruncatedError'),
+    "study.hunt.search": ('hunt',),
+    "verify.checker": ('check',),
+    "verify.verdict": ('Verdict',),
 }
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

@@ -1,10 +1,13 @@
 """A running fabric, as a scenario sees it."""
 
+import copy
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from emu.base.errors import UsageError
+from emu.base.errors import UnsoundError, UsageError
 from emu.base.events import Event
 from emu.emulation.hardware_faults import HardwareFaults
+from emu.emulation.invariants import broken_invariants
 from emu.emulation.options import manager_port
 from emu.emulation.packet_faults import PacketFaults
 from emu.emulation.recovery import Recovery
@@ -19,12 +22,21 @@ from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 from emu.wire import mad
 
+if TYPE_CHECKING:  # a run that sends no data does not load these
+    from emu.emulation.endpoint import Endpoint
+    from emu.emulation.hosts import Host
+    from emu.emulation.traffic_patterns import Pattern
+    from emu.emulation.traffic_result import TrafficResult
+    from emu.network.datapath_links import PortCounters
+    from emu.rxd.context import RxdSettings
+
 
 class Subnet(HardwareFaults, PacketFaults):
     """Made by `Emulator.run`. Every async call is a checkpoint; the others only read."""
 
     def __init__(self, rig: Rig) -> None:
         self._rig, self._rates_before = rig, {}
+        self._endpoints: dict[Host, Endpoint] = {}
 
     @property
     def fabric(self) -> Fabric:
@@ -96,6 +108,36 @@ class Subnet(HardwareFaults, PacketFaults):
             finally:
                 taps.remove(tally)
 
+    async def endpoint(self, host: EndRef, settings: "RxdSettings | None" = None) -> "Endpoint":
+        """The RxD endpoint on a host's port: the one that is open, or else a new one, as after a reboot."""
+        from emu.emulation.endpoint import Endpoint
+
+        await self._rig.gate()
+        opened = self._rig.hosts.open(host, settings)
+        if opened not in self._endpoints:
+            self._endpoints[opened] = Endpoint(self._rig, opened)
+        return self._endpoints[opened]
+
+    async def traffic(
+        self,
+        pattern: "Pattern" = "shift",
+        *,
+        message_bytes: int = 65_536,
+        messages: int = 4,
+        shifts: int | None = None,
+        hosts: Sequence[EndRef] | None = None,
+        settings: "RxdSettings | None" = None,
+    ) -> "TrafficResult":
+        """Send `messages` between each pair of a pattern, and check every payload. Other tasks may inject faults."""
+        from emu.emulation.traffic import run_traffic
+        from emu.emulation.traffic_patterns import TrafficPlan
+
+        return await run_traffic(self._rig, TrafficPlan(pattern, message_bytes, messages, shifts), hosts, settings)
+
+    def counters(self, port: EndRef) -> "PortCounters":
+        """A copy of a port's counts of data packets."""
+        return copy.copy(self._rig.network.datapath.counters[self._rig.network.port(port)])
+
     def tables(self) -> Tables:
         """A copy of what the switches of the manager's subnet hold now."""
         return self._rig.snapshot().tables
@@ -113,6 +155,11 @@ class Subnet(HardwareFaults, PacketFaults):
         """Judge the installed tables against the true cabling of the manager's subnet."""
         truth = self._rig.snapshot()
         return check(truth.fabric, truth.tables, inactive=truth.inactive)
+
+    def assert_healed(self) -> None:
+        """Raise unless the manager's view is the true fabric, LIDs are unique, and the tables are as meant and sound."""
+        if breaches := list(broken_invariants(self._rig)):
+            raise UnsoundError("\n".join(breaches))
 
     def result(self) -> Result:
         """The verdict, with the manager's own view, its routing and its warnings."""

@@ -7,7 +7,7 @@ import attrs
 
 from emu.rxd.context import Context
 from emu.rxd.errors import AccessError, TransferError
-from emu.wire.rxd import ANSWERED, BASE, SEGMENT, VERSION, Kind
+from emu.wire.rxd import ANSWERED, BASE, SEGMENT, VERSION, Kind, Payload
 
 Outcome: TypeAlias = bytes | TransferError
 """The bytes that an operation fetched (empty for most), or why it failed."""
@@ -21,7 +21,7 @@ class Operation:
     on_done: Callable[[Outcome], None] | None
     flags: int = 0
     head: bytes | None = None
-    payload: bytes = b""
+    payload: Payload = b""
     offset: int = 0
     transfer_id: int = 0
     answer_bytes: int = 0

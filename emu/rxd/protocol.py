@@ -57,6 +57,10 @@ class Rxd:
         self._last_transfer_id = 0
         self._outstanding = {"sends": 0, "RMA and atomic operations": 0}
 
+    @property
+    def can_send(self) -> bool:
+        return self._outstanding["sends"] < self.settings.queue_size
+
     def statistics(self) -> RxdStatistics:
         return attrs.evolve(self._context.counts)
 
@@ -69,7 +73,7 @@ class Rxd:
             outbound.submit(Operation(Kind.RTS, on_done))
 
     def send(
-        self, address: int, payload: bytes, on_done: OnDone, *, tag: int | None = None, data: int | None = None
+        self, address: int, payload: wire.Payload, on_done: OnDone, *, tag: int | None = None, data: int | None = None
     ) -> Ticket:
         """Completes when the peer holds the whole message, whether or not a receive was posted."""
         header = Header(Kind.MSG if tag is None else Kind.TAGGED, len(payload), tag, data)
@@ -173,7 +177,7 @@ class Rxd:
         else:
             self._context.counts.stale += 1
 
-    def _submit(self, address: int, header: Header, payload: bytes, on_done: OnDone) -> Ticket:
+    def _submit(self, address: int, header: Header, payload: wire.Payload, on_done: OnDone) -> Ticket:
         peer, counts = self._peer_at(address), self._context.counts
         budget = "sends" if header.kind in wire.MESSAGES else "RMA and atomic operations"
         if self._outstanding[budget] >= self.settings.queue_size:

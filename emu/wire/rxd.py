@@ -2,11 +2,13 @@
 
 import enum
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
 from emu.base.errors import PacketError
+
+Payload: TypeAlias = bytes | memoryview
 
 VERSION = 2
 NAME_BYTES = 64
@@ -85,7 +87,7 @@ def atomic_limit(packet_bytes: int) -> int:
     return packet_bytes - _LONGEST_HEADER_BYTES
 
 
-def encode_operation(header: Header, payload: bytes, packet_bytes: int) -> tuple[int, bytes, int]:
+def encode_operation(header: Header, payload: Payload, packet_bytes: int) -> tuple[int, bytes, int]:
     """The flags of the first packet, all that follows its base, and how much of the payload that holds."""
     flags, before = 0, b""
     if header.tag is not None:

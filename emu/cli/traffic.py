@@ -1,0 +1,49 @@
+"""`emu traffic`."""
+
+from typing import Any
+
+import click
+
+from emu.cli.options import events_option, pcap_option, run_options, seed_option
+from emu.cli.output import event_stream, json_option, print_json, print_warnings
+from emu.report.terminal import progress_bar
+
+
+@click.command("traffic")
+@click.argument("fabric")
+@click.option(
+    "--pattern", type=click.Choice(["shift", "permutation", "all-to-all", "incast"]), default="shift",
+    show_default=True, help="Who sends to whom.",
+)  # fmt: skip
+@click.option(
+    "--bytes", "message_bytes", type=click.IntRange(0), default=65536, metavar="N",
+    help="Size of each message.  [default: 65536]",
+)  # fmt: skip
+@click.option("--messages", type=click.IntRange(1), default=4, metavar="N", help="Messages per pair.  [default: 4]")
+@click.option(
+    "--shifts", type=click.IntRange(1), metavar="N",
+    help="Distances that shift tries, evenly spread.  [default: all, or 8 past 64 hosts]",
+)  # fmt: skip
+@click.option("--host", "hosts", multiple=True, metavar="NODE[:PORT]", help="Use only these hosts, in this order.")
+@run_options
+@seed_option
+@pcap_option
+@events_option
+@json_option
+def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bool, **options: Any) -> int:
+    """Bring FABRIC up, run a pattern of RxD messages between its hosts, and check every payload.
+
+    The exit status is 1 if a send failed, a message was not delivered exactly once, or the fabric deadlocked.
+    """
+    with progress_bar() as progress, event_stream(events, as_json) as on_event:
+        from emu.emulation.traffic_job import run_pattern
+
+        outcome = run_pattern(fabric, hosts=hosts or None, progress=progress, on_event=on_event, **options)
+    print_warnings(outcome.warnings)
+    if as_json:
+        print_json(outcome.to_json())
+    else:
+        from emu.report.traffic import print_traffic
+
+        print_traffic(outcome)
+    return 0 if outcome.traffic.sound else 1

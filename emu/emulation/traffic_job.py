@@ -1,0 +1,63 @@
+"""A traffic run as one plain call: bring a fabric up, and run a pattern on it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+import attrs
+
+from emu.base.events import Event, Progress, no_progress
+from emu.base.files import PathLike
+from emu.emulation.emulator import Emulator
+from emu.emulation.options import FabricSource, Options
+from emu.emulation.traffic import run_traffic
+from emu.emulation.traffic_patterns import Pattern, TrafficPlan, host_order
+from emu.emulation.traffic_result import TrafficResult
+from emu.fabric.model import EndRef
+
+
+@attrs.frozen
+class PatternRun:
+    traffic: TrafficResult
+    seed: int
+    engine: str
+    trace_digest: str
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return self.traffic.to_json() | {
+            name: value for name, value in attrs.asdict(self, recurse=False).items() if name != "traffic"
+        }
+
+
+def run_pattern(
+    fabric: FabricSource,
+    pattern: Pattern = "shift",
+    *,
+    message_bytes: int = 65_536,
+    messages: int = 4,
+    shifts: int | None = None,
+    hosts: Sequence[EndRef] | None = None,
+    seed: int = 0,
+    on_event: Callable[[Event], None] | None = None,
+    progress: Progress = no_progress,
+    pcap: PathLike | None = None,
+    **options: Unpack[Options],
+) -> PatternRun:
+    plan = TrafficPlan(pattern, message_bytes, messages, shifts)
+
+    async def job(emulator: Emulator) -> PatternRun:
+        async with emulator.run(fabric, **options) as net:
+            rig = net._rig
+            # Refuse what can be refused before the bring-up, which may be long.
+            order = (
+                [rig.hosts.name_of(ref) for ref in hosts] if hosts else host_order(net.fabric.subnet(rig.manager_at))
+            )
+            plan.require_fit(len(order), len(order))
+            await net.settle()
+            result = net.result()
+            if result.routing_error is not None:
+                raise result.routing_error
+            traffic = await run_traffic(rig, plan, hosts, progress=progress)
+            return PatternRun(traffic, seed, result.engine, emulator.trace_digest, list(result.warnings))
+
+    return Emulator(seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap).execute(job)

@@ -1,0 +1,90 @@
+"""What a traffic run found."""
+
+from typing import Any, NamedTuple
+
+import attrs
+
+from emu.base.errors import UnsoundError
+from emu.base.text import counted
+from emu.network.datapath_deadlock import Deadlock
+
+_SCHEMA = 1
+
+
+class LinkLoad(NamedTuple):
+    link: str
+    packets: int
+    bytes: int
+    utilization: float
+    wait_ns: int
+
+
+@attrs.frozen(kw_only=True)
+class TrafficResult:
+    pattern: str
+    hosts: int
+    pairs: int
+    message_bytes: int
+    sent: int
+    delivered: int
+    failed: int
+    """Sends that ended in an error. Their message may have arrived all the same."""
+    lost: int
+    """Sends that completed without a delivery."""
+    delivered_twice: int
+    out_of_order: int
+    damaged: int
+    retransmits: int
+    discards: int
+    """Packets that the fabric dropped, for any cause."""
+    packet_hops: int
+    deadlocks: tuple[Deadlock, ...]
+    time_ns: int
+    """Of the stages; the path queries and handshakes before them do not count."""
+    latency_ns: dict[str, int]
+    """From the send to the delivery: p50, p90, p99 and max. Empty if nothing arrived."""
+    link_rate_share: float
+    """The payload delivered, over what the hosts' own links could carry in that time."""
+    busiest_links: tuple[LinkLoad, ...]
+
+    @property
+    def throughput_gbps(self) -> float:
+        """Payload, of all hosts together."""
+        return 8 * self.delivered * self.message_bytes / self.time_ns if self.time_ns else 0.0
+
+    @property
+    def breaches(self) -> list[str]:
+        """Where RxD broke its promise, which no fault excuses."""
+        counts = {
+            "never arrived, though the send completed": self.lost,
+            "arrived twice": self.delivered_twice,
+            "arrived out of order": self.out_of_order,
+            "arrived damaged": self.damaged,
+        }
+        return [f"{counted(count, 'message')} {what}" for what, count in counts.items() if count]
+
+    @property
+    def problems(self) -> list[str]:
+        """The breaches, with failed sends and deadlocks."""
+        failures = [f"{counted(self.failed, 'send')} failed"] if self.failed else []
+        deadlocks = [f"the fabric deadlocked {counted(len(self.deadlocks), 'time')}"] if self.deadlocks else []
+        return self.breaches + failures + deadlocks
+
+    @property
+    def sound(self) -> bool:
+        return not self.problems
+
+    def assert_sound(self) -> None:
+        if self.problems:
+            raise UnsoundError("\n".join(self.problems))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": _SCHEMA,
+            "sound": self.sound,
+            **attrs.asdict(self, recurse=False),
+            "deadlocks": len(self.deadlocks),
+            "first_deadlock": self.deadlocks[0].to_json() if self.deadlocks else None,
+            "throughput_gbps": self.throughput_gbps,
+            "busiest_links": [load._asdict() for load in self.busiest_links],
+        }

@@ -1,0 +1,166 @@
+"""How datagrams travel: each switch forwards by the tables that it holds when a packet's head reaches it."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+
+from emu.base.enums import PortState
+from emu.base.errors import PacketError
+from emu.kernel.core import Kernel
+from emu.network.datapath_deadlock import Deadlock
+from emu.network.datapath_flow import FlowControl
+from emu.network.datapath_links import Channel, Frame, Lane, PortCounters
+from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
+from emu.network.rules import Fate, Packet, Rule, Rules
+from emu.network.trace import Trace
+from emu.wire.datagram import Datagram, decode, encode
+from emu.wire.port_info import STATE_AT
+
+_ACTIVE = int(PortState.ACTIVE)
+_MAX_HOPS = 512  # ends a packet in a forwarding loop
+
+
+class DataPath:
+    def __init__(self, kernel: Kernel, rules: Rules, trace: Trace) -> None:
+        self._kernel, self._rules, self._record = kernel, rules, trace.record
+        self._flow = FlowControl(kernel, self._leave_cable, self._note_deadlock)
+        self.counters: defaultdict[DevicePort, PortCounters] = defaultdict(PortCounters)
+        self.receivers: dict[DevicePort, Callable[[Datagram], None]] = {}
+        self.taps: list[Callable[[int, bytes], None]] = []
+        """Called with the time and the whole packet, once, when a host sends it."""
+        self.deadlocks: list[Deadlock] = []
+        self.on_deadlock: list[Callable[[Deadlock], None]] = []
+
+    def send(self, port: DevicePort, datagram: Datagram, departed: Callable[[int], None] | None = None) -> None:
+        """`departed` hears when the packet has left the host, or was dropped in it. A packet without it is urgent."""
+        now_ns, level = self._kernel.now_ns, datagram.service_level
+        data = encode(datagram, port.lanes[level])
+        frame = Frame(data, datagram.destination_lid, level, port, departed)
+        if port.device.hung or not port.device.powered:
+            self._flow.release(frame, now_ns)
+            return
+        self._record(now_ns, data[:64] + data[-6:])  # the checksum speaks for the rest
+        for tap in self.taps:
+            tap(now_ns, data)
+        if frame.lid == datagram.source_lid:
+            self._flow.release(frame, now_ns)
+            self._kernel.call_at(now_ns + HOP_LATENCY_NS, self._hand_over, (port, data))
+        elif lane := self._lane_for(frame, port, port.lanes[level]):
+            self._flow.offer(lane, frame, departed is None)
+
+    def link_changed(self, wire: Wire) -> None:
+        self._flow.shut(wire.a)
+        self._flow.shut(wire.b)
+
+    def power_changed(self, device: Device) -> None:
+        for port in device.ports.values():
+            if port in self.counters:
+                self.counters[port].clear()
+
+    def _lane_for(self, frame: Frame, port: DevicePort, number: int) -> Lane | None:
+        """None if the port cannot send the frame, which is then discarded."""
+        channel = self._flow.channels.get(port)
+        if channel is None and port.peer is not None:
+            channel = Channel(port, port.peer, self.counters[port], self.counters[port.peer])
+            self._flow.channels[port] = channel
+        if channel is not None:
+            if channel.info is not port.info:
+                channel.read_port_info()
+            if channel.active and number < channel.lane_count and frame.size <= channel.most_bytes:
+                return channel.lanes.get(number) or channel.lanes.setdefault(number, Lane(channel, number))
+        self.counters[port].discards += 1
+        self._flow.release(frame, self._kernel.now_ns)
+        return None
+
+    def _leave_cable(self, frame: Frame) -> None:
+        channel = frame.channel
+        counters = channel.peer_counters
+        if not channel.up or channel.peer.info[STATE_AT] & 0xF != _ACTIVE:
+            counters.receive_errors += 1
+            self._flow.release(frame, self._kernel.now_ns)
+            return
+        counters.packets_received += 1
+        counters.bytes_received += frame.size
+        frame.hops += 1
+        if self._rules.by_port and (rules := self._rules.by_port.get(channel.port)):
+            self._meet(rules, frame, False, self._forward if channel.to_switch else self._end_journey)
+        elif channel.to_switch:
+            self._forward(frame)
+        else:
+            self._end_journey(frame)
+
+    def _forward(self, frame: Frame) -> None:
+        came_by = frame.channel
+        entry = came_by.peer
+        output = entry.device.ports.get(entry.device.output_port(frame.lid))
+        if output is None or output is entry or not output.number or frame.hops > _MAX_HOPS:
+            came_by.peer_counters.relay_errors += 1
+            self._flow.release(frame, self._kernel.now_ns)
+            return
+        lanes = output.lanes_from(entry.number) if output.lanes_by_input else output.lanes
+        lane = self._lane_for(frame, output, lanes[frame.level])
+        if lane is None:
+            return
+        if lane.channel.rate_mbps > came_by.rate_mbps:  # it cannot leave faster than it comes in
+            start_ns = frame.tail_ns - 8000 * frame.size // lane.channel.rate_mbps
+            if start_ns > self._kernel.now_ns:
+                self._kernel.call_at(start_ns, self._forward, frame)
+                return
+        self._flow.offer(lane, frame)
+
+    def _end_journey(self, frame: Frame) -> None:
+        if self._rules.at_arrival:
+            self._meet(self._rules.at_arrival, frame, True, self._deliver)
+        else:
+            self._deliver(frame)
+
+    def _deliver(self, frame: Frame) -> None:
+        self._hand_over((frame.channel.peer, frame.data))
+
+    def _hand_over(self, arrival: tuple[DevicePort, bytes]) -> None:
+        port, data = arrival
+        try:
+            datagram = decode(data)
+        except PacketError:
+            self.counters[port].receive_errors += 1
+            return
+        receiver = self.receivers.get(port)
+        if receiver is None or port.device.hung or not port.answers_to(datagram.destination_lid):
+            self.counters[port].relay_errors += 1
+        else:
+            receiver(datagram)
+
+    def _meet(self, rules: list[Rule], frame: Frame, arrived: bool, go_on: Callable[[Frame], None]) -> None:
+        destination = frame.channel.peer.device.node if arrived else None
+        packet = Packet("data", frame.data, frame.source.device.node, destination)
+        fate = self._rules.judge(rules, packet)
+        if fate is not None and fate.corrupted:
+            frame.data = self._damaged(frame.data)
+        if fate is None or not (fate.lost or fate.holder or fate.delay_ns):
+            twin = frame.copy() if fate is not None and fate.duplicated else None
+            go_on(frame)
+            if twin is not None:
+                self._kernel.call_at(self._kernel.now_ns + HOP_LATENCY_NS, go_on, twin)
+            return
+        # A packet that is put aside takes no room, so a fault rule causes no back-pressure of its own.
+        self._flow.release(frame, self._kernel.now_ns)
+        if fate.lost:
+            frame.channel.peer_counters.receive_errors += 1
+        elif fate.holder is not None:
+            fate.holder.held.append((packet, functools.partial(self._go_on_later, fate, frame, go_on)))
+        else:
+            self._go_on_later(fate, frame, go_on)
+
+    def _go_on_later(self, fate: Fate, frame: Frame, go_on: Callable[[Frame], None]) -> None:
+        for each in (frame, frame.copy()) if fate.duplicated else (frame,):
+            self._kernel.call_at(self._kernel.now_ns + fate.delay_ns, go_on, each)
+
+    def _damaged(self, data: bytes) -> bytes:
+        damaged, bit = bytearray(data), self._rules.random.below(8 * len(data))
+        damaged[bit >> 3] ^= 1 << (bit & 7)
+        return bytes(damaged)
+
+    def _note_deadlock(self, deadlock: Deadlock) -> None:
+        self.deadlocks.append(deadlock)
+        for observer in self.on_deadlock:
+            observer(deadlock)

@@ -1,0 +1,89 @@
+"""Telling a deadlock from congestion."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+
+from emu.fabric.model import End
+from emu.network.datapath_links import Channel, Lane
+from emu.network.hardware import DevicePort
+
+_Holdings: TypeAlias = dict[Lane, dict[Lane, int]]
+"""For each lane, the queues at its far end in which its credits sit, and how many in each."""
+
+
+class BlockedLink(NamedTuple):
+    sender: End
+    receiver: End
+    lane: int
+    label: str
+
+
+@attrs.frozen
+class Deadlock:
+    """The buffer behind each link is full of packets that wait for the next link, and the last for the first."""
+
+    time_ns: int
+    links: tuple[BlockedLink, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"time_ns": self.time_ns, "links": [link.label for link in self.links]}
+
+
+def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: int) -> list[Deadlock]:
+    """The cycles that keep a lane from ever sending. Lanes are marked, so that each cycle is found once."""
+    stuck = _without_the_living(_holdings_from(start, channels))
+    if all(lane.deadlocked for lane in stuck):
+        return []
+    import networkx
+
+    lanes = list(stuck)
+    numbers = {lane: number for number, lane in enumerate(lanes)}
+    graph = networkx.DiGraph([(numbers[lane], numbers[on]) for lane in lanes for on in stuck[lane] if on in stuck])
+    found = []
+    for knot in sorted(sorted(part) for part in networkx.strongly_connected_components(graph)):
+        if len(knot) > 1 and not all(lanes[number].deadlocked for number in knot):
+            ways_back = networkx.single_source_shortest_path(graph, knot[0])
+            cycle = min((ways_back[last] for last in graph.pred[knot[0]] if last in ways_back), key=len)
+            found.append(Deadlock(now_ns, tuple(_describe(lanes[number]) for number in cycle)))
+    for lane in lanes:
+        lane.deadlocked = True
+    return found
+
+
+def _holdings_from(start: Lane, channels: Mapping[DevicePort, Channel]) -> _Holdings:
+    holdings: _Holdings = {start: {}}
+    reached = [start]
+    for lane in reached:
+        outputs = (channels[port] for port in lane.channel.peer.device.ports.values() if port in channels)
+        for onward in (onward for channel in outputs for onward in channel.lanes.values()):
+            if credits := sum(frame.credits for frame in onward.queue if frame.held_in is lane):
+                holdings[lane][onward] = credits
+                if onward not in holdings:
+                    holdings[onward] = {}
+                    reached.append(onward)
+    return holdings
+
+
+def _without_the_living(holdings: _Holdings) -> _Holdings:
+    """Drop each lane that could send once the lanes that are dropped have emptied."""
+    while living := [
+        lane
+        for lane, held in holdings.items()
+        if lane.capacity - sum(credits for on, credits in held.items() if on in holdings) >= lane.queue[0].credits
+    ]:
+        for lane in living:
+            del holdings[lane]
+    return holdings
+
+
+def _describe(lane: Lane) -> BlockedLink:
+    return BlockedLink(
+        lane.channel.port.end, lane.channel.peer.end, lane.number, f"{link_label(lane.channel.port)} lane {lane.number}"
+    )
+
+
+def link_label(sender: DevicePort) -> str:
+    ends = [sender] if sender.peer is None else [sender, sender.peer]
+    return " -> ".join(f"{port.device.node.label}:{port.number}" for port in ends)

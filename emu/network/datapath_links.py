@@ -1,0 +1,127 @@
+"""The state of the data path: frames, the lanes that queue them, and the counters of each port."""
+
+from collections import deque
+from collections.abc import Callable
+
+import attrs
+
+from emu.network.hardware import HOP_LATENCY_NS, DevicePort
+from emu.wire import port_info
+from emu.wire.datagram import MAX_PAYLOAD_BYTES, OVERHEAD_BYTES
+
+CREDIT_BYTES = 64
+
+_FULL_FRAME_CREDITS = -(-(MAX_PAYLOAD_BYTES + OVERHEAD_BYTES) // CREDIT_BYTES)
+_LEAST_BUFFER_FRAMES = 4
+_LIFE_UNIT_NS = 4096
+_LONGEST_LIFE = 19
+
+
+@attrs.define
+class PortCounters:
+    """Data packets only, since the node was powered on."""
+
+    packets_sent: int = 0
+    bytes_sent: int = 0
+    packets_received: int = 0
+    bytes_received: int = 0
+    discards: int = 0
+    """Meant to leave here, but the port was not Active, lacked the lane or the MTU, or held them too long."""
+    expired: int = 0
+    """The discards that the head-of-queue lifetime caused."""
+    receive_errors: int = 0
+    """Lost on the cable, or failed their checksum."""
+    relay_errors: int = 0
+    """Came in here with nowhere to go."""
+    wait_ns: int = 0
+    """Time for which a packet waited for credits while the link was idle."""
+
+    def clear(self) -> None:
+        for field in attrs.fields(PortCounters):
+            setattr(self, field.name, 0)
+
+
+class Frame:
+    """A packet on its journey."""
+
+    __slots__ = (
+        "channel",
+        "credits",
+        "data",
+        "departed",
+        "held_in",
+        "hops",
+        "level",
+        "lid",
+        "size",
+        "source",
+        "tail_ns",
+    )
+    channel: "Channel"
+    """The cable that it last took."""
+
+    def __init__(
+        self, data: bytes, lid: int, level: int, source: DevicePort, departed: Callable[[int], None] | None = None
+    ) -> None:
+        self.data, self.lid, self.level, self.source, self.departed = data, lid, level, source, departed
+        self.size = len(data)
+        self.credits = -(-self.size // CREDIT_BYTES)
+        self.hops = self.tail_ns = 0
+        self.held_in: Lane | None = None
+        """The lane whose credits it has, until it leaves the buffer at that lane's far end."""
+
+    def copy(self) -> "Frame":
+        twin = Frame(self.data, self.lid, self.level, self.source)
+        twin.channel, twin.hops = self.channel, self.hops
+        return twin
+
+
+class Channel:
+    """One direction of a link, from when it comes up until it goes down."""
+
+    __slots__ = (
+        "active", "counters", "free_ns", "info", "lane_count", "lanes", "life_ns", "most_bytes", "peer",
+        "peer_counters", "port", "rate_mbps", "to_switch", "up",
+    )  # fmt: skip
+
+    def __init__(self, port: DevicePort, peer: DevicePort, counters: PortCounters, peer_counters: PortCounters) -> None:
+        assert port.wire is not None
+        self.port, self.peer, self.counters, self.peer_counters = port, peer, counters, peer_counters
+        self.rate_mbps = port.wire.width * port.wire.speed
+        self.to_switch, self.up = peer.device.is_switch, True
+        self.free_ns = 0
+        self.lanes: dict[int, Lane] = {}
+        self.read_port_info()
+
+    def read_port_info(self) -> None:
+        self.info = info = self.port.info
+        self.active = self.port.active
+        self.lane_count = port_info.DATA_LANES.get(port_info.OPERATIONAL_VLS.read(info), 1)
+        self.most_bytes = (128 << port_info.NEIGHBOUR_MTU.read(info)) + OVERHEAD_BYTES
+        life = port_info.HEAD_OF_QUEUE_LIFE.read(info)
+        self.life_ns = _LIFE_UNIT_NS << life if self.port.device.is_switch and life <= _LONGEST_LIFE else None
+
+
+class Lane:
+    """The frames that wait for one lane of a channel, and the room in the buffer at its far end."""
+
+    __slots__ = (
+        "capacity", "channel", "credits", "deadlocked", "head_ns", "number", "queue", "returns", "urgent", "wake_ns",
+        "watch_ns",
+    )  # fmt: skip
+
+    def __init__(self, channel: Channel, number: int) -> None:
+        self.channel, self.number = channel, number
+        # Enough for a link of any speed to stay busy while its credits are on their way back.
+        round_trip_credits = 2 * HOP_LATENCY_NS * channel.rate_mbps // (8000 * CREDIT_BYTES)
+        self.capacity = max(_LEAST_BUFFER_FRAMES * _FULL_FRAME_CREDITS, round_trip_credits + 3 * _FULL_FRAME_CREDITS)
+        self.credits = self.capacity
+        self.returns: list[tuple[int, int]] = []
+        """A heap of the credits that are on their way back, by arrival time."""
+        self.queue: deque[Frame] = deque()
+        self.urgent = 0
+        """How many at the front of the queue have jumped it."""
+        self.head_ns = 0
+        self.deadlocked = False
+        self.wake_ns: int | None = None
+        self.watch_ns: int | None = None
