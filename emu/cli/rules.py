@@ -6,8 +6,7 @@ from emu.base.files import write_file
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.collectives.names import COLLECTIVES, LEVELS
 from emu.collectives.rules.file import read_rules
-from emu.collectives.rules.lookup import look_up
-from emu.collectives.rules.writer import format_rules, losses
+from emu.collectives.rules.writer import losses
 from emu.report.rules import print_lookup, print_rules
 
 _DIALECTS = "numeric|4.1|5.x"
@@ -42,11 +41,11 @@ def command(
     read = read_rules(file, dialect)
     result = read.to_json()
     if target is not None:
-        result["converted"] = format_rules(read.rules, target)
+        result["converted"] = read.to_text(target)
         result["warnings"] += map(str, losses(read.rules, target))
         if out is not None and not prints_text:
             write_file(out, [result["converted"]])
-    if found := lookup and look_up(read.rules, *lookup):
+    if found := lookup and read.look_up(*lookup):
         result["lookup"] = found.to_json()
     print_warnings(result["warnings"])
     if as_json:

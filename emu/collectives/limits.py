@@ -1,7 +1,7 @@
 """The stated limits of rules files and collectives."""
 
 MAX_RULES_FILE_BYTES = 8 << 20
-MAX_RANKS = 16_384
+MAX_RANKS = 65_536
 MAX_RANKS_PER_HOST = 1024
 MAX_CALL_BYTES = 1 << 30
 """The buffers of all the ranks of one call, together."""

@@ -47,6 +47,8 @@ HAN_ALGORITHMS = {
 """The collectives that HAN splits into levels, which are those that emu runs, and what may follow `han @`."""
 
 DEFAULT_COMPONENTS = {INTRA_NODE: "tuned", INTER_NODE: "tuned", GLOBAL: "han"}
+DEFAULT_SEGMENT_BYTES = 64 << 10
+DEFAULT_MESSAGE_BYTES = 1024
 FALLBACK_COMPONENT = "tuned"
 """What serves a call without HAN, and so takes over from a component that cannot."""
 

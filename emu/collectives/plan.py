@@ -11,6 +11,7 @@ from emu.collectives.limits import MAX_CALL_BYTES, MAX_CALL_SEGMENTS
 from emu.collectives.names import (
     COMPONENTS,
     DEFAULT_COMPONENTS,
+    DEFAULT_SEGMENT_BYTES,
     FALLBACK_COMPONENT,
     GLOBAL,
     HAN_ALGORITHMS,
@@ -23,8 +24,6 @@ from emu.collectives.placement import Placement
 from emu.collectives.program import Operation, segment_elements
 from emu.collectives.rules.lookup import look_up
 from emu.collectives.rules.model import Rule, Rules
-
-DEFAULT_SEGMENT_BYTES = 64 << 10
 
 _LOW, _UP = INTRA_NODE, INTER_NODE
 _STEPS = {
@@ -39,7 +38,7 @@ _STEPS = {
 _SIMPLE_ALLREDUCE = ((_LOW, "reduce"), (_UP, "allreduce"), (_LOW, "bcast"))
 _PIPELINED = ("bcast", "reduce", "allreduce")
 _BY_BLOCK = ("gather", "scatter", "allgather")
-ROOTED = ("bcast", "reduce", "gather", "scatter")
+_ROOTED = ("bcast", "reduce", "gather", "scatter")
 REDUCING = ("reduce", "allreduce")
 
 
@@ -119,6 +118,8 @@ def plan_call(call: Call, placement: Placement, selection: Selection) -> Plan:
     require_size(call.collective, placement.size, call.message_bytes)
     if not 0 <= operator.index(call.root) < placement.size:
         raise UsageError(f"there is no rank {call.root} to be the root: the ranks are 0 to {placement.size - 1}")
+    if call.root and call.collective not in _ROOTED:
+        raise UsageError(f"{call.collective} has no root")
     rule = look_up(selection.rules, call.collective, GLOBAL, placement.size, call.message_bytes).rule
     algorithm = rule.algorithm if rule else None
     component, reason = _global_component(call, placement, selection.component, rule)

@@ -12,15 +12,20 @@ from emu.collectives.program import Array, Operation
 _DRAW_BYTES = 1 << 20
 
 
+def element_bytes(message_bytes: int) -> int:
+    """The widest integer of which the message holds a whole number."""
+    return math.gcd(message_bytes, 8)
+
+
 def sample_data(collective: str, ranks: int, message_bytes: int, seed: int) -> Array:
-    """Unsigned integers, as wide as the size allows. Their sums are exact in any order, as those of floats are not."""
+    """Unsigned integers, whose sums are exact in any order."""
     rows = 1 if collective == "bcast" else ranks
     row_bytes = 0 if collective == "barrier" else message_bytes
     stream, raw = Stream(seed, "collective data"), bytearray(rows * row_bytes)
     for start in range(0, len(raw), _DRAW_BYTES):
         size = min(_DRAW_BYTES, len(raw) - start)
         raw[start : start + size] = stream.bits(8 * size).to_bytes(size, "little")
-    width = math.gcd(row_bytes, 8)
+    width = element_bytes(row_bytes)
     data = np.frombuffer(raw, f"<u{width}").reshape(rows, row_bytes // width)
     return data[0] if collective == "bcast" else data
 

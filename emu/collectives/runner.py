@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 import numpy as np
 
-from emu.base.errors import EmuError
+from emu.base.errors import UsageError
 from emu.base.port import Timers
 from emu.collectives.placement import Placement
 from emu.collectives.program import Array, Compute, Program, Receive, Send, Together
@@ -24,29 +24,29 @@ class Transport(Protocol):
     """Carries messages between nodes."""
 
     def carry(
-        self,
-        source: int,
-        destination: int,
-        payload: bytes,
-        sent: Callable[[], None],
-        arrived: Callable[[bytes], None],
-        failed: Callable[[EmuError], None],
+        self, source: int, destination: int, payload: bytes, sent: Callable[[], None], arrived: Callable[[bytes], None]
     ) -> None:
-        """Call `sent` when the source may go on and `arrived` at delivery, in any order; else call `failed`."""
+        """Call `sent` when the source may go on and `arrived` at delivery, in any order."""
 
 
 @attrs.frozen
 class HostModel:
     """The costs within a host. A rank has one core, which does one thing at a time."""
 
-    overhead_ns: int = attrs.field(default=100, validator=attrs.validators.ge(0))
+    overhead_ns: int = 100
     """To start a send, and to finish a receive."""
-    memory_latency_ns: int = attrs.field(default=200, validator=attrs.validators.ge(0))
-    copy_bytes_per_us: int = attrs.field(default=20_000, validator=attrs.validators.ge(1))
+    memory_latency_ns: int = 200
+    copy_bytes_per_us: int = 20_000
     """Through shared memory, the sender copies in and the receiver copies out."""
-    reduce_bytes_per_us: int = attrs.field(default=10_000, validator=attrs.validators.ge(1))
+    reduce_bytes_per_us: int = 10_000
     eager_bytes: int = 4096
     """The sender of a larger message to another host waits until it is acknowledged."""
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in attrs.asdict(self).items():
+            least = 1 if name.endswith("_per_us") else 0
+            if not isinstance(value, int) or value < least:
+                raise UsageError(f"{name} is a whole number from {least}, not {value!r}")
 
 
 class Run:
@@ -76,15 +76,15 @@ class Run:
         """Let whatever is still under way come to nothing."""
         self._is_over = True
 
-    def _end(self, rank: int, output: Array) -> None:
-        self.outputs[rank], self.finish_ns[rank] = output, self._timers.now_ns
-        if len(self.outputs) == len(self._node_of):
+    def fail(self, error: Exception) -> None:
+        if not self._is_over:
+            self.error = error
             self.stop()
             self._finished()
 
-    def _fail(self, error: Exception) -> None:
-        if not self._is_over:
-            self.error = error
+    def _end(self, rank: int, output: Array) -> None:
+        self.outputs[rank], self.finish_ns[rank] = output, self._timers.now_ns
+        if len(self.outputs) == len(self._node_of):
             self.stop()
             self._finished()
 
@@ -97,7 +97,7 @@ class Run:
             done(end.value)
             return
         except Exception as error:  # a user's operation failed, and its caller is the one to hear of it
-            self._fail(error)
+            self.fail(error)
             return
         resume = partial(self._advance, rank, program, done)
         match request:
@@ -156,7 +156,6 @@ class Run:
             data.tobytes(),
             sent=lambda: None if is_eager else resume(None),
             arrived=lambda payload: self._deliver(key, np.frombuffer(payload, dtype)),
-            failed=self._fail,
         )
         if is_eager:
             resume(None)

@@ -89,7 +89,7 @@ def test_a_named_component_overrules_the_rules(hosts, component, served):
         ("allgather", {"size": 1 << 25}, LimitError),
         ("bcast", {"size": 1 << 20, "segment_bytes": 1}, LimitError),
         ("bcast", {"hosts": [0] * 1025}, LimitError),
-        ("bcast", {"hosts": range(16_385)}, LimitError),
+        ("bcast", {"hosts": range(65_537)}, LimitError),
     ],
 )
 def test_a_senseless_or_oversized_call_is_refused(collective, options, error):

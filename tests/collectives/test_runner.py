@@ -28,7 +28,7 @@ class Scrambler:
     def call_at(self, time_ns, callback, argument=None):
         heapq.heappush(self.heap, (time_ns, next(self.serial), callback, argument))
 
-    def carry(self, source, destination, payload, sent, arrived, failed):
+    def carry(self, source, destination, payload, sent, arrived):
         assert source != destination
         self.call_at(self.now_ns + self.stream.between(1000, self.most_delay_ns), lambda _: sent())
         self.call_at(self.now_ns + self.stream.between(1000, self.most_delay_ns), arrived, payload)

@@ -13,9 +13,11 @@ from emu.collectives.limits import MAX_RULES_FILE_BYTES
 from emu.collectives.rules.advice import advice
 from emu.collectives.rules.detection import detect
 from emu.collectives.rules.dialects import RELEASES, dialect_named
+from emu.collectives.rules.lookup import Lookup, look_up
 from emu.collectives.rules.model import Finding, Rules, RulesError
 from emu.collectives.rules.parser import parse
 from emu.collectives.rules.releases import Fate, fate
+from emu.collectives.rules.writer import format_rules
 from emu.formats.text import read_text, source_name
 
 _MOST_OF_A_KIND = 20
@@ -32,6 +34,13 @@ class RulesFile:
     @property
     def warnings(self) -> list[str]:
         return [str(finding) for finding in self.findings]
+
+    def look_up(self, collective: str, level: str, ranks: int, message_bytes: int) -> Lookup:
+        """Which rule decides a call on a communicator of `ranks` at that level, and why."""
+        return look_up(self.rules, collective, level, ranks, message_bytes)
+
+    def to_text(self, dialect: str) -> str:
+        return format_rules(self.rules, dialect)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,69 @@
+"""`emu collective`."""
+
+from typing import Any
+
+import click
+
+from emu.cli.options import pcap_option, run_options, seed_option
+from emu.cli.output import json_option, print_json, print_warnings
+from emu.collectives.names import COMPONENTS, DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, HAN_ALGORITHMS
+from emu.report.terminal import progress_bar
+
+_COUNT = click.IntRange(1)
+
+
+@click.command("collective", epilog=f"NAME is one of {', '.join(HAN_ALGORITHMS)}.")
+@click.argument("fabric")
+@click.argument("name", type=click.Choice(list(HAN_ALGORITHMS)), metavar="NAME")
+@click.option(
+    "--bytes", "sizes", type=click.IntRange(0), multiple=True, metavar="N",
+    help=f"Message size; one rank's block for gather, scatter and allgather. May be repeated.  "
+    f"[default: {DEFAULT_MESSAGE_BYTES}]",
+)  # fmt: skip
+@click.option("--sweep", type=(int, int), metavar="LEAST MOST", help="Run at sizes that double from LEAST to MOST.")
+@click.option("--ranks-per-host", type=_COUNT, default=2, show_default=True, metavar="N", help="Ranks on each host.")
+@click.option("--hosts", type=_COUNT, metavar="N", help="Use only the first N hosts.")
+@click.option("--root", type=click.IntRange(0), default=0, metavar="RANK", help="The root, where there is one.")
+@click.option("--op", default="sum", metavar="NAME", help="sum, prod, min, max, band, bor, bxor or first.")
+@click.option("--rules", metavar="FILE", help="A HAN rules file.")
+@click.option("--dialect", metavar="numeric|4.1|5.x", help="Read the rules as this reader would.  [default: detect]")
+@click.option("--fall-back", is_flag=True, help="Use the defaults if the rules cannot be read, as Open MPI does.")
+@click.option(
+    "--component", "components", type=click.Choice(COMPONENTS), multiple=True,
+    help="Overrule the rules at the global level. May be repeated.",
+)  # fmt: skip
+@click.option("--compare", is_flag=True, help="Run with every component that can serve the collective.")
+@click.option(
+    "--segment-bytes", type=_COUNT, default=DEFAULT_SEGMENT_BYTES, show_default=True, metavar="N",
+    help="Segment of han's pipelines.",
+)  # fmt: skip
+@run_options
+@seed_option
+@pcap_option
+@json_option
+def command(
+    fabric: str,
+    name: str,
+    sizes: tuple[int, ...],
+    sweep: tuple[int, int] | None,
+    components: tuple[str, ...],
+    compare: bool,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Run a collective on the hosts of FABRIC, check it against numpy, and show the choices and the virtual time."""
+    from emu.collectives.job import doubling_sizes, rivals, run_collective
+    from emu.report.collective import print_collective
+
+    every_size = [*sizes, *(doubling_sizes(*sweep) if sweep else ())] or [DEFAULT_MESSAGE_BYTES]
+    every_component = list(dict.fromkeys([*components, *(rivals(name) if compare else ())]))
+    with progress_bar() as progress:
+        report = run_collective(
+            fabric, name, sizes=every_size, components=every_component or [None], progress=progress, **options
+        )
+    print_warnings(report.warnings)
+    if as_json:
+        print_json(report.to_json())
+    else:
+        print_collective(report)
+    return 0 if report.correct else 1

@@ -1,0 +1,130 @@
+"""Collectives as one plain call: bring a fabric up, and measure one at some sizes with some components."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import attrs
+
+from emu.base.errors import InputError, UsageError
+from emu.base.events import Progress, no_progress
+from emu.base.files import PathLike
+from emu.base.text import counted
+from emu.collectives.communicator import Communicator, compute_ports, place_ranks
+from emu.collectives.names import DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, GLOBAL, RELEASED_COMPONENTS, obstacle
+from emu.collectives.operations import as_operation
+from emu.collectives.plan import Call, Selection, plan_call
+from emu.collectives.program import Operation
+from emu.collectives.reference import element_bytes
+from emu.collectives.result import Measurement
+from emu.collectives.rules.file import read_rules
+from emu.collectives.rules.model import Rules
+from emu.emulation.emulator import Emulator
+from emu.emulation.options import FabricSource, Options, as_fabric, manager_port
+from emu.fabric.model import End, Fabric
+
+SCHEMA = 1
+
+
+@attrs.frozen
+class CollectiveReport:
+    collective: str
+    hosts: int
+    ranks: int
+    runs: tuple[Measurement, ...]
+    """By size, and within a size by component. A run that fails with an error is the last."""
+    seed: int
+    trace_digest: str
+    warnings: tuple[str, ...]
+
+    @property
+    def correct(self) -> bool:
+        return all(run.correct for run in self.runs)
+
+    def to_json(self) -> dict[str, Any]:
+        """The keys of the first run stand at the top too, where `correct` covers all the runs."""
+        runs = [run.to_json() for run in self.runs]
+        own = attrs.asdict(self, recurse=False)
+        return {"schema": SCHEMA, **runs[0], **own, "correct": self.correct, "runs": runs}
+
+
+def run_collective(
+    fabric: FabricSource,
+    collective: str,
+    *,
+    sizes: Sequence[int] = (DEFAULT_MESSAGE_BYTES,),
+    components: Sequence[str | None] = (None,),
+    hosts: int | None = None,
+    ranks_per_host: int = 2,
+    root: int = 0,
+    op: str | Operation = "sum",
+    rules: PathLike | None = None,
+    dialect: str | None = None,
+    fall_back: bool = False,
+    segment_bytes: int = DEFAULT_SEGMENT_BYTES,
+    seed: int = 0,
+    progress: Progress = no_progress,
+    pcap: PathLike | None = None,
+    **options: Unpack[Options],
+) -> CollectiveReport:
+    """A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults."""
+    chosen_rules, warnings = _read(rules, dialect, fall_back)
+    cabling = as_fabric(fabric)
+    ports = _ports(cabling.subnet(manager_port(cabling, options.get("manager_at"))), hosts)
+    placement = place_ranks(ports, ranks_per_host)
+    calls = list(itertools.product(sizes[:1] if collective == "barrier" else sizes, components))
+    if not calls:
+        raise UsageError("there is nothing to run without a size and a component")
+    for size, component in calls:  # so that a bad call is refused before the fabric is brought up
+        width = element_bytes(size)
+        call = Call(collective, 0 if collective == "barrier" else size // width, width, root, as_operation(op))
+        plan_call(call, placement, Selection(chosen_rules, component, segment_bytes))
+
+    async def job(emulator: Emulator) -> list[Measurement]:
+        runs: list[Measurement] = []
+        async with emulator.run(cabling, **options) as net:
+            world = await Communicator.open(
+                net, ports, ranks_per_host=ranks_per_host, rules=chosen_rules, segment_bytes=segment_bytes
+            )
+            warnings.extend(net.result().warnings)
+            for size, component in calls:
+                progress(collective, len(runs), len(calls))
+                runs.append(await world.using(component=component).measure(collective, size, root=root, op=op))
+                if runs[-1].error:
+                    break
+        return runs
+
+    emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap)
+    runs = tuple(emulator.execute(job))
+    return CollectiveReport(collective, len(ports), placement.size, runs, seed, emulator.trace_digest, tuple(warnings))
+
+
+def rivals(collective: str) -> list[str]:
+    """The components that can serve a collective across nodes, han first."""
+    usable = (name for name in reversed(RELEASED_COMPONENTS) if not obstacle(name, collective, GLOBAL))
+    return [*usable, "libnbc"]
+
+
+def doubling_sizes(least_bytes: int, most_bytes: int) -> list[int]:
+    if not 1 <= least_bytes <= most_bytes:
+        raise UsageError(f"a sweep rises from 1 byte or more, not from {least_bytes:,} to {most_bytes:,}")
+    return [least_bytes << shift for shift in range((most_bytes // least_bytes).bit_length())]
+
+
+def _read(source: PathLike | None, dialect: str | None, fall_back: bool) -> tuple[Rules, list[str]]:
+    if source is None:
+        return Rules(), []
+    try:
+        file = read_rules(source, dialect)
+    except InputError as error:
+        if not fall_back:
+            raise
+        return Rules(), [f"the defaults apply, as they would in Open MPI: {error}"]
+    return file.rules, [f"rules: {warning}" for warning in file.warnings]
+
+
+def _ports(subnet: Fabric, hosts: int | None) -> list[End]:
+    ports = compute_ports(subnet)
+    if hosts is not None and not 1 <= hosts <= len(ports):
+        raise UsageError(f"the subnet has {counted(len(ports), 'host')}, so a collective cannot run on {hosts:,}")
+    return ports[:hosts]

@@ -1,0 +1,63 @@
+"""What a collective gives back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from emu.base.errors import EmuError
+from emu.collectives.names import LEVELS
+from emu.collectives.plan import Choice
+from emu.collectives.program import Array
+
+
+class CollectiveError(EmuError):
+    """A message of a collective could not be delivered, so the call was given up on every rank."""
+
+
+@attrs.frozen(eq=False)
+class CollectiveResult:
+    values: tuple[Array | None, ...] = attrs.field(repr=False)
+    """By rank. None for a rank that the collective gives nothing."""
+    rank_times_ns: tuple[int, ...] = attrs.field(repr=False)
+    """From the start, which is the same for all, to when each rank was done."""
+    choices: tuple[Choice, ...]
+    """The choice for the whole communicator, and then for each step if that is han."""
+    fabric_messages: int
+    fabric_bytes: int
+
+    @property
+    def time_ns(self) -> int:
+        """Until the last rank was done."""
+        return max(self.rank_times_ns)
+
+    @property
+    def components(self) -> dict[str, str]:
+        return components_by_level(self.choices)
+
+
+@attrs.frozen
+class Measurement:
+    """One call on seeded data, checked against numpy. A call that failed has an `error` and no time."""
+
+    message_bytes: int
+    choices: tuple[Choice, ...]
+    correct: bool
+    time_ns: int | None = None
+    fabric_messages: int | None = None
+    fabric_bytes: int | None = None
+    error: str | None = None
+
+    @property
+    def components(self) -> dict[str, str]:
+        return components_by_level(self.choices)
+
+    def to_json(self) -> dict[str, Any]:
+        choices = [choice._asdict() for choice in self.choices]
+        return {**attrs.asdict(self, recurse=False), "components": self.components, "choices": choices}
+
+
+def components_by_level(choices: Sequence[Choice]) -> dict[str, str]:
+    """The component of the first step at each level that was used, from the top level down."""
+    first = {choice.level: choice.component for choice in reversed(choices)}
+    return {level: first[level] for level in reversed(LEVELS) if level in first}

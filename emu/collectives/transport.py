@@ -1,0 +1,147 @@
+"""The messages of one call, over the RxD endpoints of its hosts."""
+
+import collections
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import attrs
+
+from emu.collectives.result import CollectiveError
+from emu.emulation.hosts import Host
+from emu.emulation.rig import Rig
+from emu.fabric.model import End
+from emu.rxd.errors import PeerRestartedError, QueueFullError, TransferError
+from emu.rxd.matching import Arrival, Receive
+from emu.rxd.outbound import Outcome
+from emu.rxd.protocol import Ticket
+
+_TAG_PREFIX = 0xFFFE << 48
+_SERIAL_BITS = 32
+_SERIAL_MASK = (1 << _SERIAL_BITS) - 1
+_FIRST_PAUSE_NS = 1_000
+_LONGEST_PAUSE_NS = 100_000_000
+
+
+@attrs.define
+class _Message:
+    source: int
+    destination: int
+    payload: bytes
+    sent: Callable[[], None]
+    arrived: Callable[[bytes], None]
+    ticket: Ticket | None = None
+    has_arrived: bool = False
+
+
+class RxdTransport:
+    """The ranks of a host share its endpoint. One multi-receive on each takes every message that has the call's tag."""
+
+    def __init__(self, rig: Rig, ports: Sequence[End], collective: str) -> None:
+        self._rig, self._ports, self._collective = rig, ports, collective
+        self._tag = _TAG_PREFIX | next(rig.hosts.runs) % 0x10000 << _SERIAL_BITS
+        self._serials = itertools.count()
+        self._hosts: list[Host] = []
+        self._receives: list[Receive] = []
+        self._messages: dict[int, _Message] = {}
+        self._backlogs: dict[int, collections.deque[int]] = {}
+        self._failed: Callable[[CollectiveError], None] | None = None
+
+    def open(self, failed: Callable[[CollectiveError], None]) -> None:
+        """From now until `close`, `failed` hears of any message or host that is lost."""
+        self._failed = failed
+        for node, port in enumerate(self._ports):
+            receive = Receive(partial(self._arrive, node), tag=self._tag, ignore=_SERIAL_MASK, min_free=0)
+            try:
+                host = self._rig.hosts.open(port)
+                host.rxd.post(receive)
+            except (TransferError, QueueFullError) as error:
+                raise CollectiveError(f"{self._collective} cannot start on {self._label(node)}: {error}") from error
+            self._hosts.append(host)
+            self._receives.append(receive)
+
+    def close(self) -> None:
+        """Take back what has not left. The receives stay until the rest has landed, so that no later one meets it."""
+        self._failed = None
+        for serial, message in list(self._messages.items()):
+            if message.ticket is None:
+                del self._messages[serial]
+            else:
+                self._hosts[message.source].rxd.withdraw(message.ticket)
+        self._release_if_idle()
+
+    def carry(
+        self, source: int, destination: int, payload: bytes, sent: Callable[[], None], arrived: Callable[[bytes], None]
+    ) -> None:
+        serial = next(self._serials)
+        self._messages[serial] = _Message(source, destination, payload, sent, arrived)
+        self._queue(serial)
+
+    def _queue(self, serial: int) -> None:
+        source = self._messages[serial].source
+        if source in self._backlogs:
+            self._backlogs[source].append(serial)
+        else:
+            self._backlogs[source] = collections.deque([serial])
+            self._drain(source, _FIRST_PAUSE_NS)
+
+    def _drain(self, source: int, pause_ns: int) -> None:
+        """Others may use the endpoint too, and nothing tells when they make room, so a full queue is polled."""
+        rxd, backlog = self._hosts[source].rxd, self._backlogs[source]
+        while backlog and self._failed and not rxd.closed:
+            if not rxd.can_send:
+                later_ns = min(2 * pause_ns, _LONGEST_PAUSE_NS)
+                self._rig.kernel.call_at(self._rig.kernel.now_ns + pause_ns, partial(self._drain, source), later_ns)
+                return
+            serial, pause_ns = backlog.popleft(), _FIRST_PAUSE_NS
+            message = self._messages[serial]
+            peer = rxd.addresses.insert(self._hosts[message.destination].name)
+            message.ticket = rxd.send(peer, message.payload, partial(self._complete, serial), tag=self._tag | serial)
+        del self._backlogs[source]
+
+    def _arrive(self, node: int, arrival: Arrival | TransferError) -> None:
+        if isinstance(arrival, TransferError):
+            self._fail(f"on {self._label(node)}: {arrival}", arrival)
+        elif (message := self._messages.get((arrival.tag or 0) & _SERIAL_MASK)) and not message.has_arrived:
+            message.has_arrived = True
+            message.arrived(arrival.payload)
+
+    def _complete(self, serial: int, outcome: Outcome) -> None:
+        message = self._messages[serial]
+        if isinstance(outcome, PeerRestartedError) and self._failed:
+            # A restart during the call would have ended it, so this is old news from before the call.
+            message.ticket = None
+            self._rig.kernel.call_at(self._rig.kernel.now_ns, self._send_again, serial)
+            return
+        del self._messages[serial]
+        if isinstance(outcome, TransferError):
+            self._fail(f"{self._route(message)}: {outcome}", outcome)
+        elif not message.has_arrived:
+            self._fail(f"{self._route(message)}: a receive that ignores the tag took the message", None)
+        else:
+            message.sent()
+        self._release_if_idle()
+
+    def _send_again(self, serial: int) -> None:
+        if self._failed:
+            self._queue(serial)
+
+    def _release_if_idle(self) -> None:
+        if not self._failed and not self._messages:
+            receives, self._receives = self._receives, []
+            for host, receive in zip(self._hosts, receives, strict=False):
+                host.rxd.cancel(receive)
+
+    def _fail(self, what: str, cause: TransferError | None) -> None:
+        if self._failed:
+            error = CollectiveError(f"{self._collective} failed {what}")
+            error.__cause__ = cause
+            self._failed(error)
+
+    def _route(self, message: _Message) -> str:
+        return f"from {self._label(message.source)} to {self._label(message.destination)}"
+
+    def _label(self, node: int) -> str:
+        guid = self._ports[node].guid
+        host = self._rig.network.fabric.nodes.get(guid)
+        return host.label if host else f"{guid:#018x}"
