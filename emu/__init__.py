@@ -13,6 +13,13 @@ if TYPE_CHECKING:
     from emu.base.enums import NodeKind, Speed
     from emu.base.errors import EmuError, InputError, LimitError, RoutingError, StuckError, UnsoundError, UsageError
     from emu.base.events import Event
+    from emu.collectives.communicator import Communicator
+    from emu.collectives.job import run_collective
+    from emu.collectives.program import Operation
+    from emu.collectives.result import CollectiveError, CollectiveResult
+    from emu.collectives.rules.file import parse_rules, read_rules
+    from emu.collectives.rules.model import RulesError
+    from emu.collectives.runner import HostModel
     from emu.emulation.emulator import Emulator
     from emu.emulation.endpoint import Endpoint, Message, Region
     from emu.emulation.job import run
@@ -44,6 +51,9 @@ __version__ = VERSION
 __all__ = [
     "AccessError",
     "Cable",
+    "CollectiveError",
+    "CollectiveResult",
+    "Communicator",
     "EmuError",
     "Emulator",
     "End",
@@ -51,11 +61,13 @@ __all__ = [
     "EndpointClosedError",
     "Event",
     "Fabric",
+    "HostModel",
     "InputError",
     "LimitError",
     "Message",
     "Node",
     "NodeKind",
+    "Operation",
     "Packet",
     "PeerRestartedError",
     "PeerUnreachableError",
@@ -65,6 +77,7 @@ __all__ = [
     "Routing",
     "RoutingError",
     "RoutingOptions",
+    "RulesError",
     "RxdSettings",
     "ServiceLevels",
     "Speed",
@@ -83,34 +96,51 @@ __all__ = [
     "irregular",
     "load_fabric",
     "mesh",
+    "parse_rules",
+    "read_rules",
     "route",
     "run",
+    "run_collective",
     "torus",
 ]
 
 _NAMES_BY_MODULE = {
-    "base.enums": ('NodeKind', 'Speed'),
-    "base.errors": ('EmuError', 'InputError', 'LimitError', 'RoutingError', 'StuckError', 'UnsoundError', 'UsageError'),
-    "base.events": ('Event',),
-    "emulation.emulator": ('Emulator',),
-    "emulation.endpoint": ('Endpoint', 'Message', 'Region'),
-    "emulation.job": ('run',),
-    "emulation.recovery": ('Recovery',),
-    "emulation.result": ('Result',),
-    "emulation.subnet": ('Subnet',),
-    "emulation.traffic_result": ('TrafficResult',),
-    "fabric.generators": ('fat_tree', 'irregular', 'mesh', 'torus'),
-    "fabric.model": ('Cable', 'End', 'Fabric', 'Node'),
-    "fabric.tables": ('ServiceLevels', 'Tables'),
-    "formats.load": ('load_fabric',),
-    "network.rules": ('Packet',),
-    "routing.contract": ('Routing', 'RoutingOptions'),
-    "routing.registry": ('route',),
-    "rxd.context": ('RxdSettings',),
-    "rxd.errors": ('AccessError', 'EndpointClosedError', 'PeerRestartedError', 'PeerUnreachableError', 'TransferError', 'TruncatedError'),
-    "study.hunt.search": ('hunt',),
-    "verify.checker": ('check',),
-    "verify.verdict": ('Verdict',),
+    "base.enums": ("NodeKind", "Speed"),
+    "base.errors": ("EmuError", "InputError", "LimitError", "RoutingError", "StuckError", "UnsoundError", "UsageError"),
+    "base.events": ("Event",),
+    "collectives.communicator": ("Communicator",),
+    "collectives.job": ("run_collective",),
+    "collectives.program": ("Operation",),
+    "collectives.result": ("CollectiveError", "CollectiveResult"),
+    "collectives.rules.file": ("parse_rules", "read_rules"),
+    "collectives.rules.model": ("RulesError",),
+    "collectives.runner": ("HostModel",),
+    "emulation.emulator": ("Emulator",),
+    "emulation.endpoint": ("Endpoint", "Message", "Region"),
+    "emulation.job": ("run",),
+    "emulation.recovery": ("Recovery",),
+    "emulation.result": ("Result",),
+    "emulation.subnet": ("Subnet",),
+    "emulation.traffic_result": ("TrafficResult",),
+    "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
+    "fabric.model": ("Cable", "End", "Fabric", "Node"),
+    "fabric.tables": ("ServiceLevels", "Tables"),
+    "formats.load": ("load_fabric",),
+    "network.rules": ("Packet",),
+    "routing.contract": ("Routing", "RoutingOptions"),
+    "routing.registry": ("route",),
+    "rxd.context": ("RxdSettings",),
+    "rxd.errors": (
+        "AccessError",
+        "EndpointClosedError",
+        "PeerRestartedError",
+        "PeerUnreachableError",
+        "TransferError",
+        "TruncatedError",
+    ),
+    "study.hunt.search": ("hunt",),
+    "verify.checker": ("check",),
+    "verify.verdict": ("Verdict",),
 }
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
