@@ -1,0 +1,27 @@
+"""The terminal summary of a hunt."""
+
+import shlex
+
+from emu.base.text import counted, first_few
+from emu.report.terminal import print_facts, print_line, print_verdict
+from emu.study.hunt.search import HuntResult
+
+_MOST_SEEDS = 20
+
+
+def print_hunt(result: HuntResult) -> None:
+    for failure in result.failures:
+        if failure.shrunk:
+            facts = [(f"Seed {failure.seed}" * (not at), line) for at, line in enumerate(failure.reason.split("\n"))]
+            faults = failure.faults or ["none: it fails on the intact fabric"]
+            facts += [("Faults" * (not at), fault) for at, fault in enumerate(faults)]
+            facts += [("Replay", f"emu scenario {shlex.quote(failure.scenario)}")] if failure.scenario else []
+            print_facts(facts)
+            print_line()
+    if others := [str(failure.seed) for failure in result.failures if not failure.shrunk]:
+        print_line(f"Failed, and not shrunk: seeds {first_few(others, _MOST_SEEDS)}")
+    effort = f"{counted(result.runs, 'run')} with {counted(result.faults_injected, 'fault')}"
+    print_verdict(
+        f"{effort}: {counted(len(result.failures), 'failure') if result.failures else 'all healed'}.",
+        not result.failures,
+    )

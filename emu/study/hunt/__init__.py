@@ -1,0 +1,1 @@
+"""The search for faults from which a fabric does not heal."""

@@ -1,0 +1,117 @@
+import pytest
+
+import emu
+from emu.manager import ports, programming
+from emu.study.hunt.draw import Targets, draw_plan
+from emu.study.hunt.script import script_text
+from emu.study.hunt.trial import run_plan
+
+SMALL = "irregular:switches=6,degree=3,cut=1"
+STALE_ENGINE = """
+import emu
+
+def stale(fabric, options, previous):
+    if previous is not None and fabric.nodes.keys() == previous.fabric.nodes.keys():
+        return emu.Routing(fabric, previous.tables)
+    return emu.route(fabric, "updn")
+"""
+
+
+@pytest.mark.parametrize("spec", ["torus:4x3", "fattree:radix=4,levels=3", SMALL])
+def test_a_slice_of_seeds_heals(cli, spec, tmp_path):
+    outcome = cli("hunt", spec, "--seeds", 30, "--jobs", 1, "--out", tmp_path, "--json")
+    assert (outcome.status, outcome.json["runs"], outcome.json["failures"]) == (0, 30, [])
+    assert outcome.json["fewest_faults_in_a_run"] >= 1
+    assert outcome.json["faults_injected"] > 45
+
+
+def test_two_jobs_find_what_one_does():
+    assert emu.hunt(SMALL, seeds=6, jobs=2) == emu.hunt(SMALL, seeds=6, jobs=1)
+
+
+def test_every_kind_of_fault_is_drawn():
+    fabric = emu.load_fabric(SMALL)
+    targets = Targets(fabric, fabric.default_manager_port())
+    drawn = {fault.begin.method for seed in range(200) for fault in draw_plan(targets, seed, None, True).faults}
+    assert drawn == {
+        "cut", "flap", "degrade", "move", "swap", "crash", "reboot", "hang", "add_host", "duplicate_guid",
+        "stop_manager", "faults", "hold",
+    }  # fmt: skip
+
+
+def test_a_written_script_replays_its_plan_packet_for_packet(cli, tmp_path):
+    fabric = emu.load_fabric(SMALL)
+    targets, script = Targets(fabric, fabric.default_manager_port()), tmp_path / "replay.py"
+    for seed in range(15):
+        plan = draw_plan(targets, seed, None, True)
+        script.write_text(script_text(plan, repr(SMALL), {}, 'a "reason"\nof two lines'))
+        assert cli("scenario", script, "--json").json["trace_digest"] == run_plan(fabric, {}, plan).trace_digest
+
+
+def trust_tables_after_a_reboot(monkeypatch):
+    original = programming.Programmer.read_requests
+
+    def read_requests(self, view, discovery):
+        return iter(()) if self._held else original(self, view, discovery)
+
+    monkeypatch.setattr(programming.Programmer, "read_requests", read_requests)
+    monkeypatch.setattr(programming.Programmer, "forget", lambda self, guid=None: None)
+    return "installed tables are not the intended"
+
+
+def give_up_on_ports_that_are_armed(monkeypatch):
+    """Only the first sweep takes ports to Active."""
+    original = ports.state_requests
+
+    def state_requests(view, discovery, wanted):
+        again = any(
+            port[32] & 0xF == 4
+            for node in discovery.nodes.values()
+            if not node.is_switch
+            for port in node.infos.values()
+        )
+        return iter(()) if again and wanted.name == "ACTIVE" else original(view, discovery, wanted)
+
+    monkeypatch.setattr(ports, "state_requests", state_requests)
+    return "not active"
+
+
+def ignore_changes_of_rate(monkeypatch):
+    from emu.manager import view
+
+    monkeypatch.setattr(view, "_rate", lambda info: (4, emu.Speed.EDR))
+    return "view is not the true fabric"
+
+
+@pytest.mark.parametrize(
+    "plant", [trust_tables_after_a_reboot, give_up_on_ports_that_are_armed, ignore_changes_of_rate]
+)
+def test_a_bug_planted_in_the_manager_is_found_and_shrunk(monkeypatch, plant):
+    symptom = plant(monkeypatch)
+    failure = emu.hunt(SMALL, seeds=30, jobs=1, max_shrunk=1, traffic=False).failures[0]
+    assert symptom in failure.reason
+    assert failure.shrunk
+    assert 1 <= len(failure.faults) <= 3
+
+
+def test_a_bug_in_a_users_router_becomes_a_scenario_that_fails_alike(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(STALE_ENGINE)
+    fabric = emu.load_fabric(SMALL)
+    for number, switch in enumerate(fabric.switches):
+        switch.name = ("same", "it's #1:2")[number % 2]
+    emu.run(fabric).write(tmp_path / "dump")
+    engine, out = f"{tmp_path / 'mine.py'}:stale", tmp_path / "found"
+    arguments = ("--seeds", 20, "--jobs", 1, "--max-shrunk", 1, "--engine", engine, "--out", out, "--json")
+    outcome = cli("hunt", tmp_path / "dump/fabric.net", *arguments)
+    failure = outcome.json["failures"][0]
+    assert outcome.status == 1
+    assert 1 <= len(failure["faults"]) <= 3
+    replay = cli("scenario", failure["scenario"], "--json")
+    assert (replay.status, replay.json["trace_digest"]) == (1, failure["trace_digest"])
+    assert failure["reason"].split("\n")[0] in replay.json["failure"]
+
+
+def test_a_fabric_that_is_unsound_from_the_start_shrinks_to_no_fault(cli, tmp_path):
+    outcome = cli("hunt", "torus:6", "--engine", "minhop", "--seeds", 3, "--jobs", 1, "--out", tmp_path)
+    assert outcome.status == 1
+    assert "none: it fails on the intact fabric" in outcome.out
