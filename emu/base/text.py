@@ -1,6 +1,7 @@
 """Users' text, made safe to show."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters, and the marks that reorder or break a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -24,3 +25,8 @@ def duration(time_ns: float) -> str:
         if time_ns >= scale:
             return f"{time_ns / scale:.4g} {unit}"
     return f"{time_ns:.0f} ns"
+
+
+def first_few(names: Sequence[str], most: int = 4) -> str:
+    """`a, b, c, d and 7 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

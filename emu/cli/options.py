@@ -82,7 +82,7 @@ tuning_options = combined(
         "--max-lanes", type=click.IntRange(1, MAX_DATA_LANES), default=8, metavar="N",
         help="Data lanes that routing may use.  [default: 8]",
     ),
-    click.option("-w", "--hop-weights", "--hop_weights_file", "hop_weights", metavar="FILE", help="Weights for minhop."),
+    click.option("-w", "--hop-weights", "--hop_weights_file", "hop_weights", metavar="FILE", help="Weights for minhop.",),
     click.option("-a", "--roots", "--root_guid_file", "roots", metavar="FILE", help="Root GUIDs for ftree and updn."),
     click.option(
         "-u", "--compute-nodes", "--cn_guid_file", "compute_nodes", metavar="FILE", help="Compute-node GUIDs for ftree."

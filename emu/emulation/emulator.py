@@ -10,6 +10,7 @@ import trio
 from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
+from emu.emulation.capture import Capture
 from emu.emulation.options import FabricSource, Options, Setup, resolve, to_ns
 from emu.emulation.progress import SweepProgress
 from emu.emulation.rig import Rig
@@ -33,7 +34,8 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
     ) -> None:
         self.seed = seed
         self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
-        self._on_event, self._progress, self._pcap = on_event, progress, pcap
+        self._on_event, self._progress = on_event, progress
+        self._capture = None if pcap is None else Capture(pcap)
         self._digests: list[str] = []
         self._rig: Rig | None = None
 
@@ -46,11 +48,15 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
     def execute(self, scenario: Callable[["Emulator"], Awaitable[T]]) -> T:
         """Run `await scenario(self)` to its end."""
 
+        if trio.lowlevel.in_trio_run():
+            raise UsageError("inside a scenario, start a fabric with `async with emulator.run(...)`")
+
         async def supervised() -> T:
             async with self._kernel.running():
                 return await scenario(self)
 
-        return trio.run(supervised, clock=self, instruments=[self])
+        with self._capturing():
+            return trio.run(supervised, clock=self, instruments=[self])
 
     def run(
         self, fabric: FabricSource, *, seed: int | None = None, **options: Unpack[Options]
@@ -63,8 +69,12 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         if self._rig is not None:
             raise UsageError("an emulator runs one fabric at a time")
         try:
-            async with self._kernel.running() as nursery:
+            async with contextlib.AsyncExitStack() as stack:
+                stack.enter_context(self._capturing())
+                nursery = await stack.enter_async_context(self._kernel.running())
                 rig = self._rig = Rig(setup, seed, self._kernel, nursery)
+                if self._capture is not None:
+                    self._capture.listen_to(rig.network)
                 if self._on_event is not None:
                     rig.journal.observers.append(self._on_event)
                 if self._progress is not no_progress:
@@ -78,6 +88,9 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
             if self._rig is not None:
                 self._digests.append(self._rig.network.trace.digest())
                 self._rig.closed, self._rig = True, None
+
+    def _capturing(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._capture is None else self._capture.kept()
 
     def start_clock(self) -> None:
         self._kernel.start_clock()

@@ -58,11 +58,17 @@ class HardwareFaults:
         cable, target = network.fabric.cable(plug), network.fabric.end(to)
         self._require_free(target)
         self._rig.note_fault("move", plug=network.fabric.label(cable.a), to=network.fabric.label(target))
-        was_cut = network.wire(cable).cut
-        network.unplug(cable)
-        network.plug(target, cable.b, cable.width, cable.speed, cut=was_cut)
-        if rate := self._rates_before.pop(min(cable.a, cable.b), None):
-            self._rates_before[min(target, cable.b)] = rate
+        self._replug([(cable, target)])
+
+    async def swap(self, plug: EndRef, other_plug: EndRef) -> None:
+        """Exchange the plugs in two ports. The inverse is the same swap."""
+        await self._rig.gate()
+        network = self._rig.network
+        first, second = network.fabric.cable(plug), network.fabric.cable(other_plug)
+        if second.a in (first.a, first.b):
+            raise UsageError("a swap needs two different cables")
+        self._rig.note_fault("swap", plugs=[network.fabric.label(cable.a) for cable in (first, second)])
+        self._replug([(first, second.a), (second, first.a)])
 
     async def plug(self, a: EndRef, b: EndRef, *, width: int = DEFAULT_WIDTH, speed: Speed = DEFAULT_SPEED) -> None:
         """Lay a new cable. The inverse is `unplug`."""
@@ -139,6 +145,17 @@ class HardwareFaults:
             beside = next(iter(network.fabric.nodes[end.guid].links.values()), None)
             network.plug((node, port), end, *(beside[2:] if beside else (DEFAULT_WIDTH, DEFAULT_SPEED)))
         return node
+
+    def _replug(self, moves: list[tuple[Cable, End]]) -> None:
+        """Move end `a` of each cable. A cable that was cut or degraded stays so."""
+        network = self._rig.network
+        states = [(network.wire(c).cut, self._rates_before.pop(min(c.a, c.b), None)) for c, _ in moves]
+        for cable, _ in moves:
+            network.unplug(cable)
+        for (cable, target), (cut, rate) in zip(moves, states, strict=True):
+            network.plug(target, cable.b, cable.width, cable.speed, cut=cut)
+            if rate is not None:
+                self._rates_before[min(target, cable.b)] = rate
 
     def _require_free(self, end: End) -> None:
         fabric = self._rig.network.fabric

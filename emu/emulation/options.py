@@ -75,6 +75,15 @@ def as_fabric(source: FabricSource) -> Fabric:
     return load_fabric(source)
 
 
+def as_engine(engine: str | Engine) -> str | Engine:
+    """A name, a function, or `FILE.py:FUNCTION`."""
+    if isinstance(engine, str) and ":" in engine:
+        from emu.emulation.user_code import load_engine
+
+        return load_engine(engine)
+    return engine
+
+
 def to_ns(seconds: float, name: str) -> int:
     if not (math.isfinite(seconds) and 0 <= seconds < 1e9):
         raise UsageError(f"{name} is a time in seconds, from 0, not {seconds}")
@@ -89,7 +98,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     routing, warnings = resolve_routing(fabric, options)
     defaults = ManagerSettings()
     settings = ManagerSettings(
-        engine=options.get("engine", defaults.engine),
+        engine=as_engine(options.get("engine", defaults.engine)),
         routing=routing,
         switch_order=options.get("switch_order", defaults.switch_order),
         max_smps=options.get("max_smps", defaults.max_smps),

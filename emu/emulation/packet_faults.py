@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import TypedDict, Unpack, get_args
+from typing import Any, TypedDict, Unpack, get_args
 
 from emu.base.errors import UsageError
 from emu.emulation.options import to_ns
@@ -86,22 +86,16 @@ class PacketFaults:
         **match: Unpack[Match],
     ) -> AsyncIterator[None]:
         """Inside the block, matching packets meet these chances and delays."""
-        delays = {"delay_ns": to_ns(delay_s, "delay_s"), "jitter_ns": to_ns(jitter_s, "jitter_s")}
-        rule = Rule(loss=loss, duplicate=duplicate, corrupt=corrupt, busy=busy)
-        rule.delay_ns, rule.jitter_ns = delays.values()
-        effects = {"loss": loss, "duplicate": duplicate, "corrupt": corrupt, "busy": busy, **delays}
-        async with self._in_force(rule, match):
-            self._rig.note_fault("packet_faults", **{name: value for name, value in effects.items() if value})
-            try:
-                yield
-            finally:
-                self._rig.note_fault("packet_faults_ended", packets_hit=rule.packets_hit)
+        effects: dict[str, Any] = {"loss": loss, "duplicate": duplicate, "corrupt": corrupt, "busy": busy}
+        effects |= {"delay_ns": to_ns(delay_s, "delay_s"), "jitter_ns": to_ns(jitter_s, "jitter_s")}
+        async with self._in_force(Rule(**effects), match, {name: value for name, value in effects.items() if value}):
+            yield
 
     @contextlib.asynccontextmanager
     async def hold(self, **match: Unpack[Match]) -> AsyncIterator[Held]:
         """Inside the block, matching packets wait to be released. At its end the rest go on."""
         rule = Rule(hold=True)
-        async with self._in_force(rule, match):
+        async with self._in_force(rule, match, {"hold": True}):
             yield Held(self._rig, rule)
 
     async def until_packet(self, **match: Unpack[Match]) -> Packet:
@@ -117,7 +111,7 @@ class PacketFaults:
         return seen[0]
 
     @contextlib.asynccontextmanager
-    async def _in_force(self, rule: Rule, match: Match) -> AsyncIterator[None]:
+    async def _in_force(self, rule: Rule, match: Match, effects: dict[str, Any] | None = None) -> AsyncIterator[None]:
         await self._rig.gate()
         network = self._rig.network
         rule.matches = _matcher(self._rig, match)
@@ -125,6 +119,8 @@ class PacketFaults:
             cable = network.fabric.cable(match["cable"])
             rule.leaving = tuple(map(network.port, (cable.a,) if match.get("one_way") else (cable.a, cable.b)))
         network.add_rule(rule)
+        if effects:
+            self._rig.note_fault("packet_faults", **effects)
         try:
             yield
         finally:
@@ -132,6 +128,8 @@ class PacketFaults:
                 await self._rig.kernel.gate(shielded=True)
             finally:
                 network.remove_rule(rule)
+                if effects:
+                    self._rig.note_fault("packet_faults_ended", packets_hit=rule.packets_hit)
 
 
 def _matcher(rig: Rig, match: Match) -> Callable[[Packet], bool] | None:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -9,7 +10,7 @@ import numpy as np
 
 from emu.base.errors import EmuError
 from emu.base.files import PathLike, write_files
-from emu.base.text import counted
+from emu.base.text import counted, first_few
 from emu.emulation.recovery import Recovery
 from emu.emulation.rig import Rig
 from emu.fabric.model import End, Fabric
@@ -20,7 +21,6 @@ from emu.verify.checker import check
 from emu.verify.verdict import Verdict
 
 SUMMARY_SCHEMA = 1
-_MOST_NAMED = 4
 
 
 @attrs.frozen(kw_only=True)
@@ -81,6 +81,7 @@ class Result:
     """Whether some request went unanswered in the last sweep."""
     statistics: Statistics
     warnings: list[str]
+    _hop_weights: Mapping[End, int]
     what_if: WhatIf | None = None
 
     @property
@@ -135,6 +136,7 @@ class Result:
             self.tables,
             host_order=routing.host_order,
             costs=costs,
+            hop_weights=self._hop_weights,
             roots=routing.roots,
             compute_nodes=routing.compute_nodes,
         )
@@ -174,6 +176,7 @@ def result_of(rig: Rig) -> Result:
         verdict=verdict,
         partial=manager.partial,
         statistics=statistics_of(rig),
+        hop_weights=rig.setup.settings.routing.hop_weights,
         warnings=[*rig.setup.warnings, *_unreached(rig, truth.fabric), *manager.warnings(), *verdict.warnings],
     )
 
@@ -184,7 +187,7 @@ def _unreached(rig: Rig, subnet: Fabric) -> list[str]:
     outside = [node for node in outside if rig.network.devices[node.guid].powered]
     if not outside:
         return []
-    names = ", ".join(node.label for node in outside[:_MOST_NAMED]) + (", ..." if len(outside) > _MOST_NAMED else "")
+    names = first_few([node.label for node in outside])
     ends = (end for node in outside for end in node.links.values() if end.peer_guid in subnet.nodes)
     behind_hosts = any(not whole.nodes[end.peer_guid].is_switch for end in ends)
     why = "hosts do not forward, so that is another subnet" if behind_hosts else "no working cable leads there"

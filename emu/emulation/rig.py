@@ -90,11 +90,9 @@ class Rig:
         self.journal.record("fault", {"action": action, **details})
 
     async def settle(self) -> None:
-        """Wait until the manager is idle, after a sweep that began after the last change."""
+        """Wait until the manager is idle, after a sweep that began after the last change, or has stopped."""
         for _ in range(_MAX_ROUNDS_TO_SETTLE):
-            if not self.manager_running:
-                raise UsageError("the subnet cannot settle, because no manager is running")
-            if self.manager.idle and self._changes_seen == self.network.changes:
+            if not self.manager_running or (self.manager.idle and self._changes_seen == self.network.changes):
                 return
             await self.journal.next_event(
                 lambda event: event.kind == "idle" or not self.manager_running, "the subnet to settle", patient=True

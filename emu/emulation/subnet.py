@@ -56,6 +56,8 @@ class Subnet(HardwareFaults, PacketFaults):
         """Wait until the manager has seen every change so far, and has done what it can about it."""
         await self._rig.gate()
         await self._rig.settle()
+        if not self._rig.manager_running:
+            raise UsageError("the subnet cannot settle, because no manager is running")
 
     async def sweep(self) -> None:
         """Ask the manager for a heavy sweep, and return at once."""
@@ -157,7 +159,7 @@ class Subnet(HardwareFaults, PacketFaults):
         return check(truth.fabric, truth.tables, inactive=truth.inactive)
 
     def assert_healed(self) -> None:
-        """Raise unless the manager's view is the true fabric, LIDs are unique, and the tables are as meant and sound."""
+        """Raise unless the manager's view is the true fabric, LIDs are unique, and tables are as meant and sound."""
         if breaches := list(broken_invariants(self._rig)):
             raise UnsoundError("\n".join(breaches))
 

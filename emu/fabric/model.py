@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -10,6 +10,7 @@ import attrs
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_PORTS
+from emu.base.text import first_few
 
 _GUID_TEXT = re.compile(r"(?:0x|[SHR]-)?([0-9a-f]{1,16})", re.IGNORECASE)
 _PORT_SUFFIX = re.compile(r"(.*):([0-9]{1,3})", re.DOTALL)
@@ -250,7 +251,7 @@ class Fabric:
         if isinstance(ref, str):
             named = self._named(ref)
             if len(named) > 1:
-                guids = _listed(f"{node.guid:#018x}" for node in named)
+                guids = first_few([f"{node.guid:#018x}" for node in named], 8)
                 raise UsageError(f'{len(named)} nodes are named "{ref}"; give one of their GUIDs: {guids}')
             if named:
                 return named[0], None
@@ -278,8 +279,3 @@ class Fabric:
 
     def __repr__(self) -> str:
         return f"<Fabric: {len(self.switches)} switches, {len(self.hosts)} hosts, {self.cable_count} cables>"
-
-
-def _listed(items: Iterable[str], most: int = 8) -> str:
-    everything = list(items)
-    return ", ".join(everything[:most]) + (", ..." if len(everything) > most else "")

@@ -9,7 +9,7 @@ import numpy as np
 from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_TABLE_ENTRIES, NO_ROUTE
-from emu.base.text import counted
+from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.formats import fdbs_reader, guid2lid_reader, lfts_reader, path_sl_reader, sl2vl_reader, subnet_list
@@ -20,7 +20,6 @@ from emu.formats.text import read_text, source_name
 
 _SYNTAXES = (lfts_reader.SYNTAX, fdbs_reader.SYNTAX)
 _SIGNATURE_WITHIN_CHARS = 4 << 20
-_MOST_NAMED = 3
 _MOST_DAMAGE_WARNINGS = 20
 
 
@@ -187,12 +186,8 @@ def _switches_managed_with(fabric: Fabric, guids: Sequence[int]) -> list[Node]:
 def _mismatches(dumped: Sequence[DumpedTable], fabric: Fabric, tables: Tables, barren: list[str]) -> Iterator[str]:
     guids = dict.fromkeys(table.heading.switch_guid for table in dumped)
     if missing := [fabric.nodes[guid].label for guid in tables.rows if guid not in guids]:
-        yield f"there is no table for {counted(len(missing), 'switch')}: {_some(missing)}"
+        yield f"there is no table for {counted(len(missing), 'switch')}: {first_few(missing)}"
         if barren:
-            yield f"no table was found in {_some(barren)}"
+            yield f"no table was found in {first_few(barren)}"
     if strangers := [f"{guid:#018x}" for guid in guids if guid not in tables.rows]:
-        yield f"tables were skipped for {counted(len(strangers), 'switch')} not in the fabric: {_some(strangers)}"
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
+        yield f"tables were skipped for {counted(len(strangers), 'switch')} not in the fabric: {first_few(strangers)}"

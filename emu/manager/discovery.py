@@ -60,6 +60,7 @@ class Discovery:
         self.too_deep: list[tuple[Found, int]] = []
         self._sightings: dict[Place, tuple[Place, bytes]] = {}
         self._probed: set[Place] = set()
+        self._believed = {_OWN_PORT}
 
     def first_request(self) -> Request:
         return (b"\0", GET, NODE_INFO, 0, b"", self._on_node_info, (None, 0, b"\0"))
@@ -79,13 +80,27 @@ class Discovery:
         far = [(node, port) for node, port in waiting if port not in node.links]
         self.too_deep = [(node, port) for node, port in far if len(node.path) > MAX_DIRECTED_HOPS]
         askable = ((node, port) for node, port in far + unconfirmed if len(node.path) <= MAX_DIRECTED_HOPS)
-        return [self._probe(node, port) for node, port in askable if node.is_switch and port in node.infos]
+        probes = [self._probe(node, port) for node, port in askable if node.is_switch and port in node.infos]
+        return probes or self._clear_sightings()
 
     def impostors(self) -> Iterator[tuple[int, Place, bytes]]:
         """Each GUID that answered where its node is not cabled: the GUID, the port before it, and the path."""
         for (guid, port), (seen, path) in sorted(self._sightings.items()):
             if self.nodes[guid].links.get(port) != seen:
                 yield seen[0], (guid, port), path
+
+    def _clear_sightings(self) -> list[Request]:
+        """Ask again, and now believe, where a suspect was seen and nothing speaks against it."""
+        cleared: dict[Place, Place] = {}
+        for place, ((guid, port), _) in sorted(self._sightings.items()):
+            node = self.nodes.get(guid)
+            if node is None or port in node.links or place in self._believed:
+                continue
+            # Two suspect switches must each have seen the other; a host just has one more port.
+            if not node.is_switch or self._sightings.get((guid, port), (None,))[0] == place:
+                cleared.setdefault((guid, port), place)
+        self._believed.update(cleared.values())
+        return [self._probe(self.nodes[guid], port) for guid, port in cleared.values()]
 
     def _probe(self, node: Found, port: int) -> Request:
         self._probed.add((node.guid, port))
@@ -97,7 +112,7 @@ class Discovery:
         info = NODE_INFO_LAYOUT.unpack(data)
         guid, port = info[5], info[10] >> 24
         entrance = _OWN_PORT if before is None else (before.guid, out_port)
-        if guid in self._suspects and before is not None and entrance not in self._suspects[guid]:
+        if guid in self._suspects and entrance not in self._suspects[guid] and entrance not in self._believed:
             self._sightings[entrance] = ((guid, port), path)
             return
         node = self.nodes.get(guid)

@@ -35,7 +35,7 @@ class Manager:
         self.window = SmpWindow(
             port, kernel, settings.max_smps, settings.timeout_ns, settings.retries, (incarnation << 40) + 1
         )
-        self.window.on_stray_set, self.window.on_timeout = self._doubt, self._on_timeout
+        self.window.on_stray_set, self.window.on_timeout = self._on_stray_set, self._on_timeout
         self.known = Knowledge()
         self.last_sweep: HeavySweep | None = None
         self.sweeps = 0
@@ -43,8 +43,8 @@ class Manager:
         self._administrator = Administrator(port, kernel, Records(self.known, self._manager_info))
         self._wanted: str | None = "start"
         """Why a heavy sweep is due."""
-        self._doubted: set[int] = set()
-        """Switches that a stray Set may change behind the manager's back."""
+        self._doubted: dict[int, int] = {}
+        """Switches that a stray Set may change behind the manager's back, with the time until which it may."""
         self._abandoned = False
         self._abandoned_in_a_row = 0
         self._sleeper: Waiter | None = None
@@ -128,8 +128,9 @@ class Manager:
     async def _heavy_sweep(self) -> HeavySweep:
         reason, self._wanted = self._wanted, None
         self.sweeps += 1
-        while self._doubted:
-            self.known.programmer.forget(self._doubted.pop())
+        for guid in self._doubted:
+            self.known.programmer.forget(guid)
+        self._doubted = {guid: until_ns for guid, until_ns in self._doubted.items() if until_ns > self._kernel.now_ns}
         sent, blocks = self.window.sent, self.known.programmer.blocks_sent
         sweep = HeavySweep(self.known, self._settings, self.window)
         self._announce("sweep_started", {"sweep": self.sweeps, "reason": reason})
@@ -138,7 +139,8 @@ class Manager:
         self._administrator.publish(self.known.routing)
         if self.known.took_over and self.known.view is not None:
             # The last Sets of the manager before this one may still be on their way.
-            self._doubted.update(switch.guid for switch in self.known.view.switches)
+            for switch in self.known.view.switches:
+                self._doubt(switch.guid)
             self.known.took_over = False
         counts = {"smps": self.window.sent - sent, "blocks_sent": self.known.programmer.blocks_sent - blocks}
         details = {"sweep": self.sweeps, "outcome": sweep.outcome.value, **counts, "warnings": self.warnings()}
@@ -175,9 +177,12 @@ class Manager:
             self._abandoned = True
             self.window.abandon()
 
-    def _doubt(self, request: Request) -> None:
+    def _on_stray_set(self, request: Request) -> None:
         if request[2] in (mad.LINEAR_FORWARDING_TABLE, mad.SWITCH_INFO):
-            self._doubted.add(subject_of(request).guid)
+            self._doubt(subject_of(request).guid)
+
+    def _doubt(self, guid: int) -> None:
+        self._doubted[guid] = self._kernel.now_ns + self._settings.sweep_interval_ns
 
     def _manager_info(self) -> bytes:
         return master_info(self._port.guid, self.window.sent + self._kernel.now_ns // NS_PER_S)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from emu.base.text import counted, duration
+from emu.base.text import counted, duration, first_few
 from emu.emulation.result import Result, WhatIf
 from emu.report.terminal import print_facts, print_verdict
 from emu.report.verdict import verdict_facts
@@ -51,10 +51,7 @@ def _what_if_facts(result: Result, what_if: WhatIf) -> Iterator[tuple[str, str]]
         f"busiest link: {what_if.before.max_channel_routes:,} routes before, {result.verdict.max_channel_routes:,} now",
     )
     if lost := what_if.hosts_cut_off:
-        yield (
-            "Cut off",
-            f"{counted(len(lost), 'host')}: {', '.join(lost[:_MOST_LISTED])}" + ", ..." * (len(lost) > _MOST_LISTED),
-        )
+        yield "Cut off", f"{counted(len(lost), 'host')}: {first_few(lost, _MOST_LISTED)}"
     yield "Moved", f"the paths of {counted(what_if.moved_pair_count, 'host pair')}"
     label, shown = what_if.before.fabric.label, what_if.moved_pairs[:_MOST_LISTED]
     yield from (("", f"{label(source)} -> {label(destination)}") for source, destination in shown)

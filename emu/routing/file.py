@@ -1,19 +1,17 @@
 """Tables that someone else made, installed as they are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from emu.base.errors import RoutingError, UsageError
 from emu.base.limits import MAX_DATA_LANES, NO_ROUTE
-from emu.base.text import counted
+from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.previous import aligned_ports, matching_lids
 from emu.routing.topology import Topology
-
-_MOST_NAMED = 3
 
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
@@ -60,10 +58,10 @@ def _lanes(tables: Tables) -> int:
 def _gaps(topology: Topology, given: Tables, tables: Tables) -> Iterator[str]:
     fabric = topology.fabric
     if bare := [switch.label for switch in topology.switches if switch.guid not in given.rows]:
-        yield f"the tables leave out {counted(len(bare), 'switch')}: {_some(bare)}"
+        yield f"the tables leave out {counted(len(bare), 'switch')}: {first_few(bare)}"
     ends = sorted((node.address(port).guid, f"{node.label}:{port}") for node, port in fabric.end_ports())
     if strangers := [label for guid, label in ends if guid not in given.lids]:
-        yield f"the tables have no LID for {counted(len(strangers), 'port')}: {_some(strangers)}"
+        yield f"the tables have no LID for {counted(len(strangers), 'port')}: {first_few(strangers)}"
     dead = [
         f"{switch.label}:{port}"
         for switch, row in zip(topology.switches, tables.ports, strict=True)
@@ -71,8 +69,4 @@ def _gaps(topology: Topology, given: Tables, tables: Tables) -> Iterator[str]:
         if port not in (0, NO_ROUTE) and port not in switch.links
     ]
     if dead:
-        yield f"the tables send packets to {counted(len(dead), 'port')} with no cable: {_some(dead)}"
-
-
-def _some(labels: Sequence[str]) -> str:
-    return ", ".join(labels[:_MOST_NAMED]) + (", ..." if len(labels) > _MOST_NAMED else "")
+        yield f"the tables send packets to {counted(len(dead), 'port')} with no cable: {first_few(dead)}"

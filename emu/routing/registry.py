@@ -7,6 +7,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.text import counted
+from emu.fabric.lids import assign_lids
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.routing.contract import Engine, Routing, RoutingOptions, TooManyLanesError
@@ -44,8 +45,14 @@ def route(
     options: RoutingOptions = _DEFAULTS,
     previous: Routing | None = None,
 ) -> Routing:
-    """Route one connected subnet whose ports hold their LIDs, with an engine's name or a function of your own."""
+    """Route one subnet, with no emulation, by an engine's name or a function of your own.
+
+    If a port lacks a LID, the manager's subnet is given LIDs first; `Routing.fabric` is then that copy.
+    """
     name = engine_name(engine)
+    if not all(node.address(port).lid for node, port in fabric.end_ports()):
+        fabric = fabric.subnet(fabric.default_manager_port())
+        assign_lids(fabric)
     check_subnet(fabric)
     if not fabric.switches:
         return Routing(fabric, Tables.empty(fabric), engine=name, notes=["There is no switch, so nothing to route."])

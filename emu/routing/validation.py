@@ -19,7 +19,7 @@ def check_subnet(fabric: Fabric) -> None:
     for node, port in fabric.end_ports():
         end, lid = End(node.guid, port), node.address(port).lid
         if not 0 < lid <= MAX_UNICAST_LID:
-            raise UsageError(f"{fabric.label(end)} has no valid LID; call assign_lids on the subnet first")
+            raise UsageError(f"{fabric.label(end)} has no valid LID")
         if holders.setdefault(lid, end) != end:
             raise UsageError(f"{fabric.label(holders[lid])} and {fabric.label(end)} share LID {lid}")
     if switches := fabric.switches:

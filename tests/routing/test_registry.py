@@ -44,9 +44,13 @@ def test_an_unknown_engine_is_refused_with_the_list():
         route(wired("h1 h2"), "sssp")
 
 
+def test_a_fabric_without_lids_is_routed_as_a_copy_that_has_them():
+    fabric = torus([3])
+    assert sorted(route(fabric).tables.lids.values()) == [1, 2, 3, 4, 5, 6]
+    assert fabric == torus([3])
+
+
 def test_a_fabric_that_is_not_ready_is_refused():
-    with pytest.raises(UsageError, match="no valid LID"):
-        route(torus([3]))
     split = wired("a b", "b c")
     split.disconnect("c:1")
     with pytest.raises(UsageError, match="no path joins a and c"):

@@ -1,0 +1,64 @@
+"""`emu scenario`."""
+
+import contextlib
+import shlex
+import sys
+
+import attrs
+import click
+
+from emu.base.text import duration
+from emu.base.version import VERSION
+from emu.cli.options import events_option, pcap_option, seed_option
+from emu.cli.output import event_stream, json_option, print_json
+from emu.report.terminal import print_line, print_verdict
+
+
+@click.command("scenario")
+@click.argument("file")
+@seed_option
+@click.option(
+    "--seeds", type=click.IntRange(1), default=1, metavar="N",
+    help="Try N seeds from --seed on, and stop at the first that fails.",
+)  # fmt: skip
+@click.option("--twice", is_flag=True, help="Run each seed twice, and fail if the traces differ.")
+@click.option(
+    "--time-limit", type=click.FloatRange(0, min_open=True), default=3600.0, metavar="SECONDS",
+    help="Fail when this much virtual time has passed.  [default: 3600]",
+)  # fmt: skip
+@pcap_option
+@events_option
+@json_option
+def command(
+    file: str,
+    seed: int,
+    seeds: int,
+    twice: bool,
+    time_limit: float,
+    pcap: str | None,
+    events: str | None,
+    as_json: bool,
+) -> int:
+    """Run `async def scenario(emulator)` from FILE in virtual time. FILE::NAME picks another function."""
+    from emu.emulation.emulator import Emulator
+    from emu.emulation.script import run_script
+
+    prints = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
+    with event_stream(events, as_json) as on_event, prints:
+        for each in range(seed, seed + seeds):
+            outcome = run_script(file, Emulator(each, time_limit_s=time_limit, on_event=on_event, pcap=pcap))
+            if twice and run_script(file, Emulator(each, time_limit_s=time_limit)) != outcome:
+                outcome = attrs.evolve(outcome, failure="two runs of one seed differed; see docs/scenarios.md")
+            if outcome.failure is not None:
+                break
+    passed, replay = outcome.failure is None, f"emu scenario {shlex.quote(file)} --seed {outcome.seed}"
+    if as_json:
+        print_json({"passed": passed, "runs": outcome.seed - seed + 1, **attrs.asdict(outcome), "replay": replay})
+    elif outcome.failure is None:
+        which = f"seed {seed}" if seeds == 1 else f"seeds {seed} to {outcome.seed}, the last"
+        print_verdict(f"Passed: {which} in {duration(outcome.time_ns)}, trace {outcome.trace_digest[:16]}", True)
+    else:
+        for line in outcome.failure.split("\n"):
+            print_line(line)
+        print_verdict(f"FAILED with seed {outcome.seed} (emu {VERSION}). Replay: {replay}", False)
+    return 0 if passed else 1

@@ -1,0 +1,61 @@
+"""Running a scenario script."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import attrs
+
+from emu.base.errors import InputError, OutputError, UsageError
+from emu.emulation.emulator import Emulator
+from emu.emulation.user_code import describe_error, line_in, load_script
+
+Scenario: TypeAlias = Callable[[Emulator], Awaitable[Any]]
+
+
+@attrs.frozen
+class ScriptOutcome:
+    seed: int
+    trace_digest: str
+    time_ns: int
+    failure: str | None = None
+
+
+def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
+    """`reference` is a file with `async def scenario(emulator)`, or `FILE::NAME` for another function."""
+    path, _, name = reference.partition("::")
+    scenario, failure = _find_scenario(path, name), None
+    try:
+        emulator.execute(scenario)
+    except (OutputError, BrokenPipeError):
+        raise
+    except (UsageError, InputError) as error:
+        raise InputError(str(error), path, line_in(error, path)) from error
+    except Exception as error:
+        failure = "\n".join(
+            str(InputError(describe_error(each, path), path, line_in(each, path))) for each in _leaves(error)
+        )
+    except SystemExit as error:
+        failure = f"{path}: the script exited with {error.code!r}" if error.code else None
+    return ScriptOutcome(emulator.seed, emulator.trace_digest, round(emulator.current_time() * 1e9), failure)
+
+
+def _find_scenario(path: str, name: str) -> Scenario:
+    module = load_script(path)
+    functions: dict[str, Scenario] = {
+        key: value
+        for key, value in vars(module).items()
+        if inspect.iscoroutinefunction(value) and len(inspect.signature(value).parameters) == 1
+    }
+    own = [key for key, value in functions.items() if value.__module__ == module.__name__]
+    name = name or (own[0] if len(own) == 1 else "scenario")
+    if name not in functions:
+        hint = f"; to run another, write {path}::{own[0]}" if own else ""
+        raise InputError(f"has no `async def {name}(emulator)`{hint}", path)
+    return functions[name]
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]

@@ -1,0 +1,81 @@
+"""Functions from users' own Python files, and errors that point into those files."""
+
+import functools
+import importlib
+import itertools
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from emu.base.errors import EmuError, InputError, RoutingError
+from emu.fabric.model import Fabric
+from emu.formats.text import read_text
+from emu.routing.contract import Engine, Routing, RoutingOptions
+
+_MODULE_NUMBERS = itertools.count()
+
+
+def load_script(path: str) -> types.ModuleType:
+    """Run a file as a module. As under `python FILE`, it can import its neighbours."""
+    try:
+        code = compile(read_text(path), path, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise InputError(f"not valid Python: {error.msg}", path, error.lineno) from error
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"not valid Python: {error}", path) from error
+    module = types.ModuleType(f"_emu_script_{next(_MODULE_NUMBERS)}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # dataclasses and pickle look it up
+    if (folder := str(Path(path).resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        exec(code, module.__dict__)
+    except (Exception, SystemExit) as error:
+        raise InputError(describe_error(error, path), path, line_in(error, path)) from error
+    return module
+
+
+def line_in(error: BaseException, path: str) -> int | None:
+    """The line of this file that was nearest to the error."""
+    frames = _frames_in(error, path)
+    return frames[-1].lineno if frames else None
+
+
+def describe_error(error: BaseException, path: str) -> str:
+    if isinstance(error, EmuError):
+        return str(error)
+    if isinstance(error, AssertionError) and (frames := _frames_in(error, path)):
+        return f"failed: {frames[-1].line}" + (f" ({error})" if str(error) else "")
+    return type(error).__name__ + (f": {error}" if str(error) else "")
+
+
+def load_engine(reference: str) -> Engine:
+    """`FILE.py:FUNCTION` or `MODULE:FUNCTION`."""
+    source, _, name = reference.rpartition(":")
+    try:
+        module = load_script(source) if source.endswith(".py") else importlib.import_module(source)
+    except (ImportError, TypeError, ValueError) as error:
+        raise InputError(f"cannot be imported: {error}", source) from error
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        raise InputError(f"has no function named {name}", source)
+    path = module.__file__ or source
+
+    @functools.wraps(function)
+    def engine(fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
+        try:
+            routing: Routing = function(fabric, options, previous)
+        except EmuError:
+            raise
+        except Exception as error:
+            raise RoutingError(str(InputError(describe_error(error, path), path, line_in(error, path)))) from error
+        return routing
+
+    return engine
+
+
+def _frames_in(error: BaseException, path: str) -> list[traceback.FrameSummary]:
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]

@@ -1,0 +1,218 @@
+import pytest
+import trio
+from hypothesis import given
+from hypothesis import strategies as st
+
+import emu
+from emu.base.enums import PortState
+from emu.wire import attributes, mad, port_info
+from emu.wire.attributes import SwitchInfo
+from emu.wire.port_info import with_fields
+
+LINE = "mesh:3"
+HOST, FIRST = b"\0", b"\0\1"
+
+
+class Probe:
+    """Software on host-0 that sends one SMP at a time."""
+
+    def __init__(self, net):
+        self.port, self.heard = net._rig.network.attach("host-0"), []
+        self.port.listen(lambda packet, lid: self.heard.append(packet))
+
+    async def raw(self, packet, lid=None):
+        self.heard.clear()
+        self.port.send_directed(packet) if lid is None else self.port.send_mad(packet, lid)
+        await trio.sleep(1e-3)
+        replies = [reply for reply in self.heard if reply[3] == mad.GET_RESPONSE]
+        return (mad.read_header(replies[0]).status & 0x7FFF, replies[0][mad.SMP_DATA]) if replies else None
+
+    async def ask(self, path, attribute, modifier=0, data=None):
+        return await self.raw(
+            mad.directed_request(mad.SET if data else mad.GET, attribute, modifier, data or b"", path, 7)
+        )
+
+    async def set_port(self, path, port, changes):
+        _, info = await self.ask(path, mad.PORT_INFO, port)
+        data = with_fields(info, {port_info.STATE: 0, port_info.PHYSICAL_STATE: 0} | changes)
+        status, info = await self.ask(path, mad.PORT_INFO, port, data)
+        return status, port_info.STATE.read(info)
+
+
+async def test_a_directed_smp_reaches_the_node_and_records_its_way_back(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        probe = Probe(net)
+        status, data = await probe.ask(FIRST + b"\1", mad.NODE_INFO)
+        info = attributes.NODE_INFO_LAYOUT.unpack(data)
+        assert (status, info[5], info[10] >> 24) == (0, net.fabric.node("sw-1").guid, 2)
+        assert probe.heard[0][mad.RETURN_PATH_AT :][:3] == bytes((0, 3, 2))
+        assert probe.heard[0][4] & 0x80
+
+
+@pytest.mark.parametrize("path", [b"\0\2", b"\0\1\2", b"\0\1\x09", b"\0\1\3\1", b"\0\1\0"])
+async def test_a_path_that_leads_nowhere_or_through_a_host_gets_no_answer(emulator, path):
+    async with emulator.run(LINE, manager=False) as net:
+        assert await Probe(net).ask(path, mad.NODE_INFO) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "method", "attribute", "modifier", "status"),
+    [
+        (FIRST, mad.GET, 0x0077, 0, mad.STATUS_BAD_ATTRIBUTE),
+        (FIRST, mad.SET, mad.NODE_INFO, 0, mad.STATUS_BAD_ATTRIBUTE),
+        (FIRST, 0x12, mad.NODE_INFO, 0, mad.STATUS_BAD_METHOD),
+        (FIRST, mad.GET, mad.PORT_INFO, 4, mad.STATUS_BAD_VALUE),
+        (FIRST, mad.SET, mad.LINEAR_FORWARDING_TABLE, 768, mad.STATUS_BAD_VALUE),
+        (FIRST, mad.GET, mad.SL_TO_VL_TABLE, 0x0901, mad.STATUS_BAD_VALUE),
+        (HOST, mad.GET, mad.SWITCH_INFO, 0, mad.STATUS_BAD_ATTRIBUTE),
+        (HOST, mad.SET, mad.LINEAR_FORWARDING_TABLE, 0, mad.STATUS_BAD_ATTRIBUTE),
+    ],
+)
+async def test_a_bad_request_gets_its_status(emulator, path, method, attribute, modifier, status):
+    async with emulator.run(LINE, manager=False) as net:
+        assert (await Probe(net).raw(mad.directed_request(method, attribute, modifier, b"", path, 1)))[0] == status
+
+
+async def test_an_unknown_class_version_is_refused(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        request = mad.directed_request(mad.GET, mad.NODE_INFO, 0, b"", FIRST, 1)
+        assert (await Probe(net).raw(request[:2] + b"\2" + request[3:]))[0] == mad.STATUS_BAD_VERSION
+
+
+async def test_a_port_goes_through_its_states_in_order(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        probe, bad = Probe(net), mad.STATUS_BAD_VALUE
+        steps = [
+            (1, PortState.ACTIVE, (bad, PortState.INIT)),
+            (1, PortState.INIT, (bad, PortState.INIT)),
+            (1, PortState.ARMED, (0, PortState.ARMED)),
+            (1, PortState.ACTIVE, (0, PortState.ACTIVE)),
+            (1, PortState.ARMED, (bad, PortState.ACTIVE)),
+            (1, PortState.DOWN, (0, PortState.INIT)),
+            (2, PortState.ARMED, (bad, PortState.DOWN)),
+        ]
+        for port, wanted, expected in steps:
+            assert await probe.set_port(FIRST, port, {port_info.STATE: wanted}) == expected
+
+
+async def test_a_disabled_port_stays_down_until_it_polls_again(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        probe = Probe(net)
+        assert await probe.set_port(FIRST, 1, {port_info.PHYSICAL_STATE: 3}) == (0, PortState.DOWN)
+        assert await probe.ask(FIRST + b"\1", mad.NODE_INFO) is None
+        assert await probe.set_port(FIRST, 1, {port_info.PHYSICAL_STATE: 2}) == (0, PortState.INIT)
+
+
+async def test_a_multicast_lid_or_a_top_past_the_table_is_refused(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        probe = Probe(net)
+        assert (await probe.set_port(HOST, 1, {port_info.LID: 0xC000}))[0] == mad.STATUS_BAD_VALUE
+        info = SwitchInfo.unpack((await probe.ask(FIRST, mad.SWITCH_INFO))[1])
+        status, _ = await probe.ask(FIRST, mad.SWITCH_INFO, 0, info._replace(linear_top=0xC000).pack())
+        assert status == mad.STATUS_BAD_VALUE
+
+
+async def test_an_m_key_keeps_others_from_setting(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        probe = Probe(net)
+        await probe.set_port(FIRST, 0, {port_info.M_KEY: 99})
+        assert await probe.ask(FIRST, mad.LINEAR_FORWARDING_TABLE, 0, bytes(64)) is None
+        assert port_info.M_KEY_VIOLATIONS.read((await probe.ask(FIRST, mad.PORT_INFO))[1]) == 1
+
+
+async def test_tables_read_back_as_written(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        probe, lanes = Probe(net), attributes.pack_lanes(bytes(range(8)) * 2)
+        await probe.ask(FIRST, mad.LINEAR_FORWARDING_TABLE, 2, bytes(range(64)))
+        await probe.ask(FIRST, mad.SL_TO_VL_TABLE, 0x0301, lanes)
+        assert await probe.ask(FIRST, mad.LINEAR_FORWARDING_TABLE, 2) == (0, bytes(range(64)))
+        assert await probe.ask(FIRST, mad.LINEAR_FORWARDING_TABLE, 1) == (0, b"\xff" * 64)
+        assert await probe.ask(FIRST, mad.SL_TO_VL_TABLE, 0x0301) == (0, lanes)
+        assert await probe.ask(FIRST, mad.SL_TO_VL_TABLE, 0x0201) == (0, bytes(64))
+
+
+async def test_a_lid_routed_smp_follows_the_installed_tables(emulator):
+    async with emulator.run(LINE) as net:
+        await net.settle()
+        await net.stop_manager()
+        probe, lid = Probe(net), net.tables().lids[net.fabric.node("host-2").address(1).guid]
+        request = mad.lid_routed_request(mad.GET, mad.NODE_DESCRIPTION, 0, b"", 1)
+        assert await probe.raw(request, lid) == (0, attributes.pack_description("host-2"))
+        await probe.ask(FIRST, mad.LINEAR_FORWARDING_TABLE, 0, b"\xff" * 64)
+        assert await probe.raw(request, lid) is None
+
+
+async def test_each_smp_is_handled_in_the_task_of_its_switch(emulator):
+    async with emulator.run("torus:3x3") as net:
+        agent, seen = net._rig.network.agent, set()
+        for handlers in (agent.getters, agent.setters):
+            for attribute, handler in list(handlers.items()):
+
+                def watched(entry, modifier, data, handler=handler):
+                    if entry.device.is_switch:
+                        seen.add((f"switch {entry.device.node.name}", trio.lowlevel.current_task().name))
+                    return handler(entry, modifier, data)
+
+                handlers[attribute] = watched
+        await net.settle()
+        async with net.faults(duplicate=0.5, delay_s=1e-6):
+            await net.cut("sw-1-1:1")
+            await net.settle()
+        assert len(seen) == 9
+        assert all(expected == actual for expected, actual in seen)
+
+
+@pytest.mark.parametrize(("cut_at_s", "mended_at_s", "answered"), [(50e-9, 1, False), (10e-9, 20e-9, True)])
+async def test_a_packet_in_flight_meets_the_cable_as_it_is_when_it_gets_there(
+    emulator, cut_at_s, mended_at_s, answered
+):
+    async with emulator.run(LINE, manager=False) as net:
+        probe = Probe(net)
+        probe.port.send_directed(mad.directed_request(mad.GET, mad.NODE_INFO, 0, b"", b"\0\1\1\1", 1))
+        await trio.sleep_until(cut_at_s)
+        await net.cut("sw-1:1")
+        await trio.sleep_until(mended_at_s)
+        await net.restore("sw-1:1")
+        await trio.sleep(1)
+        assert bool(probe.heard) == answered
+
+
+def test_a_rule_that_does_nothing_leaves_the_trace_of_a_lone_smp_at_a_time_unchanged():
+    """Crossing the cables one by one takes the same time as the shortcut."""
+
+    async def scenario(emulator, slow):
+        async with emulator.run("torus:3x3", max_smps=1) as net, net.faults(**({"cable": "host-0"} if slow else {})):
+            await net.settle()
+        return emulator.trace_digest
+
+    assert len({emu.Emulator().execute(lambda e, slow=slow: scenario(e, slow)) for slow in (False, True)}) == 1
+
+
+_FIELDS = st.tuples(
+    st.sampled_from([0x01, 0x81, 0x81, 0x03, 0x04]) | st.integers(0, 255),
+    st.sampled_from([1, 2, 2, 5, 7, 0x81, 0x86]) | st.integers(0, 255),
+    st.sampled_from(sorted(mad.ATTRIBUTE_NAMES)),
+    st.integers(0, 4) | st.integers(0, 2**32 - 1),
+    st.binary(max_size=64),
+    st.lists(st.integers(0, 4), max_size=4),
+    st.integers(0, 7),
+    st.dictionaries(st.integers(0, 255), st.integers(0, 255), max_size=3),
+)
+
+
+@given(st.lists(_FIELDS, min_size=5, max_size=20))
+def test_fuzz_no_mad_breaks_an_agent_or_the_manager(mads):
+    async def scenario(emulator):
+        async with emulator.run(LINE) as net:
+            await net.settle()
+            port = net._rig.network.attach("host-1")
+            for kind, method, attribute, modifier, data, path, lid, damage in mads:
+                packet = bytearray(mad.directed_request(method, attribute, modifier, data, bytes([0, *path]), 1))
+                packet[1] = kind
+                for at, value in damage.items():
+                    packet[at] = value
+                port.send_mad(bytes(packet), lid) if lid else port.send_directed(bytes(packet))
+            await trio.sleep(11)
+            return net.result().statistics.smps_sent
+
+    assert emu.Emulator().execute(scenario) > 0
