@@ -1,6 +1,8 @@
 """How datagrams travel: each switch forwards by the tables that it holds when a packet's head reaches it."""
 
 import functools
+import struct
+import zlib
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -9,22 +11,23 @@ from emu.base.errors import PacketError
 from emu.kernel.core import Kernel
 from emu.network.datapath_deadlock import Deadlock
 from emu.network.datapath_flow import FlowControl
-from emu.network.datapath_links import Channel, Frame, Lane, PortCounters
+from emu.network.datapath_links import Frame, PortCounters
 from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rule, Rules
 from emu.network.trace import Trace
-from emu.wire.datagram import Datagram, decode, encode
+from emu.wire.datagram import Datagram, decode
 from emu.wire.port_info import STATE_AT
 
 _ACTIVE = int(PortState.ACTIVE)
+_TRACED = struct.Struct("<HHBHI")  # the addresses, the length, and a checksum that speaks for the payload
 _MAX_HOPS = 512  # ends a packet in a forwarding loop
 
 
 class DataPath:
     def __init__(self, kernel: Kernel, rules: Rules, trace: Trace) -> None:
         self._kernel, self._rules, self._record = kernel, rules, trace.record
-        self._flow = FlowControl(kernel, self._leave_cable, self._note_deadlock)
         self.counters: defaultdict[DevicePort, PortCounters] = defaultdict(PortCounters)
+        self._flow = FlowControl(kernel, self.counters, self._leave_cable, self._note_deadlock)
         self.receivers: dict[DevicePort, Callable[[Datagram], None]] = {}
         self.taps: list[Callable[[int, bytes], None]] = []
         """Called with the time and the whole packet, once, when a host sends it."""
@@ -33,20 +36,19 @@ class DataPath:
 
     def send(self, port: DevicePort, datagram: Datagram, departed: Callable[[int], None] | None = None) -> None:
         """`departed` hears when the packet has left the host, or was dropped in it. A packet without it is urgent."""
-        now_ns, level = self._kernel.now_ns, datagram.service_level
-        data = encode(datagram, port.lanes[level])
-        frame = Frame(data, datagram.destination_lid, level, port, departed)
+        now_ns, frame = self._kernel.now_ns, Frame(datagram, port, departed)
         if port.device.hung or not port.device.powered:
             self._flow.release(frame, now_ns)
             return
-        self._record(now_ns, data[:64] + data[-6:])  # the checksum speaks for the rest
+        payload, source_lid, lid, level, _, _ = datagram
+        self._record(now_ns, _TRACED.pack(source_lid, lid, level, len(payload), zlib.crc32(payload)))
         for tap in self.taps:
-            tap(now_ns, data)
-        if frame.lid == datagram.source_lid:
+            tap(now_ns, frame.to_bytes())
+        if lid == source_lid:
             self._flow.release(frame, now_ns)
-            self._kernel.call_at(now_ns + HOP_LATENCY_NS, self._hand_over, (port, data))
-        elif lane := self._lane_for(frame, port, port.lanes[level]):
-            self._flow.offer(lane, frame, departed is None)
+            self._kernel.call_at(now_ns + HOP_LATENCY_NS, self._deliver, frame)
+        else:
+            self._flow.offer(frame, port, port.lanes[level], departed is None)
 
     def link_changed(self, wire: Wire) -> None:
         self._flow.shut(wire.a)
@@ -56,21 +58,6 @@ class DataPath:
         for port in device.ports.values():
             if port in self.counters:
                 self.counters[port].clear()
-
-    def _lane_for(self, frame: Frame, port: DevicePort, number: int) -> Lane | None:
-        """None if the port cannot send the frame, which is then discarded."""
-        channel = self._flow.channels.get(port)
-        if channel is None and port.peer is not None:
-            channel = Channel(port, port.peer, self.counters[port], self.counters[port.peer])
-            self._flow.channels[port] = channel
-        if channel is not None:
-            if channel.info is not port.info:
-                channel.read_port_info()
-            if channel.active and number < channel.lane_count and frame.size <= channel.most_bytes:
-                return channel.lanes.get(number) or channel.lanes.setdefault(number, Lane(channel, number))
-        self.counters[port].discards += 1
-        self._flow.release(frame, self._kernel.now_ns)
-        return None
 
     def _leave_cable(self, frame: Frame) -> None:
         channel = frame.channel
@@ -86,56 +73,51 @@ class DataPath:
             self._meet(rules, frame, False, self._forward if channel.to_switch else self._end_journey)
         elif channel.to_switch:
             self._forward(frame)
-        else:
+        elif self._rules.at_arrival:
             self._end_journey(frame)
+        else:
+            self._deliver(frame)
 
     def _forward(self, frame: Frame) -> None:
         came_by = frame.channel
         entry = came_by.peer
-        output = entry.device.ports.get(entry.device.output_port(frame.lid))
+        device = entry.device
+        output = device.ports.get(device.output_port(frame.lid))
         if output is None or output is entry or not output.number or frame.hops > _MAX_HOPS:
             came_by.peer_counters.relay_errors += 1
             self._flow.release(frame, self._kernel.now_ns)
             return
-        lanes = output.lanes_from(entry.number) if output.lanes_by_input else output.lanes
-        lane = self._lane_for(frame, output, lanes[frame.level])
-        if lane is None:
-            return
-        if lane.channel.rate_mbps > came_by.rate_mbps:  # it cannot leave faster than it comes in
-            start_ns = frame.tail_ns - 8000 * frame.size // lane.channel.rate_mbps
+        wire = output.wire
+        if wire is not None and (rate_mbps := wire.width * wire.speed) > came_by.rate_mbps:
+            start_ns = frame.tail_ns - 8000 * frame.size // rate_mbps  # it cannot leave faster than it comes in
             if start_ns > self._kernel.now_ns:
                 self._kernel.call_at(start_ns, self._forward, frame)
                 return
-        self._flow.offer(lane, frame)
+        lanes = output.lanes_from(entry.number) if output.lanes_by_input else output.lanes
+        self._flow.offer(frame, output, lanes[frame.level])
 
     def _end_journey(self, frame: Frame) -> None:
-        if self._rules.at_arrival:
-            self._meet(self._rules.at_arrival, frame, True, self._deliver)
-        else:
-            self._deliver(frame)
+        self._meet(self._rules.at_arrival, frame, True, self._deliver)
 
     def _deliver(self, frame: Frame) -> None:
-        self._hand_over((frame.channel.peer, frame.data))
-
-    def _hand_over(self, arrival: tuple[DevicePort, bytes]) -> None:
-        port, data = arrival
+        port = frame.channel.peer if frame.hops else frame.source
         try:
-            datagram = decode(data)
+            datagram = frame.datagram if frame.damaged is None else decode(frame.damaged)
         except PacketError:
             self.counters[port].receive_errors += 1
             return
         receiver = self.receivers.get(port)
-        if receiver is None or port.device.hung or not port.answers_to(datagram.destination_lid):
+        if receiver is None or port.device.hung or not (frame.lid == port.lid or port.answers_to(frame.lid)):
             self.counters[port].relay_errors += 1
         else:
             receiver(datagram)
 
     def _meet(self, rules: list[Rule], frame: Frame, arrived: bool, go_on: Callable[[Frame], None]) -> None:
         destination = frame.channel.peer.device.node if arrived else None
-        packet = Packet("data", frame.data, frame.source.device.node, destination)
+        packet = Packet("data", frame.to_bytes(), frame.source.device.node, destination)
         fate = self._rules.judge(rules, packet)
         if fate is not None and fate.corrupted:
-            frame.data = self._damaged(frame.data)
+            frame.damaged = self._damaged(packet.data)
         if fate is None or not (fate.lost or fate.holder or fate.delay_ns):
             twin = frame.copy() if fate is not None and fate.duplicated else None
             go_on(frame)

@@ -4,38 +4,49 @@ A frame that has credits is booked onto the link at once, behind those booked be
 frees the buffer that it sits in is then known too, so a hop costs one event unless credits run short.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from heapq import heappop, heappush
 
 from emu.kernel.core import Kernel
 from emu.network.datapath_deadlock import Deadlock, new_deadlocks
-from emu.network.datapath_links import Channel, Frame, Lane
+from emu.network.datapath_links import Channel, Frame, Lane, PortCounters
 from emu.network.hardware import HOP_LATENCY_NS, DevicePort
-
-_SUSPICION_NS = 100_000
-"""A queue that has not moved for this long is searched for a deadlock."""
 
 
 class FlowControl:
     def __init__(
-        self, kernel: Kernel, on_arrival: Callable[[Frame], None], on_deadlock: Callable[[Deadlock], None]
+        self,
+        kernel: Kernel,
+        counters: Mapping[DevicePort, PortCounters],
+        on_arrival: Callable[[Frame], None],
+        on_deadlock: Callable[[Deadlock], None],
     ) -> None:
         self._kernel, self._on_arrival, self._on_deadlock = kernel, on_arrival, on_deadlock
+        self._counters = counters
         self.channels: dict[DevicePort, Channel] = {}
         """By the port that sends."""
 
-    def offer(self, lane: Lane, frame: Frame, urgent: bool = False) -> None:
+    def offer(self, frame: Frame, port: DevicePort, number: int, urgent: bool = False) -> None:
+        """Send a frame by a lane of a port, now or when there are credits. A port that cannot do so discards it."""
+        channel = self.channels.get(port)
+        if channel is None or channel.info is not port.info:
+            channel = self._channel_of(port)
+        lane = channel and (channel.usable.get(number) or channel.open_lane(number))
         now_ns = self._kernel.now_ns
-        if not lane.queue:
-            returns = lane.returns
-            while returns and returns[0][0] <= now_ns:
-                lane.credits += heappop(returns)[1]
+        if lane is None or frame.size > lane.channel.most_bytes:
+            self._counters[port].discards += 1
+            self.release(frame, now_ns)
+        elif not lane.queue:
+            if lane.credits < frame.credits:
+                returns = lane.returns
+                while returns and returns[0][0] <= now_ns:
+                    lane.credits += heappop(returns)[1]
             if lane.credits >= frame.credits:
                 self._transmit(lane, frame, now_ns)
-                return
-            lane.queue.append(frame)
-            lane.head_ns = now_ns
-            self._wait(lane)
+            else:
+                lane.queue.append(frame)
+                lane.head_ns = now_ns
+                self._wait(lane)
         elif urgent:
             lane.queue.insert(lane.urgent, frame)
             lane.urgent += 1
@@ -49,7 +60,7 @@ class FlowControl:
         if lane is not None:
             time_ns += HOP_LATENCY_NS
             heappush(lane.returns, (time_ns, frame.credits))
-            if lane.queue:
+            if lane.queue and (lane.wake_ns is None or time_ns < lane.wake_ns):
                 self._wake_at(lane, time_ns)
         elif frame.departed is not None:
             frame.departed(time_ns)
@@ -64,6 +75,13 @@ class FlowControl:
                 while lane.queue:
                     channel.counters.discards += 1
                     self.release(lane.queue.popleft(), self._kernel.now_ns)
+
+    def _channel_of(self, port: DevicePort) -> Channel | None:
+        if port in self.channels:
+            self.channels[port].read_port_info()
+        elif port.peer is not None:
+            self.channels[port] = Channel(port, port.peer, self._counters[port], self._counters[port.peer])
+        return self.channels.get(port)
 
     def _transmit(self, lane: Lane, frame: Frame, now_ns: int) -> None:
         channel, size = lane.channel, frame.size
@@ -102,9 +120,11 @@ class FlowControl:
         if lane.returns:
             self._wake_at(lane, lane.returns[0][0])
         if lane.queue[0].hops:  # a host's own queue is never part of a cycle, and has no lifetime
-            self._watch_at(lane, lane.head_ns + min(_SUSPICION_NS, lane.channel.life_ns or _SUSPICION_NS))
+            self._watch_at(lane, lane.head_ns + lane.channel.patience_ns)
 
     def _wake_at(self, lane: Lane, time_ns: int) -> None:
+        if time_ns < lane.channel.free_ns:  # nothing could leave sooner, and by then more credits may be back
+            time_ns = lane.channel.free_ns
         if lane.wake_ns is None or time_ns < lane.wake_ns:
             lane.wake_ns = time_ns
             self._kernel.call_at(time_ns, self._on_credits, lane)
@@ -127,7 +147,7 @@ class FlowControl:
         if not lane.queue:
             return
         waited_ns, life_ns = now_ns - lane.head_ns, channel.life_ns
-        if waited_ns < min(_SUSPICION_NS, life_ns or _SUSPICION_NS):
+        if waited_ns < channel.patience_ns:
             self._wait(lane)
             return
         if not lane.deadlocked:

@@ -7,7 +7,7 @@ import attrs
 
 from emu.network.hardware import HOP_LATENCY_NS, DevicePort
 from emu.wire import port_info
-from emu.wire.datagram import MAX_PAYLOAD_BYTES, OVERHEAD_BYTES
+from emu.wire.datagram import MAX_PAYLOAD_BYTES, OVERHEAD_BYTES, Datagram, encode
 
 CREDIT_BYTES = 64
 
@@ -15,6 +15,7 @@ _FULL_FRAME_CREDITS = -(-(MAX_PAYLOAD_BYTES + OVERHEAD_BYTES) // CREDIT_BYTES)
 _LEAST_BUFFER_FRAMES = 4
 _LIFE_UNIT_NS = 4096
 _LONGEST_LIFE = 19
+_SUSPICION_NS = 100_000
 
 
 @attrs.define
@@ -42,37 +43,31 @@ class PortCounters:
 
 
 class Frame:
-    """A packet on its journey."""
+    """A packet on its journey. Its bytes are put together only for a tap or a fault rule, which may damage them."""
 
     __slots__ = (
-        "channel",
-        "credits",
-        "data",
-        "departed",
-        "held_in",
-        "hops",
-        "level",
-        "lid",
-        "size",
-        "source",
+        "channel", "credits", "damaged", "datagram", "departed", "held_in", "hops", "level", "lid", "size", "source",
         "tail_ns",
-    )
+    )  # fmt: skip
     channel: "Channel"
     """The cable that it last took."""
 
-    def __init__(
-        self, data: bytes, lid: int, level: int, source: DevicePort, departed: Callable[[int], None] | None = None
-    ) -> None:
-        self.data, self.lid, self.level, self.source, self.departed = data, lid, level, source, departed
-        self.size = len(data)
-        self.credits = -(-self.size // CREDIT_BYTES)
+    def __init__(self, datagram: Datagram, source: DevicePort, departed: Callable[[int], None] | None) -> None:
+        self.datagram, self.source, self.departed = datagram, source, departed
+        payload, _, self.lid, self.level, _, _ = datagram
+        self.size = size = OVERHEAD_BYTES + (len(payload) + 3 & ~3)
+        self.credits = -(-size // CREDIT_BYTES)
         self.hops = self.tail_ns = 0
+        self.damaged: bytes | None = None
         self.held_in: Lane | None = None
         """The lane whose credits it has, until it leaves the buffer at that lane's far end."""
 
+    def to_bytes(self) -> bytes:
+        return self.damaged or encode(self.datagram, self.source.lanes[self.level])
+
     def copy(self) -> "Frame":
-        twin = Frame(self.data, self.lid, self.level, self.source)
-        twin.channel, twin.hops = self.channel, self.hops
+        twin = Frame(self.datagram, self.source, None)
+        twin.channel, twin.hops, twin.damaged = self.channel, self.hops, self.damaged
         return twin
 
 
@@ -80,8 +75,8 @@ class Channel:
     """One direction of a link, from when it comes up until it goes down."""
 
     __slots__ = (
-        "active", "counters", "free_ns", "info", "lane_count", "lanes", "life_ns", "most_bytes", "peer",
-        "peer_counters", "port", "rate_mbps", "to_switch", "up",
+        "counters", "free_ns", "info", "lanes", "life_ns", "most_bytes", "patience_ns", "peer", "peer_counters",
+        "port", "rate_mbps", "to_switch", "up", "usable",
     )  # fmt: skip
 
     def __init__(self, port: DevicePort, peer: DevicePort, counters: PortCounters, peer_counters: PortCounters) -> None:
@@ -95,11 +90,18 @@ class Channel:
 
     def read_port_info(self) -> None:
         self.info = info = self.port.info
-        self.active = self.port.active
-        self.lane_count = port_info.DATA_LANES.get(port_info.OPERATIONAL_VLS.read(info), 1)
+        self.usable: dict[int, Lane] = {}
+        """The lanes that `open_lane` has allowed under this PortInfo."""
         self.most_bytes = (128 << port_info.NEIGHBOUR_MTU.read(info)) + OVERHEAD_BYTES
         life = port_info.HEAD_OF_QUEUE_LIFE.read(info)
         self.life_ns = _LIFE_UNIT_NS << life if self.port.device.is_switch and life <= _LONGEST_LIFE else None
+        self.patience_ns = min(_SUSPICION_NS, self.life_ns or _SUSPICION_NS)
+        """A queue that has not moved for this long is searched for a deadlock."""
+
+    def open_lane(self, number: int) -> "Lane | None":
+        if self.port.active and number < port_info.DATA_LANES.get(port_info.OPERATIONAL_VLS.read(self.info), 1):
+            self.usable[number] = self.lanes.setdefault(number, Lane(self, number))
+        return self.usable.get(number)
 
 
 class Lane:

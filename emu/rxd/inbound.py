@@ -95,6 +95,11 @@ class Inbound:
         context.transmit(self._name, packet, None)
 
     def _take_operation(self, header: Header, payload: bytes) -> None:
+        if header.kind in MESSAGES and len(payload) == header.size:
+            self._expected += 1
+            self._acknowledge()
+            self._deliver(header, payload)
+            return
         views: list[memoryview] | None = []
         if header.kind not in MESSAGES:
             read, write = header.kind in ANSWERED, header.kind is not Kind.READ_REQ
@@ -148,15 +153,17 @@ class Inbound:
             self._acknowledge()
 
     def _complete(self, header: Header, payload: bytes, views: list[memoryview]) -> None:
-        target = self._target
         if header.kind is Kind.DATA_READ:
             if read := self._outbound.awaiting.pop(header.transfer_id, None):
                 read.finish(payload)
         elif header.kind is Kind.WRITE:
             scatter(payload, views)
             if header.data is not None:
-                target.notices.arrive(Arrival(payload, self._name, None, header.data))
+                self._target.notices.arrive(Arrival(payload, self._name, None, header.data))
         else:
-            self._context.counts.messages_received += 1
-            matcher = target.untagged if header.tag is None else target.tagged
-            matcher.arrive(Arrival(payload, self._name, header.tag, header.data))
+            self._deliver(header, payload)
+
+    def _deliver(self, header: Header, payload: bytes) -> None:
+        self._context.counts.messages_received += 1
+        matcher = self._target.untagged if header.tag is None else self._target.tagged
+        matcher.arrive(Arrival(payload, self._name, header.tag, header.data))

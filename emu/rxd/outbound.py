@@ -9,6 +9,8 @@ from emu.rxd.context import Context
 from emu.rxd.errors import AccessError, TransferError
 from emu.wire.rxd import ANSWERED, BASE, SEGMENT, VERSION, Kind, Payload
 
+_DATA, _DATA_READ = int(Kind.DATA), int(Kind.DATA_READ)
+
 Outcome: TypeAlias = bytes | TransferError
 """The bytes that an operation fetched (empty for most), or why it failed."""
 
@@ -155,7 +157,7 @@ class Outbound:
             start, segment = operation.offset, operation.next_segment
             operation.offset += self._context.settings.packet_bytes - SEGMENT.size
             operation.next_segment += 1
-            code = kind if kind is Kind.DATA_READ else Kind.DATA
+            code = _DATA_READ if kind == _DATA_READ else _DATA
             packet = SEGMENT.pack(VERSION, code, 0, self._remote_address, number, operation.transfer_id, 0, segment)
             packet += operation.payload[start : operation.offset]
         if operation.offset >= len(operation.payload):
@@ -198,7 +200,7 @@ class Outbound:
     def _set_timer(self) -> None:
         settings, timers = self._context.settings, self._context.timers
         # A timer that fires early looks again, so only one that was set during a back-off needs replacing.
-        soon_ns = timers.now_ns + settings.timeout_ns(self._retries)
+        soon_ns = timers.now_ns + (settings.timeout_ns(self._retries) if self._retries else settings.first_timeout_ns)
         if not settings.retry or (self._timer_ns is not None and self._timer_ns <= soon_ns):
             return
         deadline_ns = self._deadline_ns()

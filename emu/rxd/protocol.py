@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import attrs
 
@@ -27,8 +27,7 @@ _ACK, _RTS, _CTS = int(Kind.ACK), int(Kind.RTS), int(Kind.CTS)
 _TRANSFER_IDS = 1 << 32
 
 
-@attrs.frozen
-class Ticket:
+class Ticket(NamedTuple):
     """Stands for an operation that was accepted."""
 
     peer: Peer
@@ -196,7 +195,7 @@ class Rxd:
                 counts.failed += 1
             on_done(outcome)
 
-        answer_bytes = sum([span.length for span in header.spans])
+        answer_bytes = sum([span.length for span in header.spans]) if header.spans else 0
         operation = Operation(header.kind, finish, flags, head, payload, taken, header.transfer_id, answer_bytes)
         self._outstanding[budget] += 1
         peer.outbound.submit(operation)

@@ -94,7 +94,7 @@ def encode_operation(header: Header, payload: Payload, packet_bytes: int) -> tup
         flags, before = FLAG_TAG, _WORD.pack(header.tag)
     if header.data is not None:
         flags, before = flags | FLAG_DATA, before + _WORD.pack(header.data)
-    after = b"".join([_SPAN.pack(*span) for span in header.spans])
+    after = b"".join([_SPAN.pack(*span) for span in header.spans]) if header.spans else b""
     if header.kind in ATOMICS:
         after += _ATOMIC.pack(*header.atomic)
     room = packet_bytes - BASE.size - len(before) - len(after)

@@ -1,0 +1,35 @@
+"""Packet hops per CPU second, end to end: RxD, checksums, credits, forwarding, and the check of every payload.
+
+Run: python benchmarks/packet_hops.py
+"""
+
+import time
+
+import emu
+from emu.emulation.traffic_patterns import Pattern
+
+CASES: list[tuple[str, str, Pattern, int, int]] = [
+    ("fattree:radix=8,levels=2", "ftree", "shift", 65_536, 4),
+    ("fattree:radix=8,levels=3", "ftree", "permutation", 1 << 20, 1),
+    ("torus:6x6", "lash", "all-to-all", 65_536, 2),
+    ("fattree:radix=8,levels=2", "ftree", "incast", 1 << 20, 4),
+    ("fattree:radix=8,levels=2", "ftree", "all-to-all", 64, 16),
+]
+
+
+async def measure(emulator: emu.Emulator) -> None:
+    for spec, engine, pattern, message_bytes, messages in CASES:
+        async with emulator.run(spec, engine=engine) as net:
+            await net.settle()
+            started_s = time.process_time()
+            result = await net.traffic(pattern, message_bytes=message_bytes, messages=messages)
+            spent_s = time.process_time() - started_s
+        result.assert_sound()
+        print(
+            f"{spec:26}{pattern:12}{message_bytes:>10,} bytes"
+            f"{result.packet_hops:>10,} hops{result.packet_hops / spent_s:>10,.0f} hops/s"
+        )
+
+
+if __name__ == "__main__":
+    emu.Emulator().execute(measure)
