@@ -1,7 +1,7 @@
 """Ranks on the hosts of a running subnet. One call runs a collective on all of them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self, TypeAlias, TypedDict, Unpack
 
 import attrs
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from emu.base.enums import NodeKind
 from emu.base.errors import UsageError
 from emu.base.files import PathLike
+from emu.base.randomness import Stream
 from emu.collectives.buffers import Buffers, lay_out
 from emu.collectives.decomposition import programs
 from emu.collectives.operations import as_operation
@@ -116,11 +117,19 @@ class Communicator:
         try:
             await self._run(attrs.evolve(plan, call=rehearsal.call), rehearsal)
             result = await self._run(plan, buffers)
+            if collective == "barrier":
+                correct = await self._waits_for_a_late_rank(plan, buffers, 2 * result.time_ns)
+            else:
+                correct = is_correct(collective, data, root, operation, result.values)
         except CollectiveError as error:
             return Measurement(buffers.call.message_bytes, plan.choices, correct=False, error=str(error))
-        correct = is_correct(collective, data, root, operation, result.values)
         traffic = result.fabric_messages, result.fabric_bytes
         return Measurement(buffers.call.message_bytes, plan.choices, correct, result.time_ns, *traffic)
+
+    async def _waits_for_a_late_rank(self, plan: Plan, buffers: Buffers, delay_ns: int) -> bool:
+        late_rank = Stream(self._net._rig.seed, "late rank").below(self.size)
+        result = await self._run(plan, buffers, {late_rank: delay_ns})
+        return min(result.rank_times_ns) >= delay_ns
 
     async def _call(
         self, collective: str, data: ArrayLike, root: int = 0, op: str | Operation = "sum"
@@ -129,7 +138,7 @@ class Communicator:
         buffers = lay_out(collective, data, self.size, root, as_operation(op))
         return await self._run(plan_call(buffers.call, self._placement, self._selection), buffers)
 
-    async def _run(self, plan: Plan, buffers: Buffers) -> CollectiveResult:
+    async def _run(self, plan: Plan, buffers: Buffers, delays_ns: Mapping[int, int] | None = None) -> CollectiveResult:
         kernel, collective = self._net._rig.kernel, plan.call.collective
         # RxD ends every message with a delivery or an error, so the wait is known to end.
         waiter, started_ns = Waiter(kernel, f"{collective} on {self.size:,} ranks", patient=True), kernel.now_ns
@@ -137,7 +146,7 @@ class Communicator:
         run = Run(kernel, transport, self._placement, self._host_model, waiter.wake)
         try:
             transport.open(run.fail)
-            run.start(programs(plan, self._placement, buffers.inputs))
+            run.start(programs(plan, self._placement, buffers.inputs), delays_ns or {})
             await waiter.wait()
         finally:
             run.stop()

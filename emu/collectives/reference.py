@@ -32,8 +32,6 @@ def sample_data(collective: str, ranks: int, message_bytes: int, seed: int) -> A
 
 def is_correct(collective: str, data: Array, root: int, operation: Operation, values: Sequence[Array | None]) -> bool:
     whole = functools.reduce(operation.function, data) if collective in ("reduce", "allreduce") else data
-    if collective == "barrier":
-        return all(value is None for value in values)
     ranks = [root] if collective in ("reduce", "gather") else range(len(values))
     return all(
         np.array_equal(np.asarray(values[rank]), data[rank] if collective == "scatter" else whole) for rank in ranks

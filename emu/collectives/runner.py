@@ -4,7 +4,7 @@ No rank is a task, so nothing depends on the order in which a scheduler wakes th
 """
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
@@ -68,9 +68,10 @@ class Run:
         self.fabric_messages = self.fabric_bytes = 0
         self.error: Exception | None = None
 
-    def start(self, programs: Sequence[Program]) -> None:
+    def start(self, programs: Sequence[Program], delays_ns: Mapping[int, int]) -> None:
+        """All ranks start now, except those that have a delay."""
         for rank, program in enumerate(programs):
-            self._timers.call_at(self._timers.now_ns, partial(self._advance, rank, program, partial(self._end, rank)))
+            self._work(rank, delays_ns.get(rank, 0), partial(self._advance, rank, program, partial(self._end, rank)))
 
     def stop(self) -> None:
         """Let whatever is still under way come to nothing."""

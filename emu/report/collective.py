@@ -17,8 +17,10 @@ def print_collective(report: CollectiveReport) -> None:
         facts += _facts(last)
     print_line()
     print_facts(facts)
-    wrong = last.error or "wrong: a result differs from numpy's"
-    print_verdict("correct: every rank holds what numpy computes" if report.correct else wrong, report.correct)
+    claim = "no rank leaves before a late one comes" if report.collective == "barrier" else "the result equals numpy's"
+    print_verdict(
+        f"correct: {claim}" if report.correct else last.error or f"wrong: failed the check that {claim}", report.correct
+    )
 
 
 def _facts(run: Measurement) -> list[tuple[str, str]]:

@@ -43,7 +43,7 @@ async def after(delay_s, action, *arguments):
 
 @pytest.mark.parametrize("loss", [0, 0.05])
 @pytest.mark.parametrize("collective", HAN_ALGORITHMS)
-@settings(max_examples=settings().max_examples // 5)
+@settings(max_examples=settings().max_examples // 4)
 @given(data=st.data(), seed=st.integers(0, 1000))
 def test_every_collective_with_every_component_equals_numpy(collective, loss, data, seed):
     case = data.draw(cases(collective, 6, st.integers(0, 40) | st.sampled_from([1100, 2049])))
@@ -175,6 +175,14 @@ async def test_measure_notices_a_wrong_result(emulator):
         world = await emu.Communicator.open(net)
         not_associative = emu.Operation(np.subtract)
         assert not (await world.measure("allreduce", 64, op=not_associative)).correct
+
+
+async def test_measure_notices_a_barrier_that_lets_ranks_through(emulator, monkeypatch):
+    async with emulator.run(TREE) as net:
+        world = await emu.Communicator.open(net, component="basic")
+        assert (await world.measure("barrier", 0)).correct
+        monkeypatch.setattr("emu.collectives.algorithms.in_turn", lambda inward, _, *call: inward(*call))
+        assert not (await world.measure("barrier", 0)).correct
 
 
 async def test_senseless_calls_are_refused(emulator, tmp_path):

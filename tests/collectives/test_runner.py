@@ -13,7 +13,7 @@ from emu.collectives.decomposition import programs
 from emu.collectives.names import COMPONENTS, HAN_ALGORITHMS
 from emu.collectives.placement import Placement
 from emu.collectives.plan import Selection, plan_call
-from emu.collectives.program import Compute, segment_elements
+from emu.collectives.program import segment_elements
 from emu.collectives.runner import HostModel, Run
 from tests.collectives.cases import COMPOSE, SUM, Case, cases, rules_for
 
@@ -39,23 +39,13 @@ def execute(case, component=None, most_delay_ns=50_000, late_rank=None):
     buffers = lay_out(case.collective, case.data, placement.size, case.root, case.operation)
     plan = plan_call(buffers.call, placement, Selection(case.rules, component, case.segment_bytes))
     run = Run(world, world, placement, HostModel(), finished=lambda: None)
-    run.start(
-        [
-            late(each) if rank == late_rank else each
-            for rank, each in enumerate(programs(plan, placement, buffers.inputs))
-        ]
-    )
+    run.start(programs(plan, placement, buffers.inputs), {late_rank: 10**8})
     while world.heap:
         world.now_ns, _, callback, argument = heapq.heappop(world.heap)
         callback(argument)
     assert run.error is None
     case.assert_right(buffers.values(run.outputs))
     return plan, run
-
-
-def late(program):
-    yield Compute(10**9)
-    return (yield from program)
 
 
 def simple_case(collective, hosts, count=1, root=0, operation=SUM, segment_bytes=65536, algorithm=None, **levels):
