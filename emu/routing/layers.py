@@ -7,6 +7,7 @@ import numpy as np
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.routing.layering.fit import choose_layers, first_fit
 from emu.routing.layering.refit import refit
+from emu.routing.layering.start import head_start
 from emu.routing.layering.turns import Dependencies, require_room
 from emu.routing.topology import Topology
 
@@ -36,7 +37,7 @@ def layer_tables(
     require_room(topology, len(sources) * len(lids))
     bundles = dependencies.bundles((np.tile(sources, len(lids)), np.repeat(np.arange(len(lids)), len(sources))))
     hopeless = max_lanes and 2 * max_lanes  # refitting does not save half
-    layers = list(itertools.islice(first_fit(bundles), hopeless))
+    layers = list(itertools.islice(first_fit(bundles, head_start(topology, bundles)), hopeless))
     if len(layers) == hopeless:
         return None, len(layers)
     layers = refit(bundles, layers, min(_REFIT_WORK_PER_PATH * len(bundles), _MOST_REFIT_WORK))

@@ -14,8 +14,9 @@ _HERE = 0
 class LinkRoutes:
     """The links of a switch count from 1, in order of preference. Link 0 leads to the switch itself."""
 
-    def __init__(self, topology: Topology, neighbours: Sequence[Sequence[int]]) -> None:
-        self._topology, self._neighbours = topology, neighbours
+    def __init__(self, topology: Topology, neighbours: Sequence[Sequence[int]], old_ports: ByteArray | None) -> None:
+        """Entries of `old_ports`, by [switch, LID], stay if they are still on a shortest path."""
+        self._topology, self._neighbours, self._old_ports = topology, neighbours, old_ports
         width = max(map(len, neighbours))
         self.peers: IntArray = np.array([[-1, *row, *[-1] * (width - len(row))] for row in neighbours], np.int32)
         """The switch behind [switch, link], or -1."""
@@ -24,6 +25,11 @@ class LinkRoutes:
         for link in range(width, _HERE, -1):
             peers = self.peers[:, link]
             np.putmask(links, hops[np.where(peers < 0, switches, peers)] < hops, link)
+        if old_ports is not None:
+            old_peers = np.take_along_axis(topology.peers, old_ports[:, topology.switch_lids], axis=1)
+            still_shortest = (old_peers >= 0) & (hops[old_peers, switches] < hops)
+            for link in range(width, _HERE, -1):
+                np.putmask(links, still_shortest & (old_peers == self.peers[:, link, None]), link)
         self.links: ByteArray = np.ascontiguousarray(links.T)
         """The link taken, by [destination, switch]."""
 
@@ -54,6 +60,9 @@ class LinkRoutes:
                 if len(group) > 1:
                     behind: Indices = np.flatnonzero(links == link)
                     ports[behind] = np.take(group, np.arange(len(behind)), mode="wrap")
+            if self._old_ports is not None:
+                old = self._old_ports[switch, lids]
+                ports = np.where(topology.peers[switch, old] == self.peers[switch, links], old, ports)
             remote = links != _HERE
             tables.ports[switch, lids[remote]] = ports[remote]
         return tables

@@ -19,10 +19,13 @@ class Layer(NamedTuple):
     fits: Flags
 
 
-def first_fit(bundles: Bundles) -> Iterator[Layer]:
+def first_fit(bundles: Bundles, first: Layer | None = None) -> Iterator[Layer]:
     """Put each bundle, in turn, into the first layer in which it closes no cycle. Layers come as they are filled."""
-    ranks = list(range(bundles.channel_count))
-    waiting = np.arange(len(bundles))
+    if first is None:
+        ranks, waiting = list(range(len(bundles.senders))), np.arange(len(bundles))
+    else:
+        ranks, waiting = first.ranks, np.flatnonzero(~first.fits)
+        yield first
     while len(waiting):
         ranks = _fill(bundles, waiting, ranks)
         fits = bundles.fitting(ranks)

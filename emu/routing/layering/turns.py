@@ -32,7 +32,9 @@ class Bundles:
     tails: Indices
     """The channel that each turn comes from. These channels are numbered from 0 without gaps."""
     heads: Indices
-    channel_count: int
+    senders: Indices
+    """The switch that each channel leaves."""
+    receivers: IntArray
 
     def __len__(self) -> int:
         return int(self.turns.shape[1])
@@ -82,7 +84,8 @@ class Dependencies:
         switches, exits = np.divmod(np.stack([self._tails, self._heads]), self._exit_count)
         channels, ends = np.unique((exits * self._switch_count + switches).ravel(), return_inverse=True)
         tails, heads = np.insert(ends.reshape(2, -1), NO_TURN, 0, axis=1)
-        return Bundles(turns, tails, heads, len(channels))
+        exits, senders = np.divmod(channels, self._switch_count)
+        return Bundles(turns, tails, heads, senders, self._peers[senders, exits])
 
     def _steps(self) -> Iterator[tuple[int, Indices, Indices]]:
         """Blocks of table entries: the first one's number, and each one's next entry and turn code, or -1."""
