@@ -13,7 +13,7 @@ from emu.routing.ftree.foreign import keep_foreign_paths
 from emu.routing.ftree.layout import Layout, Outline, lay_out
 from emu.routing.ftree.spread import spread
 from emu.routing.ftree.turns import sequence_from
-from emu.routing.previous import entries_to_keep
+from emu.routing.previous import Change, change_between, entries_to_keep
 from emu.routing.topology import Topology
 
 _MOST_NAMED = 8
@@ -45,7 +45,8 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 
     destinations = Destinations(layout.tree, layout.slots)
     old = None if old is None else old.take(destinations.lids, axis=1)
-    ports = _choose_ports(layout, destinations, paths, old)
+    unchanged = own is not None and change_between(own.fabric, fabric) is Change.NONE
+    ports = old if old is not None and unchanged else _choose_ports(layout, destinations, paths, old)
     foreign = old is not None and (own is None or own.foreign)
     if old is not None and foreign:
         keep_foreign_paths(topology, destinations, ports, old)

@@ -6,8 +6,8 @@ from emu.base.errors import RoutingError
 from emu.base.text import counted
 from emu.routing.contract import RoutingOptions
 from emu.routing.ftree.climb import order_hosts
-from emu.routing.ftree.levels import find_levels, levels_below
-from emu.routing.ftree.shape import hosts_by_switch, what_it_lacks
+from emu.routing.ftree.levels import levels_below
+from emu.routing.ftree.shape import hosts_by_switch, read_tree
 from emu.routing.ftree.tree import Tree
 from emu.routing.ftree.turns import choose_pivot
 from emu.routing.topology import HostPort, Topology
@@ -54,8 +54,8 @@ def lay_out(topology: Topology, options: RoutingOptions, *, require_tree: bool =
     roots = _given_roots(topology, options, warnings, required=require_tree)
     compute = _compute_hosts(topology, options, warnings, required=require_tree)
     hosts = hosts_by_switch(topology, compute)
-    tree = Tree(topology, levels_below(topology, roots) if roots else find_levels(topology, hosts))
-    if require_tree and not roots and (lack := what_it_lacks(tree, hosts)):
+    tree, lack = (Tree(topology, levels_below(topology, roots)), None) if roots else read_tree(topology, hosts)
+    if lack and require_tree:
         raise RoutingError(f"ftree needs a fat-tree, and this fabric is none: {lack}; name its roots, or use auto")
     return Layout(tree, order_hosts(tree, compute, options.climb), choose_pivot(tree), warnings)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.routing.ftree.levels import find_levels
+from emu.routing.ftree.levels import find_levels, levels_below
 from emu.routing.ftree.tree import Tree
 from emu.routing.topology import HostPort, Topology
 
@@ -18,13 +18,11 @@ def tree_reason(fabric: Fabric) -> str | None:
     if len(topology) < 2:
         return "A single switch is the smallest fat-tree." if len(topology) else None
     hosts = hosts_by_switch(topology, (host for host in topology.hosts if not host.node.is_aggregation_node))
-    tree = Tree(topology, find_levels(topology, hosts))
-    if what_it_lacks(tree, hosts):
+    tree, lack = read_tree(topology, hosts)
+    if lack:
         return None
-    leaves = counted(tree.levels.count(0), "leaf", "leaves")
-    return (
-        f"The switches form a fat-tree of {tree.height} levels, with {leaves} and {counted(len(tree.roots), 'root')}."
-    )
+    leaves, roots = counted(tree.children.count([]), "leaf", "leaves"), counted(len(tree.roots), "root")
+    return f"The switches form a fat-tree of {tree.height} levels, with {leaves} and {roots}."
 
 
 def hosts_by_switch(topology: Topology, hosts: Iterable[HostPort]) -> list[int]:
@@ -32,21 +30,42 @@ def hosts_by_switch(topology: Topology, hosts: Iterable[HostPort]) -> list[int]:
     return [counts[switch] for switch in range(len(topology))]
 
 
-def what_it_lacks(tree: Tree, hosts: list[int]) -> str | None:
-    """Why the fabric is no fat-tree, or None if it is one. `hosts` counts each switch's compute hosts."""
-    degrees = [len(groups) for groups in tree.topology.groups]
-    if sum(degree > 1 for degree in degrees) <= 1:  # a star, wherever its hosts are
-        return None
+def read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
+    """The best reading as a tree, and why it is no fat-tree if it is none. `hosts` counts the compute hosts."""
+    tree = Tree(topology, find_levels(topology, hosts))
+    if sum(len(groups) > 1 for groups in topology.groups) <= 1:  # a star, wherever its hosts are
+        return tree, None
+    lack = _lack_of_leaves(tree, hosts) or _lack_of_levels(tree, hosts)
+    if lack and any(hosts) and (spines := _backbone(topology, hosts)):
+        hung = Tree(topology, levels_below(topology, spines))
+        if not _lack_of_levels(hung, hosts):
+            return hung, None
+    return tree, lack
+
+
+def _backbone(topology: Topology, hosts: list[int]) -> list[int]:
+    """The switches without hosts, if they hold most cables: the spines of a tree with more switches below its leaves."""
+    cables = [sum(map(len, groups.values())) for groups in topology.groups]
+    spines = [switch for switch, count in enumerate(hosts) if not count and 2 * cables[switch] >= max(cables)]
+    return spines if 3 * sum(cables[spine] for spine in spines) >= sum(cables) else []
+
+
+def _lack_of_leaves(tree: Tree, hosts: list[int]) -> str | None:
     if not any(hosts):
         return "it has no compute hosts to tell the leaves by"
-    leaves = [switch for switch in tree.at_level(0) if hosts[switch]]
-    above = sum(hosts) - sum(hosts[leaf] for leaf in leaves)
+    above = sum(count for count, level in zip(hosts, tree.levels, strict=True) if level)
     if 3 * above >= sum(hosts):
         return f"it lacks a level of leaves, as {above:,} of its {sum(hosts):,} hosts are on switches that join others"
-    if 3 * len(tree.sideways) > sum(degrees) // 2:
+    return None
+
+
+def _lack_of_levels(tree: Tree, hosts: list[int]) -> str | None:
+    if 3 * len(tree.sideways) > sum(map(len, tree.topology.groups)) // 2:
         return f"it lacks levels, as {counted(len(tree.sideways), 'pair')} of switches are cabled within one"
+    leaves = [switch for switch in tree.order if hosts[switch] and not tree.children[switch]]
     sample = leaves[:: len(leaves) // _LEAVES_SAMPLED + 1]
     shared = [bool(tree.ancestors[one] & tree.ancestors[other]) for one in sample for other in leaves if one != other]
     if 3 * sum(shared) < 2 * len(shared):
-        return f"it lacks roots, as only {100 * sum(shared) // len(shared)}% of the pairs of leaves have a switch above both"
+        percent = 100 * sum(shared) // len(shared)
+        return f"it lacks roots, as only {percent}% of the pairs of leaves have a switch above both"
     return None

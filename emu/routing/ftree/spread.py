@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from emu.fabric.tables import ByteArray
 from emu.routing.ftree.descent import HOP, Descent
 
-A, B, C, R = 16, 16, 16, 1
 
 _ROUTES_AT_ONCE = 1 << 19
 _MOST_SHIFT_CELLS = 1 << 25
@@ -64,8 +63,8 @@ class _Traffic:
             some = np.array(sources[start : start + step])
             self._count(some.repeat(count), np.tile(np.arange(count), len(some)), 1)
         # On a large tree the steps share cells, which errs on the side of caution.
-        self._steps = min(len(self._destinations.slots), _MOST_SHIFT_CELLS // len(self._loads))
-        self._in_step = np.zeros((len(self._loads), self._steps), np.uint8)
+        steps = min(len(self._destinations.slots), _MOST_SHIFT_CELLS // len(self._loads) + 1)
+        self._in_step = np.zeros((steps, len(self._loads)), np.uint8)
 
     def _count(self, switches: _Indices, columns: _Indices, sign: int) -> None:
         """Add or take away the routes from the hosts of these switches."""
@@ -94,34 +93,35 @@ class _Traffic:
             self._place(source, columns)
 
     def _place(self, source: int, columns: _Indices) -> None:
+        """Give each entry the exit whose path has the least squares of load, overall and in the steps that it is in."""
         descent, destinations = self._descent, self._destinations
         groups = descent.tree.topology.groups[source]
         exits = np.array([port for peer in descent.tree.neighbours[source] for port in groups[peer]])
         channels = source * self._width + exits
         peers = self._peers[channels]
-        onward = self._follow(np.tile(peers, (len(columns), 1)), columns[:, None])
-        paths = np.stack([np.tile(channels, (len(columns), 1)), *onward], axis=2)
         costs = descent.costs[peers, columns[:, None]]
-        allowed = self._allowed(source, peers, columns, costs)
+        entries, choices = np.nonzero(self._allowed(source, peers, columns, costs))
+        paths = np.stack([channels[choices], *self._follow(peers[choices], columns[entries])])
+        unit = destinations.compute_count  # the load of a channel that carries one flow in every step
+        off_main = costs[entries, choices].astype(np.int64) * (unit * unit // 4)
+        steady = self._steady[paths]
         weight = int(self._hosts[source])
         senders = destinations.places[destinations.columns_at[source][:weight]]
-        steps = (destinations.places[columns, None] - senders) % len(destinations.slots) % self._steps
-        N = destinations.compute_count
-        for at, column in enumerate(columns.tolist()):
-            choices = np.flatnonzero(allowed[at])
-            options = paths[at, choices]
-            loads = self._loads[options]
-            meeting = self._in_step[options[:, :, None], steps[at]].max(axis=2).astype(np.int64)
-            l = loads * 256 // N
-            st = self._steady[options] * 256 // N
-            m = np.where(meeting > 0, meeting * 256 + st, 0)
-            cost = A * (l * l).sum(axis=1) + B * (m * m).max(axis=1) + C * 65536 * costs[at, choices].astype(np.int64)
-            best = cost.argmin()
-            path = options[best]
+        steps = (destinations.places[columns, None] - senders) % len(destinations.slots) % self._in_step.shape[0]
+        bounds = np.searchsorted(entries, np.arange(len(columns) + 1)).tolist()
+        loads, in_step, chosen = self._loads, self._in_step.reshape(-1), []
+        for cells, start, end in zip(steps * len(loads), bounds, bounds[1:], strict=False):
+            options = paths[:, start:end]
+            met = np.maximum.reduce(in_step.take(cells[:, None, None] + options))
+            worst = np.maximum.reduce((steady[:, start:end] + met * np.int64(unit)) * (met > 0))
+            load = loads.take(options)
+            best = start + int((np.add.reduce(load * load) + worst * worst + off_main[start:end]).argmin())
+            path = paths[:, best]
             path = path[path > 0]
-            self._loads[path] += weight
-            self._in_step[path[:, None], steps[at]] += 1
-            descent.ports[source, column] = exits[choices[best]]
+            loads[path] += weight
+            in_step[cells[:, None] + path] += 1
+            chosen.append(best)
+        descent.ports[source, columns] = exits[choices[chosen]]
 
     def _allowed(self, source: int, peers: _Indices, columns: _Indices, costs: NDArray[np.uint16]) -> NDArray[np.bool_]:
         """By [column, exit]: the present exit, and any that is as short, if no other route depends on the entry."""
