@@ -43,6 +43,8 @@ if TYPE_CHECKING:
         TransferError,
         TruncatedError,
     )
+    from emu.serve.judgement import Judgement
+    from emu.serve.server import Server, serving
     from emu.study.hunt.search import hunt
     from emu.verify.checker import check
     from emu.verify.verdict import Verdict
@@ -63,6 +65,7 @@ __all__ = [
     "Fabric",
     "HostModel",
     "InputError",
+    "Judgement",
     "LimitError",
     "Message",
     "Node",
@@ -79,6 +82,7 @@ __all__ = [
     "RoutingOptions",
     "RulesError",
     "RxdSettings",
+    "Server",
     "ServiceLevels",
     "Speed",
     "StuckError",
@@ -101,6 +105,7 @@ __all__ = [
     "route",
     "run",
     "run_collective",
+    "serving",
     "torus",
 ]
 
@@ -138,6 +143,8 @@ _NAMES_BY_MODULE = {
         "TransferError",
         "TruncatedError",
     ),
+    "serve.judgement": ("Judgement",),
+    "serve.server": ("Server", "serving"),
     "study.hunt.search": ("hunt",),
     "verify.checker": ("check",),
     "verify.verdict": ("Verdict",),

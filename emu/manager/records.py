@@ -85,9 +85,12 @@ class Records:
                 yield _PORT_HEAD.pack(lid, number) + port_info.with_fields(found.infos[number], {port_info.M_KEY: 0})
 
     def _switches(self) -> Iterator[bytes]:
+        routing = self._known.routing
         for _, _, lid, found in self._end_ports():
-            if found.switch_info is not None:
-                yield _LID_HEAD.pack(lid) + found.switch_info.pack()[:_SWITCH_INFO_BYTES]
+            if (info := found.switch_info) is not None:
+                if routing is not None:  # the top was set after discovery had read it
+                    info = info._replace(linear_top=routing.tables.ports.shape[1] - 1)
+                yield _LID_HEAD.pack(lid) + info.pack()[:_SWITCH_INFO_BYTES]
 
     def _blocks(self) -> Iterator[bytes]:
         routing = self._known.routing

@@ -51,6 +51,7 @@ class Network:
         datapath = DataPath(self.kernel, self.rules, self.trace)
         self.on_link_change.append(datapath.link_changed)
         self.on_power_change.append(datapath.power_changed)
+        self.performance.data_counters = datapath.counters
         return datapath
 
     def device(self, ref: NodeRef) -> Device:
@@ -191,6 +192,9 @@ class Network:
         self.transit.leave_shortcuts()
         self.changes += 1
         wire.up = up
+        if up:
+            cable = wire.a.device.node.links[wire.a.number]
+            wire.set_rate(*port_state.negotiated((wire.a.info, wire.b.info), cable.width, cable.speed))
         for port, other in ((wire.a, wire.b), (wire.b, wire.a)):
             port.peer = other if up else None
             info = port.info

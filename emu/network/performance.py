@@ -1,30 +1,27 @@
 """The performance management agent in every node, and the counters that it reports."""
 
 import collections
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
 
 from emu.base.errors import UsageError
+from emu.network.datapath_links import PortCounters
 from emu.network.hardware import Device, DevicePort, Wire
 from emu.wire import mad, performance
 from emu.wire.attributes import class_port_info
 from emu.wire.performance import COUNTER_SETS, DATA_AT, Counter, CounterSet
 
-Source: TypeAlias = Callable[[DevicePort], Mapping[str, int]]
-"""What a port has counted since the emulation began, by the counters' names in the specification."""
-
-_MAD_WORDS = 72  # from the first header to the invariant CRC
+_UNCOUNTED_BYTES = 2  # data is counted in words, without the variant CRC
+_MAD_WORDS = 72
 _SAME_AS = {"PortUnicastXmitPkts": "PortXmitPkts", "PortUnicastRcvPkts": "PortRcvPkts"}
 
 
 class PerformanceAgent:
-    """Sources only count up. Clearing a counter, or losing power, moves the zero from which it is read."""
+    """Ports count up from power-on. Clearing a counter moves the zero from which it is read."""
 
     def __init__(self) -> None:
-        self.sources: list[Source] = []
+        self.data_counters: Mapping[DevicePort, PortCounters] = {}
         self._own: dict[DevicePort, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         self._zeros: dict[DevicePort, dict[tuple[str, str], int]] = {}
-        self._zeros_at_power_on: dict[DevicePort, collections.Counter[str]] = {}
         self._mads_sent = collections.Counter[tuple[Sequence[DevicePort], bool]]()
 
     def count_mad(self, outputs: Sequence[DevicePort], returning: bool) -> None:
@@ -40,7 +37,7 @@ class PerformanceAgent:
     def note_power_change(self, device: Device) -> None:
         for port in device.ports.values():
             self._zeros.pop(port, None)
-            self._zeros_at_power_on[port] = self._totals(port)
+            self._own.pop(port, None)
 
     def preset(self, port: DevicePort, attribute: str, name: str, value: int) -> int:
         """Give a counter a value from which it counts on. Returns that value, cut to the counter's size."""
@@ -77,11 +74,7 @@ class PerformanceAgent:
 
     def _read(self, port: DevicePort, chosen: CounterSet) -> dict[Counter, int]:
         totals, zeros = self._totals(port), self._zeros.get(port, {})
-        at_power_on = self._zeros_at_power_on.get(port, collections.Counter())
-        return {
-            each: totals[each.name] - zeros.get((chosen.name, each.name), at_power_on[each.name])
-            for each in chosen.counters
-        }
+        return {each: totals[each.name] - zeros.get((chosen.name, each.name), 0) for each in chosen.counters}
 
     def _set(self, port: DevicePort, chosen: CounterSet, counter: Counter, value: int) -> None:
         self._zeros.setdefault(port, {})[chosen.name, counter.name] = self._totals(port)[counter.name] - value
@@ -89,8 +82,8 @@ class PerformanceAgent:
     def _totals(self, port: DevicePort) -> collections.Counter[str]:
         self._add_up_mads()
         totals = collections.Counter(self._own.get(port))
-        for source in self.sources:
-            totals.update(source(port))
+        if port in self.data_counters:
+            totals.update(_named(self.data_counters[port]))
         totals.update({name: totals[twin] for name, twin in _SAME_AS.items()})
         return totals
 
@@ -103,6 +96,22 @@ class PerformanceAgent:
                 sender, receiver = (far, near) if returning else (near, far)
                 self._own[sender].update(PortXmitPkts=mads, PortXmitData=mads * _MAD_WORDS)
                 self._own[receiver].update(PortRcvPkts=mads, PortRcvData=mads * _MAD_WORDS)
+
+
+def _named(data: PortCounters) -> dict[str, int]:
+    return {
+        "PortXmitPkts": data.packets_sent,
+        "PortRcvPkts": data.packets_received,
+        "PortXmitData": (data.bytes_sent - _UNCOUNTED_BYTES * data.packets_sent) // 4,
+        "PortRcvData": (data.bytes_received - _UNCOUNTED_BYTES * data.packets_received) // 4,
+        "PortXmitWait": data.wait_ns,
+        "PortXmitDiscards": data.discards,
+        "PortSwHOQLifetimeLimitDiscards": data.expired,
+        "PortRcvErrors": data.receive_errors,
+        "PortLocalPhysicalErrors": data.receive_errors,
+        "PortRcvSwitchRelayErrors": data.relay_errors,
+        "PortDLIDMappingErrors": data.relay_errors,
+    }
 
 
 def _selected(entry: DevicePort, number: int) -> list[DevicePort]:

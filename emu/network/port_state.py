@@ -53,6 +53,8 @@ _ENABLED_FIELDS = (
     (field.EXTENDED_ENABLED, field.EXTENDED_SUPPORTED),
 )
 _DISABLE_EXTENDED_SPEEDS = 30
+_LID_AT, _MANAGER_LID_AT = field.LID.offset_bits // 8, field.MANAGER_LID.offset_bits // 8
+_EXTERNAL = Role.EXTERNAL  # looking a member up is slow
 
 
 @functools.cache
@@ -60,6 +62,7 @@ def at_power_on(role: Role, data_lanes: int, width: int, speed: Speed) -> bytes:
     """A port that supports `width` and `speed` and everything below them. Only port 0 of a switch is up."""
     base, extended, extended2 = field.SPEED_CODES[speed]
     widths = sum(code for lanes, code in field.WIDTH_CODES.items() if lanes in (1, min(4, width), width))
+    lanes_code = min(code for code, lanes in field.DATA_LANES.items() if lanes >= data_lanes)
     values = {
         field.WIDTH_SUPPORTED: widths,
         field.WIDTH_ENABLED: widths,
@@ -74,10 +77,10 @@ def at_power_on(role: Role, data_lanes: int, width: int, speed: Speed) -> bytes:
         field.LINK_DOWN_DEFAULT: field.PHYSICAL_POLLING,
         field.NEIGHBOUR_MTU: field.MTU_4096,
         field.MTU_CAPACITY: field.MTU_4096,
-        field.VL_CAPACITY: min(code for code, lanes in field.DATA_LANES.items() if lanes >= data_lanes),
+        field.VL_CAPACITY: lanes_code,
         field.VL_ARBITRATION_HIGH_CAPACITY: 8,
         field.VL_ARBITRATION_LOW_CAPACITY: 8,
-        field.OPERATIONAL_VLS: 1,
+        field.OPERATIONAL_VLS: lanes_code,  # OpenSM's lash counts these before it has set any
     }
     if role is Role.EXTERNAL:
         values[field.HEAD_OF_QUEUE_LIFE] = _NEVER_DISCARD
@@ -98,6 +101,20 @@ def after_link_up(info: bytes, width: int, speed: Speed) -> bytes:
     return with_fields(info, up | _rate_fields(width, speed))
 
 
+def negotiated(infos: tuple[bytes, bytes], width: int, speed: Speed) -> tuple[int, Speed]:
+    """The best rate, up to the cable's, that neither end has been told to avoid."""
+    widths, speeds, extended = (
+        functools.reduce(operator.or_, (supported.read(info) & ~enabled.read(info) for info in infos))
+        for enabled, supported in _ENABLED_FIELDS
+    )
+    slower = (each for each in reversed(Speed) if each < speed and each is not Speed.FDR10)
+    codes = ((each, field.SPEED_CODES[each]) for each in (speed, *slower))
+    return (
+        next((lanes for lanes in (width, min(4, width)) if not field.WIDTH_CODES[lanes] & widths), 1),
+        next((each for each, (base, more, _) in codes if not (more & extended if more else base & speeds)), Speed.SDR),
+    )
+
+
 def after_link_down(info: bytes) -> bytes:
     physical = field.PHYSICAL_DISABLED if is_disabled(info) else field.PHYSICAL_POLLING
     return with_fields(info, {field.STATE: PortState.DOWN, field.PHYSICAL_STATE: physical})
@@ -109,13 +126,13 @@ def is_disabled(info: bytes) -> bool:
 
 def after_set(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | None:
     """The new PortInfo and whether the link must train again, or None if the request is not valid."""
-    if role is Role.EXTERNAL:
+    if role is _EXTERNAL:
         return _after_link_settings(info, request, role)
-    if max(field.LID.read(request), field.MANAGER_LID.read(request)) > MAX_UNICAST_LID:
+    if max(request[_LID_AT], request[_MANAGER_LID_AT]) > MAX_UNICAST_LID >> 8:
         return None
     # Without their addresses most ports are alike, and so are the requests to them.
     wanted = int.from_bytes(request)
-    old, new = ((number & _NOT_ADDRESS_BITS).to_bytes(64) for number in (int.from_bytes(info), wanted))
+    old, new = (int.from_bytes(info) & _NOT_ADDRESS_BITS).to_bytes(64), (wanted & _NOT_ADDRESS_BITS).to_bytes(64)
     result = _after_link_settings(old, new, role)
     return result and ((int.from_bytes(result[0]) | wanted & _ADDRESS_BITS).to_bytes(64), result[1])
 

@@ -1,12 +1,14 @@
-"""The console commands for emu's own faults. Each is a call that scenarios have too."""
+"""The console commands for emu's own faults, and for traffic. Each is a call that scenarios have too."""
 
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 from emu.base.enums import WIDTHS
+from emu.base.text import duration
 from emu.emulation.subnet import Subnet
+from emu.emulation.traffic_patterns import MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.fabric.model import End, Node
 from emu.serve.console_line import Command, Line, integer, real
 
@@ -37,6 +39,7 @@ class FaultCommands:
             Command("Faults [PORT] NAME=VALUE...", f"for packets: {', '.join(_CHANCES + _DELAYS)}", self._faults),
             Command("Calm", "end all that Faults began", self._calm),
             Command("Sweep", "have emu's own manager sweep, and wait for it", self._sweep),
+            Command("Traffic PATTERN [bytes=N] [messages=N]", "have the hosts exchange messages", self._traffic),
         ]
 
     async def _degrade(self, line: Line) -> None:
@@ -73,6 +76,16 @@ class FaultCommands:
     async def _sweep(self, line: Line) -> None:
         await self._net.sweep()
         await self._net.settle()
+
+    async def _traffic(self, line: Line) -> None:
+        pattern, settings = cast(Pattern, line.word()), line.settings("bytes", "messages")
+        size = integer(settings.get("bytes", "65536"), "bytes", 0, MAX_MESSAGE_BYTES)
+        messages = integer(settings.get("messages", "4"), "messages", 1, MAX_MESSAGES)
+        result = await self._net.traffic(pattern, message_bytes=size, messages=messages)
+        line.write(
+            f"{result.sent:,} sent, {result.delivered:,} delivered, {result.failed:,} failed,"
+            f" {result.retransmits:,} packets sent again, in {duration(result.time_ns)}"
+        )
 
 
 async def _at_port(act: Callable[[End], Awaitable[None]], line: Line) -> None:

@@ -9,7 +9,8 @@ from emu.base.errors import UnsoundError
 from emu.base.text import counted
 from emu.emulation.rig import Rig
 from emu.fabric.model import End
-from emu.fabric.tables import ByteArray, Tables
+from emu.fabric.tables import Tables
+from emu.network.network import Network
 from emu.network.snapshot import Snapshot, take_snapshot
 from emu.serve.service_levels import ask_service_levels
 from emu.verify.checker import check
@@ -100,11 +101,12 @@ async def judge(rig: Rig, *, ask_levels: bool = True) -> Judgement:
     """An outside manager is asked for its SLs only when they can change the verdict."""
     truth = rig.snapshot() if rig.manager_running else take_snapshot(rig.network, rig.manager_at)
     verdict, judged = check(truth.fabric, truth.tables, inactive=truth.inactive), True
-    if verdict.credit_loop and not rig.manager_running and any(map(_has_lanes, truth.tables.sl_to_vl.values())):
+    if verdict.credit_loop and not rig.manager_running and _uses_lanes(rig.network):
         port = rig.network.attach(rig.manager_at)
-        if ask_levels and port.hardware.hosts_manager:
-            truth.tables.service_levels = await ask_service_levels(port, rig.kernel, truth.fabric)
-        if judged := truth.tables.service_levels is not None:
+        can_ask = ask_levels and port.hardware.hosts_manager
+        levels = await ask_service_levels(port, rig.kernel, truth.fabric) if can_ask else None
+        if judged := levels is not None:
+            truth = take_snapshot(rig.network, rig.manager_at, levels)
             verdict = check(truth.fabric, truth.tables, inactive=truth.inactive)
         else:
             verdict = attrs.evolve(verdict, credit_loop=None)
@@ -119,8 +121,9 @@ async def judge(rig: Rig, *, ask_levels: bool = True) -> Judgement:
     )
 
 
-def _has_lanes(lanes: ByteArray) -> bool:
-    return bool((lanes != lanes[..., :1]).any())
+def _uses_lanes(network: Network) -> bool:
+    ports = (port for device in network.devices.values() if device.is_switch for port in device.ports.values())
+    return any(len(set(lanes)) > 1 for port in ports for lanes in (port.lanes, *(port.lanes_by_input or {}).values()))
 
 
 def _not_reached(truth: Snapshot, manager: End) -> list[str]:

@@ -23,7 +23,8 @@ _NOTICE_LAYOUT = struct.Struct(">IHHHH52x")
 _GENERIC_URGENT_FROM_SWITCH = 0x81000002
 _GENERIC_INFORMATION_FROM_MANAGER = 0x84000004
 
-_MANAGER_INFO_LAYOUT = struct.Struct(">Q8xIB")
+_MANAGER_INFO_LAYOUT = struct.Struct(">QQIB")
+_USUAL_MANAGER_KEY = 1  # OpenSM ignores a manager whose key differs from its own
 _HIGHEST_PRIORITY_MASTER = 0xF3
 _CLASS_PORT_INFO_LAYOUT = struct.Struct(">BBHI64x")
 _RESPONSE_TIME = 18
@@ -89,7 +90,7 @@ def capabilities_notice(node_kind: int, lid: int, capabilities: int) -> bytes:
 
 def master_info(port_guid: int, activity: int) -> bytes:
     """The SMInfo of a master that no other manager outranks."""
-    return _MANAGER_INFO_LAYOUT.pack(port_guid, activity & 0xFFFFFFFF, _HIGHEST_PRIORITY_MASTER)
+    return _MANAGER_INFO_LAYOUT.pack(port_guid, _USUAL_MANAGER_KEY, activity & 0xFFFFFFFF, _HIGHEST_PRIORITY_MASTER)
 
 
 def class_port_info(class_version: int, capabilities: int) -> bytes:
