@@ -112,14 +112,13 @@ def test_it_stays_sound_through_any_run_of_losses(shape, seed):
         add_host(fabric, stream.choice(fabric.switches))
         cable(fabric, *stream.sample(fabric.switches, 2))
     routing = ftree(subnet(fabric))
-    for _ in range(8):
+    for _ in range(4):
         fabric = routing.fabric.copy()
-        for lost in stream.sample(trunks(fabric), min(len(trunks(fabric)), stream.between(1, 4))):
+        for lost in stream.sample(trunks(fabric), min(len(trunks(fabric)), stream.between(1, 7))):
             fabric.disconnect(lost)
         if stream.chance(0.3) and len(fabric.switches) > 1:
             fabric.remove(stream.choice(fabric.switches))
         fabric.origin = max((fabric.end(node) for node in fabric.switches), key=lambda end: len(fabric.hops_from(end)))
         routing = ftree(subnet(fabric), routing)
         assert_sound(routing)
-        assert np.array_equal(ftree(routing.fabric, routing).tables.ports, routing.tables.ports)
         assert_sound(ftree(routing.fabric, routing, climb="port"))

@@ -72,7 +72,7 @@ class Descent:
     def _rows_by_port(self, switch: int, peers: list[int]) -> _Columns:
         rows = np.full(len(self.sequence) + 1, -1, np.intp)  # the last stands for a port without a switch
         rows[peers] = np.arange(len(peers))
-        return rows.take(self.tree.topology.peers[switch])
+        return rows[self.tree.topology.peers[switch, :]]
 
     def _choose(self, switch: int, old: ByteArray | None) -> None:
         peers = self.tree.neighbours[switch]
@@ -146,7 +146,8 @@ class Descent:
         cables = laps % cycles.take(rows)
         if (cycles != widths).any():
             cables %= widths.take(rows)
-        return ports.take((widths.cumsum() - widths).take(rows) + cables)
+        cables += (widths.cumsum() - widths).take(rows)
+        return ports.take(cables)
 
     def _prefer(
         self,

@@ -44,7 +44,7 @@ def read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
 
 
 def _backbone(topology: Topology, hosts: list[int]) -> list[int]:
-    """The switches without hosts, if they hold most cables: the spines of a tree with more switches below its leaves."""
+    """The switches without hosts, if they hold most cables: the spines, when switches hang below the leaves."""
     cables = [sum(map(len, groups.values())) for groups in topology.groups]
     spines = [switch for switch, count in enumerate(hosts) if not count and 2 * cables[switch] >= max(cables)]
     return spines if 3 * sum(cables[spine] for spine in spines) >= sum(cables) else []

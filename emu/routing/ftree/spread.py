@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from emu.fabric.tables import ByteArray
 from emu.routing.ftree.descent import HOP, Descent
 
-
 _ROUTES_AT_ONCE = 1 << 19
 _MOST_SHIFT_CELLS = 1 << 25
 _MOVES_ALWAYS_AFFORDED = 12_000
@@ -23,10 +22,7 @@ def spread(descent: Descent, old: ByteArray | None) -> None:
     """
     count = descent.destinations.compute_count
     sources = np.unique(descent.destinations.homes[:count]).tolist()
-    if old is None:
-        displaced = {source: _off_main_path(descent, source) for source in sources}
-    else:
-        displaced = {source: np.flatnonzero(descent.ports[source, :count] != old[source, :count]) for source in sources}
+    displaced = {source: _displaced(descent, source, old) for source in sources}
     total = sum(map(len, displaced.values()))
     if total:
         step = total // max(_MOVES_ALWAYS_AFFORDED, descent.ports.size // _TABLE_ENTRIES_PER_MOVE) + 1
@@ -34,10 +30,14 @@ def spread(descent: Descent, old: ByteArray | None) -> None:
         _Traffic(descent, sources).rebalance({source: columns for source, columns in sample.items() if len(columns)})
 
 
-def _off_main_path(descent: Descent, source: int) -> _Indices:
-    """Half of the cables of a route that meets its main path have the discount."""
-    costs = descent.costs[source, : descent.destinations.compute_count]
-    return np.flatnonzero(costs != HOP + _cables_in(costs) * (2 * HOP - 1) // 2)
+def _displaced(descent: Descent, source: int, old: ByteArray | None) -> _Indices:
+    count = descent.destinations.compute_count
+    costs = descent.costs[source, :count]
+    if old is not None:
+        return np.flatnonzero((descent.ports[source, :count] != old[source, :count]) & (costs != HOP))
+    # A route that meets its main path has the discount on half of its cables.
+    cables = _cables_in(costs)
+    return np.flatnonzero(costs != HOP + cables * HOP - cables // 2)
 
 
 def _cables_in(costs: NDArray[np.uint16]) -> NDArray[np.uint16]:
@@ -75,7 +75,8 @@ class _Traffic:
 
     def _follow(self, switches: _Indices, columns: _Indices) -> list[_Indices]:
         """The channels of many paths, hop by hop."""
-        ports, hops = self._descent.ports, []
+        ports = self._descent.ports
+        hops: list[_Indices] = []
         while True:
             channels = switches * self._width + ports.take(switches * ports.shape[1] + columns)
             peers = self._peers.take(channels)
@@ -132,4 +133,5 @@ class _Traffic:
         turn_allowed = (ranks[peers] < ranks[source]) | (ahead < 0) | (ranks[ahead] > ranks[peers])
         from_earlier = ((ahead == source) & (ranks[peers] < ranks[source])).any(axis=1, keepdims=True)
         allowed: NDArray[np.bool_] = as_short & turn_allowed & ~(from_earlier & (ranks[peers] < ranks[source]))
-        return allowed | (peers == present)
+        allowed |= peers == present
+        return allowed
