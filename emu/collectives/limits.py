@@ -1,6 +1,6 @@
 """The stated limits of rules files and collectives."""
 
-MAX_RULES_FILE_BYTES = 8 << 20
+MAX_RULES_FILE_BYTES = 4 << 20
 MAX_RANKS = 65_536
 MAX_RANKS_PER_HOST = 1024
 MAX_CALL_BYTES = 512 << 20

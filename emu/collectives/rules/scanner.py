@@ -13,8 +13,10 @@ _WORD = re.compile(r"\S{1,32}", re.ASCII)
 _C_NUMBER = re.compile(r"[+-]?(?:0[xX][0-9a-fA-F]*|0[0-7]*|[1-9][0-9]*)")
 _DECIMAL = re.compile(r"[+-]?[0-9]+")
 _NOT_A_NUMBER = re.compile(r"(?:[^0-9+\-#\s]+|[+-](?![0-9])[+-]?)++", re.ASCII)
+_UP_TO_A_NUMBER = re.compile(f"(?:{_GAP.pattern}{_NOT_A_NUMBER.pattern})*+", re.ASCII)
 _RUN = re.compile(r"[^\s#]{0,32}", re.ASCII)
 _MOST_DIGITS = 30
+_MOST_SKIPPED = 64
 
 
 class Word(NamedTuple):
@@ -58,6 +60,8 @@ class Scanner:
             if not (before := self._take(_NOT_A_NUMBER)):
                 return None
             skipped.append(Word(before, self._line))
+            if len(skipped) == _MOST_SKIPPED:  # this is prose, and more of it would tell nothing new
+                self._take(_UP_TO_A_NUMBER)
 
     def mark(self, character: str) -> bool:
         """Step over `character` if it comes next."""

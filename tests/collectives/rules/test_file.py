@@ -96,5 +96,5 @@ def test_a_flood_of_warnings_is_cut_short():
 def test_a_file_past_the_limit_is_refused(tmp_path):
     with (tmp_path / "huge").open("wb") as stream:
         stream.truncate(MAX_RULES_FILE_BYTES + 1)
-    with pytest.raises(LimitError, match="8 MiB"):
+    with pytest.raises(LimitError, match="4 MiB"):
         read_rules(tmp_path / "huge")

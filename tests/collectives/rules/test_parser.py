@@ -141,6 +141,11 @@ def test_message_sizes_are_decimal_and_counts_are_c_literals():
     assert (rule.ranks, rule.message_bytes) == (8, 1)
 
 
+def test_lines_stay_true_after_a_long_stretch_of_prose():
+    error = refusal("1 bcast|" + "a - b --c # 5|" * 1000 + "-3", "4.1")
+    assert (error.kind, error.line) == ("bad-level-count", 1002)
+
+
 def test_a_count_sizes_no_allocation():
     tracemalloc.start()
     error = refusal("2000000000 bcast 2000000000 2 2000000000 1 " + "9" * 5000 + " 0 han", "4.1")
