@@ -111,7 +111,7 @@ class _Growth:
         while self.tries < most_tries:
             moves = self._make_forced_moves()
             if moves is None:
-                return Grid(self._cells, self._periods) if self._is_whole() else None
+                return self._settled() if self._is_whole() else None
             saved = Grid(dict(self._cells), self._periods)
             guesses += [(saved, move) for move in reversed(moves)]
             if not guesses:
@@ -180,7 +180,7 @@ class _Growth:
         return self._around[cell]
 
     def _likeliest_first(self, moves: list[_Move]) -> list[_Move]:
-        """Those that keep the grid smallest, since a mesh has few holes."""
+        """Those that keep the grid smallest, then those beside the fewest switches: a mesh has few defects."""
         spans = [(min(along), max(along)) for along in zip(*self._taken, strict=True)]
 
         def volume(move: _Move) -> int:
@@ -189,7 +189,15 @@ class _Growth:
                 cells *= period or max(high, at) - min(low, at) + 1
             return cells
 
-        return sorted(moves, key=volume)
+        return sorted(moves, key=lambda move: (volume(move), len(self._taken.keys() & self._next_to(move.cell))))
+
+    def _settled(self) -> Grid:
+        """A switch with one or two neighbours may fit a hole too. Which cell is likelier shows only at the end."""
+        if len(self._periods) > 1:
+            for switch in [switch for switch in self._cells if len(self._graph[switch]) <= 2]:
+                del self._taken[self._cells.pop(switch)]
+                self._make(self._likeliest_first(self._moves(switch))[0])
+        return Grid(self._cells, self._periods)
 
     def _is_whole(self) -> bool:
         cells = self._cells
