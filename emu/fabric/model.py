@@ -12,6 +12,7 @@ from emu.base.errors import UsageError
 from emu.base.limits import MAX_PORTS
 from emu.base.text import first_few
 
+_SWITCH = NodeKind.SWITCH  # looking a member up is slow
 _GUID_TEXT = re.compile(r"(?:0x|[SHR]-)?([0-9a-f]{1,16})", re.IGNORECASE)
 _PORT_SUFFIX = re.compile(r"(.*):([0-9]{1,3})", re.DOTALL)
 
@@ -65,12 +66,12 @@ class Node:
 
     @property
     def is_switch(self) -> bool:
-        return self.kind is NodeKind.SWITCH
+        return self.kind is _SWITCH
 
     @property
     def is_aggregation_node(self) -> bool:
         """Whether this is the host that sits inside a switch for in-network reduction."""
-        return self.kind is not NodeKind.SWITCH and "Aggregation Node" in self.name
+        return self.kind is not _SWITCH and "Aggregation Node" in self.name
 
     @property
     def label(self) -> str:
@@ -79,12 +80,13 @@ class Node:
 
     def address(self, port: int) -> Address:
         """A switch has one address for all its ports. Unless set, a host port's GUID is the node's plus `port`."""
-        if self.kind is NodeKind.SWITCH:
+        if self.kind is _SWITCH:
             port = 0
         return self.addresses.get(port) or Address((self.guid + port) % (1 << 64))
 
     def copy(self) -> "Node":
-        return attrs.evolve(self, addresses=dict(self.addresses), links=dict(self.links))
+        product = (self.system_guid, self.vendor_id, self.device_id, self.enhanced_port0)
+        return Node(self.guid, self.kind, self.name, self.port_count, *product, dict(self.addresses), dict(self.links))
 
     def __repr__(self) -> str:
         return f"<{self.kind.name.lower()} {self.name!r} {self.guid:#018x}>"
@@ -114,12 +116,12 @@ class Fabric:
 
     @property
     def switches(self) -> list[Node]:
-        return [node for node in self.nodes.values() if node.kind is NodeKind.SWITCH]
+        return [node for node in self.nodes.values() if node.kind is _SWITCH]
 
     @property
     def hosts(self) -> list[Node]:
         """Every node that is not a switch."""
-        return [node for node in self.nodes.values() if node.kind is not NodeKind.SWITCH]
+        return [node for node in self.nodes.values() if node.kind is not _SWITCH]
 
     @property
     def cable_count(self) -> int:
@@ -135,7 +137,7 @@ class Fabric:
     def end_ports(self) -> Iterator[tuple[Node, int]]:
         """Every port that takes a LID: port 0 of each switch, and each cabled port of a host."""
         for node in self.nodes.values():
-            for port in (0,) if node.kind is NodeKind.SWITCH else sorted(node.links):
+            for port in (0,) if node.kind is _SWITCH else sorted(node.links):
                 yield node, port
 
     def add(self, node: Node) -> Node:
@@ -228,7 +230,7 @@ class Fabric:
             hops.setdefault(link.peer_guid, 1)
             reached.append(nodes[link.peer_guid])
         for node in reached:
-            if node.kind is NodeKind.SWITCH:
+            if node.kind is _SWITCH:
                 for link in node.links.values():
                     if link.peer_guid not in hops:
                         hops[link.peer_guid] = hops[node.guid] + 1

@@ -5,6 +5,7 @@ one. Trio asks the clock how long to sleep only when no task can run, and that i
 """
 
 import contextlib
+import functools
 import itertools
 from collections.abc import AsyncIterator, Callable
 from heapq import heapify, heappop, heappush
@@ -91,6 +92,9 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self._time_limit_ns = time_limit_ns or _FOREVER_NS
         self._heap: list[Entry] = []
         self._serial = itertools.count()
+        self.push: Callable[[Entry], None] = functools.partial(heappush, self._heap)
+        """`post` without its Python call, for the hottest paths. The second item must be `next_serial()`."""
+        self.next_serial = self._serial.__next__
         self._horizon_ns = -1
         self._events_left = 0
         self._deadline_reached_s = 0.0

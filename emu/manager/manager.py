@@ -36,6 +36,7 @@ class Manager:
             port, kernel, settings.max_smps, settings.timeout_ns, settings.retries, (incarnation << 40) + 1
         )
         self.window.on_stray_set, self.window.on_timeout = self._on_stray_set, self._on_timeout
+        self.window.on_other_mad = self._receive
         self.known = Knowledge()
         self.last_sweep: HeavySweep | None = None
         self.sweeps = 0
@@ -73,7 +74,7 @@ class Manager:
     async def run(self) -> NoReturn:
         self._kernel.mark_as_service()
         await self._kernel.after_others()
-        self._port.listen(self._receive)
+        self._port.listen(self.window.receive)
         self._port.claim_manager(True)
         while True:
             if self._wanted is None:
@@ -84,7 +85,7 @@ class Manager:
     def stop(self) -> None:
         """Fall silent at once. The caller cancels `run`."""
         self._announce = lambda kind, details: None
-        self._port.stop_listening(self._receive)
+        self._port.stop_listening(self.window.receive)
         self._port.claim_manager(False)
         self.window.abandon()
         self._administrator.publish(None)
@@ -188,8 +189,6 @@ class Manager:
         return master_info(self._port.guid, self.window.sent + self._kernel.now_ns // NS_PER_S)
 
     def _receive(self, packet: bytes, source_lid: int) -> None:
-        if self.window.receive(packet):
-            return
         if packet[1] == mad.CLASS_ADMINISTRATION and packet[3] != mad.REPORT:
             self._administrator.receive(packet, source_lid)
         elif packet[1] == mad.CLASS_LID_ROUTED and packet[3] == mad.TRAP:

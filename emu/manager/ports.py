@@ -9,7 +9,7 @@ from emu.manager.discovery import Discovery, Found
 from emu.manager.window import Request
 from emu.wire import port_info as field
 from emu.wire.mad import PORT_INFO, SET
-from emu.wire.port_info import STATE_AT, with_fields
+from emu.wire.port_info import LOCAL_PORT_AT, STATE_AT, with_fields
 
 # OpenSM's defaults. A packet may wait 4.096 us times two to this power at the head of a queue.
 _HEAD_OF_QUEUE_LIFE = 18
@@ -25,6 +25,7 @@ _NO_CHANGE = {
     field.EXTENDED_ENABLED: 0,
 }
 _ADDRESSES = slice(16, 20)
+_CAPACITIES = slice(37, 42)
 _LINK_PART_AT = 29  # what comes before holds the port's own addresses, so the rest can be cached
 
 
@@ -44,17 +45,21 @@ def state_requests(view: Fabric, discovery: Discovery, wanted: PortState) -> Ite
     """For each cabled port that is one state short of `wanted`."""
     state, nodes = int(wanted), discovery.nodes
     for guid, node in view.nodes.items():
-        found = nodes[guid]
+        found, links = nodes[guid], node.links
         infos, in_switch = found.infos, found.is_switch
-        for port in sorted([0, *node.links] if node.enhanced_port0 else node.links):
+        for port in sorted([0, *links] if node.enhanced_port0 else links):
             info = infos[port]
-            if info[STATE_AT] & 0xF == state - 1:
-                peer_guid, peer_port = node.links[port][:2] if port else (guid, 0)
+            if info[STATE_AT] & 0xF != state - 1:
+                continue
+            if wanted is PortState.ARMED:
+                peer_guid, peer_port = found.links[port] if port else (guid, 0)
                 peer = nodes[peer_guid]
-                peer_part = peer.infos[peer_port][37:42]
-                settings = _stepping(info[_LINK_PART_AT:], state, peer_part, in_switch and port > 0, peer.is_switch)
-                path = found.path if in_switch else found.paths[port]
-                yield (path, SET, PORT_INFO, port, info[:28] + settings, _remember, (found, port))
+                capacities = peer.infos[peer_port][_CAPACITIES]
+                settings = _arming(info[_LINK_PART_AT:], capacities, in_switch and port > 0, peer.is_switch)
+            else:
+                settings = _activating(info[_LINK_PART_AT:])
+            path = found.path if in_switch else found.paths[port]
+            yield (path, SET, PORT_INFO, port, info[:LOCAL_PORT_AT] + settings, _remember, (found, port))
 
 
 def already_there(request: Request, data: bytes) -> bool:
@@ -73,13 +78,18 @@ def _addressing(link_part: bytes) -> bytes:
 
 
 @functools.lru_cache(maxsize=1024)
-def _stepping(link_part: bytes, state: int, peer_capacities: bytes, external: bool, to_switch: bool) -> bytes:
-    info, peer = link_part.rjust(64, b"\0"), (bytes(37) + peer_capacities).ljust(64, b"\0")
+def _arming(link_part: bytes, peer_capacities: bytes, external: bool, to_switch: bool) -> bytes:
+    info, peer = link_part.rjust(64, b"\0"), (bytes(_CAPACITIES.start) + peer_capacities).ljust(64, b"\0")
     changes = _NO_CHANGE | {
-        field.STATE: state,
+        field.STATE: PortState.ARMED,
         field.OPERATIONAL_VLS: min(field.VL_CAPACITY.read(info), field.VL_CAPACITY.read(peer)),
         field.NEIGHBOUR_MTU: min(field.MTU_CAPACITY.read(info), field.MTU_CAPACITY.read(peer)),
     }
     if external:
         changes[field.HEAD_OF_QUEUE_LIFE] = _HEAD_OF_QUEUE_LIFE if to_switch else _HEAD_OF_QUEUE_LIFE_TO_HOST
-    return with_fields(info, changes)[_LINK_PART_AT - 1 :]
+    return with_fields(info, changes)[LOCAL_PORT_AT:]
+
+
+@functools.lru_cache(maxsize=1024)
+def _activating(link_part: bytes) -> bytes:
+    return with_fields(link_part.rjust(64, b"\0"), _NO_CHANGE | {field.STATE: PortState.ACTIVE})[LOCAL_PORT_AT:]

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from emu.base.port import Port, Timers
+from emu.base.port import MadReceiver, Port, Timers
 from emu.wire import mad
-from emu.wire.mad import BOTH_PERMISSIVE, DIRECTED_WORD, DIRECTION_BIT
+from emu.wire.mad import BOTH_PERMISSIVE, DIRECTED_WORD, DIRECTION_BIT, STATUS_BUSY
 
 OnReply: TypeAlias = Callable[[Any, bytes], None]
 """Called with the request's subject and the reply's data."""
@@ -33,7 +33,7 @@ class SmpWindow:
         self._size, self._timeout_ns, self._retries = size, timeout_ns, retries
         self._first_tid = self._next_tid = first_tid
         self._pending: dict[int, tuple[Request, int, int]] = {}
-        """By TID, oldest first: the request, its deadline and its retries so far."""
+        """By TID, oldest first: the request, when it was last sent, and its retries so far."""
         self._source: Iterator[Request] = iter(())
         self._timer_set = False
         self._rounds_left = 0
@@ -44,6 +44,7 @@ class SmpWindow:
         """A reply's call may add to this."""
         self.failed: list[Request] = []
         self.retried = self.ignored = 0
+        self.on_other_mad: MadReceiver | None = None
         self.on_timeout: Callable[[], None] | None = None
         self.on_stray_set: Callable[[Request], None] | None = None
         """Told of each Set of which a copy may land, or has landed, out of turn."""
@@ -66,26 +67,26 @@ class SmpWindow:
         self._source, self._rounds_left = iter(()), 0
         self._fill()
 
-    def receive(self, reply: bytes) -> bool:
-        """False if this is not a response to a directed-route SMP."""
+    def receive(self, reply: bytes, source_lid: int) -> None:
         first_word, status, tid, data = _REPLY.unpack_from(reply)
         if first_word != _DIRECTED_RESPONSE:
-            return False
-        if status & mad.STATUS_BUSY:  # it stays pending, and the timeout is its back-off
-            return True
+            if self.on_other_mad is not None:
+                self.on_other_mad(reply, source_lid)
+            return
+        if status & STATUS_BUSY:  # it stays pending, and the timeout is its back-off
+            return
         entry = self._pending.pop(tid, None)
         if entry is None:
             self.ignored += 1
             if tid in self._strays:
                 self._note_stray(tid, self._strays[tid])
-            return True
+            return
         request = entry[0]
         if status != DIRECTION_BIT and not (self._excuse and self._excuse(request, data)):
             self.failed.append(request)
         elif request[5] is not None:
             request[5](request[6], data)
         self._fill()
-        return True
 
     def _fill(self) -> None:
         pending = self._pending
@@ -97,7 +98,7 @@ class SmpWindow:
                 request = self.queue.popleft()
             tid = self._next_tid
             self._next_tid = tid + 1
-            pending[tid] = (request, self._timers.now_ns + self._timeout_ns, 0)
+            pending[tid] = (request, self._timers.now_ns, 0)
             path, method, attribute, modifier, data, _, _ = request
             word = DIRECTED_WORD | method
             self._send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path))
@@ -105,7 +106,7 @@ class SmpWindow:
             self._end_round()
         elif not self._timer_set:
             self._timer_set = True
-            self._timers.call_at(next(iter(pending.values()))[1], self._expire)
+            self._timers.call_at(next(iter(pending.values()))[1] + self._timeout_ns, self._expire)
 
     def _end_round(self) -> None:
         if self.failed and self._rounds_left:
@@ -118,15 +119,15 @@ class SmpWindow:
 
     def _expire(self, _: None) -> None:
         self._timer_set, now_ns = False, self._timers.now_ns
-        overdue = [(tid, entry) for tid, entry in self._pending.items() if entry[1] <= now_ns]
-        for tid, (request, _deadline_ns, retries) in overdue:
+        overdue = [(tid, entry) for tid, entry in self._pending.items() if entry[1] + self._timeout_ns <= now_ns]
+        for tid, (request, _sent_ns, retries) in overdue:
             del self._pending[tid]
             self._note_stray(tid, request)
             if retries == self._retries:
                 self.failed.append(request)
                 continue
             # The TID stays, so a reply that was only slow still counts.
-            self._pending[tid] = (request, now_ns + self._timeout_ns, retries + 1)
+            self._pending[tid] = (request, now_ns, retries + 1)
             self.retried += 1
             path, method, attribute, modifier, data = request[:5]
             self._send(mad.directed_request(method, attribute, modifier, data, path, tid))

@@ -1,15 +1,13 @@
 """The handle through which software on a node uses one of its ports."""
 
-from emu.base.errors import PacketError
 from emu.base.port import MadReceiver
 from emu.network.hardware import DevicePort
 from emu.network.transit import Transit
 from emu.wire import port_info
-from emu.wire.mad import MAD_BYTES
 
 
 class LocalPort:
-    """Implements `emu.base.port.Port`. A node that is off or hung sends nothing."""
+    """Implements `emu.base.port.Port`. Every MAD must be 256 bytes. A node that is off or hung sends nothing."""
 
     __slots__ = ("_shortcuts", "_transit", "hardware")
 
@@ -30,11 +28,13 @@ class LocalPort:
         return self.hardware.manager_lid
 
     def send_directed(self, mad: bytes) -> None:
-        if self._can_send(mad):
+        device = self.hardware.device
+        if device.powered and not device.hung:
             self._transit.send_directed(self.hardware, self._shortcuts, mad)
 
     def send_mad(self, mad: bytes, destination_lid: int) -> None:
-        if self._can_send(mad):
+        device = self.hardware.device
+        if device.powered and not device.hung:
             self._transit.send_by_lid(self.hardware, mad, destination_lid, by_software=True)
 
     def listen(self, receiver: MadReceiver) -> None:
@@ -47,9 +47,3 @@ class LocalPort:
         port = self.hardware
         others = port_info.CAPABILITIES.read(port.info) & ~port_info.IS_MANAGER
         port.info = port_info.with_fields(port.info, {port_info.CAPABILITIES: others | port_info.IS_MANAGER * claimed})
-
-    def _can_send(self, mad: bytes) -> bool:
-        if len(mad) != MAD_BYTES:
-            raise PacketError(f"a MAD has {MAD_BYTES} bytes, not {len(mad)}")
-        device = self.hardware.device
-        return device.powered and not device.hung

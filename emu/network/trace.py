@@ -2,28 +2,28 @@
 
 import hashlib
 import struct
+from typing import Any
 
-_BATCH = 1024
+BATCH = 512  # small enough to stay in the processor's cache
 
 
 class Trace:
     def __init__(self) -> None:
-        self._packets: list[bytes] = []
-        self._times_ns: list[int] = []
+        self.pending: list[Any] = []
+        """A time and a packet in turn. The hottest paths add to it themselves, and call `fold` past `BATCH`."""
         self._of_packets, self._of_times = hashlib.sha256(), hashlib.sha256()
 
     def record(self, time_ns: int, packet: bytes) -> None:
-        self._times_ns.append(time_ns)
-        self._packets.append(packet)
-        if len(self._packets) >= _BATCH:
-            self._fold()
+        self.pending += (time_ns, packet)
+        if len(self.pending) > BATCH:
+            self.fold()
 
     def digest(self) -> str:
-        self._fold()
+        self.fold()
         return hashlib.sha256(self._of_packets.digest() + self._of_times.digest()).hexdigest()[:32]
 
-    def _fold(self) -> None:
-        self._of_packets.update(b"".join(self._packets))
-        self._of_times.update(struct.pack(f"<{len(self._times_ns)}Q", *self._times_ns))
-        self._packets.clear()
-        self._times_ns.clear()
+    def fold(self) -> None:
+        times_ns = self.pending[::2]
+        self._of_packets.update(b"".join(self.pending[1::2]))
+        self._of_times.update(struct.pack(f"<{len(times_ns)}Q", *times_ns))
+        self.pending.clear()

@@ -8,6 +8,8 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import attrs
+
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.port import PERMISSIVE_LID
 from emu.base.randomness import Stream
@@ -15,9 +17,9 @@ from emu.kernel.core import Actor, Kernel
 from emu.network.agent import Agent
 from emu.network.hardware import DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rules
-from emu.network.trace import Trace
+from emu.network.trace import BATCH, Trace
 from emu.wire import mad as layout
-from emu.wire.mad import CLASS_DIRECTED, INITIAL_PATH_AT, RESPONSE_BIT, RETURN_PATH_AT
+from emu.wire.mad import CLASS_DIRECTED, INITIAL_PATH_AT, RESPONSE_BIT, RETURN_PATH_AT, SET, SM_INFO
 
 Tap: TypeAlias = Callable[[int, bytes, int, int], None]
 """Called once for each MAD, with the time, the MAD, and its source and destination LID."""
@@ -30,10 +32,12 @@ _SERVICE_JITTER_BITS = 12
 _ECHO_NS = 300
 _MAX_LID_ROUTED_HOPS = 4096  # stands in for the lifetime that ends a packet in a forwarding loop
 _DIRECTED_SOURCE_LID = slice(32, 34)
-_SM_INFO = layout.SM_INFO.to_bytes(2)
+_SM_INFO = SM_INFO.to_bytes(2)
+_FIRST_HOP_AT = INITIAL_PATH_AT + 1
 
 
-class _Shortcut(NamedTuple):
+@attrs.define(eq=False)
+class _Shortcut:
     origin: DevicePort
     outputs: tuple[DevicePort, ...]
     target: DevicePort
@@ -58,6 +62,7 @@ class _Flight(NamedTuple):
 class Transit:
     def __init__(self, kernel: Kernel, seed: int, agent: Agent, rules: Rules, trace: Trace) -> None:
         self._kernel, self._answer, self._rules, self._record = kernel, agent.answer, rules, trace.record
+        self._trace = trace
         self._jitter = Stream(seed, "agent latency").bits
         self._shortcuts: dict[DevicePort, dict[bytes, _Shortcut]] = {}
         self.taps: list[Tap] = []
@@ -70,17 +75,22 @@ class Transit:
 
     def send_directed(self, origin: DevicePort, known: dict[bytes, _Shortcut], mad: bytes) -> None:
         """`known` comes from `shortcuts_from(origin)`."""
-        kernel = self._kernel
-        self._record(kernel.now_ns, mad)
+        kernel, traced = self._kernel, self._trace.pending
+        now_ns = kernel.now_ns
+        traced += (now_ns, mad)
+        if len(traced) > BATCH:
+            self._trace.fold()
         if self.taps:
             self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID)
-        path = mad[INITIAL_PATH_AT + 1 : INITIAL_PATH_AT + 1 + mad[7]]
+        path = mad[_FIRST_HOP_AT : _FIRST_HOP_AT + mad[7]]
         route = known.get(path) or self._find_shortcut(origin, known, path)
-        if route is None or mad[3] > layout.SET or mad[16:18] == _SM_INFO:
+        if route is None or mad[3] > SET or mad[17] == SM_INFO:
             flight = _Flight(mad, origin, origin, mad[7] if mad[3] & RESPONSE_BIT else 0, by_software=True)
-            kernel.call_at(kernel.now_ns, self._advance, flight)
+            kernel.call_at(now_ns, self._advance, flight)
         else:
-            kernel.post(kernel.now_ns + route[4], route[3], self._request_lands, (route, mad))
+            kernel.push(
+                (now_ns + route.latency_ns, kernel.next_serial(), route.actor, self._request_lands, (route, mad))
+            )
 
     def send_by_lid(self, origin: DevicePort, mad: bytes, destination_lid: int, *, by_software: bool) -> None:
         self._record(self._kernel.now_ns, mad)
@@ -119,28 +129,26 @@ class Transit:
 
     def _request_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
         route, mad = journey
-        origin, outputs, target, _, latency_ns, return_path = route
-        mad = mad[:RETURN_PATH_AT] + return_path
+        target, mad = route.target, mad[:RETURN_PATH_AT] + route.return_path
         if self.on_crossing:
-            self.on_crossing(outputs, False)
+            self.on_crossing(route.outputs, False)
         if self._rules.at_arrival or target.device.hung or not target.device.powered:
-            self._arrive(_Flight(mad, origin, target, len(outputs), by_software=True))
+            self._arrive(_Flight(mad, route.origin, target, len(route.outputs), by_software=True))
             return
-        known = self._shortcuts[origin]
         reply = self._answer(target, mad)
-        if reply is None or not known:  # the request may have taken a link down
-            self._reply(_Flight(mad, origin, target, len(outputs)), reply)
+        if reply is None or not self._shortcuts[route.origin]:  # the request may have taken a link down
+            self._reply(_Flight(mad, route.origin, target, len(route.outputs)), reply)
             return
-        kernel = self._kernel
+        kernel, traced = self._kernel, self._trace.pending
         departure_ns = kernel.now_ns + _SERVICE_NS + self._jitter(_SERVICE_JITTER_BITS)
-        self._record(departure_ns, reply)
-        kernel.post(departure_ns + latency_ns, None, self._reply_lands, (route, reply))
+        traced += (departure_ns, reply)
+        kernel.push((departure_ns + route.latency_ns, kernel.next_serial(), None, self._reply_lands, (route, reply)))
 
     def _reply_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
         route, mad = journey
-        origin = route[0]
+        origin = route.origin
         if self.on_crossing:
-            self.on_crossing(route[1], True)
+            self.on_crossing(route.outputs, True)
         if self._rules.at_arrival or self.taps or origin.device.hung:
             self._arrive(_Flight(mad, route.target, origin, 0))
         else:
@@ -293,7 +301,7 @@ class Transit:
         if reply[1] != CLASS_DIRECTED:
             flight = _Flight(reply, entry, entry, 0, request.destination_lid, request.source_lid)
         else:
-            path = reply[INITIAL_PATH_AT + 1 : INITIAL_PATH_AT + 1 + reply[7]]
+            path = reply[_FIRST_HOP_AT : _FIRST_HOP_AT + reply[7]]
             route = self._shortcuts.get(request.sender, {}).get(path)
             if route and route.return_path == reply[RETURN_PATH_AT:] and route.target is entry:
                 kernel.post(departure_ns + route.latency_ns, None, self._reply_lands, (route, reply))
