@@ -1,5 +1,6 @@
 """The `emu` command. A subcommand's module is imported only when it runs, so that `--help` is quick."""
 
+import gc
 import importlib
 import os
 import sys
@@ -26,6 +27,8 @@ _COMMANDS = {
     "study": "Many runs: discovery orders, failures or mesh origins.",
     "serve": "Stand in for ibsim, for the real OpenSM and its tools.",
 }
+
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 _EXIT_UNSOUND = 1
 _EXIT_BAD_INPUT = 2
@@ -96,7 +99,11 @@ def execute(arguments: Sequence[str] | None = None) -> int:
 def main() -> None:
     # emu does no linear algebra, and starting a thread pool for it takes longer than a small run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    sys.exit(execute())
+    # A fabric is millions of long-lived objects; at its usual rate the collector would walk them again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 4, 4)
+    status = execute()
+    gc.freeze()  # nor need it walk them at exit
+    sys.exit(status)
 
 
 def _fail(message: str, status: int) -> int:
