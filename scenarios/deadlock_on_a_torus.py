@@ -19,6 +19,4 @@ async def scenario(emulator: emu.Emulator) -> None:
         result = await net.traffic("all-to-all", messages=2)
         result.assert_sound()
         assert result.delivered == 25 * 24 * 2
-        print(
-            f"lash delivers {result.delivered:,} messages in {result.time_ns / 1e3:.0f} us, on {net.check().lanes} lanes"
-        )
+        print(f"lash, on {net.check().lanes} lanes, delivers everything in {result.time_ns / 1e3:.0f} us")

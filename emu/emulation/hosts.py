@@ -18,12 +18,9 @@ from emu.wire.datagram import Datagram
 from emu.wire.rxd import Kind
 
 _QUEUE_PAIR = 0x48
+_QUEUE_KEYS = 0x7FFFFFFF
+"""A port's Q_Key is its GUID modulo this, so that a packet for a LID that has changed hands is refused."""
 _HANDSHAKE = (int(Kind.RTS), int(Kind.CTS))
-
-
-def _queue_key(guid: int) -> int:
-    """Differs from port to port, so that a packet for a LID that has changed hands is refused."""
-    return guid % 0x7FFFFFFF
 
 
 class Host:
@@ -35,7 +32,7 @@ class Host:
         self.on_close: list[Callable[[], None]] = []
         self._kernel, self._datapath = network.kernel, network.datapath
         self._paths = PathCache(network.attach(port.end), network.kernel, boot)
-        self._queue_key = _queue_key(int.from_bytes(name, "little"))
+        self._queue_key = int.from_bytes(name, "little") % _QUEUE_KEYS
         self._datapath.receivers[port] = self._receive
 
     def close(self) -> None:
@@ -63,7 +60,7 @@ class Host:
     def _send(self, packet: bytes, departed: Departure | None, path: PathRecord | None) -> None:
         if path is not None:
             _, guid, _, lid, level = path
-            datagram = Datagram(packet, self.port.lid, lid, level, _QUEUE_PAIR, _queue_key(guid))
+            datagram = Datagram(packet, self.port.lid, lid, level, _QUEUE_PAIR, guid % _QUEUE_KEYS)
             self._datapath.send(self.port, datagram, departed)
         elif departed is not None:
             departed(self._kernel.now_ns)

@@ -28,6 +28,7 @@ _SERIAL_BITS = 32
 _SERIAL_MASK = (1 << _SERIAL_BITS) - 1
 _TAG_PREFIX = 0xFFFF << 48
 _OUTSTANDING_BYTES = 4 << 20
+_OUTSTANDING_BYTES_IN_ALL = 256 << 20
 _RETRY_FULL_QUEUE_NS = 10_000
 _BUSIEST_LINKS = 5
 _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -149,7 +150,8 @@ class _Run:
         for flow in flows:
             by_source.setdefault(self._flows[flow][0], []).append(flow)
         queue_size = (self._settings or RxdSettings()).queue_size
-        room = max(min(_OUTSTANDING_BYTES // (self._plan.message_bytes or 1), queue_size // 2), 2)
+        room_bytes = min(_OUTSTANDING_BYTES, _OUTSTANDING_BYTES_IN_ALL // len(by_source))
+        room = max(min(room_bytes // (self._plan.message_bytes or 1), queue_size // 2), 2)
         for end, own in by_source.items():
             self._feed(_Sender(end, self._serials(own), room))
 

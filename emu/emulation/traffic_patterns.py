@@ -14,6 +14,7 @@ Stage: TypeAlias = list[tuple[End, End]]
 """Pairs of source and destination that are active together."""
 
 MAX_MESSAGE_BYTES = 64 << 20
+MAX_BYTES_AT_ONCE = 1 << 30
 MAX_MESSAGES = 10_000_000
 MAX_PAIRS = 300_000
 
@@ -42,6 +43,9 @@ class TrafficPlan:
     def require_fit(self, hosts: int, places: int) -> None:
         if hosts < 2:
             raise UsageError(f"traffic needs at least 2 hosts in the manager's subnet, not {hosts}")
+        if hosts * self.message_bytes > MAX_BYTES_AT_ONCE:
+            most_bytes = MAX_BYTES_AT_ONCE // hosts
+            raise LimitError(f"between {hosts:,} hosts a message has at most {most_bytes:,} bytes, to fit in memory")
         per_host = {"shift": self._shift_count(places), "all-to-all": hosts - 1}.get(self.pattern, 1)
         if (pairs := hosts * per_host) > MAX_PAIRS:
             raise LimitError(

@@ -87,12 +87,6 @@ class DataPath:
             came_by.peer_counters.relay_errors += 1
             self._flow.release(frame, self._kernel.now_ns)
             return
-        wire = output.wire
-        if wire is not None and (rate_mbps := wire.width * wire.speed) > came_by.rate_mbps:
-            start_ns = frame.tail_ns - 8000 * frame.size // rate_mbps  # it cannot leave faster than it comes in
-            if start_ns > self._kernel.now_ns:
-                self._kernel.call_at(start_ns, self._forward, frame)
-                return
         lanes = output.lanes_from(entry.number) if output.lanes_by_input else output.lanes
         self._flow.offer(frame, output, lanes[frame.level])
 
@@ -107,7 +101,7 @@ class DataPath:
             self.counters[port].receive_errors += 1
             return
         receiver = self.receivers.get(port)
-        if receiver is None or port.device.hung or not (frame.lid == port.lid or port.answers_to(frame.lid)):
+        if receiver is None or port.device.hung or (frame.lid != port.lid and not port.answers_to(frame.lid)):
             self.counters[port].relay_errors += 1
         else:
             receiver(datagram)

@@ -23,6 +23,8 @@ class FlowControl:
     ) -> None:
         self._kernel, self._on_arrival, self._on_deadlock = kernel, on_arrival, on_deadlock
         self._counters = counters
+        self._arrivals: dict[int, list[Frame]] = {}
+        """By time. Frames that arrive together share one event, which keeps the kernel's heap small."""
         self.channels: dict[DevicePort, Channel] = {}
         """By the port that sends."""
 
@@ -31,11 +33,16 @@ class FlowControl:
         channel = self.channels.get(port)
         if channel is None or channel.info is not port.info:
             channel = self._channel_of(port)
-        lane = channel and (channel.usable.get(number) or channel.open_lane(number))
         now_ns = self._kernel.now_ns
-        if lane is None or frame.size > lane.channel.most_bytes:
+        if (
+            channel is None
+            or frame.size > channel.most_bytes
+            or (lane := channel.usable.get(number) or channel.open_lane(number)) is None
+        ):
             self._counters[port].discards += 1
             self.release(frame, now_ns)
+        elif frame.hops and channel.rate_mbps > frame.channel.rate_mbps and self._is_early(frame, channel, number):
+            return
         elif not lane.queue:
             if lane.credits < frame.credits:
                 returns = lane.returns
@@ -56,8 +63,9 @@ class FlowControl:
 
     def release(self, frame: Frame, time_ns: int) -> None:
         """The frame is out of its buffer, or out of its host, at this time."""
-        lane, frame.held_in = frame.held_in, None
+        lane = frame.held_in
         if lane is not None:
+            frame.held_in = None
             time_ns += HOP_LATENCY_NS
             heappush(lane.returns, (time_ns, frame.credits))
             if lane.queue and (lane.wake_ns is None or time_ns < lane.wake_ns):
@@ -75,6 +83,14 @@ class FlowControl:
                 while lane.queue:
                     channel.counters.discards += 1
                     self.release(lane.queue.popleft(), self._kernel.now_ns)
+
+    def _is_early(self, frame: Frame, channel: Channel, number: int) -> bool:
+        """A frame cannot leave faster than it comes in. One that would is offered again later."""
+        start_ns = frame.tail_ns - 8000 * frame.size // channel.rate_mbps
+        if start_ns <= self._kernel.now_ns:
+            return False
+        self._kernel.call_at(start_ns, lambda _: self.offer(frame, channel.port, number))
+        return True
 
     def _channel_of(self, port: DevicePort) -> Channel | None:
         if port in self.channels:
@@ -95,9 +111,19 @@ class FlowControl:
         if channel.to_switch:  # which cuts through; a host takes packets whole, and as fast as they come
             lane.credits -= frame.credits
             frame.held_in = lane
-            self._kernel.call_at(start_ns + HOP_LATENCY_NS, self._on_arrival, frame)
+            arrival_ns = start_ns + HOP_LATENCY_NS
         else:
-            self._kernel.call_at(frame.tail_ns, self._on_arrival, frame)
+            arrival_ns = frame.tail_ns
+        if arrival_ns in self._arrivals:
+            self._arrivals[arrival_ns].append(frame)
+        else:
+            self._arrivals[arrival_ns] = [frame]
+            self._kernel.call_at(arrival_ns, self._arrive, arrival_ns)
+
+    def _arrive(self, time_ns: int) -> None:
+        on_arrival = self._on_arrival
+        for frame in self._arrivals.pop(time_ns):
+            on_arrival(frame)
 
     def _drain(self, lane: Lane) -> None:
         now_ns, queue, returns, channel = self._kernel.now_ns, lane.queue, lane.returns, lane.channel

@@ -53,8 +53,7 @@ class AddressVector:
 
     def admit(self, name: bytes) -> int:
         """The internal address of a name. A stranger gets one, without an application address."""
-        name = canonical_name(name)
-        internal = self._internal_by_name.get(name)
+        internal = self._internal_by_name.get(name) or self._internal_by_name.get(name := canonical_name(name))
         if internal is None:
             if len(self._name_by_internal) == MAX_INDEX:
                 raise TableFullError(f"the address vector is full: an endpoint can know {MAX_INDEX:,} peers")

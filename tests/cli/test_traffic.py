@@ -45,3 +45,9 @@ def test_bad_usage_gets_one_message(cli, arguments, message):
     outcome = cli(*SMALL, *arguments)
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+def test_messages_that_cannot_all_fit_in_memory_are_refused(cli):
+    outcome = cli("traffic", "torus:8x8", "--bytes", 32 << 20)
+    assert outcome.status == 2
+    assert "between 64 hosts a message has at most 16,777,216 bytes" in outcome.err
