@@ -86,9 +86,17 @@ def command(
     from emu.report.serve import Terminal, print_outcome
     from emu.serve.session import Plan, serve
 
+    if options["engine"] != "auto" and not options["manager"]:
+        print_warnings(["--engine has no effect without --manager; OpenSM's own options go after --"])
     own = ("script", "verbosity", "retries", "timeout_s", "full_timeouts", "linear_capacity", "multicast_capacity")
     settings = {name: options.pop(name) for name in own}
-    plan = Plan(command=words, command_prints_to_stderr=as_json, console=not no_console, **settings)
+    plan = Plan(
+        command=words,
+        command_prints_to_stderr=as_json,
+        console=not no_console,
+        judged=bool(words or as_json),
+        **settings,
+    )
     with contextlib.ExitStack() as stack:
         on_event = stack.enter_context(event_stream(events, as_json))
         stream = sys.stderr if as_json else sys.stdout
@@ -96,9 +104,10 @@ def command(
             stream = stack.enter_context(Path(out_file).open("w", encoding="utf-8"))
         screen = Terminal(stream, announce=not words)
         outcome = serve(fabric, plan, screen, cast(Options, options), seed=seed, pcap=pcap, on_event=on_event)
-        if words or as_json:
-            print_warnings(outcome.judgement.warnings)
-        if words and not as_json:
+        if outcome is None:
+            return 0
+        print_warnings(outcome.judgement.warnings)
+        if not as_json:
             with contextlib.redirect_stdout(stream):
                 print_outcome(outcome)
     if as_json:

@@ -63,6 +63,8 @@ class Node:
     enhanced_port0: bool = False
     addresses: dict[int, Address] = attrs.Factory(dict)
     links: dict[int, Link] = attrs.Factory(dict)
+    alias: str = attrs.field(default="", eq=False)
+    """The id that an ibsim file gives it beside its description. It can be looked up by this too."""
 
     @property
     def is_switch(self) -> bool:
@@ -86,7 +88,8 @@ class Node:
 
     def copy(self) -> "Node":
         product = (self.system_guid, self.vendor_id, self.device_id, self.enhanced_port0)
-        return Node(self.guid, self.kind, self.name, self.port_count, *product, dict(self.addresses), dict(self.links))
+        tables = (dict(self.addresses), dict(self.links))
+        return Node(self.guid, self.kind, self.name, self.port_count, *product, *tables, self.alias)
 
     def __repr__(self) -> str:
         return f"<{self.kind.name.lower()} {self.name!r} {self.guid:#018x}>"
@@ -268,6 +271,7 @@ class Fabric:
     def _named(self, name: str) -> list[Node]:
         # Real descriptions often end in a space that nobody can see.
         exact = [node for node in self.nodes.values() if node.name == name]
+        exact = exact or [node for node in self.nodes.values() if node.alias and node.alias == name]
         return exact or [node for node in self.nodes.values() if node.name.strip() == name.strip()]
 
     def _not_found(self, ref: NodeRef) -> UsageError:

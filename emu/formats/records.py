@@ -123,6 +123,7 @@ class _Reader:
         guid = settings.take_guid(kind, port_count, int(guid_id[2], 16) if guid_id else None)
         numbers = settings.numbers
         node = Node(guid, kind, name, port_count, numbers.pop("sysimgguid", guid))
+        node.alias = "" if guid_id and int(guid_id[2], 16) == guid else node_id
         node.vendor_id, node.device_id = numbers.pop("vendid", 0) & 0xFFFFFF, numbers.get("devid", 0) & 0xFFFF
         self._node, self._port_lines_left = self._draft.add(node, place), 2 * MAX_PORTS
         if self._by_id.setdefault(node_id, node) is not node:

@@ -27,6 +27,7 @@ from emu.serve.standard_input import input_lines
 
 _USUAL_NAME = "sim"
 _STANDARD_ERROR = 2
+_OWN_EXIT_S = 1.0
 
 
 class Screen(Protocol):
@@ -41,6 +42,8 @@ class Screen(Protocol):
 class Plan:
     command: Sequence[str] = ()
     command_prints_to_stderr: bool = False
+    judged: bool = True
+    """Whether a verdict is wanted at the end."""
     script: str | None = None
     console: bool = True
     verbosity: int = 0
@@ -81,14 +84,14 @@ def serve(
     seed: int = 0,
     pcap: PathLike | None = None,
     on_event: Callable[[Event], None] | None = None,
-) -> Outcome:
+) -> Outcome | None:
     if plan.command:
         programs.command_line(plan.command, os.environ)
     if plan.script is not None:
         read_text(plan.script)
     name = os.environ.get("IBSIM_SOCKNAME", None if plan.command else _USUAL_NAME)
 
-    async def session(emulator: Emulator) -> Outcome:
+    async def session(emulator: Emulator) -> Outcome | None:
         async with emulator.run(fabric, **options) as net:
             _set_capacities(net, plan)
             net._rig.network.count_mads()
@@ -100,7 +103,8 @@ def serve(
                     screen.ready(net.fabric, server.name, net._rig.setup.warnings)
                     return await _Session(net, server, plan, screen).run(signals)
 
-    return Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap).execute(session)
+    with _signal_handlers():
+        return Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap).execute(session)
 
 
 class _Session:
@@ -111,7 +115,7 @@ class _Session:
         self._interrupted = False
         net._rig.journal.observers.append(self._show_event)
 
-    async def run(self, signals: AsyncIterator[int] | None) -> Outcome:
+    async def run(self, signals: AsyncIterator[int] | None) -> Outcome | None:
         async with self._net._rig.kernel.running() as nursery:
             nursery.start_soon(self._take_commands)
             if signals is not None:
@@ -119,7 +123,10 @@ class _Session:
             if self._plan.command:
                 nursery.start_soon(self._run_command)
             await self._console.quit.wait()
-            judgement = await self._server.check()  # while a manager may still be there to ask
+            # Now, while a manager may still be there to ask.
+            judgement = await self._server.check() if self._plan.judged else None
+        if judgement is None:
+            return None
         return Outcome(
             seed=self._net._rig.seed,
             judgement=judgement,
@@ -151,8 +158,10 @@ class _Session:
         self._console.quit.set()
 
     async def _stop_on_signal(self, signals: AsyncIterator[int]) -> None:
-        await anext(signals)
+        number = await anext(signals)
         self._interrupted = True
+        if number == signal.SIGINT and self._plan.command:  # a terminal has told the command too
+            await trio.sleep(_OWN_EXIT_S)
         self._console.quit.set()
 
     def _show_event(self, event: Event) -> None:
@@ -162,16 +171,24 @@ class _Session:
 
 
 @contextlib.contextmanager
-def _stop_signals() -> Iterator[AsyncIterator[int] | None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield None
-        return
-    former = signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # or a server in the background would be stopped
-    try:
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            yield signals
-    finally:
-        signal.signal(signal.SIGTTIN, former)
+def _signal_handlers() -> Iterator[None]:
+    """Until the server listens, SIGTERM is an interruption. SIGTTIN would stop a server in the background."""
+    handlers: dict[int, Any] = {
+        signal.SIGTERM: lambda *_: signal.raise_signal(signal.SIGINT),
+        signal.SIGTTIN: signal.SIG_IGN,
+    }
+    with contextlib.ExitStack() as restore:
+        for number, handler in handlers.items() if _in_main_thread() else ():
+            restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+def _stop_signals() -> contextlib.AbstractContextManager[AsyncIterator[int] | None]:
+    return trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) if _in_main_thread() else contextlib.nullcontext()
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _set_capacities(net: Subnet, plan: Plan) -> None:

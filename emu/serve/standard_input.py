@@ -1,6 +1,7 @@
 """Console lines from a terminal, a pipe, a named pipe or a file, without ever holding up the fabric."""
 
 import os
+import select
 import stat
 from collections.abc import AsyncGenerator
 from pathlib import Path
@@ -36,6 +37,7 @@ async def input_lines() -> AsyncGenerator[str, None]:
 
 def _read() -> bytes:
     try:
+        select.select([_DESCRIPTOR], [], [])  # whoever shares it may have made it non-blocking
         return os.read(_DESCRIPTOR, MAX_LINE_CHARS)
     except OSError:  # such as a terminal that belongs to another job
         return b""

@@ -26,6 +26,16 @@ async def test_unlink_relink_and_link(emulator):
         assert (await server.command("check")).startswith("Sound")
 
 
+async def test_a_node_of_an_ibsim_file_answers_to_its_id_and_to_its_description(emulator, tmp_path):
+    text = 'Hca 1 "Hca1" # "a host"\n[1] "Switch1"[1]\n\nSwitch 4 "Switch1" # "the switch"\n[1] "Hca1"[1]\n'
+    (tmp_path / "net").write_text(text)
+    async with served(emulator, tmp_path / "net") as (net, server), attached(server, "Switch1"):
+        await server.command('Unlink "Hca1"[1]')
+        assert net.fabric.cable_count == 0
+        await server.command('ReLink "the switch"')
+        assert net.fabric.cable_count == 1
+
+
 async def test_guid_and_baselid_change_what_a_node_reports(emulator):
     async with served(emulator) as (net, server), attached(server) as client:
         for line in ('Guid "host-0" 0xabc', 'Guid "host-0"[1] 0xdef', 'Baselid "host-0"[1] 0x40 2'):

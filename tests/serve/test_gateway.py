@@ -91,6 +91,15 @@ async def test_resends_hide_losses_and_duplicates_from_the_client(emulator):
         assert server.statistics().resent > 10
 
 
+def test_one_request_at_a_time_meets_the_same_losses_on_every_run():
+    async def scenario(emulator):
+        async with served(emulator, retries=0, options={"loss": 0.2}) as (_, server), attached(server) as client:
+            return [(await client.get(mad.NODE_INFO, [0, 1], tid=number))[0] for number in range(30)]
+
+    statuses = emu.Emulator(5).execute(scenario)
+    assert set(statuses) == {0, 110} and emu.Emulator(5).execute(scenario) == statuses
+
+
 async def test_a_held_request_times_out_and_its_late_reply_is_dropped(emulator):
     async with served(emulator, retries=1, timeout_s=0.03) as (net, server), attached(server) as client:
         async with net.hold(method="GetResp") as held:

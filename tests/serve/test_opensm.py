@@ -86,7 +86,7 @@ async def test_a_tree_of_36_switches_comes_up_under_5_percent_loss(emulator):
         assert len(net.fabric.switches) == 36
         async with server.start(*opensm(), "-s", 1):  # a request that is lost four times takes another sweep
             await server.until_up(timeout_s=200)
-            await until(log_has(server, "osm.log", "SUBNET UP"))
+            await until(log_has(server, "osm.log", "SUBNET UP"), timeout_s=200)
         (await server.check()).assert_sound()
         assert server.statistics().resent > 200
 
