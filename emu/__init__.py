@@ -11,7 +11,16 @@ from emu.base.version import VERSION
 
 if TYPE_CHECKING:
     from emu.base.enums import NodeKind, Speed
-    from emu.base.errors import EmuError, InputError, LimitError, RoutingError, StuckError, UnsoundError, UsageError
+    from emu.base.errors import (
+        EmuError,
+        InputError,
+        LimitError,
+        OutputError,
+        RoutingError,
+        StuckError,
+        UnsoundError,
+        UsageError,
+    )
     from emu.base.events import Event
     from emu.collectives.communicator import Communicator
     from emu.collectives.job import run_collective
@@ -20,6 +29,7 @@ if TYPE_CHECKING:
     from emu.collectives.rules.file import parse_rules, read_rules
     from emu.collectives.rules.model import RulesError
     from emu.collectives.runner import HostModel
+    from emu.emulation.comparison import compare
     from emu.emulation.emulator import Emulator
     from emu.emulation.endpoint import Endpoint, Message, Region
     from emu.emulation.job import run
@@ -27,12 +37,15 @@ if TYPE_CHECKING:
     from emu.emulation.result import Result
     from emu.emulation.subnet import Subnet
     from emu.emulation.traffic_result import TrafficResult
+    from emu.fabric.diff import diff
     from emu.fabric.generators import fat_tree, irregular, mesh, torus
+    from emu.fabric.graph import from_networkx, to_networkx
     from emu.fabric.model import Cable, End, Fabric, Node
     from emu.fabric.tables import ServiceLevels, Tables
     from emu.formats.load import load_fabric
+    from emu.formats.load_tables import load_tables
     from emu.network.rules import Packet
-    from emu.routing.contract import Routing, RoutingOptions
+    from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
     from emu.routing.registry import route
     from emu.rxd.context import RxdSettings
     from emu.rxd.errors import (
@@ -47,6 +60,7 @@ if TYPE_CHECKING:
     from emu.serve.server import Server, serving
     from emu.study.hunt.search import hunt
     from emu.verify.checker import check
+    from emu.verify.paths import trace_path
     from emu.verify.verdict import Verdict
 
 __version__ = VERSION
@@ -71,6 +85,7 @@ __all__ = [
     "Node",
     "NodeKind",
     "Operation",
+    "OutputError",
     "Packet",
     "PeerRestartedError",
     "PeerUnreachableError",
@@ -88,6 +103,7 @@ __all__ = [
     "StuckError",
     "Subnet",
     "Tables",
+    "TooManyLanesError",
     "TrafficResult",
     "TransferError",
     "TruncatedError",
@@ -95,10 +111,14 @@ __all__ = [
     "UsageError",
     "Verdict",
     "check",
+    "compare",
+    "diff",
     "fat_tree",
+    "from_networkx",
     "hunt",
     "irregular",
     "load_fabric",
+    "load_tables",
     "mesh",
     "parse_rules",
     "read_rules",
@@ -106,12 +126,23 @@ __all__ = [
     "run",
     "run_collective",
     "serving",
+    "to_networkx",
     "torus",
+    "trace_path",
 ]
 
 _NAMES_BY_MODULE = {
     "base.enums": ("NodeKind", "Speed"),
-    "base.errors": ("EmuError", "InputError", "LimitError", "RoutingError", "StuckError", "UnsoundError", "UsageError"),
+    "base.errors": (
+        "EmuError",
+        "InputError",
+        "LimitError",
+        "RoutingError",
+        "StuckError",
+        "UnsoundError",
+        "UsageError",
+        "OutputError",
+    ),
     "base.events": ("Event",),
     "collectives.communicator": ("Communicator",),
     "collectives.job": ("run_collective",),
@@ -120,6 +151,7 @@ _NAMES_BY_MODULE = {
     "collectives.rules.file": ("parse_rules", "read_rules"),
     "collectives.rules.model": ("RulesError",),
     "collectives.runner": ("HostModel",),
+    "emulation.comparison": ("compare",),
     "emulation.emulator": ("Emulator",),
     "emulation.endpoint": ("Endpoint", "Message", "Region"),
     "emulation.job": ("run",),
@@ -127,12 +159,15 @@ _NAMES_BY_MODULE = {
     "emulation.result": ("Result",),
     "emulation.subnet": ("Subnet",),
     "emulation.traffic_result": ("TrafficResult",),
+    "fabric.diff": ("diff",),
     "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
+    "fabric.graph": ("from_networkx", "to_networkx"),
     "fabric.model": ("Cable", "End", "Fabric", "Node"),
     "fabric.tables": ("ServiceLevels", "Tables"),
     "formats.load": ("load_fabric",),
+    "formats.load_tables": ("load_tables",),
     "network.rules": ("Packet",),
-    "routing.contract": ("Routing", "RoutingOptions"),
+    "routing.contract": ("Routing", "RoutingOptions", "TooManyLanesError"),
     "routing.registry": ("route",),
     "rxd.context": ("RxdSettings",),
     "rxd.errors": (
@@ -147,6 +182,7 @@ _NAMES_BY_MODULE = {
     "serve.server": ("Server", "serving"),
     "study.hunt.search": ("hunt",),
     "verify.checker": ("check",),
+    "verify.paths": ("trace_path",),
     "verify.verdict": ("Verdict",),
 }
 

@@ -116,7 +116,7 @@ class Result:
             **self.verdict.to_json(),
             "sound": self.sound,
             "partial": self.partial,
-            "lanes_needed": self.lanes_needed,
+            "lanes": self.lanes_needed,
             "routing_error": None if error is None else str(error),
             "what_if": self.what_if and self.what_if.to_json(),
             "warnings": self.warnings,
