@@ -3,6 +3,7 @@
 Run: python benchmarks/packet_hops.py
 """
 
+import gc
 import time
 
 import emu
@@ -35,4 +36,5 @@ async def measure(emulator: emu.Emulator) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(1_000_000)  # as the command line does
     emu.Emulator().execute(measure)
