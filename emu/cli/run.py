@@ -22,10 +22,11 @@ from emu.report.terminal import progress_bar
 @click.option(
     "--out", type=click.Path(file_okay=False), metavar="DIR", help="Write OpenSM's dump files and summary.json."
 )
+@click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="Write a self-contained HTML report.")
 @pcap_option
 @events_option
 @json_option
-def command(fabric: str, out: str | None, events: str | None, as_json: bool, **options: Any) -> int:
+def command(fabric: str, out: str | None, report: str | None, events: str | None, as_json: bool, **options: Any) -> int:
     """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold."""
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.emulation.job import run
@@ -34,6 +35,10 @@ def command(fabric: str, out: str | None, events: str | None, as_json: bool, **o
         if out is not None:
             progress("writing", 0, 0)
             result.write(out)
+        if report is not None:
+            from emu.report.documents import write_report
+
+            write_report(result, report, source=fabric)
     print_warnings(result.warnings)
     if as_json:
         print_json(result.to_json())

@@ -1,6 +1,7 @@
 """Workers that belong to a Dask cluster."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import logging
 from collections.abc import Generator, Iterable, Iterator
@@ -15,10 +16,11 @@ _log = logging.getLogger(__name__)
 
 _LEAST_IN_FLIGHT = 1024
 _IN_FLIGHT_PER_THREAD = 4
+_DISCONNECTIONS = (concurrent.futures.CancelledError, OSError)
 
 
 def run_on_cluster(parcel: Parcel, tasks: Iterable[Task], address: str) -> Generator[tuple[Task, Any], None, None]:
-    with _connect(address) as client:
+    with _without_tracebacks(), _connect(address) as client:
         if not (threads := sum(client.nthreads().values())):
             _log.warning("the scheduler at %s has no worker yet; waiting for one", address)
         # The result of a task, unlike scattered data, is made again if the workers that hold it die.
@@ -31,6 +33,21 @@ def run_on_cluster(parcel: Parcel, tasks: Iterable[Task], address: str) -> Gener
                 yield task, outcome
         # Dask blames every task that a dying worker held, so each gets another chance alone.
         yield from _run(client, shipped, iter(suspects), 1)
+
+
+@contextlib.contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Dask logs several when it loses its scheduler, which the WorkerError says in a line."""
+
+    def is_plain(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger = logging.getLogger("distributed.client")
+    logger.addFilter(is_plain)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_plain)
 
 
 def _connect(address: str) -> Any:
@@ -62,7 +79,7 @@ def _run(client: Any, shipped: Any, tasks: Iterator[Task], window: int) -> Itera
             future = next(finished)
             yield running.pop(future.key), _outcome(future, dask.KilledWorker)
             future.release()
-    except (concurrent.futures.CancelledError, dask.client.ClosedClientError) as error:
+    except (*_DISCONNECTIONS, dask.client.ClosedClientError) as error:
         raise WorkerError("the connection to the Dask scheduler was lost") from error
 
 
@@ -71,7 +88,7 @@ def _outcome(future: Any, killed: type[Exception]) -> Any:
         reply = future.result()
     except killed:
         return Lost("the run killed every worker that took it")
-    except concurrent.futures.CancelledError:
+    except _DISCONNECTIONS:
         raise
     except Exception as error:
         raise WorkerError(f"the cluster cannot do the work (is emu installed on all of it?): {error}") from error

@@ -1,0 +1,131 @@
+"""Pictures as lists of shapes, which are drawn as SVG here and as PNG in `raster`."""
+
+import html
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import attrs
+
+from emu.base.text import printable
+
+Point: TypeAlias = tuple[float, float]
+Anchor: TypeAlias = Literal["start", "middle", "end"]
+
+INK, MUTED, FAINT, PAPER = "#1c2430", "#5d6878", "#dde2e9", "#ffffff"
+BLUE, RED = "#3470b8", "#cf3b3b"
+WIDTH = 1040
+"""Of a picture that fills a page."""
+
+_LETTER_WIDTH = 0.58
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    fill: str
+    corner: float = 0
+    outline: str = "none"
+    tip: str = ""
+
+
+class Lines(NamedTuple):
+    segments: Sequence[tuple[Point, Point]]
+    colour: str
+    width: float = 1
+    opacity: float = 1
+    dashed: bool = False
+    tip: str = ""
+
+
+class Text(NamedTuple):
+    x: float
+    y: float
+    """Of the middle of the line."""
+    text: str
+    anchor: Anchor = "start"
+    size: float = 12
+    colour: str = MUTED
+    bold: bool = False
+
+
+Shape: TypeAlias = Box | Lines | Text
+
+
+@attrs.define
+class Picture:
+    """y runs downwards."""
+
+    title: str
+    width: float
+    height: float
+    shapes: list[Shape] = attrs.Factory(list)
+
+    def add(self, *shapes: Shape) -> None:
+        self.shapes += shapes
+
+    def line(self, start: Point, end: Point, colour: str = FAINT, *, dashed: bool = False) -> None:
+        self.add(Lines([(start, end)], colour, dashed=dashed))
+
+    def dot(self, centre: Point, radius: float, fill: str, outline: str = "none", tip: str = "") -> None:
+        self.add(Box(centre[0] - radius, centre[1] - radius, 2 * radius, 2 * radius, fill, radius, outline, tip))
+
+
+def escaped(text: str) -> str:
+    """Users' text as the text of a page or a drawing."""
+    return html.escape(printable(text)).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")  # XML bans these
+
+
+def fitted(text: str, width: float, size: float = 12) -> str:
+    """Shortened in the middle, since names tend to differ at their ends."""
+    text, room = printable(text), max(3, int(width / (size * _LETTER_WIDTH)))
+    return text if len(text) <= room else f"{text[: (room - 1) // 2]}\N{HORIZONTAL ELLIPSIS}{text[-(room // 2) :]}"
+
+
+def text_width(text: str, size: float = 12) -> float:
+    return len(text) * size * _LETTER_WIDTH
+
+
+def svg(picture: Picture) -> Iterator[str]:
+    width, height = _number(picture.width), _number(picture.height)
+    yield (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
+        f' role="img" aria-label="{escaped(picture.title)}" font-family="system-ui,Helvetica,Arial,sans-serif">\n'
+        f'<rect width="{width}" height="{height}" fill="{PAPER}"/>\n'
+    )
+    for shape in picture.shapes:
+        yield (_box(shape) if isinstance(shape, Box) else _lines(shape) if isinstance(shape, Lines) else _text(shape))
+    yield "</svg>\n"
+
+
+def _box(box: Box) -> str:
+    x, y, width, height = map(_number, (box.x, box.y, box.width, box.height))
+    extras = f' rx="{_number(box.corner)}"' * bool(box.corner) + f' stroke="{box.outline}"' * (box.outline != "none")
+    return _element("rect", f'x="{x}" y="{y}" width="{width}" height="{height}" fill="{box.fill}"{extras}', box.tip)
+
+
+def _lines(lines: Lines) -> str:
+    path = "".join(f"M{_point(start)} {_point(end)}" for start, end in lines.segments)
+    extras = f' opacity="{lines.opacity:.2f}"' * (lines.opacity < 1) + ' stroke-dasharray="4 3"' * lines.dashed
+    return _element(
+        "path", f'd="{path}" stroke="{lines.colour}" stroke-width="{_number(lines.width)}"{extras}', lines.tip
+    )
+
+
+def _text(text: Text) -> str:
+    extras = f' text-anchor="{text.anchor}"' * (text.anchor != "start") + ' font-weight="600"' * text.bold
+    place = f'x="{_number(text.x)}" y="{_number(text.y + 0.35 * text.size)}"'
+    return f'<text {place} font-size="{_number(text.size)}" fill="{text.colour}"{extras}>{escaped(text.text)}</text>\n'
+
+
+def _element(name: str, attributes: str, tip: str) -> str:
+    return f"<{name} {attributes}><title>{escaped(tip)}</title></{name}>\n" if tip else f"<{name} {attributes}/>\n"
+
+
+def _point(point: Point) -> str:
+    return f"{_number(point[0])} {_number(point[1])}"
+
+
+def _number(value: float) -> str:
+    return f"{value:.1f}".removesuffix(".0")

@@ -1,0 +1,176 @@
+"""What an order study found, in words, tables and pictures."""
+
+import collections
+from collections.abc import Iterator
+
+from emu.base.text import counted
+from emu.report.charts import Measure, Series, histograms
+from emu.report.drawing import Colouring, draw_fabric
+from emu.report.layout import lay_out
+from emu.report.page import Facts, Plots, Section, Table
+from emu.report.run_page import discovery_drawing, drawing_note
+from emu.report.scales import Scale, number, percent
+from emu.report.study_view import StudyView, span
+from emu.study.order import OrderRow, OrderStudy, Runs, Setting
+from emu.study.statistics import Share, distinct
+
+_NAMES = {"engine": "{}", "mesh": "mesh {}", "max_smps": "window {}", "switch_order": "{} order"}
+
+
+class OrderView(StudyView[OrderStudy]):
+    TITLE = "Does the order of replies change the routing?"
+
+    def answer(self) -> Iterator[str]:
+        settings = self.study.settings
+        varying = sum(runs.distinct_routings > 1 for runs in settings.values())
+        if all(row.failed for row in self.study.rows):
+            yield "No run gave a routing, so there is nothing to compare."
+            return
+        if all(runs.distinct_discovery_orders < 2 for runs in settings.values()) and not varying:
+            yield "No setting saw more than one discovery order, so this study cannot tell."
+        elif not varying:
+            yield "No: the order of replies changed, and the routing did not."
+        else:
+            where = f" in {varying} of {len(settings)} settings" * (len(settings) > 1)
+            yield f"Yes: the order of replies changes the routing{where}."
+        for setting, runs in settings.items():
+            yield f"{self._name(setting)}: {'. '.join(self._findings(runs))}."
+        if (moved := self.study.overall.spread("switches_moved")) and moved.most:
+            swapped = self.study.overall.spread("pairs_swapped")
+            yield (
+                f"A typical order has {counted(int(moved.median), 'switch')} in other places than the first seed's,"
+                f" and {percent(swapped.median if swapped else 0)} of the pairs of switches the other way round."
+            )
+
+    def _findings(self, runs: Runs) -> Iterator[str]:
+        orders, routings = counted(runs.distinct_discovery_orders, "order"), counted(runs.distinct_routings, "routing")
+        if not (lanes := runs.spread("lanes")):
+            yield f"{orders} gave no routing"
+            return
+        yield f"{orders} gave {routings}, on {span(lanes)} lane{'s' * (lanes.most > 1)}"
+        entries, levels = runs.spread("entries_changed"), runs.spread("levels_changed")
+        if entries and entries.most:
+            yield f"Up to {counted(int(entries.most), 'table entry', 'table entries')} changed"
+        elif levels and levels.most:
+            yield f"The paths stayed, and up to {counted(int(levels.most), 'host pair')} changed service level"
+        if (exceeding := runs.exceeding_lanes).count:
+            yield f"{_share(exceeding)} exceeded the limit of {counted(self.study.subject.max_lanes, 'lane')}"
+        if runs.unsound.count > exceeding.count:
+            yield f"{_share(runs.unsound)} ended unsound"
+
+    def table(self) -> Table:
+        header = (
+            "setting",
+            "runs",
+            "orders",
+            "routings",
+            "lanes",
+            "busiest link",
+            "entries changed",
+            "unsound (95% interval)",
+        )
+        rows = [
+            (
+                self._name(setting),
+                len(runs.rows),
+                runs.distinct_discovery_orders,
+                runs.distinct_routings,
+                *(span(runs.spread(name), "-") for name in ("lanes", "max_channel_routes", "entries_changed")),
+                "{} ({}-{})".format(*map(percent, (runs.unsound.count / len(runs.rows), *runs.unsound.interval))),
+            )
+            for setting, runs in self.study.settings.items()
+        ]
+        return Table(header, rows)
+
+    def replays(self) -> list[tuple[str, str]]:
+        lines = []
+        for setting, runs in self.study.settings.items():
+            same = runs.best.badness() == runs.worst.badness()
+            for word, row in [("any seed", runs.best)] if same else [("best", runs.best), ("worst", runs.worst)]:
+                lines.append((self.described(f"{self._name(setting)}, {word}", row), self.study.replay(row)))
+        return lines
+
+    def tiles(self) -> list[tuple[str, str]]:
+        runs = self.study.overall
+        return [
+            (number(len(runs.rows)), "runs"),
+            (number(runs.distinct_discovery_orders), "distinct discovery orders"),
+            (number(runs.distinct_routings), "distinct routings"),
+            (span(runs.spread("lanes"), "-"), "lanes needed"),
+            (percent(runs.unsound.count / len(runs.rows)), "unsound or past the lanes"),
+        ]
+
+    def sections(self) -> Iterator[Section]:
+        note = "Each bar counts runs. Changes are from the first seed's run with the same setting."
+        yield Section("What the order does to the routing", note, self._routing_plots())
+        yield Section("By setting", "A run that exceeds the lanes installs nothing, so it is unsound.", self.table())
+        yield Section("Best and worst seeds", "Each command repeats its run exactly.", Facts(self.replays(), True))
+        if self.study.overall.values("pairs_swapped"):
+            yield Section("How far the orders differ", note, self._order_plots())
+        yield from self._drawings()
+
+    def _routing_plots(self) -> Plots:
+        measures = {
+            "lanes": Measure("Lanes needed", limit=self.study.subject.max_lanes),
+            "max_channel_routes": Measure("Routes on the busiest link"),
+            "entries_changed": Measure("Table entries changed"),
+        }
+        if any(self.study.overall.values("levels_changed")):
+            measures["levels_changed"] = Measure("Host pairs on another SL")
+        rows = [
+            Series(
+                [runs.values(name) for name in measures],
+                self._name(setting),
+                [counted(runs.distinct_discovery_orders, "order"), counted(runs.distinct_routings, "routing")],
+            )
+            for setting, runs in self.study.settings.items()
+        ]
+        return Plots({"routings": histograms("Runs by their routing", list(measures.values()), rows, "run")})
+
+    def _order_plots(self) -> Plots:
+        by_window: dict[int, Runs] = {}  # nothing else has a say in discovery
+        for setting, runs in self.study.settings.items():
+            by_window.setdefault(setting.max_smps, runs)
+        rows = [
+            Series(
+                [runs.values("switches_moved"), runs.values("pairs_swapped")],
+                f"window {window}",
+                [counted(runs.distinct_discovery_orders, "order")],
+            )
+            for window, runs in by_window.items()
+        ]
+        measures = [Measure("Switches found in another place"), Measure("Pairs found the other way round", percent)]
+        return Plots({"orders": histograms("Runs by their discovery order", measures, rows, "run")})
+
+    def _drawings(self) -> Iterator[Section]:
+        fabric, switches = self.study.subject.subnet, self.study.subject.fabric.switches
+        if (layout := lay_out(fabric)) is None:
+            return
+
+        def order_of(row: OrderRow) -> list[int]:
+            return [switches[at].guid for at in row.discovery_order if 0 <= at < len(switches)]
+
+        runs = max(self.study.settings.values(), key=lambda runs: runs.worst.badness())
+        pictures = {}
+        for word, row in {runs.best.seed: ("best", runs.best), runs.worst.seed: ("worst", runs.worst)}.values():
+            title = f"Seed {row.seed}" + f", the {word}" * (runs.best is not runs.worst)
+            pictures[f"{word}-seed"] = discovery_drawing(title, fabric, layout, order_of(row))
+        places = collections.defaultdict(set)
+        for row in runs.rows:
+            for place, guid in enumerate(order_of(row)):
+                places[guid].add(place)
+        ranges = {guid: max(seen) - min(seen) for guid, seen in places.items()}
+        colouring = Colouring[int](ranges, Scale.over("Places between earliest and latest", ranges.values()))
+        pictures["unsteadiness"] = draw_fabric("How far each switch moves", fabric, layout, switches=colouring)
+        note = f"For {self._name(runs.best.setting)}. {drawing_note(layout)}"
+        yield Section(f"The {layout.shape} as it was discovered", note, Plots(pictures))
+
+    def _name(self, setting: Setting) -> str:
+        """By what sets it apart from the others."""
+        varied = [name for name in _NAMES if distinct(getattr(other, name) for other in self.study.settings) > 1]
+        return ", ".join(_NAMES[name].format(getattr(setting, name)) for name in varied or ["engine"])
+
+
+def _share(share: Share) -> str:
+    low, high = map(percent, share.interval)
+    return f"{share.count:,} of {counted(share.runs, 'run')} ({low} to {high}, with 95% confidence)"

@@ -1,0 +1,110 @@
+"""What an origin study found, in words, tables and pictures."""
+
+from collections.abc import Iterator, Sequence
+
+from emu.base.text import counted
+from emu.report.charts import Measure, Series, bubbles, histograms
+from emu.report.drawing import Colouring, heat_map
+from emu.report.layout import mesh_layout
+from emu.report.page import Facts, Plots, Section, Table
+from emu.report.scales import TIDE, Scale, number
+from emu.report.study_view import StudyView, span
+from emu.study.origin import OriginRow, OriginStudy
+from emu.study.statistics import Spread, distinct
+
+_CLEAR_CORRELATION = 0.3
+_TITLES = {"lanes": "Lanes needed", "max_channel_routes": "Routes on the busiest link"}
+
+
+class OriginView(StudyView[OriginStudy]):
+    TITLE = "Does the origin of the mesh matter?"
+
+    def answer(self) -> Iterator[str]:
+        study, lanes, load = self.study, self._spread("lanes"), self._spread("max_channel_routes")
+        if lanes is None or load is None:
+            yield "No run gave a routing, so there is nothing to compare."
+            return
+        if lanes.least < lanes.most:
+            yield f"Yes: the origin decides whether the routes need {lanes.least} lanes or as many as {lanes.most}."
+        elif load.least < load.most:
+            yield f"For the load, but not for the lanes: every origin needs {counted(int(lanes.most), 'lane')}."
+        else:
+            yield f"No: every origin needs {counted(int(lanes.most), 'lane')}, and loads the busiest link alike."
+        if study.mesh.is_intact:
+            yield f"The {study.mesh.shape} is intact, so there is no defect to measure a distance from."
+        else:
+            yield f"The {study.mesh.shape} has {study.mesh.damage}."
+        if study.best.badness() < study.worst.badness():
+            fewest = f"{sum(row.lanes == lanes.least for row in study.rows):,} of {counted(len(study.rows), 'origin')}"
+            yield f"The fewest lanes are enough from {fewest}; the best is {_at(study.best)}."
+        if exceeding := sum(row.exceeds_lanes for row in study.rows):
+            limit = counted(study.subject.max_lanes, "lane")
+            yield f"The limit of {limit} is exceeded from {counted(exceeding, 'origin')}."
+        for name, subject in (("lanes", "The lanes needed"), ("max_channel_routes", "The routes on the busiest link")):
+            if (link := study.correlation(name)) is not None:
+                trend = "fall with" if link < 0 else "rise with"
+                trend = trend if abs(link) >= _CLEAR_CORRELATION else "hardly follow"
+                yield f"{subject} {trend} the origin's distance from the defects (correlation {link:.2f})."
+
+    def table(self) -> Table:
+        rows = []
+        groups: list[tuple[int | None, Sequence[OriginRow]]] = list(self.study.by_distance.items())
+        for hops, group in groups or [(None, self.study.rows)]:
+            lanes, load = (Spread.of(getattr(row, name) for row in group) for name in _TITLES)
+            mean = round(lanes.mean, 2) if lanes else None
+            rows.append((hops, len(group), span(lanes, "-"), mean, span(load, "-"), sum(not r.sound for r in group)))
+        return Table(("hops from a defect", "origins", "lanes", "mean lanes", "busiest link", "unsound"), rows)
+
+    def replays(self) -> list[tuple[str, str]]:
+        best, worst = self.study.best, self.study.worst
+        rows = {"Any origin": best} if best is worst else {"Best": best, "Worst": worst}
+        return [(self.described(word, row), self.study.replay(row)) for word, row in rows.items()]
+
+    def tiles(self) -> list[tuple[str, str]]:
+        rows = self.study.rows
+        return [
+            (number(len(rows)), "origins tried"),
+            (number(distinct(row.routes_digest for row in rows)), "distinct routings"),
+            (span(self._spread("lanes"), "-"), "lanes needed"),
+            (span(self._spread("max_channel_routes"), "-"), "routes on the busiest link"),
+            (number(sum(not row.sound for row in rows)), "unsound or past the lanes"),
+        ]
+
+    def sections(self) -> Iterator[Section]:
+        study, rows = self.study, [row for row in self.study.rows if not row.failed]
+        note = "Each tile is a switch, and shows the result of taking it as the origin."
+        yield Section(f"The {study.mesh.shape}, origin by origin", note, self._maps())
+        limits = {"lanes": study.subject.max_lanes}
+        measures = {name: Measure(title, limit=limits.get(name)) for name, title in _TITLES.items()}
+        if rows and not study.mesh.is_intact:
+            panels = [
+                (measure, [(row.defect_distance or 0, getattr(row, name) or 0) for row in rows])
+                for name, measure in measures.items()
+            ]
+            picture = bubbles("Against distance", "hops from the origin to the nearest defect", panels, "origin")
+            note = "A dot's area counts origins, and the line joins the means."
+            yield Section("Against distance from the defects", note, Plots({"distance": picture}))
+        series = Series([[getattr(row, name) or 0 for row in rows] for name in measures])
+        picture = histograms("Origins by their routing", list(measures.values()), [series], "origin")
+        yield Section("All the origins", "Each bar counts origins.", Plots({"origins": picture}))
+        yield Section("By distance", "", self.table())
+        yield Section("Best and worst origins", "Each command repeats its run exactly.", Facts(self.replays(), True))
+
+    def _maps(self) -> Plots:
+        study, layout = self.study, mesh_layout(self.study.mesh, as_grid=True)
+        colourings = {}
+        for name, title in _TITLES.items():
+            values = {int(row.guid, 16): value for row in study.rows if (value := getattr(row, name)) is not None}
+            colourings[f"{name.replace('_', '-')}-map"] = Colouring[int](values, Scale.over(title, values.values()))
+        if hops := study.mesh.defect_distances:
+            colourings["defect-map"] = Colouring(hops, Scale.over("Hops from a defect", hops.values(), TIDE))
+        fabric = study.subject.subnet
+        return Plots({name: heat_map(c.scale.label, fabric, layout, c) for name, c in colourings.items()})
+
+    def _spread(self, name: str) -> Spread | None:
+        return Spread.of(getattr(row, name) for row in self.study.rows)
+
+
+def _at(row: OriginRow) -> str:
+    hops = row.defect_distance
+    return row.origin if hops is None else f"{row.origin}, {counted(hops, 'hop')} from a defect"

@@ -1,0 +1,87 @@
+"""What the three studies' summaries share. One view serves both the terminal and the page."""
+
+import abc
+import collections
+from collections.abc import Iterator
+from typing import ClassVar, Generic
+
+from emu.base.text import counted
+from emu.report.page import Page, Section, Table
+from emu.report.run_page import describe_fabric
+from emu.report.scales import number
+from emu.report.terminal import print_facts, print_line, print_table, print_verdict
+from emu.study.conduct import S
+from emu.study.rows import Row
+from emu.study.statistics import Spread
+
+_MOST_ERRORS = 3
+
+
+class StudyView(abc.ABC, Generic[S]):
+    TITLE: ClassVar[str]
+
+    def __init__(self, study: S) -> None:
+        self.study = study
+
+    @abc.abstractmethod
+    def answer(self) -> Iterator[str]:
+        """In sentences, of which the first answers the title."""
+
+    @abc.abstractmethod
+    def table(self) -> Table: ...
+
+    @abc.abstractmethod
+    def replays(self) -> list[tuple[str, str]]:
+        """Labelled commands."""
+
+    @abc.abstractmethod
+    def tiles(self) -> list[tuple[str, str]]: ...
+
+    @abc.abstractmethod
+    def sections(self) -> Iterator[Section]: ...
+
+    def page(self) -> Page:
+        return Page(
+            title=self.TITLE,
+            subject=self._subject(),
+            answer=[*self.answer(), *self._errors()],
+            good=self.study.sound,
+            tiles=self.tiles(),
+            sections=list(self.sections()),
+            warnings=self.study.warnings,
+        )
+
+    def print(self, files: str = "") -> None:
+        resumed = self.study.resumed
+        print_line(self._subject() + f" ({resumed:,} already saved)" * bool(resumed))
+        print_line()
+        print_table(*self.table())
+        print_line()
+        headline, *sentences = (*self.answer(), *self._errors())
+        print_line(self.TITLE)
+        print_verdict(headline, self.study.sound)
+        for sentence in sentences:
+            print_line(f"- {sentence}")
+        print_line()
+        print_facts([*self.replays(), *[("Files", files)] * bool(files)])
+
+    @staticmethod
+    def described(word: str, row: Row) -> str:
+        if row.lanes is None:
+            return f"{word} (failed)"
+        return f"{word} ({counted(row.lanes, 'lane')}, load {row.max_channel_routes:,})"
+
+    def _subject(self) -> str:
+        subject = self.study.subject
+        return f"{describe_fabric(subject.source, subject.subnet)}; {counted(len(self.study.rows), 'run')}"
+
+    def _errors(self) -> Iterator[str]:
+        errors = collections.Counter(row.error for row in self.study.rows if row.failed)
+        for error, runs in errors.most_common(_MOST_ERRORS):
+            yield f"{counted(runs, 'run')} failed: {error}"
+        if len(errors) > _MOST_ERRORS:
+            yield f"Runs also failed in {counted(len(errors) - _MOST_ERRORS, 'other way')}; each row gives its error."
+
+
+def span(spread: Spread | None, joint: str = " to ") -> str:
+    return joint.join(dict.fromkeys(map(number, (spread.least, spread.most)))) if spread else "-"

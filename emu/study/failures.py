@@ -1,0 +1,213 @@
+"""Which cable or switch can the fabric least afford to lose?"""
+
+import functools
+import math
+from collections.abc import Collection
+from typing import Any, ClassVar, Unpack
+
+import attrs
+
+from emu.base.errors import RoutingError, UsageError
+from emu.base.events import Progress, no_progress
+from emu.base.files import PathLike
+from emu.emulation.emulator import Emulator
+from emu.emulation.job import run
+from emu.emulation.options import FabricSource, Options
+from emu.emulation.recovery import Recovery
+from emu.emulation.result import Result
+from emu.fabric.model import End, Fabric
+from emu.study.conduct import Placement, Study, conduct, parameters_of, require_few_enough
+from emu.study.damage import PART_KINDS, Part, PartKind, kind_of, label_of, parts_of, sets_of, standby_port
+from emu.study.rows import Row, failure_text, figures_of
+from emu.study.subject import StudiedEngine, Subject, prepare
+from emu.verify.load import permutation_bandwidth
+
+_USUAL_SAMPLES = 200
+_FLOWS_SAMPLED = 64_000
+_MOST_PERMUTATIONS = 2_000
+
+
+@attrs.frozen(kw_only=True)
+class FailureRow(Row):
+    """The figures are those of the healed subnet. Aggregation nodes do not count as hosts."""
+
+    KEY: ClassVar[tuple[str, ...]] = ("parts",)
+
+    parts: str
+    """GUID:PORT for a cable and GUID:0 for a switch, joined by spaces."""
+    name: str
+    kind: str
+    hosts_cut_off: int | None = None
+    host_ports_lost: int | None = None
+    bandwidth_lost: float | None = None
+    """As a share of the intact fabric's total under random permutations."""
+    unreachable_pairs: int | None = None
+    blocks_rewritten: int | None = None
+    entries_changed: int | None = None
+    recovery_ns: int | None = None
+    loop_while_healing: bool | None = None
+    standby: str | None = None
+    """Where the manager moved to, if the failure would have killed or stranded it."""
+
+    @property
+    def ends(self) -> list[Part]:
+        return [End(int(guid, 16), int(port)) for guid, port in (part.split(":") for part in self.parts.split())]
+
+
+def _harm(row: FailureRow) -> tuple[float, ...]:
+    figures = (row.hosts_cut_off, row.bandwidth_lost, row.lanes, row.blocks_rewritten)
+    return tuple(-math.inf if figure is None else figure for figure in figures)
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class FailureStudy(Study[FailureRow]):
+    KIND: ClassVar[str] = "failures"
+
+    intact: Result
+    possible: int
+    """How many sets of parts there are, tried or not."""
+    _engine: StudiedEngine
+
+    @functools.cached_property
+    def ranking(self) -> list[FailureRow]:
+        """Worst first: by hosts cut off, then bandwidth lost, lanes needed and LFT blocks rewritten."""
+        return sorted(self.rows, key=_harm, reverse=True)
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{"rank": rank, **row.to_json()} for rank, row in enumerate(self.ranking, 1)]
+
+    def replay(self, row: FailureRow) -> str:
+        subject, words = self.subject, []
+        for guid, port in row.ends:
+            words += ["--cut", f"{subject.name_of(guid)}:{port}"] if port else ["--fail", subject.name_of(guid)]
+        moved = {}
+        if standby := standby_port(subject.subnet, subject.manager_at, row.ends):
+            moved["manager_at"] = f"{subject.name_of(standby.guid)}:{standby.port}"
+        return subject.command(*words, engine=self._engine.flag, seed=self.parameters["seed"] or None, **moved)
+
+    def summary(self) -> dict[str, Any]:
+        intact = self.intact
+        return {
+            "intact": {
+                "engine": intact.engine,
+                "sound": intact.sound,
+                "lanes": intact.lanes_needed,
+                "max_channel_routes": intact.verdict.max_channel_routes,
+            },
+            "cutting_off_hosts": sum(bool(row.hosts_cut_off) for row in self.rows),
+            "unsound_runs": sum(not row.sound for row in self.rows),
+            "worst": self._with_replay(self.ranking[0]),
+        }
+
+
+def study_failures(
+    fabric: FabricSource,
+    *,
+    parts: Collection[PartKind] = PART_KINDS,
+    at_once: int = 1,
+    samples: int | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    out: PathLike | None = None,
+    progress: Progress = no_progress,
+    **options: Unpack[Options],
+) -> FailureStudy:
+    """Fail each part in turn, or `samples` random sets of `at_once` parts, and let the manager heal."""
+    placement = Placement(jobs, scheduler, out, progress)
+    subject, engine = prepare(fabric, options), StudiedEngine(options.get("engine", "auto"))
+    candidates = parts_of(subject.subnet, parts)
+    if not 1 <= at_once <= len(candidates):
+        raise UsageError(f"{at_once} parts cannot fail at once: the subnet has {len(candidates):,} of those kinds")
+    if samples is not None and samples < 1:
+        raise UsageError(f"samples is from 1, not {samples}")
+    possible = math.comb(len(candidates), at_once)
+    count = min(possible, samples or (possible if at_once == 1 else _USUAL_SAMPLES))
+    require_few_enough(count)
+    planned = [_planned(subject.subnet, failed) for failed in sets_of(candidates, at_once, count, seed)]
+    kinds = [kind for kind in PART_KINDS if kind in parts]
+    parameters = parameters_of(
+        FailureStudy.KIND, subject, seed=seed, engine=engine.identity, parts=kinds, at_once=at_once, samples=count
+    )
+    intact = _intact(subject, engine, seed, progress)
+    measure = functools.partial(_measure, subject, engine, seed, _Capacity.of(intact))
+    rows, resumed = conduct(measure, planned, subject, [engine], parameters, placement)
+    study = FailureStudy(
+        subject=subject,
+        parameters=parameters,
+        rows=rows,
+        resumed=resumed,
+        intact=intact,
+        possible=possible,
+        engine=engine,
+    )
+    return placement.written(study)
+
+
+def _planned(fabric: Fabric, failed: tuple[Part, ...]) -> FailureRow:
+    kinds = {kind_of(fabric, part) for part in failed}
+    return FailureRow(
+        parts=" ".join(f"{guid:#018x}:{port}" for guid, port in failed),
+        name=" + ".join(label_of(fabric, part) for part in failed),
+        kind=kinds.pop() if len(kinds) == 1 else "mixed",
+    )
+
+
+def _intact(subject: Subject, engine: StudiedEngine, seed: int, progress: Progress) -> Result:
+    result = run(subject.fabric, seed=seed, progress=progress, **subject.options_with(engine=engine.load()))
+    if error := result.routing_error:
+        raise RoutingError(f"the fabric cannot be routed even with nothing failed: {failure_text(error)}")
+    return result
+
+
+@attrs.frozen
+class _Capacity:
+    hosts: int
+    ports: int
+    bandwidth: float
+    """Of all the flows of a random permutation together, in links."""
+
+    @classmethod
+    def of(cls, result: Result) -> "_Capacity":
+        fabric = result.verdict.fabric
+        cabled = [len(host.links) for host in fabric.hosts if host.links and not host.is_aggregation_node]
+        ports = sum(cabled)
+        samples = min(_MOST_PERMUTATIONS, _FLOWS_SAMPLED // max(1, ports) + 1)
+        return cls(len(cabled), ports, ports * permutation_bandwidth(fabric, result.tables, samples=samples))
+
+
+def _measure(subject: Subject, engine: StudiedEngine, seed: int, before: _Capacity, planned: FailureRow) -> FailureRow:
+    standby = standby_port(subject.subnet, subject.manager_at, planned.ends)
+    scenario = functools.partial(_fail_and_heal, subject, engine, planned.ends, standby)
+    result, recoveries = Emulator(seed, time_limit_s=None).execute(scenario)
+    after, figures = _Capacity.of(result), figures_of(result)
+    figures["warnings"] = tuple(result.routing.warnings if result.routing else ())  # the rest only repeat the failure
+    return attrs.evolve(
+        planned,
+        **figures,
+        hosts_cut_off=before.hosts - after.hosts,
+        host_ports_lost=before.ports - after.ports,
+        bandwidth_lost=round(1 - after.bandwidth / before.bandwidth, 4) + 0.0 if before.bandwidth else 0.0,
+        unreachable_pairs=result.verdict.unreachable_pairs,
+        blocks_rewritten=sum(recovery.blocks_sent for recovery in recoveries),
+        entries_changed=sum(recovery.entries_changed for recovery in recoveries),
+        recovery_ns=sum(recovery.time_ns for recovery in recoveries),
+        loop_while_healing=any(recovery.forwarding_loop or recovery.credit_loop for recovery in recoveries),
+        standby=standby and subject.fabric.label(standby),
+    )
+
+
+async def _fail_and_heal(
+    subject: Subject, engine: StudiedEngine, failed: list[Part], standby: End | None, emulator: Emulator
+) -> tuple[Result, list[Recovery]]:
+    async with emulator.run(subject.fabric, **subject.options_with(engine=engine.load())) as net:
+        await net.settle()
+        if standby is not None:
+            # Beforehand, so that the row shows what the part costs, and not what a new manager costs.
+            await net.restart_manager(standby)
+            await net.settle()
+        earlier = len(net.recoveries)
+        for part in failed:
+            await (net.cut(part) if part.port else net.crash(part.guid))
+        await net.settle()
+        return net.result(), list(net.recoveries[earlier:])

@@ -1,0 +1,123 @@
+"""Does it matter which switch of a damaged mesh is its origin?"""
+
+import functools
+from typing import Any, ClassVar, Unpack
+
+import attrs
+
+from emu.base.errors import UsageError
+from emu.base.events import Progress, no_progress
+from emu.base.files import PathLike
+from emu.emulation.job import run
+from emu.emulation.options import FabricSource, Options
+from emu.routing.mesh.analysis import Mesh, find_mesh
+from emu.routing.registry import ENGINES
+from emu.study.conduct import Placement, Study, conduct, parameters_of
+from emu.study.rows import Row, figures_of
+from emu.study.statistics import Spread, correlation, tally
+from emu.study.subject import StudiedEngine, Subject, prepare
+
+_ENGINES_WITH_AN_ORIGIN = ("auto", "lash", "dor")
+
+
+@attrs.frozen(kw_only=True)
+class OriginRow(Row):
+    KEY: ClassVar[tuple[str, ...]] = ("guid",)
+
+    guid: str
+    origin: str
+    coordinates: str
+    defect_distance: int | None
+    """In hops. None in a mesh that is intact."""
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class OriginStudy(Study[OriginRow]):
+    KIND: ClassVar[str] = "origin"
+
+    mesh: Mesh
+    _engine: StudiedEngine
+
+    @property
+    def best(self) -> OriginRow:
+        return min(self.rows, key=Row.badness)
+
+    @property
+    def worst(self) -> OriginRow:
+        return max(self.rows, key=Row.badness)
+
+    @property
+    def by_distance(self) -> dict[int, list[OriginRow]]:
+        distances = tally(row.defect_distance for row in self.rows)
+        return {hops: [row for row in self.rows if row.defect_distance == hops] for hops in distances}
+
+    def correlation(self, name: str) -> float | None:
+        """Between a figure and the distance from the defects."""
+        known = [row for row in self.rows if row.defect_distance is not None and not row.failed]
+        return correlation([row.defect_distance or 0 for row in known], [getattr(row, name) for row in known])
+
+    def replay(self, row: OriginRow) -> str:
+        origin = self.subject.name_of(int(row.guid, 16))
+        return self.subject.command(engine=self._engine.flag, origin=origin, seed=self.parameters["seed"] or None)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "mesh_dims": list(self.mesh.dims),
+            "damage": self.mesh.damage or None,
+            "lanes": {str(lanes): count for lanes, count in tally(row.lanes for row in self.rows).items()},
+            "by_distance": [
+                {"defect_distance": hops, "origins": len(rows)}
+                | {name: _spread(rows, name) for name in ("lanes", "max_channel_routes")}
+                for hops, rows in self.by_distance.items()
+            ],
+            "lanes_distance_correlation": self.correlation("lanes"),
+            "best": self._with_replay(self.best),
+            "worst": self._with_replay(self.worst),
+        }
+
+
+def _spread(rows: list[OriginRow], name: str) -> dict[str, Any] | None:
+    spread = Spread.of(getattr(row, name) for row in rows)
+    return attrs.asdict(spread) if spread else None
+
+
+def study_origin(
+    fabric: FabricSource,
+    *,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    out: PathLike | None = None,
+    progress: Progress = no_progress,
+    **options: Unpack[Options],
+) -> OriginStudy:
+    """Run once with each switch of a mesh or torus as the origin. The engine is lash unless another is given."""
+    placement, given = Placement(jobs, scheduler, out, progress), options.get("engine", "lash")
+    if options.get("origin", "search") != "search":
+        raise UsageError("this study tries every origin, so none can be given")
+    if options.get("mesh") == "off":
+        raise UsageError("with mesh analysis off there is no origin to study")
+    if given in ENGINES and given not in _ENGINES_WITH_AN_ORIGIN:
+        raise UsageError(f"{given} has no origin; use lash, dor or an engine of your own")
+    subject, engine = prepare(fabric, options), StudiedEngine(given)
+    if (mesh := find_mesh(subject.subnet)) is None:
+        raise UsageError("the switches form no mesh or torus, so there is no origin to study")
+    planned = [
+        OriginRow(
+            guid=f"{guid:#018x}",
+            origin=subject.fabric.nodes[guid].label,
+            coordinates=f"({' '.join(map(str, cell))})",
+            defect_distance=mesh.defect_distances.get(guid),
+        )
+        for guid, cell in sorted(mesh.coordinates.items(), key=lambda item: item[1])
+    ]
+    parameters = parameters_of(OriginStudy.KIND, subject, seed=seed, engine=engine.identity)
+    measure = functools.partial(_measure, subject, engine, seed)
+    rows, resumed = conduct(measure, planned, subject, [engine], parameters, placement)
+    study = OriginStudy(subject=subject, parameters=parameters, rows=rows, resumed=resumed, mesh=mesh, engine=engine)
+    return placement.written(study)
+
+
+def _measure(subject: Subject, engine: StudiedEngine, seed: int, planned: OriginRow) -> OriginRow:
+    options = subject.options_with(engine=engine.load(), origin=int(planned.guid, 16))
+    return attrs.evolve(planned, **figures_of(run(subject.fabric, seed=seed, **options)))

@@ -1,0 +1,133 @@
+"""One run's figures, and their forms in JSON and CSV."""
+
+import csv
+import io
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import attrs
+
+from emu.base.errors import EmuError
+from emu.base.text import printable
+from emu.emulation.result import Result
+from emu.fabric.tables import Tables
+from emu.routing.contract import TooManyLanesError
+from emu.verify.checker import check
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@attrs.frozen(kw_only=True)
+class Row:
+    """A figure is None where the run failed before it was known. The fields that are tuples are not columns."""
+
+    KEY: ClassVar[tuple[str, ...]]
+    """The fields that say which run this is."""
+
+    engine_used: str | None = None
+    sound: bool = False
+    exceeds_lanes: bool = False
+    lanes: int | None = None
+    """Needed, whether or not there are so many."""
+    max_channel_routes: int | None = None
+    routes_digest: str | None = None
+    """Like the two before it, of the routes that would have been installed if the lanes were exceeded."""
+    error: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in self.KEY)
+
+    @property
+    def failed(self) -> bool:
+        """Whether the run gave no routes at all."""
+        return self.routes_digest is None
+
+    def badness(self) -> tuple[int, ...]:
+        return self.failed, not self.sound, self.lanes or 0, self.max_channel_routes or 0
+
+    def to_json(self) -> dict[str, Any]:
+        values = attrs.asdict(self, filter=lambda _, value: not isinstance(value, tuple))
+        error = values.pop("error")
+        own = {name: value for name, value in values.items() if name not in attrs.fields_dict(Row)}
+        return {name: values[name] for name in self.KEY} | own | values | {"error": error}
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any]) -> Self:
+        """The inverse of `attrs.asdict`. Raises ValueError."""
+        fields = attrs.fields_dict(cls)
+        if odd := sorted(saved.keys() ^ fields.keys()):
+            raise ValueError(f"the field {odd[0]!r} is {'missing' if odd[0] in fields else 'unknown'}")
+        for name, value in saved.items():
+            if not _fits(value, fields[name].type) or (name not in cls.KEY and _is_absurd(value)):
+                raise ValueError(f"the field {name!r} holds the wrong kind of value")
+        if len({saved[name] is None for name in ("lanes", "max_channel_routes", "routes_digest")}) > 1:
+            raise ValueError("it has only some of a routing's figures")
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
+        return cls(**values)
+
+
+def _fits(value: object, kind: Any) -> bool:
+    if typing.get_origin(kind) is tuple:
+        return isinstance(value, list) and all(_fits(item, typing.get_args(kind)[0]) for item in value)
+    return isinstance(value, kind)
+
+
+def _is_absurd(value: object) -> bool:
+    return isinstance(value, int | float) and not abs(value) < 1 << 64
+
+
+def intended_tables(result: Result) -> Tables | None:
+    """What was installed, or would have been with lanes enough. None if the engine gave no routes."""
+    if isinstance(result.routing_error, TooManyLanesError):
+        return result.routing_error.routing.tables
+    return None if result.routing_error else result.tables
+
+
+def figures_of(result: Result) -> dict[str, Any]:
+    """The fields of `Row`."""
+    error = result.routing_error
+    common = {"sound": result.sound, "error": error and str(error), "warnings": tuple(result.warnings)}
+    if isinstance(error, TooManyLanesError):
+        routing = error.routing
+        engine, digest = routing.engine, routing.tables.digest(routing.fabric)
+        verdict = check(routing.fabric, attrs.evolve(routing.tables, service_levels=None))
+    elif error is None:
+        engine, digest, verdict = result.engine, result.routes_digest, result.verdict
+    else:
+        return common
+    return common | {
+        "engine_used": engine,
+        "exceeds_lanes": error is not None,
+        "lanes": result.lanes_needed,
+        "max_channel_routes": verdict.max_channel_routes,
+        "routes_digest": digest,
+    }
+
+
+def failure_text(error: BaseException) -> str:
+    return str(error) if isinstance(error, EmuError) else f"{type(error).__name__}: {error}"
+
+
+def csv_lines(records: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """With a byte-order mark only where Excel needs one to read the names."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for number, record in enumerate(records):
+        if number == 0:
+            writer.writerow(record)
+        writer.writerow(map(_cell, record.values()))
+    yield "" if text.getvalue().isascii() else "\N{ZERO WIDTH NO-BREAK SPACE}"
+    yield text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet that splits at semicolons would start a cell after one.
+    parts = printable(value).split(";")
+    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)

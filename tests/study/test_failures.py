@@ -1,0 +1,100 @@
+import shlex
+
+import pytest
+
+import emu
+from emu.base.errors import RoutingError, UsageError
+from emu.routing.contract import TooManyLanesError
+from emu.study.failures import study_failures
+
+
+def by_name(study):
+    return {row.name: row for row in study.rows}
+
+
+@pytest.fixture(scope="module")
+def tree():
+    return study_failures("fattree:radix=4,levels=2", jobs=1)
+
+
+def test_each_switch_and_each_cable_is_tried(tree):
+    assert len(tree.rows) == 6 + 16 and tree.sound
+    kinds = [(row.kind, row.hosts_cut_off) for row in tree.ranking]
+    assert kinds == [("switch", 2)] * 4 + [("host-cable", 1)] * 8 + [("switch", 0)] * 2 + [("switch-cable", 0)] * 8
+    assert [record["rank"] for record in tree.records()] == list(range(1, 23))
+
+
+def test_the_figures_are_those_of_the_replay(tree, cli):
+    row = by_name(tree)["spine-1"]
+    again = cli(*shlex.split(tree.replay(row))[1:], "--json").json
+    recovery = again["what_if"]["recovery"]
+    assert (row.routes_digest, row.blocks_rewritten) == (again["routes_digest"], recovery["blocks_sent"])
+    assert 0.2 < row.bandwidth_lost < 0.5
+
+
+def test_the_managers_place_has_no_say_in_the_ranking():
+    here, there = (study_failures("mesh:5", manager_at=at, jobs=1) for at in ("host-0", "sw-3"))
+    assert [by_name(here)[f"sw-{at}"].hosts_cut_off for at in range(5)] == [1, 2, 3, 2, 1]
+    for a, b in zip(here.rows, there.rows, strict=True):
+        assert (a.hosts_cut_off, a.sound) == (b.hosts_cut_off, True)
+        if a.name != "sw-2":  # there the halves tie, and each manager keeps its own
+            assert a.bandwidth_lost == b.bandwidth_lost
+    assert {name for name, row in by_name(there).items() if row.standby} == {"sw-3", "sw-2:1 <-> sw-3:2"}
+
+
+def test_a_replay_moves_the_manager_out_of_the_way(tree, cli):
+    row = by_name(tree)["leaf-0"]
+    assert row.standby == "host-2:1"
+    assert cli(*shlex.split(tree.replay(row))[1:], "--json").json["what_if"]["hosts_cut_off"] == ["host-0", "host-1"]
+
+
+def test_a_host_with_two_ports_survives_the_loss_of_one():
+    fabric = emu.Fabric()
+    fabric.add(emu.Node(0x10, emu.NodeKind.HOST, "twin", 2))
+    fabric.add(emu.Node(0x20, emu.NodeKind.HOST, "single", 1))
+    fabric.add(emu.Node(0x30, emu.NodeKind.HOST, "Aggregation Node", 1))
+    fabric.add(emu.Node(0x40, emu.NodeKind.SWITCH, "switch", 4))
+    for port, end in enumerate(["twin:1", "twin:2", "single:1", "Aggregation Node:1"], 1):
+        fabric.connect(end, ("switch", port))
+    found = {name.split()[0]: row for name, row in by_name(study_failures(fabric, jobs=1)).items()}
+    losses = {name: (row.hosts_cut_off, row.host_ports_lost) for name, row in found.items()}
+    assert losses == {"switch": (2, 3), "twin:1": (0, 1), "twin:2": (0, 1), "single:1": (1, 1)}
+    assert found["switch"].bandwidth_lost == 1
+
+
+def test_a_failure_that_needs_too_many_lanes_says_how_many():
+    def greedy(fabric, options, previous):
+        routing = emu.route(fabric, "updn")
+        if previous:
+            routing.lanes = 9
+            raise TooManyLanesError("too many", routing)
+        return routing
+
+    [row] = study_failures("mesh:2x2", engine=greedy, parts=["switch-cable"], samples=1, jobs=1).rows
+    assert (row.exceeds_lanes, row.lanes, row.sound) == (True, 9, False)
+    assert row.unreachable_pairs > 0 and row.bandwidth_lost > 0
+
+
+def test_sets_are_sampled_by_the_seed():
+    first, again, other = (study_failures("mesh:3x2", at_once=3, samples=5, seed=seed, jobs=1) for seed in (1, 1, 2))
+    assert first.rows == again.rows and first.rows != other.rows
+    assert len({row.parts for row in first.rows}) == 5 and first.possible == 969
+    assert all(len(row.ends) == 3 and row.sound for row in first.rows + other.rows)
+
+
+def test_few_sets_are_all_tried_even_if_nothing_is_left():
+    study = study_failures("mesh:2", at_once=4, samples=50, jobs=1)
+    assert [(row.hosts_cut_off, row.error) for row in study.rows] == [(2, None)] * 5
+
+
+@pytest.mark.parametrize(
+    "options", [{"at_once": 0}, {"at_once": 99}, {"samples": 0}, {"parts": "switch"}, {"parts": []}]
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(UsageError):
+        study_failures("mesh:2x2", **options)
+
+
+def test_a_fabric_that_cannot_be_routed_is_not_studied():
+    with pytest.raises(RoutingError, match="even with nothing failed"):
+        study_failures("torus:6x6", engine="lash", max_lanes=1)
