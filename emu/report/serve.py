@@ -6,7 +6,7 @@ from typing import TextIO
 
 import click
 
-from emu.base.text import counted, printable
+from emu.base.text import counted, first_few, printable
 from emu.fabric.model import Fabric
 from emu.report.terminal import print_facts, print_verdict
 from emu.report.verdict import verdict_facts
@@ -57,6 +57,4 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
 
 
 def _listed(names: Sequence[str], noun: str) -> str:
-    if not names:
-        return f"no {noun}"
-    return f"{counted(len(names), noun)}: {', '.join(names[:_MOST_LISTED])}" + ", ..." * (len(names) > _MOST_LISTED)
+    return f"{counted(len(names), noun)}: {first_few(names, _MOST_LISTED)}" if names else f"no {noun}"

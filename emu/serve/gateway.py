@@ -10,6 +10,7 @@ import trio
 
 from emu.base.errors import EmuError, PacketError, UsageError
 from emu.base.randomness import Stream
+from emu.base.text import printable
 from emu.emulation.rig import Rig
 from emu.fabric.model import End
 from emu.kernel.core import Waiter
@@ -132,7 +133,7 @@ class Gateway:
             reply = request._replace(data=self._answer(request, sender))
         except EmuError as error:
             self.counts.refused += 1
-            _LOG.warning("process %d is refused: %s", sender.pid, error)
+            _LOG.warning("process %d is refused: %s", sender.pid, printable(str(error)))
             reply = request._replace(ask=Ask.ERROR)
         if sender.address:
             self._control.answer(reply.pack(), sender.address)

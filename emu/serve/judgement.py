@@ -1,12 +1,11 @@
 """The verdict on whatever a manager has left in the switches. Its own word is not taken for anything."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
 from emu.base.errors import UnsoundError
-from emu.base.text import counted
+from emu.base.text import counted, first_few
 from emu.emulation.rig import Rig
 from emu.fabric.model import End
 from emu.fabric.tables import Tables
@@ -16,8 +15,6 @@ from emu.serve.service_levels import ask_service_levels
 from emu.verify.checker import check
 from emu.verify.paths import trace_path
 from emu.verify.verdict import Verdict
-
-_MOST_NAMED = 4
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -47,7 +44,7 @@ class Judgement:
     @property
     def problems(self) -> list[str]:
         lists = (self.ports_not_active, "port", "not Active"), (self.hosts_not_reached, "host", "not reached")
-        found = [f"{counted(len(names), noun)} {what}: {_some(names)}" for names, noun, what in lists if names]
+        found = [f"{counted(len(names), noun)} {what}: {first_few(names)}" for names, noun, what in lists if names]
         return found + self.verdict.problems
 
     @property
@@ -55,7 +52,7 @@ class Judgement:
         found = list(self.verdict.warnings)
         if self.nodes_cut_off:
             nodes = counted(len(self.nodes_cut_off), "node")
-            found.append(f"no working cable leads from the manager to {nodes}: {_some(self.nodes_cut_off)}")
+            found.append(f"no working cable leads from the manager to {nodes}: {first_few(self.nodes_cut_off)}")
         if not self.credit_loop_judged:
             found.append(
                 "credit loops are not judged: on one lane these routes hold a loop, and only a running manager"
@@ -133,7 +130,3 @@ def _not_reached(truth: Snapshot, manager: End) -> list[str]:
         return trace_path(fabric, truth.tables, manager, end, inactive=truth.inactive).delivered
 
     return [host.label for host in fabric.hosts if not all(reached(End(host.guid, port)) for port in host.links)]
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)

@@ -25,6 +25,7 @@ from emu.serve.judgement import Judgement
 from emu.serve.server import Server, serving
 from emu.serve.standard_input import input_lines
 
+_SCHEMA = 1
 _USUAL_NAME = "sim"
 _STANDARD_ERROR = 2
 _OWN_EXIT_S = 1.0
@@ -64,14 +65,17 @@ class Outcome:
     command_status: int | None
     """None without a command, or if it was still running."""
     interrupted: bool
+    input_warnings: list[str]
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "schema": _SCHEMA,
             "seed": self.seed,
             **self.judgement.to_json(),
             **attrs.asdict(self.counts),
             "smps_sent": self.counts.smps_sent + self.own_smps_sent,
             "command_status": self.command_status,
+            "warnings": self.input_warnings + self.judgement.warnings,
         }
 
 
@@ -134,6 +138,7 @@ class _Session:
             own_smps_sent=self._net.statistics().smps_sent,
             command_status=self._status,
             interrupted=self._interrupted,
+            input_warnings=self._net._rig.setup.warnings,
         )
 
     async def _take_commands(self) -> None:

@@ -17,6 +17,7 @@ from emu.serve.protocol import socket_address
 _CREDENTIALS = struct.Struct("=iII")
 _READ_BYTES = 512  # more than any message, so that one too long shows
 _READS_PER_TURN = 64
+_SEND_BUFFER_BYTES = 100_000
 _MOST_BACKLOG = 4096
 _MOST_UNREAD_ANSWERS = 32
 
@@ -76,6 +77,7 @@ class Channel:
         self._peer, self._poller, self._counts, self._socket = peer, poller, counts, _new_socket()
         self._backlog = collections.deque[bytes]()
         try:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
             self._socket.connect(peer)  # first, so that it is never open to others
             self._socket.bind(own)
         except OSError:
