@@ -268,3 +268,13 @@ def test_switches_that_hang_below_the_leaves_make_a_lower_level():
     routing = ftree(subnet(fabric))
     assert_sound(routing)
     assert [fabric.nodes[guid].name for guid in sorted(routing.roots)] == ["spine-0", "spine-1"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_hosts_on_a_spine_do_not_disturb_the_traffic_that_passes_it(seed):
+    fabric = fat_tree(down=(24, 6), up=2, parallel=4, shuffle="all", seed=seed)
+    remove_hosts(fabric, (30, 31))
+    for _ in range(3):
+        add_host(fabric, "spine-1")
+    # Three hosts come down each cable, and one more at most for the traffic of the spine's own hosts.
+    assert assert_sound(ftree(subnet(fabric))).max_channel_routes < 4 * 121

@@ -137,17 +137,17 @@ class Descent:
 
     def _cables(self, switch: int, peers: list[int], rows: _Columns, laps: _Columns) -> ByteArray:
         groups = [self.tree.topology.groups[switch][peer] for peer in peers]
-        ports = np.array([port for group in groups for port in group], np.uint8)
+        ports: ByteArray = np.array([port for group in groups for port in group], np.uint8)
         if len(ports) == len(groups):
             return ports.take(rows)
         designed = self.tree.designed[switch]
         widths = np.array([len(group) for group in groups])
         cycles = np.array([designed.get(peer, len(group)) for peer, group in zip(peers, groups, strict=True)])
-        cables = laps % cycles.take(rows)
+        cables: _Columns = laps % cycles.take(rows)
         if (cycles != widths).any():
             cables %= widths.take(rows)
         cables += (widths.cumsum() - widths).take(rows)
-        return ports.take(cables)
+        return ports[cables]
 
     def _prefer(
         self,

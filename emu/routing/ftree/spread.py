@@ -15,14 +15,15 @@ _Indices = NDArray[np.intp]
 
 
 def spread(descent: Descent, old: ByteArray | None) -> None:
-    """Rebalance the entries, at switches with compute hosts, that miss their main path or, when healing, are new.
+    """Rebalance the leaves' entries that miss their main path or, when healing, are new.
 
     The round robin has spread them already, but blindly. If there are more than the size of the tables pays for,
     an even sample of them is moved.
     """
     count = descent.destinations.compute_count
     sources = np.unique(descent.destinations.homes[:count]).tolist()
-    displaced = {source: _displaced(descent, source, old) for source in sources}
+    # An entry above the leaves also carries others' traffic, which moving it would not account for.
+    displaced = {source: _displaced(descent, source, old) for source in sources if not descent.tree.children[source]}
     total = sum(map(len, displaced.values()))
     if total:
         step = total // max(_MOVES_ALWAYS_AFFORDED, descent.ports.size // _TABLE_ENTRIES_PER_MOVE) + 1
@@ -104,7 +105,7 @@ class _Traffic:
         entries, choices = np.nonzero(self._allowed(source, peers, columns, costs))
         paths = np.stack([channels[choices], *self._follow(peers[choices], columns[entries])])
         unit = destinations.compute_count  # the load of a channel that carries one flow in every step
-        off_main = costs[entries, choices].astype(np.int64) * (unit * unit // 4)
+        off_main = costs[entries, choices].astype(np.int64) * (unit * unit // 2)
         steady = self._steady[paths]
         weight = int(self._hosts[source])
         senders = destinations.places[destinations.columns_at[source][:weight]]

@@ -139,7 +139,7 @@ class Tree:
         for child in children:
             cables = designed[child]
             if 2 * len(cables) >= len(wanted) and sum(cables.values()) < max(fullest, len(wanted)):
-                width = _usual(list(cables.values()))
+                width = max(cables.values())
                 full = cables | {parent: max(cables.get(parent, 0), min(width, widths[parent])) for parent in wanted}
                 designed[child] = {parent: full[parent] for parent in parents if parent in full}
 
