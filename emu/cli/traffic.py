@@ -36,7 +36,7 @@ def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bo
     The exit status is 1 if a send failed, a message was not delivered exactly once, or the fabric deadlocked.
     """
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
-        from emu.emulation.traffic_job import run_pattern
+        from emu.emulation.traffic.job import run_pattern
 
         outcome = run_pattern(fabric, hosts=hosts or None, progress=progress, on_event=on_event, **options)
     print_warnings(outcome.warnings)

@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Callable
 
 from emu.base.errors import UsageError
-from emu.emulation.hosts_paths import PathCache
 from emu.emulation.journal import Journal
+from emu.emulation.path_cache import PathCache
 from emu.fabric.model import End, EndRef
 from emu.network.hardware import Device, DevicePort
 from emu.network.network import Network

@@ -25,9 +25,9 @@ from emu.wire import mad
 if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.emulation.endpoint import Endpoint
     from emu.emulation.hosts import Host
-    from emu.emulation.traffic_patterns import Pattern
-    from emu.emulation.traffic_result import TrafficResult
-    from emu.network.datapath_links import PortCounters
+    from emu.emulation.traffic.patterns import Pattern
+    from emu.emulation.traffic.result import TrafficResult
+    from emu.network.datapath.links import PortCounters
     from emu.rxd.context import RxdSettings
 
 
@@ -131,8 +131,8 @@ class Subnet(HardwareFaults, PacketFaults):
         settings: "RxdSettings | None" = None,
     ) -> "TrafficResult":
         """Send `messages` between each pair of a pattern, and check every payload. Other tasks may inject faults."""
-        from emu.emulation.traffic import run_traffic
-        from emu.emulation.traffic_patterns import TrafficPlan
+        from emu.emulation.traffic.patterns import TrafficPlan
+        from emu.emulation.traffic.runner import run_traffic
 
         return await run_traffic(self._rig, TrafficPlan(pattern, message_bytes, messages, shifts), hosts, settings)
 

@@ -11,7 +11,7 @@ from emu.fabric.model import Cable, EndRef, Fabric, Node, NodeRef
 from emu.kernel.core import Kernel
 from emu.network import port_state
 from emu.network.agent import Agent
-from emu.network.datapath import DataPath
+from emu.network.datapath.forwarding import DataPath
 from emu.network.hardware import Device, DevicePort, Wire
 from emu.network.local_port import LocalPort
 from emu.network.performance import PerformanceAgent

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from emu.base.errors import UsageError
-from emu.network.datapath_links import PortCounters
+from emu.network.datapath.links import PortCounters
 from emu.network.hardware import Device, DevicePort, Wire
 from emu.wire import mad, performance
 from emu.wire.attributes import class_port_info

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from emu.base.text import counted, duration
-from emu.emulation.traffic_job import PatternRun
-from emu.emulation.traffic_result import TrafficResult
+from emu.emulation.traffic.job import PatternRun
+from emu.emulation.traffic.result import TrafficResult
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 
 

@@ -17,7 +17,7 @@ from emu.emulation.options import manager_port, to_ns
 from emu.emulation.subnet import Subnet
 from emu.fabric.model import EndRef
 from emu.serve import programs
-from emu.serve.console import Console
+from emu.serve.console.interpreter import Console
 from emu.serve.counts import Counts
 from emu.serve.gateway import Gateway
 from emu.serve.judgement import Judgement, judge

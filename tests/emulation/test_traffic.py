@@ -2,7 +2,7 @@ import pytest
 import trio
 
 import emu
-from emu.emulation.traffic_ledger import Ledger
+from emu.emulation.traffic.ledger import Ledger
 
 TREE = "fattree:radix=4,levels=2"
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from heapq import heappop, heappush
 
 from emu.kernel.core import Kernel
-from emu.network.datapath_deadlock import Deadlock, new_deadlocks
-from emu.network.datapath_links import Channel, Frame, Lane, PortCounters
+from emu.network.datapath.deadlock import Deadlock, new_deadlocks
+from emu.network.datapath.links import Channel, Frame, Lane, PortCounters
 from emu.network.hardware import HOP_LATENCY_NS, DevicePort
 
 

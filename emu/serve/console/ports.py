@@ -12,7 +12,7 @@ from emu.emulation.subnet import Subnet
 from emu.fabric.model import Cable, End, Node
 from emu.network.hardware import DevicePort
 from emu.network.rules import Packet, Rule
-from emu.serve.console_line import Command, Line, MissingWordError, integer
+from emu.serve.console.line import Command, Line, MissingWordError, integer
 from emu.wire import mad, port_info
 
 _MAX_64_BITS = (1 << 64) - 1

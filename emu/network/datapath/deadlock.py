@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 
 from emu.fabric.model import End
-from emu.network.datapath_links import Channel, Lane
+from emu.network.datapath.links import Channel, Lane
 from emu.network.hardware import DevicePort
 
 _Holdings: TypeAlias = dict[Lane, dict[Lane, int]]

@@ -6,7 +6,7 @@ import attrs
 
 from emu.base.errors import UnsoundError
 from emu.base.text import counted
-from emu.network.datapath_deadlock import Deadlock
+from emu.network.datapath.deadlock import Deadlock
 
 _SCHEMA = 1
 

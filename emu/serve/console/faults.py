@@ -8,9 +8,9 @@ from typing import Any, cast
 from emu.base.enums import WIDTHS
 from emu.base.text import duration
 from emu.emulation.subnet import Subnet
-from emu.emulation.traffic_patterns import MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
+from emu.emulation.traffic.patterns import MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.fabric.model import End, Node
-from emu.serve.console_line import Command, Line, integer, real
+from emu.serve.console.line import Command, Line, integer, real
 
 _CHANCES = ("loss", "duplicate", "corrupt", "busy")
 _DELAYS = ("delay", "jitter")

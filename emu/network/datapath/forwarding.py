@@ -9,9 +9,9 @@ from collections.abc import Callable
 from emu.base.enums import PortState
 from emu.base.errors import PacketError
 from emu.kernel.core import Kernel
-from emu.network.datapath_deadlock import Deadlock
-from emu.network.datapath_flow import FlowControl
-from emu.network.datapath_links import Frame, PortCounters
+from emu.network.datapath.deadlock import Deadlock
+from emu.network.datapath.flow import FlowControl
+from emu.network.datapath.links import Frame, PortCounters
 from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rule, Rules
 from emu.network.trace import Trace

@@ -11,13 +11,13 @@ from emu.base.events import Progress, no_progress
 from emu.base.randomness import Stream
 from emu.emulation.hosts import Host
 from emu.emulation.rig import Rig
-from emu.emulation.traffic_ledger import Ledger
-from emu.emulation.traffic_patterns import TrafficPlan, host_order
-from emu.emulation.traffic_result import LinkLoad, TrafficResult
+from emu.emulation.traffic.ledger import Ledger
+from emu.emulation.traffic.patterns import TrafficPlan, host_order
+from emu.emulation.traffic.result import LinkLoad, TrafficResult
 from emu.fabric.model import End, EndRef
 from emu.kernel.core import Waiter
-from emu.network.datapath_deadlock import link_label
-from emu.network.datapath_links import PortCounters
+from emu.network.datapath.deadlock import link_label
+from emu.network.datapath.links import PortCounters
 from emu.network.hardware import Device, DevicePort
 from emu.rxd.context import RxdSettings
 from emu.rxd.errors import EndpointClosedError, TransferError

@@ -7,7 +7,7 @@ from emu.base.errors import UsageError
 from emu.base.limits import MAX_UNICAST_LID
 from emu.emulation.subnet import Subnet
 from emu.network.hardware import Device, DevicePort
-from emu.serve.console_line import Command, Line
+from emu.serve.console.line import Command, Line
 from emu.serve.judgement import judge
 from emu.wire import port_info
 

@@ -9,9 +9,9 @@ from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.emulation.emulator import Emulator
 from emu.emulation.options import FabricSource, Options
-from emu.emulation.traffic import run_traffic
-from emu.emulation.traffic_patterns import Pattern, TrafficPlan, host_order
-from emu.emulation.traffic_result import TrafficResult
+from emu.emulation.traffic.patterns import Pattern, TrafficPlan, host_order
+from emu.emulation.traffic.result import TrafficResult
+from emu.emulation.traffic.runner import run_traffic
 from emu.fabric.model import EndRef
 
 

@@ -9,10 +9,10 @@ import trio
 from emu.base.errors import EmuError, InputError, LimitError, UsageError
 from emu.emulation.subnet import Subnet
 from emu.formats.text import excerpt, numbered_lines, read_text
-from emu.serve.console_faults import FaultCommands
-from emu.serve.console_line import Command, Line, MissingWordError, Write
-from emu.serve.console_ports import PortCommands
-from emu.serve.console_views import ViewCommands
+from emu.serve.console.faults import FaultCommands
+from emu.serve.console.line import Command, Line, MissingWordError, Write
+from emu.serve.console.ports import PortCommands
+from emu.serve.console.views import ViewCommands
 from emu.serve.gateway import MAX_CLIENTS, Gateway
 
 _MAX_SCRIPT_DEPTH = 8

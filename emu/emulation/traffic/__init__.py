@@ -1,0 +1,1 @@
+"""Patterns of RxD messages between hosts, with every payload checked."""

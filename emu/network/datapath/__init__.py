@@ -1,0 +1,1 @@
+"""The data path: forwarding, credits, queues and deadlocks."""

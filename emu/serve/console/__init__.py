@@ -1,0 +1,1 @@
+"""The console: ibsim's commands, and emu's own."""
