@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from emu.fabric.tables import ByteArray
 from emu.routing.ftree.descent import HOP, Descent
 
-_ROUTES_AT_ONCE = 1 << 19
-_MOST_SHIFT_CELLS = 1 << 25
-_MOVES_ALWAYS_AFFORDED = 12_000
-_TABLE_ENTRIES_PER_MOVE = 500
+_ROUTES_AT_ONCE = 1 << 15
+_MOST_SHIFT_CELLS = 1 << 23
+_SMALL_TABLE_ENTRIES = 1 << 20
+_MOVES_ON_SMALL_TABLES = 12_000
+_TABLE_ENTRIES_PER_MOVE = 1_000
 
 _Indices = NDArray[np.intp]
 
@@ -17,16 +18,18 @@ _Indices = NDArray[np.intp]
 def spread(descent: Descent, old: ByteArray | None) -> None:
     """Rebalance the leaves' entries that miss their main path or, when healing, are new.
 
-    The round robin has spread them already, but blindly. If there are more than the size of the tables pays for,
+    The round robin has spread them already, but blindly. If there are more than there is time for,
     an even sample of them is moved.
     """
     count = descent.destinations.compute_count
-    sources = np.unique(descent.destinations.homes[:count]).tolist()
+    sources = sorted(set(descent.destinations.homes[:count].tolist()))
     # An entry above the leaves also carries others' traffic, which moving it would not account for.
     displaced = {source: _displaced(descent, source, old) for source in sources if not descent.tree.children[source]}
     total = sum(map(len, displaced.values()))
     if total:
-        step = total // max(_MOVES_ALWAYS_AFFORDED, descent.ports.size // _TABLE_ENTRIES_PER_MOVE) + 1
+        entries = descent.ports.size
+        moves = _MOVES_ON_SMALL_TABLES if entries < _SMALL_TABLE_ENTRIES else entries // _TABLE_ENTRIES_PER_MOVE
+        step = total // moves + 1
         sample = {source: columns[source % step :: step] for source, columns in displaced.items()}
         _Traffic(descent, sources).rebalance({source: columns for source, columns in sample.items() if len(columns)})
 
@@ -70,9 +73,19 @@ class _Traffic:
     def _count(self, switches: _Indices, columns: _Indices, sign: int) -> None:
         """Add or take away the routes from the hosts of these switches."""
         weights = self._hosts[switches] * sign
-        for channels in self._follow(switches, columns):
+        ports = self._descent.ports
+        while len(switches):
+            channels = switches * self._width + ports.take(switches * ports.shape[1] + columns)
+            switches = self._peers.take(channels)
+            if switches.min() < 0:
+                moving = switches >= 0
+                switches, columns, channels, weights = (
+                    switches[moving],
+                    columns[moving],
+                    channels[moving],
+                    weights[moving],
+                )
             np.add.at(self._loads, channels, weights)
-        self._loads[0] = 0
 
     def _follow(self, switches: _Indices, columns: _Indices) -> list[_Indices]:
         """The channels of many paths, hop by hop."""
