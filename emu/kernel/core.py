@@ -5,7 +5,6 @@ one. Trio asks the clock how long to sleep only when no task can run, and that i
 """
 
 import contextlib
-import functools
 import itertools
 from collections.abc import AsyncIterator, Callable
 from heapq import heapify, heappop, heappush
@@ -90,11 +89,9 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self.on_turn: Callable[[], None] | None = None
         """Called every few thousand events at most, to show progress. It must not raise."""
         self._time_limit_ns = time_limit_ns or _FOREVER_NS
-        self._heap: list[Entry] = []
-        self._serial = itertools.count()
-        self.push: Callable[[Entry], None] = functools.partial(heappush, self._heap)
-        """`post` without its Python call, for the hottest paths. The second item must be `next_serial()`."""
-        self.next_serial = self._serial.__next__
+        self.heap: list[Entry] = []
+        """The hottest paths push onto it themselves, with the next of `serials`, to save the call to `post`."""
+        self.serials = itertools.count()
         self._horizon_ns = -1
         self._events_left = 0
         self._deadline_reached_s = 0.0
@@ -108,22 +105,22 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
 
     def call_at(self, time_ns: int, callback: Callback, argument: Any = None) -> None:
         """Run `callback(argument)` in whichever actor is awake. Events of one instant run in the order given."""
-        heappush(self._heap, (time_ns, next(self._serial), None, callback, argument))
+        heappush(self.heap, (time_ns, next(self.serials), None, callback, argument))
 
     def post(self, time_ns: int, actor: Actor | None, callback: Callback, argument: Any) -> None:
         """Like `call_at`, but in the task of `actor`."""
-        heappush(self._heap, (time_ns, next(self._serial), actor, callback, argument))
+        heappush(self.heap, (time_ns, next(self.serials), actor, callback, argument))
 
     def withdraw(self, callbacks: tuple[Callback, ...]) -> list[Entry]:
         """Take back the events of these callbacks, earliest first."""
-        taken = sorted(entry for entry in self._heap if entry[3] in callbacks)
+        taken = sorted(entry for entry in self.heap if entry[3] in callbacks)
         if taken:
-            self._heap[:] = [entry for entry in self._heap if entry[3] not in callbacks]
-            heapify(self._heap)
+            self.heap[:] = [entry for entry in self.heap if entry[3] not in callbacks]
+            heapify(self.heap)
         return taken
 
     def forget_events(self) -> None:
-        self._heap.clear()
+        self.heap.clear()
 
     async def gate(self, *, shielded: bool = False) -> None:
         """Wait, in no virtual time, until this is the only task that runs.
@@ -151,7 +148,7 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
     async def act(self, actor: Actor) -> NoReturn:
         """The body of an actor's task."""
         self.mark_as_service()
-        actor.task, abort, heap = trio.lowlevel.current_task(), actor._abort, self._heap
+        actor.task, abort, heap = trio.lowlevel.current_task(), actor._abort, self.heap
         while True:
             actor.parked = True
             await wait_task_rescheduled(abort)
@@ -214,14 +211,14 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
             return 0
         timed = deadline * NS_PER_S < _FOREVER_NS
         deadline_ns = round(max(deadline, 0) * NS_PER_S) if timed else _FOREVER_NS
-        due_ns = self._heap[0][0] if self._heap else _FOREVER_NS
+        due_ns = self.heap[0][0] if self.heap else _FOREVER_NS
         driver = self._driver if self._driver and self._driver.parked else None
         if driver and (stuck := self._why_stuck(due_ns, deadline_ns)):
             reasons = {task: waiter.reason for task, waiter in self._waiting.items()}
             tasks = sorted(self._lineage.keys() - self._services, key=lambda task: self._lineage[task][0])
             self._stuck = "\n".join([stuck, *describe_waits(tasks, reasons)])
             self._wake(driver)
-        elif driver and self._heap and due_ns <= deadline_ns:
+        elif driver and self.heap and due_ns <= deadline_ns:
             self._run_events(driver, deadline_ns)
         elif timed:
             self._last_wake_ns = self.now_ns = max(self.now_ns, deadline_ns)
@@ -231,7 +228,7 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         return 0
 
     def task_spawned(self, task: Task) -> None:
-        place: tuple[int, ...] = (next(self._serial),)
+        place: tuple[int, ...] = (next(self.serials),)
         if trio.lowlevel.in_trio_task() and (parent := self._lineage.get(trio.lowlevel.current_task())):
             place = (*parent[0], next(parent[1]))
         self._lineage[task] = (place, itertools.count())
@@ -241,9 +238,9 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self._services.discard(task)
 
     def _run_events(self, driver: Actor, deadline_ns: int) -> None:
-        owner = self._heap[0][2] or driver
+        owner = self.heap[0][2] or driver
         if not owner.parked:  # its task has been cancelled
-            heappop(self._heap)
+            heappop(self.heap)
             return
         if self.on_turn is not None:
             self.on_turn()

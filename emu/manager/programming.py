@@ -1,6 +1,8 @@
 """The requests that make the switches hold a routing, sending only what they do not hold already."""
 
-from collections.abc import Iterator
+import itertools
+import struct
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
 from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, SET, SL_TO_VL_TABLE
 
 _EVERY_PAIR_OF_PORTS = attributes.ALL_INPUT_PORTS | attributes.ALL_OUTPUT_PORTS
+_BLOCK = struct.Struct(f"{LFT_BLOCK_ENTRIES}s")
 _NO_ROUTES = bytes([NO_ROUTE])
 
 
@@ -64,11 +67,15 @@ class Programmer:
 
     def write_requests(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Request]:
         """One node at a time. Call `forget` for a node whose request then fails."""
+        return itertools.chain.from_iterable(self._requests_by_node(view, discovery, tables))
+
+    def _requests_by_node(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Iterator[Request]]:
         for guid, node in view.nodes.items():
             found = discovery.nodes[guid]
-            yield from self._lane_requests(node, found, tables)
+            if found.is_switch or tables.service_levels is not None:  # a host starts with SL 0 on lane 0
+                yield self._lane_requests(node, found, tables)
             if guid in tables.rows:
-                yield from self._table_requests(found, tables.ports[tables.rows[guid]].tobytes())
+                yield self._table_requests(found, tables.ports[tables.rows[guid]].tobytes())
 
     def _table_requests(self, found: Found, entries: bytes) -> Iterator[Request]:
         top, path, info = len(entries) - 1, found.path, _switch_info(found)
@@ -76,11 +83,12 @@ class Programmer:
         held = self._held.get(found.guid, (0, b""))[1]
         self._held[found.guid] = (top, wanted)
         if held != wanted:
-            for block, start in enumerate(range(0, len(wanted), LFT_BLOCK_ENTRIES)):
-                data = wanted[start : start + LFT_BLOCK_ENTRIES]
-                if start >= len(held) or not held.startswith(data, start):
-                    self.blocks_sent += 1
-                    yield (path, SET, LINEAR_FORWARDING_TABLE, block, data, None, found)
+            blocks: Iterable[tuple[int, tuple[bytes]]] = enumerate(_BLOCK.iter_unpack(wanted))
+            if held:
+                blocks = [each for each in blocks if not held.startswith(each[1], each[0] * LFT_BLOCK_ENTRIES)]
+            for block, (data,) in blocks:
+                self.blocks_sent += 1
+                yield (path, SET, LINEAR_FORWARDING_TABLE, block, data, None, found)
         if info.linear_top != top:
             update = info._replace(linear_top=top, life_and_state=info.life_and_state & ~PORT_STATE_CHANGE_BIT)
             yield (path, SET, mad.SWITCH_INFO, 0, update.pack(), None, found)

@@ -18,7 +18,7 @@ Request: TypeAlias = tuple[bytes, int, int, int, bytes, OnReply | None, Any]
 Excuse: TypeAlias = Callable[[Request, bytes], bool]
 """Says whether a reply with an error status, given its data, will do all the same."""
 
-_REPLY = struct.Struct(">IH2xQ48x64s")
+_unpack_reply = struct.Struct(">IH2xQ48x64s").unpack_from
 _DIRECTED_RESPONSE = DIRECTED_WORD | mad.GET_RESPONSE
 _pack_request = mad.DIRECTED_REQUEST.pack
 _EXTRA_ROUNDS = 2
@@ -68,7 +68,7 @@ class SmpWindow:
         self._fill()
 
     def receive(self, reply: bytes, source_lid: int) -> None:
-        first_word, status, tid, data = _REPLY.unpack_from(reply)
+        first_word, status, tid, data = _unpack_reply(reply)
         if first_word != _DIRECTED_RESPONSE:
             if self.on_other_mad is not None:
                 self.on_other_mad(reply, source_lid)
@@ -89,19 +89,21 @@ class SmpWindow:
         self._fill()
 
     def _fill(self) -> None:
-        pending = self._pending
-        while len(pending) < self._size:
+        pending, send = self._pending, self._send
+        room = self._size - len(pending)
+        while room:
             request = next(self._source, None)
             if request is None:
                 if not self.queue:
                     break
                 request = self.queue.popleft()
+            room -= 1
             tid = self._next_tid
             self._next_tid = tid + 1
             pending[tid] = (request, self._timers.now_ns, 0)
             path, method, attribute, modifier, data, _, _ = request
             word = DIRECTED_WORD | method
-            self._send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path))
+            send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path))
         if not pending:
             self._end_round()
         elif not self._timer_set:

@@ -14,7 +14,8 @@ from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
 Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 """Takes the port that the SMP came in by, its attribute modifier and its data. Returns 64 bytes, or refuses."""
 
-_REQUEST = struct.Struct(">I12xH2xI40x64s")
+_unpack_request = struct.Struct(">I12xH2xI40x64s").unpack_from
+_join = b"".join
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
 PARTITIONS = 32
@@ -64,7 +65,7 @@ class Agent:
 
     def answer(self, entry: DevicePort, request: bytes) -> bytes | None:
         """None means silence: the M_Key was wrong."""
-        first_word, attribute, modifier, data = _REQUEST.unpack_from(request)
+        first_word, attribute, modifier, data = _unpack_request(request)
         if self._keys_in_use and not _key_fits(entry.end_port, request):
             return None
         try:
@@ -75,10 +76,10 @@ class Agent:
             data = handler(entry, modifier, data)
         except RefusalError as refusal:
             return mad.smp_response(request, refusal.status, refusal.data)
-        return b"".join((_RESPONSE_START[request[1]], request[6:64], data, request[128:]))
+        return _join((_RESPONSE_START[request[1]], request[6:64], data, request[128:]))
 
     def _set_port_info(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
-        port = addressed_port(entry, modifier)
+        port = entry.device.ports.get(modifier) or addressed_port(entry, modifier)
         result = port_state.after_set(port.info, data, port.role)
         if result is None:
             raise RefusalError(mad.STATUS_BAD_VALUE, _get_port_info(entry, modifier, data))
@@ -97,9 +98,11 @@ class Agent:
             assert self.table_writes is not None
             self.table_writes.append((device, block, former))
         lft, start = device.lft, block * LFT_BLOCK_ENTRIES
-        if len(lft) < start:
-            lft += _NO_ROUTES * (block - len(lft) // LFT_BLOCK_ENTRIES)
-        lft[start : start + LFT_BLOCK_ENTRIES] = data
+        missing = start - len(lft)
+        if missing < 0:
+            lft[start : start + LFT_BLOCK_ENTRIES] = data
+        else:
+            lft += _NO_ROUTES * (missing // LFT_BLOCK_ENTRIES) + data if missing else data
         return data
 
 
@@ -162,7 +165,7 @@ def _set_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _get_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    info = addressed_port(entry, modifier).info
+    info = (entry.device.ports.get(modifier) or addressed_port(entry, modifier)).info
     return info[:28] + _BYTES[entry.number] + info[29:]
 
 

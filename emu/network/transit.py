@@ -6,6 +6,7 @@ event; when anything changes, the MADs that took the shortcut are put back on th
 
 import functools
 from collections.abc import Callable
+from heapq import heappush
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -61,8 +62,11 @@ class _Flight(NamedTuple):
 
 class Transit:
     def __init__(self, kernel: Kernel, seed: int, agent: Agent, rules: Rules, trace: Trace) -> None:
-        self._kernel, self._answer, self._rules, self._record = kernel, agent.answer, rules, trace.record
+        self._kernel, self._agent, self._rules, self._record = kernel, agent, rules, trace.record
         self._trace = trace
+        # Bound once, since every SMP needs them.
+        self._on_request, self._on_reply = self._request_lands, self._reply_lands
+        self._heap, self._serials = kernel.heap, kernel.serials
         self._jitter = Stream(seed, "agent latency").bits
         self._shortcuts: dict[DevicePort, dict[bytes, _Shortcut]] = {}
         self.taps: list[Tap] = []
@@ -88,8 +92,9 @@ class Transit:
             flight = _Flight(mad, origin, origin, mad[7] if mad[3] & RESPONSE_BIT else 0, by_software=True)
             kernel.call_at(now_ns, self._advance, flight)
         else:
-            kernel.push(
-                (now_ns + route.latency_ns, kernel.next_serial(), route.actor, self._request_lands, (route, mad))
+            heappush(
+                self._heap,
+                (now_ns + route.latency_ns, next(self._serials), route.actor, self._on_request, (route, mad)),
             )
 
     def send_by_lid(self, origin: DevicePort, mad: bytes, destination_lid: int, *, by_software: bool) -> None:
@@ -135,14 +140,16 @@ class Transit:
         if self._rules.at_arrival or target.device.hung or not target.device.powered:
             self._arrive(_Flight(mad, route.origin, target, len(route.outputs), by_software=True))
             return
-        reply = self._answer(target, mad)
+        reply = self._agent.answer(target, mad)
         if reply is None or not self._shortcuts[route.origin]:  # the request may have taken a link down
             self._reply(_Flight(mad, route.origin, target, len(route.outputs)), reply)
             return
-        kernel, traced = self._kernel, self._trace.pending
-        departure_ns = kernel.now_ns + _SERVICE_NS + self._jitter(_SERVICE_JITTER_BITS)
+        traced, jitter = self._trace.pending, self._jitter
+        departure_ns = self._kernel.now_ns + _SERVICE_NS + jitter(_SERVICE_JITTER_BITS)
         traced += (departure_ns, reply)
-        kernel.push((departure_ns + route.latency_ns, kernel.next_serial(), None, self._reply_lands, (route, reply)))
+        heappush(
+            self._heap, (departure_ns + route.latency_ns, next(self._serials), None, self._on_reply, (route, reply))
+        )
 
     def _reply_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
         route, mad = journey
@@ -277,7 +284,7 @@ class Transit:
             status = layout.STATUS_BUSY | (layout.DIRECTION_BIT if mad[1] == CLASS_DIRECTED else 0)
             self._reply(flight, layout.with_method(mad, layout.GET_RESPONSE, status))
         elif is_smp and not (mad[16:18] == _SM_INFO and port.hosts_manager):
-            self._reply(flight, self._answer(entry, mad))
+            self._reply(flight, self._agent.answer(entry, mad))
         elif mad[1] in self.responders:
             self._reply(flight, self.responders[mad[1]](entry, mad))
         else:

@@ -1,5 +1,6 @@
 """The 64-byte data of NodeInfo, NodeDescription, SwitchInfo, SLtoVLMappingTable, SMInfo and Notice."""
 
+import functools
 import struct
 from typing import NamedTuple
 
@@ -70,6 +71,7 @@ def pack_lanes(lanes: bytes) -> bytes:
     return bytes(high << 4 | low for high, low in zip(lanes[::2], lanes[1::2], strict=True)).ljust(64, b"\0")
 
 
+@functools.lru_cache(maxsize=256)
 def unpack_lanes(data: bytes) -> bytes:
     return bytes(lane for pair in data[:8] for lane in divmod(pair, 16))
 
