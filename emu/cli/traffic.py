@@ -19,7 +19,10 @@ from emu.report.terminal import progress_bar
     "--bytes", "message_bytes", type=click.IntRange(0), default=65536, metavar="N",
     help="Size of each message.  [default: 65536]",
 )  # fmt: skip
-@click.option("--messages", type=click.IntRange(1), default=4, metavar="N", help="Messages per pair.  [default: 4]")
+@click.option(
+    "--messages", type=click.IntRange(1), metavar="N",
+    help="Messages per pair.  [default: 4, or for shift enough to fill fast links]",
+)  # fmt: skip
 @click.option(
     "--shifts", type=click.IntRange(1), metavar="N",
     help="Distances that shift tries, evenly spread.  [default: all, or 8 past 64 hosts]",

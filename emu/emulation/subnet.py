@@ -125,7 +125,7 @@ class Subnet(HardwareFaults, PacketFaults):
         pattern: "Pattern" = "shift",
         *,
         message_bytes: int = 65_536,
-        messages: int = 4,
+        messages: int | None = None,
         shifts: int | None = None,
         hosts: Sequence[EndRef] | None = None,
         settings: "RxdSettings | None" = None,

@@ -2,7 +2,9 @@ import pytest
 import trio
 
 import emu
+from emu.base.randomness import Stream
 from emu.emulation.traffic.ledger import Ledger
+from emu.emulation.traffic.patterns import TrafficPlan
 
 TREE = "fattree:radix=4,levels=2"
 
@@ -23,6 +25,31 @@ async def test_shift_in_ftrees_order_nears_the_link_rate(emulator, message_bytes
         result = await net.traffic("shift", message_bytes=message_bytes, messages=messages)
     assert 0.9 < result.link_rate_share < 1
     assert result.throughput_gbps == pytest.approx(8 * 100 * result.link_rate_share)
+
+
+@pytest.mark.parametrize(("speed", "levels"), [("SDR", 2), ("EDR", 4), ("NDR", 3), ("XDR", 2)])
+async def test_the_default_shift_nears_the_link_rate_at_any_speed_and_depth(emulator, speed, levels):
+    async with emulator.run(f"fattree:radix=4,levels={levels},speed={speed}", engine="ftree") as net:
+        result = await net.traffic("shift", shifts=1)
+    assert 0.9 < result.link_rate_share < 1
+
+
+@pytest.mark.parametrize("engine", ["ftree", "minhop"])
+async def test_every_host_takes_part_once_whatever_the_engine(emulator, engine):
+    fabric = emu.load_fabric(TREE)
+    second_port = fabric.disconnect("host-7:1")
+    fabric.node("host-0").port_count = 2
+    fabric.connect("host-0:2", second_port.b)
+    fabric.node("spine-0").port_count = 5
+    fabric.connect("host-7:1", "spine-0:5")
+    async with emulator.run(fabric, engine=engine) as net:
+        result = await net.traffic("all-to-all", message_bytes=1, messages=1)
+    assert (result.hosts, result.delivered) == (8, 56)
+
+
+def test_a_shift_that_meets_only_empty_places_closes_the_gaps():
+    a, b = emu.End(1, 1), emu.End(2, 1)
+    assert TrafficPlan(shifts=1).stages([a, None, b, None], Stream(0, "test")) == [[(a, b), (b, a)]]
 
 
 async def test_incast_fills_the_one_link(emulator):

@@ -9,7 +9,7 @@ from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.emulation.emulator import Emulator
 from emu.emulation.options import FabricSource, Options
-from emu.emulation.traffic.patterns import Pattern, TrafficPlan, host_order
+from emu.emulation.traffic.patterns import DEFAULT_MESSAGE_BYTES, Pattern, TrafficPlan, host_order
 from emu.emulation.traffic.result import TrafficResult
 from emu.emulation.traffic.runner import run_traffic
 from emu.fabric.model import EndRef
@@ -33,8 +33,8 @@ def run_pattern(
     fabric: FabricSource,
     pattern: Pattern = "shift",
     *,
-    message_bytes: int = 65_536,
-    messages: int = 4,
+    message_bytes: int = DEFAULT_MESSAGE_BYTES,
+    messages: int | None = None,
     shifts: int | None = None,
     hosts: Sequence[EndRef] | None = None,
     seed: int = 0,

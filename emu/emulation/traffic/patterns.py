@@ -8,11 +8,13 @@ import attrs
 from emu.base.errors import LimitError, UsageError
 from emu.base.randomness import Stream
 from emu.fabric.model import End, Fabric
+from emu.network.hardware import HOP_LATENCY_NS
 
 Pattern: TypeAlias = Literal["shift", "permutation", "all-to-all", "incast"]
 Stage: TypeAlias = list[tuple[End, End]]
 """Pairs of source and destination that are active together."""
 
+DEFAULT_MESSAGE_BYTES = 65_536
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_BYTES_AT_ONCE = 1 << 30
 MAX_MESSAGES = 10_000_000
@@ -20,20 +22,23 @@ MAX_PAIRS = 300_000
 
 _MOST_PLACES_FOR_ALL_SHIFTS = 64
 _SHIFTS_AMONG_MANY = 8
+_DEFAULT_MESSAGES = 4
+_STAGE_NS_PER_CABLE = 14 * 2 * HOP_LATENCY_NS
+"""A stage ends with an idle round trip. One that lasts for 14 of them keeps a link over 90% busy with payload."""
 
 
 @attrs.frozen
 class TrafficPlan:
     pattern: Pattern = "shift"
-    message_bytes: int = 65_536
-    messages: int = 4
-    """For each pair."""
+    message_bytes: int = DEFAULT_MESSAGE_BYTES
+    messages: int | None = None
+    """For each pair. None leaves it to `messages_on`."""
     shifts: int | None = None
 
     def __attrs_post_init__(self) -> None:
         if self.pattern not in get_args(Pattern):
             raise UsageError(f"a pattern is one of {', '.join(get_args(Pattern))}, not {self.pattern!r}")
-        if self.message_bytes < 0 or self.messages < 1:
+        if self.message_bytes < 0 or (self.messages is not None and self.messages < 1):
             raise UsageError("traffic needs at least 1 message for each pair, of at least 0 bytes")
         if self.message_bytes > MAX_MESSAGE_BYTES:
             raise LimitError(f"a message of a pattern has at most {MAX_MESSAGE_BYTES:,} bytes")
@@ -51,8 +56,19 @@ class TrafficPlan:
             raise LimitError(
                 f"{self.pattern} between {hosts:,} hosts makes {pairs:,} pairs; the limit is {MAX_PAIRS:,}"
             )
-        if pairs * self.messages > MAX_MESSAGES:
-            raise LimitError(f"{pairs * self.messages:,} messages are too many; the limit is {MAX_MESSAGES:,}")
+        if (messages := pairs * (self.messages or _DEFAULT_MESSAGES)) > MAX_MESSAGES:
+            raise LimitError(f"{messages:,} messages are too many; the limit is {MAX_MESSAGES:,}")
+
+    def messages_on(self, fabric: Fabric, hosts: Sequence[End], pairs: int) -> int:
+        """For each pair. A shift needs more to show what the routes can carry if the links are fast or the way long."""
+        if self.messages is not None or self.pattern != "shift":
+            return self.messages or _DEFAULT_MESSAGES
+        links = (link for end in hosts if (link := fabric.nodes[end.guid].links.get(end.port)))
+        slowest_mbps = min((link.width * link.speed for link in links), default=0)
+        hops = fabric.hops_from(hosts[0])
+        stage_bytes = max(hops.get(end.guid, 0) for end in hosts) * _STAGE_NS_PER_CABLE * slowest_mbps // 8000
+        wanted = -(-stage_bytes // max(self.message_bytes, DEFAULT_MESSAGE_BYTES))
+        return max(min(wanted, MAX_MESSAGES // pairs), _DEFAULT_MESSAGES)
 
     def stages(self, order: Sequence[End | None], random: Stream) -> list[Stage]:
         """Each stage starts when the one before has ended. None is a place in the order that has no host."""
@@ -61,7 +77,8 @@ class TrafficPlan:
         if self.pattern == "shift":
             count = self._shift_count(len(order))
             distances = [-(-step * (len(order) - 1) // count) for step in range(1, count + 1)]
-            return [stage for distance in distances if (stage := _shifted(order, distance))]
+            stages = [stage for distance in distances if (stage := _shifted(order, distance))]
+            return stages or self.stages(hosts, random)  # each distance led from every host to an empty place
         if self.pattern == "permutation":
             return [_shifted(random.shuffled(hosts), 1)]
         if self.pattern == "incast":
@@ -73,11 +90,11 @@ class TrafficPlan:
 
 
 def host_order(subnet: Fabric, preferred: Sequence[int | None] = ()) -> list[End | None]:
-    """An engine's order of port GUIDs if it has one; else the first port of each host, as the fabric lists them."""
+    """The first port of each host, whatever the engine: in its order of port GUIDs, then as the fabric lists them."""
     hosts = [host for host in subnet.hosts if host.links and not host.is_aggregation_node]
-    ends = {host.address(port).guid: End(host.guid, port) for host in hosts for port in host.links}
-    order = [None if guid is None else ends.get(guid) for guid in preferred]
-    return order if sum(end is not None for end in order) > 1 else [End(host.guid, min(host.links)) for host in hosts]
+    ports = {host.address(min(host.links)).guid: End(host.guid, min(host.links)) for host in hosts}
+    order = [None if guid is None else ports.pop(guid, None) for guid in preferred]
+    return [*order, *ports.values()] if any(order) else list(ports.values())
 
 
 def _shifted(order: Sequence[End | None], distance: int) -> Stage:

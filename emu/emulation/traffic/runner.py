@@ -75,12 +75,13 @@ class _Run:
         self._stages = plan.stages(order, Stream(rig.seed, "traffic pattern"))
         self._flows = [pair for stage in self._stages for pair in stage]
         self._names = {end: rig.hosts.name_of(end) for end in order if end is not None}
-        self._ledger = Ledger(rig.seed, plan.message_bytes, len(self._flows), plan.messages)
+        self._messages = plan.messages_on(rig.network.fabric, list(self._names), len(self._flows))
+        self._ledger = Ledger(rig.seed, plan.message_bytes, len(self._flows), self._messages)
         self._tag = _TAG_PREFIX | next(rig.hosts.runs) % 0x10000 << _SERIAL_BITS
         self._hosts: dict[End, Host] = {}
         self._joined: list[tuple[Host, Receive, int]] = []
         """Every endpoint that has taken part, with its receive and its retransmissions before that."""
-        self._sent_ns = array.array("q", bytes(8 * len(self._flows) * plan.messages))
+        self._sent_ns = array.array("q", bytes(8 * len(self._flows) * self._messages))
         self._latencies_ns = array.array("q")
         self._pending = self._ended = 0
         self._waiter: Waiter | None = None
@@ -104,7 +105,7 @@ class _Run:
         for stage in self._stages:
             stage_start_ns, flows = kernel.now_ns, range(first_flow, first_flow + len(stage))
             rate_mbps = min(sum(map(self._rate_mbps, set(side))) for side in zip(*stage, strict=True))
-            await self._until_done(len(stage) * self._plan.messages, functools.partial(self._start_stage, flows))
+            await self._until_done(len(stage) * self._messages, functools.partial(self._start_stage, flows))
             capacity_millibits += rate_mbps * (kernel.now_ns - stage_start_ns)
             first_flow += len(stage)
         loads = {port: _since(before.get(port), counters) for port, counters in datapath.counters.items()}
@@ -156,7 +157,7 @@ class _Run:
             self._feed(_Sender(end, self._serials(own), room))
 
     def _serials(self, flows: list[int]) -> Iterator[int]:
-        return (self._ledger.serial(flow, number) for number in range(self._plan.messages) for flow in flows)
+        return (self._ledger.serial(flow, number) for number in range(self._messages) for flow in flows)
 
     def _feed(self, sender: _Sender) -> None:
         while not self._stopped and sender.room:
@@ -172,7 +173,7 @@ class _Run:
                 self._end_send(serial, False)
                 continue
             sender.room -= 1
-            peer = host.rxd.addresses.insert(self._names[self._flows[serial // self._plan.messages][1]])
+            peer = host.rxd.addresses.insert(self._names[self._flows[serial // self._messages][1]])
             host.rxd.send(peer, payload, functools.partial(self._complete, sender, serial), tag=self._tag | serial)
 
     def _complete(self, sender: _Sender, serial: int, outcome: Outcome) -> None:
@@ -192,7 +193,7 @@ class _Run:
     def _arrive(self, at: End, arrival: Arrival | TransferError) -> None:
         if isinstance(arrival, Arrival):
             serial = (arrival.tag or 0) & _SERIAL_MASK
-            source, destination = self._flows[serial // self._plan.messages % len(self._flows)]
+            source, destination = self._flows[serial // self._messages % len(self._flows)]
             right_ends = destination == at and self._names[source] == arrival.source
             if self._ledger.arrive(serial, arrival.payload, right_ends=right_ends):
                 self._latencies_ns.append(self._rig.kernel.now_ns - self._sent_ns[serial])

@@ -8,7 +8,7 @@ from typing import Any, cast
 from emu.base.enums import WIDTHS
 from emu.base.text import duration
 from emu.emulation.subnet import Subnet
-from emu.emulation.traffic.patterns import MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
+from emu.emulation.traffic.patterns import DEFAULT_MESSAGE_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.fabric.model import End, Node
 from emu.serve.console.line import Command, Line, integer, real
 
@@ -79,8 +79,8 @@ class FaultCommands:
 
     async def _traffic(self, line: Line) -> None:
         pattern, settings = cast(Pattern, line.word()), line.settings("bytes", "messages")
-        size = integer(settings.get("bytes", "65536"), "bytes", 0, MAX_MESSAGE_BYTES)
-        messages = integer(settings.get("messages", "4"), "messages", 1, MAX_MESSAGES)
+        size = integer(settings.get("bytes", str(DEFAULT_MESSAGE_BYTES)), "bytes", 0, MAX_MESSAGE_BYTES)
+        messages = integer(settings["messages"], "messages", 1, MAX_MESSAGES) if "messages" in settings else None
         result = await self._net.traffic(pattern, message_bytes=size, messages=messages)
         line.write(
             f"{result.sent:,} sent, {result.delivered:,} delivered, {result.failed:,} failed,"
