@@ -11,6 +11,7 @@ from emu.fabric.lids import assign_lids
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.routing.contract import Engine, Routing, RoutingOptions, TooManyLanesError
+from emu.routing.sharing import sharing
 from emu.routing.validation import check_result, check_subnet
 
 
@@ -57,7 +58,8 @@ def route(
     if not fabric.switches:
         return Routing(fabric, Tables.empty(fabric), engine=name, notes=["There is no switch, so nothing to route."])
     if isinstance(engine, str):
-        routing = run_engine(engine, fabric, options, previous)
+        with sharing():
+            routing = run_engine(engine, fabric, options, previous)
         routing.warnings += _unused_options(routing.engine, options)
         return routing
     routing = check_result(name, fabric, engine(fabric, options, previous))

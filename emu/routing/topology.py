@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.base.enums import NodeKind
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric, Node, guid_order
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.routing.sharing import shared
 
 IntArray: TypeAlias = NDArray[np.int32]
 
@@ -31,7 +31,7 @@ class Topology:
     def __init__(self, fabric: Fabric, switches: Sequence[Node]) -> None:
         self.fabric = fabric
         self.switches = list(switches)
-        self.index = {switch.guid: at for at, switch in enumerate(self.switches)}
+        self.index = index = {switch.guid: at for at, switch in enumerate(self.switches)}
         self.switch_lids = np.array([switch.address(0).lid for switch in self.switches], np.int32)
         self.groups: list[dict[int, list[int]]] = []
         """For each switch, its ports by neighbouring switch, in port order. Cables to itself are left out."""
@@ -39,13 +39,13 @@ class Topology:
         """By switch, then by port."""
         for at, switch in enumerate(self.switches):
             groups: dict[int, list[int]] = {}
-            for port, link in sorted(switch.links.items()):
-                peer = fabric.nodes[link.peer_guid]
-                if peer.kind is not NodeKind.SWITCH:
-                    address = peer.address(link.peer_port)
+            for port, (peer_guid, peer_port, _, _) in sorted(switch.links.items()):
+                if peer_guid not in index:
+                    peer = fabric.nodes[peer_guid]
+                    address = peer.address(peer_port)
                     self.hosts.append(HostPort(at, port, address.guid, address.lid, peer))
-                elif peer is not switch:
-                    groups.setdefault(self.index[peer.guid], []).append(port)
+                elif peer_guid != switch.guid:
+                    groups.setdefault(index[peer_guid], []).append(port)
             self.groups.append(groups)
 
     @classmethod
@@ -56,7 +56,8 @@ class Topology:
     @classmethod
     def in_guid_order(cls, fabric: Fabric) -> "Topology":
         """For engines whose result must not depend on the order of discovery."""
-        return cls(fabric, sorted(fabric.switches, key=lambda switch: guid_order(switch.guid)))
+        switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
+        return shared(fabric, "in GUID order", lambda: cls(fabric, switches))
 
     def __len__(self) -> int:
         return len(self.switches)

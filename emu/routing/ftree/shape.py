@@ -7,6 +7,7 @@ from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.routing.ftree.levels import find_levels, levels_below
 from emu.routing.ftree.tree import Tree
+from emu.routing.sharing import shared
 from emu.routing.topology import HostPort, Topology
 
 _LEAVES_SAMPLED = 64
@@ -32,6 +33,10 @@ def hosts_by_switch(topology: Topology, hosts: Iterable[HostPort]) -> list[int]:
 
 def read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
     """The best reading as a tree, and why it is no fat-tree if it is none. `hosts` counts the compute hosts."""
+    return shared(topology, ("tree", *hosts), lambda: _read_tree(topology, hosts))
+
+
+def _read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
     tree = Tree(topology, find_levels(topology, hosts))
     if sum(len(groups) > 1 for groups in topology.groups) <= 1:  # a star, wherever its hosts are
         return tree, None
@@ -64,8 +69,8 @@ def _lack_of_levels(tree: Tree, hosts: list[int]) -> str | None:
         return f"it lacks levels, as {counted(len(tree.sideways), 'pair')} of switches are cabled within one"
     leaves = [switch for switch in tree.order if hosts[switch] and not tree.children[switch]]
     sample = leaves[:: len(leaves) // _LEAVES_SAMPLED + 1]
-    shared = [bool(tree.ancestors[one] & tree.ancestors[other]) for one in sample for other in leaves if one != other]
-    if 3 * sum(shared) < 2 * len(shared):
-        percent = 100 * sum(shared) // len(shared)
+    joined = [bool(tree.ancestors[one] & tree.ancestors[other]) for one in sample for other in leaves if one != other]
+    if 3 * sum(joined) < 2 * len(joined):
+        percent = 100 * sum(joined) // len(joined)
         return f"it lacks roots, as only {percent}% of the pairs of leaves have a switch above both"
     return None
