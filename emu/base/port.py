@@ -8,9 +8,6 @@ PERMISSIVE_LID = 0xFFFF
 MadReceiver: TypeAlias = Callable[[bytes, int], None]
 """Called with a 256-byte MAD and its source LID."""
 
-DatagramReceiver: TypeAlias = Callable[[bytes, int], None]
-"""Called with the payload of an unreliable datagram and its source LID."""
-
 
 class Timers(Protocol):
     """Virtual time, as protocol logic sees it. A timer cannot be cancelled: its callback checks for itself."""

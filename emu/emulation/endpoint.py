@@ -1,9 +1,10 @@
 """Reliable messages, RMA and atomics between hosts, as async calls."""
 
 import functools
+import operator
 from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -16,13 +17,14 @@ from emu.fabric.model import End, EndRef
 from emu.kernel.core import Waiter
 from emu.rxd.atomics import AtomicName
 from emu.rxd.context import RxdStatistics
-from emu.rxd.errors import QueueFullError, TransferError
+from emu.rxd.errors import PeerUnreachableError, QueueFullError, TransferError
 from emu.rxd.matching import Arrival, Receive
 from emu.rxd.protocol import OnDone, Ticket
 from emu.wire.rxd import Span
 
 T = TypeVar("T")
 Handle = TypeVar("Handle")
+PeerRef: TypeAlias = "EndRef | Endpoint"
 
 
 @attrs.frozen
@@ -40,6 +42,8 @@ class Region:
     owner: End
     key: int
     length: int
+    dtype: np.dtype[Any] | None = None
+    """That of the memory, if it is a numpy array."""
 
 
 class Endpoint:
@@ -74,19 +78,19 @@ class Endpoint:
         await self._rig.gate()
         self._host.close()
 
-    async def send(self, to: EndRef, payload: Any, *, tag: int | None = None, data: int | None = None) -> None:
+    async def send(self, to: PeerRef, payload: Any, *, tag: int | None = None, data: int | None = None) -> None:
         """Send bytes, or a copy of any buffer. Returns when the peer has all of it, even if it has not asked for it."""
         copy = _as_bytes(payload)
         await self._transfer("send", to, lambda peer, done: self._rxd.send(peer, copy, done, tag=tag, data=data))
 
     async def receive(
-        self, *, source: EndRef | None = None, tag: int | None = None, ignore: int = 0, max_bytes: int | None = None
+        self, *, source: "PeerRef | None" = None, tag: int | None = None, ignore: int = 0, max_bytes: int | None = None
     ) -> bytes:
         """The oldest untagged message; or, with `tag`, the oldest whose tag equals it outside the bits of `ignore`."""
         return (await self.receive_message(source=source, tag=tag, ignore=ignore, max_bytes=max_bytes)).payload
 
     async def receive_message(
-        self, *, source: EndRef | None = None, tag: int | None = None, ignore: int = 0, max_bytes: int | None = None
+        self, *, source: "PeerRef | None" = None, tag: int | None = None, ignore: int = 0, max_bytes: int | None = None
     ) -> Message:
         """Like `receive`, with the sender, the tag and the data."""
         if max_bytes is not None and max_bytes < 0:
@@ -94,7 +98,7 @@ class Endpoint:
         return await self._receive(self._wish(source, tag, ignore, max_bytes), "a message", notice=False)
 
     async def peek(
-        self, *, source: EndRef | None = None, tag: int | None = None, ignore: int = 0, claim: bool = False
+        self, *, source: "PeerRef | None" = None, tag: int | None = None, ignore: int = 0, claim: bool = False
     ) -> Message | None:
         """The message that `receive` would return at once, if any. With `claim` it is taken."""
         await self._rig.gate()
@@ -104,8 +108,10 @@ class Endpoint:
     async def register(self, buffer: Any, *, readable: bool = True, writable: bool = True) -> Region:
         """Open a bytearray, a numpy array or any other contiguous buffer to peers."""
         await self._rig.gate()
+        self._rxd.require_open()
         key = self._rxd.memory.register(buffer, readable=readable, writable=writable)
-        return Region(self.address, key, memoryview(buffer).nbytes)
+        dtype = buffer.dtype if isinstance(buffer, np.ndarray) else None
+        return Region(self.address, key, memoryview(buffer).nbytes, dtype)
 
     async def deregister(self, region: Region) -> None:
         await self._rig.gate()
@@ -121,7 +127,7 @@ class Endpoint:
             "RMA", region.owner, lambda peer, done: self._rxd.write(peer, spans, copy, done, data=data)
         )
 
-    async def written(self, *, source: EndRef | None = None) -> Message:
+    async def written(self, *, source: "PeerRef | None" = None) -> Message:
         """The next write to this endpoint's memory that carried `data`."""
         return await self._receive(self._wish(source, None, 0), "a write", notice=True)
 
@@ -139,8 +145,12 @@ class Endpoint:
         offset: int = 0,
         compare: ArrayLike | None = None,
     ) -> NDArray[Any]:
-        """Apply an operation exactly once, and return the values from before. The operands' dtype is the memory's."""
-        values, against = np.array(operands), None if compare is None else np.array(compare)
+        """Apply an operation exactly once, and return the values from before.
+
+        Plain numbers take the dtype of the registered array. Numpy operands say how the memory is to be read.
+        """
+        values = _as_numbers(operands, region.dtype)
+        against = None if compare is None else _as_numbers(compare, values.dtype)
         spans = [Span(offset, values.nbytes, region.key)]
 
         def start(peer: int, done: OnDone) -> Ticket:
@@ -149,11 +159,12 @@ class Endpoint:
         old = await self._transfer("RMA", region.owner, start)
         return np.frombuffer(old, values.dtype.newbyteorder("<")).reshape(values.shape).copy()
 
-    def _wish(self, source: EndRef | None, tag: int | None, ignore: int, max_bytes: int | None = None) -> Receive:
-        if tag is not None and not 0 <= tag < 1 << 64:
-            raise UsageError(f"a tag is a whole number from 0 to 2**64 - 1, not {tag}")
-        name = None if source is None else self._rig.hosts.name_of(source)
-        return Receive(lambda outcome: None, name, 0 if tag is None and ignore else tag, ignore, max_bytes)
+    def _wish(self, source: "PeerRef | None", tag: int | None, ignore: int, max_bytes: int | None = None) -> Receive:
+        if tag is not None and not (isinstance(tag, int | np.integer) and 0 <= tag < 1 << 64):
+            raise UsageError(f"a tag is a whole number from 0 to 2**64 - 1, not {tag!r}")
+        name = None if source is None else self._rig.hosts.name_of(_port_of(source))
+        wanted = None if tag is None and not ignore else int(tag or 0)
+        return Receive(lambda outcome: None, name, wanted, operator.index(ignore), max_bytes)
 
     def _message(self, arrival: Arrival) -> Message:
         return Message(arrival.payload, self._rig.hosts.end_of(arrival.source), arrival.tag, arrival.data)
@@ -168,10 +179,17 @@ class Endpoint:
         reason = what if wish.tag is None else f"{what} with tag {wish.tag}"
         return self._message(await self._perform("receive", reason, start, self._rxd.cancel))
 
-    async def _transfer(self, queue: str, to: EndRef, start: Callable[[int, OnDone], Ticket]) -> bytes:
+    async def _transfer(self, queue: str, to: PeerRef, start: Callable[[int, OnDone], Ticket]) -> bytes:
         await self._rig.gate()
-        peer = self._rxd.addresses.insert(self._rig.hosts.name_of(to))
-        return await self._perform(queue, f"its {queue}", functools.partial(start, peer), self._rxd.withdraw)
+        hosts = self._rig.hosts
+        name = hosts.name_of(_port_of(to))
+        peer = self._rxd.addresses.insert(name)
+        try:
+            return await self._perform(queue, f"its {queue}", functools.partial(start, peer), self._rxd.withdraw)
+        except PeerUnreachableError as error:
+            if hosts.is_open(name):
+                raise
+            raise PeerUnreachableError(f"{error}: it has no endpoint open") from None
 
     async def _perform(
         self,
@@ -227,6 +245,22 @@ class Endpoint:
         for line in self._waiting_for_room.values():
             while line:
                 line.popleft().wake()
+
+
+def _port_of(peer: PeerRef) -> EndRef:
+    return peer.address if isinstance(peer, Endpoint) else peer
+
+
+def _as_numbers(operands: ArrayLike, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    if isinstance(operands, np.ndarray | np.generic):
+        return np.array(operands)
+    try:
+        values = np.array(operands, dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise UsageError(f"these operands do not suit the memory: {error}") from None
+    if values.dtype.kind in "iu" and values.tolist() != np.array(operands, object).tolist():
+        raise UsageError(f"the memory holds {values.dtype}, so operands are whole numbers in its range")
+    return values
 
 
 def _as_bytes(payload: Any) -> bytes:

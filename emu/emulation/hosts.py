@@ -106,6 +106,9 @@ class Hosts:
             raise UsageError(f"{node.label} is a switch; endpoints are on hosts")
         return node.address(end.port).guid.to_bytes(8, "little").rstrip(b"\0")
 
+    def is_open(self, name: bytes) -> bool:
+        return name in self._ends and not self._latest[self._ends[name]].rxd.closed
+
     def end_of(self, name: bytes) -> End:
         """The port of an endpoint that has sent something."""
         return self._ends[name]

@@ -275,6 +275,8 @@ class Fabric:
         return exact or [node for node in self.nodes.values() if node.name.strip() == name.strip()]
 
     def _not_found(self, ref: NodeRef) -> UsageError:
+        if not isinstance(ref, str | int | Node):
+            return UsageError(f"a node is given by its name, its GUID or itself, not by a {type(ref).__name__}")
         if not isinstance(ref, str):
             return UsageError(f"no node has GUID {ref.guid if isinstance(ref, Node) else ref:#018x}")
         names = sorted({node.name for node in self.nodes.values()})

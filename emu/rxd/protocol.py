@@ -60,6 +60,10 @@ class Rxd:
     def can_send(self) -> bool:
         return self._outstanding["sends"] < self.settings.queue_size
 
+    def require_open(self) -> None:
+        if self.closed:
+            raise _closed_error()
+
     def statistics(self) -> RxdStatistics:
         return attrs.evolve(self._context.counts)
 
@@ -118,14 +122,14 @@ class Rxd:
 
     def post(self, receive: Receive, *, notice: bool = False) -> None:
         """Post a receive for a message, or with `notice` for a write that carries data."""
-        self._require_open()
+        self.require_open()
         if sum(len(matcher.posted) for matcher in self._matchers) >= self.settings.queue_size:
             raise QueueFullError(f"{self.settings.queue_size:,} receives are outstanding")
         (self._target.notices if notice else self._matcher_for(receive)).post(receive)
 
     def peek(self, receive: Receive, *, claim: bool = False) -> Arrival | None:
         """The unexpected message that a receive would get. A claim takes it away, to be used or discarded."""
-        self._require_open()
+        self.require_open()
         return self._matcher_for(receive).peek(receive, claim=claim)
 
     def cancel(self, receive: Receive) -> bool:
@@ -202,7 +206,7 @@ class Rxd:
         return Ticket(peer, operation)
 
     def _peer_at(self, address: int) -> Peer:
-        self._require_open()
+        self.require_open()
         internal = self.addresses.internal(address)
         return self._peers.get(internal) or self._peer(internal, self.addresses.lookup(address))
 
@@ -219,10 +223,6 @@ class Rxd:
 
     def _matcher_for(self, receive: Receive) -> Matcher:
         return self._target.untagged if receive.tag is None else self._target.tagged
-
-    def _require_open(self) -> None:
-        if self.closed:
-            raise _closed_error()
 
 
 def _closed_error() -> EndpointClosedError:

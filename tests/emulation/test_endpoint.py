@@ -185,3 +185,41 @@ async def test_misuse(emulator):
         ]:
             with pytest.raises(emu.UsageError, match=message):
                 await call()
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint64, np.float32, np.complex128])
+async def test_plain_operands_take_the_dtype_of_the_registered_array(emulator, dtype):
+    async with emulator.run("torus:3") as net:
+        a, b, memory = await net.endpoint("host-0"), await net.endpoint("host-1"), np.full(3, 5, dtype)
+        region = await b.register(memory)
+        assert await a.atomic(region, "sum", 2) == 5
+        assert (await a.atomic(region, "cswap", [1, 1], compare=[7, 6])).tolist() == [7, 5]
+        assert memory.tolist() == [1, 5, 5]
+
+
+@pytest.mark.parametrize("operands", [1.5, 300, -1, [1, [2]], "one"])
+async def test_operands_that_the_memory_cannot_hold_are_refused(emulator, operands):
+    async with emulator.run("torus:3") as net:
+        a = await net.endpoint("host-0")
+        region = await a.register(np.zeros(4, np.uint8))
+        with pytest.raises(emu.UsageError, match="operands"):
+            await a.atomic(region, "sum", operands)
+
+
+async def test_a_peer_may_be_an_endpoint_and_a_tag_a_numpy_integer(emulator):
+    async with emulator.run("torus:3") as net:
+        a, b = await net.endpoint("host-0"), await net.endpoint("host-1")
+        await a.send(b, b"high", tag=2**63 + 1)
+        await a.send(b, b"low", tag=np.int64(1))
+        assert await b.receive(source=a, tag=np.int64(1)) == b"low"
+        assert await b.receive(tag=np.int64(1), ignore=np.int64(-1)) == b"high"
+
+
+async def test_a_port_without_an_open_endpoint_says_so(emulator):
+    async with emulator.run("torus:3") as net:
+        a = await net.endpoint("host-0", emu.RxdSettings(max_retries=2))
+        with pytest.raises(emu.PeerUnreachableError, match="no endpoint open"):
+            await a.send("host-1", b"")
+        await a.aclose()
+        with pytest.raises(emu.EndpointClosedError):
+            await a.register(bytearray(1))

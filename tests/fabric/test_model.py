@@ -61,3 +61,9 @@ def test_hosts_do_not_forward():
 
 def test_guid_order_reverses_the_bytes():
     assert sorted([0x0001, 0x0200, 0x0100], key=guid_order) == [0x0100, 0x0200, 0x0001]
+
+
+@pytest.mark.parametrize("ref", [None, 1.5, b"host-0"])
+def test_what_cannot_name_a_node_is_a_usage_error(ref):
+    with pytest.raises(UsageError, match="by its name"):
+        Fabric().end(ref)

@@ -1,6 +1,7 @@
 """Who sends to whom."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Literal, TypeAlias, get_args
 
 import attrs
@@ -38,6 +39,8 @@ class TrafficPlan:
     def __attrs_post_init__(self) -> None:
         if self.pattern not in get_args(Pattern):
             raise UsageError(f"a pattern is one of {', '.join(get_args(Pattern))}, not {self.pattern!r}")
+        if not all(isinstance(count or 0, Integral) for count in (self.message_bytes, self.messages, self.shifts)):
+            raise UsageError("message_bytes, messages and shifts are whole numbers")
         if self.message_bytes < 0 or (self.messages is not None and self.messages < 1):
             raise UsageError("traffic needs at least 1 message for each pair, of at least 0 bytes")
         if self.message_bytes > MAX_MESSAGE_BYTES:

@@ -43,6 +43,8 @@ async def run_traffic(
 ) -> TrafficResult:
     """Faults may strike meanwhile: every send ends, and a host that comes back takes part again."""
     await rig.gate()
+    if isinstance(hosts, str):
+        raise UsageError("hosts is a list of two or more")
     if rig.manager_running and rig.manager.last_sweep is None:
         await rig.settle()
     order: Sequence[End | None]
