@@ -53,7 +53,7 @@ def lay_out(collective: str, data: ArrayLike, ranks: int, root: int, operation: 
 
 def _as_array(data: ArrayLike) -> Array:
     try:
-        array = np.asarray(data)
+        array = np.asarray(memoryview(data) if isinstance(data, bytes) else data)  # else it is one string
     except ValueError:
         raise UsageError("the data of every rank must have the same shape") from None
     if array.dtype.hasobject or not array.itemsize:

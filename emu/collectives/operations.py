@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from emu.base.errors import UsageError
 from emu.collectives.names import require_name
 from emu.collectives.program import Array, Operation
 
@@ -24,4 +25,8 @@ OPERATIONS = {
 
 
 def as_operation(operation: str | Operation) -> Operation:
-    return OPERATIONS[require_name(operation, OPERATIONS, "operation")] if isinstance(operation, str) else operation
+    if isinstance(operation, str):
+        return OPERATIONS[require_name(operation, OPERATIONS, "operation")]
+    if not isinstance(operation, Operation):
+        raise UsageError("op is a name, or a function wrapped as emu.Operation(function, commutative=...)")
+    return operation

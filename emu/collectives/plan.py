@@ -106,11 +106,11 @@ def require_size(collective: str, ranks: int, message_bytes: int) -> None:
     require_name(collective, HAN_ALGORITHMS, "collective that emu runs")
     if message_bytes < 0:
         raise UsageError(f"a message holds 0 bytes or more, not {message_bytes}")
-    held = ranks * message_bytes * (ranks if collective == "allgather" else 1)
-    if held > MAX_CALL_BYTES and collective != "barrier":
+    copies = ranks * (ranks if collective == "allgather" else 1)
+    if (held := copies * message_bytes) > MAX_CALL_BYTES and collective != "barrier":
         raise LimitError(
             f"{collective} of {message_bytes:,} bytes leaves {held:,} bytes on its {ranks:,} ranks; "
-            f"the limit is {MAX_CALL_BYTES:,}"
+            f"the limit is {MAX_CALL_BYTES:,}, so use fewer ranks, or a size of at most {MAX_CALL_BYTES // copies:,}"
         )
 
 

@@ -209,3 +209,11 @@ async def test_senseless_calls_are_refused(emulator, tmp_path):
             await world.measure("bcast", 1 << 60)
     with pytest.raises(emu.UsageError, match="copy_bytes_per_us"):
         emu.HostModel(copy_bytes_per_us=0)
+
+
+async def test_bytes_are_a_buffer_and_a_bare_function_is_no_operation(emulator):
+    async with emulator.run("torus:3") as net:
+        world = await emu.Communicator.open(net, ranks_per_host=2)
+        assert (await world.bcast(b"ab\0")).values[-1].tolist() == [97, 98, 0]
+        with pytest.raises(emu.UsageError, match="wrapped as"):
+            await world.allreduce(np.ones(6), np.maximum)

@@ -11,6 +11,7 @@ from emu.collectives.rules.parser import Reading, parse
 
 _COMMENT = re.compile(r"#[^\n]*")
 _WORD = re.compile(r"\b[a-z_]+\b", re.IGNORECASE)
+_LEVEL_STEMS = tuple(level.partition("_")[0] for level in LEVELS)
 _ALGORITHM = re.compile(r"(?:\bhan|\b[67])\s*@")
 
 
@@ -30,7 +31,7 @@ def _candidates(content: str) -> list[Dialect]:
     words = set(_WORD.findall(content))
     if not words:
         return [NUMERIC]
-    named = [V5, V4] if words.intersection(LEVELS) or _ALGORITHM.search(content) else [V4, V5]
+    named = [V5, V4] if any(map(_is_meant_as_a_level, words)) or _ALGORITHM.search(content) else [V4, V5]
     # Open MPI's own example gives components by number, so people do, though no release takes that.
     numbered = [
         attrs.evolve(dialect, numbered_components=numbering)
@@ -42,6 +43,15 @@ def _candidates(content: str) -> list[Dialect]:
     if words.intersection((*COLLECTIVES, *LEVELS)):
         return numbered
     return [named[0], NUMERIC]
+
+
+def _is_meant_as_a_level(word: str) -> bool:
+    """`INTRA_NODE` and `global` are mistakes that 5.x can name. 4.1 would pass over them, and lose its step."""
+    return word.lower().startswith(_LEVEL_STEMS) and any(_bare(level).startswith(_bare(word)) for level in LEVELS)
+
+
+def _bare(name: str) -> str:
+    return name.lower().replace("_", "")
 
 
 def _clean_reading(text: str, dialect: Dialect) -> Reading | None:

@@ -51,6 +51,7 @@ class _Parser:
         self._findings: list[Finding] = []
         self._numbers_explained: set[int] = set()
         self._promise = ""
+        self._has_entries = False
 
     def reading(self) -> Reading:
         count = self._number("bad-collective-count", "collective count")
@@ -89,6 +90,7 @@ class _Parser:
         component = self._named_component(size) if self._dialect.has_names else self._numbered_component()
         algorithm = self._algorithm(collective) if component == "han" and self._dialect.has_algorithms else None
         segments = self._segments(level) if self._dialect.has_names else ()
+        self._has_entries = True
         return Entry(message_bytes, component, algorithm, segments, size.line)
 
     def _message_bytes(self, size: Number, first: bool) -> int:
@@ -191,7 +193,10 @@ class _Parser:
 
     def _name_of(self, number: int, line: int, kind: str, field: str, known: Sequence[str]) -> str:
         if not 0 <= number < len(known):
-            raise self._error(kind, line, f"{number} is no {field}: the numbers are 0 to {len(known) - 1}")
+            advice = (
+                "; a count before it may be wrong" if self._has_entries and field in ("collective", "level") else ""
+            )
+            raise self._error(kind, line, f"{number} is no {field}: the numbers are 0 to {len(known) - 1}{advice}")
         return known[number]
 
     def _word(self, kind: str, field: str) -> Word:

@@ -98,3 +98,15 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
         stream.truncate(MAX_RULES_FILE_BYTES + 1)
     with pytest.raises(LimitError, match="4 MiB"):
         read_rules(tmp_path / "huge")
+
+
+@pytest.mark.parametrize("level", ["global", "GLOBAL_COMMUNICATOR", "Intra_node", "inter-node", "intranode"])
+def test_a_misspelt_level_is_named_as_the_cause(level):
+    with pytest.raises(RulesError, match="is no level") as caught:
+        parse_rules(f"1\nallreduce\n1\n{level}\n1\n1\n1\n0 tuned\n")
+    assert caught.value.line == 4
+
+
+def test_an_entry_beyond_its_count_points_to_the_count():
+    with pytest.raises(RulesError, match=r"1024 is no collective.*a count before it"):
+        parse_rules("2 allreduce 1 2 1 1 1  0 han  1024 tuned  bcast 1 2 1 1 1  0 han")
