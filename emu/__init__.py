@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from emu.emulation.recovery import Recovery
     from emu.emulation.result import Result
     from emu.emulation.subnet import Subnet
-    from emu.emulation.traffic.result import TrafficResult
+    from emu.emulation.traffic_result import TrafficResult
     from emu.fabric.diff import diff
     from emu.fabric.generators import fat_tree, irregular, mesh, torus
     from emu.fabric.graph import from_networkx, to_networkx
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from emu.formats.load import load_fabric
     from emu.formats.load_tables import load_tables
     from emu.network.rules import Packet
+    from emu.report.documents import save_plot, save_plots, write_report
     from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
     from emu.routing.registry import route
     from emu.rxd.context import RxdSettings
@@ -58,7 +59,11 @@ if TYPE_CHECKING:
     )
     from emu.serve.judgement import Judgement
     from emu.serve.server import Server, serving
+    from emu.study.failures import FailureStudy, study_failures
     from emu.study.hunt.search import hunt
+    from emu.study.order import OrderStudy, study_order
+    from emu.study.origin import OriginStudy, study_origin
+    from emu.study.shipping import WorkerError
     from emu.verify.checker import check
     from emu.verify.paths import trace_path
     from emu.verify.verdict import Verdict
@@ -77,6 +82,7 @@ __all__ = [
     "EndpointClosedError",
     "Event",
     "Fabric",
+    "FailureStudy",
     "HostModel",
     "InputError",
     "Judgement",
@@ -85,6 +91,8 @@ __all__ = [
     "Node",
     "NodeKind",
     "Operation",
+    "OrderStudy",
+    "OriginStudy",
     "OutputError",
     "Packet",
     "PeerRestartedError",
@@ -110,6 +118,7 @@ __all__ = [
     "UnsoundError",
     "UsageError",
     "Verdict",
+    "WorkerError",
     "check",
     "compare",
     "diff",
@@ -125,65 +134,60 @@ __all__ = [
     "route",
     "run",
     "run_collective",
+    "save_plot",
+    "save_plots",
     "serving",
+    "study_failures",
+    "study_order",
+    "study_origin",
     "to_networkx",
     "torus",
     "trace_path",
+    "write_report",
 ]
 
 _NAMES_BY_MODULE = {
-    "base.enums": ("NodeKind", "Speed"),
-    "base.errors": (
-        "EmuError",
-        "InputError",
-        "LimitError",
-        "RoutingError",
-        "StuckError",
-        "UnsoundError",
-        "UsageError",
-        "OutputError",
-    ),
-    "base.events": ("Event",),
-    "collectives.communicator": ("Communicator",),
-    "collectives.job": ("run_collective",),
-    "collectives.program": ("Operation",),
-    "collectives.result": ("CollectiveError", "CollectiveResult"),
-    "collectives.rules.file": ("parse_rules", "read_rules"),
-    "collectives.rules.model": ("RulesError",),
-    "collectives.runner": ("HostModel",),
-    "emulation.comparison": ("compare",),
-    "emulation.emulator": ("Emulator",),
-    "emulation.endpoint": ("Endpoint", "Message", "Region"),
-    "emulation.job": ("run",),
-    "emulation.recovery": ("Recovery",),
-    "emulation.result": ("Result",),
-    "emulation.subnet": ("Subnet",),
-    "emulation.traffic.result": ("TrafficResult",),
-    "fabric.diff": ("diff",),
-    "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
-    "fabric.graph": ("from_networkx", "to_networkx"),
-    "fabric.model": ("Cable", "End", "Fabric", "Node"),
-    "fabric.tables": ("ServiceLevels", "Tables"),
-    "formats.load": ("load_fabric",),
-    "formats.load_tables": ("load_tables",),
-    "network.rules": ("Packet",),
-    "routing.contract": ("Routing", "RoutingOptions", "TooManyLanesError"),
-    "routing.registry": ("route",),
-    "rxd.context": ("RxdSettings",),
-    "rxd.errors": (
-        "AccessError",
-        "EndpointClosedError",
-        "PeerRestartedError",
-        "PeerUnreachableError",
-        "TransferError",
-        "TruncatedError",
-    ),
-    "serve.judgement": ("Judgement",),
-    "serve.server": ("Server", "serving"),
-    "study.hunt.search": ("hunt",),
-    "verify.checker": ("check",),
-    "verify.paths": ("trace_path",),
-    "verify.verdict": ("Verdict",),
+    "base.enums": ('NodeKind', 'Speed'),
+    "base.errors": ('EmuError', 'InputError', 'LimitError', 'RoutingError', 'StuckError', 'UnsoundError', 'UsageError', 'OutputError'),
+    "base.events": ('Event',),
+    "collectives.communicator": ('Communicator',),
+    "collectives.job": ('run_collective',),
+    "collectives.program": ('Operation',),
+    "collectives.result": ('CollectiveError', 'CollectiveResult'),
+    "collectives.rules.file": ('parse_rules', 'read_rules'),
+    "collectives.rules.model": ('RulesError',),
+    "collectives.runner": ('HostModel',),
+    "emulation.comparison": ('compare',),
+    "emulation.emulator": ('Emulator',),
+    "emulation.endpoint": ('Endpoint', 'Message', 'Region'),
+    "emulation.job": ('run',),
+    "emulation.recovery": ('Recovery',),
+    "emulation.result": ('Result',),
+    "emulation.subnet": ('Subnet',),
+    "emulation.traffic_result": ('TrafficResult',),
+    "fabric.diff": ('diff',),
+    "fabric.generators": ('fat_tree', 'irregular', 'mesh', 'torus'),
+    "fabric.graph": ('from_networkx', 'to_networkx'),
+    "fabric.model": ('Cable', 'End', 'Fabric', 'Node'),
+    "fabric.tables": ('ServiceLevels', 'Tables'),
+    "formats.load": ('load_fabric',),
+    "formats.load_tables": ('load_tables',),
+    "network.rules": ('Packet',),
+    "report.documents": ('save_plot', 'save_plots', 'write_report'),
+    "routing.contract": ('Routing', 'RoutingOptions', 'TooManyLanesError'),
+    "routing.registry": ('route',),
+    "rxd.context": ('RxdSettings',),
+    "rxd.errors": ('AccessError', 'EndpointClosedError', 'PeerRestartedError', 'PeerUnreachableError', 'TransferError', 'TruncatedError'),
+    "serve.judgement": ('Judgement',),
+    "serve.server": ('Server', 'serving'),
+    "study.failures": ('FailureStudy', 'study_failures'),
+    "study.hunt.search": ('hunt',),
+    "study.order": ('OrderStudy', 'study_order'),
+    "study.origin": ('OriginStudy', 'study_origin'),
+    "study.shipping": ('WorkerError',),
+    "verify.checker": ('check',),
+    "verify.paths": ('trace_path',),
+    "verify.verdict": ('Verdict',),
 }
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

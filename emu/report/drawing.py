@@ -14,10 +14,11 @@ from emu.report.verdict import link_label
 
 K = TypeVar("K")
 
-_PLAIN_CABLE, _PLAIN_SWITCH, _NO_VALUE = "#b9c2ce", "#4a5668", "#eceff3"
+_PLAIN_CABLE, _PLAIN_SWITCH, _NO_VALUE = "#b9c2ce", "#4a5668", "#d9dbdf"
 _LOOP = "#12b5cf"
 _MOST_CABLES_WITH_TIPS = 2500
 _CROWD = 1000
+_UNDER_ALL = -0.01
 _MOST_PICKED_OUT = 80
 _LEGEND_HEIGHT = 58
 _LEAST_NAME_ROOM = 44
@@ -110,7 +111,7 @@ def _draw_cables(
     """The highest values lie on top. In a crowd the rest fade, so that those stand out."""
     groups: dict[tuple[float, str, str], list[tuple[Point, Point]]] = collections.defaultdict(list)
     for pair, ends in bundles.items():
-        share, colour, tip = 0.0, _PLAIN_CABLE, ""
+        share, colour, tip = _UNDER_ALL, _PLAIN_CABLE, ""
         if colouring and (known := [end for end in ends if end in colouring.values]):
             end = max(known, key=colouring.values.__getitem__)
             value = colouring.values[end]
@@ -121,11 +122,11 @@ def _draw_cables(
     crowding = 0 if layout.mesh else min(1, len(bundles) / _CROWD)
     width = min(3.2, 0.14 * layout.size + 0.6) if layout.mesh else min(3, max(0.4, 20 / math.sqrt(len(bundles) or 1)))
     shares = sorted((share for (share, _, _), segments in groups.items() for _ in segments), reverse=True)
-    common = max([0.5, *shares[_MOST_PICKED_OUT : _MOST_PICKED_OUT + 1]])
+    common = shares[_MOST_PICKED_OUT] if crowding == 1 else 1
     for (share, colour, tip), segments in sorted(groups.items()):
         thickness, opacity = width * (0.7 + 0.7 * share**2), 1 - crowding * 0.6 * (1 - share**2)
-        if share > common:
-            thickness, opacity = max(thickness, 2 * share), 1
+        if share > common and (share > 0.5 or common == _UNDER_ALL):
+            thickness, opacity = 1 + share, 1
         picture.add(Lines(segments, colour, thickness, opacity, tip=tip))
 
 

@@ -17,6 +17,7 @@ WIDTH = 1040
 """Of a picture that fills a page."""
 
 _LETTER_WIDTH = 0.58
+_MORE_FOR_A_CAPITAL = 0.13
 
 
 class Box(NamedTuple):
@@ -79,12 +80,14 @@ def escaped(text: str) -> str:
 
 def fitted(text: str, width: float, size: float = 12) -> str:
     """Shortened in the middle, since names tend to differ at their ends."""
-    text, room = printable(text), max(3, int(width / (size * _LETTER_WIDTH)))
+    text = printable(text)
+    room = max(3, int(width * len(text) / (text_width(text, size) or 1)))
     return text if len(text) <= room else f"{text[: (room - 1) // 2]}\N{HORIZONTAL ELLIPSIS}{text[-(room // 2) :]}"
 
 
 def text_width(text: str, size: float = 12) -> float:
-    return len(text) * size * _LETTER_WIDTH
+    """An estimate, since the font is the reader's."""
+    return size * (len(text) * _LETTER_WIDTH + sum(map(str.isupper, text)) * _MORE_FOR_A_CAPITAL)
 
 
 def svg(picture: Picture) -> Iterator[str]:

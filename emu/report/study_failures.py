@@ -29,7 +29,8 @@ class FailureView(StudyView[FailureStudy]):
             yield "No run came to an end, so there is nothing to rank."
             return
         worst = measured[0]
-        yield f"Losing {worst.name} hurts most: {_effect(worst)}."
+        among = " of those tried" * (len(study.rows) < study.possible)
+        yield f"Losing {worst.name} hurts most{among}: {_effect(worst)}."
         if worst.hosts_cut_off and (peers := sum(row.hosts_cut_off == worst.hosts_cut_off for row in measured) - 1):
             yield f"{counted(peers, 'other failure')} cut{'s' * (peers == 1)} off as many hosts."
         for kind, row in self._worst_by_kind().items():

@@ -1,5 +1,6 @@
 """The parts of a fabric that can fail, and where a manager must sit to heal what is left."""
 
+import collections
 import itertools
 import math
 from collections.abc import Collection, Sequence
@@ -34,10 +35,18 @@ def kind_of(fabric: Fabric, part: Part) -> PartKind:
     return "switch-cable" if fabric.nodes[part.guid].is_switch else "host-cable"
 
 
-def label_of(fabric: Fabric, part: Part) -> str:
-    if not part.port:
-        return fabric.nodes[part.guid].label
-    return f"{fabric.label(part)} <-> {fabric.label(fabric.cable(part).b)}"
+def labels_of(fabric: Fabric, parts: Sequence[Part]) -> dict[Part, str]:
+    """A name that several nodes share, as unnamed switches do, is followed by the GUID."""
+    holders = collections.Counter(node.label for node in fabric.nodes.values())
+
+    def name(guid: int) -> str:
+        label = fabric.nodes[guid].label
+        return label if holders[label] == 1 else f"{label} ({guid:#018x})"
+
+    def cable(near: End) -> str:
+        return " <-> ".join(f"{name(guid)}:{port}" for guid, port in (near, fabric.cable(near).b))
+
+    return {part: cable(part) if part.port else name(part.guid) for part in parts}
 
 
 def sets_of(parts: Sequence[Part], at_once: int, count: int, seed: int) -> list[tuple[Part, ...]]:

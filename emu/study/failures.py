@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Unpack
 
 import attrs
@@ -17,7 +17,7 @@ from emu.emulation.recovery import Recovery
 from emu.emulation.result import Result
 from emu.fabric.model import End, Fabric
 from emu.study.conduct import Placement, Study, conduct, parameters_of, require_few_enough
-from emu.study.damage import PART_KINDS, Part, PartKind, kind_of, label_of, parts_of, sets_of, standby_port
+from emu.study.damage import PART_KINDS, Part, PartKind, kind_of, labels_of, parts_of, sets_of, standby_port
 from emu.study.rows import Row, failure_text, figures_of
 from emu.study.subject import StudiedEngine, Subject, prepare
 from emu.verify.load import permutation_bandwidth
@@ -124,7 +124,8 @@ def study_failures(
     possible = math.comb(len(candidates), at_once)
     count = min(possible, samples or (possible if at_once == 1 else _USUAL_SAMPLES))
     require_few_enough(count)
-    planned = [_planned(subject.subnet, failed) for failed in sets_of(candidates, at_once, count, seed)]
+    labels = labels_of(subject.subnet, candidates)
+    planned = [_planned(subject.subnet, labels, failed) for failed in sets_of(candidates, at_once, count, seed)]
     kinds = [kind for kind in PART_KINDS if kind in parts]
     parameters = parameters_of(
         FailureStudy.KIND, subject, seed=seed, engine=engine.identity, parts=kinds, at_once=at_once, samples=count
@@ -144,11 +145,11 @@ def study_failures(
     return placement.written(study)
 
 
-def _planned(fabric: Fabric, failed: tuple[Part, ...]) -> FailureRow:
+def _planned(fabric: Fabric, labels: Mapping[Part, str], failed: tuple[Part, ...]) -> FailureRow:
     kinds = {kind_of(fabric, part) for part in failed}
     return FailureRow(
         parts=" ".join(f"{guid:#018x}:{port}" for guid, port in failed),
-        name=" + ".join(label_of(fabric, part) for part in failed),
+        name=" + ".join(labels[part] for part in failed),
         kind=kinds.pop() if len(kinds) == 1 else "mixed",
     )
 

@@ -64,7 +64,7 @@ class Ledger(Generic[R]):
                 yield number, record
                 if not ended:
                     self._write("")
-            elif not ended and (number > 1 or _HEADER_START.startswith(line[: len(_HEADER_START)])):
+            elif not ended and _could_be_cut_short(line, number):
                 stream.seek(stream.truncate(stream.tell() - len(line)))
             elif line.strip():
                 raise self._damaged("it is not a JSON object", number)
@@ -72,7 +72,7 @@ class Ledger(Generic[R]):
     def _require_same(self, saved: dict[str, Any], header: dict[str, Any], number: int) -> None:
         old, new = saved.get("parameters"), header["parameters"]
         if saved.get("schema", SCHEMA) != SCHEMA:
-            cause = f"its format is {excerpt(str(saved['schema']))}, and this emu reads format {SCHEMA}"
+            cause = f"its format is {excerpt(json.dumps(saved['schema']))}, and this emu reads format {SCHEMA}"
             raise InputError(cause, str(self._path), number)
         if not isinstance(old, dict):
             raise InputError("this is not the header of a study", str(self._path), number)
@@ -122,6 +122,11 @@ def _lock(stream: BinaryIO, folder: Path) -> None:
             raise UsageError(f"another study is running in {folder}") from None
         except OSError:  # some cluster file systems have no locks
             pass
+
+
+def _could_be_cut_short(line: bytes, number: int) -> bool:
+    """Anything else may be someone's own text, and is not to be thrown away."""
+    return b"\r" not in line and (number > 1 or _HEADER_START.startswith(line[: len(_HEADER_START)]))
 
 
 def _parsed(line: bytes) -> dict[str, Any] | None:

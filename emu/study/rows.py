@@ -89,7 +89,8 @@ def intended_tables(result: Result) -> Tables | None:
 def figures_of(result: Result) -> dict[str, Any]:
     """The fields of `Row`."""
     error = result.routing_error
-    common = {"sound": result.sound, "error": error and str(error), "warnings": tuple(result.warnings)}
+    warnings = tuple(text for text in result.warnings if error is None or str(error) not in text)
+    common = {"sound": result.sound, "error": error and str(error), "warnings": warnings}
     if isinstance(error, TooManyLanesError):
         routing = error.routing
         engine, digest = routing.engine, routing.tables.digest(routing.fabric)

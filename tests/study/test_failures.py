@@ -75,6 +75,16 @@ def test_a_failure_that_needs_too_many_lanes_says_how_many():
     assert row.unreachable_pairs > 0 and row.bandwidth_lost > 0
 
 
+def test_switches_of_one_name_are_told_apart():
+    fabric = emu.mesh([2])
+    for switch in fabric.switches:
+        switch.name = "Vendor Switch"
+    study = study_failures(fabric, parts=["switch"], jobs=1)
+    for row, switch in zip(study.rows, fabric.switches, strict=True):
+        assert row.name == f"Vendor Switch ({switch.guid:#018x})"
+        assert study.replay(row).endswith(f"--fail {switch.guid:#018x}")
+
+
 def test_sets_are_sampled_by_the_seed():
     first, again, other = (study_failures("mesh:3x2", at_once=3, samples=5, seed=seed, jobs=1) for seed in (1, 1, 2))
     assert first.rows == again.rows and first.rows != other.rows

@@ -97,6 +97,7 @@ def test_an_edited_engine_is_another_parameter(tmp_path):
     [
         (b'"schema": 1', b'"schema": 2', ":1: its format is"),
         (b'{"schema"', b"notes", ":1: it is not a JSON object; this is not a saved study"),
+        (b"\n", b"\r", ":1: it is not a JSON object"),
         (b'"seed":1', b'"seed":77', ":3: it is not a run of this study"),
         (b'"seed":1', b'"seed":"1"', ":3: the field 'seed' holds the wrong kind"),
         (b'"seed":1', b'"seed', ":3: it is not a JSON object; delete the line"),
