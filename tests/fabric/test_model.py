@@ -66,4 +66,4 @@ def test_guid_order_reverses_the_bytes():
 @pytest.mark.parametrize("ref", [None, 1.5, b"host-0"])
 def test_what_cannot_name_a_node_is_a_usage_error(ref):
     with pytest.raises(UsageError, match="by its name"):
-        Fabric().end(ref)
+        parse_fabric(DUMP).end(ref)
