@@ -19,7 +19,7 @@ FABRIC, SEEDS = "torus:3x5,shuffle=ports", 14
 
 # It counts its calls in a file. A file named for a call makes that call kill its process, or never return.
 ENGINE = """
-import os, pathlib, signal, time
+import contextlib, os, pathlib, signal, time
 import emu
 
 HERE = pathlib.Path(__file__).parent
@@ -28,9 +28,10 @@ def engine(fabric, options, previous):
     with (HERE / "calls").open("a") as calls:
         calls.write(".")
     count = (HERE / "calls").stat().st_size
-    if count > 5 and (HERE / "die").exists():
-        (HERE / "die").unlink(missing_ok=True)
-        os.kill(os.getpid(), signal.SIGKILL)
+    if count > 5:
+        with contextlib.suppress(FileNotFoundError):
+            (HERE / "die").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
     if count > 7 and (HERE / "hang").exists():
         (HERE / f"hung-{os.getpid()}").touch()
         time.sleep(600)
