@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from emu.cli.options import ENGINE, manager_at_option, routing_options, seed_option
+from emu.cli.options import ROUTER, manager_at_option, routing_options, seed_option
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.emulation.comparison import Scored, compare
 from emu.report.comparison import print_comparison
@@ -15,8 +15,8 @@ from emu.verify.load import DEFAULT_SAMPLES
 @click.command("compare")
 @click.argument("fabric")
 @click.option(
-    "-R", "--engine", "engines", type=click.Choice([name for name in ENGINE.choices if name != "file"]), multiple=True,
-    help="An engine to route with. May be repeated.",
+    "-R", "--engine", "engines", type=ROUTER, multiple=True,
+    help="An engine to route with, or your own as FILE.py:FUNCTION. May be repeated.",
 )  # fmt: skip
 @click.option("--tables", "dumps", multiple=True, metavar="FILE|DIR", help="Dumped tables. May be repeated.")
 @click.option(

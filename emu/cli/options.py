@@ -44,10 +44,13 @@ class _Engine(click.Choice[str]):
     """A built-in engine's name, or a user's own as FILE.py:FUNCTION."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if value.endswith(".py"):
+            self.fail(f"name the function too, as in {value}:route.", param, ctx)
         return str(value) if ":" in value else super().convert(value, param, ctx)
 
 
-ENGINE = _Engine(["auto", "minhop", "ftree", "lash", "updn", "dor", "dfsssp", "file"])
+ROUTER = _Engine(["auto", "minhop", "ftree", "lash", "updn", "dor", "dfsssp"])
+ENGINE = _Engine([*ROUTER.choices, "file"])
 
 seed_option = click.option("--seed", type=int, default=0, metavar="N", help="Seed of all that is random.  [default: 0]")
 engine_option = click.option(
@@ -82,7 +85,9 @@ tuning_options = combined(
         "--max-lanes", type=click.IntRange(1, MAX_DATA_LANES), default=8, metavar="N",
         help="Data lanes that routing may use.  [default: 8]",
     ),
-    click.option("-w", "--hop-weights", "--hop_weights_file", "hop_weights", metavar="FILE", help="Weights for minhop.",),
+    click.option(
+        "-w", "--hop-weights", "--hop_weights_file", "hop_weights", metavar="FILE", help="Weights for minhop."
+    ),
     click.option("-a", "--roots", "--root_guid_file", "roots", metavar="FILE", help="Root GUIDs for ftree and updn."),
     click.option(
         "-u", "--compute-nodes", "--cn_guid_file", "compute_nodes", metavar="FILE", help="Compute-node GUIDs for ftree."

@@ -1,7 +1,9 @@
 """Where a command's words go: with `--json`, one object on standard output and all else on standard error."""
 
 import contextlib
+import functools
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +15,23 @@ from emu.base.text import printable
 if TYPE_CHECKING:
     from emu.base.events import Event
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
+_STANDARD_OUTPUT = "emu.standard_output"
+
+
+def json_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`--json`. It keeps standard output for `print_json`, whatever a user's engine or script prints."""
+
+    @functools.wraps(command)
+    def guarded(*arguments: Any, as_json: bool, **options: Any) -> Any:
+        click.get_current_context().meta[_STANDARD_OUTPUT] = sys.stdout
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            return command(*arguments, as_json=as_json, **options)
+
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")(guarded)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    click.echo(json.dumps(result))
+    click.echo(json.dumps(result), file=click.get_current_context().meta[_STANDARD_OUTPUT])
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.text import counted
-from emu.emulation.options import FabricSource, RoutingKeywords, as_fabric, resolve_routing
+from emu.emulation.options import FabricSource, RoutingKeywords, as_engine, as_fabric, resolve_routing
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, EndRef, Fabric
 from emu.fabric.tables import Tables
@@ -118,7 +118,7 @@ def compare(
     whole = as_fabric(fabric)
     named = dumps.items() if isinstance(dumps, Mapping) else [(os.fspath(path), path) for path in dumps]
     given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]
-    engines = engines or ([] if given else _GENERAL_ENGINES)
+    engines = [as_engine(engine) for engine in engines or ([] if given else _GENERAL_ENGINES)]
     subnet = _subnet_of(whole, manager_at, given[0][1] if given else None)
     routing_options, warnings = resolve_routing(whole, options)
     if engines:
@@ -151,7 +151,7 @@ def routed(
     if routing_options.tables is not None:
         return Routing(subnet, routing_options.tables, warnings=subnet.warnings + warnings)
     assign_lids(subnet)
-    routing = route(subnet, engine, routing_options)
+    routing = route(subnet, as_engine(engine), routing_options)
     routing.warnings[:0] = subnet.warnings + warnings
     return routing
 

@@ -68,9 +68,9 @@ def load_engine(reference: str) -> Engine:
     def engine(fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
         try:
             routing: Routing = function(fabric, options, previous)
-        except EmuError:
+        except (EmuError, BrokenPipeError):  # its own print may meet a closed pipe
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise RoutingError(str(InputError(describe_error(error, path), path, line_in(error, path)))) from error
         return routing
 
