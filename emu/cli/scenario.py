@@ -1,17 +1,17 @@
 """`emu scenario`."""
 
-import contextlib
 import shlex
-import sys
 
 import attrs
 import click
 
-from emu.base.text import duration
+from emu.base.text import duration, first_few
 from emu.base.version import VERSION
 from emu.cli.options import events_option, pcap_option, seed_option
-from emu.cli.output import event_stream, json_option, print_json
+from emu.cli.output import event_stream, json_option, print_json, print_warnings
 from emu.report.terminal import print_line, print_verdict
+
+_TIME_LIMIT_S = 3600.0
 
 
 @click.command("scenario")
@@ -23,7 +23,7 @@ from emu.report.terminal import print_line, print_verdict
 )  # fmt: skip
 @click.option("--twice", is_flag=True, help="Run each seed twice, and fail if the traces differ.")
 @click.option(
-    "--time-limit", type=click.FloatRange(0, min_open=True), default=3600.0, metavar="SECONDS",
+    "--time-limit", type=click.FloatRange(0, min_open=True), default=_TIME_LIMIT_S, metavar="SECONDS",
     help="Fail when this much virtual time has passed.  [default: 3600]",
 )  # fmt: skip
 @pcap_option
@@ -43,15 +43,20 @@ def command(
     from emu.emulation.emulator import Emulator
     from emu.emulation.script import run_script
 
-    prints = contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout)
-    with event_stream(events, as_json) as on_event, prints:
+    with event_stream(events, as_json) as on_event:
         for each in range(seed, seed + seeds):
             outcome = run_script(file, Emulator(each, time_limit_s=time_limit, on_event=on_event, pcap=pcap))
             if twice and run_script(file, Emulator(each, time_limit_s=time_limit)) != outcome:
                 outcome = attrs.evolve(outcome, failure="two runs of one seed differed; see docs/scenarios.md")
             if outcome.failure is not None:
                 break
+    own = first_few([str(each) for each in outcome.own_seeds]) if outcome.own_seeds else None
+    if own and (seed or seeds > 1):
+        print_warnings([f"the script gives `run` its own seed ({own}), so --seed does not reach the fabric"])
     passed, replay = outcome.failure is None, f"emu scenario {shlex.quote(file)} --seed {outcome.seed}"
+    if time_limit != _TIME_LIMIT_S:
+        replay += f" --time-limit {time_limit!r}"
+    replay += " --twice" * twice
     if as_json:
         print_json({"passed": passed, "runs": outcome.seed - seed + 1, **attrs.asdict(outcome), "replay": replay})
     elif outcome.failure is None:
@@ -60,5 +65,5 @@ def command(
     else:
         for line in outcome.failure.split("\n"):
             print_line(line)
-        print_verdict(f"FAILED with seed {outcome.seed} (emu {VERSION}). Replay: {replay}", False)
+        print_verdict(f"FAILED with seed {own or outcome.seed} (emu {VERSION}). Replay: {replay}", False)
     return 0 if passed else 1

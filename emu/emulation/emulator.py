@@ -33,6 +33,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         pcap: PathLike | None = None,
     ) -> None:
         self.seed = seed
+        self._seeds_used: set[int] = set()
         self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
         self._on_event, self._progress = on_event, progress
         self._capture = None if pcap is None else Capture(pcap)
@@ -72,6 +73,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
             async with contextlib.AsyncExitStack() as stack:
                 stack.enter_context(self._capturing())
                 nursery = await stack.enter_async_context(self._kernel.running())
+                self._seeds_used.add(seed)
                 rig = self._rig = Rig(setup, seed, self._kernel, nursery)
                 if self._capture is not None:
                     self._capture.listen_to(rig.network)
@@ -83,6 +85,8 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                     rig.start_manager(setup.manager_at)
                 await trio.lowlevel.checkpoint()
                 yield Subnet(rig)
+                if rig.blocks_not_entered:
+                    raise UsageError(rig.blocks_not_entered[0])
         finally:
             self._kernel.forget_events()
             if self._rig is not None:

@@ -7,6 +7,10 @@ from typing import Any
 from emu.base.events import Event
 from emu.kernel.core import Kernel, Waiter
 
+EVENT_KINDS = (
+    "sweep_started", "phase", "sweep_finished", "light_sweep", "idle", "trap", "fault", "recovery", "deadlock",
+    "client_attached", "client_detached", "manager_claimed", "manager_released",
+)  # fmt: skip
 _LOG = logging.getLogger("emu")
 
 

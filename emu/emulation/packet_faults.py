@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import Any, TypedDict, Unpack, get_args
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, NoReturn, TypedDict, TypeVar, Unpack, get_args
 
 from emu.base.errors import UsageError
 from emu.emulation.options import to_ns
@@ -11,6 +12,8 @@ from emu.fabric.model import Cable, EndRef, NodeRef
 from emu.kernel.core import Waiter
 from emu.network.rules import Packet, PacketKind, Rule
 from emu.wire.mad import ATTRIBUTE_NAMES, METHOD_NAMES
+
+T = TypeVar("T")
 
 
 class Match(TypedDict, total=False):
@@ -70,11 +73,34 @@ class Held:
             self._waiters.pop().wake()
 
 
+class _Block(Generic[T]):
+    """A fault that lasts for an `async with`. Used in any other way it would do nothing, so it says so."""
+
+    def __init__(self, rig: Rig, name: str, inner: AbstractAsyncContextManager[T]) -> None:
+        self._rig, self._inner = rig, inner
+        self._misuse = f"net.{name}(...) acts only as a block: write `async with net.{name}(...):`"
+        rig.blocks_not_entered.append(self._misuse)
+
+    async def __aenter__(self) -> T:
+        self._rig.blocks_not_entered.remove(self._misuse)
+        return await self._inner.__aenter__()
+
+    async def __aexit__(self, *outcome: Any) -> bool | None:
+        return await self._inner.__aexit__(*outcome)
+
+    def __enter__(self) -> NoReturn:
+        raise UsageError(self._misuse)
+
+    __await__ = __enter__
+
+    def __exit__(self, *outcome: object) -> None:
+        """`with` looks for this before it calls `__enter__`."""
+
+
 class PacketFaults:
     _rig: Rig
 
-    @contextlib.asynccontextmanager
-    async def faults(
+    def faults(
         self,
         *,
         loss: float = 0.0,
@@ -84,16 +110,19 @@ class PacketFaults:
         delay_s: float = 0.0,
         jitter_s: float = 0.0,
         **match: Unpack[Match],
-    ) -> AsyncIterator[None]:
+    ) -> AbstractAsyncContextManager[None]:
         """Inside the block, matching packets meet these chances and delays."""
         effects: dict[str, Any] = {"loss": loss, "duplicate": duplicate, "corrupt": corrupt, "busy": busy}
         effects |= {"delay_ns": to_ns(delay_s, "delay_s"), "jitter_ns": to_ns(jitter_s, "jitter_s")}
-        async with self._in_force(Rule(**effects), match, {name: value for name, value in effects.items() if value}):
-            yield
+        given = {name: value for name, value in effects.items() if value}
+        return _Block(self._rig, "faults", self._in_force(Rule(**effects), match, given))
+
+    def hold(self, **match: Unpack[Match]) -> AbstractAsyncContextManager[Held]:
+        """Inside the block, matching packets wait to be released. At its end the rest go on."""
+        return _Block(self._rig, "hold", self._holding(match))
 
     @contextlib.asynccontextmanager
-    async def hold(self, **match: Unpack[Match]) -> AsyncIterator[Held]:
-        """Inside the block, matching packets wait to be released. At its end the rest go on."""
+    async def _holding(self, match: Match) -> AsyncIterator[Held]:
         rule = Rule(hold=True)
         async with self._in_force(rule, match, {"hold": True}):
             yield Held(self._rig, rule)

@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 
 _SEED = pytest.StashKey[int]()
 
+# A fault without its `await` never strikes. Python only warns, from a finaliser, where an error is "unraisable".
+_FORGOTTEN_AWAIT_FAILS = (
+    "error:coroutine .* was never awaited:RuntimeWarning",
+    "error:Exception ignored .*coroutine:pytest.PytestUnraisableExceptionWarning",
+)
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("emu")
@@ -36,7 +42,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     first, count = metafunc.config.getoption("emu_seed"), metafunc.config.getoption("emu_seeds")
     marker = metafunc.definition.get_closest_marker("emu_seeds")
     if count is None and first is None and marker is not None:
-        count = marker.args[0] if marker.args else marker.kwargs["count"]
+        count = marker.args[0] if marker.args else marker.kwargs.get("count")
+        if not isinstance(count, int) or count < 1:
+            pytest.fail(f"{metafunc.function.__name__}: emu_seeds takes a count from 1, not {count!r}", pytrace=False)
     if count is not None or first is not None:
         seeds = range(first or 0, (first or 0) + (count or 1))
         metafunc.parametrize("emu_seed", seeds, ids=lambda seed: f"seed{seed}")
@@ -48,6 +56,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         for item in items:
             if "emulator" in getattr(item, "fixturenames", ()) and _is_async(item):
                 item.add_marker("trio")
+                for rule in _FORGOTTEN_AWAIT_FAILS:
+                    item.add_marker(pytest.mark.filterwarnings(rule))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -76,6 +86,8 @@ def emulator(request: pytest.FixtureRequest, emu_seed: int) -> "Emulator":
     """Virtual time for an async test. It must be an argument of the test itself, not only of another fixture."""
     from emu.emulation.emulator import Emulator
 
+    if _is_async(request.node) and "emulator" not in inspect.signature(request.function).parameters:
+        pytest.fail(f"{request.function.__name__} must take `emulator` as its own argument too", pytrace=False)
     request.node.stash[_SEED] = emu_seed
     return Emulator(emu_seed)
 

@@ -37,6 +37,8 @@ class Rig:
         self.manager_at = setup.manager_at
         self.recoveries: list[Recovery] = []
         self.closed = False
+        self.blocks_not_entered: list[str] = []
+        """What to say of each `faults` or `hold` that was called, and has not met its `async with`."""
         self._manager_scope: trio.CancelScope | None = None
         self._changes_seen = 0
         self._fault_ns: int | None = None

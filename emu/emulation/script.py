@@ -1,7 +1,10 @@
 """Running a scenario script."""
 
+import contextlib
 import inspect
-from collections.abc import Awaitable, Callable
+import re
+import warnings
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeAlias
 
 import attrs
@@ -12,6 +15,8 @@ from emu.emulation.user_code import describe_error, line_in, load_script
 
 Scenario: TypeAlias = Callable[[Emulator], Awaitable[Any]]
 
+_NEVER_AWAITED = r"coroutine '(?:.*\.)?(\w+)' was never awaited"
+
 
 @attrs.frozen
 class ScriptOutcome:
@@ -19,6 +24,8 @@ class ScriptOutcome:
     trace_digest: str
     time_ns: int
     failure: str | None = None
+    own_seeds: tuple[int, ...] = ()
+    """Those that the script gave its fabrics, if none of them took `seed`."""
 
 
 def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
@@ -26,10 +33,13 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
     path, _, name = reference.partition("::")
     scenario, failure = _find_scenario(path, name), None
     try:
-        emulator.execute(scenario)
+        with _every_call_awaited(path):
+            emulator.execute(scenario)
     except (OutputError, BrokenPipeError):
         raise
     except (UsageError, InputError) as error:
+        if isinstance(error, InputError) and error.source == path:
+            raise
         raise InputError(str(error), path, line_in(error, path)) from error
     except Exception as error:
         failure = "\n".join(
@@ -37,7 +47,31 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
         )
     except SystemExit as error:
         failure = f"{path}: the script exited with {error.code!r}" if error.code else None
-    return ScriptOutcome(emulator.seed, emulator.trace_digest, round(emulator.current_time() * 1e9), failure)
+    time_ns, used = round(emulator.current_time() * 1e9), emulator._seeds_used
+    own_seeds = () if emulator.seed in used else tuple(sorted(used))
+    return ScriptOutcome(emulator.seed, emulator.trace_digest, time_ns, failure, own_seeds)
+
+
+@contextlib.contextmanager
+def _every_call_awaited(path: str) -> Iterator[None]:
+    """A fault without its `await` never strikes, and the script would pass. Python only warns of that."""
+    forgotten: list[InputError] = []
+    show = warnings.showwarning
+
+    def notice(message: Warning | str, category: type[Warning], filename: str, lineno: int, *rest: Any) -> None:
+        if match := re.match(_NEVER_AWAITED, str(message)):
+            forgotten.append(InputError(f"{match[1]}() did nothing, because it lacks its `await`", filename, lineno))
+        else:
+            show(message, category, filename, lineno, *rest)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", _NEVER_AWAITED, RuntimeWarning)
+        warnings.showwarning = notice  # type: ignore[assignment]
+        try:
+            yield
+        finally:  # it explains any failure that followed
+            if mistake := next((each for each in forgotten if each.source == path), None):
+                raise mistake
 
 
 def _find_scenario(path: str, name: str) -> Scenario:

@@ -8,6 +8,7 @@ from emu.base.errors import UnsoundError, UsageError
 from emu.base.events import Event
 from emu.emulation.hardware_faults import HardwareFaults
 from emu.emulation.invariants import broken_invariants
+from emu.emulation.journal import EVENT_KINDS
 from emu.emulation.options import manager_port
 from emu.emulation.packet_faults import PacketFaults
 from emu.emulation.recovery import Recovery
@@ -82,6 +83,8 @@ class Subnet(HardwareFaults, PacketFaults):
 
     async def until_event(self, kind: str) -> Event:
         """Return at the instant of the next event of this kind."""
+        if kind not in EVENT_KINDS:
+            raise UsageError(f"an event's kind is one of {', '.join(EVENT_KINDS)}, not {kind!r}")
         await self._rig.gate()
         return await self._rig.journal.next_event(lambda event: event.kind == kind, f"a {kind} event")
 

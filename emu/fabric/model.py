@@ -184,6 +184,8 @@ class Fabric:
         """The cable at a port, with that port as `a`."""
         end = self.end(ref.a if isinstance(ref, Cable) else ref)
         link = self.nodes[end.guid].links.get(end.port)
+        if not end.port:
+            raise UsageError(f"a switch's cable is named by its port, as in {self.label(end._replace(port=1))}")
         if link is None:
             raise UsageError(f"{self.label(end)} has no cable")
         return Cable(end, End(link.peer_guid, link.peer_port), link.width, link.speed)
@@ -199,6 +201,8 @@ class Fabric:
         """Find a port."""
         port: int | None
         if isinstance(ref, tuple):
+            if len(ref) != 2 or not hasattr(ref[1], "__index__"):
+                raise UsageError(f"a port is a node and a number, not {ref!r}")
             node, port = self.node(ref[0]), ref[1]
         elif found := self._find(ref):  # names hold colons too, so the whole text goes first
             node, port = found
@@ -209,7 +213,8 @@ class Fabric:
         if port is None:
             port = 0 if node.is_switch else min(node.links, default=1)
         if not (0 if node.is_switch else 1) <= port <= node.port_count:
-            raise UsageError(f"{node.label} has no port {port}: its ports are 1 to {node.port_count}")
+            ports = "its only port is 1" if node.port_count == 1 else f"its ports are 1 to {node.port_count}"
+            raise UsageError(f"{node.label} has no port {port}: {ports}")
         return End(node.guid, port)
 
     def label(self, end: End) -> str:
@@ -264,6 +269,8 @@ class Fabric:
                 return None
             ref = int(match[1], 16)
         guid = ref.guid if isinstance(ref, Node) else ref
+        if not hasattr(guid, "__index__"):
+            raise UsageError(f"a node is given by its name or its GUID, not by a {type(ref).__name__}")
         if guid in self.nodes:
             return self.nodes[guid], None
         return next(((node, port) for node, port in self.end_ports() if node.address(port).guid == guid), None)

@@ -77,3 +77,30 @@ def test_prints_stay_out_of_the_json_and_events_stream_as_lines(cli, tmp_path):
 def test_twice_catches_a_script_that_is_not_repeatable(cli, tmp_path):
     body = "    import time\n    await trio.sleep(time.perf_counter_ns() % 10**9 / 1e9)\n"
     assert "differed" in cli("scenario", write(tmp_path, body), "--twice").out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('net.cut("sw-1:1")', "cut() did nothing, because it lacks its `await`"),
+        ("net.settle(); net.assert_healed()", "settle() did nothing"),
+        ("net.faults(loss=1)", "write `async with net.faults(...):`"),
+        ("await net.hold()", "write `async with net.hold(...):`"),
+        ("with net.faults(loss=1): pass", "write `async with net.faults(...):`"),
+        ('await net.until_event("sweep_finish")', "sweep_finished"),
+        ('await net.cut(("sw-1", "1"))', "a port is a node and a number"),
+        ('await net.cut(["sw-1:1"])', "not by a list"),
+    ],
+)
+def test_a_fault_that_could_never_strike_is_a_mistake_and_not_a_pass(cli, tmp_path, line, message):
+    outcome = cli("scenario", write(tmp_path, f'    async with emulator.run("torus:3") as net:\n        {line}\n'))
+    assert outcome.status == 2
+    assert message in outcome.err
+
+
+def test_a_script_with_its_own_seed_says_so_and_the_replay_keeps_the_flags(cli, tmp_path):
+    script = write(tmp_path, '    async with emulator.run("torus:3", seed=7):\n        await trio.sleep(9)\n')
+    outcome = cli("scenario", script, "--seeds", 3, "--time-limit", 5)
+    assert "its own seed (7)" in outcome.err
+    assert "FAILED with seed 7" in outcome.out
+    assert outcome.out.endswith("--seed 0 --time-limit 5.0\n")
