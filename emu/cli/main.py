@@ -46,6 +46,17 @@ class _LazyGroup(click.Group):
         command: click.Command = importlib.import_module(f"emu.cli.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            import difflib
+
+            close = difflib.get_close_matches(args[0], _COMMANDS, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"To bring a fabric up: emu run {args[0]}"
+            ctx.fail(f"No such command {args[0]!r}. {hint}")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
@@ -72,6 +83,8 @@ def group() -> None:
 
 def execute(arguments: Sequence[str] | None = None) -> int:
     """Run one command line. A subcommand returns its exit status, or None for 0."""
+    if sys.stdout is None:
+        return _fail("standard output is closed", _EXIT_BAD_INPUT)
     try:
         status = group.main(arguments, prog_name="emu", standalone_mode=False)
         sys.stdout.flush()
@@ -113,5 +126,5 @@ def _fail(message: str, status: int) -> int:
 
 def _discard_output() -> None:
     """Stop the interpreter from failing again when it flushes standard output at exit."""
-    if sys.stdout is sys.__stdout__:
+    if sys.stdout is not None and sys.stdout is sys.__stdout__:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -129,7 +129,10 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
         if name in ("max_lanes", "mesh", "nesting", "refit", "even_layers", "climb")
     }
     origin = options.get("origin", "search")
-    plain["origin"] = origin if origin in _ORIGIN_RULES else _switch_guid(fabric, origin)
+    try:
+        plain["origin"] = origin if origin in _ORIGIN_RULES else _switch_guid(fabric, origin)
+    except UsageError as error:
+        raise UsageError(f"the origin is {', '.join(_ORIGIN_RULES)} or a switch, and {error}") from error
     weights, warnings = _hop_weights(fabric, options.get("hop_weights"))
     tables = options.get("tables")
     if tables is not None and not isinstance(tables, Tables):

@@ -164,6 +164,7 @@ def result_of(rig: Rig) -> Result:
     manager, truth = rig.manager, rig.snapshot()
     known, verdict = manager.known, check(truth.fabric, truth.tables, inactive=truth.inactive)
     view = known.view or Fabric()
+    warnings = [*rig.setup.warnings, *_unreached(rig, truth.fabric), *manager.warnings(), *verdict.warnings]
     found = known.discovery.nodes.values() if known.discovery else ()
     return Result(
         seed=rig.seed,
@@ -177,7 +178,7 @@ def result_of(rig: Rig) -> Result:
         partial=manager.partial,
         statistics=statistics_of(rig),
         hop_weights=rig.setup.settings.routing.hop_weights,
-        warnings=[*rig.setup.warnings, *_unreached(rig, truth.fabric), *manager.warnings(), *verdict.warnings],
+        warnings=list(dict.fromkeys(warnings)),  # a reader and the file engine may say the same
     )
 
 
@@ -188,8 +189,10 @@ def _unreached(rig: Rig, subnet: Fabric) -> list[str]:
     if not outside:
         return []
     names = first_few([node.label for node in outside])
+    cabled = whole.hops_from(rig.manager_at)
     ends = (end for node in outside for end in node.links.values() if end.peer_guid in subnet.nodes)
     behind_hosts = any(not whole.nodes[end.peer_guid].is_switch for end in ends)
+    behind_hosts = behind_hosts and not any(node.guid in cabled for node in outside)
     why = "hosts do not forward, so that is another subnet" if behind_hosts else "no working cable leads there"
     return [
         f"the manager at {whole.label(rig.manager_at)} did not reach {counted(len(outside), 'node')} ({names}): {why}"

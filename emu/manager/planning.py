@@ -8,7 +8,7 @@ from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
-from emu.routing.registry import route
+from emu.routing.registry import engine_name, route
 
 
 def reroute(view: Fabric, settings: ManagerSettings, previous: Routing) -> Routing:
@@ -26,6 +26,9 @@ def first_routing(view: Fabric, settings: ManagerSettings, held: Tables | None) 
         if adopted := _adopted(view, settings, held):
             return adopted
         raise
+    if settings.routing.tables is not None and settings.engine != "file":
+        engine = engine_name(settings.engine)
+        fresh.notes.append(f"The tables were installed as given; {engine} takes over when the fabric changes.")
     if held is None or _same_ports(fresh.tables, held):
         return fresh
     return _adopted(view, settings, held) or fresh

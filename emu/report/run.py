@@ -16,9 +16,14 @@ def print_run(result: Result, folder: str | None = None) -> None:
 
 
 def conclusion(result: Result) -> str:
+    if result.sound and result.what_if and (lost := result.what_if.hosts_cut_off):
+        left = len(result.fabric.hosts)
+        return f"Sound in what the manager still reaches: {counted(left, 'host')} left, {len(lost):,} cut off."
     if result.sound:
         return "Sound: every host reaches every other host and every switch, with no credit loop."
-    return "NOT SOUND" + (f": {result.routing_error}" if result.routing_error else ".")
+    if result.routing_error:
+        return f"NOT SOUND: {result.routing_error}"
+    return "NOT SOUND" + (": some of the manager's requests were never answered." if result.partial else ".")
 
 
 def run_facts(result: Result) -> Iterator[tuple[str, str]]:

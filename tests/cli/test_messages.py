@@ -1,0 +1,41 @@
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (("rnu", "torus:3"), "Did you mean 'run'?"),
+        (("cluster.net",), "emu run cluster.net"),
+        (("run", "torus:3", "--origin", "farthes"), "search, first, farthest or a switch"),
+        (("run", "torus:3", "--cut", "sw-1"), "as in sw-1:1"),
+        (("run", "torus:3", "--manager-at", "host-0:2"), "its only port is 1"),
+    ],
+)
+def test_a_slip_is_told_what_would_work(cli, words, hint):
+    outcome = cli(*words)
+    assert outcome.status == 2
+    assert hint in outcome.err
+
+
+def test_a_closed_standard_output_is_an_error(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        outcome = cli("run", "torus:3")
+    assert (outcome.status, outcome.err) == (2, "emu: standard output is closed\n")
+
+
+def test_a_what_if_that_cuts_hosts_off_does_not_claim_that_all_are_reached(cli):
+    outcome = cli("run", "torus:3x3", "--cut", "host-0")
+    assert outcome.out.endswith("Sound in what the manager still reaches: 1 host left, 8 cut off.\n")
+    assert "no working cable leads there" in outcome.err
+
+
+def test_given_tables_say_that_the_engine_waits_and_warn_once(cli, tmp_path):
+    cli("run", "mesh:3", "--out", tmp_path)
+    dump = tmp_path / "opensm-lfts.dump"
+    dump.write_text("".join(dump.read_text().splitlines(keepends=True)[:-3]))
+    summary = cli("run", "mesh:3", "--tables", tmp_path, "--engine", "updn", "--json").json
+    assert "updn takes over when the fabric changes" in summary["notes"][-1]
+    assert sum("damaged" in warning for warning in summary["warnings"]) == 1
