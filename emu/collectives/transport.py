@@ -8,7 +8,7 @@ from functools import partial
 import attrs
 
 from emu.collectives.result import CollectiveError
-from emu.emulation.hosts import Host
+from emu.emulation.hosts import SERIAL_MASK, Host
 from emu.emulation.rig import Rig
 from emu.fabric.model import End
 from emu.rxd.errors import PeerRestartedError, QueueFullError, TransferError
@@ -16,9 +16,6 @@ from emu.rxd.matching import Arrival, Receive
 from emu.rxd.outbound import Outcome
 from emu.rxd.protocol import Ticket
 
-_TAG_PREFIX = 0xFFFE << 48
-_SERIAL_BITS = 32
-_SERIAL_MASK = (1 << _SERIAL_BITS) - 1
 _FIRST_PAUSE_NS = 1_000
 _LONGEST_PAUSE_NS = 100_000_000
 
@@ -39,7 +36,7 @@ class RxdTransport:
 
     def __init__(self, rig: Rig, ports: Sequence[End], collective: str) -> None:
         self._rig, self._ports, self._collective = rig, ports, collective
-        self._tag = _TAG_PREFIX | next(rig.hosts.runs) % 0x10000 << _SERIAL_BITS
+        self._tag = rig.hosts.new_tag()
         self._serials = itertools.count()
         self._hosts: list[Host] = []
         self._receives: list[Receive] = []
@@ -51,7 +48,7 @@ class RxdTransport:
         """From now until `close`, `failed` hears of any message or host that is lost."""
         self._failed = failed
         for node, port in enumerate(self._ports):
-            receive = Receive(partial(self._arrive, node), tag=self._tag, ignore=_SERIAL_MASK, min_free=0)
+            receive = Receive(partial(self._arrive, node), tag=self._tag, ignore=SERIAL_MASK, min_free=0)
             try:
                 host = self._rig.hosts.open(port)
                 host.rxd.post(receive)
@@ -102,7 +99,7 @@ class RxdTransport:
     def _arrive(self, node: int, arrival: Arrival | TransferError) -> None:
         if isinstance(arrival, TransferError):
             self._fail(f"on {self._label(node)}: {arrival}", arrival)
-        elif (message := self._messages.get((arrival.tag or 0) & _SERIAL_MASK)) and not message.has_arrived:
+        elif (message := self._messages.get((arrival.tag or 0) & SERIAL_MASK)) and not message.has_arrived:
             message.has_arrived = True
             message.arrived(arrival.payload)
 

@@ -17,6 +17,10 @@ from emu.wire.administration import PathRecord
 from emu.wire.datagram import Datagram
 from emu.wire.rxd import Kind
 
+_RESERVED_TAGS = 0xFFFF << 48
+_RUN_BITS, _SERIAL_BITS = 16, 32
+SERIAL_MASK = (1 << _SERIAL_BITS) - 1
+
 _QUEUE_PAIR = 0x48
 _QUEUE_KEYS = 0x7FFFFFFF
 """A port's Q_Key is its GUID modulo this, so that a packet for a LID that has changed hands is refused."""
@@ -71,8 +75,7 @@ class Hosts:
 
     def __init__(self, network: Network, journal: Journal) -> None:
         self._network = network
-        self.runs = itertools.count()
-        """Numbers for the runs of traffic that share these endpoints."""
+        self._runs = itertools.count()
         self._latest: dict[End, Host] = {}
         self._boots: dict[bytes, int] = {}
         self._ends: dict[bytes, End] = {}
@@ -80,6 +83,10 @@ class Hosts:
         network.datapath.on_deadlock.append(
             lambda deadlock: journal.record("deadlock", {"links": deadlock.to_json()["links"]})
         )
+
+    def new_tag(self) -> int:
+        """For a run of traffic or a collective, which numbers its messages in the bits of SERIAL_MASK."""
+        return _RESERVED_TAGS | next(self._runs) % (1 << _RUN_BITS) << _SERIAL_BITS
 
     def open(self, ref: EndRef, settings: RxdSettings | None = None) -> Host:
         """The endpoint that is open on a port, or else a new one."""

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
 from emu.base.errors import InputError, LimitError
-from emu.base.limits import MAX_PORTS, MAX_UNICAST_LID
-from emu.base.text import counted
+from emu.base.limits import MAX_LMC, MAX_PORTS, MAX_UNICAST_LID
+from emu.base.text import counted, first_few
 from emu.fabric.model import Address, End, Fabric, Link, Node
 from emu.formats.text import excerpt
 
@@ -15,8 +15,6 @@ Place: TypeAlias = tuple[str, int]
 """A file and a line in it."""
 
 _MAX_NODES = 4 * MAX_UNICAST_LID  # a file may hold several subnets
-_MAX_LMC = 7
-_NAMES_SHOWN = 3
 _TOOL_ERROR = re.compile(r"ibwarn|ibpanic|iberror|\.c:[0-9]+;|bad status|^-E- ")
 
 
@@ -34,16 +32,12 @@ def rate_of(width: str, speed: str) -> Rate:
 
 def address_of(guid: int, lid: int, lmc: int = 0) -> Address:
     """A port that no manager has reached shows LID 0 or 65535."""
-    return Address(guid, lid, min(lmc, _MAX_LMC)) if 0 < lid <= MAX_UNICAST_LID else Address(guid)
+    return Address(guid, lid, min(lmc, MAX_LMC)) if 0 < lid <= MAX_UNICAST_LID else Address(guid)
 
 
 def require_port(node: Node, port: int, place: Place) -> None:
     if not 0 < port <= node.port_count:
         raise InputError(f"{node.label} has {counted(node.port_count, 'port')}, and no port {port}", *place)
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
 
 
 class Draft:
@@ -148,7 +142,9 @@ class Draft:
             settled = min(widths, default=usual_width), min(speeds, default=usual_speed)
             self.nodes[near.guid].links[near.port] = Link(*far, *settled)
             self.nodes[far.guid].links[far.port] = Link(*near, *settled)
-        self.warnings += [f"{counted(len(ends), 'cable')} {what} ({some(ends)})" for what, ends in troubles.items()]
+        self.warnings += [
+            f"{counted(len(ends), 'cable')} {what} ({first_few(ends)})" for what, ends in troubles.items()
+        ]
 
     def _usual_rate(self) -> tuple[int, Speed]:
         rates = [rate for rate, _ in collections.Counter(claim[2] for claim in self._claims.values()).most_common()]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from emu.base.errors import InputError
 from emu.base.files import PathLike
+from emu.base.limits import MAX_GUID_FILE_BYTES
 from emu.formats.text import c_integer, excerpt, read_text, source_name, statements
 
-_LIMIT_BYTES = 16 << 20
 _BARE_HEX = re.compile(r"[0-9a-fA-F]{16}")
 
 
@@ -21,7 +21,7 @@ def guid_of(word: str) -> int | None:
 def read_guids(path: PathLike) -> tuple[int, ...]:
     """Each GUID once, in the file's order. What follows a GUID on its line is a remark, as it is to OpenSM."""
     guids: dict[int, None] = {}
-    for number, words in statements(read_text(path, _LIMIT_BYTES)):
+    for number, words in statements(read_text(path, MAX_GUID_FILE_BYTES)):
         guid = guid_of(words[0])
         if guid is None:
             cause = f'"{excerpt(words[0])}" is not a GUID such as 0x0002c90300001234'

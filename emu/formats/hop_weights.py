@@ -2,13 +2,11 @@
 
 from emu.base.errors import InputError
 from emu.base.files import PathLike
-from emu.base.limits import MAX_PORTS
+from emu.base.limits import MAX_GUID_FILE_BYTES, MAX_HOP_WEIGHT, MAX_PORTS
 from emu.fabric.model import End, Fabric
 from emu.formats.guid_list import guid_of
 from emu.formats.text import c_integer, excerpt, read_text, source_name, statements
 
-_LIMIT_BYTES = 16 << 20
-_MAX_WEIGHT = 255
 _MAX_WARNINGS = 10
 
 
@@ -18,7 +16,7 @@ def read_hop_weights(path: PathLike, fabric: Fabric) -> tuple[dict[End, int], li
     switches = {guid: switch for switch in fabric.switches for guid in (switch.address(0).guid, switch.guid)}
     weights: dict[End, int] = {}
     warnings = []
-    for number, words in statements(read_text(path, _LIMIT_BYTES)):
+    for number, words in statements(read_text(path, MAX_GUID_FILE_BYTES)):
         guid, port, weight = _fields(words, source, number)
         switch = switches.get(guid)
         if switch is None:
@@ -45,6 +43,8 @@ def _fields(words: list[str], source: str, number: int) -> tuple[int, int, int]:
         raise InputError(f'"{excerpt(words[0])}" is not a GUID such as 0x0002c90200001234', source, number)
     if not port or port > MAX_PORTS:
         raise InputError(f'the port is a number from 1 to {MAX_PORTS}, not "{excerpt(words[1])}"', source, number)
-    if not weight or weight > _MAX_WEIGHT:
-        raise InputError(f'the weight is a number from 1 to {_MAX_WEIGHT}, not "{excerpt(words[2])}"', source, number)
+    if not weight or weight > MAX_HOP_WEIGHT:
+        raise InputError(
+            f'the weight is a number from 1 to {MAX_HOP_WEIGHT}, not "{excerpt(words[2])}"', source, number
+        )
     return guid, port, weight

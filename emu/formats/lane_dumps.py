@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from emu.base.enums import NodeKind
+from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.model import Fabric, Node, guid_order
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.formats.table_dumps import KIND_NAMES, Destination, destinations
 from emu.formats.text import description
 
-_LEVELS = 16
-_SAME_LANES = np.arange(_LEVELS, dtype=np.uint8)
+_SAME_LANES = np.arange(SERVICE_LEVELS, dtype=np.uint8)
 _RULE = "#" + "-" * 56 + "\n"
 _COLUMNS = "#in out : 0  1  2  3  4  5  6  7  8  9  10 11 12 13 14 15\n"
 
@@ -26,7 +26,9 @@ def path_levels(fabric: Fabric, tables: Tables, service: ServiceLevels) -> Itera
     """
     ends = destinations(fabric, tables)
     lids = np.array([end.lid for end in ends if end.lid < service.levels.shape[1]], np.intp)
-    endings = np.array([[b"%d %d\n" % (lid, level) for level in range(_LEVELS)] for lid in lids.tolist()], object)
+    endings = np.array(
+        [[b"%d %d\n" % (lid, level) for level in range(SERVICE_LEVELS)] for lid in lids.tolist()], object
+    )
     ports_of: dict[int, list[Destination]] = {}
     for end in sorted(ends, key=lambda end: (guid_order(end.node.guid), end.port)):
         if not end.node.is_switch:

@@ -8,9 +8,9 @@ from typing import TypeAlias
 from emu.base.enums import NodeKind
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_PORTS
-from emu.base.text import counted
+from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.draft import Draft, Place, Rate, address_of, rate_of, require_port, some
+from emu.formats.draft import Draft, Place, Rate, address_of, rate_of, require_port
 from emu.formats.ibsim import SETTING, Settings
 from emu.formats.text import excerpt, numbered_lines, read_text
 
@@ -91,7 +91,7 @@ class _Reader:
             names = [node.label for node in draft.nodes.values() if node.guid in draft.rebuilt]
             draft.warnings.append(
                 f"{counted(len(names), 'node')} without a record, rebuilt from the neighbours' lines "
-                f"({some(names)}): the dump is incomplete or cut short"
+                f"({first_few(names)}): the dump is incomplete or cut short"
             )
         if self._commands:
             draft.warnings.append(f'{counted(self._commands, "console command")} after "do" not run')

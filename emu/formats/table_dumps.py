@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from emu.base.enums import NodeKind
 from emu.base.limits import NO_ROUTE
+from emu.fabric.hops import all_hops
 from emu.fabric.model import End, Fabric, Node, guid_order
 from emu.fabric.tables import ByteArray, Tables
 from emu.formats.text import description
@@ -135,25 +136,13 @@ class HopCounts:
         return costs
 
     def _count_cables(self) -> Costs:
-        """A breadth-first search from every switch at once, with the sets of switches reached as bits."""
         rows, count = self._rows, len(self._rows)
         switches = [switch for switch in self._fabric.switches if switch.guid in rows]
         neighbours = np.tile(np.arange(count), (max(switch.port_count for switch in switches), 1))
         for switch in switches:
             peers = [rows[link.peer_guid] for link in switch.links.values() if link.peer_guid in rows]
             neighbours[: len(peers), rows[switch.guid]] = peers
-        reached = np.packbits(np.eye(count, dtype=np.bool_), axis=1)
-        costs = np.zeros((count, count), np.int32)
-        while True:
-            missing = np.unpackbits(~reached, axis=1, count=count)
-            wider = reached.copy()
-            for column in neighbours:
-                wider |= reached[column]
-            if np.array_equal(wider, reached):
-                costs[missing.view(np.bool_)] = _FAR
-                return costs
-            costs += missing
-            reached = wider
+        return all_hops(neighbours, np.int32(_FAR))
 
 
 def _routed_lids(tables: Tables) -> NDArray[np.intp]:

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
+from emu.base.limits import MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
-
-_MAX_LMC = 7
 
 
 class PortLids:
@@ -79,4 +77,4 @@ def lids_of(fabric: Fabric) -> dict[int, int]:
 
 def _is_one_range(lids: list[int]) -> bool:
     """Whether LIDs, in order, are what one port gets with some LMC."""
-    return lids[0] >> _MAX_LMC == lids[-1] >> _MAX_LMC and lids[0] % 2 == 0 and lids[-1] - lids[0] < 2 * len(lids)
+    return lids[0] >> MAX_LMC == lids[-1] >> MAX_LMC and lids[0] % 2 == 0 and lids[-1] - lids[0] < 2 * len(lids)

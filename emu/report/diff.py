@@ -1,10 +1,10 @@
 """The difference between two fabrics, for a terminal."""
 
-import collections
 from collections.abc import Callable
 
 from emu.base.text import counted
 from emu.fabric.diff import Change, Difference
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Cable, Fabric, Node
 from emu.report.terminal import print_facts, print_verdict
 
@@ -49,13 +49,8 @@ def _sections(difference: Difference) -> dict[str, list[str]]:
 
 
 def _cable_namer(fabric: Fabric) -> Callable[[Cable], str]:
-    """A name that several nodes share says too little, so their GUIDs stand beside it."""
-    uses = collections.Counter(node.label for node in fabric.nodes.values())
-
-    def name(node: Node) -> str:
-        return node.label if uses[node.label] == 1 else f"{node.label} ({node.guid:#018x})"
-
-    return lambda cable: " - ".join(f"{name(fabric.nodes[end.guid])}:{end.port}" for end in (cable.a, cable.b))
+    labels = distinct_labels(fabric.nodes.values())
+    return lambda cable: " - ".join(f"{labels[end.guid]}:{end.port}" for end in (cable.a, cable.b))
 
 
 def _node(node: Node) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from emu.base.errors import UsageError
-from emu.base.limits import NO_ROUTE
+from emu.base.limits import MAX_HOP_WEIGHT, NO_ROUTE
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray
 from emu.routing.contract import Routing, RoutingOptions
@@ -13,7 +13,6 @@ from emu.routing.exits import Exits, Mask
 from emu.routing.previous import entries_to_keep
 from emu.routing.topology import IntArray, Topology
 
-_MAX_WEIGHT = 255
 _BARRED = 1 << 29
 _SLOT_BITS = 8
 _SLOT_MASK = (1 << _SLOT_BITS) - 1
@@ -84,8 +83,8 @@ class _Router:
 def _exit_weights(topology: Topology, exits: Exits, hop_weights: Mapping[End, int]) -> IntArray:
     by_port = np.ones((len(topology), 256), np.int32)
     for (guid, port), weight in hop_weights.items():
-        if not 1 <= weight <= _MAX_WEIGHT:
-            raise UsageError(f"a hop weight is from 1 to {_MAX_WEIGHT}, not {weight} (port {port} of {guid:#018x})")
+        if not 1 <= weight <= MAX_HOP_WEIGHT:
+            raise UsageError(f"a hop weight is from 1 to {MAX_HOP_WEIGHT}, not {weight} (port {port} of {guid:#018x})")
         # A weight may name a switch or a cable that is down just now.
         if guid in topology.index and port in topology.fabric.nodes[guid].links:
             by_port[topology.index[guid], port] = weight

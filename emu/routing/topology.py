@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
+from emu.fabric.hops import all_hops
 from emu.fabric.model import Fabric, Node, guid_order
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.routing.sharing import shared
@@ -74,23 +75,11 @@ class Topology:
 
     @functools.cached_property
     def hops(self) -> NDArray[np.int16]:
-        """The fewest cables between each two switches, by a search from all of them at once, one bit each."""
+        """The fewest cables between each two switches."""
         count = len(self)
         degree = max(map(len, self.groups), default=0)
         padded = [[*groups, *[at] * (degree - len(groups))] for at, groups in enumerate(self.groups)]
-        neighbours = np.array(padded, np.intp).reshape(count, degree)
-        reached = np.packbits(np.eye(count, dtype=np.bool_), axis=1)
-        hops = np.zeros((count, count), np.int16)
-        while True:
-            missing = np.unpackbits(~reached, axis=1, count=count)
-            grown = reached.copy()
-            for column in neighbours.T:
-                grown |= reached[column]
-            if np.array_equal(grown, reached):
-                hops[missing.view(np.bool_)] = UNREACHABLE
-                return hops
-            hops += missing
-            reached = grown
+        return all_hops(np.array(padded, np.intp).reshape(count, degree).T, np.int16(UNREACHABLE))
 
     def local_tables(self) -> Tables:
         """Tables in this numbering that hold only the last step: to each switch's own hosts, and to itself."""

@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from emu.base.limits import NO_ROUTE
-from emu.fabric.model import Cable, End, EndRef, Fabric
+from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.verify.forwarding import Forwarding, TableView, batches
 from emu.verify.wiring import UNKNOWN_PORT, Flags, Indices, Wiring
@@ -39,18 +39,6 @@ def entries_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
         a, b = (view.entries(lids[batch]) for view, lids in sides)
         differing += int(np.count_nonzero((a != b) & (np.maximum(a, b) != UNKNOWN_PORT)))
     return differing
-
-
-def entries_using(fabric: Fabric, tables: Tables, cable: Cable | EndRef) -> int:
-    """The entries from which the path crosses a cable of `fabric`, in either direction."""
-    wiring, cable = Wiring(fabric), fabric.cable(cable)
-    view, on_cable = TableView(wiring, tables), wiring.slots_of((cable.a, cable.b))
-    lids = np.unique(wiring.all_lids(tables.lids))
-    using = 0
-    for batch in batches(len(lids), wiring.switch_count):
-        step = Forwarding(wiring, view.entries(lids[batch]))
-        using += int(np.count_nonzero(step.meets(on_cable.take(step.slot))))
-    return using
 
 
 def moved_pairs(

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.tables import ByteArray
 from emu.verify.dependencies import Dependencies
 from emu.verify.forwarding import Routes
-from emu.verify.lanes import LEVELS, Lanes
+from emu.verify.lanes import Lanes
 from emu.verify.outcome import DROP_LANE, Outcome
 from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring
 
@@ -23,7 +24,7 @@ class Flows:
         self._lanes = lanes
         self.dependencies = Dependencies(wiring, lanes)
         self.channel_routes: Indices = np.zeros(wiring.channel_count, np.intp)
-        self.lanes_used: Flags = np.zeros(LEVELS, bool)
+        self.lanes_used: Flags = np.zeros(SERVICE_LEVELS, bool)
 
     def follow(self, routes: Routes, lids: Indices, compute: Flags) -> ByteArray:
         """Add a batch of destinations, of which those in `compute` count as load. Give outcomes by [group, column]."""

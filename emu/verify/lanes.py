@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.outcome import DROP_LANE
 from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring
-
-LEVELS = 16
 
 
 class Lanes:
@@ -15,7 +14,7 @@ class Lanes:
     def __init__(self, wiring: Wiring, tables: Tables, sending: Flags | None = None) -> None:
         self._wiring = wiring
         service = tables.service_levels
-        self.level_count = 1 + min(int(service.levels.max(initial=0)), LEVELS - 1) if service else 1
+        self.level_count = 1 + min(int(service.levels.max(initial=0)), SERVICE_LEVELS - 1) if service else 1
         self._service = service if self.level_count > 1 else None
         self._pool_maps(tables)
         top_lane = self.level_count - 1 if self._maps is None else int(self._maps.max())
@@ -81,7 +80,7 @@ class Lanes:
         levels: ByteArray = table.take(lids, axis=1, mode="clip").take(self._level_rows, axis=0)
         levels[:, lids >= table.shape[1]] = 0
         levels[self._level_rows == NOWHERE] = 0
-        return np.minimum(levels, LEVELS - 1)
+        return np.minimum(levels, SERVICE_LEVELS - 1)
 
     def first_lane(self, group: Indices, channel: Indices, level: ByteArray) -> ByteArray:
         """The lane on the channel that leaves a group's own switch."""

@@ -129,3 +129,13 @@ def test_the_ledger_catches_each_breach():
     ledger.arrive(4, payloads[4], right_ends=False)
     counts = (ledger.delivered, ledger.out_of_order, ledger.delivered_twice, ledger.damaged, ledger.lost, ledger.failed)
     assert counts == (3, 1, 1, 4, 2, 1)
+
+
+async def test_links_between_switches_of_one_name_are_told_apart(emulator):
+    fabric = emu.load_fabric("torus:6")
+    for switch in fabric.switches:
+        switch.name = "SwitchX"
+    async with emulator.run(fabric, engine="minhop") as net:
+        result = await net.traffic(shifts=3, messages=1, message_bytes=200_000)
+    assert all(f"SwitchX ({link.sender.guid:#018x})" in link.label for link in result.deadlocks[0].links)
+    assert all("SwitchX (0x" in load.link for load in result.busiest_links)

@@ -9,11 +9,19 @@ from emu.routing.contract import Routing
 from emu.routing.previous import Change, aligned_ports, change_between
 from emu.routing.registry import route
 from emu.routing.topology import Topology
-from emu.verify.changes import entries_using
 from emu.verify.checker import check
+from emu.verify.forwarding import Forwarding, TableView
+from emu.verify.wiring import Wiring
 from tests.routing.subnets import changed_entries, ready, relisted, sound, tangles, trunks, wired, without
 
 HEALING_ENGINES = ["minhop", "updn", "dfsssp"]
+
+
+def entries_using(fabric, tables, cable):
+    """The entries from which the path crosses a cable, in either direction."""
+    wiring = Wiring(fabric)
+    step = Forwarding(wiring, TableView(wiring, tables).entries(wiring.all_lids(tables.lids)))
+    return np.count_nonzero(step.meets(wiring.slots_of((cable.a, cable.b)).take(step.slot)))
 
 
 def test_changes_are_told_apart():
@@ -45,11 +53,7 @@ def test_a_cut_changes_little_and_a_repair_brings_the_tables_back(engine, lower)
     before = route(fabric, engine)
     healed = route(without(fabric, cable), engine, previous=before)
     sound(healed)
-    assert (
-        0
-        < changed_entries(before, healed)
-        <= entries_using(fabric, before.tables, cable)
-    )
+    assert 0 < changed_entries(before, healed) <= entries_using(fabric, before.tables, cable)
     assert changed_entries(before, route(fabric, engine, previous=healed)) == 0
 
 

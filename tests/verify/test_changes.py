@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emu.fabric.tables import Tables
-from emu.verify.changes import entries_changed, entries_differing, entries_using, moved_pairs
+from emu.verify.changes import entries_changed, entries_differing, moved_pairs
 from emu.verify.paths import trace_path
 from tests.verify.builders import copied, host_ports, line, point, random_case, ring, shortest_tables
 
@@ -29,15 +29,6 @@ def test_entries_differing_ignores_lid_numbers_and_doubtful_entries():
     assert entries_differing(fabric, first, second) == 1
     second.unknown = second.ports == 9
     assert entries_differing(fabric, first, second) == 0
-
-
-@given(st.integers(0, 1 << 32))
-def test_entries_using_equals_a_walk_from_each_entry(seed):
-    stream, fabric, tables = random_case(seed)
-    cable = stream.choice(list(fabric.cables()))
-    paths = [trace_path(fabric, tables, switch, end) for switch in fabric.switches for end in fabric.end_ports()]
-    crossing = [path for path in paths if any(crossed.a in (cable.a, cable.b) for crossed in path.cables)]
-    assert entries_using(fabric, tables, cable) == len(crossing)
 
 
 @given(st.integers(0, 1 << 32))

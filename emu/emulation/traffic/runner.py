@@ -9,11 +9,12 @@ import attrs
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.randomness import Stream
-from emu.emulation.hosts import Host
+from emu.emulation.hosts import SERIAL_MASK, Host
 from emu.emulation.rig import Rig
 from emu.emulation.traffic.ledger import Ledger
 from emu.emulation.traffic.patterns import TrafficPlan, host_order
 from emu.emulation.traffic.result import LinkLoad, TrafficResult
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, EndRef
 from emu.kernel.core import Waiter
 from emu.network.datapath.deadlock import link_label
@@ -24,9 +25,6 @@ from emu.rxd.errors import EndpointClosedError, TransferError
 from emu.rxd.matching import Arrival, Receive
 from emu.rxd.outbound import Outcome
 
-_SERIAL_BITS = 32
-_SERIAL_MASK = (1 << _SERIAL_BITS) - 1
-_TAG_PREFIX = 0xFFFF << 48
 _OUTSTANDING_BYTES = 4 << 20
 _OUTSTANDING_BYTES_IN_ALL = 256 << 20
 _RETRY_FULL_QUEUE_NS = 10_000
@@ -79,7 +77,7 @@ class _Run:
         self._names = {end: rig.hosts.name_of(end) for end in order if end is not None}
         self._messages = plan.messages_on(rig.network.fabric, list(self._names), len(self._flows))
         self._ledger = Ledger(rig.seed, plan.message_bytes, len(self._flows), self._messages)
-        self._tag = _TAG_PREFIX | next(rig.hosts.runs) % 0x10000 << _SERIAL_BITS
+        self._tag = rig.hosts.new_tag()
         self._hosts: dict[End, Host] = {}
         self._joined: list[tuple[Host, Receive, int]] = []
         """Every endpoint that has taken part, with its receive and its retransmissions before that."""
@@ -131,7 +129,7 @@ class _Run:
             if device is None or not device.powered or end.guid not in self._rig.network.fabric.nodes:
                 return None
             host = self._hosts[end] = self._rig.hosts.open(end, self._settings)
-            receive = Receive(functools.partial(self._arrive, end), tag=self._tag, ignore=_SERIAL_MASK, min_free=0)
+            receive = Receive(functools.partial(self._arrive, end), tag=self._tag, ignore=SERIAL_MASK, min_free=0)
             self._joined.append((host, receive, host.rxd.statistics().retransmits))
             host.rxd.post(receive)
         return host
@@ -194,7 +192,7 @@ class _Run:
 
     def _arrive(self, at: End, arrival: Arrival | TransferError) -> None:
         if isinstance(arrival, Arrival):
-            serial = (arrival.tag or 0) & _SERIAL_MASK
+            serial = (arrival.tag or 0) & SERIAL_MASK
             source, destination = self._flows[serial // self._messages % len(self._flows)]
             right_ends = destination == at and self._names[source] == arrival.source
             if self._ledger.arrive(serial, arrival.payload, right_ends=right_ends):
@@ -228,7 +226,7 @@ class _Run:
             time_ns=time_ns,
             latency_ns={name: latencies[rank] for name, rank in ranks.items()},
             link_rate_share=8000 * ledger.delivered * self._plan.message_bytes / (capacity_millibits or 1),
-            busiest_links=_busiest(loads, time_ns),
+            busiest_links=_busiest(loads, time_ns, distinct_labels(self._rig.network.fabric.nodes.values())),
         )
 
 
@@ -242,13 +240,19 @@ def _since(before: PortCounters | None, now: PortCounters) -> PortCounters:
     return now if any(new < old for old, new in pairs) else PortCounters(*(new - old for old, new in pairs))
 
 
-def _busiest(loads: dict[DevicePort, PortCounters], time_ns: int) -> tuple[LinkLoad, ...]:
+def _busiest(loads: dict[DevicePort, PortCounters], time_ns: int, labels: dict[int, str]) -> tuple[LinkLoad, ...]:
     shares = {
         port: 8000 * load.bytes_sent / (_port_rate_mbps(port) * time_ns)
         for port, load in loads.items()
         if load.bytes_sent and port.wire and time_ns
     }
     return tuple(
-        LinkLoad(link_label(port), loads[port].packets_sent, loads[port].bytes_sent, shares[port], loads[port].wait_ns)
+        LinkLoad(
+            link_label(port, labels),
+            loads[port].packets_sent,
+            loads[port].bytes_sent,
+            shares[port],
+            loads[port].wait_ns,
+        )
         for port in sorted(shares, key=lambda port: (-shares[port], port.end))[:_BUSIEST_LINKS]
     )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End
 from emu.network.datapath.links import Channel, Lane
 from emu.network.hardware import DevicePort
@@ -46,7 +47,8 @@ def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: i
         if len(knot) > 1 and not all(lanes[number].deadlocked for number in knot):
             ways_back = networkx.single_source_shortest_path(graph, knot[0])
             cycle = min((ways_back[last] for last in graph.pred[knot[0]] if last in ways_back), key=len)
-            found.append(Deadlock(now_ns, tuple(_describe(lanes[number]) for number in cycle)))
+            labels = distinct_labels(port.device.node for port in channels)
+            found.append(Deadlock(now_ns, tuple(_describe(lanes[number], labels) for number in cycle)))
     for lane in lanes:
         lane.deadlocked = True
     return found
@@ -78,12 +80,13 @@ def _without_the_living(holdings: _Holdings) -> _Holdings:
     return holdings
 
 
-def _describe(lane: Lane) -> BlockedLink:
-    return BlockedLink(
-        lane.channel.port.end, lane.channel.peer.end, lane.number, f"{link_label(lane.channel.port)} lane {lane.number}"
-    )
+def _describe(lane: Lane, labels: Mapping[int, str]) -> BlockedLink:
+    sender = lane.channel.port
+    label = f"{link_label(sender, labels)} lane {lane.number}"
+    return BlockedLink(sender.end, lane.channel.peer.end, lane.number, label)
 
 
-def link_label(sender: DevicePort) -> str:
+def link_label(sender: DevicePort, labels: Mapping[int, str]) -> str:
+    """`labels` are the names of nodes, by GUID."""
     ends = [sender] if sender.peer is None else [sender, sender.peer]
-    return " -> ".join(f"{port.device.node.label}:{port.number}" for port in ends)
+    return " -> ".join(f"{labels.get(port.end.guid, port.device.node.label)}:{port.number}" for port in ends)

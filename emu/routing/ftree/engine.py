@@ -2,7 +2,7 @@
 
 import attrs
 
-from emu.base.text import counted
+from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray
 from emu.routing.contract import Routing, RoutingOptions
@@ -85,8 +85,7 @@ def _notes(layout: Layout, missing: list[tuple[int, int]]) -> list[str]:
 
     def named(pairs: list[tuple[int, int]]) -> str:
         switches = tree.topology.switches
-        names = ", ".join(f"{switches[one].label} to {switches[other].label}" for one, other in pairs[:_MOST_NAMED])
-        return names + (f", and {len(pairs) - _MOST_NAMED:,} more" if len(pairs) > _MOST_NAMED else "")
+        return first_few([f"{switches[one].label} to {switches[other].label}" for one, other in pairs], _MOST_NAMED)
 
     notes = []
     if missing:
