@@ -16,7 +16,7 @@ Place: TypeAlias = tuple[int, int]
 """A node GUID and a port number."""
 
 _OWN_PORT: Place = (0, 0)
-_SWITCH, _DOWN = int(NodeKind.SWITCH), int(PortState.DOWN)
+_SWITCH, _DOWN, _INIT = int(NodeKind.SWITCH), int(PortState.DOWN), int(PortState.INIT)
 _STEPS = [bytes((port,)) for port in range(256)]
 
 
@@ -25,7 +25,7 @@ class Found:
 
     __slots__ = (
         "entrance", "guid", "infos", "is_switch", "links", "name", "node_info", "path", "paths", "port_guids",
-        "switch_info",
+        "side_paths", "switch_info",
     )  # fmt: skip
 
     def __init__(self, node_info: tuple[int, ...], path: bytes, entrance: Place) -> None:
@@ -39,6 +39,11 @@ class Found:
         self.port_guids: dict[int, int] = {}
         self.paths: dict[int, bytes] = {}
         """Each port of a host is managed over its own cable."""
+        self.side_paths: dict[int, bytes] = {}
+        """The paths by which a switch answered over cables that only their far ends vouch for.
+
+        Such a port is armed by this path and activated by `path`, which works only if both lead to one switch.
+        """
 
     def path_to(self, port: int) -> bytes:
         return self.path if self.is_switch else self.paths[port]
@@ -49,10 +54,13 @@ class Discovery:
 
     Two answers that cannot both be true mean a cable that moved, or two nodes with one GUID. That GUID goes into
     `conflicts`. On the next pass it is one of the `suspects`: believed only behind the ports given for it.
+
+    A cable that was probed from one end only might lead to a second switch with a known GUID. A `thorough` pass asks
+    from the other end too. Otherwise activation is the proof, where it is due: see `Found.side_paths`.
     """
 
-    def __init__(self, queue: deque[Request], suspects: Mapping[int, frozenset[Place]]) -> None:
-        self._queue, self._suspects = queue, suspects
+    def __init__(self, queue: deque[Request], suspects: Mapping[int, frozenset[Place]], thorough: bool) -> None:
+        self._queue, self._suspects, self._thorough = queue, suspects, thorough
         self.nodes: dict[int, Found] = {}
         """In the order of discovery."""
         self.own_port: Place | None = None
@@ -71,12 +79,14 @@ class Discovery:
             self._shorten_paths()
         waiting, self.too_deep = self.too_deep, []
         unconfirmed = [
-            (self.nodes[peer_guid], peer_port)
-            for node in self.nodes.values()  # by the switch that will answer, so that it wakes once
-            if node.is_switch
-            for port, (peer_guid, peer_port) in node.links.items()
-            if (peer_guid, peer_port) not in self._probed and self.nodes[peer_guid].entrance != (node.guid, port)
+            (node, port)
+            for node in self.nodes.values()
+            for port in node.side_paths
+            if (node.guid, port) not in self._probed
+            and port in node.infos
+            and (self._thorough or node.infos[port][STATE_AT] & 0xF != _INIT)
         ]
+        unconfirmed.sort(key=lambda end: end[0].links[end[1]][0])  # by the switch that will answer, so it wakes once
         far = [(node, port) for node, port in waiting if port not in node.links]
         self.too_deep = [(node, port) for node, port in far if len(node.path) > MAX_DIRECTED_HOPS]
         askable = ((node, port) for node, port in far + unconfirmed if len(node.path) <= MAX_DIRECTED_HOPS)
@@ -130,16 +140,18 @@ class Discovery:
             self._queue.append((path, GET, PORT_INFO, port, b"", self._on_port_info, (node, port)))
         if before is None:
             self.own_port = (guid, 0 if node.is_switch else port)
-        else:
-            self._join(before, entrance, node, (guid, port))
+        elif self._join(before, entrance, node, (guid, port)) and node.is_switch and node.entrance != entrance:
+            node.side_paths[port] = path
 
-    def _join(self, near: Found, near_end: Place, far: Found, far_end: Place) -> None:
+    def _join(self, near: Found, near_end: Place, far: Found, far_end: Place) -> bool:
         if near.links.get(near_end[1], far_end) != far_end:
             self.conflicts.add(near.guid)
         elif far.links.get(far_end[1], near_end) != near_end or _is_down(far.infos.get(far_end[1])):
             self.conflicts.add(far.guid)
         else:
             near.links[near_end[1]], far.links[far_end[1]] = far_end, near_end
+            return True
+        return False
 
     def _on_switch_info(self, node: Found, data: bytes) -> None:
         if SwitchInfo.unpack(data).port_state_change:

@@ -133,7 +133,7 @@ class Manager:
             self.known.programmer.forget(guid)
         self._doubted = {guid: until_ns for guid, until_ns in self._doubted.items() if until_ns > self._kernel.now_ns}
         sent, blocks = self.window.sent, self.known.programmer.blocks_sent
-        sweep = HeavySweep(self.known, self._settings, self.window)
+        sweep = HeavySweep(self.known, self._settings, self.window, thorough=self.sweeps > 1 and self.partial)
         self._announce("sweep_started", {"sweep": self.sweeps, "reason": reason})
         await self._perform(sweep.steps())
         self.last_sweep = sweep

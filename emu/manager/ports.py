@@ -43,7 +43,7 @@ def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
 
 def state_requests(view: Fabric, discovery: Discovery, wanted: PortState) -> Iterator[Request]:
     """For each cabled port that is one state short of `wanted`."""
-    state, nodes = int(wanted), discovery.nodes
+    state, arming, nodes = int(wanted), wanted is PortState.ARMED, discovery.nodes
     for guid, node in view.nodes.items():
         found, links = nodes[guid], node.links
         infos, in_switch = found.infos, found.is_switch
@@ -51,14 +51,14 @@ def state_requests(view: Fabric, discovery: Discovery, wanted: PortState) -> Ite
             info = infos[port]
             if info[STATE_AT] & 0xF != state - 1:
                 continue
-            if wanted is PortState.ARMED:
+            path = found.path if in_switch else found.paths[port]
+            if arming:
                 peer_guid, peer_port = found.links[port] if port else (guid, 0)
-                peer = nodes[peer_guid]
+                peer, path = nodes[peer_guid], found.side_paths.get(port, path)
                 capacities = peer.infos[peer_port][_CAPACITIES]
                 settings = _arming(info[_LINK_PART_AT:], capacities, in_switch and port > 0, peer.is_switch)
             else:
                 settings = _activating(info[_LINK_PART_AT:])
-            path = found.path if in_switch else found.paths[port]
             yield (path, SET, PORT_INFO, port, info[:LOCAL_PORT_AT] + settings, _remember, (found, port))
 
 

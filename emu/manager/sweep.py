@@ -63,9 +63,9 @@ class Knowledge:
 class HeavySweep:
     """It does no I/O: whoever runs `steps()` puts each batch through `window`."""
 
-    def __init__(self, known: Knowledge, settings: ManagerSettings, window: SmpWindow) -> None:
+    def __init__(self, known: Knowledge, settings: ManagerSettings, window: SmpWindow, thorough: bool) -> None:
         self._known, self._settings, self._window = known, settings, window
-        self._discovery = Discovery(window.queue, known.suspects)
+        self._discovery = Discovery(window.queue, known.suspects, thorough or bool(known.suspects))
         self._touched_tables = False
         self.outcome = Outcome.DISTURBED
         self.unanswered: list[str] = []

@@ -14,15 +14,15 @@ from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
 Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 """Takes the port that the SMP came in by, its attribute modifier and its data. Returns 64 bytes, or refuses."""
 
-_unpack_request = struct.Struct(">I12xH2xI40x64s").unpack_from
-_join = b"".join
+_unpack_request = struct.Struct(">I2x10sH2xI40s64s64s").unpack_from
+_pack_reply = struct.Struct(">6s10sH2xI40s64s64s64s").pack
+_NO_HANDLERS: tuple[dict[int, Handler], bytes] = ({}, b"")
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
 PARTITIONS = 32
 _REVISION = 0xA0
 _LIFE_TIME_BITS = 0xF8
 _NO_KEY = bytes(8)
-_RESPONSE_START = {kind: mad.smp_response(bytes((1, kind, 1)) + bytes(253), 0, b"")[:6] for kind in (0x01, 0x81)}
 _BYTES = [bytes((value,)) for value in range(256)]
 
 
@@ -57,26 +57,25 @@ class Agent:
             mad.VENDOR_PORT_INFO: _get_vendor_port_info,
         }
         self._by_first_word = {
-            0x01000100 | kind << 16 | method: handlers
+            0x01000100 | kind << 16 | method: (handlers, mad.smp_response(bytes((1, kind, 1)) + bytes(253), 0, b"")[:6])
             for kind in (mad.CLASS_LID_ROUTED, mad.CLASS_DIRECTED)
             for method, handlers in ((mad.GET, self.getters), (mad.SET, self.setters))
         }
         self._keys_in_use = False
 
-    def answer(self, entry: DevicePort, request: bytes) -> bytes | None:
-        """None means silence: the M_Key was wrong."""
-        first_word, attribute, modifier, data = _unpack_request(request)
+    def answer(self, entry: DevicePort, request: bytes, return_path: bytes) -> bytes | None:
+        """The reply ends in `return_path`, whatever the request holds there. None means that the M_Key was wrong."""
+        first_word, hops_and_tid, attribute, modifier, key_and_lids, data, path = _unpack_request(request)
         if self._keys_in_use and not _key_fits(entry.end_port, request):
             return None
+        handlers, start = self._by_first_word.get(first_word, _NO_HANDLERS)
         try:
-            handler = self._by_first_word[first_word][attribute]
-        except KeyError:
-            return mad.smp_response(request, _status_for_unknown(request), b"")
-        try:
-            data = handler(entry, modifier, data)
+            if attribute not in handlers:
+                raise RefusalError(_status_for_unknown(request))
+            data = handlers[attribute](entry, modifier, data)
         except RefusalError as refusal:
-            return mad.smp_response(request, refusal.status, refusal.data)
-        return _join((_RESPONSE_START[request[1]], request[6:64], data, request[128:]))
+            return mad.smp_response(request[: mad.RETURN_PATH_AT] + return_path, refusal.status, refusal.data)
+        return _pack_reply(start, hops_and_tid, attribute, modifier, key_and_lids, data, path, return_path)
 
     def _set_port_info(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
         port = entry.device.ports.get(modifier) or addressed_port(entry, modifier)

@@ -46,6 +46,10 @@ class _Shortcut:
     latency_ns: int
     return_path: bytes
 
+    def flight_at_target(self, request: bytes) -> "_Flight":
+        request = request[:RETURN_PATH_AT] + self.return_path
+        return _Flight(request, self.origin, self.target, len(self.outputs), by_software=True)
+
 
 class _Flight(NamedTuple):
     mad: bytes
@@ -134,15 +138,15 @@ class Transit:
 
     def _request_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
         route, mad = journey
-        target, mad = route.target, mad[:RETURN_PATH_AT] + route.return_path
+        target = route.target
         if self.on_crossing:
             self.on_crossing(route.outputs, False)
         if self._rules.at_arrival or target.device.hung or not target.device.powered:
-            self._arrive(_Flight(mad, route.origin, target, len(route.outputs), by_software=True))
+            self._arrive(route.flight_at_target(mad))
             return
-        reply = self._agent.answer(target, mad)
+        reply = self._agent.answer(target, mad, route.return_path)
         if reply is None or not self._shortcuts[route.origin]:  # the request may have taken a link down
-            self._reply(_Flight(mad, route.origin, target, len(route.outputs)), reply)
+            self._reply(route.flight_at_target(mad), reply)
             return
         traced, jitter = self._trace.pending, self._jitter
         departure_ns = self._kernel.now_ns + _SERVICE_NS + jitter(_SERVICE_JITTER_BITS)
@@ -284,7 +288,7 @@ class Transit:
             status = layout.STATUS_BUSY | (layout.DIRECTION_BIT if mad[1] == CLASS_DIRECTED else 0)
             self._reply(flight, layout.with_method(mad, layout.GET_RESPONSE, status))
         elif is_smp and not (mad[16:18] == _SM_INFO and port.hosts_manager):
-            self._reply(flight, self._agent.answer(entry, mad))
+            self._reply(flight, self._agent.answer(entry, mad, mad[RETURN_PATH_AT:]))
         elif mad[1] in self.responders:
             self._reply(flight, self.responders[mad[1]](entry, mad))
         else:

@@ -255,3 +255,19 @@ async def test_a_recovery_reports_a_loop_in_half_programmed_tables(emulator):
         await net.crash("h3")
         await net.settle()
         assert not net.recoveries[-1].forwarding_loop
+
+
+@pytest.mark.emu_seeds(3)
+async def test_a_twin_switch_is_found_even_where_it_hides_behind_a_hosts_port(emulator):
+    """The twin answers on port 2, where the true switch has a host, before that port has been asked."""
+    fabric = parse_fabric(
+        'Hca 1 "h"\n[1] "top"[1]\n\nSwitch 3 "top"\n[1] "h"[1]\n[2] "true"[1]\n[3] "twin"[2]\n\n'
+        'Switch 2 "true"\n[1] "top"[2]\n[2] "hidden"[1]\n\nSwitch 2 "twin"\n[2] "top"[3]\n\n'
+        'Hca 1 "hidden"\n[1] "true"[2]\n'
+    )
+    async with emulator.run(fabric, max_smps=1) as net:
+        await net.duplicate_guid("twin", like="true")
+        await net.settle()
+        result = net.result()
+        assert sorted(host.name for host in result.fabric.hosts) == ["h", "hidden"]
+        assert any("directed paths 0,1,2 and 0,1,3" in warning for warning in result.warnings)

@@ -7,7 +7,8 @@ BLOCK = bytes(range(1, 65))
 
 def ask(net, node, method, attribute, modifier, data=b""):
     network = net._rig.network
-    reply = network.agent.answer(network.port(node), mad.lid_routed_request(method, attribute, modifier, data, 1))
+    request = mad.lid_routed_request(method, attribute, modifier, data, 1)
+    reply = network.agent.answer(network.port(node), request, b"")
     return mad.read_header(reply).status, reply[mad.SMP_DATA]
 
 
