@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from emu.emulation.recovery import Recovery
     from emu.emulation.result import Result
     from emu.emulation.subnet import Subnet
-    from emu.emulation.traffic_result import TrafficResult
+    from emu.emulation.traffic.result import TrafficResult
     from emu.fabric.diff import diff
     from emu.fabric.generators import fat_tree, irregular, mesh, torus
     from emu.fabric.graph import from_networkx, to_networkx
@@ -173,7 +173,7 @@ _NAMES_BY_MODULE = {
     "emulation.recovery": ("Recovery",),
     "emulation.result": ("Result",),
     "emulation.subnet": ("Subnet",),
-    "emulation.traffic_result": ("TrafficResult",),
+    "emulation.traffic.result": ("TrafficResult",),
     "fabric.diff": ("diff",),
     "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
     "fabric.graph": ("from_networkx", "to_networkx"),
