@@ -9,7 +9,8 @@ from emu.fabric.model import Fabric
 from emu.routing.adoption import adopt
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.layers import layer_tables
-from emu.routing.previous import Change, change_between
+from emu.routing.links import is_by_switch
+from emu.routing.previous import Change, aligned_ports, change_between
 from emu.routing.registry import run_engine
 from emu.routing.topology import Topology
 
@@ -48,7 +49,17 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
     if healing and healing.engine in _SAFE_ENGINES:
         reason = f"Nothing has been added since {healing.engine} routed the fabric, and staying with it changes least"
         yield _Plan(reason, (healing.engine,), healing.mesh_dims)
-    yield _plan_by_shape(fabric)
+    plan = _plan_by_shape(fabric)
+    if healing and plan.engines == ("lash",) and _only_dfsssp_keeps(fabric, healing):
+        reason = "The old tables route the hosts of a switch apart, and lash could not keep that"
+        yield _Plan(reason, ("dfsssp",), plan.mesh_dims)
+    yield plan
+
+
+def _only_dfsssp_keeps(fabric: Fabric, previous: Routing) -> bool:
+    topology = Topology.in_guid_order(fabric)
+    affordable = "dfsssp" in _affordable_engines(topology)
+    return affordable and not is_by_switch(topology, aligned_ports(topology, previous.tables))
 
 
 def _plan_by_shape(fabric: Fabric) -> _Plan:

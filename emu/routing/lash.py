@@ -23,8 +23,6 @@ from emu.routing.mesh.origins import KEYWORDS
 from emu.routing.previous import Change, aligned_ports, change_between
 from emu.routing.topology import Topology
 
-_KEEPABLE = ("lash", "dor")
-"""The engines that give all the hosts of a switch one route."""
 _REFIT_WORK_PER_PAIR = 32
 _MOST_REFIT_WORK = 30_000_000
 _LANES_WITHIN_REACH = 2
@@ -51,9 +49,11 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     topology = Topology.in_guid_order(fabric) if options.mesh == "odometer" else Topology.in_list_order(fabric)
     mesh = None if options.mesh == "off" else find_mesh(fabric)
     options, warnings = _usable_options(fabric, mesh, options, previous)
-    routing = _healed(topology, mesh, options, previous) if previous and previous.engine in _KEEPABLE else None
+    routing = healed = _healed(topology, mesh, options, previous) if previous else None
     if routing is None or routing.lanes > options.max_lanes:
         routing = _route(topology, mesh, options, None)
+        if healed is not None:
+            routing.notes.append("Keeping the old routes would have taken too many lanes, so all were laid afresh.")
     routing.warnings = warnings
     if mesh:
         routing.mesh_dims, routing.coordinates = mesh.dims, dict(mesh.coordinates)
@@ -72,7 +72,8 @@ def _healed(topology: Topology, mesh: Mesh | None, options: RoutingOptions, prev
     change = change_between(previous.fabric, topology.fabric)
     if change is Change.GAIN:
         return None
-    if change is Change.NONE and previous.tables.lids == topology.local_tables().lids:
+    own = previous.engine in ("lash", "dor")  # nobody else's SLs can be taken on trust
+    if own and change is Change.NONE and previous.tables.lids == topology.local_tables().lids:
         routing = Routing(topology.fabric, previous.tables, lanes=previous.lanes)
     else:
         routing = _route(topology, mesh, options, aligned_ports(topology, previous.tables))

@@ -11,6 +11,24 @@ from emu.routing.topology import IntArray, Topology
 _HERE = 0
 
 
+def is_by_switch(topology: Topology, ports: ByteArray) -> bool:
+    """Whether these entries, by [switch, LID], give all the hosts of a switch one route, as far as cables remain."""
+    homes = [host.switch for host in topology.hosts]
+    own, leading = (
+        np.take_along_axis(topology.peers, ports[:, lids], axis=1)
+        for lids in ([host.lid for host in topology.hosts], _leading_lids(topology)[homes])
+    )
+    return bool(((own == leading) | (own < 0) | (leading < 0)).all())
+
+
+def _leading_lids(topology: Topology) -> Indices:
+    """The LID whose route stands for each switch's: its first host's, or else its own."""
+    lids = np.array(topology.switch_lids, np.intp)
+    for host in reversed(topology.hosts):
+        lids[host.switch] = host.lid
+    return lids
+
+
 class LinkRoutes:
     """The links of a switch count from 1, in order of preference. Link 0 leads to the switch itself."""
 
@@ -26,7 +44,7 @@ class LinkRoutes:
             peers = self.peers[:, link]
             np.putmask(links, hops[np.where(peers < 0, switches, peers)] < hops, link)
         if old_ports is not None:
-            old_peers = np.take_along_axis(topology.peers, old_ports[:, topology.switch_lids], axis=1)
+            old_peers = np.take_along_axis(topology.peers, old_ports[:, _leading_lids(topology)], axis=1)
             still_shortest = (old_peers >= 0) & (hops[old_peers, switches] < hops)
             for link in range(width, _HERE, -1):
                 np.putmask(links, still_shortest & (old_peers == self.peers[:, link, None]), link)

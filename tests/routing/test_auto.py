@@ -6,6 +6,8 @@ from emu.fabric.generators import fat_tree, irregular, mesh, torus
 from emu.routing import auto
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.registry import route
+from emu.verify.changes import moved_pairs
+from emu.verify.checker import check
 from tests.routing.subnets import changed_entries, exit_toward, ready, relisted, sound, tangles, trunks, without
 
 ONE_LANE = RoutingOptions(max_lanes=1)
@@ -93,3 +95,22 @@ def test_foreign_tables_stay_only_if_they_can_be_made_safe():
     kept = route(fabric, "auto", previous=foreign)
     assert (kept.engine, changed_entries(foreign, kept), sound(kept).lanes) == ("adopted", 0, 2)
     assert sound(route(fabric, "auto", ONE_LANE, foreign)).detours > 0
+
+
+@pytest.mark.parametrize(
+    ("spec", "maker", "healer"),
+    [
+        ("torus:6x5,shuffle=all", "lash", "lash"),
+        ("torus:6x5,shuffle=all", "minhop", "lash"),
+        ("torus:5x5,hosts=2,parallel=2", "lash", "lash"),
+        ("torus:5x5,hosts=3,shuffle=all", "minhop", "dfsssp"),
+    ],
+)
+def test_a_loss_on_a_mesh_moves_only_the_foreign_paths_that_crossed_it(spec, maker, healer):
+    fabric = ready(spec)
+    made, cable = route(fabric, maker), trunks(fabric)[7]
+    crossed = sum(check(fabric, made.tables).channel_routes.get(end, 0) for end in (cable.a, cable.b))
+    healed = route(without(fabric, cable), "auto", previous=Routing(fabric, made.tables, engine="file"))
+    sound(healed)
+    assert healed.engine == healer
+    assert 0 < moved_pairs(fabric, made.tables, healed.fabric, healed.tables, 0).count == crossed
