@@ -110,7 +110,7 @@ class Communicator:
         await self._net._rig.gate()
         require_size(collective, self.size, message_bytes)
         operation, seed = as_operation(op), self._net._rig.seed
-        data = sample_data(collective, self.size, message_bytes, seed)
+        data = sample_data(collective, self.size, message_bytes, seed, operation)
         buffers = lay_out(collective, data, self.size, root, operation)
         plan = plan_call(buffers.call, self._placement, self._selection)
         rehearsal = lay_out(collective, data[..., :1], self.size, root, operation)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from emu.base.randomness import Stream
+from emu.collectives.operations import OPERATIONS
+from emu.collectives.plan import REDUCING
 from emu.collectives.program import Array, Operation
 
 _DRAW_BYTES = 1 << 20
@@ -17,7 +19,7 @@ def element_bytes(message_bytes: int) -> int:
     return math.gcd(message_bytes, 8)
 
 
-def sample_data(collective: str, ranks: int, message_bytes: int, seed: int) -> Array:
+def sample_data(collective: str, ranks: int, message_bytes: int, seed: int, operation: Operation) -> Array:
     """Unsigned integers, whose sums are exact in any order."""
     rows = 1 if collective == "bcast" else ranks
     row_bytes = 0 if collective == "barrier" else message_bytes
@@ -27,7 +29,21 @@ def sample_data(collective: str, ranks: int, message_bytes: int, seed: int) -> A
         raw[start : start + size] = stream.bits(8 * size).to_bytes(size, "little")
     width = element_bytes(row_bytes)
     data = np.frombuffer(raw, f"<u{width}").reshape(rows, row_bytes // width)
+    if collective in REDUCING:
+        _keep_telling(data, operation)
     return data[0] if collective == "bcast" else data
+
+
+def _keep_telling(data: Array, operation: Operation) -> None:
+    """Many random operands make a product 0 and a mask full, which would hide one that is lost or out of order."""
+    if operation.function is np.multiply:
+        data |= 1
+    elif operation in (OPERATIONS["band"], OPERATIONS["bor"], OPERATIONS["first"]):
+        neutral, ranks = np.iinfo(data.dtype).max if operation is OPERATIONS["band"] else 0, len(data)
+        for rank, row in enumerate(data):  # each element keeps the operands of two neighbouring ranks
+            drawn, row[:] = row.copy(), neutral
+            for start in (rank, (rank - 1) % ranks):
+                row[start::ranks] = drawn[start::ranks]
 
 
 def is_correct(collective: str, data: Array, root: int, operation: Operation, values: Sequence[Array | None]) -> bool:
