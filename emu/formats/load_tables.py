@@ -12,13 +12,14 @@ from emu.base.limits import MAX_TABLE_ENTRIES, NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
-from emu.formats import fdbs_reader, guid2lid_reader, lfts_reader, path_sl_reader, sl2vl_reader, subnet_list
-from emu.formats.table_damage import Reading, merged, read_table
-from emu.formats.table_lids import PortLids, lids_of
-from emu.formats.table_scan import DumpedTable, Scanner, read_dump
+from emu.formats import subnet_list
+from emu.formats.table_files import fdbs, guid2lid, lfts, path_sl, sl2vl
+from emu.formats.table_files.damage import Reading, merged, read_table
+from emu.formats.table_files.lids import PortLids, lids_of
+from emu.formats.table_files.scan import DumpedTable, Scanner, read_dump
 from emu.formats.text import read_text, source_name
 
-_SYNTAXES = (lfts_reader.SYNTAX, fdbs_reader.SYNTAX)
+_SYNTAXES = (lfts.SYNTAX, fdbs.SYNTAX)
 _SIGNATURE_WITHIN_CHARS = 4 << 20
 _MOST_DAMAGE_WARNINGS = 20
 
@@ -43,10 +44,10 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     tables.warnings += [*scanner.warnings, *_mismatches(scanner.tables, fabric, tables, barren)]
     tables.warnings += lids.warnings + lids.doubts(tables)
     if file := folder.find("path-sl.dump"):
-        tables.service_levels, warnings = path_sl_reader.parse(read_dump(file), str(file), fabric, tables)
+        tables.service_levels, warnings = path_sl.parse(read_dump(file), str(file), fabric, tables)
         tables.warnings += warnings
     if file := folder.find("opensm-sl2vl.dump"):
-        tables.sl_to_vl = sl2vl_reader.parse(read_dump(file), str(file), fabric)
+        tables.sl_to_vl = sl2vl.parse(read_dump(file), str(file), fabric)
         if unlisted := sum(guid not in tables.sl_to_vl for guid in tables.rows):
             tables.warnings.append(f"{file}: {counted(unlisted, 'switch')} not listed, so there SL n takes lane n")
     return tables
@@ -144,7 +145,7 @@ def _listed_lids(text: str, source: str) -> dict[int, int]:
 
 
 _LID_FILES = (
-    (("guid2lid",), guid2lid_reader.parse),
+    (("guid2lid",), guid2lid.parse),
     (("opensm-subnet.lst", "subnet.lst", "ibdiagnet2.lst", "ibdiagnet.lst"), _listed_lids),
 )
 

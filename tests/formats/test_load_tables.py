@@ -11,9 +11,9 @@ from emu.base.errors import EmuError, InputError, LimitError
 from emu.base.files import write_files
 from emu.base.randomness import Stream
 from emu.fabric.model import Address
-from emu.formats import table_scan
 from emu.formats.dumps import dump_files
 from emu.formats.load_tables import load_tables
+from emu.formats.table_files import scan
 from emu.verify.checker import check
 from tests.verify.builders import cabled, guid_of, line, point, random_case, random_levels, shortest_tables
 
@@ -97,8 +97,8 @@ def test_dump_fts_output_as_people_save_it(tmp_path, save):
 
 
 def test_tables_that_span_pieces_of_the_text(dumps, monkeypatch):
-    monkeypatch.setattr(table_scan, "_CHUNK_CHARS", 90)
-    monkeypatch.setattr(table_scan, "_REMEMBERED_LINES", 2)
+    monkeypatch.setattr(scan, "_CHUNK_CHARS", 90)
+    monkeypatch.setattr(scan, "_REMEMBERED_LINES", 2)
     assert_intact(load_tables(dumps, FABRIC))
 
 
@@ -246,7 +246,7 @@ def test_files_that_hold_no_tables_for_the_fabric_are_refused(dumps):
 
 @pytest.mark.parametrize("limit", ["MAX_TABLE_FILE_BYTES", "MAX_TABLE_FILE_LINES"])
 def test_a_dump_past_a_limit_is_refused(routes, monkeypatch, limit):
-    monkeypatch.setattr(table_scan, limit, 5)
+    monkeypatch.setattr(scan, limit, 5)
     with pytest.raises(LimitError, match="limit of 5"):
         load_tables(routes, FABRIC)
 

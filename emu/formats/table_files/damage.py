@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from emu.base.limits import NO_ROUTE
 from emu.base.text import counted
 from emu.fabric.tables import ByteArray
-from emu.formats.table_scan import DumpedTable
+from emu.formats.table_files.scan import DumpedTable
 
 
 @attrs.frozen(eq=False)

@@ -12,7 +12,7 @@ from emu.base.limits import MAX_TABLE_ENTRIES
 from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.formats.table_scan import whole_lines
+from emu.formats.table_files.scan import whole_lines
 from emu.formats.text import excerpt
 
 _COMMENT = re.compile(r"#.*")

@@ -2,7 +2,7 @@
 
 import re
 
-from emu.formats.table_scan import Ending, Entry, Heading, Line, Syntax
+from emu.formats.table_files.scan import Ending, Entry, Heading, Line, Syntax
 
 _NUMBER = r"(0x[0-9a-f]{1,4}|\d{1,5})"
 _ENTRY = re.compile(

@@ -3,7 +3,7 @@
 import re
 
 from emu.base.limits import NO_ROUTE
-from emu.formats.table_scan import Entry, Heading, Line, Syntax
+from emu.formats.table_files.scan import Entry, Heading, Line, Syntax
 
 _ENTRY = re.compile(r"0x([0-9a-f]{1,4})\s*+:\s*+(?:(\d{1,3})\s*+(?:$|:)|UNREACHABLE)", re.IGNORECASE)
 _HEADING = re.compile(r"\w*dump_ucast_routes:\s++Switch\s++0x([0-9a-f]{16})\b", re.IGNORECASE)
