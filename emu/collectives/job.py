@@ -86,12 +86,20 @@ def run_collective(
             world = await Communicator.open(
                 net, ports, ranks_per_host=ranks_per_host, rules=chosen_rules, segment_bytes=segment_bytes
             )
-            warnings.extend(net.result().warnings)
+            result = net.result()
+            if result.routing_error is not None:
+                raise result.routing_error
+            warnings.extend(result.warnings)
             for size, component in calls:
                 progress(collective, len(runs), len(calls))
                 runs.append(await world.using(component=component).measure(collective, size, root=root, op=op))
                 if runs[-1].error:
                     break
+            if deadlocks := sum(event.kind == "deadlock" for event in net.events):
+                warnings.append(
+                    f"the routes hold a credit loop, and the fabric deadlocked {counted(deadlocks, 'time')}; "
+                    "the times include the wait until switches dropped the packets"
+                )
         return runs
 
     emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap)

@@ -71,3 +71,16 @@ def test_a_bad_call_is_refused_before_the_fabric_is_brought_up(cli, monkeypatch,
     outcome = cli("collective", TREE, "reduce", *flags)
     assert (outcome.status, outcome.out) == (2, "")
     assert cause in outcome.err
+
+
+def test_a_routing_failure_is_the_one_message(cli):
+    outcome = cli("collective", "torus:5x5", "bcast", "--engine", "lash", "--max-lanes", 1)
+    assert (outcome.status, outcome.out) == (1, "")
+    assert "need 2 lanes" in outcome.err
+
+
+def test_a_deadlock_is_named_as_the_cause_of_a_long_time(cli):
+    arguments = ("--engine", "minhop", "--bytes", 60_000, "--ranks-per-host", 1)
+    outcome = cli("collective", "torus:8x8", "allreduce", *arguments, "--json")
+    assert outcome.json["correct"]
+    assert "deadlocked" in outcome.err

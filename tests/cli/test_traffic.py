@@ -51,3 +51,10 @@ def test_messages_that_cannot_all_fit_in_memory_are_refused(cli):
     outcome = cli("traffic", "torus:8x8", "--bytes", 32 << 20)
     assert outcome.status == 2
     assert "between 64 hosts a message has at most 16,777,216 bytes" in outcome.err
+
+
+def test_a_host_outside_the_subnet_is_refused(cli, tmp_path):
+    (tmp_path / "net").write_text('Hca 1 "a"\n[1] "s"[1]\n\nSwitch 2 "s"\n[1] "a"[1]\n\nHca 1 "spare"\n')
+    outcome = cli("traffic", tmp_path / "net", "--host", "a", "--host", "spare")
+    assert outcome.status == 2
+    assert "spare:1 is not cabled to the manager's subnet" in outcome.err

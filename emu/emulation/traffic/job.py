@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import attrs
 
+from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.emulation.emulator import Emulator
@@ -49,10 +50,13 @@ def run_pattern(
         async with emulator.run(fabric, **options) as net:
             rig = net._rig
             # Refuse what can be refused before the bring-up, which may be long.
-            order = (
-                [rig.hosts.name_of(ref) for ref in hosts] if hosts else host_order(net.fabric.subnet(rig.manager_at))
-            )
-            plan.require_fit(len(order), len(order))
+            in_reach = net.fabric.subnet(rig.manager_at)
+            for end in map(net.fabric.end, hosts or ()):
+                rig.hosts.name_of(end)
+                if end.guid not in in_reach.nodes or end.port not in in_reach.nodes[end.guid].links:
+                    raise UsageError(f"{net.fabric.label(end)} is not cabled to the manager's subnet")
+            count = len(hosts or host_order(in_reach))
+            plan.require_fit(count, count)
             await net.settle()
             result = net.result()
             if result.routing_error is not None:
