@@ -115,3 +115,17 @@ def test_a_fabric_that_is_unsound_from_the_start_shrinks_to_no_fault(cli, tmp_pa
     outcome = cli("hunt", "torus:6", "--engine", "minhop", "--seeds", 3, "--jobs", 1, "--out", tmp_path)
     assert outcome.status == 1
     assert "none: it fails on the intact fabric" in outcome.out
+
+
+def test_given_tables_meet_the_whole_fabric_before_any_fault():
+    tables = emu.run(SMALL).tables
+    assert emu.hunt(SMALL, seeds=12, jobs=1, traffic=False, max_shrunk=0, tables=tables).failures == []
+
+
+def test_a_second_hunt_leaves_the_first_its_fabric(cli, tmp_path):
+    def loop_on(switches, seed):
+        ring = emu.torus([switches])
+        return emu.hunt(ring, seeds=1, seed=seed, jobs=1, engine="minhop", out=tmp_path).failures[0]
+
+    for failure in (loop_on(5, seed=1), loop_on(6, seed=3)):
+        assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest

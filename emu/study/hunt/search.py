@@ -1,6 +1,7 @@
 """The hunt: a plan for each seed, and the fewest faults that make each failure."""
 
 import functools
+import hashlib
 import itertools
 from pathlib import Path
 from typing import Any, Unpack
@@ -20,8 +21,6 @@ from emu.study.hunt.plan import Plan
 from emu.study.hunt.script import script_text
 from emu.study.hunt.trial import Trial, run_plan
 from emu.study.workers import run_all
-
-_FABRIC_FILE = "fabric.net"
 
 
 @attrs.frozen
@@ -58,7 +57,9 @@ class _Ground:
     traffic: bool
 
     def plan(self, seed: int) -> Plan:
-        return draw_plan(self.targets, seed, self.options.get("max_smps"), self.traffic)
+        plan = draw_plan(self.targets, seed, self.options.get("max_smps"), self.traffic)
+        # Given tables are installed as they are, so they must meet the fabric that they were made for.
+        return plan if self.options.get("tables") is None else attrs.evolve(plan, from_power_on=False)
 
     def run(self, plan: Plan) -> Trial:
         return run_plan(self.fabric, self.options, plan)
@@ -128,8 +129,11 @@ def _save(folder: Path, source: FabricSource, ground: _Ground, plan: Plan, reaso
     if isinstance(source, str) and is_spec(source):
         expression = repr(source)
     else:
-        write_file(folder / _FABRIC_FILE, ibnetdiscover.write(ground.fabric))
-        expression = f"Path(__file__).with_name({_FABRIC_FILE!r})"
+        # Named by its content, so that a hunt on another fabric leaves the older scripts their own.
+        text = "".join(ibnetdiscover.write(ground.fabric)).encode(errors="replace")
+        name = f"fabric-{hashlib.sha256(text).hexdigest()[:8]}.net"
+        write_file(folder / name, [text])
+        expression = f"Path(__file__).with_name({name!r})"
         options["manager_at"] = ground.targets.port(ground.targets.manager)
     path = folder / f"seed_{plan.seed}.py"
     write_file(path, [script_text(plan, expression, options, reason)])
