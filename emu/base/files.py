@@ -15,8 +15,8 @@ Chunks: TypeAlias = Iterable[str | bytes]
 @contextlib.contextmanager
 def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     """Write beside `path`, and move the file into place only if the block ends without an error."""
-    target = Path(path)
-    with _as_output_error(target), contextlib.ExitStack() as cleanup:
+    target = _named(path)
+    with as_output_error(target), contextlib.ExitStack() as cleanup:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
             yield cleanup.enter_context(target.open("wb"))
             return
@@ -35,8 +35,8 @@ def write_file(path: PathLike, chunks: Chunks) -> None:
 
 def write_files(folder: PathLike, files: Mapping[str, Callable[[], Chunks] | None]) -> None:
     """Write all the files before any takes its name. A name that maps to None is removed as out of date."""
-    root = Path(folder)
-    with _as_output_error(root), contextlib.ExitStack() as cleanup:
+    root = _named(folder)
+    with as_output_error(root), contextlib.ExitStack() as cleanup:
         root.mkdir(parents=True, exist_ok=True)
         drafts = {}
         for name, content in files.items():
@@ -51,6 +51,28 @@ def write_files(folder: PathLike, files: Mapping[str, Callable[[], Chunks] | Non
                 (root / name).unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def growing_file(path: PathLike) -> Iterator[Callable[[str], None]]:
+    """For a file that is followed while it grows. Gives a function that adds one line at once."""
+    target = _named(path)
+    with as_output_error(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stream = target.open("wb", buffering=0)
+
+    def add_line(line: str) -> None:
+        with as_output_error(target):
+            stream.write(f"{line}\n".encode())
+
+    with stream:
+        yield add_line
+
+
+def _named(path: PathLike) -> Path:
+    if not os.fspath(path):  # an unset shell variable, which Path would take for the present folder
+        raise OutputError("the name to write to is empty")
+    return Path(path)
+
+
 def _write_chunks(stream: BinaryIO, chunks: Chunks) -> None:
     stream.writelines(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk for chunk in chunks)
 
@@ -62,7 +84,7 @@ def _draft_of(target: Path, cleanup: contextlib.ExitStack) -> Path:
 
 
 @contextlib.contextmanager
-def _as_output_error(target: Path) -> Iterator[None]:
+def as_output_error(target: Path) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

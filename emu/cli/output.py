@@ -5,11 +5,11 @@ import functools
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from emu.base.files import growing_file
 from emu.base.text import printable
 
 if TYPE_CHECKING:
@@ -47,5 +47,5 @@ def event_stream(path: str | None, as_json: bool) -> Iterator["Callable[[Event],
     elif path == "-":
         yield lambda event: click.echo(json.dumps(event.to_json()), err=as_json)
     else:
-        with Path(path).open("w", encoding="utf-8") as stream:
-            yield lambda event: click.echo(json.dumps(event.to_json()), file=stream)
+        with growing_file(path) as add_line:
+            yield lambda event: add_line(json.dumps(event.to_json()))

@@ -39,3 +39,18 @@ def test_given_tables_say_that_the_engine_waits_and_warn_once(cli, tmp_path):
     summary = cli("run", "mesh:3", "--tables", tmp_path, "--engine", "updn", "--json").json
     assert "updn takes over when the fabric changes" in summary["notes"][-1]
     assert sum("damaged" in warning for warning in summary["warnings"]) == 1
+
+
+@pytest.mark.parametrize("option", ["--out", "--events", "--pcap"])
+def test_an_empty_name_is_not_the_present_folder(cli, tmp_path, monkeypatch, option):
+    monkeypatch.chdir(tmp_path)
+    outcome = cli("run", "torus:3", option, "")
+    assert (outcome.status, outcome.err) == (2, "emu: the name to write to is empty\n")
+    assert not list(tmp_path.iterdir())
+
+
+def test_events_get_their_folder_made_and_their_file_named_when_it_fails(cli, tmp_path):
+    events = tmp_path / "new" / "events"
+    assert cli("run", "torus:3", "--events", events).status == 0
+    assert "sweep_started" in events.read_text()
+    assert f"cannot write {events / 'below'}" in cli("run", "torus:3", "--events", events / "below").err
