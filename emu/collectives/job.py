@@ -1,13 +1,13 @@
 """Collectives as one plain call: bring a fabric up, and measure one at some sizes with some components."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Unpack
 
 import attrs
 
 from emu.base.errors import InputError, UsageError
-from emu.base.events import Progress, no_progress
+from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.text import counted
 from emu.collectives.communicator import Communicator, compute_ports, place_ranks
@@ -95,11 +95,7 @@ def run_collective(
                 runs.append(await world.using(component=component).measure(collective, size, root=root, op=op))
                 if runs[-1].error:
                     break
-            if deadlocks := sum(event.kind == "deadlock" for event in net.events):
-                warnings.append(
-                    f"the routes hold a credit loop, and the fabric deadlocked {counted(deadlocks, 'time')}; "
-                    "the times include the wait until switches dropped the packets"
-                )
+            warnings.extend(_deadlock_warnings(net.events))
         return runs
 
     emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap)
@@ -129,6 +125,14 @@ def _read(source: PathLike | None, dialect: str | None, fall_back: bool) -> tupl
             raise
         return Rules(), [f"the defaults apply, as they would in Open MPI: {error}"]
     return file.rules, [f"rules: {warning}" for warning in file.warnings]
+
+
+def _deadlock_warnings(events: Sequence[Event]) -> Iterator[str]:
+    if deadlocks := sum(event.kind == "deadlock" for event in events):
+        yield (
+            f"the routes hold a credit loop, and the fabric deadlocked {counted(deadlocks, 'time')}; "
+            "the times include the wait until switches dropped the packets"
+        )
 
 
 def _ports(subnet: Fabric, hosts: int | None) -> list[End]:

@@ -33,7 +33,7 @@ class CollectiveResult:
 
     @property
     def components(self) -> dict[str, str]:
-        return components_by_level(self.choices)
+        return _components_by_level(self.choices)
 
 
 @attrs.frozen
@@ -50,14 +50,14 @@ class Measurement:
 
     @property
     def components(self) -> dict[str, str]:
-        return components_by_level(self.choices)
+        return _components_by_level(self.choices)
 
     def to_json(self) -> dict[str, Any]:
         choices = [choice._asdict() for choice in self.choices]
         return {**attrs.asdict(self, recurse=False), "components": self.components, "choices": choices}
 
 
-def components_by_level(choices: Sequence[Choice]) -> dict[str, str]:
+def _components_by_level(choices: Sequence[Choice]) -> dict[str, str]:
     """The component of the first step at each level that was used, from the top level down."""
     first = {choice.level: choice.component for choice in reversed(choices)}
     return {level: first[level] for level in reversed(LEVELS) if level in first}

@@ -10,7 +10,7 @@ import attrs
 
 from emu.base.errors import LimitError, UsageError
 from emu.base.files import PathLike
-from emu.base.limits import MAX_DIRECTED_HOPS, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
+from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
 from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.tables import Tables
 from emu.formats.load import load_fabric
@@ -21,7 +21,6 @@ from emu.routing.contract import ClimbRule, Engine, MeshMode, Nesting, RoutingOp
 FabricSource: TypeAlias = Fabric | PathLike
 """A fabric, a file, or a spec such as `torus:6x6`."""
 
-_MAX_HOP_WEIGHT = 255
 _ORIGIN_RULES = ("search", "first", "farthest")
 
 
@@ -91,7 +90,7 @@ def to_ns(seconds: float, name: str) -> int:
 
 
 def resolve(source: FabricSource, options: Options) -> Setup:
-    for name in options.keys() - Options.__annotations__.keys():
+    for name in sorted(options.keys() - Options.__annotations__.keys()):
         close = difflib.get_close_matches(name, Options.__annotations__, n=1)
         raise UsageError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
     fabric = as_fabric(source)
@@ -163,8 +162,8 @@ def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> 
     weights = {fabric.end(ref): weight for ref, weight in given.items()}
     for end, weight in weights.items():
         _switch_guid(fabric, end.guid)
-        if not end.port or not 1 <= weight <= _MAX_HOP_WEIGHT:
-            raise UsageError(f"{fabric.label(end)}: a hop weight is from 1 to {_MAX_HOP_WEIGHT}, on a port from 1")
+        if not end.port or not 1 <= weight <= MAX_HOP_WEIGHT:
+            raise UsageError(f"{fabric.label(end)}: a hop weight is from 1 to {MAX_HOP_WEIGHT}, on a port from 1")
     return weights, []
 
 

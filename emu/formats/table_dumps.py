@@ -37,7 +37,7 @@ def destinations(fabric: Fabric, tables: Tables) -> list[Destination]:
     return sorted(found, key=lambda destination: destination.lid)
 
 
-def switches_of(fabric: Fabric, tables: Tables) -> list[Node]:
+def _switches_of(fabric: Fabric, tables: Tables) -> list[Node]:
     """The switches that have a table, in OpenSM's order."""
     return [fabric.nodes[guid] for guid in sorted(tables.rows, key=guid_order) if guid in fabric.nodes]
 
@@ -54,7 +54,7 @@ def lfts(fabric: Fabric, tables: Tables) -> Iterator[str | bytes]:
     lengths = np.array([len(line) for line in lines], np.intp)
     text = np.frombuffer(bytearray().join(lines), np.uint8)
     digits = (lengths.cumsum() - lengths + len("0x0000 "))[:, None] + np.arange(3)
-    for switch in switches_of(fabric, tables):
+    for switch in _switches_of(fabric, tables):
         lid, name = tables.lids.get(switch.address(0).guid, 0), description(switch.name)
         yield f"Unicast lids [0-{top}] of switch Lid {lid} guid {switch.guid:#018x} ('{name}'):\n"
         ports = tables.ports[tables.rows[switch.guid]].take(lids)
@@ -73,7 +73,7 @@ def fdbs(fabric: Fabric, tables: Tables, hops: "HopCounts") -> Iterator[str | by
         home_rows[lid - 1], last_hops[lid - 1] = tables.rows.get(home, -1), not node.is_switch
     lines = [b"0x%04X : 000  : 00   : yes\n" % lid for lid in range(1, tables.ports.shape[1])]
     text = np.frombuffer(bytearray().join(lines), np.uint8).reshape(len(lines), len(b"0x0000 : 000  : 00   : yes\n"))
-    for switch in switches_of(fabric, tables):
+    for switch in _switches_of(fabric, tables):
         yield f"dump_ucast_routes: Switch {switch.guid:#018x}\nLID    : Port : Hops : Optimal\n"
         ports, by_port = tables.ports[tables.rows[switch.guid], 1:], hops.by_port(switch)
         best = by_port[0].take(home_rows) + last_hops
@@ -108,7 +108,7 @@ def lid_matrix(fabric: Fabric, tables: Tables, hops: "HopCounts") -> Iterator[st
     rows = np.array([tables.rows[end.node.guid] for end in ends], np.intp)
     starts = _as_columns([b"0x%04x:" % end.lid for end in ends])
     stops = _as_columns([b" # portguid 0x%016x\n" % end.guid for end in ends])
-    for switch in switches_of(fabric, tables):
+    for switch in _switches_of(fabric, tables):
         yield f"Switch: guid {switch.guid:#018x}\n"
         if ends:
             costs = hops.by_port(switch)[:, rows].T

@@ -25,7 +25,7 @@ class Snapshot:
 
 def take_snapshot(network: Network, start: End, service_levels: ServiceLevels | None = None) -> Snapshot:
     """Of the subnet around `start`. Service levels live in the manager and not in any device, so they are given."""
-    fabric = working_subnet(network, start)
+    fabric = _working_subnet(network, start)
     lids, inactive = {}, []
     for guid, node in fabric.nodes.items():
         ports = network.devices[guid].ports
@@ -46,7 +46,7 @@ def take_snapshot(network: Network, start: End, service_levels: ServiceLevels | 
     return Snapshot(fabric, tables, frozenset(inactive))
 
 
-def working_subnet(network: Network, start: End) -> Fabric:
+def _working_subnet(network: Network, start: End) -> Fabric:
     down = [wire for wire in network.wires() if not wire.up] if network.changes else []
     fabric = network.fabric.copy() if down else network.fabric
     for wire in down:

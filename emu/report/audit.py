@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
-from emu.report.verdict import link_label, verdict_facts, verdict_word
+from emu.report.verdict import link_namer, verdict_facts, verdict_word
 from emu.verify.outcome import Outcome
 from emu.verify.paths import Path
 from emu.verify.verdict import Verdict
@@ -21,7 +21,8 @@ def print_audit(fabric: Fabric, verdict: Verdict) -> None:
     _print_section(("From", "To", "Why it fails"), [(*_ends(fabric, path), path.problem) for path in failed])
     detours = [(*_ends(fabric, path), path.hops, fewest) for path, fewest in verdict.detour_examples]
     _print_section(("Detour from", "To", "Hops", "Fewest"), detours)
-    busiest = [(link_label(fabric, end), routes) for end, routes in verdict.load.busiest(_BUSIEST) if routes]
+    name_link = link_namer(fabric)
+    busiest = [(name_link(end), routes) for end, routes in verdict.load.busiest(_BUSIEST) if routes]
     _print_section(("Busiest links", "Routes"), busiest)
     print_line()
     print_verdict(f"The tables are {verdict_word(verdict)}.", verdict.sound)

@@ -7,13 +7,13 @@ from typing import Any, Literal, TypeAlias
 from emu.base.errors import UsageError
 from emu.base.files import PathLike, whole_file, write_file
 from emu.emulation.result import Result
+from emu.report.graphics.picture import Picture, svg
 from emu.report.page import Page, html_of
-from emu.report.picture import Picture, svg
 from emu.report.run_page import run_page
-from emu.report.study_failures import FailureView
-from emu.report.study_order import OrderView
-from emu.report.study_origin import OriginView
-from emu.report.study_view import StudyView
+from emu.report.study.failures import FailureView
+from emu.report.study.order import OrderView
+from emu.report.study.origin import OriginView
+from emu.report.study.view import StudyView
 from emu.study.conduct import Study
 
 Finding: TypeAlias = Result | Study[Any]
@@ -67,7 +67,7 @@ def _save(picture: Picture, path: Path) -> None:
     if path.suffix.lower() == ".svg":
         write_file(path, svg(picture))
     else:
-        from emu.report.raster import write_png
+        from emu.report.graphics.raster import write_png
 
         with whole_file(path) as stream:
             write_png(picture, stream)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import attrs
 
 from emu.base.version import VERSION
-from emu.report.picture import Picture, escaped, svg
+from emu.report.graphics.picture import Picture, escaped, svg
 
 _STYLE = """
 :root{color-scheme:light;--ink:#1c2430;--muted:#5d6878;--line:#dde2e9;--good:#1d7a4c;--bad:#b92d2d}

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from emu.base.text import counted, duration
 from emu.emulation.result import Result
 from emu.fabric.model import End, Fabric
-from emu.report.charts import Measure, Series, histograms
-from emu.report.drawing import Colouring, draw_fabric
-from emu.report.layout import Layout, lay_out
+from emu.report.graphics.charts import Measure, Series, histograms
+from emu.report.graphics.drawing import Colouring, draw_fabric
+from emu.report.graphics.layout import Layout, lay_out
+from emu.report.graphics.picture import Picture
+from emu.report.graphics.scales import TIDE, Scale, number
 from emu.report.page import Facts, Page, Plots, Section, Table
-from emu.report.picture import Picture
 from emu.report.run import conclusion, run_facts
-from emu.report.scales import TIDE, Scale, number
-from emu.report.verdict import link_label
+from emu.report.verdict import link_namer
 
 _BUSIEST_LISTED = 10
 
@@ -80,5 +80,6 @@ def _load(result: Result) -> Iterator[Section]:
         picture = histograms("Links by their routes", [Measure("Routes on a link")], [routes], "link")
         note = "The count of links between switches, in each direction, by the routes between hosts that cross them."
         yield Section("How even the load is", note, Plots({"load-histogram": picture}))
-        busiest = [(link_label(verdict.fabric, end), count) for end, count in verdict.load.busiest(_BUSIEST_LISTED)]
+        name_link = link_namer(verdict.fabric)
+        busiest = [(name_link(end), count) for end, count in verdict.load.busiest(_BUSIEST_LISTED)]
         yield Section("The busiest links", "", Table(("link", "routes"), busiest))

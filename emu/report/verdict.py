@@ -1,12 +1,16 @@
 """A verdict as labelled lines."""
 
+from collections.abc import Callable
+
 from emu.base.text import counted
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
 from emu.verify.verdict import Verdict
 
 
 def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
     """Reachability, paths, load and credit loops, with an example of each fault."""
+    name_link = link_namer(fabric)
     facts = [("Reachability", _reachability(verdict))]
     facts += [("", problem) for problem in verdict.path_problems]
     if verdict.max_hops:
@@ -15,11 +19,11 @@ def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
         facts.append(("Paths", f"{hops}, {detours}, on {counted(verdict.lanes, 'lane')}"))
     if verdict.max_channel_routes:
         [(end, routes)] = verdict.load.busiest(1)
-        facts.append(("Busiest link", f"{counted(routes, 'route')} on {link_label(fabric, end)}"))
+        facts.append(("Busiest link", f"{counted(routes, 'route')} on {name_link(end)}"))
     if verdict.credit_loop is None:
         return [*facts, ("Credit loop", "none among the known paths" if verdict.unknown_pairs else "none")]
     facts.append(("Credit loop", f"{counted(len(verdict.credit_loop), 'link')}, each waiting for the next:"))
-    return facts + [("", f"{link_label(fabric, link.sender)} on VL{link.lane}") for link in verdict.credit_loop]
+    return facts + [("", f"{name_link(link.sender)} on VL{link.lane}") for link in verdict.credit_loop]
 
 
 def verdict_word(verdict: Verdict) -> str:
@@ -29,8 +33,10 @@ def verdict_word(verdict: Verdict) -> str:
     return "sound" if verdict.sound else "unproven"
 
 
-def link_label(fabric: Fabric, sender: End) -> str:
-    return f"{fabric.label(sender)} -> {fabric.label(fabric.cable(sender).b)}"
+def link_namer(fabric: Fabric) -> Callable[[End], str]:
+    """Names a link by the port that sends on it."""
+    labels = distinct_labels(fabric.nodes.values())
+    return lambda sender: " -> ".join(f"{labels[guid]}:{port}" for guid, port in (sender, fabric.cable(sender).b))
 
 
 def _reachability(verdict: Verdict) -> str:

@@ -1,6 +1,5 @@
 """The parts of a fabric that can fail, and where a manager must sit to heal what is left."""
 
-import collections
 import itertools
 import math
 from collections.abc import Collection, Sequence
@@ -8,6 +7,7 @@ from typing import Literal, TypeAlias, get_args
 
 from emu.base.errors import UsageError
 from emu.base.randomness import Stream
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
 
 PartKind: TypeAlias = Literal["switch", "switch-cable", "host-cable"]
@@ -36,17 +36,12 @@ def kind_of(fabric: Fabric, part: Part) -> PartKind:
 
 
 def labels_of(fabric: Fabric, parts: Sequence[Part]) -> dict[Part, str]:
-    """A name that several nodes share, as unnamed switches do, is followed by the GUID."""
-    holders = collections.Counter(node.label for node in fabric.nodes.values())
-
-    def name(guid: int) -> str:
-        label = fabric.nodes[guid].label
-        return label if holders[label] == 1 else f"{label} ({guid:#018x})"
+    labels = distinct_labels(fabric.nodes.values())
 
     def cable(near: End) -> str:
-        return " <-> ".join(f"{name(guid)}:{port}" for guid, port in (near, fabric.cable(near).b))
+        return " <-> ".join(f"{labels[guid]}:{port}" for guid, port in (near, fabric.cable(near).b))
 
-    return {part: cable(part) if part.port else name(part.guid) for part in parts}
+    return {part: cable(part) if part.port else labels[part.guid] for part in parts}
 
 
 def sets_of(parts: Sequence[Part], at_once: int, count: int, seed: int) -> list[tuple[Part, ...]]:

@@ -12,7 +12,8 @@ from typing import Any, BinaryIO, Generic, TypeVar
 
 import attrs
 
-from emu.base.errors import InputError, LimitError, OutputError, UsageError
+from emu.base.errors import InputError, LimitError, UsageError
+from emu.base.files import as_output_error
 from emu.formats.text import excerpt
 from emu.study.rows import Row
 
@@ -46,7 +47,7 @@ class Ledger(Generic[R]):
         self._write(json.dumps(attrs.asdict(row), separators=(",", ":")))
 
     def _write(self, line: str) -> None:
-        with _as_output_error(self._path):
+        with as_output_error(self._path):
             self._stream.write(line.encode() + b"\n")
             self._stream.flush()
 
@@ -101,7 +102,7 @@ class Ledger(Generic[R]):
 @contextlib.contextmanager
 def open_ledger(folder: Path, row_type: type[R]) -> Iterator[Ledger[R]]:
     path = folder / FILE_NAME
-    with _as_output_error(path):
+    with as_output_error(path):
         folder.mkdir(parents=True, exist_ok=True)
         stream = path.open("a+b")
     try:
@@ -135,11 +136,3 @@ def _parsed(line: bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) else None
-
-
-@contextlib.contextmanager
-def _as_output_error(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error

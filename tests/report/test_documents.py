@@ -7,9 +7,9 @@ import pytest
 import emu
 from emu.base.errors import UsageError
 from emu.report.documents import save_plot, save_plots, write_report
-from emu.report.layout import lay_out
-from emu.report.picture import WIDTH
-from emu.report.scales import percent, ticks
+from emu.report.graphics.layout import lay_out
+from emu.report.graphics.picture import WIDTH
+from emu.report.graphics.scales import percent, ticks
 from emu.study.failures import study_failures
 from emu.study.order import study_order
 from emu.study.origin import study_origin

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from emu.base.text import counted
-from emu.report.charts import Measure, Series, bubbles, histograms
-from emu.report.drawing import Colouring, heat_map
-from emu.report.layout import mesh_layout
+from emu.report.graphics.charts import Measure, Series, bubbles, histograms
+from emu.report.graphics.drawing import Colouring, heat_map
+from emu.report.graphics.layout import mesh_layout
+from emu.report.graphics.scales import TIDE, Scale, number
 from emu.report.page import Facts, Plots, Section, Table
-from emu.report.scales import TIDE, Scale, number
-from emu.report.study_view import StudyView, span
+from emu.report.study.view import StudyView, span
 from emu.study.origin import OriginRow, OriginStudy
 from emu.study.statistics import Spread, distinct
 

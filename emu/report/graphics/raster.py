@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
 from emu.base.text import printable
-from emu.report.picture import PAPER, Box, Lines, Picture, Shape
+from emu.report.graphics.picture import PAPER, Box, Lines, Picture, Shape
 
 _POINTS_PER_INCH = 72
 _PIXELS_PER_POINT = 2

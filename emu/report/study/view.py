@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import ClassVar, Generic
 
 from emu.base.text import counted
+from emu.report.graphics.scales import number
 from emu.report.page import Page, Section, Table
 from emu.report.run_page import describe_fabric
-from emu.report.scales import number
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 from emu.study.conduct import S
 from emu.study.rows import Row

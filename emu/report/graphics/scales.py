@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
-from emu.report.picture import INK, PAPER, Box, Picture, Text
+from emu.report.graphics.picture import INK, PAPER, Box, Picture, Text
 
 Wording: TypeAlias = Callable[[float], str]
 

@@ -7,10 +7,10 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric
-from emu.report.layout import Layout
-from emu.report.picture import INK, MUTED, PAPER, WIDTH, Box, Lines, Picture, Point, Text, fitted, text_width
-from emu.report.scales import LEGEND_WIDTH, Scale
-from emu.report.verdict import link_label
+from emu.report.graphics.layout import Layout
+from emu.report.graphics.picture import INK, MUTED, PAPER, WIDTH, Box, Lines, Picture, Point, Text, fitted, text_width
+from emu.report.graphics.scales import LEGEND_WIDTH, Scale
+from emu.report.verdict import link_namer
 
 K = TypeVar("K")
 
@@ -110,6 +110,7 @@ def _draw_cables(
 ) -> None:
     """The highest values lie on top. In a crowd the rest fade, so that those stand out."""
     groups: dict[tuple[float, str, str], list[tuple[Point, Point]]] = collections.defaultdict(list)
+    name_link = link_namer(fabric)
     for pair, ends in bundles.items():
         share, colour, tip = _UNDER_ALL, _PLAIN_CABLE, ""
         if colouring and (known := [end for end in ends if end in colouring.values]):
@@ -117,7 +118,7 @@ def _draw_cables(
             value = colouring.values[end]
             share, colour = colouring.scale.share(value), colouring.scale.colour(value)
             if len(bundles) <= _MOST_CABLES_WITH_TIPS:
-                tip = f"{link_label(fabric, end)}: {colouring.scale.wording(value)}"
+                tip = f"{name_link(end)}: {colouring.scale.wording(value)}"
         groups[share, colour, tip] += layout.cable(*pair)
     crowding = 0 if layout.mesh else min(1, len(bundles) / _CROWD)
     width = min(3.2, 0.14 * layout.size + 0.6) if layout.mesh else min(3, max(0.4, 20 / math.sqrt(len(bundles) or 1)))

@@ -8,8 +8,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from emu.base.text import counted
-from emu.report.picture import BLUE, FAINT, INK, MUTED, RED, WIDTH, Box, Lines, Picture, Text, fitted, text_width
-from emu.report.scales import Wording, number, percent, round_step, ticks
+from emu.report.graphics.picture import (
+    BLUE,
+    FAINT,
+    INK,
+    MUTED,
+    RED,
+    WIDTH,
+    Box,
+    Lines,
+    Picture,
+    Text,
+    fitted,
+    text_width,
+)
+from emu.report.graphics.scales import Wording, number, percent, round_step, ticks
 
 _MARGIN = 16
 _GAP = 34

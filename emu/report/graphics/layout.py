@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from emu.fabric.model import Fabric
-from emu.report.picture import WIDTH, Point, Text
+from emu.report.graphics.picture import WIDTH, Point, Text
 from emu.routing.contract import Routing
 from emu.routing.ftree.levels import find_levels
 from emu.routing.ftree.shape import hosts_by_switch, tree_reason

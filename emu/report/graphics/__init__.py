@@ -1,0 +1,1 @@
+"""Charts and drawings of fabrics, as SVG or as images."""

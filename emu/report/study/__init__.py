@@ -1,0 +1,1 @@
+"""What each study shows, in the terminal and on its page."""
