@@ -10,7 +10,16 @@ from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.text import counted
-from emu.emulation.options import FabricSource, RoutingKeywords, as_engine, as_fabric, resolve_routing
+from emu.emulation.options import (
+    FabricSource,
+    RoutingKeywords,
+    as_engine,
+    as_fabric,
+    as_seed,
+    refuse_unknown,
+    require_lists,
+    resolve_routing,
+)
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, EndRef, Fabric
 from emu.fabric.tables import Tables
@@ -115,6 +124,8 @@ def compare(
 
     All meet the same `samples` permutations. With neither engines nor dumps, emu's general engines are compared.
     """
+    require_lists(engines=engines, dumps=dumps)
+    refuse_unknown(options, RoutingKeywords.__annotations__.keys() - {"tables"})
     whole = as_fabric(fabric)
     named = dumps.items() if isinstance(dumps, Mapping) else [(os.fspath(path), path) for path in dumps]
     given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]
@@ -123,7 +134,7 @@ def compare(
     routing_options, warnings = resolve_routing(whole, options)
     if engines:
         assign_lids(subnet)
-    scorer = _Scorer(subnet, samples, seed)
+    scorer = _Scorer(subnet, samples, as_seed(seed))
     rows: list[Scored | Refused] = []
     for name, tables in given:
         progress("comparing", len(rows), len(given) + len(engines))

@@ -11,7 +11,7 @@ from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.emulation.capture import Capture
-from emu.emulation.options import FabricSource, Options, Setup, resolve, to_ns
+from emu.emulation.options import FabricSource, Options, Setup, as_seed, resolve, to_ns
 from emu.emulation.progress import SweepProgress
 from emu.emulation.rig import Rig
 from emu.emulation.subnet import Subnet
@@ -32,7 +32,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         progress: Progress = no_progress,
         pcap: PathLike | None = None,
     ) -> None:
-        self.seed = seed
+        self.seed = as_seed(seed)
         self._seeds_used: set[int] = set()
         self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
         self._on_event, self._progress = on_event, progress
@@ -63,7 +63,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         self, fabric: FabricSource, *, seed: int | None = None, **options: Unpack[Options]
     ) -> contextlib.AbstractAsyncContextManager[Subnet]:
         """`async with emulator.run(fabric) as net:` powers a fabric on and starts its manager."""
-        return self._start(resolve(fabric, options), self.seed if seed is None else seed)
+        return self._start(resolve(fabric, options), self.seed if seed is None else as_seed(seed))
 
     @contextlib.asynccontextmanager
     async def _start(self, setup: Setup, seed: int) -> AsyncIterator[Subnet]:

@@ -9,7 +9,7 @@ from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.emulation.emulator import Emulator
-from emu.emulation.options import FabricSource, Options
+from emu.emulation.options import FabricSource, Options, require_lists
 from emu.emulation.result import Result, WhatIf
 from emu.emulation.subnet import Subnet
 from emu.fabric.model import Cable, EndRef, Node, NodeRef
@@ -31,8 +31,7 @@ def run(
 
     With `cut` or `fail`, those cables and nodes then go down together, and the result is the healed subnet's.
     """
-    if isinstance(cut, str) or isinstance(fail, str):
-        raise UsageError("cut and fail are lists, even of one")
+    require_lists(cut=cut, fail=fail)
 
     async def job(emulator: Emulator) -> Result:
         async with emulator.run(fabric, **options) as net:

@@ -2,8 +2,9 @@
 
 import difflib
 import math
+import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 import attrs
@@ -89,10 +90,30 @@ def to_ns(seconds: float, name: str) -> int:
     return round(seconds * 1e9)
 
 
+def as_seed(seed: int) -> int:
+    """A numpy integer must give the same run as the plain one."""
+    try:
+        return operator.index(seed)
+    except TypeError:
+        raise UsageError(f"a seed is a whole number, not {seed!r}") from None
+
+
+def require_lists(**arguments: object) -> None:
+    """Text would be taken letter by letter."""
+    for name, value in arguments.items():
+        if isinstance(value, str | End) or not isinstance(value, Iterable):
+            raise UsageError(f"{name} is a list, even of one")
+
+
+def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> None:
+    for name in options:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            raise UsageError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+
+
 def resolve(source: FabricSource, options: Options) -> Setup:
-    for name in sorted(options.keys() - Options.__annotations__.keys()):
-        close = difflib.get_close_matches(name, Options.__annotations__, n=1)
-        raise UsageError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+    refuse_unknown(options, Options.__annotations__)
     fabric = as_fabric(source)
     routing, warnings = resolve_routing(fabric, options)
     defaults = ManagerSettings()
@@ -162,8 +183,10 @@ def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> 
     weights = {fabric.end(ref): weight for ref, weight in given.items()}
     for end, weight in weights.items():
         _switch_guid(fabric, end.guid)
-        if not end.port or not 1 <= weight <= MAX_HOP_WEIGHT:
-            raise UsageError(f"{fabric.label(end)}: a hop weight is from 1 to {MAX_HOP_WEIGHT}, on a port from 1")
+        if not end.port or weight not in range(1, MAX_HOP_WEIGHT + 1):
+            raise UsageError(
+                f"{fabric.label(end)}: a hop weight is a whole number from 1 to {MAX_HOP_WEIGHT}, on a port from 1"
+            )
     return weights, []
 
 

@@ -1,4 +1,7 @@
+import json
+
 import attrs
+import numpy as np
 import pytest
 
 import emu
@@ -134,3 +137,23 @@ def test_a_failed_leaf_names_its_hosts():
 def test_bad_options_are_usage_errors(options, message):
     with pytest.raises(emu.UsageError, match=message):
         emu.run("mesh:2x2", **options)
+
+
+def test_a_numpy_seed_is_the_plain_one():
+    summaries = [json.dumps(emu.run("torus:3", seed=seed).to_json()) for seed in (3, np.int64(3))]
+    assert summaries[0] == summaries[1]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: emu.run("torus:3", seed=None), "a seed is a whole number"),
+        (lambda: emu.run("torus:3", fail=emu.torus([3]).switches[1]), "fail is a list"),
+        (lambda: emu.run("torus:3", hop_weights={"sw-0:1": 2.5}), "whole number"),
+        (lambda: emu.compare("torus:3", "lash"), "engines is a list"),
+        (lambda: emu.compare("torus:3", max_lane=1), "did you mean max_lanes"),
+    ],
+)
+def test_an_argument_that_would_be_misread_is_refused(call, message):
+    with pytest.raises(emu.UsageError, match=message):
+        call()
