@@ -126,5 +126,5 @@ def _fail(message: str, status: int) -> int:
 
 def _discard_output() -> None:
     """Stop the interpreter from failing again when it flushes standard output at exit."""
-    if sys.stdout is not None and sys.stdout is sys.__stdout__:
+    if sys.stdout is sys.__stdout__ and sys.stdout is not None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

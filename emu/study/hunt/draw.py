@@ -112,7 +112,7 @@ class _Drawing:
     def _any_cable(self) -> str | None:
         targets = self._targets
         cable = self._take_cable(targets.trunks if targets.trunks and self._random.chance(0.6) else targets.cables)
-        return cable and targets.port(cable.a)
+        return targets.port(cable.a) if cable else None
 
     def _take_free_port(self) -> str | None:
         free = self._targets.free_ports
@@ -141,7 +141,8 @@ class _Drawing:
         return Fault(call("flap", cable, down_s=down_s, up_s=up_s, times=self._random.between(1, 3))) if cable else None
 
     def _degrade(self) -> Fault | None:
-        cable, rate = self._any_cable(), self._random.choice(({"width": 1}, {"speed": "SDR"}, {"speed": "FDR10"}))
+        rates: list[dict[str, int | str]] = [{"width": 1}, {"speed": "SDR"}, {"speed": "FDR10"}]
+        cable, rate = self._any_cable(), self._random.choice(rates)
         return Fault(Call("degrade", (cable,), rate), self._perhaps(call("restore", cable))) if cable else None
 
     def _move(self) -> Fault | None:
@@ -168,11 +169,12 @@ class _Drawing:
 
     def _reboot(self) -> Fault | None:
         node = self._take_node()
-        return node and Fault(call("reboot", self._targets.name(node)))
+        return Fault(call("reboot", self._targets.name(node))) if node else None
 
     def _hang(self) -> Fault | None:
-        node = self._take_node()
-        return node and Fault(call("hang", self._targets.name(node)), call("resume", self._targets.name(node)))
+        if (node := self._take_node()) is None:
+            return None
+        return Fault(call("hang", self._targets.name(node)), call("resume", self._targets.name(node)))
 
     def _add_host(self) -> Fault | None:
         at, name = self._take_free_port(), f"added-host-{len(self._taken)}"
