@@ -61,4 +61,5 @@ def _what_if_facts(result: Result, what_if: WhatIf) -> Iterator[tuple[str, str]]
     label, shown = what_if.before.fabric.label, what_if.moved_pairs[:_MOST_LISTED]
     yield from (("", f"{label(source)} -> {label(destination)}") for source, destination in shown)
     if what_if.moved_pair_count > len(shown):
-        yield "", f"and {what_if.moved_pair_count - len(shown):,} more; --json lists them"
+        listed = "them" if len(what_if.moved_pairs) == what_if.moved_pair_count else "up to --max-moved-pairs"
+        yield "", f"and {what_if.moved_pair_count - len(shown):,} more; --json lists {listed}"

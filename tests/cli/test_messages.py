@@ -54,3 +54,9 @@ def test_events_get_their_folder_made_and_their_file_named_when_it_fails(cli, tm
     assert cli("run", "torus:3", "--events", events).status == 0
     assert "sweep_started" in events.read_text()
     assert f"cannot write {events / 'below'}" in cli("run", "torus:3", "--events", events / "below").err
+
+
+def test_the_summary_promises_no_more_moved_pairs_than_the_json_holds(cli):
+    words = ("run", "fattree:radix=8", "--fail", "spine-1")
+    assert "--json lists them" in cli(*words).out
+    assert "--json lists up to --max-moved-pairs" in cli(*words, "--max-moved-pairs", 20).out
