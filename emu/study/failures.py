@@ -173,7 +173,9 @@ class _Capacity:
         fabric = result.verdict.fabric
         cabled = [len(host.links) for host in fabric.hosts if host.links and not host.is_aggregation_node]
         ports = sum(cabled)
-        samples = min(_MOST_PERMUTATIONS, _FLOWS_SAMPLED // max(1, ports) + 1)
+        if ports < 2:  # nobody to send to
+            return cls(len(cabled), ports, 0.0)
+        samples = min(_MOST_PERMUTATIONS, _FLOWS_SAMPLED // ports + 1)
         return cls(len(cabled), ports, ports * permutation_bandwidth(fabric, result.tables, samples=samples))
 
 

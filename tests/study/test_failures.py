@@ -108,3 +108,8 @@ def test_bad_options_are_refused(options):
 def test_a_fabric_that_cannot_be_routed_is_not_studied():
     with pytest.raises(RoutingError, match="even with nothing failed"):
         study_failures("torus:6x6", engine="lash", max_lanes=1)
+
+
+def test_a_host_that_is_left_alone_has_no_bandwidth():
+    study = study_failures("mesh:2", jobs=1)
+    assert {row.bandwidth_lost for row in study.rows} == {1.0}
