@@ -15,7 +15,7 @@ Chunks: TypeAlias = Iterable[str | bytes]
 @contextlib.contextmanager
 def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     """Write beside `path`, and move the file into place only if the block ends without an error."""
-    target = _named(path)
+    target = output_path(path)
     with as_output_error(target), contextlib.ExitStack() as cleanup:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
             yield cleanup.enter_context(target.open("wb"))
@@ -35,7 +35,7 @@ def write_file(path: PathLike, chunks: Chunks) -> None:
 
 def write_files(folder: PathLike, files: Mapping[str, Callable[[], Chunks] | None]) -> None:
     """Write all the files before any takes its name. A name that maps to None is removed as out of date."""
-    root = _named(folder)
+    root = output_path(folder)
     with as_output_error(root), contextlib.ExitStack() as cleanup:
         root.mkdir(parents=True, exist_ok=True)
         drafts = {}
@@ -54,7 +54,7 @@ def write_files(folder: PathLike, files: Mapping[str, Callable[[], Chunks] | Non
 @contextlib.contextmanager
 def growing_file(path: PathLike) -> Iterator[Callable[[str], None]]:
     """For a file that is followed while it grows. Gives a function that adds one line at once."""
-    target = _named(path)
+    target = output_path(path)
     with as_output_error(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         stream = target.open("wb", buffering=0)
@@ -67,7 +67,7 @@ def growing_file(path: PathLike) -> Iterator[Callable[[str], None]]:
         yield add_line
 
 
-def _named(path: PathLike) -> Path:
+def output_path(path: PathLike) -> Path:
     if not os.fspath(path):  # an unset shell variable, which Path would take for the present folder
         raise OutputError("the name to write to is empty")
     return Path(path)

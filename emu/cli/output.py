@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from emu.base.files import growing_file
+from emu.base.errors import OutputError
+from emu.base.files import growing_file, output_path
 from emu.base.text import printable
 
 if TYPE_CHECKING:
@@ -37,6 +38,14 @@ def print_json(result: Mapping[str, Any]) -> None:
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
+
+
+def check_outputs(fabric: str, *paths: str | None) -> None:
+    """Before any work is done: no output may lack a name, or take the place of the fabric's file."""
+    for path in (output_path(path) for path in paths if path is not None):
+        with contextlib.suppress(OSError, ValueError):  # a spec, or a file that is not there yet
+            if path.is_file() and path.samefile(fabric):
+                raise OutputError(f"cannot write {path}: it is the fabric's own file")
 
 
 @contextlib.contextmanager

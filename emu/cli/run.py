@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from emu.cli.options import events_option, pcap_option, run_options, seed_option
-from emu.cli.output import event_stream, json_option, print_json, print_warnings
+from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
 
@@ -28,6 +28,7 @@ from emu.report.terminal import progress_bar
 @json_option
 def command(fabric: str, out: str | None, report: str | None, events: str | None, as_json: bool, **options: Any) -> int:
     """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold."""
+    check_outputs(fabric, out, report, events, options["pcap"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.emulation.job import run
 

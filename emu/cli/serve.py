@@ -1,8 +1,6 @@
 """`emu serve`."""
 
 import contextlib
-import sys
-from pathlib import Path
 from typing import Any, cast
 
 import click
@@ -10,7 +8,7 @@ import click
 from emu.base.limits import MAX_UNICAST_LID
 from emu.base.version import VERSION
 from emu.cli.options import combined, events_option, pcap_option, run_options, seed_option
-from emu.cli.output import event_stream, json_option, print_json, print_warnings
+from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 
 _EXIT_INTERRUPTED = 130
 _MAX_MULTICAST_LIDS = 0x4000
@@ -83,9 +81,10 @@ def command(
     tables that the switches then hold, and stops. ibsim's other flags (-s, -N, -S, -P, -I, -p) are accepted.
     """
     from emu.emulation.options import Options
-    from emu.report.serve import Terminal, print_outcome
+    from emu.report.serve import Terminal
     from emu.serve.session import Plan, serve
 
+    check_outputs(fabric, out_file, pcap, events)
     if options["engine"] != "auto" and not options["manager"]:
         print_warnings(["--engine has no effect without --manager; OpenSM's own options go after --"])
     own = ("script", "verbosity", "retries", "timeout_s", "full_timeouts", "linear_capacity", "multicast_capacity")
@@ -97,19 +96,13 @@ def command(
         judged=bool(words or as_json),
         **settings,
     )
-    with contextlib.ExitStack() as stack:
-        on_event = stack.enter_context(event_stream(events, as_json))
-        stream = sys.stderr if as_json else sys.stdout
-        if out_file is not None:
-            stream = stack.enter_context(Path(out_file).open("w", encoding="utf-8"))
-        screen = Terminal(stream, announce=not words)
+    with event_stream(events, as_json) as on_event, Terminal(out_file, announce=not words) as screen:
         outcome = serve(fabric, plan, screen, cast(Options, options), seed=seed, pcap=pcap, on_event=on_event)
         if outcome is None:
             return 0
-        print_warnings(outcome.judgement.warnings)
+        print_warnings(outcome.warnings)
         if not as_json:
-            with contextlib.redirect_stdout(stream):
-                print_outcome(outcome)
+            screen.conclude(outcome)
     if as_json:
         print_json(outcome.to_json())
     if not words:

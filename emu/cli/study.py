@@ -18,7 +18,7 @@ from emu.cli.options import (
     tables_option,
     tuning_options,
 )
-from emu.cli.output import json_option, print_json, print_warnings
+from emu.cli.output import check_outputs, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
 if TYPE_CHECKING:
@@ -139,6 +139,7 @@ def _conduct(
 ) -> int:
     from emu.report import documents
 
+    check_outputs(options["fabric"], out, report, plot)
     if plots and out is None:
         raise click.UsageError("--plots needs --out, for the folder to save them in")
     for suffix in ([Path(plot).suffix] if plot is not None else []) + ([plots] if plots else []):

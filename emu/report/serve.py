@@ -1,11 +1,13 @@
 """What `emu serve` prints."""
 
+import contextlib
+import io
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TextIO
+from collections.abc import Callable, Iterator, Sequence
 
 import click
 
+from emu.base.files import growing_file
 from emu.base.text import counted, first_few, printable
 from emu.fabric.model import Fabric
 from emu.report.terminal import print_facts, print_verdict
@@ -15,13 +17,17 @@ from emu.serve.session import Outcome
 _MOST_LISTED = 8
 
 
-class Terminal:
-    """The console's screen."""
+class Terminal(contextlib.ExitStack):
+    """The console's screen: standard output, or a file, which is left alone until the server is ready."""
 
-    def __init__(self, stream: TextIO, *, announce: bool) -> None:
-        self._stream, self._announce = stream, announce
+    def __init__(self, file: str | None, *, announce: bool) -> None:
+        super().__init__()
+        self._file, self._announce = file, announce
+        self._add_line: Callable[[str], None] = click.echo
 
     def ready(self, fabric: Fabric, name: str, warnings: Sequence[str]) -> None:
+        if self._file is not None:
+            self._add_line = self.enter_context(growing_file(self._file))
         for warning in warnings:
             click.echo(f"warning: {printable(warning)}", err=True)
         if self._announce:
@@ -29,14 +35,22 @@ class Terminal:
             self.write(f"Network simulator ready: {sizes} on IBSIM_SOCKNAME={name}")
 
     def write(self, line: str) -> None:
-        click.echo(printable(line), self._stream)
+        self._add_line(printable(line))
 
     def prompt(self) -> None:
-        if sys.stdin is not None and sys.stdin.isatty() and self._stream.isatty():
-            click.echo("sim> ", self._stream, nl=False)
+        if self._file is None and all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stdout)):
+            click.echo("sim> ", nl=False)
+
+    def conclude(self, outcome: Outcome) -> None:
+        if self._file is None:
+            _print_outcome(outcome)
+            return
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            _print_outcome(outcome)
+        self._add_line(printed.getvalue().removesuffix("\n"))
 
 
-def print_outcome(outcome: Outcome) -> None:
+def _print_outcome(outcome: Outcome) -> None:
     print_facts(_facts(outcome))
     print_verdict(outcome.judgement.conclusion, outcome.judgement.sound is not False)
 

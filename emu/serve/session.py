@@ -13,6 +13,7 @@ import trio
 
 from emu.base.events import Event
 from emu.base.files import PathLike
+from emu.base.text import counted
 from emu.emulation.emulator import Emulator
 from emu.emulation.options import FabricSource, Options
 from emu.emulation.subnet import Subnet
@@ -67,6 +68,16 @@ class Outcome:
     interrupted: bool
     input_warnings: list[str]
 
+    @property
+    def warnings(self) -> list[str]:
+        found = self.judgement.warnings
+        if self.counts.timed_out and not self.judgement.up:
+            found.append(
+                f"{counted(self.counts.timed_out, 'request')} got no answer to any send, and a manager that sweeps only"
+                " once does not ask again; if packets are lost, let it run on or raise --retries"
+            )
+        return found
+
     def to_json(self) -> dict[str, Any]:
         return {
             "schema": _SCHEMA,
@@ -75,7 +86,7 @@ class Outcome:
             **attrs.asdict(self.counts),
             "smps_sent": self.counts.smps_sent + self.own_smps_sent,
             "command_status": self.command_status,
-            "warnings": self.input_warnings + self.judgement.warnings,
+            "warnings": self.input_warnings + self.warnings,
         }
 
 

@@ -3,6 +3,7 @@
 import os
 import select
 import stat
+import sys
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
@@ -17,6 +18,8 @@ _NEXT_WRITER_S = 0.05
 
 async def input_lines() -> AsyncGenerator[str, None]:
     """A named pipe never ends: it waits for its next writer."""
+    if sys.stdin is None:  # it was closed, so the descriptor now belongs to whatever was opened first
+        return
     try:
         mode = os.fstat(_DESCRIPTOR).st_mode
     except OSError:

@@ -5,14 +5,13 @@ import collections
 import contextlib
 import json
 from collections.abc import Callable, Generator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import attrs
 
 from emu.base.errors import LimitError
 from emu.base.events import Progress
-from emu.base.files import PathLike, write_files
+from emu.base.files import PathLike, output_path, write_files
 from emu.base.text import counted
 from emu.base.version import VERSION
 from emu.study.ledger import SCHEMA, R, open_ledger
@@ -130,7 +129,7 @@ def conduct(
     with contextlib.ExitStack() as cleanup:
         ledger, done = None, {}
         if placement.out is not None:
-            ledger = cleanup.enter_context(open_ledger(Path(placement.out), type(planned[0])))
+            ledger = cleanup.enter_context(open_ledger(output_path(placement.out), type(planned[0])))
             done = {row.key: row for row in ledger.resume(parameters, {row.key for row in planned})}
         resumed = len(done)
         if left := [row for row in planned if row.key not in done]:

@@ -75,7 +75,8 @@ def test_ibsims_flags_are_accepted(cli, tmp_path):
         (["-r", TREE], "Unix sockets only"),
         ([TREE, "--", "no-such-program"], "no such program"),
         ([TREE, "--script", "missing"], "missing: cannot be read"),
-        ([TREE, "-f", "missing/out"], "No such file"),
+        ([TREE, "-f", "/dev/full"], "cannot write /dev/full: No space"),
+        ([TREE, "-f", ""], "is empty"),
         (["missing.net"], "missing.net: cannot be read"),
     ],
 )
@@ -140,3 +141,28 @@ def test_a_signal_stops_the_command_too(environment, tmp_path):
         process.terminate()
         assert process.wait(60) == 130
     assert not Path(f"/proc/{int(pid_file.read_text())}").exists()
+
+
+def test_it_serves_with_its_input_closed(environment, tmp_path):
+    peers.require("opensm", "ibsim-run")
+    command = ["sh", "-c", 'exec "$@" <&-', "sh", sys.executable, "-m", "emu", "serve", TREE, "--events", "events"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+        try:
+            peers.wait_until_listening(process, environment)
+            assert "SUBNET UP" in peers.opensm_once(environment, tmp_path)
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def test_a_server_that_cannot_start_leaves_its_file_alone(cli, tmp_path):
+    (tmp_path / "out").write_text("earlier")
+    assert cli("serve", "missing.net", "-f", "out").status == 2
+    assert (tmp_path / "out").read_text() == "earlier"
+
+
+def test_the_verdict_points_to_requests_that_were_never_answered(cli, tmp_path):
+    peers.require("opensm", "ibsim-run")
+    (tmp_path / "faults").write_text('Error "host-7" 100 0x15\n')
+    result = cli("serve", TREE, "--script", "faults", "--json", "--", *OPENSM).json
+    assert not result["up"] and "got no answer to any send" in result["warnings"][-1]

@@ -63,3 +63,17 @@ def test_bad_usage_gets_one_message(cli, flags, words):
 def test_run_writes_a_report(cli, tmp_path):
     assert cli("run", "torus:3x3", "--report", tmp_path / "run.html", "--json").json["sound"]
     assert "torus:3x3: 9 switches, 9 hosts, 27 cables" in (tmp_path / "run.html").read_text()
+
+
+@pytest.mark.parametrize("flag", ["--out", "--report"])
+def test_an_empty_output_name_is_refused_before_any_run(cli, tmp_path, monkeypatch, flag):
+    monkeypatch.chdir(tmp_path)
+    done = cli("study", "order", "mesh:2x2", "--seeds", 1, flag, "")
+    assert (done.status, done.out, list(tmp_path.iterdir())) == (2, "", [])
+
+
+@pytest.mark.parametrize("words", ["study order --report", "run --report", "run --pcap", "serve -f", "serve --events"])
+def test_no_output_replaces_the_fabrics_file(cli, tmp_path, words):
+    (path := tmp_path / "fabric.net").write_text(text := cli("generate", "mesh:2").out)
+    done = cli(*words.split(), path, path)
+    assert (done.status, path.read_text()) == (2, text) and "the fabric's own file" in done.err
