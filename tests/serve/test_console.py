@@ -102,6 +102,16 @@ async def test_faults_last_until_calm(emulator):
         assert [(await client.get(*ask))[0] for ask in asks] == [0, 0, 0]
 
 
+async def test_faults_take_a_port_whose_name_looks_like_a_setting(emulator):
+    fabric = emu.Fabric()
+    fabric.add(emu.Node(0x10, emu.NodeKind.HOST, "rack=4", 1))
+    fabric.add(emu.Node(0x20, emu.NodeKind.SWITCH, "switch", 4))
+    fabric.connect("rack=4:1", "switch:1")
+    async with served(emulator, fabric) as (_, server), attached(server) as client:
+        await server.command('Faults "rack=4"[1] loss=1')
+        assert (await client.get(mad.NODE_INFO, [0, 1]))[0] == 110
+
+
 async def test_attached_and_x(emulator):
     async with served(emulator) as (_, server), attached(server, "host-2", manager=True):
         assert (await server.command("Attached")).endswith('at "host-2"[1] port 0x200000100000301, lid 0, SM')

@@ -25,7 +25,8 @@ class OriginView(StudyView[OriginStudy]):
             yield "No run gave a routing, so there is nothing to compare."
             return
         if lanes.least < lanes.most:
-            yield f"Yes: the origin decides whether the routes need {lanes.least} lanes or as many as {lanes.most}."
+            needed = counted(int(lanes.least), "lane")
+            yield f"Yes: the origin decides whether the routes need {needed} or as many as {lanes.most}."
         elif load.least < load.most:
             yield f"For the load, but not for the lanes: every origin needs {counted(int(lanes.most), 'lane')}."
         else:

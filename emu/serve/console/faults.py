@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from emu.serve.console.line import Command, Line, integer, real
 
 _CHANCES = ("loss", "duplicate", "corrupt", "busy")
 _DELAYS = ("delay", "jitter")
+_SETTING = re.compile(r"\w+=")
 _MAX_FLAPS = 10_000
 
 
@@ -62,7 +64,7 @@ class FaultCommands:
         await self._net.duplicate_guid(line.node(), like=line.node())
 
     async def _faults(self, line: Line) -> None:
-        keywords: dict[str, Any] = {} if line and "=" in line.rest.split()[0] else {"cable": line.end()}
+        keywords: dict[str, Any] = {} if _SETTING.match(line.rest) else {"cable": line.end()}
         for name, text in line.settings(*_CHANCES, *_DELAYS, "attribute", "method").items():
             if name in _CHANCES + _DELAYS:
                 keywords[f"{name}_s" if name in _DELAYS else name] = real(text, name)
