@@ -2,10 +2,11 @@
 
     python benchmarks/against_opensm.py [--repeat N] [--no-peer] [CASE ...]
 
-The selene-compute case needs EMU_CORPUS. The two largest trees take the peer many minutes; name them to run them.
+The selene-compute case needs EMU_CORPUS. The two largest fabrics run only when named: the tree takes the peer many minutes.
 """
 
 import argparse
+import compileall
 import itertools
 import json
 import os
@@ -19,6 +20,8 @@ import time
 import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import emu
 
 EMU = [sys.executable, "-m", "emu"]
 FAT_TREE = ("-R", "ftree")
@@ -36,13 +39,15 @@ class Usage(NamedTuple):
     peak_mb: float
 
 
+# Real GUIDs bear no relation to position, and the peer is quicker on GUIDs that do.
 CASES = {
     "selene-compute": Case(f"{os.environ.get('EMU_CORPUS', '')}/real/selene-compute.net.gz", FAT_TREE),
-    "tree-3456": Case("fattree:radix=24,levels=3", FAT_TREE),
-    "torus-5x8x6": Case("torus:5x8x6", LASH),
-    "tree-11664": Case("fattree:radix=36,levels=3", FAT_TREE),
-    "tree-39366": Case("fattree:radix=54,levels=3", FAT_TREE, by_default=False),
-    "torus-10x10x10": Case("torus:10x10x10", None, by_default=False),
+    "tree-3456": Case("fattree:radix=24,levels=3,shuffle=guids", FAT_TREE),
+    "tree-3456-ordered": Case("fattree:radix=24,levels=3", FAT_TREE),
+    "torus-5x8x6": Case("torus:5x8x6,shuffle=guids", LASH),
+    "tree-11664": Case("fattree:radix=36,levels=3,shuffle=guids", FAT_TREE),
+    "tree-39366": Case("fattree:radix=54,levels=3,shuffle=guids", FAT_TREE, by_default=False),
+    "torus-10x10x10": Case("torus:10x10x10,shuffle=guids", None, by_default=False),
 }
 
 
@@ -130,6 +135,7 @@ def main() -> None:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     if not arguments.no_peer and not all(map(shutil.which, ("ibsim", "ibsim-run", "opensm"))):
         parser.error("the peer needs ibsim, ibsim-run and opensm on PATH; or give --no-peer")
+    compileall.compile_dir(Path(emu.__file__).parent, quiet=1)  # as an installed copy is
     helps_s = []
     for _ in range(9):
         start_s = time.perf_counter()

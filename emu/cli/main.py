@@ -1,6 +1,5 @@
 """The `emu` command. A subcommand's module is imported only when it runs, so that `--help` is quick."""
 
-import gc
 import importlib
 import os
 import sys
@@ -28,11 +27,8 @@ _COMMANDS = {
     "serve": "Stand in for ibsim, for the real OpenSM and its tools.",
 }
 
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
-
 _EXIT_UNSOUND = 1
 _EXIT_BAD_INPUT = 2
-_EXIT_INTERRUPTED = 130
 _EXIT_CLOSED_PIPE = 141
 
 
@@ -91,8 +87,8 @@ def execute(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
         return _EXIT_BAD_INPUT
-    except (click.Abort, KeyboardInterrupt):
-        return _fail("interrupted", _EXIT_INTERRUPTED)
+    except click.Abort:
+        raise KeyboardInterrupt from None
     except (RoutingError, StuckError, UnsoundError) as error:
         return _fail(str(error), _EXIT_UNSOUND)
     except EmuError as error:
@@ -107,16 +103,6 @@ def execute(arguments: Sequence[str] | None = None) -> int:
         place = f"{error.filename}: " if error.filename else ""
         return _fail(f"{place}{error.strerror or error}", _EXIT_BAD_INPUT)
     return int(status or 0)
-
-
-def main() -> None:
-    # emu does no linear algebra, and starting a thread pool for it takes longer than a small run.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # A fabric is millions of long-lived objects; at its usual rate the collector would walk them again and again.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 4, 4)
-    status = execute()
-    gc.freeze()  # nor need it walk them at exit
-    sys.exit(status)
 
 
 def _fail(message: str, status: int) -> int:

@@ -14,7 +14,7 @@ from emu.verify.lanes import Lanes
 from emu.verify.outcome import Outcome
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Channel, ChannelLoad, Failure, Verdict
-from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring
+from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring, distinct
 
 _EXAMPLES = 5
 
@@ -72,7 +72,7 @@ class _Checker:
 
     def _check_hosts(self) -> None:
         wiring, lanes = self._wiring, self._lanes
-        leaves = np.unique(lanes.home[lanes.compute_size > 0])
+        leaves = distinct(lanes.home[lanes.compute_size > 0])
         # The last row and column stand for the switches with no compute port, whose paths are never detours.
         fewest = np.full((len(leaves) + 1,) * 2, np.iinfo(np.uint8).max, np.uint8)
         fewest[:-1, :-1] = distances(wiring, leaves)
@@ -139,7 +139,7 @@ class _Checker:
             self._examples[False, path.outcome].append(path)
 
     def _check_switches(self) -> None:
-        homes, ends = np.unique(self._lanes.home), self._switch_ends
+        homes, ends = distinct(self._lanes.home), self._switch_ends
         for switches, routes in routes_in_batches(self._wiring, self._tables, self._switches):
             outcome = routes.outcome.take(homes, axis=0)
             for kind in _failures_among(outcome):

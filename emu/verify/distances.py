@@ -4,14 +4,14 @@ import numpy as np
 
 from emu.fabric.tables import ByteArray
 from emu.verify.outcome import MAX_PATH_HOPS
-from emu.verify.wiring import Indices, Wiring
+from emu.verify.wiring import Indices, Wiring, distinct
 
 _SEARCHES_AT_ONCE = 512
 
 
 def distances(wiring: Wiring, switches: Indices) -> ByteArray:
     """Indexed by two positions in `switches`. Any distance beyond the longest path is given as one more than it."""
-    neighbours = np.unique(wiring.channel_switch * wiring.switch_count + wiring.channel_peer)
+    neighbours = distinct(wiring.channel_switch * wiring.switch_count + wiring.channel_peer)
     tails, heads = np.divmod(neighbours, max(1, wiring.switch_count))
     cabled, starts = np.unique(tails, return_index=True)
     result = np.zeros((len(switches), len(switches)), np.uint8)

@@ -105,3 +105,8 @@ class Wiring:
     def all_lids(self, lids: Mapping[int, int]) -> Indices:
         """The LID of each host port, then of each switch."""
         return np.concatenate([self.host_targets(lids).lid, self.switch_targets(lids).lid])
+
+
+def distinct(values: Indices) -> Indices:
+    """In order. Without the counts, `np.unique` imports `numpy.ma`, which takes longer than a small check."""
+    return np.unique(values, return_counts=True)[0]
