@@ -2,7 +2,7 @@
 
     python benchmarks/against_opensm.py [--repeat N] [--no-peer] [CASE ...]
 
-The selene-compute case needs EMU_CORPUS. The two largest fabrics run only when named: the tree takes the peer many minutes.
+The selene-compute case needs EMU_CORPUS. The last two cases run only when named; one takes the peer many minutes.
 """
 
 import argparse

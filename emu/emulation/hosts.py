@@ -64,7 +64,8 @@ class Host:
     def _send(self, packet: bytes, departed: Departure | None, path: PathRecord | None) -> None:
         if path is not None:
             _, guid, _, lid, level = path
-            datagram = Datagram(packet, self.port.lid, lid, level, _QUEUE_PAIR, guid % _QUEUE_KEYS)
+            fields = (packet, self.port.lid, lid, level, _QUEUE_PAIR, guid % _QUEUE_KEYS)
+            datagram = tuple.__new__(Datagram, fields)  # the constructor takes three times as long
             self._datapath.send(self.port, datagram, departed)
         elif departed is not None:
             departed(self._kernel.now_ns)

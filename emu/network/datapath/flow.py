@@ -106,19 +106,26 @@ class FlowControl:
         counters = channel.counters
         counters.packets_sent += 1
         counters.bytes_sent += size
-        self.release(frame, end_ns)
-        frame.channel, frame.tail_ns = channel, end_ns + HOP_LATENCY_NS
+        frame.channel = channel
+        frame.tail_ns = tail_ns = end_ns + HOP_LATENCY_NS
+        if (left := frame.held_in) is None:
+            self.release(frame, end_ns)
+        else:  # what `release` does, without the call that every hop would pay for
+            heappush(left.returns, (tail_ns, frame.credits))
+            if left.queue and (left.wake_ns is None or tail_ns < left.wake_ns):
+                self._wake_at(left, tail_ns)
         if channel.to_switch:  # which cuts through; a host takes packets whole, and as fast as they come
             lane.credits -= frame.credits
             frame.held_in = lane
             arrival_ns = start_ns + HOP_LATENCY_NS
         else:
-            arrival_ns = frame.tail_ns
-        if arrival_ns in self._arrivals:
-            self._arrivals[arrival_ns].append(frame)
+            frame.held_in, arrival_ns = None, tail_ns
+        arrivals = self._arrivals
+        if arrival_ns in arrivals:
+            arrivals[arrival_ns].append(frame)
         else:
-            self._arrivals[arrival_ns] = [frame]
-            self._kernel.call_at(arrival_ns, self._arrive, arrival_ns)
+            arrivals[arrival_ns], kernel = [frame], self._kernel
+            heappush(kernel.heap, (arrival_ns, next(kernel.serials), None, self._arrive, arrival_ns))
 
     def _arrive(self, time_ns: int) -> None:
         on_arrival = self._on_arrival

@@ -25,7 +25,7 @@ _MAX_HOPS = 512  # ends a packet in a forwarding loop
 
 class DataPath:
     def __init__(self, kernel: Kernel, rules: Rules, trace: Trace) -> None:
-        self._kernel, self._rules, self._record = kernel, rules, trace.record
+        self._kernel, self._rules, self._trace = kernel, rules, trace
         self.counters: defaultdict[DevicePort, PortCounters] = defaultdict(PortCounters)
         self._flow = FlowControl(kernel, self.counters, self._leave_cable, self._note_deadlock)
         self.receivers: dict[DevicePort, Callable[[Datagram], None]] = {}
@@ -41,7 +41,7 @@ class DataPath:
             self._flow.release(frame, now_ns)
             return
         payload, source_lid, lid, level, _, _ = datagram
-        self._record(now_ns, _TRACED.pack(source_lid, lid, level, len(payload), zlib.crc32(payload)))
+        self._trace.record(now_ns, _TRACED.pack(source_lid, lid, level, len(payload), zlib.crc32(payload)))
         for tap in self.taps:
             tap(now_ns, frame.to_bytes())
         if lid == source_lid:
