@@ -40,12 +40,12 @@ def print_warnings(warnings: Iterable[str]) -> None:
         click.echo(f"warning: {printable(warning)}", err=True)
 
 
-def check_outputs(fabric: str, *paths: str | None) -> None:
-    """Before any work is done: no output may lack a name, or take the place of the fabric's file."""
+def check_outputs(source: str, *paths: str | None) -> None:
+    """Before any work is done: no output may lack a name, or take the place of the input."""
     for path in (output_path(path) for path in paths if path is not None):
         with contextlib.suppress(OSError, ValueError):  # a spec, or a file that is not there yet
-            if path.is_file() and path.samefile(fabric):
-                raise OutputError(f"cannot write {path}: it is the fabric's own file")
+            if path.is_file() and path.samefile(source):
+                raise OutputError(f"cannot write {path}: it is the input file")
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import click
 from emu.base.text import duration, first_few
 from emu.base.version import VERSION
 from emu.cli.options import events_option, pcap_option, seed_option
-from emu.cli.output import event_stream, json_option, print_json, print_warnings
+from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 from emu.report.terminal import print_line, print_verdict
 
 _TIME_LIMIT_S = 3600.0
@@ -43,6 +43,7 @@ def command(
     from emu.emulation.emulator import Emulator
     from emu.emulation.script import run_script
 
+    check_outputs(file.partition("::")[0], events, pcap)
     with event_stream(events, as_json) as on_event:
         for each in range(seed, seed + seeds):
             outcome = run_script(file, Emulator(each, time_limit_s=time_limit, on_event=on_event, pcap=pcap))

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from emu.cli.options import events_option, pcap_option, run_options, seed_option
-from emu.cli.output import event_stream, json_option, print_json, print_warnings
+from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
 
@@ -38,6 +38,7 @@ def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bo
 
     The exit status is 1 if a send failed, a message was not delivered exactly once, or the fabric deadlocked.
     """
+    check_outputs(fabric, events, options["pcap"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.emulation.traffic.job import run_pattern
 

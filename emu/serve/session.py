@@ -138,6 +138,8 @@ class _Session:
             if self._plan.command:
                 nursery.start_soon(self._run_command)
             await self._console.quit.wait()
+            if self._plan.command and self._console.script_errors:  # a verdict without that fault would mislead
+                raise self._console.script_errors[0]
             # Now, while a manager may still be there to ask.
             judgement = await self._server.check() if self._plan.judged else None
         if judgement is None:

@@ -178,3 +178,22 @@ def test_minhop_in_guid_order_writes_opensms_own_dumps(cli, corpus, tmp_path, we
         for name in ("opensm-lfts.dump", "opensm-lid-matrix.dump"):
             recorded = case / ("weighted" if weighted else "plain") / f"{name}.gz"
             assert (tmp_path / name).read_bytes() == gzip.decompress(recorded.read_bytes()), (case.name, name)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "digest"),
+    [
+        (
+            "run torus:5x4,shuffle=all,cut=2 --seed 3 --loss 0.05 --duplicate 0.05 --fail sw-2-2",
+            "fe595ba1a49408916ee4c43270358f84",
+        ),
+        ("run fattree:radix=6,levels=3,shuffle=all,cut=5 --seed 4", "360a14243a350d00c06b45dd17119bb0"),
+        (
+            "traffic irregular:switches=9 --pattern all-to-all --bytes 9000 --loss 0.05 --corrupt 0.02",
+            "cb66572cdef5bac4cb88484f5aa65989",
+        ),
+    ],
+)
+def test_the_trace_of_a_seed_is_the_same_on_every_python(cli, arguments, digest):
+    """These change with the manager or the timing model. They must never differ between interpreters."""
+    assert cli(*arguments.split(), "--json").json["trace_digest"] == digest

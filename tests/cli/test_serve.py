@@ -166,3 +166,11 @@ def test_the_verdict_points_to_requests_that_were_never_answered(cli, tmp_path):
     (tmp_path / "faults").write_text('Error "host-7" 100 0x15\n')
     result = cli("serve", TREE, "--script", "faults", "--json", "--", *OPENSM).json
     assert not result["up"] and "got no answer to any send" in result["warnings"][-1]
+
+
+def test_a_bad_script_line_beside_a_command_gives_no_verdict(cli, tmp_path):
+    peers.require("ibsim-run")
+    (tmp_path / "faults").write_text('Verbose 0\nUnlnk "leaf-0"[3]\n')
+    outcome = cli("serve", TREE, "--manager", "--script", "faults", "--", "sleep", "0.2")
+    assert outcome.status == 2
+    assert 'emu: faults:2: there is no command "Unlnk"' in outcome.err

@@ -76,4 +76,4 @@ def test_an_empty_output_name_is_refused_before_any_run(cli, tmp_path, monkeypat
 def test_no_output_replaces_the_fabrics_file(cli, tmp_path, words):
     (path := tmp_path / "fabric.net").write_text(text := cli("generate", "mesh:2").out)
     done = cli(*words.split(), path, path)
-    assert (done.status, path.read_text()) == (2, text) and "the fabric's own file" in done.err
+    assert (done.status, path.read_text()) == (2, text) and "the input file" in done.err

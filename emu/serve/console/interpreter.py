@@ -22,6 +22,7 @@ class Console:
     def __init__(self, net: Subnet, gateway: Gateway, cleanup: contextlib.AsyncExitStack) -> None:
         self._net, self._gateway = net, gateway
         self.quit = trio.Event()
+        self.script_errors: list[InputError] = []
         self.verbosity = 0
         commands = [
             *PortCommands(net).table(),
@@ -59,7 +60,9 @@ class Console:
         except EmuError as error:
             if depth and isinstance(error, LimitError):  # or a script that runs itself would take exponential time
                 raise
-            write(f"# {InputError(str(error), source, line) if line else error}")
+            if line:
+                self.script_errors.append(InputError(str(error), source, line))
+            write(f"# {self.script_errors[-1] if line else error}")
 
     async def run_script(self, path: str, write: Write, depth: int = 1) -> None:
         if not path or path == "-":
