@@ -85,7 +85,7 @@ def test_a_folder_of_ibroute_files(routes):
         str.encode,
         lambda text: text.replace(" ", "\xa0").encode(),
         lambda text: re.sub("Unicast.*", "\x1b[32m\\g<0>\x1b[0m", text).encode(),
-        lambda text: gzip.compress(text.encode()),
+        lambda text: gzip.compress(text.encode(), mtime=0),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.replace("\n", " \n\n\t").replace(" ", "\t").rstrip().encode(),
         lambda text: text.replace("0x0003", "ibwarn: [1] mad_rpc: retrying\n0x0003").encode(),
@@ -206,7 +206,7 @@ def test_a_dump_cut_anywhere_makes_no_pair_unreachable(dumps, name):
         assert verdict.sound or found.warnings, length
 
 
-@pytest.mark.parametrize("content", [b"", b"ibroute: iberror: failed\n", gzip.compress(b"x" * 99)[:20]])
+@pytest.mark.parametrize("content", [b"", b"ibroute: iberror: failed\n", gzip.compress(b"x" * 99, mtime=0)[:20]])
 def test_a_switch_with_no_table_is_unknown(routes, content):
     (routes / "s2.txt").write_bytes(content)
     found = load_tables(routes, FABRIC)

@@ -18,12 +18,12 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, encoding, newline, pa
 
 
 def test_a_dash_is_standard_input(monkeypatch):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(b"piped\n"))))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(b"piped\n", mtime=0))))
     assert read_text("-") == "piped\n"
 
 
 def test_a_file_that_expands_past_the_limit_is_refused_in_little_memory(tmp_path):
-    (tmp_path / "f").write_bytes(gzip.compress(bytes(1 << 20)) * 4096)
+    (tmp_path / "f").write_bytes(gzip.compress(bytes(1 << 20), mtime=0) * 4096)
     tracemalloc.start()
     with pytest.raises(LimitError, match="32 MiB"):
         read_text(tmp_path / "f", 32 << 20)
@@ -39,7 +39,7 @@ def test_a_long_line_is_refused_by_its_number(tmp_path):
 
 
 def test_unreadable_files_are_named(tmp_path):
-    (tmp_path / "cut").write_bytes(gzip.compress(b"text" * 100)[:-9])
+    (tmp_path / "cut").write_bytes(gzip.compress(b"text" * 100, mtime=0)[:-9])
     for name, cause in (("cut", "cut short"), ("absent", "No such file"), (".", "directory")):
         with pytest.raises(InputError, match=cause):
             read_text(tmp_path / name)
