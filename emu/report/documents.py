@@ -48,7 +48,7 @@ def require_plot_format(suffix: str) -> None:
     if kind not in ("svg", "png"):
         raise UsageError(f"a plot is saved as .svg or .png, not as {suffix or 'a file with no suffix'}")
     if kind == "png" and importlib.util.find_spec("matplotlib") is None:
-        raise UsageError("PNG needs matplotlib: pip install 'emu[plot]'; SVG needs nothing")
+        raise UsageError("PNG needs matplotlib: pip install matplotlib (emu's plot extra); SVG needs nothing")
 
 
 def view_of(study: Study[Any]) -> StudyView[Any]:

@@ -54,7 +54,7 @@ def _connect(address: str) -> Any:
     try:
         import distributed
     except ImportError as error:
-        raise UsageError("a scheduler needs Dask: pip install 'emu[cluster]'") from error
+        raise UsageError("a scheduler needs Dask: pip install 'dask[distributed]' (emu's cluster extra)") from error
     connect: Any = distributed.Client
     try:
         return connect(address, set_as_default=False)

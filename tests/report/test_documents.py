@@ -119,7 +119,7 @@ def test_png_is_drawn_by_matplotlib(tmp_path):
 def test_png_without_matplotlib_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = emu.run("mesh:2x2")
-    with pytest.raises(UsageError, match=r"emu\[plot\]"):
+    with pytest.raises(UsageError, match="plot extra"):
         save_plot(result, tmp_path / "plot.png")
     save_plot(result, tmp_path / "plot.svg")
     assert [path.name for path in tmp_path.iterdir()] == ["plot.svg"]

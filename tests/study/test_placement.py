@@ -122,5 +122,5 @@ def test_a_dask_cluster_agrees_although_a_worker_is_killed(expected, tmp_path):
 
 def test_a_scheduler_needs_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(UsageError, match=r"emu\[cluster\]"):
+    with pytest.raises(UsageError, match="cluster extra"):
         study_order("mesh:2x2", seeds=1, scheduler="tcp://127.0.0.1:8786")
