@@ -30,7 +30,8 @@ class Port(Protocol):
     @property
     def manager_lid(self) -> int: ...
 
-    def send_directed(self, mad: bytes) -> None:
+    @property
+    def send_directed(self) -> Callable[[bytes], None]:
         """Send a directed-route SMP."""
 
     def send_mad(self, mad: bytes, destination_lid: int) -> None:

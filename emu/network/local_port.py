@@ -9,11 +9,11 @@ from emu.wire import port_info
 class LocalPort:
     """Implements `emu.base.port.Port`. Every MAD must be 256 bytes. A node that is off or hung sends nothing."""
 
-    __slots__ = ("_shortcuts", "_transit", "hardware")
+    __slots__ = ("_transit", "hardware", "send_directed")
 
     def __init__(self, hardware: DevicePort, transit: Transit) -> None:
         self.hardware, self._transit = hardware, transit
-        self._shortcuts = transit.shortcuts_from(hardware)
+        self.send_directed = transit.directed_sender(hardware)
 
     @property
     def guid(self) -> int:
@@ -26,11 +26,6 @@ class LocalPort:
     @property
     def manager_lid(self) -> int:
         return self.hardware.manager_lid
-
-    def send_directed(self, mad: bytes) -> None:
-        device = self.hardware.device
-        if device.powered and not device.hung:
-            self._transit.send_directed(self.hardware, self._shortcuts, mad)
 
     def send_mad(self, mad: bytes, destination_lid: int) -> None:
         device = self.hardware.device

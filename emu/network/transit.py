@@ -68,8 +68,7 @@ class Transit:
     def __init__(self, kernel: Kernel, seed: int, agent: Agent, rules: Rules, trace: Trace) -> None:
         self._kernel, self._agent, self._rules, self._record = kernel, agent, rules, trace.record
         self._trace = trace
-        # Bound once, since every SMP needs them.
-        self._on_request, self._on_reply = self._request_lands, self._reply_lands
+        self._on_reply = self._reply_lands  # bound once, since every SMP needs it
         self._heap, self._serials = kernel.heap, kernel.serials
         self._jitter = Stream(seed, "agent latency").bits
         self._shortcuts: dict[DevicePort, dict[bytes, _Shortcut]] = {}
@@ -81,25 +80,31 @@ class Transit:
         self.on_crossing: Callable[[tuple[DevicePort, ...], bool], None] | None = None
         """Takes the ports by which a MAD has left, and whether it has in fact come back in by them."""
 
-    def send_directed(self, origin: DevicePort, known: dict[bytes, _Shortcut], mad: bytes) -> None:
-        """`known` comes from `shortcuts_from(origin)`."""
-        kernel, traced = self._kernel, self._trace.pending
-        now_ns = kernel.now_ns
-        traced += (now_ns, mad)
-        if len(traced) > BATCH:
-            self._trace.fold()
-        if self.taps:
-            self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID)
-        path = mad[_FIRST_HOP_AT : _FIRST_HOP_AT + mad[7]]
-        route = known.get(path) or self._find_shortcut(origin, known, path)
-        if route is None or mad[3] > SET or mad[17] == SM_INFO:
-            flight = _Flight(mad, origin, origin, mad[7] if mad[3] & RESPONSE_BIT else 0, by_software=True)
-            kernel.call_at(now_ns, self._advance, flight)
-        else:
-            heappush(
-                self._heap,
-                (now_ns + route.latency_ns, next(self._serials), route.actor, self._on_request, (route, mad)),
-            )
+    def directed_sender(self, origin: DevicePort) -> Callable[[bytes], None]:
+        """The call that sends a directed-route SMP from a port. It is a closure because every SMP passes here."""
+        kernel, device, taps, trace = self._kernel, origin.device, self.taps, self._trace
+        heap, serials, traced, lands = kernel.heap, kernel.serials, trace.pending, self._request_lands
+        known = self._shortcuts.setdefault(origin, {})
+
+        def send(mad: bytes) -> None:
+            if device.hung or not device.powered:
+                return
+            now_ns = kernel.now_ns
+            traced.append(now_ns)
+            traced.append(mad)
+            if len(traced) > BATCH:
+                trace.fold()
+            if taps:
+                self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID)
+            path = mad[_FIRST_HOP_AT : _FIRST_HOP_AT + mad[7]]
+            route = known.get(path) or self._find_shortcut(origin, known, path)
+            if route is None or mad[3] > SET or mad[17] == SM_INFO:
+                flight = _Flight(mad, origin, origin, mad[7] if mad[3] & RESPONSE_BIT else 0, by_software=True)
+                kernel.call_at(now_ns, self._advance, flight)
+            else:
+                heappush(heap, (now_ns + route.latency_ns, next(serials), route.actor, lands, (route, mad)))
+
+        return send
 
     def send_by_lid(self, origin: DevicePort, mad: bytes, destination_lid: int, *, by_software: bool) -> None:
         self._record(self._kernel.now_ns, mad)
@@ -107,9 +112,6 @@ class Transit:
             self._show(mad, origin.lid, destination_lid)
         flight = _Flight(mad, origin, origin, 0, origin.lid, destination_lid, by_software)
         self._kernel.call_at(self._kernel.now_ns, self._advance, flight)
-
-    def shortcuts_from(self, origin: DevicePort) -> dict[bytes, _Shortcut]:
-        return self._shortcuts.setdefault(origin, {})
 
     def leave_shortcuts(self) -> None:
         """Call this before a link or a rule on a cable changes."""
@@ -150,7 +152,8 @@ class Transit:
             return
         traced, jitter = self._trace.pending, self._jitter
         departure_ns = self._kernel.now_ns + _SERVICE_NS + jitter(_SERVICE_JITTER_BITS)
-        traced += (departure_ns, reply)
+        traced.append(departure_ns)
+        traced.append(reply)
         heappush(
             self._heap, (departure_ns + route.latency_ns, next(self._serials), None, self._on_reply, (route, reply))
         )
