@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import signal
 
 import pytest
 import trio
@@ -84,11 +85,20 @@ async def test_production_fabrics_come_up(emulator, corpus, name):
 async def test_a_tree_of_36_switches_comes_up_under_5_percent_loss(emulator):
     async with served(emulator, "fattree:radix=24,levels=2", options={"loss": 0.05}) as (net, server):
         assert len(net.fabric.switches) == 36
-        async with server.start(*opensm(), "-s", 1):  # a request that is lost four times takes another sweep
-            await server.until_up(timeout_s=200)
+        async with server.start(*opensm(), "-s", 1) as manager:
             await until(log_has(server, "osm.log", "SUBNET UP"), timeout_s=200)
-        (await server.check()).assert_sound()
+            # A request that is lost four times takes another sweep, and that sweep may lose one in its turn.
+            with trio.fail_after(200):
+                while not net.check().sound:
+                    manager.send_signal(signal.SIGHUP)
+                    await trio.sleep(1)
         assert server.statistics().resent > 200
+
+
+async def test_with_more_resends_one_sweep_is_enough_under_5_percent_loss(emulator):
+    async with served(emulator, "fattree:radix=24,levels=2", options={"loss": 0.05}, retries=9) as (_, server):
+        assert "SUBNET UP" in await sweep(server)
+        (await server.check()).assert_sound()
 
 
 async def test_unlink_raises_a_trap_and_opensm_routes_round_it(emulator):
