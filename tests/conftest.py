@@ -9,15 +9,14 @@ from hypothesis import HealthCheck, settings
 from emu.cli.main import execute
 
 settings.register_profile(
-    "quick",
+    "seeded",
     derandomize=True,
-    max_examples=40,
+    max_examples=int(os.environ.get("EMU_EXAMPLES", "40")),
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("long", settings.get_profile("quick"), max_examples=5_000)
-settings.load_profile(os.environ.get("EMU_FUZZ", "quick"))
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
