@@ -69,7 +69,7 @@ def test_a_refusal_fails_one_operation_and_blocks_none(operation, fault, lossy):
 
 @pytest.mark.parametrize("lost", [Kind.ATOMIC_FETCH, Kind.ACK, Kind.DATA_READ])
 def test_a_fetching_counter_counts_once_and_completes_with_the_old_value(lost):
-    """libfabric issue 11814."""
+    """The case of libfabric's public bug report 11814."""
     wire, a, b = pair()
     counter = np.array([40], np.uint64)
     spans = [Span(0, 8, b.memory.register(counter))]
