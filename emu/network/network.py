@@ -16,9 +16,9 @@ from emu.network.hardware import Device, DevicePort, Wire
 from emu.network.local_port import LocalPort
 from emu.network.performance import PerformanceAgent
 from emu.network.rules import Rule, Rules
+from emu.network.shortcuts import TransitWithShortcuts
 from emu.network.stored_tables import add_stored_tables
 from emu.network.trace import Trace
-from emu.network.transit import Transit
 from emu.network.traps import Traps
 from emu.wire import mad, port_info
 
@@ -31,7 +31,7 @@ class Network:
         """Every node, and every cable that is plugged in, whether it works or not."""
         self.kernel, self.seed, self._nursery, self._data_lanes = kernel, seed, nursery, data_lanes
         self.trace, self.rules, self.agent = Trace(), Rules(seed), Agent(self.retrain)
-        self.transit = Transit(kernel, seed, self.agent, self.rules, self.trace)
+        self.transit = TransitWithShortcuts(kernel, seed, self.agent, self.rules, self.trace)
         self.traps = Traps(kernel, self.transit)
         self.performance = PerformanceAgent()
         self.transit.responders[mad.CLASS_PERFORMANCE] = self.performance.answer

@@ -1,15 +1,8 @@
-"""How MADs travel, by directed route or by LID, and who gets them at the end.
-
-A MAD moves one cable at a time. As a shortcut, a directed route that is whole and free of rules is crossed in one
-event; when anything changes, the MADs that took the shortcut are put back on the cable that they had reached.
-"""
+"""How MADs travel, cable by cable, by directed route or by LID, and who gets them at the end."""
 
 import functools
 from collections.abc import Callable
-from heapq import heappush
 from typing import NamedTuple, TypeAlias
-
-import attrs
 
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.port import PERMISSIVE_LID
@@ -18,9 +11,9 @@ from emu.kernel.core import Actor, Kernel
 from emu.network.agent import Agent
 from emu.network.hardware import DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rules
-from emu.network.trace import BATCH, Trace
+from emu.network.trace import Trace
 from emu.wire import mad as layout
-from emu.wire.mad import CLASS_DIRECTED, INITIAL_PATH_AT, RESPONSE_BIT, RETURN_PATH_AT, SET, SM_INFO
+from emu.wire.mad import CLASS_DIRECTED, INITIAL_PATH_AT, RESPONSE_BIT, RETURN_PATH_AT, SM_INFO
 
 Tap: TypeAlias = Callable[[int, bytes, int, int], None]
 """Called once for each MAD, with the time, the MAD, and its source and destination LID."""
@@ -28,30 +21,15 @@ Tap: TypeAlias = Callable[[int, bytes, int, int], None]
 Responder: TypeAlias = Callable[[DevicePort, bytes], bytes | None]
 """An agent for a class other than subnet management: the entry port and a request give the response."""
 
-_SERVICE_NS = 1_000
-_SERVICE_JITTER_BITS = 12
+SERVICE_NS = 1_000
+SERVICE_JITTER_BITS = 12
 _ECHO_NS = 300
 _MAX_LID_ROUTED_HOPS = 4096  # stands in for the lifetime that ends a packet in a forwarding loop
 _DIRECTED_SOURCE_LID = slice(32, 34)
 _SM_INFO = SM_INFO.to_bytes(2)
-_FIRST_HOP_AT = INITIAL_PATH_AT + 1
 
 
-@attrs.define(eq=False)
-class _Shortcut:
-    origin: DevicePort
-    outputs: tuple[DevicePort, ...]
-    target: DevicePort
-    actor: Actor | None
-    latency_ns: int
-    return_path: bytes
-
-    def flight_at_target(self, request: bytes) -> "_Flight":
-        request = request[:RETURN_PATH_AT] + self.return_path
-        return _Flight(request, self.origin, self.target, len(self.outputs), by_software=True)
-
-
-class _Flight(NamedTuple):
+class Flight(NamedTuple):
     mad: bytes
     sender: DevicePort
     at: DevicePort
@@ -66,12 +44,8 @@ class _Flight(NamedTuple):
 
 class Transit:
     def __init__(self, kernel: Kernel, seed: int, agent: Agent, rules: Rules, trace: Trace) -> None:
-        self._kernel, self._agent, self._rules, self._record = kernel, agent, rules, trace.record
-        self._trace = trace
-        self._on_reply = self._reply_lands  # bound once, since every SMP needs it
-        self._heap, self._serials = kernel.heap, kernel.serials
+        self._kernel, self._agent, self._rules, self._trace = kernel, agent, rules, trace
         self._jitter = Stream(seed, "agent latency").bits
-        self._shortcuts: dict[DevicePort, dict[bytes, _Shortcut]] = {}
         self.taps: list[Tap] = []
         self.responders: dict[int, Responder] = {}
         """By management class."""
@@ -81,116 +55,25 @@ class Transit:
         """Takes the ports by which a MAD has left, and whether it has in fact come back in by them."""
 
     def directed_sender(self, origin: DevicePort) -> Callable[[bytes], None]:
-        """The call that sends a directed-route SMP from a port. It is a closure because every SMP passes here."""
-        kernel, device, taps, trace = self._kernel, origin.device, self.taps, self._trace
-        heap, serials, traced, lands = kernel.heap, kernel.serials, trace.pending, self._request_lands
-        known = self._shortcuts.setdefault(origin, {})
+        """The call that sends a directed-route SMP from a port."""
 
         def send(mad: bytes) -> None:
-            if device.hung or not device.powered:
-                return
-            now_ns = kernel.now_ns
-            traced.append(now_ns)
-            traced.append(mad)
-            if len(traced) > BATCH:
-                trace.fold()
-            if taps:
+            if origin.device.powered and not origin.device.hung:
+                self._trace.record(self._kernel.now_ns, mad)
                 self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID)
-            path = mad[_FIRST_HOP_AT : _FIRST_HOP_AT + mad[7]]
-            route = known.get(path) or self._find_shortcut(origin, known, path)
-            if route is None or mad[3] > SET or mad[17] == SM_INFO:
-                flight = _Flight(mad, origin, origin, mad[7] if mad[3] & RESPONSE_BIT else 0, by_software=True)
-                kernel.call_at(now_ns, self._advance, flight)
-            else:
-                heappush(heap, (now_ns + route.latency_ns, next(serials), route.actor, lands, (route, mad)))
+                flight = Flight(mad, origin, origin, mad[7] if mad[3] & RESPONSE_BIT else 0, by_software=True)
+                self._kernel.call_at(self._kernel.now_ns, self._advance, flight)
 
         return send
 
     def send_by_lid(self, origin: DevicePort, mad: bytes, destination_lid: int, *, by_software: bool) -> None:
-        self._record(self._kernel.now_ns, mad)
+        self._trace.record(self._kernel.now_ns, mad)
         if by_software:
             self._show(mad, origin.lid, destination_lid)
-        flight = _Flight(mad, origin, origin, 0, origin.lid, destination_lid, by_software)
+        flight = Flight(mad, origin, origin, 0, origin.lid, destination_lid, by_software)
         self._kernel.call_at(self._kernel.now_ns, self._advance, flight)
 
-    def leave_shortcuts(self) -> None:
-        """Call this before a link or a rule on a cable changes."""
-        for known in self._shortcuts.values():
-            known.clear()
-        for arrival_ns, _, _, _, (route, mad) in self._kernel.withdraw((self._request_lands, self._reply_lands)):
-            self._resume(route, mad, arrival_ns - route.latency_ns)
-
-    def _find_shortcut(self, origin: DevicePort, known: dict[bytes, _Shortcut], path: bytes) -> _Shortcut | None:
-        if len(path) > MAX_DIRECTED_HOPS:
-            return None
-        if not path:
-            known[path] = _Shortcut(origin, (), origin, origin.device.actor, 0, bytes(64))
-            return known[path]
-        before = known.get(path[:-1]) or self._find_shortcut(origin, known, path[:-1])
-        output = before and _directed_output(before.target, path[-1], len(path) == 1)
-        if not before or not output or output.peer is None or output.wire is None:
-            return None
-        peer, hops = output.peer, len(path)
-        if output in self._rules.by_port or peer in self._rules.by_port:
-            return None
-        return_path = before.return_path[:hops] + bytes((peer.number,)) + before.return_path[hops + 1 :]
-        latency_ns = before.latency_ns + output.wire.mad_ns
-        known[path] = _Shortcut(origin, (*before.outputs, output), peer, peer.device.actor, latency_ns, return_path)
-        return known[path]
-
-    def _request_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
-        route, mad = journey
-        target = route.target
-        if self.on_crossing:
-            self.on_crossing(route.outputs, False)
-        if self._rules.at_arrival or target.device.hung or not target.device.powered:
-            self._arrive(route.flight_at_target(mad))
-            return
-        reply = self._agent.answer(target, mad, route.return_path)
-        if reply is None or not self._shortcuts[route.origin]:  # the request may have taken a link down
-            self._reply(route.flight_at_target(mad), reply)
-            return
-        traced, jitter = self._trace.pending, self._jitter
-        departure_ns = self._kernel.now_ns + _SERVICE_NS + jitter(_SERVICE_JITTER_BITS)
-        traced.append(departure_ns)
-        traced.append(reply)
-        heappush(
-            self._heap, (departure_ns + route.latency_ns, next(self._serials), None, self._on_reply, (route, reply))
-        )
-
-    def _reply_lands(self, journey: tuple[_Shortcut, bytes]) -> None:
-        route, mad = journey
-        origin = route.origin
-        if self.on_crossing:
-            self.on_crossing(route.outputs, True)
-        if self._rules.at_arrival or self.taps or origin.device.hung:
-            self._arrive(_Flight(mad, route.target, origin, 0))
-        else:
-            for listener in origin.listeners:
-                listener(mad, PERMISSIVE_LID)
-
-    def _resume(self, route: _Shortcut, mad: bytes, time_ns: int) -> None:
-        """Go on one cable at a time, from where a MAD that left at `time_ns` is now."""
-        returning, now_ns = bool(mad[3] & RESPONSE_BIT), self._kernel.now_ns
-        mad = mad[:RETURN_PATH_AT] + route.return_path
-        if returning:
-            flight = _Flight(mad, route.target, route.target, len(route.outputs))
-        else:
-            flight = _Flight(mad, route.origin, route.origin, 0, by_software=True)
-        for output in reversed(route.outputs) if returning else route.outputs:
-            assert output.wire is not None and output.peer is not None
-            if time_ns >= now_ns:
-                break
-            time_ns += output.wire.mad_ns
-            flight = flight._replace(
-                at=output if returning else output.peer, hops=flight.hops + (-1 if returning else 1)
-            )
-            if time_ns >= now_ns:
-                self._kernel.call_at(time_ns, self._leave_cable, (flight, output.wire))
-                return
-        self._kernel.call_at(max(time_ns, now_ns), self._advance, flight)
-
-    def _advance(self, flight: _Flight) -> None:
+    def _advance(self, flight: Flight) -> None:
         mad, at, hops = flight.mad, flight.at, flight.hops
         if flight.destination_lid != PERMISSIVE_LID:
             self._advance_by_lid(flight)
@@ -202,15 +85,15 @@ class Transit:
             if hops == mad[7]:
                 self._end_journey(flight)
             else:
-                self._cross(flight, _directed_output(at, mad[INITIAL_PATH_AT + hops + 1], hops == 0), 1)
+                self._cross(flight, directed_output(at, mad[INITIAL_PATH_AT + hops + 1], hops == 0), 1)
         elif hops:
-            self._cross(flight, _directed_output(at, mad[RETURN_PATH_AT + hops], hops == mad[7]), -1)
+            self._cross(flight, directed_output(at, mad[RETURN_PATH_AT + hops], hops == mad[7]), -1)
         elif (lid := int.from_bytes(mad[_DIRECTED_SOURCE_LID])) in (0, PERMISSIVE_LID):
             self._end_journey(flight)
         else:  # the request went by LID as far as this switch
             self._advance(flight._replace(source_lid=at.end_port.lid, destination_lid=lid))
 
-    def _advance_by_lid(self, flight: _Flight) -> None:
+    def _advance_by_lid(self, flight: Flight) -> None:
         mad, at, lid = flight.mad, flight.at, flight.destination_lid
         device = at.device
         if at.end_port.answers_to(lid):
@@ -223,7 +106,7 @@ class Transit:
         may_pass = layout.is_smp(mad) or (output and output.active and output.peer and output.peer.active)
         self._cross(flight, output if may_pass and flight.hops < _MAX_LID_ROUTED_HOPS else None, 1)
 
-    def _cross(self, flight: _Flight, output: DevicePort | None, step: int) -> None:
+    def _cross(self, flight: Flight, output: DevicePort | None, step: int) -> None:
         if output is None or output.peer is None or output.wire is None:
             self._lose(flight)
             return
@@ -233,10 +116,10 @@ class Transit:
         if step > 0 and flight.destination_lid == PERMISSIVE_LID:
             at = RETURN_PATH_AT + hops
             mad = mad[:at] + bytes((output.peer.number,)) + mad[at + 1 :]
-        crossed = _Flight(mad, flight.sender, output.peer, hops, *flight[4:])
+        crossed = Flight(mad, flight.sender, output.peer, hops, *flight[4:])
         self._kernel.call_at(self._kernel.now_ns + wire.mad_ns, self._leave_cable, (crossed, wire))
 
-    def _leave_cable(self, crossing: tuple[_Flight, Wire]) -> None:
+    def _leave_cable(self, crossing: tuple[Flight, Wire]) -> None:
         flight, wire = crossing
         if not wire.up or flight.at.peer is None:
             self._lose(flight)
@@ -246,17 +129,17 @@ class Transit:
         else:
             self._advance(flight)
 
-    def _end_journey(self, flight: _Flight) -> None:
+    def _end_journey(self, flight: Flight) -> None:
         actor = None if flight.mad[3] & RESPONSE_BIT else flight.at.device.actor
         self._kernel.post(self._kernel.now_ns, actor, self._arrive, flight)
 
-    def _arrive(self, flight: _Flight) -> None:
+    def _arrive(self, flight: Flight) -> None:
         packet = _packet(flight, arrived=True)
         actor = None if flight.mad[3] & RESPONSE_BIT else flight.at.device.actor
         self._meet(self._rules.judge(self._rules.at_arrival, packet), packet, flight, actor, self._deliver)
 
     def _meet(
-        self, fate: Fate | None, packet: Packet, flight: _Flight, actor: Actor | None, go_on: Callable[[_Flight], None]
+        self, fate: Fate | None, packet: Packet, flight: Flight, actor: Actor | None, go_on: Callable[[Flight], None]
     ) -> None:
         if fate is None:
             go_on(flight)
@@ -271,11 +154,11 @@ class Transit:
             else:
                 fate.holder.held.append((packet, later))
 
-    def _go_on_later(self, fate: Fate, flight: _Flight, actor: Actor | None, go_on: Callable[[_Flight], None]) -> None:
+    def _go_on_later(self, fate: Fate, flight: Flight, actor: Actor | None, go_on: Callable[[Flight], None]) -> None:
         for echo_ns in (0, _ECHO_NS) if fate.duplicated else (0,):
             self._kernel.post(self._kernel.now_ns + fate.delay_ns + echo_ns, actor, go_on, flight)
 
-    def _deliver(self, flight: _Flight) -> None:
+    def _deliver(self, flight: Flight) -> None:
         mad, entry = flight.mad, flight.at
         port, method, is_smp = entry.end_port, mad[3], layout.is_smp(mad)
         if entry.device.hung or not entry.device.powered:
@@ -297,7 +180,7 @@ class Transit:
         else:
             self._hand_to_software(flight, port)
 
-    def _hand_to_software(self, flight: _Flight, port: DevicePort) -> None:
+    def _hand_to_software(self, flight: Flight, port: DevicePort) -> None:
         if not flight.by_software:
             self._show(flight.mad, flight.source_lid, flight.destination_lid)
         if not port.listeners:
@@ -305,25 +188,23 @@ class Transit:
         for listener in port.listeners:
             listener(flight.mad, flight.source_lid)
 
-    def _reply(self, request: _Flight, reply: bytes | None) -> None:
+    def _reply(self, request: Flight, reply: bytes | None) -> None:
         if reply is None:
             self._lose(request)
             return
         kernel, entry = self._kernel, request.at
-        departure_ns = kernel.now_ns + _SERVICE_NS + self._jitter(_SERVICE_JITTER_BITS)
-        self._record(departure_ns, reply)
-        if reply[1] != CLASS_DIRECTED:
-            flight = _Flight(reply, entry, entry, 0, request.destination_lid, request.source_lid)
+        departure_ns = kernel.now_ns + SERVICE_NS + self._jitter(SERVICE_JITTER_BITS)
+        self._trace.record(departure_ns, reply)
+        if reply[1] == CLASS_DIRECTED:
+            self._send_directed_reply(request, reply, departure_ns)
         else:
-            path = reply[_FIRST_HOP_AT : _FIRST_HOP_AT + reply[7]]
-            route = self._shortcuts.get(request.sender, {}).get(path)
-            if route and route.return_path == reply[RETURN_PATH_AT:] and route.target is entry:
-                kernel.post(departure_ns + route.latency_ns, None, self._reply_lands, (route, reply))
-                return
-            flight = _Flight(reply, entry, entry, reply[7])
-        kernel.call_at(departure_ns, self._advance, flight)
+            flight = Flight(reply, entry, entry, 0, request.destination_lid, request.source_lid)
+            kernel.call_at(departure_ns, self._advance, flight)
 
-    def _lose(self, flight: _Flight) -> None:
+    def _send_directed_reply(self, request: Flight, reply: bytes, departure_ns: int) -> None:
+        self._kernel.call_at(departure_ns, self._advance, Flight(reply, request.at, request.at, reply[7]))
+
+    def _lose(self, flight: Flight) -> None:
         if self.on_lost is not None:
             self.on_lost(flight.mad)
 
@@ -332,13 +213,13 @@ class Transit:
             tap(self._kernel.now_ns, mad, source_lid, destination_lid)
 
 
-def _directed_output(at: DevicePort, number: int, first_hop: bool) -> DevicePort | None:
+def directed_output(at: DevicePort, number: int, first_hop: bool) -> DevicePort | None:
     """A host sends only from the port that it was asked on, and never forwards."""
     if at.device.actor is not None:
         return at.device.ports.get(number)
     return at if first_hop and number == at.number else None
 
 
-def _packet(flight: _Flight, *, arrived: bool) -> Packet:
+def _packet(flight: Flight, *, arrived: bool) -> Packet:
     destination = flight.at.device.node if arrived else None
     return Packet("smp" if layout.is_smp(flight.mad) else "mad", flight.mad, flight.sender.device.node, destination)
