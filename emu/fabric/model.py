@@ -1,8 +1,9 @@
 """Nodes and the cables between them."""
 
 import difflib
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -31,6 +32,10 @@ class Link(NamedTuple):
     peer_port: int
     width: int = DEFAULT_WIDTH
     speed: Speed = DEFAULT_SPEED
+
+
+new_link: Callable[[tuple[int, int, int, Speed]], Link] = functools.partial(tuple.__new__, Link)
+"""Takes half the time of `Link(...)`, for the loops that make one for every port."""
 
 
 class Address(NamedTuple):
@@ -87,9 +92,10 @@ class Node:
         return self.addresses.get(port) or Address((self.guid + port) % (1 << 64))
 
     def copy(self) -> "Node":
-        product = (self.system_guid, self.vendor_id, self.device_id, self.enhanced_port0)
-        tables = (dict(self.addresses), dict(self.links))
-        return Node(self.guid, self.kind, self.name, self.port_count, *product, *tables, self.alias)
+        return Node(
+            self.guid, self.kind, self.name, self.port_count, self.system_guid, self.vendor_id, self.device_id,
+            self.enhanced_port0, dict(self.addresses), dict(self.links), self.alias,
+        )  # fmt: skip
 
     def __repr__(self) -> str:
         return f"<{self.kind.name.lower()} {self.name!r} {self.guid:#018x}>"

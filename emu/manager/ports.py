@@ -4,12 +4,13 @@ import functools
 from collections.abc import Iterator
 
 from emu.base.enums import PortState
+from emu.base.limits import MAX_LMC
 from emu.fabric.model import Fabric
 from emu.manager.discovery import Discovery, Found
 from emu.manager.window import Request
 from emu.wire import port_info as field
 from emu.wire.mad import PORT_INFO, SET
-from emu.wire.port_info import LOCAL_PORT_AT, STATE_AT, with_fields
+from emu.wire.port_info import LMC_AT, LOCAL_PORT_AT, STATE_AT, Field, with_fields
 
 # OpenSM's defaults. A packet may wait 4.096 us times two to this power at the head of a queue.
 _HEAD_OF_QUEUE_LIFE = 18
@@ -26,7 +27,7 @@ _NO_CHANGE = {
 }
 _ADDRESSES = slice(16, 20)
 _CAPACITIES = slice(37, 42)
-_LINK_PART_AT = 29  # what comes before holds the port's own addresses, so the rest can be cached
+_INIT, _ARMED = int(PortState.INIT), int(PortState.ARMED)
 
 
 def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
@@ -35,31 +36,44 @@ def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
     manager_lid = view.nodes[view.origin.guid].address(view.origin.port).lid
     for node, port in view.end_ports():
         found = discovery.nodes[node.guid]
-        info, addresses = found.infos[port], (node.address(port).lid << 16 | manager_lid).to_bytes(4)
-        if info[_ADDRESSES] != addresses or field.LMC.read(info):
-            data = info[:16] + addresses + info[20:_LINK_PART_AT] + _addressing(info[_LINK_PART_AT:])
-            yield (found.path_to(port), SET, PORT_INFO, port, data, _remember, (found, port))
+        info, addresses = found.infos[port], (node.addresses[port].lid << 16 | manager_lid).to_bytes(4)
+        if info[_ADDRESSES] != addresses or info[LMC_AT] & MAX_LMC:
+            data = info[:16] + addresses + info[20 : LOCAL_PORT_AT + 1] + _addressing(info[LOCAL_PORT_AT + 1 :])
+            yield (found.path_to(port), SET, PORT_INFO, port, data, found.infos.__setitem__, port)
 
 
-def state_requests(view: Fabric, discovery: Discovery, wanted: PortState) -> Iterator[Request]:
-    """For each cabled port that is one state short of `wanted`."""
-    state, arming, nodes = int(wanted), wanted is PortState.ARMED, discovery.nodes
-    for guid, node in view.nodes.items():
-        found, links = nodes[guid], node.links
-        infos, in_switch = found.infos, found.is_switch
-        for port in sorted([0, *links] if node.enhanced_port0 else links):
+def arming_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
+    """For each cabled port that is in Init."""
+    nodes = discovery.nodes
+    for found, ports in _cabled_ports(view, discovery):
+        infos, remember = found.infos, found.infos.__setitem__
+        for port in ports:
             info = infos[port]
-            if info[STATE_AT] & 0xF != state - 1:
+            if info[STATE_AT] & 0xF != _INIT:
                 continue
-            path = found.path if in_switch else found.paths[port]
-            if arming:
-                peer_guid, peer_port = found.links[port] if port else (guid, 0)
-                peer, path = nodes[peer_guid], found.side_paths.get(port, path)
-                capacities = peer.infos[peer_port][_CAPACITIES]
-                settings = _arming(info[_LINK_PART_AT:], capacities, in_switch and port > 0, peer.is_switch)
+            peer_guid, peer_port = found.links[port] if port else (found.guid, 0)
+            peer = nodes[peer_guid]
+            capacities = peer.infos[peer_port][_CAPACITIES]
+            if found.is_switch and port:
+                path, data = found.side_paths.get(port, found.path), _arming(info, capacities, peer.is_switch)
             else:
-                settings = _activating(info[_LINK_PART_AT:])
-            yield (path, SET, PORT_INFO, port, info[:LOCAL_PORT_AT] + settings, _remember, (found, port))
+                path, data = found.path_to(port), info[:LOCAL_PORT_AT] + _arming(info[LOCAL_PORT_AT:], capacities, None)
+            yield (path, SET, PORT_INFO, port, data, remember, port)
+
+
+def activating_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
+    """For each cabled port that is Armed."""
+    for found, ports in _cabled_ports(view, discovery):
+        infos, remember = found.infos, found.infos.__setitem__
+        for port in ports:
+            info = infos[port]
+            if info[STATE_AT] & 0xF != _ARMED:
+                continue
+            if found.is_switch and port:
+                path, data = found.path, _activating(info)
+            else:
+                path, data = found.path_to(port), info[:LOCAL_PORT_AT] + _activating(info[LOCAL_PORT_AT:])
+            yield (path, SET, PORT_INFO, port, data, remember, port)
 
 
 def already_there(request: Request, data: bytes) -> bool:
@@ -67,29 +81,37 @@ def already_there(request: Request, data: bytes) -> bool:
     return data[STATE_AT] & 0xF >= request[4][STATE_AT] & 0xF > PortState.INIT
 
 
-def _remember(asked: tuple[Found, int], data: bytes) -> None:
-    asked[0].infos[asked[1]] = data
+def _cabled_ports(view: Fabric, discovery: Discovery) -> Iterator[tuple[Found, list[int]]]:
+    for guid, node in view.nodes.items():
+        yield discovery.nodes[guid], sorted([0, *node.links] if node.enhanced_port0 else node.links)
+
+
+# These take a PortInfo, or its end, and give as much of the request. Most ports are alike, but for their addresses.
 
 
 @functools.lru_cache(maxsize=256)
-def _addressing(link_part: bytes) -> bytes:
-    changes = _NO_CHANGE | {field.LMC: 0, field.SUBNET_TIMEOUT: _SUBNET_TIMEOUT}
-    return with_fields(link_part.rjust(64, b"\0"), changes)[_LINK_PART_AT:]
+def _addressing(info: bytes) -> bytes:
+    return _with_changes(info, {field.LMC: 0, field.SUBNET_TIMEOUT: _SUBNET_TIMEOUT})
 
 
-@functools.lru_cache(maxsize=1024)
-def _arming(link_part: bytes, peer_capacities: bytes, external: bool, to_switch: bool) -> bytes:
-    info, peer = link_part.rjust(64, b"\0"), (bytes(_CAPACITIES.start) + peer_capacities).ljust(64, b"\0")
-    changes = _NO_CHANGE | {
+@functools.lru_cache(maxsize=4096)
+def _arming(info: bytes, peer_capacities: bytes, to_switch: bool | None) -> bytes:
+    """`to_switch` is None for an end port, which has no queues."""
+    own, peer = info.rjust(64, b"\0"), (bytes(_CAPACITIES.start) + peer_capacities).ljust(64, b"\0")
+    changes = {
         field.STATE: PortState.ARMED,
-        field.OPERATIONAL_VLS: min(field.VL_CAPACITY.read(info), field.VL_CAPACITY.read(peer)),
-        field.NEIGHBOUR_MTU: min(field.MTU_CAPACITY.read(info), field.MTU_CAPACITY.read(peer)),
+        field.OPERATIONAL_VLS: min(field.VL_CAPACITY.read(own), field.VL_CAPACITY.read(peer)),
+        field.NEIGHBOUR_MTU: min(field.MTU_CAPACITY.read(own), field.MTU_CAPACITY.read(peer)),
     }
-    if external:
+    if to_switch is not None:
         changes[field.HEAD_OF_QUEUE_LIFE] = _HEAD_OF_QUEUE_LIFE if to_switch else _HEAD_OF_QUEUE_LIFE_TO_HOST
-    return with_fields(info, changes)[LOCAL_PORT_AT:]
+    return _with_changes(info, changes)
 
 
-@functools.lru_cache(maxsize=1024)
-def _activating(link_part: bytes) -> bytes:
-    return with_fields(link_part.rjust(64, b"\0"), _NO_CHANGE | {field.STATE: PortState.ACTIVE})[LOCAL_PORT_AT:]
+@functools.lru_cache(maxsize=4096)
+def _activating(info: bytes) -> bytes:
+    return _with_changes(info, {field.STATE: PortState.ACTIVE})
+
+
+def _with_changes(info: bytes, changes: dict[Field, int]) -> bytes:
+    return with_fields(info.rjust(64, b"\0"), _NO_CHANGE | changes)[-len(info) :]

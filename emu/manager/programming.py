@@ -115,7 +115,7 @@ class Programmer:
 
 
 def subject_of(request: Request) -> Found:
-    """The node that one of the manager's requests, other than a probe, is about."""
+    """The node that one of the programmer's requests, or a Set of SwitchInfo, is about."""
     subject = request[6]
     found: Found = subject[0] if isinstance(subject, tuple) else subject
     return found

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeAlias
 
 import attrs
 
-from emu.base.enums import PortState
 from emu.base.errors import EmuError, LimitError, RoutingError
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.text import counted
@@ -103,7 +102,7 @@ class HeavySweep:
     def _configure(self, view: Fabric) -> Steps:
         known, discovery = self._known, self._discovery
         yield "addressing"
-        with_lmc = sum(node.address(port).lmc > 0 for node, port in view.end_ports())
+        with_lmc = sum(node.addresses[port].lmc > 0 for node, port in view.end_ports())
         known.ports_with_lmc = max(known.ports_with_lmc, with_lmc)
         known.view, known.discovery = view, discovery
         try:
@@ -119,8 +118,8 @@ class HeavySweep:
             yield "programming"
             yield from self._ask_of_tables(known.programmer.write_requests(view, discovery, known.routing.tables))
             yield "activation"
-            for state in (PortState.ARMED, PortState.ACTIVE):
-                yield from self._ask(ports.state_requests(view, discovery, state), ports.already_there)
+            yield from self._ask(ports.arming_requests(view, discovery), ports.already_there)
+            yield from self._ask(ports.activating_requests(view, discovery), ports.already_there)
 
     def _remember(self, lids: dict[int, int]) -> None:
         in_use = set(lids.values())

@@ -1,5 +1,6 @@
 """The subnet management agent in every node: an SMP goes in, and its response comes out."""
 
+import functools
 import struct
 from collections.abc import Callable
 from typing import TypeAlias
@@ -10,6 +11,7 @@ from emu.network import port_state
 from emu.network.hardware import Device, DevicePort
 from emu.wire import attributes, mad, port_info
 from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
+from emu.wire.port_info import LOCAL_PORT_AT
 
 Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 """Takes the port that the SMP came in by, its attribute modifier and its data. Returns 64 bytes, or refuses."""
@@ -22,6 +24,7 @@ _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
 PARTITIONS = 32
 _REVISION = 0xA0
 _LIFE_TIME_BITS = 0xF8
+_EXTERNAL = port_state.Role.EXTERNAL  # looking a member up is slow
 _NO_KEY = bytes(8)
 _BYTES = [bytes((value,)) for value in range(256)]
 
@@ -70,25 +73,28 @@ class Agent:
             return None
         handlers, start = self._by_first_word.get(first_word, _NO_HANDLERS)
         try:
-            if attribute not in handlers:
+            handler = handlers.get(attribute)
+            if handler is None:
                 raise RefusalError(_status_for_unknown(request))
-            data = handlers[attribute](entry, modifier, data)
+            data = handler(entry, modifier, data)
         except RefusalError as refusal:
             return mad.smp_response(request[: mad.RETURN_PATH_AT] + return_path, refusal.status, refusal.data)
         return _pack_reply(start, hops_and_tid, attribute, modifier, key_and_lids, data, path, return_path)
 
     def _set_port_info(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
         port = entry.device.ports.get(modifier) or addressed_port(entry, modifier)
+        if port.role is _EXTERNAL and (usual := _after_usual_set(port.info, data, entry.number)):
+            port.info, reply = usual
+            return reply
         result = port_state.after_set(port.info, data, port.role)
         if result is None:
             raise RefusalError(mad.STATUS_BAD_VALUE, _get_port_info(entry, modifier, data))
         port.info, retrain = result
         if retrain:
             self._retrain(port)
-        info = port.info
-        if not info.startswith(_NO_KEY):
+        if not port.info.startswith(_NO_KEY):
             self._keys_in_use = True
-        return info[:28] + _BYTES[entry.number] + info[29:]
+        return _as_read(port.info, entry.number)
 
     def _set_block(self, entry: DevicePort, block: int, data: bytes) -> bytes:
         device = entry.device
@@ -141,10 +147,11 @@ def _get_description(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _get_node_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    node, identity = entry.device.node, entry.device.identity
-    guids = (node.system_guid, identity.guid, identity.address(entry.number).guid)
-    product = (node.device_id & 0xFFFF, _REVISION, entry.number << 24 | node.vendor_id & 0xFFFFFF)
-    return attributes.NODE_INFO_LAYOUT.pack(1, 1, node.kind, node.port_count, *guids, PARTITIONS, *product)
+    node, identity, number = entry.device.node, entry.device.identity, entry.number
+    return attributes.NODE_INFO_LAYOUT.pack(
+        1, 1, node.kind, node.port_count, node.system_guid, identity.guid, identity.address(number).guid,
+        PARTITIONS, node.device_id & 0xFFFF, _REVISION, number << 24 | node.vendor_id & 0xFFFFFF,
+    )  # fmt: skip
 
 
 def _get_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
@@ -164,8 +171,23 @@ def _set_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _get_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    info = (entry.device.ports.get(modifier) or addressed_port(entry, modifier)).info
-    return info[:28] + _BYTES[entry.number] + info[29:]
+    port = entry.device.ports.get(modifier) or addressed_port(entry, modifier)
+    return (_as_often_read if port.role is _EXTERNAL else _as_read)(port.info, entry.number)
+
+
+def _as_read(info: bytes, entry_number: int) -> bytes:
+    return info[:LOCAL_PORT_AT] + _BYTES[entry_number] + info[LOCAL_PORT_AT + 1 :]
+
+
+# Most SMPs about ports are about the external ports of switches, which have no address and so are mostly alike.
+_as_often_read = functools.lru_cache(maxsize=4096)(_as_read)
+
+
+@functools.lru_cache(maxsize=4096)
+def _after_usual_set(info: bytes, request: bytes, entry_number: int) -> tuple[bytes, bytes] | None:
+    """An external port's new PortInfo and the reply's data, if the Set is valid and leaves the link alone."""
+    result = port_state.after_set(info, request, _EXTERNAL)
+    return None if result is None or result[1] else (result[0], _as_read(result[0], entry_number))
 
 
 def _get_vendor_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:

@@ -7,7 +7,7 @@ import operator
 from emu.base.enums import PortState, Speed
 from emu.base.limits import MAX_UNICAST_LID
 from emu.wire import port_info as field
-from emu.wire.port_info import Field, with_fields
+from emu.wire.port_info import LID_AT, LOCAL_PORT_AT, Field, with_fields
 
 
 class Role(enum.IntEnum):
@@ -46,14 +46,15 @@ _WRITABLE_BITS = {
     Role.BASE_PORT0: _ADDRESS_BITS,
     Role.ENHANCED_PORT0: _ADDRESS_BITS | _LINK_BITS,
 }
-_NOT_ADDRESS_BITS = ~(_ADDRESS_BITS | field.LOCAL_PORT.mask)
 _ENABLED_FIELDS = (
     (field.WIDTH_ENABLED, field.WIDTH_SUPPORTED),
     (field.SPEED_ENABLED, field.SPEED_SUPPORTED),
     (field.EXTENDED_ENABLED, field.EXTENDED_SUPPORTED),
 )
 _DISABLE_EXTENDED_SPEEDS = 30
-_LID_AT, _MANAGER_LID_AT = field.LID.offset_bits // 8, field.MANAGER_LID.offset_bits // 8
+_MANAGER_LID_AT, _CAPABILITIES_AT, _LEASE_AT = (
+    each.offset_bits // 8 for each in (field.MANAGER_LID, field.CAPABILITIES, field.M_KEY_LEASE)
+)
 _EXTERNAL = Role.EXTERNAL  # looking a member up is slow
 
 
@@ -128,13 +129,22 @@ def after_set(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | N
     """The new PortInfo and whether the link must train again, or None if the request is not valid."""
     if role is _EXTERNAL:
         return _after_link_settings(info, request, role)
-    if max(request[_LID_AT], request[_MANAGER_LID_AT]) > MAX_UNICAST_LID >> 8:
+    if max(request[LID_AT], request[_MANAGER_LID_AT]) > MAX_UNICAST_LID >> 8:
         return None
-    # Without their addresses most ports are alike, and so are the requests to them.
-    wanted = int.from_bytes(request)
-    old, new = (int.from_bytes(info) & _NOT_ADDRESS_BITS).to_bytes(64), (wanted & _NOT_ADDRESS_BITS).to_bytes(64)
-    result = _after_link_settings(old, new, role)
-    return result and ((int.from_bytes(result[0]) | wanted & _ADDRESS_BITS).to_bytes(64), result[1])
+    result = _after_end_port_settings(info[LOCAL_PORT_AT:], request[LOCAL_PORT_AT:], role)
+    if result is None:
+        return None
+    # Of what precedes LocalPortNum, all is writable but the capabilities and the diagnostic code.
+    return request[:_CAPABILITIES_AT] + info[_CAPABILITIES_AT:_LEASE_AT] + request[_LEASE_AT:LOCAL_PORT_AT] + result[
+        0
+    ], result[1]
+
+
+@functools.lru_cache(maxsize=1024)
+def _after_end_port_settings(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | None:
+    """Takes and gives what follows the addresses. Without those most ports are alike, and so are the requests."""
+    result = _after_link_settings(info.rjust(64, b"\0"), request.rjust(64, b"\0"), role)
+    return result and (result[0][LOCAL_PORT_AT:], result[1])
 
 
 @functools.lru_cache(maxsize=4096)

@@ -74,6 +74,8 @@ EXTENDED_ENABLED = Field(507, 5)
 
 # Bytes that the busiest paths index directly.
 LOCAL_PORT_AT = LOCAL_PORT.offset_bits // 8
+LID_AT = LID.offset_bits // 8
+LMC_AT = LMC.offset_bits // 8
 STATE_AT = STATE.offset_bits // 8
 
 PHYSICAL_SLEEP, PHYSICAL_POLLING, PHYSICAL_DISABLED, PHYSICAL_LINK_UP = 1, 2, 3, 5

@@ -61,18 +61,18 @@ def trust_tables_after_a_reboot(monkeypatch):
 
 def give_up_on_ports_that_are_armed(monkeypatch):
     """Only the first sweep takes ports to Active."""
-    original = ports.state_requests
+    original = ports.activating_requests
 
-    def state_requests(view, discovery, wanted):
+    def activating_requests(view, discovery):
         again = any(
             port[32] & 0xF == 4
             for node in discovery.nodes.values()
             if not node.is_switch
             for port in node.infos.values()
         )
-        return iter(()) if again and wanted.name == "ACTIVE" else original(view, discovery, wanted)
+        return iter(()) if again else original(view, discovery)
 
-    monkeypatch.setattr(ports, "state_requests", state_requests)
+    monkeypatch.setattr(ports, "activating_requests", activating_requests)
     return "not active"
 
 
