@@ -21,7 +21,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         if not mesh.is_intact:
             defects = f"this {mesh.shape} has {mesh.damage} ({_first_defect(fabric, mesh)})"
             raise RoutingError(f"dor needs a whole mesh, and {defects}; lash routes around defects")
-    return lash.route(fabric, options)
+    return lash.route(fabric, options, previous, afresh=True)  # old routes need not be in dimension order
 
 
 def _first_defect(fabric: Fabric, mesh: Mesh) -> str:

@@ -45,11 +45,12 @@ class _Fit(NamedTuple):
         return len(self.layers), int(np.count_nonzero(~np.any([layer.fits for layer in self.layers[:-1]], axis=0)))
 
 
-def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None, *, afresh: bool = False) -> Routing:
+    """With `afresh` no old route is kept, and `previous` only tells that the origin may have been lost in service."""
     topology = Topology.in_guid_order(fabric) if options.mesh == "odometer" else Topology.in_list_order(fabric)
     mesh = None if options.mesh == "off" else find_mesh(fabric)
     options, warnings = _usable_options(fabric, mesh, options, previous)
-    routing = healed = _healed(topology, mesh, options, previous) if previous else None
+    routing = healed = _healed(topology, mesh, options, previous) if previous and not afresh else None
     if routing is None or routing.lanes > options.max_lanes:
         routing = _route(topology, mesh, options, None)
         if healed is not None:

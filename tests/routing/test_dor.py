@@ -41,3 +41,21 @@ def test_it_says_what_it_lacks():
 
 def test_a_lone_switch_needs_no_mesh():
     assert sound(route(wired("h0 a", "h1 a"), "dor")).lanes == 1
+
+
+def test_an_origin_that_is_lost_in_service_is_replaced():
+    whole, options = ready("mesh:4"), RoutingOptions(origin="sw-3")
+    shorter = whole.copy()
+    for name in ("host-3", "sw-3"):
+        shorter.remove(name)
+    routing = route(shorter, "dor", options, route(whole, "dor", options))
+    assert routing.warnings == ["the switch named as the origin is gone, so another was searched for"]
+    sound(routing)
+    with pytest.raises(UsageError, match="sw-3"):
+        route(shorter, "dor", options)
+
+
+def test_the_routes_of_another_engine_are_not_kept():
+    fabric = ready("mesh:3x4,shuffle=all")
+    after_minhop = route(fabric, "dor", previous=route(fabric, "minhop"))
+    assert after_minhop.tables.digest(fabric) == route(fabric, "dor").tables.digest(fabric)
