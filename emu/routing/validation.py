@@ -5,12 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from emu.base.errors import RoutingError, UsageError
-from emu.base.limits import MAX_DATA_LANES, MAX_UNICAST_LID
+from emu.base.limits import MAX_DATA_LANES, MAX_UNICAST_LID, SERVICE_LEVELS
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.routing.contract import Routing
-
-_MAX_SERVICE_LEVEL = 15
 
 
 def check_subnet(fabric: Fabric) -> None:
@@ -52,6 +50,27 @@ def _routing_faults(fabric: Fabric, routing: Routing) -> Iterator[str]:
         guid is None or (isinstance(guid, int) and guid in routing.tables.lids) for guid in routing.host_order
     ):
         yield "host_order must be a list of the fabric's port GUIDs, with None for a gap"
+    yield from _diagnostic_faults(routing)
+
+
+def _diagnostic_faults(routing: Routing) -> Iterator[str]:
+    """The fields that go only into summaries, dump files and drawings."""
+    for name, guids in (("roots", routing.roots), ("compute_nodes", routing.compute_nodes)):
+        if not _are_numbers(guids):
+            yield f"{name} must be a list of GUIDs"
+    if routing.mesh_dims is not None and not _are_numbers(routing.mesh_dims):
+        yield "mesh_dims must be a tuple of int, or None"
+    if not isinstance(routing.levels, dict) or not _are_numbers([*routing.levels, *routing.levels.values()]):
+        yield "levels must be a dict from switch GUID to int"
+    pairs, costs, count = routing.missing_cables, routing.costs, len(routing.tables.ports)
+    if not isinstance(pairs, list | tuple) or not all(_are_numbers(pair) and len(pair) == 2 for pair in pairs):
+        yield "missing_cables must be a list of pairs of switch GUIDs"
+    if costs is not None and not (isinstance(costs, np.ndarray) and costs.shape == (count, count)):
+        yield f"costs must be a numpy array of shape ({count}, {count}), or None"
+
+
+def _are_numbers(values: object) -> bool:
+    return isinstance(values, list | tuple) and all(isinstance(value, int) for value in values)
 
 
 def _table_faults(fabric: Fabric, tables: Tables) -> Iterator[str]:
@@ -75,7 +94,7 @@ def _lane_faults(tables: Tables, lanes: int) -> Iterator[str]:
         yield "tables.sl_to_vl must be a dict from switch GUID to an array"
     for lane_map in tables.sl_to_vl.values():
         yield from _array_faults("each map in tables.sl_to_vl", lane_map, "input port", "output port", "SL")
-        if lane_map.shape[2] != _MAX_SERVICE_LEVEL + 1 or lane_map.max(initial=0) > MAX_DATA_LANES:
+        if lane_map.shape[2] != SERVICE_LEVELS or lane_map.max(initial=0) > MAX_DATA_LANES:
             yield "each map in tables.sl_to_vl must give 16 SLs a lane from 0 to 15"
     if (service := tables.service_levels) is None:
         return
@@ -86,8 +105,8 @@ def _lane_faults(tables: Tables, lanes: int) -> Iterator[str]:
     if service.levels.shape[1] <= max(tables.lids.values()):
         yield f"service_levels.levels has no column for LID {max(tables.lids.values())}"
     highest = int(service.levels.max(initial=0))
-    if highest > _MAX_SERVICE_LEVEL:
-        yield f"a service level is from 0 to {_MAX_SERVICE_LEVEL}, not {highest}"
+    if highest >= SERVICE_LEVELS:
+        yield f"a service level is from 0 to {SERVICE_LEVELS - 1}, not {highest}"
     if highest >= lanes and not tables.sl_to_vl:
         yield f"it uses SL {highest}, so lanes must be at least {highest + 1}, not {lanes}"
 

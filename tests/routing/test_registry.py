@@ -78,6 +78,12 @@ def on_level(routing, level):
         (lambda routing: attrs.evolve(routing, lanes=0), "lanes must be"),
         (lambda routing: attrs.evolve(routing, notes="hello"), "notes must be a list"),
         (lambda routing: attrs.evolve(routing, host_order=[7]), "host_order"),
+        (lambda routing: attrs.evolve(routing, roots=routing.fabric.switches), "roots must be a list of GUIDs"),
+        (lambda routing: attrs.evolve(routing, compute_nodes=["h1"]), "compute_nodes must be a list of GUIDs"),
+        (lambda routing: attrs.evolve(routing, mesh_dims=np.array([2, 1])), "mesh_dims must be"),
+        (lambda routing: attrs.evolve(routing, levels=[0, 0]), "levels must be"),
+        (lambda routing: attrs.evolve(routing, missing_cables=[1, 2]), "missing_cables must be"),
+        (lambda routing: attrs.evolve(routing, costs=routing.costs[:1]), r"costs must be .* \(2, 2\)"),
         (lambda routing: spoiled(routing, ports=routing.tables.ports.astype(int)), "array of uint8"),
         (lambda routing: spoiled(routing, ports=routing.tables.ports[:, :-1]), "no column for LID 4"),
         (lambda routing: spoiled(routing, ports=routing.tables.ports[:1]), "a row from 0 to 0"),
@@ -93,6 +99,12 @@ def on_level(routing, level):
 def test_a_malformed_result_is_named(spoil, cause):
     with pytest.raises(RoutingError, match=cause):
         route(wired("h1 a", "a b", "h2 b"), lambda *arguments: spoil(my_engine(*arguments)))
+
+
+@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "file"])
+def test_a_users_engine_may_hand_on_the_result_of_any_other(engine):
+    fabric = ready("torus:3x3" if engine in ("lash", "dor") else "fattree:radix=4,levels=3,cut=1")
+    sound(route(fabric, lambda fabric, *rest: route(fabric, engine, *rest)))
 
 
 def test_too_many_lanes_is_an_error_that_carries_the_routing():
