@@ -26,6 +26,7 @@ def dump_files(
     """
     hops = table_dumps.HopCounts(fabric, tables, costs, hop_weights or {})
     service = tables.service_levels if tables.service_levels and tables.service_levels.levels.any() else None
+    uses_lanes = service is not None or any(lanes[:, :, 0].any() for lanes in tables.sl_to_vl.values())
     return {
         "fabric.net": lambda: ibnetdiscover.write(_with_lids(fabric, tables)),
         "guid2lid": partial(_guid_to_lid, tables),
@@ -36,7 +37,7 @@ def dump_files(
         "opensm-lid-matrix.dump": None if costs is None else partial(table_dumps.lid_matrix, fabric, tables, hops),
         "opensm-ftree-ca-order.dump": partial(_host_order, fabric, tables, host_order) if host_order else None,
         "path-sl.dump": partial(lane_dumps.path_levels, fabric, tables, service) if service else None,
-        "opensm-sl2vl.dump": partial(lane_dumps.lanes, fabric, tables) if service else None,
+        "opensm-sl2vl.dump": partial(lane_dumps.lanes, fabric, tables) if uses_lanes else None,
         "root-guids.txt": partial(guid_list.write, roots) if roots else None,
         "compute-node-guids.txt": partial(guid_list.write, compute_nodes) if compute_nodes else None,
     }

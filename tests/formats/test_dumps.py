@@ -11,6 +11,7 @@ from emu.fabric.tables import ServiceLevels, Tables
 from emu.formats import ibnetdiscover
 from emu.formats.dumps import dump_files
 from emu.formats.load import load_fabric, parse_fabric
+from emu.formats.load_tables import load_tables
 from tests import peers
 from tests.formats.samples import ODD_NAMES, shortest_path_tables
 
@@ -93,6 +94,17 @@ def test_each_port_of_a_host_has_its_own_levels_and_ibdmchk_reads_on(tmp_path):
     assert "\n1   3   : 0  1  2  3  4 " in (tmp_path / "opensm-sl2vl.dump").read_text()
     report = peers.ibdmchk(tmp_path)
     assert "no credit loops" in report and "-E-" not in report
+
+
+def test_lane_maps_are_written_even_if_every_path_has_level_0(tmp_path):
+    fabric = mesh((2,))
+    tables, switch = shortest_path_tables(fabric), fabric.node("sw-0")
+    lanes = np.tile(np.arange(16, dtype=np.uint8), (switch.port_count + 1, switch.port_count + 1, 1))
+    tables.sl_to_vl[switch.guid] = lanes
+    assert dump_files(fabric, tables)["opensm-sl2vl.dump"] is None
+    lanes[3, 1, 0] = 1
+    write_files(tmp_path, dump_files(fabric, tables))
+    assert np.array_equal(load_tables(tmp_path, fabric).sl_to_vl[switch.guid], lanes)
 
 
 def test_detours_and_lost_routes():
