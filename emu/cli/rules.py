@@ -5,14 +5,13 @@ import click
 from emu.base.files import write_file
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.collectives.names import COLLECTIVES, LEVELS
-from emu.collectives.rules.file import read_rules
-from emu.collectives.rules.writer import losses
+from emu.collectives.rules.file import read_rules, with_losses
 from emu.report.rules import print_lookup, print_rules
 
 _DIALECTS = "numeric|4.1|5.x"
 
 
-@click.command()
+@click.command("rules")
 @click.argument("file")
 @click.option("--dialect", metavar=_DIALECTS, help="Read as this reader would, faults and all.  [default: detect]")
 @click.option(
@@ -39,10 +38,9 @@ def command(
     if prints_text and lookup and not as_json:
         raise click.UsageError("--lookup and --to would share standard output; add --out")
     read = read_rules(file, dialect)
-    result = read.to_json()
+    result = (read if target is None else with_losses(read, target)).to_json()
     if target is not None:
         result["converted"] = read.to_text(target)
-        result["warnings"] += map(str, losses(read.rules, target))
         if out is not None and not prints_text:
             write_file(out, [result["converted"]])
     if found := lookup and read.look_up(*lookup):

@@ -55,6 +55,14 @@ def test_conversion_goes_to_standard_output_or_a_file(cli, saved, tmp_path):
     assert cli("rules", tmp_path / "old", "--json").json["rules"] == [["bcast", "global_communicator", 1, 0, "han"]]
 
 
+def test_what_a_conversion_drops_is_a_finding_like_any_other(cli, saved):
+    path = saved("1 bcast 1 2 1 1 25\n" + "".join(f"{size} han @simple\n" for size in range(25)))
+    result = cli("rules", path, "--to", "4.1", "--json").json
+    dropped = [finding["text"] for finding in result["findings"] if finding["kind"] == "dropped-algorithm"]
+    assert dropped == ["the 4.1 dialect cannot say @simple"] * 20 + ["and 5 more of this kind"]
+    assert len(result["warnings"]) == len(result["findings"])
+
+
 def test_a_conversion_that_fails_leaves_the_file_alone(cli, saved):
     path = saved("1 7 1 0 1 1 1 0 5")
     assert cli("rules", path, "--to", "5.x", "--out", path).status == 2

@@ -17,7 +17,7 @@ from emu.collectives.rules.lookup import Lookup, look_up
 from emu.collectives.rules.model import Finding, Rules, RulesError
 from emu.collectives.rules.parser import parse
 from emu.collectives.rules.releases import Fate, fate
-from emu.collectives.rules.writer import format_rules
+from emu.collectives.rules.writer import format_rules, losses
 from emu.formats.text import read_text, source_name
 
 _MOST_OF_A_KIND = 20
@@ -63,6 +63,11 @@ def read_rules(source: PathLike, dialect: str | None = None) -> RulesFile:
 def parse_rules(text: str, dialect: str | None = None) -> RulesFile:
     """As `read_rules`, for text."""
     return _examine(text, text, dialect, "rules")
+
+
+def with_losses(file: RulesFile, dialect: str) -> RulesFile:
+    """With further findings, on what is lost when the rules are written in `dialect`."""
+    return attrs.evolve(file, findings=(*file.findings, *_digest(losses(file.rules, dialect))))
 
 
 def _as_saved(source: PathLike) -> str | None:
