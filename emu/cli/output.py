@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from emu.base.events import Event
 
 _STANDARD_OUTPUT = "emu.standard_output"
+_INPUT_OPTIONS = ("hop_weights", "roots", "compute_nodes", "tables", "rules", "script")
 
 
 def json_option(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,11 +43,20 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 
 def check_outputs(source: str, *paths: str | None) -> None:
-    """Before any work is done: no output may lack a name, or take the place of the input."""
+    """Before any work is done: no output may lack a name, or take the place of an input or of another output."""
+    given = click.get_current_context().params
+    inputs = [source, *filter(None, map(given.get, _INPUT_OPTIONS))]
+    taken: set[str] = set()
     for path in (output_path(path) for path in paths if path is not None):
-        with contextlib.suppress(OSError, ValueError):  # a spec, or a file that is not there yet
-            if path.is_file() and path.samefile(source):
-                raise OutputError(f"cannot write {path}: it is the input file")
+        if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 (Path raises on a long name)
+            continue  # a folder or a device can serve twice
+        for name in inputs:
+            with contextlib.suppress(OSError, ValueError):  # a spec, or a file that is not there yet
+                if path.samefile(name):
+                    raise OutputError(f"cannot write {path}: it is the input file")
+        if (real := os.path.realpath(path)) in taken:
+            raise OutputError(f"cannot write {path}: two options name it")
+        taken.add(real)
 
 
 @contextlib.contextmanager

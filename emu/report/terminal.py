@@ -62,7 +62,7 @@ def _cell(value: object) -> str:
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A bar with the time left, on standard error. It shows only on a terminal, and only once a run is long."""
-    if not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty():
         yield no_progress
         return
     bar = _LateBar()

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -26,6 +27,13 @@ def test_a_closed_standard_output_is_an_error(cli, monkeypatch):
     assert (outcome.status, outcome.err) == (2, "emu: standard output is closed\n")
 
 
+def test_a_closed_standard_error_changes_nothing(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", None)
+        outcome = cli("run", "torus:3", "--json")
+    assert (outcome.status, outcome.json["sound"]) == (0, True)
+
+
 def test_a_what_if_that_cuts_hosts_off_does_not_claim_that_all_are_reached(cli):
     outcome = cli("run", "torus:3x3", "--cut", "host-0")
     assert outcome.out.endswith("Sound in what the manager still reaches: 1 host left, 8 cut off.\n")
@@ -47,6 +55,35 @@ def test_an_empty_name_is_not_the_present_folder(cli, tmp_path, monkeypatch, opt
     outcome = cli("run", "torus:3", option, "")
     assert (outcome.status, outcome.err) == (2, "emu: the name to write to is empty\n")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_hunt_refuses_an_empty_name_too(cli):
+    outcome = cli("hunt", "torus:3", "--seeds", 1, "--out", "")
+    assert (outcome.status, outcome.err) == (2, "emu: the name to write to is empty\n")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(("run", "torus:3", option) for option in ("--hop-weights", "--roots", "--compute-nodes", "--tables")),
+        ("collective", "torus:3", "bcast", "--rules"),
+        ("serve", "torus:3", "--script"),
+    ],
+)
+def test_no_output_takes_the_place_of_a_file_that_an_option_reads(cli, tmp_path, words):
+    path = tmp_path / "mine"
+    path.write_text("# mine\n")
+    outcome = cli(*words, path, "--pcap", path)
+    assert (outcome.status, outcome.err) == (2, f"emu: cannot write {path}: it is the input file\n")
+    assert path.read_text() == "# mine\n"
+
+
+def test_two_outputs_cannot_share_a_file_but_can_share_a_device(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outcome = cli("run", "torus:3", "--events", tmp_path / "log", "--pcap", "log")
+    assert (outcome.status, outcome.err) == (2, "emu: cannot write log: two options name it\n")
+    assert not list(tmp_path.iterdir())
+    assert cli("run", "torus:3", "--events", os.devnull, "--pcap", os.devnull).status == 0
 
 
 def test_events_get_their_folder_made_and_their_file_named_when_it_fails(cli, tmp_path):
