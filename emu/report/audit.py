@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from emu.base.text import counted
 from emu.fabric.model import Fabric
+from emu.report.fabric import cable_rate, describe_fabric, link_namer
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
-from emu.report.verdict import link_namer, verdict_facts, verdict_word
+from emu.report.verdict import verdict_facts, verdict_word
 from emu.verify.outcome import Outcome
 from emu.verify.paths import Path
 from emu.verify.verdict import Verdict
@@ -14,9 +15,7 @@ _BUSIEST = 5
 
 
 def print_audit(fabric: Fabric, verdict: Verdict) -> None:
-    sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
-    facts = [("Subnet", ", ".join([*sizes, counted(fabric.cable_count, "cable")])), *verdict_facts(fabric, verdict)]
-    print_facts(facts)
+    print_facts([("Subnet", describe_fabric(fabric)), *verdict_facts(fabric, verdict)])
     failed = [path for failure in verdict.failures for path in failure.examples]
     _print_section(("From", "To", "Why it fails"), [(*_ends(fabric, path), path.problem) for path in failed])
     detours = [(*_ends(fabric, path), path.hops, fewest) for path, fewest in verdict.detour_examples]
@@ -32,7 +31,7 @@ def print_path(fabric: Fabric, path: Path) -> None:
     source, destination = _ends(fabric, path)
     print_line(f"{source} to {destination}, " + (f"LID {path.lid}, SL {path.service_level}" if path.lid else "no LID"))
     cables = [
-        (fabric.label(cable.a), fabric.label(cable.b), f"{cable.width}x {cable.speed.name}", lane)
+        (fabric.label(cable.a), fabric.label(cable.b), cable_rate(cable), lane)
         for cable, lane in zip(path.cables, path.lanes, strict=True)
     ]
     _print_section(("From", "To", "Link", "VL"), cables)

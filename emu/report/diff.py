@@ -6,7 +6,8 @@ from emu.base.text import counted
 from emu.fabric.diff import Change, Difference
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Cable, Fabric, Node
-from emu.report.terminal import print_facts, print_verdict
+from emu.report.fabric import cable_rate, describe_fabric
+from emu.report.terminal import labelled, print_facts, print_verdict
 
 
 def print_difference(difference: Difference, most: int | None = None) -> None:
@@ -16,12 +17,10 @@ def print_difference(difference: Difference, most: int | None = None) -> None:
         shown = lines[:most]
         if len(shown) < len(lines):
             shown.append(f"and {len(lines) - len(shown):,} more (--all lists them)")
-        facts += [("" if at else label, line) for at, line in enumerate(shown)]
+        facts += labelled(label, shown)
     print_facts(facts)
     if not difference:
-        fabric = difference.after
-        sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
-        print_verdict(f"The same: {', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}.", good=True)
+        print_verdict(f"The same: {describe_fabric(difference.after)}.", good=True)
         return
     kinds = (name.removesuffix("s").replace("_", " ") for name in difference.counts())
     found = [counted(count, kind) for kind, count in zip(kinds, difference.counts().values(), strict=True) if count]
@@ -32,7 +31,7 @@ def _sections(difference: Difference) -> dict[str, list[str]]:
     old, new = _cable_namer(difference.before), _cable_namer(difference.after)
 
     def rates(changes: list[Change]) -> list[str]:
-        return [f"{new(after)}: was {_rate(before)}, now {_rate(after)}" for before, after in changes]
+        return [f"{new(after)}: was {cable_rate(before)}, now {cable_rate(after)}" for before, after in changes]
 
     return {
         "missing nodes": [_node(node) for node in difference.missing_nodes],
@@ -55,7 +54,3 @@ def _cable_namer(fabric: Fabric) -> Callable[[Cable], str]:
 
 def _node(node: Node) -> str:
     return f"{node.label} ({node.kind.name.lower()} {node.guid:#018x})"
-
-
-def _rate(cable: Cable) -> str:
-    return f"{cable.width}x {cable.speed.name}"

@@ -3,7 +3,7 @@
 import shlex
 
 from emu.base.text import counted, first_few
-from emu.report.terminal import print_facts, print_line, print_verdict
+from emu.report.terminal import labelled, print_facts, print_line, print_verdict
 from emu.study.hunt.search import HuntResult
 
 _MOST_SEEDS = 20
@@ -12,9 +12,8 @@ _MOST_SEEDS = 20
 def print_hunt(result: HuntResult) -> None:
     for failure in result.failures:
         if failure.shrunk:
-            facts = [(f"Seed {failure.seed}" * (not at), line) for at, line in enumerate(failure.reason.split("\n"))]
-            faults = failure.faults or ["none: it fails on the intact fabric"]
-            facts += [("Faults" * (not at), fault) for at, fault in enumerate(faults)]
+            facts = labelled(f"Seed {failure.seed}", failure.reason.split("\n"))
+            facts += labelled("Faults", failure.faults or ["none: it fails on the intact fabric"])
             facts += [("Replay", f"emu scenario {shlex.quote(failure.scenario)}")] if failure.scenario else []
             print_facts(facts)
             print_line()

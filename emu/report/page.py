@@ -8,6 +8,7 @@ import attrs
 
 from emu.base.version import VERSION
 from emu.report.graphics.picture import Picture, escaped, svg
+from emu.report.terminal import cell_text
 
 _STYLE = """
 :root{color-scheme:light;--ink:#1c2430;--muted:#5d6878;--line:#dde2e9;--good:#1d7a4c;--bad:#b92d2d}
@@ -131,26 +132,15 @@ def _list(items: Iterable[str]) -> str:
 
 def _table(table: Table) -> Iterator[str]:
     columns = zip(*table.rows, strict=True)
-    styles = [' class="n"' * all(_FIGURE.fullmatch(_worded(value)) for value in column) for column in columns]
+    styles = [' class="n"' * all(_FIGURE.fullmatch(cell_text(value)) for value in column) for column in columns]
 
     def line(tag: str, values: Sequence[object]) -> str:
-        cells = (f"<{tag}{style}>{escaped(_worded(v))}</{tag}>" for v, style in zip(values, styles, strict=True))
+        cells = (f"<{tag}{style}>{escaped(cell_text(v))}</{tag}>" for v, style in zip(values, styles, strict=True))
         return f"<tr>{''.join(cells)}</tr>\n"
 
     yield f'<div class="wide"><table><thead>{line("th", table.header)}</thead><tbody>\n'
     yield from (line("td", row) for row in table.rows)
     yield "</tbody></table></div>"
-
-
-def _worded(value: object) -> str:
-    match value:
-        case None:
-            return "-"
-        case bool():
-            return ("no", "yes")[value]
-        case int() | float():
-            return f"{value:,}"
-    return str(value)
 
 
 def _facts(facts: Facts) -> Iterator[str]:

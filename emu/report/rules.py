@@ -3,7 +3,7 @@
 from emu.base.text import counted
 from emu.collectives.rules.file import RulesFile
 from emu.collectives.rules.lookup import Lookup
-from emu.report.terminal import print_facts, print_line, print_table
+from emu.report.terminal import labelled, print_facts, print_line, print_table
 
 _OUTCOMES = {
     "reads": "reads it",
@@ -27,5 +27,4 @@ def print_rules(file: RulesFile) -> None:
 
 def print_lookup(lookup: Lookup) -> None:
     origin = f"line {lookup.rule.line} names {lookup.rule.component}" if lookup.rule else "none"
-    reasons = [("" if at else "because", step) for at, step in enumerate(lookup.steps)]
-    print_facts([("component", lookup.component), ("rule", origin), *reasons])
+    print_facts([("component", lookup.component), ("rule", origin), *labelled("because", lookup.steps)])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from emu.base.text import counted, duration, first_few
 from emu.emulation.result import Result, WhatIf
+from emu.report.fabric import describe_fabric
 from emu.report.terminal import print_facts, print_verdict
 from emu.report.verdict import verdict_facts
 
@@ -27,9 +28,8 @@ def conclusion(result: Result) -> str:
 
 
 def run_facts(result: Result) -> Iterator[tuple[str, str]]:
-    fabric, statistics = result.fabric, result.statistics
-    sizes = (counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host"))
-    yield "Fabric", f"{', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}" + " (partial)" * result.partial
+    statistics = result.statistics
+    yield "Fabric", describe_fabric(result.fabric) + " (partial)" * result.partial
     yield (
         "Sweep",
         f"{counted(statistics.smps_sent, 'SMP')} ({statistics.smps_retried:,} retried)"

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 
-from emu.base.text import counted, duration
+from emu.base.text import duration
 from emu.emulation.result import Result
-from emu.fabric.model import End, Fabric
+from emu.fabric.model import End
+from emu.report.fabric import describe_fabric, link_namer
 from emu.report.graphics.charts import Measure, Series, histograms
-from emu.report.graphics.drawing import Colouring, draw_fabric
-from emu.report.graphics.layout import Layout, lay_out
-from emu.report.graphics.picture import Picture
-from emu.report.graphics.scales import TIDE, Scale, number
+from emu.report.graphics.drawing import Colouring, discovery_drawing, draw_fabric, drawing_note
+from emu.report.graphics.layout import lay_out
+from emu.report.graphics.scales import Scale, number
 from emu.report.page import Facts, Page, Plots, Section, Table
 from emu.report.run import conclusion, run_facts
-from emu.report.verdict import link_namer
 
 _BUSIEST_LISTED = 10
 
@@ -21,7 +20,7 @@ def run_page(result: Result, source: str = "") -> Page:
     verdict = result.verdict
     return Page(
         title=f"One run of {result.engine}",
-        subject=f"{describe_fabric(source, result.fabric)}; seed {result.seed}",
+        subject=f"{describe_fabric(result.fabric, source)}; seed {result.seed}",
         answer=[conclusion(result), *(verdict.problems if result.routing else ())],
         good=result.sound,
         tiles=[
@@ -34,25 +33,6 @@ def run_page(result: Result, source: str = "") -> Page:
         sections=[*_drawings(result), *_load(result), Section("Details", "", Facts(list(run_facts(result))))],
         warnings=result.warnings,
     )
-
-
-def describe_fabric(source: str, fabric: Fabric) -> str:
-    sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
-    return f"{source}{': ' * bool(source)}{', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}"
-
-
-def drawing_note(layout: Layout) -> str:
-    note = "Hosts are not drawn, and parallel cables are one line."
-    if mesh := layout.mesh:
-        note += " A stub at an edge wraps round." * any(mesh.wrapped[:2])
-        note += " A slanted stub leads to the next slice." * (len(mesh.dims) > 2)
-    return note
-
-
-def discovery_drawing(title: str, fabric: Fabric, layout: Layout, order: list[int]) -> Picture:
-    places = {guid: place for place, guid in enumerate(order, 1)}
-    scale = Scale.over("Place in the order of discovery", places.values(), TIDE)
-    return draw_fabric(title, fabric, layout, switches=Colouring(places, scale))
 
 
 def _drawings(result: Result) -> Iterator[Section]:

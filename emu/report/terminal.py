@@ -29,6 +29,11 @@ def print_facts(facts: Iterable[tuple[str, str]]) -> None:
         click.echo(f"{click.style(printable(label).ljust(width), bold=True)}  {printable(text)}")
 
 
+def labelled(label: str, lines: Iterable[str]) -> list[tuple[str, str]]:
+    """Facts that share one label."""
+    return [("" if at else label, line) for at, line in enumerate(lines)]
+
+
 def print_verdict(text: str, good: bool) -> None:
     click.secho(printable(text), fg="green" if good else "red", bold=True)
 
@@ -39,7 +44,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
     body = [list(row) for row in rows]
     numeric = [any(isinstance(row[at], int | float) for row in body) for at in range(len(header))]
-    lines = [[_cell(value) for value in row] for row in (header, *body)]
+    lines = [[cell_text(value) for value in row] for row in (header, *body)]
     widths = [max(cell_len(line[at]) for line in lines) for at in range(len(header))]
     for number, line in enumerate(lines):
         gaps = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
@@ -47,7 +52,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         click.secho("  ".join(cells).rstrip(), bold=number == 0 or None)
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
+    """A value as a table shows it, here and on a page."""
     if value is None:
         return "-"
     if isinstance(value, bool):

@@ -1,10 +1,8 @@
 """A verdict as labelled lines."""
 
-from collections.abc import Callable
-
 from emu.base.text import counted
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import End, Fabric
+from emu.fabric.model import Fabric
+from emu.report.fabric import link_namer
 from emu.verify.verdict import Verdict
 
 
@@ -31,12 +29,6 @@ def verdict_word(verdict: Verdict) -> str:
     if verdict.unreachable_pairs or verdict.unreachable_switches or verdict.credit_loop:
         return "unsound"
     return "sound" if verdict.sound else "unproven"
-
-
-def link_namer(fabric: Fabric) -> Callable[[End], str]:
-    """Names a link by the port that sends on it."""
-    labels = distinct_labels(fabric.nodes.values())
-    return lambda sender: " -> ".join(f"{labels[guid]}:{port}" for guid, port in (sender, fabric.cable(sender).b))
 
 
 def _reachability(verdict: Verdict) -> str:

@@ -7,10 +7,10 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric
+from emu.report.fabric import link_namer
 from emu.report.graphics.layout import Layout
 from emu.report.graphics.picture import INK, MUTED, PAPER, WIDTH, Box, Lines, Picture, Point, Text, fitted, text_width
-from emu.report.graphics.scales import LEGEND_WIDTH, Scale
-from emu.report.verdict import link_namer
+from emu.report.graphics.scales import LEGEND_WIDTH, TIDE, Scale
 
 K = TypeVar("K")
 
@@ -64,6 +64,20 @@ def draw_fabric(
     notes = [note for note, marked in marks.items() if marked]
     _draw_legends(picture, [colouring.scale for colouring in (switches, cables) if colouring], notes)
     return picture
+
+
+def drawing_note(layout: Layout) -> str:
+    note = "Hosts are not drawn, and parallel cables are one line."
+    if mesh := layout.mesh:
+        note += " A stub at an edge wraps round." * any(mesh.wrapped[:2])
+        note += " A slanted stub leads to the next slice." * (len(mesh.dims) > 2)
+    return note
+
+
+def discovery_drawing(title: str, fabric: Fabric, layout: Layout, order: list[int]) -> Picture:
+    places = {guid: place for place, guid in enumerate(order, 1)}
+    scale = Scale.over("Place in the order of discovery", places.values(), TIDE)
+    return draw_fabric(title, fabric, layout, switches=Colouring(places, scale))
 
 
 def heat_map(title: str, fabric: Fabric, layout: Layout, switches: Colouring[int]) -> Picture:

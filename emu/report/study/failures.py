@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from emu.base.text import counted
 from emu.fabric.model import End
 from emu.report.graphics.charts import Measure, Series, histograms, ranked_bars
-from emu.report.graphics.drawing import Colouring, draw_fabric
+from emu.report.graphics.drawing import Colouring, draw_fabric, drawing_note
 from emu.report.graphics.layout import lay_out
 from emu.report.graphics.scales import Scale, number, percent
 from emu.report.page import Facts, Plots, Section, Table
-from emu.report.run_page import drawing_note
 from emu.report.study.view import StudyView
 from emu.study.failures import FailureRow, FailureStudy
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from emu.base.text import counted
 from emu.report.graphics.charts import Measure, Series, histograms
-from emu.report.graphics.drawing import Colouring, draw_fabric
+from emu.report.graphics.drawing import Colouring, discovery_drawing, draw_fabric, drawing_note
 from emu.report.graphics.layout import lay_out
 from emu.report.graphics.scales import Scale, number, percent
 from emu.report.page import Facts, Plots, Section, Table
-from emu.report.run_page import discovery_drawing, drawing_note
 from emu.report.study.view import StudyView, span
 from emu.study.order import OrderRow, OrderStudy, Runs, Setting
 from emu.study.statistics import Share, distinct

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import ClassVar, Generic
 
 from emu.base.text import counted
+from emu.report.fabric import describe_fabric
 from emu.report.graphics.scales import number
 from emu.report.page import Page, Section, Table
-from emu.report.run_page import describe_fabric
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 from emu.study.conduct import S
 from emu.study.rows import Row
@@ -73,7 +73,7 @@ class StudyView(abc.ABC, Generic[S]):
 
     def _subject(self) -> str:
         subject = self.study.subject
-        return f"{describe_fabric(subject.source, subject.subnet)}; {counted(len(self.study.rows), 'run')}"
+        return f"{describe_fabric(subject.subnet, subject.source)}; {counted(len(self.study.rows), 'run')}"
 
     def _errors(self) -> Iterator[str]:
         errors = collections.Counter(row.error for row in self.study.rows if row.failed)

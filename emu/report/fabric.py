@@ -1,0 +1,23 @@
+"""A fabric and its cables, in words."""
+
+from collections.abc import Callable
+
+from emu.base.text import counted
+from emu.fabric.labels import distinct_labels
+from emu.fabric.model import Cable, End, Fabric
+
+
+def describe_fabric(fabric: Fabric, source: str = "") -> str:
+    """`torus:3: 3 switches, 3 hosts, 6 cables`."""
+    sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
+    return f"{source}{': ' * bool(source)}{', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}"
+
+
+def cable_rate(cable: Cable) -> str:
+    return f"{cable.width}x {cable.speed.name}"
+
+
+def link_namer(fabric: Fabric) -> Callable[[End], str]:
+    """Names a link by the port that sends on it."""
+    labels = distinct_labels(fabric.nodes.values())
+    return lambda sender: " -> ".join(f"{labels[guid]}:{port}" for guid, port in (sender, fabric.cable(sender).b))
