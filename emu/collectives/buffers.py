@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emu.base.errors import UsageError
-from emu.collectives.plan import REDUCING, Call, require_size
+from emu.collectives.plan import ENDING_AT_ROOT, REDUCING, Call, require_size
 from emu.collectives.program import Array, Operation, placeholder
 
 
@@ -21,7 +21,7 @@ class Buffers:
         """What each rank is left with. Ranks may share memory, so the arrays are read-only."""
         collective, values = self.call.collective, list[Array | None]()
         for rank in range(len(self.inputs)):
-            if collective == "barrier" or (collective in ("reduce", "gather") and rank != self.call.root):
+            if collective == "barrier" or (collective in ENDING_AT_ROOT and rank != self.call.root):
                 values.append(None)
             else:
                 value = outputs[rank].reshape(self.output_shape)

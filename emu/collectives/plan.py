@@ -40,6 +40,7 @@ _PIPELINED = ("bcast", "reduce", "allreduce")
 _BY_BLOCK = ("gather", "scatter", "allgather")
 _ROOTED = ("bcast", "reduce", "gather", "scatter")
 REDUCING = ("reduce", "allreduce")
+ENDING_AT_ROOT = ("reduce", "gather")
 
 
 @attrs.frozen

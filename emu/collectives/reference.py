@@ -8,7 +8,7 @@ import numpy as np
 
 from emu.base.randomness import Stream
 from emu.collectives.operations import OPERATIONS
-from emu.collectives.plan import REDUCING
+from emu.collectives.plan import ENDING_AT_ROOT, REDUCING
 from emu.collectives.program import Array, Operation
 
 _DRAW_BYTES = 1 << 20
@@ -47,8 +47,8 @@ def _keep_telling(data: Array, operation: Operation) -> None:
 
 
 def is_correct(collective: str, data: Array, root: int, operation: Operation, values: Sequence[Array | None]) -> bool:
-    whole = functools.reduce(operation.function, data) if collective in ("reduce", "allreduce") else data
-    ranks = [root] if collective in ("reduce", "gather") else range(len(values))
+    whole = functools.reduce(operation.function, data) if collective in REDUCING else data
+    ranks = [root] if collective in ENDING_AT_ROOT else range(len(values))
     return all(
         np.array_equal(np.asarray(values[rank]), data[rank] if collective == "scatter" else whole) for rank in ranks
     )
