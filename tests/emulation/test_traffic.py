@@ -139,3 +139,13 @@ async def test_links_between_switches_of_one_name_are_told_apart(emulator):
         result = await net.traffic(shifts=3, messages=1, message_bytes=200_000)
     assert all(f"SwitchX ({link.sender.guid:#018x})" in link.label for link in result.deadlocks[0].links)
     assert all("SwitchX (0x" in load.link for load in result.busiest_links)
+
+
+@pytest.mark.parametrize("engine", ["ftree", "minhop"])
+async def test_routers_and_aggregation_nodes_take_no_part(emulator, engine):
+    fabric = emu.load_fabric(TREE)
+    fabric.node("host-3").kind = emu.NodeKind.ROUTER
+    fabric.node("host-6").name = "Aggregation Node"
+    async with emulator.run(fabric, engine=engine) as net:
+        result = await net.traffic("shift", message_bytes=100, messages=1)
+        assert (result.hosts, result.delivered, net.counters("host-3").packets_sent) == (6, 30, 0)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, get_args
 
 import attrs
 
+from emu.base.enums import NodeKind
 from emu.base.errors import LimitError, UsageError
 from emu.base.randomness import Stream
 from emu.fabric.model import End, Fabric
@@ -94,7 +95,9 @@ class TrafficPlan:
 
 def host_order(subnet: Fabric, preferred: Sequence[int | None] = ()) -> list[End | None]:
     """The first port of each host, whatever the engine: in its order of port GUIDs, then as the fabric lists them."""
-    hosts = [host for host in subnet.hosts if host.links and not host.is_aggregation_node]
+    hosts = [
+        host for host in subnet.hosts if host.kind is NodeKind.HOST and host.links and not host.is_aggregation_node
+    ]
     ports = {host.address(min(host.links)).guid: End(host.guid, min(host.links)) for host in hosts}
     order = [None if guid is None else ports.pop(guid, None) for guid in preferred]
     return [*order, *ports.values()] if any(order) else list(ports.values())
