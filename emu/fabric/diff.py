@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from emu.fabric.guards import require_loaded
 from emu.fabric.model import Cable, End, Fabric, Node
 
 
@@ -63,6 +64,7 @@ class Difference:
 
 def diff(before: Fabric, after: Fabric) -> Difference:
     """A cable has moved if it joins the same two nodes by other ports, or if one of its ends stayed in place."""
+    require_loaded(Fabric, before=before, after=after)
     old, new = ({(cable.a, cable.b): cable for cable in fabric.cables()} for fabric in (before, after))
     missing = {ends: old[ends] for ends in sorted(old.keys() - new.keys())}
     added = {ends: new[ends] for ends in sorted(new.keys() - old.keys())}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, NodeKind
 from emu.base.errors import UsageError
 from emu.fabric.blueprint import generated_node, link_rate, require_at_least, require_within_limits
+from emu.fabric.guards import require_loaded
 from emu.fabric.model import Address, End, Fabric, Node
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def to_networkx(fabric: Fabric) -> "networkx.MultiGraph[int]":
     """
     import networkx
 
+    require_loaded(Fabric, fabric=fabric)
     graph: networkx.MultiGraph[int] = networkx.MultiGraph(origin=fabric.origin)
     for guid, node in fabric.nodes.items():
         fields = {name: getattr(node, name) for name in _PLAIN_FIELDS}
@@ -38,6 +40,10 @@ def from_networkx(graph: "networkx.Graph[Any]", hosts: int | None = None) -> Fab
 
     Each switch gets `hosts` new hosts: by default one if no node has a `kind`, and otherwise none.
     """
+    import networkx
+
+    if not isinstance(graph, networkx.Graph):
+        raise UsageError(f"graph must be a networkx graph, not a {type(graph).__name__}")
     if graph.is_directed():
         raise UsageError("cables have no direction: pass graph.to_undirected()")
     if hosts is None:

@@ -113,6 +113,10 @@ async def serving(
 
     `name` is IBSIM_SOCKNAME; by default a new one. Programs that name no node attach `at`; by default the first node.
     """
+    if not isinstance(net, Subnet):
+        raise UsageError(
+            f"net must be the Subnet that `async with emulator.run(...)` gives, not a {type(net).__name__}"
+        )
     rig = net._rig
     await rig.gate()
     resends = Resends(retries, to_ns(timeout_s, "timeout_s"), full_timeouts)

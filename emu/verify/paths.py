@@ -8,6 +8,7 @@ import attrs
 from emu.base.errors import UsageError
 from emu.base.limits import NO_ROUTE
 from emu.base.text import counted
+from emu.fabric.guards import require_loaded
 from emu.fabric.model import Cable, End, EndRef, Fabric
 from emu.fabric.tables import Tables
 from emu.verify.outcome import DROP_LANE, MAX_PATH_HOPS, Outcome
@@ -64,6 +65,8 @@ def trace_path(
     fabric: Fabric, tables: Tables, source: EndRef, destination: EndRef, *, inactive: Collection[End] = ()
 ) -> Path:
     """Follow the tables from one port to another. A path that fails is returned too, and says why."""
+    require_loaded(Fabric, fabric=fabric)
+    require_loaded(Tables, tables=tables)
     start, goal = _end_port(fabric, source), _end_port(fabric, destination)
     lid = tables.lids.get(fabric.nodes[goal.guid].address(goal.port).guid, 0)
     # Packets for a switch are management packets, which no SL-to-VL table applies to.
