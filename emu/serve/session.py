@@ -190,11 +190,11 @@ class _Session:
 
 @contextlib.contextmanager
 def _signal_handlers() -> Iterator[None]:
-    """Until the server listens, SIGTERM is an interruption. SIGTTIN would stop a server in the background."""
-    handlers: dict[int, Any] = {
-        signal.SIGTERM: lambda *_: signal.raise_signal(signal.SIGINT),
-        signal.SIGTTIN: signal.SIG_IGN,
-    }
+    """Until the server listens, a request to end is an interruption. SIGTTIN would stop a server in the background."""
+    handlers: dict[int, Any] = dict.fromkeys(_end_requests(), lambda *_: signal.raise_signal(signal.SIGINT))
+    handlers[signal.SIGTTIN] = signal.SIG_IGN
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as after a script's `&`; the request would be lost
+        handlers[signal.SIGINT] = signal.default_int_handler
     with contextlib.ExitStack() as restore:
         for number, handler in handlers.items() if _in_main_thread() else ():
             restore.callback(signal.signal, number, signal.signal(number, handler))
@@ -202,7 +202,12 @@ def _signal_handlers() -> Iterator[None]:
 
 
 def _stop_signals() -> contextlib.AbstractContextManager[AsyncIterator[int] | None]:
-    return trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) if _in_main_thread() else contextlib.nullcontext()
+    return trio.open_signal_receiver(signal.SIGINT, *_end_requests()) if _in_main_thread() else contextlib.nullcontext()
+
+
+def _end_requests() -> list[signal.Signals]:
+    """A terminal that closes sends SIGHUP. Under nohup it stays ignored."""
+    return [signal.SIGTERM] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGTERM, signal.SIGHUP]
 
 
 def _in_main_thread() -> bool:

@@ -17,15 +17,15 @@ OPENSM = ("opensm", "-o", "-f", "osm.log")
 
 @pytest.fixture(autouse=True)
 def environment(tmp_path, monkeypatch):
-    values = peers.peer_environment(tmp_path)
+    values = peers.peer_environment(tmp_path) | {"TMPDIR": str(tmp_path)}  # a killed server leaves its folder
     monkeypatch.setenv("IBSIM_SOCKNAME", values["IBSIM_SOCKNAME"])
     monkeypatch.chdir(tmp_path)
     return values
 
 
 @contextlib.contextmanager
-def server(environment, *arguments, stdin=subprocess.DEVNULL):
-    command = [sys.executable, "-m", "emu", "serve", *arguments]
+def server(environment, *arguments, stdin=subprocess.DEVNULL, signals="--default-signal"):
+    command = ["env", signals, sys.executable, "-m", "emu", "serve", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, stdin=stdin, **pipes) as process:
         try:
@@ -129,6 +129,31 @@ def test_it_serves_on_after_its_input_ends_until_a_signal(cli, environment, tmp_
     assert (process.returncode, json.loads(out)["sound"]) == (0, True) and "Traceback" not in err
     records, rest = divmod((tmp_path / "all.pcap").stat().st_size - 24, 322)
     assert records >= 2 * json.loads(out)["smps_sent"] and rest == 0
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_temporary_folder(environment, tmp_path, stop):
+    with server(environment, TREE) as process:
+        process.stdout.readline()
+        assert list(tmp_path.glob("emu-serve-*"))
+        process.send_signal(stop)
+        assert process.wait(60) == 0
+    assert not list(tmp_path.iterdir())
+
+
+def test_under_nohup_it_outlives_its_terminal(environment):
+    with server(environment, TREE, stdin=subprocess.PIPE, signals="--ignore-signal=HUP") as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGHUP)
+        assert "verbose level 0" in process.communicate("Wait 0.1\nVerbose\nQuit\n", 60)[0]
+
+
+def test_a_background_job_can_be_ended_during_its_bring_up(environment):
+    arguments = ("fattree:radix=24,levels=3", "--manager", "--events", "-")
+    with server(environment, *arguments, signals="--ignore-signal=INT") as process:
+        assert "sweep_started" in process.stdout.readline()
+        process.terminate()
+        assert process.wait(60) == 130
 
 
 def test_a_signal_stops_the_command_too(environment, tmp_path):
