@@ -8,6 +8,7 @@ from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, NodeKind, Speed
 from emu.base.errors import UsageError
 from emu.emulation.options import to_ns
 from emu.emulation.rig import Rig
+from emu.fabric.blueprint import as_speed
 from emu.fabric.model import Cable, End, EndRef, Node, NodeRef
 
 _FIRST_ADDED_GUID = 0x0200_0000_0000_0000  # locally administered
@@ -28,11 +29,9 @@ class HardwareFaults:
         self, cable: EndRef | Cable, *, width: int | None = None, speed: Speed | str | None = None
     ) -> None:
         """The link trains again at this width or speed. The inverse is `restore`."""
-        if isinstance(speed, str) and speed.upper() not in Speed.__members__:
-            raise UsageError(f"speed is one of {', '.join(Speed.__members__)}, not {speed!r}")
+        new_speed = None if speed is None else as_speed(speed)
         found = await self._on_cable("degrade", cable)
-        new_speed = Speed[speed.upper()] if isinstance(speed, str) else speed or found.speed
-        self._rig.network.set_rate(found, found.width if width is None else width, new_speed)
+        self._rig.network.set_rate(found, found.width if width is None else width, new_speed or found.speed)
         self._rates_before.setdefault(min(found.a, found.b), (found.width, found.speed))
 
     async def restore(self, cable: EndRef | Cable) -> None:
@@ -44,7 +43,8 @@ class HardwareFaults:
 
     async def flap(self, cable: EndRef | Cable, *, down_s: float = 1e-3, up_s: float = 1e-3, times: int = 1) -> None:
         """Take a link down and up again, and return when it is up for the last time."""
-        to_ns(min(down_s, up_s), "the time of a flap")
+        to_ns(down_s, "down_s")
+        to_ns(up_s, "up_s")
         for turn in range(times):
             await trio.sleep(up_s if turn else 0)
             await self.cut(cable)
@@ -70,11 +70,13 @@ class HardwareFaults:
         self._rig.note_fault("swap", plugs=[network.fabric.label(cable.a) for cable in (first, second)])
         self._replug([(first, second.a), (second, first.a)])
 
-    async def plug(self, a: EndRef, b: EndRef, *, width: int = DEFAULT_WIDTH, speed: Speed = DEFAULT_SPEED) -> None:
+    async def plug(
+        self, a: EndRef, b: EndRef, *, width: int = DEFAULT_WIDTH, speed: Speed | str = DEFAULT_SPEED
+    ) -> None:
         """Lay a new cable. The inverse is `unplug`."""
         await self._rig.gate()
         network = self._rig.network
-        cable = network.plug(a, b, width, speed)
+        cable = network.plug(a, b, width, as_speed(speed))
         self._rig.note_fault("plug", cable=[network.fabric.label(end) for end in (cable.a, cable.b)])
 
     async def unplug(self, cable: EndRef | Cable) -> None:

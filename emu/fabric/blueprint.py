@@ -72,10 +72,14 @@ def link_rate(width: int, speed: Speed | str) -> tuple[int, Speed]:
     """A checked width and speed. The speed may be given by name."""
     if width not in WIDTHS:
         raise UsageError(f"width is one of {', '.join(map(str, WIDTHS))}, not {width!r}")
+    return width, as_speed(speed)
+
+
+def as_speed(speed: Speed | str) -> Speed:
     name = speed.name if isinstance(speed, Speed) else str(speed).upper()
     if name not in Speed.__members__:
         raise UsageError(f"speed is one of {', '.join(Speed.__members__)}, not {speed!r}")
-    return width, Speed[name]
+    return Speed[name]
 
 
 def generated_node(kind: NodeKind, serial: int, name: str, port_count: int) -> Node:
