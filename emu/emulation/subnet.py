@@ -154,7 +154,7 @@ class Subnet(HardwareFaults, PacketFaults):
         for end in ends:
             if end.guid not in truth.fabric.nodes:
                 raise UsageError(f"{self.fabric.label(end)} is cut off from the manager's subnet")
-        return trace_path(truth.fabric, truth.tables, *ends)
+        return trace_path(truth.fabric, truth.tables, *ends, inactive=truth.inactive)
 
     def check(self) -> Verdict:
         """Judge the installed tables against the true cabling of the manager's subnet."""

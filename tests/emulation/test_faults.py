@@ -130,3 +130,11 @@ async def test_no_task_outlives_the_block_and_the_subnet_then_refuses(emulator):
     assert trio.lowlevel.current_statistics().tasks_living == tasks
     with pytest.raises(emu.UsageError, match="stopped"):
         await net.settle()
+
+
+async def test_a_path_ends_at_a_cable_that_is_not_active(emulator):
+    async with emulator.run(TREE) as net:
+        await net.until_phase("activation")
+        assert net.path("host-0", "host-7").outcome.key == "inactive_cable"
+        await net.settle()
+        assert net.path("host-0", "host-7").delivered
