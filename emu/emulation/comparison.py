@@ -127,7 +127,7 @@ def compare(
     require_lists(engines=engines, dumps=dumps)
     refuse_unknown(options, RoutingKeywords.__annotations__.keys() - {"tables"})
     whole = as_fabric(fabric)
-    named = dumps.items() if isinstance(dumps, Mapping) else [(os.fspath(path), path) for path in dumps]
+    named = dumps.items() if isinstance(dumps, Mapping) else [(_name_of(path), path) for path in dumps]
     given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]
     engines = [as_engine(engine) for engine in engines or ([] if given else _GENERAL_ENGINES)]
     subnet = _subnet_of(whole, manager_at, given[0][1] if given else None)
@@ -194,14 +194,22 @@ def warnings_of(routing: Routing, verdict: Verdict) -> list[str]:
     return warnings
 
 
-def _subnet_of(fabric: Fabric, manager_at: EndRef | None = None, tables: Tables | None = None) -> Fabric:
+def _name_of(dump: PathLike) -> str:
+    if isinstance(dump, Tables):
+        raise UsageError('Tables need a name for their row, as in dumps={"mine": tables}')
+    return os.fspath(dump)
+
+
+def _subnet_of(fabric: Fabric, manager_at: EndRef | None, tables: Tables | None) -> Fabric:
     """The manager's subnet. If no manager is named and `tables` are for another subnet of the fabric, that one."""
     start = fabric.default_manager_port() if manager_at is None else fabric.end(manager_at)
     subnet = fabric.subnet(start)
     if tables is not None and tables.rows and tables.rows.keys().isdisjoint(subnet.nodes):
         if manager_at is not None:
             raise UsageError(f"the tables are for another subnet than that of {fabric.label(start)}")
-        start = End(next(iter(tables.rows)), 0)
+        if (guid := next((guid for guid in tables.rows if guid in fabric.nodes), None)) is None:
+            raise UsageError("the tables are for another fabric: it has none of their switches")
+        start = End(guid, 0)
         subnet = fabric.subnet(start)
     if outside := len(fabric.nodes) - len(subnet.nodes):
         subnet.warnings.append(f"left out {counted(outside, 'node')} outside the subnet of {fabric.label(start)}")

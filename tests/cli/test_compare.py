@@ -1,3 +1,6 @@
+import pytest
+
+import emu
 from emu.base.files import write_files
 from emu.formats.dumps import dump_files
 from tests.verify.builders import point, ring, shortest_tables
@@ -39,3 +42,11 @@ def test_with_nothing_named_the_general_engines_are_compared(cli):
     rows = cli("compare", "fattree:radix=4,levels=2", "--json").json["routings"]
     assert [row["name"] for row in rows] == ["auto", "minhop", "updn", "dfsssp"]
     assert (rows[0]["engine"], rows[0]["shift_congestion"]) == ("ftree", 1)
+
+
+def test_tables_that_cannot_be_a_row_are_refused():
+    tables = shortest_tables(ring(3))
+    with pytest.raises(emu.UsageError, match="for another fabric"):
+        emu.compare("torus:3x3", dumps={"ring": tables})
+    with pytest.raises(emu.UsageError, match="need a name"):
+        emu.compare(ring(3), dumps=[tables])
