@@ -20,7 +20,7 @@ from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Engine, RoutingOptions
 from emu.routing.registry import engine_name
 
-_FROM_FILES = ("hop_weights", "roots", "compute_nodes", "tables")
+FILE_OPTIONS = ("hop_weights", "roots", "compute_nodes", "tables")
 _DEFAULTS: dict[str, Any] = {
     **attrs.asdict(RoutingOptions()),
     **attrs.asdict(ManagerSettings()),
@@ -79,24 +79,29 @@ def prepare(source: FabricSource, options: Options) -> Subject:
     given = cast(Options, {name: value for name, value in options.items() if name not in ("engine", "manager")})
     setup = resolve(source, given)
     routing = setup.settings.routing
-    read = {name: getattr(routing, name) for name in (*_FROM_FILES, "origin")}
     subject = Subject(
         setup.fabric,
         "FABRIC" if isinstance(source, Fabric) else os.fspath(source),
-        cast(Options, {**given, **read, "manager_at": setup.manager_at}),
+        as_resolved(given, setup),
         setup.manager_at,
         routing.max_lanes,
         _parameters(setup),
         setup.warnings,
         {name: value for name, value in given.items() if name in _DEFAULTS},
     )
-    files = {name: value for name, value in given.items() if name in _FROM_FILES and value}
+    files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
     flags = {name: value if isinstance(value, str | os.PathLike) else "FILE" for name, value in files.items()}
     if isinstance(routing.origin, int):
         flags["origin"] = subject.name_of(routing.origin)
     if setup.manager_at != setup.fabric.default_manager_port():
         flags["manager_at"] = f"{subject.name_of(setup.manager_at.guid)}:{setup.manager_at.port}"
     return attrs.evolve(subject, flags=subject._flags | flags)
+
+
+def as_resolved(options: Options, setup: Setup) -> Options:
+    """With their files read and their nodes looked up, so that no run does it again."""
+    read = {name: getattr(setup.settings.routing, name) for name in (*FILE_OPTIONS, "origin")}
+    return cast(Options, {**options, **read, "manager_at": setup.manager_at})
 
 
 def digest_of(parts: Iterable[object]) -> str:
@@ -123,7 +128,7 @@ def _parameters(setup: Setup) -> dict[str, Any]:
         ),
         "manager_at": f"{setup.manager_at.guid:#018x}:{setup.manager_at.port}",
         **attrs.asdict(setup.settings, filter=lambda field, _: field.name not in ("engine", "routing")),
-        **attrs.asdict(routing, filter=lambda field, _: field.name not in _FROM_FILES),
+        **attrs.asdict(routing, filter=lambda field, _: field.name not in FILE_OPTIONS),
         "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
         "roots": digest_of(routing.roots) if routing.roots else None,
         "compute_nodes": digest_of(routing.compute_nodes) if routing.compute_nodes else None,

@@ -129,3 +129,28 @@ def test_a_second_hunt_leaves_the_first_its_fabric(cli, tmp_path):
 
     for failure in (loop_on(5, seed=1), loop_on(6, seed=3)):
         assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest
+
+
+def test_the_files_of_options_are_read_once(tmp_path):
+    """A pipe can be read only once, and a cluster's workers do not have the file."""
+    weights = tmp_path / "weights"
+    weights.write_text(f"{emu.load_fabric(SMALL).switches[0].guid:#x} 1 5\n")
+    keywords = {"seeds": 2, "jobs": 1, "engine": "updn", "hop_weights": weights}
+    with_the_file = emu.hunt(SMALL, **keywords)
+    assert emu.hunt(SMALL, progress=lambda *_: weights.unlink(missing_ok=True), **keywords) == with_the_file
+
+
+def test_scripts_that_could_not_be_written_are_refused_before_any_run(tmp_path):
+    keywords = {"jobs": 1, "progress": lambda *_: pytest.fail("the hunt began")}
+    with pytest.raises(emu.UsageError, match="to write scripts"):
+        emu.hunt(SMALL, out=tmp_path, tables=emu.run(SMALL).tables, **keywords)
+    with pytest.raises(emu.OutputError, match="is empty"):
+        emu.hunt(SMALL, out="", **keywords)
+
+
+def test_a_file_that_is_named_like_a_spec_is_saved_with_the_script(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("generate", "torus:6", "-o", "torus")
+    failure = emu.hunt("torus", seeds=1, jobs=1, engine="minhop", out="found").failures[0]
+    (tmp_path / "torus").unlink()
+    assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest

@@ -10,9 +10,9 @@ from emu.base.text import printable
 from emu.base.version import VERSION
 from emu.fabric.model import Node
 from emu.study.hunt.plan import HEALING_S, TRAFFIC_BURSTS, TRAFFIC_RETRIES, TRIGGER_PATIENCE_S, Fault, Plan
+from emu.study.subject import FILE_OPTIONS
 
 SCRIPT_FORMAT = 1
-_FILE_OPTIONS = ("hop_weights", "roots", "compute_nodes", "tables")
 
 
 def script_text(plan: Plan, fabric_expression: str, options: Mapping[str, Any], failure: str) -> str:
@@ -71,7 +71,7 @@ def _literal(name: str, value: Any) -> Any:
     if name == "engine" and ".py:" in value:
         source, _, function = value.rpartition(":")
         return f"{Path(source).resolve()}:{function}"
-    if name in _FILE_OPTIONS and isinstance(value, str | os.PathLike):
+    if name in FILE_OPTIONS and isinstance(value, str | os.PathLike):
         return str(Path(value).resolve())
     if isinstance(value, Node):
         return value.guid

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import os
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,7 +11,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
-from emu.base.files import PathLike, write_file
+from emu.base.files import PathLike, output_path, write_file
 from emu.emulation.options import FabricSource, Options, resolve
 from emu.fabric.model import Fabric
 from emu.fabric.spec import is_spec
@@ -20,6 +21,7 @@ from emu.study.hunt.draw import Targets, draw_plan
 from emu.study.hunt.plan import Plan
 from emu.study.hunt.script import script_text
 from emu.study.hunt.trial import Trial, run_plan
+from emu.study.subject import as_resolved
 from emu.study.workers import run_all
 
 
@@ -82,7 +84,10 @@ def hunt(
     setup = resolve(fabric, options)
     if seeds < 1 or not setup.start_manager:
         raise UsageError("a hunt needs at least one seed, and a manager")
-    ground = _Ground(setup.fabric, options, Targets(setup.fabric, setup.manager_at), traffic)
+    folder = None if out is None else output_path(out)
+    if folder is not None and isinstance(options.get("tables"), Tables):
+        raise UsageError("to write scripts, give `tables` as a file or a folder")
+    ground = _Ground(setup.fabric, as_resolved(options, setup), Targets(setup.fabric, setup.manager_at), traffic)
     trials: dict[int, Trial] = {}
     progress("hunting", 0, seeds)
     for each, trial in run_all(
@@ -100,7 +105,7 @@ def hunt(
     failures = []
     for each, (plan, trial) in failed.items():
         reason, calls = trial.failure or "", [str(fault.begin) for fault in plan.faults]
-        script = _save(Path(out), fabric, ground, plan, reason) if out is not None and each in shrunk else None
+        script = _save(folder, fabric, options, ground, plan, reason) if folder is not None and each in shrunk else None
         failures.append(HuntFailure(each, reason, calls, each in shrunk, trial.trace_digest, script))
     counts = [trial.faults_injected for trial in trials.values()]
     return HuntResult(seeds, sum(counts), min(counts), failures, setup.warnings)
@@ -122,11 +127,9 @@ def _shrink(ground: _Ground, seed: int) -> tuple[Plan, Trial]:
     return whole, attrs.evolve(trial, failure="it failed once, and passed when run again: the engine is not repeatable")
 
 
-def _save(folder: Path, source: FabricSource, ground: _Ground, plan: Plan, reason: str) -> str:
-    options: dict[str, Any] = {name: value for name, value in ground.options.items() if value is not None}
-    if isinstance(options.get("tables"), Tables):
-        raise UsageError("to write scripts, give `tables` as a file or a folder")
-    if isinstance(source, str) and is_spec(source):
+def _save(folder: Path, source: FabricSource, given: Options, ground: _Ground, plan: Plan, reason: str) -> str:
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if isinstance(source, str) and is_spec(source) and not os.path.isfile(source):  # noqa: PTH113 (as load_fabric)
         expression = repr(source)
     else:
         # Named by its content, so that a hunt on another fabric leaves the older scripts their own.

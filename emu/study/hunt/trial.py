@@ -3,7 +3,7 @@
 import attrs
 import trio
 
-from emu.base.errors import EmuError, UnsoundError
+from emu.base.errors import UnsoundError
 from emu.base.events import Event
 from emu.emulation.emulator import Emulator
 from emu.emulation.options import Options
@@ -11,6 +11,7 @@ from emu.emulation.subnet import Subnet
 from emu.fabric.model import Fabric
 from emu.rxd.context import RxdSettings
 from emu.study.hunt.plan import HEALING_S, TRAFFIC_BURSTS, TRAFFIC_RETRIES, TRIGGER_PATIENCE_S, Call, Fault, Plan
+from emu.study.rows import failure_text
 
 
 @attrs.frozen
@@ -87,4 +88,4 @@ async def _make(net: Subnet, call: Call) -> None:
 def _describe(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return "\n".join(map(_describe, error.exceptions))
-    return str(error) if isinstance(error, EmuError) else f"{type(error).__name__}: {error}"
+    return failure_text(error)
