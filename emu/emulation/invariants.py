@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emu.base.limits import NO_ROUTE
 from emu.emulation.rig import Rig
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
+from emu.verify.changes import paired_rows
 from emu.verify.checker import check
 
 
@@ -42,12 +42,7 @@ def _view_differences(view: Fabric, truth: Fabric) -> Iterator[str]:
 
 
 def _table_difference(fabric: Fabric, installed: Tables, intended: Tables) -> str | None:
-    width = max(installed.ports.shape[1], intended.ports.shape[1])
-    for guid in installed.rows:
-        held, meant = np.full((2, width), NO_ROUTE, np.uint8)
-        for padded, tables in ((held, installed), (meant, intended)):
-            if guid in tables.rows:
-                padded[: tables.ports.shape[1]] = tables.ports[tables.rows[guid]]
+    for guid, meant, held in paired_rows(intended, installed):
         for lid in np.flatnonzero(held != meant)[:1]:
             return f"{fabric.nodes[guid].label} sends LID {lid} to port {held[lid]}, not {meant[lid]}"
     return None

@@ -1,11 +1,13 @@
 """What differs between two sets of tables."""
 
+from collections.abc import Iterator
+
 import attrs
 import numpy as np
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import End, Fabric
-from emu.fabric.tables import Tables
+from emu.fabric.tables import ByteArray, Tables
 from emu.verify.forwarding import Forwarding, TableView, batches
 from emu.verify.wiring import UNKNOWN_PORT, Flags, Indices, Wiring
 
@@ -19,15 +21,18 @@ class MovedPairs:
 
 def entries_changed(before: Tables, after: Tables) -> int:
     """The entries, by switch and LID, that must be written to reach `after`. A switch that is gone has none."""
+    return sum(int(np.count_nonzero(old != new)) for _, old, new in paired_rows(before, after))
+
+
+def paired_rows(before: Tables, after: Tables) -> Iterator[tuple[int, ByteArray, ByteArray]]:
+    """The GUID of each switch of `after`, with its entries in both, padded to one length with no route."""
     width = max(before.ports.shape[1], after.ports.shape[1])
-    changed = 0
     for guid in after.rows:
         old, new = np.full((2, width), NO_ROUTE, np.uint8)
         for padded, tables in ((old, before), (new, after)):
             if guid in tables.rows:
                 padded[: tables.ports.shape[1]] = tables.ports[tables.rows[guid]]
-        changed += int(np.count_nonzero(old != new))
-    return changed
+        yield guid, old, new
 
 
 def entries_differing(fabric: Fabric, first: Tables, second: Tables) -> int:

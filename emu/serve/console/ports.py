@@ -6,7 +6,7 @@ import attrs
 
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH
 from emu.base.errors import UsageError
-from emu.base.limits import MAX_UNICAST_LID
+from emu.base.limits import MAX_LMC, MAX_UNICAST_LID
 from emu.base.randomness import Stream
 from emu.emulation.subnet import Subnet
 from emu.fabric.model import Cable, End, Node
@@ -83,7 +83,7 @@ class PortCommands:
         port = self._network.port(line.end()).end_port
         fields = {port_info.LID: line.integer("a LID", 1, MAX_UNICAST_LID)}
         if line:
-            fields[port_info.LMC] = line.integer("an LMC", 0, 7)
+            fields[port_info.LMC] = line.integer("an LMC", 0, MAX_LMC)
         port.info = port_info.with_fields(port.info, fields)
         self._net._rig.note_fault("base_lid", node=port.device.node.label)
         witness = (port.peer or port).device
