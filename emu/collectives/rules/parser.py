@@ -15,7 +15,7 @@ from emu.collectives.rules.scanner import Number, Scanner, Word, decimal_value
 T = TypeVar("T")
 
 MAX_INT32 = (1 << 31) - 1
-MAX_SIZE = (1 << 64) - 1
+_MAX_SIZE = (1 << 64) - 1
 _MAX_LONG = (1 << 63) - 1
 
 _OUT_OF_STEP = ("level-name", "shifted-fields")
@@ -97,7 +97,7 @@ class _Parser:
         if not self._dialect.has_names and not 0 <= size.value <= MAX_INT32:
             cause = f"the message size is {size.value}, but the numeric form holds 0 to {MAX_INT32}"
             raise self._error("bad-size", size.line, cause)
-        value = self._wrapped(size, MAX_SIZE if abs(size.value) > MAX_SIZE else size.value % (MAX_SIZE + 1))
+        value = self._wrapped(size, _MAX_SIZE if abs(size.value) > _MAX_SIZE else size.value % (_MAX_SIZE + 1))
         if first and value > 1:
             cause = f"the message size is {size.value}, but the first of a configuration must be 0 or 1"
             raise self._error("bad-size", size.line, cause)

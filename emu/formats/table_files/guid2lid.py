@@ -9,7 +9,7 @@ def parse(text: str, source: str) -> dict[int, int]:
     """The base LID by port GUID."""
     lids = {}
     for number, words in statements(text):
-        guid, lid = (c_integer(word) for word in (words if len(words) == 3 else ["", ""])[:2])
+        guid, lid = map(c_integer, words[:2]) if len(words) == 3 else (None, None)
         if guid is None or lid is None or lid > MAX_UNICAST_LID:
             raise InputError(f"expected a GUID and two LIDs, and found: {excerpt(' '.join(words))}", source, number)
         lids[guid] = lid
