@@ -1,8 +1,9 @@
 """The requests that make the switches hold a routing, sending only what they do not hold already."""
 
-import itertools
+import operator
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
 from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, SET, SL_TO_VL_TABLE
 
 _EVERY_PAIR_OF_PORTS = attributes.ALL_INPUT_PORTS | attributes.ALL_OUTPUT_PORTS
-_BLOCK = struct.Struct(f"{LFT_BLOCK_ENTRIES}s")
+_BLOCK = f"{LFT_BLOCK_ENTRIES}s"
 _NO_ROUTES = bytes([NO_ROUTE])
 
 
@@ -28,7 +29,12 @@ class Programmer:
         self._held: dict[int, tuple[int, bytes | bytearray]] = {}
         """By switch GUID: its LinearFDBTop, and its whole blocks up to there."""
         self._lanes_set: dict[int, bytes] = {}
-        self.blocks_sent = 0
+        self._blocks_planned = 0
+        self._blocks_waiting: Iterator[int] = iter(())
+
+    @property
+    def blocks_sent(self) -> int:
+        return self._blocks_planned - operator.length_hint(self._blocks_waiting)
 
     def forget(self, guid: int | None = None) -> None:
         """Of one node, or of all."""
@@ -67,7 +73,7 @@ class Programmer:
 
     def write_requests(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Request]:
         """One node at a time. Call `forget` for a node whose request then fails."""
-        return itertools.chain.from_iterable(self._requests_by_node(view, discovery, tables))
+        return chain.from_iterable(self._requests_by_node(view, discovery, tables))
 
     def _requests_by_node(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Iterator[Request]]:
         for guid, node in view.nodes.items():
@@ -75,23 +81,23 @@ class Programmer:
             if found.is_switch or tables.service_levels is not None:  # a host starts with SL 0 on lane 0
                 yield self._lane_requests(node, found, tables)
             if guid in tables.rows:
-                yield self._table_requests(found, tables.ports[tables.rows[guid]].tobytes())
+                entries = tables.ports[tables.rows[guid]].tobytes()
+                yield self._block_requests(found, entries)
+                yield _top_requests(found, len(entries) - 1)
 
-    def _table_requests(self, found: Found, entries: bytes) -> Iterator[Request]:
-        top, path, info = len(entries) - 1, found.path, _switch_info(found)
+    def _block_requests(self, found: Found, entries: bytes) -> Iterator[Request]:
+        """Most SMPs are these, so they come from an iterator that runs no Python code."""
         wanted = entries + _NO_ROUTES * (-len(entries) % LFT_BLOCK_ENTRIES)
         held = self._held.get(found.guid, (0, b""))[1]
-        self._held[found.guid] = (top, wanted)
-        if held != wanted:
-            blocks: Iterable[tuple[int, tuple[bytes]]] = enumerate(_BLOCK.iter_unpack(wanted))
-            if held:
-                blocks = [each for each in blocks if not held.startswith(each[1], each[0] * LFT_BLOCK_ENTRIES)]
-            for block, (data,) in blocks:
-                self.blocks_sent += 1
-                yield (path, SET, LINEAR_FORWARDING_TABLE, block, data, None, found)
-        if info.linear_top != top:
-            update = info._replace(linear_top=top, life_and_state=info.life_and_state & ~PORT_STATE_CHANGE_BIT)
-            yield (path, SET, mad.SWITCH_INFO, 0, update.pack(), None, found)
+        self._held[found.guid] = (len(entries) - 1, wanted)
+        blocks = () if held == wanted else struct.unpack(_BLOCK * (len(wanted) // LFT_BLOCK_ENTRIES), wanted)
+        numbers: Sequence[int] = range(len(blocks))
+        if held:
+            numbers = [at for at in numbers if not held.startswith(blocks[at], at * LFT_BLOCK_ENTRIES)]
+            blocks = tuple(blocks[at] for at in numbers)
+        self._blocks_planned, self._blocks_waiting = self.blocks_sent + len(numbers), iter(numbers)
+        where = repeat(found.path), repeat(SET), repeat(LINEAR_FORWARDING_TABLE)
+        return zip(*where, self._blocks_waiting, blocks, repeat(None), repeat(found), strict=False)
 
     def _lane_requests(self, node: Node, found: Found, tables: Tables) -> Iterator[Request]:
         given = tables.sl_to_vl.get(node.guid)
@@ -119,6 +125,13 @@ def subject_of(request: Request) -> Found:
     subject = request[6]
     found: Found = subject[0] if isinstance(subject, tuple) else subject
     return found
+
+
+def _top_requests(found: Found, top: int) -> Iterator[Request]:
+    info = _switch_info(found)
+    if info.linear_top != top:
+        update = info._replace(linear_top=top, life_and_state=info.life_and_state & ~PORT_STATE_CHANGE_BIT)
+        yield (found.path, SET, mad.SWITCH_INFO, 0, update.pack(), None, found)
 
 
 def _switch_info(found: Found) -> SwitchInfo:

@@ -18,8 +18,8 @@ Request: TypeAlias = tuple[bytes, int, int, int, bytes, OnReply | None, Any]
 Excuse: TypeAlias = Callable[[Request, bytes], bool]
 """Says whether a reply with an error status, given its data, will do all the same."""
 
-_unpack_reply = struct.Struct(">IH2xQ48x64s").unpack_from
-_DIRECTED_RESPONSE = DIRECTED_WORD | mad.GET_RESPONSE
+_unpack_reply = struct.Struct(">6s2xQ48x64s").unpack_from
+_GOOD_REPLY = struct.pack(">IH", DIRECTED_WORD | mad.GET_RESPONSE, DIRECTION_BIT)
 _pack_request = mad.DIRECTED_REQUEST.pack
 _EXTRA_ROUNDS = 2
 _REMEMBERED_STRAYS = 4096
@@ -68,42 +68,57 @@ class SmpWindow:
         self._fill()
 
     def receive(self, reply: bytes, source_lid: int) -> None:
-        first_word, status, tid, data = _unpack_reply(reply)
-        if first_word != _DIRECTED_RESPONSE:
+        start, tid, data = _unpack_reply(reply)
+        pending = self._pending
+        if start != _GOOD_REPLY or tid not in pending:
+            self._receive_unusual(reply, source_lid)
+            return
+        request = pending.pop(tid)[0]
+        if (on_reply := request[5]) is not None:
+            on_reply(request[6], data)
+        if len(pending) + 1 != self._size or not (following := next(self._source, None) or self._queued()):
+            self._fill()
+            return
+        # One reply makes room for one request. Nearly every SMP starts here, so this is `_transmit` without its calls.
+        tid = self._next_tid
+        self._next_tid = tid + 1
+        pending[tid] = (following, self._timers.now_ns, 0)
+        path, method, attribute, modifier, data, _, _ = following
+        send, word = self._send, DIRECTED_WORD | method
+        send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path))
+
+    def _receive_unusual(self, reply: bytes, source_lid: int) -> None:
+        start, tid, data = _unpack_reply(reply)
+        if start[:4] != _GOOD_REPLY[:4]:
             if self.on_other_mad is not None:
                 self.on_other_mad(reply, source_lid)
-            return
-        if status & STATUS_BUSY:  # it stays pending, and the timeout is its back-off
-            return
-        entry = self._pending.pop(tid, None)
-        if entry is None:
+        elif start[5] & STATUS_BUSY:
+            pass  # it stays pending, and the timeout is its back-off
+        elif tid not in self._pending:
             self.ignored += 1
             if tid in self._strays:
                 self._note_stray(tid, self._strays[tid])
-            return
-        request = entry[0]
-        if status != DIRECTION_BIT and not (self._excuse and self._excuse(request, data)):
-            self.failed.append(request)
-        elif request[5] is not None:
-            request[5](request[6], data)
-        self._fill()
+        else:
+            request = self._pending.pop(tid)[0]
+            if not (self._excuse and self._excuse(request, data)):
+                self.failed.append(request)
+            elif request[5] is not None:
+                request[5](request[6], data)
+            self._fill()
+
+    def _queued(self) -> Request | None:
+        return self.queue.popleft() if self.queue else None
+
+    def _transmit(self, request: Request, tid: int, retries: int) -> None:
+        self._pending[tid] = (request, self._timers.now_ns, retries)
+        path, method, attribute, modifier, data = request[:5]
+        self._send(mad.directed_request(method, attribute, modifier, data, path, tid))
 
     def _fill(self) -> None:
-        pending, send = self._pending, self._send
-        room = self._size - len(pending)
-        while room:
-            request = next(self._source, None)
-            if request is None:
-                if not self.queue:
-                    break
-                request = self.queue.popleft()
-            room -= 1
-            tid = self._next_tid
-            self._next_tid = tid + 1
-            pending[tid] = (request, self._timers.now_ns, 0)
-            path, method, attribute, modifier, data, _, _ = request
-            word = DIRECTED_WORD | method
-            send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path))
+        pending = self._pending
+        while len(pending) < self._size and (request := next(self._source, None) or self._queued()):
+            self._next_tid += 1
+            self._transmit(request, self._next_tid - 1, 0)
         if not pending:
             self._end_round()
         elif not self._timer_set:
@@ -128,11 +143,8 @@ class SmpWindow:
             if retries == self._retries:
                 self.failed.append(request)
                 continue
-            # The TID stays, so a reply that was only slow still counts.
-            self._pending[tid] = (request, now_ns, retries + 1)
             self.retried += 1
-            path, method, attribute, modifier, data = request[:5]
-            self._send(mad.directed_request(method, attribute, modifier, data, path, tid))
+            self._transmit(request, tid, retries + 1)  # the TID stays, so a reply that was only slow still counts
         if overdue and self.on_timeout is not None:
             self.on_timeout()
         self._fill()

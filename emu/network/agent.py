@@ -103,11 +103,11 @@ class Agent:
             assert self.table_writes is not None
             self.table_writes.append((device, block, former))
         lft, start = device.lft, block * LFT_BLOCK_ENTRIES
-        missing = start - len(lft)
-        if missing < 0:
-            lft[start : start + LFT_BLOCK_ENTRIES] = data
+        if start == len(lft):
+            lft += data
         else:
-            lft += _NO_ROUTES * (missing // LFT_BLOCK_ENTRIES) + data if missing else data
+            lft += _NO_ROUTES * (block - len(lft) // LFT_BLOCK_ENTRIES)
+            lft[start : start + LFT_BLOCK_ENTRIES] = data
         return data
 
 
