@@ -8,6 +8,12 @@ from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.model import Address, Fabric, guid_order
 
 
+def lids_of(fabric: Fabric) -> dict[int, int]:
+    """The LIDs that the ports hold, by port GUID."""
+    addresses = (node.address(port) for node, port in fabric.end_ports())
+    return {guid: lid for guid, lid, _ in addresses if lid}
+
+
 def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None) -> dict[int, int]:
     """Give every end port a LID of its own, in place, and return the LIDs by port GUID.
 

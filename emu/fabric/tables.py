@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
+from emu.fabric.lids import lids_of
 from emu.fabric.model import Fabric
 
 ByteArray: TypeAlias = NDArray[np.uint8]
@@ -51,8 +52,7 @@ class Tables:
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":
         """Tables with no route, sized for the LIDs that the fabric's ports hold, in the order of its switches."""
-        addresses = (node.address(port) for node, port in fabric.end_ports())
-        lids = {address.guid: address.lid for address in addresses if address.lid}
+        lids = lids_of(fabric)
         rows = {switch.guid: row for row, switch in enumerate(fabric.switches)}
         return cls(rows, np.full((len(rows), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8), lids)
 

@@ -10,12 +10,13 @@ from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_TABLE_ENTRIES, NO_ROUTE
 from emu.base.text import counted, first_few
+from emu.fabric.lids import lids_of
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.formats import subnet_list
 from emu.formats.table_files import fdbs, guid2lid, lfts, path_sl, sl2vl
 from emu.formats.table_files.damage import Reading, merged, read_table
-from emu.formats.table_files.lids import PortLids, lids_of
+from emu.formats.table_files.lids import PortLids
 from emu.formats.table_files.scan import DumpedTable, Scanner, read_dump
 from emu.formats.text import read_text, source_name
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.hops import all_hops
+from emu.fabric.lids import lids_of
 from emu.fabric.model import Fabric, Node, guid_order
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.routing.sharing import shared
@@ -67,10 +68,14 @@ class Topology:
     def peers(self) -> IntArray:
         """The switch behind [switch, port], or -1. It has 256 columns, so any table entry can index it."""
         peers = np.full((len(self), 256), -1, np.int32)
-        for at, groups in enumerate(self.groups):
-            peers[at, [port for ports in groups.values() for port in ports]] = [
-                peer for peer, ports in groups.items() for _ in ports
-            ]
+        cables = [
+            number
+            for at, groups in enumerate(self.groups)
+            for peer, ports in groups.items()
+            for port in ports
+            for number in (at, port, peer)
+        ]
+        peers[cables[::3], cables[1::3]] = cables[2::3]
         return peers
 
     @functools.cached_property
@@ -83,7 +88,7 @@ class Topology:
 
     def local_tables(self) -> Tables:
         """Tables in this numbering that hold only the last step: to each switch's own hosts, and to itself."""
-        lids = {node.address(port).guid: node.address(port).lid for node, port in self.fabric.end_ports()}
+        lids = lids_of(self.fabric)
         ports = np.full((len(self), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8)
         ports[np.arange(len(self)), self.switch_lids] = 0
         for host in self.hosts:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from emu.base.limits import MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.text import counted
+from emu.fabric.lids import lids_of
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 
@@ -67,12 +68,6 @@ class PortLids:
             f"LIDs were taken from the fabric, but the tables send {wrong:,} of those {len(exits):,} to other ports; "
             "if the LIDs have changed, put the manager's guid2lid beside the tables"
         ]
-
-
-def lids_of(fabric: Fabric) -> dict[int, int]:
-    """The LIDs that a fabric's ports hold, by port GUID."""
-    addresses = (node.address(port) for node, port in fabric.end_ports())
-    return {address.guid: address.lid for address in addresses if address.lid}
 
 
 def _is_one_range(lids: list[int]) -> bool:

@@ -6,8 +6,10 @@ spread over all the cables.
 """
 
 import collections
+import functools
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TypeAlias
 
 import attrs
 
@@ -15,18 +17,12 @@ from emu.routing.contract import ClimbRule
 from emu.routing.ftree.tree import Tree
 from emu.routing.topology import HostPort
 
+_Uplink: TypeAlias = tuple[int, int]
+"""A parent, and which of the parallel cables to it."""
 
-class _Uplink(NamedTuple):
-    parent: int
-    cable: int
-    """Which of the parallel cables."""
-
-
-class _Climber(NamedTuple):
-    column: int | None
-    """None for the padding."""
-    turn: int
-    """Its place among the hosts that climb in its plane, which is where its round robin starts."""
+_Climber: TypeAlias = tuple[int | None, int]
+"""A host's column (None for the padding), and its turn: its place among the hosts that climb in its plane, which is
+where its round robin starts."""
 
 
 @attrs.define
@@ -64,8 +60,9 @@ def _best_slots(
     sharing: collections.Counter[_Uplink] = collections.Counter()
     ranked = []
     for slot, uplink in enumerate(_choose_uplinks(tree, leaf, turns, rule)):
-        plane = planes[uplink.parent], uplink.cable
-        missing = uplink.cable >= len(tree.topology.groups[leaf].get(uplink.parent, ()))
+        parent, cable = uplink
+        plane = planes[parent], cable
+        missing = cable >= len(tree.topology.groups[leaf].get(parent, ()))
         ranked.append((missing, sharing[uplink], plane_loads[plane], slot, plane))
         sharing[uplink] += 1
     best = sorted(ranked)[:count]
@@ -79,28 +76,29 @@ def climb(tree: Tree, slots: Sequence[HostPort | None], rule: ClimbRule) -> Main
     for switch in tree.order:
         if not (climbers := arrivals.get(switch)) or not tree.parents[switch]:
             continue
-        chosen = _choose_uplinks(tree, switch, [climber.turn for climber in climbers], rule)
-        uplinks = _relieve(tree, switch, climbers, chosen) if rule == "group" else list(chosen)
-        node, groups = tree.topology.switches[switch], tree.topology.groups[switch]
+        chosen = _choose_uplinks(tree, switch, [turn for _, turn in climbers], rule)
+        uplinks = _relieve(tree, switch, climbers, chosen) if rule == "group" else chosen
+        links, groups = tree.topology.switches[switch].links, tree.topology.groups[switch]
+        planes, turns = len(tree.designed[switch]), paths.turns[tree.levels[switch]]
         for (column, turn), uplink in zip(climbers, uplinks, strict=True):
             if uplink is not None:
-                arrivals[uplink.parent].append(_Climber(column, turn // len(tree.designed[switch])))
+                parent, cable = uplink
+                arrivals[parent].append((column, turn // planes))
                 if column is not None:
-                    port = node.links[groups[uplink.parent][uplink.cable]].peer_port
-                    paths.descents[uplink.parent].append((column, port))
-                    paths.turns[tree.levels[switch]][column] = turn
+                    paths.descents[parent].append((column, links[groups[parent][cable]].peer_port))
+                    turns[column] = turn
     return paths
 
 
 def _starts(tree: Tree, slots: Sequence[HostPort | None]) -> dict[int, list[_Climber]]:
-    starts = collections.defaultdict(list)
+    starts: dict[int, list[_Climber]] = collections.defaultdict(list)
     hosts = [host for host in slots if host]
     leaves = collections.Counter(host.switch for host in hosts if not tree.children[host.switch])
     width = max(leaves.values(), default=0)
     switches = [leaf for leaf in leaves for _ in range(width)] + [host.switch for host in hosts[leaves.total() :]]
     columns = iter(range(len(hosts)))
     for place, (switch, host) in enumerate(zip(switches, slots, strict=True)):
-        starts[switch].append(_Climber(next(columns) if host else None, place))
+        starts[switch].append((next(columns) if host else None, place))
     return starts
 
 
@@ -109,14 +107,18 @@ def _choose_uplinks(tree: Tree, switch: int, turns: Sequence[int], rule: ClimbRu
     if rule == "port":
         cables = _cables(tree, switch)
         return [cables[at % len(cables)] for at in range(len(turns))]
-    widths = list(tree.designed[switch].items())
+    parents, widths = list(tree.designed[switch]), tuple(tree.designed[switch].values())
+    period = len(widths) * math.lcm(*widths)
+    return [(parents[group], cable) for group, cable in _least_loaded(widths, tuple(turn % period for turn in turns))]
+
+
+@functools.lru_cache(maxsize=256)
+def _least_loaded(widths: tuple[int, ...], turns: tuple[int, ...]) -> list[tuple[int, int]]:
+    """The group and the cable for each turn. Most switches of a tree ask the same."""
     loads = [0] * len(widths)
-    cable_loads = [[0] * width for _, width in widths]
-    uplinks = []
-    for turn in turns:
-        group = _take_least(loads, turn)
-        uplinks.append(_Uplink(widths[group][0], _take_least(cable_loads[group], turn // len(widths))))
-    return uplinks
+    cable_loads = [[0] * width for width in widths]
+    groups = [_take_least(loads, turn) for turn in turns]
+    return [(at, _take_least(cable_loads[at], turn // len(widths))) for at, turn in zip(groups, turns, strict=True)]
 
 
 def _take_least(loads: list[int], turn: int) -> int:
@@ -129,25 +131,25 @@ def _take_least(loads: list[int], turn: int) -> int:
 
 def _cables(tree: Tree, switch: int) -> list[_Uplink]:
     groups = tree.topology.groups[switch]
-    return [_Uplink(parent, cable) for parent in tree.parents[switch] for cable in range(len(groups[parent]))]
+    return [(parent, cable) for parent in tree.parents[switch] for cable in range(len(groups[parent]))]
 
 
 def _relieve(tree: Tree, switch: int, climbers: list[_Climber], chosen: list[_Uplink]) -> list[_Uplink | None]:
     """Move the hosts off the cables that are missing, or that have their even share already."""
     cables = _cables(tree, switch)
-    hosts = sum(climber.column is not None for climber in climbers)
+    hosts = sum(column is not None for column, _ in climbers)
     room = dict.fromkeys(cables, _share(hosts, len(cables), sum(tree.designed[switch].values()) - len(cables)))
     uplinks: list[_Uplink | None] = list(chosen)
     displaced = []
-    for at, (climber, uplink) in enumerate(zip(climbers, chosen, strict=True)):
-        if climber.column is None:
+    for at, ((column, _), uplink) in enumerate(zip(climbers, chosen, strict=True)):
+        if column is None:
             continue
         if room.get(uplink):
             room[uplink] -= 1
         else:
             displaced.append(at)
     for at in displaced:
-        start = climbers[at].turn % len(cables)
+        start = climbers[at][1] % len(cables)
         roomiest = max(cables[start:] + cables[:start], key=room.__getitem__)
         uplinks[at] = roomiest if room[roomiest] else None
         room[roomiest] = max(0, room[roomiest] - 1)
