@@ -4,11 +4,11 @@ import collections
 import re
 from typing import NamedTuple, TypeAlias
 
-from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
+from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, Speed
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_LMC, MAX_PORTS, MAX_UNICAST_LID
 from emu.base.text import counted, first_few
-from emu.fabric.model import Address, End, Fabric, Link, Node
+from emu.fabric.model import Address, End, Fabric, Link, Node, new_link
 from emu.formats.text import excerpt
 
 Place: TypeAlias = tuple[str, int]
@@ -105,15 +105,16 @@ class Draft:
     def _lay_cables(self) -> None:
         claims, nodes = self._claims, self.nodes
         doubtful = []
-        for (guid, port), (peer_guid, peer_port, rate, place) in claims.items():
+        for (guid, port), claim in claims.items():
             links = nodes[guid].links
             if port in links:
                 continue
+            peer_guid, peer_port, rate, place = claim
             answer = claims.get((peer_guid, peer_port))
             width, speed = rate
             if answer and answer[0] == guid and answer[1] == port and answer[2] == rate and width and speed:
-                links[port] = Link(peer_guid, peer_port, width, speed)
-                nodes[peer_guid].links[peer_port] = Link(guid, port, width, speed)
+                links[port] = new_link((peer_guid, peer_port, width, speed))
+                nodes[peer_guid].links[peer_port] = new_link((guid, port, width, speed))
             else:
                 doubtful.append((End(guid, port), End(peer_guid, peer_port), rate, place))
         if doubtful:
@@ -155,7 +156,7 @@ class Draft:
         """Give every end port its address, and see that no two share a GUID."""
         owners: dict[int, tuple[int, int]] = {}
         for guid, node in self.nodes.items():
-            for port in (0,) if node.kind is NodeKind.SWITCH else node.links:
+            for port in (0,) if node.is_switch else node.links:
                 address = node.addresses[port] = node.address(port)
                 if address.guid in owners or not address.guid:
                     other = owners.get(address.guid)

@@ -64,8 +64,7 @@ class _Reader:
             place = (source, number)
             if line[0] in "[@" and (match := _PORT.match(line)):
                 self._port(match, place)
-            elif match := SETTING.match(line):
-                self._settings.apply(match, place)
+            elif self._settings.apply(line, place):
                 self._node = None
             elif match := _HEADER.match(line):
                 self._header(match, place)
@@ -120,15 +119,15 @@ class _Reader:
         name, facts = _split_comment(match[4] or "")
         if name is None or not (guid_id or '"' in match[4]):  # beside a name of the author's, bare words are a remark
             name = node_id
-        guid = settings.take_guid(kind, port_count, int(guid_id[2], 16) if guid_id else None)
-        numbers = settings.numbers
-        node = Node(guid, kind, name, port_count, numbers.pop("sysimgguid", guid))
-        node.alias = "" if guid_id and int(guid_id[2], 16) == guid else node_id
-        node.vendor_id, node.device_id = numbers.pop("vendid", 0) & 0xFFFFFF, numbers.get("devid", 0) & 0xFFFF
+        guid_in_id, numbers = int(guid_id[2], 16) if guid_id else None, settings.numbers
+        guid = settings.take_guid(kind, port_count, guid_in_id)
+        vendor_id, device_id = numbers.pop("vendid", 0) & 0xFFFFFF, numbers.get("devid", 0) & 0xFFFF
+        node = Node(guid, kind, name, port_count, numbers.pop("sysimgguid", guid), vendor_id, device_id)
+        node.alias = "" if guid_in_id == guid else node_id
         self._node, self._port_lines_left = self._draft.add(node, place), 2 * MAX_PORTS
         if self._by_id.setdefault(node_id, node) is not node:
             raise InputError(f'there is already a node "{excerpt(node_id)}"', *place)
-        if kind is NodeKind.SWITCH:
+        if kind is _SWITCH:
             node.enhanced_port0 = "enhanced" in facts
             node.addresses[0] = address_of(numbers.pop("portguid", guid), *_lid_and_lmc(_LID.search(facts)))
 

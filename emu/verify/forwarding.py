@@ -17,11 +17,13 @@ Entries: TypeAlias = NDArray[np.uint8] | NDArray[np.uint16]
 # Small enough for a batch's arrays to stay in the processor's cache.
 _BATCH_ENTRIES = 1 << 16
 _LEAST_BATCH = 16
+# Each batch of routes reads every switch's slots. On a large fabric those leave the cache, so many must share that.
+_LEAST_ROUTES_BATCH = 128
 
 
-def batches(count: int, height: int) -> Iterator[slice]:
+def batches(count: int, height: int, least: int = _LEAST_BATCH) -> Iterator[slice]:
     """Split `count` destinations, each of which takes `height` array elements."""
-    step = max(_LEAST_BATCH, _BATCH_ENTRIES // max(1, height))
+    step = max(least, _BATCH_ENTRIES // max(1, height))
     return (slice(start, start + step) for start in range(0, count, step))
 
 
@@ -38,7 +40,8 @@ class TableView:
             return np.full((len(self._rows), len(lids)), NO_ROUTE, np.uint8)
         # LID 0 is no port's, but a damaged dump may leave it in doubt whether a port has another.
         columns = np.where(lids < ports.shape[1], lids, 0)
-        known: ByteArray = ports.take(columns, axis=1).take(self._rows, axis=0)
+        first, last = columns.min(initial=ports.shape[1] - 1), columns.max(initial=0)
+        known: ByteArray = ports[self._rows, first : last + 1].take(columns - first, axis=1)
         known[:, columns == 0] = NO_ROUTE
         entries: Entries = known
         if unknown is not None:
@@ -101,6 +104,6 @@ def routes_in_batches(
     """Each batch with the numbers of its targets. `height` is the caller's own array elements per target."""
     view = TableView(wiring, tables)
     by_lid = np.argsort(targets.lid, kind="stable")  # neighbouring columns are read from memory together
-    for batch in batches(len(by_lid), max(wiring.switch_count, height)):
+    for batch in batches(len(by_lid), max(wiring.switch_count, height), _LEAST_ROUTES_BATCH):
         chosen = targets.select(by_lid[batch])
         yield by_lid[batch], Routes(wiring, view.entries(chosen.lid), chosen)

@@ -59,13 +59,17 @@ class Wiring:
         self.compute: Flags = compute_flags.astype(bool)
 
     def _list_channels(self) -> None:
-        cabled: list[int] = []
-        for number, guid in enumerate(self.switch_guids):
-            for port, link in sorted(self.fabric.nodes[guid].links.items()):
-                dead = bool(self.inactive) and ((guid, port) in self.inactive or link[:2] in self.inactive)
-                cabled += number, port, self._number.get(link.peer_guid, NOWHERE), link.peer_port, dead
-        switch, port_number, peer, peer_port, idle = np.array(cabled, np.intp).reshape(-1, 5).T
-        slot, onward = switch * SLOTS_PER_SWITCH + port_number, (peer != NOWHERE) & (idle == 0)
+        links = [sorted(self.fabric.nodes[guid].links.items()) for guid in self.switch_guids]
+        switch = np.arange(self.switch_count).repeat([len(own) for own in links])
+        cabled, number_of = [each for own in links for each in own], self._number.get
+        port_number = np.array([port for port, _ in cabled], np.intp)
+        peer = np.array([number_of(link.peer_guid, NOWHERE) for _, link in cabled], np.intp)
+        peer_port = np.array([link.peer_port for _, link in cabled], np.intp)
+        idle = np.zeros(len(cabled), bool)
+        if inactive := self.inactive:
+            ends = ((self.switch_guids[at], port, link) for at, (port, link) in zip(switch, cabled, strict=True))
+            idle[:] = [(guid, port) in inactive or link[:2] in inactive for guid, port, link in ends]
+        slot, onward = switch * SLOTS_PER_SWITCH + port_number, (peer != NOWHERE) & ~idle
         self.channel_switch, self.channel_port = switch[onward], port_number[onward]
         self.channel_peer, self.channel_peer_port = peer[onward], peer_port[onward]
         self.channel_count = len(self.channel_switch)
