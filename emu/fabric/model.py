@@ -245,10 +245,11 @@ class Fabric:
             reached.append(nodes[link.peer_guid])
         for node in reached:
             if node.kind is _SWITCH:
+                further = hops[node.guid] + 1
                 for link in node.links.values():
-                    if link.peer_guid not in hops:
-                        hops[link.peer_guid] = hops[node.guid] + 1
-                        reached.append(nodes[link.peer_guid])
+                    if (peer_guid := link.peer_guid) not in hops:
+                        hops[peer_guid] = further
+                        reached.append(nodes[peer_guid])
         return hops
 
     def subnet(self, start: End) -> "Fabric":

@@ -132,7 +132,7 @@ class Discovery:
             if node.is_switch:
                 node.port_guids[0] = info[6]
                 self._queue.append((path, GET, mad.SWITCH_INFO, 0, b"", self._on_switch_info, node))
-        elif info[2:4] != node.node_info[2:4]:
+        elif info[2] != node.node_info[2] or info[3] != node.node_info[3]:
             self.conflicts.add(guid)
             return
         if not node.is_switch and port not in node.paths:
@@ -144,12 +144,15 @@ class Discovery:
             node.side_paths[port] = path
 
     def _join(self, near: Found, near_end: Place, far: Found, far_end: Place) -> bool:
-        if near.links.get(near_end[1], far_end) != far_end:
+        near_port, far_port = near_end[1], far_end[1]
+        if near_port in near.links and near.links[near_port] != far_end:
             self.conflicts.add(near.guid)
-        elif far.links.get(far_end[1], near_end) != near_end or _is_down(far.infos.get(far_end[1])):
+        elif (far_port in far.links and far.links[far_port] != near_end) or (
+            far_port in far.infos and far.infos[far_port][STATE_AT] & 0xF == _DOWN
+        ):
             self.conflicts.add(far.guid)
         else:
-            near.links[near_end[1]], far.links[far_end[1]] = far_end, near_end
+            near.links[near_port], far.links[far_port] = far_end, near_end
             return True
         return False
 
@@ -191,7 +194,3 @@ class Discovery:
 
 def _on_description(node: Found, data: bytes) -> None:
     node.name = unpack_description(data)
-
-
-def _is_down(info: bytes | None) -> bool:
-    return info is not None and info[STATE_AT] & 0xF == _DOWN

@@ -76,7 +76,10 @@ class SmpWindow:
         request = pending.pop(tid)[0]
         if (on_reply := request[5]) is not None:
             on_reply(request[6], data)
-        if len(pending) + 1 != self._size or not (following := next(self._source, None) or self._queued()):
+        following = None
+        if len(pending) + 1 == self._size:
+            following = next(self._source, None) or (self.queue.popleft() if self.queue else None)
+        if following is None:
             self._fill()
             return
         # One reply makes room for one request. Nearly every SMP starts here, so this is `_transmit` without its calls.

@@ -78,7 +78,8 @@ class Agent:
                 raise RefusalError(_status_for_unknown(request))
             data = handler(entry, modifier, data)
         except RefusalError as refusal:
-            return mad.smp_response(request[: mad.RETURN_PATH_AT] + return_path, refusal.status, refusal.data)
+            request = request[: mad.RETURN_PATH_AT] + return_path.ljust(64, b"\0")
+            return mad.smp_response(request, refusal.status, refusal.data)
         return _pack_reply(start, hops_and_tid, attribute, modifier, key_and_lids, data, path, return_path)
 
     def _set_port_info(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:

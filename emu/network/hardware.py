@@ -1,9 +1,9 @@
 """The state that devices, ports and cables hold."""
 
-from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, PortState, Speed
+from emu.base.enums import PortState, Speed
 from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
 from emu.base.port import MadReceiver
-from emu.fabric.model import End, Node
+from emu.fabric.model import End, Link, Node
 from emu.kernel.core import Actor
 from emu.network import port_state
 from emu.network.port_state import Role
@@ -14,6 +14,7 @@ HOP_LATENCY_NS = 120
 """Crossing a cable and the switch behind it, apart from the time that the bits themselves take."""
 LANE_ZERO_FOR_ALL = bytes(16)
 
+_NO_CABLE = Link(0, 0)
 _MAD_FRAME_BITS = 8 * 290
 _SWITCH_INFO_AT_POWER_ON = SwitchInfo(
     linear_capacity=MAX_UNICAST_LID + 1,
@@ -134,9 +135,9 @@ class Device:
     def reset(self) -> None:
         """Lose everything that a manager has set. The links must be down."""
         links, self.stored_blocks = self.node.links, {}
+        usual = next(iter(links.values()), _NO_CABLE)
         for number, port in self.ports.items():
-            link = links.get(number) or next(iter(links.values()), None)
-            width, speed = link[2:] if link else (DEFAULT_WIDTH, DEFAULT_SPEED)
+            _, _, width, speed = links.get(number, usual)
             port.info = port_state.at_power_on(port.role, self.data_lanes, width, speed)
             port.lanes, port.lanes_by_input = LANE_ZERO_FOR_ALL, None
         if self.actor is not None:

@@ -163,14 +163,17 @@ class Network:
             self._nursery.start_soon(self.kernel.act, device.actor, name=f"switch {node.label}")
 
     def _plug_in_all(self) -> None:
-        for guid, device in self.devices.items():
+        devices, link_up = self.devices, port_state.after_link_up
+        for guid, device in devices.items():
             ports = device.ports
             for number, (peer_guid, peer_number, width, speed) in device.node.links.items():
-                port = ports[number]
-                port.peer = peer = self.devices[peer_guid].ports[peer_number]
-                port.info = port_state.after_link_up(port.info, width, speed)
-                if (guid, number) < (peer_guid, peer_number):
+                if guid < peer_guid or (guid == peer_guid and number < peer_number):
+                    port, peer = ports[number], devices[peer_guid].ports[peer_number]
+                    port.peer, peer.peer = peer, port
+                    port.info, peer.info = link_up(port.info, width, speed), link_up(peer.info, width, speed)
                     Wire(port, peer, width, speed).up = True
+        for device in devices.values():
+            ports = device.ports
             for number, address in device.node.addresses.items():
                 if 0 < address.lid <= 0xFFFF and number in ports:
                     held = {port_info.LID: address.lid, port_info.LMC: address.lmc & 7}

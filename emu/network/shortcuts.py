@@ -15,7 +15,7 @@ from emu.network.hardware import DevicePort
 from emu.network.rules import Rules
 from emu.network.trace import BATCH, Trace
 from emu.network.transit import SERVICE_JITTER_BITS, SERVICE_NS, Flight, Transit, directed_output
-from emu.wire.mad import INITIAL_PATH_AT, RESPONSE_BIT, RETURN_PATH_AT, SET, SM_INFO
+from emu.wire.mad import INITIAL_PATH_AT, MAD_BYTES, RESPONSE_BIT, RETURN_PATH_AT, SET, SM_INFO
 
 _PATHS = [slice(INITIAL_PATH_AT + 1, INITIAL_PATH_AT + 1 + hops) for hops in range(256)]
 """Where the output ports stand in an SMP, by its hop count."""
@@ -38,10 +38,13 @@ class _Shortcut:
         self.origin, self.outputs, self.target = origin, outputs, target
         self.device, self.actor = target.device, target.device.actor
         self.latency_ns, self.return_path = latency_ns, return_path
+        """The return path lacks the zeros that fill it up."""
+
+    def with_return_path(self, mad: bytes) -> bytes:
+        return (mad[:RETURN_PATH_AT] + self.return_path).ljust(MAD_BYTES, b"\0")
 
     def flight_at_target(self, request: bytes) -> Flight:
-        request = request[:RETURN_PATH_AT] + self.return_path
-        return Flight(request, self.origin, self.target, len(self.outputs), by_software=True)
+        return Flight(self.with_return_path(request), self.origin, self.target, len(self.outputs), by_software=True)
 
 
 class TransitWithShortcuts(Transit):
@@ -84,15 +87,15 @@ class TransitWithShortcuts(Transit):
         if hops > MAX_DIRECTED_HOPS:
             return None
         if not path:
-            known[path] = _Shortcut(known, origin, (), origin, 0, bytes(64))
+            known[path] = _Shortcut(known, origin, (), origin, 0, b"\0")
             return known[path]
         before = known.get(path[:-1]) or self._find(origin, known, path[:-1])
         if before is None or (output := directed_output(before.target, path[-1], hops == 1)) is None:
             return None
         peer, wire, ruled = output.peer, output.wire, self._rules.by_port
-        if peer is None or wire is None or output in ruled or peer in ruled:
+        if peer is None or wire is None or (ruled and (output in ruled or peer in ruled)):
             return None
-        return_path = b"%b%c%b" % (before.return_path[:hops], peer.number, before.return_path[hops + 1 :])
+        return_path = before.return_path + peer.number.to_bytes()
         latency_ns = before.latency_ns + wire.mad_ns
         route = known[path] = _Shortcut(known, origin, (*before.outputs, output), peer, latency_ns, return_path)
         return route
@@ -133,7 +136,7 @@ class TransitWithShortcuts(Transit):
 
     def _send_directed_reply(self, request: Flight, reply: bytes, departure_ns: int) -> None:
         route = self._shortcuts.get(request.sender, {}).get(reply[_PATHS[reply[7]]])
-        if route and route.return_path == reply[RETURN_PATH_AT:] and route.target is request.at:
+        if route and route.target is request.at and route.with_return_path(reply) == reply:
             self._kernel.post(departure_ns + route.latency_ns, None, self._reply_lands, (route, reply))
         else:
             super()._send_directed_reply(request, reply, departure_ns)
@@ -141,7 +144,7 @@ class TransitWithShortcuts(Transit):
     def _resume(self, route: _Shortcut, mad: bytes, time_ns: int) -> None:
         """Go on one cable at a time, from where a MAD that left at `time_ns` is now."""
         returning, now_ns = bool(mad[3] & RESPONSE_BIT), self._kernel.now_ns
-        mad = mad[:RETURN_PATH_AT] + route.return_path
+        mad = route.with_return_path(mad)
         if returning:
             flight = Flight(mad, route.target, route.target, len(route.outputs))
         else:

@@ -13,13 +13,14 @@ from emu.routing.contract import Routing
 
 def check_subnet(fabric: Fabric) -> None:
     """Engines may take for granted that the switches are connected and that each port has a LID of its own."""
-    holders: dict[int, End] = {}
+    holders: dict[int, tuple[int, int]] = {}
     for node, port in fabric.end_ports():
-        end, lid = End(node.guid, port), node.address(port).lid
+        lid = node.address(port).lid
         if not 0 < lid <= MAX_UNICAST_LID:
-            raise UsageError(f"{fabric.label(end)} has no valid LID")
-        if holders.setdefault(lid, end) != end:
-            raise UsageError(f"{fabric.label(holders[lid])} and {fabric.label(end)} share LID {lid}")
+            raise UsageError(f"{node.label}:{port} has no valid LID")
+        if lid in holders:
+            raise UsageError(f"{fabric.label(End(*holders[lid]))} and {node.label}:{port} share LID {lid}")
+        holders[lid] = node.guid, port
     if switches := fabric.switches:
         reached = fabric.hops_from(End(switches[0].guid, 0))
         if apart := next((switch for switch in switches if switch.guid not in reached), None):
