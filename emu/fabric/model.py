@@ -94,7 +94,7 @@ class Node:
     def copy(self) -> "Node":
         return Node(
             self.guid, self.kind, self.name, self.port_count, self.system_guid, self.vendor_id, self.device_id,
-            self.enhanced_port0, dict(self.addresses), dict(self.links), self.alias,
+            self.enhanced_port0, self.addresses.copy(), self.links.copy(), self.alias,
         )  # fmt: skip
 
     def __repr__(self) -> str:

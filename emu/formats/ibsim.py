@@ -12,7 +12,7 @@ from emu.formats.text import c_integer, excerpt
 
 SETTING = re.compile(
     r"(vendid|devid|sysimgguid|switchguid|caguid|hcaguid|rtguid|width|speed|extspeed|module)[a-z]{0,4}\s*([=+])\s*"
-    r'("[^"]*"|\w*)(?:\((?:0x)?([0-9a-fA-F]{1,16})\))?'
+    r'("[^"]*"|0x([0-9a-f]{1,16}+)\b|\w*)(?:\((?:0x)?([0-9a-fA-F]{1,16})\))?'
 )
 
 _OPTION = re.compile(r"\b([wse])\s?=\s?(\w{1,20})")
@@ -90,7 +90,10 @@ class Settings:
 @functools.lru_cache(maxsize=32)  # the vendor's and the device's lines repeat
 def _read_setting(line: str) -> tuple[str, str, str, int | None, str | None] | None:
     match = SETTING.match(line)
-    return match and (match[1], match[2], match[3], c_integer(match[3]), match[4])
+    if match is None:
+        return None
+    name, sign, text, plain_hex, port_guid = match.groups()
+    return name, sign, text, int(plain_hex, 16) if plain_hex else c_integer(text), port_guid
 
 
 def _checked_mask(option: str, text: str, place: Place) -> int:

@@ -9,7 +9,7 @@ from emu.base.enums import NodeKind
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_PORTS
 from emu.base.text import counted, first_few
-from emu.fabric.model import End, Fabric, Node
+from emu.fabric.model import End, Fabric, Node, new_link
 from emu.formats.draft import Draft, Place, Rate, address_of, rate_of, require_port
 from emu.formats.ibsim import SETTING, Settings
 from emu.formats.text import excerpt, numbered_lines, read_text
@@ -74,6 +74,34 @@ class _Reader:
                 self._other(line, place)
 
     def finish(self) -> Fabric:
+        draft = self._draft
+        if not self._lay_plain_cables():
+            self._claim_cables()
+        if self._commands:
+            draft.warnings.append(f'{counted(self._commands, "console command")} after "do" not run')
+        fabric = draft.finish()
+        fabric.origin = self._origin_in(fabric)
+        return fabric
+
+    def _lay_plain_cables(self) -> bool:
+        """The quick way, for a whole dump in which both ends say the same of each cable. Else it lays none."""
+        by_id, unanswered = self._by_id, 0
+        for node, port, peer_id, peer_port, (width, speed), _, _, _ in self._port_lines:
+            peer, links = by_id.get(peer_id), node.links
+            if peer is None or peer is node or port in links or not (0 < port <= node.port_count and width and speed):
+                break
+            links[port] = new_link((peer.guid, peer_port, width, speed))
+            unanswered += -1 if peer.links.get(peer_port) == (node.guid, port, width, speed) else 1
+            if peer.kind is not _SWITCH and peer_port not in peer.addresses:
+                break
+        else:
+            if not unanswered:
+                return True
+        for node in by_id.values():
+            node.links.clear()
+        return False
+
+    def _claim_cables(self) -> None:
         draft, by_id = self._draft, self._by_id
         for entry in self._port_lines:
             node, port, peer_id, peer_port, rate, place, _, _ = entry
@@ -92,11 +120,6 @@ class _Reader:
                 f"{counted(len(names), 'node')} without a record, rebuilt from the neighbours' lines "
                 f"({first_few(names)}): the dump is incomplete or cut short"
             )
-        if self._commands:
-            draft.warnings.append(f'{counted(self._commands, "console command")} after "do" not run')
-        fabric = draft.finish()
-        fabric.origin = self._origin_in(fabric)
-        return fabric
 
     def _without_cut_line(self, text: str) -> str:
         """Drop a last line that stops midway. A dump's lines end with a rate or a description."""

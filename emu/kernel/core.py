@@ -200,7 +200,8 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         pass
 
     def current_time(self) -> float:
-        return max(self.now_ns / NS_PER_S, self._deadline_reached_s)
+        now_s = self.now_ns / NS_PER_S  # trio asks at every switch of tasks, and `max` is slow
+        return now_s if now_s > self._deadline_reached_s else self._deadline_reached_s
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
         if self._ready:

@@ -18,6 +18,7 @@ Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 
 _unpack_request = struct.Struct(">I2x10sH2xI40s64s64s").unpack_from
 _pack_reply = struct.Struct(">6s10sH2xI40s64s64s64s").pack
+_around_local_port = struct.Struct(f"{LOCAL_PORT_AT}sx{63 - LOCAL_PORT_AT}s").unpack
 _NO_HANDLERS: tuple[dict[int, Handler], bytes] = ({}, b"")
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
@@ -177,7 +178,7 @@ def _get_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _as_read(info: bytes, entry_number: int) -> bytes:
-    return info[:LOCAL_PORT_AT] + _BYTES[entry_number] + info[LOCAL_PORT_AT + 1 :]
+    return _BYTES[entry_number].join(_around_local_port(info))
 
 
 # Most SMPs about ports are about the external ports of switches, which have no address and so are mostly alike.

@@ -135,7 +135,7 @@ class Device:
     def reset(self) -> None:
         """Lose everything that a manager has set. The links must be down."""
         links, self.stored_blocks = self.node.links, {}
-        usual = next(iter(links.values()), _NO_CABLE)
+        usual = links[min(links)] if links else _NO_CABLE
         for number, port in self.ports.items():
             _, _, width, speed = links.get(number, usual)
             port.info = port_state.at_power_on(port.role, self.data_lanes, width, speed)

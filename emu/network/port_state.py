@@ -3,6 +3,7 @@
 import enum
 import functools
 import operator
+import struct
 
 from emu.base.enums import PortState, Speed
 from emu.base.limits import MAX_UNICAST_LID
@@ -52,9 +53,9 @@ _ENABLED_FIELDS = (
     (field.EXTENDED_ENABLED, field.EXTENDED_SUPPORTED),
 )
 _DISABLE_EXTENDED_SPEEDS = 30
-_MANAGER_LID_AT, _CAPABILITIES_AT, _LEASE_AT = (
-    each.offset_bits // 8 for each in (field.MANAGER_LID, field.CAPABILITIES, field.M_KEY_LEASE)
-)
+_MANAGER_LID_AT, _HIGHEST_LID_BYTE = field.MANAGER_LID.offset_bits // 8, MAX_UNICAST_LID >> 8
+_END_PORT_PARTS = struct.Struct("20s6s2s36s").unpack
+"""The key and the addresses; the capabilities and the diagnostic code; the key's lease; all from LocalPortNum on."""
 _EXTERNAL = Role.EXTERNAL  # looking a member up is slow
 
 
@@ -129,15 +130,12 @@ def after_set(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | N
     """The new PortInfo and whether the link must train again, or None if the request is not valid."""
     if role is _EXTERNAL:
         return _after_link_settings(info, request, role)
-    if max(request[LID_AT], request[_MANAGER_LID_AT]) > MAX_UNICAST_LID >> 8:
+    addresses, _, lease, settings = _END_PORT_PARTS(request)
+    _, read_only, _, held = _END_PORT_PARTS(info)
+    if addresses[LID_AT] > _HIGHEST_LID_BYTE or addresses[_MANAGER_LID_AT] > _HIGHEST_LID_BYTE:
         return None
-    result = _after_end_port_settings(info[LOCAL_PORT_AT:], request[LOCAL_PORT_AT:], role)
-    if result is None:
-        return None
-    # Of what precedes LocalPortNum, all is writable but the capabilities and the diagnostic code.
-    return request[:_CAPABILITIES_AT] + info[_CAPABILITIES_AT:_LEASE_AT] + request[_LEASE_AT:LOCAL_PORT_AT] + result[
-        0
-    ], result[1]
+    result = _after_end_port_settings(held, settings, role)
+    return result and (addresses + read_only + lease + result[0], result[1])
 
 
 @functools.lru_cache(maxsize=1024)

@@ -29,7 +29,9 @@ def take_snapshot(network: Network, start: End, service_levels: ServiceLevels | 
     lids, inactive = {}, []
     for guid, node in fabric.nodes.items():
         ports = network.devices[guid].ports
-        inactive += [End(guid, number) for number in node.links if ports[number].info[STATE_AT] & 0xF != _ACTIVE]
+        for number in node.links:
+            if ports[number].info[STATE_AT] & 0xF != _ACTIVE:
+                inactive.append(End(guid, number))
     for node, number in fabric.end_ports():
         lid, port_guid = network.devices[node.guid].ports[number].lid, node.address(number).guid
         node.addresses[number] = Address(port_guid, lid if lid <= MAX_UNICAST_LID else 0)

@@ -21,7 +21,8 @@ class _Parts:
         return member
 
     def join(self, one: int, others: Iterable[int]) -> None:
-        names = [self.find(member) for member in (one, *others)]
+        # Most members have a leader in common, which need be followed up only once.
+        names = [self.find(leader) for leader in {*map(self._leaders.__getitem__, others), one}]
         lowest = min(names)
         for name in names:
             self._leaders[name] = lowest
