@@ -30,9 +30,12 @@ class Port(Protocol):
     @property
     def manager_lid(self) -> int: ...
 
-    @property
-    def send_directed(self) -> Callable[[bytes], None]:
+    def send_directed(self, smp: bytes) -> None:
         """Send a directed-route SMP."""
+
+    @property
+    def send_to_agent(self) -> Callable[[bytes, bytes], None]:
+        """A quicker `send_directed` for a Get or a Set of anything but SMInfo. It takes the SMP and its path."""
 
     def send_mad(self, mad: bytes, destination_lid: int) -> None:
         """Send a LID-routed MAD: an SMP on QP0, or any other class on QP1."""

@@ -6,7 +6,7 @@ one. Trio asks the clock how long to sleep only when no task can run, and that i
 
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from heapq import heapify, heappop, heappush
 from typing import Any, NoReturn, TypeAlias
 
@@ -93,7 +93,8 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         """The hottest paths push onto it themselves, with the next of `serials`, to save the call to `post`."""
         self.serials = itertools.count()
         self._horizon_ns = -1
-        self._events_left = 0
+        self._turn: Iterator[None] = iter(())
+        """An item for each event that may still run before trio gets a look in."""
         self._deadline_reached_s = 0.0
         self._driver: Actor | None = None
         self._ready: list[tuple[tuple[int, ...], Task]] = []
@@ -155,14 +156,13 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
             if self._stuck is not None:
                 message, self._stuck = self._stuck, None
                 raise StuckError(message)
-            for left in range(self._events_left, 0, -1):
+            for _ in self._turn:
                 if not heap:
                     break
-                time_ns, _, owner, callback, argument = heap[0]
+                time_ns, _serial, owner, callback, argument = heap[0]
                 if time_ns > self._horizon_ns:
                     break
                 if owner is not None and owner is not actor:
-                    self._events_left = left
                     self._wake(owner)
                     break
                 heappop(heap)
@@ -246,7 +246,7 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         if self.on_turn is not None:
             self.on_turn()
         self._horizon_ns = min(deadline_ns, self._time_limit_ns)
-        self._events_left = _EVENTS_PER_TURN
+        self._turn = itertools.repeat(None, _EVENTS_PER_TURN)
         self._wake(owner)
 
     def _wake(self, actor: Actor) -> None:

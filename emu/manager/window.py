@@ -29,7 +29,7 @@ class SmpWindow:
     """Runs one batch of requests at a time. What is unanswered at the end of a batch gets two more rounds."""
 
     def __init__(self, port: Port, timers: Timers, size: int, timeout_ns: int, retries: int, first_tid: int) -> None:
-        self._send, self._timers = port.send_directed, timers
+        self._send, self._timers = port.send_to_agent, timers
         self._size, self._timeout_ns, self._retries = size, timeout_ns, retries
         self._first_tid = self._next_tid = first_tid
         self._pending: dict[int, tuple[Request, int, int]] = {}
@@ -88,7 +88,7 @@ class SmpWindow:
         pending[tid] = (following, self._timers.now_ns, 0)
         path, method, attribute, modifier, data, _, _ = following
         send, word = self._send, DIRECTED_WORD | method
-        send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path))
+        send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path), path)
 
     def _receive_unusual(self, reply: bytes, source_lid: int) -> None:
         start, tid, data = _unpack_reply(reply)
@@ -115,7 +115,7 @@ class SmpWindow:
     def _transmit(self, request: Request, tid: int, retries: int) -> None:
         self._pending[tid] = (request, self._timers.now_ns, retries)
         path, method, attribute, modifier, data = request[:5]
-        self._send(mad.directed_request(method, attribute, modifier, data, path, tid))
+        self._send(mad.directed_request(method, attribute, modifier, data, path, tid), path)
 
     def _fill(self) -> None:
         pending = self._pending

@@ -2,18 +2,18 @@
 
 from emu.base.port import MadReceiver
 from emu.network.hardware import DevicePort
-from emu.network.transit import Transit
+from emu.network.shortcuts import TransitWithShortcuts
 from emu.wire import port_info
 
 
 class LocalPort:
     """Implements `emu.base.port.Port`. Every MAD must be 256 bytes. A node that is off or hung sends nothing."""
 
-    __slots__ = ("_transit", "hardware", "send_directed")
+    __slots__ = ("_transit", "hardware", "send_to_agent")
 
-    def __init__(self, hardware: DevicePort, transit: Transit) -> None:
+    def __init__(self, hardware: DevicePort, transit: TransitWithShortcuts) -> None:
         self.hardware, self._transit = hardware, transit
-        self.send_directed = transit.directed_sender(hardware)
+        self.send_to_agent = transit.sender_to_agents(hardware)
 
     @property
     def guid(self) -> int:
@@ -26,6 +26,9 @@ class LocalPort:
     @property
     def manager_lid(self) -> int:
         return self.hardware.manager_lid
+
+    def send_directed(self, smp: bytes) -> None:
+        self._transit.send_directed(self.hardware, smp)
 
     def send_mad(self, mad: bytes, destination_lid: int) -> None:
         device = self.hardware.device

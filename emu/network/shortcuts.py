@@ -17,9 +17,6 @@ from emu.network.trace import BATCH, Trace
 from emu.network.transit import SERVICE_JITTER_BITS, SERVICE_NS, Flight, Transit, directed_output
 from emu.wire.mad import INITIAL_PATH_AT, MAD_BYTES, RESPONSE_BIT, RETURN_PATH_AT, SET, SM_INFO
 
-_PATHS = [slice(INITIAL_PATH_AT + 1, INITIAL_PATH_AT + 1 + hops) for hops in range(256)]
-"""Where the output ports stand in an SMP, by its hop count."""
-
 
 class _Shortcut:
     __slots__ = ("actor", "device", "latency_ns", "origin", "outputs", "return_path", "siblings", "target")
@@ -53,16 +50,22 @@ class TransitWithShortcuts(Transit):
         self._shortcuts: dict[DevicePort, dict[bytes, _Shortcut]] = {}
         self._request_lands, self._reply_lands = self._landings()
 
-    def directed_sender(self, origin: DevicePort) -> Callable[[bytes], None]:
+    def send_directed(self, origin: DevicePort, smp: bytes) -> None:
+        if smp[3] > SET or smp[17] == SM_INFO:
+            super().send_directed(origin, smp)
+        else:
+            self.sender_to_agents(origin)(smp, _path_of(smp))
+
+    def sender_to_agents(self, origin: DevicePort) -> Callable[[bytes, bytes], None]:
+        """The call that sends a request from a port to the agent at the end of a path."""
         kernel, device, taps, trace = self._kernel, origin.device, self.taps, self._trace
         heap, serials, traced, lands = kernel.heap, kernel.serials, trace.pending, self._request_lands
-        known, the_long_way = self._shortcuts.setdefault(origin, {}), super().directed_sender(origin)
+        known = self._shortcuts.setdefault(origin, {})
 
-        def send(mad: bytes) -> None:
-            path = mad[_PATHS[mad[7]]]
+        def send(mad: bytes, path: bytes) -> None:
             route = known.get(path) or self._find(origin, known, path)
-            if route is None or mad[3] > SET or mad[17] == SM_INFO or device.hung or not device.powered:
-                the_long_way(mad)
+            if route is None or device.hung or not device.powered:
+                Transit.send_directed(self, origin, mad)
                 return
             now_ns = kernel.now_ns
             traced.append(now_ns)
@@ -83,10 +86,10 @@ class TransitWithShortcuts(Transit):
             self._resume(route, mad, arrival_ns - route.latency_ns)
 
     def _find(self, origin: DevicePort, known: dict[bytes, _Shortcut], path: bytes) -> _Shortcut | None:
-        hops = len(path)
+        hops = len(path) - 1
         if hops > MAX_DIRECTED_HOPS:
             return None
-        if not path:
+        if not hops:
             known[path] = _Shortcut(known, origin, (), origin, 0, b"\0")
             return known[path]
         before = known.get(path[:-1]) or self._find(origin, known, path[:-1])
@@ -135,7 +138,7 @@ class TransitWithShortcuts(Transit):
         return request_lands, reply_lands
 
     def _send_directed_reply(self, request: Flight, reply: bytes, departure_ns: int) -> None:
-        route = self._shortcuts.get(request.sender, {}).get(reply[_PATHS[reply[7]]])
+        route = self._shortcuts.get(request.sender, {}).get(_path_of(reply))
         if route and route.target is request.at and route.with_return_path(reply) == reply:
             self._kernel.post(departure_ns + route.latency_ns, None, self._reply_lands, (route, reply))
         else:
@@ -161,3 +164,8 @@ class TransitWithShortcuts(Transit):
                 self._kernel.call_at(time_ns, self._leave_cable, (flight, output.wire))
                 return
         self._kernel.call_at(max(time_ns, now_ns), self._advance, flight)
+
+
+def _path_of(smp: bytes) -> bytes:
+    """A 0, and then the output port of each hop."""
+    return b"\0" + smp[INITIAL_PATH_AT + 1 : INITIAL_PATH_AT + 1 + smp[7]]

@@ -54,17 +54,12 @@ class Transit:
         self.on_crossing: Callable[[tuple[DevicePort, ...], bool], None] | None = None
         """Takes the ports by which a MAD has left, and whether it has in fact come back in by them."""
 
-    def directed_sender(self, origin: DevicePort) -> Callable[[bytes], None]:
-        """The call that sends a directed-route SMP from a port."""
-
-        def send(mad: bytes) -> None:
-            if origin.device.powered and not origin.device.hung:
-                self._trace.record(self._kernel.now_ns, mad)
-                self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID)
-                flight = Flight(mad, origin, origin, mad[7] if mad[3] & RESPONSE_BIT else 0, by_software=True)
-                self._kernel.call_at(self._kernel.now_ns, self._advance, flight)
-
-        return send
+    def send_directed(self, origin: DevicePort, smp: bytes) -> None:
+        if origin.device.powered and not origin.device.hung:
+            self._trace.record(self._kernel.now_ns, smp)
+            self._show(smp, PERMISSIVE_LID, PERMISSIVE_LID)
+            flight = Flight(smp, origin, origin, smp[7] if smp[3] & RESPONSE_BIT else 0, by_software=True)
+            self._kernel.call_at(self._kernel.now_ns, self._advance, flight)
 
     def send_by_lid(self, origin: DevicePort, mad: bytes, destination_lid: int, *, by_software: bool) -> None:
         self._trace.record(self._kernel.now_ns, mad)
