@@ -10,6 +10,7 @@ from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_TABLE_ENTRIES, NO_ROUTE
 from emu.base.text import counted, first_few
+from emu.fabric.guards import require_loaded
 from emu.fabric.lids import lids_of
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
@@ -31,6 +32,7 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     path-sl.dump and opensm-sl2vl.dump are read too if they lie beside the tables. What a damaged or missing table
     leaves in doubt is marked in `unknown`, and told in `warnings`.
     """
+    require_loaded(Fabric, fabric=fabric)
     name, scanner, barren = source_name(path), Scanner(), list[str]()
     if path != "-" and os.path.isdir(path):  # noqa: PTH112 (Path raises on a name that is too long)
         folder = _Folder(Path(path))

@@ -7,6 +7,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.text import counted
+from emu.fabric.guards import require_loaded
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
@@ -50,6 +51,7 @@ def route(
 
     If a port lacks a LID, the manager's subnet is given LIDs first; `Routing.fabric` is then that copy.
     """
+    require_loaded(Fabric, fabric=fabric)
     name = engine_name(engine)
     if not all(node.address(port).lid for node, port in fabric.end_ports()):
         fabric = fabric.subnet(fabric.default_manager_port())

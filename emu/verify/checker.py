@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from emu.fabric.guards import require_loaded
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.cycles import find_cycle
@@ -24,6 +25,8 @@ def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> 
 
     LIDs are those of `tables`. A cable with an end in `inactive` carries nothing.
     """
+    require_loaded(Fabric, fabric=fabric)
+    require_loaded(Tables, tables=tables)
     return _Checker(Wiring(fabric, inactive), tables).verdict()
 
 

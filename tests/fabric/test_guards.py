@@ -16,6 +16,10 @@ RING = emu.torus([3])
         (emu.to_networkx, "fabric must be .*emu.load_fabric"),
         (lambda source: emu.trace_path(source, emu.Tables.empty(RING), "host-0", "host-1"), "emu.load_fabric"),
         (lambda source: emu.trace_path(RING, source, "host-0", "host-1"), "tables must be .*emu.load_tables"),
+        (emu.route, "fabric must be .*emu.load_fabric"),
+        (lambda source: emu.check(source, emu.Tables.empty(RING)), "fabric must be .*emu.load_fabric"),
+        (lambda source: emu.check(RING, source), "tables must be .*emu.load_tables"),
+        (lambda source: emu.load_tables("opensm-lfts.dump", source), "fabric must be .*emu.load_fabric"),
         (emu.from_networkx, "must be a networkx graph"),
     ],
 )
