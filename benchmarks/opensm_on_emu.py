@@ -35,7 +35,7 @@ def sweep_seconds(simulator: list[str]) -> float:
                 subprocess.run(command, env=environment, cwd=folder, capture_output=True, check=True)
                 seconds = time.perf_counter() - start
             finally:
-                server.kill()
+                server.terminate()
         if "SUBNET UP" not in (Path(folder) / "osm.log").read_text(errors="replace"):
             sys.exit(f"OpenSM did not bring the subnet up on {' '.join(simulator)}")
     return seconds
