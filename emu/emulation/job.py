@@ -58,9 +58,10 @@ async def _what_if(net: Subnet, before: Result, cables: list[Cable], nodes: list
     after = net.result()
     old, new = before.verdict.fabric, after.verdict.fabric
     moved = moved_pairs(old, before.tables, new, after.tables, max_pairs)
+    accounted_for = new.nodes.keys() | {node.guid for node in nodes}
     what_if = WhatIf(
         recovery=net.recoveries[-1] if net.recoveries else None,
-        hosts_cut_off=[host.label for host in old.hosts if host.guid not in new.nodes and host not in nodes],
+        hosts_cut_off=[host.label for host in old.hosts if host.guid not in accounted_for],
         moved_pair_count=moved.count,
         moved_pairs=moved.pairs,
         before=before.verdict,

@@ -157,3 +157,20 @@ def test_a_numpy_seed_is_the_plain_one():
 def test_an_argument_that_would_be_misread_is_refused(call, message):
     with pytest.raises(emu.UsageError, match=message):
         call()
+
+
+def test_a_host_that_was_made_to_fail_is_not_among_those_cut_off():
+    assert emu.run("torus:6", fail=["host-3", "sw-4"]).what_if.hosts_cut_off == ["host-4"]
+
+
+def test_the_order_of_a_nodes_cables_has_no_say_in_the_trace():
+    """A port without a cable takes its rate from one of them."""
+    fabric = emu.load_fabric("mesh:3")
+    slow = fabric.disconnect(next(cable for cable in fabric.cables() if fabric.nodes[cable.a.guid].is_switch))
+    fabric.connect(slow.a, slow.b, 1, emu.Speed.SDR)
+    mirrored = fabric.copy()
+    for node in fabric.switches + mirrored.switches:
+        node.port_count += 1
+    for node in mirrored.switches:
+        node.links = dict(reversed(node.links.items()))
+    assert emu.run(fabric).statistics.trace_digest == emu.run(mirrored).statistics.trace_digest
