@@ -21,6 +21,7 @@ Excuse: TypeAlias = Callable[[Request, bytes], bool]
 _unpack_reply = struct.Struct(">6s2xQ48x64s").unpack_from
 _GOOD_REPLY = struct.pack(">IH", DIRECTED_WORD | mad.GET_RESPONSE, DIRECTION_BIT)
 _pack_request = mad.DIRECTED_REQUEST.pack
+_WORDS = [DIRECTED_WORD | method for method in range(mad.SET + 1)]
 _EXTRA_ROUNDS = 2
 _REMEMBERED_STRAYS = 4096
 
@@ -31,7 +32,8 @@ class SmpWindow:
     def __init__(self, port: Port, timers: Timers, size: int, timeout_ns: int, retries: int, first_tid: int) -> None:
         self._send, self._timers = port.send_to_agent, timers
         self._size, self._timeout_ns, self._retries = size, timeout_ns, retries
-        self._first_tid = self._next_tid = first_tid
+        self._all_but_one = size - 1
+        self._first_tid, self._last_tid = first_tid, first_tid - 1
         self._pending: dict[int, tuple[Request, int, int]] = {}
         """By TID, oldest first: the request, when it was last sent, and its retries so far."""
         self._source: Iterator[Request] = iter(())
@@ -51,7 +53,7 @@ class SmpWindow:
 
     @property
     def sent(self) -> int:
-        return self._next_tid - self._first_tid + self.retried
+        return self._last_tid - self._first_tid + 1 + self.retried
 
     def start(self, requests: Iterable[Request], on_drained: Callable[[], None], excuse: Excuse | None = None) -> None:
         self._source, self._on_drained, self._excuse = iter(requests), on_drained, excuse
@@ -73,22 +75,21 @@ class SmpWindow:
         if start != _GOOD_REPLY or tid not in pending:
             self._receive_unusual(reply, source_lid)
             return
-        request = pending.pop(tid)[0]
-        if (on_reply := request[5]) is not None:
-            on_reply(request[6], data)
-        following = None
-        if len(pending) + 1 == self._size:
-            following = next(self._source, None) or (self.queue.popleft() if self.queue else None)
-        if following is None:
+        _, _, _, _, _, on_reply, subject = pending.pop(tid)[0]
+        if on_reply is not None:
+            on_reply(subject, data)
+        request = None
+        if len(pending) == self._all_but_one:
+            request = next(self._source, None) or (self.queue.popleft() if self.queue else None)
+        if request is None:
             self._fill()
             return
         # One reply makes room for one request. Nearly every SMP starts here, so this is `_transmit` without its calls.
-        tid = self._next_tid
-        self._next_tid = tid + 1
-        pending[tid] = (following, self._timers.now_ns, 0)
-        path, method, attribute, modifier, data, _, _ = following
-        send, word = self._send, DIRECTED_WORD | method
-        send(_pack_request(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path), path)
+        self._last_tid = tid = self._last_tid + 1
+        pending[tid] = (request, self._timers.now_ns, 0)
+        path, method, attribute, modifier, data, _, _ = request
+        send = self._send
+        send(_pack_request(_WORDS[method], len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path), path)
 
     def _receive_unusual(self, reply: bytes, source_lid: int) -> None:
         start, tid, data = _unpack_reply(reply)
@@ -120,8 +121,8 @@ class SmpWindow:
     def _fill(self) -> None:
         pending = self._pending
         while len(pending) < self._size and (request := next(self._source, None) or self._queued()):
-            self._next_tid += 1
-            self._transmit(request, self._next_tid - 1, 0)
+            self._last_tid += 1
+            self._transmit(request, self._last_tid, 0)
         if not pending:
             self._end_round()
         elif not self._timer_set:

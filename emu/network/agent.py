@@ -19,7 +19,6 @@ Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 _unpack_request = struct.Struct(">I2x10sH2xI40s64s64s").unpack_from
 _pack_reply = struct.Struct(">6s10sH2xI40s64s64s64s").pack
 _around_local_port = struct.Struct(f"{LOCAL_PORT_AT}sx{63 - LOCAL_PORT_AT}s").unpack
-_NO_HANDLERS: tuple[dict[int, Handler], bytes] = ({}, b"")
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
 PARTITIONS = 32
@@ -72,11 +71,12 @@ class Agent:
         first_word, hops_and_tid, attribute, modifier, key_and_lids, data, path = _unpack_request(request)
         if self._keys_in_use and not _key_fits(entry.end_port, request):
             return None
-        handlers, start = self._by_first_word.get(first_word, _NO_HANDLERS)
         try:
-            handler = handlers.get(attribute)
-            if handler is None:
-                raise RefusalError(_status_for_unknown(request))
+            try:
+                handlers, start = self._by_first_word[first_word]
+                handler = handlers[attribute]
+            except KeyError:
+                raise RefusalError(_status_for_unknown(request)) from None
             data = handler(entry, modifier, data)
         except RefusalError as refusal:
             request = request[: mad.RETURN_PATH_AT] + return_path.ljust(64, b"\0")
@@ -101,7 +101,7 @@ class Agent:
     def _set_block(self, entry: DevicePort, block: int, data: bytes) -> bytes:
         device = entry.device
         if device.actor is None or block > _LAST_BLOCK or self.table_writes is not None:
-            former = _get_block(entry, block, data)
+            former = _get_block(entry, block, data)  # or the refusal
             assert self.table_writes is not None
             self.table_writes.append((device, block, former))
         lft, start = device.lft, block * LFT_BLOCK_ENTRIES
@@ -221,8 +221,9 @@ def _get_lanes(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 def _set_lanes(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     input_port, output = _lane_ports(entry, modifier)
     lanes, in_switch = attributes.unpack_lanes(data), entry.device.is_switch
+    all_inputs = not in_switch or modifier & attributes.ALL_INPUT_PORTS
     for port in entry.device.ports.values() if in_switch and modifier & attributes.ALL_OUTPUT_PORTS else (output,):
-        if not in_switch or modifier & attributes.ALL_INPUT_PORTS:
+        if all_inputs:
             port.lanes, port.lanes_by_input = lanes, None
         elif port.lanes_by_input is None:
             port.lanes_by_input = {input_port: lanes}

@@ -49,19 +49,19 @@ class Wire:
 
 
 class DevicePort:
-    """`info` is the port's PortInfo; the properties read from it."""
+    """`info` is the port's PortInfo; the properties read from it. Its device's `reset` sets it and the lanes."""
 
     __slots__ = ("device", "info", "lanes", "lanes_by_input", "listeners", "number", "peer", "role", "wire")
     info: bytes
+    lanes: bytes
+    """The lane on which each SL leaves by this port, unless `lanes_by_input` has the port that it came in by."""
+    lanes_by_input: dict[int, bytes] | None
 
     def __init__(self, device: "Device", number: int, role: Role) -> None:
         self.device, self.number, self.role = device, number, role
         self.wire: Wire | None = None
         self.peer: DevicePort | None = None
         """The port at the other end, while the link is up."""
-        self.lanes = LANE_ZERO_FOR_ALL
-        """The lane on which each SL leaves by this port, unless `lanes_by_input` has the port that it came in by."""
-        self.lanes_by_input: dict[int, bytes] | None = None
         self.listeners: tuple[MadReceiver, ...] = ()
 
     @property
@@ -109,7 +109,7 @@ class Device:
     """A switch or a host. `ports` is indexed by port number; a host has no port 0."""
 
     __slots__ = (
-        "actor", "data_lanes", "hung", "identity", "lft", "node", "ports", "powered", "stored_blocks", "switch_info",
+        "actor", "awake", "data_lanes", "identity", "lft", "node", "ports", "powered", "stored_blocks", "switch_info",
     )  # fmt: skip
     lft: bytearray
     stored_blocks: dict[tuple[int, int, int], bytes]
@@ -120,11 +120,12 @@ class Device:
         self.node, self.data_lanes = node, data_lanes
         self.identity = node
         """Whose GUIDs the device reports: its own, unless it was made to duplicate another's."""
-        self.powered, self.hung = True, False
+        self.powered = self.awake = True
+        """A device that is powered and not awake is hung."""
         self.actor = Actor() if node.is_switch else None
-        role = Role.EXTERNAL if node.is_switch else Role.HOST
+        role = Role.HOST if self.actor is None else Role.EXTERNAL
         self.ports = {number: DevicePort(self, number, role) for number in range(1, node.port_count + 1)}
-        if node.is_switch:
+        if self.actor is not None:
             self.ports[0] = DevicePort(self, 0, Role.ENHANCED_PORT0 if node.enhanced_port0 else Role.BASE_PORT0)
         self.reset()
 

@@ -32,7 +32,7 @@ class LocalPort:
 
     def send_mad(self, mad: bytes, destination_lid: int) -> None:
         device = self.hardware.device
-        if device.powered and not device.hung:
+        if device.awake:
             self._transit.send_by_lid(self.hardware, mad, destination_lid, by_software=True)
 
     def listen(self, receiver: MadReceiver) -> None:

@@ -113,7 +113,7 @@ class Network:
         device = self.device(ref)
         if device.powered == powered:
             return
-        device.powered, device.hung = powered, False
+        device.powered = device.awake = powered
         self._train_all(device)
         if not powered:
             device.reset()
@@ -122,7 +122,8 @@ class Network:
 
     def set_hung(self, ref: NodeRef, hung: bool) -> None:
         """Its links stay up and a switch still forwards, but nothing in it answers or sends."""
-        self.device(ref).hung = hung
+        device = self.device(ref)
+        device.awake = device.powered and not hung
         self.changes += 1
 
     def set_identity(self, ref: NodeRef, like: NodeRef) -> None:

@@ -64,7 +64,7 @@ class TransitWithShortcuts(Transit):
 
         def send(mad: bytes, path: bytes) -> None:
             route = known.get(path) or self._find(origin, known, path)
-            if route is None or device.hung or not device.powered:
+            if route is None or not device.awake:
                 Transit.send_directed(self, origin, mad)
                 return
             now_ns = kernel.now_ns
@@ -112,7 +112,7 @@ class TransitWithShortcuts(Transit):
             route, mad = journey
             if self.on_crossing:
                 self.on_crossing(route.outputs, False)
-            if rules.at_arrival or route.device.hung or not route.device.powered:
+            if rules.at_arrival or not route.device.awake:
                 self._arrive(route.flight_at_target(mad))
                 return
             reply = answer(route.target, mad, route.return_path)
@@ -129,7 +129,7 @@ class TransitWithShortcuts(Transit):
             origin = route.origin
             if self.on_crossing:
                 self.on_crossing(route.outputs, True)
-            if rules.at_arrival or taps or origin.device.hung:
+            if rules.at_arrival or taps or not origin.device.awake:
                 self._arrive(Flight(mad, route.target, origin, 0))
             else:
                 for listener in origin.listeners:

@@ -55,7 +55,7 @@ class Transit:
         """Takes the ports by which a MAD has left, and whether it has in fact come back in by them."""
 
     def send_directed(self, origin: DevicePort, smp: bytes) -> None:
-        if origin.device.powered and not origin.device.hung:
+        if origin.device.awake:
             self._trace.record(self._kernel.now_ns, smp)
             self._show(smp, PERMISSIVE_LID, PERMISSIVE_LID)
             flight = Flight(smp, origin, origin, smp[7] if smp[3] & RESPONSE_BIT else 0, by_software=True)
@@ -156,7 +156,7 @@ class Transit:
     def _deliver(self, flight: Flight) -> None:
         mad, entry = flight.mad, flight.at
         port, method, is_smp = entry.end_port, mad[3], layout.is_smp(mad)
-        if entry.device.hung or not entry.device.powered:
+        if not entry.device.awake:
             self._lose(flight)
         elif method & RESPONSE_BIT or method in (layout.TRAP, layout.REPORT):
             self._hand_to_software(flight, port)

@@ -30,7 +30,7 @@ class Traps:
     def capabilities_changed(self, port: DevicePort) -> None:
         """This is how a manager hears that another has started. It is sent once."""
         device = port.device
-        if device.powered and not device.hung and port.lid and port.manager_lid:
+        if device.awake and port.lid and port.manager_lid:
             notice = capabilities_notice(device.node.kind, port.lid, port_info.CAPABILITIES.read(port.info))
             trap = mad.lid_routed_request(mad.TRAP, mad.NOTICE, 0, notice, next(self._tids))
             self._transit.send_by_lid(port, trap, port.manager_lid, by_software=False)
@@ -40,7 +40,7 @@ class Traps:
         port = switch.ports[0]
         if self._unrepressed.get(switch) != tid or not switch.switch_info.port_state_change:
             return
-        if not switch.powered or switch.hung or not port.lid or not port.manager_lid:
+        if not switch.awake or not port.lid or not port.manager_lid:
             return
         trap = mad.lid_routed_request(mad.TRAP, mad.NOTICE, 0, link_state_notice(port.lid), tid)
         self._transit.send_by_lid(port, trap, port.manager_lid, by_software=False)

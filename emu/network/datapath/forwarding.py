@@ -37,7 +37,7 @@ class DataPath:
     def send(self, port: DevicePort, datagram: Datagram, departed: Callable[[int], None] | None = None) -> None:
         """`departed` hears when the packet has left the host, or was dropped in it. A packet without it is urgent."""
         now_ns, frame = self._kernel.now_ns, Frame(datagram, port, departed)
-        if port.device.hung or not port.device.powered:
+        if not port.device.awake:
             self._flow.release(frame, now_ns)
             return
         payload, source_lid, lid, level, _, _ = datagram
@@ -101,7 +101,7 @@ class DataPath:
             self.counters[port].receive_errors += 1
             return
         receiver = self.receivers.get(port)
-        if receiver is None or port.device.hung or (frame.lid != port.lid and not port.answers_to(frame.lid)):
+        if receiver is None or not port.device.awake or (frame.lid != port.lid and not port.answers_to(frame.lid)):
             self.counters[port].relay_errors += 1
         else:
             receiver(datagram)
