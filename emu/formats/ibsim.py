@@ -1,6 +1,5 @@
 """What ibsim's net files add to ibnetdiscover's records: settings, link options, modules and aliases."""
 
-import functools
 import re
 
 import attrs
@@ -12,7 +11,7 @@ from emu.formats.text import c_integer, excerpt
 
 SETTING = re.compile(
     r"(vendid|devid|sysimgguid|switchguid|caguid|hcaguid|rtguid|width|speed|extspeed|module)[a-z]{0,4}\s*([=+])\s*"
-    r'("[^"]*"|0x([0-9a-f]{1,16}+)\b|\w*)(?:\((?:0x)?([0-9a-fA-F]{1,16})\))?'
+    r'("[^"]*"|\w*)(?:\((?:0x)?([0-9a-fA-F]{1,16})\))?'
 )
 
 _OPTION = re.compile(r"\b([wse])\s?=\s?(\w{1,20})")
@@ -23,7 +22,6 @@ _KIND_OF_SETTING = {
     "hcaguid": NodeKind.HOST,
     "rtguid": NodeKind.ROUTER,
 }
-_SWITCH = NodeKind.SWITCH  # looking a member up is slow
 _FIRST_GUIDS = {NodeKind.HOST: 0x100000, NodeKind.SWITCH: 0x200000, NodeKind.ROUTER: 0x300000}
 
 # The options are PortInfo's bit masks of what is enabled. A link runs at the best of them.
@@ -44,33 +42,30 @@ class Settings:
     _next_guids: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
     _stated: NodeKind | None = None
 
-    def apply(self, line: str, place: Place) -> bool:
-        """False if the line is no setting."""
-        setting = _read_setting(line)
-        if setting is None:
-            return False
-        name, sign, text, value, port_guid = setting
+    def apply(self, setting: re.Match[str], place: Place) -> None:
+        name, sign, text, port_guid = setting.groups()
         if name == "module":
             self.module = text.strip('"')
-        elif value is None:
+            return
+        value = c_integer(text)
+        if value is None:
             raise InputError(f'{name} takes a number, not "{excerpt(text)}"', *place)
-        elif kind := _KIND_OF_SETTING.get(name):
+        if kind := _KIND_OF_SETTING.get(name):
             if sign == "=":
                 self._bases[kind], value = value, 0
             self._next_guids[kind], self._stated = self._bases[kind] + value, kind
-            if port_guid and kind is _SWITCH:
+            if port_guid and kind is NodeKind.SWITCH:
                 self.numbers["portguid"] = int(port_guid, 16)
         elif option := _OPTION_OF_SETTING.get(name):
             self.masks[option] = _checked_mask(option, text, place)
         else:
             self.numbers[name] = value
-        return True
 
     def take_guid(self, kind: NodeKind, port_count: int, guid_in_id: int | None) -> int:
         """The GUID just stated, else the one in the node's id, else the next in ibsim's sequence."""
         stated, self._stated = self._stated is kind, None
         guid = self._next_guids[kind] if stated or guid_in_id is None else guid_in_id
-        self._next_guids[kind] = guid + (1 if kind is _SWITCH else port_count + 1)
+        self._next_guids[kind] = guid + (1 if kind is NodeKind.SWITCH else port_count + 1)
         return guid
 
     def qualified(self, node_id: str) -> str:
@@ -85,15 +80,6 @@ class Settings:
         speeds += [speed for bit, speed in _SPEED_BITS.items() if masks["s"] & bit]
         width = max(width for bit, width in _WIDTH_BITS.items() if masks["w"] & bit)
         return Rate(width, max(speeds, default=Speed.QDR))
-
-
-@functools.lru_cache(maxsize=32)  # the vendor's and the device's lines repeat
-def _read_setting(line: str) -> tuple[str, str, str, int | None, str | None] | None:
-    match = SETTING.match(line)
-    if match is None:
-        return None
-    name, sign, text, plain_hex, port_guid = match.groups()
-    return name, sign, text, int(plain_hex, 16) if plain_hex else c_integer(text), port_guid
 
 
 def _checked_mask(option: str, text: str, place: Place) -> int:

@@ -9,7 +9,8 @@ from emu.base.enums import NodeKind
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_PORTS
 from emu.base.text import counted, first_few
-from emu.fabric.model import End, Fabric, Node, new_link
+from emu.fabric.model import End, Fabric, Node
+from emu.formats import plain_dump
 from emu.formats.draft import Draft, Place, Rate, address_of, rate_of, require_port
 from emu.formats.ibsim import SETTING, Settings
 from emu.formats.text import excerpt, numbered_lines, read_text
@@ -39,9 +40,15 @@ _PortLine: TypeAlias = tuple[Node, int, str, int, Rate, Place, str, str]
 
 
 def parse(text: str, source: str) -> Fabric:
-    reader = _Reader()
-    reader.read(text, source)
-    return reader.finish()
+    if plain := plain_dump.read(text):
+        fabric, remarks = plain
+    else:
+        reader = _Reader()
+        reader.read(text, source)
+        fabric, remarks = reader.finish(), [reader.last_origin]
+    for origin in filter(None, map(_ORIGIN.match, remarks)):
+        fabric.origin = _origin_in(fabric, int(origin[1], 16), int(origin[2], 16))
+    return fabric
 
 
 class _Reader:
@@ -54,7 +61,8 @@ class _Reader:
         self._node: Node | None = None
         self._port_lines_left = 0
         self._commands = 0
-        self._origin: tuple[int, int] | None = None
+        self.last_origin = ""
+        """The last remark that says where the dump was made from."""
         self._includes, self._included_chars = 0, 0
 
     def read(self, text: str, source: str, depth: int = 0) -> None:
@@ -64,7 +72,8 @@ class _Reader:
             place = (source, number)
             if line[0] in "[@" and (match := _PORT.match(line)):
                 self._port(match, place)
-            elif self._settings.apply(line, place):
+            elif match := SETTING.match(line):
+                self._settings.apply(match, place)
                 self._node = None
             elif match := _HEADER.match(line):
                 self._header(match, place)
@@ -74,34 +83,6 @@ class _Reader:
                 self._other(line, place)
 
     def finish(self) -> Fabric:
-        draft = self._draft
-        if not self._lay_plain_cables():
-            self._claim_cables()
-        if self._commands:
-            draft.warnings.append(f'{counted(self._commands, "console command")} after "do" not run')
-        fabric = draft.finish()
-        fabric.origin = self._origin_in(fabric)
-        return fabric
-
-    def _lay_plain_cables(self) -> bool:
-        """The quick way, for a whole dump in which both ends say the same of each cable. Else it lays none."""
-        by_id, unanswered = self._by_id, 0
-        for node, port, peer_id, peer_port, (width, speed), _, _, _ in self._port_lines:
-            peer, links = by_id.get(peer_id), node.links
-            if peer is None or peer is node or port in links or not (0 < port <= node.port_count and width and speed):
-                break
-            links[port] = new_link((peer.guid, peer_port, width, speed))
-            unanswered += -1 if peer.links.get(peer_port) == (node.guid, port, width, speed) else 1
-            if peer.kind is not _SWITCH and peer_port not in peer.addresses:
-                break
-        else:
-            if not unanswered:
-                return True
-        for node in by_id.values():
-            node.links.clear()
-        return False
-
-    def _claim_cables(self) -> None:
         draft, by_id = self._draft, self._by_id
         for entry in self._port_lines:
             node, port, peer_id, peer_port, rate, place, _, _ = entry
@@ -120,6 +101,9 @@ class _Reader:
                 f"{counted(len(names), 'node')} without a record, rebuilt from the neighbours' lines "
                 f"({first_few(names)}): the dump is incomplete or cut short"
             )
+        if self._commands:
+            draft.warnings.append(f'{counted(self._commands, "console command")} after "do" not run')
+        return draft.finish()
 
     def _without_cut_line(self, text: str) -> str:
         """Drop a last line that stops midway. A dump's lines end with a rate or a description."""
@@ -196,8 +180,8 @@ class _Reader:
 
     def _other(self, line: str, place: Place) -> None:
         if line[0] == "#":
-            if origin := _ORIGIN.match(line):
-                self._origin = int(origin[1], 16), int(origin[2], 16)
+            if _ORIGIN.match(line):
+                self.last_origin = line
         elif _PORT_START.match(line):
             raise InputError(f'a port is written [PORT] "PEER"[PORT], not: {excerpt(line)}', *place)
         elif _HEADER_START.match(line):
@@ -224,11 +208,12 @@ class _Reader:
         peer.port_count = max(peer.port_count, min(peer_port, MAX_PORTS))
         return peer
 
-    def _origin_in(self, fabric: Fabric) -> End | None:
-        if self._origin is None or (node := fabric.nodes.get(self._origin[0])) is None:
-            return None
-        ports = (port for port, address in node.addresses.items() if address.guid == self._origin[1])
-        return fabric.end((node, port) if (port := next(ports, None)) else node)
+
+def _origin_in(fabric: Fabric, guid: int, port_guid: int) -> End | None:
+    if (node := fabric.nodes.get(guid)) is None:
+        return None
+    ports = (port for port, address in node.addresses.items() if address.guid == port_guid)
+    return fabric.end((node, port) if (port := next(ports, None)) else node)
 
 
 def _set_address_from_neighbour(peer: Node, entry: _PortLine) -> None:
