@@ -121,6 +121,10 @@ def measure(name: str, case: Case, repeat: int, with_peer: bool) -> None:
         line += f"; peer {peer.wall_s:.2f} s, {peer.peak_mb:.0f} MB; {peer.wall_s / usage.wall_s:.1f} times faster"
     sweeping_s = usage.wall_s - sum(phases[phase] for phase in ("start-up", "routing", "checking"))
     print(line)
+    if len(theirs) > 1:
+        ours_s, theirs_s = sorted(run[0].wall_s for run in ours), sorted(run.wall_s for run in theirs)
+        spread = f"emu {ours_s[0]:.2f} to {ours_s[-1]:.2f} s, peer {theirs_s[0]:.2f} to {theirs_s[-1]:.2f} s"
+        print(f"  {spread}; {theirs_s[0] / ours_s[0]:.1f} times faster in the quickest run of each")
     print("  " + ", ".join(f"{phase} {time_s:.2f}" for phase, time_s in phases.items()))
     print(f"  {summary['smps_sent']:,} SMPs, {summary['smps_sent'] / sweeping_s:,.0f} a second", flush=True)
 
@@ -128,7 +132,7 @@ def measure(name: str, case: Case, repeat: int, with_peer: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--repeat", type=int, default=3, help="runs of each; the median is shown")
+    parser.add_argument("--repeat", type=int, default=5, help="runs of each; the median is shown")
     parser.add_argument("--no-peer", action="store_true")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
