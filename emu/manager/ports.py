@@ -27,7 +27,6 @@ _NO_CHANGE = {
 }
 _ADDRESSES = slice(16, 20)
 _CAPACITIES = slice(37, 42)
-_INIT, _ARMED = int(PortState.INIT), int(PortState.ARMED)
 
 
 def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
@@ -45,12 +44,10 @@ def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
 def arming_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
     """For each cabled port that is in Init."""
     nodes = discovery.nodes
-    for found, ports in _cabled_ports(view, discovery):
+    for found, ports in _cabled_ports(view, discovery, PortState.INIT):
         infos, remember = found.infos, found.infos.__setitem__
         for port in ports:
             info = infos[port]
-            if info[STATE_AT] & 0xF != _INIT:
-                continue
             peer_guid, peer_port = found.links[port] if port else (found.guid, 0)
             peer = nodes[peer_guid]
             capacities = peer.infos[peer_port][_CAPACITIES]
@@ -63,12 +60,10 @@ def arming_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
 
 def activating_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
     """For each cabled port that is Armed."""
-    for found, ports in _cabled_ports(view, discovery):
+    for found, ports in _cabled_ports(view, discovery, PortState.ARMED):
         infos, remember = found.infos, found.infos.__setitem__
         for port in ports:
             info = infos[port]
-            if info[STATE_AT] & 0xF != _ARMED:
-                continue
             if found.is_switch and port:
                 path, data = found.path, _activating(info)
             else:
@@ -81,9 +76,12 @@ def already_there(request: Request, data: bytes) -> bool:
     return data[STATE_AT] & 0xF >= request[4][STATE_AT] & 0xF > PortState.INIT
 
 
-def _cabled_ports(view: Fabric, discovery: Discovery) -> Iterator[tuple[Found, list[int]]]:
+def _cabled_ports(view: Fabric, discovery: Discovery, state: PortState) -> Iterator[tuple[Found, list[int]]]:
+    """Each node, with those of its cabled ports that are in this state."""
+    code = int(state)
     for guid, node in view.nodes.items():
-        yield discovery.nodes[guid], sorted([0, *node.links] if node.enhanced_port0 else node.links)
+        found, ports = discovery.nodes[guid], sorted([0, *node.links] if node.enhanced_port0 else node.links)
+        yield found, [port for port in ports if found.infos[port][STATE_AT] & 0xF == code]
 
 
 # These take a PortInfo, or its end, and give as much of the request. Most ports are alike, but for their addresses.
