@@ -56,6 +56,20 @@ def test_no_single_changed_word_parts_the_readers():
             assert_both_readers_agree("".join([*WORDS[:at], word, *WORDS[at + 1 :]]))
 
 
+def test_a_port_line_that_is_not_plain_is_not_passed_over():
+    """Both ends of one cable, so that what is left agrees with itself."""
+    text = re.sub(r'(?m)^(.*# (?:lid \d+ lmc 0 "sw-0"|"host-0") lid .*)$', r"\1 s=2", DUMP)
+    assert text.count(" s=2") == 2
+    assert records.parse(text, "ring.net").cable_count == 6
+
+
+def test_a_port_cabled_to_itself_does_not_make_up_for_a_cable_with_one_end():
+    ring = emu.torus([3])
+    switch = ring.node("sw-0")
+    switch.links[1] = switch.links[1]._replace(peer_guid=switch.guid, peer_port=1)
+    assert "port 1 of sw-0 is cabled to itself" in outcome("".join(ibnetdiscover.write(ring)))
+
+
 @given(st.data(), st.sampled_from([WORDS, LINES]))
 def test_fuzz_both_readers_agree_on_a_damaged_dump(data, pieces):
     places, others = st.integers(0, len(pieces) - 1), st.sampled_from(ODD_WORDS) | st.sampled_from(pieces)

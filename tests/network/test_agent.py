@@ -49,6 +49,23 @@ async def test_a_directed_smp_reaches_the_node_and_records_its_way_back(emulator
         assert probe.heard[0][4] & 0x80
 
 
+async def test_a_set_changes_a_hosts_addresses_and_not_its_capabilities(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        probe = Probe(net)
+        before = (await probe.ask(HOST, mad.PORT_INFO, 1))[1]
+        writable = {port_info.GID_PREFIX: 5, port_info.LID: 6, port_info.MANAGER_LID: 7, port_info.M_KEY_LEASE: 8}
+        assert (await probe.set_port(HOST, 1, writable | {port_info.CAPABILITIES: 0}))[0] == 0
+        assert (await probe.ask(HOST, mad.PORT_INFO, 1))[1] == with_fields(before, writable)
+
+
+async def test_a_node_without_power_does_not_resume(emulator):
+    async with emulator.run(LINE, manager=False) as net:
+        probe = Probe(net)
+        await net.crash("host-0")
+        await net.resume("host-0")
+        assert await probe.ask(HOST, mad.NODE_INFO) is None
+
+
 @pytest.mark.parametrize("path", [b"\0\2", b"\0\1\2", b"\0\1\x09", b"\0\1\3\1", b"\0\1\0"])
 async def test_a_path_that_leads_nowhere_or_through_a_host_gets_no_answer(emulator, path):
     async with emulator.run(LINE, manager=False) as net:
