@@ -11,7 +11,7 @@ import tracemalloc
 import trio
 
 import emu
-from emu.rxd.addresses import AddressVector
+from emu.host.rxd.addresses import AddressVector
 
 ADDRESSES = 1_000_000
 

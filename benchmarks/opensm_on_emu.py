@@ -18,7 +18,7 @@ from pathlib import Path
 
 import emu
 from emu.base.files import write_file
-from emu.formats import ibnetdiscover
+from emu.formats.fabrics import ibnetdiscover
 
 
 def sweep_seconds(simulator: list[str]) -> float:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from emu.emulation.comparison import Refused, compare
+from emu.jobs.compare import Refused, compare
 
 _GROUPS = ("tori", "trees", "real")
 

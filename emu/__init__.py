@@ -29,27 +29,15 @@ if TYPE_CHECKING:
     from emu.collectives.rules.file import parse_rules, read_rules
     from emu.collectives.rules.model import RulesError
     from emu.collectives.runner import HostModel
-    from emu.emulation.comparison import compare
-    from emu.emulation.emulator import Emulator
-    from emu.emulation.endpoint import Endpoint, Message, Region
-    from emu.emulation.job import run
-    from emu.emulation.recovery import Recovery
-    from emu.emulation.result import Result
-    from emu.emulation.subnet import Subnet
-    from emu.emulation.traffic.result import TrafficResult
     from emu.fabric.diff import diff
     from emu.fabric.generators import fat_tree, irregular, mesh, torus
     from emu.fabric.graph import from_networkx, to_networkx
     from emu.fabric.model import Cable, End, Fabric, Node
     from emu.fabric.tables import ServiceLevels, Tables
-    from emu.formats.load import load_fabric
-    from emu.formats.load_tables import load_tables
-    from emu.network.rules import Packet
-    from emu.report.documents import save_plot, save_plots, write_report
-    from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
-    from emu.routing.registry import route
-    from emu.rxd.context import RxdSettings
-    from emu.rxd.errors import (
+    from emu.formats.fabrics.load import load_fabric
+    from emu.formats.tables.load import load_tables
+    from emu.host.rxd.context import RxdSettings
+    from emu.host.rxd.errors import (
         AccessError,
         EndpointClosedError,
         PeerRestartedError,
@@ -57,13 +45,25 @@ if TYPE_CHECKING:
         TransferError,
         TruncatedError,
     )
+    from emu.jobs.compare import compare
+    from emu.jobs.run import run
+    from emu.network.rules import Packet
+    from emu.report.documents import save_plot, save_plots, write_report
+    from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
+    from emu.routing.registry import route
+    from emu.scenario.emulator import Emulator
+    from emu.scenario.endpoint import Endpoint, Message, Region
+    from emu.scenario.recovery import Recovery
+    from emu.scenario.result import Result
+    from emu.scenario.subnet import Subnet
+    from emu.scenario.traffic.result import TrafficResult
     from emu.serve.judgement import Judgement
     from emu.serve.server import Server, serving
     from emu.study.failures import FailureStudy, study_failures
     from emu.study.hunt.search import hunt
     from emu.study.order import OrderStudy, study_order
     from emu.study.origin import OriginStudy, study_origin
-    from emu.study.shipping import WorkerError
+    from emu.study.workers.messages import WorkerError
     from emu.verify.checker import check
     from emu.verify.paths import trace_path
     from emu.verify.verdict import Verdict
@@ -166,27 +166,27 @@ _NAMES_BY_MODULE = {
     "collectives.rules.file": ("parse_rules", "read_rules"),
     "collectives.rules.model": ("RulesError",),
     "collectives.runner": ("HostModel",),
-    "emulation.comparison": ("compare",),
-    "emulation.emulator": ("Emulator",),
-    "emulation.endpoint": ("Endpoint", "Message", "Region"),
-    "emulation.job": ("run",),
-    "emulation.recovery": ("Recovery",),
-    "emulation.result": ("Result",),
-    "emulation.subnet": ("Subnet",),
-    "emulation.traffic.result": ("TrafficResult",),
+    "jobs.compare": ("compare",),
+    "scenario.emulator": ("Emulator",),
+    "scenario.endpoint": ("Endpoint", "Message", "Region"),
+    "jobs.run": ("run",),
+    "scenario.recovery": ("Recovery",),
+    "scenario.result": ("Result",),
+    "scenario.subnet": ("Subnet",),
+    "scenario.traffic.result": ("TrafficResult",),
     "fabric.diff": ("diff",),
     "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
     "fabric.graph": ("from_networkx", "to_networkx"),
     "fabric.model": ("Cable", "End", "Fabric", "Node"),
     "fabric.tables": ("ServiceLevels", "Tables"),
-    "formats.load": ("load_fabric",),
-    "formats.load_tables": ("load_tables",),
+    "formats.fabrics.load": ("load_fabric",),
+    "formats.tables.load": ("load_tables",),
     "network.rules": ("Packet",),
     "report.documents": ("save_plot", "save_plots", "write_report"),
     "routing.contract": ("Routing", "RoutingOptions", "TooManyLanesError"),
     "routing.registry": ("route",),
-    "rxd.context": ("RxdSettings",),
-    "rxd.errors": (
+    "host.rxd.context": ("RxdSettings",),
+    "host.rxd.errors": (
         "AccessError",
         "EndpointClosedError",
         "PeerRestartedError",
@@ -200,7 +200,7 @@ _NAMES_BY_MODULE = {
     "study.hunt.search": ("hunt",),
     "study.order": ("OrderStudy", "study_order"),
     "study.origin": ("OriginStudy", "study_origin"),
-    "study.shipping": ("WorkerError",),
+    "study.workers.messages": ("WorkerError",),
     "verify.checker": ("check",),
     "verify.paths": ("trace_path",),
     "verify.verdict": ("Verdict",),

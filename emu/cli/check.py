@@ -4,7 +4,7 @@ import click
 
 from emu.cli.options import manager_at_option
 from emu.cli.output import json_option, print_json, print_warnings
-from emu.emulation.offline import SCHEMA, routed, warnings_of
+from emu.jobs.offline import SCHEMA, routed, warnings_of
 from emu.report.audit import print_audit
 from emu.verify.checker import check
 

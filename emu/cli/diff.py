@@ -4,7 +4,7 @@ import click
 
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.fabric.diff import diff
-from emu.formats.load import load_fabric
+from emu.formats.fabrics.load import load_fabric
 from emu.report.diff import print_difference
 
 _LINES_OF_EACH_KIND = 20

@@ -6,8 +6,8 @@ import click
 
 from emu.base.files import write_file
 from emu.cli.output import json_option, print_json, print_warnings
-from emu.formats import ibnetdiscover
-from emu.formats.load import load_fabric
+from emu.formats.fabrics import ibnetdiscover
+from emu.formats.fabrics.load import load_fabric
 
 
 @click.command("generate")

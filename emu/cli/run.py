@@ -30,7 +30,7 @@ def command(fabric: str, out: str | None, report: str | None, events: str | None
     """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold."""
     check_outputs(fabric, out, report, events, options["pcap"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
-        from emu.emulation.job import run
+        from emu.jobs.run import run
 
         result = run(fabric, progress=progress, on_event=on_event, **options)
         if out is not None:

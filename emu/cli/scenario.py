@@ -40,8 +40,8 @@ def command(
     as_json: bool,
 ) -> int:
     """Run `async def scenario(emulator)` from FILE in virtual time. FILE::NAME picks another function."""
-    from emu.emulation.emulator import Emulator
-    from emu.emulation.script import run_script
+    from emu.scenario.emulator import Emulator
+    from emu.scenario.script import run_script
 
     check_outputs(file.partition("::")[0], events, pcap)
     with event_stream(events, as_json) as on_event:

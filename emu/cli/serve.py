@@ -80,8 +80,8 @@ def command(
     Standard input is a console; Help lists its commands. With COMMAND, emu runs that against the fabric, judges the
     tables that the switches then hold, and stops. ibsim's other flags (-s, -N, -S, -P, -I, -p) are accepted.
     """
-    from emu.emulation.options import Options
     from emu.report.serve import Terminal
+    from emu.scenario.options import Options
     from emu.serve.session import Plan, serve
 
     check_outputs(fabric, out_file, pcap, events)

@@ -22,7 +22,7 @@ from emu.cli.output import check_outputs, json_option, print_json, print_warning
 from emu.report.terminal import progress_bar
 
 if TYPE_CHECKING:
-    from emu.study.conduct import Study
+    from emu.study.base import Study
 
 _REPORT_NAME = "report.html"
 
@@ -83,7 +83,7 @@ def order(**options: Any) -> int:
     """
     from emu.study.order import study_order
 
-    return _conduct(study_order, **options)
+    return _run_study(study_order, **options)
 
 
 @command.command("failures")
@@ -110,7 +110,7 @@ def failures(parts: list[str], **options: Any) -> int:
 
     if parts:
         options["parts"] = parts
-    return _conduct(study_failures, **options)
+    return _run_study(study_failures, **options)
 
 
 @command.command("origin", context_settings={"default_map": {"engine": "lash"}})
@@ -124,10 +124,10 @@ def origin(**options: Any) -> int:
     """
     from emu.study.origin import study_origin
 
-    return _conduct(study_origin, **options)
+    return _run_study(study_origin, **options)
 
 
-def _conduct(
+def _run_study(
     function: "Callable[..., Study[Any]]",
     *,
     out: str | None,

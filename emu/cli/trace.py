@@ -6,7 +6,7 @@ import click
 
 from emu.cli.options import engine_option, manager_at_option, routing_options
 from emu.cli.output import json_option, print_json, print_warnings
-from emu.emulation.offline import SCHEMA, traced
+from emu.jobs.offline import SCHEMA, traced
 from emu.report.audit import print_path
 
 

@@ -40,7 +40,7 @@ def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bo
     """
     check_outputs(fabric, events, options["pcap"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
-        from emu.emulation.traffic.job import run_pattern
+        from emu.jobs.traffic import run_pattern
 
         outcome = run_pattern(fabric, hosts=hosts or None, progress=progress, on_event=on_event, **options)
     print_warnings(outcome.warnings)

@@ -19,9 +19,9 @@ from emu.collectives.reference import element_bytes
 from emu.collectives.result import Measurement
 from emu.collectives.rules.file import read_rules
 from emu.collectives.rules.model import Rules
-from emu.emulation.emulator import Emulator
-from emu.emulation.options import FabricSource, Options, as_fabric, manager_port
 from emu.fabric.model import End, Fabric
+from emu.scenario.emulator import Emulator
+from emu.scenario.options import FabricSource, Options, as_fabric, manager_port
 
 SCHEMA = 1
 

@@ -8,13 +8,13 @@ from functools import partial
 import attrs
 
 from emu.collectives.result import CollectiveError
-from emu.emulation.hosts import SERIAL_MASK, Host
-from emu.emulation.rig import Rig
 from emu.fabric.model import End
-from emu.rxd.errors import PeerRestartedError, QueueFullError, TransferError
-from emu.rxd.matching import Arrival, Receive
-from emu.rxd.outbound import Outcome
-from emu.rxd.protocol import Ticket
+from emu.host.rxd.errors import PeerRestartedError, QueueFullError, TransferError
+from emu.host.rxd.matching import Arrival, Receive
+from emu.host.rxd.outbound import Outcome
+from emu.host.rxd.protocol import Ticket
+from emu.scenario.emulation import Emulation
+from emu.scenario.hosts import SERIAL_MASK, Host
 
 _FIRST_PAUSE_NS = 1_000
 _LONGEST_PAUSE_NS = 100_000_000
@@ -34,9 +34,9 @@ class _Message:
 class RxdTransport:
     """The ranks of a host share its endpoint. One multi-receive on each takes every message that has the call's tag."""
 
-    def __init__(self, rig: Rig, ports: Sequence[End], collective: str) -> None:
-        self._rig, self._ports, self._collective = rig, ports, collective
-        self._tag = rig.hosts.new_tag()
+    def __init__(self, emulation: Emulation, ports: Sequence[End], collective: str) -> None:
+        self._emulation, self._ports, self._collective = emulation, ports, collective
+        self._tag = emulation.hosts.new_tag()
         self._serials = itertools.count()
         self._hosts: list[Host] = []
         self._receives: list[Receive] = []
@@ -50,7 +50,7 @@ class RxdTransport:
         for node, port in enumerate(self._ports):
             receive = Receive(partial(self._arrive, node), tag=self._tag, ignore=SERIAL_MASK, min_free=0)
             try:
-                host = self._rig.hosts.open(port)
+                host = self._emulation.hosts.open(port)
                 host.rxd.post(receive)
             except (TransferError, QueueFullError) as error:
                 raise CollectiveError(f"{self._collective} cannot start on {self._label(node)}: {error}") from error
@@ -88,7 +88,9 @@ class RxdTransport:
         while backlog and self._failed and not rxd.closed:
             if not rxd.can_send:
                 later_ns = min(2 * pause_ns, _LONGEST_PAUSE_NS)
-                self._rig.kernel.call_at(self._rig.kernel.now_ns + pause_ns, partial(self._drain, source), later_ns)
+                self._emulation.kernel.call_at(
+                    self._emulation.kernel.now_ns + pause_ns, partial(self._drain, source), later_ns
+                )
                 return
             serial, pause_ns = backlog.popleft(), _FIRST_PAUSE_NS
             message = self._messages[serial]
@@ -108,7 +110,7 @@ class RxdTransport:
         if isinstance(outcome, PeerRestartedError) and self._failed:
             # A restart during the call would have ended it, so this is old news from before the call.
             message.ticket = None
-            self._rig.kernel.call_at(self._rig.kernel.now_ns, self._send_again, serial)
+            self._emulation.kernel.call_at(self._emulation.kernel.now_ns, self._send_again, serial)
             return
         del self._messages[serial]
         if isinstance(outcome, TransferError):
@@ -140,5 +142,5 @@ class RxdTransport:
 
     def _label(self, node: int) -> str:
         guid = self._ports[node].guid
-        host = self._rig.network.fabric.nodes.get(guid)
+        host = self._emulation.network.fabric.nodes.get(guid)
         return host.label if host else f"{guid:#018x}"

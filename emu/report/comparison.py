@@ -1,6 +1,6 @@
 """Routings side by side, in the terminal."""
 
-from emu.emulation.comparison import Comparison, Refused, Scored
+from emu.jobs.compare import Comparison, Refused, Scored
 from emu.report.terminal import print_facts, print_line, print_table
 from emu.report.verdict import verdict_word
 

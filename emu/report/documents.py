@@ -6,7 +6,6 @@ from typing import Any, Literal, TypeAlias
 
 from emu.base.errors import UsageError
 from emu.base.files import PathLike, whole_file, write_file
-from emu.emulation.result import Result
 from emu.report.graphics.picture import Picture, svg
 from emu.report.page import Page, html_of
 from emu.report.run_page import run_page
@@ -14,7 +13,8 @@ from emu.report.study.failures import FailureView
 from emu.report.study.order import OrderView
 from emu.report.study.origin import OriginView
 from emu.report.study.view import StudyView
-from emu.study.conduct import Study
+from emu.scenario.result import Result
+from emu.study.base import Study
 
 Finding: TypeAlias = Result | Study[Any]
 

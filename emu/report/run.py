@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from emu.base.text import counted, duration, first_few
-from emu.emulation.result import Result, WhatIf
 from emu.report.fabric import describe_fabric
 from emu.report.terminal import print_facts, print_verdict
 from emu.report.verdict import verdict_facts
+from emu.scenario.result import Result, WhatIf
 
 _MOST_LISTED = 8
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from emu.base.text import duration
-from emu.emulation.result import Result
 from emu.fabric.model import End
 from emu.report.fabric import describe_fabric, link_namer
 from emu.report.graphics.charts import Measure, Series, histograms
@@ -12,6 +11,7 @@ from emu.report.graphics.layout import lay_out
 from emu.report.graphics.scales import Scale, number
 from emu.report.page import Facts, Page, Plots, Section, Table
 from emu.report.run import conclusion, run_facts
+from emu.scenario.result import Result
 
 _BUSIEST_LISTED = 10
 

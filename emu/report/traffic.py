@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from emu.base.text import counted, duration
-from emu.emulation.traffic.job import PatternRun
-from emu.emulation.traffic.result import TrafficResult
+from emu.jobs.traffic import PatternRun
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
+from emu.scenario.traffic.result import TrafficResult
 
 
 def print_traffic(run: PatternRun) -> None:

@@ -6,10 +6,10 @@ from emu.base.errors import RoutingError
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
+from emu.routing.analysis.previous import aligned_ports
+from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
-from emu.routing.layers import layer_tables
-from emu.routing.previous import aligned_ports
-from emu.routing.topology import Topology
+from emu.routing.lanes.service_levels import layer_tables
 
 _ENTRIES_AT_ONCE = 1 << 20
 

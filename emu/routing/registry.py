@@ -11,8 +11,8 @@ from emu.fabric.guards import require_loaded
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
+from emu.routing.analysis.sharing import sharing
 from emu.routing.contract import Engine, Routing, RoutingOptions, TooManyLanesError
-from emu.routing.sharing import sharing
 from emu.routing.validation import check_result, check_subnet
 
 
@@ -26,14 +26,14 @@ _MESH_OPTIONS = ("mesh", "nesting", "origin")
 _LAYER_OPTIONS = ("refit", "even_layers")
 
 _ENTRIES = {
-    "auto": _Entry("emu.routing.auto"),
-    "minhop": _Entry("emu.routing.minhop", ("hop_weights",)),
-    "ftree": _Entry("emu.routing.ftree.engine", ("roots", "compute_nodes", "climb")),
-    "lash": _Entry("emu.routing.lash", _MESH_OPTIONS + _LAYER_OPTIONS),
-    "updn": _Entry("emu.routing.updn", ("roots",)),
-    "dor": _Entry("emu.routing.dor", _MESH_OPTIONS + _LAYER_OPTIONS),
-    "dfsssp": _Entry("emu.routing.dfsssp"),
-    "file": _Entry("emu.routing.file", ("tables",)),
+    "auto": _Entry("emu.routing.engines.auto"),
+    "minhop": _Entry("emu.routing.engines.minhop", ("hop_weights",)),
+    "ftree": _Entry("emu.routing.engines.ftree.engine", ("roots", "compute_nodes", "climb")),
+    "lash": _Entry("emu.routing.engines.lash", _MESH_OPTIONS + _LAYER_OPTIONS),
+    "updn": _Entry("emu.routing.engines.updn", ("roots",)),
+    "dor": _Entry("emu.routing.engines.dor", _MESH_OPTIONS + _LAYER_OPTIONS),
+    "dfsssp": _Entry("emu.routing.engines.dfsssp"),
+    "file": _Entry("emu.routing.engines.file", ("tables",)),
 }
 
 ENGINES = tuple(_ENTRIES)

@@ -11,9 +11,9 @@ import trio
 from emu.base.errors import EmuError, PacketError, UsageError
 from emu.base.randomness import Stream
 from emu.base.text import printable
-from emu.emulation.rig import Rig
 from emu.fabric.model import End
 from emu.kernel.core import Waiter
+from emu.scenario.emulation import Emulation
 from emu.serve import port_facts
 from emu.serve.counts import Counts
 from emu.serve.mad_layer import Client, MadLayer, Resends
@@ -37,16 +37,16 @@ class _Attachment(NamedTuple):
 class Gateway:
     """While programs are busy, the sockets are served by kernel events; the task only waits for them to begin."""
 
-    def __init__(self, rig: Rig, name: str, default_port: End, resends: Resends) -> None:
-        self._rig, self._kernel, self._name, self._default_port = rig, rig.kernel, name, default_port
+    def __init__(self, emulation: Emulation, name: str, default_port: End, resends: Resends) -> None:
+        self._emulation, self._kernel, self._name, self._default_port = emulation, emulation.kernel, name, default_port
         self._control, self._poller = ControlSocket(name), select.epoll()
         self._poller.register(self._control.socket, select.EPOLLIN)
         self.counts = Counts()
-        self.mad_layer = MadLayer(rig.network, resends, self.counts)
+        self.mad_layer = MadLayer(emulation.network, resends, self.counts)
         self.mad_layer.on_first_message = self._schedule_exchange
-        rig.network.transit.on_lost = self.mad_layer.note_loss
-        rig.network.count_mads()
-        self._shuffled = Stream(rig.seed, "reply order").shuffled
+        emulation.network.transit.on_lost = self.mad_layer.note_loss
+        emulation.network.count_mads()
+        self._shuffled = Stream(emulation.seed, "reply order").shuffled
         self._by_number: dict[int, _Attachment] = {}
         self._by_descriptor: dict[int, _Attachment] = {}
         self._exchange_due = False
@@ -69,7 +69,7 @@ class Gateway:
     def close(self) -> None:
         for client in self.clients:
             self.detach(client.number, "the server stopped")
-        self._rig.network.transit.on_lost = None
+        self._emulation.network.transit.on_lost = None
         self._control.socket.close()
         self._poller.close()
 
@@ -154,12 +154,12 @@ class Gateway:
         elif request.ask == Ask.SET_MANAGER:
             self._set_manager(client, any(request.data[:4]))
         else:
-            return port_facts.answer(self._rig.network.agent, client.port.hardware, request)
+            return port_facts.answer(self._emulation.network.agent, client.port.hardware, request)
         return request.data
 
     def _attach(self, data: bytes, sender: Sender) -> bytes:
         pid, queue_pair, is_manager, node_name = CONNECTION.unpack_from(data)
-        network = self._rig.network
+        network = self._emulation.network
         port = network.attach(port_facts.port_named(network.fabric, node_name) or self._default_port)
         self.call_roll()
         for number, attachment in list(self._by_number.items()):
@@ -189,17 +189,17 @@ class Gateway:
     def _set_manager(self, client: Client, claimed: bool) -> None:
         if client.is_manager == claimed:
             return
-        rig, port = self._rig, client.port.hardware
+        emulation, port = self._emulation, client.port.hardware
         client.is_manager = claimed
-        if claimed and not rig.manager_running:
-            rig.manager_at = port.end
-        own_manager = rig.manager_running and rig.manager_at == port.end
+        if claimed and not emulation.manager_running:
+            emulation.manager_at = port.end
+        own_manager = emulation.manager_running and emulation.manager_at == port.end
         is_manager = own_manager or any(other.is_manager and other.port.hardware is port for other in self.clients)
         if is_manager != port.hosts_manager:
             client.port.claim_manager(is_manager)
-            rig.network.traps.capabilities_changed(port)
+            emulation.network.traps.capabilities_changed(port)
         self._announce("manager_claimed" if claimed else "manager_released", client)
 
     def _announce(self, kind: str, client: Client, **details: str) -> None:
-        place = self._rig.network.fabric.label(client.port.hardware.end)
-        self._rig.journal.record(kind, {"client": client.number, "pid": client.pid, "at": place, **details})
+        place = self._emulation.network.fabric.label(client.port.hardware.end)
+        self._emulation.journal.record(kind, {"client": client.number, "pid": client.pid, "at": place, **details})

@@ -6,11 +6,11 @@ import attrs
 
 from emu.base.errors import UnsoundError
 from emu.base.text import counted, first_few
-from emu.emulation.rig import Rig
 from emu.fabric.model import End
 from emu.fabric.tables import Tables
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, take_snapshot
+from emu.scenario.emulation import Emulation
 from emu.serve.service_levels import ask_service_levels
 from emu.verify.checker import check
 from emu.verify.paths import trace_path
@@ -94,25 +94,27 @@ class Judgement:
         return f"<Judgement: {'; '.join(self.problems) or self.conclusion}>"
 
 
-async def judge(rig: Rig, *, ask_levels: bool = True) -> Judgement:
+async def judge(emulation: Emulation, *, ask_levels: bool = True) -> Judgement:
     """An outside manager is asked for its SLs only when they can change the verdict."""
-    truth = rig.snapshot() if rig.manager_running else take_snapshot(rig.network, rig.manager_at)
+    truth = (
+        emulation.snapshot() if emulation.manager_running else take_snapshot(emulation.network, emulation.manager_at)
+    )
     verdict, judged = check(truth.fabric, truth.tables, inactive=truth.inactive), True
-    if verdict.credit_loop and not rig.manager_running and _uses_lanes(rig.network):
-        port = rig.network.attach(rig.manager_at)
+    if verdict.credit_loop and not emulation.manager_running and _uses_lanes(emulation.network):
+        port = emulation.network.attach(emulation.manager_at)
         can_ask = ask_levels and port.hardware.hosts_manager
-        levels = await ask_service_levels(port, rig.kernel, truth.fabric) if can_ask else None
+        levels = await ask_service_levels(port, emulation.kernel, truth.fabric) if can_ask else None
         if judged := levels is not None:
-            truth = take_snapshot(rig.network, rig.manager_at, levels)
+            truth = take_snapshot(emulation.network, emulation.manager_at, levels)
             verdict = check(truth.fabric, truth.tables, inactive=truth.inactive)
         else:
             verdict = attrs.evolve(verdict, credit_loop=None)
-    devices = rig.network.devices
+    devices = emulation.network.devices
     return Judgement(
         verdict=verdict,
         tables=truth.tables,
         ports_not_active=[truth.fabric.label(end) for end in sorted(truth.inactive)],
-        hosts_not_reached=_not_reached(truth, rig.manager_at) if verdict.failures else [],
+        hosts_not_reached=_not_reached(truth, emulation.manager_at) if verdict.failures else [],
         nodes_cut_off=[d.node.label for guid, d in devices.items() if d.powered and guid not in truth.fabric.nodes],
         credit_loop_judged=judged,
     )

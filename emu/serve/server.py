@@ -13,9 +13,9 @@ import trio
 
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.files import PathLike
-from emu.emulation.options import manager_port, to_ns
-from emu.emulation.subnet import Subnet
 from emu.fabric.model import EndRef
+from emu.scenario.options import manager_port, to_ns
+from emu.scenario.subnet import Subnet
 from emu.serve import programs
 from emu.serve.console.interpreter import Console
 from emu.serve.counts import Counts
@@ -34,7 +34,7 @@ class Server:
     def __init__(
         self, net: Subnet, gateway: Gateway, name: str, folder: str, cleanup: contextlib.AsyncExitStack
     ) -> None:
-        self._rig, self._gateway = net._rig, gateway
+        self._emulation, self._gateway = net._emulation, gateway
         self._console = Console(net, gateway, cleanup)
         self.name = name
         """The value of IBSIM_SOCKNAME."""
@@ -68,19 +68,19 @@ class Server:
 
     async def check(self) -> Judgement:
         """Judge what the switches hold now."""
-        await self._rig.gate()
-        return await judge(self._rig)
+        await self._emulation.gate()
+        return await judge(self._emulation)
 
     async def until_up(self, timeout_s: float = 60.0) -> None:
         """Wait until every port is Active, every host reaches every other, and programs have stopped setting things."""
-        kernel, layer = self._rig.kernel, self._gateway.mad_layer
+        kernel, layer = self._emulation.kernel, self._gateway.mad_layer
         deadline_ns = kernel.now_ns + to_ns(timeout_s, "timeout_s")
         while True:
             await trio.sleep(_LOOK_AGAIN_S)
-            await self._rig.gate()
+            await self._emulation.gate()
             late = kernel.now_ns >= deadline_ns
             if late or kernel.now_ns - layer.last_set_ns >= _QUIET_NS:
-                judgement = await judge(self._rig, ask_levels=False)
+                judgement = await judge(self._emulation, ask_levels=False)
                 if judgement.up:
                     return
                 if late:
@@ -94,7 +94,7 @@ class Server:
     ) -> contextlib.AbstractAsyncContextManager[trio.Process]:
         environment = dict(self.environment)
         if at is not None:
-            environment["SIM_HOST"] = "{:#x}:{}".format(*self._rig.network.fabric.end(at))
+            environment["SIM_HOST"] = "{:#x}:{}".format(*self._emulation.network.fabric.end(at))
         words = programs.command_line(command, environment)
         return programs.started(words, env=environment, cwd=self.folder, stdin=subprocess.DEVNULL, **streams)
 
@@ -117,19 +117,19 @@ async def serving(
         raise UsageError(
             f"net must be the Subnet that `async with emulator.run(...)` gives, not a {type(net).__name__}"
         )
-    rig = net._rig
-    await rig.gate()
+    emulation = net._emulation
+    await emulation.gate()
     resends = Resends(retries, to_ns(timeout_s, "timeout_s"), full_timeouts)
     if retries < 0 or not resends.timeout_ns:
         raise UsageError("retries is a count from 0, and timeout_s a time above 0")
-    if rig.network.transit.on_lost is not None:
+    if emulation.network.transit.on_lost is not None:
         raise UsageError("this subnet is being served already")
     default_port = manager_port(net.fabric, next(iter(net.fabric.nodes)) if at is None else at)
     name = f"emu{os.getpid()}-{next(_NAME_SERIALS)}" if name is None else name
     async with contextlib.AsyncExitStack() as cleanup:
-        gateway = cleanup.enter_context(contextlib.closing(Gateway(rig, name, default_port, resends)))
+        gateway = cleanup.enter_context(contextlib.closing(Gateway(emulation, name, default_port, resends)))
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="emu-serve-", ignore_cleanup_errors=True))
-        cleanup.enter_context(rig.kernel.paced())
-        nursery = await cleanup.enter_async_context(rig.kernel.running())
+        cleanup.enter_context(emulation.kernel.paced())
+        nursery = await cleanup.enter_async_context(emulation.kernel.running())
         nursery.start_soon(gateway.run, name="gateway")
         yield Server(net, gateway, name, folder, cleanup)

@@ -14,12 +14,12 @@ import trio
 from emu.base.events import Event
 from emu.base.files import PathLike
 from emu.base.text import counted
-from emu.emulation.emulator import Emulator
-from emu.emulation.options import FabricSource, Options
-from emu.emulation.subnet import Subnet
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
 from emu.network.hardware import Device
+from emu.scenario.emulator import Emulator
+from emu.scenario.options import FabricSource, Options
+from emu.scenario.subnet import Subnet
 from emu.serve import programs
 from emu.serve.counts import Counts
 from emu.serve.judgement import Judgement
@@ -109,13 +109,13 @@ def serve(
     async def session(emulator: Emulator) -> Outcome | None:
         async with emulator.run(fabric, **options) as net:
             _set_capacities(net, plan)
-            net._rig.network.count_mads()
+            net._emulation.network.count_mads()
             if options.get("manager", True):
                 await net.settle()
             resends: dict[str, Any] = {key: getattr(plan, key) for key in ("retries", "timeout_s", "full_timeouts")}
             with _stop_signals() as signals:
                 async with serving(net, name, at=options.get("manager_at"), **resends) as server:
-                    screen.ready(net.fabric, server.name, net._rig.setup.warnings)
+                    screen.ready(net.fabric, server.name, net._emulation.setup.warnings)
                     return await _Session(net, server, plan, screen).run(signals)
 
     with _signal_handlers():
@@ -128,10 +128,10 @@ class _Session:
         self._console.verbosity = plan.verbosity
         self._status: int | None = None
         self._interrupted = False
-        net._rig.journal.observers.append(self._show_event)
+        net._emulation.journal.observers.append(self._show_event)
 
     async def run(self, signals: AsyncIterator[int] | None) -> Outcome | None:
-        async with self._net._rig.kernel.running() as nursery:
+        async with self._net._emulation.kernel.running() as nursery:
             nursery.start_soon(self._take_commands)
             if signals is not None:
                 nursery.start_soon(self._stop_on_signal, signals)
@@ -145,13 +145,13 @@ class _Session:
         if judgement is None:
             return None
         return Outcome(
-            seed=self._net._rig.seed,
+            seed=self._net._emulation.seed,
             judgement=judgement,
             counts=self._server.statistics(),
             own_smps_sent=self._net.statistics().smps_sent,
             command_status=self._status,
             interrupted=self._interrupted,
-            input_warnings=self._net._rig.setup.warnings,
+            input_warnings=self._net._emulation.setup.warnings,
         )
 
     async def _take_commands(self) -> None:
@@ -215,7 +215,7 @@ def _in_main_thread() -> bool:
 
 
 def _set_capacities(net: Subnet, plan: Plan) -> None:
-    network = net._rig.network
+    network = net._emulation.network
     given = {"linear_capacity": plan.linear_capacity, "multicast_capacity": plan.multicast_capacity}
     resize = functools.partial(_resize, {name: size for name, size in given.items() if size is not None})
     network.on_power_change.append(resize)

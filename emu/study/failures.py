@@ -10,16 +10,16 @@ import attrs
 from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
-from emu.emulation.emulator import Emulator
-from emu.emulation.job import run
-from emu.emulation.options import FabricSource, Options
-from emu.emulation.recovery import Recovery
-from emu.emulation.result import Result
 from emu.fabric.model import End, Fabric
-from emu.study.conduct import Placement, Study, conduct, parameters_of, require_few_enough
+from emu.jobs.run import run
+from emu.scenario.emulator import Emulator
+from emu.scenario.options import FabricSource, Options
+from emu.scenario.recovery import Recovery
+from emu.scenario.result import Result
+from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_rows
 from emu.study.damage import PART_KINDS, Part, PartKind, kind_of, labels_of, parts_of, sets_of, standby_port
+from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, failure_text, figures_of
-from emu.study.subject import StudiedEngine, Subject, prepare
 from emu.verify.load import permutation_bandwidth
 
 _USUAL_SAMPLES = 200
@@ -132,7 +132,7 @@ def study_failures(
     )
     intact = _intact(subject, engine, seed, progress)
     measure = functools.partial(_measure, subject, engine, seed, _Capacity.of(intact))
-    rows, resumed = conduct(measure, planned, subject, [engine], parameters, placement)
+    rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement)
     study = FailureStudy(
         subject=subject,
         parameters=parameters,
@@ -154,7 +154,7 @@ def _planned(fabric: Fabric, labels: Mapping[Part, str], failed: tuple[Part, ...
     )
 
 
-def _intact(subject: Subject, engine: StudiedEngine, seed: int, progress: Progress) -> Result:
+def _intact(subject: StudyInputs, engine: StudiedEngine, seed: int, progress: Progress) -> Result:
     result = run(subject.fabric, seed=seed, progress=progress, **subject.options_with(engine=engine.load()))
     if error := result.routing_error:
         raise RoutingError(f"the fabric cannot be routed even with nothing failed: {failure_text(error)}")
@@ -179,7 +179,9 @@ class _Capacity:
         return cls(len(cabled), ports, ports * permutation_bandwidth(fabric, result.tables, samples=samples))
 
 
-def _measure(subject: Subject, engine: StudiedEngine, seed: int, before: _Capacity, planned: FailureRow) -> FailureRow:
+def _measure(
+    subject: StudyInputs, engine: StudiedEngine, seed: int, before: _Capacity, planned: FailureRow
+) -> FailureRow:
     standby = standby_port(subject.subnet, subject.manager_at, planned.ends)
     scenario = functools.partial(_fail_and_heal, subject, engine, planned.ends, standby)
     result, recoveries = Emulator(seed, time_limit_s=None).execute(scenario)
@@ -201,7 +203,7 @@ def _measure(subject: Subject, engine: StudiedEngine, seed: int, before: _Capaci
 
 
 async def _fail_and_heal(
-    subject: Subject, engine: StudiedEngine, failed: list[Part], standby: End | None, emulator: Emulator
+    subject: StudyInputs, engine: StudiedEngine, failed: list[Part], standby: End | None, emulator: Emulator
 ) -> tuple[Result, list[Recovery]]:
     async with emulator.run(subject.fabric, **subject.options_with(engine=engine.load())) as net:
         await net.settle()

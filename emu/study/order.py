@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
-from emu.emulation.job import run
-from emu.emulation.options import FabricSource, Options
-from emu.emulation.result import Result
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
+from emu.jobs.run import run
 from emu.manager.settings import ManagerSettings
 from emu.manager.view import SwitchOrder
 from emu.routing.contract import Engine, MeshMode
-from emu.study.conduct import Placement, Study, conduct, parameters_of, require_few_enough
+from emu.scenario.options import FabricSource, Options
+from emu.scenario.result import Result
+from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_rows
+from emu.study.inputs import StudiedEngine, StudyInputs, digest_of, prepare
 from emu.study.rows import Row, figures_of, intended_tables
 from emu.study.statistics import Share, Spread, distinct, pairs_swapped, tally
-from emu.study.subject import StudiedEngine, Subject, digest_of, prepare
 from emu.verify.changes import entries_differing
 
 T = TypeVar("T")
@@ -189,7 +189,7 @@ def study_order(
     parameters = parameters_of(OrderStudy.KIND, subject, seed=seed, seeds=seeds, **axes)
     # Seed by seed, so that the time left is right although settings differ in cost.
     planned = [OrderRow(**setting._asdict(), seed=seed + at) for at in range(seeds) for setting in settings]
-    rows, resumed = conduct(measure, planned, subject, list(named.values()), parameters, placement)
+    rows, resumed = run_rows(measure, planned, subject, list(named.values()), parameters, placement)
     study = OrderStudy(subject=subject, parameters=parameters, rows=rows, resumed=resumed, engines=named)
     return placement.written(study)
 
@@ -239,7 +239,7 @@ class _Reference(NamedTuple):
 class _Measure:
     """Each worker makes the first seed's runs for itself, which is no slower than waiting for another to."""
 
-    def __init__(self, subject: Subject, engines: Mapping[str, StudiedEngine], first_seed: int) -> None:
+    def __init__(self, subject: StudyInputs, engines: Mapping[str, StudiedEngine], first_seed: int) -> None:
         self._subject, self._engines, self._first_seed = subject, engines, first_seed
         self._numbers = {switch.guid: at for at, switch in enumerate(subject.fabric.switches)}
         self._references: dict[Setting, _Reference | None] = {}

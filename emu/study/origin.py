@@ -8,14 +8,14 @@ import attrs
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
-from emu.emulation.job import run
-from emu.emulation.options import FabricSource, Options
-from emu.routing.mesh.analysis import Mesh, find_mesh
+from emu.jobs.run import run
+from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.registry import ENGINES
-from emu.study.conduct import Placement, Study, conduct, parameters_of
+from emu.scenario.options import FabricSource, Options
+from emu.study.base import Placement, Study, parameters_of, run_rows
+from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, figures_of
 from emu.study.statistics import Spread, correlation, tally
-from emu.study.subject import StudiedEngine, Subject, prepare
 
 _ENGINES_WITH_AN_ORIGIN = ("auto", "lash", "dor")
 
@@ -113,11 +113,11 @@ def study_origin(
     ]
     parameters = parameters_of(OriginStudy.KIND, subject, seed=seed, engine=engine.identity)
     measure = functools.partial(_measure, subject, engine, seed)
-    rows, resumed = conduct(measure, planned, subject, [engine], parameters, placement)
+    rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement)
     study = OriginStudy(subject=subject, parameters=parameters, rows=rows, resumed=resumed, mesh=mesh, engine=engine)
     return placement.written(study)
 
 
-def _measure(subject: Subject, engine: StudiedEngine, seed: int, planned: OriginRow) -> OriginRow:
+def _measure(subject: StudyInputs, engine: StudiedEngine, seed: int, planned: OriginRow) -> OriginRow:
     options = subject.options_with(engine=engine.load(), origin=int(planned.guid, 16))
     return attrs.evolve(planned, **figures_of(run(subject.fabric, seed=seed, **options)))

@@ -10,9 +10,9 @@ import attrs
 
 from emu.base.errors import EmuError
 from emu.base.text import printable
-from emu.emulation.result import Result
 from emu.fabric.tables import Tables
 from emu.routing.contract import TooManyLanesError
+from emu.scenario.result import Result
 from emu.verify.checker import check
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

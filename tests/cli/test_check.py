@@ -6,7 +6,7 @@ from emu.base.enums import NodeKind
 from emu.base.files import write_files
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import Node
-from emu.formats.dumps import dump_files
+from emu.formats.tables.dumps import dump_files
 from tests import peers
 from tests.verify.builders import cabled, line, point, ring, shortest_tables
 

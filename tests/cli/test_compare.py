@@ -2,7 +2,7 @@ import pytest
 
 import emu
 from emu.base.files import write_files
-from emu.formats.dumps import dump_files
+from emu.formats.tables.dumps import dump_files
 from tests.verify.builders import point, ring, shortest_tables
 
 

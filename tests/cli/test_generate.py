@@ -1,4 +1,4 @@
-from emu.formats.load import load_fabric, parse_fabric
+from emu.formats.fabrics.load import load_fabric, parse_fabric
 from tests.formats.samples import PORT_LIST
 
 

@@ -1,5 +1,5 @@
 from emu.base.files import write_files
-from emu.formats.dumps import dump_files
+from emu.formats.tables.dumps import dump_files
 from tests.verify.builders import line, point, shortest_tables
 
 

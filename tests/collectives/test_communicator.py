@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import emu
 from emu.collectives.names import COMPONENTS, HAN_ALGORITHMS
-from emu.rxd.context import RxdSettings
-from emu.rxd.errors import PeerUnreachableError
+from emu.host.rxd.context import RxdSettings
+from emu.host.rxd.errors import PeerUnreachableError
 from tests.collectives.cases import cases
 
 TREE = "fattree:radix=4,levels=2"

@@ -4,7 +4,7 @@ import pytest
 from emu.base.enums import Speed
 from emu.base.errors import UsageError
 from emu.fabric.graph import from_networkx, to_networkx
-from emu.formats.load import load_fabric, parse_fabric
+from emu.formats.fabrics.load import load_fabric, parse_fabric
 from tests.formats.samples import DUMP
 
 

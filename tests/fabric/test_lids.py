@@ -1,6 +1,6 @@
 from emu.fabric.generators import mesh
 from emu.fabric.lids import assign_lids
-from emu.formats.load import parse_fabric
+from emu.formats.fabrics.load import parse_fabric
 from tests.formats.samples import DUMP
 
 

@@ -4,7 +4,7 @@ from emu.base.enums import NodeKind
 from emu.base.errors import UsageError
 from emu.fabric.generators import mesh
 from emu.fabric.model import End, Node, guid_order
-from emu.formats.load import parse_fabric
+from emu.formats.fabrics.load import parse_fabric
 from tests.formats.samples import DUMP
 
 

@@ -8,10 +8,10 @@ from emu.base.files import write_file, write_files
 from emu.fabric.generators import fat_tree, mesh, torus
 from emu.fabric.model import Address, End
 from emu.fabric.tables import ServiceLevels, Tables
-from emu.formats import ibnetdiscover
-from emu.formats.dumps import dump_files
-from emu.formats.load import load_fabric, parse_fabric
-from emu.formats.load_tables import load_tables
+from emu.formats.fabrics import ibnetdiscover
+from emu.formats.fabrics.load import load_fabric, parse_fabric
+from emu.formats.tables.dumps import dump_files
+from emu.formats.tables.load import load_tables
 from tests import peers
 from tests.formats.samples import ODD_NAMES, shortest_path_tables
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from emu.base.errors import EmuError, InputError
 from emu.base.files import write_file
 from emu.fabric.model import End
-from emu.formats import guid_list
-from emu.formats.hop_weights import read_hop_weights
-from emu.formats.load import parse_fabric
+from emu.formats.fabrics.load import parse_fabric
+from emu.formats.settings import guid_list
+from emu.formats.settings.hop_weights import read_hop_weights
 from tests.formats.samples import DUMP
 
 FABRIC = parse_fabric(DUMP)

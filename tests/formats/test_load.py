@@ -11,8 +11,8 @@ from emu.base.enums import NodeKind, Speed
 from emu.base.errors import EmuError, InputError, LimitError
 from emu.fabric.diff import diff
 from emu.fabric.model import Address, End, Link
-from emu.formats import ibnetdiscover, subnet_list
-from emu.formats.load import load_fabric, parse_fabric
+from emu.formats.fabrics import ibnetdiscover, subnet_list
+from emu.formats.fabrics.load import load_fabric, parse_fabric
 from tests.formats.samples import DUMP, IBSIM, PORT_LIST
 
 SUBNET_LIST = "".join(subnet_list.write(parse_fabric(DUMP), {0xA0: 7, 0xB9: 12, 0xC0: 20}))

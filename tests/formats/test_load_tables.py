@@ -11,9 +11,9 @@ from emu.base.errors import EmuError, InputError, LimitError
 from emu.base.files import write_files
 from emu.base.randomness import Stream
 from emu.fabric.model import Address
-from emu.formats.dumps import dump_files
-from emu.formats.load_tables import load_tables
-from emu.formats.table_files import scan
+from emu.formats.tables import scan
+from emu.formats.tables.dumps import dump_files
+from emu.formats.tables.load import load_tables
 from emu.verify.checker import check
 from tests.verify.builders import cabled, guid_of, line, point, random_case, random_levels, shortest_tables
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import emu
 from emu.fabric.lids import assign_lids
-from emu.formats import ibnetdiscover, plain_dump, records
+from emu.formats.fabrics import ibnetdiscover, plain_dump, records
 from emu.formats.text import read_text
 
 

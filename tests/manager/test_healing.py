@@ -3,7 +3,7 @@ import trio
 
 import emu
 from emu.base.errors import RoutingError
-from emu.formats.load import parse_fabric
+from emu.formats.fabrics.load import parse_fabric
 from emu.wire.mad import SET
 
 TREE = "fattree:radix=4,levels=2"

@@ -9,7 +9,7 @@ BY_LID = 1
 
 async def ask(net, method, attribute, components=0, record=b""):
     """The status, and the bytes of records."""
-    port, heard = net._rig.network.attach("host-2"), []
+    port, heard = net._emulation.network.attach("host-2"), []
     port.listen(lambda packet, lid: heard.append(packet))
     header = mad.HEADER.pack(1, mad.CLASS_ADMINISTRATION, 2, method, 0, 0, 1, attribute, 0)
     port.send_mad((header.ljust(48, b"\0") + components.to_bytes(8) + record).ljust(256, b"\0"), port.manager_lid)

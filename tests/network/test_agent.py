@@ -17,7 +17,7 @@ class Probe:
     """Software on host-0 that sends one SMP at a time."""
 
     def __init__(self, net):
-        self.port, self.heard = net._rig.network.attach("host-0"), []
+        self.port, self.heard = net._emulation.network.attach("host-0"), []
         self.port.listen(lambda packet, lid: self.heard.append(packet))
 
     async def raw(self, packet, lid=None):
@@ -161,7 +161,7 @@ async def test_a_lid_routed_smp_follows_the_installed_tables(emulator):
 
 async def test_each_smp_is_handled_in_the_task_of_its_switch(emulator):
     async with emulator.run("torus:3x3") as net:
-        agent, seen = net._rig.network.agent, set()
+        agent, seen = net._emulation.network.agent, set()
         for handlers in (agent.getters, agent.setters):
             for attribute, handler in list(handlers.items()):
 
@@ -222,7 +222,7 @@ def test_fuzz_no_mad_breaks_an_agent_or_the_manager(mads):
     async def scenario(emulator):
         async with emulator.run(LINE) as net:
             await net.settle()
-            port = net._rig.network.attach("host-1")
+            port = net._emulation.network.attach("host-1")
             for kind, method, attribute, modifier, data, path, lid, damage in mads:
                 packet = bytearray(mad.directed_request(method, attribute, modifier, data, bytes([0, *path]), 1))
                 packet[1] = kind

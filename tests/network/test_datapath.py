@@ -14,7 +14,7 @@ FULL_FRAME_NS = 331  # 4,130 bytes at 100 Gbit/s
 
 class Probe:
     def __init__(self, net):
-        self.network, self.arrivals = net._rig.network, []
+        self.network, self.arrivals = net._emulation.network, []
         for host in net.fabric.hosts:
             self.network.datapath.receivers[self.network.port(host)] = self._arrive
 

@@ -9,7 +9,7 @@ XMIT_PACKETS_BIT = 1 << 14
 def ask(net, node, attribute, port, method=mad.GET, select=0):
     header = mad.HEADER.pack(1, mad.CLASS_PERFORMANCE, 1, method, 0, 0, 1, attribute, 0)
     request = (header.ljust(64, b"\0") + struct.pack(">xBH", port, select)).ljust(256, b"\0")
-    reply = net._rig.network.performance.answer(net._rig.network.port(node), request)
+    reply = net._emulation.network.performance.answer(net._emulation.network.port(node), request)
     return mad.read_header(reply).status, reply[64:]
 
 
@@ -20,9 +20,9 @@ def packets(net, node, port):
 
 async def test_every_smp_is_counted_at_both_ends_of_the_managers_cable(emulator):
     async with emulator.run("torus:3") as net:
-        net._rig.network.count_mads()
+        net._emulation.network.count_mads()
         on_cable = []
-        net._rig.network.transit.taps.append(lambda _, smp, *lids: on_cable.append(smp[7] > 0 and smp[3] < 3))
+        net._emulation.network.transit.taps.append(lambda _, smp, *lids: on_cable.append(smp[7] > 0 and smp[3] < 3))
         await net.settle()
         far = net.fabric.cable("host-0").b
         assert packets(net, "host-0", 1) == packets(net, far.guid, far.port) == (sum(on_cable), sum(on_cable))
@@ -43,7 +43,7 @@ async def test_a_set_clears_only_the_selected_counters_of_its_own_attribute(emul
 
 async def test_a_counter_stops_at_its_largest_value(emulator):
     async with emulator.run("torus:3", manager=False) as net:
-        network = net._rig.network
+        network = net._emulation.network
         network.performance.preset(network.port("host-1"), "PortCounters", "LinkDownedCounter", 253)
         await net.flap("host-1", times=5)
         assert ask(net, "host-1", PORT_COUNTERS, 1)[1][6:9] == b"\0\xff\0"

@@ -6,7 +6,7 @@ BLOCK = bytes(range(1, 65))
 
 
 def ask(net, node, method, attribute, modifier, data=b""):
-    network = net._rig.network
+    network = net._emulation.network
     request = mad.lid_routed_request(method, attribute, modifier, data, 1)
     reply = network.agent.answer(network.port(node), request, bytes(64))
     return mad.read_header(reply).status, reply[mad.SMP_DATA]

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 
 from emu.base.errors import RoutingError
 from emu.fabric.generators import fat_tree, irregular, mesh, torus
-from emu.routing import auto
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.engines import auto
 from emu.routing.registry import route
 from emu.verify.changes import moved_pairs
 from emu.verify.checker import check
@@ -64,7 +64,7 @@ def test_a_first_choice_that_fails_is_warned_of(monkeypatch):
     def refuse(*_):
         raise RoutingError("no roots")
 
-    monkeypatch.setattr("emu.routing.ftree.engine.route", refuse)
+    monkeypatch.setattr("emu.routing.engines.ftree.engine.route", refuse)
     assert route(ready(fat_tree(radix=4))).warnings == ["auto uses dfsssp instead of its first choice: ftree: no roots"]
 
 

@@ -4,8 +4,8 @@ import pytest
 from emu.base.errors import RoutingError, UsageError
 from emu.base.files import write_files
 from emu.fabric.generators import fat_tree, torus
-from emu.formats.dumps import dump_files
-from emu.formats.load_tables import load_tables
+from emu.formats.tables.dumps import dump_files
+from emu.formats.tables.load import load_tables
 from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
 from emu.routing.registry import route
 from tests import peers

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emu.base.errors import UsageError
-from emu.routing import lash, registry
+from emu.routing import registry
 from emu.routing.contract import RoutingOptions, TooManyLanesError
+from emu.routing.engines import lash
 from emu.verify.load import permutation_bandwidth
 from tests.routing.subnets import changed_entries, exit_toward, ready, relisted, sound, tangles, trunks, wired, without
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End
-from emu.formats.hop_weights import read_hop_weights
-from emu.formats.load_tables import load_tables
+from emu.formats.settings.hop_weights import read_hop_weights
+from emu.formats.tables.load import load_tables
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.registry import route
 from emu.verify.checker import check

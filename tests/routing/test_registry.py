@@ -9,8 +9,8 @@ from emu.base.errors import RoutingError, UsageError
 from emu.fabric.generators import torus
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import ServiceLevels
-from emu.routing import minhop
 from emu.routing.contract import RoutingOptions, TooManyLanesError
+from emu.routing.engines import minhop
 from emu.routing.registry import ENGINES, route
 from tests.routing.subnets import ready, sound, wired
 

@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 from hypothesis import given
 
-from emu.routing.topology import UNREACHABLE, Topology
+from emu.routing.analysis.topology import UNREACHABLE, Topology
 from tests.routing.subnets import relisted, tangles, trunks, wired
 
 

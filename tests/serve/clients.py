@@ -97,7 +97,7 @@ async def until(condition, timeout_s=60):
 
 
 def lid_of(net, name):
-    return net._rig.network.port(name).lid
+    return net._emulation.network.port(name).lid
 
 
 async def output_of(server, *command, at=None):

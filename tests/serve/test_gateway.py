@@ -149,7 +149,7 @@ async def test_requests_pass_to_the_manager_client_and_its_responses_pass_back(e
 
 async def test_a_client_that_dies_is_detached_and_its_port_is_no_manager_any_more(emulator):
     async with served(emulator) as (net, server):
-        port = net._rig.network.port("host-0")
+        port = net._emulation.network.port("host-0")
         async with attached(server) as client:
             await client.ask(SET_MANAGER, b"\1\0\0\0")
             assert port.hosts_manager

@@ -9,8 +9,8 @@ import trio
 
 import emu
 from emu.base.files import write_file
-from emu.formats import ibnetdiscover
-from emu.formats.load_tables import load_tables
+from emu.formats.fabrics import ibnetdiscover
+from emu.formats.tables.load import load_tables
 from tests import peers
 from tests.serve.clients import TREE, fields_of, lid_of, output_of, served, until
 

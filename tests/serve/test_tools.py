@@ -7,7 +7,7 @@ import pytest
 
 import emu
 from emu.fabric.diff import diff
-from emu.formats.load import parse_fabric
+from emu.formats.fabrics.load import parse_fabric
 from tests import peers
 from tests.serve.clients import TREE, fields_of, lid_of, output_of, served, until
 

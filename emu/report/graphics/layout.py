@@ -8,12 +8,12 @@ import attrs
 
 from emu.fabric.model import Fabric
 from emu.report.graphics.picture import WIDTH, Point, Text
+from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
+from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing
-from emu.routing.ftree.levels import find_levels
-from emu.routing.ftree.shape import hosts_by_switch, tree_reason
-from emu.routing.ftree.tree import Tree
-from emu.routing.mesh.analysis import Mesh, find_mesh
-from emu.routing.topology import Topology
+from emu.routing.engines.ftree.levels import find_levels
+from emu.routing.engines.ftree.shape import hosts_by_switch, tree_reason
+from emu.routing.engines.ftree.tree import Tree
 
 _MARGIN = 16
 _MOST_FOR_SPRINGS = 300

@@ -10,7 +10,7 @@ from emu.report.fabric import describe_fabric
 from emu.report.graphics.scales import number
 from emu.report.page import Page, Section, Table
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
-from emu.study.conduct import S
+from emu.study.base import S
 from emu.study.rows import Row
 from emu.study.statistics import Spread
 

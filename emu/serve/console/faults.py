@@ -8,9 +8,9 @@ from typing import Any, cast
 
 from emu.base.enums import WIDTHS
 from emu.base.text import duration
-from emu.emulation.subnet import Subnet
-from emu.emulation.traffic.patterns import DEFAULT_MESSAGE_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.fabric.model import End, Node
+from emu.scenario.subnet import Subnet
+from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.serve.console.line import Command, Line, integer, real
 
 _CHANCES = ("loss", "duplicate", "corrupt", "busy")

@@ -7,8 +7,8 @@ import attrs
 import trio
 
 from emu.base.errors import EmuError, InputError, LimitError, UsageError
-from emu.emulation.subnet import Subnet
 from emu.formats.text import excerpt, numbered_lines, read_text
+from emu.scenario.subnet import Subnet
 from emu.serve.console.faults import FaultCommands
 from emu.serve.console.line import Command, Line, MissingWordError, Write
 from emu.serve.console.ports import PortCommands
@@ -41,7 +41,7 @@ class Console:
 
     async def execute(self, text: str, write: Write, depth: int = 0) -> None:
         """A bad line raises an EmuError. The bad lines of a script are reported, and the script goes on."""
-        await self._net._rig.gate()
+        await self._net._emulation.gate()
         text = text.strip()
         if text.startswith("!"):
             await self.run_script(text[1:].strip(), write, depth + 1)

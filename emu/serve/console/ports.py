@@ -8,10 +8,10 @@ from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_LMC, MAX_UNICAST_LID
 from emu.base.randomness import Stream
-from emu.emulation.subnet import Subnet
 from emu.fabric.model import Cable, End, Node
 from emu.network.hardware import DevicePort
 from emu.network.rules import Packet, Rule
+from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line, MissingWordError, integer
 from emu.wire import mad, port_info
 
@@ -22,12 +22,12 @@ _ADDRESS_FIELDS = (port_info.LID, port_info.LMC, port_info.MANAGER_LID)
 
 class PortCommands:
     def __init__(self, net: Subnet) -> None:
-        self._net, self._network = net, net._rig.network
+        self._net, self._network = net, net._emulation.network
         self._unlinked: dict[End, Cable] = {}
         self._error_rates: dict[End, tuple[int, int]] = {}
         """The percentage, and the attribute or 0 for all."""
         self._errors = Rule(loss=1.0, matches=self._meets_error)
-        self._random = Stream(net._rig.seed, "console errors")
+        self._random = Stream(net._emulation.seed, "console errors")
 
     def table(self) -> list[Command]:
         return [
@@ -77,7 +77,7 @@ class PortCommands:
             device.identity = attrs.evolve(former, guid=guid, addresses=addresses)
         else:
             device.identity = attrs.evolve(former, addresses=addresses | {port: addresses[port]._replace(guid=guid)})
-        self._net._rig.note_fault("guid", node=node.label)
+        self._net._emulation.note_fault("guid", node=node.label)
 
     async def _base_lid(self, line: Line) -> None:
         port = self._network.port(line.end()).end_port
@@ -85,7 +85,7 @@ class PortCommands:
         if line:
             fields[port_info.LMC] = line.integer("an LMC", 0, MAX_LMC)
         port.info = port_info.with_fields(port.info, fields)
-        self._net._rig.note_fault("base_lid", node=port.device.node.label)
+        self._net._emulation.note_fault("base_lid", node=port.device.node.label)
         witness = (port.peer or port).device
         if witness.is_switch:  # so that the next light sweep looks closer
             witness.note_port_state_change()

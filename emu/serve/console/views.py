@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from emu.base.enums import NodeKind, PortState
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_UNICAST_LID
-from emu.emulation.subnet import Subnet
 from emu.network.hardware import Device, DevicePort
+from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line
 from emu.serve.judgement import judge
 from emu.wire import port_info
@@ -23,7 +23,7 @@ _ENTRIES_PER_LINE = 16
 
 class ViewCommands:
     def __init__(self, net: Subnet) -> None:
-        self._rig, self._network = net._rig, net._rig.network
+        self._emulation, self._network = net._emulation, net._emulation.network
 
     def table(self) -> list[Command]:
         return [
@@ -56,7 +56,7 @@ class ViewCommands:
         line.write(f"To {_name(goal)} lid {lid}")
 
     async def _check(self, line: Line) -> None:
-        judgement = await judge(self._rig)
+        judgement = await judge(self._emulation)
         for text in (*judgement.problems, *(f"warning: {warning}" for warning in judgement.warnings)):
             line.write(text)
         line.write(judgement.conclusion)

@@ -10,7 +10,7 @@ from emu.base.text import printable
 from emu.base.version import VERSION
 from emu.fabric.model import Node
 from emu.study.hunt.plan import HEALING_S, TRAFFIC_BURSTS, TRAFFIC_RETRIES, TRIGGER_PATIENCE_S, Fault, Plan
-from emu.study.subject import FILE_OPTIONS
+from emu.study.inputs import FILE_OPTIONS
 
 SCRIPT_FORMAT = 1
 

@@ -12,17 +12,17 @@ import attrs
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike, output_path, write_file
-from emu.emulation.options import FabricSource, Options, resolve
 from emu.fabric.model import Fabric
 from emu.fabric.spec import is_spec
 from emu.fabric.tables import Tables
-from emu.formats import ibnetdiscover
+from emu.formats.fabrics import ibnetdiscover
+from emu.scenario.options import FabricSource, Options, resolve
 from emu.study.hunt.draw import Targets, draw_plan
 from emu.study.hunt.plan import Plan
 from emu.study.hunt.script import script_text
 from emu.study.hunt.trial import Trial, run_plan
-from emu.study.subject import as_resolved
-from emu.study.workers import run_all
+from emu.study.inputs import as_resolved
+from emu.study.workers.pool import run_all
 
 
 @attrs.frozen

@@ -5,11 +5,11 @@ import trio
 
 from emu.base.errors import UnsoundError
 from emu.base.events import Event
-from emu.emulation.emulator import Emulator
-from emu.emulation.options import Options
-from emu.emulation.subnet import Subnet
 from emu.fabric.model import Fabric
-from emu.rxd.context import RxdSettings
+from emu.host.rxd.context import RxdSettings
+from emu.scenario.emulator import Emulator
+from emu.scenario.options import Options
+from emu.scenario.subnet import Subnet
 from emu.study.hunt.plan import HEALING_S, TRAFFIC_BURSTS, TRAFFIC_RETRIES, TRIGGER_PATIENCE_S, Call, Fault, Plan
 from emu.study.rows import failure_text
 

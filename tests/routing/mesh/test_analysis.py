@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emu.fabric.generators import torus
-from emu.routing.mesh.analysis import find_mesh
+from emu.routing.analysis.mesh.analysis import find_mesh
 from tests.routing.subnets import ready, relisted, tangles, trunks, wired
 
 

@@ -1,10 +1,10 @@
 import pytest
 
 from emu.base.errors import UsageError
-from emu.routing.mesh.analysis import find_mesh
-from emu.routing.mesh.ordering import Layout
-from emu.routing.mesh.origins import origins
-from emu.routing.topology import Topology
+from emu.routing.analysis.mesh.analysis import find_mesh
+from emu.routing.analysis.mesh.ordering import Layout
+from emu.routing.analysis.mesh.origins import origins
+from emu.routing.analysis.topology import Topology
 from tests.routing.subnets import ready
 
 

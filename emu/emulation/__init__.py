@@ -1,1 +1,0 @@
-"""Wires the network, the manager and the hosts together."""

@@ -1,0 +1,81 @@
+"""The reader of `ibnetdiscover -p`: one line for each port."""
+
+import re
+from typing import NamedTuple
+
+from emu.base.enums import NodeKind
+from emu.base.errors import InputError
+from emu.fabric.model import End, Fabric, Node
+from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, rate_of
+from emu.formats.text import excerpt, numbered_lines
+
+_GAP = r"[^\S\n]++"
+_END = rf"(SW|CA|RT){_GAP}([0-9]{{1,9}}){_GAP}([0-9]{{1,9}}){_GAP}0x([0-9a-fA-F]{{1,16}})"
+SIGNATURE = re.compile(rf"^[^\S\n]*+{_END}", re.MULTILINE)
+
+_LINE = re.compile(rf"{_END}\s++([0-9?]{{1,3}})x?\s++(\S++)\s++(?:-\s++{_END}\s++\(\s*+'(.*)'\s*\)|'(.*)')$")
+_LINE_START = re.compile(r"(?:SW|CA|RT)\s+[0-9]")
+_BETWEEN_NAMES = re.compile(r"'\s++-\s++'")
+_PROGRESS = re.compile(r"DR\spath\s[^>]*>\s(?:new|known)[\w\s]+\{([0-9a-fA-F]{1,16})\}\sportnum\s([0-9]{1,3})")
+_KINDS = {"SW": NodeKind.SWITCH, "CA": NodeKind.HOST, "RT": NodeKind.ROUTER}
+
+
+class _Port(NamedTuple):
+    kind: NodeKind
+    lid: int
+    number: int
+    guid: int
+    name: str
+
+
+def parse(text: str, source: str) -> Fabric:
+    draft = Draft()
+    rows: list[tuple[list[_Port], Rate, Place]] = []
+    discovered: dict[int, int] = {}
+    for number, line in numbered_lines(text):
+        line = line.strip()
+        if match := _LINE.match(line):
+            rows.append((_ports(match), rate_of(match[5], match[6]), (source, number)))
+        elif match := _PROGRESS.match(line):
+            discovered.setdefault(int(match[1], 16), int(match[2]))
+        elif _LINE_START.match(line):
+            raise InputError(f"the line is damaged or cut short: {excerpt(line)}", source, number)
+        else:
+            draft.skip(line, (source, number))
+
+    node_guids = _node_guids({port.guid: port for ports, _, _ in rows for port in ports}, discovered)
+    for ports, rate, place in rows:
+        nodes = [_node(draft, port, node_guids[port.guid], place) for port in ports]
+        if len(ports) == 2:
+            draft.claim(nodes[0], ports[0].number, nodes[1], ports[1].number, rate, place)
+    fabric = draft.finish()
+    start = next(iter(discovered.items()), None)
+    if start and (node := fabric.nodes.get(start[0])) and (node.is_switch or start[1] in node.links):
+        fabric.origin = End(node.guid, 0 if node.is_switch else start[1])
+    return fabric
+
+
+def _ports(match: re.Match[str]) -> list[_Port]:
+    """The line's own port, and the one at the other end if it has a cable."""
+    names = [match[12]] if match[11] is None else [*_BETWEEN_NAMES.split(match[11], maxsplit=1), ""]
+    ends = [match.groups()[:4], match.groups()[6:10]]
+    return [
+        _Port(_KINDS[kind], int(lid), int(number), int(guid, 16), name)
+        for (kind, lid, number, guid), name in zip(ends, names, strict=False)
+    ]
+
+
+def _node(draft: Draft, port: _Port, guid: int, place: Place) -> Node:
+    node = Node(guid, port.kind, port.name, max(port.number, 1), guid)
+    return draft.mention(node, port.number, address_of(port.guid, port.lid), place)
+
+
+def _node_guids(ports: dict[int, _Port], discovered: dict[int, int]) -> dict[int, int]:
+    """The lines hold port GUIDs alone. Older adapters add the port's number to their own GUID; newer ones do not."""
+    node_guids: dict[int, int] = {}
+    for guid, port in sorted(ports.items()):
+        base = guid - port.number
+        possible = port.kind is not NodeKind.SWITCH and base > 0 and node_guids.get(base) != base
+        likely = base in discovered or (guid not in discovered and (port.number > 1 or base % 2 == 0))
+        node_guids[guid] = base if possible and likely else guid
+    return node_guids

@@ -1,0 +1,80 @@
+"""opensm-subnet.lst, and ibdiagnet's .lst: one line for each end of each cable."""
+
+import re
+from collections.abc import Iterator
+
+from emu.base.enums import NodeKind, Speed
+from emu.base.errors import InputError
+from emu.fabric.model import End, Fabric, Node, guid_order
+from emu.formats.fabrics.draft import Draft, Place, address_of, rate_of
+from emu.formats.text import description, excerpt, numbered_lines
+
+SIGNATURE = re.compile(r"^[^\S\n]*+\{[^\S\n]*+[\w-]++[^\S\n]++Ports:", re.MULTILINE)
+
+_HEX = "([0-9a-f]{1,16})"
+_END = (
+    rf"\{{\s*+(SW|CA|Rt)(-SM)?\s++Ports:{_HEX}\s++SystemGUID:{_HEX}\s++NodeGUID:{_HEX}\s++PortGUID:{_HEX}\s++"
+    rf"VenID:{_HEX}\s++DevID:{_HEX}\s++Rev:\w++\s++\{{(.{{0,256}}?)\}}\s++LID:{_HEX}\s++PN:{_HEX}\s*+\}}\s*+"
+)
+_END_FIELDS = 11
+_LINE = re.compile(rf"{_END}{_END}PHY=([^\sx]{{0,9}})x?\s++LOG=(\S++)\s++SPD=(\S++)", re.IGNORECASE)
+
+_KIND_WORDS = {NodeKind.SWITCH: "SW", NodeKind.HOST: "CA", NodeKind.ROUTER: "Rt"}
+_KINDS = {word.casefold(): kind for kind, word in _KIND_WORDS.items()}
+_SPEED_WORDS = dict(zip(Speed, ("2.5", "5", "10", "FDR10", "14", "25", "50", "100", "200"), strict=True))
+_SPEED_NAMES = {word: speed.name for speed, word in _SPEED_WORDS.items()}
+_NO_BRACES = str.maketrans("{}", "()")
+
+
+def parse(text: str, source: str) -> Fabric:
+    draft = Draft()
+    for number, line in numbered_lines(text):
+        line, place = line.strip(), (source, number)
+        if match := _LINE.match(line):
+            *fields, width, state, speed = match.groups()
+            near, far = _read_end(draft, fields[:_END_FIELDS], place), _read_end(draft, fields[_END_FIELDS:], place)
+            if state != "DWN":
+                rate = rate_of(width, _SPEED_NAMES.get(speed, speed))
+                # ibdiagnet lists each cable once, and OpenSM from both ends.
+                draft.claim(*near, *far, rate, place)
+                draft.claim(*far, *near, rate, place)
+        elif line.startswith("{"):
+            raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
+        else:
+            draft.skip(line, place)
+    return draft.finish()
+
+
+def write(fabric: Fabric, lids: dict[int, int]) -> Iterator[str]:
+    """`lids` is by port GUID. The fabric's origin is marked as the manager."""
+    names = {guid: description(node.name).translate(_NO_BRACES) for guid, node in fabric.nodes.items()}
+
+    def end(node: Node, port: int, ids: str) -> str:
+        guid = node.address(port).guid
+        manager = "-SM" if fabric.origin == (node.guid, 0 if node.is_switch else port) else ""
+        return (
+            f"{{ {_KIND_WORDS[node.kind]}{manager} Ports:{node.port_count:02X} SystemGUID:{node.system_guid:016x} "
+            f"NodeGUID:{node.guid:016x} PortGUID:{guid:016x} {ids} Rev:000000A1 "
+            f"{{{names[node.guid]}}} LID:{lids.get(guid, 0):04X} PN:{port:02X} }}"
+        )
+
+    for guid in sorted(fabric.nodes, key=guid_order):
+        node = fabric.nodes[guid]
+        for port, link in sorted(node.links.items()):
+            peer = fabric.nodes[link.peer_guid]
+            near = end(node, port, f"VenID:{node.vendor_id:06X} DevID:{node.device_id:04X}")
+            far = end(peer, link.peer_port, f"VenID:{peer.vendor_id:08X} DevID:{peer.device_id << 16:04X}")
+            yield f"{near} {far} PHY={link.width}x LOG=ACT SPD={_SPEED_WORDS[link.speed]}\n"
+
+
+def _read_end(draft: Draft, fields: list[str], place: Place) -> tuple[Node, int]:
+    kind, manager, *numbers, name, lid_text, port_text = fields
+    port_count, system_guid, guid, port_guid, vendor_id, device_id = (int(number, 16) for number in numbers)
+    port = int(port_text, 16)
+    if not device_id & 0xFFFF:  # OpenSM prints the far end's 16 bits as if they were 32
+        device_id >>= 16
+    node = Node(guid, _KINDS[kind.casefold()], name, port_count, system_guid, vendor_id & 0xFFFFFF, device_id & 0xFFFF)
+    node = draft.mention(node, port, address_of(port_guid, int(lid_text, 16)), place)
+    if manager and draft.origin is None and 0 < port <= node.port_count:
+        draft.origin = End(guid, 0 if node.is_switch else port)
+    return node, port

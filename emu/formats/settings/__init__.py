@@ -1,0 +1,1 @@
+"""The files that tune a manager or an engine."""

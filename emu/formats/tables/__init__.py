@@ -1,0 +1,1 @@
+"""The files that hold forwarding tables, service levels and lanes."""

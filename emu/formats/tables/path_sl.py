@@ -1,0 +1,69 @@
+"""path-sl.dump: a line `0xSOURCE-GUID DESTINATION-LID SL` for each path."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.errors import InputError, LimitError
+from emu.base.limits import MAX_TABLE_ENTRIES
+from emu.base.text import counted
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.formats.tables.scan import whole_lines
+from emu.formats.text import excerpt
+
+_COMMENT = re.compile(r"#.*")
+_BAD_LINE = re.compile(
+    r"^(?![^\S\n]*+(?:0[xX][0-9a-fA-F]{1,16}+[^\S\n]++[0-9]{1,5}+[^\S\n]++(?:1[0-5]|0?[0-9])[^\S\n]*+)?$).+",
+    re.MULTILINE,
+)
+_UNLISTED = 255
+
+
+def parse(text: str, source: str, fabric: Fabric, tables: Tables) -> tuple[ServiceLevels, list[str]]:
+    """The SLs, and warnings. A line names one port of a host by its GUID, or all of them by the node's."""
+    by_node = {node.guid: [node.address(port).guid for port in sorted(node.links)] for node in fabric.hosts}
+    rows = {guid: row for row, guid in enumerate(guid for guids in by_node.values() for guid in guids)}
+    named = {guid: [rows[port] for port in ports] for guid, ports in by_node.items()}
+    named |= {guid: [row] for guid, row in rows.items()}
+    width, height = tables.ports.shape[1], sum(map(len, by_node.values()))
+    if height * width > MAX_TABLE_ENTRIES:
+        raise LimitError(f"the paths of this fabric are more than the limit of {MAX_TABLE_ENTRIES:,}", source)
+    levels = np.full((height, width), _UNLISTED, np.uint8)
+    for guid, lids, path_levels in _runs(text, source):
+        for row in named.get(guid, ()):
+            levels[row, lids[lids < width]] = path_levels[lids < width]
+    warnings = _gaps(source, levels, rows, tables)
+    levels[levels == _UNLISTED] = 0
+    numbers: dict[bytes, int] = {}
+    shared = {guid: numbers.setdefault(levels[row].tobytes(), len(numbers)) for guid, row in rows.items()}
+    distinct = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), width).copy()
+    return ServiceLevels(shared, distinct), warnings
+
+
+def _runs(text: str, source: str) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
+    """Each run of lines with one source: its GUID, and their LIDs and SLs."""
+    for number, piece in whole_lines(text):
+        piece = _COMMENT.sub("", piece)
+        if bad := _BAD_LINE.search(piece):
+            cause = f"expected a GUID, a LID and an SL from 0 to 15, and found: {excerpt(bad[0])}"
+            raise InputError(cause, source, number + piece.count("\n", 0, bad.start()))
+        words = piece.split()
+        lids, levels = (np.fromiter(map(int, words[at::3]), np.intp) for at in (1, 2))
+        start = 0
+        for guid, run in itertools.groupby(words[::3]):
+            stop = start + len(list(run))
+            yield int(guid, 16), lids[start:stop], levels[start:stop]
+            start = stop
+
+
+def _gaps(source: str, levels: ByteArray, rows: dict[int, int], tables: Tables) -> list[str]:
+    routed = [guid for guid in rows if guid in tables.lids]
+    unlisted = levels[np.ix_([rows[guid] for guid in routed], [tables.lids[guid] for guid in routed])] == _UNLISTED
+    np.fill_diagonal(unlisted, False)
+    if count := int(np.count_nonzero(unlisted)):
+        return [f"{source}: no SL is listed for {counted(count, 'host pair')}, so SL 0 is assumed"]
+    return []

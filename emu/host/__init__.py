@@ -1,0 +1,1 @@
+"""What runs on a host: RxD, and the look-up of paths."""

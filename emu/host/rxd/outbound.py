@@ -1,0 +1,240 @@
+"""The stream of packets to one peer: segmentation, the window and retransmission."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import attrs
+
+from emu.host.rxd.context import Context
+from emu.host.rxd.errors import AccessError, TransferError
+from emu.wire.rxd import ANSWERED, BASE, SEGMENT, VERSION, Kind, Payload
+
+_DATA, _DATA_READ = int(Kind.DATA), int(Kind.DATA_READ)
+
+Outcome: TypeAlias = bytes | TransferError
+"""The bytes that an operation fetched (empty for most), or why it failed."""
+
+
+@attrs.define(eq=False)
+class Operation:
+    """One transfer: `head` follows the base of its first packet, and `payload[offset:]` goes out as segments."""
+
+    kind: Kind
+    on_done: Callable[[Outcome], None] | None
+    flags: int = 0
+    head: bytes | None = None
+    payload: Payload = b""
+    offset: int = 0
+    transfer_id: int = 0
+    answer_bytes: int = 0
+    next_segment: int = 0
+    started: bool = False
+
+    def finish(self, outcome: Outcome) -> None:
+        """Only the first outcome counts."""
+        on_done, self.on_done = self.on_done, None
+        if on_done is not None:
+            on_done(outcome)
+
+
+class _Flight:
+    """A packet that waits for its answer."""
+
+    __slots__ = ("draws_ack", "ends", "in_host", "operation", "packet", "sent_ns")
+
+    def __init__(self, packet: bytes, operation: Operation | None, ends: bool, draws_ack: bool, now_ns: int) -> None:
+        self.packet, self.operation, self.ends, self.draws_ack = packet, operation, ends, draws_ack
+        self.sent_ns, self.in_host = now_ns, True
+
+    def departed(self, time_ns: int) -> None:
+        self.sent_ns, self.in_host = time_ns, False
+
+
+class Outbound:
+    """Go-back-N towards one peer. It sends nothing but RTS packets until it is opened."""
+
+    __slots__ = (
+        "_context", "_first_number", "_give_up", "_greeting", "_make_rts", "_name", "_next_number", "_progress_ns",
+        "_queue", "_remote_address", "_retries", "_timer_ns", "_unacked", "_window", "awaiting", "is_open",
+    )  # fmt: skip
+
+    def __init__(self, context: Context, name: bytes, make_rts: Callable[[], bytes], give_up: Callable[[], None]):
+        self._context, self._name, self._make_rts, self._give_up = context, name, make_rts, give_up
+        self.is_open = False
+        self.awaiting: dict[int, Operation] = {}
+        """Reads and fetching atomics that have gone out, by transfer id."""
+        self._queue: list[Operation] = []
+        self._unacked: list[_Flight] = []
+        self._greeting: _Flight | None = None
+        self._remote_address = self._first_number = self._next_number = self._window = 0
+        self._retries = self._progress_ns = 0
+        self._timer_ns: int | None = None
+
+    def submit(self, operation: Operation) -> None:
+        self._queue.append(operation)
+        if self.is_open:
+            self._fill_window()
+        elif self._greeting is None:
+            self._greeting = _Flight(self._make_rts(), None, False, True, self._context.timers.now_ns)
+            self._context.transmit(self._name, self._greeting.packet, self._greeting.departed)
+            self._set_timer()
+
+    def withdraw(self, operation: Operation) -> bool:
+        """Take back an operation of which nothing has been sent."""
+        if operation.started or operation not in self._queue:
+            return False
+        self._queue.remove(operation)
+        if not self._queue and not self.is_open:
+            self.close()
+        return True
+
+    def open(self, remote_address: int, first_number: int, window: int) -> None:
+        self.is_open, self._greeting, self._retries = True, None, 0
+        self._remote_address, self._window = remote_address, window
+        self._first_number = self._next_number = first_number
+        handshakes = [operation for operation in self._queue if operation.kind is Kind.RTS]
+        self._queue = [operation for operation in self._queue if operation.kind is not Kind.RTS]
+        self._fill_window()
+        for operation in handshakes:
+            operation.finish(b"")
+
+    def drop_answers(self) -> None:
+        """Forget the answers that wait for the handshake."""
+        self._queue = [operation for operation in self._queue if operation.kind is not Kind.DATA_READ]
+
+    def close(self) -> list[Operation]:
+        """Drop every packet, and return the operations that are left without a result."""
+        sent = [flight.operation for flight in self._unacked if flight.operation is not None]
+        pending = dict.fromkeys([*self.awaiting.values(), *sent, *self._queue])
+        self.is_open, self._greeting, self._retries = False, None, 0
+        self._queue, self._unacked, self.awaiting = [], [], {}
+        return list(pending)
+
+    def acknowledge(self, number: int, window: int, refused: bool) -> None:
+        """Take an ACK: the peer has every packet before `number`."""
+        unacked = self._unacked
+        count = number - self._next_number + len(unacked)
+        if not self.is_open or not 0 <= count <= len(unacked):
+            return
+        freed = unacked[:count]
+        del unacked[:count]
+        self._window = window
+        if count:
+            self._retries, self._progress_ns = 0, self._context.timers.now_ns
+        rejected = self._skip_oldest() if refused and unacked else None
+        self._fill_window()
+        for flight in freed:
+            if flight.ends and flight.operation is not None:
+                flight.operation.finish(b"")
+        if rejected is not None:
+            rejected.finish(AccessError("the target refused the key, the range or the kind of access"))
+
+    def note_progress(self) -> None:
+        """The peer's stream moves, so an answer that is awaited may be on its way."""
+        if not self._unacked:
+            self._retries, self._progress_ns = 0, self._context.timers.now_ns
+
+    def _fill_window(self) -> None:
+        context, queue, unacked = self._context, self._queue, self._unacked
+        now_ns = context.timers.now_ns
+        while queue and len(unacked) < self._window:
+            flight = self._next_flight(queue[0], now_ns)
+            unacked.append(flight)
+            context.counts.packets_sent += 1
+            context.transmit(self._name, flight.packet, flight.departed)
+        self._set_timer()
+
+    def _next_flight(self, operation: Operation, now_ns: int) -> _Flight:
+        number, kind, head = self._next_number, operation.kind, operation.head
+        self._next_number += 1
+        operation.started = True
+        if head is not None:
+            packet = BASE.pack(VERSION, kind, operation.flags, self._remote_address, number) + head
+            operation.head = None
+            if kind in ANSWERED:
+                self.awaiting[operation.transfer_id] = operation
+        else:
+            start, segment = operation.offset, operation.next_segment
+            operation.offset += self._context.settings.packet_bytes - SEGMENT.size
+            operation.next_segment += 1
+            code = _DATA_READ if kind == _DATA_READ else _DATA
+            packet = SEGMENT.pack(VERSION, code, 0, self._remote_address, number, operation.transfer_id, 0, segment)
+            packet += operation.payload[start : operation.offset]
+        if operation.offset >= len(operation.payload):
+            del self._queue[0]
+            return _Flight(packet, operation, kind not in ANSWERED, True, now_ns)
+        draws_ack = head is not None or not (number + 1 - self._first_number) % self._window
+        return _Flight(packet, operation, False, draws_ack, now_ns)
+
+    def _skip_oldest(self) -> Operation | None:
+        """Put a NO_OP in the place of a refused operation, so that those behind it can go on."""
+        operation = self._unacked[0].operation
+        if operation is None:
+            return None
+        self.awaiting.pop(operation.transfer_id, None)
+        if self._queue and self._queue[0] is operation:
+            del self._queue[0]
+        for flight in self._unacked:
+            if flight.operation is operation:
+                flight.operation = None
+        packet = BASE.pack(VERSION, Kind.NO_OP, 0, self._remote_address, self._next_number - len(self._unacked))
+        self._unacked[0] = flight = _Flight(packet, None, False, True, self._context.timers.now_ns)
+        self._context.transmit(self._name, packet, flight.departed)
+        if self._context.settings.retry:
+            self._resend(self._unacked[1:])
+        return operation
+
+    def _timed_flight(self) -> _Flight | None:
+        """The oldest packet that the peer would answer: silence after the others means nothing."""
+        for flight in self._unacked:
+            if flight.draws_ack:
+                return flight
+        return self._unacked[-1] if self._unacked else self._greeting
+
+    def _deadline_ns(self) -> int | None:
+        flight = self._timed_flight()
+        if flight is None and not self.awaiting:
+            return None
+        return (flight.sent_ns if flight else self._progress_ns) + self._context.settings.timeout_ns(self._retries)
+
+    def _set_timer(self) -> None:
+        settings, timers = self._context.settings, self._context.timers
+        # A timer that fires early looks again, so only one that was set during a back-off needs replacing.
+        soon_ns = timers.now_ns + (settings.timeout_ns(self._retries) if self._retries else settings.first_timeout_ns)
+        if not settings.retry or (self._timer_ns is not None and self._timer_ns <= soon_ns):
+            return
+        deadline_ns = self._deadline_ns()
+        if deadline_ns is not None and (self._timer_ns is None or deadline_ns < self._timer_ns):
+            self._timer_ns = max(deadline_ns, timers.now_ns)
+            timers.call_at(self._timer_ns, self._on_timer, self._timer_ns)
+
+    def _on_timer(self, set_for_ns: int) -> None:
+        if set_for_ns != self._timer_ns:
+            return
+        self._timer_ns, deadline_ns = None, self._deadline_ns()
+        if deadline_ns is not None and deadline_ns <= self._context.timers.now_ns:
+            self._retry()
+        self._set_timer()
+
+    def _retry(self) -> None:
+        context, flight = self._context, self._timed_flight()
+        self._progress_ns = context.timers.now_ns
+        if flight is not None and flight.in_host:
+            flight.sent_ns = context.timers.now_ns
+        else:
+            if self.is_open and self._retries:
+                # A peer that has restarted cannot read our packets, but its answer to an RTS gives it away.
+                context.counts.probes += 1
+                context.transmit(self._name, self._make_rts(), None)
+            self._resend([self._greeting] if self._greeting else self._unacked)
+        self._retries += 1
+        if self._retries >= context.settings.max_retries:
+            self._give_up()
+
+    def _resend(self, flights: list[_Flight]) -> None:
+        context = self._context
+        for flight in flights:
+            if not flight.in_host:
+                flight.sent_ns, flight.in_host = context.timers.now_ns, True
+                context.counts.retransmits += 1
+                context.transmit(self._name, flight.packet, flight.departed)

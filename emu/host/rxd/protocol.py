@@ -1,0 +1,237 @@
+"""One RxD endpoint, without I/O: calls, packets and timers go in; packets, timers and completions come out."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import attrs
+
+from emu.base.errors import PacketError, UsageError
+from emu.base.port import Timers
+from emu.host.rxd.addresses import AddressVector, canonical_name
+from emu.host.rxd.atomics import Array, AtomicName, encode_atomic
+from emu.host.rxd.context import Context, RxdSettings, RxdStatistics, Transmit
+from emu.host.rxd.errors import EndpointClosedError, QueueFullError, TableFullError
+from emu.host.rxd.inbound import Target
+from emu.host.rxd.indexer import MAX_INDEX, IndexMap
+from emu.host.rxd.matching import Arrival, Matcher, Receive
+from emu.host.rxd.memory import Memory
+from emu.host.rxd.outbound import Operation, Outcome
+from emu.host.rxd.peer import MAX_BOOT, Peer
+from emu.wire import rxd as wire
+from emu.wire.rxd import BASE, FLAG_REFUSED, SEGMENT, VERSION, Header, Kind, Span
+
+OnDone: TypeAlias = Callable[[Outcome], None]
+
+_ACK, _RTS, _CTS = int(Kind.ACK), int(Kind.RTS), int(Kind.CTS)
+_TRANSFER_IDS = 1 << 32
+
+
+class Ticket(NamedTuple):
+    """Stands for an operation that was accepted."""
+
+    peer: Peer
+    operation: Operation
+
+
+class Rxd:
+    """Peers are named by application addresses, from `addresses.insert`. Each completion is one call back.
+
+    `boot` must be greater each time that an endpoint is opened under the same name.
+    """
+
+    def __init__(
+        self, name: bytes, timers: Timers, transmit: Transmit, settings: RxdSettings | None = None, boot: int = 0
+    ) -> None:
+        if not 0 <= boot <= MAX_BOOT:
+            raise UsageError(f"an endpoint can be opened {MAX_BOOT + 1:,} times under one name")
+        self.settings = settings or RxdSettings()
+        self.addresses = AddressVector()
+        self.memory = Memory(boot)
+        self.closed = False
+        self._context = Context(canonical_name(name), self.settings, timers, transmit)
+        self._target = Target(self.memory)
+        self._peers: IndexMap[Peer] = IndexMap()
+        self._boot = boot
+        self._last_transfer_id = 0
+        self._outstanding = {"sends": 0, "RMA and atomic operations": 0}
+
+    @property
+    def can_send(self) -> bool:
+        return self._outstanding["sends"] < self.settings.queue_size
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise _closed_error()
+
+    def statistics(self) -> RxdStatistics:
+        return attrs.evolve(self._context.counts)
+
+    def connect(self, address: int, on_done: OnDone) -> None:
+        """Shake hands now, so that the first operation need not."""
+        outbound = self._peer_at(address).outbound
+        if outbound.is_open:
+            on_done(b"")
+        else:
+            outbound.submit(Operation(Kind.RTS, on_done))
+
+    def send(
+        self, address: int, payload: wire.Payload, on_done: OnDone, *, tag: int | None = None, data: int | None = None
+    ) -> Ticket:
+        """Completes when the peer holds the whole message, whether or not a receive was posted."""
+        header = Header(Kind.MSG if tag is None else Kind.TAGGED, len(payload), tag, data)
+        return self._submit(address, header, payload, on_done)
+
+    def write(
+        self, address: int, spans: Sequence[Span], payload: bytes, on_done: OnDone, *, data: int | None = None
+    ) -> Ticket:
+        """With `data`, the target gets a notice."""
+        header = Header(Kind.WRITE, len(payload), None, data, _checked(spans, len(payload)))
+        return self._submit(address, header, payload, on_done)
+
+    def read(self, address: int, spans: Sequence[Span], on_done: OnDone) -> Ticket:
+        size = sum(span.length for span in spans)
+        return self._submit(address, Header(Kind.READ_REQ, size, spans=_checked(spans, size)), b"", on_done)
+
+    def atomic(
+        self,
+        address: int,
+        spans: Sequence[Span],
+        name: AtomicName,
+        operands: Array,
+        on_done: OnDone,
+        *,
+        compare: Array | None = None,
+        fetch: bool = False,
+    ) -> Ticket:
+        """With `fetch` or `compare`, completes with the bytes that were there before."""
+        codes, payload = encode_atomic(name, operands, compare)
+        limit = wire.atomic_limit(self.settings.packet_bytes)
+        if len(payload) > limit:
+            raise UsageError(f"an atomic carries at most {limit:,} bytes, not {len(payload):,}")
+        kind = Kind.ATOMIC_COMPARE if compare is not None else Kind.ATOMIC_FETCH if fetch else Kind.ATOMIC
+        header = Header(kind, len(payload), spans=_checked(spans, operands.nbytes), atomic=codes)
+        return self._submit(address, header, payload, on_done)
+
+    def withdraw(self, ticket: Ticket) -> bool:
+        """Take back an operation, if none of it has been sent. It then completes with an error."""
+        withdrawn = ticket.peer.outbound.withdraw(ticket.operation)
+        if withdrawn:
+            ticket.operation.finish(EndpointClosedError("the operation was withdrawn"))
+        return withdrawn
+
+    def post(self, receive: Receive, *, notice: bool = False) -> None:
+        """Post a receive for a message, or with `notice` for a write that carries data."""
+        self.require_open()
+        if sum(len(matcher.posted) for matcher in self._matchers) >= self.settings.queue_size:
+            raise QueueFullError(f"{self.settings.queue_size:,} receives are outstanding")
+        (self._target.notices if notice else self._matcher_for(receive)).post(receive)
+
+    def peek(self, receive: Receive, *, claim: bool = False) -> Arrival | None:
+        """The unexpected message that a receive would get. A claim takes it away, to be used or discarded."""
+        self.require_open()
+        return self._matcher_for(receive).peek(receive, claim=claim)
+
+    def cancel(self, receive: Receive) -> bool:
+        """Take back a receive, unless it has completed."""
+        return any(matcher.cancel(receive) for matcher in self._matchers)
+
+    def close(self) -> None:
+        """Fail all that is pending. The peers are told nothing, as when a host loses power."""
+        self.closed = True
+        for operation in [operation for peer in self._peers for operation in peer.outbound.close()]:
+            operation.finish(_closed_error())
+        self._peers = IndexMap()
+        for matcher in self._matchers:
+            matcher.fail(_closed_error)
+
+    def handle(self, packet: bytes) -> None:
+        """Take a packet from the layer below. One that makes no sense is counted and dropped."""
+        try:
+            version, kind, flags, internal, number = BASE.unpack_from(packet)
+            if version != VERSION:
+                raise PacketError(f"RxD version {version} is not {VERSION}")
+            if kind in (_RTS, _CTS):
+                self._handle_handshake(packet, kind, flags)
+            elif (peer := self._peers.get(internal)) is None or peer.inbound is None:
+                self._context.counts.stale += 1
+            elif kind == _ACK:
+                peer.outbound.acknowledge(number, SEGMENT.unpack(packet)[6] or 1, bool(flags & FLAG_REFUSED))
+            else:
+                peer.inbound.receive(packet, kind, number)
+        except (struct.error, PacketError):
+            self._context.counts.malformed += 1
+
+    def _handle_handshake(self, packet: bytes, kind: int, window: int) -> None:
+        if kind == _CTS:
+            *_, echoed_id, remote_id = wire.CTS.unpack(packet)
+        else:
+            *_, remote_id, name = wire.RTS.unpack(packet)
+        if not window or not remote_id & MAX_INDEX:
+            raise PacketError("an RxD handshake lacks its window or its address")
+        if kind == _RTS and not self.closed:
+            try:
+                internal = self.addresses.admit(name)
+            except TableFullError:  # the stranger's retries will run out
+                return
+            self._peer(internal, canonical_name(name)).receive_rts(remote_id, window)
+        elif kind == _CTS and (peer := self._peers.get(echoed_id & MAX_INDEX)):
+            peer.receive_cts(echoed_id, remote_id, window)
+        else:
+            self._context.counts.stale += 1
+
+    def _submit(self, address: int, header: Header, payload: wire.Payload, on_done: OnDone) -> Ticket:
+        peer, counts = self._peer_at(address), self._context.counts
+        budget = "sends" if header.kind in wire.MESSAGES else "RMA and atomic operations"
+        if self._outstanding[budget] >= self.settings.queue_size:
+            raise QueueFullError(f"{self.settings.queue_size:,} {budget} are outstanding")
+        header.transfer_id = self._last_transfer_id = (self._last_transfer_id + 1) % _TRANSFER_IDS
+        try:
+            flags, head, taken = wire.encode_operation(header, payload, self.settings.packet_bytes)
+        except struct.error:
+            raise UsageError("tags, data, keys, offsets and lengths are whole numbers from 0 to 2**64 - 1") from None
+
+        def finish(outcome: Outcome) -> None:
+            self._outstanding[budget] -= 1
+            if isinstance(outcome, bytes):
+                counts.completed += 1
+            else:
+                counts.failed += 1
+            on_done(outcome)
+
+        answer_bytes = sum([span.length for span in header.spans]) if header.spans else 0
+        operation = Operation(header.kind, finish, flags, head, payload, taken, header.transfer_id, answer_bytes)
+        self._outstanding[budget] += 1
+        peer.outbound.submit(operation)
+        return Ticket(peer, operation)
+
+    def _peer_at(self, address: int) -> Peer:
+        self.require_open()
+        internal = self.addresses.internal(address)
+        return self._peers.get(internal) or self._peer(internal, self.addresses.lookup(address))
+
+    def _peer(self, internal: int, name: bytes) -> Peer:
+        peer = self._peers.get(internal)
+        if peer is None:
+            peer = Peer(self._context, self._target, name, internal, self._boot)
+            self._peers.set(internal, peer)
+        return peer
+
+    @property
+    def _matchers(self) -> tuple[Matcher, ...]:
+        return self._target.untagged, self._target.tagged, self._target.notices
+
+    def _matcher_for(self, receive: Receive) -> Matcher:
+        return self._target.untagged if receive.tag is None else self._target.tagged
+
+
+def _closed_error() -> EndpointClosedError:
+    return EndpointClosedError("the endpoint is closed, or its host went down")
+
+
+def _checked(spans: Sequence[Span], size: int) -> tuple[Span, ...]:
+    if not 1 <= len(spans) <= wire.MAX_SPANS:
+        raise UsageError(f"an operation names 1 to {wire.MAX_SPANS} spans of memory, not {len(spans)}")
+    if (total := sum(span.length for span in spans)) != size:
+        raise UsageError(f"the spans hold {total:,} bytes, and the operation {size:,}")
+    return tuple(spans)

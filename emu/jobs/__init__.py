@@ -1,0 +1,1 @@
+"""Whole jobs as plain calls: run, traffic and compare."""

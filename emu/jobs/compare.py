@@ -1,0 +1,175 @@
+"""Routings of one fabric, made by engines or read from dumps, judged side by side without running the emulator."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import attrs
+
+from emu.base.errors import RoutingError, UsageError
+from emu.base.events import Progress, no_progress
+from emu.base.files import PathLike
+from emu.fabric.lids import assign_lids
+from emu.fabric.model import EndRef, Fabric
+from emu.fabric.tables import Tables
+from emu.formats.tables.load import load_tables
+from emu.jobs.offline import SCHEMA, subnet_of, warnings_of
+from emu.routing.contract import Engine, Routing
+from emu.routing.registry import engine_name, route
+from emu.scenario.options import (
+    FabricSource,
+    RoutingKeywords,
+    as_engine,
+    as_fabric,
+    as_seed,
+    refuse_unknown,
+    require_lists,
+    resolve_routing,
+)
+from emu.verify.changes import entries_differing
+from emu.verify.checker import check
+from emu.verify.load import DEFAULT_SAMPLES, permutation_bandwidth, shift_congestion
+from emu.verify.verdict import Verdict
+
+_GENERAL_ENGINES = ("auto", "minhop", "updn", "dfsssp")
+_MOST_SHIFTS = 16_384  # their cost grows with the square of the hosts
+_VERDICT_KEYS = (
+    "sound",
+    "unreachable_pairs",
+    "unknown_pairs",
+    "unreachable_switches",
+    "credit_loop",
+    "lanes",
+    "mean_hops",
+    "max_hops",
+    "detours",
+    "max_channel_routes",
+    "problems",
+)
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Scored:
+    """One routing's figures."""
+
+    name: str
+    engine: str | None
+    """As used; None for tables that were given."""
+    tables: Tables
+    verdict: Verdict
+    permutation_bandwidth: float
+    shift_congestion: int | None
+    """Where the engine gave an order of the hosts, and they are not too many."""
+    entries_differing: int
+    """From the first routing."""
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        verdict = self.verdict.to_json()
+        return {
+            "name": self.name,
+            "engine": self.engine,
+            "error": None,
+            **{key: verdict[key] for key in _VERDICT_KEYS},
+            "permutation_bandwidth": round(self.permutation_bandwidth, 4),
+            "shift_congestion": self.shift_congestion,
+            "entries_differing": self.entries_differing,
+            "warnings": self.warnings,
+        }
+
+
+@attrs.frozen
+class Refused:
+    """An engine that cannot route the fabric."""
+
+    name: str
+    error: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "error": self.error, "sound": False}
+
+
+@attrs.frozen(eq=False)
+class Comparison:
+    fabric: Fabric
+    """The subnet that was routed."""
+    rows: list[Scored | Refused]
+    warnings: list[str]
+    """About the fabric and the options. Each row has its own too."""
+
+    @property
+    def sound(self) -> bool:
+        """Whether every row is a sound routing."""
+        return all(isinstance(row, Scored) and row.verdict.sound for row in self.rows)
+
+    def to_json(self) -> dict[str, Any]:
+        rows = [row.to_json() for row in self.rows]
+        return {"schema": SCHEMA, "sound": self.sound, "routings": rows, "warnings": self.warnings}
+
+
+def compare(
+    fabric: FabricSource,
+    engines: Sequence[str | Engine] = (),
+    dumps: Sequence[PathLike] | Mapping[str, PathLike | Tables] = (),
+    *,
+    manager_at: EndRef | None = None,
+    samples: int = DEFAULT_SAMPLES,
+    seed: int = 0,
+    progress: Progress = no_progress,
+    **options: Unpack[RoutingKeywords],
+) -> Comparison:
+    """Score the tables in `dumps` (files, folders, or a mapping from names), then each engine's routing.
+
+    All meet the same `samples` permutations. With neither engines nor dumps, emu's general engines are compared.
+    """
+    require_lists(engines=engines, dumps=dumps)
+    refuse_unknown(options, RoutingKeywords.__annotations__.keys() - {"tables"})
+    whole = as_fabric(fabric)
+    named = dumps.items() if isinstance(dumps, Mapping) else [(_name_of(path), path) for path in dumps]
+    given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]
+    engines = [as_engine(engine) for engine in engines or ([] if given else _GENERAL_ENGINES)]
+    subnet = subnet_of(whole, manager_at, given[0][1] if given else None)
+    routing_options, warnings = resolve_routing(whole, options)
+    if engines:
+        assign_lids(subnet)
+    scorer = _Scorer(subnet, samples, as_seed(seed))
+    rows: list[Scored | Refused] = []
+    for name, tables in given:
+        progress("comparing", len(rows), len(given) + len(engines))
+        rows.append(scorer.score(name, Routing(subnet, tables, warnings=tables.warnings)))
+    for engine in engines:
+        progress("comparing", len(rows), len(given) + len(engines))
+        try:
+            rows.append(scorer.score(engine_name(engine), route(subnet, engine, routing_options)))
+        except RoutingError as error:
+            rows.append(Refused(engine_name(engine), str(error)))
+    return Comparison(subnet, rows, subnet.warnings + warnings)
+
+
+def _name_of(dump: PathLike) -> str:
+    if isinstance(dump, Tables):
+        raise UsageError('Tables need a name for their row, as in dumps={"mine": tables}')
+    return os.fspath(dump)
+
+
+@attrs.define
+class _Scorer:
+    subnet: Fabric
+    samples: int
+    seed: int
+    first: Tables | None = None
+
+    def score(self, name: str, routing: Routing) -> Scored:
+        subnet, tables, order = self.subnet, routing.tables, routing.host_order
+        self.first = self.first or tables
+        verdict = check(subnet, tables)
+        return Scored(
+            name=name,
+            engine=routing.engine or None,
+            tables=tables,
+            verdict=verdict,
+            permutation_bandwidth=permutation_bandwidth(subnet, tables, samples=self.samples, seed=self.seed),
+            shift_congestion=shift_congestion(subnet, tables, order) if 0 < len(order) <= _MOST_SHIFTS else None,
+            entries_differing=entries_differing(subnet, self.first, tables),
+            warnings=warnings_of(routing, verdict),
+        )

@@ -1,0 +1,85 @@
+"""A fabric with its tables, from an engine or from a dump, without running the emulator."""
+
+from typing import Unpack
+
+from emu.base.errors import UsageError
+from emu.base.text import counted
+from emu.fabric.lids import assign_lids
+from emu.fabric.model import End, EndRef, Fabric
+from emu.fabric.tables import Tables
+from emu.routing.contract import Engine, Routing
+from emu.routing.registry import route
+from emu.scenario.options import (
+    FabricSource,
+    RoutingKeywords,
+    as_engine,
+    as_fabric,
+    resolve_routing,
+)
+from emu.verify.paths import Path, trace_path
+from emu.verify.verdict import Verdict
+
+SCHEMA = 1
+"""Of the JSON of `emu check`, `emu trace` and `emu compare`."""
+
+
+def routed(
+    fabric: FabricSource,
+    engine: str | Engine = "auto",
+    *,
+    manager_at: EndRef | None = None,
+    **options: Unpack[RoutingKeywords],
+) -> Routing:
+    """The manager's subnet with the `tables` given, or else with an engine's. Its warnings include the readers'."""
+    whole = as_fabric(fabric)
+    routing_options, warnings = resolve_routing(whole, options)
+    subnet = subnet_of(whole, manager_at, routing_options.tables)
+    if routing_options.tables is not None:
+        return Routing(subnet, routing_options.tables, warnings=subnet.warnings + warnings)
+    assign_lids(subnet)
+    routing = route(subnet, as_engine(engine), routing_options)
+    routing.warnings[:0] = subnet.warnings + warnings
+    return routing
+
+
+def traced(
+    fabric: FabricSource,
+    source: EndRef,
+    destination: EndRef,
+    engine: str | Engine = "auto",
+    *,
+    manager_at: EndRef | None = None,
+    **options: Unpack[RoutingKeywords],
+) -> tuple[Routing, Path]:
+    """One path through `routed`'s tables. Names are looked up first, as routing can take long."""
+    whole = as_fabric(fabric)
+    ends = whole.end(source), whole.end(destination)
+    routing = routed(whole, engine, manager_at=manager_at, **options)
+    for end in ends:
+        if end.guid not in routing.fabric.nodes:
+            raise UsageError(f"{whole.label(end)} is outside the manager's subnet; --manager-at chooses another")
+    return routing, trace_path(routing.fabric, routing.tables, *ends)
+
+
+def warnings_of(routing: Routing, verdict: Verdict) -> list[str]:
+    """All that a reader of the verdict on a routing should know."""
+    warnings = routing.warnings + verdict.warnings
+    if verdict.credit_loop and not routing.engine and routing.tables.service_levels is None:
+        warnings.append("there is no path-sl.dump beside the tables, so every path was taken to use SL 0")
+    return warnings
+
+
+def subnet_of(fabric: Fabric, manager_at: EndRef | None, tables: Tables | None) -> Fabric:
+    """The manager's subnet. If no manager is named and `tables` are for another subnet of the fabric, that one."""
+    start = fabric.default_manager_port() if manager_at is None else fabric.end(manager_at)
+    subnet = fabric.subnet(start)
+    if tables is not None and tables.rows and tables.rows.keys().isdisjoint(subnet.nodes):
+        if manager_at is not None:
+            raise UsageError(f"the tables are for another subnet than that of {fabric.label(start)}")
+        if (guid := next((guid for guid in tables.rows if guid in fabric.nodes), None)) is None:
+            raise UsageError("the tables are for another fabric: it has none of their switches")
+        start = End(guid, 0)
+        subnet = fabric.subnet(start)
+    if outside := len(fabric.nodes) - len(subnet.nodes):
+        subnet.warnings.append(f"left out {counted(outside, 'node')} outside the subnet of {fabric.label(start)}")
+    return subnet

@@ -1,0 +1,1 @@
+"""What the engines share: a fabric as arrays, its shape, and the balancing of load."""

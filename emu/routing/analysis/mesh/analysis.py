@@ -1,0 +1,190 @@
+"""The shape of a mesh or torus, from the cabling alone."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+
+import attrs
+
+from emu.base.text import counted
+from emu.fabric.model import Fabric, guid_order
+from emu.routing.analysis.mesh.embedding import OPEN, Cell, Graph, Grid, cells_around, embeddings
+
+_LEAST_PERCENT_PRESENT = 60
+_MOST_PERCENT_STRAY = 5
+_CONVINCING_PERCENT = 92
+_GRIDS_COMPARED = 8
+_RING_OF_FOUR = {(0, 0): 0, (1, 0): 1, (1, 1): 2, (0, 1): 3}
+
+
+@attrs.frozen(eq=False)
+class Mesh:
+    dims: tuple[int, ...]
+    """Longest first."""
+    wrapped: tuple[bool, ...]
+    """Whether each dimension is a ring."""
+    coordinates: Mapping[int, Cell]
+    """By switch GUID, in GUID order."""
+    missing_switches: tuple[Cell, ...]
+    missing_cables: tuple[tuple[int, int], ...]
+    """Pairs of switch GUIDs that are neighbours in the grid, yet have no cable."""
+    stray_cables: tuple[tuple[int, int], ...]
+    """Pairs of switch GUIDs that have a cable, yet are not neighbours in the grid."""
+    defect_distances: Mapping[int, int]
+    """By switch GUID, the hops to the nearest switch with a neighbour too few or too many. Empty if there is none."""
+
+    @property
+    def is_intact(self) -> bool:
+        return not self.defect_distances
+
+    @property
+    def damage(self) -> str:
+        """In words, such as `2 missing cables and 1 missing switch`."""
+        kinds = {
+            "missing cable": self.missing_cables,
+            "stray cable": self.stray_cables,
+            "missing switch": self.missing_switches,
+        }
+        return " and ".join(counted(len(found), kind) for kind, found in kinds.items() if found)
+
+    @property
+    def shape(self) -> str:
+        """In words, such as `8x6x5 torus`."""
+        sizes = "x".join(map(str, self.dims))
+        if len(self.dims) == 1:
+            return f"{'ring' if self.wrapped[0] else 'line'} of {sizes}"
+        if not any(self.wrapped):
+            return f"{sizes} mesh"
+        closed = all(wrapped or size == 2 for size, wrapped in zip(self.dims, self.wrapped, strict=True))
+        return f"{sizes} torus" if closed else f"{sizes} partly wrapped mesh"
+
+
+def find_mesh(fabric: Fabric) -> Mesh | None:
+    """The mesh or torus that the switches form, if any. Port numbers, names and the order of nodes play no part."""
+    switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
+    index = {switch.guid: at for at, switch in enumerate(switches)}
+    most_neighbours = 2 * len(switches).bit_length()
+    graph = []
+    for at, switch in enumerate(switches):
+        neighbours = {index.get(link.peer_guid, at) for link in switch.links.values()} - {at}
+        if not 0 < len(neighbours) <= most_neighbours:
+            return None
+        graph.append(tuple(sorted(neighbours)))
+    return _analyse(tuple(index), tuple(graph)) if graph else None
+
+
+@functools.lru_cache(maxsize=4)  # `auto` asks, and then the engine that it picks
+def _analyse(guids: tuple[int, ...], graph: Graph) -> Mesh | None:
+    grid = _fullest_grid(graph)
+    if grid is None and (tidied := _without_strays(graph)):
+        grid = _fullest_grid(tidied)
+    if grid is None:
+        return None
+    mesh = _describe(guids, graph, _standard_form(_with_rings_of_four(grid)))
+    return mesh if 100 * len(mesh.stray_cables) <= _MOST_PERCENT_STRAY * _cable_count(graph) else None
+
+
+def _fullest_grid(graph: Graph) -> Grid | None:
+    """A damaged mesh may fit several grids. The one that lacks the fewest cables is the likeliest."""
+    best, best_percent = None, _LEAST_PERCENT_PRESENT - 1
+    for grid in itertools.islice(embeddings(graph), _GRIDS_COMPARED):
+        percent = 100 * _cable_count(graph) // _cables_when_whole(grid)
+        if percent > best_percent:
+            best, best_percent = grid, percent
+        if percent >= _CONVINCING_PERCENT:
+            break
+    return best
+
+
+def _cable_count(graph: Graph) -> int:
+    return sum(map(len, graph)) // 2
+
+
+def _cables_when_whole(grid: Grid) -> int:
+    sizes = _sizes(grid)
+    return sum(
+        math.prod(sizes) // size * (size - (period < 3)) for size, period in zip(sizes, grid.periods, strict=True)
+    )
+
+
+def _without_strays(graph: Graph) -> Graph | None:
+    """Without the cables that are on no square though both their switches are, if they are few."""
+    near = [frozenset(neighbours) for neighbours in graph]
+    squared = [
+        [other for other in neighbours if any(len(near[third] & near[other]) > 1 for third in near[switch] - {other})]
+        for switch, neighbours in enumerate(graph)
+    ]
+    tidied = [
+        [other for other in neighbours if other in squared[switch] or not (squared[switch] and squared[other])]
+        for switch, neighbours in enumerate(graph)
+    ]
+    before, after = _cable_count(graph), _cable_count(tidied)
+    return tidied if 0 < 100 * (before - after) <= 2 * _MOST_PERCENT_STRAY * before else None
+
+
+def _sizes(grid: Grid) -> list[int]:
+    spans = zip(*grid.cells.values(), strict=True)
+    return [period or max(span) - min(span) + 1 for period, span in zip(grid.periods, spans, strict=True)]
+
+
+def _with_rings_of_four(grid: Grid) -> Grid:
+    """Two axes of length 2 are the same graph as one ring of 4, which is what people build."""
+    while len(short := [axis for axis, size in enumerate(_sizes(grid)) if size == 2]) > 1:
+        a, b = short[:2]
+        kept = [axis for axis in range(len(grid.periods)) if axis not in (a, b)]
+        cells = {
+            switch: (*(cell[axis] for axis in kept), _RING_OF_FOUR[cell[a] % 2, cell[b] % 2])
+            for switch, cell in grid.cells.items()
+        }
+        grid = Grid(cells, (*(grid.periods[axis] for axis in kept), 4))
+    return grid
+
+
+def _standard_form(grid: Grid) -> Grid:
+    """Coordinates from 0, longest axis first. Switch 0 settles what is left open, so a cut cable seldom moves them."""
+    occupant = {cell: switch for switch, cell in grid.cells.items()}
+    anchor, switches = grid.cells[0], range(len(grid.cells))
+    axes = []
+    for axis, (size, period) in enumerate(zip(_sizes(grid), grid.periods, strict=True)):
+        beside = [cell for cell in cells_around(anchor, grid.periods) if cell[axis] != anchor[axis]]
+        neighbours = [occupant.get(cell, len(switches)) for cell in beside]
+        sign = 1 if neighbours[0] <= neighbours[-1] else -1
+        along = [sign * grid.cells[switch][axis] for switch in switches]
+        zero = along[0] if period else min(along)
+        axes.append((-size, min(neighbours), [(at - zero) % size for at in along], period if size > 2 else OPEN))
+    _, _, columns, periods = zip(*sorted(axes), strict=True)
+    return Grid(dict(enumerate(zip(*columns, strict=True))), periods)
+
+
+def _describe(guids: tuple[int, ...], graph: Graph, grid: Grid) -> Mesh:
+    dims = tuple(_sizes(grid))
+    occupant = {cell: switch for switch, cell in grid.cells.items()}
+    holes = dict.fromkeys(cell for cell in itertools.product(*map(range, dims)) if cell not in occupant)
+    missing, stray, damaged = [], [], []
+    for switch, cell in grid.cells.items():
+        around = cells_around(cell, grid.periods)
+        expected, cabled = {occupant[beside] for beside in around if beside in occupant}, set(graph[switch])
+        missing += [(guids[switch], guids[other]) for other in sorted(expected - cabled) if switch < other]
+        stray += [(guids[switch], guids[other]) for other in sorted(cabled - expected) if switch < other]
+        if expected != cabled or any(beside in holes for beside in around):
+            damaged.append(switch)
+    return Mesh(
+        dims,
+        tuple(period != OPEN for period in grid.periods),
+        {guids[switch]: cell for switch, cell in grid.cells.items()},
+        tuple(holes),
+        tuple(missing),
+        tuple(stray),
+        {guids[switch]: hops for switch, hops in sorted(_hops_from(graph, damaged).items())},
+    )
+
+
+def _hops_from(graph: Graph, starts: list[int]) -> dict[int, int]:
+    hops, reached = dict.fromkeys(starts, 0), list(starts)
+    for switch in reached:
+        for other in graph[switch]:
+            if other not in hops:
+                hops[other] = hops[switch] + 1
+                reached.append(other)
+    return hops

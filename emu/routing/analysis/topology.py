@@ -1,0 +1,101 @@
+"""A fabric as dense arrays, which is how the engines work on it."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.limits import NO_ROUTE
+from emu.fabric.hops import all_hops
+from emu.fabric.lids import lids_of
+from emu.fabric.model import Fabric, Node, guid_order
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.routing.analysis.sharing import shared
+
+IntArray: TypeAlias = NDArray[np.int32]
+
+UNREACHABLE = 0x3FFF
+
+
+class HostPort(NamedTuple):
+    switch: int
+    switch_port: int
+    guid: int
+    lid: int
+    node: Node
+
+
+class Topology:
+    """Switches are numbered from 0 in the order given. Nothing here depends on the order of replies but that."""
+
+    def __init__(self, fabric: Fabric, switches: Sequence[Node]) -> None:
+        self.fabric = fabric
+        self.switches = list(switches)
+        self.index = index = {switch.guid: at for at, switch in enumerate(self.switches)}
+        self.switch_lids = np.array([switch.address(0).lid for switch in self.switches], np.int32)
+        self.groups: list[dict[int, list[int]]] = []
+        """For each switch, its ports by neighbouring switch, in port order. Cables to itself are left out."""
+        self.hosts: list[HostPort] = []
+        """By switch, then by port."""
+        for at, switch in enumerate(self.switches):
+            groups: dict[int, list[int]] = {}
+            for port, (peer_guid, peer_port, _, _) in sorted(switch.links.items()):
+                if peer_guid not in index:
+                    peer = fabric.nodes[peer_guid]
+                    address = peer.address(peer_port)
+                    self.hosts.append(HostPort(at, port, address.guid, address.lid, peer))
+                elif peer_guid != switch.guid:
+                    groups.setdefault(index[peer_guid], []).append(port)
+            self.groups.append(groups)
+
+    @classmethod
+    def in_list_order(cls, fabric: Fabric) -> "Topology":
+        """For engines whose result follows the manager's switch list."""
+        return cls(fabric, fabric.switches)
+
+    @classmethod
+    def in_guid_order(cls, fabric: Fabric) -> "Topology":
+        """For engines whose result must not depend on the order of discovery."""
+        switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
+        return shared(fabric, "in GUID order", lambda: cls(fabric, switches))
+
+    def __len__(self) -> int:
+        return len(self.switches)
+
+    @functools.cached_property
+    def peers(self) -> IntArray:
+        """The switch behind [switch, port], or -1. It has 256 columns, so any table entry can index it."""
+        peers = np.full((len(self), 256), -1, np.int32)
+        cables = [
+            number
+            for at, groups in enumerate(self.groups)
+            for peer, ports in groups.items()
+            for port in ports
+            for number in (at, port, peer)
+        ]
+        peers[cables[::3], cables[1::3]] = cables[2::3]
+        return peers
+
+    @functools.cached_property
+    def hops(self) -> NDArray[np.int16]:
+        """The fewest cables between each two switches."""
+        count = len(self)
+        degree = max(map(len, self.groups), default=0)
+        padded = [[*groups, *[at] * (degree - len(groups))] for at, groups in enumerate(self.groups)]
+        return all_hops(np.array(padded, np.intp).reshape(count, degree).T, np.int16(UNREACHABLE))
+
+    def local_tables(self) -> Tables:
+        """Tables in this numbering that hold only the last step: to each switch's own hosts, and to itself."""
+        lids = lids_of(self.fabric)
+        ports = np.full((len(self), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8)
+        ports[np.arange(len(self)), self.switch_lids] = 0
+        for host in self.hosts:
+            ports[host.switch, host.lid] = host.switch_port
+        return Tables(dict(self.index), ports, lids)
+
+    def service_levels(self, levels: ByteArray) -> ServiceLevels:
+        """From the SL by [source switch, destination LID]."""
+        rows = {switch.address(0).guid: at for at, switch in enumerate(self.switches)}
+        return ServiceLevels(rows | {host.guid: host.switch for host in self.hosts}, levels)

@@ -1,0 +1,36 @@
+"""Shortest paths, balanced over the whole fabric, then spread over as many lanes as keep them free of credit loops."""
+
+from emu.base.text import counted
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ByteArray
+from emu.routing.analysis.balance import Choices, balance
+from emu.routing.analysis.exits import Exits
+from emu.routing.analysis.previous import entries_to_keep
+from emu.routing.analysis.topology import Topology
+from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
+from emu.routing.lanes.service_levels import layer_tables
+
+
+def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+    topology = Topology.in_guid_order(fabric)
+    old_ports = entries_to_keep(topology, previous)
+    routing = _route(topology, options, old_ports)
+    if old_ports is not None and routing.lanes > options.max_lanes:
+        routing = _route(topology, options, None)
+        routing.notes.append("Keeping the old routes would have taken too many lanes, so all were laid afresh.")
+    if routing.lanes > options.max_lanes:
+        message = f"dfsssp needs more than {counted(options.max_lanes, 'lane')} here"
+        raise TooManyLanesError(message, routing)
+    return routing
+
+
+def _route(topology: Topology, options: RoutingOptions, old_ports: ByteArray | None) -> Routing:
+    exits = Exits(topology)
+
+    def shortest_to(switch: int) -> Choices:
+        hops = topology.hops[switch]
+        return Choices(hops, hops.take(exits.peers) < hops)
+
+    tables = balance(topology, exits, shortest_to, old_ports)
+    tables.service_levels, lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)
+    return Routing(topology.fabric, tables, lanes=lanes)

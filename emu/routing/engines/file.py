@@ -1,0 +1,72 @@
+"""Tables that someone else made, installed as they are."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from emu.base.errors import RoutingError, UsageError
+from emu.base.limits import MAX_DATA_LANES, NO_ROUTE
+from emu.base.text import counted, first_few
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ServiceLevels, Tables
+from emu.routing.analysis.previous import aligned_ports, matching_lids
+from emu.routing.analysis.topology import Topology
+from emu.routing.contract import Routing, RoutingOptions
+
+
+def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+    """Nothing is repaired or added: what the tables lack is warned of, and left without a route."""
+    given = options.tables
+    if given is None:
+        raise UsageError("the file engine needs tables to install, and none were given")
+    topology = Topology.in_guid_order(fabric)
+    tables = topology.local_tables()
+    if tables.rows.keys().isdisjoint(given.rows):
+        raise RoutingError("the tables are for another fabric: none of them is for a switch of this subnet")
+    if tables.lids.keys().isdisjoint(given.lids):
+        raise RoutingError("the tables name no port of this subnet by its GUID, so their LIDs cannot be matched")
+    tables.ports = aligned_ports(topology, given)
+    tables.service_levels = _translated_levels(given, tables)
+    tables.sl_to_vl = {guid: lanes for guid, lanes in given.sl_to_vl.items() if guid in tables.rows}
+    warnings = [*given.warnings, *_gaps(topology, given, tables)]
+    routing = Routing(fabric, tables, lanes=_lanes(tables), warnings=warnings)
+    if moved := sum(given.lids.get(guid, lid) != lid for guid, lid in tables.lids.items()):
+        routing.notes.append(f"The tables have other LIDs for {counted(moved, 'port')}; entries were matched by GUID.")
+    return routing
+
+
+def _translated_levels(given: Tables, tables: Tables) -> ServiceLevels | None:
+    if (service := given.service_levels) is None:
+        return None
+    new_lids, old_lids = matching_lids(tables.lids, given.lids, service.levels.shape[1])
+    levels = np.zeros((len(service.levels), tables.ports.shape[1]), np.uint8)
+    levels[:, new_lids] = service.levels[:, old_lids]
+    return ServiceLevels({guid: row for guid, row in service.rows.items() if guid in tables.lids}, levels)
+
+
+def _lanes(tables: Tables) -> int:
+    """Enough for the highest lane that the SLs in use are mapped to."""
+    service = tables.service_levels
+    used = np.unique(service.levels[sorted(set(service.rows.values()))]) if service else np.zeros(0, np.uint8)
+    used = np.union1d(used, [0])
+    lanes = [lane_map[:, :, used] for lane_map in tables.sl_to_vl.values()]
+    if len(lanes) < len(tables.rows):
+        lanes.append(used)
+    return 1 + max(int(found[found < MAX_DATA_LANES].max(initial=0)) for found in lanes)
+
+
+def _gaps(topology: Topology, given: Tables, tables: Tables) -> Iterator[str]:
+    fabric = topology.fabric
+    if bare := [switch.label for switch in topology.switches if switch.guid not in given.rows]:
+        yield f"the tables leave out {counted(len(bare), 'switch')}: {first_few(bare)}"
+    ends = sorted((node.address(port).guid, f"{node.label}:{port}") for node, port in fabric.end_ports())
+    if strangers := [label for guid, label in ends if guid not in given.lids]:
+        yield f"the tables have no LID for {counted(len(strangers), 'port')}: {first_few(strangers)}"
+    dead = [
+        f"{switch.label}:{port}"
+        for switch, row in zip(topology.switches, tables.ports, strict=True)
+        for port in np.flatnonzero(np.bincount(row)).tolist()
+        if port not in (0, NO_ROUTE) and port not in switch.links
+    ]
+    if dead:
+        yield f"the tables send packets to {counted(len(dead), 'port')} with no cable: {first_few(dead)}"

@@ -1,0 +1,211 @@
+"""Every switch's entry for every destination: the shortest route that the turn rule allows, onto the main path."""
+
+import bisect
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.limits import NO_ROUTE
+from emu.fabric.tables import ByteArray
+from emu.routing.engines.ftree.climb import MainPaths
+from emu.routing.engines.ftree.destinations import Destinations
+from emu.routing.engines.ftree.tree import Tree
+
+HOP = 32
+"""The cost of a cable. One on the destination's main path costs one less, which only ever breaks ties."""
+
+_FAR = 0xF000
+_VALLEY = 2 * HOP
+_DISPLACED = 2
+_MUST_GO_ON = 0  # stands in an entry not yet chosen, at a switch that is entered from an earlier one
+
+_Costs = NDArray[np.uint16]
+_Columns = NDArray[np.intp]
+_Flags = NDArray[np.bool_]
+
+
+class _Wishes(NamedTuple):
+    """Entries that one switch would like to have: the port for each column, and that port's row of the offers."""
+
+    columns: _Columns
+    ports: ByteArray
+    rows: _Columns
+
+
+class _Round(NamedTuple):
+    """By column: the row of the offers whose turn it is, and that offer's flat index."""
+
+    rows: _Columns
+    cells: _Columns
+    open: _Flags
+    """No parent has the turn: it is missing, or the column's main path has ended."""
+    laps: _Columns
+    """Picks among parallel cables."""
+
+
+class Descent:
+    """Two passes over the sequence of switches, each switch for all destinations at once."""
+
+    def __init__(self, tree: Tree, sequence: list[int], destinations: Destinations, paths: MainPaths) -> None:
+        self.tree = tree
+        self.destinations = destinations
+        self.sequence = sequence
+        self.ranks = np.argsort(sequence)
+        """Each switch's place in the sequence."""
+        self.ports = np.full((len(sequence), len(destinations)), NO_ROUTE, np.uint8)
+        self.costs: _Costs = np.full(self.ports.shape, _FAR, np.uint16)
+        """Of the route from a switch to a destination, the last step included."""
+        self._ranks: list[int] = self.ranks.tolist()
+        self._main_paths = {switch: self._as_wishes(switch, steps) for switch, steps in paths.descents.items()}
+        self._main_turns = paths.turns
+        self._starts: dict[tuple[int, int], tuple[_Columns, _Columns]] = {}
+        self._last_round: dict[tuple[int, ...], _Round] = {}
+
+    def fill(self, old: ByteArray | None = None) -> None:
+        """Choose every entry. One in `old` stays if it is allowed and as short as any."""
+        for switch in reversed(self.sequence):
+            self._cost_onward(switch)
+        for switch in self.sequence:
+            if self.tree.neighbours[switch]:
+                self._choose(switch, None if old is None else old[switch])
+            own = self.destinations.columns_at[switch]
+            self.costs[switch][own] = HOP
+            self.ports[switch][own] = self.destinations.last_ports[own]
+
+    def _as_wishes(self, switch: int, steps: list[tuple[int, int]]) -> _Wishes:
+        rows = self._rows_by_port(switch)
+        columns, ports = zip(*steps, strict=True)
+        return _Wishes(np.array(columns), np.array(ports, np.uint8), np.array([rows[port] for port in ports]))
+
+    def _rows_by_port(self, switch: int) -> dict[int, int]:
+        groups = self.tree.topology.groups[switch]
+        return {port: row for row, peer in enumerate(self.tree.neighbours[switch]) for port in groups[peer]}
+
+    def _cost_onward(self, switch: int) -> None:
+        """The cost over later switches only, which is all that a packet from an earlier switch may use."""
+        ranks, peers, parents = self._ranks, self.tree.neighbours[switch], len(self.tree.parents[switch])
+        later = [row for row, peer in enumerate(peers) if ranks[peer] > ranks[switch]]
+        if later:
+            offers = self.costs.take([peers[row] for row in later], axis=0)
+            if main := self._main_paths.get(switch):
+                places = np.full(len(peers), -1)
+                places[later] = range(len(later))
+                rows = places[main.rows]
+                offers[rows[rows >= 0], main.columns[rows >= 0]] -= 1
+            if 0 < (later_parents := bisect.bisect_left(later, parents)) < parents:
+                # Passing on from parent to parent would tie this switch's own traffic to the later one: a last resort.
+                offers[:later_parents] += _VALLEY
+            np.minimum(np.minimum.reduce(offers) + HOP, _FAR, out=self.costs[switch])
+        self.costs[switch][self.destinations.columns_at[switch]] = HOP
+
+    def _choose(self, switch: int, old: ByteArray | None) -> None:
+        tree, main = self.tree, self._main_paths.get(switch)
+        peers = np.array(tree.neighbours[switch])
+        later = self.ranks[peers] > self._ranks[switch]
+        offers = self.costs.take(peers, axis=0)  # the cost from each peer on, by [row, column]
+        if main:
+            offers[main.rows, main.columns] -= 1
+        if goes_on := later.any():
+            offers[(~later).nonzero()[0][:, None], (self.ports[switch] == _MUST_GO_ON).nonzero()[0]] = _FAR
+        rounds = self._round_robin(switch)
+        unsettled = rounds.open if old is not None else self._displace(switch, offers, rounds)
+        best, rows = np.minimum.reduce(offers), rounds.rows.copy()
+        rest = (unsettled | (offers.take(rounds.cells) != best)).nonzero()[0]
+        rows[rest] = _share_ties(offers, best, rest, rounds.laps[rest] + tree.places[switch])
+        ports = self._cables(switch, rows, rounds.laps)
+        for wishes in filter(None, (main, None if old is None else self._old_entries(switch, old))):
+            _grant(wishes, offers, best, rows, ports)
+        self.ports[switch] = ports
+        np.add(best, HOP, out=self.costs[switch])
+        if goes_on:
+            onward = later.take(rows)
+            onward[self.destinations.columns_at[switch]] = False
+            columns = onward.nonzero()[0]
+            self.ports.ravel()[(peers * len(best)).take(rows[columns]) + columns] = _MUST_GO_ON
+
+    def _old_entries(self, switch: int, old: ByteArray) -> _Wishes:
+        by_port, rows = self._rows_by_port(switch), np.full(NO_ROUTE + 1, -1)
+        rows[list(by_port)] = list(by_port.values())
+        wished = rows.take(old)
+        columns = (wished >= 0).nonzero()[0]
+        return _Wishes(columns, old[columns], wished[columns])
+
+    def _round_robin(self, switch: int) -> _Round:
+        """Successive destinations start at successive parents."""
+        tree = self.tree
+        rows = {parent: row for row, parent in enumerate(tree.parents[switch])}
+        level, designed = tree.levels[switch], [rows.get(parent, -1) for parent in tree.designed[switch]]
+        if (key := (level, *designed)) not in self._last_round:  # neighbours in the sequence are mostly alike
+            if (level, len(designed)) not in self._starts:
+                self._starts[level, len(designed)] = self._find_starts(level, len(designed))
+            starts, laps = self._starts[level, len(designed)]
+            turn = np.array([*designed, -1]).take(starts)
+            cells = np.maximum(turn, 0) * len(turn) + np.arange(len(turn))
+            self._last_round = {key: _Round(turn, cells, turn < 0, laps)}
+        return self._last_round[key]
+
+    def _displace(self, switch: int, offers: _Costs, rounds: _Round) -> _Flags:
+        """Where one of several parallel cables is missing, keep its routes from all falling on the others.
+
+        Gives the columns for which no parent has the turn then.
+        """
+        unsettled, groups, designed = rounds.open, self.tree.topology.groups[switch], self.tree.designed[switch]
+        for row, parent in enumerate(self.tree.parents[switch]):
+            if len(groups[parent]) < designed[parent]:
+                displaced = rounds.laps % designed[parent] >= len(groups[parent])
+                offers[row, displaced] += _DISPLACED
+                unsettled = unsettled | displaced & (rounds.rows == row)
+        return unsettled
+
+    def _find_starts(self, level: int, parents: int) -> tuple[_Columns, _Columns]:
+        """For each column, the parent whose turn it is (-1 if its main path has ended), and the lap."""
+        destinations, main = self.destinations, self._main_turns.get(level, {})
+        turns = destinations.places // self._planes(level)
+        turns[list(main)] = list(main.values())
+        laps, starts = np.divmod(turns, max(1, parents))
+        ended = np.arange(len(turns)) < destinations.compute_count
+        ended[list(main)] = False
+        starts[ended] = -1
+        return starts, laps
+
+    def _planes(self, level: int) -> int:
+        """Among how many switches of this level a leaf's destinations are shared out."""
+        planes = 1
+        for below in range(level):
+            planes *= max((len(self.tree.designed[switch]) for switch in self.tree.at_level(below)), default=0) or 1
+        return min(planes, len(self.sequence))
+
+    def _cables(self, switch: int, rows: _Columns, laps: _Columns) -> ByteArray:
+        peers, by_peer = self.tree.neighbours[switch], self.tree.topology.groups[switch]
+        groups = [by_peer[peer] for peer in peers]
+        ports: ByteArray = np.frombuffer(bytes(itertools.chain.from_iterable(groups)), np.uint8)
+        if len(ports) == len(groups):
+            return ports.take(rows)
+        designed = self.tree.designed[switch]
+        widths = np.array([len(group) for group in groups])
+        cycles = np.array([designed.get(peer, len(group)) for peer, group in zip(peers, groups, strict=True)])
+        cables: _Columns = laps % cycles.take(rows)
+        if (cycles != widths).any():
+            cables %= widths.take(rows)
+        cables += (widths.cumsum() - widths).take(rows)
+        return ports.take(cables)
+
+
+def _grant(wishes: _Wishes, offers: _Costs, best: _Costs, rows: _Columns, ports: ByteArray) -> None:
+    """Give the columns the ports wished for, where those lead to one of the best peers."""
+    granted = offers.take(wishes.rows * len(best) + wishes.columns) == best[wishes.columns]
+    columns = wishes.columns[granted]
+    rows[columns], ports[columns] = wishes.rows[granted], wishes.ports[granted]
+
+
+def _share_ties(offers: _Costs, best: _Costs, columns: _Columns, turns: _Columns) -> ByteArray:
+    """A row for each of these columns: its best offers take turns."""
+    tied = offers == best if len(columns) == len(best) else offers.take(columns, axis=1) == best[columns]
+    so_far = tied.view(np.uint8)
+    for above, row in itertools.pairwise(so_far):  # several times quicker than cumsum down the columns
+        row += above
+    wanted = (turns.astype(np.uint32) % so_far[-1]).astype(np.uint8)
+    rows: ByteArray = np.add.reduce((so_far <= wanted).view(np.uint8), dtype=np.uint8)
+    return rows

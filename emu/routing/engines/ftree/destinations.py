@@ -1,0 +1,42 @@
+"""The LIDs to route, in the order of the tree."""
+
+import collections
+from collections.abc import Sequence
+
+import numpy as np
+
+from emu.fabric.tables import ByteArray
+from emu.routing.analysis.topology import HostPort
+from emu.routing.engines.ftree.tree import Tree
+
+
+class Destinations:
+    """The columns of the working tables: compute hosts in host order, then the other hosts, then the switches."""
+
+    def __init__(self, tree: Tree, slots: Sequence[HostPort | None]) -> None:
+        topology = tree.topology
+        self.slots = list(slots)
+        """The host order, in which None pads a leaf."""
+        compute = [host for host in slots if host]
+        ordered = {host.guid for host in compute}
+        others = [host for host in topology.hosts if host.guid not in ordered]
+        hosts = compute + sorted(others, key=lambda host: tree.places[host.switch])
+        self.compute_count = len(compute)
+        self.host_count = len(hosts)
+        self.lids = np.array([host.lid for host in hosts] + topology.switch_lids[tree.order].tolist(), np.intp)
+        self.homes = np.array([host.switch for host in hosts] + tree.order, np.intp)
+        self.last_ports = np.array([host.switch_port for host in hosts] + [0] * len(topology), np.uint8)
+        places = [place for place, host in enumerate(slots) if host]
+        self.places = np.array(places + list(range(len(self.lids) - len(places))), np.intp)
+        """A compute host's place in the host order. The other columns are just counted."""
+        self.columns_at: dict[int, list[int]] = collections.defaultdict(list)
+        for column, home in enumerate(self.homes.tolist()):
+            self.columns_at[home].append(column)
+
+    def __len__(self) -> int:
+        return len(self.lids)
+
+    def by_lid(self, ports: ByteArray, tables: ByteArray) -> None:
+        """Copy working tables into `tables`, whose columns are LIDs."""
+        for row, entries in zip(tables, ports, strict=True):
+            row[self.lids] = entries

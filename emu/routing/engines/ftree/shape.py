@@ -1,0 +1,76 @@
+"""Whether a fabric is a fat-tree."""
+
+import collections
+from collections.abc import Iterable
+
+from emu.base.text import counted
+from emu.fabric.model import Fabric
+from emu.routing.analysis.sharing import shared
+from emu.routing.analysis.topology import HostPort, Topology
+from emu.routing.engines.ftree.levels import find_levels, levels_below
+from emu.routing.engines.ftree.tree import Tree
+
+_LEAVES_SAMPLED = 64
+
+
+def tree_reason(fabric: Fabric) -> str | None:
+    """A sentence that says why the fabric is a fat-tree, or None if it is not one."""
+    topology = Topology.in_guid_order(fabric)
+    if len(topology) < 2:
+        return "A single switch is the smallest fat-tree." if len(topology) else None
+    hosts = hosts_by_switch(topology, (host for host in topology.hosts if not host.node.is_aggregation_node))
+    tree, lack = read_tree(topology, hosts)
+    if lack:
+        return None
+    leaves, roots = counted(tree.children.count([]), "leaf", "leaves"), counted(len(tree.roots), "root")
+    return f"The switches form a fat-tree of {tree.height} levels, with {leaves} and {roots}."
+
+
+def hosts_by_switch(topology: Topology, hosts: Iterable[HostPort]) -> list[int]:
+    counts = collections.Counter(host.switch for host in hosts)
+    return [counts[switch] for switch in range(len(topology))]
+
+
+def read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
+    """The best reading as a tree, and why it is no fat-tree if it is none. `hosts` counts the compute hosts."""
+    return shared(topology, ("tree", *hosts), lambda: _read_tree(topology, hosts))
+
+
+def _read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
+    tree = Tree(topology, find_levels(topology, hosts))
+    if sum(len(groups) > 1 for groups in topology.groups) <= 1:  # a star, wherever its hosts are
+        return tree, None
+    lack = _lack_of_leaves(tree, hosts) or _lack_of_levels(tree, hosts)
+    if lack and any(hosts) and (spines := _backbone(topology, hosts)):
+        hung = Tree(topology, levels_below(topology, spines))
+        if not _lack_of_levels(hung, hosts):
+            return hung, None
+    return tree, lack
+
+
+def _backbone(topology: Topology, hosts: list[int]) -> list[int]:
+    """The switches without hosts, if they hold most cables: the spines, when switches hang below the leaves."""
+    cables = [sum(map(len, groups.values())) for groups in topology.groups]
+    spines = [switch for switch, count in enumerate(hosts) if not count and 2 * cables[switch] >= max(cables)]
+    return spines if 3 * sum(cables[spine] for spine in spines) >= sum(cables) else []
+
+
+def _lack_of_leaves(tree: Tree, hosts: list[int]) -> str | None:
+    if not any(hosts):
+        return "it has no compute hosts to tell the leaves by"
+    above = sum(count for count, level in zip(hosts, tree.levels, strict=True) if level)
+    if 3 * above >= sum(hosts):
+        return f"it lacks a level of leaves, as {above:,} of its {sum(hosts):,} hosts are on switches that join others"
+    return None
+
+
+def _lack_of_levels(tree: Tree, hosts: list[int]) -> str | None:
+    if 3 * len(tree.sideways) > sum(map(len, tree.topology.groups)) // 2:
+        return f"it lacks levels, as {counted(len(tree.sideways), 'pair')} of switches are cabled within one"
+    leaves = [switch for switch in tree.order if hosts[switch] and not tree.children[switch]]
+    sample = leaves[:: len(leaves) // _LEAVES_SAMPLED + 1]
+    joined = [bool(tree.ancestors[one] & tree.ancestors[other]) for one in sample for other in leaves if one != other]
+    if 3 * sum(joined) < 2 * len(joined):
+        percent = 100 * sum(joined) // len(joined)
+        return f"it lacks roots, as only {percent}% of the pairs of leaves have a switch above both"
+    return None

@@ -1,0 +1,151 @@
+"""Displaced routes, moved one by one to where they meet the least traffic."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.fabric.tables import ByteArray
+from emu.routing.engines.ftree.descent import HOP, Descent
+
+_ROUTES_AT_ONCE = 1 << 15
+_MOST_SHIFT_CELLS = 1 << 23
+_SMALL_TABLE_ENTRIES = 1 << 20
+_MOVES_ON_SMALL_TABLES = 12_000
+_TABLE_ENTRIES_PER_MOVE = 1_000
+
+_Indices = NDArray[np.intp]
+
+
+def spread(descent: Descent, old: ByteArray | None) -> None:
+    """Rebalance the leaves' entries that miss their main path or, when healing, are new.
+
+    The round robin has spread them already, but blindly. If there are more than there is time for,
+    an even sample of them is moved.
+    """
+    count = descent.destinations.compute_count
+    sources = sorted(set(descent.destinations.homes[:count].tolist()))
+    # An entry above the leaves also carries others' traffic, which moving it would not account for.
+    displaced = {source: _displaced(descent, source, old) for source in sources if not descent.tree.children[source]}
+    total = sum(map(len, displaced.values()))
+    if total:
+        entries = descent.ports.size
+        moves = _MOVES_ON_SMALL_TABLES if entries < _SMALL_TABLE_ENTRIES else entries // _TABLE_ENTRIES_PER_MOVE
+        step = total // moves + 1
+        sample = {source: columns[source % step :: step] for source, columns in displaced.items()}
+        _Traffic(descent, sources).rebalance({source: columns for source, columns in sample.items() if len(columns)})
+
+
+def _displaced(descent: Descent, source: int, old: ByteArray | None) -> _Indices:
+    count = descent.destinations.compute_count
+    costs = descent.costs[source, :count]
+    if old is not None:
+        return np.flatnonzero((descent.ports[source, :count] != old[source, :count]) & (costs != HOP))
+    # A route that meets its main path has the discount on half of its cables.
+    cables = _cables_in(costs)
+    return np.flatnonzero(costs != HOP + cables * HOP - cables // 2)
+
+
+def _cables_in(costs: NDArray[np.uint16]) -> NDArray[np.uint16]:
+    return (costs - HOP // 2) // HOP
+
+
+class _Traffic:
+    """The routes between compute hosts on each channel, and the displaced ones in each step of the shift pattern.
+
+    A channel is `switch * width + port`. Channel 0 is no cable: it pads paths and stays empty.
+    """
+
+    def __init__(self, descent: Descent, sources: list[int]) -> None:
+        self._descent, self._destinations = descent, descent.destinations
+        topology = descent.tree.topology
+        self._width = max(switch.port_count for switch in topology.switches) + 1
+        self._peers = topology.peers[:, : self._width].astype(np.intp).ravel()
+        count = self._destinations.compute_count
+        self._hosts = np.bincount(self._destinations.homes[:count], minlength=len(topology))
+        self._loads = np.zeros(len(self._peers), np.int64)
+        step = _ROUTES_AT_ONCE // count + 1
+        for start in range(0, len(sources), step):
+            some = np.array(sources[start : start + step])
+            self._count(some.repeat(count), np.tile(np.arange(count), len(some)), 1)
+        # On a large tree the steps share cells, which errs on the side of caution.
+        steps = min(len(self._destinations.slots), _MOST_SHIFT_CELLS // len(self._loads) + 1)
+        self._in_step = np.zeros((steps, len(self._loads)), np.uint8)
+
+    def _count(self, switches: _Indices, columns: _Indices, sign: int) -> None:
+        """Add or take away the routes from the hosts of these switches."""
+        weights = self._hosts[switches] * sign
+        ports = self._descent.ports
+        while len(switches):
+            channels = switches * self._width + ports.take(switches * ports.shape[1] + columns)
+            switches = self._peers.take(channels)
+            if switches.min() < 0:
+                moving = switches >= 0
+                switches, columns, channels, weights = (
+                    switches[moving],
+                    columns[moving],
+                    channels[moving],
+                    weights[moving],
+                )
+            np.add.at(self._loads, channels, weights)
+
+    def _follow(self, switches: _Indices, columns: _Indices) -> list[_Indices]:
+        """The channels of many paths, hop by hop."""
+        ports = self._descent.ports
+        hops: list[_Indices] = []
+        while True:
+            channels = switches * self._width + ports.take(switches * ports.shape[1] + columns)
+            peers = self._peers.take(channels)
+            moving = peers >= 0
+            if not moving.any():
+                return hops
+            hops.append(channels * moving)
+            switches = np.where(moving, peers, switches)
+
+    def rebalance(self, displaced: dict[int, _Indices]) -> None:
+        for source, columns in displaced.items():
+            self._count(np.full(len(columns), source), columns, -1)
+        self._steady = self._loads.copy()
+        for source, columns in displaced.items():
+            self._place(source, columns)
+
+    def _place(self, source: int, columns: _Indices) -> None:
+        """Give each entry the exit whose path has the least squares of load, overall and in the steps that it is in."""
+        descent, destinations = self._descent, self._destinations
+        groups = descent.tree.topology.groups[source]
+        exits = np.array([port for peer in descent.tree.neighbours[source] for port in groups[peer]])
+        channels = source * self._width + exits
+        peers = self._peers[channels]
+        costs = descent.costs[peers, columns[:, None]]
+        entries, choices = np.nonzero(self._allowed(source, peers, columns, costs))
+        paths = np.stack([channels[choices], *self._follow(peers[choices], columns[entries])])
+        unit = destinations.compute_count  # the load of a channel that carries one flow in every step
+        off_main = costs[entries, choices].astype(np.int64) * (unit * unit // 2)
+        steady = self._steady[paths]
+        weight = int(self._hosts[source])
+        senders = destinations.places[destinations.columns_at[source][:weight]]
+        steps = (destinations.places[columns, None] - senders) % len(destinations.slots) % self._in_step.shape[0]
+        bounds = np.searchsorted(entries, np.arange(len(columns) + 1)).tolist()
+        loads, in_step, chosen = self._loads, self._in_step.reshape(-1), []
+        for cells, start, end in zip(steps * len(loads), bounds, bounds[1:], strict=False):
+            options = paths[:, start:end]
+            met = np.maximum.reduce(in_step.take(cells[:, None, None] + options))
+            worst = np.maximum.reduce((steady[:, start:end] + met * np.int64(unit)) * (met > 0))
+            load = loads.take(options)
+            best = start + int((np.add.reduce(load * load) + worst * worst + off_main[start:end]).argmin())
+            path = paths[:, best]
+            path = path[path > 0]
+            loads[path] += weight
+            in_step[cells[:, None] + path] += 1
+            chosen.append(best)
+        descent.ports[source, columns] = exits[choices[chosen]]
+
+    def _allowed(self, source: int, peers: _Indices, columns: _Indices, costs: NDArray[np.uint16]) -> NDArray[np.bool_]:
+        """By [column, exit]: the present exit, and any that is as short, if no other route depends on the entry."""
+        descent, ranks = self._descent, self._descent.ranks
+        ahead = self._peers[peers * self._width + descent.ports[peers, columns[:, None]]]
+        present = self._peers[source * self._width + descent.ports[source, columns].astype(np.intp), None]
+        as_short = _cables_in(costs) + 1 == _cables_in(descent.costs[source, columns, None])
+        turn_allowed = (ranks[peers] < ranks[source]) | (ahead < 0) | (ranks[ahead] > ranks[peers])
+        from_earlier = ((ahead == source) & (ranks[peers] < ranks[source])).any(axis=1, keepdims=True)
+        allowed: NDArray[np.bool_] = as_short & turn_allowed & ~(from_earlier & (ranks[peers] < ranks[source]))
+        allowed |= peers == present
+        return allowed

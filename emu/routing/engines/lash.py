@@ -1,0 +1,162 @@
+"""LASH: shortest paths, shared among layers so that none holds a credit loop. Each layer is an SL, on its own lane.
+
+Two switches use one SL in both directions, as a connection between their hosts does.
+"""
+
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from emu.base.errors import UsageError
+from emu.base.text import counted
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ByteArray
+from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
+from emu.routing.analysis.mesh.origins import KEYWORDS
+from emu.routing.analysis.previous import Change, aligned_ports, change_between
+from emu.routing.analysis.topology import Topology
+from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
+from emu.routing.engines.lash_plans import Plan, plans
+from emu.routing.lanes.fit import Layer, choose_layers, first_fit
+from emu.routing.lanes.refit import refit
+from emu.routing.lanes.start import head_start
+from emu.routing.lanes.turns import Bundles, Dependencies, Indices, require_room
+
+_REFIT_WORK_PER_PAIR = 32
+_MOST_REFIT_WORK = 30_000_000
+_LANES_WITHIN_REACH = 2
+_LAST_EFFORT = 3
+
+
+class _Fit(NamedTuple):
+    plan: Plan
+    ends: Indices
+    """The two switches of each pair, by [end, pair]."""
+    bundles: Bundles | None
+    """None if the routes hold no cycle."""
+    layers: list[Layer]
+
+    @property
+    def cost(self) -> tuple[int, int]:
+        """The layers, and the pairs that need the last one."""
+        if not self.layers:
+            return 1, 0
+        return len(self.layers), int(np.count_nonzero(~np.any([layer.fits for layer in self.layers[:-1]], axis=0)))
+
+
+def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None, *, afresh: bool = False) -> Routing:
+    """With `afresh` no old route is kept, and `previous` only tells that the origin may have been lost in service."""
+    topology = Topology.in_guid_order(fabric) if options.mesh == "odometer" else Topology.in_list_order(fabric)
+    mesh = None if options.mesh == "off" else find_mesh(fabric)
+    options, warnings = _usable_options(fabric, mesh, options, previous)
+    routing = healed = _healed(topology, mesh, options, previous) if previous and not afresh else None
+    if routing is None or routing.lanes > options.max_lanes:
+        routing = _route(topology, mesh, options, None)
+        if healed is not None:
+            routing.notes.append("Keeping the old routes would have taken too many lanes, so all were laid afresh.")
+    routing.warnings = warnings
+    if mesh:
+        routing.mesh_dims, routing.coordinates = mesh.dims, dict(mesh.coordinates)
+        routing.missing_cables = list(mesh.missing_cables)
+        routing.notes.insert(0, f"Mesh analysis found the {mesh.shape}{mesh.damage and ', with '}{mesh.damage}.")
+    elif options.mesh != "off":
+        routing.notes.insert(0, "The switches form no mesh, so links are taken in port order.")
+    if routing.lanes > options.max_lanes:
+        needs = f"the shortest paths need {routing.lanes} lanes to be free of credit loops"
+        raise TooManyLanesError(f"{needs}, and the limit is {options.max_lanes}", routing)
+    return routing
+
+
+def _healed(topology: Topology, mesh: Mesh | None, options: RoutingOptions, previous: Routing) -> Routing | None:
+    """None after a gain, so that new cables are used and a repair brings the first tables back."""
+    change = change_between(previous.fabric, topology.fabric)
+    if change is Change.GAIN:
+        return None
+    own = previous.engine in ("lash", "dor")  # nobody else's SLs can be taken on trust
+    if own and change is Change.NONE and previous.tables.lids == topology.local_tables().lids:
+        routing = Routing(topology.fabric, previous.tables, lanes=previous.lanes)
+    else:
+        routing = _route(topology, mesh, options, aligned_ports(topology, previous.tables))
+    routing.notes.append("The routes that are still shortest were kept.")
+    return routing
+
+
+def _route(topology: Topology, mesh: Mesh | None, options: RoutingOptions, old_ports: ByteArray | None) -> Routing:
+    fit = _best_fit(topology, plans(topology, mesh, options, old_ports))
+    routing = Routing(topology.fabric, fit.plan.routes.tables())
+    if mesh:
+        routing.notes.append(_origin_note(topology, mesh, fit.plan))
+    if fit.bundles is not None:
+        layers = _refitted(fit.bundles, fit.layers, options)
+        _set_levels(routing, topology, fit.ends, choose_layers(layers, even=options.even_layers))
+        if routing.lanes < len(fit.layers):
+            routing.notes.append(f"First fit took {len(fit.layers)} layers, and refitting left {routing.lanes}.")
+    return routing
+
+
+def _usable_options(
+    fabric: Fabric, mesh: Mesh | None, options: RoutingOptions, previous: Routing | None
+) -> tuple[RoutingOptions, list[str]]:
+    warnings = []
+    if options.origin not in KEYWORDS:
+        try:
+            fabric.node(options.origin)
+        except UsageError:
+            if previous is None:
+                raise
+            options = attrs.evolve(options, origin="search")
+            warnings.append("the switch named as the origin is gone, so another was searched for")
+    if mesh is None and options.origin != "search":
+        warnings.append("the origin has no effect without a mesh")
+    if (mesh is None or options.mesh != "odometer") and options.nesting != "best":
+        warnings.append("the nesting has no effect without a mesh in odometer order")
+    return options, warnings
+
+
+def _best_fit(topology: Topology, candidates: list[Plan]) -> _Fit:
+    best = _first_fit(topology, candidates[0])
+    for plan in candidates[1:]:
+        if best.layers:
+            best = min(best, _first_fit(topology, plan), key=lambda fit: fit.cost)
+    return best
+
+
+def _first_fit(topology: Topology, plan: Plan) -> _Fit:
+    switches = plan.switches[np.isin(plan.switches, [host.switch for host in topology.hosts])]
+    dependencies = Dependencies(plan.routes.peers, plan.routes.links[switches], switches)
+    if not dependencies.has_cycle:
+        return _Fit(plan, np.empty((2, 0), np.intp), None, [])
+    require_room(topology, len(switches) ** 2)
+    first, second = np.triu_indices(len(switches), 1)
+    ends = np.stack([switches[first], switches[second]])
+    bundles = dependencies.bundles((ends[0], second), (ends[1], first))
+    return _Fit(plan, ends, bundles, list(first_fit(bundles, head_start(topology, bundles))))
+
+
+def _refitted(bundles: Bundles, layers: list[Layer], options: RoutingOptions) -> list[Layer]:
+    if not options.refit:
+        return layers
+    work = min(_REFIT_WORK_PER_PAIR * len(bundles), _MOST_REFIT_WORK)
+    layers = refit(bundles, layers, work)
+    if 0 < len(layers) - options.max_lanes <= _LANES_WITHIN_REACH:
+        layers = refit(bundles, layers, _LAST_EFFORT * work)
+    return layers
+
+
+def _set_levels(routing: Routing, topology: Topology, ends: Indices, layers: Indices) -> None:
+    between = np.zeros((len(topology), len(topology)), np.uint8)
+    between[ends[0], ends[1]] = between[ends[1], ends[0]] = layers
+    levels = np.zeros_like(routing.tables.ports)
+    levels[:, [host.lid for host in topology.hosts]] = between[:, [host.switch for host in topology.hosts]]
+    routing.tables.service_levels, routing.lanes = topology.service_levels(levels), int(layers.max()) + 1
+
+
+def _origin_note(topology: Topology, mesh: Mesh, plan: Plan) -> str:
+    origin = topology.switches[plan.origin]
+    note = f"The origin is {origin.label}"
+    if not mesh.is_intact:
+        note += f", {counted(mesh.defect_distances[origin.guid], 'hop')} from the nearest defect"
+    if plan.nesting:
+        note += f", and the longest dimension changes {plan.nesting.removeprefix('longest-')}"
+    return f"{note}."

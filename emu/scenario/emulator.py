@@ -1,0 +1,112 @@
+"""The clock under which scenarios run, and from which they start fabrics."""
+
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar, Unpack
+
+import trio
+
+from emu.base.errors import UsageError
+from emu.base.events import Event, Progress, no_progress
+from emu.base.files import PathLike
+from emu.kernel.pacing import PacedKernel
+from emu.scenario.capture import Capture
+from emu.scenario.emulation import Emulation
+from emu.scenario.options import FabricSource, Options, Setup, as_seed, resolve, to_ns
+from emu.scenario.progress import SweepProgress
+from emu.scenario.subnet import Subnet
+
+T = TypeVar("T")
+
+
+class Emulator(trio.abc.Clock, trio.abc.Instrument):
+    """Virtual time for one scenario. It serves one `execute`, or one test."""
+
+    def __init__(
+        self,
+        seed: int = 0,
+        *,
+        time_limit_s: float | None = 3600.0,
+        on_event: Callable[[Event], None] | None = None,
+        progress: Progress = no_progress,
+        pcap: PathLike | None = None,
+    ) -> None:
+        self.seed = as_seed(seed)
+        self._seeds_used: set[int] = set()
+        self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
+        self._on_event, self._progress = on_event, progress
+        self._capture = None if pcap is None else Capture(pcap)
+        self._digests: list[str] = []
+        self._emulation: Emulation | None = None
+
+    @property
+    def trace_digest(self) -> str:
+        """Covers every packet so far, and its time, in every fabric that has run."""
+        digests = self._digests + ([self._emulation.network.trace.digest()] if self._emulation else [])
+        return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
+
+    def execute(self, scenario: Callable[["Emulator"], Awaitable[T]]) -> T:
+        """Run `await scenario(self)` to its end."""
+
+        if trio.lowlevel.in_trio_run():
+            raise UsageError("inside a scenario, start a fabric with `async with emulator.run(...)`")
+
+        async def supervised() -> T:
+            async with self._kernel.running():
+                return await scenario(self)
+
+        with self._capturing():
+            return trio.run(supervised, clock=self, instruments=[self])
+
+    def run(
+        self, fabric: FabricSource, *, seed: int | None = None, **options: Unpack[Options]
+    ) -> contextlib.AbstractAsyncContextManager[Subnet]:
+        """`async with emulator.run(fabric) as net:` powers a fabric on and starts its manager."""
+        return self._start(resolve(fabric, options), self.seed if seed is None else as_seed(seed))
+
+    @contextlib.asynccontextmanager
+    async def _start(self, setup: Setup, seed: int) -> AsyncIterator[Subnet]:
+        if self._emulation is not None:
+            raise UsageError("an emulator runs one fabric at a time")
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                stack.enter_context(self._capturing())
+                nursery = await stack.enter_async_context(self._kernel.running())
+                self._seeds_used.add(seed)
+                emulation = self._emulation = Emulation(setup, seed, self._kernel, nursery)
+                if self._capture is not None:
+                    self._capture.listen_to(emulation.network)
+                if self._on_event is not None:
+                    emulation.journal.observers.append(self._on_event)
+                if self._progress is not no_progress:
+                    SweepProgress(emulation, self._progress)
+                if setup.start_manager:
+                    emulation.start_manager(setup.manager_at)
+                await trio.lowlevel.checkpoint()
+                yield Subnet(emulation)
+                if emulation.blocks_not_entered:
+                    raise UsageError(emulation.blocks_not_entered[0])
+        finally:
+            self._kernel.forget_events()
+            if self._emulation is not None:
+                self._digests.append(self._emulation.network.trace.digest())
+                self._emulation.closed, self._emulation = True, None
+
+    def _capturing(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self._capture is None else self._capture.kept()
+
+    def start_clock(self) -> None:
+        self._kernel.start_clock()
+
+    def current_time(self) -> float:
+        return self._kernel.current_time()
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        return self._kernel.deadline_to_sleep_time(deadline)
+
+    def task_spawned(self, task: trio.lowlevel.Task) -> None:
+        self._kernel.task_spawned(task)
+
+    def task_exited(self, task: trio.lowlevel.Task) -> None:
+        self._kernel.task_exited(task)

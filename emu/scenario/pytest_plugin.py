@@ -1,0 +1,96 @@
+"""The `emulator` fixture, and running a test over many seeds. pytest-trio runs the test itself."""
+
+import inspect
+import os
+import shlex
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from emu.base.version import VERSION
+
+if TYPE_CHECKING:
+    from emu.scenario.emulator import Emulator
+
+_SEED = pytest.StashKey[int]()
+
+# A fault without its `await` never strikes. Python only warns, from a finaliser, where an error is "unraisable".
+_FORGOTTEN_AWAIT_FAILS = (
+    "error:coroutine .* was never awaited:RuntimeWarning",
+    "error:Exception ignored .*coroutine:pytest.PytestUnraisableExceptionWarning",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("emu")
+    group.addoption("--emu-seeds", type=int, metavar="N", help="run each test that uses `emulator` with N seeds")
+    group.addoption(
+        "--emu-seed", type=int, metavar="SEED", help="run with this seed alone, or from it with --emu-seeds"
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "emu_seeds(count): run this test with that many seeds of the emulator")
+    if (count := config.getoption("emu_seeds")) is not None and count < 1:
+        raise pytest.UsageError("--emu-seeds must be at least 1")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "emu_seed" not in metafunc.fixturenames:
+        return
+    first, count = metafunc.config.getoption("emu_seed"), metafunc.config.getoption("emu_seeds")
+    marker = metafunc.definition.get_closest_marker("emu_seeds")
+    if count is None and first is None and marker is not None:
+        count = marker.args[0] if marker.args else marker.kwargs.get("count")
+        if not isinstance(count, int) or count < 1:
+            pytest.fail(f"{metafunc.function.__name__}: emu_seeds takes a count from 1, not {count!r}", pytrace=False)
+    if count is not None or first is not None:
+        seeds = range(first or 0, (first or 0) + (count or 1))
+        metafunc.parametrize("emu_seed", seeds, ids=lambda seed: f"seed{seed}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.pluginmanager.hasplugin("trio"):
+        for item in items:
+            if "emulator" in getattr(item, "fixturenames", ()) and _is_async(item):
+                item.add_marker("trio")
+                for rule in _FORGOTTEN_AWAIT_FAILS:
+                    item.add_marker(pytest.mark.filterwarnings(rule))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and _SEED in item.stash:
+        seed = item.stash[_SEED]
+        # Without its parameters, the name is the same whichever seeds are run.
+        test = os.path.relpath(item.path) + "::" + item.nodeid.partition("::")[2].partition("[")[0]
+        replay = f"seed {seed}, emu {VERSION}. Replay: pytest {shlex.quote(test)} --emu-seed {seed}"
+        if hasattr(report.longrepr, "addsection"):
+            report.longrepr.addsection("emu", replay)  # type: ignore[union-attr]
+        else:
+            report.sections.append(("emu", replay))
+    return report
+
+
+@pytest.fixture
+def emu_seed() -> int:
+    """The seed of this run of the test."""
+    return 0
+
+
+@pytest.fixture
+def emulator(request: pytest.FixtureRequest, emu_seed: int) -> "Emulator":
+    """Virtual time for an async test. It must be an argument of the test itself, not only of another fixture."""
+    from emu.scenario.emulator import Emulator
+
+    if _is_async(request.node) and "emulator" not in inspect.signature(request.function).parameters:
+        pytest.fail(f"{request.function.__name__} must take `emulator` as its own argument too", pytrace=False)
+    request.node.stash[_SEED] = emu_seed
+    return Emulator(emu_seed)
+
+
+def _is_async(item: pytest.Item) -> bool:
+    return inspect.iscoroutinefunction(getattr(item, "obj", None))

@@ -1,0 +1,198 @@
+"""Where a run has got to: the manager's view, the installed tables, and the checker's verdict."""
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from emu.base.errors import EmuError
+from emu.base.files import PathLike, write_files
+from emu.base.text import counted, first_few
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import Tables
+from emu.routing.contract import Routing, TooManyLanesError
+from emu.routing.registry import engine_name
+from emu.scenario.emulation import Emulation
+from emu.scenario.recovery import Recovery
+from emu.verify.checker import check
+from emu.verify.verdict import Verdict
+
+SUMMARY_SCHEMA = 1
+
+
+@attrs.frozen(kw_only=True)
+class Statistics:
+    time_ns: int
+    sweeps: int
+    """Heavy ones."""
+    smps_sent: int
+    """By the manager, retries included."""
+    smps_retried: int
+    replies_ignored: int
+    """Because they were late or repeated."""
+    blocks_sent: int
+    task_switches: int
+    trace_digest: str
+
+
+@attrs.frozen(kw_only=True)
+class WhatIf:
+    """What the cuts and failures given to `run` changed."""
+
+    recovery: Recovery | None
+    hosts_cut_off: list[str]
+    moved_pair_count: int
+    moved_pairs: list[tuple[End, End]]
+    """Source and destination, for the first `max_moved_pairs`."""
+    before: Verdict
+
+    def to_json(self) -> dict[str, Any]:
+        from emu.verify.paths import end_json
+
+        fabric = self.before.fabric
+        return {
+            "recovery": self.recovery and self.recovery.to_json(),
+            "hosts_cut_off": self.hosts_cut_off,
+            "moved_pair_count": self.moved_pair_count,
+            "moved_pairs": [[end_json(fabric, end) for end in pair] for pair in self.moved_pairs],
+            "sound_before": self.before.sound,
+            "max_channel_routes_before": self.before.max_channel_routes,
+        }
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Result:
+    seed: int
+    fabric: Fabric
+    """As the manager discovered it, with the LIDs that it gave."""
+    discovery_order: list[int]
+    """Switch GUIDs."""
+    engine: str
+    routing: Routing | None
+    """What the manager meant to install."""
+    routing_error: EmuError | None
+    tables: Tables
+    """What the switches hold."""
+    verdict: Verdict
+    partial: bool
+    """Whether some request went unanswered in the last sweep."""
+    statistics: Statistics
+    warnings: list[str]
+    _hop_weights: Mapping[End, int]
+    what_if: WhatIf | None = None
+
+    @property
+    def sound(self) -> bool:
+        return self.verdict.sound and self.routing_error is None
+
+    @property
+    def lanes_needed(self) -> int:
+        """Also when they were too many to install."""
+        error = self.routing_error
+        return error.routing.lanes if isinstance(error, TooManyLanesError) else self.verdict.lanes
+
+    @functools.cached_property
+    def routes_digest(self) -> str:
+        return self.tables.digest(self.verdict.fabric)
+
+    def to_json(self) -> dict[str, Any]:
+        error, statistics = self.routing_error, self.statistics
+        planned = error.routing if isinstance(error, TooManyLanesError) else self.routing
+        return {
+            "schema": SUMMARY_SCHEMA,
+            "seed": self.seed,
+            "switches": len(self.fabric.switches),
+            "hosts": len(self.fabric.hosts),
+            "links": self.fabric.cable_count,
+            "engine": self.engine,
+            "notes": planned.notes if planned else [],
+            "mesh_dims": list(planned.mesh_dims) if planned and planned.mesh_dims else None,
+            "discovery_order": [f"{guid:#018x}" for guid in self.discovery_order],
+            "routes_digest": self.routes_digest,
+            **attrs.asdict(statistics, filter=lambda field, _: field.name != "task_switches"),
+            **self.verdict.to_json(),
+            "sound": self.sound,
+            "partial": self.partial,
+            "lanes": self.lanes_needed,
+            "routing_error": None if error is None else str(error),
+            "what_if": self.what_if and self.what_if.to_json(),
+            "warnings": self.warnings,
+        }
+
+    def write(self, folder: PathLike) -> None:
+        """OpenSM's dump files, from the tables that the switches hold, and summary.json."""
+        from emu.formats.tables.dumps import dump_files
+
+        routing = self.routing or Routing(self.fabric, self.tables)
+        costs = None
+        if routing.costs is not None and self.tables.rows.keys() <= routing.tables.rows.keys():
+            rows = [routing.tables.rows[guid] for guid in self.tables.rows]
+            costs = routing.costs[np.ix_(rows, rows)]
+        files = dump_files(
+            self.fabric,
+            self.tables,
+            host_order=routing.host_order,
+            costs=costs,
+            hop_weights=self._hop_weights,
+            roots=routing.roots,
+            compute_nodes=routing.compute_nodes,
+        )
+        write_files(folder, {**files, "summary.json": lambda: [json.dumps(self.to_json(), indent=1), "\n"]})
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.engine} on {self.fabric!r}: {'sound' if self.sound else 'not sound'}>"
+
+
+def statistics_of(emulation: Emulation) -> Statistics:
+    managers = emulation.managers
+    return Statistics(
+        time_ns=emulation.kernel.now_ns,
+        sweeps=sum(manager.sweeps for manager in managers),
+        smps_sent=sum(manager.window.sent for manager in managers),
+        smps_retried=sum(manager.window.retried for manager in managers),
+        replies_ignored=sum(manager.window.ignored for manager in managers),
+        blocks_sent=sum(manager.known.programmer.blocks_sent for manager in managers),
+        task_switches=emulation.kernel.task_switches,
+        trace_digest=emulation.network.trace.digest(),
+    )
+
+
+def result_of(emulation: Emulation) -> Result:
+    manager, truth = emulation.manager, emulation.snapshot()
+    known, verdict = manager.known, check(truth.fabric, truth.tables, inactive=truth.inactive)
+    view = known.view or Fabric()
+    warnings = [*emulation.setup.warnings, *_unreached(emulation, truth.fabric), *manager.warnings(), *verdict.warnings]
+    found = known.discovery.nodes.values() if known.discovery else ()
+    return Result(
+        seed=emulation.seed,
+        fabric=view,
+        discovery_order=[node.guid for node in found if node.is_switch and node.guid in view.nodes],
+        engine=known.routing.engine if known.routing else engine_name(emulation.setup.settings.engine),
+        routing=known.routing,
+        routing_error=known.routing_error,
+        tables=truth.tables,
+        verdict=verdict,
+        partial=manager.partial,
+        statistics=statistics_of(emulation),
+        hop_weights=emulation.setup.settings.routing.hop_weights,
+        warnings=list(dict.fromkeys(warnings)),  # a reader and the file engine may say the same
+    )
+
+
+def _unreached(emulation: Emulation, subnet: Fabric) -> list[str]:
+    whole = emulation.network.fabric
+    outside = [node for guid, node in whole.nodes.items() if guid not in subnet.nodes]
+    outside = [node for node in outside if emulation.network.devices[node.guid].powered]
+    if not outside:
+        return []
+    names = first_few([node.label for node in outside])
+    cabled = whole.hops_from(emulation.manager_at)
+    ends = (end for node in outside for end in node.links.values() if end.peer_guid in subnet.nodes)
+    behind_hosts = any(not whole.nodes[end.peer_guid].is_switch for end in ends)
+    behind_hosts = behind_hosts and not any(node.guid in cabled for node in outside)
+    why = "hosts do not forward, so that is another subnet" if behind_hosts else "no working cable leads there"
+    manager = whole.label(emulation.manager_at)
+    return [f"the manager at {manager} did not reach {counted(len(outside), 'node')} ({names}): {why}"]

@@ -1,0 +1,95 @@
+"""Running a scenario script."""
+
+import contextlib
+import inspect
+import re
+import warnings
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeAlias
+
+import attrs
+
+from emu.base.errors import InputError, OutputError, UsageError
+from emu.scenario.emulator import Emulator
+from emu.scenario.user_code import describe_error, line_in, load_script
+
+Scenario: TypeAlias = Callable[[Emulator], Awaitable[Any]]
+
+_NEVER_AWAITED = r"coroutine '(?:.*\.)?(\w+)' was never awaited"
+
+
+@attrs.frozen
+class ScriptOutcome:
+    seed: int
+    trace_digest: str
+    time_ns: int
+    failure: str | None = None
+    own_seeds: tuple[int, ...] = ()
+    """Those that the script gave its fabrics, if none of them took `seed`."""
+
+
+def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
+    """`reference` is a file with `async def scenario(emulator)`, or `FILE::NAME` for another function."""
+    path, _, name = reference.partition("::")
+    scenario, failure = _find_scenario(path, name), None
+    try:
+        with _every_call_awaited(path):
+            emulator.execute(scenario)
+    except (OutputError, BrokenPipeError):
+        raise
+    except (UsageError, InputError) as error:
+        if isinstance(error, InputError) and error.source == path:
+            raise
+        raise InputError(str(error), path, line_in(error, path)) from error
+    except Exception as error:
+        failure = "\n".join(
+            str(InputError(describe_error(each, path), path, line_in(each, path))) for each in _leaves(error)
+        )
+    except SystemExit as error:
+        failure = f"{path}: the script exited with {error.code!r}" if error.code else None
+    time_ns, used = round(emulator.current_time() * 1e9), emulator._seeds_used
+    own_seeds = () if emulator.seed in used else tuple(sorted(used))
+    return ScriptOutcome(emulator.seed, emulator.trace_digest, time_ns, failure, own_seeds)
+
+
+@contextlib.contextmanager
+def _every_call_awaited(path: str) -> Iterator[None]:
+    """A fault without its `await` never strikes, and the script would pass. Python only warns of that."""
+    forgotten: list[InputError] = []
+    show = warnings.showwarning
+
+    def notice(message: Warning | str, category: type[Warning], filename: str, lineno: int, *rest: Any) -> None:
+        if match := re.match(_NEVER_AWAITED, str(message)):
+            forgotten.append(InputError(f"{match[1]}() did nothing, because it lacks its `await`", filename, lineno))
+        else:
+            show(message, category, filename, lineno, *rest)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", _NEVER_AWAITED, RuntimeWarning)
+        warnings.showwarning = notice  # type: ignore[assignment]
+        try:
+            yield
+        finally:  # it explains any failure that followed
+            if mistake := next((each for each in forgotten if each.source == path), None):
+                raise mistake
+
+
+def _find_scenario(path: str, name: str) -> Scenario:
+    module = load_script(path)
+    functions: dict[str, Scenario] = {
+        key: value
+        for key, value in vars(module).items()
+        if inspect.iscoroutinefunction(value) and len(inspect.signature(value).parameters) == 1
+    }
+    own = [key for key, value in functions.items() if value.__module__ == module.__name__]
+    name = name or (own[0] if len(own) == 1 else "scenario")
+    if name not in functions:
+        hint = f"; to run another, write {path}::{own[0]}" if own else ""
+        raise InputError(f"has no `async def {name}(emulator)`{hint}", path)
+    return functions[name]
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]

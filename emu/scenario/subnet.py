@@ -1,0 +1,178 @@
+"""A running fabric, as a scenario sees it."""
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from emu.base.errors import UnsoundError, UsageError
+from emu.base.events import Event
+from emu.fabric.model import EndRef, Fabric
+from emu.fabric.tables import Tables
+from emu.kernel.core import Waiter
+from emu.manager.sweep import PHASES
+from emu.scenario.emulation import Emulation
+from emu.scenario.hardware_faults import HardwareFaults
+from emu.scenario.invariants import broken_invariants
+from emu.scenario.journal import EVENT_KINDS
+from emu.scenario.options import manager_port
+from emu.scenario.packet_faults import PacketFaults
+from emu.scenario.recovery import Recovery
+from emu.scenario.result import Result, Statistics, result_of, statistics_of
+from emu.verify.checker import check
+from emu.verify.paths import Path, trace_path
+from emu.verify.verdict import Verdict
+from emu.wire import mad
+
+if TYPE_CHECKING:  # a run that sends no data does not load these
+    from emu.host.rxd.context import RxdSettings
+    from emu.network.datapath.links import PortCounters
+    from emu.scenario.endpoint import Endpoint
+    from emu.scenario.hosts import Host
+    from emu.scenario.traffic.patterns import Pattern
+    from emu.scenario.traffic.result import TrafficResult
+
+
+class Subnet(HardwareFaults, PacketFaults):
+    """Made by `Emulator.run`. Every async call is a checkpoint; the others only read."""
+
+    def __init__(self, emulation: Emulation) -> None:
+        self._emulation, self._rates_before = emulation, {}
+        self._endpoints: dict[Host, Endpoint] = {}
+
+    @property
+    def fabric(self) -> Fabric:
+        """Every node and every cable that is plugged in, working or not. Change it only through the calls here."""
+        return self._emulation.network.fabric
+
+    @property
+    def events(self) -> Sequence[Event]:
+        """Everything so far, oldest first."""
+        return tuple(self._emulation.journal.events)
+
+    @property
+    def recoveries(self) -> Sequence[Recovery]:
+        return tuple(self._emulation.recoveries)
+
+    async def settle(self) -> None:
+        """Wait until the manager has seen every change so far, and has done what it can about it."""
+        await self._emulation.gate()
+        await self._emulation.settle()
+        if not self._emulation.manager_running:
+            raise UsageError("the subnet cannot settle, because no manager is running")
+
+    async def sweep(self) -> None:
+        """Ask the manager for a heavy sweep, and return at once."""
+        await self._emulation.gate()
+        self._emulation.manager.request_sweep("asked for")
+
+    async def stop_manager(self) -> None:
+        """The switches keep their tables. The inverse is `start_manager`."""
+        await self._emulation.gate()
+        self._emulation.stop_manager()
+        self._emulation.note_fault("stop_manager")
+
+    async def start_manager(self, at: EndRef | None = None) -> None:
+        """A new manager, which knows nothing of the last. By default it sits where that one did."""
+        await self._emulation.gate()
+        self._emulation.start_manager(self._emulation.manager_at if at is None else manager_port(self.fabric, at))
+        self._emulation.note_fault("start_manager", at=self.fabric.label(self._emulation.manager_at))
+
+    async def restart_manager(self, at: EndRef | None = None) -> None:
+        await self.stop_manager()
+        await self.start_manager(at)
+
+    async def until_event(self, kind: str) -> Event:
+        """Return at the instant of the next event of this kind."""
+        if kind not in EVENT_KINDS:
+            raise UsageError(f"an event's kind is one of {', '.join(EVENT_KINDS)}, not {kind!r}")
+        await self._emulation.gate()
+        return await self._emulation.journal.next_event(lambda event: event.kind == kind, f"a {kind} event")
+
+    async def until_phase(self, phase: str) -> None:
+        """Return when a sweep next enters this phase, before it sends anything in it."""
+        if phase not in PHASES:
+            raise UsageError(f"a phase is one of {', '.join(PHASES)}, not {phase!r}")
+        await self._emulation.gate()
+        await self._emulation.journal.next_event(
+            lambda event: event.details.get("phase") == phase, f"the {phase} phase"
+        )
+
+    async def until_smp(self, count: int) -> None:
+        """Return at the instant at which the `count`th request from now is sent."""
+        await self._emulation.gate()
+        waiter, taps = Waiter(self._emulation.kernel, f"SMP number {count}"), self._emulation.network.transit.taps
+
+        def tally(time_ns: int, packet: bytes, source_lid: int, destination_lid: int) -> None:
+            nonlocal count
+            count -= mad.is_smp(packet) and packet[3] in (mad.GET, mad.SET)
+            if count == 0:
+                waiter.wake()
+
+        if count > 0:
+            taps.append(tally)
+            try:
+                await waiter.wait()
+            finally:
+                taps.remove(tally)
+
+    async def endpoint(self, host: EndRef, settings: "RxdSettings | None" = None) -> "Endpoint":
+        """The RxD endpoint on a host's port: the one that is open, or else a new one, as after a reboot."""
+        from emu.scenario.endpoint import Endpoint
+
+        await self._emulation.gate()
+        opened = self._emulation.hosts.open(host, settings)
+        if opened not in self._endpoints:
+            self._endpoints[opened] = Endpoint(self._emulation, opened)
+        return self._endpoints[opened]
+
+    async def traffic(
+        self,
+        pattern: "Pattern" = "shift",
+        *,
+        message_bytes: int = 65_536,
+        messages: int | None = None,
+        shifts: int | None = None,
+        hosts: Sequence[EndRef] | None = None,
+        settings: "RxdSettings | None" = None,
+    ) -> "TrafficResult":
+        """Send `messages` between each pair of a pattern, and check every payload. Other tasks may inject faults."""
+        from emu.scenario.traffic.patterns import TrafficPlan
+        from emu.scenario.traffic.runner import run_traffic
+
+        return await run_traffic(
+            self._emulation, TrafficPlan(pattern, message_bytes, messages, shifts), hosts, settings
+        )
+
+    def counters(self, port: EndRef) -> "PortCounters":
+        """A copy of a port's counts of data packets."""
+        return copy.copy(self._emulation.network.datapath.counters[self._emulation.network.port(port)])
+
+    def tables(self) -> Tables:
+        """A copy of what the switches of the manager's subnet hold now."""
+        return self._emulation.snapshot().tables
+
+    def path(self, source: EndRef, destination: EndRef) -> Path:
+        """The way that a packet would take now."""
+        truth = self._emulation.snapshot()
+        ends = [self.fabric.end(ref) for ref in (source, destination)]
+        for end in ends:
+            if end.guid not in truth.fabric.nodes:
+                raise UsageError(f"{self.fabric.label(end)} is cut off from the manager's subnet")
+        return trace_path(truth.fabric, truth.tables, *ends, inactive=truth.inactive)
+
+    def check(self) -> Verdict:
+        """Judge the installed tables against the true cabling of the manager's subnet."""
+        truth = self._emulation.snapshot()
+        return check(truth.fabric, truth.tables, inactive=truth.inactive)
+
+    def assert_healed(self) -> None:
+        """Raise unless the manager's view is the true fabric, LIDs are unique, and tables are as meant and sound."""
+        if breaches := list(broken_invariants(self._emulation)):
+            raise UnsoundError("\n".join(breaches))
+
+    def result(self) -> Result:
+        """The verdict, with the manager's own view, its routing and its warnings."""
+        return result_of(self._emulation)
+
+    def statistics(self) -> Statistics:
+        return statistics_of(self._emulation)

@@ -1,0 +1,167 @@
+"""What all studies do alike: run what is not yet saved, and hold and write the rows."""
+
+import abc
+import collections
+import contextlib
+import json
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+import attrs
+
+from emu.base.errors import LimitError
+from emu.base.events import Progress
+from emu.base.files import PathLike, output_path, write_files
+from emu.base.text import counted
+from emu.base.version import VERSION
+from emu.study.inputs import StudiedEngine, StudyInputs
+from emu.study.ledger import SCHEMA, R, open_ledger
+from emu.study.rows import csv_lines, failure_text
+from emu.study.workers.pool import check_placement, run_all
+
+S = TypeVar("S", bound="Study[Any]")
+
+MAX_RUNS = 1_000_000
+_MOST_WARNINGS = 8
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class Study(abc.ABC, Generic[R]):
+    KIND: ClassVar[str]
+
+    subject: StudyInputs
+    parameters: dict[str, Any]
+    rows: Sequence[R]
+    """One for each run, in an order that does not depend on where or when they ran."""
+    resumed: int
+    """How many of them had been saved before."""
+
+    @property
+    def sound(self) -> bool:
+        return all(row.sound for row in self.rows)
+
+    @property
+    def warnings(self) -> list[str]:
+        """The fabric's, and the commonest of the runs'."""
+        known = self.subject.warnings
+        seen = collections.Counter(text for row in self.rows for text in dict.fromkeys(row.warnings))
+        common = seen.most_common(_MOST_WARNINGS)
+        texts = [text if runs == len(self.rows) else f"in {counted(runs, 'run')}: {text}" for text, runs in common]
+        more = [f"and {len(seen) - len(common):,} rarer warnings"] * (len(seen) > len(common))
+        return known + texts + more
+
+    @abc.abstractmethod
+    def replay(self, row: R) -> str:
+        """The command that repeats one run."""
+
+    @abc.abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """The keys of the JSON that are this kind's own."""
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows as the CSV has them, ready for a data frame."""
+        return [row.to_json() for row in self.rows]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "study": self.KIND,
+            "parameters": self.parameters,
+            "runs": len(self.rows),
+            "failed_runs": sum(row.failed for row in self.rows),
+            "sound": self.sound,
+            **self.summary(),
+            "warnings": self.warnings,
+            "rows": self.records(),
+        }
+
+    def write(self, folder: PathLike) -> None:
+        """runs.csv and study.json."""
+        files = {
+            "runs.csv": lambda: csv_lines(self.records()),
+            "study.json": lambda: [json.dumps(self.to_json(), indent=1), "\n"],
+        }
+        write_files(folder, files)
+
+    def _with_replay(self, row: R) -> dict[str, Any]:
+        return {**row.to_json(), "replay": self.replay(row)}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.subject.fabric!r}: {counted(len(self.rows), 'run')}>"
+
+
+@attrs.frozen
+class Placement:
+    """Where the runs happen, and where their rows go. None of it changes a row."""
+
+    jobs: int | None
+    scheduler: str | None
+    out: PathLike | None
+    progress: Progress
+
+    def __attrs_post_init__(self) -> None:
+        check_placement(self.jobs, self.scheduler)
+
+    def written(self, study: S) -> S:
+        if self.out is not None:
+            study.write(self.out)
+        return study
+
+
+def require_few_enough(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise LimitError(f"the study would have {runs:,} runs; the limit is {MAX_RUNS:,}")
+
+
+def parameters_of(kind: str, subject: StudyInputs, **own: Any) -> dict[str, Any]:
+    return {"study": kind, "emu": VERSION, **subject.parameters, **own}
+
+
+def run_rows(
+    measure: Callable[[R], R],
+    planned: Sequence[R],
+    subject: StudyInputs,
+    engines: Sequence[StudiedEngine],
+    parameters: Mapping[str, Any],
+    placement: Placement,
+) -> tuple[list[R], int]:
+    """`measure` fills in a planned row. Returns the rows in the plan's order, and how many had been saved before."""
+    with contextlib.ExitStack() as cleanup:
+        ledger, done = None, {}
+        if placement.out is not None:
+            ledger = cleanup.enter_context(open_ledger(output_path(placement.out), type(planned[0])))
+            done = {row.key: row for row in ledger.resume(parameters, {row.key for row in planned})}
+        resumed = len(done)
+        if left := [row for row in planned if row.key not in done]:
+            placement.progress("running", resumed, len(planned))
+            work: Callable[[R], R] = _Work(measure, engines, frozenset(subject.warnings))
+            finished: Generator[tuple[R, R], None, None] = run_all(
+                work, left, jobs=placement.jobs, scheduler=placement.scheduler, on_lost=_failed
+            )
+            cleanup.callback(finished.close)
+            for _, row in finished:
+                if ledger is not None:
+                    ledger.add(row)
+                done[row.key] = row
+                placement.progress("running", len(done), len(planned))
+    return [done[row.key] for row in planned], resumed
+
+
+@attrs.frozen
+class _Work(Generic[R]):
+    measure: Callable[[R], R]
+    engines: Sequence[StudiedEngine]
+    known_warnings: frozenset[str]
+
+    def __call__(self, planned: R) -> R:
+        for engine in self.engines:
+            engine.load()  # a worker that lacks the file must stop the study, not fill it with failed rows
+        try:
+            row = self.measure(planned)
+        except (Exception, SystemExit) as error:
+            return _failed(planned, failure_text(error))
+        return attrs.evolve(row, warnings=tuple(text for text in row.warnings if text not in self.known_warnings))
+
+
+def _failed(planned: R, why: str) -> R:
+    return attrs.evolve(planned, error=why)

@@ -1,0 +1,173 @@
+"""What a study is of: a fabric, options and engines, read once and in a form that any worker can use."""
+
+import functools
+import hashlib
+import inspect
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import attrs
+
+from emu.base.errors import UsageError
+from emu.fabric.model import End, Fabric
+from emu.formats.text import read_text
+from emu.manager.settings import ManagerSettings
+from emu.routing.contract import Engine, RoutingOptions
+from emu.routing.registry import engine_name
+from emu.scenario.options import FabricSource, Options, Setup, as_engine, resolve
+
+FILE_OPTIONS = ("hop_weights", "roots", "compute_nodes", "tables")
+_DEFAULTS: dict[str, Any] = {
+    **attrs.asdict(RoutingOptions()),
+    **attrs.asdict(ManagerSettings()),
+    **dict.fromkeys(("loss", "duplicate", "corrupt"), 0),
+}
+
+
+@attrs.frozen(eq=False)
+class StudyInputs:
+    fabric: Fabric
+    source: str
+    """The file or spec, or a placeholder for a fabric that was given as an object."""
+    options: Options
+    """With their files read. The engine is not among them."""
+    manager_at: End
+    max_lanes: int
+    parameters: dict[str, Any]
+    """All that decides the rows, as JSON values."""
+    warnings: list[str]
+    _flags: dict[str, Any]
+
+    @functools.cached_property
+    def subnet(self) -> Fabric:
+        return self.fabric.subnet(self.manager_at)
+
+    def options_with(self, **changes: Any) -> Options:
+        return cast(Options, {**self.options, **changes})
+
+    def require_valid(self, **changes: Any) -> None:
+        """A bad option is an error at once, and not a failed row for each run."""
+        resolve(self.fabric, self.options_with(**changes))
+
+    def command(self, *words: str, **changes: Any) -> str:
+        """The `emu run` that repeats one run."""
+        flags = []
+        for name, value in {**self._flags, **changes}.items():
+            flag = name.replace("_", "-")
+            if value is False:
+                flags.append(f"--no-{flag}")
+            elif value is not None and value != _DEFAULTS.get(name):
+                flags += [f"--{flag}", str(value)]
+        return shlex.join(["emu", "run", self.source, *flags, *words])
+
+    def name_of(self, guid: int) -> str:
+        """What to call a node on a command line."""
+        name = self.fabric.nodes[guid].name
+        try:
+            return name if name.isprintable() and self.fabric.node(name).guid == guid else f"{guid:#018x}"
+        except UsageError:
+            return f"{guid:#018x}"
+
+
+def prepare(source: FabricSource, options: Options) -> StudyInputs:
+    if not options.get("manager", True):
+        raise UsageError("a study needs a manager")
+    given = cast(Options, {name: value for name, value in options.items() if name not in ("engine", "manager")})
+    setup = resolve(source, given)
+    routing = setup.settings.routing
+    subject = StudyInputs(
+        setup.fabric,
+        "FABRIC" if isinstance(source, Fabric) else os.fspath(source),
+        as_resolved(given, setup),
+        setup.manager_at,
+        routing.max_lanes,
+        _parameters(setup),
+        setup.warnings,
+        {name: value for name, value in given.items() if name in _DEFAULTS},
+    )
+    files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
+    flags = {name: value if isinstance(value, str | os.PathLike) else "FILE" for name, value in files.items()}
+    if isinstance(routing.origin, int):
+        flags["origin"] = subject.name_of(routing.origin)
+    if setup.manager_at != setup.fabric.default_manager_port():
+        flags["manager_at"] = f"{subject.name_of(setup.manager_at.guid)}:{setup.manager_at.port}"
+    return attrs.evolve(subject, flags=subject._flags | flags)
+
+
+def as_resolved(options: Options, setup: Setup) -> Options:
+    """With their files read and their nodes looked up, so that no run does it again."""
+    read = {name: getattr(setup.settings.routing, name) for name in (*FILE_OPTIONS, "origin")}
+    return cast(Options, {**options, **read, "manager_at": setup.manager_at})
+
+
+def digest_of(parts: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(ascii(part).encode())
+    return digest.hexdigest()[:16]
+
+
+def _parameters(setup: Setup) -> dict[str, Any]:
+    routing = setup.settings.routing
+    nodes = setup.fabric.nodes.values()
+    return {
+        "fabric": digest_of(
+            (
+                node.guid,
+                node.kind,
+                node.name,
+                node.port_count,
+                sorted(node.addresses.items()),
+                sorted(node.links.items()),
+            )
+            for node in nodes
+        ),
+        "manager_at": f"{setup.manager_at.guid:#018x}:{setup.manager_at.port}",
+        **attrs.asdict(setup.settings, filter=lambda field, _: field.name not in ("engine", "routing")),
+        **attrs.asdict(routing, filter=lambda field, _: field.name not in FILE_OPTIONS),
+        "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
+        "roots": digest_of(routing.roots) if routing.roots else None,
+        "compute_nodes": digest_of(routing.compute_nodes) if routing.compute_nodes else None,
+        "tables": routing.tables and routing.tables.digest(setup.fabric),
+        **setup.impairments,
+    }
+
+
+class StudiedEngine:
+    """An engine's name, `FILE.py:FUNCTION`, or a function. A worker loads a file for itself, once."""
+
+    def __init__(self, given: str | Engine) -> None:
+        self.flag = given if isinstance(given, str) else f"FILE.py:{engine_name(given)}"
+        path, _, function = given.rpartition(":") if isinstance(given, str) else ("", "", "")
+        self._given = f"{Path(path).resolve()}:{function}" if path.endswith(".py") else given
+        self._loaded: str | Engine | None = None
+        self.name = self.identity = engine_name(loaded := self.load())
+        if callable(loaded):
+            self.identity += f"@{digest_of([read_text(path)] if path.endswith('.py') else _definition(loaded))}"
+
+    def load(self) -> str | Engine:
+        if self._loaded is None:
+            self._loaded = as_engine(self._given)
+        return self._loaded
+
+    def __getstate__(self) -> Mapping[str, Any]:
+        return {**vars(self), "_loaded": None}
+
+
+def _definition(engine: Any) -> list[object]:
+    """Enough of a function to notice that it has been edited, and nothing that differs between processes."""
+    if isinstance(engine, functools.partial):
+        return [*_definition(engine.func), re.sub(" at 0x[0-9a-f]+", "", ascii((engine.args, engine.keywords)))]
+    function = inspect.unwrap(engine)
+    if not inspect.isfunction(function):
+        return [type(engine).__qualname__, *_plain(getattr(engine, "__dict__", {}).values())]
+    code, captured = function.__code__, inspect.getclosurevars(function).nonlocals.values()
+    return [code.co_code, code.co_names, *_plain((*code.co_consts, *(function.__defaults__ or ()), *captured))]
+
+
+def _plain(values: Iterable[object]) -> list[object]:
+    return [value for value in values if isinstance(value, str | int | float)]
