@@ -11,6 +11,7 @@ from emu.routing.analysis.links import is_by_switch
 from emu.routing.analysis.previous import Change, aligned_ports, change_between
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.engines import few_lanes
 from emu.routing.lanes.service_levels import layer_tables
 from emu.routing.registry import run_engine
 
@@ -39,7 +40,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
                     return _explained(_run(engine, fabric, options, previous), plan, failures)
                 except RoutingError as error:
                     failures[engine] = str(error)
-    return _explained(run_engine("updn", fabric, options, previous), plan, failures)
+    return _explained(few_lanes.route(fabric, options, previous), plan, failures)
 
 
 def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> Iterator[_Plan]:
