@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -10,6 +12,10 @@ from emu.base.errors import OutputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Chunks: TypeAlias = Iterable[str | bytes]
+
+_END_REQUESTS = (signal.SIGTERM, signal.SIGHUP)
+_drafts: dict[Path, int] = {}
+"""The files being written, each with its process: a forked child must leave its parent's alone."""
 
 
 @contextlib.contextmanager
@@ -44,6 +50,9 @@ def write_files(folder: PathLike, files: Mapping[str, Callable[[], Chunks] | Non
                 drafts[name] = _draft_of(root / name, cleanup)
                 with drafts[name].open("wb") as stream:
                     _write_chunks(stream, content())
+        # Signals wait, so that the folder is never left half old and half new.
+        held = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, *_END_REQUESTS))
+        cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, held)
         for name in files:
             if name in drafts:
                 drafts[name].replace(root / name)
@@ -79,8 +88,29 @@ def _write_chunks(stream: BinaryIO, chunks: Chunks) -> None:
 
 def _draft_of(target: Path, cleanup: contextlib.ExitStack) -> Path:
     draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    if threading.current_thread() is threading.main_thread():
+        for number in _END_REQUESTS:
+            if signal.getsignal(number) is signal.SIG_DFL:  # which would end the process with no cleaning up
+                signal.signal(number, _remove_drafts_and_end)
+                cleanup.callback(_restore_default, number)
+    _drafts[draft] = os.getpid()
+    cleanup.callback(_drafts.pop, draft, None)
     cleanup.callback(draft.unlink, missing_ok=True)
     return draft
+
+
+def _remove_drafts_and_end(number: int, _frame: object) -> None:
+    for draft, writer in list(_drafts.items()):
+        if writer == os.getpid():
+            with contextlib.suppress(OSError):
+                draft.unlink()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+def _restore_default(number: int) -> None:
+    if signal.getsignal(number) is _remove_drafts_and_end:
+        signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,10 @@
 """Nodes and the cables between them."""
 
-import difflib
+import collections
 import functools
+import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -12,10 +13,13 @@ from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_PORTS
 from emu.base.text import first_few
+from emu.fabric import references
+from emu.fabric.names import machine_and_adapter, short_name
 
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow
-_GUID_TEXT = re.compile(r"(?:0x|[SHR]-)?([0-9a-f]{1,16})", re.IGNORECASE)
-_PORT_SUFFIX = re.compile(r"(.*):([0-9]{1,3})", re.DOTALL)
+_PORT_SUFFIX = re.compile(r"(.*):(?:([0-9]{1,3})|([\w/]+))", re.DOTALL)
+_AGGREGATION_NODE = "Aggregation Node"
+_AGGREGATION_DEVICE = 0xCF09
 
 
 class End(NamedTuple):
@@ -69,7 +73,11 @@ class Node:
     addresses: dict[int, Address] = attrs.Factory(dict)
     links: dict[int, Link] = attrs.Factory(dict)
     alias: str = attrs.field(default="", eq=False)
-    """The id that an ibsim file gives it beside its description. It can be looked up by this too."""
+    """Its id in an ibsim file, or the description that a node name map replaced. It can be looked up by this too."""
+    port_labels: Mapping[str, int] | None = attrs.field(default=None, eq=False)
+    """Port numbers by what the panel calls them, such as `1/32/1`, if the dump says."""
+    shares_name: bool = attrs.field(default=False, eq=False)
+    shares_short_name: bool = attrs.field(default=False, eq=False)
 
     @property
     def is_switch(self) -> bool:
@@ -78,12 +86,21 @@ class Node:
     @property
     def is_aggregation_node(self) -> bool:
         """Whether this is the host that sits inside a switch for in-network reduction."""
-        return self.kind is not _SWITCH and "Aggregation Node" in self.name
+        return self.kind is not _SWITCH and (self.device_id == _AGGREGATION_DEVICE or _AGGREGATION_NODE in self.name)
+
+    @property
+    def machine(self) -> str:
+        """The machine that an adapter is in: the first word of a description such as `node-01 HCA-6`, or nothing."""
+        return "" if self.kind is _SWITCH or self.is_aggregation_node else machine_and_adapter(self.name)[0]
 
     @property
     def label(self) -> str:
-        """The name, or the GUID of a node that has none."""
-        return self.name or f"{self.guid:#018x}"
+        """The shortest that tells it from the other nodes: a switch's short name, the name, or the name and GUID."""
+        if not self.name:
+            return f"{self.guid:#018x}"
+        if self.shares_name:
+            return f"{self.name.strip()} ({self.guid:#018x})"
+        return short_name(self.name) if self.kind is _SWITCH and not self.shares_short_name else self.name
 
     def address(self, port: int) -> Address:
         """A switch has one address for all its ports. Unless set, a host port's GUID is the node's plus `port`."""
@@ -94,7 +111,8 @@ class Node:
     def copy(self) -> "Node":
         return Node(
             self.guid, self.kind, self.name, self.port_count, self.system_guid, self.vendor_id, self.device_id,
-            self.enhanced_port0, self.addresses.copy(), self.links.copy(), self.alias,
+            self.enhanced_port0, self.addresses.copy(), self.links.copy(), self.alias, self.port_labels,
+            self.shares_name, self.shares_short_name,
         )  # fmt: skip
 
     def __repr__(self) -> str:
@@ -102,7 +120,7 @@ class Node:
 
 
 NodeRef: TypeAlias = str | int | Node
-"""A name, a GUID (as a number or as text, of the node or of one of its ports), or the node itself."""
+"""A name, a GUID (as a number or as text, of the node or of one of its ports), a LID as text, or the node itself."""
 
 EndRef: TypeAlias = NodeRef | tuple[NodeRef, int]
 """`"NODE:PORT"`, `(node, port)`, or a node alone: port 0 of a switch, or a host's lowest cabled port."""
@@ -122,6 +140,13 @@ class Fabric:
     """The port that the dump was made from, if it says."""
     warnings: list[str] = attrs.field(factory=list, eq=False)
     """What the reader had to assume or repair."""
+    inactive: frozenset[End] = attrs.field(default=frozenset(), eq=False)
+    """The ports whose cable was up but not Active when the dump was made."""
+    states_rates: bool = attrs.field(default=True, eq=False)
+    """False for a plan that leaves the widths and speeds of its cables open."""
+
+    def __attrs_post_init__(self) -> None:
+        self.mark_namesakes()
 
     @property
     def switches(self) -> list[Node]:
@@ -148,6 +173,29 @@ class Fabric:
         for node in self.nodes.values():
             for port in (0,) if node.kind is _SWITCH else sorted(node.links):
                 yield node, port
+
+    def mark_namesakes(self) -> None:
+        """Make the nodes' labels distinct. Call it after adding or renaming nodes."""
+        names = [node.name.strip() for node in self.nodes.values()]
+        shared = {name for name, count in collections.Counter(names).items() if count > 1}
+        for node in itertools.compress(self.nodes.values(), map(shared.__contains__, names)):
+            node.shares_name = True
+        shortened = [(node, short) for node in self.switches if (short := short_name(node.name)) != node.name]
+        if shortened:
+            holders = collections.Counter([*names, *(short for _, short in shortened)])
+            for node, short in shortened:
+                node.shares_short_name |= holders[short] > 1
+
+    def rename(self, names: Mapping[int, str]) -> None:
+        """Give nodes new names, by GUID. The old ones still find them."""
+        for guid, node in self.nodes.items():
+            node.shares_name = node.shares_short_name = False
+            if guid in names:
+                was_inside_a_switch = node.is_aggregation_node
+                node.name, node.alias = names[guid], node.alias or node.name
+                if was_inside_a_switch and not node.is_aggregation_node:  # a manager must still be able to tell
+                    node.name, node.alias = f"{node.name} {_AGGREGATION_NODE}", node.name
+        self.mark_namesakes()
 
     def add(self, node: Node) -> Node:
         if node.guid in self.nodes:
@@ -213,7 +261,10 @@ class Fabric:
         elif found := self._find(ref):  # names hold colons too, so the whole text goes first
             node, port = found
         elif isinstance(ref, str) and (match := _PORT_SUFFIX.fullmatch(ref)):
-            node, port = self.node(match[1]), int(match[2])
+            if match[3] and not self._find(match[1]):
+                raise self._not_found(match[1] if "/" in ref and not ref.startswith("MF0;") else ref)
+            node = self.node(match[1])
+            port = int(match[2]) if match[2] else _labelled_port(node, match[3])
         else:
             raise self._not_found(ref)
         if port is None:
@@ -228,7 +279,8 @@ class Fabric:
         return f"{self.nodes[end.guid].label}:{end.port}"
 
     def copy(self) -> "Fabric":
-        return Fabric({guid: node.copy() for guid, node in self.nodes.items()}, self.origin, list(self.warnings))
+        nodes = {guid: node.copy() for guid, node in self.nodes.items()}
+        return attrs.evolve(self, nodes=nodes, warnings=list(self.warnings))
 
     def default_manager_port(self) -> End:
         """The port that the dump was made from, else the first node's."""
@@ -255,49 +307,36 @@ class Fabric:
     def subnet(self, start: End) -> "Fabric":
         """A copy of the part that a manager at `start` can reach, without host ports that lead elsewhere."""
         hops = self.hops_from(start)
-        part = Fabric({guid: node.copy() for guid, node in self.nodes.items() if guid in hops}, start)
+        nodes = {guid: node.copy() for guid, node in self.nodes.items() if guid in hops}
+        part = attrs.evolve(self, nodes=nodes, origin=start, warnings=list(self.warnings))
         forwarding = {node.guid for node in part.switches}
         for node in part.hosts:
             for port, link in list(node.links.items()):
                 if link.peer_guid not in forwarding and start not in ((node.guid, port), link[:2]):
                     del node.links[port]
-        part.warnings = list(self.warnings)
         return part
 
     def _find(self, ref: NodeRef) -> tuple[Node, int | None] | None:
         if isinstance(ref, str):
-            named = self._named(ref)
-            if len(named) > 1:
-                guids = first_few([f"{node.guid:#018x}" for node in named], 8)
-                raise UsageError(f'{len(named)} nodes are named "{ref}"; give one of their GUIDs: {guids}')
-            if named:
-                return named[0], None
-            if not (match := _GUID_TEXT.fullmatch(ref)):
-                return None
-            ref = int(match[1], 16)
+            return references.find_text(self, ref)
         guid = ref.guid if isinstance(ref, Node) else ref
         if not hasattr(guid, "__index__"):
             raise UsageError(f"a node is given by its name or its GUID, not by a {type(ref).__name__}")
-        if guid in self.nodes:
-            return self.nodes[guid], None
-        return next(((node, port) for node, port in self.end_ports() if node.address(port).guid == guid), None)
-
-    def _named(self, name: str) -> list[Node]:
-        # Real descriptions often end in a space that nobody can see.
-        exact = [node for node in self.nodes.values() if node.name == name]
-        exact = exact or [node for node in self.nodes.values() if node.alias and node.alias == name]
-        return exact or [node for node in self.nodes.values() if node.name.strip() == name.strip()]
+        return references.find_guid(self, guid)
 
     def _not_found(self, ref: NodeRef) -> UsageError:
         if not isinstance(ref, str | int | Node):
             return UsageError(f"a node is given by its name, its GUID or itself, not by a {type(ref).__name__}")
         if not isinstance(ref, str):
             return UsageError(f"no node has GUID {ref.guid if isinstance(ref, Node) else ref:#018x}")
-        names = sorted({node.name for node in self.nodes.values()})
-        close = [name for name in names if ref.lower() in name.lower()][:3]
-        close = close or difflib.get_close_matches(ref[:100], names[:5000], n=3)
-        hint = "; did you mean " + " or ".join(f'"{name}"' for name in close) + "?" if close else ""
-        return UsageError(f'no node is named "{ref}"{hint}')
+        return references.not_named(self, ref)
 
     def __repr__(self) -> str:
         return f"<Fabric: {len(self.switches)} switches, {len(self.hosts)} hosts, {self.cable_count} cables>"
+
+
+def _labelled_port(node: Node, label: str) -> int:
+    if label not in (labels := node.port_labels or {}):
+        known = f"its labels are {first_few(list(labels))}" if labels else "the dump has no labels, so give its number"
+        raise UsageError(f"{node.label} has no port labelled {label}: {known}")
+    return labels[label]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.lids import lids_of
-from emu.fabric.model import Fabric
+from emu.fabric.model import End, Fabric
 
 ByteArray: TypeAlias = NDArray[np.uint8]
 
@@ -48,6 +48,8 @@ class Tables:
     """Shaped like `ports`: the entries that a damaged dump left in doubt."""
     warnings: list[str] = attrs.Factory(list)
     """What the reader found wrong with the dump."""
+    inactive: frozenset[End] = frozenset()
+    """The ports whose cable was not Active when the tables were dumped."""
 
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":

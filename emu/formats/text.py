@@ -1,8 +1,11 @@
 """The one place where a file's bytes become text."""
 
+import codecs
+import contextlib
 import functools
 import gzip
 import io
+import itertools
 import json
 import os
 import re
@@ -10,13 +13,14 @@ import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, cast
 
 from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_LINE_CHARS
 from emu.base.text import printable
 
-_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_FIRST_BYTE = b"\x1f"  # no text starts with it, and a pipe may have no more to show yet
 _CHUNK = 1 << 20
 _DESCRIPTION_BYTES = 64
 _COLOURED_LINE = re.compile(r"^\x1b.*", re.MULTILINE)
@@ -31,20 +35,30 @@ def source_name(source: PathLike) -> str:
 
 def read_text(source: PathLike, limit_bytes: int = MAX_FABRIC_FILE_BYTES) -> str:
     """The text of a file, or of standard input for `-`: gzipped or not, in UTF-8, -16 or -32, with plain newlines."""
-    name = source_name(source)
+    return "".join([piece for _, piece in read_pieces(source, limit_bytes)])
+
+
+def read_pieces(source: PathLike, limit_bytes: int) -> Iterator[tuple[int, str]]:
+    """The same text in pieces of whole lines, each with the number of its first, for a file too large to hold."""
+    name, number, rest = source_name(source), 1, ""
     try:
-        data = _read_bytes(source, limit_bytes)
-        if data.startswith(_GZIP_MAGIC):
-            data = _gunzip(data, name, limit_bytes)
+        for text in _decoded(_chunks(source, limit_bytes)):
+            text = rest + text
+            whole = text.rstrip("\r")  # a line feed may follow in the next chunk
+            returns = text[len(whole) :]
+            whole = _with_plain_newlines(whole + returns[:-2])
+            _require_short_lines(whole, name, number)
+            stop = whole.rfind("\n") + 1
+            rest = whole[stop:] + returns[-2:]
+            if stop:
+                yield number, whole[:stop]
+                number += whole.count("\n")
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"the gzip data is damaged or cut short ({error})", name) from None
     except (OSError, ValueError) as error:
         raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}", name) from None
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    _require_short_lines(text, name)
-    return text
+    if rest:
+        yield number, _with_plain_newlines(rest)
 
 
 def without_colours(text: str) -> str:
@@ -90,31 +104,34 @@ def description(name: str) -> str:
     return printable(name).encode()[:_DESCRIPTION_BYTES].decode(errors="ignore")
 
 
-def _read_bytes(source: PathLike, limit_bytes: int) -> bytes:
-    if source == "-":
-        if sys.stdin is None:
-            raise ValueError("it is closed")
-        data = sys.stdin.buffer.read(limit_bytes + 1)
-    else:
-        with Path(source).open("rb") as stream:
+def _chunks(source: PathLike, limit_bytes: int) -> Iterator[bytes]:
+    with contextlib.ExitStack() as files:
+        stream: Any
+        if source != "-":
+            stream = files.enter_context(Path(source).open("rb"))
             if os.fstat(stream.fileno()).st_size > limit_bytes:
                 raise _too_large(source_name(source), limit_bytes)
-            data = stream.read(limit_bytes + 1)
-    if len(data) > limit_bytes:
-        raise _too_large(source_name(source), limit_bytes)
-    return data
-
-
-def _gunzip(packed: bytes, name: str, limit_bytes: int) -> bytes:
-    """Measure first, and keep nothing, so that a file that expands to gigabytes costs no memory."""
-    with gzip.GzipFile(fileobj=io.BytesIO(packed)) as stream:
+        elif sys.stdin is None:
+            raise ValueError("it is closed")
+        else:
+            stream = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer))
+            files.callback(stream.detach)
+        if stream.peek(1).startswith(_GZIP_FIRST_BYTE):
+            stream = gzip.GzipFile(fileobj=stream)
         size = 0
         while chunk := stream.read(_CHUNK):
-            size += len(chunk)
-            if size > limit_bytes:
-                raise _too_large(name, limit_bytes)
-        stream.seek(0)
-        return stream.read(size)
+            if (size := size + len(chunk)) > limit_bytes:
+                raise _too_large(source_name(source), limit_bytes)
+            yield chunk
+
+
+def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
+    first = next(chunks, b"")
+    return codecs.iterdecode(itertools.chain([first], chunks), json.detect_encoding(first), errors="replace")
+
+
+def _with_plain_newlines(text: str) -> str:
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _too_large(name: str, limit_bytes: int) -> LimitError:
@@ -122,11 +139,11 @@ def _too_large(name: str, limit_bytes: int) -> LimitError:
     return LimitError(f"holds more than the limit of {limit} of text", name)
 
 
-def _require_short_lines(text: str, name: str) -> None:
+def _require_short_lines(text: str, name: str, first_number: int) -> None:
     start = 0
     while len(text) - start > MAX_LINE_CHARS:
         newline = text.rfind("\n", start, start + MAX_LINE_CHARS + 1)
         if newline < 0:
             cause = f"the line is longer than the limit of {MAX_LINE_CHARS:,} characters"
-            raise LimitError(cause, name, text.count("\n", 0, start) + 1)
+            raise LimitError(cause, name, first_number + text.count("\n", 0, start))
         start = newline + 1

@@ -23,11 +23,11 @@ _EXAMPLES = 5
 def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> Verdict:
     """Follow the path from every host port of a subnet to every other, and to every switch.
 
-    LIDs are those of `tables`. A cable with an end in `inactive` carries nothing.
+    LIDs are those of `tables`. A cable with an end in `inactive`, or in that of `tables`, carries nothing.
     """
     require_loaded(Fabric, fabric=fabric)
     require_loaded(Tables, tables=tables)
-    return _Checker(Wiring(fabric, inactive), tables).verdict()
+    return _Checker(Wiring(fabric, tables.inactive.union(inactive)), tables).verdict()
 
 
 class _Checker:

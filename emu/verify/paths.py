@@ -58,7 +58,8 @@ class Path:
 
 
 def end_json(fabric: Fabric, end: End) -> dict[str, Any]:
-    return {"node": fabric.nodes[end.guid].label, "guid": f"{end.guid:#018x}", "port": end.port}
+    guid = f"{end.guid:#018x}"
+    return {"node": fabric.nodes[end.guid].name or guid, "guid": guid, "port": end.port}
 
 
 def trace_path(
@@ -72,7 +73,7 @@ def trace_path(
     # Packets for a switch are management packets, which no SL-to-VL table applies to.
     is_data = start.port != 0 and goal.port != 0
     level = tables.level(fabric.nodes[start.guid].address(start.port).guid, lid) if is_data else 0
-    packet = _Packet(fabric, tables, inactive, goal, lid, level if is_data else None)
+    packet = _Packet(fabric, tables, tables.inactive.union(inactive), goal, lid, level if is_data else None)
     outcome, problem = packet.send(start)
     return Path(start, goal, lid, level, packet.cables, packet.lanes, outcome, problem)
 

@@ -97,7 +97,7 @@ def test_dump_fts_output_as_people_save_it(tmp_path, save):
 
 
 def test_tables_that_span_pieces_of_the_text(dumps, monkeypatch):
-    monkeypatch.setattr(scan, "_CHUNK_CHARS", 90)
+    monkeypatch.setattr("emu.formats.text._CHUNK", 90)
     monkeypatch.setattr(scan, "_REMEMBERED_LINES", 2)
     assert_intact(load_tables(dumps, FABRIC))
 
@@ -172,12 +172,6 @@ def test_a_missing_entry_in_a_whole_table_is_no_route(tmp_path):
         (r"0x0004.*\n", r"\g<0>0x0004 009\n", "its entries for LID 4 disagree", [4]),
         (r"0x0004.*\n", "", "it has 5 entries of 6", [4]),
         (r"0x0004 0", "0x0004 9", "it has 5 entries of 6", [4]),
-        (
-            r"(?s)0x0-0x6(.*)0x0001.*(0x0003.*)0x0005.*",
-            r"0x3-0x4\1\g<2>2 valid lids dumped",
-            "only LIDs 3 to 4",
-            [1, 2, 5, 6],
-        ),
     ],
 )
 def test_a_damaged_table_is_named_and_left_in_doubt(routes, pattern, replacement, words, doubtful):
@@ -247,6 +241,7 @@ def test_files_that_hold_no_tables_for_the_fabric_are_refused(dumps):
 @pytest.mark.parametrize("limit", ["MAX_TABLE_FILE_BYTES", "MAX_TABLE_FILE_LINES"])
 def test_a_dump_past_a_limit_is_refused(routes, monkeypatch, limit):
     monkeypatch.setattr(scan, limit, 5)
+    monkeypatch.setattr("emu.formats.tables.load.MAX_UNICAST_LID", 0)
     with pytest.raises(LimitError, match="limit of 5"):
         load_tables(routes, FABRIC)
 

@@ -23,7 +23,7 @@ def test_a_dash_is_standard_input(monkeypatch):
 
 
 def test_a_file_that_expands_past_the_limit_is_refused_in_little_memory(tmp_path):
-    (tmp_path / "f").write_bytes(gzip.compress(bytes(1 << 20), mtime=0) * 4096)
+    (tmp_path / "f").write_bytes(gzip.compress(b"\n" * (1 << 20), mtime=0) * 4096)
     tracemalloc.start()
     with pytest.raises(LimitError, match="32 MiB"):
         read_text(tmp_path / "f", 32 << 20)

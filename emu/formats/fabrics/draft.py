@@ -1,21 +1,34 @@
 """What the readers of fabric files share: statements are collected line by line, then checked against each other."""
 
 import collections
+import functools
 import re
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, Speed
+from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_LMC, MAX_PORTS, MAX_UNICAST_LID
 from emu.base.text import counted, first_few
-from emu.fabric.model import Address, End, Fabric, Link, Node, new_link
+from emu.fabric.guids import guid_for
+from emu.fabric.model import Address, End, Fabric, Link, Node
 from emu.formats.text import excerpt
 
 Place: TypeAlias = tuple[str, int]
 """A file and a line in it."""
 
+_SWITCH = NodeKind.SWITCH  # looking a member up is slow
 _MAX_NODES = 4 * MAX_UNICAST_LID  # a file may hold several subnets
 _TOOL_ERROR = re.compile(r"ibwarn|ibpanic|iberror|\.c:[0-9]+;|bad status|^-E- ")
+_SPEEDS_BY_LANE_GBPS = {
+    2: Speed.SDR, 5: Speed.DDR, 10: Speed.QDR, 14: Speed.FDR, 25: Speed.EDR, 50: Speed.HDR, 53: Speed.HDR,
+    100: Speed.NDR, 106: Speed.NDR, 200: Speed.XDR, 212: Speed.XDR,
+}  # fmt: skip
+_LANE_GBPS = re.compile(r"[0-9]{1,3}(?![0-9])")
+
+_new_address: Callable[[tuple[int, int, int]], Address] = functools.partial(tuple.__new__, Address)
+claimed_link: Callable[[tuple[int, int, int | None, Speed | None]], Link] = functools.partial(tuple.__new__, Link)
+"""Until the draft is finished, a link's width or speed may be unknown."""
 
 
 class Rate(NamedTuple):
@@ -26,13 +39,18 @@ class Rate(NamedTuple):
 
 
 def rate_of(width: str, speed: str) -> Rate:
-    lanes = int(width) if width.isdecimal() else None
-    return Rate(lanes if lanes in WIDTHS else None, Speed.__members__.get(speed.upper()))
+    """The speed is a name such as `EDR`, or a lane's rate such as `25` or `25.78125 Gbps`."""
+    lanes = int(width) if width.isdecimal() and len(width) < 3 else None
+    if "FDR10" in (speed := speed.upper()):
+        speed = "FDR10"
+    gbps = _LANE_GBPS.match(speed)
+    known = _SPEEDS_BY_LANE_GBPS.get(int(gbps[0])) if gbps else Speed.__members__.get(speed)
+    return Rate(lanes if lanes in WIDTHS else None, known)
 
 
 def address_of(guid: int, lid: int, lmc: int = 0) -> Address:
     """A port that no manager has reached shows LID 0 or 65535."""
-    return Address(guid, lid, min(lmc, MAX_LMC)) if 0 < lid <= MAX_UNICAST_LID else Address(guid)
+    return _new_address((guid, lid, lmc if lmc < MAX_LMC else MAX_LMC) if 0 < lid <= MAX_UNICAST_LID else (guid, 0, 0))
 
 
 def require_port(node: Node, port: int, place: Place) -> None:
@@ -49,8 +67,14 @@ class Draft:
         self.origin: End | None = None
         self.rebuilt: set[int] = set()
         """The GUIDs of the nodes that are known only from their neighbours' lines."""
+        self.inactive: set[End] = set()
+        self.unanswered: list[End] = []
+        """The ports that are up, but whose far end did not answer."""
+        self.find_claim: Callable[[Node, int], Place] | None = None
+        """From a reader that sets links itself, for speed: it looks for the line of one that turns out wrong."""
         self._places: dict[int, Place] = {}
-        self._claims: dict[tuple[int, int], tuple[int, int, Rate, Place]] = {}
+        self._claims: dict[tuple[int, int], Place] = {}
+        self._laid = False
         self._tool_errors, self._first_tool_error = 0, ""
 
     def add(self, node: Node, place: Place) -> Node:
@@ -76,17 +100,23 @@ class Draft:
             raise InputError(f"port {port} of {known.label} had another GUID on an earlier line", *place)
         return known
 
+    def widen(self, node: Node, port: int, place: Place) -> None:
+        """For files that tell a node's ports one by one."""
+        node.port_count = max(node.port_count, min(port, MAX_PORTS))
+        require_port(node, port, place)
+
     def claim(self, node: Node, port: int, peer: Node, peer_port: int, rate: Rate, place: Place) -> None:
         """Note that a line says where the cable at a port leads."""
-        if not (0 < port <= node.port_count and 0 < peer_port <= peer.port_count):
-            require_port(node, port, place)
-            require_port(peer, peer_port, place)
-        if node is peer and port == peer_port:
-            raise InputError(f"port {port} of {node.label} is cabled to itself", *place)
-        claim = (peer.guid, peer_port, rate, place)
-        earlier = self._claims.setdefault((node.guid, port), claim)
-        if earlier is not claim and earlier[:2] != claim[:2]:
+        link = claimed_link((peer.guid, peer_port, *rate))
+        if node.links.setdefault(port, link) is link:
+            self._claims[node.guid, port] = place
+        elif node.links[port][:2] != link[:2]:
             raise self._disagreement(End(node.guid, port), End(peer.guid, peer_port), place)
+
+    def cable(self, node: Node, port: int, peer: Node, peer_port: int, rate: Rate, place: Place) -> None:
+        """For files that need not list a cable from both ends."""
+        self.claim(node, port, peer, peer_port, rate, place)
+        self.claim(peer, peer_port, node, port, rate, place)
 
     def skip(self, line: str, place: Place) -> None:
         """Pass over a line that is no part of the format, but remember it if the tool was reporting an error."""
@@ -94,46 +124,78 @@ class Draft:
             self._tool_errors += 1
             self._first_tool_error = self._first_tool_error or f"line {place[1]}: {excerpt(line)}"
 
+    def made_up_guid(self, kind: NodeKind, name: str) -> int:
+        """For a node whose GUID the file does not give. It is the same in every file that names the node."""
+        return guid_for(kind, name, self.nodes)
+
+    def lay_cables(self) -> None:
+        """After this, every cable is at both its ends."""
+        if not (self._laid or self._ends_agree()):
+            self._settle()
+        self._laid = True
+
     def finish(self) -> Fabric:
         if self._tool_errors:
             errors = counted(self._tool_errors, "error message")
             self.warnings.append(f"the dump may be incomplete: it holds {errors} ({self._first_tool_error})")
-        self._lay_cables()
+        if self.rebuilt:
+            names = [node.label for node in self.nodes.values() if node.guid in self.rebuilt]
+            self.warnings.append(
+                f"{counted(len(names), 'node')} without a record, rebuilt from the neighbours' lines "
+                f"({first_few(names)}): the dump is incomplete or cut short"
+            )
+        self.lay_cables()
         self._check_addresses()
-        return Fabric(self.nodes, self.origin, self.warnings)
+        fabric = Fabric(self.nodes, self.origin, self.warnings, frozenset(self.inactive))
+        cables = fabric.cables() if self.inactive else ()
+        if idle := [fabric.label(cable.a) for cable in cables if {cable.a, cable.b} & self.inactive]:
+            self.warnings.append(f"{counted(len(idle), 'cable')} up but not Active ({first_few(idle)})")
+        if silent := [fabric.label(end) for end in self.unanswered]:
+            ports = counted(len(silent), "port")
+            self.warnings.append(f"the dump is incomplete: nothing answered beyond {ports} ({first_few(silent)})")
+        if self.nodes and not any(node.links for node in self.nodes.values()):
+            self.warnings.append(
+                f"the dump has no cable: discovery got no further than {next(iter(self.nodes.values())).label}, "
+                "as happens when its port is down"
+            )
+        return fabric
 
-    def _lay_cables(self) -> None:
-        claims, nodes = self._claims, self.nodes
-        doubtful = []
-        for (guid, port), claim in claims.items():
-            links = nodes[guid].links
-            if port in links:
-                continue
-            peer_guid, peer_port, rate, place = claim
-            answer = claims.get((peer_guid, peer_port))
-            width, speed = rate
-            if answer and answer[0] == guid and answer[1] == port and answer[2] == rate and width and speed:
-                links[port] = new_link((peer_guid, peer_port, width, speed))
-                nodes[peer_guid].links[peer_port] = new_link((guid, port, width, speed))
-            else:
-                doubtful.append((End(guid, port), End(peer_guid, peer_port), rate, place))
-        if doubtful:
-            self._settle(doubtful)
+    def _ends_agree(self) -> bool:
+        """Whether every cable is claimed alike by both its ends, at ports that exist and with a known rate."""
+        nodes, unanswered = self.nodes, 0
+        for guid, node in nodes.items():
+            if (links := node.links) and (0 in links or max(links) > node.port_count):
+                return False
+            unanswered += len(links)
+            for port, link in links.items():
+                if link[0] > guid:
+                    peer_guid, peer_port, width, speed = link
+                    if width and speed and nodes[peer_guid].links.get(peer_port) == (guid, port, width, speed):
+                        unanswered -= 2
+        return not unanswered
 
-    def _settle(self, doubtful: list[tuple[End, End, Rate, Place]]) -> None:
+    def _settle(self) -> None:
         """Lay the cables that only one end names, or whose rate is in doubt."""
         usual_width, usual_speed = self._usual_rate()
         troubles: dict[str, list[str]] = collections.defaultdict(list)
-        for near, far, rate, place in doubtful:
-            if near.port in self.nodes[near.guid].links:
+        claims = [(node, port, link) for node in self.nodes.values() for port, link in node.links.items()]
+        for node, port, link in claims:
+            peer = self.nodes[link.peer_guid]
+            near, far = End(node.guid, port), End(peer.guid, link.peer_port)
+            if node.links[port] is not link:  # settled from its other end
                 continue
-            if far not in self._claims and far.guid not in self.rebuilt:
-                troubles["listed at one end only, so the file may be cut short"].append(self._label(near))
-            answer = self._claims.setdefault(far, (near.guid, near.port, rate, place))
-            if answer[:2] != near:
-                raise self._disagreement(far, near, place)
-            widths = [side.width for side in (rate, answer[2]) if side.width]
-            speeds = [side.speed for side in (rate, answer[2]) if side.speed]
+            if near == far or not (0 < port <= node.port_count and 0 < far.port <= peer.port_count):
+                require_port(node, port, place := self._place_of(near))
+                require_port(peer, far.port, place)
+                raise InputError(f"port {port} of {node.label} is cabled to itself", *place)
+            if far.port not in peer.links:
+                self.claim(peer, far.port, node, port, Rate(*link[2:]), self._place_of(near))
+                if far.guid not in self.rebuilt:
+                    troubles["listed at one end only, so the file may be cut short"].append(self._label(near))
+            if (answer := peer.links[far.port])[:2] != near:
+                raise self._disagreement(far, near, self._place_of(near))
+            widths = [side.width for side in (link, answer) if side.width]
+            speeds = [side.speed for side in (link, answer) if side.speed]
             if len(set(widths)) > 1 or len(set(speeds)) > 1:
                 troubles["with another rate at each end; the lower is taken"].append(self._label(near))
             if not widths:
@@ -141,14 +203,14 @@ class Draft:
             if not speeds:
                 troubles[f"of unknown speed; {usual_speed.name} is assumed"].append(self._label(near))
             settled = min(widths, default=usual_width), min(speeds, default=usual_speed)
-            self.nodes[near.guid].links[near.port] = Link(*far, *settled)
-            self.nodes[far.guid].links[far.port] = Link(*near, *settled)
+            node.links[port], peer.links[far.port] = Link(*far, *settled), Link(*near, *settled)
         self.warnings += [
             f"{counted(len(ends), 'cable')} {what} ({first_few(ends)})" for what, ends in troubles.items()
         ]
 
     def _usual_rate(self) -> tuple[int, Speed]:
-        rates = [rate for rate, _ in collections.Counter(claim[2] for claim in self._claims.values()).most_common()]
+        counts = collections.Counter(link[2:] for node in self.nodes.values() for link in node.links.values())
+        rates = [Rate(*rate) for rate, _ in counts.most_common()]
         width = next((rate.width for rate in rates if rate.width), DEFAULT_WIDTH)
         return width, next((rate.speed for rate in rates if rate.speed), DEFAULT_SPEED)
 
@@ -156,8 +218,8 @@ class Draft:
         """Give every end port its address, and see that no two share a GUID."""
         owners: dict[int, tuple[int, int]] = {}
         for guid, node in self.nodes.items():
-            for port in (0,) if node.is_switch else node.links:
-                address = node.addresses[port] = node.address(port)
+            for port in (0,) if node.kind is _SWITCH else node.links:
+                address = node.addresses.get(port) or node.addresses.setdefault(port, node.address(port))
                 if address.guid in owners or not address.guid:
                     other = owners.get(address.guid)
                     clash = f"and so has {self._label(End(*other))}" if other else "which is not valid"
@@ -166,16 +228,21 @@ class Draft:
                 owners[address.guid] = guid, port
 
     def _disagreement(self, end: End, other: End, place: Place) -> InputError:
-        guid, port, _, earlier = self._claims[end]
-        here, there = self._label(other), self._label(End(guid, port))
+        link, earlier = self.nodes[end.guid].links[end.port], self._place_of(end)
+        here, there = self._label(other), self._label(End(*link[:2]))
         return InputError(
             f"port {end.port} of {self.nodes[end.guid].label} has two cables: "
             f"to {there} on {_line(earlier, place)}, and to {here} on line {place[1]}",
             *place,
         )
 
+    def _place_of(self, end: End) -> Place:
+        if self.find_claim and end not in self._claims:
+            return self.find_claim(self.nodes[end.guid], end.port)
+        return self._claims[end]
+
     def _label(self, end: End) -> str:
-        return Fabric(self.nodes).label(end)
+        return f"{self.nodes[end.guid].label}:{end.port}"
 
 
 def _line(place: Place, seen_from: Place) -> str:

@@ -1,16 +1,56 @@
-"""The writer of ibnetdiscover text, which ibsim loads too."""
+"""Node records, as ibnetdiscover and ibdiagnet print them and as ibsim's net files hold them.
 
+`port_lines` reads the lines under a record's heading, and `ibsim` what net files add.
+"""
+
+import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from emu.base.enums import NodeKind
-from emu.fabric.model import Fabric, Node
-from emu.formats.text import description
+from emu.base.errors import InputError, LimitError
+from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_PORTS
+from emu.base.text import counted
+from emu.fabric.model import End, Fabric, Node
+from emu.formats.fabrics.draft import Draft, Place, address_of, rate_of
+from emu.formats.fabrics.ibsim import SETTING, Settings
+from emu.formats.fabrics.port_lines import GUID_ID, KINDS_BY_LETTER, RATE, PortLines, lid_and_lmc, split_comment
+from emu.formats.text import description, excerpt, read_text
+
+SIGNATURE = re.compile(r'^[^\S\n]*+(?:(?ai:switch|h?ca|rt|router)[^\S\n]*+[0-9]++|include)[^\S\n]*+"', re.MULTILINE)
+
+# A statement is a node's heading with its port lines, further port lines, or any other line. A heading takes in the
+# settings that ibnetdiscover prints above it, as a line at a time would double the time for a large dump.
+_GAP, _HEX = r"[^\S\n]*+", "([0-9a-f]{1,16}+)"
+_STATEMENT = re.compile(
+    rf"\s*+(?:(?:vendid=0x{_HEX}\ndevid=0x{_HEX}\nsysimgguid=0x{_HEX}\n"
+    rf"(?:switchguid=0x{_HEX}\({_HEX}\)\n(?=Switch)|caguid=0x{_HEX}\n(?=Ca))|)"
+    rf'((?ai:switch|h?ca|rt|router)){_GAP}([0-9]{{1,9}}+){_GAP}"([^"\n]*+)"[^#\n]*+#?+{_GAP}(.*+)\n'
+    rf"(?P<ports>(?:\[.*+\n){{0,{MAX_PORTS}}}+)|(?P<more_ports>(?:{_GAP}@?\[.*+\n){{1,{MAX_PORTS}}}+)|(?P<other>.++)|\Z)"
+)
+_HEADER_START = re.compile(r'(?:Switch|Hca|Ca|Rt)\s*(?:[0-9]|"[^"]*"\s*$)')
+_ORIGIN = re.compile(r"#\s*Initiated\s+from\s+node\s+(?:0x)?([0-9a-fA-F]{1,16})\s+port\s+(?:0x)?([0-9a-fA-F]{1,16})")
+_INCLUDE = re.compile(r'include\s*"([^"]+)"')
+
+_SWITCH = NodeKind.SWITCH  # looking a member up is slow, and is done for each line
+_MAX_INCLUDES = 256
+_MAX_INCLUDE_DEPTH = 8
 
 _WORDS = {
     NodeKind.SWITCH: ("Switch", "switchguid", "S"),
     NodeKind.HOST: ("Ca", "caguid", "H"),
     NodeKind.ROUTER: ("Rt", "rtguid", "R"),
 }
+
+
+def parse(text: str, source: str) -> Fabric:
+    reader = _Reader()
+    reader.read(text, source)
+    fabric = reader.finish()
+    if origin := reader.last_origin:
+        fabric.origin = _origin_in(fabric, int(origin[1], 16), int(origin[2], 16))
+    return fabric
 
 
 def write(fabric: Fabric) -> Iterator[str]:
@@ -22,10 +62,10 @@ def write(fabric: Fabric) -> Iterator[str]:
     # ibsim takes any = on a port's line for a link option. The name stands unchanged in the node's own record.
     names = {guid: description(node.name).replace("=", "_") for guid, node in fabric.nodes.items()}
     for node in fabric.nodes.values():
-        yield _heading(node) + "".join(_port_line(fabric, node, port, names) for port in sorted(node.links))
+        yield _heading_lines(node) + "".join(_port_line(fabric, node, port, names) for port in sorted(node.links))
 
 
-def _heading(node: Node) -> str:
+def _heading_lines(node: Node) -> str:
     kind, guid_word, _ = _WORDS[node.kind]
     port_guid = facts = ""
     if node.is_switch:
@@ -53,3 +93,112 @@ def _port_line(fabric: Fabric, node: Node, port: int, names: dict[int, str]) -> 
 
 def _id(node: Node) -> str:
     return f'"{_WORDS[node.kind][2]}-{node.guid:016x}"'
+
+
+class _Reader:
+    """Reads the nodes first, and their ports once every id is known."""
+
+    def __init__(self) -> None:
+        self._draft, self._settings = Draft(), Settings()
+        self._by_id: dict[str, Node] = {}
+        self._ports = PortLines(self._draft, self._by_id)
+        self._node: Node | None = None
+        self._commands = 0
+        self.last_origin: re.Match[str] | None = None
+        """The last remark that says where the dump was made from."""
+        self._includes, self._included_chars = 0, 0
+
+    def read(self, text: str, source: str, depth: int = 0) -> None:
+        text, number, counted_to = self._without_cut_line(text) + "\n", 1, 0
+        for statement in _STATEMENT.finditer(text):
+            if (part := statement.lastgroup) is None:
+                break
+            start = statement.start(part)
+            number, counted_to = number + text.count("\n", counted_to, start), start
+            if part == "other":
+                self._line(statement[part].rstrip(), (source, number), depth)
+                continue
+            if part == "ports":
+                self._heading(statement.groups(), (source, number - 1))
+            self._ports.keep(self._node, statement[part], (source, number), self._settings.defaults)
+
+    def finish(self) -> Fabric:
+        self._ports.read()
+        if self._commands:
+            self._draft.warnings.append(f'{counted(self._commands, "console command")} after "do" not run')
+        return self._draft.finish()
+
+    def _without_cut_line(self, text: str) -> str:
+        """Drop a last line that stops midway. A dump's lines end with a rate or a description."""
+        whole, _, last = text.rpartition("\n")
+        if not last.strip() or not GUID_ID.search(whole):
+            return text
+        if re.match(r"\[[0-9]*(?:\]|$)", last):  # not a shell's prompt
+            rate = RATE.search(last.rpartition('"')[2])
+            rate_is_due = RATE.search(whole) is not None or ("#" not in last and " lmc " in whole)
+            cut = rate_is_due and (rate is None or rate_of(*rate.groups()).speed is None)
+        else:
+            cut = bool(SETTING.match(last) or (_HEADER_START.match(last) and last.count('"') < 4))
+        if cut:
+            self._draft.warnings.append(f"the file is cut short; its last line is left out: {excerpt(last)}")
+        return whole if cut else text
+
+    def _heading(self, fields: tuple[str, ...], place: Place) -> None:
+        vendor, device, system, switch_guid, port_guid, host_guid, word, ports, node_id, comment, _, _, _ = fields
+        kind, port_count, settings = KINDS_BY_LETTER[word[0].lower()], int(ports), self._settings
+        guid_id = GUID_ID.fullmatch(node_id)
+        guid_in_id = int(guid_id[2], 16) if guid_id else None
+        if settings.defaults.module:
+            node_id = settings.defaults.qualified(node_id)
+        name, facts = split_comment(comment.rstrip())
+        if name is None or not (guid_id or '"' in comment):  # beside a name of the author's, bare words are a remark
+            name = node_id
+        if vendor:
+            guid, device_id = int(switch_guid or host_guid, 16), int(device, 16)
+            own_guid, system_guid, vendor_id = int(port_guid or "0", 16), int(system, 16), int(vendor, 16)
+            settings.continue_from(kind, port_count, guid, device_id)
+        else:
+            guid, own_guid, system_guid, vendor_id, device_id = settings.take_identity(kind, port_count, guid_in_id)
+        node = Node(guid, kind, name, port_count, system_guid, vendor_id & 0xFFFFFF, device_id & 0xFFFF)
+        if guid_in_id != guid:
+            node.alias = node_id
+        self._node = self._draft.add(node, place)
+        if self._by_id.setdefault(node_id, node) is not node:
+            raise InputError(f'there is already a node "{excerpt(node_id)}"', *place)
+        if kind is _SWITCH:
+            node.enhanced_port0 = "enhanced" in facts
+            node.addresses[0] = address_of(own_guid, *lid_and_lmc(facts))
+
+    def _line(self, line: str, place: Place, depth: int) -> None:
+        if match := SETTING.match(line):
+            self._settings.apply(match, place)
+            self._node = None
+        elif match := _INCLUDE.match(line):
+            self._include(match[1], place, depth)
+        elif line[0] == "#":
+            self.last_origin = _ORIGIN.match(line) or self.last_origin
+        elif _HEADER_START.match(line):
+            raise InputError(f'a node is written KIND PORTS "ID", not: {excerpt(line)}', *place)
+        elif line.startswith(("do ", "do\t")):
+            self._commands += 1
+        else:
+            self._draft.skip(line, place)
+
+    def _include(self, name: str, place: Place, depth: int) -> None:
+        self._includes += 1
+        if depth >= _MAX_INCLUDE_DEPTH or self._includes > _MAX_INCLUDES:
+            raise LimitError(f"at most {_MAX_INCLUDES} files are included, {_MAX_INCLUDE_DEPTH} deep", *place)
+        path = next(filter(os.path.isfile, (Path(place[0]).parent / name, Path(name))), None)
+        if path is None:
+            raise InputError(f'the included file "{excerpt(name)}" is not there', *place)
+        text = read_text(path, MAX_FABRIC_FILE_BYTES - self._included_chars)
+        self._included_chars += len(text)
+        self.read(text, str(path), depth + 1)
+        self._node = None
+
+
+def _origin_in(fabric: Fabric, guid: int, port_guid: int) -> End | None:
+    if (node := fabric.nodes.get(guid)) is None:
+        return None
+    ports = (port for port, address in node.addresses.items() if address.guid == port_guid)
+    return fabric.end((node, port) if (port := next(ports, None)) else node)

@@ -1,6 +1,8 @@
 """What ibsim's net files add to ibnetdiscover's records: settings, link options, modules and aliases."""
 
 import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
@@ -22,6 +24,7 @@ _KIND_OF_SETTING = {
     "hcaguid": NodeKind.HOST,
     "rtguid": NodeKind.ROUTER,
 }
+_SWITCH = NodeKind.SWITCH  # looking a member up is slow
 _FIRST_GUIDS = {NodeKind.HOST: 0x100000, NodeKind.SWITCH: 0x200000, NodeKind.ROUTER: 0x300000}
 
 # The options are PortInfo's bit masks of what is enabled. A link runs at the best of them.
@@ -31,42 +34,11 @@ _EXTENDED_BITS = {1: Speed.FDR, 2: Speed.EDR, 4: Speed.HDR, 8: Speed.NDR}
 _MASK_RANGES = {"w": range(1, 32), "s": range(8), "e": range(16)}
 
 
-@attrs.define
-class Settings:
-    """The state that `name=value` lines set for the records after them."""
+class Defaults(NamedTuple):
+    """The settings that bear on port lines."""
 
-    module: str = ""
-    numbers: dict[str, int] = attrs.Factory(dict)
-    masks: dict[str, int] = attrs.Factory(lambda: {"w": 2, "s": 1, "e": 0})
-    _bases: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
-    _next_guids: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
-    _stated: NodeKind | None = None
-
-    def apply(self, setting: re.Match[str], place: Place) -> None:
-        name, sign, text, port_guid = setting.groups()
-        if name == "module":
-            self.module = text.strip('"')
-            return
-        value = c_integer(text)
-        if value is None:
-            raise InputError(f'{name} takes a number, not "{excerpt(text)}"', *place)
-        if kind := _KIND_OF_SETTING.get(name):
-            if sign == "=":
-                self._bases[kind], value = value, 0
-            self._next_guids[kind], self._stated = self._bases[kind] + value, kind
-            if port_guid and kind is NodeKind.SWITCH:
-                self.numbers["portguid"] = int(port_guid, 16)
-        elif option := _OPTION_OF_SETTING.get(name):
-            self.masks[option] = _checked_mask(option, text, place)
-        else:
-            self.numbers[name] = value
-
-    def take_guid(self, kind: NodeKind, port_count: int, guid_in_id: int | None) -> int:
-        """The GUID just stated, else the one in the node's id, else the next in ibsim's sequence."""
-        stated, self._stated = self._stated is kind, None
-        guid = self._next_guids[kind] if stated or guid_in_id is None else guid_in_id
-        self._next_guids[kind] = guid + (1 if kind is NodeKind.SWITCH else port_count + 1)
-        return guid
+    module: str
+    masks: Mapping[str, int]
 
     def qualified(self, node_id: str) -> str:
         """An id, or an alias with its `@`, as the whole file knows it."""
@@ -75,11 +47,58 @@ class Settings:
         return f"{self.module}#{node_id}" if self.module and "#" not in node_id else node_id
 
     def rate(self, options: str, place: Place) -> Rate:
-        masks = self.masks | {name: _checked_mask(name, text, place) for name, text in _OPTION.findall(options)}
+        masks = {**self.masks} | {name: _checked_mask(name, text, place) for name, text in _OPTION.findall(options)}
         speeds = [speed for bit, speed in _EXTENDED_BITS.items() if masks["e"] & bit]
         speeds += [speed for bit, speed in _SPEED_BITS.items() if masks["s"] & bit]
         width = max(width for bit, width in _WIDTH_BITS.items() if masks["w"] & bit)
         return Rate(width, max(speeds, default=Speed.QDR))
+
+
+@attrs.define
+class Settings:
+    """The state that `name=value` lines set for the records after them."""
+
+    defaults: Defaults = attrs.Factory(lambda: Defaults("", {"w": 2, "s": 1, "e": 0}))
+    _numbers: dict[str, int] = attrs.Factory(dict)
+    _bases: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
+    _next_guids: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
+    _stated: NodeKind | None = None
+
+    def apply(self, setting: re.Match[str], place: Place) -> None:
+        name, sign, text, port_guid = setting.groups()
+        if name == "module":
+            self.defaults = self.defaults._replace(module=text.strip('"'))
+            return
+        value = c_integer(text)
+        if value is None:
+            raise InputError(f'{name} takes a number, not "{excerpt(text)}"', *place)
+        if kind := _KIND_OF_SETTING.get(name):
+            if sign == "=":
+                self._bases[kind], value = value, 0
+            self._next_guids[kind], self._stated = self._bases[kind] + value, kind
+            if port_guid and kind is _SWITCH:
+                self._numbers["portguid"] = int(port_guid, 16)
+        elif option := _OPTION_OF_SETTING.get(name):
+            masks = {**self.defaults.masks, option: _checked_mask(option, text, place)}
+            self.defaults = self.defaults._replace(masks=masks)
+        else:
+            self._numbers[name] = value
+
+    def take_identity(self, kind: NodeKind, port_count: int, guid_in_id: int | None) -> tuple[int, int, int, int, int]:
+        """The next node's GUID, that of its port 0, its system GUID, its vendor and its device.
+
+        The GUID is the one just stated, else the one in the node's id, else the next in ibsim's sequence.
+        """
+        stated, self._stated, numbers = self._stated is kind, None, self._numbers
+        guid = self._next_guids[kind] if stated or guid_in_id is None else guid_in_id
+        self._next_guids[kind] = guid + (1 if kind is _SWITCH else port_count + 1)
+        port_guid = numbers.pop("portguid", guid) if kind is _SWITCH else guid
+        return guid, port_guid, numbers.pop("sysimgguid", guid), numbers.pop("vendid", 0), numbers.get("devid", 0)
+
+    def continue_from(self, kind: NodeKind, port_count: int, guid: int, device_id: int) -> None:
+        """Take note of a node whose record stated all of that itself."""
+        self._bases[kind], self._next_guids[kind] = guid, guid + (1 if kind is _SWITCH else port_count + 1)
+        self._stated, self._numbers = None, {"devid": device_id}
 
 
 def _checked_mask(option: str, text: str, place: Place) -> int:

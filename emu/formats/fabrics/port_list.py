@@ -7,6 +7,7 @@ from emu.base.enums import NodeKind
 from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, rate_of
+from emu.formats.fabrics.node_guids import infer_node_guids
 from emu.formats.text import excerpt, numbered_lines
 
 _GAP = r"[^\S\n]++"
@@ -43,9 +44,10 @@ def parse(text: str, source: str) -> Fabric:
         else:
             draft.skip(line, (source, number))
 
-    node_guids = _node_guids({port.guid: port for ports, _, _ in rows for port in ports}, discovered)
+    adapters = [(port, rate) for ports, rate, _ in rows for port in ports if port.kind is not NodeKind.SWITCH]
+    node_guids = infer_node_guids([(port.guid, port.number, rate.speed) for port, rate in adapters], discovered)
     for ports, rate, place in rows:
-        nodes = [_node(draft, port, node_guids[port.guid], place) for port in ports]
+        nodes = [_node(draft, port, node_guids.get(port.guid, port.guid), place) for port in ports]
         if len(ports) == 2:
             draft.claim(nodes[0], ports[0].number, nodes[1], ports[1].number, rate, place)
     fabric = draft.finish()
@@ -68,14 +70,3 @@ def _ports(match: re.Match[str]) -> list[_Port]:
 def _node(draft: Draft, port: _Port, guid: int, place: Place) -> Node:
     node = Node(guid, port.kind, port.name, max(port.number, 1), guid)
     return draft.mention(node, port.number, address_of(port.guid, port.lid), place)
-
-
-def _node_guids(ports: dict[int, _Port], discovered: dict[int, int]) -> dict[int, int]:
-    """The lines hold port GUIDs alone. Older adapters add the port's number to their own GUID; newer ones do not."""
-    node_guids: dict[int, int] = {}
-    for guid, port in sorted(ports.items()):
-        base = guid - port.number
-        possible = port.kind is not NodeKind.SWITCH and base > 0 and node_guids.get(base) != base
-        likely = base in discovered or (guid not in discovered and (port.number > 1 or base % 2 == 0))
-        node_guids[guid] = base if possible and likely else guid
-    return node_guids

@@ -17,27 +17,30 @@ _END = (
     rf"VenID:{_HEX}\s++DevID:{_HEX}\s++Rev:\w++\s++\{{(.{{0,256}}?)\}}\s++LID:{_HEX}\s++PN:{_HEX}\s*+\}}\s*+"
 )
 _END_FIELDS = 11
-_LINE = re.compile(rf"{_END}{_END}PHY=([^\sx]{{0,9}})x?\s++LOG=(\S++)\s++SPD=(\S++)", re.IGNORECASE)
+_LINE = re.compile(
+    rf"{_END}{_END}PHY=([^\sx]{{0,9}})x?\s++LOG=(ACT|ARM|INI|DWN|\S++(?=\s))(?:\s++SPD=(\S++)|\s*+$)", re.IGNORECASE
+)
 
 _KIND_WORDS = {NodeKind.SWITCH: "SW", NodeKind.HOST: "CA", NodeKind.ROUTER: "Rt"}
 _KINDS = {word.casefold(): kind for kind, word in _KIND_WORDS.items()}
 _SPEED_WORDS = dict(zip(Speed, ("2.5", "5", "10", "FDR10", "14", "25", "50", "100", "200"), strict=True))
-_SPEED_NAMES = {word: speed.name for speed, word in _SPEED_WORDS.items()}
 _NO_BRACES = str.maketrans("{}", "()")
 
 
 def parse(text: str, source: str) -> Fabric:
-    draft = Draft()
+    draft, has_speeds = Draft(), " SPD=" in text
     for number, line in numbered_lines(text):
         line, place = line.strip(), (source, number)
         if match := _LINE.match(line):
             *fields, width, state, speed = match.groups()
             near, far = _read_end(draft, fields[:_END_FIELDS], place), _read_end(draft, fields[_END_FIELDS:], place)
-            if state != "DWN":
-                rate = rate_of(width, _SPEED_NAMES.get(speed, speed))
-                # ibdiagnet lists each cable once, and OpenSM from both ends.
-                draft.claim(*near, *far, rate, place)
-                draft.claim(*far, *near, rate, place)
+            if speed is None and has_speeds:
+                raise InputError(f"the line is cut short: {excerpt(line)}", *place)
+            if state.upper() != "DWN":
+                # ibdiagnet lists each cable once, and OpenSM from both ends. Lists without speeds date from SDR.
+                draft.cable(*near, *far, rate_of(width, speed or "SDR"), place)
+                if state.upper() != "ACT":
+                    draft.inactive.add(End(near[0].guid, near[1]))
         elif line.startswith("{"):
             raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
         else:

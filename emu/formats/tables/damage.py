@@ -33,9 +33,6 @@ def read_table(table: DumpedTable, width: int, last_lid: int) -> Reading:
         reached = int(table.lids.max(initial=0))
         damage.append(f"it is cut short after LID {reached}")
         unknown[0] = unknown[reached + 1 :] = True
-    if table.heading.first_lid > 1:
-        damage.append(f"it covers only LIDs {table.heading.first_lid} to {table.heading.last_lid}")
-        unknown[: table.heading.first_lid] = unknown[(table.heading.last_lid or 0) + 1 :] = True
     ports[unknown] = NO_ROUTE
     return Reading(ports, unknown, damage)
 

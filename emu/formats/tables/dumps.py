@@ -1,15 +1,16 @@
 """The files that describe a routed subnet, under the names that OpenSM and its tools use."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from emu.base.files import Chunks
-from emu.fabric.model import Address, End, Fabric, guid_order
+from emu.fabric.model import Address, End, Fabric
 from emu.fabric.tables import Tables
 from emu.formats.fabrics import ibnetdiscover, subnet_list
 from emu.formats.settings import guid_list
-from emu.formats.tables import lane_dumps, table_dumps
-from emu.formats.text import description
+from emu.formats.tables import fdbs, guid2lid, lfts, lid_matrix, path_sl, sl2vl
+from emu.formats.tables import host_order as order_dump
+from emu.formats.tables.hop_counts import Costs, HopCounts
 
 
 def dump_files(
@@ -17,7 +18,7 @@ def dump_files(
     tables: Tables,
     *,
     host_order: Sequence[int | None] = (),
-    costs: table_dumps.Costs | None = None,
+    costs: Costs | None = None,
     hop_weights: Mapping[End, int] | None = None,
     roots: Sequence[int] = (),
     compute_nodes: Sequence[int] = (),
@@ -26,20 +27,20 @@ def dump_files(
 
     `costs` is by [row, row] of `tables`, and `hop_weights` are the weights that it was found with.
     """
-    hops = table_dumps.HopCounts(fabric, tables, costs, hop_weights or {})
+    hops = HopCounts(fabric, tables, costs, hop_weights or {})
     service = tables.service_levels if tables.service_levels and tables.service_levels.levels.any() else None
     uses_lanes = service is not None or any(lanes[:, :, 0].any() for lanes in tables.sl_to_vl.values())
     return {
         "fabric.net": lambda: ibnetdiscover.write(_with_lids(fabric, tables)),
-        "guid2lid": partial(_guid_to_lid, tables),
+        "guid2lid": partial(guid2lid.write, tables),
         "opensm-subnet.lst": partial(subnet_list.write, fabric, tables.lids),
-        "opensm-lfts.dump": partial(table_dumps.lfts, fabric, tables),
-        "opensm.fdbs": partial(table_dumps.fdbs, fabric, tables, hops),
+        "opensm-lfts.dump": partial(lfts.write, fabric, tables),
+        "opensm.fdbs": partial(fdbs.write, fabric, tables, hops),
         "opensm.mcfdbs": tuple,  # there is no multicast, but ibdmchk needs the file
-        "opensm-lid-matrix.dump": None if costs is None else partial(table_dumps.lid_matrix, fabric, tables, hops),
-        "opensm-ftree-ca-order.dump": partial(_host_order, fabric, tables, host_order) if host_order else None,
-        "path-sl.dump": partial(lane_dumps.path_levels, fabric, tables, service) if service else None,
-        "opensm-sl2vl.dump": partial(lane_dumps.lanes, fabric, tables) if uses_lanes else None,
+        "opensm-lid-matrix.dump": None if costs is None else partial(lid_matrix.write, fabric, tables, hops),
+        "opensm-ftree-ca-order.dump": partial(order_dump.write, fabric, tables, host_order) if host_order else None,
+        "path-sl.dump": partial(path_sl.write, fabric, tables, service) if service else None,
+        "opensm-sl2vl.dump": partial(sl2vl.write, fabric, tables) if uses_lanes else None,
         "root-guids.txt": partial(guid_list.write, roots) if roots else None,
         "compute-node-guids.txt": partial(guid_list.write, compute_nodes) if compute_nodes else None,
     }
@@ -53,14 +54,3 @@ def _with_lids(fabric: Fabric, tables: Tables) -> Fabric:
         if guid in tables.lids:
             node.addresses[port] = Address(guid, tables.lids[guid])
     return numbered
-
-
-def _guid_to_lid(tables: Tables) -> Iterator[str]:
-    for guid in sorted(tables.lids, key=guid_order):
-        yield f"{guid:#018x} {tables.lids[guid]:#06x} {tables.lids[guid]:#06x}\n\n"
-
-
-def _host_order(fabric: Fabric, tables: Tables, order: Sequence[int | None]) -> Iterator[str]:
-    ends = table_dumps.destinations(fabric, tables)
-    lines: dict[int | None, str] = {end.guid: f"{end.lid:#06x}\t{description(end.node.name)}\n" for end in ends}
-    return (lines.get(guid, "0xFFFF\tDUMMY\n") for guid in order)

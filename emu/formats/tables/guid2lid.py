@@ -1,7 +1,11 @@
 """OpenSM's guid2lid: a port's GUID, then its lowest and highest LID."""
 
+from collections.abc import Iterator
+
 from emu.base.errors import InputError
 from emu.base.limits import MAX_UNICAST_LID
+from emu.fabric.model import guid_order
+from emu.fabric.tables import Tables
 from emu.formats.text import c_integer, excerpt, statements
 
 
@@ -14,3 +18,8 @@ def parse(text: str, source: str) -> dict[int, int]:
             raise InputError(f"expected a GUID and two LIDs, and found: {excerpt(' '.join(words))}", source, number)
         lids[guid] = lid
     return lids
+
+
+def write(tables: Tables) -> Iterator[str]:
+    for guid in sorted(tables.lids, key=guid_order):
+        yield f"{guid:#018x} {tables.lids[guid]:#06x} {tables.lids[guid]:#06x}\n\n"

@@ -18,6 +18,7 @@ class PortLids:
         self._guids = {End(node.guid, port): node.address(port).guid for node, port in fabric.end_ports()}
         self._taken: set[int] = set()
         self.lids: dict[int, int] = {}
+        self.has_lmc = any(address.lmc for node in fabric.nodes.values() for address in node.addresses.values())
         self.warnings: list[str] = []
 
     @property
@@ -36,15 +37,15 @@ class PortLids:
                 f"the tables give {counted(len(odd), 'port')} unrelated LIDs, such as {odd[0]:#018x} with "
                 f"{held[odd[0]][0]} and {held[odd[0]][-1]}; the lowest is used"
             )
-        if len(several) > len(odd):
-            self.warnings.append("ports have several LIDs (LMC above 0); only their base LIDs are used")
+        self.has_lmc |= len(several) > len(odd)
         self.add({guid: lids[0] for guid, lids in held.items()})
         self._taken.update(lid for lids in several.values() for lid in lids)
 
     def add(self, lids: Mapping[int, int]) -> None:
-        """Take base LIDs by port GUID, which may be the GUIDs that ibsim makes up: the node's plus the port number."""
+        """Take base LIDs by port GUID. ibsim, or a file without port GUIDs, may have those off by the port number."""
         simulated = {end: end.guid + end.port for end in self._guids}
-        names = max(self._guids, simulated, key=lambda guids: sum(guid in lids for guid in guids.values()))
+        as_nodes = {end: end.guid + max(0, end.port - 1) for end in self._guids}
+        names = max(self._guids, simulated, as_nodes, key=lambda guids: sum(guid in lids for guid in guids.values()))
         for end, guid in self._guids.items():
             lid = lids.get(names[end]) or (lids.get(end.guid, 0) if end.port == 0 else 0)
             if 0 < lid <= MAX_UNICAST_LID and lid not in self._taken:

@@ -1,6 +1,6 @@
 """Forwarding tables from a dump of any format, or from a folder of dumps."""
 
-import os
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,92 +8,96 @@ import numpy as np
 
 from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
-from emu.base.limits import MAX_TABLE_ENTRIES, NO_ROUTE
+from emu.base.limits import MAX_TABLE_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.guards import require_loaded
 from emu.fabric.lids import lids_of
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.formats.fabrics import subnet_list
+from emu.formats.folder import Folder, is_folder
 from emu.formats.tables import fdbs, guid2lid, lfts, path_sl, sl2vl
 from emu.formats.tables.damage import Reading, merged, read_table
 from emu.formats.tables.lids import PortLids
+from emu.formats.tables.omissions import Omissions
 from emu.formats.tables.scan import DumpedTable, Scanner, read_dump
 from emu.formats.text import read_text, source_name
 
 _SYNTAXES = (lfts.SYNTAX, fdbs.SYNTAX)
-_SIGNATURE_WITHIN_CHARS = 4 << 20
+_SIGNATURE_WITHIN_PIECES = 4
+_WHOLE_DUMPS = ("opensm-lfts.dump", "opensm.fdbs", "ibdiagnet2.fdbs", "ibdiagnet.fdbs")
+_NEVER_TABLES = ("path-sl.", "opensm-", "guid2lid", "ibdiagnet")
 _MOST_DAMAGE_WARNINGS = 20
 
 
 def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     """Read opensm-lfts.dump, opensm.fdbs, or the output of ibroute or dump_fts: one file, or a folder.
 
-    path-sl.dump and opensm-sl2vl.dump are read too if they lie beside the tables. What a damaged or missing table
-    leaves in doubt is marked in `unknown`, and told in `warnings`.
+    The files of SLs and lanes, OpenSM's or ibdiagnet's, are read too if they lie beside the tables. What a dump leaves
+    out or in doubt is marked in `unknown`, and told in `warnings`.
     """
     require_loaded(Fabric, fabric=fabric)
     name, scanner, barren = source_name(path), Scanner(), list[str]()
-    if path != "-" and os.path.isdir(path):  # noqa: PTH112 (Path raises on a name that is too long)
-        folder = _Folder(Path(path))
-        barren = _scan_folder(folder, scanner)
+    most_lines = len(fabric.switches) * MAX_UNICAST_LID
+    if is_folder(path):
+        folder = Folder(Path(path))
+        barren = _scan_folder(folder, scanner, most_lines)
     else:
-        _scan_file(path, scanner)
-        folder = _Folder(None if path == "-" else Path(path).parent)
+        _scan_file(path, scanner, most_lines)
+        folder = Folder(None if path == "-" else Path(path).parent)
     _require_tables(scanner.tables, fabric, name)
     lids = _port_lids(scanner, folder, fabric)
-    tables = _assemble(scanner.tables, fabric, lids.lids, name)
+    tables = _assemble(scanner, fabric, lids.lids, name)
     _require_host_lids(fabric, tables, name)
     tables.warnings += [*scanner.warnings, *_mismatches(scanner.tables, fabric, tables, barren)]
     tables.warnings += lids.warnings + lids.doubts(tables)
-    if file := folder.find("path-sl.dump"):
-        tables.service_levels, warnings = path_sl.parse(read_dump(file), str(file), fabric, tables)
-        tables.warnings += warnings
-    if file := folder.find("opensm-sl2vl.dump"):
-        tables.sl_to_vl = sl2vl.parse(read_dump(file), str(file), fabric)
-        if unlisted := sum(guid not in tables.sl_to_vl for guid in tables.rows):
-            tables.warnings.append(f"{file}: {counted(unlisted, 'switch')} not listed, so there SL n takes lane n")
+    if lids.has_lmc:
+        tables.warnings.append("ports have several LIDs (LMC above 0), and only base LIDs were checked")
+    _read_lanes(
+        folder, fabric, tables, by_ibdiagnet=any("ibdiagnet" in Path(t.source).name for t in scanner.tables[:1])
+    )
     return tables
 
 
-class _Folder:
-    def __init__(self, path: Path | None) -> None:
-        try:
-            found = [] if path is None else sorted(path.iterdir())
-        except OSError:  # a file can be readable in a folder that cannot be listed
-            found = []
-        self.files = [file for file in found if not file.name.startswith(".") and os.path.isfile(file)]  # noqa: PTH113
+def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
+    """A folder may hold the files of both tools; those of the one that dumped the tables come first."""
+    order = -1 if by_ibdiagnet else 1
+    if file := folder.find(*("path-sl.dump", "ibdiagnet*.psl")[::order]):
+        paths = sum(len(host.links) for host in fabric.hosts) * tables.ports.shape[1]
+        tables.service_levels, warnings = path_sl.parse(read_dump(file, paths), str(file), fabric, tables)
+        tables.warnings += warnings
+    if file := folder.find(*("opensm-sl2vl.dump", "ibdiagnet*.slvl")[::order]):
+        rows = sum((node.port_count + 3) ** 2 for node in fabric.nodes.values())
+        tables.sl_to_vl = sl2vl.parse(read_dump(file, rows), str(file), fabric)
+        if unlisted := sum(guid not in tables.sl_to_vl for guid in tables.rows):
+            tables.warnings.append(f"{file}: {counted(unlisted, 'switch')} not listed, so there SL n takes lane n")
 
-    def find(self, *names: str) -> Path | None:
-        """The first of the names that is there, plain or gzipped."""
-        by_name = {file.name: file for file in self.files}
-        return next((by_name[name + end] for name in names for end in ("", ".gz") if name + end in by_name), None)
 
-
-def _scan_file(path: PathLike, scanner: Scanner) -> None:
-    text = read_dump(path)
+def _scan_file(path: PathLike, scanner: Scanner, most_lines: int) -> None:
+    pieces = read_dump(path, most_lines)
+    start = list(itertools.islice(pieces, _SIGNATURE_WITHIN_PIECES))
     for syntax in _SYNTAXES:
-        if syntax.signature.search(text, 0, _SIGNATURE_WITHIN_CHARS):
-            scanner.scan(text, source_name(path), syntax)
+        if any(syntax.signature.search(piece) for _, piece in start):
+            scanner.scan(itertools.chain(start, pieces), source_name(path), syntax)
             return
 
 
-def _scan_folder(folder: _Folder, scanner: Scanner) -> list[str]:
+def _scan_folder(folder: Folder, scanner: Scanner, most_lines: int) -> list[str]:
     """Give the files that might have held a table, and do not."""
-    if file := folder.find("opensm-lfts.dump", "opensm.fdbs", "ibdiagnet2.fdbs", "ibdiagnet.fdbs"):
-        _scan_file(file, scanner)
+    if file := folder.find(*_WHOLE_DUMPS):
+        _scan_file(file, scanner, most_lines)
         return []
     barren = []
     for file in folder.files:
         count = len(scanner.tables)
         try:
-            _scan_file(file, scanner)
+            _scan_file(file, scanner, most_lines)
         except LimitError:
             raise
         except InputError as error:
             scanner.warnings.append(str(error))
             continue
-        if len(scanner.tables) == count and not file.name.startswith(("path-sl.", "opensm-", "guid2lid")):
+        if len(scanner.tables) == count and not file.name.startswith(_NEVER_TABLES):
             barren.append(str(file))
     return barren
 
@@ -102,7 +106,7 @@ def _require_tables(dumped: Sequence[DumpedTable], fabric: Fabric, name: str) ->
     if not fabric.switches:
         return
     if not dumped:
-        formats = "opensm-lfts.dump, opensm.fdbs, and the output of ibroute and dump_fts"
+        formats = "opensm-lfts.dump, opensm.fdbs, the output of ibroute and dump_fts, and what ibdiagnet -r writes"
         raise InputError(f"no forwarding table was found; emu reads {formats}", name)
     if {switch.guid for switch in fabric.switches}.isdisjoint(table.heading.switch_guid for table in dumped):
         first = dumped[0].heading.switch_guid
@@ -122,7 +126,7 @@ def _require_host_lids(fabric: Fabric, tables: Tables, name: str) -> None:
         )
 
 
-def _port_lids(scanner: Scanner, folder: _Folder, fabric: Fabric) -> PortLids:
+def _port_lids(scanner: Scanner, folder: Folder, fabric: Fabric) -> PortLids:
     lids, claims = PortLids(fabric), list(scanner.claims)
     whole = [table for table in scanner.tables if table.ending is not None]
     for tables in (whole, [table for table in scanner.tables if table.ending is None]):
@@ -153,7 +157,8 @@ _LID_FILES = (
 )
 
 
-def _assemble(dumped: Sequence[DumpedTable], fabric: Fabric, lids: dict[int, int], name: str) -> Tables:
+def _assemble(scanner: Scanner, fabric: Fabric, lids: dict[int, int], name: str) -> Tables:
+    dumped = scanner.tables
     highest = [int(table.lids.max(initial=0)) for table in dumped]
     width = 1 + max([*highest, *lids.values()], default=0)
     switches = _switches_managed_with(fabric, [table.heading.switch_guid for table in dumped])
@@ -164,18 +169,22 @@ def _assemble(dumped: Sequence[DumpedTable], fabric: Fabric, lids: dict[int, int
     rows, damage = {switch.guid: row for row, switch in enumerate(switches)}, []
     # A format with no last line has only the other tables to tell how long one should be.
     last_lid = max(highest) if len(dumped) > 1 else width - 1
+    omissions = Omissions(scanner, fabric, lids, width)
     for table in dumped:
         if (row := rows.get(table.heading.switch_guid)) is None:
             continue
         reading = read_table(table, width, last_lid)
+        omissions.mark(table, reading)
         whole = merged(Reading(ports[row], unknown[row], []), reading)
         ports[row], unknown[row] = whole.ports, whole.unknown
         if flaws := reading.damage + whole.damage:
             place = f"{table.source}:{table.line}"
             damage.append(f"{place}: the table of {switches[row].label} is damaged: {'; '.join(flaws)}")
+    omissions.mark_repeated_blocks(rows, ports, unknown)
     if (surplus := len(damage) - _MOST_DAMAGE_WARNINGS) > 1:
         damage[_MOST_DAMAGE_WARNINGS:] = [f"{name}: {surplus:,} more tables are damaged"]
-    return Tables(rows, ports, lids, unknown=unknown if unknown.any() else None, warnings=damage)
+    warnings = damage + omissions.warnings(rows, unknown)
+    return Tables(rows, ports, lids, None, {}, unknown if unknown.any() else None, warnings, fabric.inactive)
 
 
 def _switches_managed_with(fabric: Fabric, guids: Sequence[int]) -> list[Node]:

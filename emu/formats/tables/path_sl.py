@@ -1,4 +1,4 @@
-"""path-sl.dump: a line `0xSOURCE-GUID DESTINATION-LID SL` for each path."""
+"""path-sl.dump, and ibdiagnet's .psl: a line `0xSOURCE-GUID DESTINATION-LID SL` for each path."""
 
 import itertools
 import re
@@ -7,12 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.base.enums import NodeKind
 from emu.base.errors import InputError, LimitError
-from emu.base.limits import MAX_TABLE_ENTRIES
+from emu.base.limits import MAX_TABLE_ENTRIES, SERVICE_LEVELS
 from emu.base.text import counted
-from emu.fabric.model import Fabric
+from emu.fabric.model import Fabric, guid_order
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.formats.tables.scan import whole_lines
+from emu.formats.tables.destinations import Destination, destinations
+from emu.formats.tables.scan import Pieces
 from emu.formats.text import excerpt
 
 _COMMENT = re.compile(r"#.*")
@@ -23,7 +25,7 @@ _BAD_LINE = re.compile(
 _UNLISTED = 255
 
 
-def parse(text: str, source: str, fabric: Fabric, tables: Tables) -> tuple[ServiceLevels, list[str]]:
+def parse(pieces: Pieces, source: str, fabric: Fabric, tables: Tables) -> tuple[ServiceLevels, list[str]]:
     """The SLs, and warnings. A line names one port of a host by its GUID, or all of them by the node's."""
     by_node = {node.guid: [node.address(port).guid for port in sorted(node.links)] for node in fabric.hosts}
     rows = {guid: row for row, guid in enumerate(guid for guids in by_node.values() for guid in guids)}
@@ -33,7 +35,7 @@ def parse(text: str, source: str, fabric: Fabric, tables: Tables) -> tuple[Servi
     if height * width > MAX_TABLE_ENTRIES:
         raise LimitError(f"the paths of this fabric are more than the limit of {MAX_TABLE_ENTRIES:,}", source)
     levels = np.full((height, width), _UNLISTED, np.uint8)
-    for guid, lids, path_levels in _runs(text, source):
+    for guid, lids, path_levels in _runs(pieces, source):
         for row in named.get(guid, ()):
             levels[row, lids[lids < width]] = path_levels[lids < width]
     warnings = _gaps(source, levels, rows, tables)
@@ -44,9 +46,44 @@ def parse(text: str, source: str, fabric: Fabric, tables: Tables) -> tuple[Servi
     return ServiceLevels(shared, distinct), warnings
 
 
-def _runs(text: str, source: str) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
+def write(fabric: Fabric, tables: Tables, service: ServiceLevels) -> Iterator[bytes]:
+    """A source's node GUID, a destination LID and the SL.
+
+    A host whose ports use different levels has the lines of its lowest port under the node's GUID, and then those of
+    each other port under that port's GUID. ibdmchk stops at a GUID that is not a channel adapter's own, but passes over
+    lines that have a tab after it, so the lines of ports and of routers do.
+    """
+    ends = destinations(fabric, tables)
+    lids = np.array([end.lid for end in ends if end.lid < service.levels.shape[1]], np.intp)
+    endings = np.array(
+        [[b"%d %d\n" % (lid, level) for level in range(SERVICE_LEVELS)] for lid in lids.tolist()], object
+    )
+    ports_of: dict[int, list[Destination]] = {}
+    for end in sorted(ends, key=lambda end: (guid_order(end.node.guid), end.port)):
+        if not end.node.is_switch:
+            ports_of.setdefault(end.node.guid, []).append(end)
+
+    def levels_of(port: Destination) -> ByteArray:
+        row = service.rows.get(port.guid)
+        return np.zeros(len(lids), np.uint8) if row is None else service.levels[row].take(lids)
+
+    def lines(guid: int, levels: ByteArray) -> bytes:
+        gap = b" " if guid in fabric.nodes and fabric.nodes[guid].kind is NodeKind.HOST else b"\t"
+        return (b"0x%016x" % guid + gap).join([b"", *endings[np.arange(len(lids)), levels].tolist()])
+
+    for guid, ports in ports_of.items() if len(lids) else ():
+        # A port that shares the node's GUID cannot be named apart from it, so it speaks for the node.
+        speaker = next((port for port in ports if port.guid == guid), ports[0])
+        yield lines(guid, levels_of(speaker))
+        for port in ports:
+            alone = speaker.guid == guid or not np.array_equal(levels_of(port), levels_of(speaker))
+            if port is not speaker and alone:
+                yield lines(port.guid, levels_of(port))
+
+
+def _runs(pieces: Pieces, source: str) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
     """Each run of lines with one source: its GUID, and their LIDs and SLs."""
-    for number, piece in whole_lines(text):
+    for number, piece in pieces:
         piece = _COMMENT.sub("", piece)
         if bad := _BAD_LINE.search(piece):
             cause = f"expected a GUID, a LID and an SL from 0 to 15, and found: {excerpt(bad[0])}"

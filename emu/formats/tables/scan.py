@@ -1,7 +1,8 @@
 """What the dumps of forwarding tables have in common: a heading for each switch, then a line for each LID."""
 
+import enum
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -11,15 +12,29 @@ from numpy.typing import NDArray
 from emu.base.errors import LimitError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
-from emu.formats.text import read_text, source_name, without_colours
+from emu.formats.text import read_pieces, source_name, without_colours
 
 MAX_TABLE_FILE_BYTES = 512 << 20
 MAX_TABLE_FILE_LINES = 20_000_000
+"""Or what the fabric can need, if that is more."""
 
-_CHUNK_CHARS = 1 << 20
+_LONGEST_USUAL_LINE = 128
 _REMEMBERED_LINES = 1 << 19
 _FILLER, _UNREADABLE, _MARK = -1, -2, -3
 _WHOLE_PORT = re.compile(r"\s*+\w++[\s:]++(?:\d{3}|UNREACHABLE)", re.IGNORECASE)
+_FAILED_READ = re.compile(r"SubnGet\(LFT\) failed .*Node GUID 0x([0-9a-f]{1,16}) .* AM 0x([0-9a-f]{1,3})")
+
+Pieces: TypeAlias = Iterable[tuple[int, str]]
+"""A text in pieces of whole lines, each with the number of its first."""
+
+
+class Tool(enum.Enum):
+    """What printed a table. Each leaves out different things."""
+
+    MANAGER = enum.auto()
+    IBROUTE = enum.auto()
+    DUMP_FTS = enum.auto()
+    """Or ibroute with a directed route, whose headings are the same."""
 
 
 class Entry(NamedTuple):
@@ -34,6 +49,7 @@ class Heading(NamedTuple):
     switch_lid: int = 0
     first_lid: int = 0
     last_lid: int | None = None
+    tool: Tool = Tool.MANAGER
 
 
 class Ending(NamedTuple):
@@ -66,21 +82,13 @@ class DumpedTable:
     """For each entry, its number in the scanner's `claims`."""
 
 
-def read_dump(path: PathLike) -> str:
-    text = read_text(path, MAX_TABLE_FILE_BYTES)
-    if text.count("\n") > MAX_TABLE_FILE_LINES:
-        raise LimitError(f"holds more than the limit of {MAX_TABLE_FILE_LINES:,} lines", source_name(path))
-    return without_colours(text)
-
-
-def whole_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Pieces of the text that end where a line does, each with the number of its first line."""
-    start, number = 0, 1
-    while start < len(text):
-        stop = text.find("\n", start + _CHUNK_CHARS)
-        piece = text[start : None if stop < 0 else stop]
-        yield number, piece
-        start, number = start + len(piece) + 1, number + piece.count("\n") + 1
+def read_dump(path: PathLike, lines_needed: int) -> Iterator[tuple[int, str]]:
+    """`lines_needed` is the most that a dump of the fabric at hand can have."""
+    most_lines = max(MAX_TABLE_FILE_LINES, lines_needed)
+    for number, piece in read_pieces(path, max(MAX_TABLE_FILE_BYTES, lines_needed * _LONGEST_USUAL_LINE)):
+        if number - 1 + piece.count("\n") > most_lines:
+            raise LimitError(f"holds more than the limit of {most_lines:,} lines", source_name(path))
+        yield number, without_colours(piece)
 
 
 class _Codes(dict[str, int]):
@@ -114,19 +122,22 @@ class Scanner:
         self.tables: list[DumpedTable] = []
         self.claims: dict[tuple[int, int], int] = {(0, 0): 0}
         """Each (port GUID, LID) that an entry names, to its number."""
+        self.failed_blocks: dict[int, set[int]] = {}
+        """The blocks of 64 LIDs that dump_fts says it could not read, by the switch's GUID."""
         self.warnings: list[str] = []
         self._codes: dict[Syntax, _Codes] = {}
         self._open: DumpedTable | None = None
         self._pieces: list[NDArray[np.int64]] = []
         self._first_orphan: int | None = None
 
-    def scan(self, text: str, source: str, syntax: Syntax) -> None:
+    def scan(self, pieces: Pieces, source: str, syntax: Syntax) -> None:
         known, self._first_orphan = self._codes.setdefault(syntax, _Codes(syntax, self.claims)), None
-        last_line = text.count("\n") + 1
-        for number, piece in whole_lines(text):
+        for number, piece in pieces:
+            for guid, block in _FAILED_READ.findall(piece):
+                self.failed_blocks.setdefault(int(guid, 16), set()).add(int(block, 16))
             lines = piece.split("\n")
             codes = np.fromiter(map(known.__getitem__, lines), np.int64, len(lines))
-            if number + len(lines) - 1 == last_line and codes[-1] >= 0 and not _WHOLE_PORT.match(lines[-1]):
+            if codes[-1] >= 0 and not _WHOLE_PORT.match(lines[-1]):
                 codes[-1] = _FILLER  # the file was cut within the port's number
             start = 0
             for at in np.flatnonzero(codes == _MARK).tolist():
@@ -160,6 +171,10 @@ class Scanner:
     def _close(self) -> None:
         if self._open is not None and self._pieces:
             codes = np.concatenate(self._pieces)
-            self._open.claims = (codes >> 24).astype(np.uint32)
-            self._open.lids, self._open.ports = (codes >> 8).astype(np.uint16), codes.astype(np.uint8)
+            claims, lids = (codes >> 24).astype(np.uint32), (codes >> 8).astype(np.uint16)
+            # Most tables list the same LIDs, so an entry need take no more than its port's byte.
+            last = self.tables[max(0, len(self.tables) - 2)]
+            self._open.claims = last.claims if np.array_equal(claims, last.claims) else claims
+            self._open.lids = last.lids if np.array_equal(lids, last.lids) else lids
+            self._open.ports = codes.astype(np.uint8)
         self._open, self._pieces = None, []

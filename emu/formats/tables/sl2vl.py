@@ -1,36 +1,61 @@
-"""opensm-sl2vl.dump: under each node, a line `IN OUT : 16 lanes` for each pair of ports."""
+"""opensm-sl2vl.dump: under each node, a line `IN OUT : 16 lanes` for each pair of ports.
+
+ibdiagnet's .slvl is read too. Its lines are `SWITCH-GUID IN OUT`, then eight bytes of two lanes each.
+"""
 
 import functools
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from emu.base.errors import InputError
 from emu.base.limits import SERVICE_LEVELS
-from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray
-from emu.formats.text import excerpt, numbered_lines
+from emu.fabric.model import Fabric, Node, guid_order
+from emu.fabric.tables import ByteArray, Tables
+from emu.formats.tables.destinations import KIND_NAMES, destinations
+from emu.formats.tables.scan import Pieces
+from emu.formats.text import description, excerpt
 
 _HEADING = re.compile(r"[a-z][a-z\s]*+0x([0-9a-f]{1,16})\s*+,", re.IGNORECASE)
 _ROW = re.compile(rf"(\d{{1,3}})\s++(\d{{1,3}})\s*+:((?:\s*+(?:1[0-5]|\d)\b){{{SERVICE_LEVELS}}})", re.IGNORECASE)
+_PACKED_ROW = re.compile(r"0x([0-9a-f]{1,16})\s++(\d{1,3})\s++(\d{1,3})((?:\s++0x[0-9a-f]{2}){8})", re.IGNORECASE)
+
+_SAME_LANES = np.arange(SERVICE_LEVELS, dtype=np.uint8)
+_RULE = "#" + "-" * 56 + "\n"
+_COLUMNS = "#in out : 0  1  2  3  4  5  6  7  8  9  10 11 12 13 14 15\n"
 
 
-def parse(text: str, source: str, fabric: Fabric) -> dict[int, ByteArray]:
+def parse(pieces: Pieces, source: str, fabric: Fabric) -> dict[int, ByteArray]:
     """The lanes by [input port, output port, SL] for each switch listed. A pair that is left out maps SL n to n."""
     switches = {guid: switch for switch in fabric.switches for guid in (switch.guid, switch.address(0).guid)}
     tables: dict[int, bytearray] = {}
     table, side = bytearray(), 0
-    read_row = functools.lru_cache(maxsize=1 << 16)(_row)
-    for number, line in numbered_lines(text):
-        if row := read_row(line):
+    read_row = functools.lru_cache(maxsize=1 << 16)(_read_row)
+
+    def table_of(guid: str) -> tuple[bytearray, int]:
+        """With the number of ports on a side of it, which is 0 for a node that is no switch of the fabric."""
+        if (switch := switches.get(int(guid, 16))) is None:
+            return bytearray(), 0
+        if switch.guid not in tables:
+            tables[switch.guid] = bytearray(range(SERVICE_LEVELS)) * (switch.port_count + 1) ** 2
+        return tables[switch.guid], switch.port_count + 1
+
+    for number, line in (each for first, piece in pieces for each in enumerate(piece.split("\n"), first)):
+        row = read_row(line)
+        if row is None and (packed := _PACKED_ROW.fullmatch(line.strip())):
+            table, side = table_of(packed[1])
+            row = (
+                int(packed[2]),
+                int(packed[3]),
+                bytes(int(lane, 16) for pair in packed[4].split() for lane in pair[2:]),
+            )
+        if row:
             if row[0] < side and row[1] < side:
                 start = (row[0] * side + row[1]) * SERVICE_LEVELS
                 table[start : start + SERVICE_LEVELS] = row[2]
         elif heading := _HEADING.match(line.strip()):
-            switch = switches.get(int(heading[1], 16))
-            side = switch.port_count + 1 if switch else 0
-            if switch:
-                table = tables.setdefault(switch.guid, bytearray(range(SERVICE_LEVELS)) * side**2)
+            table, side = table_of(heading[1])
         elif line.partition("#")[0].strip():
             cause = f"expected two ports and {SERVICE_LEVELS} lanes, or a node's heading, and found: {excerpt(line)}"
             raise InputError(cause, source, number)
@@ -40,6 +65,32 @@ def parse(text: str, source: str, fabric: Fabric) -> dict[int, ByteArray]:
     }
 
 
-def _row(line: str) -> tuple[int, int, bytes] | None:
+def _read_row(line: str) -> tuple[int, int, bytes] | None:
     match = _ROW.fullmatch(line.partition("#")[0].strip())
     return match and (int(match[1]), int(match[2]), bytes(map(int, match[3].split())))
+
+
+def write(fabric: Fabric, tables: Tables) -> Iterator[str]:
+    for lid, guid, node, _ in sorted(destinations(fabric, tables), key=lambda end: guid_order(end.guid)):
+        heading = f'{KIND_NAMES[node.kind]} {guid:#018x}, base LID {lid}, "{description(node.name)}"\n'
+        rows = _switch_rows(node, tables.sl_to_vl.get(node.guid)) if node.is_switch else [_row(0, 0, _SAME_LANES)]
+        yield "".join([heading, _COLUMNS, _RULE, *rows, _RULE, "\n"])
+
+
+def _switch_rows(switch: Node, lanes: ByteArray | None) -> Iterator[str]:
+    cabled = sorted(switch.links)
+    for out in (0, *cabled) if switch.enhanced_port0 else cabled:
+        for entry in (0, *cabled):
+            if lanes is not None and entry < lanes.shape[0] and out < lanes.shape[1]:
+                yield _row(entry, out, lanes[entry, out])
+            else:
+                yield _row(entry, out, _SAME_LANES)
+
+
+def _row(entry: int, out: int, lanes: ByteArray) -> str:
+    return f"{entry:<3} {out:<3} :{_cells(lanes.tobytes())}\n"
+
+
+@functools.lru_cache(maxsize=256)
+def _cells(lanes: bytes) -> str:
+    return "".join(f" {lane:<2}" for lane in lanes)

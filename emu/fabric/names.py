@@ -1,0 +1,22 @@
+"""What the customary forms of a node's description say."""
+
+import functools
+import re
+
+_MANAGED_SWITCH = re.compile(r"MF0;(.+):[^:/]+((?:/\w+)*)\s*")
+_FROM_THE_FACTORY = re.compile(r"MT[0-9]+ |.*(?:Technologies|QLogic|Voltaire|Aggregation Node)")
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def short_name(description: str) -> str:
+    """`spine-4` for `MF0;spine-4:MQM9701/U1`. A chip of a larger box keeps its place, as in `director/L01/U1`."""
+    match = _MANAGED_SWITCH.fullmatch(description)
+    return description if match is None else match[1] + ("" if match[2] == "/U1" else match[2])
+
+
+def machine_and_adapter(description: str) -> tuple[str, str]:
+    """`node-01` and `HCA-6` for `node-01 HCA-6`. A description that no driver has set names neither."""
+    if _FROM_THE_FACTORY.match(description):
+        return "", ""
+    machine, _, adapter = description.strip().partition(" ")
+    return machine, adapter.strip()

@@ -1,0 +1,146 @@
+"""A cabling list as a spreadsheet saves it: a row for each cable, with the name and the port of either end."""
+
+import collections
+import csv
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, NodeKind
+from emu.base.errors import InputError
+from emu.base.limits import MAX_PORTS
+from emu.fabric.model import Fabric, Node
+from emu.formats.fabrics.draft import Draft, Place, Rate, rate_of
+from emu.formats.text import excerpt, numbered_lines
+
+SIGNATURE = re.compile(r"[,;\t]")
+
+_HEADER_WITHIN_LINES = 50
+_PORT_TITLE = re.compile(r"port|interface")
+_NODE_TITLE = re.compile(r"node|dev|name|switch|host|leaf|spine|from|source|src|dest|dst|start|end|peer|\b(?:to|a|b)\b")
+_OTHER_TITLE = re.compile(r"rack|row\b|type|guid|\blid\b|cable|length|label|model|location|room|\bu\b|\bru\b|elevation")
+_NUMBER = re.compile(r"(?:port|p)?\s*+0*([0-9]{1,3})(?:[.,]0+)?", re.IGNORECASE)
+_LABEL = re.compile(r"(?:port\s*+)?((?:[0-9]{1,3}/){1,3}[0-9]{1,3}|sw[0-9]{1,3}p[0-9](?:s[0-9])?)", re.IGNORECASE)
+_TWIN_PORT = re.compile(r"(?:1/|sw)?([0-9]+)[/p]([12])")
+_ADAPTER = re.compile(r"(?:(\S+)\s+)?((?:HCA-|mlx[0-9]_|ib)\w+)(?:[:/]([12]))?", re.IGNORECASE)
+_WIDTH = re.compile(r"\s*([0-9]{1,2})(?![0-9])")
+_SPEED = re.compile(r"FDR10|[SDQFEHNX]DR", re.IGNORECASE)
+_LIKE_A_SWITCH = re.compile(r"MF0;|spine|leaf|core|switch|\bsw", re.IGNORECASE)
+
+
+class _Plug(NamedTuple):
+    name: str
+    port: int | str
+    """A number, or a label."""
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    ends: list[tuple[int, int | None]]
+    """The columns of each end's name and port. With no port column, a cell holds `NAME:PORT`."""
+    titles: list[str]
+
+
+def parse(text: str, source: str) -> Fabric:
+    """A text that is no such list gives an empty fabric."""
+    draft, rows = Draft(), list(_rows(text, source))
+    ports: dict[str, dict[int | str, Place]] = collections.defaultdict(dict)
+    for plugs, _, place in rows:
+        for name, port in plugs:
+            ports[name].setdefault(port, place)
+    nodes = {name: _node(draft, name, own) for name, own in ports.items()}
+    for plugs, rate, place in rows:
+        near, far = ((nodes[name], _number(nodes[name], port)) for name, port in plugs)
+        draft.cable(*near, *far, Rate(rate.width or DEFAULT_WIDTH, rate.speed or DEFAULT_SPEED), place)
+    fabric = draft.finish()
+    fabric.states_rates = all(rate.speed for _, rate, _ in rows)
+    return fabric
+
+
+def _rows(text: str, source: str) -> Iterator[tuple[list[_Plug], Rate, Place]]:
+    layout = None
+    for number, line in numbered_lines(text):
+        if layout is None:
+            if number > _HEADER_WITHIN_LINES:
+                return
+            if (layout := _layout(line)) is None or layout.titles:
+                continue
+        cells = _cells(line, layout.delimiter)
+        if not any(cells) or cells[0].startswith("#") or _titles(cells) == layout.titles:
+            continue
+        plugs = [_plug(cells, *columns) for columns in layout.ends]
+        if plugs[0] is None or plugs[1] is None:
+            if sum(map(bool, cells)) == 1 or _is_spare_port(cells, layout):  # or a heading between the rows
+                continue
+            raise InputError(
+                f"a cable has a name and a port at each end, and this row has: {excerpt(line)}", source, number
+            )
+        named = dict(zip(layout.titles, cells, strict=False))
+        stated = " ".join(named.get(title, "") for title in ("width", "speed", "rate"))
+        width, speed = _WIDTH.match(stated), _SPEED.search(stated)
+        yield [plugs[0], plugs[1]], rate_of(width[1] if width else "", speed[0] if speed else ""), (source, number)
+
+
+def _layout(line: str) -> _Layout | None:
+    """That of a row of titles, or of a first row of plain cells."""
+    delimiter = max(",;\t", key=line.replace("MF0;", "").count)
+    cells = _cells(line, delimiter)
+    for ends in ([(0, 1), (2, 3)], [(0, None), (1, None)]):
+        if not line.lstrip().startswith("#") and all(_plug(cells, *columns) for columns in ends):
+            return _Layout(delimiter, list(ends), [])
+    titles = _titles(cells)
+    useful = [(at, title) for at, title in enumerate(titles) if len(title) < 40 and not _OTHER_TITLE.search(title)]
+    ports = [at for at, title in useful if _PORT_TITLE.search(title)]
+    names = [at for at, title in useful if at not in ports and _NODE_TITLE.search(title)]
+    if len(names) == len(ports) == 2:
+        return _Layout(delimiter, list(zip(names, ports, strict=True)), titles)
+    return None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    rows = csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
+    return [" ".join(cell.split()) for cell in next(rows, [])]
+
+
+def _titles(cells: list[str]) -> list[str]:
+    return [cell.lstrip("# ").lower().replace("_", " ") for cell in cells]
+
+
+def _is_spare_port(cells: list[str], layout: _Layout) -> bool:
+    return any(not any(cells[at] for at in end if at is not None and at < len(cells)) for end in layout.ends)
+
+
+def _plug(cells: list[str], name_at: int, port_at: int | None) -> _Plug | None:
+    if max(name_at, port_at or 0) >= len(cells):
+        return None
+    name, port = cells[name_at].rpartition(":")[::2] if port_at is None else (cells[name_at], cells[port_at])
+    if not name:
+        return None
+    if number := _NUMBER.fullmatch(port):
+        return _Plug(name, int(number[1]))
+    if label := _LABEL.fullmatch(port):
+        return _Plug(name, label[1])
+    if adapter := _ADAPTER.fullmatch(port):  # a machine's "port" is an adapter, which is a node of its own
+        return _Plug(f"{adapter[1] or name} {adapter[2]}", int(adapter[3] or 1))
+    return None
+
+
+def _node(draft: Draft, name: str, ports: dict[int | str, Place]) -> Node:
+    """A label stands for the port of a twin cage that it seems to, or else for the lowest that is free."""
+    labels: dict[str, int] = {}
+    taken = {port for port in ports if isinstance(port, int)}
+    for label in (port for port in ports if isinstance(port, str)):
+        twin = _TWIN_PORT.fullmatch(label)
+        wanted = [2 * int(twin[1]) - 2 + int(twin[2])] if twin else []
+        labels[label] = next((port for port in (*wanted, *range(1, MAX_PORTS + 1)) if port not in taken), 0)
+        taken.add(labels[label])
+    is_adapter = _ADAPTER.fullmatch(name) is not None
+    is_switch = bool(labels) or max(taken) > 2 or (not is_adapter and _LIKE_A_SWITCH.search(name) is not None)
+    kind = NodeKind.SWITCH if is_switch else NodeKind.HOST
+    guid = draft.made_up_guid(kind, name)
+    node = Node(guid, kind, name, max(1, *taken), guid, port_labels=labels or None)
+    return draft.add(node, next(iter(ports.values())))
+
+
+def _number(node: Node, port: int | str) -> int:
+    return port if isinstance(port, int) else (node.port_labels or {})[port]

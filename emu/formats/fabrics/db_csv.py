@@ -1,0 +1,113 @@
+"""ibdiagnet2.db_csv: tables of comma-separated values, each between `START_NAME` and `END_NAME`."""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from emu.base.enums import NodeKind, PortState, Speed
+from emu.base.errors import InputError
+from emu.fabric.model import End, Fabric, Node
+from emu.formats.fabrics.draft import Draft, Place, Rate, address_of
+from emu.formats.text import excerpt
+
+SIGNATURE = re.compile(r'^[^\S\n]*+"?START_NODES\b', re.MULTILINE)
+
+_NUMBER = re.compile(r"0[xX]([0-9a-fA-F]{1,16})|([0-9]{1,20})")
+_WIDTHS = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+# A byte each for LinkSpeedActive, LinkSpeedExtActive, the vendor's speeds and LinkSpeedExtActive2.
+_SPEED_BITS = {
+    1: Speed.SDR, 2: Speed.DDR, 4: Speed.QDR, 1 << 8: Speed.FDR, 2 << 8: Speed.EDR, 4 << 8: Speed.HDR,
+    8 << 8: Speed.NDR, 1 << 16: Speed.FDR10, 1 << 24: Speed.XDR,
+}  # fmt: skip
+_MASTER = 3
+
+
+class _Row(NamedTuple):
+    cells: dict[str, str]
+    """By the column's name in lower case."""
+    place: Place
+
+    def number(self, column: str, default: int | None = None) -> int:
+        text = self.cells.get(column.lower())
+        if text is not None and (match := _NUMBER.fullmatch(text.strip())):
+            return int(match[1], 16) if match[1] else int(match[2])
+        if default is not None:
+            return default
+        cause = f"there is no column {column}" if text is None else f'{column} is not a number: "{excerpt(text)}"'
+        raise InputError(cause, *self.place)
+
+
+def parse(text: str, source: str) -> Fabric:
+    draft, rates, text = Draft(), dict[tuple[int, int], Rate](), "\n" + text  # a pattern finds a newline fast
+    for row in _table(text, source, "NODES"):
+        draft.add(_node(row), row.place)
+    for row in _table(text, source, "PORTS"):
+        node, port = _node_of(draft, row, "NodeGuid"), row.number("PortNum")
+        if (port == 0) == node.is_switch:
+            node.addresses[port] = address_of(
+                row.number("PortGuid") % (1 << 64), row.number("LID", 0), row.number("LMC", 0)
+            )
+        speed_bits = row.number("LinkSpeedActv", 0)
+        speed = max((speed for bit, speed in _SPEED_BITS.items() if speed_bits & bit), default=None)
+        rates[node.guid, port] = Rate(_WIDTHS.get(row.number("LinkWidthActv", 0)), speed)
+        if port and row.number("PortState", 0) in (PortState.INIT, PortState.ARMED):
+            draft.inactive.add(End(node.guid, port))
+    for row in _table(text, source, "LINKS"):
+        near, far = ((_node_of(draft, row, f"NodeGuid{side}"), row.number(f"PortNum{side}")) for side in "12")
+        for (node, port), other in ((near, far), (far, near)):
+            draft.claim(node, port, *other, rates.get((node.guid, port), Rate(None, None)), row.place)
+    for host in draft.nodes.values():
+        if not host.is_switch:
+            host.addresses = {port: address for port, address in host.addresses.items() if port in host.links}
+    draft.origin = _master(draft, text, source)
+    return draft.finish()
+
+
+def _node(row: _Row) -> Node:
+    guid, kind = row.number("NodeGUID"), row.number("NodeType")
+    if kind not in set(NodeKind):
+        raise InputError(f"NodeType is 1, 2 or 3, not {kind}", *row.place)
+    node = Node(guid, NodeKind(kind), row.cells.get("nodedesc", ""), row.number("NumPorts"))
+    node.system_guid = row.number("SystemImageGUID", guid) % (1 << 64)
+    node.vendor_id, node.device_id = row.number("VendorID", 0) & 0xFFFFFF, row.number("DeviceID", 0) & 0xFFFF
+    return node
+
+
+def _node_of(draft: Draft, row: _Row, column: str) -> Node:
+    if (guid := row.number(column)) not in draft.nodes:
+        raise InputError(f"the table NODES has no node {guid:#018x}", *row.place)
+    return draft.nodes[guid]
+
+
+def _master(draft: Draft, text: str, source: str) -> End | None:
+    for row in _table(text, source, "SM_INFO", needed=False):
+        node, port = draft.nodes.get(row.number("NodeGUID", 0)), row.number("PortNumber", 0)
+        if row.number("SmState", 0) == _MASTER and node is not None and (node.is_switch or port in node.links):
+            return End(node.guid, 0 if node.is_switch else port)
+    return None
+
+
+def _table(text: str, source: str, name: str, *, needed: bool = True) -> Iterator[_Row]:
+    """The other tables, which are most of a large file, are never split into lines."""
+    start, end = (re.compile(rf'\n[^\S\n]*+"?{mark}_{name}\b.*') for mark in ("START", "END"))
+    if (opening := start.search(text)) is None or (closing := end.search(text, at := opening.end())) is None:
+        if needed:
+            raise InputError(f"the table {name} is missing or cut short", source)
+        return
+    columns: list[str] = []
+    for number, line in enumerate(text[at : closing.start()].split("\n"), text.count("\n", 0, at)):
+        if not (line := line.strip()).strip(",") or line[0] == "#":
+            continue
+        cells = next(csv.reader([line.replace("\0", "")], skipinitialspace=True))
+        if not columns:
+            columns = [cell.strip().lower() for cell in cells]
+            continue
+        if (
+            columns[0] == "nodedesc" and line[0] == '"' and line.count('"') > 2 and line[-1] != '"'
+        ):  # ibdiagnet escapes no quote
+            description, *others = line.rsplit(",", len(columns) - 1)
+            cells = [description[1:-1], *others]
+        if len(cells) < len(columns):
+            raise InputError(f"the row has {len(cells)} values for {len(columns)} columns", source, number)
+        yield _Row(dict(zip(columns, cells, strict=False)), (source, number))

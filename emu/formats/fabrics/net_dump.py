@@ -1,0 +1,109 @@
+"""ibdiagnet2.net_dump: a block for each switch, with a row for each port. Hosts appear only as neighbours."""
+
+import re
+from typing import NamedTuple
+
+from emu.base.enums import NodeKind
+from emu.base.errors import InputError
+from emu.fabric.model import End, Fabric, Node
+from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, rate_of
+from emu.formats.fabrics.node_guids import infer_node_guids
+from emu.formats.text import excerpt, numbered_lines
+
+SIGNATURE = re.compile(r"^[^\S\n]*+#[^\S\n]*+:[^\S\n]*+IB#", re.MULTILINE)
+
+_HEADING = re.compile(r'"(.*)",[^"]*?0x([0-9a-fA-F]{1,16}),\s*+LID\s++([0-9]{1,9})')
+_ROW_START = re.compile(r"[\w/]++\s*+:\s*+[0-9]{1,9}\s*+(?::|$)")
+_COLUMNS = ("#", "ib#", "sta", "lwa", "lsa", "neighbor guid", "n#", "nlid")
+_GUID = re.compile(r"0x[0-9a-fA-F]{1,16}")
+_LAST_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,3}$")
+_LID = re.compile(r"[0-9]{1,9}")
+_FIRST_ADAPTERS = (0x0002C9, 0x020000)
+"""The first three bytes of the GUIDs that Mellanox gave to adapters up to FDR, and of those that emu makes."""
+
+
+class _Cable(NamedTuple):
+    switch: Node
+    port: int
+    rate: Rate
+    peer_guid: int
+    peer_label: str
+    peer_lid: int
+    peer_name: str
+    place: Place
+
+
+def parse(text: str, source: str) -> Fabric:
+    draft = Draft()
+    cables = _read_blocks(draft, text, source)
+    switches = dict(draft.nodes)
+    strangers = [cable for cable in cables if cable.peer_guid not in switches]
+    ports: dict[int, set[int]] = {}
+    for cable in strangers:
+        ports.setdefault(cable.peer_guid, set()).add(_port_number(cable))
+    node_guids = infer_node_guids([(cable.peer_guid, _port_number(cable), cable.rate.speed) for cable in strangers])
+    for cable in cables:
+        guid, place = cable.peer_guid, cable.place
+        if guid in switches:
+            if (port := (switches[guid].port_labels or {}).get(cable.peer_label)) is not None:
+                draft.claim(cable.switch, cable.port, switches[guid], port, cable.rate, place)
+                continue
+        elif not cable.peer_name.startswith("MF0;") and len(ports[guid]) <= 2:
+            port = _port_number(cable)
+            # The column may give a port's GUID or its node's, which differ on the first adapters.
+            is_node_guid = len(ports[guid]) > 1 or (guid % 2 == 0 and guid >> 40 in _FIRST_ADAPTERS and port == 1)
+            node_guid, port_guid = (guid, guid + port) if is_node_guid else (node_guids[guid], guid)
+            host = Node(node_guid, NodeKind.HOST, cable.peer_name, max(port, 1), node_guid)
+            host = draft.mention(host, port, address_of(port_guid % (1 << 64), cable.peer_lid), place)
+            draft.cable(cable.switch, cable.port, host, port, cable.rate, place)
+            continue
+        cause = f"the file has no row for port {excerpt(cable.peer_label)} of the switch {guid:#018x}: it is cut short"
+        raise InputError(cause, *place)
+    return draft.finish()
+
+
+def _read_blocks(draft: Draft, text: str, source: str) -> list[_Cable]:
+    cables, columns, labels = [], list[str](), dict[str, int]()
+    switch: Node | None = None
+    for number, line in numbered_lines(text):
+        line, place = line.strip(), (source, number)
+        if heading := _HEADING.match(line):
+            guid, labels = int(heading[2], 16), {}
+            switch = draft.add(Node(guid, NodeKind.SWITCH, heading[1], 1, guid, port_labels=labels), place)
+            switch.addresses[0] = address_of(guid, int(heading[3]))
+        elif SIGNATURE.match(line):
+            columns = [" ".join(cell.split()).lower() for cell in line.split(":")]
+            if lacking := [name for name in _COLUMNS if name not in columns]:
+                raise InputError(f'there is no column "{lacking[0]}"', *place)
+        elif switch is not None and columns and _ROW_START.match(line):
+            cells = [cell.strip() for cell in line.split(":", len(columns) - 1)]  # descriptions hold colons
+            row = dict(zip(columns, cells, strict=False))
+            label, port_text, state, width, speed, peer, peer_label, lid = (row.get(name, "") for name in _COLUMNS)
+            if not _LID.fullmatch(port_text) or (
+                state != "DOWN" and (len(cells) < len(columns) or _is_open(cells[-1]))
+            ):
+                raise InputError(f"the row is damaged or cut short: {excerpt(line)}", *place)
+            port = labels[label] = int(port_text)
+            draft.widen(switch, port, place)
+            if state != "DOWN" and _GUID.fullmatch(peer):
+                rate, name = rate_of(width.lower().rstrip("x"), speed), cells[-1].removeprefix('"').removesuffix('"')
+                peer_lid = int(lid) if _LID.fullmatch(lid) else 0
+                cables.append(_Cable(switch, port, rate, int(peer, 16), peer_label, peer_lid, name, place))
+                if state != "ACT":
+                    draft.inactive.add(End(switch.guid, port))
+            elif state != "DOWN":
+                draft.unanswered.append(End(switch.guid, port))
+        else:
+            draft.skip(line, place)
+    return cables
+
+
+def _is_open(description: str) -> bool:
+    return description.startswith('"') and not description[1:].endswith('"')
+
+
+def _port_number(cable: _Cable) -> int:
+    """A host's label ends with the port's number, as in `B184D0F0/0/0/1`. Any other is of an adapter with one port."""
+    number = _LAST_NUMBER.search(cable.peer_label)
+    is_numbered = number and (cable.peer_label.isdecimal() or number[0] in ("1", "2"))
+    return int(number[0]) if number and is_numbered else 1
