@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from emu.fabric.diff import diff
     from emu.fabric.generators import fat_tree, irregular, mesh, torus
     from emu.fabric.graph import from_networkx, to_networkx
+    from emu.fabric.machines import hosts_in, machines
     from emu.fabric.model import Cable, End, Fabric, Node
     from emu.fabric.tables import ServiceLevels, Tables
     from emu.formats.fabrics.load import load_fabric
@@ -124,10 +125,12 @@ __all__ = [
     "diff",
     "fat_tree",
     "from_networkx",
+    "hosts_in",
     "hunt",
     "irregular",
     "load_fabric",
     "load_tables",
+    "machines",
     "mesh",
     "parse_rules",
     "read_rules",
@@ -177,6 +180,7 @@ _NAMES_BY_MODULE = {
     "fabric.diff": ("diff",),
     "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
     "fabric.graph": ("from_networkx", "to_networkx"),
+    "fabric.machines": ("hosts_in", "machines"),
     "fabric.model": ("Cable", "End", "Fabric", "Node"),
     "fabric.tables": ("ServiceLevels", "Tables"),
     "formats.fabrics.load": ("load_fabric",),

@@ -8,6 +8,7 @@ RoutingOptions RulesError RxdSettings Server ServiceLevels Speed StuckError Subn
 TrafficResult TransferError TruncatedError UnsoundError UsageError Verdict WorkerError check compare diff fat_tree
 from_networkx hunt irregular load_fabric load_tables mesh parse_rules read_rules route run run_collective save_plot
 save_plots serving study_failures study_order study_origin to_networkx torus trace_path write_report
+hosts_in machines
 """
 
 

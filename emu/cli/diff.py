@@ -1,10 +1,15 @@
 """`emu diff`."""
 
+from typing import Literal
+
 import click
 
+from emu.cli.names import node_name_map_option
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.fabric.diff import diff
-from emu.formats.fabrics.load import load_fabric
+from emu.fabric.rails import rail_warnings
+from emu.formats.fabrics.load import apply_node_names, load_fabric
+from emu.formats.settings.node_name_map import read_node_names
 from emu.report.diff import print_difference
 
 _LINES_OF_EACH_KIND = 20
@@ -13,19 +18,31 @@ _LINES_OF_EACH_KIND = 20
 @click.command("diff")
 @click.argument("before")
 @click.argument("after")
+@click.option("--by", type=click.Choice(["guid", "name"]), default="guid", show_default=True, help="Match nodes by.")
 @click.option("--all", "everything", is_flag=True, help=f"List more than {_LINES_OF_EACH_KIND} changes of each kind.")
+@node_name_map_option
 @json_option
-def command(before: str, after: str, everything: bool, as_json: bool) -> int:
+def command(
+    before: str, after: str, by: Literal["guid", "name"], everything: bool, node_name_map: str | None, as_json: bool
+) -> int:
     """Compare two dumps of a fabric: nodes and cables that are missing, new, moved, slower or narrower.
 
-    Nodes are matched by GUID. The exit status is 1 if the two differ.
+    With --by name, BEFORE can be a plan that has no GUIDs, such as a spec or a CSV cabling list.
+    The exit status is 1 if the two differ.
     """
     if before == after == "-":
         raise click.UsageError("only one of the two can be standard input")
     old, new = load_fabric(before), load_fabric(after)
+    if node_name_map is not None:
+        names = read_node_names(node_name_map)
+        old.rename(names)  # a plan's GUIDs are not the site's, so only the dump is expected to have some of these
+        apply_node_names(new, names)
     warnings = [f"{name}: {text}" for name, fabric in ((before, old), (after, new)) for text in fabric.warnings]
+    warnings += [f"{after}: {text}" for text in rail_warnings(new)]
+    if by == "guid" and old.nodes.keys().isdisjoint(new.nodes):
+        warnings.append("the two have no GUID in common; --by name compares them by names and ports")
     print_warnings(warnings)
-    difference = diff(old, new)
+    difference = diff(old, new, by=by)
     if as_json:
         print_json({**difference.to_json(), "warnings": warnings})
     else:

@@ -5,6 +5,7 @@ import sys
 import click
 
 from emu.base.files import write_file
+from emu.cli.names import node_name_map_option
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.formats.fabrics import ibnetdiscover
 from emu.formats.fabrics.load import load_fabric
@@ -13,21 +14,25 @@ from emu.formats.fabrics.load import load_fabric
 @click.command("generate")
 @click.argument("spec")
 @click.option("-o", "--out", "path", metavar="FILE", help="Write to this file, not to standard output.")
+@node_name_map_option
 @json_option
-def command(spec: str, path: str | None, as_json: bool) -> None:
+def command(spec: str, path: str | None, node_name_map: str | None, as_json: bool) -> None:
     """Write a fabric as ibnetdiscover text, which ibsim loads too. SPEC may also be a file, to convert it.
 
     \b
       torus:5x8x6   mesh:4x4            hosts=N  parallel=N  wrap=1x0
       fattree:radix=36,levels=3         parallel=N
       fattree:down=18x36,up=9           parallel=N
+      rails:machines=64                 rails=N  group=N  spines=N  parallel=N
+      dragonfly:groups=9                switches=N  hosts=N  parallel=N
+      dragonfly+:groups=5               leaves=N  spines=N  hosts=N  parallel=N
       irregular:switches=20             degree=N  hosts=N
 
     \b
     Options follow after commas, as in torus:6x6,shuffle=ports,seed=3,cut=2. Every shape takes:
-      seed=N  cut=CABLES  drop=SWITCHES  shuffle=ports|guids|all  width=4  speed=EDR
+      seed=N  cut=CABLES  drop=SWITCHES  shuffle=ports|guids|all  guids=serial|stable  width=4  speed=EDR
     """
-    fabric = load_fabric(spec)
+    fabric = load_fabric(spec, node_name_map=node_name_map)
     print_warnings(fabric.warnings)
     path = None if path == "-" else path
     if path is not None:

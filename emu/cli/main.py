@@ -17,7 +17,7 @@ _COMMANDS = {
     "check": "Audit forwarding tables that someone else made.",
     "trace": "Print one path hop by hop.",
     "compare": "Put engines, or sets of tables, side by side.",
-    "diff": "Compare two dumps of a fabric.",
+    "diff": "Compare two dumps of a fabric, or a plan and a dump.",
     "scenario": "Run a scenario script.",
     "hunt": "Search for faults from which the fabric does not heal.",
     "traffic": "Run a traffic pattern between the hosts.",
@@ -70,8 +70,8 @@ class _LazyGroup(click.Group):
 def group() -> None:
     """A deterministic InfiniBand fabric emulator.
 
-    FABRIC is a dump (ibnetdiscover, ibsim or subnet.lst; gzip too; - for standard input) or a spec such as
-    torus:5x8x6, mesh:4x4 or fattree:radix=36,levels=3.
+    FABRIC is a dump (of ibnetdiscover, iblinkinfo, ibdiagnet, OpenSM or ibsim; gzip too; - for standard input), a
+    folder of dumps, or a spec such as torus:5x8x6, fattree:radix=36,levels=3 or rails:machines=64.
 
     The exit status is 0 for a sound result, 1 for an unsound one, and 2 for bad input or usage.
     """

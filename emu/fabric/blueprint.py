@@ -1,5 +1,6 @@
 """A generator's wiring plan, and how it becomes a fabric with defects, shuffled ports and GUIDs."""
 
+import collections
 import heapq
 from typing import Literal, NamedTuple, TypeAlias, TypedDict, get_args
 
@@ -10,13 +11,15 @@ from emu.base.errors import LimitError, UsageError
 from emu.base.limits import MAX_PORTS, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
 from emu.base.randomness import Stream
 from emu.base.text import counted
+from emu.fabric.guids import guid_for, serial_guid
 from emu.fabric.model import Address, Fabric, Link, Node
 
 Shuffle: TypeAlias = Literal["none", "ports", "guids", "all"]
+Guids: TypeAlias = Literal["serial", "stable"]
 
-# Locally administered, so that no real device has them. The step leaves room for a host's port GUIDs.
-_GUID_BASE = {NodeKind.SWITCH: 0x0200_0002_0000_0000, NodeKind.HOST: 0x0200_0001_0000_0000}
-_GUID_STEP = 0x100
+# FDR10 is a vendor's own speed, and tools ask about it only of that vendor's devices: here SwitchX and ConnectX-3.
+_FDR10_VENDOR = 0x2C9
+_FDR10_DEVICES = {NodeKind.SWITCH: 0xC738, NodeKind.HOST: 0x1003}
 
 
 class Variation(TypedDict, total=False):
@@ -28,6 +31,8 @@ class Variation(TypedDict, total=False):
     drop: int
     """How many switches are missing, with their hosts."""
     shuffle: Shuffle
+    guids: Guids
+    """`serial` counts the nodes off. `stable` goes by a node's place, so a larger fabric keeps a smaller one's."""
     width: int
     speed: Speed | str
 
@@ -48,6 +53,8 @@ class Blueprint:
     trunks: list[Trunk] = attrs.Factory(list)
     hosts: list[tuple[int, int]] = attrs.Factory(list)
     """Each host's switch, and the port on it."""
+    host_names: list[str] = attrs.Factory(list)
+    """If they are not `host-N`."""
 
 
 def require_at_least(least: int, **values: int) -> None:
@@ -82,8 +89,7 @@ def as_speed(speed: Speed | str) -> Speed:
     return Speed[name]
 
 
-def generated_node(kind: NodeKind, serial: int, name: str, port_count: int) -> Node:
-    guid = _GUID_BASE.get(kind, _GUID_BASE[NodeKind.HOST]) + _GUID_STEP * (serial + 1)
+def generated_node(kind: NodeKind, guid: int, name: str, port_count: int) -> Node:
     node = Node(guid, kind, name, port_count, guid)
     if kind is NodeKind.SWITCH:
         node.addresses[0] = Address(guid)
@@ -97,6 +103,7 @@ def build(
     cut: int = 0,
     drop: int = 0,
     shuffle: Shuffle = "none",
+    guids: Guids = "serial",
     width: int = DEFAULT_WIDTH,
     speed: Speed | str = DEFAULT_SPEED,
 ) -> Fabric:
@@ -104,10 +111,14 @@ def build(
     require_at_least(0, cut=cut, drop=drop)
     if shuffle not in get_args(Shuffle):
         raise UsageError(f"shuffle is one of {', '.join(get_args(Shuffle))}, not {shuffle!r}")
+    if guids not in get_args(Guids):
+        raise UsageError(f"guids is one of {', '.join(get_args(Guids))}, not {guids!r}")
     width, speed = link_rate(width, speed)
     if shuffle in ("ports", "all"):
         plan = _with_shuffled_ports(plan, Stream(seed, "ports"))
-    switches, hosts = _nodes(plan, Stream(seed, "guids") if shuffle in ("guids", "all") else None)
+    switches, hosts = _nodes(plan, guids, Stream(seed, "guids") if shuffle in ("guids", "all") else None)
+    for node in (*switches, *hosts) if speed is Speed.FDR10 else ():
+        node.vendor_id, node.device_id = _FDR10_VENDOR, _FDR10_DEVICES[node.kind]
     dropped = _dropped_switches(plan, drop, Stream(seed, "drop")) if drop else set()
     trunks = [trunk for trunk in plan.trunks if trunk.a not in dropped and trunk.b not in dropped]
     if cut:
@@ -126,20 +137,37 @@ def build(
     return Fabric({node.guid: node for node in (*hosts[:1], *switches, *hosts[1:])})
 
 
-def _nodes(plan: Blueprint, shuffler: Stream | None) -> tuple[list[Node], list[Node]]:
-    def serials(count: int) -> list[int]:
-        return shuffler.shuffled(range(count)) if shuffler else list(range(count))
+def _nodes(plan: Blueprint, scheme: Guids, shuffler: Stream | None) -> tuple[list[Node], list[Node]]:
+    def made(kind: NodeKind, nodes: list[tuple[str, int]], guids: list[int]) -> list[Node]:
+        guids = [guids[at] for at in shuffler.shuffled(range(len(guids)))] if shuffler else guids
+        return [generated_node(kind, guid, *node) for guid, node in zip(guids, nodes, strict=True)]
 
-    numbered = zip(serials(len(plan.switches)), plan.switches, strict=True)
-    switches = [generated_node(NodeKind.SWITCH, serial, name, ports) for serial, (name, ports) in numbered]
-    hosts = [generated_node(NodeKind.HOST, serial, f"host-{n}", 1) for n, serial in enumerate(serials(len(plan.hosts)))]
-    return switches, hosts
+    switch_guids, host_guids = _stable_guids(plan) if scheme == "stable" else _serial_guids(plan)
+    hosts = [(name, 1) for name in plan.host_names or (f"host-{number}" for number in range(len(plan.hosts)))]
+    return made(NodeKind.SWITCH, plan.switches, switch_guids), made(NodeKind.HOST, hosts, host_guids)
+
+
+def _serial_guids(plan: Blueprint) -> tuple[list[int], list[int]]:
+    switches = [serial_guid(NodeKind.SWITCH, serial) for serial in range(len(plan.switches))]
+    return switches, [serial_guid(NodeKind.HOST, serial) for serial in range(len(plan.hosts))]
+
+
+def _stable_guids(plan: Blueprint) -> tuple[list[int], list[int]]:
+    """A switch's follows from its name, and a host's from its switch and its turn among the hosts there."""
+    guids: dict[int, None] = {}
+    for name, _ in plan.switches:
+        guids[guid_for(NodeKind.SWITCH, name, guids)] = None
+    turns = collections.Counter[int]()
+    for home, _ in plan.hosts:
+        turns[home] += 1
+        guids[guid_for(NodeKind.HOST, f"{plan.switches[home][0]} {turns[home]}", guids)] = None
+    return list(guids)[: len(plan.switches)], list(guids)[len(plan.switches) :]
 
 
 def _with_shuffled_ports(plan: Blueprint, stream: Stream) -> Blueprint:
     moved = [[0, *stream.shuffled(range(1, port_count + 1))] for _, port_count in plan.switches]
     trunks = [Trunk(a, moved[a][a_port], b, moved[b][b_port]) for a, a_port, b, b_port in plan.trunks]
-    return Blueprint(plan.switches, trunks, [(home, moved[home][port]) for home, port in plan.hosts])
+    return attrs.evolve(plan, trunks=trunks, hosts=[(home, moved[home][port]) for home, port in plan.hosts])
 
 
 def _dropped_switches(plan: Blueprint, count: int, stream: Stream) -> set[int]:

@@ -1,18 +1,28 @@
-"""What changed between two dumps of a fabric. Nodes are matched by GUID; LIDs and the order of records do not count."""
+"""What changed between two dumps of a fabric, or a plan and a dump. LIDs and the order of records do not count."""
 
 import collections
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
+from emu.base.errors import UsageError
 from emu.fabric.guards import require_loaded
+from emu.fabric.matching import in_terms_of
 from emu.fabric.model import Cable, End, Fabric, Node
 
 
 class Change(NamedTuple):
     before: Cable
     after: Cable
+
+
+class Plug(NamedTuple):
+    """One end of a cable that is not where it was, or where the plan has it. All three are ports of `after`."""
+
+    is_in: End
+    belongs_in: End
+    other_end: End
 
 
 @attrs.frozen(repr=False)
@@ -31,9 +41,11 @@ class Difference:
     narrower_cables: list[Change]
     faster_cables: list[Change]
     wider_cables: list[Change]
+    plugs: list[Plug]
+    """What to move to undo `moved_cables`."""
 
     def counts(self) -> dict[str, int]:
-        return {field.name: len(getattr(self, field.name)) for field in attrs.fields(Difference)[2:]}
+        return {field.name: len(getattr(self, field.name)) for field in attrs.fields(Difference)[2:-1]}
 
     def __bool__(self) -> bool:
         return any(self.counts().values())
@@ -59,12 +71,59 @@ class Difference:
             "narrower_cables": changes(self.narrower_cables),
             "faster_cables": changes(self.faster_cables),
             "wider_cables": changes(self.wider_cables),
+            "plugs": [{role: _end(self.after, end) for role, end in plug._asdict().items()} for plug in self.plugs],
         }
 
 
-def diff(before: Fabric, after: Fabric) -> Difference:
-    """A cable has moved if it joins the same two nodes by other ports, or if one of its ends stayed in place."""
+def diff(before: Fabric, after: Fabric, *, by: Literal["guid", "name"] = "guid") -> Difference:
+    """Match the nodes `by` their GUIDs or their names, and compare the cables.
+
+    A cable has moved if it joins the same two nodes by other ports, or if one of its ends stayed in place.
+    """
     require_loaded(Fabric, before=before, after=after)
+    if by not in ("guid", "name"):
+        raise UsageError(f'nodes are matched by "guid" or by "name", not by {by!r}')
+    return _by_guid(before, after) if by == "guid" else _by_name(before, after)
+
+
+def _by_name(before: Fabric, after: Fabric) -> Difference:
+    """Aggregation nodes are left out, as nobody cables them."""
+    floor = _without_aggregation_nodes(after)
+    plan, own_ends = in_terms_of(_without_aggregation_nodes(before), floor)
+    found = _by_guid(plan, floor)
+
+    def own(cable: Cable) -> Cable:
+        return attrs.evolve(cable, a=own_ends[cable.a], b=own_ends[cable.b])
+
+    def rated(changes: list[Change]) -> list[Change]:
+        return [Change(own(old), new) for old, new in changes if before.states_rates and after.states_rates]
+
+    return Difference(
+        before,
+        after,
+        missing_nodes=[before.nodes[own_ends[End(node.guid, 0)].guid] for node in found.missing_nodes],
+        new_nodes=[after.nodes[node.guid] for node in found.new_nodes],
+        renamed_nodes=[],
+        missing_cables=[own(cable) for cable in found.missing_cables],
+        new_cables=found.new_cables,
+        moved_cables=[Change(own(old), new) for old, new in found.moved_cables],
+        slower_cables=rated(found.slower_cables),
+        narrower_cables=rated(found.narrower_cables),
+        faster_cables=rated(found.faster_cables),
+        wider_cables=rated(found.wider_cables),
+        plugs=found.plugs,
+    )
+
+
+def _without_aggregation_nodes(fabric: Fabric) -> Fabric:
+    rest = fabric.copy()
+    for host in rest.hosts:
+        if host.is_aggregation_node:
+            rest.remove(host)
+    return rest
+
+
+def _by_guid(before: Fabric, after: Fabric) -> Difference:
     old, new = ({(cable.a, cable.b): cable for cable in fabric.cables()} for fabric in (before, after))
     missing = {ends: old[ends] for ends in sorted(old.keys() - new.keys())}
     added = {ends: new[ends] for ends in sorted(new.keys() - old.keys())}
@@ -93,7 +152,15 @@ def diff(before: Fabric, after: Fabric) -> Difference:
         narrower_cables=[change for change in kept if change.after.width < change.before.width],
         faster_cables=[change for change in kept if change.after.speed > change.before.speed],
         wider_cables=[change for change in kept if change.after.width > change.before.width],
+        plugs=[plug for change in moved for plug in _plugs(change)],
     )
+
+
+def _plugs(change: Change) -> list[Plug]:
+    was, now = (change.before.a, change.before.b), (change.after.a, change.after.b)
+    if was[0] == now[1] or was[1] == now[0]:
+        now = now[::-1]
+    return [Plug(now[side], was[side], now[1 - side]) for side in (0, 1) if now[side] != was[side]]
 
 
 def _take_pairs(
@@ -134,6 +201,10 @@ def _node(node: Node) -> dict[str, Any]:
     return {"guid": f"{node.guid:#018x}", "name": node.name, "kind": node.kind.name.lower()}
 
 
+def _end(fabric: Fabric, end: End) -> dict[str, Any]:
+    return {**_node(fabric.nodes[end.guid]), "port": end.port}
+
+
 def _cable(fabric: Fabric, cable: Cable) -> dict[str, Any]:
-    a, b = ({**_node(fabric.nodes[end.guid]), "port": end.port} for end in (cable.a, cable.b))
+    a, b = _end(fabric, cable.a), _end(fabric, cable.b)
     return {"a": a, "b": b, "width": cable.width, "speed": cable.speed.name}

@@ -8,6 +8,7 @@ from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, NodeKind
 from emu.base.errors import UsageError
 from emu.fabric.blueprint import generated_node, link_rate, require_at_least, require_within_limits
 from emu.fabric.guards import require_loaded
+from emu.fabric.guids import serial_guid
 from emu.fabric.model import Address, End, Fabric, Node
 
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ def from_networkx(graph: "networkx.Graph[Any]", hosts: int | None = None) -> Fab
     require_within_limits(len(switches), len(nodes) - len(switches) + hosts * len(switches), hosts)
     names = _free_host_names({node.name for node in nodes.values()})
     homes = [switch for switch in switches for _ in range(hosts)]
-    added = [generated_node(NodeKind.HOST, len(nodes) + at, next(names), 1) for at in range(len(homes))]
+    guids = (serial_guid(NodeKind.HOST, len(nodes) + at) for at in range(len(homes)))
+    added = [generated_node(NodeKind.HOST, guid, next(names), 1) for guid in guids]
 
     cables = [(nodes[a], nodes[b], _stated_ports(a, b, data), data) for a, b, data in graph.edges(data=True)]
     cables += [(host, home, [None, None], {}) for host, home in zip(added, homes, strict=True)]
@@ -68,6 +70,7 @@ def from_networkx(graph: "networkx.Graph[Any]", hosts: int | None = None) -> Fab
     origin = graph.graph.get("origin")
     if isinstance(origin, End) and origin.guid in fabric.nodes:
         fabric.origin = origin
+    fabric.mark_namesakes()
     return fabric
 
 
@@ -78,7 +81,8 @@ def _node(key: Hashable, data: Mapping[str, Any], serial: int) -> Node:
         raise UsageError(f"the kind of node {key!r} must be switch, host or router, not {data['kind']!r}")
     parts = key if isinstance(key, tuple) else (key,)
     prefix = "sw" if kind is NodeKind.SWITCH else kind.name.lower()
-    node = generated_node(kind, serial, key if isinstance(key, str) else "-".join(map(str, (prefix, *parts))), 1)
+    name = key if isinstance(key, str) else "-".join(map(str, (prefix, *parts)))
+    node = generated_node(kind, serial_guid(kind, serial), name, 1)
     if "guid" in data:
         require_at_least(1, guid=data["guid"])
         node.guid, node.system_guid, node.addresses = data["guid"], data["guid"], {}

@@ -4,7 +4,7 @@ import functools
 import re
 
 _MANAGED_SWITCH = re.compile(r"MF0;(.+):[^:/]+((?:/\w+)*)\s*")
-_FROM_THE_FACTORY = re.compile(r"MT[0-9]+ |.*(?:Technologies|QLogic|Voltaire|Aggregation Node)")
+_FROM_THE_FACTORY = re.compile(r"MT[0-9]+|Mellanox|QLogic|Voltaire|NVIDIA")
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -16,7 +16,7 @@ def short_name(description: str) -> str:
 
 def machine_and_adapter(description: str) -> tuple[str, str]:
     """`node-01` and `HCA-6` for `node-01 HCA-6`. A description that no driver has set names neither."""
-    if _FROM_THE_FACTORY.match(description):
-        return "", ""
     machine, _, adapter = description.strip().partition(" ")
+    if "Technologies" in adapter or _FROM_THE_FACTORY.fullmatch(machine):
+        return "", ""
     return machine, adapter.strip()

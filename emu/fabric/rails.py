@@ -6,7 +6,7 @@ that name goes on another.
 """
 
 import collections
-from typing import NamedTuple
+from typing import TypeAlias
 
 from emu.fabric.model import End, Fabric
 from emu.fabric.names import machine_and_adapter
@@ -15,28 +15,24 @@ _MOST_WARNINGS = 10
 _LEAST_NEIGHBOURS = 2
 
 
-class _Plug(NamedTuple):
-    machine: str
-    adapter: str
-    """With its port, unless that is 1."""
-    leaf: End
+_Plug: TypeAlias = tuple[str, str, int]
+"""A machine, its adapter (with the port, unless that is 1), and the port of the leaf."""
 
 
 def rail_warnings(fabric: Fabric) -> list[str]:
     """One for each machine that has an adapter on another rail than its neighbours have it."""
-    plugs = _plugs(fabric)
-    on_leaf: dict[int, list[_Plug]] = collections.defaultdict(list)
-    for plug in plugs:
-        on_leaf[plug.leaf.guid].append(plug)
-    leaf_of = {plug[:2]: plug.leaf.guid for plug in plugs}
+    on_leaf = _plugs_by_leaf(fabric)
+    leaf_of = {(machine, adapter): leaf for leaf, plugs in on_leaf.items() for machine, adapter, _ in plugs}
     astray = collections.defaultdict(list)
-    for leaf, here in on_leaf.items():
-        counts = collections.Counter(plug.adapter for plug in here)
+    for leaf, plugs in on_leaf.items():
+        counts = collections.Counter([adapter for _, adapter, _ in plugs])
         [(usual, most)] = counts.most_common(1)
-        for plug in here:
-            if 2 * counts[plug.adapter] <= most and (agreed := _agreed_leaf(plug, here, leaf_of)) not in (None, leaf):
-                where = f"{plug.adapter} is on {fabric.label(plug.leaf)}, where they have {usual}"
-                astray[plug.machine].append(f"{where}, and belongs on {fabric.nodes[agreed or leaf].label}")
+        for machine, adapter, port in plugs if len(counts) > 1 else ():
+            others = {other for other, _, _ in plugs} - {machine} if 2 * counts[adapter] <= most else ()
+            agreed = _agreed([leaf_of[other, adapter] for other in others if (other, adapter) in leaf_of])
+            if agreed is not None and agreed != leaf:
+                where = f"{adapter} is on {fabric.label(End(leaf, port))}, where they have {usual}"
+                astray[machine].append(f"{where}, and belongs on {fabric.nodes[agreed].label}")
     warnings = [
         f"{machine} is on other rails than its neighbours: {'; '.join(sorted(slips))}"
         for machine, slips in sorted(astray.items())
@@ -46,21 +42,19 @@ def rail_warnings(fabric: Fabric) -> list[str]:
     return warnings
 
 
-def _plugs(fabric: Fabric) -> list[_Plug]:
+def _plugs_by_leaf(fabric: Fabric) -> dict[int, list[_Plug]]:
     """A name such as `localhost HCA-1`, which several adapters have, tells nothing."""
-    plugs = []
+    on_leaf = collections.defaultdict(list)
     for host in fabric.hosts:
         if " " in host.name and not host.shares_name:
             machine, adapter = machine_and_adapter(host.name)
             for port, link in host.links.items() if adapter else ():
-                plugs.append(_Plug(machine, adapter if port == 1 else f"{adapter}:{port}", End(*link[:2])))
-    return plugs
+                on_leaf[link[0]].append((machine, adapter if port == 1 else f"{adapter}:{port}", link[1]))
+    return on_leaf
 
 
-def _agreed_leaf(plug: _Plug, here: list[_Plug], leaf_of: dict[tuple[str, str], int]) -> int | None:
-    """The leaf on which more than two thirds of the other machines have the adapter of this name."""
-    others = {other.machine for other in here} - {plug.machine}
-    leaves = [leaf_of[machine, plug.adapter] for machine in others if (machine, plug.adapter) in leaf_of]
+def _agreed(leaves: list[int]) -> int | None:
+    """The leaf that more than two thirds of the neighbours use."""
     if len(leaves) < _LEAST_NEIGHBOURS:
         return None
     [(leaf, count)] = collections.Counter(leaves).most_common(1)

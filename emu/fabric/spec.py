@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from emu.base.errors import InputError, LimitError, UsageError
 from emu.base.limits import MAX_SPEC_CHARS
-from emu.fabric import generators
+from emu.fabric import clusters, generators
 from emu.fabric.model import Fabric
 
-SPEC_EXAMPLES = "torus:5x8x6, mesh:4x4, fattree:radix=36,levels=3 or irregular:switches=20"
+SPEC_EXAMPLES = "torus:5x8x6, mesh:4x4, fattree:radix=36,levels=3, rails:64, dragonfly:9 or irregular:switches=20"
 
 _FLAGS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
 
@@ -47,6 +47,10 @@ def _width(text: str) -> int:
     return _number(text.removesuffix("x"))
 
 
+def _whole_numbers(*names: str) -> dict[str, Callable[[str], Any]]:
+    return dict.fromkeys(names, _number)
+
+
 class _Shape(NamedTuple):
     generate: Callable[..., Fabric]
     options: Mapping[str, Callable[[str], Any]]
@@ -59,6 +63,7 @@ _COMMON: dict[str, Callable[[str], Any]] = {
     "cut": _number,
     "drop": _number,
     "shuffle": _shuffle,
+    "guids": str,
     "width": _width,
     "speed": str,
 }
@@ -68,8 +73,12 @@ _SHAPES = {
     "torus": _Shape(generators.torus, _GRID),
     "mesh": _Shape(generators.mesh, _GRID),
     "fattree": _Shape(generators.fat_tree, _TREE, needs_first=False),
-    "irregular": _Shape(generators.irregular, {"switches": _number, "degree": _number, "hosts": _number}),
+    "irregular": _Shape(generators.irregular, _whole_numbers("switches", "degree", "hosts")),
+    "rails": _Shape(clusters.rail_tree, _whole_numbers("machines", "rails", "group", "spines", "parallel")),
+    "dragonfly": _Shape(clusters.dragonfly, _whole_numbers("groups", "switches", "hosts", "parallel")),
+    "dragonfly+": _Shape(clusters.dragonfly_plus, _whole_numbers("groups", "leaves", "spines", "hosts", "parallel")),
 }
+_OTHER_NAMES = {"dragonflyplus": "dragonfly+", **dict.fromkeys(("rail", "railoptimised", "railoptimized"), "rails")}
 
 
 def is_spec(text: str) -> bool:
@@ -93,7 +102,8 @@ def from_spec(spec: str) -> Fabric:
 
 
 def _shape_name(spec: str) -> str:
-    return re.sub("[-_]", "", spec.partition(":")[0].strip().lower())
+    name = re.sub("[-_]", "", spec.partition(":")[0].strip().lower())
+    return _OTHER_NAMES.get(name, name)
 
 
 def _arguments(shape: _Shape, text: str) -> dict[str, Any]:

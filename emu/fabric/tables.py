@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.lids import lids_of
-from emu.fabric.model import End, Fabric
+from emu.fabric.model import Address, End, Fabric
 
 ByteArray: TypeAlias = NDArray[np.uint8]
 
@@ -57,6 +57,14 @@ class Tables:
         lids = lids_of(fabric)
         rows = {switch.guid: row for row, switch in enumerate(fabric.switches)}
         return cls(rows, np.full((len(rows), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8), lids)
+
+    def numbered(self, fabric: Fabric) -> Fabric:
+        """A copy of the fabric whose ports hold the LIDs that the tables speak of."""
+        copy = fabric.copy()
+        for node, port in copy.end_ports():
+            if (guid := node.address(port).guid) in self.lids:
+                node.addresses[port] = Address(guid, self.lids[guid])
+        return copy
 
     def port(self, switch_guid: int, lid: int) -> int:
         """The output port, or 255."""

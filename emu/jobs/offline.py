@@ -6,6 +6,7 @@ from emu.base.errors import UsageError
 from emu.base.text import counted
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, EndRef, Fabric
+from emu.fabric.references import lid_in
 from emu.fabric.tables import Tables
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route
@@ -51,21 +52,29 @@ def traced(
     manager_at: EndRef | None = None,
     **options: Unpack[RoutingKeywords],
 ) -> tuple[Routing, Path]:
-    """One path through `routed`'s tables. Names are looked up first, as routing can take long."""
+    """One path through `routed`'s tables. Names are looked up first, as routing can take long, and LIDs after it."""
     whole = as_fabric(fabric)
-    ends = whole.end(source), whole.end(destination)
+    named = [None if _is_a_lid(whole, ref) else whole.end(ref) for ref in (source, destination)]
     routing = routed(whole, engine, manager_at=manager_at, **options)
+    numbered = routing.fabric if all(named) else routing.tables.numbered(routing.fabric)
+    ends = [end or numbered.end(ref) for end, ref in zip(named, (source, destination), strict=True)]
     for end in ends:
         if end.guid not in routing.fabric.nodes:
             raise UsageError(f"{whole.label(end)} is outside the manager's subnet; --manager-at chooses another")
-    return routing, trace_path(routing.fabric, routing.tables, *ends)
+    return routing, trace_path(routing.fabric, routing.tables, ends[0], ends[1])
+
+
+def _is_a_lid(fabric: Fabric, ref: EndRef) -> bool:
+    return isinstance(ref, str) and lid_in(ref) is not None and all(ref != node.name for node in fabric.nodes.values())
 
 
 def warnings_of(routing: Routing, verdict: Verdict) -> list[str]:
     """All that a reader of the verdict on a routing should know."""
     warnings = routing.warnings + verdict.warnings
     if verdict.credit_loop and not routing.engine and routing.tables.service_levels is None:
-        warnings.append("there is no path-sl.dump beside the tables, so every path was taken to use SL 0")
+        warnings.append(
+            "there is no path-sl.dump or ibdiagnet2.psl beside the tables, so every path was taken to use SL 0"
+        )
     return warnings
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from emu.base.text import counted
 from emu.fabric.diff import Change, Difference
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import Cable, Fabric, Node
+from emu.fabric.model import Cable, End, Fabric, Node
 from emu.report.fabric import cable_rate, describe_fabric
 from emu.report.terminal import labelled, print_facts, print_verdict
 
@@ -30,16 +29,26 @@ def print_difference(difference: Difference, most: int | None = None) -> None:
 def _sections(difference: Difference) -> dict[str, list[str]]:
     old, new = _cable_namer(difference.before), _cable_namer(difference.after)
 
+    def port(end: End) -> str:
+        return _port(difference.after, end)
+
     def rates(changes: list[Change]) -> list[str]:
         return [f"{new(after)}: was {cable_rate(before)}, now {cable_rate(after)}" for before, after in changes]
 
     return {
         "missing nodes": [_node(node) for node in difference.missing_nodes],
         "new nodes": [_node(node) for node in difference.new_nodes],
-        "renamed nodes": [f"{_node(now)}: was {was.label}" for was, now in difference.renamed_nodes],
+        "renamed nodes": [
+            f"{_node(now)}: was {was.label if was.label != now.label else was.name}"
+            for was, now in difference.renamed_nodes
+        ],
         "missing cables": [old(cable) for cable in difference.missing_cables],
         "new cables": [new(cable) for cable in difference.new_cables],
         "moved cables": [f"was {old(before)}, now {new(after)}" for before, after in difference.moved_cables],
+        "plugs to move": [
+            f"the plug in {port(plug.is_in)} (from {port(plug.other_end)}) belongs in {port(plug.belongs_in)}"
+            for plug in difference.plugs
+        ],
         "slower cables": rates(difference.slower_cables),
         "narrower cables": rates(difference.narrower_cables),
         "faster cables": rates(difference.faster_cables),
@@ -48,9 +57,16 @@ def _sections(difference: Difference) -> dict[str, list[str]]:
 
 
 def _cable_namer(fabric: Fabric) -> Callable[[Cable], str]:
-    labels = distinct_labels(fabric.nodes.values())
-    return lambda cable: " - ".join(f"{labels[end.guid]}:{end.port}" for end in (cable.a, cable.b))
+    return lambda cable: f"{_port(fabric, cable.a)} - {_port(fabric, cable.b)}"
+
+
+def _port(fabric: Fabric, end: End) -> str:
+    """With the label on the panel, if the dump has one."""
+    labels = fabric.nodes[end.guid].port_labels or {}
+    panel = [label for label, port in labels.items() if port == end.port and label != str(port)]
+    return fabric.label(end) + (f" [{panel[0]}]" if panel else "")
 
 
 def _node(node: Node) -> str:
-    return f"{node.label} ({node.kind.name.lower()} {node.guid:#018x})"
+    name = node.name.strip() if node.shares_name else node.label
+    return f"{name} ({node.kind.name.lower()} {node.guid:#018x})"

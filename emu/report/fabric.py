@@ -8,9 +8,13 @@ from emu.fabric.model import Cable, End, Fabric
 
 
 def describe_fabric(fabric: Fabric, source: str = "") -> str:
-    """`torus:3: 3 switches, 3 hosts, 6 cables`."""
+    """`torus:3: 3 switches, 3 hosts, 6 cables`, and the machines if some have several adapters."""
     sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
-    return f"{source}{': ' * bool(source)}{', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}"
+    text = f"{source}{': ' * bool(source)}{', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}"
+    homes = [machine for host in fabric.hosts if " " in host.name and (machine := host.machine)]
+    if (machines := len(set(homes))) < len(homes):
+        text += f"; {len(homes):,} of the hosts are adapters of {counted(machines, 'machine')}"
+    return text
 
 
 def cable_rate(cable: Cable) -> str:

@@ -1,3 +1,7 @@
+import signal
+import subprocess
+import sys
+
 import pytest
 
 from emu.base.errors import OutputError
@@ -38,3 +42,22 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
     write_file(tmp_path / "file", [])
     with pytest.raises(OutputError, match=r"cannot write .*below"):
         write_file(tmp_path / "file/below", ["x"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_request_to_end_leaves_no_part_of_a_file(tmp_path, number):
+    write_file(tmp_path / "a", ["old"])
+    script = f"""
+import signal
+from emu.base.files import write_files
+signal.signal({number}, signal.SIG_DFL)
+write_files(".", {{"a": lambda: ["new"], "b": lambda: signal.raise_signal({number})}})
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == -number
+    assert contents(tmp_path) == {"a": "old"}
+
+
+def test_writing_leaves_the_signals_as_they_were(tmp_path):
+    before = signal.getsignal(signal.SIGTERM), signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    write_files(tmp_path, {"a": lambda: ["1"], "b": lambda: ["2"]})
+    assert (signal.getsignal(signal.SIGTERM), signal.pthread_sigmask(signal.SIG_BLOCK, ())) == before

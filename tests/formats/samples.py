@@ -53,6 +53,118 @@ Hca 2 "b"
 [2] "s"[2] w=1 s=2
 """
 
+# One subnet in each form that sites have: two switches, a machine with two adapters, and an older adapter's port 2.
+SITE = """\
+Switch 4 "S-a088c20300000100" # "MF0;leaf-1:MQM9700/U1" base port 0 lid 1 lmc 0
+[1] "H-a088c20300000010"[1](a088c20300000010) # "gpu-01 mlx5_0" lid 3 4xNDR
+[2] "H-a088c20300000011"[1](a088c20300000011) # "gpu-01 mlx5_1" lid 4 2xHDR
+[3] "S-a088c20300000200"[4] # "a: "b", c" lid 2 4xNDR
+
+Switch 4 "S-a088c20300000200" # "a: "b", c" base port 0 lid 2 lmc 0
+[1] "H-0002c90300000020"[2](2c90300000022) # "old HCA-1" lid 5 4xFDR10
+[4] "S-a088c20300000100"[3] # "MF0;leaf-1:MQM9700/U1" lid 1 4xNDR
+
+Ca 1 "H-a088c20300000010" # "gpu-01 mlx5_0"
+[1](a088c20300000010) "S-a088c20300000100"[1] # lid 3 lmc 0 "MF0;leaf-1:MQM9700/U1" lid 1 4xNDR
+
+Ca 1 "H-a088c20300000011" # "gpu-01 mlx5_1"
+[1](a088c20300000011) "S-a088c20300000100"[2] # lid 4 lmc 0 "MF0;leaf-1:MQM9700/U1" lid 1 2xHDR
+
+Ca 2 "H-0002c90300000020" # "old HCA-1"
+[2](2c90300000022) "S-a088c20300000200"[1] # lid 5 lmc 0 "a: "b", c" lid 2 4xFDR10
+"""
+
+DB_CSV = """\
+# This database file was automatically generated
+
+START_NODES
+NodeDesc,NumPorts,NodeType,SystemImageGUID,NodeGUID,DeviceID,VendorID
+"MF0;leaf-1:MQM9700/U1",4,2,0xa088c20300000100,0xa088c20300000100,0,0
+"a: "b", c",4,2,0xa088c20300000200,0xa088c20300000200,0,0
+"gpu-01 mlx5_0",1,1,0xa088c20300000010,0xa088c20300000010,0,0
+"gpu-01 mlx5_1",1,1,0xa088c20300000011,0xa088c20300000011,0,0
+"old HCA-1",2,1,0x0002c90300000020,0x0002c90300000020,0,0
+END_NODES
+
+START_NODES_INFO
+NodeGUID,FWInfo_PSID
+0xa088c20300000100,N/A
+END_NODES_INFO
+
+START_PORTS
+NodeGuid,PortGuid,PortNum,LID,LinkWidthActv,LinkSpeedActv,LMC,PortState,FECActv
+0xa088c20300000100,0xa088c20300000100,0,1,2,2048,0,4,N/A
+0xa088c20300000100,0xa088c20300000100,1,0,2,2052,0,4,N/A
+0xa088c20300000100,0xa088c20300000100,2,0,16,1024,0,4,N/A
+0xa088c20300000100,0xa088c20300000100,3,0,2,2048,0,4,N/A
+0xa088c20300000100,0xa088c20300000100,4,0,N/A,N/A,0,1,N/A
+0xa088c20300000200,0xa088c20300000200,0,2,2,2048,0,4,N/A
+0xa088c20300000200,0xa088c20300000200,1,0,2,65540,0,4,N/A
+0xa088c20300000200,0xa088c20300000200,4,0,2,2048,0,4,N/A
+0xa088c20300000010,0xa088c20300000010,1,3,2,2048,0,4,N/A
+0xa088c20300000011,0xa088c20300000011,1,4,16,1024,0,4,N/A
+0x0002c90300000020,0x0002c90300000022,2,5,2,65536,0,4,N/A
+END_PORTS
+
+START_LINKS
+NodeGuid1,PortNum1,NodeGuid2,PortNum2
+0xa088c20300000010,1,0xa088c20300000100,1
+0xa088c20300000100,2,0xa088c20300000011,1
+0xa088c20300000100,3,0xa088c20300000200,4
+0xa088c20300000200,1,0x0002c90300000020,2
+END_LINKS
+
+START_SM_INFO
+NodeGUID,PortGUID,PortNumber,SmState,Priority
+0xa088c20300000010,0xa088c20300000010,1,2,0
+0x0002c90300000020,0x0002c90300000022,2,3,15
+END_SM_INFO
+"""
+
+NET_DUMP = """\
+# Switch label port numbering: ASIC/Cage/Port
+
+"MF0;leaf-1:MQM9700/U1", Mellanox, 0xa088c20300000100, LID 1
+  #     : IB# : Sta  : LWA : LSA   : Neighbor Guid      : N#    : NLID : Neighbor Description
+  1/1/1 : 1   : ACT  : 4x  : 100   : 0xa088c20300000010 : B184D0F0/0/0/1 : 3 : "gpu-01 mlx5_0"
+  1/1/2 : 2   : ACT  : 2x  : 50    : 0xa088c20300000011 : 1     : 4    : "gpu-01 mlx5_1"
+  1/2/1 : 3   : ACT  : 4x  : 100   : 0xa088c20300000200 : 2/2   : 2    : "a: "b", c"
+  1/2/2 : 4   : DOWN : N/A : N/A   :                    :       :      :
+
+"a: "b", c", Mellanox, 0xa088c20300000200, LID 2
+  #     : IB# : Sta  : LWA : LSA   : Neighbor Guid      : N#    : NLID : Neighbor Description
+  1/1   : 1   : ACT  : 4x  : FDR10 : 0x2c90300000022    : 2     : 5    : "old HCA-1"
+  2/2   : 4   : ACT  : 4x  : 100   : 0xa088c20300000100 : 1/2/1 : 1    : "MF0;leaf-1:MQM9700/U1"
+"""
+
+LINK_INFO = """\
+Switch: 0xa088c20300000100 MF0;leaf-1:MQM9700/U1:
+   1  1[  ] ==( 4X 106.25 Gbps Active/  LinkUp)==>  3  1[  ] "gpu-01 mlx5_0" ( )
+   1  2[  ] ==( 2X 53.125 Gbps Active/  LinkUp)==>  4  1[  ] "gpu-01 mlx5_1" ( Could be 106.25 Gbps)
+   1  3[12] ==( 4X 106.25 Gbps Active/  LinkUp) (HOQ:16 VL_Stall:7)==>  2  4[  ] "a: "b", c" ( )
+   1  4[  ] ==(                  Down/ Polling)==>      [  ] "" ( )
+Switch 0xa088c20300000200 a: "b", c:
+   2  1[  ] ==( 4X 10.0 Gbps (FDR10) Active/  LinkUp)==>  5  2[  ] "old HCA-1" ( )
+   2  2[  ] ==( 4X 2.5 Gbps   Down/ Polling)==>      [  ] "" ( )
+   2  4[  ] ==( 4X 106.25 Gbps Active/  LinkUp)==>  1  3[12] "MF0;leaf-1:MQM9700/U1" ( )
+CA: gpu-01 mlx5_0:
+   0xa088c20300000010  3  1[  ] ==( 4X 106.25 Gbps Active/  LinkUp)==>  1  1[  ] "MF0;leaf-1:MQM9700/U1" ( )
+CA: gpu-01 mlx5_1:
+   0xa088c20300000011  4  1[  ] ==( 2X 53.125 Gbps Active/  LinkUp)==>  1  2[  ] "MF0;leaf-1:MQM9700/U1" ( )
+CA: old HCA-1:
+   0x0002c90300000022  5  2[  ] ==( 4X 10.0 Gbps (FDR10) Active/  LinkUp)==>  2  1[  ] "a: "b", c" ( )
+"""
+
+CABLING_LIST = """\
+Cabling of hall 2
+Cable ID,Source rack,Source device,Source port,Destination device,Destination port,Length
+1,R1,gpu-01,mlx5_0,LEAF-1,1/1/1,2
+2,R1,gpu-01 mlx5_1,1,LEAF-1,Port 2,2
+
+3,R1,LEAF-1,1/2/1,"a: ""b"", c",4,10
+4,R2,"a: ""b"", c",P1,old,2,3
+"""
+
 ODD_NAMES = [
     'a "quoted" } {name',
     "two\nlines\u2028\x85",

@@ -13,7 +13,7 @@ from emu.fabric.diff import diff
 from emu.fabric.model import Address, End, Link
 from emu.formats.fabrics import ibnetdiscover, subnet_list
 from emu.formats.fabrics.load import load_fabric, parse_fabric
-from tests.formats.samples import DUMP, IBSIM, PORT_LIST
+from tests.formats.samples import CABLING_LIST, DB_CSV, DUMP, IBSIM, LINK_INFO, NET_DUMP, PORT_LIST
 
 SUBNET_LIST = "".join(subnet_list.write(parse_fabric(DUMP), {0xA0: 7, 0xB9: 12, 0xC0: 20}))
 
@@ -168,6 +168,20 @@ def test_subnet_list_keeps_all_but_lmc_and_port_0():
     assert (fabric, fabric.origin) == (expected, expected.origin)
 
 
+def test_an_old_subnet_list_has_no_speeds_and_runs_at_sdr():
+    old = re.sub(" SPD=.*", "", SUBNET_LIST)
+    assert {cable.speed for cable in parse_fabric(old).cables()} == {Speed.SDR} and not parse_fabric(old).warnings
+    for cut in (old[:-2], SUBNET_LIST[: SUBNET_LIST.rindex(" SPD")]):
+        with pytest.raises(InputError, match=r"text:4: .*cut short"):
+            parse_fabric(cut)
+
+
+@pytest.mark.parametrize("text", ['Ca 1 "H-00000000000000c0" # "solo"\n', 'Switch 8 "solo"\n'])
+def test_a_failed_discovery_draws_a_warning(text):
+    [warning] = parse_fabric(text).warnings
+    assert "the dump has no cable" in warning and "solo" in warning
+
+
 def test_a_source_is_a_file_or_a_spec(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mesh:2x2").write_text(DUMP)
@@ -176,12 +190,16 @@ def test_a_source_is_a_file_or_a_spec(tmp_path, monkeypatch):
         load_fabric("tours:4x4")
 
 
-@pytest.mark.parametrize("sample", [DUMP, IBSIM, PORT_LIST, SUBNET_LIST], ids=["dump", "ibsim", "-p", "lst"])
+@pytest.mark.parametrize(
+    "sample",
+    [DUMP, IBSIM, PORT_LIST, SUBNET_LIST, DB_CSV, NET_DUMP, LINK_INFO, CABLING_LIST],
+    ids=["dump", "ibsim", "-p", "lst", "db_csv", "net_dump", "iblinkinfo", "csv"],
+)
 @settings(max_examples=3 * settings().max_examples)
 @given(data=st.data())
 def test_fuzz_fabric_readers(sample, data):
     words = st.sampled_from(
-        ["0", "255", "9" * 30, '"', "[", "]", "\n", "@", "#", "=", "(0)", "f" * 16, "\u017f", "\u0130"]
+        ["0", "255", "9" * 30, '"', "[", "]", "\n", "@", "#", ",", ":", "=", "(0)", "f" * 16, "\u017f", "\u0130"]
     )
     places = st.integers(0, len(sample))
     for at, length, new in data.draw(st.lists(st.tuples(places, st.integers(0, 9), words | st.text(max_size=3)))):

@@ -53,3 +53,10 @@ def test_lines_are_numbered_across_chunks():
 def test_c_literals():
     texts = ("10", "010", "0X10", "08", "-1", "1_0", "0x1" + "0" * 16)
     assert [c_integer(text) for text in texts] == [10, 8, 16, None, None, None, None]
+
+
+@pytest.mark.parametrize("chunk_bytes", [4, 5, 6, 7])
+def test_line_ends_and_letters_that_straddle_chunks(tmp_path, monkeypatch, chunk_bytes):
+    monkeypatch.setattr("emu.formats.text._CHUNK", chunk_bytes)
+    (tmp_path / "f").write_bytes("one\r\nnœud\r\r\nthree\rfour\r\n\r\nsix\r".encode())
+    assert read_text(tmp_path / "f") == "one\nnœud\nthree\nfour\n\nsix\n"

@@ -8,6 +8,7 @@ from emu.collectives.names import COLLECTIVES, COMPONENTS, LEVELS, RELEASED_COMP
 from emu.collectives.rules.dialects import NUMERIC, V4, V5, Dialect
 from emu.collectives.rules.model import RulesError
 from emu.collectives.rules.parser import Reading, parse
+from emu.collectives.rules.tuned import has_the_shape_of_tuned, says_it_is_tuned
 
 _COMMENT = re.compile(r"#[^\n]*")
 _WORD = re.compile(r"\b[a-z_]+\b", re.IGNORECASE)
@@ -25,6 +26,14 @@ def detect(text: str, source: str | None = None) -> Reading:
             if (reading := _clean_reading(text, dialect)) is not None:
                 return reading
         raise
+
+
+def refuse_tuned(text: str, source: str) -> None:
+    """Bare numbers that make good rules for HAN too are taken as HAN's."""
+    content = _COMMENT.sub("", text)
+    if says_it_is_tuned(content) or (has_the_shape_of_tuned(content) and _clean_reading(text, NUMERIC) is None):
+        cause = "this is a coll/tuned rules file, not a HAN one; Open MPI takes it as coll_tuned_dynamic_rules_filename"
+        raise RulesError(cause, source, kind="tuned-file")
 
 
 def _candidates(content: str) -> list[Dialect]:

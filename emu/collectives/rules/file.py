@@ -11,7 +11,7 @@ import attrs
 from emu.base.files import PathLike
 from emu.collectives.limits import MAX_RULES_FILE_BYTES
 from emu.collectives.rules.advice import advice
-from emu.collectives.rules.detection import detect
+from emu.collectives.rules.detection import detect, refuse_tuned
 from emu.collectives.rules.dialects import RELEASES, dialect_named
 from emu.collectives.rules.lookup import Lookup, look_up
 from emu.collectives.rules.model import Finding, Rules, RulesError
@@ -79,6 +79,7 @@ def _as_saved(source: PathLike) -> str | None:
 
 
 def _examine(text: str, saved: str, dialect: str | None, source: str) -> RulesFile:
+    refuse_tuned(text, source)
     if dialect is None:
         reading = meant = detect(text, source)
     else:

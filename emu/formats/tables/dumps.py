@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from emu.base.files import Chunks
-from emu.fabric.model import Address, End, Fabric
+from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.formats.fabrics import ibnetdiscover, subnet_list
 from emu.formats.settings import guid_list
@@ -31,7 +31,7 @@ def dump_files(
     service = tables.service_levels if tables.service_levels and tables.service_levels.levels.any() else None
     uses_lanes = service is not None or any(lanes[:, :, 0].any() for lanes in tables.sl_to_vl.values())
     return {
-        "fabric.net": lambda: ibnetdiscover.write(_with_lids(fabric, tables)),
+        "fabric.net": lambda: ibnetdiscover.write(tables.numbered(fabric)),
         "guid2lid": partial(guid2lid.write, tables),
         "opensm-subnet.lst": partial(subnet_list.write, fabric, tables.lids),
         "opensm-lfts.dump": partial(lfts.write, fabric, tables),
@@ -44,13 +44,3 @@ def dump_files(
         "root-guids.txt": partial(guid_list.write, roots) if roots else None,
         "compute-node-guids.txt": partial(guid_list.write, compute_nodes) if compute_nodes else None,
     }
-
-
-def _with_lids(fabric: Fabric, tables: Tables) -> Fabric:
-    """The fabric with the LIDs that the tables speak of."""
-    numbered = fabric.copy()
-    for node, port in numbered.end_ports():
-        guid = node.address(port).guid
-        if guid in tables.lids:
-            node.addresses[port] = Address(guid, tables.lids[guid])
-    return numbered

@@ -110,3 +110,18 @@ def test_a_misspelt_level_is_named_as_the_cause(level):
 def test_an_entry_beyond_its_count_points_to_the_count():
     with pytest.raises(RulesError, match=r"1024 is no collective.*a count before it"):
         parse_rules("2 allreduce 1 2 1 1 1  0 han  1024 tuned  bcast 1 2 1 1 1  0 han")
+
+
+@pytest.mark.parametrize("dialect", [None, "5.x"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 # collectives\n2\n1\n1\n1\n0 3 0 0\n",
+        "2\n7 2 1 2 0 1 0 0 1024 6 4 8192 64 1 0 2 0 0\n3 1 8 1 0 1 0 0\n",
+        "# ours\nrule-file-version-2\n1\n2\n1\n16\n1\n0 3 0 0 0\n",
+        '{\n "rule_file_version": 3,\n "module": "tuned", "collectives": {}}',
+    ],
+)
+def test_a_file_for_coll_tuned_is_named_as_such(text, dialect):
+    with pytest.raises(RulesError, match="this is a coll/tuned rules file, not a HAN one"):
+        parse_rules(text, dialect)

@@ -1,0 +1,173 @@
+"""Sound tables are never called unsound for what a tool left out of their dump."""
+
+import os
+import re
+import subprocess
+import tracemalloc
+
+import pytest
+
+import emu
+from emu.base.files import write_file, write_files
+from emu.fabric.lids import assign_lids
+from emu.fabric.model import Address
+from emu.formats.fabrics import ibnetdiscover
+from emu.formats.tables import scan
+from emu.formats.tables.dumps import dump_files
+from tests import peers
+
+TOP_LIDS = range(60, 131) if "EMU_EXAMPLES" in os.environ else (63, 64, 65, 128)
+
+
+def routed(spec, engine="auto"):
+    fabric = emu.load_fabric(spec)
+    assign_lids(fabric)
+    return fabric, emu.route(fabric, engine).tables
+
+
+def printed(tables, guid, *, by="DR path slid 0; dlid 0; 0,1", first=0, last=None, entry=lambda lid, port: port):
+    """One table as the tools print it. `entry` gives the port to print, or 255 to leave the line out."""
+    last = tables.ports.shape[1] - 1 if last is None else last
+    ports = ((lid, entry(lid, tables.port(guid, lid))) for lid in range(first, last + 1))
+    lines = [f"{lid:#06x} {port:03} \n" for lid, port in ports if port != 255]
+    heading = f"Unicast lids [{first:#x}-{last:#x}] of switch {by} guid {guid:#018x} (sw):\n"
+    return "".join([heading, *lines, f"{len(lines)} valid lids dumped \n"])
+
+
+def judged(tmp_path, fabric, pieces):
+    write_file(tmp_path / "tables", pieces)
+    tables = emu.load_tables(tmp_path / "tables", fabric)
+    verdict = emu.check(fabric, tables)
+    is_unsound = verdict.unreachable_pairs or verdict.unreachable_switches or verdict.credit_loop
+    return "unsound" if is_unsound else "sound" if verdict.sound else "unproven", " ".join(tables.warnings)
+
+
+@pytest.mark.parametrize("top", TOP_LIDS)
+def test_what_the_real_tools_print(tmp_path, top):
+    peers.require("dump_fts", "ibroute")
+    fabric = emu.load_fabric("fattree:radix=4")
+    last = (fabric.hosts if top % 3 else fabric.switches)[-1]
+    port = 0 if last.is_switch else 1
+    last.addresses[port] = Address(last.address(port).guid, top)
+    write_file(tmp_path / "net", ibnetdiscover.write(fabric))
+    with peers.ibsim(tmp_path / "net", tmp_path) as environment:
+
+        def run(*tool):
+            command = ["ibsim-run", *map(str, tool)]
+            return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, check=True).stdout
+
+        peers.opensm_once(environment, tmp_path, "-R", "updn")
+        seen = emu.load_fabric(tmp_path)
+        lids = [switch.address(0).lid for switch in seen.switches]
+        whole = [[run("dump_fts", *flags)] for flags in ([], ["-a"], ["-n"])] + [[run("ibroute", lid) for lid in lids]]
+        parts = [[run("ibroute", lid, 1, 10) for lid in lids], [run("dump_fts", 0, 10)]]
+    for described in (seen, emu.load_fabric("fattree:radix=4")):
+        for dump in whole:
+            result, warnings = judged(tmp_path, described, dump)
+            assert result == "sound" or (result == "unproven" and top % 64 == 0 and "multiple of 64" in warnings)
+        for dump in parts:
+            result, warnings = judged(tmp_path, described, dump)
+            assert result == "unproven" and "that range" in warnings
+
+
+def test_a_top_lid_that_is_a_multiple_of_64(tmp_path):
+    fabric, tables = routed("mesh:1,hosts=63")
+    [guid] = tables.rows
+    for lost, expected in ((64, "unproven"), (63, "unsound"), (None, "sound")):
+        dump = printed(tables, guid, entry=lambda lid, port, lost=lost: 255 if lid == lost else port)
+        assert judged(tmp_path, fabric, dump)[0] == expected
+
+
+def test_ports_from_128_up(tmp_path):
+    fabric, tables = routed("mesh:1,hosts=128")
+    [guid] = tables.rows
+
+    def without(lost, **options):
+        dump = printed(tables, guid, entry=lambda _, port: 255 if port in lost else port, **options)
+        return judged(tmp_path, fabric, dump)
+
+    result, warnings = without({128, 129, 130})
+    assert result == "unproven" and "use dump_fts -a" in warnings
+    assert without({129})[0] == without({128, 129, 130}, by="Lid 2")[0] == "unsound"
+
+
+@pytest.mark.parametrize("says_so", [True, False])
+@pytest.mark.parametrize("block", [0, 1, 2])
+@pytest.mark.parametrize("name", ["leaf-3", "spine-2"])
+def test_a_block_that_could_not_be_read(tmp_path, name, block, says_so):
+    fabric, tables = routed("fattree:radix=16,shuffle=guids")
+    failed = fabric.node(name).guid
+
+    def stale(lid, port):
+        return port if lid // 64 != block else tables.port(failed, lid - 64) if block else 0
+
+    dump = [printed(tables, guid, **({"entry": stale} if guid == failed else {})) for guid in tables.rows]
+    message = f"SubnGet(LFT) failed on switch 'x' Node GUID {failed:#x} SMA LID 3; MAD status 0x0 AM {block:#x}\n"
+    result, warnings = judged(tmp_path, fabric, dump + [message] * says_so)
+    assert result == "unproven" and f"the table of {name} could not be read" in warnings
+
+
+def test_tables_that_repeat_themselves_are_still_sound(tmp_path):
+    fabric, tables = routed("fattree:down=4x40,up=1")
+    assert judged(tmp_path, fabric, [printed(tables, guid) for guid in tables.rows]) == ("sound", "")
+
+
+def test_ranges_fill_each_other_in_and_a_low_top_among_whole_tables_is_a_fault(tmp_path):
+    fabric, tables = routed("mesh:3")
+    low = [printed(tables, guid, by="Lid 0", first=1, last=3) for guid in tables.rows]
+    high = [printed(tables, guid, by="Lid 0", first=4) for guid in tables.rows]
+    result, warnings = judged(tmp_path, fabric, low)
+    assert result == "unproven" and "only LIDs 1 to 3" in warnings
+    assert judged(tmp_path, fabric, low + high) == ("sound", "")
+    one_short = [printed(tables, guid, last=3 if row == 1 else None) for guid, row in tables.rows.items()]
+    assert judged(tmp_path, fabric, one_short) == ("unsound", "")
+
+
+@pytest.fixture
+def ibdiagnet_folder(tmp_path):
+    write_files(tmp_path, dump_files(*routed("torus:5x5", "lash")))
+    names = {"opensm.fdbs": "fdbs", "opensm-subnet.lst": "lst", "path-sl.dump": "psl"}
+    for file in list(tmp_path.iterdir()):
+        file.rename(tmp_path / f"ibdiagnet2.{names[file.name]}") if file.name in names else file.unlink()
+    return tmp_path
+
+
+def test_ibdiagnets_folder_with_its_levels_and_lanes(cli, ibdiagnet_folder):
+    found = cli("check", ibdiagnet_folder, "--json").json
+    assert (found["sound"], found["lanes"], found["warnings"]) == (True, 2, [])
+    switches = emu.load_fabric(ibdiagnet_folder).switches
+    one_lane = (f"{s.guid:#018x} {a} {b}{' 0x00' * 8}\n" for s in switches for a in range(6) for b in range(6))
+    write_file(ibdiagnet_folder / "ibdiagnet2.slvl", one_lane)
+    assert cli("check", ibdiagnet_folder, "--json").json["credit_loop"]
+
+
+@pytest.mark.parametrize("state", ["INI", "ARM"])
+def test_a_cable_that_is_not_active_carries_nothing(cli, ibdiagnet_folder, state):
+    listed = ibdiagnet_folder / "ibdiagnet2.lst"
+    listed.write_text(re.sub("LOG=ACT", f"LOG={state}", listed.read_text(), count=1))
+    found = cli("check", ibdiagnet_folder, "--json").json
+    assert found["unreachable_pairs"] == 48 and {path["outcome"] for path in found["failed_paths"]} == {
+        "inactive_cable"
+    }
+    assert "is not active" in cli("trace", listed, "host-1", "host-0", "--tables", ibdiagnet_folder).out
+    assert cli("run", listed).status == 0  # a manager activates it
+
+
+def test_a_dump_may_be_as_large_as_its_fabric_needs_and_is_not_held_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_TABLE_FILE_BYTES", 1000)
+    monkeypatch.setattr(scan, "MAX_TABLE_FILE_LINES", 1000)
+    monkeypatch.setattr(scan, "_REMEMBERED_LINES", 1000)
+    monkeypatch.setattr("emu.formats.text._CHUNK", 1 << 14)
+    fabric, tables = routed("fattree:down=1x200,up=1")
+    write_files(tmp_path, dump_files(fabric, tables))
+    tracemalloc.start()
+    found = emu.load_tables(tmp_path, fabric)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found.ports == tables.ports).all() and peak_bytes < (tmp_path / "opensm-lfts.dump").stat().st_size / 3
+
+
+@pytest.mark.parametrize(("name", "unknown"), [("top-lid-64", 62), ("port-128", 2), ("failed-read", 26)])
+def test_the_reported_dumps(cli, corpus, name, unknown):
+    found = cli("check", corpus / f"reported/{name}.net", "--tables", corpus / f"reported/{name}.fts", "--json").json
+    assert (found["unreachable_pairs"], found["unknown_pairs"], len(found["warnings"])) == (0, unknown, 1)
