@@ -76,6 +76,8 @@ class Routing:
     """Port GUIDs."""
     missing_cables: list[tuple[int, int]] = attrs.field(factory=list, kw_only=True)
     """Pairs of switch GUIDs between which the shape suggests a cable, or one more."""
+    extra_cables: list[tuple[int, int]] = attrs.field(factory=list, kw_only=True)
+    """Pairs of switch GUIDs between which there is a cable, or one more, that the shape does not call for."""
     costs: NDArray[np.int32] | None = attrs.field(default=None, kw_only=True)
     """From minhop: the cheapest cost by [row, destination switch's row], with the rows of `tables`."""
 

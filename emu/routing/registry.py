@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import attrs
 
-from emu.base.errors import UsageError
+from emu.base.errors import RoutingError, UsageError
 from emu.base.text import counted
 from emu.fabric.guards import require_loaded
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.routing.analysis.sharing import sharing
+from emu.routing.analysis.topology import trunk_rates
+from emu.routing.cabling import cabling_notes
 from emu.routing.contract import Engine, Routing, RoutingOptions, TooManyLanesError
 from emu.routing.validation import check_result, check_subnet
 
@@ -20,6 +22,8 @@ class _Entry(NamedTuple):
     module: str
     options: tuple[str, ...] = ()
     """The fields of RoutingOptions that it reads, besides `max_lanes`."""
+    heeds_rates: bool = True
+    """Whether slow cables are left idle for it."""
 
 
 _MESH_OPTIONS = ("mesh", "nesting", "origin")
@@ -27,16 +31,19 @@ _LAYER_OPTIONS = ("refit", "even_layers")
 
 _ENTRIES = {
     "auto": _Entry("emu.routing.engines.auto"),
-    "minhop": _Entry("emu.routing.engines.minhop", ("hop_weights",)),
+    "minhop": _Entry("emu.routing.engines.minhop", ("hop_weights",), heeds_rates=False),
     "ftree": _Entry("emu.routing.engines.ftree.engine", ("roots", "compute_nodes", "climb")),
     "lash": _Entry("emu.routing.engines.lash", _MESH_OPTIONS + _LAYER_OPTIONS),
     "updn": _Entry("emu.routing.engines.updn", ("roots",)),
-    "dor": _Entry("emu.routing.engines.dor", _MESH_OPTIONS + _LAYER_OPTIONS),
+    "dor": _Entry("emu.routing.engines.dor", _MESH_OPTIONS + _LAYER_OPTIONS, heeds_rates=False),
     "dfsssp": _Entry("emu.routing.engines.dfsssp"),
-    "file": _Entry("emu.routing.engines.file", ("tables",)),
+    "file": _Entry("emu.routing.engines.file", ("tables",), heeds_rates=False),
 }
 
 ENGINES = tuple(_ENTRIES)
+
+_ADAPTIVE = {"ar_updn": "updn", "ar_ftree": "ftree"}
+"""NVIDIA's engines, and the static ones that stand in for them."""
 
 _DEFAULTS = RoutingOptions()
 
@@ -49,6 +56,7 @@ def route(
 ) -> Routing:
     """Route one subnet, with no emulation, by an engine's name or a function of your own.
 
+    Several names, as in `"ftree,updn"`, are tried in turn.
     If a port lacks a LID, the manager's subnet is given LIDs first; `Routing.fabric` is then that copy.
     """
     require_loaded(Fabric, fabric=fabric)
@@ -61,7 +69,9 @@ def route(
         return Routing(fabric, Tables.empty(fabric), engine=name, notes=["There is no switch, so nothing to route."])
     if isinstance(engine, str):
         with sharing():
-            routing = run_engine(engine, fabric, options, previous)
+            routing = _first_that_routes(_listed(engine), fabric, options, previous)
+        if routing.mesh_dims is None:  # the note on a mesh has its damage
+            routing.notes += cabling_notes(routing)
         routing.warnings += _unused_options(routing.engine, options)
         return routing
     routing = check_result(name, fabric, engine(fabric, options, previous))
@@ -72,9 +82,48 @@ def engine_name(engine: str | Engine) -> str:
     """What an engine is called in results. Raises UsageError for anything that is not an engine."""
     if callable(engine):
         return getattr(engine, "__name__", type(engine).__name__)
-    if not isinstance(engine, str) or engine not in _ENTRIES:
-        raise UsageError(f"there is no engine {engine!r}; the engines are {', '.join(ENGINES)}")
-    return engine
+    return ",".join(_listed(engine))
+
+
+def _listed(engine: object) -> list[str]:
+    """OpenSM's `no_fallback` may stand among the names. It changes nothing, as no other engine is ever tried."""
+    words = engine.replace(",", " ").split() if isinstance(engine, str) else []
+    names = [word for word in dict.fromkeys(words) if word != "no_fallback"]
+    unknown = [name for name in names if name not in _ENTRIES and name not in _ADAPTIVE]
+    if unknown or not names:
+        raise UsageError(f"there is no engine {next(iter(unknown), engine)!r}; the engines are {', '.join(ENGINES)}")
+    return names
+
+
+def _first_that_routes(names: list[str], fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
+    failures: list[str] = []
+    for name in names:
+        static = _ADAPTIVE.get(name, name)
+        try:
+            routing = _run_by_rate(static, fabric, options, previous)
+            break
+        except RoutingError as error:
+            failures.append(str(error) if str(error).startswith(static) else f"{static}: {error}")
+            if name == names[-1]:
+                if len(names) > 1:
+                    error.args = (f"none of {', '.join(names)} can route this fabric: {'; '.join(failures)}",)
+                raise
+    if len(names) > 1:
+        routing.notes.insert(0, f"Of {', '.join(names)}, the first that can route this fabric is {name}.")
+    if failures:
+        routing.warnings.insert(0, f"{name} routed the fabric, not {names[0]}: {'; '.join(failures)}")
+    if name in _ADAPTIVE:
+        routing.warnings.insert(0, f"adaptive routing is not modelled, so {name} runs as {static}, with fixed paths")
+    return routing
+
+
+def _run_by_rate(name: str, fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
+    heeds_rates = _ENTRIES[name].heeds_rates and not (name == "auto" and options.hop_weights)
+    if not heeds_rates or len(trunk_rates(fabric) | (trunk_rates(previous.fabric) if previous else set())) < 2:
+        return run_engine(name, fabric, options, previous)
+    from emu.routing.slow_cables import route_by_rate
+
+    return route_by_rate(lambda usable, before: run_engine(name, usable, options, before), fabric, previous)
 
 
 def run_engine(name: str, fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:

@@ -63,9 +63,10 @@ def _diagnostic_faults(routing: Routing) -> Iterator[str]:
         yield "mesh_dims must be a tuple of int, or None"
     if not isinstance(routing.levels, dict) or not _are_numbers([*routing.levels, *routing.levels.values()]):
         yield "levels must be a dict from switch GUID to int"
-    pairs, costs, count = routing.missing_cables, routing.costs, len(routing.tables.ports)
-    if not isinstance(pairs, list | tuple) or not all(_are_numbers(pair) and len(pair) == 2 for pair in pairs):
-        yield "missing_cables must be a list of pairs of switch GUIDs"
+    for name, pairs in (("missing_cables", routing.missing_cables), ("extra_cables", routing.extra_cables)):
+        if not isinstance(pairs, list | tuple) or not all(_are_numbers(pair) and len(pair) == 2 for pair in pairs):
+            yield f"{name} must be a list of pairs of switch GUIDs"
+    costs, count = routing.costs, len(routing.tables.ports)
     if costs is not None and not (isinstance(costs, np.ndarray) and costs.shape == (count, count)):
         yield f"costs must be a numpy array of shape ({count}, {count}), or None"
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from emu.base.errors import RoutingError
 from emu.fabric.generators import fat_tree, irregular, mesh, torus
 from emu.routing.contract import Routing, RoutingOptions
-from emu.routing.engines import auto
+from emu.routing.engines import contest
 from emu.routing.registry import route
 from emu.verify.changes import moved_pairs
 from emu.verify.checker import check
@@ -51,13 +51,11 @@ def test_up_down_is_the_last_resort_and_is_warned_of():
     assert "no shortest-path engine fits" in routing.warnings[0] and "lash" in routing.warnings[0]
 
 
-def test_layering_is_not_tried_past_its_bounds(monkeypatch):
-    fabric = ready(irregular(20))
-    monkeypatch.setattr(auto, "_MOST_PATHS_FOR_DFSSSP", 100)
-    assert route(fabric).engine == "lash"
-    monkeypatch.setattr(auto, "_MOST_SWITCHES_FOR_LASH", 10)
-    routing = route(fabric)
-    assert routing.engine == "updn" and "too large" in routing.warnings[0]
+def test_layering_is_not_tried_past_its_bound(monkeypatch):
+    monkeypatch.setattr(contest, "_MOST_PATHS_FOR_LANES", 100)
+    routing = route(ready(irregular(20)))
+    assert routing.engine not in ("dfsssp", "lash")
+    sound(routing)
 
 
 def test_a_first_choice_that_fails_is_warned_of(monkeypatch):

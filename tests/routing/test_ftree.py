@@ -11,6 +11,7 @@ from emu.fabric.generators import fat_tree, irregular, mesh, torus
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import Fabric, Node
 from emu.formats.fabrics.load import load_fabric
+from emu.routing.cabling import cabling_notes
 from emu.routing.contract import RoutingOptions
 from emu.routing.engines.ftree.engine import route
 from emu.routing.engines.ftree.shape import tree_reason
@@ -120,7 +121,7 @@ def test_a_missing_cable_is_named_and_its_routes_are_spread(shape, ends):
     assert assert_sound(routing).max_channel_routes < 1.6 * intact
     assert shift(routing) == 2
     assert routing.missing_cables == [tuple(fabric.node(end).guid for end in ends)]
-    assert routing.notes == [f"1 cable seems to be missing: {ends[0]} to {ends[1]}."]
+    assert cabling_notes(routing) == [f"1 cable seems to be missing: {ends[0]} to {ends[1]}."]
 
 
 def test_the_routes_of_a_missing_spine_are_spread():

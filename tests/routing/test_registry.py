@@ -123,3 +123,32 @@ def test_options_that_the_engine_ignores_are_warned_of():
     assert route(fabric, "minhop", options).warnings == ["minhop ignores the roots option, which is for ftree and updn"]
     assert route(fabric, "updn", options).warnings == ["updn ignores the hop weights option, which is for minhop"]
     assert route(fabric, "updn").warnings == route(fabric, my_engine, options).warnings == []
+
+
+def test_listed_engines_are_tried_in_turn():
+    first = route(ready("fattree:radix=4"), "ftree,updn")
+    assert (first.engine, first.warnings) == ("ftree", [])
+    assert first.notes[0] == "Of ftree, updn, the first that can route this fabric is ftree."
+    second = route(ready("torus:5x5"), "ftree, lash,updn,no_fallback", RoutingOptions(max_lanes=1))
+    assert second.engine == "updn" and second.notes[0].endswith("is updn.")
+    assert second.warnings[0].startswith("updn routed the fabric, not ftree: ftree needs a fat-tree")
+    assert "lash: the shortest paths need 2 lanes" in second.warnings[0]
+
+
+def test_a_list_that_fails_gives_every_cause():
+    with pytest.raises(TooManyLanesError, match=r"none of ftree, lash can .* needs a fat-tree.* need 2 lanes"):
+        route(ready("torus:5x5"), "ftree,lash", RoutingOptions(max_lanes=1))
+
+
+@pytest.mark.parametrize(("engine", "named"), [("updn,ftre", "'ftre'"), (",", "','"), (3, "3")])
+def test_a_list_is_checked_before_any_engine_runs(engine, named):
+    with pytest.raises(UsageError, match=f"there is no engine {named};"):
+        route(wired("h1 a"), engine)
+
+
+@pytest.mark.parametrize("static", ["updn", "ftree"])
+def test_an_adaptive_engine_runs_as_its_static_one_with_a_warning(static):
+    fabric = ready("fattree:radix=4")
+    routing = route(fabric, f"ar_{static}")
+    assert routing.engine == static and routing.tables.digest(fabric) == route(fabric, static).tables.digest(fabric)
+    assert routing.warnings == [f"adaptive routing is not modelled, so ar_{static} runs as {static}, with fixed paths"]

@@ -2,6 +2,10 @@
 
 Each host in turn gets the tree of paths whose channels carry the fewest routes so far. Later passes take each tree
 out and lay it again, now that the other trees are known.
+
+Where cables differ in rate, a route counts for more on a slower one. A cable that is slower than a host also starts
+with a handicap, since it holds back even a flow that has it alone. Together that is what one more flow adds to the
+time that all flows of a random permutation spend on the cable.
 """
 
 import itertools
@@ -23,6 +27,8 @@ _MOST_PASSES = 4
 _WORK_FOR_PASSES = 100_000_000
 _WORK_PER_RING = 2_000
 """What numpy's fixed costs come to, in channels."""
+_WEIGHT_AT_FULL_SPEED = 32
+_MOST_WEIGHT = 1 << 12
 
 
 class Choices(NamedTuple):
@@ -113,6 +119,14 @@ class _Balancer:
         for host in topology.hosts:
             (self.quiet_lids if host.node.is_aggregation_node else self.busy_lids)[host.switch].append(host.lid)
         self.senders = np.array([len(lids) << self.shift for lids in self.busy_lids], np.int64)
+        self.weights: _Numbers | None = None
+        """What a route counts for on each channel, if not 1."""
+        if topology.capacities is not None:
+            capacities = topology.capacities[self.channels.switches, self.channels.ports]
+            self.weights = np.rint(_WEIGHT_AT_FULL_SPEED / capacities).clip(1, _MOST_WEIGHT).astype(np.int64)
+            self.ranks += (self.weights - _WEIGHT_AT_FULL_SPEED).clip(0) * sum(
+                map(len, self.busy_lids)
+            ) // 2 << self.shift
         self.laid: set[int] = set()
         self.settled: set[int] = set()
         """LIDs whose trees are not to be laid."""
@@ -171,11 +185,11 @@ class _Balancer:
         return best & channel_bits
 
     def _flows(self, tree: _Numbers, rings: list[_Ring]) -> _Numbers:
-        """The routes that pass through each switch on their way along a tree."""
+        """The routes that pass through each switch on their way along a tree, as they count on its channel."""
         flows, next_switches = self.senders.copy(), self.channels.peers.take(tree)
         for ring in rings[:0:-1]:
             np.add.at(flows, next_switches.take(ring.switches), flows.take(ring.switches))
-        return flows
+        return flows if self.weights is None else flows * self.weights.take(tree)
 
     def _kept(self, lid: int, choices: Choices) -> _Numbers:
         if self.old_ports is None:

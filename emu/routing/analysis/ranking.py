@@ -43,7 +43,7 @@ def candidate_rankings(topology: Topology) -> Iterator[Ranking]:
     remoteness = (topology.hops @ senders).tolist()
     central = sorted(switches, key=lambda at: (remoteness[at], -len(topology.groups[at])))
     for root in dict.fromkeys([fullest, *central[:_MOST_CENTRES]]):
-        yield ranking_from_roots(topology, [root], f"from {topology.switches[root].label}")
+        yield ranking_from_roots(topology, [root], f"from {topology.labels[root]}")
 
 
 def connected_order(topology: Topology, depths: Sequence[int]) -> list[int]:

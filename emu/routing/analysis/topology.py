@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.hops import all_hops
+from emu.fabric.labels import distinct_labels
 from emu.fabric.lids import lids_of
-from emu.fabric.model import Fabric, Node, guid_order
+from emu.fabric.model import Fabric, Link, Node, guid_order
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.routing.analysis.sharing import shared
 
@@ -25,6 +26,26 @@ class HostPort(NamedTuple):
     guid: int
     lid: int
     node: Node
+
+
+def rate_of(link: Link) -> int:
+    """In Mbit/s."""
+    return link.width * link.speed
+
+
+def trunk_rates(fabric: Fabric) -> set[int]:
+    """The rates, in Mbit/s, that occur among the cables between switches."""
+
+    def rates() -> set[int]:
+        switches = {switch.guid: switch.links.values() for switch in fabric.switches}
+        return {
+            width * speed
+            for guid, links in switches.items()
+            for peer, _, width, speed in links
+            if peer in switches and peer != guid
+        }
+
+    return shared(fabric, "trunk rates", rates)
 
 
 class Topology:
@@ -77,6 +98,26 @@ class Topology:
         ]
         peers[cables[::3], cables[1::3]] = cables[2::3]
         return peers
+
+    @functools.cached_property
+    def labels(self) -> list[str]:
+        """Names that tell the switches apart."""
+        return list(distinct_labels(self.switches).values())
+
+    @functools.cached_property
+    def capacities(self) -> NDArray[np.float64] | None:
+        """By [switch, port], the flows that a cable carries at full speed. None if all between switches are alike.
+
+        Full speed is that of the usual host, or of the fastest cable between switches if that is less.
+        """
+        if len(rates := trunk_rates(self.fabric)) < 2:
+            return None
+        hosts = sorted(rate_of(self.switches[host.switch].links[host.switch_port]) for host in self.hosts)
+        full_speed = min([max(rates), *hosts[len(hosts) // 2 :][:1]])
+        capacities = np.ones(self.peers.shape)
+        for at, switch in enumerate(self.switches):
+            capacities[at, list(switch.links)] = [rate_of(link) / full_speed for link in switch.links.values()]
+        return capacities
 
     @functools.cached_property
     def hops(self) -> NDArray[np.int16]:

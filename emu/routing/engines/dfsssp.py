@@ -1,11 +1,14 @@
 """Shortest paths, balanced over the whole fabric, then spread over as many lanes as keep them free of credit loops."""
 
+import attrs
+
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray
+from emu.fabric.tables import ByteArray, Tables
 from emu.routing.analysis.balance import Choices, balance
 from emu.routing.analysis.exits import Exits
 from emu.routing.analysis.previous import entries_to_keep
+from emu.routing.analysis.sharing import shared
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
 from emu.routing.lanes.service_levels import layer_tables
@@ -24,13 +27,22 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     return routing
 
 
+def shortest_paths(topology: Topology) -> Tables:
+    """Fresh tables before they get lanes, which is the costly part. `auto` weighs them first."""
+    return shared(topology, "balanced shortest paths", lambda: _balanced(topology, None))
+
+
 def _route(topology: Topology, options: RoutingOptions, old_ports: ByteArray | None) -> Routing:
+    tables = shortest_paths(topology) if old_ports is None else _balanced(topology, old_ports)
+    levels, lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)
+    return Routing(topology.fabric, attrs.evolve(tables, service_levels=levels), lanes=lanes)
+
+
+def _balanced(topology: Topology, old_ports: ByteArray | None) -> Tables:
     exits = Exits(topology)
 
     def shortest_to(switch: int) -> Choices:
         hops = topology.hops[switch]
         return Choices(hops, hops.take(exits.peers) < hops)
 
-    tables = balance(topology, exits, shortest_to, old_ports)
-    tables.service_levels, lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)
-    return Routing(topology.fabric, tables, lanes=lanes)
+    return balance(topology, exits, shortest_to, old_ports)

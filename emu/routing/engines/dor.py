@@ -5,6 +5,7 @@ one lane. Each ring of a torus holds a cycle, which its layers break.
 """
 
 from emu.base.errors import RoutingError, UsageError
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Fabric
 from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.contract import Routing, RoutingOptions
@@ -27,5 +28,6 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 def _first_defect(fabric: Fabric, mesh: Mesh) -> str:
     if mesh.missing_switches:
         return f"no switch at {','.join(map(str, mesh.missing_switches[0]))}"
-    a, b = (fabric.nodes[guid].label for guid in (*mesh.missing_cables, *mesh.stray_cables)[0])
+    labels = distinct_labels(fabric.switches)
+    a, b = (labels[guid] for guid in (*mesh.missing_cables, *mesh.stray_cables)[0])
     return f"{'no' if mesh.missing_cables else 'a'} cable between {a} and {b}"

@@ -57,7 +57,7 @@ def _lanes(tables: Tables) -> int:
 
 def _gaps(topology: Topology, given: Tables, tables: Tables) -> Iterator[str]:
     fabric = topology.fabric
-    if bare := [switch.label for switch in topology.switches if switch.guid not in given.rows]:
+    if bare := [topology.labels[at] for guid, at in topology.index.items() if guid not in given.rows]:
         yield f"the tables leave out {counted(len(bare), 'switch')}: {first_few(bare)}"
     ends = sorted((node.address(port).guid, f"{node.label}:{port}") for node, port in fabric.end_ports())
     if strangers := [label for guid, label in ends if guid not in given.lids]:

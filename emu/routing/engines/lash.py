@@ -58,7 +58,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     routing.warnings = warnings
     if mesh:
         routing.mesh_dims, routing.coordinates = mesh.dims, dict(mesh.coordinates)
-        routing.missing_cables = list(mesh.missing_cables)
+        routing.missing_cables, routing.extra_cables = list(mesh.missing_cables), list(mesh.stray_cables)
         routing.notes.insert(0, f"Mesh analysis found the {mesh.shape}{mesh.damage and ', with '}{mesh.damage}.")
     elif options.mesh != "off":
         routing.notes.insert(0, "The switches form no mesh, so links are taken in port order.")
@@ -154,7 +154,7 @@ def _set_levels(routing: Routing, topology: Topology, ends: Indices, layers: Ind
 
 def _origin_note(topology: Topology, mesh: Mesh, plan: Plan) -> str:
     origin = topology.switches[plan.origin]
-    note = f"The origin is {origin.label}"
+    note = f"The origin is {topology.labels[plan.origin]}"
     if not mesh.is_intact:
         note += f", {counted(mesh.defect_distances[origin.guid], 'hop')} from the nearest defect"
     if plan.nesting:

@@ -2,23 +2,26 @@
 
 The switches are put in an order in which each but the first has an earlier neighbour. A hop to an earlier switch is
 *up*, and no path goes up once it has gone down. A cycle of channels would have to, so there is none.
+
+The order starts at the top switch and goes on with the highest switch that is cabled to one already taken, so there is
+a legal path even from one root to another. Without given roots, several rankings are tried on a sample of the hosts,
+and the one that crowds the links least is kept.
 """
 
-import functools
 from collections.abc import Sequence
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.base.errors import RoutingError
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.routing.analysis.balance import Choices, balance, crowding
-from emu.routing.analysis.exits import Exits, Mask
+from emu.routing.analysis.balance import balance, crowding
+from emu.routing.analysis.exits import Exits
 from emu.routing.analysis.previous import entries_to_keep
 from emu.routing.analysis.ranking import Ranking, candidate_rankings, connected_order, ranking_from_roots, sender_counts
 from emu.routing.analysis.topology import Topology
+from emu.routing.analysis.up_down import UpDown
 from emu.routing.contract import Routing, RoutingOptions
 
 
@@ -73,39 +76,11 @@ def _detours(topology: Topology, rule: "_Rule") -> str:
     return "every path between hosts is a shortest one"
 
 
-class _Rule:
-    """One order of the switches, and the paths that are legal under it."""
+class _Rule(UpDown):
+    """The paths that are legal under one ranking of the switches."""
 
     def __init__(self, topology: Topology, exits: Exits, ranking: Ranking) -> None:
-        self.topology, self.exits, self.ranking = topology, exits, ranking
-        self.order = connected_order(topology, ranking.depths)
+        self.ranking, self.order = ranking, connected_order(topology, ranking.depths)
         depths = np.array(ranking.depths)
         self.roots: list[int] = np.flatnonzero(depths[exits.peers].min(axis=0) == depths).tolist()
-        places = np.argsort(self.order, kind="stable")
-        self.up, self.down = places[exits.peers] < places, places[exits.peers] > places
-        self.hops, self.descending = self._search()
-
-    def _search(self) -> tuple[NDArray[np.int16], Mask]:
-        """By [destination, switch]: the legal hops, and whether they can all be down. One bit per destination.
-
-        A table cannot tell how a packet arrived, so only a switch whose own path is all down may be entered downward.
-        The first switch always gets such a path, and every other switch can climb to it.
-        """
-        count, exits = len(self.topology), self.exits
-        reached = np.packbits(np.eye(count, dtype=np.bool_), axis=1)
-        descending = reached.copy()
-        below, above = (np.where(way, exits.peers, exits.switches) for way in (self.down, self.up))
-        hops = np.zeros((count, count), np.int16)
-        while (missing := np.unpackbits(~reached, axis=1, count=count)).any():
-            hops += missing
-            descending |= functools.reduce(np.bitwise_or, (descending[peers] for peers in below)) & ~reached
-            reached = functools.reduce(np.bitwise_or, (reached[peers] for peers in above), descending)
-        return hops.T.copy(), np.unpackbits(descending, axis=1, count=count).view(np.bool_).T.copy()
-
-    def choices_to(self, destination: int) -> Choices:
-        hops, peers = self.hops[destination], self.exits.peers
-        descending = self.descending[destination]
-        peer_hops, peer_descending = hops.take(peers), descending.take(peers)
-        nearer = peer_hops == hops - 1
-        entered_downward = descending & (self.up & (peer_hops == hops + 1)).any(axis=0)
-        return Choices(hops, nearer & ((self.down & peer_descending) | (self.up & ~entered_downward)))
+        super().__init__(exits, self.order)

@@ -1,10 +1,20 @@
-"""The fat-tree engine."""
+"""The fat-tree engine.
+
+`levels` and `tree` read the shape. `climb` orders the compute hosts and gives each a main path to a root, `descent`
+leads every other switch onto that path, and `spread` places the routes that cannot join it. `turns` keeps all that
+free of credit loops. Main paths assume that all parents of a switch are equally good, which fails in some chassis
+and where rates differ. Such a tree is also routed by load, under the same turn rule, and the better tables are kept.
+
+After a loss the levels, the pivot and the host order stay, and so does every entry that is still allowed and as short
+as any.
+"""
 
 import attrs
+import numpy as np
 
-from emu.base.text import counted, first_few
+from emu.base.text import first_few
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray
+from emu.fabric.tables import ByteArray, Tables
 from emu.routing.analysis.previous import Change, change_between, entries_to_keep
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
@@ -13,83 +23,114 @@ from emu.routing.engines.ftree.descent import Descent
 from emu.routing.engines.ftree.destinations import Destinations
 from emu.routing.engines.ftree.foreign import keep_foreign_paths
 from emu.routing.engines.ftree.layout import Layout, Outline, lay_out
+from emu.routing.engines.ftree.miscabling import miscabling
+from emu.routing.engines.ftree.regularity import suits_main_paths
 from emu.routing.engines.ftree.spread import spread
 from emu.routing.engines.ftree.turns import sequence_from
 
-_MOST_NAMED = 8
-
 
 @attrs.define(eq=False, repr=False)
-class _TreeRouting(Routing):
+class TreeRouting(Routing):
     """Remembers what healing must hold on to, in order to change little."""
 
     settings: tuple[object, ...] = attrs.field(kw_only=True)
     outline: Outline = attrs.field(kw_only=True)
     foreign: bool = attrs.field(kw_only=True)
     """Whether the tables go back to someone else's, which need not obey the turn rule."""
+    by_load: bool = attrs.field(kw_only=True)
+    """Whether the routes were balanced by load, with no main paths."""
+    in_doubt: bool = attrs.field(kw_only=True)
+    """Whether the tree is so uneven that another engine may do better."""
 
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     """Route a fat-tree on one lane. After a loss, change as little of `previous` as possible."""
     topology = Topology.in_guid_order(fabric)
     settings = (options.roots, options.compute_nodes, options.climb)
-    own = previous if isinstance(previous, _TreeRouting) else None
+    own = previous if isinstance(previous, TreeRouting) else None
     old = None if own and own.settings != settings else entries_to_keep(topology, previous)
+    foreign = old is not None and (own is None or own.foreign)
+    notes, in_doubt = [], False
     if previous is None or old is None:
         # What was a tree stays one, however little of it a repair has brought back.
         layout = lay_out(topology, options, require_tree=own is None)
-        paths = climb(layout.tree, layout.slots, options.climb)
+        tables, by_load = _by_main_paths(layout, climb(layout.tree, layout.slots, options.climb)), False
+        # The load knows nothing of a list of compute hosts, or of a rule for the climb.
+        free = not options.compute_nodes and options.climb == "group"
+        in_doubt = (free or topology.capacities is not None) and not suits_main_paths(layout, tables)
+        if in_doubt and (better := _better_balanced(layout, tables)):
+            tables, notes, by_load = better[0], [better[1]], True
     else:
         outline = own.outline if own else lay_out(Topology.in_guid_order(previous.fabric), options).outline()
-        layout, paths = outline.applied_to(topology, options), MainPaths()
-
-    destinations = Destinations(layout.tree, layout.slots)
-    old = None if old is None else old.take(destinations.lids, axis=1)
-    unchanged = own is not None and change_between(own.fabric, fabric) is Change.NONE
-    ports = old if old is not None and unchanged else _choose_ports(layout, destinations, paths, old)
-    foreign = old is not None and (own is None or own.foreign)
-    if old is not None and foreign:
-        keep_foreign_paths(topology, destinations, ports, old)
-    tables = topology.local_tables()
-    destinations.by_lid(ports, tables.ports)
+        layout, by_load = outline.applied_to(topology, options), own is not None and own.by_load
+        if own is not None and change_between(own.fabric, fabric) is Change.NONE:
+            tables = attrs.evolve(topology.local_tables(), ports=old)
+        else:
+            tables = _balanced(layout, old) if by_load else _by_main_paths(layout, MainPaths(), old, foreign=foreign)
 
     outline, tree = layout.outline(), layout.tree
     guids = list(topology.index)
-    missing = tree.missing_cables()
-    return _TreeRouting(
+    missing, extra = ([(guids[one], guids[other]) for one, other in pairs] for pairs in miscabling(tree))
+    if tree.unused:
+        unused = [f"{topology.labels[one]} to {topology.labels[other]}" for one, other in tree.unused]
+        notes.append(f"Cables within one level of the tree are left unused: {first_few(unused)}.")
+    return TreeRouting(
         fabric,
         tables,
         engine="ftree",
         host_order=list(outline.host_order),
-        notes=_notes(layout, missing),
+        notes=notes,
         warnings=layout.warnings,
         levels=dict(outline.levels),
         roots=[guids[root] for root in tree.roots],
         compute_nodes=[host.guid for host in layout.slots if host],
-        missing_cables=[(guids[child], guids[parent]) for child, parent in missing],
+        missing_cables=missing,
+        extra_cables=extra,
         settings=settings,
         outline=outline,
         foreign=foreign,
+        by_load=by_load,
+        # On two levels, balancing by load has tried the paths that any other engine would.
+        in_doubt=in_doubt and tree.height > 2,
     )
 
 
-def _choose_ports(layout: Layout, destinations: Destinations, paths: MainPaths, old: ByteArray | None) -> ByteArray:
-    descent = Descent(layout.tree, sequence_from(layout.tree, layout.pivot), destinations, paths)
+def _by_main_paths(layout: Layout, paths: MainPaths, old: ByteArray | None = None, *, foreign: bool = False) -> Tables:
+    tree, destinations = layout.tree, Destinations(layout.tree, layout.slots)
+    old = None if old is None else old.take(destinations.lids, axis=1)
+    descent = Descent(tree, sequence_from(tree, layout.pivot), destinations, paths)
     descent.fill(old)
     spread(descent, old)
-    return descent.ports
+    if old is not None and foreign:
+        keep_foreign_paths(tree.topology, destinations, descent.ports, old)
+    tables = tree.topology.local_tables()
+    destinations.by_lid(descent.ports, tables.ports)
+    return tables
 
 
-def _notes(layout: Layout, missing: list[tuple[int, int]]) -> list[str]:
-    tree = layout.tree
+def _balanced(layout: Layout, old_ports: ByteArray | None) -> Tables:
+    """With no main paths: under the same turn rule, each host's routes go where they meet the least load."""
+    # Imported here, since a regular tree does without.
+    from emu.routing.analysis.balance import balance
+    from emu.routing.analysis.exits import Exits
+    from emu.routing.analysis.up_down import UpDown
 
-    def named(pairs: list[tuple[int, int]]) -> str:
-        switches = tree.topology.switches
-        return first_few([f"{switches[one].label} to {switches[other].label}" for one, other in pairs], _MOST_NAMED)
+    tree, exits = layout.tree, Exits(layout.tree.topology)
+    usable = np.ones(exits.peers.shape, np.bool_)
+    for one, other in tree.unused:
+        usable[:, one] &= exits.peers[:, one] != other
+        usable[:, other] &= exits.peers[:, other] != one
+    rule = UpDown(exits, sequence_from(tree, layout.pivot), usable)
+    return balance(tree.topology, exits, rule.choices_to, old_ports)
 
-    notes = []
-    if missing:
-        notes.append(f"{counted(len(missing), 'cable seems', 'cables seem')} to be missing: {named(missing)}.")
-    if unused := sorted((one, other) for one, other in tree.sideways if other not in tree.neighbours[one]):
-        notes.append(f"Cables within one level of the tree are left unused: {named(unused)}.")
-    return notes
+
+def _better_balanced(layout: Layout, tables: Tables) -> tuple[Tables, str] | None:
+    """Balanced tables, and a note on why, if they carry traffic clearly better than these."""
+    from emu.routing.analysis.estimate import best_of, estimate, figures
+
+    balanced = _balanced(layout, None)
+    topology = layout.tree.topology
+    estimates = {"main paths": estimate(topology, tables), "balancing by load": estimate(topology, balanced)}
+    if best_of(list(estimates.values())) == 0:
+        return None
+    return balanced, f"{figures(estimates)}, so ftree balances by load."

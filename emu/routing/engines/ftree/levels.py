@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from emu.routing.analysis.topology import Topology
 
+_STARTS_TRIED = 3
+
 
 def distances(topology: Topology, starts: Iterable[int]) -> dict[int, int]:
     """The cables from the nearest start to each switch, nearest first."""
@@ -39,11 +41,41 @@ def find_levels(topology: Topology, hosts: Sequence[int]) -> list[int]:
     total = sum(counts)
     typical = next(n for n, so_far in zip(counts, itertools.accumulate(counts), strict=True) if 2 * so_far > total)
     full = [switch for switch in holders if 2 * hosts[switch] > typical]
-    levels = _levels_above(topology, _without_spines(topology, hosts, full))
+    levels = _levels_from(topology, hosts, full)
     if len(full) == len(holders):
         return levels
-    low = [switch for switch in holders if levels[switch] < 2]
-    return _levels_above(topology, _without_spines(topology, hosts, low))
+    return _levels_from(topology, hosts, [switch for switch in holders if levels[switch] < 2])
+
+
+def _levels_from(topology: Topology, hosts: Sequence[int], candidates: list[int]) -> list[int]:
+    """A line card with hosts passes for a leaf, but then the levels clash, and many cables lie within one."""
+    leaves = _without_spines(topology, hosts, candidates)
+    if _clashes(topology, leaves):
+        starts = leaves[:: len(leaves) // _STARTS_TRIED + 1]
+        others = (_in_step(topology, hosts, some, start) for some in (leaves, candidates) for start in starts)
+        leaves = min([leaves, *others], key=lambda leaves: _clashes(topology, leaves))
+    return _levels_above(topology, leaves)
+
+
+def _clashes(topology: Topology, leaves: list[int]) -> int:
+    heights = distances(topology, leaves)
+    return sum(heights[peer] == height for switch, height in heights.items() for peer in topology.groups[switch])
+
+
+def _in_step(topology: Topology, hosts: Sequence[int], candidates: list[int], start: int) -> list[int]:
+    """Leaves are an even number of cables apart. This drops the candidates that are not, if they have few hosts.
+
+    A cable between two candidates is not counted, since it may join siblings.
+    """
+    among, odd, queue = set(candidates), {start: False}, [start]
+    for switch in queue:
+        for peer in topology.groups[switch]:
+            if peer not in odd and not (switch in among and peer in among):
+                odd[peer] = not odd[switch]
+                queue.append(peer)
+    even = [switch for switch in candidates if not odd.get(switch)]
+    enough = 3 * sum(hosts[switch] for switch in even) > 2 * sum(hosts[switch] for switch in candidates)
+    return even if enough else candidates
 
 
 def _without_spines(topology: Topology, hosts: Sequence[int], candidates: list[int]) -> list[int]:

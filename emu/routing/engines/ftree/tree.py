@@ -106,6 +106,11 @@ class Tree:
         return neighbours
 
     @functools.cached_property
+    def unused(self) -> list[tuple[int, int]]:
+        """The sideways pairs that carry no route."""
+        return sorted((one, other) for one, other in self.sideways if other not in self.neighbours[one])
+
+    @functools.cached_property
     def ancestors(self) -> list[int]:
         """For each switch, a bit for itself and for every switch that it can climb to."""
         masks = [1 << switch for switch in range(len(self.levels))]
@@ -117,8 +122,16 @@ class Tree:
     @functools.cached_property
     def designed(self) -> list[dict[int, int]]:
         """For each switch, the cables to each parent that the shape calls for, with the parents from left to right."""
-        count, groups = len(self.levels), self.topology.groups
+        groups = self.topology.groups
         designed = [{parent: len(groups[at][parent]) for parent in parents} for at, parents in enumerate(self.parents)]
+        for children in self.blocks:
+            self._complete(children, designed)
+        return designed
+
+    @functools.cached_property
+    def blocks(self) -> list[list[int]]:
+        """The switches that have parents, in the groups that shared parents hold together."""
+        count = len(self.levels)
         parts = _Parts(2 * count)  # each switch once as a child and once as a parent
         for switch, parents in enumerate(self.parents):
             parts.join(switch, (count + parent for parent in parents))
@@ -126,9 +139,7 @@ class Tree:
         for switch in self.order:
             if self.parents[switch]:
                 blocks[parts.find(switch)].append(switch)
-        for children in blocks.values():
-            self._complete(children, designed)
-        return designed
+        return list(blocks.values())
 
     def _complete(self, children: list[int], designed: list[dict[int, int]]) -> None:
         """In a block of a fat-tree every child is cabled to every parent. Fill in those that come near to that."""
@@ -143,16 +154,6 @@ class Tree:
                 width = max(cables.values())
                 full = cables | {parent: max(cables.get(parent, 0), min(width, widths[parent])) for parent in wanted}
                 designed[child] = {parent: full[parent] for parent in parents if parent in full}
-
-    def missing_cables(self) -> list[tuple[int, int]]:
-        """Child and parent, once for each cable that the design has and the fabric lacks."""
-        groups = self.topology.groups
-        return [
-            (switch, parent)
-            for switch in self.order
-            for parent, width in self.designed[switch].items()
-            for _ in range(width - len(groups[switch].get(parent, ())))
-        ]
 
 
 def _usual(widths: Sequence[int]) -> int:

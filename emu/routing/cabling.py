@@ -1,0 +1,55 @@
+"""Where the cabling departs from the shape that an engine read in it, for people and for JSON."""
+
+import collections
+from typing import Any, NamedTuple
+
+from emu.base.text import counted
+from emu.fabric.labels import distinct_labels
+from emu.routing.contract import Routing
+
+_MOST_NAMED = 4
+
+
+class Departure(NamedTuple):
+    """Cables that are missing, or extra, between two switches."""
+
+    guids: tuple[int, int]
+    labels: tuple[str, str]
+    cables: int
+
+    def to_json(self) -> dict[str, Any]:
+        a, b = ({"node": label, "guid": f"{guid:#018x}"} for label, guid in zip(self.labels, self.guids, strict=True))
+        return {"from": a, "to": b, "cables": self.cables}
+
+
+def departures(routing: Routing | None) -> dict[str, list[Departure]]:
+    """Under `missing` and `extra`, each pair of switches once, in the order of their names."""
+    if routing is None or not (routing.missing_cables or routing.extra_cables):
+        return {"missing": [], "extra": []}
+    known = distinct_labels(routing.fabric.switches)
+
+    def listed(pairs: list[tuple[int, int]]) -> list[Departure]:
+        counts = collections.Counter(map(tuple, pairs)).items()
+        found = (Departure((a, b), (known.get(a, hex(a)), known.get(b, hex(b))), count) for (a, b), count in counts)
+        return sorted(found, key=lambda departure: departure.labels)
+
+    return {"missing": listed(routing.missing_cables), "extra": listed(routing.extra_cables)}
+
+
+def cabling_json(routing: Routing | None) -> dict[str, Any]:
+    return {f"{kind}_cables": [each.to_json() for each in found] for kind, found in departures(routing).items()}
+
+
+def cabling_notes(routing: Routing) -> list[str]:
+    """A few pairs are named. More are only counted, and left to the tables of the summary."""
+    notes = []
+    for kind, found in departures(routing).items():
+        if found:
+            cables = counted(sum(each.cables for each in found), "cable seems", "cables seem")
+            state = "missing" if kind == "missing" else "plugged into the wrong switch"
+            named = [" to ".join(each.labels) + f" ({each.cables} cables)" * (each.cables > 1) for each in found]
+            where = (
+                f": {', '.join(named)}" if len(found) <= _MOST_NAMED else f", between {len(found):,} pairs of switches"
+            )
+            notes.append(f"{cables} to be {state}{where}.")
+    return notes

@@ -1,0 +1,55 @@
+"""Whether main paths can be trusted on a tree, judged at far less cost than routing it another way."""
+
+import numpy as np
+
+from emu.fabric.tables import Tables
+from emu.routing.engines.ftree.layout import Layout
+from emu.routing.engines.ftree.tree import Tree
+
+_MOST_CABLES_MISSING = 0.02
+_MOST_PADDING = 0.1
+_LEAST_CABLED_IN_PODS = 0.75
+_MOST_CROWDING = 1.08
+_MOST_BUSIEST = 1.4
+
+
+def suits_main_paths(layout: Layout, tables: Tables) -> bool:
+    """A tree as the textbook has it does. So does a tree of pods, if `tables` load its uplinks evenly."""
+    tree = layout.tree
+    if tree.topology.capacities is not None:
+        return False
+    return _is_regular(layout) or (_is_of_pods(tree) and _is_evenly_loaded(tree, tables))
+
+
+def _is_regular(layout: Layout) -> bool:
+    """All switches of a level are designed alike, only leaves have hosts, and little is missing."""
+    tree, hosts = layout.tree, [host for host in layout.slots if host]
+    if any(tree.levels[host.switch] for host in hosts) or len(hosts) < (1 - _MOST_PADDING) * len(layout.slots):
+        return False
+    designs = {(level, *sorted(cables.values())) for level, cables in zip(tree.levels, tree.designed, strict=True)}
+    designed = sum(sum(cables.values()) for cables in tree.designed)
+    groups = tree.topology.groups
+    present = sum(len(groups[switch][parent]) for switch, parents in enumerate(tree.parents) for parent in parents)
+    complete = all(len({tuple(tree.designed[child]) for child in block}) == 1 for block in tree.blocks)
+    return complete and len(designs) == tree.height and designed - present <= _MOST_CABLES_MISSING * designed
+
+
+def _is_of_pods(tree: Tree) -> bool:
+    """Of separate switches on up to three levels, with most children of a block cabled to most of its parents."""
+    systems = [switch.system_guid for switch in tree.topology.switches if switch.system_guid]
+    possible = sum(len(block) * len({up for child in block for up in tree.parents[child]}) for block in tree.blocks)
+    cabled = sum(map(len, tree.parents))
+    return tree.height <= 3 and len(set(systems)) == len(systems) and cabled >= _LEAST_CABLED_IN_PODS * possible
+
+
+def _is_evenly_loaded(tree: Tree, tables: Tables) -> bool:
+    """Against the loads if each switch shared its traffic equally among its uplinks, in either direction."""
+    from emu.routing.analysis.estimate import estimate
+
+    topology, levels = tree.topology, np.array(tree.levels)
+    switches, ports = np.nonzero(topology.peers >= 0)
+    peers, loads = topology.peers[switches, ports], estimate(topology, tables).routes[switches, ports]
+    bundles = np.where(levels[peers] > levels[switches], switches, peers + len(topology))
+    even = np.bincount(bundles, loads)[bundles] / np.bincount(bundles)[bundles]
+    busiest, crowding = loads.max(initial=0), (loads * loads).sum()
+    return bool(busiest <= _MOST_BUSIEST * even.max(initial=0) and crowding <= _MOST_CROWDING * (even * even).sum())
