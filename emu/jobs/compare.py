@@ -28,7 +28,7 @@ from emu.scenario.options import (
 )
 from emu.verify.changes import entries_differing
 from emu.verify.checker import check
-from emu.verify.load import DEFAULT_SAMPLES, permutation_bandwidth, shift_congestion
+from emu.verify.load import DEFAULT_SAMPLES, measure_bandwidth, shift_congestion
 from emu.verify.verdict import Verdict
 
 _GENERAL_ENGINES = ("auto", "minhop", "updn", "dfsssp")
@@ -58,6 +58,8 @@ class Scored:
     tables: Tables
     verdict: Verdict
     permutation_bandwidth: float
+    bandwidth_gbps: float
+    """Of all the flows of a permutation together, at the cables' own rates."""
     shift_congestion: int | None
     """Where the engine gave an order of the hosts, and they are not too many."""
     entries_differing: int
@@ -72,6 +74,7 @@ class Scored:
             "error": None,
             **{key: verdict[key] for key in _VERDICT_KEYS},
             "permutation_bandwidth": round(self.permutation_bandwidth, 4),
+            "bandwidth_gbps": round(self.bandwidth_gbps, 1),
             "shift_congestion": self.shift_congestion,
             "entries_differing": self.entries_differing,
             "warnings": self.warnings,
@@ -143,6 +146,7 @@ def compare(
             rows.append(scorer.score(engine_name(engine), route(subnet, engine, routing_options)))
         except RoutingError as error:
             rows.append(Refused(engine_name(engine), str(error)))
+    warnings += next((row.verdict.rate_warnings for row in rows if isinstance(row, Scored)), [])
     return Comparison(subnet, rows, subnet.warnings + warnings)
 
 
@@ -163,13 +167,15 @@ class _Scorer:
         subnet, tables, order = self.subnet, routing.tables, routing.host_order
         self.first = self.first or tables
         verdict = check(subnet, tables)
+        bandwidth = measure_bandwidth(subnet, tables, samples=self.samples, seed=self.seed)
         return Scored(
             name=name,
             engine=routing.engine or None,
             tables=tables,
             verdict=verdict,
-            permutation_bandwidth=permutation_bandwidth(subnet, tables, samples=self.samples, seed=self.seed),
+            permutation_bandwidth=bandwidth.share,
+            bandwidth_gbps=bandwidth.total_gbps,
             shift_congestion=shift_congestion(subnet, tables, order) if 0 < len(order) <= _MOST_SHIFTS else None,
             entries_differing=entries_differing(subnet, self.first, tables),
-            warnings=warnings_of(routing, verdict),
+            warnings=[text for text in warnings_of(routing, verdict) if text not in verdict.rate_warnings],
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.report.fabric import cable_rate, describe_fabric, link_namer
+from emu.report.fabric import cable_listings, cable_rate, describe_fabric, link_namer, print_listings
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 from emu.report.verdict import verdict_facts, verdict_word
 from emu.verify.outcome import Outcome
@@ -23,6 +23,7 @@ def print_audit(fabric: Fabric, verdict: Verdict) -> None:
     name_link = link_namer(fabric)
     busiest = [(name_link(end), routes) for end, routes in verdict.load.busiest(_BUSIEST) if routes]
     _print_section(("Busiest links", "Routes"), busiest)
+    print_listings(cable_listings(verdict))
     print_line()
     print_verdict(f"The tables are {verdict_word(verdict)}.", verdict.sound)
 

@@ -4,7 +4,10 @@ from emu.jobs.compare import Comparison, Refused, Scored
 from emu.report.terminal import print_facts, print_line, print_table
 from emu.report.verdict import verdict_word
 
-_HEADER = "Routing", "Result", "Lanes", "Mean hops", "Detours", "Busiest link", "Bandwidth", "Shift", "Entries differ"
+_HEADER = (
+    "Routing", "Result", "Lanes", "Mean hops", "Detours", "Busiest link", "Bandwidth", "Gbit/s", "Shift",
+    "Entries differ",
+)  # fmt: skip
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -26,6 +29,7 @@ def _cells(row: Scored | Refused) -> list[object]:
         verdict.detours,
         verdict.max_channel_routes,
         row.permutation_bandwidth,
+        row.bandwidth_gbps,
         row.shift_congestion,
         row.entries_differing,
     ]

@@ -1,10 +1,17 @@
 """A fabric and its cables, in words."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from emu.base.text import counted
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Cable, End, Fabric
+from emu.report.terminal import print_line, print_table
+from emu.routing.cabling import departures
+from emu.routing.contract import Routing
+from emu.verify.verdict import Verdict
+
+_MOST_PRINTED = 20
 
 
 def describe_fabric(fabric: Fabric, source: str = "") -> str:
@@ -25,3 +32,33 @@ def link_namer(fabric: Fabric) -> Callable[[End], str]:
     """Names a link by the port that sends on it."""
     labels = distinct_labels(fabric.nodes.values())
     return lambda sender: " -> ".join(f"{labels[guid]}:{port}" for guid, port in (sender, fabric.cable(sender).b))
+
+
+class Listing(NamedTuple):
+    """A table of cables, for the terminal or a page."""
+
+    heading: str
+    header: tuple[str, ...]
+    rows: list[tuple[object, ...]]
+
+
+def cable_listings(verdict: Verdict, routing: Routing | None = None) -> list[Listing]:
+    """The cables that are slow, or that seem missing or misplaced. Empty tables are left out."""
+    labels = distinct_labels(verdict.fabric.nodes.values()) if verdict.slow_links else {}
+    slow: list[tuple[object, ...]] = [
+        (*(f"{labels[guid]}:{port}" for guid, port in (link.cable.a, link.cable.b)), link.rate, link.usual_rate)
+        for link in verdict.slow_links
+    ]
+    listings = [Listing("Slow cables", ("Slow cable from", "To", "Rate", "Its peers"), slow)]
+    for kind, found in departures(routing).items():
+        header = f"{kind.capitalize()} cable from", "To", "Cables"
+        listings.append(Listing(f"Cables that seem {kind}", header, [(*each.labels, each.cables) for each in found]))
+    return [listing for listing in listings if listing.rows]
+
+
+def print_listings(listings: list[Listing]) -> None:
+    for listing in listings:
+        print_line()
+        print_table(listing.header, listing.rows[:_MOST_PRINTED])
+        if len(listing.rows) > _MOST_PRINTED:
+            print_line(f"and {len(listing.rows) - _MOST_PRINTED:,} more; --json lists them all")

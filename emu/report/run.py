@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from emu.base.text import counted, duration, first_few
-from emu.report.fabric import describe_fabric
-from emu.report.terminal import print_facts, print_verdict
+from emu.report.fabric import cable_listings, describe_fabric, print_listings
+from emu.report.terminal import print_facts, print_line, print_verdict
 from emu.report.verdict import verdict_facts
 from emu.scenario.result import Result, WhatIf
 
@@ -13,6 +13,9 @@ _MOST_LISTED = 8
 
 def print_run(result: Result, folder: str | None = None) -> None:
     print_facts([*run_facts(result), *([("Files", folder)] if folder else [])])
+    if listings := cable_listings(result.verdict, result.routing):
+        print_listings(listings)
+        print_line()
     print_verdict(conclusion(result), result.sound)
 
 

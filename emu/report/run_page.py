@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from emu.base.text import duration
 from emu.fabric.model import End
-from emu.report.fabric import describe_fabric, link_namer
+from emu.report.fabric import cable_listings, describe_fabric, link_namer
 from emu.report.graphics.charts import Measure, Series, histograms
 from emu.report.graphics.drawing import Colouring, discovery_drawing, draw_fabric, drawing_note
 from emu.report.graphics.layout import lay_out
@@ -18,6 +18,9 @@ _BUSIEST_LISTED = 10
 
 def run_page(result: Result, source: str = "") -> Page:
     verdict = result.verdict
+    cables = [
+        Section(each.heading, "", Table(each.header, each.rows)) for each in cable_listings(verdict, result.routing)
+    ]
     return Page(
         title=f"One run of {result.engine}",
         subject=f"{describe_fabric(result.fabric, source)}; seed {result.seed}",
@@ -30,7 +33,7 @@ def run_page(result: Result, source: str = "") -> Page:
             (f"{verdict.mean_hops:.2f}", "hops on average"),
             (duration(result.statistics.time_ns), "of virtual time"),
         ],
-        sections=[*_drawings(result), *_load(result), Section("Details", "", Facts(list(run_facts(result))))],
+        sections=[*_drawings(result), *_load(result), *cables, Section("Details", "", Facts(list(run_facts(result))))],
         warnings=result.warnings,
     )
 

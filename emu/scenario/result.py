@@ -13,6 +13,7 @@ from emu.base.files import PathLike, write_files
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
+from emu.routing.cabling import cabling_json
 from emu.routing.contract import Routing, TooManyLanesError
 from emu.routing.registry import engine_name
 from emu.scenario.emulation import Emulation
@@ -110,6 +111,7 @@ class Result:
             "engine": self.engine,
             "notes": planned.notes if planned else [],
             "mesh_dims": list(planned.mesh_dims) if planned and planned.mesh_dims else None,
+            **cabling_json(planned),
             "discovery_order": [f"{guid:#018x}" for guid in self.discovery_order],
             "routes_digest": self.routes_digest,
             **attrs.asdict(statistics, filter=lambda field, _: field.name != "task_switches"),

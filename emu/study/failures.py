@@ -20,7 +20,7 @@ from emu.study.base import Placement, Study, parameters_of, require_few_enough, 
 from emu.study.damage import PART_KINDS, Part, PartKind, kind_of, labels_of, parts_of, sets_of, standby_port
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, failure_text, figures_of
-from emu.verify.load import permutation_bandwidth
+from emu.verify.load import measure_bandwidth
 
 _USUAL_SAMPLES = 200
 _FLOWS_SAMPLED = 64_000
@@ -41,6 +41,8 @@ class FailureRow(Row):
     host_ports_lost: int | None = None
     bandwidth_lost: float | None = None
     """As a share of the intact fabric's total under random permutations."""
+    bandwidth_gbps: float | None = None
+    """That total after the failure, at the cables' own rates."""
     unreachable_pairs: int | None = None
     blocks_rewritten: int | None = None
     entries_changed: int | None = None
@@ -93,6 +95,7 @@ class FailureStudy(Study[FailureRow]):
                 "sound": intact.sound,
                 "lanes": intact.lanes_needed,
                 "max_channel_routes": intact.verdict.max_channel_routes,
+                "bandwidth_gbps": _Capacity.of(intact).bandwidth_gbps,
             },
             "cutting_off_hosts": sum(bool(row.hosts_cut_off) for row in self.rows),
             "unsound_runs": sum(not row.sound for row in self.rows),
@@ -167,6 +170,7 @@ class _Capacity:
     ports: int
     bandwidth: float
     """Of all the flows of a random permutation together, in links."""
+    bandwidth_gbps: float
 
     @classmethod
     def of(cls, result: Result) -> "_Capacity":
@@ -174,9 +178,10 @@ class _Capacity:
         cabled = [len(host.links) for host in fabric.hosts if host.links and not host.is_aggregation_node]
         ports = sum(cabled)
         if ports < 2:  # nobody to send to
-            return cls(len(cabled), ports, 0.0)
+            return cls(len(cabled), ports, 0.0, 0.0)
         samples = min(_MOST_PERMUTATIONS, _FLOWS_SAMPLED // ports + 1)
-        return cls(len(cabled), ports, ports * permutation_bandwidth(fabric, result.tables, samples=samples))
+        bandwidth = measure_bandwidth(fabric, result.tables, samples=samples)
+        return cls(len(cabled), ports, ports * bandwidth.share, round(bandwidth.total_gbps, 1))
 
 
 def _measure(
@@ -193,6 +198,7 @@ def _measure(
         hosts_cut_off=before.hosts - after.hosts,
         host_ports_lost=before.ports - after.ports,
         bandwidth_lost=round(1 - after.bandwidth / before.bandwidth, 4) + 0.0 if before.bandwidth else 0.0,
+        bandwidth_gbps=after.bandwidth_gbps,
         unreachable_pairs=result.verdict.unreachable_pairs,
         blocks_rewritten=sum(recovery.blocks_sent for recovery in recoveries),
         entries_changed=sum(recovery.entries_changed for recovery in recoveries),

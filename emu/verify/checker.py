@@ -11,9 +11,11 @@ from emu.verify.cycles import find_cycle
 from emu.verify.distances import distances
 from emu.verify.flows import Flows
 from emu.verify.forwarding import Routes, routes_in_batches
+from emu.verify.imbalance import find_imbalance
 from emu.verify.lanes import Lanes
 from emu.verify.outcome import Outcome
 from emu.verify.paths import Path, trace_path
+from emu.verify.slow_links import slow_links
 from emu.verify.verdict import Channel, ChannelLoad, Failure, Verdict
 from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring, distinct
 
@@ -71,6 +73,8 @@ class _Checker:
             stray_entries=self._stray_entries,
             looping_entries=self._looping_entries,
             entry_examples=self._entry_examples,
+            slow_links=slow_links(wiring),
+            imbalance=None if failed_pairs else find_imbalance(wiring, self._flows.channel_routes),
         )
 
     def _check_hosts(self) -> None:

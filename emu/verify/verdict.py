@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.errors import UnsoundError
-from emu.base.text import counted
+from emu.base.text import counted, first_few
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
+from emu.verify.imbalance import Imbalance
 from emu.verify.outcome import MAX_PATH_HOPS, Outcome
 from emu.verify.paths import Path, end_json
+from emu.verify.slow_links import SlowLink
 
 _BUSIEST_IN_JSON = 10
 _CAUSES = {
@@ -85,6 +88,8 @@ class Verdict:
     """Entries from which a packet never stops, whether or not a host's path meets them."""
     entry_examples: list[Path]
     """Paths from some of the stray and looping entries."""
+    slow_links: list[SlowLink] = attrs.Factory(list)
+    imbalance: Imbalance | None = None
 
     @property
     def pairs(self) -> int:
@@ -132,7 +137,7 @@ class Verdict:
         """Why the result is not sound, in sentences. Empty if it is."""
         if self.credit_loop is None:
             return self.path_problems
-        links = (f"{self.fabric.label(channel.sender)} (VL{channel.lane})" for channel in self.credit_loop)
+        links = (f"{self._label(channel.sender)} (VL{channel.lane})" for channel in self.credit_loop)
         return [*self.path_problems, f"a credit loop runs through {' -> '.join(links)}"]
 
     @property
@@ -142,7 +147,10 @@ class Verdict:
 
     @property
     def warnings(self) -> list[str]:
-        """Flaws in tables that deliver every host's packets all the same."""
+        """What is amiss, though it makes no result unsound."""
+        return [*self._entry_remarks(), *self.rate_warnings, *self._load_remarks()]
+
+    def _entry_remarks(self) -> list[str]:
         if self.failures:
             return []
         counts = (self.stray_entries, "an uncabled or wrong port"), (self.looping_entries, "a forwarding loop")
@@ -151,6 +159,29 @@ class Verdict:
             return self._lid_remarks()
         unused = f"the tables hold {' and '.join(flaws)}, which no host's path meets: {self.entry_examples[0].problem}"
         return [unused, *self._lid_remarks()]
+
+    @property
+    def rate_warnings(self) -> list[str]:
+        """The warnings that are about the cables, and so hold under any tables."""
+        if not self.slow_links:
+            return []
+        subject = counted(len(self.slow_links), "cable is slower than its", "cables are slower than their")
+        named = [
+            f"{self._label(link.cable.a)} to {self._label(link.cable.b)} ({link.rate} among {link.usual_rate})"
+            for link in self.slow_links
+        ]
+        return [f"{subject} peers: {first_few(named, 2)}"]
+
+    def _load_remarks(self) -> list[str]:
+        if (found := self.imbalance) is None:
+            return []
+        rate = "".join(f" at {link.rate}" for link in self.slow_links if found.sender in (link.cable.a, link.cable.b))
+        idle = f", and {found.idle_cables:,} of the {found.cables:,} cables between switches lie idle"
+        return [
+            f"the busiest link, from {self._label(found.sender)}, carries {counted(found.routes, 'route')}{rate},"
+            f" which is {found.factor:,.1f} times the load that the cabling calls for{idle * bool(found.idle_cables)};"
+            " try the engine dfsssp, or ftree on a fat-tree"
+        ]
 
     def assert_sound(self) -> None:
         if not self.sound:
@@ -180,6 +211,7 @@ class Verdict:
                 self._link_json(end, fabric.cable(end).b, routes=routes)
                 for end, routes in self.load.busiest(_BUSIEST_IN_JSON)
             ],
+            "slow_links": [link.to_json(fabric) for link in self.slow_links],
             "stray_entries": self.stray_entries,
             "looping_entries": self.looping_entries,
             "failed_paths": [
@@ -194,6 +226,13 @@ class Verdict:
             "problems": self.problems,
         }
 
+    @functools.cached_property
+    def _labels(self) -> dict[int, str]:
+        return distinct_labels(self.fabric.nodes.values())
+
+    def _label(self, end: End) -> str:
+        return f"{self._labels[end.guid]}:{end.port}"
+
     def _link_json(self, sender: End, receiver: End, **figures: int) -> dict[str, Any]:
         return {"from": end_json(self.fabric, sender), "to": end_json(self.fabric, receiver), **figures}
 
@@ -204,17 +243,17 @@ class Verdict:
         nouns = ("route to a switch", "routes to switches") if failure.to_switches else ("host pair", "host pairs")
         state = "unknown" if failure.outcome is Outcome.UNKNOWN else f"unreachable ({_CAUSES[failure.outcome]})"
         path = failure.examples[0]
-        ends = f"{self.fabric.label(path.source)} to {self.fabric.label(path.destination)}"
+        ends = f"{self._label(path.source)} to {self._label(path.destination)}"
         return f"{counted(failure.count, *nouns)} {state}, such as {ends}: {path.problem}"
 
     def _lid_remarks(self) -> list[str]:
         remarks = []
         if self.ports_without_lid:
-            first = self.fabric.label(self.ports_without_lid[0])
+            first = self._label(self.ports_without_lid[0])
             remarks.append(f"{counted(len(self.ports_without_lid), 'port')} with no LID, such as {first}")
         if self.shared_lids:
             lid, ends = next(iter(self.shared_lids.items()))
-            holders = " and ".join(map(self.fabric.label, ends[:2]))
+            holders = " and ".join(map(self._label, ends[:2]))
             remarks.append(f"{counted(len(self.shared_lids), 'LID')} shared, such as LID {lid} by {holders}")
         return remarks
 

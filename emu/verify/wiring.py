@@ -1,5 +1,6 @@
 """A fabric's cabling as arrays. Switches are numbered in the fabric's order."""
 
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -86,6 +87,35 @@ class Wiring:
         self.slot_outcome[UNKNOWN_PORT::SLOTS_PER_SWITCH] = Outcome.UNKNOWN
         self.slot_outcome[slot] = np.where(idle, Outcome.INACTIVE_CABLE, Outcome.WRONG_PORT)
         self.slot_outcome[slot[onward]] = Outcome.LOOP
+
+    @functools.cached_property
+    def channel_back(self) -> Indices:
+        """The other direction of each channel's cable."""
+        back: Indices = self.slot_channel.take(self.channel_peer * SLOTS_PER_SWITCH + self.channel_peer_port)
+        return back
+
+    @functools.cached_property
+    def channel_rates(self) -> Indices:
+        """In Mbit/s."""
+        links = [self.fabric.nodes[guid].links for guid in self.switch_guids]
+        ends = zip(self.channel_switch.tolist(), self.channel_port.tolist(), strict=True)
+        return np.array([(link := links[switch][port]).width * link.speed for switch, port in ends], np.intp)
+
+    @functools.cached_property
+    def host_rates(self) -> Indices:
+        """In Mbit/s."""
+        links = (self.fabric.nodes[guid].links[port] for guid, port in self.hosts)
+        return np.array([link.width * link.speed for link in links], np.intp)
+
+    @functools.cached_property
+    def heights(self) -> Indices:
+        """The cables from each switch to the nearest that has compute hosts; 0 if there is no way."""
+        heights, reached = np.zeros(self.switch_count, np.intp), np.zeros(self.switch_count, bool)
+        ring, height = self.home[self.compute & (self.home != NOWHERE)], 0
+        while len(ring):
+            heights[ring], reached[ring] = height, True
+            ring, height = self.channel_peer[reached[self.channel_switch] & ~reached[self.channel_peer]], height + 1
+        return heights
 
     def slots_of(self, ends: Iterable[End]) -> Flags:
         """A flag for each slot, set for those of `ends` that are on a switch."""

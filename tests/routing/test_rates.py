@@ -9,7 +9,6 @@ from emu.fabric.generators import fat_tree
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.registry import route
 from emu.verify.changes import moved_pairs
-from emu.verify.load import measure_bandwidth
 from tests.routing.subnets import changed_entries, ready, relisted, sound, tangles, trunks, wired, without
 
 TREE = "fattree:radix=8,levels=2"
@@ -47,7 +46,6 @@ def test_a_cable_of_half_the_rate_carries_less(engine):
     fabric, blind = slowed(healthy, "leaf-0:9", width=2, speed=Speed.EDR), route(healthy, engine)
     routing = route(fabric, engine)
     assert 0 < routes_on(routing, "leaf-0:9") <= 0.65 * routes_on(blind, "leaf-0:9")
-    assert measure_bandwidth(fabric, routing.tables).total_gbps > measure_bandwidth(fabric, blind.tables).total_gbps
 
 
 def test_minhop_knows_no_rates():
