@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         InputError,
         LimitError,
         OutputError,
+        RequestError,
         RoutingError,
         StuckError,
         UnsoundError,
@@ -48,12 +49,14 @@ if TYPE_CHECKING:
     )
     from emu.jobs.compare import compare
     from emu.jobs.run import run
+    from emu.mad.port import Port
     from emu.network.rules import Packet
     from emu.report.documents import save_plot, save_plots, write_report
     from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
     from emu.routing.registry import route
     from emu.scenario.emulator import Emulator
     from emu.scenario.endpoint import Endpoint, Message, Region
+    from emu.scenario.firmware import SwitchAgent
     from emu.scenario.recovery import Recovery
     from emu.scenario.result import Result
     from emu.scenario.subnet import Subnet
@@ -98,8 +101,10 @@ __all__ = [
     "Packet",
     "PeerRestartedError",
     "PeerUnreachableError",
+    "Port",
     "Recovery",
     "Region",
+    "RequestError",
     "Result",
     "Routing",
     "RoutingError",
@@ -111,6 +116,7 @@ __all__ = [
     "Speed",
     "StuckError",
     "Subnet",
+    "SwitchAgent",
     "Tables",
     "TooManyLanesError",
     "TrafficResult",
@@ -160,6 +166,7 @@ _NAMES_BY_MODULE = {
         "UnsoundError",
         "UsageError",
         "OutputError",
+        "RequestError",
     ),
     "base.events": ("Event",),
     "collectives.communicator": ("Communicator",),
@@ -185,6 +192,8 @@ _NAMES_BY_MODULE = {
     "fabric.tables": ("ServiceLevels", "Tables"),
     "formats.fabrics.load": ("load_fabric",),
     "formats.tables.load": ("load_tables",),
+    "mad.port": ("Port",),
+    "scenario.firmware": ("SwitchAgent",),
     "network.rules": ("Packet",),
     "report.documents": ("save_plot", "save_plots", "write_report"),
     "routing.contract": ("Routing", "RoutingOptions", "TooManyLanesError"),

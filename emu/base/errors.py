@@ -35,6 +35,14 @@ class PacketError(EmuError):
     """Bytes from the wire do not form the packet that they claim to be."""
 
 
+class RequestError(EmuError):
+    """A MAD was refused, or was not answered. `status` is the reply's, or None if there was no reply."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class RoutingError(EmuError):
     """An engine cannot route this fabric; the message says what it lacks."""
 

@@ -7,7 +7,7 @@ import click
 
 from emu.base.limits import MAX_UNICAST_LID
 from emu.base.version import VERSION
-from emu.cli.options import combined, events_option, pcap_option, run_options, seed_option
+from emu.cli.options import combined, events_option, pcap_option, run_options_but, seed_option
 from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 
 _EXIT_INTERRUPTED = 130
@@ -66,7 +66,7 @@ _ibsim_options = combined(
 )  # fmt: skip
 @click.option("--full-timeouts", is_flag=True, help="Wait that long even when the packet is known to be lost.")
 @_ibsim_options
-@run_options
+@run_options_but("manager")
 @seed_option
 @pcap_option
 @events_option

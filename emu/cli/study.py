@@ -7,33 +7,43 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from emu.cli.options import (
-    ENGINE,
     combined,
-    impairment_options,
+    flags_of,
     jobs_option,
-    manager_at_option,
     run_options,
+    run_options_but,
     scheduler_option,
     seed_option,
-    tables_option,
-    tuning_options,
+    type_of,
 )
 from emu.cli.output import check_outputs, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
+from emu.scenario.options import OPTIONS
 
 if TYPE_CHECKING:
     from emu.study.base import Study
 
 _REPORT_NAME = "report.html"
+_VARIED = {"engine": "engines", "mesh": "meshes", "max_smps": "windows", "switch_order": "switch_orders"}
+"""The options of which `study order` takes lists, with its keyword for each."""
 
 
-def _several(*names: str, of: click.ParamType[Any], metavar: str, help: str) -> Callable[[Any], Any]:
+def _several(*names: str, of: "click.ParamType[Any]", metavar: str, help: str) -> Callable[[Any], Any]:
     """An option that takes a list, with commas or by being repeated."""
 
     def split(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:
         return [of.convert(item.strip(), option, context) for text in given for item in text.split(",")]
 
     return click.option(*names, multiple=True, callback=split, metavar=f"{metavar},...", help=help)
+
+
+def _several_of(name: str, keyword: str) -> Callable[[Any], Any]:
+    option = OPTIONS[name]
+    metavar, text = (
+        "|".join(option.choices) or option.metavar or name.upper(),
+        f"{option.help}  [default: {option.default}]",
+    )
+    return _several(*flags_of(name), keyword, of=type_of(name), metavar=metavar, help=text)
 
 
 _study_options = combined(
@@ -61,20 +71,8 @@ def command() -> None:
 @click.option(
     "--seeds", type=click.IntRange(1), default=100, metavar="N", help="Seeds to run, from --seed on.  [default: 100]"
 )
-@_several(
-    "-R", "--engine", "--routing_engine", "engines", of=ENGINE, metavar="ENGINE",
-    help="Engines by name, or your own as FILE.py:FUNCTION.  [default: auto]",
-)  # fmt: skip
-@_several(
-    "--mesh", "meshes", of=click.Choice(["odometer", "links", "off"]), metavar="MODE",
-    help="Mesh modes: off, links, odometer.  [default: odometer]",
-)  # fmt: skip
-@_several("--max-smps", "--maxsmps", "windows", of=click.IntRange(1), metavar="N", help="SMP windows.  [default: 4]")
-@_several(
-    "--switch-order", "switch_orders", of=click.Choice(["discovery", "guid"]), metavar="ORDER",
-    help="Switch list orders: discovery, guid.  [default: discovery]",
-)  # fmt: skip
-@combined(tuning_options, tables_option, manager_at_option, impairment_options)
+@combined(*(_several_of(name, keyword) for name, keyword in _VARIED.items()))
+@run_options_but(*_VARIED)
 @_study_options
 def order(**options: Any) -> int:
     """Does the order of replies change the routing?

@@ -66,7 +66,7 @@ class Communicator:
         selection = _tuned(Selection(), tuning)
         if isinstance(hosts, str):
             raise UsageError("hosts is a list, even of one")
-        await (net.settle() if net._emulation.manager_running else net._emulation.gate())
+        await (net.settle() if net._emulation.managers.running else net._emulation.gate())
         ports = (
             compute_ports(net._emulation.snapshot().fabric) if hosts is None else [net.fabric.end(ref) for ref in hosts]
         )

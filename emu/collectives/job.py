@@ -21,7 +21,8 @@ from emu.collectives.rules.file import read_rules
 from emu.collectives.rules.model import Rules
 from emu.fabric.model import End, Fabric
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import FabricSource, Options, as_fabric, manager_port
+from emu.scenario.options import Options
+from emu.scenario.setup import FabricSource, as_fabric, manager_port
 
 SCHEMA = 1
 

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from emu.base.errors import UsageError
-from emu.base.port import Timers
+from emu.base.timers import Timers
 from emu.collectives.placement import Placement
 from emu.collectives.program import Array, Compute, Program, Receive, Send, Together
 

@@ -16,16 +16,8 @@ from emu.formats.tables.load import load_tables
 from emu.jobs.offline import SCHEMA, subnet_of, warnings_of
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import engine_name, route
-from emu.scenario.options import (
-    FabricSource,
-    RoutingKeywords,
-    as_engine,
-    as_fabric,
-    as_seed,
-    refuse_unknown,
-    require_lists,
-    resolve_routing,
-)
+from emu.scenario.options import RoutingKeywords, refuse_unknown
+from emu.scenario.setup import FabricSource, as_engine, as_fabric, as_seed, require_lists, resolve_routing
 from emu.verify.changes import entries_differing
 from emu.verify.checker import check
 from emu.verify.load import DEFAULT_SAMPLES, measure_bandwidth, shift_congestion

@@ -10,13 +10,8 @@ from emu.fabric.references import lid_in
 from emu.fabric.tables import Tables
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route
-from emu.scenario.options import (
-    FabricSource,
-    RoutingKeywords,
-    as_engine,
-    as_fabric,
-    resolve_routing,
-)
+from emu.scenario.options import RoutingKeywords
+from emu.scenario.setup import FabricSource, as_engine, as_fabric, resolve_routing
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 

@@ -10,8 +10,9 @@ from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.fabric.model import Cable, EndRef, Node, NodeRef
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import FabricSource, Options, require_lists
+from emu.scenario.options import Options
 from emu.scenario.result import Result, WhatIf
+from emu.scenario.setup import FabricSource, require_lists
 from emu.scenario.subnet import Subnet
 
 

@@ -10,7 +10,8 @@ from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.fabric.model import EndRef
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import FabricSource, Options
+from emu.scenario.options import Options
+from emu.scenario.setup import FabricSource
 from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Pattern, TrafficPlan, host_order
 from emu.scenario.traffic.result import TrafficResult
 from emu.scenario.traffic.runner import run_traffic

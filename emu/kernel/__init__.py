@@ -1,1 +1,1 @@
-"""Virtual time on trio: one event heap, actor tasks and waits that can be named."""
+"""Virtual time on trio: one event heap, mailboxes, and waits that can be named."""

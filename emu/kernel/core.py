@@ -1,14 +1,18 @@
-"""One heap of timed events, run by trio tasks that pass a baton, under a clock that jumps.
+"""One heap of timed events, and tasks that wait on mailboxes, under a clock that jumps.
 
-Exactly one actor task is awake at a time. It runs events until the next belongs to another actor, and wakes that
-one. Trio asks the clock how long to sleep only when no task can run, and that is where the next step is chosen.
+Events are the hardware: a packet leaves a cable, a timer rings. Tasks are the software, and events reach them as
+letters. Only one task is awake at a time. While it waits for a letter it runs the events itself, until one of them
+delivers a letter; if that is for another task, it wakes that one and parks ("passing the baton").
+
+Trio asks the clock how long to sleep only when no task can run, and that is where the next step is chosen.
 """
 
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from heapq import heapify, heappop, heappush
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, Generic, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import trio
 from trio.lowlevel import Abort, Task, reschedule, wait_task_rescheduled
@@ -17,6 +21,7 @@ from emu.base.errors import StuckError, UsageError
 from emu.base.text import duration
 from emu.kernel.stuck import describe_waits
 
+T = TypeVar("T")
 Callback: TypeAlias = Callable[[Any], None]
 
 NS_PER_S = 1_000_000_000
@@ -26,33 +31,83 @@ _PATIENCE_NS = 600 * NS_PER_S
 _IDLE_SLEEP_S = 60.0
 
 
-class Actor:
-    """A task's claim on the events that are posted to it."""
+class Withdrawn(NamedTuple):
+    """An event that was taken back before its time."""
 
-    __slots__ = ("parked", "task")
-    task: Task
+    time_ns: int
+    argument: Any
 
-    def __init__(self) -> None:
-        self.parked = False
+
+class Mailbox(Generic[T]):
+    """Letters for one task, oldest first."""
+
+    __slots__ = ("_kernel", "_parked", "_task", "_waiter", "letters")
+
+    def __init__(self, kernel: "Kernel") -> None:
+        self._kernel = kernel
+        self.letters: deque[T] = deque()
+        self._task: Task | None = None
+        self._parked = False
+        self._waiter: Waiter | None = None
+
+    def put(self, letter: T) -> None:
+        self.letters.append(letter)
+        if self._parked:
+            self._kernel._with_mail.append(self)
+        elif self._waiter is not None:
+            self._waiter.wake()
+
+    async def open(self) -> None:
+        """Make the calling task the one that will `receive`. Returns when there is a first letter."""
+        self._kernel.mark_as_service()
+        self._task, self._parked = trio.lowlevel.current_task(), True
+        if self.letters:
+            self._kernel._with_mail.append(self)
+        await wait_task_rescheduled(self._abort)
+
+    async def receive(self) -> T:
+        """The next letter. The task runs events meanwhile, so it must use none of trio's timeouts or nurseries."""
+        letters, kernel = self.letters, self._kernel
+        heap, with_mail = kernel._heap, kernel._with_mail
+        while not letters:
+            for _ in kernel._turn:
+                if with_mail or not heap or heap[0][0] > kernel._horizon_ns:
+                    break
+                kernel.now_ns, _serial, callback, argument = heappop(heap)
+                callback(argument)
+                if letters:
+                    return letters.popleft()
+            self._parked = True
+            if not kernel._pass_baton():
+                kernel._horizon_ns = -1
+            await wait_task_rescheduled(self._abort)
+        return letters.popleft()
+
+    async def receive_plainly(self, reason: str) -> T:
+        """Like `receive`, for users' code, which may use all of trio. It leaves the events to other tasks."""
+        await self._kernel.gate()
+        while not self.letters:
+            if self._waiter is not None and not self._waiter.over:
+                raise UsageError(f"another task is waiting for {reason} already")
+            self._waiter = Waiter(self._kernel, reason)
+            await self._waiter.wait()
+        return self.letters.popleft()
 
     def _abort(self, _: object) -> Abort:
-        self.parked = False
+        self._parked = False
         return Abort.SUCCEEDED
-
-
-Entry: TypeAlias = tuple[int, int, Actor | None, Callback, Any]
 
 
 class Waiter:
     """One task's sleep until an event wakes it. Woken tasks resume one at a time, in a fixed order."""
 
-    __slots__ = ("_kernel", "_task", "patient", "reason", "woken")
+    __slots__ = ("_kernel", "_task", "over", "patient", "reason", "woken")
 
     def __init__(self, kernel: "Kernel", reason: str, *, patient: bool = False) -> None:
         """`reason` completes "waits for ...". A `patient` wait is known to end, however long it takes."""
         self._kernel, self.reason, self.patient = kernel, reason, patient
         self._task: Task | None = None
-        self.woken = False
+        self.woken = self.over = False
 
     def wake(self) -> None:
         """Harmless before the wait, after it, or twice. Once woken, a wait is no longer cancelled."""
@@ -71,6 +126,7 @@ class Waiter:
         try:
             await wait_task_rescheduled(self._abort)
         finally:
+            self.over = True
             del self._kernel._waiting[task]
 
     def _abort(self, _: object) -> Abort:
@@ -89,39 +145,37 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self.on_turn: Callable[[], None] | None = None
         """Called every few thousand events at most, to show progress. It must not raise."""
         self._time_limit_ns = time_limit_ns or _FOREVER_NS
-        self.heap: list[Entry] = []
-        """The hottest paths push onto it themselves, with the next of `serials`, to save the call to `post`."""
-        self.serials = itertools.count()
+        self._heap: list[tuple[int, int, Callback, Any]] = []
+        """The time, a serial number that breaks ties, and what to call with what."""
+        self._serials = itertools.count()
         self._horizon_ns = -1
         self._turn: Iterator[None] = iter(())
         """An item for each event that may still run before trio gets a look in."""
         self._deadline_reached_s = 0.0
-        self._driver: Actor | None = None
+        self._driver: Mailbox[StuckError] | None = None
+        """Of the kernel's own task, which starts each turn."""
+        self._with_mail: deque[Mailbox[Any]] = deque()
+        """Parked tasks that have been sent a letter."""
         self._ready: list[tuple[tuple[int, ...], Task]] = []
         self._waiting: dict[Task, Waiter] = {}
         self._lineage: dict[Task, tuple[tuple[int, ...], itertools.count[int]]] = {}
         self._services: set[Task] = set()
         self._last_wake_ns = 0
-        self._stuck: str | None = None
 
     def call_at(self, time_ns: int, callback: Callback, argument: Any = None) -> None:
-        """Run `callback(argument)` in whichever actor is awake. Events of one instant run in the order given."""
-        heappush(self.heap, (time_ns, next(self.serials), None, callback, argument))
+        """Run `callback(argument)` in whichever task is awake. Events of one instant run in the order given."""
+        heappush(self._heap, (time_ns, next(self._serials), callback, argument))
 
-    def post(self, time_ns: int, actor: Actor | None, callback: Callback, argument: Any) -> None:
-        """Like `call_at`, but in the task of `actor`."""
-        heappush(self.heap, (time_ns, next(self.serials), actor, callback, argument))
-
-    def withdraw(self, callbacks: tuple[Callback, ...]) -> list[Entry]:
+    def withdraw(self, callbacks: tuple[Callback, ...]) -> list[Withdrawn]:
         """Take back the events of these callbacks, earliest first."""
-        taken = sorted(entry for entry in self.heap if entry[3] in callbacks)
+        taken = sorted(entry for entry in self._heap if entry[2] in callbacks)
         if taken:
-            self.heap[:] = [entry for entry in self.heap if entry[3] not in callbacks]
-            heapify(self.heap)
-        return taken
+            self._heap[:] = [entry for entry in self._heap if entry[2] not in callbacks]
+            heapify(self._heap)
+        return [Withdrawn(time_ns, argument) for time_ns, _, _, argument in taken]
 
     def forget_events(self) -> None:
-        self.heap.clear()
+        self._heap.clear()
 
     async def gate(self, *, shielded: bool = False) -> None:
         """Wait, in no virtual time, until this is the only task that runs.
@@ -146,29 +200,6 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         """The calling task belongs to the emulation: its waking is not progress, and its waiting is no fault."""
         self._services.add(trio.lowlevel.current_task())
 
-    async def act(self, actor: Actor) -> NoReturn:
-        """The body of an actor's task."""
-        self.mark_as_service()
-        actor.task, abort, heap = trio.lowlevel.current_task(), actor._abort, self.heap
-        while True:
-            actor.parked = True
-            await wait_task_rescheduled(abort)
-            if self._stuck is not None:
-                message, self._stuck = self._stuck, None
-                raise StuckError(message)
-            for _ in self._turn:
-                if not heap:
-                    break
-                time_ns, _serial, owner, callback, argument = heap[0]
-                if time_ns > self._horizon_ns:
-                    break
-                if owner is not None and owner is not actor:
-                    self._wake(owner)
-                    break
-                heappop(heap)
-                self.now_ns = time_ns
-                callback(argument)
-
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[trio.Nursery]:
         """Events run inside this block. Its nursery is for tasks that end with it. A lone error leaves unwrapped."""
@@ -179,8 +210,8 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         try:
             async with trio.open_nursery() as nursery:
                 if outermost:
-                    self._driver = Actor()
-                    nursery.start_soon(self.act, self._driver, name="kernel")
+                    self._driver = Mailbox(self)
+                    nursery.start_soon(_drive, self._driver, name="kernel")
                 yield nursery
                 nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
@@ -204,6 +235,8 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         return now_s if now_s > self._deadline_reached_s else self._deadline_reached_s
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
+        if self._pass_baton():
+            return 0
         if self._ready:
             task = heappop(self._ready)[1]
             if task not in self._services:
@@ -212,15 +245,14 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
             return 0
         timed = deadline * NS_PER_S < _FOREVER_NS
         deadline_ns = round(max(deadline, 0) * NS_PER_S) if timed else _FOREVER_NS
-        due_ns = self.heap[0][0] if self.heap else _FOREVER_NS
-        driver = self._driver if self._driver and self._driver.parked else None
+        due_ns = self._heap[0][0] if self._heap else _FOREVER_NS
+        driver = self._driver if self._driver and self._driver._parked else None
         if driver and (stuck := self._why_stuck(due_ns, deadline_ns)):
             reasons = {task: waiter.reason for task, waiter in self._waiting.items()}
             tasks = sorted(self._lineage.keys() - self._services, key=lambda task: self._lineage[task][0])
-            self._stuck = "\n".join([stuck, *describe_waits(tasks, reasons)])
-            self._wake(driver)
-        elif driver and self.heap and due_ns <= deadline_ns:
-            self._run_events(driver, deadline_ns)
+            driver.put(StuckError("\n".join([stuck, *describe_waits(tasks, reasons)])))
+        elif driver and self._heap and due_ns <= deadline_ns:
+            self._start_turn(driver, deadline_ns)
         elif timed:
             self._last_wake_ns = self.now_ns = max(self.now_ns, deadline_ns)
             self._deadline_reached_s = max(self._deadline_reached_s, deadline)
@@ -229,7 +261,7 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         return 0
 
     def task_spawned(self, task: Task) -> None:
-        place: tuple[int, ...] = (next(self.serials),)
+        place: tuple[int, ...] = (next(self._serials),)
         if trio.lowlevel.in_trio_task() and (parent := self._lineage.get(trio.lowlevel.current_task())):
             place = (*parent[0], next(parent[1]))
         self._lineage[task] = (place, itertools.count())
@@ -238,22 +270,24 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self._lineage.pop(task, None)
         self._services.discard(task)
 
-    def _run_events(self, driver: Actor, deadline_ns: int) -> None:
-        owner = self.heap[0][2] or driver
-        if not owner.parked:  # its task has been cancelled
-            heappop(self.heap)
-            return
+    def _start_turn(self, driver: Mailbox[StuckError], deadline_ns: int) -> None:
         if self.on_turn is not None:
             self.on_turn()
         self._horizon_ns = min(deadline_ns, self._time_limit_ns)
         self._turn = itertools.repeat(None, _EVENTS_PER_TURN)
-        self._wake(owner)
+        self._with_mail.append(driver)
+        self._pass_baton()
 
-    def _wake(self, actor: Actor) -> None:
-        if actor.parked:
-            actor.parked = False
-            self.task_switches += 1
-            reschedule(actor.task)
+    def _pass_baton(self) -> bool:
+        """Wake the next task that has mail. False if there is none."""
+        while self._with_mail:
+            mailbox = self._with_mail.popleft()
+            if mailbox._parked and mailbox._task is not None:  # else it has been cancelled, or woken already
+                mailbox._parked = False
+                self.task_switches += 1
+                reschedule(mailbox._task)
+                return True
+        return False
 
     def _make_ready(self, task: Task) -> None:
         self._horizon_ns = -1  # the task must act at this very instant
@@ -268,6 +302,11 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         if quiet and not any(waiter.patient for waiter in self._waiting.values()):
             return f"stuck at {duration(self._last_wake_ns)}: no task woke in the next {duration(_PATIENCE_NS)}"
         return None
+
+
+async def _drive(mailbox: Mailbox[StuckError]) -> NoReturn:
+    await mailbox.open()
+    raise await mailbox.receive()
 
 
 def _lone_error(group: BaseExceptionGroup[BaseException]) -> BaseException:

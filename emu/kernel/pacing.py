@@ -34,13 +34,13 @@ class PacedKernel(Kernel):
         """After a wait for the outside world, move on by the time that it took, but past no event."""
         if self._pacers:
             wall_ns = time.monotonic_ns() + self._wall_offset_ns
-            self.now_ns = max(self.now_ns, min(wall_ns, self.heap[0][0]) if self.heap else wall_ns)
+            self.now_ns = max(self.now_ns, min(wall_ns, self._heap[0][0]) if self._heap else wall_ns)
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
-        if not self._pacers or self._ready:
+        if not self._pacers or self._ready or self._with_mail:
             return super().deadline_to_sleep_time(deadline)
         wall_ns = time.monotonic_ns() + self._wall_offset_ns
-        due_ns = max(self.now_ns, min(deadline * NS_PER_S, self.heap[0][0]) if self.heap else deadline * NS_PER_S)
+        due_ns = max(self.now_ns, min(deadline * NS_PER_S, self._heap[0][0]) if self._heap else deadline * NS_PER_S)
         if due_ns > wall_ns + _LEAD_NS:
             return min((due_ns - wall_ns) / NS_PER_S, _LONGEST_SLEEP_S)
         lost_ns = max(0, wall_ns - round(due_ns) - _MOST_LAG_NS)

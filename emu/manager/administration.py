@@ -1,66 +1,65 @@
 """The subnet administrator: answers queries for records, and tells those who asked for a path when paths change."""
 
-import itertools
-
-from emu.base.limits import MAX_DIRECTED_HOPS
-from emu.base.port import Port, Timers
+from emu.base.limits import MAX_DIRECTED_HOPS, MAX_UNICAST_LID
+from emu.base.timers import Timers
 from emu.fabric.model import Node
+from emu.mad.client import Client, Limits
+from emu.mad.port import Incoming, Port
+from emu.mad.requests import PathsChangedReport
 from emu.manager.records import Records
 from emu.routing.contract import Routing
 from emu.wire import administration, mad
-from emu.wire.administration import PathRecord
+from emu.wire.administration import PathRecord, refusal
 from emu.wire.attributes import class_port_info
 
-_REPORT_REPEAT_NS = 200_000_000
-_MAX_REPORTS = 4
+_REPORT_LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000_000, retries=3)
 
 
 class Administrator:
     def __init__(self, port: Port, timers: Timers, records: Records) -> None:
-        self._port, self._timers, self._records = port, timers, records
-        self._routing: Routing | None = None
+        self._port, self._records = port, records
+        self.routing: Routing | None = None
+        """What it answers from."""
         self._ports: dict[int, tuple[Node, int]] = {}
         """By LID; filled by the first query."""
         self._askers: dict[int, None] = {}
-        self._unconfirmed: dict[int, int] = {}
-        """The TID of the report that each LID has not yet answered."""
-        self._tids = itertools.count(1)
+        self._reports = Client(port.attachment, timers, _REPORT_LIMITS, lambda: None)
 
     def publish(self, routing: Routing | None) -> None:
-        """Answer from this routing from now on."""
-        if routing is self._routing:
+        if routing is self.routing:
             return
-        self._routing, self._ports, self._unconfirmed = routing, {}, {}
-        for lid in self._askers if routing else ():
-            self._unconfirmed[lid] = next(self._tids)
-            self._report((lid, self._unconfirmed[lid], 1))
+        self.routing, self._ports = routing, {}
+        self._reports.abandon()
+        self._reports.overdue.clear()
+        self._reports.queue.extend(map(PathsChangedReport, self._askers if routing else ()))
+        self._reports.send_more()
 
-    def receive(self, request: bytes, source_lid: int) -> None:
-        header = mad.read_header(request)
-        if header.method == mad.REPORT_RESPONSE and self._unconfirmed.get(source_lid) == header.tid:
-            del self._unconfirmed[source_lid]
-        elif header.method == mad.GET and header.attribute == mad.PATH_RECORD:
-            self._askers[source_lid] = None
-            self._port.send_mad(self._look_up(request, source_lid), source_lid)
-        elif not header.method & mad.RESPONSE_BIT:
-            self._port.send_mad(self._answer(header, request, source_lid), source_lid)
+    def close(self) -> None:
+        self._reports.close()
 
-    def _answer(self, header: mad.Header, query: bytes, asker_lid: int) -> bytes:
+    def receive(self, query: Incoming) -> None:
+        if (query.method, query.attribute) == ("Get", "PathRecord"):
+            self._askers[query.source_lid] = None
+        self._port.respond(query, self.answer(query.data, query.source_lid))
+
+    def answer(self, query: bytes, asker_lid: int) -> bytes:
+        """The response to a query. It changes nothing, so the checker can ask too."""
+        header = mad.read_header(query)
         if header.method not in (mad.GET, mad.GET_TABLE):
-            return _refusal(query, mad.STATUS_BAD_ATTRIBUTE)
+            return refusal(query, mad.STATUS_BAD_ATTRIBUTE)
         if header.attribute == mad.PATH_RECORD:
             return self._look_up(query, asker_lid)
         if header.attribute == mad.CLASS_PORT_INFO:
             return administration.records_response(query, [class_port_info(header.class_version, 0)])
         if header.attribute not in self._records:
-            return _refusal(query, mad.STATUS_BAD_ATTRIBUTE)
+            return refusal(query, mad.STATUS_BAD_ATTRIBUTE)
         if (records := self._records.select(header.attribute, query)) is None:
-            return _refusal(query, administration.STATUS_BAD_REQUEST)
+            return refusal(query, administration.STATUS_BAD_REQUEST)
         return administration.records_response(query, records)
 
     def _look_up(self, query: bytes, asker_lid: int) -> bytes:
-        if (routing := self._routing) is None:
-            return _refusal(query, mad.STATUS_BUSY)
+        if (routing := self.routing) is None:
+            return refusal(query, mad.STATUS_BUSY)
         if not self._ports:
             self._ports = {node.address(port).lid: (node, port) for node, port in routing.fabric.end_ports()}
         wanted, tables = administration.read_path_record(query), routing.tables
@@ -89,14 +88,3 @@ class Administrator:
             rates.append(link.width * link.speed)
             node, port = routing.fabric.nodes[link.peer_guid], link.peer_port
         return None
-
-    def _report(self, attempt: tuple[int, int, int]) -> None:
-        lid, tid, sends = attempt
-        if self._unconfirmed.get(lid) == tid:
-            self._port.send_mad(administration.paths_changed_report(tid, self._port.lid), lid)
-            if sends < _MAX_REPORTS:
-                self._timers.call_at(self._timers.now_ns + _REPORT_REPEAT_NS, self._report, (lid, tid, sends + 1))
-
-
-def _refusal(query: bytes, status: int) -> bytes:
-    return mad.with_method(query, mad.GET_RESPONSE if query[3] == mad.SET else query[3] | mad.RESPONSE_BIT, status)

@@ -1,22 +1,30 @@
-"""The manager's task: it decides when to sweep, and puts each sweep's batches through the window."""
+"""The manager's task: it decides when to sweep, acts on the replies, and answers traps and queries."""
 
-from collections.abc import Callable, Generator
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import trio
 
-from emu.base.port import Port
 from emu.base.text import counted
-from emu.kernel.core import NS_PER_S, Kernel, Waiter
+from emu.base.timers import Alarm
+from emu.kernel.core import NS_PER_S, Kernel
+from emu.mad.port import Incoming, Port
+from emu.mad.requests import Request
+from emu.manager import read_back
 from emu.manager.administration import Administrator
-from emu.manager.programming import subject_of
+from emu.manager.batches import Batch, BatchRunner, Steps
+from emu.manager.election import Election
+from emu.manager.knowledge import Knowledge
+from emu.manager.light_sweep import ChangeSeenError, light_sweep
+from emu.manager.read_back import Finding, ReadBack
 from emu.manager.records import Records
 from emu.manager.settings import ManagerSettings
-from emu.manager.sweep import Batch, HeavySweep, Knowledge, Outcome, light_sweep
-from emu.manager.window import Request, SmpWindow
+from emu.manager.survey import node_at
+from emu.manager.sweep import HeavySweep, Outcome
 from emu.wire import mad
-from emu.wire.attributes import master_info, trap_number
+from emu.wire.attributes import TRAP_LINK_STATE_CHANGE, ManagerState, SMInfo, trap_number
 
+T = TypeVar("T")
 Announce: TypeAlias = Callable[[str, dict[str, Any]], None]
 """Takes the kind of an event and its details."""
 
@@ -27,38 +35,39 @@ _MAX_ABANDONED_IN_A_ROW = 3
 
 
 class Manager:
-    def __init__(
-        self, port: Port, kernel: Kernel, settings: ManagerSettings, announce: Announce, incarnation: int = 1
-    ) -> None:
-        """A restarted manager takes another `incarnation`, so that its TIDs differ from its predecessor's."""
+    def __init__(self, port: Port, kernel: Kernel, settings: ManagerSettings, announce: Announce) -> None:
         self._port, self._kernel, self._settings, self._announce = port, kernel, settings, announce
-        self.window = SmpWindow(
-            port, kernel, settings.max_smps, settings.timeout_ns, settings.retries, (incarnation << 40) + 1
-        )
-        self.window.on_stray_set, self.window.on_timeout = self._on_stray_set, self._on_timeout
-        self.window.on_other_mad = self._receive
+        port.client.in_batches, port.client.on_news = True, self._nudge
+        self.batches = BatchRunner(port.client)
+        own = SMInfo(port.guid, settings.priority, ManagerState.DISCOVERING)
+        self.election = Election(own, lambda: port.client.sent + kernel.now_ns // NS_PER_S, self._on_new_state)
         self.known = Knowledge()
+        self.administrator = Administrator(port, kernel, Records(self.known, lambda: self.election.own_info().pack()))
         self.last_sweep: HeavySweep | None = None
         self.sweeps = 0
         self.idle = False
-        self._administrator = Administrator(port, kernel, Records(self.known, self._manager_info))
+        self._read_back = ReadBack(self.known, settings.read_back)
         self._wanted: str | None = "start"
         """Why a heavy sweep is due."""
-        self._doubted: dict[int, int] = {}
-        """Switches that a stray Set may change behind the manager's back, with the time until which it may."""
-        self._abandoned = False
+        self._wants_whole = False
+        """Whether that sweep is to trust nothing that is known of the cabling."""
+        self._sweep_due_ns = self._read_back_due_ns = 0
         self._abandoned_in_a_row = 0
-        self._sleeper: Waiter | None = None
+        self._alarm = Alarm(kernel, self._nudge)
 
     @property
     def partial(self) -> bool:
-        return self.last_sweep is None or self.last_sweep.outcome is not Outcome.COMPLETE
+        return self.last_sweep is None or self.last_sweep.outcome in (Outcome.PARTIAL, Outcome.DISTURBED)
 
     def warnings(self) -> list[str]:
         known, sweep = self.known, self.last_sweep
         found = sweep.warnings() if sweep else []
         if sweep and sweep.outcome is Outcome.DISTURBED:
             found.append("the result is partial: the fabric kept changing, or stopped answering, during the sweeps")
+        if self.election.contested:
+            found.append("another master has not handed over, so this one has configured nothing since")
+        liars = [known.view.nodes[guid].label for guid in known.liars] if known.view else []
+        found += [f"{name} keeps acknowledging Sets that it does not hold when it is read back" for name in liars]
         if known.ports_with_lmc:
             found.append(f"{counted(known.ports_with_lmc, 'port')} had an LMC above 0; only base LIDs are routed")
         if known.routing_error is not None:
@@ -66,48 +75,67 @@ class Manager:
             found.append(f"routing failed, so {outcome}: {known.routing_error}")
         return found + (known.routing.warnings if known.routing else [])
 
-    def request_sweep(self, reason: str, delay_ns: int = 0) -> None:
+    def request_sweep(self, reason: str, delay_ns: int = 0, *, whole: bool = True) -> None:
         self._wanted, self.idle = self._wanted or reason, False
-        if self._sleeper is not None:
-            self._kernel.call_at(self._kernel.now_ns + delay_ns, Waiter.wake, self._sleeper)
+        self._wants_whole |= whole
+        self._sweep_due_ns = min(self._sweep_due_ns, self._kernel.now_ns + delay_ns)
+        self._alarm.ring_by(max(self._sweep_due_ns, self._kernel.now_ns))
 
     async def run(self) -> NoReturn:
-        self._kernel.mark_as_service()
-        await self._kernel.after_others()
-        self._port.listen(self.window.receive)
-        self._port.claim_manager(True)
+        kernel = self._kernel
+        self._nudge()
+        await self._port.inbox.open()
+        await self._let_others_act()
+        self._read_back_due_ns = kernel.now_ns + read_back.PERIOD_NS
         while True:
-            if self._wanted is None:
-                await self._look_for_changes()
-            await self._sweep_until_quiet()
-            await self._sleep()
+            if kernel.now_ns >= self._sweep_due_ns:
+                self.idle = False
+                self.batches.expect_less_loss()
+                if self._wanted is None:
+                    await self._look_for_changes()
+                await self._sweep_until_quiet()
+            if kernel.now_ns >= self._read_back_due_ns:
+                await self._read_back_and_mend()
+            if not self.idle:
+                self.idle, self._sweep_due_ns = True, kernel.now_ns + self._settings.sweep_interval_ns
+                self._announce("idle", {})
+            while kernel.now_ns < (due_ns := min(self._sweep_due_ns, self._read_back_due_ns)):
+                self._alarm.ring_at(due_ns)
+                await self._attend()
 
     def stop(self) -> None:
-        """Fall silent at once. The caller cancels `run`."""
+        """Fall silent at once. The caller cancels `run`, and closes the port."""
         self._announce = lambda kind, details: None
-        self._port.stop_listening(self.window.receive)
-        self._port.claim_manager(False)
-        self.window.abandon()
-        self._administrator.publish(None)
-
-    async def _sleep(self) -> None:
-        self._sleeper = Waiter(self._kernel, "the next sweep")
-        self._kernel.call_at(self._kernel.now_ns + self._settings.sweep_interval_ns, Waiter.wake, self._sleeper)
-        self.idle = True
-        self._announce("idle", {})
-        await self._sleeper.wait()
-        self.idle, self._sleeper = False, None
+        self._alarm.cancel()
+        self.administrator.close()
 
     async def _look_for_changes(self) -> None:
-        if self.partial or self._doubted:
-            self._wanted = "unanswered requests" if self.partial else "stray requests"
-            return
-        if self.known.view is not None and not self.known.view.switches:
-            self._wanted = "no switch to ask"  # only a switch remembers that a link bounced
-            return
-        self._announce("light_sweep", {})
-        if not await self._perform(light_sweep(self.known, self.window)):
-            self._wanted = self._wanted or "light sweep"
+        view = self.known.view
+        if self.election.state is ManagerState.STANDBY:
+            self._announce("poll", {})
+            if not await self._perform(self.election.poll()):
+                self.request_sweep("no master")
+        elif self.partial or self.election.contested:
+            self.request_sweep("unanswered requests" if self.partial else "another master", whole=False)
+        elif view is None or not view.switches:
+            self.request_sweep("no switch to ask")  # only a switch remembers that a link bounced
+        else:
+            self._announce("light_sweep", {})
+            if not await self._perform(light_sweep(self.known)):
+                self.request_sweep("light sweep", whole=False)
+            elif not await self._perform(self.election.poll()):
+                self.request_sweep("another manager")
+
+    async def _read_back_and_mend(self) -> None:
+        sweep = self.last_sweep
+        if self.election.is_master and sweep and sweep.outcome in (Outcome.COMPLETE, Outcome.PARTIAL):
+            liars = self.known.liars
+            if finding := await self._perform(self._read_back.steps(self._kernel.now_ns)):
+                self.request_sweep("read-back", whole=finding is Finding.WRONG_PORTS)
+            elif liars != self.known.liars:
+                self.request_sweep("read-back", whole=False)
+        await self._sweep_until_quiet()
+        self._read_back_due_ns = self._kernel.now_ns + read_back.PERIOD_NS
 
     async def _sweep_until_quiet(self) -> None:
         partial_sweeps = 0
@@ -124,80 +152,112 @@ class Manager:
                 as_before = before is not None and len(before.unanswered) == len(sweep.unanswered)
                 if partial_sweeps < _MAX_PARTIAL_SWEEPS and not as_before:
                     self._wanted = self._wanted or "unanswered requests"
+            elif self.election.state is ManagerState.STANDBY and not await self._perform(self.election.poll()):
+                self._wanted = self._wanted or "no master"
         self._wanted = None  # the periodic sweep tries again
 
     async def _heavy_sweep(self) -> HeavySweep:
-        reason, self._wanted = self._wanted, None
+        known, client = self.known, self._port.client
+        known.can_revisit &= not self._wants_whole
+        reason, self._wanted, self._wants_whole = self._wanted, None, False
         self.sweeps += 1
-        for guid in self._doubted:
-            self.known.programmer.forget(guid)
-        self._doubted = {guid: until_ns for guid, until_ns in self._doubted.items() if until_ns > self._kernel.now_ns}
-        sent, blocks = self.window.sent, self.known.programmer.blocks_sent
-        sweep = HeavySweep(self.known, self._settings, self.window, thorough=self.sweeps > 1 and self.partial)
+        sent, blocks = client.sent, self.batches.blocks_written
+        thorough = self.sweeps > 1 and self.partial and not known.can_revisit
+        sweep = HeavySweep(known, self._settings, self.election, client.queue, thorough)
         self._announce("sweep_started", {"sweep": self.sweeps, "reason": reason})
         await self._perform(sweep.steps())
         self.last_sweep = sweep
-        self._administrator.publish(self.known.routing)
-        if self.known.took_over and self.known.view is not None:
+        self.administrator.publish(known.routing)
+        if known.took_over and known.view is not None:
             # The last Sets of the manager before this one may still be on their way.
-            for switch in self.known.view.switches:
+            for switch in known.view.switches:
                 self._doubt(switch.guid)
-            self.known.took_over = False
-        counts = {"smps": self.window.sent - sent, "blocks_sent": self.known.programmer.blocks_sent - blocks}
+            known.took_over = False
+        counts = {"smps": client.sent - sent, "blocks_sent": self.batches.blocks_written - blocks}
         details = {"sweep": self.sweeps, "outcome": sweep.outcome.value, **counts, "warnings": self.warnings()}
         self._announce("sweep_finished", details)
         return sweep
 
-    async def _perform(self, steps: Generator[Batch | str, None, bool | None]) -> bool | None:
+    async def _perform(self, steps: Steps[T]) -> T | None:
         """The result of the steps, or None if they were given up."""
-        self._abandoned = False
         try:
-            while not self._abandoned:
-                await trio.lowlevel.checkpoint_if_cancelled()  # a wait that was woken ignores a stop
-                try:
-                    step = next(steps)
-                except StopIteration as end:
-                    self._abandoned_in_a_row = 0
-                    result: bool | None = end.value
-                    return result
-                if isinstance(step, Batch):
-                    waiter = Waiter(self._kernel, "replies")
-                    self.window.start(step.requests, waiter.wake, step.excuse)
-                    await waiter.wait()
-                else:
+            step = next(steps)
+            while True:
+                if not isinstance(step, Batch):
                     self._announce("phase", {"sweep": self.sweeps, "phase": step})
-                    await self._kernel.after_others()  # a scenario may be waiting for this phase
+                    await self._let_others_act()  # a scenario may be waiting for this phase
+                    step = next(steps)
+                    continue
+                try:
+                    failed = await self._ask(step)
+                except ChangeSeenError as change:
+                    self.batches.abandon()
+                    step = steps.throw(change)
+                    continue
+                if failed is None:
+                    self._abandoned_in_a_row += 1
+                    return None
+                step = steps.send(failed)
+        except StopIteration as end:
+            self._abandoned_in_a_row = 0
+            result: T = end.value
+            return result
         finally:
             steps.close()
-        self._abandoned_in_a_row += 1
-        return None
 
-    def _on_timeout(self) -> None:
-        """Once a trap has told of a change, silence means that this sweep's paths are out of date."""
-        if self._wanted is not None and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW:
-            self._abandoned = True
-            self.window.abandon()
+    async def _ask(self, batch: Batch) -> list[Request] | None:
+        """The requests that failed, or None if the batch was given up."""
+        self.batches.start(batch)
+        while self.batches.advance():
+            timed_out = await self._attend()
+            # Once a trap has told of a change, silence means that this batch's paths are out of date.
+            if timed_out and self._wanted is not None and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW:
+                self.batches.abandon()
+                return None
+        return self.batches.failed
 
-    def _on_stray_set(self, request: Request) -> None:
-        if request[2] in (mad.LINEAR_FORWARDING_TABLE, mad.SWITCH_INFO):
-            self._doubt(subject_of(request).guid)
+    async def _attend(self) -> bool:
+        """Wait for a letter, and deal with it. True if a request has timed out."""
+        if (incoming := await self._port.inbox.receive()) is not None:
+            self._answer(incoming)
+        overdue, self._port.client.overdue = self._port.client.overdue, []
+        for request, _ in overdue:
+            may_undo = request.method == mad.SET and request.attribute not in (mad.SL_TO_VL_TABLE, mad.SM_INFO)
+            if may_undo and self.known.discovery and (node := node_at(self.known.discovery.nodes, request.path)):
+                self._doubt(node.guid)
+        return any(late_reply is None for _, late_reply in overdue)
+
+    def _answer(self, incoming: Incoming) -> None:
+        packet, in_charge = incoming.data, self.election.state is not ManagerState.STANDBY
+        if mad.is_get_or_set(packet):  # SMInfo, which no agent takes
+            reply, reason = self.election.answer(packet)
+            self._port.respond(incoming, reply)
+            if reason == "handover":
+                self.known.programmer.forget()
+            if reason is not None:
+                self.request_sweep(reason)
+        elif mad.is_smp(packet) and packet[mad.METHOD_AT] == mad.TRAP:
+            number = trap_number(packet[mad.SMP_DATA])
+            self._announce("trap", {"number": number, "lid": incoming.source_lid})
+            self._port.respond(incoming, mad.with_method(packet, mad.TRAP_REPRESS))
+            if in_charge:
+                self.request_sweep("trap", _TRAP_HOLD_OFF_NS, whole=number != TRAP_LINK_STATE_CHANGE)
+        elif packet[mad.CLASS_AT] == mad.CLASS_ADMINISTRATION and packet[mad.METHOD_AT] != mad.REPORT and in_charge:
+            self.administrator.receive(incoming)
+
+    async def _let_others_act(self) -> None:
+        await self._kernel.after_others()
+        await trio.lowlevel.checkpoint_if_cancelled()  # a wait that was woken ignores a stop
+
+    def _nudge(self) -> None:
+        """For the port and the alarm, which run in whichever task is awake."""
+        if not self._port.inbox.letters:
+            self._port.inbox.put(None)
 
     def _doubt(self, guid: int) -> None:
-        self._doubted[guid] = self._kernel.now_ns + self._settings.sweep_interval_ns
+        self._read_back.doubt(guid, self._kernel.now_ns + read_back.PERIOD_NS)
 
-    def _manager_info(self) -> bytes:
-        return master_info(self._port.guid, self.window.sent + self._kernel.now_ns // NS_PER_S)
-
-    def _receive(self, packet: bytes, source_lid: int) -> None:
-        if packet[1] == mad.CLASS_ADMINISTRATION and packet[3] != mad.REPORT:
-            self._administrator.receive(packet, source_lid)
-        elif packet[1] == mad.CLASS_LID_ROUTED and packet[3] == mad.TRAP:
-            self._announce("trap", {"number": trap_number(packet[mad.SMP_DATA]), "lid": source_lid})
-            self._port.send_mad(mad.with_method(packet, mad.TRAP_REPRESS), source_lid)
-            self.request_sweep("trap", _TRAP_HOLD_OFF_NS)
-        elif mad.is_smp(packet) and packet[3] in (mad.GET, mad.SET):  # SMInfo, which no agent takes
-            response = mad.smp_response(packet, 0, self._manager_info())
-            if packet[1] == mad.CLASS_DIRECTED:
-                self._port.send_directed(response)
-            else:
-                self._port.send_mad(response, source_lid)
+    def _on_new_state(self) -> None:
+        if self.election.state is ManagerState.STANDBY:
+            self.known.forget_subnet()
+        self._announce("manager_state", {"state": self.election.state.name.lower()})

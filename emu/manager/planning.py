@@ -1,4 +1,4 @@
-"""The choice of what to install: the routing in force, the tables found in the switches, or a new routing."""
+"""The choice of what to install: the routing in force, given tables, those in the switches, or a new routing."""
 
 import attrs
 import numpy as np
@@ -6,40 +6,86 @@ import numpy as np
 from emu.base.errors import RoutingError
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
+from emu.manager import lane_maps
+from emu.manager.batches import Batch, Steps
+from emu.manager.knowledge import Knowledge
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
 from emu.routing.registry import engine_name, route
 
 
-def reroute(view: Fabric, settings: ManagerSettings, previous: Routing) -> Routing:
-    if view == previous.fabric:
-        return previous
+def choose_routing(known: Knowledge, settings: ManagerSettings, whole: bool) -> Steps[None]:
+    """For `known.view`, which is `whole` if every node answered. If there is none, the old one stays."""
+    view = known.view
+    assert view is not None
+    if view == known.unroutable:
+        return
+    try:
+        if known.routing is None:
+            known.routing, known.provisional = (yield from _first_routing(view, settings, known)), True
+        elif view != known.routing.fabric:
+            # What was lost on the way up must leave no trace in the routes.
+            known.routing = _fresh(view, settings) if known.provisional else _reroute(view, settings, known.routing)
+    except RoutingError as error:
+        known.routing_error, known.unroutable = error, view
+    else:
+        known.routing_error = known.unroutable = None
+        known.provisional &= not whole
+
+
+def _reroute(view: Fabric, settings: ManagerSettings, previous: Routing | None) -> Routing:
     options = settings.routing if settings.engine == "file" else attrs.evolve(settings.routing, tables=None)
     return route(view, settings.engine, options, previous)
 
 
-def first_routing(view: Fabric, settings: ManagerSettings, held: Tables | None) -> Routing:
-    """`held` is what an earlier manager left in the switches. If it is sound, it stays."""
+def _fresh(view: Fabric, settings: ManagerSettings) -> Routing:
+    if settings.routing.tables is None or settings.engine == "file":
+        return route(view, settings.engine, settings.routing)
+    given, engine = route(view, "file", settings.routing), engine_name(settings.engine)
+    if _has_cabling_of(view, settings.tables_made_for):
+        given.notes.append(f"The tables were installed as given; {engine} takes over when the fabric changes.")
+        return given
+    routing = _reroute(view, settings, given)
+    routing.notes.append(f"The fabric is no longer the one that the given tables were for, so {engine} routed it.")
+    return routing
+
+
+def _first_routing(view: Fabric, settings: ManagerSettings, known: Knowledge) -> Steps[Routing]:
+    """What an earlier manager left in the switches stays, if it is sound."""
+    held = known.programmer.held_tables(view)
+    known.took_over = held is not None
+    if held is None:
+        return _fresh(view, settings)
     try:
-        fresh = route(view, settings.engine if settings.routing.tables is None else "file", settings.routing)
+        fresh = _fresh(view, settings)
     except RoutingError:
-        if adopted := _adopted(view, settings, held):
+        if adopted := (yield from _adopted(view, settings, known, held, read_lanes=True)):
             return adopted
         raise
-    if settings.routing.tables is not None and settings.engine != "file":
-        engine = engine_name(settings.engine)
-        fresh.notes.append(f"The tables were installed as given; {engine} takes over when the fabric changes.")
-    if held is None or _same_ports(fresh.tables, held):
+    if _same_ports(fresh.tables, held):
         return fresh
-    return _adopted(view, settings, held) or fresh
+    # Reading the lane maps takes an SMP for each pair of ports, so it is left out where one lane will do.
+    return (yield from _adopted(view, settings, known, held, read_lanes=fresh.lanes > 1)) or fresh
 
 
-def _adopted(view: Fabric, settings: ManagerSettings, held: Tables | None) -> Routing | None:
-    if held is None:
-        return None
+def _adopted(
+    view: Fabric, settings: ManagerSettings, known: Knowledge, held: Tables, read_lanes: bool
+) -> Steps[Routing | None]:
     from emu.routing.adoption import adopt
 
+    assert known.discovery is not None
+    if read_lanes:
+        switches = [known.discovery.nodes[guid] for guid in held.rows]
+        yield Batch(request for switch in switches for request in lane_maps.read_requests(switch, held.sl_to_vl))
     return adopt(view, held, settings.routing)
+
+
+def _has_cabling_of(view: Fabric, whole: Fabric) -> bool:
+    if view.origin is None or view.origin.guid not in whole.nodes:
+        return False
+    views = (view, whole.subnet(view.origin))
+    seen, expected = ({(cable.a, cable.b) for cable in each.cables()} for each in views)
+    return seen == expected
 
 
 def _same_ports(first: Tables, second: Tables) -> bool:

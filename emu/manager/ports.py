@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from emu.base.enums import PortState
 from emu.base.limits import MAX_LMC
 from emu.fabric.model import Fabric
-from emu.manager.discovery import Discovery, Found
-from emu.manager.window import Request
+from emu.mad.requests import Request
+from emu.manager.discovery import Discovery
+from emu.manager.survey import SeenNode
 from emu.wire import port_info as field
 from emu.wire.mad import PORT_INFO, SET
-from emu.wire.port_info import LMC_AT, LOCAL_PORT_AT, STATE_AT, Field, with_fields
+from emu.wire.port_info import BOTH_LIDS, CAPACITY_BYTES, LMC_AT, LOCAL_PORT_AT, STATE_AT, Field, with_fields
 
 # OpenSM's defaults. A packet may wait 4.096 us times two to this power at the head of a queue.
 _HEAD_OF_QUEUE_LIFE = 18
@@ -25,8 +26,6 @@ _NO_CHANGE = {
     field.SPEED_ENABLED: 0,
     field.EXTENDED_ENABLED: 0,
 }
-_ADDRESSES = slice(16, 20)
-_CAPACITIES = slice(37, 42)
 
 
 def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
@@ -34,54 +33,55 @@ def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
     assert view.origin is not None
     manager_lid = view.nodes[view.origin.guid].address(view.origin.port).lid
     for node, port in view.end_ports():
-        found = discovery.nodes[node.guid]
-        info, addresses = found.infos[port], (node.addresses[port].lid << 16 | manager_lid).to_bytes(4)
-        if info[_ADDRESSES] != addresses or info[LMC_AT] & MAX_LMC:
-            data = info[:16] + addresses + info[20 : LOCAL_PORT_AT + 1] + _addressing(info[LOCAL_PORT_AT + 1 :])
-            yield (found.path_to(port), SET, PORT_INFO, port, data, found.infos.__setitem__, port)
+        seen = discovery.nodes[node.guid]
+        info, addresses = seen.infos[port], (node.addresses[port].lid << 16 | manager_lid).to_bytes(4)
+        if info[BOTH_LIDS] != addresses or info[LMC_AT] & MAX_LMC:
+            data = info[: BOTH_LIDS.start] + addresses + info[BOTH_LIDS.stop : LOCAL_PORT_AT + 1]
+            data += _addressing(info[LOCAL_PORT_AT + 1 :])
+            yield Request(seen.path_to(port), SET, PORT_INFO, port, data, seen.infos.__setitem__, port)
 
 
 def arming_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
     """For each cabled port that is in Init."""
     nodes = discovery.nodes
-    for found, ports in _cabled_ports(view, discovery, PortState.INIT):
-        infos, remember = found.infos, found.infos.__setitem__
+    for seen, ports in _cabled_ports(view, discovery, PortState.INIT):
+        infos, remember = seen.infos, seen.infos.__setitem__
         for port in ports:
             info = infos[port]
-            peer_guid, peer_port = found.links[port] if port else (found.guid, 0)
+            peer_guid, peer_port = seen.links[port] if port else (seen.guid, 0)
             peer = nodes[peer_guid]
-            capacities = peer.infos[peer_port][_CAPACITIES]
-            if found.is_switch and port:
-                path, data = found.side_paths.get(port, found.path), _arming(info, capacities, peer.is_switch)
+            capacities = peer.infos[peer_port][CAPACITY_BYTES]
+            if seen.is_switch and port:
+                path, data = seen.side_paths.get(port, seen.path), _arming(info, capacities, peer.is_switch)
             else:
-                path, data = found.path_to(port), info[:LOCAL_PORT_AT] + _arming(info[LOCAL_PORT_AT:], capacities, None)
-            yield (path, SET, PORT_INFO, port, data, remember, port)
+                path, data = seen.path_to(port), info[:LOCAL_PORT_AT] + _arming(info[LOCAL_PORT_AT:], capacities, None)
+            yield Request(path, SET, PORT_INFO, port, data, remember, port)
 
 
 def activating_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
     """For each cabled port that is Armed."""
-    for found, ports in _cabled_ports(view, discovery, PortState.ARMED):
-        infos, remember = found.infos, found.infos.__setitem__
+    for seen, ports in _cabled_ports(view, discovery, PortState.ARMED):
+        infos, remember = seen.infos, seen.infos.__setitem__
         for port in ports:
             info = infos[port]
-            if found.is_switch and port:
-                path, data = found.path, _activating(info)
+            if seen.is_switch and port:
+                path, data = seen.path, _activating(info)
             else:
-                path, data = found.path_to(port), info[:LOCAL_PORT_AT] + _activating(info[LOCAL_PORT_AT:])
-            yield (path, SET, PORT_INFO, port, data, remember, port)
+                path, data = seen.path_to(port), info[:LOCAL_PORT_AT] + _activating(info[LOCAL_PORT_AT:])
+            yield Request(path, SET, PORT_INFO, port, data, remember, port)
 
 
-def already_there(request: Request, data: bytes) -> bool:
+def already_there(request: Request) -> bool:
     """A port refuses to enter the state that it is in, which is what a repeated Set asks of it."""
-    return data[STATE_AT] & 0xF >= request[4][STATE_AT] & 0xF > PortState.INIT
+    return field.state_of(request.reply) >= field.state_of(request.data) > PortState.INIT
 
 
-def _cabled_ports(view: Fabric, discovery: Discovery, state: PortState) -> Iterator[tuple[Found, list[int]]]:
+def _cabled_ports(view: Fabric, discovery: Discovery, state: PortState) -> Iterator[tuple[SeenNode, list[int]]]:
     """Each node, with those of its cabled ports that are in this state."""
     code = int(state)
     for guid, node in view.nodes.items():
-        found, ports = discovery.nodes[guid], sorted([0, *node.links] if node.enhanced_port0 else node.links)
-        yield found, [port for port in ports if found.infos[port][STATE_AT] & 0xF == code]
+        seen, ports = discovery.nodes[guid], sorted([0, *node.links] if node.enhanced_port0 else node.links)
+        yield seen, [port for port in ports if seen.infos[port][STATE_AT] & 0xF == code]
 
 
 # These take a PortInfo, or its end, and give as much of the request. Most ports are alike, but for their addresses.
@@ -95,7 +95,7 @@ def _addressing(info: bytes) -> bytes:
 @functools.lru_cache(maxsize=4096)
 def _arming(info: bytes, peer_capacities: bytes, to_switch: bool | None) -> bytes:
     """`to_switch` is None for an end port, which has no queues."""
-    own, peer = info.rjust(64, b"\0"), (bytes(_CAPACITIES.start) + peer_capacities).ljust(64, b"\0")
+    own, peer = info.rjust(64, b"\0"), (bytes(CAPACITY_BYTES.start) + peer_capacities).ljust(64, b"\0")
     changes = {
         field.STATE: PortState.ARMED,
         field.OPERATIONAL_VLS: min(field.VL_CAPACITY.read(own), field.VL_CAPACITY.read(peer)),

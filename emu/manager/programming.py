@@ -1,64 +1,64 @@
 """The requests that make the switches hold a routing, sending only what they do not hold already."""
 
-import operator
 import struct
-from collections.abc import Iterator, Sequence
-from itertools import chain, repeat
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
+import attrs
 import numpy as np
 
 from emu.base.enums import PortState
-from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
-from emu.fabric.model import Fabric, Node
+from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
+from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
-from emu.manager.discovery import Discovery, Found
-from emu.manager.window import Request
-from emu.wire import attributes, mad, port_info
-from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
-from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, SET, SL_TO_VL_TABLE
+from emu.mad.requests import Request
+from emu.manager import lane_maps
+from emu.manager.discovery import Discovery
+from emu.manager.survey import SeenNode
+from emu.wire import mad, port_info
+from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, SwitchInfo
+from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, SET
 
-_EVERY_PAIR_OF_PORTS = attributes.ALL_INPUT_PORTS | attributes.ALL_OUTPUT_PORTS
 _BLOCK = f"{LFT_BLOCK_ENTRIES}s"
 _NO_ROUTES = bytes([NO_ROUTE])
+
+
+@attrs.define
+class _Held:
+    top: int
+    entries: bytearray
+    """Whole blocks, up to the one that holds `top`."""
 
 
 class Programmer:
     """Knows what each switch holds. What it has forgotten, it reads back before it writes."""
 
     def __init__(self) -> None:
-        self._held: dict[int, tuple[int, bytes | bytearray]] = {}
-        """By switch GUID: its LinearFDBTop, and its whole blocks up to there."""
+        self._held: dict[int, _Held] = {}
         self._lanes_set: dict[int, bytes] = {}
-        self._blocks_planned = 0
-        self._blocks_waiting: Iterator[int] = iter(())
 
-    @property
-    def blocks_sent(self) -> int:
-        return self._blocks_planned - operator.length_hint(self._blocks_waiting)
-
-    def forget(self, guid: int | None = None) -> None:
-        """Of one node, or of all."""
-        for known in (self._held, self._lanes_set):
-            if guid is None:
-                known.clear()
-            else:
-                known.pop(guid, None)
+    def forget(self, guids: Iterable[int] | None = None) -> None:
+        """Of these nodes, or of all."""
+        for guid in [*self._held, *self._lanes_set] if guids is None else guids:
+            self._held.pop(guid, None)
+            self._lanes_set.pop(guid, None)
 
     def expected_top(self, guid: int) -> int | None:
-        return self._held[guid][0] if guid in self._held else None
+        return self._held[guid].top if guid in self._held else None
 
     def read_requests(self, view: Fabric, discovery: Discovery) -> Iterator[Request]:
+        """For the switches that are new, have restarted, or were set by someone else."""
+        self.forget([guid for guid in chain(self._held, self._lanes_set) if guid not in view.nodes])
         for switch in view.switches:
-            found = discovery.nodes[switch.guid]
-            top = _switch_info(found).linear_top
+            seen = discovery.nodes[switch.guid]
+            top = min(_switch_info(seen).linear_top, MAX_UNICAST_LID)
             if self.expected_top(switch.guid) == top and top:
                 continue
-            self.forget(switch.guid)  # new, restarted, or set by someone else
+            self.forget([switch.guid])
             blocks = top // LFT_BLOCK_ENTRIES + 1 if top else 0
-            entries = bytearray(_NO_ROUTES * (blocks * LFT_BLOCK_ENTRIES))
-            self._held[switch.guid] = (top, entries)
+            held = self._held[switch.guid] = _Held(top, bytearray(_NO_ROUTES * (blocks * LFT_BLOCK_ENTRIES)))
             for block in range(blocks):
-                yield (found.path, GET, LINEAR_FORWARDING_TABLE, block, b"", _store_block, (found, entries, block))
+                yield Request(seen.path, GET, LINEAR_FORWARDING_TABLE, block, b"", _store_block, (held, block))
 
     def held_tables(self, view: Fabric) -> Tables | None:
         """None unless every switch of the view holds a table."""
@@ -66,90 +66,85 @@ class Programmer:
             return None
         tables = Tables.empty(view)
         for guid, row in tables.rows.items():
-            top, entries = self._held[guid]
-            count = min(top + 1, tables.ports.shape[1])
-            tables.ports[row, :count] = np.frombuffer(entries, np.uint8, count)
+            held = self._held[guid]
+            count = min(held.top + 1, tables.ports.shape[1])
+            tables.ports[row, :count] = np.frombuffer(held.entries, np.uint8, count)
         return tables
 
     def write_requests(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Request]:
         """One node at a time. Call `forget` for a node whose request then fails."""
         return chain.from_iterable(self._requests_by_node(view, discovery, tables))
 
-    def _requests_by_node(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Iterator[Request]]:
-        for guid, node in view.nodes.items():
-            found = discovery.nodes[guid]
-            if found.is_switch or tables.service_levels is not None:  # a host starts with SL 0 on lane 0
-                yield self._lane_requests(node, found, tables)
+    def checking_requests(self, node: SeenNode, tables: Tables, on_wrong: Callable[[int], None]) -> Iterator[Request]:
+        """Read a node's LFT, and note what it really holds. Its lane maps take far fewer SMPs to write than to read."""
+
+        def on_block(asked: tuple[_Held, int], data: bytes) -> None:
+            if not asked[0].entries.startswith(data, asked[1] * LFT_BLOCK_ENTRIES):
+                _store_block(asked, data)
+                on_wrong(node.guid)
+
+        def on_lanes(written: bytes, data: bytes) -> None:
+            if data != written:
+                on_wrong(node.guid)
+
+        if not node.is_switch:
+            yield from (lane_maps.host_request(node, port) for port in sorted(node.infos))
+        elif held := self._held.get(node.guid):
+            for block in range(len(held.entries) // LFT_BLOCK_ENTRIES):
+                yield Request(node.path, GET, LINEAR_FORWARDING_TABLE, block, b"", on_block, (held, block))
+            *_, last = writes = list(lane_maps.switch_requests(node, tables.sl_to_vl.get(node.guid)))
+            yield from writes
+            if tables.service_levels is not None:  # one read shows a switch that ignores the writes
+                pair = last.modifier & ~(ALL_INPUT_PORTS | ALL_OUTPUT_PORTS)
+                yield Request(node.path, GET, mad.SL_TO_VL_TABLE, pair, b"", on_lanes, last.data)
+
+    def _requests_by_node(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Iterable[Request]]:
+        for guid in view.nodes:
+            seen = discovery.nodes[guid]
+            if seen.is_switch or tables.service_levels is not None:  # a host starts with SL 0 on lane 0
+                yield self._lane_requests(seen, tables)
             if guid in tables.rows:
                 entries = tables.ports[tables.rows[guid]].tobytes()
-                yield self._block_requests(found, entries)
-                yield _top_requests(found, len(entries) - 1)
+                yield self._block_requests(seen, entries)
+                yield _top_requests(seen, len(entries) - 1)
 
-    def _block_requests(self, found: Found, entries: bytes) -> Iterator[Request]:
-        """Most SMPs are these, so they come from an iterator that runs no Python code."""
-        wanted = entries + _NO_ROUTES * (-len(entries) % LFT_BLOCK_ENTRIES)
-        held = self._held.get(found.guid, (0, b""))[1]
-        self._held[found.guid] = (len(entries) - 1, wanted)
+    def _block_requests(self, switch: SeenNode, entries: bytes) -> list[Request]:
+        wanted = bytearray(entries + _NO_ROUTES * (-len(entries) % LFT_BLOCK_ENTRIES))
+        held = self._held[switch.guid].entries if switch.guid in self._held else b""
+        self._held[switch.guid] = _Held(len(entries) - 1, wanted)
         blocks = () if held == wanted else struct.unpack(_BLOCK * (len(wanted) // LFT_BLOCK_ENTRIES), wanted)
-        numbers: Sequence[int] = range(len(blocks))
-        if held:
-            numbers = [at for at in numbers if not held.startswith(blocks[at], at * LFT_BLOCK_ENTRIES)]
-            blocks = tuple(blocks[at] for at in numbers)
-        self._blocks_planned, self._blocks_waiting = self.blocks_sent + len(numbers), iter(numbers)
-        where = repeat(found.path), repeat(SET), repeat(LINEAR_FORWARDING_TABLE)
-        return zip(*where, self._blocks_waiting, blocks, repeat(None), repeat(found), strict=False)
+        path = switch.path
+        return [
+            Request(path, SET, LINEAR_FORWARDING_TABLE, number, block)
+            for number, block in enumerate(blocks)
+            if not (held and held.startswith(block, number * LFT_BLOCK_ENTRIES))
+        ]
 
-    def _lane_requests(self, node: Node, found: Found, tables: Tables) -> Iterator[Request]:
+    def _lane_requests(self, node: SeenNode, tables: Tables) -> Iterator[Request]:
         given = tables.sl_to_vl.get(node.guid)
         signature = b"" if given is None else given.tobytes()
         known = self._lanes_set.get(node.guid) == signature
         self._lanes_set[node.guid] = signature
-        if not found.is_switch:
-            for port in sorted(node.links):
-                if not known or port_info.STATE.read(found.infos[port]) < PortState.ACTIVE:
-                    yield (found.paths[port], SET, SL_TO_VL_TABLE, 0, _own_lane_each(found.infos[port]), None, found)
+        if not node.is_switch:
+            for port, info in sorted(node.infos.items()):
+                if not known or port_info.state_of(info) < PortState.ACTIVE:
+                    yield lane_maps.host_request(node, port)
         elif not known:
-            usual = _own_lane_each(found.infos[0])
-            if given is None:
-                yield (found.path, SET, SL_TO_VL_TABLE, _EVERY_PAIR_OF_PORTS, usual, None, found)
-                return
-            ports = range(node.port_count + 1)
-            for source, output in ((source, output) for source in ports for output in ports):
-                listed = source < given.shape[0] and output < given.shape[1]
-                data = attributes.pack_lanes(given[source, output].tobytes()) if listed else usual
-                yield (found.path, SET, SL_TO_VL_TABLE, source << 8 | output, data, None, found)
+            yield from lane_maps.switch_requests(node, given)
 
 
-def subject_of(request: Request) -> Found:
-    """The node that one of the programmer's requests, or a Set of SwitchInfo, is about."""
-    subject = request[6]
-    found: Found = subject[0] if isinstance(subject, tuple) else subject
-    return found
-
-
-def _top_requests(found: Found, top: int) -> Iterator[Request]:
-    info = _switch_info(found)
+def _top_requests(switch: SeenNode, top: int) -> Iterator[Request]:
+    info = _switch_info(switch)
     if info.linear_top != top:
-        update = info._replace(linear_top=top, life_and_state=info.life_and_state & ~PORT_STATE_CHANGE_BIT)
-        yield (found.path, SET, mad.SWITCH_INFO, 0, update.pack(), None, found)
+        info.linear_top, info.port_state_change = top, False  # true would clear the bit
+        yield Request(switch.path, SET, mad.SWITCH_INFO, 0, info.pack())
 
 
-def _switch_info(found: Found) -> SwitchInfo:
-    assert found.switch_info is not None
-    return found.switch_info
+def _switch_info(switch: SeenNode) -> SwitchInfo:
+    assert switch.switch_info is not None
+    return switch.switch_info
 
 
-def _store_block(asked: tuple[Found, bytearray, int], data: bytes) -> None:
-    _, entries, block = asked
-    entries[block * LFT_BLOCK_ENTRIES : (block + 1) * LFT_BLOCK_ENTRIES] = data
-
-
-_OWN_LANE_EACH = {
-    code: attributes.pack_lanes(bytes(level % lanes for level in range(16)))
-    for code, lanes in port_info.DATA_LANES.items()
-}
-
-
-def _own_lane_each(info: bytes) -> bytes:
-    """SL n on lane n, wrapping at the lanes that the port has."""
-    return _OWN_LANE_EACH.get(port_info.VL_CAPACITY.read(info), _OWN_LANE_EACH[1])
+def _store_block(asked: tuple[_Held, int], data: bytes) -> None:
+    held, block = asked
+    held.entries[block * LFT_BLOCK_ENTRIES : (block + 1) * LFT_BLOCK_ENTRIES] = data

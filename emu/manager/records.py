@@ -4,12 +4,14 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import attrs
+
 from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
 from emu.fabric.model import Node
-from emu.manager.discovery import Found
-from emu.manager.sweep import Knowledge
+from emu.manager.knowledge import Knowledge
+from emu.manager.survey import SeenNode
 from emu.wire import administration, port_info
-from emu.wire.attributes import NODE_INFO_LAYOUT, pack_description
+from emu.wire.attributes import pack_description
 from emu.wire.port_info import Field
 
 _NODE_INFO_BYTES = 40
@@ -63,7 +65,7 @@ class Records:
             and not any(field.read(wanted) & ~field.read(row) for field in masks)
         )
 
-    def _end_ports(self) -> Iterator[tuple[Node, int, int, Found]]:
+    def _end_ports(self) -> Iterator[tuple[Node, int, int, SeenNode]]:
         """Each with its LID, and with what discovery found."""
         view, discovery = self._known.view, self._known.discovery
         for node, port in view.end_ports() if view else ():
@@ -72,11 +74,7 @@ class Records:
 
     def _nodes(self) -> Iterator[bytes]:
         for node, port, lid, found in self._end_ports():
-            *identity, _, partitions, device, revision, port_and_vendor = found.node_info
-            port_and_vendor = port << 24 | port_and_vendor & 0xFFFFFF
-            info = NODE_INFO_LAYOUT.pack(
-                *identity, node.address(port).guid, partitions, device, revision, port_and_vendor
-            )
+            info = attrs.evolve(found.node_info, port_guid=node.address(port).guid, local_port=port).pack()
             yield _LID_HEAD.pack(lid) + info[:_NODE_INFO_BYTES] + pack_description(node.name)
 
     def _ports(self) -> Iterator[bytes]:
@@ -89,7 +87,7 @@ class Records:
         for _, _, lid, found in self._end_ports():
             if (info := found.switch_info) is not None:
                 if routing is not None:  # the top was set after discovery had read it
-                    info = info._replace(linear_top=routing.tables.ports.shape[1] - 1)
+                    info = attrs.evolve(info, linear_top=routing.tables.ports.shape[1] - 1)
                 yield _LID_HEAD.pack(lid) + info.pack()[:_SWITCH_INFO_BYTES]
 
     def _blocks(self) -> Iterator[bytes]:

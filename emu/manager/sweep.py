@@ -1,119 +1,127 @@
-"""One heavy sweep: discover, address, route, program, activate, and see whether anything moved meanwhile."""
+"""One heavy sweep: discover, elect, address, route, program, activate, and see whether anything moved meanwhile."""
 
 import enum
 import itertools
-from collections.abc import Generator, Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 
-import attrs
-
-from emu.base.errors import EmuError, LimitError, RoutingError
+from emu.base.errors import LimitError
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.text import counted
-from emu.fabric.lids import assign_lids
 from emu.fabric.model import Fabric
+from emu.mad.requests import Request
 from emu.manager import planning, ports
-from emu.manager.discovery import Discovery, Found, Place
-from emu.manager.programming import Programmer, subject_of
+from emu.manager.addressing import choose_lids
+from emu.manager.batches import Batch, Steps, was_refused
+from emu.manager.discovery import Discovery
+from emu.manager.election import Election
+from emu.manager.knowledge import Knowledge
+from emu.manager.light_sweep import light_sweep
+from emu.manager.revisit import Revisit
 from emu.manager.settings import ManagerSettings
+from emu.manager.survey import Place, SeenNode, node_at
 from emu.manager.view import build_view, vendor_speed_queries
-from emu.manager.window import Excuse, Request, SmpWindow, describe
-from emu.routing.contract import Routing
-from emu.wire import mad, port_info
-from emu.wire.attributes import SwitchInfo
+from emu.wire import mad
 
 PHASES = ("discovery", "addressing", "routing", "programming", "activation", "confirmation")
 _MOST_NAMED = 5
-
-
-class Batch(NamedTuple):
-    """Requests that must all be answered, or given up, before a sweep goes on."""
-
-    requests: Iterable[Request]
-    excuse: Excuse | None = None
-
-
-Steps: TypeAlias = Generator[Batch | str, None, None]
-"""A sweep yields batches, and the name of each phase as it begins."""
 
 
 class Outcome(enum.StrEnum):
     COMPLETE = "complete"
     PARTIAL = "partial"
     DISTURBED = "disturbed"
-
-
-@attrs.define
-class Knowledge:
-    """What a manager carries from one sweep to the next."""
-
-    view: Fabric | None = None
-    discovery: Discovery | None = None
-    routing: Routing | None = None
-    routing_error: EmuError | None = None
-    unroutable: Fabric | None = None
-    lids: dict[int, int] = attrs.Factory(dict)
-    suspects: dict[int, frozenset[Place]] = attrs.Factory(dict)
-    programmer: Programmer = attrs.Factory(Programmer)
-    took_over: bool = False
-    ports_with_lmc: int = 0
+    YIELDED = "yielded"
+    """The subnet is another manager's to configure."""
 
 
 class HeavySweep:
-    """It does no I/O: whoever runs `steps()` puts each batch through `window`."""
+    """It does no I/O: the manager's task runs `steps()`. Replies add further requests to `queue`."""
 
-    def __init__(self, known: Knowledge, settings: ManagerSettings, window: SmpWindow, thorough: bool) -> None:
-        self._known, self._settings, self._window = known, settings, window
-        self._discovery = Discovery(window.queue, known.suspects, thorough or bool(known.suspects))
-        self._touched_tables = False
+    def __init__(
+        self, known: Knowledge, settings: ManagerSettings, election: Election, queue: deque[Request], thorough: bool
+    ) -> None:
+        self._known, self._settings, self._election, self._queue = known, settings, election, queue
+        self._discovery = Discovery(queue, known.suspects, thorough or bool(known.suspects), election.is_master)
+        self._touched_tables = self._refused = False
         self.outcome = Outcome.DISTURBED
         self.unanswered: list[str] = []
         self.duplicates: list[str] = []
 
-    def steps(self) -> Steps:
+    def steps(self) -> Steps[None]:
         try:
             yield from self._run()
         finally:
-            if self.outcome is Outcome.DISTURBED and self._touched_tables:
-                self._known.programmer.forget()  # a moved cable may have led a request to another switch
+            # A moved cable may have led a request to another switch, and another master writes what it likes.
+            if self.outcome is Outcome.YIELDED or (self.outcome is Outcome.DISTURBED and self._touched_tables):
+                self._known.programmer.forget()
 
-    def _run(self) -> Steps:
-        known, discovery = self._known, self._discovery
+    def _run(self) -> Steps[None]:
+        known = self._known
         yield "discovery"
-        yield from self._ask([discovery.first_request()])
-        while not discovery.conflicts and (follow_ups := discovery.follow_ups()):
-            yield from self._ask(follow_ups)
-        if not self._is_consistent():
+        earlier, known.can_revisit = known.discovery if known.can_revisit else None, False
+        if not (yield from self._discover(earlier)):
             return
+        if not (yield from self._election.contest(self._discovery)):
+            self.outcome = Outcome.YIELDED
+            return
+        if self._discovery.left_changes_set and not (yield from self._discover(self._discovery)):
+            return
+        discovery = self._discovery
+        known.strikes.update(discovery.kept_changes_set)
         self.unanswered += [
             f"port {port} at directed path {mad.path_text(node.path)} leads past {MAX_DIRECTED_HOPS} hops"
             for node, port in discovery.too_deep
         ]
         view = build_view(discovery, self._settings.switch_order)
-        if view is not None:
-            yield from self._ask(vendor_speed_queries(view, discovery), lambda request, data: True)
+        if view is None:
+            known.programmer.forget()
+        else:
+            yield from self._ask(vendor_speed_queries(view, discovery), lambda request: True)
             yield from self._configure(view)
             yield "confirmation"
-            if not (yield from light_sweep(known, self._window)):
+            if not (yield from light_sweep(known)):
                 return
         self._name_duplicates()
         self.outcome = Outcome.PARTIAL if self.unanswered else Outcome.COMPLETE
+        known.can_revisit = view is not None and not (self._refused or known.suspects or discovery.too_deep)
 
-    def _configure(self, view: Fabric) -> Steps:
+    def _discover(self, earlier: Discovery | None) -> Steps[bool]:
+        """From scratch, or as far as an earlier discovery no longer holds. False if the answers contradict."""
+        discovery = self._discovery = self._discovery.another(self._election.is_master)
+        self.unanswered = []
+        if earlier is not None and not self._known.suspects and earlier.own_port is not None:
+            discovery.nodes, discovery.own_port = earlier.nodes, earlier.own_port
+            revisit = Revisit(discovery, self._queue)
+            if (yield Batch([revisit.first_request()])) or not revisit.prune():
+                return (yield from self._discover(None))
+            yield from self._ask(discovery.loose_ends())
+        else:
+            yield from self._ask([discovery.first_request()])
+        while not discovery.conflicts and (follow_ups := discovery.follow_ups()):
+            yield from self._ask(follow_ups)
+        if earlier is not None and discovery.conflicts:
+            return (yield from self._discover(None))
+        return self._is_consistent()
+
+    def _configure(self, view: Fabric) -> Steps[None]:
         known, discovery = self._known, self._discovery
         yield "addressing"
         with_lmc = sum(node.addresses[port].lmc > 0 for node, port in view.end_ports())
         known.ports_with_lmc = max(known.ports_with_lmc, with_lmc)
-        known.view, known.discovery = view, discovery
         try:
-            self._remember(assign_lids(view, known.lids))
+            choose_lids(view, discovery, known)
         except LimitError as error:
             known.routing_error = error
             return
-        yield from self._ask(ports.address_requests(view, discovery))
+        finally:
+            known.view, known.discovery = view, discovery
+        addressing = list(ports.address_requests(view, discovery))
+        known.programmer.forget(self._nodes_of(addressing) if known.routing else ())  # someone else has been there
+        yield from self._ask(addressing)
         yield from self._ask_of_tables(known.programmer.read_requests(view, discovery))
         yield "routing"
-        self._route(view)
+        yield from planning.choose_routing(known, self._settings, whole=not self.unanswered)
         if known.routing is not None:
             yield "programming"
             yield from self._ask_of_tables(known.programmer.write_requests(view, discovery, known.routing.tables))
@@ -121,37 +129,24 @@ class HeavySweep:
             yield from self._ask(ports.arming_requests(view, discovery), ports.already_there)
             yield from self._ask(ports.activating_requests(view, discovery), ports.already_there)
 
-    def _remember(self, lids: dict[int, int]) -> None:
-        in_use = set(lids.values())
-        self._known.lids = {guid: lid for guid, lid in self._known.lids.items() if lid not in in_use} | lids
+    def _ask(
+        self, requests: Iterable[Request], harmless_refusal: Callable[[Request], bool] | None = None
+    ) -> Steps[list[Request]]:
+        failed = yield Batch(requests, harmless_refusal)
+        self.unanswered += [request.failure for request in failed]
+        self._refused |= any(map(was_refused, failed))
+        return failed
 
-    def _route(self, view: Fabric) -> None:
-        known = self._known
-        if view == known.unroutable:
-            return
-        try:
-            if known.routing is not None:
-                known.routing = planning.reroute(view, self._settings, known.routing)
-            else:
-                held = known.programmer.held_tables(view)
-                known.took_over = held is not None
-                known.routing = planning.first_routing(view, self._settings, held)
-        except RoutingError as error:
-            known.routing_error, known.unroutable = error, view
-        else:
-            known.routing_error = known.unroutable = None
-
-    def _ask(self, requests: Iterable[Request], excuse: Excuse | None = None) -> Steps:
-        yield Batch(requests, excuse)
-        self.unanswered += [f"no answer to {describe(request)}" for request in self._window.failed]
-
-    def _ask_of_tables(self, requests: Iterator[Request]) -> Steps:
+    def _ask_of_tables(self, requests: Iterator[Request]) -> Steps[None]:
         first = next(requests, None)
         if first is not None:
             self._touched_tables = True
-            yield from self._ask(itertools.chain((first,), requests))
-            for request in self._window.failed:
-                self._known.programmer.forget(subject_of(request).guid)
+            failed = yield from self._ask(itertools.chain((first,), requests))
+            self._known.programmer.forget(self._nodes_of(failed))
+
+    def _nodes_of(self, requests: list[Request]) -> set[int]:
+        nodes = (node_at(self._discovery.nodes, path) for path in {request.path for request in requests})
+        return {node.guid for node in nodes if node is not None}
 
     def _is_consistent(self) -> bool:
         """If not, say where the next sweep is to believe each GUID that is in doubt."""
@@ -163,7 +158,7 @@ class HeavySweep:
         known.suspects = known.suspects | doubted
         return not doubted
 
-    def _entrances(self, node: Found) -> frozenset[Place]:
+    def _entrances(self, node: SeenNode) -> frozenset[Place]:
         """A node that was in the subnet before keeps its GUID against a newcomer."""
         view = self._known.view
         if view is not None and node.guid in view.nodes and node.guid not in self._known.suspects:
@@ -188,30 +183,3 @@ class HeavySweep:
         if len(named) > _MOST_NAMED:
             found.append(f"{counted(len(named) - _MOST_NAMED, 'more request')} went unanswered")
         return found + self.duplicates
-
-
-def light_sweep(known: Knowledge, window: SmpWindow) -> Generator[Batch, None, bool]:
-    """Ask the manager's own port, and each switch, whether a link has changed. True if all is as it was."""
-    view, discovery = known.view, known.discovery
-    if view is None or view.origin is None or discovery is None:
-        return False
-    signs: list[Found] = []
-
-    def changed(node: Found) -> None:
-        signs.append(node)
-        window.abandon()
-
-    def on_own_port(node: Found, data: bytes) -> None:
-        if port_info.STATE.read(data) != port_info.STATE.read(node.infos[own_port]):
-            changed(node)
-
-    def on_switch_info(node: Found, data: bytes) -> None:
-        info = SwitchInfo.unpack(data)
-        if info.port_state_change or known.programmer.expected_top(node.guid) not in (None, info.linear_top):
-            changed(node)
-
-    own, own_port = discovery.nodes[view.origin.guid], view.origin.port
-    switches = [node for node in discovery.nodes.values() if node.is_switch and node.guid in view.nodes]
-    requests: list[Request] = [(own.path, mad.GET, mad.PORT_INFO, own_port, b"", on_own_port, own)]
-    yield Batch(requests + [(node.path, mad.GET, mad.SWITCH_INFO, 0, b"", on_switch_info, node) for node in switches])
-    return not signs and not window.failed

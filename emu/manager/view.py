@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Literal, TypeAlias
 
 from emu.base.enums import NodeKind, Speed
 from emu.base.limits import MAX_LMC
 from emu.fabric.model import Address, End, Fabric, Node, guid_order, new_link
-from emu.manager.discovery import Discovery, Found
-from emu.manager.window import Request
+from emu.mad.requests import Request
+from emu.manager.discovery import Discovery
+from emu.manager.settings import SwitchOrder
+from emu.manager.survey import SeenNode
 from emu.wire import mad, port_info
-from emu.wire.attributes import ENHANCED_PORT0_BIT
-from emu.wire.port_info import LID_AT, LMC_AT
-
-SwitchOrder: TypeAlias = Literal["discovery", "guid"]
+from emu.wire.port_info import LMC_AT, WIDTH_ACTIVE_AT, lid_of
 
 _KINDS = {kind.value: kind for kind in NodeKind}
 
@@ -31,7 +29,7 @@ def build_view(discovery: Discovery, order: SwitchOrder) -> Fabric | None:
         for port, (peer_guid, peer_port) in node.links.items():
             if guid < peer_guid or (guid == peer_guid and port < peer_port):
                 if port in infos and peer_guid in found and peer_port in found[peer_guid].infos:
-                    width, speed = _rate(infos[port][31:])
+                    width, speed = _rate(infos[port][WIDTH_ACTIVE_AT:])
                     links[port] = new_link((peer_guid, peer_port, width, speed))
                     nodes[peer_guid].links[peer_port] = new_link((guid, port, width, speed))
                 else:
@@ -53,23 +51,23 @@ def vendor_speed_queries(view: Fabric, discovery: Discovery) -> Iterator[Request
         for port, link in sorted(view.nodes[guid].links.items()):
             if link.speed is qdr and (guid, port) < link[:2]:
                 path = discovery.nodes[guid].path_to(port)
-                yield (path, mad.GET, mad.VENDOR_PORT_INFO, port, b"", on_reply, End(guid, port))
+                yield Request(path, mad.GET, mad.VENDOR_PORT_INFO, port, b"", on_reply, End(guid, port))
 
 
-def _answered(node: Found) -> bool:
+def _answered(node: SeenNode) -> bool:
     return node.switch_info is not None and 0 in node.infos if node.is_switch else bool(node.infos)
 
 
-def _as_node(found: Found) -> Node:
-    _, _, kind, port_count, system_guid, guid, _, _, device_id, _, port_and_vendor = found.node_info
-    enhanced = found.switch_info is not None and bool(found.switch_info.flags & ENHANCED_PORT0_BIT)
+def _as_node(seen: SeenNode) -> Node:
+    about, enhanced = seen.node_info, seen.switch_info is not None and seen.switch_info.enhanced_port0
     addresses = {}
-    for port, port_guid in found.port_guids.items():
-        if info := found.infos.get(port):
-            addresses[port] = Address(port_guid, info[LID_AT] << 8 | info[LID_AT + 1], info[LMC_AT] & MAX_LMC)
-    vendor_id = port_and_vendor & 0xFFFFFF
-    node_kind = _KINDS.get(kind) or NodeKind.HOST
-    return Node(guid, node_kind, found.name, port_count, system_guid, vendor_id, device_id, enhanced, addresses, {})
+    for port, port_guid in seen.port_guids.items():
+        if info := seen.infos.get(port):
+            addresses[port] = Address(port_guid, lid_of(info), info[LMC_AT] & MAX_LMC)
+    return Node(
+        seen.guid, _KINDS.get(about.node_type) or NodeKind.HOST, seen.name or "", about.port_count, about.system_guid,
+        about.vendor_id, about.device_id, enhanced, addresses, {},
+    )  # fmt: skip
 
 
 @functools.lru_cache(maxsize=256)

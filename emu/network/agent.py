@@ -1,29 +1,25 @@
 """The subnet management agent in every node: an SMP goes in, and its response comes out."""
 
 import functools
-import struct
 from collections.abc import Callable
 from typing import TypeAlias
 
 from emu.base.enums import Speed
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
 from emu.network import port_state
-from emu.network.hardware import Device, DevicePort
+from emu.network.hardware import DevicePort
+from emu.network.switch import Switch
 from emu.wire import attributes, mad, port_info
-from emu.wire.attributes import PORT_STATE_CHANGE_BIT, SwitchInfo
-from emu.wire.port_info import LOCAL_PORT_AT
+from emu.wire.attributes import NodeInfo, SwitchInfo
+from emu.wire.mad import pack_reply, read_request
 
 Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 """Takes the port that the SMP came in by, its attribute modifier and its data. Returns 64 bytes, or refuses."""
 
-_unpack_request = struct.Struct(">I2x10sH2xI40s64s64s").unpack_from
-_pack_reply = struct.Struct(">6s10sH2xI40s64s64s64s").pack
-_around_local_port = struct.Struct(f"{LOCAL_PORT_AT}sx{63 - LOCAL_PORT_AT}s").unpack
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
 PARTITIONS = 32
 _REVISION = 0xA0
-_LIFE_TIME_BITS = 0xF8
 _EXTERNAL = port_state.Role.EXTERNAL  # looking a member up is slow
 _NO_KEY = bytes(8)
 _BYTES = [bytes((value,)) for value in range(256)]
@@ -41,8 +37,8 @@ class Agent:
 
     def __init__(self, retrain: Callable[[DevicePort], None]) -> None:
         self._retrain = retrain
-        self.table_writes: list[tuple[Device, int, bytes]] | None = None
-        """While this is a list, it gets the switch, the block and the former entries of each LFT write."""
+        self.on_block_write: Callable[[Switch, int, bytes], None] | None = None
+        """Takes the switch, the block and the former entries of each LFT write."""
         self.getters: dict[int, Handler] = {
             mad.NODE_DESCRIPTION: _get_description,
             mad.NODE_INFO: _get_node_info,
@@ -60,15 +56,14 @@ class Agent:
             mad.VENDOR_PORT_INFO: _get_vendor_port_info,
         }
         self._by_first_word = {
-            0x01000100 | kind << 16 | method: (handlers, mad.smp_response(bytes((1, kind, 1)) + bytes(253), 0, b"")[:6])
-            for kind in (mad.CLASS_LID_ROUTED, mad.CLASS_DIRECTED)
-            for method, handlers in ((mad.GET, self.getters), (mad.SET, self.setters))
+            word: (self.getters if method == mad.GET else self.setters, start)
+            for word, (method, start) in mad.REPLY_STARTS.items()
         }
         self._keys_in_use = False
 
     def answer(self, entry: DevicePort, request: bytes, return_path: bytes) -> bytes | None:
         """The reply ends in `return_path`, whatever the request holds there. None means that the M_Key was wrong."""
-        first_word, hops_and_tid, attribute, modifier, key_and_lids, data, path = _unpack_request(request)
+        first_word, hops_and_tid, attribute, modifier, key_and_lids, data, path = read_request(request)
         if self._keys_in_use and not _key_fits(entry.end_port, request):
             return None
         try:
@@ -79,9 +74,10 @@ class Agent:
                 raise RefusalError(_status_for_unknown(request)) from None
             data = handler(entry, modifier, data)
         except RefusalError as refusal:
-            request = request[: mad.RETURN_PATH_AT] + return_path.ljust(64, b"\0")
-            return mad.smp_response(request, refusal.status, refusal.data)
-        return _pack_reply(start, hops_and_tid, attribute, modifier, key_and_lids, data, path, return_path)
+            return mad.smp_response(mad.with_return_path(request, return_path), refusal.status, refusal.data)
+        if self._keys_in_use and attribute == mad.PORT_INFO:
+            data = _with_key_hidden(data, request)
+        return pack_reply(start, hops_and_tid, attribute, modifier, key_and_lids, data, path, return_path)
 
     def _set_port_info(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
         port = entry.device.ports.get(modifier) or addressed_port(entry, modifier)
@@ -100,10 +96,12 @@ class Agent:
 
     def _set_block(self, entry: DevicePort, block: int, data: bytes) -> bytes:
         device = entry.device
-        if device.actor is None or block > _LAST_BLOCK or self.table_writes is not None:
-            former = _get_block(entry, block, data)  # or the refusal
-            assert self.table_writes is not None
-            self.table_writes.append((device, block, former))
+        if not isinstance(device, Switch):
+            raise RefusalError(mad.STATUS_BAD_ATTRIBUTE)
+        if block > _LAST_BLOCK:
+            raise RefusalError(mad.STATUS_BAD_VALUE)
+        if self.on_block_write is not None:
+            self.on_block_write(device, block, _get_block(entry, block, data))
         lft, start = device.lft, block * LFT_BLOCK_ENTRIES
         if start == len(lft):
             lft += data
@@ -122,26 +120,34 @@ def addressed_port(entry: DevicePort, modifier: int) -> DevicePort:
     return port or entry
 
 
-def switch_behind(entry: DevicePort) -> Device:
-    if entry.device.actor is None:
+def switch_behind(entry: DevicePort) -> Switch:
+    if not isinstance(entry.device, Switch):
         raise RefusalError(mad.STATUS_BAD_ATTRIBUTE)
     return entry.device
 
 
 def _status_for_unknown(request: bytes) -> int:
-    if request[0] != 1 or request[2] != 1:
+    header = mad.read_header(request)
+    if (header.base_version, header.class_version) != (1, 1):
         return mad.STATUS_BAD_VERSION
-    return mad.STATUS_BAD_ATTRIBUTE if request[3] in (mad.GET, mad.SET) else mad.STATUS_BAD_METHOD
+    return mad.STATUS_BAD_ATTRIBUTE if header.method in (mad.GET, mad.SET) else mad.STATUS_BAD_METHOD
 
 
 def _key_fits(port: DevicePort, request: bytes) -> bool:
-    if port.info[:8] in (_NO_KEY, request[24:32]):
+    if port.info[port_info.KEY_BYTES] in (_NO_KEY, request[mad.M_KEY]):
         return True
-    if request[3] == mad.GET and port_info.M_KEY_PROTECTION.read(port.info) < 2:
+    if request[mad.METHOD_AT] == mad.GET and port_info.M_KEY_PROTECTION.read(port.info) < 2:
         return True
     violations = min(port_info.M_KEY_VIOLATIONS.read(port.info) + 1, 0xFFFF)
     port.info = port_info.with_fields(port.info, {port_info.M_KEY_VIOLATIONS: violations})
     return False
+
+
+def _with_key_hidden(info: bytes, request: bytes) -> bytes:
+    """At protection level 1, a Get without the key is answered, but reads the key as 0."""
+    lacks_key = request[mad.METHOD_AT] == mad.GET and request[mad.M_KEY] != info[port_info.KEY_BYTES]
+    hidden = lacks_key and port_info.M_KEY_PROTECTION.read(info) == 1
+    return port_info.with_fields(info, {port_info.M_KEY: 0}) if hidden else info
 
 
 def _get_description(entry: DevicePort, modifier: int, data: bytes) -> bytes:
@@ -150,10 +156,10 @@ def _get_description(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 def _get_node_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     node, identity, number = entry.device.node, entry.device.identity, entry.number
-    return attributes.NODE_INFO_LAYOUT.pack(
+    return NodeInfo(
         1, 1, node.kind, node.port_count, node.system_guid, identity.guid, identity.address(number).guid,
-        PARTITIONS, node.device_id & 0xFFFF, _REVISION, number << 24 | node.vendor_id & 0xFFFFFF,
-    )  # fmt: skip
+        PARTITIONS, node.device_id & 0xFFFF, _REVISION, number, node.vendor_id & 0xFFFFFF,
+    ).pack()  # fmt: skip
 
 
 def _get_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
@@ -161,15 +167,15 @@ def _get_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _set_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    device, wanted = switch_behind(entry), SwitchInfo.unpack(data)
-    held = device.switch_info
+    held, wanted = switch_behind(entry).switch_info, SwitchInfo.unpack(data)
     if wanted.linear_top >= held.linear_capacity:
         raise RefusalError(mad.STATUS_BAD_VALUE, held.pack())
-    # Writing 1 to PortStateChange clears it.
-    kept = held.life_and_state & ~_LIFE_TIME_BITS & ~(wanted.life_and_state & PORT_STATE_CHANGE_BIT)
-    life_and_state = kept | wanted.life_and_state & _LIFE_TIME_BITS
-    device.switch_info = SwitchInfo(*held[:3], *wanted[3:7], life_and_state, *held[8:11], wanted.multicast_top)
-    return device.switch_info.pack()
+    held.linear_top, held.multicast_top, held.life_time = wanted.linear_top, wanted.multicast_top, wanted.life_time
+    held.default_port = wanted.default_port
+    held.default_multicast_primary_port = wanted.default_multicast_primary_port
+    held.default_multicast_other_port = wanted.default_multicast_other_port
+    held.port_state_change &= not wanted.port_state_change
+    return held.pack()
 
 
 def _get_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
@@ -178,7 +184,7 @@ def _get_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _as_read(info: bytes, entry_number: int) -> bytes:
-    return _BYTES[entry_number].join(_around_local_port(info))
+    return _BYTES[entry_number].join(port_info.split_at_local_port(info))
 
 
 # Most SMPs about ports are about the external ports of switches, which have no address and so are mostly alike.
@@ -208,7 +214,7 @@ def _get_block(entry: DevicePort, block: int, data: bytes) -> bytes:
 
 
 def _lane_ports(entry: DevicePort, modifier: int) -> tuple[int, DevicePort]:
-    if entry.device.actor is None:
+    if not entry.device.is_switch:
         return 0, entry
     return addressed_port(entry, modifier >> 8 & 0xFF).number, addressed_port(entry, modifier & 0xFF)
 

@@ -1,35 +1,64 @@
-"""The state that devices, ports and cables hold."""
+"""Cables, ports, and what switches and host adapters have in common."""
 
+import abc
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias
+
+import attrs
+
+from emu.base.attachment import MadReceiver
 from emu.base.enums import PortState, Speed
-from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
-from emu.base.port import MadReceiver
 from emu.fabric.model import End, Link, Node
-from emu.kernel.core import Actor
+from emu.kernel.core import Kernel
 from emu.network import port_state
 from emu.network.port_state import Role
 from emu.wire import port_info
-from emu.wire.attributes import ENHANCED_PORT0_BIT, OPTIMIZED_SL_TO_VL_BIT, PORT_STATE_CHANGE_BIT, SwitchInfo
 
 HOP_LATENCY_NS = 120
 """Crossing a cable and the switch behind it, apart from the time that the bits themselves take."""
 LANE_ZERO_FOR_ALL = bytes(16)
+USUAL_QUEUE = 1024
 
 _NO_CABLE = Link(0, 0)
 _MAD_FRAME_BITS = 8 * 290
-_SWITCH_INFO_AT_POWER_ON = SwitchInfo(
-    linear_capacity=MAX_UNICAST_LID + 1,
-    random_capacity=0,
-    multicast_capacity=1024,
-    linear_top=0,
-    default_port=0,
-    default_multicast_primary_port=0,
-    default_multicast_other_port=0,
-    life_and_state=PORT_STATE_CHANGE_BIT | OPTIMIZED_SL_TO_VL_BIT,
-    lids_per_port=0,
-    partition_capacity=32,
-    flags=0,
-    multicast_top=0,
-)
+
+
+class WayBack(Protocol):
+    """How the reply to an SMP gets to whoever asked."""
+
+    asker: "DevicePort"
+    entry: "DevicePort"
+    """The port that the SMP came in by."""
+    return_path: bytes
+
+    def send_reply(self, request: bytes, reply: bytes | None, departure_ns: int) -> None:
+        """None means that the request gets no answer."""
+
+
+Arrival: TypeAlias = tuple[WayBack, bytes]
+"""An SMP that has reached the node that it is for."""
+
+
+class Pace(NamedTuple):
+    """How quickly a node's management processor works."""
+
+    service_ns: Callable[[], int]
+    """Draws the time for one request."""
+    queue: int = USUAL_QUEUE
+    """How many requests can wait while one is served."""
+    slack_ns: int = 0
+    """A wait this short gets no event of its own: the request is served at once, and its reply leaves on time."""
+
+
+@attrs.frozen
+class Board:
+    """What all the devices of one network are built with."""
+
+    kernel: Kernel
+    data_lanes: int
+    answer: Callable[["DevicePort", bytes, bytes], bytes | None]
+    """The stock agent: from the entry port, an SMP and its return path, the reply."""
+    usual_pace: Pace
 
 
 class Wire:
@@ -51,7 +80,7 @@ class Wire:
 class DevicePort:
     """`info` is the port's PortInfo; the properties read from it. Its device's `reset` sets it and the lanes."""
 
-    __slots__ = ("device", "info", "lanes", "lanes_by_input", "listeners", "number", "peer", "role", "wire")
+    __slots__ = ("clients", "device", "info", "lanes", "lanes_by_input", "listeners", "number", "peer", "role", "wire")
     info: bytes
     lanes: bytes
     """The lane on which each SL leaves by this port, unless `lanes_by_input` has the port that it came in by."""
@@ -63,6 +92,8 @@ class DevicePort:
         self.peer: DevicePort | None = None
         """The port at the other end, while the link is up."""
         self.listeners: tuple[MadReceiver, ...] = ()
+        self.clients = 0
+        """How many senders of requests it has had."""
 
     @property
     def end(self) -> End:
@@ -88,7 +119,7 @@ class DevicePort:
 
     @property
     def lid(self) -> int:
-        return self.info[16] << 8 | self.info[17]
+        return port_info.lid_of(self.info)
 
     @property
     def manager_lid(self) -> int:
@@ -105,51 +136,39 @@ class DevicePort:
         return self.lanes_by_input.get(input_port, self.lanes) if self.lanes_by_input else self.lanes
 
 
-class Device:
-    """A switch or a host. `ports` is indexed by port number; a host has no port 0."""
+class Device(abc.ABC):
+    """A `Switch` or an `Adapter`. `ports` is indexed by port number."""
 
-    __slots__ = (
-        "actor", "awake", "data_lanes", "identity", "lft", "node", "ports", "powered", "stored_blocks", "switch_info",
-    )  # fmt: skip
-    lft: bytearray
+    __slots__ = ("awake", "board", "free_ns", "identity", "node", "pace", "ports", "powered", "stored_blocks")
+    is_switch: ClassVar[bool]
+    ports: dict[int, DevicePort]
     stored_blocks: dict[tuple[int, int, int], bytes]
     """What was written to its other tables, by attribute, port and block."""
-    switch_info: SwitchInfo
 
-    def __init__(self, node: Node, data_lanes: int) -> None:
-        self.node, self.data_lanes = node, data_lanes
+    def __init__(self, node: Node, board: Board) -> None:
+        self.node, self.board, self.pace = node, board, board.usual_pace
         self.identity = node
         """Whose GUIDs the device reports: its own, unless it was made to duplicate another's."""
         self.powered = self.awake = True
         """A device that is powered and not awake is hung."""
-        self.actor = Actor() if node.is_switch else None
-        role = Role.HOST if self.actor is None else Role.EXTERNAL
-        self.ports = {number: DevicePort(self, number, role) for number in range(1, node.port_count + 1)}
-        if self.actor is not None:
-            self.ports[0] = DevicePort(self, 0, Role.ENHANCED_PORT0 if node.enhanced_port0 else Role.BASE_PORT0)
-        self.reset()
+        self.free_ns = 0
+        """When it will have answered the requests that it has begun."""
 
-    @property
-    def is_switch(self) -> bool:
-        return self.actor is not None
+    @abc.abstractmethod
+    def accept(self, arrival: Arrival) -> None:
+        """Take an SMP off the wire."""
+
+    def set_power(self, powered: bool) -> None:
+        self.powered = self.awake = powered
+
+    def set_hung(self, hung: bool) -> None:
+        self.awake = self.powered and not hung
 
     def reset(self) -> None:
         """Lose everything that a manager has set. The links must be down."""
-        links, self.stored_blocks = self.node.links, {}
+        links, lanes, self.stored_blocks, self.free_ns = self.node.links, self.board.data_lanes, {}, 0
         usual = links[min(links)] if links else _NO_CABLE
         for number, port in self.ports.items():
             _, _, width, speed = links.get(number, usual)
-            port.info = port_state.at_power_on(port.role, self.data_lanes, width, speed)
+            port.info = port_state.at_power_on(port.role, lanes, width, speed)
             port.lanes, port.lanes_by_input = LANE_ZERO_FOR_ALL, None
-        if self.actor is not None:
-            self.lft = bytearray()
-            enhanced = self.node.enhanced_port0
-            self.switch_info = _SWITCH_INFO_AT_POWER_ON._replace(flags=ENHANCED_PORT0_BIT if enhanced else 0)
-
-    def note_port_state_change(self) -> None:
-        info = self.switch_info
-        self.switch_info = info._replace(life_and_state=info.life_and_state | PORT_STATE_CHANGE_BIT)
-
-    def output_port(self, lid: int) -> int:
-        """What this switch's table says now; 255 for no route."""
-        return self.lft[lid] if lid <= self.switch_info.linear_top and lid < len(self.lft) else NO_ROUTE

@@ -1,18 +1,22 @@
 """The handle through which software on a node uses one of its ports."""
 
-from emu.base.port import MadReceiver
+from emu.base.attachment import MadReceiver
 from emu.network.hardware import DevicePort
 from emu.network.shortcuts import TransitWithShortcuts
+from emu.network.traps import Traps
 from emu.wire import port_info
+
+_TID_BITS = 32
+_TID_RANGES = 1 << 16  # the top 16 bits are for served programs
 
 
 class LocalPort:
-    """Implements `emu.base.port.Port`. Every MAD must be 256 bytes. A node that is off or hung sends nothing."""
+    """Implements `Attachment`. Every MAD must be 256 bytes. A node that is off or hung sends nothing."""
 
-    __slots__ = ("_transit", "hardware", "send_to_agent")
+    __slots__ = ("_transit", "_traps", "hardware", "send_to_agent")
 
-    def __init__(self, hardware: DevicePort, transit: TransitWithShortcuts) -> None:
-        self.hardware, self._transit = hardware, transit
+    def __init__(self, hardware: DevicePort, transit: TransitWithShortcuts, traps: Traps) -> None:
+        self.hardware, self._transit, self._traps = hardware, transit, traps
         self.send_to_agent = transit.sender_to_agents(hardware)
 
     @property
@@ -26,6 +30,10 @@ class LocalPort:
     @property
     def manager_lid(self) -> int:
         return self.hardware.manager_lid
+
+    def reserve_tids(self) -> int:
+        self.hardware.clients += 1
+        return self.hardware.clients % _TID_RANGES << _TID_BITS
 
     def send_directed(self, smp: bytes) -> None:
         self._transit.send_directed(self.hardware, smp)
@@ -43,5 +51,8 @@ class LocalPort:
 
     def claim_manager(self, claimed: bool) -> None:
         port = self.hardware
+        if claimed == port.hosts_manager:
+            return
         others = port_info.CAPABILITIES.read(port.info) & ~port_info.IS_MANAGER
         port.info = port_info.with_fields(port.info, {port_info.CAPABILITIES: others | port_info.IS_MANAGER * claimed})
+        self._traps.capabilities_changed(port)

@@ -7,31 +7,52 @@ import trio
 
 from emu.base.enums import WIDTHS, Speed
 from emu.base.errors import UsageError
+from emu.base.randomness import Stream
 from emu.fabric.model import Cable, EndRef, Fabric, Node, NodeRef
 from emu.kernel.core import Kernel
 from emu.network import port_state
+from emu.network.adapter import Adapter
 from emu.network.agent import Agent
 from emu.network.datapath.forwarding import DataPath
-from emu.network.hardware import Device, DevicePort, Wire
+from emu.network.hardware import Board, Device, DevicePort, Pace, Wire
 from emu.network.local_port import LocalPort
 from emu.network.performance import PerformanceAgent
 from emu.network.rules import Rule, Rules
 from emu.network.shortcuts import TransitWithShortcuts
 from emu.network.stored_tables import add_stored_tables
+from emu.network.switch import Switch
 from emu.network.trace import Trace
 from emu.network.traps import Traps
 from emu.wire import mad, port_info
+
+_SERVICE_NS = 1_000
+_SERVICE_JITTER_BITS = 12
+# Covers the usual window of four requests to one switch. An event for each of them would cost a third more time.
+_USUAL_SLACK_NS = 25_000
 
 
 class Network:
     """Every method acts at once, at the kernel's present time."""
 
-    def __init__(self, fabric: Fabric, kernel: Kernel, nursery: trio.Nursery, seed: int, data_lanes: int = 8) -> None:
+    def __init__(
+        self,
+        fabric: Fabric,
+        kernel: Kernel,
+        nursery: trio.Nursery,
+        seed: int,
+        data_lanes: int = 8,
+        training_ns: int = 0,
+    ) -> None:
         self.fabric = fabric.copy()
         """Every node, and every cable that is plugged in, whether it works or not."""
-        self.kernel, self.seed, self._nursery, self._data_lanes = kernel, seed, nursery, data_lanes
+        self.kernel, self.seed, self._nursery, self._training_ns = kernel, seed, nursery, training_ns
         self.trace, self.rules, self.agent = Trace(), Rules(seed), Agent(self.retrain)
-        self.transit = TransitWithShortcuts(kernel, seed, self.agent, self.rules, self.trace)
+        self.transit = TransitWithShortcuts(kernel, self.rules, self.trace)
+        jitter = Stream(seed, "agent latency").bits
+        pace = Pace(lambda: _SERVICE_NS + jitter(_SERVICE_JITTER_BITS), slack_ns=_USUAL_SLACK_NS)
+        self._board = Board(kernel, data_lanes, self.agent.answer, pace)
+        self.training: dict[Wire, int] = {}
+        """The links that are on their way up, each with the time at which it will be."""
         self.traps = Traps(kernel, self.transit)
         self.performance = PerformanceAgent()
         self.transit.responders[mad.CLASS_PERFORMANCE] = self.performance.answer
@@ -57,6 +78,9 @@ class Network:
     def device(self, ref: NodeRef) -> Device:
         return self.devices[self.fabric.node(ref).guid]
 
+    def switches(self) -> Iterator[Switch]:
+        return (device for device in self.devices.values() if isinstance(device, Switch))
+
     def port(self, ref: EndRef) -> DevicePort:
         end = self.fabric.end(ref)
         return self.devices[end.guid].ports[end.port]
@@ -71,7 +95,7 @@ class Network:
             yield from (port.wire for port in device.ports.values() if port.wire and port.wire.a is port)
 
     def attach(self, ref: EndRef) -> LocalPort:
-        return LocalPort(self.port(ref).end_port, self.transit)
+        return LocalPort(self.port(ref).end_port, self.transit, self.traps)
 
     def set_cut(self, ref: EndRef | Cable, cut: bool) -> None:
         wire = self.wire(ref)
@@ -113,7 +137,7 @@ class Network:
         device = self.device(ref)
         if device.powered == powered:
             return
-        device.powered = device.awake = powered
+        device.set_power(powered)
         self._train_all(device)
         if not powered:
             device.reset()
@@ -122,8 +146,7 @@ class Network:
 
     def set_hung(self, ref: NodeRef, hung: bool) -> None:
         """Its links stay up and a switch still forwards, but nothing in it answers or sends."""
-        device = self.device(ref)
-        device.awake = device.powered and not hung
+        self.device(ref).set_hung(hung)
         self.changes += 1
 
     def set_identity(self, ref: NodeRef, like: NodeRef) -> None:
@@ -159,9 +182,8 @@ class Network:
             self._train(port.wire)
 
     def _build(self, node: Node) -> None:
-        device = self.devices[node.guid] = Device(node, self._data_lanes)
-        if device.actor is not None:
-            self._nursery.start_soon(self.kernel.act, device.actor, name=f"switch {node.label}")
+        board = self._board
+        self.devices[node.guid] = Switch(node, board, self._nursery) if node.is_switch else Adapter(node, board)
 
     def _plug_in_all(self) -> None:
         devices, link_up = self.devices, port_state.after_link_up
@@ -188,9 +210,19 @@ class Network:
 
     def _train(self, wire: Wire) -> None:
         ends = (wire.a, wire.b)
-        self._set_up(wire, not wire.cut and all(p.device.powered and not port_state.is_disabled(p.info) for p in ends))
+        can_work = not wire.cut and all(p.device.powered and not port_state.is_disabled(p.info) for p in ends)
+        if not can_work or wire.up or not self._training_ns:
+            self._set_up(wire, can_work)
+        elif wire not in self.training:
+            self.training[wire] = self.kernel.now_ns + self._training_ns
+            self.kernel.call_at(self.training[wire], self._finish_training, wire)
+
+    def _finish_training(self, wire: Wire) -> None:
+        if self.training.get(wire) == self.kernel.now_ns:
+            self._set_up(wire, True)
 
     def _set_up(self, wire: Wire, up: bool) -> None:
+        self.training.pop(wire, None)
         if wire.up == up:
             return
         self.transit.leave_shortcuts()
@@ -205,7 +237,7 @@ class Network:
             port.info = (
                 port_state.after_link_up(info, wire.width, wire.speed) if up else port_state.after_link_down(info)
             )
-            if port.device.is_switch:
+            if isinstance(port.device, Switch):
                 self.traps.link_changed(port.device)
         for observer in self.on_link_change:
             observer(wire)

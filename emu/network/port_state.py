@@ -3,12 +3,11 @@
 import enum
 import functools
 import operator
-import struct
 
 from emu.base.enums import PortState, Speed
 from emu.base.limits import MAX_UNICAST_LID
 from emu.wire import port_info as field
-from emu.wire.port_info import LID_AT, LOCAL_PORT_AT, Field, with_fields
+from emu.wire.port_info import LID_AT, LOCAL_PORT_AT, MANAGER_LID_AT, Field, with_fields
 
 
 class Role(enum.IntEnum):
@@ -53,9 +52,7 @@ _ENABLED_FIELDS = (
     (field.EXTENDED_ENABLED, field.EXTENDED_SUPPORTED),
 )
 _DISABLE_EXTENDED_SPEEDS = 30
-_MANAGER_LID_AT, _HIGHEST_LID_BYTE = field.MANAGER_LID.offset_bits // 8, MAX_UNICAST_LID >> 8
-_END_PORT_PARTS = struct.Struct("20s6s2s36s").unpack
-"""The key and the addresses; the capabilities and the diagnostic code; the key's lease; all from LocalPortNum on."""
+_HIGHEST_LID_BYTE = MAX_UNICAST_LID >> 8
 _EXTERNAL = Role.EXTERNAL  # looking a member up is slow
 
 
@@ -130,9 +127,9 @@ def after_set(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | N
     """The new PortInfo and whether the link must train again, or None if the request is not valid."""
     if role is _EXTERNAL:
         return _after_link_settings(info, request, role)
-    addresses, _, lease, settings = _END_PORT_PARTS(request)
-    _, read_only, _, held = _END_PORT_PARTS(info)
-    if addresses[LID_AT] > _HIGHEST_LID_BYTE or addresses[_MANAGER_LID_AT] > _HIGHEST_LID_BYTE:
+    addresses, _, lease, settings = field.split_end_port(request)
+    _, read_only, _, held = field.split_end_port(info)
+    if addresses[LID_AT] > _HIGHEST_LID_BYTE or addresses[MANAGER_LID_AT] > _HIGHEST_LID_BYTE:
         return None
     result = _after_end_port_settings(held, settings, role)
     return result and (addresses + read_only + lease + result[0], result[1])

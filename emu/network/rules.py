@@ -1,7 +1,7 @@
 """Rules that lose, delay, repeat, damage or hold the packets that they match."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
 
@@ -14,12 +14,21 @@ from emu.wire import mad
 PacketKind: TypeAlias = Literal["smp", "mad", "data"]
 
 
+def _checked_data(packet: "Packet", _: object, data: bytes) -> bytes:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise UsageError(f"a packet's data is bytes, not a {type(data).__name__}")
+    if packet.kind != "data" and len(data) != mad.MAD_BYTES:
+        raise UsageError(f"a MAD has {mad.MAD_BYTES} bytes, not {len(data)}; to change its attribute, set `record`")
+    return bytes(data)
+
+
 @attrs.define(repr=False)
 class Packet:
-    """A packet as a rule sees it. `kind` is `smp`, `mad` (any other class) or `data`."""
+    """A packet as a script sees it. `kind` is `smp`, `mad` (any other class) or `data`."""
 
     kind: PacketKind
-    data: bytes
+    data: bytes = attrs.field(on_setattr=_checked_data)
+    """The whole packet. If it is assigned to before the packet goes on, the new bytes travel."""
     source: Node
     destination: Node | None
     """None while it is on a cable."""
@@ -27,28 +36,39 @@ class Packet:
     @property
     def attribute(self) -> str | None:
         """Such as `PortInfo`."""
-        if self.kind == "data":
-            return None
-        code = int.from_bytes(self.data[16:18])
-        performance = self.data[1] == mad.CLASS_PERFORMANCE
-        return f"{code:#06x}" if performance or code not in mad.ATTRIBUTE_NAMES else mad.ATTRIBUTE_NAMES[code]
+        return None if self.kind == "data" else mad.attribute_name(self.data)
 
     @property
     def method(self) -> str | None:
         """Such as `Get`, `Set`, `GetResp` or `Trap`."""
-        return None if self.kind == "data" else mad.METHOD_NAMES.get(self.data[3], f"{self.data[3]:#04x}")
+        return None if self.kind == "data" else mad.method_name(self.data)
 
     @property
     def modifier(self) -> int | None:
         """The attribute modifier: the port of a PortInfo, the block of an LFT."""
-        return None if self.kind == "data" else int.from_bytes(self.data[20:24])
+        return None if self.kind == "data" else mad.read_header(self.data).modifier
 
     @property
     def path(self) -> tuple[int, ...] | None:
         """The directed route, from its leading 0."""
-        if self.kind != "smp" or self.data[1] != mad.CLASS_DIRECTED:
+        if self.kind != "smp" or self.data[mad.CLASS_AT] != mad.CLASS_DIRECTED:
             return None
-        return tuple(self.data[mad.INITIAL_PATH_AT : mad.INITIAL_PATH_AT + self.data[7] + 1])
+        return tuple(mad.directed_path(self.data))
+
+    @property
+    def record(self) -> Any:
+        """The attribute that a MAD carries, decoded. Assign a record, or its bytes, to change it."""
+        from emu.wire.records import record_in
+
+        return None if self.kind == "data" else record_in(self.data)
+
+    @record.setter
+    def record(self, record: Any) -> None:
+        from emu.wire.records import with_record
+
+        if self.kind == "data":
+            raise UsageError("a data packet carries no attribute; assign to its `data`")
+        self.data = with_record(self.data, record)
 
     def __repr__(self) -> str:
         what = f"{len(self.data)} bytes of data" if self.kind == "data" else f"{self.method} {self.attribute}"

@@ -4,26 +4,28 @@ import hashlib
 import struct
 from typing import Any
 
-BATCH = 512  # small enough to stay in the processor's cache
+_BATCH = 512  # small enough to stay in the processor's cache
 
 
 class Trace:
     def __init__(self) -> None:
-        self.pending: list[Any] = []
-        """A time and a packet in turn. The hottest paths add to it themselves, and call `fold` past `BATCH`."""
+        self._pending: list[Any] = []
+        """A time and a packet in turn."""
         self._of_packets, self._of_times = hashlib.sha256(), hashlib.sha256()
 
     def record(self, time_ns: int, packet: bytes) -> None:
-        self.pending += (time_ns, packet)
-        if len(self.pending) > BATCH:
-            self.fold()
+        pending = self._pending
+        pending.append(time_ns)
+        pending.append(packet)
+        if len(pending) > _BATCH:
+            self._fold()
 
     def digest(self) -> str:
-        self.fold()
+        self._fold()
         return hashlib.sha256(self._of_packets.digest() + self._of_times.digest()).hexdigest()[:32]
 
-    def fold(self) -> None:
-        times_ns = self.pending[::2]
-        self._of_packets.update(b"".join(self.pending[1::2]))
+    def _fold(self) -> None:
+        times_ns = self._pending[::2]
+        self._of_packets.update(b"".join(self._pending[1::2]))
         self._of_times.update(struct.pack(f"<{len(times_ns)}Q", *times_ns))
-        self.pending.clear()
+        self._pending.clear()

@@ -5,15 +5,22 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from emu.base.limits import MAX_DIRECTED_HOPS
-from emu.base.port import PERMISSIVE_LID
-from emu.base.randomness import Stream
-from emu.kernel.core import Actor, Kernel
-from emu.network.agent import Agent
+from emu.kernel.core import Kernel
 from emu.network.hardware import DevicePort, Wire
-from emu.network.rules import Fate, Packet, Rules
+from emu.network.rules import Fate, Packet, PacketKind, Rule, Rules
+from emu.network.switch import Switch
 from emu.network.trace import Trace
 from emu.wire import mad as layout
-from emu.wire.mad import CLASS_DIRECTED, INITIAL_PATH_AT, RESPONSE_BIT, RETURN_PATH_AT, SM_INFO
+from emu.wire.mad import (
+    CLASS_AT,
+    CLASS_DIRECTED,
+    HOP_COUNT_AT,
+    INITIAL_PATH_AT,
+    METHOD_AT,
+    PERMISSIVE_LID,
+    RESPONSE_BIT,
+    RETURN_PATH_AT,
+)
 
 Tap: TypeAlias = Callable[[int, bytes, int, int], None]
 """Called once for each MAD, with the time, the MAD, and its source and destination LID."""
@@ -21,12 +28,8 @@ Tap: TypeAlias = Callable[[int, bytes, int, int], None]
 Responder: TypeAlias = Callable[[DevicePort, bytes], bytes | None]
 """An agent for a class other than subnet management: the entry port and a request give the response."""
 
-SERVICE_NS = 1_000
-SERVICE_JITTER_BITS = 12
 _ECHO_NS = 300
 _MAX_LID_ROUTED_HOPS = 4096  # stands in for the lifetime that ends a packet in a forwarding loop
-_DIRECTED_SOURCE_LID = slice(32, 34)
-_SM_INFO = SM_INFO.to_bytes(2)
 
 
 class Flight(NamedTuple):
@@ -42,10 +45,20 @@ class Flight(NamedTuple):
     busy: bool = False
 
 
+class _CableByCable:
+    """The `WayBack` of a request that took no shortcut."""
+
+    def __init__(self, transit: "Transit", flight: Flight) -> None:
+        self._transit, self._flight = transit, flight
+        self.asker, self.entry, self.return_path = flight.sender, flight.at, flight.mad[RETURN_PATH_AT:]
+
+    def send_reply(self, request: bytes, reply: bytes | None, departure_ns: int) -> None:
+        self._transit.send_reply(self._flight, reply, departure_ns)
+
+
 class Transit:
-    def __init__(self, kernel: Kernel, seed: int, agent: Agent, rules: Rules, trace: Trace) -> None:
-        self._kernel, self._agent, self._rules, self._trace = kernel, agent, rules, trace
-        self._jitter = Stream(seed, "agent latency").bits
+    def __init__(self, kernel: Kernel, rules: Rules, trace: Trace) -> None:
+        self._kernel, self._rules, self._trace = kernel, rules, trace
         self.taps: list[Tap] = []
         self.responders: dict[int, Responder] = {}
         """By management class."""
@@ -58,7 +71,9 @@ class Transit:
         if origin.device.awake:
             self._trace.record(self._kernel.now_ns, smp)
             self._show(smp, PERMISSIVE_LID, PERMISSIVE_LID)
-            flight = Flight(smp, origin, origin, smp[7] if smp[3] & RESPONSE_BIT else 0, by_software=True)
+            flight = Flight(
+                smp, origin, origin, smp[HOP_COUNT_AT] if smp[METHOD_AT] & RESPONSE_BIT else 0, by_software=True
+            )
             self._kernel.call_at(self._kernel.now_ns, self._advance, flight)
 
     def send_by_lid(self, origin: DevicePort, mad: bytes, destination_lid: int, *, by_software: bool) -> None:
@@ -72,19 +87,19 @@ class Transit:
         mad, at, hops = flight.mad, flight.at, flight.hops
         if flight.destination_lid != PERMISSIVE_LID:
             self._advance_by_lid(flight)
-        elif mad[1] != CLASS_DIRECTED:
-            self._end_journey(flight)
-        elif mad[7] > MAX_DIRECTED_HOPS:
+        elif mad[CLASS_AT] != CLASS_DIRECTED:
+            self._arrive(flight)
+        elif mad[HOP_COUNT_AT] > MAX_DIRECTED_HOPS:
             self._lose(flight)
-        elif not mad[3] & RESPONSE_BIT:
-            if hops == mad[7]:
-                self._end_journey(flight)
+        elif not mad[METHOD_AT] & RESPONSE_BIT:
+            if hops == mad[HOP_COUNT_AT]:
+                self._arrive(flight)
             else:
                 self._cross(flight, directed_output(at, mad[INITIAL_PATH_AT + hops + 1], hops == 0), 1)
         elif hops:
-            self._cross(flight, directed_output(at, mad[RETURN_PATH_AT + hops], hops == mad[7]), -1)
-        elif (lid := int.from_bytes(mad[_DIRECTED_SOURCE_LID])) in (0, PERMISSIVE_LID):
-            self._end_journey(flight)
+            self._cross(flight, directed_output(at, mad[RETURN_PATH_AT + hops], hops == mad[HOP_COUNT_AT]), -1)
+        elif (lid := int.from_bytes(mad[layout.DIRECTED_SOURCE_LID])) in (0, PERMISSIVE_LID):
+            self._arrive(flight)
         else:  # the request went by LID as far as this switch
             self._advance(flight._replace(source_lid=at.end_port.lid, destination_lid=lid))
 
@@ -92,12 +107,15 @@ class Transit:
         mad, at, lid = flight.mad, flight.at, flight.destination_lid
         device = at.device
         if at.end_port.answers_to(lid):
-            if mad[1] == CLASS_DIRECTED and not mad[3] & RESPONSE_BIT:
+            if mad[CLASS_AT] == CLASS_DIRECTED and not mad[METHOD_AT] & RESPONSE_BIT:
                 self._advance(flight._replace(hops=0, destination_lid=PERMISSIVE_LID))
             else:
-                self._end_journey(flight)
+                self._arrive(flight)
             return
-        output = device.ports.get(device.output_port(lid)) if device.is_switch else None if flight.hops else at
+        if isinstance(device, Switch):
+            output = device.ports.get(device.output_port(lid))
+        else:
+            output = None if flight.hops else at
         may_pass = layout.is_smp(mad) or (output and output.active and output.peer and output.peer.active)
         self._cross(flight, output if may_pass and flight.hops < _MAX_LID_ROUTED_HOPS else None, 1)
 
@@ -119,44 +137,41 @@ class Transit:
         if not wire.up or flight.at.peer is None:
             self._lose(flight)
         elif rules := self._rules.by_port.get(flight.at.peer):
-            packet = _packet(flight, arrived=False)
-            self._meet(self._rules.judge(rules, packet), packet, flight, None, self._advance)
+            self._meet(rules, flight, self._advance, arrived=False)
         else:
             self._advance(flight)
 
-    def _end_journey(self, flight: Flight) -> None:
-        actor = None if flight.mad[3] & RESPONSE_BIT else flight.at.device.actor
-        self._kernel.post(self._kernel.now_ns, actor, self._arrive, flight)
-
     def _arrive(self, flight: Flight) -> None:
-        packet = _packet(flight, arrived=True)
-        actor = None if flight.mad[3] & RESPONSE_BIT else flight.at.device.actor
-        self._meet(self._rules.judge(self._rules.at_arrival, packet), packet, flight, actor, self._deliver)
+        if self._rules.at_arrival:
+            self._meet(self._rules.at_arrival, flight, self._deliver, arrived=True)
+        else:
+            self._deliver(flight)
 
-    def _meet(
-        self, fate: Fate | None, packet: Packet, flight: Flight, actor: Actor | None, go_on: Callable[[Flight], None]
-    ) -> None:
+    def _meet(self, rules: list[Rule], flight: Flight, go_on: Callable[[Flight], None], *, arrived: bool) -> None:
+        kind: PacketKind = "smp" if layout.is_smp(flight.mad) else "mad"
+        packet = Packet(kind, flight.mad, flight.sender.device.node, flight.at.device.node if arrived else None)
+        fate = self._rules.judge(rules, packet)
         if fate is None:
-            go_on(flight)
+            go_on(flight if packet.data is flight.mad else flight._replace(mad=packet.data))
         elif fate.lost or fate.corrupted:  # the receiver's CRC check drops a damaged MAD
             self._lose(flight)
+        elif fate.holder is None:
+            self._go_on_later(fate, packet, flight, go_on)
         else:
-            later = functools.partial(
-                self._go_on_later, fate, flight._replace(busy=flight.busy or fate.busy), actor, go_on
-            )
-            if fate.holder is None:
-                later()
-            else:
-                fate.holder.held.append((packet, later))
+            fate.holder.held.append((packet, functools.partial(self._go_on_later, fate, packet, flight, go_on)))
 
-    def _go_on_later(self, fate: Fate, flight: Flight, actor: Actor | None, go_on: Callable[[Flight], None]) -> None:
+    def _go_on_later(self, fate: Fate, packet: Packet, flight: Flight, go_on: Callable[[Flight], None]) -> None:
+        flight = flight._replace(mad=packet.data, busy=flight.busy or fate.busy)
         for echo_ns in (0, _ECHO_NS) if fate.duplicated else (0,):
-            self._kernel.post(self._kernel.now_ns + fate.delay_ns + echo_ns, actor, go_on, flight)
+            self._kernel.call_at(self._kernel.now_ns + fate.delay_ns + echo_ns, go_on, flight)
 
     def _deliver(self, flight: Flight) -> None:
         mad, entry = flight.mad, flight.at
-        port, method, is_smp = entry.end_port, mad[3], layout.is_smp(mad)
+        port, method, is_smp = entry.end_port, mad[METHOD_AT], layout.is_smp(mad)
+        for_agent = is_smp and not (layout.attribute_of(mad) == layout.SM_INFO and port.hosts_manager)
         if not entry.device.awake:
+            if for_agent and layout.is_get_or_set(mad):  # it may find room in the queue of a hung switch
+                entry.device.accept((_CableByCable(self, flight), mad))
             self._lose(flight)
         elif method & RESPONSE_BIT or method in (layout.TRAP, layout.REPORT):
             self._hand_to_software(flight, port)
@@ -166,12 +181,11 @@ class Transit:
             for listener in port.listeners:  # managers send each other traps too
                 listener(mad, flight.source_lid)
         elif flight.busy:
-            status = layout.STATUS_BUSY | (layout.DIRECTION_BIT if mad[1] == CLASS_DIRECTED else 0)
-            self._reply(flight, layout.with_method(mad, layout.GET_RESPONSE, status))
-        elif is_smp and not (mad[16:18] == _SM_INFO and port.hosts_manager):
-            self._reply(flight, self._agent.answer(entry, mad, mad[RETURN_PATH_AT:]))
-        elif mad[1] in self.responders:
-            self._reply(flight, self.responders[mad[1]](entry, mad))
+            self._reply_at_once(flight, layout.busy_response(mad))
+        elif for_agent:
+            entry.device.accept((_CableByCable(self, flight), mad))
+        elif mad[CLASS_AT] in self.responders:
+            self._reply_at_once(flight, self.responders[mad[CLASS_AT]](entry, mad))
         else:
             self._hand_to_software(flight, port)
 
@@ -183,21 +197,23 @@ class Transit:
         for listener in port.listeners:
             listener(flight.mad, flight.source_lid)
 
-    def _reply(self, request: Flight, reply: bytes | None) -> None:
+    def _reply_at_once(self, request: Flight, reply: bytes | None) -> None:
+        """For the replies that do not wait in the management processor's queue."""
+        self.send_reply(request, reply, self._kernel.now_ns + request.at.device.board.usual_pace.service_ns())
+
+    def send_reply(self, request: Flight, reply: bytes | None, departure_ns: int) -> None:
         if reply is None:
             self._lose(request)
             return
-        kernel, entry = self._kernel, request.at
-        departure_ns = kernel.now_ns + SERVICE_NS + self._jitter(SERVICE_JITTER_BITS)
         self._trace.record(departure_ns, reply)
-        if reply[1] == CLASS_DIRECTED:
+        if reply[CLASS_AT] == CLASS_DIRECTED:
             self._send_directed_reply(request, reply, departure_ns)
         else:
-            flight = Flight(reply, entry, entry, 0, request.destination_lid, request.source_lid)
-            kernel.call_at(departure_ns, self._advance, flight)
+            flight = Flight(reply, request.at, request.at, 0, request.destination_lid, request.source_lid)
+            self._kernel.call_at(departure_ns, self._advance, flight)
 
     def _send_directed_reply(self, request: Flight, reply: bytes, departure_ns: int) -> None:
-        self._kernel.call_at(departure_ns, self._advance, Flight(reply, request.at, request.at, reply[7]))
+        self._kernel.call_at(departure_ns, self._advance, Flight(reply, request.at, request.at, reply[HOP_COUNT_AT]))
 
     def _lose(self, flight: Flight) -> None:
         if self.on_lost is not None:
@@ -210,11 +226,6 @@ class Transit:
 
 def directed_output(at: DevicePort, number: int, first_hop: bool) -> DevicePort | None:
     """A host sends only from the port that it was asked on, and never forwards."""
-    if at.device.actor is not None:
+    if at.device.is_switch:
         return at.device.ports.get(number)
     return at if first_hop and number == at.number else None
-
-
-def _packet(flight: Flight, *, arrived: bool) -> Packet:
-    destination = flight.at.device.node if arrived else None
-    return Packet("smp" if layout.is_smp(flight.mad) else "mad", flight.mad, flight.sender.device.node, destination)

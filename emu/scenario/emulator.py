@@ -13,8 +13,9 @@ from emu.base.files import PathLike
 from emu.kernel.pacing import PacedKernel
 from emu.scenario.capture import Capture
 from emu.scenario.emulation import Emulation
-from emu.scenario.options import FabricSource, Options, Setup, as_seed, resolve, to_ns
+from emu.scenario.options import Options
 from emu.scenario.progress import SweepProgress
+from emu.scenario.setup import FabricSource, Setup, as_seed, resolve, to_ns
 from emu.scenario.subnet import Subnet
 
 T = TypeVar("T")
@@ -82,7 +83,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                 if self._progress is not no_progress:
                     SweepProgress(emulation, self._progress)
                 if setup.start_manager:
-                    emulation.start_manager(setup.manager_at)
+                    emulation.managers.start(setup.manager_at, setup.program)
                 await trio.lowlevel.checkpoint()
                 yield Subnet(emulation)
                 if emulation.blocks_not_entered:
@@ -91,7 +92,8 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
             self._kernel.forget_events()
             if self._emulation is not None:
                 self._digests.append(self._emulation.network.trace.digest())
-                self._emulation.closed, self._emulation = True, None
+                self._emulation.close()
+                self._emulation = None
 
     def _capturing(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self._capture is None else self._capture.kept()

@@ -9,7 +9,7 @@ from emu.base.errors import UsageError
 from emu.fabric.blueprint import as_speed
 from emu.fabric.model import Cable, End, EndRef, Node, NodeRef
 from emu.scenario.emulation import Emulation
-from emu.scenario.options import to_ns
+from emu.scenario.setup import to_ns
 
 _FIRST_ADDED_GUID = 0x0200_0000_0000_0000  # locally administered
 _ADDED_GUID_STEP = 0x100

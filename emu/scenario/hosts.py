@@ -35,7 +35,7 @@ class Host:
         self.rxd = Rxd(name, network.kernel, self._transmit, settings, boot)
         self.on_close: list[Callable[[], None]] = []
         self._kernel, self._datapath = network.kernel, network.datapath
-        self._paths = PathCache(network.attach(port.end), network.kernel, boot)
+        self._paths = PathCache(network.attach(port.end), network.kernel)
         self._queue_key = int.from_bytes(name, "little") % _QUEUE_KEYS
         self._datapath.receivers[port] = self._receive
 
@@ -63,8 +63,8 @@ class Host:
 
     def _send(self, packet: bytes, departed: Departure | None, path: PathRecord | None) -> None:
         if path is not None:
-            _, guid, _, lid, level = path
-            fields = (packet, self.port.lid, lid, level, _QUEUE_PAIR, guid % _QUEUE_KEYS)
+            queue_key = path.destination_guid % _QUEUE_KEYS
+            fields = (packet, self.port.lid, path.destination_lid, path.service_level, _QUEUE_PAIR, queue_key)
             datagram = tuple.__new__(Datagram, fields)  # the constructor takes three times as long
             self._datapath.send(self.port, datagram, departed)
         elif departed is not None:

@@ -1,108 +1,130 @@
-"""The keyword options of a run, and what they come to for one fabric."""
+"""The options of a run, each declared once.
+
+The Python keywords, the command line's flags, a study's saved parameters and its replay commands all come from here.
+"""
 
 import difflib
 import math
-import operator
-import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypedDict, get_args
 
 import attrs
 
-from emu.base.errors import LimitError, UsageError
+from emu.base.errors import UsageError
 from emu.base.files import PathLike
-from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
-from emu.fabric.model import End, EndRef, Fabric, NodeRef
+from emu.base.limits import MAX_DATA_LANES
+from emu.fabric.model import EndRef, NodeRef
 from emu.fabric.tables import Tables
-from emu.formats.fabrics.load import load_fabric
-from emu.manager.settings import ManagerSettings
-from emu.manager.view import SwitchOrder
+from emu.manager.settings import SwitchOrder
 from emu.routing.contract import ClimbRule, Engine, MeshMode, Nesting, RoutingOptions
 
-FabricSource: TypeAlias = Fabric | PathLike
-"""A fabric, a file, or a spec such as `torus:6x6`."""
+if TYPE_CHECKING:
+    from emu.mad.port import Port
 
-_ORIGIN_RULES = ("search", "first", "farthest")
+ManagerProgram: TypeAlias = Callable[["Port"], Awaitable[object]]
 
-
-class RoutingKeywords(TypedDict, total=False):
-    max_lanes: int
-    mesh: MeshMode
-    nesting: Nesting
-    origin: NodeRef
-    refit: bool
-    even_layers: bool
-    hop_weights: PathLike | Mapping[Any, int] | None
-    roots: PathLike | Sequence[NodeRef] | None
-    compute_nodes: PathLike | Sequence[NodeRef] | None
-    climb: ClimbRule
-    tables: PathLike | Tables | None
-
-
-class Options(RoutingKeywords, total=False):
-    """docs/api.md explains each."""
-
-    engine: str | Engine
-    manager: bool
-    manager_at: EndRef | None
-    switch_order: SwitchOrder
-    max_smps: int
-    smp_timeout_s: float
-    smp_retries: int
-    sweep_interval_s: float
-    loss: float
-    duplicate: float
-    corrupt: float
+_ROUTING = RoutingOptions()
+_LONGEST_S = 1e9
 
 
 @attrs.frozen
-class Setup:
-    """Options with their files read and their names looked up."""
+class Option:
+    default: Any
+    help: str
+    metavar: str | None = None
+    flags: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    """OpenSM's spellings on the command line. Its own is its name, with dashes."""
+    choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    bounds: tuple[float, float] | None = attrs.field(default=None, kw_only=True)
+    """The least and the most, for a number. It must be whole if the default is."""
+    setting: str | None = attrs.field(default=None, kw_only=True)
+    """The field of ManagerSettings that it sets, and its key among a study's parameters. Seconds become `_ns`."""
 
-    fabric: Fabric
-    settings: ManagerSettings
-    manager_at: End
-    start_manager: bool
-    impairments: dict[str, float]
-    warnings: list[str]
-
-
-def as_fabric(source: FabricSource) -> Fabric:
-    if isinstance(source, Fabric):
-        return source
-    if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"a fabric is a Fabric, a file name or a spec, not a {type(source).__name__}")
-    return load_fabric(source)
-
-
-def as_engine(engine: str | Engine) -> str | Engine:
-    """A name, a function, or `FILE.py:FUNCTION`."""
-    if isinstance(engine, str) and ":" in engine:
-        from emu.scenario.user_code import load_engine
-
-        return load_engine(engine)
-    return engine
+    def check(self, name: str, value: Any) -> None:
+        if self.choices and value not in self.choices:
+            raise UsageError(f"{name} is one of {', '.join(self.choices)}, not {value!r}")
+        if self.bounds is not None:
+            (least, most), whole = self.bounds, isinstance(self.default, int)
+            if not (hasattr(value, "__index__" if whole else "__float__") and least <= value <= most):
+                kind = {"P": "a probability", "SECONDS": "a time in seconds"}.get(self.metavar or "", "a whole number")
+                span = f"from {least:g} to {most:g}" if most < _LONGEST_S else "above 0" if least else "from 0"
+                raise UsageError(f"{name} is {kind} {span}, not {value!r}")
 
 
-def to_ns(seconds: float, name: str) -> int:
-    if not (math.isfinite(seconds) and 0 <= seconds < 1e9):
-        raise UsageError(f"{name} is a time in seconds, from 0, not {seconds}")
-    return round(seconds * 1e9)
+def _choice(default: str, choices: Any, help: str, **more: Any) -> Option:
+    return Option(default, help, choices=get_args(choices), **more)
 
 
-def as_seed(seed: int) -> int:
-    """A numpy integer must give the same run as the plain one."""
-    try:
-        return operator.index(seed)
-    except TypeError:
-        raise UsageError(f"a seed is a whole number, not {seed!r}") from None
+def _seconds(default: float, help: str, *, least: float = 1e-9, **more: Any) -> Option:
+    return Option(default, help, "SECONDS", bounds=(least, _LONGEST_S), **more)
 
 
-def require_lists(**arguments: object) -> None:
-    """Text would be taken letter by letter."""
-    for name, value in arguments.items():
-        if isinstance(value, str | End) or not isinstance(value, Iterable):
-            raise UsageError(f"{name} is a list, even of one")
+def _chance(fate: str) -> Option:
+    return Option(0.0, f"Chance that a packet is {fate}.", "P", bounds=(0, 1))
+
+
+# fmt: off
+class RoutingKeywords(TypedDict, total=False):
+    mesh: Annotated[MeshMode, _choice(_ROUTING.mesh, MeshMode, "What mesh analysis puts in order for lash.")]
+    nesting: Annotated[Nesting, _choice(_ROUTING.nesting, Nesting, "Odometer order of a mesh's dimensions.")]
+    origin: Annotated[NodeRef, Option(
+        _ROUTING.origin, "Origin of a mesh: search, first, farthest (from the defects), or a switch.", "RULE|SWITCH")]
+    refit: Annotated[bool, Option(_ROUTING.refit, "Fit the layers again to save lanes.")]
+    even_layers: Annotated[bool, Option(_ROUTING.even_layers, "Even out the layers.")]
+    max_lanes: Annotated[int, Option(
+        _ROUTING.max_lanes, "Data lanes that routing may use.", "N", bounds=(1, MAX_DATA_LANES))]
+    hop_weights: Annotated[PathLike | Mapping[Any, int] | None, Option(
+        None, "Weights for minhop.", "FILE", flags=("-w", "--hop_weights_file"))]
+    roots: Annotated[PathLike | Sequence[NodeRef] | None, Option(
+        None, "Root GUIDs for ftree and updn.", "FILE", flags=("-a", "--root_guid_file"))]
+    compute_nodes: Annotated[PathLike | Sequence[NodeRef] | None, Option(
+        None, "Compute-node GUIDs for ftree.", "FILE", flags=("-u", "--cn_guid_file"))]
+    climb: Annotated[ClimbRule, _choice(_ROUTING.climb, ClimbRule, "What ftree balances first on the climb.")]
+    tables: Annotated[PathLike | Tables | None, Option(
+        None, "Start from these tables; the engine takes over when the fabric changes.", "FILE|DIR",
+        flags=("-U", "--lfts_file"))]
+
+
+class Options(RoutingKeywords, total=False):
+    engine: Annotated[str | Engine, Option(
+        "auto", "Routing engine, or your own as FILE.py:FUNCTION.", flags=("-R", "--routing_engine"))]
+    manager: Annotated[bool | str | ManagerProgram, Option(
+        True, "Run your own manager in place of emu's.", "FILE.py:FUNCTION")]
+    manager_at: Annotated[EndRef | None, Option(
+        None, "Where the manager sits; by default, where the dump was made.", "NODE[:PORT]")]
+    priority: Annotated[int, Option(
+        15, "The manager's priority against others.", "N", bounds=(0, 15), setting="priority")]
+    switch_order: Annotated[SwitchOrder, _choice(
+        "discovery", SwitchOrder, "Switch list order; OpenSM's is guid.", setting="switch_order")]
+    max_smps: Annotated[int, Option(
+        4, "SMPs outstanding at once.", "N", flags=("--maxsmps",), bounds=(1, math.inf), setting="max_smps")]
+    smp_timeout_s: Annotated[float, _seconds(0.2, "How long an SMP waits for its reply.", setting="timeout_ns")]
+    smp_retries: Annotated[int, Option(
+        3, "Resends of an SMP that gets no reply.", "N", bounds=(0, math.inf), setting="retries")]
+    sweep_interval_s: Annotated[float, _seconds(10.0, "Time between light sweeps.", setting="sweep_interval_ns")]
+    read_back: Annotated[bool, Option(True, "Keep reading back what the devices hold.", setting="read_back")]
+    link_training_s: Annotated[float, _seconds(0.0, "How long a link takes to come up again.", least=0)]
+    loss: Annotated[float, _chance("lost")]
+    duplicate: Annotated[float, _chance("duplicated")]
+    corrupt: Annotated[float, _chance("corrupted")]
+# fmt: on
+
+
+OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
+FILE_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.metavar in ("FILE", "FILE|DIR"))
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def with_defaults(options: Mapping[str, Any], known: Collection[str] = OPTIONS) -> dict[str, Any]:
+    """Every known option's value, checked."""
+    refuse_unknown(options, known)
+    values = {name: options.get(name, OPTIONS[name].default) for name in known}
+    for name, value in values.items():
+        OPTIONS[name].check(name, value)
+    return values
 
 
 def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> None:
@@ -110,106 +132,3 @@ def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> Non
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             raise UsageError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
-
-
-def resolve(source: FabricSource, options: Options) -> Setup:
-    refuse_unknown(options, Options.__annotations__)
-    fabric = as_fabric(source)
-    routing, warnings = resolve_routing(fabric, options)
-    defaults = ManagerSettings()
-    settings = ManagerSettings(
-        engine=as_engine(options.get("engine", defaults.engine)),
-        routing=routing,
-        switch_order=options.get("switch_order", defaults.switch_order),
-        max_smps=options.get("max_smps", defaults.max_smps),
-        retries=options.get("smp_retries", defaults.retries),
-        timeout_ns=to_ns(options.get("smp_timeout_s", defaults.timeout_ns / 1e9), "smp_timeout_s"),
-        sweep_interval_ns=to_ns(options.get("sweep_interval_s", defaults.sweep_interval_ns / 1e9), "sweep_interval_s"),
-    )
-    place = manager_port(fabric, options.get("manager_at"))
-    _refuse_past_limits(fabric, place)
-    impairments = {
-        "loss": options.get("loss", 0.0),
-        "duplicate": options.get("duplicate", 0.0),
-        "corrupt": options.get("corrupt", 0.0),
-    }
-    return Setup(fabric, settings, place, options.get("manager", True), impairments, fabric.warnings + warnings)
-
-
-def manager_port(fabric: Fabric, ref: EndRef | None) -> End:
-    end = fabric.default_manager_port() if ref is None else fabric.end(ref)
-    return End(end.guid, 0) if fabric.nodes[end.guid].is_switch else end
-
-
-def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOptions, list[str]]:
-    """The engines' options, and the warnings from reading their files."""
-    plain: dict[str, Any] = {
-        name: value
-        for name, value in options.items()
-        if name in ("max_lanes", "mesh", "nesting", "refit", "even_layers", "climb")
-    }
-    origin = options.get("origin", "search")
-    try:
-        plain["origin"] = origin if origin in _ORIGIN_RULES else _switch_guid(fabric, origin)
-    except UsageError as error:
-        raise UsageError(f"the origin is {', '.join(_ORIGIN_RULES)} or a switch, and {error}") from error
-    weights, warnings = _hop_weights(fabric, options.get("hop_weights"))
-    tables = options.get("tables")
-    if tables is not None and not isinstance(tables, Tables):
-        from emu.formats.tables.load import load_tables
-
-        tables = load_tables(tables, fabric)
-        warnings += tables.warnings
-    roots, compute_nodes = _guids(fabric, options.get("roots")), _guids(fabric, options.get("compute_nodes"))
-    return RoutingOptions(
-        hop_weights=weights, roots=roots, compute_nodes=compute_nodes, tables=tables, **plain
-    ), warnings
-
-
-def _switch_guid(fabric: Fabric, ref: NodeRef) -> int:
-    node = fabric.node(ref)
-    if not node.is_switch:
-        raise UsageError(f"{node.label} is not a switch")
-    return node.guid
-
-
-def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> tuple[dict[End, int], list[str]]:
-    if given is None:
-        return {}, []
-    if not isinstance(given, Mapping):
-        from emu.formats.settings.hop_weights import read_hop_weights
-
-        return read_hop_weights(given, fabric)
-    weights = {fabric.end(ref): weight for ref, weight in given.items()}
-    for end, weight in weights.items():
-        _switch_guid(fabric, end.guid)
-        if not end.port or weight not in range(1, MAX_HOP_WEIGHT + 1):
-            raise UsageError(
-                f"{fabric.label(end)}: a hop weight is a whole number from 1 to {MAX_HOP_WEIGHT}, on a port from 1"
-            )
-    return weights, []
-
-
-def _guids(fabric: Fabric, given: PathLike | Sequence[NodeRef] | None) -> tuple[int, ...]:
-    if isinstance(given, str | os.PathLike):
-        from emu.formats.settings.guid_list import read_guids
-
-        return read_guids(given)
-    return tuple(ref if isinstance(ref, int) else fabric.node(ref).guid for ref in given or ())
-
-
-def _refuse_past_limits(fabric: Fabric, manager: End) -> None:
-    hops = fabric.hops_from(manager)
-    farthest = max(hops, key=hops.__getitem__)
-    if hops[farthest] > MAX_DIRECTED_HOPS:
-        raise LimitError(
-            f"{fabric.nodes[farthest].label} is {hops[farthest]} hops from the manager at {fabric.label(manager)},"
-            f" and a directed route has at most {MAX_DIRECTED_HOPS}; a manager nearer the middle may reach it"
-        )
-    switches = [fabric.nodes[guid] for guid in hops if fabric.nodes[guid].is_switch]
-    switch_guids = {switch.guid for switch in switches}
-    lids = len(switches) + sum(link[0] not in switch_guids for switch in switches for link in switch.links.values())
-    if lids > MAX_UNICAST_LID:
-        raise LimitError(f"the subnet needs {lids:,} LIDs, and there are only {MAX_UNICAST_LID:,}")
-    if lids * len(switches) > MAX_TABLE_ENTRIES:
-        raise LimitError(f"the tables would have {lids * len(switches):,} entries; the limit is {MAX_TABLE_ENTRIES:,}")

@@ -1,19 +1,18 @@
 """The scenario calls that act on packets: lose them, delay them, hold them, or wait for one."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, NoReturn, TypedDict, TypeVar, Unpack, get_args
+from typing import Any, TypedDict, Unpack, get_args
 
 from emu.base.errors import UsageError
 from emu.fabric.model import Cable, EndRef, NodeRef
 from emu.kernel.core import Waiter
 from emu.network.rules import Packet, PacketKind, Rule
+from emu.scenario.blocks import Block
 from emu.scenario.emulation import Emulation
-from emu.scenario.options import to_ns
+from emu.scenario.setup import to_ns
 from emu.wire.mad import ATTRIBUTE_NAMES, METHOD_NAMES
-
-T = TypeVar("T")
 
 
 class Match(TypedDict, total=False):
@@ -52,17 +51,20 @@ class Held:
             await self._waiters[-1].wait()
         return self.packets
 
-    async def release(self, *packets: Packet) -> None:
-        """Send these on their way, in this order; with none given, all that are held."""
+    async def release(self, *packets: Packet | Iterable[Packet]) -> None:
+        """Send a list of packets on their way, in its order. With no argument, all that are held."""
         await self._emulation.gate()
-        for packet in packets or self.packets:
+        for packet in self._chosen(packets):
             self._take(packet)()
 
-    async def drop(self, *packets: Packet) -> None:
-        """Lose these; with none given, all that are held."""
+    async def drop(self, *packets: Packet | Iterable[Packet]) -> None:
+        """Lose a list of packets. With no argument, all that are held."""
         await self._emulation.gate()
-        for packet in packets or self.packets:
+        for packet in self._chosen(packets):
             self._take(packet)
+
+    def _chosen(self, given: tuple[Packet | Iterable[Packet], ...]) -> list[Packet]:
+        return [packet for each in given or self.packets for packet in (each if isinstance(each, Iterable) else [each])]
 
     def _take(self, packet: Packet) -> Callable[[], None]:
         for at, (candidate, _) in enumerate(self._rule.held):
@@ -73,30 +75,6 @@ class Held:
     def _caught(self, _: Packet) -> None:
         while self._waiters:
             self._waiters.pop().wake()
-
-
-class _Block(Generic[T]):
-    """A fault that lasts for an `async with`. Used in any other way it would do nothing, so it says so."""
-
-    def __init__(self, emulation: Emulation, name: str, inner: AbstractAsyncContextManager[T]) -> None:
-        self._emulation, self._inner = emulation, inner
-        self._misuse = f"net.{name}(...) acts only as a block: write `async with net.{name}(...):`"
-        emulation.blocks_not_entered.append(self._misuse)
-
-    async def __aenter__(self) -> T:
-        self._emulation.blocks_not_entered.remove(self._misuse)
-        return await self._inner.__aenter__()
-
-    async def __aexit__(self, *outcome: Any) -> bool | None:
-        return await self._inner.__aexit__(*outcome)
-
-    def __enter__(self) -> NoReturn:
-        raise UsageError(self._misuse)
-
-    __await__ = __enter__
-
-    def __exit__(self, *outcome: object) -> None:
-        """`with` looks for this before it calls `__enter__`."""
 
 
 class PacketFaults:
@@ -117,11 +95,11 @@ class PacketFaults:
         effects: dict[str, Any] = {"loss": loss, "duplicate": duplicate, "corrupt": corrupt, "busy": busy}
         effects |= {"delay_ns": to_ns(delay_s, "delay_s"), "jitter_ns": to_ns(jitter_s, "jitter_s")}
         given = {name: value for name, value in effects.items() if value}
-        return _Block(self._emulation, "faults", self._in_force(Rule(**effects), match, given))
+        return Block(self._emulation, "faults", self._in_force(Rule(**effects), match, given))
 
     def hold(self, **match: Unpack[Match]) -> AbstractAsyncContextManager[Held]:
         """Inside the block, matching packets wait to be released. At its end the rest go on."""
-        return _Block(self._emulation, "hold", self._holding(match))
+        return Block(self._emulation, "hold", self._holding(match))
 
     @contextlib.asynccontextmanager
     async def _holding(self, match: Match) -> AsyncIterator[Held]:

@@ -16,14 +16,14 @@ class SweepProgress:
         if event.kind == "idle":
             self._phase = ""
         elif event.kind == "phase":
-            self._phase, self._sent_before = event.details["phase"], self._emulation.manager.window.sent
+            self._phase, self._sent_before = event.details["phase"], self._emulation.station.smps_sent()
             self._expected = self._smps_in(self._phase)
             self._show()
 
     def _smps_in(self, phase: str) -> int:
         """At most, and 0 where it cannot be known."""
-        known = self._emulation.manager.known
-        if known.view is None or known.routing is None:
+        own = self._emulation.station.own
+        if own is None or (known := own.known).view is None or known.routing is None:
             return 0
         switches, lids = known.routing.tables.ports.shape
         expected: dict[str, int] = {
@@ -34,4 +34,4 @@ class SweepProgress:
 
     def _show(self) -> None:
         if self._phase:
-            self._progress(self._phase, self._emulation.manager.window.sent - self._sent_before, self._expected)
+            self._progress(self._phase, self._emulation.station.smps_sent() - self._sent_before, self._expected)

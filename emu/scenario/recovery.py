@@ -1,15 +1,18 @@
 """What each recovery cost, and whether the tables held a loop while they were half programmed."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from emu.base.limits import LFT_BLOCK_ENTRIES
-from emu.fabric.tables import Tables
-from emu.network.hardware import Device
-from emu.network.snapshot import Snapshot
+from emu.fabric.tables import ServiceLevels, Tables
+from emu.network.network import Network
+from emu.network.snapshot import Snapshot, take_snapshot
+from emu.network.switch import Switch
+from emu.scenario.journal import Journal
+from emu.scenario.managers import Station
 
 
 @attrs.frozen(kw_only=True)
@@ -37,9 +40,97 @@ class Recovery:
         return {"duration_ns": self.time_ns, **attrs.asdict(self)}
 
 
-def with_writes(
-    recovery: Recovery, after: Snapshot, writes: Sequence[tuple[Device, int, bytes]], former: Tables | None
-) -> Recovery:
+class _Write(NamedTuple):
+    time_ns: int
+    switch: Switch
+    block: int
+    former_entries: bytes
+
+
+class RecoveryLog:
+    """emu's manager announces its sweeps. Of any other, a recovery is what lands between a fault and `settle`."""
+
+    def __init__(self, network: Network, journal: Journal) -> None:
+        self._network, self._journal = network, journal
+        self.recoveries: list[Recovery] = []
+        self.brought_up = False
+        self._fault_ns: int | None = None
+        self._open: dict[Station, Recovery] = {}
+        self._former: dict[Station, Tables | None] = {}
+        """The LIDs and SLs that hosts were using when each manager began to write."""
+        self._writes: list[_Write] = []
+        self._smps_before = 0
+
+    def note_fault(self) -> None:
+        if self._fault_ns is None:
+            self._fault_ns = self._network.kernel.now_ns
+
+    def hear(self, station: Station, kind: str, details: dict[str, Any]) -> None:
+        now_ns, own = self._network.kernel.now_ns, station.own
+        if own is None:
+            return
+        if kind == "sweep_started" and self.brought_up:
+            started_ns = now_ns if self._fault_ns is None else self._fault_ns
+            self._open.setdefault(station, Recovery(started_ns=started_ns, noticed_ns=now_ns))
+            self._former[station] = own.known.routing.tables if own.known.routing else None
+            if len(self._open) == 1:
+                self._writes = []
+        elif kind == "sweep_finished" and station in self._open and own.election.is_master:
+            routing, error = own.known.routing, own.known.routing_error
+            levels = routing.tables.service_levels if routing else None
+            recovery = self._with_writes(self._open[station], station, levels)
+            self._open[station] = attrs.evolve(
+                recovery,
+                finished_ns=now_ns,
+                sweeps=recovery.sweeps + 1,
+                smps=recovery.smps + details["smps"],
+                blocks_sent=recovery.blocks_sent + details["blocks_sent"],
+                routing_error=None if error is None else str(error),
+            )
+        elif kind == "idle":
+            finished = self._open.pop(station, None)
+            if own.election.is_master:
+                self._close(finished, all_seen=station.changes_seen == self._network.changes)
+
+    def close_unannounced(self, station: Station) -> None:
+        """Call this when the fabric has come to rest under a manager that is not emu's."""
+        recovery, sent = None, station.smps_sent()
+        if self.brought_up and (self._fault_ns is not None or self._writes):
+            times_ns = [write.time_ns for write in self._writes] or [self._network.kernel.now_ns]
+            recovery = Recovery(
+                started_ns=times_ns[0] if self._fault_ns is None else self._fault_ns,
+                noticed_ns=times_ns[0],
+                finished_ns=times_ns[-1],
+                smps=sent - self._smps_before * (station in self._former),
+                blocks_sent=len(self._writes),
+            )
+            recovery = self._with_writes(recovery, station, station.levels)
+        self._close(recovery, all_seen=True)
+        truth = take_snapshot(self._network, station.at).with_levels(station.levels, self._network)
+        self._former[station], self._smps_before = truth.tables, sent
+
+    def _close(self, recovery: Recovery | None, all_seen: bool) -> None:
+        if recovery is not None and (self._fault_ns is not None or recovery.blocks_sent):
+            self.recoveries.append(recovery)
+            self._journal.record("recovery", recovery.to_json())
+        if all_seen:
+            self._fault_ns = None
+        self.brought_up, self._network.agent.on_block_write = True, self._note_write
+
+    def _note_write(self, switch: Switch, block: int, former_entries: bytes) -> None:
+        self._writes.append(_Write(self._network.kernel.now_ns, switch, block, former_entries))
+
+    def _with_writes(self, recovery: Recovery, station: Station, levels: ServiceLevels | None) -> Recovery:
+        if not self._writes:
+            return recovery
+        after = take_snapshot(self._network, station.at).with_levels(levels, self._network)
+        writes = [write for write in self._writes if write.switch.node.guid in after.tables.rows]
+        others = [write for write in self._writes if write.switch.node.guid not in after.tables.rows]
+        self._writes = others if len(self._open) > 1 else []
+        return _with_transition(recovery, after, writes, self._former.get(station))
+
+
+def _with_transition(recovery: Recovery, after: Snapshot, writes: Sequence[_Write], former: Tables | None) -> Recovery:
     """Add one sweep's LFT writes. `former` gives the LIDs and SLs that hosts were using meanwhile."""
     from emu.verify.changes import entries_changed
     from emu.verify.transition import check_transition
@@ -47,11 +138,12 @@ def with_writes(
     before = attrs.evolve(after.tables, ports=after.tables.ports.copy())
     if former is not None:
         before.lids, before.service_levels = former.lids, former.service_levels
-    for device, block, entries in reversed(writes):
-        if (row := before.rows.get(device.node.guid)) is not None:
-            target = before.ports[row, block * LFT_BLOCK_ENTRIES : (block + 1) * LFT_BLOCK_ENTRIES]
-            target[:] = np.frombuffer(entries, np.uint8, len(target))
-    order = [(device.node.guid, block) for device, block, _ in writes]
+    for _, switch, block, entries in reversed(writes):
+        target = before.ports[
+            before.rows[switch.node.guid], block * LFT_BLOCK_ENTRIES : (block + 1) * LFT_BLOCK_ENTRIES
+        ]
+        target[:] = np.frombuffer(entries, np.uint8, len(target))
+    order = [(write.switch.node.guid, write.block) for write in writes]
     transition = check_transition(after.fabric, before, after.tables, order)
     return attrs.evolve(
         recovery,

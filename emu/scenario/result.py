@@ -13,12 +13,14 @@ from emu.base.files import PathLike, write_files
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
+from emu.manager.knowledge import Knowledge
 from emu.routing.cabling import cabling_json
 from emu.routing.contract import Routing, TooManyLanesError
 from emu.routing.registry import engine_name
 from emu.scenario.emulation import Emulation
+from emu.scenario.invariants import wrong_manager_lid
+from emu.scenario.judging import judge
 from emu.scenario.recovery import Recovery
-from emu.verify.checker import check
 from emu.verify.verdict import Verdict
 
 SUMMARY_SCHEMA = 1
@@ -149,38 +151,48 @@ class Result:
 
 
 def statistics_of(emulation: Emulation) -> Statistics:
-    managers = emulation.managers
+    own = [station.own for station in emulation.managers.all if station.own is not None]
+    clients = [station.port.client for station in emulation.managers.all if station.port is not None]
     return Statistics(
         time_ns=emulation.kernel.now_ns,
-        sweeps=sum(manager.sweeps for manager in managers),
-        smps_sent=sum(manager.window.sent for manager in managers),
-        smps_retried=sum(manager.window.retried for manager in managers),
-        replies_ignored=sum(manager.window.ignored for manager in managers),
-        blocks_sent=sum(manager.known.programmer.blocks_sent for manager in managers),
+        sweeps=sum(manager.sweeps for manager in own),
+        smps_sent=sum(client.sent for client in clients),
+        smps_retried=sum(client.retried for client in clients),
+        replies_ignored=sum(client.ignored for client in clients),
+        blocks_sent=sum(manager.batches.blocks_written for manager in own),
         task_switches=emulation.kernel.task_switches,
         trace_digest=emulation.network.trace.digest(),
     )
 
 
 def result_of(emulation: Emulation) -> Result:
-    manager, truth = emulation.manager, emulation.snapshot()
-    known, verdict = manager.known, check(truth.fabric, truth.tables, inactive=truth.inactive)
+    """Of a manager other than emu's, nothing is known but what the fabric shows."""
+    station, judged = emulation.station, judge(emulation)
+    truth, own = judged.truth, station.own
+    known = own.known if own else Knowledge(view=truth.fabric)
     view = known.view or Fabric()
-    warnings = [*emulation.setup.warnings, *_unreached(emulation, truth.fabric), *manager.warnings(), *verdict.warnings]
-    found = known.discovery.nodes.values() if known.discovery else ()
+    warnings = [*emulation.setup.warnings, *_unreached(emulation, truth.fabric)]
+    if own is not None:
+        warnings += own.warnings()
+    elif wrong := wrong_manager_lid(emulation.network, truth.fabric, station.at):
+        warnings.append(f"not every port knows the manager: {wrong}")
+    if not judged.levels_known:
+        warnings.append("no path service has answered, so every path was judged on SL 0")
+    seen = known.discovery.nodes.values() if known.discovery else ()
+    asked_for = engine_name(emulation.setup.settings.engine) if own else station.name
     return Result(
         seed=emulation.seed,
         fabric=view,
-        discovery_order=[node.guid for node in found if node.is_switch and node.guid in view.nodes],
-        engine=known.routing.engine if known.routing else engine_name(emulation.setup.settings.engine),
+        discovery_order=[node.guid for node in seen if node.is_switch and node.guid in view.nodes],
+        engine=known.routing.engine if known.routing else asked_for,
         routing=known.routing,
         routing_error=known.routing_error,
         tables=truth.tables,
-        verdict=verdict,
-        partial=manager.partial,
+        verdict=judged.verdict,
+        partial=own is not None and own.partial,
         statistics=statistics_of(emulation),
         hop_weights=emulation.setup.settings.routing.hop_weights,
-        warnings=list(dict.fromkeys(warnings)),  # a reader and the file engine may say the same
+        warnings=list(dict.fromkeys(warnings + judged.verdict.warnings)),  # a reader and an engine may say the same
     )
 
 

@@ -9,16 +9,22 @@ from emu.base.events import Event
 from emu.fabric.model import EndRef, Fabric
 from emu.fabric.tables import Tables
 from emu.kernel.core import Waiter
+from emu.mad.client import Limits
+from emu.mad.port import Port
 from emu.manager.sweep import PHASES
 from emu.scenario.emulation import Emulation
+from emu.scenario.firmware import FirmwareFaults
 from emu.scenario.hardware_faults import HardwareFaults
 from emu.scenario.invariants import broken_invariants
 from emu.scenario.journal import EVENT_KINDS
-from emu.scenario.options import manager_port
+from emu.scenario.judging import judge, observe
+from emu.scenario.managers import ManagerStatus
+from emu.scenario.options import OPTIONS, ManagerProgram
 from emu.scenario.packet_faults import PacketFaults
 from emu.scenario.recovery import Recovery
 from emu.scenario.result import Result, Statistics, result_of, statistics_of
-from emu.verify.checker import check
+from emu.scenario.settling import settle
+from emu.scenario.setup import as_program, manager_port, to_ns
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 from emu.wire import mad
@@ -32,7 +38,7 @@ if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.scenario.traffic.result import TrafficResult
 
 
-class Subnet(HardwareFaults, PacketFaults):
+class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     """Made by `Emulator.run`. Every async call is a checkpoint; the others only read."""
 
     def __init__(self, emulation: Emulation) -> None:
@@ -51,35 +57,77 @@ class Subnet(HardwareFaults, PacketFaults):
 
     @property
     def recoveries(self) -> Sequence[Recovery]:
-        return tuple(self._emulation.recoveries)
+        return tuple(self._emulation.recovery_log.recoveries)
+
+    @property
+    def managers(self) -> Sequence[ManagerStatus]:
+        """Those that run inside the emulation, on nodes that have power, in the order in which they were started."""
+        devices = self._emulation.network.devices
+        running = (each for each in self._emulation.managers.running if each.port and devices[each.at.guid].powered)
+        return tuple(ManagerStatus(each.at, each.state, each.priority) for each in running)
 
     async def settle(self) -> None:
-        """Wait until the manager has seen every change so far, and has done what it can about it."""
+        """Wait until the managers have seen every change so far, and have done what they can about it."""
         await self._emulation.gate()
-        await self._emulation.settle()
-        if not self._emulation.manager_running:
+        await settle(self._emulation)
+        if (main := self._emulation.managers.main) is None or main.was_stopped:
             raise UsageError("the subnet cannot settle, because no manager is running")
 
     async def sweep(self) -> None:
-        """Ask the manager for a heavy sweep, and return at once."""
+        """Ask emu's manager for a heavy sweep of the whole subnet, and return at once."""
         await self._emulation.gate()
-        self._emulation.manager.request_sweep("asked for")
+        if (own := self._emulation.station.own) is None:
+            raise UsageError("only emu's own manager can be asked to sweep")
+        own.request_sweep("asked for")
 
-    async def stop_manager(self) -> None:
-        """The switches keep their tables. The inverse is `start_manager`."""
+    async def stop_manager(self, at: EndRef | None = None) -> None:
+        """By default, the master. The switches keep their tables. The inverse is `start_manager`."""
         await self._emulation.gate()
-        self._emulation.stop_manager()
-        self._emulation.note_fault("stop_manager")
+        stopped = self._emulation.managers.stop(None if at is None else manager_port(self.fabric, at))
+        self._emulation.network.changes += 1
+        self._emulation.note_fault("stop_manager", at=self.fabric.label(stopped.at))
 
-    async def start_manager(self, at: EndRef | None = None) -> None:
-        """A new manager, which knows nothing of the last. By default it sits where that one did."""
+    async def start_manager(
+        self,
+        at: EndRef | None = None,
+        *,
+        priority: int | None = None,
+        manager: "str | ManagerProgram | bool | None" = None,
+    ) -> None:
+        """A new manager, which knows nothing of the others. By default it sits where the last that stopped did.
+
+        `priority` and `manager` are as in the options of a run, and default to this run's.
+        """
         await self._emulation.gate()
-        self._emulation.start_manager(self._emulation.manager_at if at is None else manager_port(self.fabric, at))
-        self._emulation.note_fault("start_manager", at=self.fabric.label(self._emulation.manager_at))
+        emulation = self._emulation
+        if priority is not None:
+            OPTIONS["priority"].check("priority", priority)
+        place = (
+            (emulation.managers.last_vacated or emulation.manager_at) if at is None else manager_port(self.fabric, at)
+        )
+        emulation.managers.start(place, emulation.setup.program if manager is None else as_program(manager), priority)
+        emulation.note_fault("start_manager", at=self.fabric.label(place))
 
     async def restart_manager(self, at: EndRef | None = None) -> None:
+        """Stop the master, and start a new manager there or `at` another port."""
         await self.stop_manager()
         await self.start_manager(at)
+
+    async def port(
+        self, at: EndRef, *, window: int | None = None, timeout_s: float | None = None, retries: int | None = None
+    ) -> Port:
+        """A new `Port` on a host's port, or on a switch's port 0. Its limits default to the manager's."""
+        await self._emulation.gate()
+        emulation = self._emulation
+        usual = emulation.setup.settings.limits
+        as_options = {"window": "max_smps", "timeout_s": "smp_timeout_s", "retries": "smp_retries"}
+        for (name, option), value in zip(as_options.items(), (window, timeout_s, retries), strict=True):
+            if value is not None:
+                OPTIONS[option].check(name, value)
+        timeout_ns = usual.timeout_ns if timeout_s is None else to_ns(timeout_s, "timeout_s")
+        limits = Limits(window or usual.window, timeout_ns, usual.retries if retries is None else retries)
+        emulation.ports.append(Port(emulation.network.attach(manager_port(self.fabric, at)), emulation.kernel, limits))
+        return emulation.ports[-1]
 
     async def until_event(self, kind: str) -> Event:
         """Return at the instant of the next event of this kind."""
@@ -93,6 +141,9 @@ class Subnet(HardwareFaults, PacketFaults):
         if phase not in PHASES:
             raise UsageError(f"a phase is one of {', '.join(PHASES)}, not {phase!r}")
         await self._emulation.gate()
+        running = self._emulation.managers.running
+        if running and not any(station.own for station in running):
+            raise UsageError("only emu's own manager announces its phases; use until_smp or until_packet")
         await self._emulation.journal.next_event(
             lambda event: event.details.get("phase") == phase, f"the {phase} phase"
         )
@@ -104,7 +155,7 @@ class Subnet(HardwareFaults, PacketFaults):
 
         def tally(time_ns: int, packet: bytes, source_lid: int, destination_lid: int) -> None:
             nonlocal count
-            count -= mad.is_smp(packet) and packet[3] in (mad.GET, mad.SET)
+            count -= mad.is_get_or_set(packet)
             if count == 0:
                 waiter.wake()
 
@@ -149,11 +200,11 @@ class Subnet(HardwareFaults, PacketFaults):
 
     def tables(self) -> Tables:
         """A copy of what the switches of the manager's subnet hold now."""
-        return self._emulation.snapshot().tables
+        return observe(self._emulation)[0].tables
 
     def path(self, source: EndRef, destination: EndRef) -> Path:
         """The way that a packet would take now."""
-        truth = self._emulation.snapshot()
+        truth, _ = observe(self._emulation)
         ends = [self.fabric.end(ref) for ref in (source, destination)]
         for end in ends:
             if end.guid not in truth.fabric.nodes:
@@ -161,12 +212,11 @@ class Subnet(HardwareFaults, PacketFaults):
         return trace_path(truth.fabric, truth.tables, *ends, inactive=truth.inactive)
 
     def check(self) -> Verdict:
-        """Judge the installed tables against the true cabling of the manager's subnet."""
-        truth = self._emulation.snapshot()
-        return check(truth.fabric, truth.tables, inactive=truth.inactive)
+        """Judge the installed tables, and the SLs that the path service gives, against the true cabling."""
+        return judge(self._emulation).verdict
 
     def assert_healed(self) -> None:
-        """Raise unless the manager's view is the true fabric, LIDs are unique, and tables are as meant and sound."""
+        """Raise unless each subnet has one master that every port knows, unique LIDs, and sound tables."""
         if breaches := list(broken_invariants(self._emulation)):
             raise UnsoundError("\n".join(breaches))
 

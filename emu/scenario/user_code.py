@@ -2,18 +2,23 @@
 
 import functools
 import importlib
+import inspect
 import itertools
 import sys
 import traceback
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from emu.base.errors import EmuError, InputError, RoutingError
+from emu.base.errors import EmuError, InputError, RoutingError, UsageError
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
 from emu.routing.contract import Engine, Routing, RoutingOptions
+from emu.scenario.options import ManagerProgram
+
+if TYPE_CHECKING:
+    from emu.mad.port import Port
 
 _MODULE_NUMBERS = itertools.count()
 
@@ -52,8 +57,8 @@ def describe_error(error: BaseException, path: str) -> str:
     return type(error).__name__ + (f": {error}" if str(error) else "")
 
 
-def load_engine(reference: str) -> Engine:
-    """`FILE.py:FUNCTION` or `MODULE:FUNCTION`."""
+def load_function(reference: str) -> tuple[Callable[..., Any], str]:
+    """From `FILE.py:FUNCTION` or `MODULE:FUNCTION`: the function, and its file."""
     source, _, name = reference.rpartition(":")
     try:
         module = load_script(source) if source.endswith(".py") else importlib.import_module(source)
@@ -62,7 +67,47 @@ def load_engine(reference: str) -> Engine:
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         raise InputError(f"has no function named {name}", source)
-    path = module.__file__ or source
+    return function, module.__file__ or source
+
+
+def checked_manager(function: object) -> ManagerProgram:
+    called = function.func if isinstance(function, functools.partial) else function
+    if not callable(function) or inspect.isasyncgenfunction(called):
+        raise UsageError(f"manager is True, False, FILE.py:FUNCTION or an async function, not {function!r}")
+
+    @functools.wraps(function)
+    async def manager(port: "Port") -> None:
+        running = function(port)
+        if not inspect.isawaitable(running):
+            raise UsageError("a manager is an async function: write `async def`")
+        await running
+
+    manager.__name__ = getattr(called, "__name__", type(called).__name__)
+    return manager
+
+
+def load_manager(reference: str) -> ManagerProgram:
+    if ":" not in reference:
+        raise UsageError(f"name the manager's function too, as in {reference}:manage")
+    function, path = load_function(reference)
+    checked = checked_manager(function)
+
+    @functools.wraps(function)
+    async def manager(port: "Port") -> None:
+        try:
+            await checked(port)
+        except BrokenPipeError:
+            raise
+        except (Exception, SystemExit) as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise InputError(describe_error(error, path), path, line_in(error, path)) from error
+
+    return manager
+
+
+def load_engine(reference: str) -> Engine:
+    function, path = load_function(reference)
 
     @functools.wraps(function)
     def engine(fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:

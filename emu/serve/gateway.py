@@ -14,6 +14,7 @@ from emu.base.text import printable
 from emu.fabric.model import End
 from emu.kernel.core import Waiter
 from emu.scenario.emulation import Emulation
+from emu.scenario.managers import Station
 from emu.serve import port_facts
 from emu.serve.counts import Counts
 from emu.serve.mad_layer import Client, MadLayer, Resends
@@ -49,6 +50,7 @@ class Gateway:
         self._shuffled = Stream(emulation.seed, "reply order").shuffled
         self._by_number: dict[int, _Attachment] = {}
         self._by_descriptor: dict[int, _Attachment] = {}
+        self._stations: dict[Client, Station] = {}
         self._exchange_due = False
         self._until_quiet: Waiter | None = None
 
@@ -191,13 +193,13 @@ class Gateway:
             return
         emulation, port = self._emulation, client.port.hardware
         client.is_manager = claimed
-        if claimed and not emulation.manager_running:
-            emulation.manager_at = port.end
-        own_manager = emulation.manager_running and emulation.manager_at == port.end
-        is_manager = own_manager or any(other.is_manager and other.port.hardware is port for other in self.clients)
-        if is_manager != port.hosts_manager:
-            client.port.claim_manager(is_manager)
-            emulation.network.traps.capabilities_changed(port)
+        if claimed:
+            self._stations[client] = Station(port.end, "outside", smps_sent=lambda: self.counts.smps_sent)
+            emulation.managers.all.append(self._stations[client])
+        else:
+            station = self._stations.pop(client)
+            station.running, station.levels = False, None  # it may have changed its SLs since it was asked
+        client.port.claim_manager(any(each.at == port.end for each in emulation.managers.running))
         self._announce("manager_claimed" if claimed else "manager_released", client)
 
     def _announce(self, kind: str, client: Client, **details: str) -> None:

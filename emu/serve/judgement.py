@@ -8,11 +8,10 @@ from emu.base.errors import UnsoundError
 from emu.base.text import counted, first_few
 from emu.fabric.model import End
 from emu.fabric.tables import Tables
-from emu.network.network import Network
-from emu.network.snapshot import Snapshot, take_snapshot
+from emu.network.snapshot import Snapshot
+from emu.scenario import judging
 from emu.scenario.emulation import Emulation
-from emu.serve.service_levels import ask_service_levels
-from emu.verify.checker import check
+from emu.scenario.judging import ask_for_levels
 from emu.verify.paths import trace_path
 from emu.verify.verdict import Verdict
 
@@ -96,19 +95,11 @@ class Judgement:
 
 async def judge(emulation: Emulation, *, ask_levels: bool = True) -> Judgement:
     """An outside manager is asked for its SLs only when they can change the verdict."""
-    truth = (
-        emulation.snapshot() if emulation.manager_running else take_snapshot(emulation.network, emulation.manager_at)
-    )
-    verdict, judged = check(truth.fabric, truth.tables, inactive=truth.inactive), True
-    if verdict.credit_loop and not emulation.manager_running and _uses_lanes(emulation.network):
-        port = emulation.network.attach(emulation.manager_at)
-        can_ask = ask_levels and port.hardware.hosts_manager
-        levels = await ask_service_levels(port, emulation.kernel, truth.fabric) if can_ask else None
-        if judged := levels is not None:
-            truth = take_snapshot(emulation.network, emulation.manager_at, levels)
-            verdict = check(truth.fabric, truth.tables, inactive=truth.inactive)
-        else:
-            verdict = attrs.evolve(verdict, credit_loop=None)
+    if ask_levels and (station := emulation.managers.main) is not None:
+        await ask_for_levels(emulation, station)
+    judged = judging.judge(emulation, insist=False)
+    truth = judged.truth
+    verdict = judged.verdict if judged.levels_known else attrs.evolve(judged.verdict, credit_loop=None)
     devices = emulation.network.devices
     return Judgement(
         verdict=verdict,
@@ -116,13 +107,8 @@ async def judge(emulation: Emulation, *, ask_levels: bool = True) -> Judgement:
         ports_not_active=[truth.fabric.label(end) for end in sorted(truth.inactive)],
         hosts_not_reached=_not_reached(truth, emulation.manager_at) if verdict.failures else [],
         nodes_cut_off=[d.node.label for guid, d in devices.items() if d.powered and guid not in truth.fabric.nodes],
-        credit_loop_judged=judged,
+        credit_loop_judged=judged.levels_known,
     )
-
-
-def _uses_lanes(network: Network) -> bool:
-    ports = (port for device in network.devices.values() if device.is_switch for port in device.ports.values())
-    return any(len(set(lanes)) > 1 for port in ports for lanes in (port.lanes, *(port.lanes_by_input or {}).values()))
 
 
 def _not_reached(truth: Snapshot, manager: End) -> list[str]:

@@ -4,14 +4,21 @@ from collections.abc import Callable
 
 import attrs
 
-from emu.base.port import PERMISSIVE_LID
 from emu.network.hardware import DevicePort
 from emu.network.local_port import LocalPort
 from emu.network.network import Network
 from emu.serve.counts import Counts
 from emu.serve.protocol import MAD_MESSAGE, STATUS, STATUS_TIMED_OUT
 from emu.wire import administration, mad
-from emu.wire.mad import CLASS_ADMINISTRATION, CLASS_DIRECTED, CLASS_LID_ROUTED, MAD_BYTES, RESPONSE_BIT, TRAP_REPRESS
+from emu.wire.mad import (
+    CLASS_ADMINISTRATION,
+    CLASS_DIRECTED,
+    CLASS_LID_ROUTED,
+    MAD_BYTES,
+    PERMISSIVE_LID,
+    RESPONSE_BIT,
+    TRAP_REPRESS,
+)
 
 _SMP_CLASSES = (CLASS_DIRECTED, CLASS_LID_ROUTED)
 _SEND = 0x03  # the one kind of request that has no response

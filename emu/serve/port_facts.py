@@ -9,7 +9,7 @@ from emu.network.agent import Agent
 from emu.network.hardware import DevicePort
 from emu.serve.protocol import LID_AND_STATE, VENDOR, Ask, Control
 from emu.wire import mad, port_info
-from emu.wire.attributes import NODE_INFO_LAYOUT
+from emu.wire.attributes import NodeInfo
 
 _NAME_BYTES = 31  # the library cuts SIM_HOST to this
 _FIRMWARE = 1
@@ -34,21 +34,20 @@ def answer(agent: Agent, port: DevicePort, request: Control) -> bytes:
     def get(attribute: int, modifier: int = 0) -> bytes:
         return agent.getters[attribute](port, modifier, b"")
 
-    node_info = list(NODE_INFO_LAYOUT.unpack(get(mad.NODE_INFO)))
-    *_, node_guid, port_guid, _, device_id, revision, port_and_vendor = node_info
+    node_info = NodeInfo.unpack(get(mad.NODE_INFO))
     match request.ask:
         case Ask.PORT:
             return LID_AND_STATE.pack(port.lid, port.state)
         case Ask.VENDOR:
-            return VENDOR.pack(port_and_vendor & 0xFFFFFF, device_id, revision, _FIRMWARE)
+            return VENDOR.pack(node_info.vendor_id, node_info.device_id, node_info.revision, _FIRMWARE)
         case Ask.GID:
-            return port_info.GID_PREFIX.read(port.info).to_bytes(8) + int.to_bytes(port_guid, 8)
+            return port_info.GID_PREFIX.read(port.info).to_bytes(8) + node_info.port_guid.to_bytes(8)
         case Ask.GUID:
-            return int.to_bytes(node_guid, 8, sys.byteorder)
+            return node_info.node_guid.to_bytes(8, sys.byteorder)
         case Ask.NODE_INFO:
             # The library takes a port's GUID to be the node's plus the port number, and OpenSM needs the true one.
-            node_info[5] = (port_guid - port.number) % (1 << 64)
-            return NODE_INFO_LAYOUT.pack(*node_info)
+            node_info.node_guid = (node_info.port_guid - port.number) % (1 << 64)
+            return node_info.pack()
         case Ask.PORT_INFO:
             return get(mad.PORT_INFO, request.data[0] if request.data[0] in port.device.ports else 0)
         case Ask.PARTITIONS:

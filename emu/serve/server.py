@@ -14,7 +14,7 @@ import trio
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.files import PathLike
 from emu.fabric.model import EndRef
-from emu.scenario.options import manager_port, to_ns
+from emu.scenario.setup import manager_port, to_ns
 from emu.scenario.subnet import Subnet
 from emu.serve import programs
 from emu.serve.console.interpreter import Console
@@ -89,14 +89,19 @@ class Server:
     def statistics(self) -> Counts:
         return attrs.evolve(self._gateway.counts)
 
-    def _started(
+    @contextlib.asynccontextmanager
+    async def _started(
         self, command: tuple[PathLike | int, ...], at: EndRef | None, **streams: object
-    ) -> contextlib.AbstractAsyncContextManager[trio.Process]:
+    ) -> AsyncIterator[trio.Process]:
         environment = dict(self.environment)
         if at is not None:
             environment["SIM_HOST"] = "{:#x}:{}".format(*self._emulation.network.fabric.end(at))
         words = programs.command_line(command, environment)
-        return programs.started(words, env=environment, cwd=self.folder, stdin=subprocess.DEVNULL, **streams)
+        async with programs.started(
+            words, env=environment, cwd=self.folder, stdin=subprocess.DEVNULL, **streams
+        ) as child:
+            self._emulation.managers.programs.append(child)
+            yield child
 
 
 @contextlib.asynccontextmanager

@@ -17,8 +17,10 @@ from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
 from emu.network.hardware import Device
+from emu.network.switch import Switch
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import FabricSource, Options
+from emu.scenario.options import Options
+from emu.scenario.setup import FabricSource
 from emu.scenario.subnet import Subnet
 from emu.serve import programs
 from emu.serve.counts import Counts
@@ -223,6 +225,6 @@ def _set_capacities(net: Subnet, plan: Plan) -> None:
         resize(device)
 
 
-def _resize(capacities: dict[str, int], device: Device) -> None:
-    if device.is_switch:
-        device.switch_info = device.switch_info._replace(**capacities)
+def _resize(capacities: dict[str, Any], device: Device) -> None:
+    if isinstance(device, Switch):
+        device.switch_info = attrs.evolve(device.switch_info, **capacities)

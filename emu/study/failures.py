@@ -13,9 +13,10 @@ from emu.base.files import PathLike
 from emu.fabric.model import End, Fabric
 from emu.jobs.run import run
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import FabricSource, Options
+from emu.scenario.options import Options
 from emu.scenario.recovery import Recovery
 from emu.scenario.result import Result
+from emu.scenario.setup import FabricSource
 from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_rows
 from emu.study.damage import PART_KINDS, Part, PartKind, kind_of, labels_of, parts_of, sets_of, standby_port
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare

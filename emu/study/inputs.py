@@ -15,17 +15,10 @@ import attrs
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
 from emu.formats.text import read_text
-from emu.manager.settings import ManagerSettings
-from emu.routing.contract import Engine, RoutingOptions
+from emu.routing.contract import Engine
 from emu.routing.registry import engine_name
-from emu.scenario.options import FabricSource, Options, Setup, as_engine, resolve
-
-FILE_OPTIONS = ("hop_weights", "roots", "compute_nodes", "tables")
-_DEFAULTS: dict[str, Any] = {
-    **attrs.asdict(RoutingOptions()),
-    **attrs.asdict(ManagerSettings()),
-    **dict.fromkeys(("loss", "duplicate", "corrupt"), 0),
-}
+from emu.scenario.options import FILE_OPTIONS, OPTIONS, Options, flag_of
+from emu.scenario.setup import FabricSource, Setup, as_engine, resolve
 
 
 @attrs.frozen(eq=False)
@@ -57,11 +50,12 @@ class StudyInputs:
         """The `emu run` that repeats one run."""
         flags = []
         for name, value in {**self._flags, **changes}.items():
-            flag = name.replace("_", "-")
-            if value is False:
-                flags.append(f"--no-{flag}")
-            elif value is not None and value != _DEFAULTS.get(name):
-                flags += [f"--{flag}", str(value)]
+            if value is None or (name in OPTIONS and value == OPTIONS[name].default):
+                continue
+            if isinstance(value, bool):
+                flags.append(flag_of(name if value else f"no_{name}"))
+            else:
+                flags += [flag_of(name), str(value)]
         return shlex.join(["emu", "run", self.source, *flags, *words])
 
     def name_of(self, guid: int) -> str:
@@ -76,7 +70,7 @@ class StudyInputs:
 def prepare(source: FabricSource, options: Options) -> StudyInputs:
     if not options.get("manager", True):
         raise UsageError("a study needs a manager")
-    given = cast(Options, {name: value for name, value in options.items() if name not in ("engine", "manager")})
+    given = cast(Options, {name: value for name, value in options.items() if name != "engine"})
     setup = resolve(source, given)
     routing = setup.settings.routing
     subject = StudyInputs(
@@ -85,12 +79,14 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
         as_resolved(given, setup),
         setup.manager_at,
         routing.max_lanes,
-        _parameters(setup),
+        _parameters(setup, given.get("manager")),
         setup.warnings,
-        {name: value for name, value in given.items() if name in _DEFAULTS},
+        {name: value for name, value in given.items() if name not in (*FILE_OPTIONS, "manager_at")},
     )
     files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
     flags = {name: value if isinstance(value, str | os.PathLike) else "FILE" for name, value in files.items()}
+    if callable(given.get("manager")) and setup.program is not None:
+        flags["manager"] = f"FILE.py:{setup.program.__name__}"
     if isinstance(routing.origin, int):
         flags["origin"] = subject.name_of(routing.origin)
     if setup.manager_at != setup.fabric.default_manager_port():
@@ -111,7 +107,7 @@ def digest_of(parts: Iterable[object]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _parameters(setup: Setup) -> dict[str, Any]:
+def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
     routing = setup.settings.routing
     nodes = setup.fabric.nodes.values()
     return {
@@ -127,7 +123,9 @@ def _parameters(setup: Setup) -> dict[str, Any]:
             for node in nodes
         ),
         "manager_at": f"{setup.manager_at.guid:#018x}:{setup.manager_at.port}",
-        **attrs.asdict(setup.settings, filter=lambda field, _: field.name not in ("engine", "routing")),
+        **{option.setting: getattr(setup.settings, option.setting) for option in OPTIONS.values() if option.setting},
+        "manager": setup.program and f"{setup.program.__name__}@{_digest_of_code(manager)}",
+        "link_training_ns": setup.link_training_ns,
         **attrs.asdict(routing, filter=lambda field, _: field.name not in FILE_OPTIONS),
         "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
         "roots": digest_of(routing.roots) if routing.roots else None,
@@ -147,7 +145,7 @@ class StudiedEngine:
         self._loaded: str | Engine | None = None
         self.name = self.identity = engine_name(loaded := self.load())
         if callable(loaded):
-            self.identity += f"@{digest_of([read_text(path)] if path.endswith('.py') else _definition(loaded))}"
+            self.identity += f"@{_digest_of_code(given if path.endswith('.py') else loaded)}"
 
     def load(self) -> str | Engine:
         if self._loaded is None:
@@ -156,6 +154,14 @@ class StudiedEngine:
 
     def __getstate__(self) -> Mapping[str, Any]:
         return {**vars(self), "_loaded": None}
+
+
+def _digest_of_code(given: object) -> str:
+    """Of a function, or of the file in `FILE.py:FUNCTION`."""
+    if isinstance(given, str):
+        path = given.rpartition(":")[0]
+        return digest_of([read_text(path) if path.endswith(".py") else given])
+    return digest_of(_definition(given))
 
 
 def _definition(engine: Any) -> list[object]:

@@ -15,11 +15,11 @@ from emu.base.files import PathLike
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.jobs.run import run
-from emu.manager.settings import ManagerSettings
-from emu.manager.view import SwitchOrder
+from emu.manager.settings import SwitchOrder
 from emu.routing.contract import Engine, MeshMode
-from emu.scenario.options import FabricSource, Options
+from emu.scenario.options import OPTIONS, Options
 from emu.scenario.result import Result
+from emu.scenario.setup import FabricSource
 from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_rows
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of, prepare
 from emu.study.rows import Row, figures_of, intended_tables
@@ -169,15 +169,15 @@ def study_order(
 
     A list that is not given holds the one value of `engine`, `mesh`, `max_smps` or `switch_order`.
     """
-    placement, usual = Placement(jobs, scheduler, out, progress), ManagerSettings()
+    placement = Placement(jobs, scheduler, out, progress)
     if seeds < 1:
         raise UsageError(f"seeds is from 1, not {seeds}")
-    named = _by_name(map(StudiedEngine, _choices(engines, options, "engine", usual.engine)))
+    named = _by_name(map(StudiedEngine, _choices(engines, options, "engine")))
     axes: dict[str, list[Any]] = {
         "engine": list(named),
-        "mesh": _choices(meshes, options, "mesh", usual.routing.mesh),
-        "max_smps": _choices(windows, options, "max_smps", usual.max_smps),
-        "switch_order": _choices(switch_orders, options, "switch_order", usual.switch_order),
+        "mesh": _choices(meshes, options, "mesh"),
+        "max_smps": _choices(windows, options, "max_smps"),
+        "switch_order": _choices(switch_orders, options, "switch_order"),
     }
     settings = list(itertools.starmap(Setting, itertools.product(*axes.values())))
     require_few_enough(seeds * len(settings))
@@ -194,12 +194,12 @@ def study_order(
     return placement.written(study)
 
 
-def _choices(listed: Sequence[T], options: Mapping[str, Any], name: str, default: T) -> list[T]:
+def _choices(listed: Sequence[T], options: Mapping[str, Any], name: str) -> list[T]:
     if isinstance(listed, str) or not isinstance(listed, Iterable):
         raise UsageError(f"the choices of {name} are a list, even of one")
     if listed and name in options:
         raise UsageError(f"give {name} or a list of its choices, not both")
-    choices = list(listed) or [options.get(name, default)]
+    choices = list(listed) or [options.get(name, OPTIONS[name].default)]
     return [choice for at, choice in enumerate(choices) if choice not in choices[:at]]
 
 

@@ -11,7 +11,8 @@ from emu.base.files import PathLike
 from emu.jobs.run import run
 from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.registry import ENGINES
-from emu.scenario.options import FabricSource, Options
+from emu.scenario.options import Options
+from emu.scenario.setup import FabricSource
 from emu.study.base import Placement, Study, parameters_of, run_rows
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, figures_of

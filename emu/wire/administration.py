@@ -3,7 +3,8 @@
 import itertools
 import struct
 from collections.abc import Iterable
-from typing import NamedTuple
+
+import attrs
 
 from emu.wire.attributes import paths_changed_notice
 from emu.wire.mad import (
@@ -16,7 +17,9 @@ from emu.wire.mad import (
     PATH_RECORD,
     REPORT,
     RESPONSE_BIT,
+    SET,
     read_header,
+    with_method,
 )  # fmt: skip
 from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
 
@@ -55,7 +58,8 @@ _RATE_CODES = (
 )  # fmt: skip
 
 
-class PathRecord(NamedTuple):
+@attrs.define
+class PathRecord:
     """In a query, 0 leaves a field open."""
 
     source_guid: int = 0
@@ -67,7 +71,8 @@ class PathRecord(NamedTuple):
 
 def path_query(tid: int, wanted: PathRecord) -> bytes:
     bits = (_BY_SOURCE_GID, _BY_DESTINATION_GID, _BY_SOURCE_LID, _BY_DESTINATION_LID)
-    mask = sum(bit for bit, value in zip(bits, wanted[:4], strict=True) if value)
+    values = (wanted.source_guid, wanted.destination_guid, wanted.source_lid, wanted.destination_lid)
+    mask = sum(bit for bit, value in zip(bits, values, strict=True) if value)
     return _pack(GET, 0, tid, PATH_RECORD, mask, _pack_record(wanted, 0, False))
 
 
@@ -108,6 +113,24 @@ def read_path_record(mad: bytes) -> PathRecord:
     read_header(mad)
     _, to_guid, _, from_guid, to_lid, from_lid, _, _, level, *_ = _RECORD.unpack_from(mad, _RECORD_AT)
     return PathRecord(from_guid, to_guid, from_lid, to_lid, level & 0xF)
+
+
+def is_about_paths(mad: bytes) -> bool:
+    header = read_header(mad)
+    return (header.management_class, header.attribute) == (CLASS_ADMINISTRATION, PATH_RECORD)
+
+
+def with_path_record(mad: bytes, record: PathRecord) -> bytes:
+    """The fields that a `PathRecord` lacks stay as they are."""
+    to_prefix, _, from_prefix, _, _, _, reversible, key, _, *limits = _RECORD.unpack_from(mad, _RECORD_AT)
+    gids = (to_prefix, record.destination_guid, from_prefix, record.source_guid)
+    fields = (*gids, record.destination_lid, record.source_lid, reversible, key, record.service_level, *limits)
+    return mad[:_RECORD_AT] + _RECORD.pack(*fields) + mad[_RECORD_AT + _RECORD.size :]
+
+
+def refusal(query: bytes, status: int) -> bytes:
+    method = read_header(query).method
+    return with_method(query, GET_RESPONSE if method == SET else method | RESPONSE_BIT, status)
 
 
 def paths_changed_report(tid: int, manager_lid: int) -> bytes:

@@ -1,60 +1,138 @@
 """The 64-byte data of NodeInfo, NodeDescription, SwitchInfo, SLtoVLMappingTable, SMInfo and Notice."""
 
+import enum
 import functools
 import struct
-from typing import NamedTuple
 
-NODE_INFO_LAYOUT = struct.Struct(">BBBBQQQHHII24x")
-"""Versions; node type; ports; system, node and port GUID; partitions; device; revision; local port and vendor."""
+import attrs
 
+_NODE_INFO_LAYOUT = struct.Struct(">BBBBQQQHHIB3s24x")
 _SWITCH_INFO_LAYOUT = struct.Struct(">HHHHBBBBHHBxH44x")
-PORT_STATE_CHANGE_BIT = 0x04
-OPTIMIZED_SL_TO_VL_BIT = 0x01
-ENHANCED_PORT0_BIT = 0x08
+_PORT_STATE_CHANGE_BIT = 0x04
+_LIFE_TIME_SHIFT = 3
+_ENHANCED_PORT0_BIT = 0x08
 
 ALL_OUTPUT_PORTS = 1 << 16
 ALL_INPUT_PORTS = 1 << 17
 
 TRAP_LINK_STATE_CHANGE = 128
 TRAP_PATHS_CHANGED = 69
-_TRAP_CAPABILITIES_CHANGED = 144
+TRAP_CAPABILITIES_CHANGED = 144
 _CAPABILITIES_NOTICE_LAYOUT = struct.Struct(">IHH4xH2xI44x")
 _GENERIC_INFORMATION = 0x84000000
 _NOTICE_LAYOUT = struct.Struct(">IHHHH52x")
 _GENERIC_URGENT_FROM_SWITCH = 0x81000002
 _GENERIC_INFORMATION_FROM_MANAGER = 0x84000004
 
-_MANAGER_INFO_LAYOUT = struct.Struct(">QQIB")
+_MANAGER_INFO_LAYOUT = struct.Struct(">QQIB43x")
 _USUAL_MANAGER_KEY = 1  # OpenSM ignores a manager whose key differs from its own
-_HIGHEST_PRIORITY_MASTER = 0xF3
+HANDOVER, ACKNOWLEDGE, DISABLE, STAND_BY, DISCOVER = range(1, 6)
+"""The modifiers of a Set of SMInfo."""
 _CLASS_PORT_INFO_LAYOUT = struct.Struct(">BBHI64x")
 _RESPONSE_TIME = 18
 
 
-class SwitchInfo(NamedTuple):
-    linear_capacity: int
-    random_capacity: int
-    multicast_capacity: int
-    linear_top: int
-    default_port: int
-    default_multicast_primary_port: int
-    default_multicast_other_port: int
-    life_and_state: int
-    lids_per_port: int
+@attrs.define
+class NodeInfo:
+    base_version: int
+    class_version: int
+    node_type: int
+    """1 for a host, 2 for a switch, 3 for a router."""
+    port_count: int
+    system_guid: int
+    node_guid: int
+    port_guid: int
     partition_capacity: int
-    flags: int
-    multicast_top: int
+    device_id: int
+    revision: int
+    local_port: int
+    """The port that the request came in by."""
+    vendor_id: int
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "NodeInfo":
+        info = cls(*(fields := _NODE_INFO_LAYOUT.unpack(data)))
+        info.vendor_id = int.from_bytes(fields[-1])
+        return info
+
+    def pack(self) -> bytes:
+        return _NODE_INFO_LAYOUT.pack(
+            self.base_version, self.class_version, self.node_type, self.port_count, self.system_guid, self.node_guid,
+            self.port_guid, self.partition_capacity, self.device_id, self.revision, self.local_port,
+            self.vendor_id.to_bytes(3),
+        )  # fmt: skip
+
+
+@attrs.define
+class SwitchInfo:
+    linear_capacity: int = 0
+    random_capacity: int = 0
+    multicast_capacity: int = 0
+    linear_top: int = 0
+    """LinearFDBTop: the highest LID that the switch forwards."""
+    default_port: int = 0
+    default_multicast_primary_port: int = 0
+    default_multicast_other_port: int = 0
+    life_time: int = 0
+    port_state_change: bool = False
+    """Whether a link has gone up or down. A Set with this true clears it."""
+    optimized_sl_to_vl: int = 0
+    lids_per_port: int = 0
+    partition_capacity: int = 0
+    enforcement: int = 0
+    enhanced_port0: bool = False
+    multicast_top: int = 0
 
     @classmethod
     def unpack(cls, data: bytes) -> "SwitchInfo":
-        return cls._make(_SWITCH_INFO_LAYOUT.unpack(data))
+        linear, random, multicast, top, port, primary, other, state, lids, partitions, flags, multicast_top = (
+            _SWITCH_INFO_LAYOUT.unpack(data)
+        )
+        return cls(
+            linear, random, multicast, top, port, primary, other, state >> _LIFE_TIME_SHIFT,
+            bool(state & _PORT_STATE_CHANGE_BIT), state & 3, lids, partitions, flags >> 4,
+            bool(flags & _ENHANCED_PORT0_BIT), multicast_top,
+        )  # fmt: skip
 
     def pack(self) -> bytes:
-        return _SWITCH_INFO_LAYOUT.pack(*self)
+        state = self.life_time << _LIFE_TIME_SHIFT | _PORT_STATE_CHANGE_BIT * self.port_state_change
+        return _SWITCH_INFO_LAYOUT.pack(
+            self.linear_capacity, self.random_capacity, self.multicast_capacity, self.linear_top, self.default_port,
+            self.default_multicast_primary_port, self.default_multicast_other_port, state | self.optimized_sl_to_vl,
+            self.lids_per_port, self.partition_capacity,
+            self.enforcement << 4 | _ENHANCED_PORT0_BIT * self.enhanced_port0, self.multicast_top,
+        )  # fmt: skip
 
-    @property
-    def port_state_change(self) -> bool:
-        return bool(self.life_and_state & PORT_STATE_CHANGE_BIT)
+
+class ManagerState(enum.IntEnum):
+    """The values are SMInfo's SMState."""
+
+    INACTIVE = 0
+    DISCOVERING = 1
+    STANDBY = 2
+    MASTER = 3
+
+
+@attrs.define
+class SMInfo:
+    port_guid: int = 0
+    priority: int = 0
+    state: int = 0
+    activity: int = 0
+    key: int = _USUAL_MANAGER_KEY
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "SMInfo":
+        guid, key, activity, standing = _MANAGER_INFO_LAYOUT.unpack(data)
+        return cls(guid, standing >> 4, standing & 0xF, activity, key)
+
+    def pack(self) -> bytes:
+        standing = self.priority << 4 | self.state
+        return _MANAGER_INFO_LAYOUT.pack(self.port_guid, self.key, self.activity & 0xFFFFFFFF, standing)
+
+    def outranks(self, other: "SMInfo") -> bool:
+        """The higher priority wins, and then the lower GUID."""
+        return (self.priority, other.port_guid) > (other.priority, self.port_guid)
 
 
 def pack_description(name: str) -> bytes:
@@ -86,13 +164,8 @@ def paths_changed_notice(manager_lid: int) -> bytes:
 
 def capabilities_notice(node_kind: int, lid: int, capabilities: int) -> bytes:
     return _CAPABILITIES_NOTICE_LAYOUT.pack(
-        _GENERIC_INFORMATION | node_kind, _TRAP_CAPABILITIES_CHANGED, lid, lid, capabilities
+        _GENERIC_INFORMATION | node_kind, TRAP_CAPABILITIES_CHANGED, lid, lid, capabilities
     )
-
-
-def master_info(port_guid: int, activity: int) -> bytes:
-    """The SMInfo of a master that no other manager outranks."""
-    return _MANAGER_INFO_LAYOUT.pack(port_guid, _USUAL_MANAGER_KEY, activity & 0xFFFFFFFF, _HIGHEST_PRIORITY_MASTER)
 
 
 def class_port_info(class_version: int, capabilities: int) -> bytes:

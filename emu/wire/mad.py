@@ -6,6 +6,15 @@ from typing import NamedTuple
 from emu.base.errors import PacketError
 
 MAD_BYTES = 256
+PERMISSIVE_LID = 0xFFFF
+
+# Where the fields are that are read without unpacking a whole header.
+CLASS_AT = 1
+METHOD_AT = 3
+HOP_COUNT_AT = 7
+TID = slice(8, 16)
+M_KEY = slice(24, 32)
+DIRECTED_SOURCE_LID = slice(32, 34)
 SMP_DATA = slice(64, 128)
 INITIAL_PATH_AT = 128
 RETURN_PATH_AT = 192
@@ -21,6 +30,7 @@ TRAP = 0x05
 REPORT = 0x06
 TRAP_REPRESS = 0x07
 GET_TABLE = 0x12
+SEND = 0x03
 RESPONSE_BIT = 0x80
 GET_RESPONSE = 0x81
 REPORT_RESPONSE = 0x86
@@ -83,6 +93,21 @@ DIRECTED_REQUEST = struct.Struct(">I3xBQH2xI8xI28x64s64s64x")
 DIRECTED_WORD = 0x01810100
 BOTH_PERMISSIVE = 0xFFFFFFFF
 
+GOOD_DIRECTED_REPLY = struct.pack(">IH", DIRECTED_WORD | GET_RESPONSE, DIRECTION_BIT)
+read_reply = struct.Struct(">6s2xQ48x64s").unpack_from
+"""Gives the start, to compare with GOOD_DIRECTED_REPLY; the TID; and the data."""
+
+read_request = struct.Struct(">I2x10sH2xI40s64s64s").unpack_from
+"""Gives versions, class and method; hops and TID; attribute; modifier; key and LIDs; data; initial path."""
+pack_reply = struct.Struct(">6s10sH2xI40s64s64s64s").pack
+"""Takes the start from REPLY_STARTS, the other parts of `read_request`, and the return path."""
+REPLY_STARTS = {
+    0x01000100 | kind << 16 | method: (method, struct.pack(">4BH", 1, kind, 1, GET_RESPONSE, status))
+    for kind, status in ((CLASS_LID_ROUTED, 0), (CLASS_DIRECTED, DIRECTION_BIT))
+    for method in (GET, SET)
+}
+"""By the first word of a valid request: its method, and how its reply starts."""
+
 _LID_ROUTED = struct.Struct(">I4xQH2xI40x64s128x")
 _LID_ROUTED_WORD = 0x01010100
 
@@ -107,7 +132,7 @@ def read_header(mad: bytes) -> Header:
 
 
 def is_smp(mad: bytes) -> bool:
-    return mad[1] in (CLASS_LID_ROUTED, CLASS_DIRECTED)
+    return mad[CLASS_AT] in (CLASS_LID_ROUTED, CLASS_DIRECTED)
 
 
 def directed_request(method: int, attribute: int, modifier: int, data: bytes, path: bytes, tid: int) -> bytes:
@@ -122,7 +147,7 @@ def lid_routed_request(method: int, attribute: int, modifier: int, data: bytes, 
 
 def smp_response(request: bytes, status: int, data: bytes) -> bytes:
     """The GetResp to an SMP of either class."""
-    if request[1] == CLASS_DIRECTED:
+    if request[CLASS_AT] == CLASS_DIRECTED:
         status |= DIRECTION_BIT
     return b"".join((request[:3], b"\x81", status.to_bytes(2), request[6:64], data.ljust(64, b"\0"), request[128:]))
 
@@ -134,3 +159,53 @@ def with_method(mad: bytes, method: int, status: int = 0) -> bytes:
 def path_text(path: bytes) -> str:
     """A directed route as the diagnostic tools write it: `0,1,3`."""
     return ",".join(map(str, path))
+
+
+def directed_path(smp: bytes) -> bytes:
+    """A 0, and then the output port of each hop."""
+    return b"\0" + smp[INITIAL_PATH_AT + 1 : INITIAL_PATH_AT + 1 + smp[HOP_COUNT_AT]]
+
+
+def with_return_path(smp: bytes, return_path: bytes) -> bytes:
+    return (smp[:RETURN_PATH_AT] + return_path).ljust(MAD_BYTES, b"\0")
+
+
+def with_tid(mad: bytes, tid: bytes) -> bytes:
+    return mad[: TID.start] + tid + mad[TID.stop :]
+
+
+def attribute_of(mad: bytes) -> int:
+    return int.from_bytes(mad[16:18])
+
+
+def attribute_name(mad: bytes) -> str:
+    code = attribute_of(mad)
+    return ATTRIBUTE_NAMES[code] if code in ATTRIBUTE_NAMES and mad[CLASS_AT] != CLASS_PERFORMANCE else f"{code:#06x}"
+
+
+def method_name(mad: bytes) -> str:
+    return METHOD_NAMES.get(mad[METHOD_AT], f"{mad[METHOD_AT]:#04x}")
+
+
+def status_of(mad: bytes) -> int:
+    return int.from_bytes(mad[4:6]) & ~DIRECTION_BIT
+
+
+def is_get_or_set(mad: bytes) -> bool:
+    """Whether it is an SMP that asks for a GetResp."""
+    return is_smp(mad) and mad[METHOD_AT] in (GET, SET)
+
+
+def busy_response(request: bytes) -> bytes:
+    return with_method(request, GET_RESPONSE, STATUS_BUSY | DIRECTION_BIT * (request[CLASS_AT] == CLASS_DIRECTED))
+
+
+def status_text(status: int) -> str:
+    meanings = {
+        STATUS_BUSY: "busy",
+        STATUS_BAD_VERSION: "unknown version",
+        STATUS_BAD_METHOD: "unknown method",
+        STATUS_BAD_ATTRIBUTE: "no such attribute, or it cannot be set",
+        STATUS_BAD_VALUE: "a field or the modifier is not valid",
+    }
+    return f"status {status:#06x}" + (f" ({meanings[status]})" if status in meanings else "")

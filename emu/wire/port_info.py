@@ -1,5 +1,6 @@
 """The fields of PortInfo, and the codes for widths and speeds."""
 
+import struct
 from typing import NamedTuple
 
 from emu.base.enums import Speed
@@ -74,9 +75,20 @@ EXTENDED_ENABLED = Field(507, 5)
 
 # Bytes that the busiest paths index directly.
 LOCAL_PORT_AT = LOCAL_PORT.offset_bits // 8
+WIDTH_ACTIVE_AT = WIDTH_ACTIVE.offset_bits // 8
 LID_AT = LID.offset_bits // 8
 LMC_AT = LMC.offset_bits // 8
 STATE_AT = STATE.offset_bits // 8
+MANAGER_LID_AT = MANAGER_LID.offset_bits // 8
+IS_MANAGER_AT = CAPABILITIES.offset_bits // 8 + 3
+KEY_BYTES = slice(0, 8)
+BOTH_LIDS = slice(LID_AT, MANAGER_LID_AT + 2)
+"""The port's own, and its manager's."""
+CAPACITY_BYTES = slice(VL_CAPACITY.offset_bits // 8, MTU_CAPACITY.offset_bits // 8 + 1)
+
+split_end_port = struct.Struct("20s6s2s36s").unpack
+"""The key and the addresses; the capabilities and the diagnostic code; the key's lease; all from LocalPortNum on."""
+split_at_local_port = struct.Struct(f"{LOCAL_PORT_AT}sx{63 - LOCAL_PORT_AT}s").unpack
 
 PHYSICAL_SLEEP, PHYSICAL_POLLING, PHYSICAL_DISABLED, PHYSICAL_LINK_UP = 1, 2, 3, 5
 IS_MANAGER = 0x2
@@ -105,6 +117,14 @@ _SPEEDS = {codes: speed for speed, codes in SPEED_CODES.items()}
 VENDOR_FDR10_SUPPORTED = Field(63, 1)
 VENDOR_FDR10_ENABLED = Field(95, 1)
 VENDOR_FDR10_ACTIVE = Field(127, 1)
+
+
+def state_of(data: bytes) -> int:
+    return data[STATE_AT] & 0xF
+
+
+def lid_of(data: bytes) -> int:
+    return data[LID_AT] << 8 | data[LID_AT + 1]
 
 
 def active_rate(data: bytes) -> tuple[int, Speed]:

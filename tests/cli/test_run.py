@@ -185,12 +185,12 @@ def test_minhop_in_guid_order_writes_opensms_own_dumps(cli, corpus, tmp_path, we
     [
         (
             "run torus:5x4,shuffle=all,cut=2 --seed 3 --loss 0.05 --duplicate 0.05 --fail sw-2-2",
-            "fe595ba1a49408916ee4c43270358f84",
+            "16f3a30bef73992bfadb3d666dc4c32c",
         ),
-        ("run fattree:radix=6,levels=3,shuffle=all,cut=5 --seed 4", "360a14243a350d00c06b45dd17119bb0"),
+        ("run fattree:radix=6,levels=3,shuffle=all,cut=5 --seed 4", "ce2097007312f35ee4ce42f54a6d6c01"),
         (
             "traffic irregular:switches=9 --pattern all-to-all --bytes 9000 --loss 0.05 --corrupt 0.02",
-            "cb66572cdef5bac4cb88484f5aa65989",
+            "301b3211c872e4fa4e7867a614bb9371",
         ),
     ],
 )

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from emu.base.errors import StuckError, UsageError
-from emu.kernel.core import Actor, Kernel, Waiter
+from emu.kernel.core import Kernel, Mailbox, Waiter
 
 
 def run(main, kernel=None):
@@ -33,17 +33,20 @@ def test_trio_asks_for_a_sleep_time_only_when_no_task_can_run():
     assert set(runnable) == {0}
 
 
-def test_events_run_by_time_then_by_order_and_in_their_actors_tasks():
+def test_events_run_by_time_then_by_order_and_letters_are_read_by_their_own_tasks():
     async def main(kernel, nursery):
-        log, actors = [], {name: Actor() for name in "ab"}
-        for name, actor in actors.items():
-            nursery.start_soon(kernel.act, actor, name=name)
+        log, mailboxes = [], {name: Mailbox(kernel) for name in "ab"}
 
-        def note(label):
-            log.append((label, kernel.now_ns, trio.lowlevel.current_task().name))
+        async def read(mailbox):
+            await mailbox.open()
+            while True:
+                label = await mailbox.receive()
+                log.append((label, kernel.now_ns, trio.lowlevel.current_task().name))
 
+        for name, mailbox in mailboxes.items():
+            nursery.start_soon(read, mailbox, name=name)
         for time_ns, name, label in ((30, "a", 3), (10, "b", 1), (10, "a", 2), (2000, "b", 4)):
-            kernel.post(time_ns, actors[name], note, label)
+            kernel.call_at(time_ns, mailboxes[name].put, label)
         await trio.sleep(1e-6)
         return log, kernel.now_ns
 

@@ -165,7 +165,7 @@ async def test_a_trap_is_repressed_and_starts_one_sweep(emulator):
 
 
 async def test_a_quiet_fabric_gets_only_light_sweeps(emulator):
-    async with emulator.run(TREE) as net:
+    async with emulator.run(TREE, read_back=False) as net:
         await net.settle()
         sent = net.statistics().smps_sent
         await trio.sleep(35)

@@ -1,3 +1,4 @@
+import attrs
 import pytest
 import trio
 from hypothesis import given
@@ -43,8 +44,8 @@ async def test_a_directed_smp_reaches_the_node_and_records_its_way_back(emulator
     async with emulator.run(LINE, manager=False) as net:
         probe = Probe(net)
         status, data = await probe.ask(FIRST + b"\1", mad.NODE_INFO)
-        info = attributes.NODE_INFO_LAYOUT.unpack(data)
-        assert (status, info[5], info[10] >> 24) == (0, net.fabric.node("sw-1").guid, 2)
+        info = attributes.NodeInfo.unpack(data)
+        assert (status, info.node_guid, info.local_port) == (0, net.fabric.node("sw-1").guid, 2)
         assert probe.heard[0][mad.RETURN_PATH_AT :][:3] == bytes((0, 3, 2))
         assert probe.heard[0][4] & 0x80
 
@@ -125,7 +126,7 @@ async def test_a_multicast_lid_or_a_top_past_the_table_is_refused(emulator):
         probe = Probe(net)
         assert (await probe.set_port(HOST, 1, {port_info.LID: 0xC000}))[0] == mad.STATUS_BAD_VALUE
         info = SwitchInfo.unpack((await probe.ask(FIRST, mad.SWITCH_INFO))[1])
-        status, _ = await probe.ask(FIRST, mad.SWITCH_INFO, 0, info._replace(linear_top=0xC000).pack())
+        status, _ = await probe.ask(FIRST, mad.SWITCH_INFO, 0, attrs.evolve(info, linear_top=0xC000).pack())
         assert status == mad.STATUS_BAD_VALUE
 
 

@@ -156,7 +156,7 @@ async def test_hosts_use_the_managers_service_level_and_ask_again_after_a_rerout
             for source in ends:
                 for destination in ends:
                     await source.send(destination.address, b"")
-            tables = net._emulation.manager.known.routing.tables
+            tables = net.result().routing.tables
             guids = {lid: guid for guid, lid in tables.lids.items()}
             assert levels == {(source, to): tables.level(guids[source], to) for source, to in levels}
             assert any(levels.values()) or round_number == 2

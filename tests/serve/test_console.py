@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import emu
 from emu.wire import mad
-from emu.wire.attributes import NODE_INFO_LAYOUT
+from emu.wire.attributes import NodeInfo
 from tests.serve.clients import attached, lid_of, served
 
 
@@ -40,7 +40,8 @@ async def test_guid_and_baselid_change_what_a_node_reports(emulator):
     async with served(emulator) as (net, server), attached(server) as client:
         for line in ('Guid "host-0" 0xabc', 'Guid "host-0"[1] 0xdef', 'Baselid "host-0"[1] 0x40 2'):
             await server.command(line)
-        assert NODE_INFO_LAYOUT.unpack((await client.get(mad.NODE_INFO, [0]))[1][mad.SMP_DATA])[5:7] == (0xABC, 0xDEF)
+        info = NodeInfo.unpack((await client.get(mad.NODE_INFO, [0]))[1][mad.SMP_DATA])
+        assert (info.node_guid, info.port_guid) == (0xABC, 0xDEF)
         assert 'def  [1]  "leaf-0"[1]  lid 64 lmc 2 smlid 0  4x EDR  Init/LinkUp' in await server.command("Dump host-0")
         assert net.fabric.node("host-0").guid != 0xABC
 

@@ -12,7 +12,7 @@ from emu.base.errors import PacketError
 from emu.base.randomness import Stream
 from emu.serve.protocol import Control
 from emu.wire import mad
-from emu.wire.attributes import NODE_INFO_LAYOUT, unpack_description
+from emu.wire.attributes import NodeInfo, unpack_description
 from tests.serve.clients import (
     CONNECT,
     DISCONNECT,
@@ -68,9 +68,9 @@ async def test_the_library_can_work_out_the_true_port_guid(emulator):
     host = fabric.node("host-0")
     host.addresses[1] = host.address(1)._replace(guid=host.guid)
     async with served(emulator, fabric) as (_, server), attached(server) as client:
-        node_guid = NODE_INFO_LAYOUT.unpack(await client.ask(NODE_INFO))[5]
+        node_guid = NodeInfo.unpack(await client.ask(NODE_INFO)).node_guid
         assert node_guid + (await client.ask(PORT_INFO))[28] == host.guid
-        assert NODE_INFO_LAYOUT.unpack((await client.get(mad.NODE_INFO, [0]))[1][mad.SMP_DATA])[5] == host.guid
+        assert NodeInfo.unpack((await client.get(mad.NODE_INFO, [0]))[1][mad.SMP_DATA]).node_guid == host.guid
 
 
 @pytest.mark.parametrize("retries", [0, 3])

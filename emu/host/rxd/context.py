@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from emu.base.errors import UsageError
-from emu.base.port import Timers
+from emu.base.timers import Timers
 
 Departure: TypeAlias = Callable[[int], None]
 """Called once, with the time at which a packet has left the host or was dropped in it."""

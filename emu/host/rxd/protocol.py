@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import attrs
 
 from emu.base.errors import PacketError, UsageError
-from emu.base.port import Timers
+from emu.base.timers import Timers
 from emu.host.rxd.addresses import AddressVector, canonical_name
 from emu.host.rxd.atomics import Array, AtomicName, encode_atomic
 from emu.host.rxd.context import Context, RxdSettings, RxdStatistics, Transmit

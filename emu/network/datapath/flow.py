@@ -124,8 +124,8 @@ class FlowControl:
         if arrival_ns in arrivals:
             arrivals[arrival_ns].append(frame)
         else:
-            arrivals[arrival_ns], kernel = [frame], self._kernel
-            heappush(kernel.heap, (arrival_ns, next(kernel.serials), None, self._arrive, arrival_ns))
+            arrivals[arrival_ns] = [frame]
+            self._kernel.call_at(arrival_ns, self._arrive, arrival_ns)
 
     def _arrive(self, time_ns: int) -> None:
         on_arrival = self._on_arrival

@@ -14,6 +14,7 @@ from emu.network.datapath.flow import FlowControl
 from emu.network.datapath.links import Frame, PortCounters
 from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rule, Rules
+from emu.network.switch import Switch
 from emu.network.trace import Trace
 from emu.wire.datagram import Datagram, decode
 from emu.wire.port_info import STATE_AT
@@ -82,6 +83,7 @@ class DataPath:
         came_by = frame.channel
         entry = came_by.peer
         device = entry.device
+        assert isinstance(device, Switch)
         output = device.ports.get(device.output_port(frame.lid))
         if output is None or output is entry or not output.number or frame.hops > _MAX_HOPS:
             came_by.peer_counters.relay_errors += 1
@@ -108,10 +110,12 @@ class DataPath:
 
     def _meet(self, rules: list[Rule], frame: Frame, arrived: bool, go_on: Callable[[Frame], None]) -> None:
         destination = frame.channel.peer.device.node if arrived else None
-        packet = Packet("data", frame.to_bytes(), frame.source.device.node, destination)
+        data = frame.to_bytes()
+        packet = Packet("data", data, frame.source.device.node, destination)
         fate = self._rules.judge(rules, packet)
         if fate is not None and fate.corrupted:
-            frame.damaged = self._damaged(packet.data)
+            packet.data = self._damaged(packet.data)
+        _take_edit(frame, packet, data)
         if fate is None or not (fate.lost or fate.holder or fate.delay_ns):
             twin = frame.copy() if fate is not None and fate.duplicated else None
             go_on(frame)
@@ -123,9 +127,13 @@ class DataPath:
         if fate.lost:
             frame.channel.peer_counters.receive_errors += 1
         elif fate.holder is not None:
-            fate.holder.held.append((packet, functools.partial(self._go_on_later, fate, frame, go_on)))
+            fate.holder.held.append((packet, functools.partial(self._release, fate, frame, packet, packet.data, go_on)))
         else:
             self._go_on_later(fate, frame, go_on)
+
+    def _release(self, fate: Fate, frame: Frame, packet: Packet, data: bytes, go_on: Callable[[Frame], None]) -> None:
+        _take_edit(frame, packet, data)
+        self._go_on_later(fate, frame, go_on)
 
     def _go_on_later(self, fate: Fate, frame: Frame, go_on: Callable[[Frame], None]) -> None:
         for each in (frame, frame.copy()) if fate.duplicated else (frame,):
@@ -140,3 +148,9 @@ class DataPath:
         self.deadlocks.append(deadlock)
         for observer in self.on_deadlock:
             observer(deadlock)
+
+
+def _take_edit(frame: Frame, packet: Packet, original: bytes) -> None:
+    """The packet keeps its route. Its receiver decodes the new bytes, and drops them if their checksum is wrong."""
+    if packet.data is not original:
+        frame.damaged = packet.data

@@ -19,8 +19,10 @@ from emu.kernel.core import Waiter
 from emu.network.datapath.deadlock import link_label
 from emu.network.datapath.links import PortCounters
 from emu.network.hardware import Device, DevicePort
+from emu.network.snapshot import working_fabric
 from emu.scenario.emulation import Emulation
 from emu.scenario.hosts import SERIAL_MASK, Host
+from emu.scenario.settling import settle
 from emu.scenario.traffic.ledger import Ledger
 from emu.scenario.traffic.patterns import TrafficPlan, host_order
 from emu.scenario.traffic.result import LinkLoad, TrafficResult
@@ -43,12 +45,19 @@ async def run_traffic(
     await emulation.gate()
     if isinstance(hosts, str):
         raise UsageError("hosts is a list of two or more")
-    if emulation.manager_running and emulation.manager.last_sweep is None:
-        await emulation.settle()
+    main = emulation.managers.main
+    if (
+        main is not None
+        and main.running
+        and (main.own.last_sweep is None if main.own else not emulation.recovery_log.brought_up)
+    ):
+        await settle(emulation)
     order: Sequence[End | None]
     if hosts is None:
-        routing = emulation.manager.known.routing if emulation.managers else None
-        order = host_order(emulation.network.fabric.subnet(emulation.manager_at), routing.host_order if routing else ())
+        routing = main.own.known.routing if main and main.own else None
+        order = host_order(
+            working_fabric(emulation.network).subnet(emulation.manager_at), routing.host_order if routing else ()
+        )
     else:
         order = [emulation.network.fabric.end(ref) for ref in hosts]
         if len(set(order)) != len(order):

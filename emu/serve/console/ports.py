@@ -11,6 +11,7 @@ from emu.base.randomness import Stream
 from emu.fabric.model import Cable, End, Node
 from emu.network.hardware import DevicePort
 from emu.network.rules import Packet, Rule
+from emu.network.switch import Switch
 from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line, MissingWordError, integer
 from emu.wire import mad, port_info
@@ -87,8 +88,8 @@ class PortCommands:
         port.info = port_info.with_fields(port.info, fields)
         self._net._emulation.note_fault("base_lid", node=port.device.node.label)
         witness = (port.peer or port).device
-        if witness.is_switch:  # so that the next light sweep looks closer
-            witness.note_port_state_change()
+        if isinstance(witness, Switch):  # so that the next light sweep looks closer
+            witness.switch_info.port_state_change = True
 
     async def _error(self, line: Line) -> None:
         ports, percent = self._ports(*line.place()), line.integer("the error rate", 0, 100)

@@ -6,6 +6,7 @@ from emu.base.enums import NodeKind, PortState
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_UNICAST_LID
 from emu.network.hardware import Device, DevicePort
+from emu.network.switch import Switch
 from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line
 from emu.serve.judgement import judge
@@ -46,7 +47,7 @@ class ViewCommands:
             if device in seen or (seen and not device.is_switch):
                 raise UsageError(f"the route {'loops' if device in seen else 'goes astray'} at {_name(at)}")
             seen.add(device)
-            output = device.ports.get(device.output_port(lid)) if device.is_switch else at
+            output = device.ports.get(device.output_port(lid)) if isinstance(device, Switch) else at
             if output is None or not output.number:
                 raise UsageError(f'"{device.node.label}" has no route to LID {lid}')
             if output.peer is None or not (output.active and output.peer.active):
@@ -76,10 +77,10 @@ def _describe(device: Device) -> Iterator[str]:
     node = device.node
     guids = f"nodeguid {device.identity.guid:x}  sysimgguid {node.system_guid:x}"
     yield f'{_KINDS[node.kind]} {node.port_count} "{node.label}"  {guids}' + "  (off)" * (not device.powered)
-    top = device.switch_info.linear_top if device.is_switch else 0
-    for first in range(0, top + 1 if top else 0, _ENTRIES_PER_LINE):
-        lids = range(first, min(first + _ENTRIES_PER_LINE, top + 1))
-        yield f"#  LIDs {lids[0]}-{lids[-1]} leave by: " + " ".join(str(device.output_port(lid)) for lid in lids)
+    if isinstance(device, Switch) and (top := device.switch_info.linear_top):
+        for first in range(0, top + 1, _ENTRIES_PER_LINE):
+            lids = range(first, min(first + _ENTRIES_PER_LINE, top + 1))
+            yield f"#  LIDs {lids[0]}-{lids[-1]} leave by: " + " ".join(str(device.output_port(lid)) for lid in lids)
     for _, port in sorted(device.ports.items()):
         words = [f"{port.guid:x}", f"[{port.number}]", *([_name(port.peer)] if port.peer else [])]
         if port.end_port is port:

@@ -9,8 +9,8 @@ from typing import Any
 from emu.base.text import printable
 from emu.base.version import VERSION
 from emu.fabric.model import Node
+from emu.scenario.options import FILE_OPTIONS
 from emu.study.hunt.plan import HEALING_S, TRAFFIC_BURSTS, TRAFFIC_RETRIES, TRIGGER_PATIENCE_S, Fault, Plan
-from emu.study.inputs import FILE_OPTIONS
 
 SCRIPT_FORMAT = 1
 
@@ -65,10 +65,10 @@ def _steps(fault: Fault) -> Iterator[str]:
 
 def _literal(name: str, value: Any) -> Any:
     """An option as a script can state it, from whichever folder it is run."""
-    if name == "engine" and callable(value):
+    if name in ("engine", "manager") and callable(value):
         source = inspect.getsourcefile(value) if inspect.isfunction(value) else None
         return f"{Path(source).resolve() if source else 'FILE.py'}:{getattr(value, '__name__', 'FUNCTION')}"
-    if name == "engine" and ".py:" in value:
+    if name in ("engine", "manager") and ".py:" in str(value):
         source, _, function = value.rpartition(":")
         return f"{Path(source).resolve()}:{function}"
     if name in FILE_OPTIONS and isinstance(value, str | os.PathLike):

@@ -16,7 +16,8 @@ from emu.fabric.model import Fabric
 from emu.fabric.spec import is_spec
 from emu.fabric.tables import Tables
 from emu.formats.fabrics import ibnetdiscover
-from emu.scenario.options import FabricSource, Options, resolve
+from emu.scenario.options import Options
+from emu.scenario.setup import FabricSource, resolve
 from emu.study.hunt.draw import Targets, draw_plan
 from emu.study.hunt.plan import Plan
 from emu.study.hunt.script import script_text

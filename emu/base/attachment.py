@@ -1,25 +1,14 @@
-"""The only ways in which the manager and the hosts touch the emulated hardware."""
+"""The only way in which software on a node touches the emulated hardware."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
-
-PERMISSIVE_LID = 0xFFFF
+from typing import Protocol, TypeAlias
 
 MadReceiver: TypeAlias = Callable[[bytes, int], None]
 """Called with a 256-byte MAD and its source LID."""
 
 
-class Timers(Protocol):
-    """Virtual time, as protocol logic sees it. A timer cannot be cancelled: its callback checks for itself."""
-
-    @property
-    def now_ns(self) -> int: ...
-
-    def call_at(self, time_ns: int, callback: Callable[[Any], None], argument: Any = None) -> None: ...
-
-
-class Port(Protocol):
-    """Software's handle on one end port. Receivers run inline, and never during a call that sends."""
+class Attachment(Protocol):
+    """A driver's hold on one end port. Receivers run inline, and never during a call that sends."""
 
     @property
     def guid(self) -> int: ...
@@ -29,6 +18,9 @@ class Port(Protocol):
 
     @property
     def manager_lid(self) -> int: ...
+
+    def reserve_tids(self) -> int:
+        """The start of a range of transaction ids that nobody else on this port uses."""
 
     def send_directed(self, smp: bytes) -> None:
         """Send a directed-route SMP."""
@@ -46,4 +38,4 @@ class Port(Protocol):
     def stop_listening(self, receiver: MadReceiver) -> None: ...
 
     def claim_manager(self, claimed: bool) -> None:
-        """Set or clear the IsSM capability."""
+        """Set or clear the IsSM capability. The port tells its master of the change, by trap 144."""

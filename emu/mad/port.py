@@ -1,0 +1,222 @@
+"""The port on which a manager, or a script, sends MADs and hears them."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from emu.base.attachment import Attachment
+from emu.base.errors import RequestError, UsageError
+from emu.base.limits import MAX_DIRECTED_HOPS, MAX_UNICAST_LID, SERVICE_LEVELS
+from emu.kernel.core import Kernel, Mailbox, Waiter
+from emu.mad.client import Client, Limits
+from emu.mad.requests import LidRequest, PathQuery, Request
+from emu.wire import administration, mad
+from emu.wire.administration import PathRecord
+
+_MOST_UNREAD = 4096
+_SMP_ATTRIBUTES = {name: code for code, name in mad.ATTRIBUTE_NAMES.items() if code != mad.PATH_RECORD}
+
+
+@attrs.frozen(repr=False)
+class Incoming:
+    """A trap or a query that has reached a port."""
+
+    data: bytes
+    source_lid: int
+
+    @property
+    def method(self) -> str:
+        return mad.method_name(self.data)
+
+    @property
+    def attribute(self) -> str:
+        return mad.attribute_name(self.data)
+
+    @property
+    def modifier(self) -> int:
+        return mad.read_header(self.data).modifier
+
+    @property
+    def record(self) -> Any:
+        from emu.wire.records import record_in
+
+        return record_in(self.data)
+
+    def __repr__(self) -> str:
+        return f"<{self.method} {self.attribute} from LID {self.source_lid}>"
+
+
+class Port:
+    """Made by `Subnet.port`, or given to a manager. Several tasks can ask at once; they share its window."""
+
+    def __init__(self, attachment: Attachment, kernel: Kernel, limits: Limits) -> None:
+        self.attachment, self._kernel = attachment, kernel
+        self.client = Client(attachment, kernel, limits, self._wake_askers)
+        self.client.on_request = self._hear
+        self.inbox: Mailbox[Incoming | None] = Mailbox(kernel)
+        """emu's own manager reads it directly, and is sent None when its replies or timers need a look."""
+        self._closed = False
+
+    @property
+    def guid(self) -> int:
+        return self.attachment.guid
+
+    @property
+    def lid(self) -> int:
+        """0 until a manager has given it one."""
+        return self.attachment.lid
+
+    @property
+    def sm_lid(self) -> int:
+        return self.attachment.manager_lid
+
+    @property
+    def window(self) -> int:
+        """How many requests can be outstanding. The rest wait their turn."""
+        return self.client.limits.window
+
+    async def get(
+        self, attribute: str | int, *, path: Sequence[int] | None = None, lid: int | None = None, modifier: int = 0
+    ) -> Any:
+        """Read an attribute of the node at the end of a directed `path`, or at a `lid`. Returns its record."""
+        return await self._smp(mad.GET, _code_of(attribute), b"", path, lid, modifier)
+
+    async def set(
+        self,
+        attribute: str | int,
+        record: Any,
+        *,
+        path: Sequence[int] | None = None,
+        lid: int | None = None,
+        modifier: int = 0,
+    ) -> Any:
+        """Write a record, or 64 bytes. Returns the record in the reply."""
+        from emu.wire.records import PortInfo, encode
+
+        code = _code_of(attribute)
+        data = encode(code, record.for_set() if isinstance(record, PortInfo) else record)
+        return await self._smp(mad.SET, code, data, path, lid, modifier)
+
+    async def path_record(self, destination_lid: int, *, source_lid: int | None = None) -> PathRecord:
+        """Ask the subnet administrator for a path, by default from this port."""
+        source_lid = self.lid if source_lid is None else _in_range(source_lid, "source_lid", 1, MAX_UNICAST_LID)
+        destination_lid = _in_range(destination_lid, "destination_lid", 1, MAX_UNICAST_LID)
+        reply = await self._ask(PathQuery(PathRecord(source_lid=source_lid, destination_lid=destination_lid)))
+        return administration.read_path_record(reply)
+
+    async def receive(self) -> Incoming:
+        """The next trap or query. `async for incoming in port` does the same."""
+        while (incoming := await self.inbox.receive_plainly("a trap or a query")) is None:
+            pass
+        return incoming
+
+    async def reply(self, incoming: Incoming, record: Any = None, *, status: int = 0) -> None:
+        """Repress a trap, or answer a query. A path query that is given no record is told that there is no path."""
+        response = _response(incoming.data, record, _in_range(status, "status", 0, 0x7FFF))
+        await self._gate()
+        self.respond(incoming, response)
+
+    def __aiter__(self) -> "Port":
+        return self
+
+    __anext__ = receive
+
+    def respond(self, incoming: Incoming, response: bytes) -> None:
+        if response[mad.CLASS_AT] == mad.CLASS_DIRECTED:
+            self.attachment.send_directed(response)
+        else:
+            self.attachment.send_mad(response, incoming.source_lid)
+
+    def close(self) -> None:
+        self._closed = True
+        self.client.close()
+
+    async def _smp(
+        self, method: int, attribute: int, data: bytes, path: Sequence[int] | None, lid: int | None, modifier: int
+    ) -> Any:
+        from emu.wire.records import decode
+
+        modifier = _in_range(modifier, "modifier", 0, 0xFFFFFFFF)
+        if path is not None and lid is None:
+            request = Request(_as_path(path), method, attribute, modifier, data)
+        elif lid is not None and path is None:
+            request = LidRequest(b"", method, attribute, modifier, data, lid=_in_range(lid, "lid", 1, MAX_UNICAST_LID))
+        else:
+            raise UsageError("give either a path, such as (0,) for this port's own node, or a lid")
+        return decode(attribute, await self._ask(request))
+
+    async def _ask(self, request: Request) -> bytes:
+        await self._gate()
+        request.subject = waiter = Waiter(self._kernel, f"a reply from {request.target}", patient=True)
+        self.client.queue.append(request)
+        self.client.send_more()
+        try:
+            await waiter.wait()
+        finally:
+            if not request.sends and request in self.client.queue:  # cancelled before its turn
+                self.client.queue.remove(request)
+        if request.status != 0:
+            raise RequestError(request.failure, request.status)
+        return request.reply
+
+    async def _gate(self) -> None:
+        await self._kernel.gate()
+        if self._closed:
+            raise UsageError("this port is closed: its manager or its subnet has stopped")
+
+    def _wake_askers(self) -> None:
+        for request in self.client.finished:
+            request.subject.wake()
+        self.client.finished.clear()
+        self.client.overdue.clear()
+
+    def _hear(self, packet: bytes, source_lid: int) -> None:
+        if packet[mad.METHOD_AT] != mad.TRAP_REPRESS and len(self.inbox.letters) < _MOST_UNREAD:
+            self.inbox.put(Incoming(packet, source_lid))
+
+
+def _response(query: bytes, record: Any, status: int) -> bytes:
+    from emu.wire.records import encode
+
+    header = mad.read_header(query)
+    if header.method == mad.TRAP:
+        return mad.with_method(query, mad.TRAP_REPRESS)
+    if header.method == mad.REPORT:
+        return mad.with_method(query, mad.REPORT_RESPONSE)
+    if mad.is_smp(query):
+        if record is None:
+            return mad.smp_response(query, status or mad.STATUS_BAD_ATTRIBUTE, b"")
+        return mad.smp_response(query, status, encode(header.attribute, record))
+    if status or not administration.is_about_paths(query):
+        return administration.refusal(query, status or mad.STATUS_BAD_ATTRIBUTE)
+    if record is not None:
+        if not isinstance(record, PathRecord):
+            raise UsageError(f"a path query is answered with its own record, filled in; not a {type(record).__name__}")
+        _in_range(record.service_level, "service_level", 0, SERVICE_LEVELS - 1)
+    return administration.path_response(query, record)
+
+
+def _code_of(attribute: str | int) -> int:
+    if not isinstance(attribute, str):
+        return _in_range(attribute, "an attribute's number", 0, 0xFFFF)
+    if attribute not in _SMP_ATTRIBUTES:
+        raise UsageError(f"an attribute is a number, or one of {', '.join(_SMP_ATTRIBUTES)}; not {attribute!r}")
+    return _SMP_ATTRIBUTES[attribute]
+
+
+def _as_path(path: Sequence[int]) -> bytes:
+    try:
+        steps = bytes(list(path))
+    except (TypeError, ValueError):
+        steps = b""
+    if not steps.startswith(b"\0") or len(steps) > MAX_DIRECTED_HOPS + 1:
+        raise UsageError(f"a path is 0 and then up to {MAX_DIRECTED_HOPS} port numbers, such as (0, 1); not {path!r}")
+    return steps
+
+
+def _in_range(value: int, name: str, least: int, most: int) -> int:
+    if not hasattr(value, "__index__") or not least <= value <= most:
+        raise UsageError(f"{name} is a whole number from {least} to {most}, not {value!r}")
+    return operator.index(value)

@@ -1,0 +1,90 @@
+"""The requests that a port can send, each with what became of it."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import attrs
+
+from emu.base.attachment import Attachment
+from emu.wire import administration, mad
+from emu.wire.administration import PathRecord
+
+OnReply: TypeAlias = Callable[[Any, bytes], None]
+"""Takes the request's subject and the reply's data."""
+
+
+@attrs.define(eq=False)
+class Request:
+    """An SMP by directed route. `on_reply` and `subject` are for whoever made it; the client leaves them alone."""
+
+    path: bytes
+    """A 0, and then the output port of each hop."""
+    method: int
+    attribute: int
+    modifier: int = 0
+    data: bytes = b""
+    on_reply: OnReply | None = None
+    subject: Any = None
+    sends: int = attrs.field(default=0, init=False)
+    sent_ns: int = attrs.field(init=False)
+    status: int | None = attrs.field(default=None, init=False)
+    """Of the last reply; None while there has been none."""
+    reply: bytes = attrs.field(init=False)
+    """The 64 bytes of an SMP's data, or the whole of any other MAD."""
+
+    def send(self, port: Attachment, tid: int) -> None:
+        port.send_directed(mad.directed_request(self.method, self.attribute, self.modifier, self.data, self.path, tid))
+
+    @property
+    def target(self) -> str:
+        return f"directed path {mad.path_text(self.path)}"
+
+    @property
+    def failure(self) -> str:
+        """What went wrong, in words."""
+        what = f"{mad.METHOD_NAMES[self.method]} {mad.ATTRIBUTE_NAMES.get(self.attribute, hex(self.attribute))}"
+        if self.attribute in (mad.PORT_INFO, mad.LINEAR_FORWARDING_TABLE):
+            what += f" of {'port' if self.attribute == mad.PORT_INFO else 'block'} {self.modifier}"
+        if self.status is None:
+            return f"no answer to {what} at {self.target}"
+        if self.status & mad.STATUS_BUSY:
+            return f"only busy replies to {what} at {self.target}"
+        return f"{what} at {self.target} was refused with {mad.status_text(self.status)}"
+
+
+@attrs.define(eq=False)
+class LidRequest(Request):
+    """An SMP by LID. Its path is empty."""
+
+    lid: int = attrs.field(kw_only=True)
+
+    def send(self, port: Attachment, tid: int) -> None:
+        port.send_mad(mad.lid_routed_request(self.method, self.attribute, self.modifier, self.data, tid), self.lid)
+
+    @property
+    def target(self) -> str:
+        return f"LID {self.lid}"
+
+
+class PathQuery(Request):
+    """To the subnet administrator, wherever the port believes it to be when the query is sent."""
+
+    def __init__(self, wanted: PathRecord) -> None:
+        super().__init__(b"", mad.GET, mad.PATH_RECORD)
+        self.wanted = wanted
+
+    def send(self, port: Attachment, tid: int) -> None:
+        if port.lid and port.manager_lid:
+            port.send_mad(administration.path_query(tid, self.wanted), port.manager_lid)
+
+    @property
+    def target(self) -> str:
+        return "the subnet administrator"
+
+
+class PathsChangedReport(LidRequest):
+    def __init__(self, lid: int) -> None:
+        super().__init__(b"", mad.REPORT, mad.NOTICE, lid=lid)
+
+    def send(self, port: Attachment, tid: int) -> None:
+        port.send_mad(administration.paths_changed_report(tid, port.lid), self.lid)

@@ -1,0 +1,50 @@
+"""Which LID each port is to have, also when two subnets have been joined."""
+
+from emu.base.enums import PortState
+from emu.base.limits import MAX_UNICAST_LID
+from emu.fabric.lids import assign_lids
+from emu.fabric.model import End, Fabric
+from emu.manager.discovery import Discovery
+from emu.manager.knowledge import Knowledge
+from emu.wire.port_info import state_of
+
+
+def choose_lids(view: Fabric, discovery: Discovery, known: Knowledge) -> None:
+    """Put them in `view`, and remember them. Call this before `known.view` is replaced."""
+    remembered = _updated(known.lids, _lids_of_a_larger_side(view, discovery, known.view))
+    known.lids = _updated(remembered, assign_lids(view, remembered))
+
+
+def _updated(lids: dict[int, int], winners: dict[int, int]) -> dict[int, int]:
+    taken = set(winners.values())
+    return {guid: lid for guid, lid in lids.items() if lid not in taken} | winners
+
+
+def _lids_of_a_larger_side(view: Fabric, discovery: Discovery, before: Fabric | None) -> dict[int, int]:
+    """If the largest part that is already running is not this manager's own, the LIDs that its ports hold.
+
+    The cables that join two subnets are not Active yet, so the sides are what the Active ones hold together.
+    """
+
+    def is_active(end: End) -> bool:
+        return state_of(discovery.nodes[end.guid].infos[end.port]) == PortState.ACTIVE
+
+    own = before.nodes if before else {}
+    newcomers = (node for node in view.nodes.values() if node.guid not in own and node.is_switch)
+    if not any(
+        node.address(0).lid and any(is_active(End(node.guid, port)) for port in node.links) for node in newcomers
+    ):
+        return {}
+    import networkx as nx
+
+    def vertex(end: End) -> End:
+        return End(end.guid, 0) if view.nodes[end.guid].is_switch else end
+
+    running = nx.Graph((vertex(c.a), vertex(c.b)) for c in view.cables() if is_active(c.a) and is_active(c.b))
+    sides = [sorted(side) for side in nx.connected_components(running)]
+    largest = max(sides, key=lambda side: (len(side), view.origin in side), default=[])
+    if not largest or (len(sides) == 1 and not own) or any(end.guid in own for end in largest if not end.port):
+        return {}
+    addresses = (view.nodes[end.guid].address(end.port) for end in largest)
+    holders = {address.lid: address.guid for address in addresses if 0 < address.lid <= MAX_UNICAST_LID}
+    return {guid: lid for lid, guid in holders.items()}

@@ -1,0 +1,90 @@
+"""Putting a batch of requests through the manager's port, and acting on the replies in the manager's task."""
+
+from collections.abc import Callable, Generator, Iterable
+from itertools import islice
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from emu.mad.client import Client
+from emu.mad.requests import Request
+from emu.wire.mad import LINEAR_FORWARDING_TABLE, SET, STATUS_BUSY
+
+T = TypeVar("T")
+
+_QUEUED_AT_ONCE = 512
+_FEWEST_ROUNDS = 3
+_FEWEST_SENDS_UNDER_LOSS = 48
+_MARGIN_UNDER_LOSS = 4
+
+
+class Batch(NamedTuple):
+    """Requests that must all be answered, or given up, before the manager goes on."""
+
+    requests: Iterable[Request]
+    harmless_refusal: Callable[[Request], bool] | None = None
+    """Says whether a reply with an error status will do all the same."""
+
+
+Steps: TypeAlias = Generator[Batch | str, list[Request], T]
+"""Work that does no I/O. It yields batches, and is sent the requests that failed. A string names a new phase."""
+
+
+class BatchRunner:
+    """What is unanswered at the end of a batch gets more rounds: two, or many more while packets are being lost."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.failed: list[Request] = []
+        self.blocks_written = 0
+        self._most_sends_needed = 1
+        """Of late, by any request that was answered in the end."""
+        self.start(Batch(()))
+
+    def start(self, batch: Batch) -> None:
+        self._source, self._harmless_refusal = iter(batch.requests), batch.harmless_refusal
+        self.failed = []
+
+    def advance(self) -> bool:
+        """Act on the replies that have come, and queue more requests. False when the batch is over."""
+        client = self._client
+        self._take_replies()
+        client.queue.extend(islice(self._source, max(0, _QUEUED_AT_ONCE - len(client.queue))))
+        if not client.busy:
+            client.queue.extend(request for request in self.failed if self._deserves_a_round(request))
+            self.failed = [request for request in self.failed if not self._deserves_a_round(request)]
+        client.send_more()
+        return client.busy
+
+    def abandon(self) -> None:
+        self._client.abandon()
+        self._source = iter(())
+
+    def expect_less_loss(self) -> None:
+        self._most_sends_needed = max(1, self._most_sends_needed // 2)
+
+    def _take_replies(self) -> None:
+        finished, self._client.finished = self._client.finished, []
+        for request in finished:
+            if request.status != 0 and not self._is_harmless(request):
+                self.failed.append(request)
+                continue
+            if request.sends > self._most_sends_needed:
+                self._most_sends_needed = request.sends
+            if request.on_reply is not None:
+                request.on_reply(request.subject, request.reply)
+            elif request.attribute == LINEAR_FORWARDING_TABLE and request.method == SET:
+                self.blocks_written += 1
+
+    def _is_harmless(self, request: Request) -> bool:
+        return was_refused(request) and self._harmless_refusal is not None and self._harmless_refusal(request)
+
+    def _deserves_a_round(self, request: Request) -> bool:
+        if was_refused(request):
+            return request.sends < _FEWEST_ROUNDS
+        patience = _FEWEST_ROUNDS * (self._client.limits.retries + 1)
+        if self._most_sends_needed > 1:
+            patience = max(patience, _FEWEST_SENDS_UNDER_LOSS, _MARGIN_UNDER_LOSS * self._most_sends_needed)
+        return request.sends < patience
+
+
+def was_refused(request: Request) -> bool:
+    return bool(request.status and not request.status & STATUS_BUSY)

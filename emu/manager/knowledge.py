@@ -1,0 +1,45 @@
+"""What a manager carries from one sweep to the next."""
+
+import collections
+
+import attrs
+
+from emu.base.errors import EmuError
+from emu.fabric.model import Fabric
+from emu.manager.discovery import Discovery
+from emu.manager.programming import Programmer
+from emu.manager.survey import Place
+from emu.routing.contract import Routing
+
+_STRIKES_OF_A_LIAR = 3
+
+
+@attrs.define
+class Knowledge:
+    view: Fabric | None = None
+    discovery: Discovery | None = None
+    """What the view was made from."""
+    can_revisit: bool = False
+    """Whether `discovery` still holds wherever no switch reports a change."""
+    routing: Routing | None = None
+    provisional: bool = False
+    """Whether every routing so far was made while part of the subnet had not answered."""
+    routing_error: EmuError | None = None
+    unroutable: Fabric | None = None
+    lids: dict[int, int] = attrs.Factory(dict)
+    suspects: dict[int, frozenset[Place]] = attrs.Factory(dict)
+    programmer: Programmer = attrs.Factory(Programmer)
+    took_over: bool = False
+    ports_with_lmc: int = 0
+    strikes: collections.Counter[int] = attrs.Factory(collections.Counter)
+    """By GUID: how many times in a row a node did not hold what it had acknowledged."""
+
+    @property
+    def liars(self) -> list[int]:
+        in_view = self.view.nodes if self.view else {}
+        return sorted(guid for guid, count in self.strikes.items() if count >= _STRIKES_OF_A_LIAR and guid in in_view)
+
+    def forget_subnet(self) -> None:
+        """Another manager is in charge, and its LIDs and tables are the ones to keep."""
+        for field in attrs.fields(Knowledge):
+            setattr(self, field.name, getattr(Knowledge(), field.name))

@@ -1,0 +1,104 @@
+"""Reading back what the devices hold, a few at a time, since anything may have changed it unannounced."""
+
+import enum
+from collections.abc import Iterator
+
+from emu.base.limits import MAX_DIRECTED_HOPS
+from emu.kernel.core import NS_PER_S
+from emu.mad.requests import Request
+from emu.manager.batches import Batch, Steps
+from emu.manager.knowledge import Knowledge
+from emu.manager.survey import STEPS, SeenNode
+from emu.wire.attributes import NodeInfo, SwitchInfo
+from emu.wire.mad import GET, NODE_INFO, PORT_INFO, SWITCH_INFO
+from emu.wire.port_info import split_at_local_port
+
+PERIOD_NS = 10 * NS_PER_S
+"""Between two reads of a share of the nodes."""
+_CYCLE_NS = 200 * NS_PER_S
+"""In which every node is read once."""
+
+
+class Finding(enum.IntEnum):
+    NOTHING = 0
+    WRONG_TABLES = 1
+    WRONG_PORTS = 2
+    """The manager's picture of the subnet cannot be trusted."""
+
+
+class ReadBack:
+    def __init__(self, known: Knowledge, enabled: bool) -> None:
+        self._known, self._enabled = known, enabled
+        self._read_ns: dict[int, int] = {}
+        """When each node was last read."""
+        self._last_share_ns: int | None = None
+        self._doubted_until_ns: dict[int, int] = {}
+        self._wrong: dict[int, Finding] = {}
+
+    def doubt(self, guid: int, until_ns: int) -> None:
+        """A stray Set may change this node until then, so it is read every time, and once more afterwards."""
+        self._doubted_until_ns[guid] = until_ns
+
+    def steps(self, now_ns: int) -> Steps[Finding]:
+        known, self._wrong = self._known, {}
+        if known.view is None or known.discovery is None:
+            return Finding.NOTHING
+        nodes = known.discovery.nodes
+        due = self._due([guid for guid in known.view.nodes if guid in nodes], now_ns)
+        try:
+            failed = yield Batch(request for guid in due for request in self._requests(nodes[guid]))
+        finally:
+            known.can_revisit &= Finding.WRONG_PORTS not in self._wrong.values()
+        self._last_share_ns = now_ns
+        self._read_ns |= dict.fromkeys(due, now_ns)
+        self._doubted_until_ns = {guid: end_ns for guid, end_ns in self._doubted_until_ns.items() if end_ns > now_ns}
+        for guid in due:
+            if guid in self._wrong:
+                known.strikes[guid] += 1
+            else:
+                known.strikes.pop(guid, None)
+        return Finding.WRONG_PORTS if failed else max(self._wrong.values(), default=Finding.NOTHING)
+
+    def _due(self, guids: list[int], now_ns: int) -> list[int]:
+        """The share that has waited longest, and the nodes that are in doubt or were wrong last time."""
+        waited_ns = PERIOD_NS if self._last_share_ns is None else now_ns - self._last_share_ns
+        share = -(-len(guids) * waited_ns // _CYCLE_NS) if self._enabled else 0
+        oldest = set(sorted(guids, key=lambda guid: self._read_ns.setdefault(guid, now_ns - 1))[:share])
+        return [
+            guid for guid in guids if guid in oldest or guid in self._doubted_until_ns or guid in self._known.strikes
+        ]
+
+    def _requests(self, node: SeenNode) -> Iterator[Request]:
+        known = self._known
+        assert known.discovery is not None and known.view is not None
+        for port in sorted(node.infos):
+            yield Request(node.path_to(port), GET, PORT_INFO, port, b"", self._on_port_info, (node, port))
+        for port, (far_guid, far_port, _, _) in sorted(known.view.nodes[node.guid].links.items()):
+            far = known.discovery.nodes[far_guid]
+            from_there = far.is_switch and (far_guid < node.guid or not node.is_switch)  # each cable once
+            if from_there and len(far.path) <= MAX_DIRECTED_HOPS:
+                yield Request(far.path + STEPS[far_port], GET, NODE_INFO, 0, b"", self._on_node_info, (node, port))
+        if node.is_switch:
+            yield Request(node.path, GET, SWITCH_INFO, 0, b"", self._on_switch_info, node)
+        if known.routing is not None:
+            yield from known.programmer.checking_requests(node, known.routing.tables, self._on_wrong_table)
+
+    def _on_port_info(self, asked: tuple[SeenNode, int], data: bytes) -> None:
+        node, port = asked
+        if data != node.infos[port] and split_at_local_port(data) != split_at_local_port(node.infos[port]):
+            self._wrong[node.guid] = Finding.WRONG_PORTS
+
+    def _on_node_info(self, asked: tuple[SeenNode, int], data: bytes) -> None:
+        (node, port), info = asked, NodeInfo.unpack(data)
+        port_guid = node.port_guids[0 if node.is_switch else port]
+        if (info.node_guid, info.local_port, info.port_guid) != (node.guid, port, port_guid):
+            self._wrong[node.guid] = Finding.WRONG_PORTS
+
+    def _on_switch_info(self, switch: SeenNode, data: bytes) -> None:
+        known, info = self._known, SwitchInfo.unpack(data)
+        still_set = info.port_state_change and switch.guid in known.liars  # the light sweep does not ask those
+        if still_set or known.programmer.expected_top(switch.guid) not in (None, info.linear_top):
+            self._on_wrong_table(switch.guid)
+
+    def _on_wrong_table(self, guid: int) -> None:
+        self._wrong.setdefault(guid, Finding.WRONG_TABLES)

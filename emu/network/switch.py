@@ -1,0 +1,115 @@
+"""A switch: its ports and tables, and the trio task that answers its SMPs."""
+
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, TypeAlias
+
+import trio
+
+from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
+from emu.fabric.model import Node
+from emu.kernel.core import Mailbox, Waiter
+from emu.network.hardware import Arrival, Board, Device, DevicePort
+from emu.network.port_state import Role
+from emu.wire.attributes import SwitchInfo
+
+Firmware: TypeAlias = Callable[["Switch"], Awaitable[None]]
+"""The body of a switch's task."""
+
+
+class Switch(Device):
+    """Forwarding is hardware, and goes on whatever the task does. Management is the task's alone."""
+
+    __slots__ = ("_nursery", "_scope", "_waiters", "firmware", "lft", "mailbox", "switch_info")
+    is_switch = True
+    lft: bytearray
+    switch_info: SwitchInfo
+
+    def __init__(self, node: Node, board: Board, nursery: trio.Nursery) -> None:
+        super().__init__(node, board)
+        self.ports = {number: DevicePort(self, number, Role.EXTERNAL) for number in range(1, node.port_count + 1)}
+        self.ports[0] = DevicePort(self, 0, Role.ENHANCED_PORT0 if node.enhanced_port0 else Role.BASE_PORT0)
+        self.mailbox: Mailbox[Arrival] = Mailbox(board.kernel)
+        self.firmware: Firmware = Switch.serve
+        self._nursery = nursery
+        self._waiters: list[Waiter] = []
+        self.reset()
+        self._boot()
+
+    async def serve(self) -> NoReturn:
+        """The stock firmware: take a request, spend the service time, answer."""
+        mailbox, kernel, answer = self.mailbox, self.board.kernel, self.board.answer
+        await mailbox.open()
+        while True:
+            way_back, request = await mailbox.receive()
+            now_ns, pace = kernel.now_ns, self.pace
+            self.free_ns = done_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + pace.service_ns()
+            if done_ns > now_ns + pace.slack_ns or not self.awake:
+                done_ns = await self.work_until(done_ns)
+            way_back.send_reply(request, answer(way_back.entry, request, way_back.return_path), done_ns)
+
+    def accept(self, arrival: Arrival) -> None:
+        waiting = self.mailbox.letters
+        has_room = len(waiting) < self.pace.queue or (not waiting and self.free_ns <= self.board.kernel.now_ns)
+        if has_room and self.powered:
+            self.mailbox.put(arrival)
+        else:
+            way_back, request = arrival
+            way_back.send_reply(request, None, 0)
+
+    async def work_until(self, time_ns: int) -> int:
+        """Keep the task busy until then, and for as long as the switch hangs. Returns the time when it is free."""
+        kernel = self.board.kernel
+        while kernel.now_ns < time_ns or not self.awake:
+            waiter = Waiter(kernel, "its service time to pass" if self.awake else "its hang to end")
+            if self.awake:
+                kernel.call_at(time_ns, Waiter.wake, waiter)
+            else:
+                self._waiters.append(waiter)
+            await waiter.wait()
+            await trio.lowlevel.checkpoint_if_cancelled()
+        self.free_ns = max(self.free_ns, kernel.now_ns)
+        return kernel.now_ns
+
+    def load(self, firmware: Firmware) -> None:
+        """Run this in place of the present firmware. The tables and the requests that wait stay."""
+        self.firmware = firmware
+        if self.powered:
+            self._scope.cancel()
+            self._boot()
+
+    def set_power(self, powered: bool) -> None:
+        super().set_power(powered)
+        if powered:
+            self._boot()
+        else:
+            self._scope.cancel()
+            self.mailbox.letters.clear()
+
+    def set_hung(self, hung: bool) -> None:
+        super().set_hung(hung)
+        while self._waiters:
+            self._waiters.pop().wake()
+
+    def reset(self) -> None:
+        super().reset()
+        self.lft = bytearray()
+        self.switch_info = SwitchInfo(
+            linear_capacity=MAX_UNICAST_LID + 1,
+            multicast_capacity=1024,
+            partition_capacity=32,
+            port_state_change=True,
+            optimized_sl_to_vl=1,
+            enhanced_port0=self.node.enhanced_port0,
+        )
+
+    def output_port(self, lid: int) -> int:
+        """What the table says now; 255 for no route."""
+        return self.lft[lid] if lid <= self.switch_info.linear_top and lid < len(self.lft) else NO_ROUTE
+
+    def _boot(self) -> None:
+        self._scope = trio.CancelScope()
+        self._nursery.start_soon(self._run, self.firmware, self._scope, name=f"switch {self.node.label}")
+
+    async def _run(self, firmware: Firmware, scope: trio.CancelScope) -> None:
+        with scope:
+            await firmware(self)

@@ -1,0 +1,61 @@
+"""The verdict on a manager's subnet, from what the devices hold and what its path service answers."""
+
+import attrs
+
+from emu.base.errors import UsageError
+from emu.network.snapshot import Snapshot, take_snapshot
+from emu.scenario import path_service
+from emu.scenario.emulation import Emulation
+from emu.scenario.managers import Station
+from emu.scenario.path_service import Pair, PathSurvey
+from emu.verify.checker import check
+from emu.verify.verdict import Verdict
+
+
+@attrs.frozen
+class Judged:
+    truth: Snapshot
+    verdict: Verdict
+    pathless: Pair | None
+    """Two ports between which the path service has no path."""
+    levels_known: bool
+    """False if no path service has answered, so that SL 0 was assumed, and if that mattered."""
+
+
+def observe(emulation: Emulation, station: Station | None = None) -> tuple[Snapshot, PathSurvey | None]:
+    """A manager's subnet, by default the main one's, with the SLs that hosts were last told."""
+    station = station or emulation.managers.main
+    truth = take_snapshot(emulation.network, station.at if station else emulation.manager_at)
+    # While a new manager has nothing to say, hosts go on with what the one before it told them.
+    for each in [station, *reversed(emulation.managers.all)] if station else ():
+        if each.own is not None and each.own.administrator.routing is not None:
+            survey = path_service.ask_administrator(each.own.administrator, truth.fabric)
+            return truth.with_levels(survey.levels, emulation.network), survey
+        if each.own is None and each is station:
+            known = station.levels is not None
+            return truth.with_levels(station.levels, emulation.network), PathSurvey(station.levels) if known else None
+    return truth, None
+
+
+def judge(emulation: Emulation, station: Station | None = None, *, insist: bool = True) -> Judged:
+    """With `insist`, it is an error if the verdict hangs on SLs that a running manager has not been asked for."""
+    station = station or emulation.managers.main
+    truth, survey = observe(emulation, station)
+    verdict = check(truth.fabric, truth.tables, inactive=truth.inactive)
+    assumed = survey is None and verdict.credit_loop is not None and path_service.uses_lanes(emulation.network)
+    if insist and assumed and station and station.own is None and station.running and not station.levels_asked:
+        raise UsageError(
+            "the verdict depends on the SL of each path, which only the manager can tell;"
+            " `await net.settle()` asks it for them"
+        )
+    return Judged(truth, verdict, survey and survey.pathless, not assumed)
+
+
+async def ask_for_levels(emulation: Emulation, station: Station) -> None:
+    """Query the path service of a manager other than emu's, if its answers can change the verdict."""
+    network = emulation.network
+    if station.own is None and station.running and path_service.uses_lanes(network):
+        truth = take_snapshot(network, station.at)
+        loops = check(truth.fabric, truth.tables, inactive=truth.inactive).credit_loop is not None
+        survey = await path_service.ask_over_the_wire(network, station.at, truth.fabric, every_pair=loops)
+        station.levels_asked, station.levels = True, survey and survey.levels

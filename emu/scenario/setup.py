@@ -1,0 +1,186 @@
+"""What the options of a run come to for one fabric: files read, names looked up, limits checked."""
+
+import math
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from emu.base.errors import LimitError, UsageError
+from emu.base.files import PathLike
+from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
+from emu.fabric.model import End, EndRef, Fabric, NodeRef
+from emu.fabric.tables import Tables
+from emu.formats.fabrics.load import load_fabric
+from emu.manager.settings import ManagerSettings
+from emu.routing.contract import Engine, RoutingOptions
+from emu.scenario.options import FILE_OPTIONS, OPTIONS, ManagerProgram, Options, RoutingKeywords, with_defaults
+
+FabricSource: TypeAlias = Fabric | PathLike
+"""A fabric, a file, or a spec such as `torus:6x6`."""
+
+_ORIGIN_RULES = ("search", "first", "farthest")
+
+
+@attrs.frozen
+class Setup:
+    fabric: Fabric
+    settings: ManagerSettings
+    manager_at: End
+    start_manager: bool
+    program: ManagerProgram | None
+    """A user's manager, which runs in place of emu's."""
+    link_training_ns: int
+    impairments: dict[str, float]
+    warnings: list[str]
+
+
+def as_fabric(source: FabricSource) -> Fabric:
+    if isinstance(source, Fabric):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"a fabric is a Fabric, a file name or a spec, not a {type(source).__name__}")
+    return load_fabric(source)
+
+
+def as_engine(engine: str | Engine) -> str | Engine:
+    """A name, a function, or `FILE.py:FUNCTION`."""
+    if isinstance(engine, str) and ":" in engine:
+        from emu.scenario.user_code import load_engine
+
+        return load_engine(engine)
+    return engine
+
+
+def to_ns(seconds: float, name: str) -> int:
+    if not (math.isfinite(seconds) and 0 <= seconds < 1e9):
+        raise UsageError(f"{name} is a time in seconds, from 0, not {seconds}")
+    return round(seconds * 1e9)
+
+
+def as_seed(seed: int) -> int:
+    """A numpy integer must give the same run as the plain one."""
+    try:
+        return operator.index(seed)
+    except TypeError:
+        raise UsageError(f"a seed is a whole number, not {seed!r}") from None
+
+
+def require_lists(**arguments: object) -> None:
+    """Text would be taken letter by letter."""
+    for name, value in arguments.items():
+        if isinstance(value, str | End) or not isinstance(value, Iterable):
+            raise UsageError(f"{name} is a list, even of one")
+
+
+def resolve(source: FabricSource, options: Options) -> Setup:
+    values = with_defaults(options)
+    fabric = as_fabric(source)
+    routing, warnings = resolve_routing(fabric, options)
+    plain: dict[str, Any] = {
+        option.setting: to_ns(values[name], name) if option.setting.endswith("_ns") else values[name]
+        for name, option in OPTIONS.items()
+        if option.setting
+    }
+    settings = ManagerSettings(engine=as_engine(values["engine"]), routing=routing, tables_made_for=fabric, **plain)
+    place = manager_port(fabric, values["manager_at"])
+    _refuse_past_limits(fabric, place)
+    return Setup(
+        fabric,
+        settings,
+        place,
+        start_manager=bool(values["manager"]),
+        program=as_program(values["manager"]),
+        link_training_ns=to_ns(values["link_training_s"], "link_training_s"),
+        impairments={name: values[name] for name in ("loss", "duplicate", "corrupt")},
+        warnings=fabric.warnings + warnings,
+    )
+
+
+def as_program(manager: bool | str | ManagerProgram | None) -> ManagerProgram | None:
+    """A user's manager from a function or `FILE.py:FUNCTION`. None for emu's own, and for none."""
+    if manager is None or manager in (True, False):
+        return None
+    from emu.scenario.user_code import checked_manager, load_manager
+
+    return load_manager(manager) if isinstance(manager, str) else checked_manager(manager)
+
+
+def manager_port(fabric: Fabric, ref: EndRef | None) -> End:
+    end = fabric.default_manager_port() if ref is None else fabric.end(ref)
+    return End(end.guid, 0) if fabric.nodes[end.guid].is_switch else end
+
+
+def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOptions, list[str]]:
+    """The engines' options, and the warnings from reading their files."""
+    known = RoutingKeywords.__annotations__
+    plain: dict[str, Any] = {
+        name: value for name, value in options.items() if name in known and name not in FILE_OPTIONS
+    }
+    origin = options.get("origin", "search")
+    try:
+        plain["origin"] = origin if origin in _ORIGIN_RULES else _switch_guid(fabric, origin)
+    except UsageError as error:
+        raise UsageError(f"the origin is {', '.join(_ORIGIN_RULES)} or a switch, and {error}") from error
+    weights, warnings = _hop_weights(fabric, options.get("hop_weights"))
+    tables = options.get("tables")
+    if tables is not None and not isinstance(tables, Tables):
+        from emu.formats.tables.load import load_tables
+
+        tables = load_tables(tables, fabric)
+        warnings += tables.warnings
+    roots, compute_nodes = _guids(fabric, options.get("roots")), _guids(fabric, options.get("compute_nodes"))
+    return RoutingOptions(
+        hop_weights=weights, roots=roots, compute_nodes=compute_nodes, tables=tables, **plain
+    ), warnings
+
+
+def _switch_guid(fabric: Fabric, ref: NodeRef) -> int:
+    node = fabric.node(ref)
+    if not node.is_switch:
+        raise UsageError(f"{node.label} is not a switch")
+    return node.guid
+
+
+def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> tuple[dict[End, int], list[str]]:
+    if given is None:
+        return {}, []
+    if not isinstance(given, Mapping):
+        from emu.formats.settings.hop_weights import read_hop_weights
+
+        return read_hop_weights(given, fabric)
+    weights = {fabric.end(ref): weight for ref, weight in given.items()}
+    for end, weight in weights.items():
+        _switch_guid(fabric, end.guid)
+        if not end.port or weight not in range(1, MAX_HOP_WEIGHT + 1):
+            raise UsageError(
+                f"{fabric.label(end)}: a hop weight is a whole number from 1 to {MAX_HOP_WEIGHT}, on a port from 1"
+            )
+    return weights, []
+
+
+def _guids(fabric: Fabric, given: PathLike | Sequence[NodeRef] | None) -> tuple[int, ...]:
+    if isinstance(given, str | os.PathLike):
+        from emu.formats.settings.guid_list import read_guids
+
+        return read_guids(given)
+    return tuple(ref if isinstance(ref, int) else fabric.node(ref).guid for ref in given or ())
+
+
+def _refuse_past_limits(fabric: Fabric, manager: End) -> None:
+    hops = fabric.hops_from(manager)
+    farthest = max(hops, key=hops.__getitem__)
+    if hops[farthest] > MAX_DIRECTED_HOPS:
+        raise LimitError(
+            f"{fabric.nodes[farthest].label} is {hops[farthest]} hops from the manager at {fabric.label(manager)},"
+            f" and a directed route has at most {MAX_DIRECTED_HOPS}; a manager nearer the middle may reach it"
+        )
+    switches = [fabric.nodes[guid] for guid in hops if fabric.nodes[guid].is_switch]
+    switch_guids = {switch.guid for switch in switches}
+    lids = len(switches) + sum(link[0] not in switch_guids for switch in switches for link in switch.links.values())
+    if lids > MAX_UNICAST_LID:
+        raise LimitError(f"the subnet needs {lids:,} LIDs, and there are only {MAX_UNICAST_LID:,}")
+    if lids * len(switches) > MAX_TABLE_ENTRIES:
+        raise LimitError(f"the tables would have {lids * len(switches):,} entries; the limit is {MAX_TABLE_ENTRIES:,}")

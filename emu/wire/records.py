@@ -1,0 +1,169 @@
+"""Attributes as records with named fields, for scripts and for users' managers."""
+
+import struct
+from collections.abc import Callable
+from typing import Any, Self
+
+import attrs
+
+from emu.base.errors import UsageError
+from emu.wire import administration, attributes, mad, port_info
+from emu.wire.administration import PathRecord
+from emu.wire.port_info import Field
+
+_DATA_BYTES = 64
+
+
+def _at(place: Field) -> Any:
+    return attrs.field(default=0, metadata={"place": place})
+
+
+@attrs.define(kw_only=True)
+class _BitFields:
+    data: bytes = attrs.field(default=bytes(_DATA_BYTES), repr=False, eq=False)
+    """As it was read. The fields that have no name here go back as they are in it."""
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        return cls(data=data, **{name: place.read(data) for name, place in cls._places().items()})
+
+    def pack(self) -> bytes:
+        values = {}
+        for name, place in self._places().items():
+            values[place] = int(getattr(self, name))
+            if not 0 <= values[place] < 1 << place.bits:
+                raise ValueError(f"{name} is from 0 to {(1 << place.bits) - 1}, not {values[place]}")
+        return port_info.with_fields(self.data, values)
+
+    @classmethod
+    def _places(cls) -> dict[str, Field]:
+        return {field.name: field.metadata["place"] for field in attrs.fields(cls) if field.metadata}
+
+
+@attrs.define(kw_only=True)
+class PortInfo(_BitFields):
+    m_key: int = _at(port_info.M_KEY)
+    lid: int = _at(port_info.LID)
+    sm_lid: int = _at(port_info.MANAGER_LID)
+    capabilities: int = _at(port_info.CAPABILITIES)
+    local_port: int = _at(port_info.LOCAL_PORT)
+    state: int = _at(port_info.STATE)
+    """1 is Down, 2 Init, 3 Armed and 4 Active."""
+    physical_state: int = _at(port_info.PHYSICAL_STATE)
+    """2 is Polling, 3 Disabled and 5 LinkUp."""
+    m_key_protection: int = _at(port_info.M_KEY_PROTECTION)
+    lmc: int = _at(port_info.LMC)
+    width_enabled: int = _at(port_info.WIDTH_ENABLED)
+    width_active: int = _at(port_info.WIDTH_ACTIVE)
+    speed_enabled: int = _at(port_info.SPEED_ENABLED)
+    speed_active: int = _at(port_info.SPEED_ACTIVE)
+    extended_speed_enabled: int = _at(port_info.EXTENDED_ENABLED)
+    extended_speed_active: int = _at(port_info.EXTENDED_ACTIVE)
+    neighbour_mtu: int = _at(port_info.NEIGHBOUR_MTU)
+    mtu_capacity: int = _at(port_info.MTU_CAPACITY)
+    vl_capacity: int = _at(port_info.VL_CAPACITY)
+    operational_vls: int = _at(port_info.OPERATIONAL_VLS)
+    head_of_queue_life: int = _at(port_info.HEAD_OF_QUEUE_LIFE)
+
+    def for_set(self) -> "PortInfo":
+        """A port refuses to enter the state that it is in, so a state that is as it was read becomes "no change"."""
+        read = PortInfo.unpack(self.data)
+        state = 0 if self.state == read.state else self.state
+        physical_state = 0 if self.physical_state == read.physical_state else self.physical_state
+        return attrs.evolve(self, state=state, physical_state=physical_state)
+
+
+@attrs.define(kw_only=True)
+class Notice(_BitFields):
+    trap_number: int = _at(Field(32, 16))
+    issuer_lid: int = _at(Field(48, 16))
+
+
+@attrs.define
+class NodeDescription:
+    text: str
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "NodeDescription":
+        return cls(attributes.unpack_description(data))
+
+    def pack(self) -> bytes:
+        return attributes.pack_description(self.text)
+
+
+@attrs.define
+class ForwardingBlock:
+    ports: bytes
+    """The output port for each of 64 LIDs; 255 means no route."""
+
+    def pack(self) -> bytes:
+        return bytes(self.ports)
+
+
+@attrs.define
+class LaneMap:
+    lanes: bytes
+    """The lane of each of the 16 SLs."""
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "LaneMap":
+        return cls(attributes.unpack_lanes(data))
+
+    def pack(self) -> bytes:
+        return attributes.pack_lanes(bytes(self.lanes))
+
+
+@attrs.define
+class Block:
+    """An attribute whose fields have no names here."""
+
+    data: bytes
+
+    def pack(self) -> bytes:
+        return bytes(self.data)
+
+
+_DECODERS: dict[int, Callable[[bytes], Any]] = {
+    mad.NOTICE: Notice.unpack,
+    mad.NODE_DESCRIPTION: NodeDescription.unpack,
+    mad.NODE_INFO: attributes.NodeInfo.unpack,
+    mad.SWITCH_INFO: attributes.SwitchInfo.unpack,
+    mad.PORT_INFO: PortInfo.unpack,
+    mad.SL_TO_VL_TABLE: LaneMap.unpack,
+    mad.LINEAR_FORWARDING_TABLE: ForwardingBlock,
+    mad.SM_INFO: attributes.SMInfo.unpack,
+}
+
+
+def decode(attribute: int, data: bytes) -> Any:
+    """The record for the 64 bytes of an SMP."""
+    return _DECODERS.get(attribute, Block)(data)
+
+
+def encode(attribute: int, record: Any) -> bytes:
+    """From a record of this attribute, or from its 64 bytes."""
+    name = mad.ATTRIBUTE_NAMES.get(attribute, f"attribute {attribute:#06x}")
+    is_bytes = isinstance(record, bytes | bytearray | memoryview)
+    if not is_bytes and type(record) is not type(decode(attribute, bytes(_DATA_BYTES))):
+        raise UsageError(f"the data of {name} is its own record or {_DATA_BYTES} bytes, not a {type(record).__name__}")
+    try:
+        data = bytes(record) if is_bytes else record.pack()
+    except (struct.error, OverflowError, TypeError, ValueError) as error:
+        raise UsageError(f"this {name} cannot be sent: {error}") from error
+    if len(data) != _DATA_BYTES:
+        raise UsageError(f"the data of {name} is {_DATA_BYTES} bytes, not {len(data)}")
+    return data
+
+
+def record_in(packet: bytes) -> Any:
+    if mad.is_smp(packet):
+        return decode(mad.attribute_of(packet), packet[mad.SMP_DATA])
+    return administration.read_path_record(packet) if administration.is_about_paths(packet) else None
+
+
+def with_record(packet: bytes, record: Any) -> bytes:
+    if mad.is_smp(packet):
+        return packet[: mad.SMP_DATA.start] + encode(mad.attribute_of(packet), record) + packet[mad.SMP_DATA.stop :]
+    if not (administration.is_about_paths(packet) and isinstance(record, PathRecord)):
+        raise UsageError("outside SMPs, only a PathRecord can be changed as a record; assign to `data` for the rest")
+    return administration.with_path_record(packet, record)
