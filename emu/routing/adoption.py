@@ -17,7 +17,8 @@ _ENTRIES_AT_ONCE = 1 << 20
 def adopt(fabric: Fabric, tables: Tables, options: RoutingOptions) -> Routing | None:
     """A routing with exactly these ports, or None if they miss a LID or cannot be made safe within the lanes.
 
-    Switches do not hold the SLs of paths, so those are worked out anew.
+    Switches do not hold the SLs of paths, so those are worked out anew. Their SL-to-VL tables stay too if they are
+    those of datelines on a torus. Otherwise each SL gets the lane of its own number.
     """
     if not fabric.switches:
         return None
@@ -26,14 +27,32 @@ def adopt(fabric: Fabric, tables: Tables, options: RoutingOptions) -> Routing | 
     last_steps, adopted.ports = adopted.ports, aligned_ports(topology, tables)
     if not _reaches_everything(topology, adopted, last_steps):
         return None
+    note = "The switches' tables reach every port and hold no credit loop, so they were kept."
+    routing = Routing(fabric, adopted, engine="adopted", notes=[note])
+    if topology.hosts and _keep_datelines(routing, topology, tables.sl_to_vl, options.max_lanes):
+        return routing
     try:
-        adopted.service_levels, lanes = layer_tables(topology, adopted, max_lanes=options.max_lanes)
+        adopted.service_levels, routing.lanes = layer_tables(topology, adopted, max_lanes=options.max_lanes)
     except RoutingError:  # a credit loop among more paths than can be layered
         return None
-    if lanes > options.max_lanes:
-        return None
-    note = "The switches' tables reach every port and hold no credit loop, so they were kept."
-    return Routing(fabric, adopted, engine="adopted", lanes=lanes, notes=[note])
+    return routing if routing.lanes <= options.max_lanes else None
+
+
+def _keep_datelines(routing: Routing, topology: Topology, held: dict[int, ByteArray], max_lanes: int) -> bool:
+    """Give the routing these SL-to-VL tables and the SLs that go with them, if that is safe."""
+    maps = {guid: lane_map for guid, lane_map in held.items() if guid in topology.index}
+    if all((lane_map == lane_map[-1, -1]).all() for lane_map in maps.values()):  # datelines set the ports apart
+        return False
+    # Imported here, since `auto` imports this module and few subnets get this far.
+    from emu.routing.lanes.datelines import levels_for_maps
+
+    if (found := levels_for_maps(topology, routing.tables, maps, max_lanes)) is None:
+        return False
+    frame, routing.tables.service_levels, routing.lanes = found
+    routing.tables.sl_to_vl = maps
+    frame.record_in(routing, topology)
+    routing.notes.append("Their SL-to-VL tables put datelines on the rings of a torus, and were kept too.")
+    return True
 
 
 def _reaches_everything(topology: Topology, tables: Tables, last_steps: ByteArray) -> bool:

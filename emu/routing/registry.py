@@ -37,6 +37,8 @@ _ENTRIES = {
     "updn": _Entry("emu.routing.engines.updn", ("roots",)),
     "dor": _Entry("emu.routing.engines.dor", _MESH_OPTIONS + _LAYER_OPTIONS, heeds_rates=False),
     "dfsssp": _Entry("emu.routing.engines.dfsssp"),
+    "nue": _Entry("emu.routing.engines.nue.engine"),
+    "dateline": _Entry("emu.routing.engines.dateline.engine"),
     "file": _Entry("emu.routing.engines.file", ("tables",), heeds_rates=False),
 }
 

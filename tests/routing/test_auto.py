@@ -45,7 +45,8 @@ def test_the_shape_picks_the_engine(fabric, engine, dims, reason):
     sound(routing)
 
 
-def test_up_down_is_the_last_resort_and_is_warned_of():
+def test_up_down_is_the_last_resort_and_is_warned_of(monkeypatch):
+    monkeypatch.setattr("emu.routing.engines.few_lanes._MOST_WORK_FOR_NUE", 0)
     routing = route(ready(torus([5, 5])), "auto", ONE_LANE)
     assert (routing.engine, routing.mesh_dims, sound(routing).lanes) == ("updn", (5, 5), 1)
     assert "no shortest-path engine fits" in routing.warnings[0] and "lash" in routing.warnings[0]
@@ -83,7 +84,7 @@ def test_a_loss_keeps_the_engine_and_a_gain_chooses_again():
     first = route(ring, "auto", ONE_LANE)
     line = without(ring, trunks(ring)[0])
     healed, afresh = route(line, "auto", ONE_LANE, first), route(line, "auto", ONE_LANE)
-    assert (first.engine, healed.engine, afresh.engine) == ("updn", "updn", "lash")
+    assert (first.engine, healed.engine, afresh.engine) == ("nue", "nue", "lash")
     assert changed_entries(first, route(ring, "auto", ONE_LANE, afresh)) == 0
 
 

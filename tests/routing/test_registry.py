@@ -103,7 +103,7 @@ def test_a_malformed_result_is_named(spoil, cause):
 
 @pytest.mark.parametrize("engine", [name for name in ENGINES if name != "file"])
 def test_a_users_engine_may_hand_on_the_result_of_any_other(engine):
-    fabric = ready("torus:3x3" if engine in ("lash", "dor") else "fattree:radix=4,levels=3,cut=1")
+    fabric = ready("torus:3x3" if engine in ("lash", "dor", "dateline") else "fattree:radix=4,levels=3,cut=1")
     sound(route(fabric, lambda fabric, *rest: route(fabric, engine, *rest)))
 
 

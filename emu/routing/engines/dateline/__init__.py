@@ -1,0 +1,1 @@
+"""Dimension order on a torus, on two lanes."""

@@ -1,0 +1,1 @@
+"""Routes that fit any number of lanes, because credit loops are avoided while the paths are searched for."""

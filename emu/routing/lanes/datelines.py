@@ -1,0 +1,122 @@
+"""The rings of a torus, the datelines on them, and the SLs that say which of those a path crosses."""
+
+import attrs
+import numpy as np
+
+from emu.base.limits import SERVICE_LEVELS
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.routing.analysis.mesh.analysis import find_mesh
+from emu.routing.analysis.topology import IntArray, Topology
+from emu.routing.contract import Routing
+from emu.routing.lanes.channels import Channels
+from emu.routing.lanes.forest import forests
+from emu.routing.lanes.mapped import MappedLanes
+from emu.routing.lanes.turns import Flags, Indices
+
+MOST_RINGS = (SERVICE_LEVELS - 1).bit_length()
+"""The dimensions that can have a bit of the SL each."""
+_LONGEST_WITHOUT_DATELINE = 4
+
+
+@attrs.frozen(eq=False)
+class Frame:
+    """Where each switch stands in a mesh or torus. Each ring has its dateline between the last place and place 0."""
+
+    dims: tuple[int, ...]
+    wrapped: tuple[bool, ...]
+    cells: Indices
+    """By [switch, dimension]."""
+
+    @classmethod
+    def found(cls, topology: Topology) -> "Frame | None":
+        if (mesh := find_mesh(topology.fabric)) is None:
+            return None
+        return cls(mesh.dims, mesh.wrapped, np.array([mesh.coordinates[switch.guid] for switch in topology.switches]))
+
+    @classmethod
+    def kept(cls, topology: Topology, previous: Routing) -> "Frame | None":
+        """That of an earlier routing, since a loss could move the datelines of a new one, and with them the SLs."""
+        dims, places = previous.mesh_dims, previous.coordinates
+        if not dims or any(len(places.get(switch.guid, ())) != len(dims) for switch in topology.switches):
+            return None
+        cables = [(places[a], places[b]) for a, b in _neighbours(previous.fabric, places)]
+        wrapped = (size > 2 and any(a[axis] - b[axis] == size - 1 for a, b in cables) for axis, size in enumerate(dims))
+        return cls(dims, tuple(wrapped), np.array([places[switch.guid] for switch in topology.switches]))
+
+    @property
+    def rings(self) -> list[int]:
+        """The dimensions that need a dateline."""
+        return [axis for axis, size in enumerate(self.dims) if self.wrapped[axis] and size > _LONGEST_WITHOUT_DATELINE]
+
+    def goes_up(self, axis: int) -> Flags:
+        """By [place of the destination, place of the source], the way that a path takes on the whole torus."""
+        size = self.dims[axis]
+        goal, start = np.indices((size, size))
+        if not self.wrapped[axis]:
+            return goal > start
+        twice_ahead = 2 * ((goal - start) % size)
+        # Half way round, the pairs of places take turns, which evens the load. The two of a pair take the same arc, so
+        # that one SL serves both directions. A ring of four needs no SL, and holds no cycle if they take both arcs.
+        by_pair = (np.minimum(start, goal) % 2 == 0) == (goal > start)
+        half_way = by_pair if size > _LONGEST_WITHOUT_DATELINE else start % 2 == 0
+        upward: Flags = np.where(twice_ahead == size, half_way, twice_ahead < size)
+        return upward
+
+    def steps(self, channels: Channels) -> Indices:
+        """By [channel, dimension], 1 or -1 along the channel's own. A cable between strangers has only zeros."""
+        sizes, wrapped = np.array(self.dims), np.array(self.wrapped)
+        steps = self.cells[channels.receivers] - self.cells[channels.senders]
+        steps = np.where(wrapped & (abs(steps) == sizes - 1), -np.sign(steps), steps)
+        along: Indices = steps * (abs(steps).sum(axis=1) == 1)[:, None]
+        return along
+
+    def levels(self, channels: Channels, bits: dict[int, int]) -> ByteArray:
+        """By [host, switch], a bit for each dateline that the path crosses on the whole torus. `bits` is by ring."""
+        levels = np.zeros((len(channels.homes), len(self.cells)), np.uint8)
+        for axis, bit in bits.items():
+            goal, start = np.indices((self.dims[axis],) * 2)
+            crosses = (self.goes_up(axis) != (goal > start)) & (goal != start)
+            levels |= (crosses * np.uint8(1 << bit))[np.ix_(self.cells[channels.homes, axis], self.cells[:, axis])]
+        return levels
+
+    def levels_along(self, channels: Channels, bits: dict[int, int], trees: IntArray) -> ByteArray:
+        """Like `levels`, for the datelines that these paths do cross."""
+        levels, steps = np.zeros(trees.shape, np.uint8), self.steps(channels)
+        crossing = (self.cells[channels.receivers] - self.cells[channels.senders]) * steps < 0
+        for hosts, forest in forests(channels, trees):
+            for axis, bit in bits.items():
+                levels[hosts] |= (forest.totals(crossing[:, axis].astype(np.int64)) > 0) * np.uint8(1 << bit)
+        return levels
+
+    def record_in(self, routing: Routing, topology: Topology) -> None:
+        routing.mesh_dims = self.dims
+        routing.coordinates = dict(zip(topology.index, map(tuple, self.cells.tolist()), strict=True))
+
+
+def levels_for_maps(
+    topology: Topology, tables: Tables, maps: dict[int, ByteArray], max_lanes: int
+) -> tuple[Frame, ServiceLevels, int] | None:
+    """The frame, SLs and lanes under which someone's tables and SL-to-VL maps hold no credit loop, if datelines do it.
+
+    The maps tell which bit each dimension reads. They do not tell where its dateline was, but any place will do.
+    """
+    if (frame := Frame.found(topology)) is None:
+        return None
+    channels = Channels(topology)
+    mapped, trees, bits = MappedLanes(channels, maps), channels.trees(tables.ports), {}
+    for axis, along in enumerate(frame.steps(channels)[: channels.count].T):
+        lanes = mapped.by_turn[along != 0, 0]
+        read = [bit for bit in range(MOST_RINGS) if ((lanes[:, 1 << bit] ^ lanes[:, 0]) & 1).any()]
+        if frame.wrapped[axis] and read:
+            bits[axis] = read[0]
+    # The SLs of the whole torus come first, as those are the ones that the hosts are likely to be using.
+    for levels in (frame.levels(channels, bits), frame.levels_along(channels, bits, trees)):
+        if lane_count := mapped.lanes_if_safe(trees, levels, max_lanes):
+            return frame, channels.service_levels(levels, tables.ports.shape[1]), lane_count
+    return None
+
+
+def _neighbours(fabric: Fabric, places: dict[int, tuple[int, ...]]) -> list[tuple[int, int]]:
+    ends = ((switch.guid, link.peer_guid) for switch in fabric.switches for link in switch.links.values())
+    return [(a, b) for a, b in ends if a in places and b in places]
