@@ -23,19 +23,28 @@ class Administrator:
         self._ports: dict[int, tuple[Node, int]] = {}
         """By LID; filled by the first query."""
         self._askers: dict[int, None] = {}
-        self._reports = Client(port.attachment, timers, _REPORT_LIMITS, lambda: None)
+        self._timers = timers
+        self._reports: Client | None = None
+        """Sends the reports that paths have changed, until each is answered."""
 
     def publish(self, routing: Routing | None) -> None:
         if routing is self.routing:
             return
         self.routing, self._ports = routing, {}
-        self._reports.abandon()
-        self._reports.overdue.clear()
-        self._reports.queue.extend(map(PathsChangedReport, self._askers if routing else ()))
-        self._reports.send_more()
+        self.close()
+        if routing is not None and self._askers:
+            self._reports = Client(self._port.attachment, self._timers, _REPORT_LIMITS, self._close_if_done)
+            self._reports.queue.extend(map(PathsChangedReport, self._askers))
+            self._reports.send_more()
 
     def close(self) -> None:
-        self._reports.close()
+        if self._reports is not None:
+            self._reports.close()
+            self._reports = None
+
+    def _close_if_done(self) -> None:
+        if self._reports is not None and not self._reports.busy:
+            self.close()
 
     def receive(self, query: Incoming) -> None:
         if (query.method, query.attribute) == ("Get", "PathRecord"):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -13,7 +14,6 @@ from emu.kernel.core import Kernel
 from emu.network import port_state
 from emu.network.adapter import Adapter
 from emu.network.agent import Agent
-from emu.network.datapath.forwarding import DataPath
 from emu.network.hardware import Board, Device, DevicePort, Pace, Wire
 from emu.network.local_port import LocalPort
 from emu.network.performance import PerformanceAgent
@@ -24,6 +24,9 @@ from emu.network.switch import Switch
 from emu.network.trace import Trace
 from emu.network.traps import Traps
 from emu.wire import mad, port_info
+
+if TYPE_CHECKING:
+    from emu.network.datapath.forwarding import DataPath
 
 _SERVICE_NS = 1_000
 _SERVICE_JITTER_BITS = 12
@@ -67,8 +70,10 @@ class Network:
         self._plug_in_all()
 
     @functools.cached_property
-    def datapath(self) -> DataPath:
-        """Built when it is first needed."""
+    def datapath(self) -> "DataPath":
+        """Loaded and built when it is first needed."""
+        from emu.network.datapath.forwarding import DataPath
+
         datapath = DataPath(self.kernel, self.rules, self.trace)
         self.on_link_change.append(datapath.link_changed)
         self.on_power_change.append(datapath.power_changed)

@@ -2,13 +2,16 @@
 
 import collections
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from emu.base.errors import UsageError
-from emu.network.datapath.links import PortCounters
 from emu.network.hardware import Device, DevicePort, Wire
 from emu.wire import mad, performance
 from emu.wire.attributes import class_port_info
 from emu.wire.performance import COUNTER_SETS, DATA_AT, Counter, CounterSet
+
+if TYPE_CHECKING:
+    from emu.network.datapath.links import PortCounters
 
 _UNCOUNTED_BYTES = 2  # data is counted in words, without the variant CRC
 _MAD_WORDS = 72
@@ -98,7 +101,7 @@ class PerformanceAgent:
                 self._own[receiver].update(PortRcvPkts=mads, PortRcvData=mads * _MAD_WORDS)
 
 
-def _named(data: PortCounters) -> dict[str, int]:
+def _named(data: "PortCounters") -> dict[str, int]:
     return {
         "PortXmitPkts": data.packets_sent,
         "PortRcvPkts": data.packets_received,

@@ -13,7 +13,6 @@ from emu.network.snapshot import Snapshot, working_fabric
 from emu.scenario.emulation import Emulation
 from emu.scenario.judging import judge
 from emu.scenario.managers import Station
-from emu.verify.changes import paired_rows
 
 
 def broken_invariants(emulation: Emulation) -> Iterator[str]:
@@ -94,6 +93,8 @@ def _view_differences(view: Fabric, truth: Fabric) -> Iterator[str]:
 
 
 def _table_difference(fabric: Fabric, installed: Tables, intended: Tables) -> str | None:
+    from emu.verify.changes import paired_rows
+
     for guid, meant, held in paired_rows(intended, installed):
         for lid in np.flatnonzero(held != meant)[:1]:
             return f"{fabric.nodes[guid].label} sends LID {lid} to port {held[lid]}, not {meant[lid]}"
