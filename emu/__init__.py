@@ -67,6 +67,7 @@ if TYPE_CHECKING:
     from emu.study.hunt.search import hunt
     from emu.study.order import OrderStudy, study_order
     from emu.study.origin import OriginStudy, study_origin
+    from emu.study.stored import load_study
     from emu.study.workers.messages import WorkerError
     from emu.verify.checker import check
     from emu.verify.paths import trace_path
@@ -135,6 +136,7 @@ __all__ = [
     "hunt",
     "irregular",
     "load_fabric",
+    "load_study",
     "load_tables",
     "machines",
     "mesh",
@@ -213,6 +215,7 @@ _NAMES_BY_MODULE = {
     "study.hunt.search": ("hunt",),
     "study.order": ("OrderStudy", "study_order"),
     "study.origin": ("OriginStudy", "study_origin"),
+    "study.stored": ("load_study",),
     "study.workers.messages": ("WorkerError",),
     "verify.checker": ("check",),
     "verify.paths": ("trace_path",),

@@ -9,6 +9,7 @@ TrafficResult TransferError TruncatedError UnsoundError UsageError Verdict Worke
 from_networkx hunt irregular load_fabric load_tables mesh parse_rules read_rules route run run_collective save_plot
 save_plots serving study_failures study_order study_origin to_networkx torus trace_path write_report
 hosts_in machines
+load_study
 Port RequestError SwitchAgent
 """
 

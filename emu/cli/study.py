@@ -1,4 +1,4 @@
-"""`emu study order`, `emu study failures` and `emu study origin`."""
+"""`emu study order`, `failures`, `origin` and `show`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -46,6 +46,12 @@ def _several_of(name: str, keyword: str) -> Callable[[Any], Any]:
     return _several(*flags_of(name), keyword, of=type_of(name), metavar=metavar, help=text)
 
 
+_report_options = combined(
+    click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="Write the HTML report here."),
+    click.option("--plot", type=click.Path(dir_okay=False), metavar="FILE", help="Main picture, as .svg or .png."),
+    click.option("--plots", type=click.Choice(["svg", "png"]), help="Save every picture in the folder of --out."),
+    json_option,
+)
 _study_options = combined(
     seed_option,
     jobs_option,
@@ -54,10 +60,7 @@ _study_options = combined(
         "--out", type=click.Path(file_okay=False), metavar="DIR",
         help="Save rows as they finish, resume from them, and write runs.csv, study.json and report.html.",
     ),
-    click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="Write the HTML report here."),
-    click.option("--plot", type=click.Path(dir_okay=False), metavar="FILE", help="Main picture, as .svg or .png."),
-    click.option("--plots", type=click.Choice(["svg", "png"]), help="Save every picture in the folder of --out."),
-    json_option,
+    _report_options,
 )  # fmt: skip
 
 
@@ -123,6 +126,31 @@ def origin(**options: Any) -> int:
     from emu.study.origin import study_origin
 
     return _run_study(study_origin, **options)
+
+
+@command.command("show")
+@click.argument("folder", metavar="DIR")
+@click.option(
+    "--out", type=click.Path(file_okay=False), metavar="DIR", help="Write runs.csv, study.json and report.html here."
+)
+@_report_options
+def show(folder: str, **options: Any) -> int:
+    """Show the study that is saved in DIR, without running anything.
+
+    It may be unfinished, still running, or made by an earlier release. DIR is only read.
+    """
+    from emu.study.ledger import FILE_NAME
+    from emu.study.stored import load_study
+
+    def load(*, out: str | None, **_: Any) -> "Study[Any]":
+        study = load_study(folder)
+        if out is not None:
+            if Path(out, FILE_NAME).exists():
+                raise click.UsageError(f"{out} holds a study, whose files would be replaced; give another --out")
+            study.write(out)
+        return study
+
+    return _run_study(load, fabric=str(Path(folder, FILE_NAME)), **options)
 
 
 def _run_study(

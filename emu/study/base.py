@@ -11,10 +11,12 @@ import attrs
 
 from emu.base.errors import LimitError
 from emu.base.events import Progress
-from emu.base.files import PathLike, output_path, write_files
+from emu.base.files import PathLike, output_path, write_file, write_files
 from emu.base.text import counted
 from emu.base.version import VERSION
-from emu.study.inputs import StudiedEngine, StudyInputs
+from emu.fabric.model import Fabric
+from emu.formats.fabrics import ibnetdiscover
+from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
 from emu.study.ledger import SCHEMA, R, open_ledger
 from emu.study.rows import csv_lines, failure_text
 from emu.study.workers.pool import check_placement, run_all
@@ -22,7 +24,25 @@ from emu.study.workers.pool import check_placement, run_all
 S = TypeVar("S", bound="Study[Any]")
 
 MAX_RUNS = 1_000_000
+FABRIC_FILE = "studied-fabric.net"
+SUMMARY_FILE = "study.json"
 _MOST_WARNINGS = 8
+
+
+@attrs.frozen(kw_only=True)
+class Notes:
+    """What it takes to show a stored study, besides its parameters and rows. None of it decides a row."""
+
+    source: str
+    cabling: str
+    """The `cabling_digest` of the fabric that is saved beside the rows."""
+    flags: dict[str, Any]
+    engines: tuple[str, ...]
+    """As a command line gives them."""
+    warnings: tuple[str, ...]
+    planned_runs: int | None
+    own: dict[str, Any]
+    """Those of one kind of study."""
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -35,6 +55,17 @@ class Study(abc.ABC, Generic[R]):
     """One for each run, in an order that does not depend on where or when they ran."""
     resumed: int
     """How many of them had been saved before."""
+    planned_runs: int | None = attrs.Factory(lambda study: len(study.rows), takes_self=True)
+    """More than there are rows if a stored study is unfinished. None if its folder does not tell."""
+
+    @property
+    def finished(self) -> bool:
+        return self.planned_runs is not None and len(self.rows) >= self.planned_runs
+
+    @property
+    def has_fabric(self) -> bool:
+        """False for a stored study whose fabric is not to be found. Its `subject.fabric` is then empty."""
+        return bool(self.subject.fabric.nodes)
 
     @property
     def sound(self) -> bool:
@@ -68,6 +99,8 @@ class Study(abc.ABC, Generic[R]):
             "study": self.KIND,
             "parameters": self.parameters,
             "runs": len(self.rows),
+            "planned_runs": self.planned_runs,
+            "finished": self.finished,
             "failed_runs": sum(row.failed for row in self.rows),
             "sound": self.sound,
             **self.summary(),
@@ -79,7 +112,7 @@ class Study(abc.ABC, Generic[R]):
         """runs.csv and study.json."""
         files = {
             "runs.csv": lambda: csv_lines(self.records()),
-            "study.json": lambda: [json.dumps(self.to_json(), indent=1), "\n"],
+            SUMMARY_FILE: lambda: [json.dumps(self.to_json(), indent=1), "\n"],
         }
         write_files(folder, files)
 
@@ -117,6 +150,11 @@ def parameters_of(kind: str, subject: StudyInputs, **own: Any) -> dict[str, Any]
     return {"study": kind, "emu": VERSION, **subject.parameters, **own}
 
 
+def cabling_digest(fabric: Fabric) -> str:
+    """Of what rows refer to, and a fabric file keeps: the order of the nodes, and their cables."""
+    return digest_of((node.guid, sorted(node.links.items())) for node in fabric.nodes.values())
+
+
 def run_rows(
     measure: Callable[[R], R],
     planned: Sequence[R],
@@ -124,13 +162,27 @@ def run_rows(
     engines: Sequence[StudiedEngine],
     parameters: Mapping[str, Any],
     placement: Placement,
+    **own_notes: Any,
 ) -> tuple[list[R], int]:
     """`measure` fills in a planned row. Returns the rows in the plan's order, and how many had been saved before."""
+    positions = {row.key: at for at, row in enumerate(planned)}
     with contextlib.ExitStack() as cleanup:
         ledger, done = None, {}
         if placement.out is not None:
-            ledger = cleanup.enter_context(open_ledger(output_path(placement.out), type(planned[0])))
-            done = {row.key: row for row in ledger.resume(parameters, {row.key for row in planned})}
+            folder = output_path(placement.out)
+            notes = Notes(
+                source=subject.source,
+                cabling=cabling_digest(subject.fabric),
+                flags=subject.flags,
+                engines=tuple(engine.flag for engine in engines),
+                warnings=tuple(subject.warnings),
+                planned_runs=len(planned),
+                own=own_notes,
+            )
+            ledger = cleanup.enter_context(open_ledger(folder, type(planned[0])))
+            done = {row.key: row for row in ledger.resume(parameters, attrs.asdict(notes), positions)}
+            if not (done and (folder / FABRIC_FILE).exists()):
+                write_file(folder / FABRIC_FILE, ibnetdiscover.write(subject.fabric))
         resumed = len(done)
         if left := [row for row in planned if row.key not in done]:
             placement.progress("running", resumed, len(planned))
@@ -141,7 +193,7 @@ def run_rows(
             cleanup.callback(finished.close)
             for _, row in finished:
                 if ledger is not None:
-                    ledger.add(row)
+                    ledger.add(row, positions[row.key])
                 done[row.key] = row
                 placement.progress("running", len(done), len(planned))
     return [done[row.key] for row in planned], resumed

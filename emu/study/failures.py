@@ -12,6 +12,7 @@ from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.fabric.model import End, Fabric
 from emu.jobs.run import run
+from emu.routing.contract import Routing
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.recovery import Recovery
@@ -62,14 +63,49 @@ def _harm(row: FailureRow) -> tuple[float, ...]:
     return tuple(-math.inf if figure is None else figure for figure in figures)
 
 
+@attrs.frozen(kw_only=True)
+class Baseline:
+    """The figures of the run with nothing failed."""
+
+    engine: str
+    sound: bool
+    lanes: int
+    max_channel_routes: int
+    bandwidth_gbps: float | None = None
+
+
 @attrs.frozen(kw_only=True, eq=False, repr=False)
 class FailureStudy(Study[FailureRow]):
     KIND: ClassVar[str] = "failures"
 
-    intact: Result
+    baseline: Baseline | None
+    """None only for a stored study that release 0.1.0 did not finish."""
     possible: int
-    """How many sets of parts there are, tried or not."""
+    """How many sets of parts there are, tried or not. Without the fabric, how many were to be tried."""
     _engine: StudiedEngine
+    _intact: Result | None = None
+
+    @classmethod
+    def restored(cls, common: dict[str, Any], engine: StudiedEngine, baseline: Baseline | None) -> "FailureStudy":
+        study = cls(**common, baseline=baseline, possible=common["parameters"]["samples"], engine=engine)
+        failed = {part for row in study.rows for part in row.ends}
+        if not study.has_fabric:
+            return study
+        candidates = parts_of(study.subject.subnet, study.parameters["parts"])
+        if strangers := failed.difference(candidates):
+            raise KeyError(min(strangers))
+        return attrs.evolve(study, possible=math.comb(len(candidates), study.parameters["at_once"]))
+
+    @property
+    def intact(self) -> Result:
+        """The run with nothing failed."""
+        if self._intact is None:
+            raise UsageError("a stored study keeps only the figures of the run with nothing failed, as `baseline`")
+        return self._intact
+
+    @property
+    def intact_routing(self) -> Routing | None:
+        return self._intact.routing if self._intact else None
 
     @functools.cached_property
     def ranking(self) -> list[FailureRow]:
@@ -84,20 +120,15 @@ class FailureStudy(Study[FailureRow]):
         for guid, port in row.ends:
             words += ["--cut", f"{subject.name_of(guid)}:{port}"] if port else ["--fail", subject.name_of(guid)]
         moved = {}
-        if standby := standby_port(subject.subnet, subject.manager_at, row.ends):
+        if not self.has_fabric:
+            moved = {"manager_at": row.standby} if row.standby else {}
+        elif standby := standby_port(subject.subnet, subject.manager_at, row.ends):
             moved["manager_at"] = f"{subject.name_of(standby.guid)}:{standby.port}"
         return subject.command(*words, engine=self._engine.flag, seed=self.parameters["seed"] or None, **moved)
 
     def summary(self) -> dict[str, Any]:
-        intact = self.intact
         return {
-            "intact": {
-                "engine": intact.engine,
-                "sound": intact.sound,
-                "lanes": intact.lanes_needed,
-                "max_channel_routes": intact.verdict.max_channel_routes,
-                "bandwidth_gbps": _Capacity.of(intact).bandwidth_gbps,
-            },
+            "intact": self.baseline and attrs.asdict(self.baseline),
             "cutting_off_hosts": sum(bool(row.hosts_cut_off) for row in self.rows),
             "unsound_runs": sum(not row.sound for row in self.rows),
             "worst": self._with_replay(self.ranking[0]),
@@ -135,13 +166,22 @@ def study_failures(
         FailureStudy.KIND, subject, seed=seed, engine=engine.identity, parts=kinds, at_once=at_once, samples=count
     )
     intact = _intact(subject, engine, seed, progress)
-    measure = functools.partial(_measure, subject, engine, seed, _Capacity.of(intact))
-    rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement)
+    capacity = _Capacity.of(intact)
+    baseline = Baseline(
+        engine=intact.engine,
+        sound=intact.sound,
+        lanes=intact.lanes_needed,
+        max_channel_routes=intact.verdict.max_channel_routes,
+        bandwidth_gbps=capacity.bandwidth_gbps,
+    )
+    measure = functools.partial(_measure, subject, engine, seed, capacity)
+    rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement, intact=attrs.asdict(baseline))
     study = FailureStudy(
         subject=subject,
         parameters=parameters,
         rows=rows,
         resumed=resumed,
+        baseline=baseline,
         intact=intact,
         possible=possible,
         engine=engine,

@@ -39,6 +39,11 @@ class StudyInputs:
     def subnet(self) -> Fabric:
         return self.fabric.subnet(self.manager_at)
 
+    @property
+    def flags(self) -> dict[str, Any]:
+        """The options that were given, as JSON values."""
+        return {name: v if isinstance(v, bool | int | float | None) else str(v) for name, v in self._flags.items()}
+
     def options_with(self, **changes: Any) -> Options:
         return cast(Options, {**self.options, **changes})
 
@@ -107,21 +112,17 @@ def digest_of(parts: Iterable[object]) -> str:
     return digest.hexdigest()[:16]
 
 
+def fabric_digest(fabric: Fabric) -> str:
+    return digest_of(
+        (node.guid, node.kind, node.name, node.port_count, sorted(node.addresses.items()), sorted(node.links.items()))
+        for node in fabric.nodes.values()
+    )
+
+
 def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
     routing = setup.settings.routing
-    nodes = setup.fabric.nodes.values()
     return {
-        "fabric": digest_of(
-            (
-                node.guid,
-                node.kind,
-                node.name,
-                node.port_count,
-                sorted(node.addresses.items()),
-                sorted(node.links.items()),
-            )
-            for node in nodes
-        ),
+        "fabric": fabric_digest(setup.fabric),
         "manager_at": f"{setup.manager_at.guid:#018x}:{setup.manager_at.port}",
         **{option.setting: getattr(setup.settings, option.setting) for option in OPTIONS.values() if option.setting},
         "manager": setup.program and f"{setup.program.__name__}@{_digest_of_code(manager)}",

@@ -1,10 +1,12 @@
 """The file to which each row is added as it finishes, and from which a study resumes.
 
-It is JSON Lines: a header with the study's parameters, then rows in the order in which they finished.
+It is JSON Lines: a header with the study's parameters and notes, then rows in the order in which they finished, each
+with its position in the plan.
 """
 
 import contextlib
 import json
+import shlex
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -14,6 +16,7 @@ import attrs
 
 from emu.base.errors import InputError, LimitError, UsageError
 from emu.base.files import as_output_error
+from emu.base.version import VERSION
 from emu.formats.text import excerpt
 from emu.study.rows import Row
 
@@ -22,6 +25,7 @@ R = TypeVar("R", bound=Row)
 SCHEMA = 1
 FILE_NAME = "rows.jsonl"
 _MAX_LINE_BYTES = 4 << 20
+_POSITION = "position"
 _HEADER_START = b'{"schema"'
 
 
@@ -29,74 +33,111 @@ class Ledger(Generic[R]):
     def __init__(self, stream: BinaryIO, path: Path, row_type: type[R]) -> None:
         self._stream, self._path, self._row_type = stream, path, row_type
 
-    def resume(self, parameters: Mapping[str, Any], keys: Collection[tuple[Any, ...]]) -> list[R]:
+    def resume(
+        self, parameters: Mapping[str, Any], notes: Mapping[str, Any], keys: Collection[tuple[Any, ...]]
+    ) -> list[R]:
         """The rows saved so far. Nothing is changed unless they are of this very study."""
-        header = json.loads(json.dumps({"schema": SCHEMA, "parameters": parameters}))
+        header = json.loads(json.dumps({"schema": SCHEMA, "parameters": parameters, "notes": notes}))
         rows, has_header = [], False
-        for number, record in self._records():
+        for number, record in _records(self._stream, self._path, mend=True):
             if has_header:
-                rows.append(self._row(record, number, keys))
+                rows.append(_row(self._row_type, record, self._path, number, of_this_release=True))
+                if rows[-1].key not in keys:
+                    raise _damaged("it is not a run of this study", self._path, number)
             else:
-                self._require_same(record, header, number)
+                self._require_same(_parameters_in(record, self._path, number), header["parameters"])
                 has_header = True
         if not has_header:
-            self._write(json.dumps(header))
+            _write(self._stream, self._path, json.dumps(header))
         return rows
 
-    def add(self, row: R) -> None:
-        self._write(json.dumps(attrs.asdict(row), separators=(",", ":")))
+    def add(self, row: R, position: int) -> None:
+        _write(self._stream, self._path, json.dumps({_POSITION: position, **attrs.asdict(row)}, separators=(",", ":")))
 
-    def _write(self, line: str) -> None:
-        with as_output_error(self._path):
-            self._stream.write(line.encode() + b"\n")
-            self._stream.flush()
-
-    def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """A last line that a kill cut short is taken off the file."""
-        stream, number = self._stream, 0
-        stream.seek(0)
-        while line := stream.readline(_MAX_LINE_BYTES + 1):
-            number += 1
-            if len(line) > _MAX_LINE_BYTES:
-                raise LimitError(f"the line is longer than {_MAX_LINE_BYTES >> 20} MiB", str(self._path), number)
-            record = _parsed(line)
-            ended = line.endswith(b"\n")
-            if record is not None:
-                yield number, record
-                if not ended:
-                    self._write("")
-            elif not ended and _could_be_cut_short(line, number):
-                stream.seek(stream.truncate(stream.tell() - len(line)))
-            elif line.strip():
-                raise self._damaged("it is not a JSON object", number)
-
-    def _require_same(self, saved: dict[str, Any], header: dict[str, Any], number: int) -> None:
-        old, new = saved.get("parameters"), header["parameters"]
-        if saved.get("schema", SCHEMA) != SCHEMA:
-            cause = f"its format is {excerpt(json.dumps(saved['schema']))}, and this emu reads format {SCHEMA}"
-            raise InputError(cause, str(self._path), number)
-        if not isinstance(old, dict):
-            raise InputError("this is not the header of a study", str(self._path), number)
+    def _require_same(self, old: dict[str, Any], new: dict[str, Any]) -> None:
+        folder = self._path.parent
+        if old.get("emu") != new.get("emu"):
+            raise UsageError(
+                f"{folder} holds a study that emu {excerpt(str(old.get('emu')))} made, which emu {VERSION} cannot"
+                f" resume, as its runs may differ; `{shlex.join(['emu', 'study', 'show', str(folder)])}` opens it, and"
+                " a new study needs another folder"
+            )
         if changed := [name for name in {**new, **old} if old.get(name) != new.get(name)]:
             changed = ["study"] if "study" in changed else changed
             changes = (f"{name} was {json.dumps(old.get(name))}, now {json.dumps(new.get(name))}" for name in changed)
             raise UsageError(
-                f"{self._path.parent} holds a study with other parameters ({'; '.join(changes)});"
+                f"{folder} holds a study with other parameters ({'; '.join(changes)});"
                 " give the same ones to resume it, or another folder"
             )
 
-    def _row(self, record: dict[str, Any], number: int, keys: Collection[tuple[Any, ...]]) -> R:
-        try:
-            row = self._row_type.from_saved(record)
-        except ValueError as error:
-            raise self._damaged(str(error), number) from None
-        if row.key not in keys:
-            raise self._damaged("it is not a run of this study", number)
-        return row
 
-    def _damaged(self, cause: str, number: int) -> InputError:
-        advice = "delete the line and its run will be repeated" if number > 1 else "this is not a saved study"
-        return InputError(f"{cause}; {advice}", str(self._path), number)
+def read(path: Path, row_types: Mapping[str, type[Row]]) -> tuple[dict[str, Any], list[Row]]:
+    """The header, and the rows in the order of the plan. The study may still be running."""
+    header: dict[str, Any] = {}
+    placed: dict[tuple[Any, ...], tuple[int, Row]] = {}
+    try:
+        with path.open("rb") as stream:
+            for number, record in _records(stream, path, mend=False):
+                if not header:
+                    kind, header = str(_parameters_in(record, path, number).get("study")), record
+                    if kind not in row_types:
+                        raise InputError(f"this emu knows no study of the kind {excerpt(kind)}", str(path), number)
+                else:
+                    position = record.get(_POSITION)
+                    row = _row(row_types[kind], record, path, number, of_this_release=False)
+                    placed[row.key] = position if isinstance(position, int) else number, row
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}", str(path)) from None
+    return header, [row for _, row in sorted(placed.values(), key=lambda each: each[0])]
+
+
+def _write(stream: BinaryIO, path: Path, line: str) -> None:
+    with as_output_error(path):
+        stream.write(line.encode() + b"\n")
+        stream.flush()
+
+
+def _records(stream: BinaryIO, path: Path, *, mend: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A last line that a kill cut short is left out, and with `mend` it is taken off the file."""
+    number = stream.seek(0)
+    while line := stream.readline(_MAX_LINE_BYTES + 1):
+        number += 1
+        if len(line) > _MAX_LINE_BYTES:
+            raise LimitError(f"the line is longer than {_MAX_LINE_BYTES >> 20} MiB", str(path), number)
+        record = _parsed(line)
+        ended = line.endswith(b"\n")
+        if record is not None:
+            yield number, record
+            if mend and not ended:
+                _write(stream, path, "")
+        elif not ended and _could_be_cut_short(line, number):
+            if mend:
+                stream.seek(stream.truncate(stream.tell() - len(line)))
+            return
+        elif line.strip():
+            raise _damaged("it is not a JSON object", path, number)
+
+
+def _parameters_in(header: dict[str, Any], path: Path, number: int) -> dict[str, Any]:
+    if header.get("schema", SCHEMA) != SCHEMA:
+        cause = f"its format is {excerpt(json.dumps(header['schema']))}, and this emu reads format {SCHEMA}"
+        raise InputError(cause, str(path), number)
+    if not isinstance(parameters := header.get("parameters"), dict):
+        raise InputError("this is not the header of a study", str(path), number)
+    return parameters
+
+
+def _row(row_type: type[R], record: dict[str, Any], path: Path, number: int, *, of_this_release: bool) -> R:
+    record.pop(_POSITION, None)
+    try:
+        return row_type.from_saved(record, of_this_release=of_this_release)
+    except ValueError as error:
+        raise _damaged(str(error), path, number) from None
+
+
+def _damaged(cause: str, path: Path, number: int) -> InputError:
+    advice = "delete the line and its run will be repeated" if number > 1 else "this is not a saved study"
+    return InputError(f"{cause}; {advice}", str(path), number)
 
 
 @contextlib.contextmanager

@@ -117,6 +117,13 @@ class OrderStudy(Study[OrderRow]):
 
     _engines: Mapping[str, StudiedEngine]
 
+    @classmethod
+    def restored(cls, common: dict[str, Any], engines: Sequence[StudiedEngine]) -> "OrderStudy":
+        study = cls(**common, engines=_by_name(engines))
+        if strangers := {row.engine for row in study.rows} - study._engines.keys():
+            raise KeyError(min(strangers))
+        return study
+
     @property
     def overall(self) -> Runs:
         return Runs(self.rows)

@@ -36,8 +36,22 @@ class OriginRow(Row):
 class OriginStudy(Study[OriginRow]):
     KIND: ClassVar[str] = "origin"
 
-    mesh: Mesh
+    _mesh: Mesh | None
     _engine: StudiedEngine
+
+    @classmethod
+    def restored(cls, common: dict[str, Any], engine: StudiedEngine) -> "OriginStudy":
+        study = cls(**common, mesh=find_mesh(common["subject"].subnet), engine=engine)
+        guids = {int(row.guid, 16) for row in study.rows}
+        if study.has_fabric and not (study._mesh and guids <= study._mesh.coordinates.keys()):
+            raise KeyError("an origin")
+        return study
+
+    @property
+    def mesh(self) -> Mesh:
+        if self._mesh is None:
+            raise UsageError("the fabric of this stored study was not found, so its mesh is not known")
+        return self._mesh
 
     @property
     def best(self) -> OriginRow:
@@ -63,8 +77,8 @@ class OriginStudy(Study[OriginRow]):
 
     def summary(self) -> dict[str, Any]:
         return {
-            "mesh_dims": list(self.mesh.dims),
-            "damage": self.mesh.damage or None,
+            "mesh_dims": self._mesh and list(self._mesh.dims),
+            "damage": (self._mesh and self._mesh.damage) or None,
             "lanes": {str(lanes): count for lanes, count in tally(row.lanes for row in self.rows).items()},
             "by_distance": [
                 {"defect_distance": hops, "origins": len(rows)}

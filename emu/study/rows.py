@@ -3,8 +3,8 @@
 import csv
 import io
 import typing
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
 
@@ -14,6 +14,8 @@ from emu.fabric.tables import Tables
 from emu.routing.contract import TooManyLanesError
 from emu.scenario.result import Result
 from emu.verify.checker import check
+
+A = TypeVar("A", bound=attrs.AttrsInstance)
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -55,24 +57,34 @@ class Row:
         return {name: values[name] for name in self.KEY} | own | values | {"error": error}
 
     @classmethod
-    def from_saved(cls, saved: Mapping[str, Any]) -> Self:
-        """The inverse of `attrs.asdict`. Raises ValueError."""
+    def from_saved(cls, saved: Mapping[str, Any], *, of_this_release: bool = True) -> Self:
+        """The inverse of `attrs.asdict`. Another release may have had other fields. Raises ValueError."""
         fields = attrs.fields_dict(cls)
-        if odd := sorted(saved.keys() ^ fields.keys()):
+        if of_this_release and (odd := sorted(saved.keys() ^ fields.keys())):
             raise ValueError(f"the field {odd[0]!r} is {'missing' if odd[0] in fields else 'unknown'}")
-        for name, value in saved.items():
-            if not _fits(value, fields[name].type) or (name not in cls.KEY and _is_absurd(value)):
-                raise ValueError(f"the field {name!r} holds the wrong kind of value")
-        if len({saved[name] is None for name in ("lanes", "max_channel_routes", "routes_digest")}) > 1:
+        row = from_saved(cls, saved, any_size=cls.KEY)
+        if len({row.lanes is None, row.max_channel_routes is None, row.routes_digest is None}) > 1:
             raise ValueError("it has only some of a routing's figures")
-        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.items()}
-        return cls(**values)
+        return row
+
+
+def from_saved(kind: type[A], saved: Mapping[str, Any], any_size: Collection[str] = ()) -> A:
+    """A record from its JSON form, with the types checked and unknown fields left out. Raises ValueError."""
+    values: dict[str, Any] = {}
+    for name, field in attrs.fields_dict(kind).items():
+        if name in saved:
+            if not _fits(value := saved[name], field.type) or (name not in any_size and _is_absurd(value)):
+                raise ValueError(f"the field {name!r} holds the wrong kind of value")
+            values[name] = tuple(value) if isinstance(value, list) else value
+        elif field.default is attrs.NOTHING:
+            raise ValueError(f"the field {name!r} is missing")
+    return kind(**values)
 
 
 def _fits(value: object, kind: Any) -> bool:
     if typing.get_origin(kind) is tuple:
         return isinstance(value, list) and all(_fits(item, typing.get_args(kind)[0]) for item in value)
-    return isinstance(value, kind)
+    return isinstance(value, dict if typing.get_origin(kind) is dict else kind)
 
 
 def _is_absurd(value: object) -> bool:

@@ -44,16 +44,17 @@ class FailureView(StudyView[FailureStudy]):
             yield f"This is a sample: {len(study.rows):,} of the {total} possible failures."
 
     def _healing(self, measured: Sequence[FailureRow]) -> Iterator[str]:
-        intact, lanes = self.study.intact, max(measured, key=lambda row: row.lanes or 0)
-        if not intact.sound:
+        intact, lanes = self.study.baseline, max(measured, key=lambda row: row.lanes or 0)
+        sound_before = intact is None or intact.sound
+        if intact and not sound_before:
             yield f"The routes of {intact.engine} are not sound even with nothing failed."
         elif unsound := [row for row in measured if not row.sound]:
             yield f"After {counted(len(unsound), 'failure')}, such as {unsound[0].name}, what is left is not sound."
         elif self.study.sound:
             yield "After every failure, the manager healed what was left."
-        if (lanes.lanes or 0) > intact.lanes_needed:
-            yield f"The lanes needed rise from {intact.lanes_needed} to as many as {lanes.lanes}, without {lanes.name}."
-        if loops := sum(bool(row.loop_while_healing) for row in measured) * intact.sound:
+        if intact and (lanes.lanes or 0) > intact.lanes:
+            yield f"The lanes needed rise from {intact.lanes} to as many as {lanes.lanes}, without {lanes.name}."
+        if loops := sum(bool(row.loop_while_healing) for row in measured) * sound_before:
             yield f"In {counted(loops, 'recovery', 'recoveries')} the half-programmed tables held a loop."
         if standbys := sum(row.standby is not None for row in measured):
             yield f"For {counted(standbys, 'failure')} that would kill or strand the manager, a standby took over."
@@ -127,7 +128,7 @@ class FailureView(StudyView[FailureStudy]):
 
     def _drawing(self, measured: list[FailureRow]) -> Iterator[Section]:
         fabric = self.study.subject.subnet
-        if (layout := lay_out(fabric, self.study.intact.routing)) is None:
+        if (layout := lay_out(fabric, self.study.intact_routing)) is None:
             return
         pictures = {}
         for name, title, wording in (

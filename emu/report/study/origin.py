@@ -31,9 +31,9 @@ class OriginView(StudyView[OriginStudy]):
             yield f"For the load, but not for the lanes: every origin needs {counted(int(lanes.most), 'lane')}."
         else:
             yield f"No: every origin needs {counted(int(lanes.most), 'lane')}, and loads the busiest link alike."
-        if study.mesh.is_intact:
+        if study.has_fabric and study.mesh.is_intact:
             yield f"The {study.mesh.shape} is intact, so there is no defect to measure a distance from."
-        else:
+        elif study.has_fabric:
             yield f"The {study.mesh.shape} has {study.mesh.damage}."
         if study.best.badness() < study.worst.badness():
             fewest = f"{sum(row.lanes == lanes.least for row in study.rows):,} of {counted(len(study.rows), 'origin')}"
@@ -74,10 +74,11 @@ class OriginView(StudyView[OriginStudy]):
     def sections(self) -> Iterator[Section]:
         study, rows = self.study, [row for row in self.study.rows if not row.failed]
         note = "Each tile is a switch, and shows the result of taking it as the origin."
-        yield Section(f"The {study.mesh.shape}, origin by origin", note, self._maps())
+        if study.has_fabric:
+            yield Section(f"The {study.mesh.shape}, origin by origin", note, self._maps())
         limits = {"lanes": study.subject.max_lanes}
         measures = {name: Measure(title, limit=limits.get(name)) for name, title in _TITLES.items()}
-        if rows and not study.mesh.is_intact:
+        if rows and study.by_distance:
             panels = [
                 (measure, [(row.defect_distance or 0, getattr(row, name) or 0) for row in rows])
                 for name, measure in measures.items()

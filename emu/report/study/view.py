@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import ClassVar, Generic
 
 from emu.base.text import counted
+from emu.base.version import VERSION
 from emu.report.fabric import describe_fabric
 from emu.report.graphics.scales import number
 from emu.report.page import Page, Section, Table
@@ -44,7 +45,7 @@ class StudyView(abc.ABC, Generic[S]):
         return Page(
             title=self.TITLE,
             subject=self._subject(),
-            answer=[*self.answer(), *self._errors()],
+            answer=[*self.answer(), *self._errors(), *self._reservations()],
             good=self.study.sound,
             tiles=self.tiles(),
             sections=list(self.sections()),
@@ -57,7 +58,7 @@ class StudyView(abc.ABC, Generic[S]):
         print_line()
         print_table(*self.table())
         print_line()
-        headline, *sentences = (*self.answer(), *self._errors())
+        headline, *sentences = (*self.answer(), *self._errors(), *self._reservations())
         print_line(self.TITLE)
         print_verdict(headline, self.study.sound)
         for sentence in sentences:
@@ -72,8 +73,20 @@ class StudyView(abc.ABC, Generic[S]):
         return f"{word} ({counted(row.lanes, 'lane')}, load {row.max_channel_routes:,})"
 
     def _subject(self) -> str:
-        subject = self.study.subject
-        return f"{describe_fabric(subject.subnet, subject.source)}; {counted(len(self.study.rows), 'run')}"
+        study, subject = self.study, self.study.subject
+        fabric = describe_fabric(subject.subnet, subject.source) if study.has_fabric else subject.source
+        return f"{fabric}; {counted(len(study.rows), 'run')}" + ", unfinished" * (not study.finished)
+
+    def _reservations(self) -> Iterator[str]:
+        """About a stored study."""
+        study, release = self.study, self.study.parameters.get("emu")
+        if not study.finished:
+            total = f"{study.planned_runs:,}" if study.planned_runs else "its"
+            yield f"The study is unfinished: this is from {len(study.rows):,} of {total} runs."
+        if release != VERSION:
+            yield f"It was made by emu {release}, and only that release repeats its runs exactly."
+        if not study.has_fabric:
+            yield "Its fabric was not found, so there is no drawing, and commands name nodes by GUID."
 
     def _errors(self) -> Iterator[str]:
         errors = collections.Counter(row.error for row in self.study.rows if row.failed)

@@ -1,0 +1,176 @@
+"""Opening a study's folder without running anything, and without changing it.
+
+The rows and the parameters are in the ledger. Its header also has notes, and the fabric lies beside it. Release 0.1.0
+kept neither, so its notes are pieced together from the parameters and from study.json, if the study got that far.
+"""
+
+import contextlib
+import itertools
+import json
+import math
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from emu.base.errors import EmuError, InputError, UsageError
+from emu.base.files import PathLike
+from emu.fabric.model import End, Fabric
+from emu.fabric.spec import is_spec
+from emu.formats.fabrics.load import load_fabric
+from emu.formats.text import read_text
+from emu.scenario.options import FILE_OPTIONS, OPTIONS, flag_of
+from emu.study import ledger
+from emu.study.base import FABRIC_FILE, SUMMARY_FILE, Notes, Study, cabling_digest
+from emu.study.failures import Baseline, FailureRow, FailureStudy
+from emu.study.inputs import StudiedEngine, StudyInputs, fabric_digest
+from emu.study.order import OrderRow, OrderStudy, Setting
+from emu.study.origin import OriginRow, OriginStudy
+from emu.study.rows import Row, from_saved
+
+T = TypeVar("T")
+
+_ROW_TYPES: dict[str, type[Row]] = {"order": OrderRow, "failures": FailureRow, "origin": OriginRow}
+_NS_PER_S = 1e9
+
+
+def load_study(folder: PathLike) -> Study[Any]:
+    """The study that `out=folder` saved, finished or not, and whichever release made it."""
+    path = Path(folder, ledger.FILE_NAME)
+    if not os.path.isfile(path):  # noqa: PTH113 (Path raises on a name that is too long)
+        raise InputError(f"this is not the folder of a study: it has no {ledger.FILE_NAME}", os.fspath(folder))
+    header, rows = ledger.read(path, _ROW_TYPES)
+    if not rows:
+        raise InputError("the study was stopped before any run had finished", os.fspath(folder))
+    try:
+        study = _study_from(Path(folder), header, rows)
+        study.to_json()  # so that rows which do not fit the header are refused here, and not halfway through a report
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, UsageError) as error:
+        raise InputError(f"the header is damaged, or the rows are not its own ({error})", str(path), 1) from None
+    return study
+
+
+def _study_from(folder: Path, header: Mapping[str, Any], rows: list[Any]) -> Study[Any]:
+    parameters = header["parameters"]
+    if "notes" in header:
+        notes = from_saved(Notes, header["notes"])
+        fabric = _fabric_in(folder / FABRIC_FILE)
+        fabric = fabric if fabric is not None and cabling_digest(fabric) == notes.cabling else None
+    else:
+        notes, fabric = _notes_of_first_release(folder, parameters, rows)
+    for name in ("seed", "max_lanes", *("samples", "at_once") * (parameters["study"] == "failures")):
+        if not isinstance(parameters[name], int):
+            raise TypeError(f"{name} is not a whole number")
+    subject = (StudyInputs if fabric else _InputsWithoutFabric)(
+        fabric or Fabric(),
+        notes.source,
+        {},
+        _manager_at(parameters),
+        parameters["max_lanes"],
+        parameters,
+        list(notes.warnings),
+        notes.flags,
+    )
+    common: dict[str, Any] = {"subject": subject, "parameters": parameters, "rows": rows, "resumed": 0}
+    common["planned_runs"] = notes.planned_runs
+    engines = [_NamedEngine(*each) for each in zip(_listed(parameters["engine"]), notes.engines, strict=True)]
+    match parameters["study"]:
+        case "order":
+            return OrderStudy.restored(common, engines)
+        case "failures":
+            baseline = from_saved(Baseline, notes.own["intact"]) if "intact" in notes.own else None
+            return FailureStudy.restored(common, engines[0], baseline)
+    return OriginStudy.restored(common, engines[0])
+
+
+class _InputsWithoutFabric(StudyInputs):
+    @property
+    def subnet(self) -> Fabric:
+        return self.fabric
+
+    def name_of(self, guid: int) -> str:
+        return f"{guid:#018x}"
+
+
+class _NamedEngine(StudiedEngine):
+    """Its file is not opened: looking at a study runs nobody's code."""
+
+    def __init__(self, identity: str, flag: str) -> None:
+        self.identity, self.name, self.flag = identity, identity.partition("@")[0], flag
+
+
+def _listed(value: T | list[T]) -> list[T]:
+    return value if isinstance(value, list) else [value]
+
+
+def _manager_at(parameters: Mapping[str, Any]) -> End:
+    guid, port = parameters["manager_at"].split(":")
+    return End(int(guid, 16), int(port))
+
+
+def _fabric_in(source: PathLike) -> Fabric | None:
+    """A pipe or standard input would never end."""
+    with contextlib.suppress(EmuError):
+        if source != "-" and (os.path.isfile(source) or is_spec(os.fspath(source))):  # noqa: PTH113
+            return load_fabric(source)
+    return None
+
+
+def _notes_of_first_release(folder: Path, parameters: dict[str, Any], rows: list[Any]) -> tuple[Notes, Fabric | None]:
+    """Also puts the rows in the order of the plan. The fabric is found if it still is where the study read it."""
+    summary: dict[str, Any] = {}
+    with contextlib.suppress(EmuError, ValueError, RecursionError):
+        if (folder / SUMMARY_FILE).is_file():
+            saved = json.loads(read_text(folder / SUMMARY_FILE))
+            summary = saved if isinstance(saved, dict) and saved.get("parameters") == parameters else {}
+    words = shlex.split(summary["worst"]["replay"]) if summary else ["emu", "run", "FABRIC"]
+    fabric = _fabric_in(words[2]) if summary else None
+    fabric = fabric if fabric is not None and fabric_digest(fabric) == parameters["fabric"] else None
+    planned = summary.get("runs", parameters.get("samples"))
+    if parameters["study"] == "order":
+        planned = parameters["seeds"] * math.prod(len(parameters.get(name, [0])) for name in Setting._fields)
+    _sort_as_planned(rows, parameters, summary)
+    identities = _listed(parameters["engine"])
+    run_warnings = ["rarer warnings", *(text for row in rows for text in row.warnings)]
+    notes = Notes(
+        source=words[2],
+        cabling="",
+        flags=_flags_of_first_release(parameters, words, fabric, moved=bool(summary.get("worst", {}).get("standby"))),
+        engines=tuple(f"FILE.py:{each.partition('@')[0]}" if "@" in each else each for each in identities),
+        warnings=tuple(text for text in summary.get("warnings", ()) if not text.endswith(tuple(run_warnings))),
+        planned_runs=planned,
+        own={"intact": summary["intact"]} if "intact" in summary else {},
+    )
+    return notes, fabric
+
+
+def _flags_of_first_release(
+    parameters: Mapping[str, Any], replay: list[str], fabric: Fabric | None, *, moved: bool
+) -> dict[str, Any]:
+    """`replay` is a saved command, which alone knows the names of files. In it the manager may have been `moved`."""
+    given = dict(itertools.pairwise(replay))
+    flags: dict[str, Any] = {}
+    for name, option in OPTIONS.items():
+        value: Any = parameters.get(option.setting or name)
+        if value is None or isinstance(value, list) or name == "engine":
+            continue
+        if name in FILE_OPTIONS:
+            value = given.get(flag_of(name), "FILE")
+        elif name == "origin" and isinstance(value, int):
+            value = given.get(flag_of(name), f"{value:#018x}")
+        flags[name] = float(value) / _NS_PER_S if name.endswith("_s") else value
+    if fabric is not None and fabric.default_manager_port() == _manager_at(parameters):
+        del flags["manager_at"]
+    elif replay[2:] != ["FABRIC"] and not moved:
+        flags["manager_at"] = given.get(flag_of("manager_at"))
+    return flags
+
+
+def _sort_as_planned(rows: list[Any], parameters: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
+    if not summary and parameters["study"] == "order":
+        rows.sort(key=lambda row: row.seed)
+    elif summary:
+        key = [name for name in rows[0].KEY if name in summary["rows"][0]]
+        places = {tuple(record[name] for name in key): at for at, record in enumerate(summary["rows"])}
+        rows.sort(key=lambda row: places[tuple(getattr(row, name) for name in key)])
