@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import csv
 import functools
 import gzip
 import io
@@ -81,6 +82,10 @@ def statements(text: str) -> Iterator[tuple[int, list[str]]]:
     for number, line in numbered_lines(text):
         if words := line.partition("#")[0].replace(",", " ").replace(";", " ").split():
             yield number, words
+
+
+def csv_cells(line: str, delimiter: str = ",") -> list[str]:
+    return next(csv.reader([line.replace("\r", " ")], delimiter=delimiter, skipinitialspace=True), [])
 
 
 @functools.lru_cache(maxsize=64)

@@ -80,6 +80,14 @@ def test_iblinkinfo_before_a_manager_has_run_is_joined_by_names():
         parse_fabric(twins)
 
 
+def test_ibdiagnets_iblinkinfo_has_labels_for_ports():
+    text = LINK_INFO.replace(" 3  1[", " 3  B94D0F1/1/1[")
+    for port, label in enumerate(["1/1/1", "1/1/2", "1/2/1", "1/2/2"], 1):
+        text = text.replace(f" 1  {port}[", f" 1  {label}[")
+    fabric = parse_fabric(text)
+    assert essence(fabric) == essence(parse_fabric(SITE)) and fabric.end("leaf-1:1/2/1").port == 3
+
+
 def test_iblinkinfo_of_the_switches_alone_and_of_a_silent_port():
     text = LINK_INFO[: LINK_INFO.index("CA:")].replace('5  2[  ] "old HCA-1" ( )', '"Port not available"')
     fabric = parse_fabric(text)
@@ -115,6 +123,12 @@ def test_a_cabling_list_matches_the_floor_by_name(text):
     plan = parse_fabric(text)
     assert (len(plan.switches), len(plan.hosts), plan.cable_count, plan.warnings) == (2, 3, 4, [])
     assert not emu.diff(plan, parse_fabric(SITE), by="name") and not emu.diff(plan, parse_fabric(NET_DUMP), by="name")
+
+
+def test_ufms_cabling_list():
+    titles = "#StartDevice,StartPort,EndDevice,EndPort,LinkType\n"
+    plan = parse_fabric(titles + "N1,N1 ibp1s0,TOR,Port 3, Data\nTOR,Port 21,BIG,Blade 6_Port 2/20,Data\n")
+    assert [plan.label(plan.cable(port).b) for port in ("TOR:3", "TOR:21")] == ["N1 ibp1s0:1", "BIG/L06/U2:20"]
 
 
 def test_a_cabling_list_may_state_rates():

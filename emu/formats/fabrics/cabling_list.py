@@ -1,7 +1,6 @@
 """A cabling list as a spreadsheet saves it: a row for each cable, with the name and the port of either end."""
 
 import collections
-import csv
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from emu.base.errors import InputError
 from emu.base.limits import MAX_PORTS
 from emu.fabric.model import Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, rate_of
-from emu.formats.text import excerpt, numbered_lines
+from emu.formats.text import csv_cells, excerpt, numbered_lines
 
 SIGNATURE = re.compile(r"[,;\t]")
 
@@ -21,6 +20,7 @@ _NODE_TITLE = re.compile(r"node|dev|name|switch|host|leaf|spine|from|source|src|
 _OTHER_TITLE = re.compile(r"rack|row\b|type|guid|\blid\b|cable|length|label|model|location|room|\bu\b|\bru\b|elevation")
 _NUMBER = re.compile(r"(?:port|p)?\s*+0*([0-9]{1,3})(?:[.,]0+)?", re.IGNORECASE)
 _LABEL = re.compile(r"(?:port\s*+)?((?:[0-9]{1,3}/){1,3}[0-9]{1,3}|sw[0-9]{1,3}p[0-9](?:s[0-9])?)", re.IGNORECASE)
+_BLADE = re.compile(r"blade ([0-9]{1,2})_port ([0-9])/([0-9]{1,3})", re.IGNORECASE)
 _TWIN_PORT = re.compile(r"(?:1/|sw)?([0-9]+)[/p]([12])")
 _ADAPTER = re.compile(r"(?:(\S+)\s+)?((?:HCA-|mlx[0-9]_|ib)\w+)(?:[:/]([12]))?", re.IGNORECASE)
 _WIDTH = re.compile(r"\s*([0-9]{1,2})(?![0-9])")
@@ -98,8 +98,7 @@ def _layout(line: str) -> _Layout | None:
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    rows = csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
-    return [" ".join(cell.split()) for cell in next(rows, [])]
+    return [" ".join(cell.split()) for cell in csv_cells(line, delimiter)]
 
 
 def _titles(cells: list[str]) -> list[str]:
@@ -120,6 +119,8 @@ def _plug(cells: list[str], name_at: int, port_at: int | None) -> _Plug | None:
         return _Plug(name, int(number[1]))
     if label := _LABEL.fullmatch(port):
         return _Plug(name, label[1])
+    if blade := _BLADE.fullmatch(port):  # UFM's way to name a chip on a director's line card, and its port
+        return _Plug(f"{name}/L{blade[1]:0>2}/U{blade[2]}", int(blade[3]))
     if adapter := _ADAPTER.fullmatch(port):  # a machine's "port" is an adapter, which is a node of its own
         return _Plug(f"{adapter[1] or name} {adapter[2]}", int(adapter[3] or 1))
     return None

@@ -1,6 +1,5 @@
 """ibdiagnet2.db_csv: tables of comma-separated values, each between `START_NAME` and `END_NAME`."""
 
-import csv
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from emu.base.enums import NodeKind, PortState, Speed
 from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, address_of
-from emu.formats.text import excerpt
+from emu.formats.text import csv_cells, excerpt
 
 SIGNATURE = re.compile(r'^[^\S\n]*+"?START_NODES\b', re.MULTILINE)
 
@@ -57,6 +56,8 @@ def parse(text: str, source: str) -> Fabric:
         near, far = ((_node_of(draft, row, f"NodeGuid{side}"), row.number(f"PortNum{side}")) for side in "12")
         for (node, port), other in ((near, far), (far, near)):
             draft.claim(node, port, *other, rates.get((node.guid, port), Rate(None, None)), row.place)
+    for row in _table(text, source, "SWITCHES", needed=False):
+        _node_of(draft, row, "NodeGUID").enhanced_port0 = row.number("ENP0", 0) == 1
     for host in draft.nodes.values():
         if not host.is_switch:
             host.addresses = {port: address for port, address in host.addresses.items() if port in host.links}
@@ -99,7 +100,7 @@ def _table(text: str, source: str, name: str, *, needed: bool = True) -> Iterato
     for number, line in enumerate(text[at : closing.start()].split("\n"), text.count("\n", 0, at)):
         if not (line := line.strip()).strip(",") or line[0] == "#":
             continue
-        cells = next(csv.reader([line.replace("\0", "")], skipinitialspace=True))
+        cells = csv_cells(line)
         if not columns:
             columns = [cell.strip().lower() for cell in cells]
             continue

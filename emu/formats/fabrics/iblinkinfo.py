@@ -1,4 +1,7 @@
-"""The output of iblinkinfo, plain or with `-l`: a line for each port, with both ends of its cable."""
+"""The output of iblinkinfo, plain or with `-l`: a line for each port, with both ends of its cable.
+
+ibdiagnet2.iblinkinfo has the plain form, with labels such as `1/2/1` in place of some port numbers.
+"""
 
 import collections
 import re
@@ -9,25 +12,26 @@ from emu.base.errors import InputError
 from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.model import End, Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, rate_of
-from emu.formats.fabrics.node_guids import infer_node_guids
+from emu.formats.fabrics.inference import AdapterPort, host_port_number, infer_node_guids, is_named_as_a_switch
 from emu.formats.text import excerpt, numbered_lines
 
 SIGNATURE = re.compile(r"\][^\S\n]*+==\(")
 
 _GUID = r"0x([0-9a-fA-F]{1,16}+)"
-_LID_AND_PORT = r"([0-9]{1,5}+)\s++([0-9]{1,3}+)\s*+\[[^\]]*+\]"
+_LID_AND_PORT = r"([0-9]{1,5}+)\s++([\w/]{1,40}+)\s*+\[[^\]]*+\]"
 _HEADING = re.compile(rf"Switch:?\s++{_GUID}\s?(.*):$|(CA|Router):\s?(.*):$")
 _NEAR = re.compile(rf'(?:{_GUID}\s*+(?:"(.*)"\s*+)?)?{_LID_AND_PORT}\s*+==\(')
 _LINK = re.compile(r"\s*+(?:([0-9?]{1,2})[xX])?(.{0,60}?)(Down|Init\w*|Armed|Active\w*)\s*+/.{0,80}?==>\s*+")
 _FAR = re.compile(rf'(?:{_GUID}\s++)?{_LID_AND_PORT}\s*+"(.*)"[^"]*+$')
 _NO_FAR = re.compile(r'(?:0x0*\s++)?\[\s*+\]\s*+""|"Port not available"')
-_ROW_START = re.compile(r"0x[0-9a-fA-F]{8}|[0-9]++\s++[0-9]++\[")
+_ROW_START = re.compile(r"0x[0-9a-fA-F]{8}|[0-9]++\s++[\w/]++\[")
+_SWITCH = NodeKind.SWITCH
 _KINDS = {"CA": NodeKind.HOST, "Router": NodeKind.ROUTER}
 
 
 class _Port(NamedTuple):
     lid: int
-    number: int
+    label: str
     name: str
     guid: int
     """The port's, or 0 if the line does not give it."""
@@ -47,28 +51,36 @@ def parse(text: str, source: str) -> Fabric:
     draft = Draft()
     rows = _with_far_guids(_read_rows(draft, text, source), draft)
     kinds = _kinds(rows)
-    ends = [(port, row) for row in rows for port in (row.near, row.far) if port is not None]
-    adapters = {
-        (port.guid, port.number, row.rate.speed) for port, row in ends if kinds[port.guid] is not NodeKind.SWITCH
-    }
-    node_guids = infer_node_guids(adapters)
+    labels = _labels(rows, kinds)
+
+    def number_of(port: _Port) -> int:
+        return labels.get(port.guid, {}).get(port.label) or host_port_number(port.label)
+
+    ends = ((port, row.rate.speed) for row in rows for port in (row.near, row.far) if port is not None)
+    node_guids = infer_node_guids(
+        {
+            AdapterPort(end.guid, number_of(end), speed, end.name)
+            for end, speed in ends
+            if kinds[end.guid] is not _SWITCH
+        }
+    )
     listed = {row.near.guid for row in rows}
 
     def node_of(port: _Port, place: Place) -> Node:
         guid = node_guids.get(port.guid, port.guid)
-        node = Node(guid, kinds[port.guid], port.name, max(port.number, 1), guid)
+        node = Node(guid, kinds[port.guid], port.name, max(number_of(port), 1), guid, port_labels=labels.get(guid))
         if port.guid not in listed:
             draft.rebuilt.add(guid)
-        return draft.mention(node, port.number, address_of(port.guid, port.lid), place)
+        return draft.mention(node, number_of(port), address_of(port.guid, port.lid), place)
 
     nodes = [node_of(row.near, row.place) for row in rows]
     for node, (near, far, _, rate, state, place) in zip(nodes, rows, strict=True):
         if far is not None:
-            draft.claim(node, near.number, node_of(far, place), far.number, rate, place)
+            draft.claim(node, number_of(near), node_of(far, place), number_of(far), rate, place)
             if not state.startswith("Active"):
-                draft.inactive.add(End(node.guid, near.number))
+                draft.inactive.add(End(node.guid, number_of(near)))
         elif state != "Down":
-            draft.unanswered.append(End(node.guid, near.number))
+            draft.unanswered.append(End(node.guid, number_of(near)))
     return draft.finish()
 
 
@@ -76,7 +88,7 @@ def _read_rows(draft: Draft, text: str, source: str) -> list[_Row]:
     rows = []
     kind, heading_guid, heading_name = None, 0, ""
     for number, line in numbered_lines(text):
-        line, place = line.strip(), (source, number)
+        line, place = line.replace("\xa0", " ").strip(), (source, number)  # as pasted from a mail
         if heading := _HEADING.match(line):
             kind = _KINDS.get(heading[3], NodeKind.SWITCH)
             heading_guid, heading_name = int(heading[1] or "0", 16), heading[2] or heading[4] or ""
@@ -86,8 +98,8 @@ def _read_rows(draft: Draft, text: str, source: str) -> list[_Row]:
                 raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
             if not (guid := int(near[1], 16) if near[1] else heading_guid):
                 raise InputError("this port belongs to no node: a Switch or CA line must come first", *place)
-            own = _Port(_lid(near[3]), int(near[4]), heading_name if near[2] is None else near[2].lstrip(), guid)
-            other = far and _Port(_lid(far[2]), int(far[3]), far[4], int(far[1] or "0", 16))
+            own = _Port(_lid(near[3]), near[4], heading_name if near[2] is None else near[2].lstrip(), guid)
+            other = far and _Port(_lid(far[2]), far[3], far[4], int(far[1] or "0", 16))
             rate = rate_of(link[1] or "", link[2].strip())
             rows.append(
                 _Row(own, None if link[3] == "Down" else other, kind if near[2] is None else None, rate, link[3], place)
@@ -121,7 +133,7 @@ def _with_far_guids(rows: list[_Row], draft: Draft) -> list[_Row]:
                     *row.place,
                 )
             # A node without LID or line of its own is known by nothing but its cable.
-            known_by = f"{far.name} {far.lid}" if far.lid else f"{far.name} {row.near.guid} {row.near.number}"
+            known_by = f"{far.name} {far.lid}" if far.lid else f"{far.name} {row.near.guid} {row.near.label}"
             row = row._replace(
                 far=far._replace(guid=min(guids, default=0) or draft.made_up_guid(NodeKind.HOST, known_by))
             )
@@ -129,15 +141,24 @@ def _with_far_guids(rows: list[_Row], draft: Draft) -> list[_Row]:
     return joined
 
 
-def _marks(port: _Port) -> tuple[int, int, str]:
-    return port.lid, port.number, port.name.strip()
+def _marks(port: _Port) -> tuple[int, str, str]:
+    return port.lid, port.label, port.name.strip()
 
 
 def _kinds(rows: list[_Row]) -> dict[int, NodeKind]:
     """By port GUID. Where no heading says, a switch is what has one GUID on several ports, or a port above 2."""
-    numbers: dict[int, set[int]] = collections.defaultdict(set)
-    for near, far, *_ in rows:
-        for port in (near, far) if far else (near,):
-            numbers[port.guid].update((port.number, 0) if port.name.startswith("MF0;") else (port.number,))
-    kinds = {guid: NodeKind.SWITCH if len(own) > 1 or max(own) > 2 else NodeKind.HOST for guid, own in numbers.items()}
+    ports = [port for row in rows for port in (row.near, row.far) if port is not None]
+    kinds, first_labels = {port.guid: NodeKind.HOST for port in ports}, dict[int, str]()
+    for _, label, name, guid in ports:
+        if first_labels.setdefault(guid, label) != label or host_port_number(label) > 2 or is_named_as_a_switch(name):
+            kinds[guid] = _SWITCH
     return kinds | {row.near.guid: row.kind for row in rows if row.kind}
+
+
+def _labels(rows: list[_Row], kinds: dict[int, NodeKind]) -> dict[int, dict[str, int]]:
+    """For each switch that has labels. Its lines, those of ports that are down included, come in the ports' order."""
+    labels: dict[int, dict[str, int]] = {}
+    for port in (row.near for row in rows if kinds[row.near.guid] is _SWITCH):
+        own = labels.setdefault(port.guid, {})
+        own.setdefault(port.label, len(own) + 1)
+    return {guid: own for guid, own in labels.items() if not all(map(str.isdecimal, own))}

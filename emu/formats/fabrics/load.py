@@ -19,7 +19,7 @@ from emu.formats.text import read_text, source_name, without_colours
 _MAX_LINES = MAX_FABRIC_FILE_BYTES // 32
 _READERS = ("ibnetdiscover", "port_list", "subnet_list", "db_csv", "net_dump", "iblinkinfo")
 """Modules with a SIGNATURE and a `parse`. Each is imported in its turn, as compiling patterns takes time."""
-_IN_A_FOLDER = ("fabric.net", "*.db_csv", "*.ibnetdiscover", "opensm-subnet.lst", "*.lst", "*.net_dump")
+_IN_A_FOLDER = ("fabric.net", "*.db_csv", "*.ibnetdiscover", "opensm-subnet.lst", "*.lst", "*.net_dump", "*.iblinkinfo")
 """The one that tells the most comes first."""
 _NOT_READ = {
     r"Ty\s*:\s*#\s*:\s*#IB": "ibdiagnet's net_dump_ext; give the ibdiagnet2.db_csv or ibdiagnet2.net_dump beside it",

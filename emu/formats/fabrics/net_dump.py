@@ -7,7 +7,7 @@ from emu.base.enums import NodeKind
 from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, rate_of
-from emu.formats.fabrics.node_guids import infer_node_guids
+from emu.formats.fabrics.inference import AdapterPort, host_port_number, infer_node_guids, is_named_as_a_switch
 from emu.formats.text import excerpt, numbered_lines
 
 SIGNATURE = re.compile(r"^[^\S\n]*+#[^\S\n]*+:[^\S\n]*+IB#", re.MULTILINE)
@@ -16,7 +16,6 @@ _HEADING = re.compile(r'"(.*)",[^"]*?0x([0-9a-fA-F]{1,16}),\s*+LID\s++([0-9]{1,9
 _ROW_START = re.compile(r"[\w/]++\s*+:\s*+[0-9]{1,9}\s*+(?::|$)")
 _COLUMNS = ("#", "ib#", "sta", "lwa", "lsa", "neighbor guid", "n#", "nlid")
 _GUID = re.compile(r"0x[0-9a-fA-F]{1,16}")
-_LAST_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,3}$")
 _LID = re.compile(r"[0-9]{1,9}")
 _FIRST_ADAPTERS = (0x0002C9, 0x020000)
 """The first three bytes of the GUIDs that Mellanox gave to adapters up to FDR, and of those that emu makes."""
@@ -37,19 +36,22 @@ def parse(text: str, source: str) -> Fabric:
     draft = Draft()
     cables = _read_blocks(draft, text, source)
     switches = dict(draft.nodes)
-    strangers = [cable for cable in cables if cable.peer_guid not in switches]
-    ports: dict[int, set[int]] = {}
-    for cable in strangers:
-        ports.setdefault(cable.peer_guid, set()).add(_port_number(cable))
-    node_guids = infer_node_guids([(cable.peer_guid, _port_number(cable), cable.rate.speed) for cable in strangers])
+    adapters = [
+        AdapterPort(cable.peer_guid, host_port_number(cable.peer_label), cable.rate.speed, cable.peer_name)
+        for cable in cables
+        if cable.peer_guid not in switches
+    ]
+    node_guids, ports = infer_node_guids(adapters), dict[int, set[int]]()
+    for adapter in adapters:
+        ports.setdefault(adapter.guid, set()).add(adapter.number)
     for cable in cables:
         guid, place = cable.peer_guid, cable.place
         if guid in switches:
             if (port := (switches[guid].port_labels or {}).get(cable.peer_label)) is not None:
                 draft.claim(cable.switch, cable.port, switches[guid], port, cable.rate, place)
                 continue
-        elif not cable.peer_name.startswith("MF0;") and len(ports[guid]) <= 2:
-            port = _port_number(cable)
+        elif not is_named_as_a_switch(cable.peer_name) and max(ports[guid]) <= 2:
+            port = host_port_number(cable.peer_label)
             # The column may give a port's GUID or its node's, which differ on the first adapters.
             is_node_guid = len(ports[guid]) > 1 or (guid % 2 == 0 and guid >> 40 in _FIRST_ADAPTERS and port == 1)
             node_guid, port_guid = (guid, guid + port) if is_node_guid else (node_guids[guid], guid)
@@ -100,10 +102,3 @@ def _read_blocks(draft: Draft, text: str, source: str) -> list[_Cable]:
 
 def _is_open(description: str) -> bool:
     return description.startswith('"') and not description[1:].endswith('"')
-
-
-def _port_number(cable: _Cable) -> int:
-    """A host's label ends with the port's number, as in `B184D0F0/0/0/1`. Any other is of an adapter with one port."""
-    number = _LAST_NUMBER.search(cable.peer_label)
-    is_numbered = number and (cable.peer_label.isdecimal() or number[0] in ("1", "2"))
-    return int(number[0]) if number and is_numbered else 1

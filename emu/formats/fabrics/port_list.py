@@ -7,7 +7,7 @@ from emu.base.enums import NodeKind
 from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, rate_of
-from emu.formats.fabrics.node_guids import infer_node_guids
+from emu.formats.fabrics.inference import AdapterPort, infer_node_guids
 from emu.formats.text import excerpt, numbered_lines
 
 _GAP = r"[^\S\n]++"
@@ -45,7 +45,9 @@ def parse(text: str, source: str) -> Fabric:
             draft.skip(line, (source, number))
 
     adapters = [(port, rate) for ports, rate, _ in rows for port in ports if port.kind is not NodeKind.SWITCH]
-    node_guids = infer_node_guids([(port.guid, port.number, rate.speed) for port, rate in adapters], discovered)
+    node_guids = infer_node_guids(
+        [AdapterPort(port.guid, port.number, rate.speed, port.name) for port, rate in adapters], discovered
+    )
     for ports, rate, place in rows:
         nodes = [_node(draft, port, node_guids.get(port.guid, port.guid), place) for port in ports]
         if len(ports) == 2:

@@ -1,0 +1,44 @@
+"""What can be told of a node from a file that gives only its ports."""
+
+import re
+from collections.abc import Collection, Container
+from typing import NamedTuple
+
+from emu.base.enums import Speed
+
+_SWITCH_CHIP = re.compile(r"MF0;.*/U[0-9]+\s*")
+
+
+class AdapterPort(NamedTuple):
+    guid: int
+    number: int
+    speed: Speed | None
+    description: str
+
+
+def infer_node_guids(ports: Collection[AdapterPort], known: Container[int] = ()) -> dict[int, int]:
+    """By port GUID. `known` are GUIDs that are certainly those of nodes.
+
+    Adapters up to FDR add the port's number to their own GUID, which is even, and so do simulators. Later ones show
+    each port as a node, with one GUID for both. Their driver's name gives them away, or an even GUID on any port 1.
+    """
+    has_later_adapters = any(port.number == 1 and port.guid % 2 == 0 for port in ports)
+    node_guids: dict[int, int] = {}
+    for guid, number, speed, description in sorted(ports, key=lambda port: port[:2]):
+        base = guid - number
+        is_later = "mlx5" in description or (has_later_adapters and speed is not None and speed >= Speed.EDR)
+        possible = base > 0 and node_guids.get(base) != base
+        likely = base in known or (guid not in known and (number > 1 or (base % 2 == 0 and not is_later)))
+        node_guids.setdefault(guid, base if possible and likely else guid)
+    return node_guids
+
+
+def host_port_number(label: str) -> int:
+    """ibdiagnet's label for a host's port is a number, or ends with it, as `B184D0F0/0/0/1` does."""
+    if label.isdecimal() and len(label) <= 3:
+        return int(label)
+    return 2 if label.endswith("/2") else 1
+
+
+def is_named_as_a_switch(description: str) -> bool:
+    return _SWITCH_CHIP.fullmatch(description) is not None
