@@ -1,4 +1,4 @@
-"""The option that gives nodes the names that their site knows them by."""
+"""`--node-name-map` for the commands that only read files, which start faster without the options of a run."""
 
 import click
 

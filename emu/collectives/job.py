@@ -70,7 +70,7 @@ def run_collective(
 ) -> CollectiveReport:
     """A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults."""
     chosen_rules, warnings = _read(rules, dialect, fall_back)
-    cabling = as_fabric(fabric)
+    cabling = as_fabric(fabric, options.pop("node_name_map", None))
     ports = _ports(cabling.subnet(manager_port(cabling, options.get("manager_at"))), hosts)
     placement = place_ranks(ports, ranks_per_host)
     calls = list(itertools.product(sizes[:1] if collective == "barrier" else sizes, components))

@@ -24,7 +24,7 @@ from emu.base.text import printable
 _GZIP_FIRST_BYTE = b"\x1f"  # no text starts with it, and a pipe may have no more to show yet
 _CHUNK = 1 << 20
 _DESCRIPTION_BYTES = 64
-_COLOURED_LINE = re.compile(r"^\x1b.*", re.MULTILINE)
+_COLOURED_LINE = re.compile(r"^[^\S\n]*+\x1b.*", re.MULTILINE)
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]")
 _C_INTEGER = re.compile(r"(?P<hex>0[xX][0-9a-fA-F]{1,32})|0[0-7]{0,32}|[1-9][0-9]{0,19}")
 

@@ -119,7 +119,7 @@ def compare(
     """
     require_lists(engines=engines, dumps=dumps)
     refuse_unknown(options, RoutingKeywords.__annotations__.keys() - {"tables"})
-    whole = as_fabric(fabric)
+    whole = as_fabric(fabric, options.pop("node_name_map", None))
     named = dumps.items() if isinstance(dumps, Mapping) else [(_name_of(path), path) for path in dumps]
     given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]
     engines = [as_engine(engine) for engine in engines or ([] if given else _GENERAL_ENGINES)]

@@ -27,7 +27,7 @@ def routed(
     **options: Unpack[RoutingKeywords],
 ) -> Routing:
     """The manager's subnet with the `tables` given, or else with an engine's. Its warnings include the readers'."""
-    whole = as_fabric(fabric)
+    whole = as_fabric(fabric, options.pop("node_name_map", None))
     routing_options, warnings = resolve_routing(whole, options)
     subnet = subnet_of(whole, manager_at, routing_options.tables)
     if routing_options.tables is not None:
@@ -48,7 +48,7 @@ def traced(
     **options: Unpack[RoutingKeywords],
 ) -> tuple[Routing, Path]:
     """One path through `routed`'s tables. Names are looked up first, as routing can take long, and LIDs after it."""
-    whole = as_fabric(fabric)
+    whole = as_fabric(fabric, options.pop("node_name_map", None))
     named = [None if _is_a_lid(whole, ref) else whole.end(ref) for ref in (source, destination)]
     routing = routed(whole, engine, manager_at=manager_at, **options)
     numbered = routing.fabric if all(named) else routing.tables.numbered(routing.fabric)

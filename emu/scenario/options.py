@@ -83,6 +83,8 @@ class RoutingKeywords(TypedDict, total=False):
     tables: Annotated[PathLike | Tables | None, Option(
         None, "Start from these tables; the engine takes over when the fabric changes.", "FILE|DIR",
         flags=("-U", "--lfts_file"))]
+    node_name_map: Annotated[PathLike | Mapping[int, str] | None, Option(
+        None, "Names for nodes, by GUID, in the file that infiniband-diags reads.", "FILE")]
 
 
 class Options(RoutingKeywords, total=False):

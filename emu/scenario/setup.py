@@ -12,8 +12,9 @@ from emu.base.errors import LimitError, UsageError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
 from emu.fabric.model import End, EndRef, Fabric, NodeRef
+from emu.fabric.rails import rail_warnings
 from emu.fabric.tables import Tables
-from emu.formats.fabrics.load import load_fabric
+from emu.formats.fabrics.load import apply_node_names, load_fabric
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Engine, RoutingOptions
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, ManagerProgram, Options, RoutingKeywords, with_defaults
@@ -37,12 +38,14 @@ class Setup:
     warnings: list[str]
 
 
-def as_fabric(source: FabricSource) -> Fabric:
+def as_fabric(source: FabricSource, node_name_map: PathLike | Mapping[int, str] | None = None) -> Fabric:
     if isinstance(source, Fabric):
+        if node_name_map is not None:
+            apply_node_names(source := source.copy(), node_name_map)
         return source
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"a fabric is a Fabric, a file name or a spec, not a {type(source).__name__}")
-    return load_fabric(source)
+    return load_fabric(source, node_name_map=node_name_map)
 
 
 def as_engine(engine: str | Engine) -> str | Engine:
@@ -77,7 +80,7 @@ def require_lists(**arguments: object) -> None:
 
 def resolve(source: FabricSource, options: Options) -> Setup:
     values = with_defaults(options)
-    fabric = as_fabric(source)
+    fabric = as_fabric(source, values["node_name_map"])
     routing, warnings = resolve_routing(fabric, options)
     plain: dict[str, Any] = {
         option.setting: to_ns(values[name], name) if option.setting.endswith("_ns") else values[name]
@@ -95,7 +98,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         program=as_program(values["manager"]),
         link_training_ns=to_ns(values["link_training_s"], "link_training_s"),
         impairments={name: values[name] for name in ("loss", "duplicate", "corrupt")},
-        warnings=fabric.warnings + warnings,
+        warnings=fabric.warnings + rail_warnings(fabric) + warnings,
     )
 
 

@@ -101,7 +101,8 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
 
 def as_resolved(options: Options, setup: Setup) -> Options:
     """With their files read and their nodes looked up, so that no run does it again."""
-    read = {name: getattr(setup.settings.routing, name) for name in (*FILE_OPTIONS, "origin")}
+    # A node name map is no option of the routing: the fabric has its names by now.
+    read = {name: getattr(setup.settings.routing, name, None) for name in (*FILE_OPTIONS, "origin")}
     return cast(Options, {**options, **read, "manager_at": setup.manager_at})
 
 

@@ -73,6 +73,22 @@ def test_a_node_name_map(tmp_path, cli):
     assert "names:2: a line is a GUID and a name" in cli("diff", net, net, "--node-name-map", names).err
 
 
+def test_every_command_takes_a_node_name_map(tmp_path, cli):
+    fabric = emu.load_fabric("fattree:radix=4")
+    (tmp_path / "map").write_text(f'{fabric.node("spine-1").guid:#x} "top"\n{fabric.node("host-7").guid:#x} nfs\n')
+
+    def out(command, *words):
+        outcome = cli(*command.split(), "fattree:radix=4", *words, "--node-name-map", tmp_path / "map")
+        assert outcome.status == 0, outcome.err
+        return outcome.out
+
+    assert "5 switches" in out("run", "--fail", "top", "--manager-at", "nfs")
+    assert "nfs:1" in out("trace", "host-0", "nfs") and "updn" in out("compare", "--manager-at", "nfs")
+    assert out("study order", "--seeds", "2", "--jobs", "1", "--manager-at", "nfs")
+    named = emu.run(fabric, node_name_map={fabric.node("spine-1").guid: "top"}).verdict.fabric
+    assert named.node("top").guid == fabric.node("spine-1").guid and fabric.node("spine-1").name == "spine-1"
+
+
 def test_an_aggregation_node_stays_one_under_another_name():
     fabric = renamed("mesh:2", host_0="Mellanox Technologies Aggregation Node")
     inner, other = fabric.hosts
@@ -114,6 +130,7 @@ def test_swapped_rails_are_named():
         "node-5 is on other rails than its neighbours: HCA-1 is on leaf-1-3:2, where they have HCA-3, and belongs on "
         "leaf-1-1; HCA-3 is on leaf-1-1:2, where they have HCA-1, and belongs on leaf-1-3"
     ]
+    assert emu.run(fabric).warnings == rail_warnings(fabric)
 
 
 @pytest.mark.parametrize("shuffle", [lambda n: n, lambda n: n * 7 % 32])

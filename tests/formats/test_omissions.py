@@ -153,6 +153,14 @@ def test_a_cable_that_is_not_active_carries_nothing(cli, ibdiagnet_folder, state
     assert cli("run", listed).status == 0  # a manager activates it
 
 
+def test_the_list_beside_the_tables_tells_what_was_not_active(cli, tmp_path):
+    fabric, tables = routed("mesh:2")
+    tables.inactive = frozenset({fabric.end("sw-0:1")})
+    write_files(tmp_path, dump_files(fabric, tables))
+    found = cli("check", tmp_path / "fabric.net", "--tables", tmp_path, "--json").json
+    assert found["unreachable_pairs"] == 2 and "not Active" in found["warnings"][0]
+
+
 def test_a_dump_may_be_as_large_as_its_fabric_needs_and_is_not_held_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(scan, "MAX_TABLE_FILE_BYTES", 1000)
     monkeypatch.setattr(scan, "MAX_TABLE_FILE_LINES", 1000)

@@ -1,7 +1,7 @@
 """opensm-subnet.lst, and ibdiagnet's .lst: one line for each end of each cable."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from emu.base.enums import NodeKind, Speed
 from emu.base.errors import InputError
@@ -48,7 +48,7 @@ def parse(text: str, source: str) -> Fabric:
     return draft.finish()
 
 
-def write(fabric: Fabric, lids: dict[int, int]) -> Iterator[str]:
+def write(fabric: Fabric, lids: dict[int, int], inactive: Container[End] = ()) -> Iterator[str]:
     """`lids` is by port GUID. The fabric's origin is marked as the manager."""
     names = {guid: description(node.name).translate(_NO_BRACES) for guid, node in fabric.nodes.items()}
 
@@ -67,7 +67,8 @@ def write(fabric: Fabric, lids: dict[int, int]) -> Iterator[str]:
             peer = fabric.nodes[link.peer_guid]
             near = end(node, port, f"VenID:{node.vendor_id:06X} DevID:{node.device_id:04X}")
             far = end(peer, link.peer_port, f"VenID:{peer.vendor_id:08X} DevID:{peer.device_id << 16:04X}")
-            yield f"{near} {far} PHY={link.width}x LOG=ACT SPD={_SPEED_WORDS[link.speed]}\n"
+            state = "INI" if End(guid, port) in inactive or End(*link[:2]) in inactive else "ACT"
+            yield f"{near} {far} PHY={link.width}x LOG={state} SPD={_SPEED_WORDS[link.speed]}\n"
 
 
 def _read_end(draft: Draft, fields: list[str], place: Place) -> tuple[Node, int]:

@@ -33,7 +33,7 @@ def dump_files(
     return {
         "fabric.net": lambda: ibnetdiscover.write(tables.numbered(fabric)),
         "guid2lid": partial(guid2lid.write, tables),
-        "opensm-subnet.lst": partial(subnet_list.write, fabric, tables.lids),
+        "opensm-subnet.lst": partial(subnet_list.write, fabric, tables.lids, tables.inactive),
         "opensm-lfts.dump": partial(lfts.write, fabric, tables),
         "opensm.fdbs": partial(fdbs.write, fabric, tables, hops),
         "opensm.mcfdbs": tuple,  # there is no multicast, but ibdmchk needs the file

@@ -1,5 +1,6 @@
 """Forwarding tables from a dump of any format, or from a folder of dumps."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ from emu.formats.text import read_text, source_name
 _SYNTAXES = (lfts.SYNTAX, fdbs.SYNTAX)
 _SIGNATURE_WITHIN_PIECES = 4
 _WHOLE_DUMPS = ("opensm-lfts.dump", "opensm.fdbs", "ibdiagnet2.fdbs", "ibdiagnet.fdbs")
+_LISTS = ("opensm-subnet.lst", "subnet.lst", "ibdiagnet2.lst", "ibdiagnet.lst")
 _NEVER_TABLES = ("path-sl.", "opensm-", "guid2lid", "ibdiagnet")
 _MOST_DAMAGE_WARNINGS = 20
 
@@ -56,7 +58,18 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     _read_lanes(
         folder, fabric, tables, by_ibdiagnet=any("ibdiagnet" in Path(t.source).name for t in scanner.tables[:1])
     )
+    _read_states(folder, tables)
     return tables
+
+
+def _read_states(folder: Folder, tables: Tables) -> None:
+    """ibnetdiscover does not tell which cables are Active, but a list that was dumped with the tables does."""
+    if tables.inactive or (file := folder.find(*_LISTS)) is None:
+        return
+    with contextlib.suppress(InputError):  # the verdict does not rest on this file
+        if "LOG=INI" in (text := read_text(file)) or "LOG=ARM" in text:
+            tables.inactive = subnet_list.parse(text, str(file)).inactive
+            tables.warnings.append(f"{file} shows cables that are up but not Active")
 
 
 def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
@@ -153,7 +166,7 @@ def _listed_lids(text: str, source: str) -> dict[int, int]:
 
 _LID_FILES = (
     (("guid2lid",), guid2lid.parse),
-    (("opensm-subnet.lst", "subnet.lst", "ibdiagnet2.lst", "ibdiagnet.lst"), _listed_lids),
+    (_LISTS, _listed_lids),
 )
 
 
