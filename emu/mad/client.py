@@ -33,7 +33,9 @@ class Overdue(NamedTuple):
 
 
 class Client:
-    def __init__(self, port: Attachment, timers: Timers, limits: Limits, on_news: Callable[[], None]) -> None:
+    def __init__(
+        self, port: Attachment, timers: Timers, limits: Limits, on_news: Callable[[], None] = lambda: None
+    ) -> None:
         """`on_news` is called when `finished` or `overdue` has grown."""
         self._port, self._send_to_agent, self._timers = port, port.send_to_agent, timers
         self.limits, self.on_news = limits, on_news

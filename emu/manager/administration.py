@@ -33,7 +33,7 @@ class Administrator:
         self.routing, self._ports = routing, {}
         self.close()
         if routing is not None and self._askers:
-            self._reports = Client(self._port.attachment, self._timers, _REPORT_LIMITS, self._close_if_done)
+            self._reports = Client(self._port.attachment, self._timers, _REPORT_LIMITS)
             self._reports.queue.extend(map(PathsChangedReport, self._askers))
             self._reports.send_more()
 
@@ -41,10 +41,6 @@ class Administrator:
         if self._reports is not None:
             self._reports.close()
             self._reports = None
-
-    def _close_if_done(self) -> None:
-        if self._reports is not None and not self._reports.busy:
-            self.close()
 
     def receive(self, query: Incoming) -> None:
         if (query.method, query.attribute) == ("Get", "PathRecord"):

@@ -44,7 +44,7 @@ class Traps:
     def capabilities_changed(self, port: DevicePort) -> None:
         """This is how a manager hears that another has started. It is sent once."""
         device = port.device
-        if device.awake and port.lid and port.manager_lid:
+        if device.awake and port.lid and port.manager_lid not in (0, port.lid):
             notice = capabilities_notice(device.node.kind, port.lid, port_info.CAPABILITIES.read(port.info))
             trap = mad.lid_routed_request(mad.TRAP, mad.NOTICE, 0, notice, next(self._tids))
             self._transit.send_by_lid(port, trap, port.manager_lid, by_software=False)
