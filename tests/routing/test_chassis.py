@@ -71,7 +71,10 @@ def test_the_note_gives_the_figures_behind_the_choice():
     assert "for updn" in routing.notes[1] and routing.notes[1].endswith(f"so auto chose {routing.engine}.")
 
 
-@pytest.mark.parametrize("fabric", [fat_tree(radix=8, levels=3), fat_tree(radix=12, cut=1), torus([4, 5], cut=1)])
+@pytest.mark.parametrize(
+    "fabric",
+    [fat_tree(radix=8, levels=3), fat_tree(radix=12, cut=1), fat_tree(radix=8, levels=3, drop=2), torus([4, 5], cut=1)],
+)
 def test_a_regular_fabric_is_not_measured(fabric, monkeypatch):
     monkeypatch.delattr(estimate, "Estimate")
     assert route(ready(fabric)).engine in ("ftree", "lash")

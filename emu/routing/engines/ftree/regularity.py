@@ -8,6 +8,8 @@ from emu.routing.engines.ftree.tree import Tree
 
 _MOST_CABLES_MISSING = 0.02
 _MOST_PADDING = 0.1
+_LEAST_UPLINKS = 0.75
+"""Of the most that a switch of the same level has. A lost switch takes one from each of its children."""
 _LEAST_CABLED_IN_PODS = 0.75
 _MOST_CROWDING = 1.08
 _MOST_BUSIEST = 1.4
@@ -22,16 +24,17 @@ def suits_main_paths(layout: Layout, tables: Tables) -> bool:
 
 
 def _is_regular(layout: Layout) -> bool:
-    """All switches of a level are designed alike, only leaves have hosts, and little is missing."""
+    """All children of a block are designed alike, only leaves have hosts, and little is missing."""
     tree, hosts = layout.tree, [host for host in layout.slots if host]
     if any(tree.levels[host.switch] for host in hosts) or len(hosts) < (1 - _MOST_PADDING) * len(layout.slots):
         return False
-    designs = {(level, *sorted(cables.values())) for level, cables in zip(tree.levels, tree.designed, strict=True)}
-    designed = sum(sum(cables.values()) for cables in tree.designed)
+    uplinks = [sum(cables.values()) for cables in tree.designed]
+    most = dict(sorted(zip(tree.levels, uplinks, strict=True)))
+    alike = all(count >= _LEAST_UPLINKS * most[level] for level, count in zip(tree.levels, uplinks, strict=True))
+    complete = all(len({tuple(tree.designed[child].items()) for child in block}) == 1 for block in tree.blocks)
     groups = tree.topology.groups
     present = sum(len(groups[switch][parent]) for switch, parents in enumerate(tree.parents) for parent in parents)
-    complete = all(len({tuple(tree.designed[child]) for child in block}) == 1 for block in tree.blocks)
-    return complete and len(designs) == tree.height and designed - present <= _MOST_CABLES_MISSING * designed
+    return alike and complete and present >= (1 - _MOST_CABLES_MISSING) * sum(uplinks)
 
 
 def _is_of_pods(tree: Tree) -> bool:

@@ -22,7 +22,7 @@ def tree_reason(fabric: Fabric) -> str | None:
     tree, lack = read_tree(topology, hosts)
     if lack:
         return None
-    leaves, roots = counted(tree.children.count([]), "leaf", "leaves"), counted(len(tree.roots), "root")
+    leaves, roots = counted(tree.levels.count(0), "leaf", "leaves"), counted(len(tree.roots), "root")
     return f"The switches form a fat-tree of {tree.height} levels, with {leaves} and {roots}."
 
 
