@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.base.limits import NO_ROUTE
+from emu.base.limits import MAX_DATA_LANES, NO_ROUTE
 from emu.fabric.lids import lids_of
 from emu.fabric.model import Address, End, Fabric
 
@@ -74,6 +74,13 @@ class Tables:
     def level(self, source_guid: int, destination_lid: int) -> int:
         """The SL of the path from a port GUID to a LID."""
         return self.service_levels.level(source_guid, destination_lid) if self.service_levels else 0
+
+    def host_lanes(self, switch_guid: int, switch_port: int) -> bytes | None:
+        """The lane by SL for what a host sends to this port: that of the way back, so both keep to the same lanes."""
+        maps = self.sl_to_vl.get(switch_guid)
+        if maps is None or switch_port >= maps.shape[1] or maps[0, switch_port].max() >= MAX_DATA_LANES:
+            return None
+        return bytes(maps[0, switch_port])
 
     def digest(self, fabric: Fabric) -> str:
         """Covers the port and the SL by switch GUID and destination port GUID, so LID numbering does not count."""

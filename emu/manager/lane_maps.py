@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from emu.base.limits import SERVICE_LEVELS
-from emu.fabric.tables import ByteArray
+from emu.fabric.tables import ByteArray, Tables
 from emu.mad.requests import Request
 from emu.manager.survey import SeenNode
 from emu.wire import attributes, port_info
@@ -22,8 +22,13 @@ def own_lane_each(info: bytes) -> bytes:
     return _OWN_LANE_EACH.get(port_info.VL_CAPACITY.read(info), _OWN_LANE_EACH[1])
 
 
-def host_request(host: SeenNode, port: int) -> Request:
-    data = attributes.pack_lanes(own_lane_each(host.infos[port]))
+def host_lanes(host: SeenNode, port: int, tables: Tables) -> bytes:
+    given = tables.host_lanes(*host.links[port][:2]) if port in host.links else None
+    return given or own_lane_each(host.infos[port])
+
+
+def host_request(host: SeenNode, port: int, tables: Tables) -> Request:
+    data = attributes.pack_lanes(host_lanes(host, port, tables))
     return Request(host.paths[port], SET, SL_TO_VL_TABLE, 0, data, None, host)
 
 
@@ -47,15 +52,18 @@ def switch_requests(switch: SeenNode, given: ByteArray | None) -> Iterator[Reque
 
 
 def read_requests(switch: SeenNode, into: dict[int, ByteArray]) -> Iterator[Request]:
-    """For each pair of cabled ports whose output leads to a switch or a host."""
+    """For each pair of cabled ports. Inputs that are not read are taken to be like the first that is."""
     maps = into[switch.guid] = _usual_maps(switch)
 
-    def store(pair: tuple[int, int], data: bytes) -> None:
-        maps[pair] = np.frombuffer(attributes.unpack_lanes(data), np.uint8)
+    def store(pairs: tuple[list[int], int], data: bytes) -> None:
+        maps[pairs] = np.frombuffer(attributes.unpack_lanes(data), np.uint8)
 
-    cabled = sorted(switch.links)
-    for source, output in ((source, output) for source in cabled for output in cabled if source != output):
-        yield Request(switch.path, GET, SL_TO_VL_TABLE, source << 8 | output, b"", store, (source, output))
+    for output in sorted(switch.links):
+        sources = sorted(switch.links.keys() - {output})
+        unread = [port for port in range(len(maps)) if port not in sources]
+        for source in sources:
+            pairs = [source, *unread] if source == sources[0] else [source], output
+            yield Request(switch.path, GET, SL_TO_VL_TABLE, source << 8 | output, b"", store, pairs)
 
 
 def _usual_maps(switch: SeenNode) -> ByteArray:

@@ -88,7 +88,7 @@ class Programmer:
                 on_wrong(node.guid)
 
         if not node.is_switch:
-            yield from (lane_maps.host_request(node, port) for port in sorted(node.infos))
+            yield from (lane_maps.host_request(node, port, tables) for port in sorted(node.infos))
         elif held := self._held.get(node.guid):
             for block in range(len(held.entries) // LFT_BLOCK_ENTRIES):
                 yield Request(node.path, GET, LINEAR_FORWARDING_TABLE, block, b"", on_block, (held, block))
@@ -123,12 +123,14 @@ class Programmer:
     def _lane_requests(self, node: SeenNode, tables: Tables) -> Iterator[Request]:
         given = tables.sl_to_vl.get(node.guid)
         signature = b"" if given is None else given.tobytes()
+        if tables.sl_to_vl and not node.is_switch:
+            signature = b"".join(lane_maps.host_lanes(node, port, tables) for port in sorted(node.infos))
         known = self._lanes_set.get(node.guid) == signature
         self._lanes_set[node.guid] = signature
         if not node.is_switch:
             for port, info in sorted(node.infos.items()):
                 if not known or port_info.state_of(info) < PortState.ACTIVE:
-                    yield lane_maps.host_request(node, port)
+                    yield lane_maps.host_request(node, port, tables)
         elif not known:
             yield from lane_maps.switch_requests(node, given)
 

@@ -71,10 +71,15 @@ def _read_row(line: str) -> tuple[int, int, bytes] | None:
 
 
 def write(fabric: Fabric, tables: Tables) -> Iterator[str]:
-    for lid, guid, node, _ in sorted(destinations(fabric, tables), key=lambda end: guid_order(end.guid)):
+    for lid, guid, node, port in sorted(destinations(fabric, tables), key=lambda end: guid_order(end.guid)):
         heading = f'{KIND_NAMES[node.kind]} {guid:#018x}, base LID {lid}, "{description(node.name)}"\n'
-        rows = _switch_rows(node, tables.sl_to_vl.get(node.guid)) if node.is_switch else [_row(0, 0, _SAME_LANES)]
+        rows = _switch_rows(node, tables.sl_to_vl.get(node.guid)) if node.is_switch else [_host_row(node, port, tables)]
         yield "".join([heading, _COLUMNS, _RULE, *rows, _RULE, "\n"])
+
+
+def _host_row(host: Node, port: int, tables: Tables) -> str:
+    lanes = tables.host_lanes(*host.links[port][:2]) if port in host.links else None
+    return _row(0, 0, _SAME_LANES if lanes is None else np.frombuffer(lanes, np.uint8))
 
 
 def _switch_rows(switch: Node, lanes: ByteArray | None) -> Iterator[str]:

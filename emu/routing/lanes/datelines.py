@@ -105,11 +105,9 @@ def levels_for_maps(
         return None
     channels = Channels(topology)
     mapped, trees, bits = MappedLanes(channels, maps), channels.trees(tables.ports), {}
-    for axis, along in enumerate(frame.steps(channels)[: channels.count].T):
-        lanes = mapped.by_turn[along != 0, 0]
-        read = [bit for bit in range(MOST_RINGS) if ((lanes[:, 1 << bit] ^ lanes[:, 0]) & 1).any()]
-        if frame.wrapped[axis] and read:
-            bits[axis] = read[0]
+    for axis, along in enumerate(frame.steps(channels).T):
+        if frame.wrapped[axis] and (bit := mapped.bit_read(along != 0)) is not None:
+            bits[axis] = bit
     # The SLs of the whole torus come first, as those are the ones that the hosts are likely to be using.
     for levels in (frame.levels(channels, bits), frame.levels_along(channels, bits, trees)):
         if lane_count := mapped.lanes_if_safe(trees, levels, max_lanes):
