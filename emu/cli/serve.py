@@ -57,14 +57,16 @@ _ibsim_options = combined(
 @click.option("--manager", is_flag=True, help="Bring the fabric up with emu's own manager, and keep that running.")
 @click.option("--script", metavar="FILE", help="Run these console commands first, or beside COMMAND.")
 @click.option(
-    "--retries", type=click.IntRange(0, 1000), default=3, metavar="N",
-    help="Resends before a request is reported lost.  [default: 3]",
+    "--retries", type=click.IntRange(0, 1000), metavar="N",
+    help="Resends before a request is reported lost.  [default: what each program asks for]",
 )  # fmt: skip
 @click.option(
     "--timeout", "timeout_s", type=click.FloatRange(0, min_open=True), default=0.2, metavar="SECONDS",
     help="How long a request waits for its response.  [default: 0.2]",
 )  # fmt: skip
 @click.option("--full-timeouts", is_flag=True, help="Wait that long even when the packet is known to be lost.")
+@click.option("--out", type=click.Path(file_okay=False), metavar="DIR", help="At the end, write the dump files here.")
+@click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="At the end, write an HTML report.")
 @_ibsim_options
 @run_options_but("manager")
 @seed_option
@@ -73,7 +75,7 @@ _ibsim_options = combined(
 @json_option
 def command(
     fabric: str, words: tuple[str, ...], no_console: bool, out_file: str | None, seed: int, pcap: str | None,
-    events: str | None, as_json: bool, **options: Any,
+    events: str | None, out: str | None, report: str | None, as_json: bool, **options: Any,
 ) -> int:  # fmt: skip
     """Serve FABRIC to the real OpenSM and its tools (`ibsim-run COMMAND`), on the socket named by IBSIM_SOCKNAME.
 
@@ -84,7 +86,7 @@ def command(
     from emu.scenario.options import Options
     from emu.serve.session import Plan, serve
 
-    check_outputs(fabric, out_file, pcap, events)
+    check_outputs(fabric, out_file, pcap, events, out, report)
     if options["engine"] != "auto" and not options["manager"]:
         print_warnings(["--engine has no effect without --manager; OpenSM's own options go after --"])
     own = ("script", "verbosity", "retries", "timeout_s", "full_timeouts", "linear_capacity", "multicast_capacity")
@@ -93,7 +95,8 @@ def command(
         command=words,
         command_prints_to_stderr=as_json,
         console=not no_console,
-        judged=bool(words or as_json),
+        judged=bool(words or as_json or out or report),
+        wants_result=bool(out or report),
         **settings,
     )
     with event_stream(events, as_json) as on_event, Terminal(out_file, announce=not words) as screen:
@@ -105,6 +108,14 @@ def command(
             screen.conclude(outcome)
     if as_json:
         print_json(outcome.to_json())
+    if (out or report) and outcome.result is None:
+        print_warnings(["no manager has run, so there are no tables to write or to report on"])
+    if out and outcome.result:
+        outcome.write(out)
+    if report and outcome.result:
+        from emu.report.documents import write_report
+
+        write_report(outcome.result, report, source=fabric)
     if not words:
         return 0
     if outcome.interrupted:

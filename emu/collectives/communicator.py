@@ -26,6 +26,7 @@ from emu.collectives.runner import HostModel, Run
 from emu.collectives.transport import RxdTransport
 from emu.fabric.model import End, EndRef, Fabric
 from emu.kernel.core import Waiter
+from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 
 _log = logging.getLogger(__name__)
@@ -66,10 +67,8 @@ class Communicator:
         selection = _tuned(Selection(), tuning)
         if isinstance(hosts, str):
             raise UsageError("hosts is a list, even of one")
-        await (net.settle() if net._emulation.managers.running else net._emulation.gate())
-        ports = (
-            compute_ports(net._emulation.snapshot().fabric) if hosts is None else [net.fabric.end(ref) for ref in hosts]
-        )
+        await (net.settle() if lowlevel.manager_is_running(net) else lowlevel.checkpoint(net))
+        ports = compute_ports(lowlevel.managed_subnet(net)) if hosts is None else [net.fabric.end(ref) for ref in hosts]
         placement = place_ranks(ports, ranks_per_host)
         if switch := next((node for port in ports if (node := net.fabric.nodes[port.guid]).is_switch), None):
             raise UsageError(f"{switch.label} is a switch; ranks run on hosts")
@@ -109,9 +108,9 @@ class Communicator:
         self, collective: str, message_bytes: int, *, root: int = 0, op: str | Operation = "sum"
     ) -> Measurement:
         """Time a call on seeded data and check it. Path queries and handshakes are done beforehand, and not timed."""
-        await self._net._emulation.gate()
+        await lowlevel.checkpoint(self._net)
         require_size(collective, self.size, message_bytes)
-        operation, seed = as_operation(op), self._net._emulation.seed
+        operation, seed = as_operation(op), lowlevel.network_of(self._net).seed
         data = sample_data(collective, self.size, message_bytes, seed, operation)
         buffers = lay_out(collective, data, self.size, root, operation)
         plan = plan_call(buffers.call, self._placement, self._selection)
@@ -129,22 +128,22 @@ class Communicator:
         return Measurement(buffers.call.message_bytes, plan.choices, correct, result.time_ns, *traffic)
 
     async def _waits_for_a_late_rank(self, plan: Plan, buffers: Buffers, delay_ns: int) -> bool:
-        late_rank = Stream(self._net._emulation.seed, "late rank").below(self.size)
+        late_rank = Stream(lowlevel.network_of(self._net).seed, "late rank").below(self.size)
         result = await self._run(plan, buffers, {late_rank: delay_ns})
         return min(result.rank_times_ns) >= delay_ns
 
     async def _call(
         self, collective: str, data: ArrayLike, root: int = 0, op: str | Operation = "sum"
     ) -> CollectiveResult:
-        await self._net._emulation.gate()
+        await lowlevel.checkpoint(self._net)
         buffers = lay_out(collective, data, self.size, root, as_operation(op))
         return await self._run(plan_call(buffers.call, self._placement, self._selection), buffers)
 
     async def _run(self, plan: Plan, buffers: Buffers, delays_ns: Mapping[int, int] | None = None) -> CollectiveResult:
-        kernel, collective = self._net._emulation.kernel, plan.call.collective
+        kernel, collective = lowlevel.kernel_of(self._net), plan.call.collective
         # RxD ends every message with a delivery or an error, so the wait is known to end.
         waiter, started_ns = Waiter(kernel, f"{collective} on {self.size:,} ranks", patient=True), kernel.now_ns
-        transport = RxdTransport(self._net._emulation, self._ports, collective)
+        transport = RxdTransport(self._net, self._ports, collective)
         run = Run(kernel, transport, self._placement, self._host_model, waiter.wake)
         try:
             transport.open(run.fail)

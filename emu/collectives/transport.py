@@ -13,8 +13,9 @@ from emu.host.rxd.errors import PeerRestartedError, QueueFullError, TransferErro
 from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.outbound import Outcome
 from emu.host.rxd.protocol import Ticket
-from emu.scenario.emulation import Emulation
+from emu.scenario import lowlevel
 from emu.scenario.hosts import SERIAL_MASK, Host
+from emu.scenario.subnet import Subnet
 
 _FIRST_PAUSE_NS = 1_000
 _LONGEST_PAUSE_NS = 100_000_000
@@ -34,9 +35,9 @@ class _Message:
 class RxdTransport:
     """The ranks of a host share its endpoint. One multi-receive on each takes every message that has the call's tag."""
 
-    def __init__(self, emulation: Emulation, ports: Sequence[End], collective: str) -> None:
-        self._emulation, self._ports, self._collective = emulation, ports, collective
-        self._tag = emulation.hosts.new_tag()
+    def __init__(self, net: Subnet, ports: Sequence[End], collective: str) -> None:
+        self._net, self._kernel, self._ports, self._collective = net, lowlevel.kernel_of(net), ports, collective
+        self._tag = lowlevel.hosts_of(net).new_tag()
         self._serials = itertools.count()
         self._hosts: list[Host] = []
         self._receives: list[Receive] = []
@@ -50,7 +51,7 @@ class RxdTransport:
         for node, port in enumerate(self._ports):
             receive = Receive(partial(self._arrive, node), tag=self._tag, ignore=SERIAL_MASK, min_free=0)
             try:
-                host = self._emulation.hosts.open(port)
+                host = lowlevel.hosts_of(self._net).open(port)
                 host.rxd.post(receive)
             except (TransferError, QueueFullError) as error:
                 raise CollectiveError(f"{self._collective} cannot start on {self._label(node)}: {error}") from error
@@ -88,9 +89,7 @@ class RxdTransport:
         while backlog and self._failed and not rxd.closed:
             if not rxd.can_send:
                 later_ns = min(2 * pause_ns, _LONGEST_PAUSE_NS)
-                self._emulation.kernel.call_at(
-                    self._emulation.kernel.now_ns + pause_ns, partial(self._drain, source), later_ns
-                )
+                self._kernel.call_at(self._kernel.now_ns + pause_ns, partial(self._drain, source), later_ns)
                 return
             serial, pause_ns = backlog.popleft(), _FIRST_PAUSE_NS
             message = self._messages[serial]
@@ -110,7 +109,7 @@ class RxdTransport:
         if isinstance(outcome, PeerRestartedError) and self._failed:
             # A restart during the call would have ended it, so this is old news from before the call.
             message.ticket = None
-            self._emulation.kernel.call_at(self._emulation.kernel.now_ns, self._send_again, serial)
+            self._kernel.call_at(self._kernel.now_ns, self._send_again, serial)
             return
         del self._messages[serial]
         if isinstance(outcome, TransferError):
@@ -142,5 +141,5 @@ class RxdTransport:
 
     def _label(self, node: int) -> str:
         guid = self._ports[node].guid
-        host = self._emulation.network.fabric.nodes.get(guid)
+        host = self._net.fabric.nodes.get(guid)
         return host.label if host else f"{guid:#018x}"

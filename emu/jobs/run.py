@@ -9,6 +9,7 @@ from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.fabric.model import Cable, EndRef, Node, NodeRef
+from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.result import Result, WhatIf
@@ -38,7 +39,7 @@ def run(
         async with emulator.run(fabric, **options) as net:
             cables, nodes = [net.fabric.cable(ref) for ref in cut], [net.fabric.node(ref) for ref in fail]
             for node in nodes:
-                if node.guid == net._emulation.manager_at.guid:
+                if node.guid == lowlevel.manager_port(net).guid:
                     raise UsageError(f"the manager runs on {node.label}; put it elsewhere to see that node fail")
             await net.settle()
             progress("checking", 0, 0)

@@ -9,12 +9,12 @@ from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.fabric.model import EndRef
+from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.setup import FabricSource
 from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Pattern, TrafficPlan, host_order
 from emu.scenario.traffic.result import TrafficResult
-from emu.scenario.traffic.runner import run_traffic
 
 
 @attrs.frozen
@@ -49,11 +49,10 @@ def run_pattern(
 
     async def job(emulator: Emulator) -> PatternRun:
         async with emulator.run(fabric, **options) as net:
-            emulation = net._emulation
             # Refuse what can be refused before the bring-up, which may be long.
-            in_reach = net.fabric.subnet(emulation.manager_at)
+            in_reach = net.fabric.subnet(lowlevel.manager_port(net))
             for end in map(net.fabric.end, hosts or ()):
-                emulation.hosts.name_of(end)
+                lowlevel.hosts_of(net).name_of(end)
                 if end.guid not in in_reach.nodes or end.port not in in_reach.nodes[end.guid].links:
                     raise UsageError(f"{net.fabric.label(end)} is not cabled to the manager's subnet")
             count = len(hosts or host_order(in_reach))
@@ -62,7 +61,9 @@ def run_pattern(
             result = net.result()
             if result.routing_error is not None:
                 raise result.routing_error
-            traffic = await run_traffic(emulation, plan, hosts, progress=progress)
+            traffic = await lowlevel.run_traffic(
+                net, plan, list(map(net.fabric.end, hosts)) if hosts else None, progress
+            )
             return PatternRun(traffic, seed, result.engine, emulator.trace_digest, list(result.warnings))
 
     return Emulator(seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap).execute(job)

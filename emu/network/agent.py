@@ -235,4 +235,4 @@ def _set_lanes(entry: DevicePort, modifier: int, data: bytes) -> bytes:
             port.lanes_by_input = {input_port: lanes}
         else:
             port.lanes_by_input[input_port] = lanes
-    return data[:8].ljust(64, b"\0")
+    return attributes.pack_lanes(lanes)

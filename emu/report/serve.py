@@ -64,6 +64,9 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
     yield "Served", f"{counted(counts.clients, 'program')}, {work}, seed {outcome.seed}"
     if counts.malformed or counts.refused or counts.overflowed:
         yield "", f"{counts.malformed:,} malformed, {counts.refused:,} refused, {counts.overflowed:,} never read"
+    if judgement.engine:
+        failed = " or ".join(judgement.engines_failed)
+        yield "Engine", judgement.engine + f", because {failed} could not route this fabric" * bool(failed)
     yield "Not Active", _listed(judgement.ports_not_active, "port")
     yield "Not reached", _listed(judgement.hosts_not_reached, "host")
     for label, text in verdict_facts(judgement.verdict.fabric, judgement.verdict):

@@ -19,9 +19,9 @@ def broken_invariants(emulation: Emulation) -> Iterator[str]:
     """The first breach of each, in each piece of the fabric that has a manager."""
     label = emulation.network.fabric.label
     for piece in _managers_by_piece(emulation):
-        own_masters = [station for station in piece if station.own is not None and station.state == "master"]
-        masters = own_masters or [station for station in piece if station.own is None][-1:]
-        if len(piece) == 1 and not piece[0].running:
+        known = [station for station in piece if (station.own or station.hardware) and station.state == "master"]
+        masters = known or [station for station in piece if not (station.own or station.hardware)][-1:]
+        if len(piece) == 1 and not (piece[0].running and piece[0].own):
             masters = piece
         if len(masters) == 1:
             yield from _breaches(emulation, masters[0])

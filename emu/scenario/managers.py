@@ -12,7 +12,7 @@ from emu.fabric.tables import ServiceLevels
 from emu.mad.port import Port
 from emu.manager.manager import Manager
 from emu.manager.settings import ManagerSettings
-from emu.network.hardware import Device
+from emu.network.hardware import Device, DevicePort
 from emu.network.network import Network
 from emu.scenario.options import ManagerProgram
 
@@ -47,9 +47,14 @@ class Station:
     levels: ServiceLevels | None = None
     """What the path service of a manager other than emu's last answered."""
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    hardware: DevicePort | None = None
+    """The port of a program outside the emulation."""
 
     @property
     def state(self) -> Any:
+        """A program outside is master if its own port holds it to be, as a master is the one that sets every SM LID."""
+        if (port := self.hardware) is not None:
+            return "discovering" if not port.manager_lid else "master" if port.manager_lid == port.lid else "standby"
         return self.own.election.state.name.lower() if self.own else "master"
 
 
@@ -67,6 +72,8 @@ class Managers:
         self.last_vacated: End | None = None
         self.programs: list[trio.Process] = []
         """Started outside the emulation. Any that runs may be about to become a manager."""
+        self._awaited: dict[int, trio.Process] = {}
+        """By process id: those that are sure to become one, and have not yet."""
         network.on_power_change.append(self._claim_again)
 
     @property
@@ -76,6 +83,15 @@ class Managers:
     @property
     def programs_running(self) -> bool:
         return any(program.returncode is None for program in self.programs)
+
+    @property
+    def any_outside(self) -> bool:
+        """Whether a program outside is a manager, or is about to be."""
+        return self.awaits_program or any(station.hardware for station in self.running)
+
+    @property
+    def awaits_program(self) -> bool:
+        return any(program.returncode is None for program in self._awaited.values())
 
     @property
     def main(self) -> Station | None:
@@ -105,6 +121,25 @@ class Managers:
         self.all.append(station)
         port.attachment.claim_manager(True)
         self._nursery.start_soon(self._run, station, port, program, name="manager")
+
+    def expect(self, program: trio.Process, *, surely: bool) -> None:
+        self.programs.append(program)
+        if surely:
+            self._awaited[program.pid] = program
+
+    def admit(self, at: End, name: str, pid: int, smps_sent: Callable[[], int]) -> Callable[[], None]:
+        """A program outside has claimed a port. Gives the function that releases it."""
+        port = self._network.attach(at)
+        self.all.append(station := Station(at, name, smps_sent=smps_sent, hardware=port.hardware))
+        self._awaited.pop(pid, None)
+        port.claim_manager(True)
+
+        def release() -> None:
+            station.running, station.levels = False, None  # it may have changed its SLs since it was asked
+            port.claim_manager(any(each.at == at for each in self.running))
+            self._network.changes += 1
+
+        return release
 
     def stop(self, at: End | None) -> Station:
         here = [station for station in self.running if station.port is not None and at in (None, station.at)]

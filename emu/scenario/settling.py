@@ -29,7 +29,7 @@ async def settle(emulation: Emulation) -> None:
     await _until_own_managers_rest(emulation)
     main = managers.main
     led_by_another = main is not None and main.own is None and not main.was_stopped
-    if led_by_another or (managers.programs_running and not managers.running):
+    if led_by_another or managers.any_outside or (managers.programs_running and not managers.running):
         await _until_fabric_rests(emulation)
         await _until_own_managers_rest(emulation)
         if (main := managers.main) is not None and main.own is None:
@@ -71,9 +71,12 @@ async def _until_fabric_rests(emulation: Emulation) -> None:
         if sent != (sent := sum(station.smps_sent() for station in managers.all if station.own is None)):
             asked_ns = kernel.now_ns
         unchanged_ns, silent_ns = kernel.now_ns - changed_ns, kernel.now_ns - asked_ns
-        if unchanged_ns >= (_CALM_NS if not silent_ns else 1):
+        may_be_electing = managers.any_outside and len(managers.running) > 1
+        if unchanged_ns >= (_CALM_NS if may_be_electing or not silent_ns else 1):
             works = _works(emulation) if works is None else works
-            if works or unchanged_ns >= (_PATIENCE_NS if silent_ns >= _CALM_NS else _PATIENCE_WHILE_ASKING_NS):
+            takeover_due = {station.state for station in managers.running} == {"standby"}
+            patience_ns = _PATIENCE_WHILE_ASKING_NS if silent_ns < _CALM_NS or takeover_due else _PATIENCE_NS
+            if (works and not managers.awaits_program) or unchanged_ns >= patience_ns:
                 return
         if kernel.now_ns - started_ns > _LONGEST_NS:
             raise StuckError(f"the devices were still changing after {_LONGEST_NS // NS_PER_S} s")

@@ -15,7 +15,8 @@ class Counts:
     smps_sent: int = 0
     """Gets and Sets that programs put on the wire, resends included."""
     resent: int = 0
+    """By emu in the kernel's place, or by the program itself."""
     timed_out: int = 0
-    """Requests that went back to their program as lost."""
+    """Requests that got no answer to any send."""
     overflowed: int = 0
     """MADs dropped because their program had stopped reading."""

@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import select
+from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 import trio
@@ -13,12 +14,14 @@ from emu.base.randomness import Stream
 from emu.base.text import printable
 from emu.fabric.model import End
 from emu.kernel.core import Waiter
-from emu.scenario.emulation import Emulation
-from emu.scenario.managers import Station
-from emu.serve import port_facts
+from emu.scenario import lowlevel
+from emu.scenario.subnet import Subnet
+from emu.serve import port_facts, programs
 from emu.serve.counts import Counts
-from emu.serve.mad_layer import Client, MadLayer, Resends
+from emu.serve.mad_layer import Client, MadLayer
+from emu.serve.opensm_log import EngineChoice, OpensmLog
 from emu.serve.protocol import CONNECTION, Ask, Control, socket_address
+from emu.serve.resending import Resends
 from emu.serve.sockets import Channel, ControlSocket, Sender
 
 MAX_CLIENTS = 256
@@ -38,25 +41,33 @@ class _Attachment(NamedTuple):
 class Gateway:
     """While programs are busy, the sockets are served by kernel events; the task only waits for them to begin."""
 
-    def __init__(self, emulation: Emulation, name: str, default_port: End, resends: Resends) -> None:
-        self._emulation, self._kernel, self._name, self._default_port = emulation, emulation.kernel, name, default_port
+    def __init__(self, net: Subnet, name: str, default_port: End, resends: Resends) -> None:
+        self._net, self._name, self._default_port = net, name, default_port
+        self._network, self._kernel = lowlevel.network_of(net), lowlevel.kernel_of(net)
         self._control, self._poller = ControlSocket(name), select.epoll()
         self._poller.register(self._control.socket, select.EPOLLIN)
         self.counts = Counts()
-        self.mad_layer = MadLayer(emulation.network, resends, self.counts)
+        self.mad_layer = MadLayer(self._network, resends, self.counts)
         self.mad_layer.on_first_message = self._schedule_exchange
-        emulation.network.transit.on_lost = self.mad_layer.note_loss
-        emulation.network.count_mads()
-        self._shuffled = Stream(emulation.seed, "reply order").shuffled
+        self._network.transit.on_lost = self.mad_layer.note_loss
+        self._network.count_mads()
+        self._shuffled = Stream(self._network.seed, "reply order").shuffled
         self._by_number: dict[int, _Attachment] = {}
         self._by_descriptor: dict[int, _Attachment] = {}
-        self._stations: dict[Client, Station] = {}
+        self._releases: dict[Client, Callable[[], None]] = {}
+        self._logs: dict[End, OpensmLog] = {}
+        """Of the last manager at each port, if that was OpenSM."""
         self._exchange_due = False
         self._until_quiet: Waiter | None = None
 
     @property
     def clients(self) -> list[Client]:
         return [attachment.client for _, attachment in sorted(self._by_number.items())]
+
+    def engine_choice(self) -> EngineChoice:
+        """What the main manager's log says, if that is OpenSM."""
+        log = self._logs.get(lowlevel.manager_port(self._net))
+        return log.last_choice() if log else EngineChoice()
 
     async def run(self) -> NoReturn:
         self._kernel.mark_as_service()
@@ -71,7 +82,7 @@ class Gateway:
     def close(self) -> None:
         for client in self.clients:
             self.detach(client.number, "the server stopped")
-        self._emulation.network.transit.on_lost = None
+        self._network.transit.on_lost = None
         self._control.socket.close()
         self._poller.close()
 
@@ -154,14 +165,14 @@ class Gateway:
                 self.mad_layer.submit(client, message)
             self.detach(client.number, "it left")
         elif request.ask == Ask.SET_MANAGER:
-            self._set_manager(client, any(request.data[:4]))
+            self._set_manager(client, request.claims_manager)
         else:
-            return port_facts.answer(self._emulation.network.agent, client.port.hardware, request)
+            return port_facts.answer(self._network.agent, client.port.hardware, request)
         return request.data
 
     def _attach(self, data: bytes, sender: Sender) -> bytes:
         pid, queue_pair, is_manager, node_name = CONNECTION.unpack_from(data)
-        network = self._emulation.network
+        network = self._network
         port = network.attach(port_facts.port_named(network.fabric, node_name) or self._default_port)
         self.call_roll()
         for number, attachment in list(self._by_number.items()):
@@ -170,7 +181,7 @@ class Gateway:
         if is_manager and port.hardware.hosts_manager:
             raise UsageError(f"a manager is running at {network.fabric.label(port.hardware.end)} already")
         number, channel = self._open_channel(socket_address(self._name, f"in{pid}"))
-        client = Client(number, sender.pid, port, takes_every_class=bool(is_manager))
+        client = Client(number, sender.pid, programs.name_of(sender.pid), port, takes_every_class=bool(is_manager))
         self._by_number[number] = self._by_descriptor[channel.descriptor] = _Attachment(client, channel, sender.address)
         self.mad_layer.attach(client)
         self.counts.clients += 1
@@ -191,17 +202,17 @@ class Gateway:
     def _set_manager(self, client: Client, claimed: bool) -> None:
         if client.is_manager == claimed:
             return
-        emulation, port = self._emulation, client.port.hardware
-        client.is_manager = claimed
+        client.is_manager, at = claimed, client.port.hardware.end
         if claimed:
-            self._stations[client] = Station(port.end, "outside", smps_sent=lambda: self.counts.smps_sent)
-            emulation.managers.all.append(self._stations[client])
+            self._logs.pop(at, None)
+            if programs.is_opensm(client.program):
+                self._logs[at] = OpensmLog(client.pid)
+            name, counts = client.program or "outside", self.counts
+            self._releases[client] = lowlevel.admit_manager(self._net, at, name, client.pid, lambda: counts.smps_sent)
         else:
-            station = self._stations.pop(client)
-            station.running, station.levels = False, None  # it may have changed its SLs since it was asked
-        client.port.claim_manager(any(each.at == port.end for each in emulation.managers.running))
+            self._releases.pop(client)()
         self._announce("manager_claimed" if claimed else "manager_released", client)
 
     def _announce(self, kind: str, client: Client, **details: str) -> None:
-        place = self._emulation.network.fabric.label(client.port.hardware.end)
-        self._emulation.journal.record(kind, {"client": client.number, "pid": client.pid, "at": place, **details})
+        place = self._network.fabric.label(client.port.hardware.end)
+        lowlevel.record_event(self._net, kind, {"client": client.number, "pid": client.pid, "at": place, **details})

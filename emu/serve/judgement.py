@@ -1,4 +1,4 @@
-"""The verdict on whatever a manager has left in the switches. Its own word is not taken for anything."""
+"""The verdict on whatever a manager has left in the switches. Its own word has no say in it."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from emu.base.text import counted, first_few
 from emu.fabric.model import End
 from emu.fabric.tables import Tables
 from emu.network.snapshot import Snapshot
-from emu.scenario import judging
-from emu.scenario.emulation import Emulation
-from emu.scenario.judging import ask_for_levels
+from emu.scenario import lowlevel
+from emu.scenario.subnet import Subnet
+from emu.serve.opensm_log import EngineChoice
 from emu.verify.paths import trace_path
 from emu.verify.verdict import Verdict
 
@@ -29,6 +29,13 @@ class Judgement:
     """Nodes that are on, and outside this subnet. No manager could serve them."""
     credit_loop_judged: bool = True
     """False if one lane would hold a loop, SLs map to several lanes, and no manager says which SLs are used."""
+    engine: str | None = None
+    """The one that OpenSM last routed with, if its log has said so yet."""
+    engines_failed: tuple[str, ...] = ()
+    """Those that OpenSM was asked for, and could not use."""
+
+    def with_engines(self, choice: EngineChoice) -> "Judgement":
+        return attrs.evolve(self, engine=choice.used, engines_failed=choice.failed)
 
     @property
     def up(self) -> bool:
@@ -49,6 +56,9 @@ class Judgement:
     @property
     def warnings(self) -> list[str]:
         found = list(self.verdict.warnings)
+        if self.engines_failed:
+            instead = f"fell back to {self.engine}" if self.engine else "fell back to another engine, or has no routes"
+            found.append(f"OpenSM could not route with {' or '.join(self.engines_failed)}, and {instead}")
         if self.nodes_cut_off:
             nodes = counted(len(self.nodes_cut_off), "node")
             found.append(f"no working cable leads from the manager to {nodes}: {first_few(self.nodes_cut_off)}")
@@ -82,6 +92,8 @@ class Judgement:
             "sound": self.sound,
             "up": self.up,
             "credit_loop_judged": self.credit_loop_judged,
+            "engine": self.engine,
+            "engines_failed": list(self.engines_failed),
             "ports_not_active": self.ports_not_active,
             "hosts_not_reached": self.hosts_not_reached,
             "nodes_cut_off": self.nodes_cut_off,
@@ -93,19 +105,17 @@ class Judgement:
         return f"<Judgement: {'; '.join(self.problems) or self.conclusion}>"
 
 
-async def judge(emulation: Emulation, *, ask_levels: bool = True) -> Judgement:
+async def judge(net: Subnet, *, ask_levels: bool = True) -> Judgement:
     """An outside manager is asked for its SLs only when they can change the verdict."""
-    if ask_levels and (station := emulation.managers.main) is not None:
-        await ask_for_levels(emulation, station)
-    judged = judging.judge(emulation, insist=False)
+    judged = await lowlevel.judge(net, ask_levels=ask_levels)
     truth = judged.truth
     verdict = judged.verdict if judged.levels_known else attrs.evolve(judged.verdict, credit_loop=None)
-    devices = emulation.network.devices
+    devices = lowlevel.network_of(net).devices
     return Judgement(
         verdict=verdict,
         tables=truth.tables,
         ports_not_active=[truth.fabric.label(end) for end in sorted(truth.inactive)],
-        hosts_not_reached=_not_reached(truth, emulation.manager_at) if verdict.failures else [],
+        hosts_not_reached=_not_reached(truth, lowlevel.manager_port(net)) if verdict.failures else [],
         nodes_cut_off=[d.node.label for guid, d in devices.items() if d.powered and guid not in truth.fabric.nodes],
         credit_loop_judged=judged.levels_known,
     )

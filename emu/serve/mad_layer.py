@@ -1,48 +1,37 @@
-"""What the kernel does for a program on a real host: match responses to requests, resend, and report a loss."""
+"""What the kernel does for a program on a real host: match responses to requests, resend, and report a loss.
+
+It is not a `mad.Client`, because it has no window, and the TIDs and the packets are the program's own.
+"""
 
 from collections.abc import Callable
 
 import attrs
 
+from emu.base.timers import Alarm
 from emu.network.hardware import DevicePort
 from emu.network.local_port import LocalPort
 from emu.network.network import Network
 from emu.serve.counts import Counts
-from emu.serve.protocol import MAD_MESSAGE, STATUS, STATUS_TIMED_OUT
+from emu.serve.protocol import MAD_MESSAGE, timed_out
+from emu.serve.resending import Resends
 from emu.wire import administration, mad
-from emu.wire.mad import (
-    CLASS_ADMINISTRATION,
-    CLASS_DIRECTED,
-    CLASS_LID_ROUTED,
-    MAD_BYTES,
-    PERMISSIVE_LID,
-    RESPONSE_BIT,
-    TRAP_REPRESS,
-)
+from emu.wire.mad import CLASS_ADMINISTRATION, CLASS_AT, CLASS_DIRECTED, MAD_BYTES, METHOD_AT, PERMISSIVE_LID
 
-_SMP_CLASSES = (CLASS_DIRECTED, CLASS_LID_ROUTED)
-_SEND = 0x03  # the one kind of request that has no response
 _ADMINISTRATION_TIMEOUT_NS = 1_000_000_000
 _AFTER_KNOWN_LOSS_NS = 1_000_000
-_TIMED_OUT = STATUS_TIMED_OUT.to_bytes(4)
-
-
-@attrs.frozen
-class Resends:
-    retries: int
-    timeout_ns: int
-    full_timeouts: bool
-    """Whether to wait out the timeout even when the emulator knows that the packet is lost."""
 
 
 @attrs.define(eq=False)
 class Client:
     number: int
     pid: int
+    program: str
     port: LocalPort
     takes_every_class: bool
     """The library crashes on a MAD of a class that its program did not ask for, and does not say which those are."""
     is_manager: bool = False
+    last_lost: bytes = b""
+    """The transaction that was last reported lost. A program that tries again uses the same TID."""
     stamp: bytes = attrs.field(init=False)
     """Goes in the top of its TIDs, so that they differ from everyone else's."""
 
@@ -55,8 +44,10 @@ class _Request:
     client: Client
     message: bytes
     """As the client sent it."""
+    tid: bytes
     mad: bytes
     lid: int
+    retries: int
     sends: int = 0
     deadline_ns: int = 0
 
@@ -73,7 +64,7 @@ class MadLayer:
         self._pending: dict[bytes, _Request] = {}
         """By class and TID."""
         self._stations: dict[DevicePort, _Station] = {}
-        self._alarm_ns: int | None = None
+        self._alarm = Alarm(self._kernel, self._expire)
 
     def attach(self, client: Client) -> None:
         hardware = client.port.hardware
@@ -96,32 +87,36 @@ class MadLayer:
             return
         lid, _, _, _, _, length, packet = MAD_MESSAGE.unpack(message)
         self._counts.mads_received += 1
-        method = packet[3]
         if length < MAD_BYTES:  # the rest is whatever was on the library's stack
             packet = packet[: max(length, mad.HEADER.size)].ljust(MAD_BYTES, b"\0")
-        if packet[1] == CLASS_ADMINISTRATION:
+        tid, method = packet[mad.TID], packet[METHOD_AT]
+        if packet[CLASS_AT] == CLASS_ADMINISTRATION:
             packet = administration.as_only_segment(packet, length)
-        if method in (mad.TRAP, TRAP_REPRESS):  # the library marks both with its own agent, so they would not match
-            packet = packet[:10] + b"\0\0" + packet[12:]
-        if method & RESPONSE_BIT or method in (_SEND, TRAP_REPRESS):
+        if method in (mad.TRAP, mad.TRAP_REPRESS):  # the library marks each with its own agent, so they would differ
+            packet = mad.with_tid_part(packet, mad.TID_AGENT, bytes(2))
+        if mad.is_response(packet) or method == mad.SEND:
             _put_on_wire(client.port, packet, lid)
             return
-        packet = packet[:8] + client.stamp + packet[10:]
-        request = self._pending[_key(packet)] = _Request(client, message, packet, lid)
+        packet = mad.with_tid_part(packet, mad.TID_CLIENT, client.stamp)
+        key, retries = mad.transaction_of(packet), self._resends.retries_for(client.program, packet)
+        self._counts.resent += key == client.last_lost or key in self._pending
+        self._counts.timed_out -= key == client.last_lost
+        client.last_lost = b""
+        request = self._pending[key] = _Request(client, message, tid, packet, lid, retries)
         self._send(request)
 
     def note_loss(self, packet: bytes) -> None:
-        request = self._pending.get(_key(packet))
+        request = self._pending.get(mad.transaction_of(packet))
         if request is not None and not self._resends.full_timeouts:
-            self._expire_at(request, min(request.deadline_ns, self._kernel.now_ns + _AFTER_KNOWN_LOSS_NS))
+            request.deadline_ns = min(request.deadline_ns, self._kernel.now_ns + _AFTER_KNOWN_LOSS_NS)
+            self._alarm.ring_by(request.deadline_ns)
 
     def arrive(self, station: "_Station", packet: bytes, source_lid: int) -> None:
-        if packet[3] & RESPONSE_BIT or packet[3] == TRAP_REPRESS:
-            request = self._pending.get(key := _key(packet))
+        if mad.is_response(packet):
+            request = self._pending.get(key := mad.transaction_of(packet))
             if request is not None and request.client.port.hardware is station.port:
                 del self._pending[key]
-                own_tid = request.message[-MAD_BYTES + 8 : -MAD_BYTES + 16]
-                self._deliver(request.client, packet[:8] + own_tid + packet[16:], source_lid)
+                self._deliver(request.client, mad.with_tid(packet, request.tid), source_lid)
         elif taker := station.taker_of(packet):
             self._deliver(taker, packet, source_lid)
         elif len(station.port.listeners) == 1:
@@ -130,42 +125,33 @@ class MadLayer:
     def _send(self, request: _Request) -> None:
         packet, timeout_ns = request.mad, self._resends.timeout_ns
         request.sends += 1
-        if packet[1] == CLASS_ADMINISTRATION:
+        if packet[CLASS_AT] == CLASS_ADMINISTRATION:
             timeout_ns = max(timeout_ns, _ADMINISTRATION_TIMEOUT_NS)
-        elif packet[1] in _SMP_CLASSES and packet[3] in (mad.GET, mad.SET):
+        elif mad.is_get_or_set(packet):
             self._counts.smps_sent += 1
-            if packet[3] == mad.SET:
+            if packet[METHOD_AT] == mad.SET:
                 self.last_set_ns = self._kernel.now_ns
-        self._expire_at(request, self._kernel.now_ns + timeout_ns)
+        request.deadline_ns = self._kernel.now_ns + timeout_ns
+        self._alarm.ring_by(request.deadline_ns)
         _put_on_wire(request.client.port, packet, request.lid)
 
-    def _expire_at(self, request: _Request, time_ns: int) -> None:
-        """One alarm serves all requests, since nearly all are answered long before it rings."""
-        request.deadline_ns = time_ns
-        if self._alarm_ns is None or time_ns < self._alarm_ns:
-            self._alarm_ns = time_ns
-            self._kernel.call_at(time_ns, self._ring, time_ns)
-
-    def _ring(self, time_ns: int) -> None:
-        if time_ns != self._alarm_ns:
-            return
-        self._alarm_ns = None
+    def _expire(self) -> None:
         for key, request in list(self._pending.items()):
-            if request.deadline_ns > time_ns:
-                self._expire_at(request, request.deadline_ns)
-            elif request.sends <= self._resends.retries:
+            if request.deadline_ns > self._kernel.now_ns:
+                self._alarm.ring_by(request.deadline_ns)
+            elif request.sends <= request.retries:
                 self._counts.resent += 1
                 self._send(request)
             else:
                 del self._pending[key]
                 self._counts.timed_out += 1
-                message = request.message
-                self._post(request.client, message[: STATUS.start] + _TIMED_OUT + message[STATUS.stop :])
+                request.client.last_lost = key
+                self._post(request.client, timed_out(request.message))
 
     def _deliver(self, client: Client, packet: bytes, source_lid: int) -> None:
-        kind = packet[1]
+        kind = packet[CLASS_AT]
         own_lid = PERMISSIVE_LID if kind == CLASS_DIRECTED else client.port.lid
-        queue_pair = 0 if kind in _SMP_CLASSES else 1
+        queue_pair = 0 if mad.is_smp(packet) else 1
         length = administration.used_bytes(packet) if kind == CLASS_ADMINISTRATION else MAD_BYTES
         self._post(client, MAD_MESSAGE.pack(own_lid, source_lid, queue_pair, queue_pair, 0, length, packet))
 
@@ -186,17 +172,14 @@ class _Station:
         self._layer.arrive(self, packet, source_lid)
 
     def taker_of(self, request: bytes) -> Client | None:
-        for_managers = request[1] in _SMP_CLASSES or (request[1] == CLASS_ADMINISTRATION and request[3] != mad.REPORT)
+        is_query = request[CLASS_AT] == CLASS_ADMINISTRATION and request[METHOD_AT] != mad.REPORT
+        for_managers = is_query or mad.is_smp(request)
         managers = (client for client in self.clients if client.is_manager)
         return next((client for client in managers if for_managers or client.takes_every_class), None)
 
 
-def _key(packet: bytes) -> bytes:
-    return packet[1:2] + packet[8:16]
-
-
 def _put_on_wire(port: LocalPort, packet: bytes, lid: int) -> None:
-    if packet[1] == CLASS_DIRECTED and lid in (PERMISSIVE_LID, 0):
+    if packet[CLASS_AT] == CLASS_DIRECTED and lid in (PERMISSIVE_LID, 0):
         port.send_directed(packet)
     else:
         port.send_mad(packet, lid)

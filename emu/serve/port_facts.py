@@ -49,7 +49,7 @@ def answer(agent: Agent, port: DevicePort, request: Control) -> bytes:
             node_info.node_guid = (node_info.port_guid - port.number) % (1 << 64)
             return node_info.pack()
         case Ask.PORT_INFO:
-            return get(mad.PORT_INFO, request.data[0] if request.data[0] in port.device.ports else 0)
+            return get(mad.PORT_INFO, request.port_number if request.port_number in port.device.ports else 0)
         case Ask.PARTITIONS:
             return get(mad.PKEY_TABLE)
     raise UsageError(f"there is no control request of type {request.ask}")

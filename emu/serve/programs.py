@@ -37,6 +37,18 @@ def command_line(command: Sequence[PathLike | int], environment: Mapping[str, st
     return [_LAUNCHER, *words]
 
 
+def name_of(pid: int) -> str:
+    """Of the program that a process runs. Empty if it has gone."""
+    try:
+        return Path(f"/proc/{pid}/exe").readlink().name
+    except OSError:
+        return ""
+
+
+def is_opensm(name: str) -> bool:
+    return Path(name).name in ("opensm", "lt-opensm")  # libtool's name for it in a build tree
+
+
 @contextlib.asynccontextmanager
 async def started(words: Sequence[str], **keywords: Any) -> AsyncIterator[trio.Process]:
     """At the end of the block the program is asked to stop, and then killed."""

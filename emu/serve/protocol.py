@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from emu.base.errors import PacketError, UsageError
 
-STATUS_TIMED_OUT = 110
-
+_STATUS_TIMED_OUT = 110
 _MAGIC = 0xDEADBEEF
 _CONTROL = struct.Struct("=IIII64s")
 _MAX_NAME_BYTES = 90  # a socket's address holds 108, with the suffix and two NULs
@@ -20,7 +19,7 @@ VENDOR = struct.Struct("=III4xQ")
 LID_AND_STATE = struct.Struct("=HB")
 MAD_MESSAGE = struct.Struct(">H2xH2xIII4xQ256s")
 """Destination and source LID, destination and source QP, status, length, MAD."""
-STATUS = slice(16, 20)
+_STATUS = slice(16, 20)
 
 
 class Ask(enum.IntEnum):
@@ -52,8 +51,23 @@ class Control(NamedTuple):
             raise PacketError(f"a control message starts with {_MAGIC:#x}, not {magic:#x}")
         return cls(*fields)
 
+    @property
+    def port_number(self) -> int:
+        """Of a request for PortInfo."""
+        return self.data[0]
+
+    @property
+    def claims_manager(self) -> bool:
+        """Of a request to be the manager, or to stop."""
+        return any(self.data[:4])
+
     def pack(self) -> bytes:
         return _CONTROL.pack(_MAGIC, *self)
+
+
+def timed_out(message: bytes) -> bytes:
+    """A request, as it goes back to its sender when no response has come."""
+    return message[: _STATUS.start] + _STATUS_TIMED_OUT.to_bytes(4) + message[_STATUS.stop :]
 
 
 def socket_address(name: str, suffix: str) -> bytes:

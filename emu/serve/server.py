@@ -14,6 +14,7 @@ import trio
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.files import PathLike
 from emu.fabric.model import EndRef
+from emu.scenario import lowlevel
 from emu.scenario.setup import manager_port, to_ns
 from emu.scenario.subnet import Subnet
 from emu.serve import programs
@@ -21,7 +22,7 @@ from emu.serve.console.interpreter import Console
 from emu.serve.counts import Counts
 from emu.serve.gateway import Gateway
 from emu.serve.judgement import Judgement, judge
-from emu.serve.mad_layer import Resends
+from emu.serve.resending import Resends
 
 _QUIET_NS = 100_000_000
 _LOOK_AGAIN_S = 0.05
@@ -31,11 +32,8 @@ _NAME_SERIALS = itertools.count()
 class Server:
     """Made by `serving`."""
 
-    def __init__(
-        self, net: Subnet, gateway: Gateway, name: str, folder: str, cleanup: contextlib.AsyncExitStack
-    ) -> None:
-        self._emulation, self._gateway = net._emulation, gateway
-        self._console = Console(net, gateway, cleanup)
+    def __init__(self, net: Subnet, gateway: Gateway, console: Console, name: str, folder: str) -> None:
+        self._net, self._gateway, self._console = net, gateway, console
         self.name = name
         """The value of IBSIM_SOCKNAME."""
         self.folder = Path(folder)
@@ -68,19 +66,19 @@ class Server:
 
     async def check(self) -> Judgement:
         """Judge what the switches hold now."""
-        await self._emulation.gate()
-        return await judge(self._emulation)
+        await lowlevel.checkpoint(self._net)
+        return (await judge(self._net)).with_engines(self._gateway.engine_choice())
 
     async def until_up(self, timeout_s: float = 60.0) -> None:
         """Wait until every port is Active, every host reaches every other, and programs have stopped setting things."""
-        kernel, layer = self._emulation.kernel, self._gateway.mad_layer
+        kernel, layer = lowlevel.kernel_of(self._net), self._gateway.mad_layer
         deadline_ns = kernel.now_ns + to_ns(timeout_s, "timeout_s")
         while True:
             await trio.sleep(_LOOK_AGAIN_S)
-            await self._emulation.gate()
+            await lowlevel.checkpoint(self._net)
             late = kernel.now_ns >= deadline_ns
             if late or kernel.now_ns - layer.last_set_ns >= _QUIET_NS:
-                judgement = await judge(self._emulation, ask_levels=False)
+                judgement = await judge(self._net, ask_levels=False)
                 if judgement.up:
                     return
                 if late:
@@ -95,13 +93,14 @@ class Server:
     ) -> AsyncIterator[trio.Process]:
         environment = dict(self.environment)
         if at is not None:
-            environment["SIM_HOST"] = "{:#x}:{}".format(*self._emulation.network.fabric.end(at))
+            environment["SIM_HOST"] = "{:#x}:{}".format(*self._net.fabric.end(at))
         words = programs.command_line(command, environment)
         async with programs.started(
             words, env=environment, cwd=self.folder, stdin=subprocess.DEVNULL, **streams
         ) as child:
-            self._emulation.managers.programs.append(child)
+            lowlevel.expect_manager(self._net, child, surely=any(map(programs.is_opensm, words[:2])))
             yield child
+        self._gateway.call_roll()  # so that the next `settle` knows if a manager has gone
 
 
 @contextlib.asynccontextmanager
@@ -110,31 +109,40 @@ async def serving(
     name: str | None = None,
     *,
     at: EndRef | None = None,
-    retries: int = 3,
+    retries: int | None = None,
     timeout_s: float = 0.2,
     full_timeouts: bool = False,
 ) -> AsyncIterator[Server]:
     """Inside the block, programs that preload libumad2sim can attach, and virtual time keeps to the wall clock.
 
     `name` is IBSIM_SOCKNAME; by default a new one. Programs that name no node attach `at`; by default the first node.
+    `retries` is the resends of each request; by default, as many as its program is known to ask the kernel for.
     """
+    resends = Resends(retries, to_ns(timeout_s, "timeout_s"), full_timeouts)
+    async with serving_in_parts(net, name, at, resends) as (server, _, _):
+        yield server
+
+
+@contextlib.asynccontextmanager
+async def serving_in_parts(
+    net: Subnet, name: str | None, at: EndRef | None, resends: Resends
+) -> AsyncIterator[tuple[Server, Gateway, Console]]:
     if not isinstance(net, Subnet):
         raise UsageError(
             f"net must be the Subnet that `async with emulator.run(...)` gives, not a {type(net).__name__}"
         )
-    emulation = net._emulation
-    await emulation.gate()
-    resends = Resends(retries, to_ns(timeout_s, "timeout_s"), full_timeouts)
-    if retries < 0 or not resends.timeout_ns:
+    await lowlevel.checkpoint(net)
+    if (resends.retries or 0) < 0 or not resends.timeout_ns:
         raise UsageError("retries is a count from 0, and timeout_s a time above 0")
-    if emulation.network.transit.on_lost is not None:
+    if lowlevel.network_of(net).transit.on_lost is not None:
         raise UsageError("this subnet is being served already")
     default_port = manager_port(net.fabric, next(iter(net.fabric.nodes)) if at is None else at)
     name = f"emu{os.getpid()}-{next(_NAME_SERIALS)}" if name is None else name
     async with contextlib.AsyncExitStack() as cleanup:
-        gateway = cleanup.enter_context(contextlib.closing(Gateway(emulation, name, default_port, resends)))
+        gateway = cleanup.enter_context(contextlib.closing(Gateway(net, name, default_port, resends)))
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="emu-serve-", ignore_cleanup_errors=True))
-        cleanup.enter_context(emulation.kernel.paced())
-        nursery = await cleanup.enter_async_context(emulation.kernel.running())
+        cleanup.enter_context(lowlevel.kernel_of(net).paced())
+        nursery = await cleanup.enter_async_context(lowlevel.kernel_of(net).running())
         nursery.start_soon(gateway.run, name="gateway")
-        yield Server(net, gateway, name, folder, cleanup)
+        console = Console(net, gateway, cleanup)
+        yield Server(net, gateway, console, name, folder), gateway, console

@@ -2,30 +2,37 @@
 
 import contextlib
 import functools
+import json
 import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import attrs
 import trio
 
 from emu.base.events import Event
-from emu.base.files import PathLike
+from emu.base.files import PathLike, write_file
 from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
 from emu.network.hardware import Device
 from emu.network.switch import Switch
+from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource
+from emu.scenario.result import Result
+from emu.scenario.setup import FabricSource, to_ns
 from emu.scenario.subnet import Subnet
 from emu.serve import programs
+from emu.serve.console.interpreter import Console
 from emu.serve.counts import Counts
+from emu.serve.gateway import Gateway
 from emu.serve.judgement import Judgement
-from emu.serve.server import Server, serving
+from emu.serve.resending import Resends
+from emu.serve.server import Server, serving_in_parts
 from emu.serve.standard_input import input_lines
 
 _SCHEMA = 1
@@ -48,10 +55,12 @@ class Plan:
     command_prints_to_stderr: bool = False
     judged: bool = True
     """Whether a verdict is wanted at the end."""
+    wants_result: bool = False
+    """Whether a `Result` is too, for the dump files and the report."""
     script: str | None = None
     console: bool = True
     verbosity: int = 0
-    retries: int = 3
+    retries: int | None = None
     timeout_s: float = 0.2
     full_timeouts: bool = False
     linear_capacity: int | None = None
@@ -69,6 +78,8 @@ class Outcome:
     """None without a command, or if it was still running."""
     interrupted: bool
     input_warnings: list[str]
+    result: Result | None
+    """None unless it was wanted and a manager has run."""
 
     @property
     def warnings(self) -> list[str]:
@@ -91,6 +102,13 @@ class Outcome:
             "warnings": self.input_warnings + self.warnings,
         }
 
+    def write(self, folder: PathLike) -> None:
+        """The files of `emu run --out`, with this verdict in summary.json."""
+        assert self.result is not None
+        self.result.write(folder)
+        summary = {**self.result.to_json(), **self.to_json()}
+        write_file(Path(folder, "summary.json"), [json.dumps(summary, indent=1), "\n"])
+
 
 def serve(
     fabric: FabricSource,
@@ -111,29 +129,36 @@ def serve(
     async def session(emulator: Emulator) -> Outcome | None:
         async with emulator.run(fabric, **options) as net:
             _set_capacities(net, plan)
-            net._emulation.network.count_mads()
+            lowlevel.network_of(net).count_mads()
             if options.get("manager", True):
                 await net.settle()
-            resends: dict[str, Any] = {key: getattr(plan, key) for key in ("retries", "timeout_s", "full_timeouts")}
+            resends = Resends(plan.retries, to_ns(plan.timeout_s, "timeout_s"), plan.full_timeouts)
             with _stop_signals() as signals:
-                async with serving(net, name, at=options.get("manager_at"), **resends) as server:
-                    screen.ready(net.fabric, server.name, net._emulation.setup.warnings)
-                    return await _Session(net, server, plan, screen).run(signals)
+                async with serving_in_parts(net, name, options.get("manager_at"), resends) as (
+                    server,
+                    gateway,
+                    console,
+                ):
+                    screen.ready(net.fabric, server.name, lowlevel.input_warnings(net))
+                    return await _Session(net, server, gateway, console, plan, screen).run(signals)
 
     with _signal_handlers():
         return Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap).execute(session)
 
 
 class _Session:
-    def __init__(self, net: Subnet, server: Server, plan: Plan, screen: Screen) -> None:
-        self._net, self._server, self._console, self._plan, self._screen = net, server, server._console, plan, screen
+    def __init__(
+        self, net: Subnet, server: Server, gateway: Gateway, console: Console, plan: Plan, screen: Screen
+    ) -> None:
+        self._net, self._server, self._gateway, self._console = net, server, gateway, console
+        self._plan, self._screen = plan, screen
         self._console.verbosity = plan.verbosity
         self._status: int | None = None
         self._interrupted = False
-        net._emulation.journal.observers.append(self._show_event)
+        lowlevel.observe_events(net, self._show_event)
 
     async def run(self, signals: AsyncIterator[int] | None) -> Outcome | None:
-        async with self._net._emulation.kernel.running() as nursery:
+        async with lowlevel.kernel_of(self._net).running() as nursery:
             nursery.start_soon(self._take_commands)
             if signals is not None:
                 nursery.start_soon(self._stop_on_signal, signals)
@@ -144,17 +169,24 @@ class _Session:
                 raise self._console.script_errors[0]
             # Now, while a manager may still be there to ask.
             judgement = await self._server.check() if self._plan.judged else None
+            result = self._result()
         if judgement is None:
             return None
+        judgement = judgement.with_engines(self._gateway.engine_choice())  # a log is whole once its program has ended
         return Outcome(
-            seed=self._net._emulation.seed,
+            seed=lowlevel.network_of(self._net).seed,
             judgement=judgement,
             counts=self._server.statistics(),
             own_smps_sent=self._net.statistics().smps_sent,
             command_status=self._status,
             interrupted=self._interrupted,
-            input_warnings=self._net._emulation.setup.warnings,
+            input_warnings=lowlevel.input_warnings(self._net),
+            result=result and _with_findings(result, judgement),
         )
+
+    def _result(self) -> Result | None:
+        had_manager = self._net.managers or any(event.kind == "manager_claimed" for event in self._net.events)
+        return self._net.result() if self._plan.wants_result and had_manager else None
 
     async def _take_commands(self) -> None:
         console, screen = self._console, self._screen
@@ -190,6 +222,11 @@ class _Session:
             self._screen.write(f"# {event.time_ns / 1e9:.6f} s: {event.kind} {details}")
 
 
+def _with_findings(result: Result, judgement: Judgement) -> Result:
+    engine = f"{result.engine}'s {judgement.engine}" if judgement.engine else result.engine
+    return attrs.evolve(result, engine=engine, warnings=list(dict.fromkeys(result.warnings + judgement.warnings)))
+
+
 @contextlib.contextmanager
 def _signal_handlers() -> Iterator[None]:
     """Until the server listens, a request to end is an interruption. SIGTTIN would stop a server in the background."""
@@ -217,7 +254,7 @@ def _in_main_thread() -> bool:
 
 
 def _set_capacities(net: Subnet, plan: Plan) -> None:
-    network = net._emulation.network
+    network = lowlevel.network_of(net)
     given = {"linear_capacity": plan.linear_capacity, "multicast_capacity": plan.multicast_capacity}
     resize = functools.partial(_resize, {name: size for name, size in given.items() if size is not None})
     network.on_power_change.append(resize)

@@ -13,6 +13,8 @@ CLASS_AT = 1
 METHOD_AT = 3
 HOP_COUNT_AT = 7
 TID = slice(8, 16)
+TID_CLIENT, TID_AGENT = slice(8, 10), slice(10, 12)
+"""The top of a TID is not its sender's: a served program's number goes there, and that of its agent."""
 M_KEY = slice(24, 32)
 DIRECTED_SOURCE_LID = slice(32, 34)
 SMP_DATA = slice(64, 128)
@@ -172,6 +174,25 @@ def with_return_path(smp: bytes, return_path: bytes) -> bytes:
 
 def with_tid(mad: bytes, tid: bytes) -> bytes:
     return mad[: TID.start] + tid + mad[TID.stop :]
+
+
+def with_tid_part(mad: bytes, part: slice, value: bytes) -> bytes:
+    return mad[: part.start] + value + mad[part.stop :]
+
+
+def transaction_of(mad: bytes) -> bytes:
+    """The class and the TID, which a response shares with its request."""
+    return mad[CLASS_AT : CLASS_AT + 1] + mad[TID]
+
+
+def is_response(mad: bytes) -> bool:
+    return bool(mad[METHOD_AT] & RESPONSE_BIT) or mad[METHOD_AT] == TRAP_REPRESS
+
+
+def last_entry_port(smp: bytes) -> int | None:
+    """The port by which a directed-route request came into the node that it is for. None if it never left its own."""
+    hops = smp[HOP_COUNT_AT]
+    return smp[RETURN_PATH_AT + hops] if hops else None
 
 
 def attribute_of(mad: bytes) -> int:

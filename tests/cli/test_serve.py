@@ -199,3 +199,28 @@ def test_a_bad_script_line_beside_a_command_gives_no_verdict(cli, tmp_path):
     outcome = cli("serve", TREE, "--manager", "--script", "faults", "--", "sleep", "0.2")
     assert outcome.status == 2
     assert 'emu: faults:2: there is no command "Unlnk"' in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("engines", "used", "failed"),
+    [("updn,dor", "dor", ["updn"]), ("ftree", "minhop", ["ftree"]), ("dor", "dor", []), ("nil", "minhop", ["nil"])],
+)
+def test_it_says_when_opensm_fell_back_to_another_engine(cli, tmp_path, engines, used, failed):
+    peers.require("opensm", "ibsim-run")
+    (tmp_path / "osm.log").write_text("an earlier run\nlash: cannot build fwd tables\n")
+    outcome = cli("serve", "torus:3x3", "--json", "--", *OPENSM, "-R", engines)
+    assert (outcome.json["engine"], outcome.json["engines_failed"]) == (used, failed)
+    assert (f"and fell back to {used}" in outcome.err) == bool(failed)
+
+
+def test_out_and_report_hold_what_opensm_installed(cli, tmp_path):
+    peers.require("opensm", "ibsim-run")
+    outcome = cli("serve", TREE, "--out", "out", "--report", "page.html", "--", *OPENSM, "-R", "ftree")
+    assert outcome.status == 0 and "Engine        ftree\n" in outcome.out
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert (summary["engine"], summary["sound"], summary["command_status"]) == ("ftree", True, 0)
+    checked = cli("check", "out", "--json").json
+    assert checked["sound"] and checked["max_channel_routes"] == summary["max_channel_routes"]
+    assert "ftree" in (tmp_path / "page.html").read_text()
+    outcome = cli("serve", TREE, "--out", "none", "--", "true")
+    assert "no manager has run" in outcome.err and not (tmp_path / "none").exists()

@@ -144,3 +144,22 @@ async def test_a_program_that_is_not_there_is_a_clear_error(emulator):
     async with served(emulator) as (_, server):
         with pytest.raises(emu.UsageError, match="cannot run no-such-program"):
             await server.run("no-such-program")
+
+
+@pytest.mark.parametrize(
+    ("command", "retries", "sends"),
+    [(("smpquery", "-D", "nodeinfo", "0,1,3"), None, 3), (("smpquery", "-D", "nodeinfo", "0,1,3"), 1, 6)],
+)
+async def test_a_tool_that_tries_again_itself_gets_no_resends_and_fails_once(emulator, command, retries, sends):
+    async with served(emulator, retries=retries) as (net, server):
+        await net.cut("leaf-0:3")
+        assert (await server.run(*command)).returncode != 0
+        counts = server.statistics()
+    assert (counts.smps_sent, counts.resent, counts.timed_out) == (sends, sends - 1, 1)
+
+
+async def test_discovery_asks_the_kernel_for_resends_and_gets_them(emulator):
+    async with served(emulator) as (net, server):
+        await net.hang("host-7")
+        await server.run("ibnetdiscover")
+        assert (server.statistics().resent, server.statistics().timed_out) == (3, 1)

@@ -8,6 +8,7 @@ import trio
 
 from emu.base.errors import EmuError, InputError, LimitError, UsageError
 from emu.formats.text import excerpt, numbered_lines, read_text
+from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve.console.faults import FaultCommands
 from emu.serve.console.line import Command, Line, MissingWordError, Write
@@ -26,7 +27,7 @@ class Console:
         self.verbosity = 0
         commands = [
             *PortCommands(net).table(),
-            *ViewCommands(net).table(),
+            *ViewCommands(net, gateway).table(),
             *FaultCommands(net, cleanup).table(),
             Command("Attached", "list the programs that are attached", self._attached),
             Command("X CLIENT", "detach a program by force", self._detach),
@@ -41,7 +42,7 @@ class Console:
 
     async def execute(self, text: str, write: Write, depth: int = 0) -> None:
         """A bad line raises an EmuError. The bad lines of a script are reported, and the script goes on."""
-        await self._net._emulation.gate()
+        await lowlevel.checkpoint(self._net)
         text = text.strip()
         if text.startswith("!"):
             await self.run_script(text[1:].strip(), write, depth + 1)

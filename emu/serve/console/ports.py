@@ -12,6 +12,7 @@ from emu.fabric.model import Cable, End, Node
 from emu.network.hardware import DevicePort
 from emu.network.rules import Packet, Rule
 from emu.network.switch import Switch
+from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line, MissingWordError, integer
 from emu.wire import mad, port_info
@@ -23,12 +24,12 @@ _ADDRESS_FIELDS = (port_info.LID, port_info.LMC, port_info.MANAGER_LID)
 
 class PortCommands:
     def __init__(self, net: Subnet) -> None:
-        self._net, self._network = net, net._emulation.network
+        self._net, self._network = net, lowlevel.network_of(net)
         self._unlinked: dict[End, Cable] = {}
         self._error_rates: dict[End, tuple[int, int]] = {}
         """The percentage, and the attribute or 0 for all."""
         self._errors = Rule(loss=1.0, matches=self._meets_error)
-        self._random = Stream(net._emulation.seed, "console errors")
+        self._random = Stream(self._network.seed, "console errors")
 
     def table(self) -> list[Command]:
         return [
@@ -78,7 +79,7 @@ class PortCommands:
             device.identity = attrs.evolve(former, guid=guid, addresses=addresses)
         else:
             device.identity = attrs.evolve(former, addresses=addresses | {port: addresses[port]._replace(guid=guid)})
-        self._net._emulation.note_fault("guid", node=node.label)
+        lowlevel.note_fault(self._net, "guid", node=node.label)
 
     async def _base_lid(self, line: Line) -> None:
         port = self._network.port(line.end()).end_port
@@ -86,7 +87,7 @@ class PortCommands:
         if line:
             fields[port_info.LMC] = line.integer("an LMC", 0, MAX_LMC)
         port.info = port_info.with_fields(port.info, fields)
-        self._net._emulation.note_fault("base_lid", node=port.device.node.label)
+        lowlevel.note_fault(self._net, "base_lid", node=port.device.node.label)
         witness = (port.peer or port).device
         if isinstance(witness, Switch):  # so that the next light sweep looks closer
             witness.switch_info.port_state_change = True
@@ -110,11 +111,9 @@ class PortCommands:
 
     def _meets_error(self, packet: Packet) -> bool:
         node, data = packet.destination, packet.data
-        if node is None or packet.kind == "data" or data[3] not in (mad.GET, mad.SET):
+        if node is None or packet.kind == "data" or data[mad.METHOD_AT] not in (mad.GET, mad.SET):
             return False
-        if packet.path and data[7]:
-            entry = data[mad.RETURN_PATH_AT + data[7]]
-        else:
+        if not packet.path or (entry := mad.last_entry_port(data)) is None:
             entry = 0 if node.is_switch else min(node.links, default=1)
         percent, attribute = self._error_rates.get(End(node.guid, entry), (0, 0))
         return attribute in (0, mad.read_header(data).attribute) and self._random.below(100) < percent

@@ -7,8 +7,10 @@ from emu.base.errors import UsageError
 from emu.base.limits import MAX_UNICAST_LID
 from emu.network.hardware import Device, DevicePort
 from emu.network.switch import Switch
+from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line
+from emu.serve.gateway import Gateway
 from emu.serve.judgement import judge
 from emu.wire import port_info
 
@@ -23,8 +25,8 @@ _ENTRIES_PER_LINE = 16
 
 
 class ViewCommands:
-    def __init__(self, net: Subnet) -> None:
-        self._emulation, self._network = net._emulation, net._emulation.network
+    def __init__(self, net: Subnet, gateway: Gateway) -> None:
+        self._net, self._gateway, self._network = net, gateway, lowlevel.network_of(net)
 
     def table(self) -> list[Command]:
         return [
@@ -57,7 +59,7 @@ class ViewCommands:
         line.write(f"To {_name(goal)} lid {lid}")
 
     async def _check(self, line: Line) -> None:
-        judgement = await judge(self._emulation)
+        judgement = (await judge(self._net)).with_engines(self._gateway.engine_choice())
         for text in (*judgement.problems, *(f"warning: {warning}" for warning in judgement.warnings)):
             line.write(text)
         line.write(judgement.conclusion)

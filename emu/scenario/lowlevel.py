@@ -1,0 +1,105 @@
+"""What the packages above `scenario` may do with a running subnet, beyond what a script can.
+
+It is to `Subnet` what `trio.lowlevel` is to trio: the one way beneath the public calls, so that nothing else needs to
+know how an emulation is put together. It is internal to emu, and makes no promise to users' code.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from emu.base.events import Event
+from emu.fabric.model import End, Fabric
+from emu.kernel.pacing import PacedKernel
+from emu.network.network import Network
+from emu.network.snapshot import working_fabric
+from emu.scenario import judging
+from emu.scenario.judging import Judged
+from emu.scenario.subnet import Subnet
+
+if TYPE_CHECKING:  # a run that sends no data does not load these
+    from emu.base.events import Progress
+    from emu.scenario.hosts import Hosts
+    from emu.scenario.traffic.patterns import TrafficPlan
+    from emu.scenario.traffic.result import TrafficResult
+
+
+async def checkpoint(net: Subnet) -> None:
+    """Every async call starts with this. It waits for the caller's turn, and fails if the subnet has stopped."""
+    await net._emulation.gate()
+
+
+def kernel_of(net: Subnet) -> PacedKernel:
+    """Virtual time: timers that run inline, and pacing by the wall clock."""
+    return net._emulation.kernel
+
+
+def network_of(net: Subnet) -> Network:
+    """The devices and their links, and the seed. Follow a change that a manager should act on with `note_fault`."""
+    return net._emulation.network
+
+
+def hosts_of(net: Subnet) -> "Hosts":
+    """The RxD endpoints, for senders that run inline and so cost no task."""
+    return net._emulation.hosts
+
+
+def input_warnings(net: Subnet) -> list[str]:
+    """What the readers of the fabric and of the options' files had to assume."""
+    return net._emulation.setup.warnings
+
+
+def note_fault(net: Subnet, action: str, **details: Any) -> None:
+    """Record a fault as an event, and as the start of the next recovery."""
+    net._emulation.note_fault(action, **details)
+
+
+def record_event(net: Subnet, kind: str, details: dict[str, Any]) -> None:
+    net._emulation.journal.record(kind, details)
+
+
+def observe_events(net: Subnet, observer: Callable[[Event], None]) -> None:
+    """From now on. The observer runs inline, and must not wait."""
+    net._emulation.journal.observers.append(observer)
+
+
+def manager_port(net: Subnet) -> End:
+    """Where the main manager sits, or would if one were started."""
+    return net._emulation.manager_at
+
+
+def manager_is_running(net: Subnet) -> bool:
+    return bool(net._emulation.managers.running)
+
+
+def managed_subnet(net: Subnet) -> Fabric:
+    """A copy of what working cables join to `manager_port`."""
+    return working_fabric(net._emulation.network).subnet(net._emulation.manager_at)
+
+
+def expect_manager(net: Subnet, process: trio.Process, *, surely: bool) -> None:
+    """A program has been started that may become a manager, or `surely` will. `settle` waits for it."""
+    net._emulation.managers.expect(process, surely=surely)
+
+
+def admit_manager(net: Subnet, at: End, name: str, pid: int, smps_sent: Callable[[], int]) -> Callable[[], None]:
+    """A program outside the emulation has claimed a port as a manager. Call the result when it lets go."""
+    return net._emulation.managers.admit(at, name, pid, smps_sent)
+
+
+async def judge(net: Subnet, *, ask_levels: bool) -> Judged:
+    """What the devices hold. With `ask_levels`, a manager other than emu's is asked for the SLs if they matter."""
+    emulation = net._emulation
+    if ask_levels and (station := emulation.managers.main) is not None:
+        await judging.ask_for_levels(emulation, station)
+    return judging.judge(emulation, insist=False)
+
+
+async def run_traffic(
+    net: Subnet, plan: "TrafficPlan", hosts: "list[End] | None", progress: "Progress"
+) -> "TrafficResult":
+    """As `Subnet.traffic`, and it tells how far it has got."""
+    from emu.scenario.traffic import runner
+
+    return await runner.run_traffic(net._emulation, plan, hosts, progress=progress)
