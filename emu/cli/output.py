@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from emu.base.events import Event
 
 _STANDARD_OUTPUT = "emu.standard_output"
-_INPUT_OPTIONS = ("hop_weights", "roots", "compute_nodes", "tables", "node_name_map", "rules", "script")
+_INPUT_OPTIONS = (
+    "hop_weights", "roots", "compute_nodes", "tables", "node_name_map", "rules", "script", "discovery_order",
+    "switch_order",
+)  # fmt: skip
 
 
 def json_option(command: Callable[..., Any]) -> Callable[..., Any]:

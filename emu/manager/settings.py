@@ -10,14 +10,17 @@ from emu.mad.client import Limits
 from emu.routing.contract import Engine, RoutingOptions
 from emu.routing.registry import engine_name
 
-SwitchOrder: TypeAlias = Literal["discovery", "guid"]
+SwitchOrder: TypeAlias = Literal["discovery", "guid", "random"]
+WalkKind: TypeAlias = Literal["bfs", "dfs", "random"]
 
 
 @attrs.frozen(kw_only=True)
 class ManagerSettings:
     engine: str | Engine
     routing: RoutingOptions
-    switch_order: SwitchOrder
+    discovery: WalkKind
+    switch_order: SwitchOrder | tuple[int, ...]
+    """A rule, or the GUIDs of the switches that come first."""
     max_smps: int
     timeout_ns: int
     retries: int
@@ -26,6 +29,7 @@ class ManagerSettings:
     read_back: bool
     tables_made_for: Fabric
     """The cabling that came with `routing.tables`."""
+    seed: int = 0
 
     def __attrs_post_init__(self) -> None:
         engine_name(self.engine)

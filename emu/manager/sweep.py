@@ -42,7 +42,12 @@ class HeavySweep:
         self, known: Knowledge, settings: ManagerSettings, election: Election, queue: deque[Request], thorough: bool
     ) -> None:
         self._known, self._settings, self._election, self._queue = known, settings, election, queue
-        self._discovery = Discovery(queue, known.suspects, thorough or bool(known.suspects), election.is_master)
+        common = queue, known.suspects, thorough or bool(known.suspects), election.is_master
+        self._discovery = Discovery(*common)
+        if settings.discovery != "bfs":
+            from emu.manager.walks import ListedDiscovery, Walk
+
+            self._discovery = ListedDiscovery(*common, Walk(settings.discovery, settings.max_smps, settings.seed))
         self._touched_tables = self._refused = False
         self.outcome = Outcome.DISTURBED
         self.unanswered: list[str] = []
@@ -73,7 +78,7 @@ class HeavySweep:
             f"port {port} at directed path {mad.path_text(node.path)} leads past {MAX_DIRECTED_HOPS} hops"
             for node, port in discovery.too_deep
         ]
-        view = build_view(discovery, self._settings.switch_order)
+        view = build_view(discovery, self._settings)
         if view is None:
             known.programmer.forget()
         else:

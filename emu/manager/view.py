@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from emu.base.enums import NodeKind, Speed
 from emu.base.limits import MAX_LMC
+from emu.base.randomness import Stream
 from emu.fabric.model import Address, End, Fabric, Node, guid_order, new_link
 from emu.mad.requests import Request
 from emu.manager.discovery import Discovery
-from emu.manager.settings import SwitchOrder
+from emu.manager.settings import ManagerSettings
 from emu.manager.survey import SeenNode
 from emu.wire import mad, port_info
 from emu.wire.port_info import LMC_AT, WIDTH_ACTIVE_AT, lid_of
@@ -16,12 +17,12 @@ from emu.wire.port_info import LMC_AT, WIDTH_ACTIVE_AT, lid_of
 _KINDS = {kind.value: kind for kind in NodeKind}
 
 
-def build_view(discovery: Discovery, order: SwitchOrder) -> Fabric | None:
+def build_view(discovery: Discovery, settings: ManagerSettings) -> Fabric | None:
     """None if not even the manager's own node answered."""
     found = {guid: node for guid, node in discovery.nodes.items() if _answered(node)}
     if discovery.own_port is None or discovery.own_port[0] not in found:
         return None
-    listed = list(found) if order == "discovery" else sorted(found, key=guid_order)
+    listed = _in_list_order(found, settings)
     view = Fabric({guid: _as_node(found[guid]) for guid in listed}, End(*discovery.own_port))
     whole, nodes = len(found) == len(discovery.nodes), view.nodes
     for guid, node in found.items():
@@ -52,6 +53,18 @@ def vendor_speed_queries(view: Fabric, discovery: Discovery) -> Iterator[Request
             if link.speed is qdr and (guid, port) < link[:2]:
                 path = discovery.nodes[guid].path_to(port)
                 yield Request(path, mad.GET, mad.VENDOR_PORT_INFO, port, b"", on_reply, End(guid, port))
+
+
+def _in_list_order(found: dict[int, SeenNode], settings: ManagerSettings) -> list[int]:
+    order = settings.switch_order
+    if order == "discovery":
+        return list(found)
+    listed = sorted(found, key=guid_order)
+    if order == "random":  # by lots, so that the others keep their order when one is lost
+        listed.sort(key=lambda guid: Stream(settings.seed, f"place of {guid}").bits(64) if found[guid].is_switch else 0)
+    elif order != "guid":
+        listed = list(dict.fromkeys([*(guid for guid in order if guid in found), *listed]))
+    return listed
 
 
 def _answered(node: SeenNode) -> bool:

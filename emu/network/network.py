@@ -45,6 +45,7 @@ class Network:
         seed: int,
         data_lanes: int = 8,
         training_ns: int = 0,
+        jitter_ns: int = 0,
     ) -> None:
         self.fabric = fabric.copy()
         """Every node, and every cable that is plugged in, whether it works or not."""
@@ -53,7 +54,7 @@ class Network:
         self.transit = TransitWithShortcuts(kernel, self.rules, self.trace)
         jitter = Stream(seed, "agent latency").bits
         pace = Pace(lambda: _SERVICE_NS + jitter(_SERVICE_JITTER_BITS), slack_ns=_USUAL_SLACK_NS)
-        self._board = Board(kernel, data_lanes, self.agent.answer, pace)
+        self._board, self._jitter_ns = Board(kernel, data_lanes, self.agent.answer, pace), jitter_ns
         self.training: dict[Wire, int] = {}
         """The links that are on their way up, each with the time at which it will be."""
         self.traps = Traps(kernel, self.transit)
@@ -189,6 +190,10 @@ class Network:
     def _build(self, node: Node) -> None:
         board = self._board
         self.devices[node.guid] = Switch(node, board, self._nursery) if node.is_switch else Adapter(node, board)
+        if self._jitter_ns and node.is_switch:
+            from emu.network.jitter import with_jitter
+
+            self.devices[node.guid].pace = with_jitter(board.usual_pace, self._jitter_ns, self.seed, node.guid)
 
     def _plug_in_all(self) -> None:
         devices, link_up = self.devices, port_state.after_link_up

@@ -3,6 +3,7 @@
 import functools
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import trio
 
 from emu.base.errors import UsageError
@@ -28,9 +29,9 @@ class Emulation:
     def __init__(self, setup: Setup, seed: int, kernel: PacedKernel, nursery: trio.Nursery) -> None:
         self.setup, self.seed, self.kernel, self.nursery = setup, seed, kernel, nursery
         lanes = _USUAL_DATA_LANES if setup.settings.routing.max_lanes <= _USUAL_DATA_LANES else MAX_DATA_LANES
-        self.network = Network(setup.fabric, kernel, nursery, seed, lanes, setup.link_training_ns)
+        self.network = Network(setup.fabric, kernel, nursery, seed, lanes, setup.link_training_ns, setup.jitter_ns)
         self.journal = Journal(kernel)
-        self.managers = Managers(self.network, nursery, setup.settings, self._hear)
+        self.managers = Managers(self.network, nursery, attrs.evolve(setup.settings, seed=seed), self._hear)
         self.recovery_log = RecoveryLog(self.network, self.journal)
         self.ports: list[Port] = []
         """Those that the script has opened."""

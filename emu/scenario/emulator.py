@@ -82,6 +82,10 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                     emulation.journal.observers.append(self._on_event)
                 if self._progress is not no_progress:
                     SweepProgress(emulation, self._progress)
+                if setup.discovery_order is not None:
+                    from emu.scenario.orders.forcing import force_order
+
+                    force_order(emulation, setup.discovery_order)
                 if setup.start_manager:
                     emulation.managers.start(setup.manager_at, setup.program)
                 await trio.lowlevel.checkpoint()

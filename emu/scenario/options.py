@@ -15,13 +15,15 @@ from emu.base.files import PathLike
 from emu.base.limits import MAX_DATA_LANES
 from emu.fabric.model import EndRef, NodeRef
 from emu.fabric.tables import Tables
-from emu.manager.settings import SwitchOrder
+from emu.manager.settings import WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode, Nesting, RoutingOptions
 
 if TYPE_CHECKING:
     from emu.mad.port import Port
 
 ManagerProgram: TypeAlias = Callable[["Port"], Awaitable[object]]
+Switches: TypeAlias = PathLike | Sequence[NodeRef]
+"""A file with a switch on each line, names parted by commas, or a list."""
 
 _ROUTING = RoutingOptions()
 _LONGEST_S = 1e9
@@ -96,8 +98,13 @@ class Options(RoutingKeywords, total=False):
         None, "Where the manager sits; by default, where the dump was made.", "NODE[:PORT]")]
     priority: Annotated[int, Option(
         15, "The manager's priority against others.", "N", bounds=(0, 15), setting="priority")]
-    switch_order: Annotated[SwitchOrder, _choice(
-        "discovery", SwitchOrder, "Switch list order; OpenSM's is guid.", setting="switch_order")]
+    discovery: Annotated[WalkKind, _choice(
+        "bfs", WalkKind, "The manager's walk: breadth first, depth first or at random.", setting="discovery")]
+    discovery_order: Annotated[Switches | None, Option(
+        None, "Make the replies land so that the switches are found in this order.", "FILE|NAME,...")]
+    switch_order: Annotated[Switches, Option(
+        "discovery", "Switch list order; OpenSM's is guid.", "discovery|guid|random|FILE", setting="switch_order")]
+    jitter: Annotated[float, _seconds(0.0, "Mean of the uneven time that switches add to each reply.", least=0)]
     max_smps: Annotated[int, Option(
         4, "SMPs outstanding at once.", "N", flags=("--maxsmps",), bounds=(1, math.inf), setting="max_smps")]
     smp_timeout_s: Annotated[float, _seconds(0.2, "How long an SMP waits for its reply.", setting="timeout_ns")]
@@ -114,6 +121,7 @@ class Options(RoutingKeywords, total=False):
 
 OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
 FILE_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.metavar in ("FILE", "FILE|DIR"))
+ORDER_OPTIONS = ("discovery_order", "switch_order")
 
 
 def flag_of(name: str) -> str:

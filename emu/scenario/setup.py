@@ -4,7 +4,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import attrs
 
@@ -15,7 +15,7 @@ from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.rails import rail_warnings
 from emu.fabric.tables import Tables
 from emu.formats.fabrics.load import apply_node_names, load_fabric
-from emu.manager.settings import ManagerSettings
+from emu.manager.settings import ManagerSettings, SwitchOrder
 from emu.routing.contract import Engine, RoutingOptions
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, ManagerProgram, Options, RoutingKeywords, with_defaults
 
@@ -34,6 +34,9 @@ class Setup:
     program: ManagerProgram | None
     """A user's manager, which runs in place of emu's."""
     link_training_ns: int
+    jitter_ns: int
+    discovery_order: tuple[int, ...] | None
+    """Switch GUIDs."""
     impairments: dict[str, float]
     warnings: list[str]
 
@@ -87,8 +90,14 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         for name, option in OPTIONS.items()
         if option.setting
     }
+    place, forced = manager_port(fabric, values["manager_at"]), values["discovery_order"]
+    if forced is not None:
+        if values["manager"] is not True:
+            raise UsageError("a discovery order can be forced only on emu's own manager")
+        forced = _listed_switches(fabric, place, forced, "discovery_order", warnings)
+    if not (isinstance(listed := values["switch_order"], str) and listed in get_args(SwitchOrder)):
+        plain["switch_order"] = _listed_switches(fabric, place, listed, "switch_order", warnings)
     settings = ManagerSettings(engine=as_engine(values["engine"]), routing=routing, tables_made_for=fabric, **plain)
-    place = manager_port(fabric, values["manager_at"])
     _refuse_past_limits(fabric, place)
     return Setup(
         fabric,
@@ -97,6 +106,8 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         start_manager=bool(values["manager"]),
         program=as_program(values["manager"]),
         link_training_ns=to_ns(values["link_training_s"], "link_training_s"),
+        jitter_ns=to_ns(values["jitter"], "jitter"),
+        discovery_order=forced,
         impairments={name: values[name] for name in ("loss", "duplicate", "corrupt")},
         warnings=fabric.warnings + rail_warnings(fabric) + warnings,
     )
@@ -170,6 +181,12 @@ def _guids(fabric: Fabric, given: PathLike | Sequence[NodeRef] | None) -> tuple[
 
         return read_guids(given)
     return tuple(ref if isinstance(ref, int) else fabric.node(ref).guid for ref in given or ())
+
+
+def _listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnings: list[str]) -> tuple[int, ...]:
+    from emu.scenario.orders.lists import listed_switches
+
+    return listed_switches(fabric, manager, given, name, warnings)
 
 
 def _refuse_past_limits(fabric: Fabric, manager: End) -> None:

@@ -17,7 +17,7 @@ from emu.fabric.model import End, Fabric
 from emu.formats.text import read_text
 from emu.routing.contract import Engine
 from emu.routing.registry import engine_name
-from emu.scenario.options import FILE_OPTIONS, OPTIONS, Options, flag_of
+from emu.scenario.options import FILE_OPTIONS, OPTIONS, ORDER_OPTIONS, Options, flag_of
 from emu.scenario.setup import FabricSource, Setup, as_engine, resolve
 
 
@@ -63,6 +63,11 @@ class StudyInputs:
                 flags += [flag_of(name), str(value)]
         return shlex.join(["emu", "run", self.source, *flags, *words])
 
+    def list_of(self, guids: Any) -> str:
+        """What to call a list of switches on a command line."""
+        names = [f"{guid:#018x}" if "," in (name := self.name_of(guid)) else name for guid in guids]
+        return ",".join(names) + "," * (len(names) < 2)
+
     def name_of(self, guid: int) -> str:
         """What to call a node on a command line."""
         name = self.fabric.nodes[guid].name
@@ -90,6 +95,11 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
     )
     files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
     flags = {name: value if isinstance(value, str | os.PathLike) else "FILE" for name, value in files.items()}
+    for name in ORDER_OPTIONS:
+        if isinstance(value := given.get(name), str | os.PathLike):
+            flags[name] = os.fspath(value)
+        elif value is not None:
+            flags[name] = subject.list_of(dict(subject.options)[name])
     if callable(given.get("manager")) and setup.program is not None:
         flags["manager"] = f"FILE.py:{setup.program.__name__}"
     if isinstance(routing.origin, int):
@@ -103,6 +113,8 @@ def as_resolved(options: Options, setup: Setup) -> Options:
     """With their files read and their nodes looked up, so that no run does it again."""
     # A node name map is no option of the routing: the fabric has its names by now.
     read = {name: getattr(setup.settings.routing, name, None) for name in (*FILE_OPTIONS, "origin")}
+    orders = {"discovery_order": setup.discovery_order, "switch_order": setup.settings.switch_order}
+    read |= {name: value for name, value in orders.items() if name in options}
     return cast(Options, {**options, **read, "manager_at": setup.manager_at})
 
 
@@ -128,6 +140,8 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         **{option.setting: getattr(setup.settings, option.setting) for option in OPTIONS.values() if option.setting},
         "manager": setup.program and f"{setup.program.__name__}@{_digest_of_code(manager)}",
         "link_training_ns": setup.link_training_ns,
+        "jitter": setup.jitter_ns / 1e9,
+        "discovery_order": setup.discovery_order and digest_of(setup.discovery_order),
         **attrs.asdict(routing, filter=lambda field, _: field.name not in FILE_OPTIONS),
         "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
         "roots": digest_of(routing.roots) if routing.roots else None,

@@ -9,7 +9,7 @@ from typing import Any
 from emu.base.text import printable
 from emu.base.version import VERSION
 from emu.fabric.model import Node
-from emu.scenario.options import FILE_OPTIONS
+from emu.scenario.options import FILE_OPTIONS, ORDER_OPTIONS
 from emu.study.hunt.plan import HEALING_S, TRAFFIC_BURSTS, TRAFFIC_RETRIES, TRIGGER_PATIENCE_S, Fault, Plan
 
 SCRIPT_FORMAT = 1
@@ -73,6 +73,8 @@ def _literal(name: str, value: Any) -> Any:
         return f"{Path(source).resolve()}:{function}"
     if name in FILE_OPTIONS and isinstance(value, str | os.PathLike):
         return str(Path(value).resolve())
+    if name in ORDER_OPTIONS and isinstance(value, str | os.PathLike) and os.path.isfile(value):  # noqa: PTH113
+        return value if value in ("discovery", "guid", "random") else str(Path(value).resolve())
     if isinstance(value, Node):
         return value.guid
     if isinstance(value, Mapping):
