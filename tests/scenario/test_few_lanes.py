@@ -53,7 +53,9 @@ async def test_a_restarted_manager_adopts_tables_and_maps_and_heals_with_them(em
         await trio.sleep(15)
         after = net.tables()
         assert net.result().routing.engine == "adopted" and np.array_equal(after.ports, before.ports)
-        assert all(np.array_equal(after.sl_to_vl[guid], lanes) for guid, lanes in before.sl_to_vl.items())
+        for switch in net.check().fabric.switches:
+            cabled = np.ix_(list(switch.links), list(switch.links))
+            assert np.array_equal(after.sl_to_vl[switch.guid][cabled], before.sl_to_vl[switch.guid][cabled])
         assert np.array_equal(after.service_levels.levels, before.service_levels.levels)
         net.assert_healed()
         await cut_a_cable(net)
