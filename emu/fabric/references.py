@@ -1,6 +1,5 @@
 """The search for the node that a user means by a name, a GUID or a LID."""
 
-import difflib
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
@@ -57,6 +56,8 @@ def lid_in(text: str) -> int | None:
 def not_named(fabric: "Fabric", text: str) -> UsageError:
     if (lid := lid_in(text)) is not None:
         return UsageError(f'no node is named "{text}", and no port of the fabric holds LID {lid}')
+    import difflib
+
     names = sorted({short_name(node.name) for node in fabric.nodes.values()})
     close = [name for name in names if text.lower() in name.lower()][:3]
     close = close or difflib.get_close_matches(text[:100], names[:5000], n=3)

@@ -15,7 +15,7 @@ GUID_ID = re.compile(r"([SHR])-([0-9a-fA-F]{16})")
 RATE = re.compile(r"(?<!\S)([1-9][0-9]?|\?+)[xX]([A-Za-z?][\w?]*)")
 KINDS_BY_LETTER = {"s": NodeKind.SWITCH, "c": NodeKind.HOST, "h": NodeKind.HOST, "r": NodeKind.ROUTER}
 
-_HEAD = re.compile(r"\s*+(@?)\[\s*+([0-9]{1,9}+)\s*+\]([^#]*+)")
+_HEAD = re.compile(r"\s*+(@?+)\[\s*+([0-9]{1,9}+)\s*+\]([^#]*+)")
 _PEER_PORT = re.compile(r"\s*+\[\s*+([0-9]{1,9})\s*+\]")
 _MEANT_AS_A_PORT = re.compile(r'@?\[[-\s]*+[0-9]++\s*+(?:\]\s*+(?:$|[#(\["\u201c]|\S+\[)|$|")')
 _LABEL = re.compile(r"\s*\(([\w/]{1,32})\)")
@@ -33,7 +33,7 @@ class PortLines:
 
     def __init__(self, draft: Draft, nodes_by_id: dict[str, Node]) -> None:
         self._draft, self._by_id = draft, nodes_by_id
-        self._runs: dict[int, list[tuple[list[str], Place, Defaults]]] = {}
+        self._runs: dict[int, list[tuple[str, Place, Defaults]]] = {}
         # A dump spells the same few ports and rates again and again, so each spelling is read once.
         self._bare_heads: dict[str, int] = {}
         self._numbers: dict[str, int] = {}
@@ -42,17 +42,15 @@ class PortLines:
         self._put_off: list[tuple[Node, int, str, int, Rate, str, Place]] = []
         self._indexes: dict[int, dict[int, tuple[Place, str]]] = {}
 
-    def keep(self, node: Node | None, text: str, first: Place, defaults: Defaults) -> None:
+    def keep(self, node: Node | None, lines: str, first: Place, defaults: Defaults) -> None:
         """Take whole lines that start with a bracket."""
-        lines = text.split("\n")
-        del lines[-1]
         if node is None:
             for place, line in _placed(lines, first):
                 if _MEANT_AS_A_PORT.match(line.strip()):
                     raise InputError("this port belongs to no node: a Switch, Ca or Hca line must come first", *place)
         elif (runs := self._runs.get(node.guid)) is None:
             self._runs[node.guid] = [(lines, first, defaults)]
-        elif sum(len(run[0]) for run in runs) + len(lines) <= 2 * MAX_PORTS:
+        elif sum(run[0].count("\n") for run in runs) + lines.count("\n") <= 2 * MAX_PORTS:
             runs.append((lines, first, defaults))
         else:
             raise LimitError(f"{node.label} has far more port lines than ports", *first)
@@ -78,12 +76,12 @@ class PortLines:
             if node.kind is not _SWITCH and node.links.keys() != node.addresses.keys():
                 self._take_addresses_from_neighbours(node)
 
-    def _read_run(self, node: Node, lines: list[str], first: Place, defaults: Defaults) -> None:
+    def _read_run(self, node: Node, lines: str, first: Place, defaults: Defaults) -> None:
         # Most of a large dump's time goes here. Cutting a line at its marks takes half the time of a pattern.
         links, by_id, numbers, rates = node.links, self._by_id, self._numbers, self._rates
         source, module, is_host = first[0], defaults.module, node.kind is not _SWITCH
         bare_heads = {} if is_host else self._bare_heads
-        for number, line in enumerate(lines, first[1]):
+        for number, line in enumerate(lines.split("\n")[:-1], first[1]):
             if len(parts := line.split('"', 2)) < 3:
                 self._refuse_or_skip(line, (source, number))
                 continue
@@ -95,7 +93,8 @@ class PortLines:
             rate = rates.get(rest[-_END:]) or self._rate(rest, defaults, (source, number))
             if not port:
                 assert facts is not None
-                alias, port, own = facts[1], int(facts[2]), facts[3]
+                alias, port_text, own = facts.groups()
+                port = int(port_text)
                 if is_host:
                     _set_own_address(node, port, own, rest)
                 elif label := _LABEL.match(own):
@@ -193,5 +192,5 @@ def _set_own_address(host: Node, port: int, own: str, rest: str) -> None:
         host.addresses[port] = address_of(int(guid[1], 16) if guid else host.address(port).guid, int(base), int(lmc))
 
 
-def _placed(lines: list[str], first: Place) -> Iterator[tuple[Place, str]]:
-    return (((first[0], number), line) for number, line in enumerate(lines, first[1]))
+def _placed(lines: str, first: Place) -> Iterator[tuple[Place, str]]:
+    return (((first[0], number), line) for number, line in enumerate(lines.split("\n"), first[1]))
