@@ -12,10 +12,15 @@ from emu.report.terminal import progress_bar
 
 @click.command("hunt")
 @click.argument("fabric")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option(
     "--seeds", type=click.IntRange(1), default=100, metavar="N", help="Seeds to try, from --seed.  [default: 100]"
 )
 @seed_option
+@click.option(
+    "--faults", type=click.IntRange(1, 50), default=6, metavar="N", help="The most faults in one run.  [default: 6]"
+)
+@click.option("--kinds", metavar="KIND,...", help="Draw only these kinds of fault.")
 @click.option("--traffic/--no-traffic", default=True, help="Send RxD messages while the faults strike.  [default: on]")
 @click.option(
     "--out", type=click.Path(file_okay=False), default="emu-hunt", metavar="DIR", show_default=True,
@@ -30,7 +35,7 @@ from emu.report.terminal import progress_bar
 def command(context: click.Context, /, fabric: str, as_json: bool, out: str, **options: Any) -> int:
     """Strike FABRIC with a different mix of faults for each seed, let it heal, and check what must then be true.
 
-    Unless --max-smps is given, each seed draws its own.
+    Unless --max-smps is given, each seed draws its own. With COMMAND, such as opensm, that program is the manager.
     """
     from emu.report.hunt import print_hunt
     from emu.study.hunt.search import hunt
@@ -41,6 +46,8 @@ def command(context: click.Context, /, fabric: str, as_json: bool, out: str, **o
         for name, value in options.items()
         if context.get_parameter_source(name) is not ParameterSource.DEFAULT
     }
+    if "kinds" in given:
+        given["kinds"] = [kind.strip() for kind in given["kinds"].split(",")]
     with progress_bar() as progress:
         result = hunt(fabric, out=out, progress=progress, **given)
     print_warnings(result.warnings)

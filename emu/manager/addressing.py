@@ -6,12 +6,15 @@ from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, Fabric
 from emu.manager.discovery import Discovery
 from emu.manager.knowledge import Knowledge
+from emu.manager.rare import RarePath
 from emu.wire.port_info import state_of
 
 
 def choose_lids(view: Fabric, discovery: Discovery, known: Knowledge) -> None:
     """Put them in `view`, and remember them. Call this before `known.view` is replaced."""
-    remembered = _updated(known.lids, _lids_of_a_larger_side(view, discovery, known.view))
+    if theirs := _lids_of_a_larger_side(view, discovery, known.view):
+        known.rare_paths.add(RarePath.LARGER_SIDE)
+    remembered = _updated(known.lids, theirs)
     known.lids = _updated(remembered, assign_lids(view, remembered))
 
 

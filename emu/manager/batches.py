@@ -35,6 +35,7 @@ class BatchRunner:
         self._client = client
         self.failed: list[Request] = []
         self.blocks_written = 0
+        self.gave_more_rounds = False
         self._most_sends_needed = 1
         """Of late, by any request that was answered in the end."""
         self.start(Batch(()))
@@ -82,6 +83,7 @@ class BatchRunner:
             return request.sends < _FEWEST_ROUNDS
         patience = _FEWEST_ROUNDS * (self._client.limits.retries + 1)
         if self._most_sends_needed > 1:
+            self.gave_more_rounds |= request.sends >= patience
             patience = max(patience, _FEWEST_SENDS_UNDER_LOSS, _MARGIN_UNDER_LOSS * self._most_sends_needed)
         return request.sends < patience
 

@@ -8,6 +8,7 @@ from emu.base.errors import EmuError
 from emu.fabric.model import Fabric
 from emu.manager.discovery import Discovery
 from emu.manager.programming import Programmer
+from emu.manager.rare import RarePath
 from emu.manager.survey import Place
 from emu.routing.contract import Routing
 
@@ -33,6 +34,8 @@ class Knowledge:
     ports_with_lmc: int = 0
     strikes: collections.Counter[int] = attrs.Factory(collections.Counter)
     """By GUID: how many times in a row a node did not hold what it had acknowledged."""
+    rare_paths: set[RarePath] = attrs.Factory(set)
+    """Those taken since the last sweep ended."""
 
     @property
     def liars(self) -> list[int]:
@@ -41,5 +44,6 @@ class Knowledge:
 
     def forget_subnet(self) -> None:
         """Another manager is in charge, and its LIDs and tables are the ones to keep."""
+        blank = Knowledge(rare_paths=self.rare_paths)
         for field in attrs.fields(Knowledge):
-            setattr(self, field.name, getattr(Knowledge(), field.name))
+            setattr(self, field.name, getattr(blank, field.name))

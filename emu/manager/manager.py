@@ -16,6 +16,7 @@ from emu.manager.batches import Batch, BatchRunner, Steps
 from emu.manager.election import Election
 from emu.manager.knowledge import Knowledge
 from emu.manager.light_sweep import ChangeSeenError, light_sweep
+from emu.manager.rare import RarePath
 from emu.manager.read_back import Finding, ReadBack
 from emu.manager.records import Records
 from emu.manager.settings import ManagerSettings
@@ -114,6 +115,7 @@ class Manager:
         if self.election.state is ManagerState.STANDBY:
             self._announce("poll", {})
             if not await self._perform(self.election.poll()):
+                self.known.rare_paths.add(RarePath.TAKEOVER)
                 self.request_sweep("no master")
         elif self.partial or self.election.contested:
             self.request_sweep("unanswered requests" if self.partial else "another master", whole=False)
@@ -122,6 +124,7 @@ class Manager:
         else:
             self._announce("light_sweep", {})
             if not await self._perform(light_sweep(self.known)):
+                self.known.rare_paths.add(RarePath.CHANGE_WITHOUT_TRAP)
                 self.request_sweep("light sweep", whole=False)
             elif not await self._perform(self.election.poll()):
                 self.request_sweep("another manager")
@@ -131,7 +134,9 @@ class Manager:
         if self.election.is_master and sweep and sweep.outcome in (Outcome.COMPLETE, Outcome.PARTIAL):
             liars = self.known.liars
             if finding := await self._perform(self._read_back.steps(self._kernel.now_ns)):
-                self.request_sweep("read-back", whole=finding is Finding.WRONG_PORTS)
+                of_ports = finding is Finding.WRONG_PORTS
+                self.known.rare_paths.add(RarePath.WRONG_PORT if of_ports else RarePath.WRONG_TABLE)
+                self.request_sweep("read-back", whole=of_ports)
             elif liars != self.known.liars:
                 self.request_sweep("read-back", whole=False)
         await self._sweep_until_quiet()
@@ -175,8 +180,19 @@ class Manager:
             known.took_over = False
         counts = {"smps": client.sent - sent, "blocks_sent": self.batches.blocks_written - blocks}
         details = {"sweep": self.sweeps, "outcome": sweep.outcome.value, **counts, "warnings": self.warnings()}
-        self._announce("sweep_finished", details)
+        self._announce("sweep_finished", details | {"rare_paths": self._take_rare_paths(sweep)})
         return sweep
+
+    def _take_rare_paths(self, sweep: HeavySweep) -> list[str]:
+        signs = {
+            RarePath.DUPLICATE_GUID: sweep.duplicates,
+            RarePath.LIAR: self.known.liars,
+            RarePath.MORE_ROUNDS: self.batches.gave_more_rounds,
+            RarePath.TWO_MASTERS: self.election.contested,
+        }
+        taken, self.known.rare_paths = self.known.rare_paths | {path for path, sign in signs.items() if sign}, set()
+        self.batches.gave_more_rounds = False
+        return sorted(path.value for path in taken)
 
     async def _perform(self, steps: Steps[T]) -> T | None:
         """The result of the steps, or None if they were given up."""
@@ -196,6 +212,7 @@ class Manager:
                     continue
                 if failed is None:
                     self._abandoned_in_a_row += 1
+                    self.known.rare_paths.add(RarePath.BATCH_GIVEN_UP)
                     return None
                 step = steps.send(failed)
         except StopIteration as end:
@@ -233,6 +250,7 @@ class Manager:
             reply, reason = self.election.answer(packet)
             self._port.respond(incoming, reply)
             if reason == "handover":
+                self.known.rare_paths.add(RarePath.HANDOVER)
                 self.known.programmer.forget()
             if reason is not None:
                 self.request_sweep(reason)

@@ -9,6 +9,7 @@ from emu.fabric.tables import Tables
 from emu.manager import lane_maps
 from emu.manager.batches import Batch, Steps
 from emu.manager.knowledge import Knowledge
+from emu.manager.rare import RarePath
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
 from emu.routing.registry import engine_name, route
@@ -77,7 +78,9 @@ def _adopted(
     if read_lanes:
         switches = [known.discovery.nodes[guid] for guid in held.rows]
         yield Batch(request for switch in switches for request in lane_maps.read_requests(switch, held.sl_to_vl))
-    return adopt(view, held, settings.routing)
+    if routing := adopt(view, held, settings.routing):
+        known.rare_paths.add(RarePath.ADOPTION)
+    return routing
 
 
 def _has_cabling_of(view: Fabric, whole: Fabric) -> bool:

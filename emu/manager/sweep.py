@@ -17,6 +17,7 @@ from emu.manager.discovery import Discovery
 from emu.manager.election import Election
 from emu.manager.knowledge import Knowledge
 from emu.manager.light_sweep import light_sweep
+from emu.manager.rare import RarePath
 from emu.manager.revisit import Revisit
 from emu.manager.settings import ManagerSettings
 from emu.manager.survey import Place, SeenNode, node_at
@@ -99,6 +100,7 @@ class HeavySweep:
             discovery.nodes, discovery.own_port = earlier.nodes, earlier.own_port
             revisit = Revisit(discovery, self._queue)
             if (yield Batch([revisit.first_request()])) or not revisit.prune():
+                self._known.rare_paths.add(RarePath.REVISIT_FAILED)
                 return (yield from self._discover(None))
             yield from self._ask(discovery.loose_ends())
         else:
@@ -161,6 +163,8 @@ class HeavySweep:
             if guid not in discovery.nodes:  # it has left the place where it was believed
                 doubted.setdefault(guid, frozenset({place}))
         known.suspects = known.suspects | doubted
+        if doubted:
+            known.rare_paths.add(RarePath.CONTRADICTION)
         return not doubted
 
     def _entrances(self, node: SeenNode) -> frozenset[Place]:

@@ -14,11 +14,15 @@ def print_hunt(result: HuntResult) -> None:
         if failure.shrunk:
             facts = labelled(f"Seed {failure.seed}", failure.reason.split("\n"))
             facts += labelled("Faults", failure.faults or ["none: it fails on the intact fabric"])
+            facts += [("Repeats", f"in {failure.repeats} of {failure.reruns} more runs")] if failure.reruns else []
             facts += [("Replay", f"emu scenario {shlex.quote(failure.scenario)}")] if failure.scenario else []
             print_facts(facts)
             print_line()
     if others := [str(failure.seed) for failure in result.failures if not failure.shrunk]:
         print_line(f"Failed, and not shrunk: seeds {first_few(others, _MOST_SEEDS)}")
+    missed = labelled("Never struck", [", ".join(result.kinds_not_reached)] if result.kinds_not_reached else [])
+    if missed := missed + labelled("Never reached", result.paths_not_reached):
+        print_facts(missed)
     effort = f"{counted(result.runs, 'run')} with {counted(result.faults_injected, 'fault')}"
     print_verdict(
         f"{effort}: {counted(len(result.failures), 'failure') if result.failures else 'all healed'}.",

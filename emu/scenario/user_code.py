@@ -101,7 +101,8 @@ def load_manager(reference: str) -> ManagerProgram:
         except (Exception, SystemExit) as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            raise InputError(describe_error(error, path), path, line_in(error, path)) from error
+            # Not an InputError: to a scenario or a hunt, this is a failure and not a bad file.
+            raise EmuError(str(InputError(describe_error(error, path), path, line_in(error, path)))) from error
 
     return manager
 

@@ -1,12 +1,17 @@
+from pathlib import Path
+
 import pytest
 
 import emu
 from emu.manager import ports, programming
-from emu.study.hunt.draw import Targets, draw_plan
+from emu.study.hunt.draw import Quarry, Rules, draw_plan
+from emu.study.hunt.faults import KINDS
 from emu.study.hunt.script import script_text
+from emu.study.hunt.targets import Targets
 from emu.study.hunt.trial import run_plan
 
 SMALL = "irregular:switches=6,degree=3,cut=1"
+GENTLE = ["cut", "degrade", "crash", "reboot", "flap"]
 STALE_ENGINE = """
 import emu
 
@@ -29,23 +34,62 @@ def test_two_jobs_find_what_one_does():
     assert emu.hunt(SMALL, seeds=6, jobs=2) == emu.hunt(SMALL, seeds=6, jobs=1)
 
 
+def rules_for(spec, most_faults):
+    fabric = emu.load_fabric(spec)
+    return Rules(Targets(fabric, fabric.default_manager_port()), Quarry.EMU, tuple(KINDS), most_faults, True, {})
+
+
+@pytest.mark.parametrize("spec", ["torus:3x3", "fattree:radix=4,levels=2", SMALL])
+def test_a_slice_of_hard_seeds_heals(spec):
+    result = emu.hunt(spec, seeds=12, faults=30, jobs=1, max_shrunk=0)
+    assert result.failures == []
+    assert result.faults_injected > 120
+
+
+def test_the_summary_lists_what_no_seed_reached(cli, tmp_path):
+    outcome = cli("hunt", SMALL, "--seeds", 2, "--kinds", "cut,hang", "--faults", 1, "--jobs", 1, "--out", tmp_path)
+    assert "Never reached" in outcome.out
+    assert "a master hands over" in outcome.out
+    result = emu.hunt("fattree:radix=4,levels=2", seeds=4, kinds=["add-host", "scribble"], jobs=1)
+    assert result.kinds_not_reached == ["add-host"]  # no port is free
+    assert "read-back finds a wrong port" not in result.paths_not_reached
+
+
+def test_without_read_back_the_hunt_fails_and_thirty_faults_shrink_to_a_few():
+    failure = emu.hunt(SMALL, seeds=10, faults=30, read_back=False, jobs=1, max_shrunk=1, traffic=False).failures[0]
+    assert 1 <= len(failure.faults) <= 3
+
+
 def test_every_kind_of_fault_is_drawn():
-    fabric = emu.load_fabric(SMALL)
-    targets = Targets(fabric, fabric.default_manager_port())
-    drawn = {fault.begin.method for seed in range(200) for fault in draw_plan(targets, seed, None, True).faults}
-    assert drawn == {
-        "cut", "flap", "degrade", "move", "swap", "crash", "reboot", "hang", "add_host", "duplicate_guid",
-        "stop_manager", "faults", "hold",
-    }  # fmt: skip
+    rules = rules_for(SMALL, 6)
+    plans = [draw_plan(rules, seed) for seed in range(200)]
+    assert {fault.kind for plan in plans for fault in plan.faults} == set(KINDS)
+    assert {name for plan in plans for name in plan.options} == {"max_smps", "link_training_s", "tables", "max_lanes"}
 
 
 def test_a_written_script_replays_its_plan_packet_for_packet(cli, tmp_path):
-    fabric = emu.load_fabric(SMALL)
-    targets, script = Targets(fabric, fabric.default_manager_port()), tmp_path / "replay.py"
-    for seed in range(15):
-        plan = draw_plan(targets, seed, None, True)
-        script.write_text(script_text(plan, repr(SMALL), {}, 'a "reason"\nof two lines'))
-        assert cli("scenario", script, "--json").json["trace_digest"] == run_plan(fabric, {}, plan).trace_digest
+    rules, script = rules_for(SMALL, 20), tmp_path / "replay.py"
+    for seed in range(6):
+        plan = draw_plan(rules, seed)
+        script.write_text(script_text(plan, f"emu.load_fabric({SMALL!r})", {}, (), 'a "reason"\nof two lines'))
+        trial = run_plan(emu.load_fabric(SMALL), {}, (), plan)
+        assert cli("scenario", script, "--json").json["trace_digest"] == trial.trace_digest
+
+
+def test_a_lambda_for_an_engine_is_saved_with_the_script(cli, tmp_path):
+    name = "minhop"
+    result = emu.hunt("torus:6", seeds=1, jobs=1, out=tmp_path, engine=lambda fabric, *_: emu.route(fabric, name))
+    replay = cli("scenario", result.failures[0].scenario, "--json").json
+    assert replay["trace_digest"] == result.failures[0].trace_digest
+    assert "credit loop" in replay["failure"]
+
+
+def test_a_users_manager_is_hunted_and_its_find_replays(cli, tmp_path):
+    example = Path(__file__).parents[2] / "scenarios/own_manager.py"
+    arguments = ("--manager", f"{example}:manage", "--seeds", 4, "--max-shrunk", 1, "--jobs", 1, "--out", tmp_path)
+    failure = cli("hunt", "mesh:2x2", *arguments, "--kinds", "hang,cut", "--json").json["failures"][0]
+    assert "own_manager.py" in failure["reason"]  # it does not expect silence
+    assert cli("scenario", failure["scenario"], "--json").json["trace_digest"] == failure["trace_digest"]
 
 
 def trust_tables_after_a_reboot(monkeypatch):
@@ -88,7 +132,7 @@ def ignore_changes_of_rate(monkeypatch):
 )
 def test_a_bug_planted_in_the_manager_is_found_and_shrunk(monkeypatch, plant):
     symptom = plant(monkeypatch)
-    failure = emu.hunt(SMALL, seeds=30, jobs=1, max_shrunk=1, traffic=False).failures[0]
+    failure = emu.hunt(SMALL, seeds=30, jobs=1, max_shrunk=1, traffic=False, read_back=False, kinds=GENTLE).failures[0]
     assert symptom in failure.reason
     assert failure.shrunk
     assert 1 <= len(failure.faults) <= 3
@@ -101,7 +145,21 @@ def test_a_bug_in_a_users_router_becomes_a_scenario_that_fails_alike(cli, tmp_pa
         switch.name = ("same", "it's #1:2")[number % 2]
     emu.run(fabric).write(tmp_path / "dump")
     engine, out = f"{tmp_path / 'mine.py'}:stale", tmp_path / "found"
-    arguments = ("--seeds", 20, "--jobs", 1, "--max-shrunk", 1, "--engine", engine, "--out", out, "--json")
+    arguments = (
+        "--seeds",
+        20,
+        "--jobs",
+        1,
+        "--max-shrunk",
+        1,
+        "--kinds",
+        "cut",
+        "--engine",
+        engine,
+        "--out",
+        out,
+        "--json",
+    )
     outcome = cli("hunt", tmp_path / "dump/fabric.net", *arguments)
     failure = outcome.json["failures"][0]
     assert outcome.status == 1
@@ -125,7 +183,7 @@ def test_given_tables_meet_the_whole_fabric_before_any_fault():
 def test_a_second_hunt_leaves_the_first_its_fabric(cli, tmp_path):
     def loop_on(switches, seed):
         ring = emu.torus([switches])
-        return emu.hunt(ring, seeds=1, seed=seed, jobs=1, engine="minhop", out=tmp_path).failures[0]
+        return emu.hunt(ring, seeds=1, seed=seed, kinds=["hang"], jobs=1, engine="minhop", out=tmp_path).failures[0]
 
     for failure in (loop_on(5, seed=1), loop_on(6, seed=3)):
         assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest

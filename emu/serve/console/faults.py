@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterator
 from typing import Any, cast
 
-from emu.base.enums import WIDTHS
 from emu.base.text import duration
-from emu.fabric.model import End, Node
+from emu.scenario.fault_kinds import FAULT_KINDS, FaultKind
 from emu.scenario.subnet import Subnet
 from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.serve.console.line import Command, Line, integer, real
@@ -16,7 +15,8 @@ from emu.serve.console.line import Command, Line, integer, real
 _CHANCES = ("loss", "duplicate", "corrupt", "busy")
 _DELAYS = ("delay", "jitter")
 _SETTING = re.compile(r"\w+=")
-_MAX_FLAPS = 10_000
+_MOST = 10_000
+_PLACEHOLDERS: dict[type, str] = {int: "N", float: "SECONDS", str: "NAME"}
 
 
 class FaultCommands:
@@ -25,40 +25,40 @@ class FaultCommands:
         cleanup.push_async_callback(self._in_force.aclose)
 
     def table(self) -> list[Command]:
-        net = self._net
         return [
-            Command("Cut PORT", "break a cable where it lies", functools.partial(_at_port, net.cut)),
-            Command("Degrade PORT [width=N] [speed=NAME]", "train a link at another rate", self._degrade),
-            Command("Restore PORT", "mend a cut or degraded cable", functools.partial(_at_port, net.restore)),
-            Command("Flap PORT [times=N] [down=S] [up=S]", "take a link down and up again", self._flap),
+            *(command for kind in FAULT_KINDS for command in self._commands_for(kind)),
             Command("Move PORT PORT", "move a plug to a free port", self._move),
-            Command("Crash NODE", "turn a node off; it forgets everything", functools.partial(_at_node, net.crash)),
-            Command("Revive NODE", "turn it on again", functools.partial(_at_node, net.revive)),
-            Command("Reboot NODE [SECONDS]", "crash, wait, and revive", self._reboot),
-            Command("Hang NODE", "its links stay up, but it answers nothing", functools.partial(_at_node, net.hang)),
-            Command("Resume NODE", "end a hang", functools.partial(_at_node, net.resume)),
             Command("Duplicate NODE NODE", "restart the first with the GUIDs of the second", self._duplicate),
             Command("Faults [PORT] NAME=VALUE...", f"for packets: {', '.join(_CHANCES + _DELAYS)}", self._faults),
-            Command("Calm", "end all that Faults began", self._calm),
+            Command("Calm", "end all that Faults and Slow began", self._calm),
             Command("Sweep", "have emu's own manager sweep, and wait for it", self._sweep),
             Command("Traffic PATTERN [bytes=N] [messages=N]", "have the hosts exchange messages", self._traffic),
         ]
 
-    async def _degrade(self, line: Line) -> None:
-        end, settings = line.end(), line.settings("width", "speed")
-        width = integer(settings["width"], "a width", min(WIDTHS), max(WIDTHS)) if "width" in settings else None
-        await self._net.degrade(end, width=width, speed=settings.get("speed"))
+    def _commands_for(self, kind: FaultKind) -> Iterator[Command]:
+        target = "PORT" if kind.target == "cable" else "NODE"
+        settings = (
+            f" [{name.removesuffix('_s')}={_PLACEHOLDERS[type(usual[0])]}]" for name, usual in kind.settings.items()
+        )
+        syntax = f"{kind.verb.title()} {target}{''.join(settings)}"
+        yield Command(syntax, kind.summary + ", until Calm" * kind.is_block, functools.partial(self._strike, kind))
+        if kind.inverse is not None and kind.inverse_summary:
+            mend = functools.partial(self._strike, FaultKind(kind.inverse, kind.target, "", {}))
+            yield Command(f"{kind.inverse.title()} {target}", kind.inverse_summary, mend)
 
-    async def _flap(self, line: Line) -> None:
-        end, settings = line.end(), line.settings("times", "down", "up")
-        times = integer(settings.pop("times", "1"), "times", 1, _MAX_FLAPS)
-        await self._net.flap(end, times=times, **{f"{name}_s": real(text, name) for name, text in settings.items()})
+    async def _strike(self, kind: FaultKind, line: Line) -> None:
+        target = line.end() if kind.target == "cable" else line.node()
+        keywords = {name.removesuffix("_s"): name for name in kind.settings}
+        if len(keywords) == 1 and line and not _SETTING.match(line.rest):  # a lone setting needs no name
+            given = dict.fromkeys(keywords, line.word())
+        else:
+            given = line.settings(*keywords) if keywords else {}
+        values = {keywords[name]: _value(text, name, kind.settings[keywords[name]][0]) for name, text in given.items()}
+        struck = getattr(self._net, kind.verb)(target, **values)
+        await (self._in_force.enter_async_context(struck) if kind.is_block else struck)
 
     async def _move(self, line: Line) -> None:
         await self._net.move(line.end(), line.end())
-
-    async def _reboot(self, line: Line) -> None:
-        await self._net.reboot(line.node(), down_s=line.seconds() if line else 0.0)
 
     async def _duplicate(self, line: Line) -> None:
         await self._net.duplicate_guid(line.node(), like=line.node())
@@ -90,9 +90,7 @@ class FaultCommands:
         )
 
 
-async def _at_port(act: Callable[[End], Awaitable[None]], line: Line) -> None:
-    await act(line.end())
-
-
-async def _at_node(act: Callable[[Node], Awaitable[None]], line: Line) -> None:
-    await act(line.node())
+def _value(text: str, name: str, example: object) -> object:
+    if isinstance(example, int):
+        return integer(text, name, min(example, 1), _MOST)
+    return real(text, name) if isinstance(example, float) else text

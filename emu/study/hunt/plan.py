@@ -1,4 +1,4 @@
-"""A mix of faults as data: calls of the scenario API, which can be both made and written out as a script."""
+"""A mix of faults as data. `script.py` writes it out as a scenario, and a trial runs that very text."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,21 +6,29 @@ from typing import Any
 import attrs
 
 
+class Code(str):
+    """Python that is written into a script as it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 @attrs.frozen
 class Call:
-    """A method of `Subnet`, with arguments that are plain literals."""
+    """With arguments that are plain literals, or `Code`."""
 
-    method: str
+    function: str
     arguments: tuple[Any, ...] = ()
     keywords: Mapping[str, Any] = attrs.Factory(dict)
 
     def __str__(self) -> str:
         words = [*map(repr, self.arguments), *(f"{name}={value!r}" for name, value in self.keywords.items())]
-        return f"net.{self.method}({', '.join(words)})"
+        return f"{self.function}({', '.join(words)})"
 
 
 def call(method: str, /, *arguments: Any, **keywords: Any) -> Call:
-    return Call(method, arguments, keywords)
+    """Of a method of `Subnet`."""
+    return Call(f"net.{method}", arguments, keywords)
 
 
 @attrs.frozen
@@ -30,13 +38,15 @@ class Fault:
     begin: Call
     end: Call | None = None
     """None for a fault that stays, and for one that is a block."""
+    is_block: bool = False
+    kind: str = ""
     duration_s: float = 0.0
     delay_s: float = 0.0
     trigger: Call | None = None
 
     @property
-    def is_block(self) -> bool:
-        return self.begin.method in ("faults", "hold")
+    def strikes_packets(self) -> bool:
+        return self.begin.function in ("net.faults", "net.hold")
 
 
 @attrs.frozen
@@ -45,15 +55,14 @@ class Plan:
     faults: tuple[Fault, ...]
     from_power_on: bool
     """Whether the faults start during the first sweep, and not after it."""
-    max_smps: int
+    options: Mapping[str, Any]
+    """Of the run, drawn for this seed."""
     traffic: Call | None = None
-    """Made at the start and after each of the next faults, `TRAFFIC_BURSTS` times in all."""
+    """Made at the start, and again after each of the next few faults."""
+    healing_s: float = 0.0
+    """The calm that follows the last fault, and the last late packet."""
 
-
-TRIGGER_PATIENCE_S = 15
-"""A trigger that has not fired by then no longer holds its fault back."""
-HEALING_S = 25
-"""Two periodic sweeps: one may be needed to see a change, and one to undo a stray Set."""
-TRAFFIC_BURSTS = 3
-TRAFFIC_RETRIES = 12
-"""About four seconds of back-off, so that sends both outlast faults and give up on them."""
+    @property
+    def calm_s(self) -> float:
+        keywords = (fault.begin.keywords for fault in self.faults)
+        return self.healing_s + max((each.get("delay_s", 0) + each.get("jitter_s", 0) for each in keywords), default=0)

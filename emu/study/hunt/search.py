@@ -1,29 +1,31 @@
 """The hunt: a plan for each seed, and the fewest faults that make each failure."""
 
 import functools
-import hashlib
-import itertools
-import os
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import attrs
 
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
-from emu.base.files import PathLike, output_path, write_file
+from emu.base.files import PathLike, output_path
 from emu.fabric.model import Fabric
-from emu.fabric.spec import is_spec
 from emu.fabric.tables import Tables
-from emu.formats.fabrics import ibnetdiscover
+from emu.manager.rare import RarePath
 from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource, resolve
-from emu.study.hunt.draw import Targets, draw_plan
+from emu.scenario.setup import FabricSource, require_lists, resolve
+from emu.study.hunt.draw import Quarry, Rules, draw_plan, usual_kinds
+from emu.study.hunt.faults import KINDS
 from emu.study.hunt.plan import Plan
-from emu.study.hunt.script import script_text
-from emu.study.hunt.trial import Trial, run_plan
+from emu.study.hunt.saving import save_script
+from emu.study.hunt.targets import Targets
+from emu.study.hunt.trial import Trial, run_plan, shrink
 from emu.study.inputs import as_resolved
 from emu.study.workers.pool import run_all
+
+MAX_FAULTS = 50
+_RERUNS_OF_A_PROGRAM = 3
+_JOBS_FOR_A_PROGRAM = 8  # its runs mostly wait for the wall clock
 
 
 @attrs.frozen
@@ -31,11 +33,14 @@ class HuntFailure:
     seed: int
     reason: str
     faults: list[str]
-    """The call that begins each; the fewest that still fail, if `shrunk`."""
+    """The call that begins each. If `shrunk`, the run passes without any one of them."""
     shrunk: bool
     trace_digest: str
     scenario: str | None = None
     """The script that replays it, if one was written."""
+    reruns: int = 0
+    repeats: int = 0
+    """How many of the reruns failed too. Only a program outside the emulation is run again; the rest always repeat."""
 
 
 @attrs.frozen
@@ -45,6 +50,10 @@ class HuntResult:
     fewest_faults_in_a_run: int
     failures: list[HuntFailure]
     warnings: list[str]
+    kinds_not_reached: list[str]
+    """The kinds of fault that struck in no run."""
+    paths_not_reached: list[str]
+    """The rare paths of emu's manager that no run took."""
 
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self)
@@ -55,17 +64,22 @@ class _Ground:
     """What every run of one hunt shares."""
 
     fabric: Fabric
-    options: Options
-    targets: Targets
-    traffic: bool
-
-    def plan(self, seed: int) -> Plan:
-        plan = draw_plan(self.targets, seed, self.options.get("max_smps"), self.traffic)
-        # Given tables are installed as they are, so they must meet the fabric that they were made for.
-        return plan if self.options.get("tables") is None else attrs.evolve(plan, from_power_on=False)
+    options: Mapping[str, Any]
+    command: tuple[str, ...]
+    rules: Rules
 
     def run(self, plan: Plan) -> Trial:
-        return run_plan(self.fabric, self.options, plan)
+        return run_plan(self.fabric, self.options, self.command, plan)
+
+    def run_seed(self, seed: int) -> Trial:
+        return self.run(draw_plan(self.rules, seed))
+
+    def shrink_seed(self, trials: Mapping[int, Trial], seed: int) -> tuple[Plan, Trial]:
+        plan = draw_plan(self.rules, seed)
+        if not self.command and not self.run(plan).failure:
+            why = "it failed once, and passed when run again: the engine or the manager is not repeatable"
+            return plan, attrs.evolve(trials[seed], failure=why)
+        return shrink(plan, trials[seed], self.run)
 
 
 def hunt(
@@ -73,6 +87,9 @@ def hunt(
     *,
     seeds: int = 100,
     seed: int = 0,
+    faults: int = 6,
+    kinds: Sequence[str] = (),
+    command: Sequence[str] = (),
     traffic: bool = True,
     out: PathLike | None = None,
     max_shrunk: int = 5,
@@ -81,64 +98,75 @@ def hunt(
     progress: Progress = no_progress,
     **options: Unpack[Options],
 ) -> HuntResult:
-    """Try `seeds` seeds from `seed` on. The first `max_shrunk` failures are shrunk, and written as scripts in `out`."""
+    """Try `seeds` seeds from `seed` on, each with up to `faults` faults. A `command` is run as the manager.
+
+    The first `max_shrunk` failures are shrunk, and written as scripts in `out`.
+    """
+    require_lists(kinds=kinds, command=command)
     setup = resolve(fabric, options)
-    if seeds < 1 or not setup.start_manager:
+    if seeds < 1 or not (setup.start_manager or command):
         raise UsageError("a hunt needs at least one seed, and a manager")
+    if not 1 <= faults <= MAX_FAULTS:
+        raise UsageError(f"faults is from 1 to {MAX_FAULTS}, not {faults}")
     folder = None if out is None else output_path(out)
     if folder is not None and isinstance(options.get("tables"), Tables):
         raise UsageError("to write scripts, give `tables` as a file or a folder")
-    ground = _Ground(setup.fabric, as_resolved(options, setup), Targets(setup.fabric, setup.manager_at), traffic)
+    quarry = Quarry.PROGRAM if command else Quarry.EMU if setup.program is None else Quarry.FUNCTION
+    _require_usable(kinds, quarry, both=bool(command and setup.program))
+    targets = Targets(setup.fabric, setup.manager_at)
+    given = {name: True if name == "tables" else value for name, value in options.items() if value is not None}
+    rules = Rules(targets, quarry, tuple(dict.fromkeys(kinds)) or usual_kinds(quarry), faults, traffic, given)
+    ground = _Ground(setup.fabric, as_resolved(options, setup), tuple(map(str, command)), rules)
+    if command:
+        _require_that_it_starts(ground)
+    spread = functools.partial(run_all, jobs=jobs or (_JOBS_FOR_A_PROGRAM if command else None), scheduler=scheduler)
+
     trials: dict[int, Trial] = {}
     progress("hunting", 0, seeds)
-    for each, trial in run_all(
-        functools.partial(_try, ground), range(seed, seed + seeds), jobs=jobs, scheduler=scheduler
-    ):
+    for each, trial in spread(ground.run_seed, range(seed, seed + seeds)):
         trials[each] = trial
         progress("hunting", len(trials), seeds)
-    failed = {each: (ground.plan(each), trial) for each, trial in sorted(trials.items()) if trial.failure}
-    shrunk = list(failed)[:max_shrunk]
+    failed = {each: trial for each, trial in sorted(trials.items()) if trial.failure}
+    found = {each: (draw_plan(rules, each), trial) for each, trial in failed.items()}
+    shrunk, repeats = list(failed)[:max_shrunk], dict.fromkeys(failed, 0)
     if shrunk:
-        smallest = run_all(functools.partial(_shrink, ground), shrunk, jobs=jobs, scheduler=scheduler)
-        for done, (each, found) in enumerate(smallest, 1):
-            failed[each] = found
+        for done, (each, smallest) in enumerate(spread(functools.partial(ground.shrink_seed, failed), shrunk), 1):
+            found[each] = smallest
             progress("shrinking", done, len(shrunk))
+    reruns = _RERUNS_OF_A_PROGRAM if command and shrunk else 0
+    for plan, trial in spread(ground.run, [found[each][0] for each in shrunk] * reruns) if reruns else ():
+        repeats[plan.seed] += trial.failure is not None
+
     failures = []
-    for each, (plan, trial) in failed.items():
-        reason, calls = trial.failure or "", [str(fault.begin) for fault in plan.faults]
-        script = _save(folder, fabric, options, ground, plan, reason) if folder is not None and each in shrunk else None
-        failures.append(HuntFailure(each, reason, calls, each in shrunk, trial.trace_digest, script))
-    counts = [trial.faults_injected for trial in trials.values()]
-    return HuntResult(seeds, sum(counts), min(counts), failures, setup.warnings)
+    for each, (plan, trial) in found.items():
+        reason, script, is_shrunk = trial.failure or "", None, each in shrunk
+        if folder is not None and is_shrunk:
+            script = save_script(folder, fabric, setup.fabric, targets, options, ground.command, plan, reason)
+        calls = [str(fault.begin) for fault in plan.faults]
+        failures.append(
+            HuntFailure(each, reason, calls, is_shrunk, trial.trace_digest, script, reruns * is_shrunk, repeats[each])
+        )
+    counts = [len(trial.struck) for trial in trials.values()]
+    struck = {kind for trial in trials.values() for kind in trial.struck}
+    taken = frozenset[str]().union(*(trial.rare_paths for trial in trials.values()))
+    return HuntResult(
+        seeds, sum(counts), min(counts), failures, setup.warnings,
+        kinds_not_reached=[kind for kind in rules.kinds if kind not in struck],
+        paths_not_reached=[path.value for path in RarePath if quarry is Quarry.EMU and path not in taken],
+    )  # fmt: skip
 
 
-def _try(ground: _Ground, seed: int) -> Trial:
-    return ground.run(ground.plan(seed))
+def _require_usable(kinds: Sequence[str], quarry: Quarry, both: bool) -> None:
+    if both:
+        raise UsageError("hunt either a manager's function or a command, not both")
+    for kind in kinds:
+        if kind not in KINDS:
+            raise UsageError(f"the kinds of fault are {', '.join(KINDS)}; not {kind!r}")
+        if quarry is Quarry.PROGRAM and kind.endswith("-manager"):
+            raise UsageError(f"{kind} needs a manager that runs inside the emulation")
 
 
-def _shrink(ground: _Ground, seed: int) -> tuple[Plan, Trial]:
-    """Plans are short, so the subsets are simply tried from the smallest up."""
-    whole = ground.plan(seed)
-    traffic_choices = (None, whole.traffic) if whole.traffic else (None,)
-    for count in range(len(whole.faults) + 1):
-        for faults, traffic in itertools.product(itertools.combinations(whole.faults, count), traffic_choices):
-            plan = attrs.evolve(whole, faults=faults, traffic=traffic)
-            if (trial := ground.run(plan)).failure:
-                return plan, trial
-    return whole, attrs.evolve(trial, failure="it failed once, and passed when run again: the engine is not repeatable")
-
-
-def _save(folder: Path, source: FabricSource, given: Options, ground: _Ground, plan: Plan, reason: str) -> str:
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if isinstance(source, str) and is_spec(source) and not os.path.isfile(source):  # noqa: PTH113 (as load_fabric)
-        expression = repr(source)
-    else:
-        # Named by its content, so that a hunt on another fabric leaves the older scripts their own.
-        text = "".join(ibnetdiscover.write(ground.fabric)).encode(errors="replace")
-        name = f"fabric-{hashlib.sha256(text).hexdigest()[:8]}.net"
-        write_file(folder / name, [text])
-        expression = f"Path(__file__).with_name({name!r})"
-        options["manager_at"] = ground.targets.port(ground.targets.manager)
-    path = folder / f"seed_{plan.seed}.py"
-    write_file(path, [script_text(plan, expression, options, reason)])
-    return str(path)
+def _require_that_it_starts(ground: _Ground) -> None:
+    """Else every seed would fail, and for no fault of the manager's."""
+    if failure := ground.run(Plan(0, (), from_power_on=True, options={})).failure:
+        raise UsageError(f"{ground.command[0]} does not bring the fabric up even without faults: {failure}")

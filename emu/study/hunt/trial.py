@@ -1,88 +1,78 @@
-"""Running one plan. `script.py` writes out the very same steps."""
+"""Running one plan, and finding the fewest of its faults that still fail."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import attrs
 import trio
 
-from emu.base.errors import UnsoundError
 from emu.base.events import Event
 from emu.fabric.model import Fabric
-from emu.host.rxd.context import RxdSettings
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import Options
-from emu.scenario.subnet import Subnet
-from emu.study.hunt.plan import HEALING_S, TRAFFIC_BURSTS, TRAFFIC_RETRIES, TRIGGER_PATIENCE_S, Call, Fault, Plan
+from emu.study.hunt.plan import Code, Plan
+from emu.study.hunt.script import script_text, task_name
 from emu.study.rows import failure_text
 
 
 @attrs.frozen
 class Trial:
-    faults_injected: int
-    """Those that struck. A packet fault that met no packet does not count."""
+    struck: tuple[str, ...]
+    """The kind of each fault that struck. A packet fault that met no packet did not."""
+    rare_paths: frozenset[str]
     failure: str | None
     trace_digest: str
 
 
-def run_plan(fabric: Fabric, options: Options, plan: Plan) -> Trial:
-    struck, failure = 0, None
+def run_plan(fabric: Fabric, options: Mapping[str, Any], command: tuple[str, ...], plan: Plan) -> Trial:
+    text = script_text(plan, "GIVEN_FABRIC", {name: Code(f"GIVEN[{name!r}]") for name in options}, command, "")
+    script: dict[str, Any] = {"GIVEN_FABRIC": fabric, "GIVEN": options, "__name__": "hunt"}
+    tasks_that_hit, rare_paths, failure = set[str](), set[str](), None
 
-    def count(event: Event) -> None:
-        nonlocal struck
-        struck += event.details.get("packets_hit", 0) > 0
+    def note(event: Event) -> None:
+        rare_paths.update(event.details.get("rare_paths", ()))
+        if event.details.get("packets_hit"):
+            tasks_that_hit.add(trio.lowlevel.current_task().name.rpartition(".")[2])
 
-    async def inflict(net: Subnet, fault: Fault) -> None:
-        nonlocal struck
-        await _inflict(net, fault)
-        struck += not fault.is_block
-
-    async def scenario(emulator: Emulator) -> None:
-        async with emulator.run(fabric, **(options | {"max_smps": plan.max_smps})) as net:
-            if not plan.from_power_on:
-                await net.settle()
-            async with trio.open_nursery() as nursery:
-                for fault in plan.faults:
-                    nursery.start_soon(inflict, net, fault)
-                if plan.traffic is not None:
-                    nursery.start_soon(_talk, net, plan.traffic)
-            await trio.sleep(HEALING_S)
-            await net.settle()
-            net.assert_healed()
-
-    emulator = Emulator(plan.seed, time_limit_s=None, on_event=count)
+    emulator = Emulator(plan.seed, time_limit_s=None, on_event=note)
     try:
-        emulator.execute(scenario)
+        exec(compile(text, f"<seed {plan.seed}>", "exec"), script)
+        emulator.execute(script["scenario"])
     except Exception as error:  # a crash in the manager or an engine is a finding like any other
         failure = _describe(error)
-    return Trial(struck, failure, emulator.trace_digest)
+    numbered = enumerate(plan.faults, 1)
+    struck = (fault.kind for at, fault in numbered if not fault.strikes_packets or task_name(at) in tasks_that_hit)
+    return Trial(tuple(struck), frozenset(rare_paths), failure, emulator.trace_digest)
 
 
-async def _inflict(net: Subnet, fault: Fault) -> None:
-    if fault.delay_s:
-        await trio.sleep(fault.delay_s)
-    if fault.trigger is not None:
-        with trio.move_on_after(TRIGGER_PATIENCE_S):
-            await _make(net, fault.trigger)
-    if fault.is_block:
-        async with getattr(net, fault.begin.method)(**fault.begin.keywords):
-            await trio.sleep(fault.duration_s)
-        return
-    await _make(net, fault.begin)
-    if fault.end is not None:
-        await trio.sleep(fault.duration_s)
-        await _make(net, fault.end)
+def shrink(plan: Plan, trial: Trial, run: Callable[[Plan], Trial]) -> tuple[Plan, Trial]:
+    """Take the first simpler plan that fails too, until there is none. No one fault can then be left out."""
+    tried = set[str]()
+    while True:
+        for simpler in _simpler_plans(plan):
+            if repr(simpler) not in tried:
+                tried.add(repr(simpler))
+                if (outcome := run(simpler)).failure:
+                    plan, trial = simpler, outcome
+                    break
+        else:
+            return plan, trial
 
 
-async def _talk(net: Subnet, traffic: Call) -> None:
-    settings = RxdSettings(max_retries=TRAFFIC_RETRIES)
-    for _ in range(TRAFFIC_BURSTS):
-        result = await net.traffic(*traffic.arguments, **traffic.keywords, settings=settings)
-        if result.breaches:
-            raise UnsoundError(f"delivery was not reliable: {result.breaches[0]}")
-        with trio.move_on_after(1):
-            await net.until_event("fault")
-
-
-async def _make(net: Subnet, call: Call) -> None:
-    await getattr(net, call.method)(*call.arguments, **call.keywords)
+def _simpler_plans(plan: Plan) -> Iterator[Plan]:
+    """The boldest first: without all the faults, then without each half, each quarter, and so on."""
+    if plan.traffic is not None:
+        yield attrs.evolve(plan, traffic=None)
+    faults, size = plan.faults, len(plan.faults)
+    while size:
+        for start in range(0, len(faults), size):
+            yield attrs.evolve(plan, faults=faults[:start] + faults[start + size :])
+        size = (size + 1) // 2 if size > 1 else 0
+    for name in plan.options:
+        yield attrs.evolve(plan, options={other: value for other, value in plan.options.items() if other != name})
+    for at, fault in enumerate(faults):
+        if fault.trigger is not None or fault.delay_s:
+            at_once = attrs.evolve(fault, trigger=None, delay_s=0.0)
+            yield attrs.evolve(plan, faults=(*faults[:at], at_once, *faults[at + 1 :]))
 
 
 def _describe(error: BaseException) -> str:

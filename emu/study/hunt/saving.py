@@ -1,0 +1,87 @@
+"""Writing a failed plan as a script that runs from any folder, with the files that it needs beside it."""
+
+import hashlib
+import inspect
+import os
+import pickle
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle  # type: ignore[import-untyped]
+
+from emu.base.errors import UsageError
+from emu.base.files import write_file
+from emu.fabric.model import Fabric, Node
+from emu.fabric.spec import is_spec
+from emu.formats.fabrics import ibnetdiscover
+from emu.scenario.options import FILE_OPTIONS
+from emu.scenario.setup import FabricSource
+from emu.study.hunt.plan import Code, Plan
+from emu.study.hunt.script import script_text
+from emu.study.hunt.targets import Targets
+
+
+def save_script(
+    folder: Path, source: FabricSource, fabric: Fabric, targets: Targets, given: Mapping[str, Any],
+    command: Sequence[str], plan: Plan, reason: str,
+) -> str:  # fmt: skip
+    options = {name: _literal(folder, name, value) for name, value in given.items() if value is not None}
+    from_spec = isinstance(source, str) and is_spec(source) and not os.path.isfile(source)  # noqa: PTH113 (as load_fabric)
+    if not from_spec or command:
+        options["manager_at"] = targets.port(targets.manager)
+    place = repr(source) if from_spec else _beside(folder, "fabric", ".net", _dump_of(fabric))
+    path = folder / f"seed_{plan.seed}.py"
+    write_file(path, [script_text(plan, f"emu.load_fabric({place})", options, command, reason)])
+    return str(path)
+
+
+def _pickled(function: object) -> bytes:
+    try:
+        pickled: bytes = cloudpickle.dumps(function)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UsageError(
+            f"{function!r} cannot be saved with a script ({error}); give it as FILE.py:FUNCTION"
+        ) from error
+    return pickled
+
+
+def _dump_of(fabric: Fabric) -> bytes:
+    return "".join(ibnetdiscover.write(fabric)).encode(errors="replace")
+
+
+def _beside(folder: Path, stem: str, suffix: str, content: bytes) -> str:
+    """Python for the path of a new file. It is named by its content, so that a later hunt leaves it alone."""
+    name = f"{stem}-{hashlib.sha256(content).hexdigest()[:8]}{suffix}"
+    write_file(folder / name, [content])
+    return f"Path(__file__).with_name({name!r})"
+
+
+def _literal(folder: Path, name: str, value: Any) -> Any:
+    if name in ("engine", "manager") and callable(value):
+        return _reference(value) or Code(
+            f"pickle.loads({_beside(folder, name, '.pickle', _pickled(value))}.read_bytes())"
+        )
+    if name in ("engine", "manager") and ".py:" in str(value):
+        source, _, function = value.rpartition(":")
+        return f"{Path(source).resolve()}:{function}"
+    if name in (*FILE_OPTIONS, "node_name_map") and isinstance(value, str | os.PathLike):
+        return str(Path(value).resolve())
+    if isinstance(value, Node):
+        return value.guid
+    if isinstance(value, Mapping):
+        return {_literal(folder, "", key): item for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(_literal(folder, "", item) for item in value)
+    return value
+
+
+def _reference(function: Any) -> str | None:
+    """`FILE.py:FUNCTION`, unless it has no such name, or loading the file would start the user's program again."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    if not inspect.isfunction(function) or module is None or module.__name__ == "__main__":
+        return None
+    source = getattr(module, "__file__", None) or ""
+    named = source.endswith(".py") and getattr(module, function.__name__, None) is function
+    return f"{Path(source).resolve()}:{function.__name__}" if named else None
