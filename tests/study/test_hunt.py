@@ -64,7 +64,13 @@ def test_every_kind_of_fault_is_drawn():
     rules = rules_for(SMALL, 6)
     plans = [draw_plan(rules, seed) for seed in range(200)]
     assert {fault.kind for plan in plans for fault in plan.faults} == set(KINDS)
-    assert {name for plan in plans for name in plan.options} == {"max_smps", "link_training_s", "tables", "max_lanes"}
+    assert {name for plan in plans for name in plan.options} == {
+        "max_smps",
+        "link_training_s",
+        "tables",
+        "max_lanes",
+        "discovery",
+    }
 
 
 def test_a_written_script_replays_its_plan_packet_for_packet(cli, tmp_path):

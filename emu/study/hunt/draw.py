@@ -105,6 +105,8 @@ def _options(rules: Rules, random: Stream) -> dict[str, Any]:
     if rules.quarry is Quarry.EMU:
         if random.chance(0.2):
             drawn["link_training_s"] = random.choice((1e-4, 0.05, 2.0))
+        if random.chance(0.2) and "discovery_order" not in rules.given:
+            drawn["discovery"] = random.choice(("dfs", "random"))
         if random.chance(0.15):
             drawn["tables"] = Code('emu.route(FABRIC, "updn").tables')
         if random.chance(0.25) and rules.given.get("engine", "auto") == "auto":  # a named engine may need more

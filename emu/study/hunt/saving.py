@@ -16,7 +16,7 @@ from emu.base.files import write_file
 from emu.fabric.model import Fabric, Node
 from emu.fabric.spec import is_spec
 from emu.formats.fabrics import ibnetdiscover
-from emu.scenario.options import FILE_OPTIONS
+from emu.scenario.options import FILE_OPTIONS, ORDER_OPTIONS
 from emu.scenario.setup import FabricSource
 from emu.study.hunt.plan import Code, Plan
 from emu.study.hunt.script import script_text
@@ -66,7 +66,8 @@ def _literal(folder: Path, name: str, value: Any) -> Any:
     if name in ("engine", "manager") and ".py:" in str(value):
         source, _, function = value.rpartition(":")
         return f"{Path(source).resolve()}:{function}"
-    if name in (*FILE_OPTIONS, "node_name_map") and isinstance(value, str | os.PathLike):
+    names_file = name in FILE_OPTIONS or (name in ORDER_OPTIONS and value not in ("discovery", "guid", "random"))
+    if names_file and isinstance(value, str | os.PathLike):
         return str(Path(value).resolve())
     if isinstance(value, Node):
         return value.guid
