@@ -8,7 +8,8 @@ from emu.base.timers import Timers
 from emu.mad.client import Client, Limits
 from emu.mad.requests import PathQuery, Request
 from emu.wire import mad
-from emu.wire.administration import STATUS_NO_RECORDS, PathRecord, read_path_record
+from emu.wire.administration import STATUS_NO_RECORDS, read_path_record
+from emu.wire.path_records import PathRecord
 
 _LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000, retries=2)
 _TRUSTED_NS = 1_000_000

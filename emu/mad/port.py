@@ -13,7 +13,7 @@ from emu.kernel.core import Kernel, Mailbox, Waiter
 from emu.mad.client import Client, Limits
 from emu.mad.requests import LidRequest, PathQuery, Request
 from emu.wire import administration, mad
-from emu.wire.administration import PathRecord
+from emu.wire.path_records import PathRecord
 
 _MOST_UNREAD = 4096
 _SMP_ATTRIBUTES = {name: code for code, name in mad.ATTRIBUTE_NAMES.items() if code != mad.PATH_RECORD}

@@ -7,7 +7,7 @@ import attrs
 
 from emu.base.attachment import Attachment
 from emu.wire import administration, mad
-from emu.wire.administration import PathRecord
+from emu.wire.path_records import PathRecord
 
 OnReply: TypeAlias = Callable[[Any, bytes], None]
 """Takes the request's subject and the reply's data."""

@@ -11,11 +11,12 @@ from emu.fabric.model import Node
 from emu.manager.knowledge import Knowledge
 from emu.manager.survey import SeenNode
 from emu.wire import administration, port_info
-from emu.wire.attributes import pack_description
+from emu.wire.attributes import SMInfo, pack_description
 from emu.wire.port_info import Field
 
 _NODE_INFO_BYTES = 40
 _SWITCH_INFO_BYTES = 20
+_SM_INFO_BYTES = 21
 _LINK = struct.Struct(">HBBH")
 _PORT_HEAD = struct.Struct(">HBx")
 _BLOCK_HEAD = struct.Struct(">HH4x")
@@ -102,7 +103,8 @@ class Records:
     def _managers(self) -> Iterator[bytes]:
         view = self._known.view
         if view and view.origin:
-            yield _LID_HEAD.pack(view.nodes[view.origin.guid].address(view.origin.port).lid) + self._manager_info()
+            lid = view.nodes[view.origin.guid].address(view.origin.port).lid
+            yield _LID_HEAD.pack(lid) + attrs.evolve(SMInfo.unpack(self._manager_info()), key=0).pack()[:_SM_INFO_BYTES]
 
     def _links(self) -> Iterator[bytes]:
         nodes = self._known.view.nodes if self._known.view else {}

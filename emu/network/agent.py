@@ -7,7 +7,7 @@ from typing import TypeAlias
 from emu.base.enums import Speed
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
 from emu.network import port_state
-from emu.network.hardware import DevicePort
+from emu.network.hardware import DevicePort, Wire
 from emu.network.switch import Switch
 from emu.wire import attributes, mad, port_info
 from emu.wire.attributes import NodeInfo, SwitchInfo
@@ -53,7 +53,7 @@ class Agent:
             mad.PORT_INFO: self._set_port_info,
             mad.SL_TO_VL_TABLE: _set_lanes,
             mad.LINEAR_FORWARDING_TABLE: self._set_block,
-            mad.VENDOR_PORT_INFO: _get_vendor_port_info,
+            mad.VENDOR_PORT_INFO: _set_vendor_port_info,
         }
         self._by_first_word = {
             word: (self.getters if method == mad.GET else self.setters, start)
@@ -198,12 +198,33 @@ def _after_usual_set(info: bytes, request: bytes, entry_number: int) -> tuple[by
     return None if result is None or result[1] else (result[0], _as_read(result[0], entry_number))
 
 
+def best_speed(wire: Wire) -> Speed:
+    """The cable's. PortInfo has no code for FDR10, so only the vendor's attribute can turn that off."""
+    speed = wire.a.device.node.links[wire.a.number].speed
+    return Speed.QDR if speed is Speed.FDR10 and not (_fdr10_enabled(wire.a) and _fdr10_enabled(wire.b)) else speed
+
+
+def _fdr10_enabled(port: DevicePort) -> int:
+    wanted = port.device.stored_blocks.get((mad.VENDOR_PORT_INFO, port.number, 0))
+    return 1 if wanted is None else port_info.VENDOR_FDR10_ENABLED.read(wanted)
+
+
 def _get_vendor_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    wire = addressed_port(entry, modifier).wire
-    if wire is None or wire.speed is not Speed.FDR10:
+    port = addressed_port(entry, modifier)
+    link, wire = port.device.node.links.get(port.number), port.wire
+    if link is None or wire is None or link.speed is not Speed.FDR10:
         return bytes(64)
-    fields = {port_info.VENDOR_FDR10_SUPPORTED: 1, port_info.VENDOR_FDR10_ENABLED: 1}
-    return port_info.with_fields(bytes(64), fields | {port_info.VENDOR_FDR10_ACTIVE: wire.up})
+    fields = {port_info.VENDOR_FDR10_SUPPORTED: 1, port_info.VENDOR_FDR10_ENABLED: _fdr10_enabled(port)}
+    active = wire.up and wire.speed is Speed.FDR10
+    return port_info.with_fields(bytes(64), fields | {port_info.VENDOR_FDR10_ACTIVE: active})
+
+
+def _set_vendor_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+    """Like the enabled speeds of PortInfo, it takes effect when the link next trains."""
+    port = addressed_port(entry, modifier)
+    if port_info.VENDOR_CHANGE_SPEEDS.read(data):
+        port.device.stored_blocks[mad.VENDOR_PORT_INFO, port.number, 0] = data
+    return _get_vendor_port_info(entry, modifier, data)
 
 
 def _get_block(entry: DevicePort, block: int, data: bytes) -> bytes:

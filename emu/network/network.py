@@ -13,7 +13,7 @@ from emu.fabric.model import Cable, EndRef, Fabric, Node, NodeRef
 from emu.kernel.core import Kernel
 from emu.network import port_state
 from emu.network.adapter import Adapter
-from emu.network.agent import Agent
+from emu.network.agent import Agent, best_speed
 from emu.network.hardware import Board, Device, DevicePort, Pace, Wire
 from emu.network.local_port import LocalPort
 from emu.network.performance import PerformanceAgent
@@ -240,7 +240,7 @@ class Network:
         wire.up = up
         if up:
             cable = wire.a.device.node.links[wire.a.number]
-            wire.set_rate(*port_state.negotiated((wire.a.info, wire.b.info), cable.width, cable.speed))
+            wire.set_rate(*port_state.negotiated((wire.a.info, wire.b.info), cable.width, best_speed(wire)))
         for port, other in ((wire.a, wire.b), (wire.b, wire.a)):
             port.peer = other if up else None
             info = port.info

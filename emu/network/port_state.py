@@ -50,8 +50,12 @@ _ENABLED_FIELDS = (
     (field.WIDTH_ENABLED, field.WIDTH_SUPPORTED),
     (field.SPEED_ENABLED, field.SPEED_SUPPORTED),
     (field.EXTENDED_ENABLED, field.EXTENDED_SUPPORTED),
+    (field.EXTENDED2_ENABLED, field.EXTENDED2_SUPPORTED),
 )
-_DISABLE_EXTENDED_SPEEDS = 30
+_KNOWN_BITS = {
+    field.WIDTH_ENABLED: 0x1F, field.SPEED_ENABLED: 0x7, field.EXTENDED_ENABLED: 0xF, field.EXTENDED2_ENABLED: 0x3,
+}  # fmt: skip
+_EXTENDED_FIELDS = (field.EXTENDED_ENABLED, field.EXTENDED2_ENABLED)
 _HIGHEST_LID_BYTE = MAX_UNICAST_LID >> 8
 _EXTERNAL = Role.EXTERNAL  # looking a member up is slow
 
@@ -102,15 +106,19 @@ def after_link_up(info: bytes, width: int, speed: Speed) -> bytes:
 
 def negotiated(infos: tuple[bytes, bytes], width: int, speed: Speed) -> tuple[int, Speed]:
     """The best rate, up to the cable's, that neither end has been told to avoid."""
-    widths, speeds, extended = (
+    widths, speeds, extended, extended2 = (
         functools.reduce(operator.or_, (supported.read(info) & ~enabled.read(info) for info in infos))
         for enabled, supported in _ENABLED_FIELDS
     )
     slower = (each for each in reversed(Speed) if each < speed and each is not Speed.FDR10)
-    codes = ((each, field.SPEED_CODES[each]) for each in (speed, *slower))
+
+    def is_avoided(each: Speed) -> bool:
+        base, more, more2 = field.SPEED_CODES[each]
+        return bool(more & extended or more2 & extended2 if more else base & speeds)
+
     return (
         next((lanes for lanes in (width, min(4, width)) if not field.WIDTH_CODES[lanes] & widths), 1),
-        next((each for each, (base, more, _) in codes if not (more & extended if more else base & speeds)), Speed.SDR),
+        next((each for each in (speed, *slower) if not is_avoided(each)), Speed.SDR),
     )
 
 
@@ -173,14 +181,15 @@ def _after_link_settings(info: bytes, request: bytes, role: Role) -> tuple[bytes
 
 
 def _enabled_settings(info: bytes, request: bytes) -> dict[Field, int] | None:
+    """A dump tells only what a cable runs at, and the real port may well support more. So more can be enabled."""
     changes = {}
     for enabled, supported in _ENABLED_FIELDS:
-        wanted = enabled.read(request)
-        if wanted == (1 << enabled.bits) - 1:
+        wanted, all_ones = enabled.read(request), (1 << enabled.bits) - 1
+        if wanted == all_ones:
             changes[enabled] = supported.read(info)
-        elif enabled is field.EXTENDED_ENABLED and wanted == _DISABLE_EXTENDED_SPEEDS:
+        elif wanted == all_ones - 1 and enabled in _EXTENDED_FIELDS:  # turns them off
             changes[enabled] = 0
-        elif wanted & ~supported.read(info):
+        elif wanted & ~_KNOWN_BITS[enabled]:
             return None
         elif wanted:
             changes[enabled] = wanted

@@ -13,8 +13,8 @@ from emu.host.rxd.protocol import Rxd
 from emu.network.hardware import Device, DevicePort
 from emu.network.network import Network
 from emu.scenario.journal import Journal
-from emu.wire.administration import PathRecord
 from emu.wire.datagram import Datagram
+from emu.wire.path_records import PathRecord
 from emu.wire.rxd import Kind
 
 _RESERVED_TAGS = 0xFFFF << 48

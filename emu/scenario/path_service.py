@@ -20,7 +20,7 @@ from emu.mad.requests import PathQuery
 from emu.manager.administration import Administrator
 from emu.network.network import Network
 from emu.wire import administration, mad
-from emu.wire.administration import PathRecord
+from emu.wire.path_records import PathRecord
 
 _SAMPLED_PAIRS = 256
 _MOST_PAIRS = 40_000

@@ -12,7 +12,7 @@ from emu.network.hardware import DevicePort
 from emu.network.local_port import LocalPort
 from emu.network.network import Network
 from emu.serve.counts import Counts
-from emu.serve.protocol import MAD_MESSAGE, timed_out
+from emu.serve.protocol import BYTES_PASSED_ON, MAD_MESSAGE, timed_out
 from emu.serve.resending import Resends
 from emu.wire import administration, mad
 from emu.wire.mad import CLASS_ADMINISTRATION, CLASS_AT, CLASS_DIRECTED, MAD_BYTES, METHOD_AT, PERMISSIVE_LID
@@ -152,7 +152,7 @@ class MadLayer:
         kind = packet[CLASS_AT]
         own_lid = PERMISSIVE_LID if kind == CLASS_DIRECTED else client.port.lid
         queue_pair = 0 if mad.is_smp(packet) else 1
-        length = administration.used_bytes(packet) if kind == CLASS_ADMINISTRATION else MAD_BYTES
+        length = administration.used_bytes(packet, BYTES_PASSED_ON) if kind == CLASS_ADMINISTRATION else MAD_BYTES
         self._post(client, MAD_MESSAGE.pack(own_lid, source_lid, queue_pair, queue_pair, 0, length, packet))
 
     def _post(self, client: Client, message: bytes) -> None:

@@ -12,6 +12,9 @@ _MAGIC = 0xDEADBEEF
 _CONTROL = struct.Struct("=IIII64s")
 _MAX_NAME_BYTES = 90  # a socket's address holds 108, with the suffix and two NULs
 
+BYTES_PASSED_ON = 224
+"""Of a MAD that the library receives. It drops the rest, though it tells its program the full length."""
+
 CONNECTION = struct.Struct("=III32s")
 """The process id, or in the reply the client's; the QP; whether it is a manager; the node."""
 VENDOR = struct.Struct("=III4xQ")

@@ -4,8 +4,7 @@ import itertools
 import struct
 from collections.abc import Iterable
 
-import attrs
-
+from emu.wire import path_records
 from emu.wire.attributes import paths_changed_notice
 from emu.wire.mad import (
     CLASS_ADMINISTRATION,
@@ -21,7 +20,7 @@ from emu.wire.mad import (
     read_header,
     with_method,
 )  # fmt: skip
-from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
+from emu.wire.path_records import PathRecord, PathWish
 
 STATUS_BAD_REQUEST = 0x0200
 STATUS_NO_RECORDS = 0x0300
@@ -42,42 +41,17 @@ _SEGMENT_AT, _FLAGS_AT, _PAYLOAD_AT = 24, 26, 36
 _ACTIVE, _FIRST_AND_LAST = 0x01, 0x06
 
 _MAD = struct.Struct(">BBBBH2xQH26xH2xQ200s")
-_RECORD = struct.Struct(">8xQQQQHH5xBHHBBB7x")
 _MASK_AT, _RECORD_AT = 48, 56
-_BY_DESTINATION_GID, _BY_SOURCE_GID, _BY_DESTINATION_LID, _BY_SOURCE_LID = 0x04, 0x08, 0x10, 0x20
-_EXACTLY = 0x80
-_REVERSIBLE = 0x80
-_DEFAULT_PKEY = 0xFFFF
-_PACKET_LIFE = 18
-
-# The codes that the specification gives to rates, by data rate in Mbit/s.
-_RATE_CODES = (
-    (2_000, 2), (4_000, 5), (8_000, 3), (13_636, 11), (16_000, 6), (24_000, 4), (25_000, 15), (27_272, 19),
-    (32_000, 7), (48_000, 8), (50_000, 20), (54_544, 12), (64_000, 9), (96_000, 10), (100_000, 16), (109_088, 13),
-    (163_632, 14), (200_000, 17), (300_000, 18), (400_000, 21), (600_000, 22), (800_000, 23), (1_200_000, 24),
-)  # fmt: skip
-
-
-@attrs.define
-class PathRecord:
-    """In a query, 0 leaves a field open."""
-
-    source_guid: int = 0
-    destination_guid: int = 0
-    source_lid: int = 0
-    destination_lid: int = 0
-    service_level: int = 0
 
 
 def path_query(tid: int, wanted: PathRecord) -> bytes:
-    bits = (_BY_SOURCE_GID, _BY_DESTINATION_GID, _BY_SOURCE_LID, _BY_DESTINATION_LID)
-    values = (wanted.source_guid, wanted.destination_guid, wanted.source_lid, wanted.destination_lid)
-    mask = sum(bit for bit, value in zip(bits, values, strict=True) if value)
-    return _pack(GET, 0, tid, PATH_RECORD, mask, _pack_record(wanted, 0, False))
+    return _pack(GET, 0, tid, PATH_RECORD, *path_records.pack_query(wanted))
 
 
-def path_response(query: bytes, found: PathRecord | None, rate_mbps: int = 0, reversible: bool = False) -> bytes:
-    return records_response(query, [] if found is None else [_pack_record(found, rate_mbps, reversible)])
+def path_response(query: bytes, found: PathRecord | None) -> bytes:
+    """For a path of which nothing more is known."""
+    record = found and path_records.pack_path(found, 0, False)
+    return records_response(query, [record] if record else [])
 
 
 def records_response(query: bytes, records: Iterable[bytes]) -> bytes:
@@ -103,16 +77,21 @@ def as_only_segment(mad: bytes, length: int) -> bytes:
     return _with_segment_header(mad, length) if mad[_FLAGS_AT] & _ACTIVE else mad
 
 
-def used_bytes(mad: bytes) -> int:
-    """The length from which a receiver works out how many records there are."""
-    payload_bytes = _SEGMENT.unpack_from(mad, _SEGMENT_AT)[-1]
-    return min(_PAYLOAD_AT + payload_bytes, MAD_BYTES) if mad[_FLAGS_AT] & _ACTIVE else MAD_BYTES
+def used_bytes(mad: bytes, most_bytes: int = MAD_BYTES) -> int:
+    """The length from which a receiver works out how many records there are: those that lie within `most_bytes`."""
+    if not mad[_FLAGS_AT] & _ACTIVE:
+        return MAD_BYTES
+    length, record_bytes = _PAYLOAD_AT + _SEGMENT.unpack_from(mad, _SEGMENT_AT)[-1], 8 * _MAD.unpack(mad)[-3]
+    return length if length <= most_bytes else most_bytes - (most_bytes - _RECORD_AT) % (record_bytes or 1)
 
 
 def read_path_record(mad: bytes) -> PathRecord:
     read_header(mad)
-    _, to_guid, _, from_guid, to_lid, from_lid, _, _, level, *_ = _RECORD.unpack_from(mad, _RECORD_AT)
-    return PathRecord(from_guid, to_guid, from_lid, to_lid, level & 0xF)
+    return path_records.read_path(mad[_RECORD_AT:])
+
+
+def read_path_wish(query: bytes) -> PathWish:
+    return path_records.read_wish(*read_query(query))
 
 
 def is_about_paths(mad: bytes) -> bool:
@@ -121,11 +100,7 @@ def is_about_paths(mad: bytes) -> bool:
 
 
 def with_path_record(mad: bytes, record: PathRecord) -> bytes:
-    """The fields that a `PathRecord` lacks stay as they are."""
-    to_prefix, _, from_prefix, _, _, _, reversible, key, _, *limits = _RECORD.unpack_from(mad, _RECORD_AT)
-    gids = (to_prefix, record.destination_guid, from_prefix, record.source_guid)
-    fields = (*gids, record.destination_lid, record.source_lid, reversible, key, record.service_level, *limits)
-    return mad[:_RECORD_AT] + _RECORD.pack(*fields) + mad[_RECORD_AT + _RECORD.size :]
+    return mad[:_RECORD_AT] + path_records.with_path(mad[_RECORD_AT:], record)
 
 
 def refusal(query: bytes, status: int) -> bytes:
@@ -144,11 +119,3 @@ def _with_segment_header(mad: bytes, length: int) -> bytes:
 
 def _pack(method: int, status: int, tid: int, attribute: int, mask: int, data: bytes) -> bytes:
     return _MAD.pack(1, CLASS_ADMINISTRATION, 2, method, status, tid, attribute, len(data) // 8, mask, data)
-
-
-def _pack_record(record: PathRecord, rate_mbps: int, reversible: bool) -> bytes:
-    rate = next((code for mbps, code in reversed(_RATE_CODES) if mbps <= rate_mbps), 0)
-    gids = (DEFAULT_GID_PREFIX, record.destination_guid, DEFAULT_GID_PREFIX, record.source_guid)
-    limits = (_EXACTLY | MTU_4096, _EXACTLY | rate, _EXACTLY | _PACKET_LIFE)
-    lids = (record.destination_lid, record.source_lid)
-    return _RECORD.pack(*gids, *lids, _REVERSIBLE * reversible, _DEFAULT_PKEY, record.service_level, *limits)

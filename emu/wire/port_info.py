@@ -108,12 +108,14 @@ SPEED_CODES = {
     Speed.EDR: (4, 2, 0),
     Speed.HDR: (4, 4, 0),
     Speed.NDR: (4, 8, 0),
-    Speed.XDR: (4, 8, 2),
+    Speed.XDR: (4, 8, 1),
 }
 """The active codes in the base, extended and second extended fields."""
 _WIDTHS = {code: width for width, code in WIDTH_CODES.items()}
 _SPEEDS = {codes: speed for speed, codes in SPEED_CODES.items()}
 
+VENDOR_CHANGE_SPEEDS = Field(31, 1)
+"""In a Set of the vendor's attribute, whether the enabled speeds are to be taken."""
 VENDOR_FDR10_SUPPORTED = Field(63, 1)
 VENDOR_FDR10_ENABLED = Field(95, 1)
 VENDOR_FDR10_ACTIVE = Field(127, 1)

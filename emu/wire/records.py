@@ -8,7 +8,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.wire import administration, attributes, mad, port_info
-from emu.wire.administration import PathRecord
+from emu.wire.path_records import PathRecord
 from emu.wire.port_info import Field
 
 _DATA_BYTES = 64

@@ -190,7 +190,7 @@ def test_minhop_in_guid_order_writes_opensms_own_dumps(cli, corpus, tmp_path, we
         ("run fattree:radix=6,levels=3,shuffle=all,cut=5 --seed 4", "ce2097007312f35ee4ce42f54a6d6c01"),
         (
             "traffic irregular:switches=9 --pattern all-to-all --bytes 9000 --loss 0.05 --corrupt 0.02",
-            "301b3211c872e4fa4e7867a614bb9371",
+            "aead5927ab6a79e98db4f01ef59389e7",
         ),
     ],
 )

@@ -234,3 +234,47 @@ def test_fuzz_no_mad_breaks_an_agent_or_the_manager(mads):
             return net.result().statistics.smps_sent
 
     assert emu.Emulator().execute(scenario) > 0
+
+
+@pytest.mark.parametrize(("level", "without_key"), [(0, 99), (1, 0), (2, None)])
+async def test_what_a_get_without_the_m_key_reads_depends_on_the_protection_level(emulator, level, without_key):
+    async with emulator.run(LINE, manager=False) as net:
+        probe, request = Probe(net), mad.directed_request(mad.GET, mad.PORT_INFO, 0, b"", FIRST, 1)
+        await probe.set_port(FIRST, 0, {port_info.M_KEY: 99, port_info.M_KEY_PROTECTION: level})
+        reply = await probe.raw(request)
+        assert (reply and port_info.M_KEY.read(reply[1])) == without_key
+        keyed = request[: mad.M_KEY.start] + (99).to_bytes(8) + request[mad.M_KEY.stop :]
+        assert port_info.M_KEY.read((await probe.raw(keyed))[1]) == 99
+
+
+@pytest.mark.parametrize(
+    ("speed", "changes", "rate"),
+    [
+        ("XDR", {}, (4, "XDR")),
+        ("XDR", {port_info.EXTENDED2_ENABLED: 6}, (4, "NDR")),
+        ("XDR", {port_info.EXTENDED_ENABLED: 7}, (4, "HDR")),
+        ("NDR", {port_info.EXTENDED2_ENABLED: 1}, (4, "NDR")),
+        ("SDR", {port_info.SPEED_ENABLED: 7, port_info.EXTENDED_ENABLED: 15, port_info.WIDTH_ENABLED: 31}, (4, "SDR")),
+        ("EDR", {port_info.EXTENDED_ENABLED: 5, port_info.WIDTH_ENABLED: 9}, (1, "FDR")),
+        ("EDR", {port_info.SPEED_ENABLED: 9}, None),
+        ("EDR", {port_info.WIDTH_ENABLED: 0x40}, None),
+    ],
+)
+async def test_a_link_trains_at_the_best_enabled_rate_and_only_reserved_codes_are_refused(
+    emulator, speed, changes, rate
+):
+    async with emulator.run(f"{LINE},speed={speed}", manager=False) as net:
+        probe = Probe(net)
+        status, _ = await probe.set_port(FIRST, 1, changes | {port_info.STATE: PortState.DOWN})
+        width, active = port_info.active_rate((await probe.ask(FIRST, mad.PORT_INFO, 1))[1])
+        assert (status, (width, active.name)) == ((0, rate) if rate else (mad.STATUS_BAD_VALUE, (4, speed)))
+
+
+async def test_xdr_is_code_1_and_can_be_turned_on_again(emulator):
+    """The offsets and the code are those of libibmad since rdma-core 50."""
+    async with emulator.run(f"{LINE},speed=XDR", manager=False) as net:
+        probe, found = Probe(net), []
+        for enabled in (0, 6, 1):
+            await probe.set_port(FIRST, 1, {port_info.EXTENDED2_ENABLED: enabled, port_info.STATE: PortState.DOWN})
+            found.append((await probe.ask(FIRST, mad.PORT_INFO, 1))[1][56])
+        assert found == [0b0_01_01_001, 0b0_00_01_000, 0b0_01_01_001]

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import emu
-from emu.wire import administration
+from emu.manager import paths
 
 EXAMPLE = Path(__file__).parents[2] / "scenarios/own_manager.py"
 OWN = runpy.run_path(str(EXAMPLE))
@@ -99,15 +99,15 @@ async def test_a_wrong_sm_lid_is_a_breach(emulator):
 
 
 async def test_path_records_that_all_say_sl_0_fail_the_verdict(emulator, monkeypatch):
-    honest = administration.path_response
+    honest = paths.pack_path
 
-    def on_level_zero(query, found, *more):
-        return honest(query, found and attrs.evolve(found, service_level=0), *more)
+    def on_level_zero(found, *more):
+        return honest(attrs.evolve(found, service_level=0), *more)
 
     async with emulator.run("torus:6", engine="lash") as net:
         await net.settle()
         assert (net.check().sound, net.check().lanes) == (True, 2)
-        monkeypatch.setattr(administration, "path_response", on_level_zero)
+        monkeypatch.setattr(paths, "pack_path", on_level_zero)
         assert net.check().credit_loop is not None
         assert not net.result().sound
         with pytest.raises(emu.UnsoundError, match="credit loop"):

@@ -163,3 +163,56 @@ async def test_discovery_asks_the_kernel_for_resends_and_gets_them(emulator):
         await net.hang("host-7")
         await server.run("ibnetdiscover")
         assert (server.statistics().resent, server.statistics().timed_out) == (3, 1)
+
+
+async def test_fdr10_is_turned_off_and_on_by_the_vendors_attribute(emulator):
+    async with brought_up(emulator, "emu") as (net, server):
+        port = (lid_of(net, "leaf-1"), 1)
+        for enabled in (0, 1):
+            await output_of(server, "ibportstate", *port, "fdr10", enabled)
+            await output_of(server, "ibportstate", *port, "reset")
+            await net.settle()
+            fields = await fields_of(server, "smpquery", "mlnxextportinfo", *port)
+            speeds = [int(fields[f"LinkSpeed{name}"], 16) for name in ("Supported", "Enabled", "Active")]
+            assert speeds == [1, enabled, enabled]
+            assert ("4xFDR10" in await output_of(server, "ibnetdiscover")) == bool(enabled)
+
+
+async def test_opensm_may_force_more_speeds_than_the_cables_run_at(emulator):
+    async with served(emulator, mixed_fabric()) as (net, server):
+        (server.folder / "force.conf").write_text("force_link_speed 7\nforce_link_speed_ext 7\nforce_link_width 19\n")
+        await output_of(server, "opensm", "-o", "-f", "osm.log", "-F", "force.conf")
+        assert "ERR" not in (server.folder / "osm.log").read_text()
+        assert (await server.check()).up and not diff(mixed_fabric(), net.result().fabric)
+
+
+async def test_path_queries_are_answered_as_opensm_answers_them(emulator, manager):
+    async with brought_up(emulator, manager) as (net, server):
+        lid, switch = lid_of(net, "host-1"), lid_of(net, "spine-0")
+
+        async def paths(*flags):
+            text = await output_of(server, "saquery", *flags)
+            return [dict(re.findall(r"(\w+)\.{2,}(.*)", record)) for record in text.split("PathRecord dump")[1:]]
+
+        async def field(name, *flags):
+            return [path[name] for path in await paths("PR", "--slid", 1, "--dlid", lid, *flags)]
+
+        assert len(await paths("-p")) == 2  # as many as the library passes on
+        assert [path["slid"] for path in await paths("-p", "--slid", lid)] == [str(lid)] * 2
+        assert [path["dlid"] for path in await paths("-p", "--dlid", lid)] == [str(lid)] * 2
+        assert await field("pkey", "--pkey", "0x7fff") == ["0x7FFF"] and await field("pkey", "--pkey", "0x8012") == []
+        assert await field("sl", "--sl", 3) == ["0x3"]
+        assert await field("mtu", "--mtu", "0x83") == ["0x83"] and await field("mtu", "--mtu", "0x44") == ["0x83"]
+        assert await field("mtu", "--mtu", "0x05") == await field("rate", "--rate", "0x11") == []
+        assert await field("rate", "--rate", "0x03") == ["0x90"]
+        [loopback] = await paths("--src-to-dst", f"{switch}:{switch}")
+        assert (loopback["rate"], loopback["pkt_life"]) == ("0x90", "0x80")
+        assert int((await fields_of(server, "saquery", "SMIR"))["SM_Key"], 16) == 0
+
+
+async def test_a_query_for_another_sl_than_the_routes_need_finds_no_path(emulator):
+    async with served(emulator, "torus:6", manager=True, options={"engine": "lash"}) as (net, server):
+        tables, source = net.tables(), net.fabric.node("host-0").address(1).guid
+        for lid in (lid_of(net, f"host-{number}") for number in range(1, 6)):
+            found = [await output_of(server, "saquery", "PR", "--slid", 1, "--dlid", lid, "--sl", sl) for sl in (0, 1)]
+            assert [bool(text) for text in found] == [tables.level(source, lid) == sl for sl in (0, 1)]

@@ -1,0 +1,70 @@
+"""The paths that answer a query, from the routing that the manager has installed."""
+
+import itertools
+from collections.abc import Collection, Iterator
+
+from emu.base.limits import MAX_DIRECTED_HOPS
+from emu.fabric.model import Link, Node
+from emu.routing.contract import Routing
+from emu.wire.path_records import DEFAULT_PKEY, FULL_MEMBER, PathRecord, PathWish, pack_path
+
+_MOST_PAIRS_TRIED = 20_000
+"""An answer holds three records. A query that no pair fits must not make the manager try millions."""
+_NO_CABLE = Link(0, 0)
+
+
+class Paths:
+    def __init__(self, routing: Routing) -> None:
+        self._routing = routing
+        self._ports = {node.address(port).lid: (node, port) for node, port in routing.fabric.end_ports()}
+
+    def select(self, wish: PathWish, usual_source_lid: int | None) -> Iterator[bytes]:
+        """The records that fit. An end that the query leaves open is every port, or `usual_source_lid`."""
+        if wish.partition_key | FULL_MEMBER != DEFAULT_PKEY:
+            return
+        ends = wish.ends
+        sources = self._lids(ends.source_lid, ends.source_guid, usual_source_lid)
+        destinations = self._lids(ends.destination_lid, ends.destination_guid, None)
+        for from_lid, to_lid in itertools.islice(itertools.product(sources, destinations), _MOST_PAIRS_TRIED):
+            if (record := self._record(wish, from_lid, to_lid)) is not None:
+                yield record
+
+    def _lids(self, lid: int, guid: int, usual: int | None) -> Collection[int]:
+        if not (lid or guid or usual):
+            return sorted(self._ports)
+        found = self._routing.tables.lids.get(guid) if guid else lid or usual
+        return [found] if found in self._ports and lid in (0, found) else []
+
+    def _record(self, wish: PathWish, from_lid: int, to_lid: int) -> bytes | None:
+        tables = self._routing.tables
+        from_guid, to_guid = (node.address(port).guid for node, port in (self._ports[from_lid], self._ports[to_lid]))
+        level, level_back = tables.level(from_guid, to_lid), tables.level(to_guid, from_lid)
+        if tables.service_levels is None:  # the routes need no SL of their own, so any is safe
+            level = level_back = wish.service_level or 0
+        if wish.service_level not in (None, level) or (wish.reversible and level != level_back):
+            return None
+        if (rate_mbps := self._slowest_link_mbps(from_lid, to_lid)) is None:
+            return None
+        return pack_path(PathRecord(from_guid, to_guid, from_lid, to_lid, level), rate_mbps, level == level_back, wish)
+
+    def _slowest_link_mbps(self, from_lid: int, to_lid: int) -> int | None:
+        """None if the tables hold no such path."""
+        routing, (node, port) = self._routing, self._ports[from_lid]
+        if from_lid == to_lid:
+            return _own_rate_mbps(node, port)
+        rates = []
+        for hops in range(2 * MAX_DIRECTED_HOPS + 2):
+            link = node.links.get(routing.tables.port(node.guid, to_lid) if node.is_switch else port)
+            if link is None or (hops and not node.is_switch):
+                break
+            rates.append(link.width * link.speed)
+            node, port = routing.fabric.nodes[link.peer_guid], link.peer_port
+            if node.address(port).lid == to_lid:
+                return min(rates)
+        return None
+
+
+def _own_rate_mbps(node: Node, port: int) -> int:
+    """Port 0 of a switch has no cable, and reports the rate of the first port that has."""
+    link = node.links.get(port or min(node.links, default=0), _NO_CABLE)
+    return link.width * link.speed

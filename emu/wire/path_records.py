@@ -1,0 +1,128 @@
+"""PathRecord: what a query asks for, and the record that answers it."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import attrs
+
+from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
+
+DEFAULT_PKEY = 0xFFFF
+FULL_MEMBER = 0x8000
+
+_RECORD = struct.Struct(">8xQQQQHH5xBHHBBB7x")
+"""Destination and source GID and LID; reversible; P_Key; SL; and the MTU, the rate and the packet's life."""
+
+# The bits of a query's mask.
+_BY_DESTINATION_GID, _BY_SOURCE_GID, _BY_DESTINATION_LID, _BY_SOURCE_LID = 1 << 2, 1 << 3, 1 << 4, 1 << 5
+_BY_REVERSIBLE, _BY_PKEY, _BY_LEVEL = 1 << 11, 1 << 13, 1 << 15
+_BY_LIMITS = (3 << 16, 3 << 18, 3 << 20)
+"""For each limit, its selector and its value."""
+
+_ABOVE, _BELOW, _EXACTLY, _BEST = 0x00, 0x40, 0x80, 0xC0
+_VALUE_BITS = 0x3F
+_REVERSIBLE = 0x80
+_PACKET_LIFE = 18
+_NOBODY = -1  # for an address that is asked for as 0, which would leave it open
+
+# The codes that the specification gives to rates, by data rate in Mbit/s.
+_RATE_CODES = (
+    (2_000, 2), (4_000, 5), (8_000, 3), (13_636, 11), (16_000, 6), (24_000, 4), (25_000, 15), (27_272, 19),
+    (32_000, 7), (48_000, 8), (50_000, 20), (54_544, 12), (64_000, 9), (96_000, 10), (100_000, 16), (109_088, 13),
+    (163_632, 14), (200_000, 17), (300_000, 18), (400_000, 21), (600_000, 22), (800_000, 23), (1_200_000, 24),
+)  # fmt: skip
+_RISING_CODES = (range(1, MTU_4096 + 1), [code for _, code in _RATE_CODES], range(_VALUE_BITS + 1))
+"""Of each limit."""
+
+
+@attrs.define
+class PathRecord:
+    """In a query, 0 leaves a field open."""
+
+    source_guid: int = 0
+    destination_guid: int = 0
+    source_lid: int = 0
+    destination_lid: int = 0
+    service_level: int = 0
+
+
+class PathWish(NamedTuple):
+    """What a query selects by. What its mask leaves out has the value that fits every path."""
+
+    ends: PathRecord
+    partition_key: int = DEFAULT_PKEY
+    service_level: int | None = None
+    reversible: bool = False
+    limits: Sequence[int] = (_BEST,) * 3
+
+
+_ANY_PATH = PathWish(PathRecord())
+
+
+def pack_query(wanted: PathRecord) -> tuple[int, bytes]:
+    """The mask and the record."""
+    bits = (_BY_SOURCE_GID, _BY_DESTINATION_GID, _BY_SOURCE_LID, _BY_DESTINATION_LID)
+    values = (wanted.source_guid, wanted.destination_guid, wanted.source_lid, wanted.destination_lid)
+    return sum(bit for bit, value in zip(bits, values, strict=True) if value), _pack(wanted, 0, DEFAULT_PKEY, (0, 0, 0))
+
+
+def read_wish(mask: int, record: bytes) -> PathWish:
+    _, to_guid, _, from_guid, to_lid, from_lid, reversible, key, level, *limits = _RECORD.unpack_from(record)
+    ends = PathRecord(
+        (from_guid or _NOBODY) if mask & _BY_SOURCE_GID else 0,
+        (to_guid or _NOBODY) if mask & _BY_DESTINATION_GID else 0,
+        (from_lid or _NOBODY) if mask & _BY_SOURCE_LID else 0,
+        (to_lid or _NOBODY) if mask & _BY_DESTINATION_LID else 0,
+    )
+    if mask < _BY_REVERSIBLE:
+        return PathWish(ends)
+    return PathWish(
+        ends,
+        key if mask & _BY_PKEY else DEFAULT_PKEY,
+        level & 0xF if mask & _BY_LEVEL else None,
+        bool(mask & _BY_REVERSIBLE and reversible & _REVERSIBLE),
+        [limit if mask & bits == bits else _BEST for limit, bits in zip(limits, _BY_LIMITS, strict=True)],
+    )
+
+
+def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, wish: PathWish = _ANY_PATH) -> bytes | None:
+    """With its MTU, rate and life lowered if the query asks for that. None if it asks for more than the path has."""
+    rate = next((code for mbps, code in reversed(_RATE_CODES) if mbps <= rate_mbps), _RATE_CODES[0][1])
+    limits = [MTU_4096, rate, 0 if path.source_lid == path.destination_lid else _PACKET_LIFE]
+    for at, asked in enumerate(wish.limits):
+        if asked < _BEST:
+            if (granted := _granted(asked, limits[at], _RISING_CODES[at])) is None:
+                return None
+            limits[at] = granted
+    return _pack(path, _REVERSIBLE * reversible, wish.partition_key, [_EXACTLY | limit for limit in limits])
+
+
+def read_path(record: bytes) -> PathRecord:
+    _, to_guid, _, from_guid, to_lid, from_lid, _, _, level, *_ = _RECORD.unpack_from(record)
+    return PathRecord(from_guid, to_guid, from_lid, to_lid, level & 0xF)
+
+
+def with_path(record: bytes, path: PathRecord) -> bytes:
+    """The fields that a `PathRecord` lacks stay as they are."""
+    to_prefix, _, from_prefix, _, _, _, reversible, key, _, *limits = _RECORD.unpack_from(record)
+    gids = (to_prefix, path.destination_guid, from_prefix, path.source_guid)
+    fields = (*gids, path.destination_lid, path.source_lid, reversible, key, path.service_level, *limits)
+    return _RECORD.pack(*fields) + record[_RECORD.size :]
+
+
+def _granted(asked: int, own: int, rising: Sequence[int]) -> int | None:
+    selector, code = asked & ~_VALUE_BITS, asked & _VALUE_BITS
+    if code not in rising:
+        return None
+    wanted, most = rising.index(code), rising.index(own)
+    if selector == _BELOW:
+        return rising[min(most, wanted - 1)] if wanted else None
+    if selector == _ABOVE:
+        return own if most > wanted else None
+    return code if most >= wanted else None
+
+
+def _pack(path: PathRecord, reversible: int, key: int, limits: Sequence[int]) -> bytes:
+    gids = (DEFAULT_GID_PREFIX, path.destination_guid, DEFAULT_GID_PREFIX, path.source_guid)
+    return _RECORD.pack(*gids, path.destination_lid, path.source_lid, reversible, key, path.service_level, *limits)
