@@ -7,7 +7,7 @@ import logging
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
-from emu.base.errors import UsageError
+from emu.base.errors import EmuError, UsageError
 from emu.study.workers.messages import Lost, Parcel, WorkerError, outcome_of, perform
 
 Task = TypeVar("Task")
@@ -79,7 +79,10 @@ def _run(client: Any, shipped: Any, tasks: Iterator[Task], window: int) -> Itera
             future = next(finished)
             yield running.pop(future.key), _outcome(future, dask.KilledWorker)
             future.release()
-    except (*_DISCONNECTIONS, dask.client.ClosedClientError) as error:
+    except Exception as error:
+        # A client that has lost its scheduler raises a plain Exception before Dask 2025.4.
+        if not isinstance(error, _DISCONNECTIONS) and (isinstance(error, EmuError) or client.status == "running"):
+            raise
         raise WorkerError("the connection to the Dask scheduler was lost") from error
 
 
