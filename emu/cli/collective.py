@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from emu.cli.options import pcap_option, run_options, seed_option
+from emu.cli.options import capture_options, run_options, seed_option
 from emu.cli.output import check_outputs, json_option, print_json, print_warnings
 from emu.collectives.names import COMPONENTS, DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, HAN_ALGORITHMS
 from emu.report.terminal import progress_bar
@@ -39,7 +39,7 @@ _COUNT = click.IntRange(1)
 )  # fmt: skip
 @run_options
 @seed_option
-@pcap_option
+@capture_options
 @json_option
 def command(
     fabric: str,
@@ -55,7 +55,7 @@ def command(
     from emu.collectives.job import doubling_sizes, rivals, run_collective
     from emu.report.collective import print_collective
 
-    check_outputs(fabric, options["pcap"])
+    check_outputs(fabric, options["pcap"], options["timeline"])
     every_size = [*sizes, *(doubling_sizes(*sweep) if sweep else ())] or [DEFAULT_MESSAGE_BYTES]
     every_component = list(dict.fromkeys([*components, *(rivals(name) if compare else ())]))
     with progress_bar() as progress:

@@ -90,7 +90,10 @@ engine_option = _flag_for("engine")
 manager_at_option = _flag_for("manager_at")
 
 seed_option = click.option("--seed", type=int, default=0, metavar="N", help="Seed of all that is random.  [default: 0]")
-pcap_option = click.option("--pcap", metavar="FILE", help="Write a capture for Wireshark.")
+capture_options = combined(
+    click.option("--pcap", metavar="FILE", help="Write a capture for Wireshark."),
+    click.option("--timeline", metavar="FILE", help="Write a timeline for Perfetto."),
+)
 jobs_option = click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Processes to run on.  [default: one per core]"
 )

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from emu.cli.options import events_option, pcap_option, run_options, seed_option
+from emu.cli.options import capture_options, events_option, run_options, seed_option
 from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
@@ -23,12 +23,12 @@ from emu.report.terminal import progress_bar
     "--out", type=click.Path(file_okay=False), metavar="DIR", help="Write OpenSM's dump files and summary.json."
 )
 @click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="Write a self-contained HTML report.")
-@pcap_option
+@capture_options
 @events_option
 @json_option
 def command(fabric: str, out: str | None, report: str | None, events: str | None, as_json: bool, **options: Any) -> int:
     """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold."""
-    check_outputs(fabric, out, report, events, options["pcap"])
+    check_outputs(fabric, out, report, events, options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.jobs.run import run
 

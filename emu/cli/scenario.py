@@ -7,7 +7,7 @@ import click
 
 from emu.base.text import duration, first_few
 from emu.base.version import VERSION
-from emu.cli.options import events_option, pcap_option, seed_option
+from emu.cli.options import capture_options, events_option, seed_option
 from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 from emu.report.terminal import print_line, print_verdict
 
@@ -26,7 +26,7 @@ _TIME_LIMIT_S = 3600.0
     "--time-limit", type=click.FloatRange(0, min_open=True), default=_TIME_LIMIT_S, metavar="SECONDS",
     help="Fail when this much virtual time has passed.  [default: 3600]",
 )  # fmt: skip
-@pcap_option
+@capture_options
 @events_option
 @json_option
 def command(
@@ -36,6 +36,7 @@ def command(
     twice: bool,
     time_limit: float,
     pcap: str | None,
+    timeline: str | None,
     events: str | None,
     as_json: bool,
 ) -> int:
@@ -43,10 +44,11 @@ def command(
     from emu.scenario.emulator import Emulator
     from emu.scenario.script import run_script
 
-    check_outputs(file.partition("::")[0], events, pcap)
+    check_outputs(file.partition("::")[0], events, pcap, timeline)
     with event_stream(events, as_json) as on_event:
         for each in range(seed, seed + seeds):
-            outcome = run_script(file, Emulator(each, time_limit_s=time_limit, on_event=on_event, pcap=pcap))
+            emulator = Emulator(each, time_limit_s=time_limit, on_event=on_event, pcap=pcap, timeline=timeline)
+            outcome = run_script(file, emulator)
             if twice and run_script(file, Emulator(each, time_limit_s=time_limit)) != outcome:
                 outcome = attrs.evolve(outcome, failure="two runs of one seed differed; see docs/scenarios.md")
             if outcome.failure is not None:
@@ -64,7 +66,9 @@ def command(
         which = f"seed {seed}" if seeds == 1 else f"seeds {seed} to {outcome.seed}, the last"
         print_verdict(f"Passed: {which} in {duration(outcome.time_ns)}, trace {outcome.trace_digest[:16]}", True)
     else:
-        for line in outcome.failure.split("\n"):
+        if outcome.last_packets:
+            print_line("The last packets:")
+        for line in (*(f"  {packet}" for packet in outcome.last_packets), *outcome.failure.split("\n")):
             print_line(line)
         print_verdict(f"FAILED with seed {own or outcome.seed} (emu {VERSION}). Replay: {replay}", False)
     return 0 if passed else 1

@@ -7,7 +7,7 @@ import click
 
 from emu.base.limits import MAX_UNICAST_LID
 from emu.base.version import VERSION
-from emu.cli.options import combined, events_option, pcap_option, run_options_but, seed_option
+from emu.cli.options import capture_options, combined, events_option, run_options_but, seed_option
 from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 
 _EXIT_INTERRUPTED = 130
@@ -70,11 +70,12 @@ _ibsim_options = combined(
 @_ibsim_options
 @run_options_but("manager")
 @seed_option
-@pcap_option
+@capture_options
 @events_option
 @json_option
 def command(
     fabric: str, words: tuple[str, ...], no_console: bool, out_file: str | None, seed: int, pcap: str | None,
+    timeline: str | None,
     events: str | None, out: str | None, report: str | None, as_json: bool, **options: Any,
 ) -> int:  # fmt: skip
     """Serve FABRIC to the real OpenSM and its tools (`ibsim-run COMMAND`), on the socket named by IBSIM_SOCKNAME.
@@ -86,7 +87,7 @@ def command(
     from emu.scenario.options import Options
     from emu.serve.session import Plan, serve
 
-    check_outputs(fabric, out_file, pcap, events, out, report)
+    check_outputs(fabric, out_file, pcap, timeline, events, out, report)
     if options["engine"] != "auto" and not options["manager"]:
         print_warnings(["--engine has no effect without --manager; OpenSM's own options go after --"])
     own = ("script", "verbosity", "retries", "timeout_s", "full_timeouts", "linear_capacity", "multicast_capacity")
@@ -100,7 +101,9 @@ def command(
         **settings,
     )
     with event_stream(events, as_json) as on_event, Terminal(out_file, announce=not words) as screen:
-        outcome = serve(fabric, plan, screen, cast(Options, options), seed=seed, pcap=pcap, on_event=on_event)
+        outcome = serve(
+            fabric, plan, screen, cast(Options, options), seed=seed, pcap=pcap, timeline=timeline, on_event=on_event
+        )
         if outcome is None:
             return 0
         print_warnings(outcome.warnings)

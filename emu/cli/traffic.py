@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from emu.cli.options import events_option, pcap_option, run_options, seed_option
+from emu.cli.options import capture_options, events_option, run_options, seed_option
 from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
@@ -30,7 +30,7 @@ from emu.report.terminal import progress_bar
 @click.option("--host", "hosts", multiple=True, metavar="NODE[:PORT]", help="Use only these hosts, in this order.")
 @run_options
 @seed_option
-@pcap_option
+@capture_options
 @events_option
 @json_option
 def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bool, **options: Any) -> int:
@@ -38,7 +38,7 @@ def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bo
 
     The exit status is 1 if a send failed, a message was not delivered exactly once, or the fabric deadlocked.
     """
-    check_outputs(fabric, events, options["pcap"])
+    check_outputs(fabric, events, options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.jobs.traffic import run_pattern
 

@@ -66,6 +66,7 @@ def run_collective(
     seed: int = 0,
     progress: Progress = no_progress,
     pcap: PathLike | None = None,
+    timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> CollectiveReport:
     """A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults."""
@@ -99,7 +100,7 @@ def run_collective(
             warnings.extend(_deadlock_warnings(net.events))
         return runs
 
-    emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap)
+    emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap, timeline=timeline)
     runs = tuple(emulator.execute(job))
     return CollectiveReport(collective, len(ports), placement.size, runs, seed, emulator.trace_digest, tuple(warnings))
 

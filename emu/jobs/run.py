@@ -27,6 +27,7 @@ def run(
     on_event: Callable[[Event], None] | None = None,
     progress: Progress = no_progress,
     pcap: PathLike | None = None,
+    timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Discover, route and program a fabric, and check the tables that its switches then hold.
@@ -46,7 +47,9 @@ def run(
             result = net.result()
             return await _what_if(net, result, cables, nodes, max_moved_pairs) if cables or nodes else result
 
-    return Emulator(seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap).execute(job)
+    return Emulator(
+        seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline
+    ).execute(job)
 
 
 async def _what_if(net: Subnet, before: Result, cables: list[Cable], nodes: list[Node], max_pairs: int) -> Result:

@@ -43,6 +43,7 @@ def run_pattern(
     on_event: Callable[[Event], None] | None = None,
     progress: Progress = no_progress,
     pcap: PathLike | None = None,
+    timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> PatternRun:
     plan = TrafficPlan(pattern, message_bytes, messages, shifts)
@@ -66,4 +67,6 @@ def run_pattern(
             )
             return PatternRun(traffic, seed, result.engine, emulator.trace_digest, list(result.warnings))
 
-    return Emulator(seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap).execute(job)
+    return Emulator(
+        seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline
+    ).execute(job)

@@ -76,7 +76,7 @@ class TransitWithShortcuts(Transit):
                 return
             trace.record(kernel.now_ns, mad)
             if taps:
-                self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID)
+                self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID, origin)
             kernel.call_at(kernel.now_ns + route.latency_ns, lands, (route, mad))
 
         return send

@@ -4,12 +4,14 @@ import hashlib
 import struct
 
 _BATCH = 256  # small enough to stay in the processor's cache
+_KEPT = 16
 
 
 class Trace:
     def __init__(self) -> None:
         self._times_ns: list[int] = []
         self._packets: list[bytes] = []
+        self._kept: list[tuple[int, bytes]] = []
         self._of_packets, self._of_times = hashlib.sha256(), hashlib.sha256()
 
     def record(self, time_ns: int, packet: bytes) -> None:
@@ -22,7 +24,12 @@ class Trace:
         self._fold()
         return hashlib.sha256(self._of_packets.digest() + self._of_times.digest()).hexdigest()[:32]
 
+    def latest(self) -> list[tuple[int, bytes]]:
+        """The last few packets, as they were recorded. A reply is recorded before it leaves."""
+        return [*self._kept, *zip(self._times_ns[-_KEPT:], self._packets[-_KEPT:], strict=True)][-_KEPT:]
+
     def _fold(self) -> None:
+        self._kept = self.latest()
         times_ns = self._times_ns
         self._of_packets.update(b"".join(self._packets))
         self._of_times.update(struct.pack(f"<{len(times_ns)}Q", *times_ns))

@@ -22,8 +22,8 @@ from emu.wire.mad import (
     RETURN_PATH_AT,
 )
 
-Tap: TypeAlias = Callable[[int, bytes, int, int], None]
-"""Called once for each MAD, with the time, the MAD, and its source and destination LID."""
+Tap: TypeAlias = Callable[[int, bytes, int, int, DevicePort], None]
+"""Called once for each MAD, with the time, the MAD, its two LIDs, and the port whose software sent it or hears it."""
 
 Responder: TypeAlias = Callable[[DevicePort, bytes], bytes | None]
 """An agent for a class other than subnet management: the entry port and a request give the response."""
@@ -70,7 +70,7 @@ class Transit:
     def send_directed(self, origin: DevicePort, smp: bytes) -> None:
         if origin.device.awake:
             self._trace.record(self._kernel.now_ns, smp)
-            self._show(smp, PERMISSIVE_LID, PERMISSIVE_LID)
+            self._show(smp, PERMISSIVE_LID, PERMISSIVE_LID, origin)
             flight = Flight(
                 smp, origin, origin, smp[HOP_COUNT_AT] if smp[METHOD_AT] & RESPONSE_BIT else 0, by_software=True
             )
@@ -79,7 +79,7 @@ class Transit:
     def send_by_lid(self, origin: DevicePort, mad: bytes, destination_lid: int, *, by_software: bool) -> None:
         self._trace.record(self._kernel.now_ns, mad)
         if by_software:
-            self._show(mad, origin.lid, destination_lid)
+            self._show(mad, origin.lid, destination_lid, origin)
         flight = Flight(mad, origin, origin, 0, origin.lid, destination_lid, by_software)
         self._kernel.call_at(self._kernel.now_ns, self._advance, flight)
 
@@ -191,7 +191,7 @@ class Transit:
 
     def _hand_to_software(self, flight: Flight, port: DevicePort) -> None:
         if not flight.by_software:
-            self._show(flight.mad, flight.source_lid, flight.destination_lid)
+            self._show(flight.mad, flight.source_lid, flight.destination_lid, port)
         if not port.listeners:
             self._lose(flight)
         for listener in port.listeners:
@@ -219,9 +219,9 @@ class Transit:
         if self.on_lost is not None:
             self.on_lost(flight.mad)
 
-    def _show(self, mad: bytes, source_lid: int, destination_lid: int) -> None:
+    def _show(self, mad: bytes, source_lid: int, destination_lid: int, port: DevicePort) -> None:
         for tap in self.taps:
-            tap(self._kernel.now_ns, mad, source_lid, destination_lid)
+            tap(self._kernel.now_ns, mad, source_lid, destination_lid, port)
 
 
 def directed_output(at: DevicePort, number: int, first_hop: bool) -> DevicePort | None:

@@ -1,17 +1,21 @@
 """Writing every packet of an emulation to a capture file."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, BinaryIO
 
 from emu.base.errors import OutputError
 from emu.base.files import PathLike, whole_file
 from emu.formats import pcap
-from emu.network.network import Network
+
+if TYPE_CHECKING:
+    from emu.scenario.emulation import Emulation
 
 
 class Capture:
     """One file for all the fabrics that run inside `kept()`. It is begun when the first of them starts."""
+
+    OPENING, CLOSING = pcap.FILE_HEADER, b""
 
     def __init__(self, path: PathLike) -> None:
         self._path, self._file = path, contextlib.ExitStack()
@@ -33,15 +37,23 @@ class Capture:
         finally:
             self._depth -= 1
             if not self._depth:
-                self._stream = None
-                self._file.close()
+                with self._file:
+                    if self._stream is not None and not self._stream.closed:
+                        self._write(self.CLOSING)
+                    self._stream = None
 
-    def listen_to(self, network: Network) -> None:
+    def listen_to(self, emulation: "Emulation") -> Callable[[], None]:
+        """Returns what to call when that emulation ends."""
         if self._stream is None:
             self._stream = self._file.enter_context(whole_file(self._path))
-            self._write(pcap.FILE_HEADER)
-        network.transit.taps.append(lambda *seen: self._write(pcap.mad_record(*seen)))
+            self._write(self.OPENING)
+        return self._attach(emulation)
+
+    def _attach(self, emulation: "Emulation") -> Callable[[], None]:
+        network = emulation.network
+        network.transit.taps.append(lambda *seen: self._write(pcap.mad_record(*seen[:4])))
         network.datapath.taps.append(lambda *seen: self._write(pcap.record(*seen)))
+        return lambda: None
 
     def _write(self, data: bytes) -> None:
         assert self._stream is not None

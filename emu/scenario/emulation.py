@@ -1,6 +1,7 @@
 """One network with its managers. This is the only place that sees both."""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -38,6 +39,7 @@ class Emulation:
         self.overrides: dict[tuple[str, int], list[Any]] = {}
         """By kind of block and node: what the node had at first, and then what each open block gives it."""
         self.closed = False
+        self.on_manager_event: list[Callable[[Station, str, dict[str, Any]], None]] = []
         self.blocks_not_entered: list[str] = []
         """What to say of each block, such as `faults`, that was called and has not met its `async with`."""
         if any(setup.impairments.values()):
@@ -86,4 +88,6 @@ class Emulation:
         if kind in ("manager_state", "manager_released"):
             details = {"at": self.network.fabric.label(station.at), **details}
         self.recovery_log.hear(station, kind, details)
+        for observer in self.on_manager_event:
+            observer(station, kind, details)
         self.journal.record(kind, details)

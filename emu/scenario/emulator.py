@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeVar, Unpack
 
 import trio
@@ -32,20 +32,33 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         on_event: Callable[[Event], None] | None = None,
         progress: Progress = no_progress,
         pcap: PathLike | None = None,
+        timeline: PathLike | None = None,
     ) -> None:
         self.seed = as_seed(seed)
         self._seeds_used: set[int] = set()
         self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
         self._on_event, self._progress = on_event, progress
-        self._capture = None if pcap is None else Capture(pcap)
+        self._captures = [] if pcap is None else [Capture(pcap)]
+        if timeline is not None:
+            from emu.scenario.timeline import Timeline
+
+            self._captures.append(Timeline(timeline))
         self._digests: list[str] = []
         self._emulation: Emulation | None = None
+        self._latest: Emulation | None = None
+        """Also when it has stopped."""
 
     @property
     def trace_digest(self) -> str:
         """Covers every packet so far, and its time, in every fabric that has run."""
         digests = self._digests + ([self._emulation.network.trace.digest()] if self._emulation else [])
         return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
+
+    def last_packets(self, count: int = 8) -> list[str]:
+        """A line for each of the last packets that were sent, up to about 12. The fabric may have stopped."""
+        from emu.scenario.packets import last_packets
+
+        return list(last_packets(self._latest, count)) if self._latest and count > 0 else []
 
     def execute(self, scenario: Callable[["Emulator"], Awaitable[T]]) -> T:
         """Run `await scenario(self)` to its end."""
@@ -75,9 +88,9 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                 stack.enter_context(self._capturing())
                 nursery = await stack.enter_async_context(self._kernel.running())
                 self._seeds_used.add(seed)
-                emulation = self._emulation = Emulation(setup, seed, self._kernel, nursery)
-                if self._capture is not None:
-                    self._capture.listen_to(emulation.network)
+                emulation = self._emulation = self._latest = Emulation(setup, seed, self._kernel, nursery)
+                for capture in self._captures:
+                    stack.callback(capture.listen_to(emulation))
                 if self._on_event is not None:
                     emulation.journal.observers.append(self._on_event)
                 if self._progress is not no_progress:
@@ -99,8 +112,12 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                 self._emulation.close()
                 self._emulation = None
 
-    def _capturing(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if self._capture is None else self._capture.kept()
+    @contextlib.contextmanager
+    def _capturing(self) -> Iterator[None]:
+        with contextlib.ExitStack() as files:
+            for capture in self._captures:
+                files.enter_context(capture.kept())
+            yield
 
     def start_clock(self) -> None:
         self._kernel.start_clock()

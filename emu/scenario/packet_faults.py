@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypedDict, Unpack, get_args
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
 
 from emu.base.errors import UsageError
 from emu.fabric.model import Cable, EndRef, NodeRef
@@ -14,12 +14,16 @@ from emu.scenario.emulation import Emulation
 from emu.scenario.setup import to_ns
 from emu.wire.mad import ATTRIBUTE_NAMES, METHOD_NAMES
 
+if TYPE_CHECKING:
+    from emu.scenario.packets import SeenPacket
+
 
 class Match(TypedDict, total=False):
     """Which packets are meant. All the conditions that are given must hold."""
 
     cable: EndRef | Cable
     one_way: bool
+    node: NodeRef
     source: NodeRef
     destination: NodeRef
     kind: PacketKind
@@ -107,6 +111,22 @@ class PacketFaults:
         async with self._in_force(rule, match, {"hold": True}):
             yield Held(self._emulation, rule)
 
+    def watch(self, **match: Unpack[Match]) -> "AbstractAsyncContextManager[list[SeenPacket]]":
+        """Inside the block, matching packets are added to a list as they end their journeys, or leave `cable`."""
+        return Block(self._emulation, "watch", self._watching(match))
+
+    @contextlib.asynccontextmanager
+    async def _watching(self, match: Match) -> "AsyncIterator[list[SeenPacket]]":
+        from emu.scenario.packets import SeenPacket
+
+        seen, kernel = list[SeenPacket](), self._emulation.kernel
+
+        def note(packet: Packet) -> None:
+            seen.append(SeenPacket(packet.kind, packet.data, packet.source, packet.destination, kernel.now_ns))
+
+        async with self._in_force(Rule(on_match=note), match):
+            yield seen
+
     async def until_packet(self, **match: Unpack[Match]) -> Packet:
         """Return at the instant at which a matching packet ends its journey, or leaves `cable`."""
         waiter, seen = Waiter(self._emulation.kernel, "a matching packet"), list[Packet]()
@@ -144,13 +164,15 @@ class PacketFaults:
 def _matcher(emulation: Emulation, match: Match) -> Callable[[Packet], bool] | None:
     _validate(match)
     fabric = emulation.network.fabric
+    node = fabric.node(match["node"]) if "node" in match else None
     source = fabric.node(match["source"]) if "source" in match else None
     destination = fabric.node(match["destination"]) if "destination" in match else None
     kind, attribute, method, where = match.get("kind"), match.get("attribute"), match.get("method"), match.get("where")
-    if not any((source, destination, kind, attribute, method, where)):
+    if not any((node, source, destination, kind, attribute, method, where)):
         return None
     return lambda packet: (
-        (source is None or packet.source is source)
+        (node is None or packet.source is node or packet.destination is node)
+        and (source is None or packet.source is source)
         and (destination is None or packet.destination is destination)
         and (kind is None or packet.kind == kind)
         and (attribute is None or packet.attribute == attribute)

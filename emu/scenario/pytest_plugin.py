@@ -13,7 +13,7 @@ from emu.base.version import VERSION
 if TYPE_CHECKING:
     from emu.scenario.emulator import Emulator
 
-_SEED = pytest.StashKey[int]()
+_EMULATOR = pytest.StashKey["Emulator"]()
 
 # A fault without its `await` never strikes. Python only warns, from a finaliser, where an error is "unraisable".
 _FORGOTTEN_AWAIT_FAILS = (
@@ -63,15 +63,18 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.failed and _SEED in item.stash:
-        seed = item.stash[_SEED]
+    if report.failed and _EMULATOR in item.stash:
+        seed, packets = item.stash[_EMULATOR].seed, item.stash[_EMULATOR].last_packets()
         # Without its parameters, the name is the same whichever seeds are run.
         test = os.path.relpath(item.path) + "::" + item.nodeid.partition("::")[2].partition("[")[0]
         replay = f"seed {seed}, emu {VERSION}. Replay: pytest {shlex.quote(test)} --emu-seed {seed}"
+        replay = "\n".join([*["The last packets:"] * bool(packets), *(f"  {line}" for line in packets), replay])
         if hasattr(report.longrepr, "addsection"):
             report.longrepr.addsection("emu", replay)  # type: ignore[union-attr]
         else:
             report.sections.append(("emu", replay))
+    if report.when == "teardown" and _EMULATOR in item.stash:
+        del item.stash[_EMULATOR]  # pytest keeps its items, and a fabric is large
     return report
 
 
@@ -88,8 +91,8 @@ def emulator(request: pytest.FixtureRequest, emu_seed: int) -> "Emulator":
 
     if _is_async(request.node) and "emulator" not in inspect.signature(request.function).parameters:
         pytest.fail(f"{request.function.__name__} must take `emulator` as its own argument too", pytrace=False)
-    request.node.stash[_SEED] = emu_seed
-    return Emulator(emu_seed)
+    emulator = request.node.stash[_EMULATOR] = Emulator(emu_seed)
+    return emulator
 
 
 def _is_async(item: pytest.Item) -> bool:

@@ -26,6 +26,8 @@ class ScriptOutcome:
     failure: str | None = None
     own_seeds: tuple[int, ...] = ()
     """Those that the script gave its fabrics, if none of them took `seed`."""
+    last_packets: tuple[str, ...] = ()
+    """If it failed."""
 
 
 def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
@@ -49,7 +51,8 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
         failure = f"{path}: the script exited with {error.code!r}" if error.code else None
     time_ns, used = round(emulator.current_time() * 1e9), emulator._seeds_used
     own_seeds = () if emulator.seed in used else tuple(sorted(used))
-    return ScriptOutcome(emulator.seed, emulator.trace_digest, time_ns, failure, own_seeds)
+    packets = () if failure is None else tuple(emulator.last_packets())
+    return ScriptOutcome(emulator.seed, emulator.trace_digest, time_ns, failure, own_seeds, packets)
 
 
 @contextlib.contextmanager

@@ -153,7 +153,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         await self._emulation.gate()
         waiter, taps = Waiter(self._emulation.kernel, f"SMP number {count}"), self._emulation.network.transit.taps
 
-        def tally(time_ns: int, packet: bytes, source_lid: int, destination_lid: int) -> None:
+        def tally(time_ns: int, packet: bytes, *whence: object) -> None:
             nonlocal count
             count -= mad.is_get_or_set(packet)
             if count == 0:

@@ -118,6 +118,7 @@ def serve(
     *,
     seed: int = 0,
     pcap: PathLike | None = None,
+    timeline: PathLike | None = None,
     on_event: Callable[[Event], None] | None = None,
 ) -> Outcome | None:
     if plan.command:
@@ -143,7 +144,7 @@ def serve(
                     return await _Session(net, server, gateway, console, plan, screen).run(signals)
 
     with _signal_handlers():
-        return Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap).execute(session)
+        return Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap, timeline=timeline).execute(session)
 
 
 class _Session:

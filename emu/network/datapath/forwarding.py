@@ -20,7 +20,7 @@ from emu.wire.datagram import Datagram, decode
 from emu.wire.port_info import STATE_AT
 
 _ACTIVE = int(PortState.ACTIVE)
-_TRACED = struct.Struct("<HHBHI")  # the addresses, the length, and a checksum that speaks for the payload
+TRACED = struct.Struct("<HHBHI")  # the addresses, the length, and a checksum that speaks for the payload
 _MAX_HOPS = 512  # ends a packet in a forwarding loop
 
 
@@ -42,7 +42,7 @@ class DataPath:
             self._flow.release(frame, now_ns)
             return
         payload, source_lid, lid, level, _, _ = datagram
-        self._trace.record(now_ns, _TRACED.pack(source_lid, lid, level, len(payload), zlib.crc32(payload)))
+        self._trace.record(now_ns, TRACED.pack(source_lid, lid, level, len(payload), zlib.crc32(payload)))
         for tap in self.taps:
             tap(now_ns, frame.to_bytes())
         if lid == source_lid:
