@@ -56,7 +56,7 @@ def test_a_line_chip_with_hosts_and_few_leaves_is_no_leaf():
 def test_ftree_balances_by_load_where_main_paths_end_at_inner_spines_and_heals_so():
     fabric = SITES["inner spines"]()
     first = route(fabric, "ftree")
-    assert first.notes[0].endswith(" and 64 for balancing by load, so ftree balances by load.")
+    assert first.notes[0].endswith(" and 64 for balancing by load, so ftree chose balancing by load.")
     for cable in trunks(fabric)[::9]:
         healed = route(without(fabric, cable), "ftree", previous=first)
         crossed = sum(sound(first).channel_routes[end] for end in (cable.a, cable.b))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
-from emu.fabric.tables import ByteArray
+from emu.fabric.tables import ByteArray, Tables
 from emu.routing.engines.ftree.climb import MainPaths
 from emu.routing.engines.ftree.destinations import Destinations
 from emu.routing.engines.ftree.tree import Tree
@@ -73,6 +73,11 @@ class Descent:
             own = self.destinations.columns_at[switch]
             self.costs[switch][own] = HOP
             self.ports[switch][own] = self.destinations.last_ports[own]
+
+    def tables(self) -> Tables:
+        tables = self.tree.topology.local_tables()
+        self.destinations.by_lid(self.ports, tables.ports)
+        return tables
 
     def _as_wishes(self, switch: int, steps: list[tuple[int, int]]) -> _Wishes:
         rows = self._rows_by_port(switch)

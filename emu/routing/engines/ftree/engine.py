@@ -3,18 +3,17 @@
 `levels` and `tree` read the shape. `climb` orders the compute hosts and gives each a main path to a root, `descent`
 leads every other switch onto that path, and `spread` places the routes that cannot join it. `turns` keeps all that
 free of credit loops. Main paths assume that all parents of a switch are equally good, which fails in some chassis
-and where rates differ. Such a tree is also routed by load, under the same turn rule, and the better tables are kept.
+and where rates differ. Such a tree is also routed `by_load`, and the better tables are kept.
 
 After a loss the levels, the pivot and the host order stay, and so does every entry that is still allowed and as short
 as any.
 """
 
 import attrs
-import numpy as np
 
 from emu.base.text import first_few
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray, Tables
+from emu.fabric.tables import ByteArray
 from emu.routing.analysis.previous import Change, change_between, entries_to_keep
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
@@ -38,7 +37,7 @@ class TreeRouting(Routing):
     foreign: bool = attrs.field(kw_only=True)
     """Whether the tables go back to someone else's, which need not obey the turn rule."""
     by_load: bool = attrs.field(kw_only=True)
-    """Whether the routes were balanced by load, with no main paths."""
+    """Whether the routes were balanced by load, which healing then does too."""
     in_doubt: bool = attrs.field(kw_only=True)
     """Whether the tree is so uneven that another engine may do better."""
 
@@ -50,23 +49,31 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     own = previous if isinstance(previous, TreeRouting) else None
     old = None if own and own.settings != settings else entries_to_keep(topology, previous)
     foreign = old is not None and (own is None or own.foreign)
-    notes, in_doubt = [], False
+    notes: list[str] = []
+    in_doubt = False
     if previous is None or old is None:
         # What was a tree stays one, however little of it a repair has brought back.
         layout = lay_out(topology, options, require_tree=own is None)
-        tables, by_load = _by_main_paths(layout, climb(layout.tree, layout.slots, options.climb)), False
+        descent = _descend(layout, climb(layout.tree, layout.slots, options.climb))
+        tables, by_load = descent.tables(), False
         # The load knows nothing of a list of compute hosts, or of a rule for the climb.
         free = not options.compute_nodes and options.climb == "group"
         in_doubt = (free or topology.capacities is not None) and not suits_main_paths(layout, tables)
-        if in_doubt and (better := _better_balanced(layout, tables)):
-            tables, notes, by_load = better[0], [better[1]], True
+        if in_doubt:
+            from emu.routing.engines.ftree.by_load import best_tables  # a regular tree does without
+
+            tables, notes, by_load = best_tables(layout, descent, tables)
     else:
         outline = own.outline if own else lay_out(Topology.in_guid_order(previous.fabric), options).outline()
         layout, by_load = outline.applied_to(topology, options), own is not None and own.by_load
         if own is not None and change_between(own.fabric, fabric) is Change.NONE:
             tables = attrs.evolve(topology.local_tables(), ports=old)
+        elif by_load:
+            from emu.routing.engines.ftree.by_load import balanced
+
+            tables = balanced(layout, old)
         else:
-            tables = _balanced(layout, old) if by_load else _by_main_paths(layout, MainPaths(), old, foreign=foreign)
+            tables = _descend(layout, MainPaths(), old, foreign=foreign).tables()
 
     outline, tree = layout.outline(), layout.tree
     guids = list(topology.index)
@@ -95,7 +102,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     )
 
 
-def _by_main_paths(layout: Layout, paths: MainPaths, old: ByteArray | None = None, *, foreign: bool = False) -> Tables:
+def _descend(layout: Layout, paths: MainPaths, old: ByteArray | None = None, *, foreign: bool = False) -> Descent:
     tree, destinations = layout.tree, Destinations(layout.tree, layout.slots)
     old = None if old is None else old.take(destinations.lids, axis=1)
     descent = Descent(tree, sequence_from(tree, layout.pivot), destinations, paths)
@@ -103,34 +110,4 @@ def _by_main_paths(layout: Layout, paths: MainPaths, old: ByteArray | None = Non
     spread(descent, old)
     if old is not None and foreign:
         keep_foreign_paths(tree.topology, destinations, descent.ports, old)
-    tables = tree.topology.local_tables()
-    destinations.by_lid(descent.ports, tables.ports)
-    return tables
-
-
-def _balanced(layout: Layout, old_ports: ByteArray | None) -> Tables:
-    """With no main paths: under the same turn rule, each host's routes go where they meet the least load."""
-    # Imported here, since a regular tree does without.
-    from emu.routing.analysis.balance import balance
-    from emu.routing.analysis.exits import Exits
-    from emu.routing.analysis.up_down import UpDown
-
-    tree, exits = layout.tree, Exits(layout.tree.topology)
-    usable = np.ones(exits.peers.shape, np.bool_)
-    for one, other in tree.unused:
-        usable[:, one] &= exits.peers[:, one] != other
-        usable[:, other] &= exits.peers[:, other] != one
-    rule = UpDown(exits, sequence_from(tree, layout.pivot), usable)
-    return balance(tree.topology, exits, rule.choices_to, old_ports)
-
-
-def _better_balanced(layout: Layout, tables: Tables) -> tuple[Tables, str] | None:
-    """Balanced tables, and a note on why, if they carry traffic clearly better than these."""
-    from emu.routing.analysis.estimate import best_of, estimate, figures
-
-    balanced = _balanced(layout, None)
-    topology = layout.tree.topology
-    estimates = {"main paths": estimate(topology, tables), "balancing by load": estimate(topology, balanced)}
-    if best_of(list(estimates.values())) == 0:
-        return None
-    return balanced, f"{figures(estimates)}, so ftree balances by load."
+    return descent

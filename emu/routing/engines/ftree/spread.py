@@ -11,6 +11,7 @@ _MOST_SHIFT_CELLS = 1 << 23
 _SMALL_TABLE_ENTRIES = 1 << 20
 _MOVES_ON_SMALL_TABLES = 12_000
 _TABLE_ENTRIES_PER_MOVE = 1_000
+_RELIEF_ROUNDS = 3
 
 _Indices = NDArray[np.intp]
 
@@ -32,6 +33,19 @@ def spread(descent: Descent, old: ByteArray | None) -> None:
         step = total // moves + 1
         sample = {source: columns[source % step :: step] for source, columns in displaced.items()}
         _Traffic(descent, sources).rebalance({source: columns for source, columns in sample.items() if len(columns)})
+
+
+def relieve(descent: Descent, most_routes: float) -> None:
+    """Move the leaves' entries whose paths cross a link of more than `most_routes`, as far as there is time."""
+    count = descent.destinations.compute_count
+    traffic = _Traffic(descent, sorted(set(descent.destinations.homes[:count].tolist())))
+    for _ in range(_RELIEF_ROUNDS):
+        crossing = traffic.crossing_more_than(most_routes)
+        if not (total := sum(map(len, crossing.values()))):
+            return
+        step = max(2, total // _MOVES_ON_SMALL_TABLES + 1)
+        sample = {source: columns[source % step :: step] for source, columns in crossing.items()}
+        traffic.rebalance({source: columns for source, columns in sample.items() if len(columns)})
 
 
 def _displaced(descent: Descent, source: int, old: ByteArray | None) -> _Indices:
@@ -99,6 +113,16 @@ class _Traffic:
                 return hops
             hops.append(channels * moving)
             switches = np.where(moving, peers, switches)
+
+    def crossing_more_than(self, routes: float) -> dict[int, _Indices]:
+        """For each leaf, the columns whose paths cross a channel with that many routes."""
+        crowded, columns, crossing = self._loads > routes, np.arange(self._destinations.compute_count), {}
+        for source in np.flatnonzero(self._hosts).tolist() if crowded.any() else ():
+            if not self._descent.tree.children[source] and (
+                hops := self._follow(np.full_like(columns, source), columns)
+            ):
+                crossing[source] = np.flatnonzero(crowded.take(hops).any(axis=0))
+        return crossing
 
     def rebalance(self, displaced: dict[int, _Indices]) -> None:
         for source, columns in displaced.items():
