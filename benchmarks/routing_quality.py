@@ -14,6 +14,12 @@ from typing import Any, NamedTuple
 from emu.jobs.compare import Refused, compare
 
 _GROUPS = ("tori", "trees", "real")
+_UNEVEN = (
+    "hosts-on-line-cards.net",
+    "hosts-on-spare-line-card.net",
+    "chassis-inner-spines.net",
+    "dragonfly-big.net.gz",
+)
 
 
 class Row(NamedTuple):
@@ -96,10 +102,22 @@ def print_trees(rows: Sequence[Row]) -> None:
     print_markdown([*header, "Result", "OpenSM"], body)
 
 
+def print_uneven(folder: Path, samples: int) -> None:
+    """`auto` against minhop, which is OpenSM's default, and dfsssp."""
+    body = []
+    for name in _UNEVEN:
+        rows = [row.to_json() for row in compare(folder / name, ["auto", "minhop", "dfsssp"], samples=samples).rows]
+        figures = [row[key] for key in ("max_channel_routes", "permutation_bandwidth") for row in rows]
+        body.append([name.split(".")[0], rows[0]["engine"], *figures])
+    print_markdown(["Fabric", "Choice", "Busiest link", "minhop", "dfsssp", "Bandwidth", "minhop", "dfsssp"], body)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", nargs="?", default=os.environ.get("EMU_CORPUS"), help="default: $EMU_CORPUS")
-    parser.add_argument("--only", choices=_GROUPS, action="append", help="one folder of the corpus; may be repeated")
+    parser.add_argument(
+        "--only", choices=(*_GROUPS, "reported"), action="append", help="one folder of the corpus; may be repeated"
+    )
     parser.add_argument("--match", default="", help="only the fabrics whose name holds this")
     parser.add_argument("--samples", type=int, default=1000, help="permutations for the bandwidth (default: 1000)")
     arguments = parser.parse_args()
@@ -110,6 +128,8 @@ def main() -> None:
         names = [name for name in recorded if name.startswith(f"{group}/") and arguments.match in name]
         if rows := [measure(index.parent, name, recorded[name], arguments.samples) for name in names]:
             (print_tori if group == "tori" else print_trees)(rows)
+    if "reported" in (arguments.only or ["reported"]) and not arguments.match:
+        print_uneven(index.parent / "reported", arguments.samples)
 
 
 if __name__ == "__main__":

@@ -107,3 +107,11 @@ def test_the_estimate_agrees_with_the_checker():
 def test_the_reported_fabrics(corpus, name, most):
     verdict = sound(route(ready(corpus / "reported" / name)))
     assert verdict.max_channel_routes <= most and not verdict.detours
+
+
+def test_routes_are_moved_off_the_busiest_links_of_main_paths(monkeypatch):
+    fabric = flat_directors(36, 6, 76, uplinks=12, strays=[9, 2, 1, 5], siblings=3, cut=40, seed=6)
+    relieved = route(fabric, "ftree")
+    assert relieved.notes[0].endswith("so ftree chose main paths with relief.")
+    monkeypatch.setattr("emu.routing.engines.ftree.engine.suits_main_paths", lambda *_: True)
+    assert sound(relieved).max_channel_routes < 0.8 * sound(route(fabric, "ftree")).max_channel_routes

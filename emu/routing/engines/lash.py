@@ -1,6 +1,17 @@
 """LASH: shortest paths, shared among layers so that none holds a credit loop. Each layer is an SL, on its own lane.
 
 Two switches use one SL in both directions, as a connection between their hosts does.
+
+1. Each switch sends toward another over the first of its links that is on a shortest path, and destinations take
+   parallel cables in turn. `lash_plans` gives the orders of links and switches to try.
+2. First fit: pairs of switches with hosts are taken in order, and each goes to the first layer in which it closes no
+   cycle. On a large tree, the first layer is simply the paths that go up and then down.
+3. Refit (`lanes.refit`) drops one layer after another. It never changes a path or adds a lane, and its work is counted,
+   not timed. A count that is one or two over the limit gets a longer refit.
+4. Pairs that fit several layers go to the emptiest.
+
+After a loss, every entry that is still on a shortest path is kept, unless that takes too many lanes. Of someone else's
+tables, the route to each switch's first host is kept.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,11 @@
-"""The orders of links and switches that LASH tries."""
+"""The orders of links and switches that LASH tries.
+
+In a mesh, links go by dimension, and within one the link toward the origin comes first. On a ring of four the two ways
+alternate instead, which needs no extra lane. Without a mesh, links go by port number.
+
+The search for an origin keeps the quarter of its candidates whose routes are spread most evenly, and of those the best
+first fit is taken. Without refitting, all are fitted. On an intact mesh, every origin is as good as the first.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,9 @@
-"""Cheapest paths, which each switch balances over its own ports: OpenSM's default engine, entry for entry."""
+"""Cheapest paths, which each switch balances over its own ports: OpenSM's default engine, entry for entry.
+
+Host ports are routed switch by switch: the switch with the most first, and ties in the order of the switch list. The
+switches' own LIDs come last. Each switch takes, among its ports on a cheapest path, the one with the fewest host LIDs
+so far, and then the lowest.
+"""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,8 @@
-"""The shape of a mesh or torus, from the cabling alone."""
+"""The shape of a mesh or torus, from the cabling alone.
+
+Parallel cables count as one link, and a cable from a switch to itself is ignored. A damaged open mesh that is only two
+or three switches wide may fit several grids; the one that lacks the fewest cables is taken.
+"""
 
 import functools
 import itertools

@@ -1,5 +1,8 @@
 """The host order, and each compute host's main path: the cables by which its traffic comes down from a root.
 
+Compute hosts are taken leaf by leaf, and each leaf is padded with empty places to the size of the fullest. In this
+order no two flows of a shift share a link of an intact full-bandwidth tree.
+
 The climb runs on the tree as designed, so that a lost cable displaces its own hosts and leaves the pattern of the
 others alone. A displaced host takes a cable that has room. If none has, its main path ends there, and its traffic is
 spread over all the cables.

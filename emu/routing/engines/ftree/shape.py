@@ -1,4 +1,9 @@
-"""Whether a fabric is a fat-tree."""
+"""Whether a fabric is a fat-tree.
+
+It is none if a third of its compute hosts are above the leaves, a third of its pairs of neighbours are within one
+level, or over a third of its pairs of leaves have no switch above both. A single switch and a star are trees, and so
+is a backbone of spines with more switches hanging below its leaves.
+"""
 
 import collections
 from collections.abc import Iterable
