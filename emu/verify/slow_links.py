@@ -5,13 +5,13 @@ others of its tier, both at each of its ends and in the whole fabric, so a tier 
 """
 
 import collections
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from emu.base.enums import Speed
 from emu.fabric.model import Cable, End, Fabric
 from emu.verify.paths import end_json
-from emu.verify.wiring import Wiring
+from emu.verify.wiring import NOWHERE, Wiring
 
 _Rate: TypeAlias = tuple[int, int, Speed]
 """Mbit/s, width and speed, so that the better compares as greater."""
@@ -46,36 +46,37 @@ def slow_links(wiring: Wiring) -> list[SlowLink]:
     """The furthest behind their peers first."""
     if len({link[2:] for switch in wiring.fabric.switches for link in switch.links.values()}) < 2:
         return []
-    circles = _circles(wiring)
-    tallies: dict[Hashable, collections.Counter[_Rate]] = collections.defaultdict(collections.Counter)
-    for cable, own in circles.items():
-        for circle in own:
-            tallies[circle][_rate(cable)] += 1
-    usual = {circle: max((count, rate) for rate, count in tally.items())[1] for circle, tally in tallies.items()}
-    found = []
-    for cable, own in circles.items():
-        if (best := max(usual[circle] for circle in own)) > _rate(cable):
-            found.append((_rate(cable)[0] / best[0], cable.a, SlowLink(cable, *best[1:])))
-    return [link for *_, link in sorted(found)]
+    behind: dict[End, _Rate] = {}
+    nodes = wiring.fabric.nodes
+    for peers in _circles(wiring):
+        tally = collections.Counter(nodes[guid].links[port][2:] for guid, port in peers)
+        if len(tally) > 1:
+            usual = max((count, _rate(*rate)) for rate, count in tally.items())[1]
+            for guid, port in peers:
+                if _rate(*nodes[guid].links[port][2:]) < usual:
+                    behind[End(guid, port)] = max(usual, behind.get(End(guid, port), usual))
+    found = [SlowLink(wiring.fabric.cable(end), *usual[1:]) for end, usual in sorted(behind.items())]
+    return sorted(found, key=lambda link: link.cable.width * link.cable.speed / (link.usual_width * link.usual_speed))
 
 
-def _circles(wiring: Wiring) -> dict[Cable, set[Hashable]]:
-    """For each cable, the keys of the groups of peers that it belongs to."""
-    nodes, heights = wiring.fabric.nodes, dict(zip(wiring.switch_guids, wiring.heights.tolist(), strict=True))
-    hosts = {end for end, compute in zip(wiring.hosts, wiring.compute, strict=True) if compute}
-    hosts_at = collections.Counter(nodes[guid].links[port].peer_guid for guid, port in hosts)
-    circles: dict[Cable, set[Hashable]] = {}
+def _circles(wiring: Wiring) -> Iterator[list[tuple[int, int]]]:
+    """The groups of peers. A cable is given by the GUID and port of its end that is nearer the hosts."""
+    hosts: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
+    for end, home, compute in zip(wiring.hosts, wiring.home.tolist(), wiring.compute.tolist(), strict=True):
+        if compute and home != NOWHERE:
+            hosts[home].append(end)
+    yield from hosts.values()
+    yield [ends[0] for ends in hosts.values() if len(ends) == 1]
+    trunks: dict[Hashable, list[tuple[int, int]]] = collections.defaultdict(list)
+    heights = dict(zip(wiring.switch_guids, wiring.heights.tolist(), strict=True))
     for guid, height in heights.items():
-        for port, link in nodes[guid].links.items():
-            here, there = End(guid, port), End(*link[:2])
-            cable = Cable(there, here, *link[2:])
-            if there in hosts:
-                circles[cable] = {("hosts", guid if hosts_at[guid] > 1 else "alone")}
-            elif there.guid in heights and (heights[there.guid], there) < (height, here):
-                tier = heights[there.guid], height
-                circles[cable] = {tier, (tier, guid), (tier, there.guid)}
-    return circles
+        for port, (peer, peer_port, _, _) in wiring.fabric.nodes[guid].links.items():
+            if peer in heights and (height, guid, port) < (heights[peer], peer, peer_port):
+                tier = height, heights[peer]
+                for circle in {tier, (tier, guid), (tier, peer)}:
+                    trunks[circle].append((guid, port))
+    yield from trunks.values()
 
 
-def _rate(cable: Cable) -> _Rate:
-    return cable.width * cable.speed, cable.width, cable.speed
+def _rate(width: int, speed: Speed) -> _Rate:
+    return width * speed, width, speed

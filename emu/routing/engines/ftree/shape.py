@@ -27,7 +27,9 @@ def tree_reason(fabric: Fabric) -> str | None:
     tree, lack = read_tree(topology, hosts)
     if lack:
         return None
-    leaves, roots = counted(tree.levels.count(0), "leaf", "leaves"), counted(len(tree.roots), "root")
+    # A spare line card has no children either, but is no leaf.
+    ends = sum(not tree.children[at] and (level == 0 or hosts[at] > 0) for at, level in enumerate(tree.levels))
+    leaves, roots = counted(ends, "leaf", "leaves"), counted(len(tree.roots), "root")
     return f"The switches form a fat-tree of {tree.height} levels, with {leaves} and {roots}."
 
 
