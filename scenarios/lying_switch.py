@@ -1,4 +1,4 @@
-"""A spine acknowledges every write to its forwarding table, and keeps none. Read-back finds it out."""
+"""A spine acknowledges every write to its forwarding table, and keeps none. It is found out, and routed around."""
 
 import trio
 
@@ -18,5 +18,6 @@ async def scenario(emulator: emu.Emulator) -> None:
             assert not net.check().sound  # although every SMP was acknowledged
             await trio.sleep(240)
             assert any(warning.startswith("spine-1 keeps acknowledging") for warning in net.result().warnings)
+            assert net.check().unreachable_pairs == 0
         await trio.sleep(30)
         net.assert_healed()

@@ -47,6 +47,7 @@ def write_files(folder: PathLike, files: Mapping[str, Callable[[], Chunks] | Non
         drafts = {}
         for name, content in files.items():
             if content is not None:
+                (root / name).parent.mkdir(exist_ok=True)
                 drafts[name] = _draft_of(root / name, cleanup)
                 with drafts[name].open("wb") as stream:
                     _write_chunks(stream, content())

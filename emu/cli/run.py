@@ -16,8 +16,12 @@ from emu.report.terminal import progress_bar
 @click.option("--cut", multiple=True, metavar="NODE:PORT", help="What if this cable were cut? May be repeated.")
 @click.option("--fail", multiple=True, metavar="NODE", help="What if this node failed? May be repeated.")
 @click.option(
+    "--drain", multiple=True, metavar="NODE[:PORT]",
+    help="Take host traffic off this switch or cable, step by step. May be repeated.",
+)  # fmt: skip
+@click.option(
     "--max-moved-pairs", type=click.IntRange(0), default=1000, metavar="N",
-    help="Host pairs to list in the JSON after --cut or --fail.  [default: 1000]",
+    help="Host pairs to list in the JSON of a what-if.  [default: 1000]",
 )  # fmt: skip
 @click.option(
     "--out", type=click.Path(file_okay=False), metavar="DIR", help="Write OpenSM's dump files and summary.json."

@@ -24,7 +24,15 @@ class Batch(NamedTuple):
     """Says whether a reply with an error status will do all the same."""
 
 
-Steps: TypeAlias = Generator[Batch | str, list[Request], T]
+class RoundEnd(NamedTuple):
+    """One round of an update has landed."""
+
+    clears: bool
+    wait_ns: int
+    """For the packets that are still on the old paths."""
+
+
+Steps: TypeAlias = Generator[Batch | RoundEnd | str, list[Request], T]
 """Work that does no I/O. It yields batches, and is sent the requests that failed. A string names a new phase."""
 
 

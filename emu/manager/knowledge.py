@@ -23,6 +23,8 @@ class Knowledge:
     can_revisit: bool = False
     """Whether `discovery` still holds wherever no switch reports a change."""
     routing: Routing | None = None
+    routed: Routing | None = None
+    """As the engine gave it: its fabric lacks the cables that are avoided."""
     provisional: bool = False
     """Whether every routing so far was made while part of the subnet had not answered."""
     routing_error: EmuError | None = None
@@ -30,6 +32,8 @@ class Knowledge:
     lids: dict[int, int] = attrs.Factory(dict)
     suspects: dict[int, frozenset[Place]] = attrs.Factory(dict)
     programmer: Programmer = attrs.Factory(Programmer)
+    unwritten: set[int] = attrs.Factory(set)
+    """The nodes whose tables the last sweep could not read or write."""
     took_over: bool = False
     ports_with_lmc: int = 0
     strikes: collections.Counter[int] = attrs.Factory(collections.Counter)

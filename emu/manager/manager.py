@@ -12,7 +12,7 @@ from emu.mad.port import Incoming, Port
 from emu.mad.requests import Request
 from emu.manager import read_back
 from emu.manager.administration import Administrator
-from emu.manager.batches import Batch, BatchRunner, Steps
+from emu.manager.batches import Batch, BatchRunner, RoundEnd, Steps
 from emu.manager.election import Election
 from emu.manager.knowledge import Knowledge
 from emu.manager.light_sweep import ChangeSeenError, light_sweep
@@ -200,8 +200,7 @@ class Manager:
             step = next(steps)
             while True:
                 if not isinstance(step, Batch):
-                    self._announce("phase", {"sweep": self.sweeps, "phase": step})
-                    await self._let_others_act()  # a scenario may be waiting for this phase
+                    await self._pass(step)
                     step = next(steps)
                     continue
                 try:
@@ -221,6 +220,18 @@ class Manager:
             return result
         finally:
             steps.close()
+
+    async def _pass(self, mark: RoundEnd | str) -> None:
+        """The start of a phase, or the end of a round. A scenario may be waiting for it."""
+        if isinstance(mark, str):
+            self._announce("phase", {"sweep": self.sweeps, "phase": mark})
+        else:
+            self._announce("update_round", {"sweep": self.sweeps, "clears": mark.clears})
+            until_ns = self._kernel.now_ns + mark.wait_ns
+            while self._kernel.now_ns < until_ns:
+                self._alarm.ring_at(until_ns)
+                await self._attend()
+        await self._let_others_act()
 
     async def _ask(self, batch: Batch) -> list[Request] | None:
         """The requests that failed, or None if the batch was given up."""

@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from emu.base.errors import RoutingError
-from emu.fabric.model import Fabric
+from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.manager import lane_maps
 from emu.manager.batches import Batch, Steps
@@ -19,27 +19,56 @@ def choose_routing(known: Knowledge, settings: ManagerSettings, whole: bool) -> 
     """For `known.view`, which is `whole` if every node answered. If there is none, the old one stays."""
     view = known.view
     assert view is not None
-    if view == known.unroutable:
+    usable, detour = view, None
+    if avoided := _avoided(view, known, settings):
+        from emu.routing.detours import Detour
+
+        detour = Detour(view, avoided, known.routed.fabric if known.routed else None)
+        usable = detour.usable
+    if usable == known.unroutable:
         return
     try:
-        if known.routing is None:
-            known.routing, known.provisional = (yield from _first_routing(view, settings, known)), True
-        elif view != known.routing.fabric:
+        if known.routed is None:
+            known.routed, known.provisional = (yield from _first_routing(usable, settings, known)), True
+        elif usable != known.routed.fabric:
             # What was lost on the way up must leave no trace in the routes.
-            known.routing = _fresh(view, settings) if known.provisional else _reroute(view, settings, known.routing)
+            known.routed = _fresh(usable, settings) if known.provisional else _reroute(usable, settings, known.routed)
     except RoutingError as error:
-        known.routing_error, known.unroutable = error, view
-    else:
-        known.routing_error = known.unroutable = None
-        known.provisional &= not whole
+        known.routing_error, known.unroutable = error, usable
+        return
+    known.routing_error = known.unroutable = None
+    known.provisional &= not whole
+    routing = detour.restored(known.routed) if detour else known.routed
+    if not (detour and known.routing and _says_the_same(known.routing, routing)):  # hosts are told of a new one
+        known.routing = routing
+
+
+def _avoided(view: Fabric, known: Knowledge, settings: ManagerSettings) -> list[End]:
+    """The drained parts that are there, and the liars that paths can go around."""
+    nodes = view.nodes
+    avoided = {end for end in settings.drained if end.guid in nodes and end.port in (0, *nodes[end.guid].links)}
+    if settings.engine != "file" and (liars := known.liars):
+        from emu.routing.detours import worth_avoiding
+
+        avoided.update(End(guid, 0) for guid in liars if worth_avoiding(view, guid))
+    return sorted(avoided)
+
+
+def _says_the_same(one: Routing, other: Routing) -> bool:
+    same_words = (one.notes, one.warnings) == (other.notes, other.warnings)
+    return one.tables is other.tables and same_words and one.fabric == other.fabric
 
 
 def _reroute(view: Fabric, settings: ManagerSettings, previous: Routing | None) -> Routing:
+    if settings.engine == "file" and settings.fill_gaps:
+        return _with_gaps_filled(view, settings)
     options = settings.routing if settings.engine == "file" else attrs.evolve(settings.routing, tables=None)
     return route(view, settings.engine, options, previous)
 
 
 def _fresh(view: Fabric, settings: ManagerSettings) -> Routing:
+    if settings.fill_gaps:
+        return _with_gaps_filled(view, settings)
     if settings.routing.tables is None or settings.engine == "file":
         return route(view, settings.engine, settings.routing)
     given, engine = route(view, "file", settings.routing), engine_name(settings.engine)
@@ -49,6 +78,14 @@ def _fresh(view: Fabric, settings: ManagerSettings) -> Routing:
     routing = _reroute(view, settings, given)
     routing.notes.append(f"The fabric is no longer the one that the given tables were for, so {engine} routed it.")
     return routing
+
+
+def _with_gaps_filled(view: Fabric, settings: ManagerSettings) -> Routing:
+    from emu.routing.gaps import fill_gaps
+
+    given = route(view, "file", settings.routing)
+    filler = attrs.evolve(settings, engine="auto") if settings.engine == "file" else settings
+    return fill_gaps(given, _reroute(view, filler, given), settings.routing)
 
 
 def _first_routing(view: Fabric, settings: ManagerSettings, known: Knowledge) -> Steps[Routing]:

@@ -10,7 +10,7 @@ import numpy as np
 from emu.base.enums import PortState
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.model import Fabric
-from emu.fabric.tables import Tables
+from emu.fabric.tables import ByteArray, Tables
 from emu.mad.requests import Request
 from emu.manager import lane_maps
 from emu.manager.discovery import Discovery
@@ -46,6 +46,11 @@ class Programmer:
     def expected_top(self, guid: int) -> int | None:
         return self._held[guid].top if guid in self._held else None
 
+    @property
+    def holds_routes(self) -> bool:
+        """Whether any switch is known to."""
+        return any(held.top for held in self._held.values())
+
     def read_requests(self, view: Fabric, discovery: Discovery) -> Iterator[Request]:
         """For the switches that are new, have restarted, or were set by someone else."""
         self.forget([guid for guid in chain(self._held, self._lanes_set) if guid not in view.nodes])
@@ -65,15 +70,28 @@ class Programmer:
         if not view.switches or not all(self.expected_top(switch.guid) for switch in view.switches):
             return None
         tables = Tables.empty(view)
-        for guid, row in tables.rows.items():
-            held = self._held[guid]
-            count = min(held.top + 1, tables.ports.shape[1])
-            tables.ports[row, :count] = np.frombuffer(held.entries, np.uint8, count)
+        tables.ports = self.held_entries(tables)
         return tables
 
-    def write_requests(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Request]:
+    def held_entries(self, like: Tables) -> ByteArray:
+        """Shaped like these tables, with no route where nothing is known."""
+        ports = np.full(like.ports.shape, NO_ROUTE, np.uint8)
+        for guid, row in like.rows.items():
+            if (held := self._held.get(guid)) and held.top:
+                count = min(held.top + 1, like.ports.shape[1])
+                ports[row, :count] = np.frombuffer(held.entries, np.uint8, count)
+        return ports
+
+    def write_requests(
+        self, view: Fabric, discovery: Discovery, tables: Tables, tops: bool = True
+    ) -> Iterator[Request]:
         """One node at a time. Call `forget` for a node whose request then fails."""
-        return chain.from_iterable(self._requests_by_node(view, discovery, tables))
+        return chain.from_iterable(self._requests_by_node(view, discovery, tables, tops))
+
+    def top_requests(self, discovery: Discovery, tables: Tables) -> Iterator[Request]:
+        """Those that `write_requests` has left out, for the switches that have taken their blocks."""
+        switches = [discovery.nodes[guid] for guid in tables.rows if guid in self._held]
+        return chain.from_iterable(_top_requests(switch, tables.ports.shape[1] - 1) for switch in switches)
 
     def checking_requests(self, node: SeenNode, tables: Tables, on_wrong: Callable[[int], None]) -> Iterator[Request]:
         """Read a node's LFT, and note what it really holds. Its lane maps take far fewer SMPs to write than to read."""
@@ -98,7 +116,9 @@ class Programmer:
                 pair = last.modifier & ~(ALL_INPUT_PORTS | ALL_OUTPUT_PORTS)
                 yield Request(node.path, GET, mad.SL_TO_VL_TABLE, pair, b"", on_lanes, last.data)
 
-    def _requests_by_node(self, view: Fabric, discovery: Discovery, tables: Tables) -> Iterator[Iterable[Request]]:
+    def _requests_by_node(
+        self, view: Fabric, discovery: Discovery, tables: Tables, tops: bool
+    ) -> Iterator[Iterable[Request]]:
         for guid in view.nodes:
             seen = discovery.nodes[guid]
             if seen.is_switch or tables.service_levels is not None:  # a host starts with SL 0 on lane 0
@@ -106,7 +126,7 @@ class Programmer:
             if guid in tables.rows:
                 entries = tables.ports[tables.rows[guid]].tobytes()
                 yield self._block_requests(seen, entries)
-                yield _top_requests(seen, len(entries) - 1)
+                yield _top_requests(seen, len(entries) - 1) if tops else ()
 
     def _block_requests(self, switch: SeenNode, entries: bytes) -> list[Request]:
         wanted = bytearray(entries + _NO_ROUTES * (-len(entries) % LFT_BLOCK_ENTRIES))

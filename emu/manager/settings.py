@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from emu.base.errors import UsageError
-from emu.fabric.model import Fabric
+from emu.fabric.model import End, Fabric
 from emu.mad.client import Limits
 from emu.routing.contract import Engine, RoutingOptions
 from emu.routing.registry import engine_name
@@ -27,14 +27,19 @@ class ManagerSettings:
     sweep_interval_ns: int
     priority: int
     read_back: bool
+    fill_gaps: bool
     tables_made_for: Fabric
     """The cabling that came with `routing.tables`."""
     seed: int = 0
+    drained: set[End] = attrs.Factory(set)
+    """Switches, as port 0, and cables. All of a run's managers share this set, as a site's share their files."""
 
     def __attrs_post_init__(self) -> None:
         engine_name(self.engine)
         if self.engine == "file" and self.routing.tables is None:
             raise UsageError("the file engine needs tables to install")
+        if self.fill_gaps and self.routing.tables is None:
+            raise UsageError("fill_gaps needs tables to start from")
 
     @property
     def limits(self) -> Limits:

@@ -50,6 +50,7 @@ class HeavySweep:
 
             self._discovery = ListedDiscovery(*common, Walk(settings.discovery, settings.max_smps, settings.seed))
         self._touched_tables = self._refused = False
+        self._failed_before: set[int] = set()
         self.outcome = Outcome.DISTURBED
         self.unanswered: list[str] = []
         self.duplicates: list[str] = []
@@ -126,12 +127,20 @@ class HeavySweep:
         addressing = list(ports.address_requests(view, discovery))
         known.programmer.forget(self._nodes_of(addressing) if known.routing else ())  # someone else has been there
         yield from self._ask(addressing)
-        yield from self._ask_of_tables(known.programmer.read_requests(view, discovery))
+        self._failed_before, known.unwritten = known.unwritten, set()
+        all_read = yield from self._ask_of_tables(known.programmer.read_requests(view, discovery))
         yield "routing"
+        former = known.routing
         yield from planning.choose_routing(known, self._settings, whole=not self.unanswered)
         if known.routing is not None:
             yield "programming"
-            yield from self._ask_of_tables(known.programmer.write_requests(view, discovery, known.routing.tables))
+            if not known.programmer.holds_routes:
+                yield from self._ask_of_tables(known.programmer.write_requests(view, discovery, known.routing.tables))
+            else:
+                from emu.manager.updating import update_tables
+
+                if not all_read or not (yield from update_tables(known, former, self._ask_of_tables)):
+                    return
             yield "activation"
             yield from self._ask(ports.arming_requests(view, discovery), ports.already_there)
             yield from self._ask(ports.activating_requests(view, discovery), ports.already_there)
@@ -144,12 +153,16 @@ class HeavySweep:
         self._refused |= any(map(was_refused, failed))
         return failed
 
-    def _ask_of_tables(self, requests: Iterator[Request]) -> Steps[None]:
+    def _ask_of_tables(self, requests: Iterator[Request]) -> Steps[bool]:
+        """False if a node failed that did not in the last sweep. One that keeps failing must not hold up the rest."""
         first = next(requests, None)
         if first is not None:
             self._touched_tables = True
             failed = yield from self._ask(itertools.chain((first,), requests))
-            self._known.programmer.forget(self._nodes_of(failed))
+            self._known.programmer.forget(nodes := self._nodes_of(failed))
+            self._known.unwritten |= nodes
+            return nodes <= self._failed_before
+        return True
 
     def _nodes_of(self, requests: list[Request]) -> set[int]:
         nodes = (node_at(self._discovery.nodes, path) for path in {request.path for request in requests})

@@ -56,6 +56,12 @@ def take_snapshot(network: Network, start: End) -> Snapshot:
     return Snapshot(fabric, tables, frozenset(inactive))
 
 
+def inactive_ports(network: Network) -> frozenset[End]:
+    """Those whose link is up, and which are not Active."""
+    ports = (port for wire in network.wires() if wire.up for port in (wire.a, wire.b))
+    return frozenset(port.end for port in ports if port.info[STATE_AT] & 0xF != _ACTIVE)
+
+
 def working_fabric(network: Network) -> Fabric:
     """Without the cables whose links are down. It may be the network's own, so do not change it."""
     down = [wire for wire in network.wires() if not wire.up] if network.changes else []

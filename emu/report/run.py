@@ -1,12 +1,16 @@
 """The terminal summary of one run."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from emu.base.text import counted, duration, first_few
 from emu.report.fabric import cable_listings, describe_fabric, print_listings
 from emu.report.terminal import print_facts, print_line, print_verdict
 from emu.report.verdict import verdict_facts
 from emu.scenario.result import Result, WhatIf
+
+if TYPE_CHECKING:
+    from emu.verify.transition import TransientLoop
 
 _MOST_LISTED = 8
 
@@ -21,7 +25,7 @@ def print_run(result: Result, folder: str | None = None) -> None:
 
 def conclusion(result: Result) -> str:
     if result.sound and result.what_if and (lost := result.what_if.hosts_cut_off):
-        left = len(result.fabric.hosts)
+        left = sum(not host.is_aggregation_node for host in result.fabric.hosts)
         return f"Sound in what the manager still reaches: {counted(left, 'host')} left, {len(lost):,} cut off."
     if result.sound:
         return "Sound: every host reaches every other host and every switch, with no credit loop."
@@ -47,13 +51,33 @@ def run_facts(result: Result) -> Iterator[tuple[str, str]]:
     yield "Digests", f"routes {result.routes_digest[:16]}, trace {statistics.trace_digest[:16]}"
 
 
+def what_changed(what_if: WhatIf) -> str:
+    """`spine-1 failed, and leaf-0:5 <-> spine-0:1 cut`."""
+    lists = {"drained": what_if.drained, "failed": what_if.failed, "cut": what_if.cut}
+    return ", and ".join(f"{first_few(names)} {verb}" for verb, names in lists.items() if names)
+
+
+def _loop_text(loop: "TransientLoop") -> str:
+    lid = "" if loop.lid is None else f" {'of' if loop.kind == 'forwarding' else 'closed by'} LID {loop.lid}"
+    return f"a {loop.kind} loop{lid} through {first_few(loop.switches, _MOST_LISTED)}, for {duration(loop.duration_ns)}"
+
+
 def _what_if_facts(result: Result, what_if: WhatIf) -> Iterator[tuple[str, str]]:
+    for verb, names in (("Drained", what_if.drained), ("Cut", what_if.cut), ("Failed", what_if.failed)):
+        yield from ((verb * (at == 0), name) for at, name in enumerate(names))
+    if what_if.standby:
+        yield "Standby", f"a standby at {what_if.standby} took over, in the piece with the most hosts"
+    if what_if.steps:
+        yield "Steps", f"{len(what_if.steps) - 1:,}"
     if (recovery := what_if.recovery) is not None:
         work = (counted(recovery.smps, "SMP"), counted(recovery.blocks_sent, "LFT block"))
         changed = counted(recovery.entries_changed, "entry", "entries")
         yield "Recovery", f"{duration(recovery.time_ns)}, {', '.join(work)}, {changed} changed"
         loops = ["a forwarding loop"] * recovery.forwarding_loop + ["a credit loop"] * recovery.credit_loop
         yield "", f"the half-programmed tables held {' and '.join(loops) or 'no loop'}"
+        yield from (("", _loop_text(loop)) for loop in recovery.loops[:_MOST_LISTED])
+        if recovery.routes_cleared:
+            yield "", "some routes were cleared for one round, as no other order was free of credit loops"
     yield (
         "",
         f"busiest link: {what_if.before.max_channel_routes:,} routes before, {result.verdict.max_channel_routes:,} now",

@@ -1,10 +1,12 @@
 """Where the cabling departs from the shape that an engine read in it, for people and for JSON."""
 
 import collections
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from emu.base.text import counted
 from emu.fabric.labels import distinct_labels
+from emu.fabric.model import Cable
 from emu.routing.contract import Routing
 
 _MOST_NAMED = 4
@@ -38,6 +40,16 @@ def departures(routing: Routing | None) -> dict[str, list[Departure]]:
 
 def cabling_json(routing: Routing | None) -> dict[str, Any]:
     return {f"{kind}_cables": [each.to_json() for each in found] for kind, found in departures(routing).items()}
+
+
+def less_idle(missing: list[tuple[int, int]], idle: Iterable[Cable]) -> list[tuple[int, int]]:
+    """The missing cables, without those that are there and were only kept from the engine."""
+    present, left = collections.Counter(frozenset((cable.a.guid, cable.b.guid)) for cable in idle), []
+    for pair in missing:
+        present[frozenset(pair)] -= 1
+        if present[frozenset(pair)] < 0:
+            left.append(pair)
+    return left
 
 
 def cabling_notes(routing: Routing) -> list[str]:

@@ -18,6 +18,7 @@ from emu.fabric.model import Cable, Fabric
 from emu.routing.analysis.estimate import best_of, estimate
 from emu.routing.analysis.previous import Change, change_between
 from emu.routing.analysis.topology import Topology
+from emu.routing.cabling import less_idle
 from emu.routing.contract import Routing
 
 Router: TypeAlias = Callable[[Fabric, Routing | None], Routing]
@@ -63,12 +64,7 @@ def _restored(routing: Routing, fabric: Fabric, idle: list[Cable]) -> Routing:
     labels = distinct_labels(fabric.switches)
     names = first_few([f"{labels[cable.a.guid]}:{cable.a.port}" for cable in idle])
     routing.notes.append(f"{counted(len(idle), 'slow cable is', 'slow cables are')} left idle, as if missing: {names}.")
-    routing.fabric, present = fabric, collections.Counter(frozenset((cable.a.guid, cable.b.guid)) for cable in idle)
-    listed, routing.missing_cables = routing.missing_cables, []
-    for pair in listed:
-        present[frozenset(pair)] -= 1
-        if present[frozenset(pair)] < 0:
-            routing.missing_cables.append(pair)
+    routing.fabric, routing.missing_cables = fabric, less_idle(routing.missing_cables, idle)
     return routing
 
 

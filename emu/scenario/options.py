@@ -92,6 +92,8 @@ class RoutingKeywords(TypedDict, total=False):
 class Options(RoutingKeywords, total=False):
     engine: Annotated[str | Engine, Option(
         "auto", "Routing engine, or your own as FILE.py:FUNCTION.", flags=("-R", "--routing_engine"))]
+    fill_gaps: Annotated[bool, Option(
+        False, "Keep each entry of --tables that delivers, and route the rest.", setting="fill_gaps")]
     manager: Annotated[bool | str | ManagerProgram, Option(
         True, "Run your own manager in place of emu's.", "FILE.py:FUNCTION")]
     manager_at: Annotated[EndRef | None, Option(

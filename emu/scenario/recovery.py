@@ -1,18 +1,22 @@
 """What each recovery cost, and whether the tables held a loop while they were half programmed."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from emu.base.limits import LFT_BLOCK_ENTRIES
+from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
+from emu.fabric.model import End
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.network.network import Network
-from emu.network.snapshot import Snapshot, take_snapshot
+from emu.network.snapshot import Snapshot, inactive_ports, take_snapshot
 from emu.network.switch import Switch
 from emu.scenario.journal import Journal
 from emu.scenario.managers import Station
+
+if TYPE_CHECKING:
+    from emu.verify.transition import TransientLoop
 
 
 @attrs.frozen(kw_only=True)
@@ -29,6 +33,12 @@ class Recovery:
     entries_changed: int = 0
     forwarding_loop: bool = False
     credit_loop: bool = False
+    loops: tuple["TransientLoop", ...] = ()
+    """The longest-lived of the forwarding loops, and the first credit loop of each sweep."""
+    rounds: int = 0
+    """In which emu's manager wrote tables that were in use."""
+    routes_cleared: bool = False
+    """Whether it took working routes away for a round, as no other order was free of credit loops."""
     routing_error: str | None = None
     """Why the old tables stayed, if they did."""
 
@@ -37,7 +47,15 @@ class Recovery:
         return self.finished_ns - self.started_ns
 
     def to_json(self) -> dict[str, Any]:
-        return {"duration_ns": self.time_ns, **attrs.asdict(self)}
+        return {"duration_ns": self.time_ns, **attrs.asdict(self), "loops": [loop.to_json() for loop in self.loops]}
+
+    def followed_by(self, later: "Recovery") -> "Recovery":
+        """The two as one."""
+        counts = ("sweeps", "smps", "blocks_sent", "entries_changed", "loops", "rounds")
+        flags = ("forwarding_loop", "credit_loop", "routes_cleared")
+        both = {name: getattr(self, name) + getattr(later, name) for name in counts}
+        both |= {name: getattr(self, name) or getattr(later, name) for name in flags}
+        return attrs.evolve(later, started_ns=self.started_ns, noticed_ns=self.noticed_ns, **both)
 
 
 class _Write(NamedTuple):
@@ -45,6 +63,7 @@ class _Write(NamedTuple):
     switch: Switch
     block: int
     former_entries: bytes
+    former_top: int
 
 
 class RecoveryLog:
@@ -60,6 +79,8 @@ class RecoveryLog:
         """The LIDs and SLs that hosts were using when each manager began to write."""
         self._writes: list[_Write] = []
         self._smps_before = 0
+        self._inactive: dict[Station, frozenset[End]] = {}
+        """The ports that emu's manager had yet to activate when it had written its tables."""
 
     def note_fault(self) -> None:
         if self._fault_ns is None:
@@ -75,6 +96,11 @@ class RecoveryLog:
             self._former[station] = own.known.routing.tables if own.known.routing else None
             if len(self._open) == 1:
                 self._writes = []
+        elif kind == "update_round" and (so_far := self._open.get(station)):
+            cleared = so_far.routes_cleared or details["clears"]
+            self._open[station] = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
+        elif details.get("phase") == "activation" and self._writes:
+            self._inactive[station] = inactive_ports(self._network)
         elif kind == "sweep_finished" and station in self._open and own.election.is_master:
             routing, error = own.known.routing, own.known.routing_error
             levels = routing.tables.service_levels if routing else None
@@ -118,36 +144,42 @@ class RecoveryLog:
         self.brought_up, self._network.agent.on_block_write = True, self._note_write
 
     def _note_write(self, switch: Switch, block: int, former_entries: bytes) -> None:
-        self._writes.append(_Write(self._network.kernel.now_ns, switch, block, former_entries))
+        top = switch.switch_info.linear_top
+        self._writes.append(_Write(self._network.kernel.now_ns, switch, block, former_entries, top))
 
     def _with_writes(self, recovery: Recovery, station: Station, levels: ServiceLevels | None) -> Recovery:
+        inactive = self._inactive.pop(station, frozenset())
         if not self._writes:
             return recovery
         after = take_snapshot(self._network, station.at).with_levels(levels, self._network)
         writes = [write for write in self._writes if write.switch.node.guid in after.tables.rows]
         others = [write for write in self._writes if write.switch.node.guid not in after.tables.rows]
         self._writes = others if len(self._open) > 1 else []
-        return _with_transition(recovery, after, writes, self._former.get(station))
+        return _with_transition(recovery, attrs.evolve(after, inactive=inactive), writes, self._former.get(station))
 
 
 def _with_transition(recovery: Recovery, after: Snapshot, writes: Sequence[_Write], former: Tables | None) -> Recovery:
     """Add one sweep's LFT writes. `former` gives the LIDs and SLs that hosts were using meanwhile."""
     from emu.verify.changes import entries_changed
-    from emu.verify.transition import check_transition
+    from emu.verify.history import Write
+    from emu.verify.transition import transient_loops
 
     before = attrs.evolve(after.tables, ports=after.tables.ports.copy())
     if former is not None:
         before.lids, before.service_levels = former.lids, former.service_levels
-    for _, switch, block, entries in reversed(writes):
-        target = before.ports[
-            before.rows[switch.node.guid], block * LFT_BLOCK_ENTRIES : (block + 1) * LFT_BLOCK_ENTRIES
-        ]
+    landed = []
+    for time_ns, switch, block, entries, top in reversed(writes):
+        guid, first_lid = switch.node.guid, block * LFT_BLOCK_ENTRIES
+        target = before.ports[before.rows[guid], first_lid : first_lid + LFT_BLOCK_ENTRIES]
+        written = target.tobytes()
         target[:] = np.frombuffer(entries, np.uint8, len(target))
-    order = [(write.switch.node.guid, write.block) for write in writes]
-    transition = check_transition(after.fabric, before, after.tables, order)
+        target[max(0, top + 1 - first_lid) :] = NO_ROUTE
+        landed.append(Write(time_ns, guid, first_lid, written, target.tobytes()))
+    loops = transient_loops(after.fabric, before, landed[::-1], after.inactive)
     return attrs.evolve(
         recovery,
         entries_changed=recovery.entries_changed + entries_changed(before, after.tables),
-        forwarding_loop=recovery.forwarding_loop or transition.forwarding_loop,
-        credit_loop=recovery.credit_loop or transition.credit_loop,
+        forwarding_loop=recovery.forwarding_loop or any(loop.kind == "forwarding" for loop in loops),
+        credit_loop=recovery.credit_loop or any(loop.kind == "credit" for loop in loops),
+        loops=(*recovery.loops, *loops),
     )

@@ -11,7 +11,7 @@ import numpy as np
 from emu.base.errors import EmuError
 from emu.base.files import PathLike, write_files
 from emu.base.text import counted, first_few
-from emu.fabric.model import End, Fabric
+from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.manager.knowledge import Knowledge
 from emu.routing.cabling import cabling_json
@@ -43,7 +43,7 @@ class Statistics:
 
 @attrs.frozen(kw_only=True)
 class WhatIf:
-    """What the cuts and failures given to `run` changed."""
+    """What the drains, cuts and failures given to `run` changed."""
 
     recovery: Recovery | None
     hosts_cut_off: list[str]
@@ -51,12 +51,24 @@ class WhatIf:
     moved_pairs: list[tuple[End, End]]
     """Source and destination, for the first `max_moved_pairs`."""
     before: Verdict
+    drained: list[str] = attrs.Factory(list)
+    cut: list[str] = attrs.Factory(list)
+    failed: list[str] = attrs.Factory(list)
+    standby: str | None = None
+    """Where the manager moved to, if the failure would have killed or stranded it."""
+    steps: list[Tables] = attrs.Factory(list)
+    """Of a drain: what the switches held before it, and after each of its rounds."""
 
     def to_json(self) -> dict[str, Any]:
         from emu.verify.paths import end_json
 
         fabric = self.before.fabric
         return {
+            "drained": self.drained,
+            "cut": self.cut,
+            "failed": self.failed,
+            "standby": self.standby,
+            "steps": len(self.steps) - 1 if self.steps else None,
             "recovery": self.recovery and self.recovery.to_json(),
             "hosts_cut_off": self.hosts_cut_off,
             "moved_pair_count": self.moved_pair_count,
@@ -127,8 +139,8 @@ class Result:
         }
 
     def write(self, folder: PathLike) -> None:
-        """OpenSM's dump files, from the tables that the switches hold, and summary.json."""
-        from emu.formats.tables.dumps import dump_files
+        """OpenSM's dump files, from the tables that the switches hold, the steps of a drain, and summary.json."""
+        from emu.formats.tables.dumps import dump_files, step_files
 
         routing = self.routing or Routing(self.fabric, self.tables)
         costs = None
@@ -144,6 +156,8 @@ class Result:
             roots=routing.roots,
             compute_nodes=routing.compute_nodes,
         )
+        steps = (self.what_if.before.fabric, self.what_if.steps) if self.what_if else (self.fabric, [])
+        files |= step_files(folder, *steps)
         write_files(folder, {**files, "summary.json": lambda: [json.dumps(self.to_json(), indent=1), "\n"]})
 
     def __repr__(self) -> str:
@@ -171,6 +185,8 @@ def result_of(emulation: Emulation) -> Result:
     truth, own = judged.truth, station.own
     known = own.known if own else Knowledge(view=truth.fabric)
     view = known.view or Fabric()
+    if known.routing is not known.routed:  # the cables of a drain lie idle on purpose
+        judged = attrs.evolve(judged, verdict=attrs.evolve(judged.verdict, imbalance=None))
     warnings = [*emulation.setup.warnings, *_unreached(emulation, truth.fabric)]
     if own is not None:
         warnings += own.warnings()
@@ -199,7 +215,14 @@ def result_of(emulation: Emulation) -> Result:
 def _unreached(emulation: Emulation, subnet: Fabric) -> list[str]:
     whole = emulation.network.fabric
     outside = [node for guid, node in whole.nodes.items() if guid not in subnet.nodes]
-    outside = [node for node in outside if emulation.network.devices[node.guid].powered]
+    devices = emulation.network.devices
+
+    def has_power(node: Node) -> bool:
+        """An aggregation node is part of its switch."""
+        housing = [link.peer_guid for link in node.links.values()] if node.is_aggregation_node else []
+        return all(devices[guid].powered for guid in (node.guid, *housing))
+
+    outside = list(filter(has_power, outside))
     if not outside:
         return []
     names = first_few([node.label for node in outside])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.events import Event
-from emu.fabric.model import EndRef, Fabric
+from emu.fabric.model import Cable, EndRef, Fabric
 from emu.fabric.tables import Tables
 from emu.kernel.core import Waiter
 from emu.mad.client import Limits
@@ -79,6 +79,22 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         if (own := self._emulation.station.own) is None:
             raise UsageError("only emu's own manager can be asked to sweep")
         own.request_sweep("asked for")
+
+    async def drain(self, *parts: EndRef | Cable) -> None:
+        """Take host traffic off switches or cables that stay up, and return when done. The inverse is `undrain`."""
+        from emu.fabric.parts import part_of
+        from emu.scenario.draining import drain
+
+        await self._emulation.gate()
+        if parts:
+            await drain(self._emulation, list(dict.fromkeys(part_of(self.fabric, ref) for ref in parts)))
+
+    async def undrain(self, part: EndRef | Cable) -> None:
+        from emu.fabric.parts import part_of
+        from emu.scenario.draining import undrain
+
+        await self._emulation.gate()
+        await undrain(self._emulation, part_of(self.fabric, part))
 
     async def stop_manager(self, at: EndRef | None = None) -> None:
         """By default, the master. The switches keep their tables. The inverse is `start_manager`."""

@@ -1,4 +1,4 @@
-"""The parts of a fabric that can fail, and where a manager must sit to heal what is left."""
+"""The parts of a fabric that can fail, and sets of them."""
 
 import itertools
 import math
@@ -9,12 +9,10 @@ from emu.base.errors import UsageError
 from emu.base.randomness import Stream
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
+from emu.fabric.parts import Part
 
 PartKind: TypeAlias = Literal["switch", "switch-cable", "host-cable"]
 PART_KINDS: tuple[PartKind, ...] = get_args(PartKind)
-
-Part: TypeAlias = End
-"""Port 0 stands for a whole switch, and any other port for its cable."""
 
 
 def parts_of(fabric: Fabric, kinds: Collection[PartKind]) -> list[Part]:
@@ -56,28 +54,3 @@ def sets_of(parts: Sequence[Part], at_once: int, count: int, seed: int) -> list[
             drawn[tuple(sorted(stream.sample(places, at_once)))] = None
         chosen = list(drawn)
     return [tuple(parts[at] for at in places) for places in sorted(chosen)]
-
-
-def standby_port(fabric: Fabric, manager: End, failed: Sequence[Part]) -> End | None:
-    """Where to manage the piece with the most hosts from. None if the manager is in such a piece already."""
-    left = fabric.copy()
-    for part in sorted(failed, key=lambda part: not part.port):
-        if part.port:
-            left.disconnect(part)
-        else:
-            left.remove(part.guid)
-    places = [End(node.guid, port) for node, port in left.end_ports() if not node.is_aggregation_node]
-    places.sort(key=lambda end: (end != manager, not end.port))
-    best, best_size = None, (-1, -1)
-    covered: set[int] = set()
-    for place in places:
-        if (left.nodes[place.guid].links[place.port].peer_guid if place.port else place.guid) not in covered:
-            piece = [left.nodes[guid] for guid in left.hops_from(place)]
-            switches = [node.guid for node in piece if node.is_switch]
-            covered.update(switches)
-            size = (sum(not node.is_switch and not node.is_aggregation_node for node in piece), len(switches))
-            if size > best_size:
-                best, best_size = place, size
-    if best is None and manager.guid not in left.nodes and left.nodes:
-        return left.end(next(iter(left.nodes)))
-    return None if best == manager else best

@@ -11,6 +11,8 @@ from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.fabric.model import End, Fabric
+from emu.fabric.parts import Part
+from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.jobs.run import run
 from emu.routing.contract import Routing
 from emu.scenario.emulator import Emulator
@@ -19,7 +21,7 @@ from emu.scenario.recovery import Recovery
 from emu.scenario.result import Result
 from emu.scenario.setup import FabricSource
 from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_rows
-from emu.study.damage import PART_KINDS, Part, PartKind, kind_of, labels_of, parts_of, sets_of, standby_port
+from emu.study.damage import PART_KINDS, PartKind, kind_of, labels_of, parts_of, sets_of
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, failure_text, figures_of
 from emu.verify.load import measure_bandwidth
@@ -119,12 +121,7 @@ class FailureStudy(Study[FailureRow]):
         subject, words = self.subject, []
         for guid, port in row.ends:
             words += ["--cut", f"{subject.name_of(guid)}:{port}"] if port else ["--fail", subject.name_of(guid)]
-        moved = {}
-        if not self.has_fabric:
-            moved = {"manager_at": row.standby} if row.standby else {}
-        elif standby := standby_port(subject.subnet, subject.manager_at, row.ends):
-            moved["manager_at"] = f"{subject.name_of(standby.guid)}:{standby.port}"
-        return subject.command(*words, engine=self._engine.flag, seed=self.parameters["seed"] or None, **moved)
+        return subject.command(*words, engine=self._engine.flag, seed=self.parameters["seed"] or None)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -254,12 +251,7 @@ async def _fail_and_heal(
 ) -> tuple[Result, list[Recovery]]:
     async with emulator.run(subject.fabric, **subject.options_with(engine=engine.load())) as net:
         await net.settle()
-        if standby is not None:
-            # Beforehand, so that the row shows what the part costs, and not what a new manager costs.
-            await net.restart_manager(standby)
-            await net.settle()
+        await hand_over(net, standby)
         earlier = len(net.recoveries)
-        for part in failed:
-            await (net.cut(part) if part.port else net.crash(part.guid))
-        await net.settle()
+        await fail_and_heal(net, failed)
         return net.result(), list(net.recoveries[earlier:])

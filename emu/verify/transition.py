@@ -1,103 +1,105 @@
-"""Whether half-programmed tables hold a loop on the way from one routing to the next.
+"""The loops that half-programmed tables hold on the way from one routing to the next.
 
-State n is the tables after n writes. Each entry changes at most once, so every state in a span of them is a mixture
-of the span's first and last. If the union of those two has no cycle, no state has; if it has one, the span is split.
+Every state in a span of them is a mixture of the span's first and last. If the union of those two has no cycle, no
+state has, and on most spans that settles it. Only the LIDs whose entries change are followed more than once.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import bisect
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Literal
 
 import attrs
 import numpy as np
 
-from emu.base.limits import LFT_BLOCK_ENTRIES
-from emu.fabric.model import Fabric
+from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.verify.cycles import find_cycle, trimmed
 from emu.verify.dependencies import Dependencies
 from emu.verify.flows import Flows
-from emu.verify.forwarding import Entries, Forwarding, Routes, TableView, batches
+from emu.verify.forwarding import Forwarding, Routes, batches
+from emu.verify.history import History, Span, Write
 from emu.verify.lanes import Lanes
-from emu.verify.wiring import NOWHERE, Flags, Indices, Targets, Wiring
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Targets, Wiring
+
+MOST_LOOPS = 16
+"""Of forwarding loops, the longest-lived so many are kept."""
 
 
-@attrs.frozen
-class Transition:
-    forwarding_loop: bool
-    """Whether some state sends packets for a LID whose entries change round in a circle, from any switch."""
-    credit_loop: bool
-    """Whether the checker would find a credit loop in some state."""
+@attrs.frozen(kw_only=True)
+class TransientLoop:
+    kind: Literal["forwarding", "credit"]
+    lid: int | None
+    """For a credit loop, one whose new entry closed it; None if the loop was there before."""
+    switches: tuple[str, ...]
+    """In the order in which packets pass them."""
+    started_ns: int
+    duration_ns: int
+    """Until the write that ended it, or else the last write."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {**attrs.asdict(self), "switches": list(self.switches)}
 
 
-def check_transition(fabric: Fabric, before: Tables, after: Tables, writes: Sequence[tuple[int, int]]) -> Transition:
-    """Examine the state after each of `writes`, a (switch GUID, LFT block) that takes its entries from `after`.
+def transient_loops(
+    fabric: Fabric, before: Tables, writes: Sequence[Write], inactive: Collection[End] = ()
+) -> list[TransientLoop]:
+    """The forwarding loops, from any switch, of the LIDs whose entries change, and then the first credit loop.
 
-    `fabric` is the cabling meanwhile. Hosts keep the SLs of `before` until the last block has landed, and a host
-    port that has no LID in `before` takes no part in the traffic.
+    `fabric` is the cabling meanwhile. Hosts keep the LIDs and SLs of `before` until the last write has landed, and a
+    host port that has no LID there takes no part in the traffic.
     """
     if not writes:
-        return Transition(forwarding_loop=False, credit_loop=False)
-    wiring = Wiring(fabric)
-    states, everything = _States(wiring, before, after, writes), _Span(1, len(writes))
-    lids = np.arange(1, states.width)
-    forwarding_loop = any(
-        _forwarding_loop(wiring, states, lids[batch], everything) for batch in batches(len(lids), wiring.switch_count)
-    )
-    return Transition(forwarding_loop, _CreditLoopSearch(wiring, states, before, after).found_in(everything))
+        return []
+    wiring = Wiring(fabric, inactive)
+    history = History(wiring, before, writes)
+    loops = [loop for lid in _suspects(wiring, history) for loop in _forwarding_loops(wiring, history, lid)]
+    credit_loop = _CreditLoopSearch(wiring, history, before).first_loop()
+    return longest(loops) + ([credit_loop] if credit_loop else [])
 
 
-class _Span(NamedTuple):
-    first: int
-    last: int
-
-    def halves(self, changes: Indices) -> tuple["_Span", "_Span"]:
-        """Split at the middle one of the writes that change something."""
-        times = np.unique(changes)
-        middle = int(times[len(times) // 2])
-        return _Span(self.first, middle - 1), _Span(middle, self.last)
+def longest(loops: Sequence[TransientLoop]) -> list[TransientLoop]:
+    return sorted(loops, key=lambda loop: (-loop.duration_ns, loop.started_ns))[:MOST_LOOPS]
 
 
-class _States:
-    def __init__(self, wiring: Wiring, before: Tables, after: Tables, writes: Sequence[tuple[int, int]]) -> None:
-        self._old, self._new = TableView(wiring, before), TableView(wiring, after)
-        self.width = max(before.ports.shape[1], after.ports.shape[1])
-        self._never = len(writes) + 1
-        # One block more than there are, which is never written, for the LIDs that neither table covers.
-        self._written = np.full((wiring.switch_count, self.width // LFT_BLOCK_ENTRIES + 2), self._never, np.intp)
-        rows = {guid: row for row, guid in enumerate(wiring.switch_guids)}
-        for time, (guid, block) in reversed(list(enumerate(writes, 1))):
-            if guid in rows and block * LFT_BLOCK_ENTRIES < self.width:
-                self._written[rows[guid], block] = time
-
-    def changing(self, lids: Indices) -> Flags:
-        changed: Flags = (self.at(0, lids) != self.at(self._never - 1, lids)).any(axis=0)
-        return changed
-
-    def at(self, time: int, lids: Indices) -> Entries:
-        landed = (self._written <= time).take(lids // LFT_BLOCK_ENTRIES, axis=1, mode="clip")
-        return np.where(landed, self._new.entries(lids), self._old.entries(lids))
-
-    def times(self, lids: Indices, changed: Flags) -> Indices:
-        """When each of the `changed` entries is written."""
-        switch, column = np.nonzero(changed)
-        return self._written[switch, lids[column] // LFT_BLOCK_ENTRIES]
+def _loop(wiring: Wiring, history: History, switches: Sequence[int], states: Span, **what: Any) -> TransientLoop:
+    labels = tuple(wiring.fabric.nodes[wiring.switch_guids[switch]].label for switch in switches)
+    started_ns = history.time_ns(states.first)
+    duration_ns = history.time_ns(states.last + 1) - started_ns
+    return TransientLoop(switches=labels, started_ns=started_ns, duration_ns=duration_ns, **what)
 
 
-def _forwarding_loop(wiring: Wiring, states: _States, lids: Indices, whole: _Span) -> bool:
-    pending = [(whole, lids[states.changing(lids)])]
-    while pending:
-        span, suspects = pending.pop()
-        if not len(suspects):
-            continue
-        first, last = states.at(span.first, suspects), states.at(span.last, suspects)
-        circular = _circular(Forwarding(wiring, first), Forwarding(wiring, last))
-        if not circular.any():
-            continue
-        changed = (first != last) & circular
-        if (circular & ~changed.any(axis=0)).any():
-            return True
-        pending += [(half, suspects[circular]) for half in span.halves(states.times(suspects, changed))]
-    return False
+def _suspects(wiring: Wiring, history: History) -> Iterator[int]:
+    for batch in batches(len(history.lids), wiring.switch_count):
+        lids = history.lids[batch]
+        ends = ([Forwarding(wiring, history.at(state, lids)) for state in span] for span in history.spans)
+        yield from lids[np.any([_circular(*steps) for steps in ends], axis=0)].tolist()
+
+
+def _forwarding_loops(wiring: Wiring, history: History, lid: int) -> Iterator[TransientLoop]:
+    """Replay one LID's changes. A change ends the loop through its switch, and may close another."""
+    lids, last = np.array([lid]), len(history.writes)
+    step = Forwarding(wiring, history.at(1, lids))
+    ahead: list[int] = np.where(step.channel == NOWHERE, NOWHERE, step.successor).tolist()
+    since: dict[tuple[int, ...], int] = {}
+
+    def look_from(switch: int, state: int) -> None:
+        path = {switch: None}
+        while (at := ahead[next(reversed(path))]) != NOWHERE and at not in path:
+            path[at] = None
+        if at == switch and not any(switch in cycle for cycle in since):
+            since[tuple(path)] = state
+
+    for switch in range(wiring.switch_count):
+        look_from(switch, 1)
+    changes = history.of(lids, Span(1, last))
+    for switch, port, state in zip(*(each.tolist() for each in changes[1:]), strict=True):
+        for cycle in [cycle for cycle in since if switch in cycle]:
+            yield _loop(wiring, history, cycle, Span(since.pop(cycle), state - 1), kind="forwarding", lid=lid)
+        slot = switch * SLOTS_PER_SWITCH + port
+        ahead[switch] = NOWHERE if wiring.slot_channel[slot] == NOWHERE else int(wiring.slot_peer[slot])
+        look_from(switch, state)
+    for cycle, state in since.items():
+        yield _loop(wiring, history, cycle, Span(state, last), kind="forwarding", lid=lid)
 
 
 def _circular(first: Forwarding, last: Forwarding) -> Flags:
@@ -111,46 +113,74 @@ def _circular(first: Forwarding, last: Forwarding) -> Flags:
 
 
 class _CreditLoopSearch:
-    def __init__(self, wiring: Wiring, states: _States, before: Tables, after: Tables) -> None:
-        self._wiring, self._states = wiring, states
+    def __init__(self, wiring: Wiring, history: History, before: Tables) -> None:
+        self._wiring, self._history = wiring, history
         present = np.array([guid in before.lids for guid in wiring.host_guids], bool)
         self._lanes = Lanes(wiring, before, present)
-        self._targets = wiring.host_targets(before.lids | after.lids).select(np.flatnonzero(present))
+        targets = wiring.host_targets(before.lids).select(np.flatnonzero(present))
+        targets = targets.select(targets.lid.argsort(kind="stable"))
+        changes = np.isin(targets.lid, history.lids)
+        self._changing = targets.select(np.flatnonzero(changes))
+        self._steady = self._edges(0, targets.select(np.flatnonzero(~changes)))
 
-    def found_in(self, whole: _Span) -> bool:
+    def first_loop(self) -> TransientLoop | None:
         """A pending span has the targets that change in its parent, and the edges that all the others give."""
-        no_edges = np.zeros((2, 0), np.intp)
-        pending = [(whole, self._targets, no_edges)]
+        pending = [(span, self._changing, self._steady) for span in reversed(self._history.spans)]
         while pending:
             span, targets, settled = pending.pop()
-            flows, union = Flows(self._wiring, self._lanes), Dependencies(self._wiring, self._lanes)
-            varying, times = self._follow(span, targets, flows, union)
-            settled = np.hstack([settled, flows.dependencies.edges()])
+            union = Dependencies(self._wiring, self._lanes)
+            varies, states = self._follow(span, targets, union)
+            settled = np.hstack([settled, self._edges(span.first, targets.select(np.flatnonzero(~varies)))])
             tails, heads = trimmed(*np.hstack([settled, union.edges()]))
-            if find_cycle(tails, heads) is None:
+            if (cycle := find_cycle(tails, heads)) is None:
                 continue
-            if not len(times):
-                return True
+            if not len(states):
+                return self._described(cycle, span.first)
             settled = settled[:, np.isin(settled, tails).all(axis=0)]
-            pending += [(half, targets.select(varying), settled) for half in span.halves(times)]
-        return False
+            pending += [(half, targets.select(np.flatnonzero(varies)), settled) for half in span.halves(states)[::-1]]
+        return None
 
-    def _follow(self, span: _Span, targets: Targets, flows: Flows, union: Dependencies) -> tuple[Indices, Indices]:
-        """Give the targets whose entries change within the span, and the times at which they do."""
-        wiring, states = self._wiring, self._states
-        varying, times = np.zeros(len(targets.lid), bool), [np.zeros(0, np.intp)]
-        for batch in batches(len(varying), max(wiring.switch_count, len(self._lanes.home))):
-            lids = targets.lid[batch]
-            first, last = states.at(span.first, lids), states.at(span.last, lids)
-            varies = varying[batch] = (first != last).any(axis=0)
-            if len(steady := np.flatnonzero(~varies)):
-                routes = Routes(wiring, first.take(steady, axis=1), targets.select(batch).select(steady))
-                flows.follow(routes, lids[steady], compute=np.zeros(len(steady), bool))
-            if varies.any():
-                steps = (Forwarding(wiring, entries.compress(varies, axis=1)) for entries in (first, last))
-                _add_union(union, self._lanes, lids[varies], *steps)
-                times.append(np.unique(states.times(lids, first != last)))
-        return np.flatnonzero(varying), np.concatenate(times)
+    def _follow(self, span: Span, targets: Targets, union: Dependencies) -> tuple[Flags, Indices]:
+        """Say which targets' entries change within the span, and in which states."""
+        changes = self._history.of(targets.lid, span)
+        varies = np.isin(targets.lid, changes.lid)
+        lids = targets.lid[varies]
+        for batch in self._batches(len(lids)):
+            steps = (Forwarding(self._wiring, self._history.at(state, lids[batch])) for state in span)
+            _add_union(union, self._lanes, lids[batch], *steps)
+        return varies, changes.state
+
+    def _edges(self, state: int, targets: Targets) -> Indices:
+        """Two rows: the tails and the heads."""
+        flows = Flows(self._wiring, self._lanes)
+        for batch in self._batches(len(targets.lid)):
+            some = targets.select(batch)
+            routes = Routes(self._wiring, self._history.at(state, some.lid), some)
+            flows.follow(routes, some.lid, compute=np.zeros(len(some.lid), bool))
+        return np.stack(flows.dependencies.edges())
+
+    def _batches(self, count: int) -> Iterator[slice]:
+        return batches(count, max(self._wiring.switch_count, len(self._lanes.home)))
+
+    def _described(self, cycle: list[int], first: int) -> TransientLoop:
+        """Its end is found by bisection, so one that comes back may be counted to the end of a later spell."""
+        history, changing = self._history, self._changing
+        turns = set(zip(cycle, cycle[1:] + cycle[:1], strict=True))
+
+        def among(edges: Indices) -> set[tuple[int, int]]:
+            return turns.intersection(zip(*edges[:, np.isin(edges[0], cycle)].tolist(), strict=True))
+
+        def taken(state: int, targets: Targets) -> set[tuple[int, int]]:
+            return among(self._edges(state, targets)) | steady
+
+        steady = among(self._steady)
+        later = range(first, len(history.writes) + 1)
+        last = first - 1 + bisect.bisect_left(later, True, key=lambda state: taken(state, changing) != turns)
+        closing = turns - taken(first - 1, changing)
+        written = np.flatnonzero(np.isin(changing.lid, history.of(changing.lid, Span(first - 1, first)).lid))
+        closers = (int(changing.lid[at]) for at in written if closing & taken(first, changing.select(np.array([at]))))
+        switches = self._wiring.channel_switch[np.array(cycle) % self._wiring.channel_count].tolist()
+        return _loop(self._wiring, history, switches, Span(first, last), kind="credit", lid=next(closers, None))
 
 
 def _add_union(union: Dependencies, lanes: Lanes, lids: Indices, first: Forwarding, last: Forwarding) -> None:

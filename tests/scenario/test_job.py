@@ -129,7 +129,7 @@ def test_a_failed_leaf_names_its_hosts():
         ({"engine": "magic"}, "magic"),
         ({"engine": "file"}, "needs tables"),
         ({"max_smps": 0}, "above 0"),
-        ({"fail": ["host-0"]}, "the manager runs on host-0"),
+        ({"fill_gaps": True}, "needs tables"),
         ({"hop_weights": {"sw-0-0:1": 256}}, "from 1 to 255"),
         ({"origin": "host-1"}, "not a switch"),
     ],

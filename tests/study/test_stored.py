@@ -76,7 +76,9 @@ def test_release_0_1_0_says_the_same_as_it_did(kind, cli):
 def test_without_its_fabric_a_study_has_its_figures_and_commands(tmp_path):
     study, saved = emu.load_study(OLD / "failures"), json.loads((OLD / "failures/study.json").read_text())
     assert [row.name for row in study.ranking] == [row["name"] for row in saved["rows"]]
-    assert study.replay(study.ranking[0]) == "emu run site.net --manager-at host-2:1 --fail 0x0200000200000100"
+    assert (
+        study.replay(study.ranking[0]) == "emu run site.net --manager-at 0x0200000100000100:1 --fail 0x0200000200000100"
+    )
     assert (study.baseline.engine, study.baseline.lanes) == ("ftree", 1)
     emu.write_report(study, tmp_path / "report.html")
     assert "fabric was not found" in (tmp_path / "report.html").read_text()

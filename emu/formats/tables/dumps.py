@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from emu.base.files import Chunks
+from emu.base.files import Chunks, PathLike, output_path
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.formats.fabrics import ibnetdiscover, subnet_list
@@ -44,3 +44,10 @@ def dump_files(
         "root-guids.txt": partial(guid_list.write, roots) if roots else None,
         "compute-node-guids.txt": partial(guid_list.write, compute_nodes) if compute_nodes else None,
     }
+
+
+def step_files(folder: PathLike, fabric: Fabric, steps: Sequence[Tables]) -> dict[str, Callable[[], Chunks] | None]:
+    """Tables that are to be loaded in turn. The steps that an earlier run left in the folder go."""
+    earlier = (path.name for path in output_path(folder).glob("steps/[0-9][0-9]*.dump") if path.stem.isdigit())
+    files: dict[str, Callable[[], Chunks] | None] = {f"steps/{name}": None for name in earlier}
+    return files | {f"steps/{at:02}.dump": partial(lfts.write, fabric, tables) for at, tables in enumerate(steps)}

@@ -1,0 +1,73 @@
+"""What becomes of a running subnet if some parts are drained, and others fail."""
+
+import functools
+from collections.abc import Sequence
+
+import attrs
+
+from emu.base.errors import UsageError
+from emu.base.events import Event
+from emu.fabric.model import Cable, End, EndRef, NodeRef
+from emu.fabric.parts import part_label, part_of
+from emu.fabric.tables import Tables
+from emu.jobs.failing import fail_and_heal, hand_over, standby_port
+from emu.scenario import lowlevel
+from emu.scenario.recovery import Recovery
+from emu.scenario.result import Result, WhatIf
+from emu.scenario.subnet import Subnet
+from emu.verify.changes import moved_pairs
+
+
+class Question:
+    def __init__(
+        self, net: Subnet, drain: Sequence[EndRef | Cable], cut: Sequence[EndRef | Cable], fail: Sequence[NodeRef]
+    ) -> None:
+        self._net, fabric = net, net.fabric
+        self._drained = list(dict.fromkeys(part_of(fabric, ref) for ref in drain))
+        self._cut = list(dict.fromkeys(fabric.cable(ref).a for ref in cut))
+        self._failed = list(dict.fromkeys(End(fabric.node(ref).guid, 0) for ref in fail))
+        manager, lost = lowlevel.manager_port(net), self._cut + self._failed
+        self._standby = standby_port(fabric.subnet(manager), manager, lost) if lost else None
+        if self._standby is None and End(manager.guid, 0) in self._failed:
+            raise UsageError("nothing would be left of the subnet for a manager to run on")
+
+    async def answer(self, max_moved_pairs: int) -> Result:
+        net = self._net
+        before = net.result()
+        await hand_over(net, self._standby)
+        earlier = len(net.recoveries)
+        steps = await self._drain() if self._drained else []
+        await fail_and_heal(net, self._cut + self._failed)
+        after, recoveries = net.result(), net.recoveries[earlier:]
+        old, new = before.verdict.fabric, after.verdict.fabric
+        moved = moved_pairs(old, before.tables, new, after.tables, max_moved_pairs)
+        accounted_for = new.nodes.keys() | {part.guid for part in self._failed}
+        gone = [host for host in old.hosts if host.guid not in accounted_for and not host.is_aggregation_node]
+        drained, cut, failed = (
+            [part_label(net.fabric, part) for part in parts] for parts in (self._drained, self._cut, self._failed)
+        )
+        what_if = WhatIf(
+            recovery=functools.reduce(Recovery.followed_by, recoveries) if recoveries else None,
+            hosts_cut_off=[host.label for host in gone],
+            moved_pair_count=moved.count,
+            moved_pairs=moved.pairs,
+            before=before.verdict,
+            drained=drained,
+            cut=cut,
+            failed=failed,
+            standby=self._standby and net.fabric.label(self._standby),
+            steps=steps,
+        )
+        return attrs.evolve(after, what_if=what_if)
+
+    async def _drain(self) -> list[Tables]:
+        net = self._net
+        steps = [net.tables()]
+
+        def keep_step(event: Event) -> None:
+            if event.kind == "update_round":
+                steps.append(net.tables())
+
+        lowlevel.observe_events(net, keep_step)
+        await net.drain(*self._drained)
+        return steps.copy()  # the rounds of a later failure are no steps

@@ -1,0 +1,52 @@
+"""Rewriting tables that are in use: round by round, each answered in full before the next is sent."""
+
+from collections.abc import Callable, Iterator
+
+import attrs
+
+from emu.fabric.tables import Tables
+from emu.mad.requests import Request
+from emu.manager.batches import RoundEnd, Steps
+from emu.manager.knowledge import Knowledge
+from emu.routing.contract import Routing
+from emu.routing.updates.rounds import rounds
+
+_OLD_PACKETS_NS = 1_000_000
+"""Longer than a packet takes to cross a busy fabric. A switch discards one that it would have to send straight back."""
+
+
+def update_tables(
+    known: Knowledge, former: Routing | None, ask: Callable[[Iterator[Request]], Steps[bool]]
+) -> Steps[bool]:
+    """Install `known.routing`, while hosts use the SLs of `former`. False if `ask` says that a round did not land."""
+    view, discovery, routing, programmer = known.view, known.discovery, known.routing, known.programmer
+    assert view is not None and discovery is not None and routing is not None
+    wanted = routing.tables
+    if not wanted.rows.keys() <= view.nodes.keys():  # routing has failed, and these are the old tables
+        wanted = _of_switches(wanted, [guid for guid in wanted.rows if guid in view.nodes])
+    state = attrs.evolve(wanted, ports=programmer.held_entries(wanted))
+    in_use = (former or routing).tables
+    # Where nothing has broken there is no hurry, and a lost packet would be the manager's doing.
+    planned = former is not None and former is not routing and former.fabric == view
+    may_clear = not in_use.sl_to_vl and not wanted.sl_to_vl and not (planned and in_use.service_levels)
+
+    def write() -> Steps[bool]:
+        landed = yield from ask(programmer.write_requests(view, discovery, state, tops=False))
+        # A higher top lays open whatever lies beyond the old one, so it waits for the blocks.
+        return (yield from ask(programmer.top_requests(discovery, state))) and landed
+
+    plan = rounds(view, state.ports, wanted, in_use.service_levels, may_clear=may_clear)
+    if (this := next(plan, None)) is None:
+        return (yield from write())
+    while this is not None:
+        state.ports[:, this.lids] = this.ports
+        if not (yield from write()):
+            return False
+        clears, this = this.clears, next(plan, None)
+        yield RoundEnd(clears, _OLD_PACKETS_NS if planned and this is not None else 0)
+    return True
+
+
+def _of_switches(tables: Tables, guids: list[int]) -> Tables:
+    ports = tables.ports[[tables.rows[guid] for guid in guids]]
+    return attrs.evolve(tables, rows={guid: row for row, guid in enumerate(guids)}, ports=ports)

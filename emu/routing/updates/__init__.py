@@ -1,0 +1,1 @@
+"""Going from the tables that the switches hold to new ones, while traffic flows."""

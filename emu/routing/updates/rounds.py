@@ -1,0 +1,147 @@
+"""The rounds in which to write new tables. Each is safe in whatever order its entries land.
+
+An entry moves when every way on from its new port comes to an end, whichever of the other entries have moved by then.
+So no mixture holds a forwarding loop. If its old path still delivers, all those ways must deliver too, so that no
+packet is lost. The entries nearest the destination qualify first, and on a tree nearly all do at once.
+
+A round must also close no cycle of channels, counting the paths that start on old entries and end on new ones. If it
+would, only the entries whose new path is wholly in place are taken, less those that need a turn against one fixed
+order of the channels. When none is left, the old routing and the new cannot share the lanes. The entries that are
+still to move are then cleared in one round and written in the next: the first leaves only old turns, and the second
+makes only new ones. Their packets are discarded in between.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.base.limits import NO_ROUTE
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.routing.updates.exits import Cabling, Flags, Indices, Step
+from emu.routing.updates.turns import Turns
+
+_MOST_ROUNDS = 64
+
+
+class Round(NamedTuple):
+    lids: Indices
+    ports: ByteArray
+    """What the switches hold for those LIDs afterwards, by [row, column]."""
+    clears: bool = False
+    """Whether it takes working routes away for a moment."""
+
+
+def rounds(
+    fabric: Fabric, held: ByteArray, wanted: Tables, levels: ServiceLevels | None, *, may_clear: bool = True
+) -> Iterator[Round]:
+    """`held` is shaped like `wanted.ports`, and hosts use `levels` meanwhile.
+
+    A credit loop on the way is accepted if the new tables hold one under those SLs, or if only clearing would avoid it
+    and `may_clear` is false.
+    """
+    differs = (held != wanted.ports).any(axis=0)
+    lids = np.flatnonzero(differs)
+    if not len(lids):
+        return
+    cabling = Cabling(fabric, wanted.rows)
+    now, goal = held[:, lids], wanted.ports[:, lids]
+    guard = _CreditGuard(cabling, wanted.ports, levels, np.flatnonzero(~differs))
+    for number in range(1, _MOST_ROUNDS + cabling.switch_count):
+        moving = _movable(cabling, now, goal)
+        if not (moving.any(axis=0)).all():  # the new tables hold a loop themselves
+            moving |= (now != goal) & ~moving.any(axis=0)
+        safe = guard.safe_part(lids, now, goal, moving)
+        if safe.any() and (number < _MOST_ROUNDS or safe is moving):
+            moving = safe
+        elif may_clear:
+            yield Round(lids, np.where(now == goal, goal, np.uint8(NO_ROUTE)), clears=True)
+            break
+        else:
+            guard.give_up()
+        now = np.where(moving, goal, now)
+        left = (now != goal).any(axis=0)
+        if not left.any():
+            break
+        yield Round(lids, now)
+        guard.settle(lids[~left], goal[:, ~left])
+        lids, now, goal = lids[left], now[:, left], goal[:, left]
+    yield Round(lids, goal)
+
+
+def _movable(cabling: Cabling, now: ByteArray, goal: ByteArray) -> Flags:
+    """By [row, column]: the entries that can move together with no forwarding loop and no loss."""
+    movable = np.zeros(now.shape, bool)
+    for batch in cabling.batches(now.shape[1]):
+        old, new = Step(cabling, now[:, batch]), Step(cabling, goal[:, batch])
+        pending, works = old.slot != new.slot, old.leads_to(old.delivers)
+        # An entry that is to be taken away does not count on the way, since it stays until the others have moved.
+        removed = pending & works & ~new.moves & ~new.delivers
+        ending = _every_way_ends(old, new, np.ones(len(pending), bool))
+        arriving = _every_way_ends(old, new, ~pending | old.moves | old.delivers)
+        moves = pending & ~removed & (~new.moves | np.where(works, arriving.take(new.next), ending.take(new.next)))
+        shape = -1, old.width
+        only_removals = ~(pending & ~removed).reshape(shape).any(axis=0)
+        movable[:, batch] = moves.reshape(shape) | (removed.reshape(shape) & only_removals)
+    return movable
+
+
+def _every_way_ends(old: Step, new: Step, passable: Flags) -> Flags:
+    """By entry: whether all paths from it, by old or new entries, come to an end and meet only `passable` entries."""
+    ends = passable & ~old.moves & ~new.moves
+    open_ = np.flatnonzero(passable & ~ends)
+    while len(open_):
+        done = np.ones(len(open_), bool)
+        for step in (old, new):
+            done &= ends.take(step.next.take(open_)) | ~step.moves.take(open_)
+        if not done.any():
+            break
+        ends[open_[done]] = True
+        open_ = open_[~done]
+    return ends
+
+
+class _CreditGuard:
+    def __init__(self, cabling: Cabling, wanted: ByteArray, levels: ServiceLevels | None, steady: Indices) -> None:
+        self._cabling, self._turns = cabling, Turns(cabling, levels, wanted.shape[1])
+        self._settled = self._turns.taken(steady, wanted.take(steady, axis=1))
+        """The turns of the LIDs that have nothing left to move."""
+        self._final: Flags | None = None
+        self._active = True
+
+    def give_up(self) -> None:
+        self._active = False
+
+    def settle(self, lids: Indices, ports: ByteArray) -> None:
+        if self._active:
+            self._settled |= self._turns.taken(lids, ports)
+
+    def safe_part(self, lids: Indices, now: ByteArray, goal: ByteArray, moving: Flags) -> Flags:
+        """`moving` itself if all of it is safe, or if nothing can be."""
+        turns = self._turns
+        if not self._active or not len(self._cycles(lids, now, np.where(moving, goal, now))):
+            return moving
+        if self._final is None:
+            self._final = self._settled | turns.taken(lids, goal)
+            if len(turns.on_cycles(self._final)):
+                self.give_up()
+                return moving
+        present = self._settled | turns.taken(lids, now)
+        if len(turns.on_cycles(present)):
+            return np.zeros(moving.shape, bool)
+        ready = moving & self._onto_finished_paths(now, goal)
+        if len(doubtful := self._cycles(lids, now, np.where(ready, goal, now))):
+            ready &= ~turns.would_take(turns.to_forbid(doubtful, present, self._final), lids, now, goal)
+        return ready
+
+    def _cycles(self, lids: Indices, *tables: ByteArray) -> Indices:
+        return self._turns.on_cycles(self._settled | self._turns.taken(lids, *tables))
+
+    def _onto_finished_paths(self, now: ByteArray, goal: ByteArray) -> Flags:
+        finished = np.zeros(now.shape, bool)
+        for batch in self._cabling.batches(now.shape[1]):
+            new = Step(self._cabling, goal[:, batch])
+            unfinished = new.leads_to((now[:, batch] != goal[:, batch]).ravel())
+            finished[:, batch] = (~new.moves | ~unfinished.take(new.next)).reshape(-1, new.width)
+        return finished

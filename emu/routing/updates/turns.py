@@ -1,0 +1,137 @@
+"""Which channels wait for which while tables change, and orders of the channels that rule out a credit loop."""
+
+import heapq
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.fabric.tables import ByteArray, ServiceLevels
+from emu.routing.updates.exits import PORT_VALUES, Cabling, Flags, Indices, Step, reached
+
+
+class Turns:
+    """A turn is a lane, a slot, and the port by which the next switch passes the packet on.
+
+    A set of turns is an array of flags. Every packet from a host to a host's LID counts, whether it arrives or not.
+    """
+
+    def __init__(self, cabling: Cabling, levels: ServiceLevels | None, lid_count: int) -> None:
+        self._cabling = cabling
+        fabric, rows = cabling.fabric, cabling.rows
+        self._ports = 1 + max(fabric.nodes[guid].port_count for guid in rows)
+        self._channel = np.cumsum(cabling.peer >= 0) - 1
+        self._slots = np.flatnonzero(cabling.peer >= 0)
+        self._of_host = ~np.isin(np.arange(lid_count), [fabric.nodes[guid].address(0).lid for guid in rows])
+        self._lanes = None if levels is None else _lanes_in_use(cabling, levels, lid_count)
+        self._lane_count = 1 if self._lanes is None else int(self._lanes.max(initial=1)).bit_length()
+        self._lane_size = len(self._slots) * self._ports
+
+    def none(self) -> Flags:
+        return np.zeros(self._lane_count * self._lane_size, bool)
+
+    def taken(self, lids: Indices, *tables: ByteArray) -> Flags:
+        """By packets that may follow any of the tables at each switch. Those have a column for each of `lids`."""
+        taken = self.none()
+        for batch in self._cabling.batches(len(lids)):
+            steps = [Step(self._cabling, ports[:, batch]) for ports in tables]
+            for lane, start in self._starts(lids[batch]):
+                used = reached(start, *steps)
+                for first in steps:
+                    entries = np.flatnonzero(used & first.moves)
+                    for second in steps:
+                        taken[self._numbers(lane, first, entries, second)[1]] = True
+        return taken
+
+    def would_take(self, turns: Flags, lids: Indices, held: ByteArray, wanted: ByteArray) -> Flags:
+        """By [row, column]: whether moving that entry alone, onto a path that is in place, leads to one of `turns`."""
+        guilty = np.zeros(held.shape, bool)
+        for batch in self._cabling.batches(len(lids)):
+            old, new = Step(self._cabling, held[:, batch]), Step(self._cabling, wanted[:, batch])
+            for lane, start in self._starts(lids[batch]):
+                used, on_the_way = reached(start, old), np.zeros(len(start), bool)
+                entries, numbers = self._numbers(lane, new, np.flatnonzero(new.moves), new)
+                on_the_way[entries[turns.take(numbers)]] = True
+                takes = new.leads_to(on_the_way) & used
+                entries, numbers = self._numbers(lane, old, np.flatnonzero(used & old.moves), new)
+                takes[old.next.take(entries[turns.take(numbers)])] = True
+                guilty[:, batch] |= takes.reshape(-1, old.width)
+        return guilty
+
+    def on_cycles(self, turns: Flags) -> Indices:
+        """Those on or between cycles: none if there is no cycle."""
+        numbers = np.flatnonzero(turns)
+        tails, heads = self._ends(numbers)
+        while True:
+            entered, left = np.zeros((2, self._lane_count * len(self._slots)), bool)
+            entered[heads] = left[tails] = True
+            keep = np.flatnonzero(entered.take(tails) & left.take(heads))
+            if len(keep) == len(numbers):
+                return numbers
+            numbers, tails, heads = numbers.take(keep), tails.take(keep), heads.take(keep)
+
+    def to_forbid(self, doubtful: Indices, present: Flags, final: Flags) -> Flags:
+        """Some of the `doubtful` turns, none of them `present`, without which the rest hold no cycle.
+
+        They are those that run backwards in an order of the channels that agrees with the present turns, and as far as
+        it can with the final ones.
+        """
+        tails, heads = self._ends(doubtful)
+        vertices, ends = np.unique(np.stack([tails, heads]), return_inverse=True)
+        tails, heads = ends.reshape(2, -1)
+        rank = np.arange(len(vertices))
+        for turns in (final, present):
+            rank = _ranks(tails[turns[doubtful]], heads[turns[doubtful]], rank)
+        forbidden = self.none()
+        forbidden[doubtful[rank[tails] >= rank[heads]]] = True
+        return forbidden
+
+    def _starts(self, lids: Indices) -> Iterator[tuple[int, Flags]]:
+        """For each lane, the entries at which hosts' packets start."""
+        sending = self._cabling.senders[:, None] & self._of_host[lids]
+        for lane in range(self._lane_count):
+            start = sending if self._lanes is None else sending & (self._lanes[:, lids] >> lane & 1 == 1)
+            yield lane, start.ravel()
+
+    def _numbers(self, lane: int, first: Step, entries: Indices, second: Step) -> tuple[Indices, Indices]:
+        """The entries whose packets turn, if they go on by `second`, and their turns."""
+        ahead = first.next.take(entries)
+        turning = np.flatnonzero(second.moves.take(ahead))
+        entries, ports = entries.take(turning), second.slot.take(ahead.take(turning)) & (PORT_VALUES - 1)
+        return entries, lane * self._lane_size + self._channel.take(first.slot.take(entries)) * self._ports + ports
+
+    def _ends(self, numbers: Indices) -> tuple[Indices, Indices]:
+        """The two channels of each turn, numbered lane by lane."""
+        tails, ports = np.divmod(numbers, self._ports)
+        channels = tails % len(self._slots) if self._lane_count > 1 else tails
+        heads = self._channel.take(self._cabling.peer.take(self._slots).take(channels) * PORT_VALUES + ports)
+        return tails, heads + (tails - channels)
+
+
+def _lanes_in_use(cabling: Cabling, levels: ServiceLevels, lid_count: int) -> NDArray[np.uint16]:
+    """By [row, LID]: a bit for each SL on which the switch's hosts send there."""
+    fabric, width = cabling.fabric, min(lid_count, levels.levels.shape[1])
+    lanes = np.zeros((cabling.switch_count, lid_count), np.uint16)
+    lanes[:, width:] = 1
+    for guid, row in cabling.rows.items():
+        hosts = (link for link in fabric.nodes[guid].links.values() if link.peer_guid not in cabling.rows)
+        for source in {levels.rows.get(fabric.nodes[link.peer_guid].address(link.peer_port).guid) for link in hosts}:
+            lanes[row, :width] |= np.uint16(1) << (np.uint16(0) if source is None else levels.levels[source, :width])
+    return lanes
+
+
+def _ranks(tails: Indices, heads: Indices, wished: Indices) -> Indices:
+    """Each vertex's place in an order that all edges run forwards in, taking the lowest `wished` place that is free."""
+    order = np.argsort(tails, kind="stable")
+    after, bounds = heads[order].tolist(), np.searchsorted(tails[order], np.arange(len(wished) + 1)).tolist()
+    waits, wishes = np.bincount(heads, minlength=len(wished)).tolist(), wished.tolist()
+    free = sorted((wishes[vertex], vertex) for vertex, count in enumerate(waits) if not count)
+    rank = np.zeros(len(wished), np.intp)
+    for place in range(len(wished)):
+        vertex = heapq.heappop(free)[1]
+        rank[vertex] = place
+        for head in after[bounds[vertex] : bounds[vertex + 1]]:
+            waits[head] -= 1
+            if not waits[head]:
+                heapq.heappush(free, (wishes[head], head))
+    return rank

@@ -1,0 +1,90 @@
+"""What the switches held after each of a series of writes. State n is the tables after n writes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.fabric.tables import Tables
+from emu.verify.forwarding import Entries, TableView
+from emu.verify.wiring import NOWHERE, Indices, Wiring, distinct
+
+
+class Write(NamedTuple):
+    time_ns: int
+    guid: int
+    first_lid: int
+    ports: bytes
+    former_ports: bytes
+
+
+class Span(NamedTuple):
+    """Some states in a row."""
+
+    first: int
+    last: int
+
+    def halves(self, changes: Indices) -> tuple["Span", "Span"]:
+        """Split at the middle one of the states in which something changes."""
+        states = distinct(changes)
+        middle = int(states[len(states) // 2])
+        return Span(self.first, middle - 1), Span(middle, self.last)
+
+
+class Changes(NamedTuple):
+    """Entries that took a new port: by LID, and then in the order of the writes."""
+
+    lid: Indices
+    switch: Indices
+    port: Indices
+    state: Indices
+
+    def select(self, which: Indices | slice) -> "Changes":
+        return Changes(*(each[which] for each in self))
+
+
+class History:
+    def __init__(self, wiring: Wiring, before: Tables, writes: Sequence[Write]) -> None:
+        self._before, self.writes = TableView(wiring, before), writes
+        rows = {guid: row for row, guid in enumerate(wiring.switch_guids)}
+        about = np.array([(len(each.ports), rows.get(each.guid, NOWHERE), each.first_lid) for each in writes], np.intp)
+        sizes, switches, first_lids = about.T
+        ports = np.frombuffer(b"".join(write.ports for write in writes), np.uint8)
+        changed = np.flatnonzero(ports != np.frombuffer(b"".join(write.former_ports for write in writes), np.uint8))
+        write = sizes.cumsum().searchsorted(changed, "right")
+        lid = changed + (first_lids - sizes.cumsum() + sizes).take(write)
+        changes = Changes(lid, switches.take(write), ports.take(changed).astype(np.intp), write + 1)
+        changes = changes.select(np.flatnonzero((changes.switch != NOWHERE) & (lid > 0)))
+        self.changes = changes.select(changes.lid.argsort(kind="stable"))
+        self.lids = distinct(changes.lid)
+        """Those for which some entry changes."""
+        self.spans = _spans(changes, len(writes))
+        """All states from 1. No entry changes twice within one, so each state in it is a mixture of its two ends."""
+
+    def at(self, state: int, lids: Indices) -> Entries:
+        """The entries by [switch, column]. `lids` must be in order."""
+        entries, changes = self._before.entries(lids), self.of(lids, Span(0, state))
+        columns, ports = lids.searchsorted(changes.lid), changes.port
+        entries[changes.switch, columns] = ports  # of several, the last stays
+        return entries.take(lids.searchsorted(lids), axis=1) if (lids[1:] == lids[:-1]).any() else entries
+
+    def of(self, lids: Indices, span: Span) -> Changes:
+        """The changes to these LIDs, which must be in order, after the first state of a span and up to its last."""
+        bounds = self.changes.lid.searchsorted([lids[0], lids[-1] + 1]) if len(lids) else (0, 0)
+        near = self.changes.select(slice(*bounds))
+        within = (span.first < near.state) & (near.state <= span.last)
+        return near.select(np.flatnonzero(within & (lids[lids.searchsorted(near.lid)] == near.lid)))
+
+    def time_ns(self, state: int) -> int:
+        """When a state began. One past the last stands for the end of the writes."""
+        return self.writes[min(max(state, 1), len(self.writes)) - 1].time_ns
+
+
+def _spans(changes: Changes, last: int) -> list[Span]:
+    lid, switch, _, state = changes.select(np.lexsort((changes.state, changes.switch, changes.lid)))
+    again = np.flatnonzero((lid[1:] == lid[:-1]) & (switch[1:] == switch[:-1]))
+    starts = [1]
+    for later, earlier in sorted(set(zip(state[again + 1].tolist(), state[again].tolist(), strict=True))):
+        if earlier > starts[-1]:
+            starts.append(later)
+    return [Span(first, following - 1) for first, following in zip(starts, [*starts[1:], last + 1], strict=True)]

@@ -1,0 +1,161 @@
+"""Tables that are in use are rewritten without a loop."""
+
+import collections
+import os
+
+import pytest
+import trio
+
+import emu
+from emu.base.randomness import Stream
+
+DOUBLE_FAULTS = int(os.environ.get("EMU_DOUBLE_FAULTS", "5"))
+
+
+def trunks(fabric):
+    return [cable for cable in fabric.cables() if all(fabric.nodes[end.guid].is_switch for end in (cable.a, cable.b))]
+
+
+async def break_and_mend(net, parts):
+    for cut, crash in ((net.cut, net.crash), (net.restore, net.revive)):
+        for part in parts:
+            await (cut if isinstance(part, emu.Cable) else crash)(part)
+        await net.settle()
+
+
+@pytest.mark.parametrize(
+    ("spec", "engine"),
+    [
+        ("fattree:radix=4,levels=3", "ftree"),
+        ("torus:4x4", "updn"),
+        ("torus:4x4", "auto"),
+        ("irregular:12", "updn"),
+        ("irregular:12", "auto"),
+    ],
+)
+def test_no_cut_repair_or_double_fault_passes_through_a_loop(spec, engine):
+    async def scenario(emulator):
+        async with emulator.run(spec, engine=engine) as net:
+            await net.settle()
+            first, cables, stream = net.result().routes_digest, trunks(net.fabric), Stream(0, "double faults")
+            parts = cables + [node for node in net.fabric.switches if node.guid != net.fabric.cable("host-0").b.guid]
+            faults = [[cable] for cable in cables] + [stream.sample(parts, 2) for _ in range(DOUBLE_FAULTS)]
+            for fault in faults:
+                await break_and_mend(net, fault)
+            assert net.result().routes_digest == first and len(net.recoveries) == 2 * len(faults)
+            return net.recoveries
+
+    recoveries = emu.Emulator(time_limit_s=None).execute(scenario)
+    kinds = collections.Counter(loop.kind for recovery in recoveries for loop in recovery.loops)
+    assert kinds["forwarding"] == 0 and (engine == "auto" or kinds["credit"] == 0)
+    assert max(recovery.rounds for recovery in recoveries) > 1
+
+
+@pytest.mark.emu_seeds(3)
+async def test_the_order_holds_under_loss_and_duplicates(emulator):
+    async with emulator.run("torus:4x4", engine="updn") as net:
+        await net.settle()
+        async with net.faults(loss=0.15, duplicate=0.2):
+            for cable in trunks(net.fabric)[:5]:
+                await break_and_mend(net, [cable])
+        net.assert_healed()
+        assert net.statistics().smps_retried > 50 and not any(recovery.loops for recovery in net.recoveries)
+
+
+async def deaf_to_tables(switch):
+    async for request in switch:
+        if (request.method, request.attribute) != ("Set", "LinearForwardingTable"):
+            await switch.answer(request)
+
+
+async def test_a_round_that_does_not_land_holds_up_the_next(emulator):
+    async with emulator.run("torus:7", engine="updn", manager_at="sw-0") as net:
+        await net.settle()
+        before = net.tables()
+        async with net.firmware("sw-2", deaf_to_tables):
+            await net.cut("sw-0:1")
+            assert (await net.until_event("sweep_finished")).details["outcome"] == "partial"
+            assert (net.tables().ports != before.ports).any() and not net.check().looping_entries
+        await net.settle()
+        net.assert_healed()
+        assert not any(recovery.loops for recovery in net.recoveries)
+
+
+async def test_a_switch_that_never_takes_its_blocks_does_not_hold_up_the_rest_for_good(emulator):
+    async with emulator.run("torus:7", engine="updn", manager_at="sw-0") as net:
+        await net.settle()
+        async with net.firmware("sw-2", deaf_to_tables):
+            await net.cut("sw-0:1")
+            await net.settle()
+            result = net.result()
+            held, meant = result.tables, result.routing.tables
+            wrong = [
+                guid for guid, row in meant.rows.items() if (meant.ports[row] != held.ports[held.rows[guid]]).any()
+            ]
+            assert wrong == [net.fabric.node("sw-2").guid] and result.partial
+
+
+async def test_routes_are_cleared_where_the_two_routings_cannot_share_a_lane(emulator):
+    def fickle(fabric, options, previous):
+        root = fabric.node("sw-2-2" if previous else "sw-0-0").guid
+        return emu.route(fabric, "updn", emu.RoutingOptions(roots=(root,)))
+
+    async with emulator.run("torus:5x5", engine=fickle) as net:
+        await net.settle()
+        await net.crash("host-7")
+        await net.settle()
+        net.assert_healed()
+        assert net.recoveries[-1].routes_cleared and not net.recoveries[-1].loops
+
+
+async def test_a_loop_under_another_manager_is_named_and_timed(emulator):
+    async def nothing(port):
+        await trio.sleep_forever()
+
+    async with emulator.run("torus:5", engine="updn", manager_at="sw-0") as net:
+        await net.settle()
+        lid = net.tables().lids[net.fabric.node("host-1").address(1).guid]
+        await net.stop_manager()
+        await net.start_manager(manager=nothing)
+        await net.settle()
+        port, cable = await net.port("sw-0"), net.path("sw-0", "host-1").cables[0]
+        out, back = cable.a.port, cable.b.port
+        right = (await port.get("LinearForwardingTable", path=(0, out))).ports
+        await port.set("LinearForwardingTable", right[:lid] + bytes([back]) + right[lid + 1 :], path=(0, out))
+        await trio.sleep(0.5)
+        await port.set("LinearForwardingTable", right, path=(0, out))
+        await net.settle()
+        [loop] = net.recoveries[-1].loops
+        assert (loop.kind, loop.lid, sorted(loop.switches)) == ("forwarding", lid, ["sw-0", "sw-1"])
+        assert net.recoveries[-1].forwarding_loop and loop.duration_ns == pytest.approx(0.5e9, rel=0.001)
+
+
+async def forgetful(switch):
+    async for request in switch:
+        await switch.answer(request, apply=(request.method, request.attribute) != ("Set", "LinearForwardingTable"))
+
+
+@pytest.mark.parametrize(
+    ("spec", "liar", "pairs_lost"), [("fattree:radix=4,levels=2", "spine-1", 0), ("torus:4x4", "sw-2-2", 2 * 15)]
+)
+async def test_a_liar_is_routed_around_until_it_stops(emulator, spec, liar, pairs_lost):
+    async with emulator.run(spec) as net:
+        async with net.firmware(liar, forgetful):
+            await net.settle()
+            meant = net.result().routing
+            assert net.check().unreachable_pairs > pairs_lost
+            await trio.sleep(240)
+            for _ in range(6):  # it stays so
+                await trio.sleep(11)
+                assert net.check().unreachable_pairs == pairs_lost
+        await trio.sleep(30)
+        net.assert_healed()
+        assert net.result().routes_digest == meant.tables.digest(meant.fabric)
+
+
+async def test_a_lying_leaf_keeps_its_cables(emulator):
+    async with emulator.run("fattree:radix=4,levels=2") as net, net.firmware("leaf-2", forgetful):
+        await net.settle()
+        meant = net.result().routing
+        await trio.sleep(240)
+        assert net.result().routing is meant and any("leaf-2 keeps" in text for text in net.result().warnings)
