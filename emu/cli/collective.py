@@ -4,20 +4,20 @@ from typing import Any
 
 import click
 
-from emu.cli.options import capture_options, run_options, seed_option
+from emu.cli.options import capture_options, job_options, run_options, seed_option
 from emu.cli.output import check_outputs, json_option, print_json, print_warnings
-from emu.collectives.names import COMPONENTS, DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, HAN_ALGORITHMS
+from emu.collectives.names import COMPONENTS, DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, EMULATED
 from emu.report.terminal import progress_bar
 
 _COUNT = click.IntRange(1)
 
 
-@click.command("collective", epilog=f"NAME is one of {', '.join(HAN_ALGORITHMS)}.")
+@click.command("collective", epilog=f"NAME is one of {', '.join(EMULATED)}.")
 @click.argument("fabric")
-@click.argument("name", type=click.Choice(list(HAN_ALGORITHMS)), metavar="NAME")
+@click.argument("name", type=click.Choice([*EMULATED, "all-to-all"]), metavar="NAME")
 @click.option(
     "--bytes", "sizes", type=click.IntRange(0), multiple=True, metavar="N",
-    help=f"Message size; one rank's block for gather, scatter and allgather. May be repeated.  "
+    help=f"Message size; one block for gather, scatter, allgather and alltoall. May be repeated.  "
     f"[default: {DEFAULT_MESSAGE_BYTES}]",
 )  # fmt: skip
 @click.option("--sweep", type=(int, int), metavar="LEAST MOST", help="Run at sizes that double from LEAST to MOST.")
@@ -37,6 +37,7 @@ _COUNT = click.IntRange(1)
     "--segment-bytes", type=_COUNT, default=DEFAULT_SEGMENT_BYTES, show_default=True, metavar="N",
     help="Segment of han's pipelines.",
 )  # fmt: skip
+@job_options
 @run_options
 @seed_option
 @capture_options
@@ -56,6 +57,7 @@ def command(
     from emu.report.collective import print_collective
 
     check_outputs(fabric, options["pcap"], options["timeline"])
+    name = name.replace("-", "")  # `traffic` spells all-to-all that way
     every_size = [*sizes, *(doubling_sizes(*sweep) if sweep else ())] or [DEFAULT_MESSAGE_BYTES]
     every_component = list(dict.fromkeys([*components, *(rivals(name) if compare else ())]))
     with progress_bar() as progress:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from emu.cli.options import capture_options, events_option, run_options, seed_option
+from emu.cli.options import capture_options, events_option, job_options, run_options, seed_option
 from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
@@ -12,7 +12,7 @@ from emu.report.terminal import progress_bar
 @click.command("traffic")
 @click.argument("fabric")
 @click.option(
-    "--pattern", type=click.Choice(["shift", "permutation", "all-to-all", "incast"]), default="shift",
+    "--pattern", type=click.Choice(["shift", "permutation", "all-to-all", "incast", "ring"]), default="shift",
     show_default=True, help="Who sends to whom.",
 )  # fmt: skip
 @click.option(
@@ -21,13 +21,14 @@ from emu.report.terminal import progress_bar
 )  # fmt: skip
 @click.option(
     "--messages", type=click.IntRange(1), metavar="N",
-    help="Messages per pair.  [default: 4, or for shift enough to fill fast links]",
+    help="Messages per pair.  [default: 4, or for shift and ring enough to fill fast links]",
 )  # fmt: skip
 @click.option(
     "--shifts", type=click.IntRange(1), metavar="N",
     help="Distances that shift tries, evenly spread.  [default: all, or 8 past 64 hosts]",
 )  # fmt: skip
 @click.option("--host", "hosts", multiple=True, metavar="NODE[:PORT]", help="Use only these hosts, in this order.")
+@job_options
 @run_options
 @seed_option
 @capture_options
@@ -50,4 +51,4 @@ def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bo
         from emu.report.traffic import print_traffic
 
         print_traffic(outcome)
-    return 0 if outcome.traffic.sound else 1
+    return 0 if outcome.sound else 1

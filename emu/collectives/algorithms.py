@@ -108,6 +108,42 @@ def ring_allreduce(member: Member, data: Array) -> Program:
     return (yield from _circulate(member, share, member.place + 1))
 
 
+def linear_alltoall(member: Member, data: Array) -> Program:
+    """Every send and every receive at once."""
+    blocks, others = (
+        np.split(data, member.size),
+        [(member.place + step) % member.size for step in range(1, member.size)],
+    )
+    receives = [member.receive(place) for place in others]
+    results = yield Together([*receives, *(member.send(place, blocks[place]) for place in others)])
+    for place, block in zip(others, results, strict=False):
+        blocks[place] = block
+    return np.concatenate(blocks)
+
+
+def pairwise_alltoall(member: Member, data: Array) -> Program:
+    """In step k, each rank sends to the one k places on."""
+    blocks = np.split(data, member.size)
+    received = list(blocks)
+    for step in range(1, member.size):
+        destination, source = (member.place + step) % member.size, (member.place - step) % member.size
+        received[source] = yield from member.exchange(destination, blocks[destination], source)
+    return np.concatenate(received)
+
+
+def bruck_alltoall(member: Member, data: Array) -> Program:
+    """A block that has k places to go makes one hop for each bit of k, so there are few messages, and larger ones."""
+    distances = np.arange(member.size)
+    blocks = data.reshape(member.size, data.size // member.size)[(member.place + distances) % member.size]
+    for bit in range((member.size - 1).bit_length()):
+        hop, moving = 1 << bit, (distances >> bit & 1).astype(bool)
+        leaving = blocks[moving]
+        arrived = yield from member.exchange(member.place + hop, leaving.ravel(), member.place - hop)
+        blocks[moving] = arrived.reshape(leaving.shape)
+    in_rank_order: Array = blocks[(member.place - distances) % member.size]
+    return in_rank_order.ravel()
+
+
 def _branch(shape: Shape, member: Member) -> Branch:
     """The member's branch, in places that count on from the root without wrapping round."""
     root = member.root

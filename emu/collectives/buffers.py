@@ -38,7 +38,13 @@ def lay_out(collective: str, data: ArrayLike, ranks: int, root: int, operation: 
             f"{collective} takes a row for each of the {ranks:,} ranks, not an array of shape {array.shape}"
         )
     shape = array.shape if collective == "bcast" else array.shape[1:]
-    call = Call(collective, math.prod(shape), array.itemsize, root, operation)
+    if collective == "alltoall" and shape[:1] != (ranks,):
+        raise UsageError(
+            f"alltoall takes a block for each of the {ranks:,} ranks in each row, not a shape of {array.shape}"
+        )
+    call = Call(
+        collective, math.prod(shape[1:] if collective == "alltoall" else shape), array.itemsize, root, operation
+    )
     require_size(collective, ranks, call.message_bytes)
     flat = array.flatten()  # a copy, so that the caller may go on using the array
     if collective in REDUCING:
@@ -47,7 +53,7 @@ def lay_out(collective: str, data: ArrayLike, ranks: int, root: int, operation: 
         awaited = placeholder(call.count, flat.dtype)
         inputs = [flat if rank == root else awaited for rank in range(ranks)]
     else:
-        inputs = list(flat.reshape(ranks, call.count))
+        inputs = list(flat.reshape(ranks, math.prod(shape)))
     return Buffers(call, inputs, array.shape if collective in ("gather", "allgather") else shape)
 
 

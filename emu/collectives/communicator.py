@@ -28,6 +28,7 @@ from emu.fabric.model import End, EndRef, Fabric
 from emu.kernel.core import Waiter
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
+from emu.scenario.traffic.loads import Loads
 
 _log = logging.getLogger(__name__)
 
@@ -101,6 +102,10 @@ class Communicator:
     async def allgather(self, data: ArrayLike) -> CollectiveResult:
         return await self._call("allgather", data)
 
+    async def alltoall(self, data: ArrayLike) -> CollectiveResult:
+        """`data[a, b]` is the block that rank a sends to rank b."""
+        return await self._call("alltoall", data)
+
     async def barrier(self) -> CollectiveResult:
         return await self._call("barrier", np.empty((self.size, 0), np.uint8))
 
@@ -117,7 +122,9 @@ class Communicator:
         rehearsal = lay_out(collective, data[..., :1], self.size, root, operation)
         try:
             await self._run(attrs.evolve(plan, call=rehearsal.call), rehearsal)
+            loads = Loads(lowlevel.network_of(self._net))
             result = await self._run(plan, buffers)
+            loads.stop()
             if collective == "barrier":
                 correct = await self._waits_for_a_late_rank(plan, buffers, 2 * result.time_ns)
             else:
@@ -125,7 +132,15 @@ class Communicator:
         except CollectiveError as error:
             return Measurement(buffers.call.message_bytes, plan.choices, correct=False, error=str(error))
         traffic = result.fabric_messages, result.fabric_bytes
-        return Measurement(buffers.call.message_bytes, plan.choices, correct, result.time_ns, *traffic)
+        return Measurement(
+            buffers.call.message_bytes,
+            plan.choices,
+            correct,
+            result.time_ns,
+            *traffic,
+            rails=loads.sent_by_rail(self._ports),
+            bottleneck=loads.bottleneck(),
+        )
 
     async def _waits_for_a_late_rank(self, plan: Plan, buffers: Buffers, delay_ns: int) -> bool:
         late_rank = Stream(lowlevel.network_of(self._net).seed, "late rank").below(self.size)

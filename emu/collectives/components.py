@@ -10,6 +10,7 @@ from emu.collectives.program import Algorithm
 
 _SEGMENT_BYTES = 16 << 10
 _FRAGMENT_BYTES = 8 << 10
+_SMALL_BLOCK_BYTES = 256
 _LARGE_SHARE_BYTES = 8 << 10
 
 
@@ -19,7 +20,7 @@ class Model(NamedTuple):
 
 
 class Demand(NamedTuple):
-    """What a component knows when it chooses. The size is one rank's block for gather, scatter and allgather."""
+    """What a component knows when it chooses. The size is one block where each rank has or gets its own."""
 
     collective: str
     ranks: int
@@ -28,7 +29,15 @@ class Demand(NamedTuple):
 
 
 def model_of(component: str, demand: Demand) -> Model:
-    return _COMPONENTS[component](demand)
+    return _alltoall(component, demand) if demand.collective == "alltoall" else _COMPONENTS[component](demand)
+
+
+def _alltoall(component: str, demand: Demand) -> Model:
+    if component == "tuned" and demand.message_bytes >= _LARGE_SHARE_BYTES:
+        return Model("pairwise", algorithms.pairwise_alltoall)
+    if component == "tuned" and demand.message_bytes <= _SMALL_BLOCK_BYTES:
+        return Model("Bruck", algorithms.bruck_alltoall)
+    return Model("linear", algorithms.linear_alltoall)
 
 
 def _over_tree(family: str, shape: Shape, segment_bytes: int | None, demand: Demand) -> Model:

@@ -19,10 +19,12 @@ from emu.collectives.reference import element_bytes
 from emu.collectives.result import Measurement
 from emu.collectives.rules.file import read_rules
 from emu.collectives.rules.model import Rules
-from emu.fabric.model import End, Fabric
+from emu.fabric.model import Cable, End, EndRef, NodeRef
+from emu.jobs.allocation import Failure, JobWhatIf, ports_of_machines
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.setup import FabricSource, as_fabric, manager_port
+from emu.scenario.subnet import Subnet
 
 SCHEMA = 1
 
@@ -37,15 +39,17 @@ class CollectiveReport:
     seed: int
     trace_digest: str
     warnings: tuple[str, ...]
+    what_if: "JobWhatIf[CollectiveReport] | None" = None
+    """With one, the runs above are those after the failure."""
 
     @property
     def correct(self) -> bool:
-        return all(run.correct for run in self.runs)
+        return all(run.correct for run in self.runs) and (self.what_if is None or self.what_if.before.correct)
 
     def to_json(self) -> dict[str, Any]:
         """The keys of the first run stand at the top too, where `correct` covers all the runs."""
         runs = [run.to_json() for run in self.runs]
-        own = attrs.asdict(self, recurse=False)
+        own = attrs.asdict(self, recurse=False) | {"what_if": self.what_if and self.what_if.to_json()}
         return {"schema": SCHEMA, **runs[0], **own, "correct": self.correct, "runs": runs}
 
 
@@ -56,6 +60,9 @@ def run_collective(
     sizes: Sequence[int] = (DEFAULT_MESSAGE_BYTES,),
     components: Sequence[str | None] = (None,),
     hosts: int | None = None,
+    nodes: str | None = None,
+    cut: Sequence[EndRef | Cable] = (),
+    fail: Sequence[NodeRef] = (),
     ranks_per_host: int = 2,
     root: int = 0,
     op: str | Operation = "sum",
@@ -69,10 +76,15 @@ def run_collective(
     timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> CollectiveReport:
-    """A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults."""
+    """A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults.
+
+    `nodes` is a hostlist of machines. With `cut` or `fail`, the hosts that are left run it again on the healed subnet.
+    """
     chosen_rules, warnings = _read(rules, dialect, fall_back)
     cabling = as_fabric(fabric, options.pop("node_name_map", None))
-    ports = _ports(cabling.subnet(manager_port(cabling, options.get("manager_at"))), hosts)
+    subnet = cabling.subnet(manager_port(cabling, options.get("manager_at")))
+    ports, left_out = (compute_ports(subnet), []) if nodes is None else ports_of_machines(cabling, subnet, nodes)
+    ports, warnings = _first(ports, hosts, "subnet" if nodes is None else "hostlist"), warnings + left_out
     placement = place_ranks(ports, ranks_per_host)
     calls = list(itertools.product(sizes[:1] if collective == "barrier" else sizes, components))
     if not calls:
@@ -82,27 +94,33 @@ def run_collective(
         call = Call(collective, 0 if collective == "barrier" else size // width, width, root, as_operation(op))
         plan_call(call, placement, Selection(chosen_rules, component, segment_bytes))
 
-    async def job(emulator: Emulator) -> list[Measurement]:
+    async def measure(net: Subnet, on: list[End]) -> CollectiveReport:
         runs: list[Measurement] = []
+        world = await Communicator.open(
+            net, on, ranks_per_host=ranks_per_host, rules=chosen_rules, segment_bytes=segment_bytes
+        )
+        for size, component in calls:
+            progress(collective, len(runs), len(calls))
+            runs.append(await world.using(component=component).measure(collective, size, root=root, op=op))
+            if runs[-1].error:
+                break
+        found = tuple(dict.fromkeys([*warnings, *_deadlock_warnings(net.events)]))
+        return CollectiveReport(collective, len(on), world.size, tuple(runs), seed, emulator.trace_digest, found)
+
+    async def job(emulator: Emulator) -> CollectiveReport:
         async with emulator.run(cabling, **options) as net:
-            world = await Communicator.open(
-                net, ports, ranks_per_host=ranks_per_host, rules=chosen_rules, segment_bytes=segment_bytes
-            )
-            result = net.result()
-            if result.routing_error is not None:
-                raise result.routing_error
-            warnings.extend(result.warnings)
-            for size, component in calls:
-                progress(collective, len(runs), len(calls))
-                runs.append(await world.using(component=component).measure(collective, size, root=root, op=op))
-                if runs[-1].error:
-                    break
-            warnings.extend(_deadlock_warnings(net.events))
-        return runs
+            failure = Failure(net, cut, fail)
+            warnings.extend((await failure.bring_up())[1])
+            before = await measure(net, ports)
+            if not failure:
+                return before
+            left, _, routing_warnings = await failure.strike(ports, least=root // ranks_per_host + 1)
+            warnings.extend(routing_warnings)
+            after = await measure(net, [port for port in ports if port in left])
+            return attrs.evolve(after, what_if=failure.what_if(before))
 
     emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap, timeline=timeline)
-    runs = tuple(emulator.execute(job))
-    return CollectiveReport(collective, len(ports), placement.size, runs, seed, emulator.trace_digest, tuple(warnings))
+    return emulator.execute(job)
 
 
 def rivals(collective: str) -> list[str]:
@@ -137,8 +155,7 @@ def _deadlock_warnings(events: Sequence[Event]) -> Iterator[str]:
         )
 
 
-def _ports(subnet: Fabric, hosts: int | None) -> list[End]:
-    ports = compute_ports(subnet)
+def _first(ports: list[End], hosts: int | None, source: str) -> list[End]:
     if hosts is not None and not 1 <= hosts <= len(ports):
-        raise UsageError(f"the subnet has {counted(len(ports), 'host')}, so a collective cannot run on {hosts:,}")
+        raise UsageError(f"the {source} has {counted(len(ports), 'host')}, so a collective cannot run on {hosts:,}")
     return ports[:hosts]

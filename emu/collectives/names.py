@@ -44,7 +44,8 @@ HAN_ALGORITHMS = {
     "allgather": ("default", "intra", "simple"),
     "barrier": ("default", "simple"),
 }
-"""The collectives that HAN splits into levels, which are those that emu runs, and what may follow `han @`."""
+"""The collectives that HAN splits into levels, and what may follow `han @`."""
+EMULATED = (*HAN_ALGORITHMS, "alltoall")
 
 DEFAULT_COMPONENTS = {INTRA_NODE: "tuned", INTER_NODE: "tuned", GLOBAL: "han"}
 DEFAULT_SEGMENT_BYTES = 64 << 10

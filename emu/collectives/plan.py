@@ -7,11 +7,12 @@ import attrs
 
 from emu.base.errors import LimitError, UsageError
 from emu.collectives.components import Demand, Model, model_of
-from emu.collectives.limits import MAX_CALL_BYTES, MAX_CALL_SEGMENTS
+from emu.collectives.limits import MAX_ALLTOALL_RANKS, MAX_CALL_BYTES, MAX_CALL_SEGMENTS
 from emu.collectives.names import (
     COMPONENTS,
     DEFAULT_COMPONENTS,
     DEFAULT_SEGMENT_BYTES,
+    EMULATED,
     FALLBACK_COMPONENT,
     GLOBAL,
     HAN_ALGORITHMS,
@@ -45,7 +46,7 @@ ENDING_AT_ROOT = ("reduce", "gather")
 
 @attrs.frozen
 class Call:
-    """`count` is the elements of the whole buffer, or of one rank's block for gather, scatter and allgather."""
+    """`count` is the elements of the whole buffer, or of one block for gather, scatter, allgather and alltoall."""
 
     collective: str
     count: int
@@ -104,10 +105,12 @@ class Plan:
 
 
 def require_size(collective: str, ranks: int, message_bytes: int) -> None:
-    require_name(collective, HAN_ALGORITHMS, "collective that emu runs")
+    require_name(collective, EMULATED, "collective that emu runs")
     if message_bytes < 0:
         raise UsageError(f"a message holds 0 bytes or more, not {message_bytes}")
-    copies = ranks * (ranks if collective == "allgather" else 1)
+    if collective == "alltoall" and ranks > MAX_ALLTOALL_RANKS:
+        raise LimitError(f"alltoall runs on at most {MAX_ALLTOALL_RANKS:,} ranks, not {ranks:,}")
+    copies = ranks * (ranks if collective in ("allgather", "alltoall") else 1)
     if (held := copies * message_bytes) > MAX_CALL_BYTES and collective != "barrier":
         raise LimitError(
             f"{collective} of {message_bytes:,} bytes leaves {held:,} bytes on its {ranks:,} ranks; "
@@ -147,6 +150,8 @@ def _global_component(call: Call, placement: Placement, forced: str | None, rule
 
 
 def _why_han_stands_aside(call: Call, placement: Placement, algorithm: str | None) -> str | None:
+    if call.collective not in HAN_ALGORITHMS:
+        return f"it has no {call.collective}"
     if len(placement.nodes) == 1:
         return "all ranks are on one node"
     if placement.most_per_node == 1:

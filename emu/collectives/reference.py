@@ -21,7 +21,7 @@ def element_bytes(message_bytes: int) -> int:
 
 def sample_data(collective: str, ranks: int, message_bytes: int, seed: int, operation: Operation) -> Array:
     """Unsigned integers, whose sums are exact in any order."""
-    rows = 1 if collective == "bcast" else ranks
+    rows = {"bcast": 1, "alltoall": ranks * ranks}.get(collective, ranks)
     row_bytes = 0 if collective == "barrier" else message_bytes
     stream, raw = Stream(seed, "collective data"), bytearray(rows * row_bytes)
     for start in range(0, len(raw), _DRAW_BYTES):
@@ -31,6 +31,8 @@ def sample_data(collective: str, ranks: int, message_bytes: int, seed: int, oper
     data = np.frombuffer(raw, f"<u{width}").reshape(rows, row_bytes // width)
     if collective in REDUCING:
         _keep_telling(data, operation)
+    if collective == "alltoall":
+        return data.reshape(ranks, ranks, row_bytes // width)
     return data[0] if collective == "bcast" else data
 
 
@@ -49,6 +51,5 @@ def _keep_telling(data: Array, operation: Operation) -> None:
 def is_correct(collective: str, data: Array, root: int, operation: Operation, values: Sequence[Array | None]) -> bool:
     whole = functools.reduce(operation.function, data) if collective in REDUCING else data
     ranks = [root] if collective in ENDING_AT_ROOT else range(len(values))
-    return all(
-        np.array_equal(np.asarray(values[rank]), data[rank] if collective == "scatter" else whole) for rank in ranks
-    )
+    own = data.swapaxes(0, 1) if collective == "alltoall" else data if collective == "scatter" else None
+    return all(np.array_equal(np.asarray(values[rank]), whole if own is None else own[rank]) for rank in ranks)

@@ -9,6 +9,7 @@ from emu.base.errors import EmuError
 from emu.collectives.names import LEVELS
 from emu.collectives.plan import Choice
 from emu.collectives.program import Array
+from emu.scenario.traffic.loads import Bottleneck, RailLoad
 
 
 class CollectiveError(EmuError):
@@ -47,6 +48,13 @@ class Measurement:
     fabric_messages: int | None = None
     fabric_bytes: int | None = None
     error: str | None = None
+    rails: tuple[RailLoad, ...] = ()
+    bottleneck: Bottleneck | None = None
+
+    @property
+    def throughput_gbps(self) -> float | None:
+        """Of the payload between hosts, all together."""
+        return 8 * (self.fabric_bytes or 0) / self.time_ns if self.time_ns else None
 
     @property
     def components(self) -> dict[str, str]:
@@ -54,7 +62,14 @@ class Measurement:
 
     def to_json(self) -> dict[str, Any]:
         choices = [choice._asdict() for choice in self.choices]
-        return {**attrs.asdict(self, recurse=False), "components": self.components, "choices": choices}
+        return {
+            **attrs.asdict(self, recurse=False),
+            "components": self.components,
+            "choices": choices,
+            "throughput_gbps": self.throughput_gbps,
+            "rails": [load._asdict() for load in self.rails],
+            "bottleneck": self.bottleneck and self.bottleneck._asdict(),
+        }
 
 
 def _components_by_level(choices: Sequence[Choice]) -> dict[str, str]:

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 
 from emu.base.text import counted, duration
 from emu.jobs.traffic import PatternRun
+from emu.report.job import bottleneck_text, change, failure_facts, print_rails
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 from emu.scenario.traffic.result import TrafficResult
 
 
 def print_traffic(run: PatternRun) -> None:
-    traffic = run.traffic
-    print_facts([*_facts(traffic, run.engine), ("Trace", f"{run.trace_digest} (seed {run.seed})")])
+    traffic, before = run.traffic, run.what_if.before if run.what_if else None
+    facts = [*(failure_facts(run.what_if) if run.what_if else ()), *_facts(traffic, run.engine, before)]
+    print_facts([*facts, ("Trace", f"{run.trace_digest} (seed {run.seed})")])
+    print_rails(traffic.rails, before.rails if before else None)
     if traffic.busiest_links:
         print_line()
         print_table(
@@ -21,13 +24,14 @@ def print_traffic(run: PatternRun) -> None:
             ],
         )
     print_line()
-    if traffic.sound:
+    if run.sound:
         print_verdict("Sound: every message arrived once, whole and in order.", True)
     else:
-        print_verdict(f"Unsound: {'; '.join(traffic.problems)}.", False)
+        earlier = [f"before the failure, {problem}" for problem in before.problems] if before else []
+        print_verdict(f"Unsound: {'; '.join(earlier + traffic.problems)}.", False)
 
 
-def _facts(traffic: TrafficResult, engine: str) -> Iterator[tuple[str, str]]:
+def _facts(traffic: TrafficResult, engine: str, before: TrafficResult | None) -> Iterator[tuple[str, str]]:
     among = f"{counted(traffic.pairs, 'pair')} of {counted(traffic.hosts, 'host')}"
     yield "Pattern", f"{traffic.pattern} between {among}, routed by {engine}"
     yield (
@@ -39,11 +43,14 @@ def _facts(traffic: TrafficResult, engine: str) -> Iterator[tuple[str, str]]:
         "Packets",
         f"{counted(traffic.packet_hops, 'hop')}; {traffic.discards:,} dropped, {traffic.retransmits:,} retransmitted",
     )
-    yield (
-        "Throughput",
-        f"{traffic.throughput_gbps:,.1f} Gbit/s in all, {traffic.link_rate_share:.1%} of the link rate, "
-        f"for {duration(traffic.time_ns)}",
-    )
+    if before is None:
+        yield "Throughput", _throughput(traffic)
+        yield "Bottleneck", bottleneck_text(traffic.bottleneck)
+    else:
+        yield "Throughput", f"before: {_throughput(before)}"
+        yield "", f"after:  {_throughput(traffic)} ({change(before.throughput_gbps, traffic.throughput_gbps)})"
+        yield "Bottleneck", f"before: {bottleneck_text(before.bottleneck)}"
+        yield "", f"after:  {bottleneck_text(traffic.bottleneck)}"
     if traffic.latency_ns:
         yield "Latency", ", ".join(f"{name} {duration(time_ns)}" for name, time_ns in traffic.latency_ns.items())
     if traffic.deadlocks:
@@ -53,3 +60,8 @@ def _facts(traffic: TrafficResult, engine: str) -> Iterator[tuple[str, str]]:
             f"{len(traffic.deadlocks):,}; in the first, at {duration(first.time_ns)}, each link waited for the next:",
         )
         yield from (("", link.label) for link in first.links)
+
+
+def _throughput(traffic: TrafficResult) -> str:
+    share = f"{traffic.link_rate_share:.1%} of the link rate"
+    return f"{traffic.throughput_gbps:,.1f} Gbit/s in all, {share}, for {duration(traffic.time_ns)}"

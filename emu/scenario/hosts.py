@@ -15,7 +15,7 @@ from emu.network.network import Network
 from emu.scenario.journal import Journal
 from emu.wire.datagram import Datagram
 from emu.wire.path_records import PathRecord
-from emu.wire.rxd import Kind
+from emu.wire.rxd import KIND_AT, Kind
 
 _RESERVED_TAGS = 0xFFFF << 48
 _RUN_BITS, _SERIAL_BITS = 16, 32
@@ -47,6 +47,12 @@ class Host:
             for observer in self.on_close:
                 observer()
 
+    def knows_path(self, name: bytes) -> bool:
+        return int.from_bytes(name, "little") in self._paths.current
+
+    def look_up_path(self, name: bytes) -> None:
+        self._paths.resolve(int.from_bytes(name, "little"), lambda _: None)
+
     def _receive(self, datagram: Datagram) -> None:
         if datagram.queue_key == self._queue_key:
             self.rxd.handle(datagram.payload)
@@ -57,7 +63,7 @@ class Host:
         if path is None:
             self._paths.resolve(guid, functools.partial(self._send, packet, departed))
             return
-        if packet[1] in _HANDSHAKE:  # on a known path, that means that packets are not getting through
+        if packet[KIND_AT] in _HANDSHAKE:  # on a known path, that means that packets are not getting through
             self._paths.doubt(guid)
         self._send(packet, departed, path)
 

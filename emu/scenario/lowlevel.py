@@ -4,7 +4,7 @@ It is to `Subnet` what `trio.lowlevel` is to trio: the one way beneath the publi
 know how an emulation is put together. It is internal to emu, and makes no promise to users' code.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -96,10 +96,17 @@ async def judge(net: Subnet, *, ask_levels: bool) -> Judged:
     return judging.judge(emulation, insist=False)
 
 
+def usual_host_order(net: Subnet) -> Sequence[End | None]:
+    """The one that `Subnet.traffic` takes if it is given no hosts."""
+    from emu.scenario.traffic import runner
+
+    return runner.usual_host_order(net._emulation)
+
+
 async def run_traffic(
-    net: Subnet, plan: "TrafficPlan", hosts: "list[End] | None", progress: "Progress"
+    net: Subnet, plan: "TrafficPlan", hosts: Sequence[End | None], progress: "Progress"
 ) -> "TrafficResult":
-    """As `Subnet.traffic`, and it tells how far it has got."""
+    """As `Subnet.traffic`, and it tells how far it has got. None among the hosts is an empty place."""
     from emu.scenario.traffic import runner
 
     return await runner.run_traffic(net._emulation, plan, hosts, progress=progress)

@@ -14,6 +14,7 @@ VERSION = 2
 NAME_BYTES = 64
 MAX_SPANS = 4
 
+KIND_AT = 1
 BASE = struct.Struct("<BBHIQ")
 """Version, kind, flags, the receiver's address for the sender, sequence number."""
 SEGMENT = struct.Struct("<BBHIQIIQ")

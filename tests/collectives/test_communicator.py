@@ -217,3 +217,17 @@ async def test_bytes_are_a_buffer_and_a_bare_function_is_no_operation(emulator):
         assert (await world.bcast(b"ab\0")).values[-1].tolist() == [97, 98, 0]
         with pytest.raises(emu.UsageError, match="wrapped as"):
             await world.allreduce(np.ones(6), np.maximum)
+
+
+@pytest.mark.parametrize(("elements", "algorithm"), [(0, "Bruck"), (3, "Bruck"), (40, "linear"), (1024, "pairwise")])
+@pytest.mark.parametrize("hosts", [[0], [0, 1, 0, 2, 2], [0, 1, 2, 3]])
+async def test_alltoall_gives_each_rank_its_block_of_every_row(emulator, hosts, elements, algorithm):
+    async with emulator.run("torus:4") as net:
+        world = await emu.Communicator.open(net, [f"host-{number}" for number in hosts])
+        data = np.arange(world.size**2 * elements).reshape(world.size, world.size, elements)
+        result = await world.alltoall(data)
+        assert np.array_equal(result.values, data.swapaxes(0, 1))
+        assert result.choices[0].algorithm == (algorithm if world.size > 1 else "linear")
+        assert (await world.measure("alltoall", 8 * elements)).correct
+        with pytest.raises(emu.UsageError, match="a block for each"):
+            await world.alltoall(np.zeros((world.size, 9)))

@@ -12,7 +12,7 @@ from emu.base.randomness import Stream
 from emu.fabric.model import End, Fabric
 from emu.network.hardware import HOP_LATENCY_NS
 
-Pattern: TypeAlias = Literal["shift", "permutation", "all-to-all", "incast"]
+Pattern: TypeAlias = Literal["shift", "permutation", "all-to-all", "incast", "ring"]
 Stage: TypeAlias = list[tuple[End, End]]
 """Pairs of source and destination that are active together."""
 
@@ -64,8 +64,8 @@ class TrafficPlan:
             raise LimitError(f"{messages:,} messages are too many; the limit is {MAX_MESSAGES:,}")
 
     def messages_on(self, fabric: Fabric, hosts: Sequence[End], pairs: int) -> int:
-        """For each pair. A shift needs more to show what the routes can carry if the links are fast or the way long."""
-        if self.messages is not None or self.pattern != "shift":
+        """For each pair. A shift or a ring needs more to show what fast links or a long way can carry."""
+        if self.messages is not None or self.pattern not in ("shift", "ring"):
             return self.messages or _DEFAULT_MESSAGES
         links = (link for end in hosts if (link := fabric.nodes[end.guid].links.get(end.port)))
         slowest_mbps = min((link.width * link.speed for link in links), default=0)
@@ -74,7 +74,7 @@ class TrafficPlan:
         wanted = -(-stage_bytes // max(self.message_bytes, DEFAULT_MESSAGE_BYTES))
         return max(min(wanted, MAX_MESSAGES // pairs), _DEFAULT_MESSAGES)
 
-    def stages(self, order: Sequence[End | None], random: Stream) -> list[Stage]:
+    def stages(self, order: Sequence[End | None], rails: Sequence[list[End]], random: Stream) -> list[Stage]:
         """Each stage starts when the one before has ended. None is a place in the order that has no host."""
         hosts = [end for end in order if end is not None]
         self.require_fit(len(hosts), len(order))
@@ -82,9 +82,13 @@ class TrafficPlan:
             count = self._shift_count(len(order))
             distances = [-(-step * (len(order) - 1) // count) for step in range(1, count + 1)]
             stages = [stage for distance in distances if (stage := _shifted(order, distance))]
-            return stages or self.stages(hosts, random)  # each distance led from every host to an empty place
+            return stages or self.stages(hosts, rails, random)  # each distance led from every host to an empty place
         if self.pattern == "permutation":
             return [_shifted(random.shuffled(hosts), 1)]
+        if self.pattern == "ring":
+            alone = {rail[0] for rail in rails if len(rail) == 1}
+            loners = [host for host in hosts if host in alone]
+            return [[pair for ring in (*rails, loners) if len(ring) > 1 for pair in _shifted(ring, 1)]]
         if self.pattern == "incast":
             return [[(host, hosts[0]) for host in hosts[1:]]]
         return [[pair for distance in range(1, len(hosts)) for pair in _shifted(hosts, distance)]]

@@ -1,22 +1,15 @@
 """What a traffic run found."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
 from emu.base.errors import UnsoundError
 from emu.base.text import counted
 from emu.network.datapath.deadlock import Deadlock
+from emu.scenario.traffic.loads import Bottleneck, LinkLoad, RailLoad
 
 _SCHEMA = 1
-
-
-class LinkLoad(NamedTuple):
-    link: str
-    packets: int
-    bytes: int
-    utilization: float
-    wait_ns: int
 
 
 @attrs.frozen(kw_only=True)
@@ -46,6 +39,9 @@ class TrafficResult:
     link_rate_share: float
     """The payload delivered, over what the hosts' own links could carry in that time."""
     busiest_links: tuple[LinkLoad, ...]
+    bottleneck: Bottleneck | None = None
+    rails: tuple[RailLoad, ...] = ()
+    """The payload that each rail's hosts sent, over the time until the last of them was done."""
 
     @property
     def throughput_gbps(self) -> float:
@@ -87,4 +83,6 @@ class TrafficResult:
             "first_deadlock": self.deadlocks[0].to_json() if self.deadlocks else None,
             "throughput_gbps": self.throughput_gbps,
             "busiest_links": [load._asdict() for load in self.busiest_links],
+            "bottleneck": self.bottleneck and self.bottleneck._asdict(),
+            "rails": [load._asdict() for load in self.rails],
         }

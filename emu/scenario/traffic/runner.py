@@ -1,47 +1,50 @@
 """Running a pattern between hosts. The senders run inline, so that thousands of them cost no tasks."""
 
 import array
+import collections
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import attrs
+import trio
 
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.randomness import Stream
-from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, EndRef
 from emu.host.rxd.context import RxdSettings
 from emu.host.rxd.errors import EndpointClosedError, TransferError
 from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.outbound import Outcome
 from emu.kernel.core import Waiter
-from emu.network.datapath.deadlock import link_label
-from emu.network.datapath.links import PortCounters
-from emu.network.hardware import Device, DevicePort
+from emu.network.hardware import Device
 from emu.network.snapshot import working_fabric
 from emu.scenario.emulation import Emulation
 from emu.scenario.hosts import SERIAL_MASK, Host
 from emu.scenario.settling import settle
 from emu.scenario.traffic.ledger import Ledger
+from emu.scenario.traffic.loads import Loads, RailLoad, port_rate_mbps, rails_of
 from emu.scenario.traffic.patterns import TrafficPlan, host_order
-from emu.scenario.traffic.result import LinkLoad, TrafficResult
+from emu.scenario.traffic.result import TrafficResult
 
 _OUTSTANDING_BYTES = 4 << 20
 _OUTSTANDING_BYTES_IN_ALL = 256 << 20
 _RETRY_FULL_QUEUE_NS = 10_000
-_BUSIEST_LINKS = 5
+_PATH_POLL_S, _PATH_PATIENCE_NS = 1e-4, 10_000_000  # a path that takes longer is part of the time
 _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 async def run_traffic(
     emulation: Emulation,
     plan: TrafficPlan,
-    hosts: Sequence[EndRef] | None = None,
+    hosts: Sequence[EndRef | None] | None = None,
     settings: RxdSettings | None = None,
     progress: Progress = no_progress,
 ) -> TrafficResult:
-    """Faults may strike meanwhile: every send ends, and a host that comes back takes part again."""
+    """Faults may strike meanwhile: every send ends, and a host that comes back takes part again.
+
+    None among the hosts is an empty place, which keeps the distances between the others.
+    """
     await emulation.gate()
     if isinstance(hosts, str):
         raise UsageError("hosts is a list of two or more")
@@ -54,19 +57,23 @@ async def run_traffic(
         await settle(emulation)
     order: Sequence[End | None]
     if hosts is None:
-        routing = main.own.known.routing if main and main.own else None
-        order = host_order(
-            working_fabric(emulation.network).subnet(emulation.manager_at), routing.host_order if routing else ()
-        )
+        order = usual_host_order(emulation)
     else:
-        order = [emulation.network.fabric.end(ref) for ref in hosts]
-        if len(set(order)) != len(order):
+        order = [None if ref is None else emulation.network.fabric.end(ref) for ref in hosts]
+        if len(set(order) - {None}) != len(order) - order.count(None):
             raise UsageError("a host is listed twice")
     run = _Run(emulation, plan, order, settings, progress)
     try:
         return await run.to_the_end()
     finally:
         run.stop()
+
+
+def usual_host_order(emulation: Emulation) -> list[End | None]:
+    main = emulation.managers.main
+    routing = main.own.known.routing if main and main.own else None
+    subnet = working_fabric(emulation.network).subnet(emulation.manager_at)
+    return host_order(subnet, routing.host_order if routing else ())
 
 
 @attrs.define
@@ -86,7 +93,8 @@ class _Run:
         progress: Progress,
     ) -> None:
         self._emulation, self._plan, self._settings, self._progress = emulation, plan, settings, progress
-        self._stages = plan.stages(order, Stream(emulation.seed, "traffic pattern"))
+        self._rails = rails_of(emulation.network.fabric, filter(None, order))
+        self._stages = plan.stages(order, list(self._rails.values()), Stream(emulation.seed, "traffic pattern"))
         self._flows = [pair for stage in self._stages for pair in stage]
         self._names = {end: emulation.hosts.name_of(end) for end in order if end is not None}
         self._messages = plan.messages_on(emulation.network.fabric, list(self._names), len(self._flows))
@@ -98,6 +106,10 @@ class _Run:
         self._sent_ns = array.array("q", bytes(8 * len(self._flows) * self._messages))
         self._latencies_ns = array.array("q")
         self._pending = self._ended = 0
+        self._last_ended_ns: dict[End, int] = {}
+        """By sender, in the present stage."""
+        self._succeeded = collections.Counter[End]()
+        self._rail_ns = dict.fromkeys(self._rails, 0)
         self._waiter: Waiter | None = None
         self._stopped = False
         emulation.network.on_power_change.append(self._power_changed)
@@ -114,16 +126,33 @@ class _Run:
         for end in self._names:
             self._join(end)
         await self._until_done(len(self._flows), self._connect)
-        before = {port: attrs.evolve(counters) for port, counters in datapath.counters.items()}
-        start_ns, first_flow, capacity_millibits = kernel.now_ns, 0, 0
+        await self._look_up_paths()
+        loads, first_flow, capacity_millibits = Loads(self._emulation.network), 0, 0
         for stage in self._stages:
             stage_start_ns, flows = kernel.now_ns, range(first_flow, first_flow + len(stage))
             rate_mbps = min(sum(map(self._rate_mbps, set(side))) for side in zip(*stage, strict=True))
             await self._until_done(len(stage) * self._messages, functools.partial(self._start_stage, flows))
             capacity_millibits += rate_mbps * (kernel.now_ns - stage_start_ns)
             first_flow += len(stage)
-        loads = {port: _since(before.get(port), counters) for port, counters in datapath.counters.items()}
-        return self._result(kernel.now_ns - start_ns, capacity_millibits, loads, deadlocks_before)
+            for rail, ends in self._rails.items():
+                self._rail_ns[rail] += (
+                    max(self._last_ended_ns.pop(end, stage_start_ns) for end in ends) - stage_start_ns
+                )
+        loads.stop()
+        return self._result(capacity_millibits, loads, deadlocks_before)
+
+    async def _look_up_paths(self) -> None:
+        """Hosts that have met before shake no hands, but have forgotten their paths if the routes have changed."""
+        pairs = dict.fromkeys(pair for flow in self._flows for pair in (flow, flow[::-1]))
+        hosts = ((self._hosts.get(source), self._names[destination]) for source, destination in pairs)
+        unknown = [(host, name) for host, name in hosts if host and not host.rxd.closed and not host.knows_path(name)]
+        deadline_ns = self._emulation.kernel.now_ns + _PATH_PATIENCE_NS
+        for host, name in unknown:
+            host.look_up_path(name)
+        while unknown and self._emulation.kernel.now_ns < deadline_ns:
+            await trio.sleep(_PATH_POLL_S)
+            await self._emulation.gate()
+            unknown = [(host, name) for host, name in unknown if not host.knows_path(name)]
 
     async def _until_done(self, count: int, start: Callable[[], None]) -> None:
         self._pending, self._waiter = count, Waiter(self._emulation.kernel, "the traffic to end", patient=True)
@@ -200,6 +229,9 @@ class _Run:
 
     def _end_send(self, serial: int, succeeded: bool) -> None:
         self._ledger.complete(serial, succeeded)
+        source = self._flows[serial // self._messages][0]
+        self._succeeded[source] += succeeded
+        self._last_ended_ns[source] = self._emulation.kernel.now_ns
         self._ended += 1
         self._progress("sending", self._ended, len(self._sent_ns))
         self._one_done()
@@ -214,11 +246,14 @@ class _Run:
 
     def _rate_mbps(self, end: End) -> int:
         device = self._emulation.network.devices.get(end.guid)
-        return _port_rate_mbps(device.ports[end.port]) if device else 0
+        return port_rate_mbps(device.ports[end.port]) if device else 0
 
-    def _result(
-        self, time_ns: int, capacity_millibits: int, loads: dict[DevicePort, PortCounters], deadlocks_before: int
-    ) -> TrafficResult:
+    def _rail_load(self, rail: str) -> RailLoad:
+        ends = self._rails[rail]
+        bits = 8 * self._plan.message_bytes * sum(self._succeeded[end] for end in ends)
+        return RailLoad(rail, len(ends), bits / (self._rail_ns[rail] or 1))
+
+    def _result(self, capacity_millibits: int, loads: Loads, deadlocks_before: int) -> TrafficResult:
         ledger, latencies = self._ledger, sorted(self._latencies_ns)
         ranks = {name: (len(latencies) * percent - 1) // 100 for name, percent in _PERCENTILES.items() if latencies}
         return TrafficResult(
@@ -234,39 +269,13 @@ class _Run:
             out_of_order=ledger.out_of_order,
             damaged=ledger.damaged,
             retransmits=sum(host.rxd.statistics().retransmits - before for host, _, before in self._joined),
-            discards=sum(load.discards + load.receive_errors + load.relay_errors for load in loads.values()),
-            packet_hops=sum(load.packets_sent for load in loads.values()),
+            discards=sum(load.discards + load.receive_errors + load.relay_errors for load in loads.by_port.values()),
+            packet_hops=sum(load.packets_sent for load in loads.by_port.values()),
             deadlocks=tuple(self._emulation.network.datapath.deadlocks[deadlocks_before:]),
-            time_ns=time_ns,
+            time_ns=loads.time_ns,
             latency_ns={name: latencies[rank] for name, rank in ranks.items()},
             link_rate_share=8000 * ledger.delivered * self._plan.message_bytes / (capacity_millibits or 1),
-            busiest_links=_busiest(loads, time_ns, distinct_labels(self._emulation.network.fabric.nodes.values())),
+            busiest_links=loads.busiest_links(),
+            bottleneck=loads.bottleneck(),
+            rails=tuple(map(self._rail_load, self._rails)),
         )
-
-
-def _port_rate_mbps(port: DevicePort) -> int:
-    return port.wire.width * port.wire.speed if port.wire else 0
-
-
-def _since(before: PortCounters | None, now: PortCounters) -> PortCounters:
-    """A node that has lost power has counted from 0 again."""
-    pairs = list(zip(attrs.astuple(before or PortCounters()), attrs.astuple(now), strict=True))
-    return now if any(new < old for old, new in pairs) else PortCounters(*(new - old for old, new in pairs))
-
-
-def _busiest(loads: dict[DevicePort, PortCounters], time_ns: int, labels: dict[int, str]) -> tuple[LinkLoad, ...]:
-    shares = {
-        port: 8000 * load.bytes_sent / (_port_rate_mbps(port) * time_ns)
-        for port, load in loads.items()
-        if load.bytes_sent and port.wire and time_ns
-    }
-    return tuple(
-        LinkLoad(
-            link_label(port, labels),
-            loads[port].packets_sent,
-            loads[port].bytes_sent,
-            shares[port],
-            loads[port].wait_ns,
-        )
-        for port in sorted(shares, key=lambda port: (-shares[port], port.end))[:_BUSIEST_LINKS]
-    )

@@ -1,0 +1,107 @@
+"""What the links carried during a job, from the ports' counters."""
+
+import collections
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import attrs
+
+from emu.fabric.labels import distinct_labels
+from emu.fabric.model import End, Fabric
+from emu.fabric.names import machine_and_adapter
+from emu.network.datapath.deadlock import link_label
+from emu.network.datapath.links import PortCounters
+from emu.network.hardware import DevicePort
+from emu.network.network import Network
+
+_BUSIEST_LINKS = 5
+_CLEARLY_BUSIER = 1.1
+
+
+class LinkLoad(NamedTuple):
+    link: str
+    packets: int
+    bytes: int
+    utilization: float
+    wait_ns: int
+
+
+class Bottleneck(NamedTuple):
+    link: str
+    utilization: float
+    between_switches: bool
+    """False if no such link was clearly busier than a host's own, so that better routes would gain little."""
+
+
+class RailLoad(NamedTuple):
+    rail: str
+    hosts: int
+    throughput_gbps: float
+
+
+def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
+    """A rail is the adapters with one name in their machines, such as `HCA-3`. Other hosts share one with no name."""
+    rails = collections.defaultdict(list)
+    for end in ends:
+        adapter = machine_and_adapter(fabric.nodes[end.guid].name)[1] if end.guid in fabric.nodes else ""
+        rails[adapter if end.port == 1 or not adapter else f"{adapter}:{end.port}"].append(end)
+    return dict(sorted(rails.items(), key=lambda item: (len(item[0]), item[0])))
+
+
+def port_rate_mbps(port: DevicePort) -> int:
+    return port.wire.width * port.wire.speed if port.wire else 0
+
+
+class Loads:
+    """Counts from when it is made until `stop`."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._start_ns = network, network.kernel.now_ns
+        self.by_port = {port: attrs.evolve(counters) for port, counters in network.datapath.counters.items()}
+        self.time_ns = 0
+        self._ranked: list[tuple[DevicePort, float]] = []
+
+    def stop(self) -> None:
+        network, before = self._network, self.by_port
+        self.by_port = {port: _since(before.get(port), now) for port, now in network.datapath.counters.items()}
+        self.time_ns = network.kernel.now_ns - self._start_ns
+        shares = (
+            (port, 8000 * load.bytes_sent / (port_rate_mbps(port) * self.time_ns))
+            for port, load in self.by_port.items()
+            if load.bytes_sent and port.wire and self.time_ns
+        )
+        self._ranked = sorted(shares, key=lambda each: (-each[1], each[0].end))
+
+    def busiest_links(self) -> tuple[LinkLoad, ...]:
+        labels = distinct_labels(self._network.fabric.nodes.values())
+        loads = ((port, share, self.by_port[port]) for port, share in self._ranked[:_BUSIEST_LINKS])
+        return tuple(
+            LinkLoad(link_label(port, labels), load.packets_sent, load.bytes_sent, share, load.wait_ns)
+            for port, share, load in loads
+        )
+
+    def bottleneck(self) -> Bottleneck | None:
+        if not self._ranked:
+            return None
+        top = self._ranked[0]
+        edge = next((each for each in self._ranked if not _joins_switches(each[0])), top)
+        port, share = top if top[1] > _CLEARLY_BUSIER * edge[1] else edge
+        return Bottleneck(link_label(port, {}), share, _joins_switches(port))
+
+    def sent_by_rail(self, ends: Iterable[End]) -> tuple[RailLoad, ...]:
+        """With headers and resends."""
+        sent = collections.Counter({port.end: load.bytes_sent for port, load in self.by_port.items()})
+        return tuple(
+            RailLoad(rail, len(own), 8 * sum(sent[end] for end in own) / (self.time_ns or 1))
+            for rail, own in rails_of(self._network.fabric, ends).items()
+        )
+
+
+def _joins_switches(port: DevicePort) -> bool:
+    return port.wire is not None and port.wire.a.device.is_switch and port.wire.b.device.is_switch
+
+
+def _since(before: PortCounters | None, now: PortCounters) -> PortCounters:
+    """A node that has lost power has counted from 0 again."""
+    pairs = list(zip(attrs.astuple(before or PortCounters()), attrs.astuple(now), strict=True))
+    return now if any(new < old for old, new in pairs) else PortCounters(*(new - old for old, new in pairs))

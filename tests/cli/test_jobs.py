@@ -1,0 +1,82 @@
+"""What a failure does to a job: `--nodes`, `--cut` and `--fail` of `traffic` and `collective`."""
+
+import pytest
+
+RAILS = "rails:machines=4,rails=2,group=2,spines=2"
+RING = ("traffic", RAILS, "--pattern", "ring")
+TREE = "fattree:radix=4,levels=2"
+
+
+def test_a_ring_runs_along_each_rail_of_the_machines_in_a_hostlist(cli):
+    within_a_leaf = cli(*RING, "--nodes", "node-[0-1]", "--json").json
+    assert (within_a_leaf["hosts"], within_a_leaf["pairs"], within_a_leaf["what_if"]) == (4, 4, None)
+    assert [(rail["rail"], rail["hosts"]) for rail in within_a_leaf["rails"]] == [("HCA-1", 2), ("HCA-2", 2)]
+    assert not any("spine" in load["link"] for load in within_a_leaf["busiest_links"])
+    total = sum(rail["throughput_gbps"] for rail in within_a_leaf["rails"])
+    assert total == pytest.approx(within_a_leaf["throughput_gbps"], rel=0.01) and within_a_leaf["link_rate_share"] > 0.9
+
+
+def test_hosts_without_rails_make_one_ring(cli):
+    ring = cli("traffic", TREE, "--pattern", "ring", "--json").json
+    assert (ring["pairs"], ring["sound"], len(ring["rails"])) == (8, True, 1)
+
+
+def test_a_cut_halves_one_rail_and_is_the_bottleneck(cli):
+    hosts = [word for machine in (0, 2, 1, 3) for rail in (1, 2) for word in ("--host", f"node-{machine} HCA-{rail}")]
+    arguments = (*RING, *hosts, "--cut", "leaf-0-1:3")
+    after, text = cli(*arguments, "--json").json, cli(*arguments).out
+    before = after["what_if"]["before"]
+    kept = [
+        new["throughput_gbps"] / old["throughput_gbps"]
+        for old, new in zip(before["rails"], after["rails"], strict=True)
+    ]
+    assert sorted(kept) == pytest.approx([0.5, 1], abs=0.08) and after["sound"]
+    assert not before["bottleneck"]["between_switches"] and after["bottleneck"]["between_switches"]
+    assert "spine-1" in after["bottleneck"]["link"] and after["bottleneck"]["link"] in text
+    assert all(word in text for word in ("Gbit/s before", "HCA-2", "leaf-0-1:3 <-> "))
+
+
+def test_a_failure_that_the_job_does_not_touch_changes_nothing(cli):
+    after = cli(*RING, "--nodes", "node-[0-1]", "--fail", "spine-0", "--json").json
+    assert after["time_ns"] == after["what_if"]["before"]["time_ns"] and after["what_if"]["failed"] == ["spine-0"]
+
+
+@pytest.mark.parametrize("job", [("traffic", TREE), ("collective", TREE, "allgather")])
+def test_the_job_goes_on_without_the_hosts_that_are_cut_off_even_the_managers(cli, job):
+    done = cli(*job, "--fail", "leaf-0", "--json")
+    after, what_if = done.json, done.json["what_if"]
+    assert (done.status, what_if["before"]["hosts"], after["hosts"]) == (0, 8, 6)
+    assert what_if["hosts_cut_off"] == ["host-0", "host-1"] and "took over" in done.err
+
+
+def test_a_collective_is_timed_before_and_after(cli):
+    arguments = ("collective", RAILS, "all-to-all", "--nodes", "node-[0-3]", "--ranks-per-host", 1, "--bytes", 65536)
+    after, text = cli(*arguments, "--fail", "spine-1", "--json").json, cli(*arguments, "--fail", "spine-1").out
+    before = after["what_if"]["before"]
+    assert (after["collective"], after["correct"], after["fabric_bytes"]) == ("alltoall", True, 8 * 7 * 65536)
+    assert after["time_ns"] > 1.2 * before["time_ns"] and after["bottleneck"]["between_switches"]
+    assert [rail["rail"] for rail in after["rails"]] == ["HCA-1", "HCA-2"] and "Gbit/s after" in text
+    assert "before, us" in cli(*arguments, "--bytes", 8, "--fail", "spine-1").out
+
+
+@pytest.mark.parametrize("job", [RING, ("collective", RAILS, "bcast", "--root", 3)])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--nodes", "node-[0-9]"], "lacks 6 machines"),
+        (["--fail", "spine-9"], "spine-9"),
+        (["--nodes", "node-0", "--fail", "leaf-0-1"], "too few to run it"),
+    ],
+)
+def test_a_job_that_cannot_run_gets_one_message(cli, job, arguments, message):
+    done = cli(*job, *arguments)
+    assert (done.status, done.out) == (2, "") and message in done.err
+
+
+def test_a_visit_to_a_production_pod(cli, corpus):
+    nodes, pod = "b05-p1-dgx-05-c[01-02],b08-p1-dgx-08-c[01,04]", corpus / "real/ndr-pod.net.gz"
+    done = cli("traffic", pod, "--pattern", "ring", "--nodes", nodes, "--fail", "A10-P1-IBSPINE-04", "--json")
+    after, before = done.json, done.json["what_if"]["before"]
+    assert done.status == 0 and after["what_if"]["failed"] == ["A10-P1-IBSPINE-04"]
+    assert len(after["rails"]) == len(before["rails"]) == 4 and after["delivered"] == before["delivered"] > 0
+    assert "b08-p1-dgx-08-c01 is on other rails than its neighbours" in done.err
