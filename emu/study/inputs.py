@@ -106,7 +106,7 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
         flags["origin"] = subject.name_of(routing.origin)
     if setup.manager_at != setup.fabric.default_manager_port():
         flags["manager_at"] = f"{subject.name_of(setup.manager_at.guid)}:{setup.manager_at.port}"
-    return attrs.evolve(subject, flags=subject._flags | flags)
+    return attrs.evolve(subject, flags=subject.flags | flags)
 
 
 def as_resolved(options: Options, setup: Setup) -> Options:

@@ -49,7 +49,7 @@ async def test_every_host_takes_part_once_whatever_the_engine(emulator, engine):
 
 def test_a_shift_that_meets_only_empty_places_closes_the_gaps():
     a, b = emu.End(1, 1), emu.End(2, 1)
-    assert TrafficPlan(shifts=1).stages([a, None, b, None], Stream(0, "test")) == [[(a, b), (b, a)]]
+    assert TrafficPlan(shifts=1).stages([a, None, b, None], [], Stream(0, "test")) == [[(a, b), (b, a)]]
 
 
 async def test_incast_fills_the_one_link(emulator):
@@ -149,3 +149,9 @@ async def test_routers_and_aggregation_nodes_take_no_part(emulator, engine):
     async with emulator.run(fabric, engine=engine) as net:
         result = await net.traffic("shift", message_bytes=100, messages=1)
         assert (result.hosts, result.delivered, net.counters("host-3").packets_sent) == (6, 30, 0)
+
+
+def test_adapters_that_are_alone_on_their_rails_make_a_ring_together():
+    a, b, c, d = (emu.End(guid, 1) for guid in range(1, 5))
+    [stage] = TrafficPlan("ring").stages([a, b, c, d], [[a, c], [b], [d]], Stream(0, "test"))
+    assert stage == [(a, c), (c, a), (b, d), (d, b)]

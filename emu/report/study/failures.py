@@ -39,7 +39,7 @@ class FailureView(StudyView[FailureStudy]):
         if costliest is not worst and costliest not in self._worst_by_kind().values():
             yield f"The most bandwidth goes with {costliest.name}: {_effect(costliest)}."
         yield from self._healing(measured)
-        if len(study.rows) < study.possible:
+        if study.finished and len(study.rows) < study.possible:
             total = f"{study.possible:,}" if study.possible < 10**15 else "countless"
             yield f"This is a sample: {len(study.rows):,} of the {total} possible failures."
 
