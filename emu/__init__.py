@@ -48,6 +48,7 @@ if TYPE_CHECKING:
         TruncatedError,
     )
     from emu.jobs.compare import compare
+    from emu.jobs.explain import explain
     from emu.jobs.run import run
     from emu.mad.port import Port
     from emu.network.rules import Packet
@@ -130,6 +131,7 @@ __all__ = [
     "check",
     "compare",
     "diff",
+    "explain",
     "fat_tree",
     "from_networkx",
     "hosts_in",
@@ -181,6 +183,7 @@ _NAMES_BY_MODULE = {
     "jobs.compare": ("compare",),
     "scenario.emulator": ("Emulator",),
     "scenario.endpoint": ("Endpoint", "Message", "Region"),
+    "jobs.explain": ("explain",),
     "jobs.run": ("run",),
     "scenario.recovery": ("Recovery",),
     "scenario.result": ("Result",),

@@ -11,6 +11,7 @@ save_plots serving study_failures study_order study_origin to_networkx torus tra
 hosts_in machines
 load_study
 Port RequestError SwitchAgent
+explain
 """
 
 

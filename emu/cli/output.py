@@ -49,6 +49,7 @@ def check_outputs(source: str, *paths: str | None) -> None:
     """Before any work is done: no output may lack a name, or take the place of an input or of another output."""
     given = click.get_current_context().params
     inputs = [source, *filter(None, map(given.get, _INPUT_OPTIONS))]
+    inputs += [*given.get("switch_orders", ()), *given.get("discovery_orders", ())]
     taken: set[str] = set()
     for path in (output_path(path) for path in paths if path is not None):
         if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 (Path raises on a long name)

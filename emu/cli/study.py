@@ -1,8 +1,10 @@
-"""`emu study order`, `failures`, `origin` and `show`."""
+"""`emu study order`, `failures`, `origin`, `why` and `show`."""
 
+import os
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import click
 
@@ -17,22 +19,29 @@ from emu.cli.options import (
     type_of,
 )
 from emu.cli.output import check_outputs, json_option, print_json, print_warnings
-from emu.report.terminal import progress_bar
-from emu.scenario.options import OPTIONS
+from emu.manager.settings import SwitchOrder
+from emu.report.terminal import print_line, progress_bar
+from emu.scenario.options import OPTIONS, ORDER_OPTIONS
 
 if TYPE_CHECKING:
     from emu.study.base import Study
 
 _REPORT_NAME = "report.html"
-_VARIED = {"engine": "engines", "mesh": "meshes", "max_smps": "windows", "switch_order": "switch_orders"}
+_VARIED = {
+    "engine": "engines", "mesh": "meshes", "max_smps": "windows", "switch_order": "switch_orders",
+    "discovery": "discoveries", "jitter": "jitters", "climb": "climbs", "discovery_order": "discovery_orders",
+}  # fmt: skip
 """The options of which `study order` takes lists, with its keyword for each."""
 
 
-def _several(*names: str, of: "click.ParamType[Any]", metavar: str, help: str) -> Callable[[Any], Any]:
+def _several(
+    *names: str, of: "click.ParamType[Any]", metavar: str, help: str, is_one: Callable[[str], bool] = lambda text: False
+) -> Callable[[Any], Any]:
     """An option that takes a list, with commas or by being repeated."""
 
     def split(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:
-        return [of.convert(item.strip(), option, context) for text in given for item in text.split(",")]
+        items = (item for text in given for item in ([text] if is_one(text) else text.split(",")))
+        return [of.convert(item.strip(), option, context) for item in items]
 
     return click.option(*names, multiple=True, callback=split, metavar=f"{metavar},...", help=help)
 
@@ -41,9 +50,17 @@ def _several_of(name: str, keyword: str) -> Callable[[Any], Any]:
     option = OPTIONS[name]
     metavar, text = (
         "|".join(option.choices) or option.metavar or name.upper(),
-        f"{option.help}  [default: {option.default}]",
+        option.help + f"  [default: {option.default}]" * (option.default is not None),
     )
-    return _several(*flags_of(name), keyword, of=type_of(name), metavar=metavar, help=text)
+
+    def is_one(given: str) -> bool:
+        """A file may have a comma in its name, and names of switches make one list."""
+        choices = (os.path.exists(item) or item.strip() in get_args(SwitchOrder) for item in given.split(","))  # noqa: PTH110
+        return name in ORDER_OPTIONS and not any(choices)
+
+    return _several(
+        *flags_of(name), keyword, of=type_of(name), metavar=metavar.removesuffix("|NAME,..."), help=text, is_one=is_one
+    )
 
 
 _report_options = combined(
@@ -72,15 +89,18 @@ def command() -> None:
 @command.command("order")
 @click.argument("fabric")
 @click.option(
-    "--seeds", type=click.IntRange(1), default=100, metavar="N", help="Seeds to run, from --seed on.  [default: 100]"
-)
+    "--seeds", type=click.IntRange(1), metavar="N",
+    help="Runs for each setting, from --seed on.  [default: 100; at most 10,000 with --exhaustive]",
+)  # fmt: skip
+@click.option("--exhaustive", is_flag=True, help="Run each discovery order that some timing of replies can give.")
+@click.option("--search", type=click.Choice(["worst", "best"]), help="Spend the runs on a search for that order.")
 @combined(*(_several_of(name, keyword) for name, keyword in _VARIED.items()))
 @run_options_but(*_VARIED)
 @_study_options
 def order(**options: Any) -> int:
     """Does the order of replies change the routing?
 
-    Runs each seed on FABRIC with every combination of the engines, mesh modes, windows and switch orders given.
+    Runs each seed on FABRIC with every combination of the options that are given as lists.
     """
     from emu.study.order import study_order
 
@@ -126,6 +146,40 @@ def origin(**options: Any) -> int:
     from emu.study.origin import study_origin
 
     return _run_study(study_origin, **options)
+
+
+@command.command("why")
+@click.argument("fabric")
+@click.argument("first")
+@click.argument("second")
+@run_options
+@seed_option
+@json_option
+def why(fabric: str, first: str, second: str, as_json: bool, **options: Any) -> int:
+    """Why do two runs on FABRIC differ?
+
+    FIRST and SECOND are each a seed, or an order as for --discovery-order. It tells where the orders part, what differs
+    in tables and SLs, and which pair of switches forced an extra lane.
+    """
+    from emu.jobs.explain import explain
+    from emu.jobs.run import run
+    from emu.scenario.setup import as_fabric
+
+    loaded, results = as_fabric(fabric), []
+    with progress_bar() as progress:
+        for word in (first, second):
+            own: dict[str, Any] = (
+                {"seed": int(word)} if re.fullmatch("-?[0-9]{1,40}", word) else {"discovery_order": word}
+            )
+            results.append(run(loaded, progress=progress, **options | own))
+    explanation = explain(*results)
+    print_warnings(dict.fromkeys(warning for result in results for warning in result.warnings))
+    if as_json:
+        print_json(explanation.to_json())
+    else:
+        for sentence in explanation.sentences:
+            print_line(sentence)
+    return 0 if all(result.sound for result in results) else 1
 
 
 @command.command("show")

@@ -12,7 +12,7 @@ import attrs
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_PORTS
-from emu.base.text import first_few
+from emu.base.text import DrawsItself, first_few
 from emu.fabric import references
 from emu.fabric.names import machine_and_adapter, short_name
 
@@ -132,7 +132,7 @@ def guid_order(guid: int) -> bytes:
 
 
 @attrs.define(repr=False)
-class Fabric:
+class Fabric(DrawsItself):
     """Nodes by GUID. Their order is the order of the file, or of the manager's switch list."""
 
     nodes: dict[int, Node] = attrs.Factory(dict)

@@ -18,7 +18,7 @@ from emu.routing.contract import Engine, Routing
 from emu.routing.registry import engine_name, route
 from emu.scenario.options import RoutingKeywords, refuse_unknown
 from emu.scenario.setup import FabricSource, as_engine, as_fabric, as_seed, require_lists, resolve_routing
-from emu.verify.changes import entries_differing
+from emu.verify.changes import entries_differing, levels_differing
 from emu.verify.checker import check
 from emu.verify.load import DEFAULT_SAMPLES, measure_bandwidth, shift_congestion
 from emu.verify.verdict import Verdict
@@ -56,6 +56,8 @@ class Scored:
     """Where the engine gave an order of the hosts, and they are not too many."""
     entries_differing: int
     """From the first routing."""
+    levels_differing: int
+    """The host pairs whose SL is not as in the first routing."""
     warnings: list[str]
 
     def to_json(self) -> dict[str, Any]:
@@ -69,6 +71,7 @@ class Scored:
             "bandwidth_gbps": round(self.bandwidth_gbps, 1),
             "shift_congestion": self.shift_congestion,
             "entries_differing": self.entries_differing,
+            "levels_differing": self.levels_differing,
             "warnings": self.warnings,
         }
 
@@ -169,5 +172,6 @@ class _Scorer:
             bandwidth_gbps=bandwidth.total_gbps,
             shift_congestion=shift_congestion(subnet, tables, order) if 0 < len(order) <= _MOST_SHIFTS else None,
             entries_differing=entries_differing(subnet, self.first, tables),
+            levels_differing=levels_differing(subnet, self.first, tables),
             warnings=[text for text in warnings_of(routing, verdict) if text not in verdict.rate_warnings],
         )

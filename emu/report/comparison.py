@@ -6,7 +6,7 @@ from emu.report.verdict import verdict_word
 
 _HEADER = (
     "Routing", "Result", "Lanes", "Mean hops", "Detours", "Busiest link", "Bandwidth", "Gbit/s", "Shift",
-    "Entries differ",
+    "Entries differ", "SLs differ",
 )  # fmt: skip
 
 
@@ -32,6 +32,7 @@ def _cells(row: Scored | Refused) -> list[object]:
         row.bandwidth_gbps,
         row.shift_congestion,
         row.entries_differing,
+        row.levels_differing,
     ]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import attrs
 
 from emu.base.version import VERSION
-from emu.report.graphics.picture import Picture, escaped, svg
+from emu.report.graphics.picture import ANIMATION, Picture, escaped, svg
 from emu.report.terminal import cell_text
 
 _STYLE = """
@@ -100,7 +100,7 @@ def html_of(page: Page) -> Iterator[str]:
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width,initial-scale=1"><link rel="icon" href="data:,">\n'
-        f"<title>{escaped(page.title)}</title><style>{_STYLE}</style></head><body><main>\n"
+        f"<title>{escaped(page.title)}</title><style>{_STYLE}{ANIMATION}</style></head><body><main>\n"
         f"<header><h1>{escaped(page.title)}</h1><p>{escaped(page.subject)}</p></header>\n"
         f'<section class="answer{"" if page.good else " bad"}"><p>{escaped(page.answer[0])}</p>'
         f"{_list(page.answer[1:])}</section>\n"
@@ -112,7 +112,7 @@ def html_of(page: Page) -> Iterator[str]:
         yield f'<p class="note">{escaped(section.note)}</p>\n' * bool(section.note)
         block = section.block
         yield from (
-            _table(block)
+            table_html(block)
             if isinstance(block, Table)
             else _facts(block)
             if isinstance(block, Facts)
@@ -130,7 +130,7 @@ def _list(items: Iterable[str]) -> str:
     return text and f"<ul>{text}</ul>"
 
 
-def _table(table: Table) -> Iterator[str]:
+def table_html(table: Table) -> Iterator[str]:
     columns = zip(*table.rows, strict=True)
     styles = [' class="n"' * all(_FIGURE.fullmatch(cell_text(value)) for value in column) for column in columns]
 
@@ -157,6 +157,6 @@ def _plots(plots: Plots, group: int) -> Iterator[str]:
             yield f'<input type="radio" name="tabs{group}" id="tab{group}-{at}"{" checked" * (at == 0)}>'
             yield f'<label for="tab{group}-{at}">{escaped(picture.title)}</label>'
         yield '<div class="wide">'
-        yield from svg(picture)
+        yield from svg(picture, animated=len(plots.pictures) > 1 and at > 0)  # it plays when its tab is chosen
         yield "</div>"
     yield "</div>"

@@ -50,7 +50,9 @@ def _drawings(result: Result) -> Iterator[Section]:
     loop = [channel.sender for channel in verdict.credit_loop or ()]
     pictures = {
         "load": draw_fabric("By load", fabric, layout, cables=load, broken=broken, loop=loop),
-        "discovery-order": discovery_drawing("By discovery order", fabric, layout, result.discovery_order),
+        "discovery-order": discovery_drawing(
+            "As discovery spread", fabric, layout, result.discovery_order, result.found_from
+        ),
     }
     note = f"A line is coloured for its busier direction. {drawing_note(layout)}"
     yield Section(f"The {layout.shape}", note, Plots(pictures))

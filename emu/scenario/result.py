@@ -10,7 +10,7 @@ import numpy as np
 
 from emu.base.errors import EmuError
 from emu.base.files import PathLike, write_files
-from emu.base.text import counted, first_few
+from emu.base.text import DrawsItself, counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.manager.knowledge import Knowledge
@@ -79,12 +79,14 @@ class WhatIf:
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
-class Result:
+class Result(DrawsItself):
     seed: int
     fabric: Fabric
     """As the manager discovered it, with the LIDs that it gave."""
     discovery_order: list[int]
     """Switch GUIDs."""
+    found_from: Mapping[int, int] = attrs.Factory(dict)
+    """By switch GUID: the node behind whose port the manager found it."""
     engine: str
     routing: Routing | None
     """What the manager meant to install."""
@@ -200,6 +202,7 @@ def result_of(emulation: Emulation) -> Result:
         seed=emulation.seed,
         fabric=view,
         discovery_order=[node.guid for node in seen if node.is_switch and node.guid in view.nodes],
+        found_from={node.guid: node.entrance[0] for node in seen if node.is_switch},
         engine=known.routing.engine if known.routing else asked_for,
         routing=known.routing,
         routing_error=known.routing_error,

@@ -4,7 +4,7 @@ import abc
 import collections
 import contextlib
 import json
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import attrs
@@ -12,12 +12,12 @@ import attrs
 from emu.base.errors import LimitError
 from emu.base.events import Progress
 from emu.base.files import PathLike, output_path, write_file, write_files
-from emu.base.text import counted
+from emu.base.text import DrawsItself, counted
 from emu.base.version import VERSION
 from emu.fabric.model import Fabric
 from emu.formats.fabrics import ibnetdiscover
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
-from emu.study.ledger import SCHEMA, R, open_ledger
+from emu.study.ledger import SCHEMA, Ledger, R, open_ledger
 from emu.study.rows import csv_lines, failure_text
 from emu.study.workers.pool import check_placement, run_all
 
@@ -46,7 +46,7 @@ class Notes:
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
-class Study(abc.ABC, Generic[R]):
+class Study(DrawsItself, abc.ABC, Generic[R]):
     KIND: ClassVar[str]
 
     subject: StudyInputs
@@ -165,6 +165,48 @@ def run_rows(
     **own_notes: Any,
 ) -> tuple[list[R], int]:
     """`measure` fills in a planned row. Returns the rows in the plan's order, and how many had been saved before."""
+    with row_runner(measure, planned, subject, engines, parameters, placement, **own_notes) as runner:
+        return runner.run(planned), runner.resumed
+
+
+@attrs.define
+class RowRunner(Generic[R]):
+    """For a study that makes its rows in several rounds."""
+
+    _work: Callable[[R], R]
+    _positions: Mapping[tuple[Any, ...], int]
+    _placement: Placement
+    _ledger: Ledger[R] | None
+    _done: dict[tuple[Any, ...], R]
+    resumed: int
+
+    def run(self, planned: Sequence[R]) -> list[R]:
+        placement, done = self._placement, self._done
+        if left := [row for row in planned if row.key not in done]:
+            placement.progress("running", len(done), len(self._positions))
+            finished: Generator[tuple[R, R], None, None] = run_all(
+                self._work, left, jobs=placement.jobs, scheduler=placement.scheduler, on_lost=_failed
+            )
+            with contextlib.closing(finished):
+                for _, row in finished:
+                    if self._ledger is not None:
+                        self._ledger.add(row, self._positions[row.key])
+                    done[row.key] = row
+                    placement.progress("running", len(done), len(self._positions))
+        return [done[row.key] for row in planned]
+
+
+@contextlib.contextmanager
+def row_runner(
+    measure: Callable[[R], R],
+    planned: Sequence[R],
+    subject: StudyInputs,
+    engines: Sequence[StudiedEngine],
+    parameters: Mapping[str, Any],
+    placement: Placement,
+    **own_notes: Any,
+) -> Iterator[RowRunner[R]]:
+    """`planned` has the keys of all the rows that may be run."""
     positions = {row.key: at for at, row in enumerate(planned)}
     with contextlib.ExitStack() as cleanup:
         ledger, done = None, {}
@@ -183,20 +225,8 @@ def run_rows(
             done = {row.key: row for row in ledger.resume(parameters, attrs.asdict(notes), positions)}
             if not (done and (folder / FABRIC_FILE).exists()):
                 write_file(folder / FABRIC_FILE, ibnetdiscover.write(subject.fabric))
-        resumed = len(done)
-        if left := [row for row in planned if row.key not in done]:
-            placement.progress("running", resumed, len(planned))
-            work: Callable[[R], R] = _Work(measure, engines, frozenset(subject.warnings))
-            finished: Generator[tuple[R, R], None, None] = run_all(
-                work, left, jobs=placement.jobs, scheduler=placement.scheduler, on_lost=_failed
-            )
-            cleanup.callback(finished.close)
-            for _, row in finished:
-                if ledger is not None:
-                    ledger.add(row, positions[row.key])
-                done[row.key] = row
-                placement.progress("running", len(done), len(planned))
-    return [done[row.key] for row in planned], resumed
+        work = _Work(measure, engines, frozenset(subject.warnings))
+        yield RowRunner(work, positions, placement, ledger, done, len(done))
 
 
 @attrs.frozen

@@ -35,6 +35,7 @@ class Row:
     max_channel_routes: int | None = None
     routes_digest: str | None = None
     """Like the two before it, of the routes that would have been installed if the lanes were exceeded."""
+    trace_digest: str | None = None
     error: str | None = None
     warnings: tuple[str, ...] = ()
 
@@ -102,7 +103,8 @@ def figures_of(result: Result) -> dict[str, Any]:
     """The fields of `Row`."""
     error = result.routing_error
     warnings = tuple(text for text in result.warnings if error is None or str(error) not in text)
-    common = {"sound": result.sound, "error": error and str(error), "warnings": warnings}
+    common: dict[str, Any] = {"sound": result.sound, "error": error and str(error), "warnings": warnings}
+    common["trace_digest"] = result.statistics.trace_digest
     if isinstance(error, TooManyLanesError):
         routing = error.routing
         engine, digest = routing.engine, routing.tables.digest(routing.fabric)

@@ -77,7 +77,7 @@ def _study_from(folder: Path, header: Mapping[str, Any], rows: list[Any]) -> Stu
     engines = [_NamedEngine(*each) for each in zip(_listed(parameters["engine"]), notes.engines, strict=True)]
     match parameters["study"]:
         case "order":
-            return OrderStudy.restored(common, engines)
+            return OrderStudy.restored(common, engines, notes.own)
         case "failures":
             baseline = from_saved(Baseline, notes.own["intact"]) if "intact" in notes.own else None
             return FailureStudy.restored(common, engines[0], baseline)
@@ -129,7 +129,7 @@ def _notes_of_first_release(folder: Path, parameters: dict[str, Any], rows: list
     fabric = fabric if fabric is not None and fabric_digest(fabric) == parameters["fabric"] else None
     planned = summary.get("runs", parameters.get("samples"))
     if parameters["study"] == "order":
-        planned = parameters["seeds"] * math.prod(len(parameters.get(name, [0])) for name in Setting._fields)
+        planned = parameters["seeds"] * math.prod(len(_listed(parameters.get(name))) for name in Setting._fields)
     _sort_as_planned(rows, parameters, summary)
     identities = _listed(parameters["engine"])
     run_warnings = ["rarer warnings", *(text for row in rows for text in row.warnings)]

@@ -46,6 +46,28 @@ def entries_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
     return differing
 
 
+def levels_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
+    """The ordered pairs of host ports that have another SL, however the LIDs are numbered."""
+    if first.service_levels is None and second.service_levels is None:
+        return 0
+    guids = [node.address(port).guid for node, port in fabric.end_ports() if not node.is_switch]
+    guids = [guid for guid in guids if guid in first.lids and guid in second.lids]
+    lids = [np.array([tables.lids[guid] for guid in guids], np.intp) for tables in (first, second)]
+    differing = 0
+    for source, guid in enumerate(guids):
+        differs = _levels_from(first, guid, lids[0]) != _levels_from(second, guid, lids[1])
+        differing += int(np.count_nonzero(differs)) - int(differs[source])
+    return differing
+
+
+def _levels_from(tables: Tables, source_guid: int, lids: Indices) -> ByteArray:
+    service, levels = tables.service_levels, np.zeros(len(lids), np.uint8)
+    if service is not None and source_guid in service.rows:
+        listed = lids < service.levels.shape[1]
+        levels[listed] = service.levels[service.rows[source_guid], lids[listed]]
+    return levels
+
+
 def moved_pairs(
     fabric_before: Fabric, before: Tables, fabric_after: Fabric, after: Tables, limit: int = 100
 ) -> MovedPairs:

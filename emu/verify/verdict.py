@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.errors import UnsoundError
-from emu.base.text import counted, first_few
+from emu.base.text import DrawsItself, counted, first_few
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
 from emu.verify.imbalance import Imbalance
@@ -64,7 +64,7 @@ class ChannelLoad:
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
-class Verdict:
+class Verdict(DrawsItself):
     """Pairs are ordered pairs of cabled host ports. Hops are cables between switches."""
 
     fabric: Fabric

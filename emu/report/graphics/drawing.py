@@ -9,6 +9,7 @@ from emu.base.text import counted
 from emu.fabric.model import End, Fabric
 from emu.report.fabric import link_namer
 from emu.report.graphics.layout import Layout
+from emu.report.graphics.names import draw_names
 from emu.report.graphics.picture import INK, MUTED, PAPER, WIDTH, Box, Lines, Picture, Point, Text, fitted, text_width
 from emu.report.graphics.scales import LEGEND_WIDTH, TIDE, Scale
 
@@ -21,7 +22,8 @@ _CROWD = 1000
 _UNDER_ALL = -0.01
 _MOST_PICKED_OUT = 80
 _LEGEND_HEIGHT = 58
-_LEAST_NAME_ROOM = 44
+_TRAIL = "#2a5fa8"
+_SPREAD_S, _LONGEST_STEP_S = 6, 0.35
 
 
 class Colouring(NamedTuple, Generic[K]):
@@ -42,8 +44,12 @@ def draw_fabric(
     cables: Colouring[End] | None = None,
     broken: Collection[End] = (),
     loop: Collection[End] = (),
+    found_from: Mapping[int, int | None] | None = None,
 ) -> Picture:
-    """A line takes the highest value of its ports in `cables`. The cables at `broken` and `loop` are marked."""
+    """A line takes the highest value of its ports in `cables`. The cables at `broken` and `loop` are marked.
+
+    `found_from` lists switches in the order in which they are to appear, each with the one that a trail comes from.
+    """
     picture = Picture(title, WIDTH, layout.height + _LEGEND_HEIGHT, list(layout.labels))
     bundles = _bundles(fabric)
     working = {pair: left for pair, ends in bundles.items() if (left := [end for end in ends if end not in broken])}
@@ -58,10 +64,13 @@ def draw_fabric(
             Lines(_whole(layout, pairs), INK, 0.7 if len(bundles) > _CROWD else 1.4, dashed=True, tip="missing cable")
         )
     _draw_holes(picture, layout)
+    delays_s = _draw_trails(picture, layout, found_from or {})
     for guid in layout.places:
-        _draw_switch(picture, fabric, layout, guid, switches)
+        with picture.appearing(delays_s.get(guid)):
+            _draw_switch(picture, fabric, layout, guid, switches)
     marks = {"dashes: a missing cable": missing, "cross: a missing switch": layout.holes, "cyan: a credit loop": loop}
-    notes = [note for note, marked in marks.items() if marked]
+    notes = [note for note, marked in marks.items() if marked] + draw_names(picture, fabric, layout)
+    notes += ["blue: the cable over which a switch was found"] * any((found_from or {}).values())
     _draw_legends(picture, [colouring.scale for colouring in (switches, cables) if colouring], notes)
     return picture
 
@@ -74,10 +83,13 @@ def drawing_note(layout: Layout) -> str:
     return note
 
 
-def discovery_drawing(title: str, fabric: Fabric, layout: Layout, order: list[int]) -> Picture:
+def discovery_drawing(
+    title: str, fabric: Fabric, layout: Layout, order: list[int], found_from: Mapping[int, int] | None = None
+) -> Picture:
     places = {guid: place for place, guid in enumerate(order, 1)}
     scale = Scale.over("Place in the order of discovery", places.values(), TIDE)
-    return draw_fabric(title, fabric, layout, switches=Colouring(places, scale))
+    trails = {guid: (found_from or {}).get(guid) for guid in order if guid in layout.places}
+    return draw_fabric(title, fabric, layout, switches=Colouring(places, scale), found_from=trails)
 
 
 def heat_map(title: str, fabric: Fabric, layout: Layout, switches: Colouring[int]) -> Picture:
@@ -145,6 +157,19 @@ def _draw_cables(
         picture.add(Lines(segments, colour, thickness, opacity, tip=tip))
 
 
+def _draw_trails(picture: Picture, layout: Layout, found_from: Mapping[int, int | None]) -> dict[int, float]:
+    """Returns when each switch is to appear. Until then it is a grey dot."""
+    step_s = min(_LONGEST_STEP_S, _SPREAD_S / max(1, len(found_from)))
+    delays_s = {guid: at * step_s for at, guid in enumerate(found_from, 1)}
+    for guid, before in found_from.items():
+        if before is not None and before in layout.places:
+            with picture.appearing(delays_s[guid]):
+                picture.add(Lines(layout.cable(before, guid), _TRAIL, min(4, max(0.8, 0.16 * layout.size))))
+    for guid in found_from:
+        picture.dot(layout.places[guid], 0.3 * layout.size, _PLAIN_CABLE)
+    return delays_s
+
+
 def _draw_holes(picture: Picture, layout: Layout) -> None:
     arm = 0.4 * layout.size
     for x, y in layout.holes:
@@ -161,11 +186,6 @@ def _draw_switch(picture: Picture, fabric: Fabric, layout: Layout, guid: int, co
     picture.add(Box(x - width / 2, y - height / 2, width, height, fill, 0.2 * width, outline, tip))
     if colouring and value is not None:
         _draw_value(picture, (x, y), colouring.scale.wording(value), width, colouring.scale.ink(value))
-    if layout.name_room >= _LEAST_NAME_ROOM:
-        name = fitted(fabric.nodes[guid].label, min(160, layout.name_room), 10)
-        on_top = not layout.mesh and y == min(place[1] for place in layout.places.values())
-        middle, wide = y + (height / 2 + 9) * (-1 if on_top else 1), text_width(name, 9)
-        picture.add(Box(x - wide / 2, middle - 6, wide, 12, PAPER, 3), Text(x, middle, name, "middle", 10))
 
 
 def _draw_value(picture: Picture, centre: Point, text: str, room: float, ink: str) -> None:

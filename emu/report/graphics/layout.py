@@ -15,6 +15,10 @@ from emu.routing.engines.ftree.levels import find_levels
 from emu.routing.engines.ftree.shape import hosts_by_switch, tree_reason
 from emu.routing.engines.ftree.tree import Tree
 
+LEAST_NAME_ROOM = 44
+UPRIGHT_NAME_ROOM = 76
+
+_LEAST_UPRIGHT_SPACING = 8
 _MARGIN = 16
 _MOST_FOR_SPRINGS = 300
 _GOOD_HEIGHT = 540
@@ -44,6 +48,8 @@ class Layout:
     """Where a mesh lacks a switch."""
     missing_cables: Sequence[tuple[int, int]] = ()
     """Pairs of switch GUIDs between which the shape suggests a cable."""
+    upright_names: bool = False
+    """Whether there is room for names only if they stand on end."""
 
     def cable(self, guid: int, peer: int) -> list[tuple[Point, Point]]:
         if self.mesh is None:
@@ -140,14 +146,17 @@ def _levels(shape: str, levels: Mapping[int, int]) -> Layout:
     width = min(WIDTH - left - _MARGIN, 170 * widest)
     left += (WIDTH - left - _MARGIN - width) / 2
     rise = max(30, min(210 if widest > 24 else 150, 1.15 * _GOOD_HEIGHT / max(1, len(rows) - 1)))
+    spacing = width / widest
+    upright = _LEAST_UPRIGHT_SPACING <= spacing < LEAST_NAME_ROOM + 4
+    margin = 40 + UPRIGHT_NAME_ROOM * upright * 0.7
     places: dict[int, Point] = {}
     labels = []
     for at, (level, guids) in enumerate(reversed(rows.items())):
-        y = 40 + at * rise
+        y = margin + at * rise
         places |= {guid: (left + width * (place + 0.5) / len(guids), y) for place, guid in enumerate(guids)}
         labels.append(Text(left - 68, y, f"level {level}"))
-    spacing = width / widest
-    return Layout(shape, 84 + (len(rows) - 1) * rise, places, min(32, 0.72 * spacing), spacing - 4, labels)
+    height = 2 * margin + 4 + (len(rows) - 1) * rise
+    return Layout(shape, height, places, min(32, 0.72 * spacing), spacing - 4, labels, upright_names=upright)
 
 
 def _springs(topology: Topology) -> Layout:

@@ -1,5 +1,6 @@
 """Pictures as lists of shapes, which are drawn as SVG here and as PNG in `raster`."""
 
+import contextlib
 import html
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
@@ -15,6 +16,10 @@ INK, MUTED, FAINT, PAPER = "#1c2430", "#5d6878", "#dde2e9", "#ffffff"
 BLUE, RED = "#3470b8", "#cf3b3b"
 WIDTH = 1040
 """Of a picture that fills a page."""
+ANIMATION = (
+    "@keyframes appear{from{opacity:0}}"
+    "@media screen and (prefers-reduced-motion:no-preference){.late{animation:appear .25s backwards}}"
+)
 
 _LETTER_WIDTH = 0.58
 _MORE_FOR_A_CAPITAL = 0.13
@@ -49,6 +54,8 @@ class Text(NamedTuple):
     size: float = 12
     colour: str = MUTED
     bold: bool = False
+    upright: bool = False
+    """Read from the bottom up."""
 
 
 Shape: TypeAlias = Box | Lines | Text
@@ -62,9 +69,19 @@ class Picture:
     width: float
     height: float
     shapes: list[Shape] = attrs.Factory(list)
+    delays_s: dict[int, float] = attrs.Factory(dict)
+    """By index: the shapes that a page shows only after a while. A file shows them all."""
 
     def add(self, *shapes: Shape) -> None:
         self.shapes += shapes
+
+    @contextlib.contextmanager
+    def appearing(self, delay_s: float | None) -> Iterator[None]:
+        """For the shapes that are added inside the block."""
+        first = len(self.shapes)
+        yield
+        if delay_s is not None:
+            self.delays_s |= dict.fromkeys(range(first, len(self.shapes)), delay_s)
 
     def line(self, start: Point, end: Point, colour: str = FAINT, *, dashed: bool = False) -> None:
         self.add(Lines([(start, end)], colour, dashed=dashed))
@@ -90,15 +107,18 @@ def text_width(text: str, size: float = 12) -> float:
     return size * (len(text) * _LETTER_WIDTH + sum(map(str.isupper, text)) * _MORE_FOR_A_CAPITAL)
 
 
-def svg(picture: Picture) -> Iterator[str]:
+def svg(picture: Picture, *, animated: bool = False) -> Iterator[str]:
+    """If it is `animated`, the page must have the style ANIMATION."""
     width, height = _number(picture.width), _number(picture.height)
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
         f' role="img" aria-label="{escaped(picture.title)}" font-family="system-ui,Helvetica,Arial,sans-serif">\n'
         f'<rect width="{width}" height="{height}" fill="{PAPER}"/>\n'
     )
-    for shape in picture.shapes:
-        yield (_box(shape) if isinstance(shape, Box) else _lines(shape) if isinstance(shape, Lines) else _text(shape))
+    for at, shape in enumerate(picture.shapes):
+        text = _box(shape) if isinstance(shape, Box) else _lines(shape) if isinstance(shape, Lines) else _text(shape)
+        late = animated and at in picture.delays_s
+        yield f'<g class="late" style="animation-delay:{picture.delays_s[at]:.2f}s">{text}</g>' if late else text
     yield "</svg>\n"
 
 
@@ -118,6 +138,7 @@ def _lines(lines: Lines) -> str:
 
 def _text(text: Text) -> str:
     extras = f' text-anchor="{text.anchor}"' * (text.anchor != "start") + ' font-weight="600"' * text.bold
+    extras += f' transform="rotate(-90 {_point((text.x, text.y))})"' * text.upright
     place = f'x="{_number(text.x)}" y="{_number(text.y + 0.35 * text.size)}"'
     return f'<text {place} font-size="{_number(text.size)}" fill="{text.colour}"{extras}>{escaped(text.text)}</text>\n'
 

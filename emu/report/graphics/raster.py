@@ -46,6 +46,8 @@ def _draw(axes: Any, shape: Shape, height: int) -> None:
             size=shape.size * _TEXT_SCALE,
             color=shape.colour,
             weight="bold" if shape.bold else "normal",
+            rotation=90 * shape.upright,
+            rotation_mode="anchor",
             zorder=height,
             parse_math=False,
         )

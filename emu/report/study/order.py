@@ -1,7 +1,7 @@
 """What an order study found, in words, tables and pictures."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from emu.base.text import counted
 from emu.report.graphics.charts import Measure, Series, histograms
@@ -11,9 +11,13 @@ from emu.report.graphics.scales import Scale, number, percent
 from emu.report.page import Facts, Plots, Section, Table
 from emu.report.study.view import StudyView, span
 from emu.study.order import OrderRow, OrderStudy, Runs, Setting
-from emu.study.statistics import Share, distinct
+from emu.study.statistics import Share
 
-_NAMES = {"engine": "{}", "mesh": "mesh {}", "max_smps": "window {}", "switch_order": "{} order"}
+_NAMES = {
+    "engine": "{}", "discovery": "{} walk", "mesh": "mesh {}", "max_smps": "window {}", "jitter": "jitter {:g} s",
+    "switch_order": "{} order", "climb": "climb by {}", "given_order": "found as {}",
+}  # fmt: skip
+_OF_DISCOVERY = ("max_smps", "discovery", "jitter", "given_order")
 
 
 class OrderView(StudyView[OrderStudy]):
@@ -25,7 +29,9 @@ class OrderView(StudyView[OrderStudy]):
         if all(row.failed for row in self.study.rows):
             yield "No run gave a routing, so there is nothing to compare."
             return
-        if all(runs.distinct_discovery_orders < 2 for runs in settings.values()) and not varying:
+        if self.study.complete and not varying and not any(row.failed for row in self.study.rows):
+            yield "No, and that is proved: every order that a timing of replies can give was run."
+        elif all(runs.distinct_discovery_orders < 2 for runs in settings.values()) and not varying:
             yield "No setting saw more than one discovery order, so this study cannot tell."
         elif not varying:
             yield "No: the order of replies changed, and the routing did not."
@@ -33,19 +39,22 @@ class OrderView(StudyView[OrderStudy]):
             where = f" in {varying} of {len(settings)} settings" * (len(settings) > 1)
             yield f"Yes: the order of replies changes the routing{where}."
         for setting, runs in settings.items():
-            yield f"{self._name(setting)}: {'. '.join(self._findings(runs))}."
-        if (moved := self.study.overall.spread("switches_moved")) and moved.most:
+            yield f"{self._name(setting)}: {'. '.join(self._findings(setting, runs))}."
+        yield from self._coverage()
+        if (moved := self.study.overall.spread("switches_moved")) and moved.median:
             swapped = self.study.overall.spread("pairs_swapped")
             yield (
-                f"A typical order has {counted(int(moved.median), 'switch')} in other places than the first seed's,"
+                f"A typical order has {counted(int(moved.median), 'switch')} in other places than the plain run's,"
                 f" and {percent(swapped.median if swapped else 0)} of the pairs of switches the other way round."
             )
 
-    def _findings(self, runs: Runs) -> Iterator[str]:
+    def _findings(self, setting: Setting, runs: Runs) -> Iterator[str]:
         orders, routings = counted(runs.distinct_discovery_orders, "order"), counted(runs.distinct_routings, "routing")
         if not (lanes := runs.spread("lanes")):
             yield f"{orders} gave no routing"
             return
+        if self.study.is_complete(setting) and not any(row.failed for row in runs.rows):
+            orders = f"all {orders}" if len(runs.rows) > 1 else "the only order"
         yield f"{orders} gave {routings}, on {span(lanes)} lane{'s' * (lanes.most > 1)}"
         entries, levels = runs.spread("entries_changed"), runs.spread("levels_changed")
         if entries and entries.most:
@@ -53,9 +62,44 @@ class OrderView(StudyView[OrderStudy]):
         elif levels and levels.most:
             yield f"The paths stayed, and up to {counted(int(levels.most), 'host pair')} changed service level"
         if (exceeding := runs.exceeding_lanes).count:
-            yield f"{_share(exceeding)} exceeded the limit of {counted(self.study.subject.max_lanes, 'lane')}"
+            yield f"{self._share(exceeding)} exceeded the limit of {counted(self.study.subject.max_lanes, 'lane')}"
         if runs.unsound.count > exceeding.count:
-            yield f"{_share(runs.unsound)} ended unsound"
+            yield f"{self._share(runs.unsound)} ended unsound"
+        if (goal := self.study.search) and (row := getattr(runs, goal)).step and not row.failed:
+            figures = f"{counted(row.lanes or 0, 'lane')}, with {row.max_channel_routes:,} routes on the busiest link"
+            moved = counted(row.departures or 0, "switch")
+            yield f"The {goal} order found needs {figures}, and differs from the plain order by moving {moved}"
+        elif goal and not row.failed:
+            yield f"No order was found that is {'worse' if goal == 'worst' else 'better'} than the plain one"
+
+    def _coverage(self) -> Iterator[str]:
+        """Once for all the settings that share a walk."""
+        study, said = self.study, dict[str, list[str]]()
+        for setting, runs in study.settings.items():
+            seen, of_timings, of_cabling = study.coverage(setting)
+            text = f"The runs covered {counted(seen, 'order')}"
+            if of_timings:
+                text += f" of the {of_timings:,} that the walk and the window can give"
+                text += f" (the cabling allows {of_cabling})" * bool(of_cabling and of_cabling.value != of_timings)
+            elif of_cabling:
+                text += f" of {'the ' * of_cabling.exact}{of_cabling} that the cabling allows"
+            if study.exhaustive and not study.is_complete(setting):
+                text += ", so the study is not complete"
+                text += "; a larger --seeds goes further" * (len(runs.rows) == study.parameters["seeds"])
+            elif self._is_sample and runs.repeated_share and seen != of_timings:
+                text += f"; in {percent(runs.repeated_share)} of the runs the order was one that came up again"
+            said.setdefault(text, []).append(self._name(setting))
+        for text, names in said.items():
+            yield f"{text}." if len(said) == 1 else f"{'; '.join(names)}: {text[0].lower()}{text[1:]}."
+
+    def _share(self, share: Share) -> str:
+        """Orders that were chosen are no sample, so they have no interval."""
+        text, (low, high) = f"{share.count:,} of {counted(share.runs, 'run')}", map(percent, share.interval)
+        return text + f" ({low} to {high}, with 95% confidence)" * self._is_sample
+
+    @property
+    def _is_sample(self) -> bool:
+        return not (self.study.exhaustive or self.study.search)
 
     def table(self) -> Table:
         header = (
@@ -66,7 +110,7 @@ class OrderView(StudyView[OrderStudy]):
             "lanes",
             "busiest link",
             "entries changed",
-            "unsound (95% interval)",
+            "unsound" + " (95% interval)" * self._is_sample,
         )
         rows = [
             (
@@ -75,7 +119,8 @@ class OrderView(StudyView[OrderStudy]):
                 runs.distinct_discovery_orders,
                 runs.distinct_routings,
                 *(span(runs.spread(name), "-") for name in ("lanes", "max_channel_routes", "entries_changed")),
-                "{} ({}-{})".format(*map(percent, (runs.unsound.count / len(runs.rows), *runs.unsound.interval))),
+                percent(runs.unsound.count / len(runs.rows))
+                + " ({}-{})".format(*map(percent, runs.unsound.interval)) * self._is_sample,
             )
             for setting, runs in self.study.settings.items()
         ]
@@ -85,8 +130,12 @@ class OrderView(StudyView[OrderStudy]):
         lines = []
         for setting, runs in self.study.settings.items():
             same = runs.best.badness() == runs.worst.badness()
-            for word, row in [("any seed", runs.best)] if same else [("best", runs.best), ("worst", runs.worst)]:
-                lines.append((self.described(f"{self._name(setting)}, {word}", row), self.study.replay(row)))
+            any_run = "any seed" if self._is_sample else "any order"
+            for word, row in [(any_run, runs.best)] if same else [("best", runs.best), ("worst", runs.worst)]:
+                label = f"{self._name(setting)}, {word}" + ", unsound" * (runs.best.sound and not row.sound)
+                lines.append((self.described(label, row), self.study.short_replay(row)))
+            if not same and not runs.worst.failed:
+                lines.append((f"{self._name(setting)}, why", self.study.why(runs.best, runs.worst)))
         return lines
 
     def tiles(self) -> list[tuple[str, str]]:
@@ -103,7 +152,7 @@ class OrderView(StudyView[OrderStudy]):
         note = "Each bar counts runs. Changes are from the first seed's run with the same setting."
         yield Section("What the order does to the routing", note, self._routing_plots())
         yield Section("By setting", "A run that exceeds the lanes installs nothing, so it is unsound.", self.table())
-        yield Section("Best and worst seeds", "Each command repeats its run exactly.", Facts(self.replays(), True))
+        yield Section("Best and worst runs", "Each command repeats its run exactly.", Facts(self.replays(), True))
         if self.study.overall.values("pairs_swapped"):
             yield Section("How far the orders differ", note, self._order_plots())
         yield from self._drawings()
@@ -127,16 +176,16 @@ class OrderView(StudyView[OrderStudy]):
         return Plots({"routings": histograms("Runs by their routing", list(measures.values()), rows, "run")})
 
     def _order_plots(self) -> Plots:
-        by_window: dict[int, Runs] = {}  # nothing else has a say in discovery
+        by_walk: dict[str, Runs] = {}
         for setting, runs in self.study.settings.items():
-            by_window.setdefault(setting.max_smps, runs)
+            by_walk.setdefault(self._name(setting, _OF_DISCOVERY), runs)
         rows = [
             Series(
                 [runs.values("switches_moved"), runs.values("pairs_swapped")],
-                f"window {window}",
+                name,
                 [counted(runs.distinct_discovery_orders, "order")],
             )
-            for window, runs in by_window.items()
+            for name, runs in by_walk.items()
         ]
         measures = [Measure("Switches found in another place"), Measure("Pairs found the other way round", percent)]
         return Plots({"orders": histograms("Runs by their discovery order", measures, rows, "run")})
@@ -151,8 +200,9 @@ class OrderView(StudyView[OrderStudy]):
 
         runs = max(self.study.settings.values(), key=lambda runs: runs.worst.badness())
         pictures = {}
-        for word, row in {runs.best.seed: ("best", runs.best), runs.worst.seed: ("worst", runs.worst)}.values():
-            title = f"Seed {row.seed}" + f", the {word}" * (runs.best is not runs.worst)
+        for word, row in {runs.best.key: ("best", runs.best), runs.worst.key: ("worst", runs.worst)}.values():
+            title = f"Order {row.step}" if row.step else f"Seed {row.seed}"
+            title += f", the {word}" * (runs.best is not runs.worst)
             pictures[f"{word}-seed"] = discovery_drawing(title, fabric, layout, order_of(row))
         places = collections.defaultdict(set)
         for row in runs.rows:
@@ -164,12 +214,7 @@ class OrderView(StudyView[OrderStudy]):
         note = f"For {self._name(runs.best.setting)}. {drawing_note(layout)}"
         yield Section(f"The {layout.shape} as it was discovered", note, Plots(pictures))
 
-    def _name(self, setting: Setting) -> str:
+    def _name(self, setting: Setting, among: Sequence[str] = tuple(_NAMES)) -> str:
         """By what sets it apart from the others."""
-        varied = [name for name in _NAMES if distinct(getattr(other, name) for other in self.study.settings) > 1]
-        return ", ".join(_NAMES[name].format(getattr(setting, name)) for name in varied or ["engine"])
-
-
-def _share(share: Share) -> str:
-    low, high = map(percent, share.interval)
-    return f"{share.count:,} of {counted(share.runs, 'run')} ({low} to {high}, with 95% confidence)"
+        varied = [name for name in among if len({getattr(other, name) for other in self.study.settings}) > 1]
+        return ", ".join(_NAMES[name].format(getattr(setting, name)) for name in varied or among[:1])

@@ -1,0 +1,66 @@
+"""Which pair of switches makes a routing need one more lane."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.routing.analysis.topology import Topology
+from emu.routing.contract import Routing
+from emu.routing.lanes.fit import first_fit
+from emu.routing.lanes.turns import NO_TURN, Bundles, Dependencies, Indices, require_room
+
+_ONE_SL_BOTH_WAYS = ("lash", "dor")
+
+
+class Blame(NamedTuple):
+    switches: tuple[int, int]
+    """GUIDs."""
+    cycles: list[list[int]]
+    """For each lane: the switches along the cycle of links that the pair's paths would close in it."""
+
+
+def first_past(routing: Routing, lanes: int) -> Blame | None:
+    """Put the paths into lanes as first fit does, in the order of the switch list. The first that fits none of them."""
+    topology, tables = Topology.in_list_order(routing.fabric), routing.tables
+    in_pairs = routing.engine in _ONE_SL_BOTH_WAYS
+    targets = list({host.switch: host for host in topology.hosts}.values()) if in_pairs else topology.hosts
+    if not targets:
+        return None
+    homes, width = np.array([host.switch for host in targets]), max(s.port_count for s in topology.switches) + 1
+    rows = [tables.rows[switch.guid] for switch in topology.switches]
+    exits = np.ascontiguousarray(tables.ports[rows].T[[host.lid for host in targets]])
+    exits[exits >= width] = 0
+    dependencies = Dependencies(np.ascontiguousarray(topology.peers[:, :width]), exits, sources := np.unique(homes))
+    if not dependencies.has_cycle:
+        return None
+    require_room(topology, len(sources) * len(targets))
+    if in_pairs:
+        near, goals = np.triu_indices(len(targets), 1)
+        bundles = dependencies.bundles((starts := homes[near], goals), (homes[goals], near))
+    else:
+        starts, goals = np.tile(sources, len(targets)), np.repeat(np.arange(len(targets)), len(sources))
+        bundles = dependencies.bundles((starts, goals))
+    fits = np.array([layer.fits for layer in itertools.islice(first_fit(bundles), lanes)])
+    if fits.any(axis=0).all():
+        return None
+    culprit = int(np.argmin(fits.any(axis=0)))
+    lane_of, guids = np.argmax(fits[:, :culprit], axis=0), [switch.guid for switch in topology.switches]
+    cycles = [_cycle(bundles, np.flatnonzero(lane_of == lane), culprit) for lane in range(lanes)]
+    return Blame(
+        (guids[starts[culprit]], guids[homes[goals[culprit]]]), [[guids[at] for at in each] for each in cycles]
+    )
+
+
+def _cycle(bundles: Bundles, earlier: Indices, culprit: int) -> list[int]:
+    """The shortest through one of the culprit's turns."""
+    import networkx as nx
+
+    def edges(members: Indices) -> list[tuple[int, int]]:
+        turns = np.setdiff1d(bundles.turns[:, members], [NO_TURN])
+        return list(zip(bundles.tails[turns].tolist(), bundles.heads[turns].tolist(), strict=True))
+
+    own = edges(np.array([culprit]))
+    graph = nx.DiGraph(edges(earlier) + own)
+    ways = (nx.shortest_path(graph, head, tail) for tail, head in own if nx.has_path(graph, head, tail))
+    return [int(bundles.senders[channel]) for channel in min(ways, key=len)]

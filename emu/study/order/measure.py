@@ -1,0 +1,142 @@
+"""One run of an order study, as a worker makes it."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from emu.base.errors import EmuError
+from emu.fabric.tables import Tables
+from emu.jobs.run import run
+from emu.manager.walks import Walk
+from emu.scenario.orders.races import Race, race_of
+from emu.scenario.result import Result
+from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
+from emu.study.order.departures import departures, distance, shrunk
+from emu.study.order.runs import OrderRow, Setting
+from emu.study.order.search import attainable
+from emu.study.rows import failure_text, figures_of, intended_tables
+from emu.study.statistics import pairs_swapped
+from emu.verify.changes import entries_differing, levels_differing
+
+
+class _Plain(NamedTuple):
+    order: tuple[int, ...]
+    tables: Tables | None
+
+
+def race_in(subject: StudyInputs, setting: Setting, seed: int) -> Race:
+    return race_of(subject.fabric, subject.manager_at, Walk(setting.discovery, setting.max_smps, seed))
+
+
+def promise(row: OrderRow, goal: str) -> tuple[int, ...]:
+    """The higher, the nearer to what a search is for."""
+    return row.badness() if goal == "worst" else tuple(-figure for figure in row.badness())
+
+
+@attrs.define(slots=False)
+class Measure:
+    """Each worker makes the plain runs for itself, which is no slower than waiting for another to."""
+
+    subject: StudyInputs
+    engines: Mapping[str, StudiedEngine]
+    switch_lists: Mapping[str, tuple[int, ...]]
+    """The GUIDs in the lists that settings name, since a worker may lack the files."""
+    first_seed: int
+    goal: str = "worst"
+    _plain: dict[Setting, _Plain | None] = attrs.Factory(dict)
+
+    def changes(self, setting: Setting) -> dict[str, Any]:
+        changes: dict[str, Any] = setting._asdict() | {"engine": self.engines[setting.engine].load()}
+        changes["switch_order"] = self.switch_lists.get(setting.switch_order, setting.switch_order)
+        changes["discovery_order"] = self.switch_lists.get(changes.pop("given_order"))
+        return changes
+
+    def __call__(self, planned: OrderRow) -> OrderRow:
+        """A planned row that has `shrinking_runs` may spend so many on shrinking its order."""
+        return self._measured(planned) if planned.shrinking_runs is None else self._shrunk(planned)
+
+    def _measured(self, planned: OrderRow) -> OrderRow:
+        forced = planned.discovery_order if planned.step else None
+        result = self._run(planned.setting, planned.seed, forced)
+        order, tables = self._order_of(result), intended_tables(result)
+        if forced is not None and order[: len(forced)] != forced:
+            raise EmuError("the switches were not found in the order that was forced; a longer smp_timeout_s may help")
+        if planned.seed == self.first_seed and forced is None:
+            self._plain[planned.setting] = _Plain(order, tables)
+        row = attrs.evolve(
+            planned,
+            **figures_of(result),
+            order_digest=digest_of(result.discovery_order),
+            smps_sent=result.statistics.smps_sent,
+            discovery_order=forced or order,
+        )
+        if (plain := self._plain_run(planned.setting)) is None:
+            return row
+        if plain.tables and tables:
+            entries = entries_differing(result.fabric, plain.tables, tables)
+            levels = levels_differing(result.fabric, plain.tables, tables)
+            row = attrs.evolve(row, entries_changed=entries, levels_changed=levels)
+        departing = departures(plain.order, order)
+        return attrs.evolve(
+            row,
+            pairs_swapped=pairs_swapped(plain.order, order),
+            switches_moved=sum(a != b for a, b in itertools.zip_longest(plain.order, order)),
+            departures=len(departing),
+            departing=tuple(departing) if forced else (),
+        )
+
+    def _shrunk(self, planned: OrderRow) -> OrderRow:
+        if (plain := self._plain_run(planned.setting)) is None:
+            return attrs.evolve(self._measured(planned), shrinking_runs=0)
+        race, tried = race_in(self.subject, planned.setting, planned.seed), set[tuple[int, ...]]()
+
+        def outcome_of(order: Sequence[int]) -> OrderRow:
+            """An order on which an engine crashes is worth shrinking too."""
+            row, moved = attrs.evolve(planned, discovery_order=tuple(order)), departures(plain.order, order)
+            try:
+                return self._measured(row)
+            except (Exception, SystemExit) as error:
+                return attrs.evolve(row, error=failure_text(error), departures=len(moved), departing=tuple(moved))
+
+        kept = outcome_of(planned.discovery_order)
+
+        def attempt(wish: list[int]) -> list[int] | None:
+            nonlocal kept
+            if len(tried) == planned.shrinking_runs or not (order := attainable(race, wish)):
+                return None
+            if tuple(order) in tried or distance(plain.order, order) >= distance(plain.order, kept.discovery_order):
+                return None
+            tried.add(tuple(order))
+            if promise(row := outcome_of(order), self.goal) < promise(kept, self.goal):
+                return None
+            kept = row
+            return order
+
+        shrunk(plain.order, list(planned.discovery_order), attempt)
+        return attrs.evolve(kept, shrinking_runs=len(tried))
+
+    def _run(self, setting: Setting, seed: int, forced: Sequence[int] | None = None) -> Result:
+        changes = self.changes(setting)
+        if forced:
+            changes["discovery_order"] = [self._guids[at] for at in forced]
+        return run(self.subject.fabric, seed=seed, **self.subject.options_with(**changes))
+
+    def _plain_run(self, setting: Setting) -> _Plain | None:
+        if setting not in self._plain:
+            try:
+                result = self._run(setting, self.first_seed)
+                self._plain[setting] = _Plain(self._order_of(result), intended_tables(result))
+            except (Exception, SystemExit):  # its own row says why
+                self._plain[setting] = None
+        return self._plain[setting]
+
+    def _order_of(self, result: Result) -> tuple[int, ...]:
+        numbers = {guid: at for at, guid in enumerate(self._guids)}
+        return tuple(numbers[guid] for guid in result.discovery_order if guid in numbers)
+
+    @functools.cached_property
+    def _guids(self) -> list[int]:
+        return [switch.guid for switch in self.subject.fabric.switches]

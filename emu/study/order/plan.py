@@ -1,0 +1,189 @@
+"""Which runs an order study makes: some seeds, every order, or those that a search leads to."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar, Unpack, cast, get_args
+
+import attrs
+
+from emu.base.errors import LimitError, UsageError
+from emu.base.events import Progress, no_progress
+from emu.base.files import PathLike
+from emu.base.randomness import Stream
+from emu.manager.settings import SwitchOrder, WalkKind
+from emu.routing.contract import ClimbRule, Engine, MeshMode
+from emu.scenario.options import OPTIONS, ORDER_OPTIONS, Options, Switches
+from emu.scenario.orders.forcing import timing_or_reason
+from emu.scenario.setup import FabricSource, resolve
+from emu.study.base import Placement, RowRunner, parameters_of, require_few_enough, row_runner
+from emu.study.inputs import StudiedEngine, StudyInputs, digest_of, prepare
+from emu.study.order.measure import Measure, promise, race_in
+from emu.study.order.results import OrderStudy, by_name
+from emu.study.order.runs import OrderRow, Runs, Setting
+from emu.study.order.search import attainable, proposals
+from emu.study.order.space import listed_orders
+
+T = TypeVar("T")
+
+USUAL_SEEDS, USUAL_BUDGET = 100, 10_000
+_WORK_PER_ORDER, _LEAST_WORK = 10_000, 30_000_000
+_ROUNDS, _ROUNDS_AT_RANDOM, _SMALLEST_ROUND = 16, 3, 4
+_FEWEST_SHRINKING_RUNS = 50
+
+
+def study_order(
+    fabric: FabricSource,
+    *,
+    seeds: int | None = None,
+    seed: int = 0,
+    exhaustive: bool = False,
+    search: Literal["worst", "best"] | None = None,
+    engines: Sequence[str | Engine] = (),
+    meshes: Sequence[MeshMode] = (),
+    windows: Sequence[int] = (),
+    switch_orders: Sequence[Switches] = (),
+    discoveries: Sequence[WalkKind] = (),
+    jitters: Sequence[float] = (),
+    climbs: Sequence[ClimbRule] = (),
+    discovery_orders: Sequence[Switches] = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    out: PathLike | None = None,
+    progress: Progress = no_progress,
+    **options: Unpack[Options],
+) -> OrderStudy:
+    """Run `seeds` seeds (100), from `seed` on, with every combination of the lists.
+
+    A list that is not given holds the one value of its option. With `exhaustive`, each order that some timing gives is
+    run instead, up to `seeds` of them (10,000). With `search`, the `seeds` runs look for the worst or the best order.
+    """
+    placement = Placement(jobs, scheduler, out, progress)
+    seeds = (USUAL_BUDGET if exhaustive else USUAL_SEEDS) if seeds is None else seeds
+    if seeds < 1:
+        raise UsageError(f"seeds is from 1, not {seeds}")
+    lists: dict[str, Sequence[Any]] = {
+        "engine": engines, "mesh": meshes, "max_smps": windows, "switch_order": switch_orders, "discovery": discoveries,
+        "jitter": jitters, "climb": climbs, "discovery_order": discovery_orders,
+    }  # fmt: skip
+    axes = {name: _choices(listed, options, name) for name, listed in lists.items()}
+    _require_one_way(exhaustive, search, axes, options)
+    named = by_name(map(StudiedEngine, axes["engine"]))
+    subject = prepare(
+        fabric, cast(Options, {name: value for name, value in options.items() if name not in ORDER_OPTIONS})
+    )
+    switch_lists = _read_lists(subject, axes)
+    for jitter in axes["jitter"]:
+        OPTIONS["jitter"].check("jitter", jitter)
+    axes |= {"engine": list(named), "jitter": list(map(float, axes["jitter"]))}
+    settings = list(itertools.starmap(Setting, itertools.product(*axes.values())))
+    require_few_enough((1 if exhaustive else seeds) * len(settings))
+    measure = Measure(subject, named, switch_lists, seed, search or "worst")
+    for setting in settings:
+        subject.require_valid(**measure.changes(setting))
+        if setting.given_order is not None:
+            timing_or_reason(race_in(subject, setting, seed), switch_lists[setting.given_order])
+    axes["engine"] = [engine.identity for engine in named.values()]
+    single = {name: axes[name][0] for name in ("discovery", "jitter", "climb", "discovery_order") if not axes[name][1:]}
+    own = {"seed": seed, "seeds": seeds, "exhaustive": exhaustive, "search": search, **axes, **single}
+    parameters = parameters_of(OrderStudy.KIND, subject, **own, switch_lists=digest_of(switch_lists.values()))
+    listed_in_full: dict[Setting, int] = {}
+    if exhaustive:
+        planned = _every_order(subject, settings, seed, seeds, listed_in_full, progress)
+    else:  # seed by seed, so that the time left is right although settings differ in cost
+        numbers = [(seed, at) if search else (seed + at, 0) for at in range(seeds)]
+        planned = [OrderRow(**each._asdict(), seed=own, step=step) for own, step in numbers for each in settings]
+    notes = {
+        "settings": len(settings),
+        "listed_in_full": [[list(each), count] for each, count in listed_in_full.items()],
+    }
+    with row_runner(measure, planned, subject, list(named.values()), parameters, placement, **notes) as runner:
+        rows = _searched(runner, measure, planned[: len(settings)], seeds) if search else runner.run(planned)
+    common: dict[str, Any] = {"subject": subject, "parameters": parameters, "rows": rows, "resumed": runner.resumed}
+    return placement.written(OrderStudy(**common, engines=named, listed_in_full=listed_in_full, folder=out))
+
+
+def _choices(listed: Sequence[T], options: Mapping[str, Any], name: str) -> list[T]:
+    if isinstance(listed, str) or not isinstance(listed, Iterable):
+        raise UsageError(f"the choices of {name} are a list, even of one")
+    if listed and name in options:
+        raise UsageError(f"give {name} or a list of its choices, not both")
+    choices = list(listed) or [options.get(name, OPTIONS[name].default)]
+    return [choice for at, choice in enumerate(choices) if choice not in choices[:at]]
+
+
+def _require_one_way(exhaustive: bool, search: object, axes: Mapping[str, list[Any]], options: Options) -> None:
+    if search not in (None, "worst", "best"):
+        raise UsageError(f"search is worst or best, not {search!r}")
+    if exhaustive + (search is not None) + (axes["discovery_order"] != [None]) > 1:
+        raise UsageError("give only one of exhaustive, search and discovery_order, since each chooses the orders")
+    if (exhaustive or search) and options.get("manager", True) is not True:
+        raise UsageError("a discovery order can be forced only on emu's own manager")
+
+
+def _read_lists(subject: StudyInputs, axes: dict[str, list[Any]]) -> dict[str, tuple[int, ...]]:
+    """Puts each list of switches in `axes` as a command line gives it. Returns their GUIDs by that text."""
+    lists = {}
+    for name in ORDER_OPTIONS:
+        for at, given in enumerate(axes[name]):
+            if given is None or (name == "switch_order" and given in get_args(SwitchOrder)):
+                continue
+            setup = resolve(subject.fabric, subject.options_with(**{name: given}))
+            guids = setup.discovery_order if name == "discovery_order" else setup.settings.switch_order
+            axes[name][at] = os.fspath(given) if isinstance(given, str | os.PathLike) else subject.list_of(guids)
+            lists[axes[name][at]] = cast(tuple[int, ...], guids)
+        axes[name] = list(dict.fromkeys(axes[name]))
+    return lists
+
+
+def _every_order(
+    subject: StudyInputs, settings: list[Setting], seed: int, most: int, in_full: dict[Setting, int], progress: Progress
+) -> list[OrderRow]:
+    """`in_full` is told of each setting whose orders are all there."""
+    by_walk: dict[tuple[str, int], tuple[list[list[int]], bool]] = {}
+    planned: list[OrderRow] = []
+    for setting in settings:
+        if (walk := (setting.discovery, setting.max_smps)) not in by_walk:
+            progress("listing the orders", 0, 0)
+            work = max(_LEAST_WORK, _WORK_PER_ORDER * most)
+            by_walk[walk] = listed_orders(race_in(subject, setting, seed), most, work)
+        orders, whole = by_walk[walk]
+        if not orders:
+            raise LimitError("the fabric is too large for even one of its orders to be listed; use seeds or a search")
+        require_few_enough(len(planned) + len(orders))
+        in_full |= {setting: len(orders)} if whole else {}
+        planned += [
+            OrderRow(**setting._asdict(), seed=seed, step=step, discovery_order=tuple(order))
+            for step, order in enumerate(orders, 1)
+        ]
+    return sorted(planned, key=lambda row: row.step)
+
+
+def _searched(runner: RowRunner[OrderRow], measure: Measure, plain: list[OrderRow], runs: int) -> list[OrderRow]:
+    """Each setting's first run is plain, and its last is the notable order, shrunk.
+
+    A round depends only on the rows before it, so a search that resumes takes the same course.
+    """
+    rows = {row.setting: [row] for row in runner.run(plain)}
+    races = {row.setting: race_in(measure.subject, row.setting, row.seed) for row in plain}
+    size = max(_SMALLEST_ROUND, -(-runs // _ROUNDS))
+    for number, first in enumerate(range(1, runs - 1, size)):
+        planned = []
+        for row in plain:
+            ranked = sorted(rows[row.setting], key=lambda each: (promise(each, measure.goal), each.step), reverse=True)
+            known = [each.discovery_order for each in ranked if each.discovery_order]
+            stream, count = Stream(row.seed, f"search round {number}"), min(size, runs - 1 - first)
+            orders = proposals(races[row.setting], known, count, stream, explore=number < _ROUNDS_AT_RANDOM)
+            planned += [
+                attrs.evolve(row, step=at, discovery_order=tuple(each)) for at, each in enumerate(orders, first)
+            ]
+        for row in runner.run(planned):
+            rows[row.setting].append(row)
+    last = []
+    for row in plain if runs > 1 else ():
+        notable = getattr(Runs(rows[row.setting]), measure.goal)
+        order = notable.discovery_order if notable.step else attainable(races[row.setting], notable.discovery_order)
+        if order is not None:
+            budget = max(_FEWEST_SHRINKING_RUNS, runs)
+            last.append(attrs.evolve(row, step=runs - 1, discovery_order=tuple(order), shrinking_runs=budget))
+    return sorted([*itertools.chain(*rows.values()), *runner.run(last)], key=lambda row: row.step)

@@ -1,0 +1,214 @@
+"""What an order study holds, and the files that it leaves."""
+
+import functools
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import attrs
+
+from emu.base.files import PathLike, write_files
+from emu.base.text import counted
+from emu.formats.settings import switch_list
+from emu.study.base import Study
+from emu.study.inputs import StudiedEngine
+from emu.study.order.measure import race_in
+from emu.study.order.runs import SPREADS, OrderRow, Runs, Setting
+from emu.study.order.space import Count, listed_orders, orders_of_the_cabling
+
+_MOST_ORDERS_COUNTED = 10_000
+_WORK_FOR_COUNTING = 3_000_000
+
+
+class Coverage(NamedTuple):
+    """How much of the space a setting's runs have seen. What is not known is None."""
+
+    seen: int
+    of_timings: int | None
+    """The orders that some timing gives under this walk and window."""
+    of_cabling: Count | None
+    """The orders in which each switch is a neighbour of an earlier one."""
+
+    def to_json(self) -> dict[str, Any]:
+        count = self.of_cabling
+        return {
+            "orders_seen": self.seen,
+            "orders_of_timings": self.of_timings,
+            "orders_of_cabling": count.value if count and count.exact else None,
+            "orders_of_cabling_log10": count and round(count.log10, 2),
+        }
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class OrderStudy(Study[OrderRow]):
+    KIND: ClassVar[str] = "order"
+
+    _engines: Mapping[str, StudiedEngine]
+    _listed_in_full: Mapping[Setting, int] = attrs.Factory(dict)
+    """In an exhaustive study, the settings whose orders were all listed, each with their number."""
+    _folder: PathLike | None = None
+
+    @classmethod
+    def restored(cls, common: dict[str, Any], engines: Sequence[StudiedEngine], own: Mapping[str, Any]) -> "OrderStudy":
+        parameters, rows = common["parameters"], common["rows"]
+        if isinstance(parameters["climb"], str):  # release 0.1.0 did not keep it in the rows
+            common["rows"] = rows = [attrs.evolve(row, climb=parameters["climb"]) for row in rows]
+        if parameters.get("search") and sum(row.shrinking_runs is not None for row in rows) == own["settings"]:
+            common["planned_runs"] = len(rows)  # a search ends early if it runs out of orders
+        listed = {Setting(*setting): count for setting, count in own.get("listed_in_full", ())}
+        study = cls(**common, engines=by_name(engines), listed_in_full=listed)
+        if strangers := {row.engine for row in study.rows} - study._engines.keys():
+            raise KeyError(min(strangers))
+        return study
+
+    @property
+    def exhaustive(self) -> bool:
+        return bool(self.parameters.get("exhaustive"))
+
+    @property
+    def search(self) -> str | None:
+        return self.parameters.get("search")
+
+    @property
+    def overall(self) -> Runs:
+        return Runs(self.rows)
+
+    @functools.cached_property
+    def settings(self) -> dict[Setting, Runs]:
+        groups: dict[Setting, list[OrderRow]] = {}
+        for row in self.rows:
+            groups.setdefault(row.setting, []).append(row)
+        return {setting: Runs(rows) for setting, rows in groups.items()}
+
+    @property
+    def complete(self) -> bool:
+        """Whether it was exhaustive, and every order that some timing gives was run, in every setting."""
+        return self.finished and all(map(self.is_complete, self.settings))
+
+    def is_complete(self, setting: Setting) -> bool:
+        return self._listed_in_full.get(setting) == self.settings[setting].distinct_discovery_orders
+
+    def coverage(self, setting: Setting) -> Coverage:
+        seen, count = self.settings[setting].distinct_discovery_orders, self._orders_of_the_cabling
+        of_timings = self._listed_in_full.get(setting)
+        if of_timings is None and count and count.value <= _MOST_ORDERS_COUNTED and self._is_one_race(setting):
+            of_timings = self._orders_of_timings(setting._replace(engine="", mesh="", climb="", switch_order=""))
+        return Coverage(seen, of_timings if of_timings and of_timings >= seen else None, count)
+
+    def replay(self, row: OrderRow) -> str:
+        return self._command(row, self._order_flag(row))
+
+    def short_replay(self, row: OrderRow) -> str:
+        """With the order's file in place of its switches, if that was saved."""
+        return self._command(row, self._file_or_flag(row))
+
+    def why(self, first: OrderRow, second: OrderRow) -> str:
+        """The command that explains the difference between two runs of one setting."""
+        runs = [self._file_or_flag(row) if row.step else str(row.seed) for row in (first, second)]
+        seed = max(first, second, key=lambda row: row.step).seed if first.step or second.step else None
+        changes = self._changes(first) | {"seed": seed or None}
+        _, _, fabric, *flags = shlex.split(self.subject.command(**changes))
+        dashed = any(run.startswith("-") for run in runs)  # such as a negative seed
+        return shlex.join(["emu", "study", "why", fabric, *((*flags, "--", *runs) if dashed else (*runs, *flags))])
+
+    @functools.cached_property
+    def order_files(self) -> dict[str, OrderRow]:
+        """The notable orders of an exhaustive study or a search, by the names of their files."""
+        words = [self.search] if self.search else ["best", "worst"] * self.exhaustive
+        return {
+            f"{word}-order{f'-{number}' * (len(self.settings) > 1)}.txt": row
+            for number, runs in enumerate(self.settings.values(), 1)
+            for word in words
+            if self.has_fabric and (row := getattr(runs, word)).discovery_order
+        }
+
+    def write(self, folder: PathLike) -> None:
+        """runs.csv, study.json, and a file for `--discovery-order` for each notable order."""
+        super().write(folder)
+        write_files(folder, {name: functools.partial(self._order_text, row) for name, row in self.order_files.items()})
+
+    def summary(self) -> dict[str, Any]:
+        settings = [
+            setting._asdict()
+            | self._summary_of(runs)
+            | {"complete": self.is_complete(setting)}
+            | {"coverage": self.coverage(setting).to_json() | {"repeated_share": runs.repeated_share}}
+            for setting, runs in self.settings.items()
+        ]
+        own = {"complete": self.complete, "order_files": list(self.order_files), "settings": settings}
+        return self._summary_of(self.overall) | own
+
+    def _summary_of(self, runs: Runs) -> dict[str, Any]:
+        return {
+            "runs": len(runs.rows),
+            "distinct_discovery_orders": runs.distinct_discovery_orders,
+            "distinct_routings": runs.distinct_routings,
+            "lanes": {str(lanes): count for lanes, count in runs.lanes.items()},
+            "spread": {name: (spread := runs.spread(name)) and attrs.asdict(spread) for name in SPREADS},
+            "unsound": runs.unsound.to_json(),
+            "exceeding_lanes": runs.exceeding_lanes.to_json(),
+            "best": self._with_replay(runs.best),
+            "worst": self._with_replay(runs.worst),
+        }
+
+    def _changes(self, row: OrderRow) -> dict[str, Any]:
+        changes = row.setting._asdict() | {"engine": self._engines[row.engine].flag}
+        changes["discovery_order"] = changes.pop("given_order")
+        return changes
+
+    def _command(self, row: OrderRow, order: str) -> str:
+        forced = {"discovery_order": order} if row.step and row.discovery_order else {}
+        return self.subject.command(**self._changes(row) | forced, seed=row.seed)
+
+    def _order_flag(self, row: OrderRow) -> str:
+        return self.subject.list_of(self._guids(row.discovery_order)) if row.step and self.has_fabric else "FILE"
+
+    def _file_or_flag(self, row: OrderRow) -> str:
+        name = next((name for name, notable in self.order_files.items() if notable is row), None)
+        return str(Path(self._folder, name)) if self._folder is not None and name else self._order_flag(row)
+
+    def _order_text(self, row: OrderRow) -> Iterator[str]:
+        figures = "no routing" if row.failed else f"{counted(row.lanes or 0, 'lane')}, load {row.max_channel_routes:,}"
+        command = self.subject.command(**self._changes(row) | {"discovery_order": "THIS_FILE"}, seed=row.seed)
+        names = dict(zip(row.discovery_order, map(self._name_on_a_line, self._guids(row.discovery_order)), strict=True))
+        remarks = {names[at]: "moved" for at in row.departing if at in names}
+        return switch_list.write(
+            names.values(), [f"{figures}; {len(remarks)} moved from the plain order", command], remarks
+        )
+
+    def _name_on_a_line(self, guid: int) -> str:
+        return f"{guid:#018x}" if "#" in (name := self.subject.name_of(guid)) else name
+
+    def _guids(self, numbers: Iterable[int]) -> list[int]:
+        switches = self.subject.fabric.switches
+        return [switches[at].guid for at in numbers]
+
+    def _is_one_race(self, setting: Setting) -> bool:
+        """Each seed has its own random walk, and a lost reply can be given up, which no timing does."""
+        seeds_differ = setting.discovery == "random" and not (self.exhaustive or self.search)
+        return not (seeds_differ or any(map(self.parameters.get, ("loss", "corrupt", "manager"))))
+
+    @functools.cached_property
+    def _orders_of_the_cabling(self) -> Count | None:
+        if not self.has_fabric:
+            return None
+        return orders_of_the_cabling(race_in(self.subject, self.rows[0].setting, 0))
+
+    def _orders_of_timings(self, setting: Setting) -> int | None:
+        if setting not in self._counted:
+            race = race_in(self.subject, setting, self.parameters["seed"])
+            orders, whole = listed_orders(race, _MOST_ORDERS_COUNTED, _WORK_FOR_COUNTING)
+            self._counted[setting] = len(orders) if whole else None
+        return self._counted[setting]
+
+    @functools.cached_property
+    def _counted(self) -> dict[Setting, int | None]:
+        return {}
+
+
+def by_name(engines: Iterable[StudiedEngine]) -> dict[str, StudiedEngine]:
+    named: dict[str, StudiedEngine] = {}
+    for number, engine in enumerate(engines, 1):
+        named[f"{engine.name}#{number}" if engine.name in named else engine.name] = engine
+    return named

@@ -1,0 +1,121 @@
+"""The rows of an order study, and what some of them come to."""
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import attrs
+
+from emu.study.rows import Row
+from emu.study.statistics import Share, Spread, distinct, tally
+
+SPREADS = ("lanes", "max_channel_routes", "entries_changed", "levels_changed", "pairs_swapped", "switches_moved")
+
+
+class Setting(NamedTuple):
+    """A list of switches is here as a command line gives it."""
+
+    engine: str
+    mesh: str
+    max_smps: int
+    switch_order: str
+    discovery: str = "bfs"
+    jitter: float = 0.0
+    climb: str = "group"
+    given_order: str | None = None
+    """The option `discovery_order`."""
+
+
+@attrs.frozen(kw_only=True)
+class OrderRow(Row):
+    """Differences are from the plain run: the first seed's, with the same setting."""
+
+    KEY: ClassVar[tuple[str, ...]] = (*Setting._fields, "seed", "step")
+
+    engine: str
+    mesh: str
+    max_smps: int
+    switch_order: str
+    discovery: str = "bfs"
+    jitter: float = 0.0
+    climb: str = "group"
+    given_order: str | None = None
+    seed: int
+    step: int = 0
+    """From 1, if the study forced this run's order."""
+    order_digest: str | None = None
+    pairs_swapped: float | None = None
+    """The share of pairs of switches that were found the other way round."""
+    switches_moved: int | None = None
+    departures: int | None = None
+    """The fewest switches that must be moved to get the plain order."""
+    entries_changed: int | None = None
+    levels_changed: int | None = None
+    """The host pairs that have another service level."""
+    smps_sent: int | None = None
+    shrinking_runs: int | None = None
+    """In the last row of a search, whose order is shrunk: the further runs that this took."""
+    discovery_order: tuple[int, ...] = ()
+    """Indices into the switches of the study's fabric."""
+    departing: tuple[int, ...] = ()
+
+    @property
+    def setting(self) -> Setting:
+        return Setting._make(getattr(self, name) for name in Setting._fields)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Runs:
+    """Some rows, summed up."""
+
+    rows: Sequence[OrderRow]
+
+    @property
+    def distinct_discovery_orders(self) -> int:
+        return distinct(row.order_digest for row in self.rows)
+
+    @property
+    def distinct_routings(self) -> int:
+        return distinct(row.routes_digest for row in self.rows)
+
+    @property
+    def repeated_share(self) -> float:
+        """The share of runs whose order came up in another too. By Good and Turing, a new seed is as likely to."""
+        counts = collections.Counter(row.order_digest for row in self.rows if row.order_digest)
+        return round(sum(count for count in counts.values() if count > 1) / max(1, counts.total()), 6)
+
+    @property
+    def lanes(self) -> dict[int, int]:
+        """The count of runs by lanes needed."""
+        return tally(row.lanes for row in self.rows)
+
+    @property
+    def unsound(self) -> Share:
+        """Includes the runs that exceed the lanes or fail, since they install nothing."""
+        return Share(sum(not row.sound for row in self.rows), len(self.rows))
+
+    @property
+    def exceeding_lanes(self) -> Share:
+        return Share(sum(row.exceeds_lanes for row in self.rows), len(self.rows))
+
+    @property
+    def best(self) -> OrderRow:
+        """Among equals, the order that departs least from the plain one; among seeds, the first."""
+        return min(self._plainest_first(), key=Row.badness)
+
+    @property
+    def worst(self) -> OrderRow:
+        return max(self._plainest_first(), key=Row.badness)
+
+    def values(self, name: str) -> list[float]:
+        """Of one of SPREADS. The plain run is left out of the differences from itself."""
+        plain = (self.rows[0].seed, 0) if name in SPREADS[2:] else None
+        values = (getattr(row, name) for row in self.rows if (row.seed, row.step) != plain)
+        return [value for value in values if value is not None]
+
+    def spread(self, name: str) -> Spread | None:
+        return Spread.of(self.values(name))
+
+    def _plainest_first(self) -> list[OrderRow]:
+        return sorted(self.rows, key=lambda row: row.step and (math.inf if row.departures is None else row.departures))
