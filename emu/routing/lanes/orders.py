@@ -15,6 +15,8 @@ _REQUIRED = 1 << 40
 _PLACES_PER_RANK = 257
 """One more than a random byte can count."""
 _MOST_DOUBLINGS = 4
+_WORK_PER_STEP = 3_000
+"""What numpy's fixed costs come to, in turns."""
 
 
 def ranks_of(keys: Indices) -> Indices:
@@ -69,7 +71,7 @@ class Sifter:
     """
 
     def __init__(self, channels: Channels) -> None:
-        self._channels, self._stream, count = channels, Stream(0, "sifting"), channels.count
+        self.channels, self._stream, count = channels, Stream(0, "sifting"), channels.count
         self._senders, self._receivers = channels.senders[:count], channels.receivers[:count]
         self._before = channels.entering[self._senders]
         self._after = np.append(channels.reverse, [channels.missing] * 2)[channels.entering[self._receivers]]
@@ -77,6 +79,7 @@ class Sifter:
         self._before[channels.senders[self._before] == self._receivers[:, None]] = channels.missing
         self._after[channels.receivers[self._after] == self._senders[:, None]] = channels.missing
         self._neighbours = np.hstack([self._before, self._after])
+        self.step_work = self._before.size + _WORK_PER_STEP
 
     def sift(self, ranks: Indices, demand: Counts, required: Flags | None, steps: int, *, gently: bool) -> Indices:
         """`demand` is by turn. Turns between `required` channels must be open in `ranks`, and stay so.
@@ -91,7 +94,7 @@ class Sifter:
 
     def _weights(self, demand: Counts, required: Flags | None) -> Counts:
         """What a channel gains by standing after each of its neighbours. Unwanted turns count a little, for detours."""
-        channels = self._channels
+        channels = self.channels
         excess_bits = max(0, int(demand.max()).bit_length() - _DEMAND_BITS)
         by_turn = ((demand.reshape(-1, channels.width) << 4) >> excess_bits) + 1
         if required is not None:
@@ -101,7 +104,7 @@ class Sifter:
         return weights
 
     def _step(self, ranks: Indices, weights: Counts, doublings: int) -> Indices:
-        halves = self._random_bytes(len(self._channels.topology)) & 1
+        halves = self._random_bytes(len(self.channels.topology)) & 1
         moving = np.flatnonzero(halves[self._senders] < halves[self._receivers])
         rows, width = np.arange(len(moving)), weights.shape[1]
         around = np.append(ranks, [-1, -1]).take(self._neighbours[moving])

@@ -6,7 +6,7 @@ come in that order. So the SL depends on the source as well as on the destinatio
 
 1. The *wished* paths are those that would be best with lanes to spare: in dimension order on a mesh, and balanced
    shortest paths elsewhere. After a loss they are the old paths, mended where they broke.
-2. Each lane's order is sifted to suit the wished paths that fit no other lane (`lanes.orders`).
+2. Each lane's order is sifted to suit the wished paths that fit no other lane (`layering`).
 3. The paths are searched for among the turns that those orders leave open (`search`).
 
 Steps 2 and 3 are repeated within a bound on the work, and the least crowded result is kept (`fitting`).
@@ -22,10 +22,11 @@ from emu.routing.analysis.previous import entries_to_keep
 from emu.routing.analysis.topology import IntArray, Topology
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines.lash_plans import plans
-from emu.routing.engines.nue.fitting import NO_LANE, fit_afresh, fit_around
+from emu.routing.engines.nue.fitting import fit_afresh, fit_around
+from emu.routing.engines.nue.layering import NO_LANE, choose_levels
 from emu.routing.engines.nue.traffic import Traffic
 from emu.routing.lanes.channels import Channels
-from emu.routing.lanes.forest import EVERY_BIT, Masks, forests, lanes_of
+from emu.routing.lanes.forest import forests, lanes_of
 from emu.routing.lanes.orders import all_turns
 
 
@@ -52,7 +53,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         wishes = traffic.balanced(all_turns(channels), None, None)
         fit = fit_afresh(traffic, wishes, options.max_lanes, keep=False)
     channels.write(fit.trees, tables.ports)
-    levels = _levels(lanes_of(channels, *fit) * channels.has_hosts, old_lanes)
+    levels = choose_levels(lanes_of(channels, *fit) * channels.has_hosts, old_lanes)
     routing.lanes = int(levels.max()) + 1
     if routing.lanes > 1:
         tables.service_levels = channels.service_levels(levels, tables.ports.shape[1])
@@ -84,18 +85,6 @@ def _old_lanes(channels: Channels, old_trees: IntArray, old: Tables) -> ByteArra
                 lanes[:, switch] = service.levels[row].take(columns, mode="clip")
     lanes[lanes_of(channels, old_trees, all_turns(channels)) == 0] = NO_LANE
     return lanes
-
-
-def _levels(legal: Masks, old_lanes: ByteArray | None) -> ByteArray:
-    """Each path's old lane if it is still legal there. Otherwise the paths start looking at different lanes in turn."""
-    lane_count = int(legal.max(initial=1, where=legal != EVERY_BIT)).bit_length()
-    host_count, switch_count = legal.shape
-    starts = np.add.outer(*((np.arange(count) % lane_count).astype(np.uint8) for count in (host_count, switch_count)))
-    choices = [(starts + step) % lane_count for step in range(lane_count)]
-    levels = np.zeros(legal.shape, np.uint8)
-    for lanes in choices if old_lanes is None else [*choices, old_lanes % lane_count]:
-        np.copyto(levels, lanes, where=(legal >> lanes) & 1 != 0)
-    return levels
 
 
 def _detours(traffic: Traffic, trees: IntArray) -> str:
