@@ -21,6 +21,7 @@ from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.analysis.previous import entries_to_keep
 from emu.routing.analysis.topology import IntArray, Topology
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.engines.dfsssp import shortest_paths
 from emu.routing.engines.lash_plans import plans
 from emu.routing.engines.nue.fitting import fit_afresh, fit_around
 from emu.routing.engines.nue.layering import NO_LANE, choose_levels
@@ -33,7 +34,7 @@ from emu.routing.lanes.orders import all_turns
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     topology, mesh = Topology.in_guid_order(fabric), find_mesh(fabric)
     channels, old_ports = Channels(topology), entries_to_keep(topology, previous)
-    routing = Routing(fabric, _shortest_paths(channels, mesh, old_ports))
+    routing = Routing(fabric, _plain_tables(channels, mesh, old_ports))
     if mesh:
         routing.mesh_dims, routing.coordinates = mesh.dims, dict(mesh.coordinates)
         routing.missing_cables = list(mesh.missing_cables)
@@ -50,7 +51,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     elif mesh:
         fit = fit_afresh(traffic, channels.trees(tables.ports), options.max_lanes, keep=True)
     else:
-        wishes = traffic.balanced(all_turns(channels), None, None)
+        wishes = channels.trees(shortest_paths(topology).ports)
         fit = fit_afresh(traffic, wishes, options.max_lanes, keep=False)
     channels.write(fit.trees, tables.ports)
     levels = choose_levels(lanes_of(channels, *fit) * channels.has_hosts, old_lanes)
@@ -61,8 +62,8 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     return routing
 
 
-def _shortest_paths(channels: Channels, mesh: Mesh | None, old_ports: ByteArray | None) -> Tables:
-    """The entries for the switches' own LIDs stay like this: they carry management packets, which need no credits."""
+def _plain_tables(channels: Channels, mesh: Mesh | None, old_ports: ByteArray | None) -> Tables:
+    """Shortest paths, in dimension order on a mesh. Those to switches stay so: management packets need no credits."""
     topology = channels.topology
     tables = plans(topology, mesh, RoutingOptions(), None)[0].routes.tables()
     if old_ports is not None:

@@ -42,11 +42,9 @@ class Traffic:
         loads = self.loads(trees)
         return sum(load * cost for load, cost in zip(loads.tolist(), self._costs(loads).tolist(), strict=True))
 
-    def balanced(self, open_turns: Masks, escape: EscapeTree | None, trees: IntArray | None) -> IntArray:
-        """Take out each of the trees, if there are any, and lay it again where the load is least."""
-        shape = len(self.channels.homes), len(self.senders)
-        trees = np.full(shape, self.channels.missing, np.int32) if trees is None else trees.copy()
-        loads = self.loads(trees)
+    def balanced(self, open_turns: Masks, escape: EscapeTree | None, trees: IntArray) -> IntArray:
+        """Take out each of the trees, and lay it again where the load is least."""
+        trees, loads = trees.copy(), self.loads(trees)
         for hosts in self._batches(np.arange(len(trees))) * self.passes:
             self._lay(trees, loads, hosts, open_turns, escape)
         return trees
