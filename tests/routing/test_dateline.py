@@ -5,11 +5,14 @@ from hypothesis import strategies as st
 
 from emu.base.errors import RoutingError
 from emu.fabric.tables import Tables
+from emu.formats.fabrics import ibnetdiscover
+from emu.formats.tables.load import load_tables
 from emu.routing.adoption import adopt
 from emu.routing.contract import RoutingOptions, TooManyLanesError
 from emu.routing.registry import route
 from emu.verify.changes import moved_pairs
 from emu.verify.checker import check
+from tests import peers
 from tests.routing.subnets import changed_entries, ready, relisted, sound, trunks, wired, without
 
 TWO_LANES = RoutingOptions(max_lanes=2)
@@ -147,3 +150,17 @@ def test_maps_that_were_tampered_with_are_not_adopted(lane):
         lane_map[:, 1:3] = lane
     assert lane == 5 or check(fabric, installed.tables).problems
     assert adopt(fabric, as_held(installed.tables), TWO_LANES) is None
+
+
+def test_the_tables_and_maps_of_opensms_torus_2qos_are_adopted(tmp_path):
+    fabric = ready("torus:6x5x5")
+    guids = {name: f"{fabric.node(f'sw-{name}').guid:#x}" for name in ("0-0-0", "1-0-0", "0-1-0", "0-0-1")}
+    origin, *beside = guids.values()
+    seeds = "".join(f"{axis}p_link {origin} {guid}\n" for axis, guid in zip("xyz", beside, strict=True))
+    (tmp_path / "torus.conf").write_text(f"torus 6 5 5\n{seeds}")
+    fabric.disconnect(trunks(fabric)[200])
+    (tmp_path / "fabric.net").write_text("".join(ibnetdiscover.write(fabric)))
+    with peers.ibsim(tmp_path / "fabric.net", tmp_path) as environment:
+        peers.opensm_once(environment, tmp_path, "-Q", "-R", "torus-2QoS", "--torus_config", tmp_path / "torus.conf")
+    adopted = adopt(fabric, load_tables(tmp_path, fabric), TWO_LANES)
+    assert adopted.tables.sl_to_vl and sound(adopted).lanes == 2

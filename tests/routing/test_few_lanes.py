@@ -9,9 +9,9 @@ from tests.routing.subnets import ready, sound, trunks, without
 @pytest.mark.parametrize(
     ("spec", "lanes", "engine"),
     [
-        ("torus:5x5x5", 2, "dateline"),
-        ("torus:5x5x5,cut=1", 2, "dateline"),
-        ("torus:8x8,drop=1", 2, "nue"),
+        ("torus:8x8", 2, "dateline"),
+        ("torus:8x8,cut=1", 2, "dateline"),
+        ("torus:9x9,drop=2", 2, "nue"),
         ("torus:6x6", 1, "nue"),
         ("irregular:30,degree=4,hosts=2", 1, "nue"),
     ],
@@ -23,7 +23,7 @@ def test_auto_fits_the_lanes_without_falling_to_updn(spec, lanes, engine):
 
 @pytest.mark.parametrize(("maker", "healer"), [("dateline", "dateline"), ("nue", "nue")])
 def test_someone_elses_tables_are_healed_by_the_engine_that_keeps_them(maker, healer):
-    fabric, options = ready("torus:5x5x5"), RoutingOptions(max_lanes=2)
+    fabric, options = ready("torus:8x8"), RoutingOptions(max_lanes=2)
     made, cable = route(fabric, maker, options), trunks(fabric)[7]
     healed = route(without(fabric, cable), "auto", options, Routing(fabric, made.tables, engine="file"))
     crossed = sum(sound(made).channel_routes[end] for end in (cable.a, cable.b))
