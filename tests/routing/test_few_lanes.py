@@ -1,6 +1,7 @@
 import pytest
 
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.engines import few_lanes
 from emu.routing.registry import route
 from emu.verify.changes import moved_pairs
 from tests.routing.subnets import ready, sound, trunks, without
@@ -10,7 +11,6 @@ from tests.routing.subnets import ready, sound, trunks, without
     ("spec", "lanes", "engine"),
     [
         ("torus:8x8", 2, "dateline"),
-        ("torus:8x8,cut=1", 2, "dateline"),
         ("torus:9x9,drop=2", 2, "nue"),
         ("torus:6x6", 1, "nue"),
         ("irregular:30,degree=4,hosts=2", 1, "nue"),
@@ -29,3 +29,10 @@ def test_someone_elses_tables_are_healed_by_the_engine_that_keeps_them(maker, he
     crossed = sum(sound(made).channel_routes[end] for end in (cable.a, cable.b))
     assert (healed.engine, sound(healed).lanes) == (healer, 2)
     assert moved_pairs(fabric, made.tables, healed.fabric, healed.tables, 0).count < 1.5 * crossed
+
+
+@pytest.mark.parametrize(("spec", "engine"), [("torus:5x5x5,cut=1", "dateline"), ("torus:6x6,cut=2", "nue")])
+def test_datelines_stay_on_a_damaged_torus_until_the_long_ways_round_cost_bandwidth(spec, engine):
+    fabric, options = ready(spec), RoutingOptions(max_lanes=2)
+    assert route(fabric, "dateline", options).engine == "dateline"
+    assert few_lanes.route(fabric, options).engine == engine
