@@ -12,6 +12,9 @@ from emu.wire.path_records import PathRecord
 OnReply: TypeAlias = Callable[[Any, bytes], None]
 """Takes the request's subject and the reply's data."""
 
+NOT_BELIEVED = 1 << 16
+"""A status that no reply can have. The owner of a request gives it to one whose answer is impossible."""
+
 
 @attrs.define(eq=False)
 class Request:
@@ -47,6 +50,8 @@ class Request:
             what += f" of {'port' if self.attribute == mad.PORT_INFO else 'block'} {self.modifier}"
         if self.status is None:
             return f"no answer to {what} at {self.target}"
+        if self.status == NOT_BELIEVED:
+            return f"the answer to {what} at {self.target} cannot be true"
         if self.status & mad.STATUS_BUSY:
             return f"only busy replies to {what} at {self.target}"
         return f"{what} at {self.target} was refused with {mad.status_text(self.status)}"

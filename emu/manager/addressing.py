@@ -1,6 +1,7 @@
 """Which LID each port is to have, also when two subnets have been joined."""
 
 from emu.base.enums import PortState
+from emu.base.errors import RoutingError
 from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, Fabric
@@ -12,6 +13,10 @@ from emu.wire.port_info import state_of
 
 def choose_lids(view: Fabric, discovery: Discovery, known: Knowledge) -> None:
     """Put them in `view`, and remember them. Call this before `known.view` is replaced."""
+    holders: dict[int, End] = {}
+    for node, port in view.end_ports():
+        if (first := holders.setdefault(node.address(port).guid, End(node.guid, port))) != (node.guid, port):
+            raise RoutingError(f"{view.label(first)} and {view.label(End(node.guid, port))} report the same port GUID")
     if theirs := _lids_of_a_larger_side(view, discovery, known.view):
         known.rare_paths.add(RarePath.LARGER_SIDE)
     remembered = _updated(known.lids, theirs)

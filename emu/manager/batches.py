@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from emu.mad.client import Client
-from emu.mad.requests import Request
+from emu.mad.requests import NOT_BELIEVED, Request
 from emu.wire.mad import LINEAR_FORWARDING_TABLE, SET, STATUS_BUSY
 
 T = TypeVar("T")
@@ -14,6 +14,10 @@ _QUEUED_AT_ONCE = 512
 _FEWEST_ROUNDS = 3
 _FEWEST_SENDS_UNDER_LOSS = 48
 _MARGIN_UNDER_LOSS = 4
+
+
+class ImpossibleReplyError(Exception):
+    """Raised by a reply's handler, before it has changed anything. The request then counts as refused."""
 
 
 class Batch(NamedTuple):
@@ -79,7 +83,11 @@ class BatchRunner:
             if request.sends > self._most_sends_needed:
                 self._most_sends_needed = request.sends
             if request.on_reply is not None:
-                request.on_reply(request.subject, request.reply)
+                try:
+                    request.on_reply(request.subject, request.reply)
+                except ImpossibleReplyError:
+                    request.status = NOT_BELIEVED
+                    self.failed.append(request)
             elif request.attribute == LINEAR_FORWARDING_TABLE and request.method == SET:
                 self.blocks_written += 1
 

@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from emu.base.enums import PortState
-from emu.base.limits import MAX_DIRECTED_HOPS
+from emu.base.enums import NodeKind, PortState
+from emu.base.limits import MAX_DIRECTED_HOPS, MAX_PORTS
 from emu.mad.requests import Request
+from emu.manager.batches import ImpossibleReplyError
 from emu.manager.survey import STEPS, Place, SeenNode
 from emu.wire import mad
 from emu.wire.attributes import NodeInfo, SwitchInfo, unpack_description
@@ -13,6 +14,7 @@ from emu.wire.mad import GET, NODE_INFO, PORT_INFO, SET
 from emu.wire.port_info import state_of
 
 _OWN_PORT: Place = (0, 0)
+_NODE_TYPES = frozenset(map(int, NodeKind))
 _DOWN, _INIT = int(PortState.DOWN), int(PortState.INIT)
 
 
@@ -114,8 +116,8 @@ class Discovery:
         before, out_port, path = asked
         info = NodeInfo.unpack(data)
         guid, port = info.node_guid, info.local_port
-        if not guid or port > info.port_count or (before is not None and not port):  # no honest node says so
-            return
+        if not _is_possible(info, self.nodes.get(guid), over_a_cable=before is not None):
+            raise ImpossibleReplyError
         entrance = _OWN_PORT if before is None else (before.guid, out_port)
         if guid in self._suspects and entrance not in self._suspects[guid] and entrance not in self._believed:
             self._sightings[entrance] = ((guid, port), path)
@@ -187,6 +189,14 @@ class Discovery:
                     seen.add(guid)
                     self.nodes[guid].path = node.path + STEPS[port]
                     reached.append(self.nodes[guid])
+
+
+def _is_possible(info: NodeInfo, known: SeenNode | None, over_a_cable: bool) -> bool:
+    if not (info.node_guid and info.node_type in _NODE_TYPES and over_a_cable <= info.local_port <= info.port_count):
+        return False
+    if known is None or known.is_switch or info.local_port in known.port_guids:
+        return 1 <= info.port_count <= MAX_PORTS
+    return info.port_guid not in known.port_guids.values()  # each port of a host has its own
 
 
 def note_description(node: SeenNode, data: bytes) -> None:

@@ -1,5 +1,7 @@
 """The light sweep: one question to each switch."""
 
+from collections.abc import Collection
+
 from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps
 from emu.manager.knowledge import Knowledge
@@ -13,7 +15,17 @@ class ChangeSeenError(Exception):
     """Raised from a reply's handler: the rest of the batch might be sent into a break, so it is given up."""
 
 
-def light_sweep(known: Knowledge) -> Steps[bool]:
+def spare_witnesses(known: Knowledge) -> set[int]:
+    """Switches that need not be asked, since each of their cables leads to a switch that is."""
+    nodes, spare = known.view.nodes if known.view and not known.liars else {}, set[int]()
+    for guid, node in nodes.items():
+        peers = (link.peer_guid for link in node.links.values())
+        if node.is_switch and all(nodes[peer].is_switch and peer != guid and peer not in spare for peer in peers):
+            spare.add(guid)
+    return spare
+
+
+def light_sweep(known: Knowledge, left_out: Collection[int] = ()) -> Steps[bool]:
     """Ask the manager's own port, and each switch, whether a link has changed. True if all is as it was."""
     view, discovery, liars = known.view, known.discovery, known.liars
     if view is None or view.origin is None or discovery is None or view.origin.guid not in discovery.nodes:
@@ -37,7 +49,7 @@ def light_sweep(known: Knowledge) -> Steps[bool]:
     requests += [
         Request(node.path, mad.GET, mad.SWITCH_INFO, 0, b"", on_switch_info, node)
         for node in switches
-        if node.guid not in liars
+        if node.guid not in liars and node.guid not in left_out
     ]
     try:
         return not (yield Batch(requests))

@@ -15,7 +15,7 @@ from emu.manager.administration import Administrator
 from emu.manager.batches import Batch, BatchRunner, RoundEnd, Steps
 from emu.manager.election import Election
 from emu.manager.knowledge import Knowledge
-from emu.manager.light_sweep import ChangeSeenError, light_sweep
+from emu.manager.light_sweep import ChangeSeenError, light_sweep, spare_witnesses
 from emu.manager.rare import RarePath
 from emu.manager.read_back import Finding, ReadBack
 from emu.manager.records import Records
@@ -32,6 +32,7 @@ Announce: TypeAlias = Callable[[str, dict[str, Any]], None]
 _TRAP_HOLD_OFF_NS = 100_000  # one fault raises traps at several switches
 _MAX_SWEEPS_IN_A_ROW = 12
 _MAX_PARTIAL_SWEEPS = 3
+_LIGHT_SWEEPS_OF_A_LONG_CALM = 30
 _MAX_ABANDONED_IN_A_ROW = 3
 
 
@@ -53,7 +54,8 @@ class Manager:
         self._wants_whole = False
         """Whether that sweep is to trust nothing that is known of the cabling."""
         self._sweep_due_ns = self._read_back_due_ns = 0
-        self._abandoned_in_a_row = 0
+        self._abandoned_in_a_row = self._light_sweeps_in_a_row = 0
+        self._left_out_of_light_sweeps: set[int] = set()
         self._alarm = Alarm(kernel, self._nudge)
 
     @property
@@ -123,14 +125,17 @@ class Manager:
             self.request_sweep("no switch to ask")  # only a switch remembers that a link bounced
         else:
             self._announce("light_sweep", {})
-            if not await self._perform(light_sweep(self.known)):
+            self._light_sweeps_in_a_row += 1
+            if self._light_sweeps_in_a_row == _LIGHT_SWEEPS_OF_A_LONG_CALM and self._settings.read_back:
+                self._left_out_of_light_sweeps = spare_witnesses(self.known)  # read-back still visits them
+            if not await self._perform(light_sweep(self.known, self._left_out_of_light_sweeps)):
                 self.known.rare_paths.add(RarePath.CHANGE_WITHOUT_TRAP)
                 self.request_sweep("light sweep", whole=False)
             elif not await self._perform(self.election.poll()):
                 self.request_sweep("another manager")
 
     async def _read_back_and_mend(self) -> None:
-        sweep = self.last_sweep
+        sweep, pause_ns = self.last_sweep, read_back.PERIOD_NS
         if self.election.is_master and sweep and sweep.outcome in (Outcome.COMPLETE, Outcome.PARTIAL):
             liars = self.known.liars
             if finding := await self._perform(self._read_back.steps(self._kernel.now_ns)):
@@ -139,8 +144,9 @@ class Manager:
                 self.request_sweep("read-back", whole=of_ports)
             elif liars != self.known.liars:
                 self.request_sweep("read-back", whole=False)
+            pause_ns = self._read_back.pause_ns
         await self._sweep_until_quiet()
-        self._read_back_due_ns = self._kernel.now_ns + read_back.PERIOD_NS
+        self._read_back_due_ns = self._kernel.now_ns + pause_ns
 
     async def _sweep_until_quiet(self) -> None:
         partial_sweeps = 0
@@ -172,6 +178,8 @@ class Manager:
         self._announce("sweep_started", {"sweep": self.sweeps, "reason": reason})
         await self._perform(sweep.steps())
         self.last_sweep = sweep
+        self._read_back.read_in_full.clear()
+        self._light_sweeps_in_a_row, self._left_out_of_light_sweeps = 0, set()
         self.administrator.publish(known.routing)
         if known.took_over and known.view is not None:
             # The last Sets of the manager before this one may still be on their way.

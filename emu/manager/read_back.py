@@ -1,4 +1,8 @@
-"""Reading back what the devices hold, a few at a time, since anything may have changed it unannounced."""
+"""Reading back what the devices hold, a few at a time, since anything may have changed it unannounced.
+
+After a heavy sweep each node is read once in full. Later visits leave out what is implied: a link that bounces leaves
+Active at both ends, so one end speaks for a cable, and a cable that is still Active still leads to the same port.
+"""
 
 import enum
 from collections.abc import Iterator
@@ -15,7 +19,9 @@ from emu.wire.port_info import split_at_local_port
 
 PERIOD_NS = 10 * NS_PER_S
 """Between two reads of a share of the nodes."""
-_CYCLE_NS = 200 * NS_PER_S
+_SECOND_LOOK_NS = NS_PER_S
+"""After a node has been mended, to see whether it took the Sets."""
+_CYCLE_NS = 220 * NS_PER_S
 """In which every node is read once."""
 
 
@@ -34,10 +40,18 @@ class ReadBack:
         self._last_share_ns: int | None = None
         self._doubted_until_ns: dict[int, int] = {}
         self._wrong: dict[int, Finding] = {}
+        self.read_in_full: set[int] = set()
+        """Since the last heavy sweep, which empties it."""
+
+    @property
+    def pause_ns(self) -> int:
+        """Until the next read."""
+        return _SECOND_LOOK_NS if self._wrong.keys() - self._known.liars else PERIOD_NS
 
     def doubt(self, guid: int, until_ns: int) -> None:
         """A stray Set may change this node until then, so it is read every time, and once more afterwards."""
         self._doubted_until_ns[guid] = until_ns
+        self.read_in_full.discard(guid)
 
     def steps(self, now_ns: int) -> Steps[Finding]:
         known, self._wrong = self._known, {}
@@ -50,6 +64,7 @@ class ReadBack:
         finally:
             known.can_revisit &= Finding.WRONG_PORTS not in self._wrong.values()
         self._last_share_ns = now_ns
+        self.read_in_full |= set(due) - self._doubted_until_ns.keys()
         self._read_ns |= dict.fromkeys(due, now_ns)
         self._doubted_until_ns = {guid: end_ns for guid, end_ns in self._doubted_until_ns.items() if end_ns > now_ns}
         for guid in due:
@@ -71,14 +86,21 @@ class ReadBack:
     def _requests(self, node: SeenNode) -> Iterator[Request]:
         known = self._known
         assert known.discovery is not None and known.view is not None
+        guid, nodes, in_full = node.guid, known.discovery.nodes, node.guid not in self.read_in_full
+        cables = sorted(known.view.nodes[guid].links.items())
+        # The cables that this node speaks for: a host's own, and those to a switch of lower GUID.
+        own = [
+            (port, link) for port, link in cables if not node.is_switch or (link[0] < guid and nodes[link[0]].is_switch)
+        ]
+        implied = () if in_full else {port for port, _ in cables} - {port for port, _ in own}
         for port in sorted(node.infos):
-            yield Request(node.path_to(port), GET, PORT_INFO, port, b"", self._on_port_info, (node, port))
-        for port, (far_guid, far_port, _, _) in sorted(known.view.nodes[node.guid].links.items()):
-            far = known.discovery.nodes[far_guid]
-            from_there = far.is_switch and (far_guid < node.guid or not node.is_switch)  # each cable once
-            if from_there and len(far.path) <= MAX_DIRECTED_HOPS:
+            if port not in implied:
+                yield Request(node.path_to(port), GET, PORT_INFO, port, b"", self._on_port_info, (node, port))
+        for port, (far_guid, far_port, _, _) in own if in_full else ():
+            if (far := nodes[far_guid]).is_switch and len(far.path) <= MAX_DIRECTED_HOPS:
                 yield Request(far.path + STEPS[far_port], GET, NODE_INFO, 0, b"", self._on_node_info, (node, port))
         if node.is_switch:
+            yield Request(node.path, GET, NODE_INFO, 0, b"", self._on_node_info, (node, None))
             yield Request(node.path, GET, SWITCH_INFO, 0, b"", self._on_switch_info, node)
         if known.routing is not None:
             yield from known.programmer.checking_requests(node, known.routing.tables, self._on_wrong_table)
@@ -88,10 +110,11 @@ class ReadBack:
         if data != node.infos[port] and split_at_local_port(data) != split_at_local_port(node.infos[port]):
             self._wrong[node.guid] = Finding.WRONG_PORTS
 
-    def _on_node_info(self, asked: tuple[SeenNode, int], data: bytes) -> None:
+    def _on_node_info(self, asked: tuple[SeenNode, int | None], data: bytes) -> None:
         (node, port), info = asked, NodeInfo.unpack(data)
-        port_guid = node.port_guids[0 if node.is_switch else port]
-        if (info.node_guid, info.local_port, info.port_guid) != (node.guid, port, port_guid):
+        known, port_guid = node.node_info, node.port_guids[0 if node.is_switch or port is None else port]
+        same_node = (info.node_guid, info.node_type, info.port_count) == (node.guid, known.node_type, known.port_count)
+        if not same_node or info.port_guid != port_guid or port not in (None, info.local_port):
             self._wrong[node.guid] = Finding.WRONG_PORTS
 
     def _on_switch_info(self, switch: SeenNode, data: bytes) -> None:

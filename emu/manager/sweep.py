@@ -5,7 +5,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-from emu.base.errors import LimitError
+from emu.base.errors import LimitError, RoutingError
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.text import counted
 from emu.fabric.model import Fabric
@@ -119,7 +119,7 @@ class HeavySweep:
         known.ports_with_lmc = max(known.ports_with_lmc, with_lmc)
         try:
             choose_lids(view, discovery, known)
-        except LimitError as error:
+        except (LimitError, RoutingError) as error:
             known.routing_error = error
             return
         finally:
