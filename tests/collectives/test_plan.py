@@ -79,7 +79,7 @@ def test_a_named_component_overrules_the_rules(hosts, component, served):
 @pytest.mark.parametrize(
     ("collective", "options", "error"),
     [
-        ("alltoall", {}, UsageError),
+        ("scan", {}, UsageError),
         ("bcast", {"root": 6}, UsageError),
         ("bcast", {"root": -1}, UsageError),
         ("bcast", {"component": "ucc"}, UsageError),
