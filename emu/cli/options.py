@@ -1,12 +1,15 @@
 """Options that several commands share. Each reaches the command as the keyword that the Python API takes."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
-from emu.routing.registry import ENGINES
+from emu.base.errors import UsageError
+from emu.routing.registry import ENGINES, engine_name
 from emu.scenario.options import OPTIONS, RoutingKeywords, flag_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -30,12 +33,18 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 class _Engine(click.Choice[str]):
-    """A built-in engine's name, or a user's own as FILE.py:FUNCTION."""
+    """A built-in engine's name, several to try in turn, or a user's own as FILE.py:FUNCTION."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         if value.endswith(".py"):
             self.fail(f"name the function too, as in {value}:route.", param, ctx)
-        return str(value) if ":" in value else super().convert(value, param, ctx)
+        if ":" in value:
+            return str(value)
+        try:
+            names = engine_name(value)
+        except UsageError as error:
+            self.fail(f"{error}.", param, ctx)
+        return super().convert("file", param, ctx) if names == "file" else names
 
 
 ROUTER = _Engine([name for name in ENGINES if name != "file"])
@@ -58,7 +67,22 @@ def flags_of(name: str) -> list[str]:
 
 
 def options_named(*names: str) -> Callable[[Command], Command]:
-    return combined(*map(_flag_for, names))
+    return combined(*map(_flag_for, names), *[_defaults_yield_to_config] * ("config" in names))
+
+
+def _defaults_yield_to_config(command: Callable[..., Any]) -> Callable[..., Any]:
+    """With `--config`, an option that it can set reaches the command only if its flag was given."""
+
+    @functools.wraps(command)
+    def with_given(*arguments: Any, **options: Any) -> Any:
+        if options["config"] is not None:
+            source_of = click.get_current_context().get_parameter_source
+            for name, option in OPTIONS.items():
+                if option.key and source_of(name) is not ParameterSource.COMMANDLINE:
+                    options.pop(name, None)
+        return command(*arguments, **options)
+
+    return with_given
 
 
 def run_options_but(*left_out: str) -> Callable[[Command], Command]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _STANDARD_OUTPUT = "emu.standard_output"
 _INPUT_OPTIONS = (
     "hop_weights", "roots", "compute_nodes", "tables", "node_name_map", "rules", "script", "discovery_order",
-    "switch_order",
+    "switch_order", "config", "io_nodes",
 )  # fmt: skip
 
 

@@ -88,8 +88,9 @@ def command(
     from emu.serve.session import Plan, serve
 
     check_outputs(fabric, out_file, pcap, timeline, events, out, report)
-    if options["engine"] != "auto" and not options["manager"]:
-        print_warnings(["--engine has no effect without --manager; OpenSM's own options go after --"])
+    for name, unset in (("engine", "auto"), ("config", None)):
+        if options.get(name, unset) != unset and not options["manager"]:
+            print_warnings([f"--{name} has no effect without --manager; OpenSM's own options go after --"])
     own = ("script", "verbosity", "retries", "timeout_s", "full_timeouts", "linear_capacity", "multicast_capacity")
     settings = {name: options.pop(name) for name in own}
     plan = Plan(

@@ -19,11 +19,11 @@ from emu.report.audit import print_path
 @routing_options
 @manager_at_option
 @json_option
-def command(fabric: str, source: str, destination: str, engine: str, as_json: bool, **options: Any) -> int:
+def command(fabric: str, source: str, destination: str, as_json: bool, **options: Any) -> int:
     """Print the path from SOURCE to DESTINATION hop by hop. Each is NODE[:PORT], by name or GUID."""
-    if options["tables"] is not None and engine not in ("auto", "file"):
+    if options.get("tables") is not None and options.get("engine", "auto") not in ("auto", "file"):
         raise click.UsageError("give --tables or --engine, not both")
-    routing, path = traced(fabric, source, destination, engine, **options)
+    routing, path = traced(fabric, source, destination, **options)
     print_warnings(routing.warnings)
     if as_json:
         made_by = {"schema": SCHEMA, "engine": routing.engine or None}

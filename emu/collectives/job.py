@@ -23,7 +23,7 @@ from emu.fabric.model import Cable, End, EndRef, NodeRef
 from emu.jobs.allocation import Failure, JobWhatIf, ports_of_machines
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource, as_fabric, manager_port
+from emu.scenario.setup import FabricSource, as_fabric, configured, manager_port
 from emu.scenario.subnet import Subnet
 
 SCHEMA = 1
@@ -81,6 +81,7 @@ def run_collective(
     `nodes` is a hostlist of machines. With `cut` or `fail`, the hosts that are left run it again on the healed subnet.
     """
     chosen_rules, warnings = _read(rules, dialect, fall_back)
+    options = configured(options)
     cabling = as_fabric(fabric, options.pop("node_name_map", None))
     subnet = cabling.subnet(manager_port(cabling, options.get("manager_at")))
     ports, left_out = (compute_ports(subnet), []) if nodes is None else ports_of_machines(cabling, subnet, nodes)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import attrs
 
@@ -16,8 +16,8 @@ from emu.formats.tables.load import load_tables
 from emu.jobs.offline import SCHEMA, subnet_of, warnings_of
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import engine_name, route
-from emu.scenario.options import RoutingKeywords, refuse_unknown
-from emu.scenario.setup import FabricSource, as_engine, as_fabric, as_seed, require_lists, resolve_routing
+from emu.scenario.options import Options, RoutingKeywords, refuse_unknown
+from emu.scenario.setup import FabricSource, as_engine, as_fabric, as_seed, configured, require_lists, resolve_routing
 from emu.verify.changes import entries_differing, levels_differing
 from emu.verify.checker import check
 from emu.verify.load import DEFAULT_SAMPLES, measure_bandwidth, shift_congestion
@@ -122,6 +122,7 @@ def compare(
     """
     require_lists(engines=engines, dumps=dumps)
     refuse_unknown(options, RoutingKeywords.__annotations__.keys() - {"tables"})
+    options = configured(cast(Options, {**options, "engine": "auto"}))  # the rows are chosen here, not by the file
     whole = as_fabric(fabric, options.pop("node_name_map", None))
     named = dumps.items() if isinstance(dumps, Mapping) else [(_name_of(path), path) for path in dumps]
     given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]

@@ -1,6 +1,6 @@
 """A fabric with its tables, from an engine or from a dump, without running the emulator."""
 
-from typing import Unpack
+from typing import Unpack, cast
 
 from emu.base.errors import UsageError
 from emu.base.text import counted
@@ -10,8 +10,8 @@ from emu.fabric.references import lid_in
 from emu.fabric.tables import Tables
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route
-from emu.scenario.options import RoutingKeywords
-from emu.scenario.setup import FabricSource, as_engine, as_fabric, resolve_routing
+from emu.scenario.options import Options, RoutingKeywords
+from emu.scenario.setup import FabricSource, as_engine, as_fabric, configured, resolve_routing
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 
@@ -21,12 +21,13 @@ SCHEMA = 1
 
 def routed(
     fabric: FabricSource,
-    engine: str | Engine = "auto",
+    engine: str | Engine | None = None,
     *,
     manager_at: EndRef | None = None,
     **options: Unpack[RoutingKeywords],
 ) -> Routing:
     """The manager's subnet with the `tables` given, or else with an engine's. Its warnings include the readers'."""
+    engine, options = _configured(engine, options)
     whole = as_fabric(fabric, options.pop("node_name_map", None))
     routing_options, warnings = resolve_routing(whole, options)
     subnet = subnet_of(whole, manager_at, routing_options.tables)
@@ -42,12 +43,13 @@ def traced(
     fabric: FabricSource,
     source: EndRef,
     destination: EndRef,
-    engine: str | Engine = "auto",
+    engine: str | Engine | None = None,
     *,
     manager_at: EndRef | None = None,
     **options: Unpack[RoutingKeywords],
 ) -> tuple[Routing, Path]:
     """One path through `routed`'s tables. Names are looked up first, as routing can take long, and LIDs after it."""
+    engine, options = _configured(engine, options)
     whole = as_fabric(fabric, options.pop("node_name_map", None))
     named = [None if _is_a_lid(whole, ref) else whole.end(ref) for ref in (source, destination)]
     routing = routed(whole, engine, manager_at=manager_at, **options)
@@ -57,6 +59,11 @@ def traced(
         if end.guid not in routing.fabric.nodes:
             raise UsageError(f"{whole.label(end)} is outside the manager's subnet; --manager-at chooses another")
     return routing, trace_path(routing.fabric, routing.tables, ends[0], ends[1])
+
+
+def _configured(engine: str | Engine | None, options: RoutingKeywords) -> tuple[str | Engine, RoutingKeywords]:
+    merged = configured(cast(Options, options if engine is None else {**options, "engine": engine}))
+    return merged.pop("engine", "auto"), merged
 
 
 def _is_a_lid(fabric: Fabric, ref: EndRef) -> bool:

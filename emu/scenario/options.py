@@ -36,6 +36,8 @@ class Option:
     metavar: str | None = None
     flags: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     """OpenSM's spellings on the command line. Its own is its name, with dashes."""
+    key: str | None = attrs.field(default=None, kw_only=True)
+    """Its key in opensm.conf."""
     choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     bounds: tuple[float, float] | None = attrs.field(default=None, kw_only=True)
     """The least and the most, for a number. It must be whole if the default is."""
@@ -53,6 +55,13 @@ class Option:
                 raise UsageError(f"{name} is {kind} {span}, not {value!r}")
 
 
+@attrs.frozen
+class AppliedConfig:
+    """Takes the place of an opensm.conf among the options, once they hold what it says."""
+
+    warnings: tuple[str, ...]
+
+
 def _choice(default: str, choices: Any, help: str, **more: Any) -> Option:
     return Option(default, help, choices=get_args(choices), **more)
 
@@ -67,6 +76,8 @@ def _chance(fate: str) -> Option:
 
 # fmt: off
 class RoutingKeywords(TypedDict, total=False):
+    config: Annotated[PathLike | AppliedConfig | None, Option(
+        None, "OpenSM's opensm.conf. The other options override it.", "FILE", flags=("-F",))]
     mesh: Annotated[MeshMode, _choice(_ROUTING.mesh, MeshMode, "What mesh analysis puts in order for lash.")]
     nesting: Annotated[Nesting, _choice(_ROUTING.nesting, Nesting, "Odometer order of a mesh's dimensions.")]
     origin: Annotated[NodeRef, Option(
@@ -74,24 +85,27 @@ class RoutingKeywords(TypedDict, total=False):
     refit: Annotated[bool, Option(_ROUTING.refit, "Fit the layers again to save lanes.")]
     even_layers: Annotated[bool, Option(_ROUTING.even_layers, "Even out the layers.")]
     max_lanes: Annotated[int, Option(
-        _ROUTING.max_lanes, "Data lanes that routing may use.", "N", bounds=(1, MAX_DATA_LANES))]
+        _ROUTING.max_lanes, "Data lanes that routing may use.", "N", bounds=(1, MAX_DATA_LANES), key="max_op_vls")]
     hop_weights: Annotated[PathLike | Mapping[Any, int] | None, Option(
-        None, "Weights for minhop.", "FILE", flags=("-w", "--hop_weights_file"))]
+        None, "Weights for minhop.", "FILE", flags=("-w", "--hop_weights_file"), key="hop_weights_file")]
     roots: Annotated[PathLike | Sequence[NodeRef] | None, Option(
-        None, "Root GUIDs for ftree and updn.", "FILE", flags=("-a", "--root_guid_file"))]
+        None, "Root GUIDs for ftree and updn.", "FILE", flags=("-a", "--root_guid_file"), key="root_guid_file")]
     compute_nodes: Annotated[PathLike | Sequence[NodeRef] | None, Option(
-        None, "Compute-node GUIDs for ftree.", "FILE", flags=("-u", "--cn_guid_file"))]
+        None, "Compute-node GUIDs for ftree.", "FILE", flags=("-u", "--cn_guid_file"), key="cn_guid_file")]
+    io_nodes: Annotated[PathLike | Sequence[NodeRef] | None, Option(
+        None, "GUIDs of hosts that are no compute nodes.", "FILE", flags=("-G", "--io_guid_file"), key="io_guid_file")]
     climb: Annotated[ClimbRule, _choice(_ROUTING.climb, ClimbRule, "What ftree balances first on the climb.")]
     tables: Annotated[PathLike | Tables | None, Option(
         None, "Start from these tables; the engine takes over when the fabric changes.", "FILE|DIR",
-        flags=("-U", "--lfts_file"))]
+        flags=("-U", "--lfts_file"), key="lfts_file")]
     node_name_map: Annotated[PathLike | Mapping[int, str] | None, Option(
-        None, "Names for nodes, by GUID, in the file that infiniband-diags reads.", "FILE")]
+        None, "Names for nodes, by GUID, in the file that infiniband-diags reads.", "FILE", key="node_name_map_name")]
 
 
 class Options(RoutingKeywords, total=False):
     engine: Annotated[str | Engine, Option(
-        "auto", "Routing engine, or your own as FILE.py:FUNCTION.", flags=("-R", "--routing_engine"))]
+        "auto", "Routing engine, several to try in turn, or your own as FILE.py:FUNCTION.",
+        flags=("-R", "--routing_engine"), key="routing_engine")]
     fill_gaps: Annotated[bool, Option(
         False, "Keep each entry of --tables that delivers, and route the rest.", setting="fill_gaps")]
     manager: Annotated[bool | str | ManagerProgram, Option(
@@ -99,7 +113,7 @@ class Options(RoutingKeywords, total=False):
     manager_at: Annotated[EndRef | None, Option(
         None, "Where the manager sits; by default, where the dump was made.", "NODE[:PORT]")]
     priority: Annotated[int, Option(
-        15, "The manager's priority against others.", "N", bounds=(0, 15), setting="priority")]
+        15, "The manager's priority against others.", "N", bounds=(0, 15), setting="priority", key="sm_priority")]
     discovery: Annotated[WalkKind, _choice(
         "bfs", WalkKind, "The manager's walk: breadth first, depth first or at random.", setting="discovery")]
     discovery_order: Annotated[Switches | None, Option(
@@ -108,11 +122,15 @@ class Options(RoutingKeywords, total=False):
         "discovery", "Switch list order; OpenSM's is guid.", "discovery|guid|random|FILE", setting="switch_order")]
     jitter: Annotated[float, _seconds(0.0, "Mean of the uneven time that switches add to each reply.", least=0)]
     max_smps: Annotated[int, Option(
-        4, "SMPs outstanding at once.", "N", flags=("--maxsmps",), bounds=(1, math.inf), setting="max_smps")]
-    smp_timeout_s: Annotated[float, _seconds(0.2, "How long an SMP waits for its reply.", setting="timeout_ns")]
+        4, "SMPs outstanding at once.", "N", flags=("--maxsmps",), bounds=(1, math.inf), setting="max_smps",
+        key="max_wire_smps")]
+    smp_timeout_s: Annotated[float, _seconds(
+        0.2, "How long an SMP waits for its reply.", setting="timeout_ns", key="transaction_timeout")]
     smp_retries: Annotated[int, Option(
-        3, "Resends of an SMP that gets no reply.", "N", bounds=(0, math.inf), setting="retries")]
-    sweep_interval_s: Annotated[float, _seconds(10.0, "Time between light sweeps.", setting="sweep_interval_ns")]
+        3, "Resends of an SMP that gets no reply.", "N", bounds=(0, math.inf), setting="retries",
+        key="transaction_retries")]
+    sweep_interval_s: Annotated[float, _seconds(
+        10.0, "Time between light sweeps.", setting="sweep_interval_ns", key="sweep_interval")]
     read_back: Annotated[bool, Option(True, "Keep reading back what the devices hold.", setting="read_back")]
     link_training_s: Annotated[float, _seconds(0.0, "How long a link takes to come up again.", least=0)]
     loss: Annotated[float, _chance("lost")]

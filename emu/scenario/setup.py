@@ -4,7 +4,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, TypeVar, cast, get_args
 
 import attrs
 
@@ -17,10 +17,20 @@ from emu.fabric.tables import Tables
 from emu.formats.fabrics.load import apply_node_names, load_fabric
 from emu.manager.settings import ManagerSettings, SwitchOrder
 from emu.routing.contract import Engine, RoutingOptions
-from emu.scenario.options import FILE_OPTIONS, OPTIONS, ManagerProgram, Options, RoutingKeywords, with_defaults
+from emu.scenario.options import (
+    FILE_OPTIONS,
+    OPTIONS,
+    AppliedConfig,
+    ManagerProgram,
+    Options,
+    RoutingKeywords,
+    with_defaults,
+)
 
 FabricSource: TypeAlias = Fabric | PathLike
 """A fabric, a file, or a spec such as `torus:6x6`."""
+
+Given = TypeVar("Given", bound=RoutingKeywords)
 
 _ORIGIN_RULES = ("search", "first", "farthest")
 
@@ -81,7 +91,20 @@ def require_lists(**arguments: object) -> None:
             raise UsageError(f"{name} is a list, even of one")
 
 
+def configured(options: Given) -> Given:
+    """With what their opensm.conf says of those that are not given. Call it before any option is read."""
+    path = options.get("config")
+    if path is None or isinstance(path, AppliedConfig):
+        return options
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"config is a file name, not a {type(path).__name__}")
+    from emu.scenario.opensm_config import apply_config
+
+    return cast(Given, apply_config(path, options))
+
+
 def resolve(source: FabricSource, options: Options) -> Setup:
+    options = configured(options)
     values = with_defaults(options)
     fabric = as_fabric(source, values["node_name_map"])
     routing, warnings = resolve_routing(fabric, options)
@@ -139,6 +162,8 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
     except UsageError as error:
         raise UsageError(f"the origin is {', '.join(_ORIGIN_RULES)} or a switch, and {error}") from error
     weights, warnings = _hop_weights(fabric, options.get("hop_weights"))
+    if isinstance(config := options.get("config"), AppliedConfig):
+        warnings[:0] = config.warnings
     tables = options.get("tables")
     if tables is not None and not isinstance(tables, Tables):
         from emu.formats.tables.load import load_tables
@@ -146,6 +171,8 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
         tables = load_tables(tables, fabric)
         warnings += tables.warnings
     roots, compute_nodes = _guids(fabric, options.get("roots")), _guids(fabric, options.get("compute_nodes"))
+    if io_nodes := _guids(fabric, options.get("io_nodes")):
+        compute_nodes = _compute_ports(fabric, set(compute_nodes), set(io_nodes))
     return RoutingOptions(
         hop_weights=weights, roots=roots, compute_nodes=compute_nodes, tables=tables, **plain
     ), warnings
@@ -181,6 +208,19 @@ def _guids(fabric: Fabric, given: PathLike | Sequence[NodeRef] | None) -> tuple[
 
         return read_guids(given)
     return tuple(ref if isinstance(ref, int) else fabric.node(ref).guid for ref in given or ())
+
+
+def _compute_ports(fabric: Fabric, listed: set[int], io_nodes: set[int]) -> tuple[int, ...]:
+    """Both sets hold node or port GUIDs. If none is listed, every host but the I/O nodes computes."""
+    ports = [(host, host.address(port).guid) for host in fabric.hosts for port in sorted(host.links)]
+    chosen = tuple(
+        guid
+        for host, guid in ports
+        if ({host.guid, guid} & listed if listed else not host.is_aggregation_node) and not {host.guid, guid} & io_nodes
+    )
+    if ports and not chosen:
+        raise UsageError("the I/O nodes leave no compute node")
+    return chosen
 
 
 def _listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnings: list[str]) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.recovery import Recovery
 from emu.scenario.result import Result
-from emu.scenario.setup import FabricSource
+from emu.scenario.setup import FabricSource, configured
 from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_rows
 from emu.study.damage import PART_KINDS, PartKind, kind_of, labels_of, parts_of, sets_of
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
@@ -147,6 +147,7 @@ def study_failures(
 ) -> FailureStudy:
     """Fail each part in turn, or `samples` random sets of `at_once` parts, and let the manager heal."""
     placement = Placement(jobs, scheduler, out, progress)
+    options = configured(options)
     subject, engine = prepare(fabric, options), StudiedEngine(options.get("engine", "auto"))
     candidates = parts_of(subject.subnet, parts)
     if not 1 <= at_once <= len(candidates):

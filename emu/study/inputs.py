@@ -94,6 +94,7 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
         {name: value for name, value in given.items() if name not in (*FILE_OPTIONS, "manager_at")},
     )
     files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
+    files.pop("config", None)  # what it says is among the flags
     flags = {name: value if isinstance(value, str | os.PathLike) else "FILE" for name, value in files.items()}
     for name in ORDER_OPTIONS:
         if isinstance(value := given.get(name), str | os.PathLike):

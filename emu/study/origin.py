@@ -12,7 +12,7 @@ from emu.jobs.run import run
 from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.registry import ENGINES
 from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource
+from emu.scenario.setup import FabricSource, configured
 from emu.study.base import Placement, Study, parameters_of, run_rows
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, figures_of
@@ -107,13 +107,15 @@ def study_origin(
     **options: Unpack[Options],
 ) -> OriginStudy:
     """Run once with each switch of a mesh or torus as the origin. The engine is lash unless another is given."""
+    options = configured(options)
     placement, given = Placement(jobs, scheduler, out, progress), options.get("engine", "lash")
     if options.get("origin", "search") != "search":
         raise UsageError("this study tries every origin, so none can be given")
     if options.get("mesh") == "off":
         raise UsageError("with mesh analysis off there is no origin to study")
-    if given in ENGINES and given not in _ENGINES_WITH_AN_ORIGIN:
-        raise UsageError(f"{given} has no origin; use lash, dor or an engine of your own")
+    first = str(given).partition(",")[0]
+    if first in ENGINES and first not in _ENGINES_WITH_AN_ORIGIN:
+        raise UsageError(f"{first} has no origin; use lash, dor or an engine of your own")
     subject, engine = prepare(fabric, options), StudiedEngine(given)
     if (mesh := find_mesh(subject.subnet)) is None:
         raise UsageError("the switches form no mesh or torus, so there is no origin to study")

@@ -13,7 +13,7 @@ from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.manager.rare import RarePath
 from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource, require_lists, resolve
+from emu.scenario.setup import FabricSource, configured, require_lists, resolve
 from emu.study.hunt.draw import Quarry, Rules, draw_plan, usual_kinds
 from emu.study.hunt.faults import KINDS
 from emu.study.hunt.plan import Plan
@@ -103,7 +103,9 @@ def hunt(
     The first `max_shrunk` failures are shrunk, and written as scripts in `out`.
     """
     require_lists(kinds=kinds, command=command)
+    options = configured(options)
     setup = resolve(fabric, options)
+    options.pop("config", None)  # a script has what the file says, and does not depend on it
     if seeds < 1 or not (setup.start_manager or command):
         raise UsageError("a hunt needs at least one seed, and a manager")
     if not 1 <= faults <= MAX_FAULTS:

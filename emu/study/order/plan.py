@@ -15,7 +15,7 @@ from emu.manager.settings import SwitchOrder, WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode
 from emu.scenario.options import OPTIONS, ORDER_OPTIONS, Options, Switches
 from emu.scenario.orders.forcing import timing_or_reason
-from emu.scenario.setup import FabricSource, resolve
+from emu.scenario.setup import FabricSource, configured, resolve
 from emu.study.base import Placement, RowRunner, parameters_of, require_few_enough, row_runner
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of, prepare
 from emu.study.order.measure import Measure, promise, race_in
@@ -66,6 +66,7 @@ def study_order(
         "engine": engines, "mesh": meshes, "max_smps": windows, "switch_order": switch_orders, "discovery": discoveries,
         "jitter": jitters, "climb": climbs, "discovery_order": discovery_orders,
     }  # fmt: skip
+    options = _configured_but_for(lists, options)
     axes = {name: _choices(listed, options, name) for name, listed in lists.items()}
     _require_one_way(exhaustive, search, axes, options)
     named = by_name(map(StudiedEngine, axes["engine"]))
@@ -101,6 +102,13 @@ def study_order(
         rows = _searched(runner, measure, planned[: len(settings)], seeds) if search else runner.run(planned)
     common: dict[str, Any] = {"subject": subject, "parameters": parameters, "rows": rows, "resumed": runner.resumed}
     return placement.written(OrderStudy(**common, engines=named, listed_in_full=listed_in_full, folder=out))
+
+
+def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options) -> Options:
+    """A list overrides what an opensm.conf says, as any option does."""
+    varied = {name: OPTIONS[name].default for name, listed in lists.items() if listed and name not in options}
+    merged = configured(cast(Options, {**options, **varied}))
+    return cast(Options, {name: value for name, value in merged.items() if name not in varied})
 
 
 def _choices(listed: Sequence[T], options: Mapping[str, Any], name: str) -> list[T]:

@@ -1,0 +1,157 @@
+import contextlib
+import shlex
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import emu
+from emu.base.errors import EmuError, InputError
+from emu.scenario.setup import configured
+from tests import peers
+
+TREE = "fattree:radix=4,levels=2"
+
+
+def saved(folder, text, name="opensm.conf"):
+    (folder / name).write_text(text)
+    return folder / name
+
+
+def options_of(folder, text, **flags):
+    options = configured({"config": saved(folder, text), **flags})
+    return options, options.pop("config").warnings
+
+
+def guids(folder, name, *nodes):
+    fabric = emu.load_fabric(TREE)
+    return saved(folder, "".join(f"{fabric.node(node).guid:#x}\n" for node in nodes), name)
+
+
+@pytest.mark.parametrize("engine", [None, "updn", "ftree,updn", "lash"])
+def test_a_file_that_opensm_wrote_gives_what_its_flags_give(cli, tmp_path, engine):
+    peers.require("opensm")
+    flags = ["--maxsmps", "9", *(["-R", engine, "-a", guids(tmp_path, "roots", "spine-1")] if engine else [])]
+    command = ["opensm", *flags, "-c", tmp_path / "made.conf"]
+    subprocess.run(command, env=peers.peer_environment(tmp_path), capture_output=True, check=True)
+    by_file = cli("run", TREE, "-F", tmp_path / "made.conf", "--json").json
+    by_flags = cli("run", TREE, "-R", "minhop", "--priority", 0, *flags, "--json").json
+    for key in ("engine", "routes_digest", "trace_digest"):
+        assert by_file[key] == by_flags[key]
+    assert not any("not model" in warning or "absent" in warning for warning in by_file["warnings"])
+    assert any("flatter" in warning for warning in by_file["warnings"]) == (engine in ("updn", "ftree,updn"))
+
+
+def test_values_come_in_opensms_units(tmp_path):
+    text = "transaction_timeout 0x32 # ms\n\tsweep_interval\t7\nmax_op_vls 3\nsm_priority 1\nsm_priority 2\nguid 0x0"
+    options, warnings = options_of(tmp_path, text + "\nmax_wire_smps 0\ntransaction_retries 0\nroot_guid_file (null)")
+    assert options.pop("max_smps") > 1e9
+    assert options == {
+        "smp_timeout_s": 0.05, "sweep_interval_s": 7, "max_lanes": 4, "priority": 2, "smp_retries": 0,
+        "engine": "minhop",
+    }  # fmt: skip
+    assert not warnings
+
+
+@pytest.mark.parametrize(
+    ("listed", "engine"),
+    [
+        ("(null)", "minhop"), ('"ftree, updn"', "ftree,updn,minhop"), ("updn no_fallback", "updn"),
+        ("dfp2,ar_updn", "ar_updn,minhop"), ("file,dor", "dor,minhop"), ("torus-2QoS,no_fallback", "dateline"),
+    ],
+)  # fmt: skip
+def test_minhop_ends_the_list_unless_it_is_forbidden(tmp_path, listed, engine):
+    assert options_of(tmp_path, f"routing_engine {listed}")[0]["engine"] == engine
+
+
+def test_the_tables_count_only_for_the_file_engine(tmp_path):
+    emu.run(TREE, engine="updn").write(tmp_path)
+    text = f"lfts_file {tmp_path}/opensm-lfts.dump\nrouting_engine "
+    assert "tables" not in options_of(tmp_path, text + "ftree")[0]
+    assert emu.run(TREE, config=saved(tmp_path, text + "file")).engine == "file"
+    assert emu.run(TREE, config=saved(tmp_path, text + "ftree"), engine="file").engine == "file"
+
+
+def test_one_warning_lists_what_is_not_modelled(tmp_path):
+    text = (
+        "qos TRUE\nconnect_roots true\nscatter_ports 8\nm_key 0x77\nlog_flags 3\nsweep_interval 0\nrouting_engine dfp"
+    )
+    (warning,) = options_of(tmp_path, text)[1]
+    assert warning.endswith("model: qos TRUE, scatter_ports 8, m_key, sweep_interval 0, routing_engine dfp")
+
+
+def test_an_absent_file_is_looked_for_beside_and_else_left_out(tmp_path):
+    roots = guids(tmp_path, "roots", "spine-0")
+    options, warnings = options_of(tmp_path, "root_guid_file /absent/roots\ncn_guid_file /absent/hosts")
+    assert options == {"roots": str(roots), "engine": "minhop"}
+    assert ":1: root_guid_file" in warnings[0]
+    assert ":2: cn_guid_file /absent/hosts is absent" in warnings[1]
+
+
+def test_io_nodes_are_no_compute_nodes(tmp_path):
+    guids(tmp_path, "io", "host-0")
+    emu.run(TREE, config=saved(tmp_path, "routing_engine ftree\nio_guid_file io")).write(tmp_path)
+    order = (tmp_path / "opensm-ftree-ca-order.dump").read_text()
+    assert "host-1" in order
+    assert "host-0" not in order
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["sm_priority 16", "max_wire_smps four", "LMC=2", "sweep_interval = 5", "max_op_vls 9", "transaction_timeout 0",
+     "routing_engine dfp,no_fallback"],
+)  # fmt: skip
+def test_a_bad_line_is_an_error_with_its_place(tmp_path, line):
+    with pytest.raises(InputError, match=r"opensm\.conf:2: "):
+        options_of(tmp_path, f"# site\n{line}\n")
+
+
+def test_a_flag_overrides_the_file_even_with_its_default_value(cli, tmp_path):
+    path = saved(tmp_path, "routing_engine updn\nmax_wire_smps 1")
+    overridden = cli("run", TREE, "-F", path, "-R", "auto", "--max-smps", 4, "--json").json
+    assert overridden == cli("run", TREE, "--json").json
+    assert cli("trace", TREE, "host-0", "host-7", "-F", path, "--json").json["engine"] == "updn"
+    assert cli("compare", TREE, "-F", path, "-R", "ar_ftree").status == 0
+
+
+def test_the_command_line_takes_lists_and_adaptive_engines(cli):
+    summary = cli("run", "torus:3x3", "-R", "ftree,ar_updn", "--json").json
+    assert summary["engine"] == "updn"
+    assert any("adaptive routing is not modelled" in warning for warning in summary["warnings"])
+    assert cli("run", TREE, "-R", "ftree,best").status == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "engines"),
+    [(["order", "--seeds", 1], 1), (["order", "--seeds", 1, "-R", "auto,minhop", "--max-smps", 4], 2)],
+)
+def test_a_studys_replay_needs_no_file(cli, tmp_path, words, engines):
+    guids(tmp_path, "roots", "spine-1")
+    path = saved(tmp_path, "routing_engine updn\nmax_wire_smps 1\nroot_guid_file roots\nqos TRUE")
+    study = cli("study", words[0], TREE, *words[1:], "-F", path, "-j", 1, "--json").json
+    assert len(study["settings"]) == engines
+    assert sum("qos TRUE" in warning for warning in study["warnings"]) == 1
+    path.unlink()
+    again = cli(*shlex.split(study["worst"]["replay"])[1:], "--json").json
+    assert again["trace_digest"] == study["worst"]["trace_digest"]
+
+
+def test_a_hunts_script_needs_no_file(cli, tmp_path):
+    path = saved(tmp_path, "routing_engine minhop\nmax_wire_smps 3")  # which leaves a credit loop on a ring
+    found = cli("hunt", "torus:6", "-F", path, "--seeds", 1, "-j", 1, "--out", tmp_path, "--json").json
+    path.unlink()
+    (failure,) = found["failures"]
+    assert cli("scenario", failure["scenario"], "--json").json["trace_digest"] == failure["trace_digest"]
+
+
+_KEYS = st.sampled_from(["routing_engine", "lmc", "max_op_vls", "lfts_file", "root_guid_file", "sweep_interval", "qos"])
+_VALUES = st.sampled_from(["file", "0", "0x10", "-", "/", "no_fallback", '"', "9" * 19, "\0"]) | st.text(max_size=9)
+
+
+@given(st.lists(st.tuples(_KEYS, _VALUES).map(" ".join) | st.text(max_size=9), max_size=4))
+def test_fuzz_a_config_gives_options_or_one_message(tmp_path_factory, lines):
+    with contextlib.suppress(EmuError):
+        assert emu.routing.registry.engine_name(
+            options_of(tmp_path_factory.getbasetemp(), "\n".join(lines))[0]["engine"]
+        )
