@@ -25,6 +25,8 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None) -> 
     ports = [(node.address(port), node, port) for node, port in fabric.end_ports()]
     if len(ports) > MAX_UNICAST_LID:
         raise LimitError(f"the subnet needs {len(ports):,} LIDs, and there are only {MAX_UNICAST_LID:,}")
+    if all(remembered.get(guid) == lid and not lmc for (guid, lid, lmc), _, _ in ports):
+        return {address.guid: address.lid for address, _, _ in ports}
     ports.sort(key=lambda entry: ((entry[1].guid, entry[2]) != manager, guid_order(entry[0].guid)))
 
     lids = {address.guid: remembered[address.guid] for address, _, _ in ports if address.guid in remembered}

@@ -33,6 +33,7 @@ class Question:
 
     async def answer(self, max_moved_pairs: int) -> Result:
         net = self._net
+        lowlevel.expect_faults(net)
         before = net.result()
         await hand_over(net, self._standby)
         earlier = len(net.recoveries)

@@ -1,6 +1,7 @@
 """What a manager carries from one sweep to the next."""
 
 import collections
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -11,6 +12,9 @@ from emu.manager.programming import Programmer
 from emu.manager.rare import RarePath
 from emu.manager.survey import Place
 from emu.routing.contract import Routing
+
+if TYPE_CHECKING:
+    from emu.routing.updates.turns import TurnMemory
 
 _STRIKES_OF_A_LIAR = 3
 
@@ -32,6 +36,7 @@ class Knowledge:
     lids: dict[int, int] = attrs.Factory(dict)
     suspects: dict[int, frozenset[Place]] = attrs.Factory(dict)
     programmer: Programmer = attrs.Factory(Programmer)
+    turns: "TurnMemory | None" = None
     unwritten: set[int] = attrs.Factory(set)
     """The nodes whose tables the last sweep could not read or write."""
     took_over: bool = False

@@ -10,6 +10,7 @@ from emu.manager.batches import RoundEnd, Steps
 from emu.manager.knowledge import Knowledge
 from emu.routing.contract import Routing
 from emu.routing.updates.rounds import rounds
+from emu.routing.updates.turns import TurnMemory
 
 _OLD_PACKETS_NS = 1_000_000
 """Longer than a packet takes to cross a busy fabric. A switch discards one that it would have to send straight back."""
@@ -35,7 +36,8 @@ def update_tables(
         # A higher top lays open whatever lies beyond the old one, so it waits for the blocks.
         return (yield from ask(programmer.top_requests(discovery, state))) and landed
 
-    plan = rounds(view, state.ports, wanted, in_use.service_levels, may_clear=may_clear)
+    known.turns = known.turns or TurnMemory()
+    plan = rounds(view, state.ports, wanted, in_use.service_levels, known.turns, may_clear=may_clear)
     if (this := next(plan, None)) is None:
         return (yield from write())
     while this is not None:

@@ -11,7 +11,7 @@ from emu.network.network import Network
 from emu.network.switch import Switch
 from emu.wire.port_info import STATE_AT
 
-_ACTIVE = int(PortState.ACTIVE)
+_DOWN, _ACTIVE = int(PortState.DOWN), int(PortState.ACTIVE)
 
 
 @attrs.frozen
@@ -33,8 +33,42 @@ class Snapshot:
         return attrs.evolve(self, tables=tables)
 
 
-def take_snapshot(network: Network, start: End) -> Snapshot:
-    """Of the subnet around `start`, with every path on SL 0."""
+def take_snapshot(network: Network, start: End, same_ports: Snapshot | None = None) -> Snapshot:
+    """Of the subnet around `start`, with every path on SL 0. It shares the fabric of `same_ports`."""
+    if same_ports is None:
+        fabric, lids, inactive = _ports(network, start)
+    else:
+        fabric, lids, inactive = same_ports.fabric, same_ports.tables.lids.copy(), same_ports.inactive
+    switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
+    rows = {switch.node.guid: row for row, switch in enumerate(switches)}
+    tables = Tables(rows, _entries(switches, max(lids.values(), default=0) + 1), lids)
+    for switch in switches:
+        if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
+            tables.sl_to_vl[switch.node.guid] = _lanes(switch)
+    return Snapshot(fabric, tables, inactive)
+
+
+def port_infos(network: Network) -> list[bytes]:
+    return [port.info for device in network.devices.values() for port in device.ports.values()]
+
+
+def inactive_ports(network: Network) -> frozenset[End]:
+    """Those whose link is up, and which are not Active."""
+    ports = (port for device in network.devices.values() for port in device.ports.values())
+    return frozenset(port.end for port in ports if _DOWN < port.info[STATE_AT] & 0xF < _ACTIVE and port.number)
+
+
+def working_fabric(network: Network) -> Fabric:
+    """Without the cables whose links are down. It shares nodes with the network's own, so do not change it."""
+    if not network.changes:
+        return network.fabric
+    from emu.fabric.parts import without_cables
+
+    ports = (port for device in network.devices.values() for port in device.ports.values())
+    return without_cables(network.fabric, [port.end for port in ports if port.wire and not port.wire.up])
+
+
+def _ports(network: Network, start: End) -> tuple[Fabric, dict[int, int], frozenset[End]]:
     fabric = working_fabric(network).subnet(start)
     lids, inactive = {}, []
     for guid, node in fabric.nodes.items():
@@ -47,28 +81,7 @@ def take_snapshot(network: Network, start: End) -> Snapshot:
         node.addresses[number] = Address(port_guid, lid if lid <= MAX_UNICAST_LID else 0)
         if 0 < lid <= MAX_UNICAST_LID:
             lids[port_guid] = lid
-    switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
-    rows = {switch.node.guid: row for row, switch in enumerate(switches)}
-    tables = Tables(rows, _entries(switches, max(lids.values(), default=0) + 1), lids)
-    for switch in switches:
-        if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
-            tables.sl_to_vl[switch.node.guid] = _lanes(switch)
-    return Snapshot(fabric, tables, frozenset(inactive))
-
-
-def inactive_ports(network: Network) -> frozenset[End]:
-    """Those whose link is up, and which are not Active."""
-    ports = (port for wire in network.wires() if wire.up for port in (wire.a, wire.b))
-    return frozenset(port.end for port in ports if port.info[STATE_AT] & 0xF != _ACTIVE)
-
-
-def working_fabric(network: Network) -> Fabric:
-    """Without the cables whose links are down. It may be the network's own, so do not change it."""
-    down = [wire for wire in network.wires() if not wire.up] if network.changes else []
-    fabric = network.fabric.copy() if down else network.fabric
-    for wire in down:
-        fabric.disconnect(wire.a.end)
-    return fabric
+    return fabric, lids, frozenset(inactive)
 
 
 def _entries(switches: list[Switch], width: int) -> ByteArray:

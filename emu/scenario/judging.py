@@ -25,7 +25,7 @@ class Judged:
 def observe(emulation: Emulation, station: Station | None = None) -> tuple[Snapshot, PathSurvey | None]:
     """A manager's subnet, by default the main one's, with the SLs that hosts were last told."""
     station = station or emulation.managers.main
-    truth = take_snapshot(emulation.network, station.at if station else emulation.manager_at)
+    truth = emulation.recovery_log.snapshot(station.at if station else emulation.manager_at)
     # While a new manager has nothing to say, hosts go on with what the one before it told them.
     for each in [station, *reversed(emulation.managers.all)] if station else ():
         if each.own is not None and each.own.administrator.routing is not None:
@@ -41,7 +41,8 @@ def judge(emulation: Emulation, station: Station | None = None, *, insist: bool 
     """With `insist`, it is an error if the verdict hangs on SLs that a running manager has not been asked for."""
     station = station or emulation.managers.main
     truth, survey = observe(emulation, station)
-    verdict = check(truth.fabric, truth.tables, inactive=truth.inactive)
+    auditor = emulation.recovery_log.auditor
+    verdict = auditor.check(truth).verdict if auditor else check(truth.fabric, truth.tables, inactive=truth.inactive)
     assumed = survey is None and verdict.credit_loop is not None and path_service.uses_lanes(emulation.network)
     if insist and assumed and station and station.own is None and station.running and not station.levels_asked:
         raise UsageError(

@@ -4,6 +4,7 @@ It is to `Subnet` what `trio.lowlevel` is to trio: the one way beneath the publi
 know how an emulation is put together. It is internal to emu, and makes no promise to users' code.
 """
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,13 @@ if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.scenario.hosts import Hosts
     from emu.scenario.traffic.patterns import TrafficPlan
     from emu.scenario.traffic.result import TrafficResult
+
+_HEALING_MODULES = (
+    "emu.manager.updating",
+    "emu.verify.changes",
+    "emu.verify.transition",
+    "emu.routing.engines.ftree.healing",
+)
 
 
 async def checkpoint(net: Subnet) -> None:
@@ -62,6 +70,25 @@ def record_event(net: Subnet, kind: str, details: dict[str, Any]) -> None:
 def observe_events(net: Subnet, observer: Callable[[Event], None]) -> None:
     """From now on. The observer runs inline, and must not wait."""
     net._emulation.journal.observers.append(observer)
+
+
+def expect_faults(net: Subnet, *, many: bool = False) -> None:
+    """From now on, each verdict builds on the last. For `many` copies of this process, do their common work now.
+
+    Neither changes any result.
+    """
+    from emu.scenario.auditor import Auditor
+
+    emulation = net._emulation
+    emulation.recovery_log.auditor = Auditor(emulation.network)
+    if many:
+        for module in _HEALING_MODULES:
+            importlib.import_module(module)
+        judging.judge(emulation, insist=False)
+        if (own := emulation.station.own) and (routing := own.known.routing) and not routing.tables.service_levels:
+            from emu.routing.updates.turns import TurnMemory
+
+            own.known.turns = TurnMemory.of(routing.fabric, routing.tables)
 
 
 def manager_port(net: Subnet) -> End:

@@ -16,6 +16,8 @@ from emu.scenario.journal import Journal
 from emu.scenario.managers import Station
 
 if TYPE_CHECKING:
+    from emu.scenario.auditor import Auditor
+    from emu.verify.checker import Checker
     from emu.verify.transition import TransientLoop
 
 
@@ -73,6 +75,7 @@ class RecoveryLog:
         self._network, self._journal = network, journal
         self.recoveries: list[Recovery] = []
         self.brought_up = False
+        self.auditor: Auditor | None = None
         self._fault_ns: int | None = None
         self._open: dict[Station, Recovery] = {}
         self._former: dict[Station, Tables | None] = {}
@@ -81,6 +84,9 @@ class RecoveryLog:
         self._smps_before = 0
         self._inactive: dict[Station, frozenset[End]] = {}
         """The ports that emu's manager had yet to activate when it had written its tables."""
+
+    def snapshot(self, start: End) -> Snapshot:
+        return self.auditor.snapshot(start) if self.auditor else take_snapshot(self._network, start)
 
     def note_fault(self) -> None:
         if self._fault_ns is None:
@@ -151,14 +157,19 @@ class RecoveryLog:
         inactive = self._inactive.pop(station, frozenset())
         if not self._writes:
             return recovery
-        after = take_snapshot(self._network, station.at).with_levels(levels, self._network)
+        after = self.snapshot(station.at).with_levels(levels, self._network)
         writes = [write for write in self._writes if write.switch.node.guid in after.tables.rows]
         others = [write for write in self._writes if write.switch.node.guid not in after.tables.rows]
         self._writes = others if len(self._open) > 1 else []
-        return _with_transition(recovery, attrs.evolve(after, inactive=inactive), writes, self._former.get(station))
+        final = self.auditor.check(after) if self.auditor and levels is None and inactive == after.inactive else None
+        return _with_transition(
+            recovery, attrs.evolve(after, inactive=inactive), writes, self._former.get(station), final
+        )
 
 
-def _with_transition(recovery: Recovery, after: Snapshot, writes: Sequence[_Write], former: Tables | None) -> Recovery:
+def _with_transition(
+    recovery: Recovery, after: Snapshot, writes: Sequence[_Write], former: Tables | None, final: "Checker | None"
+) -> Recovery:
     """Add one sweep's LFT writes. `former` gives the LIDs and SLs that hosts were using meanwhile."""
     from emu.verify.changes import entries_changed
     from emu.verify.history import Write
@@ -175,7 +186,7 @@ def _with_transition(recovery: Recovery, after: Snapshot, writes: Sequence[_Writ
         target[:] = np.frombuffer(entries, np.uint8, len(target))
         target[max(0, top + 1 - first_lid) :] = NO_ROUTE
         landed.append(Write(time_ns, guid, first_lid, written, target.tobytes()))
-    loops = transient_loops(after.fabric, before, landed[::-1], after.inactive)
+    loops = transient_loops(after.fabric, before, landed[::-1], after.inactive, final)
     return attrs.evolve(
         recovery,
         entries_changed=recovery.entries_changed + entries_changed(before, after.tables),

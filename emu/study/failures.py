@@ -1,8 +1,9 @@
 """Which cable or switch can the fabric least afford to lose?"""
 
+import contextlib
 import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Unpack
 
 import attrs
@@ -15,6 +16,7 @@ from emu.fabric.parts import Part
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.jobs.run import run
 from emu.routing.contract import Routing
+from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.recovery import Recovery
@@ -24,7 +26,8 @@ from emu.study.base import Placement, Study, parameters_of, require_few_enough, 
 from emu.study.damage import PART_KINDS, PartKind, kind_of, labels_of, parts_of, sets_of
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, failure_text, figures_of
-from emu.verify.load import measure_bandwidth
+from emu.study.workers.forks import Forks
+from emu.verify.load import bandwidth_over
 
 _USUAL_SAMPLES = 200
 _FLOWS_SAMPLED = 64_000
@@ -172,8 +175,9 @@ def study_failures(
         max_channel_routes=intact.verdict.max_channel_routes,
         bandwidth_gbps=capacity.bandwidth_gbps,
     )
-    measure = functools.partial(_measure, subject, engine, seed, capacity)
-    rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement, intact=attrs.asdict(baseline))
+    with contextlib.closing(Forks(functools.partial(_measure, subject, engine, seed, capacity))) as measure:
+        figures = attrs.asdict(baseline)
+        rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement, intact=figures)
     study = FailureStudy(
         subject=subject,
         parameters=parameters,
@@ -219,16 +223,36 @@ class _Capacity:
         if ports < 2:  # nobody to send to
             return cls(len(cabled), ports, 0.0, 0.0)
         samples = min(_MOST_PERMUTATIONS, _FLOWS_SAMPLED // ports + 1)
-        bandwidth = measure_bandwidth(fabric, result.tables, samples=samples)
+        bandwidth = bandwidth_over(result.verdict.wiring, result.tables, samples)
         return cls(len(cabled), ports, ports * bandwidth.share, round(bandwidth.total_gbps, 1))
 
 
 def _measure(
-    subject: StudyInputs, engine: StudiedEngine, seed: int, before: _Capacity, planned: FailureRow
+    subject: StudyInputs,
+    engine: StudiedEngine,
+    seed: int,
+    before: _Capacity,
+    next_failure: Callable[[], FailureRow],
+    finish: Callable[[FailureRow], FailureRow],
 ) -> FailureRow:
-    standby = standby_port(subject.subnet, subject.manager_at, planned.ends)
-    scenario = functools.partial(_fail_and_heal, subject, engine, planned.ends, standby)
-    result, recoveries = Emulator(seed, time_limit_s=None).execute(scenario)
+    """The same steps as the row's replay command takes."""
+
+    async def scenario(emulator: Emulator) -> FailureRow:
+        async with emulator.run(subject.fabric, **subject.options_with(engine=engine.load())) as net:
+            await net.settle()
+            lowlevel.expect_faults(net, many=True)
+            subnet, planned = subject.subnet, next_failure()
+            standby = standby_port(subnet, subject.manager_at, planned.ends)
+            await hand_over(net, standby)
+            earlier = len(net.recoveries)
+            await fail_and_heal(net, planned.ends)
+            planned = attrs.evolve(planned, standby=standby and subject.fabric.label(standby))
+            return finish(_filled(planned, before, net.result(), net.recoveries[earlier:]))
+
+    return Emulator(seed, time_limit_s=None).execute(scenario)
+
+
+def _filled(planned: FailureRow, before: _Capacity, result: Result, recoveries: Sequence[Recovery]) -> FailureRow:
     after, figures = _Capacity.of(result), figures_of(result)
     figures["warnings"] = tuple(result.routing.warnings if result.routing else ())  # the rest only repeat the failure
     return attrs.evolve(
@@ -243,16 +267,4 @@ def _measure(
         entries_changed=sum(recovery.entries_changed for recovery in recoveries),
         recovery_ns=sum(recovery.time_ns for recovery in recoveries),
         loop_while_healing=any(recovery.forwarding_loop or recovery.credit_loop for recovery in recoveries),
-        standby=standby and subject.fabric.label(standby),
     )
-
-
-async def _fail_and_heal(
-    subject: StudyInputs, engine: StudiedEngine, failed: list[Part], standby: End | None, emulator: Emulator
-) -> tuple[Result, list[Recovery]]:
-    async with emulator.run(subject.fabric, **subject.options_with(engine=engine.load())) as net:
-        await net.settle()
-        await hand_over(net, standby)
-        earlier = len(net.recoveries)
-        await fail_and_heal(net, failed)
-        return net.result(), list(net.recoveries[earlier:])

@@ -17,7 +17,7 @@ from emu.verify.outcome import Outcome
 from emu.verify.paths import Path, trace_path
 from emu.verify.slow_links import slow_links
 from emu.verify.verdict import Channel, ChannelLoad, Failure, Verdict
-from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring, distinct
+from emu.verify.wiring import NOWHERE, Flags, Indices, Targets, Wiring, distinct
 
 _EXAMPLES = 5
 
@@ -29,27 +29,39 @@ def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> 
     """
     require_loaded(Fabric, fabric=fabric)
     require_loaded(Tables, tables=tables)
-    return _Checker(Wiring(fabric, tables.inactive.union(inactive)), tables).verdict()
+    return Checker(Wiring(fabric, tables.inactive.union(inactive)), tables).run()
 
 
-class _Checker:
+class Checker:
+    """It runs once. What it has found then is there for a later check to build on."""
+
+    verdict: Verdict
+    edges: tuple[Indices, Indices]
+    """The tails and the heads in the graph of dependencies."""
+
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
-        self._wiring, self._tables = wiring, tables
-        self._lanes = Lanes(wiring, tables)
-        self._flows = Flows(wiring, self._lanes)
-        self._hosts, self._switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
+        self.wiring, self.tables = wiring, tables
+        self.lanes = Lanes(wiring, tables)
+        self.flows = Flows(wiring, self.lanes)
+        self.hosts, self.switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
         self._switch_ends = [End(guid, 0) for guid in wiring.switch_guids]
         self._failed: dict[tuple[bool, Outcome], int] = {}
         self._examples: dict[tuple[bool, Outcome], list[Path]] = {}
-        self._total_hops = self._max_hops = self._detours = self._stray_entries = self._looping_entries = 0
+        self.total_hops = self._detours = self._stray_entries = self._looping_entries = 0
         self._detour_examples: list[tuple[Path, int]] = []
         self._entry_examples: list[Path] = []
+        self.longest: Indices = np.zeros(len(wiring.hosts), np.intp)
+        """By destination host: the most hops."""
+        self.troubled_lids: list[int] = []
+        """The destinations with a failure, a detour or a bad entry."""
 
-    def verdict(self) -> Verdict:
-        wiring = self._wiring
-        self._check_hosts()
+    def run(self, hosts: Indices | None = None, switches: Indices | None = None) -> Verdict:
+        """Follow the paths to these destinations, by default all."""
+        wiring = self.wiring
+        self.follow_hosts(np.arange(len(wiring.hosts)) if hosts is None else hosts)
         self._check_hosts_off_the_switches()
-        self._check_switches()
+        self._follow_switches(np.arange(wiring.switch_count) if switches is None else switches)
+        self.edges = self.flows.dependencies.edges()
         failures = [
             Failure(outcome, to_switches, count, self._examples[to_switches, outcome])
             for (to_switches, outcome), count in sorted(self._failed.items())
@@ -57,48 +69,51 @@ class _Checker:
         failed_pairs = sum(failure.count for failure in failures if not failure.to_switches)
         senders = np.array(wiring.switch_guids, np.uint64)[wiring.channel_switch]
         holders = self._lid_holders()
-        return Verdict(
+        self.verdict = Verdict(
             fabric=wiring.fabric,
             host_ports=len(wiring.hosts),
             failures=failures,
             credit_loop=self._credit_loop(),
-            lanes=max(1, int(self._flows.lanes_used.sum())),
-            mean_hops=self._total_hops / max(1, len(wiring.hosts) * (len(wiring.hosts) - 1) - failed_pairs),
-            max_hops=self._max_hops,
+            lanes=max(1, int(self.flows.lanes_used.sum())),
+            mean_hops=self.total_hops / max(1, len(wiring.hosts) * (len(wiring.hosts) - 1) - failed_pairs),
+            max_hops=int(self.longest.max(initial=0)),
             detours=self._detours,
             detour_examples=self._detour_examples,
-            load=ChannelLoad(senders, wiring.channel_port, self._flows.channel_routes),
+            load=ChannelLoad(senders, wiring.channel_port, self.flows.channel_routes),
             ports_without_lid=holders.pop(0, []),
             shared_lids=holders,
             stray_entries=self._stray_entries,
             looping_entries=self._looping_entries,
             entry_examples=self._entry_examples,
             slow_links=slow_links(wiring),
-            imbalance=None if failed_pairs else find_imbalance(wiring, self._flows.channel_routes),
+            imbalance=None if failed_pairs else find_imbalance(wiring, self.flows.channel_routes),
+            wiring=wiring,
         )
+        return self.verdict
 
-    def _check_hosts(self) -> None:
-        wiring, lanes = self._wiring, self._lanes
+    def follow_hosts(self, chosen: Indices) -> None:
+        wiring, lanes = self.wiring, self.lanes
         leaves = distinct(lanes.home[lanes.compute_size > 0])
         # The last row and column stand for the switches with no compute port, whose paths are never detours.
         fewest = np.full((len(leaves) + 1,) * 2, np.iinfo(np.uint8).max, np.uint8)
         fewest[:-1, :-1] = distances(wiring, leaves)
         source_leaf = np.where(lanes.compute_size > 0, leaves.searchsorted(lanes.home), NOWHERE)
         target_leaf = np.where(wiring.compute & (wiring.home != NOWHERE), leaves.searchsorted(wiring.home), NOWHERE)
-        for hosts, routes in routes_in_batches(wiring, self._tables, self._hosts, len(lanes.home)):
-            outcome = self._flows.follow(routes, self._hosts.lid[hosts], wiring.compute[hosts])
+        for batch, routes in routes_in_batches(wiring, self.tables, self.hosts.select(chosen), len(lanes.home)):
+            hosts = chosen[batch]
+            outcome = self.flows.follow(routes, self.hosts.lid[hosts], wiring.compute[hosts])
             hops = routes.hops.take(lanes.home, axis=0)
             if outcome.any():
                 hops[outcome != Outcome.DELIVERED] = 0
                 self._note_failed_pairs(outcome, hosts)
-            self._total_hops += int(hops.sum(axis=1, dtype=np.intp) @ lanes.size)
-            self._max_hops = max(self._max_hops, int(hops.max(initial=0)))
+            self.total_hops += int(hops.sum(axis=1, dtype=np.intp) @ lanes.size)
+            self.longest[hosts] = hops.max(axis=0, initial=0)
             shortest = fewest.take(target_leaf[hosts], axis=0).take(source_leaf, axis=1).T
             self._note_detours(hops > shortest, shortest, hosts)
-            self._note_bad_entries(routes, hosts, wiring.hosts)
+            self._note_bad_entries(routes, hosts, wiring.hosts, self.hosts)
 
     def _note_failed_pairs(self, outcome: ByteArray, hosts: Indices) -> None:
-        lanes, ends = self._lanes, self._wiring.hosts
+        lanes, ends = self.lanes, self.wiring.hosts
         own_group = np.arange(len(lanes.home))[:, None] == lanes.group_of[hosts]
         pairs = lanes.size[:, None] - own_group
         for kind in _failures_among(outcome):
@@ -110,16 +125,18 @@ class _Checker:
     def _note_detours(self, longer: Flags, shortest: ByteArray, hosts: Indices) -> None:
         if not longer.any():
             return
-        wiring, lanes = self._wiring, self._lanes
+        wiring, lanes = self.wiring, self.lanes
+        self.troubled_lids += self.hosts.lid[hosts[longer.any(axis=0)]].tolist()
         self._detours += int(longer.sum(axis=1) @ lanes.compute_size)
         for group, column in _some(longer, _EXAMPLES - len(self._detour_examples)):
             source = np.flatnonzero((lanes.group_of == group) & wiring.compute)[0]
             path = self._trace(wiring.hosts[source], wiring.hosts[hosts[column]])
             self._detour_examples.append((path, int(shortest[group, column])))
 
-    def _note_bad_entries(self, routes: Routes, targets: Indices, ends: list[End]) -> None:
+    def _note_bad_entries(self, routes: Routes, targets: Indices, ends: list[End], among: Targets) -> None:
         if not routes.outcome.any():
             return
+        self.troubled_lids += among.lid[targets[routes.outcome.any(axis=0)]].tolist()
         stray = (routes.stop == Outcome.UNCABLED_PORT) | (routes.stop == Outcome.WRONG_PORT)
         looping = routes.outcome == Outcome.LOOP
         self._stray_entries += int(np.count_nonzero(stray))
@@ -129,7 +146,7 @@ class _Checker:
 
     def _check_hosts_off_the_switches(self) -> None:
         """Such a port's cable is inactive, or leads straight to another host: the only one that it may reach."""
-        wiring = self._wiring
+        wiring = self.wiring
         for host in np.flatnonzero(wiring.home == NOWHERE):
             source = wiring.hosts[host]
             peer = wiring.fabric.cable(source).b
@@ -145,15 +162,15 @@ class _Checker:
         if not path.delivered and self._count(False, path.outcome, pairs):
             self._examples[False, path.outcome].append(path)
 
-    def _check_switches(self) -> None:
-        homes, ends = distinct(self._lanes.home), self._switch_ends
-        for switches, routes in routes_in_batches(self._wiring, self._tables, self._switches):
-            outcome = routes.outcome.take(homes, axis=0)
+    def _follow_switches(self, chosen: Indices) -> None:
+        homes, ends = distinct(self.lanes.home), self._switch_ends
+        for batch, routes in routes_in_batches(self.wiring, self.tables, self.switches.select(chosen)):
+            switches, outcome = chosen[batch], routes.outcome.take(homes, axis=0)
             for kind in _failures_among(outcome):
                 failed = outcome == kind
                 for home, column in _some(failed, self._count(True, kind, int(failed.sum()))):
                     self._examples[True, kind].append(self._trace(ends[homes[home]], ends[switches[column]]))
-            self._note_bad_entries(routes, switches, ends)
+            self._note_bad_entries(routes, switches, ends, self.switches)
 
     def _count(self, to_switches: bool, outcome: Outcome, failed: int) -> int:
         """Add to the tally, and say how many more examples are wanted."""
@@ -164,21 +181,21 @@ class _Checker:
         return _EXAMPLES - len(self._examples.setdefault(key, []))
 
     def _trace(self, source: End, destination: End) -> Path:
-        return trace_path(self._wiring.fabric, self._tables, source, destination, inactive=self._wiring.inactive)
+        return trace_path(self.wiring.fabric, self.tables, source, destination, inactive=self.wiring.inactive)
 
     def _credit_loop(self) -> list[Channel] | None:
-        cycle = find_cycle(*self._flows.dependencies.edges())
+        cycle = find_cycle(*self.edges)
         if cycle is None:
             return None
-        wiring = self._wiring
+        wiring = self.wiring
         places = (divmod(vertex, wiring.channel_count) for vertex in cycle)
         senders = [(wiring.channel_end(channel), lane) for lane, channel in places]
         return [Channel(sender, wiring.fabric.cable(sender).b, lane) for sender, lane in senders]
 
     def _lid_holders(self) -> dict[int, list[End]]:
         """The ports with LID 0, and with each LID that several hold."""
-        lids = self._wiring.all_lids(self._tables.lids)
-        ends = self._wiring.hosts + self._switch_ends
+        lids = self.wiring.all_lids(self.tables.lids)
+        ends = self.wiring.hosts + self._switch_ends
         holders: dict[int, list[End]] = {}
         for at in np.flatnonzero((lids == 0) | (np.bincount(lids)[lids] > 1)):
             holders.setdefault(int(lids[at]), []).append(ends[at])

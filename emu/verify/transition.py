@@ -5,6 +5,8 @@ state has, and on most spans that settles it. Only the LIDs whose entries change
 """
 
 import bisect
+import functools
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal
 
@@ -13,6 +15,7 @@ import numpy as np
 
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
+from emu.verify.checker import Checker
 from emu.verify.cycles import find_cycle, trimmed
 from emu.verify.dependencies import Dependencies
 from emu.verify.flows import Flows
@@ -41,19 +44,23 @@ class TransientLoop:
 
 
 def transient_loops(
-    fabric: Fabric, before: Tables, writes: Sequence[Write], inactive: Collection[End] = ()
+    fabric: Fabric,
+    before: Tables,
+    writes: Sequence[Write],
+    inactive: Collection[End] = (),
+    final: Checker | None = None,
 ) -> list[TransientLoop]:
     """The forwarding loops, from any switch, of the LIDs whose entries change, and then the first credit loop.
 
     `fabric` is the cabling meanwhile. Hosts keep the LIDs and SLs of `before` until the last write has landed, and a
-    host port that has no LID there takes no part in the traffic.
+    host port that has no LID there takes no part in the traffic. `final` is a check of the last state, if one has run.
     """
     if not writes:
         return []
-    wiring = Wiring(fabric, inactive)
+    wiring = final.wiring if final else Wiring(fabric, inactive)
     history = History(wiring, before, writes)
     loops = [loop for lid in _suspects(wiring, history) for loop in _forwarding_loops(wiring, history, lid)]
-    credit_loop = _CreditLoopSearch(wiring, history, before).first_loop()
+    credit_loop = _CreditLoopSearch(wiring, history, before).first_loop(final)
     return longest(loops) + ([credit_loop] if credit_loop else [])
 
 
@@ -121,10 +128,16 @@ class _CreditLoopSearch:
         targets = targets.select(targets.lid.argsort(kind="stable"))
         changes = np.isin(targets.lid, history.lids)
         self._changing = targets.select(np.flatnonzero(changes))
-        self._steady = self._edges(0, targets.select(np.flatnonzero(~changes)))
+        self._unchanging, self._lids = targets.select(np.flatnonzero(~changes)), before.lids
 
-    def first_loop(self) -> TransientLoop | None:
+    @functools.cached_property
+    def _steady(self) -> Indices:
+        return self._edges(0, self._unchanging)
+
+    def first_loop(self, final: Checker | None) -> TransientLoop | None:
         """A pending span has the targets that change in its parent, and the edges that all the others give."""
+        if final is not None and self._is_ruled_out_by(final):
+            return None
         pending = [(span, self._changing, self._steady) for span in reversed(self._history.spans)]
         while pending:
             span, targets, settled = pending.pop()
@@ -139,6 +152,21 @@ class _CreditLoopSearch:
             settled = settled[:, np.isin(settled, tails).all(axis=0)]
             pending += [(half, targets.select(np.flatnonzero(varies)), settled) for half in span.halves(states)[::-1]]
         return None
+
+    def _is_ruled_out_by(self, final: Checker) -> bool:
+        """Its edges include those of the LIDs that do not change, which then need not be followed again."""
+        if not (self._lanes.plain and final.lanes.plain and final.tables.lids.items() <= self._lids.items()):
+            return False
+        if not (final.hosts.lid.all() and final.verdict.credit_loop is None):
+            return False
+        if not len(lids := self._changing.lid):
+            return True
+        union = Dependencies(self._wiring, self._lanes)
+        for span, batch in itertools.product(self._history.spans, self._batches(len(lids))):
+            steps = (Forwarding(self._wiring, self._history.at(state, lids[batch])) for state in span)
+            _add_union(union, self._lanes, lids[batch], *steps)
+        union.add(*final.edges)
+        return find_cycle(*union.edges()) is None
 
     def _follow(self, span: Span, targets: Targets, union: Dependencies) -> tuple[Flags, Indices]:
         """Say which targets' entries change within the span, and in which states."""

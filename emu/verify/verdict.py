@@ -15,6 +15,7 @@ from emu.verify.imbalance import Imbalance
 from emu.verify.outcome import MAX_PATH_HOPS, Outcome
 from emu.verify.paths import Path, end_json
 from emu.verify.slow_links import SlowLink
+from emu.verify.wiring import Wiring
 
 _BUSIEST_IN_JSON = 10
 _CAUSES = {
@@ -90,6 +91,12 @@ class Verdict(DrawsItself):
     """Paths from some of the stray and looping entries."""
     slow_links: list[SlowLink] = attrs.Factory(list)
     imbalance: Imbalance | None = None
+    _wiring: Wiring | None = None
+
+    @property
+    def wiring(self) -> Wiring:
+        """For emu's other measures of the same fabric."""
+        return self._wiring or Wiring(self.fabric)
 
     @property
     def pairs(self) -> int:

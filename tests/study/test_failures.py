@@ -1,5 +1,7 @@
+import os
 import shlex
 
+import psutil
 import pytest
 
 import emu
@@ -24,11 +26,13 @@ def test_each_switch_and_each_cable_is_tried(tree):
     assert [record["rank"] for record in tree.records()] == list(range(1, 23))
 
 
-def test_the_figures_are_those_of_the_replay(tree, cli):
-    row = by_name(tree)["spine-1"]
+@pytest.mark.parametrize("name", ["spine-1", "leaf-0"])
+def test_the_figures_are_those_of_the_replay(tree, cli, name):
+    row = by_name(tree)[name]
     again = cli(*shlex.split(tree.replay(row))[1:], "--json").json
     recovery = again["what_if"]["recovery"]
     assert (row.routes_digest, row.blocks_rewritten) == (again["routes_digest"], recovery["blocks_sent"])
+    assert (row.recovery_ns, row.standby) == (recovery["duration_ns"], again["what_if"]["standby"])
     assert 0.2 < row.bandwidth_lost < 0.5
 
 
@@ -42,7 +46,7 @@ def test_the_managers_place_has_no_say_in_the_ranking():
     assert {name for name, row in by_name(there).items() if row.standby} == {"sw-3", "sw-2:1 <-> sw-3:2"}
 
 
-def test_a_replay_moves_the_manager_out_of_the_way(tree, cli):
+def test_a_replay_names_the_hosts_that_a_standby_has_lost(tree, cli):
     row = by_name(tree)["leaf-0"]
     assert row.standby == "host-2:1"
     assert cli(*shlex.split(tree.replay(row))[1:], "--json").json["what_if"]["hosts_cut_off"] == ["host-0", "host-1"]
@@ -113,3 +117,47 @@ def test_a_fabric_that_cannot_be_routed_is_not_studied():
 def test_a_host_that_is_left_alone_has_no_bandwidth():
     study = study_failures("mesh:2", jobs=1)
     assert {row.bandwidth_lost for row in study.rows} == {1.0}
+
+
+def test_a_worker_brings_the_fabric_up_once(tmp_path):
+    def counting(fabric, options, previous):
+        with (tmp_path / "calls").open("a") as calls:
+            calls.write("healed\n" if previous else "first\n")
+        return emu.route(fabric, "updn", options, previous)
+
+    study = study_failures("torus:3x3", engine=counting, parts=["switch-cable"], jobs=1)
+    calls = (tmp_path / "calls").read_text().split()
+    assert (calls.count("first"), calls.count("healed")) == (2, len(study.rows))  # the other is for the intact figures
+    assert not psutil.Process().children()
+
+
+@pytest.mark.parametrize(("spec", "options"), [("fattree:radix=6,levels=3,cut=2", {}), ("torus:3x4", {"loss": 0.02})])
+def test_each_row_is_that_of_a_script_that_starts_from_nothing(spec, options):
+    study = study_failures(spec, samples=6, seed=3, jobs=1, **options)
+    for row in [row for row in study.rows if not row.standby]:
+
+        async def scenario(emulator, part=row.ends[0]):
+            async with emulator.run(spec, **options) as net:
+                await net.settle()
+                await (net.cut(part) if part.port else net.crash(part.guid))
+                await net.settle()
+                return net.result(), net.recoveries[-1]
+
+        result, recovery = emu.Emulator(3).execute(scenario)
+        assert (row.routes_digest, row.max_channel_routes) == (result.routes_digest, result.verdict.max_channel_routes)
+        assert (row.recovery_ns, row.blocks_rewritten) == (recovery.time_ns, recovery.blocks_sent)
+        assert row.loop_while_healing == bool(recovery.loops)
+
+
+def test_a_failure_that_raises_or_kills_its_copy_is_run_again_here():
+    here = os.getpid()
+
+    def frail(fabric, options, previous):
+        if previous and len(fabric.switches) == 3:
+            raise ValueError("a switch is gone")
+        if previous and os.getpid() != here:
+            os._exit(3)
+        return emu.route(fabric, "updn")
+
+    study = study_failures("mesh:2x2", engine=frail, parts=["switch", "switch-cable"], jobs=1)
+    assert all(row.sound if row.kind == "switch-cable" else "a switch is gone" in row.error for row in study.rows)

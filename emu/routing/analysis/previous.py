@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
+from emu.routing.analysis.sharing import shared
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing
 
@@ -22,11 +23,17 @@ class Change(enum.Enum):
 
 def change_between(before: Fabric, after: Fabric) -> Change:
     """Only the cabling counts: not names, LIDs, widths, speeds or the order of the nodes."""
+    return shared(after, ("change since", id(before)), lambda: (before, _change(before, after)))[1]
+
+
+def _change(before: Fabric, after: Fabric) -> Change:
     lost = len(after.nodes) < len(before.nodes)
     for guid, node in after.nodes.items():
         old = before.nodes.get(guid)
         if old is None or old.kind is not node.kind:
             return Change.GAIN
+        if node.links == old.links:
+            continue
         if any(port not in old.links or old.links[port][:2] != link[:2] for port, link in node.links.items()):
             return Change.GAIN
         lost = lost or len(node.links) < len(old.links)
@@ -35,9 +42,15 @@ def change_between(before: Fabric, after: Fabric) -> Change:
 
 def aligned_ports(topology: Topology, tables: Tables) -> ByteArray:
     """Anyone's entries by [switch of `topology`, present LID], matched by GUID; 255 where there is none for sure."""
-    lids = topology.local_tables().lids
+    lids = topology.lids
     ports = np.full((len(topology), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8)
     new_lids, old_lids = matching_lids(lids, tables.lids, tables.ports.shape[1])
+    if tables.unknown is None and np.array_equal(new_lids, old_lids) and topology.index.keys() <= tables.rows.keys():
+        width = min(ports.shape[1], tables.ports.shape[1])
+        unmatched = np.full(width, NO_ROUTE, np.uint8)  # all its bits are set
+        unmatched[new_lids] = 0
+        ports[:, :width] = tables.ports[[tables.rows[guid] for guid in topology.index], :width] | unmatched
+        return ports
     for guid, at in topology.index.items():
         if (row := tables.rows.get(guid)) is not None:
             ports[at, new_lids] = tables.ports[row].take(old_lids)

@@ -127,9 +127,14 @@ class Topology:
         padded = [[*groups, *[at] * (degree - len(groups))] for at, groups in enumerate(self.groups)]
         return all_hops(np.array(padded, np.intp).reshape(count, degree).T, np.int16(UNREACHABLE))
 
+    @functools.cached_property
+    def lids(self) -> dict[int, int]:
+        """By port GUID."""
+        return lids_of(self.fabric)
+
     def local_tables(self) -> Tables:
         """Tables in this numbering that hold only the last step: to each switch's own hosts, and to itself."""
-        lids = lids_of(self.fabric)
+        lids = self.lids.copy()
         ports = np.full((len(self), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8)
         ports[np.arange(len(self)), self.switch_lids] = 0
         for host in self.hosts:

@@ -20,7 +20,7 @@ from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.routing.updates.exits import Cabling, Flags, Indices, Step
-from emu.routing.updates.turns import Turns
+from emu.routing.updates.turns import TurnMemory, Turns
 
 _MOST_ROUNDS = 64
 
@@ -34,20 +34,25 @@ class Round(NamedTuple):
 
 
 def rounds(
-    fabric: Fabric, held: ByteArray, wanted: Tables, levels: ServiceLevels | None, *, may_clear: bool = True
+    fabric: Fabric,
+    held: ByteArray,
+    wanted: Tables,
+    levels: ServiceLevels | None,
+    memory: TurnMemory,
+    *,
+    may_clear: bool = True,
 ) -> Iterator[Round]:
     """`held` is shaped like `wanted.ports`, and hosts use `levels` meanwhile.
 
     A credit loop on the way is accepted if the new tables hold one under those SLs, or if only clearing would avoid it
     and `may_clear` is false.
     """
-    differs = (held != wanted.ports).any(axis=0)
-    lids = np.flatnonzero(differs)
+    lids = np.flatnonzero((held != wanted.ports).any(axis=0))
     if not len(lids):
         return
     cabling = Cabling(fabric, wanted.rows)
     now, goal = held[:, lids], wanted.ports[:, lids]
-    guard = _CreditGuard(cabling, wanted.ports, levels, np.flatnonzero(~differs))
+    guard = _CreditGuard(cabling, wanted.ports, levels, memory)
     for number in range(1, _MOST_ROUNDS + cabling.switch_count):
         moving = _movable(cabling, now, goal)
         if not (moving.any(axis=0)).all():  # the new tables hold a loop themselves
@@ -65,7 +70,6 @@ def rounds(
         if not left.any():
             break
         yield Round(lids, now)
-        guard.settle(lids[~left], goal[:, ~left])
         lids, now, goal = lids[left], now[:, left], goal[:, left]
     yield Round(lids, goal)
 
@@ -103,25 +107,34 @@ def _every_way_ends(old: Step, new: Step, passable: Flags) -> Flags:
 
 
 class _CreditGuard:
-    def __init__(self, cabling: Cabling, wanted: ByteArray, levels: ServiceLevels | None, steady: Indices) -> None:
-        self._cabling, self._turns = cabling, Turns(cabling, levels, wanted.shape[1])
-        self._settled = self._turns.taken(steady, wanted.take(steady, axis=1))
-        """The turns of the LIDs that have nothing left to move."""
+    def __init__(self, cabling: Cabling, wanted: ByteArray, levels: ServiceLevels | None, memory: TurnMemory) -> None:
+        self._cabling, self._wanted, self._memory = cabling, wanted, memory
+        self._turns = Turns(cabling, levels, wanted.shape[1])
+        self._settled, self._is_counted = self._turns.none(), np.zeros(wanted.shape[1], bool)
+        """The turns of the LIDs that have nothing left to move, and those LIDs."""
         self._final: Flags | None = None
         self._active = True
 
     def give_up(self) -> None:
         self._active = False
 
-    def settle(self, lids: Indices, ports: ByteArray) -> None:
-        if self._active:
-            self._settled |= self._turns.taken(lids, ports)
-
     def safe_part(self, lids: Indices, now: ByteArray, goal: ByteArray, moving: Flags) -> Flags:
         """`moving` itself if all of it is safe, or if nothing can be."""
-        turns = self._turns
-        if not self._active or not len(self._cycles(lids, now, np.where(moving, goal, now))):
+        if not self._active:
             return moving
+        turns, is_settled = self._turns, np.ones(len(self._is_counted), bool)
+        is_settled[lids] = False
+        mixed = turns.taken(lids, now, np.where(moving, goal, now))
+        bound = self._memory.at_most(turns, self._wanted, np.flatnonzero(is_settled))
+        if bound is not None and not len(turns.on_cycles(bound | mixed)):
+            return moving
+        uncounted, self._is_counted = np.flatnonzero(is_settled & ~self._is_counted), is_settled
+        self._settled |= turns.taken(uncounted, self._wanted.take(uncounted, axis=1))
+        self._memory.keep(turns, self._wanted, np.flatnonzero(is_settled), self._settled)
+        return self._safest(lids, now, goal, moving) if len(turns.on_cycles(self._settled | mixed)) else moving
+
+    def _safest(self, lids: Indices, now: ByteArray, goal: ByteArray, moving: Flags) -> Flags:
+        turns = self._turns
         if self._final is None:
             self._final = self._settled | turns.taken(lids, goal)
             if len(turns.on_cycles(self._final)):
@@ -131,12 +144,9 @@ class _CreditGuard:
         if len(turns.on_cycles(present)):
             return np.zeros(moving.shape, bool)
         ready = moving & self._onto_finished_paths(now, goal)
-        if len(doubtful := self._cycles(lids, now, np.where(ready, goal, now))):
+        if len(doubtful := turns.on_cycles(self._settled | turns.taken(lids, now, np.where(ready, goal, now)))):
             ready &= ~turns.would_take(turns.to_forbid(doubtful, present, self._final), lids, now, goal)
         return ready
-
-    def _cycles(self, lids: Indices, *tables: ByteArray) -> Indices:
-        return self._turns.on_cycles(self._settled | self._turns.taken(lids, *tables))
 
     def _onto_finished_paths(self, now: ByteArray, goal: ByteArray) -> Flags:
         finished = np.zeros(now.shape, bool)

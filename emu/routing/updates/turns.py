@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.fabric.tables import ByteArray, ServiceLevels
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.routing.updates.exits import PORT_VALUES, Cabling, Flags, Indices, Step, reached
 
 
@@ -17,15 +18,15 @@ class Turns:
     """
 
     def __init__(self, cabling: Cabling, levels: ServiceLevels | None, lid_count: int) -> None:
-        self._cabling = cabling
+        self.cabling, self.on_one_lane = cabling, levels is None
         fabric, rows = cabling.fabric, cabling.rows
-        self._ports = 1 + max(fabric.nodes[guid].port_count for guid in rows)
+        self.port_count = 1 + max(fabric.nodes[guid].port_count for guid in rows)
         self._channel = np.cumsum(cabling.peer >= 0) - 1
         self._slots = np.flatnonzero(cabling.peer >= 0)
-        self._of_host = ~np.isin(np.arange(lid_count), [fabric.nodes[guid].address(0).lid for guid in rows])
+        self.of_host = ~np.isin(np.arange(lid_count), [fabric.nodes[guid].address(0).lid for guid in rows])
         self._lanes = None if levels is None else _lanes_in_use(cabling, levels, lid_count)
         self._lane_count = 1 if self._lanes is None else int(self._lanes.max(initial=1)).bit_length()
-        self._lane_size = len(self._slots) * self._ports
+        self._lane_size = len(self._slots) * self.port_count
 
     def none(self) -> Flags:
         return np.zeros(self._lane_count * self._lane_size, bool)
@@ -33,8 +34,8 @@ class Turns:
     def taken(self, lids: Indices, *tables: ByteArray) -> Flags:
         """By packets that may follow any of the tables at each switch. Those have a column for each of `lids`."""
         taken = self.none()
-        for batch in self._cabling.batches(len(lids)):
-            steps = [Step(self._cabling, ports[:, batch]) for ports in tables]
+        for batch in self.cabling.batches(len(lids)):
+            steps = [Step(self.cabling, ports[:, batch]) for ports in tables]
             for lane, start in self._starts(lids[batch]):
                 used = reached(start, *steps)
                 for first in steps:
@@ -46,8 +47,8 @@ class Turns:
     def would_take(self, turns: Flags, lids: Indices, held: ByteArray, wanted: ByteArray) -> Flags:
         """By [row, column]: whether moving that entry alone, onto a path that is in place, leads to one of `turns`."""
         guilty = np.zeros(held.shape, bool)
-        for batch in self._cabling.batches(len(lids)):
-            old, new = Step(self._cabling, held[:, batch]), Step(self._cabling, wanted[:, batch])
+        for batch in self.cabling.batches(len(lids)):
+            old, new = Step(self.cabling, held[:, batch]), Step(self.cabling, wanted[:, batch])
             for lane, start in self._starts(lids[batch]):
                 used, on_the_way = reached(start, old), np.zeros(len(start), bool)
                 entries, numbers = self._numbers(lane, new, np.flatnonzero(new.moves), new)
@@ -88,7 +89,7 @@ class Turns:
 
     def _starts(self, lids: Indices) -> Iterator[tuple[int, Flags]]:
         """For each lane, the entries at which hosts' packets start."""
-        sending = self._cabling.senders[:, None] & self._of_host[lids]
+        sending = self.cabling.senders[:, None] & self.of_host[lids]
         for lane in range(self._lane_count):
             start = sending if self._lanes is None else sending & (self._lanes[:, lids] >> lane & 1 == 1)
             yield lane, start.ravel()
@@ -98,14 +99,53 @@ class Turns:
         ahead = first.next.take(entries)
         turning = np.flatnonzero(second.moves.take(ahead))
         entries, ports = entries.take(turning), second.slot.take(ahead.take(turning)) & (PORT_VALUES - 1)
-        return entries, lane * self._lane_size + self._channel.take(first.slot.take(entries)) * self._ports + ports
+        return entries, lane * self._lane_size + self._channel.take(first.slot.take(entries)) * self.port_count + ports
 
     def _ends(self, numbers: Indices) -> tuple[Indices, Indices]:
         """The two channels of each turn, numbered lane by lane."""
-        tails, ports = np.divmod(numbers, self._ports)
+        tails, ports = np.divmod(numbers, self.port_count)
         channels = tails % len(self._slots) if self._lane_count > 1 else tails
-        heads = self._channel.take(self._cabling.peer.take(self._slots).take(channels) * PORT_VALUES + ports)
+        heads = self._channel.take(self.cabling.peer.take(self._slots).take(channels) * PORT_VALUES + ports)
         return tails, heads + (tails - channels)
+
+
+class TurnMemory:
+    """The turns of some LIDs on one lane, kept so that the next update need follow only the LIDs that have changed."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[Turns, ByteArray, Flags, Flags] | None = None
+
+    @classmethod
+    def of(cls, fabric: Fabric, tables: Tables) -> "TurnMemory":
+        memory, lids = cls(), np.arange(tables.ports.shape[1])
+        if tables.rows:
+            turns = Turns(Cabling(fabric, tables.rows), None, len(lids))
+            memory.keep(turns, tables.ports, lids, turns.taken(lids, tables.ports))
+        return memory
+
+    def keep(self, turns: Turns, ports: ByteArray, lids: Indices, taken: Flags) -> None:
+        covered = np.zeros(ports.shape[1], bool)
+        covered[lids] = turns.of_host[lids]
+        self._kept = (turns, ports, covered, taken.copy()) if turns.on_one_lane else None
+
+    def at_most(self, turns: Turns, ports: ByteArray, lids: Indices) -> Flags | None:
+        """The turns of these LIDs, and maybe more. None if a switch has come or gone, or a cable or a sender is new."""
+        if self._kept is None or not turns.on_one_lane:
+            return None
+        earlier, old_ports, covered, taken = self._kept
+        old, new = earlier.cabling, turns.cabling
+        if old.rows != new.rows or earlier.port_count != turns.port_count or (new.senders > old.senders).any():
+            return None
+        if ((new.peer >= 0) & (new.peer != old.peer)).any():
+            return None
+        width = min(ports.shape[1], len(covered))
+        same = np.zeros(ports.shape[1], bool)
+        same[:width] = covered[:width] & (ports[:, :width] == old_ports[:, :width]).all(axis=0)
+        others = lids[~same[lids] & turns.of_host[lids]]
+        leads_on = new.peer.reshape(-1, PORT_VALUES)[:, : turns.port_count] >= 0
+        still = taken.reshape(-1, turns.port_count)[new.peer[old.peer >= 0] >= 0] & leads_on[new.peer[new.peer >= 0]]
+        bound: Flags = still.ravel() | turns.taken(others, ports[:, others])
+        return bound
 
 
 def _lanes_in_use(cabling: Cabling, levels: ServiceLevels, lid_count: int) -> NDArray[np.uint16]:

@@ -1,9 +1,11 @@
 """The LIDs to route, in the order of the tree."""
 
 import collections
+import copy
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.fabric.tables import ByteArray
 from emu.routing.analysis.topology import HostPort
@@ -29,14 +31,27 @@ class Destinations:
         places = [place for place, host in enumerate(slots) if host]
         self.places = np.array(places + list(range(len(self.lids) - len(places))), np.intp)
         """A compute host's place in the host order. The other columns are just counted."""
-        self.columns_at: dict[int, list[int]] = collections.defaultdict(list)
-        for column, home in enumerate(self.homes.tolist()):
-            self.columns_at[home].append(column)
+        self.columns_at = _columns_by_home(self.homes)
 
     def __len__(self) -> int:
         return len(self.lids)
+
+    def only(self, columns: NDArray[np.intp]) -> "Destinations":
+        """Some of the columns, in order."""
+        some = copy.copy(self)
+        some.compute_count, some.host_count = columns.searchsorted([self.compute_count, self.host_count]).tolist()
+        some.lids, some.homes, some.places = self.lids[columns], self.homes[columns], self.places[columns]
+        some.last_ports, some.columns_at = self.last_ports[columns], _columns_by_home(some.homes)
+        return some
 
     def by_lid(self, ports: ByteArray, tables: ByteArray) -> None:
         """Copy working tables into `tables`, whose columns are LIDs."""
         for row, entries in zip(tables, ports, strict=True):
             row[self.lids] = entries
+
+
+def _columns_by_home(homes: NDArray[np.intp]) -> dict[int, list[int]]:
+    columns = collections.defaultdict(list)
+    for column, home in enumerate(homes.tolist()):
+        columns[home].append(column)
+    return columns

@@ -34,6 +34,8 @@ class TreeRouting(Routing):
 
     settings: tuple[object, ...] = attrs.field(kw_only=True)
     outline: Outline = attrs.field(kw_only=True)
+    sequence: list[int] = attrs.field(kw_only=True)
+    """Of the switches, by GUID, under the turn rule."""
     foreign: bool = attrs.field(kw_only=True)
     """Whether the tables go back to someone else's, which need not obey the turn rule."""
     by_load: bool = attrs.field(kw_only=True)
@@ -73,7 +75,10 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 
             tables = balanced(layout, old)
         else:
-            tables = _descend(layout, MainPaths(), old, foreign=foreign).tables()
+            from emu.routing.engines.ftree.healing import heal_broken_routes
+
+            healed = heal_broken_routes(layout, old, own.sequence) if own and not foreign else None
+            tables = healed or _descend(layout, MainPaths(), old, foreign=foreign).tables()
 
     outline, tree = layout.outline(), layout.tree
     guids = list(topology.index)
@@ -95,6 +100,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         extra_cables=extra,
         settings=settings,
         outline=outline,
+        sequence=[guids[switch] for switch in sequence_from(tree, layout.pivot)],
         foreign=foreign,
         by_load=by_load,
         # On two levels, balancing by load has tried the paths that any other engine would.
