@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from emu.scenario.emulator import Emulator
     from emu.scenario.endpoint import Endpoint, Message, Region
     from emu.scenario.firmware import SwitchAgent
+    from emu.scenario.group_member import GroupMember
     from emu.scenario.recovery import Recovery
     from emu.scenario.result import Result
     from emu.scenario.subnet import Subnet
@@ -89,6 +90,7 @@ __all__ = [
     "Event",
     "Fabric",
     "FailureStudy",
+    "GroupMember",
     "HostModel",
     "InputError",
     "Judgement",
@@ -182,6 +184,7 @@ _NAMES_BY_MODULE = {
     "collectives.runner": ("HostModel",),
     "jobs.compare": ("compare",),
     "scenario.emulator": ("Emulator",),
+    "scenario.group_member": ("GroupMember",),
     "scenario.endpoint": ("Endpoint", "Message", "Region"),
     "jobs.explain": ("explain",),
     "jobs.run": ("run",),

@@ -53,7 +53,7 @@ def opensm_once(environment, folder, *flags):
     return log.read_text(errors="replace")
 
 
-def ibdmchk(folder):
+def ibdmchk(folder, *flags):
     """What ibdmchk prints about a folder of dump files. Debian's build crashes on exit, so its status is no use."""
     require("ibdmchk", "stdbuf")
     command = [
@@ -66,6 +66,7 @@ def ibdmchk(folder):
         "opensm.fdbs",
         "-m",
         "opensm.mcfdbs",
+        *flags,
     ]
     if (Path(folder) / "path-sl.dump").exists():
         command += ["-c", "path-sl.dump"]

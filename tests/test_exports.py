@@ -12,6 +12,7 @@ hosts_in machines
 load_study
 Port RequestError SwitchAgent
 explain
+GroupMember
 """
 
 

@@ -1,6 +1,7 @@
 """`emu serve`."""
 
 import contextlib
+import re
 from typing import Any, cast
 
 import click
@@ -45,7 +46,7 @@ _ibsim_options = combined(
         help="Entries in its multicast table.  [default: 1024]",
     ),
     _ignored("-s", "--start", "-p", "--parsedebug", "-I", "--Ignoredups", count=True),
-    _ignored("-N", "--Nodes", "-S", "--Switches", "-P", "--Ports", "-l", "--listen", type=_CInteger(0), multiple=True),
+    _ignored("-N", "--Nodes", "-S", "--Switches", "--Ports", "-l", "--listen", type=_CInteger(0), multiple=True),
     _ignored("-r", "--remote", is_flag=True, callback=_refuse_remote),
     click.version_option(VERSION, "-V", "--Version", prog_name="emu", hidden=True),
 )  # fmt: skip
@@ -81,12 +82,14 @@ def command(
     """Serve FABRIC to the real OpenSM and its tools (`ibsim-run COMMAND`), on the socket named by IBSIM_SOCKNAME.
 
     Standard input is a console; Help lists its commands. With COMMAND, emu runs that against the fabric, judges the
-    tables that the switches then hold, and stops. ibsim's other flags (-s, -N, -S, -P, -I, -p) are accepted.
+    tables that the switches then hold, and stops. ibsim's other flags (-s, -N, -S, -P NUMBER, -I, -p) are accepted.
     """
     from emu.report.serve import Terminal
     from emu.scenario.options import Options
     from emu.serve.session import Plan, serve
 
+    if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options["partitions"] or ""):  # ibsim's -P, the most ports
+        options["partitions"] = None
     check_outputs(fabric, out_file, pcap, timeline, events, out, report)
     for name, unset in (("engine", "auto"), ("config", None)):
         if options.get(name, unset) != unset and not options["manager"]:

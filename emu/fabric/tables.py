@@ -1,7 +1,7 @@
 """Forwarding tables and service levels, whoever made them."""
 
 import hashlib
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import numpy as np
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from emu.base.limits import MAX_DATA_LANES, NO_ROUTE
 from emu.fabric.lids import lids_of
 from emu.fabric.model import Address, End, Fabric
+
+if TYPE_CHECKING:
+    from emu.fabric.groups import MulticastTables
 
 ByteArray: TypeAlias = NDArray[np.uint8]
 
@@ -50,6 +53,7 @@ class Tables:
     """What the reader found wrong with the dump."""
     inactive: frozenset[End] = frozenset()
     """The ports whose cable was not Active when the tables were dumped."""
+    multicast: "MulticastTables | None" = attrs.field(default=None, kw_only=True)
 
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":

@@ -16,7 +16,8 @@ from emu.wire import administration, mad
 from emu.wire.path_records import PathRecord
 
 _MOST_UNREAD = 4096
-_SMP_ATTRIBUTES = {name: code for code, name in mad.ATTRIBUTE_NAMES.items() if code != mad.PATH_RECORD}
+_SA_ATTRIBUTES = (mad.PATH_RECORD, mad.MULTICAST_MEMBER_RECORD)
+_SMP_ATTRIBUTES = {name: code for code, name in mad.ATTRIBUTE_NAMES.items() if code not in _SA_ATTRIBUTES}
 
 
 @attrs.frozen(repr=False)

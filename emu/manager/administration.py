@@ -68,6 +68,6 @@ class Administrator:
         """A Get, which has an asker, wants one path, and by default from there."""
         if self.routing is None:
             return refusal(query, mad.STATUS_BUSY)
-        self._paths = self._paths or Paths(self.routing)
+        self._paths = self._paths or Paths(self.routing, self._records.key_between)
         records = self._paths.select(administration.read_path_wish(query), asker_lid)
         return administration.records_response(query, records if asker_lid is None else itertools.islice(records, 1))

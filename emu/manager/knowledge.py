@@ -14,6 +14,8 @@ from emu.manager.survey import Place
 from emu.routing.contract import Routing
 
 if TYPE_CHECKING:
+    from emu.manager.services import Services
+    from emu.manager.settings import ManagerSettings
     from emu.routing.updates.turns import TurnMemory
 
 _STRIKES_OF_A_LIAR = 3
@@ -39,6 +41,8 @@ class Knowledge:
     turns: "TurnMemory | None" = None
     unwritten: set[int] = attrs.Factory(set)
     """The nodes whose tables the last sweep could not read or write."""
+    services: "Services | None" = None
+    """None until there are partitions, or signs of multicast."""
     took_over: bool = False
     ports_with_lmc: int = 0
     strikes: collections.Counter[int] = attrs.Factory(collections.Counter)
@@ -50,6 +54,15 @@ class Knowledge:
     def liars(self) -> list[int]:
         in_view = self.view.nodes if self.view else {}
         return sorted(guid for guid, count in self.strikes.items() if count >= _STRIKES_OF_A_LIAR and guid in in_view)
+
+    def start_services(self, settings: "ManagerSettings") -> "Services":
+        if self.services is None:
+            from emu.manager.services import Services
+
+            self.services = Services(settings, self.programmer)
+            if self.view is not None and self.discovery is not None:
+                self.services.take_view(self.view, self.discovery, ())
+        return self.services
 
     def forget_subnet(self) -> None:
         """Another manager is in charge, and its LIDs and tables are the ones to keep."""

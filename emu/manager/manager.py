@@ -30,6 +30,7 @@ Announce: TypeAlias = Callable[[str, dict[str, Any]], None]
 """Takes the kind of an event and its details."""
 
 _TRAP_HOLD_OFF_NS = 100_000  # one fault raises traps at several switches
+_JOIN_HOLD_OFF_NS = 1_000_000  # hosts join in crowds
 _MAX_SWEEPS_IN_A_ROW = 12
 _MAX_PARTIAL_SWEEPS = 3
 _LIGHT_SWEEPS_OF_A_LONG_CALM = 30
@@ -73,6 +74,7 @@ class Manager:
         found += [f"{name} keeps acknowledging Sets that it does not hold when it is read back" for name in liars]
         if known.ports_with_lmc:
             found.append(f"{counted(known.ports_with_lmc, 'port')} had an LMC above 0; only base LIDs are routed")
+        found += known.services.warnings() if known.services else []
         if known.routing_error is not None:
             outcome = "the old tables stay" if known.routing else "no tables were installed"
             found.append(f"routing failed, so {outcome}: {known.routing_error}")
@@ -121,6 +123,8 @@ class Manager:
                 self.request_sweep("no master")
         elif self.partial or self.election.contested:
             self.request_sweep("unanswered requests" if self.partial else "another master", whole=False)
+        elif self.known.services and self.known.services.membership.changed:
+            self.request_sweep("multicast", whole=False)
         elif view is None or not view.switches:
             self.request_sweep("no switch to ask")  # only a switch remembers that a link bounced
         else:
@@ -280,7 +284,20 @@ class Manager:
             if in_charge:
                 self.request_sweep("trap", _TRAP_HOLD_OFF_NS, whole=number != TRAP_LINK_STATE_CHANGE)
         elif packet[mad.CLASS_AT] == mad.CLASS_ADMINISTRATION and packet[mad.METHOD_AT] != mad.REPORT and in_charge:
-            self.administrator.receive(incoming)
+            if incoming.attribute == "MCMemberRecord" and incoming.method in ("Set", "Delete"):
+                self._join_or_leave(incoming)
+            else:
+                self.administrator.receive(incoming)
+
+    def _join_or_leave(self, incoming: Incoming) -> None:
+        """The answer goes out at once, and the trees follow with the next sweep."""
+        if self.known.view is None:
+            self._port.respond(incoming, mad.busy_response(incoming.data))
+            return
+        services = self.known.start_services(self._settings)
+        self._port.respond(incoming, services.answer(incoming.data))
+        if services.membership.changed:
+            self.request_sweep("multicast", _JOIN_HOLD_OFF_NS, whole=False)
 
     async def _let_others_act(self) -> None:
         await self._kernel.after_others()

@@ -1,12 +1,12 @@
 """The paths that answer a query, from the routing that the manager has installed."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.fabric.model import Link, Node
 from emu.routing.contract import Routing
-from emu.wire.path_records import DEFAULT_PKEY, FULL_MEMBER, PathRecord, PathWish, pack_path
+from emu.wire.path_records import PathRecord, PathWish, pack_path
 
 _MOST_PAIRS_TRIED = 20_000
 """An answer holds three records. A query that no pair fits must not make the manager try millions."""
@@ -14,14 +14,12 @@ _NO_CABLE = Link(0, 0)
 
 
 class Paths:
-    def __init__(self, routing: Routing) -> None:
-        self._routing = routing
+    def __init__(self, routing: Routing, key_between: Callable[[int, int, int | None], int | None]) -> None:
+        self._routing, self._key_between = routing, key_between
         self._ports = {node.address(port).lid: (node, port) for node, port in routing.fabric.end_ports()}
 
     def select(self, wish: PathWish, usual_source_lid: int | None) -> Iterator[bytes]:
         """The records that fit. An end that the query leaves open is every port, or `usual_source_lid`."""
-        if wish.partition_key | FULL_MEMBER != DEFAULT_PKEY:
-            return
         ends = wish.ends
         sources = self._lids(ends.source_lid, ends.source_guid, usual_source_lid)
         destinations = self._lids(ends.destination_lid, ends.destination_guid, None)
@@ -38,6 +36,8 @@ class Paths:
     def _record(self, wish: PathWish, from_lid: int, to_lid: int) -> bytes | None:
         tables = self._routing.tables
         from_guid, to_guid = (node.address(port).guid for node, port in (self._ports[from_lid], self._ports[to_lid]))
+        if (key := self._key_between(from_guid, to_guid, wish.partition_key)) is None:
+            return None
         level, level_back = tables.level(from_guid, to_lid), tables.level(to_guid, from_lid)
         if tables.service_levels is None:  # the routes need no SL of their own, so any is safe
             level = level_back = wish.service_level or 0
@@ -45,7 +45,8 @@ class Paths:
             return None
         if (rate_mbps := self._slowest_link_mbps(from_lid, to_lid)) is None:
             return None
-        return pack_path(PathRecord(from_guid, to_guid, from_lid, to_lid, level), rate_mbps, level == level_back, wish)
+        path = PathRecord(from_guid, to_guid, from_lid, to_lid, level, key)
+        return pack_path(path, rate_mbps, level == level_back, wish)
 
     def _slowest_link_mbps(self, from_lid: int, to_lid: int) -> int | None:
         """None if the tables hold no such path."""

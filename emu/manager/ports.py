@@ -71,6 +71,12 @@ def activating_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]
             yield Request(path, SET, PORT_INFO, port, data, remember, port)
 
 
+def change_request(node: SeenNode, port: int, changes: dict[Field, int]) -> Request:
+    """It leaves the port's state, and all its other fields, as they were last read."""
+    data = _with_changes(node.infos[port], changes)
+    return Request(node.path_to(port), SET, PORT_INFO, port, data, node.infos.__setitem__, port)
+
+
 def already_there(request: Request) -> bool:
     """A port refuses to enter the state that it is in, which is what a repeated Set asks of it."""
     return field.state_of(request.reply) >= field.state_of(request.data) > PortState.INIT

@@ -36,12 +36,15 @@ class Programmer:
     def __init__(self) -> None:
         self._held: dict[int, _Held] = {}
         self._lanes_set: dict[int, bytes] = {}
+        self.other_blocks: dict[int, dict[tuple[int, int, int], bytes]] = {}
+        """By GUID, what is known of the P_Key and multicast tables."""
 
     def forget(self, guids: Iterable[int] | None = None) -> None:
         """Of these nodes, or of all."""
-        for guid in [*self._held, *self._lanes_set] if guids is None else guids:
+        for guid in [*self._held, *self._lanes_set, *self.other_blocks] if guids is None else guids:
             self._held.pop(guid, None)
             self._lanes_set.pop(guid, None)
+            self.other_blocks.pop(guid, None)
 
     def expected_top(self, guid: int) -> int | None:
         return self._held[guid].top if guid in self._held else None

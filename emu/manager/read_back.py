@@ -15,7 +15,7 @@ from emu.manager.knowledge import Knowledge
 from emu.manager.survey import STEPS, SeenNode
 from emu.wire.attributes import NodeInfo, SwitchInfo
 from emu.wire.mad import GET, NODE_INFO, PORT_INFO, SWITCH_INFO
-from emu.wire.port_info import split_at_local_port
+from emu.wire.port_info import split_at_local_port, without_own_changes
 
 PERIOD_NS = 10 * NS_PER_S
 """Between two reads of a share of the nodes."""
@@ -104,10 +104,12 @@ class ReadBack:
             yield Request(node.path, GET, SWITCH_INFO, 0, b"", self._on_switch_info, node)
         if known.routing is not None:
             yield from known.programmer.checking_requests(node, known.routing.tables, self._on_wrong_table)
+            yield from known.services.checking_requests(node, self._on_wrong_table) if known.services else ()
 
     def _on_port_info(self, asked: tuple[SeenNode, int], data: bytes) -> None:
         node, port = asked
-        if data != node.infos[port] and split_at_local_port(data) != split_at_local_port(node.infos[port]):
+        differs = data != node.infos[port] and split_at_local_port(data) != split_at_local_port(node.infos[port])
+        if differs and without_own_changes(data) != without_own_changes(node.infos[port]):
             self._wrong[node.guid] = Finding.WRONG_PORTS
 
     def _on_node_info(self, asked: tuple[SeenNode, int | None], data: bytes) -> None:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import attrs
 
-from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
+from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, LFT_BLOCK_ENTRIES, NO_ROUTE
 from emu.fabric.model import Node
 from emu.manager.knowledge import Knowledge
 from emu.manager.survey import SeenNode
-from emu.wire import administration, port_info
+from emu.wire import administration, mad, port_info
 from emu.wire.attributes import SMInfo, pack_description
 from emu.wire.port_info import Field
 
@@ -21,6 +21,7 @@ _LINK = struct.Struct(">HBBH")
 _PORT_HEAD = struct.Struct(">HBx")
 _BLOCK_HEAD = struct.Struct(">HH4x")
 _LID_HEAD = struct.Struct(">H2x")
+_MEMBER_BITS = (128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4, 4, 1)
 
 
 class _Table(NamedTuple):
@@ -43,7 +44,7 @@ class Records:
             administration.MANAGER_RECORD: _Table(self._managers, (16, 16, 64)),
             administration.LINK_RECORD: _Table(self._links, (16, 8, 8, 16)),
             administration.SERVICE_RECORD: nothing,
-            administration.MULTICAST_MEMBER_RECORD: nothing,
+            mad.MULTICAST_MEMBER_RECORD: _Table(self._members, _MEMBER_BITS),
         }
 
     def __contains__(self, attribute: int) -> bool:
@@ -65,6 +66,16 @@ class Records:
             if all(field.read(row) == field.read(wanted) for field in exact)
             and not any(field.read(wanted) & ~field.read(row) for field in masks)
         )
+
+    def key_between(self, source_guid: int, destination_guid: int, asked: int | None) -> int | None:
+        """The source's form of a P_Key by which two ports may talk: the one asked for, or any."""
+        partition = None if asked is None else asked & DEFAULT_PARTITION
+        if self._known.services and self._known.services.keys:
+            return self._known.services.keys.key_between(source_guid, destination_guid, partition)
+        return asked or DEFAULT_PARTITION | FULL_MEMBER if partition in (None, DEFAULT_PARTITION) else None
+
+    def _members(self) -> Iterator[bytes]:
+        return self._known.services.membership.rows() if self._known.services else iter(())
 
     def _end_ports(self) -> Iterator[tuple[Node, int, int, SeenNode]]:
         """Each with its LID, and with what discovery found."""

@@ -1,6 +1,6 @@
 """How a manager is set up. The options of a run declare the defaults and the ranges."""
 
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
@@ -9,6 +9,9 @@ from emu.fabric.model import End, Fabric
 from emu.mad.client import Limits
 from emu.routing.contract import Engine, RoutingOptions
 from emu.routing.registry import engine_name
+
+if TYPE_CHECKING:
+    from emu.fabric.partitions import Partitions
 
 SwitchOrder: TypeAlias = Literal["discovery", "guid", "random"]
 WalkKind: TypeAlias = Literal["bfs", "dfs", "random"]
@@ -30,6 +33,7 @@ class ManagerSettings:
     fill_gaps: bool
     tables_made_for: Fabric
     """The cabling that came with `routing.tables`."""
+    partitions: "Partitions | None" = None
     seed: int = 0
     drained: set[End] = attrs.Factory(set)
     """Switches, as port 0, and cables. All of a run's managers share this set, as a site's share their files."""

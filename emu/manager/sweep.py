@@ -22,7 +22,7 @@ from emu.manager.revisit import Revisit
 from emu.manager.settings import ManagerSettings
 from emu.manager.survey import Place, SeenNode, node_at
 from emu.manager.view import build_view, vendor_speed_queries
-from emu.wire import mad
+from emu.wire import mad, port_info
 
 PHASES = ("discovery", "addressing", "routing", "programming", "activation", "confirmation")
 _MOST_NAMED = 5
@@ -89,6 +89,8 @@ class HeavySweep:
             yield "confirmation"
             if not (yield from light_sweep(known)):
                 return
+            if known.services is not None:
+                known.services.confirm()
         self._name_duplicates()
         self.outcome = Outcome.PARTIAL if self.unanswered else Outcome.COMPLETE
         known.can_revisit = view is not None and not (self._refused or known.suspects or discovery.too_deep)
@@ -126,6 +128,8 @@ class HeavySweep:
             known.view, known.discovery = view, discovery
         addressing = list(ports.address_requests(view, discovery))
         known.programmer.forget(self._nodes_of(addressing) if known.routing else ())  # someone else has been there
+        if known.services or self._settings.partitions or _hosts_use_multicast(discovery):
+            known.start_services(self._settings).take_view(view, discovery, self._nodes_of(addressing))
         yield from self._ask(addressing)
         self._failed_before, known.unwritten = known.unwritten, set()
         all_read = yield from self._ask_of_tables(known.programmer.read_requests(view, discovery))
@@ -133,6 +137,10 @@ class HeavySweep:
         former = known.routing
         yield from planning.choose_routing(known, self._settings, whole=not self.unanswered)
         if known.routing is not None:
+            services = known.services  # a first join may start them at any time
+            if services and known.routed and (fitting := services.plan(known.routed)) is not known.routed:
+                known.routed = fitting
+                yield from planning.choose_routing(known, self._settings, whole=not self.unanswered)
             yield "programming"
             if not known.programmer.holds_routes:
                 yield from self._ask_of_tables(known.programmer.write_requests(view, discovery, known.routing.tables))
@@ -141,9 +149,13 @@ class HeavySweep:
 
                 if not all_read or not (yield from update_tables(known, former, self._ask_of_tables)):
                     return
+            if services is not None:
+                yield from self._ask_of_tables(services.table_requests(discovery))
             yield "activation"
             yield from self._ask(ports.arming_requests(view, discovery), ports.already_there)
             yield from self._ask(ports.activating_requests(view, discovery), ports.already_there)
+            if services is not None:
+                yield from self._ask(services.reminders(discovery))
 
     def _ask(
         self, requests: Iterable[Request], harmless_refusal: Callable[[Request], bool] | None = None
@@ -205,3 +217,9 @@ class HeavySweep:
         if len(named) > _MOST_NAMED:
             found.append(f"{counted(len(named) - _MOST_NAMED, 'more request')} went unanswered")
         return found + self.duplicates
+
+
+def _hosts_use_multicast(discovery: Discovery) -> bool:
+    """They may have joined groups under an earlier manager."""
+    infos = (info for node in discovery.nodes.values() if not node.is_switch for info in node.infos.values())
+    return any(map(port_info.can_reregister, infos))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from emu.base.enums import Speed
-from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
+from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_PARTITIONS_OF_A_PORT, MAX_UNICAST_LID, NO_ROUTE
 from emu.network import port_state
 from emu.network.hardware import DevicePort, Wire
 from emu.network.switch import Switch
@@ -18,7 +18,6 @@ Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
-PARTITIONS = 32
 _REVISION = 0xA0
 _EXTERNAL = port_state.Role.EXTERNAL  # looking a member up is slow
 _NO_KEY = bytes(8)
@@ -39,6 +38,8 @@ class Agent:
         self._retrain = retrain
         self.on_block_write: Callable[[Switch, int, bytes], None] | None = None
         """Takes the switch, the block and the former entries of each LFT write."""
+        self.on_host_port_set: Callable[[DevicePort, bool], None] | None = None
+        """Takes a port whose PortInfo or P_Keys were written, and whether its manager may have forgotten its joins."""
         self.getters: dict[int, Handler] = {
             mad.NODE_DESCRIPTION: _get_description,
             mad.NODE_INFO: _get_node_info,
@@ -87,7 +88,9 @@ class Agent:
         result = port_state.after_set(port.info, data, port.role)
         if result is None:
             raise RefusalError(mad.STATUS_BAD_VALUE, _get_port_info(entry, modifier, data))
-        port.info, retrain = result
+        before, (port.info, retrain) = port.info, result
+        if self.on_host_port_set is not None and not entry.device.is_switch:
+            self.on_host_port_set(port, _calls_for_joins(before, port.info, data))
         if retrain:
             self._retrain(port)
         if not port.info.startswith(_NO_KEY):
@@ -126,6 +129,13 @@ def switch_behind(entry: DevicePort) -> Switch:
     return entry.device
 
 
+def _calls_for_joins(before: bytes, after: bytes, request: bytes) -> bool:
+    lids, state = port_info.BOTH_LIDS, port_info.state_of
+    return (
+        before[lids] != after[lids] or state(before) != state(after) or bool(port_info.CLIENT_REREGISTER.read(request))
+    )
+
+
 def _status_for_unknown(request: bytes) -> int:
     header = mad.read_header(request)
     if (header.base_version, header.class_version) != (1, 1):
@@ -158,7 +168,7 @@ def _get_node_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     node, identity, number = entry.device.node, entry.device.identity, entry.number
     return NodeInfo(
         1, 1, node.kind, node.port_count, node.system_guid, identity.guid, identity.address(number).guid,
-        PARTITIONS, node.device_id & 0xFFFF, _REVISION, number, node.vendor_id & 0xFFFFFF,
+        MAX_PARTITIONS_OF_A_PORT, node.device_id & 0xFFFF, _REVISION, number, node.vendor_id & 0xFFFFFF,
     ).pack()  # fmt: skip
 
 

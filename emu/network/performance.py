@@ -110,6 +110,8 @@ def _named(data: "PortCounters") -> dict[str, int]:
         "PortXmitWait": data.wait_ns,
         "PortXmitDiscards": data.discards,
         "PortSwHOQLifetimeLimitDiscards": data.expired,
+        "PortRcvConstraintErrors": data.filtered_in,
+        "PortXmitConstraintErrors": data.filtered_out,
         "PortRcvErrors": data.receive_errors,
         "PortLocalPhysicalErrors": data.receive_errors,
         "PortRcvSwitchRelayErrors": data.relay_errors,

@@ -27,7 +27,7 @@ class Snapshot:
         if levels is None:
             return self
         maps = {
-            switch.node.guid: _lanes(switch) for switch in network.switches() if switch.node.guid in self.tables.rows
+            switch.node.guid: lane_maps(switch) for switch in network.switches() if switch.node.guid in self.tables.rows
         }
         tables = attrs.evolve(self.tables, service_levels=_widened(levels, self.tables.ports.shape[1]), sl_to_vl=maps)
         return attrs.evolve(self, tables=tables)
@@ -44,7 +44,7 @@ def take_snapshot(network: Network, start: End, same_ports: Snapshot | None = No
     tables = Tables(rows, _entries(switches, max(lids.values(), default=0) + 1), lids)
     for switch in switches:
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
-            tables.sl_to_vl[switch.node.guid] = _lanes(switch)
+            tables.sl_to_vl[switch.node.guid] = lane_maps(switch)
     return Snapshot(fabric, tables, inactive)
 
 
@@ -97,7 +97,7 @@ def _widened(service_levels: ServiceLevels, width: int) -> ServiceLevels:
     return ServiceLevels(service_levels.rows, np.pad(levels, ((0, 0), (0, width - levels.shape[1]))))
 
 
-def _lanes(switch: Switch) -> ByteArray:
+def lane_maps(switch: Switch) -> ByteArray:
     ports = [switch.ports[number] for number in range(len(switch.ports))]
     by_output = np.frombuffer(b"".join(port.lanes for port in ports), np.uint8).reshape(-1, 16)
     lanes = np.broadcast_to(by_output, (len(ports), len(ports), 16))

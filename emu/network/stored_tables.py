@@ -1,13 +1,14 @@
-"""The tables that a manager sets and reads back, and that no emulated packet consults.
+"""The tables that most subnets leave as they are at power-on. A device holds only the blocks that were written.
 
-They are P_Key, GUIDInfo, VL arbitration and multicast forwarding. A device holds only the blocks that were written.
+Data packets heed the P_Key and multicast tables. GUIDInfo and VL arbitration are only there to be read back.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from emu.network.agent import PARTITIONS, Agent, RefusalError, addressed_port, switch_behind
-from emu.network.hardware import DevicePort
+from emu.base.limits import FIRST_MULTICAST_LID, MAX_PARTITIONS_OF_A_PORT
+from emu.network.agent import Agent, RefusalError, addressed_port, switch_behind
+from emu.network.hardware import Device, DevicePort
 from emu.wire import mad, port_info
 
 _Locate: TypeAlias = Callable[[DevicePort, int], tuple[int, int, bytes]]
@@ -24,12 +25,29 @@ _PORTS_PER_MASK = 16
 
 def add_stored_tables(agent: Agent) -> None:
     for table in (
-        _Table(mad.PKEY_TABLE, _partition_block),
+        _KeyTable(agent),
         _Table(mad.VL_ARBITRATION_TABLE, _arbitration_block),
         _Table(mad.MULTICAST_FORWARDING_TABLE, _multicast_block),
         _GuidTable(mad.GUID_INFO, _guid_block),
     ):
         agent.getters[table.attribute], agent.setters[table.attribute] = table.get, table.set
+
+
+def key_block(port: DevicePort) -> bytes:
+    return port.device.stored_blocks.get((mad.PKEY_TABLE, port.number, 0), _DEFAULT_PARTITION)
+
+
+def multicast_blocks(switch: Device) -> dict[tuple[int, int], bytes]:
+    """Those that were written, by their first port and their number."""
+    stored = sorted(switch.stored_blocks.items())
+    return {(port, block): data for (table, port, block), data in stored if table == mad.MULTICAST_FORWARDING_TABLE}
+
+
+def multicast_blocks_for(switch: Device, lid: int) -> Iterator[tuple[int, bytes]]:
+    """Those that hold this LID, each with its first port."""
+    block = (lid - FIRST_MULTICAST_LID) // _GROUPS_PER_BLOCK
+    for port in range(0, switch.node.port_count + 1, _PORTS_PER_MASK):
+        yield port, switch.stored_blocks.get((mad.MULTICAST_FORWARDING_TABLE, port, block), _EMPTY)
 
 
 class _Table:
@@ -46,6 +64,18 @@ class _Table:
         return self.get(entry, modifier, data)
 
 
+class _KeyTable(_Table):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(mad.PKEY_TABLE, _partition_block)
+        self._agent = agent
+
+    def set(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
+        block = super().set(entry, modifier, data)
+        if self._agent.on_host_port_set is not None and not entry.device.is_switch:
+            self._agent.on_host_port_set(entry, False)
+        return block
+
+
 class _GuidTable(_Table):
     def get(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
         """The first GUID is the port's own, whatever was written there."""
@@ -55,7 +85,7 @@ class _GuidTable(_Table):
 
 def _partition_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:
     block = modifier & 0xFFFF
-    _require(block * _KEYS_PER_BLOCK < PARTITIONS)
+    _require(block * _KEYS_PER_BLOCK < MAX_PARTITIONS_OF_A_PORT)
     return _port_meant(entry, modifier >> 16), block, _DEFAULT_PARTITION
 
 

@@ -27,6 +27,8 @@ def conclusion(result: Result) -> str:
     if result.sound and result.what_if and (lost := result.what_if.hosts_cut_off):
         left = sum(not host.is_aggregation_node for host in result.fabric.hosts)
         return f"Sound in what the manager still reaches: {counted(left, 'host')} left, {len(lost):,} cut off."
+    if result.sound and result.verdict.access is not None:
+        return f"Sound: every host is routed to every other, with no credit loop, and {result.verdict.access.summary}."
     if result.sound:
         return "Sound: every host reaches every other host and every switch, with no credit loop."
     if result.routing_error:

@@ -24,7 +24,9 @@ def print_traffic(run: PatternRun) -> None:
             ],
         )
     print_line()
-    if run.sound:
+    if not traffic.pairs:
+        print_verdict("Nothing was sent: the partitions let no pair of this pattern talk.", True)
+    elif run.sound:
         print_verdict("Sound: every message arrived once, whole and in order.", True)
     else:
         earlier = [f"before the failure, {problem}" for problem in before.problems] if before else []
@@ -34,6 +36,8 @@ def print_traffic(run: PatternRun) -> None:
 def _facts(traffic: TrafficResult, engine: str, before: TrafficResult | None) -> Iterator[tuple[str, str]]:
     among = f"{counted(traffic.pairs, 'pair')} of {counted(traffic.hosts, 'host')}"
     yield "Pattern", f"{traffic.pattern} between {among}, routed by {engine}"
+    if traffic.pairs_left_out:
+        yield "", f"left out {counted(traffic.pairs_left_out, 'pair')} that the partitions do not let talk"
     yield (
         "Messages",
         f"{traffic.sent:,} sent, of {counted(traffic.message_bytes, 'byte')}; "

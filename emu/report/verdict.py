@@ -1,16 +1,21 @@
 """A verdict as labelled lines."""
 
-from emu.base.text import counted
+from collections.abc import Iterator
+
+from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
 from emu.report.fabric import link_namer
 from emu.verify.verdict import Verdict
+
+_MOST_PARTITIONS = 8
 
 
 def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
     """Reachability, paths, load and credit loops, with an example of each fault."""
     name_link = link_namer(fabric)
-    facts = [("Reachability", _reachability(verdict))]
+    facts = [("Routed" if verdict.access else "Reachability", _reachability(verdict))]
     facts += [("", problem) for problem in verdict.path_problems]
+    facts += _service_facts(fabric, verdict)
     if verdict.max_hops:
         detours = counted(verdict.detours, "detour") if verdict.detours else "all shortest"
         hops = f"{verdict.mean_hops:.2f} hops on average, {verdict.max_hops} at most"
@@ -20,15 +25,40 @@ def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
         facts.append(("Busiest link", f"{counted(routes, 'route')} on {name_link(end)}"))
     if verdict.credit_loop is None:
         return [*facts, ("Credit loop", "none among the known paths" if verdict.unknown_pairs else "none")]
-    facts.append(("Credit loop", f"{counted(len(verdict.credit_loop), 'link')}, each waiting for the next:"))
+    cause = " of unicast and multicast" * bool(verdict.multicast and verdict.multicast.closes_credit_loop)
+    facts.append(("Credit loop", f"{counted(len(verdict.credit_loop), 'link')}{cause}, each waiting for the next:"))
     return facts + [("", f"{name_link(link.sender)} on VL{link.lane}") for link in verdict.credit_loop]
 
 
 def verdict_word(verdict: Verdict) -> str:
     """`unproven` is for tables whose only fault is that some of them are damaged or missing."""
-    if verdict.unreachable_pairs or verdict.unreachable_switches or verdict.credit_loop:
+    if verdict.unreachable_pairs or verdict.unreachable_switches or verdict.credit_loop or verdict.service_problems:
         return "unsound"
     return "sound" if verdict.sound else "unproven"
+
+
+def _service_facts(fabric: Fabric, verdict: Verdict) -> Iterator[tuple[str, str]]:
+    if (access := verdict.access) is not None:
+        yield "Allowed", f"{access.allowed_pairs:,} of {counted(access.pairs, 'host pair')}"
+        for key, members in list(access.members.items())[:_MOST_PARTITIONS]:
+            kinds = {
+                "full": [end for end in members if members[end]],
+                "limited": [end for end in members if not members[end]],
+            }
+            lists = (
+                f"{len(ends):,} {kind} ({first_few([*map(fabric.label, ends)], 2)})"
+                for kind, ends in kinds.items()
+                if ends
+            )
+            yield "", f"{key:#06x} {access.names.get(key, '')}".strip() + f": {', '.join(lists)}"
+        if (more := len(access.members) - _MOST_PARTITIONS) > 0:
+            yield "", f"and {counted(more, 'more partition')}; --json lists them"
+        yield from (("", problem) for problem in access.problems)
+    if (multicast := verdict.multicast) is not None:
+        ports = counted(sum(len(group.members) for group in multicast.groups), "member")
+        outcome = "" if multicast.problems else ", each reached once"
+        yield "Multicast", f"{counted(len(multicast.groups), 'group')} with {ports}{outcome}"
+        yield from (("", problem) for problem in multicast.problems)
 
 
 def _reachability(verdict: Verdict) -> str:

@@ -21,6 +21,7 @@ from emu.scenario.recovery import RecoveryLog
 from emu.scenario.setup import Setup
 
 if TYPE_CHECKING:
+    from emu.scenario.groups import Groups
     from emu.scenario.hosts import Hosts
 
 _USUAL_DATA_LANES = 8
@@ -45,6 +46,24 @@ class Emulation:
         if any(setup.impairments.values()):
             keywords: dict[str, Any] = setup.impairments
             self.network.add_rule(Rule(**keywords))
+        self.groups: Groups | None = None
+        """The hosts' multicast drivers. A run without groups does not load them."""
+        if setup.settings.partitions and setup.settings.partitions.groups:
+            self.start_groups()
+
+    def start_groups(self) -> "Groups":
+        if self.groups is None:
+            from emu.scenario.groups import Groups
+
+            partitions = self.setup.settings.partitions
+            self.groups = Groups(self.network, partitions.groups if partitions else ())
+        return self.groups
+
+    @property
+    def has_services(self) -> bool:
+        """Whether there may be partitions or multicast tables to judge."""
+        written = (device.stored_blocks for device in self.network.devices.values())
+        return bool(self.groups or self.setup.settings.partitions or any(written))
 
     @functools.cached_property
     def hosts(self) -> "Hosts":

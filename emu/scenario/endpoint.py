@@ -4,7 +4,7 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -20,7 +20,11 @@ from emu.host.rxd.protocol import OnDone, Ticket
 from emu.kernel.core import Waiter
 from emu.scenario.emulation import Emulation
 from emu.scenario.hosts import Host
+from emu.scenario.judging import allowed_pairs
 from emu.wire.rxd import Span
+
+if TYPE_CHECKING:
+    from emu.scenario.group_member import GroupMember
 
 T = TypeVar("T")
 Handle = TypeVar("Handle")
@@ -80,7 +84,7 @@ class Endpoint:
 
     async def send(self, to: PeerRef, payload: Any, *, tag: int | None = None, data: int | None = None) -> None:
         """Send bytes, or a copy of any buffer. Returns when the peer has all of it, even if it has not asked for it."""
-        copy = _as_bytes(payload)
+        copy = as_bytes(payload)
         await self._transfer("send", to, lambda peer, done: self._rxd.send(peer, copy, done, tag=tag, data=data))
 
     async def receive(
@@ -105,6 +109,15 @@ class Endpoint:
         arrival = self._rxd.peek(self._wish(source, tag, ignore), claim=claim)
         return None if arrival is None else self._message(arrival)
 
+    async def join(self, group: str, *, partition: int | None = None, send_only: bool = False) -> "GroupMember":
+        """As `Subnet.join`, for this endpoint's port. It leaves the group when the endpoint is closed."""
+        from emu.scenario.group_member import join
+
+        self._rxd.require_open()
+        member = await join(self._emulation, self.address, group, partition, send_only)
+        self._host.on_close.append(member.close)
+        return member
+
     async def register(self, buffer: Any, *, readable: bool = True, writable: bool = True) -> Region:
         """Open a bytearray, a numpy array or any other contiguous buffer to peers."""
         await self._emulation.gate()
@@ -121,7 +134,7 @@ class Endpoint:
 
     async def write(self, region: Region, payload: Any, *, offset: int = 0, data: int | None = None) -> None:
         """With `data`, the owner can hear of it through `written`."""
-        copy = _as_bytes(payload)
+        copy = as_bytes(payload)
         spans = [Span(offset, len(copy), region.key)]
         await self._transfer(
             "RMA", region.owner, lambda peer, done: self._rxd.write(peer, spans, copy, done, data=data)
@@ -187,6 +200,8 @@ class Endpoint:
         try:
             return await self._perform(queue, f"its {queue}", functools.partial(start, peer), self._rxd.withdraw)
         except PeerUnreachableError as error:
+            if hosts.is_open(name) and not allowed_pairs(self._emulation)(self.address, hosts.end_of(name)):
+                raise PeerUnreachableError(f"{error}: no partition lets the two talk") from None
             if hosts.is_open(name):
                 raise
             raise PeerUnreachableError(f"{error}: it has no endpoint open") from None
@@ -265,7 +280,7 @@ def _as_numbers(operands: ArrayLike, dtype: np.dtype[Any] | None) -> NDArray[Any
     return values
 
 
-def _as_bytes(payload: Any) -> bytes:
+def as_bytes(payload: Any) -> bytes:
     try:
         return payload if isinstance(payload, bytes) else memoryview(payload).tobytes()
     except TypeError:

@@ -13,7 +13,7 @@ from emu.host.rxd.protocol import Rxd
 from emu.network.hardware import Device, DevicePort
 from emu.network.network import Network
 from emu.scenario.journal import Journal
-from emu.wire.datagram import Datagram
+from emu.wire.datagram import DEFAULT_PKEY, Datagram
 from emu.wire.path_records import PathRecord
 from emu.wire.rxd import KIND_AT, Kind
 
@@ -68,9 +68,14 @@ class Host:
         self._send(packet, departed, path)
 
     def _send(self, packet: bytes, departed: Departure | None, path: PathRecord | None) -> None:
-        if path is not None:
-            queue_key = path.destination_guid % _QUEUE_KEYS
-            fields = (packet, self.port.lid, path.destination_lid, path.service_level, _QUEUE_PAIR, queue_key)
+        key = None if path is None else path.partition_key
+        if key and (key != DEFAULT_PKEY or self.port.device.stored_blocks):
+            from emu.network.datapath.filtering import own_key
+
+            key = own_key(self.port, key)
+        if path is not None and key:
+            lid, queue_key = path.destination_lid, path.destination_guid % _QUEUE_KEYS
+            fields = (packet, self.port.lid, lid, path.service_level, _QUEUE_PAIR, queue_key, key, None)
             datagram = tuple.__new__(Datagram, fields)  # the constructor takes three times as long
             self._datapath.send(self.port, datagram, departed)
         elif departed is not None:

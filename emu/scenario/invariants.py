@@ -61,6 +61,10 @@ def _breaches(emulation: Emulation, master: Station) -> Iterator[str]:
         yield f"LIDs are not unique: {' and '.join(map(truth.fabric.label, ends))} hold LID {lid}"
     if truth.fabric.cable_count and (wrong := wrong_manager_lid(emulation.network, truth.fabric, master.at)):
         yield f"not every port knows the manager: {wrong}"
+    if emulation.has_services:
+        from emu.scenario.group_judging import breaches
+
+        yield from breaches(master, truth, verdict)
     if not verdict.sound:
         yield f"the result is not sound: {verdict.problems[0]}"
     elif truth.inactive:

@@ -1,8 +1,11 @@
 """The verdict on a manager's subnet, from what the devices hold and what its path service answers."""
 
+from collections.abc import Callable
+
 import attrs
 
 from emu.base.errors import UsageError
+from emu.fabric.model import End
 from emu.network.snapshot import Snapshot, take_snapshot
 from emu.scenario import path_service
 from emu.scenario.emulation import Emulation
@@ -24,7 +27,24 @@ class Judged:
 
 def observe(emulation: Emulation, station: Station | None = None) -> tuple[Snapshot, PathSurvey | None]:
     """A manager's subnet, by default the main one's, with the SLs that hosts were last told."""
-    station = station or emulation.managers.main
+    truth, survey = _observe_unicast(emulation, station or emulation.managers.main)
+    if not emulation.has_services:
+        return truth, survey
+    from emu.scenario.group_judging import with_multicast
+
+    return with_multicast(emulation, truth), survey
+
+
+def allowed_pairs(emulation: Emulation) -> Callable[[End, End], bool]:
+    """Tells whether a host's port may talk to another: by the partitions file, or without one by the ports' keys."""
+    if not emulation.has_services:
+        return lambda source, destination: True
+    from emu.scenario.group_judging import pair_rule
+
+    return pair_rule(emulation)
+
+
+def _observe_unicast(emulation: Emulation, station: Station | None) -> tuple[Snapshot, PathSurvey | None]:
     truth = emulation.recovery_log.snapshot(station.at if station else emulation.manager_at)
     # While a new manager has nothing to say, hosts go on with what the one before it told them.
     for each in [station, *reversed(emulation.managers.all)] if station else ():
@@ -41,15 +61,26 @@ def judge(emulation: Emulation, station: Station | None = None, *, insist: bool 
     """With `insist`, it is an error if the verdict hangs on SLs that a running manager has not been asked for."""
     station = station or emulation.managers.main
     truth, survey = observe(emulation, station)
-    auditor = emulation.recovery_log.auditor
+    auditor = emulation.recovery_log.auditor if truth.tables.multicast is None else None
     verdict = auditor.check(truth).verdict if auditor else check(truth.fabric, truth.tables, inactive=truth.inactive)
-    assumed = survey is None and verdict.credit_loop is not None and path_service.uses_lanes(emulation.network)
+    pathless, is_told = survey.pathless if survey else [], survey is not None
+    if emulation.has_services:
+        from emu.scenario.group_judging import access_in
+
+        access = access_in(emulation, truth.fabric, station.at if station else emulation.manager_at)
+        verdict = attrs.evolve(verdict, access=access)
+        if access is not None:
+            ends = {node.address(port).guid: End(node.guid, port) for node, port in truth.fabric.end_ports()}
+            pathless = [pair for pair in pathless if access.may_talk(*(ends[each.guid] for each in pair))]
+            # No path service tells the SL of a pair that may not talk; only that of emu's manager is known anyway.
+            is_told &= access.allowed_pairs == access.pairs or bool(station and station.own)
+    assumed = not is_told and verdict.credit_loop is not None and path_service.uses_lanes(emulation.network)
     if insist and assumed and station and station.own is None and station.running and not station.levels_asked:
         raise UsageError(
             "the verdict depends on the SL of each path, which only the manager can tell;"
             " `await net.settle()` asks it for them"
         )
-    return Judged(truth, verdict, survey and survey.pathless, not assumed)
+    return Judged(truth, verdict, next(iter(pathless), None), not assumed)
 
 
 async def ask_for_levels(emulation: Emulation, station: Station) -> None:

@@ -132,6 +132,9 @@ class Options(RoutingKeywords, total=False):
     sweep_interval_s: Annotated[float, _seconds(
         10.0, "Time between light sweeps.", setting="sweep_interval_ns", key="sweep_interval")]
     read_back: Annotated[bool, Option(True, "Keep reading back what the devices hold.", setting="read_back")]
+    partitions: Annotated[PathLike | Sequence[str] | None, Option(
+        None, "OpenSM's partitions.conf: who may talk to whom, and the multicast groups.", "FILE",
+        flags=("-P", "--Pconfig"))]
     link_training_s: Annotated[float, _seconds(0.0, "How long a link takes to come up again.", least=0)]
     loss: Annotated[float, _chance("lost")]
     duplicate: Annotated[float, _chance("duplicated")]

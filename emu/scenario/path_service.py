@@ -34,8 +34,8 @@ Answers: TypeAlias = Sequence[int | None]
 class PathSurvey(NamedTuple):
     levels: ServiceLevels | None
     """None means SL 0 for every path."""
-    pathless: Pair | None = None
-    """One pair for which the service has no path."""
+    pathless: Sequence[Pair] = ()
+    """Those of a sample of pairs for which the service has no path."""
 
 
 def ask_administrator(administrator: Administrator, fabric: Fabric) -> PathSurvey:
@@ -48,7 +48,7 @@ def ask_administrator(administrator: Administrator, fabric: Fabric) -> PathSurve
     hosts, routing = _Hosts(fabric), administrator.routing
     guess, sample = routing.tables.service_levels if routing else None, hosts.sample()
     answers = ask(sample)
-    pathless = next((pair for pair, level in zip(sample, answers, strict=True) if level is None), None)
+    pathless = [pair for pair, level in zip(sample, answers, strict=True) if level is None]
     return PathSurvey(guess if _agrees(guess, sample, answers) else hosts.levels(ask(hosts.all_pairs())), pathless)
 
 

@@ -7,13 +7,14 @@ import trio
 from emu.base.errors import StuckError
 from emu.kernel.core import NS_PER_S
 from emu.network.network import Network
-from emu.network.snapshot import take_snapshot
+from emu.network.snapshot import take_snapshot, working_fabric
 from emu.scenario.emulation import Emulation
-from emu.scenario.judging import ask_for_levels
+from emu.scenario.judging import ask_for_levels, judge
 from emu.scenario.managers import Station
 from emu.verify.checker import check
 
 _MAX_ROUNDS = 200
+_MOST_ROUNDS_OF_JOINS = 4
 _LOOK_EVERY_S = 0.25
 _CALM_NS = NS_PER_S
 """Longer than the resends of one request take."""
@@ -25,6 +26,16 @@ _LONGEST_NS = 1800 * NS_PER_S
 
 async def settle(emulation: Emulation) -> None:
     """Returns at once if no manager is running."""
+    await _until_managers_rest(emulation)
+    for _ in range(_MOST_ROUNDS_OF_JOINS):
+        if emulation.groups is None or not emulation.managers.running:
+            return
+        if not await emulation.groups.until_answered(working_fabric(emulation.network).subnet(emulation.manager_at)):
+            return
+        await _until_managers_rest(emulation)
+
+
+async def _until_managers_rest(emulation: Emulation) -> None:
     managers = emulation.managers
     await _until_own_managers_rest(emulation)
     main = managers.main
@@ -91,12 +102,16 @@ def _works(emulation: Emulation) -> bool:
     ports = (emulation.network.devices[node.guid].ports[number] for node, number in truth.fabric.end_ports())
     if truth.inactive or any(port.manager_lid != own_lid for port in ports):
         return False
+    if emulation.groups or emulation.setup.settings.partitions:
+        verdict = judge(emulation, insist=False).verdict
+        return not (verdict.failures or verdict.service_problems)
     return not check(truth.fabric, truth.tables).failures
 
 
 def _digest_of_devices(network: Network) -> bytes:
     digest = hashlib.sha256(network.changes.to_bytes(8))
     for device in network.devices.values():
+        digest.update(b"".join(device.stored_blocks.values()))
         for port in device.ports.values():
             digest.update(b"".join((port.info, port.lanes, *(port.lanes_by_input or {}).values())))
     for switch in network.switches():

@@ -120,6 +120,10 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         forced = _listed_switches(fabric, place, forced, "discovery_order", warnings)
     if not (isinstance(listed := values["switch_order"], str) and listed in get_args(SwitchOrder)):
         plain["switch_order"] = _listed_switches(fabric, place, listed, "switch_order", warnings)
+    if values["partitions"] is not None:
+        from emu.scenario.partitions import resolve_partitions
+
+        plain["partitions"] = resolve_partitions(values["partitions"], fabric, place, warnings)
     settings = ManagerSettings(engine=as_engine(values["engine"]), routing=routing, tables_made_for=fabric, **plain)
     _refuse_past_limits(fabric, place)
     return Setup(

@@ -33,6 +33,7 @@ if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.host.rxd.context import RxdSettings
     from emu.network.datapath.links import PortCounters
     from emu.scenario.endpoint import Endpoint
+    from emu.scenario.group_member import GroupMember
     from emu.scenario.hosts import Host
     from emu.scenario.traffic.patterns import Pattern
     from emu.scenario.traffic.result import TrafficResult
@@ -191,6 +192,17 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         if opened not in self._endpoints:
             self._endpoints[opened] = Endpoint(self._emulation, opened)
         return self._endpoints[opened]
+
+    async def join(
+        self, host: EndRef, group: str, *, partition: int | None = None, send_only: bool = False
+    ) -> "GroupMember":
+        """Join a multicast group: a GID such as "ff12::1", or "broadcast". It is made in `partition` if it is new.
+
+        This returns with the manager's answer. The switches' tables follow, and `settle` waits for them.
+        """
+        from emu.scenario.group_member import join
+
+        return await join(self._emulation, host, group, partition, send_only)
 
     async def traffic(
         self,

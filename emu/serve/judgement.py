@@ -44,8 +44,13 @@ class Judgement:
 
     @property
     def sound(self) -> bool | None:
-        """None if nothing is known to be wrong, and credit loops could not be judged."""
-        return self.up and (self.verdict.credit_loop is None if self.credit_loop_judged else None)
+        """None if nothing is known to be wrong, and credit loops or partitions could not be judged."""
+        return self.up and self.verdict.sound and ((self.credit_loop_judged and self._partitions_judged) or None)
+
+    @property
+    def _partitions_judged(self) -> bool:
+        access = self.verdict.access
+        return access is None or access.has_file or access.barriers is None
 
     @property
     def problems(self) -> list[str]:
@@ -71,6 +76,11 @@ class Judgement:
 
     @property
     def conclusion(self) -> str:
+        if self.sound is not False and (access := self.verdict.access) is not None:
+            word, loops = "Sound" if self.sound else "Up", ", with no credit loop" * self.credit_loop_judged
+            unjudged = " Credit loops are not judged." * (not self.credit_loop_judged)
+            unjudged += " Without --partitions, that access is not judged." * (not self._partitions_judged)
+            return f"{word}: every host is routed to every other{loops}, and {access.summary}.{unjudged}"
         if self.sound is None:
             return "Up: every host reaches every other host and every switch. Credit loops are not judged."
         if self.sound:

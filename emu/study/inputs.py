@@ -116,7 +116,7 @@ def as_resolved(options: Options, setup: Setup) -> Options:
     read = {name: getattr(setup.settings.routing, name, None) for name in (*FILE_OPTIONS, "origin")}
     orders = {"discovery_order": setup.discovery_order, "switch_order": setup.settings.switch_order}
     read |= {name: value for name, value in orders.items() if name in options}
-    return cast(Options, {**options, **read, "manager_at": setup.manager_at})
+    return cast(Options, {**options, **read, "partitions": setup.settings.partitions, "manager_at": setup.manager_at})
 
 
 def digest_of(parts: Iterable[object]) -> str:
@@ -148,6 +148,7 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "roots": digest_of(routing.roots) if routing.roots else None,
         "compute_nodes": digest_of(routing.compute_nodes) if routing.compute_nodes else None,
         "tables": routing.tables and routing.tables.digest(setup.fabric),
+        **({"partitions": digest_of([partitions])} if (partitions := setup.settings.partitions) else {}),
         **setup.impairments,
     }
 

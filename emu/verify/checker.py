@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+import attrs
 import numpy as np
 
 from emu.fabric.guards import require_loaded
@@ -29,7 +30,9 @@ def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> 
     """
     require_loaded(Fabric, fabric=fabric)
     require_loaded(Tables, tables=tables)
-    return Checker(Wiring(fabric, tables.inactive.union(inactive)), tables).run()
+    checker = Checker(Wiring(fabric, tables.inactive.union(inactive)), tables)
+    checker.run()
+    return checker.verdict_with_multicast()
 
 
 class Checker:
@@ -73,7 +76,7 @@ class Checker:
             fabric=wiring.fabric,
             host_ports=len(wiring.hosts),
             failures=failures,
-            credit_loop=self._credit_loop(),
+            credit_loop=self._credit_loop(*self.edges),
             lanes=max(1, int(self.flows.lanes_used.sum())),
             mean_hops=self.total_hops / max(1, len(wiring.hosts) * (len(wiring.hosts) - 1) - failed_pairs),
             max_hops=int(self.longest.max(initial=0)),
@@ -90,6 +93,20 @@ class Checker:
             wiring=wiring,
         )
         return self.verdict
+
+    def verdict_with_multicast(self) -> Verdict:
+        """After `run`, whose verdict is of unicast alone."""
+        if self.tables.multicast is None:
+            return self.verdict
+        from emu.verify.multicast import check_multicast
+
+        multicast, (tails, heads) = check_multicast(self.wiring, self.tables, self.tables.multicast)
+        loop = self.verdict.credit_loop
+        if loop is None and (
+            loop := self._credit_loop(np.append(self.edges[0], tails), np.append(self.edges[1], heads))
+        ):
+            multicast = attrs.evolve(multicast, closes_credit_loop=True)
+        return attrs.evolve(self.verdict, credit_loop=loop, multicast=multicast)
 
     def follow_hosts(self, chosen: Indices) -> None:
         wiring, lanes = self.wiring, self.lanes
@@ -183,8 +200,8 @@ class Checker:
     def _trace(self, source: End, destination: End) -> Path:
         return trace_path(self.wiring.fabric, self.tables, source, destination, inactive=self.wiring.inactive)
 
-    def _credit_loop(self) -> list[Channel] | None:
-        cycle = find_cycle(*self.edges)
+    def _credit_loop(self, tails: Indices, heads: Indices) -> list[Channel] | None:
+        cycle = find_cycle(tails, heads)
         if cycle is None:
             return None
         wiring = self.wiring

@@ -1,7 +1,7 @@
 """What the checker found."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -16,6 +16,10 @@ from emu.verify.outcome import MAX_PATH_HOPS, Outcome
 from emu.verify.paths import Path, end_json
 from emu.verify.slow_links import SlowLink
 from emu.verify.wiring import Wiring
+
+if TYPE_CHECKING:
+    from emu.verify.access import Access
+    from emu.verify.multicast import MulticastVerdict
 
 _BUSIEST_IN_JSON = 10
 _CAUSES = {
@@ -91,6 +95,9 @@ class Verdict(DrawsItself):
     """Paths from some of the stray and looping entries."""
     slow_links: list[SlowLink] = attrs.Factory(list)
     imbalance: Imbalance | None = None
+    access: "Access | None" = None
+    """Who may talk to whom. All else here is about what is routed. None if there are no partitions."""
+    multicast: "MulticastVerdict | None" = None
     _wiring: Wiring | None = None
 
     @property
@@ -136,26 +143,33 @@ class Verdict(DrawsItself):
 
     @property
     def sound(self) -> bool:
-        """Whether every host port is known to reach every other and every switch, with no credit loop."""
-        return not self.failures and self.credit_loop is None
+        """Whether every host port is known to be routed to every other and every switch, with nothing else wrong."""
+        return not self.failures and self.credit_loop is None and not self.service_problems
 
     @property
     def problems(self) -> list[str]:
         """Why the result is not sound, in sentences. Empty if it is."""
         if self.credit_loop is None:
-            return self.path_problems
+            return self.path_problems + self.service_problems
         links = (f"{self._label(channel.sender)} (VL{channel.lane})" for channel in self.credit_loop)
-        return [*self.path_problems, f"a credit loop runs through {' -> '.join(links)}"]
+        cause = ", which multicast closes," * bool(self.multicast and self.multicast.closes_credit_loop)
+        return [*self.path_problems, *self.service_problems, f"a credit loop{cause} runs through {' -> '.join(links)}"]
+
+    @property
+    def service_problems(self) -> list[str]:
+        """Those of partitions and of multicast delivery."""
+        return [problem for part in (self.access, self.multicast) if part for problem in part.problems]
 
     @property
     def path_problems(self) -> list[str]:
-        """The problems other than a credit loop."""
+        """Those of the unicast paths."""
         return [*map(self._describe, self.failures), *self._lid_remarks()] if self.failures else []
 
     @property
     def warnings(self) -> list[str]:
         """What is amiss, though it makes no result unsound."""
-        return [*self._entry_remarks(), *self.rate_warnings, *self._load_remarks()]
+        of_access = self.access.warnings if self.access else []
+        return [*self._entry_remarks(), *self.rate_warnings, *self._load_remarks(), *of_access]
 
     def _entry_remarks(self) -> list[str]:
         if self.failures:
@@ -230,6 +244,8 @@ class Verdict(DrawsItself):
                 }
                 for failure in self.failures
             ],
+            "partitions": self.access and self.access.to_json(),
+            "multicast": self.multicast and self.multicast.to_json(),
             "problems": self.problems,
         }
 

@@ -33,7 +33,6 @@ FORWARDING_RECORD = 0x15
 MANAGER_RECORD = 0x18
 LINK_RECORD = 0x20
 SERVICE_RECORD = 0x31
-MULTICAST_MEMBER_RECORD = 0x38
 
 _SEGMENT = struct.Struct(">BBBBII")
 """The header of a transfer in segments (RMPP): version, type, flags, status, segment number, payload length."""
@@ -65,6 +64,17 @@ def records_response(query: bytes, records: Iterable[bytes]) -> bytes:
     table = b"".join(found[: room // (len(first) or 1)])
     start = _pack(GET_TABLE | RESPONSE_BIT, 0, header.tid, header.attribute, mask, first)[:_RECORD_AT]
     return _with_segment_header(start + table.ljust(room, b"\0"), _RECORD_AT + len(table))
+
+
+def change_request(method: int, tid: int, attribute: int, fields: int, record: bytes) -> bytes:
+    """A Set or a Delete. `fields` is the mask of those that the record gives."""
+    return _pack(method, 0, tid, attribute, fields, record + bytes(-len(record) % 8))
+
+
+def change_response(request: bytes, record: bytes) -> bytes:
+    header = read_header(request)
+    method = GET_RESPONSE if header.method == SET else header.method | RESPONSE_BIT
+    return change_request(method, header.tid, header.attribute, read_query(request)[0], record)
 
 
 def read_query(query: bytes) -> tuple[int, bytes]:

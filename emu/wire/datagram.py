@@ -1,4 +1,4 @@
-"""An unreliable datagram: LRH, BTH, DETH, the payload padded to whole words, ICRC and VCRC."""
+"""An unreliable datagram: LRH, a GRH if it is for a group, BTH, DETH, the payload in whole words, ICRC and VCRC."""
 
 import binascii
 import struct
@@ -6,6 +6,7 @@ import zlib
 from typing import NamedTuple
 
 from emu.base.errors import PacketError
+from emu.wire.port_info import DEFAULT_GID_PREFIX
 
 MAX_PAYLOAD_BYTES = 4096
 
@@ -14,11 +15,23 @@ _CHECKS = struct.Struct("<IH")
 HEADER_BYTES = _HEADERS.size
 OVERHEAD_BYTES = _HEADERS.size + _CHECKS.size
 
-_BTH_FOLLOWS = 2
+_GLOBAL_ROUTE = struct.Struct(">IHBBQQ16s")
+GLOBAL_ROUTE_BYTES = _GLOBAL_ROUTE.size
+MULTICAST_QUEUE_PAIR = 0xFFFFFF
+DEFAULT_PKEY = 0xFFFF
+
+_LOCAL_ROUTE_BYTES = 8
+_BTH_FOLLOWS, _GRH_FOLLOWS = 2, 3
+_IP_VERSION, _NEXT_IS_BTH = 6 << 28, 0x1B
+_ICRC_BYTES = 4
 _UD_SEND_ONLY = 0x64
-_DEFAULT_PKEY = 0xFFFF
 _RESERVED_AT = 12
 _PADDING = (b"", bytes(1), bytes(2), bytes(3))
+
+
+class GlobalRoute(NamedTuple):
+    source_guid: int
+    group_gid: int
 
 
 class Datagram(NamedTuple):
@@ -29,34 +42,47 @@ class Datagram(NamedTuple):
     queue_pair: int
     """The same number at both ends."""
     queue_key: int
+    partition_key: int = DEFAULT_PKEY
+    route: GlobalRoute | None = None
 
 
 def encode(datagram: Datagram, lane: int = 0) -> bytes:
-    payload, source_lid, destination_lid, level, pair, key = datagram
+    payload, source_lid, destination_lid, level, pair, key, partition_key, route = datagram
     if len(payload) > MAX_PAYLOAD_BYTES:
         raise PacketError(f"a datagram carries at most {MAX_PAYLOAD_BYTES} bytes, not {len(payload)}")
     pad = -len(payload) % 4
-    words = (OVERHEAD_BYTES + len(payload) + pad) // 4
+    words = (OVERHEAD_BYTES + GLOBAL_ROUTE_BYTES * bool(route) + len(payload) + pad) // 4
     headers = _HEADERS.pack(
-        lane << 4, level << 4 | _BTH_FOLLOWS, destination_lid, words, source_lid,
-        _UD_SEND_ONLY, pad << 4, _DEFAULT_PKEY, pair, 0, key, pair,
+        lane << 4, level << 4 | (_GRH_FOLLOWS if route else _BTH_FOLLOWS), destination_lid, words, source_lid,
+        _UD_SEND_ONLY, pad << 4, partition_key, pair, 0, key, pair,
     )  # fmt: skip
     body = payload + _PADDING[pad]
+    if route is not None:
+        length = HEADER_BYTES - _LOCAL_ROUTE_BYTES + len(body) + _ICRC_BYTES
+        gids = DEFAULT_GID_PREFIX, route.source_guid, route.group_gid.to_bytes(16)
+        inserted = _GLOBAL_ROUTE.pack(_IP_VERSION, length, _NEXT_IS_BTH, 0, *gids)
+        headers = headers[:_LOCAL_ROUTE_BYTES] + inserted + headers[_LOCAL_ROUTE_BYTES:]
     return b"".join((headers, body, _checks(headers, body)))
 
 
 def decode(packet: bytes) -> Datagram:
     """Raises PacketError if any bit was changed on the way."""
-    headers, body = packet[:HEADER_BYTES], packet[HEADER_BYTES : -_CHECKS.size]
-    if len(packet) < OVERHEAD_BYTES or packet[-_CHECKS.size :] != _checks(headers, body):
+    extra, route = GLOBAL_ROUTE_BYTES * (len(packet) > 1 and packet[1] & 3 == _GRH_FOLLOWS), None
+    headers, body = packet[: HEADER_BYTES + extra], packet[HEADER_BYTES + extra : -_CHECKS.size]
+    if len(packet) < OVERHEAD_BYTES + extra or packet[-_CHECKS.size :] != _checks(headers, body):
         raise PacketError(f"a datagram of {len(packet)} bytes fails its checksum")
-    _, level, destination_lid, _, source_lid, _, pad, _, pair, _, key, _ = _HEADERS.unpack(headers)
-    return Datagram(body[: len(body) - (pad >> 4 & 3)], source_lid, destination_lid, level >> 4, pair, key)
+    if extra:
+        *_, source_guid, gid = _GLOBAL_ROUTE.unpack_from(headers, _LOCAL_ROUTE_BYTES)
+        route = GlobalRoute(source_guid, int.from_bytes(gid))
+        headers = headers[:_LOCAL_ROUTE_BYTES] + headers[_LOCAL_ROUTE_BYTES + extra :]
+    _, level, destination_lid, _, source_lid, _, pad, partition_key, pair, _, key, _ = _HEADERS.unpack(headers)
+    payload = body[: len(body) - (pad >> 4 & 3)]
+    return Datagram(payload, source_lid, destination_lid, level >> 4, pair, key, partition_key, route)
 
 
 def _checks(headers: bytes, body: bytes) -> bytes:
     """The ICRC reads the fields that a switch may change as ones. The VCRC stands in by covering just the headers."""
     invariant = bytearray(headers)
     invariant[0] |= 0xF0
-    invariant[_RESERVED_AT] = 0xFF
+    invariant[len(headers) - HEADER_BYTES + _RESERVED_AT] = 0xFF
     return _CHECKS.pack(zlib.crc32(body, zlib.crc32(invariant)), binascii.crc_hqx(headers, 0xFFFF))

@@ -9,7 +9,6 @@ import attrs
 from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
 
 DEFAULT_PKEY = 0xFFFF
-FULL_MEMBER = 0x8000
 
 _RECORD = struct.Struct(">8xQQQQHH5xBHHBBB7x")
 """Destination and source GID and LID; reversible; P_Key; SL; and the MTU, the rate and the packet's life."""
@@ -45,13 +44,15 @@ class PathRecord:
     source_lid: int = 0
     destination_lid: int = 0
     service_level: int = 0
+    partition_key: int = DEFAULT_PKEY
+    """In the source's form: without its top bit if the source is a limited member."""
 
 
 class PathWish(NamedTuple):
     """What a query selects by. What its mask leaves out has the value that fits every path."""
 
     ends: PathRecord
-    partition_key: int = DEFAULT_PKEY
+    partition_key: int | None = None
     service_level: int | None = None
     reversible: bool = False
     limits: Sequence[int] = (_BEST,) * 3
@@ -64,7 +65,7 @@ def pack_query(wanted: PathRecord) -> tuple[int, bytes]:
     """The mask and the record."""
     bits = (_BY_SOURCE_GID, _BY_DESTINATION_GID, _BY_SOURCE_LID, _BY_DESTINATION_LID)
     values = (wanted.source_guid, wanted.destination_guid, wanted.source_lid, wanted.destination_lid)
-    return sum(bit for bit, value in zip(bits, values, strict=True) if value), _pack(wanted, 0, DEFAULT_PKEY, (0, 0, 0))
+    return sum(bit for bit, value in zip(bits, values, strict=True) if value), _pack(wanted, 0, (0, 0, 0))
 
 
 def read_wish(mask: int, record: bytes) -> PathWish:
@@ -79,7 +80,7 @@ def read_wish(mask: int, record: bytes) -> PathWish:
         return PathWish(ends)
     return PathWish(
         ends,
-        key if mask & _BY_PKEY else DEFAULT_PKEY,
+        key if mask & _BY_PKEY else None,
         level & 0xF if mask & _BY_LEVEL else None,
         bool(mask & _BY_REVERSIBLE and reversible & _REVERSIBLE),
         [limit if mask & bits == bits else _BEST for limit, bits in zip(limits, _BY_LIMITS, strict=True)],
@@ -95,20 +96,40 @@ def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, wish: PathWish
             if (granted := _granted(asked, limits[at], _RISING_CODES[at])) is None:
                 return None
             limits[at] = granted
-    return _pack(path, _REVERSIBLE * reversible, wish.partition_key, [_EXACTLY | limit for limit in limits])
+    return _pack(path, _REVERSIBLE * reversible, [_EXACTLY | limit for limit in limits])
 
 
 def read_path(record: bytes) -> PathRecord:
-    _, to_guid, _, from_guid, to_lid, from_lid, _, _, level, *_ = _RECORD.unpack_from(record)
-    return PathRecord(from_guid, to_guid, from_lid, to_lid, level & 0xF)
+    _, to_guid, _, from_guid, to_lid, from_lid, _, key, level, *_ = _RECORD.unpack_from(record)
+    return PathRecord(from_guid, to_guid, from_lid, to_lid, level & 0xF, key or DEFAULT_PKEY)
 
 
 def with_path(record: bytes, path: PathRecord) -> bytes:
     """The fields that a `PathRecord` lacks stay as they are."""
-    to_prefix, _, from_prefix, _, _, _, reversible, key, _, *limits = _RECORD.unpack_from(record)
+    to_prefix, _, from_prefix, _, _, _, reversible, _, _, *limits = _RECORD.unpack_from(record)
     gids = (to_prefix, path.destination_guid, from_prefix, path.source_guid)
-    fields = (*gids, path.destination_lid, path.source_lid, reversible, key, path.service_level, *limits)
-    return _RECORD.pack(*fields) + record[_RECORD.size :]
+    fields = (*gids, path.destination_lid, path.source_lid, reversible, path.partition_key, path.service_level)
+    return _RECORD.pack(*fields, *limits) + record[_RECORD.size :]
+
+
+def exactly(mtu: int, rate: int) -> tuple[int, int, int]:
+    """These codes, and the usual life of a packet, as a record states them."""
+    return _EXACTLY | mtu, _EXACTLY | rate, _EXACTLY | _PACKET_LIFE
+
+
+def chosen_mtu_and_rate(asked: Sequence[int | None], usual: Sequence[int]) -> list[int]:
+    """For a new multicast group: the usual codes if they will do, and else the highest that will."""
+    chosen = list(usual)
+    for at, (wish, rising) in enumerate(zip(asked, _RISING_CODES, strict=False)):
+        if wish is not None and wish < _BEST and _granted(wish, usual[at], rising) != usual[at]:
+            chosen[at] = _granted(wish, rising[-1], rising) or usual[at]
+    return chosen
+
+
+def satisfy_mtu_and_rate(asked: Sequence[int | None], own: Sequence[int]) -> bool:
+    """Those of a multicast group, unlike a path's, cannot be lowered to suit."""
+    limits = zip(asked, own, _RISING_CODES, strict=False)
+    return all(wish is None or wish >= _BEST or _granted(wish, code, rising) == code for wish, code, rising in limits)
 
 
 def _granted(asked: int, own: int, rising: Sequence[int]) -> int | None:
@@ -123,6 +144,7 @@ def _granted(asked: int, own: int, rising: Sequence[int]) -> int | None:
     return code if most >= wanted else None
 
 
-def _pack(path: PathRecord, reversible: int, key: int, limits: Sequence[int]) -> bytes:
+def _pack(path: PathRecord, reversible: int, limits: Sequence[int]) -> bytes:
     gids = (DEFAULT_GID_PREFIX, path.destination_guid, DEFAULT_GID_PREFIX, path.source_guid)
-    return _RECORD.pack(*gids, path.destination_lid, path.source_lid, reversible, key, path.service_level, *limits)
+    lids = path.destination_lid, path.source_lid
+    return _RECORD.pack(*gids, *lids, reversible, path.partition_key, path.service_level, *limits)

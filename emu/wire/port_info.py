@@ -35,6 +35,8 @@ GID_PREFIX = Field(64, 64)
 LID = Field(128, 16)
 MANAGER_LID = Field(144, 16)
 CAPABILITIES = Field(160, 32)
+CAN_REREGISTER = Field(166, 1)
+"""One of the capabilities."""
 M_KEY_LEASE = Field(208, 16)
 LOCAL_PORT = Field(224, 8)
 WIDTH_ENABLED = Field(232, 8)
@@ -61,7 +63,10 @@ OPERATIONAL_VLS = Field(344, 4)
 ENFORCEMENT = Field(348, 4)
 M_KEY_VIOLATIONS = Field(352, 16)
 OTHER_KEY_VIOLATIONS = Field(368, 32)
+P_KEY_VIOLATIONS = Field(368, 16)
 GUID_CAPACITY = Field(400, 8)
+CLIENT_REREGISTER = Field(408, 1)
+"""In a Set: the port is to repeat its joins. It reads as 0."""
 SUBNET_TIMEOUT = Field(411, 5)
 RESPONSE_TIME = Field(419, 5)
 ERROR_THRESHOLDS = Field(424, 8)
@@ -81,6 +86,7 @@ LMC_AT = LMC.offset_bits // 8
 STATE_AT = STATE.offset_bits // 8
 MANAGER_LID_AT = MANAGER_LID.offset_bits // 8
 IS_MANAGER_AT = CAPABILITIES.offset_bits // 8 + 3
+_CAN_REREGISTER_AT = CAN_REREGISTER.offset_bits // 8
 KEY_BYTES = slice(0, 8)
 BOTH_LIDS = slice(LID_AT, MANAGER_LID_AT + 2)
 """The port's own, and its manager's."""
@@ -127,6 +133,15 @@ def state_of(data: bytes) -> int:
 
 def lid_of(data: bytes) -> int:
     return data[LID_AT] << 8 | data[LID_AT + 1]
+
+
+def can_reregister(data: bytes) -> bool:
+    return data[_CAN_REREGISTER_AT] & 0x02 != 0
+
+
+def without_own_changes(data: bytes) -> bytes:
+    """Less the fields that differ from one reading to the next with nothing being amiss."""
+    return with_fields(data, {LOCAL_PORT: 0, P_KEY_VIOLATIONS: 0, CAN_REREGISTER: 0})
 
 
 def active_rate(data: bytes) -> tuple[int, Speed]:

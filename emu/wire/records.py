@@ -64,6 +64,9 @@ class PortInfo(_BitFields):
     vl_capacity: int = _at(port_info.VL_CAPACITY)
     operational_vls: int = _at(port_info.OPERATIONAL_VLS)
     head_of_queue_life: int = _at(port_info.HEAD_OF_QUEUE_LIFE)
+    enforcement: int = _at(port_info.ENFORCEMENT)
+    """At a switch's port, 8 filters what comes in by its P_Key table, and 4 what goes out."""
+    p_key_violations: int = _at(port_info.P_KEY_VIOLATIONS)
 
     def for_set(self) -> "PortInfo":
         """A port refuses to enter the state that it is in, so a state that is as it was read becomes "no change"."""

@@ -36,7 +36,7 @@ def dump_files(
         "opensm-subnet.lst": partial(subnet_list.write, fabric, tables.lids, tables.inactive),
         "opensm-lfts.dump": partial(lfts.write, fabric, tables),
         "opensm.fdbs": partial(fdbs.write, fabric, tables, hops),
-        "opensm.mcfdbs": tuple,  # there is no multicast, but ibdmchk needs the file
+        "opensm.mcfdbs": partial(_multicast_dump, tables),
         "opensm-lid-matrix.dump": None if costs is None else partial(lid_matrix.write, fabric, tables, hops),
         "opensm-ftree-ca-order.dump": partial(order_dump.write, fabric, tables, host_order) if host_order else None,
         "path-sl.dump": partial(path_sl.write, fabric, tables, service) if service else None,
@@ -51,3 +51,11 @@ def step_files(folder: PathLike, fabric: Fabric, steps: Sequence[Tables]) -> dic
     earlier = (path.name for path in output_path(folder).glob("steps/[0-9][0-9]*.dump") if path.stem.isdigit())
     files: dict[str, Callable[[], Chunks] | None] = {f"steps/{name}": None for name in earlier}
     return files | {f"steps/{at:02}.dump": partial(lfts.write, fabric, tables) for at, tables in enumerate(steps)}
+
+
+def _multicast_dump(tables: Tables) -> Chunks:
+    if tables.multicast is None:
+        return ()  # ibdmchk needs the file all the same
+    from emu.formats.tables import mcfdbs
+
+    return mcfdbs.write(tables.multicast)

@@ -35,8 +35,8 @@ _MOST_DAMAGE_WARNINGS = 20
 def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     """Read opensm-lfts.dump, opensm.fdbs, or the output of ibroute or dump_fts: one file, or a folder.
 
-    The files of SLs and lanes, OpenSM's or ibdiagnet's, are read too if they lie beside the tables. What a dump leaves
-    out or in doubt is marked in `unknown`, and told in `warnings`.
+    The files of SLs, lanes and multicast, OpenSM's or ibdiagnet's, are read too if they lie beside the tables. What
+    a dump leaves out or in doubt is marked in `unknown`, and told in `warnings`.
     """
     require_loaded(Fabric, fabric=fabric)
     name, scanner, barren = source_name(path), Scanner(), list[str]()
@@ -55,9 +55,9 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     tables.warnings += lids.warnings + lids.doubts(tables)
     if lids.has_lmc:
         tables.warnings.append("ports have several LIDs (LMC above 0), and only base LIDs were checked")
-    _read_lanes(
-        folder, fabric, tables, by_ibdiagnet=any("ibdiagnet" in Path(t.source).name for t in scanner.tables[:1])
-    )
+    by_ibdiagnet = any("ibdiagnet" in Path(table.source).name for table in scanner.tables[:1])
+    _read_lanes(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
+    _read_multicast(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     _read_states(folder, tables)
     return tables
 
@@ -84,6 +84,16 @@ def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet:
         tables.sl_to_vl = sl2vl.parse(read_dump(file, rows), str(file), fabric)
         if unlisted := sum(guid not in tables.sl_to_vl for guid in tables.rows):
             tables.warnings.append(f"{file}: {counted(unlisted, 'switch')} not listed, so there SL n takes lane n")
+
+
+def _read_multicast(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
+    file = folder.find("ibdiagnet*.mcfdbs" if by_ibdiagnet else "opensm.mcfdbs")
+    if file and (text := read_text(file)).strip():
+        from emu.formats.tables import mcfdbs
+
+        found, warnings = mcfdbs.parse(text, str(file), fabric)
+        tables.multicast = found if found.ports else None
+        tables.warnings += warnings
 
 
 def _scan_file(path: PathLike, scanner: Scanner, most_lines: int) -> None:

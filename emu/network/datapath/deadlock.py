@@ -7,11 +7,11 @@ import attrs
 
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End
-from emu.network.datapath.links import Channel, Lane
+from emu.network.datapath.links import Channel, Frame, Lane
 from emu.network.hardware import DevicePort
 
-_Holdings: TypeAlias = dict[Lane, dict[Lane, int]]
-"""For each lane, the queues at its far end in which its credits sit, and how many in each."""
+_Holdings: TypeAlias = dict[Lane, dict[Frame, list[Lane]]]
+"""For each lane, the frames that have its credits, each with the queues at the far end that it or its copies are in."""
 
 
 class BlockedLink(NamedTuple):
@@ -41,7 +41,8 @@ def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: i
 
     lanes = list(stuck)
     numbers = {lane: number for number, lane in enumerate(lanes)}
-    graph = networkx.DiGraph([(numbers[lane], numbers[on]) for lane in lanes for on in stuck[lane] if on in stuck])
+    waits = ((lane, on) for lane in lanes for queues in stuck[lane].values() for on in queues)
+    graph = networkx.DiGraph([(numbers[lane], numbers[on]) for lane, on in waits if on in stuck])
     found = []
     for knot in sorted(sorted(part) for part in networkx.strongly_connected_components(graph)):
         if len(knot) > 1 and not all(lanes[number].deadlocked for number in knot):
@@ -60,21 +61,23 @@ def _holdings_from(start: Lane, channels: Mapping[DevicePort, Channel]) -> _Hold
     for lane in reached:
         outputs = (channels[port] for port in lane.channel.peer.device.ports.values() if port in channels)
         for onward in (onward for channel in outputs for onward in channel.lanes.values()):
-            if credits := sum(frame.credits for frame in onward.queue if frame.held_in is lane):
-                holdings[lane][onward] = credits
-                if onward not in holdings:
-                    holdings[onward] = {}
-                    reached.append(onward)
+            for waiting in onward.queue:
+                frame = waiting.fork.frame if waiting.fork else waiting
+                if frame.held_in is lane:
+                    holdings[lane].setdefault(frame, []).append(onward)
+                    if onward not in holdings:
+                        holdings[onward] = {}
+                        reached.append(onward)
     return holdings
 
 
 def _without_the_living(holdings: _Holdings) -> _Holdings:
     """Drop each lane that could send once the lanes that are dropped have emptied."""
-    while living := [
-        lane
-        for lane, held in holdings.items()
-        if lane.capacity - sum(credits for on, credits in held.items() if on in holdings) >= lane.queue[0].credits
-    ]:
+
+    def stuck_credits(lane: Lane) -> int:
+        return sum(frame.credits for frame, queues in holdings[lane].items() if any(on in holdings for on in queues))
+
+    while living := [lane for lane in holdings if lane.capacity - stuck_credits(lane) >= lane.queue[0].credits]:
         for lane in living:
             del holdings[lane]
     return holdings

@@ -11,6 +11,7 @@ from emu.kernel.core import Kernel
 from emu.network.datapath.deadlock import Deadlock, new_deadlocks
 from emu.network.datapath.links import Channel, Frame, Lane, PortCounters
 from emu.network.hardware import HOP_LATENCY_NS, DevicePort
+from emu.wire.datagram import OVERHEAD_BYTES
 
 
 class FlowControl:
@@ -36,7 +37,7 @@ class FlowControl:
         now_ns = self._kernel.now_ns
         if (
             channel is None
-            or frame.size > channel.most_bytes
+            or (frame.size > channel.most_bytes and len(frame.datagram.payload) > channel.most_bytes - OVERHEAD_BYTES)
             or (lane := channel.usable.get(number) or channel.open_lane(number)) is None
         ):
             self._counters[port].discards += 1

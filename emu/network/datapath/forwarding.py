@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from emu.base.enums import PortState
 from emu.base.errors import PacketError
+from emu.base.limits import FIRST_MULTICAST_LID
 from emu.kernel.core import Kernel
 from emu.network.datapath.deadlock import Deadlock
 from emu.network.datapath.flow import FlowControl
@@ -16,7 +17,7 @@ from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rule, Rules
 from emu.network.switch import Switch
 from emu.network.trace import Trace
-from emu.wire.datagram import Datagram, decode
+from emu.wire.datagram import DEFAULT_PKEY, Datagram, decode
 from emu.wire.port_info import STATE_AT
 
 _ACTIVE = int(PortState.ACTIVE)
@@ -30,6 +31,7 @@ class DataPath:
         self.counters: defaultdict[DevicePort, PortCounters] = defaultdict(PortCounters)
         self._flow = FlowControl(kernel, self.counters, self._leave_cable, self._note_deadlock)
         self.receivers: dict[DevicePort, Callable[[Datagram], None]] = {}
+        self.group_receiver: Callable[[DevicePort, Datagram], None] | None = None
         self.taps: list[Callable[[int, bytes], None]] = []
         """Called with the time and the whole packet, once, when a host sends it."""
         self.deadlocks: list[Deadlock] = []
@@ -41,7 +43,7 @@ class DataPath:
         if not port.device.awake:
             self._flow.release(frame, now_ns)
             return
-        payload, source_lid, lid, level, _, _ = datagram
+        payload, source_lid, lid, level, _, _, _, _ = datagram
         self._trace.record(now_ns, TRACED.pack(source_lid, lid, level, len(payload), zlib.crc32(payload)))
         for tap in self.taps:
             tap(now_ns, frame.to_bytes())
@@ -84,6 +86,9 @@ class DataPath:
         entry = came_by.peer
         device = entry.device
         assert isinstance(device, Switch)
+        if device.stored_blocks or frame.key != DEFAULT_PKEY:
+            self._filter_and_copy(frame, device, entry)
+            return
         output = device.ports.get(device.output_port(frame.lid))
         if output is None or output is entry or not output.number or frame.hops > _MAX_HOPS:
             came_by.peer_counters.relay_errors += 1
@@ -91,6 +96,31 @@ class DataPath:
             return
         lanes = output.lanes_from(entry.number) if output.lanes_by_input else output.lanes
         self._flow.offer(frame, output, lanes[frame.level])
+
+    def _filter_and_copy(self, frame: Frame, switch: Switch, entry: DevicePort) -> None:
+        """`_forward` in full, for a subnet with partitions or multicast."""
+        from emu.network.datapath import filtering, replication
+
+        fork = replication.Fork(frame, self._flow.release) if frame.lid >= FIRST_MULTICAST_LID else None
+        numbers = [switch.output_port(frame.lid)] if fork is None else replication.output_ports(switch, frame.lid)
+        wanted = [
+            switch.ports[number] for number in numbers if number in switch.ports and number not in (0, entry.number)
+        ]
+        outputs = []
+        if not filtering.may_enter(entry, frame.key):
+            self.counters[entry].filtered_in += 1
+        elif not wanted or frame.hops > _MAX_HOPS or (fork is not None and not fork.visit(switch)):
+            self.counters[entry].relay_errors += 1
+        else:
+            for output in wanted:
+                if filtering.may_leave(output, frame.key):
+                    outputs.append(output)
+                else:
+                    self.counters[output].filtered_out += 1
+        if not outputs:
+            self._flow.release(frame, self._kernel.now_ns)
+        for output, each in zip(outputs, [frame] if fork is None else fork.copies(len(outputs)), strict=False):
+            self._flow.offer(each, output, output.lanes_from(entry.number)[frame.level])
 
     def _end_journey(self, frame: Frame) -> None:
         self._meet(self._rules.at_arrival, frame, True, self._deliver)
@@ -103,10 +133,19 @@ class DataPath:
             self.counters[port].receive_errors += 1
             return
         receiver = self.receivers.get(port)
-        if receiver is None or not port.device.awake or (frame.lid != port.lid and not port.answers_to(frame.lid)):
+        if (port.device.stored_blocks or frame.key != DEFAULT_PKEY) and not self._key_fits(port, frame):
+            self.counters[port].filtered_in += 1
+        elif frame.lid >= FIRST_MULTICAST_LID and self.group_receiver is not None and port.device.awake:
+            self.group_receiver(port, datagram)
+        elif receiver is None or not port.device.awake or (frame.lid != port.lid and not port.answers_to(frame.lid)):
             self.counters[port].relay_errors += 1
         else:
             receiver(datagram)
+
+    def _key_fits(self, port: DevicePort, frame: Frame) -> bool:
+        from emu.network.datapath import filtering
+
+        return not frame.hops or filtering.host_accepts(port, frame.key)
 
     def _meet(self, rules: list[Rule], frame: Frame, arrived: bool, go_on: Callable[[Frame], None]) -> None:
         destination = frame.channel.peer.device.node if arrived else None

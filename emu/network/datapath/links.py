@@ -2,12 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import attrs
 
 from emu.network.hardware import HOP_LATENCY_NS, DevicePort
 from emu.wire import port_info
-from emu.wire.datagram import MAX_PAYLOAD_BYTES, OVERHEAD_BYTES, Datagram, encode
+from emu.wire.datagram import GLOBAL_ROUTE_BYTES, MAX_PAYLOAD_BYTES, OVERHEAD_BYTES, Datagram, encode
+
+if TYPE_CHECKING:
+    from emu.network.datapath.replication import Fork
 
 CREDIT_BYTES = 64
 
@@ -36,6 +40,15 @@ class PortCounters:
     """Came in here with nowhere to go."""
     wait_ns: int = 0
     """Time for which a packet waited for credits while the link was idle."""
+    filtered_in: int = 0
+    """Came in here, and were dropped for their P_Key."""
+    filtered_out: int = 0
+    """Meant to leave here, and were dropped for their P_Key."""
+
+    @property
+    def dropped(self) -> int:
+        """For any cause."""
+        return self.discards + self.receive_errors + self.relay_errors + self.filtered_in + self.filtered_out
 
     def clear(self) -> None:
         for field in attrs.fields(PortCounters):
@@ -46,28 +59,30 @@ class Frame:
     """A packet on its journey. Its bytes are put together only for a tap or a fault rule, which may damage them."""
 
     __slots__ = (
-        "channel", "credits", "damaged", "datagram", "departed", "held_in", "hops", "level", "lid", "size", "source",
-        "tail_ns",
+        "channel", "credits", "damaged", "datagram", "departed", "fork", "held_in", "hops", "key", "level", "lid",
+        "size", "source", "tail_ns",
     )  # fmt: skip
     channel: "Channel"
     """The cable that it last took."""
 
     def __init__(self, datagram: Datagram, source: DevicePort, departed: Callable[[int], None] | None) -> None:
         self.datagram, self.source, self.departed = datagram, source, departed
-        payload, _, self.lid, self.level, _, _ = datagram
-        self.size = size = OVERHEAD_BYTES + (len(payload) + 3 & ~3)
+        payload, _, self.lid, self.level, _, _, self.key, route = datagram
+        self.size = size = OVERHEAD_BYTES + (len(payload) + 3 & ~3) + (GLOBAL_ROUTE_BYTES if route else 0)
         self.credits = -(-size // CREDIT_BYTES)
         self.hops = self.tail_ns = 0
         self.damaged: bytes | None = None
         self.held_in: Lane | None = None
         """The lane whose credits it has, until it leaves the buffer at that lane's far end."""
+        self.fork: Fork | None = None
+        """Where this copy of a multicast packet was made."""
 
     def to_bytes(self) -> bytes:
         return self.damaged or encode(self.datagram, self.source.lanes[self.level])
 
     def copy(self) -> "Frame":
         twin = Frame(self.datagram, self.source, None)
-        twin.channel, twin.hops, twin.damaged = self.channel, self.hops, self.damaged
+        twin.channel, twin.hops, twin.damaged, twin.fork = self.channel, self.hops, self.damaged, self.fork
         return twin
 
 

@@ -17,6 +17,8 @@ class TrafficResult:
     pattern: str
     hosts: int
     pairs: int
+    pairs_left_out: int = 0
+    """The pattern's other pairs, which partitions do not let talk."""
     message_bytes: int
     sent: int
     delivered: int

@@ -21,6 +21,7 @@ from emu.network.hardware import Device
 from emu.network.snapshot import working_fabric
 from emu.scenario.emulation import Emulation
 from emu.scenario.hosts import SERIAL_MASK, Host
+from emu.scenario.judging import allowed_pairs
 from emu.scenario.settling import settle
 from emu.scenario.traffic.ledger import Ledger
 from emu.scenario.traffic.loads import Loads, RailLoad, port_rate_mbps, rails_of
@@ -94,10 +95,13 @@ class _Run:
     ) -> None:
         self._emulation, self._plan, self._settings, self._progress = emulation, plan, settings, progress
         self._rails = rails_of(emulation.network.fabric, filter(None, order))
-        self._stages = plan.stages(order, list(self._rails.values()), Stream(emulation.seed, "traffic pattern"))
-        self._flows = [pair for stage in self._stages for pair in stage]
+        stages = plan.stages(order, list(self._rails.values()), Stream(emulation.seed, "traffic pattern"))
+        may_talk = allowed_pairs(emulation)
         self._names = {end: emulation.hosts.name_of(end) for end in order if end is not None}
-        self._messages = plan.messages_on(emulation.network.fabric, list(self._names), len(self._flows))
+        self._stages = [allowed for stage in stages if (allowed := [pair for pair in stage if may_talk(*pair)])]
+        self._flows = [pair for stage in self._stages for pair in stage]
+        self._pairs_left_out = sum(map(len, stages)) - len(self._flows)
+        self._messages = plan.messages_on(emulation.network.fabric, list(self._names), len(self._flows) or 1)
         self._ledger = Ledger(emulation.seed, plan.message_bytes, len(self._flows), self._messages)
         self._tag = emulation.hosts.new_tag()
         self._hosts: dict[End, Host] = {}
@@ -157,7 +161,8 @@ class _Run:
     async def _until_done(self, count: int, start: Callable[[], None]) -> None:
         self._pending, self._waiter = count, Waiter(self._emulation.kernel, "the traffic to end", patient=True)
         start()
-        await self._waiter.wait()
+        if count:
+            await self._waiter.wait()
 
     def _one_done(self, _: object = None) -> None:
         self._pending -= 1
@@ -260,6 +265,7 @@ class _Run:
             pattern=self._plan.pattern,
             hosts=len(self._names),
             pairs=len(self._flows),
+            pairs_left_out=self._pairs_left_out,
             message_bytes=self._plan.message_bytes,
             sent=ledger.sent,
             delivered=ledger.delivered,
@@ -269,7 +275,7 @@ class _Run:
             out_of_order=ledger.out_of_order,
             damaged=ledger.damaged,
             retransmits=sum(host.rxd.statistics().retransmits - before for host, _, before in self._joined),
-            discards=sum(load.discards + load.receive_errors + load.relay_errors for load in loads.by_port.values()),
+            discards=sum(load.dropped for load in loads.by_port.values()),
             packet_hops=sum(load.packets_sent for load in loads.by_port.values()),
             deadlocks=tuple(self._emulation.network.datapath.deadlocks[deadlocks_before:]),
             time_ns=loads.time_ns,

@@ -22,6 +22,7 @@ _WALL_CLOCK_BLOCKS_S = (1.0, 2.0)
 _WINDOWS = (1, 2, 4, 4, 4, 16, 64)
 _SMPS_PER_CABLE = 12
 _TALKING_HOSTS = 4
+_LARGEST_TENANT = 6
 _FAULTS_AT_FIRST = 6
 _TRIES_FOR_EACH_FAULT = 4
 _HEALING_S = 240.0
@@ -72,7 +73,7 @@ def draw_plan(rules: Rules, seed: int) -> Plan:
         seed,
         tuple(faults),
         from_power_on,
-        _options(rules, random),
+        _options(rules, random) | _partitions(rules, seed, faults),
         _traffic(pick) if rules.traffic and rules.quarry is Quarry.EMU else None,
         {Quarry.EMU: _HEALING_S, Quarry.FUNCTION: _HEALING_OF_OTHERS_S, Quarry.PROGRAM: 0.0}[rules.quarry],
     )
@@ -87,10 +88,10 @@ def _timed(rules: Rules, random: Stream, fault: Fault, place: int) -> Fault:
             trigger = call("until_phase", random.choice(PHASES))
     elif not fault.is_block:
         delay_s = random.choice(_DELAYS_S)
-    durations_s = _DURATIONS_S[3:] + (_LONG_LIE_S,) * (fault.kind == "lie") if fault.is_block else _DURATIONS_S
+    durations_s = _DURATIONS_S[3:] + (_LONG_LIE_S,) * (fault.kind.startswith("lie")) if fault.is_block else _DURATIONS_S
     if rules.quarry is Quarry.PROGRAM:
         durations_s = _WALL_CLOCK_BLOCKS_S if fault.is_block else _DURATIONS_S[:-2]
-    elif fault.kind == "scribble" and random.chance(0.5):
+    elif fault.kind.startswith("scribble") and random.chance(0.5):
         delay_s = _AFTER_THE_REST_S  # else the sweeps for other faults would mend it by the way
     elif place >= _FAULTS_AT_FIRST and random.chance(0.5):
         delay_s = random.choice(_LATER_DELAYS_S)
@@ -112,6 +113,23 @@ def _options(rules: Rules, random: Stream) -> dict[str, Any]:
         if random.chance(0.25) and rules.given.get("engine", "auto") == "auto":  # a named engine may need more
             drawn["max_lanes"] = random.choice((1, 2, 3))
     return {name: value for name, value in drawn.items() if rules.given.get(name) is None}
+
+
+def _partitions(rules: Rules, seed: int, faults: list[Fault]) -> dict[str, Any]:
+    """The lines of a partitions file: a default rule, and up to three tenants that may overlap."""
+    random, targets = Stream(seed, "hunt partitions"), rules.targets
+    wanted = random.chance(0.25) or any(KINDS[fault.kind].needs_partitions for fault in faults)
+    if not wanted or rules.quarry is not Quarry.EMU or "partitions" in rules.given:
+        return {}
+    guids = [targets.fabric.nodes[cable.b.guid].address(cable.b.port).guid for cable in targets.host_cables]
+    default = random.choice(("ALL=full", "ALL=full", "ALL=limited, SELF=full"))
+    lines = [f"Default=0x7fff{', ipoib' * random.chance(0.7)} : {default} ;"]
+    for key in range(1, random.between(0, 3) + 1):
+        chosen = random.sample(guids, min(len(guids), random.between(2, _LARGEST_TENANT)))
+        members = ", ".join(f"{guid:#x}={random.choice(('full', 'full', 'limited'))}" for guid in chosen)
+        flags = random.choice(("", ", ipoib", ", ipoib", ", ipoib, sl=1", ", indx0"))
+        lines.append(f"tenant-{key}={key:#x}{flags} : {members} ;")
+    return {"partitions": lines}
 
 
 def _traffic(pick: Picker) -> Call | None:

@@ -11,10 +11,13 @@ from emu.scenario.fault_kinds import FAULT_KINDS, FaultKind
 from emu.study.hunt.plan import Call, Code, Fault, call
 from emu.study.hunt.targets import Targets
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
+from emu.wire.partition_keys import keys_modifier
 
 _WRITTEN = ("PortInfo", "SwitchInfo", "LinearForwardingTable", "SLtoVLMappingTable")
 _ASKED = ("NodeInfo", *_WRITTEN, "SMInfo")
+_SERVICE_TABLES = ("PKeyTable", "MulticastForwardingTable")
 _SPARE_MANAGERS = 3
+_MOST_JOINING = 5
 
 
 class Picker:
@@ -204,12 +207,60 @@ def _lie(pick: Picker) -> Fault | None:
     return Fault(call("firmware", name, Code(program)), is_block=True)
 
 
+def _join(pick: Picker) -> Fault | None:
+    random, cables = pick.random, pick.targets.host_cables
+    if not cables:
+        return None
+    joining = random.sample(cables, random.between(min(2, len(cables)), min(_MOST_JOINING, len(cables))))
+    arguments = Code("net"), f"ff12::{random.between(1, 3)}", [pick.targets.port(cable.b) for cable in joining]
+    return Fault(Call("join_group", arguments, {"leaving": random.choice((0, 0, 1, len(joining)))}))
+
+
+def _false_block(pick: Picker) -> dict[str, Any]:
+    """As P_Keys: none, or too many rights, or too few. As ports of groups: none, all, or some."""
+    word = pick.random.choice(("0000", "ffff", "7fff", "8001", "0006", "001a"))
+    return {"data": Code(f'bytes.fromhex("{word}") * 32')}
+
+
+def _scribble_on_services(pick: Picker) -> Fault:
+    node, random = pick.any_node(), pick.random
+    port = random.choice(sorted(node.links) or [1])
+    at = pick.targets.port(End(node.guid, 0 if node.is_switch else port))
+    choices: list[tuple[str, int, dict[str, Any]]] = [
+        ("PKeyTable", 0, _false_block(pick)),
+        ("PKeyTable", keys_modifier(port), _false_block(pick)),
+        ("PortInfo", port, {"enforcement": random.choice((0, 4, 8, 12))}),
+        ("MulticastForwardingTable", 0, _false_block(pick)),
+        ("MulticastForwardingTable", random.below(3), _false_block(pick)),
+    ]
+    attribute, modifier, fields = random.choice(choices[: None if node.is_switch else 1])
+    return Fault(Call("scribble", (Code("net"), at, attribute, *[modifier] * bool(modifier)), fields))
+
+
+def _lie_on_services(pick: Picker) -> Fault | None:
+    if not pick.targets.switches:
+        return None
+    name, attribute = pick.targets.name(pick.random.choice(pick.targets.switches)), pick.random.choice(_SERVICE_TABLES)
+    program = Call("forgets", (attribute,))
+    if pick.random.chance(0.4):
+        program = Call("misreports", (attribute,), _false_block(pick))
+    return Fault(call("firmware", name, Code(program)), is_block=True)
+
+
+def _impair_services(pick: Picker) -> Fault:
+    effects = {"loss": (0.3, 1.0), "duplicate": (0.5,), "delay_s": (0.06, 0.5, 3.0, 25.0), "jitter_s": (0.3, 30.0)}
+    attribute = pick.random.choice((*_SERVICE_TABLES, "MCMemberRecord", "MCMemberRecord"))
+    return _on_packets(attribute=attribute, **pick.some_of({**effects}, 2))
+
+
 class Kind(NamedTuple):
     draw: Callable[[Picker], Fault | None]
     always_strikes: bool = True
     """A fault on packets may meet none."""
     fair_to_all: bool = True
     """False if only a manager that reads devices back, or that can share a subnet with emu's, could heal from it."""
+    needs_partitions: bool = False
+    """A manager that has none, and has heard of no group, does not look after those tables."""
 
 
 KINDS = {
@@ -226,6 +277,10 @@ KINDS = {
     "duplicate-guid": Kind(_duplicate_guid, fair_to_all=False),
     "scribble": Kind(_scribble, fair_to_all=False),
     "lie": Kind(_lie, fair_to_all=False),
+    "join": Kind(_join, fair_to_all=False),
+    "scribble-services": Kind(_scribble_on_services, fair_to_all=False, needs_partitions=True),
+    "lie-services": Kind(_lie_on_services, fair_to_all=False, needs_partitions=True),
+    "impair-services": Kind(_impair_services, always_strikes=False, fair_to_all=False, needs_partitions=True),
     "restart-manager": Kind(_restart_manager, fair_to_all=False),
     "move-manager": Kind(functools.partial(_restart_manager, moves=True), fair_to_all=False),
     "second-manager": Kind(_second_manager, fair_to_all=False),

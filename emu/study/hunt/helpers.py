@@ -17,6 +17,17 @@ async def scribble(net: "emu.Subnet", at: str, attribute: str, modifier: int = 0
         await port.set(attribute, attrs.evolve(held, **fields), path=(0,), modifier=modifier)
 
 
+async def join_group(net: "emu.Subnet", group: str, hosts: list[str], leaving: int = 0) -> None:
+    """Those of the hosts join that can, and each sends a datagram. Then the first few leave again."""
+    members = []
+    for host in hosts:
+        with contextlib.suppress(emu.EmuError):  # it may be off, unanswered, or a member already
+            members.append(await net.join(host, group))
+            await members[-1].send(host.encode())
+    for member in members[:leaving]:
+        await member.leave()
+
+
 def forgets(attribute: str) -> Callable[["emu.SwitchAgent"], Awaitable[None]]:
     """Firmware that acknowledges Sets of one attribute without applying them."""
 

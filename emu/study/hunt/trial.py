@@ -9,6 +9,7 @@ import trio
 from emu.base.events import Event
 from emu.fabric.model import Fabric
 from emu.scenario.emulator import Emulator
+from emu.study.hunt.faults import KINDS
 from emu.study.hunt.plan import Code, Plan
 from emu.study.hunt.script import script_text, task_name
 from emu.study.rows import failure_text
@@ -67,7 +68,8 @@ def _simpler_plans(plan: Plan) -> Iterator[Plan]:
         for start in range(0, len(faults), size):
             yield attrs.evolve(plan, faults=faults[:start] + faults[start + size :])
         size = (size + 1) // 2 if size > 1 else 0
-    for name in plan.options:
+    needs_partitions = any(KINDS[fault.kind].needs_partitions for fault in faults if fault.kind)
+    for name in (name for name in plan.options if name != "partitions" or not needs_partitions):
         yield attrs.evolve(plan, options={other: value for other, value in plan.options.items() if other != name})
     for at, fault in enumerate(faults):
         if fault.trigger is not None or fault.delay_s:

@@ -1,0 +1,91 @@
+"""Multicast groups, and the switches' tables for them, whoever made those."""
+
+import ipaddress
+from typing import NamedTuple, TypeAlias
+
+import attrs
+
+from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
+from emu.fabric.model import End
+
+IP_QUEUE_KEY = 0x0B1B
+LINK_LOCAL = 2
+
+_IP_SIGNATURES = (0x401B, 0x601B)
+_BROADCAST = 0xFF10_401B_0000_0000_0000_0000_FFFF_FFFF
+_SCOPE_SHIFT, _SIGNATURE_SHIFT, _KEY_SHIFT = 112, 96, 80
+
+PortsByLid: TypeAlias = dict[int, frozenset[int]]
+"""One switch's table: by multicast LID, the ports that a packet is copied to."""
+
+
+class Group(NamedTuple):
+    """The MTU and the rate are the specification's codes; by default 2,048 bytes and 10 Gbit/s."""
+
+    gid: int
+    partition: int = DEFAULT_PARTITION
+    queue_key: int = 0
+    service_level: int = 0
+    mtu: int = 4
+    rate: int = 3
+    traffic_class: int = 0
+    flow_label: int = 0
+
+
+class Members(NamedTuple):
+    """The host ports that have joined one group."""
+
+    name: str = ""
+    service_level: int = 0
+    senders: frozenset[End] = frozenset()
+    """All of them."""
+    receivers: frozenset[End] = frozenset()
+
+
+@attrs.frozen
+class MulticastTables:
+    ports: dict[int, PortsByLid]
+    """By switch GUID."""
+    members: dict[int, Members] = attrs.Factory(dict)
+    """By multicast LID, as far as is known. A host port that a table names counts as a member too."""
+    outsiders: tuple[tuple[End, str], ...] = ()
+    """Ports that want to be in a group and have not been let in, each with the group's name."""
+
+
+def gid_text(gid: int) -> str:
+    return str(ipaddress.IPv6Address(gid))
+
+
+def multicast_gid(text: str) -> int | None:
+    """The number for a GID such as `ff12::1`, or None if the text is not that of a group."""
+    try:
+        address = ipaddress.IPv6Address(text)
+    except ValueError:
+        return None
+    return int(address) if address.is_multicast and address.scope_id is None else None
+
+
+def scope_of(gid: int) -> int:
+    return gid >> _SCOPE_SHIFT & 0xF
+
+
+def with_scope(gid: int, scope: int) -> int:
+    return gid & ~(0xF << _SCOPE_SHIFT) | scope << _SCOPE_SHIFT
+
+
+def partition_in(gid: int) -> int | None:
+    """The GID of an IP group names its partition, or holds 0 there. None for any other group."""
+    return gid >> _KEY_SHIFT & DEFAULT_PARTITION if gid >> _SIGNATURE_SHIFT & 0xFFFF in _IP_SIGNATURES else None
+
+
+def with_partition(gid: int, partition: int) -> int:
+    return gid & ~(0xFFFF << _KEY_SHIFT) | (partition | FULL_MEMBER) << _KEY_SHIFT
+
+
+def broadcast_gid(partition: int, scope: int = LINK_LOCAL) -> int:
+    """Of IP over InfiniBand."""
+    return with_scope(with_partition(_BROADCAST, partition), scope)
+
+
+def is_broadcast(gid: int) -> bool:
+    return gid == broadcast_gid(partition_in(gid) or 0, scope_of(gid))

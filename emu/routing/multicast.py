@@ -1,0 +1,233 @@
+"""Multicast trees that close no credit loop with the unicast routes.
+
+A multicast packet may enter a switch by any cable of its tree and leave by any other, and holds its buffer until every
+copy has left. So a tree adds all those turns to the ones that the unicast routes take, and a tree that is chosen with
+no regard for these often closes a cycle, even under up/down routing.
+
+One tree spans the switches that have hosts, and each group takes the part that joins its members. The tree grows
+breadth first from a root. A cable is added only if its turns keep the graph of all turns free of cycles. If that
+strands a switch, other roots are tried, and then other SLs, as an SL's lane may hold fewer turns or none.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from emu.base.limits import MAX_DATA_LANES, MAX_DIRECTED_HOPS, SERVICE_LEVELS
+from emu.fabric.model import End
+from emu.fabric.tables import ByteArray
+from emu.routing.analysis.topology import Topology
+from emu.routing.contract import Routing
+from emu.routing.lanes.acyclic import AcyclicGraph
+from emu.routing.lanes.channels import Channels
+from emu.routing.lanes.orders import topological_ranks
+from emu.routing.lanes.turns import Indices
+
+_MOST_ROOTS = 48
+_FLOWS_AT_ONCE = 1 << 20
+_FEWEST_PORT_LANES = 8
+
+
+class Tree(NamedTuple):
+    service_level: int
+    upward: dict[int, tuple[End, End]]
+    """By switch GUID, but for the root's: its own end of the cable towards the root, and the other end."""
+    is_safe: bool = True
+    """False if its turns may close a credit loop."""
+
+    def ports_joining(self, attachments: Iterable[End]) -> dict[int, set[int]]:
+        """By switch GUID, the ports of the least part of the tree that joins these ports of switches."""
+        ports: dict[int, set[int]] = {}
+        for guid, port in attachments:
+            is_new = guid not in ports
+            ports.setdefault(guid, set()).add(port)
+            while is_new and guid in self.upward:
+                own, above = self.upward[guid]
+                ports[guid].add(own.port)
+                guid, is_new = above.guid, above.guid not in ports
+                ports.setdefault(guid, set()).add(above.port)
+        below = {above: own for own, above in self.upward.values()}
+        top = next((guid for guid in ports if guid not in self.upward), None)
+        while top is not None and len(ports[top]) == 1:  # the stem above the highest fork leads to nobody
+            if (child := below.get(End(top, ports.pop(top).pop()))) is not None:
+                ports[child.guid].remove(child.port)
+            top = None if child is None else child.guid
+        return ports
+
+
+class TreeFinder:
+    """The trees that one finder gives are safe together."""
+
+    def __init__(self, routing: Routing, max_lanes: int) -> None:
+        self._routing, self._max_lanes = routing, max_lanes
+        self._topology = topology = Topology.in_guid_order(routing.fabric)
+        self._channels = channels = Channels(topology)
+        self._receivers, self._reverse = channels.receivers.tolist(), channels.reverse.tolist()
+        self._leaving: list[list[int]] = [[] for _ in topology.switches]
+        for channel, switch in enumerate(channels.senders[: channels.count].tolist()):
+            self._leaving[switch].append(channel)
+        self._needed = {host.switch for host in topology.hosts}
+        self._pool_lane_maps()
+        self._graph = _acyclic(self._unicast_turns(), SERVICE_LEVELS * channels.count)
+
+    @property
+    def unicast_is_safe(self) -> bool:
+        return self._graph is not None
+
+    @property
+    def central_switch(self) -> int:
+        """The GUID of the first root that is tried."""
+        return self._topology.switches[self._roots()[0]].guid
+
+    def tree(self, wanted_level: int) -> Tree:
+        """On that SL if it can be safe there, and else on another whose lanes are among those that may be used."""
+        roots = self._roots()
+        levels = sorted(range(SERVICE_LEVELS), key=lambda level: (level != wanted_level, -level))
+        tried = set()
+        for level in levels if self._graph is not None else ():
+            lanes = self._lanes_by_channel(level)
+            top_lane = max((max(each) for each in lanes), default=0)
+            allowed = top_lane < (MAX_DATA_LANES if level == wanted_level else self._max_lanes)
+            if allowed and lanes not in tried and (level == wanted_level or level < self._port_lanes):
+                tried.add(lanes)
+                for root in roots:
+                    if (channels := self._grow(root, lanes)) is not None:
+                        return Tree(level, self._cables(channels))
+        return Tree(wanted_level, self._cables(self._grow(roots[0], None) or []) if roots else {}, not roots)
+
+    def _roots(self) -> list[int]:
+        """The engine's own first, as its routes suit them; then by the distance to the farthest host."""
+        if not self._needed:
+            return []
+        hops = self._topology.hops[:, sorted(self._needed)]
+        central = np.lexsort((hops.sum(axis=1), hops.max(axis=1))).tolist()
+        index = self._topology.index
+        own = [index[guid] for guid in self._routing.roots if guid in index][: _MOST_ROOTS // 2]
+        return list(dict.fromkeys([central[0], *own, *central]))[:_MOST_ROOTS]
+
+    def _grow(self, root: int, lanes: Sequence[tuple[int, ...]] | None) -> list[int] | None:
+        """The channel from its parent to each switch but the root. Without `lanes`, any turn will do."""
+        cables: dict[int, list[int]] = {root: []}
+        """The channels by which the tree leaves each of its switches."""
+        reached, missing, taken, turns = [root], self._needed - {root}, [], list[tuple[int, int]]()
+        for switch in reached:
+            for channel in self._leaving[switch] if missing else ():
+                child = self._receivers[channel]
+                if child not in cables and (lanes is None or self._admit(channel, cables[switch], lanes, turns)):
+                    cables[switch].append(channel)
+                    cables[child] = [self._reverse[channel]]
+                    reached.append(child)
+                    taken.append(channel)
+                    missing.discard(child)
+        if missing and lanes is not None:
+            self._take_back(turns, 0)
+            return None
+        return taken
+
+    def _admit(
+        self, channel: int, others: list[int], lanes: Sequence[tuple[int, ...]], turns: list[tuple[int, int]]
+    ) -> bool:
+        """Add the turns between a new cable of a switch and its others, or none of them."""
+        assert self._graph is not None
+        count, before = self._channels.count, len(turns)
+        for other in others:
+            for first, second in ((self._reverse[other], channel), (self._reverse[channel], other)):
+                for lane_in, lane_out in itertools.product(lanes[first], lanes[second]):
+                    turn = lane_in * count + first, lane_out * count + second
+                    if not self._graph.add(*turn):
+                        self._take_back(turns, before)
+                        return False
+                    turns.append(turn)
+        return True
+
+    def _take_back(self, turns: list[tuple[int, int]], keep: int) -> None:
+        assert self._graph is not None
+        while len(turns) > keep:
+            self._graph.remove(*turns.pop())
+
+    def _cables(self, channels: list[int]) -> dict[int, tuple[End, End]]:
+        def end(channel: int) -> End:
+            switch = self._topology.switches[self._channels.senders[channel]]
+            return End(switch.guid, int(self._channels.ports[channel]))
+
+        pairs = [(end(self._reverse[channel]), end(channel)) for channel in channels]
+        return {own.guid: (own, above) for own, above in pairs}
+
+    def _pool_lane_maps(self) -> None:
+        """By [number, input port, output port, SL], each distinct map once. The first is that of a switch with none."""
+        switches, given = self._topology.switches, self._routing.tables.sl_to_vl
+        self._port_lanes = _FEWEST_PORT_LANES if self._max_lanes <= _FEWEST_PORT_LANES else MAX_DATA_LANES
+        distinct = {(lanes.shape, lanes.tobytes()): lanes for lanes in given.values()}
+        numbers = {key: number for number, key in enumerate(distinct, 1)}
+        side = 1 + max((switch.port_count for switch in switches), default=0)
+        usual = np.arange(SERVICE_LEVELS, dtype=np.uint8) % self._port_lanes
+        self._maps: ByteArray = np.tile(usual, (1 + len(distinct), side, side, 1))
+        for padded, lanes in zip(self._maps[1:], distinct.values(), strict=True):
+            padded[: lanes.shape[0], : lanes.shape[1]] = lanes[:side, :side]
+        own = (given.get(switch.guid) for switch in switches)
+        self._map_of = np.array(
+            [0 if lanes is None else numbers[lanes.shape, lanes.tobytes()] for lanes in own], np.intp
+        )
+
+    def _lanes_by_channel(self, level: int) -> tuple[tuple[int, ...], ...]:
+        """The lanes that an SL may take on each channel, whichever cable it came in by."""
+        found = []
+        for at, switch in enumerate(self._topology.switches):
+            lanes = self._maps[self._map_of[at], sorted(switch.links), :, level]
+            for port in self._channels.ports[self._leaving[at]].tolist():
+                found.append(tuple(sorted(set(lanes[np.array(sorted(switch.links)) != port, port].tolist())) or [0]))
+        return tuple(found)
+
+    def _unicast_turns(self) -> Iterator[Indices]:
+        """Batches of turns between hosts' paths, each as `vertex * vertices + next vertex`."""
+        topology, tables = self._topology, self._routing.tables
+        service = tables.service_levels
+        sources = {
+            (host.switch, service.rows.get(host.guid, -1) if service else -1, host.switch_port * bool(tables.sl_to_vl))
+            for host in topology.hosts
+        }
+        if not sources or not self._channels.count:
+            return
+        homes, level_rows, entries = np.array(sorted(sources), np.intp).T
+        rows = np.array([tables.rows[switch.guid] for switch in topology.switches], np.intp)
+        all_lids = np.setdiff1d(np.arange(1, tables.ports.shape[1]), topology.switch_lids, assume_unique=True)
+        for lids in np.array_split(all_lids, 1 + len(all_lids) * len(homes) // _FLOWS_AT_ONCE):
+            levels = np.zeros((len(homes), len(lids)), np.intp)
+            if service is not None:
+                levels[level_rows >= 0] = service.levels.take(lids, axis=1, mode="clip")[level_rows[level_rows >= 0]]
+            onward = self._channels.numbers[np.arange(len(rows))[:, None], tables.ports[np.ix_(rows, lids)]]
+            flows = np.arange(len(lids)) * SERVICE_LEVELS + levels
+            yield from self._follow(onward, homes.repeat(len(lids)), entries.repeat(len(lids)), flows.ravel())
+
+    def _follow(self, onward: Indices, switch: Indices, entry: Indices, flow: Indices) -> Iterator[Indices]:
+        """A flow is a column of `onward`, which holds the channel by [switch, destination], with an SL."""
+        channels, vertex = self._channels, None
+        vertices = SERVICE_LEVELS * channels.count
+        for _ in range(MAX_DIRECTED_HOPS):
+            channel = onward[switch, flow // SERVICE_LEVELS].astype(np.intp)
+            moving = np.flatnonzero(channel < channels.count)
+            if not len(moving):
+                return
+            channel, flow = channel[moving], flow[moving]
+            lane = self._maps[
+                self._map_of[switch[moving]], entry[moving], channels.ports[channel], flow % SERVICE_LEVELS
+            ]
+            reached = lane.astype(np.intp) * channels.count + channel
+            if vertex is not None:
+                yield np.unique(vertex[moving] * vertices + reached)
+            flow, vertex = np.divmod(np.unique(flow * vertices + reached), vertices)  # flows that meet go on as one
+            channel = vertex % channels.count
+            switch, entry = channels.receivers[channel], channels.ports[channels.reverse[channel]].astype(np.intp)
+
+
+def _acyclic(batches: Iterable[Indices], vertices: int) -> AcyclicGraph | None:
+    """None if the turns hold a cycle already."""
+    tails, heads = np.divmod(np.unique(np.concatenate([np.zeros(0, np.intp), *batches])), max(1, vertices))
+    if (ranks := topological_ranks(vertices, tails, heads)) is None:
+        return None
+    graph = AcyclicGraph(ranks.tolist())
+    for turn in zip(tails.tolist(), heads.tolist(), strict=True):
+        graph.add(*turn)
+    return graph

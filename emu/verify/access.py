@@ -1,0 +1,220 @@
+"""Who may talk to whom, by the P_Keys that the devices hold, and whether that is what the partitions file says."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_PARTITIONS_OF_A_PORT
+from emu.base.text import counted
+from emu.fabric.model import End, Fabric
+from emu.fabric.partitions import Partitions
+from emu.verify.paths import end_json
+from emu.verify.wiring import Flags
+
+
+class PortKeys(NamedTuple):
+    """What one port holds. Only a switch's ports can filter."""
+
+    keys: frozenset[int] = frozenset({DEFAULT_PARTITION | FULL_MEMBER})
+    filters_inbound: bool = False
+    filters_outbound: bool = False
+
+
+class _Reach(NamedTuple):
+    """The keys on the packets that a host port can get into the fabric, and on those that can get to it."""
+
+    sent: frozenset[int]
+    taken: frozenset[int]
+
+
+class Mismatch(NamedTuple):
+    pairs: int
+    source: End
+    destination: End
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Access:
+    """Pairs are ordered pairs of cabled host ports. A pair may talk if a packet's key lets it pass that way."""
+
+    fabric: Fabric
+    members: dict[int, dict[End, bool]]
+    """By partition: the host ports that hold its key, each with whether it is a full member."""
+    names: Mapping[int, str]
+    allowed_pairs: int
+    has_file: bool
+    leaks: Mismatch | None
+    """The pairs that may talk, though the file forbids it."""
+    barriers: Mismatch | None
+    """The pairs that may not talk, though the file allows it. Without a file, it allows all."""
+    is_dead: bool
+    """Whether no two hosts may talk, the manager's apart."""
+    filtering_trunks: list[End]
+    """Ports between switches that stop the packets of some partition."""
+    wrong_tables: list[End]
+    """The end ports whose keys are not the file's, whether or not that changes anyone's access."""
+    _kinds: dict[End, int]
+    _allowed: Flags
+    """By the kinds of source and destination."""
+
+    def may_talk(self, source: End, destination: End) -> bool:
+        return bool(self._allowed[self._kinds[source], self._kinds[destination]])
+
+    @property
+    def pairs(self) -> int:
+        return len(self._kinds) * (len(self._kinds) - 1)
+
+    @property
+    def summary(self) -> str:
+        allowed = f"{self.allowed_pairs:,} of {counted(self.pairs, 'host pair')} may talk"
+        return allowed + ", as the partitions file says" * (self.has_file and not self.problems)
+
+    @property
+    def problems(self) -> list[str]:
+        found = []
+        if self.has_file:
+            found += self._told(self.leaks, "may talk, though the partitions file forbids it")
+            found += self._told(self.barriers, "may not talk, though the partitions file allows it")
+        elif self.is_dead:
+            but = " but with the manager's" * bool(self.allowed_pairs)
+            found.append(
+                f"the P_Keys let no host talk with another{but}; if that is meant, give emu the partitions file"
+            )
+        if trunks := self.filtering_trunks:
+            ports = counted(len(trunks), "port between switches filters", "ports between switches filter")
+            found.append(f"{ports} out a partition that is in use, such as {self.fabric.label(trunks[0])}")
+        return found
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.problems:
+            return []
+        if not self.has_file:
+            return self._told(self.barriers, "may not talk, which is not judged without the partitions file")
+        found = ["the partitions file lets no host talk with another, the manager's apart"] * self.is_dead
+        if wrong := self.wrong_tables:
+            ports = counted(len(wrong), "port holds", "ports hold")
+            found.append(f"{ports} other P_Keys than the partitions file gives, such as {self.fabric.label(wrong[0])}")
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        def ports(members: dict[End, bool], full: bool) -> list[Any]:
+            return [end_json(self.fabric, end) for end, is_full in members.items() if is_full == full]
+
+        return {
+            "allowed_pairs": self.allowed_pairs,
+            "forbidden_pairs": self.pairs - self.allowed_pairs,
+            "wrongly_allowed_pairs": (self.leaks.pairs if self.leaks else 0) if self.has_file else None,
+            "wrongly_forbidden_pairs": (self.barriers.pairs if self.barriers else 0) if self.has_file else None,
+            "partitions": [
+                {
+                    "key": f"{key:#06x}",
+                    "name": self.names.get(key),
+                    "full": ports(held, True),
+                    "limited": ports(held, False),
+                }
+                for key, held in self.members.items()
+            ],
+        }
+
+    def _told(self, mismatch: Mismatch | None, what: str) -> list[str]:
+        if mismatch is None:
+            return []
+        ends = f"{self.fabric.label(mismatch.source)} to {self.fabric.label(mismatch.destination)}"
+        return [f"{counted(mismatch.pairs, 'host pair')} {what}, such as {ends}"]
+
+
+def check_access(fabric: Fabric, held: Callable[[End], PortKeys], file: Partitions | None, manager: End) -> Access:
+    hosts = [End(host.guid, port) for host in fabric.hosts for port in sorted(host.links)]
+    manager_guid = fabric.nodes[manager.guid].address(manager.port).guid
+    meant = {End(node.guid, port): PortKeys() for node, port in fabric.end_ports()}
+    for end in meant if file else ():
+        node = fabric.nodes[end.guid]
+        keys = file.keys_of(node.kind, node.address(end.port).guid, manager_guid) if file else ()
+        meant[end] = PortKeys(frozenset(keys[:MAX_PARTITIONS_OF_A_PORT]))
+    # Ports that are alike, both as they are and as they are meant to be, are judged together.
+    numbers: dict[tuple[_Reach, _Reach], int] = {}
+    reaches = ((_reach(held(end), held(fabric.cable(end).b)), _reach(meant[end], PortKeys())) for end in hosts)
+    kinds = {end: numbers.setdefault(both, len(numbers)) for end, both in zip(hosts, reaches, strict=True)}
+    allowed, intended = (_who_may_talk([both[side] for both in numbers]) for side in (0, 1))
+    others = {end: kind for end, kind in kinds.items() if end != manager or len(kinds) == 2}
+    members: dict[int, dict[End, bool]] = {}
+    for end in hosts:
+        for key in sorted(held(end).keys):
+            members.setdefault(key & DEFAULT_PARTITION, {})[end] = key >= FULL_MEMBER
+    open_pairs = _pairs_among(allowed, kinds)
+    return Access(
+        fabric=fabric,
+        members=dict(sorted(members.items())),
+        names=file.names if file else {},
+        allowed_pairs=open_pairs.pairs if open_pairs else 0,
+        has_file=file is not None,
+        leaks=_pairs_among(allowed & ~intended, kinds),
+        barriers=_pairs_among(intended & ~allowed, kinds),
+        is_dead=len(others) > 1 and _pairs_among(allowed, others) is None,
+        filtering_trunks=_filtering_trunks(fabric, held, {key for reach, _ in numbers for key in reach.sent}),
+        wrong_tables=[end for end, keys in meant.items() if file and held(end).keys != keys.keys],
+        kinds=kinds,
+        allowed=allowed,
+    )
+
+
+def share_a_partition(keys: Iterable[int], others: Iterable[int]) -> bool:
+    """One in which at least one of the two ports is a full member."""
+    return not _matching(others).isdisjoint(keys)
+
+
+def _matching(keys: Iterable[int]) -> frozenset[int]:
+    """The keys that these match: the full form of each, and the limited form of those that are full."""
+    return frozenset(form for key in keys for form in (key | FULL_MEMBER, key ^ FULL_MEMBER))
+
+
+def _covered(keys: Iterable[int]) -> frozenset[int]:
+    """The keys that claim no more than these."""
+    return frozenset(form for key in keys for form in (key, key & DEFAULT_PARTITION))
+
+
+def _reach(host: PortKeys, facing: PortKeys) -> _Reach:
+    sent, taken = host.keys, _matching(host.keys)
+    return _Reach(
+        sent & _covered(facing.keys) if facing.filters_inbound else sent,
+        taken & _matching(facing.keys) if facing.filters_outbound else taken,
+    )
+
+
+def _who_may_talk(reaches: list[_Reach]) -> Flags:
+    takers: dict[int, list[int]] = {}
+    for kind, reach in enumerate(reaches):
+        for key in reach.taken:
+            takers.setdefault(key, []).append(kind)
+    columns = {key: np.array(kinds, np.intp) for key, kinds in takers.items()}
+    allowed = np.zeros((len(reaches), len(reaches)), bool)
+    for row, reach in zip(allowed, reaches, strict=True):
+        for key in reach.sent & columns.keys():
+            row[columns[key]] = True
+    return allowed
+
+
+def _pairs_among(chosen: Flags, kinds: dict[End, int]) -> Mismatch | None:
+    """Of the ports in `kinds`, the pairs whose kinds are chosen."""
+    sizes = np.bincount(np.array(list(kinds.values()), np.intp), minlength=len(chosen))
+    pairs = (sizes[:, None] * sizes - np.diag(sizes)) * chosen
+    if not pairs.any():
+        return None
+    first, second = divmod(int((pairs > 0).argmax()), len(sizes))
+    source = next(end for end, kind in kinds.items() if kind == first)
+    destination = next(end for end, kind in kinds.items() if kind == second and end != source)
+    return Mismatch(int(pairs.sum()), source, destination)
+
+
+def _filtering_trunks(fabric: Fabric, held: Callable[[End], PortKeys], in_use: set[int]) -> list[End]:
+    def stops_some(port: PortKeys) -> bool:
+        inbound = port.filters_inbound and not in_use <= _covered(port.keys)
+        return inbound or (port.filters_outbound and not in_use <= _matching(port.keys))
+
+    links = (
+        (End(switch.guid, port), link) for switch in fabric.switches for port, link in sorted(switch.links.items())
+    )
+    return [end for end, link in links if fabric.nodes[link.peer_guid].is_switch and stops_some(held(end))]

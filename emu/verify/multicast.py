@@ -1,0 +1,158 @@
+"""Follow a packet from every member of every multicast group, copy by copy, as the switches' tables send it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from emu.base.text import counted
+from emu.fabric.groups import Members, MulticastTables
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import Tables
+from emu.verify.outcome import DROP_LANE
+from emu.verify.paths import end_json
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring
+
+_TWICE = 2
+
+
+@attrs.define
+class GroupVerdict:
+    """Pairs are ordered pairs of a member that sends and another that should receive."""
+
+    lid: int
+    name: str
+    service_level: int
+    members: list[End]
+    missed_pairs: int = 0
+    repeated_pairs: int = 0
+    missed_example: tuple[End, End] | None = None
+    repeated_example: tuple[End, End] | None = None
+
+
+@attrs.frozen(eq=False, repr=False)
+class MulticastVerdict:
+    fabric: Fabric
+    groups: list[GroupVerdict]
+    outsiders: tuple[tuple[End, str], ...]
+    """Ports that want to be in a group and have not been let in, each with the group's name."""
+    closes_credit_loop: bool = False
+    """Whether the verdict's credit loop needs the turns of multicast packets."""
+
+    @property
+    def problems(self) -> list[str]:
+        label = self.fabric.label
+        missed = [(group, group.missed_pairs, group.missed_example) for group in self.groups]
+        repeated = [(group, group.repeated_pairs, group.repeated_example) for group in self.groups]
+        found = []
+        for what, counts in (("is missed", missed), ("is reached more than once", repeated)):
+            for group, _, example in [each for each in counts if each[2]][:1]:
+                assert example is not None
+                pairs, name = counted(sum(count for _, count, _ in counts), "pair"), f"{group.name} {group.lid:#06x}"
+                found.append(
+                    f"in {pairs} of multicast members the receiver {what},"
+                    f" such as {label(example[0])} to {label(example[1])} in group {name.strip()}"
+                )
+        for end, name in self.outsiders[:1]:
+            joins = counted(len(self.outsiders), "join has", "joins have")
+            found.append(f"{joins} no valid answer from the manager, such as that of {label(end)} to group {name}")
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        figures = ("lid", "service_level", "missed_pairs", "repeated_pairs")
+        return {
+            "groups": [
+                {"gid": group.name or None, "members": len(group.members)}
+                | {name: getattr(group, name) for name in figures}
+                for group in self.groups
+            ],
+            "not_joined": [{"port": end_json(self.fabric, end), "gid": name} for end, name in self.outsiders],
+            "closes_credit_loop": self.closes_credit_loop,
+        }
+
+
+def check_multicast(
+    wiring: Wiring, tables: Tables, multicast: MulticastTables
+) -> tuple[MulticastVerdict, tuple[Indices, Indices]]:
+    """With the turns that the packets take, between vertices `lane * channel_count + channel`."""
+    flood = _Flood(wiring, tables)
+    by_lid: dict[int, dict[int, frozenset[int]]] = {lid: {} for lid in multicast.members}
+    for switch, guid in enumerate(wiring.switch_guids):
+        for lid, ports in multicast.ports.get(guid, {}).items():
+            by_lid.setdefault(lid, {})[switch] = ports
+    groups = [flood.judge(lid, by_lid[lid], multicast.members.get(lid, Members())) for lid in sorted(by_lid)]
+    tails, heads = np.array(sorted(flood.turns), np.intp).reshape(-1, 2).T
+    verdict = MulticastVerdict(wiring.fabric, [group for group in groups if group.members], multicast.outsiders)
+    return verdict, (tails, heads)
+
+
+class _Flood:
+    def __init__(self, wiring: Wiring, tables: Tables) -> None:
+        self._wiring, self.turns = wiring, set[tuple[int, int]]()
+        self._maps = [tables.sl_to_vl.get(guid) for guid in wiring.switch_guids]
+        self._far_ends = list(zip(wiring.channel_peer.tolist(), wiring.channel_peer_port.tolist(), strict=True))
+        places = zip(wiring.home.tolist(), wiring.home_port.tolist(), strict=True)
+        self._places = dict(zip(wiring.hosts, places, strict=True))
+        """The switch and its port for each host port."""
+        self._hosts_at = {place: end for end, place in self._places.items() if place[0] != NOWHERE}
+
+    def judge(self, lid: int, masks: dict[int, frozenset[int]], known: Members) -> GroupVerdict:
+        named = {self._hosts_at.get((switch, port)) for switch, ports in masks.items() for port in ports}
+        strangers = {end for end in named if end is not None} - known.senders
+        members = sorted((known.senders | strangers) & self._places.keys())
+        verdict = GroupVerdict(lid, known.name, known.service_level, members)
+        receivers: dict[tuple[int, bool], list[End]] = {}
+        """By switch, and by whether its table names them."""
+        senders: dict[tuple[int, bytes], list[End]] = {}
+        """By switch, and by the lanes on which their packets leave it."""
+        for end in members:
+            switch, port = self._places[end]
+            if end in known.receivers or end in strangers:
+                receivers.setdefault((switch, port in masks.get(switch, ())), []).append(end)
+            lanes = self._maps[switch] if switch != NOWHERE else None
+            senders.setdefault((switch, b"" if lanes is None else lanes[port : port + 1].tobytes()), []).append(end)
+        for sources in senders.values():
+            arrivals = Counter(self._follow(masks, *self._places[sources[0]], known.service_level))
+            for (switch, is_named), ends in receivers.items():
+                if (copies := arrivals[switch] * is_named) != 1 and not self._back_to_back(sources, ends):
+                    _note(verdict, sources, ends, copies)
+        return verdict
+
+    def _back_to_back(self, sources: list[End], ends: list[End]) -> bool:
+        """Two hosts on one cable need no table."""
+        both = {*sources, *ends}
+        cable = self._wiring.fabric.cable(sources[0])
+        return both == {cable.a, cable.b} and both.isdisjoint(self._wiring.inactive)
+
+    def _follow(self, masks: dict[int, frozenset[int]], home: int, entry: int, level: int) -> Iterator[int]:
+        """Each switch, whenever a copy reaches it. Copies past the second on a lane tell nothing new."""
+        wiring, crossings = self._wiring, Counter[int]()
+        copies = [(home, entry, NOWHERE)] if home != NOWHERE else []
+        for switch, came_in, came_by in copies:
+            yield switch
+            lanes = self._maps[switch]
+            for port in masks.get(switch, ()):
+                channel = int(wiring.slot_channel[switch * SLOTS_PER_SWITCH + port])
+                if channel == NOWHERE or port == came_in:
+                    continue
+                lane = level if lanes is None or max(came_in, port) >= len(lanes) else int(lanes[came_in, port, level])
+                if lane < DROP_LANE:
+                    vertex = lane * wiring.channel_count + channel
+                    if came_by != NOWHERE:
+                        self.turns.add((came_by, vertex))
+                    crossings[vertex] += 1
+                    if crossings[vertex] <= _TWICE:
+                        copies.append((*self._far_ends[channel], vertex))
+
+
+def _note(verdict: GroupVerdict, sources: list[End], ends: list[End], copies: int) -> None:
+    pairs = len(sources) * len(ends) - len(set(sources).intersection(ends))
+    example = next(((source, end) for source in sources for end in ends if source != end), None)
+    if copies:
+        verdict.repeated_pairs += pairs
+        verdict.repeated_example = verdict.repeated_example or example
+    else:
+        verdict.missed_pairs += pairs
+        verdict.missed_example = verdict.missed_example or example

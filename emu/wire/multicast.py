@@ -1,0 +1,111 @@
+"""MCMemberRecord, by which a port joins and leaves a group, and the blocks of a switch's multicast table."""
+
+import enum
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+
+import attrs
+
+from emu.base.limits import FIRST_MULTICAST_LID
+from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
+
+STATUS_NO_RESOURCES = 0x0100
+STATUS_BAD_GID = 0x0500
+STATUS_TOO_FEW_FIELDS = 0x0600
+
+# The bits of a request's mask.
+BY_GID, BY_PORT, BY_QUEUE_KEY, BY_TRAFFIC_CLASS, BY_PARTITION = 1 << 0, 1 << 1, 1 << 2, 1 << 6, 1 << 7
+BY_MTU, BY_RATE, BY_LEVEL, BY_FLOW_LABEL, BY_STATE = 3 << 4, 3 << 8, 1 << 12, 1 << 13, 1 << 16
+TO_JOIN = BY_GID | BY_PORT | BY_STATE
+TO_CREATE = BY_PORT | BY_STATE | BY_QUEUE_KEY | BY_TRAFFIC_CLASS | BY_PARTITION | BY_LEVEL | BY_FLOW_LABEL
+
+GROUPS_PER_BLOCK, PORTS_PER_MASK = 32, 16
+
+_RECORD = struct.Struct(">16sQQIHBBHBBIB3x")
+_MASKS = struct.Struct(f">{GROUPS_PER_BLOCK}H")
+_POSITION_SHIFT = 28
+
+
+class JoinState(enum.IntFlag):
+    FULL = 1
+    NON_MEMBER = 2
+    SEND_ONLY = 4
+    SEND_ONLY_FULL = 8
+
+
+KEEPS_GROUP_ALIVE = JoinState.FULL | JoinState.SEND_ONLY_FULL
+
+
+@attrs.frozen
+class MemberRecord:
+    """The MTU, the rate and the packet's life each have their selector in the top two bits."""
+
+    gid: int
+    port_guid: int = 0
+    state: int = 0
+    lid: int = 0
+    queue_key: int = 0
+    partition_key: int = 0
+    service_level: int = 0
+    mtu: int = 0
+    rate: int = 0
+    packet_life: int = 0
+    traffic_class: int = 0
+    flow_label: int = 0
+    scope: int = 0
+
+    @property
+    def mtu_bytes(self) -> int:
+        return 128 << min(self.mtu & 0x3F, MTU_4096)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "MemberRecord":
+        gid, _, guid, queue_key, lid, mtu, traffic_class, key, rate, life, word, last = _RECORD.unpack_from(data)
+        return cls(
+            int.from_bytes(gid), guid, last & 0xF, lid, queue_key, key, word >> 28, mtu, rate, life, traffic_class,
+            word >> 8 & 0xFFFFF, last >> 4,
+        )  # fmt: skip
+
+    def pack(self) -> bytes:
+        return _RECORD.pack(
+            self.gid.to_bytes(16), DEFAULT_GID_PREFIX if self.port_guid else 0, self.port_guid, self.queue_key,
+            self.lid, self.mtu, self.traffic_class, self.partition_key, self.rate, self.packet_life,
+            self.service_level << 28 | self.flow_label << 8, self.scope << 4 | self.state,
+        )  # fmt: skip
+
+
+def block_of(lid: int) -> int:
+    return (lid - FIRST_MULTICAST_LID) // GROUPS_PER_BLOCK
+
+
+def first_ports(port_count: int) -> range:
+    """A block holds 16 ports of each of its groups. These are the lowest port of each block."""
+    return range(0, port_count + 1, PORTS_PER_MASK)
+
+
+def masks_modifier(first_port: int, block: int) -> int:
+    return first_port // PORTS_PER_MASK << _POSITION_SHIFT | block
+
+
+def pack_masks(table: Mapping[int, Iterable[int]], first_port: int, block: int) -> bytes:
+    """From the ports by multicast LID."""
+    start, span = FIRST_MULTICAST_LID + block * GROUPS_PER_BLOCK, range(first_port, first_port + PORTS_PER_MASK)
+    rows = (table.get(lid, ()) for lid in range(start, start + GROUPS_PER_BLOCK))
+    return _MASKS.pack(*(sum(1 << port - first_port for port in ports if port in span) for ports in rows))
+
+
+def unpack_masks(data: bytes, first_port: int, block: int) -> Iterator[tuple[int, list[int]]]:
+    """Each multicast LID that has ports in this block, with those."""
+    for lid, mask in enumerate(_MASKS.unpack(data), FIRST_MULTICAST_LID + block * GROUPS_PER_BLOCK):
+        if mask:
+            yield lid, _ports_in(mask, first_port)
+
+
+def ports_for(data: bytes, first_port: int, lid: int) -> list[int]:
+    """From the block that holds this LID."""
+    at = 2 * (lid % GROUPS_PER_BLOCK)
+    return _ports_in(int.from_bytes(data[at : at + 2]), first_port)
+
+
+def _ports_in(mask: int, first_port: int) -> list[int]:
+    return [first_port + bit for bit in range(mask.bit_length()) if mask >> bit & 1]
