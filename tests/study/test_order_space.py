@@ -102,6 +102,12 @@ def test_the_orders_of_the_cabling_are_counted_or_estimated(monkeypatch):
     assert not count("mesh:4x4").exact and abs(count("mesh:4x4").log10 - math.log10(exact.value)) < 0.5
 
 
+@pytest.mark.parametrize("walk", ["bfs", "dfs", "random"])
+def test_a_large_fabric_fills_its_budget_of_orders_with_little_work(walk):
+    orders, whole = space.listed_orders(race_for(resolve("torus:6x6", {"discovery": walk}), 0), 50, 10**6)
+    assert (len(set(map(tuple, orders))), set(map(len, orders)), whole) == (50, {36}, False)
+
+
 def test_seeds_report_their_coverage_for_each_of_the_new_lists(cli, tmp_path):
     (tmp_path / "a,b").write_text("sw-1-2\nsw-0-0\n")
     flags = ["--discovery", "bfs,dfs", "--jitter", "0,1e-4", "--climb", "group,port", "--max-smps", 2]

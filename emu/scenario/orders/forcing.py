@@ -22,7 +22,7 @@ from emu.wire.attributes import NodeInfo
 _Mark: TypeAlias = tuple[int, int, int]
 """What tells a reply from others on the wire: the node that sends it, the attribute, and the port that it is about."""
 
-_MOST_WORK = 30_000_000
+_MOST_WORK = 20_000_000
 _NOT_AS_ASKED = (
     "the switches were not found in the order that was asked for: the fabric changed, a path grew too long,"
     " or the manager gave up on a reply that was held or lost (a longer smp_timeout_s prevents that)"

@@ -72,7 +72,7 @@ class Race(abc.ABC):
         """Of two states with the same switches found, it is equal only if the same orders can follow."""
 
     @abc.abstractmethod
-    def urgency(self, order: Sequence[int]) -> Urgency:
+    def urgency(self, order: Sequence[int], second_guess: bool = False) -> Urgency:
         """A guess at which replies should land first, to get this order. It only guides a search."""
 
     def dead_end_test(self, order: Sequence[int]) -> Callable[[State, Reply], bool]:
@@ -117,23 +117,46 @@ class BreadthFirstRace(Race):
     def essence(self, state: State) -> Hashable:
         return (*sorted([reply[:3] for reply in state.awaited]), *[reply[:3] for reply in state.queued])
 
-    def urgency(self, order: Sequence[int]) -> Urgency:
-        """By the pass through the queue in which the reply is due, and within a pass by the order."""
-        places, rounds = self._places(order), [len(order)] * len(self.switches)
-        served: dict[int, list[int]] = {}
-        latest = 0
-        for switch in order:
-            parent = min(self.neighbours[switch], key=places.__getitem__, default=switch)
-            if places[parent] < places[switch]:
-                latest = max(latest, rounds[parent] + 1)
-                served.setdefault(parent, []).append(switch)
-            rounds[switch] = latest
+    def urgency(self, order: Sequence[int], second_guess: bool = False) -> Urgency:
+        """By the pass through the queue in which the reply is due, and within a pass by the order.
+
+        A switch finds its new neighbours together, and about in the order of its ports. So the order is read as such
+        broods, and each is put down to the switch whose ports fit it best. That tells when each switch must be read.
+        The second guess puts each down to the earliest switch that it could be.
+        """
+        places, rounds = self._places(order), dict.fromkeys(order[:1], 0)
+        due: dict[int, tuple[int, int]] = {}  # the round and twice the place of its brood; odd if it is only a rival
+        latest = (0, 0)
+
+        def brood_of(parent: int) -> list[int]:
+            return [
+                peer
+                for peer in dict.fromkeys(self.peers[parent].values())
+                if peer not in rounds and places[peer] < len(order)
+            ]
+
+        def misfit(parent: int, start: int) -> tuple[int, float, int]:
+            shifts = [abs(places[peer] - at) for at, peer in enumerate(brood_of(parent), start)]
+            return max(latest[0], rounds[parent] + 1), 0 if second_guess else sum(shifts) / len(shifts), places[parent]
+
+        for start, switch in enumerate(order):
+            parents = [] if switch in rounds else [peer for peer in self.neighbours[switch] if places[peer] < start]
+            if parents:
+                parent = min(parents, key=functools.partial(misfit, start=start))
+                due[parent] = latest = (misfit(parent, start)[0], 2 * start)
+                brood = brood_of(parent)
+                rounds |= dict.fromkeys(brood, latest[0])
+                for rival in {peer for each in brood for peer in self.neighbours[each]}:
+                    if rival not in due or due[rival][1] % 2:
+                        due[rival] = (latest[0], 2 * start + 1)
+            rounds.setdefault(switch, latest[0])
 
         def urgency(reply: Reply) -> tuple[int, int]:
-            goal = reply.beyond if reply.stage >= PORT_INFO else served.get(reply.switch, [NOBODY])[0]
-            if goal == NOBODY:
-                return 4 * (rounds[reply.switch] + 1) + reply.stage, len(order)
-            return 4 * rounds[goal] + reply.stage, places[goal]
+            if reply.stage >= PORT_INFO:
+                return 4 * rounds.get(reply.beyond, len(order)) + reply.stage, places[reply.beyond]
+            own = rounds.get(reply.switch, len(order)) + 1
+            round_, place = max(due.get(reply.switch, (0, 0)), (own, 0))
+            return 4 * round_ + reply.stage, place
 
         return urgency
 
@@ -175,10 +198,11 @@ class ListedRace(Race):
         listed = state.queued if self.walk.kind == "random" else map(gist, state.queued)
         return (*sorted(map(gist, state.awaited)), *listed)
 
-    def urgency(self, order: Sequence[int]) -> Urgency:
-        """Readings go first, as they fill the list."""
+    def urgency(self, order: Sequence[int], second_guess: bool = False) -> Urgency:
+        """Readings go first, as they fill the list. In the second guess probes do, as they take less time."""
         places = self._places(order)
-        return lambda reply: (1, places[reply.beyond]) if reply.stage == PROBE else (0, places[reply.switch])
+        rank = -1 if second_guess else 1
+        return lambda reply: (rank, places[reply.beyond]) if reply.stage == PROBE else (0, places[reply.switch])
 
     def dead_end_test(self, order: Sequence[int]) -> Callable[[State, Reply], bool]:
         """A port that is buried in the list shows its harm long after, so without this a search would get lost.

@@ -5,6 +5,7 @@ in just that order, so interleavings that come to the same thing are followed on
 question needs: "yes" takes one way through, and only "no" takes them all.
 """
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from emu.scenario.orders.races import NOBODY, Race, Reply, State, Urgency
 
 _WORK_PER_STATE = 20
 """Work is counted in replies that are copied from one state to the next. This is the rest of a step, in that unit."""
+_MOST_STATES = 400_000
+"""At once. They take some 300 MB."""
+_STEPS_IN_A_GLANCE = 24
 
 
 class _Step(NamedTuple):
@@ -40,6 +44,7 @@ class _Search:
         self._race, self._urgency, self.work = race, urgency, work
         self.is_dead_end: Callable[[State, Reply], bool] = lambda state, reply: False
         self.stages: list[_Stage] = []
+        self._states = 0
 
     def can_find(self, switch: int) -> bool:
         """Whether it can be the next after the last stage."""
@@ -48,6 +53,18 @@ class _Search:
             if not any(map(self._advance, reversed(self.stages))):
                 return False
         return True
+
+    def glance(self) -> list[int]:
+        """Some switches that can be the next: those that a few steps show, and one at least if the walk goes on."""
+        stage, steps = self.stages[-1], 0
+        while stage.exits and (steps < _STEPS_IN_A_GLANCE or not any(stage.exits.values())) and self._advance(stage):
+            steps += 1
+            if stage.open and not stage.open[-1][0].state.awaited:  # the walk has ended
+                break
+        return [switch for switch, exits in stage.exits.items() if exits]
+
+    def drop_last_stage(self) -> None:
+        self._states -= len(self.stages.pop().seen)
 
     def _advance(self, stage: _Stage) -> bool:
         """Try one more reply. False if the stage needs more entries first."""
@@ -70,13 +87,14 @@ class _Search:
 
     def _after(self, state: State, reply: Reply) -> State:
         self.work -= _WORK_PER_STATE + len(state.awaited) + len(state.queued)
-        if self.work < 0:
+        if self.work < 0 or self._states > _MOST_STATES:
             raise OutOfWorkError
         return self._race.after(state, reply)
 
     def _enter(self, stage: _Stage, step: _Step) -> None:
         if (essence := self._race.essence(step.state)) not in stage.seen:
             stage.seen.add(essence)
+            self._states += 1
             if step.reply is None or not self.is_dead_end(step.state, step.reply):
                 stage.open.append((step, sorted(step.state.awaited, key=self._urgency)[::-1]))
 
@@ -86,7 +104,14 @@ def timing_of(race: Race, order: Sequence[int], work: int) -> list[Reply] | None
 
     `order` begins with the first switch of the race, and may stop early.
     """
-    search, entries = _Search(race, race.urgency(order), work), [_Step(race.start)]
+    for second_guess, share in ((False, work // 8), (True, work // 4)):  # a bad guess gets lost; a good one is quick
+        with contextlib.suppress(OutOfWorkError):
+            return _timing_by(race.urgency(order, second_guess), race, order, share)
+    return _timing_by(race.urgency(order), race, order, work)
+
+
+def _timing_by(urgency: Urgency, race: Race, order: Sequence[int], work: int) -> list[Reply] | None:
+    search, entries = _Search(race, urgency, work), [_Step(race.start)]
     search.is_dead_end = race.dead_end_test(order)
     for switch in order[1:]:
         search.stages.append(_Stage(entries, [switch]))
@@ -112,9 +137,10 @@ def nearest_order(race: Race, wish: Sequence[int]) -> list[int]:
     return order
 
 
-def every_order(race: Race, work: int) -> Iterator[list[int]]:
+def every_order(race: Race, work: int, *, at_a_glance: bool = False) -> Iterator[list[int]]:
     """Each order that some timing gives, once, and always in the same sequence. Raises OutOfWorkError.
 
+    With `at_a_glance` it gives only some, and spends nothing on ruling others out.
     An order lacks the switches that its walk can reach only by too long a directed route.
     """
     search, order = _Search(race, lambda reply: (-reply.stage, 0), work), race.reachable[:1]
@@ -126,12 +152,13 @@ def every_order(race: Race, work: int) -> Iterator[list[int]]:
             candidates = {peer for switch in order for peer in race.neighbours[switch]}.difference(order)
             untried.append(sorted(candidates, key=nearness.__getitem__, reverse=True))
             search.stages.append(_Stage(entries, untried[-1]))
+            untried[-1] = search.glance() if at_a_glance else untried[-1]
             entries, is_dead_end = [], True
         if not untried[-1]:
             if is_dead_end:
                 yield list(order)
             untried.pop()
-            search.stages.pop()
+            search.drop_last_stage()
             if not untried:
                 return
             order.pop()

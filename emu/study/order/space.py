@@ -1,6 +1,7 @@
 """How many discovery orders there are."""
 
 import collections
+import contextlib
 import itertools
 import math
 from typing import NamedTuple
@@ -57,14 +58,19 @@ def _sampled(ways: dict[tuple[int, int], int], size: int) -> dict[tuple[int, int
 
 
 def listed_orders(race: Race, most: int, work: int) -> tuple[list[list[int]], bool]:
-    """Up to `most` of the orders that some timing gives, and whether there are no others."""
-    orders: list[list[int]] = []
-    try:
-        for order in every_order(race, work):
-            if len(orders) == most:
-                return orders, False
-            orders.append(order)
-    except OutOfWorkError:
-        return orders, False
+    """Up to `most` of the orders that some timing gives, and whether there are no others.
+
+    Ruling an order out is dear in a large fabric, and of no use if there are too many anyway. So a glance comes first.
+    """
+    seen: dict[tuple[int, ...], None] = {}
+    for at_a_glance in (True, False):
+        spent = True
+        with contextlib.suppress(OutOfWorkError):
+            for order in every_order(race, work, at_a_glance=at_a_glance):
+                if len(seen) == most and tuple(order) not in seen:
+                    return list(map(list, seen)), False
+                seen[tuple(order)] = None
+            spent = False
     # Past a directed route's length the race says nothing, but a window of one leaves nothing to race.
-    return orders, race.walk.window == 1 or all(len(order) == len(race.reachable) for order in orders)
+    raced = race.walk.window == 1 or all(len(order) == len(race.reachable) for order in seen)
+    return list(map(list, seen)), raced and not spent

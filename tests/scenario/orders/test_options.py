@@ -77,6 +77,12 @@ def test_a_forced_order_holds_whatever_else_the_replies_meet(faults):
     assert (names(result), result.sound, result.warnings) == (SNAKE, True, [])
 
 
+@pytest.mark.parametrize("spec", ["fattree:radix=12,levels=2,shuffle=all", "torus:6x6,shuffle=ports"])
+def test_the_order_of_a_plain_run_can_be_forced_on_another(spec):
+    order = emu.run(spec, engine="minhop", jitter=1e-5).discovery_order
+    assert emu.run(spec, engine="minhop", discovery_order=order, seed=1).discovery_order == order
+
+
 def test_a_forced_order_that_did_not_come_about_is_reported():
     async def scenario(emulator):
         async with emulator.run("mesh:2x3", discovery_order=SNAKE) as net:

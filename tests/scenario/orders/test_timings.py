@@ -69,6 +69,7 @@ def test_an_order_has_a_timing_exactly_if_it_is_listed_and_real_smps_follow_it(f
     found = race(fabric, walk, window)
     listed, connected = list(every_order(found, WORK)), connected_orders(found)
     assert sorted(listed) == sorted(order for order in connected if timing_of(found, order, WORK) is not None)
+    assert all(order in listed for order in every_order(found, WORK, at_a_glance=True))
     assert nearest_order(found, data.draw(st.sampled_from(connected))) in listed
     guids = [found.switches[at].guid for at in data.draw(st.sampled_from(listed))]
     options = {"discovery": walk, "max_smps": window, "engine": "updn"}
