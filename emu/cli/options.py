@@ -56,7 +56,7 @@ def type_of(name: str) -> Any:
     option = OPTIONS[name]
     if option.bounds is not None:
         least, most = option.bounds
-        if isinstance(option.default, int):
+        if not isinstance(option.default, float):
             return click.IntRange(int(least), None if most == math.inf else int(most))
         return _Number(least, most)
     return ENGINE if name == "engine" else click.Choice(option.choices) if option.choices else click.STRING

@@ -88,12 +88,13 @@ def command(
     from emu.scenario.options import Options
     from emu.serve.session import Plan, serve
 
-    if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options["partitions"] or ""):  # ibsim's -P, the most ports
-        options["partitions"] = None
+    if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options.get("partitions") or ""):  # ibsim's -P, the most ports
+        del options["partitions"]
     check_outputs(fabric, out_file, pcap, timeline, events, out, report)
-    for name, unset in (("engine", "auto"), ("config", None)):
+    for name, unset in (("engine", "auto"), ("lmc", None), ("config", None)):
         if options.get(name, unset) != unset and not options["manager"]:
-            print_warnings([f"--{name} has no effect without --manager; OpenSM's own options go after --"])
+            effect = "gives only names and partitions" if name == "config" else "has no effect"
+            print_warnings([f"--{name} {effect} without --manager; OpenSM's own options go after --"])
     own = ("script", "verbosity", "retries", "timeout_s", "full_timeouts", "linear_capacity", "multicast_capacity")
     settings = {name: options.pop(name) for name in own}
     plan = Plan(

@@ -7,7 +7,7 @@ import click
 from emu.cli.options import engine_option, manager_at_option, routing_options
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.jobs.offline import SCHEMA, traced
-from emu.report.audit import print_path
+from emu.report.audit import print_paths
 
 
 @click.command("trace")
@@ -20,14 +20,15 @@ from emu.report.audit import print_path
 @manager_at_option
 @json_option
 def command(fabric: str, source: str, destination: str, as_json: bool, **options: Any) -> int:
-    """Print the path from SOURCE to DESTINATION hop by hop. Each is NODE[:PORT], by name or GUID."""
+    """Print the path from SOURCE to each LID of DESTINATION. Each is NODE[:PORT], by name or GUID."""
     if options.get("tables") is not None and options.get("engine", "auto") not in ("auto", "file"):
         raise click.UsageError("give --tables or --engine, not both")
-    routing, path = traced(fabric, source, destination, **options)
+    routing, paths = traced(fabric, source, destination, **options)
     print_warnings(routing.warnings)
     if as_json:
         made_by = {"schema": SCHEMA, "engine": routing.engine or None}
-        print_json({**made_by, **path.to_json(routing.fabric), "warnings": routing.warnings})
+        first, *others = (path.to_json(routing.fabric) for path in paths)
+        print_json({**made_by, **first, "other_paths": others, "warnings": routing.warnings})
     else:
-        print_path(routing.fabric, path)
-    return 0 if path.delivered else 1
+        print_paths(routing.fabric, paths)
+    return 0 if all(path.delivered for path in paths) else 1

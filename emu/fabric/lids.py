@@ -1,5 +1,6 @@
 """The choice of a LID for each port."""
 
+import collections
 import itertools
 from collections.abc import Mapping
 
@@ -14,11 +15,29 @@ def lids_of(fabric: Fabric) -> dict[int, int]:
     return {guid: lid for guid, lid, _ in addresses if lid}
 
 
-def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None) -> dict[int, int]:
+def lmcs_of(fabric: Fabric) -> dict[int, int]:
+    """The LMC of each port that holds several LIDs, by port GUID."""
+    return {
+        guid: lmc
+        for node in fabric.nodes.values()
+        for port, (guid, lid, lmc) in node.addresses.items()
+        if lmc and lid and (port in node.links or not port)
+    }
+
+
+def usual_lmc(fabric: Fabric) -> int:
+    """The commonest among the host ports that hold a LID. A manager gives them all the same."""
+    addresses = (host.address(port) for host in fabric.hosts for port in host.links) if lmcs_of(fabric) else ()
+    counts = collections.Counter(lmc for _, lid, lmc in addresses if lid)
+    return max(counts, key=lambda lmc: (counts[lmc], lmc), default=0)
+
+
+def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None, lmc: int | None = None) -> dict[int, int]:
     """Give every end port a LID of its own, in place, and return the LIDs by port GUID.
 
     A port keeps the LID `remembered` for its GUID, else the valid one that it holds. The rest take the lowest
     free LIDs: the manager's port first, then in GUID order. The LID of an absent port is reused last.
+    Host ports get `lmc`, or else the fabric's usual one.
     """
     remembered = remembered or {}
     manager = fabric.default_manager_port()
@@ -28,6 +47,10 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None) -> 
     if all(remembered.get(guid) == lid and not lmc for (guid, lid, lmc), _, _ in ports):
         return {address.guid: address.lid for address, _, _ in ports}
     ports.sort(key=lambda entry: ((entry[1].guid, entry[2]) != manager, guid_order(entry[0].guid)))
+    if lmc := usual_lmc(fabric) if lmc is None else lmc:
+        from emu.fabric.lid_ranges import assign_ranges
+
+        return assign_ranges(ports, remembered, lmc)
 
     lids = {address.guid: remembered[address.guid] for address, _, _ in ports if address.guid in remembered}
     taken = set(remembered.values())

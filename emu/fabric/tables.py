@@ -1,6 +1,7 @@
 """Forwarding tables and service levels, whoever made them."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
@@ -8,13 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.limits import MAX_DATA_LANES, NO_ROUTE
-from emu.fabric.lids import lids_of
+from emu.fabric.lids import lids_of, lmcs_of
 from emu.fabric.model import Address, End, Fabric
 
 if TYPE_CHECKING:
     from emu.fabric.groups import MulticastTables
 
 ByteArray: TypeAlias = NDArray[np.uint8]
+
+
+def lid_count(lids: Mapping[int, int], lmcs: Mapping[int, int]) -> int:
+    """The columns of a table that has one for every LID of these ports, and for LID 0."""
+    return 1 + max([0, *lids.values(), *(lids[guid] | (1 << lmc) - 1 for guid, lmc in lmcs.items())])
 
 
 @attrs.define(eq=False)
@@ -42,7 +48,7 @@ class Tables:
     ports: ByteArray
     """The output port, indexed by [row, LID]; 255 means no route."""
     lids: dict[int, int]
-    """Port GUID to LID, for host ports and for switches."""
+    """Port GUID to base LID, for host ports and for switches."""
     service_levels: ServiceLevels | None = None
     """None means SL 0 for every path."""
     sl_to_vl: dict[int, ByteArray] = attrs.Factory(dict)
@@ -54,20 +60,29 @@ class Tables:
     inactive: frozenset[End] = frozenset()
     """The ports whose cable was not Active when the tables were dumped."""
     multicast: "MulticastTables | None" = attrs.field(default=None, kw_only=True)
+    lmcs: dict[int, int] = attrs.field(factory=dict, kw_only=True)
+    """Port GUID to LMC, for the ports that have more than their base LID."""
 
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":
         """Tables with no route, sized for the LIDs that the fabric's ports hold, in the order of its switches."""
-        lids = lids_of(fabric)
+        lids, lmcs = lids_of(fabric), lmcs_of(fabric)
         rows = {switch.guid: row for row, switch in enumerate(fabric.switches)}
-        return cls(rows, np.full((len(rows), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8), lids)
+        return cls(rows, np.full((len(rows), lid_count(lids, lmcs)), NO_ROUTE, np.uint8), lids, lmcs=lmcs)
+
+    def lids_at(self, port_guid: int) -> list[int]:
+        """All the LIDs of a port, by offset from its base LID."""
+        if (base := self.lids.get(port_guid)) is None:
+            return []
+        # A port ignores the low bits of a LID, so this also holds for a base that is not aligned.
+        return [base ^ offset for offset in range(1 << self.lmcs.get(port_guid, 0))]
 
     def numbered(self, fabric: Fabric) -> Fabric:
         """A copy of the fabric whose ports hold the LIDs that the tables speak of."""
         copy = fabric.copy()
         for node, port in copy.end_ports():
             if (guid := node.address(port).guid) in self.lids:
-                node.addresses[port] = Address(guid, self.lids[guid])
+                node.addresses[port] = Address(guid, self.lids[guid], self.lmcs.get(guid, 0))
         return copy
 
     def port(self, switch_guid: int, lid: int) -> int:
@@ -89,7 +104,8 @@ class Tables:
     def digest(self, fabric: Fabric) -> str:
         """Covers the port and the SL by switch GUID and destination port GUID, so LID numbering does not count."""
         destinations = sorted(self.lids)
-        columns = np.array([self.lids[guid] for guid in destinations], np.intp)
+        others = [lid for guid in sorted(self.lmcs) for lid in self.lids_at(guid)[1:]]
+        columns = np.array([self.lids[guid] for guid in destinations] + others, np.intp)
         digest = hashlib.sha256(np.array(destinations, "<u8").tobytes())
         for guid, row in sorted(self.rows.items()):
             digest.update(guid.to_bytes(8) + self.ports[row].take(columns).tobytes())

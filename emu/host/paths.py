@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import attrs
+
 from emu.base.attachment import Attachment
 from emu.base.limits import MAX_UNICAST_LID
 from emu.base.timers import Timers
@@ -26,6 +28,10 @@ class PathCache:
         self._settled_ns: dict[int, int] = {}
         self._waiting: dict[int, list[Callable[[PathRecord | None], None]]] = {}
         """For each GUID that is being asked about."""
+        self._chosen: dict[int, int] = {}
+        """For a peer with several LIDs: the offset from its base LID that the user asked for."""
+        self._offsets: dict[int, int] = {}
+        """The one in use, which is another after silence."""
         self._client = self._new_client()
 
     def close(self) -> None:
@@ -42,6 +48,27 @@ class PathCache:
         if self._timers.now_ns - self._settled_ns[guid] >= _TRUSTED_NS:
             self._ask_once(guid)
 
+    def choose(self, guid: int, offset: int) -> None:
+        """Use the peer's LID that is this far from its base, whenever paths are looked up afresh."""
+        self._chosen[guid] = offset
+        self._move(guid, offset)
+        self._ask_again()
+
+    def offset_of(self, guid: int) -> int:
+        return self._offsets.get(guid, 0)
+
+    def move_on(self, guid: int, lid_count: int) -> None:
+        """Try the peer's next LID."""
+        self._move(guid, (self.offset_of(guid) + 1) % lid_count)
+        if guid in self._waiting:
+            self._ask_again()
+
+    def _move(self, guid: int, offset: int) -> None:
+        """Packets wait for the manager to tell the new path's SL. If it does not answer, they keep the old one."""
+        step, self._offsets[guid] = offset ^ self.offset_of(guid), offset
+        if step and (path := self.current.pop(guid, None) or self._outdated.get(guid)):
+            self._outdated[guid] = attrs.evolve(path, destination_lid=path.destination_lid ^ step)
+
     def _new_client(self) -> Client:
         client = Client(self._port, self._timers, _LIMITS, self._take_answers)
         client.on_request = self._hear
@@ -52,8 +79,8 @@ class PathCache:
             self._waiting[guid] = []
             self._ask(guid)
 
-    def _ask(self, guid: int) -> None:
-        self._client.queue.append(PathQuery(PathRecord(self._port.guid, guid)))
+    def _ask(self, guid: int, lid: int = 0) -> None:
+        self._client.queue.append(PathQuery(PathRecord(self._port.guid, guid, destination_lid=lid)))
         self._client.send_more()
 
     def _take_answers(self) -> None:
@@ -61,15 +88,27 @@ class PathCache:
         finished, overdue, client.finished, client.overdue = client.finished, client.overdue, [], []
         for query, late_reply in overdue:
             if late_reply is not None and not mad.status_of(late_reply):  # a real manager takes its time
-                self._settle(_peer_of(query), read_path_record(late_reply))
+                self._take_path(_wanted(query), read_path_record(late_reply))
         for query in finished:
-            guid = _peer_of(query)
+            guid = (wanted := _wanted(query)).destination_guid
             if query.status == 0:
-                self._settle(guid, read_path_record(query.reply))
+                self._take_path(wanted, read_path_record(query.reply))
+            elif query.status == STATUS_NO_RECORDS and wanted.destination_lid:  # the peer has no such LID any more
+                self._offsets.pop(guid, None)
+                self._ask(guid)
             elif query.status == STATUS_NO_RECORDS:
                 self._settle(guid, None)
             else:
                 self._settle(guid, self.current.get(guid) or self._outdated.get(guid))
+
+    def _take_path(self, wanted: PathRecord, path: PathRecord) -> None:
+        """A query by GUID alone gives the base LID, and any other is then asked for by its number."""
+        guid = wanted.destination_guid
+        if (offset := self._offsets.get(guid)) and not wanted.destination_lid:
+            self._outdated[guid] = attrs.evolve(path, destination_lid=path.destination_lid ^ offset)
+            self._ask(guid, path.destination_lid ^ offset)
+        else:
+            self._settle(guid, path)
 
     def _settle(self, guid: int, path: PathRecord | None) -> None:
         self._outdated.pop(guid, None)
@@ -88,12 +127,17 @@ class PathCache:
         self._port.send_mad(mad.with_method(packet, mad.REPORT_RESPONSE), source_lid)
         self._outdated |= self.current
         self.current.clear()
+        for guid in list(self._offsets):
+            self._move(guid, self._chosen.get(guid, 0))
+        self._ask_again()
+
+    def _ask_again(self) -> None:
         self._client.close()  # the answers that are on their way may be old
         self._client = self._new_client()
         for guid in self._waiting:
             self._ask(guid)
 
 
-def _peer_of(query: Request) -> int:
+def _wanted(query: Request) -> PathRecord:
     assert isinstance(query, PathQuery)
-    return query.wanted.destination_guid
+    return query.wanted

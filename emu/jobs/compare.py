@@ -130,7 +130,7 @@ def compare(
     subnet = subnet_of(whole, manager_at, given[0][1] if given else None)
     routing_options, warnings = resolve_routing(whole, options)
     if engines:
-        assign_lids(subnet)
+        assign_lids(subnet, lmc=options.get("lmc"))
     scorer = _Scorer(subnet, samples, as_seed(seed))
     rows: list[Scored | Refused] = []
     for name, tables in given:

@@ -12,7 +12,7 @@ from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route
 from emu.scenario.options import Options, RoutingKeywords
 from emu.scenario.setup import FabricSource, as_engine, as_fabric, configured, resolve_routing
-from emu.verify.paths import Path, trace_path
+from emu.verify.paths import Path, trace_paths
 from emu.verify.verdict import Verdict
 
 SCHEMA = 1
@@ -33,7 +33,7 @@ def routed(
     subnet = subnet_of(whole, manager_at, routing_options.tables)
     if routing_options.tables is not None:
         return Routing(subnet, routing_options.tables, warnings=subnet.warnings + warnings)
-    assign_lids(subnet)
+    assign_lids(subnet, lmc=options.get("lmc"))
     routing = route(subnet, as_engine(engine), routing_options)
     routing.warnings[:0] = subnet.warnings + warnings
     return routing
@@ -47,10 +47,11 @@ def traced(
     *,
     manager_at: EndRef | None = None,
     **options: Unpack[RoutingKeywords],
-) -> tuple[Routing, Path]:
-    """One path through `routed`'s tables. Names are looked up first, as routing can take long, and LIDs after it."""
+) -> tuple[Routing, list[Path]]:
+    """The path through `routed`'s tables to each LID of the destination, or to the one LID that names it."""
     engine, options = _configured(engine, options)
     whole = as_fabric(fabric, options.pop("node_name_map", None))
+    # Names are looked up first, as routing can take long, and LIDs after it.
     named = [None if _is_a_lid(whole, ref) else whole.end(ref) for ref in (source, destination)]
     routing = routed(whole, engine, manager_at=manager_at, **options)
     numbered = routing.fabric if all(named) else routing.tables.numbered(routing.fabric)
@@ -58,7 +59,8 @@ def traced(
     for end in ends:
         if end.guid not in routing.fabric.nodes:
             raise UsageError(f"{whole.label(end)} is outside the manager's subnet; --manager-at chooses another")
-    return routing, trace_path(routing.fabric, routing.tables, ends[0], ends[1])
+    paths = trace_paths(routing.fabric, routing.tables, ends[0], ends[1])
+    return routing, paths if named[1] else [path for path in paths if path.lid == lid_in(str(destination))] or paths
 
 
 def _configured(engine: str | Engine | None, options: RoutingKeywords) -> tuple[str | Engine, RoutingKeywords]:

@@ -11,7 +11,7 @@ from emu.manager.rare import RarePath
 from emu.wire.port_info import state_of
 
 
-def choose_lids(view: Fabric, discovery: Discovery, known: Knowledge) -> None:
+def choose_lids(view: Fabric, discovery: Discovery, known: Knowledge, lmc: int) -> None:
     """Put them in `view`, and remember them. Call this before `known.view` is replaced."""
     holders: dict[int, End] = {}
     for node, port in view.end_ports():
@@ -19,13 +19,20 @@ def choose_lids(view: Fabric, discovery: Discovery, known: Knowledge) -> None:
             raise RoutingError(f"{view.label(first)} and {view.label(End(node.guid, port))} report the same port GUID")
     if theirs := _lids_of_a_larger_side(view, discovery, known.view):
         known.rare_paths.add(RarePath.LARGER_SIDE)
-    remembered = _updated(known.lids, theirs)
-    known.lids = _updated(remembered, assign_lids(view, remembered))
+    hosts = {host.address(port).guid for host in view.hosts for port in host.links} if lmc else set()
+    sizes = dict.fromkeys(hosts, 1 << lmc)
+    aligned = {guid: lid for guid, lid in theirs.items() if not lid % sizes.get(guid, 1)}
+    remembered = _updated(known.lids, aligned, sizes)
+    known.lids = _updated(remembered, assign_lids(view, remembered, lmc), sizes)
 
 
-def _updated(lids: dict[int, int], winners: dict[int, int]) -> dict[int, int]:
+def _updated(lids: dict[int, int], winners: dict[int, int], sizes: dict[int, int]) -> dict[int, int]:
+    """`sizes` has the number of LIDs for each port that takes several."""
     taken = set(winners.values())
-    return {guid: lid for guid, lid in lids.items() if lid not in taken} | winners
+    for guid in sizes.keys() & winners:
+        taken.update(range(winners[guid], winners[guid] + sizes[guid]))
+    losers = {guid for guid in sizes.keys() & lids if not taken.isdisjoint(range(lids[guid], lids[guid] + sizes[guid]))}
+    return {guid: lid for guid, lid in lids.items() if lid not in taken and guid not in losers} | winners
 
 
 def _lids_of_a_larger_side(view: Fabric, discovery: Discovery, before: Fabric | None) -> dict[int, int]:

@@ -73,7 +73,7 @@ class Manager:
         liars = [known.view.nodes[guid].label for guid in known.liars] if known.view else []
         found += [f"{name} keeps acknowledging Sets that it does not hold when it is read back" for name in liars]
         if known.ports_with_lmc:
-            found.append(f"{counted(known.ports_with_lmc, 'port')} had an LMC above 0; only base LIDs are routed")
+            found.append(f"{counted(known.ports_with_lmc, 'port')} had an LMC other than {self._settings.lmc}")
         found += known.services.warnings() if known.services else []
         if known.routing_error is not None:
             outcome = "the old tables stay" if known.routing else "no tables were installed"

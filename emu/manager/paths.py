@@ -16,12 +16,15 @@ _NO_CABLE = Link(0, 0)
 class Paths:
     def __init__(self, routing: Routing, key_between: Callable[[int, int, int | None], int | None]) -> None:
         self._routing, self._key_between = routing, key_between
-        self._ports = {node.address(port).lid: (node, port) for node, port in routing.fabric.end_ports()}
+        ends, lids_at = routing.fabric.end_ports(), routing.tables.lids_at
+        self._ports = {lid: (node, port) for node, port in ends for lid in lids_at(node.address(port).guid)}
 
     def select(self, wish: PathWish, usual_source_lid: int | None) -> Iterator[bytes]:
         """The records that fit. An end that the query leaves open is every port, or `usual_source_lid`."""
         ends = wish.ends
         sources = self._lids(ends.source_lid, ends.source_guid, usual_source_lid)
+        if not ends.source_lid:  # a path depends on the destination's LID alone, so one record for each will do
+            sources = [lid for lid in sources if self._ports[lid][0].address(self._ports[lid][1]).lid == lid] or sources
         destinations = self._lids(ends.destination_lid, ends.destination_guid, None)
         for from_lid, to_lid in itertools.islice(itertools.product(sources, destinations), _MOST_PAIRS_TRIED):
             if (record := self._record(wish, from_lid, to_lid)) is not None:
@@ -30,8 +33,8 @@ class Paths:
     def _lids(self, lid: int, guid: int, usual: int | None) -> Collection[int]:
         if not (lid or guid or usual):
             return sorted(self._ports)
-        found = self._routing.tables.lids.get(guid) if guid else lid or usual
-        return [found] if found in self._ports and lid in (0, found) else []
+        found = self._routing.tables.lids_at(guid) if guid else [lid or usual or 0]
+        return [each for each in found if each in self._ports and lid in (0, each)]
 
     def _record(self, wish: PathWish, from_lid: int, to_lid: int) -> bytes | None:
         tables = self._routing.tables
@@ -51,7 +54,8 @@ class Paths:
     def _slowest_link_mbps(self, from_lid: int, to_lid: int) -> int | None:
         """None if the tables hold no such path."""
         routing, (node, port) = self._routing, self._ports[from_lid]
-        if from_lid == to_lid:
+        goal, goal_port = self._ports[to_lid]
+        if node is goal and port == goal_port:
             return _own_rate_mbps(node, port)
         rates = []
         for hops in range(2 * MAX_DIRECTED_HOPS + 2):
@@ -60,7 +64,7 @@ class Paths:
                 break
             rates.append(link.width * link.speed)
             node, port = routing.fabric.nodes[link.peer_guid], link.peer_port
-            if node.address(port).lid == to_lid:
+            if node is goal and (node.is_switch or port == goal_port):
                 return min(rates)
         return None
 

@@ -29,15 +29,16 @@ _NO_CHANGE = {
 
 
 def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
-    """For each end port that does not yet hold its LID and the manager's."""
+    """For each end port that does not yet hold its LIDs and the manager's."""
     assert view.origin is not None
     manager_lid = view.nodes[view.origin.guid].address(view.origin.port).lid
     for node, port in view.end_ports():
         seen = discovery.nodes[node.guid]
-        info, addresses = seen.infos[port], (node.addresses[port].lid << 16 | manager_lid).to_bytes(4)
-        if info[BOTH_LIDS] != addresses or info[LMC_AT] & MAX_LMC:
+        _, lid, lmc = node.addresses[port]
+        info, addresses = seen.infos[port], (lid << 16 | manager_lid).to_bytes(4)
+        if info[BOTH_LIDS] != addresses or info[LMC_AT] & MAX_LMC != lmc:
             data = info[: BOTH_LIDS.start] + addresses + info[BOTH_LIDS.stop : LOCAL_PORT_AT + 1]
-            data += _addressing(info[LOCAL_PORT_AT + 1 :])
+            data += _addressing(info[LOCAL_PORT_AT + 1 :], lmc)
             yield Request(seen.path_to(port), SET, PORT_INFO, port, data, seen.infos.__setitem__, port)
 
 
@@ -94,8 +95,8 @@ def _cabled_ports(view: Fabric, discovery: Discovery, state: PortState) -> Itera
 
 
 @functools.lru_cache(maxsize=256)
-def _addressing(info: bytes) -> bytes:
-    return _with_changes(info, {field.LMC: 0, field.SUBNET_TIMEOUT: _SUBNET_TIMEOUT})
+def _addressing(info: bytes, lmc: int) -> bytes:
+    return _with_changes(info, {field.LMC: lmc, field.SUBNET_TIMEOUT: _SUBNET_TIMEOUT})
 
 
 @functools.lru_cache(maxsize=4096)

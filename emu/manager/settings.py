@@ -35,6 +35,7 @@ class ManagerSettings:
     """The cabling that came with `routing.tables`."""
     partitions: "Partitions | None" = None
     seed: int = 0
+    lmc: int = 0
     drained: set[End] = attrs.Factory(set)
     """Switches, as port 0, and cables. All of a run's managers share this set, as a site's share their files."""
 

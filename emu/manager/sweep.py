@@ -117,10 +117,10 @@ class HeavySweep:
     def _configure(self, view: Fabric) -> Steps[None]:
         known, discovery = self._known, self._discovery
         yield "addressing"
-        with_lmc = sum(node.addresses[port].lmc > 0 for node, port in view.end_ports())
+        with_lmc = sum(node.addresses[port].lmc not in (0, self._settings.lmc) for node, port in view.end_ports())
         known.ports_with_lmc = max(known.ports_with_lmc, with_lmc)
         try:
-            choose_lids(view, discovery, known)
+            choose_lids(view, discovery, known, self._settings.lmc)
         except (LimitError, RoutingError) as error:
             known.routing_error = error
             return

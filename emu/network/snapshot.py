@@ -4,12 +4,13 @@ import attrs
 import numpy as np
 
 from emu.base.enums import PortState
-from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
+from emu.base.limits import MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
+from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Address, End, Fabric
-from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables, lid_count
 from emu.network.network import Network
 from emu.network.switch import Switch
-from emu.wire.port_info import STATE_AT
+from emu.wire.port_info import LMC_AT, STATE_AT
 
 _DOWN, _ACTIVE = int(PortState.DOWN), int(PortState.ACTIVE)
 
@@ -41,7 +42,8 @@ def take_snapshot(network: Network, start: End, same_ports: Snapshot | None = No
         fabric, lids, inactive = same_ports.fabric, same_ports.tables.lids.copy(), same_ports.inactive
     switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
     rows = {switch.node.guid: row for row, switch in enumerate(switches)}
-    tables = Tables(rows, _entries(switches, max(lids.values(), default=0) + 1), lids)
+    lmcs = lmcs_of(fabric)
+    tables = Tables(rows, _entries(switches, lid_count(lids, lmcs)), lids, lmcs=lmcs)
     for switch in switches:
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
             tables.sl_to_vl[switch.node.guid] = lane_maps(switch)
@@ -77,9 +79,10 @@ def _ports(network: Network, start: End) -> tuple[Fabric, dict[int, int], frozen
             if ports[number].info[STATE_AT] & 0xF != _ACTIVE:
                 inactive.append(End(guid, number))
     for node, number in fabric.end_ports():
-        lid, port_guid = network.devices[node.guid].ports[number].lid, node.address(number).guid
-        node.addresses[number] = Address(port_guid, lid if lid <= MAX_UNICAST_LID else 0)
-        if 0 < lid <= MAX_UNICAST_LID:
+        port, port_guid = network.devices[node.guid].ports[number], node.address(number).guid
+        lid, lmc = (port.lid, port.info[LMC_AT] & MAX_LMC) if 0 < port.lid <= MAX_UNICAST_LID else (0, 0)
+        node.addresses[number] = Address(port_guid, lid, lmc)
+        if lid:
             lids[port_guid] = lid
     return fabric, lids, frozenset(inactive)
 

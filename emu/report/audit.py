@@ -28,7 +28,14 @@ def print_audit(fabric: Fabric, verdict: Verdict) -> None:
     print_verdict(f"The tables are {verdict_word(verdict)}.", verdict.sound)
 
 
-def print_path(fabric: Fabric, path: Path) -> None:
+def print_paths(fabric: Fabric, paths: Sequence[Path]) -> None:
+    for path in paths:
+        if path is not paths[0]:
+            print_line()
+        _print_path(fabric, path)
+
+
+def _print_path(fabric: Fabric, path: Path) -> None:
     source, destination = _ends(fabric, path)
     print_line(f"{source} to {destination}, " + (f"LID {path.lid}, SL {path.service_level}" if path.lid else "no LID"))
     cables = [

@@ -22,7 +22,7 @@ def adopt(fabric: Fabric, tables: Tables, options: RoutingOptions) -> Routing | 
     """
     if not fabric.switches:
         return None
-    topology = Topology.in_guid_order(fabric)
+    topology = Topology.in_guid_order(fabric).with_every_lid()
     adopted = topology.local_tables()
     last_steps, adopted.ports = adopted.ports, aligned_ports(topology, tables)
     if not _reaches_everything(topology, adopted, last_steps):
@@ -60,7 +60,7 @@ def _reaches_everything(topology: Topology, tables: Tables, last_steps: ByteArra
     sources = {host.switch for host in topology.hosts}
     if (manager := topology.index.get(topology.fabric.default_manager_port().guid)) is not None:
         sources.add(manager)
-    lids = sorted(tables.lids.values())
+    lids = sorted(lid for guid in tables.lids for lid in tables.lids_at(guid))
     step = max(1, _ENTRIES_AT_ONCE // len(topology))
     batches = (lids[start : start + step] for start in range(0, len(lids), step))
     return all(_arrive(topology, tables.ports[:, some], last_steps[:, some], sorted(sources)) for some in batches)

@@ -19,7 +19,7 @@ def fill_gaps(given: Routing, routed: Routing, options: RoutingOptions) -> Routi
     The exception is an entry that only leads into a gap, such as a replaced switch. It stays if it brings the packet
     nearer by `routed`'s paths, unless the tables then need more lanes.
     """
-    topology = Topology.in_guid_order(given.fabric)
+    topology = Topology.in_guid_order(given.fabric).with_every_lid()
     local = topology.local_tables()
     old, new = aligned_ports(topology, given.tables), aligned_ports(topology, routed.tables)
     start = np.where(local.ports == NO_ROUTE, old, local.ports)

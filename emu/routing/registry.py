@@ -1,5 +1,6 @@
 """The engines by name, and the one way to call any of them."""
 
+import functools
 import importlib
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import attrs
 from emu.base.errors import RoutingError, UsageError
 from emu.base.text import counted
 from emu.fabric.guards import require_loaded
-from emu.fabric.lids import assign_lids
+from emu.fabric.lids import assign_lids, lmcs_of
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.routing.analysis.sharing import sharing
@@ -60,10 +61,12 @@ def route(
 
     Several names, as in `"ftree,updn"`, are tried in turn.
     If a port lacks a LID, the manager's subnet is given LIDs first; `Routing.fabric` is then that copy.
+    With an LMC above 0, the LIDs that the engine leaves out get paths of their own.
     """
     require_loaded(Fabric, fabric=fabric)
     name = engine_name(engine)
-    if not all(node.address(port).lid for node, port in fabric.end_ports()):
+    addresses = (node.address(port) for node, port in fabric.end_ports())
+    if not all(lid and not lid % (1 << lmc) for _, lid, lmc in addresses):
         fabric = fabric.subnet(fabric.default_manager_port())
         assign_lids(fabric)
     check_subnet(fabric)
@@ -77,7 +80,13 @@ def route(
         routing.warnings += _unused_options(routing.engine, options)
         return routing
     routing = check_result(name, fabric, engine(fabric, options, previous))
-    return _within_lanes(attrs.evolve(routing, engine=name), options)
+    routing = _within_lanes(attrs.evolve(routing, engine=name), options)
+    if lmcs_of(fabric):
+        from emu.routing.multipath.ranges import delivered_lids, with_other_lids
+
+        routing = attrs.evolve(routing, fabric=fabric)
+        return with_other_lids(routing, options, previous, delivered_lids(routing))
+    return routing
 
 
 def engine_name(engine: str | Engine) -> str:
@@ -102,7 +111,7 @@ def _first_that_routes(names: list[str], fabric: Fabric, options: RoutingOptions
     for name in names:
         static = _ADAPTIVE.get(name, name)
         try:
-            routing = _run_by_rate(static, fabric, options, previous)
+            routing = _run_for_every_lid(static, options, fabric, previous)
             break
         except RoutingError as error:
             failures.append(str(error) if str(error).startswith(static) else f"{static}: {error}")
@@ -119,7 +128,19 @@ def _first_that_routes(names: list[str], fabric: Fabric, options: RoutingOptions
     return routing
 
 
-def _run_by_rate(name: str, fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
+def _run_for_every_lid(name: str, options: RoutingOptions, fabric: Fabric, previous: Routing | None) -> Routing:
+    run = functools.partial(_run_by_rate, name, options)
+    if not lmcs_of(fabric):
+        return run(fabric, previous)
+    from emu.routing.multipath.ranges import given_lids, route_by_base_lids, with_other_lids
+
+    if name != "file" or options.tables is None:
+        return route_by_base_lids(run, fabric, options, previous)
+    routing = run(fabric, previous)
+    return with_other_lids(routing, options, previous, given_lids(routing.tables, options.tables))
+
+
+def _run_by_rate(name: str, options: RoutingOptions, fabric: Fabric, previous: Routing | None) -> Routing:
     heeds_rates = _ENTRIES[name].heeds_rates and not (name == "auto" and options.hop_weights)
     if not heeds_rates or len(trunk_rates(fabric) | (trunk_rates(previous.fabric) if previous else set())) < 2:
         return run_engine(name, fabric, options, previous)

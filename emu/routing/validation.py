@@ -15,12 +15,13 @@ def check_subnet(fabric: Fabric) -> None:
     """Engines may take for granted that the switches are connected and that each port has a LID of its own."""
     holders: dict[int, tuple[int, int]] = {}
     for node, port in fabric.end_ports():
-        lid = node.address(port).lid
-        if not 0 < lid <= MAX_UNICAST_LID:
+        _, base, lmc = node.address(port)
+        if not 0 < base <= MAX_UNICAST_LID:
             raise UsageError(f"{node.label}:{port} has no valid LID")
-        if lid in holders:
-            raise UsageError(f"{fabric.label(End(*holders[lid]))} and {node.label}:{port} share LID {lid}")
-        holders[lid] = node.guid, port
+        for lid in range(base, base + (1 << lmc)):
+            if lid in holders:
+                raise UsageError(f"{fabric.label(End(*holders[lid]))} and {node.label}:{port} share LID {lid}")
+            holders[lid] = node.guid, port
     if switches := fabric.switches:
         reached = fabric.hops_from(End(switches[0].guid, 0))
         if apart := next((switch for switch in switches if switch.guid not in reached), None):

@@ -82,6 +82,16 @@ class Endpoint:
         await self._emulation.gate()
         self._host.close()
 
+    async def choose_lid(self, to: PeerRef, offset: int) -> None:
+        """With an LMC above 0, send to this LID of the peer, counted from its base, unless that path goes silent."""
+        await self._emulation.gate()
+        self._rxd.require_open()
+        if not (isinstance(offset, int | np.integer) and 0 <= offset < self._host.lid_count):
+            raise UsageError(
+                f"with this subnet's LMC, an offset is from 0 to {self._host.lid_count - 1}, not {offset!r}"
+            )
+        self._host.choose_lid(self._emulation.hosts.name_of(_port_of(to)), int(offset))
+
     async def send(self, to: PeerRef, payload: Any, *, tag: int | None = None, data: int | None = None) -> None:
         """Send bytes, or a copy of any buffer. Returns when the peer has all of it, even if it has not asked for it."""
         copy = as_bytes(payload)

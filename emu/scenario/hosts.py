@@ -15,6 +15,7 @@ from emu.network.network import Network
 from emu.scenario.journal import Journal
 from emu.wire.datagram import DEFAULT_PKEY, Datagram
 from emu.wire.path_records import PathRecord
+from emu.wire.port_info import LMC
 from emu.wire.rxd import KIND_AT, Kind
 
 _RESERVED_TAGS = 0xFFFF << 48
@@ -37,6 +38,7 @@ class Host:
         self._kernel, self._datapath = network.kernel, network.datapath
         self._paths = PathCache(network.attach(port.end), network.kernel)
         self._queue_key = int.from_bytes(name, "little") % _QUEUE_KEYS
+        self._last_handshakes: dict[tuple[int, int], tuple[bytes, int]] = {}
         self._datapath.receivers[port] = self._receive
 
     def close(self) -> None:
@@ -53,12 +55,22 @@ class Host:
     def look_up_path(self, name: bytes) -> None:
         self._paths.resolve(int.from_bytes(name, "little"), lambda _: None)
 
+    @property
+    def lid_count(self) -> int:
+        """Its own port's, and so that of every host port of the subnet."""
+        return 1 << LMC.read(self.port.info)
+
+    def choose_lid(self, name: bytes, offset: int) -> None:
+        self._paths.choose(int.from_bytes(name, "little"), offset)
+
     def _receive(self, datagram: Datagram) -> None:
         if datagram.queue_key == self._queue_key:
             self.rxd.handle(datagram.payload)
 
     def _transmit(self, name: bytes, packet: bytes, departed: Departure | None) -> None:
         guid = int.from_bytes(name, "little")
+        if packet[KIND_AT] in _HANDSHAKE and self.lid_count > 1:
+            self._move_on_if_repeated(guid, packet)
         path = self._paths.current.get(guid)
         if path is None:
             self._paths.resolve(guid, functools.partial(self._send, packet, departed))
@@ -66,6 +78,16 @@ class Host:
         if packet[KIND_AT] in _HANDSHAKE:  # on a known path, that means that packets are not getting through
             self._paths.doubt(guid)
         self._send(packet, departed, path)
+
+    def _move_on_if_repeated(self, guid: int, handshake: bytes) -> None:
+        """RxD repeats a handshake after silence. Neither side knows which direction is broken, so both move on.
+
+        Each kind of handshake gets its try on a new path. Else two hosts could push each other off their good ones.
+        """
+        key = guid, handshake[KIND_AT]
+        if self._last_handshakes.get(key) == (handshake, self._paths.offset_of(guid)) and guid in self._paths.current:
+            self._paths.move_on(guid, self.lid_count)
+        self._last_handshakes[key] = handshake, self._paths.offset_of(guid)
 
     def _send(self, packet: bytes, departed: Departure | None, path: PathRecord | None) -> None:
         key = None if path is None else path.partition_key

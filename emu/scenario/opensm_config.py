@@ -21,7 +21,7 @@ _NOT_MODELLED: dict[str, int | None] = {
     "no_partition_enforcement": None, "allow_both_pkeys": None, "polling_retry_number": 4,
     "port_prof_ignore_file": None, "port_profile_switch_nodes": None, "port_search_ordering_file": None,
     "port_shifting": None, "qos": None, "quasi_ftree_indexing": None, "reassign_lids": None, "scatter_ports": 0,
-    "sm_inactive": None, "sminfo_polling_timeout": 10_000, "use_ucast_cache": None, "lmc": 0,
+    "sm_inactive": None, "sminfo_polling_timeout": 10_000, "use_ucast_cache": None,
     # NVIDIA's OpenSM has these too.
     "held_back_sw_file": None, "pgrp_policy_file": None, "rch_policy_file": None, "topo_policy_file": None,
 }  # fmt: skip

@@ -12,7 +12,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.files import PathLike
-from emu.base.limits import MAX_DATA_LANES
+from emu.base.limits import MAX_DATA_LANES, MAX_LMC
 from emu.fabric.model import EndRef, NodeRef
 from emu.fabric.tables import Tables
 from emu.manager.settings import WalkKind
@@ -40,15 +40,15 @@ class Option:
     """Its key in opensm.conf."""
     choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     bounds: tuple[float, float] | None = attrs.field(default=None, kw_only=True)
-    """The least and the most, for a number. It must be whole if the default is."""
+    """The least and the most, for a number. It must be whole unless the default is a float."""
     setting: str | None = attrs.field(default=None, kw_only=True)
     """The field of ManagerSettings that it sets, and its key among a study's parameters. Seconds become `_ns`."""
 
     def check(self, name: str, value: Any) -> None:
         if self.choices and value not in self.choices:
             raise UsageError(f"{name} is one of {', '.join(self.choices)}, not {value!r}")
-        if self.bounds is not None:
-            (least, most), whole = self.bounds, isinstance(self.default, int)
+        if self.bounds is not None and not (value is None is self.default):
+            (least, most), whole = self.bounds, not isinstance(self.default, float)
             if not (hasattr(value, "__index__" if whole else "__float__") and least <= value <= most):
                 kind = {"P": "a probability", "SECONDS": "a time in seconds"}.get(self.metavar or "", "a whole number")
                 span = f"from {least:g} to {most:g}" if most < _LONGEST_S else "above 0" if least else "from 0"
@@ -86,6 +86,9 @@ class RoutingKeywords(TypedDict, total=False):
     even_layers: Annotated[bool, Option(_ROUTING.even_layers, "Even out the layers.")]
     max_lanes: Annotated[int, Option(
         _ROUTING.max_lanes, "Data lanes that routing may use.", "N", bounds=(1, MAX_DATA_LANES), key="max_op_vls")]
+    lmc: Annotated[int | None, Option(
+        None, "Give each host port 2**N LIDs; by default, as many as in the dump.", "N", bounds=(0, MAX_LMC),
+        setting="lmc", key="lmc")]
     hop_weights: Annotated[PathLike | Mapping[Any, int] | None, Option(
         None, "Weights for minhop.", "FILE", flags=("-w", "--hop_weights_file"), key="hop_weights_file")]
     roots: Annotated[PathLike | Sequence[NodeRef] | None, Option(
@@ -134,7 +137,7 @@ class Options(RoutingKeywords, total=False):
     read_back: Annotated[bool, Option(True, "Keep reading back what the devices hold.", setting="read_back")]
     partitions: Annotated[PathLike | Sequence[str] | None, Option(
         None, "OpenSM's partitions.conf: who may talk to whom, and the multicast groups.", "FILE",
-        flags=("-P", "--Pconfig"))]
+        flags=("-P", "--Pconfig"), key="partition_config_file")]
     link_training_s: Annotated[float, _seconds(0.0, "How long a link takes to come up again.", least=0)]
     loss: Annotated[float, _chance("lost")]
     duplicate: Annotated[float, _chance("duplicated")]

@@ -81,12 +81,13 @@ class _Hosts:
                 if (address := node.address(number)).lid:
                     self._by_switch[link.peer_guid].append(address)
         self._all = [address for group in self._by_switch.values() for address in group]
+        self._every_lid = [each for group in _by_offset([[address] for address in self._all]) for each in group]
 
     def sample(self) -> list[Pair]:
-        if len(self._all) ** 2 <= _SAMPLED_PAIRS:
-            return list(itertools.permutations(self._all, 2))
+        if len(self._all) * len(self._every_lid) <= _SAMPLED_PAIRS:
+            return [pair for pair in itertools.product(self._all, self._every_lid) if pair[0].guid != pair[1].guid]
         choice = Stream(0, "sampled paths").choice
-        return [(choice(self._all), choice(self._all)) for _ in range(_SAMPLED_PAIRS)]
+        return [(choice(self._all), choice(self._every_lid)) for _ in range(_SAMPLED_PAIRS)]
 
     def all_pairs(self) -> list[Pair]:
         return [(source[0], destination[-1]) for source, destination in itertools.product(*self._groups())]
@@ -94,7 +95,7 @@ class _Hosts:
     def levels(self, answers: Answers) -> ServiceLevels:
         sources, destinations = self._groups()
         asked = np.array([level or 0 for level in answers], np.uint8).reshape(len(sources), len(destinations))
-        levels = np.zeros((len(sources), max((address.lid for address in self._all), default=0) + 1), np.uint8)
+        levels = np.zeros((len(sources), max((address.lid for address in self._every_lid), default=0) + 1), np.uint8)
         for column, group in enumerate(destinations):
             levels[:, [address.lid for address in group]] = asked[:, [column]]
         return ServiceLevels({address.guid: row for row, group in enumerate(sources) for address in group}, levels)
@@ -102,7 +103,16 @@ class _Hosts:
     def _groups(self) -> tuple[list[list[Address]], list[list[Address]]]:
         alone, together = [[address] for address in self._all], list(self._by_switch.values())
         sources = alone if len(alone) ** 2 <= _MOST_PAIRS else together
-        return sources, alone if len(sources) * len(alone) <= _MOST_PAIRS else together
+        return sources, _by_offset(alone if len(sources) * len(self._every_lid) <= _MOST_PAIRS else together)
+
+
+def _by_offset(groups: list[list[Address]]) -> list[list[Address]]:
+    """Each group once for each of its ports' LIDs."""
+    return [
+        [address._replace(lid=address.lid ^ offset) for address in group if offset < 1 << address.lmc]
+        for group in groups
+        for offset in range(1 << max(address.lmc for address in group))
+    ]
 
 
 def _query(pair: Pair) -> PathRecord:

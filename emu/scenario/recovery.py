@@ -177,7 +177,7 @@ def _with_transition(
 
     before = attrs.evolve(after.tables, ports=after.tables.ports.copy())
     if former is not None:
-        before.lids, before.service_levels = former.lids, former.service_levels
+        before.lids, before.lmcs, before.service_levels = former.lids, former.lmcs, former.service_levels
     landed = []
     for time_ns, switch, block, entries, top in reversed(writes):
         guid, first_lid = switch.node.guid, block * LFT_BLOCK_ENTRIES

@@ -11,6 +11,7 @@ import attrs
 from emu.base.errors import LimitError, UsageError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
+from emu.fabric.lids import lmcs_of, usual_lmc
 from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.rails import rail_warnings
 from emu.fabric.tables import Tables
@@ -114,6 +115,9 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         if option.setting
     }
     place, forced = manager_port(fabric, values["manager_at"]), values["discovery_order"]
+    if values["lmc"] is None:
+        plain["lmc"] = usual_lmc(fabric.subnet(place)) if lmcs_of(fabric) else 0
+    plain["lmc"] = operator.index(plain["lmc"])
     if forced is not None:
         if values["manager"] is not True:
             raise UsageError("a discovery order can be forced only on emu's own manager")
@@ -125,7 +129,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
 
         plain["partitions"] = resolve_partitions(values["partitions"], fabric, place, warnings)
     settings = ManagerSettings(engine=as_engine(values["engine"]), routing=routing, tables_made_for=fabric, **plain)
-    _refuse_past_limits(fabric, place)
+    _refuse_past_limits(fabric, place, settings.lmc)
     return Setup(
         fabric,
         settings,
@@ -158,8 +162,9 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
     """The engines' options, and the warnings from reading their files."""
     known = RoutingKeywords.__annotations__
     plain: dict[str, Any] = {
-        name: value for name, value in options.items() if name in known and name not in FILE_OPTIONS
+        name: value for name, value in options.items() if name in known and name not in (*FILE_OPTIONS, "lmc")
     }
+    OPTIONS["lmc"].check("lmc", options.get("lmc"))
     origin = options.get("origin", "search")
     try:
         plain["origin"] = origin if origin in _ORIGIN_RULES else _switch_guid(fabric, origin)
@@ -233,7 +238,7 @@ def _listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnin
     return listed_switches(fabric, manager, given, name, warnings)
 
 
-def _refuse_past_limits(fabric: Fabric, manager: End) -> None:
+def _refuse_past_limits(fabric: Fabric, manager: End, lmc: int) -> None:
     hops = fabric.hops_from(manager)
     farthest = max(hops, key=hops.__getitem__)
     if hops[farthest] > MAX_DIRECTED_HOPS:
@@ -244,6 +249,10 @@ def _refuse_past_limits(fabric: Fabric, manager: End) -> None:
     switches = [fabric.nodes[guid] for guid in hops if fabric.nodes[guid].is_switch]
     switch_guids = {switch.guid for switch in switches}
     lids = len(switches) + sum(link[0] not in switch_guids for switch in switches for link in switch.links.values())
+    if lmc:
+        from emu.fabric.lid_ranges import require_enough_lids
+
+        lids = require_enough_lids(len(switches), lids - len(switches), lmc)
     if lids > MAX_UNICAST_LID:
         raise LimitError(f"the subnet needs {lids:,} LIDs, and there are only {MAX_UNICAST_LID:,}")
     if lids * len(switches) > MAX_TABLE_ENTRIES:

@@ -12,7 +12,7 @@ from emu.network.snapshot import Snapshot
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve.opensm_log import EngineChoice
-from emu.verify.paths import trace_path
+from emu.verify.paths import trace_paths
 from emu.verify.verdict import Verdict
 
 
@@ -135,6 +135,6 @@ def _not_reached(truth: Snapshot, manager: End) -> list[str]:
     fabric = truth.fabric
 
     def reached(end: End) -> bool:
-        return trace_path(fabric, truth.tables, manager, end, inactive=truth.inactive).delivered
+        return all(path.delivered for path in trace_paths(fabric, truth.tables, manager, end, inactive=truth.inactive))
 
     return [host.label for host in fabric.hosts if not all(reached(End(host.guid, port)) for port in host.links)]

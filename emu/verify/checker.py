@@ -1,6 +1,6 @@
 """The verdict on a set of tables. It reads only the cabling and the tables, and shares no code with the routers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import attrs
 import numpy as np
@@ -11,21 +11,22 @@ from emu.fabric.tables import ByteArray, Tables
 from emu.verify.cycles import find_cycle
 from emu.verify.distances import distances
 from emu.verify.flows import Flows
-from emu.verify.forwarding import Routes, routes_in_batches
+from emu.verify.forwarding import Routes, TableView, routes_in_batches
 from emu.verify.imbalance import find_imbalance
 from emu.verify.lanes import Lanes
 from emu.verify.outcome import Outcome
-from emu.verify.paths import Path, trace_path
+from emu.verify.paths import Path, trace_paths
 from emu.verify.slow_links import slow_links
 from emu.verify.verdict import Channel, ChannelLoad, Failure, Verdict
-from emu.verify.wiring import NOWHERE, Flags, Indices, Targets, Wiring, distinct
+from emu.verify.wiring import NOWHERE, Flags, Indices, Targets, Wiring, distinct, every_lid
 
 _EXAMPLES = 5
 
 
 def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> Verdict:
-    """Follow the path from every host port of a subnet to every other, and to every switch.
+    """Follow the path from every host port of a subnet to every LID of every other, and of every switch.
 
+    A pair fails if one of its paths does. Hops, detours and loads are those of the base LIDs.
     LIDs are those of `tables`. A cable with an end in `inactive`, or in that of `tables`, carries nothing.
     """
     require_loaded(Fabric, fabric=fabric)
@@ -47,6 +48,7 @@ class Checker:
         self.lanes = Lanes(wiring, tables)
         self.flows = Flows(wiring, self.lanes)
         self.hosts, self.switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
+        self._lid_counts = wiring.lid_counts(tables.lmcs)
         self._switch_ends = [End(guid, 0) for guid in wiring.switch_guids]
         self._failed: dict[tuple[bool, Outcome], int] = {}
         self._examples: dict[tuple[bool, Outcome], list[Path]] = {}
@@ -119,6 +121,9 @@ class Checker:
         for batch, routes in routes_in_batches(wiring, self.tables, self.hosts.select(chosen), len(lanes.home)):
             hosts = chosen[batch]
             outcome = self.flows.follow(routes, self.hosts.lid[hosts], wiring.compute[hosts])
+            for columns, lids, others in self._to_other_lids(self.hosts, hosts, self._lid_counts[hosts]):
+                _add_failures(outcome, columns, self.flows.follow(others, lids, np.zeros(len(lids), bool)))
+                self._note_bad_entries(others, hosts[columns], wiring.hosts, self.hosts)
             hops = routes.hops.take(lanes.home, axis=0)
             if outcome.any():
                 hops[outcome != Outcome.DELIVERED] = 0
@@ -128,6 +133,17 @@ class Checker:
             shortest = fewest.take(target_leaf[hosts], axis=0).take(source_leaf, axis=1).T
             self._note_detours(hops > shortest, shortest, hosts)
             self._note_bad_entries(routes, hosts, wiring.hosts, self.hosts)
+
+    def _to_other_lids(
+        self, targets: Targets, which: Indices, lid_counts: Indices
+    ) -> Iterator[tuple[Indices, Indices, Routes]]:
+        """For each offset from the base LIDs: the places in `which` that have such a LID, the LIDs, and the routes."""
+        for offset in range(1, int(lid_counts.max(initial=1))):
+            columns = np.flatnonzero(lid_counts > offset)
+            chosen = targets.select(which[columns])
+            chosen = chosen._replace(lid=chosen.lid ^ offset)
+            entries = TableView(self.wiring, self.tables).entries(chosen.lid)
+            yield columns, chosen.lid, Routes(self.wiring, entries, chosen)
 
     def _note_failed_pairs(self, outcome: ByteArray, hosts: Indices) -> None:
         lanes, ends = self.lanes, self.wiring.hosts
@@ -183,6 +199,9 @@ class Checker:
         homes, ends = distinct(self.lanes.home), self._switch_ends
         for batch, routes in routes_in_batches(self.wiring, self.tables, self.switches.select(chosen)):
             switches, outcome = chosen[batch], routes.outcome.take(homes, axis=0)
+            lid_counts = self._lid_counts[len(self.wiring.hosts) + switches]
+            for columns, _, others in self._to_other_lids(self.switches, switches, lid_counts):
+                _add_failures(outcome, columns, others.outcome.take(homes, axis=0))
             for kind in _failures_among(outcome):
                 failed = outcome == kind
                 for home, column in _some(failed, self._count(True, kind, int(failed.sum()))):
@@ -198,7 +217,9 @@ class Checker:
         return _EXAMPLES - len(self._examples.setdefault(key, []))
 
     def _trace(self, source: End, destination: End) -> Path:
-        return trace_path(self.wiring.fabric, self.tables, source, destination, inactive=self.wiring.inactive)
+        """The first of the paths that fails, or else that to the base LID."""
+        paths = trace_paths(self.wiring.fabric, self.tables, source, destination, inactive=self.wiring.inactive)
+        return next((path for path in paths if not path.delivered), paths[0])
 
     def _credit_loop(self, tails: Indices, heads: Indices) -> list[Channel] | None:
         cycle = find_cycle(tails, heads)
@@ -211,12 +232,16 @@ class Checker:
 
     def _lid_holders(self) -> dict[int, list[End]]:
         """The ports with LID 0, and with each LID that several hold."""
-        lids = self.wiring.all_lids(self.tables.lids)
+        owners, lids = every_lid(self.wiring.all_lids(self.tables.lids), self._lid_counts)
         ends = self.wiring.hosts + self._switch_ends
         holders: dict[int, list[End]] = {}
         for at in np.flatnonzero((lids == 0) | (np.bincount(lids)[lids] > 1)):
-            holders.setdefault(int(lids[at]), []).append(ends[at])
+            holders.setdefault(int(lids[at]), []).append(ends[owners[at]])
         return holders
+
+
+def _add_failures(outcome: ByteArray, columns: Indices, further: ByteArray) -> None:
+    outcome[:, columns] = np.where(outcome[:, columns] == Outcome.DELIVERED, further, outcome[:, columns])
 
 
 def _failures_among(outcome: ByteArray) -> list[Outcome]:

@@ -65,11 +65,22 @@ def end_json(fabric: Fabric, end: End) -> dict[str, Any]:
 def trace_path(
     fabric: Fabric, tables: Tables, source: EndRef, destination: EndRef, *, inactive: Collection[End] = ()
 ) -> Path:
-    """Follow the tables from one port to another. A path that fails is returned too, and says why."""
+    """Follow the tables from one port to the base LID of another. A path that fails is returned too, and says why."""
+    return trace_paths(fabric, tables, source, destination, inactive=inactive)[0]
+
+
+def trace_paths(
+    fabric: Fabric, tables: Tables, source: EndRef, destination: EndRef, *, inactive: Collection[End] = ()
+) -> list[Path]:
+    """Like `trace_path`, with a path to each LID of the destination."""
     require_loaded(Fabric, fabric=fabric)
     require_loaded(Tables, tables=tables)
     start, goal = _end_port(fabric, source), _end_port(fabric, destination)
-    lid = tables.lids.get(fabric.nodes[goal.guid].address(goal.port).guid, 0)
+    lids = tables.lids_at(fabric.nodes[goal.guid].address(goal.port).guid)
+    return [_trace(fabric, tables, start, goal, lid, inactive) for lid in lids or [0]]
+
+
+def _trace(fabric: Fabric, tables: Tables, start: End, goal: End, lid: int, inactive: Collection[End]) -> Path:
     # Packets for a switch are management packets, which no SL-to-VL table applies to.
     is_data = start.port != 0 and goal.port != 0
     level = tables.level(fabric.nodes[start.guid].address(start.port).guid, lid) if is_data else 0

@@ -44,13 +44,13 @@ def recheck(earlier: Checker, wiring: Wiring, tables: Tables) -> Checker | None:
 
 
 def _are_comparable(earlier: Checker, now: Checker) -> bool:
-    """The same switches have hosts, all on one lane and with LIDs of their own, and no cable between them is new."""
+    """The same switches have hosts, all on one lane and with one LID each, and no cable between them is new."""
     old, new = earlier.wiring, now.wiring
     if old.switch_guids != new.switch_guids or earlier.tables.rows != now.tables.rows:
         return False
     for each in (earlier, now):
         lids = np.concatenate([each.hosts.lid, each.switches.lid])
-        whole = each.tables.unknown is None and (each.wiring.home != NOWHERE).all()
+        whole = each.tables.unknown is None and not each.tables.lmcs and (each.wiring.home != NOWHERE).all()
         if not (whole and each.lanes.plain and lids.all() and np.bincount(lids).max(initial=0) == 1):
             return False
     senders = [(each.lanes.home.tolist(), (each.lanes.compute_size > 0).tolist()) for each in (earlier, now)]

@@ -22,7 +22,7 @@ from emu.verify.flows import Flows
 from emu.verify.forwarding import Forwarding, Routes, batches
 from emu.verify.history import History, Span, Write
 from emu.verify.lanes import Lanes
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Targets, Wiring
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Targets, Wiring, every_lid
 
 MOST_LOOPS = 16
 """Of forwarding loops, the longest-lived so many are kept."""
@@ -124,11 +124,13 @@ class _CreditLoopSearch:
         self._wiring, self._history = wiring, history
         present = np.array([guid in before.lids for guid in wiring.host_guids], bool)
         self._lanes = Lanes(wiring, before, present)
-        targets = wiring.host_targets(before.lids).select(np.flatnonzero(present))
+        targets = wiring.host_targets(before.lids)
+        owners, lids = every_lid(targets.lid, wiring.lid_counts(before.lmcs)[: len(present)] * present)
+        targets = targets.select(owners)._replace(lid=lids)
         targets = targets.select(targets.lid.argsort(kind="stable"))
         changes = np.isin(targets.lid, history.lids)
         self._changing = targets.select(np.flatnonzero(changes))
-        self._unchanging, self._lids = targets.select(np.flatnonzero(~changes)), before.lids
+        self._unchanging, self._lids, self._lmcs = targets.select(np.flatnonzero(~changes)), before.lids, before.lmcs
 
     @functools.cached_property
     def _steady(self) -> Indices:
@@ -157,7 +159,7 @@ class _CreditLoopSearch:
         """Its edges include those of the LIDs that do not change, which then need not be followed again."""
         if not (self._lanes.plain and final.lanes.plain and final.tables.lids.items() <= self._lids.items()):
             return False
-        if not (final.hosts.lid.all() and final.verdict.credit_loop is None):
+        if not (final.hosts.lid.all() and final.verdict.credit_loop is None and final.tables.lmcs == self._lmcs):
             return False
         if not len(lids := self._changing.lid):
             return True

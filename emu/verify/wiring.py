@@ -140,6 +140,16 @@ class Wiring:
         """The LID of each host port, then of each switch."""
         return np.concatenate([self.host_targets(lids).lid, self.switch_targets(lids).lid])
 
+    def lid_counts(self, lmcs: Mapping[int, int]) -> Indices:
+        """How many LIDs each host port has, then each switch."""
+        return 1 << self.all_lids(lmcs) if lmcs else np.ones(len(self.hosts) + self.switch_count, np.intp)
+
+
+def every_lid(base_lids: Indices, counts: Indices) -> tuple[Indices, Indices]:
+    """Two arrays with an element for each LID of some ports: the number of its port, and the LID."""
+    owners = np.arange(len(counts)).repeat(counts)
+    return owners, base_lids[owners] ^ (np.arange(len(owners)) - (counts.cumsum() - counts)[owners])
+
 
 def distinct(values: Indices) -> Indices:
     """In order. Without the counts, `np.unique` imports `numpy.ma`, which takes longer than a small check."""

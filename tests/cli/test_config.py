@@ -97,6 +97,16 @@ def test_io_nodes_are_no_compute_nodes(tmp_path):
     assert "host-0" not in order
 
 
+def test_the_partitions_file_beside_it_is_enforced(cli, tmp_path):
+    saved(tmp_path, "Default=0x7fff : ALL=limited ;", "partitions.conf")
+    path = saved(tmp_path, "partition_config_file partitions.conf")
+    by_file, by_flag = (
+        cli("run", TREE, *flags, "--json").json
+        for flags in (["-F", path], ["-R", "minhop", "-P", tmp_path / "partitions.conf"])
+    )
+    assert by_file == by_flag != cli("run", TREE, "-R", "minhop", "--json").json
+
+
 @pytest.mark.parametrize(
     "line",
     ["sm_priority 16", "max_wire_smps four", "LMC=2", "sweep_interval = 5", "max_op_vls 9", "transaction_timeout 0",

@@ -142,7 +142,7 @@ def test_port_guids_that_ibsim_rewrote(dumps):
         assert check(real, load_tables(dumps / name, real)).sound
 
 
-def test_with_lmc_the_base_lid_counts(tmp_path):
+def test_the_lines_of_a_dump_tell_the_lmc(tmp_path):
     fabric, host = cabled(1, [], [0]), 0x100001
     (tmp_path / "lmc").write_text(
         "Unicast lids [0x0-0x5] of switch Lid 1 guid 0x0000000000001000 (s0):\n"
@@ -152,7 +152,7 @@ def test_with_lmc_the_base_lid_counts(tmp_path):
         "3 valid lids dumped\n"
     )
     found = load_tables(tmp_path / "lmc", fabric)
-    assert found.lids == {0x1000: 1, host: 4} and "LMC above 0" in found.warnings[0]
+    assert (found.lids, found.lmcs, found.warnings) == ({0x1000: 1, host: 4}, {host: 1}, [])
 
 
 def test_a_missing_entry_in_a_whole_table_is_no_route(tmp_path):

@@ -55,18 +55,18 @@ def test_the_view_keeps_names_widths_and_speeds():
     }
 
 
-def test_valid_lids_are_kept_and_an_lmc_gets_a_warning():
+def test_valid_lids_are_kept_and_another_lmc_gets_a_warning():
     fabric = emu.mesh([3])
     ports = {name: fabric.node(name).address(1).guid for name in ("host-0", "host-1", "host-2")}
     for name, lid, lmc in (("host-1", 400, 2), ("host-2", 400, 0)):
         fabric.node(name).addresses[1] = Address(ports[name], lid, lmc)
-    result = emu.run(fabric)
+    result = emu.run(fabric, lmc=0)
     lids = result.tables.lids
     assert result.sound
     assert lids[ports["host-0"]] == 1
     assert lids[min(ports["host-1"], ports["host-2"], key=guid_order)] == 400
     assert len(set(lids.values())) == 6
-    assert result.warnings == ["1 port had an LMC above 0; only base LIDs are routed"]
+    assert result.warnings == ["1 port had an LMC other than 0"]
 
 
 @pytest.mark.parametrize("place", ["sw-1-1", "sw-1-1:3", "host-8:1"])

@@ -181,3 +181,20 @@ async def test_partitions_and_qos_reach_the_ports(emulator):
         assert not errors(await sweep(server, "-F", "qos", "-P", "partitions"))
         assert "0xffff 0x8012" in await output_of(server, "smpquery", "pkeys", lid_of(net, "host-4"))
         assert "WEIGHT: |0x7 |0x9 " in await output_of(server, "smpquery", "vlarb", lid_of(net, "leaf-1"), 3)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+async def test_the_verdict_covers_a_ports_second_lid(emulator, tmp_path, whole):
+    async with emulator.run(TREE, lmc=1) as net:
+        await net.settle()
+        routed = net.result()
+    routed.write(tmp_path)
+    dump = tmp_path / "opensm-lfts.dump"
+    if not whole:
+        second = {f"{routed.tables.lids[guid] + 1:#06x}" for guid in routed.tables.lmcs}
+        dump.write_text("".join(line for line in dump.read_text().splitlines(True) if line[:6] not in second))
+    async with served(emulator, tmp_path / "fabric.net") as (_, server):
+        await sweep(server, "-l", "1", "-R", "file", "-U", str(dump))
+        judgement = await server.check()
+        assert judgement.sound == whole
+        assert not whole or judgement.tables.digest(judgement.verdict.fabric) == routed.routes_digest

@@ -21,10 +21,18 @@ class Destination(NamedTuple):
 
 
 def destinations(fabric: Fabric, tables: Tables) -> list[Destination]:
-    """The ports that hold a LID, in the order of their LIDs."""
+    """The ports that hold a LID, in the order of their base LIDs."""
     ports = ((node.address(port).guid, node, port) for node, port in fabric.end_ports())
     found = [Destination(tables.lids[guid], guid, node, port) for guid, node, port in ports if guid in tables.lids]
     return sorted(found, key=lambda destination: destination.lid)
+
+
+def every_destination(fabric: Fabric, tables: Tables) -> list[Destination]:
+    """The same, with a port once for each of its LIDs."""
+    ends = destinations(fabric, tables)
+    if tables.lmcs:
+        ends = [end._replace(lid=lid) for end in ends for lid in sorted(tables.lids_at(end.guid)) if lid]
+    return ends
 
 
 def switches_of(fabric: Fabric, tables: Tables) -> list[Node]:

@@ -8,7 +8,7 @@ import numpy as np
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
-from emu.formats.tables.destinations import DECIMAL, destinations, switches_of
+from emu.formats.tables.destinations import DECIMAL, every_destination, switches_of
 from emu.formats.tables.hop_counts import NO_PATH, HopCounts
 from emu.formats.tables.scan import Entry, Heading, Line, Syntax
 
@@ -33,7 +33,7 @@ SYNTAX = Syntax(
 
 def write(fabric: Fabric, tables: Tables, hops: HopCounts) -> Iterator[str | bytes]:
     """Each entry with the fewest hops that its port allows, and whether another port allows fewer."""
-    ends = [end for end in destinations(fabric, tables) if end.lid < tables.ports.shape[1]]
+    ends = [end for end in every_destination(fabric, tables) if end.lid < tables.ports.shape[1]]
     home_rows, last_hops = np.full((2, tables.ports.shape[1] - 1), -1, np.intp)
     for lid, _, node, port in ends:
         home = node.guid if node.is_switch else node.links[port].peer_guid

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
-from emu.formats.tables.destinations import DECIMAL, KIND_NAMES, destinations, switches_of
+from emu.formats.tables.destinations import DECIMAL, KIND_NAMES, every_destination, switches_of
 from emu.formats.tables.scan import Ending, Entry, Heading, Line, Syntax, Tool
 from emu.formats.text import description
 
@@ -53,7 +53,7 @@ def write(fabric: Fabric, tables: Tables) -> Iterator[str | bytes]:
     top = tables.ports.shape[1] - 1
     owners = {
         lid: f"{KIND_NAMES[node.kind]} portguid {guid:#018x}: '{description(node.name)}'"
-        for lid, guid, node, _ in destinations(fabric, tables)
+        for lid, guid, node, _ in every_destination(fabric, tables)
     }
     lids = _routed_lids(tables)
     lines = [f"{lid:#06x} 000 # {owners.get(lid, 'unknown node and type')}\n".encode() for lid in lids.tolist()]

@@ -18,7 +18,8 @@ class PortLids:
         self._guids = {End(node.guid, port): node.address(port).guid for node, port in fabric.end_ports()}
         self._taken: set[int] = set()
         self.lids: dict[int, int] = {}
-        self.has_lmc = any(address.lmc for node in fabric.nodes.values() for address in node.addresses.values())
+        self._named: dict[int, int] = {}
+        """By base LID, the LMC that the tables' own lines show."""
         self.warnings: list[str] = []
 
     @property
@@ -37,7 +38,7 @@ class PortLids:
                 f"the tables give {counted(len(odd), 'port')} unrelated LIDs, such as {odd[0]:#018x} with "
                 f"{held[odd[0]][0]} and {held[odd[0]][-1]}; the lowest is used"
             )
-        self.has_lmc |= len(several) > len(odd)
+        self._named |= {lids[0]: (lids[0] ^ lids[-1]).bit_length() for lids in several.values() if _is_one_range(lids)}
         self.add({guid: lids[0] for guid, lids in held.items()})
         self._taken.update(lid for lids in several.values() for lid in lids)
 
@@ -57,6 +58,36 @@ class PortLids:
         lacking = [end for end, guid in self._guids.items() if end.port and guid not in self.lids]
         self.add(lids_of(self._fabric))
         self._borrowed = [end for end in lacking if self._guids[end] in self.lids]
+
+    def lmcs(self, listed: Iterable[range]) -> dict[int, int]:
+        """By port GUID: as the manager `listed` a port's LIDs, else as the fabric has them, or more if the tables do.
+
+        A range that takes in another port's LID is from another time, and is not believed.
+        """
+        held = (self._fabric.nodes[end.guid].address(end.port) for end in self._guids)
+        by_base = {lid: lmc for _, lid, lmc in held if lmc}
+        by_base |= {lids.start: min((len(lids) - 1).bit_length(), MAX_LMC) for lids in listed if lids}
+        bases, lmcs = set(self.lids.values()), {}
+        for guid, base in self.lids.items() if by_base or self._named else ():
+            for lmc in sorted({by_base.get(base, 0), self._named.get(base, 0)} - {0}):
+                if not base % (1 << lmc) and bases.isdisjoint(range(base + 1, base + (1 << lmc))):
+                    lmcs[guid] = lmc
+        return lmcs
+
+    def routed_lmcs(self, tables: Tables) -> dict[int, int]:
+        """For files that tell no LMC: the highest for which most hosts' switches deliver a whole range to them."""
+        links = ((self._fabric.nodes[end.guid].links[end.port], guid) for end, guid in self._guids.items() if end.port)
+        hosts = [(guid, self.lids[guid], link) for link, guid in links if guid in self.lids]
+        bases, lmcs = set(self.lids.values()), dict[int, int]()
+        for lmc in range(1, MAX_LMC + 1):
+            upper_half = range(1 << lmc - 1, 1 << lmc)
+            if any(base % (1 << lmc) or any(base + at in bases for at in upper_half) for _, base, _ in hosts):
+                break
+            exits = [tables.port(link[0], base + at) == link[1] for _, base, link in hosts for at in upper_half]
+            if 2 * sum(exits) <= len(exits):
+                break
+            lmcs = {guid: lmc for guid, _, _ in hosts}
+        return lmcs
 
     def doubts(self, tables: Tables) -> list[str]:
         """Warn if the fabric seems to have been dumped under other LIDs than the tables."""

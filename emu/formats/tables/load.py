@@ -14,7 +14,7 @@ from emu.base.text import counted, first_few
 from emu.fabric.guards import require_loaded
 from emu.fabric.lids import lids_of
 from emu.fabric.model import End, Fabric, Node
-from emu.fabric.tables import Tables
+from emu.fabric.tables import Tables, lid_count
 from emu.formats.fabrics import subnet_list
 from emu.formats.folder import Folder, is_folder
 from emu.formats.tables import fdbs, guid2lid, lfts, path_sl, sl2vl
@@ -49,12 +49,12 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
         folder = Folder(None if path == "-" else Path(path).parent)
     _require_tables(scanner.tables, fabric, name)
     lids = _port_lids(scanner, folder, fabric)
-    tables = _assemble(scanner, fabric, lids.lids, name)
+    tables = _assemble(scanner, fabric, lids.lids, lids.lmcs(listed := _listed_ranges(folder)), name)
+    if not tables.lmcs and not listed and (lmcs := lids.routed_lmcs(tables)):
+        tables = _assemble(scanner, fabric, lids.lids, lmcs, name)
     _require_host_lids(fabric, tables, name)
     tables.warnings += [*scanner.warnings, *_mismatches(scanner.tables, fabric, tables, barren)]
     tables.warnings += lids.warnings + lids.doubts(tables)
-    if lids.has_lmc:
-        tables.warnings.append("ports have several LIDs (LMC above 0), and only base LIDs were checked")
     by_ibdiagnet = any("ibdiagnet" in Path(table.source).name for table in scanner.tables[:1])
     _read_lanes(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     _read_multicast(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
@@ -170,6 +170,13 @@ def _port_lids(scanner: Scanner, folder: Folder, fabric: Fabric) -> PortLids:
     return lids
 
 
+def _listed_ranges(folder: Folder) -> list[range]:
+    with contextlib.suppress(InputError):  # that is told if the base LIDs are needed from it
+        if file := folder.find("guid2lid"):
+            return list(guid2lid.parse_ranges(read_text(file), str(file)).values())
+    return []
+
+
 def _listed_lids(text: str, source: str) -> dict[int, int]:
     return lids_of(subnet_list.parse(text, source))
 
@@ -180,10 +187,10 @@ _LID_FILES = (
 )
 
 
-def _assemble(scanner: Scanner, fabric: Fabric, lids: dict[int, int], name: str) -> Tables:
+def _assemble(scanner: Scanner, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int], name: str) -> Tables:
     dumped = scanner.tables
     highest = [int(table.lids.max(initial=0)) for table in dumped]
-    width = 1 + max([*highest, *lids.values()], default=0)
+    width = max(1 + max(highest, default=0), lid_count(lids, lmcs))
     switches = _switches_managed_with(fabric, [table.heading.switch_guid for table in dumped])
     if len(switches) * width > MAX_TABLE_ENTRIES:
         raise LimitError(f"the tables would have more than the limit of {MAX_TABLE_ENTRIES:,} entries", name)
@@ -192,7 +199,7 @@ def _assemble(scanner: Scanner, fabric: Fabric, lids: dict[int, int], name: str)
     rows, damage = {switch.guid: row for row, switch in enumerate(switches)}, []
     # A format with no last line has only the other tables to tell how long one should be.
     last_lid = max(highest) if len(dumped) > 1 else width - 1
-    omissions = Omissions(scanner, fabric, lids, width)
+    omissions = Omissions(scanner, fabric, lids, lmcs, width)
     for table in dumped:
         if (row := rows.get(table.heading.switch_guid)) is None:
             continue
@@ -207,7 +214,8 @@ def _assemble(scanner: Scanner, fabric: Fabric, lids: dict[int, int], name: str)
     if (surplus := len(damage) - _MOST_DAMAGE_WARNINGS) > 1:
         damage[_MOST_DAMAGE_WARNINGS:] = [f"{name}: {surplus:,} more tables are damaged"]
     warnings = damage + omissions.warnings(rows, unknown)
-    return Tables(rows, ports, lids, None, {}, unknown if unknown.any() else None, warnings, fabric.inactive)
+    doubted = unknown if unknown.any() else None
+    return Tables(rows, ports, lids, None, {}, doubted, warnings, fabric.inactive, lmcs=lmcs)
 
 
 def _switches_managed_with(fabric: Fabric, guids: Sequence[int]) -> list[Node]:

@@ -32,7 +32,9 @@ _REPEATED = (
 class Omissions:
     """Marks such entries as unknown, and remembers why."""
 
-    def __init__(self, scanner: Scanner, fabric: Fabric, lids: Mapping[int, int], width: int) -> None:
+    def __init__(
+        self, scanner: Scanner, fabric: Fabric, lids: Mapping[int, int], lmcs: Mapping[int, int], width: int
+    ) -> None:
         self._scanner, self._fabric = scanner, fabric
         # Where each LID leaves the switches. Column 0 stands for the ports whose LID nothing tells.
         self._home, self._home_port = np.zeros(width, np.uint64), np.zeros(width, np.uint8)
@@ -42,8 +44,9 @@ class Omissions:
             lid = lids.get(node.address(port).guid, 0)
             if not lid and fabric_has_lids and not node.address(port).lid:  # it truly has none
                 continue
-            self._home[lid], self._home_port[lid] = node.links[port][:2] if port else (node.guid, 0)
-            self._wanted[lid] = True
+            own = slice(lid, lid + (1 << lmcs.get(node.address(port).guid, 0)))
+            self._home[own], self._home_port[own] = node.links[port][:2] if port else (node.guid, 0)
+            self._wanted[own] = True
         self._home[0] = 0
         self._causes: dict[tuple[str, int, int], dict[int, NDArray[np.intp]]] = collections.defaultdict(dict)
         # One run of dump_fts has one range of LIDs and one way with high ports, so its tables speak for each other.

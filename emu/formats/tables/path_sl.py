@@ -13,7 +13,7 @@ from emu.base.limits import MAX_TABLE_ENTRIES, SERVICE_LEVELS
 from emu.base.text import counted
 from emu.fabric.model import Fabric, guid_order
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.formats.tables.destinations import Destination, destinations
+from emu.formats.tables.destinations import Destination, destinations, every_destination
 from emu.formats.tables.scan import Pieces
 from emu.formats.text import excerpt
 
@@ -53,13 +53,13 @@ def write(fabric: Fabric, tables: Tables, service: ServiceLevels) -> Iterator[by
     each other port under that port's GUID. ibdmchk stops at a GUID that is not a channel adapter's own, but passes over
     lines that have a tab after it, so the lines of ports and of routers do.
     """
-    ends = destinations(fabric, tables)
+    ends = every_destination(fabric, tables)
     lids = np.array([end.lid for end in ends if end.lid < service.levels.shape[1]], np.intp)
     endings = np.array(
         [[b"%d %d\n" % (lid, level) for level in range(SERVICE_LEVELS)] for lid in lids.tolist()], object
     )
     ports_of: dict[int, list[Destination]] = {}
-    for end in sorted(ends, key=lambda end: (guid_order(end.node.guid), end.port)):
+    for end in sorted(destinations(fabric, tables), key=lambda end: (guid_order(end.node.guid), end.port)):
         if not end.node.is_switch:
             ports_of.setdefault(end.node.guid, []).append(end)
 
@@ -99,7 +99,10 @@ def _runs(pieces: Pieces, source: str) -> Iterator[tuple[int, NDArray[np.intp], 
 
 def _gaps(source: str, levels: ByteArray, rows: dict[int, int], tables: Tables) -> list[str]:
     routed = [guid for guid in rows if guid in tables.lids]
-    unlisted = levels[np.ix_([rows[guid] for guid in routed], [tables.lids[guid] for guid in routed])] == _UNLISTED
+    ranges = [tables.lids_at(guid) for guid in routed]
+    unlisted = levels[np.ix_([rows[guid] for guid in routed], list(itertools.chain(*ranges)))] == _UNLISTED
+    if tables.lmcs and routed:
+        unlisted = np.logical_or.reduceat(unlisted, np.cumsum([0, *map(len, ranges[:-1])]), axis=1)
     np.fill_diagonal(unlisted, False)
     if count := int(np.count_nonzero(unlisted)):
         return [f"{source}: no SL is listed for {counted(count, 'host pair')}, so SL 0 is assumed"]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray, Tables
+from emu.fabric.tables import ByteArray, Tables, lid_count
 from emu.routing.analysis.sharing import shared
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing
@@ -42,9 +42,10 @@ def _change(before: Fabric, after: Fabric) -> Change:
 
 def aligned_ports(topology: Topology, tables: Tables) -> ByteArray:
     """Anyone's entries by [switch of `topology`, present LID], matched by GUID; 255 where there is none for sure."""
-    lids = topology.lids
-    ports = np.full((len(topology), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8)
-    new_lids, old_lids = matching_lids(lids, tables.lids, tables.ports.shape[1])
+    ports = np.full((len(topology), lid_count(topology.lids, topology.lmcs)), NO_ROUTE, np.uint8)
+    new_lids, old_lids = matching_lids(
+        Tables(topology.index, ports, topology.lids, lmcs=topology.lmcs), tables, tables.ports.shape[1]
+    )
     if tables.unknown is None and np.array_equal(new_lids, old_lids) and topology.index.keys() <= tables.rows.keys():
         width = min(ports.shape[1], tables.ports.shape[1])
         unmatched = np.full(width, NO_ROUTE, np.uint8)  # all its bits are set
@@ -59,9 +60,12 @@ def aligned_ports(topology: Topology, tables: Tables) -> ByteArray:
     return ports
 
 
-def matching_lids(new: dict[int, int], old: dict[int, int], old_width: int) -> NDArray[np.intp]:
+def matching_lids(new: Tables, old: Tables, old_width: int) -> NDArray[np.intp]:
     """Two rows, the new LIDs and the old, of the ports whose old LID is within a table of that width."""
-    pairs = [(lid, old[guid]) for guid, lid in new.items() if 0 < old.get(guid, 0) < old_width]
+    pairs = [(lid, old.lids[guid]) for guid, lid in new.lids.items() if 0 < old.lids.get(guid, 0) < old_width]
+    for guid in new.lmcs:
+        others = zip(new.lids_at(guid)[1:], old.lids_at(guid)[1:], strict=False)
+        pairs += [(lid, old_lid) for lid, old_lid in others if 0 < old_lid < old_width]
     return np.array(pairs, np.intp).reshape(-1, 2).T.copy()
 
 

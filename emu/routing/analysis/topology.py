@@ -1,5 +1,6 @@
 """A fabric as dense arrays, which is how the engines work on it."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 from emu.base.limits import NO_ROUTE
 from emu.fabric.hops import all_hops
 from emu.fabric.labels import distinct_labels
-from emu.fabric.lids import lids_of
+from emu.fabric.lids import lids_of, lmcs_of
 from emu.fabric.model import Fabric, Link, Node, guid_order
-from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables, lid_count
 from emu.routing.analysis.sharing import shared
 
 IntArray: TypeAlias = NDArray[np.int32]
@@ -60,6 +61,8 @@ class Topology:
         """For each switch, its ports by neighbouring switch, in port order. Cables to itself are left out."""
         self.hosts: list[HostPort] = []
         """By switch, then by port."""
+        self.lmcs: dict[int, int] = {}
+        """By port GUID. Empty unless `hosts` lists every LID."""
         for at, switch in enumerate(self.switches):
             groups: dict[int, list[int]] = {}
             for port, (peer_guid, peer_port, _, _) in sorted(switch.links.items()):
@@ -81,6 +84,16 @@ class Topology:
         """For engines whose result must not depend on the order of discovery."""
         switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
         return shared(fabric, "in GUID order", lambda: cls(fabric, switches))
+
+    def with_every_lid(self) -> "Topology":
+        """The same, but `hosts` has a port once for each of its LIDs."""
+        if not (lmcs := lmcs_of(self.fabric)):
+            return self
+        every = copy.copy(self)
+        every.lmcs, every.hosts = lmcs, []
+        for host in self.hosts:
+            every.hosts += (host._replace(lid=host.lid ^ offset) for offset in range(1 << lmcs.get(host.guid, 0)))
+        return every
 
     def __len__(self) -> int:
         return len(self.switches)
@@ -135,11 +148,14 @@ class Topology:
     def local_tables(self) -> Tables:
         """Tables in this numbering that hold only the last step: to each switch's own hosts, and to itself."""
         lids = self.lids.copy()
-        ports = np.full((len(self), max(lids.values(), default=0) + 1), NO_ROUTE, np.uint8)
+        ports = np.full((len(self), lid_count(lids, self.lmcs)), NO_ROUTE, np.uint8)
         ports[np.arange(len(self)), self.switch_lids] = 0
         for host in self.hosts:
             ports[host.switch, host.lid] = host.switch_port
-        return Tables(dict(self.index), ports, lids)
+        tables = Tables(dict(self.index), ports, lids, lmcs=dict(self.lmcs))
+        for at, switch in enumerate(self.switches) if self.lmcs else ():
+            ports[at, tables.lids_at(switch.address(0).guid)] = 0
+        return tables
 
     def service_levels(self, levels: ByteArray) -> ServiceLevels:
         """From the SL by [source switch, destination LID]."""

@@ -19,7 +19,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     given = options.tables
     if given is None:
         raise UsageError("the file engine needs tables to install, and none were given")
-    topology = Topology.in_guid_order(fabric)
+    topology = Topology.in_guid_order(fabric).with_every_lid()
     tables = topology.local_tables()
     if tables.rows.keys().isdisjoint(given.rows):
         raise RoutingError("the tables are for another fabric: none of them is for a switch of this subnet")
@@ -38,7 +38,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 def _translated_levels(given: Tables, tables: Tables) -> ServiceLevels | None:
     if (service := given.service_levels) is None:
         return None
-    new_lids, old_lids = matching_lids(tables.lids, given.lids, service.levels.shape[1])
+    new_lids, old_lids = matching_lids(tables, given, service.levels.shape[1])
     levels = np.zeros((len(service.levels), tables.ports.shape[1]), np.uint8)
     levels[:, new_lids] = service.levels[:, old_lids]
     return ServiceLevels({guid: row for guid, row in service.rows.items() if guid in tables.lids}, levels)

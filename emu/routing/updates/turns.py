@@ -82,7 +82,7 @@ class Turns:
         tails, heads = ends.reshape(2, -1)
         rank = np.arange(len(vertices))
         for turns in (final, present):
-            rank = _ranks(tails[turns[doubtful]], heads[turns[doubtful]], rank)
+            rank = ranks_near(tails[turns[doubtful]], heads[turns[doubtful]], rank)
         forbidden = self.none()
         forbidden[doubtful[rank[tails] >= rank[heads]]] = True
         return forbidden
@@ -160,7 +160,7 @@ def _lanes_in_use(cabling: Cabling, levels: ServiceLevels, lid_count: int) -> ND
     return lanes
 
 
-def _ranks(tails: Indices, heads: Indices, wished: Indices) -> Indices:
+def ranks_near(tails: Indices, heads: Indices, wished: Indices) -> Indices:
     """Each vertex's place in an order that all edges run forwards in, taking the lowest `wished` place that is free."""
     order = np.argsort(tails, kind="stable")
     after, bounds = heads[order].tolist(), np.searchsorted(tails[order], np.arange(len(wished) + 1)).tolist()

@@ -23,6 +23,7 @@ _WINDOWS = (1, 2, 4, 4, 4, 16, 64)
 _SMPS_PER_CABLE = 12
 _TALKING_HOSTS = 4
 _LARGEST_TENANT = 6
+_MOST_HOSTS_WITH_LMC = 4096
 _FAULTS_AT_FIRST = 6
 _TRIES_FOR_EACH_FAULT = 4
 _HEALING_S = 240.0
@@ -73,7 +74,7 @@ def draw_plan(rules: Rules, seed: int) -> Plan:
         seed,
         tuple(faults),
         from_power_on,
-        _options(rules, random) | _partitions(rules, seed, faults),
+        _options(rules, random) | _partitions(rules, seed, faults) | _lmc(rules, seed),
         _traffic(pick) if rules.traffic and rules.quarry is Quarry.EMU else None,
         {Quarry.EMU: _HEALING_S, Quarry.FUNCTION: _HEALING_OF_OTHERS_S, Quarry.PROGRAM: 0.0}[rules.quarry],
     )
@@ -130,6 +131,13 @@ def _partitions(rules: Rules, seed: int, faults: list[Fault]) -> dict[str, Any]:
         flags = random.choice(("", ", ipoib", ", ipoib", ", ipoib, sl=1", ", indx0"))
         lines.append(f"tenant-{key}={key:#x}{flags} : {members} ;")
     return {"partitions": lines}
+
+
+def _lmc(rules: Rules, seed: int) -> dict[str, int]:
+    random, fits = Stream(seed, "hunt LMC"), len(rules.targets.host_cables) <= _MOST_HOSTS_WITH_LMC
+    if rules.quarry is Quarry.EMU and fits and "lmc" not in rules.given and random.chance(0.25):
+        return {"lmc": random.choice((1, 2, 2, 3))}
+    return {}
 
 
 def _traffic(pick: Picker) -> Call | None:

@@ -1,0 +1,1 @@
+"""Routes for the further LIDs that ports have with an LMC above 0."""
