@@ -56,6 +56,15 @@ def test_a_whole_torus_takes_shortest_paths_and_one_sl_for_both_directions(spec,
     assert route(other, "dateline").tables.digest(other) == routing.tables.digest(fabric)
 
 
+def test_a_switch_is_reached_on_the_sl_of_its_hosts():
+    fabric = ready("torus:6x5")
+    tables = route(fabric, "dateline").tables
+    hosts = [host.address(1).lid for host in fabric.hosts]
+    switches = [fabric.nodes[host.links[1].peer_guid].address(0).lid for host in fabric.hosts]
+    levels = tables.service_levels.levels
+    assert levels[:, switches].any() and np.array_equal(levels[:, switches], levels[:, hosts])
+
+
 def test_every_lost_cable_moves_only_its_own_paths_and_no_sl():
     fabric = ready("torus:6x5,shuffle=all")
     first = route(fabric, "dateline", TWO_LANES)

@@ -71,13 +71,13 @@ class Frame:
         along: Indices = steps * (abs(steps).sum(axis=1) == 1)[:, None]
         return along
 
-    def levels(self, channels: Channels, bits: dict[int, int]) -> ByteArray:
-        """By [host, switch], a bit for each dateline that the path crosses on the whole torus. `bits` is by ring."""
-        levels = np.zeros((len(channels.homes), len(self.cells)), np.uint8)
+    def levels(self, homes: Indices, bits: dict[int, int]) -> ByteArray:
+        """By [one of `homes`, source], a bit for each dateline crossed on the whole torus. `bits` is by ring."""
+        levels = np.zeros((len(homes), len(self.cells)), np.uint8)
         for axis, bit in bits.items():
             goal, start = np.indices((self.dims[axis],) * 2)
             crosses = (self.goes_up(axis) != (goal > start)) & (goal != start)
-            levels |= (crosses * np.uint8(1 << bit))[np.ix_(self.cells[channels.homes, axis], self.cells[:, axis])]
+            levels |= (crosses * np.uint8(1 << bit))[np.ix_(self.cells[homes, axis], self.cells[:, axis])]
         return levels
 
     def levels_along(self, channels: Channels, bits: dict[int, int], trees: IntArray) -> ByteArray:
@@ -88,6 +88,14 @@ class Frame:
             for axis, bit in bits.items():
                 levels[hosts] |= (forest.totals(crossing[:, axis].astype(np.int64)) > 0) * np.uint8(1 << bit)
         return levels
+
+    def service_levels(
+        self, channels: Channels, bits: dict[int, int], levels: ByteArray, tables: Tables
+    ) -> ServiceLevels:
+        """From the SLs by [host, switch]. Paths to switches get theirs too: counters are read over the data lanes."""
+        service = channels.service_levels(levels, tables.ports.shape[1])
+        service.levels[:, channels.topology.switch_lids] = self.levels(np.arange(len(self.cells)), bits).T
+        return service
 
     def record_in(self, routing: Routing, topology: Topology) -> None:
         routing.mesh_dims = self.dims
@@ -109,9 +117,9 @@ def levels_for_maps(
         if frame.wrapped[axis] and (bit := mapped.bit_read(along != 0)) is not None:
             bits[axis] = bit
     # The SLs of the whole torus come first, as those are the ones that the hosts are likely to be using.
-    for levels in (frame.levels(channels, bits), frame.levels_along(channels, bits, trees)):
+    for levels in (frame.levels(channels.homes, bits), frame.levels_along(channels, bits, trees)):
         if lane_count := mapped.lanes_if_safe(trees, levels, max_lanes):
-            return frame, channels.service_levels(levels, tables.ports.shape[1]), lane_count
+            return frame, frame.service_levels(channels, bits, levels, tables), lane_count
     return None
 
 

@@ -95,12 +95,12 @@ def _set_lanes(routing: Routing, channels: Channels, frame: Frame, axes: tuple[i
         return
     along = abs(frame.steps(channels))
     bits = {axis: bit for bit, axis in enumerate(frame.rings)}
-    levels = frame.levels(channels, bits)
+    levels = frame.levels(channels.homes, bits)
     turning_back = _turning_back(channels, trees, along @ np.argsort(axes))
     if bits or len(turning_back):
         bit_masks = np.array([1 << bits[axis] if axis in bits else 0 for axis in range(len(axes))])
         tables.sl_to_vl = _lane_maps(channels, along @ bit_masks, turning_back, _TURNED_BACK if bits else 1)
-        tables.service_levels = channels.service_levels(levels, tables.ports.shape[1])
+        tables.service_levels = frame.service_levels(channels, bits, levels, tables)
         routing.lanes = 2
     if len(turning_back):
         if (lanes := MappedLanes(channels, tables.sl_to_vl).lanes_if_safe(trees, levels, 2 * _TURNED_BACK)) is None:

@@ -63,7 +63,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 
 
 def _plain_tables(channels: Channels, mesh: Mesh | None, old_ports: ByteArray | None) -> Tables:
-    """Shortest paths, in dimension order on a mesh. Those to switches stay so: management packets need no credits."""
+    """Shortest paths, in dimension order on a mesh. Those to switches stay so, on SL 0, as under dfsssp."""
     topology = channels.topology
     tables = plans(topology, mesh, RoutingOptions(), None)[0].routes.tables()
     if old_ports is not None:
