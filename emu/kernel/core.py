@@ -39,7 +39,7 @@ class Withdrawn(NamedTuple):
 
 
 class Mailbox(Generic[T]):
-    """Letters for one task, oldest first."""
+    """Letters for one task, oldest first. None is not a letter."""
 
     __slots__ = ("_kernel", "_parked", "_task", "_waiter", "letters")
 
@@ -67,21 +67,29 @@ class Mailbox(Generic[T]):
 
     async def receive(self) -> T:
         """The next letter. The task runs events meanwhile, so it must use none of trio's timeouts or nurseries."""
-        letters, kernel = self.letters, self._kernel
-        heap, with_mail = kernel._heap, kernel._with_mail
-        while not letters:
-            for _ in kernel._turn:
-                if with_mail or not heap or heap[0][0] > kernel._horizon_ns:
-                    break
-                kernel.now_ns, _serial, callback, argument = heappop(heap)
-                callback(argument)
-                if letters:
-                    return letters.popleft()
+        while not self.letters:
+            if (letter := self.poll()) is not None:
+                return letter
             self._parked = True
-            if not kernel._pass_baton():
-                kernel._horizon_ns = -1
+            if not self._kernel._pass_baton():
+                self._kernel._horizon_ns = -1
             await wait_task_rescheduled(self._abort)
-        return letters.popleft()
+        return self.letters.popleft()
+
+    def poll(self) -> T | None:
+        """Run events until one delivers a letter here. None if another task, or trio, must have a turn first."""
+        letters, kernel = self.letters, self._kernel
+        if letters:
+            return letters.popleft()
+        heap, with_mail = kernel._heap, kernel._with_mail
+        for _ in kernel._turn:
+            if with_mail or not heap or heap[0][0] > kernel._horizon_ns:
+                break
+            kernel.now_ns, _serial, callback, argument = heappop(heap)
+            callback(argument)
+            if letters:
+                return letters.popleft()
+        return None
 
     async def receive_plainly(self, reason: str) -> T:
         """Like `receive`, for users' code, which may use all of trio. It leaves the events to other tasks."""

@@ -100,19 +100,23 @@ class Client:
             self.on_news()
             return
         self._next_tid = tid = self._next_tid + 1
-        self._transmit(queue.popleft(), tid)
+        request = queue.popleft()
+        if not (path := request.path) or request.attribute == SM_INFO:
+            self._transmit(request, tid)
+            return
+        # Nearly every SMP starts here. This is `_transmit` without its calls, which would add a third to its time.
+        pending[tid], request.sent_ns = request, self._timers.now_ns
+        request.sends += 1
+        word, hops, send = DIRECTED_WORD | request.method, len(path) - 1, self._send_to_agent
+        send(
+            _pack_request(word, hops, tid, request.attribute, request.modifier, BOTH_PERMISSIVE, request.data, path),
+            path,
+        )
 
     def _transmit(self, request: Request, tid: int) -> None:
-        self._pending[tid] = request
-        request.sent_ns, path = self._timers.now_ns, request.path
+        self._pending[tid], request.sent_ns = request, self._timers.now_ns
         request.sends += 1
-        if not path or request.attribute == SM_INFO:
-            request.send(self._port, tid)
-            return
-        # Nearly every SMP starts here. Going round `request.send` saves a fifth of its time.
-        word, hops = DIRECTED_WORD | request.method, len(path) - 1
-        smp = _pack_request(word, hops, tid, request.attribute, request.modifier, BOTH_PERMISSIVE, request.data, path)
-        self._send_to_agent(smp, path)
+        request.send(self._port, tid)
 
     def _receive_unusual(self, packet: bytes, source_lid: int) -> None:
         header = mad.read_header(packet)

@@ -49,6 +49,10 @@ class Incoming:
         return f"<{self.method} {self.attribute} from LID {self.source_lid}>"
 
 
+class Nudge:
+    """A letter that says only "look again"."""
+
+
 class Port:
     """Made by `Subnet.port`, or given to a manager. Several tasks can ask at once; they share its window."""
 
@@ -56,8 +60,8 @@ class Port:
         self.attachment, self._kernel = attachment, kernel
         self.client = Client(attachment, kernel, limits, self._wake_askers)
         self.client.on_request = self._hear
-        self.inbox: Mailbox[Incoming | None] = Mailbox(kernel)
-        """emu's own manager reads it directly, and is sent None when its replies or timers need a look."""
+        self.inbox: Mailbox[Incoming | Nudge] = Mailbox(kernel)
+        """emu's own manager reads it directly, and is nudged when its replies or timers need a look."""
         self._closed = False
 
     @property
@@ -109,7 +113,7 @@ class Port:
 
     async def receive(self) -> Incoming:
         """The next trap or query. `async for incoming in port` does the same."""
-        while (incoming := await self.inbox.receive_plainly("a trap or a query")) is None:
+        while isinstance(incoming := await self.inbox.receive_plainly("a trap or a query"), Nudge):
             pass
         return incoming
 

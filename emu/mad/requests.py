@@ -36,7 +36,11 @@ class Request:
     """The 64 bytes of an SMP's data, or the whole of any other MAD."""
 
     def send(self, port: Attachment, tid: int) -> None:
-        port.send_directed(mad.directed_request(self.method, self.attribute, self.modifier, self.data, self.path, tid))
+        smp = mad.directed_request(self.method, self.attribute, self.modifier, self.data, self.path, tid)
+        if self.attribute == mad.SM_INFO:
+            port.send_directed(smp)
+        else:
+            port.send_to_agent(smp, self.path)
 
     @property
     def target(self) -> str:

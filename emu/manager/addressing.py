@@ -1,5 +1,7 @@
 """Which LID each port is to have, also when two subnets have been joined."""
 
+import collections
+
 from emu.base.enums import PortState
 from emu.base.errors import RoutingError
 from emu.base.limits import MAX_UNICAST_LID
@@ -8,15 +10,14 @@ from emu.fabric.model import End, Fabric
 from emu.manager.discovery import Discovery
 from emu.manager.knowledge import Knowledge
 from emu.manager.rare import RarePath
-from emu.wire.port_info import state_of
+from emu.wire.port_info import MANAGER_LID, state_of
 
 
 def choose_lids(view: Fabric, discovery: Discovery, known: Knowledge, lmc: int) -> None:
     """Put them in `view`, and remember them. Call this before `known.view` is replaced."""
-    holders: dict[int, End] = {}
-    for node, port in view.end_ports():
-        if (first := holders.setdefault(node.address(port).guid, End(node.guid, port))) != (node.guid, port):
-            raise RoutingError(f"{view.label(first)} and {view.label(End(node.guid, port))} report the same port GUID")
+    guids = [address.guid for node in view.nodes.values() for address in node.addresses.values()]
+    if len(set(guids)) < len(guids):
+        raise RoutingError(f"two ports report the port GUID {collections.Counter(guids).most_common(1)[0][0]:#018x}")
     if theirs := _lids_of_a_larger_side(view, discovery, known.view):
         known.rare_paths.add(RarePath.LARGER_SIDE)
     hosts = {host.address(port).guid for host in view.hosts for port in host.links} if lmc else set()
@@ -46,9 +47,7 @@ def _lids_of_a_larger_side(view: Fabric, discovery: Discovery, before: Fabric | 
 
     own = before.nodes if before else {}
     newcomers = (node for node in view.nodes.values() if node.guid not in own and node.is_switch)
-    if not any(
-        node.address(0).lid and any(is_active(End(node.guid, port)) for port in node.links) for node in newcomers
-    ):
+    if not any(MANAGER_LID.read(discovery.nodes[node.guid].infos[0]) for node in newcomers):
         return {}
     import networkx as nx
 

@@ -8,7 +8,7 @@ import trio
 from emu.base.text import counted
 from emu.base.timers import Alarm
 from emu.kernel.core import NS_PER_S, Kernel
-from emu.mad.port import Incoming, Port
+from emu.mad.port import Incoming, Nudge, Port
 from emu.mad.requests import Request
 from emu.manager import read_back
 from emu.manager.administration import Administrator
@@ -258,7 +258,7 @@ class Manager:
 
     async def _attend(self) -> bool:
         """Wait for a letter, and deal with it. True if a request has timed out."""
-        if (incoming := await self._port.inbox.receive()) is not None:
+        if isinstance(incoming := await self._port.inbox.receive(), Incoming):
             self._answer(incoming)
         overdue, self._port.client.overdue = self._port.client.overdue, []
         for request, _ in overdue:
@@ -306,7 +306,7 @@ class Manager:
     def _nudge(self) -> None:
         """For the port and the alarm, which run in whichever task is awake."""
         if not self._port.inbox.letters:
-            self._port.inbox.put(None)
+            self._port.inbox.put(Nudge())
 
     def _doubt(self, guid: int) -> None:
         self._read_back.doubt(guid, self._kernel.now_ns + read_back.PERIOD_NS)

@@ -18,7 +18,6 @@ from emu.manager.election import Election
 from emu.manager.knowledge import Knowledge
 from emu.manager.light_sweep import light_sweep
 from emu.manager.rare import RarePath
-from emu.manager.revisit import Revisit
 from emu.manager.settings import ManagerSettings
 from emu.manager.survey import Place, SeenNode, node_at
 from emu.manager.view import build_view, vendor_speed_queries
@@ -100,6 +99,8 @@ class HeavySweep:
         discovery = self._discovery = self._discovery.another(self._election.is_master)
         self.unanswered = []
         if earlier is not None and not self._known.suspects and earlier.own_port is not None:
+            from emu.manager.revisit import Revisit
+
             discovery.nodes, discovery.own_port = earlier.nodes, earlier.own_port
             revisit = Revisit(discovery, self._queue)
             if (yield Batch([revisit.first_request()])) or not revisit.prune():

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 import attrs
 
@@ -39,7 +39,8 @@ Arrival: TypeAlias = tuple[WayBack, bytes]
 """An SMP that has reached the node that it is for."""
 
 
-class Pace(NamedTuple):
+@attrs.frozen
+class Pace:
     """How quickly a node's management processor works."""
 
     service_ns: Callable[[], int]

@@ -2,6 +2,8 @@
 
 import math
 
+import attrs
+
 from emu.base.randomness import Stream
 from emu.network.hardware import Pace
 
@@ -22,4 +24,4 @@ def with_jitter(pace: Pace, mean_ns: int, seed: int, guid: int) -> Pace:
     def service_ns() -> int:
         return usual_ns() + int(own_mean_ns * (math.sqrt((1 << _BITS) / (stream.bits(_BITS) + 1)) - 1))
 
-    return pace._replace(service_ns=service_ns)
+    return attrs.evolve(pace, service_ns=service_ns)

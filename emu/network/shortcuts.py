@@ -11,7 +11,7 @@ from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.kernel.core import Kernel
 from emu.network.hardware import DevicePort
 from emu.network.rules import Rules
-from emu.network.trace import Trace
+from emu.network.trace import BATCH, Trace
 from emu.network.transit import Flight, Transit, directed_output
 from emu.wire import mad as layout
 from emu.wire.mad import METHOD_AT, PERMISSIVE_LID, RESPONSE_BIT, directed_path, with_return_path
@@ -41,7 +41,9 @@ class _Shortcut:
         if reply is None or not self.usable:
             transit.send_reply(self.flight_at_end(request), reply, departure_ns)
         else:
-            transit._trace.record(departure_ns, reply)
+            trace = transit._trace
+            trace.times_ns.append(departure_ns)
+            trace.packets.append(reply)
             transit._kernel.call_at(departure_ns + self.latency_ns, transit._reply_lands, (self, reply))
 
     def flight_at_end(self, request: bytes) -> Flight:
@@ -67,17 +69,21 @@ class TransitWithShortcuts(Transit):
     def sender_to_agents(self, origin: DevicePort) -> Callable[[bytes, bytes], None]:
         """The call that sends a request from a port to the agent at the end of a path."""
         kernel, device, taps, trace, lands = self._kernel, origin.device, self.taps, self._trace, self._request_lands
-        known = self._shortcuts.setdefault(origin, {})
+        known, times_ns, packets = self._shortcuts.setdefault(origin, {}), trace.times_ns, trace.packets
 
         def send(mad: bytes, path: bytes) -> None:
             route = known.get(path) or self._find(origin, known, path)
             if route is None or not device.awake:
                 Transit.send_directed(self, origin, mad)
                 return
-            trace.record(kernel.now_ns, mad)
+            now_ns = kernel.now_ns
+            times_ns.append(now_ns)
+            packets.append(mad)
+            if len(packets) > BATCH:
+                trace.fold()
             if taps:
                 self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID, origin)
-            kernel.call_at(kernel.now_ns + route.latency_ns, lands, (route, mad))
+            kernel.call_at(now_ns + route.latency_ns, lands, (route, mad))
 
         return send
 

@@ -40,7 +40,7 @@ class Switch(Device):
         mailbox, kernel, answer = self.mailbox, self.board.kernel, self.board.answer
         await mailbox.open()
         while True:
-            way_back, request = await mailbox.receive()
+            way_back, request = mailbox.poll() or await mailbox.receive()  # the first is quicker, where it will do
             now_ns, pace = kernel.now_ns, self.pace
             self.free_ns = done_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + pace.service_ns()
             if done_ns > now_ns + pace.slack_ns or not self.awake:
@@ -48,10 +48,9 @@ class Switch(Device):
             way_back.send_reply(request, answer(way_back.entry, request, way_back.return_path), done_ns)
 
     def accept(self, arrival: Arrival) -> None:
-        waiting = self.mailbox.letters
-        has_room = len(waiting) < self.pace.queue or (not waiting and self.free_ns <= self.board.kernel.now_ns)
-        if has_room and self.powered:
-            self.mailbox.put(arrival)
+        mailbox = self.mailbox
+        if self.powered and (len(mailbox.letters) < self.pace.queue or self._is_idle()):
+            mailbox.put(arrival)
         else:
             way_back, request = arrival
             way_back.send_reply(request, None, 0)
@@ -105,6 +104,9 @@ class Switch(Device):
     def output_port(self, lid: int) -> int:
         """What the table says now; 255 for no route."""
         return self.lft[lid] if lid <= self.switch_info.linear_top and lid < len(self.lft) else NO_ROUTE
+
+    def _is_idle(self) -> bool:
+        return not self.mailbox.letters and self.free_ns <= self.board.kernel.now_ns
 
     def _boot(self) -> None:
         self._scope = trio.CancelScope()

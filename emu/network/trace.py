@@ -3,35 +3,36 @@
 import hashlib
 import struct
 
-_BATCH = 256  # small enough to stay in the processor's cache
+BATCH = 256  # small enough to stay in the processor's cache
 _KEPT = 16
 
 
 class Trace:
     def __init__(self) -> None:
-        self._times_ns: list[int] = []
-        self._packets: list[bytes] = []
+        self.times_ns: list[int] = []
+        self.packets: list[bytes] = []
+        """Shortcuts add to these two themselves, and call `fold` past `BATCH`. It saves them 3% of their time."""
         self._kept: list[tuple[int, bytes]] = []
         self._of_packets, self._of_times = hashlib.sha256(), hashlib.sha256()
 
     def record(self, time_ns: int, packet: bytes) -> None:
-        self._times_ns.append(time_ns)
-        self._packets.append(packet)
-        if len(self._packets) > _BATCH:
-            self._fold()
+        self.times_ns.append(time_ns)
+        self.packets.append(packet)
+        if len(self.packets) > BATCH:
+            self.fold()
 
     def digest(self) -> str:
-        self._fold()
+        self.fold()
         return hashlib.sha256(self._of_packets.digest() + self._of_times.digest()).hexdigest()[:32]
 
     def latest(self) -> list[tuple[int, bytes]]:
         """The last few packets, as they were recorded. A reply is recorded before it leaves."""
-        return [*self._kept, *zip(self._times_ns[-_KEPT:], self._packets[-_KEPT:], strict=True)][-_KEPT:]
+        return [*self._kept, *zip(self.times_ns[-_KEPT:], self.packets[-_KEPT:], strict=True)][-_KEPT:]
 
-    def _fold(self) -> None:
+    def fold(self) -> None:
         self._kept = self.latest()
-        times_ns = self._times_ns
-        self._of_packets.update(b"".join(self._packets))
+        times_ns = self.times_ns
+        self._of_packets.update(b"".join(self.packets))
         self._of_times.update(struct.pack(f"<{len(times_ns)}Q", *times_ns))
         times_ns.clear()
-        self._packets.clear()
+        self.packets.clear()

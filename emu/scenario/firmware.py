@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+import attrs
 import trio
 
 from emu.base.errors import UsageError
@@ -92,8 +93,8 @@ class FirmwareFaults:
     async def _slowed(self, node: NodeRef, service_ns: int | None, queue: int | None) -> AsyncIterator[None]:
         await self._emulation.gate()
         device = self._emulation.network.device(node)
-        pace = device.pace._replace(slack_ns=0, queue=device.pace.queue if queue is None else queue)
-        pace = pace if service_ns is None else pace._replace(service_ns=lambda: service_ns)
+        pace = attrs.evolve(device.pace, slack_ns=0, queue=device.pace.queue if queue is None else queue)
+        pace = pace if service_ns is None else attrs.evolve(pace, service_ns=lambda: service_ns)
 
         def use(newest: Any) -> None:
             device.pace = newest

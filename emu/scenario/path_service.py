@@ -23,6 +23,7 @@ from emu.wire import administration, mad
 from emu.wire.path_records import PathRecord
 
 _SAMPLED_PAIRS = 256
+_SAMPLED_PAIRS_ON_ONE_LEVEL = 64
 _MOST_PAIRS = 40_000
 _LIMITS = Limits(window=32, timeout_ns=NS_PER_S, retries=3)
 
@@ -46,7 +47,8 @@ def ask_administrator(administrator: Administrator, fabric: Fabric) -> PathSurve
         return [_level_in(reply) for reply in replies]
 
     hosts, routing = _Hosts(fabric), administrator.routing
-    guess, sample = routing.tables.service_levels if routing else None, hosts.sample()
+    guess = routing.tables.service_levels if routing else None
+    sample = hosts.sample(_SAMPLED_PAIRS if guess else _SAMPLED_PAIRS_ON_ONE_LEVEL)
     answers = ask(sample)
     pathless = [pair for pair, level in zip(sample, answers, strict=True) if level is None]
     return PathSurvey(guess if _agrees(guess, sample, answers) else hosts.levels(ask(hosts.all_pairs())), pathless)
@@ -56,7 +58,7 @@ async def ask_over_the_wire(network: Network, at: End, fabric: Fabric, *, every_
     """Of whatever manager the port at `at` knows. None if it does not answer."""
     hosts = _Hosts(fabric)
     if not every_pair:
-        sample = hosts.sample()
+        sample = hosts.sample(_SAMPLED_PAIRS)
         if (answers := await _ask(network, at, sample)) is None:
             return None
         if _agrees(None, sample, answers):
@@ -83,11 +85,11 @@ class _Hosts:
         self._all = [address for group in self._by_switch.values() for address in group]
         self._every_lid = [each for group in _by_offset([[address] for address in self._all]) for each in group]
 
-    def sample(self) -> list[Pair]:
-        if len(self._all) * len(self._every_lid) <= _SAMPLED_PAIRS:
+    def sample(self, count: int) -> list[Pair]:
+        if len(self._all) * len(self._every_lid) <= count:
             return [pair for pair in itertools.product(self._all, self._every_lid) if pair[0].guid != pair[1].guid]
         choice = Stream(0, "sampled paths").choice
-        return [(choice(self._all), choice(self._every_lid)) for _ in range(_SAMPLED_PAIRS)]
+        return [(choice(self._all), choice(self._every_lid)) for _ in range(count)]
 
     def all_pairs(self) -> list[Pair]:
         return [(source[0], destination[-1]) for source, destination in itertools.product(*self._groups())]

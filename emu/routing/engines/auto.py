@@ -9,13 +9,11 @@ from typing import NamedTuple
 from emu.base.errors import RoutingError
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.routing.adoption import adopt
 from emu.routing.analysis.links import is_by_switch
 from emu.routing.analysis.previous import Change, aligned_ports, change_between
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines import few_lanes
-from emu.routing.lanes.service_levels import layer_tables
 from emu.routing.registry import ENGINES, run_engine
 
 _SAFE_ENGINES = frozenset(ENGINES) - {"auto", "minhop", "file"}
@@ -30,8 +28,11 @@ class _Plan(NamedTuple):
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     change = change_between(previous.fabric, fabric) if previous else Change.GAIN
     foreign = previous is not None and previous.engine not in _SAFE_ENGINES and not options.hop_weights
-    if previous and foreign and change is Change.NONE and (adopted := adopt(fabric, previous.tables, options)):
-        return adopted
+    if previous and foreign and change is Change.NONE:
+        from emu.routing.adoption import adopt
+
+        if adopted := adopt(fabric, previous.tables, options):
+            return adopted
     attempts, healing = _Attempts(fabric, options, previous), None if change is Change.GAIN else previous
     for plan in _plans(fabric, options, healing):
         if routing := attempts.run(plan.engine):
@@ -146,6 +147,8 @@ def _measured(attempts: _Attempts, plan: _Plan, proposed: Routing | None) -> Rou
 
 def _with_lanes(routing: Routing, options: RoutingOptions) -> Routing:
     tables, topology = routing.tables, Topology.in_guid_order(routing.fabric)
+    from emu.routing.lanes.service_levels import layer_tables
+
     tables.service_levels, routing.lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)
     if routing.lanes > options.max_lanes:
         raise RoutingError(f"minhop's paths hold a credit loop on {counted(options.max_lanes, 'lane')}")
