@@ -7,9 +7,11 @@ import trio
 
 import emu
 from emu.base.randomness import Stream
+from emu.network.snapshot import take_snapshot
 from emu.routing.engines.ftree import healing
 from emu.routing.updates.rounds import rounds
 from emu.routing.updates.turns import TurnMemory
+from emu.scenario import lowlevel
 from emu.verify.checker import Checker, check
 from emu.verify.history import Write
 from emu.verify.recheck import recheck
@@ -45,6 +47,7 @@ def test_healing_only_the_broken_routes_of_a_tree(spec):
         patch.setattr(healing, "heal_broken_routes", lambda *given: used.append(real(*given)) or used[-1])
         pairs = list(losses(spec, "ftree", 24))
         patch.setattr(healing, "heal_broken_routes", lambda *given: None)
+        patch.setattr("emu.routing.engines.ftree.descent._are_all_granted", lambda *given: False)
         for _, before, after in pairs:
             assert np.array_equal(emu.route(after.fabric, "ftree", previous=before).tables.ports, after.tables.ports)
     assert sum(tables is not None for tables in used) > 8
@@ -150,3 +153,35 @@ async def test_asking_only_what_changed_finds_what_a_whole_discovery_does(emulat
             assert knowledge() == revisited
             smps = [min(smps[0] or between, between - sent), max(smps[1], net.statistics().smps_sent - between)]
     assert smps[0] < smps[1]
+
+
+@pytest.mark.emu_seeds(3)
+@pytest.mark.parametrize("spec", [TREES[2], "fattree:radix=6,levels=2"])
+async def test_a_run_that_expects_faults_sees_routes_and_judges_as_one_that_does_not(emulator, spec):
+    fabric, stream = emu.load_fabric(spec), Stream(emulator.seed, "losses")
+    twin = fabric.add(emu.Node(0x99, emu.NodeKind.HOST, "twin", 2))
+    for port, name in enumerate(("leaf-1", "leaf-2"), 1):
+        fabric.node(name).port_count += 1
+        fabric.connect((twin, port), (name, fabric.node(name).port_count))
+    async with emulator.run(fabric, engine="ftree") as net:
+        await net.settle()
+        lowlevel.expect_faults(net, many=True)
+        for turn in range(8):
+            before = net.result().routing
+            if turn % 4 == 3:
+                await disturb(net, stream)
+            else:
+                await net.cut(
+                    stream.choice([cable for cable in fabric.cables() if "host-0" not in fabric.label(cable.a)])
+                )
+            for _ in ("broken", "healed"):
+                truth = take_snapshot(lowlevel.network_of(net), lowlevel.manager_port(net))
+                verdict, tables = net.check(), net.tables()
+                assert described(verdict) == described(check(truth.fabric, truth.tables, inactive=truth.inactive))
+                assert (tables.lids, list(verdict.fabric.cables())) == (truth.tables.lids, list(truth.fabric.cables()))
+                await net.settle()
+            net.assert_healed()
+            after, unshared = net.result().routing, attrs.evolve(before, fabric=before.fabric.copy())
+            assert np.array_equal(
+                emu.route(after.fabric.copy(), "ftree", previous=unshared).tables.ports, after.tables.ports
+            )

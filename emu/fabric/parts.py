@@ -1,7 +1,7 @@
 """The parts of a fabric that can fail or be drained, and the fabric that is left without them."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from emu.fabric.model import Cable, End, EndRef, Fabric
@@ -43,3 +43,18 @@ def without_cables(fabric: Fabric, ends: Iterable[End]) -> Fabric:
             nodes[guid] = nodes[guid].copy()
         del nodes[guid].links[port]
     return rest
+
+
+def are_joined(fabric: Fabric, switches: Collection[int]) -> bool:
+    """Whether paths lead between all these switches. The search ends as soon as it has met them."""
+    nodes, reached = fabric.nodes, list(switches)[:1]
+    seen, missing = set(reached), set(switches).difference(reached)
+    for guid in reached:
+        if not missing:
+            break
+        if nodes[guid].is_switch:
+            fresh = {link[0] for link in nodes[guid].links.values()} - seen
+            seen |= fresh
+            missing -= fresh
+            reached += fresh
+    return not missing

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from emu.fabric.model import End, Fabric
-from emu.fabric.parts import Part, cabled_ports, without_cables
+from emu.fabric.parts import Part, are_joined, cabled_ports, without_cables
 from emu.scenario.subnet import Subnet
 
 
@@ -21,13 +21,14 @@ async def fail_and_heal(net: Subnet, failed: Sequence[Part]) -> None:
 
 
 def standby_port(fabric: Fabric, manager: End, failed: Sequence[Part]) -> End | None:
-    """Where to manage the piece with the most hosts from. None if the manager is in such a piece already."""
-    left = without_cables(fabric, cabled_ports(fabric, failed))
+    """Where to manage the piece of a subnet with the most hosts from. None if the manager is in such a piece."""
+    ends = cabled_ports(fabric, failed)
+    left = without_cables(fabric, ends)
     for guid, port in failed:
         if not port:
             left.nodes.pop(guid, None)
-    switch_count = len(left.switches)
-    if manager.guid in left.nodes and switch_count and _size(left, manager)[1] == switch_count:
+    scarred = {guid for guid, _ in ends if guid in left.nodes and left.nodes[guid].is_switch}
+    if manager.guid in left.nodes and manager not in ends and scarred and are_joined(left, scarred):
         return None
     places = [End(node.guid, port) for node, port in left.end_ports() if not node.is_aggregation_node]
     places.sort(key=lambda end: (end != manager, not end.port))

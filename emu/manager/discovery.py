@@ -1,7 +1,7 @@
 """The walk of a subnet by directed-route SMPs. Each reply adds to what is known, and queues what to ask next."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from emu.base.enums import NodeKind, PortState
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_PORTS
@@ -52,12 +52,12 @@ class Discovery:
     def first_request(self) -> Request:
         return Request(b"\0", GET, NODE_INFO, 0, b"", self._on_node_info, (None, 0, b"\0"))
 
-    def loose_ends(self) -> list[Request]:
+    def loose_ends(self, among: Container[int] | None = None) -> list[Request]:
         """In place of the first request, when `nodes` came from an earlier pass: ask behind each port with no cable."""
         return [
             self._probe(node, port)
             for node in self.nodes.values()
-            if len(node.links) + node.is_switch < len(node.infos)
+            if (among is None or node.guid in among) and len(node.links) + node.is_switch < len(node.infos)
             for port, info in sorted(node.infos.items())
             if port and port not in node.links and state_of(info) != _DOWN
         ]

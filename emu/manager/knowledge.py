@@ -28,6 +28,8 @@ class Knowledge:
     """What the view was made from."""
     can_revisit: bool = False
     """Whether `discovery` still holds wherever no switch reports a change."""
+    is_running: bool = False
+    """Whether the last sweep got every answer, and left every port of the view addressed and Active."""
     routing: Routing | None = None
     routed: Routing | None = None
     """As the engine gave it: its fabric lacks the cables that are avoided."""

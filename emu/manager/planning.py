@@ -12,7 +12,7 @@ from emu.manager.knowledge import Knowledge
 from emu.manager.rare import RarePath
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
-from emu.routing.registry import engine_name, route
+from emu.routing.registry import engine_name, route, route_subnet
 
 
 def choose_routing(known: Knowledge, settings: ManagerSettings, whole: bool) -> Steps[None]:
@@ -63,7 +63,7 @@ def _reroute(view: Fabric, settings: ManagerSettings, previous: Routing | None) 
     if settings.engine == "file" and settings.fill_gaps:
         return _with_gaps_filled(view, settings)
     options = settings.routing if settings.engine == "file" else attrs.evolve(settings.routing, tables=None)
-    return route(view, settings.engine, options, previous)
+    return route_subnet(view, settings.engine, options, previous)
 
 
 def _fresh(view: Fabric, settings: ManagerSettings) -> Routing:

@@ -134,8 +134,11 @@ class Programmer:
     def _block_requests(self, switch: SeenNode, entries: bytes) -> list[Request]:
         wanted = bytearray(entries + _NO_ROUTES * (-len(entries) % LFT_BLOCK_ENTRIES))
         held = self._held[switch.guid].entries if switch.guid in self._held else b""
+        if held == wanted:
+            self._held[switch.guid].top = len(entries) - 1
+            return []
         self._held[switch.guid] = _Held(len(entries) - 1, wanted)
-        blocks = () if held == wanted else struct.unpack(_BLOCK * (len(wanted) // LFT_BLOCK_ENTRIES), wanted)
+        blocks = struct.unpack(_BLOCK * (len(wanted) // LFT_BLOCK_ENTRIES), wanted)
         path = switch.path
         return [
             Request(path, SET, LINEAR_FORWARDING_TABLE, number, block)

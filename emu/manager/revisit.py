@@ -5,18 +5,20 @@ is sent into a break. A switch that reports a change has its ports read again. A
 Active, so the cables that are still Active are kept. Discovery then explores behind the other ports that are up.
 """
 
+import copy
 from collections import deque
 
 from emu.base.enums import PortState
 from emu.base.limits import MAX_DIRECTED_HOPS
+from emu.fabric.model import Fabric
 from emu.mad.requests import Request
 from emu.manager.discovery import Discovery, note_description
 from emu.manager.survey import STEPS, Place, SeenNode
 from emu.wire.attributes import NodeInfo, SwitchInfo
 from emu.wire.mad import GET, NODE_DESCRIPTION, NODE_INFO, PORT_INFO, SET, SWITCH_INFO
-from emu.wire.port_info import state_of
+from emu.wire.port_info import split_at_local_port, state_of
 
-_ACTIVE = int(PortState.ACTIVE)
+_DOWN, _ACTIVE = int(PortState.DOWN), int(PortState.ACTIVE)
 
 
 class Revisit:
@@ -29,6 +31,11 @@ class Revisit:
         self._reached: set[int] = set()
         self._bounced: list[Place] = []
         self._agrees = True
+        self._losers: set[int] = set()
+        """The nodes that have lost a cable."""
+        self._only_losses = True
+        self.read_again = {self._own_guid}
+        """The nodes whose ports were."""
 
     def first_request(self) -> Request:
         return Request(b"\0", GET, PORT_INFO, self._own_port, b"", self._on_own_port, self._nodes[self._own_guid])
@@ -54,17 +61,37 @@ class Revisit:
         own = nodes.get(self._own_guid)
         return own is not None and self._own_port in own.infos
 
+    def what_is_left_of(self, view: Fabric) -> Fabric | None:
+        """Of the earlier discovery's view, whose untouched nodes it shares. None unless all else is as it was."""
+        if not self._only_losses or not self._nodes.keys() <= view.nodes.keys():
+            return None
+        left = copy.copy(view)
+        left.nodes = {guid: node for guid, node in view.nodes.items() if guid in self._nodes}
+        for guid in self._losers & left.nodes.keys():
+            seen, node = self._nodes[guid], left.nodes[guid].copy()
+            node.links = {port: link for port, link in node.links.items() if port in seen.links}
+            node.addresses = {port: address for port, address in node.addresses.items() if port in seen.port_guids}
+            left.nodes[guid] = node
+        return left
+
+    def _note_port_info(self, node: SeenNode, port: int, data: bytes) -> None:
+        is_lost = port and node.is_switch and state_of(data) == _DOWN
+        before = node.infos.get(port)
+        self._only_losses &= bool(is_lost or (before and split_at_local_port(before) == split_at_local_port(data)))
+        node.infos[port] = data
+
     def _unlink(self, node: SeenNode, port: int) -> None:
         if port in node.links:
             far_guid, far_port = node.links[port]
             for each, number in ((node, port), (self._nodes[far_guid], far_port)):
                 each.links.pop(number, None)
+                self._losers.add(each.guid)
                 if not each.is_switch:  # a host's port is known only through its cable
                     for by_port in (each.paths, each.infos, each.port_guids):
                         by_port.pop(number, None)
 
     def _on_own_port(self, own: SeenNode, data: bytes) -> None:
-        own.infos[self._own_port] = data
+        self._note_port_info(own, self._own_port, data)
         if own.is_switch:
             self._reach(own, own.path)
         elif state_of(data) == _ACTIVE and (far_end := own.links.get(self._own_port)):
@@ -91,6 +118,7 @@ class Revisit:
 
     def _ask_for_ports(self, switch: SeenNode, data: bytes) -> None:
         self._discovery.note_switch_info(switch, data)
+        self.read_again.add(switch.guid)
         if switch.name is None:
             self._queue.append(Request(switch.path, GET, NODE_DESCRIPTION, 0, b"", note_description, switch))
         for port in range(switch.node_info.port_count + 1):
@@ -98,7 +126,7 @@ class Revisit:
 
     def _on_port_info(self, asked: tuple[SeenNode, int], data: bytes) -> None:
         switch, port = asked
-        switch.infos[port] = data
+        self._note_port_info(switch, port, data)
         if port not in switch.links:
             return
         if state_of(data) == _ACTIVE:  # another manager could have activated a new cable here

@@ -50,6 +50,10 @@ class HeavySweep:
             self._discovery = ListedDiscovery(*common, Walk(settings.discovery, settings.max_smps, settings.seed))
         self._touched_tables = self._refused = False
         self._failed_before: set[int] = set()
+        self._running: Fabric | None = None
+        """The last sweep's view, if that sweep left every port addressed and Active."""
+        self._left: Fabric | None = None
+        """The new view, if it is only that one less some cables and nodes. No port then needs a Set."""
         self.outcome = Outcome.DISTURBED
         self.unanswered: list[str] = []
         self.duplicates: list[str] = []
@@ -66,6 +70,7 @@ class HeavySweep:
         known = self._known
         yield "discovery"
         earlier, known.can_revisit = known.discovery if known.can_revisit else None, False
+        self._running, known.is_running = known.view if known.is_running else None, False
         if not (yield from self._discover(earlier)):
             return
         if not (yield from self._election.contest(self._discovery)):
@@ -79,11 +84,12 @@ class HeavySweep:
             f"port {port} at directed path {mad.path_text(node.path)} leads past {MAX_DIRECTED_HOPS} hops"
             for node, port in discovery.too_deep
         ]
-        view = build_view(discovery, self._settings)
+        view = self._left or build_view(discovery, self._settings)
         if view is None:
             known.programmer.forget()
         else:
-            yield from self._ask(vendor_speed_queries(view, discovery), lambda request: True)
+            if self._left is None:
+                yield from self._ask(vendor_speed_queries(view, discovery), lambda request: True)
             yield from self._configure(view)
             yield "confirmation"
             if not (yield from light_sweep(known)):
@@ -97,7 +103,7 @@ class HeavySweep:
     def _discover(self, earlier: Discovery | None) -> Steps[bool]:
         """From scratch, or as far as an earlier discovery no longer holds. False if the answers contradict."""
         discovery = self._discovery = self._discovery.another(self._election.is_master)
-        self.unanswered = []
+        self.unanswered, self._left = [], None
         if earlier is not None and not self._known.suspects and earlier.own_port is not None:
             from emu.manager.revisit import Revisit
 
@@ -106,7 +112,11 @@ class HeavySweep:
             if (yield Batch([revisit.first_request()])) or not revisit.prune():
                 self._known.rare_paths.add(RarePath.REVISIT_FAILED)
                 return (yield from self._discover(None))
-            yield from self._ask(discovery.loose_ends())
+            running, self._running = self._running, None  # a second pass starts from what the first has changed
+            if loose_ends := discovery.loose_ends(revisit.read_again if running else None):
+                yield from self._ask(loose_ends)
+            elif running is not None:
+                self._left = revisit.what_is_left_of(running)
         else:
             yield from self._ask([discovery.first_request()])
         while not discovery.conflicts and (follow_ups := discovery.follow_ups()):
@@ -118,20 +128,12 @@ class HeavySweep:
     def _configure(self, view: Fabric) -> Steps[None]:
         known, discovery = self._known, self._discovery
         yield "addressing"
-        with_lmc = sum(node.addresses[port].lmc not in (0, self._settings.lmc) for node, port in view.end_ports())
-        known.ports_with_lmc = max(known.ports_with_lmc, with_lmc)
-        try:
-            choose_lids(view, discovery, known, self._settings.lmc)
-        except (LimitError, RoutingError) as error:
-            known.routing_error = error
-            return
-        finally:
+        if self._left is not None:
             known.view, known.discovery = view, discovery
-        addressing = list(ports.address_requests(view, discovery))
-        known.programmer.forget(self._nodes_of(addressing) if known.routing else ())  # someone else has been there
-        if known.services or self._settings.partitions or _hosts_use_multicast(discovery):
-            known.start_services(self._settings).take_view(view, discovery, self._nodes_of(addressing))
-        yield from self._ask(addressing)
+            if known.services is not None:
+                known.services.take_view(view, discovery, set())
+        elif not (yield from self._address(view)):
+            return
         self._failed_before, known.unwritten = known.unwritten, set()
         all_read = yield from self._ask_of_tables(known.programmer.read_requests(view, discovery))
         yield "routing"
@@ -153,10 +155,30 @@ class HeavySweep:
             if services is not None:
                 yield from self._ask_of_tables(services.table_requests(discovery))
             yield "activation"
-            yield from self._ask(ports.arming_requests(view, discovery), ports.already_there)
-            yield from self._ask(ports.activating_requests(view, discovery), ports.already_there)
+            if self._left is None:
+                yield from self._ask(ports.arming_requests(view, discovery), ports.already_there)
+                yield from self._ask(ports.activating_requests(view, discovery), ports.already_there)
             if services is not None:
                 yield from self._ask(services.reminders(discovery))
+            known.is_running = not self.unanswered and len(view.nodes) == len(discovery.nodes)
+
+    def _address(self, view: Fabric) -> Steps[bool]:
+        known, discovery = self._known, self._discovery
+        with_lmc = sum(node.addresses[port].lmc not in (0, self._settings.lmc) for node, port in view.end_ports())
+        known.ports_with_lmc = max(known.ports_with_lmc, with_lmc)
+        try:
+            choose_lids(view, discovery, known, self._settings.lmc)
+        except (LimitError, RoutingError) as error:
+            known.routing_error = error
+            return False
+        finally:
+            known.view, known.discovery = view, discovery
+        addressing = list(ports.address_requests(view, discovery))
+        known.programmer.forget(self._nodes_of(addressing) if known.routing else ())  # someone else has been there
+        if known.services or self._settings.partitions or _hosts_use_multicast(discovery):
+            known.start_services(self._settings).take_view(view, discovery, self._nodes_of(addressing))
+        yield from self._ask(addressing)
+        return True
 
     def _ask(
         self, requests: Iterable[Request], harmless_refusal: Callable[[Request], bool] | None = None

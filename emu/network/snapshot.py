@@ -34,12 +34,25 @@ class Snapshot:
         return attrs.evolve(self, tables=tables)
 
 
-def take_snapshot(network: Network, start: End, same_ports: Snapshot | None = None) -> Snapshot:
-    """Of the subnet around `start`, with every path on SL 0. It shares the fabric of `same_ports`."""
-    if same_ports is None:
-        fabric, lids, inactive = _ports(network, start)
-    else:
-        fabric, lids, inactive = same_ports.fabric, same_ports.tables.lids.copy(), same_ports.inactive
+def take_snapshot(network: Network, start: End) -> Snapshot:
+    """Of the subnet around `start`, with every path on SL 0."""
+    fabric = working_fabric(network).subnet(start)
+    lids, inactive = {}, []
+    for guid, node in fabric.nodes.items():
+        ports = network.devices[guid].ports
+        for number in node.links:
+            if ports[number].info[STATE_AT] & 0xF != _ACTIVE:
+                inactive.append(End(guid, number))
+    for node, number in fabric.end_ports():
+        port, port_guid = network.devices[node.guid].ports[number], node.address(number).guid
+        lid, lmc = (port.lid, port.info[LMC_AT] & MAX_LMC) if 0 < port.lid <= MAX_UNICAST_LID else (0, 0)
+        node.addresses[number] = Address(port_guid, lid, lmc)
+        if lid:
+            lids[port_guid] = lid
+    return Snapshot(fabric, held_tables(network, fabric, lids), frozenset(inactive))
+
+
+def held_tables(network: Network, fabric: Fabric, lids: dict[int, int]) -> Tables:
     switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
     rows = {switch.node.guid: row for row, switch in enumerate(switches)}
     lmcs = lmcs_of(fabric)
@@ -47,11 +60,7 @@ def take_snapshot(network: Network, start: End, same_ports: Snapshot | None = No
     for switch in switches:
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
             tables.sl_to_vl[switch.node.guid] = lane_maps(switch)
-    return Snapshot(fabric, tables, inactive)
-
-
-def port_infos(network: Network) -> list[bytes]:
-    return [port.info for device in network.devices.values() for port in device.ports.values()]
+    return tables
 
 
 def inactive_ports(network: Network) -> frozenset[End]:
@@ -68,23 +77,6 @@ def working_fabric(network: Network) -> Fabric:
 
     ports = (port for device in network.devices.values() for port in device.ports.values())
     return without_cables(network.fabric, [port.end for port in ports if port.wire and not port.wire.up])
-
-
-def _ports(network: Network, start: End) -> tuple[Fabric, dict[int, int], frozenset[End]]:
-    fabric = working_fabric(network).subnet(start)
-    lids, inactive = {}, []
-    for guid, node in fabric.nodes.items():
-        ports = network.devices[guid].ports
-        for number in node.links:
-            if ports[number].info[STATE_AT] & 0xF != _ACTIVE:
-                inactive.append(End(guid, number))
-    for node, number in fabric.end_ports():
-        port, port_guid = network.devices[node.guid].ports[number], node.address(number).guid
-        lid, lmc = (port.lid, port.info[LMC_AT] & MAX_LMC) if 0 < port.lid <= MAX_UNICAST_LID else (0, 0)
-        node.addresses[number] = Address(port_guid, lid, lmc)
-        if lid:
-            lids[port_guid] = lid
-    return fabric, lids, frozenset(inactive)
 
 
 def _entries(switches: list[Switch], width: int) -> ByteArray:

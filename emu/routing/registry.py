@@ -64,12 +64,18 @@ def route(
     With an LMC above 0, the LIDs that the engine leaves out get paths of their own.
     """
     require_loaded(Fabric, fabric=fabric)
-    name = engine_name(engine)
+    engine_name(engine)
     addresses = (node.address(port) for node, port in fabric.end_ports())
     if not all(lid and not lid % (1 << lmc) for _, lid, lmc in addresses):
         fabric = fabric.subnet(fabric.default_manager_port())
         assign_lids(fabric)
     check_subnet(fabric)
+    return route_subnet(fabric, engine, options, previous)
+
+
+def route_subnet(fabric: Fabric, engine: str | Engine, options: RoutingOptions, previous: Routing | None) -> Routing:
+    """For a manager's view, which is connected and has its LIDs."""
+    name = engine_name(engine)
     if not fabric.switches:
         return Routing(fabric, Tables.empty(fabric), engine=name, notes=["There is no switch, so nothing to route."])
     if isinstance(engine, str):

@@ -85,6 +85,7 @@ def expect_faults(net: Subnet, *, many: bool = False) -> None:
         for module in _HEALING_MODULES:
             importlib.import_module(module)
         judging.judge(emulation, insist=False)
+        emulation.network.transit.leave_shortcuts()  # as the first fault would
         if (own := emulation.station.own) and (routing := own.known.routing) and not routing.tables.service_levels:
             from emu.routing.updates.turns import TurnMemory
 

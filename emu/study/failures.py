@@ -241,6 +241,7 @@ def _measure(
         async with emulator.run(subject.fabric, **subject.options_with(engine=engine.load())) as net:
             await net.settle()
             lowlevel.expect_faults(net, many=True)
+            _Capacity.of(net.result())  # so that every copy finds the cables' rates worked out
             subnet, planned = subject.subnet, next_failure()
             standby = standby_port(subnet, subject.manager_at, planned.ends)
             await hand_over(net, standby)

@@ -6,7 +6,6 @@ state has, and on most spans that settles it. Only the LIDs whose entries change
 
 import bisect
 import functools
-import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal
 
@@ -137,38 +136,38 @@ class _CreditLoopSearch:
         return self._edges(0, self._unchanging)
 
     def first_loop(self, final: Checker | None) -> TransientLoop | None:
-        """A pending span has the targets that change in its parent, and the edges that all the others give."""
-        if final is not None and self._is_ruled_out_by(final):
+        """The edges of `final` include those of the steady LIDs, so those need following only if a loop turns up."""
+        if final is not None and self._rules_out_a_loop(final):
             return None
-        pending = [(span, self._changing, self._steady) for span in reversed(self._history.spans)]
+        found = self._search(self._steady)
+        return None if found is None else self._described(*found)
+
+    def _rules_out_a_loop(self, final: Checker) -> bool:
+        has_same_hosts = final.hosts.lid.all() and final.tables.lids.items() <= self._lids.items()
+        if (
+            not (has_same_hosts and final.tables.lmcs == self._lmcs and self._lanes.plain and final.lanes.plain)
+            or final.verdict.credit_loop
+        ):
+            return False
+        return not len(self._changing.lid) or self._search(np.stack(final.edges)) is None
+
+    def _search(self, steady: Indices) -> tuple[list[int], int] | None:
+        """A cycle, and its state. A pending span has the targets that change in its parent, and the others' edges."""
+        pending = [(span, self._changing, steady) for span in reversed(self._history.spans)]
         while pending:
             span, targets, settled = pending.pop()
             union = Dependencies(self._wiring, self._lanes)
             varies, states = self._follow(span, targets, union)
-            settled = np.hstack([settled, self._edges(span.first, targets.select(np.flatnonzero(~varies)))])
+            if not varies.all():
+                settled = np.hstack([settled, self._edges(span.first, targets.select(np.flatnonzero(~varies)))])
             tails, heads = trimmed(*np.hstack([settled, union.edges()]))
             if (cycle := find_cycle(tails, heads)) is None:
                 continue
             if not len(states):
-                return self._described(cycle, span.first)
+                return cycle, span.first
             settled = settled[:, np.isin(settled, tails).all(axis=0)]
             pending += [(half, targets.select(np.flatnonzero(varies)), settled) for half in span.halves(states)[::-1]]
         return None
-
-    def _is_ruled_out_by(self, final: Checker) -> bool:
-        """Its edges include those of the LIDs that do not change, which then need not be followed again."""
-        if not (self._lanes.plain and final.lanes.plain and final.tables.lids.items() <= self._lids.items()):
-            return False
-        if not (final.hosts.lid.all() and final.verdict.credit_loop is None and final.tables.lmcs == self._lmcs):
-            return False
-        if not len(lids := self._changing.lid):
-            return True
-        union = Dependencies(self._wiring, self._lanes)
-        for span, batch in itertools.product(self._history.spans, self._batches(len(lids))):
-            steps = (Forwarding(self._wiring, self._history.at(state, lids[batch])) for state in span)
-            _add_union(union, self._lanes, lids[batch], *steps)
-        union.add(*final.edges)
-        return find_cycle(*union.edges()) is None
 
     def _follow(self, span: Span, targets: Targets, union: Dependencies) -> tuple[Flags, Indices]:
         """Say which targets' entries change within the span, and in which states."""
@@ -213,8 +212,26 @@ class _CreditLoopSearch:
         return _loop(self._wiring, history, switches, Span(first, last), kind="credit", lid=next(closers, None))
 
 
+def _add_union_on_one_lane(union: Dependencies, entry: Indices, *steps: Forwarding) -> None:
+    seen = np.zeros(len(steps[0].channel), bool)
+    while len(entry):
+        seen[entry] = True
+        met = np.zeros(len(seen), bool)
+        for step in steps:
+            met[step.successor.take(entry)] = True
+        entry = np.flatnonzero(met & ~seen)
+    for step in steps:
+        entry = np.flatnonzero(seen & (step.channel != NOWHERE))
+        channel, ahead = step.channel.take(entry), step.successor.take(entry)
+        for onward in (each.channel.take(ahead) for each in steps):
+            union.add(channel[onward != NOWHERE], onward[onward != NOWHERE])
+
+
 def _add_union(union: Dependencies, lanes: Lanes, lids: Indices, first: Forwarding, last: Forwarding) -> None:
     """Record every turn of a packet that may follow either entry at each switch."""
+    if lanes.plain:
+        _add_union_on_one_lane(union, lanes.first_entries(first.width), first, last)
+        return
     size = len(first.channel)
     channels = np.concatenate([first.channel, np.where(last.channel == first.channel, NOWHERE, last.channel)])
     successors = np.concatenate([first.successor, last.successor])

@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Collection, Iterable, Mapping
+from itertools import compress
 from typing import NamedTuple, TypeAlias
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -34,14 +36,18 @@ class Targets(NamedTuple):
 class Wiring:
     """A channel is one direction of an active cable between switches; a slot is one value of a switch's entry."""
 
-    def __init__(self, fabric: Fabric, inactive: Collection[End] = ()) -> None:
+    def __init__(self, fabric: Fabric, inactive: Collection[End] = (), like: "Wiring | None" = None) -> None:
+        """`like` saves work if its fabric shares most of its nodes with this one, which has only lost cables."""
         self.fabric = fabric
         self.inactive = frozenset(inactive)
         self.switch_guids = [switch.guid for switch in fabric.switches]
         self.switch_count = len(self.switch_guids)
         self._number = {guid: number for number, guid in enumerate(self.switch_guids)}
-        self._list_hosts()
-        self._list_channels()
+        if like is not None and (lost := self._ports_lost_since(like)) is not None:
+            self._take_over(like, lost)
+        else:
+            self._list_hosts()
+            self._list_channels()
 
     def _list_hosts(self) -> None:
         self.hosts: list[End] = []
@@ -70,6 +76,11 @@ class Wiring:
         if inactive := self.inactive:
             ends = ((self.switch_guids[at], port, link) for at, (port, link) in zip(switch, cabled, strict=True))
             idle[:] = [(guid, port) in inactive or link[:2] in inactive for guid, port, link in ends]
+        self._number_channels(np.stack([switch, port_number, peer, peer_port, idle]))
+
+    def _number_channels(self, cabled: Indices) -> None:
+        """It has a column for each cabled port of a switch."""
+        self._cabled, (switch, port_number, peer, peer_port), idle = cabled, cabled[:4], cabled[4] > 0
         slot, onward = switch * SLOTS_PER_SWITCH + port_number, (peer != NOWHERE) & ~idle
         self.channel_switch, self.channel_port = switch[onward], port_number[onward]
         self.channel_peer, self.channel_peer_port = peer[onward], peer_port[onward]
@@ -87,6 +98,32 @@ class Wiring:
         self.slot_outcome[UNKNOWN_PORT::SLOTS_PER_SWITCH] = Outcome.UNKNOWN
         self.slot_outcome[slot] = np.where(idle, Outcome.INACTIVE_CABLE, Outcome.WRONG_PORT)
         self.slot_outcome[slot[onward]] = Outcome.LOOP
+
+    def _ports_lost_since(self, like: "Wiring") -> list[End] | None:
+        """None if anything else differs."""
+        nodes, earlier = self.fabric.nodes, like.fabric.nodes
+        if self.inactive or like.inactive or self.switch_guids != like.switch_guids or (like.home == NOWHERE).any():
+            return None
+        changed = [guid for guid, node in nodes.items() if node is not earlier.get(guid)]
+        if list(nodes) != [guid for guid in earlier if guid in nodes]:
+            return None
+        for guid in changed:
+            same_but_for_links = attrs.evolve(nodes[guid], links=earlier[guid].links) == earlier[guid]
+            if not (same_but_for_links and nodes[guid].links.items() <= earlier[guid].links.items()):
+                return None
+        return [End(guid, port) for guid in changed for port in earlier[guid].links if port not in nodes[guid].links]
+
+    def _take_over(self, like: "Wiring", lost: list[End]) -> None:
+        is_lost = self.slots_of(lost)
+        stays = ~is_lost.take(like.home * SLOTS_PER_SWITCH + like.home_port)
+        self.hosts = list(compress(like.hosts, stays.tolist()))
+        self.host_guids = list(compress(like.host_guids, stays.tolist()))
+        self.home, self.home_port, self.compute = like.home[stays], like.home_port[stays], like.compute[stays]
+        self.host_rates = like.host_rates[stays]
+        self.channel_rates = like.channel_rates[
+            ~is_lost.take(like.channel_switch * SLOTS_PER_SWITCH + like.channel_port)
+        ]
+        self._number_channels(like._cabled[:, ~is_lost.take(like._cabled[0] * SLOTS_PER_SWITCH + like._cabled[1])])
 
     @functools.cached_property
     def channel_back(self) -> Indices:

@@ -52,7 +52,8 @@ def trunk_rates(fabric: Fabric) -> set[int]:
 class Topology:
     """Switches are numbered from 0 in the order given. Nothing here depends on the order of replies but that."""
 
-    def __init__(self, fabric: Fabric, switches: Sequence[Node]) -> None:
+    def __init__(self, fabric: Fabric, switches: Sequence[Node], like: "Topology | None" = None) -> None:
+        """What `like` has worked out is taken over for each switch whose node and hosts are the very same objects."""
         self.fabric = fabric
         self.switches = list(switches)
         self.index = index = {switch.guid: at for at, switch in enumerate(self.switches)}
@@ -63,7 +64,12 @@ class Topology:
         """By switch, then by port."""
         self.lmcs: dict[int, int] = {}
         """By port GUID. Empty unless `hosts` lists every LID."""
+        same_hosts = like._unchanged_switches(fabric) if like and list(like.index) == list(index) else {}
         for at, switch in enumerate(self.switches):
+            if like and at in same_hosts:
+                self.groups.append(like.groups[at])
+                self.hosts += same_hosts[at]
+                continue
             groups: dict[int, list[int]] = {}
             for port, (peer_guid, peer_port, _, _) in sorted(switch.links.items()):
                 if peer_guid not in index:
@@ -74,16 +80,26 @@ class Topology:
                     groups.setdefault(index[peer_guid], []).append(port)
             self.groups.append(groups)
 
+    def _unchanged_switches(self, fabric: Fabric) -> dict[int, list[HostPort]]:
+        nodes = fabric.nodes
+        hosts: dict[int, list[HostPort]] = {at: [] for at, node in enumerate(self.switches) if nodes[node.guid] is node}
+        for host in self.hosts:
+            if nodes.get(host.node.guid) is not host.node:
+                hosts.pop(host.switch, None)
+            elif host.switch in hosts:
+                hosts[host.switch].append(host)
+        return hosts
+
     @classmethod
     def in_list_order(cls, fabric: Fabric) -> "Topology":
         """For engines whose result follows the manager's switch list."""
         return cls(fabric, fabric.switches)
 
     @classmethod
-    def in_guid_order(cls, fabric: Fabric) -> "Topology":
+    def in_guid_order(cls, fabric: Fabric, like: "Topology | None" = None) -> "Topology":
         """For engines whose result must not depend on the order of discovery."""
         switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
-        return shared(fabric, "in GUID order", lambda: cls(fabric, switches))
+        return shared(fabric, "in GUID order", lambda: cls(fabric, switches, like))
 
     def with_every_lid(self) -> "Topology":
         """The same, but `hosts` has a port once for each of its LIDs."""

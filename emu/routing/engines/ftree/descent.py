@@ -114,14 +114,19 @@ class Descent:
             offers[main.rows, main.columns] -= 1
         if goes_on := later.any():
             offers[(~later).nonzero()[0][:, None], (self.ports[switch] == _MUST_GO_ON).nonzero()[0]] = _FAR
-        rounds = self._round_robin(switch)
-        unsettled = rounds.open if old is not None else self._displace(switch, offers, rounds)
-        best, rows = np.minimum.reduce(offers), rounds.rows.copy()
-        rest = (unsettled | (offers.take(rounds.cells) != best)).nonzero()[0]
-        rows[rest] = _share_ties(offers, best, rest, rounds.laps[rest] + tree.places[switch])
-        ports = self._cables(switch, rows, rounds.laps)
-        for wishes in filter(None, (main, None if old is None else self._old_entries(switch, old))):
-            _grant(wishes, offers, best, rows, ports)
+        rounds = self._round_robin(switch) if old is None else None
+        unsettled = self._displace(switch, offers, rounds) if rounds else None
+        best, kept = np.minimum.reduce(offers), None if old is None else self._old_entries(switch, old)
+        if kept and _are_all_granted(kept, offers, best):  # as at most switches, after a loss
+            rows, ports = kept.rows, kept.ports
+        else:
+            rounds = rounds or self._round_robin(switch)
+            rows, unsettled = rounds.rows.copy(), rounds.open if unsettled is None else unsettled
+            rest = (unsettled | (offers.take(rounds.cells) != best)).nonzero()[0]
+            rows[rest] = _share_ties(offers, best, rest, rounds.laps[rest] + tree.places[switch])
+            ports = self._cables(switch, rows, rounds.laps)
+            for wishes in filter(None, (main, kept)):
+                _grant(wishes, offers, best, rows, ports)
         self.ports[switch] = ports
         np.add(best, HOP, out=self.costs[switch])
         if goes_on:
@@ -196,6 +201,10 @@ class Descent:
             cables %= widths.take(rows)
         cables += (widths.cumsum() - widths).take(rows)
         return ports.take(cables)
+
+
+def _are_all_granted(wishes: _Wishes, offers: _Costs, best: _Costs) -> bool:
+    return len(wishes.columns) == len(best) and bool((offers[wishes.rows, wishes.columns] == best).all())
 
 
 def _grant(wishes: _Wishes, offers: _Costs, best: _Costs, rows: _Columns, ports: ByteArray) -> None:

@@ -34,6 +34,7 @@ class TreeRouting(Routing):
 
     settings: tuple[object, ...] = attrs.field(kw_only=True)
     outline: Outline = attrs.field(kw_only=True)
+    topology: Topology = attrs.field(kw_only=True)
     sequence: list[int] = attrs.field(kw_only=True)
     """Of the switches, by GUID, under the turn rule."""
     foreign: bool = attrs.field(kw_only=True)
@@ -46,9 +47,9 @@ class TreeRouting(Routing):
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     """Route a fat-tree on one lane. After a loss, change as little of `previous` as possible."""
-    topology = Topology.in_guid_order(fabric)
     settings = (options.roots, options.compute_nodes, options.climb)
     own = previous if isinstance(previous, TreeRouting) else None
+    topology = Topology.in_guid_order(fabric, like=own.topology if own else None)
     old = None if own and own.settings != settings else entries_to_keep(topology, previous)
     foreign = old is not None and (own is None or own.foreign)
     notes: list[str] = []
@@ -56,7 +57,8 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     if previous is None or old is None:
         # What was a tree stays one, however little of it a repair has brought back.
         layout = lay_out(topology, options, require_tree=own is None)
-        descent = _descend(layout, climb(layout.tree, layout.slots, options.climb))
+        sequence = sequence_from(layout.tree, layout.pivot)
+        descent = _descend(layout, sequence, climb(layout.tree, layout.slots, options.climb))
         tables, by_load = descent.tables(), False
         # The load knows nothing of a list of compute hosts, or of a rule for the climb.
         free = not options.compute_nodes and options.climb == "group"
@@ -68,6 +70,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     else:
         outline = own.outline if own else lay_out(Topology.in_guid_order(previous.fabric), options).outline()
         layout, by_load = outline.applied_to(topology, options), own is not None and own.by_load
+        sequence = sequence_from(layout.tree, layout.pivot)
         if own is not None and change_between(own.fabric, fabric) is Change.NONE:
             tables = attrs.evolve(topology.local_tables(), ports=old)
         elif by_load:
@@ -77,8 +80,8 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         else:
             from emu.routing.engines.ftree.healing import heal_broken_routes
 
-            healed = heal_broken_routes(layout, old, own.sequence) if own and not foreign else None
-            tables = healed or _descend(layout, MainPaths(), old, foreign=foreign).tables()
+            healed = heal_broken_routes(layout, sequence, old, own.sequence) if own and not foreign else None
+            tables = healed or _descend(layout, sequence, MainPaths(), old, foreign=foreign).tables()
 
     outline, tree = layout.outline(), layout.tree
     guids = list(topology.index)
@@ -100,7 +103,8 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         extra_cables=extra,
         settings=settings,
         outline=outline,
-        sequence=[guids[switch] for switch in sequence_from(tree, layout.pivot)],
+        topology=topology,
+        sequence=[guids[switch] for switch in sequence],
         foreign=foreign,
         by_load=by_load,
         # On two levels, balancing by load has tried the paths that any other engine would.
@@ -108,10 +112,12 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     )
 
 
-def _descend(layout: Layout, paths: MainPaths, old: ByteArray | None = None, *, foreign: bool = False) -> Descent:
+def _descend(
+    layout: Layout, sequence: list[int], paths: MainPaths, old: ByteArray | None = None, *, foreign: bool = False
+) -> Descent:
     tree, destinations = layout.tree, Destinations(layout.tree, layout.slots)
     old = None if old is None else old.take(destinations.lids, axis=1)
-    descent = Descent(tree, sequence_from(tree, layout.pivot), destinations, paths)
+    descent = Descent(tree, sequence, destinations, paths)
     descent.fill(old)
     spread(descent, old)
     if old is not None and foreign:

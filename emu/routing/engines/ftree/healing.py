@@ -12,13 +12,11 @@ from emu.routing.engines.ftree.descent import Descent
 from emu.routing.engines.ftree.destinations import Destinations
 from emu.routing.engines.ftree.layout import Layout
 from emu.routing.engines.ftree.spread import spread
-from emu.routing.engines.ftree.turns import sequence_from
 
 
-def heal_broken_routes(layout: Layout, old: ByteArray, old_sequence: list[int]) -> Tables | None:
+def heal_broken_routes(layout: Layout, sequence: list[int], old: ByteArray, old_sequence: list[int]) -> Tables | None:
     """`old` is by LID, and `old_sequence` has GUIDs. None if the rule for turns has changed."""
     tree, topology = layout.tree, layout.tree.topology
-    sequence = sequence_from(tree, layout.pivot)
     places = {guid: place for place, guid in enumerate(old_sequence)}
     ranks = np.array([np.argsort(sequence), [places[guid] for guid in topology.index]])
     near, port = np.nonzero(topology.peers >= 0)
