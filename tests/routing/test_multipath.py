@@ -12,6 +12,7 @@ from emu.verify.paths import trace_paths
 
 TREES = [
     "fattree:radix=8,levels=2", "fattree:down=2x2x3,up=4x2,shuffle=ports", "fattree:down=1x2x2,up=2x2,parallel=2",
+    "fattree:down=4x4,up=2,parallel=2,shuffle=all",
 ]  # fmt: skip
 
 
@@ -50,6 +51,17 @@ def test_with_four_uplinks_the_four_paths_share_no_cable(spec, engine):
     routing = emu.route(with_lmc(spec), engine)
     assert emu.check(routing.fabric, routing.tables).sound
     assert are_apart(routing, 4)
+
+
+def test_the_paths_stay_apart_where_every_core_reaches_every_middle_switch(tmp_path):
+    rows = []
+    for pod, one, other in itertools.product(range(3), range(4), range(4)):
+        rows.append(f"host-{pod}{one}{other},1,leaf-{pod}{one},{other + 1}")
+        rows.append(f"leaf-{pod}{one},{other + 5},spine-{pod}{other},{one + 1}")
+        rows.append(f"spine-{pod}{one},{(other + pod) % 4 + 5},core-{other},{4 * pod + (one + other) % 4 + 1}")
+    (tmp_path / "cables.csv").write_text("\n".join(rows) + "\n")
+    fabric = with_lmc(tmp_path / "cables.csv")
+    assert are_apart(emu.route(fabric), 4)
 
 
 def test_each_offset_is_as_well_balanced_as_the_base():

@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -207,3 +208,12 @@ async def test_a_host_that_comes_back_gets_its_range_again(emulator):
         await net.revive("host-3")
         await net.settle()
         assert before.items() <= net.tables().lids.items()
+
+
+def test_a_study_of_failures_replays_with_its_lmc(cli):
+    study = cli(
+        "study", "failures", TREE, "--lmc", 1, "--parts", "switch-cable", "--samples", 2, "-j", 1, "--json"
+    ).json
+    again = cli(*shlex.split(study["worst"]["replay"])[1:], "--json").json
+    assert "--lmc 1" in study["worst"]["replay"]
+    assert (again["sound"], again["routes_digest"]) == (True, study["worst"]["routes_digest"])

@@ -11,6 +11,7 @@ import emu
 from emu.base.files import write_file
 from emu.formats.fabrics import ibnetdiscover
 from emu.formats.tables.load import load_tables
+from emu.verify.paths import trace_paths
 from tests import peers
 from tests.serve.clients import TREE, fields_of, lid_of, output_of, served, until
 
@@ -198,3 +199,20 @@ async def test_the_verdict_covers_a_ports_second_lid(emulator, tmp_path, whole):
         judgement = await server.check()
         assert judgement.sound == whole
         assert not whole or judgement.tables.digest(judgement.verdict.fabric) == routed.routes_digest
+
+
+async def test_hosts_use_the_other_lids_of_opensm_and_emu_takes_its_tables_over(emulator):
+    async with served(emulator, TREE, lmc=2) as (net, server):
+        async with server.start(*opensm(), "-l", "2"):
+            await until(log_has(server, "osm.log", "SUBNET UP"))
+            a, b = await net.endpoint("host-0"), await net.endpoint("host-7")
+            await a.choose_lid(b, 1)
+            second = trace_paths(net.fabric, net.tables(), "host-0", "host-7")[1].cables[1].a
+            await a.send(b, bytes(40_000))
+            assert net.counters(second).packets_sent >= 10
+        await until(lambda: not server._gateway.clients)
+        before = net.tables()
+        await net.start_manager()
+        await net.settle()
+        net.assert_healed()
+        assert net.tables().digest(net.fabric) == before.digest(net.fabric)
