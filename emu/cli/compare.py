@@ -28,7 +28,7 @@ from emu.verify.load import DEFAULT_SAMPLES
 @seed_option
 @json_option
 def command(fabric: str, as_json: bool, **options: Any) -> int:
-    """Put routings of FABRIC side by side: lanes, hops, busiest link, bandwidth, and entries that differ.
+    """Put routings of FABRIC side by side: lanes, hops, busiest link, bandwidth, and entries and SLs that differ.
 
     Tables come first, then engines; entries are compared with the first row's. With no --engine and no --tables it
     compares auto, minhop, updn and dfsssp. The exit status is 0 only if every row is sound.

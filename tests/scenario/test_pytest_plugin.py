@@ -51,4 +51,5 @@ def test_seeds_are_tried_and_a_failure_prints_its_replay(tmp_path):
     output = pytest("--emu-seeds", "6")
     assert "1 failed, 5 passed" in output
     assert "Replay: pytest test_user.py::test_story --emu-seed 4" in output
+    assert "The last packets:" in output and "GetResp SwitchInfo from sw-" in output
     assert "1 failed in" in pytest("test_user.py::test_story", "--emu-seed", "4")
