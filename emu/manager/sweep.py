@@ -152,8 +152,8 @@ class HeavySweep:
 
                 if not all_read or not (yield from update_tables(known, former, self._ask_of_tables)):
                     return
-            if services is not None:
-                yield from self._ask_of_tables(services.table_requests(discovery))
+            if services is not None and not (yield from self._ask_of_tables(services.table_requests(discovery))):
+                return
             yield "activation"
             if self._left is None:
                 yield from self._ask(ports.arming_requests(view, discovery), ports.already_there)

@@ -57,6 +57,8 @@ def _service_facts(fabric: Fabric, verdict: Verdict) -> Iterator[tuple[str, str]
     if (multicast := verdict.multicast) is not None:
         ports = counted(sum(len(group.members) for group in multicast.groups), "member")
         outcome = "" if multicast.problems else ", each reached once"
+        if levels := sorted({group.service_level for group in multicast.groups} - {0}):
+            outcome += f", with trees on SL {', '.join(map(str, levels))}"
         yield "Multicast", f"{counted(len(multicast.groups), 'group')} with {ports}{outcome}"
         yield from (("", problem) for problem in multicast.problems)
 

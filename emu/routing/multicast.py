@@ -26,6 +26,8 @@ from emu.routing.lanes.orders import topological_ranks
 from emu.routing.lanes.turns import Indices
 
 _MOST_ROOTS = 48
+_MOST_VISITS, _MOST_VISITS_WITH_A_SPARE_LANE = 5_000_000, 200_000
+"""To channels in the search for cycles, after which no further root is tried on an SL."""
 _FLOWS_AT_ONCE = 1 << 20
 _FEWEST_PORT_LANES = 8
 
@@ -92,9 +94,8 @@ class TreeFinder:
             allowed = top_lane < (MAX_DATA_LANES if level == wanted_level else self._max_lanes)
             if allowed and lanes not in tried and (level == wanted_level or level < self._port_lanes):
                 tried.add(lanes)
-                for root in roots:
-                    if (channels := self._grow(root, lanes)) is not None:
-                        return Tree(level, self._cables(channels))
+                if (channels := self._grow_from_any(roots, lanes)) is not None:
+                    return Tree(level, self._cables(channels))
         return Tree(wanted_level, self._cables(self._grow(roots[0], None) or []) if roots else {}, not roots)
 
     def _roots(self) -> list[int]:
@@ -106,6 +107,15 @@ class TreeFinder:
         index = self._topology.index
         own = [index[guid] for guid in self._routing.roots if guid in index][: _MOST_ROOTS // 2]
         return list(dict.fromkeys([central[0], *own, *central]))[:_MOST_ROOTS]
+
+    def _grow_from_any(self, roots: list[int], lanes: Sequence[tuple[int, ...]]) -> list[int] | None:
+        assert self._graph is not None
+        has_spare_lane = self._routing.lanes < self._max_lanes
+        most_visits = self._graph.visits + (_MOST_VISITS_WITH_A_SPARE_LANE if has_spare_lane else _MOST_VISITS)
+        for root in roots:
+            if (channels := self._grow(root, lanes)) is not None or self._graph.visits > most_visits:
+                return channels
+        return None
 
     def _grow(self, root: int, lanes: Sequence[tuple[int, ...]] | None) -> list[int] | None:
         """The channel from its parent to each switch but the root. Without `lanes`, any turn will do."""

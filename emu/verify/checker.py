@@ -104,10 +104,9 @@ class Checker:
 
         multicast, (tails, heads) = check_multicast(self.wiring, self.tables, self.tables.multicast)
         loop = self.verdict.credit_loop
-        if loop is None and (
-            loop := self._credit_loop(np.append(self.edges[0], tails), np.append(self.edges[1], heads))
-        ):
-            multicast = attrs.evolve(multicast, closes_credit_loop=True)
+        if loop is None:
+            loop = self._credit_loop(np.append(self.edges[0], tails), np.append(self.edges[1], heads))
+            multicast = attrs.evolve(multicast, closes_credit_loop=loop is not None)
         return attrs.evolve(self.verdict, credit_loop=loop, multicast=multicast)
 
     def follow_hosts(self, chosen: Indices) -> None:

@@ -1,3 +1,5 @@
+import signal
+
 import attrs
 import pytest
 import trio
@@ -7,7 +9,7 @@ from emu.routing.multicast import TreeFinder
 from emu.wire.multicast import pack_masks
 from tests import peers
 from tests.scenario.test_partitions import AT, HOSTS, TENANTS, TREE
-from tests.serve.clients import output_of, served
+from tests.serve.clients import output_of, served, until
 
 IPOIB = ["Default=0x7fff, ipoib : ALL=full ;"]
 GROUP = "ff12::1"
@@ -188,20 +190,60 @@ def test_routes_that_hold_a_loop_by_themselves_still_get_a_tree():
 
 async def test_hosts_join_opensms_groups_and_the_checker_agrees_with_ibdmchk_on_its_loop(emulator):
     peers.require("opensm", "ibsim-run")
-    spec = "irregular:switches=12,seed=1"
-    async with served(emulator, spec) as (net, server):
-        async with server.start("opensm", "-f", "osm.log", "-R", "nue"):
+    async with served(emulator, "irregular:switches=12,seed=1") as (net, server):
+        async with server.start("opensm", "-f", "osm.log", "-R", "nue", "-D", "0x43") as opensm:
             await net.settle()
-            members = await joined(net, net.fabric.hosts, "broadcast")
-            await assert_each_hears_each_once(members)
-            own = await joined(net, net.fabric.hosts[:3])
+            await assert_each_hears_each_once(await joined(net, net.fabric.hosts, "broadcast"))
+            own = await joined(net, net.fabric.hosts[:4])
+            await own.pop().leave()
+            await net.settle()
             await assert_each_hears_each_once(own)
-            verdict, tables = (await server.check()).verdict, net.tables()
-            net.result().write(server.folder / "out")
-        assert verdict.multicast.closes_credit_loop and not verdict.multicast.problems
-        assert emu.check(verdict.fabric, attrs.evolve(tables, multicast=None)).sound
-        assert "-I- no credit loops found" in peers.ibdmchk(server.folder / "out")
-        assert "-E- credit loops in routing" in peers.ibdmchk(server.folder / "out", "-M")
+            live, held = (await server.check()).verdict, net.tables().multicast.ports
+            opensm.send_signal(signal.SIGHUP)  # it writes its dumps after a heavy sweep
+            await until(lambda: "0xC001" in (server.folder / "opensm.mcfdbs").read_text())
+        assert [len(group.members) for group in live.multicast.groups] == [12, 3]
+        assert live.multicast.closes_credit_loop and not live.multicast.problems
+        fabric = emu.load_fabric(server.folder)
+        dumped = emu.load_tables(server.folder, fabric)
+        assert dumped.multicast.ports == held and emu.check(fabric, dumped).multicast.closes_credit_loop
+        assert emu.check(fabric, attrs.evolve(dumped, multicast=None)).sound
+        assert "-I- no credit loops found" in peers.ibdmchk(server.folder)
+        assert "-E- credit loops in routing" in peers.ibdmchk(server.folder, "-M")
+
+
+async def test_members_learn_that_their_group_has_moved_to_another_sl(emulator):
+    async with emulator.run("irregular:switches=24,seed=1") as net:
+        members = await joined(net, net.fabric.hosts[::2])
+        assert [group.service_level for group in net.check().multicast.groups] == [7]
+        await assert_each_hears_each_once(members)
+
+
+async def test_groups_past_the_first_block_come_and_go(emulator):
+    async with emulator.run(TREE) as net:
+        pairs = [[await net.join(host, f"ff12::{number}") for host in HOSTS[::7]] for number in range(1, 35)]
+        await net.settle()
+        assert pairs[-1][0].lid == 0xC021
+        await assert_each_hears_each_once(pairs[-1])
+        for member in (*pairs[-1], *pairs[-2]):
+            await member.leave()
+        await net.settle()
+        assert len(net.check().multicast.groups) == 32
+        net.assert_healed()
+
+
+async def test_a_join_that_cannot_be_made_says_why(emulator):
+    async with emulator.run(TREE) as net:
+        await net.join("host-1", GROUP)
+        for host, group, words in (
+            ("host-1", GROUP, "already"),
+            ("leaf-0", GROUP, "switch"),
+            ("host-2", "fe80::1", "GID"),
+        ):
+            with pytest.raises(emu.UsageError, match=words):
+                await net.join(host, group)
+        await net.stop_manager()
+        with pytest.raises(emu.RequestError, match="does not answer"):
+            await net.join("host-2", GROUP)
 
 
 async def test_saquery_lists_the_groups(emulator):
