@@ -29,6 +29,11 @@ class Administrator:
         self._reports: Client | None = None
         """Sends the reports that paths have changed, until each is answered."""
 
+    @property
+    def has_told_all(self) -> bool:
+        """Whether no report that paths have changed is still waiting for its answer."""
+        return self._reports is None or not self._reports.busy
+
     def publish(self, routing: Routing | None) -> None:
         if routing is self.routing:
             return

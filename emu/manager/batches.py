@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from emu.mad.client import Client
 from emu.mad.requests import NOT_BELIEVED, Request
+from emu.routing.contract import Routing
 from emu.wire.mad import LINEAR_FORWARDING_TABLE, SET, STATUS_BUSY
 
 T = TypeVar("T")
@@ -36,7 +37,15 @@ class RoundEnd(NamedTuple):
     """For the packets that are still on the old paths."""
 
 
-Steps: TypeAlias = Generator[Batch | RoundEnd | str, list[Request], T]
+class InterimPaths(NamedTuple):
+    """The path service is to answer from this routing until the sweep ends."""
+
+    routing: Routing
+    wait_ns: int
+    """For the hosts that have asked for paths to ask again."""
+
+
+Steps: TypeAlias = Generator[Batch | RoundEnd | InterimPaths | str, list[Request], T]
 """Work that does no I/O. It yields batches, and is sent the requests that failed. A string names a new phase."""
 
 

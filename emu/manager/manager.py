@@ -12,7 +12,7 @@ from emu.mad.port import Incoming, Nudge, Port
 from emu.mad.requests import Request
 from emu.manager import read_back
 from emu.manager.administration import Administrator
-from emu.manager.batches import Batch, BatchRunner, RoundEnd, Steps
+from emu.manager.batches import Batch, BatchRunner, InterimPaths, RoundEnd, Steps
 from emu.manager.election import Election
 from emu.manager.knowledge import Knowledge
 from emu.manager.light_sweep import ChangeSeenError, light_sweep, spare_witnesses
@@ -233,17 +233,24 @@ class Manager:
         finally:
             steps.close()
 
-    async def _pass(self, mark: RoundEnd | str) -> None:
-        """The start of a phase, or the end of a round. A scenario may be waiting for it."""
+    async def _pass(self, mark: RoundEnd | InterimPaths | str) -> None:
+        """What comes between batches. A scenario may be waiting for it."""
         if isinstance(mark, str):
             self._announce("phase", {"sweep": self.sweeps, "phase": mark})
-        else:
+        elif isinstance(mark, RoundEnd):
             self._announce("update_round", {"sweep": self.sweeps, "clears": mark.clears})
-            until_ns = self._kernel.now_ns + mark.wait_ns
-            while self._kernel.now_ns < until_ns:
-                self._alarm.ring_at(until_ns)
-                await self._attend()
+            await self._wait(mark.wait_ns)
+        else:
+            self.administrator.publish(mark.routing)
+            await self._wait(0 if self.administrator.has_told_all else mark.wait_ns)
+            self._announce("interim_paths", {"sweep": self.sweeps, "all_told": self.administrator.has_told_all})
         await self._let_others_act()
+
+    async def _wait(self, time_ns: int) -> None:
+        until_ns = self._kernel.now_ns + time_ns
+        while self._kernel.now_ns < until_ns:
+            self._alarm.ring_at(until_ns)
+            await self._attend()
 
     async def _ask(self, batch: Batch) -> list[Request] | None:
         """The requests that failed, or None if the batch was given up."""

@@ -150,7 +150,9 @@ class HeavySweep:
             else:
                 from emu.manager.updating import update_tables
 
-                if not all_read or not (yield from update_tables(known, former, self._ask_of_tables)):
+                if not all_read or not (
+                    yield from update_tables(known, former, self._settings.routing.max_lanes, self._ask_of_tables)
+                ):
                     return
             if services is not None and not (yield from self._ask_of_tables(services.table_requests(discovery))):
                 return

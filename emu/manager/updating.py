@@ -6,20 +6,21 @@ import attrs
 
 from emu.fabric.tables import Tables
 from emu.mad.requests import Request
-from emu.manager.batches import RoundEnd, Steps
+from emu.manager.batches import InterimPaths, RoundEnd, Steps
 from emu.manager.knowledge import Knowledge
 from emu.routing.contract import Routing
+from emu.routing.updates.interim import interim_levels
 from emu.routing.updates.rounds import rounds
 from emu.routing.updates.turns import TurnMemory
 
-_OLD_PACKETS_NS = 1_000_000
+_WAIT_NS = 1_000_000
 """Longer than a packet takes to cross a busy fabric. A switch discards one that it would have to send straight back."""
 
 
 def update_tables(
-    known: Knowledge, former: Routing | None, ask: Callable[[Iterator[Request]], Steps[bool]]
+    known: Knowledge, former: Routing | None, max_lanes: int, ask: Callable[[Iterator[Request]], Steps[bool]]
 ) -> Steps[bool]:
-    """Install `known.routing`, while hosts use the SLs of `former`. False if `ask` says that a round did not land."""
+    """Install `known.routing`, in place of `former`. False if `ask` says that a round did not land."""
     view, discovery, routing, programmer = known.view, known.discovery, known.routing, known.programmer
     assert view is not None and discovery is not None and routing is not None
     wanted = routing.tables
@@ -29,7 +30,12 @@ def update_tables(
     in_use = (former or routing).tables
     # Where nothing has broken there is no hurry, and a lost packet would be the manager's doing.
     planned = former is not None and former is not routing and former.fabric == view
-    may_clear = not in_use.sl_to_vl and not wanted.sl_to_vl and not (planned and in_use.service_levels)
+    levels, lanes_are_levels = in_use.service_levels, not in_use.sl_to_vl and not wanted.sl_to_vl
+    is_layered = former is not None and wanted is routing.tables and (levels or wanted.service_levels)
+    if is_layered and lanes_are_levels and (interim := interim_levels(view, state.ports, wanted, levels, max_lanes)):
+        levels = interim
+        yield InterimPaths(attrs.evolve(routing, tables=attrs.evolve(wanted, service_levels=interim)), _WAIT_NS)
+    may_clear = lanes_are_levels and not (planned and levels)
 
     def write() -> Steps[bool]:
         landed = yield from ask(programmer.write_requests(view, discovery, state, tops=False))
@@ -37,7 +43,7 @@ def update_tables(
         return (yield from ask(programmer.top_requests(discovery, state))) and landed
 
     known.turns = known.turns or TurnMemory()
-    plan = rounds(view, state.ports, wanted, in_use.service_levels, known.turns, may_clear=may_clear)
+    plan = rounds(view, state.ports, wanted, levels, known.turns, may_clear=may_clear)
     if (this := next(plan, None)) is None:
         return (yield from write())
     while this is not None:
@@ -45,7 +51,7 @@ def update_tables(
         if not (yield from write()):
             return False
         clears, this = this.clears, next(plan, None)
-        yield RoundEnd(clears, _OLD_PACKETS_NS if planned and this is not None else 0)
+        yield RoundEnd(clears, _WAIT_NS if planned and this is not None else 0)
     return True
 
 

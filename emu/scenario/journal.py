@@ -10,7 +10,7 @@ from emu.kernel.core import Kernel, Waiter
 EVENT_KINDS = (
     "sweep_started", "phase", "sweep_finished", "light_sweep", "idle", "trap", "fault", "recovery", "deadlock",
     "client_attached", "client_detached", "manager_claimed", "manager_released", "manager_state", "poll",
-    "update_round",
+    "update_round", "interim_paths",
 )  # fmt: skip
 _LOG = logging.getLogger("emu")
 

@@ -105,6 +105,10 @@ class RecoveryLog:
         elif kind == "update_round" and (so_far := self._open.get(station)):
             cleared = so_far.routes_cleared or details["clears"]
             self._open[station] = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
+        elif kind == "interim_paths" and details["all_told"] and (former := self._former.get(station)):
+            interim = own.administrator.routing
+            assert interim is not None
+            self._former[station] = attrs.evolve(former, service_levels=interim.tables.service_levels)
         elif details.get("phase") == "activation" and self._writes:
             self._inactive[station] = inactive_ports(self._network)
         elif kind == "sweep_finished" and station in self._open and own.election.is_master:

@@ -48,6 +48,7 @@ def test_no_cut_repair_or_double_fault_passes_through_a_loop(spec, engine):
     recoveries = emu.Emulator(time_limit_s=None).execute(scenario)
     kinds = collections.Counter(loop.kind for recovery in recoveries for loop in recovery.loops)
     assert kinds["forwarding"] == 0 and (engine == "auto" or kinds["credit"] == 0)
+    assert not any(recovery.loops for recovery in recoveries[: -2 * DOUBLE_FAULTS])
     assert max(recovery.rounds for recovery in recoveries) > 1
 
 
@@ -60,6 +61,26 @@ async def test_the_order_holds_under_loss_and_duplicates(emulator):
                 await break_and_mend(net, [cable])
         net.assert_healed()
         assert net.statistics().smps_retried > 50 and not any(recovery.loops for recovery in net.recoveries)
+
+
+@pytest.mark.parametrize("spare_lanes", [0, 1])
+def test_moved_pairs_take_spare_lanes_for_the_change_or_else_the_loop_is_reported(spare_lanes):
+    result = emu.run("torus:5x5", engine="lash", drain=["sw-1-1:1"], max_lanes=2 + spare_lanes)
+    recovery = result.what_if.recovery
+    assert result.sound and not recovery.forwarding_loop and recovery.credit_loop == (spare_lanes == 0)
+    assert all(emu.check(result.fabric, step).sound for step in result.what_if.steps) == (spare_lanes > 0)
+
+
+@pytest.mark.parametrize("deaf", [False, True])
+async def test_interim_sls_count_only_if_every_host_that_asked_for_a_path_was_told(emulator, deaf):
+    async with emulator.run("torus:5x5", engine="lash") as net:
+        await net.settle()
+        await net.traffic("shift", shifts=1, message_bytes=64)
+        if deaf:
+            await net.hang("host-9")
+        await net.drain("sw-1-1:1")
+        assert [event.details["all_told"] for event in net.events if event.kind == "interim_paths"] == [not deaf]
+        assert net.recoveries[-1].credit_loop == deaf
 
 
 async def deaf_to_tables(switch):

@@ -109,7 +109,7 @@ def _every_way_ends(old: Step, new: Step, passable: Flags) -> Flags:
 class _CreditGuard:
     def __init__(self, cabling: Cabling, wanted: ByteArray, levels: ServiceLevels | None, memory: TurnMemory) -> None:
         self._cabling, self._wanted, self._memory = cabling, wanted, memory
-        self._turns = Turns(cabling, levels, wanted.shape[1])
+        self._turns = Turns(cabling, [levels], wanted.shape[1])
         self._settled, self._is_counted = self._turns.none(), np.zeros(wanted.shape[1], bool)
         """The turns of the LIDs that have nothing left to move, and those LIDs."""
         self._final: Flags | None = None

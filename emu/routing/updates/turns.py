@@ -1,7 +1,7 @@
 """Which channels wait for which while tables change, and orders of the channels that rule out a credit loop."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +17,17 @@ class Turns:
     A set of turns is an array of flags. Every packet from a host to a host's LID counts, whether it arrives or not.
     """
 
-    def __init__(self, cabling: Cabling, levels: ServiceLevels | None, lid_count: int) -> None:
-        self.cabling, self.on_one_lane = cabling, levels is None
+    def __init__(self, cabling: Cabling, levels: Sequence[ServiceLevels | None], lid_count: int) -> None:
+        """Each host may be using any of the `levels`."""
+        self.cabling, self.on_one_lane = cabling, not any(levels)
         fabric, rows = cabling.fabric, cabling.rows
         self.port_count = 1 + max(fabric.nodes[guid].port_count for guid in rows)
         self._channel = np.cumsum(cabling.peer >= 0) - 1
         self._slots = np.flatnonzero(cabling.peer >= 0)
         self.of_host = ~np.isin(np.arange(lid_count), [fabric.nodes[guid].address(0).lid for guid in rows])
-        self._lanes = None if levels is None else _lanes_in_use(cabling, levels, lid_count)
+        self._lanes = None
+        if not self.on_one_lane:
+            self._lanes = np.bitwise_or.reduce([_lanes_in_use(cabling, each, lid_count) for each in levels])
         self._lane_count = 1 if self._lanes is None else int(self._lanes.max(initial=1)).bit_length()
         self._lane_size = len(self._slots) * self.port_count
 
@@ -119,7 +122,7 @@ class TurnMemory:
     def of(cls, fabric: Fabric, tables: Tables) -> "TurnMemory":
         memory, lids = cls(), np.arange(tables.ports.shape[1])
         if tables.rows:
-            turns = Turns(Cabling(fabric, tables.rows), None, len(lids))
+            turns = Turns(Cabling(fabric, tables.rows), [None], len(lids))
             memory.keep(turns, tables.ports, lids, turns.taken(lids, tables.ports))
         return memory
 
@@ -148,8 +151,10 @@ class TurnMemory:
         return bound
 
 
-def _lanes_in_use(cabling: Cabling, levels: ServiceLevels, lid_count: int) -> NDArray[np.uint16]:
+def _lanes_in_use(cabling: Cabling, levels: ServiceLevels | None, lid_count: int) -> NDArray[np.uint16]:
     """By [row, LID]: a bit for each SL on which the switch's hosts send there."""
+    if levels is None:
+        return np.ones((cabling.switch_count, lid_count), np.uint16)
     fabric, width = cabling.fabric, min(lid_count, levels.levels.shape[1])
     lanes = np.zeros((cabling.switch_count, lid_count), np.uint16)
     lanes[:, width:] = 1

@@ -1,0 +1,55 @@
+"""The SLs for hosts to use while tables change, where the new routes would deadlock on the old SLs.
+
+Pairs whose path stays keep their SL. The others take their new SL at once if that is safe on their old paths too, or
+else move to spare lanes: all to one, or to one for each of their new SLs.
+"""
+
+import numpy as np
+
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.routing.updates.exits import Cabling, Step
+from emu.routing.updates.turns import Turns
+
+
+def interim_levels(
+    fabric: Fabric, held: ByteArray, wanted: Tables, old: ServiceLevels | None, max_lanes: int
+) -> ServiceLevels | None:
+    """`held` is shaped like `wanted.ports`. None if the old SLs will do, or if the lanes allow nothing better."""
+    cabling, lids = Cabling(fabric, wanted.rows), np.arange(held.shape[1])
+
+    def is_safe(ports: ByteArray, *levels: ServiceLevels | None) -> bool:
+        turns = Turns(cabling, levels, len(lids))
+        return not len(turns.on_cycles(turns.taken(lids, ports)))
+
+    if np.array_equal(held, wanted.ports) or is_safe(wanted.ports, old):
+        return None
+    moved = np.zeros(held.shape, bool)
+    for batch in cabling.batches(len(lids)):
+        changes = held[:, batch] != wanted.ports[:, batch]
+        moved[:, batch] = Step(cabling, held[:, batch]).leads_to(changes.ravel()).reshape(changes.shape)
+    # Host ports that agree on their switch, their old SLs and their new ones share a row.
+    both, kinds, rows = (old, wanted.service_levels), dict[tuple[int | None, ...], int](), {}
+    for host in fabric.hosts:
+        for port, link in host.links.items():
+            if link.peer_guid in wanted.rows:
+                guid = host.address(port).guid
+                kind = wanted.rows[link.peer_guid], *(each.rows.get(guid) if each else None for each in both)
+                rows[guid] = kinds.setdefault(kind, len(kinds))
+    before, after = (_by_row(each, [kind[at] for kind in kinds], len(lids)) for at, each in enumerate(both, 1))
+    moved, spare = moved[[kind[0] or 0 for kind in kinds]], int(before.max()) + 1
+    ranks = np.unique(after[moved], return_inverse=True)[1]
+    for choice in (after[moved], spare, spare + ranks):
+        interim = ServiceLevels(rows, before.copy())
+        interim.levels[moved] = choice
+        if interim.levels.max() < max_lanes and is_safe(held, old, interim) and is_safe(wanted.ports, interim):
+            return interim
+    return None
+
+
+def _by_row(service: ServiceLevels | None, rows: list[int | None], width: int) -> ByteArray:
+    levels = np.zeros((len(rows), width), np.uint8)
+    for own, row in zip(levels, rows, strict=True):
+        if service is not None and row is not None:
+            own[: service.levels.shape[1]] = service.levels[row, :width]
+    return levels
