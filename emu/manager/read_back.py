@@ -7,7 +7,9 @@ Active at both ends, so one end speaks for a cable, and a cable that is still Ac
 import enum
 from collections.abc import Iterator
 
+from emu.base.enums import PortState
 from emu.base.limits import MAX_DIRECTED_HOPS
+from emu.fabric.model import Node
 from emu.kernel.core import NS_PER_S
 from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps
@@ -15,7 +17,7 @@ from emu.manager.knowledge import Knowledge
 from emu.manager.survey import STEPS, SeenNode
 from emu.wire.attributes import NodeInfo, SwitchInfo
 from emu.wire.mad import GET, NODE_INFO, PORT_INFO, SWITCH_INFO
-from emu.wire.port_info import split_at_local_port, without_own_changes
+from emu.wire.port_info import split_at_local_port, state_of, without_own_changes
 
 PERIOD_NS = 10 * NS_PER_S
 """Between two reads of a share of the nodes."""
@@ -30,6 +32,13 @@ class Finding(enum.IntEnum):
     WRONG_TABLES = 1
     WRONG_PORTS = 2
     """The manager's picture of the subnet cannot be trusted."""
+
+
+def _has_loose_end(seen: SeenNode, routed: Node) -> bool:
+    """A port that is up and has no cable in the view: what answered behind it was not believed, and may be by now."""
+    return any(
+        port and port not in routed.links and state_of(info) > PortState.DOWN for port, info in seen.infos.items()
+    )
 
 
 class ReadBack:
@@ -72,7 +81,8 @@ class ReadBack:
                 known.strikes[guid] += 1
             else:
                 known.strikes.pop(guid, None)
-        return Finding.WRONG_PORTS if failed else max(self._wrong.values(), default=Finding.NOTHING)
+        unexplained = failed or any(_has_loose_end(nodes[guid], known.view.nodes[guid]) for guid in due)
+        return Finding.WRONG_PORTS if unexplained else max(self._wrong.values(), default=Finding.NOTHING)
 
     def _due(self, guids: list[int], now_ns: int) -> list[int]:
         """The share that has waited longest, and the nodes that are in doubt or were wrong last time."""
@@ -92,7 +102,8 @@ class ReadBack:
         own = [
             (port, link) for port, link in cables if not node.is_switch or (link[0] < guid and nodes[link[0]].is_switch)
         ]
-        implied = () if in_full else {port for port, _ in cables} - {port for port, _ in own}
+        # With partitions, each port has a filter of its own.
+        implied = () if in_full or known.services else {port for port, _ in cables} - {port for port, _ in own}
         for port in sorted(node.infos):
             if port not in implied:
                 yield Request(node.path_to(port), GET, PORT_INFO, port, b"", self._on_port_info, (node, port))

@@ -170,3 +170,11 @@ async def test_after_a_long_calm_fewer_switches_are_asked_and_any_cut_is_still_s
         async with net.faults(attribute="SwitchInfo", method="Get", where=lambda p: asked.add(p.destination.guid)):
             await trio.sleep(10)
         assert 12 <= len(asked) <= 14 < len(net.fabric.switches)
+
+
+async def test_a_cable_that_was_misreported_for_longer_than_a_cycle_is_put_right(emulator):
+    async with emulator.run("torus:5") as net:
+        async with net.firmware("sw-1", misreports("NodeInfo", local_port=1)):
+            await trio.sleep(250)
+        await trio.sleep(240)
+        net.assert_healed()
