@@ -81,10 +81,12 @@ class Explanation:
         if self.blame is None:
             return [f"{text} No pair forces that: taken in turn, its routes fit {counted(fewer, 'lane')}."]
         pair = " and ".join(map(self._name, self.blame.switches))
-        loops = (" -> ".join(map(self._name, (*cycle, cycle[0]))) for cycle in self.blame.cycles)
+        lanes_by_loop: dict[str, list[str]] = {}
+        for lane, cycle in enumerate(self.blame.cycles):
+            lanes_by_loop.setdefault(" -> ".join(map(self._name, (*cycle, cycle[0]))), []).append(str(lane))
         return [
             f"{text} Taken in the order of its switch list, the first pair that fits no lane below {fewer} is {pair}.",
-            *(f"On lane {lane} it would close the cycle {loop}." for lane, loop in enumerate(loops)),
+            *(f"On lane {' or '.join(own)} it would close the cycle {loop}." for loop, own in lanes_by_loop.items()),
         ]
 
     def _name(self, guid: int) -> str:

@@ -36,7 +36,7 @@ def test_the_blamed_pair_is_the_first_on_the_extra_lane_and_closes_the_cycles_sh
         if level == len(lanes):
             break
         lanes[level].add_edges_from(turns(pair))
-    assert why.blame.switches == pair
+    assert why.blame.switches == pair and "\nOn lane 0 " in str(why)
     for lane, cycle in zip(lanes, why.blame.cycles, strict=True):
         needed = set(itertools.pairwise(itertools.pairwise([*cycle, *cycle[:2]])))
         assert needed - set(lane.edges) and needed <= set(lane.edges) | set(turns(pair))

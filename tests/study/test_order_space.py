@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import emu
+from emu.base.randomness import Stream
 from emu.scenario.orders.forcing import race_for
 from emu.scenario.setup import resolve
 from emu.study.order import space
@@ -45,6 +46,21 @@ def test_a_window_of_one_has_one_order_and_a_budget_leaves_a_study_incomplete(cl
 def test_odometer_ordering_and_ftree_ignore_the_order(spec, engine):
     study = emu.study_order(spec, exhaustive=True, engine=engine, discovery="dfs", max_smps=2, jobs=1)
     assert study.complete and study.overall.distinct_discovery_orders > study.overall.distinct_routings == 1
+
+
+@pytest.mark.parametrize(
+    ("spec", "engine"),
+    [("torus:4x5,cut=3,drop=1,hosts=2,shuffle=all", "lash"), ("fattree:radix=4,levels=3,cut=3,shuffle=all", "ftree")],
+)
+def test_they_also_ignore_the_order_of_hosts_and_cables_which_no_study_lists(spec, engine):
+    fabric, stream, digests = emu.run(spec, engine=engine).fabric, Stream(0, "orders"), set()
+    for _ in range(6):
+        fabric = fabric.copy()
+        fabric.nodes = dict(stream.shuffled(list(fabric.nodes.items())))
+        for node in fabric.nodes.values():
+            node.links = dict(stream.shuffled(list(node.links.items())))
+        digests.add(emu.route(fabric, engine).tables.digest(fabric))
+    assert len(digests) == 1
 
 
 @pytest.mark.parametrize("way", [{"exhaustive": True}, {"search": "worst", "seeds": 7}])
