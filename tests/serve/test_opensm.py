@@ -202,7 +202,7 @@ async def test_the_verdict_covers_a_ports_second_lid(emulator, tmp_path, whole):
 
 
 async def test_hosts_use_the_other_lids_of_opensm_and_emu_takes_its_tables_over(emulator):
-    async with served(emulator, TREE, lmc=2) as (net, server):
+    async with emulator.run(TREE, manager=False, lmc=2) as net, emu.serving(net) as server:
         async with server.start(*opensm(), "-l", "2"):
             await until(log_has(server, "osm.log", "SUBNET UP"))
             a, b = await net.endpoint("host-0"), await net.endpoint("host-7")

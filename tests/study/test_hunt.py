@@ -67,6 +67,7 @@ def test_every_kind_of_fault_is_drawn():
     assert {name for plan in plans for name in plan.options} == {
         "max_smps",
         "link_training_s",
+        "lmc",
         "partitions",
         "tables",
         "max_lanes",
