@@ -83,7 +83,9 @@ class _Hosts:
                 if (address := node.address(number)).lid:
                     self._by_switch[link.peer_guid].append(address)
         self._all = [address for group in self._by_switch.values() for address in group]
-        self._every_lid = [each for group in _by_offset([[address] for address in self._all]) for each in group]
+        self._every_lid = self._all
+        if any(address.lmc for address in self._all):
+            self._every_lid = [each for group in _by_offset([[address] for address in self._all]) for each in group]
 
     def sample(self, count: int) -> list[Pair]:
         if len(self._all) * len(self._every_lid) <= count:
