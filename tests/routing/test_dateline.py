@@ -141,6 +141,15 @@ def test_a_new_manager_adopts_the_maps_finds_the_same_sls_and_heals_by_datelines
     assert np.array_equal(host_levels(healed, fabric), host_levels(installed, fabric))
 
 
+def test_auto_heals_adopted_maps_by_datelines_though_lash_would_fit():
+    fabric = ready("torus:6x6")
+    installed = route(fabric, "dateline")
+    adopted = adopt(fabric, as_held(installed.tables), RoutingOptions())
+    healed = route(without(fabric, trunks(fabric)[0]), "auto", RoutingOptions(), adopted)
+    assert (healed.engine, sound(healed).lanes, healed.warnings) == ("dateline", 2, [])
+    assert np.array_equal(host_levels(healed, fabric), host_levels(installed, fabric))
+
+
 def test_maps_are_adopted_when_the_switch_that_fixed_the_coordinates_is_gone():
     fabric = ready("torus:8x8,shuffle=all")
     first = route(fabric, "dateline")

@@ -51,6 +51,9 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
     if healing and healing.engine in _SAFE_ENGINES:
         reason = f"Nothing has been added since {healing.engine} routed the fabric, and staying with it changes least"
         yield _Plan(reason, healing.engine, healing.mesh_dims)
+    if healing and healing.engine == "adopted" and healing.tables.sl_to_vl:
+        reason = "The adopted SL-to-VL tables put datelines on a torus, and staying with them changes no SL"
+        yield _Plan(reason, "dateline", healing.mesh_dims)
     plan = _plan_by_shape(fabric)
     if not healing:
         yield plan
