@@ -3,9 +3,7 @@
 Each host in turn gets the tree of paths whose channels carry the fewest routes so far. Later passes take each tree
 out and lay it again, now that the other trees are known.
 
-Where cables differ in rate, a route counts for more on a slower one. A cable that is slower than a host also starts
-with a handicap, since it holds back even a flow that has it alone. Together that is what one more flow adds to the
-time that all flows of a random permutation spend on the cable.
+Where cables differ in rate, `rates` says what a route counts for on each.
 """
 
 import itertools
@@ -18,6 +16,7 @@ from numpy.typing import NDArray
 from emu.base.limits import NO_ROUTE
 from emu.fabric.tables import ByteArray, Tables
 from emu.routing.analysis.exits import Exits, Mask
+from emu.routing.analysis.rates import handicaps, route_weights
 from emu.routing.analysis.topology import Topology
 
 _Numbers: TypeAlias = NDArray[np.int64]
@@ -27,8 +26,6 @@ _MOST_PASSES = 4
 _WORK_FOR_PASSES = 100_000_000
 _WORK_PER_RING = 2_000
 """What numpy's fixed costs come to, in channels."""
-_WEIGHT_AT_FULL_SPEED = 32
-_MOST_WEIGHT = 1 << 12
 
 
 class Choices(NamedTuple):
@@ -123,10 +120,8 @@ class _Balancer:
         """What a route counts for on each channel, if not 1."""
         if topology.capacities is not None:
             capacities = topology.capacities[self.channels.switches, self.channels.ports]
-            self.weights = np.rint(_WEIGHT_AT_FULL_SPEED / capacities).clip(1, _MOST_WEIGHT).astype(np.int64)
-            self.ranks += (self.weights - _WEIGHT_AT_FULL_SPEED).clip(0) * sum(
-                map(len, self.busy_lids)
-            ) // 2 << self.shift
+            self.weights = route_weights(capacities)
+            self.ranks += handicaps(self.weights, sum(map(len, self.busy_lids))) << self.shift
         self.laid: set[int] = set()
         self.settled: set[int] = set()
         """LIDs whose trees are not to be laid."""

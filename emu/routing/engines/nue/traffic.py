@@ -3,6 +3,7 @@
 import numpy as np
 
 from emu.routing.analysis.ranking import sender_counts
+from emu.routing.analysis.rates import handicaps, route_weights
 from emu.routing.analysis.topology import IntArray
 from emu.routing.engines.nue.search import Batch, EscapeTree, find_trees
 from emu.routing.lanes.channels import Channels, Counts
@@ -12,8 +13,6 @@ from emu.routing.lanes.turns import Indices
 _BATCHES = 48
 _MOST_WORK_AT_ONCE = 1 << 20
 _MOST_WORK_FOR_TWO_PASSES = 50_000_000
-_WEIGHT_AT_FULL_SPEED = 32
-_MOST_WEIGHT = 1 << 12
 
 
 class Traffic:
@@ -24,10 +23,9 @@ class Traffic:
         self.work = len(channels.homes) * channels.entering.size
         """The turns that one search for all trees looks at."""
         self.passes = 2 if self.work <= _MOST_WORK_FOR_TWO_PASSES else 1
-        # As in `balance`: a route counts for more on a slow cable, and one slower than a host starts with a handicap.
         capacities = 1 if topology.capacities is None else topology.capacities[channels.senders, channels.ports]
-        self._weights = np.rint(_WEIGHT_AT_FULL_SPEED / capacities).clip(1, _MOST_WEIGHT).astype(np.int64)
-        self._handicaps = (self._weights - _WEIGHT_AT_FULL_SPEED).clip(0) * int(self.senders.sum()) // 2
+        self._weights = route_weights(capacities)
+        self._handicaps = handicaps(self._weights, int(self.senders.sum()))
 
     def starting(self, hosts: slice | Indices) -> Counts:
         """By [host, switch], the routes that start there."""
