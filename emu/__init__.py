@@ -7,6 +7,7 @@ command line starts quickly.
 import importlib
 from typing import TYPE_CHECKING
 
+from emu.base import display as _display
 from emu.base.version import VERSION
 
 if TYPE_CHECKING:
@@ -239,3 +240,12 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _html_for(thing: object) -> str:
+    from emu.report.notebook import html_for
+
+    return html_for(thing)
+
+
+_display.html_for = _html_for

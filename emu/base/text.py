@@ -1,21 +1,10 @@
 """Users' text, made safe to show."""
 
-import importlib
 import re
 from collections.abc import Sequence
 
 # Control characters, and the marks that reorder or break a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-class DrawsItself:
-    """For the objects that a notebook shows as a picture."""
-
-    __slots__ = ()
-
-    def _repr_html_(self) -> str:
-        # Only a notebook calls this, from above every layer, so it is the one way up that the code has.
-        return str(importlib.import_module("emu.report.notebook").html_for(self))
 
 
 def printable(text: str) -> str:

@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 import attrs
 
+from emu.base.display import DrawsItself
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_PORTS
-from emu.base.text import DrawsItself, first_few
+from emu.base.text import first_few
 from emu.fabric import references
 from emu.fabric.names import machine_and_adapter, short_name
 

@@ -4,83 +4,41 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
-
-from emu.base.attachment import Attachment
 from emu.base.errors import RequestError, UsageError
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_UNICAST_LID, SERVICE_LEVELS
-from emu.kernel.core import Kernel, Mailbox, Waiter
-from emu.mad.client import Client, Limits
+from emu.kernel.core import Waiter
+from emu.mad.driver import Incoming, Nudge, PortDriver
 from emu.mad.requests import LidRequest, PathQuery, Request
 from emu.wire import administration, mad
 from emu.wire.path_records import PathRecord
 
-_MOST_UNREAD = 4096
 _SA_ATTRIBUTES = (mad.PATH_RECORD, mad.MULTICAST_MEMBER_RECORD)
 _SMP_ATTRIBUTES = {name: code for code, name in mad.ATTRIBUTE_NAMES.items() if code not in _SA_ATTRIBUTES}
-
-
-@attrs.frozen(repr=False)
-class Incoming:
-    """A trap or a query that has reached a port."""
-
-    data: bytes
-    source_lid: int
-
-    @property
-    def method(self) -> str:
-        return mad.method_name(self.data)
-
-    @property
-    def attribute(self) -> str:
-        return mad.attribute_name(self.data)
-
-    @property
-    def modifier(self) -> int:
-        return mad.read_header(self.data).modifier
-
-    @property
-    def record(self) -> Any:
-        from emu.wire.records import record_in
-
-        return record_in(self.data)
-
-    def __repr__(self) -> str:
-        return f"<{self.method} {self.attribute} from LID {self.source_lid}>"
-
-
-class Nudge:
-    """A letter that says only "look again"."""
 
 
 class Port:
     """Made by `Subnet.port`, or given to a manager. Several tasks can ask at once; they share its window."""
 
-    def __init__(self, attachment: Attachment, kernel: Kernel, limits: Limits) -> None:
-        self.attachment, self._kernel = attachment, kernel
-        self.client = Client(attachment, kernel, limits, self._wake_askers)
-        self.client.on_request = self._hear
-        self.inbox: Mailbox[Incoming | Nudge] = Mailbox(kernel)
-        """emu's own manager reads it directly, and is nudged when its replies or timers need a look."""
-        self._closed = False
+    def __init__(self, driver: PortDriver) -> None:
+        self._driver = driver
 
     @property
     def guid(self) -> int:
-        return self.attachment.guid
+        return self._driver.attachment.guid
 
     @property
     def lid(self) -> int:
         """0 until a manager has given it one."""
-        return self.attachment.lid
+        return self._driver.attachment.lid
 
     @property
     def sm_lid(self) -> int:
-        return self.attachment.manager_lid
+        return self._driver.attachment.manager_lid
 
     @property
     def window(self) -> int:
         """How many requests can be outstanding. The rest wait their turn."""
-        return self.client.limits.window
+        return self._driver.client.limits.window
 
     async def get(
         self, attribute: str | int, *, path: Sequence[int] | None = None, lid: int | None = None, modifier: int = 0
@@ -113,7 +71,7 @@ class Port:
 
     async def receive(self) -> Incoming:
         """The next trap or query. `async for incoming in port` does the same."""
-        while isinstance(incoming := await self.inbox.receive_plainly("a trap or a query"), Nudge):
+        while isinstance(incoming := await self._driver.inbox.receive_plainly("a trap or a query"), Nudge):
             pass
         return incoming
 
@@ -121,22 +79,12 @@ class Port:
         """Repress a trap, or answer a query. A path query that is given no record is told that there is no path."""
         response = _response(incoming.data, record, _in_range(status, "status", 0, 0x7FFF))
         await self._gate()
-        self.respond(incoming, response)
+        self._driver.respond(incoming, response)
 
     def __aiter__(self) -> "Port":
         return self
 
     __anext__ = receive
-
-    def respond(self, incoming: Incoming, response: bytes) -> None:
-        if response[mad.CLASS_AT] == mad.CLASS_DIRECTED:
-            self.attachment.send_directed(response)
-        else:
-            self.attachment.send_mad(response, incoming.source_lid)
-
-    def close(self) -> None:
-        self._closed = True
-        self.client.close()
 
     async def _smp(
         self, method: int, attribute: int, data: bytes, path: Sequence[int] | None, lid: int | None, modifier: int
@@ -154,32 +102,28 @@ class Port:
 
     async def _ask(self, request: Request) -> bytes:
         await self._gate()
-        request.subject = waiter = Waiter(self._kernel, f"a reply from {request.target}", patient=True)
-        self.client.queue.append(request)
-        self.client.send_more()
+        request.subject = waiter = Waiter(self._driver.kernel, f"a reply from {request.target}", patient=True)
+        client = self._driver.client
+        client.queue.append(request)
+        client.send_more()
         try:
             await waiter.wait()
         finally:
-            if not request.sends and request in self.client.queue:  # cancelled before its turn
-                self.client.queue.remove(request)
+            if not request.sends and request in client.queue:  # cancelled before its turn
+                client.queue.remove(request)
         if request.status != 0:
             raise RequestError(request.failure, request.status)
         return request.reply
 
     async def _gate(self) -> None:
-        await self._kernel.gate()
-        if self._closed:
+        await self._driver.kernel.gate()
+        if self._driver.closed:
             raise UsageError("this port is closed: its manager or its subnet has stopped")
 
-    def _wake_askers(self) -> None:
-        for request in self.client.finished:
-            request.subject.wake()
-        self.client.finished.clear()
-        self.client.overdue.clear()
 
-    def _hear(self, packet: bytes, source_lid: int) -> None:
-        if packet[mad.METHOD_AT] != mad.TRAP_REPRESS and len(self.inbox.letters) < _MOST_UNREAD:
-            self.inbox.put(Incoming(packet, source_lid))
+def driver_of(port: Port) -> PortDriver:
+    """For emu's own use. It is no member of `Port`, so that it is no promise to users."""
+    return port._driver
 
 
 def _response(query: bytes, record: Any, status: int) -> bytes:

@@ -3,9 +3,8 @@
 import itertools
 
 from emu.base.limits import MAX_UNICAST_LID
-from emu.base.timers import Timers
 from emu.mad.client import Client, Limits
-from emu.mad.port import Incoming, Port
+from emu.mad.driver import Incoming, PortDriver
 from emu.mad.requests import PathsChangedReport
 from emu.manager.paths import Paths
 from emu.manager.records import Records
@@ -18,14 +17,13 @@ _REPORT_LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000_000, retries=
 
 
 class Administrator:
-    def __init__(self, port: Port, timers: Timers, records: Records) -> None:
-        self._port, self._records = port, records
+    def __init__(self, driver: PortDriver, records: Records) -> None:
+        self._driver, self._records = driver, records
         self.routing: Routing | None = None
         """What it answers from."""
         self._paths: Paths | None = None
         """Made by the first query."""
         self._askers: dict[int, None] = {}
-        self._timers = timers
         self._reports: Client | None = None
         """Sends the reports that paths have changed, until each is answered."""
 
@@ -40,7 +38,7 @@ class Administrator:
         self.routing, self._paths = routing, None
         self.close()
         if routing is not None and self._askers:
-            self._reports = Client(self._port.attachment, self._timers, _REPORT_LIMITS)
+            self._reports = Client(self._driver.attachment, self._driver.kernel, _REPORT_LIMITS)
             self._reports.queue.extend(map(PathsChangedReport, self._askers))
             self._reports.send_more()
 
@@ -52,7 +50,7 @@ class Administrator:
     def receive(self, query: Incoming) -> None:
         if (query.method, query.attribute) == ("Get", "PathRecord"):
             self._askers[query.source_lid] = None
-        self._port.respond(query, self.answer(query.data, query.source_lid))
+        self._driver.respond(query, self.answer(query.data, query.source_lid))
 
     def answer(self, query: bytes, asker_lid: int) -> bytes:
         """The response to a query. It changes nothing, so the checker can ask too."""

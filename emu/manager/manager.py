@@ -8,7 +8,8 @@ import trio
 from emu.base.text import counted
 from emu.base.timers import Alarm
 from emu.kernel.core import NS_PER_S, Kernel
-from emu.mad.port import Incoming, Nudge, Port
+from emu.mad.driver import Incoming
+from emu.mad.port import Port, driver_of
 from emu.mad.requests import Request
 from emu.manager import read_back
 from emu.manager.administration import Administrator
@@ -39,13 +40,14 @@ _MAX_ABANDONED_IN_A_ROW = 3
 
 class Manager:
     def __init__(self, port: Port, kernel: Kernel, settings: ManagerSettings, announce: Announce) -> None:
-        self._port, self._kernel, self._settings, self._announce = port, kernel, settings, announce
-        port.client.in_batches, port.client.on_news = True, self._nudge
-        self.batches = BatchRunner(port.client)
+        self._driver = driver = driver_of(port)
+        self._kernel, self._settings, self._announce = kernel, settings, announce
+        driver.client.in_batches, driver.client.on_news = True, driver.nudge
+        self.batches = BatchRunner(driver.client)
         own = SMInfo(port.guid, settings.priority, ManagerState.DISCOVERING)
-        self.election = Election(own, lambda: port.client.sent + kernel.now_ns // NS_PER_S, self._on_new_state)
+        self.election = Election(own, lambda: driver.client.sent + kernel.now_ns // NS_PER_S, self._on_new_state)
         self.known = Knowledge()
-        self.administrator = Administrator(port, kernel, Records(self.known, lambda: self.election.own_info().pack()))
+        self.administrator = Administrator(driver, Records(self.known, lambda: self.election.own_info().pack()))
         self.last_sweep: HeavySweep | None = None
         self.sweeps = 0
         self.idle = False
@@ -57,7 +59,7 @@ class Manager:
         self._sweep_due_ns = self._read_back_due_ns = 0
         self._abandoned_in_a_row = self._light_sweeps_in_a_row = 0
         self._left_out_of_light_sweeps: set[int] = set()
-        self._alarm = Alarm(kernel, self._nudge)
+        self._alarm = Alarm(kernel, driver.nudge)
 
     @property
     def partial(self) -> bool:
@@ -88,8 +90,8 @@ class Manager:
 
     async def run(self) -> NoReturn:
         kernel = self._kernel
-        self._nudge()
-        await self._port.inbox.open()
+        self._driver.nudge()
+        await self._driver.inbox.open()
         await self._let_others_act()
         self._read_back_due_ns = kernel.now_ns + read_back.PERIOD_NS
         while True:
@@ -172,7 +174,7 @@ class Manager:
         self._wanted = None  # the periodic sweep tries again
 
     async def _heavy_sweep(self) -> HeavySweep:
-        known, client = self.known, self._port.client
+        known, client = self.known, self._driver.client
         known.can_revisit &= not self._wants_whole
         reason, self._wanted, self._wants_whole = self._wanted, None, False
         self.sweeps += 1
@@ -265,9 +267,9 @@ class Manager:
 
     async def _attend(self) -> bool:
         """Wait for a letter, and deal with it. True if a request has timed out."""
-        if isinstance(incoming := await self._port.inbox.receive(), Incoming):
+        if isinstance(incoming := await self._driver.inbox.receive(), Incoming):
             self._answer(incoming)
-        overdue, self._port.client.overdue = self._port.client.overdue, []
+        overdue, self._driver.client.overdue = self._driver.client.overdue, []
         for request, _ in overdue:
             may_undo = request.method == mad.SET and request.attribute not in (mad.SL_TO_VL_TABLE, mad.SM_INFO)
             if may_undo and self.known.discovery and (node := node_at(self.known.discovery.nodes, request.path)):
@@ -278,7 +280,7 @@ class Manager:
         packet, in_charge = incoming.data, self.election.state is not ManagerState.STANDBY
         if mad.is_get_or_set(packet):  # SMInfo, which no agent takes
             reply, reason = self.election.answer(packet)
-            self._port.respond(incoming, reply)
+            self._driver.respond(incoming, reply)
             if reason == "handover":
                 self.known.rare_paths.add(RarePath.HANDOVER)
                 self.known.programmer.forget()
@@ -287,7 +289,7 @@ class Manager:
         elif mad.is_smp(packet) and packet[mad.METHOD_AT] == mad.TRAP:
             number = trap_number(packet[mad.SMP_DATA])
             self._announce("trap", {"number": number, "lid": incoming.source_lid})
-            self._port.respond(incoming, mad.with_method(packet, mad.TRAP_REPRESS))
+            self._driver.respond(incoming, mad.with_method(packet, mad.TRAP_REPRESS))
             if in_charge:
                 self.request_sweep("trap", _TRAP_HOLD_OFF_NS, whole=number != TRAP_LINK_STATE_CHANGE)
         elif packet[mad.CLASS_AT] == mad.CLASS_ADMINISTRATION and packet[mad.METHOD_AT] != mad.REPORT and in_charge:
@@ -299,21 +301,16 @@ class Manager:
     def _join_or_leave(self, incoming: Incoming) -> None:
         """The answer goes out at once, and the trees follow with the next sweep."""
         if self.known.view is None:
-            self._port.respond(incoming, mad.busy_response(incoming.data))
+            self._driver.respond(incoming, mad.busy_response(incoming.data))
             return
         services = self.known.start_services(self._settings)
-        self._port.respond(incoming, services.answer(incoming.data))
+        self._driver.respond(incoming, services.answer(incoming.data))
         if services.membership.changed:
             self.request_sweep("multicast", _JOIN_HOLD_OFF_NS, whole=False)
 
     async def _let_others_act(self) -> None:
         await self._kernel.after_others()
         await trio.lowlevel.checkpoint_if_cancelled()  # a wait that was woken ignores a stop
-
-    def _nudge(self) -> None:
-        """For the port and the alarm, which run in whichever task is awake."""
-        if not self._port.inbox.letters:
-            self._port.inbox.put(Nudge())
 
     def _doubt(self, guid: int) -> None:
         self._read_back.doubt(guid, self._kernel.now_ns + read_back.PERIOD_NS)

@@ -96,10 +96,6 @@ class Network:
         assert wire is not None
         return wire
 
-    def wires(self) -> Iterator[Wire]:
-        for device in self.devices.values():
-            yield from (port.wire for port in device.ports.values() if port.wire and port.wire.a is port)
-
     def attach(self, ref: EndRef) -> LocalPort:
         return LocalPort(self.port(ref).end_port, self.transit, self.traps)
 

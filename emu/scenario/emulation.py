@@ -11,7 +11,7 @@ from emu.base.errors import UsageError
 from emu.base.limits import MAX_DATA_LANES
 from emu.fabric.model import End
 from emu.kernel.pacing import PacedKernel
-from emu.mad.port import Port
+from emu.mad.driver import PortDriver
 from emu.network.network import Network
 from emu.network.rules import Rule
 from emu.network.snapshot import Snapshot, take_snapshot
@@ -35,7 +35,8 @@ class Emulation:
         self.journal = Journal(kernel)
         self.managers = Managers(self.network, nursery, attrs.evolve(setup.settings, seed=seed), self._hear)
         self.recovery_log = RecoveryLog(self.network, self.journal)
-        self.ports: list[Port] = []
+        self.drivers: list[PortDriver] = []
+        """Of the ports that the script has opened."""
         """Those that the script has opened."""
         self.overrides: dict[tuple[str, int], list[Any]] = {}
         """By kind of block and node: what the node had at first, and then what each open block gives it."""
@@ -90,8 +91,8 @@ class Emulation:
 
     def close(self) -> None:
         self.closed = True
-        for port in self.ports:
-            port.close()
+        for driver in self.drivers:
+            driver.close()
 
     def note_fault(self, action: str, **details: Any) -> None:
         self.recovery_log.note_fault()

@@ -9,6 +9,7 @@ import trio
 from emu.base.errors import UsageError
 from emu.fabric.model import End
 from emu.fabric.tables import ServiceLevels
+from emu.mad.driver import PortDriver
 from emu.mad.port import Port
 from emu.manager.manager import Manager
 from emu.manager.settings import ManagerSettings
@@ -35,7 +36,7 @@ class Station:
     priority: int = 0
     own: Manager | None = None
     """None for a manager of which only the fabric tells."""
-    port: Port | None = None
+    driver: PortDriver | None = None
     """None for a program outside the emulation."""
     smps_sent: Callable[[], int] = lambda: 0
     running: bool = True
@@ -113,13 +114,13 @@ class Managers:
         if network.port(at).hosts_manager or any(station.at == at for station in self.running):
             raise UsageError(f"a manager is running already at {network.fabric.label(at)}")
         settings = settings if priority is None else attrs.evolve(settings, priority=priority)
-        port = Port(network.attach(at), network.kernel, settings.limits)
+        port = Port(driver := PortDriver(network.attach(at), network.kernel, settings.limits))
         name = "emu" if program is None else getattr(program, "__name__", type(program).__name__)
-        station = Station(at, name, settings.priority, port=port, smps_sent=lambda: port.client.sent)
+        station = Station(at, name, settings.priority, driver=driver, smps_sent=lambda: driver.client.sent)
         if program is None:
             station.own = Manager(port, network.kernel, settings, lambda *event: self._announce(station, *event))
         self.all.append(station)
-        port.attachment.claim_manager(True)
+        driver.attachment.claim_manager(True)
         self._nursery.start_soon(self._run, station, port, program, name="manager")
 
     def expect(self, program: trio.Process, *, surely: bool) -> None:
@@ -142,7 +143,7 @@ class Managers:
         return release
 
     def stop(self, at: End | None) -> Station:
-        here = [station for station in self.running if station.port is not None and at in (None, station.at)]
+        here = [station for station in self.running if station.driver is not None and at in (None, station.at)]
         if not here:
             raise UsageError("no manager is running" + ("" if at is None else f" at {self._network.fabric.label(at)}"))
         station = self.main if self.main in here else here[-1]
@@ -151,13 +152,13 @@ class Managers:
         return station
 
     def _end(self, station: Station) -> None:
-        assert station.port is not None
+        assert station.driver is not None
         station.running, self.last_vacated = False, station.at
         station.scope.cancel()
         if station.own is not None:
             station.own.stop()
-        station.port.close()
-        station.port.attachment.claim_manager(False)
+        station.driver.close()
+        station.driver.attachment.claim_manager(False)
 
     async def _run(self, station: Station, port: Port, program: ManagerProgram | None) -> None:
         kernel = self._network.kernel
@@ -176,5 +177,5 @@ class Managers:
     def _claim_again(self, device: Device) -> None:
         """A manager outlasts a reboot of its node, which clears IsSM."""
         for station in self.running:
-            if station.at.guid == device.node.guid and station.port is not None and device.powered:
-                station.port.attachment.claim_manager(True)
+            if station.at.guid == device.node.guid and station.driver is not None and device.powered:
+                station.driver.attachment.claim_manager(True)

@@ -49,7 +49,8 @@ def last_packets(emulation: Emulation, count: int) -> Iterator[str]:
 
     senders = {station.at for station in emulation.managers.all}
     fabric = emulation.network.fabric
-    senders.update(fabric.end(port.guid) for port in emulation.ports if _holds(fabric, port.guid))
+    guids = (driver.attachment.guid for driver in emulation.drivers)
+    senders.update(fabric.end(guid) for guid in guids if _holds(fabric, guid))
     sent = [(time_ns, data) for time_ns, data in emulation.network.trace.latest() if time_ns <= emulation.kernel.now_ns]
     for time_ns, data in sorted(sent, key=lambda each: each[0])[-count:]:
         if len(data) != mad.MAD_BYTES:

@@ -8,9 +8,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from emu.base.display import DrawsItself
 from emu.base.errors import EmuError
 from emu.base.files import PathLike, write_files
-from emu.base.text import DrawsItself, counted, first_few
+from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.manager.knowledge import Knowledge
@@ -168,7 +169,7 @@ class Result(DrawsItself):
 
 def statistics_of(emulation: Emulation) -> Statistics:
     own = [station.own for station in emulation.managers.all if station.own is not None]
-    clients = [station.port.client for station in emulation.managers.all if station.port is not None]
+    clients = [station.driver.client for station in emulation.managers.all if station.driver is not None]
     return Statistics(
         time_ns=emulation.kernel.now_ns,
         sweeps=sum(manager.sweeps for manager in own),

@@ -10,6 +10,7 @@ from emu.fabric.model import Cable, EndRef, Fabric
 from emu.fabric.tables import Tables
 from emu.kernel.core import Waiter
 from emu.mad.client import Limits
+from emu.mad.driver import PortDriver
 from emu.mad.port import Port
 from emu.manager.sweep import PHASES
 from emu.scenario.emulation import Emulation
@@ -64,7 +65,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     def managers(self) -> Sequence[ManagerStatus]:
         """Those that run inside the emulation, on nodes that have power, in the order in which they were started."""
         devices = self._emulation.network.devices
-        running = (each for each in self._emulation.managers.running if each.port and devices[each.at.guid].powered)
+        running = (each for each in self._emulation.managers.running if each.driver and devices[each.at.guid].powered)
         return tuple(ManagerStatus(each.at, each.state, each.priority) for each in running)
 
     async def settle(self) -> None:
@@ -143,8 +144,9 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
                 OPTIONS[option].check(name, value)
         timeout_ns = usual.timeout_ns if timeout_s is None else to_ns(timeout_s, "timeout_s")
         limits = Limits(window or usual.window, timeout_ns, usual.retries if retries is None else retries)
-        emulation.ports.append(Port(emulation.network.attach(manager_port(self.fabric, at)), emulation.kernel, limits))
-        return emulation.ports[-1]
+        driver = PortDriver(emulation.network.attach(manager_port(self.fabric, at)), emulation.kernel, limits)
+        emulation.drivers.append(driver)
+        return Port(driver)
 
     async def until_event(self, kind: str) -> Event:
         """Return at the instant of the next event of this kind."""

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import attrs
 
+from emu.base.display import DrawsItself
 from emu.base.errors import LimitError
 from emu.base.events import Progress
 from emu.base.files import PathLike, output_path, write_file, write_files
-from emu.base.text import DrawsItself, counted
+from emu.base.text import counted
 from emu.base.version import VERSION
 from emu.fabric.model import Fabric
 from emu.formats.fabrics import ibnetdiscover

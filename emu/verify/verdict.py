@@ -7,8 +7,9 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.base.display import DrawsItself
 from emu.base.errors import UnsoundError
-from emu.base.text import DrawsItself, counted, first_few
+from emu.base.text import counted, first_few
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
 from emu.verify.imbalance import Imbalance

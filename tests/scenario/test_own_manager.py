@@ -142,7 +142,7 @@ async def test_a_users_path_service_is_asked_over_the_wire(emulator, tells, soun
 
 
 def test_every_line_of_the_manager_runs_in_the_managers_task():
-    """But for the nudge by which its port and its alarm wake it, and what the script itself reads."""
+    """But for what the script itself reads."""
     tasks, folder = {}, str(Path(emu.__file__).parent / "manager")
 
     def note(frame, event, _):
@@ -162,5 +162,5 @@ def test_every_line_of_the_manager_runs_in_the_managers_task():
 
     emu.Emulator().execute(scenario)
     elsewhere = set().union(*(names for task, names in tasks.items() if task == "kernel" or task.startswith("switch")))
-    assert elsewhere == {"_nudge"}
+    assert elsewhere == set()
     assert {"_on_node_info", "_on_port_info", "_answer", "_look_up", "choose_routing"} <= tasks["manager"]
