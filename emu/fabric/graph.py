@@ -9,6 +9,7 @@ from emu.base.errors import UsageError
 from emu.fabric.blueprint import generated_node, link_rate, require_at_least, require_within_limits
 from emu.fabric.guards import require_loaded
 from emu.fabric.guids import serial_guid
+from emu.fabric.labels import mark_namesakes
 from emu.fabric.model import Address, End, Fabric, Node
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def from_networkx(graph: "networkx.Graph[Any]", hosts: int | None = None) -> Fab
     origin = graph.graph.get("origin")
     if isinstance(origin, End) and origin.guid in fabric.nodes:
         fabric.origin = origin
-    fabric.mark_namesakes()
+    mark_namesakes(fabric.nodes.values())
     return fabric
 
 

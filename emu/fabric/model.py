@@ -1,8 +1,6 @@
 """Nodes and the cables between them."""
 
-import collections
 import functools
-import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
@@ -15,6 +13,7 @@ from emu.base.errors import UsageError
 from emu.base.limits import MAX_PORTS
 from emu.base.text import first_few
 from emu.fabric import references
+from emu.fabric.labels import mark_namesakes
 from emu.fabric.names import machine_and_adapter, short_name
 
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow
@@ -147,7 +146,7 @@ class Fabric(DrawsItself):
     """False for a plan that leaves the widths and speeds of its cables open."""
 
     def __attrs_post_init__(self) -> None:
-        self.mark_namesakes()
+        mark_namesakes(self.nodes.values())
 
     @property
     def switches(self) -> list[Node]:
@@ -175,18 +174,6 @@ class Fabric(DrawsItself):
             for port in (0,) if node.kind is _SWITCH else sorted(node.links):
                 yield node, port
 
-    def mark_namesakes(self) -> None:
-        """Make the nodes' labels distinct. Call it after adding or renaming nodes."""
-        names = [node.name.strip() for node in self.nodes.values()]
-        shared = {name for name, count in collections.Counter(names).items() if count > 1}
-        for node in itertools.compress(self.nodes.values(), map(shared.__contains__, names)):
-            node.shares_name = True
-        shortened = [(node, short) for node in self.switches if (short := short_name(node.name)) != node.name]
-        if shortened:
-            holders = collections.Counter([*names, *(short for _, short in shortened)])
-            for node, short in shortened:
-                node.shares_short_name |= holders[short] > 1
-
     def rename(self, names: Mapping[int, str]) -> None:
         """Give nodes new names, by GUID. The old ones still find them."""
         for guid, node in self.nodes.items():
@@ -196,7 +183,7 @@ class Fabric(DrawsItself):
                 node.name, node.alias = names[guid], node.alias or node.name
                 if was_inside_a_switch and not node.is_aggregation_node:  # a manager must still be able to tell
                     node.name, node.alias = f"{node.name} {_AGGREGATION_NODE}", node.name
-        self.mark_namesakes()
+        mark_namesakes(self.nodes.values())
 
     def add(self, node: Node) -> Node:
         if node.guid in self.nodes:

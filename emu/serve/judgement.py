@@ -34,9 +34,6 @@ class Judgement:
     engines_failed: tuple[str, ...] = ()
     """Those that OpenSM was asked for, and could not use."""
 
-    def with_engines(self, choice: EngineChoice) -> "Judgement":
-        return attrs.evolve(self, engine=choice.used, engines_failed=choice.failed)
-
     @property
     def up(self) -> bool:
         """Whether every cabled port is Active, and every host reaches every other and every switch."""
@@ -129,6 +126,10 @@ async def judge(net: Subnet, *, ask_levels: bool = True) -> Judgement:
         nodes_cut_off=[d.node.label for guid, d in devices.items() if d.powered and guid not in truth.fabric.nodes],
         credit_loop_judged=judged.levels_known,
     )
+
+
+def with_engines(judgement: Judgement, choice: EngineChoice) -> Judgement:
+    return attrs.evolve(judgement, engine=choice.used, engines_failed=choice.failed)
 
 
 def _not_reached(truth: Snapshot, manager: End) -> list[str]:

@@ -56,7 +56,7 @@ class MadLayer:
     """MAD messages go in by `submit`, and come out in `outbox`."""
 
     def __init__(self, network: Network, resends: Resends, counts: Counts) -> None:
-        self._network, self._kernel, self._resends, self._counts = network, network.kernel, resends, counts
+        self._kernel, self._resends, self._counts = network.kernel, resends, counts
         self.outbox: list[tuple[Client, bytes]] = []
         self.on_first_message: Callable[[], None] = lambda: None
         """Called when the outbox stops being empty."""

@@ -21,7 +21,7 @@ from emu.serve import programs
 from emu.serve.console.interpreter import Console
 from emu.serve.counts import Counts
 from emu.serve.gateway import Gateway
-from emu.serve.judgement import Judgement, judge
+from emu.serve.judgement import Judgement, judge, with_engines
 from emu.serve.resending import Resends
 
 _QUIET_NS = 100_000_000
@@ -67,7 +67,7 @@ class Server:
     async def check(self) -> Judgement:
         """Judge what the switches hold now."""
         await lowlevel.checkpoint(self._net)
-        return (await judge(self._net)).with_engines(self._gateway.engine_choice())
+        return with_engines(await judge(self._net), self._gateway.engine_choice())
 
     async def until_up(self, timeout_s: float = 60.0) -> None:
         """Wait until every port is Active, every host reaches every other, and programs have stopped setting things."""

@@ -30,7 +30,7 @@ from emu.serve import programs
 from emu.serve.console.interpreter import Console
 from emu.serve.counts import Counts
 from emu.serve.gateway import Gateway
-from emu.serve.judgement import Judgement
+from emu.serve.judgement import Judgement, with_engines
 from emu.serve.resending import Resends
 from emu.serve.server import Server, serving_in_parts
 from emu.serve.standard_input import input_lines
@@ -173,7 +173,7 @@ class _Session:
             result = self._result()
         if judgement is None:
             return None
-        judgement = judgement.with_engines(self._gateway.engine_choice())  # a log is whole once its program has ended
+        judgement = with_engines(judgement, self._gateway.engine_choice())  # a log is whole once its program has ended
         return Outcome(
             seed=lowlevel.network_of(self._net).seed,
             judgement=judgement,

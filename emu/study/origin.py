@@ -39,14 +39,6 @@ class OriginStudy(Study[OriginRow]):
     _mesh: Mesh | None
     _engine: StudiedEngine
 
-    @classmethod
-    def restored(cls, common: dict[str, Any], engine: StudiedEngine) -> "OriginStudy":
-        study = cls(**common, mesh=find_mesh(common["subject"].subnet), engine=engine)
-        guids = {int(row.guid, 16) for row in study.rows}
-        if study.has_fabric and not (study._mesh and guids <= study._mesh.coordinates.keys()):
-            raise KeyError("an origin")
-        return study
-
     @property
     def mesh(self) -> Mesh:
         if self._mesh is None:

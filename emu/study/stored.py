@@ -10,9 +10,11 @@ import json
 import math
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
+
+import attrs
 
 from emu.base.errors import EmuError, InputError, UsageError
 from emu.base.files import PathLike
@@ -20,12 +22,14 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.spec import is_spec
 from emu.formats.fabrics.load import load_fabric
 from emu.formats.text import read_text
+from emu.routing.analysis.mesh.analysis import find_mesh
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, flag_of
 from emu.study import ledger
 from emu.study.base import FABRIC_FILE, SUMMARY_FILE, Notes, Study, cabling_digest
 from emu.study.failures import Baseline, FailureRow, FailureStudy
 from emu.study.inputs import StudiedEngine, StudyInputs, fabric_digest
 from emu.study.order import OrderRow, OrderStudy, Setting
+from emu.study.order.results import by_name
 from emu.study.origin import OriginRow, OriginStudy
 from emu.study.rows import Row, from_saved
 
@@ -77,11 +81,32 @@ def _study_from(folder: Path, header: Mapping[str, Any], rows: list[Any]) -> Stu
     engines = [_NamedEngine(*each) for each in zip(_listed(parameters["engine"]), notes.engines, strict=True)]
     match parameters["study"]:
         case "order":
-            return OrderStudy.restored(common, engines, notes.own)
+            return _order_study(common, engines, notes.own)
         case "failures":
             baseline = from_saved(Baseline, notes.own["intact"]) if "intact" in notes.own else None
             return FailureStudy.restored(common, engines[0], baseline)
-    return OriginStudy.restored(common, engines[0])
+    return _origin_study(common, engines[0])
+
+
+def _order_study(common: dict[str, Any], engines: Sequence[StudiedEngine], own: Mapping[str, Any]) -> OrderStudy:
+    parameters, rows, named = common["parameters"], common["rows"], by_name(engines)
+    if isinstance(parameters["climb"], str):  # release 0.1.0 did not keep it in the rows
+        common["rows"] = rows = [attrs.evolve(row, climb=parameters["climb"]) for row in rows]
+    if parameters.get("search") and sum(row.shrinking_runs is not None for row in rows) == own["settings"]:
+        common["planned_runs"] = len(rows)  # a search ends early if it runs out of orders
+    if strangers := {row.engine for row in rows} - named.keys():
+        raise KeyError(min(strangers))
+    listed = {Setting(*setting): count for setting, count in own.get("listed_in_full", ())}
+    return OrderStudy(**common, engines=named, listed_in_full=listed)
+
+
+def _origin_study(common: dict[str, Any], engine: StudiedEngine) -> OriginStudy:
+    mesh = find_mesh(common["subject"].subnet)
+    study = OriginStudy(**common, mesh=mesh, engine=engine)
+    guids = {int(row.guid, 16) for row in study.rows}
+    if study.has_fabric and not (mesh and guids <= mesh.coordinates.keys()):
+        raise KeyError("an origin")
+    return study
 
 
 class _InputsWithoutFabric(StudyInputs):

@@ -11,7 +11,7 @@ from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line
 from emu.serve.gateway import Gateway
-from emu.serve.judgement import judge
+from emu.serve.judgement import judge, with_engines
 from emu.wire import port_info
 
 _KINDS = {NodeKind.HOST: "Ca", NodeKind.SWITCH: "Switch", NodeKind.ROUTER: "Rt"}
@@ -59,7 +59,7 @@ class ViewCommands:
         line.write(f"To {_name(goal)} lid {lid}")
 
     async def _check(self, line: Line) -> None:
-        judgement = (await judge(self._net)).with_engines(self._gateway.engine_choice())
+        judgement = with_engines(await judge(self._net), self._gateway.engine_choice())
         for text in (*judgement.problems, *(f"warning: {warning}" for warning in judgement.warnings)):
             line.write(text)
         line.write(judgement.conclusion)

@@ -2,7 +2,7 @@
 
 import functools
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -48,19 +48,6 @@ class OrderStudy(Study[OrderRow]):
     _listed_in_full: Mapping[Setting, int] = attrs.Factory(dict)
     """In an exhaustive study, the settings whose orders were all listed, each with their number."""
     _folder: PathLike | None = None
-
-    @classmethod
-    def restored(cls, common: dict[str, Any], engines: Sequence[StudiedEngine], own: Mapping[str, Any]) -> "OrderStudy":
-        parameters, rows = common["parameters"], common["rows"]
-        if isinstance(parameters["climb"], str):  # release 0.1.0 did not keep it in the rows
-            common["rows"] = rows = [attrs.evolve(row, climb=parameters["climb"]) for row in rows]
-        if parameters.get("search") and sum(row.shrinking_runs is not None for row in rows) == own["settings"]:
-            common["planned_runs"] = len(rows)  # a search ends early if it runs out of orders
-        listed = {Setting(*setting): count for setting, count in own.get("listed_in_full", ())}
-        study = cls(**common, engines=by_name(engines), listed_in_full=listed)
-        if strangers := {row.engine for row in study.rows} - study._engines.keys():
-            raise KeyError(min(strangers))
-        return study
 
     @property
     def exhaustive(self) -> bool:
@@ -113,7 +100,7 @@ class OrderStudy(Study[OrderRow]):
         return shlex.join(["emu", "study", "why", fabric, *((*flags, "--", *runs) if dashed else (*runs, *flags))])
 
     @functools.cached_property
-    def order_files(self) -> dict[str, OrderRow]:
+    def _order_files(self) -> dict[str, OrderRow]:
         """The notable orders of an exhaustive study or a search, by the names of their files."""
         words = [self.search] if self.search else ["best", "worst"] * self.exhaustive
         return {
@@ -126,7 +113,7 @@ class OrderStudy(Study[OrderRow]):
     def write(self, folder: PathLike) -> None:
         """runs.csv, study.json, and a file for `--discovery-order` for each notable order."""
         super().write(folder)
-        write_files(folder, {name: functools.partial(self._order_text, row) for name, row in self.order_files.items()})
+        write_files(folder, {name: functools.partial(self._order_text, row) for name, row in self._order_files.items()})
 
     def summary(self) -> dict[str, Any]:
         settings = [
@@ -136,7 +123,7 @@ class OrderStudy(Study[OrderRow]):
             | {"coverage": self.coverage(setting).to_json() | {"repeated_share": runs.repeated_share}}
             for setting, runs in self.settings.items()
         ]
-        own = {"complete": self.complete, "order_files": list(self.order_files), "settings": settings}
+        own = {"complete": self.complete, "order_files": list(self._order_files), "settings": settings}
         return self._summary_of(self.overall) | own
 
     def _summary_of(self, runs: Runs) -> dict[str, Any]:
@@ -165,7 +152,7 @@ class OrderStudy(Study[OrderRow]):
         return self.subject.list_of(self._guids(row.discovery_order)) if row.step and self.has_fabric else "FILE"
 
     def _file_or_flag(self, row: OrderRow) -> str:
-        name = next((name for name, notable in self.order_files.items() if notable is row), None)
+        name = next((name for name, notable in self._order_files.items() if notable is row), None)
         return str(Path(self._folder, name)) if self._folder is not None and name else self._order_flag(row)
 
     def _order_text(self, row: OrderRow) -> Iterator[str]:
