@@ -8,6 +8,7 @@ import attrs
 
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
 from emu.base.errors import LimitError, UsageError
+from emu.base.graphs import DisjointSets
 from emu.base.limits import MAX_PORTS, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
 from emu.base.randomness import Stream
 from emu.base.text import counted
@@ -194,20 +195,12 @@ def _dropped_switches(plan: Blueprint, count: int, stream: Stream) -> set[int]:
 
 def _without_some(trunks: list[Trunk], count: int, switch_count: int, stream: Stream) -> list[Trunk]:
     """Cut cables in a random order, but spare the spanning tree that the end of that order makes."""
-    leader = list(range(switch_count))
-
-    def leader_of(switch: int) -> int:
-        while leader[switch] != switch:
-            leader[switch] = leader[leader[switch]]
-            switch = leader[switch]
-        return switch
-
-    spare = []
+    pieces, spare = DisjointSets(range(switch_count)), []
     for trunk in stream.shuffled(trunks):
-        a, b = leader_of(trunk.a), leader_of(trunk.b)
-        if a == b:
+        if pieces.find(trunk.a) == pieces.find(trunk.b):
             spare.append(trunk)
-        leader[a] = b
+        else:
+            pieces.join(trunk.a, [trunk.b])
     if count > len(spare):
         raise UsageError(f"cannot cut {counted(count, 'cable')}: past {len(spare):,} the fabric falls apart")
     gone = set(spare[-count:])

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 
 import attrs
 
+from emu.base.graphs import DisjointSets
 from emu.base.text import first_few
 from emu.fabric.model import Cable, End, Fabric, Node
 from emu.fabric.parts import Part, cabled_ports, part_label, without_cables
@@ -84,28 +85,25 @@ def worth_avoiding(fabric: Fabric, guid: int) -> bool:
 
 
 class _Pieces:
-    """The groups of switches that cables join."""
+    """The groups of switches that cables join. A host is a piece of its own."""
 
     def __init__(self, fabric: Fabric) -> None:
-        self._leader: dict[int, int] = {}
-        for switch in fabric.switches:
-            if switch.guid not in self._leader:
-                reached = fabric.hops_from(End(switch.guid, 0))
-                self._leader |= {guid: switch.guid for guid in reached if fabric.nodes[guid].is_switch}
-        self._with_hosts = {self.of(switch.guid) for switch in fabric.switches if _has_hosts(fabric, switch)}
+        self._sets, switches = DisjointSets(fabric.nodes), {switch.guid: switch for switch in fabric.switches}
+        for guid, switch in switches.items():
+            self._sets.join(guid, (link.peer_guid for link in switch.links.values() if link.peer_guid in switches))
+        self._with_hosts = {self.of(guid) for guid, switch in switches.items() if _has_hosts(fabric, switch)}
 
     def of(self, guid: int) -> int:
-        while guid != (guid := self._leader.get(guid, guid)):
-            pass
-        return guid
+        return self._sets.find(guid)
 
     def has_hosts(self, guid: int) -> bool:
         return self.of(guid) in self._with_hosts
 
     def join(self, one: int, other: int) -> None:
-        if self.has_hosts(one):
-            self._with_hosts.add(self.of(other))
-        self._leader[self.of(one)] = self.of(other)
+        has_hosts = self.has_hosts(one) or self.has_hosts(other)
+        self._sets.join(one, [other])
+        if has_hosts:
+            self._with_hosts.add(self.of(one))
 
 
 def _joins_switches(fabric: Fabric, end: End) -> bool:

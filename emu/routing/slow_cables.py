@@ -12,9 +12,11 @@ from typing import TypeAlias
 import attrs
 
 from emu.base.errors import RoutingError
+from emu.base.graphs import DisjointSets
 from emu.base.text import counted, first_few
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Cable, Fabric
+from emu.fabric.parts import without_cables
 from emu.routing.analysis.estimate import best_of, estimate
 from emu.routing.analysis.previous import Change, change_between
 from emu.routing.analysis.topology import Topology
@@ -94,18 +96,11 @@ def _to_dead_ends(trunks: list[Cable], parts: dict[int, int], with_hosts: set[in
 
 def _parts(fabric: Fabric, cables: list[Cable]) -> dict[int, int]:
     """For each switch, one that stands for all to which these cables join it."""
-    neighbours: dict[int, list[int]] = {switch.guid: [] for switch in fabric.switches}
+    guids = [switch.guid for switch in fabric.switches]
+    parts = DisjointSets(guids)
     for cable in cables:
-        neighbours[cable.a.guid].append(cable.b.guid)
-        neighbours[cable.b.guid].append(cable.a.guid)
-    parts: dict[int, int] = {}
-    for start in neighbours:
-        waiting = [start]
-        while waiting:
-            if (guid := waiting.pop()) not in parts:
-                parts[guid] = start
-                waiting += neighbours[guid]
-    return parts
+        parts.join(cable.a.guid, [cable.b.guid])
+    return dict(zip(guids, parts.names(), strict=True))
 
 
 def _trunks(fabric: Fabric) -> list[Cable]:
@@ -125,11 +120,4 @@ def _is_used(routing: Routing, cable: Cable) -> bool:
 
 
 def _without(fabric: Fabric, cables: Collection[Cable]) -> Fabric:
-    """Shares the nodes that lose nothing."""
-    if not cables:
-        return fabric
-    touched = {end.guid for cable in cables for end in (cable.a, cable.b)}
-    rest = attrs.evolve(fabric, nodes=fabric.nodes | {guid: fabric.nodes[guid].copy() for guid in touched})
-    for cable in cables:
-        rest.disconnect(cable)
-    return rest
+    return without_cables(fabric, (end for cable in cables for end in (cable.a, cable.b))) if cables else fabric

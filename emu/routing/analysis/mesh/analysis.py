@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from emu.base.graphs import hops_from
 from emu.base.text import counted
 from emu.fabric.model import Fabric, guid_order
 from emu.routing.analysis.mesh.embedding import OPEN, Cell, Graph, Grid, cells_around, embeddings
@@ -180,15 +181,5 @@ def _describe(guids: tuple[int, ...], graph: Graph, grid: Grid) -> Mesh:
         tuple(holes),
         tuple(missing),
         tuple(stray),
-        {guids[switch]: hops for switch, hops in sorted(_hops_from(graph, damaged).items())},
+        {guids[switch]: hops for switch, hops in sorted(hops_from(graph, damaged).items())},
     )
-
-
-def _hops_from(graph: Graph, starts: list[int]) -> dict[int, int]:
-    hops, reached = dict.fromkeys(starts, 0), list(starts)
-    for switch in reached:
-        for other in graph[switch]:
-            if other not in hops:
-                hops[other] = hops[switch] + 1
-                reached.append(other)
-    return hops

@@ -3,27 +3,16 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from emu.base.graphs import hops_from
 from emu.routing.analysis.topology import Topology
 
 _STARTS_TRIED = 3
 
 
-def distances(topology: Topology, starts: Iterable[int]) -> dict[int, int]:
-    """The cables from the nearest start to each switch, nearest first."""
-    found = dict.fromkeys(starts, 0)
-    queue = list(found)
-    for switch in queue:
-        for peer in topology.groups[switch]:
-            if peer not in found:
-                found[peer] = found[switch] + 1
-                queue.append(peer)
-    return found
-
-
 def levels_below(topology: Topology, roots: Sequence[int]) -> list[int]:
-    depths = distances(topology, roots)
+    depths = hops_from(topology.groups, roots)
     deepest = max(depths.values())
     return [deepest - depths[switch] for switch in range(len(topology))]
 
@@ -58,7 +47,7 @@ def _levels_from(topology: Topology, hosts: Sequence[int], candidates: list[int]
 
 
 def _clashes(topology: Topology, leaves: list[int]) -> int:
-    heights = distances(topology, leaves)
+    heights = hops_from(topology.groups, leaves)
     return sum(heights[peer] == height for switch, height in heights.items() for peer in topology.groups[switch])
 
 
@@ -91,7 +80,7 @@ def _without_spines(topology: Topology, hosts: Sequence[int], candidates: list[i
 
 def _levels_above(topology: Topology, leaves: list[int]) -> list[int]:
     """Distance from the leaves, except that a branch without hosts is folded back down from where it hangs."""
-    heights = distances(topology, leaves)
+    heights = hops_from(topology.groups, leaves)
     levels = _trunk(topology, heights)
     for switch, height in heights.items():
         if switch not in levels:

@@ -4,31 +4,8 @@ import collections
 import functools
 from collections.abc import Iterable, Sequence
 
+from emu.base.graphs import DisjointSets
 from emu.routing.analysis.topology import Topology
-
-
-class _Parts:
-    """Union-find, in which a part is named by its lowest member."""
-
-    def __init__(self, count: int) -> None:
-        self._leaders = list(range(count))
-
-    def find(self, member: int) -> int:
-        leaders = self._leaders
-        while leaders[member] != member:
-            leaders[member] = leaders[leaders[member]]
-            member = leaders[member]
-        return member
-
-    def join(self, one: int, others: Iterable[int]) -> None:
-        # Most members have a leader in common, which need be followed up only once.
-        names = [self.find(leader) for leader in {*map(self._leaders.__getitem__, others), one}]
-        lowest = min(names)
-        for name in names:
-            self._leaders[name] = lowest
-
-    def names(self) -> list[int]:
-        return [self.find(member) for member in range(len(self._leaders))]
 
 
 class Tree:
@@ -76,7 +53,7 @@ class Tree:
 
     def _parts_by_level(self, levels: range, relatives: list[list[int]]) -> dict[int, list[int]]:
         """The connected parts as one level after another is added."""
-        parts, names = _Parts(len(self.levels)), {}
+        parts, names = DisjointSets(range(len(self.levels))), {}
         for level in levels:
             for switch, own in enumerate(self.levels):
                 if own == level:
@@ -95,7 +72,7 @@ class Tree:
         """Where routes may go: parents, children, and only such sideways cables as the tree falls apart without."""
         neighbours = [parents + children for parents, children in zip(self.parents, self.children, strict=True)]
         if self.sideways:
-            parts = _Parts(len(neighbours))
+            parts = DisjointSets(range(len(neighbours)))
             for switch, parents in enumerate(self.parents):
                 parts.join(switch, parents)
             for one, other in sorted(self.sideways):
@@ -132,7 +109,7 @@ class Tree:
     def blocks(self) -> list[list[int]]:
         """The switches that have parents, in the groups that shared parents hold together."""
         count = len(self.levels)
-        parts = _Parts(2 * count)  # each switch once as a child and once as a parent
+        parts = DisjointSets(range(2 * count))  # each switch once as a child and once as a parent
         for switch, parents in enumerate(self.parents):
             parts.join(switch, (count + parent for parent in parents))
         blocks = collections.defaultdict(list)
