@@ -13,7 +13,7 @@ LINK_LOCAL = 2
 
 _IP_SIGNATURES = (0x401B, 0x601B)
 _BROADCAST = 0xFF10_401B_0000_0000_0000_0000_FFFF_FFFF
-_SCOPE_SHIFT, _SIGNATURE_SHIFT, _KEY_SHIFT = 112, 96, 80
+_PREFIX_SHIFT, _SCOPE_SHIFT, _SIGNATURE_SHIFT, _KEY_SHIFT = 120, 112, 96, 80
 
 PortsByLid: TypeAlias = dict[int, frozenset[int]]
 """One switch's table: by multicast LID, the ports that a packet is copied to."""
@@ -63,6 +63,10 @@ def multicast_gid(text: str) -> int | None:
     except ValueError:
         return None
     return int(address) if address.is_multicast and address.scope_id is None else None
+
+
+def is_multicast(gid: int) -> bool:
+    return gid >> _PREFIX_SHIFT == 0xFF
 
 
 def scope_of(gid: int) -> int:

@@ -18,12 +18,16 @@ class Block(NamedTuple):
     modifier: int
     data: bytes
 
+    @property
+    def place(self) -> tuple[int, int, int]:
+        return self.port, self.attribute, self.modifier
+
 
 def write_requests(node: SeenNode, wanted: Iterable[Block], held: Held) -> Iterator[Request]:
     """For those that it is not known to hold. Forget `held` if one fails."""
     for block in wanted:
-        if held.get(block[:3]) != block.data:
-            held[block[:3]] = block.data
+        if held.get(block.place) != block.data:
+            held[block.place] = block.data
             yield Request(node.path_to(block.port), SET, block.attribute, block.modifier, block.data)
 
 
@@ -34,7 +38,7 @@ def checking_requests(
 
     def on_reply(block: Block, data: bytes) -> None:
         if data != block.data:
-            held[block[:3]] = data
+            held[block.place] = data
             on_wrong(node.guid)
 
     for block in wanted:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 import attrs
 
 from emu.base.limits import DEFAULT_PARTITION, FIRST_MULTICAST_LID, FULL_MEMBER, MAX_MULTICAST_GROUPS
-from emu.fabric.groups import Group, scope_of
+from emu.fabric.groups import Group, is_multicast, scope_of
 from emu.wire import multicast, path_records
 from emu.wire.administration import STATUS_BAD_REQUEST
 from emu.wire.multicast import KEEPS_GROUP_ALIVE, MemberRecord
@@ -99,7 +99,7 @@ class Membership:
             raise RefusedError(STATUS_BAD_REQUEST)
         if ~fields & multicast.TO_CREATE:
             raise RefusedError(multicast.STATUS_TOO_FEW_FIELDS)
-        if gid and gid.to_bytes(16)[0] != 0xFF:
+        if gid and not is_multicast(gid):
             raise RefusedError(multicast.STATUS_BAD_GID)
         taken = {roster.lid for roster in self.rosters.values()}
         lid = next(lid for lid in itertools.count(FIRST_MULTICAST_LID) if lid not in taken)

@@ -10,6 +10,7 @@ from emu.base.limits import FIRST_MULTICAST_LID, MAX_PARTITIONS_OF_A_PORT
 from emu.network.agent import Agent, RefusalError, addressed_port, switch_behind
 from emu.network.hardware import Device, DevicePort
 from emu.wire import mad, port_info
+from emu.wire.attributes import with_first_guid
 
 _Locate: TypeAlias = Callable[[DevicePort, int], tuple[int, int, bytes]]
 """From the entry port and the modifier: the port and the block that are meant, and the block at power-on."""
@@ -80,7 +81,7 @@ class _GuidTable(_Table):
     def get(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
         """The first GUID is the port's own, whatever was written there."""
         block = super().get(entry, modifier, data)
-        return block if modifier else entry.guid.to_bytes(8) + block[8:]
+        return block if modifier else with_first_guid(block, entry.guid)
 
 
 def _partition_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:

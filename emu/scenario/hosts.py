@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable
 
 from emu.base.errors import UsageError
+from emu.base.limits import DEFAULT_PKEY
 from emu.fabric.model import End, EndRef
 from emu.host.paths import PathCache
 from emu.host.rxd.context import Departure, RxdSettings
@@ -13,7 +14,7 @@ from emu.host.rxd.protocol import Rxd
 from emu.network.hardware import Device, DevicePort
 from emu.network.network import Network
 from emu.scenario.journal import Journal
-from emu.wire.datagram import DEFAULT_PKEY, Datagram
+from emu.wire.datagram import Datagram
 from emu.wire.path_records import PathRecord
 from emu.wire.port_info import LMC
 from emu.wire.rxd import KIND_AT, Kind

@@ -174,3 +174,8 @@ def class_port_info(class_version: int, capabilities: int) -> bytes:
 
 def trap_number(notice: bytes) -> int:
     return int.from_bytes(notice[4:6])
+
+
+def with_first_guid(block: bytes, guid: int) -> bytes:
+    """For a block of GUIDInfo."""
+    return guid.to_bytes(8) + block[8:]

@@ -6,6 +6,7 @@ import zlib
 from typing import NamedTuple
 
 from emu.base.errors import PacketError
+from emu.base.limits import DEFAULT_PKEY
 from emu.wire.port_info import DEFAULT_GID_PREFIX
 
 MAX_PAYLOAD_BYTES = 4096
@@ -18,7 +19,6 @@ OVERHEAD_BYTES = _HEADERS.size + _CHECKS.size
 _GLOBAL_ROUTE = struct.Struct(">IHBBQQ16s")
 GLOBAL_ROUTE_BYTES = _GLOBAL_ROUTE.size
 MULTICAST_QUEUE_PAIR = 0xFFFFFF
-DEFAULT_PKEY = 0xFFFF
 
 _LOCAL_ROUTE_BYTES = 8
 _BTH_FOLLOWS, _GRH_FOLLOWS = 2, 3

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import attrs
 
+from emu.base.limits import DEFAULT_PKEY
 from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
-
-DEFAULT_PKEY = 0xFFFF
 
 _RECORD = struct.Struct(">8xQQQQHH5xBHHBBB7x")
 """Destination and source GID and LID; reversible; P_Key; SL; and the MTU, the rate and the packet's life."""

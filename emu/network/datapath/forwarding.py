@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from emu.base.enums import PortState
 from emu.base.errors import PacketError
-from emu.base.limits import FIRST_MULTICAST_LID
+from emu.base.limits import DEFAULT_PKEY, FIRST_MULTICAST_LID
 from emu.kernel.core import Kernel
 from emu.network.datapath.deadlock import Deadlock
 from emu.network.datapath.flow import FlowControl
@@ -17,7 +17,7 @@ from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rule, Rules
 from emu.network.switch import Switch
 from emu.network.trace import Trace
-from emu.wire.datagram import DEFAULT_PKEY, Datagram, decode
+from emu.wire.datagram import Datagram, decode
 from emu.wire.port_info import STATE_AT
 
 _ACTIVE = int(PortState.ACTIVE)

@@ -1,0 +1,72 @@
+"""The subnet administrator's records of nodes, ports, tables and links, and how a query selects among them."""
+
+import struct
+from collections.abc import Iterable, Iterator
+
+from emu.wire import administration, mad
+from emu.wire.attributes import NodeInfo, SMInfo, SwitchInfo, pack_description
+from emu.wire.port_info import Field
+
+_NODE_INFO_BYTES = 40
+_SWITCH_INFO_BYTES = 20
+_SM_INFO_BYTES = 21
+_LINK = struct.Struct(">HBBH")
+_PORT_HEAD = struct.Struct(">HBx")
+_BLOCK_HEAD = struct.Struct(">HH4x")
+_LID_HEAD = struct.Struct(">H2x")
+
+_COMPONENT_BITS = {
+    administration.NODE_RECORD: (16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 512),
+    administration.PORT_INFO_RECORD: (16, 8, 8, 64, 64, 16, 16, 32),
+    administration.SWITCH_INFO_RECORD: (16,),
+    administration.FORWARDING_RECORD: (16, 16),
+    administration.MANAGER_RECORD: (16, 16, 64),
+    administration.LINK_RECORD: (16, 8, 8, 16),
+    administration.SERVICE_RECORD: (1,) * 64,  # emu keeps none, so any query will do
+    mad.MULTICAST_MEMBER_RECORD: (128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4, 4, 1),
+}
+"""The sizes of the fields by which a query can select, from the record's start."""
+_CAPABILITY_MASK = (administration.PORT_INFO_RECORD, 7)
+"""The one field in which a query names the bits that must be set, and not a value."""
+
+
+def matching(attribute: int, query: bytes, records: Iterable[bytes]) -> Iterator[bytes] | None:
+    """None if the query selects by a field that is not supported."""
+    sizes, (components, wanted) = _COMPONENT_BITS[attribute], administration.read_query(query)
+    if components >> len(sizes):
+        return None
+    exact, masks, offset_bits = list[Field](), list[Field](), 0
+    for at, bits in enumerate(sizes):
+        field, offset_bits = Field(offset_bits, bits), offset_bits + bits
+        if components >> at & 1:
+            (masks if (attribute, at) == _CAPABILITY_MASK else exact).append(field)
+    return (
+        record
+        for record in records
+        if all(field.read(record) == field.read(wanted) for field in exact)
+        and not any(field.read(wanted) & ~field.read(record) for field in masks)
+    )
+
+
+def node_record(lid: int, info: NodeInfo, description: str) -> bytes:
+    return _LID_HEAD.pack(lid) + info.pack()[:_NODE_INFO_BYTES] + pack_description(description)
+
+
+def port_record(lid: int, port: int, info: bytes) -> bytes:
+    return _PORT_HEAD.pack(lid, port) + info
+
+
+def switch_record(lid: int, info: SwitchInfo) -> bytes:
+    return _LID_HEAD.pack(lid) + info.pack()[:_SWITCH_INFO_BYTES]
+
+
+def forwarding_record(lid: int, block: int, entries: bytes) -> bytes:
+    return _BLOCK_HEAD.pack(lid, block) + entries
+
+
+def manager_record(lid: int, info: SMInfo) -> bytes:
+    return _LID_HEAD.pack(lid) + info.pack()[:_SM_INFO_BYTES]
+
+
+def link_record(lid: int, port: int, peer_port: int, peer_lid: int) -> bytes:
+    return _LINK.pack(lid, port, peer_port, peer_lid)
