@@ -46,7 +46,7 @@ def run_facts(result: Result) -> Iterator[tuple[str, str]]:
     )
     yield "Engine", result.engine
     yield from (("", note) for note in (result.routing.notes if result.routing else ()))
-    if result.routing is not None:
+    if result.routing is not None or result.routing_error is None:
         yield from verdict_facts(result.verdict.fabric, result.verdict)
     if result.what_if is not None:
         yield from _what_if_facts(result, result.what_if)

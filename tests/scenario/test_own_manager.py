@@ -164,3 +164,10 @@ def test_every_line_of_the_manager_runs_in_the_managers_task():
     elsewhere = set().union(*(names for task, names in tasks.items() if task == "kernel" or task.startswith("switch")))
     assert elsewhere == set()
     assert {"_on_node_info", "_on_port_info", "_answer", "_look_up", "choose_routing"} <= tasks["manager"]
+
+
+def test_the_summary_says_why_a_managers_fabric_is_unsound(cli, tmp_path):
+    (tmp_path / "idle.py").write_text("async def manage(port):\n    pass\n")
+    outcome = cli("run", TREE, "--manager", f"{tmp_path / 'idle.py'}:manage")
+    assert outcome.status == 1
+    assert "56 host pairs unreachable" in outcome.out
