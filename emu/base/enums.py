@@ -4,7 +4,7 @@ import enum
 
 
 class NodeKind(enum.IntEnum):
-    """The values are NodeInfo's NodeType."""
+    """A switch, a host or a router, numbered as in NodeInfo."""
 
     HOST = 1
     SWITCH = 2
@@ -21,7 +21,7 @@ class PortState(enum.IntEnum):
 
 
 class Speed(enum.IntEnum):
-    """The value is the data rate of one physical lane after line coding, in Mbit/s."""
+    """A link speed, whose value is the data rate of one physical lane in Mbit/s."""
 
     SDR = 2_000
     DDR = 4_000

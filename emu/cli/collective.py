@@ -24,7 +24,9 @@ _COUNT = click.IntRange(1)
 @click.option("--ranks-per-host", type=_COUNT, default=2, show_default=True, metavar="N", help="Ranks on each host.")
 @click.option("--hosts", type=_COUNT, metavar="N", help="Use only the first N hosts.")
 @click.option("--root", type=click.IntRange(0), default=0, metavar="RANK", help="The root, where there is one.")
-@click.option("--op", default="sum", metavar="NAME", help="sum, prod, min, max, band, bor, bxor or first.")
+@click.option(
+    "--op", default="sum", metavar="NAME", help="The reduction: sum, prod, min, max, band, bor, bxor or first."
+)
 @click.option("--rules", metavar="FILE", help="A HAN rules file.")
 @click.option("--dialect", metavar="numeric|4.1|5.x", help="Read the rules as this reader would.  [default: detect]")
 @click.option("--fall-back", is_flag=True, help="Use the defaults if the rules cannot be read, as Open MPI does.")

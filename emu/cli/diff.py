@@ -18,7 +18,9 @@ _LINES_OF_EACH_KIND = 20
 @click.command("diff")
 @click.argument("before")
 @click.argument("after")
-@click.option("--by", type=click.Choice(["guid", "name"]), default="guid", show_default=True, help="Match nodes by.")
+@click.option(
+    "--by", type=click.Choice(["guid", "name"]), default="guid", show_default=True, help="How nodes are matched."
+)
 @click.option("--all", "everything", is_flag=True, help=f"List more than {_LINES_OF_EACH_KIND} changes of each kind.")
 @node_name_map_option
 @json_option

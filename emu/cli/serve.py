@@ -35,7 +35,7 @@ def _ignored(*names: str, **keywords: Any) -> Any:
 
 _ibsim_options = combined(
     click.option("-n", "--no-console", is_flag=True, help="Do not read commands from standard input."),
-    click.option("-f", "--file", "out_file", metavar="FILE", help="Print there, and not on standard output."),
+    click.option("-f", "--file", "out_file", metavar="FILE", help="Print to this file."),
     click.option("-v", "--verbose", "-d", "--debug", "verbosity", count=True, help="Print events as they happen."),
     click.option(
         "-L", "--Linearcap", "linear_capacity", type=_CInteger(1, MAX_UNICAST_LID + 1, clamp=True), metavar="N",

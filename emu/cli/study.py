@@ -93,7 +93,7 @@ def command() -> None:
     help="Runs for each setting, from --seed on.  [default: 100; at most 10,000 with --exhaustive]",
 )  # fmt: skip
 @click.option("--exhaustive", is_flag=True, help="Run each discovery order that some timing of replies can give.")
-@click.option("--search", type=click.Choice(["worst", "best"]), help="Spend the runs on a search for that order.")
+@click.option("--search", type=click.Choice(["worst", "best"]), help="Search for the worst or the best order.")
 @combined(*(_several_of(name, keyword) for name, keyword in _VARIED.items()))
 @run_options_but(*_VARIED)
 @_study_options

@@ -43,7 +43,10 @@ class Tuning(TypedDict, total=False):
 
 @attrs.frozen(eq=False, repr=False)
 class Communicator:
-    """Made by `open`. `data` has a row for each rank, except in `bcast`, which takes the root's buffer alone."""
+    """Ranks on the hosts of a running fabric, made by `Communicator.open`.
+
+    Made by `open`. `data` has a row for each rank, except in `bcast`, which takes the root's buffer alone.
+    """
 
     _net: Subnet
     _ports: Sequence[End]

@@ -1,4 +1,22 @@
-"""The components other than han, as models: which family of algorithm each uses for a call."""
+"""The components other than han, as models: which family of algorithm each uses for a call.
+
+- basic, for all: Linear: the root talks to every rank.
+- tuned, for bcast, reduce: Binomial tree. From 16 KiB for each of 3 or more ranks, a chain in 16 KiB segments.
+- tuned, for gather, scatter: Binomial tree. From blocks of 8 KiB, linear.
+- tuned, for allreduce, allgather, barrier: Recursive doubling. From 8 KiB for each rank, a ring, if the operation is
+  commutative.
+- tuned, for alltoall: Bruck's, up to blocks of 256 bytes. Then linear, as in every other component, and from 8 KiB
+  pairwise.
+- adapt, for bcast, reduce: A chain in 16 KiB segments.
+- sm, shared, for bcast, reduce, allreduce, barrier: Linear in 8 KiB segments, within one host. Open MPI leaves sm off
+  unless its priority is raised.
+- libnbc, for all: Binomial tree. It has no blocking calls, so a rule cannot pick it; naming it runs a non-blocking call
+  and a wait.
+- self, for all: Serves a communicator of one rank.
+
+Over a tree, allreduce and barrier are a reduce and a bcast, and allgather is a gather and a bcast. Where a component
+cannot serve a call, tuned does, and the choice says why.
+"""
 
 from collections.abc import Callable
 from functools import partial

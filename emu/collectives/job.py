@@ -76,7 +76,9 @@ def run_collective(
     timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> CollectiveReport:
-    """A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults.
+    """Do what `emu collective` does.
+
+    A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults.
 
     `nodes` is a hostlist of machines. With `cut` or `fail`, the hosts that are left run it again on the healed subnet.
     """

@@ -1,4 +1,24 @@
-"""How one call will run: the component at each level, and the steps into which han splits it."""
+"""How one call will run: the component at each level, and the steps into which han splits it.
+
+The leaders are the ranks that have the root's place on their host, or the first where there is no root. Only they take
+part in the *up* steps, between hosts. The *low* steps run within each host.
+
+- bcast: up bcast, low bcast.
+- reduce: low reduce, up reduce.
+- allreduce: low reduce, up reduce, up bcast, low bcast. With `@simple`: low reduce, up allreduce, low bcast.
+- gather: low gather, up gather, and the root restores rank order.
+- scatter: the root sorts by host, up scatter, low scatter.
+- allgather: low gather, up allgather, low bcast.
+- barrier: low barrier, up barrier, low barrier.
+
+Bcast, reduce and allreduce are pipelined unless the rule says `@simple`: each step works on one segment while the step
+before works on the next. As in Open MPI, han stands aside and tuned serves the call if it is an alltoall, all ranks are
+on one host, every host has one rank, the operation is not commutative, or the rule says `@reproducible`. It also does
+so if the hosts have unequal numbers of ranks, except for allreduce and barrier.
+
+A step takes the rule for the called collective at its level, by the call's size. If there is none it takes the rule for
+its own collective, by its own size, and else tuned.
+"""
 
 import operator
 from typing import NamedTuple

@@ -18,6 +18,8 @@ class CollectiveError(EmuError):
 
 @attrs.frozen(eq=False)
 class CollectiveResult:
+    """The values, times and choices of one collective call."""
+
     values: tuple[Array | None, ...] = attrs.field(repr=False)
     """By rank. None for a rank that the collective gives nothing."""
     rank_times_ns: tuple[int, ...] = attrs.field(repr=False)

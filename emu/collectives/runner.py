@@ -31,7 +31,9 @@ class Transport(Protocol):
 
 @attrs.frozen
 class HostModel:
-    """The costs within a host. A rank has one core, which does one thing at a time."""
+    """The time that a collective spends within a host.
+
+    A rank has one core, which does one thing at a time."""
 
     overhead_ns: int = 100
     """To start a send, and to finish a receive."""

@@ -22,7 +22,9 @@ def torus(
     wrap: bool | Sequence[bool] = True,
     **variation: Unpack[Variation],
 ) -> Fabric:
-    """A grid of switches named `sw-X-Y-...`, each with `hosts` hosts. `parallel` and `wrap` may be per dimension.
+    """Generate a torus.
+
+    A grid of switches named `sw-X-Y-...`, each with `hosts` hosts. `parallel` and `wrap` may be per dimension.
 
     A dimension of two has no cable that wraps: it would only repeat the one between its two switches.
     """
@@ -56,7 +58,7 @@ def mesh(
     wrap: bool | Sequence[bool] = False,
     **variation: Unpack[Variation],
 ) -> Fabric:
-    """A torus whose dimensions are open."""
+    """Generate a mesh, which is a torus without the cables that wrap."""
     return torus(dims, hosts=hosts, parallel=parallel, wrap=wrap, **variation)
 
 
@@ -69,7 +71,9 @@ def fat_tree(
     parallel: int | Sequence[int] = 1,
     **variation: Unpack[Variation],
 ) -> Fabric:
-    """The largest full-bandwidth tree of `levels` (2 by default) for switches with `radix` ports, or a tree by level.
+    """Generate a fat-tree.
+
+    The largest full-bandwidth tree of `levels` (2 by default) for switches with `radix` ports, or a tree by level.
 
     From the leaves upward, `down` is a switch's number of children (hosts, for a leaf), `up` its number of parents,
     and `parallel` its cables to each parent. Switches are named `leaf-N`, `spine-N` and, with three levels, `core-N`;
@@ -106,7 +110,9 @@ def fat_tree(
 
 
 def irregular(switches: int, *, degree: int = 4, hosts: int = 1, **variation: Unpack[Variation]) -> Fabric:
-    """A random connected fabric. Each switch `sw-N` has `hosts` hosts, and up to `degree` cables to other switches."""
+    """Generate a random connected fabric.
+
+    Each switch `sw-N` has `hosts` hosts, and up to `degree` cables to other switches."""
     require_at_least(1, switches=switches)
     require_at_least(2 if switches > 2 else 1, degree=degree)
     require_at_least(0, hosts=hosts)

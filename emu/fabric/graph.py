@@ -19,7 +19,9 @@ _PLAIN_FIELDS = ("name", "port_count", "system_guid", "vendor_id", "device_id", 
 
 
 def to_networkx(fabric: Fabric) -> "networkx.MultiGraph[int]":
-    """Nodes are GUIDs, with the fields of `Node`. An edge has `width`, `speed`, and `ports`: each end's port by GUID.
+    """Make a networkx MultiGraph from a fabric.
+
+    Nodes are GUIDs, with the fields of `Node`. An edge has `width`, `speed`, and `ports`: each end's port by GUID.
 
     The edge of a switch that is cabled to itself has both its ports, as a pair, under that one GUID.
     """
@@ -38,7 +40,9 @@ def to_networkx(fabric: Fabric) -> "networkx.MultiGraph[int]":
 
 
 def from_networkx(graph: "networkx.Graph[Any]", hosts: int | None = None) -> Fabric:
-    """Whatever the graph does not say is filled in: a node is a switch, and an edge takes the lowest free ports.
+    """Make a fabric from a networkx graph.
+
+    Whatever the graph does not say is filled in: a node is a switch, and an edge takes the lowest free ports.
 
     Each switch gets `hosts` new hosts: by default one if no node has a `kind`, and otherwise none.
     """

@@ -18,7 +18,9 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 def machines(fabric: Fabric) -> dict[str, list[Node]]:
-    """Each machine's adapters, in the order of their names. A host whose description names no machine is left out."""
+    """List each machine's adapters, in the order of their names.
+
+    A host whose description names no machine is left out."""
     require_loaded(Fabric, fabric=fabric)
     found: dict[str, list[Node]] = {}
     for host in sorted(fabric.hosts, key=lambda host: _with_numbers_in_order(host.name)):
@@ -28,7 +30,7 @@ def machines(fabric: Fabric) -> dict[str, list[Node]]:
 
 
 def hosts_in(fabric: Fabric, hostlist: str) -> list[Node]:
-    """The adapters of the machines in a Slurm hostlist such as `node-[01-64],login`, machine by machine."""
+    """List the adapters of the machines in a Slurm hostlist such as `node-[01-64],login`."""
     known = machines(fabric)
     without_domain: dict[str, list[Node]] = collections.defaultdict(list)
     for machine, adapters in known.items():

@@ -52,6 +52,8 @@ class Address(NamedTuple):
 
 @attrs.frozen
 class Cable:
+    """A cable between the ports `a` and `b`, with its `width` and `speed`."""
+
     a: End
     b: End
     width: int = DEFAULT_WIDTH
@@ -60,7 +62,9 @@ class Cable:
 
 @attrs.define(repr=False)
 class Node:
-    """A switch, a host or a router. `links` and `addresses` are keyed by port number, in no set order."""
+    """A switch, a host or a router.
+
+    `links` and `addresses` are keyed by port number, in no set order."""
 
     guid: int
     kind: NodeKind
@@ -133,7 +137,9 @@ def guid_order(guid: int) -> bytes:
 
 @attrs.define(repr=False)
 class Fabric(DrawsItself):
-    """Nodes by GUID. Their order is the order of the file, or of the manager's switch list."""
+    """A fabric's `nodes` by GUID, with their cables.
+
+    Their order is the order of the file, or of the manager's switch list."""
 
     nodes: dict[int, Node] = attrs.Factory(dict)
     origin: End | None = attrs.field(default=None, eq=False)

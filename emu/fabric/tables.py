@@ -25,7 +25,9 @@ def lid_count(lids: Mapping[int, int], lmcs: Mapping[int, int]) -> int:
 
 @attrs.define(eq=False)
 class ServiceLevels:
-    """The SL of each path. Source ports that agree, such as the hosts of one switch, share a row."""
+    """The SL of each path.
+
+    Source ports that agree, such as the hosts of one switch, share a row."""
 
     rows: dict[int, int]
     """Source port GUID to its row. A port that is not listed uses SL 0."""

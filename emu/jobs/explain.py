@@ -94,7 +94,10 @@ class Explanation:
 
 
 def explain(first: Result, second: Result) -> Explanation:
-    """A run that exceeded the lanes is taken with the routes that it would have installed."""
+    """Say where two runs' discovery orders part, and how their routings differ.
+
+    A run that exceeded the lanes is taken with the routes that it would have installed.
+    """
     one, other = routings = [_routing_of(result, word) for result, word in zip((first, second), _WORDS, strict=True)]
     if one.fabric.nodes.keys() != other.fabric.nodes.keys():
         raise UsageError("the two runs did not find the same nodes; `diff` compares fabrics")

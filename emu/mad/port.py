@@ -17,7 +17,9 @@ _SMP_ATTRIBUTES = {name: code for code, name in mad.ATTRIBUTE_NAMES.items() if c
 
 
 class Port:
-    """Made by `Subnet.port`, or given to a manager. Several tasks can ask at once; they share its window."""
+    """Sends SMPs and receives traps. It is made by `Subnet.port`, or given to a manager.
+
+    Several tasks can ask at once; they share its window."""
 
     def __init__(self, driver: PortDriver) -> None:
         self._driver = driver

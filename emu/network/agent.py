@@ -1,4 +1,17 @@
-"""The subnet management agent in every node: an SMP goes in, and its response comes out."""
+"""The subnet management agent in every node: an SMP goes in, and its response comes out.
+
+A bad request gets a status:
+
+- an unknown base or class version: 0x04.
+- an unknown method: 0x08.
+- an attribute that the node lacks, or that cannot be set: 0x0C.
+- a port, block, LID or state change that is not valid: 0x1C.
+- the wrong M_Key: no answer.
+
+A port goes from Init to Armed, and from Armed to Active; any other step up is refused, as is the step to the state that
+it is in. Down makes the link train again. At power-on every SL maps to lane 0, and the LFT is empty. Ports have 8 data
+lanes, or 15 with `--max-lanes` above 8.
+"""
 
 import functools
 from collections.abc import Callable

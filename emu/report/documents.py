@@ -22,12 +22,14 @@ _VIEWS: dict[str, type[StudyView[Any]]] = {"order": OrderView, "failures": Failu
 
 
 def write_report(finding: Finding, path: PathLike, *, source: str = "") -> None:
-    """One self-contained HTML file. `source` names a run's fabric in the heading; a study knows its own."""
+    """Write a run's result or a study as one HTML file.
+
+    `source` names a run's fabric in the heading; a study knows its own."""
     write_file(path, html_of(_page(finding, source)))
 
 
 def save_plot(finding: Finding, path: PathLike) -> None:
-    """The report's first picture, as SVG or PNG by the file's suffix."""
+    """Save a report's first picture, as SVG or PNG by the file's suffix."""
     require_plot_format(Path(path).suffix)
     if not (pictures := _page(finding).pictures):
         raise UsageError("there is nothing to plot")
@@ -35,7 +37,7 @@ def save_plot(finding: Finding, path: PathLike) -> None:
 
 
 def save_plots(finding: Finding, folder: PathLike, format: Literal["svg", "png"] = "svg") -> list[Path]:
-    """Every picture of the report, in a file of its own."""
+    """Save each picture of a report in a file of its own."""
     require_plot_format(format)
     pictures = {Path(folder, f"{name}.{format}"): picture for name, picture in _page(finding).pictures.items()}
     for path, picture in pictures.items():

@@ -33,6 +33,8 @@ PeerRef: TypeAlias = "EndRef | Endpoint"
 
 @attrs.frozen
 class Message:
+    """A received message, with its `payload`, `source`, `tag` and `data`."""
+
     payload: bytes = attrs.field(repr=lambda payload: f"<{len(payload):,} bytes>")
     source: End
     tag: int | None = None
@@ -51,7 +53,9 @@ class Region:
 
 
 class Endpoint:
-    """Made by `Subnet.endpoint`. Calls wait while their queue is full, and raise a `TransferError` if they fail.
+    """A host port's RxD endpoint, made by `Subnet.endpoint`.
+
+    Calls wait while their queue is full, and raise a `TransferError` if they fail.
 
     A cancelled receive loses no message. Any other cancelled call is taken back if none of it has been sent,
     and else goes on unwatched.

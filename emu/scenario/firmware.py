@@ -20,7 +20,9 @@ from emu.wire import mad
 
 
 class SwitchAgent:
-    """What a user's firmware is given. `async for request in switch` reads the switch's queue."""
+    """The switch as your firmware sees it.
+
+    `async for request in switch` reads the switch's queue."""
 
     def __init__(self, switch: Switch) -> None:
         self._switch, self._kernel = switch, switch.board.kernel

@@ -24,7 +24,9 @@ _REFUSALS = {STATUS_NO_RESOURCES: "no multicast LID is left", STATUS_TOO_FEW_FIE
 
 
 class GroupMember:
-    """Made by `Subnet.join`. Datagrams are unreliable: a lost one is not sent again, and none returns to its sender."""
+    """A host's membership of a multicast group, made by `Subnet.join`.
+
+    Datagrams are unreliable: a lost one is not sent again, and none returns to its sender."""
 
     def __init__(self, emulation: Emulation, driver: Driver, wish: Wish) -> None:
         self._emulation, self._driver, self._wish = emulation, driver, wish

@@ -78,16 +78,16 @@ def _chance(fate: str) -> Option:
 class RoutingKeywords(TypedDict, total=False):
     config: Annotated[PathLike | AppliedConfig | None, Option(
         None, "OpenSM's opensm.conf. The other options override it.", "FILE", flags=("-F",))]
-    mesh: Annotated[MeshMode, _choice(_ROUTING.mesh, MeshMode, "What mesh analysis puts in order for lash.")]
-    nesting: Annotated[Nesting, _choice(_ROUTING.nesting, Nesting, "Odometer order of a mesh's dimensions.")]
+    mesh: Annotated[MeshMode, _choice(_ROUTING.mesh, MeshMode, "What lash sorts by a mesh's coordinates.")]
+    nesting: Annotated[Nesting, _choice(_ROUTING.nesting, Nesting, "How the odometer nests the dimensions.")]
     origin: Annotated[NodeRef, Option(
         _ROUTING.origin, "Origin of a mesh: search, first, farthest (from the defects), or a switch.", "RULE|SWITCH")]
-    refit: Annotated[bool, Option(_ROUTING.refit, "Fit the layers again to save lanes.")]
-    even_layers: Annotated[bool, Option(_ROUTING.even_layers, "Even out the layers.")]
+    refit: Annotated[bool, Option(_ROUTING.refit, "Search for a way to use fewer lanes.")]
+    even_layers: Annotated[bool, Option(_ROUTING.even_layers, "Spread the paths evenly over the lanes.")]
     max_lanes: Annotated[int, Option(
         _ROUTING.max_lanes, "Data lanes that routing may use.", "N", bounds=(1, MAX_DATA_LANES), key="max_op_vls")]
     lmc: Annotated[int | None, Option(
-        None, "Give each host port 2**N LIDs; by default, as many as in the dump.", "N", bounds=(0, MAX_LMC),
+        None, "Give each host port 2^N LIDs; by default, as many as in the dump.", "N", bounds=(0, MAX_LMC),
         setting="lmc", key="lmc")]
     hop_weights: Annotated[PathLike | Mapping[Any, int] | None, Option(
         None, "Weights for minhop.", "FILE", flags=("-w", "--hop_weights_file"), key="hop_weights_file")]
@@ -97,7 +97,7 @@ class RoutingKeywords(TypedDict, total=False):
         None, "Compute-node GUIDs for ftree.", "FILE", flags=("-u", "--cn_guid_file"), key="cn_guid_file")]
     io_nodes: Annotated[PathLike | Sequence[NodeRef] | None, Option(
         None, "GUIDs of hosts that are no compute nodes.", "FILE", flags=("-G", "--io_guid_file"), key="io_guid_file")]
-    climb: Annotated[ClimbRule, _choice(_ROUTING.climb, ClimbRule, "What ftree balances first on the climb.")]
+    climb: Annotated[ClimbRule, _choice(_ROUTING.climb, ClimbRule, "What ftree balances first on the way up.")]
     tables: Annotated[PathLike | Tables | None, Option(
         None, "Start from these tables; the engine takes over when the fabric changes.", "FILE|DIR",
         flags=("-U", "--lfts_file"), key="lfts_file")]
@@ -122,7 +122,8 @@ class Options(RoutingKeywords, total=False):
     discovery_order: Annotated[Switches | None, Option(
         None, "Make the replies land so that the switches are found in this order.", "FILE|NAME,...")]
     switch_order: Annotated[Switches, Option(
-        "discovery", "Switch list order; OpenSM's is guid.", "discovery|guid|random|FILE", setting="switch_order")]
+        "discovery", "The order in which the engine sees the switches; OpenSM's is guid.", "discovery|guid|random|FILE",
+        setting="switch_order")]
     jitter: Annotated[float, _seconds(0.0, "Mean of the uneven time that switches add to each reply.", least=0)]
     max_smps: Annotated[int, Option(
         4, "SMPs outstanding at once.", "N", flags=("--maxsmps",), bounds=(1, math.inf), setting="max_smps",

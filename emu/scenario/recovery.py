@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen(kw_only=True)
 class Recovery:
-    """From a change in the fabric until the manager was idle again."""
+    """One healing, from a change in the fabric until the manager was idle again."""
 
     started_ns: int
     """When the first change happened."""

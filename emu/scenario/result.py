@@ -81,6 +81,8 @@ class WhatIf:
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Result(DrawsItself):
+    """What a run found, installed and judged."""
+
     seed: int
     fabric: Fabric
     """As the manager discovered it, with the LIDs that it gave."""

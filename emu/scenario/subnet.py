@@ -41,7 +41,9 @@ if TYPE_CHECKING:  # a run that sends no data does not load these
 
 
 class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
-    """Made by `Emulator.run`. Every async call is a checkpoint; the others only read."""
+    """A running fabric, made by `Emulator.run`.
+
+    Every async call is a checkpoint; the others only read."""
 
     def __init__(self, emulation: Emulation) -> None:
         self._emulation, self._rates_before = emulation, {}

@@ -18,7 +18,7 @@ from emu.verify.verdict import Verdict
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Judgement:
-    """Of the subnet that working cables join to the manager's port."""
+    """The verdict on a served subnet: all that working cables join to the manager's port."""
 
     verdict: Verdict
     tables: Tables

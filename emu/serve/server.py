@@ -30,7 +30,7 @@ _NAME_SERIALS = itertools.count()
 
 
 class Server:
-    """Made by `serving`."""
+    """Runs real programs against a fabric. It is made by `serving`."""
 
     def __init__(self, net: Subnet, gateway: Gateway, console: Console, name: str, folder: str) -> None:
         self._net, self._gateway, self._console = net, gateway, console
@@ -113,7 +113,9 @@ async def serving(
     timeout_s: float = 0.2,
     full_timeouts: bool = False,
 ) -> AsyncIterator[Server]:
-    """Inside the block, programs that preload libumad2sim can attach, and virtual time keeps to the wall clock.
+    """Let OpenSM and its tools attach to a running fabric, inside an `async with` block.
+
+    Inside the block, programs that preload libumad2sim can attach, and virtual time keeps to the wall clock.
 
     `name` is IBSIM_SOCKNAME; by default a new one. Programs that name no node attach `at`; by default the first node.
     `retries` is the resends of each request; by default, as many as its program is known to ask the kernel for.

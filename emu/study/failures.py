@@ -81,6 +81,8 @@ class Baseline:
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
 class FailureStudy(Study[FailureRow]):
+    """The result of `study_failures`."""
+
     KIND: ClassVar[str] = "failures"
 
     baseline: Baseline | None

@@ -34,6 +34,8 @@ class OriginRow(Row):
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
 class OriginStudy(Study[OriginRow]):
+    """The result of `study_origin`."""
+
     KIND: ClassVar[str] = "origin"
 
     _mesh: Mesh | None

@@ -40,7 +40,7 @@ _NS_PER_S = 1e9
 
 
 def load_study(folder: PathLike) -> Study[Any]:
-    """The study that `out=folder` saved, finished or not, and whichever release made it."""
+    """Open a stored study, finished or not, whichever release made it."""
     path = Path(folder, ledger.FILE_NAME)
     if not os.path.isfile(path):  # noqa: PTH113 (Path raises on a name that is too long)
         raise InputError(f"this is not the folder of a study: it has no {ledger.FILE_NAME}", os.fspath(folder))

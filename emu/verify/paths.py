@@ -65,7 +65,9 @@ def end_json(fabric: Fabric, end: End) -> dict[str, Any]:
 def trace_path(
     fabric: Fabric, tables: Tables, source: EndRef, destination: EndRef, *, inactive: Collection[End] = ()
 ) -> Path:
-    """Follow the tables from one port to the base LID of another. A path that fails is returned too, and says why."""
+    """Follow the tables from one port to the base LID of another.
+
+    A path that fails is returned too, and says why."""
     return trace_paths(fabric, tables, source, destination, inactive=inactive)[0]
 
 

@@ -71,7 +71,10 @@ class ChannelLoad:
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Verdict(DrawsItself):
-    """Pairs are ordered pairs of cabled host ports. Hops are cables between switches."""
+    """The checker's judgement of a set of tables.
+
+    Pairs are ordered pairs of cabled host ports. Hops are cables between switches.
+    """
 
     fabric: Fabric
     host_ports: int

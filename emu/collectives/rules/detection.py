@@ -1,4 +1,12 @@
-"""Finds the reading that a file's author meant."""
+"""Finds the reading that a file's author meant.
+
+- A file with no words outside its comments is `numeric`. A rules file of coll/tuned is refused as such (`tuned-file`).
+- A file with a level name (even a shortened or capitalised one) or `han @` is `5.x`. Any other is `4.1`.
+- A file that has names but gives components by number is read too, though no release takes it. The numbers are those of
+  the releases, unless it uses 7. Where a number has two meanings, a warning says which was taken.
+- If the likeliest dialect fails, another is taken only if it reads every token as the field that it seems to be.
+  Otherwise the error stands.
+"""
 
 import re
 

@@ -55,13 +55,13 @@ class RulesFile:
 
 
 def read_rules(source: PathLike, dialect: str | None = None) -> RulesFile:
-    """Read a file as its author meant it or, given a dialect (`numeric`, `4.1`, `5.x`), as that reader would."""
+    """Read a HAN rules file as its author meant it, or as the reader of a `dialect` would."""
     text = read_text(source, limit_bytes=MAX_RULES_FILE_BYTES)
     return _examine(text, _as_saved(source) or text, dialect, source_name(source))
 
 
 def parse_rules(text: str, dialect: str | None = None) -> RulesFile:
-    """As `read_rules`, for text."""
+    """Read HAN rules from text, as `read_rules` does from a file."""
     return _examine(text, text, dialect, "rules")
 
 

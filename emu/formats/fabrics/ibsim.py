@@ -1,4 +1,20 @@
-"""What ibsim's net files add to ibnetdiscover's records: settings, link options, modules and aliases."""
+"""What ibsim's net files add to ibnetdiscover's records: settings, link options, modules and aliases.
+
+The lines of a net file:
+
+- `Switch`, `Hca`, `Ca` or `Rt`, ports, `"id"`: a node; its name is the id, unless a quoted description follows `#`.
+- `[port] "id"[port]`: a cable; the far port is 1 if it is left out.
+- `w=`, `s=`, `e=` after a cable: bit masks, as in PortInfo. `w`: 1 1x, 2 4x, 4 8x, 8 12x, 16 2x. `s`: 1 SDR, 2 DDR, 4
+  QDR. `e`: 1 FDR, 2 EDR, 4 HDR, 8 NDR. The best bit counts, and a rate such as `4xHDR` overrides them.
+- `width=`, `speed=`, `extspeed=`: the masks for the records that follow; at first 4x SDR.
+- `switchguid`, `caguid`, `hcaguids` or `rtguid`, then `=N` or `+N`: the next GUID of that kind. Without it, hosts count
+  from 0x100000 and switches from 0x200000.
+- `vendid=`, `devid=`, `sysimgguid=`: those fields of the next node.
+- `module="m"`: the ids that follow become `m#id`.
+- `@[port] "alias"`: a port that another node reaches as `"m@alias"`.
+- `include "file"`: another file, beside this one or in the working folder; 256 in all, 8 deep.
+- `do COMMAND`: not run; gives a warning.
+"""
 
 import re
 from collections.abc import Mapping

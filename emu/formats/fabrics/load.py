@@ -48,7 +48,9 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def load_fabric(source: PathLike, *, node_name_map: PathLike | Mapping[int, str] | None = None) -> Fabric:
-    """Read a file (`-` is standard input) or a folder of dumps, or generate a spec. A file of that very name wins.
+    """Read a file or a folder of dumps, or generate a spec.
+
+    `-` is standard input. A file whose name is also a spec is read as a file.
 
     `node_name_map` is a file, or names by node GUID.
     """

@@ -1,4 +1,18 @@
-"""Which entries of a dumped table can be believed."""
+"""Which entries of a dumped table can be believed.
+
+Each cause leaves these entries in doubt:
+
+- The table is cut short: those after the last one listed.
+- Entries for one LID disagree: that LID's, and those not listed.
+- A line cannot be read, or the last line promises another number of entries: those not listed.
+- A tool was given a range of LIDs; one from 0 looks just like a low top LID: those outside it.
+- The top LID is a multiple of 64, so `dump_fts` and `ibroute` omit it: that LID's.
+- A switch has cables on ports from 128, which `dump_fts` before 2026 omits without `-a`: those not listed.
+- `dump_fts` could not read a block, and printed zeros or the block before. Without its message, the sign is such a
+  block with an entry that cannot be right: that block's.
+- Two dumps of one switch disagree: those that differ.
+- A switch has no table: all.
+"""
 
 import attrs
 import numpy as np

@@ -25,7 +25,10 @@ def _between(low: int, high: int) -> Callable[[object, "attrs.Attribute[Any]", i
 
 @attrs.frozen(kw_only=True)
 class RxdSettings:
-    """The defaults are libfabric's, over verbs with an MTU of 4096."""
+    """An endpoint's window, queues and timeouts.
+
+    The defaults are libfabric's, over verbs with an MTU of 4096.
+    """
 
     packet_bytes: int = attrs.field(default=4056, validator=_between(216, 4096))
     window: int = attrs.field(default=128, validator=_between(1, 0xFFFF))

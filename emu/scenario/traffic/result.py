@@ -14,6 +14,8 @@ _SCHEMA = 1
 
 @attrs.frozen(kw_only=True)
 class TrafficResult:
+    """What a traffic pattern delivered, and how fast."""
+
     pattern: str
     hosts: int
     pairs: int

@@ -53,7 +53,9 @@ def study_order(
     progress: Progress = no_progress,
     **options: Unpack[Options],
 ) -> OrderStudy:
-    """Run `seeds` seeds (100), from `seed` on, with every combination of the lists.
+    """Run many orders of discovery, with every combination of the lists.
+
+    By default it runs 100 seeds, from `seed` on.
 
     A list that is not given holds the one value of its option. With `exhaustive`, each order that some timing gives is
     run instead, up to `seeds` of them (10,000). With `search`, the `seeds` runs look for the worst or the best order.

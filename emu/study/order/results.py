@@ -42,6 +42,8 @@ class Coverage(NamedTuple):
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
 class OrderStudy(Study[OrderRow]):
+    """The result of `study_order`."""
+
     KIND: ClassVar[str] = "order"
 
     _engines: Mapping[str, StudiedEngine]
