@@ -1,4 +1,7 @@
-"""Every `console` and `python` block of the manual runs, page by page, in an empty folder."""
+"""Every `console` and `python` block of the manual runs, page by page, in an empty folder.
+
+A `python` block that starts with a comment such as `# cut.py` is saved under that name, for a later command to run.
+"""
 
 import os
 import re
@@ -7,11 +10,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import click
 import pytest
 
-import emu
-from emu.cli.main import group
+from docs import references
 from tests import peers
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +29,11 @@ def commands_in(block):
         yield piece[:end], piece[end:]
 
 
+def is_printed(line, output):
+    """In a line of the manual, `...` stands for any text."""
+    return not line or re.search("^" + ".*".join(map(re.escape, line.split("..."))) + "$", output, re.MULTILINE)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run_and_print_what_is_shown(page, tmp_path):
     shutil.copytree(ROOT / "scenarios", tmp_path / "scenarios")
@@ -37,7 +43,12 @@ def test_the_examples_run_and_print_what_is_shown(page, tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
 
-    for language, block in BLOCK.findall(page.read_text()):
+    text = page.read_text()
+    for language, block in BLOCK.findall(text):
+        if saved := re.match(r"# (\w+\.py)\n", block):
+            assert text.count(saved[1]) > 1, f"no command runs {saved[1]}"
+            (tmp_path / saved[1]).write_text(block)
+            continue
         if language == "python":
             (tmp_path / "example.py").write_text(block)
             runner = ["-m", "pytest", "-q"] if "def test_" in block else []
@@ -49,28 +60,24 @@ def test_the_examples_run_and_print_what_is_shown(page, tmp_path):
             done = run("bash", "-c", command)
             assert done.returncode in (0, 1), command + done.stderr
             assert "Traceback" not in done.stderr, command + done.stderr
-            printed = (done.stdout + done.stderr).splitlines()
-            assert [line for line in shown.splitlines() if line and line != "..." and line not in printed] == [], (
-                printed
-            )
+            printed = done.stdout + done.stderr
+            assert [line for line in shown.splitlines() if not is_printed(line, printed)] == [], printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], target
 
 
-def test_the_references_name_every_option_and_every_export():
-    def options(command, context):
-        for parameter in (each for each in command.params if not getattr(each, "hidden", False)):
-            yield from (name for name in parameter.opts if name.startswith("--"))
-        if isinstance(command, click.Group):
-            for name in command.list_commands(context):
-                yield from options(command.get_command(context, name), context)
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
-    commands, api = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "api.md"))
-    assert {
-        name for name in options(group, click.Context(group)) if not re.search(rf"{name}(?![\w-])", commands)
-    } == set()
-    assert [name for name in emu.__all__ if f"`{name}" not in api] == []
+
+def test_the_generated_references_are_current():
+    for path, text in references.pages().items():
+        assert path.read_text() == text, "run: python docs/references.py"
