@@ -52,7 +52,7 @@ def command(context: click.Context, /, fabric: str, as_json: bool, out: str, **o
         result = hunt(fabric, out=out, progress=progress, **given)
     print_warnings(result.warnings)
     if as_json:
-        print_json(result.to_json())
+        print_json({"schema": 1, **result.to_json()})
     else:
         print_hunt(result)
     return 1 if result.failures else 0

@@ -47,7 +47,7 @@ def command(
         result["lookup"] = found.to_json()
     print_warnings(result["warnings"])
     if as_json:
-        print_json(result)
+        print_json({"schema": 1, **result})
     elif prints_text:
         click.echo(result["converted"], nl=False)
     elif found:

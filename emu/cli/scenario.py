@@ -61,7 +61,8 @@ def command(
         replay += f" --time-limit {time_limit!r}"
     replay += " --twice" * twice
     if as_json:
-        print_json({"passed": passed, "runs": outcome.seed - seed + 1, **attrs.asdict(outcome), "replay": replay})
+        runs = outcome.seed - seed + 1
+        print_json({"schema": 1, "passed": passed, "runs": runs, **attrs.asdict(outcome), "replay": replay})
     elif outcome.failure is None:
         which = f"seed {seed}" if seeds == 1 else f"seeds {seed} to {outcome.seed}, the last"
         print_verdict(f"Passed: {which} in {duration(outcome.time_ns)}, trace {outcome.trace_digest[:16]}", True)
