@@ -15,7 +15,9 @@ def no_progress(step: str, done: int, total: int) -> None:
 
 @attrs.frozen
 class Event:
-    """Something that happened at a virtual time. The details are plain JSON values."""
+    """Something that happened, with its `time_ns`, `kind` and `details`.
+
+    The details are plain JSON values."""
 
     time_ns: int
     kind: str

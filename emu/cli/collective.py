@@ -37,7 +37,7 @@ _COUNT = click.IntRange(1)
 @click.option("--compare", is_flag=True, help="Run with every component that can serve the collective.")
 @click.option(
     "--segment-bytes", type=_COUNT, default=DEFAULT_SEGMENT_BYTES, show_default=True, metavar="N",
-    help="Segment of han's pipelines.",
+    help="Size of a segment in han's pipelines.",
 )  # fmt: skip
 @job_options
 @run_options

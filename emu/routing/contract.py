@@ -32,7 +32,9 @@ def _lane_count(_: object, field: "attrs.Attribute[int]", value: int) -> None:
 
 @attrs.frozen(kw_only=True)
 class RoutingOptions:
-    """The options of all engines. Each reads those that concern it."""
+    """The options of all engines.
+
+    Each engine reads those that concern it."""
 
     max_lanes: int = attrs.field(default=8, validator=_lane_count)
     mesh: MeshMode = attrs.field(default="odometer", validator=_one_of(MeshMode))
@@ -54,7 +56,7 @@ class RoutingOptions:
 
 @attrs.define(eq=False, repr=False)
 class Routing:
-    """An engine's result. Only the first two fields are required."""
+    """An engine's result: the `fabric`, its `tables`, and optionally `lanes`, `notes` and more."""
 
     fabric: Fabric
     """The fabric that was routed. Nobody changes it afterwards."""

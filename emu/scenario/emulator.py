@@ -22,7 +22,9 @@ T = TypeVar("T")
 
 
 class Emulator(trio.abc.Clock, trio.abc.Instrument):
-    """Virtual time for one scenario. It serves one `execute`, or one test."""
+    """Virtual time for one scenario, which `execute(scenario)` runs.
+
+    It serves one `execute`, or one test."""
 
     def __init__(
         self,

@@ -79,7 +79,7 @@ class RoutingKeywords(TypedDict, total=False):
     config: Annotated[PathLike | AppliedConfig | None, Option(
         None, "OpenSM's opensm.conf. The other options override it.", "FILE", flags=("-F",))]
     mesh: Annotated[MeshMode, _choice(_ROUTING.mesh, MeshMode, "What lash sorts by a mesh's coordinates.")]
-    nesting: Annotated[Nesting, _choice(_ROUTING.nesting, Nesting, "How the odometer nests the dimensions.")]
+    nesting: Annotated[Nesting, _choice(_ROUTING.nesting, Nesting, "Which mesh coordinate changes fastest.")]
     origin: Annotated[NodeRef, Option(
         _ROUTING.origin, "Origin of a mesh: search, first, farthest (from the defects), or a switch.", "RULE|SWITCH")]
     refit: Annotated[bool, Option(_ROUTING.refit, "Search for a way to use fewer lanes.")]

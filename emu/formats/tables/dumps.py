@@ -1,4 +1,9 @@
-"""The files that describe a routed subnet, under the names that OpenSM and its tools use."""
+"""The files that describe a routed subnet, under the names that OpenSM and its tools use.
+
+Descriptions are cut to the 64 bytes of a NodeDescription, and control characters are written as escapes. In
+`opensm-subnet.lst` braces become parentheses. In the comments on the port lines of `fabric.net`, `=` becomes `_`,
+because ibsim would take it for a link option; the node's own record keeps it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
