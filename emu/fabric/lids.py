@@ -44,7 +44,7 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None, lmc
     ports = [(node.address(port), node, port) for node, port in fabric.end_ports()]
     if len(ports) > MAX_UNICAST_LID:
         raise LimitError(f"the subnet needs {len(ports):,} LIDs, and there are only {MAX_UNICAST_LID:,}")
-    if all(remembered.get(guid) == lid and not lmc for (guid, lid, lmc), _, _ in ports):
+    if not lmc and all(remembered.get(guid) == lid and not held_lmc for (guid, lid, held_lmc), _, _ in ports):
         return {address.guid: address.lid for address, _, _ in ports}
     ports.sort(key=lambda entry: ((entry[1].guid, entry[2]) != manager, guid_order(entry[0].guid)))
     if lmc := usual_lmc(fabric) if lmc is None else lmc:
