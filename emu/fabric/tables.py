@@ -79,14 +79,6 @@ class Tables:
         # A port ignores the low bits of a LID, so this also holds for a base that is not aligned.
         return [base ^ offset for offset in range(1 << self.lmcs.get(port_guid, 0))]
 
-    def numbered(self, fabric: Fabric) -> Fabric:
-        """A copy of the fabric whose ports hold the LIDs that the tables speak of."""
-        copy = fabric.copy()
-        for node, port in copy.end_ports():
-            if (guid := node.address(port).guid) in self.lids:
-                node.addresses[port] = Address(guid, self.lids[guid], self.lmcs.get(guid, 0))
-        return copy
-
     def port(self, switch_guid: int, lid: int) -> int:
         """The output port, or 255."""
         row = self.rows.get(switch_guid)
@@ -95,13 +87,6 @@ class Tables:
     def level(self, source_guid: int, destination_lid: int) -> int:
         """The SL of the path from a port GUID to a LID."""
         return self.service_levels.level(source_guid, destination_lid) if self.service_levels else 0
-
-    def host_lanes(self, switch_guid: int, switch_port: int) -> bytes | None:
-        """The lane by SL for what a host sends to this port: that of the way back, so both keep to the same lanes."""
-        maps = self.sl_to_vl.get(switch_guid)
-        if maps is None or switch_port >= maps.shape[1] or maps[0, switch_port].max() >= MAX_DATA_LANES:
-            return None
-        return bytes(maps[0, switch_port])
 
     def digest(self, fabric: Fabric) -> str:
         """Covers the port and the SL by switch GUID and destination port GUID, so LID numbering does not count."""
@@ -123,3 +108,20 @@ class Tables:
         rows = (service.rows.get(peer.address(link.peer_port).guid) for peer, link in peers if not peer.is_switch)
         distinct = {service.levels[row].tobytes(): service.levels[row] for row in rows if row is not None}
         return list(distinct.values())
+
+
+def numbered_as(fabric: Fabric, tables: Tables) -> Fabric:
+    """A copy of the fabric whose ports hold the LIDs that the tables speak of."""
+    copy = fabric.copy()
+    for node, port in copy.end_ports():
+        if (guid := node.address(port).guid) in tables.lids:
+            node.addresses[port] = Address(guid, tables.lids[guid], tables.lmcs.get(guid, 0))
+    return copy
+
+
+def lanes_from_host(tables: Tables, switch_guid: int, switch_port: int) -> bytes | None:
+    """The lane by SL for what a host sends to this port: that of the way back, so both keep to the same lanes."""
+    maps = tables.sl_to_vl.get(switch_guid)
+    if maps is None or switch_port >= maps.shape[1] or maps[0, switch_port].max() >= MAX_DATA_LANES:
+        return None
+    return bytes(maps[0, switch_port])

@@ -7,7 +7,7 @@ from emu.base.text import counted
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, EndRef, Fabric
 from emu.fabric.references import lid_in
-from emu.fabric.tables import Tables
+from emu.fabric.tables import Tables, numbered_as
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route
 from emu.scenario.options import Options, RoutingKeywords
@@ -54,7 +54,7 @@ def traced(
     # Names are looked up first, as routing can take long, and LIDs after it.
     named = [None if _is_a_lid(whole, ref) else whole.end(ref) for ref in (source, destination)]
     routing = routed(whole, engine, manager_at=manager_at, **options)
-    numbered = routing.fabric if all(named) else routing.tables.numbered(routing.fabric)
+    numbered = routing.fabric if all(named) else numbered_as(routing.fabric, routing.tables)
     ends = [end or numbered.end(ref) for end, ref in zip(named, (source, destination), strict=True)]
     for end in ends:
         if end.guid not in routing.fabric.nodes:

@@ -48,7 +48,7 @@ class Question:
             [part_label(net.fabric, part) for part in parts] for parts in (self._drained, self._cut, self._failed)
         )
         what_if = WhatIf(
-            recovery=functools.reduce(Recovery.followed_by, recoveries) if recoveries else None,
+            recovery=functools.reduce(_as_one, recoveries) if recoveries else None,
             hosts_cut_off=[host.label for host in gone],
             moved_pair_count=moved.count,
             moved_pairs=moved.pairs,
@@ -72,3 +72,11 @@ class Question:
         lowlevel.observe_events(net, keep_step)
         await net.drain(*self._drained)
         return steps.copy()  # the rounds of a later failure are no steps
+
+
+def _as_one(earlier: Recovery, later: Recovery) -> Recovery:
+    counts = ("sweeps", "smps", "blocks_sent", "entries_changed", "loops", "rounds")
+    flags = ("forwarding_loop", "credit_loop", "routes_cleared")
+    both = {name: getattr(earlier, name) + getattr(later, name) for name in counts}
+    both |= {name: getattr(earlier, name) or getattr(later, name) for name in flags}
+    return attrs.evolve(later, started_ns=earlier.started_ns, noticed_ns=earlier.noticed_ns, **both)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from emu.base.limits import SERVICE_LEVELS
-from emu.fabric.tables import ByteArray, Tables
+from emu.fabric.tables import ByteArray, Tables, lanes_from_host
 from emu.mad.requests import Request
 from emu.manager.survey import SeenNode
 from emu.wire import attributes, port_info
@@ -23,7 +23,7 @@ def own_lane_each(info: bytes) -> bytes:
 
 
 def host_lanes(host: SeenNode, port: int, tables: Tables) -> bytes:
-    given = tables.host_lanes(*host.links[port][:2]) if port in host.links else None
+    given = lanes_from_host(tables, *host.links[port][:2]) if port in host.links else None
     return given or own_lane_each(host.infos[port])
 
 

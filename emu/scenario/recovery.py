@@ -51,14 +51,6 @@ class Recovery:
     def to_json(self) -> dict[str, Any]:
         return {"duration_ns": self.time_ns, **attrs.asdict(self), "loops": [loop.to_json() for loop in self.loops]}
 
-    def followed_by(self, later: "Recovery") -> "Recovery":
-        """The two as one."""
-        counts = ("sweeps", "smps", "blocks_sent", "entries_changed", "loops", "rounds")
-        flags = ("forwarding_loop", "credit_loop", "routes_cleared")
-        both = {name: getattr(self, name) + getattr(later, name) for name in counts}
-        both |= {name: getattr(self, name) or getattr(later, name) for name in flags}
-        return attrs.evolve(later, started_ns=self.started_ns, noticed_ns=self.noticed_ns, **both)
-
 
 class _Write(NamedTuple):
     time_ns: int

@@ -15,7 +15,6 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.parts import Part
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.jobs.run import run
-from emu.routing.contract import Routing
 from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
@@ -28,6 +27,7 @@ from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, failure_text, figures_of
 from emu.study.workers.forks import Forks
 from emu.verify.load import bandwidth_over
+from emu.verify.verdict import wiring_of
 
 _USUAL_SAMPLES = 200
 _FLOWS_SAMPLED = 64_000
@@ -92,27 +92,12 @@ class FailureStudy(Study[FailureRow]):
     _engine: StudiedEngine
     _intact: Result | None = None
 
-    @classmethod
-    def restored(cls, common: dict[str, Any], engine: StudiedEngine, baseline: Baseline | None) -> "FailureStudy":
-        study = cls(**common, baseline=baseline, possible=common["parameters"]["samples"], engine=engine)
-        failed = {part for row in study.rows for part in row.ends}
-        if not study.has_fabric:
-            return study
-        candidates = parts_of(study.subject.subnet, study.parameters["parts"])
-        if strangers := failed.difference(candidates):
-            raise KeyError(min(strangers))
-        return attrs.evolve(study, possible=math.comb(len(candidates), study.parameters["at_once"]))
-
     @property
     def intact(self) -> Result:
         """The run with nothing failed."""
         if self._intact is None:
             raise UsageError("a stored study keeps only the figures of the run with nothing failed, as `baseline`")
         return self._intact
-
-    @property
-    def intact_routing(self) -> Routing | None:
-        return self._intact.routing if self._intact else None
 
     @functools.cached_property
     def ranking(self) -> list[FailureRow]:
@@ -225,7 +210,7 @@ class _Capacity:
         if ports < 2:  # nobody to send to
             return cls(len(cabled), ports, 0.0, 0.0)
         samples = min(_MOST_PERMUTATIONS, _FLOWS_SAMPLED // ports + 1)
-        bandwidth = bandwidth_over(result.verdict.wiring, result.tables, samples)
+        bandwidth = bandwidth_over(wiring_of(result.verdict), result.tables, samples)
         return cls(len(cabled), ports, ports * bandwidth.share, round(bandwidth.total_gbps, 1))
 
 

@@ -26,6 +26,7 @@ from emu.routing.analysis.mesh.analysis import find_mesh
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, flag_of
 from emu.study import ledger
 from emu.study.base import FABRIC_FILE, SUMMARY_FILE, Notes, Study, cabling_digest
+from emu.study.damage import parts_of
 from emu.study.failures import Baseline, FailureRow, FailureStudy
 from emu.study.inputs import StudiedEngine, StudyInputs, fabric_digest
 from emu.study.order import OrderRow, OrderStudy, Setting
@@ -84,7 +85,7 @@ def _study_from(folder: Path, header: Mapping[str, Any], rows: list[Any]) -> Stu
             return _order_study(common, engines, notes.own)
         case "failures":
             baseline = from_saved(Baseline, notes.own["intact"]) if "intact" in notes.own else None
-            return FailureStudy.restored(common, engines[0], baseline)
+            return _failure_study(common, engines[0], baseline)
     return _origin_study(common, engines[0])
 
 
@@ -98,6 +99,17 @@ def _order_study(common: dict[str, Any], engines: Sequence[StudiedEngine], own: 
         raise KeyError(min(strangers))
     listed = {Setting(*setting): count for setting, count in own.get("listed_in_full", ())}
     return OrderStudy(**common, engines=named, listed_in_full=listed)
+
+
+def _failure_study(common: dict[str, Any], engine: StudiedEngine, baseline: Baseline | None) -> FailureStudy:
+    study = FailureStudy(**common, baseline=baseline, possible=common["parameters"]["samples"], engine=engine)
+    failed = {part for row in study.rows for part in row.ends}
+    if not study.has_fabric:
+        return study
+    candidates = parts_of(study.subject.subnet, study.parameters["parts"])
+    if strangers := failed.difference(candidates):
+        raise KeyError(min(strangers))
+    return attrs.evolve(study, possible=math.comb(len(candidates), study.parameters["at_once"]))
 
 
 def _origin_study(common: dict[str, Any], engine: StudiedEngine) -> OriginStudy:

@@ -105,11 +105,6 @@ class Verdict(DrawsItself):
     _wiring: Wiring | None = None
 
     @property
-    def wiring(self) -> Wiring:
-        """For emu's other measures of the same fabric."""
-        return self._wiring or Wiring(self.fabric)
-
-    @property
     def pairs(self) -> int:
         return self.host_ports * (self.host_ports - 1)
 
@@ -286,3 +281,8 @@ class Verdict(DrawsItself):
 
     def __repr__(self) -> str:
         return f"<Verdict: {'; '.join(self.problems) or 'sound'}>"
+
+
+def wiring_of(verdict: Verdict) -> Wiring:
+    """For emu's other measures of the same fabric."""
+    return verdict._wiring or Wiring(verdict.fabric)

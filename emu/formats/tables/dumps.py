@@ -10,7 +10,7 @@ from functools import partial
 
 from emu.base.files import Chunks, PathLike, output_path
 from emu.fabric.model import End, Fabric
-from emu.fabric.tables import Tables
+from emu.fabric.tables import Tables, numbered_as
 from emu.formats.fabrics import ibnetdiscover, subnet_list
 from emu.formats.settings import guid_list
 from emu.formats.tables import fdbs, guid2lid, lfts, lid_matrix, path_sl, sl2vl
@@ -36,7 +36,7 @@ def dump_files(
     service = tables.service_levels if tables.service_levels and tables.service_levels.levels.any() else None
     uses_lanes = service is not None or any(lanes[:, :, 0].any() for lanes in tables.sl_to_vl.values())
     return {
-        "fabric.net": lambda: ibnetdiscover.write(tables.numbered(fabric)),
+        "fabric.net": lambda: ibnetdiscover.write(numbered_as(fabric, tables)),
         "guid2lid": partial(guid2lid.write, tables),
         "opensm-subnet.lst": partial(subnet_list.write, fabric, tables.lids, tables.inactive),
         "opensm-lfts.dump": partial(lfts.write, fabric, tables),

@@ -12,7 +12,7 @@ import numpy as np
 from emu.base.errors import InputError
 from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.model import Fabric, Node, guid_order
-from emu.fabric.tables import ByteArray, Tables
+from emu.fabric.tables import ByteArray, Tables, lanes_from_host
 from emu.formats.tables.destinations import KIND_NAMES, destinations
 from emu.formats.tables.scan import Pieces
 from emu.formats.text import description, excerpt
@@ -78,7 +78,7 @@ def write(fabric: Fabric, tables: Tables) -> Iterator[str]:
 
 
 def _host_row(host: Node, port: int, tables: Tables) -> str:
-    lanes = tables.host_lanes(*host.links[port][:2]) if port in host.links else None
+    lanes = lanes_from_host(tables, *host.links[port][:2]) if port in host.links else None
     return _row(0, 0, _SAME_LANES if lanes is None else np.frombuffer(lanes, np.uint8))
 
 

@@ -1,7 +1,9 @@
 """What a failure study found, in words, tables and pictures."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
+from emu.base.errors import UsageError
 from emu.base.text import counted
 from emu.fabric.model import End
 from emu.report.graphics.charts import Measure, Series, histograms, ranked_bars
@@ -128,7 +130,10 @@ class FailureView(StudyView[FailureStudy]):
 
     def _drawing(self, measured: list[FailureRow]) -> Iterator[Section]:
         fabric = self.study.subject.subnet
-        if (layout := lay_out(fabric, self.study.intact_routing)) is None:
+        routing = None
+        with contextlib.suppress(UsageError):  # a stored study has not kept it
+            routing = self.study.intact.routing
+        if (layout := lay_out(fabric, routing)) is None:
             return
         pictures = {}
         for name, title, wording in (
