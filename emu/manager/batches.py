@@ -15,6 +15,7 @@ _QUEUED_AT_ONCE = 512
 _FEWEST_ROUNDS = 3
 _FEWEST_SENDS_UNDER_LOSS = 48
 _MARGIN_UNDER_LOSS = 4
+_SENDS_OF_A_LONG_SILENCE = 64
 
 
 class ImpossibleReplyError(Exception):
@@ -27,6 +28,8 @@ class Batch(NamedTuple):
     requests: Iterable[Request]
     harmless_refusal: Callable[[Request], bool] | None = None
     """Says whether a reply with an error status will do all the same."""
+    silent_nodes_to_give_up: int | None = 3
+    """After a long silence from this many nodes, the paths are taken to be out of date. None where silence is news."""
 
 
 class RoundEnd(NamedTuple):
@@ -63,7 +66,16 @@ class BatchRunner:
 
     def start(self, batch: Batch) -> None:
         self._source, self._harmless_refusal = iter(batch.requests), batch.harmless_refusal
-        self.failed = []
+        self.failed, self._silent_nodes_to_give_up = [], batch.silent_nodes_to_give_up
+        self._unanswered_in_a_row: list[Request] = []
+
+    @property
+    def has_gone_silent(self) -> bool:
+        """A break whose trap was lost. Trying each request to the end would take minutes."""
+        silent, nodes = self._unanswered_in_a_row, self._silent_nodes_to_give_up
+        if nodes is None or len(silent) * (self._client.limits.retries + 1) < _SENDS_OF_A_LONG_SILENCE:
+            return False
+        return len({request.path for request in silent}) >= nodes
 
     def advance(self) -> bool:
         """Act on the replies that have come, and queue more requests. False when the batch is over."""
@@ -88,7 +100,11 @@ class BatchRunner:
         for request in finished:
             if request.status != 0 and not self._is_harmless(request):
                 self.failed.append(request)
+                if request.status is None and request.sends <= self._client.limits.retries + 1:
+                    self._unanswered_in_a_row.append(request)
                 continue
+            if self._unanswered_in_a_row:
+                self._unanswered_in_a_row = []
             if request.sends > self._most_sends_needed:
                 self._most_sends_needed = request.sends
             if request.on_reply is not None:

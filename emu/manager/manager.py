@@ -258,6 +258,12 @@ class Manager:
         """The requests that failed, or None if the batch was given up."""
         self.batches.start(batch)
         while self.batches.advance():
+            if (
+                self._wanted is None
+                and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW
+                and self.batches.has_gone_silent
+            ):
+                self.request_sweep("silence")
             timed_out = await self._attend()
             # Once a trap has told of a change, silence means that this batch's paths are out of date.
             if timed_out and self._wanted is not None and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW:

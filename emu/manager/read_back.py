@@ -69,7 +69,9 @@ class ReadBack:
         nodes = known.discovery.nodes
         due = self._due([guid for guid in known.view.nodes if guid in nodes], now_ns)
         try:
-            failed = yield Batch(request for guid in due for request in self._requests(nodes[guid]))
+            failed = yield Batch(
+                (each for guid in due for each in self._requests(nodes[guid])), silent_nodes_to_give_up=1
+            )
         finally:
             known.can_revisit &= Finding.WRONG_PORTS not in self._wrong.values()
         self._last_share_ns = now_ns

@@ -101,6 +101,12 @@ class Services:
         if node := self._view.nodes.get(seen.guid):
             held = self._programmer.other_blocks.setdefault(seen.guid, {})
             yield from blocks.checking_requests(seen, self._blocks(node, seen, None), held, on_wrong)
+            # Memberships cannot be read back, and a node with a stolen GUID may have ended one.
+            for port in sorted(node.links):
+                if not node.is_switch and node.address(port).guid in self._joiners:
+                    reminder = change_request(seen, port, {port_info.CLIENT_REREGISTER: 1})
+                    reminder.on_reply = None
+                    yield reminder
 
     def warnings(self) -> list[str]:
         return (

@@ -114,13 +114,13 @@ class HeavySweep:
                 return (yield from self._discover(None))
             running, self._running = self._running, None  # a second pass starts from what the first has changed
             if loose_ends := discovery.loose_ends(revisit.read_again if running else None):
-                yield from self._ask(loose_ends)
+                yield from self._explore(loose_ends)
             elif running is not None:
                 self._left = revisit.what_is_left_of(running)
         else:
-            yield from self._ask([discovery.first_request()])
+            yield from self._explore([discovery.first_request()])
         while not discovery.conflicts and (follow_ups := discovery.follow_ups()):
-            yield from self._ask(follow_ups)
+            yield from self._explore(follow_ups)
         if earlier is not None and discovery.conflicts:
             return (yield from self._discover(None))
         return self._is_consistent()
@@ -185,7 +185,13 @@ class HeavySweep:
     def _ask(
         self, requests: Iterable[Request], harmless_refusal: Callable[[Request], bool] | None = None
     ) -> Steps[list[Request]]:
-        failed = yield Batch(requests, harmless_refusal)
+        return self._note((yield Batch(requests, harmless_refusal)))
+
+    def _explore(self, probes: list[Request]) -> Steps[None]:
+        """One hung switch is silent behind many ports, so that is no reason to give up."""
+        self._note((yield Batch(probes, silent_nodes_to_give_up=None)))
+
+    def _note(self, failed: list[Request]) -> list[Request]:
         self.unanswered += [request.failure for request in failed]
         self._refused |= any(map(was_refused, failed))
         return failed

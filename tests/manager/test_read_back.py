@@ -178,3 +178,13 @@ async def test_a_cable_that_was_misreported_for_longer_than_a_cycle_is_put_right
             await trio.sleep(250)
         await trio.sleep(240)
         net.assert_healed()
+
+
+async def test_a_break_whose_trap_is_lost_does_not_hold_a_sweep_up_for_long(emulator):
+    async with emulator.run("fattree:radix=8,levels=3") as net, net.faults(loss=1, method="Trap"):
+        await net.until_phase("programming")
+        for port in range(5, 8):
+            await net.cut(("leaf-0", port))
+        await net.settle()
+        net.assert_healed()
+        assert trio.current_time() < 30
