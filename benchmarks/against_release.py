@@ -9,6 +9,7 @@ import argparse
 import compileall
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -34,7 +35,7 @@ def main() -> None:
     usual = [f"{corpus}/real/selene-compute.net.gz"] * bool(corpus) + ["fattree:radix=24,levels=3", "torus:5x8x6"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("fabrics", nargs="*", default=usual)
-    parser.add_argument("--repeat", type=int, default=9)
+    parser.add_argument("--repeat", type=int, default=15)
     parser.add_argument("--release", default=RELEASE_0_1_0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -48,10 +49,11 @@ def main() -> None:
         for fabric in arguments.fabrics:
             source = str(Path(fabric).resolve()) if Path(fabric).exists() else fabric
             turns = [[run_once(root, source) for root in roots] for _ in range(arguments.repeat)]
-            # The least is the run that other work on the machine disturbed least.
-            (then_s, then_routes), (now_s, now_routes) = map(min, zip(*turns, strict=True))
-            routes = "the same routes" if then_routes == now_routes else "other routes"
-            print(f"{Path(fabric).name}: {then_s:.2f} s then, {now_s:.2f} s now, {now_s / then_s:.2f} times; {routes}")
+            then_s, now_s = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
+            # A shared machine changes its speed, but seldom within one turn.
+            ratio = statistics.median(now[0] / then[0] for then, now in turns)
+            routes = "the same routes" if turns[0][0][1] == turns[0][1][1] else "other routes"
+            print(f"{Path(fabric).name}: {then_s:.2f} s then, {now_s:.2f} s now, {ratio:.2f} times; {routes}")
 
 
 if __name__ == "__main__":

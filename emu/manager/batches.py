@@ -107,9 +107,9 @@ class BatchRunner:
                 self._unanswered_in_a_row = []
             if request.sends > self._most_sends_needed:
                 self._most_sends_needed = request.sends
-            if request.on_reply is not None:
+            if (on_reply := request.on_reply) is not None:
                 try:
-                    request.on_reply(request.subject, request.reply)
+                    on_reply(request.subject, request.reply)
                 except ImpossibleReplyError:
                     request.status = NOT_BELIEVED
                     self.failed.append(request)

@@ -22,8 +22,9 @@ class Adapter(Device):
         if not self.awake or len(self._begun) > pace.queue:
             way_back.send_reply(request, None, 0)
             return
-        self.free_ns = done_ns = max(self.free_ns, kernel.now_ns) + pace.service_ns()
-        if done_ns > kernel.now_ns + pace.slack_ns or self._begun:
+        now_ns = kernel.now_ns
+        self.free_ns = done_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + pace.service_ns()
+        if done_ns > now_ns + pace.slack_ns or self._begun:
             self._begun += (arrival,)
             kernel.call_at(done_ns, self._finish, arrival)
         else:

@@ -1,6 +1,8 @@
 """The devices of a fabric, their links, and what can happen to them."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -52,8 +54,9 @@ class Network:
         self.kernel, self.seed, self._nursery, self._training_ns = kernel, seed, nursery, training_ns
         self.trace, self.rules, self.agent = Trace(), Rules(seed), Agent(self.retrain)
         self.transit = TransitWithShortcuts(kernel, self.rules, self.trace)
-        jitter = Stream(seed, "agent latency").bits
-        pace = Pace(lambda: _SERVICE_NS + jitter(_SERVICE_JITTER_BITS), slack_ns=_USUAL_SLACK_NS)
+        jitters_ns = map(Stream(seed, "agent latency").bits, itertools.repeat(_SERVICE_JITTER_BITS))
+        service_times_ns = map(operator.add, itertools.repeat(_SERVICE_NS), jitters_ns)
+        pace = Pace(service_times_ns.__next__, slack_ns=_USUAL_SLACK_NS)
         self._board, self._jitter_ns = Board(kernel, data_lanes, self.agent.answer, pace), jitter_ns
         self.training: dict[Wire, int] = {}
         """The links that are on their way up, each with the time at which it will be."""

@@ -22,19 +22,17 @@ class _Shortcut:
 
     __slots__ = ("_transit", "asker", "entry", "latency_ns", "outputs", "return_path", "usable")
 
-    def __init__(self, transit: "TransitWithShortcuts", asker: DevicePort) -> None:
-        """The route of no hops."""
-        self._transit, self.asker, self.entry, self.usable = transit, asker, asker, True
+    def __init__(self, transit: "TransitWithShortcuts", before: "_Shortcut | None", port: DevicePort) -> None:
+        """`before` and then the cable at `port`; or with None, the route of no hops from `port`."""
+        self._transit, self.usable = transit, True
+        self.asker: DevicePort = before.asker if before else port
+        self.entry, self.latency_ns, self.return_path = port, 0, b"\0"
         self.outputs: tuple[DevicePort, ...] = ()
-        self.latency_ns, self.return_path = 0, b"\0"
-
-    def extended(self, output: DevicePort) -> "_Shortcut":
-        assert output.peer is not None and output.wire is not None
-        longer = _Shortcut(self._transit, self.asker)
-        longer.entry, longer.outputs = output.peer, (*self.outputs, output)
-        longer.latency_ns = self.latency_ns + output.wire.mad_ns
-        longer.return_path = self.return_path + output.peer.number.to_bytes()
-        return longer
+        if before is not None:
+            assert port.peer is not None and port.wire is not None
+            self.entry, self.outputs = port.peer, (*before.outputs, port)
+            self.latency_ns = before.latency_ns + port.wire.mad_ns
+            self.return_path = before.return_path + port.peer.number.to_bytes()
 
     def send_reply(self, request: bytes, reply: bytes | None, departure_ns: int) -> None:
         transit = self._transit
@@ -44,7 +42,7 @@ class _Shortcut:
             trace = transit._trace
             trace.times_ns.append(departure_ns)
             trace.packets.append(reply)
-            transit._kernel.call_at(departure_ns + self.latency_ns, transit._reply_lands, (self, reply))
+            transit._kernel.call_at(departure_ns + self.latency_ns, transit._on_reply, (self, reply))
 
     def flight_at_end(self, request: bytes) -> Flight:
         request = with_return_path(request, self.return_path)
@@ -59,6 +57,7 @@ class TransitWithShortcuts(Transit):
         super().__init__(kernel, rules, trace)
         self._shortcuts: dict[DevicePort, dict[bytes, _Shortcut]] = {}
         """By the port that they start from, and by path."""
+        self._on_reply = self._reply_lands  # bound once, and not for every SMP
 
     def send_directed(self, origin: DevicePort, smp: bytes) -> None:
         if layout.is_get_or_set(smp) and layout.attribute_of(smp) != layout.SM_INFO:
@@ -104,7 +103,7 @@ class TransitWithShortcuts(Transit):
         if hops > MAX_DIRECTED_HOPS:
             return None
         if not hops:
-            known[path] = _Shortcut(self, origin)
+            known[path] = _Shortcut(self, None, origin)
             return known[path]
         before = known.get(path[:-1]) or self._find(origin, known, path[:-1])
         if before is None or (output := directed_output(before.entry, path[-1], hops == 1)) is None:
@@ -112,18 +111,17 @@ class TransitWithShortcuts(Transit):
         ruled = self._rules.by_port
         if output.peer is None or (ruled and (output in ruled or output.peer in ruled)):
             return None
-        route = known[path] = before.extended(output)
+        route = known[path] = _Shortcut(self, before, output)
         return route
 
     def _request_lands(self, journey: _Journey) -> None:
         route, mad = journey
-        device = route.entry.device
         if self.on_crossing:
             self.on_crossing(route.outputs, False)
-        if self._rules.at_arrival or not device.awake:
+        if self._rules.at_arrival or not route.entry.device.awake:
             self._arrive(route.flight_at_end(mad))
         else:
-            device.accept(journey)
+            route.entry.device.accept(journey)
 
     def _reply_lands(self, journey: _Journey) -> None:
         route, mad = journey

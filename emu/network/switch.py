@@ -41,8 +41,8 @@ class Switch(Device):
         await mailbox.open()
         while True:
             way_back, request = mailbox.poll() or await mailbox.receive()  # the first is quicker, where it will do
-            now_ns, pace = kernel.now_ns, self.pace
-            self.free_ns = done_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + pace.service_ns()
+            now_ns, pace, service_ns = kernel.now_ns, self.pace, self.pace.service_ns
+            self.free_ns = done_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + service_ns()
             if done_ns > now_ns + pace.slack_ns or not self.awake:
                 done_ns = await self.work_until(done_ns)
             way_back.send_reply(request, answer(way_back.entry, request, way_back.return_path), done_ns)

@@ -3,7 +3,7 @@
 import hashlib
 import struct
 
-BATCH = 256  # small enough to stay in the processor's cache
+BATCH = 1024  # small enough to stay in the processor's cache
 _KEPT = 16
 
 
