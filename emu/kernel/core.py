@@ -41,17 +41,19 @@ class Withdrawn(NamedTuple):
 class Mailbox(Generic[T]):
     """Letters for one task, oldest first. None is not a letter."""
 
-    __slots__ = ("_kernel", "_parked", "_task", "_waiter", "letters")
+    __slots__ = ("_kernel", "_parked", "_task", "_waiter", "capacity", "letters")
 
-    def __init__(self, kernel: "Kernel") -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: "Kernel", capacity: int = 4096) -> None:
+        self._kernel, self.capacity = kernel, capacity
         self.letters: deque[T] = deque()
         self._task: Task | None = None
         self._parked = False
         self._waiter: Waiter | None = None
 
     def put(self, letter: T) -> None:
-        self.letters.append(letter)
+        """A letter that finds the mailbox full is lost."""
+        if len(self.letters) < self.capacity:
+            self.letters.append(letter)
         if self._parked:
             self._kernel._with_mail.append(self)
         elif self._waiter is not None:
@@ -174,11 +176,11 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         """Run `callback(argument)` in whichever task is awake. Events of one instant run in the order given."""
         heappush(self._heap, (time_ns, next(self._serials), callback, argument))
 
-    def withdraw(self, callbacks: tuple[Callback, ...]) -> list[Withdrawn]:
-        """Take back the events of these callbacks, earliest first."""
-        taken = sorted(entry for entry in self._heap if entry[2] in callbacks)
+    def withdraw(self, wanted: Callable[[Any], bool]) -> list[Withdrawn]:
+        """Take back the events whose argument is `wanted`, earliest first."""
+        taken = sorted(entry for entry in self._heap if wanted(entry[3]))
         if taken:
-            self._heap[:] = [entry for entry in self._heap if entry[2] not in callbacks]
+            self._heap[:] = [entry for entry in self._heap if not wanted(entry[3])]
             heapify(self._heap)
         return [Withdrawn(time_ns, argument) for time_ns, _, _, argument in taken]
 

@@ -12,8 +12,6 @@ from emu.kernel.core import Kernel, Mailbox
 from emu.mad.client import Client, Limits
 from emu.wire import mad
 
-_MOST_UNREAD = 4096
-
 
 @attrs.frozen(repr=False)
 class Incoming:
@@ -78,5 +76,5 @@ class PortDriver:
         self.client.overdue.clear()
 
     def _hear(self, packet: bytes, source_lid: int) -> None:
-        if packet[mad.METHOD_AT] != mad.TRAP_REPRESS and len(self.inbox.letters) < _MOST_UNREAD:
+        if packet[mad.METHOD_AT] != mad.TRAP_REPRESS:
             self.inbox.put(Incoming(packet, source_lid))

@@ -88,7 +88,8 @@ def _cabled_ports(view: Fabric, discovery: Discovery, state: PortState) -> Itera
     code = int(state)
     for guid, node in view.nodes.items():
         seen, ports = discovery.nodes[guid], sorted([0, *node.links] if node.enhanced_port0 else node.links)
-        yield seen, [port for port in ports if seen.infos[port][STATE_AT] & 0xF == code]
+        infos = seen.infos
+        yield seen, [port for port in ports if infos[port][STATE_AT] & 0xF == code]
 
 
 # These take a PortInfo, or its end, and give as much of the request. Most ports are alike, but for their addresses.

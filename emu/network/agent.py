@@ -23,7 +23,7 @@ from emu.network import port_state
 from emu.network.hardware import DevicePort, Wire
 from emu.network.switch import Switch
 from emu.wire import attributes, mad, port_info
-from emu.wire.attributes import NodeInfo, SwitchInfo
+from emu.wire.attributes import SwitchInfo
 from emu.wire.mad import pack_reply, read_request
 
 Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
@@ -179,10 +179,10 @@ def _get_description(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 def _get_node_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     node, identity, number = entry.device.node, entry.device.identity, entry.number
-    return NodeInfo(
+    return attributes.pack_node_info(
         1, 1, node.kind, node.port_count, node.system_guid, identity.guid, identity.address(number).guid,
-        MAX_PARTITIONS_OF_A_PORT, node.device_id & 0xFFFF, _REVISION, number, node.vendor_id & 0xFFFFFF,
-    ).pack()  # fmt: skip
+        MAX_PARTITIONS_OF_A_PORT, node.device_id & 0xFFFF, _REVISION, number, (node.vendor_id & 0xFFFFFF).to_bytes(3),
+    )  # fmt: skip
 
 
 def _get_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:

@@ -159,6 +159,9 @@ class Device(abc.ABC):
     def accept(self, arrival: Arrival) -> None:
         """Take an SMP off the wire."""
 
+    def set_pace(self, pace: Pace) -> None:
+        self.pace = pace
+
     def set_power(self, powered: bool) -> None:
         self.powered = self.awake = powered
 

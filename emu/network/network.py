@@ -142,6 +142,7 @@ class Network:
         device = self.device(ref)
         if device.powered == powered:
             return
+        self.transit.leave_shortcuts()
         device.set_power(powered)
         self._train_all(device)
         if not powered:
@@ -151,8 +152,13 @@ class Network:
 
     def set_hung(self, ref: NodeRef, hung: bool) -> None:
         """Its links stay up and a switch still forwards, but nothing in it answers or sends."""
+        self.transit.leave_shortcuts()
         self.device(ref).set_hung(hung)
         self.changes += 1
+
+    def set_pace(self, device: Device, pace: Pace) -> None:
+        self.transit.leave_shortcuts()
+        device.set_pace(pace)
 
     def set_identity(self, ref: NodeRef, like: NodeRef) -> None:
         """Restart a node with the GUIDs of another, or with its own again."""
@@ -164,11 +170,11 @@ class Network:
 
     def count_mads(self) -> None:
         """From now on MADs count in the ports' counters too, which slows them down."""
+        self.transit.leave_shortcuts()
         self.transit.on_crossing = self.performance.count_mad
 
     def add_rule(self, rule: Rule) -> None:
-        if rule.leaving:
-            self.transit.leave_shortcuts()
+        self.transit.leave_shortcuts()
         self.rules.add(rule)
 
     def remove_rule(self, rule: Rule) -> None:

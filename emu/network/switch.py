@@ -8,7 +8,7 @@ import trio
 from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.model import Node
 from emu.kernel.core import Mailbox, Waiter
-from emu.network.hardware import Arrival, Board, Device, DevicePort
+from emu.network.hardware import Arrival, Board, Device, DevicePort, Pace
 from emu.network.port_state import Role
 from emu.wire.attributes import SwitchInfo
 
@@ -28,7 +28,7 @@ class Switch(Device):
         super().__init__(node, board)
         self.ports = {number: DevicePort(self, number, Role.EXTERNAL) for number in range(1, node.port_count + 1)}
         self.ports[0] = DevicePort(self, 0, Role.ENHANCED_PORT0 if node.enhanced_port0 else Role.BASE_PORT0)
-        self.mailbox: Mailbox[Arrival] = Mailbox(board.kernel)
+        self.mailbox: Mailbox[Arrival] = Mailbox(board.kernel, self.pace.queue)
         self.firmware: Firmware = Switch.serve
         self._nursery = nursery
         self._waiters: list[Waiter] = []
@@ -75,6 +75,10 @@ class Switch(Device):
         if self.powered:
             self._scope.cancel()
             self._boot()
+
+    def set_pace(self, pace: Pace) -> None:
+        super().set_pace(pace)
+        self.mailbox.capacity = max(1, pace.queue)
 
     def set_power(self, powered: bool) -> None:
         super().set_power(powered)

@@ -99,7 +99,7 @@ class FirmwareFaults:
         pace = pace if service_ns is None else attrs.evolve(pace, service_ns=lambda: service_ns)
 
         def use(newest: Any) -> None:
-            device.pace = newest
+            self._emulation.network.set_pace(device, newest)
 
         async with self._overriding("slow", device.node, device.pace, pace, use):
             yield

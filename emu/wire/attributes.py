@@ -7,6 +7,8 @@ import struct
 import attrs
 
 _NODE_INFO_LAYOUT = struct.Struct(">BBBBQQQHHIB3s24x")
+pack_node_info = _NODE_INFO_LAYOUT.pack
+"""Takes the fields of `NodeInfo` in their order, the vendor as three bytes."""
 _SWITCH_INFO_LAYOUT = struct.Struct(">HHHHBBBBHHBxH44x")
 _PORT_STATE_CHANGE_BIT = 0x04
 _LIFE_TIME_SHIFT = 3
