@@ -18,6 +18,7 @@ from emu.wire import port_info
 from emu.wire.datagram import MULTICAST_QUEUE_PAIR, Datagram, GlobalRoute
 from emu.wire.multicast import JoinState
 
+_LONGEST_WAIT_FOR_JOINS_S = 30
 _MOST_FAILURES_AWAITED = 4
 
 
@@ -90,7 +91,8 @@ class Groups:
 
         if all_tried():
             return False
-        while not all_tried():
+        give_up_s = trio.current_time() + _LONGEST_WAIT_FOR_JOINS_S
+        while not all_tried() and trio.current_time() < give_up_s:
             with trio.move_on_after(1):  # a port that goes down meanwhile has no news
                 await self.until(all_tried, "the hosts' joins to be answered")
             await self._network.kernel.gate()

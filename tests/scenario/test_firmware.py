@@ -244,3 +244,17 @@ async def test_a_link_takes_its_time_to_train(emulator):
         await net.settle()
         assert (net.result().fabric.cable_count, round(trio.current_time())) == (16, 5)
         net.assert_healed()
+
+
+@pytest.mark.parametrize(("node", "path"), [("leaf-0", LEAF), ("host-1", (0, 1, 2))])
+async def test_a_backlog_outlasts_a_cut_elsewhere_and_is_served_quickly_once_the_node_is_quick(emulator, node, path):
+    async def slow_for_a_while():
+        async with net.slow(node, service_s=1):
+            await trio.sleep(0.5)
+            await net.cut("host-7")
+            await trio.sleep(1)
+
+    async with emulator.run(TREE, manager=False) as net, trio.open_nursery() as nursery:
+        nursery.start_soon(slow_for_a_while)
+        await trio.sleep(1e-9)
+        assert await reply_times(net, 4, path) == pytest.approx([1, 2, 2, 2], abs=1e-4)

@@ -14,6 +14,9 @@ from emu.study.hunt.plan import Code, Plan
 from emu.study.hunt.script import script_text, task_name
 from emu.study.rows import failure_text
 
+_TIME_LIMIT_S = 3600
+"""As for a script, so that a run that never ends is a failure that replays, and not a hunt that hangs."""
+
 
 @attrs.frozen
 class Trial:
@@ -34,7 +37,7 @@ def run_plan(fabric: Fabric, options: Mapping[str, Any], command: tuple[str, ...
         if event.details.get("packets_hit"):
             tasks_that_hit.add(trio.lowlevel.current_task().name.rpartition(".")[2])
 
-    emulator = Emulator(plan.seed, time_limit_s=None, on_event=note)
+    emulator = Emulator(plan.seed, time_limit_s=_TIME_LIMIT_S, on_event=note)
     try:
         exec(compile(text, f"<seed {plan.seed}>", "exec"), script)
         emulator.execute(script["scenario"])
