@@ -104,6 +104,8 @@ class PathCache:
     def _take_path(self, wanted: PathRecord, path: PathRecord) -> None:
         """A query by GUID alone gives the base LID, and any other is then asked for by its number."""
         guid = wanted.destination_guid
+        if self._offsets.get(guid) == path.destination_lid and not wanted.destination_lid:
+            del self._offsets[guid]  # that would be LID 0: the peer's range is not aligned, so it has no such LID
         if (offset := self._offsets.get(guid)) and not wanted.destination_lid:
             self._outdated[guid] = attrs.evolve(path, destination_lid=path.destination_lid ^ offset)
             self._ask(guid, path.destination_lid ^ offset)
