@@ -42,15 +42,14 @@ def losses(spec, engine, count):
 
 @pytest.mark.parametrize("spec", TREES)
 def test_healing_only_the_broken_routes_of_a_tree(spec):
-    real, used = healing.heal_broken_routes, []
+    real, used = healing.broken_columns, []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(healing, "heal_broken_routes", lambda *given: used.append(real(*given)) or used[-1])
+        patch.setattr(healing, "broken_columns", lambda *given: used.append(real(*given)) or used[-1])
         pairs = list(losses(spec, "ftree", 24))
-        patch.setattr(healing, "heal_broken_routes", lambda *given: None)
-        patch.setattr("emu.routing.engines.ftree.descent._are_all_granted", lambda *given: False)
+        patch.setattr(healing, "broken_columns", lambda *given: None)
         for _, before, after in pairs:
             assert np.array_equal(emu.route(after.fabric, "ftree", previous=before).tables.ports, after.tables.ports)
-    assert sum(tables is not None for tables in used) > 8
+    assert sum(columns is not None for columns in used) > 8
 
 
 def described(verdict):

@@ -4,7 +4,9 @@ import copy
 from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
-from emu.fabric.model import Cable, End, EndRef, Fabric
+import attrs
+
+from emu.fabric.model import Cable, End, EndRef, Fabric, Node
 
 Part: TypeAlias = End
 """Port 0 stands for a whole node, and any other port for its cable."""
@@ -43,6 +45,32 @@ def without_cables(fabric: Fabric, ends: Iterable[End]) -> Fabric:
             nodes[guid] = nodes[guid].copy()
         del nodes[guid].links[port]
     return rest
+
+
+def lost_ports(before: Fabric, after: Fabric) -> list[End] | None:
+    """The ports whose cables are gone, if nothing else has changed. None also if the two share no node object.
+
+    It is quick, and lets work that was done for `before` be kept.
+    """
+    old, new = before.nodes, after.nodes
+    changed = [guid for guid, node in old.items() if new.get(guid) is not node]
+    if len(changed) == len(old) or len(new) != len(old) - sum(guid not in new for guid in changed):
+        return None
+    lost = []
+    for guid in changed:
+        was, now = old[guid], new.get(guid)
+        if now is not None and not _has_only_lost_cables(was, now):
+            return None
+        lost += [End(guid, port) for port in was.links if now is None or port not in now.links]
+    return lost
+
+
+def _has_only_lost_cables(was: Node, now: Node) -> bool:
+    return (
+        now.links.items() <= was.links.items()
+        and all(now.address(port) == was.address(port) for port in (0, *now.links))
+        and attrs.evolve(now, links=was.links, addresses=was.addresses) == was
+    )
 
 
 def are_joined(fabric: Fabric, switches: Collection[int]) -> bool:

@@ -82,6 +82,8 @@ class Routing:
     """Pairs of switch GUIDs between which there is a cable, or one more, that the shape does not call for."""
     costs: NDArray[np.int32] | None = attrs.field(default=None, kw_only=True)
     """From minhop: the cheapest cost by [row, destination switch's row], with the rows of `tables`."""
+    _is_uniform: bool = attrs.field(default=False, init=False)
+    """Set if the fabric is known to have one rate between its switches, and one LID for each port."""
 
     def __repr__(self) -> str:
         return f"<Routing by {self.engine or 'an unnamed engine'} on {self.lanes} lanes>"

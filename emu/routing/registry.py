@@ -13,7 +13,7 @@ from emu.fabric.lids import assign_lids, lmcs_of
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.routing.analysis.sharing import sharing
-from emu.routing.analysis.topology import trunk_rates
+from emu.routing.analysis.topology import ports_lost, trunk_rates
 from emu.routing.cabling import cabling_notes
 from emu.routing.contract import Engine, Routing, RoutingOptions, TooManyLanesError
 from emu.routing.validation import check_result, check_subnet
@@ -136,8 +136,14 @@ def _first_that_routes(names: list[str], fabric: Fabric, options: RoutingOptions
 
 def _run_for_every_lid(name: str, options: RoutingOptions, fabric: Fabric, previous: Routing | None) -> Routing:
     run = functools.partial(_run_by_rate, name, options)
+    if previous and previous._is_uniform and ports_lost(previous.fabric, fabric) is not None:
+        routing = run_engine(name, fabric, options, previous)
+        routing._is_uniform = True
+        return routing
     if not lmcs_of(fabric):
-        return run(fabric, previous)
+        routing = run(fabric, previous)
+        routing._is_uniform = _ENTRIES[name].heeds_rates and len(trunk_rates(routing.fabric)) < 2
+        return routing
     from emu.routing.multipath.ranges import given_lids, route_by_base_lids, with_other_lids
 
     if name != "file" or options.tables is None:

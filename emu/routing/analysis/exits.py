@@ -1,5 +1,6 @@
 """The ports that lead from switch to switch, packed so that numpy can choose among them for all switches at once."""
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -29,6 +30,14 @@ class Exits:
         self.peers[slot, switch] = topology.peers[switch, port]
         self._slots = np.full((len(topology), 256), self.spare_slot, np.intp)
         self._slots[switch, port] = slot
+
+    def without(self, pairs: Iterable[tuple[int, int]]) -> Mask:
+        """All slots but those of the cables between these switches."""
+        usable = np.ones(self.peers.shape, np.bool_)
+        for one, other in pairs:
+            usable[:, one] &= self.peers[:, one] != other
+            usable[:, other] &= self.peers[:, other] != one
+        return usable
 
     def slots_of(self, ports: ByteArray) -> NDArray[np.intp]:
         """From one port per switch. A port that is no exit gives the spare slot."""

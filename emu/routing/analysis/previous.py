@@ -9,7 +9,7 @@ from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables, lid_count
 from emu.routing.analysis.sharing import shared
-from emu.routing.analysis.topology import Topology
+from emu.routing.analysis.topology import Topology, ports_lost
 from emu.routing.contract import Routing
 
 
@@ -28,6 +28,8 @@ def change_between(before: Fabric, after: Fabric) -> Change:
 
 def _change(before: Fabric, after: Fabric) -> Change:
     lost = len(after.nodes) < len(before.nodes)
+    if (ports := ports_lost(before, after)) is not None:
+        return Change.LOSS if lost or ports else Change.NONE
     for guid, node in after.nodes.items():
         old = before.nodes.get(guid)
         if old is None or old.kind is not node.kind:
@@ -42,16 +44,18 @@ def _change(before: Fabric, after: Fabric) -> Change:
 
 def aligned_ports(topology: Topology, tables: Tables) -> ByteArray:
     """Anyone's entries by [switch of `topology`, present LID], matched by GUID; 255 where there is none for sure."""
-    ports = np.full((len(topology), lid_count(topology.lids, topology.lmcs)), NO_ROUTE, np.uint8)
+    width = lid_count(topology.lids, topology.lmcs)
+    is_whole = tables.unknown is None and width <= tables.ports.shape[1] and topology.index.keys() <= tables.rows.keys()
+    if is_whole and not topology.lmcs and topology.lids.items() <= tables.lids.items():
+        unused = np.ones(width, np.bool_)
+        unused[list(topology.lids.values())] = False
+        ports: ByteArray = tables.ports[[tables.rows[guid] for guid in topology.index], :width]
+        ports[:, unused] = NO_ROUTE
+        return ports
+    ports = np.full((len(topology), width), NO_ROUTE, np.uint8)
     new_lids, old_lids = matching_lids(
         Tables(topology.index, ports, topology.lids, lmcs=topology.lmcs), tables, tables.ports.shape[1]
     )
-    if tables.unknown is None and np.array_equal(new_lids, old_lids) and topology.index.keys() <= tables.rows.keys():
-        width = min(ports.shape[1], tables.ports.shape[1])
-        unmatched = np.full(width, NO_ROUTE, np.uint8)  # all its bits are set
-        unmatched[new_lids] = 0
-        ports[:, :width] = tables.ports[[tables.rows[guid] for guid in topology.index], :width] | unmatched
-        return ports
     for guid, at in topology.index.items():
         if (row := tables.rows.get(guid)) is not None:
             ports[at, new_lids] = tables.ports[row].take(old_lids)

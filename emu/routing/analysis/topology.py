@@ -12,7 +12,8 @@ from emu.base.limits import NO_ROUTE
 from emu.fabric.hops import all_hops
 from emu.fabric.labels import distinct_labels
 from emu.fabric.lids import lids_of, lmcs_of
-from emu.fabric.model import Fabric, Link, Node, guid_order
+from emu.fabric.model import End, Fabric, Link, Node, guid_order
+from emu.fabric.parts import lost_ports
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables, lid_count
 from emu.routing.analysis.sharing import shared
 
@@ -49,11 +50,15 @@ def trunk_rates(fabric: Fabric) -> set[int]:
     return shared(fabric, "trunk rates", rates)
 
 
+def ports_lost(before: Fabric, after: Fabric) -> list[End] | None:
+    """As `lost_ports`, which is asked only once."""
+    return shared(after, ("ports lost since", id(before)), lambda: (before, lost_ports(before, after)))[1]
+
+
 class Topology:
     """Switches are numbered from 0 in the order given. Nothing here depends on the order of replies but that."""
 
-    def __init__(self, fabric: Fabric, switches: Sequence[Node], like: "Topology | None" = None) -> None:
-        """What `like` has worked out is taken over for each switch whose node and hosts are the very same objects."""
+    def __init__(self, fabric: Fabric, switches: Sequence[Node]) -> None:
         self.fabric = fabric
         self.switches = list(switches)
         self.index = index = {switch.guid: at for at, switch in enumerate(self.switches)}
@@ -64,12 +69,7 @@ class Topology:
         """By switch, then by port."""
         self.lmcs: dict[int, int] = {}
         """By port GUID. Empty unless `hosts` lists every LID."""
-        same_hosts = like._unchanged_switches(fabric) if like and list(like.index) == list(index) else {}
         for at, switch in enumerate(self.switches):
-            if like and at in same_hosts:
-                self.groups.append(like.groups[at])
-                self.hosts += same_hosts[at]
-                continue
             groups: dict[int, list[int]] = {}
             for port, (peer_guid, peer_port, _, _) in sorted(switch.links.items()):
                 if peer_guid not in index:
@@ -80,15 +80,32 @@ class Topology:
                     groups.setdefault(index[peer_guid], []).append(port)
             self.groups.append(groups)
 
-    def _unchanged_switches(self, fabric: Fabric) -> dict[int, list[HostPort]]:
-        nodes = fabric.nodes
-        hosts: dict[int, list[HostPort]] = {at: [] for at, node in enumerate(self.switches) if nodes[node.guid] is node}
-        for host in self.hosts:
-            if nodes.get(host.node.guid) is not host.node:
-                hosts.pop(host.switch, None)
-            elif host.switch in hosts:
-                hosts[host.switch].append(host)
-        return hosts
+    def _after_loss(self, fabric: Fabric) -> "Topology | None":
+        """None unless only cables and hosts are gone. What they do not touch stays the same object."""
+        lost = ports_lost(self.fabric, fabric)
+        if lost is None or self.lmcs or not self.index.keys() <= fabric.nodes.keys():
+            return None
+        left, old_nodes, nodes = copy.copy(self), self.fabric.nodes, fabric.nodes
+        left.fabric, left.switches = fabric, [nodes[guid] for guid in self.index]
+        for name in ("hops", "labels", "capacities"):
+            vars(left).pop(name, None)
+        ends = [(self.index[guid], port) for guid, port in lost if guid in self.index]
+        if trunks := [end for end in ends if self.peers[end] >= 0]:
+            left.groups, left.peers = self.groups.copy(), self.peers.copy()
+            for at, port in trunks:
+                left.peers[at, port] = -1
+                kept = ((peer, [each for each in ports if each != port]) for peer, ports in left.groups[at].items())
+                left.groups[at] = dict(sorted((group for group in kept if group[1]), key=lambda group: group[1]))
+        if unplugged := [end for end in lost if end.guid not in self.index]:
+            gone, losers = set(ends), {end.guid for end in unplugged}
+            hosts = (host for host in self.hosts if host[:2] not in gone)
+            left.hosts = [
+                each._replace(node=nodes[each.node.guid]) if each.node.guid in losers else each for each in hosts
+            ]
+            left.lids = self.lids.copy()
+            for guid, port in unplugged:
+                left.lids.pop(old_nodes[guid].address(port).guid, None)
+        return left
 
     @classmethod
     def in_list_order(cls, fabric: Fabric) -> "Topology":
@@ -97,9 +114,13 @@ class Topology:
 
     @classmethod
     def in_guid_order(cls, fabric: Fabric, like: "Topology | None" = None) -> "Topology":
-        """For engines whose result must not depend on the order of discovery."""
-        switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
-        return shared(fabric, "in GUID order", lambda: cls(fabric, switches, like))
+        """For engines whose result must not depend on the order of discovery. `like`, an earlier one, saves work."""
+
+        def topology() -> Topology:
+            left = like._after_loss(fabric) if like else None
+            return left or cls(fabric, sorted(fabric.switches, key=lambda switch: guid_order(switch.guid)))
+
+        return shared(fabric, "in GUID order", topology)
 
     def with_every_lid(self) -> "Topology":
         """The same, but `hosts` has a port once for each of its LIDs."""

@@ -2,17 +2,14 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from emu.fabric.tables import ByteArray, Tables
 from emu.routing.analysis.balance import balance
 from emu.routing.analysis.estimate import best_of, estimate, figures
 from emu.routing.analysis.exits import Exits
 from emu.routing.analysis.up_down import UpDown
-from emu.routing.engines.ftree.descent import Descent
+from emu.routing.engines.ftree.descent import Draft
 from emu.routing.engines.ftree.layout import Layout
 from emu.routing.engines.ftree.spread import relieve
-from emu.routing.engines.ftree.turns import sequence_from
 
 _WORTH_RELIEVING = 1.1
 """The busiest link under main paths, over that under balancing."""
@@ -21,11 +18,7 @@ _WORTH_RELIEVING = 1.1
 def balanced(layout: Layout, old_ports: ByteArray | None) -> Tables:
     """Entries of `old_ports` stay if they are allowed and as short as any."""
     tree, exits = layout.tree, Exits(layout.tree.topology)
-    usable = np.ones(exits.peers.shape, np.bool_)
-    for one, other in tree.unused:
-        usable[:, one] &= exits.peers[:, one] != other
-        usable[:, other] &= exits.peers[:, other] != one
-    rule = UpDown(exits, sequence_from(tree, layout.pivot), usable)
+    rule = UpDown(exits, layout.sequence, exits.without(tree.unused))
     return balance(tree.topology, exits, rule.choices_to, old_ports)
 
 
@@ -35,8 +28,8 @@ class Choice(NamedTuple):
     by_load: bool
 
 
-def best_tables(layout: Layout, descent: Descent, main: Tables) -> Choice:
-    """`main`, which `descent` made, unless other tables carry traffic clearly better.
+def best_tables(layout: Layout, draft: Draft, main: Tables) -> Choice:
+    """`main`, the tables of `draft`, unless other tables carry traffic clearly better.
 
     Main paths often give the more bandwidth, and balancing the lighter busiest link. Then a third way is tried: the
     main paths stay, and routes are moved off the busiest links.
@@ -45,8 +38,8 @@ def best_tables(layout: Layout, descent: Descent, main: Tables) -> Choice:
     ways = {"main paths": main, "balancing by load": by_load}
     first, second = estimate(topology, main), estimate(topology, by_load)
     if first.bandwidth > second.bandwidth and first.routes.max() > _WORTH_RELIEVING * second.routes.max():
-        relieve(descent, second.routes.max())
-        ways["main paths with relief"] = descent.tables()
+        relieve(draft, second.routes.max())
+        ways["main paths with relief"] = draft.tables()
     estimates = {way: estimate(topology, tables) for way, tables in ways.items()}
     best = list(ways)[best_of(list(estimates.values()))]
     notes = [] if ways[best] is main else [f"{figures(estimates)}, so ftree chose {best}."]

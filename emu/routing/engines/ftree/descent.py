@@ -16,14 +16,32 @@ from emu.routing.engines.ftree.tree import Tree
 HOP = 32
 """The cost of a cable. One on the destination's main path costs one less, which only ever breaks ties."""
 
-_FAR = 0xF000
-_VALLEY = 2 * HOP
+FAR = 0xF000
+VALLEY = 2 * HOP
+"""Passing on from parent to parent would tie a switch's own traffic to the later one, so it is a last resort."""
 _DISPLACED = 2
 _MUST_GO_ON = 0  # stands in an entry not yet chosen, at a switch that is entered from an earlier one
 
-_Costs = NDArray[np.uint16]
+Costs = NDArray[np.uint16]
 _Columns = NDArray[np.intp]
 _Flags = NDArray[np.bool_]
+
+
+class Draft(NamedTuple):
+    """Working tables, by [switch, column], whose entries may yet be moved."""
+
+    tree: Tree
+    destinations: Destinations
+    ranks: _Columns
+    """Each switch's place in the sequence."""
+    ports: ByteArray
+    costs: Costs
+    """Of the route from a switch to a destination, the last step included."""
+
+    def tables(self) -> Tables:
+        tables = self.tree.topology.local_tables()
+        self.destinations.by_lid(self.ports, tables.ports)
+        return tables
 
 
 class _Wishes(NamedTuple):
@@ -53,31 +71,24 @@ class Descent:
         self.destinations = destinations
         self.sequence = sequence
         self.ranks = np.argsort(sequence)
-        """Each switch's place in the sequence."""
         self.ports = np.full((len(sequence), len(destinations)), NO_ROUTE, np.uint8)
-        self.costs: _Costs = np.full(self.ports.shape, _FAR, np.uint16)
-        """Of the route from a switch to a destination, the last step included."""
+        self.costs: Costs = np.full(self.ports.shape, FAR, np.uint16)
         self._ranks: list[int] = self.ranks.tolist()
         self._main_paths = {switch: self._as_wishes(switch, steps) for switch, steps in paths.descents.items()}
         self._main_turns = paths.turns
         self._starts: dict[tuple[int, int], tuple[_Columns, _Columns]] = {}
         self._last_round: dict[tuple[int, ...], _Round] = {}
 
-    def fill(self, old: ByteArray | None = None) -> None:
-        """Choose every entry. One in `old` stays if it is allowed and as short as any."""
+    def fill(self) -> Draft:
         for switch in reversed(self.sequence):
             self._cost_onward(switch)
         for switch in self.sequence:
             if self.tree.neighbours[switch]:
-                self._choose(switch, None if old is None else old[switch])
+                self._choose(switch)
             own = self.destinations.columns_at[switch]
             self.costs[switch][own] = HOP
             self.ports[switch][own] = self.destinations.last_ports[own]
-
-    def tables(self) -> Tables:
-        tables = self.tree.topology.local_tables()
-        self.destinations.by_lid(self.ports, tables.ports)
-        return tables
+        return Draft(self.tree, self.destinations, self.ranks, self.ports, self.costs)
 
     def _as_wishes(self, switch: int, steps: list[tuple[int, int]]) -> _Wishes:
         rows = self._rows_by_port(switch)
@@ -100,12 +111,11 @@ class Descent:
                 rows = places[main.rows]
                 offers[rows[rows >= 0], main.columns[rows >= 0]] -= 1
             if 0 < (later_parents := bisect.bisect_left(later, parents)) < parents:
-                # Passing on from parent to parent would tie this switch's own traffic to the later one: a last resort.
-                offers[:later_parents] += _VALLEY
-            np.minimum(np.minimum.reduce(offers) + HOP, _FAR, out=self.costs[switch])
+                offers[:later_parents] += VALLEY
+            np.minimum(np.minimum.reduce(offers) + HOP, FAR, out=self.costs[switch])
         self.costs[switch][self.destinations.columns_at[switch]] = HOP
 
-    def _choose(self, switch: int, old: ByteArray | None) -> None:
+    def _choose(self, switch: int) -> None:
         tree, main = self.tree, self._main_paths.get(switch)
         peers = np.array(tree.neighbours[switch])
         later = self.ranks[peers] > self._ranks[switch]
@@ -113,20 +123,16 @@ class Descent:
         if main:
             offers[main.rows, main.columns] -= 1
         if goes_on := later.any():
-            offers[(~later).nonzero()[0][:, None], (self.ports[switch] == _MUST_GO_ON).nonzero()[0]] = _FAR
-        rounds = self._round_robin(switch) if old is None else None
-        unsettled = self._displace(switch, offers, rounds) if rounds else None
-        best, kept = np.minimum.reduce(offers), None if old is None else self._old_entries(switch, old)
-        if kept and _are_all_granted(kept, offers, best):  # as at most switches, after a loss
-            rows, ports = kept.rows, kept.ports
-        else:
-            rounds = rounds or self._round_robin(switch)
-            rows, unsettled = rounds.rows.copy(), rounds.open if unsettled is None else unsettled
-            rest = (unsettled | (offers.take(rounds.cells) != best)).nonzero()[0]
-            rows[rest] = _share_ties(offers, best, rest, rounds.laps[rest] + tree.places[switch])
-            ports = self._cables(switch, rows, rounds.laps)
-            for wishes in filter(None, (main, kept)):
-                _grant(wishes, offers, best, rows, ports)
+            offers[(~later).nonzero()[0][:, None], (self.ports[switch] == _MUST_GO_ON).nonzero()[0]] = FAR
+        rounds = self._round_robin(switch)
+        unsettled = self._displace(switch, offers, rounds)
+        best, rows = np.minimum.reduce(offers), rounds.rows.copy()
+        rest = (unsettled | (offers.take(rounds.cells) != best)).nonzero()[0]
+        tied = offers == best if len(rest) == len(best) else offers.take(rest, axis=1) == best[rest]
+        rows[rest] = share_ties(tied, rounds.laps[rest] + tree.places[switch])
+        ports = self._cables(switch, rows, rounds.laps)
+        if main:
+            _grant(main, offers, best, rows, ports)
         self.ports[switch] = ports
         np.add(best, HOP, out=self.costs[switch])
         if goes_on:
@@ -134,13 +140,6 @@ class Descent:
             onward[self.destinations.columns_at[switch]] = False
             columns = onward.nonzero()[0]
             self.ports.ravel()[(peers * len(best)).take(rows[columns]) + columns] = _MUST_GO_ON
-
-    def _old_entries(self, switch: int, old: ByteArray) -> _Wishes:
-        by_port, rows = self._rows_by_port(switch), np.full(NO_ROUTE + 1, -1)
-        rows[list(by_port)] = list(by_port.values())
-        wished = rows.take(old)
-        columns = (wished >= 0).nonzero()[0]
-        return _Wishes(columns, old[columns], wished[columns])
 
     def _round_robin(self, switch: int) -> _Round:
         """Successive destinations start at successive parents."""
@@ -156,7 +155,7 @@ class Descent:
             self._last_round = {key: _Round(turn, cells, turn < 0, laps)}
         return self._last_round[key]
 
-    def _displace(self, switch: int, offers: _Costs, rounds: _Round) -> _Flags:
+    def _displace(self, switch: int, offers: Costs, rounds: _Round) -> _Flags:
         """Where one of several parallel cables is missing, keep its routes from all falling on the others.
 
         Gives the columns for which no parent has the turn then.
@@ -203,20 +202,15 @@ class Descent:
         return ports.take(cables)
 
 
-def _are_all_granted(wishes: _Wishes, offers: _Costs, best: _Costs) -> bool:
-    return len(wishes.columns) == len(best) and bool((offers[wishes.rows, wishes.columns] == best).all())
-
-
-def _grant(wishes: _Wishes, offers: _Costs, best: _Costs, rows: _Columns, ports: ByteArray) -> None:
+def _grant(wishes: _Wishes, offers: Costs, best: Costs, rows: _Columns, ports: ByteArray) -> None:
     """Give the columns the ports wished for, where those lead to one of the best peers."""
     granted = offers.take(wishes.rows * len(best) + wishes.columns) == best[wishes.columns]
     columns = wishes.columns[granted]
     rows[columns], ports[columns] = wishes.rows[granted], wishes.ports[granted]
 
 
-def _share_ties(offers: _Costs, best: _Costs, columns: _Columns, turns: _Columns) -> ByteArray:
-    """A row for each of these columns: its best offers take turns."""
-    tied = offers == best if len(columns) == len(best) else offers.take(columns, axis=1) == best[columns]
+def share_ties(tied: _Flags, turns: _Columns) -> ByteArray:
+    """For each column of `tied`, which is used up, one of the rows that are set: they take turns."""
     so_far = tied.view(np.uint8)
     for above, row in itertools.pairwise(so_far):  # several times quicker than cumsum down the columns
         row += above

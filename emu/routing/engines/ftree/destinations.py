@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,27 +32,28 @@ class Destinations:
         places = [place for place, host in enumerate(slots) if host]
         self.places = np.array(places + list(range(len(self.lids) - len(places))), np.intp)
         """A compute host's place in the host order. The other columns are just counted."""
-        self.columns_at = _columns_by_home(self.homes)
 
     def __len__(self) -> int:
         return len(self.lids)
+
+    @functools.cached_property
+    def columns_at(self) -> dict[int, list[int]]:
+        """By switch."""
+        columns = collections.defaultdict(list)
+        for column, home in enumerate(self.homes.tolist()):
+            columns[home].append(column)
+        return columns
 
     def only(self, columns: NDArray[np.intp]) -> "Destinations":
         """Some of the columns, in order."""
         some = copy.copy(self)
         some.compute_count, some.host_count = columns.searchsorted([self.compute_count, self.host_count]).tolist()
         some.lids, some.homes, some.places = self.lids[columns], self.homes[columns], self.places[columns]
-        some.last_ports, some.columns_at = self.last_ports[columns], _columns_by_home(some.homes)
+        some.last_ports = self.last_ports[columns]
+        vars(some).pop("columns_at", None)
         return some
 
     def by_lid(self, ports: ByteArray, tables: ByteArray) -> None:
         """Copy working tables into `tables`, whose columns are LIDs."""
         for row, entries in zip(tables, ports, strict=True):
             row[self.lids] = entries
-
-
-def _columns_by_home(homes: NDArray[np.intp]) -> dict[int, list[int]]:
-    columns = collections.defaultdict(list)
-    for column, home in enumerate(homes.tolist()):
-        columns[home].append(column)
-    return columns

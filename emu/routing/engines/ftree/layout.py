@@ -1,4 +1,4 @@
-"""What is settled before any route: the tree, the order of the compute hosts, and the pivot."""
+"""What is settled before any route: the tree, the order of the compute hosts, and the sequence of the switches."""
 
 from typing import NamedTuple
 
@@ -7,45 +7,43 @@ from emu.base.text import counted
 from emu.routing.analysis.topology import HostPort, Topology
 from emu.routing.contract import RoutingOptions
 from emu.routing.engines.ftree.climb import order_hosts
+from emu.routing.engines.ftree.destinations import Destinations
 from emu.routing.engines.ftree.levels import levels_below
 from emu.routing.engines.ftree.shape import hosts_by_switch, read_tree
 from emu.routing.engines.ftree.tree import Tree
-from emu.routing.engines.ftree.turns import choose_pivot
+from emu.routing.engines.ftree.turns import choose_pivot, sequence_from
 
 
 class Layout(NamedTuple):
     tree: Tree
-    slots: list[HostPort | None]
-    pivot: int
+    destinations: Destinations
+    sequence: list[int]
+    """Of the switches under the turn rule. The first is the pivot."""
     warnings: list[str]
 
-    def outline(self) -> "Outline":
-        guids = list(self.tree.topology.index)
-        levels = {guids[switch]: self.tree.levels[switch] for switch in self.tree.order}
-        return Outline(levels, [host.guid if host else None for host in self.slots], guids[self.pivot])
+    @property
+    def slots(self) -> list[HostPort | None]:
+        return self.destinations.slots
 
-
-class Outline(NamedTuple):
-    """A layout by GUID, which outlasts the fabric that it was made for."""
-
-    levels: dict[int, int]
-    host_order: list[int | None]
-    pivot: int
-
-    def applied_to(self, topology: Topology, options: RoutingOptions) -> Layout:
+    def after_loss(self, topology: Topology, options: RoutingOptions) -> "Layout":
         """The same layout on what is left of the fabric. Lost hosts become padding, as far as a leaf is left."""
-        order = [topology.index[guid] for guid in self.levels if guid in topology.index]
-        tree = Tree(topology, [self.levels[guid] for guid in topology.index], order)
+        earlier, tree = self.tree.topology, self.tree.on(topology)
+        pivot = topology.index.get(earlier.switches[self.sequence[0]].guid)
+        sequence = self.sequence
+        if topology.groups is not earlier.groups:
+            sequence = sequence_from(tree, choose_pivot(tree) if pivot is None else pivot)
         warnings: list[str] = []
-        _given_roots(topology, options, warnings, required=False)
+        if options.roots:
+            _given_roots(topology, options, warnings, required=False)
+        if topology.hosts is earlier.hosts and not options.compute_nodes:
+            return Layout(tree, self.destinations, sequence, warnings)
         compute = {host.guid: host for host in _compute_hosts(topology, options, warnings, required=False)}
-        slots = [None if guid is None else compute.pop(guid, None) for guid in self.host_order]
+        slots = [host and compute.pop(host.guid, None) for host in self.slots]
         slots += compute.values()
         hosts = hosts_by_switch(topology, filter(None, slots))
         if len(slots) > max(hosts) * sum(map(bool, hosts)):
             slots = order_hosts(tree, list(filter(None, slots)), options.climb)
-        pivot = topology.index.get(self.pivot)
-        return Layout(tree, slots, choose_pivot(tree) if pivot is None else pivot, warnings)
+        return Layout(tree, Destinations(tree, slots), sequence, warnings)
 
 
 def lay_out(topology: Topology, options: RoutingOptions, *, require_tree: bool = True) -> Layout:
@@ -57,7 +55,8 @@ def lay_out(topology: Topology, options: RoutingOptions, *, require_tree: bool =
     tree, lack = (Tree(topology, levels_below(topology, roots)), None) if roots else read_tree(topology, hosts)
     if lack and require_tree:
         raise RoutingError(f"ftree needs a fat-tree, and this fabric is none: {lack}; name its roots, or use auto")
-    return Layout(tree, order_hosts(tree, compute, options.climb), choose_pivot(tree), warnings)
+    destinations = Destinations(tree, order_hosts(tree, compute, options.climb))
+    return Layout(tree, destinations, sequence_from(tree, choose_pivot(tree)), warnings)
 
 
 def _given_roots(topology: Topology, options: RoutingOptions, warnings: list[str], *, required: bool) -> list[int]:

@@ -28,15 +28,14 @@ def miscabling(tree: Tree) -> tuple[_Pairs, _Pairs]:
 
 
 def _differences(tree: Tree, block: list[int]) -> dict[int, tuple[_Uplinks, _Uplinks]]:
-    """What each child lacks, and what it has too many."""
-    groups, differences = tree.topology.groups, {}
-    cabled = {child: tuple((up, len(groups[child][up])) for up in tree.parents[child]) for child in block}
-    holders = collections.Counter(cabled.values())
+    """For each child that is not as it should be: what it lacks, and what it has too many."""
+    holders = collections.Counter(tree.uplinks[child] for child in block)
     if len(holders) == 1:
         return {}
     fullest = max(sum(width for _, width in uplinks) for uplinks in holders)
     common = [(_Uplinks(dict(uplinks)), count) for uplinks, count in holders.most_common() if count > 1]
-    for child, uplinks in cabled.items():
+    differences = {}
+    for uplinks, child in {tree.uplinks[child]: child for child in block}.items():
         own, designed = _Uplinks(dict(uplinks)), _Uplinks(tree.designed[child])
         model = _nearest(own, [model for model, count in common if count >= 2 * holders[uplinks]])
         if model and model.total() == own.total():  # as many cables as its fellows, but elsewhere
@@ -45,8 +44,8 @@ def _differences(tree: Tree, block: list[int]) -> dict[int, tuple[_Uplinks, _Upl
             designed = model or own
         elif model and designed == own < model:
             designed = model
-        differences[child] = designed - own, own - designed
-    return differences
+        differences[uplinks] = designed - own, own - designed
+    return {child: found for child in block if any(found := differences[tree.uplinks[child]])}
 
 
 def _nearest(own: _Uplinks, models: list[_Uplinks]) -> _Uplinks | None:

@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.fabric.tables import ByteArray
-from emu.routing.engines.ftree.descent import HOP, Descent
+from emu.routing.engines.ftree.descent import HOP, Draft
+from emu.routing.engines.ftree.destinations import Destinations
+from emu.routing.engines.ftree.tree import Tree
 
 _ROUTES_AT_ONCE = 1 << 15
 _MOST_SHIFT_CELLS = 1 << 23
@@ -16,46 +18,52 @@ _RELIEF_ROUNDS = 3
 _Indices = NDArray[np.intp]
 
 
-def spread(descent: Descent, old: ByteArray | None) -> None:
-    """Rebalance the leaves' entries that miss their main path or, when healing, are new.
-
-    The round robin has spread them already, but blindly. If there are more than there is time for,
-    an even sample of them is moved.
-    """
-    count = descent.destinations.compute_count
-    sources = sorted(set(descent.destinations.homes[:count].tolist()))
-    # An entry above the leaves also carries others' traffic, which moving it would not account for.
-    displaced = {source: _displaced(descent, source, old) for source in sources if not descent.tree.children[source]}
-    total = sum(map(len, displaced.values()))
-    if total:
-        entries = descent.ports.size
-        moves = _MOVES_ON_SMALL_TABLES if entries < _SMALL_TABLE_ENTRIES else entries // _TABLE_ENTRIES_PER_MOVE
-        step = total // moves + 1
-        sample = {source: columns[source % step :: step] for source, columns in displaced.items()}
-        _Traffic(descent, sources).rebalance({source: columns for source, columns in sample.items() if len(columns)})
+def spread(draft: Draft) -> None:
+    """Rebalance the leaves' entries that miss their main path."""
+    count, displaced = draft.destinations.compute_count, {}
+    for leaf in _leaves(draft.tree, draft.destinations):
+        costs = draft.costs[leaf, :count]
+        cables = _cables_in(costs)
+        # A route that meets its main path has the discount on half of its cables.
+        displaced[leaf] = np.flatnonzero(costs != HOP + cables * HOP - cables // 2)
+    if sample := _affordable(displaced, draft.ports.size):
+        _Traffic(draft, draft.destinations, draft.ports, np.arange(count)).rebalance(sample)
 
 
-def relieve(descent: Descent, most_routes: float) -> None:
+def spread_changes(draft: Draft, old: ByteArray, everyone: Destinations, ports: ByteArray) -> None:
+    """Rebalance the leaves' entries that differ from `old`. `ports` is by LID, and has the routes to `everyone`."""
+    count = draft.destinations.compute_count
+    changed = (draft.ports[:, :count] != old[:, :count]) & (draft.costs[:, :count] != HOP)
+    displaced = {leaf: changed[leaf].nonzero()[0] for leaf in _leaves(draft.tree, everyone)}
+    if sample := _affordable(displaced, len(ports) * len(everyone)):
+        _Traffic(draft, everyone, ports, everyone.lids[: everyone.compute_count]).rebalance(sample)
+
+
+def relieve(draft: Draft, most_routes: float) -> None:
     """Move the leaves' entries whose paths cross a link of more than `most_routes`, as far as there is time."""
-    count = descent.destinations.compute_count
-    traffic = _Traffic(descent, sorted(set(descent.destinations.homes[:count].tolist())))
+    traffic = _Traffic(draft, draft.destinations, draft.ports, np.arange(draft.destinations.compute_count))
     for _ in range(_RELIEF_ROUNDS):
         crossing = traffic.crossing_more_than(most_routes)
         if not (total := sum(map(len, crossing.values()))):
             return
-        step = max(2, total // _MOVES_ON_SMALL_TABLES + 1)
-        sample = {source: columns[source % step :: step] for source, columns in crossing.items()}
-        traffic.rebalance({source: columns for source, columns in sample.items() if len(columns)})
+        traffic.rebalance(_sampled(crossing, max(2, total // _MOVES_ON_SMALL_TABLES + 1)))
 
 
-def _displaced(descent: Descent, source: int, old: ByteArray | None) -> _Indices:
-    count = descent.destinations.compute_count
-    costs = descent.costs[source, :count]
-    if old is not None:
-        return np.flatnonzero((descent.ports[source, :count] != old[source, :count]) & (costs != HOP))
-    # A route that meets its main path has the discount on half of its cables.
-    cables = _cables_in(costs)
-    return np.flatnonzero(costs != HOP + cables * HOP - cables // 2)
+def _leaves(tree: Tree, destinations: Destinations) -> list[int]:
+    """An entry above the leaves also carries others' traffic, which moving it would not account for."""
+    sources = np.bincount(destinations.homes[: destinations.compute_count]).nonzero()[0].tolist()
+    return [source for source in sources if not tree.children[source]]
+
+
+def _affordable(displaced: dict[int, _Indices], table_entries: int) -> dict[int, _Indices]:
+    """All are spread already, but blindly. If there are more than there is time for, an even sample is moved."""
+    small = table_entries < _SMALL_TABLE_ENTRIES
+    moves = _MOVES_ON_SMALL_TABLES if small else table_entries // _TABLE_ENTRIES_PER_MOVE
+    return _sampled(displaced, sum(map(len, displaced.values())) // moves + 1)
+
+
+def _sampled(displaced: dict[int, _Indices], step: int) -> dict[int, _Indices]:
+    return {source: some for source, columns in displaced.items() if len(some := columns[source % step :: step])}
 
 
 def _cables_in(costs: NDArray[np.uint16]) -> NDArray[np.uint16]:
@@ -68,26 +76,25 @@ class _Traffic:
     A channel is `switch * width + port`. Channel 0 is no cable: it pads paths and stays empty.
     """
 
-    def __init__(self, descent: Descent, sources: list[int]) -> None:
-        self._descent, self._destinations = descent, descent.destinations
-        topology = descent.tree.topology
+    def __init__(self, draft: Draft, everyone: Destinations, ports: ByteArray, columns: _Indices) -> None:
+        """The draft may hold only some of `everyone`. Those columns of `ports` have the routes to all compute hosts."""
+        self._draft, self._destinations = draft, everyone
+        topology = draft.tree.topology
         self._width = max(switch.port_count for switch in topology.switches) + 1
         self._peers = topology.peers[:, : self._width].astype(np.intp).ravel()
-        count = self._destinations.compute_count
-        self._hosts = np.bincount(self._destinations.homes[:count], minlength=len(topology))
+        self._hosts = np.bincount(everyone.homes[: len(columns)], minlength=len(topology))
         self._loads = np.zeros(len(self._peers), np.int64)
-        step = _ROUTES_AT_ONCE // count + 1
+        sources, step = self._hosts.nonzero()[0], _ROUTES_AT_ONCE // len(columns) + 1
         for start in range(0, len(sources), step):
-            some = np.array(sources[start : start + step])
-            self._count(some.repeat(count), np.tile(np.arange(count), len(some)), 1)
+            some = sources[start : start + step]
+            self._count(ports, some.repeat(len(columns)), np.tile(columns, len(some)), 1)
         # On a large tree the steps share cells, which errs on the side of caution.
         steps = min(len(self._destinations.slots), _MOST_SHIFT_CELLS // len(self._loads) + 1)
         self._in_step = np.zeros((steps, len(self._loads)), np.uint8)
 
-    def _count(self, switches: _Indices, columns: _Indices, sign: int) -> None:
+    def _count(self, ports: ByteArray, switches: _Indices, columns: _Indices, sign: int) -> None:
         """Add or take away the routes from the hosts of these switches."""
         weights = self._hosts[switches] * sign
-        ports = self._descent.ports
         while len(switches):
             channels = switches * self._width + ports.take(switches * ports.shape[1] + columns)
             switches = self._peers.take(channels)
@@ -103,7 +110,7 @@ class _Traffic:
 
     def _follow(self, switches: _Indices, columns: _Indices) -> list[_Indices]:
         """The channels of many paths, hop by hop."""
-        ports = self._descent.ports
+        ports = self._draft.ports
         hops: list[_Indices] = []
         while True:
             channels = switches * self._width + ports.take(switches * ports.shape[1] + columns)
@@ -118,27 +125,25 @@ class _Traffic:
         """For each leaf, the columns whose paths cross a channel with that many routes."""
         crowded, columns, crossing = self._loads > routes, np.arange(self._destinations.compute_count), {}
         for source in np.flatnonzero(self._hosts).tolist() if crowded.any() else ():
-            if not self._descent.tree.children[source] and (
-                hops := self._follow(np.full_like(columns, source), columns)
-            ):
+            if not self._draft.tree.children[source] and (hops := self._follow(np.full_like(columns, source), columns)):
                 crossing[source] = np.flatnonzero(crowded.take(hops).any(axis=0))
         return crossing
 
     def rebalance(self, displaced: dict[int, _Indices]) -> None:
         for source, columns in displaced.items():
-            self._count(np.full(len(columns), source), columns, -1)
+            self._count(self._draft.ports, np.full(len(columns), source), columns, -1)
         self._steady = self._loads.copy()
         for source, columns in displaced.items():
             self._place(source, columns)
 
     def _place(self, source: int, columns: _Indices) -> None:
         """Give each entry the exit whose path has the least squares of load, overall and in the steps that it is in."""
-        descent, destinations = self._descent, self._destinations
-        groups = descent.tree.topology.groups[source]
-        exits = np.array([port for peer in descent.tree.neighbours[source] for port in groups[peer]])
+        draft, destinations = self._draft, self._destinations
+        groups = draft.tree.topology.groups[source]
+        exits = np.array([port for peer in draft.tree.neighbours[source] for port in groups[peer]])
         channels = source * self._width + exits
         peers = self._peers[channels]
-        costs = descent.costs[peers, columns[:, None]]
+        costs = draft.costs[peers, columns[:, None]]
         entries, choices = np.nonzero(self._allowed(source, peers, columns, costs))
         paths = np.stack([channels[choices], *self._follow(peers[choices], columns[entries])])
         unit = destinations.compute_count  # the load of a channel that carries one flow in every step
@@ -146,7 +151,7 @@ class _Traffic:
         steady = self._steady[paths]
         weight = int(self._hosts[source])
         senders = destinations.places[destinations.columns_at[source][:weight]]
-        steps = (destinations.places[columns, None] - senders) % len(destinations.slots) % self._in_step.shape[0]
+        steps = (draft.destinations.places[columns, None] - senders) % len(destinations.slots) % self._in_step.shape[0]
         bounds = np.searchsorted(entries, np.arange(len(columns) + 1)).tolist()
         loads, in_step, chosen = self._loads, self._in_step.reshape(-1), []
         for cells, start, end in zip(steps * len(loads), bounds, bounds[1:], strict=False):
@@ -160,14 +165,14 @@ class _Traffic:
             loads[path] += weight
             in_step[cells[:, None] + path] += 1
             chosen.append(best)
-        descent.ports[source, columns] = exits[choices[chosen]]
+        draft.ports[source, columns] = exits[choices[chosen]]
 
     def _allowed(self, source: int, peers: _Indices, columns: _Indices, costs: NDArray[np.uint16]) -> NDArray[np.bool_]:
         """By [column, exit]: the present exit, and any that is as short, if no other route depends on the entry."""
-        descent, ranks = self._descent, self._descent.ranks
-        ahead = self._peers[peers * self._width + descent.ports[peers, columns[:, None]]]
-        present = self._peers[source * self._width + descent.ports[source, columns].astype(np.intp), None]
-        as_short = _cables_in(costs) + 1 == _cables_in(descent.costs[source, columns, None])
+        draft, ranks = self._draft, self._draft.ranks
+        ahead = self._peers[peers * self._width + draft.ports[peers, columns[:, None]]]
+        present = self._peers[source * self._width + draft.ports[source, columns].astype(np.intp), None]
+        as_short = _cables_in(costs) + 1 == _cables_in(draft.costs[source, columns, None])
         turn_allowed = (ranks[peers] < ranks[source]) | (ahead < 0) | (ranks[ahead] > ranks[peers])
         from_earlier = ((ahead == source) & (ranks[peers] < ranks[source])).any(axis=1, keepdims=True)
         allowed: NDArray[np.bool_] = as_short & turn_allowed & ~(from_earlier & (ranks[peers] < ranks[source]))

@@ -1,11 +1,16 @@
 """A fabric read as a tree: parents and children, the order from left to right, and the cables it should have."""
 
 import collections
+import copy
 import functools
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 from emu.base.graphs import DisjointSets
 from emu.routing.analysis.topology import Topology
+
+Uplinks: TypeAlias = tuple[tuple[int, int], ...]
+"""A switch's parents from left to right, each with the number of cables to it."""
 
 
 class Tree:
@@ -24,6 +29,27 @@ class Tree:
             self.places[switch] = place
         for relatives in (*self.parents, *self.children):
             relatives.sort(key=self.places.__getitem__)
+
+    def on(self, topology: Topology) -> "Tree":
+        """The same levels and order, on what is left of the fabric."""
+        earlier = self.topology
+        if topology.index is not earlier.index:
+            guids = list(earlier.index)
+            order = [topology.index[guids[switch]] for switch in self.order if guids[switch] in topology.index]
+            return Tree(topology, [self.levels[earlier.index[guid]] for guid in topology.index], order)
+        tree = copy.copy(self)
+        tree.topology = topology
+        if topology.groups is not earlier.groups:
+            for name, member in vars(Tree).items():
+                if isinstance(member, functools.cached_property):
+                    vars(tree).pop(name, None)
+            tree.parents, tree.children, tree.uplinks = self.parents.copy(), self.children.copy(), self.uplinks.copy()
+            for at, groups in tree._groups():
+                if groups is not earlier.groups[at]:
+                    for relatives in (tree.parents, tree.children):
+                        relatives[at] = [peer for peer in relatives[at] if peer in groups]
+                    tree.uplinks[at] = tree._uplinks_of(at)
+        return tree
 
     def _groups(self) -> Iterable[tuple[int, dict[int, list[int]]]]:
         return enumerate(self.topology.groups)
@@ -62,9 +88,21 @@ class Tree:
         return names
 
     @functools.cached_property
+    def uplinks(self) -> list[Uplinks]:
+        """Switches that are cabled alike, as most are, share one object."""
+        kinds: dict[Uplinks, Uplinks] = {}
+        return [kinds.setdefault(own := self._uplinks_of(at), own) for at in range(len(self.levels))]
+
+    def _uplinks_of(self, switch: int) -> Uplinks:
+        groups = self.topology.groups[switch]
+        return tuple((parent, len(groups[parent])) for parent in self.parents[switch])
+
+    @functools.cached_property
     def sideways(self) -> list[tuple[int, int]]:
         """The pairs of switches on one level that have cables between them."""
-        pairs = ((at, peer) for at, groups in self._groups() for peer in groups if at < peer)
+        parents, children = self.parents, self.children
+        sided = ((at, groups) for at, groups in self._groups() if len(groups) > len(parents[at]) + len(children[at]))
+        pairs = ((at, peer) for at, groups in sided for peer in groups if at < peer)
         return [(one, other) for one, other in pairs if self.levels[one] == self.levels[other]]
 
     @functools.cached_property
@@ -99,38 +137,42 @@ class Tree:
     @functools.cached_property
     def designed(self) -> list[dict[int, int]]:
         """For each switch, the cables to each parent that the shape calls for, with the parents from left to right."""
-        groups = self.topology.groups
-        designed = [{parent: len(groups[at][parent]) for parent in parents} for at, parents in enumerate(self.parents)]
+        completed: dict[Uplinks, dict[int, int]] = {(): {}}
         for children in self.blocks:
-            self._complete(children, designed)
-        return designed
+            completed |= self._completed(children)
+        return [completed[uplinks] for uplinks in self.uplinks]
 
     @functools.cached_property
     def blocks(self) -> list[list[int]]:
         """The switches that have parents, in the groups that shared parents hold together."""
-        count = len(self.levels)
-        parts = DisjointSets(range(2 * count))  # each switch once as a child and once as a parent
-        for switch, parents in enumerate(self.parents):
-            parts.join(switch, (count + parent for parent in parents))
+        parts = DisjointSets(range(len(self.levels)))
+        for first, *others in filter(None, set(map(tuple, self.parents))):
+            parts.join(first, others)
         blocks = collections.defaultdict(list)
         for switch in self.order:
             if self.parents[switch]:
-                blocks[parts.find(switch)].append(switch)
+                blocks[parts.find(self.parents[switch][0])].append(switch)
         return list(blocks.values())
 
-    def _complete(self, children: list[int], designed: list[dict[int, int]]) -> None:
+    def _completed(self, children: list[int]) -> dict[Uplinks, dict[int, int]]:
         """In a block of a fat-tree every child is cabled to every parent. Fill in those that come near to that."""
-        groups = self.topology.groups
-        parents = sorted({parent for child in children for parent in designed[child]}, key=self.places.__getitem__)
-        widths = {parent: _usual([len(groups[parent][child]) for child in self.children[parent]]) for parent in parents}
-        wanted = [parent for parent in parents if 2 * len(self.children[parent]) >= len(children)]
-        fullest = max(sum(designed[child].values()) for child in children)
-        for child in children:
-            cables = designed[child]
+        holders = collections.Counter(self.uplinks[child] for child in children)
+        designed = {uplinks: dict(uplinks) for uplinks in holders}
+        if len(holders) == 1:
+            return designed
+        cabled: dict[int, list[int]] = collections.defaultdict(list)
+        for uplinks, count in holders.items():
+            for parent, width in uplinks:
+                cabled[parent] += [width] * count
+        parents = sorted(cabled, key=self.places.__getitem__)
+        wanted = {parent: _usual(cabled[parent]) for parent in parents if 2 * len(cabled[parent]) >= len(children)}
+        fullest = max(sum(cables.values()) for cables in designed.values())
+        for uplinks, cables in designed.items():
             if 2 * len(cables) >= len(wanted) and sum(cables.values()) < max(fullest, len(wanted)):
                 width = max(cables.values())
-                full = cables | {parent: max(cables.get(parent, 0), min(width, widths[parent])) for parent in wanted}
-                designed[child] = {parent: full[parent] for parent in parents if parent in full}
+                full = cables | {up: max(cables.get(up, 0), min(width, usual)) for up, usual in wanted.items()}
+                designed[uplinks] = {parent: full[parent] for parent in parents if parent in full}
+        return designed
 
 
 def _usual(widths: Sequence[int]) -> int:

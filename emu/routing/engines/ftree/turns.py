@@ -9,6 +9,7 @@ That allows the paths that climb and descend the tree, and lets switches with no
 """
 
 import heapq
+import itertools
 
 from emu.routing.engines.ftree.tree import Tree
 
@@ -28,12 +29,10 @@ def sequence_from(tree: Tree, pivot: int) -> list[int]:
         rising = [] if switch in sequence else [switch]
         sequence[switch] = None
         for risen in rising:
-            for parent in tree.parents[risen]:
-                if parent not in sequence:
-                    sequence[parent] = None
-                    rising.append(parent)
-            for peer in tree.neighbours[risen]:
-                if peer not in offered:
-                    offered.add(peer)
-                    heapq.heappush(waiting, (-tree.levels[peer], tree.places[peer], peer))
+            for parent in itertools.filterfalse(sequence.__contains__, tree.parents[risen]):
+                sequence[parent] = None
+                rising.append(parent)
+            for peer in itertools.filterfalse(offered.__contains__, tree.neighbours[risen]):
+                offered.add(peer)
+                heapq.heappush(waiting, (-tree.levels[peer], tree.places[peer], peer))
     return list(sequence)
