@@ -9,8 +9,8 @@ import emu
 from emu.base.randomness import Stream
 from emu.network.snapshot import take_snapshot
 from emu.routing.engines.ftree import healing
+from emu.routing.updates.memory import TurnMemory
 from emu.routing.updates.rounds import rounds
-from emu.routing.updates.turns import TurnMemory
 from emu.scenario import lowlevel
 from emu.verify.checker import Checker, check
 from emu.verify.history import Write

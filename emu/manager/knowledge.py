@@ -16,7 +16,7 @@ from emu.routing.contract import Routing
 if TYPE_CHECKING:
     from emu.manager.services import Services
     from emu.manager.settings import ManagerSettings
-    from emu.routing.updates.turns import TurnMemory
+    from emu.routing.updates.memory import TurnMemory
 
 _STRIKES_OF_A_LIAR = 3
 

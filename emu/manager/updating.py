@@ -10,8 +10,8 @@ from emu.manager.batches import InterimPaths, RoundEnd, Steps
 from emu.manager.knowledge import Knowledge
 from emu.routing.contract import Routing
 from emu.routing.updates.interim import interim_levels
+from emu.routing.updates.memory import TurnMemory
 from emu.routing.updates.rounds import rounds
-from emu.routing.updates.turns import TurnMemory
 
 _WAIT_NS = 1_000_000
 """Longer than a packet takes to cross a busy fabric. A switch discards one that it would have to send straight back."""

@@ -87,7 +87,7 @@ def expect_faults(net: Subnet, *, many: bool = False) -> None:
         judging.judge(emulation, insist=False)
         emulation.network.transit.leave_shortcuts()  # as the first fault would
         if (own := emulation.station.own) and (routing := own.known.routing) and not routing.tables.service_levels:
-            from emu.routing.updates.turns import TurnMemory
+            from emu.routing.updates.memory import TurnMemory
 
             own.known.turns = TurnMemory.of(routing.fabric, routing.tables)
 

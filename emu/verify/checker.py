@@ -40,8 +40,6 @@ class Checker:
     """It runs once. What it has found then is there for a later check to build on."""
 
     verdict: Verdict
-    edges: tuple[Indices, Indices]
-    """The tails and the heads in the graph of dependencies."""
 
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
         self.wiring, self.tables = wiring, tables
@@ -49,7 +47,6 @@ class Checker:
         self.flows = Flows(wiring, self.lanes)
         self.hosts, self.switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
         self._lid_counts = wiring.lid_counts(tables.lmcs)
-        self._switch_ends = [End(guid, 0) for guid in wiring.switch_guids]
         self._failed: dict[tuple[bool, Outcome], int] = {}
         self._examples: dict[tuple[bool, Outcome], list[Path]] = {}
         self.total_hops = self._detours = self._stray_entries = self._looping_entries = 0
@@ -66,7 +63,6 @@ class Checker:
         self.follow_hosts(np.arange(len(wiring.hosts)) if hosts is None else hosts)
         self._check_hosts_off_the_switches()
         self._follow_switches(np.arange(wiring.switch_count) if switches is None else switches)
-        self.edges = self.flows.dependencies.edges()
         failures = [
             Failure(outcome, to_switches, count, self._examples[to_switches, outcome])
             for (to_switches, outcome), count in sorted(self._failed.items())
@@ -78,7 +74,7 @@ class Checker:
             fabric=wiring.fabric,
             host_ports=len(wiring.hosts),
             failures=failures,
-            credit_loop=self._credit_loop(*self.edges),
+            credit_loop=self._credit_loop(self.flows.dependencies.cycle()),
             lanes=max(1, int(self.flows.lanes_used.sum())),
             mean_hops=self.total_hops / max(1, len(wiring.hosts) * (len(wiring.hosts) - 1) - failed_pairs),
             max_hops=int(self.longest.max(initial=0)),
@@ -105,7 +101,8 @@ class Checker:
         multicast, (tails, heads) = check_multicast(self.wiring, self.tables, self.tables.multicast)
         loop = self.verdict.credit_loop
         if loop is None:
-            loop = self._credit_loop(np.append(self.edges[0], tails), np.append(self.edges[1], heads))
+            edges = self.flows.dependencies.edges()
+            loop = self._credit_loop(find_cycle(np.append(edges[0], tails), np.append(edges[1], heads)))
             multicast = attrs.evolve(multicast, closes_credit_loop=loop is not None)
         return attrs.evolve(self.verdict, credit_loop=loop, multicast=multicast)
 
@@ -174,7 +171,7 @@ class Checker:
         self._stray_entries += int(np.count_nonzero(stray))
         self._looping_entries += int(np.count_nonzero(looping))
         for switch, column in _some(stray | looping, _EXAMPLES - len(self._entry_examples)):
-            self._entry_examples.append(self._trace(self._switch_ends[switch], ends[targets[column]]))
+            self._entry_examples.append(self._trace(self.wiring.switch_ends[switch], ends[targets[column]]))
 
     def _check_hosts_off_the_switches(self) -> None:
         """Such a port's cable is inactive, or leads straight to another host: the only one that it may reach."""
@@ -195,7 +192,7 @@ class Checker:
             self._examples[False, path.outcome].append(path)
 
     def _follow_switches(self, chosen: Indices) -> None:
-        homes, ends = distinct(self.lanes.home), self._switch_ends
+        homes, ends = distinct(self.lanes.home), self.wiring.switch_ends
         for batch, routes in routes_in_batches(self.wiring, self.tables, self.switches.select(chosen)):
             switches, outcome = chosen[batch], routes.outcome.take(homes, axis=0)
             lid_counts = self._lid_counts[len(self.wiring.hosts) + switches]
@@ -220,8 +217,7 @@ class Checker:
         paths = trace_paths(self.wiring.fabric, self.tables, source, destination, inactive=self.wiring.inactive)
         return next((path for path in paths if not path.delivered), paths[0])
 
-    def _credit_loop(self, tails: Indices, heads: Indices) -> list[Channel] | None:
-        cycle = find_cycle(tails, heads)
+    def _credit_loop(self, cycle: list[int] | None) -> list[Channel] | None:
         if cycle is None:
             return None
         wiring = self.wiring
@@ -231,11 +227,11 @@ class Checker:
 
     def _lid_holders(self) -> dict[int, list[End]]:
         """The ports with LID 0, and with each LID that several hold."""
-        owners, lids = every_lid(self.wiring.all_lids(self.tables.lids), self._lid_counts)
-        ends = self.wiring.hosts + self._switch_ends
-        holders: dict[int, list[End]] = {}
+        owners, lids = every_lid(np.concatenate([self.hosts.lid, self.switches.lid]), self._lid_counts)
+        hosts, holders = self.wiring.hosts, dict[int, list[End]]()
         for at in np.flatnonzero((lids == 0) | (np.bincount(lids)[lids] > 1)):
-            holders.setdefault(int(lids[at]), []).append(ends[owners[at]])
+            owner = hosts[owners[at]] if owners[at] < len(hosts) else self.wiring.switch_ends[owners[at] - len(hosts)]
+            holders.setdefault(int(lids[at]), []).append(owner)
         return holders
 
 

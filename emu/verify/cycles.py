@@ -21,6 +21,24 @@ def trimmed(tails: Indices, heads: Indices) -> tuple[Indices, Indices]:
     return tails, heads
 
 
+def depths_of(tails: Indices, heads: Indices, vertex_count: int) -> Indices | None:
+    """A number for each vertex that rises along every edge, or None if the graph has a cycle.
+
+    It is the longest path to the vertex less the longest from it, which leaves the most room for further edges.
+    """
+    longest = np.zeros((2, vertex_count), np.intp)
+    for lengths, (starts, ends) in zip(longest, ((tails, heads), (heads, tails)), strict=True):
+        while len(starts):
+            entered = np.zeros(vertex_count, bool)
+            entered[ends] = True
+            lengths += entered
+            if len(left := np.flatnonzero(entered.take(starts))) == len(starts):
+                return None
+            starts, ends = starts.take(left), ends.take(left)
+    depths: Indices = longest[0] - longest[1]
+    return depths
+
+
 def find_cycle(tails: Indices, heads: Indices) -> list[int] | None:
     """The vertices of a short cycle, in order from the lowest, or None if the graph has no cycle."""
     tails, heads = trimmed(tails, heads)

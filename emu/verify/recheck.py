@@ -34,9 +34,7 @@ def recheck(earlier: Checker, wiring: Wiring, tables: Tables) -> Checker | None:
     slots = old.channel_switch * SLOTS_PER_SWITCH + old.channel_port
     renumbered = wiring.slot_channel.take(slots)
     now.flows.channel_routes[renumbered[renumbered != NOWHERE]] = routes[renumbered != NOWHERE]
-    tails, heads = (renumbered.take(ends) for ends in earlier.edges)
-    left = np.flatnonzero((tails != NOWHERE) & (heads != NOWHERE))
-    now.flows.dependencies.add(tails.take(left), heads.take(left))
+    now.flows.dependencies.inherit(earlier.flows.dependencies, renumbered != NOWHERE)
     longest = np.zeros(len(kept), np.intp)
     longest[earlier.hosts.lid] = earlier.longest
     now.longest = longest.take(now.hosts.lid)

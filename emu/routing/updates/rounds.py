@@ -19,8 +19,9 @@ import numpy as np
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.routing.updates.exits import Cabling, Flags, Indices, Step
-from emu.routing.updates.turns import TurnMemory, Turns
+from emu.routing.updates.exits import Cabling, Flags, Indices, Step, differing_lids
+from emu.routing.updates.memory import TurnMemory
+from emu.routing.updates.turns import Turns
 
 _MOST_ROUNDS = 64
 
@@ -47,12 +48,12 @@ def rounds(
     A credit loop on the way is accepted if the new tables hold one under those SLs, or if only clearing would avoid it
     and `may_clear` is false.
     """
-    lids = np.flatnonzero((held != wanted.ports).any(axis=0))
+    lids = np.flatnonzero(differing_lids(held, wanted.ports))
     if not len(lids):
         return
-    cabling = Cabling(fabric, wanted.rows)
-    now, goal = held[:, lids], wanted.ports[:, lids]
-    guard = _CreditGuard(cabling, wanted.ports, levels, memory)
+    cabling = Cabling(fabric, wanted.rows, memory.cabling)
+    now, goal = held.take(lids, axis=1), wanted.ports.take(lids, axis=1)
+    guard = _CreditGuard(cabling, held, wanted.ports, levels, memory)
     for number in range(1, _MOST_ROUNDS + cabling.switch_count):
         moving = _movable(cabling, now, goal)
         if not (moving.any(axis=0)).all():  # the new tables hold a loop themselves
@@ -70,7 +71,7 @@ def rounds(
         if not left.any():
             break
         yield Round(lids, now)
-        lids, now, goal = lids[left], now[:, left], goal[:, left]
+        lids, now, goal = lids[left], now.compress(left, axis=1), goal.compress(left, axis=1)
     yield Round(lids, goal)
 
 
@@ -78,16 +79,18 @@ def _movable(cabling: Cabling, now: ByteArray, goal: ByteArray) -> Flags:
     """By [row, column]: the entries that can move together with no forwarding loop and no loss."""
     movable = np.zeros(now.shape, bool)
     for batch in cabling.batches(now.shape[1]):
-        old, new = Step(cabling, now[:, batch]), Step(cabling, goal[:, batch])
+        tables = now[:, batch].copy(), goal[:, batch].copy()
+        entries = cabling.onward_from(np.flatnonzero(tables[0] != tables[1]), *tables)
+        old, new = (Step(cabling, ports, entries) for ports in tables)
         pending, works = old.slot != new.slot, old.leads_to(old.delivers)
         # An entry that is to be taken away does not count on the way, since it stays until the others have moved.
         removed = pending & works & ~new.moves & ~new.delivers
         ending = _every_way_ends(old, new, np.ones(len(pending), bool))
         arriving = _every_way_ends(old, new, ~pending | old.moves | old.delivers)
         moves = pending & ~removed & (~new.moves | np.where(works, arriving.take(new.next), ending.take(new.next)))
-        shape = -1, old.width
-        only_removals = ~(pending & ~removed).reshape(shape).any(axis=0)
-        movable[:, batch] = moves.reshape(shape) | (removed.reshape(shape) & only_removals)
+        rows, columns = np.divmod(entries, old.width)
+        only_removals = np.bincount(columns[pending & ~removed], minlength=old.width) == 0
+        movable[rows, columns + batch.start] = moves | (removed & only_removals.take(columns))
     return movable
 
 
@@ -107,13 +110,17 @@ def _every_way_ends(old: Step, new: Step, passable: Flags) -> Flags:
 
 
 class _CreditGuard:
-    def __init__(self, cabling: Cabling, wanted: ByteArray, levels: ServiceLevels | None, memory: TurnMemory) -> None:
+    def __init__(
+        self, cabling: Cabling, held: ByteArray, wanted: ByteArray, levels: ServiceLevels | None, memory: TurnMemory
+    ) -> None:
         self._cabling, self._wanted, self._memory = cabling, wanted, memory
         self._turns = Turns(cabling, [levels], wanted.shape[1])
         self._settled, self._is_counted = self._turns.none(), np.zeros(wanted.shape[1], bool)
         """The turns of the LIDs that have nothing left to move, and those LIDs."""
         self._final: Flags | None = None
         self._active = True
+        self._order = memory.order_for(self._turns, held)
+        """One that all turns have agreed with so far."""
 
     def give_up(self) -> None:
         self._active = False
@@ -122,9 +129,13 @@ class _CreditGuard:
         """`moving` itself if all of it is safe, or if nothing can be."""
         if not self._active:
             return moving
+        then = np.where(moving, goal, now)
+        if self._order is not None and self._order.admits(self._turns, lids, now, then):
+            return moving
+        self._order = None
         turns, is_settled = self._turns, np.ones(len(self._is_counted), bool)
         is_settled[lids] = False
-        mixed = turns.taken(lids, now, np.where(moving, goal, now))
+        mixed = turns.taken(lids, now, then)
         bound = self._memory.at_most(turns, self._wanted, np.flatnonzero(is_settled))
         if bound is not None and not len(turns.on_cycles(bound | mixed)):
             return moving

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.fabric.tables import ByteArray, ServiceLevels
 from emu.routing.updates.exits import PORT_VALUES, Cabling, Flags, Indices, Step, reached
 
 
@@ -21,7 +20,7 @@ class Turns:
         """Each host may be using any of the `levels`."""
         self.cabling, self.on_one_lane = cabling, not any(levels)
         fabric, rows = cabling.fabric, cabling.rows
-        self.port_count = 1 + max(fabric.nodes[guid].port_count for guid in rows)
+        self.port_count = cabling.port_count
         self._channel = np.cumsum(cabling.peer >= 0) - 1
         self._slots = np.flatnonzero(cabling.peer >= 0)
         self.of_host = ~np.isin(np.arange(lid_count), [fabric.nodes[guid].address(0).lid for guid in rows])
@@ -74,6 +73,23 @@ class Turns:
                 return numbers
             numbers, tails, heads = numbers.take(keep), tails.take(keep), heads.take(keep)
 
+    def depths(self, turns: Flags) -> Indices | None:
+        """By slot, numbers that rise along each of the turns, which are on one lane. None if they hold a cycle."""
+        tails, heads = self._ends(np.flatnonzero(turns))
+        depths = np.zeros(len(self._slots), np.intp)
+        # From both ends, so that a channel with few turns lies in the middle of the room that it has.
+        for sign, near, far in ((1, tails, heads), (-1, heads, tails)):
+            while count := len(near):
+                waiting = np.zeros(len(depths), bool)
+                waiting[far] = True
+                depths += sign * waiting
+                near, far = near[keep := waiting.take(near)], far[keep]
+                if len(near) == count:
+                    return None
+        by_slot = np.zeros(len(self.cabling.peer), np.intp)
+        by_slot[self._slots] = depths
+        return by_slot
+
     def to_forbid(self, doubtful: Indices, present: Flags, final: Flags) -> Flags:
         """Some of the `doubtful` turns, none of them `present`, without which the rest hold no cycle.
 
@@ -110,45 +126,6 @@ class Turns:
         channels = tails % len(self._slots) if self._lane_count > 1 else tails
         heads = self._channel.take(self.cabling.peer.take(self._slots).take(channels) * PORT_VALUES + ports)
         return tails, heads + (tails - channels)
-
-
-class TurnMemory:
-    """The turns of some LIDs on one lane, kept so that the next update need follow only the LIDs that have changed."""
-
-    def __init__(self) -> None:
-        self._kept: tuple[Turns, ByteArray, Flags, Flags] | None = None
-
-    @classmethod
-    def of(cls, fabric: Fabric, tables: Tables) -> "TurnMemory":
-        memory, lids = cls(), np.arange(tables.ports.shape[1])
-        if tables.rows:
-            turns = Turns(Cabling(fabric, tables.rows), [None], len(lids))
-            memory.keep(turns, tables.ports, lids, turns.taken(lids, tables.ports))
-        return memory
-
-    def keep(self, turns: Turns, ports: ByteArray, lids: Indices, taken: Flags) -> None:
-        covered = np.zeros(ports.shape[1], bool)
-        covered[lids] = turns.of_host[lids]
-        self._kept = (turns, ports, covered, taken.copy()) if turns.on_one_lane else None
-
-    def at_most(self, turns: Turns, ports: ByteArray, lids: Indices) -> Flags | None:
-        """The turns of these LIDs, and maybe more. None if a switch has come or gone, or a cable or a sender is new."""
-        if self._kept is None or not turns.on_one_lane:
-            return None
-        earlier, old_ports, covered, taken = self._kept
-        old, new = earlier.cabling, turns.cabling
-        if old.rows != new.rows or earlier.port_count != turns.port_count or (new.senders > old.senders).any():
-            return None
-        if ((new.peer >= 0) & (new.peer != old.peer)).any():
-            return None
-        width = min(ports.shape[1], len(covered))
-        same = np.zeros(ports.shape[1], bool)
-        same[:width] = covered[:width] & (ports[:, :width] == old_ports[:, :width]).all(axis=0)
-        others = lids[~same[lids] & turns.of_host[lids]]
-        leads_on = new.peer.reshape(-1, PORT_VALUES)[:, : turns.port_count] >= 0
-        still = taken.reshape(-1, turns.port_count)[new.peer[old.peer >= 0] >= 0] & leads_on[new.peer[new.peer >= 0]]
-        bound: Flags = still.ravel() | turns.taken(others, ports[:, others])
-        return bound
 
 
 def _lanes_in_use(cabling: Cabling, levels: ServiceLevels | None, lid_count: int) -> NDArray[np.uint16]:
