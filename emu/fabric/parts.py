@@ -73,15 +73,15 @@ def _has_only_lost_cables(was: Node, now: Node) -> bool:
     )
 
 
-def are_joined(fabric: Fabric, switches: Collection[int]) -> bool:
-    """Whether paths lead between all these switches. The search ends as soon as it has met them."""
+def are_joined(fabric: Fabric, switches: Collection[int], cut: Collection[End] = ()) -> bool:
+    """Whether paths lead between all these switches, by no port in `cut`. The search ends when it has met them."""
     nodes, reached = fabric.nodes, list(switches)[:1]
     seen, missing = set(reached), set(switches).difference(reached)
     for guid in reached:
         if not missing:
             break
         if nodes[guid].is_switch:
-            fresh = {link[0] for link in nodes[guid].links.values()} - seen
+            fresh = {link[0] for port, link in nodes[guid].links.items() if (guid, port) not in cut} - seen
             seen |= fresh
             missing -= fresh
             reached += fresh

@@ -23,13 +23,14 @@ async def fail_and_heal(net: Subnet, failed: Sequence[Part]) -> None:
 def standby_port(fabric: Fabric, manager: End, failed: Sequence[Part]) -> End | None:
     """Where to manage the piece of a subnet with the most hosts from. None if the manager is in such a piece."""
     ends = cabled_ports(fabric, failed)
-    left = without_cables(fabric, ends)
-    for guid, port in failed:
-        if not port:
-            left.nodes.pop(guid, None)
-    scarred = {guid for guid, _ in ends if guid in left.nodes and left.nodes[guid].is_switch}
-    if manager.guid in left.nodes and manager not in ends and scarred and are_joined(left, scarred):
+    gone = {guid for guid, port in failed if not port}
+    scarred = {guid for guid, _ in ends if guid not in gone and fabric.nodes[guid].is_switch}
+    stays = manager.guid in fabric.nodes and manager.guid not in gone and manager not in ends
+    if stays and scarred and are_joined(fabric, scarred, ends):
         return None
+    left = without_cables(fabric, ends)
+    for guid in gone:
+        left.nodes.pop(guid, None)
     places = [End(node.guid, port) for node, port in left.end_ports() if not node.is_aggregation_node]
     places.sort(key=lambda end: (end != manager, not end.port))
     best, best_size = None, (-1, -1)

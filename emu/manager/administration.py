@@ -22,7 +22,7 @@ class Administrator:
         self.routing: Routing | None = None
         """What it answers from."""
         self._paths: Paths | None = None
-        """Made by the first query."""
+        """Of the routing at the last query."""
         self._askers: dict[int, None] = {}
         self._reports: Client | None = None
         """Sends the reports that paths have changed, until each is answered."""
@@ -35,7 +35,7 @@ class Administrator:
     def publish(self, routing: Routing | None) -> None:
         if routing is self.routing:
             return
-        self.routing, self._paths = routing, None
+        self.routing = routing
         self.close()
         if routing is not None and self._askers:
             self._reports = Client(self._driver.attachment, self._driver.kernel, _REPORT_LIMITS)
@@ -71,6 +71,7 @@ class Administrator:
         """A Get, which has an asker, wants one path, and by default from there."""
         if self.routing is None:
             return refusal(query, mad.STATUS_BUSY)
-        self._paths = self._paths or Paths(self.routing, self._records.key_between)
+        if self._paths is None or self._paths.routing is not self.routing:
+            self._paths = Paths(self.routing, self._records.key_between, self._paths)
         records = self._paths.select(administration.read_path_wish(query), asker_lid)
         return administration.records_response(query, records if asker_lid is None else itertools.islice(records, 1))

@@ -1,7 +1,7 @@
 """The paths that answer a query, from the routing that the manager has installed."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.fabric.model import Link, Node
@@ -13,11 +13,40 @@ _MOST_PAIRS_TRIED = 20_000
 _NO_CABLE = Link(0, 0)
 
 
+class _Ports(Mapping[int, tuple[Node, int]]):
+    """By LID. Few are asked for, and most are where they were under the routing before."""
+
+    def __init__(self, routing: Routing, earlier: "_Ports | None") -> None:
+        self._routing, self._is_listed = routing, False
+        self._places: dict[int, tuple[int, int]] = earlier._places if earlier is not None else {}
+
+    def __getitem__(self, lid: int) -> tuple[Node, int]:
+        guid, port = self._places.get(lid, (0, 0))
+        node = self._routing.fabric.nodes.get(guid)
+        is_end_port = node is not None and (not port if node.is_switch else port in node.links)
+        if node is None or not is_end_port or lid not in self._routing.tables.lids_at(node.address(port).guid):
+            guid, port = self._all()[lid]
+        return self._routing.fabric.nodes[guid], port
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def _all(self) -> dict[int, tuple[int, int]]:
+        if not self._is_listed:
+            ends, lids_at, self._is_listed = self._routing.fabric.end_ports(), self._routing.tables.lids_at, True
+            self._places = {lid: (node.guid, port) for node, port in ends for lid in lids_at(node.address(port).guid)}
+        return self._places
+
+
 class Paths:
-    def __init__(self, routing: Routing, key_between: Callable[[int, int, int | None], int | None]) -> None:
-        self._routing, self._key_between = routing, key_between
-        ends, lids_at = routing.fabric.end_ports(), routing.tables.lids_at
-        self._ports = {lid: (node, port) for node, port in ends for lid in lids_at(node.address(port).guid)}
+    def __init__(
+        self, routing: Routing, key_between: Callable[[int, int, int | None], int | None], earlier: "Paths | None"
+    ) -> None:
+        self.routing, self._key_between = routing, key_between
+        self._ports: _Ports = _Ports(routing, earlier._ports if earlier else None)
 
     def select(self, wish: PathWish, usual_source_lid: int | None) -> Iterator[bytes]:
         """The records that fit. An end that the query leaves open is every port, or `usual_source_lid`."""
@@ -33,11 +62,11 @@ class Paths:
     def _lids(self, lid: int, guid: int, usual: int | None) -> Collection[int]:
         if not (lid or guid or usual):
             return sorted(self._ports)
-        found = self._routing.tables.lids_at(guid) if guid else [lid or usual or 0]
+        found = self.routing.tables.lids_at(guid) if guid else [lid or usual or 0]
         return [each for each in found if each in self._ports and lid in (0, each)]
 
     def _record(self, wish: PathWish, from_lid: int, to_lid: int) -> bytes | None:
-        tables = self._routing.tables
+        tables = self.routing.tables
         from_guid, to_guid = (node.address(port).guid for node, port in (self._ports[from_lid], self._ports[to_lid]))
         if (key := self._key_between(from_guid, to_guid, wish.partition_key)) is None:
             return None
@@ -53,7 +82,7 @@ class Paths:
 
     def _slowest_link_mbps(self, from_lid: int, to_lid: int) -> int | None:
         """None if the tables hold no such path."""
-        routing, (node, port) = self._routing, self._ports[from_lid]
+        routing, (node, port) = self.routing, self._ports[from_lid]
         goal, goal_port = self._ports[to_lid]
         if node is goal and port == goal_port:
             return _own_rate_mbps(node, port)

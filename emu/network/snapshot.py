@@ -1,5 +1,7 @@
 """The truth about a network at one moment, read straight from its devices, for the checker."""
 
+from collections.abc import Iterable
+
 import attrs
 import numpy as np
 
@@ -8,6 +10,7 @@ from emu.base.limits import MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Address, End, Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables, lid_count
+from emu.network.hardware import DevicePort
 from emu.network.network import Network
 from emu.network.switch import Switch
 from emu.wire.port_info import LMC_AT, STATE_AT
@@ -49,13 +52,12 @@ def take_snapshot(network: Network, start: End) -> Snapshot:
         node.addresses[number] = Address(port_guid, lid, lmc)
         if lid:
             lids[port_guid] = lid
-    return Snapshot(fabric, held_tables(network, fabric, lids), frozenset(inactive))
+    return Snapshot(fabric, held_tables(network, fabric, lids, lmcs_of(fabric)), frozenset(inactive))
 
 
-def held_tables(network: Network, fabric: Fabric, lids: dict[int, int]) -> Tables:
+def held_tables(network: Network, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int]) -> Tables:
     switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
     rows = {switch.node.guid: row for row, switch in enumerate(switches)}
-    lmcs = lmcs_of(fabric)
     tables = Tables(rows, _entries(switches, lid_count(lids, lmcs)), lids, lmcs=lmcs)
     for switch in switches:
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
@@ -64,8 +66,11 @@ def held_tables(network: Network, fabric: Fabric, lids: dict[int, int]) -> Table
 
 
 def inactive_ports(network: Network) -> frozenset[End]:
+    return inactive_among(port for device in network.devices.values() for port in device.ports.values())
+
+
+def inactive_among(ports: Iterable[DevicePort]) -> frozenset[End]:
     """Those whose link is up, and which are not Active."""
-    ports = (port for device in network.devices.values() for port in device.ports.values())
     return frozenset(port.end for port in ports if _DOWN < port.info[STATE_AT] & 0xF < _ACTIVE and port.number)
 
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from emu.fabric.model import End, Fabric
 from emu.fabric.parts import are_joined, cabled_ports, without_cables
-from emu.network.hardware import DevicePort
+from emu.network.hardware import DevicePort, Wire
 from emu.network.network import Network
-from emu.network.snapshot import Snapshot, held_tables, take_snapshot
+from emu.network.snapshot import Snapshot, held_tables, inactive_among, inactive_ports, take_snapshot
 from emu.verify.checker import Checker
 from emu.verify.recheck import recheck
 from emu.verify.wiring import Wiring
 
-_INFO_AND_WIRE = operator.attrgetter("info"), operator.attrgetter("wire")
+_INFO = operator.attrgetter("info")
 
 
 class Auditor:
@@ -23,22 +23,45 @@ class Auditor:
         self._network, self._device_count = network, len(network.devices)
         self._ports = [port for device in network.devices.values() for port in device.ports.values()]
         self._snapshot: Snapshot | None = None
-        self._seen: list[list[object]] = []
-        """Each port's PortInfo, and each port's wire, at that snapshot."""
+        """The last one, unless a link has come up since."""
+        self._seen: list[bytes] = []
+        """Each port's PortInfo at that snapshot."""
         self._last: Checker | None = None
+        network.on_link_change.append(self._note_link_change)
+
+    def _note_link_change(self, wire: Wire) -> None:
+        if wire.up:
+            self._snapshot = None
+
+    def inactive_ports(self, start: End) -> frozenset[End]:
+        """At least those of the subnet around `start`."""
+        if self._to_build_on(start) is None:
+            return inactive_ports(self._network)
+        return inactive_among(self._changed_ports())
 
     def snapshot(self, start: End) -> Snapshot:
         """If links have at most gone down since the last, it shares the nodes that have lost nothing."""
-        network, last, before = self._network, self._snapshot, self._seen
-        self._seen = [list(map(read, self._ports)) for read in _INFO_AND_WIRE]
-        left = None
-        if last and last.fabric.origin == start and not last.inactive and len(network.devices) == self._device_count:
-            changed = itertools.compress(self._ports, map(operator.ne, before[0], self._seen[0]))
-            left = _what_is_left(last, start, list(changed)) if before[1] == self._seen[1] else None
+        network, left = self._network, None
+        if last := self._to_build_on(start):
+            left = _what_is_left(last, start, changed := self._changed_ports())
+        if not left or changed:
+            self._seen = list(map(_INFO, self._ports))
         self._snapshot = (
             Snapshot(left[0], held_tables(network, *left), frozenset()) if left else take_snapshot(network, start)
         )
         return self._snapshot
+
+    def _to_build_on(self, start: End) -> Snapshot | None:
+        last, has_grown = self._snapshot, len(self._network.devices) != self._device_count
+        return last if last and last.fabric.origin == start and not last.inactive and not has_grown else None
+
+    def _changed_ports(self) -> list[DevicePort]:
+        return list(itertools.compress(self._ports, map(operator.ne, self._seen, map(_INFO, self._ports))))
+
+    def prepare_for_losses(self) -> None:
+        """Work out now what the next check would take from the last."""
+        if self._last is not None and self._last.lanes.plain:
+            self._last.flows.dependencies.depths()
 
     def check(self, truth: Snapshot) -> Checker:
         """It has run."""
@@ -57,11 +80,13 @@ class Auditor:
         return checker
 
 
-def _what_is_left(last: Snapshot, start: End, changed: list[DevicePort]) -> tuple[Fabric, dict[int, int]] | None:
-    """The subnet and its LIDs, if the ports have only lost their links, and nothing but single nodes is cut off."""
+def _what_is_left(
+    last: Snapshot, start: End, changed: list[DevicePort]
+) -> tuple[Fabric, dict[int, int], dict[int, int]] | None:
+    """The subnet, its LIDs and LMCs, if the ports have only lost their links, and only single nodes are cut off."""
     fabric, lids = last.fabric, last.tables.lids.copy()
     if not changed:
-        return fabric, lids
+        return fabric, lids, last.tables.lmcs.copy()
     if any(port.peer or (port.device.powered and not port.number) for port in changed):
         return None
     ends = cabled_ports(fabric, [port.end for port in changed])
@@ -75,7 +100,7 @@ def _what_is_left(last: Snapshot, start: End, changed: list[DevicePort]) -> tupl
         return None
     for guid in gone:
         del left.nodes[guid]
-    return left, lids
+    return left, lids, {guid: lmc for guid, lmc in last.tables.lmcs.items() if guid in lids}
 
 
 def _are_plain_and_same(last: Checker, truth: Snapshot) -> bool:

@@ -80,11 +80,12 @@ def expect_faults(net: Subnet, *, many: bool = False) -> None:
     from emu.scenario.auditor import Auditor
 
     emulation = net._emulation
-    emulation.recovery_log.auditor = Auditor(emulation.network)
+    auditor = emulation.recovery_log.auditor = Auditor(emulation.network)
     if many:
         for module in _HEALING_MODULES:
             importlib.import_module(module)
         judging.judge(emulation, insist=False)
+        auditor.prepare_for_losses()
         emulation.network.transit.leave_shortcuts()  # as the first fault would
         if (own := emulation.station.own) and (routing := own.known.routing) and not routing.tables.service_levels:
             from emu.routing.updates.memory import TurnMemory

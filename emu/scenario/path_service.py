@@ -46,12 +46,15 @@ def ask_administrator(administrator: Administrator, fabric: Fabric) -> PathSurve
         replies = (administrator.answer(administration.path_query(0, _query(pair)), pair[0].lid) for pair in pairs)
         return [_level_in(reply) for reply in replies]
 
-    hosts, routing = _Hosts(fabric), administrator.routing
+    routing = administrator.routing
     guess = routing.tables.service_levels if routing else None
-    sample = hosts.sample(_SAMPLED_PAIRS if guess else _SAMPLED_PAIRS_ON_ONE_LEVEL)
+    sample = _sample(fabric, _SAMPLED_PAIRS if guess else _SAMPLED_PAIRS_ON_ONE_LEVEL)
     answers = ask(sample)
     pathless = [pair for pair, level in zip(sample, answers, strict=True) if level is None]
-    return PathSurvey(guess if _agrees(guess, sample, answers) else hosts.levels(ask(hosts.all_pairs())), pathless)
+    if _agrees(guess, sample, answers):
+        return PathSurvey(guess, pathless)
+    hosts = _Hosts(fabric)
+    return PathSurvey(hosts.levels(ask(hosts.all_pairs())), pathless)
 
 
 async def ask_over_the_wire(network: Network, at: End, fabric: Fabric, *, every_pair: bool) -> PathSurvey | None:
@@ -71,6 +74,18 @@ def uses_lanes(network: Network) -> bool:
     """Whether a path's SL can make any difference."""
     ports = (port for switch in network.switches() for port in switch.ports.values())
     return any(len(set(lanes)) > 1 for port in ports for lanes in (port.lanes, *(port.lanes_by_input or {}).values()))
+
+
+def _sample(fabric: Fabric, count: int) -> list[Pair]:
+    """On a large subnet whose hosts all have their LIDs, it saves listing them."""
+    stream, hosts = Stream(0, "sampled paths"), fabric.hosts
+    if len(hosts) > count:
+        nodes = [stream.choice(hosts) for _ in range(2 * count)]
+        ends = [node.address(stream.choice(sorted(node.links))) for node in nodes if node.links]
+        if len(ends) == len(nodes) and all(end.lid for end in ends):
+            pairs = zip(ends[:count], ends[count:], strict=True)
+            return [(source, end._replace(lid=end.lid ^ stream.below(1 << end.lmc))) for source, end in pairs]
+    return _Hosts(fabric).sample(count)
 
 
 class _Hosts:

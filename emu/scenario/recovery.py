@@ -102,7 +102,8 @@ class RecoveryLog:
             assert interim is not None
             self._former[station] = attrs.evolve(former, service_levels=interim.tables.service_levels)
         elif details.get("phase") == "activation" and self._writes:
-            self._inactive[station] = inactive_ports(self._network)
+            auditor = self.auditor
+            self._inactive[station] = auditor.inactive_ports(station.at) if auditor else inactive_ports(self._network)
         elif kind == "sweep_finished" and station in self._open and own.election.is_master:
             routing, error = own.known.routing, own.known.routing_error
             levels = routing.tables.service_levels if routing else None

@@ -220,7 +220,7 @@ def result_of(emulation: Emulation) -> Result:
 
 def _unreached(emulation: Emulation, subnet: Fabric) -> list[str]:
     whole = emulation.network.fabric
-    outside = [node for guid, node in whole.nodes.items() if guid not in subnet.nodes]
+    outside = [whole.nodes[guid] for guid in whole.nodes if guid not in subnet.nodes]
     devices = emulation.network.devices
 
     def has_power(node: Node) -> bool:

@@ -49,6 +49,16 @@ class TableView:
         entries[self._rows == NOWHERE] = NO_ROUTE
         return entries
 
+    def ports(self, switches: Indices, lids: Indices) -> Entries:
+        """Single entries."""
+        ports, unknown, rows = self._tables.ports, self._tables.unknown, self._rows.take(switches)
+        covered = np.flatnonzero((rows != NOWHERE) & (lids > 0) & (lids < ports.shape[1]))
+        found, cells = np.full(len(lids), NO_ROUTE, np.uint16), (rows.take(covered), lids.take(covered))
+        found[covered] = (
+            ports[cells] if unknown is None else np.where(unknown[cells], np.uint16(UNKNOWN_PORT), ports[cells])
+        )
+        return found
+
 
 class Forwarding:
     """One step of forwarding. Entry `switch * width + column` leads to another entry, or to itself at a path's end."""

@@ -1,10 +1,12 @@
 """What the switches held after each of a series of writes. State n is the tables after n writes."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.tables import Tables
 from emu.verify.forwarding import Entries, TableView
 from emu.verify.wiring import NOWHERE, Indices, Wiring, distinct
@@ -67,6 +69,23 @@ class History:
         columns, ports = lids.searchsorted(changes.lid), changes.port
         entries[changes.switch, columns] = ports  # of several, the last stays
         return entries.take(lids.searchsorted(lids), axis=1) if (lids[1:] == lids[:-1]).any() else entries
+
+    def ports(self, switches: Indices, lids: Indices, states: Indices) -> Indices:
+        """Single entries, each in a state of its own."""
+        keys, written = self._by_entry
+        entries = self._key(switches, lids)
+        last = keys.searchsorted(entries + states, "right") - 1
+        return np.where(keys.take(last) >= entries, written.take(last), self._before.ports(switches, lids))
+
+    @functools.cached_property
+    def _by_entry(self) -> tuple[Indices, Indices]:
+        """The changes' keys in order, and their ports. The first stands for none."""
+        keys = np.append(self._key(self.changes.switch, self.changes.lid) + self.changes.state, -1)
+        order = keys.argsort()
+        return keys.take(order), np.append(self.changes.port, 0).take(order)
+
+    def _key(self, switches: Indices, lids: Indices) -> Indices:
+        return (switches * (MAX_UNICAST_LID + 1) + lids) * (len(self.writes) + 1)
 
     def of(self, lids: Indices, span: Span) -> Changes:
         """The changes to these LIDs, which must be in order, after the first state of a span and up to its last."""

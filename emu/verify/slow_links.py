@@ -44,7 +44,7 @@ class SlowLink(NamedTuple):
 
 def slow_links(wiring: Wiring) -> list[SlowLink]:
     """The furthest behind their peers first."""
-    if len({link[2:] for switch in wiring.fabric.switches for link in switch.links.values()}) < 2:
+    if wiring.has_one_rate:
         return []
     behind: dict[End, _Rate] = {}
     nodes = wiring.fabric.nodes

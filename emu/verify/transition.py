@@ -21,6 +21,7 @@ from emu.verify.flows import Flows
 from emu.verify.forwarding import Forwarding, Routes, batches
 from emu.verify.history import History, Span, Write
 from emu.verify.lanes import Lanes
+from emu.verify.retracing import rules_out_loops
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Targets, Wiring, every_lid
 
 MOST_LOOPS = 16
@@ -58,9 +59,20 @@ def transient_loops(
         return []
     wiring = final.wiring if final else Wiring(fabric, inactive)
     history = History(wiring, before, writes)
+    if final is not None and not _speaks_for(final, before):
+        final = None
+    if final is not None and rules_out_loops(final, history):
+        return []
     loops = [loop for lid in _suspects(wiring, history) for loop in _forwarding_loops(wiring, history, lid)]
     credit_loop = _CreditLoopSearch(wiring, history, before).first_loop(final)
     return longest(loops) + ([credit_loop] if credit_loop else [])
+
+
+def _speaks_for(final: Checker, before: Tables) -> bool:
+    """Whether its hosts had the same LIDs meanwhile, and all used one lane."""
+    has_same_hosts = final.hosts.lid.all() and final.tables.lids.items() <= before.lids.items()
+    is_plain = final.lanes.plain and not before.sl_to_vl and before.service_levels is None
+    return bool(has_same_hosts and is_plain and final.tables.lmcs == before.lmcs)
 
 
 def longest(loops: Sequence[TransientLoop]) -> list[TransientLoop]:
@@ -129,7 +141,7 @@ class _CreditLoopSearch:
         targets = targets.select(targets.lid.argsort(kind="stable"))
         changes = np.isin(targets.lid, history.lids)
         self._changing = targets.select(np.flatnonzero(changes))
-        self._unchanging, self._lids, self._lmcs = targets.select(np.flatnonzero(~changes)), before.lids, before.lmcs
+        self._unchanging = targets.select(np.flatnonzero(~changes))
 
     @functools.cached_property
     def _steady(self) -> Indices:
@@ -143,13 +155,9 @@ class _CreditLoopSearch:
         return None if found is None else self._described(*found)
 
     def _rules_out_a_loop(self, final: Checker) -> bool:
-        has_same_hosts = final.hosts.lid.all() and final.tables.lids.items() <= self._lids.items()
-        if (
-            not (has_same_hosts and final.tables.lmcs == self._lmcs and self._lanes.plain and final.lanes.plain)
-            or final.verdict.credit_loop
-        ):
+        if final.verdict.credit_loop:
             return False
-        return not len(self._changing.lid) or self._search(np.stack(final.edges)) is None
+        return not len(self._changing.lid) or self._search(np.stack(final.flows.dependencies.edges())) is None
 
     def _search(self, steady: Indices) -> tuple[list[int], int] | None:
         """A cycle, and its state. A pending span has the targets that change in its parent, and the others' edges."""

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import compress
 from typing import NamedTuple, TypeAlias
 
-import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import End, Fabric
+from emu.fabric.parts import lost_ports
 from emu.verify.outcome import Outcome
 
 Indices: TypeAlias = NDArray[np.intp]
@@ -43,7 +43,7 @@ class Wiring:
         self.switch_guids = [switch.guid for switch in fabric.switches]
         self.switch_count = len(self.switch_guids)
         self._number = {guid: number for number, guid in enumerate(self.switch_guids)}
-        if like is not None and (lost := self._ports_lost_since(like)) is not None:
+        if like is not None and self._can_take_over(like) and (lost := lost_ports(like.fabric, fabric)) is not None:
             self._take_over(like, lost)
         else:
             self._list_hosts()
@@ -99,19 +99,10 @@ class Wiring:
         self.slot_outcome[slot] = np.where(idle, Outcome.INACTIVE_CABLE, Outcome.WRONG_PORT)
         self.slot_outcome[slot[onward]] = Outcome.LOOP
 
-    def _ports_lost_since(self, like: "Wiring") -> list[End] | None:
-        """None if anything else differs."""
-        nodes, earlier = self.fabric.nodes, like.fabric.nodes
+    def _can_take_over(self, like: "Wiring") -> bool:
         if self.inactive or like.inactive or self.switch_guids != like.switch_guids or (like.home == NOWHERE).any():
-            return None
-        changed = [guid for guid, node in nodes.items() if node is not earlier.get(guid)]
-        if list(nodes) != [guid for guid in earlier if guid in nodes]:
-            return None
-        for guid in changed:
-            same_but_for_links = attrs.evolve(nodes[guid], links=earlier[guid].links) == earlier[guid]
-            if not (same_but_for_links and nodes[guid].links.items() <= earlier[guid].links.items()):
-                return None
-        return [End(guid, port) for guid in changed for port in earlier[guid].links if port not in nodes[guid].links]
+            return False
+        return list(self.fabric.nodes) == list(filter(self.fabric.nodes.__contains__, like.fabric.nodes))
 
     def _take_over(self, like: "Wiring", lost: list[End]) -> None:
         is_lost = self.slots_of(lost)
@@ -119,11 +110,22 @@ class Wiring:
         self.hosts = list(compress(like.hosts, stays.tolist()))
         self.host_guids = list(compress(like.host_guids, stays.tolist()))
         self.home, self.home_port, self.compute = like.home[stays], like.home_port[stays], like.compute[stays]
-        self.host_rates = like.host_rates[stays]
+        self.host_rates, self.switch_ends = like.host_rates[stays], like.switch_ends
+        if like.has_one_rate:
+            self.has_one_rate = True
         self.channel_rates = like.channel_rates[
             ~is_lost.take(like.channel_switch * SLOTS_PER_SWITCH + like.channel_port)
         ]
         self._number_channels(like._cabled[:, ~is_lost.take(like._cabled[0] * SLOTS_PER_SWITCH + like._cabled[1])])
+
+    @functools.cached_property
+    def switch_ends(self) -> list[End]:
+        return [End(guid, 0) for guid in self.switch_guids]
+
+    @functools.cached_property
+    def has_one_rate(self) -> bool:
+        """Whether the switches' cables are all of one width and speed."""
+        return len({link[2:] for switch in self.fabric.switches for link in switch.links.values()}) < 2
 
     @functools.cached_property
     def channel_back(self) -> Indices:

@@ -42,7 +42,7 @@ class Cabling:
             slots, peers = np.array(cables, np.intp).reshape(-1, 2).T
             self.peer[slots] = peers
             self.delivers[slots[peers < 0]] = self.delivers[::PORT_VALUES] = True
-        self.senders: Flags = self.delivers.reshape(-1, PORT_VALUES)[:, 1:].any(axis=1)
+        self.senders: Flags = np.count_nonzero(self.delivers.reshape(-1, PORT_VALUES), axis=1) > 1
         """By row: whether the switch has a host."""
 
     def leave(self, ports: ByteArray, entries: Indices) -> tuple[Indices, Indices]:
