@@ -1,6 +1,5 @@
 """The requests that make the switches hold a routing, sending only what they do not hold already."""
 
-import struct
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
@@ -19,7 +18,7 @@ from emu.wire import mad, port_info
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, SwitchInfo
 from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, SET
 
-_BLOCK = f"{LFT_BLOCK_ENTRIES}s"
+_BLOCK = np.dtype((np.void, LFT_BLOCK_ENTRIES))
 _NO_ROUTES = bytes([NO_ROUTE])
 
 
@@ -138,13 +137,12 @@ class Programmer:
             self._held[switch.guid].top = len(entries) - 1
             return []
         self._held[switch.guid] = _Held(len(entries) - 1, wanted)
-        blocks = struct.unpack(_BLOCK * (len(wanted) // LFT_BLOCK_ENTRIES), wanted)
-        path = switch.path
-        return [
-            Request(path, SET, LINEAR_FORWARDING_TABLE, number, block)
-            for number, block in enumerate(blocks)
-            if not (held and held.startswith(block, number * LFT_BLOCK_ENTRIES))
-        ]
+        path, blocks = switch.path, np.frombuffer(wanted, _BLOCK)
+        common = min(len(held), len(wanted)) // LFT_BLOCK_ENTRIES
+        numbers = np.flatnonzero(np.frombuffer(held, _BLOCK, common) != blocks[:common]).tolist() if common else []
+        numbers += range(common, len(blocks))
+        data = blocks.take(numbers).tolist()
+        return [Request(path, SET, LINEAR_FORWARDING_TABLE, *each) for each in zip(numbers, data, strict=True)]
 
     def _lane_requests(self, node: SeenNode, tables: Tables) -> Iterator[Request]:
         given = tables.sl_to_vl.get(node.guid)

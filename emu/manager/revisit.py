@@ -52,7 +52,8 @@ class Revisit:
         if not self._agrees:
             return False
         for node in list(nodes.values()):
-            node.side_paths = {}
+            if node.is_switch:
+                node.side_paths = {}
             if node.guid not in self._reached if node.is_switch else not node.answered_in_full:
                 for port in list(node.links):
                     self._unlink(node, port)

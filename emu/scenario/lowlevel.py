@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.scenario.traffic.result import TrafficResult
 
 _HEALING_MODULES = (
+    "emu.manager.revisit",
     "emu.manager.updating",
     "emu.verify.changes",
     "emu.verify.transition",

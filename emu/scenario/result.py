@@ -232,10 +232,11 @@ def _unreached(emulation: Emulation, subnet: Fabric) -> list[str]:
     if not outside:
         return []
     names = first_few([node.label for node in outside])
-    cabled = whole.hops_from(emulation.manager_at)
     ends = (end for node in outside for end in node.links.values() if end.peer_guid in subnet.nodes)
     behind_hosts = any(not whole.nodes[end.peer_guid].is_switch for end in ends)
-    behind_hosts = behind_hosts and not any(node.guid in cabled for node in outside)
+    behind_hosts = behind_hosts and whole.hops_from(emulation.manager_at).keys().isdisjoint(
+        node.guid for node in outside
+    )
     why = "hosts do not forward, so that is another subnet" if behind_hosts else "no working cable leads there"
     manager = whole.label(emulation.manager_at)
     return [f"the manager at {manager} did not reach {counted(len(outside), 'node')} ({names}): {why}"]

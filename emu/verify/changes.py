@@ -22,7 +22,9 @@ class MovedPairs:
 def entries_changed(before: Tables, after: Tables) -> int:
     """The entries, by switch and LID, that must be written to reach `after`. A switch that is gone has none."""
     if before.rows == after.rows and before.ports.shape == after.ports.shape == (len(after.rows), after.ports.shape[1]):
-        return int(np.count_nonzero(before.ports != after.ports))
+        return sum(
+            int(np.count_nonzero(before.ports[rows] != after.ports[rows])) for rows in batches(*after.ports.shape)
+        )
     return sum(int(np.count_nonzero(old != new)) for _, old, new in paired_rows(before, after))
 
 

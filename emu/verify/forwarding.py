@@ -52,11 +52,13 @@ class TableView:
     def ports(self, switches: Indices, lids: Indices) -> Entries:
         """Single entries."""
         ports, unknown, rows = self._tables.ports, self._tables.unknown, self._rows.take(switches)
-        covered = np.flatnonzero((rows != NOWHERE) & (lids > 0) & (lids < ports.shape[1]))
-        found, cells = np.full(len(lids), NO_ROUTE, np.uint16), (rows.take(covered), lids.take(covered))
-        found[covered] = (
-            ports[cells] if unknown is None else np.where(unknown[cells], np.uint16(UNKNOWN_PORT), ports[cells])
-        )
+        if not ports.size:
+            return np.full(len(lids), NO_ROUTE, np.uint8)
+        cells = rows * ports.shape[1] + lids
+        found: Entries = ports.take(cells, mode="clip")
+        if unknown is not None:
+            found = np.where(unknown.take(cells, mode="clip"), np.uint16(UNKNOWN_PORT), found)
+        found[(rows == NOWHERE) | (lids == 0) | (lids >= ports.shape[1])] = NO_ROUTE
         return found
 
 

@@ -103,7 +103,7 @@ class _Crossing(NamedTuple):
 class _Patterns:
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
         self._wiring = wiring
-        self._entries = TableView(wiring, tables).entries(wiring.host_targets(tables.lids).lid)
+        self._view, self._lids = TableView(wiring, tables), wiring.host_targets(tables.lids).lid
         self.size = len(wiring.hosts)
 
     def follow(self, pattern: Indices, source: Indices, destination: Indices) -> tuple[list[_Crossing], Flags]:
@@ -112,11 +112,11 @@ class _Patterns:
         at, goal = wiring.home.take(source), wiring.home.take(destination)
         arrived = at == goal
         flow = np.flatnonzero(~arrived)
-        at = at.take(flow)
+        at, lids = at.take(flow), self._lids.take(destination)
         load = np.zeros((int(pattern.max(initial=0)) + 1) * wiring.channel_count, np.int32)
         crossings: list[tuple[Indices, Indices, Indices]] = []
         while len(flow) and len(crossings) <= MAX_PATH_HOPS:
-            port = self._entries.take(at * self.size + destination.take(flow))
+            port = self._view.ports(at, lids.take(flow))
             channel = wiring.slot_channel.take(at * SLOTS_PER_SWITCH + port)
             flow, channel = flow[channel != NOWHERE], channel[channel != NOWHERE]
             crossed = pattern.take(flow) * wiring.channel_count + channel

@@ -10,7 +10,7 @@ import numpy as np
 from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.tables import Tables
 from emu.verify.checker import Checker
-from emu.verify.forwarding import TableView
+from emu.verify.forwarding import TableView, batches
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
 _MOST_AFFECTED = 0.4
@@ -60,7 +60,9 @@ def _unaffected_lids(earlier: Checker, now: Checker) -> Flags:
     width = min(earlier.tables.ports.shape[1], now.tables.ports.shape[1])
     ports = now.tables.ports[:, :width]
     kept = np.zeros(MAX_UNICAST_LID + 1, bool)
-    kept[:width] = (earlier.tables.ports[:, :width] == ports).all(axis=0)
+    kept[:width] = True
+    for rows in batches(len(ports), width):
+        kept[:width] &= (earlier.tables.ports[rows, :width] == ports[rows]).all(axis=0)
     changed = (earlier.wiring.slot_outcome != now.wiring.slot_outcome).reshape(-1, SLOTS_PER_SWITCH)
     for switch in np.flatnonzero(changed.any(axis=1)).tolist():
         if (row := now.tables.rows.get(now.wiring.switch_guids[switch])) is not None:
@@ -81,11 +83,11 @@ def _count_other_senders(earlier: Checker, now: Checker, kept: Flags, routes: In
     if not len(groups := np.flatnonzero(more | more_compute)):
         return 0
     targets = np.flatnonzero(kept[earlier.hosts.lid])
-    entries = TableView(wiring, earlier.tables).entries(earlier.hosts.lid[targets])
+    view, lids = TableView(wiring, earlier.tables), earlier.hosts.lid[targets]
     for group in groups.tolist():
         column, switch = np.arange(len(targets)), np.full(len(targets), earlier.lanes.home[group])
         while len(column):
-            channel = wiring.slot_channel.take(switch * SLOTS_PER_SWITCH + entries[switch, column])
+            channel = wiring.slot_channel.take(switch * SLOTS_PER_SWITCH + view.ports(switch, lids.take(column)))
             column, channel = column[channel != NOWHERE], channel[channel != NOWHERE]
             np.add.at(routes, channel, more_compute[group] * wiring.compute[targets[column]])
             hops += int(more[group]) * len(column)

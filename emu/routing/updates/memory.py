@@ -30,6 +30,15 @@ class ChannelOrder(NamedTuple):
         ways += [(onward, first, second) for first in (now, then) for second in (now, then)]
         return all(self._rises(cabling, *way) for way in ways)
 
+    def admits_all(self, cabling: Cabling, ports: ByteArray) -> bool:
+        """Whether they rise along the paths from every switch that has hosts."""
+        for batch in cabling.batches(ports.shape[1]):
+            some = ports[:, batch].copy()
+            used = cabling.onward_from(np.flatnonzero(cabling.senders.repeat(some.shape[1])), some)
+            if not self._rises(cabling, used, some, some):
+                return False
+        return True
+
     def _rises(self, cabling: Cabling, entries: Indices, first: ByteArray, second: ByteArray) -> bool:
         tails, ahead = cabling.leave(first, entries)
         heads, beyond = cabling.leave(second, ahead)
@@ -73,13 +82,16 @@ class TurnMemory:
 
     def order_for(self, turns: Turns, ports: ByteArray) -> ChannelOrder | None:
         """One that all turns under `ports` agree with, if such is known."""
-        if self._order is None or (kept := self._kept_for(turns)) is None:
+        kept = self._kept
+        if self._order is None or kept is None or (was := _earlier_rows(kept.cabling, turns)) is None:
             return None
-        return self._order if (_same_lids(kept, ports) >= turns.of_host).all() else None
+        order = ChannelOrder(self._order.depths.reshape(-1, PORT_VALUES)[was].ravel())
+        others = ports.compress(_same_lids(kept._replace(ports=kept.ports[was]), ports) < turns.of_host, axis=1)
+        return order if order.admits_all(turns.cabling, others) else None
 
     def at_most(self, turns: Turns, ports: ByteArray, lids: Indices) -> Flags | None:
         """The turns of these LIDs, and maybe more."""
-        if (kept := self._kept_for(turns)) is None:
+        if (kept := self._kept) is None or not isinstance(_earlier_rows(kept.cabling, turns), slice):
             return None
         old, new = kept.cabling, turns.cabling
         others = lids[~_same_lids(kept, ports)[lids] & turns.of_host[lids]]
@@ -88,14 +100,19 @@ class TurnMemory:
         bound: Flags = still.ravel() | turns.taken(others, ports[:, others])
         return bound
 
-    def _kept_for(self, turns: Turns) -> _Kept | None:
-        """None if a switch has come or gone, or a cable or a sender is new."""
-        if self._kept is None or not turns.on_one_lane:
-            return None
-        old, new = self._kept.cabling, turns.cabling
-        if old.rows != new.rows or old.port_count != new.port_count or (new.senders > old.senders).any():
-            return None
-        return None if ((new.peer >= 0) & (new.peer != old.peer)).any() else self._kept
+
+def _earlier_rows(old: Cabling, turns: Turns) -> Indices | slice | None:
+    """Where each switch was: a slice if none has moved. None if a switch, a cable, a sender or a lane is new."""
+    new = turns.cabling
+    if not (turns.on_one_lane and new.rows.keys() <= old.rows.keys() and old.port_count == new.port_count):
+        return None
+    was = np.empty(new.switch_count, np.intp)
+    was[list(new.rows.values())] = [old.rows[guid] for guid in new.rows]
+    rows, ports = np.divmod(channels := np.flatnonzero(new.peer >= 0), PORT_VALUES)
+    is_new = old.peer.take(was.take(rows) * PORT_VALUES + ports) != was.take(new.peer.take(channels))
+    if is_new.any() or (new.senders > old.senders.take(was)).any():
+        return None
+    return slice(None) if old.rows == new.rows else was
 
 
 def _same_lids(kept: _Kept, ports: ByteArray) -> Flags:

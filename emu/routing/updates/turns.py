@@ -1,5 +1,6 @@
 """Which channels wait for which while tables change, and orders of the channels that rule out a credit loop."""
 
+import functools
 import heapq
 from collections.abc import Iterator, Sequence
 
@@ -21,7 +22,6 @@ class Turns:
         self.cabling, self.on_one_lane = cabling, not any(levels)
         fabric, rows = cabling.fabric, cabling.rows
         self.port_count = cabling.port_count
-        self._channel = np.cumsum(cabling.peer >= 0) - 1
         self._slots = np.flatnonzero(cabling.peer >= 0)
         self.of_host = ~np.isin(np.arange(lid_count), [fabric.nodes[guid].address(0).lid for guid in rows])
         self._lanes = None
@@ -29,6 +29,10 @@ class Turns:
             self._lanes = np.bitwise_or.reduce([_lanes_in_use(cabling, each, lid_count) for each in levels])
         self._lane_count = 1 if self._lanes is None else int(self._lanes.max(initial=1)).bit_length()
         self._lane_size = len(self._slots) * self.port_count
+
+    @functools.cached_property
+    def _channel(self) -> Indices:
+        return np.cumsum(self.cabling.peer >= 0) - 1
 
     def none(self) -> Flags:
         return np.zeros(self._lane_count * self._lane_size, bool)
