@@ -9,12 +9,15 @@ import emu
 from emu.base.randomness import Stream
 from emu.network.snapshot import take_snapshot
 from emu.routing.engines.ftree import healing
+from emu.routing.updates.exits import Cabling
 from emu.routing.updates.memory import TurnMemory
 from emu.routing.updates.rounds import rounds
+from emu.routing.updates.turns import Turns
 from emu.scenario import lowlevel
 from emu.verify.checker import Checker, check
-from emu.verify.history import Write
+from emu.verify.history import History, Write
 from emu.verify.recheck import recheck
+from emu.verify.retracing import rules_out_loops
 from emu.verify.transition import transient_loops
 from emu.verify.wiring import Wiring
 
@@ -71,6 +74,10 @@ def test_checking_only_the_affected_destinations(spec, engine, monkeypatch):
         earlier.run()
         if now := recheck(earlier, Wiring(after.fabric, inactive), tables[1]):
             rechecked += 1
+            whole = Checker(now.wiring, tables[1])
+            whole.run()
+            turns = [set(zip(*each.flows.dependencies.edges(), strict=True)) for each in (whole, now)]
+            assert turns[0] <= turns[1]
             assert described(now.verdict) == described(check(after.fabric, tables[1], inactive=inactive))
             assert recheck(now, earlier.wiring, tables[0]) is None or len(after.fabric.nodes) < len(before.fabric.nodes)
     assert rechecked > 3
@@ -84,7 +91,8 @@ def held_under(tables, like):
 
 
 @pytest.mark.parametrize(("spec", "engine"), [(TREES[2], "ftree"), ("torus:4x5", "updn"), ("irregular:14", "updn")])
-def test_rounds_are_safe_in_any_order_and_the_same_from_remembered_turns(spec, engine):
+def test_rounds_are_safe_in_any_order_and_the_same_from_remembered_turns(spec, engine, monkeypatch):
+    monkeypatch.setattr("emu.routing.updates.memory._MOST_CHANGED_SHARE", 1)
     for stream, before, after in losses(spec, engine, 12):
         fabric = after.fabric
         if stream.chance(0.5):  # far from the old tables
@@ -106,6 +114,51 @@ def test_rounds_are_safe_in_any_order_and_the_same_from_remembered_turns(spec, e
             write._replace(time_ns=at) for at, write in enumerate(sorted(writes, key=lambda write: write.guid))
         ]
         assert transient_loops(fabric, start, unordered, final=final) == transient_loops(fabric, start, unordered)
+
+
+def scattered(stream, fabric, tables):
+    """The tables with a few entries sent to other switches, or nowhere."""
+    ports = tables.ports.copy()
+    for _ in range(stream.between(1, 4)):
+        switch = stream.choice(fabric.switches)
+        ports[tables.rows[switch.guid], stream.choice(list(tables.lids.values()))] = stream.choice([*switch.links, 255])
+    return attrs.evolve(tables, ports=ports)
+
+
+SMALL = [("fattree:radix=4,levels=3", "ftree"), ("torus:3x4", "updn"), ("irregular:9", "updn")]
+
+
+@pytest.mark.parametrize(("spec", "engine"), SMALL)
+def test_an_order_of_the_channels_admits_no_mixture_with_a_credit_loop(spec, engine):
+    stream, routing, seen = Stream(0, spec), emu.route(emu.load_fabric(spec), engine), set()
+    fabric, now = routing.fabric, routing.tables.ports
+    turns, lids = Turns(Cabling(fabric, routing.tables.rows), [None], now.shape[1]), np.arange(now.shape[1])
+    order = TurnMemory.of(fabric, routing.tables).order_for(turns, now)
+    for _ in range(200):
+        then = scattered(stream, fabric, routing.tables).ports
+        seen.add((order.admits(turns, lids, now, then), len(turns.on_cycles(turns.taken(lids, now, then))) > 0))
+    assert {(True, False), (False, True)} <= seen and (True, True) not in seen
+
+
+@pytest.mark.parametrize(("spec", "engine"), SMALL)
+def test_retracing_the_writes_rules_out_no_loop_that_a_whole_search_finds(spec, engine, monkeypatch):
+    monkeypatch.setattr("emu.verify.retracing._MOST_CHANGED_SHARE", 1)
+    stream, routing, seen = Stream(0, spec), emu.route(emu.load_fabric(spec), engine), set()
+    fabric, tables, guids = routing.fabric, routing.tables, list(routing.tables.rows)
+    final = Checker(Wiring(fabric), tables)
+    final.run()
+    for _ in range(120):
+        start, writes = scattered(stream, fabric, tables), []
+        held = start.ports.copy()
+        for goal in (scattered(stream, fabric, start).ports, tables.ports)[stream.below(2) :]:
+            for row, lid in stream.shuffled(np.argwhere(held != goal).tolist()):
+                writes.append(Write(len(writes), guids[row], lid, bytes([goal[row, lid]]), bytes([held[row, lid]])))
+                held[row, lid] = goal[row, lid]
+        if writes:
+            loops = transient_loops(fabric, start, writes)
+            assert transient_loops(fabric, start, writes, final=final) == loops
+            seen.add((rules_out_loops(final, History(final.wiring, start, writes)), bool(loops)))
+    assert {(True, False), (False, True)} <= seen and (True, True) not in seen
 
 
 async def disturb(net, stream):

@@ -9,6 +9,9 @@ from emu.fabric.tables import ByteArray, Tables
 from emu.routing.updates.exits import PORT_VALUES, Cabling, Flags, Indices, differing_lids
 from emu.routing.updates.turns import Turns
 
+_MOST_CHANGED_SHARE = 0.1
+"""Of the entries of the LIDs that move. Beyond it, following them all is quicker."""
+
 
 class ChannelOrder(NamedTuple):
     depths: Indices
@@ -19,7 +22,7 @@ class ChannelOrder(NamedTuple):
         cabling, width = turns.cabling, len(lids)
         changed = np.flatnonzero((now != then) & turns.of_host[lids])
         changed = changed[cabling.leave(then, changed)[1] != changed]
-        if len(changed) * cabling.port_count > now.size:  # following every entry is quicker
+        if len(changed) > _MOST_CHANGED_SHARE * now.size + cabling.switch_count:
             return False
         rows, columns = np.divmod(changed, width)
         peers = cabling.peer.reshape(-1, PORT_VALUES)[rows, : cabling.port_count]
