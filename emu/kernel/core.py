@@ -8,6 +8,7 @@ Trio asks the clock how long to sleep only when no task can run, and that is whe
 """
 
 import contextlib
+import functools
 import itertools
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -157,7 +158,9 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self._time_limit_ns = time_limit_ns or _FOREVER_NS
         self._heap: list[tuple[int, int, Callback, Any]] = []
         """The time, a serial number that breaks ties, and what to call with what."""
-        self._serials = itertools.count()
+        self.serials = itertools.count()
+        self.push = functools.partial(heappush, self._heap)
+        """With `serials`, it is `call_at` for the two events of every SMP, less the cost of a call."""
         self._horizon_ns = -1
         self._turn: Iterator[None] = iter(())
         """An item for each event that may still run before trio gets a look in."""
@@ -174,7 +177,7 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
 
     def call_at(self, time_ns: int, callback: Callback, argument: Any = None) -> None:
         """Run `callback(argument)` in whichever task is awake. Events of one instant run in the order given."""
-        heappush(self._heap, (time_ns, next(self._serials), callback, argument))
+        self.push((time_ns, next(self.serials), callback, argument))
 
     def withdraw(self, wanted: Callable[[Any], bool]) -> list[Withdrawn]:
         """Take back the events whose argument is `wanted`, earliest first."""
@@ -271,7 +274,7 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         return 0
 
     def task_spawned(self, task: Task) -> None:
-        place: tuple[int, ...] = (next(self._serials),)
+        place: tuple[int, ...] = (next(self.serials),)
         if trio.lowlevel.in_trio_task() and (parent := self._lineage.get(trio.lowlevel.current_task())):
             place = (*parent[0], next(parent[1]))
         self._lineage[task] = (place, itertools.count())

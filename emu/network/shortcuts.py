@@ -42,10 +42,10 @@ class _Shortcut:
         if reply is None or not self.usable:
             transit.send_reply(self.flight_at_end(request), reply, departure_ns)
         else:
-            trace = transit._trace
+            trace, kernel = transit._trace, transit._kernel
             trace.times_ns.append(departure_ns)
             trace.packets.append(reply)
-            transit._kernel.call_at(departure_ns + self.latency_ns, transit._on_reply, (self, reply))
+            kernel.push((departure_ns + self.latency_ns, next(kernel.serials), transit._on_reply, (self, reply)))
 
     def flight_at_end(self, request: bytes) -> Flight:
         request = with_return_path(request, self.return_path)
@@ -76,6 +76,7 @@ class TransitWithShortcuts(Transit):
         """The call that sends a request from a port to the agent at the end of a path."""
         kernel, device, taps, trace = self._kernel, origin.device, self.taps, self._trace
         known, times_ns, packets = self._shortcuts.setdefault(origin, {}), trace.times_ns, trace.packets
+        push, serials = kernel.push, kernel.serials
 
         def send(mad: bytes, path: bytes) -> None:
             route = known.get(path) or self._find(origin, known, path)
@@ -89,7 +90,7 @@ class TransitWithShortcuts(Transit):
                 trace.fold()
             if taps:
                 self._show(mad, PERMISSIVE_LID, PERMISSIVE_LID, origin)
-            kernel.call_at(now_ns + route.latency_ns, route.lands, (route, mad))
+            push((now_ns + route.latency_ns, next(serials), route.lands, (route, mad)))
 
         return send
 

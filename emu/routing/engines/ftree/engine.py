@@ -53,11 +53,11 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         layout = lay_out(topology, options, require_tree=own is None)
         paths = climb(layout.tree, layout.slots, options.climb)
         draft = Descent(layout.tree, layout.sequence, layout.destinations, paths).fill()
-        spread(draft)
+        routes = spread(draft)
         tables, by_load = draft.tables(), False
         # The load knows nothing of a list of compute hosts, or of a rule for the climb.
         free = not options.compute_nodes and options.climb == "group"
-        in_doubt = (free or topology.capacities is not None) and not suits_main_paths(layout, tables)
+        in_doubt = (free or topology.capacities is not None) and not suits_main_paths(layout, tables, routes)
         if in_doubt:
             from emu.routing.engines.ftree.by_load import best_tables  # a regular tree does without
 

@@ -1,6 +1,7 @@
 """Whether main paths can be trusted on a tree, judged at far less cost than routing it another way."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.fabric.tables import Tables
 from emu.routing.engines.ftree.layout import Layout
@@ -15,12 +16,15 @@ _MOST_CROWDING = 1.08
 _MOST_BUSIEST = 1.4
 
 
-def suits_main_paths(layout: Layout, tables: Tables) -> bool:
-    """A tree as the textbook has it does. So does a tree of pods, if `tables` load its uplinks evenly."""
+def suits_main_paths(layout: Layout, tables: Tables, routes: NDArray[np.int64] | None) -> bool:
+    """A tree as the textbook has it does. So does a tree of pods, if `tables` load its uplinks evenly.
+
+    `routes` are their loads by [switch, port], if those have been counted.
+    """
     tree = layout.tree
     if tree.topology.capacities is not None:
         return False
-    return _is_regular(layout) or (_is_of_pods(tree) and _is_evenly_loaded(tree, tables))
+    return _is_regular(layout) or (_is_of_pods(tree) and _is_evenly_loaded(tree, tables, routes))
 
 
 def _is_regular(layout: Layout) -> bool:
@@ -45,13 +49,14 @@ def _is_of_pods(tree: Tree) -> bool:
     return tree.height <= 3 and len(set(systems)) == len(systems) and cabled >= _LEAST_CABLED_IN_PODS * possible
 
 
-def _is_evenly_loaded(tree: Tree, tables: Tables) -> bool:
+def _is_evenly_loaded(tree: Tree, tables: Tables, routes: NDArray[np.int64] | None) -> bool:
     """Against the loads if each switch shared its traffic equally among its uplinks, in either direction."""
     from emu.routing.analysis.estimate import estimate
 
     topology, levels = tree.topology, np.array(tree.levels)
     switches, ports = np.nonzero(topology.peers >= 0)
-    peers, loads = topology.peers[switches, ports], estimate(topology, tables).routes[switches, ports]
+    counted = estimate(topology, tables).routes if routes is None else routes
+    peers, loads = topology.peers[switches, ports], counted[switches, ports]
     bundles = np.where(levels[peers] > levels[switches], switches, peers + len(topology))
     even = np.bincount(bundles, loads)[bundles] / np.bincount(bundles)[bundles]
     busiest, crowding = loads.max(initial=0), (loads * loads).sum()

@@ -18,16 +18,19 @@ _RELIEF_ROUNDS = 3
 _Indices = NDArray[np.intp]
 
 
-def spread(draft: Draft) -> None:
-    """Rebalance the leaves' entries that miss their main path."""
+def spread(draft: Draft) -> NDArray[np.int64] | None:
+    """Rebalance the leaves' entries that miss their main path. If any do, give the routes by [switch, port]."""
     count, displaced = draft.destinations.compute_count, {}
     for leaf in _leaves(draft.tree, draft.destinations):
         costs = draft.costs[leaf, :count]
         cables = _cables_in(costs)
         # A route that meets its main path has the discount on half of its cables.
         displaced[leaf] = np.flatnonzero(costs != HOP + cables * HOP - cables // 2)
-    if sample := _affordable(displaced, draft.ports.size):
-        _Traffic(draft, draft.destinations, draft.ports, np.arange(count)).rebalance(sample)
+    if not (sample := _affordable(displaced, draft.ports.size)):
+        return None
+    traffic = _Traffic(draft, draft.destinations, draft.ports, np.arange(count))
+    traffic.rebalance(sample)
+    return traffic.routes
 
 
 def spread_changes(draft: Draft, old: ByteArray, everyone: Destinations, ports: ByteArray) -> None:
@@ -91,6 +94,10 @@ class _Traffic:
         # On a large tree the steps share cells, which errs on the side of caution.
         steps = min(len(self._destinations.slots), _MOST_SHIFT_CELLS // len(self._loads) + 1)
         self._in_step = np.zeros((steps, len(self._loads)), np.uint8)
+
+    @property
+    def routes(self) -> NDArray[np.int64]:
+        return self._loads.reshape(-1, self._width)
 
     def _count(self, ports: ByteArray, switches: _Indices, columns: _Indices, sign: int) -> None:
         """Add or take away the routes from the hosts of these switches."""
