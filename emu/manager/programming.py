@@ -141,8 +141,8 @@ class Programmer:
         common = min(len(held), len(wanted)) // LFT_BLOCK_ENTRIES
         numbers = np.flatnonzero(np.frombuffer(held, _BLOCK, common) != blocks[:common]).tolist() if common else []
         numbers += range(common, len(blocks))
-        data = blocks.take(numbers).tolist()
-        return [Request(path, SET, LINEAR_FORWARDING_TABLE, *each) for each in zip(numbers, data, strict=True)]
+        changed = zip(numbers, blocks.take(numbers).tolist(), strict=True)
+        return [Request(path, SET, LINEAR_FORWARDING_TABLE, number, block) for number, block in changed]
 
     def _lane_requests(self, node: SeenNode, tables: Tables) -> Iterator[Request]:
         given = tables.sl_to_vl.get(node.guid)

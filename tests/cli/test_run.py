@@ -185,12 +185,12 @@ def test_minhop_in_guid_order_writes_opensms_own_dumps(cli, corpus, tmp_path, we
     [
         (
             "run torus:5x4,shuffle=all,cut=2 --seed 3 --loss 0.05 --duplicate 0.05 --fail sw-2-2",
-            "16f3a30bef73992bfadb3d666dc4c32c",
+            "b48226b41606ec2233293efa31240513",
         ),
-        ("run fattree:radix=6,levels=3,shuffle=all,cut=5 --seed 4", "ce2097007312f35ee4ce42f54a6d6c01"),
+        ("run fattree:radix=6,levels=3,shuffle=all,cut=5 --seed 4", "dbaf1dce9388ed546175a21e4157f69d"),
         (
             "traffic irregular:switches=9 --pattern all-to-all --bytes 9000 --loss 0.05 --corrupt 0.02",
-            "aead5927ab6a79e98db4f01ef59389e7",
+            "ca24c7ea407120ab14ef5e6e0ac2229c",
         ),
     ],
 )
