@@ -30,12 +30,12 @@ def wait_until_listening(server, environment, patience_s=60):
 
 
 @contextlib.contextmanager
-def ibsim(net_file, folder):
+def ibsim(net_file, folder, *flags):
     """Run ibsim on a file, and give the environment in which clients reach it."""
     require("ibsim", "ibsim-run")
     environment = peer_environment(folder)
     quiet = subprocess.DEVNULL
-    command = ["ibsim", "-s", "-n", net_file]
+    command = ["ibsim", "-s", "-n", *flags, net_file]
     with subprocess.Popen(command, env=environment, stdin=quiet, stdout=quiet, stderr=quiet) as server:
         try:
             wait_until_listening(server, environment)

@@ -35,7 +35,7 @@ def is_printed(line, output):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run_and_print_what_is_shown(page, tmp_path):
+def test_the_examples_run_and_print_what_is_shown(page, tmp_path, request):
     shutil.copytree(ROOT / "scenarios", tmp_path / "scenarios")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     environment |= peers.peer_environment(tmp_path) | {"PATH": environment["PATH"]}
@@ -57,6 +57,13 @@ def test_the_examples_run_and_print_what_is_shown(page, tmp_path):
             continue
         for command, shown in commands_in(block):
             peers.require(*PEER_PROGRAM.findall(command), *["ibsim-run"] * ("emu serve" in command))
+            if command.endswith(" &\n"):
+                words = ["bash", "-c", f"exec {command[:-2]}"]
+                server = subprocess.Popen(words, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL)
+                request.addfinalizer(server.wait)
+                request.addfinalizer(server.terminate)
+                peers.wait_until_listening(server, environment)
+                continue
             done = run("bash", "-c", command)
             assert done.returncode in (0, 1), command + done.stderr
             assert "Traceback" not in done.stderr, command + done.stderr

@@ -18,10 +18,7 @@ if TYPE_CHECKING:
     from emu.base.events import Event
 
 _STANDARD_OUTPUT = "emu.standard_output"
-_INPUT_OPTIONS = (
-    "hop_weights", "roots", "compute_nodes", "tables", "node_name_map", "rules", "script", "discovery_order",
-    "switch_order", "config", "io_nodes",
-)  # fmt: skip
+_OTHER_INPUTS = ("rules", "script")
 
 
 def json_option(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,8 +44,14 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 def check_outputs(source: str, *paths: str | None) -> None:
     """Before any work is done: no output may lack a name, or take the place of an input or of another output."""
+    from emu.scenario.options import FILE_OPTIONS, ORDER_OPTIONS
+
     given = click.get_current_context().params
-    inputs = [source, *filter(None, map(given.get, _INPUT_OPTIONS))]
+    inputs = [source, *filter(None, map(given.get, (*FILE_OPTIONS, *ORDER_OPTIONS, *_OTHER_INPUTS)))]
+    if any(paths) and os.path.isfile(given.get("config") or ""):  # noqa: PTH113 (a pipe can be read only once)
+        from emu.scenario.opensm_config import files_named
+
+        inputs += files_named(given["config"])
     inputs += [*given.get("switch_orders", ()), *given.get("discovery_orders", ())]
     taken: set[str] = set()
     for path in (output_path(path) for path in paths if path is not None):

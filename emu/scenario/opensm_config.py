@@ -50,6 +50,13 @@ def apply_config(path: PathLike, given: Mapping[str, Any]) -> dict[str, Any]:
     return options | {"config": AppliedConfig(config.all_warnings())}
 
 
+def files_named(path: PathLike) -> list[str]:
+    """Those that are there and that emu can read, even if an option takes their place."""
+    config, keys = _Config(path), {"lfts_file", *(OPTIONS[name].key for name in FILE_OPTIONS)}
+    settings = (setting for key, setting in config.settings.items() if key in keys)
+    return [found for setting in settings if setting.value and (found := config.file(setting))]
+
+
 class _Config:
     def __init__(self, path: PathLike) -> None:
         self._path, self.settings = path, read_settings(path)
@@ -66,7 +73,7 @@ class _Config:
     def value(self, name: str, setting: Setting) -> Any:
         """For the option of this name, or None if it keeps its default."""
         if name in FILE_OPTIONS:
-            return self._file(setting)
+            return self.file(setting)
         value: float = setting.number()
         if name == "sweep_interval_s" and not value:
             self._left_out.append(_shown(setting))
@@ -93,7 +100,7 @@ class _Config:
         if names[:1] == ["file"]:
             dump = self.settings.get("lfts_file")
             if "tables" not in options and dump and dump.value:
-                options["tables"] = self._file(dump)
+                options["tables"] = self.file(dump)
             if options.get("tables") is not None or "engine" in options:
                 options["engine"] = "file"
                 return
@@ -119,7 +126,7 @@ class _Config:
             self._left_out.append(f"routing_engine {excerpt(word)}")
             return None
 
-    def _file(self, setting: Setting) -> str | None:
+    def file(self, setting: Setting) -> str | None:
         """A site's files are often copied into one folder, so one that is absent is looked for beside this one."""
         named, place = setting.value, f"{setting.source}:{setting.line}: {setting.key}"
         if os.path.isfile(named):  # noqa: PTH113 (Path raises on a long name)

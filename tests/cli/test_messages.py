@@ -66,6 +66,7 @@ def test_a_hunt_refuses_an_empty_name_too(cli):
     "words",
     [
         *(("run", "torus:3", option) for option in ("--hop-weights", "--roots", "--compute-nodes", "--tables")),
+        *(("run", "torus:3", option) for option in ("--partitions", "--config", "--node-name-map", "--io-nodes")),
         ("collective", "torus:3", "bcast", "--rules"),
         ("serve", "torus:3", "--script"),
     ],
@@ -74,6 +75,15 @@ def test_no_output_takes_the_place_of_a_file_that_an_option_reads(cli, tmp_path,
     path = tmp_path / "mine"
     path.write_text("# mine\n")
     outcome = cli(*words, path, "--pcap", path)
+    assert (outcome.status, outcome.err) == (2, f"emu: cannot write {path}: it is the input file\n")
+
+
+@pytest.mark.parametrize("key", ["root_guid_file", "partition_config_file", "node_name_map_name", "lfts_file"])
+def test_no_output_takes_the_place_of_a_file_that_an_opensm_conf_names(cli, tmp_path, key):
+    path = tmp_path / "mine"
+    path.write_text("# mine\n")
+    (tmp_path / "opensm.conf").write_text(f"{key} /etc/opensm/mine\n")
+    outcome = cli("run", "torus:3", "--config", tmp_path / "opensm.conf", "--pcap", path)
     assert (outcome.status, outcome.err) == (2, f"emu: cannot write {path}: it is the input file\n")
     assert path.read_text() == "# mine\n"
 
