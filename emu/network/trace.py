@@ -4,7 +4,7 @@ import hashlib
 import struct
 import zlib
 
-BATCH = 1024  # small enough to stay in the processor's cache
+BATCH = 192  # small enough to stay in the processor's cache
 _KEPT = 16
 
 

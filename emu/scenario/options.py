@@ -3,7 +3,6 @@
 The Python keywords, the command line's flags, a study's saved parameters and its replay commands all come from here.
 """
 
-import difflib
 import math
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypedDict, get_args
@@ -167,5 +166,7 @@ def with_defaults(options: Mapping[str, Any], known: Collection[str] = OPTIONS) 
 def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> None:
     for name in options:
         if name not in known:
+            import difflib
+
             close = difflib.get_close_matches(name, known, n=1)
             raise UsageError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
