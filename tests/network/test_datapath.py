@@ -1,5 +1,6 @@
 """Bare datagrams, on fabrics that the manager has programmed."""
 
+import attrs
 import pytest
 import trio
 
@@ -101,6 +102,40 @@ async def test_a_port_discards_what_it_cannot_send(emulator, field, value):
         probe.send("host-0", "host-2", count=20)
         assert await probe.run() == []
         assert net.counters(output).discards == 20
+
+
+async def test_a_switch_ignores_the_entries_above_its_top(emulator):
+    async with emulator.run("mesh:3", manager_at="sw-1") as net:
+        probe = await probe_of(net)
+        port = await net.port("sw-1")
+        low, high = sorted(("host-0", "host-2"), key=lambda host: probe.network.port(host).lid)
+        top = probe.network.port(low).lid
+        info = await port.get("SwitchInfo", path=(0,))
+        await port.set("SwitchInfo", attrs.evolve(info, linear_top=top), path=(0,))
+        probe.send("host-1", low)
+        probe.send("host-1", high)
+        await probe.run()
+        assert [datagram.destination_lid for _, datagram in probe.arrivals] == [top]
+        assert (await port.get("NodeInfo", lid=top)).node_guid == net.fabric.node(low).guid
+        with pytest.raises(emu.RequestError, match="no answer"):
+            await port.get("NodeInfo", lid=probe.network.port(high).lid)
+
+
+@pytest.mark.parametrize("partitions", [False, True])
+async def test_the_lane_depends_on_the_port_that_a_packet_came_in_by(emulator, partitions):
+    async with emulator.run("mesh:3", manager_at="sw-1") as net:
+        probe = await probe_of(net)
+        port = await net.port("sw-1")
+        _, into, out, _ = net.path("host-0", "host-2").cables
+        if partitions:  # a switch that holds P_Keys forwards by other code
+            await port.set("PKeyTable", b"\xff\xff".ljust(64, b"\0"), path=(0,))
+        sl_1_on_lane_15 = b"\x0f".ljust(64, b"\0")
+        await port.set("SLtoVLMappingTable", sl_1_on_lane_15, path=(0,), modifier=into.b.port << 8 | out.a.port)
+        for source, level in [("host-0", 0), ("host-0", 1), ("host-1", 1)]:
+            probe.send(source, "host-2", f"{source} on SL {level}".encode(), level=level)
+        await probe.run()
+        assert {datagram.payload for _, datagram in probe.arrivals} == {b"host-0 on SL 0", b"host-1 on SL 1"}
+        assert net.counters(out.a).discards == 1
 
 
 async def test_a_forwarding_loop_ends_its_packets(emulator):
