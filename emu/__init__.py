@@ -51,16 +51,16 @@ if TYPE_CHECKING:
     from emu.jobs.compare import compare
     from emu.jobs.explain import explain
     from emu.jobs.run import run
+    from emu.judge.recovery import Recovery
     from emu.mad.port import Port
     from emu.network.rules import Packet
     from emu.report.documents import save_plot, save_plots, write_report
     from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
     from emu.routing.registry import route
     from emu.scenario.emulator import Emulator
-    from emu.scenario.endpoint import Endpoint, Message, Region
-    from emu.scenario.firmware import SwitchAgent
-    from emu.scenario.group_member import GroupMember
-    from emu.scenario.recovery import Recovery
+    from emu.scenario.endpoints.endpoint import Endpoint, Message, Region
+    from emu.scenario.endpoints.group_member import GroupMember
+    from emu.scenario.faults.firmware import SwitchAgent
     from emu.scenario.result import Result
     from emu.scenario.subnet import Subnet
     from emu.scenario.traffic.result import TrafficResult
@@ -185,11 +185,11 @@ _NAMES_BY_MODULE = {
     "collectives.runner": ("HostModel",),
     "jobs.compare": ("compare",),
     "scenario.emulator": ("Emulator",),
-    "scenario.group_member": ("GroupMember",),
-    "scenario.endpoint": ("Endpoint", "Message", "Region"),
+    "scenario.endpoints.group_member": ("GroupMember",),
+    "scenario.endpoints.endpoint": ("Endpoint", "Message", "Region"),
     "jobs.explain": ("explain",),
     "jobs.run": ("run",),
-    "scenario.recovery": ("Recovery",),
+    "judge.recovery": ("Recovery",),
     "scenario.result": ("Result",),
     "scenario.subnet": ("Subnet",),
     "scenario.traffic.result": ("TrafficResult",),
@@ -202,7 +202,7 @@ _NAMES_BY_MODULE = {
     "formats.fabrics.load": ("load_fabric",),
     "formats.tables.load": ("load_tables",),
     "mad.port": ("Port",),
-    "scenario.firmware": ("SwitchAgent",),
+    "scenario.faults.firmware": ("SwitchAgent",),
     "network.rules": ("Packet",),
     "report.documents": ("save_plot", "save_plots", "write_report"),
     "routing.contract": ("Routing", "RoutingOptions", "TooManyLanesError"),

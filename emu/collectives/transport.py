@@ -14,7 +14,7 @@ from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.outbound import Outcome
 from emu.host.rxd.protocol import Ticket
 from emu.scenario import lowlevel
-from emu.scenario.hosts import SERIAL_MASK, Host
+from emu.scenario.endpoints.hosts import SERIAL_MASK, Host
 from emu.scenario.subnet import Subnet
 
 _FIRST_PAUSE_NS = 1_000

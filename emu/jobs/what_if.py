@@ -11,8 +11,8 @@ from emu.fabric.model import Cable, End, EndRef, NodeRef
 from emu.fabric.parts import part_label, part_of
 from emu.fabric.tables import Tables
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
+from emu.judge.recovery import Recovery
 from emu.scenario import lowlevel
-from emu.scenario.recovery import Recovery
 from emu.scenario.result import Result, WhatIf
 from emu.scenario.subnet import Subnet
 from emu.verify.changes import moved_pairs

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps
-from emu.manager.discovery import Discovery
+from emu.manager.discovery.exploration import Discovery
 from emu.wire import attributes, mad
 from emu.wire.attributes import ManagerState, SMInfo
 from emu.wire.port_info import IS_MANAGER, IS_MANAGER_AT

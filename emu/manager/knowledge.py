@@ -7,14 +7,14 @@ import attrs
 
 from emu.base.errors import EmuError
 from emu.fabric.model import Fabric
-from emu.manager.discovery import Discovery
-from emu.manager.programming import Programmer
+from emu.manager.configure.programming import Programmer
+from emu.manager.discovery.exploration import Discovery
+from emu.manager.discovery.survey import Place
 from emu.manager.rare import RarePath
-from emu.manager.survey import Place
 from emu.routing.contract import Routing
 
 if TYPE_CHECKING:
-    from emu.manager.services import Services
+    from emu.manager.configure.services import Services
     from emu.manager.settings import ManagerSettings
     from emu.routing.updates.memory import TurnMemory
 
@@ -59,7 +59,7 @@ class Knowledge:
 
     def start_services(self, settings: "ManagerSettings") -> "Services":
         if self.services is None:
-            from emu.manager.services import Services
+            from emu.manager.configure.services import Services
 
             self.services = Services(settings, self.programmer)
             if self.view is not None and self.discovery is not None:

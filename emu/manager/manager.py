@@ -11,17 +11,17 @@ from emu.kernel.core import NS_PER_S, Kernel
 from emu.mad.driver import Incoming
 from emu.mad.port import Port, driver_of
 from emu.mad.requests import Request
-from emu.manager import read_back
-from emu.manager.administration import Administrator
 from emu.manager.batches import Batch, BatchRunner, InterimPaths, RoundEnd, Steps
+from emu.manager.configure import read_back
+from emu.manager.configure.read_back import Finding, ReadBack
+from emu.manager.discovery.light_sweep import ChangeSeenError, light_sweep, spare_witnesses
+from emu.manager.discovery.survey import node_at
 from emu.manager.election import Election
 from emu.manager.knowledge import Knowledge
-from emu.manager.light_sweep import ChangeSeenError, light_sweep, spare_witnesses
 from emu.manager.rare import RarePath
-from emu.manager.read_back import Finding, ReadBack
-from emu.manager.records import Records
+from emu.manager.sa.administration import Administrator
+from emu.manager.sa.records import Records
 from emu.manager.settings import ManagerSettings
-from emu.manager.survey import node_at
 from emu.manager.sweep import HeavySweep, Outcome
 from emu.wire import mad
 from emu.wire.attributes import TRAP_LINK_STATE_CHANGE, ManagerState, SMInfo, trap_number

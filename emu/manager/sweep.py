@@ -10,17 +10,17 @@ from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.mad.requests import Request
-from emu.manager import planning, ports
-from emu.manager.addressing import choose_lids
 from emu.manager.batches import Batch, Steps, was_refused
-from emu.manager.discovery import Discovery
+from emu.manager.configure import planning, ports
+from emu.manager.configure.addressing import choose_lids
+from emu.manager.discovery.exploration import Discovery
+from emu.manager.discovery.light_sweep import light_sweep
+from emu.manager.discovery.survey import Place, SeenNode, node_at
+from emu.manager.discovery.view import build_view, vendor_speed_queries
 from emu.manager.election import Election
 from emu.manager.knowledge import Knowledge
-from emu.manager.light_sweep import light_sweep
 from emu.manager.rare import RarePath
 from emu.manager.settings import ManagerSettings
-from emu.manager.survey import Place, SeenNode, node_at
-from emu.manager.view import build_view, vendor_speed_queries
 from emu.wire import mad, port_info
 
 PHASES = ("discovery", "addressing", "routing", "programming", "activation", "confirmation")
@@ -45,7 +45,7 @@ class HeavySweep:
         common = queue, known.suspects, thorough or bool(known.suspects), election.is_master
         self._discovery = Discovery(*common)
         if settings.discovery != "bfs":
-            from emu.manager.walks import ListedDiscovery, Walk
+            from emu.manager.discovery.walks import ListedDiscovery, Walk
 
             self._discovery = ListedDiscovery(*common, Walk(settings.discovery, settings.max_smps, settings.seed))
         self._touched_tables = self._refused = False
@@ -105,7 +105,7 @@ class HeavySweep:
         discovery = self._discovery = self._discovery.another(self._election.is_master)
         self.unanswered, self._left = [], None
         if earlier is not None and not self._known.suspects and earlier.own_port is not None:
-            from emu.manager.revisit import Revisit
+            from emu.manager.discovery.revisit import Revisit
 
             discovery.nodes, discovery.own_port = earlier.nodes, earlier.own_port
             revisit = Revisit(discovery, self._queue)
@@ -148,7 +148,7 @@ class HeavySweep:
             if not known.programmer.holds_routes:
                 yield from self._ask_of_tables(known.programmer.write_requests(view, discovery, known.routing.tables))
             else:
-                from emu.manager.updating import update_tables
+                from emu.manager.configure.updating import update_tables
 
                 if not all_read or not (
                     yield from update_tables(known, former, self._settings.routing.max_lanes, self._ask_of_tables)

@@ -10,19 +10,19 @@ import trio
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_DATA_LANES
 from emu.fabric.model import End
+from emu.judge.journal import Journal
+from emu.judge.recovery import RecoveryLog
 from emu.kernel.pacing import PacedKernel
 from emu.mad.driver import PortDriver
 from emu.network.network import Network
 from emu.network.rules import Rule
 from emu.network.snapshot import Snapshot, take_snapshot
-from emu.scenario.journal import Journal
 from emu.scenario.managers import Managers, Station
-from emu.scenario.recovery import RecoveryLog
 from emu.scenario.setup import Setup
 
 if TYPE_CHECKING:
-    from emu.scenario.groups import Groups
-    from emu.scenario.hosts import Hosts
+    from emu.scenario.endpoints.groups import Groups
+    from emu.scenario.endpoints.hosts import Hosts
 
 _USUAL_DATA_LANES = 8
 
@@ -54,7 +54,7 @@ class Emulation:
 
     def start_groups(self) -> "Groups":
         if self.groups is None:
-            from emu.scenario.groups import Groups
+            from emu.scenario.endpoints.groups import Groups
 
             partitions = self.setup.settings.partitions
             self.groups = Groups(self.network, partitions.groups if partitions else ())
@@ -69,7 +69,7 @@ class Emulation:
     @functools.cached_property
     def hosts(self) -> "Hosts":
         """The RxD endpoints. A run that sends no data does not load them."""
-        from emu.scenario.hosts import Hosts
+        from emu.scenario.endpoints.hosts import Hosts
 
         return Hosts(self.network, self.journal)
 

@@ -12,22 +12,22 @@ import trio
 
 from emu.base.events import Event
 from emu.fabric.model import End, Fabric
+from emu.judge import subnet as judging
+from emu.judge.subnet import Judged
 from emu.kernel.pacing import PacedKernel
 from emu.network.network import Network
 from emu.network.snapshot import working_fabric
-from emu.scenario import judging
-from emu.scenario.judging import Judged
 from emu.scenario.subnet import Subnet
 
 if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.base.events import Progress
-    from emu.scenario.hosts import Hosts
+    from emu.scenario.endpoints.hosts import Hosts
     from emu.scenario.traffic.patterns import TrafficPlan
     from emu.scenario.traffic.result import TrafficResult
 
 _HEALING_MODULES = (
-    "emu.manager.revisit",
-    "emu.manager.updating",
+    "emu.manager.discovery.revisit",
+    "emu.manager.configure.updating",
     "emu.verify.changes",
     "emu.verify.transition",
     "emu.routing.engines.ftree.healing",
@@ -78,7 +78,7 @@ def expect_faults(net: Subnet, *, many: bool = False) -> None:
 
     Neither changes any result.
     """
-    from emu.scenario.auditor import Auditor
+    from emu.judge.auditor import Auditor
 
     emulation = net._emulation
     auditor = emulation.recovery_log.auditor = Auditor(emulation.network)

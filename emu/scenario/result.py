@@ -14,14 +14,14 @@ from emu.base.files import PathLike, write_files
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
+from emu.judge.invariants import wrong_manager_lid
+from emu.judge.recovery import Recovery
+from emu.judge.subnet import judge
 from emu.manager.knowledge import Knowledge
 from emu.routing.cabling import cabling_json
 from emu.routing.contract import Routing, TooManyLanesError
 from emu.routing.registry import engine_name
 from emu.scenario.emulation import Emulation
-from emu.scenario.invariants import wrong_manager_lid
-from emu.scenario.judging import judge
-from emu.scenario.recovery import Recovery
 from emu.verify.verdict import Verdict
 
 SUMMARY_SCHEMA = 1

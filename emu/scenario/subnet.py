@@ -8,23 +8,23 @@ from emu.base.errors import UnsoundError, UsageError
 from emu.base.events import Event
 from emu.fabric.model import Cable, EndRef, Fabric
 from emu.fabric.tables import Tables
+from emu.judge.invariants import broken_invariants
+from emu.judge.journal import EVENT_KINDS
+from emu.judge.recovery import Recovery
+from emu.judge.settling import settle
+from emu.judge.subnet import judge, observe
 from emu.kernel.core import Waiter
 from emu.mad.client import Limits
 from emu.mad.driver import PortDriver
 from emu.mad.port import Port
 from emu.manager.sweep import PHASES
 from emu.scenario.emulation import Emulation
-from emu.scenario.firmware import FirmwareFaults
-from emu.scenario.hardware_faults import HardwareFaults
-from emu.scenario.invariants import broken_invariants
-from emu.scenario.journal import EVENT_KINDS
-from emu.scenario.judging import judge, observe
+from emu.scenario.faults.firmware import FirmwareFaults
+from emu.scenario.faults.hardware import HardwareFaults
+from emu.scenario.faults.packets import PacketFaults
 from emu.scenario.managers import ManagerStatus
 from emu.scenario.options import OPTIONS, ManagerProgram
-from emu.scenario.packet_faults import PacketFaults
-from emu.scenario.recovery import Recovery
 from emu.scenario.result import Result, Statistics, result_of, statistics_of
-from emu.scenario.settling import settle
 from emu.scenario.setup import as_program, manager_port, to_ns
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
@@ -33,9 +33,9 @@ from emu.wire import mad
 if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.host.rxd.context import RxdSettings
     from emu.network.datapath.links import PortCounters
-    from emu.scenario.endpoint import Endpoint
-    from emu.scenario.group_member import GroupMember
-    from emu.scenario.hosts import Host
+    from emu.scenario.endpoints.endpoint import Endpoint
+    from emu.scenario.endpoints.group_member import GroupMember
+    from emu.scenario.endpoints.hosts import Host
     from emu.scenario.traffic.patterns import Pattern
     from emu.scenario.traffic.result import TrafficResult
 
@@ -87,7 +87,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     async def drain(self, *parts: EndRef | Cable) -> None:
         """Take host traffic off switches or cables that stay up, and return when done. The inverse is `undrain`."""
         from emu.fabric.parts import part_of
-        from emu.scenario.draining import drain
+        from emu.scenario.faults.draining import drain
 
         await self._emulation.gate()
         if parts:
@@ -95,7 +95,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def undrain(self, part: EndRef | Cable) -> None:
         from emu.fabric.parts import part_of
-        from emu.scenario.draining import undrain
+        from emu.scenario.faults.draining import undrain
 
         await self._emulation.gate()
         await undrain(self._emulation, part_of(self.fabric, part))
@@ -189,7 +189,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def endpoint(self, host: EndRef, settings: "RxdSettings | None" = None) -> "Endpoint":
         """The RxD endpoint on a host's port: the one that is open, or else a new one, as after a reboot."""
-        from emu.scenario.endpoint import Endpoint
+        from emu.scenario.endpoints.endpoint import Endpoint
 
         await self._emulation.gate()
         opened = self._emulation.hosts.open(host, settings)
@@ -204,7 +204,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
         This returns with the manager's answer. The switches' tables follow, and `settle` waits for them.
         """
-        from emu.scenario.group_member import join
+        from emu.scenario.endpoints.group_member import join
 
         return await join(self._emulation, host, group, partition, send_only)
 

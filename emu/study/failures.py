@@ -15,10 +15,10 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.parts import Part
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.jobs.run import run
+from emu.judge.recovery import Recovery
 from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
-from emu.scenario.recovery import Recovery
 from emu.scenario.result import Result
 from emu.scenario.setup import FabricSource, configured
 from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_rows

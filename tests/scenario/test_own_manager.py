@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import emu
-from emu.manager import paths
+from emu.manager.sa import paths
 
 EXAMPLE = Path(__file__).parents[2] / "scenarios/own_manager.py"
 OWN = runpy.run_path(str(EXAMPLE))

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import emu
-from emu.manager import ports, programming
+from emu.manager.configure import ports, programming
 from emu.study.hunt.draw import Quarry, Rules, draw_plan
 from emu.study.hunt.faults import KINDS
 from emu.study.hunt.script import script_text
@@ -129,7 +129,7 @@ def give_up_on_ports_that_are_armed(monkeypatch):
 
 
 def ignore_changes_of_rate(monkeypatch):
-    from emu.manager import view
+    from emu.manager.discovery import view
 
     monkeypatch.setattr(view, "_rate", lambda info: (4, emu.Speed.EDR))
     return "view is not the true fabric"

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from emu.base.errors import UsageError
 from emu.base.events import Event
 from emu.base.text import first_few
-from emu.manager.walks import Walk
+from emu.manager.discovery.walks import Walk
 from emu.network.network import Network
 from emu.network.rules import Packet, Rule
 from emu.scenario.emulation import Emulation

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.fabric.model import End, Fabric
-from emu.manager.walks import Walk
+from emu.manager.discovery.walks import Walk
 
 GET_SWITCH_INFO, SET_SWITCH_INFO, PORT_INFO, PROBE = range(4)
 NOBODY = -1

@@ -16,13 +16,13 @@ from emu.host.rxd.context import RxdSettings
 from emu.host.rxd.errors import EndpointClosedError, TransferError
 from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.outbound import Outcome
+from emu.judge.settling import settle
+from emu.judge.subnet import allowed_pairs
 from emu.kernel.core import Waiter
 from emu.network.hardware import Device
 from emu.network.snapshot import working_fabric
 from emu.scenario.emulation import Emulation
-from emu.scenario.hosts import SERIAL_MASK, Host
-from emu.scenario.judging import allowed_pairs
-from emu.scenario.settling import settle
+from emu.scenario.endpoints.hosts import SERIAL_MASK, Host
 from emu.scenario.traffic.ledger import Ledger
 from emu.scenario.traffic.loads import Loads, RailLoad, port_rate_mbps, rails_of
 from emu.scenario.traffic.patterns import TrafficPlan, host_order

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from emu.base.text import duration
-from emu.scenario.fault_kinds import FAULT_KINDS, FaultKind
+from emu.scenario.faults.kinds import FAULT_KINDS, FaultKind
 from emu.scenario.subnet import Subnet
 from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.serve.console.line import Command, Line, integer, real

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from emu.base.limits import LFT_BLOCK_ENTRIES
 from emu.base.randomness import Stream
 from emu.fabric.model import Cable, End, Node
-from emu.scenario.fault_kinds import FAULT_KINDS, FaultKind
+from emu.scenario.faults.kinds import FAULT_KINDS, FaultKind
 from emu.study.hunt.plan import Call, Code, Fault, call
 from emu.study.hunt.targets import Targets
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS

@@ -10,7 +10,7 @@ import attrs
 from emu.base.errors import EmuError
 from emu.fabric.tables import Tables
 from emu.jobs.run import run
-from emu.manager.walks import Walk
+from emu.manager.discovery.walks import Walk
 from emu.scenario.orders.races import Race, race_of
 from emu.scenario.result import Result
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import emu
-from emu.manager.discovery import Discovery
-from emu.manager.walks import ListedDiscovery
+from emu.manager.discovery.exploration import Discovery
+from emu.manager.discovery.walks import ListedDiscovery
 from emu.scenario.orders.forcing import race_for
 from emu.scenario.orders.timings import OutOfWorkError, every_order, nearest_order, timing_of
 from emu.scenario.setup import resolve

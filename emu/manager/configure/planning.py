@@ -1,0 +1,132 @@
+"""The choice of what to install: the routing in force, given tables, those in the switches, or a new routing."""
+
+import attrs
+import numpy as np
+
+from emu.base.errors import RoutingError
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import Tables
+from emu.manager.batches import Batch, Steps
+from emu.manager.configure import lane_maps
+from emu.manager.knowledge import Knowledge
+from emu.manager.rare import RarePath
+from emu.manager.settings import ManagerSettings
+from emu.routing.contract import Routing
+from emu.routing.registry import engine_name, route, route_subnet
+
+
+def choose_routing(known: Knowledge, settings: ManagerSettings, whole: bool) -> Steps[None]:
+    """For `known.view`, which is `whole` if every node answered. If there is none, the old one stays."""
+    view = known.view
+    assert view is not None
+    usable, detour = view, None
+    if avoided := _avoided(view, known, settings):
+        from emu.routing.detours import Detour
+
+        detour = Detour(view, avoided, known.routed.fabric if known.routed else None)
+        usable = detour.usable
+    if usable == known.unroutable:
+        return
+    try:
+        if known.routed is None:
+            known.routed, known.provisional = (yield from _first_routing(usable, settings, known)), True
+        elif usable != known.routed.fabric:
+            # What was lost on the way up must leave no trace in the routes.
+            known.routed = _fresh(usable, settings) if known.provisional else _reroute(usable, settings, known.routed)
+    except RoutingError as error:
+        known.routing_error, known.unroutable = error, usable
+        return
+    known.routing_error = known.unroutable = None
+    known.provisional &= not whole
+    routing = detour.restored(known.routed) if detour else known.routed
+    if not (detour and known.routing and _says_the_same(known.routing, routing)):  # hosts are told of a new one
+        known.routing = routing
+
+
+def _avoided(view: Fabric, known: Knowledge, settings: ManagerSettings) -> list[End]:
+    """The drained parts that are there, and the liars that paths can go around."""
+    nodes = view.nodes
+    avoided = {end for end in settings.drained if end.guid in nodes and end.port in (0, *nodes[end.guid].links)}
+    if settings.engine != "file" and (liars := known.liars):
+        from emu.routing.detours import worth_avoiding
+
+        avoided.update(End(guid, 0) for guid in liars if worth_avoiding(view, guid))
+    return sorted(avoided)
+
+
+def _says_the_same(one: Routing, other: Routing) -> bool:
+    same_words = (one.notes, one.warnings) == (other.notes, other.warnings)
+    return one.tables is other.tables and same_words and one.fabric == other.fabric
+
+
+def _reroute(view: Fabric, settings: ManagerSettings, previous: Routing | None) -> Routing:
+    if settings.engine == "file" and settings.fill_gaps:
+        return _with_gaps_filled(view, settings)
+    options = settings.routing if settings.engine == "file" else attrs.evolve(settings.routing, tables=None)
+    return route_subnet(view, settings.engine, options, previous)
+
+
+def _fresh(view: Fabric, settings: ManagerSettings) -> Routing:
+    if settings.fill_gaps:
+        return _with_gaps_filled(view, settings)
+    if settings.routing.tables is None or settings.engine == "file":
+        return route(view, settings.engine, settings.routing)
+    given, engine = route(view, "file", settings.routing), engine_name(settings.engine)
+    if _has_cabling_of(view, settings.tables_made_for):
+        given.notes.append(f"The tables were installed as given; {engine} takes over when the fabric changes.")
+        return given
+    routing = _reroute(view, settings, given)
+    routing.notes.append(f"The fabric is no longer the one that the given tables were for, so {engine} routed it.")
+    return routing
+
+
+def _with_gaps_filled(view: Fabric, settings: ManagerSettings) -> Routing:
+    from emu.routing.gaps import fill_gaps
+
+    given = route(view, "file", settings.routing)
+    filler = attrs.evolve(settings, engine="auto") if settings.engine == "file" else settings
+    return fill_gaps(given, _reroute(view, filler, given), settings.routing)
+
+
+def _first_routing(view: Fabric, settings: ManagerSettings, known: Knowledge) -> Steps[Routing]:
+    """What an earlier manager left in the switches stays, if it is sound."""
+    held = known.programmer.held_tables(view)
+    known.took_over = held is not None
+    if held is None:
+        return _fresh(view, settings)
+    try:
+        fresh = _fresh(view, settings)
+    except RoutingError:
+        if adopted := (yield from _adopted(view, settings, known, held, read_lanes=True)):
+            return adopted
+        raise
+    if _same_ports(fresh.tables, held):
+        return fresh
+    # Reading the lane maps takes an SMP for each pair of ports, so it is left out where one lane will do.
+    return (yield from _adopted(view, settings, known, held, read_lanes=fresh.lanes > 1)) or fresh
+
+
+def _adopted(
+    view: Fabric, settings: ManagerSettings, known: Knowledge, held: Tables, read_lanes: bool
+) -> Steps[Routing | None]:
+    from emu.routing.adoption import adopt
+
+    assert known.discovery is not None
+    if read_lanes:
+        switches = [known.discovery.nodes[guid] for guid in held.rows]
+        yield Batch(request for switch in switches for request in lane_maps.read_requests(switch, held.sl_to_vl))
+    if routing := adopt(view, held, settings.routing):
+        known.rare_paths.add(RarePath.ADOPTION)
+    return routing
+
+
+def _has_cabling_of(view: Fabric, whole: Fabric) -> bool:
+    if view.origin is None or view.origin.guid not in whole.nodes:
+        return False
+    views = (view, whole.subnet(view.origin))
+    seen, expected = ({(cable.a, cable.b) for cable in each.cables()} for each in views)
+    return seen == expected
+
+
+def _same_ports(first: Tables, second: Tables) -> bool:
+    return all(np.array_equal(first.ports[row], second.ports[second.rows[guid]]) for guid, row in first.rows.items())

@@ -1,0 +1,142 @@
+"""Reading back what the devices hold, a few at a time, since anything may have changed it unannounced.
+
+After a heavy sweep each node is read once in full. Later visits leave out what is implied: a link that bounces leaves
+Active at both ends, so one end speaks for a cable, and a cable that is still Active still leads to the same port.
+"""
+
+import enum
+from collections.abc import Iterator
+
+from emu.base.enums import PortState
+from emu.base.limits import MAX_DIRECTED_HOPS
+from emu.fabric.model import Node
+from emu.kernel.core import NS_PER_S
+from emu.mad.requests import Request
+from emu.manager.batches import Batch, Steps
+from emu.manager.discovery.survey import STEPS, SeenNode
+from emu.manager.knowledge import Knowledge
+from emu.wire.attributes import NodeInfo, SwitchInfo
+from emu.wire.mad import GET, NODE_INFO, PORT_INFO, SWITCH_INFO
+from emu.wire.port_info import split_at_local_port, state_of, without_own_changes
+
+PERIOD_NS = 10 * NS_PER_S
+"""Between two reads of a share of the nodes."""
+_SECOND_LOOK_NS = NS_PER_S
+"""After a node has been mended, to see whether it took the Sets."""
+_CYCLE_NS = 220 * NS_PER_S
+"""In which every node is read once."""
+
+
+class Finding(enum.IntEnum):
+    NOTHING = 0
+    WRONG_TABLES = 1
+    WRONG_PORTS = 2
+    """The manager's picture of the subnet cannot be trusted."""
+
+
+def _has_loose_end(seen: SeenNode, routed: Node) -> bool:
+    """A port that is up and has no cable in the view: what answered behind it was not believed, and may be by now."""
+    return any(
+        port and port not in routed.links and state_of(info) > PortState.DOWN for port, info in seen.infos.items()
+    )
+
+
+class ReadBack:
+    def __init__(self, known: Knowledge, enabled: bool) -> None:
+        self._known, self._enabled = known, enabled
+        self._read_ns: dict[int, int] = {}
+        """When each node was last read."""
+        self._last_share_ns: int | None = None
+        self._doubted_until_ns: dict[int, int] = {}
+        self._wrong: dict[int, Finding] = {}
+        self.read_in_full: set[int] = set()
+        """Since the last heavy sweep, which empties it."""
+
+    @property
+    def pause_ns(self) -> int:
+        """Until the next read."""
+        return _SECOND_LOOK_NS if self._wrong.keys() - self._known.liars else PERIOD_NS
+
+    def doubt(self, guid: int, until_ns: int) -> None:
+        """A stray Set may change this node until then, so it is read every time, and once more afterwards."""
+        self._doubted_until_ns[guid] = until_ns
+        self.read_in_full.discard(guid)
+
+    def steps(self, now_ns: int) -> Steps[Finding]:
+        known, self._wrong = self._known, {}
+        if known.view is None or known.discovery is None:
+            return Finding.NOTHING
+        nodes = known.discovery.nodes
+        due = self._due([guid for guid in known.view.nodes if guid in nodes], now_ns)
+        try:
+            failed = yield Batch(
+                (each for guid in due for each in self._requests(nodes[guid])), silent_nodes_to_give_up=1
+            )
+        finally:
+            known.can_revisit &= Finding.WRONG_PORTS not in self._wrong.values()
+        self._last_share_ns = now_ns
+        self.read_in_full |= set(due) - self._doubted_until_ns.keys()
+        self._read_ns |= dict.fromkeys(due, now_ns)
+        self._doubted_until_ns = {guid: end_ns for guid, end_ns in self._doubted_until_ns.items() if end_ns > now_ns}
+        for guid in due:
+            if guid in self._wrong:
+                known.strikes[guid] += 1
+            else:
+                known.strikes.pop(guid, None)
+        unexplained = failed or any(_has_loose_end(nodes[guid], known.view.nodes[guid]) for guid in due)
+        return Finding.WRONG_PORTS if unexplained else max(self._wrong.values(), default=Finding.NOTHING)
+
+    def _due(self, guids: list[int], now_ns: int) -> list[int]:
+        """The share that has waited longest, and the nodes that are in doubt or were wrong last time."""
+        waited_ns = PERIOD_NS if self._last_share_ns is None else now_ns - self._last_share_ns
+        share = -(-len(guids) * waited_ns // _CYCLE_NS) if self._enabled else 0
+        oldest = set(sorted(guids, key=lambda guid: self._read_ns.setdefault(guid, now_ns - 1))[:share])
+        return [
+            guid for guid in guids if guid in oldest or guid in self._doubted_until_ns or guid in self._known.strikes
+        ]
+
+    def _requests(self, node: SeenNode) -> Iterator[Request]:
+        known = self._known
+        assert known.discovery is not None and known.view is not None
+        guid, nodes, in_full = node.guid, known.discovery.nodes, node.guid not in self.read_in_full
+        cables = sorted(known.view.nodes[guid].links.items())
+        # The cables that this node speaks for: a host's own, and those to a switch of lower GUID.
+        own = [
+            (port, link) for port, link in cables if not node.is_switch or (link[0] < guid and nodes[link[0]].is_switch)
+        ]
+        # With partitions, each port has a filter of its own.
+        implied = () if in_full or known.services else {port for port, _ in cables} - {port for port, _ in own}
+        for port in sorted(node.infos):
+            if port not in implied:
+                yield Request(node.path_to(port), GET, PORT_INFO, port, b"", self._on_port_info, (node, port))
+        for port, (far_guid, far_port, _, _) in own if in_full else ():
+            if (far := nodes[far_guid]).is_switch and len(far.path) <= MAX_DIRECTED_HOPS:
+                yield Request(far.path + STEPS[far_port], GET, NODE_INFO, 0, b"", self._on_node_info, (node, port))
+        if node.is_switch:
+            yield Request(node.path, GET, NODE_INFO, 0, b"", self._on_node_info, (node, None))
+            yield Request(node.path, GET, SWITCH_INFO, 0, b"", self._on_switch_info, node)
+        if known.routing is not None:
+            yield from known.programmer.checking_requests(node, known.routing.tables, self._on_wrong_table)
+            yield from known.services.checking_requests(node, self._on_wrong_table) if known.services else ()
+
+    def _on_port_info(self, asked: tuple[SeenNode, int], data: bytes) -> None:
+        node, port = asked
+        differs = data != node.infos[port] and split_at_local_port(data) != split_at_local_port(node.infos[port])
+        if differs and without_own_changes(data) != without_own_changes(node.infos[port]):
+            self._wrong[node.guid] = Finding.WRONG_PORTS
+
+    def _on_node_info(self, asked: tuple[SeenNode, int | None], data: bytes) -> None:
+        (node, port), info = asked, NodeInfo.unpack(data)
+        known, port_guid = node.node_info, node.port_guids[0 if node.is_switch or port is None else port]
+        same_node = (info.node_guid, info.node_type, info.port_count) == (node.guid, known.node_type, known.port_count)
+        if not same_node or info.port_guid != port_guid or port not in (None, info.local_port):
+            self._wrong[node.guid] = Finding.WRONG_PORTS
+
+    def _on_switch_info(self, switch: SeenNode, data: bytes) -> None:
+        known, info = self._known, SwitchInfo.unpack(data)
+        still_set = info.port_state_change and switch.guid in known.liars  # the light sweep does not ask those
+        if still_set or known.programmer.expected_top(switch.guid) not in (None, info.linear_top):
+            self._on_wrong_table(switch.guid)
+
+    def _on_wrong_table(self, guid: int) -> None:
+        self._wrong.setdefault(guid, Finding.WRONG_TABLES)

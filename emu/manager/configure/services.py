@@ -1,0 +1,122 @@
+"""Partitions and multicast groups: the part of a manager that a subnet without them never loads.
+
+Only the hosts remember for good which groups they are in. So a port whose memberships the manager may have lost is
+sent ClientReregister, and repeats its joins.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+
+from emu.base.limits import DEFAULT_PARTITION, MAX_MULTICAST_GROUPS
+from emu.fabric.model import Fabric, Node
+from emu.mad.requests import Request
+from emu.manager.configure import blocks
+from emu.manager.configure.blocks import Block, Held
+from emu.manager.configure.partitioning import KeyPlan
+from emu.manager.configure.ports import change_request
+from emu.manager.configure.programming import Programmer
+from emu.manager.configure.trees import TreePlan
+from emu.manager.discovery.exploration import Discovery
+from emu.manager.discovery.survey import SeenNode
+from emu.manager.sa.membership import Membership, RefusedError
+from emu.manager.settings import ManagerSettings
+from emu.routing.contract import Routing
+from emu.wire import administration, mad, port_info
+from emu.wire.multicast import MemberRecord
+
+
+class Services:
+    def __init__(self, settings: ManagerSettings, programmer: Programmer) -> None:
+        self._partitions, self._programmer = settings.partitions, programmer
+        self.keys: KeyPlan | None = None
+        """None without a partitions file: the ports then keep the keys that they hold."""
+        self.membership = Membership(settings.partitions.groups if settings.partitions else (), self._may_join)
+        self.trees = TreePlan(settings)
+        self._view = Fabric()
+        self._host_guids: set[int] = set()
+        self._reminded: set[int] = set()
+        """The ports that have been told to join again since their memberships were last in doubt."""
+        self._just_reminded: set[int] = set()
+        """Those of this sweep. Their reminders may have gone astray if a cable has moved meanwhile."""
+        self._joiners: set[int] = set()
+        """They can be told so, whatever they said of themselves when they were last read."""
+
+    def take_view(self, view: Fabric, discovery: Discovery, readdressed: Collection[int]) -> None:
+        """A node whose LIDs have to be set may have restarted, or been another manager's."""
+        self._view, self.keys = view, KeyPlan(self._partitions, view) if self._partitions else None
+        ports = [(host.guid, host.address(port).guid) for host in view.hosts for port in host.links]
+        self._host_guids = {port_guid for _, port_guid in ports}
+        trusted = {port_guid for guid, port_guid in ports if guid not in readdressed}
+        self._reminded = (self._reminded & trusted) - self.membership.keep_only(trusted)
+        self._just_reminded = set()
+        infos = (seen.switch_info for seen in discovery.nodes.values())
+        self.membership.capacity = min([MAX_MULTICAST_GROUPS, *(info.multicast_capacity for info in infos if info)])
+        self._programmer.forget([guid for guid in self._programmer.other_blocks if guid not in view.nodes])
+
+    def answer(self, request: bytes) -> bytes:
+        """To a Set or a Delete of an MCMemberRecord."""
+        fields, data = administration.read_query(request)
+        act = self.membership.join if mad.read_header(request).method == mad.SET else self.membership.leave
+        try:
+            record = act(fields, MemberRecord.unpack(data))
+        except RefusedError as error:
+            return administration.refusal(request, error.status)
+        self._joiners.add(record.port_guid)
+        return administration.change_response(request, record.pack())
+
+    def plan(self, routing: Routing) -> Routing:
+        """Lay the groups' trees out. Returns the routing to install with them."""
+        rosters, self.membership.changed = self.membership.rosters.values(), False
+        routing = self.trees.fit(routing, rosters)
+        self.trees.lay_out(rosters)
+        for roster in rosters:
+            if roster.service_level != (level := self.trees.level_for(roster)):
+                roster.service_level = level
+                self._reminded -= roster.states.keys()
+        return routing
+
+    def table_requests(self, discovery: Discovery) -> Iterator[Request]:
+        """They come before activation, so that no port is ever Active with more access than it is meant to have."""
+        for guid, node in self._view.nodes.items():
+            seen, held = discovery.nodes[guid], self._programmer.other_blocks.setdefault(guid, {})
+            yield from blocks.write_requests(seen, list(self._blocks(node, seen, held)), held)
+            yield from self.keys.filter_requests(node, seen) if self.keys else ()
+
+    def reminders(self, discovery: Discovery) -> Iterator[Request]:
+        def on_reply(guid: int, data: bytes) -> None:
+            self._just_reminded.add(guid)
+
+        for host in self._view.hosts:
+            for port in sorted(host.links):
+                seen, guid = discovery.nodes[host.guid], host.address(port).guid
+                if guid not in self._reminded and (guid in self._joiners or port_info.can_reregister(seen.infos[port])):
+                    request = change_request(seen, port, {port_info.CLIENT_REREGISTER: 1})
+                    request.on_reply, request.subject = on_reply, guid
+                    yield request
+
+    def confirm(self) -> None:
+        """No link has changed during this sweep."""
+        self._reminded |= self._just_reminded
+
+    def checking_requests(self, seen: SeenNode, on_wrong: Callable[[int], None]) -> Iterator[Request]:
+        if node := self._view.nodes.get(seen.guid):
+            held = self._programmer.other_blocks.setdefault(seen.guid, {})
+            yield from blocks.checking_requests(seen, self._blocks(node, seen, None), held, on_wrong)
+            # Memberships cannot be read back, and a node with a stolen GUID may have ended one.
+            for port in sorted(node.links):
+                if not node.is_switch and node.address(port).guid in self._joiners:
+                    reminder = change_request(seen, port, {port_info.CLIENT_REREGISTER: 1})
+                    reminder.on_reply = None
+                    yield reminder
+
+    def warnings(self) -> list[str]:
+        return (
+            [] if self.trees.is_safe else ["no multicast tree was found that is free of credit loops on these routes"]
+        )
+
+    def _blocks(self, node: Node, seen: SeenNode, held: Held | None) -> Iterator[Block]:
+        yield from self.keys.blocks(node) if self.keys else ()
+        yield from self.trees.blocks(seen, held) if node.is_switch else ()
+
+    def _may_join(self, port_guid: int, partition: int) -> bool:
+        keys = self.keys.keys.get(port_guid, ()) if self.keys else (DEFAULT_PARTITION,)
+        return port_guid in self._host_guids and any(key & DEFAULT_PARTITION == partition for key in keys)

@@ -1,0 +1,1 @@
+"""Finding out what is in the subnet, and whether that has changed."""

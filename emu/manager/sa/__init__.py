@@ -1,0 +1,1 @@
+"""The subnet administrator, which answers the queries and the joins of hosts."""

@@ -1,0 +1,92 @@
+"""The records that `saquery` and the other tools ask the subnet administrator for, from what the manager knows."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import attrs
+
+from emu.base.limits import DEFAULT_PARTITION, DEFAULT_PKEY, LFT_BLOCK_ENTRIES, NO_ROUTE
+from emu.fabric.model import Node
+from emu.manager.discovery.survey import SeenNode
+from emu.manager.knowledge import Knowledge
+from emu.wire import administration, mad, port_info, subnet_records
+from emu.wire.attributes import SMInfo
+
+
+class Records:
+    def __init__(self, known: Knowledge, manager_info: Callable[[], SMInfo]) -> None:
+        self._known, self._manager_info = known, manager_info
+        self._tables: dict[int, Callable[[], Iterable[bytes]]] = {
+            administration.NODE_RECORD: self._nodes,
+            administration.PORT_INFO_RECORD: self._ports,
+            administration.SWITCH_INFO_RECORD: self._switches,
+            administration.FORWARDING_RECORD: self._blocks,
+            administration.MANAGER_RECORD: self._managers,
+            administration.LINK_RECORD: self._links,
+            administration.SERVICE_RECORD: list,
+            mad.MULTICAST_MEMBER_RECORD: self._members,
+        }
+
+    def __contains__(self, attribute: int) -> bool:
+        return attribute in self._tables
+
+    def select(self, attribute: int, query: bytes) -> Iterator[bytes] | None:
+        """None if the query selects by a field that is not supported."""
+        return subnet_records.matching(attribute, query, self._tables[attribute]())
+
+    def key_between(self, source_guid: int, destination_guid: int, asked: int | None) -> int | None:
+        """The source's form of a P_Key by which two ports may talk: the one asked for, or any."""
+        partition = None if asked is None else asked & DEFAULT_PARTITION
+        if self._known.services and self._known.services.keys:
+            return self._known.services.keys.key_between(source_guid, destination_guid, partition)
+        return asked or DEFAULT_PKEY if partition in (None, DEFAULT_PARTITION) else None
+
+    def _members(self) -> Iterator[bytes]:
+        return self._known.services.membership.rows() if self._known.services else iter(())
+
+    def _end_ports(self) -> Iterator[tuple[Node, int, int, SeenNode]]:
+        """Each with its LID, and with what discovery found."""
+        view, discovery = self._known.view, self._known.discovery
+        for node, port in view.end_ports() if view else ():
+            if discovery and (found := discovery.nodes.get(node.guid)):
+                yield node, port, node.address(port).lid, found
+
+    def _nodes(self) -> Iterator[bytes]:
+        for node, port, lid, found in self._end_ports():
+            info = attrs.evolve(found.node_info, port_guid=node.address(port).guid, local_port=port)
+            yield subnet_records.node_record(lid, info, node.name)
+
+    def _ports(self) -> Iterator[bytes]:
+        for node, port, lid, found in self._end_ports():
+            for number in sorted(found.infos) if node.is_switch else [port] * (port in found.infos):
+                info = port_info.with_fields(found.infos[number], {port_info.M_KEY: 0})
+                yield subnet_records.port_record(lid, number, info)
+
+    def _switches(self) -> Iterator[bytes]:
+        routing = self._known.routing
+        for _, _, lid, found in self._end_ports():
+            if (info := found.switch_info) is not None:
+                if routing is not None:  # the top was set after discovery had read it
+                    info = attrs.evolve(info, linear_top=routing.tables.ports.shape[1] - 1)
+                yield subnet_records.switch_record(lid, info)
+
+    def _blocks(self) -> Iterator[bytes]:
+        routing = self._known.routing
+        for node, _, lid, _ in self._end_ports():
+            if routing and node.guid in routing.tables.rows:
+                entries = routing.tables.ports[routing.tables.rows[node.guid]].tobytes()
+                for block, start in enumerate(range(0, len(entries), LFT_BLOCK_ENTRIES)):
+                    data = entries[start : start + LFT_BLOCK_ENTRIES].ljust(LFT_BLOCK_ENTRIES, bytes((NO_ROUTE,)))
+                    yield subnet_records.forwarding_record(lid, block, data)
+
+    def _managers(self) -> Iterator[bytes]:
+        view = self._known.view
+        if view and view.origin:
+            lid = view.nodes[view.origin.guid].address(view.origin.port).lid
+            yield subnet_records.manager_record(lid, attrs.evolve(self._manager_info(), key=0))
+
+    def _links(self) -> Iterator[bytes]:
+        nodes = self._known.view.nodes if self._known.view else {}
+        for node in nodes.values():
+            for port, link in sorted(node.links.items()):
+                peer_lid = nodes[link.peer_guid].address(link.peer_port).lid
+                yield subnet_records.link_record(node.address(port).lid, port, link.peer_port, peer_lid)

@@ -1,0 +1,1 @@
+"""What hosts send: reliable messages and multicast datagrams."""

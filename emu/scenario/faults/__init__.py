@@ -1,0 +1,1 @@
+"""What a script can do to cables, nodes and packets."""
