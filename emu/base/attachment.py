@@ -19,6 +19,9 @@ class Attachment(Protocol):
     @property
     def manager_lid(self) -> int: ...
 
+    @property
+    def subnet_prefix(self) -> int: ...
+
     def reserve_tids(self) -> int:
         """The start of a range of transaction ids that nobody else on this port uses."""
 

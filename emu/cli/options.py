@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 from emu.base.errors import UsageError
+from emu.formats.text import c_integer
 from emu.routing.registry import ENGINES, engine_name
 from emu.scenario.options import OPTIONS, RoutingKeywords, flag_of
 
@@ -51,9 +52,17 @@ ROUTER = _Engine([name for name in ENGINES if name != "file"])
 ENGINE = _Engine(ENGINES)
 
 
+def _prefix(text: str) -> int:
+    if (prefix := c_integer(text)) is None:
+        raise ValueError(f"{text} is not a number of 64 bits, such as 0xfe80000000000001.")
+    return prefix
+
+
 def type_of(name: str) -> Any:
     """How the command line reads one value of an option of a run."""
     option = OPTIONS[name]
+    if option.metavar == "PREFIX":
+        return _prefix
     if option.bounds is not None:
         least, most = option.bounds
         if not isinstance(option.default, float):

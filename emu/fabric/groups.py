@@ -13,6 +13,9 @@ LINK_LOCAL = 2
 
 _IP_SIGNATURES = (0x401B, 0x601B)
 _BROADCAST = 0xFF10_401B_0000_0000_0000_0000_FFFF_FFFF
+_ASSIGNED_SIGNATURE = 0xA01B
+_TRANSIENT = 0xFF1 << 116
+_RESERVED_FLAGS = 0xE << 116
 _PREFIX_SHIFT, _SCOPE_SHIFT, _SIGNATURE_SHIFT, _KEY_SHIFT = 120, 112, 96, 80
 
 PortsByLid: TypeAlias = dict[int, frozenset[int]]
@@ -30,6 +33,15 @@ class Group(NamedTuple):
     rate: int = 3
     traffic_class: int = 0
     flow_label: int = 0
+
+
+class Misfit(NamedTuple):
+    """A port that a manager is right to keep out of a group, as its link is too slow or its MTU too small."""
+
+    port: End
+    group: str
+    cause: str
+    """A sentence about the port, less its subject."""
 
 
 class Members(NamedTuple):
@@ -50,6 +62,7 @@ class MulticastTables:
     """By multicast LID, as far as is known. A host port that a table names counts as a member too."""
     outsiders: tuple[tuple[End, str], ...] = ()
     """Ports that want to be in a group and have not been let in, each with the group's name."""
+    misfits: tuple[Misfit, ...] = ()
 
 
 def gid_text(gid: int) -> str:
@@ -65,8 +78,22 @@ def multicast_gid(text: str) -> int | None:
     return int(address) if address.is_multicast and address.scope_id is None else None
 
 
-def is_multicast(gid: int) -> bool:
-    return gid >> _PREFIX_SHIFT == 0xFF
+def flaw_of_gid(gid: int) -> str | None:
+    """Why no group may be made with this GID. As in OpenSM, that of an IP group is never at fault."""
+    if gid >> _PREFIX_SHIFT != 0xFF:
+        return "is no multicast GID"
+    if partition_in(gid) is not None:
+        return None
+    if gid & _RESERVED_FLAGS:
+        return "has a reserved flag set (its third digit must be 0 or 1)"
+    if gid >> _SIGNATURE_SHIFT & 0xFFFF == _ASSIGNED_SIGNATURE and scope_of(gid) == LINK_LOCAL:
+        return "is of the kind that only the subnet administrator gives out (a01b, with link-local scope)"
+    return None
+
+
+def assigned_gid(scope: int, subnet_prefix: int, number: int) -> int:
+    """For a group whose maker leaves the GID to the subnet administrator."""
+    return with_scope(_TRANSIENT | _ASSIGNED_SIGNATURE << _SIGNATURE_SHIFT | subnet_prefix << 32 | number, scope)
 
 
 def scope_of(gid: int) -> int:
@@ -93,3 +120,14 @@ def broadcast_gid(partition: int, scope: int = LINK_LOCAL) -> int:
 
 def is_broadcast(gid: int) -> bool:
     return gid == broadcast_gid(partition_in(gid) or 0, scope_of(gid))
+
+
+def broadcast_above(gid: int) -> int | None:
+    """The broadcast group that must exist for this IP group, and whose settings it shares. None for other groups."""
+    if partition_in(gid) is None or is_broadcast(gid):
+        return None
+    return with_scope(_BROADCAST | gid & 0xFFFF << _KEY_SHIFT, scope_of(gid))
+
+
+DEFAULT_BROADCAST = Group(broadcast_gid(DEFAULT_PARTITION), queue_key=IP_QUEUE_KEY)
+"""The one group of a subnet that has no partitions file."""

@@ -1,21 +1,63 @@
 """How a host's port joins multicast groups, stays in them and leaves them: by MCMemberRecords to the manager."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import attrs
 
 from emu.base.attachment import Attachment
-from emu.base.limits import FULL_MEMBER, MAX_MULTICAST_GROUPS
+from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_MULTICAST_GROUPS
 from emu.base.timers import Alarm, Timers
-from emu.fabric.groups import Group, is_broadcast
+from emu.fabric.groups import Group, broadcast_above, flaw_of_gid, is_broadcast
 from emu.mad.client import Client, Limits
 from emu.mad.requests import Request
-from emu.wire import administration, mad, multicast
+from emu.wire import administration, mad, multicast, path_records
 from emu.wire.multicast import JoinState, MemberRecord
+from emu.wire.path_records import Capacity
 
 _LIMITS = Limits(window=MAX_MULTICAST_GROUPS, timeout_ns=50_000_000, retries=3)
 _REACTION_NS = 200_000
 _LONGEST_PAUSE_NS = 2_000_000_000
+_PLAIN_CAUSES = {
+    multicast.STATUS_NO_RESOURCES: "no multicast LID is left",
+    multicast.STATUS_TOO_FEW_FIELDS: "there is no such group",
+    administration.STATUS_BAD_GID: "its port does not hold the manager's subnet prefix",
+}
+
+
+class Refusal(NamedTuple):
+    """Most refusals have the same status, so the host works the cause out from the group's record and its own port."""
+
+    status: int
+    was_creating: bool
+    group: MemberRecord | None = None
+    """What the manager tells of the group; of a new IP group, what it tells of the broadcast group."""
+    is_group_hidden: bool = False
+    """Whether the manager has answered that it has no such record for this port."""
+
+    def cause(self, wanted: Group, partitions: Collection[int], port: Capacity) -> str:
+        if self.status != administration.STATUS_BAD_REQUEST:
+            return _PLAIN_CAUSES.get(self.status, self._bare_status)
+        if self.is_group_hidden and not self.was_creating and wanted.partition in partitions:
+            return "the group is in a partition that it is not in"
+        partition = self.group.partition_key & DEFAULT_PARTITION if self.group else wanted.partition
+        if partition not in partitions:
+            return f"it is not in the group's partition, {partition:#06x}"
+        if self.group is not None:
+            needed = self.group.capacity
+            if port.is_slower_than(needed.rate):
+                return f"its rate is {port.rate_gbps:g} Gbit/s, and the group's is {needed.rate_gbps:g} Gbit/s"
+            if port.mtu < needed.mtu:
+                return f"its MTU is {port.mtu_bytes:,} bytes, and the group's is {needed.mtu_bytes:,}"
+        if self.was_creating and (flaw := flaw_of_gid(wanted.gid)):
+            return f"that GID {flaw}"
+        if self.was_creating and self.is_group_hidden:
+            return "an IP group needs the broadcast group of its partition and scope, and there is none"
+        return self._bare_status
+
+    @property
+    def _bare_status(self) -> str:
+        return f"the subnet administrator refuses with status {self.status:#06x}"
 
 
 @attrs.define(eq=False)
@@ -27,25 +69,34 @@ class Wish:
     """False while the port is leaving."""
     record: MemberRecord | None = None
     """The manager's last answer. It stays in use while no manager answers, since switches forward without one."""
-    settled: bool = False
-    """Whether the manager of today has agreed."""
     failures: int = 0
     """In a row."""
-    refusal: int | None = None
+    refusal: Refusal | None = None
     asking: "_MemberRequest | None" = None
 
 
 class _MemberRequest(Request):
-    def __init__(self, wish: Wish, port_guid: int, creates: bool) -> None:
-        super().__init__(b"", mad.SET if wish.wanted else mad.DELETE, mad.MULTICAST_MEMBER_RECORD)
-        self.wish, self.creates, group = wish, creates, wish.group
-        key = group.partition | FULL_MEMBER
-        self.data = MemberRecord(group.gid, port_guid, wish.state, 0, group.queue_key, key, group.service_level).pack()
+    def __init__(
+        self, wish: Wish, method: int, fields: int, record: MemberRecord, then: Callable[["_MemberRequest"], None]
+    ) -> None:
+        super().__init__(b"", method, mad.MULTICAST_MEMBER_RECORD)
+        self.wish = wish
+        self.then = then
+        self._fields = fields
+        self._record = record
+
+    @property
+    def is_answered(self) -> bool:
+        return self.status is not None and not self.status & mad.STATUS_BUSY
+
+    @property
+    def answer(self) -> MemberRecord | None:
+        return MemberRecord.unpack(administration.read_query(self.reply)[1]) if self.status == 0 else None
 
     def send(self, port: Attachment, tid: int) -> None:
         if port.lid and port.manager_lid:
-            fields = multicast.TO_JOIN | multicast.TO_CREATE * self.creates
-            request = administration.change_request(self.method, tid, self.attribute, fields, self.data)
+            data = attrs.evolve(self._record, port_guid=port.guid, subnet_prefix=port.subnet_prefix).pack()
+            request = administration.change_request(self.method, tid, self.attribute, self._fields, data)
             port.send_mad(request, port.manager_lid)
 
 
@@ -55,9 +106,13 @@ class GroupClient:
     def __init__(
         self, port: Attachment, timers: Timers, is_active: Callable[[], bool], on_news: Callable[[], None]
     ) -> None:
-        self._port, self._timers, self._is_active, self._on_news = port, timers, is_active, on_news
+        self._timers = timers
+        self._is_active = is_active
+        self._on_news = on_news
         self.wishes: dict[int, Wish] = {}
         """By GID."""
+        self.unsettled: dict[int, Wish] = {}
+        """Those to which the manager of today has not agreed yet."""
         self._client = Client(port, timers, _LIMITS, self._take_answers)
         self._alarm = Alarm(timers, self._ask_all)
 
@@ -65,16 +120,18 @@ class GroupClient:
         self._client.close()
         self._alarm.cancel()
         self.wishes.clear()
+        self.unsettled.clear()
 
     def join(self, group: Group, state: JoinState) -> Wish:
         before = self.wishes.get(group.gid)
-        wish = self.wishes[group.gid] = Wish(group, state)
+        wish = self.wishes[group.gid] = self.unsettled[group.gid] = Wish(group, state)
         self._alarm.ring_by(self._timers.now_ns + (_REACTION_NS if before is None else _LIMITS.timeout_ns))
         return wish
 
     def leave(self, wish: Wish) -> None:
         if wish.wanted:
-            wish.wanted, wish.record = False, None
+            wish.wanted = False
+            wish.record = None
             self._unsettle(wish)
 
     def join_again(self) -> None:
@@ -82,46 +139,110 @@ class GroupClient:
             self._unsettle(wish)
 
     def _unsettle(self, wish: Wish) -> None:
-        wish.settled, wish.asking, wish.failures, wish.refusal = False, None, 0, None
+        wish.asking = wish.refusal = None
+        wish.failures = 0
+        if self.wishes.get(wish.group.gid) is wish:
+            self.unsettled[wish.group.gid] = wish
         self._alarm.ring_by(self._timers.now_ns + _REACTION_NS)
 
     def _ask_all(self) -> None:
-        for wish in self.wishes.values() if self._is_active() else ():
-            if not wish.settled and wish.asking is None:
-                self._ask(wish, creates=False)
+        for wish in self.unsettled.values() if self._is_active() else ():
+            if wish.asking is None:
+                method, then = (mad.SET, self._after_join) if wish.wanted else (mad.DELETE, self._after_leave)
+                self._ask(_MemberRequest(wish, method, multicast.TO_JOIN, _own_record(wish), then))
 
-    def _ask(self, wish: Wish, creates: bool) -> None:
-        wish.asking = _MemberRequest(wish, self._port.guid, creates)
-        self._client.queue.append(wish.asking)
+    def _ask(self, request: _MemberRequest) -> None:
+        request.wish.asking = request
+        self._client.queue.append(request)
         self._client.send_more()
+
+    def _look_up(self, wish: Wish, gid: int, then: Callable[[_MemberRequest], None]) -> None:
+        self._ask(_MemberRequest(wish, mad.GET, multicast.BY_GID, MemberRecord(gid), then))
 
     def _take_answers(self) -> None:
         client = self._client
-        finished, overdue, client.finished, client.overdue = client.finished, client.overdue, [], []
-        late = [request for request, reply in overdue if reply is not None]
-        for request in [*finished, *late]:
+        requests = client.finished + [request for request, reply in client.overdue if reply is not None]
+        client.finished = []
+        client.overdue = []
+        for request in requests:
             assert isinstance(request, _MemberRequest)
             wish = self.wishes.get(request.wish.group.gid)
             if wish is not None and wish.asking is request:
-                self._take_answer(wish, request)
-            elif wish is not None and wish.wanted and request.method != mad.SET:  # it may have undone a later join
+                wish.asking = None
+                if request.is_answered:
+                    request.then(request)
+                else:
+                    self._try_later(wish)
+            elif wish is not None and wish.wanted and request.method == mad.DELETE:  # it may have undone a later join
                 self._unsettle(wish)
         self._on_news()
 
-    def _take_answer(self, wish: Wish, request: _MemberRequest) -> None:
-        wish.asking = None
-        answered = request.status is not None and not request.status & mad.STATUS_BUSY
-        may_create = not request.creates and not is_broadcast(wish.group.gid)
-        if answered and not wish.wanted:
-            del self.wishes[wish.group.gid]
-        elif request.status == 0:
-            wish.record = MemberRecord.unpack(administration.read_query(request.reply)[1])
-            wish.settled, wish.failures, wish.refusal = True, 0, None
-        elif request.status == multicast.STATUS_TOO_FEW_FIELDS and may_create:
-            self._ask(wish, creates=True)
+    def _after_leave(self, request: _MemberRequest) -> None:
+        gid = request.wish.group.gid
+        del self.wishes[gid], self.unsettled[gid]
+
+    def _after_join(self, request: _MemberRequest) -> None:
+        wish, status = request.wish, request.status
+        gid = wish.group.gid
+        if not status:
+            self._accept(request)
+        elif status == administration.STATUS_BAD_REQUEST:
+            self._look_up(wish, gid, lambda found: self._refuse(wish, status, False, found))
+        elif status != multicast.STATUS_TOO_FEW_FIELDS or is_broadcast(gid):
+            self._refuse(wish, status, False, None)
+        elif (broadcast := broadcast_above(gid)) is not None:
+            self._look_up(wish, broadcast, lambda found: self._create(wish, found))
         else:
-            wish.failures, wish.refusal = wish.failures + 1, request.status if answered else None
-            if answered:
-                wish.record = None
-            pause_ns = _LIMITS.timeout_ns << min(wish.failures, 8)
-            self._alarm.ring_by(self._timers.now_ns + min(pause_ns, _LONGEST_PAUSE_NS))
+            self._create(wish, None)
+
+    def _create(self, wish: Wish, broadcast: _MemberRequest | None) -> None:
+        """An IP group copies its broadcast group, as IPoIB's driver does.
+
+        A group that a new manager does not know keeps its MTU and its rate, so that its slower members still fit.
+        """
+
+        def then(request: _MemberRequest) -> None:
+            if not request.status:
+                self._accept(request)
+            else:
+                self._refuse(wish, request.status, True, broadcast)
+
+        record = _own_record(wish)
+        fields = multicast.TO_JOIN | multicast.TO_CREATE
+        model = broadcast.answer if broadcast else None
+        if model is not None:
+            record = attrs.evolve(model, gid=record.gid, state=record.state, lid=0)
+        if (model := model or wish.record) is not None:
+            mtu, rate, _ = path_records.exactly(*model.capacity)
+            record = attrs.evolve(record, mtu=mtu, rate=rate)
+            fields |= multicast.BY_MTU | multicast.BY_RATE
+        self._ask(_MemberRequest(wish, mad.SET, fields, record, then))
+
+    def _accept(self, request: _MemberRequest) -> None:
+        wish = request.wish
+        wish.record = request.answer
+        wish.failures = 0
+        wish.refusal = None
+        del self.unsettled[wish.group.gid]
+
+    def _refuse(self, wish: Wish, status: int, was_creating: bool, look_up: _MemberRequest | None) -> None:
+        is_hidden = look_up is not None and look_up.status == administration.STATUS_NO_RECORDS
+        wish.refusal = Refusal(status, was_creating, look_up.answer if look_up else None, is_hidden)
+        wish.record = None
+        self._try_later(wish)
+
+    def _try_later(self, wish: Wish) -> None:
+        wish.failures += 1
+        pause_ns = _LIMITS.timeout_ns << min(wish.failures, 8)
+        self._alarm.ring_by(self._timers.now_ns + min(pause_ns, _LONGEST_PAUSE_NS))
+
+
+def _own_record(wish: Wish) -> MemberRecord:
+    group = wish.group
+    return MemberRecord(
+        group.gid,
+        state=wish.state,
+        queue_key=group.queue_key,
+        partition_key=group.partition | FULL_MEMBER,
+        service_level=group.service_level,
+    )

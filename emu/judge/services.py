@@ -27,11 +27,11 @@ def with_multicast(emulation: Emulation, truth: Snapshot) -> Snapshot:
     has_quit = (
         main is not None and main.hardware is not None and not main.running
     )  # as `opensm -o` does, before any join
-    members, outsiders = emulation.groups.members(truth.fabric) if emulation.groups and not has_quit else ({}, ())
-    if not (ports or members or outsiders):
+    joins = emulation.groups.joins(truth.fabric) if emulation.groups and not has_quit else MulticastTables({})
+    if not (ports or joins.members or joins.outsiders or joins.misfits):
         return truth
-    tables = attrs.evolve(truth.tables, multicast=MulticastTables(ports, members, outsiders))
-    if any(group.service_level for group in members.values()):
+    tables = attrs.evolve(truth.tables, multicast=attrs.evolve(joins, ports=ports))
+    if any(group.service_level for group in joins.members.values()):
         tables.sl_to_vl = {switch.node.guid: lane_maps(switch) for switch in switches}
     return attrs.evolve(truth, tables=tables)
 

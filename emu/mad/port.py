@@ -79,7 +79,8 @@ class Port:
 
     async def reply(self, incoming: Incoming, record: Any = None, *, status: int = 0) -> None:
         """Repress a trap, or answer a query. A path query that is given no record is told that there is no path."""
-        response = _response(incoming.data, record, _in_range(status, "status", 0, 0x7FFF))
+        status = _in_range(status, "status", 0, 0x7FFF)
+        response = _response(incoming.data, record, status, self._driver.attachment.subnet_prefix)
         await self._gate()
         self._driver.respond(incoming, response)
 
@@ -128,7 +129,7 @@ def driver_of(port: Port) -> PortDriver:
     return port._driver
 
 
-def _response(query: bytes, record: Any, status: int) -> bytes:
+def _response(query: bytes, record: Any, status: int, subnet_prefix: int) -> bytes:
     from emu.wire.records import encode
 
     header = mad.read_header(query)
@@ -146,7 +147,7 @@ def _response(query: bytes, record: Any, status: int) -> bytes:
         if not isinstance(record, PathRecord):
             raise UsageError(f"a path query is answered with its own record, filled in; not a {type(record).__name__}")
         _in_range(record.service_level, "service_level", 0, SERVICE_LEVELS - 1)
-    return administration.path_response(query, record)
+    return administration.path_response(query, record, subnet_prefix)
 
 
 def _code_of(attribute: str | int) -> int:

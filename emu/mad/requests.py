@@ -84,7 +84,7 @@ class PathQuery(Request):
 
     def send(self, port: Attachment, tid: int) -> None:
         if port.lid and port.manager_lid:
-            port.send_mad(administration.path_query(tid, self.wanted), port.manager_lid)
+            port.send_mad(administration.path_query(tid, self.wanted, port.subnet_prefix), port.manager_lid)
 
     @property
     def target(self) -> str:

@@ -47,7 +47,8 @@ class Manager:
         own = SMInfo(port.guid, settings.priority, ManagerState.DISCOVERING)
         self.election = Election(own, lambda: driver.client.sent + kernel.now_ns // NS_PER_S, self._on_new_state)
         self.known = Knowledge()
-        self.administrator = Administrator(driver, Records(self.known, self.election.own_info))
+        records = Records(self.known, settings, self.election.own_info)
+        self.administrator = Administrator(driver, records, settings.subnet_prefix)
         self.last_sweep: HeavySweep | None = None
         self.sweeps = 0
         self.idle = False

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import attrs
 
 from emu.base.errors import UsageError
+from emu.fabric.groups import DEFAULT_BROADCAST, Group
 from emu.fabric.model import End, Fabric
 from emu.mad.client import Limits
 from emu.routing.contract import Engine, RoutingOptions
 from emu.routing.registry import engine_name
+from emu.wire.port_info import DEFAULT_GID_PREFIX
 
 if TYPE_CHECKING:
     from emu.fabric.partitions import Partitions
@@ -36,6 +38,7 @@ class ManagerSettings:
     partitions: "Partitions | None" = None
     seed: int = 0
     lmc: int = 0
+    subnet_prefix: int = DEFAULT_GID_PREFIX
     drained: set[End] = attrs.Factory(set)
     """Switches, as port 0, and cables. All of a run's managers share this set, as a site's share their files."""
 
@@ -45,6 +48,10 @@ class ManagerSettings:
             raise UsageError("the file engine needs tables to install")
         if self.fill_gaps and self.routing.tables is None:
             raise UsageError("fill_gaps needs tables to start from")
+
+    @property
+    def permanent_groups(self) -> tuple[Group, ...]:
+        return self.partitions.groups if self.partitions else (DEFAULT_BROADCAST,)
 
     @property
     def limits(self) -> Limits:

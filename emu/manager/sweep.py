@@ -175,7 +175,7 @@ class HeavySweep:
             return False
         finally:
             known.view, known.discovery = view, discovery
-        addressing = list(ports.address_requests(view, discovery))
+        addressing = list(ports.address_requests(view, discovery, self._settings.subnet_prefix))
         known.programmer.forget(self._nodes_of(addressing) if known.routing else ())  # someone else has been there
         if known.services or self._settings.partitions or _hosts_use_multicast(discovery):
             known.start_services(self._settings).take_view(view, discovery, self._nodes_of(addressing))

@@ -143,10 +143,9 @@ def switch_behind(entry: DevicePort) -> Switch:
 
 
 def _calls_for_joins(before: bytes, after: bytes, request: bytes) -> bool:
-    lids, state = port_info.BOTH_LIDS, port_info.state_of
-    return (
-        before[lids] != after[lids] or state(before) != state(after) or bool(port_info.CLIENT_REREGISTER.read(request))
-    )
+    is_readdressed = before[port_info.ADDRESSES] != after[port_info.ADDRESSES]
+    has_new_state = port_info.state_of(before) != port_info.state_of(after)
+    return is_readdressed or has_new_state or bool(port_info.CLIENT_REREGISTER.read(request))
 
 
 def _status_for_unknown(request: bytes) -> int:

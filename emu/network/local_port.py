@@ -31,6 +31,10 @@ class LocalPort:
     def manager_lid(self) -> int:
         return self.hardware.manager_lid
 
+    @property
+    def subnet_prefix(self) -> int:
+        return port_info.GID_PREFIX.read(self.hardware.info)
+
     def reserve_tids(self) -> int:
         self.hardware.clients += 1
         return self.hardware.clients % _TID_RANGES << _TID_BITS

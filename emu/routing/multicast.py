@@ -50,7 +50,7 @@ class Tree(NamedTuple):
                 ports[guid].add(own.port)
                 guid, is_new = above.guid, above.guid not in ports
                 ports.setdefault(guid, set()).add(above.port)
-        below = {above: own for own, above in self.upward.values()}
+        below = {self.upward[guid][1]: self.upward[guid][0] for guid in ports if guid in self.upward}
         top = next((guid for guid in ports if guid not in self.upward), None)
         while top is not None and len(ports[top]) == 1:  # the stem above the highest fork leads to nobody
             if (child := below.get(End(top, ports.pop(top).pop()))) is not None:

@@ -26,6 +26,7 @@ Switches: TypeAlias = PathLike | Sequence[NodeRef]
 
 _ROUTING = RoutingOptions()
 _LONGEST_S = 1e9
+_KINDS_OF_NUMBER = {"P": "a probability", "SECONDS": "a time in seconds", "PREFIX": "a number of 64 bits"}
 
 
 @attrs.frozen
@@ -49,7 +50,7 @@ class Option:
         if self.bounds is not None and not (value is None is self.default):
             (least, most), whole = self.bounds, not isinstance(self.default, float)
             if not (hasattr(value, "__index__" if whole else "__float__") and least <= value <= most):
-                kind = {"P": "a probability", "SECONDS": "a time in seconds"}.get(self.metavar or "", "a whole number")
+                kind = _KINDS_OF_NUMBER.get(self.metavar or "", "a whole number")
                 span = f"from {least:g} to {most:g}" if most < _LONGEST_S else "above 0" if least else "from 0"
                 raise UsageError(f"{name} is {kind} {span}, not {value!r}")
 
@@ -138,6 +139,9 @@ class Options(RoutingKeywords, total=False):
     partitions: Annotated[PathLike | Sequence[str] | None, Option(
         None, "OpenSM's partitions.conf: who may talk to whom, and the multicast groups.", "FILE",
         flags=("-P", "--Pconfig"), key="partition_config_file")]
+    subnet_prefix: Annotated[int | None, Option(
+        None, "The first half of every port's GID; by default 0xfe80000000000000.", "PREFIX", bounds=(0, 2**64 - 1),
+        key="subnet_prefix")]
     link_training_s: Annotated[float, _seconds(0.0, "How long a link takes to come up again.", least=0)]
     loss: Annotated[float, _chance("lost")]
     duplicate: Annotated[float, _chance("duplicated")]

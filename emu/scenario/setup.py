@@ -124,6 +124,8 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         forced = _listed_switches(fabric, place, forced, "discovery_order", warnings)
     if not (isinstance(listed := values["switch_order"], str) and listed in get_args(SwitchOrder)):
         plain["switch_order"] = _listed_switches(fabric, place, listed, "switch_order", warnings)
+    if values["subnet_prefix"] is not None:
+        plain["subnet_prefix"] = operator.index(values["subnet_prefix"])
     if values["partitions"] is not None:
         from emu.scenario.partitions import resolve_partitions
 

@@ -19,6 +19,7 @@ from emu.routing.contract import Engine
 from emu.routing.registry import engine_name
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, ORDER_OPTIONS, Options, flag_of
 from emu.scenario.setup import FabricSource, Setup, as_engine, resolve
+from emu.wire.port_info import DEFAULT_GID_PREFIX
 
 
 @attrs.frozen(eq=False)
@@ -149,6 +150,7 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "compute_nodes": digest_of(routing.compute_nodes) if routing.compute_nodes else None,
         "tables": routing.tables and routing.tables.digest(setup.fabric),
         **({"partitions": digest_of([partitions])} if (partitions := setup.settings.partitions) else {}),
+        **({"subnet_prefix": prefix} if (prefix := setup.settings.subnet_prefix) != DEFAULT_GID_PREFIX else {}),
         **setup.impairments,
     }
 

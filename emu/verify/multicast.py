@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from emu.base.text import counted
-from emu.fabric.groups import Members, MulticastTables
+from emu.fabric.groups import Members, Misfit, MulticastTables
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.verify.outcome import DROP_LANE
@@ -16,6 +16,7 @@ from emu.verify.paths import end_json
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring
 
 _TWICE = 2
+_MOST_NAMED = 5
 
 
 @attrs.define
@@ -40,6 +41,15 @@ class MulticastVerdict:
     """Ports that want to be in a group and have not been let in, each with the group's name."""
     closes_credit_loop: bool = False
     """Whether the verdict's credit loop needs the turns of multicast packets."""
+    misfits: tuple[Misfit, ...] = ()
+    """Ports that cannot be in a group under any manager. They make no result unsound."""
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [f"{self.fabric.label(port)} {cause}, {group}" for port, group, cause in self.misfits[:_MOST_NAMED]]
+        if (more := len(self.misfits) - _MOST_NAMED) > 0:
+            found.append(f"{counted(more, 'more join fails', 'more joins fail')} for the port's rate or MTU")
+        return found
 
     @property
     def problems(self) -> list[str]:
@@ -62,13 +72,14 @@ class MulticastVerdict:
 
     def to_json(self) -> dict[str, Any]:
         figures = ("lid", "service_level", "missed_pairs", "repeated_pairs")
+        not_joined = [*self.outsiders, *((misfit.port, misfit.group) for misfit in self.misfits)]
         return {
             "groups": [
                 {"gid": group.name or None, "members": len(group.members)}
                 | {name: getattr(group, name) for name in figures}
                 for group in self.groups
             ],
-            "not_joined": [{"port": end_json(self.fabric, end), "gid": name} for end, name in self.outsiders],
+            "not_joined": [{"port": end_json(self.fabric, end), "gid": name} for end, name in not_joined],
             "closes_credit_loop": self.closes_credit_loop,
         }
 
@@ -84,7 +95,8 @@ def check_multicast(
             by_lid.setdefault(lid, {})[switch] = ports
     groups = [flood.judge(lid, by_lid[lid], multicast.members.get(lid, Members())) for lid in sorted(by_lid)]
     tails, heads = np.array(sorted(flood.turns), np.intp).reshape(-1, 2).T
-    verdict = MulticastVerdict(wiring.fabric, [group for group in groups if group.members], multicast.outsiders)
+    in_use = [group for group in groups if group.members]
+    verdict = MulticastVerdict(wiring.fabric, in_use, multicast.outsiders, misfits=multicast.misfits)
     return verdict, (tails, heads)
 
 

@@ -167,8 +167,8 @@ class Verdict(DrawsItself):
     @property
     def warnings(self) -> list[str]:
         """What is amiss, though it makes no result unsound."""
-        of_access = self.access.warnings if self.access else []
-        return [*self._entry_remarks(), *self.rate_warnings, *self._load_remarks(), *of_access]
+        of_services = [warning for part in (self.access, self.multicast) if part for warning in part.warnings]
+        return [*self._entry_remarks(), *self.rate_warnings, *self._load_remarks(), *of_services]
 
     def _entry_remarks(self) -> list[str]:
         if self.failures:

@@ -21,10 +21,12 @@ from emu.wire.mad import (
     with_method,
 )  # fmt: skip
 from emu.wire.path_records import PathRecord, PathWish
+from emu.wire.port_info import DEFAULT_GID_PREFIX
 
 STATUS_BAD_REQUEST = 0x0200
 STATUS_NO_RECORDS = 0x0300
 STATUS_TOO_MANY_RECORDS = 0x0400
+STATUS_BAD_GID = 0x0500
 
 NODE_RECORD = 0x11
 PORT_INFO_RECORD = 0x12
@@ -41,16 +43,18 @@ _ACTIVE, _FIRST_AND_LAST = 0x01, 0x06
 
 _MAD = struct.Struct(">BBBBH2xQH26xH2xQ200s")
 _MASK_AT, _RECORD_AT = 48, 56
+_SM_KEY = slice(36, 44)
 
 
-def path_query(tid: int, wanted: PathRecord) -> bytes:
-    return _pack(GET, 0, tid, PATH_RECORD, *path_records.pack_query(wanted))
+def path_query(tid: int, wanted: PathRecord, subnet_prefix: int = DEFAULT_GID_PREFIX) -> bytes:
+    mask, record = path_records.pack_query(wanted)
+    return _pack(GET, 0, tid, PATH_RECORD, mask, path_records.with_subnet_prefix(record, subnet_prefix))
 
 
-def path_response(query: bytes, found: PathRecord | None) -> bytes:
+def path_response(query: bytes, found: PathRecord | None, subnet_prefix: int) -> bytes:
     """For a path of which nothing more is known."""
     record = found and path_records.pack_path(found, 0, False)
-    return records_response(query, [record] if record else [])
+    return records_response(query, [path_records.with_subnet_prefix(record, subnet_prefix)] if record else [])
 
 
 def records_response(query: bytes, records: Iterable[bytes]) -> bytes:
@@ -67,7 +71,7 @@ def records_response(query: bytes, records: Iterable[bytes]) -> bytes:
 
 
 def change_request(method: int, tid: int, attribute: int, fields: int, record: bytes) -> bytes:
-    """A Set or a Delete. `fields` is the mask of those that the record gives."""
+    """A Set, a Delete or a Get. `fields` is the mask of those that the record gives."""
     return _pack(method, 0, tid, attribute, fields, record + bytes(-len(record) % 8))
 
 
@@ -80,6 +84,11 @@ def change_response(request: bytes, record: bytes) -> bytes:
 def read_query(query: bytes) -> tuple[int, bytes]:
     """The mask of the fields that it selects by, and the record that holds their values."""
     return int.from_bytes(query[_MASK_AT:_RECORD_AT]), query[_RECORD_AT:]
+
+
+def has_sm_key(query: bytes) -> bool:
+    """Only such a query is told who is in a multicast group."""
+    return any(query[_SM_KEY])
 
 
 def as_only_segment(mad: bytes, length: int) -> bytes:

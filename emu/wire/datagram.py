@@ -32,6 +32,7 @@ _PADDING = (b"", bytes(1), bytes(2), bytes(3))
 class GlobalRoute(NamedTuple):
     source_guid: int
     group_gid: int
+    source_prefix: int = DEFAULT_GID_PREFIX
 
 
 class Datagram(NamedTuple):
@@ -59,7 +60,7 @@ def encode(datagram: Datagram, lane: int = 0) -> bytes:
     body = payload + _PADDING[pad]
     if route is not None:
         length = HEADER_BYTES - _LOCAL_ROUTE_BYTES + len(body) + _ICRC_BYTES
-        gids = DEFAULT_GID_PREFIX, route.source_guid, route.group_gid.to_bytes(16)
+        gids = route.source_prefix, route.source_guid, route.group_gid.to_bytes(16)
         inserted = _GLOBAL_ROUTE.pack(_IP_VERSION, length, _NEXT_IS_BTH, 0, *gids)
         headers = headers[:_LOCAL_ROUTE_BYTES] + inserted + headers[_LOCAL_ROUTE_BYTES:]
     return b"".join((headers, body, _checks(headers, body)))
@@ -72,8 +73,8 @@ def decode(packet: bytes) -> Datagram:
     if len(packet) < OVERHEAD_BYTES + extra or packet[-_CHECKS.size :] != _checks(headers, body):
         raise PacketError(f"a datagram of {len(packet)} bytes fails its checksum")
     if extra:
-        *_, source_guid, gid = _GLOBAL_ROUTE.unpack_from(headers, _LOCAL_ROUTE_BYTES)
-        route = GlobalRoute(source_guid, int.from_bytes(gid))
+        *_, source_prefix, source_guid, gid = _GLOBAL_ROUTE.unpack_from(headers, _LOCAL_ROUTE_BYTES)
+        route = GlobalRoute(source_guid, int.from_bytes(gid), source_prefix)
         headers = headers[:_LOCAL_ROUTE_BYTES] + headers[_LOCAL_ROUTE_BYTES + extra :]
     _, level, destination_lid, _, source_lid, _, pad, partition_key, pair, _, key, _ = _HEADERS.unpack(headers)
     payload = body[: len(body) - (pad >> 4 & 3)]

@@ -2,20 +2,21 @@
 
 import enum
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 
 import attrs
 
 from emu.base.limits import FIRST_MULTICAST_LID
-from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
+from emu.wire.path_records import VALUE_BITS, Capacity
+from emu.wire.port_info import DEFAULT_GID_PREFIX
 
 STATUS_NO_RESOURCES = 0x0100
-STATUS_BAD_GID = 0x0500
 STATUS_TOO_FEW_FIELDS = 0x0600
 
 # The bits of a request's mask.
 BY_GID, BY_PORT, BY_QUEUE_KEY, BY_TRAFFIC_CLASS, BY_PARTITION = 1 << 0, 1 << 1, 1 << 2, 1 << 6, 1 << 7
 BY_MTU, BY_RATE, BY_LEVEL, BY_FLOW_LABEL, BY_STATE = 3 << 4, 3 << 8, 1 << 12, 1 << 13, 1 << 16
+BY_SCOPE = 1 << 15
 TO_JOIN = BY_GID | BY_PORT | BY_STATE
 TO_CREATE = BY_PORT | BY_STATE | BY_QUEUE_KEY | BY_TRAFFIC_CLASS | BY_PARTITION | BY_LEVEL | BY_FLOW_LABEL
 
@@ -53,25 +54,32 @@ class MemberRecord:
     traffic_class: int = 0
     flow_label: int = 0
     scope: int = 0
+    subnet_prefix: int = DEFAULT_GID_PREFIX
+    """The first half of the port's GID."""
 
     @property
-    def mtu_bytes(self) -> int:
-        return 128 << min(self.mtu & 0x3F, MTU_4096)
+    def capacity(self) -> Capacity:
+        return Capacity(self.mtu & VALUE_BITS, self.rate & VALUE_BITS)
 
     @classmethod
     def unpack(cls, data: bytes) -> "MemberRecord":
-        gid, _, guid, queue_key, lid, mtu, traffic_class, key, rate, life, word, last = _RECORD.unpack_from(data)
+        gid, prefix, guid, queue_key, lid, mtu, traffic_class, key, rate, life, word, last = _RECORD.unpack_from(data)
         return cls(
             int.from_bytes(gid), guid, last & 0xF, lid, queue_key, key, word >> 28, mtu, rate, life, traffic_class,
-            word >> 8 & 0xFFFFF, last >> 4,
+            word >> 8 & 0xFFFFF, last >> 4, prefix,
         )  # fmt: skip
 
     def pack(self) -> bytes:
         return _RECORD.pack(
-            self.gid.to_bytes(16), DEFAULT_GID_PREFIX if self.port_guid else 0, self.port_guid, self.queue_key,
+            self.gid.to_bytes(16), self.subnet_prefix, self.port_guid, self.queue_key,
             self.lid, self.mtu, self.traffic_class, self.partition_key, self.rate, self.packet_life,
             self.service_level << 28 | self.flow_label << 8, self.scope << 4 | self.state,
         )  # fmt: skip
+
+
+def asked_capacity(fields: int, wish: MemberRecord) -> tuple[int | None, int | None]:
+    """The MTU and the rate that a request asks for, each with its selector."""
+    return None if ~fields & BY_MTU else wish.mtu, None if ~fields & BY_RATE else wish.rate
 
 
 def block_of(lid: int) -> int:
@@ -87,11 +95,14 @@ def masks_modifier(first_port: int, block: int) -> int:
     return first_port // PORTS_PER_MASK << _POSITION_SHIFT | block
 
 
-def pack_masks(table: Mapping[int, Iterable[int]], first_port: int, block: int) -> bytes:
-    """From the ports by multicast LID."""
-    start, span = FIRST_MULTICAST_LID + block * GROUPS_PER_BLOCK, range(first_port, first_port + PORTS_PER_MASK)
-    rows = (table.get(lid, ()) for lid in range(start, start + GROUPS_PER_BLOCK))
-    return _MASKS.pack(*(sum(1 << port - first_port for port in ports if port in span) for ports in rows))
+def flip_port(blocks: dict[int, bytearray], lid: int, port: int) -> None:
+    """Add a port to a LID's entry, or take it out. `blocks` is by modifier, and an empty block is not kept."""
+    modifier = masks_modifier(port, block_of(lid))
+    block = blocks.setdefault(modifier, bytearray(_MASKS.size))
+    is_in_low_byte = port % PORTS_PER_MASK < 8
+    block[2 * (lid % GROUPS_PER_BLOCK) + is_in_low_byte] ^= 1 << port % 8
+    if not any(block):
+        del blocks[modifier]
 
 
 def unpack_masks(data: bytes, first_port: int, block: int) -> Iterator[tuple[int, list[int]]]:

@@ -7,10 +7,14 @@ from typing import NamedTuple
 import attrs
 
 from emu.base.limits import DEFAULT_PKEY
-from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096
+from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096, NEIGHBOUR_MTU, active_rate
 
 _RECORD = struct.Struct(">8xQQQQHH5xBHHBBB7x")
 """Destination and source GID and LID; reversible; P_Key; SL; and the MTU, the rate and the packet's life."""
+
+_PREFIXES_AT = (8, 24)
+"""Of the destination's GID and of the source's."""
+_LINK_LOCAL_BITS = 0xFFC0 << 48
 
 # The bits of a query's mask.
 _BY_DESTINATION_GID, _BY_SOURCE_GID, _BY_DESTINATION_LID, _BY_SOURCE_LID = 1 << 2, 1 << 3, 1 << 4, 1 << 5
@@ -19,7 +23,7 @@ _BY_LIMITS = (3 << 16, 3 << 18, 3 << 20)
 """For each limit, its selector and its value."""
 
 _ABOVE, _BELOW, _EXACTLY, _BEST = 0x00, 0x40, 0x80, 0xC0
-_VALUE_BITS = 0x3F
+VALUE_BITS = 0x3F
 _REVERSIBLE = 0x80
 _PACKET_LIFE = 18
 _NOBODY = -1  # for an address that is asked for as 0, which would leave it open
@@ -30,8 +34,39 @@ _RATE_CODES = (
     (32_000, 7), (48_000, 8), (50_000, 20), (54_544, 12), (64_000, 9), (96_000, 10), (100_000, 16), (109_088, 13),
     (163_632, 14), (200_000, 17), (300_000, 18), (400_000, 21), (600_000, 22), (800_000, 23), (1_200_000, 24),
 )  # fmt: skip
-_RISING_CODES = (range(1, MTU_4096 + 1), [code for _, code in _RATE_CODES], range(_VALUE_BITS + 1))
+_RATE_NAMES_GBPS = dict(enumerate(
+    (2.5, 10, 30, 5, 20, 40, 60, 80, 120, 14, 56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600, 800, 1200), start=2
+))  # fmt: skip
+"""By code, what a rate is called. Up to QDR that is the signalling rate, which is a quarter above the data rate."""
+_RISING_CODES = (range(1, MTU_4096 + 1), [code for _, code in _RATE_CODES], range(VALUE_BITS + 1))
 """Of each limit."""
+
+
+class Capacity(NamedTuple):
+    """The MTU and the rate of a port or of a multicast group, as the specification's codes."""
+
+    mtu: int
+    rate: int
+
+    @classmethod
+    def of_port(cls, port_info: bytes) -> "Capacity":
+        width, speed = active_rate(port_info)
+        return cls(min(max(NEIGHBOUR_MTU.read(port_info), 1), MTU_4096), _rate_code(width * speed))
+
+    @property
+    def mtu_bytes(self) -> int:
+        return 128 << min(self.mtu, MTU_4096)
+
+    @property
+    def rate_gbps(self) -> float:
+        return _RATE_NAMES_GBPS.get(self.rate, 0)
+
+    def is_slower_than(self, rate: int) -> bool:
+        rising = _RISING_CODES[1]
+        return rate in rising and rising.index(self.rate) < rising.index(rate)
+
+    def carries(self, mtu: int, rate: int) -> bool:
+        return self.mtu >= mtu and not self.is_slower_than(rate)
 
 
 @attrs.define
@@ -88,8 +123,7 @@ def read_wish(mask: int, record: bytes) -> PathWish:
 
 def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, wish: PathWish = _ANY_PATH) -> bytes | None:
     """With its MTU, rate and life lowered if the query asks for that. None if it asks for more than the path has."""
-    rate = next((code for mbps, code in reversed(_RATE_CODES) if mbps <= rate_mbps), _RATE_CODES[0][1])
-    limits = [MTU_4096, rate, 0 if path.source_lid == path.destination_lid else _PACKET_LIFE]
+    limits = [MTU_4096, _rate_code(rate_mbps), 0 if path.source_lid == path.destination_lid else _PACKET_LIFE]
     for at, asked in enumerate(wish.limits):
         if asked < _BEST:
             if (granted := _granted(asked, limits[at], _RISING_CODES[at])) is None:
@@ -116,23 +150,48 @@ def exactly(mtu: int, rate: int) -> tuple[int, int, int]:
     return _EXACTLY | mtu, _EXACTLY | rate, _EXACTLY | _PACKET_LIFE
 
 
-def chosen_mtu_and_rate(asked: Sequence[int | None], usual: Sequence[int]) -> list[int]:
-    """For a new multicast group: the usual codes if they will do, and else the highest that will."""
-    chosen = list(usual)
-    for at, (wish, rising) in enumerate(zip(asked, _RISING_CODES, strict=False)):
-        if wish is not None and wish < _BEST and _granted(wish, usual[at], rising) != usual[at]:
-            chosen[at] = _granted(wish, rising[-1], rising) or usual[at]
-    return chosen
+def with_subnet_prefix(record: bytes, prefix: int) -> bytes:
+    """In both of its GIDs."""
+    if prefix == DEFAULT_GID_PREFIX:
+        return record
+    changed = bytearray(record)
+    for at in _PREFIXES_AT:
+        changed[at : at + 8] = prefix.to_bytes(8)
+    return bytes(changed)
 
 
-def satisfy_mtu_and_rate(asked: Sequence[int | None], own: Sequence[int]) -> bool:
-    """Those of a multicast group, unlike a path's, cannot be lowered to suit."""
-    limits = zip(asked, own, _RISING_CODES, strict=False)
-    return all(wish is None or wish >= _BEST or _granted(wish, code, rising) == code for wish, code, rising in limits)
+def names_other_subnet(mask: int, record: bytes, prefix: int) -> bool:
+    """Whether a query selects by a GID that is neither link-local nor of this subnet."""
+    places = zip((_BY_DESTINATION_GID, _BY_SOURCE_GID), _PREFIXES_AT, strict=True)
+    named = (int.from_bytes(record[at : at + 8]) for bit, at in places if mask & bit)
+    return any(each != prefix and each & _LINK_LOCAL_BITS != DEFAULT_GID_PREFIX for each in named)
+
+
+def are_known_codes(asked: Sequence[int | None]) -> bool:
+    """`asked` holds an MTU and a rate, here and below. Each has its selector, or is None if it is left open."""
+    return all(wish is None or wish & VALUE_BITS in codes for wish, codes in zip(asked, _RISING_CODES, strict=False))
+
+
+def granted_capacity(most: Capacity, asked: Sequence[int | None]) -> Capacity | None:
+    """The highest that fits the request and does not pass `most`, if there is one."""
+    mtu, rate = (
+        code if wish is None or wish >= _BEST else _granted(wish, code, rising)
+        for wish, code, rising in zip(asked, most, _RISING_CODES, strict=False)
+    )
+    return None if mtu is None or rate is None else Capacity(mtu, rate)
+
+
+def satisfies(own: Capacity, asked: Sequence[int | None]) -> bool:
+    """The capacity of a multicast group, unlike a path's, cannot be lowered to suit."""
+    return granted_capacity(own, asked) == own
+
+
+def _rate_code(rate_mbps: int) -> int:
+    return next((code for mbps, code in reversed(_RATE_CODES) if mbps <= rate_mbps), _RATE_CODES[0][1])
 
 
 def _granted(asked: int, own: int, rising: Sequence[int]) -> int | None:
-    selector, code = asked & ~_VALUE_BITS, asked & _VALUE_BITS
+    selector, code = asked & ~VALUE_BITS, asked & VALUE_BITS
     if code not in rising:
         return None
     wanted, most = rising.index(code), rising.index(own)

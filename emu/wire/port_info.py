@@ -90,6 +90,8 @@ _CAN_REREGISTER_AT = CAN_REREGISTER.offset_bits // 8
 KEY_BYTES = slice(0, 8)
 BOTH_LIDS = slice(LID_AT, MANAGER_LID_AT + 2)
 """The port's own, and its manager's."""
+ADDRESSES = slice(GID_PREFIX.offset_bits // 8, BOTH_LIDS.stop)
+"""The subnet prefix and both LIDs."""
 CAPACITY_BYTES = slice(VL_CAPACITY.offset_bits // 8, MTU_CAPACITY.offset_bits // 8 + 1)
 
 split_end_port = struct.Struct("20s6s2s36s").unpack

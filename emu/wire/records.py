@@ -61,6 +61,7 @@ class PortInfo(_BitFields):
     extended_speed_active: int = _at(port_info.EXTENDED_ACTIVE)
     neighbour_mtu: int = _at(port_info.NEIGHBOUR_MTU)
     mtu_capacity: int = _at(port_info.MTU_CAPACITY)
+    subnet_prefix: int = _at(port_info.GID_PREFIX)
     vl_capacity: int = _at(port_info.VL_CAPACITY)
     operational_vls: int = _at(port_info.OPERATIONAL_VLS)
     head_of_queue_life: int = _at(port_info.HEAD_OF_QUEUE_LIFE)

@@ -1,7 +1,7 @@
 """The subnet administrator's records of nodes, ports, tables and links, and how a query selects among them."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from emu.wire import administration, mad
 from emu.wire.attributes import NodeInfo, SMInfo, SwitchInfo, pack_description
@@ -28,23 +28,36 @@ _COMPONENT_BITS = {
 """The sizes of the fields by which a query can select, from the record's start."""
 _CAPABILITY_MASK = (administration.PORT_INFO_RECORD, 7)
 """The one field in which a query names the bits that must be set, and not a value."""
+_PORT_LIDS = {
+    administration.NODE_RECORD: (0,),
+    administration.PORT_INFO_RECORD: (0,),
+    administration.MANAGER_RECORD: (0,),
+    administration.LINK_RECORD: (0, 3),
+}
+"""The fields that hold a port's base LID, and in which a query may give any LID of that port."""
 
 
-def matching(attribute: int, query: bytes, records: Iterable[bytes]) -> Iterator[bytes] | None:
+def matching(
+    attribute: int, query: bytes, records: Iterable[bytes], base_lid_of: Callable[[int], int]
+) -> Iterator[bytes] | None:
     """None if the query selects by a field that is not supported."""
     sizes, (components, wanted) = _COMPONENT_BITS[attribute], administration.read_query(query)
     if components >> len(sizes):
         return None
-    exact, masks, offset_bits = list[Field](), list[Field](), 0
+    exact: dict[Field, int] = {}
+    masks: dict[Field, int] = {}
+    offset_bits = 0
     for at, bits in enumerate(sizes):
-        field, offset_bits = Field(offset_bits, bits), offset_bits + bits
+        field = Field(offset_bits, bits)
+        offset_bits += bits
         if components >> at & 1:
-            (masks if (attribute, at) == _CAPABILITY_MASK else exact).append(field)
+            value = base_lid_of(field.read(wanted)) if at in _PORT_LIDS.get(attribute, ()) else field.read(wanted)
+            (masks if (attribute, at) == _CAPABILITY_MASK else exact)[field] = value
     return (
         record
         for record in records
-        if all(field.read(record) == field.read(wanted) for field in exact)
-        and not any(field.read(wanted) & ~field.read(record) for field in masks)
+        if all(field.read(record) == value for field, value in exact.items())
+        and not any(value & ~field.read(record) for field, value in masks.items())
     )
 
 

@@ -6,7 +6,7 @@ import trio
 
 import emu
 from emu.routing.multicast import TreeFinder
-from emu.wire.multicast import pack_masks
+from emu.wire.multicast import flip_port
 from tests import peers
 from tests.scenario.test_partitions import AT, HOSTS, TENANTS, TREE
 from tests.serve.clients import output_of, served, until
@@ -31,9 +31,17 @@ async def assert_each_hears_each_once(members):
         assert all(message.payload == repr(message.source).encode() for message in heard)
 
 
+def flooding(switch):
+    """The first block of a table that copies the packets of the first group that is made to every port."""
+    blocks = {}
+    for port in switch.links:
+        flip_port(blocks, 0xC001, port)
+    return bytes(blocks[0])
+
+
 def tree_cable(net):
     ports = net.tables().multicast.ports
-    ends = ((guid, port) for guid, table in ports.items() for port in sorted(table.get(0xC000, ())))
+    ends = ((guid, port) for guid, table in ports.items() for port in sorted(next(iter(table.values()))))
     return next(end for end in ends if net.fabric.cable(end).b.guid in ports)
 
 
@@ -57,12 +65,12 @@ async def test_members_come_and_go(emulator):
         first, second, far = await joined(net, ["host-0", "host-1", "host-6"])
         speaker = await (await net.endpoint("host-3")).join(GROUP, send_only=True)
         await net.settle()
-        await speaker.send(bytes(2048))
-        assert [await member.receive() for member in (first, second, far)] == [bytes(2048)] * 3
+        await speaker.send(bytes(4096))
+        assert [await member.receive() for member in (first, second, far)] == [bytes(4096)] * 3
         await assert_each_hears_each_once([first, second, far])
         assert speaker.unread == 0
-        with pytest.raises(emu.UsageError, match="at most 2,048 bytes"):
-            await speaker.send(bytes(2049))
+        with pytest.raises(emu.UsageError, match="at most 4,096 bytes"):
+            await speaker.send(bytes(4097))
         await (await net.endpoint("host-3")).aclose()
         await net.reboot("host-6")
         with pytest.raises(emu.EndpointClosedError):
@@ -80,7 +88,7 @@ async def test_a_group_keeps_to_its_partition(emulator):
     async with emulator.run(TREE, partitions=TENANTS, **AT) as net:
         members = await joined(net, ["host-0", "host-2", "host-4"], "broadcast", partition=0x10)
         await assert_each_hears_each_once(members)
-        with pytest.raises(emu.RequestError, match="may not be in the group's partition"):
+        with pytest.raises(emu.RequestError, match="is not in the group's partition"):
             await net.join("host-1", "broadcast", partition=0x10)
         with pytest.raises(emu.RequestError, match="there is no such group"):
             await net.join("host-1", "broadcast")
@@ -108,7 +116,7 @@ async def test_a_table_with_a_loop_is_found_and_read_back_and_makes_no_endless_s
     async with emulator.run(TREE) as net:
         first, second = await joined(net, ["host-0", "host-7"])
         for switch in net.fabric.switches:
-            flood = pack_masks({0xC000: switch.links}, 0, 0)
+            flood = flooding(switch)
             await (await net.port(switch)).set("MulticastForwardingTable", flood, path=(0,))
         verdict = net.check()
         assert verdict.multicast.groups[0].repeated_pairs == 56 and verdict.multicast.closes_credit_loop
@@ -138,9 +146,7 @@ async def test_multicast_in_a_ring_of_tables_deadlocks_the_data_path(emulator):
     async with emulator.run("torus:5", read_back=False) as net:
         members = await joined(net, net.fabric.hosts)
         for switch in net.fabric.switches:
-            await (await net.port(switch)).set(
-                "MulticastForwardingTable", pack_masks({0xC000: switch.links}, 0, 0), path=(0,)
-            )
+            await (await net.port(switch)).set("MulticastForwardingTable", flooding(switch), path=(0,))
 
         async def flood(member):
             for _ in range(30):
@@ -222,7 +228,7 @@ async def test_groups_past_the_first_block_come_and_go(emulator):
     async with emulator.run(TREE) as net:
         pairs = [[await net.join(host, f"ff12::{number}") for host in HOSTS[::7]] for number in range(1, 35)]
         await net.settle()
-        assert pairs[-1][0].lid == 0xC021
+        assert pairs[-1][0].lid == 0xC022
         await assert_each_hears_each_once(pairs[-1])
         for member in (*pairs[-1], *pairs[-2]):
             await member.leave()

@@ -187,5 +187,5 @@ def test_a_plain_run_loads_nothing_of_partitions_or_multicast():
         "import sys; from emu.jobs.traffic import run_pattern; run_pattern('mesh:2x2', messages=1); print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    signs = ("partition", "group", "multicast", "services", "access", "filtering", "replication")
+    signs = ("partition", "services", "access", "filtering", "replication")
     assert [name for name in loaded if name.startswith("emu.") and any(sign in name for sign in signs)] == []

@@ -11,7 +11,7 @@ from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.survey import SeenNode
 from emu.wire import port_info as field
 from emu.wire.mad import PORT_INFO, SET
-from emu.wire.port_info import BOTH_LIDS, CAPACITY_BYTES, LMC_AT, LOCAL_PORT_AT, STATE_AT, Field, with_fields
+from emu.wire.port_info import ADDRESSES, CAPACITY_BYTES, LMC_AT, LOCAL_PORT_AT, STATE_AT, Field, with_fields
 
 # OpenSM's defaults. A packet may wait 4.096 us times two to this power at the head of a queue.
 _HEAD_OF_QUEUE_LIFE = 18
@@ -28,16 +28,17 @@ _NO_CHANGE = {
 }
 
 
-def address_requests(view: Fabric, discovery: Discovery) -> Iterator[Request]:
-    """For each end port that does not yet hold its LIDs and the manager's."""
+def address_requests(view: Fabric, discovery: Discovery, subnet_prefix: int) -> Iterator[Request]:
+    """For each end port that does not yet hold the subnet prefix, its LIDs and the manager's."""
     assert view.origin is not None
     manager_lid = view.nodes[view.origin.guid].address(view.origin.port).lid
     for node, port in view.end_ports():
         seen = discovery.nodes[node.guid]
         _, lid, lmc = node.addresses[port]
-        info, addresses = seen.infos[port], (lid << 16 | manager_lid).to_bytes(4)
-        if info[BOTH_LIDS] != addresses or info[LMC_AT] & MAX_LMC != lmc:
-            data = info[: BOTH_LIDS.start] + addresses + info[BOTH_LIDS.stop : LOCAL_PORT_AT + 1]
+        info = seen.infos[port]
+        addresses = (subnet_prefix << 32 | lid << 16 | manager_lid).to_bytes(12)
+        if info[ADDRESSES] != addresses or info[LMC_AT] & MAX_LMC != lmc:
+            data = info[: ADDRESSES.start] + addresses + info[ADDRESSES.stop : LOCAL_PORT_AT + 1]
             data += _addressing(info[LOCAL_PORT_AT + 1 :], lmc)
             yield Request(seen.path_to(port), SET, PORT_INFO, port, data, seen.infos.__setitem__, port)
 

@@ -17,11 +17,12 @@ from emu.manager.configure.programming import Programmer
 from emu.manager.configure.trees import TreePlan
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.survey import SeenNode
-from emu.manager.sa.membership import Membership, RefusedError
+from emu.manager.sa.membership import Applicant, Membership, RefusedError
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
 from emu.wire import administration, mad, port_info
 from emu.wire.multicast import MemberRecord
+from emu.wire.path_records import Capacity
 
 
 class Services:
@@ -29,10 +30,11 @@ class Services:
         self._partitions, self._programmer = settings.partitions, programmer
         self.keys: KeyPlan | None = None
         """None without a partitions file: the ports then keep the keys that they hold."""
-        self.membership = Membership(settings.partitions.groups if settings.partitions else (), self._may_join)
+        self.membership = Membership(settings.permanent_groups, settings.subnet_prefix, self._applicant)
         self.trees = TreePlan(settings)
         self._view = Fabric()
-        self._host_guids: set[int] = set()
+        self._host_ports: dict[int, tuple[SeenNode, int]] = {}
+        """By port GUID."""
         self._reminded: set[int] = set()
         """The ports that have been told to join again since their memberships were last in doubt."""
         self._just_reminded: set[int] = set()
@@ -42,11 +44,14 @@ class Services:
 
     def take_view(self, view: Fabric, discovery: Discovery, readdressed: Collection[int]) -> None:
         """A node whose LIDs have to be set may have restarted, or been another manager's."""
-        self._view, self.keys = view, KeyPlan(self._partitions, view) if self._partitions else None
-        ports = [(host.guid, host.address(port).guid) for host in view.hosts for port in host.links]
-        self._host_guids = {port_guid for _, port_guid in ports}
-        trusted = {port_guid for guid, port_guid in ports if guid not in readdressed}
-        self._reminded = (self._reminded & trusted) - self.membership.keep_only(trusted)
+        self._view = view
+        self.keys = KeyPlan(self._partitions, view) if self._partitions else None
+        former_ports = self._host_ports
+        self._host_ports = {
+            host.address(port).guid: (discovery.nodes[host.guid], port) for host in view.hosts for port in host.links
+        }
+        trusted = {port_guid for port_guid, (seen, _) in self._host_ports.items() if seen.guid not in readdressed}
+        self._reminded = (self._reminded & trusted) - self.membership.drop_ports(former_ports.keys() - trusted)
         self._just_reminded = set()
         infos = (seen.switch_info for seen in discovery.nodes.values())
         self.membership.capacity = min([MAX_MULTICAST_GROUPS, *(info.multicast_capacity for info in infos if info)])
@@ -65,10 +70,10 @@ class Services:
 
     def plan(self, routing: Routing) -> Routing:
         """Lay the groups' trees out. Returns the routing to install with them."""
-        rosters, self.membership.changed = self.membership.rosters.values(), False
-        routing = self.trees.fit(routing, rosters)
-        self.trees.lay_out(rosters)
-        for roster in rosters:
+        rosters, changed = self.membership.rosters, self.membership.changed
+        self.membership.changed = set()
+        routing, laid_out = self.trees.update(routing, rosters, changed)
+        for roster in laid_out:
             if roster.service_level != (level := self.trees.level_for(roster)):
                 roster.service_level = level
                 self._reminded -= roster.states.keys()
@@ -117,6 +122,9 @@ class Services:
         yield from self.keys.blocks(node) if self.keys else ()
         yield from self.trees.blocks(seen, held) if node.is_switch else ()
 
-    def _may_join(self, port_guid: int, partition: int) -> bool:
-        keys = self.keys.keys.get(port_guid, ()) if self.keys else (DEFAULT_PARTITION,)
-        return port_guid in self._host_guids and any(key & DEFAULT_PARTITION == partition for key in keys)
+    def _applicant(self, port_guid: int) -> Applicant | None:
+        if port_guid not in self._host_ports:
+            return None
+        seen, port = self._host_ports[port_guid]
+        keys = self.keys.keys[port_guid] if self.keys else (DEFAULT_PARTITION,)
+        return Applicant({key & DEFAULT_PARTITION for key in keys}, Capacity.of_port(seen.infos[port]))

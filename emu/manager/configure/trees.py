@@ -1,6 +1,6 @@
 """Which multicast tables the switches are to hold, for a routing and the groups' members."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import attrs
 
@@ -8,7 +8,7 @@ from emu.base.errors import RoutingError
 from emu.base.limits import MAX_MULTICAST_GROUPS
 from emu.base.text import counted
 from emu.fabric.groups import PortsByLid
-from emu.fabric.model import End
+from emu.fabric.model import End, Fabric
 from emu.manager.configure.blocks import Block, Held
 from emu.manager.discovery.survey import SeenNode
 from emu.manager.sa.membership import Roster
@@ -18,6 +18,8 @@ from emu.routing.multicast import Tree, TreeFinder
 from emu.routing.registry import route
 from emu.wire import multicast
 from emu.wire.mad import MULTICAST_FORWARDING_TABLE
+
+_NO_PORTS = bytes(64)
 
 
 class TreePlan:
@@ -30,17 +32,35 @@ class TreePlan:
         """The last routing that was made to leave room for the trees."""
         self.tables: dict[int, PortsByLid] = {}
         """By switch GUID."""
+        self._blocks: dict[int, dict[int, bytearray]] = {}
+        """The same as the switches hold it: by switch GUID, and then by the modifier of each block in use."""
+        self._switches_of: dict[int, Collection[int]] = {}
+        """By multicast LID, the GUIDs of the switches that have an entry for it."""
+        self._attachments: dict[int, End] = {}
+        """By the GUID of a host's port, the switch's port that faces it."""
 
     @property
     def is_safe(self) -> bool:
         return all(tree.is_safe for tree in self._trees.values())
 
-    def fit(self, routing: Routing, rosters: Collection[Roster]) -> Routing:
-        """Find the trees. Returns the routing to install: another one if this leaves no room for them."""
-        levels = sorted({roster.group.service_level for roster in rosters if len(roster.states) > 1})
-        if routing is self._routing and self._trees.keys() >= set(levels):
-            return routing
-        self._routing, self._trees = routing, {}
+    def update(
+        self, routing: Routing, rosters: Mapping[int, Roster], changed: Collection[int]
+    ) -> tuple[Routing, list[Roster]]:
+        """Lay out the groups with the `changed` LIDs, or all of them if the trees have to be found again.
+
+        Returns the routing to install, which is another one if this leaves no room for the trees, and those groups.
+        """
+        if routing is not self._routing or not _levels(rosters, changed) <= self._trees.keys():
+            changed = {*rosters, *self._switches_of}
+            routing = self._find_trees(routing, sorted(_levels(rosters, rosters)))
+            self._attachments = _attachments(routing.fabric) if self._trees else {}
+        for lid in changed:
+            self._lay_out(lid, rosters.get(lid))
+        return routing, [rosters[lid] for lid in changed if lid in rosters]
+
+    def _find_trees(self, routing: Routing, levels: list[int]) -> Routing:
+        self._routing = routing
+        self._trees = {}
         if levels:
             finder = TreeFinder(routing, self._settings.routing.max_lanes)
             self._trees = {level: finder.tree(level) for level in levels}
@@ -60,36 +80,35 @@ class TreePlan:
         tree = self._trees.get(roster.group.service_level)
         return roster.service_level if tree is None else tree.service_level
 
-    def lay_out(self, rosters: Collection[Roster]) -> None:
-        """After `fit`. A group of one needs no entries."""
-        self.tables = {}
-        if self._routing is None or not self._trees:
-            return
-        nodes = self._routing.fabric.nodes
-        links = (
-            (host.address(port).guid, link) for host in self._routing.fabric.hosts for port, link in host.links.items()
-        )
-        places = {guid: End(*link[:2]) for guid, link in links if nodes[link.peer_guid].is_switch}
-        for roster in rosters:
-            if len(attached := [places[guid] for guid in roster.states if guid in places]) > 1:
-                for guid, ports in self._trees[roster.group.service_level].ports_joining(attached).items():
-                    self.tables.setdefault(guid, {})[roster.lid] = frozenset(ports)
+    def _lay_out(self, lid: int, roster: Roster | None) -> None:
+        """A group of one needs no entries."""
+        entries: dict[int, set[int]] = {}
+        if roster is not None:
+            attached = [self._attachments[guid] for guid in roster.states if guid in self._attachments]
+            if len(attached) > 1:
+                entries = self._trees[roster.group.service_level].ports_joining(attached)
+        for guid in self._switches_of.pop(lid, ()):
+            for port in self.tables[guid].pop(lid):
+                multicast.flip_port(self._blocks[guid], lid, port)
+        for guid, ports in entries.items():
+            self.tables.setdefault(guid, {})[lid] = frozenset(ports)
+            for port in ports:
+                multicast.flip_port(self._blocks.setdefault(guid, {}), lid, port)
+        if entries:
+            self._switches_of[lid] = entries.keys()
 
     def blocks(self, switch: SeenNode, held: Held | None) -> Iterator[Block]:
         """All of them; or with `held`, those that may need writing. The first always does, after another manager."""
         assert switch.switch_info is not None
-        table = self.tables.get(switch.guid, {})
+        in_use = self._blocks.get(switch.guid, {})
         count = -(-min(switch.switch_info.multicast_capacity, MAX_MULTICAST_GROUPS) // multicast.GROUPS_PER_BLOCK)
-        in_use = {0, *map(multicast.block_of, table)}
+        first_ports = multicast.first_ports(switch.node_info.port_count)
         for number in range(count):
-            for first_port in multicast.first_ports(switch.node_info.port_count):
-                modifier = multicast.masks_modifier(first_port, number)
-                if number in in_use:
-                    yield Block(
-                        0, MULTICAST_FORWARDING_TABLE, modifier, multicast.pack_masks(table, first_port, number)
-                    )
-                elif held is None or (0, MULTICAST_FORWARDING_TABLE, modifier) in held:
-                    yield Block(0, MULTICAST_FORWARDING_TABLE, modifier, bytes(64))
+            modifiers = [multicast.masks_modifier(first_port, number) for first_port in first_ports]
+            is_needed = held is None or not number or not in_use.keys().isdisjoint(modifiers)
+            for modifier in modifiers:
+                if is_needed or (0, MULTICAST_FORWARDING_TABLE, modifier) in (held or ()):
+                    yield Block(0, MULTICAST_FORWARDING_TABLE, modifier, bytes(in_use.get(modifier, _NO_PORTS)))
 
     def _substitutes(self, routing: Routing, finder: TreeFinder) -> Iterator[Routing]:
         """A lane that is left free holds any tree, and up/down routes from one root hold the tree from that root.
@@ -110,3 +129,13 @@ class TreePlan:
                 yield route(routing.fabric, name, chosen, previous)
             except RoutingError:
                 continue
+
+
+def _levels(rosters: Mapping[int, Roster], lids: Collection[int]) -> set[int]:
+    """The SLs that are asked for by those of these groups that need a tree."""
+    return {rosters[lid].group.service_level for lid in lids if lid in rosters and len(rosters[lid].states) > 1}
+
+
+def _attachments(fabric: Fabric) -> dict[int, End]:
+    links = ((host.address(port).guid, link) for host in fabric.hosts for port, link in host.links.items())
+    return {guid: End(*link[:2]) for guid, link in links if fabric.nodes[link.peer_guid].is_switch}

@@ -9,7 +9,7 @@ from emu.mad.requests import PathsChangedReport
 from emu.manager.sa.paths import Paths
 from emu.manager.sa.records import Records
 from emu.routing.contract import Routing
-from emu.wire import administration, mad
+from emu.wire import administration, mad, path_records
 from emu.wire.administration import refusal
 from emu.wire.attributes import class_port_info
 
@@ -17,8 +17,10 @@ _REPORT_LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000_000, retries=
 
 
 class Administrator:
-    def __init__(self, driver: PortDriver, records: Records) -> None:
-        self._driver, self._records = driver, records
+    def __init__(self, driver: PortDriver, records: Records, subnet_prefix: int) -> None:
+        self._driver = driver
+        self._records = records
+        self._subnet_prefix = subnet_prefix
         self.routing: Routing | None = None
         """What it answers from."""
         self._paths: Paths | None = None
@@ -71,7 +73,10 @@ class Administrator:
         """A Get, which has an asker, wants one path, and by default from there."""
         if self.routing is None:
             return refusal(query, mad.STATUS_BUSY)
+        if path_records.names_other_subnet(*administration.read_query(query), self._subnet_prefix):
+            return administration.records_response(query, [])
         if self._paths is None or self._paths.routing is not self.routing:
             self._paths = Paths(self.routing, self._records.key_between, self._paths)
-        records = self._paths.select(administration.read_path_wish(query), asker_lid)
+        paths = self._paths.select(administration.read_path_wish(query), asker_lid)
+        records = (path_records.with_subnet_prefix(path, self._subnet_prefix) for path in paths)
         return administration.records_response(query, records if asker_lid is None else itertools.islice(records, 1))

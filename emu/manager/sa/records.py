@@ -8,13 +8,17 @@ from emu.base.limits import DEFAULT_PARTITION, DEFAULT_PKEY, LFT_BLOCK_ENTRIES, 
 from emu.fabric.model import Node
 from emu.manager.discovery.survey import SeenNode
 from emu.manager.knowledge import Knowledge
-from emu.wire import administration, mad, port_info, subnet_records
+from emu.manager.sa.membership import Membership
+from emu.manager.settings import ManagerSettings
+from emu.wire import administration, mad, multicast, port_info, subnet_records
 from emu.wire.attributes import SMInfo
 
 
 class Records:
-    def __init__(self, known: Knowledge, manager_info: Callable[[], SMInfo]) -> None:
-        self._known, self._manager_info = known, manager_info
+    def __init__(self, known: Knowledge, settings: ManagerSettings, manager_info: Callable[[], SMInfo]) -> None:
+        self._known = known
+        self._settings = settings
+        self._manager_info = manager_info
         self._tables: dict[int, Callable[[], Iterable[bytes]]] = {
             administration.NODE_RECORD: self._nodes,
             administration.PORT_INFO_RECORD: self._ports,
@@ -23,15 +27,15 @@ class Records:
             administration.MANAGER_RECORD: self._managers,
             administration.LINK_RECORD: self._links,
             administration.SERVICE_RECORD: list,
-            mad.MULTICAST_MEMBER_RECORD: self._members,
         }
 
     def __contains__(self, attribute: int) -> bool:
-        return attribute in self._tables
+        return attribute in self._tables or attribute == mad.MULTICAST_MEMBER_RECORD
 
     def select(self, attribute: int, query: bytes) -> Iterator[bytes] | None:
         """None if the query selects by a field that is not supported."""
-        return subnet_records.matching(attribute, query, self._tables[attribute]())
+        records = self._members(query) if attribute == mad.MULTICAST_MEMBER_RECORD else self._tables[attribute]()
+        return subnet_records.matching(attribute, query, records, self._base_lid_of)
 
     def key_between(self, source_guid: int, destination_guid: int, asked: int | None) -> int | None:
         """The source's form of a P_Key by which two ports may talk: the one asked for, or any."""
@@ -40,8 +44,19 @@ class Records:
             return self._known.services.keys.key_between(source_guid, destination_guid, partition)
         return asked or DEFAULT_PKEY if partition in (None, DEFAULT_PARTITION) else None
 
-    def _members(self) -> Iterator[bytes]:
-        return self._known.services.membership.rows() if self._known.services else iter(())
+    def _members(self, query: bytes) -> Iterator[bytes]:
+        """As in OpenSM, a query that has no SM_Key and names no port gets one record for each group."""
+        if self._known.services:
+            membership = self._known.services.membership
+        else:
+            membership = Membership(self._settings.permanent_groups, self._settings.subnet_prefix, lambda guid: None)
+        fields, data = administration.read_query(query)
+        gid = multicast.MemberRecord.unpack(data).gid if fields & multicast.BY_GID else None
+        return membership.rows(gid, of_members=bool(fields & multicast.BY_PORT) or administration.has_sm_key(query))
+
+    def _base_lid_of(self, lid: int) -> int:
+        addresses = (node.address(port) for node, port, _, _ in self._end_ports())
+        return next((each.lid for each in addresses if 0 <= lid - each.lid < 1 << each.lmc), lid)
 
     def _end_ports(self) -> Iterator[tuple[Node, int, int, SeenNode]]:
         """Each with its LID, and with what discovery found."""

@@ -16,11 +16,11 @@ from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.endpoint import Message, as_bytes
 from emu.scenario.endpoints.groups import Driver
 from emu.wire.datagram import Datagram
-from emu.wire.multicast import STATUS_NO_RESOURCES, STATUS_TOO_FEW_FIELDS, JoinState
+from emu.wire.multicast import JoinState
+from emu.wire.path_records import Capacity
 
 _MOST_UNREAD = 4096
 _PATIENCE_S = 5
-_REFUSALS = {STATUS_NO_RESOURCES: "no multicast LID is left", STATUS_TOO_FEW_FIELDS: "there is no such group"}
 
 
 class GroupMember:
@@ -119,11 +119,17 @@ class GroupMember:
                 )
             await self._emulation.gate()
             self._require_open()
+            if wish.refusal is not None:
+                cause = wish.refusal.cause(
+                    wish.group, self._driver.partitions, Capacity.of_port(self._driver.port.info)
+                )
+                raise RequestError(f"{label} cannot join {self.group}: {cause}", wish.refusal.status)
             if wish.record is None:
-                cause = _REFUSALS.get(wish.refusal or 0, "it may not be in the group's partition")
-                cause = cause if wish.refusal else "the subnet administrator does not answer"
-                raise RequestError(f"{label} cannot join {self.group}: {cause}", wish.refusal)
-            self._most_bytes = wish.record.mtu_bytes
+                cause = (
+                    "the subnet administrator does not answer" if self._driver.port.active else "its port is not Active"
+                )
+                raise RequestError(f"{label} cannot join {self.group}: {cause}")
+            self._most_bytes = wish.record.capacity.mtu_bytes
         finally:
             if not self._most_bytes:
                 self.close()

@@ -7,7 +7,7 @@ import trio
 
 from emu.base.enums import NodeKind
 from emu.base.limits import DEFAULT_PARTITION
-from emu.fabric.groups import Group, Members, gid_text, is_broadcast
+from emu.fabric.groups import Group, Members, Misfit, MulticastTables, gid_text, is_broadcast
 from emu.fabric.model import End, Fabric
 from emu.host.groups import GroupClient, Wish
 from emu.kernel.core import Waiter
@@ -17,6 +17,7 @@ from emu.network.network import Network
 from emu.wire import port_info
 from emu.wire.datagram import MULTICAST_QUEUE_PAIR, Datagram, GlobalRoute
 from emu.wire.multicast import JoinState
+from emu.wire.path_records import Capacity
 
 _LONGEST_WAIT_FOR_JOINS_S = 30
 _MOST_FAILURES_AWAITED = 4
@@ -32,6 +33,22 @@ class Driver:
     """By GID, the groups that it has joined by itself."""
     listeners: dict[int, Callable[[Datagram], None]] = attrs.Factory(dict)
     """By GID."""
+
+    @property
+    def partitions(self) -> set[int]:
+        return {key & DEFAULT_PARTITION for key in partition_keys(self.port)}
+
+    def shortfall(self, wish: Wish) -> str | None:
+        """What the port lacks for a group that it has been refused, if that is rate or MTU."""
+        if wish.refusal is None or wish.refusal.group is None:
+            return None
+        own = Capacity.of_port(self.port.info)
+        needed = wish.refusal.group.capacity
+        if own.is_slower_than(needed.rate):
+            return f"runs at {own.rate_gbps:g} Gbit/s and cannot join a group of {needed.rate_gbps:g} Gbit/s"
+        if own.mtu < needed.mtu:
+            return f"has an MTU of {own.mtu_bytes:,} bytes and cannot join a group of {needed.mtu_bytes:,} bytes"
+        return None
 
 
 class Groups:
@@ -62,7 +79,8 @@ class Groups:
             departed(self._network.kernel.now_ns)
             return
         self.ends[port.guid] = port.end
-        route, level = GlobalRoute(port.guid, record.gid), record.service_level
+        route = GlobalRoute(port.guid, record.gid, port_info.GID_PREFIX.read(port.info))
+        level = record.service_level
         datagram = Datagram(payload, port.lid, record.lid, level, MULTICAST_QUEUE_PAIR, record.queue_key, key, route)
         self._network.datapath.send(port, datagram, departed)
 
@@ -82,7 +100,8 @@ class Groups:
 
     async def until_answered(self, subnet: Fabric) -> bool:
         """Give the ports of a subnet time for the joins and leaves that they owe. False if they owe none."""
-        owed = [(driver, wish, wish.failures) for driver, wish in self._wishes(subnet) if not wish.settled]
+        drivers = self._drivers_in(subnet)
+        owed = [(driver, wish, wish.failures) for driver in drivers for wish in driver.client.unsettled.values()]
 
         def all_tried() -> bool:
             while owed and (_is_over(*owed[-1][:2]) or owed[-1][1].failures >= owed[-1][2] + _MOST_FAILURES_AWAITED):
@@ -98,12 +117,15 @@ class Groups:
             await self._network.kernel.gate()
         return True
 
-    def members(self, subnet: Fabric) -> tuple[dict[int, Members], tuple[tuple[End, str], ...]]:
-        """By LID, the ports that take themselves for members; and the ports that have no answer, or an old one."""
+    def joins(self, subnet: Fabric) -> MulticastTables:
+        """Which ports take themselves for members, and which are left out. It holds no switch's table."""
         joined: dict[int, dict[int, list[tuple[End, Wish]]]] = {}
         outsiders = []
-        for driver, wish in self._wishes(subnet):
-            if wish.wanted and wish.record is None:
+        misfits = []
+        for driver, wish in ((each, wish) for each in self._drivers_in(subnet) for wish in each.client.wishes.values()):
+            if (cause := driver.shortfall(wish)) is not None:
+                misfits.append(Misfit(driver.port.end, gid_text(wish.group.gid), cause))
+            elif wish.wanted and wish.record is None:
                 outsiders.append((driver.port.end, gid_text(wish.group.gid)))
             elif wish.record is not None:
                 joined.setdefault(wish.group.gid, {}).setdefault(wish.record.lid, []).append((driver.port.end, wish))
@@ -115,13 +137,13 @@ class Groups:
             if ports and (record := ports[0][1].record):
                 receivers = frozenset(end for end, wish in ports if wish.state & JoinState.FULL)
                 found[lid] = Members(gid_text(gid), record.service_level, frozenset(dict(ports)), receivers)
-        return found, tuple(sorted(outsiders))
+        return MulticastTables({}, found, tuple(sorted(outsiders)), tuple(sorted(misfits)))
 
-    def _wishes(self, subnet: Fabric) -> Iterator[tuple[Driver, Wish]]:
+    def _drivers_in(self, subnet: Fabric) -> Iterator[Driver]:
         for port, driver in self._drivers.items():
             node = subnet.nodes.get(port.device.node.guid)
             if node is not None and port.number in node.links:
-                yield from ((driver, wish) for wish in driver.client.wishes.values())
+                yield driver
 
     def _receive(self, port: DevicePort, datagram: Datagram) -> None:
         driver, route = self._drivers.get(port), datagram.route
@@ -134,7 +156,8 @@ class Groups:
     def _port_was_set(self, port: DevicePort, must_join_again: bool) -> None:
         node = port.device.node
         if self._broadcasts and port.active and node.kind is NodeKind.HOST and not node.is_aggregation_node:
-            driver, partitions = self.driver(port), {key & DEFAULT_PARTITION for key in partition_keys(port)}
+            driver = self.driver(port)
+            partitions = driver.partitions
             for group in self._broadcasts:
                 if group.partition in partitions and group.gid not in driver.broadcasts:
                     driver.broadcasts[group.gid] = _wanted(driver, group) or driver.client.join(group, JoinState.FULL)
@@ -168,5 +191,6 @@ def _wanted(driver: Driver, group: Group) -> Wish | None:
 
 
 def _is_over(driver: Driver, wish: Wish) -> bool:
-    is_gone = driver.client.wishes.get(wish.group.gid) is not wish
-    return wish.settled or is_gone or not (driver.port.active and driver.port.device.awake)
+    is_owed = driver.client.unsettled.get(wish.group.gid) is wish
+    can_ask = driver.port.active and driver.port.device.awake
+    return not (is_owed and can_ask) or driver.shortfall(wish) is not None
