@@ -17,12 +17,12 @@ _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->\n)", re.DOT
 _SHARED_FROM_COMMANDS = 3
 _RUN_FLAGS = {flag_of(name): option.help for name, option in OPTIONS.items()}
 _SECTIONS = {
-    "[Scenarios](scenarios.md)": ("jobs.run", "scenario", "base.events", "network"),
+    "[Scenarios](scenarios.md)": ("jobs.run", "scenario", "judge", "base.events", "network"),
     "[Fabrics](fabrics.md)": ("fabric", "formats.fabrics", "base.enums"),
     "[Routing](routing.md)": ("routing", "fabric.tables"),
     "[Auditing tables](audit.md)": ("verify", "formats.tables", "jobs.compare"),
-    "[Managers](managers.md)": ("mad", "scenario.firmware", "study.hunt"),
-    "[Data](rxd.md)": ("host", "scenario.endpoint", "scenario.traffic", "scenario.group_member"),
+    "[Managers](managers.md)": ("mad", "scenario.faults.firmware", "study.hunt"),
+    "[Data](rxd.md)": ("host", "scenario.endpoints", "scenario.traffic"),
     "[Collectives](collectives.md)": ("collectives",),
     "[Studies](studies.md)": ("study", "report", "jobs.explain"),
     "[Serving](serve.md)": ("serve",),
