@@ -107,6 +107,8 @@ class RecoveryLog:
         elif kind == "sweep_finished" and station in self._open and own.election.is_master:
             routing, error = own.known.routing, own.known.routing_error
             levels = routing.tables.service_levels if routing else None
+            if self._writes and details["outcome"] != "complete":  # a cable that came up meanwhile carries no data
+                self._inactive[station] = self._inactive.get(station, frozenset()) | inactive_ports(self._network)
             recovery = self._with_writes(self._open[station], station, levels)
             self._open[station] = attrs.evolve(
                 recovery,

@@ -57,6 +57,8 @@ class Manager:
         """Why a heavy sweep is due."""
         self._wants_whole = False
         """Whether that sweep is to trust nothing that is known of the cabling."""
+        self._cabling_changed = False
+        """Whether a trap has told of a link since the last sweep began. A directed path may then lead anywhere."""
         self._sweep_due_ns = self._read_back_due_ns = 0
         self._abandoned_in_a_row = self._light_sweeps_in_a_row = 0
         self._left_out_of_light_sweeps: set[int] = set()
@@ -178,6 +180,7 @@ class Manager:
         known, client = self.known, self._driver.client
         known.can_revisit &= not self._wants_whole
         reason, self._wanted, self._wants_whole = self._wanted, None, False
+        self._cabling_changed = False
         self.sweeps += 1
         sent, blocks = client.sent, self.batches.blocks_written
         thorough = self.sweeps > 1 and self.partial and not known.can_revisit
@@ -258,7 +261,13 @@ class Manager:
     async def _ask(self, batch: Batch) -> list[Request] | None:
         """The requests that failed, or None if the batch was given up."""
         self.batches.start(batch)
-        while self.batches.advance():
+        while True:
+            if self._cabling_changed and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW:
+                self.batches.abandon()
+                await self._wait(_TRAP_HOLD_OFF_NS)
+                return None
+            if not self.batches.advance():
+                return self.batches.failed
             if (
                 self._wanted is None
                 and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW
@@ -270,7 +279,6 @@ class Manager:
             if timed_out and self._wanted is not None and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW:
                 self.batches.abandon()
                 return None
-        return self.batches.failed
 
     async def _attend(self) -> bool:
         """Wait for a letter, and deal with it. True if a request has timed out."""
@@ -298,6 +306,7 @@ class Manager:
             self._announce("trap", {"number": number, "lid": incoming.source_lid})
             self._driver.respond(incoming, mad.with_method(packet, mad.TRAP_REPRESS))
             if in_charge:
+                self._cabling_changed |= number == TRAP_LINK_STATE_CHANGE
                 self.request_sweep("trap", _TRAP_HOLD_OFF_NS, whole=number != TRAP_LINK_STATE_CHANGE)
         elif packet[mad.CLASS_AT] == mad.CLASS_ADMINISTRATION and packet[mad.METHOD_AT] != mad.REPORT and in_charge:
             if incoming.attribute == "MCMemberRecord" and incoming.method in ("Set", "Delete"):
