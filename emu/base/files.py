@@ -1,19 +1,28 @@
-"""Files that appear whole or not at all."""
+"""The one place where files are written. They appear whole or not at all, and never in the place of an input."""
 
 import contextlib
+import fcntl
+import hashlib
 import os
+import re
+import shutil
 import signal
+import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from emu.base.errors import OutputError
+from emu.base.inputs import PathLike as PathLike
+from emu.base.inputs import note_written, refuse_inputs, require_name
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Chunks: TypeAlias = Iterable[str | bytes]
 
 _END_REQUESTS = (signal.SIGTERM, signal.SIGHUP)
+_DRAFT_NAME = re.compile(r"\..+\.emu-[0-9a-f]{8}\.part", re.DOTALL)
+_DRAFT_NAME_WITH_PID = re.compile(r"\.(?P<target>.+)\.(?P<pid>[0-9]{1,7})\.part", re.DOTALL)
+_DRAFT_STEM_CHARS = 50  # so that the longest name of a file still has a draft
 _drafts: dict[Path, int] = {}
 """The files being written, each with its process: a forked child must leave its parent's alone."""
 
@@ -22,82 +31,248 @@ _drafts: dict[Path, int] = {}
 def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     """Write beside `path`, and move the file into place only if the block ends without an error."""
     target = output_path(path)
+    refuse_inputs([target])
     with as_output_error(target), contextlib.ExitStack() as cleanup:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-            yield cleanup.enter_context(target.open("wb"))
-            return
-        target = target.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = _draft_of(target, cleanup)
-        with draft.open("wb") as stream:
+            stream = _closed_by(cleanup, target.open("wb"))
             yield stream
-        draft.replace(target)
+            stream.flush()
+            return
+        real = target.resolve()
+        real.parent.mkdir(parents=True, exist_ok=True)
+        remove_dead_drafts(real.parent, [real.name])
+        draft, stream = _draft_of(real, cleanup)
+        yield stream
+        _flush_to_disk(stream)
+        refuse_inputs([target])  # a script may have read it meanwhile
+        draft.replace(real)
+        note_written(real)
 
 
 def write_file(path: PathLike, chunks: Chunks) -> None:
     with whole_file(path) as stream:
-        _write_chunks(stream, chunks)
+        stream.writelines(map(_as_bytes, chunks))
 
 
-def write_files(folder: PathLike, files: Mapping[str, Callable[[], Chunks] | None]) -> None:
-    """Write all the files before any takes its name. A name that maps to None is removed as out of date."""
-    root = output_path(folder)
-    with as_output_error(root), contextlib.ExitStack() as cleanup:
-        root.mkdir(parents=True, exist_ok=True)
-        drafts = {}
-        for name, content in files.items():
-            if content is not None:
-                (root / name).parent.mkdir(exist_ok=True)
-                drafts[name] = _draft_of(root / name, cleanup)
-                with drafts[name].open("wb") as stream:
-                    _write_chunks(stream, content())
+class FileSet:
+    """Changes to one folder, which `file_set` makes all together. A name may lead into a subfolder."""
+
+    def __init__(self, root: Path, cleanup: contextlib.ExitStack) -> None:
+        self._root = root
+        self._cleanup = cleanup
+        self._drafts: dict[Path, Path] = {}
+        self._removals: list[Path] = []
+
+    def write(self, name: str, chunks: Chunks) -> str:
+        """Returns the file's digest, by which a later run can tell that the file is still emu's."""
+        target = self._root / name
+        refuse_inputs([target])
+        digest = hashlib.sha256()
+        with as_output_error(target):
+            if target.is_dir() and not target.is_symlink():  # now, while no file has taken its name yet
+                raise OutputError(f"cannot write {target}: it is a folder")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            remove_dead_drafts(target.parent, [target.name])
+            self._drafts[target], stream = _draft_of(target, self._cleanup)
+            for data in map(_as_bytes, chunks):
+                stream.write(data)
+                digest.update(data)
+            _flush_to_disk(stream)
+        return digest.hexdigest()
+
+    def remove(self, name: str, digest: object) -> bool:
+        """Remove a file only if it is as emu wrote it, with this digest. Returns whether it goes."""
+        target = self._root / name
+        if not is_as_written(target, digest):
+            return False
+        refuse_inputs([target])
+        self._removals.append(target)
+        return True
+
+    def commit(self) -> None:
         # Signals wait, so that the folder is never left half old and half new.
         held = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, *_END_REQUESTS))
-        cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, held)
-        for name in files:
-            if name in drafts:
-                drafts[name].replace(root / name)
-            else:
-                (root / name).unlink(missing_ok=True)
+        self._cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, held)
+        for target in self._removals:
+            target.unlink(missing_ok=True)
+        for target, draft in self._drafts.items():
+            draft.replace(target)
+            note_written(target)
+        note_written(self._root)
 
 
 @contextlib.contextmanager
-def growing_file(path: PathLike) -> Iterator[Callable[[str], None]]:
-    """For a file that is followed while it grows. Gives a function that adds one line at once."""
-    target = output_path(path)
-    with as_output_error(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        stream = target.open("wb", buffering=0)
+def file_set(folder: PathLike) -> Iterator[FileSet]:
+    """No file of the set takes its name, or is removed, until the block has ended without an error."""
+    root = output_path(folder)
+    with as_output_error(root), contextlib.ExitStack() as cleanup:
+        root.mkdir(parents=True, exist_ok=True)
+        files = FileSet(root, cleanup)
+        yield files
+        files.commit()
 
-    def add_line(line: str) -> None:
-        with as_output_error(target):
-            stream.write(f"{line}\n".encode())
 
-    with stream:
-        yield add_line
+def write_files(folder: PathLike, contents: Mapping[str, Callable[[], Chunks] | None]) -> None:
+    """Write all the files before any takes its name. A name that maps to None is passed over."""
+    with file_set(folder) as files:
+        for name, content in contents.items():
+            if content is not None:
+                files.write(name, content())
+
+
+def is_as_written(path: Path, digest: object) -> bool:
+    """Whether a file has the digest that `FileSet.write` gave. emu makes no links, so a link never has."""
+    with contextlib.suppress(OSError):
+        if digest and path.is_file() and not path.is_symlink():
+            with path.open("rb") as stream:
+                return hashlib.file_digest(stream, "sha256").hexdigest() == digest
+    return False
+
+
+class GrowingFile(contextlib.AbstractContextManager["GrowingFile"]):
+    """For a file that is followed while it grows. It is left alone until `begin`, or until its first line."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._target = output_path(path)
+        self._cleanup = contextlib.ExitStack()
+        self._stream: BinaryIO | None = None
+        self._failure: Exception | None = None
+
+    def begin(self) -> None:
+        self._add(b"")
+
+    def add_line(self, line: str) -> None:
+        self._add(_as_bytes(f"{line}\n"))
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._cleanup:
+            if self._failure is not None:  # whatever the task in which it failed has made of it
+                raise self._failure
+            if kind is None:  # an earlier run's lines must not pass for this one's
+                self.begin()
+
+    def _add(self, data: bytes) -> None:
+        if self._failure is not None:
+            return
+        try:
+            with as_output_error(self._target):
+                self._stream = self._stream or self._open()
+                self._stream.write(data)
+                self._stream.flush()
+        except (OutputError, BrokenPipeError) as error:
+            self._failure = error
+            raise
+
+    def _open(self) -> BinaryIO:
+        refuse_inputs([self._target])
+        self._target.parent.mkdir(parents=True, exist_ok=True)
+        if self._target.is_file():
+            self._cleanup.enter_context(_put_back_if_read(self._target))
+        return _closed_by(self._cleanup, self._target.open("wb"))
+
+
+@contextlib.contextmanager
+def _put_back_if_read(target: Path) -> Iterator[None]:
+    """A script can ask for a file at any time, even after an output has begun in its place."""
+    with contextlib.ExitStack() as cleanup:
+        saved = _closed_by(cleanup, cleanup.enter_context(tempfile.TemporaryFile()))
+        with target.open("rb") as old:
+            shutil.copyfileobj(old, saved)
+        saved.flush()
+        try:
+            yield
+        finally:
+            try:
+                refuse_inputs([target])
+            except OutputError:
+                saved.seek(0)
+                with target.open("wb") as restored:
+                    shutil.copyfileobj(saved, restored)
+                raise
 
 
 def output_path(path: PathLike) -> Path:
-    if not os.fspath(path):  # an unset shell variable, which Path would take for the present folder
-        raise OutputError("the name to write to is empty")
-    return Path(path)
+    return Path(require_name(path))
 
 
-def _write_chunks(stream: BinaryIO, chunks: Chunks) -> None:
-    stream.writelines(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk for chunk in chunks)
+@contextlib.contextmanager
+def as_output_error(target: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise failure_to_write(target, error) from error
 
 
-def _draft_of(target: Path, cleanup: contextlib.ExitStack) -> Path:
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+def failure_to_write(target: PathLike, error: OSError) -> Exception:
+    """A closed pipe stays what it is, since the command ends quietly on that."""
+    if isinstance(error, BrokenPipeError):
+        return error
+    return OutputError(f"cannot write {target}: {error.strerror or error}")
+
+
+def remove_dead_drafts(folder: Path, targets: Container[str] = ()) -> None:
+    """Remove what killed runs left. A run that is alive, on this machine or another, holds a lock on its drafts.
+
+    Releases up to 0.2.0 named a draft by its process. A user's file might look so, unless it is of one of `targets`.
+    """
+    names: list[str] = []
+    with contextlib.suppress(OSError):
+        names = os.listdir(folder)  # noqa: PTH208 (a folder may be large, and few of its names become paths)
+    for name in names:
+        old = _DRAFT_NAME_WITH_PID.fullmatch(name)
+        if _DRAFT_NAME.fullmatch(name) or (old and old["target"] in targets and _has_ended(int(old["pid"]))):
+            with contextlib.suppress(OSError), (folder / name).open("r+b") as stream:
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                (folder / name).unlink()
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def _as_bytes(chunk: str | bytes) -> bytes:
+    return chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
+
+
+def _flush_to_disk(stream: BinaryIO) -> None:
+    """NFS tells of a full disk only at a close. The draft itself stays open, to keep its lock."""
+    stream.flush()
+    os.close(os.dup(stream.fileno()))
+
+
+def _closed_by(cleanup: contextlib.ExitStack, stream: BinaryIO) -> BinaryIO:
+    """The writer flushes the stream itself. What is left after a failure would only fail again, and hide the cause."""
+
+    def close() -> None:
+        with contextlib.suppress(OSError):
+            stream.close()
+
+    cleanup.callback(close)
+    return stream
+
+
+def _draft_of(target: Path, cleanup: contextlib.ExitStack) -> tuple[Path, BinaryIO]:
     if threading.current_thread() is threading.main_thread():
         for number in _END_REQUESTS:
             if signal.getsignal(number) is signal.SIG_DFL:  # which would end the process with no cleaning up
                 signal.signal(number, _remove_drafts_and_end)
                 cleanup.callback(_restore_default, number)
-    _drafts[draft] = os.getpid()
-    cleanup.callback(_drafts.pop, draft, None)
-    cleanup.callback(draft.unlink, missing_ok=True)
-    return draft
+    while True:
+        draft = target.with_name(f".{target.name[:_DRAFT_STEM_CHARS]}.emu-{os.urandom(4).hex()}.part")
+        _drafts[draft] = os.getpid()
+        cleanup.callback(_drafts.pop, draft, None)
+        cleanup.callback(draft.unlink, missing_ok=True)
+        stream = _closed_by(cleanup, draft.open("xb"))
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks, and there every draft is spared
+            fcntl.flock(stream, fcntl.LOCK_EX)
+        if draft.exists():  # another run may have taken it for dead before it was locked
+            return draft, stream
 
 
 def _remove_drafts_and_end(number: int, _frame: object) -> None:
@@ -112,13 +287,3 @@ def _remove_drafts_and_end(number: int, _frame: object) -> None:
 def _restore_default(number: int) -> None:
     if signal.getsignal(number) is _remove_drafts_and_end:
         signal.signal(number, signal.SIG_DFL)
-
-
-@contextlib.contextmanager
-def as_output_error(target: Path) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise OutputError(f"cannot write {target}: {error.strerror or error}") from error

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
+from emu.base.inputs import announce_outputs
 from emu.cli.options import capture_options, job_options, run_options, seed_option
-from emu.cli.output import check_outputs, json_option, print_json, print_warnings
+from emu.cli.output import json_option, print_json, print_warnings
 from emu.collectives.names import COMPONENTS, DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, EMULATED
 from emu.report.terminal import progress_bar
 
@@ -58,7 +59,7 @@ def command(
     from emu.collectives.job import doubling_sizes, rivals, run_collective
     from emu.report.collective import print_collective
 
-    check_outputs(fabric, options["pcap"], options["timeline"])
+    announce_outputs(options["pcap"], options["timeline"])
     name = name.replace("-", "")  # `traffic` spells all-to-all that way
     every_size = [*sizes, *(doubling_sizes(*sweep) if sweep else ())] or [DEFAULT_MESSAGE_BYTES]
     every_component = list(dict.fromkeys([*components, *(rivals(name) if compare else ())]))

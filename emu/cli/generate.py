@@ -5,6 +5,7 @@ import sys
 import click
 
 from emu.base.files import write_file
+from emu.base.inputs import announce_outputs
 from emu.cli.names import node_name_map_option
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.formats.fabrics import ibnetdiscover
@@ -32,9 +33,10 @@ def command(spec: str, path: str | None, node_name_map: str | None, as_json: boo
     Options follow after commas, as in torus:6x6,shuffle=ports,seed=3,cut=2. Every shape takes:
       seed=N  cut=CABLES  drop=SWITCHES  shuffle=ports|guids|all  guids=serial|stable  width=4  speed=EDR
     """
+    path = None if path == "-" else path
+    announce_outputs(path)
     fabric = load_fabric(spec, node_name_map=node_name_map)
     print_warnings(fabric.warnings)
-    path = None if path == "-" else path
     if path is not None:
         write_file(path, ibnetdiscover.write(fabric))
     if as_json:

@@ -6,7 +6,7 @@ import click
 from click.core import ParameterSource
 
 from emu.cli.options import jobs_option, run_options, scheduler_option, seed_option
-from emu.cli.output import check_outputs, json_option, print_json, print_warnings
+from emu.cli.output import json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
 
@@ -40,7 +40,6 @@ def command(context: click.Context, /, fabric: str, as_json: bool, out: str, **o
     from emu.report.hunt import print_hunt
     from emu.study.hunt.search import hunt
 
-    check_outputs(fabric, out)
     given = {
         name: value
         for name, value in options.items()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import click
 
 from emu.base.errors import EmuError, RoutingError, StuckError, UnsoundError
+from emu.base.inputs import guarded
 from emu.base.text import printable
 from emu.base.version import VERSION
 
@@ -82,7 +83,8 @@ def execute(arguments: Sequence[str] | None = None) -> int:
     if sys.stdout is None:
         return _fail("standard output is closed", _EXIT_BAD_INPUT)
     try:
-        status = group.main(arguments, prog_name="emu", standalone_mode=False)
+        with guarded():
+            status = group.main(arguments, prog_name="emu", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()

@@ -3,6 +3,7 @@
 import click
 
 from emu.base.files import write_file
+from emu.base.inputs import announce_outputs
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.collectives.names import COLLECTIVES, LEVELS
 from emu.collectives.rules.file import read_rules, with_losses
@@ -37,6 +38,7 @@ def command(
     prints_text = target is not None and out in (None, "-")
     if prints_text and lookup and not as_json:
         raise click.UsageError("--lookup and --to would share standard output; add --out")
+    announce_outputs(None if prints_text else out)
     read = read_rules(file, dialect)
     result = (read if target is None else with_losses(read, target)).to_json()
     if target is not None:

@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
+from emu.base.inputs import announce_outputs
 from emu.cli.options import capture_options, events_option, run_options, seed_option
-from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
+from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
+from emu.formats.run_folder import file_lists, paths_of_run, warnings_about
 from emu.report.terminal import progress_bar
 
 
@@ -32,7 +34,7 @@ from emu.report.terminal import progress_bar
 @json_option
 def command(fabric: str, out: str | None, report: str | None, events: str | None, as_json: bool, **options: Any) -> int:
     """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold."""
-    check_outputs(fabric, out, report, events, options["pcap"], options["timeline"])
+    announce_outputs(*paths_of_run(out), report, events_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.jobs.run import run
 
@@ -44,9 +46,9 @@ def command(fabric: str, out: str | None, report: str | None, events: str | None
             from emu.report.documents import write_report
 
             write_report(result, report, source=fabric)
-    print_warnings(result.warnings)
+    print_warnings(result.warnings + (warnings_about(out) if out else []))
     if as_json:
-        print_json(result.to_json())
+        print_json(result.to_json() | (file_lists(out) if out else {}))
     else:
         from emu.report.run import print_run
 

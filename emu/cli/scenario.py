@@ -5,10 +5,11 @@ import shlex
 import attrs
 import click
 
+from emu.base.inputs import announce_outputs
 from emu.base.text import duration, first_few
 from emu.base.version import VERSION
 from emu.cli.options import capture_options, events_option, seed_option
-from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
+from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
 from emu.report.terminal import print_line, print_verdict
 
 _TIME_LIMIT_S = 3600.0
@@ -44,7 +45,7 @@ def command(
     from emu.scenario.emulator import Emulator
     from emu.scenario.script import run_script
 
-    check_outputs(file.partition("::")[0], events, pcap, timeline)
+    announce_outputs(events_file(events), pcap, timeline)
     with event_stream(events, as_json) as on_event:
         for each in range(seed, seed + seeds):
             emulator = Emulator(each, time_limit_s=time_limit, on_event=on_event, pcap=pcap, timeline=timeline)

@@ -6,10 +6,12 @@ from typing import Any, cast
 
 import click
 
+from emu.base.inputs import announce_outputs
 from emu.base.limits import MAX_UNICAST_LID
 from emu.base.version import VERSION
 from emu.cli.options import capture_options, combined, events_option, run_options_but, seed_option
-from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
+from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
+from emu.formats.run_folder import paths_of_run, warnings_about
 
 _EXIT_INTERRUPTED = 130
 _MAX_MULTICAST_LIDS = 0x4000
@@ -90,7 +92,7 @@ def command(
 
     if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options.get("partitions") or ""):  # ibsim's -P, the most ports
         del options["partitions"]
-    check_outputs(fabric, out_file, pcap, timeline, events, out, report)
+    announce_outputs(*paths_of_run(out), out_file, pcap, timeline, events_file(events), report)
     for name, unset in (("engine", "auto"), ("lmc", None), ("config", None)):
         if options.get(name, unset) != unset and not options["manager"]:
             effect = "gives only names and partitions" if name == "config" else "has no effect"
@@ -105,7 +107,10 @@ def command(
         wants_result=bool(out or report),
         **settings,
     )
-    with event_stream(events, as_json) as on_event, Terminal(out_file, announce=not words) as screen:
+    with (
+        event_stream(events, as_json) as on_event,
+        Terminal(out_file, announce=not words, on_ready=on_event.begin if on_event else None) as screen,
+    ):
         outcome = serve(
             fabric, plan, screen, cast(Options, options), seed=seed, pcap=pcap, timeline=timeline, on_event=on_event
         )
@@ -120,6 +125,7 @@ def command(
         print_warnings(["no manager has run, so there are no tables to write or to report on"])
     if out and outcome.result:
         outcome.write(out)
+        print_warnings(warnings_about(out))
     if report and outcome.result:
         from emu.report.documents import write_report
 

@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import click
 
+from emu.base.files import output_path
+from emu.base.inputs import announce_outputs
 from emu.cli.options import (
     combined,
     flags_of,
@@ -18,13 +20,13 @@ from emu.cli.options import (
     seed_option,
     type_of,
 )
-from emu.cli.output import check_outputs, json_option, print_json, print_warnings
+from emu.cli.output import json_option, print_json, print_warnings
 from emu.manager.settings import SwitchOrder
+from emu.report import documents
 from emu.report.terminal import print_line, progress_bar
 from emu.scenario.options import OPTIONS, ORDER_OPTIONS
-
-if TYPE_CHECKING:
-    from emu.study.base import Study
+from emu.study.base import Study, paths_of_study
+from emu.study.ledger import FILE_NAME
 
 _REPORT_NAME = "report.html"
 _VARIED = {
@@ -193,10 +195,9 @@ def show(folder: str, **options: Any) -> int:
 
     It may be unfinished, still running, or made by an earlier release. DIR is only read.
     """
-    from emu.study.ledger import FILE_NAME
     from emu.study.stored import load_study
 
-    def load(*, out: str | None, **_: Any) -> "Study[Any]":
+    def load(*, out: str | None, **_: Any) -> Study[Any]:
         study = load_study(folder)
         if out is not None:
             if Path(out, FILE_NAME).exists():
@@ -204,11 +205,11 @@ def show(folder: str, **options: Any) -> int:
             study.write(out)
         return study
 
-    return _run_study(load, fabric=str(Path(folder, FILE_NAME)), **options)
+    return _run_study(load, **options)
 
 
 def _run_study(
-    function: "Callable[..., Study[Any]]",
+    function: Callable[..., Study[Any]],
     *,
     out: str | None,
     report: str | None,
@@ -217,9 +218,13 @@ def _run_study(
     as_json: bool,
     **options: Any,
 ) -> int:
-    from emu.report import documents
 
-    check_outputs(options["fabric"], out, report, plot)
+    own_report = None if out is None else output_path(out) / _REPORT_NAME
+    if report and own_report and os.path.realpath(report) == os.path.realpath(own_report):
+        own_report = None
+    announce_outputs(*paths_of_study(out), own_report, report, plot)
+    if plots and out is not None:  # which pictures there will be depends on the rows
+        announce_outputs(*Path(out).glob(f"*.{plots}"))
     if plots and out is None:
         raise click.UsageError("--plots needs --out, for the folder to save them in")
     for suffix in ([Path(plot).suffix] if plot is not None else []) + ([plots] if plots else []):
@@ -237,10 +242,10 @@ def _run_study(
         print_json(study.to_json())
     else:
         documents.view_of(study).print(", ".join(filter(None, (out, report, plot))))
-    if out is not None:
-        documents.write_report(study, Path(out, _REPORT_NAME))
-        if plots:
-            documents.save_plots(study, out, plots)
+    if own_report is not None:
+        documents.write_report(study, own_report)
+    if plots and out is not None:
+        documents.save_plots(study, out, plots)
     if report is not None:
         documents.write_report(study, report)
     if plot is not None:

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
+from emu.base.inputs import announce_outputs
 from emu.cli.options import capture_options, events_option, job_options, run_options, seed_option
-from emu.cli.output import check_outputs, event_stream, json_option, print_json, print_warnings
+from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
 
@@ -39,7 +40,7 @@ def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bo
 
     The exit status is 1 if a send failed, a message was not delivered exactly once, or the fabric deadlocked.
     """
-    check_outputs(fabric, events, options["pcap"], options["timeline"])
+    announce_outputs(events_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.jobs.traffic import run_pattern
 

@@ -9,6 +9,7 @@ import attrs
 from emu.base.errors import InputError, UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
+from emu.base.inputs import guarded
 from emu.base.text import counted
 from emu.collectives.communicator import Communicator, compute_ports, place_ranks
 from emu.collectives.names import DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, GLOBAL, RELEASED_COMPONENTS, obstacle
@@ -53,6 +54,7 @@ class CollectiveReport:
         return {"schema": SCHEMA, **runs[0], **own, "correct": self.correct, "runs": runs}
 
 
+@guarded()
 def run_collective(
     fabric: FabricSource,
     collective: str,

@@ -64,6 +64,8 @@ class Tables:
     multicast: "MulticastTables | None" = attrs.field(default=None, kw_only=True)
     lmcs: dict[int, int] = attrs.field(factory=dict, kw_only=True)
     """Port GUID to LMC, for the ports that have more than their base LID."""
+    read_from: frozenset[str] = attrs.field(default=frozenset(), kw_only=True)
+    """The files and folders that they came from, which no result of them may overwrite."""
 
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":

@@ -18,8 +18,12 @@ from typing import Any, cast
 
 from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
+from emu.base.inputs import note_inputs
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_LINE_CHARS
 from emu.base.text import printable
+
+STANDARD_INPUT = "/dev/stdin"
+"""It leads to the file that the shell has put there."""
 
 _GZIP_FIRST_BYTE = b"\x1f"  # no text starts with it, and a pipe may have no more to show yet
 _CHUNK = 1 << 20
@@ -110,6 +114,7 @@ def description(name: str) -> str:
 
 
 def _chunks(source: PathLike, limit_bytes: int) -> Iterator[bytes]:
+    note_inputs([STANDARD_INPUT if source == "-" else source])
     with contextlib.ExitStack() as files:
         stream: Any
         if source != "-":

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from emu.base.errors import UsageError
 from emu.base.files import PathLike, whole_file, write_file
+from emu.base.inputs import guarded, refuse_inputs
 from emu.report.graphics.picture import Picture, svg
 from emu.report.page import Page, html_of
 from emu.report.run_page import run_page
@@ -25,7 +26,9 @@ def write_report(finding: Finding, path: PathLike, *, source: str = "") -> None:
     """Write a run's result or a study as one HTML file.
 
     `source` names a run's fabric in the heading; a study knows its own."""
-    write_file(path, html_of(_page(finding, source)))
+    page = _page(finding, source)
+    with guarded(finding.read_from):
+        write_file(path, html_of(page))
 
 
 def save_plot(finding: Finding, path: PathLike) -> None:
@@ -33,15 +36,18 @@ def save_plot(finding: Finding, path: PathLike) -> None:
     require_plot_format(Path(path).suffix)
     if not (pictures := _page(finding).pictures):
         raise UsageError("there is nothing to plot")
-    _save(next(iter(pictures.values())), Path(path))
+    with guarded(finding.read_from):
+        _save(next(iter(pictures.values())), Path(path))
 
 
 def save_plots(finding: Finding, folder: PathLike, format: Literal["svg", "png"] = "svg") -> list[Path]:
     """Save each picture of a report in a file of its own."""
     require_plot_format(format)
     pictures = {Path(folder, f"{name}.{format}"): picture for name, picture in _page(finding).pictures.items()}
-    for path, picture in pictures.items():
-        _save(picture, path)
+    with guarded(finding.read_from):
+        refuse_inputs(pictures)
+        for path, picture in pictures.items():
+            _save(picture, path)
     return list(pictures)
 
 

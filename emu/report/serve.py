@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from emu.base.files import growing_file
+from emu.base.files import GrowingFile
 from emu.base.text import counted, first_few, printable
 from emu.fabric.model import Fabric
 from emu.report.terminal import print_facts, print_verdict
@@ -20,14 +20,20 @@ _MOST_LISTED = 8
 class Terminal(contextlib.ExitStack):
     """The console's screen: standard output, or a file, which is left alone until the server is ready."""
 
-    def __init__(self, file: str | None, *, announce: bool) -> None:
+    def __init__(self, file: str | None, *, announce: bool, on_ready: Callable[[], object] | None = None) -> None:
         super().__init__()
-        self._file, self._announce = file, announce
+        self._file = file
+        self._announce = announce
+        self._on_ready = on_ready
         self._add_line: Callable[[str], None] = click.echo
 
     def ready(self, fabric: Fabric, name: str, warnings: Sequence[str]) -> None:
+        if self._on_ready is not None:
+            self._on_ready()
         if self._file is not None:
-            self._add_line = self.enter_context(growing_file(self._file))
+            file = self.enter_context(GrowingFile(self._file))
+            file.begin()
+            self._add_line = file.add_line
         for warning in warnings:
             click.echo(f"warning: {printable(warning)}", err=True)
         if self._announce:

@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
-from emu.base.errors import OutputError
-from emu.base.files import PathLike, whole_file
+from emu.base.files import PathLike, failure_to_write, whole_file
 from emu.formats import pcap
 
 if TYPE_CHECKING:
@@ -18,10 +17,11 @@ class Capture:
     OPENING, CLOSING = pcap.FILE_HEADER, b""
 
     def __init__(self, path: PathLike) -> None:
-        self._path, self._file = path, contextlib.ExitStack()
+        self.path = path
+        self._file = contextlib.ExitStack()
         self._stream: BinaryIO | None = None
         self._depth = 0
-        self._broken = False
+        self._failure: Exception | None = None
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
@@ -30,22 +30,29 @@ class Capture:
         try:
             yield
         except BaseException as error:
-            if self._depth == 1 and (self._broken or not isinstance(error, Exception)):
-                with contextlib.suppress(OutputError):  # the first error is the one to report
-                    self._file.__exit__(type(error), error, None)
+            if self._depth == 1 and not isinstance(error, Exception):
+                self._stream = None
+                self._file.__exit__(type(error), error, None)
             raise
         finally:
             self._depth -= 1
-            if not self._depth:
-                with self._file:
-                    if self._stream is not None and not self._stream.closed:
-                        self._write(self.CLOSING)
-                    self._stream = None
+            if not self._depth and self._stream is not None:
+                self._finish()
+
+    def _finish(self) -> None:
+        """A write that failed is the run's error, whatever the task in which it failed has made of it."""
+        with self._file:
+            try:
+                self._write(self.CLOSING)
+            finally:
+                self._stream = None
+            if self._failure is not None:
+                raise self._failure
 
     def listen_to(self, emulation: "Emulation") -> Callable[[], None]:
         """Returns what to call when that emulation ends."""
         if self._stream is None:
-            self._stream = self._file.enter_context(whole_file(self._path))
+            self._stream = self._file.enter_context(whole_file(self.path))
             self._write(self.OPENING)
         return self._attach(emulation)
 
@@ -56,11 +63,11 @@ class Capture:
         return lambda: None
 
     def _write(self, data: bytes) -> None:
-        assert self._stream is not None
+        """Only the first failure raises. The run writes on while it ends, and must be able to end."""
+        if self._stream is None or self._failure is not None:
+            return
         try:
             self._stream.write(data)
         except OSError as error:
-            self._broken = True
-            if isinstance(error, BrokenPipeError):
-                raise
-            raise OutputError(f"cannot write {self._path}: {error.strerror or error}") from error
+            self._failure = failure_to_write(self.path, error)
+            raise self._failure from None

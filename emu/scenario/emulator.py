@@ -10,6 +10,7 @@ import trio
 from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
+from emu.base.inputs import announce_outputs, guarded, refuse_inputs
 from emu.kernel.pacing import PacedKernel
 from emu.scenario.capture import Capture
 from emu.scenario.emulation import Emulation
@@ -72,7 +73,8 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
             async with self._kernel.running():
                 return await scenario(self)
 
-        with self._capturing():
+        with guarded(), self._capturing():
+            announce_outputs(*(capture.path for capture in self._captures))
             return trio.run(supervised, clock=self, instruments=[self])
 
     def run(
@@ -85,6 +87,8 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
     async def _start(self, setup: Setup, seed: int) -> AsyncIterator[Subnet]:
         if self._emulation is not None:
             raise UsageError("an emulator runs one fabric at a time")
+        with guarded(setup.read_from):  # under pytest there is no `execute`
+            refuse_inputs([capture.path for capture in self._captures])
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.enter_context(self._capturing())

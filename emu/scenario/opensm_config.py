@@ -1,12 +1,13 @@
 """The options of a run that a site's opensm.conf stands for, and what emu must leave out of it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from emu.base.errors import UsageError
 from emu.base.files import PathLike
+from emu.base.inputs import guarded, inputs_so_far, note_inputs
 from emu.formats.settings.opensm_conf import Setting, read_settings
 from emu.formats.text import c_integer, excerpt, source_name
 from emu.routing.registry import engine_name
@@ -28,6 +29,7 @@ _NOT_MODELLED: dict[str, int | None] = {
 _NOT_MODELLED_UNLESS = {"sweep_on_trap": "TRUE", "part_enforce": "both"}
 _STOCK_FILES = ("/etc/opensm/partitions.conf",)
 """OpenSM names these whether or not a site has them."""
+_FILE_KEY_ENDINGS = ("_file", "node_name_map_name", "torus_config")
 _STAND_INS = {"torus-2QoS": "dateline"}
 _BETTER_BALANCED = ("updn", "ftree", "ar_updn", "ar_ftree")
 _LANES_BY_CODE = {1: 1, 2: 2, 3: 4, 4: 8, 5: 8}  # 5 allows 15, but ports have 8 unless a run asks for more
@@ -35,9 +37,11 @@ _UNLIMITED_SMPS = (1 << 31) - 1
 _MS_PER_S = 1000
 
 
+@guarded()
 def apply_config(path: PathLike, given: Mapping[str, Any]) -> dict[str, Any]:
     """The `given` options, and for the others what the file says."""
     config = _Config(path)
+    note_inputs(config.files_named())
     options = dict(given)
     for name, option in OPTIONS.items():
         setting = config.settings.get(option.key or "")
@@ -47,14 +51,7 @@ def apply_config(path: PathLike, given: Mapping[str, Any]) -> dict[str, Any]:
             options[name] = value
     if "engine" not in given or given["engine"] == "file":
         config.choose_engine(options)
-    return options | {"config": AppliedConfig(config.all_warnings())}
-
-
-def files_named(path: PathLike) -> list[str]:
-    """Those that are there and that emu can read, even if an option takes their place."""
-    config, keys = _Config(path), {"lfts_file", *(OPTIONS[name].key for name in FILE_OPTIONS)}
-    settings = (setting for key, setting in config.settings.items() if key in keys)
-    return [found for setting in settings if setting.value and (found := config.file(setting))]
+    return options | {"config": AppliedConfig(config.all_warnings(), inputs_so_far())}
 
 
 class _Config:
@@ -69,6 +66,15 @@ class _Config:
     def all_warnings(self) -> tuple[str, ...]:
         left_out = f"{source_name(self._path)} has settings that emu does not model: {', '.join(self._left_out)}"
         return (*[left_out] * bool(self._left_out), *self._warnings)
+
+    def files_named(self) -> Iterator[Path]:
+        """All are the site's own, also those that emu does not model or that an option overrides."""
+        for key, setting in self.settings.items():
+            if setting.value and key.endswith(_FILE_KEY_ENDINGS):
+                yield from filter(os.path.isfile, (Path(setting.value), *self._beside(setting.value)))
+
+    def _beside(self, named: str) -> list[Path]:
+        return [Path(self._path).parent / name for name in (named, Path(named).name)]
 
     def value(self, name: str, setting: Setting) -> Any:
         """For the option of this name, or None if it keeps its default."""
@@ -131,7 +137,7 @@ class _Config:
         named, place = setting.value, f"{setting.source}:{setting.line}: {setting.key}"
         if os.path.isfile(named):  # noqa: PTH113 (Path raises on a long name)
             return os.path.abspath(named) if named == "-" else named  # noqa: PTH100
-        for beside in (Path(self._path).parent / name for name in (named, Path(named).name)):
+        for beside in self._beside(named):
             if os.path.isfile(beside):  # noqa: PTH113
                 if Path(named).is_absolute():
                     self._warnings.append(f"{place} {excerpt(named)} is absent here, so {beside} was read")

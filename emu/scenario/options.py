@@ -60,6 +60,8 @@ class AppliedConfig:
     """Takes the place of an opensm.conf among the options, once they hold what it says."""
 
     warnings: tuple[str, ...]
+    read_from: frozenset[str]
+    """The file itself, and those that it names."""
 
 
 def _choice(default: str, choices: Any, help: str, **more: Any) -> Option:

@@ -1,7 +1,6 @@
 """Where a run has got to: the manager's view, the installed tables, and the checker's verdict."""
 
 import functools
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +9,12 @@ import numpy as np
 
 from emu.base.display import DrawsItself
 from emu.base.errors import EmuError
-from emu.base.files import PathLike, write_files
+from emu.base.files import PathLike
+from emu.base.inputs import guarded, inputs_so_far
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
+from emu.formats.run_folder import write_run
 from emu.judge.invariants import wrong_manager_lid
 from emu.judge.recovery import Recovery
 from emu.judge.subnet import judge
@@ -103,6 +104,8 @@ class Result(DrawsItself):
     warnings: list[str]
     _hop_weights: Mapping[End, int]
     what_if: WhatIf | None = None
+    read_from: frozenset[str] = frozenset()
+    """The run's input files and folders. Neither `write` nor a report will overwrite them."""
 
     @property
     def sound(self) -> bool:
@@ -162,8 +165,9 @@ class Result(DrawsItself):
             compute_nodes=routing.compute_nodes,
         )
         steps = (self.what_if.before.fabric, self.what_if.steps) if self.what_if else (self.fabric, [])
-        files |= step_files(folder, *steps)
-        write_files(folder, {**files, "summary.json": lambda: [json.dumps(self.to_json(), indent=1), "\n"]})
+        files |= step_files(*steps)
+        with guarded(self.read_from):
+            write_run(folder, files, self.to_json())
 
     def __repr__(self) -> str:
         return f"<Result of {self.engine} on {self.fabric!r}: {'sound' if self.sound else 'not sound'}>"
@@ -214,6 +218,7 @@ def result_of(emulation: Emulation) -> Result:
         partial=own is not None and own.partial,
         statistics=statistics_of(emulation),
         hop_weights=emulation.setup.settings.routing.hop_weights,
+        read_from=emulation.setup.read_from | inputs_so_far(),
         warnings=list(dict.fromkeys(warnings + judged.verdict.warnings)),  # a reader and an engine may say the same
     )
 

@@ -10,6 +10,7 @@ import attrs
 
 from emu.base.errors import LimitError, UsageError
 from emu.base.files import PathLike
+from emu.base.inputs import guarded, inputs_so_far, note_inputs
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
 from emu.fabric.lids import lmcs_of, usual_lmc
 from emu.fabric.model import End, EndRef, Fabric, NodeRef
@@ -50,10 +51,12 @@ class Setup:
     """Switch GUIDs."""
     impairments: dict[str, float]
     warnings: list[str]
+    read_from: frozenset[str] = attrs.Factory(inputs_so_far)
 
 
 def as_fabric(source: FabricSource, node_name_map: PathLike | Mapping[int, str] | None = None) -> Fabric:
     if isinstance(source, Fabric):
+        note_inputs(source.read_from)
         if node_name_map is not None:
             apply_node_names(source := source.copy(), node_name_map)
         return source
@@ -104,6 +107,7 @@ def configured(options: Given) -> Given:
     return cast(Given, apply_config(path, options))
 
 
+@guarded()
 def resolve(source: FabricSource, options: Options) -> Setup:
     options = configured(options)
     values = with_defaults(options)
@@ -175,8 +179,11 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
     weights, warnings = _hop_weights(fabric, options.get("hop_weights"))
     if isinstance(config := options.get("config"), AppliedConfig):
         warnings[:0] = config.warnings
+        note_inputs(config.read_from)
     tables = options.get("tables")
-    if tables is not None and not isinstance(tables, Tables):
+    if isinstance(tables, Tables):
+        note_inputs(tables.read_from)
+    elif tables is not None:
         from emu.formats.tables.load import load_tables
 
         tables = load_tables(tables, fabric)

@@ -7,11 +7,12 @@ import itertools
 import sys
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emu.base.errors import EmuError, InputError, RoutingError, UsageError
+from emu.base.inputs import note_inputs
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
 from emu.routing.contract import Engine, Routing, RoutingOptions
@@ -40,7 +41,16 @@ def load_script(path: str) -> types.ModuleType:
         exec(code, module.__dict__)
     except (Exception, SystemExit) as error:
         raise InputError(describe_error(error, path), path, line_in(error, path)) from error
+    note_inputs(_files_imported_from(folder))
     return module
+
+
+def _files_imported_from(folder: str) -> Iterator[str]:
+    """The modules and packages that lie directly in a script's folder are part of its code."""
+    for name, module in list(sys.modules.items()):
+        file = inspect.getattr_static(module, "__file__", None)  # a lazy module must not be woken
+        if isinstance(file, str) and file.startswith(f"{folder}/{name.partition('.')[0]}"):
+            yield file
 
 
 def line_in(error: BaseException, path: str) -> int | None:
@@ -67,7 +77,9 @@ def load_function(reference: str) -> tuple[Callable[..., Any], str]:
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         raise InputError(f"has no function named {name}", source)
-    return function, module.__file__ or source
+    path = module.__file__ or source
+    note_inputs([path])
+    return function, path
 
 
 def checked_manager(function: object) -> ManagerProgram:

@@ -15,9 +15,11 @@ import trio
 
 from emu.base.events import Event
 from emu.base.files import PathLike, write_file
+from emu.base.inputs import guarded, note_inputs
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.formats.text import read_text
+from emu.formats.run_folder import SUMMARY_FILE, file_lists
+from emu.formats.text import STANDARD_INPUT, read_text
 from emu.network.hardware import Device
 from emu.network.switch import Switch
 from emu.scenario import lowlevel
@@ -106,10 +108,11 @@ class Outcome:
         """The files of `emu run --out`, with this verdict in summary.json."""
         assert self.result is not None
         self.result.write(folder)
-        summary = {**self.result.to_json(), **self.to_json()}
-        write_file(Path(folder, "summary.json"), [json.dumps(summary, indent=1), "\n"])
+        summary = {**self.result.to_json(), **self.to_json(), **file_lists(folder)}
+        write_file(Path(folder, SUMMARY_FILE), [json.dumps(summary, indent=1), "\n"])
 
 
+@guarded()
 def serve(
     fabric: FabricSource,
     plan: Plan,
@@ -122,7 +125,9 @@ def serve(
     on_event: Callable[[Event], None] | None = None,
 ) -> Outcome | None:
     if plan.command:
-        programs.command_line(plan.command, os.environ)
+        note_inputs(filter(os.path.isfile, programs.command_line(plan.command, os.environ)))
+    elif plan.console:
+        note_inputs([STANDARD_INPUT])
     if plan.script is not None:
         read_text(plan.script)
     name = os.environ.get("IBSIM_SOCKNAME", None if plan.command else _USUAL_NAME)

@@ -4,7 +4,9 @@ import abc
 import collections
 import contextlib
 import json
+import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import attrs
@@ -12,13 +14,14 @@ import attrs
 from emu.base.display import DrawsItself
 from emu.base.errors import LimitError
 from emu.base.events import Progress
-from emu.base.files import PathLike, output_path, write_file, write_files
+from emu.base.files import Chunks, PathLike, output_path, write_file, write_files
+from emu.base.inputs import announce_outputs, guarded, inputs_so_far
 from emu.base.text import counted
 from emu.base.version import VERSION
 from emu.fabric.model import Fabric
 from emu.formats.fabrics import ibnetdiscover
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
-from emu.study.ledger import SCHEMA, Ledger, R, open_ledger
+from emu.study.ledger import FILE_NAME, SCHEMA, Ledger, R, open_ledger
 from emu.study.rows import csv_lines, failure_text
 from emu.study.workers.pool import check_placement, run_all
 
@@ -27,6 +30,7 @@ S = TypeVar("S", bound="Study[Any]")
 MAX_RUNS = 1_000_000
 FABRIC_FILE = "studied-fabric.net"
 SUMMARY_FILE = "study.json"
+TABLE_FILE = "runs.csv"
 _MOST_WARNINGS = 8
 
 
@@ -58,6 +62,8 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
     """How many of them had been saved before."""
     planned_runs: int | None = attrs.Factory(lambda study: len(study.rows), takes_self=True)
     """More than there are rows if a stored study is unfinished. None if its folder does not tell."""
+    read_from: frozenset[str] = attrs.Factory(inputs_so_far)
+    """The study's input files and folders. Neither `write` nor a report will overwrite them."""
 
     @property
     def finished(self) -> bool:
@@ -110,12 +116,15 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
         }
 
     def write(self, folder: PathLike) -> None:
-        """runs.csv and study.json."""
-        files = {
-            "runs.csv": lambda: csv_lines(self.records()),
+        """runs.csv and study.json, and of an order study a file for `--discovery-order` for each notable order."""
+        with guarded(self.read_from):
+            write_files(folder, self._files())
+
+    def _files(self) -> dict[str, Callable[[], Chunks]]:
+        return {
+            TABLE_FILE: lambda: csv_lines(self.records()),
             SUMMARY_FILE: lambda: [json.dumps(self.to_json(), indent=1), "\n"],
         }
-        write_files(folder, files)
 
     def _with_replay(self, row: R) -> dict[str, Any]:
         return {**row.to_json(), "replay": self.replay(row)}
@@ -135,11 +144,23 @@ class Placement:
 
     def __attrs_post_init__(self) -> None:
         check_placement(self.jobs, self.scheduler)
+        announce_outputs(*paths_of_study(self.out))
 
     def written(self, study: S) -> S:
         if self.out is not None:
             study.write(self.out)
         return study
+
+
+def paths_of_study(folder: PathLike | None) -> list[Path]:
+    """What every study writes in its folder. One that resumes leaves the saved fabric as it is."""
+    if folder is None:
+        return []
+    root = output_path(folder)
+    names = [FILE_NAME, TABLE_FILE, SUMMARY_FILE]
+    if not os.path.exists(root / FILE_NAME):  # noqa: PTH110 (Path raises on a long name)
+        names.append(FABRIC_FILE)
+    return [root / name for name in names]
 
 
 def require_few_enough(runs: int) -> None:

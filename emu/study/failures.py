@@ -11,6 +11,7 @@ import attrs
 from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
+from emu.base.inputs import guarded
 from emu.fabric.model import End, Fabric
 from emu.fabric.parts import Part
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
@@ -122,6 +123,7 @@ class FailureStudy(Study[FailureRow]):
         }
 
 
+@guarded()
 def study_failures(
     fabric: FabricSource,
     *,

@@ -16,6 +16,7 @@ import attrs
 
 from emu.base.errors import InputError, LimitError, UsageError
 from emu.base.files import as_output_error
+from emu.base.inputs import note_inputs, refuse_inputs
 from emu.base.version import VERSION
 from emu.formats.text import excerpt
 from emu.study.rows import Row
@@ -73,6 +74,7 @@ class Ledger(Generic[R]):
 
 def read(path: Path, row_types: Mapping[str, type[Row]]) -> tuple[dict[str, Any], list[Row]]:
     """The header, and the rows in the order of the plan. The study may still be running."""
+    note_inputs([path])
     header: dict[str, Any] = {}
     placed: dict[tuple[Any, ...], tuple[int, Row]] = {}
     try:
@@ -143,6 +145,7 @@ def _damaged(cause: str, path: Path, number: int) -> InputError:
 @contextlib.contextmanager
 def open_ledger(folder: Path, row_type: type[R]) -> Iterator[Ledger[R]]:
     path = folder / FILE_NAME
+    refuse_inputs([path])
     with as_output_error(path):
         folder.mkdir(parents=True, exist_ok=True)
         stream = path.open("a+b")

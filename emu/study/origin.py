@@ -8,6 +8,7 @@ import attrs
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
+from emu.base.inputs import guarded
 from emu.jobs.run import run
 from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.registry import ENGINES
@@ -90,6 +91,7 @@ def _spread(rows: list[OriginRow], name: str) -> dict[str, Any] | None:
     return attrs.asdict(spread) if spread else None
 
 
+@guarded()
 def study_origin(
     fabric: FabricSource,
     *,

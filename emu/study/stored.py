@@ -16,8 +16,9 @@ from typing import Any, TypeVar
 
 import attrs
 
-from emu.base.errors import EmuError, InputError, UsageError
+from emu.base.errors import InputError, UsageError
 from emu.base.files import PathLike
+from emu.base.inputs import guarded
 from emu.fabric.model import End, Fabric
 from emu.fabric.spec import is_spec
 from emu.formats.fabrics.load import load_fabric
@@ -40,6 +41,7 @@ _ROW_TYPES: dict[str, type[Row]] = {"order": OrderRow, "failures": FailureRow, "
 _NS_PER_S = 1e9
 
 
+@guarded()
 def load_study(folder: PathLike) -> Study[Any]:
     """Open a stored study, finished or not, whichever release made it."""
     path = Path(folder, ledger.FILE_NAME)
@@ -148,7 +150,7 @@ def _manager_at(parameters: Mapping[str, Any]) -> End:
 
 def _fabric_in(source: PathLike) -> Fabric | None:
     """A pipe or standard input would never end."""
-    with contextlib.suppress(EmuError):
+    with contextlib.suppress(InputError, UsageError):
         if source != "-" and (os.path.isfile(source) or is_spec(os.fspath(source))):  # noqa: PTH113
             return load_fabric(source)
     return None
@@ -157,7 +159,7 @@ def _fabric_in(source: PathLike) -> Fabric | None:
 def _notes_of_first_release(folder: Path, parameters: dict[str, Any], rows: list[Any]) -> tuple[Notes, Fabric | None]:
     """Also puts the rows in the order of the plan. The fabric is found if it still is where the study read it."""
     summary: dict[str, Any] = {}
-    with contextlib.suppress(EmuError, ValueError, RecursionError):
+    with contextlib.suppress(InputError, ValueError, RecursionError):
         if (folder / SUMMARY_FILE).is_file():
             saved = json.loads(read_text(folder / SUMMARY_FILE))
             summary = saved if isinstance(saved, dict) and saved.get("parameters") == parameters else {}

@@ -26,10 +26,10 @@ def test_an_interrupted_write_leaves_what_was_there(tmp_path):
     assert contents(tmp_path) == {"a": "old"}
 
 
-def test_a_name_without_a_writer_is_removed(tmp_path):
+def test_a_name_without_a_writer_is_left_alone(tmp_path):
     write_files(tmp_path / "new", {"a": lambda: ["1"], "b": lambda: ["2"]})
     write_files(tmp_path / "new", {"a": None, "c": None})
-    assert contents(tmp_path / "new") == {"b": "2"}
+    assert contents(tmp_path / "new") == {"a": "1", "b": "2"}
 
 
 def test_a_link_is_written_through(tmp_path):

@@ -10,6 +10,7 @@ from emu.fabric.model import Address, End
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.formats.fabrics import ibnetdiscover
 from emu.formats.fabrics.load import load_fabric, parse_fabric
+from emu.formats.run_folder import DUMP_FILES, write_run
 from emu.formats.tables.dumps import dump_files
 from emu.formats.tables.load import load_tables
 from tests import peers
@@ -133,12 +134,13 @@ def test_files_that_do_not_apply_are_removed(tmp_path):
     fabric = mesh((2,))
     tables = shortest_path_tables(fabric)
     host, switch = fabric.node("host-0").address(1).guid, fabric.node("sw-1").guid
-    write_files(tmp_path, dump_files(fabric, tables, host_order=[host, None], roots=[switch], compute_nodes=[host]))
+    write_run(tmp_path, dump_files(fabric, tables, host_order=[host, None], roots=[switch], compute_nodes=[host]), {})
     assert (tmp_path / "opensm-ftree-ca-order.dump").read_text() == "0x0001\thost-0\n0xFFFF\tDUMMY\n"
     assert (tmp_path / "root-guids.txt").read_text() == f"{switch:#018x}\n"
-    write_files(tmp_path, dump_files(fabric, tables))
+    write_run(tmp_path, dump_files(fabric, tables), {})
     always = {"fabric.net", "guid2lid", "opensm-lfts.dump", "opensm-subnet.lst", "opensm.fdbs", "opensm.mcfdbs"}
-    assert {path.name for path in tmp_path.iterdir()} == always
+    assert {path.name for path in tmp_path.iterdir()} == {*always, "summary.json"}
+    assert set(dump_files(fabric, tables)) == set(DUMP_FILES)
 
 
 @pytest.mark.parametrize("text", ['Hca 1 "a"\n[1] "b"[1]\nRt 1 "b"\n[1] "a"[1]\n', 'Switch 4 "s"\n'])

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 import emu
+from emu.formats.run_folder import write_run
 from tests import peers
 
 TREE = "fattree:radix=4,levels=2"
@@ -131,9 +132,8 @@ def test_an_aggregation_node_stays_reachable():
 
 
 def test_the_steps_replace_those_of_an_earlier_run(cli, tmp_path):
-    (tmp_path / "steps").mkdir()
-    for name in ("17.dump", "notes.txt"):
-        (tmp_path / "steps" / name).write_text("old")
+    write_run(tmp_path, {"steps/17.dump": lambda: ["old"]}, {})
+    (tmp_path / "steps" / "notes.txt").write_text("old")
     outcome = cli("run", TREE, "--drain", "spine-1", "--out", tmp_path)
     what_if = json.loads((tmp_path / "summary.json").read_text())["what_if"]
     assert outcome.status == 0 and what_if["drained"] == ["spine-1"] and "Drained" in outcome.out

@@ -188,13 +188,11 @@ def test_given_tables_meet_the_whole_fabric_before_any_fault():
     assert emu.hunt(SMALL, seeds=12, jobs=1, traffic=False, max_shrunk=0, tables=tables).failures == []
 
 
-def test_a_second_hunt_leaves_the_first_its_fabric(cli, tmp_path):
-    def loop_on(switches, seed):
-        ring = emu.torus([switches])
-        return emu.hunt(ring, seeds=1, seed=seed, kinds=["hang"], jobs=1, engine="minhop", out=tmp_path).failures[0]
-
-    for failure in (loop_on(5, seed=1), loop_on(6, seed=3)):
-        assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest
+def test_a_find_can_be_moved_with_its_folder(cli, tmp_path):
+    out = tmp_path / "finds"
+    [failure] = emu.hunt(emu.torus([5]), seeds=1, seed=1, kinds=["hang"], jobs=1, engine="minhop", out=out).failures
+    moved = out.rename(tmp_path / "kept")
+    assert cli("scenario", moved / "seed_1.py", "--json").json["trace_digest"] == failure.trace_digest
 
 
 def test_the_files_of_options_are_read_once(tmp_path):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
+from emu.base.inputs import guarded, inputs_so_far, note_inputs
 from emu.base.limits import MAX_FABRIC_FILE_BYTES
 from emu.fabric.model import Fabric
 from emu.fabric.spec import SPEC_EXAMPLES, from_spec, is_spec
@@ -47,6 +48,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
+@guarded()
 def load_fabric(source: PathLike, *, node_name_map: PathLike | Mapping[int, str] | None = None) -> Fabric:
     """Read a file or a folder of dumps, or generate a spec.
 
@@ -57,6 +59,7 @@ def load_fabric(source: PathLike, *, node_name_map: PathLike | Mapping[int, str]
     fabric = _load(source)
     if node_name_map is not None:
         apply_node_names(fabric, node_name_map)
+    fabric.read_from = inputs_so_far()
     return fabric
 
 
@@ -109,6 +112,7 @@ def _load(source: PathLike) -> Fabric:
 
 
 def _load_folder(path: Path) -> Fabric:
+    note_inputs([path])
     folder = Folder(path)
     if (file := folder.find(*_IN_A_FOLDER)) is None:
         raise InputError(f"the folder holds no file that describes a fabric ({', '.join(_IN_A_FOLDER)})", str(path))

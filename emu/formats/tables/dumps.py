@@ -8,10 +8,11 @@ because ibsim would take it for a link option; the node's own record keeps it.
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from emu.base.files import Chunks, PathLike, output_path
+from emu.base.files import Chunks
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables, numbered_as
 from emu.formats.fabrics import ibnetdiscover, subnet_list
+from emu.formats.run_folder import STEPS_FOLDER
 from emu.formats.settings import guid_list
 from emu.formats.tables import fdbs, guid2lid, lfts, lid_matrix, path_sl, sl2vl
 from emu.formats.tables import host_order as order_dump
@@ -28,7 +29,7 @@ def dump_files(
     roots: Sequence[int] = (),
     compute_nodes: Sequence[int] = (),
 ) -> dict[str, Callable[[], Chunks] | None]:
-    """Each file's name and its writer, for `write_files`. A file that does not apply has None, so an old one goes.
+    """Each file's name and its writer, for `write_run`. A file that does not apply has None.
 
     `costs` is by [row, row] of `tables`, and `hop_weights` are the weights that it was found with.
     """
@@ -51,11 +52,9 @@ def dump_files(
     }
 
 
-def step_files(folder: PathLike, fabric: Fabric, steps: Sequence[Tables]) -> dict[str, Callable[[], Chunks] | None]:
-    """Tables that are to be loaded in turn. The steps that an earlier run left in the folder go."""
-    earlier = (path.name for path in output_path(folder).glob("steps/[0-9][0-9]*.dump") if path.stem.isdigit())
-    files: dict[str, Callable[[], Chunks] | None] = {f"steps/{name}": None for name in earlier}
-    return files | {f"steps/{at:02}.dump": partial(lfts.write, fabric, tables) for at, tables in enumerate(steps)}
+def step_files(fabric: Fabric, steps: Sequence[Tables]) -> dict[str, Callable[[], Chunks]]:
+    """Tables that are to be loaded in turn."""
+    return {f"{STEPS_FOLDER}/{at:02}.dump": partial(lfts.write, fabric, tables) for at, tables in enumerate(steps)}
 
 
 def _multicast_dump(tables: Tables) -> Chunks:

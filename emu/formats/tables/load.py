@@ -9,6 +9,7 @@ import numpy as np
 
 from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
+from emu.base.inputs import guarded, inputs_so_far, note_inputs
 from emu.base.limits import MAX_TABLE_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.guards import require_loaded
@@ -17,6 +18,7 @@ from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables, lid_count
 from emu.formats.fabrics import subnet_list
 from emu.formats.folder import Folder, is_folder
+from emu.formats.run_folder import is_left_over
 from emu.formats.tables import fdbs, guid2lid, lfts, path_sl, sl2vl
 from emu.formats.tables.damage import Reading, merged, read_table
 from emu.formats.tables.lids import PortLids
@@ -32,6 +34,7 @@ _NEVER_TABLES = ("path-sl.", "opensm-", "guid2lid", "ibdiagnet")
 _MOST_DAMAGE_WARNINGS = 20
 
 
+@guarded()
 def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     """Read opensm-lfts.dump, opensm.fdbs, or the output of ibroute or dump_fts: one file, or a folder.
 
@@ -42,6 +45,7 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     name, scanner, barren = source_name(path), Scanner(), list[str]()
     most_lines = len(fabric.switches) * MAX_UNICAST_LID
     if is_folder(path):
+        note_inputs([path])
         folder = Folder(Path(path))
         barren = _scan_folder(folder, scanner, most_lines)
     else:
@@ -59,6 +63,7 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     _read_lanes(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     _read_multicast(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     _read_states(folder, tables)
+    tables.read_from = inputs_so_far()
     return tables
 
 
@@ -75,6 +80,10 @@ def _read_states(folder: Folder, tables: Tables) -> None:
 def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
     """A folder may hold the files of both tools; those of the one that dumped the tables come first."""
     order = -1 if by_ibdiagnet else 1
+    for name in ("path-sl.dump", "opensm-sl2vl.dump"):
+        if (file := folder.find(name)) and is_left_over(file):
+            folder.files.remove(file)
+            tables.warnings.append(f"{file} was not read: it is older than the run that wrote the tables")
     if file := folder.find(*("path-sl.dump", "ibdiagnet*.psl")[::order]):
         paths = sum(len(host.links) for host in fabric.hosts) * tables.ports.shape[1]
         tables.service_levels, warnings = path_sl.parse(read_dump(file, paths), str(file), fabric, tables)

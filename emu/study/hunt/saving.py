@@ -1,6 +1,5 @@
-"""Writing a failed plan as a script that runs from any folder, with the files that it needs beside it."""
+"""A failed plan as a script that runs from any folder, with the files that it needs beside it."""
 
-import hashlib
 import inspect
 import os
 import pickle
@@ -12,7 +11,6 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 
 from emu.base.errors import UsageError
-from emu.base.files import write_file
 from emu.fabric.model import Fabric, Node
 from emu.fabric.spec import is_spec
 from emu.formats.fabrics import ibnetdiscover
@@ -23,18 +21,37 @@ from emu.study.hunt.script import script_text
 from emu.study.hunt.targets import Targets
 
 
-def save_script(
-    folder: Path, source: FabricSource, fabric: Fabric, targets: Targets, given: Mapping[str, Any],
-    command: Sequence[str], plan: Plan, reason: str,
-) -> str:  # fmt: skip
-    options = {name: _literal(folder, name, value) for name, value in given.items() if value is not None}
+def script_name(seed: int) -> str:
+    return f"seed_{seed}.py"
+
+
+def files_of_find(
+    source: FabricSource, fabric: Fabric, targets: Targets, given: Mapping[str, Any], command: Sequence[str],
+    plan: Plan, reason: str,
+) -> dict[str, bytes]:  # fmt: skip
+    """The script and what it needs, by their names in the hunt's folder."""
+    files = _Files(plan.seed)
+    options = {name: _literal(files, name, value) for name, value in given.items() if value is not None}
     from_spec = isinstance(source, str) and is_spec(source) and not os.path.isfile(source)  # noqa: PTH113 (as load_fabric)
     if not from_spec or command:
         options["manager_at"] = targets.port(targets.manager)
-    place = repr(source) if from_spec else _beside(folder, "fabric", ".net", _dump_of(fabric))
-    path = folder / f"seed_{plan.seed}.py"
-    write_file(path, [script_text(plan, f"emu.load_fabric({place})", options, command, reason)])
-    return str(path)
+    place = repr(source) if from_spec else files.add("fabric.net", _dump_of(fabric))
+    script = script_text(plan, f"emu.load_fabric({place})", options, command, reason)
+    return {**files.contents, script_name(plan.seed): script.encode(errors="replace")}
+
+
+class _Files:
+    """Those in the folder of one find."""
+
+    def __init__(self, seed: int) -> None:
+        self._folder = f"seed_{seed}"
+        self.contents: dict[str, bytes] = {}
+
+    def add(self, name: str, content: bytes) -> str:
+        """Returns Python for the file's path."""
+        place = f"{self._folder}/{name}"
+        self.contents[place] = content
+        return f"Path(__file__).parent.joinpath({place!r})"
 
 
 def _pickled(function: object) -> bytes:
@@ -51,18 +68,9 @@ def _dump_of(fabric: Fabric) -> bytes:
     return "".join(ibnetdiscover.write(fabric)).encode(errors="replace")
 
 
-def _beside(folder: Path, stem: str, suffix: str, content: bytes) -> str:
-    """Python for the path of a new file. It is named by its content, so that a later hunt leaves it alone."""
-    name = f"{stem}-{hashlib.sha256(content).hexdigest()[:8]}{suffix}"
-    write_file(folder / name, [content])
-    return f"Path(__file__).with_name({name!r})"
-
-
-def _literal(folder: Path, name: str, value: Any) -> Any:
+def _literal(files: _Files, name: str, value: Any) -> Any:
     if name in ("engine", "manager") and callable(value):
-        return _reference(value) or Code(
-            f"pickle.loads({_beside(folder, name, '.pickle', _pickled(value))}.read_bytes())"
-        )
+        return _reference(value) or Code(f"pickle.loads({files.add(name + '.pickle', _pickled(value))}.read_bytes())")
     if name in ("engine", "manager") and ".py:" in str(value):
         source, _, function = value.rpartition(":")
         return f"{Path(source).resolve()}:{function}"
@@ -72,9 +80,9 @@ def _literal(folder: Path, name: str, value: Any) -> Any:
     if isinstance(value, Node):
         return value.guid
     if isinstance(value, Mapping):
-        return {_literal(folder, "", key): item for key, item in value.items()}
+        return {_literal(files, "", key): item for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return tuple(_literal(folder, "", item) for item in value)
+        return tuple(_literal(files, "", item) for item in value)
     return value
 
 

@@ -1,6 +1,7 @@
 """The hunt: a plan for each seed, and the fewest faults that make each failure."""
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -8,7 +9,8 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
-from emu.base.files import PathLike, output_path
+from emu.base.files import PathLike
+from emu.base.inputs import guarded, note_inputs
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.manager.rare import RarePath
@@ -16,8 +18,9 @@ from emu.scenario.options import Options
 from emu.scenario.setup import FabricSource, configured, require_lists, resolve
 from emu.study.hunt.draw import Quarry, Rules, draw_plan, usual_kinds
 from emu.study.hunt.faults import KINDS
+from emu.study.hunt.finds import Finds
 from emu.study.hunt.plan import Plan
-from emu.study.hunt.saving import save_script
+from emu.study.hunt.saving import files_of_find, script_name
 from emu.study.hunt.targets import Targets
 from emu.study.hunt.trial import Trial, run_plan, shrink
 from emu.study.inputs import as_resolved
@@ -82,6 +85,7 @@ class _Ground:
         return shrink(plan, trials[seed], self.run)
 
 
+@guarded()
 def hunt(
     fabric: FabricSource,
     *,
@@ -100,7 +104,7 @@ def hunt(
 ) -> HuntResult:
     """Try `seeds` seeds from `seed` on, each with up to `faults` faults. A `command` is run as the manager.
 
-    The first `max_shrunk` failures are shrunk, and written as scripts in `out`.
+    The first `max_shrunk` failures are shrunk, and written as scripts in `out`, in place of an earlier hunt's.
     """
     require_lists(kinds=kinds, command=command)
     options = configured(options)
@@ -110,8 +114,9 @@ def hunt(
         raise UsageError("a hunt needs at least one seed, and a manager")
     if not 1 <= faults <= MAX_FAULTS:
         raise UsageError(f"faults is from 1 to {MAX_FAULTS}, not {faults}")
-    folder = None if out is None else output_path(out)
-    if folder is not None and isinstance(options.get("tables"), Tables):
+    note_inputs(filter(os.path.isfile, map(str, command)))
+    finds = None if out is None else Finds(out, range(seed, seed + seeds))
+    if finds is not None and isinstance(options.get("tables"), Tables):
         raise UsageError("to write scripts, give `tables` as a file or a folder")
     quarry = Quarry.PROGRAM if command else Quarry.EMU if setup.program is None else Quarry.FUNCTION
     _require_usable(kinds, quarry, both=bool(command and setup.program))
@@ -140,19 +145,22 @@ def hunt(
         repeats[plan.seed] += trial.failure is not None
 
     failures = []
+    saved = {}
     for each, (plan, trial) in found.items():
         reason, script, is_shrunk = trial.failure or "", None, each in shrunk
-        if folder is not None and is_shrunk:
-            script = save_script(folder, fabric, setup.fabric, targets, options, ground.command, plan, reason)
+        if finds is not None and is_shrunk:
+            saved[each] = files_of_find(fabric, setup.fabric, targets, options, ground.command, plan, reason)
+            script = str(finds.folder / script_name(each))
         calls = [str(fault.begin) for fault in plan.faults]
         failures.append(
             HuntFailure(each, reason, calls, is_shrunk, trial.trace_digest, script, reruns * is_shrunk, repeats[each])
         )
+    warnings = setup.warnings + ([] if finds is None else finds.replace(saved))
     counts = [len(trial.struck) for trial in trials.values()]
     struck = {kind for trial in trials.values() for kind in trial.struck}
     taken = frozenset[str]().union(*(trial.rare_paths for trial in trials.values()))
     return HuntResult(
-        seeds, sum(counts), min(counts), failures, setup.warnings,
+        seeds, sum(counts), min(counts), failures, warnings,
         kinds_not_reached=[kind for kind in rules.kinds if kind not in struck],
         paths_not_reached=[path.value for path in RarePath if quarry is Quarry.EMU and path not in taken],
     )  # fmt: skip

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack, cast, get_args
 
 import attrs
@@ -10,6 +11,7 @@ import attrs
 from emu.base.errors import LimitError, UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
+from emu.base.inputs import announce_outputs, guarded
 from emu.base.randomness import Stream
 from emu.manager.settings import SwitchOrder, WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode
@@ -19,7 +21,7 @@ from emu.scenario.setup import FabricSource, configured, resolve
 from emu.study.base import Placement, RowRunner, parameters_of, require_few_enough, row_runner
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of, prepare
 from emu.study.order.measure import Measure, promise, race_in
-from emu.study.order.results import OrderStudy, by_name
+from emu.study.order.results import OrderStudy, by_name, order_file_names
 from emu.study.order.runs import OrderRow, Runs, Setting
 from emu.study.order.search import attainable, proposals
 from emu.study.order.space import listed_orders
@@ -32,6 +34,7 @@ _ROUNDS, _ROUNDS_AT_RANDOM, _SMALLEST_ROUND = 16, 3, 4
 _FEWEST_SHRINKING_RUNS = 50
 
 
+@guarded()
 def study_order(
     fabric: FabricSource,
     *,
@@ -81,6 +84,8 @@ def study_order(
     axes |= {"engine": list(named), "jitter": list(map(float, axes["jitter"]))}
     settings = list(itertools.starmap(Setting, itertools.product(*axes.values())))
     require_few_enough((1 if exhaustive else seeds) * len(settings))
+    if out is not None:
+        announce_outputs(*(Path(out, name) for name in order_file_names(search, exhaustive, len(settings)).values()))
     measure = Measure(subject, named, switch_lists, seed, search or "worst")
     for setting in settings:
         subject.require_valid(**measure.changes(setting))

@@ -2,13 +2,13 @@
 
 import functools
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
-from emu.base.files import PathLike, write_files
+from emu.base.files import Chunks, PathLike
 from emu.base.text import counted
 from emu.formats.settings import switch_list
 from emu.study.base import Study
@@ -104,18 +104,14 @@ class OrderStudy(Study[OrderRow]):
     @functools.cached_property
     def _order_files(self) -> dict[str, OrderRow]:
         """The notable orders of an exhaustive study or a search, by the names of their files."""
-        words = [self.search] if self.search else ["best", "worst"] * self.exhaustive
-        return {
-            f"{word}-order{f'-{number}' * (len(self.settings) > 1)}.txt": row
-            for number, runs in enumerate(self.settings.values(), 1)
-            for word in words
-            if self.has_fabric and (row := getattr(runs, word)).discovery_order
-        }
+        runs = list(self.settings.values())
+        names = order_file_names(self.search, self.exhaustive, len(runs))
+        rows = {name: getattr(runs[at], word) for (at, word), name in names.items()} if self.has_fabric else {}
+        return {name: row for name, row in rows.items() if row.discovery_order}
 
-    def write(self, folder: PathLike) -> None:
-        """runs.csv, study.json, and a file for `--discovery-order` for each notable order."""
-        super().write(folder)
-        write_files(folder, {name: functools.partial(self._order_text, row) for name, row in self._order_files.items()})
+    def _files(self) -> dict[str, Callable[[], Chunks]]:
+        orders = {name: functools.partial(self._order_text, row) for name, row in self._order_files.items()}
+        return {**super()._files(), **orders}
 
     def summary(self) -> dict[str, Any]:
         settings = [
@@ -194,6 +190,12 @@ class OrderStudy(Study[OrderRow]):
     @functools.cached_property
     def _counted(self) -> dict[Setting, int | None]:
         return {}
+
+
+def order_file_names(search: str | None, exhaustive: bool, settings: int) -> dict[tuple[int, str], str]:
+    """By the index of the setting, and by `best` or `worst`."""
+    words = [search] if search else ["best", "worst"] * exhaustive
+    return {(at, word): f"{word}-order{f'-{at + 1}' * (settings > 1)}.txt" for at in range(settings) for word in words}
 
 
 def by_name(engines: Iterable[StudiedEngine]) -> dict[str, StudiedEngine]:

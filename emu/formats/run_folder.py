@@ -1,0 +1,73 @@
+"""The folder that `emu run --out` writes. Its summary.json lists the other files, so a later run knows emu's own."""
+
+import contextlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from emu.base.files import Chunks, PathLike, file_set, output_path, remove_dead_drafts
+from emu.base.inputs import refuse_inputs
+
+SUMMARY_FILE = "summary.json"
+STEPS_FOLDER = "steps"
+DUMP_FILES = (
+    "fabric.net", "guid2lid", "opensm-subnet.lst", "opensm-lfts.dump", "opensm.fdbs", "opensm.mcfdbs",
+    "opensm-lid-matrix.dump", "opensm-ftree-ca-order.dump", "path-sl.dump", "opensm-sl2vl.dump", "root-guids.txt",
+    "compute-node-guids.txt",
+)  # fmt: skip
+
+
+def paths_of_run(folder: PathLike | None) -> list[Path]:
+    """All that a run may change there. That includes the folder: new dumps would be read in place of a site's own."""
+    if folder is None:
+        return []
+    root = output_path(folder)
+    return [root, root / SUMMARY_FILE, *(root / name for name in _usual_names(root))]
+
+
+def write_run(
+    folder: PathLike, contents: Mapping[str, Callable[[], Chunks] | None], summary: Mapping[str, Any]
+) -> None:
+    """A file that does not apply to this run is removed if an earlier run wrote it, and nobody has changed it."""
+    root = output_path(folder)
+    refuse_inputs(paths_of_run(root))
+    earlier = file_lists(root)["files"]
+    remove_dead_drafts(root, DUMP_FILES)
+    remove_dead_drafts(root / STEPS_FOLDER)
+    with file_set(root) as files:
+        digests = {name: files.write(name, content()) for name, content in contents.items() if content is not None}
+        stale = [name for name in _usual_names(root) if name not in digests and (root / name).exists()]
+        left = [name for name in stale if not files.remove(name, earlier.get(name))]
+        files.write(SUMMARY_FILE, [json.dumps({**summary, "files": digests, "files_left": left}, indent=1), "\n"])
+
+
+def file_lists(folder: PathLike) -> dict[str, Any]:
+    """What summary.json says of the folder: the `files` that the run wrote, and the `files_left` that are not its."""
+    path = Path(folder, SUMMARY_FILE)
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        match path.is_file() and json.loads(path.read_bytes()):
+            case {"files": dict(digests), "files_left": list(left)}:
+                return {"files": digests, "files_left": left}
+    return {"files": {}, "files_left": []}
+
+
+def warnings_about(folder: PathLike) -> list[str]:
+    return [
+        f"{Path(folder, name)} is not of this run; it stays, since emu cannot tell that it wrote it"
+        for name in file_lists(folder)["files_left"]
+    ]
+
+
+def is_left_over(file: Path) -> bool:
+    """Whether a file lay there before a run wrote the tables beside it, and so says nothing about them."""
+    if file.name not in file_lists(file.parent)["files_left"]:
+        return False
+    return file.stat().st_mtime_ns <= file.with_name(SUMMARY_FILE).stat().st_mtime_ns
+
+
+def _usual_names(root: Path) -> list[str]:
+    steps: list[Path] = []
+    with contextlib.suppress(OSError):  # the writer will say what is wrong with the folder
+        steps = sorted(root.glob(f"{STEPS_FOLDER}/[0-9][0-9]*.dump"))
+    return [*DUMP_FILES, *(f"{STEPS_FOLDER}/{step.name}" for step in steps if step.stem.isdigit())]
