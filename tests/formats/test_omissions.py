@@ -88,7 +88,9 @@ def test_ports_from_128_up(tmp_path):
 
     result, warnings = without({128, 129, 130})
     assert result == "unproven" and "use dump_fts -a" in warnings
-    assert without({129})[0] == without({128, 129, 130}, by="Lid 2")[0] == "unsound"
+    result, warnings = without({128, 129, 130}, by="Lid 2")
+    assert result == "unproven" and "ibroute before 2021 omits ports from 128 up" in warnings
+    assert without({129})[0] == without({129}, by="Lid 2")[0] == "unsound"
 
 
 @pytest.mark.parametrize("says_so", [True, False])
@@ -107,9 +109,71 @@ def test_a_block_that_could_not_be_read(tmp_path, name, block, says_so):
     assert result == "unproven" and f"the table of {name} could not be read" in warnings
 
 
-def test_tables_that_repeat_themselves_are_still_sound(tmp_path):
+@pytest.mark.parametrize(
+    "sign", ["+ dump_fts -a\n", "$ dump_fts > tables 2>&1\n", "ibwarn: [7] mad_rpc: _do_madrpc failed\n"]
+)
+def test_a_repeat_that_looks_right_is_believed_only_if_errors_were_kept(tmp_path, sign):
     fabric, tables = routed("fattree:down=4x40,up=1")
-    assert judged(tmp_path, fabric, [printed(tables, guid) for guid in tables.rows]) == ("sound", "")
+    dump = [printed(tables, guid) for guid in tables.rows]
+    result, warnings = judged(tmp_path, fabric, dump)
+    assert result == "unproven" and "repeats the last" in warnings and "2>&1" in warnings
+    assert judged(tmp_path, fabric, [sign, *dump]) == ("sound", "")
+
+
+@pytest.mark.parametrize("by", ["Lid 0", "DR path slid 65535; dlid 65535; 0,1"])
+def test_ibroute_shows_that_a_repeat_is_true(tmp_path, by):
+    fabric, tables = routed("fattree:down=4x40,up=1")
+    again = [printed(tables, guid, by=by, first=64) for guid in tables.rows]
+    assert judged(tmp_path, fabric, [printed(tables, guid) for guid in tables.rows] + again) == ("sound", "")
+
+
+def test_a_wrong_repeat_is_a_fault_if_errors_were_kept(tmp_path):
+    fabric, tables = routed("mesh:1,hosts=100")
+    [guid] = tables.rows
+    dump = printed(tables, guid, entry=lambda lid, _: tables.port(guid, lid % 64))
+    assert judged(tmp_path, fabric, [dump])[0] == "unproven"
+    assert judged(tmp_path, fabric, ["+ dump_fts\n", dump]) == ("unsound", "")
+
+
+def test_the_first_block_of_a_range_may_be_zeros_and_an_empty_block_may_repeat(tmp_path):
+    fabric, tables = routed("mesh:1,hosts=100")
+    [guid] = tables.rows
+    zeros = [printed(tables, guid, by="Lid 0", last=63), printed(tables, guid, first=70, entry=lambda *_: 0)]
+    assert judged(tmp_path, fabric, zeros)[0] == "unproven"
+    fabric = emu.load_fabric("mesh:1,hosts=2")
+    fabric.hosts[1].addresses[1] = Address(fabric.hosts[1].address(1).guid, 130)
+    assign_lids(fabric)
+    dump = printed(emu.route(fabric).tables, guid, entry=lambda lid, port: 255 if lid == 130 else port)
+    assert judged(tmp_path, fabric, dump)[0] == "unproven"
+
+
+@pytest.mark.parametrize("chunk", [7, 1 << 20])
+def test_an_error_in_the_middle_of_a_line_costs_no_entry(tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr("emu.formats.text._CHUNK", chunk)
+    monkeypatch.setattr("emu.formats.tables.load._SIGNATURE_WITHIN_PIECES", 9)
+    fabric, tables = routed("mesh:1,hosts=2")
+    dump = printed(tables, *tables.rows)
+    for at in range(dump.index("guid"), len(dump)):
+        assert judged(tmp_path, fabric, [dump[:at], "ibwarn: [7] mad_rpc: retry\n" * 2, dump[at:]]) == ("sound", "")
+
+
+@pytest.mark.parametrize(
+    ("by", "errors", "expected"),
+    [
+        ("DR path slid 0; dlid 0; 0,1", "", "unproven"),
+        (
+            "DR path slid 0; dlid 0; 0,1",
+            "query_smp.c:9; umad (0,1 Attr 0x12:0) bad status 110; timed out\n",
+            "unproven",
+        ),
+        ("DR path slid 0; dlid 0; 0,1", "+ dump_fts\n", "unsound"),
+        ("Lid 0", "", "unsound"),
+    ],
+)
+def test_a_top_lid_of_0_may_be_a_switch_info_that_was_not_read(tmp_path, by, errors, expected):
+    fabric, tables = routed("mesh:3")
+    dump = [printed(tables, guid, by=by, last=0 if row == 1 else None) for guid, row in tables.rows.items()]
+    assert judged(tmp_path, fabric, [errors, *dump])[0] == expected
 
 
 def test_ranges_fill_each_other_in_and_a_low_top_among_whole_tables_is_a_fault(tmp_path):

@@ -7,9 +7,10 @@ Each cause leaves these entries in doubt:
 - A line cannot be read, or the last line promises another number of entries: those not listed.
 - A tool was given a range of LIDs; one from 0 looks just like a low top LID: those outside it.
 - The top LID is a multiple of 64, so `dump_fts` and `ibroute` omit it: that LID's.
-- A switch has cables on ports from 128, which `dump_fts` before 2026 omits without `-a`: those not listed.
-- `dump_fts` could not read a block, and printed zeros or the block before. Without its message, the sign is such a
-  block with an entry that cannot be right: that block's.
+- A switch has cables on ports from 128, which older tools omit without `-a`: those not listed.
+- `dump_fts` could not read a block, and printed zeros or the block before: that block's. Unless the dump has kept the
+  tool's errors, every block that looks so is in doubt.
+- `dump_fts` could not read a SwitchInfo, and took the top LID for 0: all.
 - Two dumps of one switch disagree: those that differ.
 - A switch has no table: all.
 """

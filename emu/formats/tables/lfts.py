@@ -22,6 +22,7 @@ _HEADING = re.compile(
     r".*?\bguid\s++0x([0-9a-f]{1,16})[\s:(]",
     re.IGNORECASE,
 )
+_PATH_OF_IBROUTE = re.compile(r"slid\s++65535;", re.IGNORECASE)  # dump_fts leaves the LIDs of a directed route at 0
 _ENDING = re.compile(r"(\d{1,9})\s++(valid\s++)?lids\s++dumped", re.IGNORECASE)
 
 
@@ -33,7 +34,7 @@ def _parse(line: str) -> Line:
         if not match[2].lower().startswith("0x") or "('" in line[match.end() - 1 :][:3]:
             tool = Tool.MANAGER
         else:
-            tool = Tool.IBROUTE if match[3] else Tool.DUMP_FTS
+            tool = Tool.IBROUTE if match[3] or _PATH_OF_IBROUTE.search(match[0]) else Tool.DUMP_FTS
         return Heading(int(match[4], 16), own, first, last, tool)
     if match := _ENDING.match(line):
         # Without "valid", OpenSM gives the highest LID here, and not the number of entries.

@@ -219,7 +219,6 @@ def _assemble(scanner: Scanner, fabric: Fabric, lids: dict[int, int], lmcs: dict
         if flaws := reading.damage + whole.damage:
             place = f"{table.source}:{table.line}"
             damage.append(f"{place}: the table of {switches[row].label} is damaged: {'; '.join(flaws)}")
-    omissions.mark_repeated_blocks(rows, ports, unknown)
     if (surplus := len(damage) - _MOST_DAMAGE_WARNINGS) > 1:
         damage[_MOST_DAMAGE_WARNINGS:] = [f"{name}: {surplus:,} more tables are damaged"]
     warnings = damage + omissions.warnings(rows, unknown)

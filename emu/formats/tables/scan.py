@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from emu.base.errors import LimitError
 from emu.base.files import PathLike
 from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
+from emu.formats.tables.tool_errors import ToolErrors
 from emu.formats.text import read_pieces, source_name, without_colours
 
 MAX_TABLE_FILE_BYTES = 512 << 20
@@ -22,7 +23,6 @@ _LONGEST_USUAL_LINE = 128
 _REMEMBERED_LINES = 1 << 19
 _FILLER, _UNREADABLE, _MARK = -1, -2, -3
 _WHOLE_PORT = re.compile(r"\s*+\w++[\s:]++(?:\d{3}|UNREACHABLE)", re.IGNORECASE)
-_FAILED_READ = re.compile(r"SubnGet\(LFT\) failed .*Node GUID 0x([0-9a-f]{1,16}) .* AM 0x([0-9a-f]{1,3})")
 
 Pieces: TypeAlias = Iterable[tuple[int, str]]
 """A text in pieces of whole lines, each with the number of its first."""
@@ -34,7 +34,6 @@ class Tool(enum.Enum):
     MANAGER = enum.auto()
     IBROUTE = enum.auto()
     DUMP_FTS = enum.auto()
-    """Or ibroute with a directed route, whose headings are the same."""
 
 
 class Entry(NamedTuple):
@@ -122,8 +121,8 @@ class Scanner:
         self.tables: list[DumpedTable] = []
         self.claims: dict[tuple[int, int], int] = {(0, 0): 0}
         """Each (port GUID, LID) that an entry names, to its number."""
-        self.failed_blocks: dict[int, set[int]] = {}
-        """The blocks of 64 LIDs that dump_fts says it could not read, by the switch's GUID."""
+        self.errors: dict[str, ToolErrors] = {}
+        """By the name of the file."""
         self.warnings: list[str] = []
         self._codes: dict[Syntax, _Codes] = {}
         self._open: DumpedTable | None = None
@@ -132,9 +131,7 @@ class Scanner:
 
     def scan(self, pieces: Pieces, source: str, syntax: Syntax) -> None:
         known, self._first_orphan = self._codes.setdefault(syntax, _Codes(syntax, self.claims)), None
-        for number, piece in pieces:
-            for guid, block in _FAILED_READ.findall(piece):
-                self.failed_blocks.setdefault(int(guid, 16), set()).add(int(block, 16))
+        for number, piece in self.errors.setdefault(source, ToolErrors()).take_from(pieces):
             lines = piece.split("\n")
             codes = np.fromiter(map(known.__getitem__, lines), np.int64, len(lines))
             if codes[-1] >= 0 and not _WHOLE_PORT.match(lines[-1]):
