@@ -9,7 +9,6 @@ from emu.cli.output import json_option, print_json, print_warnings
 from emu.fabric.diff import diff
 from emu.fabric.rails import rail_warnings
 from emu.formats.fabrics.load import apply_node_names, load_fabric
-from emu.formats.settings.node_name_map import read_node_names
 from emu.report.diff import print_difference
 
 _LINES_OF_EACH_KIND = 20
@@ -36,9 +35,8 @@ def command(
         raise click.UsageError("only one of the two can be standard input")
     old, new = load_fabric(before), load_fabric(after)
     if node_name_map is not None:
-        names = read_node_names(node_name_map)
+        names = apply_node_names(new, node_name_map)
         old.rename(names)  # a plan's GUIDs are not the site's, so only the dump is expected to have some of these
-        apply_node_names(new, names)
     warnings = [f"{name}: {text}" for name, fabric in ((before, old), (after, new)) for text in fabric.warnings]
     warnings += [f"{after}: {text}" for text in rail_warnings(new)]
     if by == "guid" and old.nodes.keys().isdisjoint(new.nodes):

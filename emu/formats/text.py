@@ -81,6 +81,11 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
         start, number = len(text) if stop < 0 else stop + 1, number + len(lines)
 
 
+def open_line(text: str) -> str:
+    """The last line if no newline ends it, stripped. Tools end every line, so this is where a cut would show."""
+    return text[text.rfind("\n") + 1 :].strip()
+
+
 def statements(text: str) -> Iterator[tuple[int, list[str]]]:
     """The number and words of each line that is more than a `#` comment. Commas and semicolons part words too."""
     for number, line in numbered_lines(text):

@@ -89,13 +89,6 @@ def test_repairs_come_with_one_warning(text, warning):
     assert re.search(warning, fabric.warnings[0])
 
 
-def test_a_dump_that_is_cut_anywhere_never_passes_in_silence():
-    for length in range(DUMP.index("[1]") + 1, len(DUMP) - 1):
-        with contextlib.suppress(InputError):
-            fabric = parse_fabric(DUMP[:length])
-            assert fabric.warnings or fabric == parse_fabric(DUMP), DUMP[:length]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [

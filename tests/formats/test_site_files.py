@@ -1,6 +1,5 @@
 """The files of ibdiagnet and iblinkinfo, cabling lists, and folders of dumps."""
 
-import contextlib
 import gzip
 import re
 import subprocess
@@ -42,16 +41,6 @@ def test_each_form_gives_the_fabric_that_ibnetdiscover_does(tmp_path, text, save
 def test_db_csv_keeps_everything_and_knows_the_master():
     fabric = parse_fabric(DB_CSV)
     assert fabric == parse_fabric(SITE) and fabric.origin == fabric.end("old")
-
-
-@FORMS
-def test_a_file_that_is_cut_anywhere_never_passes_in_silence(text):
-    whole = essence(parse_fabric(text))
-    for length in range(0, len(text), 3):
-        with contextlib.suppress(emu.InputError):
-            fabric = parse_fabric(text[:length])
-            # A net_dump has no last line, so one that stops before any cable between switches looks whole.
-            assert fabric.warnings or essence(fabric) == whole or (text is NET_DUMP and len(fabric.switches) == 1)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from emu.base.errors import InputError
 from emu.base.limits import MAX_PORTS
 from emu.fabric.model import Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, rate_of
-from emu.formats.text import csv_cells, excerpt, numbered_lines
+from emu.formats.text import csv_cells, excerpt, numbered_lines, open_line
 
 SIGNATURE = re.compile(r"[,;\t]")
 
@@ -19,6 +19,7 @@ _PORT_TITLE = re.compile(r"port|interface")
 _NODE_TITLE = re.compile(r"node|dev|name|switch|host|leaf|spine|from|source|src|dest|dst|start|end|peer|\b(?:to|a|b)\b")
 _OTHER_TITLE = re.compile(r"rack|row\b|type|guid|\blid\b|cable|length|label|model|location|room|\bu\b|\bru\b|elevation")
 _NUMBER = re.compile(r"(?:port|p)?\s*+0*([0-9]{1,3})(?:[.,]0+)?", re.IGNORECASE)
+_IB_PORT = re.compile(r"IB[\s_-]*+Port\s*+0*([0-9]{1,3})", re.IGNORECASE)
 _LABEL = re.compile(r"(?:port\s*+)?((?:[0-9]{1,3}/){1,3}[0-9]{1,3}|sw[0-9]{1,3}p[0-9](?:s[0-9])?)", re.IGNORECASE)
 _BLADE = re.compile(r"blade ([0-9]{1,2})_port ([0-9])/([0-9]{1,3})", re.IGNORECASE)
 _TWIN_PORT = re.compile(r"(?:1/|sw)?([0-9]+)[/p]([12])")
@@ -32,6 +33,14 @@ class _Plug(NamedTuple):
     name: str
     port: int | str
     """A number, or a label."""
+    is_ib_port: bool = False
+    """Whether it is written `IB Port N`, as UFM counts a server's adapters."""
+
+
+class _Row(NamedTuple):
+    plugs: list[_Plug]
+    rate: Rate
+    place: Place
 
 
 class _Layout(NamedTuple):
@@ -43,22 +52,39 @@ class _Layout(NamedTuple):
 
 def parse(text: str, source: str) -> Fabric:
     """A text that is no such list gives an empty fabric."""
-    draft, rows = Draft(), list(_rows(text, source))
+    draft = Draft()
+    rows = _with_adapters(list(_rows(draft, text, source)))
+    adapters = {plug.name for plugs, _, _ in rows for plug in plugs if plug.is_ib_port}
     ports: dict[str, dict[int | str, Place]] = collections.defaultdict(dict)
     for plugs, _, place in rows:
-        for name, port in plugs:
+        for name, port, _ in plugs:
             ports[name].setdefault(port, place)
-    nodes = {name: _node(draft, name, own) for name, own in ports.items()}
+    nodes = {name: _node(draft, name, own, is_adapter=name in adapters) for name, own in ports.items()}
     for plugs, rate, place in rows:
-        near, far = ((nodes[name], _number(nodes[name], port)) for name, port in plugs)
+        near, far = ((nodes[name], _number(nodes[name], port)) for name, port, _ in plugs)
         draft.cable(*near, *far, Rate(rate.width or DEFAULT_WIDTH, rate.speed or DEFAULT_SPEED), place)
     fabric = draft.finish()
     fabric.states_rates = all(rate.speed for _, rate, _ in rows)
     return fabric
 
 
-def _rows(text: str, source: str) -> Iterator[tuple[list[_Plug], Rate, Place]]:
+def _with_adapters(rows: list[_Row]) -> list[_Row]:
+    """Make each `IB Port N` an adapter, unless a cable has that at both ends, which shows that switches have it too."""
+    if any(all(plug.is_ib_port for plug in row.plugs) for row in rows):
+        return [row._replace(plugs=[_Plug(name, port) for name, port, _ in row.plugs]) for row in rows]
+    counts = collections.Counter(name for name, _, _ in {plug for row in rows for plug in row.plugs if plug.is_ib_port})
+
+    def adapter(plug: _Plug) -> _Plug:
+        name = plug.name if counts[plug.name] == 1 else f"{plug.name} HCA-{plug.port}"
+        return _Plug(name, 1, is_ib_port=True) if plug.is_ib_port else plug
+
+    return [row._replace(plugs=list(map(adapter, row.plugs))) for row in rows]
+
+
+def _rows(draft: Draft, text: str, source: str) -> Iterator[_Row]:
     layout = None
+    last_number = text.count("\n") + 1 if open_line(text) else None
+    earlier: list[list[str]] = []
     for number, line in numbered_lines(text):
         if layout is None:
             if number > _HEADER_WITHIN_LINES:
@@ -68,6 +94,8 @@ def _rows(text: str, source: str) -> Iterator[tuple[list[_Plug], Rate, Place]]:
         cells = _cells(line, layout.delimiter)
         if not any(cells) or cells[0].startswith("#") or _titles(cells) == layout.titles:
             continue
+        if number == last_number and _seems_cut(line, cells, earlier, layout):
+            draft.warnings.append(f"the file may be cut short, as its last row stops midway: {excerpt(line)}")
         plugs = [_plug(cells, *columns) for columns in layout.ends]
         if plugs[0] is None or plugs[1] is None:
             if sum(map(bool, cells)) == 1 or _is_spare_port(cells, layout):  # or a heading between the rows
@@ -75,10 +103,22 @@ def _rows(text: str, source: str) -> Iterator[tuple[list[_Plug], Rate, Place]]:
             raise InputError(
                 f"a cable has a name and a port at each end, and this row has: {excerpt(line)}", source, number
             )
-        named = dict(zip(layout.titles, cells, strict=False))
-        stated = " ".join(named.get(title, "") for title in ("width", "speed", "rate"))
-        width, speed = _WIDTH.match(stated), _SPEED.search(stated)
-        yield [plugs[0], plugs[1]], rate_of(width[1] if width else "", speed[0] if speed else ""), (source, number)
+        earlier.append(cells)
+        yield _Row([plugs[0], plugs[1]], _rate(cells, layout), (source, number))
+
+
+def _rate(cells: list[str], layout: _Layout) -> Rate:
+    named = dict(zip(layout.titles, cells, strict=False))
+    stated = " ".join(named.get(title, "") for title in ("width", "speed", "rate"))
+    width, speed = _WIDTH.match(stated), _SPEED.search(stated)
+    return rate_of(width[1] if width else "", speed[0] if speed else "")
+
+
+def _seems_cut(line: str, cells: list[str], earlier: list[list[str]], layout: _Layout) -> bool:
+    """Whether a last row that no newline ends has an open quote, or less than each cable before it."""
+    if line.count('"') % 2 or len(cells) < min(map(len, earlier), default=len(layout.titles)):
+        return True
+    return bool(earlier) and not _rate(cells, layout).speed and all(_rate(row, layout).speed for row in earlier)
 
 
 def _layout(line: str) -> _Layout | None:
@@ -117,6 +157,8 @@ def _plug(cells: list[str], name_at: int, port_at: int | None) -> _Plug | None:
         return None
     if number := _NUMBER.fullmatch(port):
         return _Plug(name, int(number[1]))
+    if number := _IB_PORT.fullmatch(port):
+        return _Plug(name, int(number[1]), is_ib_port=True)
     if label := _LABEL.fullmatch(port):
         return _Plug(name, label[1])
     if blade := _BLADE.fullmatch(port):  # UFM's way to name a chip on a director's line card, and its port
@@ -126,7 +168,7 @@ def _plug(cells: list[str], name_at: int, port_at: int | None) -> _Plug | None:
     return None
 
 
-def _node(draft: Draft, name: str, ports: dict[int | str, Place]) -> Node:
+def _node(draft: Draft, name: str, ports: dict[int | str, Place], *, is_adapter: bool) -> Node:
     """A label stands for the port of a twin cage that it seems to, or else for the lowest that is free."""
     labels: dict[str, int] = {}
     taken = {port for port in ports if isinstance(port, int)}
@@ -135,7 +177,7 @@ def _node(draft: Draft, name: str, ports: dict[int | str, Place]) -> Node:
         wanted = [2 * int(twin[1]) - 2 + int(twin[2])] if twin else []
         labels[label] = next((port for port in (*wanted, *range(1, MAX_PORTS + 1)) if port not in taken), 0)
         taken.add(labels[label])
-    is_adapter = _ADAPTER.fullmatch(name) is not None
+    is_adapter |= _ADAPTER.fullmatch(name) is not None
     is_switch = bool(labels) or max(taken) > 2 or (not is_adapter and _LIKE_A_SWITCH.search(name) is not None)
     kind = NodeKind.SWITCH if is_switch else NodeKind.HOST
     guid = draft.made_up_guid(kind, name)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from emu.base.enums import NodeKind, PortState, Speed
 from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.fabrics.draft import Draft, Place, Rate, address_of
-from emu.formats.text import csv_cells, excerpt
+from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, stops_within
+from emu.formats.text import csv_cells, excerpt, open_line
 
 SIGNATURE = re.compile(r'^[^\S\n]*+"?START_NODES\b', re.MULTILINE)
 
 _NUMBER = re.compile(r"0[xX]([0-9a-fA-F]{1,16})|([0-9]{1,20})")
+_TABLE_START = re.compile(r"START_(\w*+)")
 _WIDTHS = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
 # A byte each for LinkSpeedActive, LinkSpeedExtActive, the vendor's speeds and LinkSpeedExtActive2.
 _SPEED_BITS = {
@@ -62,7 +63,16 @@ def parse(text: str, source: str) -> Fabric:
         if not host.is_switch:
             host.addresses = {port: address for port, address in host.addresses.items() if port in host.links}
     draft.origin = _master(draft, text, source)
+    if _stops_within_a_table(text):
+        draft.warnings.append("the file is cut short after its cables, so what it says of the manager may be lost")
     return draft.finish()
+
+
+def _stops_within_a_table(text: str) -> bool:
+    last = _TABLE_START.match(text, text.rfind("START_"))
+    assert last is not None
+    is_closed = re.compile(rf"END_{last[1]}\b").search(text, last.end())
+    return not is_closed or stops_within(open_line(text), "START_")
 
 
 def _node(row: _Row) -> Node:

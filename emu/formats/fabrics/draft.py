@@ -3,7 +3,7 @@
 import collections
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
@@ -12,7 +12,8 @@ from emu.base.limits import MAX_LMC, MAX_PORTS, MAX_UNICAST_LID
 from emu.base.text import counted, first_few
 from emu.fabric.guids import guid_for
 from emu.fabric.model import Address, End, Fabric, Link, Node
-from emu.formats.text import excerpt
+from emu.formats.fabrics.planes import AdapterCable, multi_plane_error, refuse_planes
+from emu.formats.text import excerpt, open_line
 
 Place: TypeAlias = tuple[str, int]
 """A file and a line in it."""
@@ -56,6 +57,15 @@ def address_of(guid: int, lid: int, lmc: int = 0) -> Address:
 def require_port(node: Node, port: int, place: Place) -> None:
     if not 0 < port <= node.port_count:
         raise InputError(f"{node.label} has {counted(node.port_count, 'port')}, and no port {port}", *place)
+
+
+def cut_line_error(text: str, source: str) -> InputError:
+    return InputError(f"the last line is cut short: {excerpt(open_line(text))}", source, text.count("\n") + 1)
+
+
+def stops_within(line: str, *words: str) -> bool:
+    """Whether a line is the start of one of the words that begin a format's lines."""
+    return bool(line) and any(word.startswith(line) for word in words)
 
 
 class Draft:
@@ -130,7 +140,10 @@ class Draft:
 
     def lay_cables(self) -> None:
         """After this, every cable is at both its ends."""
-        if not (self._laid or self._ends_agree()):
+        if self._laid:
+            return
+        refuse_planes(self._xdr_adapter_cables())
+        if not self._ends_agree():
             self._settle()
         self._laid = True
 
@@ -159,6 +172,16 @@ class Draft:
                 "as happens when its port is down"
             )
         return fabric
+
+    def _xdr_adapter_cables(self) -> Iterator[AdapterCable]:
+        xdr = Speed.XDR
+        for node in self.nodes.values():
+            if node.kind is not _SWITCH:
+                for port, (peer_guid, _, width, speed) in node.links.items():
+                    if speed is xdr:
+                        peer_name = self.nodes[peer_guid].name
+                        place = self._places[node.guid]
+                        yield AdapterCable(node.address(port).guid, node.name, peer_guid, peer_name, width, xdr, place)
 
     def _ends_agree(self) -> bool:
         """Whether every cable is claimed alike by both its ends, at ports that exist and with a known rate."""
@@ -222,6 +245,8 @@ class Draft:
                 address = node.addresses.get(port) or node.addresses.setdefault(port, node.address(port))
                 if address.guid in owners or not address.guid:
                     other = owners.get(address.guid)
+                    if other and other[0] == guid and node.links[port].speed is Speed.XDR:
+                        raise multi_plane_error(node.name, self._places[guid])
                     clash = f"and so has {self._label(End(*other))}" if other else "which is not valid"
                     cause = f"{self._label(End(guid, port))} has port GUID {address.guid:#018x}, {clash}"
                     raise InputError(cause, *self._places[guid])

@@ -5,15 +5,23 @@ ibdiagnet2.iblinkinfo has the plain form, with labels such as `1/2/1` in place o
 
 import collections
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from emu.base.enums import NodeKind
 from emu.base.errors import InputError
 from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, rate_of
-from emu.formats.fabrics.inference import AdapterPort, host_port_number, infer_node_guids, is_named_as_a_switch
-from emu.formats.text import excerpt, numbered_lines
+from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, cut_line_error, rate_of, stops_within
+from emu.formats.fabrics.inference import (
+    AdapterPort,
+    host_port_number,
+    infer_node_guids,
+    is_a_switchs_port,
+    is_named_as_a_switch,
+)
+from emu.formats.fabrics.planes import AdapterCable, refuse_planes
+from emu.formats.text import excerpt, numbered_lines, open_line
 
 SIGNATURE = re.compile(r"\][^\S\n]*+==\(")
 
@@ -25,6 +33,8 @@ _LINK = re.compile(r"\s*+(?:([0-9?]{1,2})[xX])?(.{0,60}?)(Down|Init\w*|Armed|Act
 _FAR = re.compile(rf'(?:{_GUID}\s++)?{_LID_AND_PORT}\s*+"(.*)"[^"]*+$')
 _NO_FAR = re.compile(r'(?:0x0*\s++)?\[\s*+\]\s*+""|"Port not available"')
 _ROW_START = re.compile(r"0x[0-9a-fA-F]{8}|[0-9]++\s++[\w/]++\[")
+_CUT_AT_ITS_START = re.compile(r"0x[0-9a-fA-F]*+|[0-9]++(?:\s++[\w/]++)?|(?:Switch:?\s++0|CA:|Router:).*")
+_MOST_PLANES = 4
 _SWITCH = NodeKind.SWITCH
 _KINDS = {"CA": NodeKind.HOST, "Router": NodeKind.ROUTER}
 
@@ -49,7 +59,9 @@ class _Row(NamedTuple):
 
 def parse(text: str, source: str) -> Fabric:
     draft = Draft()
-    rows = _with_far_guids(_read_rows(draft, text, source), draft)
+    rows = _read_rows(draft, text, source)
+    refuse_planes(_adapter_cables(rows))
+    rows = _with_far_guids(rows, draft)
     kinds = _kinds(rows)
     labels = _labels(rows, kinds)
 
@@ -87,11 +99,13 @@ def parse(text: str, source: str) -> Fabric:
 def _read_rows(draft: Draft, text: str, source: str) -> list[_Row]:
     rows = []
     kind, heading_guid, heading_name = None, 0, ""
+    bare_heading: Place | None = None
     for number, line in numbered_lines(text):
         line, place = line.replace("\xa0", " ").strip(), (source, number)  # as pasted from a mail
         if heading := _HEADING.match(line):
             kind = _KINDS.get(heading[3], NodeKind.SWITCH)
             heading_guid, heading_name = int(heading[1] or "0", 16), heading[2] or heading[4] or ""
+            bare_heading = place
         elif (near := _NEAR.match(line)) and (link := _LINK.match(line, near.end())):
             far = _FAR.match(line, link.end())
             if link[3] != "Down" and not (far or _NO_FAR.match(line, link.end())):
@@ -100,6 +114,7 @@ def _read_rows(draft: Draft, text: str, source: str) -> list[_Row]:
                 raise InputError("this port belongs to no node: a Switch or CA line must come first", *place)
             own = _Port(_lid(near[3]), near[4], heading_name if near[2] is None else near[2].lstrip(), guid)
             other = far and _Port(_lid(far[2]), far[3], far[4], int(far[1] or "0", 16))
+            bare_heading = None
             rate = rate_of(link[1] or "", link[2].strip())
             rows.append(
                 _Row(own, None if link[3] == "Down" else other, kind if near[2] is None else None, rate, link[3], place)
@@ -108,7 +123,27 @@ def _read_rows(draft: Draft, text: str, source: str) -> list[_Row]:
             raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
         else:
             draft.skip(line, place)
+    if _is_cut(text):
+        raise cut_line_error(text, source)
+    if rows and bare_heading:
+        raise InputError("the file is cut short: no port follows this heading", *bare_heading)
     return rows
+
+
+def _is_cut(text: str) -> bool:
+    """A row ends with a remark in brackets, in the versions that print one."""
+    last = open_line(text)
+    if _NEAR.match(last):
+        return '" (' in text and not last.endswith((")", 'available"'))
+    return stops_within(last, "Switch:", "CA:", "Router:") or _CUT_AT_ITS_START.fullmatch(last) is not None
+
+
+def _adapter_cables(rows: list[_Row]) -> Iterator[AdapterCable]:
+    """Where no heading says, a switch is what has lines for more ports than there are planes."""
+    lines = collections.Counter(row.near.guid for row in rows)
+    for near, far, kind, rate, _, place in rows:
+        if far and kind is not _SWITCH and lines[near.guid] <= _MOST_PLANES and not is_named_as_a_switch(near.name):
+            yield AdapterCable(near.guid, near.name, (far.guid, far.lid, far.name), far.name, *rate, place)
 
 
 def _lid(text: str) -> int:
@@ -150,7 +185,7 @@ def _kinds(rows: list[_Row]) -> dict[int, NodeKind]:
     ports = [port for row in rows for port in (row.near, row.far) if port is not None]
     kinds, first_labels = {port.guid: NodeKind.HOST for port in ports}, dict[int, str]()
     for _, label, name, guid in ports:
-        if first_labels.setdefault(guid, label) != label or host_port_number(label) > 2 or is_named_as_a_switch(name):
+        if first_labels.setdefault(guid, label) != label or is_a_switchs_port(label, name):
             kinds[guid] = _SWITCH
     return kinds | {row.near.guid: row.kind for row in rows if row.kind}
 

@@ -13,10 +13,10 @@ from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_PORTS
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.fabrics.draft import Draft, Place, address_of, rate_of
+from emu.formats.fabrics.draft import Draft, Place, address_of, rate_of, stops_within
 from emu.formats.fabrics.ibsim import SETTING, Settings
 from emu.formats.fabrics.port_lines import GUID_ID, KINDS_BY_LETTER, RATE, PortLines, lid_and_lmc, split_comment
-from emu.formats.text import description, excerpt, read_text
+from emu.formats.text import description, excerpt, open_line, read_text
 
 SIGNATURE = re.compile(r'^[^\S\n]*+(?:(?ai:switch|h?ca|rt|router)[^\S\n]*+[0-9]++|include)[^\S\n]*+"', re.MULTILINE)
 
@@ -31,6 +31,12 @@ _STATEMENT = re.compile(
 )
 _HEADER_START = re.compile(r'(?:Switch|Hca|Ca|Rt)\s*(?:[0-9]|"[^"]*"\s*$)')
 _ORIGIN = re.compile(r"#\s*Initiated\s+from\s+node\s+(?:0x)?([0-9a-fA-F]{1,16})\s+port\s+(?:0x)?([0-9a-fA-F]{1,16})")
+_FIRST_WORDS = (
+    "Switch", "Hca", "Ca", "Rt", "include",
+    "vendid", "devid", "sysimgguid", "switchguid", "caguid", "hcaguids", "rtguid",
+)  # fmt: skip
+_CUT_PORT_OR_INCLUDE = re.compile(r'\[[0-9]*+|\[.*["\]][^#"]*\s[wse]=?|include\s*+"[^"]*+')
+_FULL_INFO = re.compile(r" w=[0-9]++ v=[0-9]")  # what -f adds after the rate
 _INCLUDE = re.compile(r'include\s*"([^"]+)"')
 
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow, and is done for each line
@@ -104,6 +110,7 @@ class _Reader:
         self._ports = PortLines(self._draft, self._by_id)
         self._node: Node | None = None
         self._commands = 0
+        self._is_cut = False
         self.last_origin: re.Match[str] | None = None
         """The last remark that says where the dump was made from."""
         self._includes, self._included_chars = 0, 0
@@ -124,24 +131,21 @@ class _Reader:
 
     def finish(self) -> Fabric:
         self._ports.read()
+        self._draft.warnings += self._settings.warnings()
+        if self._settings.awaits_node and not self._is_cut:
+            self._draft.warnings.append("the file is cut short: no node follows its last settings")
         if self._commands:
             self._draft.warnings.append(f'{counted(self._commands, "console command")} after "do" not run')
         return self._draft.finish()
 
     def _without_cut_line(self, text: str) -> str:
-        """Drop a last line that stops midway. A dump's lines end with a rate or a description."""
-        whole, _, last = text.rpartition("\n")
-        if not last.strip() or not GUID_ID.search(whole):
+        whole, _, _ = text.rpartition("\n")
+        last = open_line(text)
+        if not _stops_midway(last, whole):
             return text
-        if re.match(r"\[[0-9]*(?:\]|$)", last):  # not a shell's prompt
-            rate = RATE.search(last.rpartition('"')[2])
-            rate_is_due = RATE.search(whole) is not None or ("#" not in last and " lmc " in whole)
-            cut = rate_is_due and (rate is None or rate_of(*rate.groups()).speed is None)
-        else:
-            cut = bool(SETTING.match(last) or (_HEADER_START.match(last) and last.count('"') < 4))
-        if cut:
-            self._draft.warnings.append(f"the file is cut short; its last line is left out: {excerpt(last)}")
-        return whole if cut else text
+        self._is_cut = True
+        self._draft.warnings.append(f"the file is cut short; its last line is left out: {excerpt(last)}")
+        return whole
 
     def _heading(self, fields: tuple[str, ...], place: Place) -> None:
         vendor, device, system, switch_guid, port_guid, host_guid, word, ports, node_id, comment, _, _, _ = fields
@@ -159,6 +163,8 @@ class _Reader:
             settings.continue_from(kind, port_count, guid, device_id)
         else:
             guid, own_guid, system_guid, vendor_id, device_id = settings.take_identity(kind, port_count, guid_in_id)
+        if kind is _SWITCH and guid == system_guid and own_guid == guid_in_id:
+            guid = own_guid  # ibdiagnet 2.6 states the system image GUID for each chip of a director
         node = Node(guid, kind, name, port_count, system_guid, vendor_id & 0xFFFFFF, device_id & 0xFFFF)
         if guid_in_id != guid:
             node.alias = node_id
@@ -195,6 +201,22 @@ class _Reader:
         self._included_chars += len(text)
         self.read(text, str(path), depth + 1)
         self._node = None
+
+
+def _stops_midway(last: str, before: str) -> bool:
+    """A dump's lines end with a rate or a description. Those of a net file may end almost anywhere."""
+    if stops_within(last, *_FIRST_WORDS) or _CUT_PORT_OR_INCLUDE.fullmatch(last):
+        return True
+    if not last or not GUID_ID.search(before):
+        return False
+    if not re.match(r"\[[0-9]*\]", last):  # a shell's prompt may start with a bracket too
+        return bool(SETTING.match(last) or (_HEADER_START.match(last) and last.count('"') < 4))
+    facts = last.rpartition('"')[2]
+    rate = RATE.search(facts)
+    if rate and _FULL_INFO.search(before) and not _FULL_INFO.search(facts):
+        return True
+    rate_is_due = RATE.search(before) is not None or ("#" not in last and " lmc " in before)
+    return rate_is_due and (rate is None or rate_of(*rate.groups()).speed is None)
 
 
 def _origin_in(fabric: Fabric, guid: int, port_guid: int) -> End | None:

@@ -9,7 +9,8 @@ The lines of a net file:
 - `width=`, `speed=`, `extspeed=`: the masks for the records that follow; at first 4x SDR.
 - `switchguid`, `caguid`, `hcaguids` or `rtguid`, then `=N` or `+N`: the next GUID of that kind. Without it, hosts count
   from 0x100000 and switches from 0x200000.
-- `vendid=`, `devid=`, `sysimgguid=`: those fields of the next node.
+- `vendid=`, `devid=`, `sysimgguid=`: those fields of the next node. A hex number, here as above, ends at its last hex
+  digit; letters after that give a warning.
 - `module="m"`: the ids that follow become `m#id`.
 - `@[port] "alias"`: a port that another node reaches as `"m@alias"`.
 - `include "file"`: another file, beside this one or in the working folder; 256 in all, 8 deep.
@@ -24,6 +25,7 @@ import attrs
 
 from emu.base.enums import NodeKind, Speed
 from emu.base.errors import InputError
+from emu.base.text import first_few
 from emu.formats.fabrics.draft import Place, Rate
 from emu.formats.text import c_integer, excerpt
 
@@ -32,6 +34,7 @@ SETTING = re.compile(
     r'("[^"]*"|\w*)(?:\((?:0x)?([0-9a-fA-F]{1,16})\))?'
 )
 
+_HEX_THEN_LETTERS = re.compile(r"(0[xX][0-9a-fA-F]{1,16}+)[g-zG-Z_]\w*")
 _OPTION = re.compile(r"\b([wse])\s?=\s?(\w{1,20})")
 _OPTION_OF_SETTING = {"width": "w", "speed": "s", "extspeed": "e"}
 _KIND_OF_SETTING = {
@@ -78,13 +81,20 @@ class Settings:
     _numbers: dict[str, int] = attrs.Factory(dict)
     _bases: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
     _next_guids: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
+    awaits_node: bool = False
+    """Whether something was said of a next node, which has not come yet."""
     _stated: NodeKind | None = None
+    _shortened: list[str] = attrs.Factory(list)
 
     def apply(self, setting: re.Match[str], place: Place) -> None:
         name, sign, text, port_guid = setting.groups()
         if name == "module":
             self.defaults = self.defaults._replace(module=text.strip('"'))
             return
+        self.awaits_node |= name not in _OPTION_OF_SETTING
+        if digits := _HEX_THEN_LETTERS.fullmatch(text):
+            self._shortened.append(f"{excerpt(text)} on line {place[1]}")
+            text = digits[1]
         value = c_integer(text)
         if value is None:
             raise InputError(f'{name} takes a number, not "{excerpt(text)}"', *place)
@@ -100,11 +110,16 @@ class Settings:
         else:
             self._numbers[name] = value
 
+    def warnings(self) -> list[str]:
+        cause = "a number has letters in it; as in ibsim, the GUID ends at its last hex digit"
+        return [f"{cause} ({first_few(self._shortened)})"] if self._shortened else []
+
     def take_identity(self, kind: NodeKind, port_count: int, guid_in_id: int | None) -> tuple[int, int, int, int, int]:
         """The next node's GUID, that of its port 0, its system GUID, its vendor and its device.
 
         The GUID is the one just stated, else the one in the node's id, else the next in ibsim's sequence.
         """
+        self.awaits_node = False
         stated, self._stated, numbers = self._stated is kind, None, self._numbers
         guid = self._next_guids[kind] if stated or guid_in_id is None else guid_in_id
         self._next_guids[kind] = guid + (1 if kind is _SWITCH else port_count + 1)
@@ -114,6 +129,7 @@ class Settings:
     def continue_from(self, kind: NodeKind, port_count: int, guid: int, device_id: int) -> None:
         """Take note of a node whose record stated all of that itself."""
         self._bases[kind], self._next_guids[kind] = guid, guid + (1 if kind is _SWITCH else port_count + 1)
+        self.awaits_node = False
         self._stated, self._numbers = None, {"devid": device_id}
 
 

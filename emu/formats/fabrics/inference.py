@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 from emu.base.enums import Speed
 
-_SWITCH_CHIP = re.compile(r"MF0;.*/U[0-9]+\s*")
+_SWITCH_CHIP = re.compile(
+    r"MF0;.*/U[0-9]+\s*|(?:Infiniscale|SwitchX|SwitchIB|Quantum)\S*[\s-]+Mellanox Technologies\s*"
+)
+_SWITCH_LABEL = re.compile(r"[1-9][0-9]{0,2}(?:/[0-9]{1,3}){1,3}|sw[0-9]+p[0-9]\w*")
+_ADAPTER_NAME = re.compile(r"\b(?:HCA-|mlx[0-9]_)[0-9]|Aggregation Node")
 
 
 class AdapterPort(NamedTuple):
@@ -38,6 +42,13 @@ def host_port_number(label: str) -> int:
     if label.isdecimal() and len(label) <= 3:
         return int(label)
     return 2 if label.endswith("/2") else 1
+
+
+def is_a_switchs_port(label: str, description: str) -> bool:
+    """Whether the number, a label such as `1/2/1`, or the node's description shows that the port is no host's."""
+    if _SWITCH_LABEL.fullmatch(label) and not _ADAPTER_NAME.search(description):
+        return True
+    return host_port_number(label) > 2 or is_named_as_a_switch(description)
 
 
 def is_named_as_a_switch(description: str) -> bool:

@@ -15,6 +15,7 @@ from emu.base.limits import MAX_FABRIC_FILE_BYTES
 from emu.fabric.model import Fabric
 from emu.fabric.spec import SPEC_EXAMPLES, from_spec, is_spec
 from emu.formats.folder import Folder, is_folder
+from emu.formats.settings.node_name_map import read_node_names
 from emu.formats.text import read_text, source_name, without_colours
 
 _MAX_LINES = MAX_FABRIC_FILE_BYTES // 32
@@ -63,15 +64,15 @@ def load_fabric(source: PathLike, *, node_name_map: PathLike | Mapping[int, str]
     return fabric
 
 
-def apply_node_names(fabric: Fabric, names: PathLike | Mapping[int, str]) -> None:
-    """Rename the fabric's nodes, in place. A map may well name nodes of other fabrics too."""
+def apply_node_names(fabric: Fabric, names: PathLike | Mapping[int, str]) -> Mapping[int, str]:
+    """Rename the fabric's nodes in place, and give the names. A map may well name nodes of other fabrics too."""
     if not isinstance(names, Mapping):
-        from emu.formats.settings.node_name_map import read_node_names
-
-        names = read_node_names(names)
+        names, warnings = read_node_names(names)
+        fabric.warnings += warnings
     if fabric.nodes.keys().isdisjoint(names):
         fabric.warnings.append("the node name map names no node of the fabric; it takes node GUIDs, not those of ports")
     fabric.rename(names)
+    return names
 
 
 def parse_fabric(text: str, source: str = "text") -> Fabric:

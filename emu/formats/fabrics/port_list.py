@@ -6,9 +6,9 @@ from typing import NamedTuple
 from emu.base.enums import NodeKind
 from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, rate_of
+from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, cut_line_error, rate_of, stops_within
 from emu.formats.fabrics.inference import AdapterPort, infer_node_guids
-from emu.formats.text import excerpt, numbered_lines
+from emu.formats.text import excerpt, numbered_lines, open_line
 
 _GAP = r"[^\S\n]++"
 _END = rf"(SW|CA|RT){_GAP}([0-9]{{1,9}}){_GAP}([0-9]{{1,9}}){_GAP}0x([0-9a-fA-F]{{1,16}})"
@@ -43,6 +43,8 @@ def parse(text: str, source: str) -> Fabric:
             raise InputError(f"the line is damaged or cut short: {excerpt(line)}", source, number)
         else:
             draft.skip(line, (source, number))
+    if stops_within(open_line(text), *_KINDS):
+        raise cut_line_error(text, source)
 
     adapters = [(port, rate) for ports, rate, _ in rows for port in ports if port.kind is not NodeKind.SWITCH]
     node_guids = infer_node_guids(

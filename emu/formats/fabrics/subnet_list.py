@@ -5,9 +5,10 @@ from collections.abc import Container, Iterator
 
 from emu.base.enums import NodeKind, Speed
 from emu.base.errors import InputError
+from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node, guid_order
 from emu.formats.fabrics.draft import Draft, Place, address_of, rate_of
-from emu.formats.text import description, excerpt, numbered_lines
+from emu.formats.text import description, excerpt, numbered_lines, open_line
 
 SIGNATURE = re.compile(r"^[^\S\n]*+\{[^\S\n]*+[\w-]++[^\S\n]++Ports:", re.MULTILINE)
 
@@ -21,6 +22,7 @@ _LINE = re.compile(
     rf"{_END}{_END}PHY=([^\sx]{{0,9}})x?\s++LOG=(ACT|ARM|INI|DWN|\S++(?=\s))(?:\s++SPD=(\S++)|\s*+$)", re.IGNORECASE
 )
 
+
 _KIND_WORDS = {NodeKind.SWITCH: "SW", NodeKind.HOST: "CA", NodeKind.ROUTER: "Rt"}
 _KINDS = {word.casefold(): kind for kind, word in _KIND_WORDS.items()}
 _SPEED_WORDS = dict(zip(Speed, ("2.5", "5", "10", "FDR10", "14", "25", "50", "100", "200"), strict=True))
@@ -29,6 +31,9 @@ _NO_BRACES = str.maketrans("{}", "()")
 
 def parse(text: str, source: str) -> Fabric:
     draft, has_speeds = Draft(), " SPD=" in text
+    if speed := _speed_that_may_be_cut(text):
+        draft.warnings.append(f"the file may be cut short: it stops at SPD={speed}, which no other line has")
+    listed: dict[End, End] = {}
     for number, line in numbered_lines(text):
         line, place = line.strip(), (source, number)
         if match := _LINE.match(line):
@@ -36,6 +41,7 @@ def parse(text: str, source: str) -> Fabric:
             near, far = _read_end(draft, fields[:_END_FIELDS], place), _read_end(draft, fields[_END_FIELDS:], place)
             if speed is None and has_speeds:
                 raise InputError(f"the line is cut short: {excerpt(line)}", *place)
+            listed[End(near[0].guid, near[1])] = End(far[0].guid, far[1])
             if state.upper() != "DWN":
                 # ibdiagnet lists each cable once, and OpenSM from both ends. Lists without speeds date from SDR.
                 draft.cable(*near, *far, rate_of(width, speed or "SDR"), place)
@@ -45,7 +51,19 @@ def parse(text: str, source: str) -> Fabric:
             raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
         else:
             draft.skip(line, place)
-    return draft.finish()
+    fabric = draft.finish()
+    once = [fabric.label(near) for near, far in listed.items() if far not in listed]
+    if 0 < len(once) < len(listed):
+        cables = counted(len(once), "cable")
+        fabric.warnings.append(f"{cables} listed at one end only, so the file may be cut short ({first_few(once)})")
+    return fabric
+
+
+def _speed_that_may_be_cut(text: str) -> str | None:
+    """Where no newline follows, `SPD=10` may be what is left of `SPD=100`."""
+    _, mark, speed = open_line(text).rpartition(" SPD=")
+    may_go_on = mark and any(word.startswith(speed) and word != speed for word in _SPEED_WORDS.values())
+    return speed if may_go_on and f" SPD={speed}\n" not in text else None
 
 
 def write(fabric: Fabric, lids: dict[int, int], inactive: Container[End] = ()) -> Iterator[str]:
