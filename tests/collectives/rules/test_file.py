@@ -118,6 +118,10 @@ def test_an_entry_beyond_its_count_points_to_the_count():
     [
         "1 # collectives\n2\n1\n1\n1\n0 3 0 0\n",
         "2\n7 2 1 2 0 1 0 0 1024 6 4 8192 64 1 0 2 0 0\n3 1 8 1 0 1 0 0\n",
+        "1\n2\n1\n8\n2\n4 3 0 0\n0x10000 4 0 0\n",
+        "1 2 1 8 1 4 3 0 0",
+        "1\n2\n1\n8\n3 # one too many\n4 3 0 0\n64 4 0 0\n",
+        "1\n3\n1\n1\n2\n0@singlenode 2 0 0\n0@disjoint 1 0 0\n",
         "# ours\nrule-file-version-2\n1\n2\n1\n16\n1\n0 3 0 0 0\n",
         '{\n "rule_file_version": 3,\n "module": "tuned", "collectives": {}}',
     ],
