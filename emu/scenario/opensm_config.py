@@ -33,6 +33,7 @@ _FILE_KEY_ENDINGS = ("_file", "node_name_map_name", "torus_config")
 _STAND_INS = {"torus-2QoS": "dateline"}
 _BETTER_BALANCED = ("updn", "ftree", "ar_updn", "ar_ftree")
 _LANES_BY_CODE = {1: 1, 2: 2, 3: 4, 4: 8, 5: 8}  # 5 allows 15, but ports have 8 unless a run asks for more
+_HIGHEST_CODE = 255  # OpenSM takes any byte, as it is only an upper bound
 _UNLIMITED_SMPS = (1 << 31) - 1
 _MS_PER_S = 1000
 
@@ -85,9 +86,9 @@ class _Config:
             self._left_out.append(_shown(setting))
             return None
         if name == "max_lanes":
-            if value not in _LANES_BY_CODE:
-                raise setting.error(f"{setting.key} is from 1 to {len(_LANES_BY_CODE)}, not {value}")
-            return _LANES_BY_CODE[int(value)]
+            if not 1 <= value <= _HIGHEST_CODE:
+                raise setting.error(f"{setting.key} is from 1 to {_HIGHEST_CODE}, not {value}")
+            return _LANES_BY_CODE[min(int(value), max(_LANES_BY_CODE))]
         if name == "max_smps":
             value = value or _UNLIMITED_SMPS
         elif name.endswith("_s"):

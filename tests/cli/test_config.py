@@ -89,6 +89,11 @@ def test_an_absent_file_is_looked_for_beside_and_else_left_out(tmp_path):
     assert ":2: cn_guid_file /absent/hosts is absent" in warnings[1]
 
 
+@pytest.mark.parametrize("code", [5, 8, 255])
+def test_max_op_vls_is_only_an_upper_bound(tmp_path, code):
+    assert options_of(tmp_path, f"max_op_vls {code}")[0]["max_lanes"] == 8
+
+
 def test_io_nodes_are_no_compute_nodes(tmp_path):
     guids(tmp_path, "io", "host-0")
     emu.run(TREE, config=saved(tmp_path, "routing_engine ftree\nio_guid_file io")).write(tmp_path)
@@ -109,7 +114,7 @@ def test_the_partitions_file_beside_it_is_enforced(cli, tmp_path):
 
 @pytest.mark.parametrize(
     "line",
-    ["sm_priority 16", "max_wire_smps four", "LMC=2", "sweep_interval = 5", "max_op_vls 9", "transaction_timeout 0",
+    ["sm_priority 16", "max_wire_smps four", "LMC=2", "sweep_interval = 5", "max_op_vls 0", "transaction_timeout 0",
      "routing_engine dfp,no_fallback"],
 )  # fmt: skip
 def test_a_bad_line_is_an_error_with_its_place(tmp_path, line):
