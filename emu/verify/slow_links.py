@@ -1,11 +1,13 @@
 """The cables that are slower or narrower than their peers.
 
-A host's cable is held against those of the other hosts on its switch. A cable between switches is held against the
-others of its tier, both at each of its ends and in the whole fabric, so a tier that is slower by design is no fault.
+A host's cable is held against those of the other hosts on its switch, and against those of like hosts elsewhere. A
+cable between switches is held against the others of its tier, both at each of its ends and in the whole fabric, so a
+tier that is slower by design is no fault.
 """
 
 import collections
-from collections.abc import Hashable, Iterator
+import string
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from emu.base.enums import Speed
@@ -15,6 +17,14 @@ from emu.verify.wiring import NOWHERE, Wiring
 
 _Rate: TypeAlias = tuple[int, int, Speed]
 """Mbit/s, width and speed, so that the better compares as greater."""
+
+_NO_DIGITS = str.maketrans("", "", string.digits)
+
+
+class _HostCable(NamedTuple):
+    end: tuple[int, int]
+    rate: _Rate
+    fastest_on_switch: _Rate
 
 
 class SlowLink(NamedTuple):
@@ -67,6 +77,7 @@ def _circles(wiring: Wiring) -> Iterator[list[tuple[int, int]]]:
             hosts[home].append(end)
     yield from hosts.values()
     yield [ends[0] for ends in hosts.values() if len(ends) == 1]
+    yield from _like_hosts(wiring.fabric, hosts.values())
     trunks: dict[Hashable, list[tuple[int, int]]] = collections.defaultdict(list)
     heights = dict(zip(wiring.switch_guids, wiring.heights.tolist(), strict=True))
     for guid, height in heights.items():
@@ -76,6 +87,27 @@ def _circles(wiring: Wiring) -> Iterator[list[tuple[int, int]]]:
                 for circle in {tier, (tier, guid), (tier, peer)}:
                     trunks[circle].append((guid, port))
     yield from trunks.values()
+
+
+def _like_hosts(fabric: Fabric, by_switch: Iterable[list[tuple[int, int]]]) -> Iterator[list[tuple[int, int]]]:
+    """The cables of each family of hosts in which two thirds agree. These show a switch whose hosts are all slow.
+
+    A family has one model of adapter, one model of switch, and machine names that differ only in their digits, which
+    keeps storage apart. A switch without any cable at the usual rate is an older part of the fabric, and is left out.
+    """
+    families: dict[Hashable, list[_HostCable]] = collections.defaultdict(list)
+    for ends in by_switch:
+        first_guid, first_port = ends[0]
+        switch = fabric.nodes[fabric.nodes[first_guid].links[first_port].peer_guid]
+        fastest = max(_rate(*link[2:]) for link in switch.links.values())
+        for guid, port in ends:
+            host = fabric.nodes[guid]
+            family = host.device_id, switch.device_id, host.machine.translate(_NO_DIGITS)
+            families[family].append(_HostCable((guid, port), _rate(*host.links[port][2:]), fastest))
+    for cables in families.values():
+        [(usual, count)] = collections.Counter(cable.rate for cable in cables).most_common(1)
+        if 3 * count >= 2 * len(cables):
+            yield [cable.end for cable in cables if cable.fastest_on_switch >= usual]
 
 
 def _rate(width: int, speed: Speed) -> _Rate:

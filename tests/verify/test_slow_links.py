@@ -24,6 +24,18 @@ def test_a_whole_slow_spine_or_leaf_and_the_only_host_of_a_switch_are_noticed():
     assert named(slowed(ready("torus:3x3"), "host-4:1")) == [("host-4:1", "1x SDR", "4x EDR")]
 
 
+def test_a_leaf_whose_hosts_are_all_slow_is_noticed_unless_they_are_of_another_kind():
+    def with_slow_hosts(count, **changes):
+        fabric = slowed(ready(TREE), *(f"host-{at}:1" for at in range(count)), width=4, speed=Speed.FDR)
+        for host in [fabric.node(f"host-{at}") for at in range(count)]:
+            for name, value in changes.items():
+                setattr(host, name, value)
+        return named(fabric)
+
+    assert with_slow_hosts(4) == [(f"host-{at}:1", "4x FDR", "4x EDR") for at in range(4)]
+    assert with_slow_hosts(4, name="storage-1") == with_slow_hosts(4, device_id=0x1003) == with_slow_hosts(16) == []
+
+
 def test_what_is_slower_by_design_is_no_fault():
     fabric = ready("fattree:radix=4,levels=3")
     lower = [cable for cable in trunks(fabric) if "leaf" in fabric.label(cable.a) + fabric.label(cable.b)]
