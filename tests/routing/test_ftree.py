@@ -279,3 +279,20 @@ def test_hosts_on_a_spine_do_not_disturb_the_traffic_that_passes_it(seed):
         add_host(fabric, "spine-1")
     # Three hosts come down each cable, and one more at most for the traffic of the spine's own hosts.
     assert assert_sound(ftree(subnet(fabric))).max_channel_routes < 4 * 121
+
+
+@pytest.mark.parametrize("missing", [0, 1])
+@pytest.mark.parametrize(
+    "holders", ["leaf-0 leaf-1 spine-0", "leaf-3 spine-1", "leaf-2 spine-0 spine-2", "leaf-0 leaf-4 spine-0 spine-0"]
+)
+def test_a_nearly_empty_tree_with_hosts_on_its_spines(holders, missing):
+    fabric = load_fabric("fattree:down=1x6,up=3")
+    kept = [add_host(fabric, switch, f"kept-{at}") for at, switch in enumerate(holders.split())]
+    for host in [host for host in fabric.hosts if host not in kept]:
+        fabric.remove(host)
+    if missing:
+        cut(fabric, "leaf-1", "spine-0")
+    routing = ftree(subnet(fabric))
+    assert_sound(routing)
+    assert sorted(fabric.nodes[root].name for root in routing.roots) == ["spine-0", "spine-1", "spine-2"]
+    assert len(routing.missing_cables) == missing

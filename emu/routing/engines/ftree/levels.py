@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from emu.base.graphs import hops_from
 from emu.routing.analysis.topology import Topology
@@ -34,6 +34,20 @@ def find_levels(topology: Topology, hosts: Sequence[int]) -> list[int]:
     if len(full) == len(holders):
         return levels
     return _levels_from(topology, hosts, [switch for switch in holders if levels[switch] < 2])
+
+
+def levels_by_side(topology: Topology, hosts: Sequence[int]) -> Iterator[list[int]]:
+    """Other readings, for a fabric with so few hosts that those on spines outweigh those on leaves.
+
+    Leaves are an even number of cables apart, so they are on one of two sides. Cores are on that side too, so a few of
+    the switches with hosts are also tried alone.
+    """
+    holders = sorted((switch for switch, count in enumerate(hosts) if count), key=lambda switch: -hosts[switch])
+    hops = hops_from(topology.groups, holders[:1])
+    for side in (0, 1):
+        if leaves := [switch for switch in holders if hops[switch] % 2 == side]:
+            yield _levels_above(topology, leaves)
+            yield from (_levels_above(topology, [leaf]) for leaf in leaves[:_STARTS_TRIED])
 
 
 def _levels_from(topology: Topology, hosts: Sequence[int], candidates: list[int]) -> list[int]:

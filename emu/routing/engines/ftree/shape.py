@@ -2,7 +2,8 @@
 
 It is none if a third of its compute hosts are above the leaves, a third of its pairs of neighbours are within one
 level, or over a third of its pairs of leaves have no switch above both. A single switch and a star are trees, and so
-is a backbone of spines with more switches hanging below its leaves.
+is a backbone of spines with more switches hanging below its leaves. If a third of the switches have no host, the
+hosts may be anywhere, as long as one is on a leaf and the leaves share their parents.
 """
 
 import collections
@@ -12,7 +13,7 @@ from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.routing.analysis.sharing import shared
 from emu.routing.analysis.topology import HostPort, Topology
-from emu.routing.engines.ftree.levels import find_levels, levels_below
+from emu.routing.engines.ftree.levels import find_levels, levels_below, levels_by_side
 from emu.routing.engines.ftree.tree import Tree
 
 _LEAVES_SAMPLED = 64
@@ -52,7 +53,30 @@ def _read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
         hung = Tree(topology, levels_below(topology, spines))
         if not _lack_of_levels(hung, hosts):
             return hung, None
+    if lack and (bare := _bare_tree(topology, hosts)):
+        return bare, None
     return tree, lack
+
+
+def _bare_tree(topology: Topology, hosts: list[int]) -> Tree | None:
+    """Where many switches have no host, a few hosts above the leaves mislead, so the cabling must show the tree."""
+    if 3 * hosts.count(0) < len(hosts):
+        return None
+    trees = (Tree(topology, levels) for levels in levels_by_side(topology, hosts))
+    fitting = [tree for tree in trees if not _lack_of_levels(tree, hosts) and _leaves_have_twins(tree)]
+    return min(fitting, key=lambda tree: (tree.height, -len(tree.at_level(0))), default=None)
+
+
+def _leaves_have_twins(tree: Tree) -> bool:
+    """Whether half of the switches at the bottom have nearly the same neighbours as another, as a mesh's have not."""
+    leaves = tree.at_level(0)
+    groups = tree.topology.groups
+    twins = 0
+    for leaf in leaves:
+        common = collections.Counter(other for parent in tree.parents[leaf] for other in tree.children[parent])
+        del common[leaf]
+        twins += any(4 * count >= 3 * max(len(groups[leaf]), len(groups[other])) for other, count in common.items())
+    return 2 * twins >= len(leaves) and 3 * len(leaves) >= len(groups)
 
 
 def _backbone(topology: Topology, hosts: list[int]) -> list[int]:
