@@ -49,6 +49,8 @@ class RoutingOptions:
     """Switch GUIDs; empty means that the engine finds them."""
     compute_nodes: tuple[int, ...] = ()
     """Port or node GUIDs; empty means that the engine finds them."""
+    io_nodes: tuple[int, ...] = ()
+    """Port or node GUIDs of hosts that do not compute, and to which dfsssp spreads the routes first."""
     climb: ClimbRule = attrs.field(default="group", validator=_one_of(ClimbRule))
     tables: Tables | None = None
     """What the `file` engine installs."""

@@ -33,11 +33,11 @@ _LAYER_OPTIONS = ("refit", "even_layers")
 _ENTRIES = {
     "auto": _Entry("emu.routing.engines.auto"),
     "minhop": _Entry("emu.routing.engines.minhop", ("hop_weights",), heeds_rates=False),
-    "ftree": _Entry("emu.routing.engines.ftree.engine", ("roots", "compute_nodes", "climb")),
+    "ftree": _Entry("emu.routing.engines.ftree.engine", ("roots", "compute_nodes", "io_nodes", "climb")),
     "lash": _Entry("emu.routing.engines.lash", _MESH_OPTIONS + _LAYER_OPTIONS),
     "updn": _Entry("emu.routing.engines.updn", ("roots",)),
     "dor": _Entry("emu.routing.engines.dor", _MESH_OPTIONS + _LAYER_OPTIONS, heeds_rates=False),
-    "dfsssp": _Entry("emu.routing.engines.dfsssp"),
+    "dfsssp": _Entry("emu.routing.engines.dfsssp", ("compute_nodes", "io_nodes")),
     "nue": _Entry("emu.routing.engines.nue.engine"),
     "dateline": _Entry("emu.routing.engines.dateline.engine"),
     "file": _Entry("emu.routing.engines.file", ("tables",), heeds_rates=False),
@@ -48,6 +48,7 @@ ENGINES = tuple(_ENTRIES)
 _ADAPTIVE = {"ar_updn": "updn", "ar_ftree": "ftree"}
 """NVIDIA's engines, and the static ones that stand in for them."""
 
+_OPTION_WORDS = {"io_nodes": "--io-nodes and any --compute-nodes"}
 _DEFAULTS = RoutingOptions()
 
 
@@ -185,6 +186,8 @@ def _unused_options(name: str, options: RoutingOptions) -> list[str]:
     for field in attrs.fields(RoutingOptions):
         readers = [other for other, entry in _ENTRIES.items() if field.name in entry.options]
         if readers and name not in readers and getattr(options, field.name) != getattr(_DEFAULTS, field.name):
-            option = field.name.replace("_", " ")
+            if field.name == "compute_nodes" and options.io_nodes:  # the I/O nodes have set them, if the user has not
+                continue
+            option = _OPTION_WORDS.get(field.name, field.name.replace("_", " "))
             warnings.append(f"{name} ignores the {option} option, which is for {' and '.join(readers)}")
     return warnings

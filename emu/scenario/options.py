@@ -96,9 +96,9 @@ class RoutingKeywords(TypedDict, total=False):
     roots: Annotated[PathLike | Sequence[NodeRef] | None, Option(
         None, "Root GUIDs for ftree and updn.", "FILE", flags=("-a", "--root_guid_file"), key="root_guid_file")]
     compute_nodes: Annotated[PathLike | Sequence[NodeRef] | None, Option(
-        None, "Compute-node GUIDs for ftree.", "FILE", flags=("-u", "--cn_guid_file"), key="cn_guid_file")]
+        None, "Compute-node GUIDs for ftree and dfsssp.", "FILE", flags=("-u", "--cn_guid_file"), key="cn_guid_file")]
     io_nodes: Annotated[PathLike | Sequence[NodeRef] | None, Option(
-        None, "GUIDs of hosts that are no compute nodes.", "FILE", flags=("-G", "--io_guid_file"), key="io_guid_file")]
+        None, "I/O-node GUIDs for ftree and dfsssp.", "FILE", flags=("-G", "--io_guid_file"), key="io_guid_file")]
     climb: Annotated[ClimbRule, _choice(_ROUTING.climb, ClimbRule, "What ftree balances first on the way up.")]
     tables: Annotated[PathLike | Tables | None, Option(
         None, "Start from these tables; the engine takes over when the fabric changes.", "FILE|DIR",

@@ -192,7 +192,7 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
     if io_nodes := _guids(fabric, options.get("io_nodes")):
         compute_nodes = _compute_ports(fabric, set(compute_nodes), set(io_nodes))
     return RoutingOptions(
-        hop_weights=weights, roots=roots, compute_nodes=compute_nodes, tables=tables, **plain
+        hop_weights=weights, roots=roots, compute_nodes=compute_nodes, io_nodes=io_nodes, tables=tables, **plain
     ), warnings
 
 

@@ -148,6 +148,7 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
         "roots": digest_of(routing.roots) if routing.roots else None,
         "compute_nodes": digest_of(routing.compute_nodes) if routing.compute_nodes else None,
+        **({"io_nodes": digest_of(routing.io_nodes)} if routing.io_nodes else {}),
         "tables": routing.tables and routing.tables.digest(setup.fabric),
         **({"partitions": digest_of([partitions])} if (partitions := setup.settings.partitions) else {}),
         **({"subnet_prefix": prefix} if (prefix := setup.settings.subnet_prefix) != DEFAULT_GID_PREFIX else {}),

@@ -7,7 +7,7 @@ Where cables differ in rate, `rates` says what a route counts for on each.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,16 +36,32 @@ class Choices(NamedTuple):
 
 
 def balance(
-    topology: Topology, exits: Exits, choices_to: Callable[[int], Choices], old_ports: ByteArray | None = None
+    topology: Topology,
+    exits: Exits,
+    choices_to: Callable[[int], Choices],
+    old_ports: ByteArray | None = None,
+    classes: Mapping[int, int] | None = None,
 ) -> Tables:
-    """Route every LID. Entries of `old_ports` that are still allowed stay."""
+    """Route every LID. Entries of `old_ports` that are still allowed stay.
+
+    `classes` gives a number for each host's LID. The routes to one class are settled before the next is looked at.
+    """
     balancer = _Balancer(topology, exits, choices_to, old_ports)
-    if old_ports is not None:
-        balancer.count_kept_trees()
     pass_work = max(1, len(topology.hosts)) * (exits.ports.size + _WORK_PER_RING * int(topology.hops.max()))
-    for _ in range(min(_MOST_PASSES, 1 + _WORK_FOR_PASSES // pass_work)):
-        balancer.lay_trees()
+    for lids_by_switch in _by_class(balancer.busy_lids, classes):
+        balancer.busy_lids = lids_by_switch
+        if old_ports is not None:
+            balancer.count_kept_trees()
+        for _ in range(min(_MOST_PASSES, 1 + _WORK_FOR_PASSES // pass_work)):
+            balancer.lay_trees()
     return balancer.finish()
+
+
+def _by_class(lids_by_switch: list[list[int]], classes: Mapping[int, int] | None) -> list[list[list[int]]]:
+    if not classes:
+        return [lids_by_switch]
+    numbers = sorted(set(classes.values()))
+    return [[[lid for lid in lids if classes[lid] == number] for lids in lids_by_switch] for number in numbers]
 
 
 def crowding(topology: Topology, exits: Exits, choices_to: Callable[[int], Choices]) -> int:

@@ -1,4 +1,10 @@
-"""Shortest paths, balanced over the whole fabric, then spread over as many lanes as keep them free of credit loops."""
+"""Shortest paths, balanced over the whole fabric, then spread over as many lanes as keep them free of credit loops.
+
+The routes to I/O nodes, to compute nodes and to the other hosts are balanced in that order. Balanced all together, the
+routes to a few servers could share one cable while another carries none of them.
+"""
+
+from collections.abc import Iterator
 
 import attrs
 
@@ -24,6 +30,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     if routing.lanes > options.max_lanes:
         message = f"dfsssp needs more than {counted(options.max_lanes, 'lane')} here"
         raise TooManyLanesError(message, routing)
+    routing.warnings += _unknown_hosts(topology, options)
     return routing
 
 
@@ -33,16 +40,34 @@ def shortest_paths(topology: Topology) -> Tables:
 
 
 def _route(topology: Topology, options: RoutingOptions, old_ports: ByteArray | None) -> Routing:
-    tables = shortest_paths(topology) if old_ports is None else _balanced(topology, old_ports)
+    classes = _classes(topology, options)
+    tables = _balanced(topology, old_ports, classes) if classes or old_ports is not None else shortest_paths(topology)
     levels, lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)
     return Routing(topology.fabric, attrs.evolve(tables, service_levels=levels), lanes=lanes)
 
 
-def _balanced(topology: Topology, old_ports: ByteArray | None) -> Tables:
+def _classes(topology: Topology, options: RoutingOptions) -> dict[int, int]:
+    """The place of each host's class in the order, by LID. It is empty if no host is listed."""
+    lists = [set(guids) for guids in (options.io_nodes, options.compute_nodes) if guids]
+    return {
+        host.lid: next((at for at, guids in enumerate(lists) if guids & {host.guid, host.node.guid}), len(lists))
+        for host in topology.hosts
+        if lists
+    }
+
+
+def _unknown_hosts(topology: Topology, options: RoutingOptions) -> Iterator[str]:
+    for role, guids in (("I/O node", options.io_nodes), ("compute node", options.compute_nodes)):
+        known = {guid for host in topology.hosts for guid in (host.guid, host.node.guid)} if guids else set()
+        if unknown := [guid for guid in guids if guid not in known]:
+            yield f"dfsssp found no host for {counted(len(unknown), role)} given, such as {unknown[0]:#018x}"
+
+
+def _balanced(topology: Topology, old_ports: ByteArray | None, classes: dict[int, int] | None = None) -> Tables:
     exits = Exits(topology)
 
     def shortest_to(switch: int) -> Choices:
         hops = topology.hops[switch]
         return Choices(hops, hops.take(exits.peers) < hops)
 
-    return balance(topology, exits, shortest_to, old_ports)
+    return balance(topology, exits, shortest_to, old_ports, classes)

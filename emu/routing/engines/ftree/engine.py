@@ -41,7 +41,7 @@ class TreeRouting(Routing):
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     """Route a fat-tree on one lane. After a loss, change as little of `previous` as possible."""
-    settings = (options.roots, options.compute_nodes, options.climb)
+    settings = (options.roots, options.compute_nodes, options.io_nodes, options.climb)
     own = previous if isinstance(previous, TreeRouting) else None
     topology = Topology.in_guid_order(fabric, like=own.layout.tree.topology if own else None)
     old = None if own and own.settings != settings else entries_to_keep(topology, previous)

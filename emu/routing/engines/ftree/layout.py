@@ -68,12 +68,14 @@ def _given_roots(topology: Topology, options: RoutingOptions, warnings: list[str
 def _compute_hosts(
     topology: Topology, options: RoutingOptions, warnings: list[str], *, required: bool
 ) -> list[HostPort]:
+    io_nodes = set(options.io_nodes)
+    hosts = [host for host in topology.hosts if host.guid not in io_nodes and host.node.guid not in io_nodes]
     if not options.compute_nodes:
-        return [host for host in topology.hosts if not host.node.is_aggregation_node]
+        return [host for host in hosts if not host.node.is_aggregation_node]
     known = {guid for host in topology.hosts for guid in (host.guid, host.node.guid)}
     _check_listed(options.compute_nodes, known, "compute node", "host", warnings, required=required)
     listed = set(options.compute_nodes)
-    return [host for host in topology.hosts if host.guid in listed or host.node.guid in listed]
+    return [host for host in hosts if host.guid in listed or host.node.guid in listed]
 
 
 def _check_listed(
