@@ -1,6 +1,5 @@
 """Every prefix of a sample of each fabric format is refused, draws a warning, or shows no sign of the cut."""
 
-
 import pytest
 
 import emu
