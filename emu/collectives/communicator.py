@@ -53,6 +53,8 @@ class Communicator:
     _placement: Placement
     _selection: Selection
     _host_model: HostModel
+    _job: Sequence[End] = ()
+    """After a failure, the hosts that there were before it. They decide the rails."""
 
     @classmethod
     async def open(
@@ -141,7 +143,7 @@ class Communicator:
             correct,
             result.time_ns,
             *traffic,
-            rails=loads.sent_by_rail(self._ports),
+            rails=loads.sent_by_rail(self._ports, self._job),
             bottleneck=loads.bottleneck(),
         )
 

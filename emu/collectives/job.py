@@ -104,6 +104,7 @@ def run_collective(
         world = await Communicator.open(
             net, on, ranks_per_host=ranks_per_host, rules=chosen_rules, segment_bytes=segment_bytes
         )
+        world = attrs.evolve(world, job=ports)
         for size, component in calls:
             progress(collective, len(runs), len(calls))
             runs.append(await world.using(component=component).measure(collective, size, root=root, op=op))

@@ -10,11 +10,11 @@ from emu.base.limits import MAX_LINE_CHARS, MAX_UNICAST_LID
 from emu.base.text import counted, first_few
 from emu.fabric.guards import require_loaded
 from emu.fabric.model import Fabric, Node
+from emu.fabric.names import with_numbers_in_order
 
-_PATTERN = re.compile(r"(?:[^,!&^\[\]]|\[[^\[\]]*+\])++")
+_PATTERN = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*+\])++")
 _BRACKETS = re.compile(r"\[([^\]]*)\]")
-_RANGE = re.compile(r"([0-9]+)-([0-9]+)")
-_DIGITS = re.compile(r"([0-9]+)")
+_RANGE = re.compile(r"\s*([0-9]{1,64})(?:\s*-\s*([0-9]{1,64}))?\s*")
 
 
 def machines(fabric: Fabric) -> dict[str, list[Node]]:
@@ -23,19 +23,20 @@ def machines(fabric: Fabric) -> dict[str, list[Node]]:
     A host whose description names no machine is left out."""
     require_loaded(Fabric, fabric=fabric)
     found: dict[str, list[Node]] = {}
-    for host in sorted(fabric.hosts, key=lambda host: _with_numbers_in_order(host.name)):
+    for host in sorted(fabric.hosts, key=lambda host: with_numbers_in_order(host.name)):
         if machine := host.machine:
             found.setdefault(machine, []).append(host)
     return found
 
 
 def hosts_in(fabric: Fabric, hostlist: str) -> list[Node]:
-    """List the adapters of the machines in a Slurm hostlist such as `node-[01-64],login`."""
+    """List the adapters of the machines in a Slurm hostlist such as `node-[01-64],login`, in its order."""
     known = machines(fabric)
     without_domain: dict[str, list[Node]] = collections.defaultdict(list)
     for machine, adapters in known.items():
         without_domain[_host_name(machine)] += adapters
-    found = {name: known.get(name) or without_domain.get(_host_name(name), []) for name in _expanded(hostlist)}
+    names = expand_hostlist(hostlist)
+    found = {name: known.get(name) or without_domain.get(_host_name(name), []) for name in names}
     if absent := [name for name, adapters in found.items() if not adapters]:
         has = f"its machines are {first_few(as_hostlists(known))}" if known else "no description names a machine"
         lacks = f"{counted(len(absent), 'machine')} of the hostlist ({first_few(as_hostlists(absent))})"
@@ -52,35 +53,54 @@ def as_hostlists(names: Iterable[str]) -> list[str]:
     return [*_PATTERN.findall(str(folded)), *(name for name, fits in plain.items() if not fits)]
 
 
-def _expanded(hostlist: str) -> list[str]:
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+def expand_hostlist(hostlist: str) -> list[str]:
+    """The names that `scontrol show hostnames` gives, in its order.
 
-    hostlist = ",".join(hostlist.replace(", ", ",").split())
-    if len(hostlist) > MAX_LINE_CHARS or _most_names(hostlist) > MAX_UNICAST_LID:
-        raise LimitError(f"a hostlist has at most {MAX_LINE_CHARS:,} characters and {MAX_UNICAST_LID:,} names")
-    try:
-        names = list(NodeSet(hostlist.strip(","), resolver=RESOLVER_NOGROUP))
-    except (NodeSetException, ValueError) as error:
-        raise UsageError(f"a hostlist is written like node-[01-64,70],login ({error})") from None
+    ClusterShell will not do for this: it sorts, and refuses `n[01-120]` and `n1[8-11]`.
+    """
+    if len(hostlist) > MAX_LINE_CHARS:
+        raise _too_long()
+    if re.search(r"[\[\]]", _PATTERN.sub("", hostlist)):
+        raise _malformed("its brackets do not pair up")
+    names: list[str] = []
+    for pattern in _PATTERN.findall(hostlist):
+        names += _names_in(pattern, MAX_UNICAST_LID - len(names))
     if not names:
         raise UsageError("the hostlist names no machine")
     return names
 
 
-def _most_names(hostlist: str) -> float:
-    """ClusterShell spells a range out as it reads it, so the size must be known before."""
+def _names_in(pattern: str, most: int) -> list[str]:
+    prefix, *rest = _BRACKETS.split(pattern)
+    brackets = [[_range_of(item) for item in items.split(",")] for items in rest[::2]]
+    if math.prod(sum(numbers.stop - numbers.start for numbers, _ in ranges) for ranges in brackets) > most:
+        raise _too_long()
+    names = [prefix]
+    for at, (ranges, text) in enumerate(zip(brackets, rest[1::2], strict=True), 1):
+        pieces = [f"{number:0{width}}{text}" for numbers, width in ranges for number in numbers]
+        if at == len(brackets):  # in Slurm the last bracket changes fastest, then the first, the second and so on
+            names = [name + piece for name in names for piece in pieces]
+        else:
+            names = [name + piece for piece in pieces for name in names]
+    return names
 
-    def size(item: str) -> float:
-        span = _RANGE.search(item)
-        return abs(float(span[2][:30]) - float(span[1][:30])) + 1 if span else 1
 
-    parts = (_BRACKETS.findall(pattern) for pattern in _PATTERN.findall(hostlist))
-    return sum(math.prod(sum(map(size, items.split(","))) for items in brackets) for brackets in parts)
+def _range_of(item: str) -> tuple[range, int]:
+    """The numbers, and the digits to which they are padded. Those are the first number's."""
+    match = _RANGE.fullmatch(item)
+    numbers = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+    if not (match and numbers):
+        raise _malformed(f'"{item[:40]}" is neither a number nor a rising range')
+    return numbers, len(match[1])
+
+
+def _malformed(cause: str) -> UsageError:
+    return UsageError(f"a hostlist is written like node-[01-64,70],login ({cause})")
+
+
+def _too_long() -> LimitError:
+    return LimitError(f"a hostlist has at most {MAX_LINE_CHARS:,} characters and {MAX_UNICAST_LID:,} names")
 
 
 def _host_name(machine: str) -> str:
     return machine.partition(".")[0].casefold()
-
-
-def _with_numbers_in_order(name: str) -> list[str | int]:
-    return [int(part[:30]) if at % 2 else part for at, part in enumerate(_DIGITS.split(name))]

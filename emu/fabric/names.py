@@ -4,6 +4,7 @@ import functools
 import re
 
 _MANAGED_SWITCH = re.compile(r"MF0;(.+):[^:/]+((?:/\w+)*)\s*")
+_DIGITS = re.compile(r"([0-9]+)")
 _FROM_THE_FACTORY = re.compile(r"MT[0-9]+|Mellanox|QLogic|Voltaire|NVIDIA")
 
 
@@ -20,3 +21,8 @@ def machine_and_adapter(description: str) -> tuple[str, str]:
     if "Technologies" in adapter or _FROM_THE_FACTORY.fullmatch(machine):
         return "", ""
     return machine, adapter.strip()
+
+
+def with_numbers_in_order(name: str) -> list[str | int]:
+    """A sort key that puts `mlx5_2` before `mlx5_10`."""
+    return [int(part[:30]) if at % 2 else part for at, part in enumerate(_DIGITS.split(name))]

@@ -1,4 +1,4 @@
-"""Machines that are cabled unlike their neighbours.
+"""The rails of a job, and machines that are cabled unlike their neighbours.
 
 In a rail-optimised fabric the machines of a group put their first adapters on one leaf, their second on the next, and
 so on. No plan is needed to see a slip: an adapter is astray if the other machines on its leaf agree that the adapter of
@@ -6,10 +6,11 @@ that name goes on another.
 """
 
 import collections
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from emu.fabric.model import End, Fabric
-from emu.fabric.names import machine_and_adapter
+from emu.fabric.names import machine_and_adapter, with_numbers_in_order
 
 _MOST_WARNINGS = 10
 _LEAST_NEIGHBOURS = 2
@@ -17,6 +18,46 @@ _LEAST_NEIGHBOURS = 2
 
 _Plug: TypeAlias = tuple[str, str, int]
 """A machine, its adapter (with the port, unless that is 1), and the port of the leaf."""
+
+
+def rails_of(fabric: Fabric, ends: Iterable[End], job: Sequence[End] = ()) -> dict[str, list[End]]:
+    """The ports of each rail, in the order given. A rail is named by its adapters, as in `HCA-1/mlx5_0`.
+
+    The first adapters of the machines make one rail, their second the next, and so on, whatever they are called. A
+    machine that lacks some keeps the others on the rails of their names. If `ends` are what a failure has left of
+    `job`, they stay on the rails that they had.
+    """
+    ports = list(dict.fromkeys(ends))
+    rail_of_name: dict[str, int] = {}
+    rail_of_port: dict[End, int] = {}
+    for adapters in sorted(_adapters_by_machine(fabric, [*job, *ports]), key=len, reverse=True):
+        ordered = sorted(adapters, key=with_numbers_in_order)
+        usual = [rail_of_name[name] for name in ordered if name in rail_of_name]
+        keeps_names = len(set(usual)) == len(ordered)
+        for name, rail in zip(ordered, usual if keeps_names else range(len(ordered)), strict=True):
+            rail_of_name.setdefault(name, rail)
+            rail_of_port[adapters[name]] = rail
+    members: dict[int, list[End]] = collections.defaultdict(list)
+    for end in ports:
+        members[rail_of_port[end]].append(end)
+    names = sorted(filter(None, rail_of_name), key=with_numbers_in_order)
+    return {"/".join(name for name in names if rail_of_name[name] == rail): members[rail] for rail in sorted(members)}
+
+
+def _adapters_by_machine(fabric: Fabric, ends: Iterable[End]) -> list[dict[str, End]]:
+    """Namesakes, such as several `localhost HCA-1`, are in different machines."""
+    found: dict[tuple[str, int], dict[str, End]] = collections.defaultdict(dict)
+    namesakes = collections.Counter[tuple[str, str]]()
+    for end in dict.fromkeys(ends):
+        machine, adapter = machine_and_adapter(fabric.nodes[end.guid].name) if end.guid in fabric.nodes else ("", "")
+        adapter = _port_name(adapter, end.port)
+        namesakes[machine, adapter] += 1
+        found[machine, namesakes[machine, adapter]][adapter] = end
+    return list(found.values())
+
+
+def _port_name(adapter: str, port: int) -> str:
+    return adapter if port == 1 or not adapter else f"{adapter}:{port}"
 
 
 def rail_warnings(fabric: Fabric) -> list[str]:
@@ -49,7 +90,7 @@ def _plugs_by_leaf(fabric: Fabric) -> dict[int, list[_Plug]]:
         if " " in host.name and not host.shares_name:
             machine, adapter = machine_and_adapter(host.name)
             for port, link in host.links.items() if adapter else ():
-                on_leaf[link[0]].append((machine, adapter if port == 1 else f"{adapter}:{port}", link[1]))
+                on_leaf[link[0]].append((machine, _port_name(adapter, port), link[1]))
     return on_leaf
 
 

@@ -70,11 +70,12 @@ def run_pattern(
             order = chosen or lowlevel.usual_host_order(net)
             traffic, what_if = await lowlevel.run_traffic(net, plan, order, progress), None
             if failure:
-                left, engine, routing_warnings = await failure.strike(list(filter(None, order)), least=2)
+                everyone = tuple(filter(None, order))
+                left, engine, routing_warnings = await failure.strike(everyone, least=2)
                 warnings += routing_warnings
                 what_if = failure.what_if(traffic)
                 traffic = await lowlevel.run_traffic(
-                    net, plan, [end if end in left else None for end in order], progress
+                    net, attrs.evolve(plan, job=everyone), [end if end in left else None for end in order], progress
                 )
             return PatternRun(traffic, seed, engine, emulator.trace_digest, list(dict.fromkeys(warnings)), what_if)
 

@@ -2,6 +2,10 @@
 
 import pytest
 
+import emu
+from emu.base.files import write_file
+from emu.formats.fabrics import ibnetdiscover
+
 RAILS = "rails:machines=4,rails=2,group=2,spines=2"
 RING = ("traffic", RAILS, "--pattern", "ring")
 TREE = "fattree:radix=4,levels=2"
@@ -14,6 +18,63 @@ def test_a_ring_runs_along_each_rail_of_the_machines_in_a_hostlist(cli):
     assert not any("spine" in load["link"] for load in within_a_leaf["busiest_links"])
     total = sum(rail["throughput_gbps"] for rail in within_a_leaf["rails"])
     assert total == pytest.approx(within_a_leaf["throughput_gbps"], rel=0.01) and within_a_leaf["link_rate_share"] > 0.9
+
+
+def machines_with(*adapters):
+    """Four machines of two adapters, which are renamed. One with the name - is taken out."""
+    fabric = emu.load_fabric(RAILS)
+    names = dict(
+        zip((host.guid for host in emu.hosts_in(fabric, "node-[0-3]")), " ".join(adapters).split(), strict=True)
+    )
+    fabric.rename({guid: f"{fabric.nodes[guid].machine} {name}" for guid, name in names.items()})
+    for guid in (guid for guid, name in names.items() if name == "-"):
+        fabric.remove(guid)
+    return fabric
+
+
+@pytest.fixture
+def two_racks(tmp_path):
+    write_file(
+        path := tmp_path / "racks.net", ibnetdiscover.write(machines_with(*["HCA-1 HCA-2"] * 2, *["mlx5_0 mlx5_1"] * 2))
+    )
+    return path
+
+
+def hosts_by_rail(traffic):
+    return {rail["rail"]: rail["hosts"] for rail in traffic["rails"]}
+
+
+@pytest.mark.parametrize(
+    ("adapters", "rails"),
+    [
+        (["HCA-1 HCA-2"] * 2 + ["mlx5_2 mlx5_10"] * 2, {"HCA-1/mlx5_2": 4, "HCA-2/mlx5_10": 4}),
+        (["mlx5_0 mlx5_1"] * 2 + ["mlx5_1 mlx5_2"] * 2, {"mlx5_0": 4, "mlx5_1/mlx5_2": 4}),
+        (["HCA-1 HCA-2", "- HCA-2", "mlx5_0 mlx5_1", "- mlx5_1"], {"HCA-1/mlx5_0": 2, "HCA-2/mlx5_1": 4}),
+    ],
+)
+def test_a_ring_goes_through_all_machines_whatever_their_adapters_are_called(cli, tmp_path, adapters, rails):
+    write_file(tmp_path / "site.net", ibnetdiscover.write(machines_with(*adapters)))
+    assert hosts_by_rail(cli("traffic", tmp_path / "site.net", "--pattern", "ring", "--json").json) == rails
+
+
+def test_the_ring_of_the_corpus_has_two_rails_of_four(cli, corpus):
+    ring = cli(
+        "traffic", corpus / "faults/two-adapter-names.net", "--pattern", "ring", "--nodes", "node-[0-3]", "--json"
+    )
+    assert list(hosts_by_rail(ring.json).values()) == [4, 4]
+
+
+def test_a_failure_moves_no_adapter_to_another_rail(cli, two_racks):
+    job = ("--nodes", "node-[0-3]", "--fail", "leaf-1-1", "--bytes", 64, "--json")
+    left = {"HCA-1/mlx5_0": 2, "HCA-2/mlx5_1": 4}
+    assert hosts_by_rail(cli("traffic", two_racks, "--pattern", "ring", *job).json) == left
+    assert hosts_by_rail(cli("collective", two_racks, "bcast", *job).json["runs"][0]) == left
+
+
+def test_a_ring_follows_the_order_of_the_hostlist(cli):
+    by_name = [word for machine in (0, 2, 1, 3) for rail in (1, 2) for word in ("--host", f"node-{machine} HCA-{rail}")]
+    digests = [cli(*RING, *hosts, "--json").json["trace_digest"] for hosts in (by_name, ["--nodes", "node-[0,2,1,3]"])]
+    assert digests[0] == digests[1] != cli(*RING, "--nodes", "node-[0-3]", "--json").json["trace_digest"]
 
 
 def test_hosts_without_rails_make_one_ring(cli):

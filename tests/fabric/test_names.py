@@ -103,7 +103,27 @@ def test_machines_and_hostlists():
     fabric.rename({fabric.node("node-3 HCA-3").guid: "Login01.site.example mlx5_0"})
     assert as_hostlists(emu.machines(fabric)) == ["Login01.site.example", "node-[0-11]"]
     names = [host.name for host in emu.hosts_in(fabric, "node-[9-10], login01")]
-    assert names == ["Login01.site.example mlx5_0", *(f"node-{m} HCA-{r}" for m in (9, 10) for r in range(1, 11))]
+    assert names == [*(f"node-{m} HCA-{r}" for m in (9, 10) for r in range(1, 11)), "Login01.site.example mlx5_0"]
+
+
+@pytest.mark.parametrize(
+    ("hostlist", "names"),
+    [
+        ("n[01-120]", " ".join(f"n{number:02}" for number in range(1, 121))),
+        ("n1[8-11]", "n18 n19 n110 n111"),
+        ("n[8-011]", "n8 n9 n10 n11"),
+        ("n[098-100,7]", "n098 n099 n100 n7"),
+        ("n[3,1,2] b,,a\nn1", "n3 n1 n2 b a"),
+        ("n[1-2][3-4]", "n13 n14 n23 n24"),
+        ("r[1-2]n[1-2]c[1-2]", "r1n1c1 r1n1c2 r2n1c1 r2n1c2 r1n2c1 r1n2c2 r2n2c1 r2n2c2"),
+        ("n[2,1]-ib", "n2-ib n1-ib"),
+    ],
+)
+def test_hostlists_expand_as_in_slurm(hostlist, names):
+    """The names are those of `scontrol show hostnames` of Slurm 22.05, which lacks only the last form."""
+    fabric = emu.load_fabric(f"mesh:2,hosts={len(names.split())}")
+    fabric.rename({host.guid: name for host, name in zip(fabric.hosts, sorted(names.split()), strict=False)})
+    assert [host.name for host in emu.hosts_in(fabric, hostlist)] == names.split()
 
 
 @pytest.mark.parametrize(
@@ -111,6 +131,9 @@ def test_machines_and_hostlists():
     [
         ("host-[2-9]", r"lacks 6 machines of the hostlist \(host-\[4-9\]\); its machines are host-\[0-3\]"),
         ("host-[1-", "a hostlist is written like"),
+        ("host-[3-1]", '"3-1" is neither a number nor a rising range'),
+        ("host-[1,]", "a hostlist is written like"),
+        ("host-[[1]]", "brackets do not pair up"),
         ("", "names no machine"),
         ("r[1-9999]n[1-9999]", "at most"),
         ("n[1-99999999999999]", "at most"),

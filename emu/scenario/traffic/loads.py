@@ -1,14 +1,14 @@
 """What the links carried during a job, from the ports' counters."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import attrs
 
 from emu.fabric.labels import distinct_labels
-from emu.fabric.model import End, Fabric
-from emu.fabric.names import machine_and_adapter
+from emu.fabric.model import End
+from emu.fabric.rails import rails_of
 from emu.network.datapath.deadlock import link_label
 from emu.network.datapath.links import PortCounters
 from emu.network.hardware import DevicePort
@@ -37,15 +37,6 @@ class RailLoad(NamedTuple):
     rail: str
     hosts: int
     throughput_gbps: float
-
-
-def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
-    """A rail is the adapters with one name in their machines, such as `HCA-3`. Other hosts share one with no name."""
-    rails = collections.defaultdict(list)
-    for end in ends:
-        adapter = machine_and_adapter(fabric.nodes[end.guid].name)[1] if end.guid in fabric.nodes else ""
-        rails[adapter if end.port == 1 or not adapter else f"{adapter}:{end.port}"].append(end)
-    return dict(sorted(rails.items(), key=lambda item: (len(item[0]), item[0])))
 
 
 def port_rate_mbps(port: DevicePort) -> int:
@@ -88,12 +79,12 @@ class Loads:
         port, share = top if top[1] > _CLEARLY_BUSIER * edge[1] else edge
         return Bottleneck(link_label(port, {}), share, _joins_switches(port))
 
-    def sent_by_rail(self, ends: Iterable[End]) -> tuple[RailLoad, ...]:
+    def sent_by_rail(self, ends: Iterable[End], job: Sequence[End]) -> tuple[RailLoad, ...]:
         """With headers and resends."""
         sent = collections.Counter({port.end: load.bytes_sent for port, load in self.by_port.items()})
         return tuple(
             RailLoad(rail, len(own), 8 * sum(sent[end] for end in own) / (self.time_ns or 1))
-            for rail, own in rails_of(self._network.fabric, ends).items()
+            for rail, own in rails_of(self._network.fabric, ends, job).items()
         )
 
 

@@ -12,6 +12,7 @@ from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.randomness import Stream
 from emu.fabric.model import End, EndRef
+from emu.fabric.rails import rails_of
 from emu.host.rxd.context import RxdSettings
 from emu.host.rxd.errors import EndpointClosedError, TransferError
 from emu.host.rxd.matching import Arrival, Receive
@@ -24,7 +25,7 @@ from emu.network.snapshot import working_fabric
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.hosts import SERIAL_MASK, Host
 from emu.scenario.traffic.ledger import Ledger
-from emu.scenario.traffic.loads import Loads, RailLoad, port_rate_mbps, rails_of
+from emu.scenario.traffic.loads import Loads, RailLoad, port_rate_mbps
 from emu.scenario.traffic.patterns import TrafficPlan, host_order
 from emu.scenario.traffic.result import TrafficResult
 
@@ -94,7 +95,7 @@ class _Run:
         progress: Progress,
     ) -> None:
         self._emulation, self._plan, self._settings, self._progress = emulation, plan, settings, progress
-        self._rails = rails_of(emulation.network.fabric, filter(None, order))
+        self._rails = rails_of(emulation.network.fabric, filter(None, order), plan.job)
         stages = plan.stages(order, list(self._rails.values()), Stream(emulation.seed, "traffic pattern"))
         may_talk = allowed_pairs(emulation)
         self._names = {end: emulation.hosts.name_of(end) for end in order if end is not None}
