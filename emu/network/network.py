@@ -68,6 +68,7 @@ class Network:
         """Counts the faults and repairs that a manager may have to act on."""
         self.on_link_change: list[Callable[[Wire], None]] = [self.performance.note_link_change]
         self.on_power_change: list[Callable[[Device], None]] = [self.performance.note_power_change]
+        self.on_hang_change: list[Callable[[Device], None]] = []
         self.devices: dict[int, Device] = {}
         for node in self.fabric.nodes.values():
             self._build(node)
@@ -155,6 +156,8 @@ class Network:
         self.transit.leave_shortcuts()
         self.device(ref).set_hung(hung)
         self.changes += 1
+        for observer in self.on_hang_change:
+            observer(self.device(ref))
 
     def set_pace(self, device: Device, pace: Pace) -> None:
         self.transit.leave_shortcuts()

@@ -17,8 +17,8 @@ from emu.kernel.core import Waiter
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve import port_facts, programs
+from emu.serve.clients import Client, Exchange
 from emu.serve.counts import Counts
-from emu.serve.mad_layer import Client, MadLayer
 from emu.serve.opensm_log import EngineChoice, OpensmLog
 from emu.serve.protocol import CONNECTION, Ask, Control, socket_address
 from emu.serve.resending import Resends
@@ -47,9 +47,8 @@ class Gateway:
         self._control, self._poller = ControlSocket(name), select.epoll()
         self._poller.register(self._control.socket, select.EPOLLIN)
         self.counts = Counts()
-        self.mad_layer = MadLayer(self._network, resends, self.counts)
-        self.mad_layer.on_first_message = self._schedule_exchange
-        self._network.transit.on_lost = self.mad_layer.note_loss
+        self.exchange = Exchange(self._kernel, resends, self.counts, self._schedule_exchange)
+        self._network.transit.on_lost = self.exchange.note_loss
         self._network.count_mads()
         self._shuffled = Stream(self._network.seed, "reply order").shuffled
         self._by_number: dict[int, _Attachment] = {}
@@ -93,7 +92,7 @@ class Gateway:
         del self._by_descriptor[channel.descriptor]
         channel.close()
         self._set_manager(client, False)
-        self.mad_layer.detach(client)
+        client.close()
         self._announce("client_detached", client, reason=reason)
 
     def call_roll(self) -> None:
@@ -117,8 +116,7 @@ class Gateway:
         self._exchange_due = False
         if self._poller.closed:
             return
-        layer = self.mad_layer
-        outbox, layer.outbox = layer.outbox, []
+        outbox, self.exchange.outbox = self.exchange.outbox, []
         for client, message in self._shuffled(outbox) if len(outbox) > 1 else outbox:
             self._by_number[client.number].channel.send(message)
         ready = self._poller.poll(_LINGER_S if outbox else 0)
@@ -127,7 +125,7 @@ class Gateway:
                 if events & select.EPOLLOUT:
                     attachment.channel.send_backlog()
                 for message in attachment.channel.receive():
-                    layer.submit(attachment.client, message)
+                    attachment.client.submit(message)
             else:
                 for message, sender in self._control.receive():
                     self._on_control(message, sender)
@@ -162,7 +160,7 @@ class Gateway:
         client = attachment.client
         if request.ask == Ask.DISCONNECT:
             for message in attachment.channel.receive():  # its last words
-                self.mad_layer.submit(client, message)
+                client.submit(message)
             self.detach(client.number, "it left")
         elif request.ask == Ask.SET_MANAGER:
             self._set_manager(client, request.claims_manager)
@@ -181,9 +179,9 @@ class Gateway:
         if is_manager and port.hardware.hosts_manager:
             raise UsageError(f"a manager is running at {network.fabric.label(port.hardware.end)} already")
         number, channel = self._open_channel(socket_address(self._name, f"in{pid}"))
-        client = Client(number, sender.pid, programs.name_of(sender.pid), port, takes_every_class=bool(is_manager))
+        program = programs.name_of(sender.pid)
+        client = Client(self.exchange, number, sender.pid, program, port, takes_every_class=bool(is_manager))
         self._by_number[number] = self._by_descriptor[channel.descriptor] = _Attachment(client, channel, sender.address)
-        self.mad_layer.attach(client)
         self.counts.clients += 1
         self._announce("client_attached", client)
         self._set_manager(client, bool(is_manager))

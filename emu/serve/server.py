@@ -71,13 +71,13 @@ class Server:
 
     async def until_up(self, timeout_s: float = 60.0) -> None:
         """Wait until every port is Active, every host reaches every other, and programs have stopped setting things."""
-        kernel, layer = lowlevel.kernel_of(self._net), self._gateway.mad_layer
+        kernel = lowlevel.kernel_of(self._net)
         deadline_ns = kernel.now_ns + to_ns(timeout_s, "timeout_s")
         while True:
             await trio.sleep(_LOOK_AGAIN_S)
             await lowlevel.checkpoint(self._net)
             late = kernel.now_ns >= deadline_ns
-            if late or kernel.now_ns - layer.last_set_ns >= _QUIET_NS:
+            if late or kernel.now_ns - self._gateway.exchange.last_set_ns >= _QUIET_NS:
                 judgement = await judge(self._net, ask_levels=False)
                 if judgement.up:
                     return

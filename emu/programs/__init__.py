@@ -1,0 +1,1 @@
+"""Real programs, run in lock step with the emulation. `library/lockstep.h` says how that works."""

@@ -1,0 +1,159 @@
+"""What the kernel does for programs on a real host: give each MAD to its agent, resend, and report a loss.
+
+It is not a `mad.Client`, because it has no window, and the TIDs and the packets are the programs' own.
+"""
+
+import abc
+
+import attrs
+
+from emu.base.timers import Alarm, Timers
+from emu.mad.transfers import Transfers
+from emu.network.local_port import LocalPort
+from emu.wire import mad, rmpp
+from emu.wire.mad import CLASS_AT, CLASS_DIRECTED, MAD_BYTES, PERMISSIVE_LID
+
+
+@attrs.define(eq=False)
+class Request:
+    agent: "Agent"
+    original: bytes
+    """As the program wrote it. It goes back to the program if no response comes."""
+    mad: bytes
+    lid: int
+    timeout_ns: int
+    """With 0, no response is awaited."""
+    retries: int
+    sends: int = 0
+    deadline_ns: int = 0
+
+
+class Agent(abc.ABC):
+    """A program's registration at a port."""
+
+    tid_start: bytes
+    """It replaces the top of the TID of each request, so that no other agent's is the same."""
+    whole_transfers = False
+    """Whether the layer splits and joins its long messages."""
+
+    @abc.abstractmethod
+    def takes(self, request: bytes) -> bool:
+        """Whether it has registered for a request that has arrived."""
+
+    @abc.abstractmethod
+    def receive(self, message: bytes, source_lid: int, answered: Request | None) -> None: ...
+
+    @abc.abstractmethod
+    def note_send(self, request: Request) -> None:
+        """Resends included."""
+
+    @abc.abstractmethod
+    def note_timeout(self, request: Request) -> None: ...
+
+    def note_untaken(self, request: bytes) -> None:  # noqa: B027
+        """A request has arrived that no software on the port takes."""
+
+
+class MadLayer:
+    """That of one port. It is the port's listener for as long as it has an agent."""
+
+    def __init__(self, port: LocalPort, timers: Timers) -> None:
+        self._port = port
+        self._timers = timers
+        self.agents: list[Agent] = []
+        self.pending: dict[bytes, Request] = {}
+        """By class and TID."""
+        self._transfers = Transfers(timers, port.send_mad)
+        self._alarm = Alarm(timers, self._expire)
+
+    @classmethod
+    def join(cls, port: LocalPort, timers: Timers, agent: Agent) -> "MadLayer":
+        """Register with the layer that all programs on the port share."""
+        layer = cls.at(port)
+        if layer is None:
+            layer = cls(port, timers)
+            port.listen(layer)
+        layer.agents.append(agent)
+        return layer
+
+    @classmethod
+    def at(cls, port: LocalPort) -> "MadLayer | None":
+        return next((listener for listener in port.hardware.listeners if isinstance(listener, cls)), None)
+
+    def leave(self, agent: Agent) -> None:
+        self.agents.remove(agent)
+        self.pending = {key: request for key, request in self.pending.items() if request.agent is not agent}
+        if not self.agents:
+            self._port.stop_listening(self)
+            self._transfers.close()
+
+    def respond(self, agent: Agent, message: bytes, lid: int) -> None:
+        self._put_on_wire(agent, message, lid)
+
+    def ask(self, request: Request) -> None:
+        start = request.agent.tid_start
+        request.mad = request.mad[: mad.TID.start] + start + request.mad[mad.TID.start + len(start) :]
+        if request.timeout_ns:
+            self.pending[mad.transaction_of(request.mad)] = request
+        self._send(request)
+
+    def expire_by(self, request: Request, deadline_ns: int) -> None:
+        request.deadline_ns = min(request.deadline_ns, deadline_ns)
+        self._alarm.ring_by(request.deadline_ns)
+
+    def __call__(self, packet: bytes, source_lid: int) -> None:
+        """Hear a MAD that has arrived at the port."""
+        is_segment = rmpp.is_active(packet)
+        if is_segment and rmpp.read_header(packet).type != rmpp.DATA:
+            self._transfers.hear_acknowledgement(packet, source_lid)
+            return
+        key = mad.transaction_of(packet)
+        request = self.pending.get(key) if mad.is_response(packet) else None
+        agent = request.agent if request else self._taker_of(packet)
+        if agent is None:
+            return
+        if is_segment and agent.whole_transfers:
+            message = self._transfers.hear_segment(packet, source_lid)
+            if message is None:
+                if request:  # its time runs from the last sign of life
+                    request.deadline_ns = self._timers.now_ns + request.timeout_ns
+                return
+            packet = message
+        if request:
+            del self.pending[key]
+        agent.receive(packet, source_lid, request)
+
+    def _taker_of(self, packet: bytes) -> Agent | None:
+        if mad.is_response(packet):
+            return None
+        taker = next((agent for agent in self.agents if agent.takes(packet)), None)
+        if taker is None and len(self._port.hardware.listeners) == 1:
+            for agent in self.agents:
+                agent.note_untaken(packet)
+        return taker
+
+    def _send(self, request: Request) -> None:
+        request.sends += 1
+        request.agent.note_send(request)
+        if request.timeout_ns:
+            request.deadline_ns = self._timers.now_ns + request.timeout_ns
+            self._alarm.ring_by(request.deadline_ns)
+        self._put_on_wire(request.agent, request.mad, request.lid)
+
+    def _expire(self) -> None:
+        for key, request in list(self.pending.items()):
+            if request.deadline_ns > self._timers.now_ns:
+                self._alarm.ring_by(request.deadline_ns)
+            elif request.sends <= request.retries:
+                self._send(request)
+            else:
+                del self.pending[key]
+                request.agent.note_timeout(request)
+
+    def _put_on_wire(self, agent: Agent, message: bytes, lid: int) -> None:
+        if message[CLASS_AT] == CLASS_DIRECTED and lid in (PERMISSIVE_LID, 0):
+            self._port.send_directed(message)
+        elif agent.whole_transfers and rmpp.is_active(message):
+            self._transfers.send(message, lid)
+        else:
+            self._port.send_mad(message[:MAD_BYTES].ljust(MAD_BYTES, b"\0"), lid)
