@@ -105,3 +105,11 @@ def test_multi_plane_xdr_is_refused_by_name(form, options):
 @pytest.mark.parametrize("options", [{"width": 4}, {"chips": "MF0;box{}:Q3200_RA/U1"}], ids=str)
 def test_xdr_ports_of_their_own_are_no_planes(options):
     assert parse_fabric(as_text(planes(one_guid=False, **options))).cable_count == 4
+
+
+def test_a_name_in_a_cabling_list_is_the_same_however_a_spreadsheet_spells_it():
+    plain = "caf\xe9 1,1,tor,3\ncaf\xe9 1,2,tor,4\n"
+    for spelling in ("cafe\u0301 1", '"caf\xe9\n1"', "caf\xe9 1\0"):
+        assert parse_fabric(plain.replace("caf\xe9 1", spelling, 1)) == parse_fabric(plain)
+    with pytest.raises(emu.InputError, match="text:3: a cable has"):
+        parse_fabric('"a\nb",1,tor,3\nc,top,tor,4\n')

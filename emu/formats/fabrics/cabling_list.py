@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _LABEL = re.compile(r"(?:port\s*+)?((?:[0-9]{1,3}/){1,3}[0-9]{1,3}|sw[0-9]{1,3}p
 _BLADE = re.compile(r"blade ([0-9]{1,2})_port ([0-9])/([0-9]{1,3})", re.IGNORECASE)
 _TWIN_PORT = re.compile(r"(?:1/|sw)?([0-9]+)[/p]([12])")
 _ADAPTER = re.compile(r"(?:(\S+)\s+)?((?:HCA-|mlx[0-9]_|ib)\w+)(?:[:/]([12]))?", re.IGNORECASE)
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|""){1,256}+"(?![^,;\t\n])')
 _WIDTH = re.compile(r"\s*([0-9]{1,2})(?![0-9])")
 _SPEED = re.compile(r"FDR10|[SDQFEHNX]DR", re.IGNORECASE)
 _LIKE_A_SWITCH = re.compile(r"MF0;|spine|leaf|core|switch|\bsw", re.IGNORECASE)
@@ -85,7 +87,7 @@ def _rows(draft: Draft, text: str, source: str) -> Iterator[_Row]:
     layout = None
     last_number = text.count("\n") + 1 if open_line(text) else None
     earlier: list[list[str]] = []
-    for number, line in numbered_lines(text):
+    for number, line in _records(text):
         if layout is None:
             if number > _HEADER_WITHIN_LINES:
                 return
@@ -105,6 +107,16 @@ def _rows(draft: Draft, text: str, source: str) -> Iterator[_Row]:
             )
         earlier.append(cells)
         yield _Row([plugs[0], plugs[1]], _rate(cells, layout), (source, number))
+
+
+def _records(text: str) -> Iterator[tuple[int, str]]:
+    """The lines, each joined with those that follow a line break within one of its quoted cells."""
+    text = unicodedata.normalize("NFC", text).replace("\0", "")
+    joined = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", "\r"), text)
+    breaks = 0
+    for number, line in numbered_lines(joined):
+        yield number + breaks, line
+        breaks += line.count("\r")
 
 
 def _rate(cells: list[str], layout: _Layout) -> Rate:
