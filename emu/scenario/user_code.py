@@ -1,9 +1,10 @@
 """Functions from users' own Python files, and errors that point into those files."""
 
+import contextlib
 import functools
 import importlib
 import inspect
-import itertools
+import os
 import sys
 import traceback
 import types
@@ -21,18 +22,22 @@ from emu.scenario.options import ManagerProgram
 if TYPE_CHECKING:
     from emu.mad.port import Port
 
-_MODULE_NUMBERS = itertools.count()
+_MODULE_NAMES: dict[str, str] = {}
+"""By file. One that is loaded for each of many runs takes its own place, so that the earlier copies can go."""
 
 
-def load_script(path: str) -> types.ModuleType:
-    """Run a file as a module. As under `python FILE`, it can import its neighbours."""
+def load_script(path: str, text: str | None = None) -> types.ModuleType:
+    """Run a file as a module. As under `python FILE`, it can import its neighbours.
+
+    `text` is what the file held when it was read earlier.
+    """
     try:
-        code = compile(read_text(path), path, "exec", dont_inherit=True)
+        code = compile(read_text(path) if text is None else text, path, "exec", dont_inherit=True)
     except SyntaxError as error:
         raise InputError(f"not valid Python: {error.msg}", path, error.lineno) from error
     except (ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"not valid Python: {error}", path) from error
-    module = types.ModuleType(f"_emu_script_{next(_MODULE_NUMBERS)}")
+    module = types.ModuleType(_MODULE_NAMES.setdefault(os.path.realpath(path), f"_emu_script_{len(_MODULE_NAMES)}"))
     module.__file__ = path
     sys.modules[module.__name__] = module  # dataclasses and pickle look it up
     if (folder := str(Path(path).resolve().parent)) not in sys.path:
@@ -47,9 +52,11 @@ def load_script(path: str) -> types.ModuleType:
 
 def _files_imported_from(folder: str) -> Iterator[str]:
     """The modules and packages that lie directly in a script's folder are part of its code."""
+    neighbours: set[str] = set()
+    with contextlib.suppress(OSError):  # a file can be readable in a folder that cannot be listed
+        neighbours = {entry.removesuffix(".py") for entry in os.listdir(folder)}  # noqa: PTH208
     for name, module in list(sys.modules.items()):
-        file = inspect.getattr_static(module, "__file__", None)  # a lazy module must not be woken
-        if isinstance(file, str) and file.startswith(f"{folder}/{name.partition('.')[0]}"):
+        if name.partition(".")[0] in neighbours and (file := getattr(module, "__file__", None)):
             yield file
 
 
@@ -67,11 +74,11 @@ def describe_error(error: BaseException, path: str) -> str:
     return type(error).__name__ + (f": {error}" if str(error) else "")
 
 
-def load_function(reference: str) -> tuple[Callable[..., Any], str]:
+def load_function(reference: str, text: str | None = None) -> tuple[Callable[..., Any], str]:
     """From `FILE.py:FUNCTION` or `MODULE:FUNCTION`: the function, and its file."""
     source, _, name = reference.rpartition(":")
     try:
-        module = load_script(source) if source.endswith(".py") else importlib.import_module(source)
+        module = load_script(source, text) if source.endswith(".py") else importlib.import_module(source)
     except (ImportError, TypeError, ValueError) as error:
         raise InputError(f"cannot be imported: {error}", source) from error
     function: Callable[..., Any] | None = getattr(module, name, None)
@@ -119,8 +126,8 @@ def load_manager(reference: str) -> ManagerProgram:
     return manager
 
 
-def load_engine(reference: str) -> Engine:
-    function, path = load_function(reference)
+def load_engine(reference: str, text: str | None = None) -> Engine:
+    function, path = load_function(reference, text)
 
     @functools.wraps(function)
     def engine(fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:

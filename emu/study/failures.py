@@ -190,7 +190,7 @@ def _planned(fabric: Fabric, labels: Mapping[Part, str], failed: tuple[Part, ...
 
 
 def _intact(subject: StudyInputs, engine: StudiedEngine, seed: int, progress: Progress) -> Result:
-    result = run(subject.fabric, seed=seed, progress=progress, **subject.options_with(engine=engine.load()))
+    result = run(subject.fabric, seed=seed, progress=progress, **subject.begin_run(engine))
     if error := result.routing_error:
         raise RoutingError(f"the fabric cannot be routed even with nothing failed: {failure_text(error)}")
     return result
@@ -227,7 +227,7 @@ def _measure(
     """The same steps as the row's replay command takes."""
 
     async def scenario(emulator: Emulator) -> FailureRow:
-        async with emulator.run(subject.fabric, **subject.options_with(engine=engine.load())) as net:
+        async with emulator.run(subject.fabric, **subject.begin_run(engine)) as net:
             await net.settle()
             lowlevel.expect_faults(net, many=True)
             _Capacity.of(net.result())  # so that every copy finds the cables' rates worked out

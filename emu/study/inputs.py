@@ -4,6 +4,7 @@ import functools
 import hashlib
 import inspect
 import os
+import random
 import re
 import shlex
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import attrs
+import numpy as np
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
@@ -19,6 +21,7 @@ from emu.routing.contract import Engine
 from emu.routing.registry import engine_name
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, ORDER_OPTIONS, Options, flag_of
 from emu.scenario.setup import FabricSource, Setup, as_engine, resolve
+from emu.scenario.user_code import load_engine
 from emu.wire.port_info import DEFAULT_GID_PREFIX
 
 
@@ -47,6 +50,13 @@ class StudyInputs:
 
     def options_with(self, **changes: Any) -> Options:
         return cast(Options, {**self.options, **changes})
+
+    def begin_run(self, engine: "StudiedEngine", **changes: Any) -> Options:
+        """The options of one run. A user's code is put back to its start, as in the command that replays the run."""
+        loaded = engine.load_afresh()
+        if callable(loaded) or self.parameters["manager"]:
+            engine.restore_generators()
+        return self.options_with(**changes | {"engine": loaded})
 
     def require_valid(self, **changes: Any) -> None:
         """A bad option is an error at once, and not a failed row for each run."""
@@ -157,21 +167,36 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
 
 
 class StudiedEngine:
-    """An engine's name, `FILE.py:FUNCTION`, or a function. A worker loads a file for itself, once."""
+    """An engine's name, `FILE.py:FUNCTION`, or a function. A worker loads a file for itself."""
 
     def __init__(self, given: str | Engine) -> None:
         self.flag = given if isinstance(given, str) else f"FILE.py:{engine_name(given)}"
         path, _, function = given.rpartition(":") if isinstance(given, str) else ("", "", "")
         self._given = f"{Path(path).resolve()}:{function}" if path.endswith(".py") else given
+        self._text = read_text(path) if path.endswith(".py") else None
+        """Every run has the same code, even if the file is edited meanwhile."""
         self._loaded: str | Engine | None = None
         self.name = self.identity = engine_name(loaded := self.load())
         if callable(loaded):
             self.identity += f"@{_digest_of_code(given if path.endswith('.py') else loaded)}"
+        self._generators = (random.getstate(), np.random.get_state(legacy=False))
 
     def load(self) -> str | Engine:
         if self._loaded is None:
             self._loaded = as_engine(self._given)
         return self._loaded
+
+    def load_afresh(self) -> str | Engine:
+        """A file is run again, so that what it keeps, such as a seeded generator, is not as another run left it."""
+        loaded = self.load()
+        if self._text is None:
+            return loaded
+        return load_engine(str(self._given), self._text)
+
+    def restore_generators(self) -> None:
+        """Python's and numpy's global ones, to where they were when the engine had first been loaded."""
+        random.setstate(self._generators[0])
+        np.random.set_state(self._generators[1])
 
     def __getstate__(self) -> Mapping[str, Any]:
         return {**vars(self), "_loaded": None}

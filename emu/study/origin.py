@@ -132,5 +132,5 @@ def study_origin(
 
 
 def _measure(subject: StudyInputs, engine: StudiedEngine, seed: int, planned: OriginRow) -> OriginRow:
-    options = subject.options_with(engine=engine.load(), origin=int(planned.guid, 16))
+    options = subject.begin_run(engine, origin=int(planned.guid, 16))
     return attrs.evolve(planned, **figures_of(run(subject.fabric, seed=seed, **options)))

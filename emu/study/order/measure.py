@@ -122,7 +122,8 @@ class Measure:
         changes = self.changes(setting)
         if forced:
             changes["discovery_order"] = [self._guids[at] for at in forced]
-        return run(self.subject.fabric, seed=seed, **self.subject.options_with(**changes))
+        changes.pop("engine")
+        return run(self.subject.fabric, seed=seed, **self.subject.begin_run(self.engines[setting.engine], **changes))
 
     def _plain_run(self, setting: Setting) -> _Plain | None:
         if setting not in self._plain:

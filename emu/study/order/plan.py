@@ -74,10 +74,10 @@ def study_order(
     options = _configured_but_for(lists, options)
     axes = {name: _choices(listed, options, name) for name, listed in lists.items()}
     _require_one_way(exhaustive, search, axes, options)
-    named = by_name(map(StudiedEngine, axes["engine"]))
     subject = prepare(
         fabric, cast(Options, {name: value for name, value in options.items() if name not in ORDER_OPTIONS})
     )
+    named = by_name(map(StudiedEngine, axes["engine"]))
     switch_lists = _read_lists(subject, axes)
     for jitter in axes["jitter"]:
         OPTIONS["jitter"].check("jitter", jitter)

@@ -6,6 +6,7 @@ A running emulation is made of coroutines, which nothing but a fork can copy.
 import contextlib
 import gc
 import os
+import random
 import signal
 import sys
 import threading
@@ -79,8 +80,12 @@ def _stop(pid: int, connection: Connection) -> None:
 def _fork() -> int:
     if sys.stdout is not None:
         sys.stdout.flush()  # or each copy would print it again
+    state = random.getstate()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the other threads only pass messages
-        return os.fork()
+        pid = os.fork()
+    if not pid:
+        random.setstate(state)  # Python reseeds it in a copy, and a user's engine may have seeded it
+    return pid
 
 
 def _serve(body: Body[Any, Any], connection: Connection) -> NoReturn:
