@@ -104,9 +104,14 @@ def with_scope(gid: int, scope: int) -> int:
     return gid & ~(0xF << _SCOPE_SHIFT) | scope << _SCOPE_SHIFT
 
 
+def key_in(gid: int) -> int:
+    """The bits in which the GID of an IP group holds its P_Key."""
+    return gid >> _KEY_SHIFT & 0xFFFF
+
+
 def partition_in(gid: int) -> int | None:
     """The GID of an IP group names its partition, or holds 0 there. None for any other group."""
-    return gid >> _KEY_SHIFT & DEFAULT_PARTITION if gid >> _SIGNATURE_SHIFT & 0xFFFF in _IP_SIGNATURES else None
+    return key_in(gid) & DEFAULT_PARTITION if gid >> _SIGNATURE_SHIFT & 0xFFFF in _IP_SIGNATURES else None
 
 
 def with_partition(gid: int, partition: int) -> int:
@@ -126,7 +131,7 @@ def broadcast_above(gid: int) -> int | None:
     """The broadcast group that must exist for this IP group, and whose settings it shares. None for other groups."""
     if partition_in(gid) is None or is_broadcast(gid):
         return None
-    return with_scope(_BROADCAST | gid & 0xFFFF << _KEY_SHIFT, scope_of(gid))
+    return with_scope(_BROADCAST | key_in(gid) << _KEY_SHIFT, scope_of(gid))
 
 
 DEFAULT_BROADCAST = Group(broadcast_gid(DEFAULT_PARTITION), queue_key=IP_QUEUE_KEY)

@@ -36,6 +36,9 @@ class Partitions:
     groups: tuple[Group, ...]
     source: str = attrs.field(eq=False, repr=False)
     """What messages call the file."""
+    first_lines: dict[int, int] = attrs.field(factory=dict, eq=False, repr=False)
+    """By partition, the line of its first rule."""
+    warnings: tuple[str, ...] = attrs.field(default=(), eq=False, repr=False)
 
     def keys_of(self, kind: NodeKind, guid: int, manager_guid: int) -> tuple[int, ...]:
         """The P_Keys of the port with this GUID, in the order of its table."""

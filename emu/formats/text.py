@@ -43,6 +43,14 @@ def read_text(source: PathLike, limit_bytes: int = MAX_FABRIC_FILE_BYTES) -> str
     return "".join([piece for _, piece in read_pieces(source, limit_bytes)])
 
 
+def read_bytes(source: PathLike, limit_bytes: int) -> bytes:
+    """A file exactly as it is, for a format whose other readers forgive nothing."""
+    try:
+        return b"".join(_chunks(source, limit_bytes, unzip=False))
+    except (OSError, ValueError) as error:
+        raise _unreadable(source_name(source), error) from None
+
+
 def read_pieces(source: PathLike, limit_bytes: int) -> Iterator[tuple[int, str]]:
     """The same text in pieces of whole lines, each with the number of its first, for a file too large to hold."""
     name, number, rest = source_name(source), 1, ""
@@ -61,7 +69,7 @@ def read_pieces(source: PathLike, limit_bytes: int) -> Iterator[tuple[int, str]]
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"the gzip data is damaged or cut short ({error})", name) from None
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}", name) from None
+        raise _unreadable(name, error) from None
     if rest:
         yield number, _with_plain_newlines(rest)
 
@@ -118,7 +126,7 @@ def description(name: str) -> str:
     return printable(name).encode()[:_DESCRIPTION_BYTES].decode(errors="ignore")
 
 
-def _chunks(source: PathLike, limit_bytes: int) -> Iterator[bytes]:
+def _chunks(source: PathLike, limit_bytes: int, unzip: bool = True) -> Iterator[bytes]:
     note_inputs([STANDARD_INPUT if source == "-" else source])
     with contextlib.ExitStack() as files:
         stream: Any
@@ -131,7 +139,7 @@ def _chunks(source: PathLike, limit_bytes: int) -> Iterator[bytes]:
         else:
             stream = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer))
             files.callback(stream.detach)
-        if stream.peek(1).startswith(_GZIP_FIRST_BYTE):
+        if unzip and stream.peek(1).startswith(_GZIP_FIRST_BYTE):
             stream = gzip.GzipFile(fileobj=stream)
         size = 0
         while chunk := stream.read(_CHUNK):
@@ -147,6 +155,10 @@ def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
 
 def _with_plain_newlines(text: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _unreadable(name: str, error: Exception) -> InputError:
+    return InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}", name)
 
 
 def _too_large(name: str, limit_bytes: int) -> LimitError:

@@ -16,7 +16,7 @@ _Locate: TypeAlias = Callable[[DevicePort, int], tuple[int, int, bytes]]
 """From the entry port and the modifier: the port and the block that are meant, and the block at power-on."""
 
 _EMPTY = bytes(64)
-_DEFAULT_PARTITION = b"\xff\xff".ljust(64, b"\0")
+_KEYS_AT_POWER_ON = b"\xff\xff".ljust(2 * MAX_PARTITIONS_OF_A_PORT, b"\0")
 _EQUAL_WEIGHTS = b"".join(bytes((lane, 1)) for lane in range(8)).ljust(64, b"\0")
 _ARBITRATION_AT_POWER_ON = {1: _EQUAL_WEIGHTS, 3: _EMPTY}  # the first block of the low and of the high priority
 _KEYS_PER_BLOCK = _GROUPS_PER_BLOCK = 32
@@ -34,8 +34,8 @@ def add_stored_tables(agent: Agent) -> None:
         agent.getters[table.attribute], agent.setters[table.attribute] = table.get, table.set
 
 
-def key_block(port: DevicePort) -> bytes:
-    return port.device.stored_blocks.get((mad.PKEY_TABLE, port.number, 0), _DEFAULT_PARTITION)
+def key_table(port: DevicePort) -> bytes:
+    return port.device.stored_blocks.get((mad.PKEY_TABLE, port.number, 0), _KEYS_AT_POWER_ON)
 
 
 def multicast_blocks(switch: Device) -> dict[tuple[int, int], bytes]:
@@ -65,16 +65,25 @@ class _Table:
         return self.get(entry, modifier, data)
 
 
-class _KeyTable(_Table):
+class _KeyTable:
+    """All blocks of a port are stored as one, since each data packet looks at them all."""
+
+    attribute = mad.PKEY_TABLE
+
     def __init__(self, agent: Agent) -> None:
-        super().__init__(mad.PKEY_TABLE, _partition_block)
         self._agent = agent
 
+    def get(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
+        port, span = _partition_block(entry, modifier)
+        return key_table(port)[span]
+
     def set(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
-        block = super().set(entry, modifier, data)
+        port, span = _partition_block(entry, modifier)
+        table = key_table(port)
+        entry.device.stored_blocks[self.attribute, port.number, 0] = table[: span.start] + data + table[span.stop :]
         if self._agent.on_host_port_set is not None and not entry.device.is_switch:
             self._agent.on_host_port_set(entry, False)
-        return block
+        return data
 
 
 class _GuidTable(_Table):
@@ -84,10 +93,12 @@ class _GuidTable(_Table):
         return block if modifier else with_first_guid(block, entry.guid)
 
 
-def _partition_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:
-    block = modifier & 0xFFFF
-    _require(block * _KEYS_PER_BLOCK < MAX_PARTITIONS_OF_A_PORT)
-    return _port_meant(entry, modifier >> 16), block, _DEFAULT_PARTITION
+def _partition_block(entry: DevicePort, modifier: int) -> tuple[DevicePort, slice]:
+    """The port, and the block's bytes within its table."""
+    first_key = (modifier & 0xFFFF) * _KEYS_PER_BLOCK
+    _require(first_key < MAX_PARTITIONS_OF_A_PORT)
+    port = entry.device.ports[_port_meant(entry, modifier >> 16)]
+    return port, slice(2 * first_key, 2 * (first_key + _KEYS_PER_BLOCK))
 
 
 def _arbitration_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:

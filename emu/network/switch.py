@@ -5,7 +5,7 @@ from typing import NoReturn, TypeAlias
 
 import trio
 
-from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
+from emu.base.limits import MAX_PARTITIONS_OF_A_PORT, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.model import Node
 from emu.kernel.core import Mailbox, Waiter
 from emu.network.hardware import Arrival, Board, Device, DevicePort, Pace
@@ -99,7 +99,7 @@ class Switch(Device):
         self.switch_info = SwitchInfo(
             linear_capacity=MAX_UNICAST_LID + 1,
             multicast_capacity=1024,
-            partition_capacity=32,
+            partition_capacity=MAX_PARTITIONS_OF_A_PORT,
             port_state_change=True,
             optimized_sl_to_vl=1,
             enhanced_port0=self.node.enhanced_port0,

@@ -2,27 +2,34 @@
 
 from collections.abc import Sequence
 
-from emu.base.errors import LimitError
 from emu.base.files import PathLike
 from emu.base.limits import DEFAULT_PARTITION, MAX_PARTITIONS_OF_A_PORT
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.partitions import Partitions
-from emu.formats.settings.partitions import read_partitions
+from emu.formats.settings.partitions import PartitionsLimitError, read_partitions
 
 
 def resolve_partitions(
     given: PathLike | Sequence[str] | Partitions, fabric: Fabric, manager: End, warnings: list[str]
 ) -> Partitions:
-    partitions = given if isinstance(given, Partitions) else read_partitions(given)
-    manager_guid, guids = fabric.nodes[manager.guid].address(manager.port).guid, set()
+    if isinstance(given, Partitions):
+        partitions = given
+    else:
+        host_ports = sum(len(host.links) for host in fabric.subnet(manager).hosts)
+        partitions = read_partitions(given, host_ports * (host_ports - 1))
+    warnings += partitions.warnings
+    manager_guid = fabric.nodes[manager.guid].address(manager.port).guid
+    guids = set()
     for node in fabric.nodes.values():
         for port in [0] if node.is_switch else range(1, node.port_count + 1):
             guids.add(guid := node.address(port).guid)
             keys = partitions.keys_of(node.kind, guid, manager_guid)
             if len(keys) > MAX_PARTITIONS_OF_A_PORT:
                 place = f"{fabric.label(End(node.guid, port))} is in {len(keys):,} partitions"
-                raise LimitError(f"{place}, and a port holds {MAX_PARTITIONS_OF_A_PORT} P_Keys", partitions.source)
+                cause = f"{place}, and a port holds {MAX_PARTITIONS_OF_A_PORT} P_Keys. OpenSM would drop some"
+                line = partitions.first_lines.get(keys[MAX_PARTITIONS_OF_A_PORT] & DEFAULT_PARTITION)
+                raise PartitionsLimitError(cause, partitions.source, line)
             if guid == manager_guid and DEFAULT_PARTITION in keys:
                 warnings.append(
                     f"{partitions.source} makes the manager's port a limited member of the default partition, where"

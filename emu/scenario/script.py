@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from emu.base.errors import InputError, OutputError, UsageError
+from emu.formats.settings.partitions import PartitionsError
 from emu.scenario.emulator import Emulator
 from emu.scenario.user_code import describe_error, line_in, load_script
 
@@ -37,7 +38,7 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
     try:
         with _every_call_awaited(path):
             emulator.execute(scenario)
-    except (OutputError, BrokenPipeError):
+    except (OutputError, BrokenPipeError, PartitionsError):
         raise
     except (UsageError, InputError) as error:
         if isinstance(error, InputError) and error.source == path:

@@ -40,7 +40,7 @@ async def test_a_port_starts_in_the_default_partition_and_keeps_its_first_guid(e
 @pytest.mark.parametrize(
     ("node", "attribute", "modifier", "status"),
     [
-        ("host-0", mad.PKEY_TABLE, 1, mad.STATUS_BAD_VALUE),
+        ("host-0", mad.PKEY_TABLE, 4, mad.STATUS_BAD_VALUE),
         ("sw-0", mad.PKEY_TABLE, 99 << 16, mad.STATUS_BAD_VALUE),
         ("host-0", mad.GUID_INFO, 4, mad.STATUS_BAD_VALUE),
         ("sw-0", mad.VL_ARBITRATION_TABLE, 2 << 16 | 1, mad.STATUS_BAD_VALUE),

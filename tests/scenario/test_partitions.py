@@ -47,6 +47,14 @@ FILES = {
         ],
         WITH_MANAGER | among(0, 2, 4) | among(4, 5),
     ),
+    "127 keys": (  # with one more, OpenSM turns off the filter in front of the host
+        [
+            "Default=0x7fff : ALL, SELF=full ;",
+            *(f"p={key} : ALL ;" for key in range(0x100, 0x17D)),
+            f"last=0x20 : {guids(1, 2)} ;",
+        ],
+        WITH_MANAGER | among(1, 2),
+    ),
     "no default": (
         [f"a : {guids(1)}, {guids(2, 3, membership='limited')} ;"],
         WITH_MANAGER | between([1], [2, 3]),
@@ -178,8 +186,20 @@ async def test_keys_follow_hosts_and_are_read_back(emulator):
 def test_the_option_warns_of_strangers_and_refuses_too_many_keys():
     result = emu.run(TREE, partitions=[f"a=1 : {FABRIC.node('host-0').guid:#x}, 0x12345 ;"])
     assert any("names 2 ports not in the fabric" in text and "a node's GUID" in text for text in result.warnings)
-    with pytest.raises(emu.LimitError, match="is in 33 partitions, and a port holds 32"):
-        emu.run(TREE, partitions=[f"p={key} : ALL ;" for key in range(1, 33)])
+    with pytest.raises(emu.LimitError, match=r"^partitions:128: .* is in 129 partitions, and a port holds 128"):
+        emu.run(TREE, partitions=[f"p={key} : ALL ;" for key in range(1, 129)])
+    assert "may be cut short" in str(emu.run(TREE, partitions=["Default=0x7fff : ALL=f"]).warnings)
+
+
+async def test_keys_that_another_manager_left_in_a_later_block_are_cleared(emulator):
+    async with emulator.run(TREE, partitions=TENANTS, **AT) as net:
+        await net.settle()
+        await net.stop_manager()
+        await (await net.port("host-1")).set("PKeyTable", pack_keys([0x8010]), path=(0,), modifier=3)
+        assert net.check().access.wrong_tables
+        await net.start_manager("host-7")
+        await net.settle()
+        net.assert_healed()
 
 
 def test_a_plain_run_loads_nothing_of_partitions_or_multicast():

@@ -1,183 +1,420 @@
 """OpenSM's partitions.conf. A rule is `NAME=KEY, FLAG, ... : MEMBER=full, ... ;` and may go on over several lines.
 
-OpenSM passes over a word that it does not know, and opens the whole fabric if it cannot parse a line. Either would
-give an access that the file's author did not mean, so here both are errors.
+OpenSM passes over a word that it does not know, and lets every port talk to every other if it cannot parse one line.
+A verdict on what the author meant would then say nothing of the real fabric. So this reader forgives nothing that
+OpenSM 3.3.23 does not, and works on the file's bytes: each character of the text here stands for one byte.
 """
 
+import codecs
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
-from emu.base.errors import InputError, LimitError, UsageError
+from emu.base.errors import InputError, LimitError, UnsoundError, UsageError
 from emu.base.files import PathLike
 from emu.base.limits import DEFAULT_PARTITION, MAX_GUID_FILE_BYTES, MAX_MULTICAST_GROUPS
 from emu.fabric import groups
 from emu.fabric.groups import Group
 from emu.fabric.partitions import EVERY_PORT, MANAGER_PORT, PORTS_OF_KIND, Grant, Partitions
-from emu.formats.settings.guid_list import guid_of
-from emu.formats.text import c_integer, excerpt, numbered_lines, read_text, source_name
+from emu.formats.text import c_integer, excerpt, numbered_lines, read_bytes, source_name
 
+_Item: TypeAlias = tuple[str, str | None]
+"""The `WORD` or `WORD=VALUE` between two commas."""
+
+_BLANKS = " \t\n"
+_LINE_BYTES = 4094
+_NAME_BYTES = 31
 _PORT_WORDS = (EVERY_PORT, *PORTS_OF_KIND.values(), MANAGER_PORT, "NONE")
+_VIRTUAL_PORTS = "ALL_VCAS"
 _MEMBERSHIPS = ("full", "limited", "both")
 _GROUP_FLAGS = {
     "mtu": ("mtu", 1, 5),
-    "rate": ("rate", 2, 24),
-    "sl": ("service_level", 0, 15),
+    "rate": ("rate", 2, 22),
     "scope": ("scope", 1, 15),
+    "sl": ("service_level", 0, 15),
     "Q_Key": ("queue_key", 0, 0xFFFFFFFF),
     "TClass": ("traffic_class", 0, 0xFF),
     "FlowLabel": ("flow_label", 0, 0xFFFFF),
 }
 """Each with its field of a `Group`, and its least and greatest value."""
-_LATE_DEFAULT = re.compile(r"\s*+(defmember\s*+=\s*+\w++)\s*+:")  # OpenSM's manual has this after the first colon
+_NUMBER_TO_C = re.compile(r"[\r\v\f \t]*+[+-]?(0[xX][0-9a-fA-F]++|0[0-7]*+|[1-9][0-9]*+)")
+_DELIMITER = re.compile(r"(mgid[ \t]*+)=([^,;]*+)|[,=;:]")
+_WRAPPINGS = {
+    codecs.BOM_UTF8: "starts with a byte-order mark",
+    codecs.BOM_UTF16_LE: "is in UTF-16 or UTF-32, with a byte-order mark",
+    codecs.BOM_UTF16_BE: "is in UTF-16, with a byte-order mark",
+    b"\x1f\x8b": "is gzipped",
+}
+_GROUP_LEFT_OUT = "leave this group out"
 
 
-def read_partitions(given: PathLike | Sequence[str]) -> Partitions:
-    """From a file, or from a list of its lines."""
+class PartitionsError(InputError, UnsoundError):
+    """OpenSM would not do what a partitions file says, so a fabric that runs on this file is unsound."""
+
+
+class PartitionsLimitError(PartitionsError, LimitError):
+    """A partitions file asks for more than the devices hold."""
+
+
+def read_partitions(given: PathLike | Sequence[str], host_pairs: int | None = None) -> Partitions:
+    """From a file, or from a list of its lines. `host_pairs` is for messages that say who could talk."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         if not isinstance(given, str) and not hasattr(given, "__fspath__"):
             raise UsageError(f"partitions is a file or a list of its lines, not a {type(given).__name__}")
-        return parse(read_text(given, MAX_GUID_FILE_BYTES), source_name(given))
+        return _Reader(source_name(given), host_pairs).read(read_bytes(given, MAX_GUID_FILE_BYTES))
     if not all(isinstance(line, str) for line in given):
         raise UsageError("partitions is a file or a list of its lines")
-    return parse("\n".join(given), "partitions")
+    return parse("".join(line.removesuffix("\n") + "\n" for line in given), "partitions", host_pairs)
 
 
-def parse(text: str, source: str) -> Partitions:
-    reader = _Reader(source)
-    for reader.line, line in numbered_lines(text):
-        *ended, rest = line.partition("#")[0].split(";")
-        for part in ended:
-            reader.read(part)
-            reader.partition = None
-        reader.read(rest)
-    if not reader.has_rules:
-        raise InputError("no rule was found, such as Default=0x7fff, ipoib : ALL=full ;", source)
-    return Partitions(tuple(reader.grants), reader.names, tuple(reader.groups.values()), source)
+def parse(text: str, source: str, host_pairs: int | None = None) -> Partitions:
+    return _Reader(source, host_pairs).read(text.encode(errors="replace"))
+
+
+class _Leftovers:
+    """What OpenSM finds when it reads past the end of a line: the comment, or the tail of an earlier, longer line.
+
+    It does so after a semicolon that has nothing before it, and after an `mgid=` that has no flags.
+    """
+
+    def __init__(self) -> None:
+        self._tails = ""
+        self._start = 0
+
+    def take(self, line: str) -> None:
+        rule, hash_sign, comment = line.partition("#")
+        split = _DELIMITER.sub(lambda found: f"{found[1] or ''}\0{found[2] or ''}", rule)
+        held = f"{split}\0{comment}\0" if hash_sign else f"{split}\0"
+        self._tails = held + self._tails[len(held) :]
+        self._start = len(rule) + 1
+
+    @property
+    def text(self) -> str | None:
+        """None if no line has been that long, so that OpenSM finds whatever was in its memory."""
+        return self._tails[self._start :].partition("\0")[0] if self._start < len(self._tails) else None
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
-        self._source, self.line, self.has_rules = source, 0, False
-        self.grants: list[Grant] = []
-        self.names = {DEFAULT_PARTITION: "Default"}
-        self.groups: dict[int, Group] = {}
-        self.partition: int | None = None
-        """That of the rule that is open."""
-        self._by_name = {"Default": DEFAULT_PARTITION}
+    def __init__(self, source: str, host_pairs: int | None) -> None:
+        self._source = source
+        pairs = f"all {host_pairs:,} host pairs" if host_pairs else "all hosts"
+        self._fallback = f"ignore the whole file and let {pairs} talk"
+        self._line = 1
+        self._leftovers = _Leftovers()
+        self._first_misreading: PartitionsError | None = None
+        """It is raised at the end, since a later line that OpenSM cannot parse has the graver consequence."""
+        self._warnings: dict[str, str] = {}
+        """The first of each kind."""
+        self._grants: list[Grant] = []
+        self._groups: dict[int, Group] = {}
+        self._names = {DEFAULT_PARTITION: "Default"}
+        self._by_name = {"Default": [DEFAULT_PARTITION]}
+        self._first_lines: dict[int, int] = {}
         self._made_up_keys = itertools.count(1)
+        self._keyless: set[int] = set()
+        self._partition: int | None = None
+        """That of the rule that is open. The fields below are that rule's too."""
+        self._is_full = self._is_first = False
+        self._usual = Group(0)
+        self._scopes: list[int] = []
 
-    def read(self, part: str) -> None:
-        """A piece of one line, with no semicolon in it."""
-        if not part.strip():
-            return
-        if self.partition is None:
+    def read(self, data: bytes) -> Partitions:
+        for start, wrapping in _WRAPPINGS.items():
+            if data.startswith(start):
+                self._fail_unreliably(f"the file {wrapping}; save it as plain ASCII")
+        text = data.decode("latin-1")
+        last_line = text.count("\n") + 1
+        for self._line, line in numbered_lines(text):
+            if self._line < last_line:
+                self._read_line(line + "\n")
+            elif line:
+                self._read_line(line)
+        self._line = max(1, last_line - text.endswith("\n"))
+        if not self._first_lines:
+            cause = "no rule was found, such as Default=0x7fff, ipoib : ALL=full ;"
+            raise self._error(f"{cause} OpenSM would {self._fallback}")
+        if self._first_misreading is not None:
+            raise self._first_misreading
+        if self._partition is not None:
+            self._warn("cut", "the last rule has no semicolon, so the file may be cut short")
+        return Partitions(
+            tuple(self._grants),
+            {partition: _shown(name) for partition, name in self._names.items()},
+            tuple(self._groups.values()),
+            self._source,
+            self._first_lines,
+            tuple(self._warnings.values()),
+        )
+
+    def _read_line(self, line: str) -> None:
+        if "\0" in line:
+            self._fail_unreliably("it holds a NUL byte, as text in UTF-16 does; save the file as plain ASCII")
+        if line[_LINE_BYTES:].strip(_BLANKS):
+            self._fail_unreliably(f"it is longer than {_LINE_BYTES:,} bytes, where OpenSM cuts a line in two")
+        self._leftovers.take(line[:_LINE_BYTES])
+        rest = line.partition("#")[0]
+        while rest.strip(_BLANKS):
+            part, semicolon, rest = rest.partition(";")
+            if not part.strip(_BLANKS):
+                self._read_lone_semicolon(rest)
+            else:
+                self._read_part(part, rest if semicolon else None)
+            if semicolon:
+                self._partition = None
+
+    def _read_lone_semicolon(self, rest: str) -> None:
+        if self._partition is not None:
+            self._require_clean_end("its semicolon stands alone", "put it after the last member", rest)
+        elif ":" in rest:
+            self._fail_unreliably("it has a semicolon that ends no rule")
+        else:
+            self._fail("it has a semicolon that ends no rule")
+
+    def _require_clean_end(self, what: str, remedy: str, rest: str) -> None:
+        """OpenSM loses its place after such a semicolon, and takes what it then finds for the next rule."""
+        found = self._leftovers.text
+        if rest.strip(_BLANKS) or found is None or ":" in found or ";" in found:
+            self._fail_unreliably(f"{what}, which makes OpenSM read on past it; {remedy}")
+        if found.strip(_BLANKS):
+            self._fail(f'{what}, which makes OpenSM read on into the leftover text "{_shown(found)}"; {remedy}')
+        self._warn("luck", f"{what}, which OpenSM parses only thanks to the lengths of the lines before; {remedy}")
+
+    def _read_part(self, part: str, after_semicolon: str | None) -> None:
+        """A piece of one line, with no semicolon in it. `after_semicolon` is None if none ends it."""
+        if self._partition is None:
             heading, colon, part = part.partition(":")
             if not colon:
-                self._fail(f"a rule starts NAME=KEY: on one line, not: {excerpt(heading)}")
-            if late := _LATE_DEFAULT.match(part):
-                heading, part = f"{heading},{late[1]}", part[late.end() :]
-            self._open(heading)
+                self._fail(_oddity(heading) or f"a rule starts NAME=KEY: on one line, not: {_shown(heading)}")
+            self._open_rule(heading)
         items = _items(part)
         for word, value in items:
-            if word == "mgid":  # its flags take the rest of the line
-                self._read_group(value, items)
-            elif ":" in word + (value or ""):
-                self._fail(f"a rule seems to start here, but the one before has no semicolon: {excerpt(part)}")
+            if word == "mgid":
+                self._read_group(value, list(items), after_semicolon)
             elif word or value is not None:
                 self._read_member(word, value)
 
-    def _open(self, heading: str) -> None:
+    def _open_rule(self, heading: str) -> None:
         items = _items(heading)
-        self.partition, self.has_rules = self._partition_called(*next(items)), True
-        self._full = self._first = ipoib = False
-        self._usual, self._scopes = Group(0, self.partition), list[int]()
+        self._partition = partition = self._partition_called(*next(items))
+        self._first_lines.setdefault(partition, self._line)
+        self._is_full = self._is_first = has_ipoib = False
+        self._usual = Group(0, partition)
+        self._scopes = []
         for word, value in items:
-            flag = self._one_of((*_GROUP_FLAGS, "ipoib", "defmember", "indx0"), word, "a flag") if word else None
-            if flag == "defmember":
-                self._full = self._is_full(value or "")
-            elif flag in _GROUP_FLAGS:
+            flag = word if word == "indx0" else _completed(word, (*_GROUP_FLAGS, "ipoib", "defmember"))
+            if flag in _GROUP_FLAGS:
                 self._usual = self._with_flag(self._usual, self._scopes, flag, value)
+            elif flag == "defmember":
+                otherwise = "take it as full" if value == "" else "pass the flag over"
+                self._is_full = self._grants_full(value or "", otherwise)
+            elif flag is None and (word or value is not None):
+                self._misread_word(word, "a flag", (*_GROUP_FLAGS, "ipoib", "defmember", "indx0"))
             elif value is not None:
-                self._fail(f'"{excerpt(word)}" takes no value')
-            ipoib, self._first = ipoib or flag == "ipoib", self._first or flag == "indx0"
-        if ipoib:
-            self._add_group(self._usual._replace(gid=groups.broadcast_gid(self.partition)), self._scopes)
+                self._misread(f"{flag} takes no value", "set the flag, whatever the value")
+            has_ipoib |= flag == "ipoib"
+            self._is_first |= flag == "indx0"
+        if self._usual.service_level:
+            self._warn("sl", "a partition's sl= counts only with OpenSM's qos on, so its groups ask for SL 0")
+            self._usual = self._usual._replace(service_level=0)
+        if has_ipoib:
+            if set(self._scopes) - {groups.LINK_LOCAL}:
+                self._warn("scope", "OpenSM makes ipoib's group link-local, so scope= counts only for the mgid lines")
+            self._add_group(self._usual._replace(gid=groups.broadcast_gid(partition)), [])
 
     def _partition_called(self, name: str, key: str | None) -> int:
-        if key is None and name[:1].isdigit():
+        if key is None and name[:1].isascii() and name[:1].isdigit():
             name, key = "", name
         number = 0 if key is None else c_integer(key)
         if number is None or number > 0xFFFF:
-            self._fail(f'a P_Key is a number up to 0xffff, not "{excerpt(key or "")}"')
-        partition = number & DEFAULT_PARTITION or self._by_name.get(name)
-        partition = partition or next(each for each in self._made_up_keys if each not in self.names)
+            cause = _oddity(key or "") or f'a P_Key is a number up to 0xffff, not "{_shown(key or "")}"'
+            if not _NUMBER_TO_C.fullmatch(key or ""):
+                self._fail(cause)
+            self._misread(cause, "take its low bits, which may be another partition's")
+        partition = (number or 0) & DEFAULT_PARTITION
+        if partition in self._keyless:
+            self._warn("merged", f"an earlier rule without a P_Key was given {partition:#06x}, so the two are merged")
+        partition = partition or self._partition_without_key(name)
+        if partition not in self._names:
+            self._names[partition] = name
+            self._by_name.setdefault(name[:_NAME_BYTES] or f"{partition:04x}", []).append(partition)
+        return partition
+
+    def _partition_without_key(self, name: str) -> int:
+        if namesakes := self._by_name.get(name):
+            if len(namesakes) > 1:
+                self._misread(f'"{_shown(name)}" names several partitions, and has no P_Key here', "pick one of them")
+            return namesakes[0]
+        if not 0 < len(name) <= _NAME_BYTES:
+            flaw = f"no P_Key, and no name of up to {_NAME_BYTES} bytes"
+            self._warn("unnamed", f"this rule has {flaw}, so OpenSM gives it another P_Key at each sweep")
+        partition = next(each for each in self._made_up_keys if each not in self._names)
         if partition > DEFAULT_PARTITION:
             self._fail("no P_Key is left for this partition")
-        if partition not in self.names and name:
-            self._by_name.setdefault(name, partition)
-        self.names.setdefault(partition, excerpt(name))
+        self._keyless.add(partition)
         return partition
 
     def _read_member(self, word: str, membership: str | None) -> None:
-        assert self.partition is not None
-        ports = guid_of(word) or self._one_of(_PORT_WORDS, word, "a member", "a port GUID such as 0x0002c90300001234, ")
-        full = self._full if membership is None else self._is_full(membership)
-        if ports != "NONE":
-            self.grants.append(Grant(self.partition, ports, full, self._first))
+        assert self._partition is not None
+        ports = _completed(word, _PORT_WORDS) or self._guid(word, membership)
+        is_full = self._is_full
+        if membership is not None:
+            is_full = self._grants_full(membership, f"make it a {'limited' if membership else 'full'} member")
+        if ports not in (None, "NONE"):
+            self._grants.append(Grant(self._partition, ports, is_full, self._is_first))
 
-    def _read_group(self, text: str | None, flags: Iterator[tuple[str, str | None]]) -> None:
+    def _guid(self, word: str, membership: str | None) -> int | None:
+        if word == _VIRTUAL_PORTS:
+            self._warn(
+                word,
+                f"{word} names no port, as virtual ports are not modelled. It is NVIDIA's word: the open-source"
+                f" OpenSM rejects it, and would then {self._fallback}",
+            )
+            return None
+        if (guid := c_integer(word)) and not re.fullmatch("0[0-7]+", word):
+            return guid
+        cause = f'a member is a port GUID such as 0x0002c90300001234, {_listed(_PORT_WORDS)}, not "{_shown(word)}"'
+        if word == "defmember":
+            cause = "defmember= belongs before the colon"
+        elif ":" in word + (membership or ""):
+            cause = f'a rule seems to start at "{_shown(word)}", but the one before has no semicolon'
+        elif guid or re.fullmatch("[0-9a-fA-F]{16}", word):
+            cause = f"the GUID {word[:32]} lacks its 0x"
+        cause = _oddity(word) or cause
+        number = _NUMBER_TO_C.fullmatch(word)
+        if word and (number is None or not number[1].strip("0xX")):
+            self._fail(cause)
+        self._misread(cause, "leave the port out, or take it for another")
+        return None
+
+    def _grants_full(self, word: str, otherwise: str) -> bool:
+        """A port that is both can do all that a full member can."""
+        membership = _completed(word, _MEMBERSHIPS)
+        if membership is None and ":" in word:
+            self._misread("a rule seems to start here, but the one before has no semicolon", "join the two")
+        elif membership is None:
+            self._misread(_oddity(word) or f'a membership is {_listed(_MEMBERSHIPS)}, not "{_shown(word)}"', otherwise)
+        return membership != "limited"
+
+    def _read_group(self, text: str | None, flags: list[_Item], after_semicolon: str | None) -> None:
+        """Its flags take the rest of the line."""
         if (gid := groups.multicast_gid(text or "")) is None:
-            self._fail(f'an mgid is a multicast GID such as ff12::1, not "{excerpt(text or "")}"')
-        group, scopes = self._usual._replace(gid=gid), list(self._scopes)
+            cause = _oddity(text or "") or f'an mgid is a multicast GID such as ff12::1, not "{_shown(text or "")}"'
+            if text is None or (flags and after_semicolon is not None):
+                self._fail_unreliably(cause)
+            self._misread(cause, _GROUP_LEFT_OUT)
+            return
+        if not flags:
+            self._check_group_without_flags(after_semicolon)
+        group = self._usual._replace(gid=gid, traffic_class=0)  # the one flag that OpenSM does not hand down
+        scopes = list(self._scopes)
         for word, value in flags:
-            if word or value is not None:
-                group = self._with_flag(group, scopes, self._one_of(_GROUP_FLAGS, word, "a group's flag"), value)
-        if (named := groups.partition_in(gid)) is not None:
-            if named not in (0, group.partition) and gid != groups.broadcast_gid(DEFAULT_PARTITION):
-                self._fail(f"this IP group names P_Key {named:#06x}, and is in partition {group.partition:#06x}")
+            if (flag := _completed(word, _GROUP_FLAGS)) is not None:
+                group = self._with_flag(group, scopes, flag, value)
+            elif word or value is not None:
+                self._misread_word(word, "what follows an mgid on its line", _GROUP_FLAGS)
+        if groups.partition_in(gid) is not None:
+            own_gid = groups.with_partition(gid, group.partition)
+            if gid not in (own_gid, groups.DEFAULT_BROADCAST.gid) and (key := groups.key_in(gid)):
+                cause = f"this IP group names P_Key {key:#06x}, where 0 or {groups.key_in(own_gid):#06x} belongs"
+                self._misread(cause, _GROUP_LEFT_OUT)
             if (group.mtu, group.rate) != (self._usual.mtu, self._usual.rate):
-                self._fail("an IP group has the mtu and the rate of its partition")
+                self._misread("an IP group has the mtu and the rate of its partition", _GROUP_LEFT_OUT)
+            group = group._replace(gid=own_gid)
+        if group.gid in self._groups:  # OpenSM then makes it in no further scope
+            scopes = [groups.scope_of(group.gid)]
         self._add_group(group, scopes)
 
+    def _check_group_without_flags(self, after_semicolon: str | None) -> None:
+        if after_semicolon is not None:
+            what = "its semicolon follows an mgid that has no flags"
+            self._require_clean_end(what, "end the rule with a member or a flag", after_semicolon)
+            return
+        for word, value in _items(self._leftovers.text or ""):
+            if value is not None and (not word or _completed(word, _GROUP_FLAGS)):
+                cause = f'a comment holds "{_shown(word)}={_shown(value)}", and this mgid has no flags of its own'
+                self._misread(cause, "take that for the group's flag; a comma after the GID prevents it")
+
     def _add_group(self, group: Group, scopes: list[int]) -> None:
+        """The first rule for a GID counts."""
         if groups.partition_in(group.gid) is not None:
-            gid = groups.with_partition(group.gid, group.partition)
-            group = group._replace(gid=gid, queue_key=group.queue_key or groups.IP_QUEUE_KEY)
-        for gid in (groups.with_scope(group.gid, scope) for scope in scopes or [groups.LINK_LOCAL]):
-            self.groups.setdefault(gid, group._replace(gid=gid))
-        if len(self.groups) > MAX_MULTICAST_GROUPS:
-            raise LimitError(
-                f"there are more groups than the limit of {MAX_MULTICAST_GROUPS:,}", self._source, self.line
-            )
+            group = group._replace(queue_key=group.queue_key or groups.IP_QUEUE_KEY)
+        for gid in (groups.with_scope(group.gid, scope) for scope in sorted(scopes) or [groups.LINK_LOCAL]):
+            broadcast = groups.broadcast_above(gid)
+            if flaw := groups.flaw_of_gid(gid):
+                self._misread(f"the GID {groups.gid_text(gid)} {flaw}", _GROUP_LEFT_OUT)
+            elif broadcast is not None and broadcast not in self._groups:
+                cause = "an IP group needs the broadcast group of its partition and scope, and no rule has made that"
+                self._misread(cause, _GROUP_LEFT_OUT)
+            elif self._groups.setdefault(gid, group._replace(gid=gid)).partition != group.partition:
+                cause = f"{groups.gid_text(gid)} is a group of another partition already"
+                self._misread(cause, f"{_GROUP_LEFT_OUT}, and can crash on it")
+        if len(self._groups) > MAX_MULTICAST_GROUPS:
+            cause = f"there are more groups than the {MAX_MULTICAST_GROUPS:,} that switches hold"
+            raise PartitionsLimitError(f"{cause}. OpenSM would leave the rest out", self._source, self._line)
 
     def _with_flag(self, group: Group, scopes: list[int], flag: str, text: str | None) -> Group:
-        (field, least, most), value = _GROUP_FLAGS[flag], c_integer(text or "")
+        field, least, most = _GROUP_FLAGS[flag]
+        value = c_integer(text or "")
         if value is None or not least <= value <= most:
-            self._fail(f'{flag} is a number from {least} to {most}, not "{excerpt(text or "")}"')
+            cause = _oddity(text or "") or f'{flag} is a number from {least} to {most}, not "{_shown(text or "")}"'
+            self._misread(cause, "use some other value, or leave out the groups that have this one")
+            return group
         if field == "scope":
             scopes.append(value)
             return group
         return group._replace(**{field: value})
 
-    def _is_full(self, word: str) -> bool:
-        """A port that is both can do all that a full member can."""
-        return self._one_of(_MEMBERSHIPS, word, "a membership") != "limited"
+    def _warn(self, kind: str, text: str) -> None:
+        self._warnings.setdefault(kind, f"{self._source}:{self._line}: {text}")
 
-    def _one_of(self, choices: Collection[str], word: str, what: str, others: str = "") -> str:
-        """As in OpenSM, the start of a word will do."""
-        found = next((choice for choice in choices if word and choice.startswith(word)), None)
-        if found is None:
-            *most, last = choices
-            self._fail(f'{what} is {others}{", ".join(most)} or {last}, not "{excerpt(word)}"')
-        return found
+    def _misread_word(self, word: str, what: str, choices: Collection[str]) -> None:
+        cause = _oddity(word) or f'{what} is {_listed(choices)}, not "{_shown(word)}"'
+        self._misread(cause, "pass it over" if word else "take it for mtu")
+
+    def _misread(self, cause: str, consequence: str) -> None:
+        self._first_misreading = self._first_misreading or self._error(f"{cause}. OpenSM would {consequence}")
 
     def _fail(self, cause: str) -> NoReturn:
-        raise InputError(cause, self._source, self.line)
+        raise self._error(f"{cause}. OpenSM cannot parse line {self._line}, and would then {self._fallback}")
+
+    def _fail_unreliably(self, cause: str) -> NoReturn:
+        raise self._error(f"{cause}. OpenSM may misread line {self._line}, or fail to parse it and {self._fallback}")
+
+    def _error(self, cause: str) -> PartitionsError:
+        return PartitionsError(cause, self._source, self._line)
 
 
-def _items(text: str) -> Iterator[tuple[str, str | None]]:
-    """The `WORD` or `WORD=VALUE` between each two commas."""
+def _items(text: str) -> Iterator[_Item]:
     for word, equals, value in (item.partition("=") for item in text.split(",")):
-        yield word.strip(), value.strip() if equals else None
+        yield word.strip(_BLANKS), value.strip(_BLANKS) if equals else None
+
+
+def _completed(word: str, choices: Collection[str]) -> str | None:
+    """As in OpenSM, the start of a word will do."""
+    return next((choice for choice in choices if word and choice.startswith(word)), None)
+
+
+def _listed(choices: Collection[str]) -> str:
+    *most, last = choices
+    return f"{', '.join(most)} or {last}"
+
+
+def _as_unicode(text: str) -> str:
+    return text.encode("latin-1").decode(errors="replace")
+
+
+def _shown(text: str) -> str:
+    return excerpt(_as_unicode(text))
+
+
+def _oddity(text: str) -> str | None:
+    """The cause, if it is a character that an editor does not show."""
+    if "\r" in text:
+        return "it has a carriage return, as Windows line ends (CRLF) do; save the file with plain line feeds"
+    for character in _as_unicode(text):
+        if character not in _BLANKS and not character.isprintable():
+            name = unicodedata.name(character, "control character").lower()
+            return f"it has a {name} (U+{ord(character):04X}), which is no blank to OpenSM"
+    return None

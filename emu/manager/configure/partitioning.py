@@ -1,5 +1,6 @@
 """Which P_Keys each port is to hold. The switch's port that faces a host gets that host's keys, and filters by them."""
 
+import functools
 from collections.abc import Iterator
 
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_PARTITIONS_OF_A_PORT
@@ -10,7 +11,7 @@ from emu.manager.configure.blocks import Block
 from emu.manager.configure.ports import change_request
 from emu.manager.discovery.survey import SeenNode
 from emu.wire.mad import PKEY_TABLE
-from emu.wire.partition_keys import FILTERS_INBOUND, FILTERS_OUTBOUND, keys_modifier, pack_keys
+from emu.wire.partition_keys import FILTERS_INBOUND, FILTERS_OUTBOUND, KEYS_PER_BLOCK, keys_modifier, pack_keys
 
 
 class KeyPlan:
@@ -24,11 +25,15 @@ class KeyPlan:
         }
         """By port GUID."""
 
-    def blocks(self, node: Node) -> Iterator[Block]:
+    def blocks(self, node: Node, seen: SeenNode) -> Iterator[Block]:
+        """The empty ones too, since another manager may have left keys there."""
         for port in [0] if node.is_switch else sorted(node.links):
-            yield Block(port, PKEY_TABLE, 0, pack_keys(self.keys[node.address(port).guid]))
+            for number, data in _table(self.keys[node.address(port).guid], seen.node_info.partition_capacity):
+                yield Block(port, PKEY_TABLE, keys_modifier(0, number), data)
         for port, host_guid in self._hosts_of(node).items():
-            yield Block(0, PKEY_TABLE, keys_modifier(port), pack_keys(self.keys[host_guid]))
+            assert seen.switch_info is not None
+            for number, data in _table(self.keys[host_guid], seen.switch_info.partition_capacity):
+                yield Block(0, PKEY_TABLE, keys_modifier(port, number), data)
 
     def filter_requests(self, node: Node, seen: SeenNode) -> Iterator[Request]:
         """A port whose host has made way for a switch must stop filtering."""
@@ -52,3 +57,10 @@ class KeyPlan:
         links = sorted(node.links.items()) if node.is_switch else []
         peers = ((port, self._view.nodes[link.peer_guid], link.peer_port) for port, link in links)
         return {port: peer.address(peer_port).guid for port, peer, peer_port in peers if not peer.is_switch}
+
+
+@functools.lru_cache(maxsize=4096)
+def _table(keys: tuple[int, ...], capacity: int) -> tuple[tuple[int, bytes], ...]:
+    """Each block of a port's table, with its number."""
+    count = -(-min(capacity, MAX_PARTITIONS_OF_A_PORT) // KEYS_PER_BLOCK)
+    return tuple((number, pack_keys(keys, number)) for number in range(count))

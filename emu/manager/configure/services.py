@@ -119,7 +119,7 @@ class Services:
         )
 
     def _blocks(self, node: Node, seen: SeenNode, held: Held | None) -> Iterator[Block]:
-        yield from self.keys.blocks(node) if self.keys else ()
+        yield from self.keys.blocks(node, seen) if self.keys else ()
         yield from self.trees.blocks(seen, held) if node.is_switch else ()
 
     def _applicant(self, port_guid: int) -> Applicant | None:

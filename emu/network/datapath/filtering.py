@@ -2,7 +2,7 @@
 
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
 from emu.network.hardware import DevicePort
-from emu.network.stored_tables import key_block
+from emu.network.stored_tables import key_table
 from emu.wire import port_info
 from emu.wire.partition_keys import FILTERS_INBOUND, FILTERS_OUTBOUND, unpack_keys
 
@@ -10,7 +10,7 @@ _MOST_VIOLATIONS = 0xFFFF
 
 
 def partition_keys(port: DevicePort) -> frozenset[int]:
-    return unpack_keys(key_block(port))
+    return unpack_keys(key_table(port))
 
 
 def own_key(port: DevicePort, key: int) -> int | None:

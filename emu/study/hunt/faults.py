@@ -228,7 +228,7 @@ def _scribble_on_services(pick: Picker) -> Fault:
     at = pick.targets.port(End(node.guid, 0 if node.is_switch else port))
     choices: list[tuple[str, int, dict[str, Any]]] = [
         ("PKeyTable", 0, _false_block(pick)),
-        ("PKeyTable", keys_modifier(port), _false_block(pick)),
+        ("PKeyTable", keys_modifier(port, 0), _false_block(pick)),
         ("PortInfo", port, {"enforcement": random.choice((0, 4, 8, 12))}),
         ("MulticastForwardingTable", 0, _false_block(pick)),
         ("MulticastForwardingTable", random.below(3), _false_block(pick)),
