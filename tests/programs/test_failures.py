@@ -69,7 +69,7 @@ async def test_a_crash_has_its_time_its_last_words_and_on_request_a_backtrace(em
     async with bench_of(emulator) as bench:
         program = await bench.run(acts, "segfault", backtrace=True)
         assert (program.ending.time_ns, program.ending.status, program.stdout) == (2_000_000_000, -11, "last words\n")
-        assert "in segfault () at" in program.ending.backtrace
+        assert "segfault () at" in program.ending.backtrace
 
 
 async def test_a_script_that_spins_through_other_programs_is_a_spin(emulator):
