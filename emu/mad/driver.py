@@ -10,7 +10,8 @@ import attrs
 from emu.base.attachment import Attachment
 from emu.kernel.core import Kernel, Mailbox
 from emu.mad.client import Client, Limits
-from emu.wire import mad
+from emu.mad.transfers import Transfers
+from emu.wire import mad, rmpp
 
 
 @attrs.frozen(repr=False)
@@ -52,6 +53,7 @@ class PortDriver:
         self.client = Client(attachment, kernel, limits, self._wake_askers)
         self.client.on_request = self._hear
         self.inbox: Mailbox[Incoming | Nudge] = Mailbox(kernel)
+        self._transfers = Transfers(kernel, attachment.send_mad)
         self.closed = False
 
     def nudge(self) -> None:
@@ -62,12 +64,15 @@ class PortDriver:
     def respond(self, incoming: Incoming, response: bytes) -> None:
         if response[mad.CLASS_AT] == mad.CLASS_DIRECTED:
             self.attachment.send_directed(response)
+        elif len(response) > mad.MAD_BYTES:
+            self._transfers.send(response, incoming.source_lid)
         else:
             self.attachment.send_mad(response, incoming.source_lid)
 
     def close(self) -> None:
         self.closed = True
         self.client.close()
+        self._transfers.close()
 
     def _wake_askers(self) -> None:
         for request in self.client.finished:
@@ -76,5 +81,7 @@ class PortDriver:
         self.client.overdue.clear()
 
     def _hear(self, packet: bytes, source_lid: int) -> None:
-        if packet[mad.METHOD_AT] != mad.TRAP_REPRESS:
+        if rmpp.is_active(packet) and rmpp.read_header(packet).type != rmpp.DATA:
+            self._transfers.hear_acknowledgement(packet, source_lid)
+        elif packet[mad.METHOD_AT] != mad.TRAP_REPRESS:
             self.inbox.put(Incoming(packet, source_lid))

@@ -16,7 +16,7 @@ from emu.base.errors import UsageError
 from emu.base.files import PathLike
 from emu.programs.build import cached_build
 
-FOLDER = "/proc/self/fd/200"
+FOLDER = "/proc/self/fd/937"
 """The name by which every program knows its own private folder."""
 
 _PAGE = struct.Struct("=qQII")

@@ -86,7 +86,7 @@ def group_of(pid: int) -> int | None:
 
 
 def backtrace(pid: int) -> str | None:
-    """Of every thread. gdb is kept from fetching symbols over the network, and from the user's own settings."""
+    """Of every thread, the one that was running first. gdb may neither fetch symbols nor read the user's settings."""
     gdb = shutil.which("gdb")
     if gdb is None:
         return None
@@ -104,8 +104,9 @@ def backtrace(pid: int) -> str | None:
         )
     except subprocess.TimeoutExpired:
         return None
-    lines = [line for line in done.stdout.splitlines() if line.startswith(("Thread ", "#"))]
-    return "\n".join(lines) or None
+    stacks = [block.strip() for block in done.stdout.split("\n\n") if block.startswith("Thread ")]
+    stacks.sort(key=lambda stack: "await_baton" in stack)
+    return "\n\n".join(stack.partition("\n[Inferior")[0] for stack in stacks) or None
 
 
 def _statistics(pid: int) -> list[bytes]:

@@ -23,6 +23,7 @@ from emu.wire.mad import (
 from emu.wire.path_records import PathRecord, PathWish
 from emu.wire.port_info import DEFAULT_GID_PREFIX
 
+STATUS_NO_RESOURCES = 0x0100
 STATUS_BAD_REQUEST = 0x0200
 STATUS_NO_RECORDS = 0x0300
 STATUS_TOO_MANY_RECORDS = 0x0400
@@ -41,6 +42,8 @@ _SEGMENT = struct.Struct(">BBBBII")
 _SEGMENT_AT, _FLAGS_AT, _PAYLOAD_AT = 24, 26, 36
 _ACTIVE, _FIRST_AND_LAST = 0x01, 0x06
 
+_MAX_RECORDS = 500_000  # the paths between all pairs of 700 ports
+
 _MAD = struct.Struct(">BBBBH2xQH26xH2xQ200s")
 _MASK_AT, _RECORD_AT = 48, 56
 _SM_KEY = slice(36, 44)
@@ -58,16 +61,20 @@ def path_response(query: bytes, found: PathRecord | None, subnet_prefix: int) ->
 
 
 def records_response(query: bytes, records: Iterable[bytes]) -> bytes:
-    """To a Get, the one record. To a GetTable, as many as fit in one MAD."""
-    header, mask, room = read_header(query), read_query(query)[0], MAD_BYTES - _RECORD_AT
-    found = [record + bytes(-len(record) % 8) for record in itertools.islice(records, room // 8)]
+    """To a Get, the one record. To a GetTable, all of them, which may be longer than a MAD and go as a transfer."""
+    header = read_header(query)
+    mask = read_query(query)[0]
+    most = _MAX_RECORDS if header.method == GET_TABLE else 1
+    found = [record + bytes(-len(record) % 8) for record in itertools.islice(records, most + 1)]
     if header.method != GET_TABLE:
         status = STATUS_NO_RECORDS if not found else STATUS_TOO_MANY_RECORDS if found[1:] else 0
         return _pack(GET_RESPONSE, status, header.tid, header.attribute, mask, b"" if status else found[0])
+    if len(found) > most:
+        return refusal(query, STATUS_NO_RESOURCES)
     first = found[0] if found else b""
-    table = b"".join(found[: room // (len(first) or 1)])
     start = _pack(GET_TABLE | RESPONSE_BIT, 0, header.tid, header.attribute, mask, first)[:_RECORD_AT]
-    return _with_segment_header(start + table.ljust(room, b"\0"), _RECORD_AT + len(table))
+    message = start + b"".join(found)
+    return _with_segment_header(message.ljust(MAD_BYTES, b"\0"), len(message))
 
 
 def change_request(method: int, tid: int, attribute: int, fields: int, record: bytes) -> bytes:

@@ -26,7 +26,7 @@ async def test_a_node_record_is_found_by_its_description(emulator):
         assert (status, int.from_bytes(record[16:24])) == (0, net.fabric.node("sw-1").guid)
 
 
-async def test_a_table_holds_the_whole_records_that_fit_in_one_mad(emulator):
+async def test_a_reader_of_one_segment_gets_the_whole_records_that_fit_in_it(emulator):
     async with emulator.run("torus:3") as net:
         await net.settle()
         assert len((await ask(net, mad.GET_TABLE, LINK_RECORD))[1]) == 8 * 2 * net.fabric.cable_count

@@ -56,7 +56,8 @@ static void segfault(void) { puts("last words"); sleep(2); *(volatile int *)0 = 
 static void aborts(void) { abort(); }
 static void recurse(void) { volatile char frame[512] = ""; recurse(); frame[0]++; }
 static void overflow(void) { pthread_join(start(recurse), NULL); }
-static void spin(void) { for (volatile int forever = 1; forever;) continue; }
+static void spin_alone(void) { for (volatile int forever = 1; forever;) continue; }
+static void spin(void) { pthread_join(start(spin_alone), NULL); }
 static void hog(void) { for (;;) memset(malloc(1 << 20), 1, 1 << 20); }
 static void leak(void) { for (;; sleep(1)) memset(malloc(1 << 22), 1, 1 << 22); }
 static void lock_backwards(void) { pthread_mutex_lock(&second); sleep(1); pthread_mutex_lock(&first); }

@@ -158,3 +158,11 @@ def test_the_allowance_grows_with_the_fabric():
     small, large = (Allowance.for_fabric(emu.load_fabric(spec)) for spec in (TREE, "fattree:radix=26,levels=3"))
     assert small.cpu_s < 2 < 600 < large.cpu_s
     assert small.memory_bytes < large.memory_bytes
+
+
+async def test_the_backtrace_of_a_spin_starts_with_the_thread_that_spins(emulator, acts):
+    peers.require("gdb")
+    async with bench_of(emulator) as bench:
+        program = await bench.run(acts, "spin", allowance=SMALL, backtrace=True)
+        running, waiting = program.ending.backtrace.split("\n\n")
+        assert "spin_alone ()" in running and "spin ()" in waiting

@@ -69,14 +69,16 @@ async def test_tools_run_beside_emus_own_manager_and_on_a_switch(emulator):
 
 
 @pytest.mark.parametrize("loss", [0, 0.05])
-async def test_a_whole_table_crosses_the_fabric_in_segments(emulator, loss):
-    async with bench_of(emulator) as bench:
-        await bench.opensm()
+@pytest.mark.parametrize("own_manager", [False, True])
+async def test_a_whole_table_crosses_the_fabric_in_segments(emulator, own_manager, loss):
+    async with bench_of(emulator, manager=own_manager) as bench:
+        await (bench.net.settle() if own_manager else bench.opensm())
         seen = []
         bench.network.transit.taps.append(lambda time_ns, mad, *_: seen.append(mad))
         async with bench.net.faults(loss=loss, duplicate=loss, where=lambda packet: rmpp.is_active(packet.data)):
             table = await bench.output("saquery", "-p", at="host-7")
-        assert table.count("PathRecord dump") == 14 * 14
+            nodes = await bench.output("saquery")
+        assert (table.count("PathRecord dump"), nodes.count("NodeRecord dump")) == (14 * 14, 14)
         assert {len(mad) for mad in seen} == {256} and len(seen) > 14 * 14 * 64 / 200
 
 

@@ -153,5 +153,5 @@ int main(int count, char **words)
     kill_descendants();
     if (getppid() != emu && getenv("EMU_FOLDER")) /* Nobody else is left to remove it. */
         nftw(getenv("EMU_FOLDER"), remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-    return 0;
+    return 128 + SIGTERM;
 }

@@ -66,9 +66,9 @@
 #define NS_PER_S INT64_C(1000000000)
 #define NEVER INT64_MAX
 
-/* Every process has the private folder open under one number, so that its true name shows nowhere. */
-#define FOLDER_FD 200
-#define FOLDER "/proc/self/fd/200"
+/* Every process has the private folder open under one unlikely number, so that its true name shows nowhere. */
+#define FOLDER_FD 937
+#define FOLDER "/proc/self/fd/937"
 
 #pragma GCC visibility push(hidden)
 
