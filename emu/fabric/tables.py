@@ -8,7 +8,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.base.limits import MAX_DATA_LANES, NO_ROUTE
+from emu.base.enums import PortState
+from emu.base.limits import FULL_MTU_BYTES, MAX_DATA_LANES, NO_ROUTE
 from emu.fabric.lids import lids_of, lmcs_of
 from emu.fabric.model import Address, End, Fabric
 
@@ -33,12 +34,36 @@ class ServiceLevels:
     """Source port GUID to its row. A port that is not listed uses SL 0."""
     levels: ByteArray
     """Indexed by [row, destination LID]."""
+    pathless: NDArray[np.bool_] | None = attrs.field(default=None, kw_only=True)
+    """Shaped like `levels`: the pairs that the path service gives no path, and which therefore send no data."""
 
     def level(self, source_guid: int, destination_lid: int) -> int:
         row = self.rows.get(source_guid)
         if row is None or destination_lid >= self.levels.shape[1]:
             return 0
         return int(self.levels[row, destination_lid])
+
+
+@attrs.frozen(kw_only=True)
+class DeviceSettings:
+    """What the devices hold, beside routes and P_Keys, that can stop a packet. The defaults stop none."""
+
+    usual_data_lanes: int = MAX_DATA_LANES
+    data_lanes: Mapping[End, int] = attrs.Factory(dict)
+    """The lanes that OperationalVLs turns on, at the ports that do not have the usual number."""
+    packet_bytes: int = FULL_MTU_BYTES
+    """The payload of the largest packet that hosts send."""
+    small_mtus: Mapping[End, int] = attrs.Factory(dict)
+    """NeighborMTU in bytes, at the ports where it is less than `packet_bytes`."""
+    host_sl_to_vl: Mapping[End, bytes] = attrs.Factory(dict)
+    """The lane for each SL. A host port that is not listed sends everything on lane 0."""
+    low_tops: Mapping[int, int] = attrs.Factory(dict)
+    """By switch GUID: a LinearFDBTop that hides routes. `Tables.ports` has no route above it."""
+    states: Mapping[End, PortState] = attrs.Factory(dict)
+    """Of the cabled ports that are not Active, as far as they are known."""
+
+    def lanes_at(self, end: End) -> int:
+        return self.data_lanes.get(end, self.usual_data_lanes)
 
 
 @attrs.define(eq=False)
@@ -66,6 +91,7 @@ class Tables:
     """Port GUID to LMC, for the ports that have more than their base LID."""
     read_from: frozenset[str] = attrs.field(default=frozenset(), kw_only=True)
     """The files and folders that they came from, which no result of them may overwrite."""
+    settings: DeviceSettings = attrs.field(default=DeviceSettings(), kw_only=True)
 
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":

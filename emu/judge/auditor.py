@@ -47,7 +47,9 @@ class Auditor:
         if not left or changed:
             self._seen = list(map(_INFO, self._ports))
         self._snapshot = (
-            Snapshot(left[0], held_tables(network, *left), frozenset()) if left else take_snapshot(network, start)
+            Snapshot(left[0], held_tables(network, *left, last.tables.settings), frozenset())
+            if last and left
+            else take_snapshot(network, start)
         )
         return self._snapshot
 
@@ -105,4 +107,5 @@ def _what_is_left(
 
 def _are_plain_and_same(last: Checker, truth: Snapshot) -> bool:
     tables = truth.tables
-    return tables.service_levels is None and not tables.sl_to_vl and np.array_equal(tables.ports, last.tables.ports)
+    is_plain = tables.service_levels is None and not tables.sl_to_vl
+    return is_plain and tables.settings == last.tables.settings and np.array_equal(tables.ports, last.tables.ports)

@@ -52,6 +52,7 @@ class Network:
         self.fabric = fabric.copy()
         """Every node, and every cable that is plugged in, whether it works or not."""
         self.kernel, self.seed, self._nursery, self._training_ns = kernel, seed, nursery, training_ns
+        self.data_lanes = data_lanes
         self.trace, self.rules, self.agent = Trace(), Rules(seed), Agent(self.retrain)
         self.transit = TransitWithShortcuts(kernel, self.rules, self.trace)
         jitters_ns = map(Stream(seed, "agent latency").bits, itertools.repeat(_SERVICE_JITTER_BITS))

@@ -1,19 +1,24 @@
 """The truth about a network at one moment, read straight from its devices, for the checker."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.base.enums import PortState
 from emu.base.limits import MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Address, End, Fabric
-from emu.fabric.tables import ByteArray, ServiceLevels, Tables, lid_count
-from emu.network.hardware import DevicePort
+from emu.fabric.parts import without_cables
+from emu.fabric.tables import ByteArray, DeviceSettings, ServiceLevels, Tables, lid_count
+from emu.network.hardware import LANE_ZERO_FOR_ALL, DevicePort
 from emu.network.network import Network
 from emu.network.switch import Switch
-from emu.wire.port_info import LMC_AT, STATE_AT
+from emu.wire.port_info import DATA_LANES, LMC_AT, MTU_4096, NEIGHBOUR_MTU_AT, OPERATIONAL_VLS_AT, STATE_AT
+
+T = TypeVar("T", bound=np.generic)
 
 _DOWN, _ACTIVE = int(PortState.DOWN), int(PortState.ACTIVE)
 
@@ -40,25 +45,31 @@ class Snapshot:
 def take_snapshot(network: Network, start: End) -> Snapshot:
     """Of the subnet around `start`, with every path on SL 0."""
     fabric = working_fabric(network).subnet(start)
-    lids, inactive = {}, []
-    for guid, node in fabric.nodes.items():
-        ports = network.devices[guid].ports
-        for number in node.links:
-            if ports[number].info[STATE_AT] & 0xF != _ACTIVE:
-                inactive.append(End(guid, number))
+    lids = {}
     for node, number in fabric.end_ports():
         port, port_guid = network.devices[node.guid].ports[number], node.address(number).guid
         lid, lmc = (port.lid, port.info[LMC_AT] & MAX_LMC) if 0 < port.lid <= MAX_UNICAST_LID else (0, 0)
         node.addresses[number] = Address(port_guid, lid, lmc)
         if lid:
             lids[port_guid] = lid
-    return Snapshot(fabric, held_tables(network, fabric, lids, lmcs_of(fabric)), frozenset(inactive))
+    settings = _port_settings(network, fabric)
+    return Snapshot(fabric, held_tables(network, fabric, lids, lmcs_of(fabric), settings), frozenset(settings.states))
 
 
-def held_tables(network: Network, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int]) -> Tables:
+def held_tables(
+    network: Network, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int], of_ports: DeviceSettings
+) -> Tables:
+    """`of_ports` has the settings that PortInfo holds. The others are read here."""
     switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
     rows = {switch.node.guid: row for row, switch in enumerate(switches)}
-    tables = Tables(rows, _entries(switches, lid_count(lids, lmcs)), lids, lmcs=lmcs)
+    width = lid_count(lids, lmcs)
+    host_ports = (port for host in fabric.hosts for port in network.devices[host.guid].ports.values())
+    settings = attrs.evolve(
+        of_ports,
+        host_sl_to_vl={port.end: port.lanes for port in host_ports if port.lanes != LANE_ZERO_FOR_ALL},
+        low_tops={switch.node.guid: switch.switch_info.linear_top for switch in switches if _hides(switch, width)},
+    )
+    tables = Tables(rows, _entries(switches, width), lids, lmcs=lmcs, settings=settings)
     for switch in switches:
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
             tables.sl_to_vl[switch.node.guid] = lane_maps(switch)
@@ -78,10 +89,30 @@ def working_fabric(network: Network) -> Fabric:
     """Without the cables whose links are down. It shares nodes with the network's own, so do not change it."""
     if not network.changes:
         return network.fabric
-    from emu.fabric.parts import without_cables
-
     ports = (port for device in network.devices.values() for port in device.ports.values())
     return without_cables(network.fabric, [port.end for port in ports if port.wire and not port.wire.up])
+
+
+def _port_settings(network: Network, fabric: Fabric) -> DeviceSettings:
+    usual_code = min(code for code, lanes in DATA_LANES.items() if lanes >= network.data_lanes)
+    states, data_lanes, small_mtus = {}, {}, {}
+    for guid, node in fabric.nodes.items():
+        ports = network.devices[guid].ports
+        for number in node.links:
+            info = ports[number].info
+            if (state := info[STATE_AT] & 0xF) != _ACTIVE:
+                states[End(guid, number)] = PortState(state)
+            if (code := info[OPERATIONAL_VLS_AT] >> 4) != usual_code:
+                data_lanes[End(guid, number)] = DATA_LANES[code]
+            if (code := info[NEIGHBOUR_MTU_AT] >> 4) < MTU_4096:
+                small_mtus[End(guid, number)] = 128 << code
+    usual = DATA_LANES[usual_code]
+    return DeviceSettings(usual_data_lanes=usual, data_lanes=data_lanes, small_mtus=small_mtus, states=states)
+
+
+def _hides(switch: Switch, width: int) -> bool:
+    """Whether its table has a route above its LinearFDBTop, for one of the first `width` LIDs."""
+    return bool(switch.lft[switch.switch_info.linear_top + 1 : width].strip(bytes([NO_ROUTE])))
 
 
 def _entries(switches: list[Switch], width: int) -> ByteArray:
@@ -93,8 +124,11 @@ def _entries(switches: list[Switch], width: int) -> ByteArray:
 
 
 def _widened(service_levels: ServiceLevels, width: int) -> ServiceLevels:
-    levels = service_levels.levels[:, :width]
-    return ServiceLevels(service_levels.rows, np.pad(levels, ((0, 0), (0, width - levels.shape[1]))))
+    def widened(table: NDArray[T]) -> NDArray[T]:
+        return np.pad(table[:, :width], ((0, 0), (0, max(0, width - table.shape[1]))))
+
+    pathless = None if service_levels.pathless is None else widened(service_levels.pathless)
+    return ServiceLevels(service_levels.rows, widened(service_levels.levels), pathless=pathless)
 
 
 def lane_maps(switch: Switch) -> ByteArray:

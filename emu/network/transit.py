@@ -106,7 +106,9 @@ class Transit:
     def _advance_by_lid(self, flight: Flight) -> None:
         mad, at, lid = flight.mad, flight.at, flight.destination_lid
         device = at.device
-        if at.end_port.answers_to(lid):
+        # What comes into a switch over a cable reaches port 0 only if the table sends it there.
+        is_routed_here = not (isinstance(device, Switch) and flight.hops) or device.output_port(lid) == 0
+        if is_routed_here and at.end_port.answers_to(lid):
             if mad[CLASS_AT] == CLASS_DIRECTED and not mad[METHOD_AT] & RESPONSE_BIT:
                 self._advance(flight._replace(hops=0, destination_lid=PERMISSIVE_LID))
             else:

@@ -13,6 +13,8 @@ from emu.fabric.partitions import Partitions
 from emu.verify.paths import end_json
 from emu.verify.wiring import Flags
 
+_IF_MEANT = "if that is meant, give emu the partitions file"
+
 
 class PortKeys(NamedTuple):
     """What one port holds. Only a switch's ports can filter."""
@@ -55,12 +57,23 @@ class Access:
     """Ports between switches that stop the packets of some partition."""
     wrong_tables: list[End]
     """The end ports whose keys are not the file's, whether or not that changes anyone's access."""
+    expects_open: bool = True
+    """Without a file: whether every pair is meant to talk. It is false where a manager may have a file of its own."""
     _kinds: dict[End, int]
+    _reaches: list[_Reach]
+    """By kind."""
     _allowed: Flags
     """By the kinds of source and destination."""
 
     def may_talk(self, source: End, destination: End) -> bool:
         return bool(self._allowed[self._kinds[source], self._kinds[destination]])
+
+    def passes(self, source: End, destination: End, key: int) -> bool:
+        """Whether a packet of this key's partition gets through. The source uses the best form that it holds."""
+        is_full = self.members.get(key & DEFAULT_PARTITION, {}).get(source)
+        used = key & DEFAULT_PARTITION | FULL_MEMBER * bool(is_full)
+        sent, taken = self._reaches[self._kinds[source]].sent, self._reaches[self._kinds[destination]].taken
+        return used in sent and used in taken
 
     @property
     def pairs(self) -> int:
@@ -79,9 +92,9 @@ class Access:
             found += self._told(self.barriers, "may not talk, though the partitions file allows it")
         elif self.is_dead:
             but = " but with the manager's" * bool(self.allowed_pairs)
-            found.append(
-                f"the P_Keys let no host talk with another{but}; if that is meant, give emu the partitions file"
-            )
+            found.append(f"the P_Keys let no host talk with another{but}; {_IF_MEANT}")
+        elif self.expects_open:
+            found += [f"{told}; {_IF_MEANT}" for told in self._told(self.barriers, "may not talk, by their P_Keys")]
         if trunks := self.filtering_trunks:
             ports = counted(len(trunks), "port between switches filters", "ports between switches filter")
             found.append(f"{ports} out a partition that is in use, such as {self.fabric.label(trunks[0])}")
@@ -157,6 +170,7 @@ def check_access(fabric: Fabric, held: Callable[[End], PortKeys], file: Partitio
         filtering_trunks=_filtering_trunks(fabric, held, {key for reach, _ in numbers for key in reach.sent}),
         wrong_tables=[end for end, keys in meant.items() if file and held(end).keys != keys.keys],
         kinds=kinds,
+        reaches=[held for held, _ in numbers],
         allowed=allowed,
     )
 

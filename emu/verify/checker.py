@@ -24,7 +24,7 @@ _EXAMPLES = 5
 
 
 def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> Verdict:
-    """Follow the path from every host port of a subnet to every LID of every other, and of every switch.
+    """Follow the path from every host port of a subnet to every LID of every other, and to every switch and back.
 
     A pair fails if one of its paths does. Hops, detours and loads are those of the base LIDs.
     LIDs are those of `tables`. A cable with an end in `inactive`, or in that of `tables`, carries nothing.
@@ -49,6 +49,7 @@ class Checker:
         self._lid_counts = wiring.lid_counts(tables.lmcs)
         self._failed: dict[tuple[bool, Outcome], int] = {}
         self._examples: dict[tuple[bool, Outcome], list[Path]] = {}
+        self._failed_answers: dict[Outcome, Failure] = {}
         self.total_hops = self._detours = self._stray_entries = self._looping_entries = 0
         self._detour_examples: list[tuple[Path, int]] = []
         self._entry_examples: list[Path] = []
@@ -67,6 +68,7 @@ class Checker:
             Failure(outcome, to_switches, count, self._examples[to_switches, outcome])
             for (to_switches, outcome), count in sorted(self._failed.items())
         ]
+        failures += self._answers_worth_telling(failures)
         failed_pairs = sum(failure.count for failure in failures if not failure.to_switches)
         senders = np.array(wiring.switch_guids, np.uint64)[wiring.channel_switch]
         holders = self._lid_holders()
@@ -129,6 +131,7 @@ class Checker:
             shortest = fewest.take(target_leaf[hosts], axis=0).take(source_leaf, axis=1).T
             self._note_detours(hops > shortest, shortest, hosts)
             self._note_bad_entries(routes, hosts, wiring.hosts, self.hosts)
+            self._note_failed_answers(routes, hosts)
 
     def _to_other_lids(
         self, targets: Targets, which: Indices, lid_counts: Indices
@@ -138,8 +141,7 @@ class Checker:
             columns = np.flatnonzero(lid_counts > offset)
             chosen = targets.select(which[columns])
             chosen = chosen._replace(lid=chosen.lid ^ offset)
-            entries = TableView(self.wiring, self.tables).entries(chosen.lid)
-            yield columns, chosen.lid, Routes(self.wiring, entries, chosen)
+            yield columns, chosen.lid, TableView(self.wiring, self.tables).routes(chosen)
 
     def _note_failed_pairs(self, outcome: ByteArray, hosts: Indices) -> None:
         lanes, ends = self.lanes, self.wiring.hosts
@@ -150,6 +152,23 @@ class Checker:
             for group, column in _some(failed > 0, self._count(False, kind, int(failed.sum()))):
                 source = next(host for host in np.flatnonzero(lanes.group_of == group) if host != hosts[column])
                 self._examples[False, kind].append(self._trace(ends[source], ends[hosts[column]]))
+
+    def _note_failed_answers(self, routes: Routes, hosts: Indices) -> None:
+        """A switch answers a host, or sends a manager its traps, by its own entry for that port's base LID."""
+        for kind in _failures_among(routes.outcome):
+            failed = routes.outcome == kind
+            so_far = self._failed_answers.get(kind) or Failure(kind, True, 0, [], is_way_back=True)
+            cells = _some(failed, _EXAMPLES - len(so_far.examples))
+            ends = [(self.wiring.switch_ends[switch], self.wiring.hosts[hosts[column]]) for switch, column in cells]
+            examples = [*so_far.examples, *(self._trace(*pair) for pair in ends)]
+            self._failed_answers[kind] = attrs.evolve(so_far, count=so_far.count + int(failed.sum()), examples=examples)
+
+    def _answers_worth_telling(self, failures: list[Failure]) -> list[Failure]:
+        """Where paths from hosts fail, so do many on the way back, and those tell nothing new."""
+        if any(failure.outcome is not Outcome.UNKNOWN for failure in failures):
+            return []
+        answers = sorted(self._failed_answers.items())
+        return [failure for kind, failure in answers if kind is not Outcome.UNKNOWN or not failures]
 
     def _note_detours(self, longer: Flags, shortest: ByteArray, hosts: Indices) -> None:
         if not longer.any():

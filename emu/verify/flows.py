@@ -9,7 +9,7 @@ from emu.fabric.tables import ByteArray
 from emu.verify.dependencies import Dependencies
 from emu.verify.forwarding import Routes
 from emu.verify.lanes import Lanes
-from emu.verify.outcome import DROP_LANE, Outcome
+from emu.verify.outcome import Outcome
 from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring
 
 # Joining flows takes a pass over all of a batch's entries, so it pays only while there are many flows.
@@ -21,6 +21,7 @@ class Flows:
     """A flow is the traffic from one group of sources to one destination."""
 
     def __init__(self, wiring: Wiring, lanes: Lanes) -> None:
+        self._wiring = wiring
         self._lanes = lanes
         self.dependencies = Dependencies(wiring, lanes)
         self.channel_routes: Indices = np.zeros(wiring.channel_count, np.intp)
@@ -37,16 +38,36 @@ class Flows:
             self._follow_on_one_lane(routes, start.take(flow), weight.take(flow))
             return outcome
         level = lanes.levels(lids).ravel()
+        sending = outcome.ravel() == Outcome.DELIVERED
+        if (pathless := lanes.pathless(lids)) is not None:
+            sending &= ~pathless.ravel()
         if lanes.drops:
-            for moving, _, lane, _ in self._hops(routes, flow, start, level):
-                outcome.put(moving[lane == DROP_LANE], Outcome.DROPPED)
-            flow = flow[outcome.take(flow) == Outcome.DELIVERED]
+            self._note_refusals(routes, np.flatnonzero(sending), start, level, outcome)
+            sending &= outcome.ravel() == Outcome.DELIVERED
+        flow = flow[sending.take(flow)]
         for moving, channel, lane, came_by in self._hops(routes, flow, start, level):
             np.add.at(self.channel_routes, channel, weight.take(moving))
             self.lanes_used[lane] = True
             if came_by is not None:
                 self.dependencies.add(came_by[0], channel, (came_by[1], lane))
         return outcome
+
+    def _note_refusals(
+        self, routes: Routes, flow: Indices, start: Indices, level: ByteArray, outcome: ByteArray
+    ) -> None:
+        """Change the outcome of each flow that some port on its route does not send, from its host's to the last."""
+        group = flow // routes.width
+        refusal = self._lanes.refusals_at_hosts(group, level.take(flow))
+        outcome.put(flow, refusal)
+        flow, group = flow[refusal == 0], group[refusal == 0]
+        entry, in_port = start.take(flow), self._lanes.in_port.take(group)
+        while len(flow):
+            refusal = self._lanes.refusals_at_switches(in_port, routes.slot.take(entry), level.take(flow))
+            outcome.put(flow, refusal)
+            channel = routes.channel.take(entry)
+            moving = np.flatnonzero((refusal == 0) & (channel != NOWHERE))
+            flow, entry = flow.take(moving), routes.successor.take(entry.take(moving))
+            in_port = self._wiring.channel_peer_port.take(channel.take(moving))
 
     def _hops(
         self, routes: Routes, flow: Indices, start: Indices, level: ByteArray

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.base.limits import NO_ROUTE
+from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.outcome import MAX_PATH_HOPS, Outcome
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Flags, Indices, Targets, Wiring
@@ -31,6 +31,7 @@ class TableView:
     """Tables with their rows in the order of a wiring's switches. What they do not cover has no route."""
 
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
+        self._wiring = wiring
         self._tables = tables
         self._rows = np.array([tables.rows.get(guid, NOWHERE) for guid in wiring.switch_guids], np.intp)
 
@@ -48,6 +49,12 @@ class TableView:
             entries = np.where(unknown.take(columns, axis=1).take(self._rows, axis=0), np.uint16(UNKNOWN_PORT), known)
         entries[self._rows == NOWHERE] = NO_ROUTE
         return entries
+
+    def routes(self, targets: Targets) -> "Routes":
+        low_tops, tops = self._tables.settings.low_tops, None
+        if low_tops:
+            tops = np.array([low_tops.get(guid, MAX_UNICAST_LID) for guid in self._wiring.switch_guids], np.intp)
+        return Routes(self._wiring, self.entries(targets.lid), targets, tops)
 
     def ports(self, switches: Indices, lids: Indices) -> Entries:
         """Single entries."""
@@ -86,10 +93,13 @@ class Forwarding:
 class Routes(Forwarding):
     """The outcome and the length of the path from every switch, by [switch, column]."""
 
-    def __init__(self, wiring: Wiring, entries: Entries, targets: Targets) -> None:
+    def __init__(self, wiring: Wiring, entries: Entries, targets: Targets, tops: Indices | None = None) -> None:
+        """`tops` has each switch's LinearFDBTop, if any hides routes."""
         super().__init__(wiring, entries)
         self.stop: ByteArray = wiring.slot_outcome.take(self.slot)
         """The outcome of a path that is last seen at this entry."""
+        if tops is not None:
+            self.stop[(self.stop == Outcome.NO_ENTRY) & (targets.lid > tops[:, None])] = Outcome.ABOVE_TOP
         column = np.flatnonzero(targets.home != NOWHERE)
         column = column[entries[targets.home[column], column] == targets.home_port[column]]
         self.stop[targets.home[column], column] = Outcome.DELIVERED
@@ -117,5 +127,4 @@ def routes_in_batches(
     view = TableView(wiring, tables)
     by_lid = np.argsort(targets.lid, kind="stable")  # neighbouring columns are read from memory together
     for batch in batches(len(by_lid), max(wiring.switch_count, height), _LEAST_ROUTES_BATCH):
-        chosen = targets.select(by_lid[batch])
-        yield by_lid[batch], Routes(wiring, view.entries(chosen.lid), chosen)
+        yield by_lid[batch], view.routes(targets.select(by_lid[batch]))

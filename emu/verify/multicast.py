@@ -11,7 +11,6 @@ from emu.base.text import counted
 from emu.fabric.groups import Members, Misfit, MulticastTables
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
-from emu.verify.outcome import DROP_LANE
 from emu.verify.paths import end_json
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring
 
@@ -103,6 +102,7 @@ def check_multicast(
 class _Flood:
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
         self._wiring, self.turns = wiring, set[tuple[int, int]]()
+        self._settings = tables.settings
         self._maps = [tables.sl_to_vl.get(guid) for guid in wiring.switch_guids]
         self._far_ends = list(zip(wiring.channel_peer.tolist(), wiring.channel_peer_port.tolist(), strict=True))
         places = zip(wiring.home.tolist(), wiring.home_port.tolist(), strict=True)
@@ -150,7 +150,7 @@ class _Flood:
                 if channel == NOWHERE or port == came_in:
                     continue
                 lane = level if lanes is None or max(came_in, port) >= len(lanes) else int(lanes[came_in, port, level])
-                if lane < DROP_LANE:
+                if lane < self._settings.lanes_at(End(wiring.switch_guids[switch], port)):
                     vertex = lane * wiring.channel_count + channel
                     if came_by != NOWHERE:
                         self.turns.add((came_by, vertex))

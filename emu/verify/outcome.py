@@ -22,6 +22,12 @@ class Outcome(enum.IntEnum):
     """The SL is mapped to VL15, which carries no data."""
     TOO_LONG = 8
     LOOP = 9
+    ABOVE_TOP = 10
+    """The LID is above a switch's LinearFDBTop."""
+    LANE_OFF = 11
+    """The SL is mapped to a lane that the sending port's OperationalVLs leaves off."""
+    TOO_LARGE = 12
+    """A full-size packet is larger than the sending port's NeighborMTU."""
 
     @property
     def key(self) -> str:

@@ -111,6 +111,8 @@ class _Packet:
     level: int | None
     cables: list[Cable] = attrs.Factory(list)
     lanes: list[int | None] = attrs.Factory(list)
+    _dropped: tuple[int, Outcome, str] | None = None
+    """The first cable that a port would not put the packet on, and why. It counts only if the route is whole."""
 
     def send(self, start: End) -> tuple[Outcome, str | None]:
         if start == self.goal and start.port != 0:
@@ -139,9 +141,20 @@ class _Packet:
             return Outcome.UNKNOWN, f"the table of {name} is damaged or missing"
         if not self.lid:
             return self._no_lid()
+        if self.lid > (top := self.tables.settings.low_tops.get(guid, self.lid)):
+            return Outcome.ABOVE_TOP, f"{name} has LinearFDBTop {top}, which is below {self._lid_text()}"
         if self.tables.port(guid, self.lid) == NO_ROUTE:
-            return Outcome.NO_ENTRY, f"{name} has no entry for LID {self.lid}"
+            return Outcome.NO_ENTRY, f"{name} has no entry for {self._lid_text()}"
         return None
+
+    def _lid_text(self) -> str:
+        guid = self._port_guid(self.goal)
+        if self.lid == self.tables.lids.get(guid):
+            return f"LID {self.lid}"
+        return f"LID {self.lid}, which {self.fabric.label(self.goal)} has by its LMC of {self.tables.lmcs[guid]}"
+
+    def _port_guid(self, end: End) -> int:
+        return self.fabric.nodes[end.guid].address(end.port).guid
 
     def _no_lid(self) -> tuple[Outcome, str]:
         return Outcome.NO_LID, f"{self.fabric.label(self.goal)} has no LID"
@@ -153,15 +166,43 @@ class _Packet:
             return Outcome.UNCABLED_PORT, f"{node.label} sends LID {self.lid} to port {out.port}, which {lack}"
         far = End(link.peer_guid, link.peer_port)
         if out in self.inactive or far in self.inactive:
-            return Outcome.INACTIVE_CABLE, f"the cable at {self.fabric.label(out)} is not active"
+            return (
+                Outcome.INACTIVE_CABLE,
+                f"the cable at {self.fabric.label(out)} is not active{self._states(out, far)}",
+            )
+        lane = self._lane(out, in_port)
+        if self._dropped is None and (refusal := self._refusal(out, lane)):
+            self._dropped = len(self.cables), *refusal
         self.cables.append(Cable(out, far, link.width, link.speed))
         between_switches = node.is_switch and self.fabric.nodes[far.guid].is_switch
-        self.lanes.append(self._lane(out, in_port) if between_switches else None)
+        self.lanes.append(lane if between_switches else None)
+        return None
+
+    def _states(self, *ends: End) -> str:
+        states = self.tables.settings.states
+        known = [f"{self.fabric.label(end)} is in state {states[end].name.title()}" for end in ends if end in states]
+        return f": {' and '.join(known)}" if known else ""
+
+    def _refusal(self, out: End, lane: int) -> tuple[Outcome, str] | None:
+        """Why a port does not send the packet. Management packets are small, and have a lane of their own."""
+        if self.level is None:
+            return None
+        settings = self.tables.settings
+        if lane >= DROP_LANE:
+            return Outcome.DROPPED, f"{self.fabric.label(out)} maps SL {self.level} to VL15, which drops data"
+        if lane >= (lanes := settings.lanes_at(out)):
+            mapping = f"{self.fabric.label(out)} maps SL {self.level} to VL{lane}"
+            return Outcome.LANE_OFF, f"{mapping}, and its OperationalVLs turn on only {counted(lanes, 'lane')}"
+        if out in settings.small_mtus:
+            mtu = f"{self.fabric.label(out)} has a NeighborMTU of {settings.small_mtus[out]:,} bytes"
+            return Outcome.TOO_LARGE, f"{mtu}, and hosts send packets of {settings.packet_bytes:,}"
         return None
 
     def _lane(self, out: End, in_port: int) -> int:
         if self.level is None:
             return 0
+        if not self.fabric.nodes[out.guid].is_switch:
+            return lanes[self.level] if (lanes := self.tables.settings.host_sl_to_vl.get(out)) else 0
         table = self.tables.sl_to_vl.get(out.guid)
         if table is None or in_port >= table.shape[0] or out.port >= table.shape[1]:
             return self.level
@@ -169,14 +210,14 @@ class _Packet:
 
     def _arrive(self, at: End) -> tuple[Outcome, str | None]:
         if at != self.goal:
-            return Outcome.WRONG_PORT, f"LID {self.lid} is delivered to {self.fabric.label(at)}"
+            shared = ", which holds that LID too" * (self.lid in self.tables.lids_at(self._port_guid(at)))
+            return Outcome.WRONG_PORT, f"LID {self.lid} is delivered to {self.fabric.label(at)}{shared}"
         if not self.lid:
             return self._no_lid()
         if (hops := sum(lane is not None for lane in self.lanes)) > MAX_PATH_HOPS:
             return Outcome.TOO_LONG, f"the path has {counted(hops, 'hop')}, and the limit is {MAX_PATH_HOPS}"
-        if DROP_LANE in self.lanes:
-            drop = self.lanes.index(DROP_LANE)
-            sender = self.fabric.label(self.cables[drop].a)
-            del self.cables[drop:], self.lanes[drop:]
-            return Outcome.DROPPED, f"{sender} maps SL {self.level} to VL15, which drops data"
+        if self._dropped is not None:
+            crossed, outcome, problem = self._dropped
+            del self.cables[crossed:], self.lanes[crossed:]
+            return outcome, problem
         return Outcome.DELIVERED, None

@@ -14,6 +14,7 @@ from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
 from emu.verify.imbalance import Imbalance
 from emu.verify.outcome import MAX_PATH_HOPS, Outcome
+from emu.verify.path_records import PathService
 from emu.verify.paths import Path, end_json
 from emu.verify.slow_links import SlowLink
 from emu.verify.wiring import Wiring
@@ -32,6 +33,9 @@ _CAUSES = {
     Outcome.DROPPED: "an SL is mapped to VL15",
     Outcome.TOO_LONG: f"more than {MAX_PATH_HOPS} hops",
     Outcome.LOOP: "a forwarding loop",
+    Outcome.ABOVE_TOP: "a LinearFDBTop is too low",
+    Outcome.LANE_OFF: "a lane is not operational",
+    Outcome.TOO_LARGE: "an MTU is too small",
 }
 
 
@@ -52,6 +56,8 @@ class Failure:
     """Whether these lead from a switch with hosts to a switch's own LID, and not from host port to host port."""
     count: int
     examples: list[Path]
+    is_way_back: bool = attrs.field(default=False, kw_only=True)
+    """With `to_switches`: whether it is the switch's answer that fails, on its way to a host."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -102,6 +108,8 @@ class Verdict(DrawsItself):
     access: "Access | None" = None
     """Who may talk to whom. All else here is about what is routed. None if there are no partitions."""
     multicast: "MulticastVerdict | None" = None
+    path_service: PathService | None = None
+    """What a manager answers when hosts ask for paths. None for tables that are judged without a fabric that runs."""
     _wiring: Wiring | None = None
 
     @property
@@ -124,7 +132,9 @@ class Verdict(DrawsItself):
 
     @property
     def unreachable_switches(self) -> int:
-        """Counts each switch once for every switch with hosts that cannot reach its LID."""
+        """Counts each switch once for every switch with hosts that cannot reach its LID.
+
+        If there is none, it counts each switch once for every host port that it cannot answer."""
         return sum(f.count for f in self.failures if f.to_switches and f.outcome is not Outcome.UNKNOWN)
 
     @property
@@ -156,8 +166,9 @@ class Verdict(DrawsItself):
 
     @property
     def service_problems(self) -> list[str]:
-        """Those of partitions and of multicast delivery."""
-        return [problem for part in (self.access, self.multicast) if part for problem in part.problems]
+        """Those of partitions, of multicast delivery and of the path service."""
+        parts = self.access, self.path_service, self.multicast
+        return [problem for part in parts if part for problem in part.problems]
 
     @property
     def path_problems(self) -> list[str]:
@@ -238,6 +249,7 @@ class Verdict(DrawsItself):
                 {
                     "outcome": failure.outcome.key,
                     "to": "switches" if failure.to_switches else "hosts",
+                    "way_back": failure.is_way_back,
                     "count": failure.count,
                     "examples": [path.to_json(fabric) for path in failure.examples],
                 }
@@ -245,6 +257,7 @@ class Verdict(DrawsItself):
             ],
             "partitions": self.access and self.access.to_json(),
             "multicast": self.multicast and self.multicast.to_json(),
+            "path_service": self.path_service and self.path_service.to_json(),
             "problems": self.problems,
         }
 
@@ -263,6 +276,8 @@ class Verdict(DrawsItself):
 
     def _describe(self, failure: Failure) -> str:
         nouns = ("route to a switch", "routes to switches") if failure.to_switches else ("host pair", "host pairs")
+        if failure.is_way_back:
+            nouns = ("route from a switch back to a host", "routes from switches back to hosts")
         state = "unknown" if failure.outcome is Outcome.UNKNOWN else f"unreachable ({_CAUSES[failure.outcome]})"
         path = failure.examples[0]
         ends = f"{self._label(path.source)} to {self._label(path.destination)}"
