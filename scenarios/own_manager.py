@@ -1,6 +1,7 @@
 """A subnet manager of your own: discover, address, route and activate, with nothing but a `Port`.
 
-`emu run FABRIC --manager scenarios/own_manager.py:manage` runs it on any fabric.
+`emu run FABRIC --manager scenarios/own_manager.py:manage` runs it on any fabric. It sweeps once and ends,
+as `opensm -o` does. complete_manager.py stays, heals, and tells hosts their paths.
 """
 
 import attrs
@@ -35,9 +36,9 @@ async def discover(port: emu.Port) -> tuple[emu.Fabric, Paths]:
     return fabric, paths
 
 
-async def sweep(port: emu.Port) -> None:
+async def manage(port: emu.Port) -> None:
     found, paths = await discover(port)
-    routing = emu.route(found, "updn")  # this also gives each port a LID; updn needs one lane, so no path service
+    routing = emu.route(found, "updn")  # this also gives each port a LID
     fabric, tables = routing.fabric, routing.tables
     for node, number in fabric.end_ports():
         path = paths[emu.End(node.guid, number)]
@@ -58,19 +59,12 @@ async def sweep(port: emu.Port) -> None:
                 await port.set("PortInfo", attrs.evolve(info, state=after), path=path, modifier=end.port)
 
 
-async def manage(port: emu.Port) -> None:
-    await sweep(port)
-    async for incoming in port:
-        await port.reply(incoming)  # represses a trap, and tells a query that there is no answer
-        if incoming.method == "Trap":
-            await sweep(port)
-
-
 async def scenario(emulator: emu.Emulator) -> None:
     async with emulator.run("fattree:radix=4,levels=3,shuffle=all", manager=manage) as net:
         await net.settle()
-        net.assert_healed()
+        net.check().assert_sound()
         await net.cut(net.path("host-0", "host-15").cables[1])
+        await net.start_manager()
         await net.settle()
-        net.assert_healed()
+        net.check().assert_sound()
         print(f"healed with {net.recoveries[-1].blocks_sent} LFT blocks")

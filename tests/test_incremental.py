@@ -56,7 +56,7 @@ def test_healing_only_the_broken_routes_of_a_tree(spec):
 
 
 def described(verdict):
-    return verdict.to_json(), verdict.channel_routes, verdict.problems, verdict.warnings
+    return attrs.evolve(verdict, path_service=None).to_json(), verdict.channel_routes, verdict.problems, verdict.warnings
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ async def disturb(net, stream):
 @pytest.mark.parametrize("spec", [TREES[2], "torus:3x4"])
 async def test_asking_only_what_changed_finds_what_a_whole_discovery_does(emulator, spec):
     def knowledge():
-        known = net._emulation.station.own.known
+        known = net._emulation.main_manager.inner.known
         seen = {
             guid: (node.name, node.links, node.port_guids, node.infos.keys())
             for guid, node in known.discovery.nodes.items()

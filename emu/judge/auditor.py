@@ -1,4 +1,7 @@
-"""Judging one subnet again and again, with no work done twice. It pays where a verdict follows each recovery."""
+"""Snapshots of a subnet and checks of its tables, each of which can build on the one before.
+
+That costs memory and bookkeeping, so it begins only at `expect_faults`. It pays where a verdict follows each recovery.
+"""
 
 import itertools
 import operator
@@ -10,9 +13,10 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.parts import are_joined, cabled_ports, without_cables
 from emu.network.hardware import DevicePort, Wire
 from emu.network.network import Network
-from emu.network.snapshot import Snapshot, held_tables, inactive_among, inactive_ports, take_snapshot
-from emu.verify.checker import Checker
+from emu.network.snapshot import Snapshot, held_tables, take_snapshot
+from emu.verify.checker import Checker, check
 from emu.verify.recheck import recheck
+from emu.verify.verdict import Verdict
 from emu.verify.wiring import Wiring
 
 _INFO = operator.attrgetter("info")
@@ -20,28 +24,32 @@ _INFO = operator.attrgetter("info")
 
 class Auditor:
     def __init__(self, network: Network) -> None:
-        self._network, self._device_count = network, len(network.devices)
-        self._ports = [port for device in network.devices.values() for port in device.ports.values()]
+        self._network = network
+        self.builds_on_the_last = False
+        self._device_count = 0
+        self._ports: list[DevicePort] = []
         self._snapshot: Snapshot | None = None
         """The last one, unless a link has come up since."""
         self._seen: list[bytes] = []
         """Each port's PortInfo at that snapshot."""
         self._last: Checker | None = None
+
+    def expect_faults(self) -> None:
+        network = self._network
+        self.builds_on_the_last = True
+        self._device_count = len(network.devices)
+        self._ports = [port for device in network.devices.values() for port in device.ports.values()]
         network.on_link_change.append(self._note_link_change)
 
     def _note_link_change(self, wire: Wire) -> None:
         if wire.up:
             self._snapshot = None
 
-    def inactive_ports(self, start: End) -> frozenset[End]:
-        """At least those of the subnet around `start`."""
-        if self._to_build_on(start) is None:
-            return inactive_ports(self._network)
-        return inactive_among(self._changed_ports())
-
     def snapshot(self, start: End) -> Snapshot:
         """If links have at most gone down since the last, it shares the nodes that have lost nothing."""
         network, left = self._network, None
+        if not self.builds_on_the_last:
+            return take_snapshot(network, start)
         if last := self._to_build_on(start):
             left = _what_is_left(last, start, changed := self._changed_ports())
         if not left or changed:
@@ -65,8 +73,13 @@ class Auditor:
         if self._last is not None and self._last.lanes.plain:
             self._last.flows.dependencies.depths()
 
+    def verdict(self, truth: Snapshot) -> Verdict:
+        if self.builds_on_the_last and truth.tables.multicast is None:
+            return self.check(truth).verdict
+        return check(truth.fabric, truth.tables, inactive=truth.inactive)
+
     def check(self, truth: Snapshot) -> Checker:
-        """It has run."""
+        """Gives a checker that has run, and keeps it for the next check."""
         last = self._last
         if last is None or last.wiring.fabric is not truth.fabric:
             wiring = Wiring(truth.fabric, truth.inactive, like=last.wiring if last else None)

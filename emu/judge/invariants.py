@@ -4,82 +4,71 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from emu.base.errors import UsageError
 from emu.base.text import first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
-from emu.judge.subnet import judge
-from emu.manager.knowledge import Knowledge
-from emu.network.network import Network
-from emu.network.snapshot import Snapshot, working_fabric
-from emu.scenario.emulation import Emulation
-from emu.scenario.managers import Station
+from emu.judge.judge import NOT_ASKED, Judge
+from emu.judge.managers import Report, RunningManager
+from emu.network.snapshot import Snapshot
+from emu.verify.changes import paired_rows
 
 
-def broken_invariants(emulation: Emulation) -> Iterator[str]:
+def broken_invariants(judge: Judge) -> list[str]:
     """The first breach of each, in each piece of the fabric that has a manager."""
-    label = emulation.network.fabric.label
-    for piece in _managers_by_piece(emulation):
-        known = [station for station in piece if (station.own or station.hardware) and station.state == "master"]
-        masters = known or [station for station in piece if not (station.own or station.hardware)][-1:]
-        if len(piece) == 1 and not (piece[0].running and piece[0].own):
-            masters = piece
-        if len(masters) == 1:
-            yield from _breaches(emulation, masters[0])
-        else:
-            places = first_few([f"{label(station.at)} ({station.state})" for station in piece])
-            yield f"a subnet has {len(masters)} masters, and not one; its managers are at {places}"
+    subnets = judge.managers.by_subnet()
+    if not subnets:
+        problems = judge.judge().verdict.problems
+        absent = "no manager is running on a node that works, so hosts cannot look up paths"
+        return [absent, *(f"the result is not sound: {problem}" for problem in problems[:1])]
+    breaches = [breach for subnet in subnets for breach in _breaches(judge, subnet)]
+    if not breaches and not all(map(_state_is_known, (manager for subnet in subnets for manager in subnet))):
+        raise UsageError(NOT_ASKED.format("whether it is the master"))
+    return breaches
 
 
-def wrong_manager_lid(network: Network, subnet: Fabric, manager: End) -> str | None:
-    """Such a port sends its traps and its path queries astray."""
-    right = network.port(manager).lid
-    for node, number in subnet.end_ports():
-        if (held := network.devices[node.guid].ports[number].manager_lid) != right:
-            return f"{subnet.label(End(node.guid, number))} holds SM LID {held}, and the master has LID {right}"
-    return None
+def _state_is_known(manager: RunningManager) -> bool:
+    return manager.short_cut is not None or manager.was_polled
 
 
-def _managers_by_piece(emulation: Emulation) -> list[list[Station]]:
-    network = emulation.network
-    left = [station for station in emulation.managers.running if network.devices[station.at.guid].awake]
-    if len(left) < 2:
-        return [left or [emulation.station]]
-    pieces, working = [], working_fabric(network)
-    while left:
-        ends = {(node.guid, port) for node, port in working.subnet(left[0].at).end_ports()} | {left[0].at}
-        pieces.append([station for station in left if station.at in ends])
-        left = [station for station in left if station.at not in ends]
-    return pieces
-
-
-def _breaches(emulation: Emulation, master: Station) -> Iterator[str]:
-    judged = judge(emulation, master)
+def _breaches(judge: Judge, subnet: list[RunningManager]) -> Iterator[str]:
+    masters = sum(manager.is_master for manager in subnet)
+    if masters != 1 and all(map(_state_is_known, subnet)):
+        places = first_few([f"{judge.network.fabric.label(each.at)} ({each.state})" for each in subnet])
+        yield f"a subnet has {masters} masters by SMInfo, and not one; its managers are at {places}"
+        if len(subnet) > 1:
+            return
+    master = judge.managers.foremost(subnet)
+    judged = judge.judge(master, insist=masters == 1)
     truth, verdict = judged.truth, judged.verdict
-    if master.own is not None:
-        yield from _wrong_beliefs(master.own.known, truth)
+    yield from _false_reports(master.report(), truth)
     for lid, ends in list(verdict.shared_lids.items())[:1]:
         yield f"LIDs are not unique: {' and '.join(map(truth.fabric.label, ends))} hold LID {lid}"
-    if truth.fabric.cable_count and (wrong := wrong_manager_lid(emulation.network, truth.fabric, master.at)):
+    if truth.fabric.cable_count and (wrong := judge.wrong_sm_lid(truth.fabric, master.at)):
         yield f"not every port knows the manager: {wrong}"
-    if emulation.has_services:
-        from emu.judge.services import breaches
-
-        yield from breaches(master, truth, verdict)
-    if not verdict.sound:
+    if verdict.access is not None and verdict.access.wrong_tables:
+        yield f"the P_Keys of {truth.fabric.label(verdict.access.wrong_tables[0])} are not those of the partitions file"
+    if not verdict.sound and (masters == 1 or _state_is_known(master) or verdict.failures or verdict.credit_loop):
         yield f"the result is not sound: {verdict.problems[0]}"
     elif truth.inactive:
-        yield f"not every port is Active: {truth.fabric.label(min(truth.inactive))} is not"
-    elif judged.pathless is not None:
-        yield f"the path service has no path from LID {judged.pathless[0].lid} to LID {judged.pathless[1].lid}"
+        first = min(truth.inactive)
+        state = truth.tables.settings.states[first].name.title()
+        yield f"not every port is Active: {truth.fabric.label(first)} is in state {state}"
 
 
-def _wrong_beliefs(known: Knowledge, truth: Snapshot) -> Iterator[str]:
-    if difference := next(_view_differences(known.view or Fabric(), truth.fabric), None):
+def _false_reports(report: Report, truth: Snapshot) -> Iterator[str]:
+    """Where a manager tells what it believes or intends, that must be so."""
+    if report.view is not None and (difference := next(_view_differences(report.view, truth.fabric), None)):
         yield f"the manager's view is not the true fabric: {difference}"
-    if known.routing_error is not None:
-        yield f"routing failed: {known.routing_error}"
-    elif known.routing and (difference := _table_difference(truth.fabric, truth.tables, known.routing.tables)):
+    if report.routing_error is not None:
+        yield f"routing failed: {report.routing_error}"
+    elif report.routing and (difference := _table_difference(truth.fabric, truth.tables, report.routing.tables)):
         yield f"the installed tables are not the intended ones: {difference}"
+    if (intended := report.multicast_tables) is not None:
+        installed = truth.tables.multicast.ports if truth.tables.multicast else {}
+        wrong = (each for each in truth.fabric.switches if installed.get(each.guid, {}) != intended.get(each.guid, {}))
+        if switch := next(wrong, None):
+            yield f"the multicast table of {switch.label} is not the intended one"
 
 
 def _view_differences(view: Fabric, truth: Fabric) -> Iterator[str]:
@@ -97,8 +86,6 @@ def _view_differences(view: Fabric, truth: Fabric) -> Iterator[str]:
 
 
 def _table_difference(fabric: Fabric, installed: Tables, intended: Tables) -> str | None:
-    from emu.verify.changes import paired_rows
-
     for guid, meant, held in paired_rows(intended, installed):
         for lid in np.flatnonzero(held != meant)[:1]:
             return f"{fabric.nodes[guid].label} sends LID {lid} to port {held[lid]}, not {meant[lid]}"

@@ -1,24 +1,27 @@
 """What each recovery cost, and whether the tables held a loop while they were half programmed."""
 
+import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
+from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.model import End
 from emu.fabric.tables import ServiceLevels, Tables
+from emu.judge.auditor import Auditor
 from emu.judge.journal import Journal
+from emu.judge.managers import RunningManager
+from emu.network.hardware import DevicePort
 from emu.network.network import Network
-from emu.network.snapshot import Snapshot, inactive_ports, take_snapshot
+from emu.network.snapshot import Snapshot
 from emu.network.switch import Switch
-from emu.scenario.managers import Station
-
-if TYPE_CHECKING:
-    from emu.judge.auditor import Auditor
-    from emu.verify.checker import Checker
-    from emu.verify.transition import TransientLoop
+from emu.verify.changes import entries_changed
+from emu.verify.checker import Checker
+from emu.verify.history import Write
+from emu.verify.transition import TransientLoop, transient_loops
+from emu.wire.port_info import LMC_AT
 
 
 @attrs.frozen(kw_only=True)
@@ -35,10 +38,10 @@ class Recovery:
     entries_changed: int = 0
     forwarding_loop: bool = False
     credit_loop: bool = False
-    loops: tuple["TransientLoop", ...] = ()
+    loops: tuple[TransientLoop, ...] = ()
     """The longest-lived of the forwarding loops, and the first credit loop of each sweep."""
     rounds: int = 0
-    """In which emu's manager wrote tables that were in use."""
+    """Those in which the manager says that it wrote tables that were in use."""
     routes_cleared: bool = False
     """Whether it took working routes away for a round, as no other order was free of credit loops."""
     routing_error: str | None = None
@@ -60,123 +63,168 @@ class _Write(NamedTuple):
     former_top: int
 
 
-class RecoveryLog:
-    """emu's manager announces its sweeps. Of any other, a recovery is what lands between a fault and `settle`."""
+@attrs.define
+class _Account:
+    """What is kept for each manager."""
 
-    def __init__(self, network: Network, journal: Journal) -> None:
-        self._network, self._journal = network, journal
+    smps_before: int = 0
+    """What it had sent when the work began that is not yet part of `open`."""
+    open: Recovery | None = None
+    has_told_levels: bool = False
+    levels_in_use: ServiceLevels | None = None
+    """Those that hosts were last given, and go on using while the tables change."""
+
+
+class RecoveryLog:
+    """A recovery is made of the LFT writes that land from a fault until the manager comes to rest.
+
+    The writes are judged whenever the manager announces the end of a sweep, and when it has come to rest.
+    """
+
+    def __init__(self, network: Network, journal: Journal, auditor: Auditor) -> None:
+        self._network = network
+        self._journal = journal
+        self._auditor = auditor
         self.recoveries: list[Recovery] = []
         self.brought_up = False
-        self.auditor: Auditor | None = None
         self._fault_ns: int | None = None
-        self._open: dict[Station, Recovery] = {}
-        self._former: dict[Station, Tables | None] = {}
-        """The LIDs and SLs that hosts were using when each manager began to write."""
+        self._accounts = weakref.WeakKeyDictionary[RunningManager, _Account]()
         self._writes: list[_Write] = []
-        self._smps_before = 0
-        self._inactive: dict[Station, frozenset[End]] = {}
-        """The ports that emu's manager had yet to activate when it had written its tables."""
+        self._former_addresses: dict[DevicePort, tuple[int, int]] = {}
+        """The LID and the LMC that each end port had before it was first set since the writes were last judged."""
+        self._set_up_late: set[End] = set()
+        """The ports that were not yet Active after the last write."""
 
-    def snapshot(self, start: End) -> Snapshot:
-        return self.auditor.snapshot(start) if self.auditor else take_snapshot(self._network, start)
-
-    def note_fault(self) -> None:
+    def note_fault(self, running: Sequence[RunningManager]) -> None:
         if self._fault_ns is None:
             self._fault_ns = self._network.kernel.now_ns
+            for manager in running:
+                if (account := self._account(manager)).open is None:
+                    account.smps_before = manager.smps_sent()
 
-    def hear(self, station: Station, kind: str, details: dict[str, Any]) -> None:
-        now_ns, own = self._network.kernel.now_ns, station.own
-        if own is None:
-            return
+    def hear(self, manager: RunningManager, kind: str, details: dict[str, Any]) -> None:
+        """Take what a manager announces."""
+        account = self._account(manager)
         if kind == "sweep_started" and self.brought_up:
-            started_ns = now_ns if self._fault_ns is None else self._fault_ns
-            self._open.setdefault(station, Recovery(started_ns=started_ns, noticed_ns=now_ns))
-            self._former[station] = own.known.routing.tables if own.known.routing else None
-            if len(self._open) == 1:
-                self._writes = []
-        elif kind == "update_round" and (so_far := self._open.get(station)):
+            self._open(account, self._network.kernel.now_ns)
+            account.smps_before = manager.smps_sent()
+            if self._count_open() == 1:
+                self._forget_writes()  # they were someone else's
+        elif kind == "update_round" and (so_far := account.open):
             cleared = so_far.routes_cleared or details["clears"]
-            self._open[station] = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
-        elif kind == "interim_paths" and details["all_told"] and (former := self._former.get(station)):
-            interim = own.administrator.routing
-            assert interim is not None
-            self._former[station] = attrs.evolve(former, service_levels=interim.tables.service_levels)
-        elif details.get("phase") == "activation" and self._writes:
-            auditor = self.auditor
-            self._inactive[station] = auditor.inactive_ports(station.at) if auditor else inactive_ports(self._network)
-        elif kind == "sweep_finished" and station in self._open and own.election.is_master:
-            routing, error = own.known.routing, own.known.routing_error
-            levels = routing.tables.service_levels if routing else None
-            if self._writes and details["outcome"] != "complete":  # a cable that came up meanwhile carries no data
-                self._inactive[station] = self._inactive.get(station, frozenset()) | inactive_ports(self._network)
-            recovery = self._with_writes(self._open[station], station, levels)
-            self._open[station] = attrs.evolve(
-                recovery,
-                finished_ns=now_ns,
-                sweeps=recovery.sweeps + 1,
-                smps=recovery.smps + details["smps"],
-                blocks_sent=recovery.blocks_sent + details["blocks_sent"],
-                routing_error=None if error is None else str(error),
-            )
+            account.open = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
+        elif kind == "interim_paths" and details["all_told"]:
+            account.levels_in_use = _levels_told_by(manager)
+        elif kind == "sweep_finished" and account.open and manager.is_master:
+            account.open = attrs.evolve(account.open, sweeps=account.open.sweeps + 1)
+            self._add_work(manager, self._network.kernel.now_ns)
+        elif kind == "idle" and manager.is_master:
+            self._finish(manager, all_seen=manager.short_cut is None or manager.short_cut.is_done)
         elif kind == "idle":
-            finished = self._open.pop(station, None)
-            if own.election.is_master:
-                self._close(finished, all_seen=station.changes_seen == self._network.changes)
+            account.open = None
 
-    def close_unannounced(self, station: Station) -> None:
-        """Call this when the fabric has come to rest under a manager that is not emu's."""
-        recovery, sent = None, station.smps_sent()
+    def close(self, manager: RunningManager) -> None:
+        """Call this when the fabric has come to rest under a manager that does not announce it."""
         if self.brought_up and (self._fault_ns is not None or self._writes):
             times_ns = [write.time_ns for write in self._writes] or [self._network.kernel.now_ns]
-            recovery = Recovery(
-                started_ns=times_ns[0] if self._fault_ns is None else self._fault_ns,
-                noticed_ns=times_ns[0],
-                finished_ns=times_ns[-1],
-                smps=sent - self._smps_before * (station in self._former),
-                blocks_sent=len(self._writes),
-            )
-            recovery = self._with_writes(recovery, station, station.levels)
-        self._close(recovery, all_seen=True)
-        truth = take_snapshot(self._network, station.at).with_levels(station.levels, self._network)
-        self._former[station], self._smps_before = truth.tables, sent
+            self._open(self._account(manager), times_ns[0])
+            self._add_work(manager, times_ns[-1])
+        self._finish(manager, all_seen=True)
 
-    def _close(self, recovery: Recovery | None, all_seen: bool) -> None:
+    def _account(self, manager: RunningManager) -> _Account:
+        return self._accounts.setdefault(manager, _Account())
+
+    def _count_open(self) -> int:
+        return sum(manager.running and account.open is not None for manager, account in self._accounts.items())
+
+    def _open(self, account: _Account, noticed_ns: int) -> None:
+        started_ns = noticed_ns if self._fault_ns is None else self._fault_ns
+        account.open = account.open or Recovery(started_ns=started_ns, noticed_ns=noticed_ns)
+
+    def _add_work(self, manager: RunningManager, finished_ns: int) -> None:
+        account, error = self._account(manager), manager.report().routing_error
+        assert account.open is not None
+        recovery = self._with_writes(account.open, manager) if self._writes else account.open
+        account.open = attrs.evolve(
+            recovery,
+            finished_ns=finished_ns,
+            smps=recovery.smps + manager.smps_sent() - account.smps_before,
+            routing_error=None if error is None else str(error),
+        )
+        self._note_levels(manager)
+
+    def _finish(self, manager: RunningManager, all_seen: bool) -> None:
+        account = self._account(manager)
+        recovery, account.open = account.open, None
         if recovery is not None and (self._fault_ns is not None or recovery.blocks_sent):
             self.recoveries.append(recovery)
             self._journal.record("recovery", recovery.to_json())
         if all_seen:
             self._fault_ns = None
-        self.brought_up, self._network.agent.on_block_write = True, self._note_write
+        self._note_levels(manager)
+        self.brought_up = True
+        self._network.agent.on_block_write = self._note_write
+        self._network.agent.before_port_set = self._note_port_set
+
+    def _note_levels(self, manager: RunningManager) -> None:
+        account = self._account(manager)
+        account.smps_before = manager.smps_sent()
+        account.levels_in_use = _levels_told_by(manager)
+        account.has_told_levels = True
 
     def _note_write(self, switch: Switch, block: int, former_entries: bytes) -> None:
         top = switch.switch_info.linear_top
         self._writes.append(_Write(self._network.kernel.now_ns, switch, block, former_entries, top))
+        self._set_up_late.clear()
 
-    def _with_writes(self, recovery: Recovery, station: Station, levels: ServiceLevels | None) -> Recovery:
-        inactive = self._inactive.pop(station, frozenset())
-        if not self._writes:
-            return recovery
-        after = self.snapshot(station.at).with_levels(levels, self._network)
+    def _note_port_set(self, port: DevicePort) -> None:
+        if port.number and not port.active:
+            self._set_up_late.add(port.end)
+        if port.end_port is port:
+            self._former_addresses.setdefault(port, (port.lid, port.info[LMC_AT] & MAX_LMC))
+
+    def _forget_writes(self) -> None:
+        self._writes = []
+        self._former_addresses.clear()
+
+    def _with_writes(self, recovery: Recovery, manager: RunningManager) -> Recovery:
+        account, levels = self._account(manager), _levels_told_by(manager)
+        in_use = account.levels_in_use if account.has_told_levels else levels
+        after = self._auditor.snapshot(manager.at).with_levels(levels or in_use, self._network)
+        inactive = after.inactive | {end for end in self._set_up_late if end.guid in after.fabric.nodes}
+        before = attrs.evolve(self._with_former_addresses(after.tables), service_levels=in_use)
         writes = [write for write in self._writes if write.switch.node.guid in after.tables.rows]
-        others = [write for write in self._writes if write.switch.node.guid not in after.tables.rows]
-        self._writes = others if len(self._open) > 1 else []
-        final = self.auditor.check(after) if self.auditor and levels is None and inactive == after.inactive else None
-        return _with_transition(
-            recovery, attrs.evolve(after, inactive=inactive), writes, self._former.get(station), final
-        )
+        if self._count_open() > 1:
+            self._writes = [write for write in self._writes if write.switch.node.guid not in after.tables.rows]
+        else:
+            self._forget_writes()
+        is_as_checked = self._auditor.builds_on_the_last and levels is None and inactive == after.inactive
+        final = self._auditor.check(after) if is_as_checked else None
+        return _with_transition(recovery, attrs.evolve(after, inactive=inactive), writes, before, final)
+
+    def _with_former_addresses(self, tables: Tables) -> Tables:
+        lids, lmcs = tables.lids.copy(), tables.lmcs.copy()
+        for port, (lid, lmc) in self._former_addresses.items():
+            guid = port.device.node.address(port.number).guid
+            lmcs.pop(guid, None)
+            if lids.pop(guid, None) and 0 < lid <= MAX_UNICAST_LID:
+                lids[guid] = lid
+                lmcs |= {guid: lmc} if lmc else {}
+        return attrs.evolve(tables, lids=lids, lmcs=lmcs)
+
+
+def _levels_told_by(manager: RunningManager) -> ServiceLevels | None:
+    if manager.short_cut is not None:
+        planned = manager.short_cut.planned_tables
+        return planned.service_levels if planned else None
+    return manager.hearing.levels if manager.hearing else None
 
 
 def _with_transition(
-    recovery: Recovery, after: Snapshot, writes: Sequence[_Write], former: Tables | None, final: "Checker | None"
+    recovery: Recovery, after: Snapshot, writes: Sequence[_Write], former: Tables, final: Checker | None
 ) -> Recovery:
-    """Add one sweep's LFT writes. `former` gives the LIDs and SLs that hosts were using meanwhile."""
-    from emu.verify.changes import entries_changed
-    from emu.verify.history import Write
-    from emu.verify.transition import transient_loops
-
-    before = attrs.evolve(after.tables, ports=after.tables.ports.copy())
-    if former is not None:
-        before.lids, before.lmcs, before.service_levels = former.lids, former.lmcs, former.service_levels
+    """Add some LFT writes. `former` has the entries that they led to, and the LIDs and SLs in use meanwhile."""
+    before = attrs.evolve(former, ports=former.ports.copy())
     landed = []
     for time_ns, switch, block, entries, top in reversed(writes):
         guid, first_lid = switch.node.guid, block * LFT_BLOCK_ENTRIES
@@ -188,6 +236,7 @@ def _with_transition(
     loops = transient_loops(after.fabric, before, landed[::-1], after.inactive, final)
     return attrs.evolve(
         recovery,
+        blocks_sent=recovery.blocks_sent + len(writes),
         entries_changed=recovery.entries_changed + entries_changed(before, after.tables),
         forwarding_loop=recovery.forwarding_loop or any(loop.kind == "forwarding" for loop in loops),
         credit_loop=recovery.credit_loop or any(loop.kind == "credit" for loop in loops),

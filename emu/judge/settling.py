@@ -1,66 +1,64 @@
 """Waiting until the managers have done what they are going to do."""
 
-import hashlib
-
 import trio
 
 from emu.base.errors import StuckError
-from emu.judge.subnet import ask_for_levels, judge
+from emu.judge.judge import Judge
+from emu.judge.managers import RunningManager
 from emu.kernel.core import NS_PER_S
-from emu.network.network import Network
-from emu.network.snapshot import take_snapshot, working_fabric
-from emu.scenario.emulation import Emulation
-from emu.scenario.managers import Station
-from emu.verify.checker import check
+from emu.network.snapshot import working_fabric
+from emu.wire.attributes import ManagerState
 
 _MAX_ROUNDS = 200
 _MOST_ROUNDS_OF_JOINS = 4
 _LOOK_EVERY_S = 0.25
 _CALM_NS = NS_PER_S
 """Longer than the resends of one request take."""
+_ASK_AGAIN_NS = 5 * NS_PER_S
 _PATIENCE_NS = 15 * NS_PER_S
 """Longer than the usual time between sweeps."""
-_PATIENCE_WHILE_ASKING_NS = 120 * NS_PER_S
+_LONG_PATIENCE_NS = 120 * NS_PER_S
+"""For a manager that keeps asking, and for a standby that has yet to miss its master."""
 _LONGEST_NS = 1800 * NS_PER_S
 
 
-async def settle(emulation: Emulation) -> None:
+async def settle(judge: Judge) -> None:
     """Returns at once if no manager is running."""
-    await _until_managers_rest(emulation)
+    await _until_managers_rest(judge)
     for _ in range(_MOST_ROUNDS_OF_JOINS):
-        if emulation.groups is None or not emulation.managers.running:
+        if judge.memberships is None or not judge.managers.running:
             return
-        if not await emulation.groups.until_answered(working_fabric(emulation.network).subnet(emulation.manager_at)):
+        if not await judge.memberships.until_answered(working_fabric(judge.network).subnet(judge.manager_at)):
             return
-        await _until_managers_rest(emulation)
+        await _until_managers_rest(judge)
 
 
-async def _until_managers_rest(emulation: Emulation) -> None:
-    managers = emulation.managers
-    await _until_own_managers_rest(emulation)
-    main = managers.main
-    led_by_another = main is not None and main.own is None and not main.was_stopped
-    if led_by_another or managers.any_outside or (managers.programs_running and not managers.running):
-        await _until_fabric_rests(emulation)
-        await _until_own_managers_rest(emulation)
-        if (main := managers.main) is not None and main.own is None:
-            await ask_for_levels(emulation, main)
-            emulation.recovery_log.close_unannounced(main)
+async def _until_managers_rest(judge: Judge) -> None:
+    await _until_short_cuts_say_so(judge)
+    if _must_be_watched(judge):
+        await _until_devices_rest(judge)
+        await _until_short_cuts_say_so(judge)
+    if (main := judge.managers.main) is not None and main.short_cut is None and not main.was_stopped:
+        judge.recovery_log.close(main)
 
 
-async def _until_own_managers_rest(emulation: Emulation) -> None:
-    """Each is idle, after a look that began after the last change."""
-    network = emulation.network
+def _must_be_watched(judge: Judge) -> bool:
+    managers = judge.managers
+    if any(manager.short_cut is None for manager in managers.running) or _awaits_a_manager(judge):
+        return True
+    return not managers.running and any(is_running() for is_running in managers.may_arrive)
 
-    def rests(station: Station) -> bool:
-        own = station.own
-        return own is None or (own.idle and station.changes_seen == network.changes and not own.election.contested)
 
-    for _ in range(_MAX_ROUNDS * max(1, len(emulation.managers.running))):
-        own = [station for station in emulation.managers.running if station.own is not None]
-        if not own or (all(map(rests, own)) and not network.training):
+def _awaits_a_manager(judge: Judge) -> bool:
+    return any(is_running() for is_running in judge.managers.will_arrive.values())
+
+
+async def _until_short_cuts_say_so(judge: Judge) -> None:
+    for _ in range(_MAX_ROUNDS * max(1, len(judge.managers.running))):
+        done = [manager.short_cut.is_done for manager in judge.managers.running if manager.short_cut]
+        if not done or (all(done) and not judge.network.training):
             return
-        await emulation.journal.next_event(
+        await judge.journal.next_event(
             lambda event: event.kind == "idle" or event.details.get("action") == "stop_manager",
             "the subnet to settle",
             patient=True,
@@ -68,52 +66,57 @@ async def _until_own_managers_rest(emulation: Emulation) -> None:
     raise StuckError(f"the fabric was still changing after {_MAX_ROUNDS} rounds of sweeps")
 
 
-async def _until_fabric_rests(emulation: Emulation) -> None:
-    """A manager that is not emu's says nothing of its plans, so the devices are watched.
+async def _until_devices_rest(judge: Judge) -> None:
+    """Return once the devices have stopped changing, the managers have been heard, and everything works.
 
-    It is done if they have stopped changing and every path works. If not, it is given time for a periodic sweep.
+    If something does not, the managers get time for a periodic sweep or a takeover.
     """
-    kernel, managers, network = emulation.kernel, emulation.managers, emulation.network
-    started_ns = changed_ns = asked_ns = kernel.now_ns
-    held, sent, works = b"", -1, None
-    while any(station.own is None for station in managers.running) or managers.programs_running:
-        if held != (held := _digest_of_devices(network)) or network.training:
-            changed_ns, works = kernel.now_ns, None
-        if sent != (sent := sum(station.smps_sent() for station in managers.all if station.own is None)):
-            asked_ns = kernel.now_ns
-        unchanged_ns, silent_ns = kernel.now_ns - changed_ns, kernel.now_ns - asked_ns
-        may_be_electing = managers.any_outside and len(managers.running) > 1
-        if unchanged_ns >= (_CALM_NS if may_be_electing or not silent_ns else 1):
-            works = _works(emulation) if works is None else works
-            takeover_due = {station.state for station in managers.running} == {"standby"}
-            patience_ns = _PATIENCE_WHILE_ASKING_NS if silent_ns < _CALM_NS or takeover_due else _PATIENCE_NS
-            if (works and not managers.awaits_program) or unchanged_ns >= patience_ns:
+    kernel = judge.network.kernel
+    started_ns = changed_ns = active_ns = kernel.now_ns
+    digest, smps_sent = b"", -1
+    heard_ns: int | None = None
+    works = False
+    while _must_be_watched(judge):
+        if digest != (digest := judge.digest_of_devices()) or judge.network.training:
+            changed_ns, heard_ns = kernel.now_ns, None
+        if smps_sent != (smps_sent := sum(each.smps_sent() for each in judge.managers.running if not each.short_cut)):
+            active_ns = kernel.now_ns
+        unchanged_ns, silent_ns = kernel.now_ns - changed_ns, kernel.now_ns - active_ns
+        is_calm = unchanged_ns >= (1 if silent_ns and len(judge.managers.running) < 2 else _CALM_NS)
+        if is_calm and (heard_ns is None or kernel.now_ns - heard_ns >= _ASK_AGAIN_NS):
+            await judge.hear()
+            heard_ns = kernel.now_ns
+            works = _works(judge)
+            if digest != judge.digest_of_devices():
+                continue
+        if is_calm:
+            takeover_due = {manager.state for manager in judge.managers.running} == {"standby"}
+            patience_ns = _LONG_PATIENCE_NS if silent_ns < _CALM_NS or takeover_due else _PATIENCE_NS
+            if (works and not _awaits_a_manager(judge)) or unchanged_ns >= patience_ns:
                 return
         if kernel.now_ns - started_ns > _LONGEST_NS:
             raise StuckError(f"the devices were still changing after {_LONGEST_NS // NS_PER_S} s")
         with trio.move_on_after(_LOOK_EVERY_S):
-            await emulation.journal.next_event(lambda event: event.kind == "manager_released", "the subnet to settle")
-        await emulation.gate()
+            await judge.journal.next_event(lambda event: event.kind == "manager_released", "the subnet to settle")
+        await kernel.gate()
 
 
-def _works(emulation: Emulation) -> bool:
-    at = emulation.manager_at
-    truth, own_lid = take_snapshot(emulation.network, at), emulation.network.port(at).lid
-    ports = (emulation.network.devices[node.guid].ports[number] for node, number in truth.fabric.end_ports())
-    if truth.inactive or any(port.manager_lid != own_lid for port in ports):
+def _works(judge: Judge) -> bool:
+    """A credit loop does not count, as it is the engine's doing and no later sweep would mend it."""
+    for subnet in judge.managers.by_subnet():
+        master = judge.managers.foremost(subnet)
+        judged = judge.judge(master, insist=False)
+        is_up = not (judged.truth.inactive or judged.verdict.failures or judged.verdict.service_problems)
+        if not is_up or judge.wrong_sm_lid(judged.truth.fabric, master.at) or _is_electing(subnet, master):
+            return False
+    return bool(judge.managers.running)
+
+
+def _is_electing(subnet: list[RunningManager], master: RunningManager) -> bool:
+    """Whether the master is in doubt, or is about to hand over."""
+    rivals = [info for manager in subnet if manager is not master and (info := manager.sm_info) is not None]
+    if (own := master.sm_info) is None or not rivals:
         return False
-    if emulation.groups or emulation.setup.settings.partitions:
-        verdict = judge(emulation, insist=False).verdict
-        return not (verdict.failures or verdict.service_problems)
-    return not check(truth.fabric, truth.tables).failures
-
-
-def _digest_of_devices(network: Network) -> bytes:
-    digest = hashlib.sha256(network.changes.to_bytes(8))
-    for device in network.devices.values():
-        digest.update(b"".join(device.stored_blocks.values()))
-        for port in device.ports.values():
-            digest.update(b"".join((port.info, port.lanes, *(port.lanes_by_input or {}).values())))
-    for switch in network.switches():
-        digest.update(switch.lft + switch.switch_info.linear_top.to_bytes(2))
-    return digest.digest()
+    is_undecided = any(info.state in (ManagerState.MASTER, ManagerState.DISCOVERING) for info in rivals)
+    is_outranked = any(info.state == ManagerState.STANDBY and info.outranks(own) for info in rivals)
+    return is_undecided or is_outranked or not master.is_master

@@ -21,8 +21,14 @@ class Port:
 
     Several tasks can ask at once; they share its window."""
 
-    def __init__(self, driver: PortDriver) -> None:
+    def __init__(self, driver: PortDriver, priority: int = 0) -> None:
         self._driver = driver
+        self._priority = priority
+
+    @property
+    def priority(self) -> int:
+        """The one that this port's manager was started with, for its SMInfo."""
+        return self._priority
 
     @property
     def guid(self) -> int:

@@ -23,6 +23,7 @@ from emu.manager.sa.administration import Administrator
 from emu.manager.sa.records import Records
 from emu.manager.settings import ManagerSettings
 from emu.manager.sweep import HeavySweep, Outcome
+from emu.routing.updates.memory import TurnMemory
 from emu.wire import mad
 from emu.wire.attributes import TRAP_LINK_STATE_CHANGE, ManagerState, SMInfo, trap_number
 
@@ -67,6 +68,15 @@ class Manager:
     @property
     def partial(self) -> bool:
         return self.last_sweep is None or self.last_sweep.outcome in (Outcome.PARTIAL, Outcome.DISTURBED)
+
+    @property
+    def serves_hosts(self) -> bool:
+        return self.election.state is not ManagerState.STANDBY
+
+    def prepare_for_losses(self) -> None:
+        """Work out now what the first update would need."""
+        if (routing := self.known.routing) and not routing.tables.service_levels:
+            self.known.turns = TurnMemory.of(routing.fabric, routing.tables)
 
     def warnings(self) -> list[str]:
         known, sweep = self.known, self.last_sweep
@@ -292,7 +302,7 @@ class Manager:
         return any(late_reply is None for _, late_reply in overdue)
 
     def _answer(self, incoming: Incoming) -> None:
-        packet, in_charge = incoming.data, self.election.state is not ManagerState.STANDBY
+        packet, in_charge = incoming.data, self.serves_hosts
         if mad.is_get_or_set(packet):  # SMInfo, which no agent takes
             reply, reason = self.election.answer(packet)
             self._driver.respond(incoming, reply)

@@ -51,6 +51,7 @@ class Agent:
         self._retrain = retrain
         self.on_block_write: Callable[[Switch, int, bytes], None] | None = None
         """Takes the switch, the block and the former entries of each LFT write."""
+        self.before_port_set: Callable[[DevicePort], None] | None = None
         self.on_host_port_set: Callable[[DevicePort, bool], None] | None = None
         """Takes a port whose PortInfo or P_Keys were written, and whether its manager may have forgotten its joins."""
         self.getters: dict[int, Handler] = {
@@ -95,6 +96,8 @@ class Agent:
 
     def _set_port_info(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
         port = entry.device.ports.get(modifier) or addressed_port(entry, modifier)
+        if self.before_port_set is not None:
+            self.before_port_set(port)
         if port.role is _EXTERNAL and (usual := _after_usual_set(port.info, data, entry.number)):
             port.info, reply = usual
             return reply

@@ -1,6 +1,5 @@
 """The truth about a network at one moment, read straight from its devices, for the checker."""
 
-from collections.abc import Iterable
 from typing import TypeVar
 
 import attrs
@@ -13,14 +12,14 @@ from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Address, End, Fabric
 from emu.fabric.parts import without_cables
 from emu.fabric.tables import ByteArray, DeviceSettings, ServiceLevels, Tables, lid_count
-from emu.network.hardware import LANE_ZERO_FOR_ALL, DevicePort
+from emu.network.hardware import LANE_ZERO_FOR_ALL
 from emu.network.network import Network
 from emu.network.switch import Switch
 from emu.wire.port_info import DATA_LANES, LMC_AT, MTU_4096, NEIGHBOUR_MTU_AT, OPERATIONAL_VLS_AT, STATE_AT
 
 T = TypeVar("T", bound=np.generic)
 
-_DOWN, _ACTIVE = int(PortState.DOWN), int(PortState.ACTIVE)
+_ACTIVE = int(PortState.ACTIVE)
 
 
 @attrs.frozen
@@ -74,15 +73,6 @@ def held_tables(
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
             tables.sl_to_vl[switch.node.guid] = lane_maps(switch)
     return tables
-
-
-def inactive_ports(network: Network) -> frozenset[End]:
-    return inactive_among(port for device in network.devices.values() for port in device.ports.values())
-
-
-def inactive_among(ports: Iterable[DevicePort]) -> frozenset[End]:
-    """Those whose link is up, and which are not Active."""
-    return frozenset(port.end for port in ports if _DOWN < port.info[STATE_AT] & 0xF < _ACTIVE and port.number)
 
 
 def working_fabric(network: Network) -> Fabric:

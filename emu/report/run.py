@@ -24,6 +24,9 @@ def print_run(result: Result, folder: str | None = None) -> None:
 
 
 def conclusion(result: Result) -> str:
+    service = result.verdict.path_service
+    if result.sound and service is not None and service.state == "absent":
+        return "The tables are sound, but the manager has ended, so hosts cannot look up paths."
     if result.sound and result.what_if and (lost := result.what_if.hosts_cut_off):
         left = sum(not host.is_aggregation_node for host in result.fabric.hosts)
         return f"Sound in what the manager still reaches: {counted(left, 'host')} left, {len(lost):,} cut off."
@@ -44,7 +47,9 @@ def run_facts(result: Result) -> Iterator[tuple[str, str]]:
         f"{counted(statistics.smps_sent, 'SMP')} ({statistics.smps_retried:,} retried)"
         f" in {duration(statistics.time_ns)} of virtual time, seed {result.seed}",
     )
-    yield "Engine", result.engine
+    yield "Manager", result.manager
+    if result.engine != result.manager:
+        yield "Engine", result.engine
     yield from (("", note) for note in (result.routing.notes if result.routing else ()))
     if result.routing is not None or result.routing_error is None:
         yield from verdict_facts(result.verdict.fabric, result.verdict)

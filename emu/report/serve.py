@@ -75,8 +75,7 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield "Engine", judgement.engine + f", because {failed} could not route this fabric" * bool(failed)
     yield "Not Active", _listed(judgement.ports_not_active, "port")
     yield "Not reached", _listed(judgement.hosts_not_reached, "host")
-    for label, text in verdict_facts(judgement.verdict.fabric, judgement.verdict):
-        yield label, "not judged" if label == "Credit loop" and not judgement.credit_loop_judged else text
+    yield from verdict_facts(judgement.verdict.fabric, judgement.verdict)
 
 
 def _listed(names: Sequence[str], noun: str) -> str:

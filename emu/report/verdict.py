@@ -23,6 +23,8 @@ def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
     if verdict.max_channel_routes:
         [(end, routes)] = verdict.load.busiest(1)
         facts.append(("Busiest link", f"{counted(routes, 'route')} on {name_link(end)}"))
+    if verdict.path_service is not None and not verdict.path_service.levels_known:
+        return [*facts, ("Credit loop", "not judged")]
     if verdict.credit_loop is None:
         return [*facts, ("Credit loop", "none among the known paths" if verdict.unknown_pairs else "none")]
     cause = " of unicast and multicast" * bool(verdict.multicast and verdict.multicast.closes_credit_loop)
@@ -54,6 +56,9 @@ def _service_facts(fabric: Fabric, verdict: Verdict) -> Iterator[tuple[str, str]
         if (more := len(access.members) - _MOST_PARTITIONS) > 0:
             yield "", f"and {counted(more, 'more partition')}; --json lists them"
         yield from (("", problem) for problem in access.problems)
+    if (service := verdict.path_service) is not None and (service.state != "unasked" or service.problems):
+        yield "Path service", service.summary
+        yield from (("", problem) for problem in service.problems)
     if (multicast := verdict.multicast) is not None:
         ports = counted(sum(len(group.members) for group in multicast.groups), "member")
         outcome = "" if multicast.problems else ", each reached once"

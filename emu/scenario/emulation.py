@@ -1,7 +1,6 @@
-"""One network with its managers. This is the only place that sees both."""
+"""One network with its judge, its managers and its hosts: all that lies beneath a `Subnet`."""
 
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -10,14 +9,13 @@ import trio
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_DATA_LANES
 from emu.fabric.model import End
-from emu.judge.journal import Journal
-from emu.judge.recovery import RecoveryLog
+from emu.judge.judge import Judge
+from emu.judge.managers import RunningManager
 from emu.kernel.pacing import PacedKernel
+from emu.launch.launcher import Launcher, Site
 from emu.mad.driver import PortDriver
 from emu.network.network import Network
 from emu.network.rules import Rule
-from emu.network.snapshot import Snapshot, take_snapshot
-from emu.scenario.managers import Managers, Station
 from emu.scenario.setup import Setup
 
 if TYPE_CHECKING:
@@ -29,19 +27,20 @@ _USUAL_DATA_LANES = 8
 
 class Emulation:
     def __init__(self, setup: Setup, seed: int, kernel: PacedKernel, nursery: trio.Nursery) -> None:
-        self.setup, self.seed, self.kernel, self.nursery = setup, seed, kernel, nursery
+        self.setup = setup
+        self.seed = seed
+        self.kernel = kernel
         lanes = _USUAL_DATA_LANES if setup.settings.routing.max_lanes <= _USUAL_DATA_LANES else MAX_DATA_LANES
         self.network = Network(setup.fabric, kernel, nursery, seed, lanes, setup.link_training_ns, setup.jitter_ns)
-        self.journal = Journal(kernel)
-        self.managers = Managers(self.network, nursery, attrs.evolve(setup.settings, seed=seed), self._hear)
-        self.recovery_log = RecoveryLog(self.network, self.journal)
+        self.judge = Judge(self.network, setup.settings.partitions, setup.manager_at)
+        self.journal = self.judge.journal
+        self.managers = self.judge.managers
+        self.site = Site(self.network, nursery, self.managers, attrs.evolve(setup.settings, seed=seed))
         self.drivers: list[PortDriver] = []
         """Of the ports that the script has opened."""
-        """Those that the script has opened."""
         self.overrides: dict[tuple[str, int], list[Any]] = {}
         """By kind of block and node: what the node had at first, and then what each open block gives it."""
         self.closed = False
-        self.on_manager_event: list[Callable[[Station, str, dict[str, Any]], None]] = []
         self.blocks_not_entered: list[str] = []
         """What to say of each block, such as `faults`, that was called and has not met its `async with`."""
         if any(setup.impairments.values()):
@@ -58,13 +57,8 @@ class Emulation:
 
             partitions = self.setup.settings.partitions
             self.groups = Groups(self.network, partitions.groups if partitions else ())
+            self.judge.memberships = self.groups
         return self.groups
-
-    @property
-    def has_services(self) -> bool:
-        """Whether there may be partitions or multicast tables to judge."""
-        written = (device.stored_blocks for device in self.network.devices.values())
-        return bool(self.groups or self.setup.settings.partitions or any(written))
 
     @functools.cached_property
     def hosts(self) -> "Hosts":
@@ -74,15 +68,14 @@ class Emulation:
         return Hosts(self.network, self.journal)
 
     @property
-    def station(self) -> Station:
-        """The main manager."""
+    def main_manager(self) -> RunningManager:
         if (main := self.managers.main) is None:
             raise UsageError("no manager has been started")
         return main
 
-    @property
-    def manager_at(self) -> End:
-        return main.at if (main := self.managers.main) else self.setup.manager_at
+    def start_manager(self, launcher: Launcher, at: End, priority: int | None = None) -> None:
+        self.managers.require_vacant(at)
+        launcher.start(self.site, at, priority)
 
     async def gate(self) -> None:
         if self.closed:
@@ -95,19 +88,5 @@ class Emulation:
             driver.close()
 
     def note_fault(self, action: str, **details: Any) -> None:
-        self.recovery_log.note_fault()
+        self.judge.recovery_log.note_fault(self.managers.running)
         self.journal.record("fault", {"action": action, **details})
-
-    def snapshot(self) -> Snapshot:
-        """Of the main manager's subnet, without the SLs."""
-        return take_snapshot(self.network, self.manager_at)
-
-    def _hear(self, station: Station, kind: str, details: dict[str, Any]) -> None:
-        if kind in ("sweep_started", "light_sweep", "poll"):
-            station.changes_seen = self.network.changes
-        if kind in ("manager_state", "manager_released"):
-            details = {"at": self.network.fabric.label(station.at), **details}
-        self.recovery_log.hear(station, kind, details)
-        for observer in self.on_manager_event:
-            observer(station, kind, details)
-        self.journal.record(kind, details)

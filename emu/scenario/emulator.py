@@ -106,7 +106,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
 
                     force_order(emulation, setup.discovery_order)
                 if setup.start_manager:
-                    emulation.managers.start(setup.manager_at, setup.program)
+                    emulation.start_manager(setup.launcher, setup.manager_at)
                 await trio.lowlevel.checkpoint()
                 yield Subnet(emulation)
                 if emulation.blocks_not_entered:

@@ -12,9 +12,9 @@ import trio
 
 from emu.base.events import Event
 from emu.fabric.model import End, Fabric
-from emu.judge import subnet as judging
-from emu.judge.subnet import Judged
+from emu.judge.judge import Judged
 from emu.kernel.pacing import PacedKernel
+from emu.launch.served import ServedManager
 from emu.network.network import Network
 from emu.network.snapshot import working_fabric
 from emu.scenario.subnet import Subnet
@@ -28,8 +28,6 @@ if TYPE_CHECKING:  # a run that sends no data does not load these
 _HEALING_MODULES = (
     "emu.manager.discovery.revisit",
     "emu.manager.configure.updating",
-    "emu.verify.changes",
-    "emu.verify.transition",
     "emu.routing.engines.ftree.healing",
 )
 
@@ -78,25 +76,20 @@ def expect_faults(net: Subnet, *, many: bool = False) -> None:
 
     Neither changes any result.
     """
-    from emu.judge.auditor import Auditor
-
     emulation = net._emulation
-    auditor = emulation.recovery_log.auditor = Auditor(emulation.network)
+    emulation.judge.auditor.expect_faults()
     if many:
         for module in _HEALING_MODULES:
             importlib.import_module(module)
-        judging.judge(emulation, insist=False)
-        auditor.prepare_for_losses()
+        emulation.judge.judge(insist=False)
+        emulation.judge.auditor.prepare_for_losses()
         emulation.network.transit.leave_shortcuts()  # as the first fault would
-        if (own := emulation.station.own) and (routing := own.known.routing) and not routing.tables.service_levels:
-            from emu.routing.updates.memory import TurnMemory
-
-            own.known.turns = TurnMemory.of(routing.fabric, routing.tables)
+        emulation.main_manager.prepare_for_losses()
 
 
 def manager_port(net: Subnet) -> End:
     """Where the main manager sits, or would if one were started."""
-    return net._emulation.manager_at
+    return net._emulation.judge.manager_at
 
 
 def manager_is_running(net: Subnet) -> bool:
@@ -105,25 +98,30 @@ def manager_is_running(net: Subnet) -> bool:
 
 def managed_subnet(net: Subnet) -> Fabric:
     """A copy of what working cables join to `manager_port`."""
-    return working_fabric(net._emulation.network).subnet(net._emulation.manager_at)
+    return working_fabric(net._emulation.network).subnet(net._emulation.judge.manager_at)
 
 
 def expect_manager(net: Subnet, process: trio.Process, *, surely: bool) -> None:
     """A program has been started that may become a manager, or `surely` will. `settle` waits for it."""
-    net._emulation.managers.expect(process, surely=surely)
+    roster = net._emulation.managers
+    roster.may_arrive.append(lambda: process.returncode is None)
+    if surely:
+        roster.will_arrive[process.pid] = roster.may_arrive[-1]
 
 
 def admit_manager(net: Subnet, at: End, name: str, pid: int, smps_sent: Callable[[], int]) -> Callable[[], None]:
     """A program outside the emulation has claimed a port as a manager. Call the result when it lets go."""
-    return net._emulation.managers.admit(at, name, pid, smps_sent)
+    roster = net._emulation.managers
+    roster.will_arrive.pop(pid, None)
+    roster.add(manager := ServedManager(net._emulation.network, roster, at, name, smps_sent))
+    return lambda: roster.end(manager)
 
 
-async def judge(net: Subnet, *, ask_levels: bool) -> Judged:
-    """What the devices hold. With `ask_levels`, a manager other than emu's is asked for the SLs if they matter."""
-    emulation = net._emulation
-    if ask_levels and (station := emulation.managers.main) is not None:
-        await judging.ask_for_levels(emulation, station)
-    return judging.judge(emulation, insist=False)
+async def judge(net: Subnet, *, ask_managers: bool) -> Judged:
+    """What the devices hold, and with `ask_managers` what the managers answer now."""
+    if ask_managers:
+        await net._emulation.judge.hear()
+    return net._emulation.judge.judge(insist=False)
 
 
 def usual_host_order(net: Subnet) -> Sequence[End | None]:

@@ -4,8 +4,8 @@ The Python keywords, the command line's flags, a study's saved parameters and it
 """
 
 import math
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypedDict, get_args
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any, TypeAlias, TypedDict, get_args
 
 import attrs
 
@@ -14,13 +14,10 @@ from emu.base.files import PathLike
 from emu.base.limits import MAX_DATA_LANES, MAX_LMC
 from emu.fabric.model import EndRef, NodeRef
 from emu.fabric.tables import Tables
+from emu.launch.tasks import ManagerFunction
 from emu.manager.settings import WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode, Nesting, RoutingOptions
 
-if TYPE_CHECKING:
-    from emu.mad.port import Port
-
-ManagerProgram: TypeAlias = Callable[["Port"], Awaitable[object]]
 Switches: TypeAlias = PathLike | Sequence[NodeRef]
 """A file with a switch on each line, names parted by commas, or a list."""
 
@@ -113,8 +110,8 @@ class Options(RoutingKeywords, total=False):
         flags=("-R", "--routing_engine"), key="routing_engine")]
     fill_gaps: Annotated[bool, Option(
         False, "Keep each entry of --tables that delivers, and route the rest.", setting="fill_gaps")]
-    manager: Annotated[bool | str | ManagerProgram, Option(
-        True, "Run your own manager in place of emu's.", "FILE.py:FUNCTION")]
+    manager: Annotated[bool | str | ManagerFunction, Option(
+        True, "Run your own manager, or emu's.", "FILE.py:FUNCTION|emu")]
     manager_at: Annotated[EndRef | None, Option(
         None, "Where the manager sits; by default, where the dump was made.", "NODE[:PORT]")]
     priority: Annotated[int, Option(

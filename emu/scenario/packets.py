@@ -47,7 +47,7 @@ def last_packets(emulation: Emulation, count: int) -> Iterator[str]:
     """From the trace, which costs a run nothing. It has no senders, so nodes are named only if one port sent SMPs."""
     from emu.network.datapath.forwarding import TRACED
 
-    senders = {station.at for station in emulation.managers.all}
+    senders = set(emulation.managers.places)
     fabric = emulation.network.fabric
     guids = (driver.attachment.guid for driver in emulation.drivers)
     senders.update(fabric.end(guid) for guid in guids if _holds(fabric, guid))

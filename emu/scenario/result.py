@@ -15,13 +15,9 @@ from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.formats.run_folder import write_run
-from emu.judge.invariants import wrong_manager_lid
 from emu.judge.recovery import Recovery
-from emu.judge.subnet import judge
-from emu.manager.knowledge import Knowledge
 from emu.routing.cabling import cabling_json
 from emu.routing.contract import Routing, TooManyLanesError
-from emu.routing.registry import engine_name
 from emu.scenario.emulation import Emulation
 from emu.verify.verdict import Verdict
 
@@ -85,6 +81,8 @@ class Result(DrawsItself):
     """What a run found, installed and judged."""
 
     seed: int
+    manager: str = "emu"
+    """`emu`, or the name of the function or the program."""
     fabric: Fabric
     """As the manager discovered it, with the LIDs that it gave."""
     discovery_order: list[int]
@@ -127,6 +125,7 @@ class Result(DrawsItself):
         return {
             "schema": SUMMARY_SCHEMA,
             "seed": self.seed,
+            "manager": self.manager,
             "switches": len(self.fabric.switches),
             "hosts": len(self.fabric.hosts),
             "links": self.fabric.cable_count,
@@ -174,52 +173,39 @@ class Result(DrawsItself):
 
 
 def statistics_of(emulation: Emulation) -> Statistics:
-    own = [station.own for station in emulation.managers.all if station.own is not None]
-    clients = [station.driver.client for station in emulation.managers.all if station.driver is not None]
     return Statistics(
         time_ns=emulation.kernel.now_ns,
-        sweeps=sum(manager.sweeps for manager in own),
-        smps_sent=sum(client.sent for client in clients),
-        smps_retried=sum(client.retried for client in clients),
-        replies_ignored=sum(client.ignored for client in clients),
-        blocks_sent=sum(manager.batches.blocks_written for manager in own),
+        **emulation.managers.work._asdict(),
         task_switches=emulation.kernel.task_switches,
         trace_digest=emulation.network.trace.digest(),
     )
 
 
 def result_of(emulation: Emulation) -> Result:
-    """Of a manager other than emu's, nothing is known but what the fabric shows."""
-    station, judged = emulation.station, judge(emulation)
-    truth, own = judged.truth, station.own
-    known = own.known if own else Knowledge(view=truth.fabric)
-    view = known.view or Fabric()
-    if known.routing is not known.routed:  # the cables of a drain lie idle on purpose
-        judged = attrs.evolve(judged, verdict=attrs.evolve(judged.verdict, imbalance=None))
-    warnings = [*emulation.setup.warnings, *_unreached(emulation, truth.fabric)]
-    if own is not None:
-        warnings += own.warnings()
-    elif wrong := wrong_manager_lid(emulation.network, truth.fabric, station.at):
+    manager, judged = emulation.main_manager, emulation.judge.judge()
+    truth, verdict, report = judged.truth, judged.verdict, manager.report()
+    view = truth.fabric if report.view is None else report.view
+    if report.avoids_cables:
+        verdict = attrs.evolve(verdict, imbalance=None)
+    warnings = [*emulation.setup.warnings, *_unreached(emulation, truth.fabric), *report.warnings]
+    if not verdict.failures and (wrong := emulation.judge.wrong_sm_lid(truth.fabric, manager.at)):
         warnings.append(f"not every port knows the manager: {wrong}")
-    if not judged.levels_known:
-        warnings.append("no path service has answered, so every path was judged on SL 0")
-    seen = known.discovery.nodes.values() if known.discovery else ()
-    asked_for = engine_name(emulation.setup.settings.engine) if own else station.name
     return Result(
         seed=emulation.seed,
+        manager=manager.name,
         fabric=view,
-        discovery_order=[node.guid for node in seen if node.is_switch and node.guid in view.nodes],
-        found_from={node.guid: node.entrance[0] for node in seen if node.is_switch},
-        engine=known.routing.engine if known.routing else asked_for,
-        routing=known.routing,
-        routing_error=known.routing_error,
+        discovery_order=[guid for guid in report.found_from if guid in view.nodes],
+        found_from=report.found_from,
+        engine=report.engine,
+        routing=report.routing,
+        routing_error=report.routing_error,
         tables=truth.tables,
-        verdict=judged.verdict,
-        partial=own is not None and own.partial,
+        verdict=verdict,
+        partial=report.partial,
         statistics=statistics_of(emulation),
         hop_weights=emulation.setup.settings.routing.hop_weights,
+        warnings=list(dict.fromkeys(warnings + verdict.warnings)),  # a reader and an engine may say the same
         read_from=emulation.setup.read_from | inputs_so_far(),
-        warnings=list(dict.fromkeys(warnings + judged.verdict.warnings)),  # a reader and an engine may say the same
     )
 
 
@@ -239,9 +225,9 @@ def _unreached(emulation: Emulation, subnet: Fabric) -> list[str]:
     names = first_few([node.label for node in outside])
     ends = (end for node in outside for end in node.links.values() if end.peer_guid in subnet.nodes)
     behind_hosts = any(not whole.nodes[end.peer_guid].is_switch for end in ends)
-    behind_hosts = behind_hosts and whole.hops_from(emulation.manager_at).keys().isdisjoint(
+    behind_hosts = behind_hosts and whole.hops_from(emulation.judge.manager_at).keys().isdisjoint(
         node.guid for node in outside
     )
     why = "hosts do not forward, so that is another subnet" if behind_hosts else "no working cable leads there"
-    manager = whole.label(emulation.manager_at)
+    manager = whole.label(emulation.judge.manager_at)
     return [f"the manager at {manager} did not reach {counted(len(outside), 'node')} ({names}): {why}"]

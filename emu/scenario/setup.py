@@ -17,13 +17,14 @@ from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.rails import rail_warnings
 from emu.fabric.tables import Tables
 from emu.formats.fabrics.load import apply_node_names, load_fabric
+from emu.launch.launcher import Launcher
+from emu.launch.tasks import EmuLauncher, FunctionLauncher, ManagerFunction
 from emu.manager.settings import ManagerSettings, SwitchOrder
 from emu.routing.contract import Engine, RoutingOptions
 from emu.scenario.options import (
     FILE_OPTIONS,
     OPTIONS,
     AppliedConfig,
-    ManagerProgram,
     Options,
     RoutingKeywords,
     with_defaults,
@@ -43,8 +44,8 @@ class Setup:
     settings: ManagerSettings
     manager_at: End
     start_manager: bool
-    program: ManagerProgram | None
-    """A user's manager, which runs in place of emu's."""
+    launcher: Launcher
+    """It starts the run's manager, and by default any that a script adds."""
     link_training_ns: int
     jitter_ns: int
     discovery_order: tuple[int, ...] | None
@@ -119,11 +120,12 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         if option.setting
     }
     place, forced = manager_port(fabric, values["manager_at"]), values["discovery_order"]
+    launcher = launcher_for(values["manager"])
     if values["lmc"] is None:
         plain["lmc"] = usual_lmc(fabric.subnet(place)) if lmcs_of(fabric) else 0
     plain["lmc"] = operator.index(plain["lmc"])
     if forced is not None:
-        if values["manager"] is not True:
+        if not (values["manager"] and launcher.traits.takes_options):
             raise UsageError("a discovery order can be forced only on emu's own manager")
         forced = _listed_switches(fabric, place, forced, "discovery_order", warnings)
     if not (isinstance(listed := values["switch_order"], str) and listed in get_args(SwitchOrder)):
@@ -141,7 +143,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         settings,
         place,
         start_manager=bool(values["manager"]),
-        program=as_program(values["manager"]),
+        launcher=launcher,
         link_training_ns=to_ns(values["link_training_s"], "link_training_s"),
         jitter_ns=to_ns(values["jitter"], "jitter"),
         discovery_order=forced,
@@ -150,13 +152,13 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     )
 
 
-def as_program(manager: bool | str | ManagerProgram | None) -> ManagerProgram | None:
-    """A user's manager from a function or `FILE.py:FUNCTION`. None for emu's own, and for none."""
-    if manager is None or manager in (True, False):
-        return None
+def launcher_for(manager: bool | str | ManagerFunction | None) -> Launcher:
+    """For emu's own manager, unless this is a function or `FILE.py:FUNCTION`."""
+    if manager is None or manager in (True, False, EmuLauncher.name):
+        return EmuLauncher()
     from emu.scenario.user_code import checked_manager, load_manager
 
-    return load_manager(manager) if isinstance(manager, str) else checked_manager(manager)
+    return FunctionLauncher(load_manager(manager) if isinstance(manager, str) else checked_manager(manager))
 
 
 def manager_port(fabric: Fabric, ref: EndRef | None) -> End:

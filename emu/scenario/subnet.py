@@ -4,16 +4,18 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import attrs
+
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.events import Event
-from emu.fabric.model import Cable, EndRef, Fabric
+from emu.fabric.model import Cable, End, EndRef, Fabric
 from emu.fabric.tables import Tables
 from emu.judge.invariants import broken_invariants
 from emu.judge.journal import EVENT_KINDS
 from emu.judge.recovery import Recovery
 from emu.judge.settling import settle
-from emu.judge.subnet import judge, observe
 from emu.kernel.core import Waiter
+from emu.launch.tasks import ManagerFunction
 from emu.mad.client import Limits
 from emu.mad.driver import PortDriver
 from emu.mad.port import Port
@@ -22,10 +24,9 @@ from emu.scenario.emulation import Emulation
 from emu.scenario.faults.firmware import FirmwareFaults
 from emu.scenario.faults.hardware import HardwareFaults
 from emu.scenario.faults.packets import PacketFaults
-from emu.scenario.managers import ManagerStatus
-from emu.scenario.options import OPTIONS, ManagerProgram
+from emu.scenario.options import OPTIONS
 from emu.scenario.result import Result, Statistics, result_of, statistics_of
-from emu.scenario.setup import as_program, manager_port, to_ns
+from emu.scenario.setup import launcher_for, manager_port, to_ns
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 from emu.wire import mad
@@ -38,6 +39,17 @@ if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.scenario.endpoints.hosts import Host
     from emu.scenario.traffic.patterns import Pattern
     from emu.scenario.traffic.result import TrafficResult
+
+
+@attrs.frozen
+class ManagerStatus:
+    """A running manager, as its SMInfo last showed it."""
+
+    at: End
+    state: str
+    """`master`, `standby`, `discovering` or `inactive`; or `silent` if it did not answer."""
+    priority: int
+    name: str
 
 
 class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
@@ -61,28 +73,29 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     @property
     def recoveries(self) -> Sequence[Recovery]:
-        return tuple(self._emulation.recovery_log.recoveries)
+        return tuple(self._emulation.judge.recovery_log.recoveries)
 
     @property
     def managers(self) -> Sequence[ManagerStatus]:
         """Those that run inside the emulation, on nodes that have power, in the order in which they were started."""
         devices = self._emulation.network.devices
-        running = (each for each in self._emulation.managers.running if each.driver and devices[each.at.guid].powered)
-        return tuple(ManagerStatus(each.at, each.state, each.priority) for each in running)
+        running = (each for each in self._emulation.managers.running if each.runs_inside and devices[each.at.guid].powered)
+        return tuple(
+            ManagerStatus(each.at, each.state, each.sm_info.priority if each.sm_info else 0, each.name)
+            for each in running
+        )
 
     async def settle(self) -> None:
         """Wait until the managers have seen every change so far, and have done what they can about it."""
         await self._emulation.gate()
-        await settle(self._emulation)
+        await settle(self._emulation.judge)
         if (main := self._emulation.managers.main) is None or main.was_stopped:
             raise UsageError("the subnet cannot settle, because no manager is running")
 
     async def sweep(self) -> None:
-        """Ask emu's manager for a heavy sweep of the whole subnet, and return at once."""
+        """Ask the manager for a heavy sweep of the whole subnet, and return at once."""
         await self._emulation.gate()
-        if (own := self._emulation.station.own) is None:
-            raise UsageError("only emu's own manager can be asked to sweep")
-        own.request_sweep("asked for")
+        self._emulation.main_manager.request_sweep()
 
     async def drain(self, *parts: EndRef | Cable) -> None:
         """Take host traffic off switches or cables that stay up, and return when done. The inverse is `undrain`."""
@@ -103,7 +116,13 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     async def stop_manager(self, at: EndRef | None = None) -> None:
         """By default, the master. The switches keep their tables. The inverse is `start_manager`."""
         await self._emulation.gate()
-        stopped = self._emulation.managers.stop(None if at is None else manager_port(self.fabric, at))
+        roster, place = self._emulation.managers, None if at is None else manager_port(self.fabric, at)
+        here = [manager for manager in roster.running if manager.runs_inside and place in (None, manager.at)]
+        if not here:
+            raise UsageError("no manager is running" + ("" if place is None else f" at {self.fabric.label(place)}"))
+        stopped = roster.foremost(here)
+        stopped.was_stopped = True
+        roster.end(stopped)
         self._emulation.network.changes += 1
         self._emulation.note_fault("stop_manager", at=self.fabric.label(stopped.at))
 
@@ -112,7 +131,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         at: EndRef | None = None,
         *,
         priority: int | None = None,
-        manager: "str | ManagerProgram | bool | None" = None,
+        manager: str | ManagerFunction | bool | None = None,
     ) -> None:
         """A new manager, which knows nothing of the others. By default it sits where the last that stopped did.
 
@@ -122,10 +141,9 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         emulation = self._emulation
         if priority is not None:
             OPTIONS["priority"].check("priority", priority)
-        place = (
-            (emulation.managers.last_vacated or emulation.manager_at) if at is None else manager_port(self.fabric, at)
-        )
-        emulation.managers.start(place, emulation.setup.program if manager is None else as_program(manager), priority)
+        last = emulation.managers.last_ended
+        place = (last.at if last else emulation.judge.manager_at) if at is None else manager_port(self.fabric, at)
+        emulation.start_manager(emulation.setup.launcher if manager is None else launcher_for(manager), place, priority)
         emulation.note_fault("start_manager", at=self.fabric.label(place))
 
     async def restart_manager(self, at: EndRef | None = None) -> None:
@@ -163,7 +181,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
             raise UsageError(f"a phase is one of {', '.join(PHASES)}, not {phase!r}")
         await self._emulation.gate()
         running = self._emulation.managers.running
-        if running and not any(station.own for station in running):
+        if running and not any(manager.announces_phases for manager in running):
             raise UsageError("only emu's own manager announces its phases; use until_smp or until_packet")
         await self._emulation.journal.next_event(
             lambda event: event.details.get("phase") == phase, f"the {phase} phase"
@@ -232,11 +250,11 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     def tables(self) -> Tables:
         """A copy of what the switches of the manager's subnet hold now."""
-        return observe(self._emulation)[0].tables
+        return self._emulation.judge.observe().tables
 
     def path(self, source: EndRef, destination: EndRef) -> Path:
         """The way that a packet would take now."""
-        truth, _ = observe(self._emulation)
+        truth = self._emulation.judge.observe()
         ends = [self.fabric.end(ref) for ref in (source, destination)]
         for end in ends:
             if end.guid not in truth.fabric.nodes:
@@ -244,12 +262,12 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         return trace_path(truth.fabric, truth.tables, *ends, inactive=truth.inactive)
 
     def check(self) -> Verdict:
-        """Judge the installed tables, and the SLs that the path service gives, against the true cabling."""
-        return judge(self._emulation).verdict
+        """Judge what the devices hold, and the records that the path service gives, against the true cabling."""
+        return self._emulation.judge.judge().verdict
 
     def assert_healed(self) -> None:
-        """Raise unless each subnet has one master that every port knows, unique LIDs, and sound tables."""
-        if breaches := list(broken_invariants(self._emulation)):
+        """Raise unless each subnet has one master that every port knows, unique LIDs, and a sound verdict."""
+        if breaches := broken_invariants(self._emulation.judge):
             raise UnsoundError("\n".join(breaches))
 
     def result(self) -> Result:

@@ -5,6 +5,7 @@ Requests that overlap take further rows. Each of emu's managers has a row of swe
 """
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +14,7 @@ from emu.base.files import PathLike
 from emu.fabric.model import Node
 from emu.formats import trace_events
 from emu.formats.trace_events import EVENTS, Track
+from emu.judge.managers import RunningManager
 from emu.network.hardware import DevicePort
 from emu.scenario.capture import Capture
 from emu.scenario.packets import node_along, summary_of
@@ -20,7 +22,6 @@ from emu.wire import mad
 
 if TYPE_CHECKING:
     from emu.scenario.emulation import Emulation
-    from emu.scenario.managers import Station
 
 _REMEMBERED_SILENCES = 4096
 _SHOWN_AS_SPANS = ("sweep_started", "phase", "sweep_finished")
@@ -59,12 +60,12 @@ class _Scribe:
         """By TID and asker, oldest first."""
         self._silences: dict[tuple[bytes, DevicePort], _Asked] = {}
         self._by_lid: dict[int, DevicePort] = {}
-        self._managers: dict[Station, Track] = {}
-        self._under_way: dict[tuple[Station, str], tuple[str, int, dict[str, Any]]] = {}
+        self._managers = weakref.WeakKeyDictionary[RunningManager, Track]()
+        self._under_way: dict[tuple[RunningManager, str], tuple[str, int, dict[str, Any]]] = {}
         write(trace_events.row_name(EVENTS, "faults and events"))
         emulation.network.transit.taps.append(self._see)
         emulation.journal.observers.append(self._mark)
-        emulation.on_manager_event.append(self._follow)
+        emulation.managers.observers.append(self._follow)
 
     def _see(self, time_ns: int, packet: bytes, source_lid: int, destination_lid: int, port: DevicePort) -> None:
         self._expire(time_ns)
@@ -151,31 +152,31 @@ class _Scribe:
             name = event.details["action"] if event.kind == "fault" else event.kind
             self._write(trace_events.instant(EVENTS, event.kind, name, event.time_ns, dict(event.details)))
 
-    def _follow(self, station: "Station", kind: str, details: dict[str, Any]) -> None:
+    def _follow(self, manager: RunningManager, kind: str, details: dict[str, Any]) -> None:
         now_ns = self._emulation.kernel.now_ns
         if kind in _SHOWN_AS_SPANS:
-            self._close(station, "phase", {})
+            self._close(manager, "phase", {})
         if kind == "sweep_started":
-            self._under_way[station, "sweep"] = f"sweep {details['sweep']}", now_ns, details
+            self._under_way[manager, "sweep"] = f"sweep {details['sweep']}", now_ns, details
         elif kind == "phase":
-            self._under_way[station, "phase"] = details["phase"], now_ns, details
+            self._under_way[manager, "phase"] = details["phase"], now_ns, details
         elif kind == "sweep_finished":
-            self._close(station, "sweep", details)
+            self._close(manager, "sweep", details)
 
-    def _close(self, station: "Station", kind: str, more: dict[str, Any]) -> None:
-        if (station, kind) in self._under_way:
-            if station not in self._managers:
-                track = self._managers[station] = Track(EVENTS.group, next(self._numbers))
-                host = self._emulation.setup.fabric.nodes.get(station.at.guid)
-                self._write(trace_events.row_name(track, f"manager on {host.label if host else hex(station.at.guid)}"))
-            name, start_ns, details = self._under_way.pop((station, kind))
+    def _close(self, manager: RunningManager, kind: str, more: dict[str, Any]) -> None:
+        if (manager, kind) in self._under_way:
+            if manager not in self._managers:
+                track = self._managers[manager] = Track(EVENTS.group, next(self._numbers))
+                host = self._emulation.setup.fabric.nodes.get(manager.at.guid)
+                self._write(trace_events.row_name(track, f"manager on {host.label if host else hex(manager.at.guid)}"))
+            name, start_ns, details = self._under_way.pop((manager, kind))
             now_ns = self._emulation.kernel.now_ns
-            self._write(trace_events.span(self._managers[station], kind, name, start_ns, now_ns, details | more))
+            self._write(trace_events.span(self._managers[manager], kind, name, start_ns, now_ns, details | more))
 
     def finish(self) -> None:
         self._expire(now_ns := self._emulation.kernel.now_ns)
         for tid, askers in list(self._awaited.items()):
             for asker in list(askers):
                 self._end(tid, asker, now_ns, None)
-        for station, kind in reversed(list(self._under_way)):
-            self._close(station, kind, {})
+        for manager, kind in reversed(list(self._under_way)):
+            self._close(manager, kind, {})

@@ -10,17 +10,15 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from emu.base.errors import EmuError, InputError, RoutingError, UsageError
 from emu.base.inputs import note_inputs
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
+from emu.launch.tasks import ManagerFunction
+from emu.mad.port import Port
 from emu.routing.contract import Engine, Routing, RoutingOptions
-from emu.scenario.options import ManagerProgram
-
-if TYPE_CHECKING:
-    from emu.mad.port import Port
 
 _MODULE_NAMES: dict[str, str] = {}
 """By file. One that is loaded for each of many runs takes its own place, so that the earlier copies can go."""
@@ -89,13 +87,13 @@ def load_function(reference: str, text: str | None = None) -> tuple[Callable[...
     return function, path
 
 
-def checked_manager(function: object) -> ManagerProgram:
+def checked_manager(function: object) -> ManagerFunction:
     called = function.func if isinstance(function, functools.partial) else function
     if not callable(function) or inspect.isasyncgenfunction(called):
         raise UsageError(f"manager is True, False, FILE.py:FUNCTION or an async function, not {function!r}")
 
     @functools.wraps(function)
-    async def manager(port: "Port") -> None:
+    async def manager(port: Port) -> None:
         running = function(port)
         if not inspect.isawaitable(running):
             raise UsageError("a manager is an async function: write `async def`")
@@ -105,14 +103,14 @@ def checked_manager(function: object) -> ManagerProgram:
     return manager
 
 
-def load_manager(reference: str) -> ManagerProgram:
+def load_manager(reference: str) -> ManagerFunction:
     if ":" not in reference:
         raise UsageError(f"name the manager's function too, as in {reference}:manage")
     function, path = load_function(reference)
     checked = checked_manager(function)
 
     @functools.wraps(function)
-    async def manager(port: "Port") -> None:
+    async def manager(port: Port) -> None:
         try:
             await checked(port)
         except BrokenPipeError:

@@ -112,11 +112,16 @@ class Judgement:
         return f"<Judgement: {'; '.join(self.problems) or self.conclusion}>"
 
 
-async def judge(net: Subnet, *, ask_levels: bool = True) -> Judgement:
-    """An outside manager is asked for its SLs only when they can change the verdict."""
-    judged = await lowlevel.judge(net, ask_levels=ask_levels)
-    truth = judged.truth
-    verdict = judged.verdict if judged.levels_known else attrs.evolve(judged.verdict, credit_loop=None)
+async def judge(net: Subnet, *, ask_managers: bool = True) -> Judgement:
+    """A served manager may have a partitions file that emu was not given, or may have ended with its SLs untold."""
+    judged = await lowlevel.judge(net, ask_managers=ask_managers)
+    truth, verdict = judged.truth, judged.verdict
+    service = verdict.path_service
+    assert service is not None
+    if service.state == "absent":
+        verdict = attrs.evolve(verdict, path_service=attrs.evolve(service, problems=[]))
+    if verdict.access is not None:
+        verdict = attrs.evolve(verdict, access=attrs.evolve(verdict.access, expects_open=False))
     devices = lowlevel.network_of(net).devices
     return Judgement(
         verdict=verdict,
@@ -124,7 +129,7 @@ async def judge(net: Subnet, *, ask_levels: bool = True) -> Judgement:
         ports_not_active=[truth.fabric.label(end) for end in sorted(truth.inactive)],
         hosts_not_reached=_not_reached(truth, lowlevel.manager_port(net)) if verdict.failures else [],
         nodes_cut_off=[d.node.label for guid, d in devices.items() if d.powered and guid not in truth.fabric.nodes],
-        credit_loop_judged=judged.levels_known,
+        credit_loop_judged=service.levels_known,
     )
 
 

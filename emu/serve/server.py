@@ -78,7 +78,7 @@ class Server:
             await lowlevel.checkpoint(self._net)
             late = kernel.now_ns >= deadline_ns
             if late or kernel.now_ns - self._gateway.exchange.last_set_ns >= _QUIET_NS:
-                judgement = await judge(self._net, ask_levels=False)
+                judgement = await judge(self._net, ask_managers=False)
                 if judgement.up:
                     return
                 if late:

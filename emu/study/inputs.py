@@ -112,8 +112,8 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
             flags[name] = os.fspath(value)
         elif value is not None:
             flags[name] = subject.list_of(dict(subject.options)[name])
-    if callable(given.get("manager")) and setup.program is not None:
-        flags["manager"] = f"FILE.py:{setup.program.__name__}"
+    if callable(given.get("manager")):
+        flags["manager"] = f"FILE.py:{setup.launcher.name}"
     if isinstance(routing.origin, int):
         flags["origin"] = subject.name_of(routing.origin)
     if setup.manager_at != setup.fabric.default_manager_port():
@@ -150,7 +150,7 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "fabric": fabric_digest(setup.fabric),
         "manager_at": f"{setup.manager_at.guid:#018x}:{setup.manager_at.port}",
         **{option.setting: getattr(setup.settings, option.setting) for option in OPTIONS.values() if option.setting},
-        "manager": setup.program and f"{setup.program.__name__}@{_digest_of_code(manager)}",
+        "manager": None if manager in (None, True, "emu") else f"{setup.launcher.name}@{_digest_of_code(manager)}",
         "link_training_ns": setup.link_training_ns,
         "jitter": setup.jitter_ns / 1e9,
         "discovery_order": setup.discovery_order and digest_of(setup.discovery_order),

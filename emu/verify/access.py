@@ -68,6 +68,10 @@ class Access:
     def may_talk(self, source: End, destination: End) -> bool:
         return bool(self._allowed[self._kinds[source], self._kinds[destination]])
 
+    def kind_of(self, end: End) -> int:
+        """Ports with the same number may talk to the same others."""
+        return self._kinds[end]
+
     def passes(self, source: End, destination: End, key: int) -> bool:
         """Whether a packet of this key's partition gets through. The source uses the best form that it holds."""
         is_full = self.members.get(key & DEFAULT_PARTITION, {}).get(source)

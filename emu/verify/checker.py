@@ -36,6 +36,17 @@ def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> 
     return checker.verdict_with_multicast()
 
 
+def check_with_other_levels(fabric: Fabric, tables: Tables, other: Tables) -> Verdict:
+    """Of the same routes under two sets of SLs, where each host may use either. The first is sound by itself."""
+    wiring = Wiring(fabric)
+    checkers = Checker(wiring, tables), Checker(wiring, other)
+    for checker in checkers:
+        checker.run()
+    tails, heads = np.hstack([checker.flows.dependencies.edges() for checker in checkers])
+    verdict = checkers[1 if checkers[1].verdict.failures else 0].verdict_with_multicast()
+    return attrs.evolve(verdict, credit_loop=checkers[0].credit_loop(find_cycle(tails, heads)))
+
+
 class Checker:
     """It runs once. What it has found then is there for a later check to build on."""
 
@@ -76,7 +87,7 @@ class Checker:
             fabric=wiring.fabric,
             host_ports=len(wiring.hosts),
             failures=failures,
-            credit_loop=self._credit_loop(self.flows.dependencies.cycle()),
+            credit_loop=self.credit_loop(self.flows.dependencies.cycle()),
             lanes=max(1, int(self.flows.lanes_used.sum())),
             mean_hops=self.total_hops / max(1, len(wiring.hosts) * (len(wiring.hosts) - 1) - failed_pairs),
             max_hops=int(self.longest.max(initial=0)),
@@ -104,7 +115,7 @@ class Checker:
         loop = self.verdict.credit_loop
         if loop is None:
             edges = self.flows.dependencies.edges()
-            loop = self._credit_loop(find_cycle(np.append(edges[0], tails), np.append(edges[1], heads)))
+            loop = self.credit_loop(find_cycle(np.append(edges[0], tails), np.append(edges[1], heads)))
             multicast = attrs.evolve(multicast, closes_credit_loop=loop is not None)
         return attrs.evolve(self.verdict, credit_loop=loop, multicast=multicast)
 
@@ -236,7 +247,7 @@ class Checker:
         paths = trace_paths(self.wiring.fabric, self.tables, source, destination, inactive=self.wiring.inactive)
         return next((path for path in paths if not path.delivered), paths[0])
 
-    def _credit_loop(self, cycle: list[int] | None) -> list[Channel] | None:
+    def credit_loop(self, cycle: list[int] | None) -> list[Channel] | None:
         if cycle is None:
             return None
         wiring = self.wiring

@@ -33,3 +33,7 @@ class Outcome(enum.IntEnum):
     def key(self) -> str:
         """The name in JSON."""
         return self.name.lower()
+
+
+REFUSED_BY_A_PORT = frozenset({Outcome.DROPPED, Outcome.LANE_OFF, Outcome.TOO_LARGE})
+"""These stop data alone. Management packets still pass."""

@@ -58,7 +58,7 @@ class PathService:
     @property
     def summary(self) -> str:
         if self.state != "asked":
-            return "none, as no manager is running" if self.state == "absent" else "not judged, as the tables fail"
+            return "none, as no manager is running" if self.state == "absent" else "not asked"
         pairs = counted(self.pairs, "host pair")
         asked = f"all {pairs}" if self.pairs_asked == self.pairs else f"{self.pairs_asked:,} of {pairs}"
         return f"asked by GUID and by LID for {asked}" + f": {self.method}" * bool(self.method)

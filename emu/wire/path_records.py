@@ -80,6 +80,8 @@ class PathRecord:
     service_level: int = 0
     partition_key: int = DEFAULT_PKEY
     """In the source's form: without its top bit if the source is a limited member."""
+    mtu: int = MTU_4096
+    """The code of the largest packet: 1 is 256 bytes, and 5 is 4,096."""
 
 
 class PathWish(NamedTuple):
@@ -123,7 +125,7 @@ def read_wish(mask: int, record: bytes) -> PathWish:
 
 def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, wish: PathWish = _ANY_PATH) -> bytes | None:
     """With its MTU, rate and life lowered if the query asks for that. None if it asks for more than the path has."""
-    limits = [MTU_4096, _rate_code(rate_mbps), 0 if path.source_lid == path.destination_lid else _PACKET_LIFE]
+    limits = [path.mtu, _rate_code(rate_mbps), 0 if path.source_lid == path.destination_lid else _PACKET_LIFE]
     for at, asked in enumerate(wish.limits):
         if asked < _BEST:
             if (granted := _granted(asked, limits[at], _RISING_CODES[at])) is None:
@@ -133,8 +135,10 @@ def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, wish: PathWish
 
 
 def read_path(record: bytes) -> PathRecord:
-    _, to_guid, _, from_guid, to_lid, from_lid, _, key, level, *_ = _RECORD.unpack_from(record)
-    return PathRecord(from_guid, to_guid, from_lid, to_lid, level & 0xF, key or DEFAULT_PKEY)
+    _, to_guid, _, from_guid, to_lid, from_lid, _, key, level, mtu, *_ = _RECORD.unpack_from(record)
+    return PathRecord(
+        from_guid, to_guid, from_lid, to_lid, level & 0xF, key or DEFAULT_PKEY, mtu & VALUE_BITS or MTU_4096
+    )
 
 
 def with_path(record: bytes, path: PathRecord) -> bytes:
@@ -142,6 +146,8 @@ def with_path(record: bytes, path: PathRecord) -> bytes:
     to_prefix, _, from_prefix, _, _, _, reversible, _, _, *limits = _RECORD.unpack_from(record)
     gids = (to_prefix, path.destination_guid, from_prefix, path.source_guid)
     fields = (*gids, path.destination_lid, path.source_lid, reversible, path.partition_key, path.service_level)
+    if limits[0] or path.mtu != MTU_4096:  # a query that leaves it open stays so
+        limits[0] = _EXACTLY | path.mtu
     return _RECORD.pack(*fields, *limits) + record[_RECORD.size :]
 
 

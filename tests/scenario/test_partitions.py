@@ -200,12 +200,3 @@ async def test_keys_that_another_manager_left_in_a_later_block_are_cleared(emula
         await net.start_manager("host-7")
         await net.settle()
         net.assert_healed()
-
-
-def test_a_plain_run_loads_nothing_of_partitions_or_multicast():
-    code = (
-        "import sys; from emu.jobs.traffic import run_pattern; run_pattern('mesh:2x2', messages=1); print(*sys.modules)"
-    )
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    signs = ("partition", "services", "access", "filtering", "replication")
-    assert [name for name in loaded if name.startswith("emu.") and any(sign in name for sign in signs)] == []

@@ -45,6 +45,10 @@ def assert_equals_naive_walk(fabric, tables, inactive=()):
     homes = {live.cable(host).b.guid for host in host_ports(live)}
     to_switches = [trace_path(fabric, tables, a, b, inactive=inactive) for a in homes for b in fabric.switches]
     failed = [(path.destination.port == 0, path.outcome) for path in paths + to_switches if not path.delivered]
+    if all(outcome is Outcome.UNKNOWN for _, outcome in failed):
+        back = [trace_path(fabric, tables, a, b, inactive=inactive) for a in fabric.switches for b in hosts]
+        ignored = {Outcome.DELIVERED, *(outcome for _, outcome in failed)}
+        failed += [(True, path.outcome) for path in back if path.outcome not in ignored]
     assert counts(verdict) == collections.Counter(failed)
     assert all(path.outcome is failure.outcome for failure in verdict.failures for path in failure.examples)
 
@@ -166,14 +170,22 @@ def test_a_switch_must_take_its_own_lid():
     assert (verdict.sound, verdict.unreachable_pairs, verdict.unreachable_switches) == (False, 0, 3)
 
 
-def test_bad_entries_that_no_host_meets_are_a_warning():
+def test_bad_entries_that_no_packet_meets_are_a_warning():
     fabric = cabled(3, [(0, 1), (1, 2)], [0, 0])
     tables = shortest_tables(fabric)
-    point(fabric, tables, "s1", "h0", "s2")
+    point(fabric, tables, "s1", "s0", "s2")
+    verdict = check(fabric, tables)
+    assert (verdict.sound, verdict.stray_entries, verdict.looping_entries) == (True, 0, 2)
+    assert "which no host's path meets" in verdict.warnings[0]
+
+
+def test_a_switch_must_be_able_to_answer_every_host():
+    fabric = cabled(3, [(0, 1), (1, 2)], [0, 0])
+    tables = shortest_tables(fabric)
     point(fabric, tables, "s2", "h1", 7)
     verdict = check(fabric, tables)
-    assert (verdict.sound, verdict.stray_entries, verdict.looping_entries) == (True, 1, 2)
-    assert "which no host's path meets" in verdict.warnings[0]
+    assert (verdict.sound, verdict.unreachable_pairs, verdict.unreachable_switches) == (False, 0, 1)
+    assert verdict.problems[0].startswith("1 route from a switch back to a host unreachable")
 
 
 def test_pairs_behind_a_doubtful_entry_are_unknown():

@@ -17,7 +17,6 @@ from emu.host.rxd.context import RxdStatistics
 from emu.host.rxd.errors import PeerUnreachableError, QueueFullError, TransferError
 from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.protocol import OnDone, Ticket
-from emu.judge.subnet import allowed_pairs
 from emu.kernel.core import Waiter
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.hosts import Host
@@ -214,7 +213,7 @@ class Endpoint:
         try:
             return await self._perform(queue, f"its {queue}", functools.partial(start, peer), self._rxd.withdraw)
         except PeerUnreachableError as error:
-            if hosts.is_open(name) and not allowed_pairs(self._emulation)(self.address, hosts.end_of(name)):
+            if hosts.is_open(name) and not self._emulation.judge.allowed_pairs()(self.address, hosts.end_of(name)):
                 raise PeerUnreachableError(f"{error}: no partition lets the two talk") from None
             if hosts.is_open(name):
                 raise

@@ -7,7 +7,7 @@ from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
 from emu.fabric.parts import Part, part_label
 from emu.judge.settling import settle
-from emu.manager.manager import Manager
+from emu.network.snapshot import working_fabric
 from emu.routing.detours import ports_cut_off
 from emu.scenario.emulation import Emulation
 
@@ -17,16 +17,18 @@ _MOST_NAMED = 32
 async def drain(emulation: Emulation, parts: Collection[Part]) -> None:
     """All at once. If the engine cannot route without them, nothing changes."""
     fabric, drained = emulation.network.fabric, emulation.setup.settings.drained
-    manager = _manager(emulation)
+    _require_manager(emulation)
     names = ", ".join(part_label(fabric, part) for part in parts)
     if emulation.setup.settings.engine == "file":
         raise UsageError(f"cannot drain {names}: the file engine has only the given tables; choose another engine")
-    _refuse_if_hosts_are_cut_off(emulation.snapshot().fabric, drained, parts, names)
+    _refuse_if_hosts_are_cut_off(
+        working_fabric(emulation.network).subnet(emulation.judge.manager_at), drained, parts, names
+    )
     added = set(parts) - drained
     drained |= added
-    error_before = manager.known.routing_error
+    error_before = emulation.main_manager.report().routing_error
     await _apply(emulation, "drain", names)
-    if error_before is None and (error := _manager(emulation).known.routing_error) is not None:
+    if error_before is None and (error := emulation.main_manager.report().routing_error) is not None:
         drained -= added
         await _apply(emulation, "undrain", names)
         raise RoutingError(f"cannot drain {names}: {error}")
@@ -34,18 +36,16 @@ async def drain(emulation: Emulation, parts: Collection[Part]) -> None:
 
 async def undrain(emulation: Emulation, part: Part) -> None:
     drained, name = emulation.setup.settings.drained, part_label(emulation.network.fabric, part)
-    _manager(emulation)
+    _require_manager(emulation)
     if part not in drained:
         raise UsageError(f"{name} is not drained")
     drained.remove(part)
     await _apply(emulation, "undrain", name)
 
 
-def _manager(emulation: Emulation) -> Manager:
-    station = emulation.station
-    if station.own is None or not station.running:
+def _require_manager(emulation: Emulation) -> None:
+    if not (emulation.main_manager.can_drain and emulation.main_manager.running):
         raise UsageError("a drain is the work of emu's own manager, and that is not running")
-    return station.own
 
 
 def _refuse_if_hosts_are_cut_off(subnet: Fabric, drained: set[Part], parts: Collection[Part], names: str) -> None:
@@ -61,7 +61,6 @@ def _refuse_if_hosts_are_cut_off(subnet: Fabric, drained: set[Part], parts: Coll
 
 async def _apply(emulation: Emulation, action: str, names: str) -> None:
     emulation.note_fault(action, parts=names)
-    for station in emulation.managers.running:
-        if station.own is not None and station.state != "standby":
-            station.own.request_sweep(action, whole=False)
-    await settle(emulation)
+    for manager in emulation.managers.running:
+        manager.request_detour(action)
+    await settle(emulation.judge)

@@ -39,9 +39,7 @@ def force_order(emulation: Emulation, guids: Sequence[int]) -> None:
             conductor.let_go()
         if event.kind == "sweep_finished":
             emulation.journal.observers.remove(hear)
-            own = emulation.station.own
-            nodes = own.known.discovery.nodes if own and own.known.discovery else {}
-            if [guid for guid, node in nodes.items() if node.is_switch][: len(guids)] != list(guids):
+            if list(emulation.main_manager.report().found_from)[: len(guids)] != list(guids):
                 emulation.setup.warnings.append(_NOT_AS_ASKED)
 
     emulation.journal.observers.append(hear)

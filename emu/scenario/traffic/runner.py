@@ -18,7 +18,6 @@ from emu.host.rxd.errors import EndpointClosedError, TransferError
 from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.outbound import Outcome
 from emu.judge.settling import settle
-from emu.judge.subnet import allowed_pairs
 from emu.kernel.core import Waiter
 from emu.network.hardware import Device
 from emu.network.snapshot import working_fabric
@@ -50,13 +49,8 @@ async def run_traffic(
     await emulation.gate()
     if isinstance(hosts, str):
         raise UsageError("hosts is a list of two or more")
-    main = emulation.managers.main
-    if (
-        main is not None
-        and main.running
-        and (main.own.last_sweep is None if main.own else not emulation.recovery_log.brought_up)
-    ):
-        await settle(emulation)
+    if emulation.managers.running and not emulation.judge.recovery_log.brought_up:
+        await settle(emulation.judge)
     order: Sequence[End | None]
     if hosts is None:
         order = usual_host_order(emulation)
@@ -73,8 +67,8 @@ async def run_traffic(
 
 def usual_host_order(emulation: Emulation) -> list[End | None]:
     main = emulation.managers.main
-    routing = main.own.known.routing if main and main.own else None
-    subnet = working_fabric(emulation.network).subnet(emulation.manager_at)
+    routing = main.report().routing if main else None
+    subnet = working_fabric(emulation.network).subnet(emulation.judge.manager_at)
     return host_order(subnet, routing.host_order if routing else ())
 
 
@@ -97,7 +91,7 @@ class _Run:
         self._emulation, self._plan, self._settings, self._progress = emulation, plan, settings, progress
         self._rails = rails_of(emulation.network.fabric, filter(None, order), plan.job)
         stages = plan.stages(order, list(self._rails.values()), Stream(emulation.seed, "traffic pattern"))
-        may_talk = allowed_pairs(emulation)
+        may_talk = emulation.judge.allowed_pairs()
         self._names = {end: emulation.hosts.name_of(end) for end in order if end is not None}
         self._stages = [allowed for stage in stages if (allowed := [pair for pair in stage if may_talk(*pair)])]
         self._flows = [pair for stage in self._stages for pair in stage]

@@ -118,8 +118,9 @@ def hunt(
     finds = None if out is None else Finds(out, range(seed, seed + seeds))
     if finds is not None and isinstance(options.get("tables"), Tables):
         raise UsageError("to write scripts, give `tables` as a file or a folder")
-    quarry = Quarry.PROGRAM if command else Quarry.EMU if setup.program is None else Quarry.FUNCTION
-    _require_usable(kinds, quarry, both=bool(command and setup.program))
+    is_emus = setup.launcher.traits.takes_options
+    quarry = Quarry.PROGRAM if command else Quarry.EMU if is_emus else Quarry.FUNCTION
+    _require_usable(kinds, quarry, both=bool(command and not is_emus))
     targets = Targets(setup.fabric, setup.manager_at)
     given = {name: True if name == "tables" else value for name, value in options.items() if value is not None}
     rules = Rules(targets, quarry, tuple(dict.fromkeys(kinds)) or usual_kinds(quarry), faults, traffic, given)

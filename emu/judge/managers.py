@@ -1,0 +1,227 @@
+"""The one interface through which every manager is watched, settled and judged, and the list of those that run.
+
+The judge takes as evidence only what a host could see: the devices' state, SMInfo, and path records. What a manager
+says of itself is a `Report`, which can add a warning or a breach, and never makes a verdict sound.
+"""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import attrs
+
+from emu.base.errors import EmuError, UsageError
+from emu.fabric.groups import PortsByLid
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import Tables
+from emu.judge.inquiry import Hearing
+from emu.network.network import Network
+from emu.network.snapshot import working_fabric
+from emu.routing.contract import Routing
+from emu.wire.attributes import ManagerState, SMInfo
+
+
+class Work(NamedTuple):
+    """What a manager has done so far. Each count that it cannot tell is 0."""
+
+    sweeps: int = 0
+    smps_sent: int = 0
+    smps_retried: int = 0
+    replies_ignored: int = 0
+    blocks_sent: int = 0
+
+    def plus(self, other: Self) -> "Work":
+        return Work(*map(sum, zip(self, other, strict=True)))
+
+
+@attrs.frozen(kw_only=True)
+class Report:
+    """What a manager says of its own work. Whatever it does not tell is left empty."""
+
+    engine: str
+    view: Fabric | None = None
+    """The subnet as it believes it to be."""
+    found_from: Mapping[int, int] = attrs.Factory(dict)
+    """The GUIDs of the switches in the order of discovery, each with the node behind whose port it was found."""
+    routing: Routing | None = None
+    routing_error: EmuError | None = None
+    multicast_tables: Mapping[int, PortsByLid] | None = None
+    avoids_cables: bool = False
+    """Whether it leaves some cables idle on purpose, as during a drain."""
+    partial: bool = False
+    warnings: Sequence[str] = ()
+
+
+class ShortCut(Protocol):
+    """Quicker ways to what the judge otherwise learns by watching and by asking over the wire.
+
+    A test holds that they give the same verdicts."""
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the manager has seen every change so far, and has done what it will about it."""
+
+    @property
+    def sm_info(self) -> SMInfo: ...
+
+    @property
+    def planned_tables(self) -> Tables | None:
+        """Those that its path service answers from. The judge tries their SLs on a sample of queries."""
+
+    def answer(self, query: bytes, source_lid: int) -> bytes | None:
+        """The reply that an SA query would get, if any. Nothing else may come of it."""
+
+
+class RunningManager(abc.ABC):
+    """One manager's time on one port."""
+
+    short_cut: ShortCut | None = None
+    announces_phases = False
+    runs_inside = True
+    """False for a client of a server, which a script neither starts nor stops."""
+    can_drain = False
+
+    def __init__(self, at: End, name: str) -> None:
+        self.at = at
+        self.name = name
+        self.running = True
+        self.was_stopped = False
+        """By the script, and not by its own end."""
+        self.was_polled = False
+        """Whether it has been asked for its SMInfo since a manager last came or went."""
+        self.polled_info: SMInfo | None = None
+        self.hearing: Hearing | None = None
+        """What its path service last answered."""
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """Fall silent at once, and let go of the port. Only `Roster.end` calls this."""
+
+    @abc.abstractmethod
+    def work(self) -> Work: ...
+
+    def smps_sent(self) -> int:
+        """While this rises, the manager is taken to be busy."""
+        return self.work().smps_sent
+
+    def report(self) -> Report:
+        return Report(engine=self.name)
+
+    def expected_smps(self, phase: str) -> int:
+        """For a progress bar: at most how many a phase will take, or 0 if that is not known."""
+        return 0
+
+    def request_sweep(self) -> None:
+        raise UsageError(f"only emu's own manager and OpenSM can be asked to sweep, and not {self.name}")
+
+    def request_detour(self, reason: str) -> None:  # noqa: B027
+        """If it `can_drain`: route again, since the set of drained parts has changed."""
+
+    def prepare_for_losses(self) -> None:  # noqa: B027
+        """Do now the work that many copies of this process would each do at their first fault."""
+
+    @property
+    def sm_info(self) -> SMInfo | None:
+        """As it last answered. None if it did not, or has yet to be asked."""
+        return self.short_cut.sm_info if self.short_cut else self.polled_info
+
+    @property
+    def is_master(self) -> bool:
+        return (info := self.sm_info) is not None and info.state == ManagerState.MASTER
+
+    @property
+    def state(self) -> str:
+        if (info := self.sm_info) is None:
+            return "silent" if self.was_polled else "discovering"
+        return ManagerState(info.state).name.lower() if info.state <= ManagerState.MASTER else "inactive"
+
+
+class Roster:
+    """The managers of one network."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self.running: list[RunningManager] = []
+        """Oldest first."""
+        self.last_ended: RunningManager | None = None
+        """Only this one is kept, since each may hold a whole subnet's tables."""
+        self.places: set[End] = set()
+        """Every port on which one has run."""
+        self.may_arrive: list[Callable[[], bool]] = []
+        """Each tells whether a program is running that could become a manager at any time."""
+        self.will_arrive: dict[object, Callable[[], bool]] = {}
+        """The same for those that are sure to become one, and have not yet."""
+        self.before_end: list[Callable[[RunningManager], None]] = []
+        self.observers: list[Callable[[RunningManager, str, dict[str, Any]], None]] = []
+        """Each takes a manager, and the kind and the details of an event that it announces."""
+        self._work_of_the_ended = Work()
+        self._sizes: tuple[int, dict[End, int]] = (-1, {})
+
+    @property
+    def work(self) -> Work:
+        total = self._work_of_the_ended
+        for manager in self.running:
+            total = total.plus(manager.work())
+        return total
+
+    @property
+    def main(self) -> RunningManager | None:
+        """The one whose subnet is judged: the master with the most nodes, or else the one that came last."""
+        return self.foremost(self.running) if self.running else self.last_ended
+
+    def foremost(self, managers: Sequence[RunningManager]) -> RunningManager:
+        def standing(manager: RunningManager) -> tuple[bool, bool, int, bool]:
+            port = self._network.port(manager.at)
+            return port.device.awake, manager.is_master, self._size_at(manager.at), port.answers_to(port.manager_lid)
+
+        return managers[0] if len(managers) == 1 else max(reversed(managers), key=standing)
+
+    def by_subnet(self) -> list[list[RunningManager]]:
+        """Those whose nodes are awake, in one list for each piece of the fabric."""
+        left = [manager for manager in self.running if self._network.devices[manager.at.guid].awake]
+        if len(left) < 2:
+            return [left] if left else []
+        working, subnets = working_fabric(self._network), []
+        while left:
+            ends = {End(node.guid, port) for node, port in working.subnet(left[0].at).end_ports()} | {left[0].at}
+            subnets.append([manager for manager in left if manager.at in ends])
+            left = [manager for manager in left if manager.at not in ends]
+        return subnets
+
+    def require_vacant(self, at: End) -> None:
+        if self._network.port(at).hosts_manager or any(manager.at == at for manager in self.running):
+            raise UsageError(f"a manager is running already at {self._network.fabric.label(at)}")
+
+    def add(self, manager: RunningManager) -> None:
+        self.running.append(manager)
+        self.places.add(manager.at)
+        self._doubt_states()
+
+    def end(self, manager: RunningManager) -> None:
+        if not manager.running:
+            return
+        for observer in self.before_end:
+            observer(manager)
+        manager.running = False
+        self.running.remove(manager)
+        self.last_ended = manager
+        manager.stop()
+        self._work_of_the_ended = self._work_of_the_ended.plus(manager.work())
+        self._doubt_states()
+
+    def announce(self, manager: RunningManager, kind: str, details: dict[str, Any]) -> None:
+        for observer in self.observers:
+            observer(manager, kind, details)
+
+    def _doubt_states(self) -> None:
+        for manager in self.running:
+            manager.was_polled = False
+
+    def _size_at(self, at: End) -> int:
+        """The nodes that working cables join to a port."""
+        if self._sizes[0] != self._network.changes:
+            self._sizes = self._network.changes, {}
+        sizes = self._sizes[1]
+        if at not in sizes:
+            sizes[at] = len(working_fabric(self._network).hops_from(at))
+        return sizes[at]

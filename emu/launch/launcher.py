@@ -1,0 +1,78 @@
+"""How a kind of manager is started, and what may fairly be expected of it."""
+
+import abc
+
+import attrs
+import trio
+
+from emu.base.enums import NodeKind
+from emu.fabric.model import End
+from emu.judge.managers import Report, Roster, RunningManager
+from emu.manager.settings import ManagerSettings
+from emu.network.network import Network
+from emu.wire import mad
+from emu.wire.attributes import NodeInfo
+
+
+@attrs.frozen
+class Site:
+    """What every manager of one emulation is started with."""
+
+    network: Network
+    nursery: trio.Nursery
+    roster: Roster
+    settings: ManagerSettings
+
+
+@attrs.frozen(kw_only=True)
+class Traits:
+    """What a hunt or a study may ask of a manager."""
+
+    healing_s: float
+    """The calm after which it must have healed."""
+    reads_back: bool = False
+    """Whether it mends whatever others write, and copes with devices that lie."""
+    takes_options: bool = False
+    """Whether it follows the options of a run: the engine, the LMC, partitions, the walk and so on."""
+    takes_limits: bool = False
+    """Whether it follows at least those for the window, the timeout and the retries."""
+    announces_phases: bool = False
+    on_wall_clock: bool = False
+    """Whether it runs outside virtual time, so that no run of it can be repeated."""
+    can_fork: bool = True
+    """Whether a copy of this process holds a working copy of it."""
+
+
+class Launcher(abc.ABC):
+    name: str
+    traits: Traits
+
+    @abc.abstractmethod
+    def start(self, site: Site, at: End, priority: int | None) -> None:
+        """Start one manager, and add it to the roster. Without a `priority` it takes the run's, or its own."""
+
+
+class UnannouncedManager(RunningManager):
+    """One that tells nothing of itself. Its order of discovery is that in which its port first hears of each switch."""
+
+    def __init__(self, network: Network, at: End, name: str) -> None:
+        super().__init__(at, name)
+        self._guids_by_path: dict[bytes, int] = {}
+        self._found_from: dict[int, int] = {}
+        self._eavesdropper = network.attach(at)
+        self._eavesdropper.listen(self._overhear)
+
+    def stop(self) -> None:
+        self._eavesdropper.stop_listening(self._overhear)
+
+    def report(self) -> Report:
+        return Report(engine=self.name, found_from=dict(self._found_from))
+
+    def _overhear(self, packet: bytes, source_lid: int) -> None:
+        if packet[mad.CLASS_AT] != mad.CLASS_DIRECTED or mad.attribute_of(packet) != mad.NODE_INFO:
+            return
+        if packet[mad.METHOD_AT] == mad.GET_RESPONSE and not mad.status_of(packet):
+            info, path = NodeInfo.unpack(packet[mad.SMP_DATA]), mad.directed_path(packet)
+            self._guids_by_path[path] = info.node_guid
+            if info.node_type == NodeKind.SWITCH:
+                self._found_from.setdefault(info.node_guid, self._guids_by_path.get(path[:-1], 0))

@@ -1,0 +1,191 @@
+"""The managers that run as trio tasks on a `Port`: emu's own, and users' functions."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import attrs
+import trio
+
+from emu.base.limits import LFT_BLOCK_ENTRIES
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import Tables
+from emu.judge.managers import Report, RunningManager, Work
+from emu.launch.launcher import Launcher, Site, Traits, UnannouncedManager
+from emu.mad.driver import PortDriver
+from emu.mad.port import Port
+from emu.manager.manager import Manager
+from emu.network.hardware import Device
+from emu.routing.registry import engine_name
+from emu.wire.attributes import SMInfo
+
+ManagerFunction: TypeAlias = Callable[[Port], Awaitable[object]]
+
+_LOOKS = ("sweep_started", "light_sweep", "poll")
+"""The events with which emu's manager begins to look at the fabric."""
+
+
+class EmuLauncher(Launcher):
+    name = "emu"
+    traits = Traits(healing_s=240.0, reads_back=True, takes_options=True, takes_limits=True, announces_phases=True)
+
+    def start(self, site: Site, at: End, priority: int | None) -> None:
+        site.roster.add(_EmuManager(_with_priority(site, priority), at))
+
+
+class FunctionLauncher(Launcher):
+    traits = Traits(healing_s=25.0, takes_limits=True)
+
+    def __init__(self, function: ManagerFunction) -> None:
+        self._function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def start(self, site: Site, at: End, priority: int | None) -> None:
+        site.roster.add(_FunctionManager(_with_priority(site, priority), at, self.name, self._function))
+
+
+def _with_priority(site: Site, priority: int | None) -> Site:
+    return site if priority is None else attrs.evolve(site, settings=attrs.evolve(site.settings, priority=priority))
+
+
+class _Task:
+    """A manager's task and its port. It outlasts a reboot of its node."""
+
+    def __init__(self, site: Site, at: End, main: Callable[[], Awaitable[None]]) -> None:
+        self._network = site.network
+        self._node_guid = at.guid
+        self.driver = PortDriver(site.network.attach(at), site.network.kernel, site.settings.limits)
+        self.port = Port(self.driver, site.settings.priority)
+        self._scope = trio.CancelScope()
+        self.driver.attachment.claim_manager(True)
+        site.network.on_power_change.append(self._claim_again)
+        site.nursery.start_soon(self._run, main, name="manager")
+
+    @property
+    def work(self) -> Work:
+        client = self.driver.client
+        return Work(smps_sent=client.sent, smps_retried=client.retried, replies_ignored=client.ignored)
+
+    def stop(self) -> None:
+        self._scope.cancel()
+        self._network.on_power_change.remove(self._claim_again)
+        self.driver.close()
+        self.driver.attachment.claim_manager(False)
+
+    async def _run(self, main: Callable[[], Awaitable[None]]) -> None:
+        with self._scope:
+            await main()
+
+    def _claim_again(self, device: Device) -> None:
+        """A reboot clears IsSM."""
+        if device.node.guid == self._node_guid and device.powered:
+            self.driver.attachment.claim_manager(True)
+
+
+class _FunctionManager(UnannouncedManager):
+    def __init__(self, site: Site, at: End, name: str, function: ManagerFunction) -> None:
+        super().__init__(site.network, at, name)
+        self._site = site
+        self._function = function
+        self._task = _Task(site, at, self._main)
+
+    def stop(self) -> None:
+        super().stop()
+        self._task.stop()
+
+    def work(self) -> Work:
+        return self._task.work
+
+    async def _main(self) -> None:
+        kernel, roster = self._site.network.kernel, self._site.roster
+        kernel.mark_as_service()
+        await kernel.after_others()
+        await self._function(self._task.port)
+        await kernel.gate()
+        if self.running:
+            roster.end(self)
+            roster.announce(self, "manager_released", {})
+
+
+class _EmuManager(RunningManager):
+    announces_phases = True
+    can_drain = True
+
+    def __init__(self, site: Site, at: End) -> None:
+        super().__init__(at, EmuLauncher.name)
+        self._site = site
+        self._task = _Task(site, at, lambda: self.inner.run())
+        self.inner: Manager = Manager(self._task.port, site.network.kernel, site.settings, self._announce)
+        self.short_cut = self._own_short_cut = _EmuShortCut(self.inner, site)
+
+    def stop(self) -> None:
+        self.inner.stop()
+        self._task.stop()
+
+    def work(self) -> Work:
+        return self._task.work._replace(sweeps=self.inner.sweeps, blocks_sent=self.inner.batches.blocks_written)
+
+    def report(self) -> Report:
+        known = self.inner.known
+        seen = known.discovery.nodes.values() if known.discovery else ()
+        return Report(
+            engine=known.routing.engine if known.routing else engine_name(self._site.settings.engine),
+            view=known.view or Fabric(),
+            found_from={node.guid: node.entrance[0] for node in seen if node.is_switch},
+            routing=known.routing,
+            routing_error=known.routing_error,
+            multicast_tables=known.services.trees.tables if known.services else None,
+            avoids_cables=known.routing is not known.routed,
+            partial=self.inner.partial,
+            warnings=self.inner.warnings(),
+        )
+
+    def expected_smps(self, phase: str) -> int:
+        known = self.inner.known
+        if known.view is None or known.routing is None:
+            return 0
+        switches, lids = known.routing.tables.ports.shape
+        expected: dict[str, int] = {
+            "programming": switches * (lids // LFT_BLOCK_ENTRIES + 2) + lids,
+            "activation": 4 * known.view.cable_count + 2 * switches,
+        }
+        return expected.get(phase, 0)
+
+    def request_sweep(self) -> None:
+        self.inner.request_sweep("asked for")
+
+    def request_detour(self, reason: str) -> None:
+        if self.inner.serves_hosts:
+            self.inner.request_sweep(reason, whole=False)
+
+    def prepare_for_losses(self) -> None:
+        self.inner.prepare_for_losses()
+
+    def _announce(self, kind: str, details: dict[str, Any]) -> None:
+        if kind in _LOOKS:
+            self._own_short_cut.changes_seen = self._site.network.changes
+        self._site.roster.announce(self, kind, details)
+
+
+class _EmuShortCut:
+    def __init__(self, manager: Manager, site: Site) -> None:
+        self._manager = manager
+        self._network = site.network
+        self.changes_seen = 0
+        """The network's count of changes when the manager last began to look."""
+
+    @property
+    def is_done(self) -> bool:
+        has_seen_all = self.changes_seen == self._network.changes
+        return self._manager.idle and has_seen_all and not self._manager.election.contested
+
+    @property
+    def sm_info(self) -> SMInfo:
+        return self._manager.election.own_info()
+
+    @property
+    def planned_tables(self) -> Tables | None:
+        routing = self._manager.administrator.routing
+        return routing.tables if routing else None
+
+    def answer(self, query: bytes, source_lid: int) -> bytes | None:
+        return self._manager.administrator.answer(query, source_lid) if self._manager.serves_hosts else None
