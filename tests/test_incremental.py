@@ -56,7 +56,12 @@ def test_healing_only_the_broken_routes_of_a_tree(spec):
 
 
 def described(verdict):
-    return attrs.evolve(verdict, path_service=None).to_json(), verdict.channel_routes, verdict.problems, verdict.warnings
+    return (
+        attrs.evolve(verdict, path_service=None).to_json(),
+        verdict.channel_routes,
+        verdict.problems,
+        verdict.warnings,
+    )
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,15 @@ class RequestError(EmuError):
         self.status = status
 
 
+class ProgramError(EmuError):
+    """A program in virtual time crashed, hung, ran away with memory, or gave up. `log` is what it had logged."""
+
+    def __init__(self, message: str, log: str = "", backtrace: str | None = None) -> None:
+        super().__init__(message)
+        self.log = log
+        self.backtrace = backtrace
+
+
 class RoutingError(EmuError):
     """An engine cannot route this fabric; the message says what it lacks."""
 

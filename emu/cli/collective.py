@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from emu.base.inputs import announce_outputs
-from emu.cli.options import capture_options, job_options, run_options, seed_option
+from emu.cli.options import capture_options, command_argument, job_options, run_options, seed_option
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.collectives.names import COMPONENTS, DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, EMULATED
 from emu.report.terminal import progress_bar
@@ -16,6 +16,7 @@ _COUNT = click.IntRange(1)
 @click.command("collective", epilog=f"NAME is one of {', '.join(EMULATED)}.")
 @click.argument("fabric")
 @click.argument("name", type=click.Choice([*EMULATED, "all-to-all"]), metavar="NAME")
+@command_argument
 @click.option(
     "--bytes", "sizes", type=click.IntRange(0), multiple=True, metavar="N",
     help=f"Message size; one block for gather, scatter, allgather and alltoall. May be repeated.  "

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from emu.base.errors import UsageError
 from emu.formats.text import c_integer
 from emu.routing.registry import ENGINES, engine_name
-from emu.scenario.options import OPTIONS, RoutingKeywords, flag_of
+from emu.scenario.options import OPTIONS, Flags, RoutingKeywords, flag_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -113,7 +113,7 @@ def _flag_for(name: str) -> Callable[[Any], Any]:
     )  # fmt: skip
 
 
-_IN_ORDER: Iterable[str] = sorted(OPTIONS, key=lambda name: name != "engine")
+_IN_ORDER: Iterable[str] = sorted(Flags.__annotations__, key=lambda name: name != "engine")
 
 run_options: Callable[[Any], Any] = run_options_but()
 routing_options: Callable[[Any], Any] = options_named(
@@ -122,6 +122,7 @@ routing_options: Callable[[Any], Any] = options_named(
 engine_option = _flag_for("engine")
 manager_at_option = _flag_for("manager_at")
 
+command_argument = click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 seed_option = click.option("--seed", type=int, default=0, metavar="N", help="Seed of all that is random.  [default: 0]")
 capture_options = combined(
     click.option("--pcap", metavar="FILE", help="Write a capture for Wireshark."),

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from emu.base.inputs import announce_outputs
-from emu.cli.options import capture_options, events_option, run_options, seed_option
+from emu.cli.options import capture_options, command_argument, events_option, run_options, seed_option
 from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
 from emu.formats.run_folder import file_lists, paths_of_run, warnings_about
 from emu.report.terminal import progress_bar
@@ -13,6 +13,7 @@ from emu.report.terminal import progress_bar
 
 @click.command("run")
 @click.argument("fabric")
+@command_argument
 @run_options
 @seed_option
 @click.option("--cut", multiple=True, metavar="NODE:PORT", help="What if this cable were cut? May be repeated.")
@@ -33,7 +34,10 @@ from emu.report.terminal import progress_bar
 @events_option
 @json_option
 def command(fabric: str, out: str | None, report: str | None, events: str | None, as_json: bool, **options: Any) -> int:
-    """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold."""
+    """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold.
+
+    With COMMAND, such as opensm, that program is the manager.
+    """
     announce_outputs(*paths_of_run(out), report, events_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.jobs.run import run

@@ -12,6 +12,7 @@ from emu.base.files import output_path
 from emu.base.inputs import announce_outputs
 from emu.cli.options import (
     combined,
+    command_argument,
     flags_of,
     jobs_option,
     run_options,
@@ -90,6 +91,7 @@ def command() -> None:
 
 @command.command("order")
 @click.argument("fabric")
+@command_argument
 @click.option(
     "--seeds", type=click.IntRange(1), metavar="N",
     help="Runs for each setting, from --seed on.  [default: 100; at most 10,000 with --exhaustive]",
@@ -111,6 +113,7 @@ def order(**options: Any) -> int:
 
 @command.command("failures")
 @click.argument("fabric")
+@command_argument
 @_several(
     "--parts", of=click.Choice(["switch", "switch-cable", "host-cable"]), metavar="KIND",
     help="What may fail: switch, switch-cable, host-cable.  [default: all]",

@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 from emu.base.inputs import announce_outputs
-from emu.cli.options import capture_options, events_option, job_options, run_options, seed_option
+from emu.cli.options import capture_options, command_argument, events_option, job_options, run_options, seed_option
 from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
 
 @click.command("traffic")
 @click.argument("fabric")
+@command_argument
 @click.option(
     "--pattern", type=click.Choice(["shift", "permutation", "all-to-all", "incast", "ring"]), default="shift",
     show_default=True, help="Who sends to whom.",

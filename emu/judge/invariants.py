@@ -8,7 +8,7 @@ from emu.base.errors import UsageError
 from emu.base.text import first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
-from emu.judge.judge import NOT_ASKED, Judge
+from emu.judge.judge import HOW_TO_ASK, Judge
 from emu.judge.managers import Report, RunningManager
 from emu.network.snapshot import Snapshot
 from emu.verify.changes import paired_rows
@@ -23,7 +23,7 @@ def broken_invariants(judge: Judge) -> list[str]:
         return [absent, *(f"the result is not sound: {problem}" for problem in problems[:1])]
     breaches = [breach for subnet in subnets for breach in _breaches(judge, subnet)]
     if not breaches and not all(map(_state_is_known, (manager for subnet in subnets for manager in subnet))):
-        raise UsageError(NOT_ASKED.format("whether it is the master"))
+        raise UsageError(f"only a manager can tell whether it is the master; {HOW_TO_ASK}")
     return breaches
 
 
@@ -39,7 +39,7 @@ def _breaches(judge: Judge, subnet: list[RunningManager]) -> Iterator[str]:
         if len(subnet) > 1:
             return
     master = judge.managers.foremost(subnet)
-    judged = judge.judge(master, insist=masters == 1)
+    judged = judge.judge(master)
     truth, verdict = judged.truth, judged.verdict
     yield from _false_reports(master.report(), truth)
     for lid, ends in list(verdict.shared_lids.items())[:1]:
@@ -48,7 +48,7 @@ def _breaches(judge: Judge, subnet: list[RunningManager]) -> Iterator[str]:
         yield f"not every port knows the manager: {wrong}"
     if verdict.access is not None and verdict.access.wrong_tables:
         yield f"the P_Keys of {truth.fabric.label(verdict.access.wrong_tables[0])} are not those of the partitions file"
-    if not verdict.sound and (masters == 1 or _state_is_known(master) or verdict.failures or verdict.credit_loop):
+    if not verdict.sound:
         yield f"the result is not sound: {verdict.problems[0]}"
     elif truth.inactive:
         first = min(truth.inactive)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
+import trio
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
@@ -26,9 +27,7 @@ from emu.verify.outcome import REFUSED_BY_A_PORT
 from emu.verify.path_records import PathService, record_problems
 from emu.verify.verdict import Verdict
 
-NOT_ASKED = (
-    "only the manager can tell {}, and it has not been asked since the last change; `await net.settle()` asks it"
-)
+HOW_TO_ASK = "`await net.settle()` asks it"
 
 _PAIRS_HEARD_AT_ONCE = 64
 _FEWEST_PAIRS_HEARD_OVER_THE_WIRE = 512
@@ -44,7 +43,9 @@ class Judged:
 class Judge:
     """It names no kind of manager: all that it knows of one comes through `RunningManager`."""
 
-    def __init__(self, network: Network, partitions: Partitions | None, usual_place: End) -> None:
+    def __init__(
+        self, network: Network, partitions: Partitions | None, usual_place: End, nursery: trio.Nursery
+    ) -> None:
         self.network = network
         self.partitions = partitions
         self.journal = Journal(network.kernel)
@@ -54,6 +55,8 @@ class Judge:
         self.memberships: Memberships | None = None
         """The hosts' side of multicast, once there is one."""
         self._usual_place = usual_place
+        self._nursery = nursery
+        self._hearing_is_due = False
         self._last_word: Hearing | None = None
         """Of the manager that ended last. Hosts go on with what it told them until another tells them more."""
         self.managers.before_end.append(self._keep_last_word)
@@ -71,21 +74,29 @@ class Judge:
         return self._completed(truth, self._levels(hearing))
 
     def judge(self, manager: RunningManager | None = None, *, insist: bool = True) -> Judged:
-        """By default, of the main manager's subnet. With `insist`, a verdict that needs a new hearing is an error."""
+        """By default, of the main manager's subnet.
+
+        A manager that has yet to be heard makes it unsound. With `insist`, it is then heard as soon as time goes on,
+        and it is an error if only its SLs could tell whether there is a credit loop.
+        """
         manager = manager or self.managers.main
         bare = self.auditor.snapshot(manager.at if manager else self._usual_place)
         access = self._access(bare)
         hearing = self._hearing(manager, bare, lambda: access)
-        truth = self._completed(bare, self._levels(hearing))
+        is_unheard = manager is not None and manager.running and hearing is None
+        truth = self._completed(bare, None if is_unheard else self._levels(hearing))
         verdict = attrs.evolve(self.auditor.verdict(truth), access=access)
         if hearing is not None and hearing.levels_by_lid is not None and verdict.sound:
             by_lid = self._completed(bare, hearing.levels_by_lid).tables
             verdict = attrs.evolve(check_with_other_levels(truth.fabric, truth.tables, by_lid), access=access)
-        is_unheard = manager is not None and manager.running and hearing is None
         is_told = not is_unheard and any(each and each.levels_known for each in (hearing, self._last_word))
         levels_known = is_told or verdict.credit_loop is None or not self._levels_matter()
         if not levels_known:
             verdict = attrs.evolve(verdict, credit_loop=None)
+            if insist and is_unheard and not verdict.failures:
+                raise UsageError(
+                    f"the verdict hangs on the SL of each path, which only the manager can tell; {HOW_TO_ASK}"
+                )
         service = self._path_service(manager, hearing, truth, verdict, insist)
         if not levels_known:
             service = attrs.evolve(service, levels_known=False, problems=service.problems or [_LOOPS_NOT_JUDGED])
@@ -140,9 +151,11 @@ class Judge:
         answers = [answer for answer in answers if _has_ports(truth.fabric, *answer.query[:2])]
         problems = record_problems(truth.fabric, truth.tables, verdict.access, answers)
         if hearing is None or not self._still_holds(manager, hearing, verdict, bool(problems)):
-            if insist and verdict.sound:
-                raise UsageError(NOT_ASKED.format("whether hosts get their paths"))
-            return PathService(state="unasked", problems=["the path service has not been asked"] * verdict.sound)
+            if insist and not self._hearing_is_due:
+                self._hearing_is_due = True
+                self._nursery.start_soon(self._hear_unprompted, name="judge")
+            unasked = f"the path service has not been asked since the last change; {HOW_TO_ASK}"
+            return PathService(state="unasked", problems=[unasked] * verdict.sound)
         return PathService(
             state="asked",
             pairs=verdict.pairs,
@@ -150,6 +163,13 @@ class Judge:
             method=hearing.method,
             problems=problems,
         )
+
+    async def _hear_unprompted(self) -> None:
+        """For a script that does not settle, but checks again and again."""
+        self.network.kernel.mark_as_service()
+        await self.network.kernel.gate()
+        await self.hear()
+        self._hearing_is_due = False
 
     def _still_holds(self, manager: RunningManager, hearing: Hearing, verdict: Verdict, has_problems: bool) -> bool:
         """Answers from before a change count while they cover every host and still work, as hosts keep them too."""

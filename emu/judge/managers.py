@@ -107,6 +107,11 @@ class RunningManager(abc.ABC):
     def report(self) -> Report:
         return Report(engine=self.name)
 
+    @property
+    def log(self) -> str:
+        """What it has logged, if it keeps a log."""
+        return ""
+
     def expected_smps(self, phase: str) -> int:
         """For a progress bar: at most how many a phase will take, or 0 if that is not known."""
         return 0

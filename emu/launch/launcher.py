@@ -1,6 +1,7 @@
 """How a kind of manager is started, and what may fairly be expected of it."""
 
 import abc
+import contextlib
 
 import attrs
 import trio
@@ -22,6 +23,8 @@ class Site:
     nursery: trio.Nursery
     roster: Roster
     settings: ManagerSettings
+    cleanup: contextlib.ExitStack = attrs.Factory(contextlib.ExitStack)
+    """It is closed when the emulation ends."""
 
 
 @attrs.frozen(kw_only=True)
@@ -46,6 +49,10 @@ class Traits:
 class Launcher(abc.ABC):
     name: str
     traits: Traits
+
+    def for_many_runs(self) -> "Launcher":
+        """One whose managers can run side by side in several processes, without sharing a file."""
+        return self
 
     @abc.abstractmethod
     def start(self, site: Site, at: End, priority: int | None) -> None:

@@ -1,4 +1,4 @@
-"""A manager that runs outside the emulation, on the wall clock, and has attached to a server."""
+"""A manager that no launcher started: a program that claims its port while it is served, or is run to its end."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from emu.network.network import Network
 
 
 class ServedManager(RunningManager):
-    """The server counts its SMPs, so they are no part of a run's own statistics."""
+    """Its SMPs are no part of a run's own statistics."""
 
     runs_inside = False
 

@@ -32,7 +32,7 @@ class Emulation:
         self.kernel = kernel
         lanes = _USUAL_DATA_LANES if setup.settings.routing.max_lanes <= _USUAL_DATA_LANES else MAX_DATA_LANES
         self.network = Network(setup.fabric, kernel, nursery, seed, lanes, setup.link_training_ns, setup.jitter_ns)
-        self.judge = Judge(self.network, setup.settings.partitions, setup.manager_at)
+        self.judge = Judge(self.network, setup.settings.partitions, setup.manager_at, nursery)
         self.journal = self.judge.journal
         self.managers = self.judge.managers
         self.site = Site(self.network, nursery, self.managers, attrs.evolve(setup.settings, seed=seed))
@@ -86,6 +86,7 @@ class Emulation:
         self.closed = True
         for driver in self.drivers:
             driver.close()
+        self.site.cleanup.close()
 
     def note_fault(self, action: str, **details: Any) -> None:
         self.judge.recovery_log.note_fault(self.managers.running)

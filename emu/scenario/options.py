@@ -14,6 +14,7 @@ from emu.base.files import PathLike
 from emu.base.limits import MAX_DATA_LANES, MAX_LMC
 from emu.fabric.model import EndRef, NodeRef
 from emu.fabric.tables import Tables
+from emu.launch.launcher import Launcher
 from emu.launch.tasks import ManagerFunction
 from emu.manager.settings import WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode, Nesting, RoutingOptions
@@ -104,13 +105,13 @@ class RoutingKeywords(TypedDict, total=False):
         None, "Names for nodes, by GUID, in the file that infiniband-diags reads.", "FILE", key="node_name_map_name")]
 
 
-class Options(RoutingKeywords, total=False):
+class Flags(RoutingKeywords, total=False):
     engine: Annotated[str | Engine, Option(
         "auto", "Routing engine, several to try in turn, or your own as FILE.py:FUNCTION.",
         flags=("-R", "--routing_engine"), key="routing_engine")]
     fill_gaps: Annotated[bool, Option(
         False, "Keep each entry of --tables that delivers, and route the rest.", setting="fill_gaps")]
-    manager: Annotated[bool | str | ManagerFunction, Option(
+    manager: Annotated[bool | str | ManagerFunction | Launcher, Option(
         True, "Run your own manager, or emu's.", "FILE.py:FUNCTION|emu")]
     manager_at: Annotated[EndRef | None, Option(
         None, "Where the manager sits; by default, where the dump was made.", "NODE[:PORT]")]
@@ -145,11 +146,21 @@ class Options(RoutingKeywords, total=False):
     loss: Annotated[float, _chance("lost")]
     duplicate: Annotated[float, _chance("duplicated")]
     corrupt: Annotated[float, _chance("corrupted")]
+
+
+class Options(Flags, total=False):
+    command: Annotated[Sequence[PathLike | int] | None, Option(
+        None, "Run this program as the manager, in virtual time.", "-- COMMAND...")]
 # fmt: on
 
 
 OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
 FILE_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.metavar in ("FILE", "FILE|DIR"))
+FOR_ANY_MANAGER = (
+    "command", "manager", "manager_at", "node_name_map", "partitions", "max_lanes", "discovery_order", "jitter",
+    "link_training_s", "loss", "duplicate", "corrupt",
+)  # fmt: skip
+"""These are about the fabric, or about how it is judged. The others tell a manager what to do."""
 ORDER_OPTIONS = ("discovery_order", "switch_order")
 
 

@@ -23,12 +23,15 @@ from emu.manager.settings import ManagerSettings, SwitchOrder
 from emu.routing.contract import Engine, RoutingOptions
 from emu.scenario.options import (
     FILE_OPTIONS,
+    FOR_ANY_MANAGER,
     OPTIONS,
     AppliedConfig,
     Options,
     RoutingKeywords,
+    flag_of,
     with_defaults,
 )
+from emu.scenario.user_code import checked_manager, load_engine, load_manager
 
 FabricSource: TypeAlias = Fabric | PathLike
 """A fabric, a file, or a spec such as `torus:6x6`."""
@@ -69,8 +72,6 @@ def as_fabric(source: FabricSource, node_name_map: PathLike | Mapping[int, str] 
 def as_engine(engine: str | Engine) -> str | Engine:
     """A name, a function, or `FILE.py:FUNCTION`."""
     if isinstance(engine, str) and ":" in engine:
-        from emu.scenario.user_code import load_engine
-
         return load_engine(engine)
     return engine
 
@@ -112,6 +113,9 @@ def configured(options: Given) -> Given:
 def resolve(source: FabricSource, options: Options) -> Setup:
     options = configured(options)
     values = with_defaults(options)
+    launcher = launcher_for(values["manager"], values["command"])
+    if values["command"]:
+        _refuse_options_for_others(values, launcher)
     fabric = as_fabric(source, values["node_name_map"])
     routing, warnings = resolve_routing(fabric, options)
     plain: dict[str, Any] = {
@@ -120,7 +124,6 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         if option.setting
     }
     place, forced = manager_port(fabric, values["manager_at"]), values["discovery_order"]
-    launcher = launcher_for(values["manager"])
     if values["lmc"] is None:
         plain["lmc"] = usual_lmc(fabric.subnet(place)) if lmcs_of(fabric) else 0
     plain["lmc"] = operator.index(plain["lmc"])
@@ -152,13 +155,28 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     )
 
 
-def launcher_for(manager: bool | str | ManagerFunction | None) -> Launcher:
-    """For emu's own manager, unless this is a function or `FILE.py:FUNCTION`."""
+def launcher_for(
+    manager: bool | str | ManagerFunction | Launcher | None, command: Sequence[PathLike | int] | None = None
+) -> Launcher:
+    """For emu's own manager, unless a command, a function or `FILE.py:FUNCTION` is given."""
+    if command:
+        if manager not in (None, True):
+            raise UsageError("give either a command or a manager, not both")
+        from emu.launch.program import ProgramLauncher  # its imports take 15 ms
+
+        return ProgramLauncher(command)
+    if isinstance(manager, Launcher):
+        return manager
     if manager is None or manager in (True, False, EmuLauncher.name):
         return EmuLauncher()
-    from emu.scenario.user_code import checked_manager, load_manager
-
     return FunctionLauncher(load_manager(manager) if isinstance(manager, str) else checked_manager(manager))
+
+
+def _refuse_options_for_others(values: Mapping[str, Any], launcher: Launcher) -> None:
+    """They would be ignored, and the run would not be the one that was asked for."""
+    for name, value in values.items():
+        if name not in FOR_ANY_MANAGER and value != OPTIONS[name].default:
+            raise UsageError(f"{flag_of(name)} is for emu's own manager; give {launcher.name} its flags in its command")
 
 
 def manager_port(fabric: Fabric, ref: EndRef | None) -> End:

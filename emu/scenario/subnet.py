@@ -8,6 +8,7 @@ import attrs
 
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.events import Event
+from emu.base.files import PathLike
 from emu.fabric.model import Cable, End, EndRef, Fabric
 from emu.fabric.tables import Tables
 from emu.judge.invariants import broken_invariants
@@ -32,6 +33,8 @@ from emu.verify.verdict import Verdict
 from emu.wire import mad
 
 if TYPE_CHECKING:  # a run that sends no data does not load these
+    from subprocess import CompletedProcess
+
     from emu.host.rxd.context import RxdSettings
     from emu.network.datapath.links import PortCounters
     from emu.scenario.endpoints.endpoint import Endpoint
@@ -79,7 +82,9 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     def managers(self) -> Sequence[ManagerStatus]:
         """Those that run inside the emulation, on nodes that have power, in the order in which they were started."""
         devices = self._emulation.network.devices
-        running = (each for each in self._emulation.managers.running if each.runs_inside and devices[each.at.guid].powered)
+        running = (
+            each for each in self._emulation.managers.running if each.runs_inside and devices[each.at.guid].powered
+        )
         return tuple(
             ManagerStatus(each.at, each.state, each.sm_info.priority if each.sm_info else 0, each.name)
             for each in running
@@ -132,10 +137,11 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         *,
         priority: int | None = None,
         manager: str | ManagerFunction | bool | None = None,
+        command: Sequence[PathLike | int] | None = None,
     ) -> None:
         """A new manager, which knows nothing of the others. By default it sits where the last that stopped did.
 
-        `priority` and `manager` are as in the options of a run, and default to this run's.
+        `priority`, `manager` and `command` are as in the options of a run, and default to this run's.
         """
         await self._emulation.gate()
         emulation = self._emulation
@@ -143,13 +149,22 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
             OPTIONS["priority"].check("priority", priority)
         last = emulation.managers.last_ended
         place = (last.at if last else emulation.judge.manager_at) if at is None else manager_port(self.fabric, at)
-        emulation.start_manager(emulation.setup.launcher if manager is None else launcher_for(manager), place, priority)
+        launcher = launcher_for(manager, command) if command or manager is not None else emulation.setup.launcher
+        emulation.start_manager(launcher, place, priority)
         emulation.note_fault("start_manager", at=self.fabric.label(place))
 
     async def restart_manager(self, at: EndRef | None = None) -> None:
         """Stop the master, and start a new manager there or `at` another port."""
         await self.stop_manager()
         await self.start_manager(at)
+
+    async def run_program(self, *command: PathLike | int, at: EndRef | None = None) -> "CompletedProcess[str]":
+        """Run a program such as `ibnetdiscover` to its end in virtual time, by default on the manager's port."""
+        from emu.launch.program import run_to_its_end  # its imports take 15 ms
+
+        await self._emulation.gate()
+        place = self._emulation.judge.manager_at if at is None else manager_port(self.fabric, at)
+        return await run_to_its_end(self._emulation.site, place, command)
 
     async def port(
         self, at: EndRef, *, window: int | None = None, timeout_s: float | None = None, retries: int | None = None

@@ -14,12 +14,12 @@ from emu.base.randomness import Stream
 from emu.base.text import printable
 from emu.fabric.model import End
 from emu.kernel.core import Waiter
+from emu.programs.opensm_log import EngineChoice, OpensmLog, is_opensm
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve import port_facts, programs
 from emu.serve.clients import Client, Exchange
 from emu.serve.counts import Counts
-from emu.serve.opensm_log import EngineChoice, OpensmLog
 from emu.serve.protocol import CONNECTION, Ask, Control, socket_address
 from emu.serve.resending import Resends
 from emu.serve.sockets import Channel, ControlSocket, Sender
@@ -203,7 +203,7 @@ class Gateway:
         client.is_manager, at = claimed, client.port.hardware.end
         if claimed:
             self._logs.pop(at, None)
-            if programs.is_opensm(client.program):
+            if is_opensm(client.program):
                 self._logs[at] = OpensmLog(client.pid)
             name, counts = client.program or "outside", self.counts
             self._releases[client] = lowlevel.admit_manager(self._net, at, name, client.pid, lambda: counts.smps_sent)

@@ -9,9 +9,9 @@ from emu.base.text import counted, first_few
 from emu.fabric.model import End
 from emu.fabric.tables import Tables
 from emu.network.snapshot import Snapshot
+from emu.programs.opensm_log import EngineChoice
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
-from emu.serve.opensm_log import EngineChoice
 from emu.verify.paths import trace_paths
 from emu.verify.verdict import Verdict
 
@@ -57,10 +57,7 @@ class Judgement:
 
     @property
     def warnings(self) -> list[str]:
-        found = list(self.verdict.warnings)
-        if self.engines_failed:
-            instead = f"fell back to {self.engine}" if self.engine else "fell back to another engine, or has no routes"
-            found.append(f"OpenSM could not route with {' or '.join(self.engines_failed)}, and {instead}")
+        found = self.verdict.warnings + EngineChoice(self.engine, self.engines_failed).warnings
         if self.nodes_cut_off:
             nodes = counted(len(self.nodes_cut_off), "node")
             found.append(f"no working cable leads from the manager to {nodes}: {first_few(self.nodes_cut_off)}")

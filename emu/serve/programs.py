@@ -45,10 +45,6 @@ def name_of(pid: int) -> str:
         return ""
 
 
-def is_opensm(name: str) -> bool:
-    return Path(name).name in ("opensm", "lt-opensm")  # libtool's name for it in a build tree
-
-
 @contextlib.asynccontextmanager
 async def started(words: Sequence[str], **keywords: Any) -> AsyncIterator[trio.Process]:
     """At the end of the block the program is asked to stop, and then killed."""

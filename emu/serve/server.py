@@ -14,6 +14,7 @@ import trio
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.files import PathLike
 from emu.fabric.model import EndRef
+from emu.programs.opensm_log import is_opensm
 from emu.scenario import lowlevel
 from emu.scenario.setup import manager_port, to_ns
 from emu.scenario.subnet import Subnet
@@ -98,7 +99,7 @@ class Server:
         async with programs.started(
             words, env=environment, cwd=self.folder, stdin=subprocess.DEVNULL, **streams
         ) as child:
-            lowlevel.expect_manager(self._net, child, surely=any(map(programs.is_opensm, words[:2])))
+            lowlevel.expect_manager(self._net, child, surely=any(map(is_opensm, words[:2])))
             yield child
         self._gateway.call_roll()  # so that the next `settle` knows if a manager has gone
 

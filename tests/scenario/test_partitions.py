@@ -1,6 +1,4 @@
 import itertools
-import subprocess
-import sys
 
 import attrs
 import pytest

@@ -150,6 +150,8 @@ async def test_credit_loops_are_judged_with_the_sls_that_the_running_manager_giv
             judgement = await server.check()
             assert judgement.sound and judgement.verdict.lanes > 1
         await until(lambda: not server._gateway.clients)
+        assert (await server.check()).sound  # the devices are as they were when it was heard
+        await sweep(server, "-R", "dfsssp", "-Q")
         judgement = await server.check()
         assert (judgement.up, judgement.sound) == (True, None)
         assert "not judged" in judgement.warnings[0]

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import attrs
 
@@ -14,7 +14,7 @@ from emu.base.inputs import guarded, note_inputs
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.manager.rare import RarePath
-from emu.scenario.options import Options
+from emu.scenario.options import Flags, Options
 from emu.scenario.setup import FabricSource, configured, require_lists, resolve
 from emu.study.hunt.draw import Quarry, Rules, draw_plan, usual_kinds
 from emu.study.hunt.faults import KINDS
@@ -100,14 +100,14 @@ def hunt(
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: Progress = no_progress,
-    **options: Unpack[Options],
+    **flags: Unpack[Flags],
 ) -> HuntResult:
     """Try `seeds` seeds from `seed` on, each with up to `faults` faults. A `command` is run as the manager.
 
     The first `max_shrunk` failures are shrunk, and written as scripts in `out`, in place of an earlier hunt's.
     """
     require_lists(kinds=kinds, command=command)
-    options = configured(options)
+    options = configured(cast(Options, flags))
     setup = resolve(fabric, options)
     options.pop("config", None)  # a script has what the file says, and does not depend on it
     if seeds < 1 or not (setup.start_manager or command):

@@ -134,4 +134,6 @@ def test_an_order_that_cannot_be_had_is_explained(cli, tmp_path, lines, window, 
 def test_a_plain_run_loads_none_of_this():
     code = "import sys, emu; emu.run('mesh:2x2'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not [name for name in loaded if name.endswith((".orders", ".walks", ".jitter", ".timeline", "scenario.packets"))]
+    assert not [
+        name for name in loaded if name.endswith((".orders", ".walks", ".jitter", ".timeline", "scenario.packets"))
+    ]

@@ -1,6 +1,7 @@
-"""Which engine OpenSM routed with. No device holds that, so it is read from the log that the process has open."""
+"""Which engine OpenSM routed with. No device holds that, so it is read from its log."""
 
 import contextlib
+import functools
 import re
 import stat
 from pathlib import Path
@@ -21,8 +22,34 @@ class EngineChoice:
     failed: tuple[str, ...] = ()
     """The engines that were asked for, and gave up or do not exist."""
 
+    @property
+    def warnings(self) -> list[str]:
+        instead = f"fell back to {self.used}" if self.used else "fell back to another engine, or has no routes"
+        return [f"OpenSM could not route with {' or '.join(self.failed)}, and {instead}"] * bool(self.failed)
+
+    def after(self, line: bytes) -> "EngineChoice":
+        failed = () if self.used else self.failed  # what follows a routing belongs to the next one
+        if _STARTED.search(line):
+            return EngineChoice()
+        if found := _GAVE_UP.search(line):
+            return EngineChoice(None, tuple(dict.fromkeys((*failed, (found[1] or found[2]).decode()))))
+        if found := _ROUTED.search(line):
+            used = found[1].decode()
+            return EngineChoice(used, self.failed if used == self.used else failed)
+        return self
+
+
+def engine_choice(log: str) -> EngineChoice:
+    return functools.reduce(EngineChoice.after, log.encode().splitlines(), EngineChoice())
+
+
+def is_opensm(name: str) -> bool:
+    return Path(name).name in ("opensm", "lt-opensm")  # libtool's name for it in a build tree
+
 
 class OpensmLog:
+    """The log that a running process has open."""
+
     def __init__(self, pid: int) -> None:
         """A log is usually appended to, and may be long. This run's part begins a little way back."""
         self._read_bytes: dict[Path, int] = {}
@@ -39,16 +66,5 @@ class OpensmLog:
                 stream.seek(start)
                 while (line := stream.readline(_MAX_LINE_BYTES)).endswith(b"\n") or len(line) == _MAX_LINE_BYTES:
                     self._read_bytes[path] += len(line)
-                    self._hear(line)
+                    self._choice = self._choice.after(line)
         return self._choice
-
-    def _hear(self, line: bytes) -> None:
-        # What follows a routing belongs to the next one.
-        failed = () if self._choice.used else self._choice.failed
-        if _STARTED.search(line):
-            self._choice = EngineChoice()
-        elif found := _GAVE_UP.search(line):
-            self._choice = EngineChoice(None, tuple(dict.fromkeys((*failed, (found[1] or found[2]).decode()))))
-        elif found := _ROUTED.search(line):
-            used = found[1].decode()
-            self._choice = EngineChoice(used, self._choice.failed if used == self._choice.used else failed)

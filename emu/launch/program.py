@@ -1,0 +1,167 @@
+"""A real program as a manager, in lock step with the emulation."""
+
+import contextlib
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import attrs
+
+from emu.base.errors import EmuError, ProgramError, UsageError
+from emu.base.files import PathLike
+from emu.base.text import printable
+from emu.fabric.model import End
+from emu.judge.managers import Report, Work
+from emu.kernel.core import Waiter
+from emu.launch.launcher import Launcher, Site, Traits, UnannouncedManager
+from emu.launch.served import ServedManager
+from emu.network.hardware import Device
+from emu.programs.ending import Ending, Failure
+from emu.programs.launch import checked_words
+from emu.programs.opensm_log import engine_choice, is_opensm
+from emu.programs.program import Program
+
+
+@attrs.define
+class ProgramLauncher(Launcher):
+    command: Sequence[PathLike | int] = attrs.field(converter=checked_words)
+    files: Mapping[str, bytes] = attrs.Factory(dict)
+    """They are put in the program's private folder, by name."""
+    private_log: bool = False
+    """Whether OpenSM logs into that folder whatever its command says, since many runs would share one file."""
+    backtrace: bool = False
+
+    traits = Traits(healing_s=120.0, can_fork=False)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return Path(str(self.command[0])).name
+
+    def for_many_runs(self) -> "ProgramLauncher":
+        return attrs.evolve(self, private_log=True)
+
+    def start(self, site: Site, at: End, priority: int | None) -> None:
+        if priority is not None and not is_opensm(self.name):
+            raise UsageError(f"emu cannot tell {self.name} its priority; give that in its command")
+        flags = [] if priority is None else ["--priority", str(priority)]
+        site.roster.add(ProgramManager(site, at, attrs.evolve(self, command=[*self.command, *flags])))
+
+
+class ProgramManager(UnannouncedManager):
+    """It dies with its node, and is started afresh when that has power again."""
+
+    def __init__(self, site: Site, at: End, launcher: ProgramLauncher) -> None:
+        super().__init__(site.network, at, launcher.name)
+        self._site = site
+        self._launcher = launcher
+        self._has_been_manager = False
+        self._earlier_smps = 0
+        self._earlier_log = ""
+        self._program = self._launch()
+        self._cleanup = site.cleanup.enter_context(contextlib.ExitStack())
+        self._cleanup.callback(lambda: self._program.close())
+        site.network.on_power_change.append(self._follow_power)
+        self._cleanup.callback(site.network.on_power_change.remove, self._follow_power)
+
+    @property
+    def log(self) -> str:
+        return self._earlier_log + (self._program.log or self._program.stdout + self._program.stderr)
+
+    def stop(self) -> None:
+        super().stop()
+        self._cleanup.close()
+
+    def work(self) -> Work:
+        return Work(smps_sent=self._earlier_smps + self._program.smps_sent)
+
+    def report(self) -> Report:
+        choice = engine_choice(self._program.log)
+        return attrs.evolve(super().report(), engine=choice.used or self.name, warnings=choice.warnings)
+
+    def request_sweep(self) -> None:
+        if not is_opensm(self.name):
+            super().request_sweep()
+        self._program.signal(signal.SIGHUP)
+
+    def _launch(self) -> Program:
+        network, launcher = self._site.network, self._launcher
+        return Program(
+            network,
+            self.at,
+            launcher.command,
+            name_for_seed=f"at {self.at} from {network.kernel.now_ns}",
+            on_end=self._note_end,
+            on_claim=self._note_claim,
+            private_log=launcher.private_log,
+            backtrace=launcher.backtrace,
+            files=launcher.files,
+        )
+
+    def _follow_power(self, device: Device) -> None:
+        if device.node.guid == self.at.guid:
+            self._program.close()
+            if device.powered:
+                self._earlier_smps += self._program.smps_sent
+                self._earlier_log = self.log
+                self._program = self._launch()
+
+    def _note_claim(self, holds_issm: bool) -> None:
+        self._has_been_manager |= holds_issm
+
+    def _note_end(self, ending: Ending) -> None:
+        roster = self._site.roster
+        roster.end(self)
+        if ending.status == 0:
+            roster.announce(self, "manager_released", {})
+            return
+        last_words = (self._program.stderr.strip() or self._program.stdout.strip()).splitlines()[-1:]
+        message = ending.reason if ending.failure else ": ".join([ending.reason, *map(printable, last_words)])
+        is_misused = ending.failure is None and not self._has_been_manager
+        self._site.nursery.start_soon(
+            _fail, UsageError(message) if is_misused else ProgramError(message, self.log, ending.backtrace)
+        )
+
+
+async def run_to_its_end(site: Site, at: End, command: Sequence[PathLike | int]) -> "subprocess.CompletedProcess[str]":
+    """A program that claims its port, as `opensm -o` does, counts as a manager until it lets go."""
+    network, roster = site.network, site.roster
+    device = network.devices[at.guid]
+    if not device.powered:
+        raise UsageError(f"{device.node.label} has no power")
+    claims: list[ServedManager] = []
+
+    def follow_claim(holds_issm: bool) -> None:
+        if holds_issm:
+            claims.append(ServedManager(network, roster, at, program.name, lambda: program.smps_sent))
+            roster.add(claims[-1])
+        elif claims:
+            roster.end(claims.pop())
+
+    def follow_power(changed: Device) -> None:
+        if changed is device:
+            program.kill()
+
+    waiter = Waiter(network.kernel, "a program to end", patient=True)
+    seed_name = f"at {at} from {network.kernel.now_ns}"
+    program = Program(
+        network, at, command, name_for_seed=seed_name, on_end=lambda _: waiter.wake(), on_claim=follow_claim
+    )
+    network.on_power_change.append(follow_power)
+    try:
+        await waiter.wait()
+    finally:
+        network.on_power_change.remove(follow_power)
+        program.close()
+        follow_claim(False)
+    ending = program.ending
+    assert ending is not None
+    if ending.failure not in (None, Failure.CRASH):  # it has no status of its own
+        raise ProgramError(ending.reason, program.log)
+    return subprocess.CompletedProcess(program.command, ending.status, program.stdout, program.stderr)
+
+
+async def _fail(error: EmuError) -> NoReturn:
+    """A program ends in a kernel event, from which no error could reach the script."""
+    raise error
