@@ -9,7 +9,7 @@ from emu.base.limits import NO_ROUTE
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.forwarding import Forwarding, TableView, batches
-from emu.verify.wiring import UNKNOWN_PORT, Flags, Indices, Wiring
+from emu.verify.wiring import UNKNOWN_PORT, Flags, Indices, Wiring, every_lid
 
 
 @attrs.frozen
@@ -42,7 +42,8 @@ def paired_rows(before: Tables, after: Tables) -> Iterator[tuple[int, ByteArray,
 def entries_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
     """The entries that differ by switch and destination port, however the LIDs are numbered. Doubtful ones do not."""
     wiring = Wiring(fabric)
-    sides = [(TableView(wiring, tables), wiring.all_lids(tables.lids)) for tables in (first, second)]
+    counts = _common_lid_counts(wiring, first, second)
+    sides = [(TableView(wiring, each), every_lid(wiring.all_lids(each.lids), counts)[1]) for each in (first, second)]
     differing = 0
     for batch in batches(len(sides[0][1]), wiring.switch_count):
         a, b = (view.entries(lids[batch]) for view, lids in sides)
@@ -50,16 +51,25 @@ def entries_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
     return differing
 
 
+def _common_lid_counts(wiring: Wiring, first: Tables, second: Tables) -> Indices:
+    """For each host port and then each switch, how many LIDs it has in both."""
+    counts: Indices = np.minimum(wiring.lid_counts(first.lmcs), wiring.lid_counts(second.lmcs))
+    return counts
+
+
 def levels_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
-    """The ordered pairs of host ports that have another SL, however the LIDs are numbered."""
+    """The ordered pairs of host ports that have another SL to any of their LIDs, however the LIDs are numbered."""
     if first.service_levels is None and second.service_levels is None:
         return 0
     guids = [node.address(port).guid for node, port in fabric.end_ports() if not node.is_switch]
     guids = [guid for guid in guids if guid in first.lids and guid in second.lids]
-    lids = [np.array([tables.lids[guid] for guid in guids], np.intp) for tables in (first, second)]
+    counts = np.array([1 << min(first.lmcs.get(guid, 0), second.lmcs.get(guid, 0)) for guid in guids], np.intp)
+    lids = [every_lid(np.array([each.lids[guid] for guid in guids], np.intp), counts)[1] for each in (first, second)]
+    starts = counts.cumsum() - counts
     differing = 0
     for source, guid in enumerate(guids):
-        differs = _levels_from(first, guid, lids[0]) != _levels_from(second, guid, lids[1])
+        by_lid = _levels_from(first, guid, lids[0]) != _levels_from(second, guid, lids[1])
+        differs = np.logical_or.reduceat(by_lid, starts)
         differing += int(np.count_nonzero(differs)) - int(differs[source])
     return differing
 
@@ -75,7 +85,7 @@ def _levels_from(tables: Tables, source_guid: int, lids: Indices) -> ByteArray:
 def moved_pairs(
     fabric_before: Fabric, before: Tables, fabric_after: Fabric, after: Tables, limit: int = 100
 ) -> MovedPairs:
-    """The ordered pairs of host ports, cabled both before and after, whose packets cross other cables than they did."""
+    """The ordered pairs of host ports, cabled both before and after, whose packets to any LID take other cables."""
     wiring = Wiring(fabric_before)
     recabled = _recabled(fabric_before, fabric_after)
     hosts = np.flatnonzero([_peer(fabric_after, end) is not None for end in wiring.hosts])
@@ -84,11 +94,16 @@ def moved_pairs(
     old, new = TableView(wiring, before), TableView(wiring, after)
     old_lids, new_lids = wiring.host_targets(before.lids).lid[hosts], wiring.host_targets(after.lids).lid[hosts]
     recabled_slots = wiring.slots_of(recabled)
+    lid_counts = _common_lid_counts(wiring, before, after)[hosts]
     count, pairs = 0, list[tuple[End, End]]()
     for batch in batches(len(hosts), max(wiring.switch_count, len(hosts) // 8)):
-        entries = old.entries(old_lids[batch])
-        step = Forwarding(wiring, entries)
-        diverted = step.meets((entries != new.entries(new_lids[batch])) | recabled_slots.take(step.slot))
+        diverted = np.zeros((wiring.switch_count, len(hosts[batch])), bool)
+        for offset in range(lid_counts[batch].max()):
+            offsets = offset % lid_counts[batch]
+            entries = old.entries(old_lids[batch] ^ offsets)
+            step = Forwarding(wiring, entries)
+            changed = entries != new.entries(new_lids[batch] ^ offsets)
+            diverted |= step.meets(changed | recabled_slots.take(step.slot))
         moved = _by_source(diverted, homes) | replugged[:, None]
         np.fill_diagonal(moved[batch], False)
         count += int(np.count_nonzero(moved))

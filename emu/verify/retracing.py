@@ -11,7 +11,7 @@ from emu.verify.checker import Checker
 from emu.verify.cycles import find_cycle
 from emu.verify.history import History
 from emu.verify.outcome import MAX_PATH_HOPS
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring, every_lid
 
 _MOST_CHANGED_SHARE = 0.02
 """Of all entries. Beyond it, following them all is quicker."""
@@ -24,11 +24,12 @@ def rules_out_loops(final: Checker, history: History) -> bool:
         return False
     if len(changes.lid) > _MOST_CHANGED_SHARE * final.tables.ports.size:
         return False
+    owners, lids = every_lid(wiring.all_lids(final.tables.lids), wiring.lid_counts(final.tables.lmcs))
     # The entries for a LID that no port has were not checked, but cannot loop once they are all gone.
-    unheld = history.lids[~np.isin(history.lids, np.concatenate([final.hosts.lid, final.switches.lid]))]
+    unheld = history.lids[~np.isin(history.lids, lids)]
     if (history.at(len(history.writes), unheld) != NO_ROUTE).any():
         return False
-    to_host = np.isin(changes.lid, final.hosts.lid)
+    to_host = np.isin(changes.lid, lids[owners < len(wiring.hosts)])
 
     def channels_from(switches: Indices, change: Indices) -> Indices:
         ports = history.ports(switches, changes.lid.take(change), changes.state.take(change) - 1)
