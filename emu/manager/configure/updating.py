@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterator
 
 import attrs
+import numpy as np
 
-from emu.fabric.tables import Tables
+from emu.base.limits import NO_ROUTE
+from emu.fabric.model import Fabric
+from emu.fabric.tables import ServiceLevels, Tables
 from emu.mad.requests import Request
 from emu.manager.batches import InterimPaths, RoundEnd, Steps
 from emu.manager.knowledge import Knowledge
@@ -12,6 +15,7 @@ from emu.routing.contract import Routing
 from emu.routing.updates.interim import interim_levels
 from emu.routing.updates.memory import TurnMemory
 from emu.routing.updates.rounds import rounds
+from emu.routing.updates.turns import NO_LANE
 
 _WAIT_NS = 1_000_000
 """Longer than a packet takes to cross a busy fabric. A switch discards one that it would have to send straight back."""
@@ -27,15 +31,19 @@ def update_tables(
     if not wanted.rows.keys() <= view.nodes.keys():  # routing has failed, and these are the old tables
         wanted = _of_switches(wanted, [guid for guid in wanted.rows if guid in view.nodes])
     state = attrs.evolve(wanted, ports=programmer.held_entries(wanted))
+    if former is not None:
+        _drop_lost_switches(state, former, view)
     in_use = (former or routing).tables
     # Where nothing has broken there is no hurry, and a lost packet would be the manager's doing.
     planned = former is not None and former is not routing and former.fabric == view
-    levels, lanes_are_levels = in_use.service_levels, not in_use.sl_to_vl and not wanted.sl_to_vl
-    is_layered = former is not None and wanted is routing.tables and (levels or wanted.service_levels)
-    if is_layered and lanes_are_levels and (interim := interim_levels(view, state.ports, wanted, levels, max_lanes)):
-        levels = interim
-        yield InterimPaths(attrs.evolve(routing, tables=attrs.evolve(wanted, service_levels=interim)), _WAIT_NS)
-    may_clear = lanes_are_levels and not (planned and levels)
+    levels = in_use.service_levels
+    if levels or wanted.service_levels:
+        levels = _without_newcomers(levels, in_use, wanted)
+        may_relayer = former is not None and wanted is routing.tables and not (in_use.sl_to_vl or wanted.sl_to_vl)
+        if may_relayer and (interim := interim_levels(view, state.ports, wanted, levels, max_lanes)):
+            levels = _without_newcomers(interim, in_use, wanted)
+            yield InterimPaths(attrs.evolve(routing, tables=attrs.evolve(wanted, service_levels=interim)), _WAIT_NS)
+    may_clear = bool(in_use.sl_to_vl) == bool(wanted.sl_to_vl) and not (planned and levels)
 
     def write() -> Steps[bool]:
         landed = yield from ask(programmer.write_requests(view, discovery, state, tops=False))
@@ -53,6 +61,26 @@ def update_tables(
         clears, this = this.clears, next(plan, None)
         yield RoundEnd(clears, _WAIT_NS if planned and this is not None else 0)
     return True
+
+
+def _drop_lost_switches(state: Tables, former: Routing, view: Fabric) -> None:
+    """Their LIDs would pass for hosts', and paths to switches are not free of cycles. The first round clears them."""
+    lost = {switch.address(0).lid for switch in former.fabric.switches if switch.guid not in view.nodes}
+    if lost:
+        taken = {lid for guid in state.lids for lid in state.lids_at(guid)}
+        state.ports[:, [lid for lid in lost - taken if lid < state.ports.shape[1]]] = NO_ROUTE
+
+
+def _without_newcomers(levels: ServiceLevels | None, in_use: Tables, wanted: Tables) -> ServiceLevels | None:
+    """A new port carries nothing until the last round is over. On SL 0 its paths would seem to close a cycle."""
+    newcomers = wanted.lids.keys() - in_use.lids.keys()
+    if not newcomers:
+        return levels
+    levels = levels or ServiceLevels({}, np.zeros((0, 0), np.uint8))
+    width = levels.levels.shape[1]
+    padded = np.pad(levels.levels, ((0, 1), (0, max(0, wanted.ports.shape[1] - width))))
+    padded[-1] = padded[:, [lid for guid in newcomers for lid in wanted.lids_at(guid)]] = NO_LANE
+    return ServiceLevels(levels.rows | {guid: len(levels.levels) for guid in newcomers}, padded)
 
 
 def _of_switches(tables: Tables, guids: list[int]) -> Tables:

@@ -1,7 +1,9 @@
 """The SLs for hosts to use while tables change, where the new routes would deadlock on the old SLs.
 
 Pairs whose path stays keep their SL. The others take their new SL at once if that is safe on their old paths too, or
-else move to spare lanes: all to one, or to one for each of their new SLs.
+else move to spare lanes: all to one, or to one for each of their new SLs. Failing that, all pairs are put in classes
+by their old SL and their new one. A class alone holds no credit loop before or after. One whose SL stays keeps it, and
+each of the others takes the first lane in which it closes no loop.
 """
 
 import numpy as np
@@ -9,13 +11,16 @@ import numpy as np
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.routing.updates.exits import Cabling, Step
-from emu.routing.updates.turns import Turns
+from emu.routing.updates.turns import NO_LANE, Turns
 
 
 def interim_levels(
     fabric: Fabric, held: ByteArray, wanted: Tables, old: ServiceLevels | None, max_lanes: int
 ) -> ServiceLevels | None:
-    """`held` is shaped like `wanted.ports`. None if the old SLs will do, or if the lanes allow nothing better."""
+    """`held` is shaped like `wanted.ports`. None if the old SLs will do, or if the lanes allow nothing better.
+
+    The pairs that `old` puts on NO_LANE send nothing meanwhile, and get their new SL.
+    """
     cabling, lids = Cabling(fabric, wanted.rows), np.arange(held.shape[1])
 
     def is_safe(ports: ByteArray, *levels: ServiceLevels | None) -> bool:
@@ -37,14 +42,27 @@ def interim_levels(
                 kind = wanted.rows[link.peer_guid], *(each.rows.get(guid) if each else None for each in both)
                 rows[guid] = kinds.setdefault(kind, len(kinds))
     before, after = (_by_row(each, [kind[at] for kind in kinds], len(lids)) for at, each in enumerate(both, 1))
-    moved, spare = moved[[kind[0] or 0 for kind in kinds]], int(before.max()) + 1
+    silent = before == NO_LANE
+    moved = moved[[kind[0] or 0 for kind in kinds]] & ~silent
+    spare = int(before[~silent].max(initial=0)) + 1
     ranks = np.unique(after[moved], return_inverse=True)[1]
     for choice in (after[moved], spare, spare + ranks):
         interim = ServiceLevels(rows, before.copy())
         interim.levels[moved] = choice
-        if interim.levels.max() < max_lanes and is_safe(held, old, interim) and is_safe(wanted.ports, interim):
-            return interim
-    return None
+        if np.max(choice, initial=0) < max_lanes and is_safe(held, old, interim) and is_safe(wanted.ports, interim):
+            return ServiceLevels(rows, np.where(silent, after, interim.levels))
+    # Until it is given a lane, a class is on none: its pairs are left out of the turns.
+    changing = (before != after) & ~silent
+    interim = ServiceLevels(rows, np.where(changing, np.uint8(NO_LANE), before))
+    for was, will_be in np.unique([before[changing], after[changing]], axis=1).T:
+        members = (before == was) & (after == will_be)
+        for lane in range(max_lanes):
+            interim.levels[members] = lane
+            if is_safe(wanted.ports, interim) and is_safe(held, old, interim):
+                break
+        else:
+            return None
+    return ServiceLevels(rows, np.where(silent, after, interim.levels))
 
 
 def _by_row(service: ServiceLevels | None, rows: list[int | None], width: int) -> ByteArray:

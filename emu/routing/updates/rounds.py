@@ -53,7 +53,7 @@ def rounds(
         return
     cabling = Cabling(fabric, wanted.rows, memory.cabling)
     now, goal = held.take(lids, axis=1), wanted.ports.take(lids, axis=1)
-    guard = _CreditGuard(cabling, held, wanted.ports, levels, memory)
+    guard = _CreditGuard(cabling, held, wanted, levels, memory)
     for number in range(1, _MOST_ROUNDS + cabling.switch_count):
         moving = _movable(cabling, now, goal)
         if not (moving.any(axis=0)).all():  # the new tables hold a loop themselves
@@ -111,11 +111,11 @@ def _every_way_ends(old: Step, new: Step, passable: Flags) -> Flags:
 
 class _CreditGuard:
     def __init__(
-        self, cabling: Cabling, held: ByteArray, wanted: ByteArray, levels: ServiceLevels | None, memory: TurnMemory
+        self, cabling: Cabling, held: ByteArray, wanted: Tables, levels: ServiceLevels | None, memory: TurnMemory
     ) -> None:
-        self._cabling, self._wanted, self._memory = cabling, wanted, memory
-        self._turns = Turns(cabling, [levels], wanted.shape[1])
-        self._settled, self._is_counted = self._turns.none(), np.zeros(wanted.shape[1], bool)
+        self._cabling, self._wanted, self._memory = cabling, wanted.ports, memory
+        self._turns = Turns(cabling, [levels], held.shape[1], wanted.sl_to_vl)
+        self._settled, self._is_counted = self._turns.none(), np.zeros(held.shape[1], bool)
         """The turns of the LIDs that have nothing left to move, and those LIDs."""
         self._final: Flags | None = None
         self._active = True

@@ -2,23 +2,33 @@
 
 import functools
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.tables import ByteArray, ServiceLevels
 from emu.routing.updates.exits import PORT_VALUES, Cabling, Flags, Indices, Step, reached
 
+NO_LANE = SERVICE_LEVELS
+"""In place of an SL, it leaves a path out."""
+
 
 class Turns:
-    """A turn is a lane, a slot, and the port by which the next switch passes the packet on.
+    """A turn is an SL, a slot, and the port by which the next switch passes the packet on.
 
     A set of turns is an array of flags. Every packet from a host to a host's LID counts, whether it arrives or not.
     """
 
-    def __init__(self, cabling: Cabling, levels: Sequence[ServiceLevels | None], lid_count: int) -> None:
-        """Each host may be using any of the `levels`."""
+    def __init__(
+        self,
+        cabling: Cabling,
+        levels: Sequence[ServiceLevels | None],
+        lid_count: int,
+        sl_to_vl: Mapping[int, ByteArray] | None = None,
+    ) -> None:
+        """Each host may be using any of the `levels`. Without `sl_to_vl`, each SL has its own lane."""
         self.cabling, self.on_one_lane = cabling, not any(levels)
         fabric, rows = cabling.fabric, cabling.rows
         self.port_count = cabling.port_count
@@ -29,6 +39,29 @@ class Turns:
             self._lanes = np.bitwise_or.reduce([_lanes_in_use(cabling, each, lid_count) for each in levels])
         self._lane_count = 1 if self._lanes is None else int(self._lanes.max(initial=1)).bit_length()
         self._lane_size = len(self._slots) * self.port_count
+        self._vertex_count = self._lane_count * len(self._slots)
+        self._vertices: Indices | None = None
+        """By SL and channel, the channel's number on the lane that the SL takes there."""
+        self._escapes: Flags | None = None
+        """The turns that take another lane than other packets of their SL, which is how an engine breaks a cycle."""
+        if sl_to_vl and not self.on_one_lane:
+            self._map_lanes(sl_to_vl)
+
+    def _map_lanes(self, sl_to_vl: Mapping[int, ByteArray]) -> None:
+        cabling, ports = self.cabling, self.port_count
+        maps = np.tile(np.arange(self._lane_count, dtype=np.uint8), (cabling.switch_count, ports, ports, 1))
+        entry_ports = np.zeros(len(cabling.peer), np.intp)
+        for guid, row in cabling.rows.items():
+            if (given := sl_to_vl.get(guid)) is not None:
+                maps[row, : given.shape[0], : given.shape[1]] = given[:ports, :ports, : self._lane_count]
+            for port, link in cabling.fabric.nodes[guid].links.items():
+                entry_ports[row * PORT_VALUES + port] = link.peer_port
+        rows, exits = np.divmod(self._slots, PORT_VALUES)
+        lanes = maps[rows, 0, exits].T.astype(np.intp)
+        self._vertices = (lanes * len(self._slots) + np.arange(len(self._slots))).ravel()
+        self._vertex_count = SERVICE_LEVELS * len(self._slots)
+        peers = cabling.peer.take(self._slots)
+        self._escapes = (maps[peers, entry_ports.take(self._slots)] != maps[peers, 0]).transpose(2, 0, 1).ravel()
 
     @functools.cached_property
     def _channel(self) -> Indices:
@@ -48,7 +81,7 @@ class Turns:
                     entries = np.flatnonzero(used & first.moves)
                     for second in steps:
                         taken[self._numbers(lane, first, entries, second)[1]] = True
-        return taken
+        return taken if self._escapes is None else taken & ~self._escapes
 
     def would_take(self, turns: Flags, lids: Indices, held: ByteArray, wanted: ByteArray) -> Flags:
         """By [row, column]: whether moving that entry alone, onto a path that is in place, leads to one of `turns`."""
@@ -70,7 +103,7 @@ class Turns:
         numbers = np.flatnonzero(turns)
         tails, heads = self._ends(numbers)
         while True:
-            entered, left = np.zeros((2, self._lane_count * len(self._slots)), bool)
+            entered, left = np.zeros((2, self._vertex_count), bool)
             entered[heads] = left[tails] = True
             keep = np.flatnonzero(entered.take(tails) & left.take(heads))
             if len(keep) == len(numbers):
@@ -129,7 +162,8 @@ class Turns:
         tails, ports = np.divmod(numbers, self.port_count)
         channels = tails % len(self._slots) if self._lane_count > 1 else tails
         heads = self._channel.take(self.cabling.peer.take(self._slots).take(channels) * PORT_VALUES + ports)
-        return tails, heads + (tails - channels)
+        heads += tails - channels
+        return (tails, heads) if self._vertices is None else (self._vertices.take(tails), self._vertices.take(heads))
 
 
 def _lanes_in_use(cabling: Cabling, levels: ServiceLevels | None, lid_count: int) -> NDArray[np.uint16]:
