@@ -86,6 +86,8 @@ class Routing:
     """From minhop: the cheapest cost by [row, destination switch's row], with the rows of `tables`."""
     _is_uniform: bool = attrs.field(default=False, init=False)
     """Set if the fabric is known to have one rate between its switches, and one LID for each port."""
+    _fullest: "Routing | None" = attrs.field(default=None, init=False)
+    """With LMC: the routing from before the losses, whose further LIDs a repair brings back."""
 
     def __repr__(self) -> str:
         return f"<Routing by {self.engine or 'an unnamed engine'} on {self.lanes} lanes>"

@@ -23,9 +23,9 @@ from emu.routing.lanes.service_levels import layer_tables
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     topology = Topology.in_guid_order(fabric)
     old_ports = entries_to_keep(topology, previous)
-    routing = _route(topology, options, old_ports)
+    routing = _route(topology, options, old_ports, previous)
     if old_ports is not None and routing.lanes > options.max_lanes:
-        routing = _route(topology, options, None)
+        routing = _route(topology, options, None, None)
         routing.notes.append("Keeping the old routes would have taken too many lanes, so all were laid afresh.")
     if routing.lanes > options.max_lanes:
         message = f"dfsssp needs more than {counted(options.max_lanes, 'lane')} here"
@@ -39,10 +39,13 @@ def shortest_paths(topology: Topology) -> Tables:
     return shared(topology, "balanced shortest paths", lambda: _balanced(topology, None))
 
 
-def _route(topology: Topology, options: RoutingOptions, old_ports: ByteArray | None) -> Routing:
+def _route(
+    topology: Topology, options: RoutingOptions, old_ports: ByteArray | None, previous: Routing | None
+) -> Routing:
     classes = _classes(topology, options)
     tables = _balanced(topology, old_ports, classes) if classes or old_ports is not None else shortest_paths(topology)
-    levels, lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)
+    old = previous.tables if previous and old_ports is not None else None
+    levels, lanes = layer_tables(topology, tables, max_lanes=options.max_lanes, old=old)
     return Routing(topology.fabric, attrs.evolve(tables, service_levels=levels), lanes=lanes)
 
 

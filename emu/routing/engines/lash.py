@@ -11,7 +11,7 @@ Two switches use one SL in both directions, as a connection between their hosts 
 4. Pairs that fit several layers go to the emptiest.
 
 After a loss, every entry that is still on a shortest path is kept, unless that takes too many lanes. Of someone else's
-tables, the route to each switch's first host is kept.
+tables, the route to each switch's first host is kept. With LMC, the pairs whose paths stay also keep their SL.
 """
 
 from typing import NamedTuple
@@ -22,15 +22,16 @@ import numpy as np
 from emu.base.errors import UsageError
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray
+from emu.fabric.tables import Tables
 from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.analysis.mesh.origins import KEYWORDS
 from emu.routing.analysis.previous import Change, aligned_ports, change_between
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
 from emu.routing.engines.lash_plans import Plan, plans
-from emu.routing.lanes.fit import Layer, choose_layers, first_fit
+from emu.routing.lanes.fit import Layer, choose_layers, first_fit, kept_layers
 from emu.routing.lanes.refit import refit
+from emu.routing.lanes.service_levels import unmoved_levels
 from emu.routing.lanes.start import head_start
 from emu.routing.lanes.turns import Bundles, Dependencies, Indices, require_room
 
@@ -88,19 +89,25 @@ def _healed(topology: Topology, mesh: Mesh | None, options: RoutingOptions, prev
     if own and change is Change.NONE and previous.tables.lids == topology.local_tables().lids:
         routing = Routing(topology.fabric, previous.tables, lanes=previous.lanes)
     else:
-        routing = _route(topology, mesh, options, aligned_ports(topology, previous.tables))
+        routing = _route(topology, mesh, options, previous.tables)
     routing.notes.append("The routes that are still shortest were kept.")
     return routing
 
 
-def _route(topology: Topology, mesh: Mesh | None, options: RoutingOptions, old_ports: ByteArray | None) -> Routing:
+def _route(topology: Topology, mesh: Mesh | None, options: RoutingOptions, old: Tables | None) -> Routing:
+    old_ports = None if old is None else aligned_ports(topology, old)
     fit = _best_fit(topology, plans(topology, mesh, options, old_ports))
     routing = Routing(topology.fabric, fit.plan.routes.tables())
     if mesh:
         routing.notes.append(_origin_note(topology, mesh, fit.plan))
     if fit.bundles is not None:
         layers = _refitted(fit.bundles, fit.layers, options)
-        _set_levels(routing, topology, fit.ends, choose_layers(layers, even=options.even_layers))
+        choices = choose_layers(layers, even=options.even_layers)
+        if old is not None and old.lmcs:
+            before = _old_layers(topology, fit.ends, unmoved_levels(topology, routing.tables, old))
+            if (kept := kept_layers(fit.bundles, before, len(layers), options.max_lanes)) is not None:
+                choices = kept
+        _set_levels(routing, topology, fit.ends, choices)
         if routing.lanes < len(fit.layers):
             routing.notes.append(f"First fit took {len(fit.layers)} layers, and refitting left {routing.lanes}.")
     return routing
@@ -153,6 +160,14 @@ def _refitted(bundles: Bundles, layers: list[Layer], options: RoutingOptions) ->
     if 0 < len(layers) - options.max_lanes <= _LANES_WITHIN_REACH:
         layers = refit(bundles, layers, _LAST_EFFORT * work)
     return layers
+
+
+def _old_layers(topology: Topology, ends: Indices, levels: Indices) -> Indices:
+    """From `unmoved_levels`, the SL that each pair had in both directions, or -1."""
+    between = np.zeros((len(topology), len(topology)), np.intp)
+    between[[host.switch for host in topology.hosts]] = levels
+    there, back = between[ends[0], ends[1]], between[ends[1], ends[0]]
+    return np.where(there == back, there, -1)
 
 
 def _set_levels(routing: Routing, topology: Topology, ends: Indices, layers: Indices) -> None:

@@ -33,6 +33,22 @@ def first_fit(bundles: Bundles, first: Layer | None = None) -> Iterator[Layer]:
         yield Layer(ranks, fits)
 
 
+def kept_layers(bundles: Bundles, old: Indices, needed: int, max_lanes: int) -> Indices | None:
+    """For each bundle its `old` layer, or if that is negative the highest that it fits. None if one fits nowhere.
+
+    There is one layer more than is `needed`, if the lanes allow. So the paths that have moved add no turn to the old
+    layers, where they would close cycles with the paths to ports' further LIDs.
+    """
+    count = min(needed + 1, max_lanes)
+    homes = np.where(old < count, old, -1)
+    ranks = list(range(len(bundles.senders)))
+    for layer in reversed(range(count)):
+        ranks = _fill(bundles, np.concatenate([np.flatnonzero(homes == layer), np.flatnonzero(homes < 0)]), ranks)
+        asking = (homes == layer) | (homes < 0)
+        homes[asking] = np.where(bundles.fitting(ranks)[asking], layer, -1)
+    return None if (homes < 0).any() else homes
+
+
 def _fill(bundles: Bundles, waiting: Indices, ranks: list[int]) -> list[int]:
     """One layer of first fit. Only bundles with an untried turn and no refused one are looked at in Python."""
     graph = AcyclicGraph(ranks)

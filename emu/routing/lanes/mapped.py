@@ -13,7 +13,7 @@ from emu.routing.lanes.orders import topological_ranks
 from emu.routing.lanes.turns import Flags, Indices
 
 
-def _whole_map(lane_map: ByteArray | None, port_count: int) -> ByteArray:
+def whole_map(lane_map: ByteArray | None, port_count: int) -> ByteArray:
     """By [input port, output port, SL]. What is not given puts SL n on lane n."""
     whole = np.tile(np.arange(SERVICE_LEVELS, dtype=np.uint8), (port_count + 1, port_count + 1, 1))
     if lane_map is not None:
@@ -30,7 +30,7 @@ class MappedLanes:
         self._to_hosts = np.zeros(SERVICE_LEVELS, np.uint8)
         self._hosts_agree = True
         for at, switch in enumerate(topology.switches):
-            lane_map = _whole_map(maps.get(switch.guid), switch.port_count)
+            lane_map = whole_map(maps.get(switch.guid), switch.port_count)
             exits = np.flatnonzero(topology.peers[at] >= 0)
             leaving = channels.numbers[at, exits]
             self._by_turn[leaving, : len(exits)] = lane_map[np.ix_(exits, exits)].swapaxes(0, 1)

@@ -15,6 +15,7 @@ from emu.routing.analysis.topology import rate_of
 from emu.routing.lanes.channels import Channels
 from emu.routing.lanes.turns import Flags, Indices
 from emu.routing.multipath.base_paths import BasePaths, LevelBits
+from emu.routing.multipath.order import ChannelOrder
 
 ALL_LEVELS = 0xFFFF
 _SLOW_CABLE = 1 << 16  # in hops
@@ -35,7 +36,8 @@ class Choices(NamedTuple):
 
 
 class Rules:
-    def __init__(self, channels: Channels, ranks: dict[int, Indices], weights: Mapping[End, int]) -> None:
+    def __init__(self, channels: Channels, order: ChannelOrder, weights: Mapping[End, int]) -> None:
+        ranks = order.ranks
         self._channels, self._ranks, self._lengths = channels, ranks, _lengths(channels, weights)
         self._leaving = np.append(channels.reverse, [channels.missing] * 2).take(channels.entering)
         is_long = self._lengths.take(self._leaving, mode="clip") > 1
@@ -48,14 +50,16 @@ class Rules:
                 (rank.take(first, mode="clip") < rank.take(second)).astype(np.uint16) << level
                 for level, rank in ranks.items()
             )
+        for level, escapes in order.escapes.items():
+            self.open_turns[escapes] &= ALL_LEVELS ^ 1 << level
 
     def choices(self, base: BasePaths) -> list[Choices]:
         """For each ring. The base tree's own channel is always among an entry's."""
         base.shorten_idle_entries(self._fast_leaving)
-        lengths, found = np.zeros(len(base.exits), np.intp), []
+        lengths = self._path_lengths(base)
+        found = []
         floors = {level: self._floor(base, level, rank) for level, rank in self._ranks.items()}
         for hops, ring in enumerate(base.rings, 1):
-            lengths[ring] = lengths.take(base.onward.take(ring)) + self._lengths.take(base.exits.take(ring))
             leaving = self._leaving.take(ring % base.switch_count, axis=0)
             ahead = base.hops.take(base.next_entry(ring[:, None], leaving))
             places, slots = np.nonzero((leaving < self._channels.count) & (ahead >= 0) & (ahead < hops))
@@ -71,6 +75,47 @@ class Rules:
             starts = counts.cumsum() - counts
             found.append(Choices(entries[kept], taken[kept], onward[kept], starts, counts.repeat(counts), after_base))
         return found
+
+    def keep(self, base: BasePaths, held: Indices, grown: Indices) -> Indices:
+        """The `held` channels wherever their paths are whole and obey the rules, and the `grown` ones elsewhere.
+
+        Where a source's path does not obey, the first held entry on it gives way. At worst that leaves the grown tree.
+        """
+        exits = np.where(base.along(held).hops < 0, grown, held)
+        while (exits != grown).any():
+            entries = self._first_at_fault(base.along(exits), base, grown)
+            if not len(entries):
+                break
+            while len(entries):
+                onward = entries[exits.take(entries) == grown.take(entries)]
+                exits[entries] = grown.take(entries)
+                onward = onward[base.hops.take(onward) > 0]
+                entries = np.unique(base.next_entry(onward, grown.take(onward)))
+        return exits
+
+    def _first_at_fault(self, paths: BasePaths, base: BasePaths, grown: Indices) -> Indices:
+        """The entries whose path does not arrive, or else the nearest sources whose path is closed or too long."""
+        routed = base.hops > 0
+        if len(lost := np.flatnonzero(routed & (paths.hops < 0))):
+            return lost
+        too_long = (paths.sent != 0) & (self._path_lengths(paths) > self._path_lengths(base))
+        departs = paths.exits != grown
+        open_levels = np.full(len(paths.exits), ALL_LEVELS, np.uint16)
+        at_fault, behind_a_fault = np.zeros((2, len(paths.exits)), bool)
+        for ring in paths.rings:
+            onward = paths.onward.take(ring)
+            departs[ring] |= departs.take(onward)
+            open_levels[ring] = open_levels.take(onward) & self.open_turns.take(paths.turns_after(ring))
+            closed = paths.sent.take(ring) & ~open_levels.take(ring) != 0
+            at_fault[ring] = departs.take(ring) & (closed | too_long.take(ring))
+            behind_a_fault[ring] = at_fault.take(onward) | behind_a_fault.take(onward)
+        return np.flatnonzero(at_fault & ~behind_a_fault & routed)
+
+    def _path_lengths(self, paths: BasePaths) -> Indices:
+        lengths = np.zeros(len(paths.exits), np.intp)
+        for ring in paths.rings:
+            lengths[ring] = lengths.take(paths.onward.take(ring)) + self._lengths.take(paths.exits.take(ring))
+        return lengths
 
     @staticmethod
     def _floor(base: BasePaths, level: int, rank: Indices) -> Indices:

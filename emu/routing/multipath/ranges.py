@@ -9,9 +9,9 @@ from emu.base.limits import NO_ROUTE
 from emu.fabric.lids import lids_of, lmcs_of
 from emu.fabric.model import Address, Fabric
 from emu.fabric.tables import ServiceLevels, Tables, lid_count
-from emu.routing.analysis.previous import entries_to_keep
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.multipath.keeping import fullest, held_entries, with_earlier_levels
 from emu.routing.multipath.trees import add_trees
 
 
@@ -23,6 +23,8 @@ def route_by_base_lids(
 ) -> Routing:
     """For an engine that is to see one LID on each port."""
     routing = route(_with_one_lid(fabric), previous and attrs.evolve(previous, fabric=_with_one_lid(previous.fabric)))
+    if previous is not None and previous.lanes <= options.max_lanes:
+        routing = with_earlier_levels(Topology.in_guid_order(routing.fabric), routing, previous)
     return with_other_lids(attrs.evolve(routing, fabric=fabric), options, previous, set())
 
 
@@ -54,13 +56,14 @@ def with_other_lids(routing: Routing, options: RoutingOptions, previous: Routing
     if tables.service_levels is not None:
         tables.service_levels.levels[:, others] = tables.service_levels.levels[:, bases]
     topology = Topology.in_guid_order(routing.fabric)
-    earlier = entries_to_keep(topology.with_every_lid(), previous)
+    held = held_entries(topology.with_every_lid(), routing, previous)
     weights = options.hop_weights if routing.costs is not None else {}
-    if add_trees(topology, routing, set(others.tolist()), earlier, weights):
+    if add_trees(topology, routing, set(others.tolist()), held, weights):
         note = "A port's other LIDs take other paths, where there are some that are as short and close no credit loop."
     else:
-        note = "A port's other LIDs share the paths of its base LID, as the lanes depend on the turns that paths take."
+        note = "A port's other LIDs share the paths of its base LID, as the SL-to-VL maps leave no safe others."
     routing.notes = [*routing.notes, note]
+    routing._fullest = fullest(previous, routing.fabric)
     return routing
 
 

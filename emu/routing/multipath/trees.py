@@ -3,17 +3,19 @@
 A tree grows outward from the port, in the order of the base tree's distances. A switch may send to any neighbour that
 is nearer, if the path gets no longer. Of those, it takes the one whose path shares the fewest cables, and then the
 fewest switches, with the paths on which it has carried packets for the port's earlier LIDs. Ties are broken in turn:
-- by the entry that the switch held before a loss;
 - by the last cable, in an order that all switches share, so that a tree leaves the other last cables to later trees;
 - by the next port after the base LID's, so that each offset is as well balanced as the base.
 
 A switch without hosts chooses before it knows whose packets it will carry. So if paths still share a cable, the tree is
 grown again, and such a switch then keeps away from the earlier paths of a *client*: a source that it served badly.
+
+After a change, the entries that the switches hold come before all that. Only those move that the rules no longer allow.
 """
 
 from collections import deque
 from collections.abc import Mapping
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,34 +25,47 @@ from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing
 from emu.routing.lanes.channels import Channels
 from emu.routing.lanes.turns import Indices
-from emu.routing.multipath.base_paths import BasePaths, channel_ranks, in_batches
+from emu.routing.multipath.base_paths import BasePaths, in_batches
 from emu.routing.multipath.choices import ALL_LEVELS, Rules
+from emu.routing.multipath.order import channel_order
 
 _TREES_COMPARED = 7
 """A tree keeps away from this many before it, so that the work grows only as the number of LIDs."""
 _REGROWTHS = 2
 _PORT_VALUES = 256
 _SHARED_CABLE = 64  # in shared switches
+_MOVED = 1 << 16
 _CLOSED = 1 << 20
 _NO_HOP, _NO_EARLIER_HOP = 0xFFFFFFFF, 0x7FFFFFFF
 
 
 def add_trees(
-    topology: Topology, routing: Routing, wanted: set[int], earlier: ByteArray | None, weights: Mapping[End, int]
+    topology: Topology, routing: Routing, wanted: set[int], held: ByteArray | None, weights: Mapping[End, int]
 ) -> bool:
-    """Rewrite the `wanted` LIDs' columns, which are copies of their base LIDs'. False if they must stay so."""
+    """Rewrite the `wanted` LIDs' columns, which are copies of their base LIDs'. False if they must stay so.
+
+    `held` has the entries to keep, by [switch of `topology`, LID].
+    """
     channels, tables = Channels(topology), routing.tables
     if not channels.count:
         return True
-    routed = [host for host in topology.with_every_lid().hosts if host.lid not in wanted]
-    if (ranks := channel_ranks(channels, routing, routed)) is None:
+    every_lid = topology.with_every_lid().hosts
+    routed = [host for host in every_lid if host.lid not in wanted]
+    further = [host for host in every_lid if host.lid in wanted]
+    earlier = None if held is None else attrs.evolve(tables, rows=topology.index, ports=held)
+    if (order := channel_order(channels, routing, routed, earlier, further)) is None:
         return False
-    rules = Rules(channels, ranks, weights)
+    rules = Rules(channels, order, weights)
     for base in in_batches(channels, tables, [host for host in topology.hosts if host.guid in tables.lmcs]):
         grower = _Grower(channels, rules, base)
         for offset in range(1, 1 << max(tables.lmcs[host.guid] for host in base.hosts)) if base.rings else ():
             lids = base.lids ^ offset
-            exits = grower.next_tree(offset, None if earlier is None else earlier.take(lids, 1, mode="clip").T.ravel())
+            kept = None if held is None else base.exits_by(held.take(lids, axis=1, mode="clip"))
+            exits = grower.next_tree(offset, kept)
+            if order.escapes:  # a path that takes one must be the base LID's all the way
+                exits = rules.keep(base, exits, base.exits)
+            if kept is not None:
+                exits = rules.keep(base, kept, exits)
             chosen = [host.lid ^ offset in wanted and not offset >> tables.lmcs[host.guid] for host in base.hosts]
             place, taken = np.ix_(base.rows, lids[chosen]), exits.reshape(len(lids), -1)[chosen].T
             tables.ports[place] = np.where(taken < channels.count, channels.ports.take(taken), tables.ports[place])
@@ -74,8 +89,8 @@ class _Grower:
         self._most_apart = 0 if channels.has_hosts.all() else int(last_channels.sum(axis=1).max())
         """Past this many trees, paths must share a cable, and growing again is of no use."""
 
-    def next_tree(self, offset: int, held: ByteArray | None) -> Indices:
-        """`held` has each entry's port before a loss."""
+    def next_tree(self, offset: int, held: Indices | None) -> Indices:
+        """`held` has each entry's channel before a change."""
         base, own = self._base, np.arange(len(self._latest))
         self._remember_latest()
         best = exits = self._grow(offset, held, clients := own)
@@ -104,7 +119,7 @@ class _Grower:
         paths[:, senders == 0] = _NO_EARLIER_HOP
         self._earlier_paths.append(paths)
 
-    def _grow(self, offset: int, held: ByteArray | None, clients: Indices) -> Indices:
+    def _grow(self, offset: int, held: Indices | None, clients: Indices) -> Indices:
         base, channels = self._base, self._channels
         preference = np.lexsort((self._slots_after_base, self._arrivals)).argsort(axis=1)
         exits, open_levels = base.exits.copy(), np.full(len(base.exits), ALL_LEVELS, np.uint16)
@@ -117,9 +132,10 @@ class _Grower:
                 differences = proposed ^ earlier[: place + 1].take(clients.take(entries), axis=1)
                 cost += _SHARED_CABLE * (differences == 0).sum(axis=0) + (differences < _PORT_VALUES).sum(axis=0)
                 cost += _SHARED_CABLE // 2 * (differences[-1] == 0)  # no switch further on can mend the first hop
-            moves = 0 if held is None else held.take(entries) != channels.ports.take(taken)
+            if held is not None:
+                cost += _MOVED * (held.take(entries) != taken)
             ending = endings[onward] if place else preference[entries // base.switch_count, channels.slots[taken]]
-            cost = ((2 * cost + moves) * _PORT_VALUES + ending) * _PORT_VALUES + (after_base - offset) % counts
+            cost = (cost * _PORT_VALUES + ending) * _PORT_VALUES + (after_base - offset) % counts
             best = np.minimum.reduceat(cost * len(cost) + np.arange(len(cost)), starts) % len(cost)
             ring = entries.take(best)
             exits[ring], open_levels[ring], endings[ring] = taken.take(best), levels.take(best), ending.take(best)

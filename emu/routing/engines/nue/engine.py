@@ -29,6 +29,7 @@ from emu.routing.engines.nue.traffic import Traffic
 from emu.routing.lanes.channels import Channels
 from emu.routing.lanes.forest import forests, lanes_of
 from emu.routing.lanes.orders import all_turns
+from emu.routing.lanes.service_levels import unmoved_levels
 
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
@@ -44,7 +45,8 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     traffic, tables, old_lanes = Traffic(channels), routing.tables, None
     if previous and old_ports is not None:
         old_trees = channels.trees(old_ports)
-        old_lanes = _old_lanes(channels, old_trees, previous.tables)
+        old_levels = unmoved_levels(topology, previous.tables, previous.tables)
+        old_lanes = np.where(old_levels < 0, NO_LANE, old_levels).astype(np.uint8)
         wishes = traffic.nearest(all_turns(channels), None, old_trees)
         fit = fit_around(traffic, wishes, old_lanes, options.max_lanes)
         fit = fit or fit_afresh(traffic, wishes, options.max_lanes, keep=True)
@@ -74,18 +76,6 @@ def _plain_tables(channels: Channels, mesh: Mesh | None, old_ports: ByteArray | 
         np.fill_diagonal(kept, False)
         tables.ports[:, topology.switch_lids] = np.where(kept, old, tables.ports[:, topology.switch_lids])
     return tables
-
-
-def _old_lanes(channels: Channels, old_trees: IntArray, old: Tables) -> ByteArray:
-    """By [host, switch], the SL that the path had, or NO_LANE if the path is broken."""
-    lanes, hosts = np.zeros(old_trees.shape, np.uint8), channels.topology.hosts
-    if service := old.service_levels:
-        columns = np.array([old.lids.get(host.guid, 0) for host in hosts])
-        for switch, guid in {host.switch: host.guid for host in hosts}.items():
-            if (row := service.rows.get(guid)) is not None:
-                lanes[:, switch] = service.levels[row].take(columns, mode="clip")
-    lanes[lanes_of(channels, old_trees, all_turns(channels)) == 0] = NO_LANE
-    return lanes
 
 
 def _detours(traffic: Traffic, trees: IntArray) -> str:
