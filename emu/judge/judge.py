@@ -145,6 +145,8 @@ class Judge:
             return PathService(state="absent")
         if verdict.failures:
             return PathService(state="unasked")
+        if verdict.pairs and not (device := self.network.devices[manager.at.guid]).awake:
+            return PathService(state="unasked", problems=[f"the path service is down, as {device.node.label} is hung"])
         if verdict.pairs and (astray := self.wrong_sm_lid(truth.fabric, manager.at, hosts_only=True)):
             return PathService(state="unasked", problems=[f"a host cannot look up paths: {astray}"])
         answers = [] if hearing is None else hearing.answers
@@ -238,8 +240,7 @@ class Judge:
     def _access(self, truth: Snapshot) -> Access | None:
         if not self._has_services:
             return None
-        assert truth.fabric.origin is not None
-        return services.access_in(self.network, self.partitions, truth.fabric, truth.fabric.origin)
+        return services.access_in(self.network, self.partitions, truth, has_groups=self.memberships is not None)
 
     @property
     def _has_services(self) -> bool:

@@ -41,9 +41,10 @@ def with_multicast(network: Network, memberships: Memberships | None, truth: Sna
     return attrs.evolve(truth, tables=tables)
 
 
-def access_in(network: Network, file: Partitions | None, subnet: Fabric, manager: End) -> Access | None:
+def access_in(network: Network, file: Partitions | None, truth: Snapshot, has_groups: bool) -> Access | None:
     """None if there is no partitions file, and every port has just the key that it starts with."""
-    devices = network.devices
+    devices, subnet = network.devices, truth.fabric
+    assert subnet.origin is not None
 
     @functools.cache
     def held(end: End) -> PortKeys:
@@ -54,7 +55,8 @@ def access_in(network: Network, file: Partitions | None, subnet: Fabric, manager
     ends = (End(guid, port) for guid, node in subnet.nodes.items() for port in node.links)
     if file is None and all(held(end).keys == PortKeys().keys for end in ends):
         return None
-    return check_access(subnet, held, file, manager)
+    tables = attrs.evolve(truth.tables, multicast=MulticastTables({}) if has_groups else None)
+    return check_access(subnet, tables, held, file, subnet.origin)
 
 
 def pair_rule(network: Network, file: Partitions | None, manager: End) -> Callable[[End, End], bool]:

@@ -10,8 +10,10 @@ from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_PARTITIONS_OF_A_
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric
 from emu.fabric.partitions import Partitions
+from emu.fabric.tables import Tables
+from emu.verify.forwarding import routes_in_batches
 from emu.verify.paths import end_json
-from emu.verify.wiring import Flags
+from emu.verify.wiring import NOWHERE, Flags, Wiring, every_lid
 
 _IF_MEANT = "if that is meant, give emu the partitions file"
 
@@ -54,7 +56,7 @@ class Access:
     is_dead: bool
     """Whether no two hosts may talk, the manager's apart."""
     filtering_trunks: list[End]
-    """Ports between switches that stop the packets of some partition."""
+    """Ports between switches that stop the packets of a partition whose traffic crosses one of them."""
     wrong_tables: list[End]
     """The end ports whose keys are not the file's, whether or not that changes anyone's access."""
     expects_open: bool = True
@@ -143,7 +145,9 @@ class Access:
         return [f"{counted(mismatch.pairs, 'host pair')} {what}, such as {ends}"]
 
 
-def check_access(fabric: Fabric, held: Callable[[End], PortKeys], file: Partitions | None, manager: End) -> Access:
+def check_access(
+    fabric: Fabric, tables: Tables, held: Callable[[End], PortKeys], file: Partitions | None, manager: End
+) -> Access:
     hosts = [End(host.guid, port) for host in fabric.hosts for port in sorted(host.links)]
     manager_guid = fabric.nodes[manager.guid].address(manager.port).guid
     meant = {End(node.guid, port): PortKeys() for node, port in fabric.end_ports()}
@@ -161,6 +165,7 @@ def check_access(fabric: Fabric, held: Callable[[End], PortKeys], file: Partitio
     for end in hosts:
         for key in sorted(held(end).keys):
             members.setdefault(key & DEFAULT_PARTITION, {})[end] = key >= FULL_MEMBER
+    held_reaches = [reach for reach, _ in numbers]
     open_pairs = _pairs_among(allowed, kinds)
     return Access(
         fabric=fabric,
@@ -171,10 +176,12 @@ def check_access(fabric: Fabric, held: Callable[[End], PortKeys], file: Partitio
         leaks=_pairs_among(allowed & ~intended, kinds),
         barriers=_pairs_among(intended & ~allowed, kinds),
         is_dead=len(others) > 1 and _pairs_among(allowed, others) is None,
-        filtering_trunks=_filtering_trunks(fabric, held, {key for reach, _ in numbers for key in reach.sent}),
+        filtering_trunks=_filtering_trunks(
+            fabric, tables, held, {end: held_reaches[kind] for end, kind in kinds.items()}
+        ),
         wrong_tables=[end for end, keys in meant.items() if file and held(end).keys != keys.keys],
         kinds=kinds,
-        reaches=[held for held, _ in numbers],
+        reaches=held_reaches,
         allowed=allowed,
     )
 
@@ -227,12 +234,34 @@ def _pairs_among(chosen: Flags, kinds: dict[End, int]) -> Mismatch | None:
     return Mismatch(int(pairs.sum()), source, destination)
 
 
-def _filtering_trunks(fabric: Fabric, held: Callable[[End], PortKeys], in_use: set[int]) -> list[End]:
-    def stops_some(port: PortKeys) -> bool:
-        inbound = port.filters_inbound and not in_use <= _covered(port.keys)
-        return inbound or (port.filters_outbound and not in_use <= _matching(port.keys))
+def _filtering_trunks(
+    fabric: Fabric, tables: Tables, held: Callable[[End], PortKeys], reaches: Mapping[End, _Reach]
+) -> list[End]:
+    in_use = frozenset[int]().union(*(reach.sent for reach in set(reaches.values())))
+    stoppers: dict[int, dict[End, End]] = {}
+    """By key: each port that would stop it, under the port that sends the packets which it would stop."""
+    for switch in fabric.switches:
+        for port, link in sorted(switch.links.items()):
+            end, far = End(switch.guid, port), End(link.peer_guid, link.peer_port)
+            if fabric.nodes[far.guid].is_switch:
+                own = held(end)
+                for key in in_use - _covered(own.keys) if own.filters_inbound else ():
+                    stoppers.setdefault(key, {})[far] = end
+                for key in in_use - _matching(own.keys) if own.filters_outbound else ():
+                    stoppers.setdefault(key, {})[end] = end
+    met = (ports for key, ports in stoppers.items() if _leaves_by(fabric, tables, reaches, key, ports))
+    return sorted({end for ports in met for end in ports.values()})
 
-    links = (
-        (End(switch.guid, port), link) for switch in fabric.switches for port, link in sorted(switch.links.items())
-    )
-    return [end for end, link in links if fabric.nodes[link.peer_guid].is_switch and stops_some(held(end))]
+
+def _leaves_by(fabric: Fabric, tables: Tables, reaches: Mapping[End, _Reach], key: int, ports: Iterable[End]) -> bool:
+    """Whether some packet with this key, on its way to a host that takes it, leaves a switch by one of these ports."""
+    if tables.multicast is not None:
+        return True  # the trees may take any cable
+    wiring = Wiring(fabric)
+    marked = wiring.slots_of(ports)
+    homes = wiring.home[np.array([key in reaches[end].sent for end in wiring.hosts]) & (wiring.home != NOWHERE)]
+    owners, lids = every_lid(wiring.host_targets(tables.lids).lid, wiring.lid_counts(tables.lmcs)[: len(wiring.hosts)])
+    taken = np.flatnonzero(np.array([key in reaches[end].taken for end in wiring.hosts])[owners])
+    targets = wiring.host_targets(tables.lids).select(owners[taken])._replace(lid=lids[taken])
+    batches = routes_in_batches(wiring, tables, targets)
+    return any(routes.meets(marked.take(routes.slot))[homes].any() for _, routes in batches)

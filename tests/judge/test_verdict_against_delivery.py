@@ -1,0 +1,202 @@
+"""The checker and the data path share no code, so random device states hold them together.
+
+`EMU_SCRIBBLES=5000 pytest -s` runs that many cases, and prints what they came to.
+"""
+
+import collections
+import itertools
+import os
+
+import attrs
+import networkx as nx
+import pytest
+import trio
+
+import emu
+from emu.base.randomness import Stream
+from emu.mad.port import driver_of
+from emu.mad.requests import LidRequest
+from emu.scenario.lowlevel import network_of
+from emu.wire import mad
+from emu.wire.datagram import Datagram
+
+CASES = int(os.environ.get("EMU_SCRIBBLES", "96"))
+SHARDS = 4
+SUBNETS = [
+    ("fattree:radix=4,levels=2,shuffle=all", {}),
+    ("torus:5", {"engine": "lash"}),
+    ("torus:5", {"engine": "updn"}),
+    ("torus:2x3", {"engine": "dateline"}),
+    ("irregular:switches=5,degree=3", {"engine": "dfsssp"}),
+    ("mesh:2x2,parallel=2", {"lmc": 1}),
+]
+FULL_SIZE_BYTES = 4096
+ALL_PORTS = 3 << 16
+
+
+def key_block(random):
+    keys = random.choice(([0xFFFF], [0x7FFF], [0x7FFF], [0x8001], [0xFFFF, 0x8001], [0x8001, 0x7FFF], []))
+    return b"".join(key.to_bytes(2) for key in keys).ljust(64, b"\0")
+
+
+def one_changed(held, place, value):
+    return held[:place] + bytes([value]) + held[place + 1 :]
+
+
+async def scribble(net, random):
+    """Change one field of one device, by an SMP from the device itself."""
+    node = random.choice(list(net.fabric.nodes.values()))
+    port = await net.port(node)
+    cabled = sorted(node.links)
+    number = random.choice(cabled)
+    own = 0 if node.is_switch else number
+    top = net.tables().ports.shape[1] - 1
+
+    async def change(attribute, modifier, **fields):
+        held = await port.get(attribute, path=(0,), modifier=modifier)
+        values = {name: value(held) if callable(value) else value for name, value in fields.items()}
+        await port.set(attribute, attrs.evolve(held, **values), path=(0,), modifier=modifier)
+
+    async def state():
+        await change("PortInfo", number, state=1)
+        if random.chance(0.5):
+            await change("PortInfo", number, state=3)
+
+    async def keys():
+        await port.set("PKeyTable", key_block(random), path=(0,), modifier=number << 16)
+        if node.is_switch:
+            await change("PortInfo", number, enforcement=random.choice((0, 4, 8, 12)))
+
+    async def lanes():
+        modifier = random.choice((random.choice(cabled) << 8 | number, 1 << 17 | number, ALL_PORTS))
+        level, lane = random.choice((0, 0, 1, 1, 2)), random.choice((0, 1, 1, 2, 7, 8, 15))
+        await change("SLtoVLMappingTable", modifier, lanes=lambda held: one_changed(held.lanes, level, lane))
+
+    async def entry():
+        lid, output = random.between(1, top), random.choice((*cabled, *cabled, 0, 255, node.port_count + 1))
+        await change("LinearForwardingTable", 0, ports=lambda held: one_changed(held.ports, lid, output))
+
+    fields = {
+        "state": state,
+        "P_Keys": keys,
+        "SL-to-VL": lanes,
+        "OperationalVLs": lambda: change("PortInfo", number, operational_vls=random.choice((1, 1, 2, 3))),
+        "NeighborMTU": lambda: change("PortInfo", random.choice((number, own)), neighbour_mtu=random.between(1, 5)),
+        "LID": lambda: change("PortInfo", own, lid=random.below(top + 3)),
+        "LMC": lambda: change("PortInfo", own, lmc=random.below(3)),
+        "SM LID": lambda: change("PortInfo", own, sm_lid=random.below(top + 1)),
+    }
+    if node.is_switch:
+        fields["LinearFDBTop"] = lambda: change("SwitchInfo", 0, linear_top=random.choice((0, top - 1, top, top + 70)))
+        fields["LFT"] = entry
+    name = random.choice([*fields, "SL-to-VL", "OperationalVLs", *["LFT"] * 2 * node.is_switch])
+    await fields[name]()
+    return name
+
+
+def lids_of(port):
+    return [port.lid ^ offset for offset in range(1 << (port.info[34] & 7))]
+
+
+class Probe:
+    """Finds out what works by sending, and reads the devices only to follow the lanes that packets take."""
+
+    def __init__(self, net):
+        self.net, self.network = net, network_of(net)
+        self.hosts = [self.network.port((host, port)) for host in net.fabric.hosts for port in host.links]
+        self.records = {}
+
+    async def ask_for_paths(self):
+        for source, destination in itertools.permutations(self.hosts, 2):
+            port = await self.net.port(source.end, timeout_s=1e-3, retries=0)
+            for lid in lids_of(destination):
+                self.records[source, destination, lid] = await port.path_record(lid)
+
+    async def switches_answer(self):
+        """On both of the queue pairs that management uses."""
+        for host in self.hosts:
+            port = await self.net.port(host.end, timeout_s=1e-3, retries=0)
+            for switch in self.network.switches():
+                for lid in lids_of(switch.ports[0]):
+                    if (await port.get("NodeInfo", lid=lid)).node_guid != switch.node.guid:
+                        return False
+                    await port._ask(CounterQuery(b"", mad.GET, mad.CLASS_PORT_INFO, lid=lid))
+            driver_of(port).close()
+        return True
+
+    async def every_lid_takes_a_packet(self):
+        """RxD would go round a LID that fails."""
+        arrived, datapath = [], self.network.datapath
+        for host in self.hosts:
+            datapath.receivers[host] = lambda datagram, host=host: arrived.append((host, datagram.destination_lid))
+        for (source, _, lid), record in self.records.items():
+            key = min(0xFFFF, max(self.keys_of(source) & {0x7FFF, 0xFFFF}, default=0))
+            datapath.send(source, Datagram(bytes(FULL_SIZE_BYTES), source.lid, lid, record.service_level, 1, 1, key))
+            await trio.sleep(5e-6)
+        await trio.sleep(1e-3)
+        datapath.receivers.clear()
+        return collections.Counter(arrived) == collections.Counter((host, lid) for _, host, lid in self.records)
+
+    def keys_of(self, port):
+        block = port.device.stored_blocks.get((mad.PKEY_TABLE, port.number, 0), b"\xff\xff")
+        return {int.from_bytes(block[at : at + 2]) for at in range(0, len(block), 2)}
+
+    async def all_to_all_arrives(self):
+        settings = emu.RxdSettings(max_retries=2)
+        ends = [host.end for host in self.hosts]
+        result = await self.net.traffic("all-to-all", message_bytes=5000, messages=1, hosts=ends, settings=settings)
+        return result.delivered == len(ends) * (len(ends) - 1)
+
+    def has_credit_loop(self):
+        graph = nx.DiGraph()
+        for (source, _, lid), record in self.records.items():
+            entry, channels = source.peer, []
+            while entry.device.is_switch:
+                output = entry.device.ports[entry.device.output_port(lid)]
+                channels.append((output, output.lanes_from(entry.number)[record.service_level]))
+                entry = output.peer
+            nx.add_path(graph, channels)
+        return not nx.is_directed_acyclic_graph(graph)
+
+    async def works(self):
+        try:
+            await self.ask_for_paths()
+            if not await self.switches_answer():
+                return False
+        except (emu.RequestError, emu.UsageError):  # the second is for LID 0
+            return False
+        return await self.every_lid_takes_a_packet() and not self.has_credit_loop() and await self.all_to_all_arrives()
+
+
+class CounterQuery(LidRequest):
+    def send(self, port, tid):
+        request = mad.lid_routed_request(self.method, self.attribute, 0, b"", tid)
+        port.send_mad(request[:1] + bytes([mad.CLASS_PERFORMANCE]) + request[2:], self.lid)
+
+
+def run_case(seed):
+    random = Stream(seed, "scribbles")
+    spec, options = random.choice(SUBNETS)
+
+    async def scenario(emulator):
+        async with emulator.run(spec, read_back=False, sweep_interval_s=1000, **options) as net:
+            await net.settle()
+            async with net.faults(loss=1, method="Trap"):  # or the manager would mend it
+                fields = [await scribble(net, random) for _ in range(random.choice((1, 1, 1, 2, 3)))]
+                verdict = net.check()
+                assert verdict.sound == await Probe(net).works(), (seed, spec, fields, verdict.problems)
+            return fields, verdict
+
+    return emu.Emulator(seed).execute(scenario)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_the_verdict_is_sound_exactly_when_everything_arrives_and_nothing_can_deadlock(shard):
+    tally = collections.Counter()
+    for seed in range(shard, CASES, SHARDS):
+        fields, verdict = run_case(seed)
+        tally[verdict.sound] += 1
+        tally.update((field, verdict.sound) for field in set(fields))
+        tally["credit loop alone"] += verdict.credit_loop is not None and len(verdict.problems) == 1
+    print(sorted(tally.items(), key=str))  # noqa: T201
+    assert min(tally[True], tally[False]) >= CASES // SHARDS // 8
