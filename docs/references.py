@@ -21,7 +21,7 @@ _SECTIONS = {
     "[Fabrics](fabrics.md)": ("fabric", "formats.fabrics", "base.enums"),
     "[Routing](routing.md)": ("routing", "fabric.tables"),
     "[Auditing tables](audit.md)": ("verify", "formats.tables", "jobs.compare"),
-    "[Managers](managers.md)": ("mad", "scenario.faults.firmware", "study.hunt"),
+    "[Managers](managers.md)": ("mad", "wire", "scenario.faults.firmware", "study.hunt"),
     "[Data](rxd.md)": ("host", "scenario.endpoints", "scenario.traffic"),
     "[Collectives](collectives.md)": ("collectives",),
     "[Studies](studies.md)": ("study", "report", "jobs.explain"),

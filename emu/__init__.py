@@ -11,7 +11,7 @@ from emu.base import display as _display
 from emu.base.version import VERSION
 
 if TYPE_CHECKING:
-    from emu.base.enums import NodeKind, Speed
+    from emu.base.enums import NodeKind, PortState, Speed
     from emu.base.errors import (
         EmuError,
         InputError,
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from emu.fabric.generators import fat_tree, irregular, mesh, torus
     from emu.fabric.graph import from_networkx, to_networkx
     from emu.fabric.machines import hosts_in, machines
-    from emu.fabric.model import Cable, End, Fabric, Node
+    from emu.fabric.model import Address, Cable, End, Fabric, Node
     from emu.fabric.tables import ServiceLevels, Tables
     from emu.formats.fabrics.load import load_fabric
     from emu.formats.tables.load import load_tables
@@ -76,10 +76,13 @@ if TYPE_CHECKING:
     from emu.verify.checker import check
     from emu.verify.paths import trace_path
     from emu.verify.verdict import Verdict
+    from emu.wire.attributes import ManagerControl, ManagerState, SMInfo, sl_to_vl_modifier
+    from emu.wire.records import LaneMap
 
 __version__ = VERSION
 __all__ = [
     "AccessError",
+    "Address",
     "Cable",
     "CollectiveError",
     "CollectiveResult",
@@ -96,7 +99,10 @@ __all__ = [
     "HostModel",
     "InputError",
     "Judgement",
+    "LaneMap",
     "LimitError",
+    "ManagerControl",
+    "ManagerState",
     "Message",
     "Node",
     "NodeKind",
@@ -108,6 +114,7 @@ __all__ = [
     "PeerRestartedError",
     "PeerUnreachableError",
     "Port",
+    "PortState",
     "ProgramError",
     "Recovery",
     "Region",
@@ -118,6 +125,7 @@ __all__ = [
     "RoutingOptions",
     "RulesError",
     "RxdSettings",
+    "SMInfo",
     "Server",
     "ServiceLevels",
     "Speed",
@@ -155,6 +163,7 @@ __all__ = [
     "save_plot",
     "save_plots",
     "serving",
+    "sl_to_vl_modifier",
     "study_failures",
     "study_order",
     "study_origin",
@@ -165,7 +174,7 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "base.enums": ("NodeKind", "Speed"),
+    "base.enums": ("NodeKind", "PortState", "Speed"),
     "base.errors": (
         "EmuError",
         "InputError",
@@ -200,7 +209,7 @@ _NAMES_BY_MODULE = {
     "fabric.generators": ("fat_tree", "irregular", "mesh", "torus"),
     "fabric.graph": ("from_networkx", "to_networkx"),
     "fabric.machines": ("hosts_in", "machines"),
-    "fabric.model": ("Cable", "End", "Fabric", "Node"),
+    "fabric.model": ("Address", "Cable", "End", "Fabric", "Node"),
     "fabric.tables": ("ServiceLevels", "Tables"),
     "formats.fabrics.load": ("load_fabric",),
     "formats.tables.load": ("load_tables",),
@@ -230,6 +239,8 @@ _NAMES_BY_MODULE = {
     "verify.checker": ("check",),
     "verify.paths": ("trace_path",),
     "verify.verdict": ("Verdict",),
+    "wire.attributes": ("ManagerControl", "ManagerState", "SMInfo", "sl_to_vl_modifier"),
+    "wire.records": ("LaneMap",),
 }
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

@@ -7,8 +7,8 @@ as `opensm -o` does. complete_manager.py stays, heals, and tells hosts their pat
 import attrs
 
 import emu
+from emu import PortState
 
-DOWN, INIT, ARMED, ACTIVE = 1, 2, 3, 4
 Paths = dict[emu.End, tuple[int, ...]]
 """The directed path by which each port is managed."""
 
@@ -31,7 +31,7 @@ async def discover(port: emu.Port) -> tuple[emu.Fabric, Paths]:
         for number in range(info.port_count + 1) if node.is_switch and is_new else [here.port] * (not node.is_switch):
             paths.setdefault(emu.End(node.guid, number), path)
             leads_on = number and (came_from is None or (node.is_switch and number not in node.links))
-            if leads_on and (await port.get("PortInfo", path=path, modifier=number)).state != DOWN:
+            if leads_on and (await port.get("PortInfo", path=path, modifier=number)).state != PortState.DOWN:
                 todo.append(((*path, number), emu.End(node.guid, number)))
     return fabric, paths
 
@@ -52,7 +52,7 @@ async def manage(port: emu.Port) -> None:
             await port.set("LinearForwardingTable", block, path=path, modifier=start // 64)
         info = await port.get("SwitchInfo", path=path)
         await port.set("SwitchInfo", attrs.evolve(info, linear_top=len(entries) - 1), path=path)
-    for before, after in ((INIT, ARMED), (ARMED, ACTIVE)):
+    for before, after in ((PortState.INIT, PortState.ARMED), (PortState.ARMED, PortState.ACTIVE)):
         for end, path in paths.items():
             info = await port.get("PortInfo", path=path, modifier=end.port)
             if info.state == before:

@@ -12,7 +12,7 @@ class NodeKind(enum.IntEnum):
 
 
 class PortState(enum.IntEnum):
-    """The values are PortInfo's PortState."""
+    """PortInfo's `state`: `DOWN`, `INIT`, `ARMED` or `ACTIVE`."""
 
     DOWN = 1
     INIT = 2

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps
 from emu.manager.discovery.exploration import Discovery
-from emu.wire import attributes, mad
-from emu.wire.attributes import ManagerState, SMInfo
+from emu.wire import mad
+from emu.wire.attributes import ManagerControl, ManagerState, SMInfo
 from emu.wire.port_info import IS_MANAGER, IS_MANAGER_AT
 
 
@@ -55,7 +55,7 @@ class Election:
         self._become(ManagerState.MASTER, rivals)
         for heir in (rival for rival in better if rival not in starting):
             failed = yield Batch(
-                [Request(heir.path, mad.SET, mad.SM_INFO, attributes.HANDOVER, self.own_info().pack())]
+                [Request(heir.path, mad.SET, mad.SM_INFO, ManagerControl.HANDOVER, self.own_info().pack())]
             )
             if not failed or heir in masters:
                 self._become(ManagerState.STANDBY, [heir])
@@ -83,13 +83,13 @@ class Election:
         if header.method == mad.GET:
             if self.is_master and self._challenges(sender) and sender.outranks(self._own):
                 reason = "a better manager"
-        elif header.modifier == attributes.HANDOVER:
+        elif header.modifier == ManagerControl.HANDOVER:
             self._become(ManagerState.MASTER, [])
             reason = "handover"
-        elif header.modifier == attributes.DISCOVER and not self.is_master:
+        elif header.modifier == ManagerControl.DISCOVER and not self.is_master:
             self._become(ManagerState.DISCOVERING, [])
             reason = "asked for"
-        elif header.modifier != attributes.ACKNOWLEDGE:
+        elif header.modifier != ManagerControl.ACKNOWLEDGE:
             status = mad.STATUS_BAD_VALUE
         return mad.smp_response(request, status, self.own_info().pack()), reason
 

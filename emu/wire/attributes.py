@@ -28,8 +28,6 @@ _GENERIC_INFORMATION_FROM_MANAGER = 0x84000004
 
 _MANAGER_INFO_LAYOUT = struct.Struct(">QQIB43x")
 _USUAL_MANAGER_KEY = 1  # OpenSM ignores a manager whose key differs from its own
-HANDOVER, ACKNOWLEDGE, DISABLE, STAND_BY, DISCOVER = range(1, 6)
-"""The modifiers of a Set of SMInfo."""
 _CLASS_PORT_INFO_LAYOUT = struct.Struct(">BBHI64x")
 _RESPONSE_TIME = 18
 
@@ -107,7 +105,7 @@ class SwitchInfo:
 
 
 class ManagerState(enum.IntEnum):
-    """The values are SMInfo's SMState."""
+    """SMInfo's `state`: `INACTIVE`, `DISCOVERING`, `STANDBY` or `MASTER`."""
 
     INACTIVE = 0
     DISCOVERING = 1
@@ -115,8 +113,20 @@ class ManagerState(enum.IntEnum):
     MASTER = 3
 
 
+class ManagerControl(enum.IntEnum):
+    """The modifier of a Set of SMInfo: `HANDOVER`, `ACKNOWLEDGE`, `DISABLE`, `STAND_BY` or `DISCOVER`."""
+
+    HANDOVER = 1
+    ACKNOWLEDGE = 2
+    DISABLE = 3
+    STAND_BY = 4
+    DISCOVER = 5
+
+
 @attrs.define
 class SMInfo:
+    """What a manager tells of itself: its `port_guid`, `priority` and `state`."""
+
     port_guid: int = 0
     priority: int = 0
     state: int = 0
@@ -144,6 +154,12 @@ def pack_description(name: str) -> bytes:
 
 def unpack_description(data: bytes) -> str:
     return data.partition(b"\0")[0].decode(errors="replace")
+
+
+def sl_to_vl_modifier(input_port: int | None = None, output_port: int | None = None) -> int:
+    """The modifier of a switch's SL-to-VL map for a pair of ports. In a Set, None stands for every port."""
+    inputs = ALL_INPUT_PORTS if input_port is None else input_port << 8
+    return inputs | (ALL_OUTPUT_PORTS if output_port is None else output_port)
 
 
 def pack_lanes(lanes: bytes) -> bytes:

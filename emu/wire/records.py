@@ -48,7 +48,7 @@ class PortInfo(_BitFields):
     capabilities: int = _at(port_info.CAPABILITIES)
     local_port: int = _at(port_info.LOCAL_PORT)
     state: int = _at(port_info.STATE)
-    """1 is Down, 2 Init, 3 Armed and 4 Active."""
+    """One of `PortState`."""
     physical_state: int = _at(port_info.PHYSICAL_STATE)
     """2 is Polling, 3 Disabled and 5 LinkUp."""
     m_key_protection: int = _at(port_info.M_KEY_PROTECTION)
@@ -68,6 +68,11 @@ class PortInfo(_BitFields):
     enforcement: int = _at(port_info.ENFORCEMENT)
     """At a switch's port, 8 filters what comes in by its P_Key table, and 4 what goes out."""
     p_key_violations: int = _at(port_info.P_KEY_VIOLATIONS)
+
+    @property
+    def is_sm(self) -> bool:
+        """Whether a manager runs on this port."""
+        return bool(self.capabilities & port_info.IS_MANAGER)
 
     def for_set(self) -> "PortInfo":
         """A port refuses to enter the state that it is in, so a state that is as it was read becomes "no change"."""
@@ -106,8 +111,9 @@ class ForwardingBlock:
 
 @attrs.define
 class LaneMap:
+    """The record of an SLtoVLMappingTable: `lanes` holds the lane of each of the 16 SLs."""
+
     lanes: bytes
-    """The lane of each of the 16 SLs."""
 
     @classmethod
     def unpack(cls, data: bytes) -> "LaneMap":
