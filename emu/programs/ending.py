@@ -36,7 +36,8 @@ class FailedError(Exception):
     pid: int
     deed: str
     """What follows the process's name in the reason."""
-    signal_number: int = signal.SIGKILL
+    signal_number: int = 9
+    """SIGKILL, which Python does not name on every system."""
 
 
 def signal_name(number: int) -> str:

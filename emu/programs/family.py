@@ -8,6 +8,7 @@ in the order of the process tree. So the order does not depend on which process 
 import contextlib
 import os
 import select
+import signal
 from collections.abc import Callable, Iterator
 
 import attrs
@@ -90,6 +91,10 @@ class Family:
 
     def send_real_signal(self, pid: int, number: int) -> None:
         self._others_stay_asleep = False
+        for process in self.members:
+            if process.link.pid == pid and number == signal.SIGKILL:  # time must stand still until it has died
+                process.frame = None
+                process.is_parked = False
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
 

@@ -89,8 +89,7 @@ class Launch:
     def read_status(self) -> int:
         """Call it once `report` is readable. The status is that of the first process, as in `subprocess`."""
         report = self.report.recv(4)
-        keeper_status = self.keeper.wait()
-        return os.waitstatus_to_exitcode(struct.unpack("=i", report)[0]) if report else keeper_status
+        return os.waitstatus_to_exitcode(struct.unpack("=i", report)[0]) if report else self.keeper.wait()
 
     def end(self) -> None:
         """When it returns, no process of the program is left."""

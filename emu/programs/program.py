@@ -27,7 +27,7 @@ GRACE_NS = 30_000_000_000
 
 _GATHER_NS = 30_000  # longer than nearly any round trip, so that requests sent together are answered together
 _FIRST_VIRTUAL_PID = 5_000_001  # Linux's own end at 4,194,304
-_STOPPING_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU) if os.name == "posix" else ()
+_STOPPING_SIGNALS = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")  # by name, since not every system has them
 
 
 class Program:
@@ -198,7 +198,7 @@ class Program:
             family.wait_until_all_wait()
             if family.gone:
                 self._close_ports_of_the_gone()
-                self._must_poll = [process for process in family.members if process.polls]
+                self._have_all_poll()
             if not self._take_one_step():
                 return
 
@@ -225,6 +225,10 @@ class Program:
                 self._give_turn(process)
                 return True
         return False
+
+    def _have_all_poll(self) -> None:
+        """Some process has run outside a turn, and may have written to a pipe or closed one."""
+        self._must_poll = [process for process in self._family.members if process.polls]
 
     def _give_turn(self, process: Process) -> None:
         if process in self._must_poll:
@@ -288,7 +292,8 @@ class Program:
         process = next((each for each in self._family.members if each.link.pid == pid and each.is_parked), None)
         if process is None or number == signal.SIGKILL:
             self._family.send_real_signal(pid, number)
-        elif number in _STOPPING_SIGNALS:
+            self._have_all_poll()
+        elif signal_name(number) in _STOPPING_SIGNALS:
             process.is_stopped = True
         else:
             process.is_stopped &= number != signal.SIGCONT

@@ -98,6 +98,14 @@ static void sleeps(void)
         stamp("condition");
 }
 
+static void busy_loops(void)
+{
+    for (time_t begun = time(NULL); time(NULL) < begun + 1;)
+        poll(NULL, 0, 0);
+    for (time_t begun = time(NULL); time(NULL) < begun + 1;)
+        sched_yield();
+}
+
 static void post_and_write(void)
 {
     sleep(1), sem_post(&semaphore);
@@ -189,5 +197,6 @@ int main(int count, char **words)
     ACT(segfault); ACT(aborts); ACT(overflow); ACT(spin); ACT(hog); ACT(leak); ACT(crossed_locks); ACT(relock);
     ACT(upgrade); ACT(abandoned); ACT(lost_wakeup); ACT(read_pipe); ACT(timer); ACT(device); ACT(adapter_ioctl);
     ACT(sleeps); ACT(primitives); ACT(race); ACT(handlers); ACT(awaits_signal); ACT(show_file); ACT(ask); ACT(tick);
+    ACT(busy_loops);
     return 2;
 }

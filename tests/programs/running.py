@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import subprocess
+from pathlib import Path
 
 import trio
 
@@ -11,6 +13,14 @@ from emu.scenario.lowlevel import checkpoint, network_of
 from tests import peers
 
 TREE = "fattree:radix=4,levels=2"
+
+
+def compile_acts(folder, *flags):
+    """The program of `acts.c`. OpenSM's package brings the libibumad that it is linked with."""
+    peers.require("cc", "opensm")
+    source = Path(__file__).with_name("acts.c")
+    subprocess.run(["cc", "-g", *flags, "-o", folder / "acts", source, "-pthread", "-l:libibumad.so.3"], check=True)
+    return folder / "acts"
 
 
 class Bench:

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from emu.programs.launch import FOLDER
-from tests.programs.running import bench_of, with_seed
+from tests.programs.running import bench_of, compile_acts, with_seed
 
 S = 1_000_000_000
 
@@ -26,6 +26,20 @@ async def test_threads_can_wait_for_each_other_in_every_way(emulator, acts):
         assert (await bench.output(acts, "primitives")).splitlines() == [
             *("recursive 0 0, checked 1", "semaphore 1.000", "pipe 2.000", "barrier 3.000", "cancelled 1"),
         ]
+
+
+async def test_a_busy_loop_that_polls_or_yields_lets_time_pass(emulator, acts):
+    async with bench_of(emulator) as bench:
+        ending = (await bench.run(acts, "busy_loops")).ending
+        assert (ending.status, ending.time_ns // S) == (0, 2)
+
+
+async def test_a_build_with_the_address_sanitizer_runs_and_its_report_is_kept(emulator, tmp_path):
+    program = compile_acts(tmp_path, "-fsanitize=address")
+    async with bench_of(emulator) as bench:
+        assert (await bench.output(program, "primitives")).endswith("barrier 3.000\ncancelled 1\n")
+        crashed = await bench.run(program, "segfault")
+        assert crashed.ending.failure == "crash" and "AddressSanitizer: SEGV" in crashed.stderr
 
 
 def test_the_seed_chooses_the_threads_and_nothing_else_shows(acts, monkeypatch, tmp_path):

@@ -8,6 +8,7 @@
 
 #define EPOCH_S INT64_C(1735689600) /* 1 January 2025, 00:00 UTC */
 #define HORIZON_S (NEVER / NS_PER_S / 4)
+#define FREE_LOOKS 32
 
 static const struct timespec no_time;
 
@@ -144,6 +145,19 @@ static bool has_result(void *object)
     return watch->result != 0;
 }
 
+/* A look without a timeout takes no time, but a loop of them must let the clock and the other threads move. */
+static bool is_busy_loop(void)
+{
+    static int64_t instant_ns;
+    static unsigned looks;
+
+    if (instant_ns != now_ns()) {
+        instant_ns = now_ns();
+        looks = 0;
+    }
+    return ++looks > FREE_LOOKS;
+}
+
 static int watch_until(int64_t deadline_ns, const sigset_t *mask, int (*look)(void *), void *arguments)
 {
     struct watch watch = {.look = look, .arguments = arguments};
@@ -152,7 +166,7 @@ static int watch_until(int64_t deadline_ns, const sigset_t *mask, int (*look)(vo
     if (!has_result(&watch)) {
         if (mask && REAL(ppoll)(NULL, 0, &no_time, mask) < 0) /* A signal was waiting for this mask. */
             return -1;
-        if (deadline_ns <= now_ns())
+        if (deadline_ns <= now_ns() && !is_busy_loop())
             return 0;
         pthread_sigmask(SIG_SETMASK, mask, &usual_mask);
         enum outcome outcome = block_or_exit((struct wait){FOR_DESCRIPTORS, &watch, deadline_ns, has_result});

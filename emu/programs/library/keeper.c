@@ -3,7 +3,7 @@
  *
  *     keeper EMU_PID REPORT_FD LIBRARY COMMAND...
  *
- * When the last process has gone, it writes the wait status of the first to REPORT_FD.
+ * When the last process has gone, it writes the wait status of the first to REPORT_FD. SIGTERM ends it.
  */
 #define _GNU_SOURCE
 
@@ -21,10 +21,12 @@
 #include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define EMU_DIED SIGHUP
 #define STATUS_CANNOT_RUN 127
 #define STACK_BYTES (8 << 20)
 #define RDMA_IOCTL_TYPE 0x1b
@@ -127,11 +129,12 @@ int main(int count, char **words)
     sigemptyset(&awaited);
     sigaddset(&awaited, SIGCHLD);
     sigaddset(&awaited, SIGTERM);
+    sigaddset(&awaited, EMU_DIED);
     sigprocmask(SIG_SETMASK, &awaited, NULL);
     signal(SIGCHLD, SIG_DFL);
     fcntl(report_fd, F_SETFD, FD_CLOEXEC);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    prctl(PR_SET_PDEATHSIG, EMU_DIED);
     if (getppid() != emu)
         return STATUS_CANNOT_RUN;
 
@@ -141,17 +144,18 @@ int main(int count, char **words)
     if (first == 0)
         become_program(words[3], words + 4);
 
-    while (sigwaitinfo(&awaited, NULL) != SIGTERM) {
+    int heard;
+    while ((heard = sigwaitinfo(&awaited, NULL)) != SIGTERM && heard != EMU_DIED) {
         int status;
         pid_t pid;
         while ((pid = waitpid(-1, &status, WNOHANG)) > 0)
             if (pid == first)
                 first_status = status;
         if (pid < 0)
-            return write(report_fd, &first_status, sizeof(first_status)) < 0;
+            send(report_fd, &first_status, sizeof(first_status), MSG_NOSIGNAL);
     }
     kill_descendants();
-    if (getppid() != emu && getenv("EMU_FOLDER")) /* Nobody else is left to remove it. */
+    if (heard == EMU_DIED && getenv("EMU_FOLDER")) /* Nobody else is left to remove it. */
         nftw(getenv("EMU_FOLDER"), remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-    return 128 + SIGTERM;
+    return 128 + heard;
 }

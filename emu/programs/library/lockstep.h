@@ -167,6 +167,7 @@ struct thread {
 
 extern struct thread *threads;
 
+bool is_scheduled(void);
 struct thread *current_thread(void);
 struct thread *thread_numbered(pthread_t number);
 void scheduler_add(struct thread *thread);

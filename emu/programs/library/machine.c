@@ -229,7 +229,25 @@ int execvp(const char *name, char *const words[])
     return execvpe(name, words, environ);
 }
 
-/* Processors and chance */
+/* Names, processors and chance */
+
+/* ibping and ibsysstat put these two on the wire. */
+
+int gethostname(char *name, size_t size)
+{
+    if (!uses_infiniband)
+        return REAL(gethostname)(name, size);
+    snprintf(name, size, "localhost");
+    return 0;
+}
+
+int getdomainname(char *name, size_t size)
+{
+    if (!uses_infiniband)
+        return REAL(getdomainname)(name, size);
+    snprintf(name, size, "(none)");
+    return 0;
+}
 
 int get_nprocs(void)
 {

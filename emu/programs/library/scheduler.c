@@ -25,13 +25,18 @@ static size_t hold_count;
 
 #define FOR_EACH(thread) for (struct thread *thread = threads; thread; thread = thread->next)
 
+/* A sanitizer runs code of its own in a new thread, before that has entered the scheduler. */
+bool is_scheduled(void)
+{
+    if (!self && syscall(SYS_gettid) == real_pid())
+        self = &main_thread;
+    return self != NULL;
+}
+
 struct thread *current_thread(void)
 {
-    if (!self) {
-        if (syscall(SYS_gettid) != real_pid())
-            fail(FAILURE_UNSCHEDULED, "has a thread that pthread_create did not start");
-        self = &main_thread;
-    }
+    if (!is_scheduled())
+        fail(FAILURE_UNSCHEDULED, "has a thread that pthread_create did not start");
     return self;
 }
 

@@ -84,7 +84,7 @@ int pthread_create(pthread_t *number, const pthread_attr_t *wishes, void *(*star
 
 pthread_t pthread_self(void)
 {
-    return current_thread()->number;
+    return is_scheduled() ? current_thread()->number : REAL(pthread_self)();
 }
 
 static int join(pthread_t number, void **result, int64_t deadline_ns)
@@ -197,10 +197,12 @@ int pthread_once(pthread_once_t *once, void (*routine)(void))
 #define BY_HANDLE(function, parameters, ...)                                                                           \
     int function parameters                                                                                            \
     {                                                                                                                  \
+        if (number == pthread_self())                                                                                  \
+            return REAL(function)(REAL(pthread_self)(), __VA_ARGS__);                                                  \
         struct thread *thread = thread_numbered(number);                                                               \
         if (!thread || thread->state == EXITED)                                                                        \
             return ESRCH;                                                                                              \
-        return REAL(function)(thread == current_thread() ? REAL(pthread_self)() : thread->handle, __VA_ARGS__);        \
+        return REAL(function)(thread->handle, __VA_ARGS__);                                                            \
     }
 
 BY_HANDLE(pthread_getattr_np, (pthread_t number, pthread_attr_t *attributes), attributes)
