@@ -162,7 +162,7 @@ def launcher_for(
     if command:
         if manager not in (None, True):
             raise UsageError("give either a command or a manager, not both")
-        from emu.launch.program import ProgramLauncher  # its imports take 15 ms
+        from emu.launch.program import ProgramLauncher  # its imports take about 20 ms
 
         return ProgramLauncher(command)
     if isinstance(manager, Launcher):

@@ -160,7 +160,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def run_program(self, *command: PathLike | int, at: EndRef | None = None) -> "CompletedProcess[str]":
         """Run a program such as `ibnetdiscover` to its end in virtual time, by default on the manager's port."""
-        from emu.launch.program import run_to_its_end  # its imports take 15 ms
+        from emu.launch.program import run_to_its_end  # its imports take about 20 ms
 
         await self._emulation.gate()
         place = self._emulation.judge.manager_at if at is None else manager_port(self.fabric, at)
