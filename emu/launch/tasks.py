@@ -133,7 +133,7 @@ class _EmuManager(RunningManager):
             found_from={node.guid: node.entrance[0] for node in seen if node.is_switch},
             routing=known.routing,
             routing_error=known.routing_error,
-            multicast_tables=known.services.trees.tables if known.services else None,
+            multicast_tables=known.multicast.trees.tables if known.multicast else None,
             avoids_cables=known.routing is not known.routed,
             partial=self.inner.partial,
             warnings=self.inner.warnings(),

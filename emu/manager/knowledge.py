@@ -7,6 +7,7 @@ import attrs
 
 from emu.base.errors import EmuError
 from emu.fabric.model import Fabric
+from emu.manager.configure.partitioning import PKeyPlan
 from emu.manager.configure.programming import Programmer
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.survey import Place
@@ -14,7 +15,7 @@ from emu.manager.rare import RarePath
 from emu.routing.contract import Routing
 
 if TYPE_CHECKING:
-    from emu.manager.configure.services import Services
+    from emu.manager.configure.multicast import Multicast
     from emu.manager.settings import ManagerSettings
     from emu.routing.updates.memory import TurnMemory
 
@@ -43,8 +44,9 @@ class Knowledge:
     turns: "TurnMemory | None" = None
     unwritten: set[int] = attrs.Factory(set)
     """The nodes whose tables the last sweep could not read or write."""
-    services: "Services | None" = None
+    multicast: "Multicast | None" = None
     """None until there are partitions, or signs of multicast."""
+    p_keys: PKeyPlan = attrs.Factory(PKeyPlan)
     took_over: bool = False
     ports_with_lmc: int = 0
     strikes: collections.Counter[int] = attrs.Factory(collections.Counter)
@@ -57,14 +59,14 @@ class Knowledge:
         in_view = self.view.nodes if self.view else {}
         return sorted(guid for guid, count in self.strikes.items() if count >= _STRIKES_OF_A_LIAR and guid in in_view)
 
-    def start_services(self, settings: "ManagerSettings") -> "Services":
-        if self.services is None:
-            from emu.manager.configure.services import Services
+    def start_multicast(self, settings: "ManagerSettings") -> "Multicast":
+        if self.multicast is None:
+            from emu.manager.configure.multicast import Multicast
 
-            self.services = Services(settings, self.programmer)
+            self.multicast = Multicast(settings)
             if self.view is not None and self.discovery is not None:
-                self.services.take_view(self.view, self.discovery, ())
-        return self.services
+                self.multicast.take_view(self.view, self.discovery, self.p_keys, ())
+        return self.multicast
 
     def forget_subnet(self) -> None:
         """Another manager is in charge, and its LIDs and tables are the ones to keep."""

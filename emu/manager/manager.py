@@ -53,7 +53,7 @@ class Manager:
         self.last_sweep: HeavySweep | None = None
         self.sweeps = 0
         self.idle = False
-        self._read_back = ReadBack(self.known, settings.read_back)
+        self._read_back = ReadBack(self.known, settings)
         self._wanted: str | None = "start"
         """Why a heavy sweep is due."""
         self._wants_whole = False
@@ -89,7 +89,7 @@ class Manager:
         found += [f"{name} keeps acknowledging Sets that it does not hold when it is read back" for name in liars]
         if known.ports_with_lmc:
             found.append(f"{counted(known.ports_with_lmc, 'port')} had an LMC other than {self._settings.lmc}")
-        found += known.services.warnings() if known.services else []
+        found += known.multicast.warnings() if known.multicast else []
         if known.routing_error is not None:
             outcome = "the old tables stay" if known.routing else "no tables were installed"
             found.append(f"routing failed, so {outcome}: {known.routing_error}")
@@ -138,7 +138,7 @@ class Manager:
                 self.request_sweep("no master")
         elif self.partial or self.election.contested:
             self.request_sweep("unanswered requests" if self.partial else "another master", whole=False)
-        elif self.known.services and self.known.services.membership.changed:
+        elif self.known.multicast and self.known.multicast.membership.changed:
             self.request_sweep("multicast", whole=False)
         elif view is None or not view.switches:
             self.request_sweep("no switch to ask")  # only a switch remembers that a link bounced
@@ -202,9 +202,9 @@ class Manager:
         self._light_sweeps_in_a_row, self._left_out_of_light_sweeps = 0, set()
         self.administrator.publish(known.routing)
         if known.took_over and known.view is not None:
-            # The last Sets of the manager before this one may still be on their way.
-            for switch in known.view.switches:
-                self._doubt(switch.guid)
+            # The last Sets of the manager before this one may still be on their way, and its P_Keys be in place.
+            for guid in known.view.nodes:
+                self._doubt(guid)
             known.took_over = False
         counts = {"smps": client.sent - sent, "blocks_sent": self.batches.blocks_written - blocks}
         details = {"sweep": self.sweeps, "outcome": sweep.outcome.value, **counts, "warnings": self.warnings()}
@@ -329,9 +329,9 @@ class Manager:
         if self.known.view is None:
             self._driver.respond(incoming, mad.busy_response(incoming.data))
             return
-        services = self.known.start_services(self._settings)
-        self._driver.respond(incoming, services.answer(incoming.data))
-        if services.membership.changed:
+        multicast = self.known.start_multicast(self._settings)
+        self._driver.respond(incoming, multicast.answer(incoming.data))
+        if multicast.membership.changed:
             self.request_sweep("multicast", _JOIN_HOLD_OFF_NS, whole=False)
 
     async def _let_others_act(self) -> None:

@@ -11,8 +11,9 @@ from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps, was_refused
-from emu.manager.configure import planning, ports
+from emu.manager.configure import blocks, planning, ports
 from emu.manager.configure.addressing import choose_lids
+from emu.manager.configure.partitioning import PKeyPlan
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.light_sweep import light_sweep
 from emu.manager.discovery.survey import Place, SeenNode, node_at
@@ -94,8 +95,8 @@ class HeavySweep:
             yield "confirmation"
             if not (yield from light_sweep(known)):
                 return
-            if known.services is not None:
-                known.services.confirm()
+            if known.multicast is not None:
+                known.multicast.confirm()
         self._name_duplicates()
         self.outcome = Outcome.PARTIAL if self.unanswered else Outcome.COMPLETE
         known.can_revisit = view is not None and not (self._refused or known.suspects or discovery.too_deep)
@@ -130,8 +131,9 @@ class HeavySweep:
         yield "addressing"
         if self._left is not None:
             known.view, known.discovery = view, discovery
-            if known.services is not None:
-                known.services.take_view(view, discovery, set())
+            known.p_keys = PKeyPlan(self._settings.partitions, view)
+            if known.multicast is not None:
+                known.multicast.take_view(view, discovery, known.p_keys, set())
         elif not (yield from self._address(view)):
             return
         self._failed_before, known.unwritten = known.unwritten, set()
@@ -140,8 +142,8 @@ class HeavySweep:
         former = known.routing
         yield from planning.choose_routing(known, self._settings, whole=not self.unanswered)
         if known.routing is not None:
-            services = known.services  # a first join may start them at any time
-            if services and known.routed and (fitting := services.plan(known.routed)) is not known.routed:
+            multicast = known.multicast  # a first join may start them at any time
+            if multicast and known.routed and (fitting := multicast.plan(known.routed)) is not known.routed:
                 known.routed = fitting
                 yield from planning.choose_routing(known, self._settings, whole=not self.unanswered)
             yield "programming"
@@ -154,14 +156,15 @@ class HeavySweep:
                     yield from update_tables(known, former, self._settings.routing.max_lanes, self._ask_of_tables)
                 ):
                     return
-            if services is not None and not (yield from self._ask_of_tables(services.table_requests(discovery))):
+            # These come before activation, so that no port is ever Active with more access than it is meant to have.
+            if not (yield from self._ask_of_tables(self._p_key_and_multicast_requests(view))):
                 return
             yield "activation"
             if self._left is None:
-                yield from self._ask(ports.arming_requests(view, discovery), ports.already_there)
-                yield from self._ask(ports.activating_requests(view, discovery), ports.already_there)
-            if services is not None:
-                yield from self._ask(services.reminders(discovery))
+                yield from self._ask(ports.arming_requests(view.nodes.values(), discovery), ports.already_there)
+                yield from self._ask(ports.activating_requests(view.nodes.values(), discovery), ports.already_there)
+            if multicast is not None:
+                yield from self._ask(multicast.reminders(discovery))
             known.is_running = not self.unanswered and len(view.nodes) == len(discovery.nodes)
 
     def _address(self, view: Fabric) -> Steps[bool]:
@@ -175,12 +178,29 @@ class HeavySweep:
             return False
         finally:
             known.view, known.discovery = view, discovery
-        addressing = list(ports.address_requests(view, discovery, self._settings.subnet_prefix))
+            known.p_keys = PKeyPlan(self._settings.partitions, view)
+        addressing = list(ports.address_requests(view, view.nodes.values(), discovery, self._settings.subnet_prefix))
         known.programmer.forget(self._nodes_of(addressing) if known.routing else ())  # someone else has been there
-        if known.services or self._settings.partitions or _hosts_use_multicast(discovery):
-            known.start_services(self._settings).take_view(view, discovery, self._nodes_of(addressing))
+        if known.multicast or self._settings.partitions or _hosts_use_multicast(discovery):
+            known.start_multicast(self._settings).take_view(view, discovery, known.p_keys, self._nodes_of(addressing))
         yield from self._ask(addressing)
         return True
+
+    def _p_key_and_multicast_requests(self, view: Fabric) -> Iterator[Request]:
+        known = self._known
+        p_keys = known.p_keys
+        multicast = known.multicast
+        for guid, node in view.nodes.items():
+            if multicast is None and p_keys.is_default and not known.programmer.other_blocks.get(guid):
+                continue
+            seen = self._discovery.nodes[guid]
+            held = known.programmer.other_blocks.setdefault(guid, {})
+            yield from blocks.write_requests(seen, p_keys.blocks(node, seen), held, as_at_power_on=p_keys.is_default)
+            if node.is_switch:
+                wanted = blocks.multicast_blocks(seen, multicast.trees.blocks.get(guid, {}) if multicast else {}, held)
+                yield from blocks.write_requests(seen, wanted, held, as_at_power_on=multicast is None)
+        if self._left is None:
+            yield from p_keys.filter_requests(view.nodes.values(), self._discovery)
 
     def _ask(
         self, requests: Iterable[Request], harmless_refusal: Callable[[Request], bool] | None = None

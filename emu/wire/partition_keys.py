@@ -9,6 +9,9 @@ from emu.wire.port_info import Field
 
 FILTERS_INBOUND = Field(348, 1)
 FILTERS_OUTBOUND = Field(349, 1)
+FILTERS_AT = FILTERS_INBOUND.offset_bits // 8
+BOTH_FILTERS = 0x0C
+"""Within that byte."""
 
 KEYS_PER_BLOCK = 32
 

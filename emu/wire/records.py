@@ -68,6 +68,7 @@ class PortInfo(_BitFields):
     enforcement: int = _at(port_info.ENFORCEMENT)
     """At a switch's port, 8 filters what comes in by its P_Key table, and 4 what goes out."""
     p_key_violations: int = _at(port_info.P_KEY_VIOLATIONS)
+    subnet_timeout: int = _at(port_info.SUBNET_TIMEOUT)
 
     @property
     def is_sm(self) -> bool:

@@ -52,7 +52,7 @@ async def test_reading_back_is_spread_evenly_and_writes_no_table(emulator):
             before = net.statistics().smps_sent
             await trio.sleep(10)
             counts.append(net.statistics().smps_sent - before)
-        assert max(counts) < brought_up.smps_sent / 10
+        assert max(counts) < sum(counts) / 10
         assert (net.statistics().sweeps, net.statistics().blocks_sent) == (1, brought_up.blocks_sent)
 
 

@@ -115,14 +115,14 @@ def give_up_on_ports_that_are_armed(monkeypatch):
     """Only the first sweep takes ports to Active."""
     original = ports.activating_requests
 
-    def activating_requests(view, discovery):
+    def activating_requests(nodes, discovery):
         again = any(
             port[32] & 0xF == 4
             for node in discovery.nodes.values()
             if not node.is_switch
             for port in node.infos.values()
         )
-        return iter(()) if again else original(view, discovery)
+        return iter(()) if again else original(nodes, discovery)
 
     monkeypatch.setattr(ports, "activating_requests", activating_requests)
     return "not active"

@@ -55,7 +55,7 @@ class Programmer:
 
     def read_requests(self, view: Fabric, discovery: Discovery) -> Iterator[Request]:
         """For the switches that are new, have restarted, or were set by someone else."""
-        self.forget([guid for guid in chain(self._held, self._lanes_set) if guid not in view.nodes])
+        self.forget([guid for guid in chain(self._held, self._lanes_set, self.other_blocks) if guid not in view.nodes])
         for switch in view.switches:
             seen = discovery.nodes[switch.guid]
             top = min(_switch_info(seen).linear_top, MAX_UNICAST_LID)

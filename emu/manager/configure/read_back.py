@@ -1,10 +1,11 @@
 """Reading back what the devices hold, a few at a time, since anything may have changed it unannounced.
 
-After a heavy sweep each node is read once in full. Later visits leave out what is implied: a link that bounces leaves
-Active at both ends, so one end speaks for a cable, and a cable that is still Active still leads to the same port.
+Each visit reads all that the manager sets in a node. The first one after a heavy sweep also asks where the node's
+cables lead. Later ones need not, since a cable that is still Active still leads to the same port.
 """
 
 import enum
+import itertools
 from collections.abc import Iterator
 
 from emu.base.enums import PortState
@@ -13,8 +14,10 @@ from emu.fabric.model import Node
 from emu.kernel.core import NS_PER_S
 from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps
+from emu.manager.configure import blocks, ports
 from emu.manager.discovery.survey import STEPS, SeenNode
 from emu.manager.knowledge import Knowledge
+from emu.manager.settings import ManagerSettings
 from emu.wire.attributes import NodeInfo, SwitchInfo
 from emu.wire.mad import GET, NODE_INFO, PORT_INFO, SWITCH_INFO
 from emu.wire.port_info import split_at_local_port, state_of, without_own_changes
@@ -23,8 +26,8 @@ PERIOD_NS = 10 * NS_PER_S
 """Between two reads of a share of the nodes."""
 _SECOND_LOOK_NS = NS_PER_S
 """After a node has been mended, to see whether it took the Sets."""
-_CYCLE_NS = 220 * NS_PER_S
-"""In which every node is read once."""
+_CYCLE_NS = 210 * NS_PER_S
+"""In which every node is read once. That leaves one period to mend it within the 220 s that the manual promises."""
 
 
 class Finding(enum.IntEnum):
@@ -42,8 +45,9 @@ def _has_loose_end(seen: SeenNode, routed: Node) -> bool:
 
 
 class ReadBack:
-    def __init__(self, known: Knowledge, enabled: bool) -> None:
-        self._known, self._enabled = known, enabled
+    def __init__(self, known: Knowledge, settings: ManagerSettings) -> None:
+        self._known = known
+        self._settings = settings
         self._read_ns: dict[int, int] = {}
         """When each node was last read."""
         self._last_share_ns: int | None = None
@@ -89,7 +93,7 @@ class ReadBack:
     def _due(self, guids: list[int], now_ns: int) -> list[int]:
         """The share that has waited longest, and the nodes that are in doubt or were wrong last time."""
         waited_ns = PERIOD_NS if self._last_share_ns is None else now_ns - self._last_share_ns
-        share = -(-len(guids) * waited_ns // _CYCLE_NS) if self._enabled else 0
+        share = -(-len(guids) * waited_ns // _CYCLE_NS) if self._settings.read_back else 0
         oldest = set(sorted(guids, key=lambda guid: self._read_ns.setdefault(guid, now_ns - 1))[:share])
         return [
             guid for guid in guids if guid in oldest or guid in self._doubted_until_ns or guid in self._known.strikes
@@ -104,11 +108,10 @@ class ReadBack:
         own = [
             (port, link) for port, link in cables if not node.is_switch or (link[0] < guid and nodes[link[0]].is_switch)
         ]
-        # With partitions, each port has a filter of its own.
-        implied = () if in_full or known.services else {port for port, _ in cables} - {port for port, _ in own}
+        if known.is_running and self._awaits_a_set(known.view.nodes[guid]):
+            self._wrong[guid] = Finding.WRONG_PORTS
         for port in sorted(node.infos):
-            if port not in implied:
-                yield Request(node.path_to(port), GET, PORT_INFO, port, b"", self._on_port_info, (node, port))
+            yield Request(node.path_to(port), GET, PORT_INFO, port, b"", self._on_port_info, (node, port))
         for port, (far_guid, far_port, _, _) in own if in_full else ():
             if (far := nodes[far_guid]).is_switch and len(far.path) <= MAX_DIRECTED_HOPS:
                 yield Request(far.path + STEPS[far_port], GET, NODE_INFO, 0, b"", self._on_node_info, (node, port))
@@ -117,7 +120,29 @@ class ReadBack:
             yield Request(node.path, GET, SWITCH_INFO, 0, b"", self._on_switch_info, node)
         if known.routing is not None:
             yield from known.programmer.checking_requests(node, known.routing.tables, self._on_wrong_table)
-            yield from known.services.checking_requests(node, self._on_wrong_table) if known.services else ()
+            yield from self._p_key_and_multicast_requests(known.view.nodes[guid], node)
+
+    def _p_key_and_multicast_requests(self, node: Node, seen: SeenNode) -> Iterator[Request]:
+        multicast = self._known.multicast
+        wanted = list(self._known.p_keys.blocks(node, seen))
+        if node.is_switch:
+            wanted += blocks.multicast_blocks(seen, multicast.trees.blocks.get(node.guid, {}) if multicast else {})
+        held = self._known.programmer.other_blocks.setdefault(node.guid, {})
+        yield from blocks.checking_requests(seen, wanted, held, self._on_wrong_table)
+        yield from multicast.checking_requests(node, seen) if multicast else ()
+
+    def _awaits_a_set(self, node: Node) -> bool:
+        """Whether a port's last reply showed that it had not taken what it was sent."""
+        view, discovery = self._known.view, self._known.discovery
+        assert view is not None and discovery is not None
+        return any(
+            itertools.chain(
+                ports.address_requests(view, [node], discovery, self._settings.subnet_prefix),
+                ports.arming_requests([node], discovery),
+                ports.activating_requests([node], discovery),
+                self._known.p_keys.filter_requests([node], discovery),
+            )
+        )
 
     def _on_port_info(self, asked: tuple[SeenNode, int], data: bytes) -> None:
         node, port = asked

@@ -5,21 +5,15 @@ from collections.abc import Collection, Iterator, Mapping
 import attrs
 
 from emu.base.errors import RoutingError
-from emu.base.limits import MAX_MULTICAST_GROUPS
 from emu.base.text import counted
 from emu.fabric.groups import PortsByLid
 from emu.fabric.model import End, Fabric
-from emu.manager.configure.blocks import Block, Held
-from emu.manager.discovery.survey import SeenNode
 from emu.manager.sa.membership import Roster
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
 from emu.routing.multicast import Tree, TreeFinder
 from emu.routing.registry import route
 from emu.wire import multicast
-from emu.wire.mad import MULTICAST_FORWARDING_TABLE
-
-_NO_PORTS = bytes(64)
 
 
 class TreePlan:
@@ -32,7 +26,7 @@ class TreePlan:
         """The last routing that was made to leave room for the trees."""
         self.tables: dict[int, PortsByLid] = {}
         """By switch GUID."""
-        self._blocks: dict[int, dict[int, bytearray]] = {}
+        self.blocks: dict[int, dict[int, bytearray]] = {}
         """The same as the switches hold it: by switch GUID, and then by the modifier of each block in use."""
         self._switches_of: dict[int, Collection[int]] = {}
         """By multicast LID, the GUIDs of the switches that have an entry for it."""
@@ -89,26 +83,13 @@ class TreePlan:
                 entries = self._trees[roster.group.service_level].ports_joining(attached)
         for guid in self._switches_of.pop(lid, ()):
             for port in self.tables[guid].pop(lid):
-                multicast.flip_port(self._blocks[guid], lid, port)
+                multicast.flip_port(self.blocks[guid], lid, port)
         for guid, ports in entries.items():
             self.tables.setdefault(guid, {})[lid] = frozenset(ports)
             for port in ports:
-                multicast.flip_port(self._blocks.setdefault(guid, {}), lid, port)
+                multicast.flip_port(self.blocks.setdefault(guid, {}), lid, port)
         if entries:
             self._switches_of[lid] = entries.keys()
-
-    def blocks(self, switch: SeenNode, held: Held | None) -> Iterator[Block]:
-        """All of them; or with `held`, those that may need writing. The first always does, after another manager."""
-        assert switch.switch_info is not None
-        in_use = self._blocks.get(switch.guid, {})
-        count = -(-min(switch.switch_info.multicast_capacity, MAX_MULTICAST_GROUPS) // multicast.GROUPS_PER_BLOCK)
-        first_ports = multicast.first_ports(switch.node_info.port_count)
-        for number in range(count):
-            modifiers = [multicast.masks_modifier(first_port, number) for first_port in first_ports]
-            is_needed = held is None or not number or not in_use.keys().isdisjoint(modifiers)
-            for modifier in modifiers:
-                if is_needed or (0, MULTICAST_FORWARDING_TABLE, modifier) in (held or ()):
-                    yield Block(0, MULTICAST_FORWARDING_TABLE, modifier, bytes(in_use.get(modifier, _NO_PORTS)))
 
     def _substitutes(self, routing: Routing, finder: TreeFinder) -> Iterator[Routing]:
         """A lane that is left free holds any tree, and up/down routes from one root hold the tree from that root.

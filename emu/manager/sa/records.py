@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
-from emu.base.limits import DEFAULT_PARTITION, DEFAULT_PKEY, LFT_BLOCK_ENTRIES, NO_ROUTE
+from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
 from emu.fabric.model import Node
 from emu.manager.discovery.survey import SeenNode
 from emu.manager.knowledge import Knowledge
@@ -38,16 +38,12 @@ class Records:
         return subnet_records.matching(attribute, query, records, self._base_lid_of)
 
     def key_between(self, source_guid: int, destination_guid: int, asked: int | None) -> int | None:
-        """The source's form of a P_Key by which two ports may talk: the one asked for, or any."""
-        partition = None if asked is None else asked & DEFAULT_PARTITION
-        if self._known.services and self._known.services.keys:
-            return self._known.services.keys.key_between(source_guid, destination_guid, partition)
-        return asked or DEFAULT_PKEY if partition in (None, DEFAULT_PARTITION) else None
+        return self._known.p_keys.key_between(source_guid, destination_guid, asked)
 
     def _members(self, query: bytes) -> Iterator[bytes]:
         """As in OpenSM, a query that has no SM_Key and names no port gets one record for each group."""
-        if self._known.services:
-            membership = self._known.services.membership
+        if self._known.multicast:
+            membership = self._known.multicast.membership
         else:
             membership = Membership(self._settings.permanent_groups, self._settings.subnet_prefix, lambda guid: None)
         fields, data = administration.read_query(query)

@@ -1,19 +1,16 @@
-"""Partitions and multicast groups: the part of a manager that a subnet without them never loads.
+"""Multicast groups: who is in each, and the trees that join them.
 
 Only the hosts remember for good which groups they are in. So a port whose memberships the manager may have lost is
 sent ClientReregister, and repeats its joins.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
 from emu.base.limits import DEFAULT_PARTITION, MAX_MULTICAST_GROUPS
 from emu.fabric.model import Fabric, Node
 from emu.mad.requests import Request
-from emu.manager.configure import blocks
-from emu.manager.configure.blocks import Block, Held
-from emu.manager.configure.partitioning import KeyPlan
+from emu.manager.configure.partitioning import PKeyPlan
 from emu.manager.configure.ports import change_request
-from emu.manager.configure.programming import Programmer
 from emu.manager.configure.trees import TreePlan
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.survey import SeenNode
@@ -25,11 +22,9 @@ from emu.wire.multicast import MemberRecord
 from emu.wire.path_records import Capacity
 
 
-class Services:
-    def __init__(self, settings: ManagerSettings, programmer: Programmer) -> None:
-        self._partitions, self._programmer = settings.partitions, programmer
-        self.keys: KeyPlan | None = None
-        """None without a partitions file: the ports then keep the keys that they hold."""
+class Multicast:
+    def __init__(self, settings: ManagerSettings) -> None:
+        self._p_keys = PKeyPlan()
         self.membership = Membership(settings.permanent_groups, settings.subnet_prefix, self._applicant)
         self.trees = TreePlan(settings)
         self._view = Fabric()
@@ -42,10 +37,10 @@ class Services:
         self._joiners: set[int] = set()
         """They can be told so, whatever they said of themselves when they were last read."""
 
-    def take_view(self, view: Fabric, discovery: Discovery, readdressed: Collection[int]) -> None:
+    def take_view(self, view: Fabric, discovery: Discovery, p_keys: PKeyPlan, readdressed: Collection[int]) -> None:
         """A node whose LIDs have to be set may have restarted, or been another manager's."""
         self._view = view
-        self.keys = KeyPlan(self._partitions, view) if self._partitions else None
+        self._p_keys = p_keys
         former_ports = self._host_ports
         self._host_ports = {
             host.address(port).guid: (discovery.nodes[host.guid], port) for host in view.hosts for port in host.links
@@ -55,7 +50,6 @@ class Services:
         self._just_reminded = set()
         infos = (seen.switch_info for seen in discovery.nodes.values())
         self.membership.capacity = min([MAX_MULTICAST_GROUPS, *(info.multicast_capacity for info in infos if info)])
-        self._programmer.forget([guid for guid in self._programmer.other_blocks if guid not in view.nodes])
 
     def answer(self, request: bytes) -> bytes:
         """To a Set or a Delete of an MCMemberRecord."""
@@ -79,13 +73,6 @@ class Services:
                 self._reminded -= roster.states.keys()
         return routing
 
-    def table_requests(self, discovery: Discovery) -> Iterator[Request]:
-        """They come before activation, so that no port is ever Active with more access than it is meant to have."""
-        for guid, node in self._view.nodes.items():
-            seen, held = discovery.nodes[guid], self._programmer.other_blocks.setdefault(guid, {})
-            yield from blocks.write_requests(seen, list(self._blocks(node, seen, held)), held)
-            yield from self.keys.filter_requests(node, seen) if self.keys else ()
-
     def reminders(self, discovery: Discovery) -> Iterator[Request]:
         def on_reply(guid: int, data: bytes) -> None:
             self._just_reminded.add(guid)
@@ -102,29 +89,22 @@ class Services:
         """No link has changed during this sweep."""
         self._reminded |= self._just_reminded
 
-    def checking_requests(self, seen: SeenNode, on_wrong: Callable[[int], None]) -> Iterator[Request]:
-        if node := self._view.nodes.get(seen.guid):
-            held = self._programmer.other_blocks.setdefault(seen.guid, {})
-            yield from blocks.checking_requests(seen, self._blocks(node, seen, None), held, on_wrong)
-            # Memberships cannot be read back, and a node with a stolen GUID may have ended one.
-            for port in sorted(node.links):
-                if not node.is_switch and node.address(port).guid in self._joiners:
-                    reminder = change_request(seen, port, {port_info.CLIENT_REREGISTER: 1})
-                    reminder.on_reply = None
-                    yield reminder
+    def checking_requests(self, node: Node, seen: SeenNode) -> Iterator[Request]:
+        """Memberships cannot be read back, and a node with a stolen GUID may have ended one. So hosts join again."""
+        for port in () if node.is_switch else sorted(node.links):
+            if node.address(port).guid in self._joiners:
+                reminder = change_request(seen, port, {port_info.CLIENT_REREGISTER: 1})
+                reminder.on_reply = None
+                yield reminder
 
     def warnings(self) -> list[str]:
         return (
             [] if self.trees.is_safe else ["no multicast tree was found that is free of credit loops on these routes"]
         )
 
-    def _blocks(self, node: Node, seen: SeenNode, held: Held | None) -> Iterator[Block]:
-        yield from self.keys.blocks(node, seen) if self.keys else ()
-        yield from self.trees.blocks(seen, held) if node.is_switch else ()
-
     def _applicant(self, port_guid: int) -> Applicant | None:
         if port_guid not in self._host_ports:
             return None
         seen, port = self._host_ports[port_guid]
-        keys = self.keys.keys[port_guid] if self.keys else (DEFAULT_PARTITION,)
+        keys = self._p_keys.keys_of(port_guid)
         return Applicant({key & DEFAULT_PARTITION for key in keys}, Capacity.of_port(seen.infos[port]))
