@@ -33,6 +33,8 @@ Announce: TypeAlias = Callable[[str, dict[str, Any]], None]
 
 _TRAP_HOLD_OFF_NS = 100_000  # one fault raises traps at several switches
 _JOIN_HOLD_OFF_NS = 1_000_000  # hosts join in crowds
+_READ_BACK_YIELDS_NS = 2_500_000_000
+"""A sweep that is this near goes first. It finds a break at once, where read-back would wait so long for answers."""
 _MAX_SWEEPS_IN_A_ROW = 12
 _MAX_PARTIAL_SWEEPS = 3
 _LIGHT_SWEEPS_OF_A_LONG_CALM = 30
@@ -119,9 +121,13 @@ class Manager:
             if not self.idle:
                 self.idle, self._sweep_due_ns = True, kernel.now_ns + self._settings.sweep_interval_ns
                 self._announce("idle", {})
-            while kernel.now_ns < (due_ns := min(self._sweep_due_ns, self._read_back_due_ns)):
+            while kernel.now_ns < (due_ns := self._next_due_ns()):
                 self._alarm.ring_at(due_ns)
                 await self._attend()
+
+    def _next_due_ns(self) -> int:
+        is_sweep_near = self._sweep_due_ns < self._read_back_due_ns + _READ_BACK_YIELDS_NS
+        return self._sweep_due_ns if is_sweep_near else self._read_back_due_ns
 
     def stop(self) -> None:
         """Fall silent at once. The caller cancels `run`, and closes the port."""
