@@ -157,6 +157,7 @@ def origin(**options: Any) -> int:
 @click.argument("fabric")
 @click.argument("first")
 @click.argument("second")
+@command_argument
 @run_options
 @seed_option
 @json_option

@@ -2,17 +2,23 @@
 
 import abc
 import contextlib
+from collections.abc import Sequence
 
 import attrs
 import trio
 
 from emu.base.enums import NodeKind
+from emu.base.errors import UsageError
 from emu.fabric.model import End
 from emu.judge.managers import Report, Roster, RunningManager
 from emu.manager.settings import ManagerSettings
 from emu.network.network import Network
 from emu.wire import mad
 from emu.wire.attributes import NodeInfo
+
+
+class NotStartedError(UsageError):
+    """A manager is missing, or refused its command line. No other seed would fare better."""
 
 
 @attrs.frozen
@@ -53,6 +59,14 @@ class Launcher(abc.ABC):
     def for_many_runs(self) -> "Launcher":
         """One whose managers can run side by side in several processes, without sharing a file."""
         return self
+
+    def arguments(self) -> list[str]:
+        """The last words of a command line that starts it, if no other option names it."""
+        return []
+
+    def fingerprint(self) -> Sequence[object]:
+        """What decides how it behaves, so that a study does not resume with another. It is the same in any process."""
+        return []
 
     @abc.abstractmethod
     def start(self, site: Site, at: End, priority: int | None) -> None:

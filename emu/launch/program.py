@@ -1,6 +1,10 @@
 """A real program as a manager, in lock step with the emulation."""
 
 import contextlib
+import hashlib
+import itertools
+import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -11,17 +15,20 @@ import attrs
 
 from emu.base.errors import EmuError, ProgramError, UsageError
 from emu.base.files import PathLike
+from emu.base.inputs import note_inputs
 from emu.base.text import printable
 from emu.fabric.model import End
 from emu.judge.managers import Report, Work
 from emu.kernel.core import Waiter
-from emu.launch.launcher import Launcher, Site, Traits, UnannouncedManager
+from emu.launch.launcher import Launcher, NotStartedError, Site, Traits, UnannouncedManager
 from emu.launch.served import ServedManager
 from emu.network.hardware import Device
 from emu.programs.ending import Ending, Failure
-from emu.programs.launch import checked_words
+from emu.programs.launch import checked_words, search_path
 from emu.programs.opensm_log import engine_choice, is_opensm
 from emu.programs.program import Program
+
+_LOG_FLAGS = ("-f", "--log_file")
 
 
 @attrs.define
@@ -42,11 +49,29 @@ class ProgramLauncher(Launcher):
     def for_many_runs(self) -> "ProgramLauncher":
         return attrs.evolve(self, private_log=True)
 
+    def arguments(self) -> list[str]:
+        return ["--", *map(str, self.command)]
+
+    def fingerprint(self) -> Sequence[object]:
+        """It covers the program itself and each file that the command names, except OpenSM's log."""
+        words = list(map(str, self.command))
+        named = [shutil.which(words[0], path=search_path()) or words[0]]
+        for before, word in itertools.pairwise(words):
+            if before not in _LOG_FLAGS and word.partition("=")[0] not in _LOG_FLAGS:
+                named += [word, word.partition("=")[2]]
+        paths = [path for path in named if os.path.isfile(path) and os.access(path, os.R_OK)]  # noqa: PTH113
+        note_inputs(paths)
+        contents = [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths]
+        return [words, sorted(self.files.items()), contents]
+
     def start(self, site: Site, at: End, priority: int | None) -> None:
         if priority is not None and not is_opensm(self.name):
             raise UsageError(f"emu cannot tell {self.name} its priority; give that in its command")
         flags = [] if priority is None else ["--priority", str(priority)]
-        site.roster.add(ProgramManager(site, at, attrs.evolve(self, command=[*self.command, *flags])))
+        try:
+            site.roster.add(ProgramManager(site, at, attrs.evolve(self, command=[*self.command, *flags])))
+        except UsageError as error:
+            raise NotStartedError(str(error)) from None
 
 
 class ProgramManager(UnannouncedManager):
@@ -120,7 +145,7 @@ class ProgramManager(UnannouncedManager):
         message = ending.reason if ending.failure else ": ".join([ending.reason, *map(printable, last_words)])
         is_misused = ending.failure is None and not self._has_been_manager
         self._site.nursery.start_soon(
-            _fail, UsageError(message) if is_misused else ProgramError(message, self.log, ending.backtrace)
+            _fail, NotStartedError(message) if is_misused else ProgramError(message, self.log, ending.backtrace)
         )
 
 

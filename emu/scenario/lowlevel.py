@@ -92,6 +92,11 @@ def manager_port(net: Subnet) -> End:
     return net._emulation.judge.manager_at
 
 
+def manager_warnings(net: Subnet) -> Sequence[str]:
+    """Those that the main manager gives of its own work."""
+    return net._emulation.main_manager.report().warnings
+
+
 def manager_is_running(net: Subnet) -> bool:
     return bool(net._emulation.managers.running)
 

@@ -16,10 +16,12 @@ from emu.base.errors import LimitError
 from emu.base.events import Progress
 from emu.base.files import Chunks, PathLike, output_path, write_file, write_files
 from emu.base.inputs import announce_outputs, guarded, inputs_so_far
+from emu.base.randomness import Stream
 from emu.base.text import counted
 from emu.base.version import VERSION
 from emu.fabric.model import Fabric
 from emu.formats.fabrics import ibnetdiscover
+from emu.launch.launcher import NotStartedError
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
 from emu.study.ledger import FILE_NAME, SCHEMA, Ledger, R, open_ledger
 from emu.study.rows import csv_lines, failure_text
@@ -32,6 +34,8 @@ FABRIC_FILE = "studied-fabric.net"
 SUMMARY_FILE = "study.json"
 TABLE_FILE = "runs.csv"
 _MOST_WARNINGS = 8
+_ROWS_REPEATED = 12
+"""Of another release's, before its study is resumed."""
 
 
 @attrs.frozen(kw_only=True)
@@ -48,6 +52,7 @@ class Notes:
     planned_runs: int | None
     own: dict[str, Any]
     """Those of one kind of study."""
+    last_words: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -232,6 +237,7 @@ def row_runner(
     positions = {row.key: at for at, row in enumerate(planned)}
     with contextlib.ExitStack() as cleanup:
         ledger, done = None, {}
+        work = _Work(measure, engines, frozenset(subject.warnings))
         if placement.out is not None:
             folder = output_path(placement.out)
             notes = Notes(
@@ -242,13 +248,31 @@ def row_runner(
                 warnings=tuple(subject.warnings),
                 planned_runs=len(planned),
                 own=own_notes,
+                last_words=subject.last_words,
             )
             ledger = cleanup.enter_context(open_ledger(folder, type(planned[0])))
             done = {row.key: row for row in ledger.resume(parameters, attrs.asdict(notes), positions)}
+            if done and ledger.other_release is not None:
+                subject.warnings.append(_repeat_some(work, ledger, [row for row in planned if row.key in done], done))
+            ledger.mend()
             if not (done and (folder / FABRIC_FILE).exists()):
                 write_file(folder / FABRIC_FILE, ibnetdiscover.write(subject.fabric))
-        work = _Work(measure, engines, frozenset(subject.warnings))
         yield RowRunner(work, positions, placement, ledger, done, len(done))
+
+
+def _repeat_some(
+    work: Callable[[R], R], ledger: Ledger[R], planned: Sequence[R], saved: Mapping[tuple[Any, ...], R]
+) -> str:
+    """Refuses another release's rows unless the worst and a sample come out the same. Returns a warning."""
+    worst = max(planned, key=lambda row: saved[row.key].badness())
+    others = Stream(0, "rows to repeat").shuffled([row for row in planned if row is not worst])
+    sample = [worst, *others][:_ROWS_REPEATED]
+    for row in sample:
+        ledger.require_same_row(saved[row.key], work(row))
+    return (
+        f"emu {ledger.other_release} began this study; {len(sample)} of its {counted(len(saved), 'saved run')} gave"
+        " the same figures again, but its rows keep its trace digests and lack any newer column"
+    )
 
 
 @attrs.frozen
@@ -262,6 +286,8 @@ class _Work(Generic[R]):
             engine.load()  # a worker that lacks the file must stop the study, not fill it with failed rows
         try:
             row = self.measure(planned)
+        except NotStartedError:
+            raise
         except (Exception, SystemExit) as error:
             return _failed(planned, failure_text(error))
         return attrs.evolve(row, warnings=tuple(text for text in row.warnings if text not in self.known_warnings))

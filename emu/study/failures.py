@@ -141,6 +141,7 @@ def study_failures(
     placement = Placement(jobs, scheduler, out, progress)
     options = configured(options)
     subject, engine = prepare(fabric, options), StudiedEngine(options.get("engine", "auto"))
+    subject.require_valid(engine=engine.load())
     candidates = parts_of(subject.subnet, parts)
     if not 1 <= at_once <= len(candidates):
         raise UsageError(f"{at_once} parts cannot fail at once: the subnet has {len(candidates):,} of those kinds")
@@ -164,7 +165,8 @@ def study_failures(
         max_channel_routes=intact.verdict.max_channel_routes,
         bandwidth_gbps=capacity.bandwidth_gbps,
     )
-    with contextlib.closing(Forks(functools.partial(_measure, subject, engine, seed, capacity))) as measure:
+    body = functools.partial(_measure, subject, engine, seed, capacity)
+    with contextlib.closing(Forks(body, subject.traits.can_fork)) as measure:
         figures = attrs.asdict(baseline)
         rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement, intact=figures)
     study = FailureStudy(
@@ -237,17 +239,20 @@ def _measure(
             earlier = len(net.recoveries)
             await fail_and_heal(net, planned.ends)
             planned = attrs.evolve(planned, standby=standby and subject.fabric.label(standby))
-            return finish(_filled(planned, before, net.result(), net.recoveries[earlier:]))
+            result = net.result()
+            row = _filled(planned, before, result, net.recoveries[earlier:])
+            # The result's other warnings only repeat the failure.
+            warnings = result.routing.warnings if result.routing else lowlevel.manager_warnings(net)
+            return finish(attrs.evolve(row, warnings=tuple(warnings)))
 
     return Emulator(seed, time_limit_s=None).execute(scenario)
 
 
 def _filled(planned: FailureRow, before: _Capacity, result: Result, recoveries: Sequence[Recovery]) -> FailureRow:
-    after, figures = _Capacity.of(result), figures_of(result)
-    figures["warnings"] = tuple(result.routing.warnings if result.routing else ())  # the rest only repeat the failure
+    after = _Capacity.of(result)
     return attrs.evolve(
         planned,
-        **figures,
+        **figures_of(result),
         hosts_cut_off=before.hosts - after.hosts,
         host_ports_lost=before.ports - after.ports,
         bandwidth_lost=round(1 - after.bandwidth / before.bandwidth, 4) + 0.0 if before.bandwidth else 0.0,

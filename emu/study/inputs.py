@@ -17,6 +17,8 @@ import numpy as np
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
 from emu.formats.text import read_text
+from emu.launch.launcher import Launcher, Traits
+from emu.launch.tasks import EmuLauncher
 from emu.routing.contract import Engine
 from emu.routing.registry import engine_name
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, ORDER_OPTIONS, Options, flag_of
@@ -38,6 +40,12 @@ class StudyInputs:
     """All that decides the rows, as JSON values."""
     warnings: list[str]
     _flags: dict[str, Any]
+    last_words: tuple[str, ...] = ()
+    """Of each replay command: `Launcher.arguments`."""
+    traits: Traits = EmuLauncher.traits
+    """The manager's. A stored study does not know them."""
+    _launcher: Launcher | None = None
+    """None for a manager that the options name, as its file is loaded for each run."""
 
     @functools.cached_property
     def subnet(self) -> Fabric:
@@ -48,6 +56,12 @@ class StudyInputs:
         """The options that were given, as JSON values."""
         return {name: v if isinstance(v, bool | int | float | None) else str(v) for name, v in self._flags.items()}
 
+    @property
+    def manager_name(self) -> str | None:
+        """None for emu's own manager."""
+        identity: str | None = self.parameters.get("manager")
+        return identity and identity.rpartition("@")[0]
+
     def options_with(self, **changes: Any) -> Options:
         return cast(Options, {**self.options, **changes})
 
@@ -56,6 +70,8 @@ class StudyInputs:
         loaded = engine.load_afresh()
         if callable(loaded) or self.parameters["manager"]:
             engine.restore_generators()
+        if self._launcher is not None:
+            changes |= {"manager": self._launcher, "command": None}
         return self.options_with(**changes | {"engine": loaded})
 
     def require_valid(self, **changes: Any) -> None:
@@ -64,6 +80,9 @@ class StudyInputs:
 
     def command(self, *words: str, **changes: Any) -> str:
         """The `emu run` that repeats one run."""
+        return shlex.join(["emu", "run", self.source, *self.flag_words(**changes), *words, *self.last_words])
+
+    def flag_words(self, **changes: Any) -> list[str]:
         flags = []
         for name, value in {**self._flags, **changes}.items():
             if value is None or (name in OPTIONS and value == OPTIONS[name].default):
@@ -72,7 +91,7 @@ class StudyInputs:
                 flags.append(flag_of(name if value else f"no_{name}"))
             else:
                 flags += [flag_of(name), str(value)]
-        return shlex.join(["emu", "run", self.source, *flags, *words])
+        return flags
 
     def list_of(self, guids: Any) -> str:
         """What to call a list of switches on a command line."""
@@ -94,15 +113,20 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
     given = cast(Options, {name: value for name, value in options.items() if name != "engine"})
     setup = resolve(source, given)
     routing = setup.settings.routing
+    launcher = setup.launcher
+    is_launched = bool(given.get("command")) or isinstance(given.get("manager"), Launcher)
     subject = StudyInputs(
         setup.fabric,
         "FABRIC" if isinstance(source, Fabric) else os.fspath(source),
         as_resolved(given, setup),
         setup.manager_at,
         routing.max_lanes,
-        _parameters(setup, given.get("manager")),
+        _parameters(setup, launcher if is_launched else given.get("manager")),
         setup.warnings,
-        {name: value for name, value in given.items() if name not in (*FILE_OPTIONS, "manager_at")},
+        {name: value for name, value in given.items() if name not in (*FILE_OPTIONS, "manager_at", "command")},
+        tuple(launcher.arguments()),
+        launcher.traits,
+        launcher.for_many_runs() if is_launched else None,
     )
     files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
     files.pop("config", None)  # what it says is among the flags
@@ -112,8 +136,10 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
             flags[name] = os.fspath(value)
         elif value is not None:
             flags[name] = subject.list_of(dict(subject.options)[name])
-    if callable(given.get("manager")):
-        flags["manager"] = f"FILE.py:{setup.launcher.name}"
+    if is_launched and (subject.last_words or launcher.traits.takes_options):
+        flags["manager"] = None
+    elif not isinstance(given.get("manager", True), str | bool):
+        flags["manager"] = f"FILE.py:{launcher.name}"
     if isinstance(routing.origin, int):
         flags["origin"] = subject.name_of(routing.origin)
     if setup.manager_at != setup.fabric.default_manager_port():
@@ -124,7 +150,7 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
 def as_resolved(options: Options, setup: Setup) -> Options:
     """With their files read and their nodes looked up, so that no run does it again."""
     # A node name map is no option of the routing: the fabric has its names by now.
-    read = {name: getattr(setup.settings.routing, name, None) for name in (*FILE_OPTIONS, "origin")}
+    read = {name: getattr(setup.settings.routing, name, None) or None for name in (*FILE_OPTIONS, "origin")}
     orders = {"discovery_order": setup.discovery_order, "switch_order": setup.settings.switch_order}
     read |= {name: value for name, value in orders.items() if name in options}
     return cast(Options, {**options, **read, "partitions": setup.settings.partitions, "manager_at": setup.manager_at})
@@ -146,11 +172,12 @@ def fabric_digest(fabric: Fabric) -> str:
 
 def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
     routing = setup.settings.routing
+    launcher = setup.launcher
     return {
         "fabric": fabric_digest(setup.fabric),
         "manager_at": f"{setup.manager_at.guid:#018x}:{setup.manager_at.port}",
         **{option.setting: getattr(setup.settings, option.setting) for option in OPTIONS.values() if option.setting},
-        "manager": None if manager in (None, True, "emu") else f"{setup.launcher.name}@{_digest_of_code(manager)}",
+        "manager": None if launcher.traits.takes_options else f"{launcher.name}@{_digest_of_code(manager)}",
         "link_training_ns": setup.link_training_ns,
         "jitter": setup.jitter_ns / 1e9,
         "discovery_order": setup.discovery_order and digest_of(setup.discovery_order),
@@ -203,7 +230,9 @@ class StudiedEngine:
 
 
 def _digest_of_code(given: object) -> str:
-    """Of a function, or of the file in `FILE.py:FUNCTION`."""
+    """Of a function, a launcher, or the file in `FILE.py:FUNCTION`."""
+    if isinstance(given, Launcher):
+        return digest_of(given.fingerprint())
     if isinstance(given, str):
         path = given.rpartition(":")[0]
         return digest_of([read_text(path) if path.endswith(".py") else given])

@@ -10,7 +10,7 @@ import shlex
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, NoReturn, TypeVar
 
 import attrs
 
@@ -24,52 +24,88 @@ from emu.study.rows import Row
 R = TypeVar("R", bound=Row)
 
 SCHEMA = 1
+ROW_FORMAT = 2
+"""It rises when rows gain columns. Release 0.2.0 wrote the first, and did not name it."""
 FILE_NAME = "rows.jsonl"
 _MAX_LINE_BYTES = 4 << 20
 _POSITION = "position"
 _HEADER_START = b'{"schema"'
+_FREE_TO_CHANGE = ("trace_digest", "warnings")
+"""The fields of a row that are no figures, and that any release may change."""
 
 
 class Ledger(Generic[R]):
     def __init__(self, stream: BinaryIO, path: Path, row_type: type[R]) -> None:
-        self._stream, self._path, self._row_type = stream, path, row_type
+        self._stream = stream
+        self._path = path
+        self._row_type = row_type
+        self.other_release: str | None = None
+        """The one that began the study, if its runs may differ from this one's."""
+        self._saved_fields: dict[tuple[Any, ...], list[str]] = {}
 
     def resume(
         self, parameters: Mapping[str, Any], notes: Mapping[str, Any], keys: Collection[tuple[Any, ...]]
     ) -> list[R]:
-        """The rows saved so far. Nothing is changed unless they are of this very study."""
-        header = json.loads(json.dumps({"schema": SCHEMA, "parameters": parameters, "notes": notes}))
-        rows, has_header = [], False
-        for number, record in _records(self._stream, self._path, mend=True):
-            if has_header:
-                rows.append(_row(self._row_type, record, self._path, number, of_this_release=True))
-                if rows[-1].key not in keys:
-                    raise _damaged("it is not a run of this study", self._path, number)
-            else:
-                self._require_same(_parameters_in(record, self._path, number), header["parameters"])
-                has_header = True
-        if not has_header:
+        """The rows saved so far. Nothing is changed unless they are of this very study, or there are none."""
+        header = {"schema": SCHEMA, "row_format": ROW_FORMAT, "parameters": parameters, "notes": notes}
+        rows: list[R] = []
+        old: dict[str, Any] = {}
+        for number, record in _records(self._stream, self._path, mend=False):
+            if not old:
+                _parameters_in(record, self._path, number)
+                old = record
+                continue
+            if not rows:
+                self._require_same(old, json.loads(json.dumps(parameters)))
+            rows.append(_row(self._row_type, record, self._path, number, of_this_release=not self.other_release))
+            if rows[-1].key not in keys:
+                raise _damaged("it is not a run of this study", self._path, number)
+            if self.other_release:
+                self._saved_fields[rows[-1].key] = list(record)
+        if not rows:
+            with as_output_error(self._path):
+                self._stream.truncate(0)
             _write(self._stream, self._path, json.dumps(header))
         return rows
+
+    def mend(self) -> None:
+        """Call this before the first `add`, once the saved rows are known to be of use."""
+        for _ in _records(self._stream, self._path, mend=True):
+            pass
 
     def add(self, row: R, position: int) -> None:
         _write(self._stream, self._path, json.dumps({_POSITION: position, **attrs.asdict(row)}, separators=(",", ":")))
 
-    def _require_same(self, old: dict[str, Any], new: dict[str, Any]) -> None:
-        folder = self._path.parent
-        if old.get("emu") != new.get("emu"):
-            raise UsageError(
-                f"{folder} holds a study that emu {excerpt(str(old.get('emu')))} made, which emu {VERSION} cannot"
-                f" resume, as its runs may differ; `{shlex.join(['emu', 'study', 'show', str(folder)])}` opens it, and"
-                " a new study needs another folder"
-            )
+    def require_same_row(self, saved: R, repeated: R) -> None:
+        for name in self._saved_fields[saved.key]:
+            old, new = getattr(saved, name, None), getattr(repeated, name, None)
+            if old != new and name not in _FREE_TO_CHANGE:
+                self._refuse_release(f"a saved run had {name} {excerpt(str(old))}, and now has {excerpt(str(new))}")
+
+    def _require_same(self, header: dict[str, Any], new: dict[str, Any]) -> None:
+        old = header["parameters"]
+        if old.get("emu") != new["emu"] or header.get("row_format") != ROW_FORMAT:
+            self.other_release = excerpt(str(old.get("emu")))
+            if "notes" not in header:
+                self._refuse_release("its runs differ")
+            # An option that the other release lacked does not count while it is off.
+            new = {name: value for name, value in new.items() if name in old or value} | {"emu": old.get("emu")}
         if changed := [name for name in {**new, **old} if old.get(name) != new.get(name)]:
             changed = ["study"] if "study" in changed else changed
             changes = (f"{name} was {json.dumps(old.get(name))}, now {json.dumps(new.get(name))}" for name in changed)
+            cause = f"other parameters ({'; '.join(changes)})"
+            if self.other_release:
+                self._refuse_release(f"it has {cause}")
             raise UsageError(
-                f"{folder} holds a study with other parameters ({'; '.join(changes)});"
-                " give the same ones to resume it, or another folder"
+                f"{self._path.parent} holds a study with {cause}; give the same ones to resume it, or another folder"
             )
+
+    def _refuse_release(self, cause: str) -> NoReturn:
+        folder = self._path.parent
+        raise UsageError(
+            f"{folder} holds a study that emu {self.other_release} made, which emu {VERSION} cannot resume, as {cause};"
+            f" `{shlex.join(['emu', 'study', 'show', str(folder)])}` opens it, and a new study needs another folder"
+        )
 
 
 def read(path: Path, row_types: Mapping[str, type[Row]]) -> tuple[dict[str, Any], list[Row]]:

@@ -113,6 +113,8 @@ def study_origin(
     if first in ENGINES and first not in _ENGINES_WITH_AN_ORIGIN:
         raise UsageError(f"{first} has no origin; use lash, dor or an engine of your own")
     subject, engine = prepare(fabric, options), StudiedEngine(given)
+    if not subject.traits.takes_options:
+        raise UsageError(f"only emu's own manager can be given an origin, and not {subject.manager_name}")
     if (mesh := find_mesh(subject.subnet)) is None:
         raise UsageError("the switches form no mesh or torus, so there is no origin to study")
     planned = [

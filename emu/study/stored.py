@@ -78,6 +78,7 @@ def _study_from(folder: Path, header: Mapping[str, Any], rows: list[Any]) -> Stu
         parameters,
         list(notes.warnings),
         notes.flags,
+        notes.last_words,
     )
     common: dict[str, Any] = {"subject": subject, "parameters": parameters, "rows": rows, "resumed": 0}
     common["planned_runs"] = notes.planned_runs
@@ -100,7 +101,7 @@ def _order_study(common: dict[str, Any], engines: Sequence[StudiedEngine], own: 
     if strangers := {row.engine for row in rows} - named.keys():
         raise KeyError(min(strangers))
     listed = {Setting(*setting): count for setting, count in own.get("listed_in_full", ())}
-    return OrderStudy(**common, engines=named, listed_in_full=listed)
+    return OrderStudy(**common, engines=named, listed_in_full=listed, ignored=list(own.get("ignored", ())))
 
 
 def _failure_study(common: dict[str, Any], engine: StudiedEngine, baseline: Baseline | None) -> FailureStudy:

@@ -132,3 +132,34 @@ def test_fuzz_stored_studies(made, data):
         study = emu.load_study(folder)
         emu.write_report(study, folder / "report.html")
         assert 0 < len(study.rows) < len(lines)
+
+
+SECOND = OLD.with_name("release_0_2_0")
+AS_IN_SECOND = {
+    "order": lambda **more: emu.study_order("mesh:2x2", **{"seeds": 3, "engine": "lash", "jobs": 1} | more),
+    "failures": lambda **more: emu.study_failures("mesh:2x2", parts=["switch"], jobs=1, **more),
+}
+
+
+@pytest.mark.parametrize("kind", AS_IN_SECOND)
+def test_release_0_2_0_opens_and_resumes(kind, tmp_path):
+    def figures(study):
+        return [(row.key, row.routes_digest, row.sound, row.entries_changed) for row in study.rows]
+
+    folder = stopped_copy(SECOND / kind, tmp_path / kind, rows=2)
+    resumed = AS_IN_SECOND[kind](out=folder)
+    assert resumed.resumed == 2 and "emu 0.2.0 began this study; 2 of its 2 saved runs" in resumed.warnings[0]
+    assert figures(resumed) == figures(emu.load_study(SECOND / kind)) == figures(emu.load_study(folder))
+    assert AS_IN_SECOND[kind](out=folder).rows == resumed.rows
+
+
+def test_release_0_2_0_is_refused_where_its_rows_would_differ(tmp_path):
+    folder = stopped_copy(SECOND / "order", tmp_path / "order", rows=2)
+    rows = folder / "rows.jsonl"
+    rows.write_text(rows.read_text().replace('"max_channel_routes":2', '"max_channel_routes":3'))
+    before = contents(folder)
+    with pytest.raises(emu.UsageError, match=r"emu 0\.2\.0 made.*had max_channel_routes 3, and now has 2"):
+        AS_IN_SECOND["order"](out=folder)
+    with pytest.raises(emu.UsageError, match=r"emu 0\.2\.0 made.*io_nodes was null"):
+        AS_IN_SECOND["order"](out=folder, io_nodes=["host-1"])
+    assert contents(folder) == before

@@ -82,7 +82,9 @@ class FailureView(StudyView[FailureStudy]):
 
     def replays(self) -> list[tuple[str, str]]:
         worst = self._worst_by_kind() or {"failure": self.study.ranking[0]}
-        return [(f"Worst {kind}", self.study.replay(row)) for kind, row in worst.items()]
+        lines = [(f"Worst {kind}", self.study.replay(row)) for kind, row in worst.items()]
+        failed = [row for row in self.study.rows if row.failed and row not in worst.values()]
+        return lines + [("A run that failed", self.study.replay(row)) for row in failed[:1]]
 
     def tiles(self) -> list[tuple[str, str]]:
         rows = self.study.rows

@@ -56,6 +56,8 @@ class OrderView(StudyView[OrderStudy]):
         if self.study.is_complete(setting) and not any(row.failed for row in runs.rows):
             orders = f"all {orders}" if len(runs.rows) > 1 else "the only order"
         yield f"{orders} gave {routings}, on {span(lanes)} lane{'s' * (lanes.most > 1)}"
+        if runs.one_order_has_several_routings:
+            yield "Some runs with one order of the switches differ, so other replies or chance count too"
         entries, levels = runs.spread("entries_changed"), runs.spread("levels_changed")
         if entries and entries.most:
             yield f"Up to {counted(int(entries.most), 'table entry', 'table entries')} changed"
@@ -77,7 +79,7 @@ class OrderView(StudyView[OrderStudy]):
         study, said = self.study, dict[str, list[str]]()
         for setting, runs in study.settings.items():
             seen, of_timings, of_cabling = study.coverage(setting)
-            text = f"The runs covered {counted(seen, 'order')}"
+            text = f"the runs covered {counted(seen, 'order')}"
             if of_timings:
                 text += f" of the {of_timings:,} that the walk and the window can give"
                 text += f" (the cabling allows {of_cabling})" * bool(of_cabling and of_cabling.value != of_timings)
@@ -89,8 +91,15 @@ class OrderView(StudyView[OrderStudy]):
             elif self._is_sample and runs.repeated_share and seen != of_timings:
                 text += f"; in {percent(runs.repeated_share)} of the runs the order was one that came up again"
             said.setdefault(text, []).append(self._name(setting))
+        in_all = study.overall.distinct_discovery_orders
+        differ = any(runs.distinct_discovery_orders != in_all for runs in study.settings.values())
         for text, names in said.items():
-            yield f"{text}." if len(said) == 1 else f"{'; '.join(names)}: {text[0].lower()}{text[1:]}."
+            if len(said) > 1:
+                yield f"{'; '.join(names)}: {text}."
+            else:
+                yield f"In each setting, {text}." if differ else f"{text[0].upper()}{text[1:]}."
+        if differ:
+            yield f"The settings together covered {counted(in_all, 'order')}."
 
     def _share(self, share: Share) -> str:
         """Orders that were chosen are no sample, so they have no interval."""
@@ -217,4 +226,6 @@ class OrderView(StudyView[OrderStudy]):
     def _name(self, setting: Setting, among: Sequence[str] = tuple(_NAMES)) -> str:
         """By what sets it apart from the others."""
         varied = [name for name in among if len({getattr(other, name) for other in self.study.settings}) > 1]
+        if not varied and (manager := self.study.subject.manager_name):
+            return manager
         return ", ".join(_NAMES[name].format(getattr(setting, name)) for name in varied or among[:1])

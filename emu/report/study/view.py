@@ -75,6 +75,7 @@ class StudyView(abc.ABC, Generic[S]):
     def _subject(self) -> str:
         study, subject = self.study, self.study.subject
         fabric = describe_fabric(subject.subnet, subject.source) if study.has_fabric else subject.source
+        fabric += f", managed by {subject.manager_name}" * bool(subject.manager_name)
         return f"{fabric}; {counted(len(study.rows), 'run')}" + ", unfinished" * (not study.finished)
 
     def _reservations(self) -> Iterator[str]:

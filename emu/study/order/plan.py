@@ -13,9 +13,10 @@ from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import announce_outputs, guarded
 from emu.base.randomness import Stream
+from emu.launch.launcher import Traits
 from emu.manager.settings import SwitchOrder, WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode
-from emu.scenario.options import OPTIONS, ORDER_OPTIONS, Options, Switches
+from emu.scenario.options import OPTIONS, ORDER_OPTIONS, Options, Switches, flag_of
 from emu.scenario.orders.forcing import timing_or_reason
 from emu.scenario.setup import FabricSource, configured, resolve
 from emu.study.base import Placement, RowRunner, parameters_of, require_few_enough, row_runner
@@ -73,10 +74,17 @@ def study_order(
     }  # fmt: skip
     options = _configured_but_for(lists, options)
     axes = {name: _choices(listed, options, name) for name, listed in lists.items()}
-    _require_one_way(exhaustive, search, axes, options)
+    _require_one_way(exhaustive, search, axes)
     subject = prepare(
         fabric, cast(Options, {name: value for name, value in options.items() if name not in ORDER_OPTIONS})
     )
+    ignored = _ignored_by(subject.traits)
+    if varied := [name for name in ignored if axes[name][1:]]:
+        raise UsageError(
+            f"{subject.manager_name} does not follow {flag_of(varied[0])}, so a list of values would only repeat runs"
+        )
+    if (exhaustive or search) and not subject.traits.takes_options:
+        raise UsageError("a discovery order can be forced only on emu's own manager")
     named = by_name(map(StudiedEngine, axes["engine"]))
     switch_lists = _read_lists(subject, axes)
     for jitter in axes["jitter"]:
@@ -103,12 +111,21 @@ def study_order(
         planned = [OrderRow(**each._asdict(), seed=own, step=step) for own, step in numbers for each in settings]
     notes = {
         "settings": len(settings),
+        "ignored": ignored,
         "listed_in_full": [[list(each), count] for each, count in listed_in_full.items()],
     }
     with row_runner(measure, planned, subject, list(named.values()), parameters, placement, **notes) as runner:
         rows = _searched(runner, measure, planned[: len(settings)], seeds) if search else runner.run(planned)
     common: dict[str, Any] = {"subject": subject, "parameters": parameters, "rows": rows, "resumed": runner.resumed}
-    return placement.written(OrderStudy(**common, engines=named, listed_in_full=listed_in_full, folder=out))
+    study = OrderStudy(**common, engines=named, listed_in_full=listed_in_full, ignored=ignored, folder=out)
+    return placement.written(study)
+
+
+def _ignored_by(traits: Traits) -> list[str]:
+    """Those of the options that take lists which a manager does not follow."""
+    if traits.takes_options:
+        return []
+    return ["engine", "mesh", "switch_order", "discovery", "climb", *["max_smps"] * (not traits.takes_limits)]
 
 
 def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options) -> Options:
@@ -127,13 +144,11 @@ def _choices(listed: Sequence[T], options: Mapping[str, Any], name: str) -> list
     return [choice for at, choice in enumerate(choices) if choice not in choices[:at]]
 
 
-def _require_one_way(exhaustive: bool, search: object, axes: Mapping[str, list[Any]], options: Options) -> None:
+def _require_one_way(exhaustive: bool, search: object, axes: Mapping[str, list[Any]]) -> None:
     if search not in (None, "worst", "best"):
         raise UsageError(f"search is worst or best, not {search!r}")
     if exhaustive + (search is not None) + (axes["discovery_order"] != [None]) > 1:
         raise UsageError("give only one of exhaustive, search and discovery_order, since each chooses the orders")
-    if (exhaustive or search) and options.get("manager", True) is not True:
-        raise UsageError("a discovery order can be forced only on emu's own manager")
 
 
 def _read_lists(subject: StudyInputs, axes: dict[str, list[Any]]) -> dict[str, tuple[int, ...]]:

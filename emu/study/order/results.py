@@ -2,7 +2,7 @@
 
 import functools
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -49,6 +49,8 @@ class OrderStudy(Study[OrderRow]):
     _engines: Mapping[str, StudiedEngine]
     _listed_in_full: Mapping[Setting, int] = attrs.Factory(dict)
     """In an exhaustive study, the settings whose orders were all listed, each with their number."""
+    _ignored: Sequence[str] = ()
+    """The fields of a setting that the manager does not follow."""
     _folder: PathLike | None = None
 
     @property
@@ -97,9 +99,25 @@ class OrderStudy(Study[OrderRow]):
         runs = [self._file_or_flag(row) if row.step else str(row.seed) for row in (first, second)]
         seed = max(first, second, key=lambda row: row.step).seed if first.step or second.step else None
         changes = self._changes(first) | {"seed": seed or None}
-        _, _, fabric, *flags = shlex.split(self.subject.command(**changes))
-        dashed = any(run.startswith("-") for run in runs)  # such as a negative seed
-        return shlex.join(["emu", "study", "why", fabric, *((*flags, "--", *runs) if dashed else (*runs, *flags))])
+        words = [*self.subject.flag_words(**changes), *self.subject.last_words]
+        if any(run.startswith("-") for run in runs):  # such as a negative seed
+            words += ["--"] * ("--" not in words)
+            at = words.index("--") + 1
+            words[at:at] = runs
+        else:
+            words[:0] = runs
+        return shlex.join(["emu", "study", "why", self.subject.source, *words])
+
+    def records(self) -> list[dict[str, Any]]:
+        return [row.to_json() | self._not_set for row in self.rows]
+
+    def _with_replay(self, row: OrderRow) -> dict[str, Any]:
+        return super()._with_replay(row) | self._not_set
+
+    @property
+    def _not_set(self) -> dict[str, None]:
+        """emu's defaults say nothing of another manager, so their columns are empty."""
+        return dict.fromkeys(self._ignored)
 
     @functools.cached_property
     def _order_files(self) -> dict[str, OrderRow]:
@@ -116,6 +134,7 @@ class OrderStudy(Study[OrderRow]):
     def summary(self) -> dict[str, Any]:
         settings = [
             setting._asdict()
+            | self._not_set
             | self._summary_of(runs)
             | {"complete": self.is_complete(setting)}
             | {"coverage": self.coverage(setting).to_json() | {"repeated_share": runs.repeated_share}}

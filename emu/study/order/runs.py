@@ -80,6 +80,11 @@ class Runs:
         return distinct(row.routes_digest for row in self.rows)
 
     @property
+    def one_order_has_several_routings(self) -> bool:
+        pairs = {(row.order_digest, row.routes_digest) for row in self.rows if not row.failed}
+        return len(pairs) > distinct(order for order, _ in pairs)
+
+    @property
     def repeated_share(self) -> float:
         """The share of runs whose order came up in another too. By Good and Turing, a new seed is as likely to."""
         counts = collections.Counter(row.order_digest for row in self.rows if row.order_digest)

@@ -29,15 +29,16 @@ _IDLE_S = 60
 class Forks(Generic[Task, Outcome]):
     """Call it with a task. Where a copy fails or dies, or nothing can be forked, the whole body runs here."""
 
-    def __init__(self, body: Body[Task, Outcome]) -> None:
+    def __init__(self, body: Body[Task, Outcome], can_fork: bool = True) -> None:
         self._body = body
+        self._can_fork = can_fork
         self._idle: list[_Helper] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forks, (self._body,)
+        return Forks, (self._body, self._can_fork)
 
     def __call__(self, task: Task) -> Outcome:
-        if sys.platform == "linux":  # elsewhere the system's libraries do not survive a fork
+        if self._can_fork and sys.platform == "linux":  # elsewhere the system's libraries do not survive a fork
             with contextlib.suppress(EOFError, OSError), contextlib.ExitStack() as on_failure:
                 helper = self._take_helper()
                 on_failure.callback(helper.stop)
