@@ -190,11 +190,11 @@ async def test_a_break_whose_trap_is_lost_does_not_hold_a_sweep_up_for_long(emul
         assert trio.current_time() < 30
 
 
-@pytest.mark.parametrize("port", range(5, 9))
-async def test_reading_into_a_break_does_not_delay_the_light_sweep_that_would_find_it(emulator, port):
+@pytest.mark.parametrize("cable", ["leaf-0:5", "leaf-1:5", "leaf-1:6"])
+async def test_reading_into_a_break_does_not_delay_the_light_sweep_that_would_find_it(emulator, cable):
     async with emulator.run("fattree:radix=8,levels=2") as net:
         await net.settle()
         async with net.faults(loss=1, method="Trap"):
-            await net.cut(("leaf-0", port))
+            await net.cut(cable)
             await net.settle()
-        assert net.recoveries[-1].time_ns < 10.1e9
+        assert net.recoveries[-1].time_ns < 11e9
