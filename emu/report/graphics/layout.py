@@ -10,10 +10,10 @@ from emu.fabric.model import Fabric
 from emu.report.graphics.picture import WIDTH, Point, Text
 from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.analysis.topology import Topology
+from emu.routing.analysis.tree.levels import find_levels
+from emu.routing.analysis.tree.shape import hosts_by_switch, tree_reason
+from emu.routing.analysis.tree.tree import Tree
 from emu.routing.contract import Routing
-from emu.routing.engines.ftree.levels import find_levels
-from emu.routing.engines.ftree.shape import hosts_by_switch, tree_reason
-from emu.routing.engines.ftree.tree import Tree
 
 LEAST_NAME_ROOM = 44
 UPRIGHT_NAME_ROOM = 76

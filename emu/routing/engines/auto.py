@@ -72,7 +72,7 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
 
 def _plan_by_shape(fabric: Fabric) -> _Plan:
     # Imported here, since healing needs neither analysis, and most trees only this one.
-    from emu.routing.engines.ftree.shape import tree_reason
+    from emu.routing.analysis.tree.shape import tree_reason
 
     tree = tree_reason(fabric)
     if tree is None or _has_neighbouring_leaves(Topology.in_guid_order(fabric)):

@@ -17,8 +17,8 @@ from typing import TypeAlias
 import attrs
 
 from emu.routing.analysis.topology import HostPort
+from emu.routing.analysis.tree.tree import Tree
 from emu.routing.contract import ClimbRule
-from emu.routing.engines.ftree.tree import Tree
 
 _Uplink: TypeAlias = tuple[int, int]
 """A parent, and which of the parallel cables to it."""

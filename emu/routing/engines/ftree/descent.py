@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.tables import ByteArray, Tables
+from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.climb import MainPaths
 from emu.routing.engines.ftree.destinations import Destinations
-from emu.routing.engines.ftree.tree import Tree
 
 HOP = 32
 """The cost of a cable. One on the destination's main path costs one less, which only ever breaks ties."""

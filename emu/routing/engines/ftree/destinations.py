@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from emu.fabric.tables import ByteArray
 from emu.routing.analysis.topology import HostPort
-from emu.routing.engines.ftree.tree import Tree
+from emu.routing.analysis.tree.tree import Tree
 
 
 class Destinations:

@@ -1,6 +1,6 @@
 """The fat-tree engine.
 
-`levels` and `tree` read the shape. `climb` orders the compute hosts and gives each a main path to a root, `descent`
+`analysis.tree` reads the shape. `climb` orders the compute hosts and gives each a main path to a root, `descent`
 leads every other switch onto that path, and `spread` places the routes that cannot join it. `turns` keeps all that
 free of credit loops. Main paths assume that all parents of a switch are equally good, which fails in some chassis
 and where rates differ. Such a tree is also routed `by_load`, and the better tables are kept.
@@ -16,11 +16,11 @@ from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.routing.analysis.previous import Change, change_between, entries_to_keep
 from emu.routing.analysis.topology import Topology
+from emu.routing.analysis.tree.miscabling import miscabling
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines.ftree.climb import climb
 from emu.routing.engines.ftree.descent import Descent
 from emu.routing.engines.ftree.layout import Layout, lay_out
-from emu.routing.engines.ftree.miscabling import miscabling
 from emu.routing.engines.ftree.regularity import suits_main_paths
 from emu.routing.engines.ftree.spread import spread
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from emu.base.limits import NO_ROUTE
 from emu.fabric.tables import ByteArray
 from emu.routing.analysis.exits import Exits, Mask
+from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.descent import FAR, HOP, VALLEY, Costs, Draft, share_ties
 from emu.routing.engines.ftree.destinations import Destinations
 from emu.routing.engines.ftree.layout import Layout
 from emu.routing.engines.ftree.spread import spread_changes
-from emu.routing.engines.ftree.tree import Tree
 
 _Indices = NDArray[np.intp]
 

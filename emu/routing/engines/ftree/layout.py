@@ -5,12 +5,12 @@ from typing import NamedTuple
 from emu.base.errors import RoutingError
 from emu.base.text import counted
 from emu.routing.analysis.topology import HostPort, Topology
+from emu.routing.analysis.tree.levels import levels_below
+from emu.routing.analysis.tree.shape import hosts_by_switch, read_tree
+from emu.routing.analysis.tree.tree import Tree
 from emu.routing.contract import RoutingOptions
 from emu.routing.engines.ftree.climb import order_hosts
 from emu.routing.engines.ftree.destinations import Destinations
-from emu.routing.engines.ftree.levels import levels_below
-from emu.routing.engines.ftree.shape import hosts_by_switch, read_tree
-from emu.routing.engines.ftree.tree import Tree
 from emu.routing.engines.ftree.turns import choose_pivot, sequence_from
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.fabric.tables import Tables
+from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.layout import Layout
-from emu.routing.engines.ftree.tree import Tree
 
 _MOST_CABLES_MISSING = 0.02
 _MOST_PADDING = 0.1

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.fabric.tables import ByteArray
+from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.descent import HOP, Draft
 from emu.routing.engines.ftree.destinations import Destinations
-from emu.routing.engines.ftree.tree import Tree
 
 _ROUTES_AT_ONCE = 1 << 15
 _MOST_SHIFT_CELLS = 1 << 23

@@ -11,7 +11,7 @@ That allows the paths that climb and descend the tree, and lets switches with no
 import heapq
 import itertools
 
-from emu.routing.engines.ftree.tree import Tree
+from emu.routing.analysis.tree.tree import Tree
 
 
 def choose_pivot(tree: Tree) -> int:

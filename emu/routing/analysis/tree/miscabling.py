@@ -3,7 +3,7 @@
 import collections
 from typing import TypeAlias
 
-from emu.routing.engines.ftree.tree import Tree
+from emu.routing.analysis.tree.tree import Tree
 
 _Uplinks: TypeAlias = collections.Counter[int]
 """The cables to each parent."""

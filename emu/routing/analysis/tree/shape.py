@@ -13,8 +13,8 @@ from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.routing.analysis.sharing import shared
 from emu.routing.analysis.topology import HostPort, Topology
-from emu.routing.engines.ftree.levels import find_levels, levels_below, levels_by_side
-from emu.routing.engines.ftree.tree import Tree
+from emu.routing.analysis.tree.levels import find_levels, levels_below, levels_by_side
+from emu.routing.analysis.tree.tree import Tree
 
 _LEAVES_SAMPLED = 64
 
