@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from emu.jobs.compare import compare
     from emu.jobs.explain import explain
     from emu.jobs.run import run
+    from emu.judge.history import Write
     from emu.judge.recovery import Recovery
     from emu.mad.port import Port
     from emu.network.rules import Packet
@@ -141,6 +142,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "WorkerError",
+    "Write",
     "check",
     "compare",
     "diff",
@@ -201,6 +203,7 @@ _NAMES_BY_MODULE = {
     "scenario.endpoints.endpoint": ("Endpoint", "Message", "Region"),
     "jobs.explain": ("explain",),
     "jobs.run": ("run",),
+    "judge.history": ("Write",),
     "judge.recovery": ("Recovery",),
     "scenario.result": ("Result",),
     "scenario.subnet": ("Subnet",),

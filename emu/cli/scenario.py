@@ -54,15 +54,16 @@ def command(
                 outcome = attrs.evolve(outcome, failure="two runs of one seed differed; see docs/scenarios.md")
             if outcome.failure is not None:
                 break
-    own = first_few([str(each) for each in outcome.own_seeds]) if outcome.own_seeds else None
-    if own and (seed or seeds > 1):
+    if outcome.own_seeds and (seeds > 1 or seed not in (0, *outcome.own_seeds)):
+        own = first_few([*map(str, dict.fromkeys(outcome.own_seeds))])
         print_warnings([f"the script gives `run` its own seed ({own}), so --seed does not reach the fabric"])
-    passed, replay = outcome.failure is None, f"emu scenario {shlex.quote(file)} --seed {outcome.seed}"
+    passed = outcome.failure is None
+    replay = f"emu scenario {shlex.quote(file)} --seed {outcome.seed}"
     if time_limit != _TIME_LIMIT_S:
         replay += f" --time-limit {time_limit!r}"
     replay += " --twice" * twice
     if as_json:
-        runs = outcome.seed - seed + 1
+        runs = each - seed + 1
         print_json({"schema": 1, "passed": passed, "runs": runs, **attrs.asdict(outcome), "replay": replay})
     elif outcome.failure is None:
         which = f"seed {seed}" if seeds == 1 else f"seeds {seed} to {outcome.seed}, the last"
@@ -70,7 +71,11 @@ def command(
     else:
         if outcome.last_packets:
             print_line("The last packets:")
-        for line in (*(f"  {packet}" for packet in outcome.last_packets), *outcome.failure.split("\n")):
+        for line in (
+            *(f"  {packet}" for packet in outcome.last_packets),
+            *outcome.failure.split("\n"),
+            *outcome.causes,
+        ):
             print_line(line)
-        print_verdict(f"FAILED with seed {own or outcome.seed} (emu {VERSION}). Replay: {replay}", False)
+        print_verdict(f"FAILED with seed {outcome.seed} (emu {VERSION}). Replay: {replay}", False)
     return 0 if passed else 1

@@ -125,7 +125,7 @@ def run_collective(
             after = await measure(net, [port for port in ports if port in left])
             return attrs.evolve(after, what_if=failure.what_if(before))
 
-    emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap, timeline=timeline)
+    emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap, timeline=timeline, history=None)
     return emulator.execute(job)
 
 

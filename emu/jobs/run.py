@@ -45,5 +45,5 @@ def run(
             return await question.answer(max_moved_pairs) if question else net.result()
 
     return Emulator(
-        seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline
+        seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline, history=None
     ).execute(job)

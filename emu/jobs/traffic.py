@@ -80,7 +80,7 @@ def run_pattern(
             return PatternRun(traffic, seed, engine, emulator.trace_digest, list(dict.fromkeys(warnings)), what_if)
 
     return Emulator(
-        seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline
+        seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline, history=None
     ).execute(job)
 
 

@@ -8,23 +8,33 @@ from emu.base.errors import UsageError
 from emu.base.text import first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
-from emu.judge.judge import HOW_TO_ASK, Judge
+from emu.judge.causes import causes, election_causes
+from emu.judge.judge import HOW_TO_ASK, Judge, Judged
 from emu.judge.managers import Report, RunningManager
 from emu.network.snapshot import Snapshot
 from emu.verify.changes import paired_rows
 
 
 def broken_invariants(judge: Judge) -> list[str]:
-    """The first breach of each, in each piece of the fabric that has a manager."""
+    """The first breach of each, in each piece of the fabric that has a manager, and then its cause."""
     subnets = judge.managers.by_subnet()
     if not subnets:
-        problems = judge.judge().verdict.problems
+        judged = judge.judge()
+        problems = [f"the result is not sound: {problem}" for problem in judged.verdict.problems[:1]]
         absent = "no manager is running on a node that works, so hosts cannot look up paths"
-        return [absent, *(f"the result is not sound: {problem}" for problem in problems[:1])]
+        return [absent, *problems, *causes(judge, judged)]
     breaches = [breach for subnet in subnets for breach in _breaches(judge, subnet)]
     if not breaches and not all(map(_state_is_known, (manager for subnet in subnets for manager in subnet))):
         raise UsageError(f"only a manager can tell whether it is the master; {HOW_TO_ASK}")
     return breaches
+
+
+def causes_so_far(judge: Judge) -> list[str]:
+    """For a run that failed for a reason of its own. It asks nothing, so the fabric may have stopped."""
+    for subnet in judge.managers.by_subnet():
+        if all(map(_state_is_known, subnet)) and sum(manager.is_master for manager in subnet) != 1:
+            return election_causes(judge, subnet)
+    return causes(judge, judge.judge(insist=False))
 
 
 def _state_is_known(manager: RunningManager) -> bool:
@@ -36,10 +46,16 @@ def _breaches(judge: Judge, subnet: list[RunningManager]) -> Iterator[str]:
     if masters != 1 and all(map(_state_is_known, subnet)):
         places = first_few([f"{judge.network.fabric.label(each.at)} ({each.state})" for each in subnet])
         yield f"a subnet has {masters} masters by SMInfo, and not one; its managers are at {places}"
+        yield from election_causes(judge, subnet)
         if len(subnet) > 1:
             return
     master = judge.managers.foremost(subnet)
     judged = judge.judge(master)
+    if breaches := list(_breaches_under(judge, master, judged)):
+        yield from breaches + causes(judge, judged)
+
+
+def _breaches_under(judge: Judge, master: RunningManager, judged: Judged) -> Iterator[str]:
     truth, verdict = judged.truth, judged.verdict
     yield from _false_reports(master.report(), truth)
     for lid, ends in list(verdict.shared_lids.items())[:1]:

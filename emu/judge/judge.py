@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -24,7 +24,7 @@ from emu.network.snapshot import Snapshot
 from emu.verify.access import Access
 from emu.verify.checker import check, check_with_other_levels
 from emu.verify.outcome import REFUSED_BY_A_PORT
-from emu.verify.path_records import PathService, record_problems
+from emu.verify.path_records import Answer, PathService, record_problems
 from emu.verify.verdict import Verdict
 
 HOW_TO_ASK = "`await net.settle()` asks it"
@@ -38,6 +38,9 @@ _LOOPS_NOT_JUDGED = "credit loops are not judged: on SL 0 these routes hold one,
 class Judged:
     truth: Snapshot
     verdict: Verdict
+    manager: RunningManager | None
+    answers: Sequence[Answer]
+    """Of its path service, about ports that are still there."""
 
 
 class Judge:
@@ -100,7 +103,7 @@ class Judge:
         service = self._path_service(manager, hearing, truth, verdict, insist)
         if not levels_known:
             service = attrs.evolve(service, levels_known=False, problems=service.problems or [_LOOPS_NOT_JUDGED])
-        return Judged(truth, attrs.evolve(verdict, path_service=service))
+        return Judged(truth, attrs.evolve(verdict, path_service=service), manager, _answers_about(truth, hearing))
 
     async def hear(self) -> None:
         """Ask each manager that has no short cut for its SMInfo, and the master of each subnet for paths."""
@@ -119,14 +122,20 @@ class Judge:
             return lambda source, destination: True
         return services.pair_rule(self.network, self.partitions, self.manager_at)
 
-    def wrong_sm_lid(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> str | None:
-        """Of the first port that would send its traps and its path queries astray."""
+    def port_astray(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> End | None:
+        """The first that would send its traps and its path queries astray."""
         own, devices = self.network.port(manager), self.network.devices
         for node, number in subnet.end_ports():
             held = devices[node.guid].ports[number].manager_lid
             if held != own.lid and not own.answers_to(held) and not (hosts_only and node.is_switch):
-                return f"{subnet.label(End(node.guid, number))} holds SM LID {held}, and the master has LID {own.lid}"
+                return End(node.guid, number)
         return None
+
+    def wrong_sm_lid(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> str | None:
+        if (end := self.port_astray(subnet, manager, hosts_only=hosts_only)) is None:
+            return None
+        held, own = self.network.port(end).manager_lid, self.network.port(manager).lid
+        return f"{subnet.label(end)} holds SM LID {held}, and the master has LID {own}"
 
     def digest_of_devices(self) -> bytes:
         digest = hashlib.sha256(self.network.changes.to_bytes(8))
@@ -149,9 +158,7 @@ class Judge:
             return PathService(state="unasked", problems=[f"the path service is down, as {device.node.label} is hung"])
         if verdict.pairs and (astray := self.wrong_sm_lid(truth.fabric, manager.at, hosts_only=True)):
             return PathService(state="unasked", problems=[f"a host cannot look up paths: {astray}"])
-        answers = [] if hearing is None else hearing.answers
-        answers = [answer for answer in answers if _has_ports(truth.fabric, *answer.query[:2])]
-        problems = record_problems(truth.fabric, truth.tables, verdict.access, answers)
+        problems = record_problems(truth.fabric, truth.tables, verdict.access, _answers_about(truth, hearing))
         if hearing is None or not self._still_holds(manager, hearing, verdict, bool(problems)):
             if insist and not self._hearing_is_due:
                 self._hearing_is_due = True
@@ -253,6 +260,10 @@ class Judge:
             details = {"at": self.network.fabric.label(manager.at), **details}
         self.recovery_log.hear(manager, kind, details)
         self.journal.record(kind, details)
+
+
+def _answers_about(truth: Snapshot, hearing: Hearing | None) -> list[Answer]:
+    return [each for each in hearing.answers if _has_ports(truth.fabric, *each.query[:2])] if hearing else []
 
 
 def _has_ports(fabric: Fabric, *ends: End) -> bool:

@@ -46,6 +46,8 @@ class Traits:
     takes_limits: bool = False
     """Whether it follows at least those for the window, the timeout and the retries."""
     announces_phases: bool = False
+    reports_failures: bool = False
+    """Whether its report says what went wrong, so that a plain run needs no history of writes."""
     on_wall_clock: bool = False
     """Whether it runs outside virtual time, so that no run of it can be repeated."""
     can_fork: bool = True

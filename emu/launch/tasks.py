@@ -26,7 +26,14 @@ _LOOKS = ("sweep_started", "light_sweep", "poll")
 
 class EmuLauncher(Launcher):
     name = "emu"
-    traits = Traits(healing_s=240.0, reads_back=True, takes_options=True, takes_limits=True, announces_phases=True)
+    traits = Traits(
+        healing_s=240.0,
+        reads_back=True,
+        takes_options=True,
+        takes_limits=True,
+        announces_phases=True,
+        reports_failures=True,
+    )
 
     def start(self, site: Site, at: End, priority: int | None) -> None:
         site.roster.add(_EmuManager(_with_priority(site, priority), at))

@@ -20,6 +20,7 @@ from emu.network.hardware import Board, Device, DevicePort, Pace, Wire
 from emu.network.local_port import LocalPort
 from emu.network.performance import PerformanceAgent
 from emu.network.rules import Rule, Rules
+from emu.network.set_log import SetLog
 from emu.network.shortcuts import TransitWithShortcuts
 from emu.network.stored_tables import add_stored_tables
 from emu.network.switch import Switch
@@ -171,6 +172,11 @@ class Network:
         self.set_power(ref, False)
         device.identity = identity
         self.set_power(ref, powered)
+
+    def log_sets(self) -> None:
+        """From now on, keep what each Set wrote and what became of it."""
+        self.transit.set_log = SetLog(self.kernel, self.devices)
+        self.on_power_change.append(self.transit.set_log.note_power_change)
 
     def count_mads(self) -> None:
         """From now on MADs count in the ports' counters too, which slows them down."""

@@ -11,11 +11,14 @@ from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.kernel.core import Kernel
 from emu.network.hardware import Device, DevicePort
 from emu.network.rules import Rules
+from emu.network.set_log import Note
 from emu.network.switch import Switch
 from emu.network.trace import BATCH, Trace
 from emu.network.transit import Flight, Transit, directed_output
 from emu.wire import mad as layout
-from emu.wire.mad import METHOD_AT, PERMISSIVE_LID, RESPONSE_BIT, directed_path, with_return_path
+from emu.wire.mad import METHOD_AT, PERMISSIVE_LID, RESPONSE_BIT, SET, directed_path, with_return_path
+
+_ANSWERED = Note.ANSWERED  # looking a member up is slow
 
 
 class _Shortcut:
@@ -46,6 +49,8 @@ class _Shortcut:
             trace.times_ns.append(departure_ns)
             trace.packets.append(reply)
             kernel.push((departure_ns + self.latency_ns, next(kernel.serials), transit._on_reply, (self, reply)))
+            if transit.set_log and request[METHOD_AT] == SET:
+                transit.set_log.add(_ANSWERED, self.asker, self.entry, request, reply)
 
     def flight_at_end(self, request: bytes) -> Flight:
         request = with_return_path(request, self.return_path)

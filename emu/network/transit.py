@@ -8,6 +8,7 @@ from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.kernel.core import Kernel
 from emu.network.hardware import DevicePort, Wire
 from emu.network.rules import Fate, Packet, PacketKind, Rule, Rules
+from emu.network.set_log import Note, SetLog
 from emu.network.switch import Switch
 from emu.network.trace import Trace
 from emu.wire import mad as layout
@@ -64,6 +65,7 @@ class Transit:
         """By management class."""
         self.on_trap_repress: Callable[[DevicePort, bytes], None] | None = None
         self.on_lost: Callable[[bytes], None] | None = None
+        self.set_log: SetLog | None = None
         self.on_crossing: Callable[[tuple[DevicePort, ...], bool], None] | None = None
         """Takes the ports by which a MAD has left, and whether it has in fact come back in by them."""
 
@@ -173,8 +175,9 @@ class Transit:
         for_agent = is_smp and not (layout.attribute_of(mad) == layout.SM_INFO and port.hosts_manager)
         if not entry.device.awake:
             if for_agent and layout.is_get_or_set(mad):  # it may find room in the queue of a hung switch
+                self._log(Note.QUEUED, flight, mad)
                 entry.device.accept((_CableByCable(self, flight), mad))
-            self._lose(flight)
+            self._lose(flight, is_logged=for_agent and layout.is_get_or_set(mad))
         elif method & RESPONSE_BIT or method in (layout.TRAP, layout.REPORT):
             self._hand_to_software(flight, port)
         elif is_smp and method == layout.TRAP_REPRESS:
@@ -189,6 +192,7 @@ class Transit:
         elif mad[CLASS_AT] in self.responders:
             self._reply_at_once(flight, self.responders[mad[CLASS_AT]](entry, mad))
         else:
+            self._log(Note.ANSWERED, flight, mad)
             self._hand_to_software(flight, port)
 
     def _hand_to_software(self, flight: Flight, port: DevicePort) -> None:
@@ -208,6 +212,7 @@ class Transit:
             self._lose(request)
             return
         self._trace.record(departure_ns, reply)
+        self._log(Note.ANSWERED, request, reply)
         if reply[CLASS_AT] == CLASS_DIRECTED:
             self._send_directed_reply(request, reply, departure_ns)
         else:
@@ -217,7 +222,13 @@ class Transit:
     def _send_directed_reply(self, request: Flight, reply: bytes, departure_ns: int) -> None:
         self._kernel.call_at(departure_ns, self._advance, Flight(reply, request.at, request.at, reply[HOP_COUNT_AT]))
 
-    def _lose(self, flight: Flight) -> None:
+    def _log(self, note: Note, request: Flight, reply: bytes) -> None:
+        if self.set_log and request.mad[METHOD_AT] == layout.SET and layout.is_smp(request.mad):
+            self.set_log.add(note, request.sender, request.at, request.mad, reply)
+
+    def _lose(self, flight: Flight, *, is_logged: bool = False) -> None:
+        if self.set_log and not is_logged and layout.is_smp(flight.mad):
+            self.set_log.add_loss(flight.sender, flight.mad, flight.destination_lid)
         if self.on_lost is not None:
             self.on_lost(flight.mad)
 

@@ -20,6 +20,8 @@ def print_run(result: Result, folder: str | None = None) -> None:
     if listings := cable_listings(result.verdict, result.routing):
         print_listings(listings)
         print_line()
+    for line in result.verdict.causes:
+        print_line(line)
     print_verdict(conclusion(result), result.sound)
 
 

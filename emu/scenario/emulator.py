@@ -36,9 +36,13 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         progress: Progress = no_progress,
         pcap: PathLike | None = None,
         timeline: PathLike | None = None,
+        history: bool | None = True,
     ) -> None:
-        self.seed = as_seed(seed)
-        self._seeds_used: set[int] = set()
+        """`history` keeps the writes to each device. None keeps them unless the manager is emu's own."""
+        self._history = history
+        self._seed = as_seed(seed)
+        self._seed_was_read = False
+        self._seeds_used: list[int] = []
         self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
         self._on_event, self._progress = on_event, progress
         self._captures = [] if pcap is None else [Capture(pcap)]
@@ -52,10 +56,26 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         """Also when it has stopped."""
 
     @property
+    def seed(self) -> int:
+        """That of each fabric that is given none of its own."""
+        self._seed_was_read = True
+        return self._seed
+
+    @property
     def trace_digest(self) -> str:
         """Covers every packet so far, and its time, in every fabric that has run."""
         digests = self._digests + ([self._emulation.network.trace.digest()] if self._emulation else [])
         return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
+
+    @property
+    def _own_seeds(self) -> tuple[int, ...]:
+        """Those that a script gave its fabrics, if the emulator's had no part in the run."""
+        return () if self._seed_was_read else tuple(self._seeds_used)
+
+    @property
+    def _failing_seed(self) -> int:
+        """The one to name after a failure. An emulator that is given it replays the run."""
+        return self._own_seeds[-1] if self._own_seeds else self._seed
 
     def last_packets(self, count: int = 8) -> list[str]:
         """A line for each of the last packets that were sent, up to about 12. The fabric may have stopped."""
@@ -93,8 +113,10 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
             async with contextlib.AsyncExitStack() as stack:
                 stack.enter_context(self._capturing())
                 nursery = await stack.enter_async_context(self._kernel.running())
-                self._seeds_used.add(seed)
+                self._seeds_used.append(seed)
                 emulation = self._emulation = self._latest = Emulation(setup, seed, self._kernel, nursery)
+                if self._history or (self._history is None and not setup.launcher.traits.reports_failures):
+                    emulation.network.log_sets()
                 for capture in self._captures:
                     stack.callback(capture.listen_to(emulation))
                 if self._on_event is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from emu.base.text import printable
 from emu.base.version import VERSION
 
 if TYPE_CHECKING:
@@ -61,14 +62,21 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and _EMULATOR in item.stash:
-        seed, packets = item.stash[_EMULATOR].seed, item.stash[_EMULATOR].last_packets()
+        from emu.scenario.script import evidence  # every pytest run loads this plugin, and emu takes 0.2 s to import
+
+        emulator = item.stash[_EMULATOR]
+        causes, packets = evidence(emulator, [call.excinfo.value] if call.excinfo else [])
         # Without its parameters, the name is the same whichever seeds are run.
         test = os.path.relpath(item.path) + "::" + item.nodeid.partition("::")[2].partition("[")[0]
+        seed = emulator._failing_seed
         replay = f"seed {seed}, emu {VERSION}. Replay: pytest {shlex.quote(test)} --emu-seed {seed}"
-        replay = "\n".join([*["The last packets:"] * bool(packets), *(f"  {line}" for line in packets), replay])
+        packet_lines = ["The last packets:", *(f"  {line}" for line in packets)] if packets else []
+        replay = "\n".join([*map(printable, causes), *packet_lines, replay])
         if hasattr(report.longrepr, "addsection"):
             report.longrepr.addsection("emu", replay)  # type: ignore[union-attr]
         else:
@@ -92,6 +100,7 @@ def emulator(request: pytest.FixtureRequest, emu_seed: int) -> "Emulator":
     if _is_async(request.node) and "emulator" not in inspect.signature(request.function).parameters:
         pytest.fail(f"{request.function.__name__} must take `emulator` as its own argument too", pytrace=False)
     emulator = request.node.stash[_EMULATOR] = Emulator(emu_seed)
+    emulator._seed_was_read = "emu_seed" in inspect.signature(request.function).parameters
     return emulator
 
 

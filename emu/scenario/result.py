@@ -15,6 +15,7 @@ from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.formats.run_folder import write_run
+from emu.judge.causes import explained
 from emu.judge.recovery import Recovery
 from emu.routing.cabling import cabling_json
 from emu.routing.contract import Routing, TooManyLanesError
@@ -183,7 +184,7 @@ def statistics_of(emulation: Emulation) -> Statistics:
 
 def result_of(emulation: Emulation) -> Result:
     manager, judged = emulation.main_manager, emulation.judge.judge()
-    truth, verdict, report = judged.truth, judged.verdict, manager.report()
+    truth, verdict, report = judged.truth, explained(emulation.judge, judged), manager.report()
     view = truth.fabric if report.view is None else report.view
     if report.avoids_cables:
         verdict = attrs.evolve(verdict, imbalance=None)

@@ -4,13 +4,15 @@ import contextlib
 import inspect
 import re
 import warnings
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import attrs
 
 from emu.base.errors import InputError, OutputError, UsageError
 from emu.formats.settings.partitions import PartitionsError
+from emu.judge.causes import CAUSE
+from emu.judge.invariants import causes_so_far
 from emu.scenario.emulator import Emulator
 from emu.scenario.user_code import describe_error, line_in, load_script
 
@@ -26,15 +28,19 @@ class ScriptOutcome:
     time_ns: int
     failure: str | None = None
     own_seeds: tuple[int, ...] = ()
-    """Those that the script gave its fabrics, if none of them took `seed`."""
+    """Those that the script gave its fabrics, if it made no use of the emulator's."""
     last_packets: tuple[str, ...] = ()
-    """If it failed."""
+    """If it failed, and no cause is known."""
+    causes: tuple[str, ...] = ()
+    """What was wrong with the fabric when it failed, unless the failure says so itself."""
 
 
 def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
     """`reference` is a file with `async def scenario(emulator)`, or `FILE::NAME` for another function."""
     path, _, name = reference.partition("::")
-    scenario, failure = _find_scenario(path, name), None
+    scenario = _find_scenario(path, name)
+    failure = None
+    errors: list[BaseException] = []
     try:
         with _every_call_awaited(path):
             emulator.execute(scenario)
@@ -45,15 +51,22 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
             raise
         raise InputError(str(error), path, line_in(error, path)) from error
     except Exception as error:
-        failure = "\n".join(
-            str(InputError(describe_error(each, path), path, line_in(each, path))) for each in _leaves(error)
-        )
+        errors = _leaves(error)
+        failure = "\n".join(str(InputError(describe_error(each, path), path, line_in(each, path))) for each in errors)
     except SystemExit as error:
         failure = f"{path}: the script exited with {error.code!r}" if error.code else None
-    time_ns, used = round(emulator.current_time() * 1e9), emulator._seeds_used
-    own_seeds = () if emulator.seed in used else tuple(sorted(used))
-    packets = () if failure is None else tuple(emulator.last_packets())
-    return ScriptOutcome(emulator.seed, emulator.trace_digest, time_ns, failure, own_seeds, packets)
+    time_ns = round(emulator.current_time() * 1e9)
+    seed = emulator._seed if failure is None else emulator._failing_seed
+    causes, packets = ((), ()) if failure is None else evidence(emulator, errors)
+    return ScriptOutcome(seed, emulator.trace_digest, time_ns, failure, emulator._own_seeds, packets, causes)
+
+
+def evidence(emulator: Emulator, errors: Iterable[BaseException]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What to show beside a failure: the causes that it does not name itself, or else the last packets."""
+    if emulator._latest is None or any(f"\n{CAUSE}" in str(error) for error in errors):
+        return (), ()
+    causes = tuple(causes_so_far(emulator._latest.judge))
+    return causes, () if causes else tuple(emulator.last_packets())
 
 
 @contextlib.contextmanager

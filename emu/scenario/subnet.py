@@ -9,8 +9,11 @@ import attrs
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.events import Event
 from emu.base.files import PathLike
-from emu.fabric.model import Cable, End, EndRef, Fabric
+from emu.base.limits import MAX_UNICAST_LID
+from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
 from emu.fabric.tables import Tables
+from emu.judge.causes import explained
+from emu.judge.history import Place, Write, lft_entry, port_info, writes_to
 from emu.judge.invariants import broken_invariants
 from emu.judge.journal import EVENT_KINDS
 from emu.judge.recovery import Recovery
@@ -276,9 +279,28 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
                 raise UsageError(f"{self.fabric.label(end)} is cut off from the manager's subnet")
         return trace_path(truth.fabric, truth.tables, *ends, inactive=truth.inactive)
 
+    def history(
+        self, node: NodeRef, *, lid: int | None = None, port: int | None = None, failed: bool = False
+    ) -> list[Write]:
+        """The writes to a switch's entry for a `lid`, to the PortInfo of a `port`, or else to anything in the node.
+
+        They come oldest first. `failed` adds the Sets that changed nothing, such as those that were lost.
+        """
+        network = self._emulation.network
+        device, place = network.device(node), Place()
+        if network.transit.set_log is None:
+            raise UsageError("this emulator keeps no history; make it with history=True")
+        if lid is not None:
+            if port is not None or not device.is_switch or lid not in range(1, MAX_UNICAST_LID + 1):
+                raise UsageError(f"lid goes with a switch and no port, and is from 1 to {MAX_UNICAST_LID}")
+            place = lft_entry(int(lid))
+        elif port is not None:
+            place = port_info(self.fabric.end((device.node, port)).port)
+        return [write for write in writes_to(network, device, place) if failed or write.fate == "applied"]
+
     def check(self) -> Verdict:
         """Judge what the devices hold, and the records that the path service gives, against the true cabling."""
-        return self._emulation.judge.judge().verdict
+        return explained(self._emulation.judge, self._emulation.judge.judge())
 
     def assert_healed(self) -> None:
         """Raise unless each subnet has one master that every port knows, unique LIDs, and a sound verdict."""

@@ -149,7 +149,8 @@ def serve(
                     return await _Session(net, server, gateway, console, plan, screen).run(signals)
 
     with _signal_handlers():
-        return Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap, timeline=timeline).execute(session)
+        emulator = Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap, timeline=timeline, history=False)
+        return emulator.execute(session)
 
 
 class _Session:

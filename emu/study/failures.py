@@ -245,7 +245,7 @@ def _measure(
             warnings = result.routing.warnings if result.routing else lowlevel.manager_warnings(net)
             return finish(attrs.evolve(row, warnings=tuple(warnings)))
 
-    return Emulator(seed, time_limit_s=None).execute(scenario)
+    return Emulator(seed, time_limit_s=None, history=False).execute(scenario)
 
 
 def _filled(planned: FailureRow, before: _Capacity, result: Result, recoveries: Sequence[Recovery]) -> FailureRow:

@@ -110,6 +110,8 @@ class Verdict(DrawsItself):
     multicast: "MulticastVerdict | None" = None
     path_service: PathService | None = None
     """What a manager answers when hosts ask for paths. None for tables that are judged without a fabric that runs."""
+    causes: list[str] = attrs.Factory(list)
+    """Lines that name the field behind the first problem and its last writes, if the fabric that runs keeps them."""
     _wiring: Wiring | None = None
 
     @property
@@ -216,7 +218,7 @@ class Verdict(DrawsItself):
 
     def assert_sound(self) -> None:
         if not self.sound:
-            raise UnsoundError("\n".join(["the routes are not sound:", *self.problems]))
+            raise UnsoundError("\n".join(["the routes are not sound:", *self.problems, *self.causes]))
 
     def to_json(self) -> dict[str, Any]:
         fabric = self.fabric
@@ -259,6 +261,7 @@ class Verdict(DrawsItself):
             "multicast": self.multicast and self.multicast.to_json(),
             "path_service": self.path_service and self.path_service.to_json(),
             "problems": self.problems,
+            "causes": self.causes,
         }
 
     @functools.cached_property

@@ -18,7 +18,7 @@ TREE = "fattree:radix=4,levels=2"
 def test_the_example_is_short_and_uses_only_public_names():
     text = EXAMPLE.read_text()
     assert len(text.splitlines()) < 100
-    assert "from emu" not in text
+    assert "from emu." not in text
 
 
 @pytest.mark.parametrize(

@@ -103,4 +103,4 @@ def test_a_script_with_its_own_seed_says_so_and_the_replay_keeps_the_flags(cli, 
     outcome = cli("scenario", script, "--seeds", 3, "--time-limit", 5)
     assert "its own seed (7)" in outcome.err
     assert "FAILED with seed 7" in outcome.out
-    assert outcome.out.endswith("--seed 0 --time-limit 5.0\n")
+    assert outcome.out.endswith("--seed 7 --time-limit 5.0\n")

@@ -12,6 +12,7 @@ from emu.base.errors import UsageError
 from emu.fabric.model import Node, NodeRef
 from emu.network.hardware import Arrival
 from emu.network.rules import Packet
+from emu.network.set_log import Note, SetLog
 from emu.network.switch import Switch
 from emu.scenario.emulation import Emulation
 from emu.scenario.faults.blocks import Block
@@ -24,8 +25,9 @@ class SwitchAgent:
 
     `async for request in switch` reads the switch's queue."""
 
-    def __init__(self, switch: Switch) -> None:
+    def __init__(self, switch: Switch, set_log: SetLog | None = None) -> None:
         self._switch, self._kernel = switch, switch.board.kernel
+        self._set_log = set_log
         self._unanswered: dict[int, tuple[Packet, Arrival]] = {}
 
     @property
@@ -40,6 +42,7 @@ class SwitchAgent:
         await self._switch.work_until(self._kernel.now_ns)
         request = Packet("smp", mad.with_return_path(smp, way_back.return_path), way_back.asker.device.node, self.node)
         self._unanswered[id(request)] = (request, arrival)
+        self._log(Note.QUEUED, arrival)
         return request
 
     async def answer(
@@ -69,6 +72,13 @@ class SwitchAgent:
             edited = edit(record := record_in(reply))
             reply = with_record(reply, record if edited is None else edited)
         way_back.send_reply(smp, reply, done_ns)
+        if not (apply or status):
+            self._log(Note.IGNORED, (way_back, smp))
+
+    def _log(self, note: Note, arrival: Arrival) -> None:
+        way_back, smp = arrival
+        if self._set_log and smp[mad.METHOD_AT] == mad.SET:
+            self._set_log.add(note, way_back.asker, way_back.entry, smp, smp)
 
 
 class FirmwareFaults:
@@ -116,7 +126,7 @@ class FirmwareFaults:
         async def run(switch: Switch) -> None:
             switch.board.kernel.mark_as_service()
             await switch.board.kernel.gate()
-            await program(SwitchAgent(switch))
+            await program(SwitchAgent(switch, self._emulation.network.transit.set_log))
             await trio.sleep_forever()
 
         async with self._overriding("firmware", switch.node, switch.firmware, run, switch.load):

@@ -1,0 +1,312 @@
+"""Why a subnet is not sound: the entry, the port's field or the answer at fault, and how it came to be so."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from emu.base.enums import PortState
+from emu.base.events import Event
+from emu.base.limits import NO_ROUTE
+from emu.base.text import counted, first_few
+from emu.fabric.model import End
+from emu.judge import history
+from emu.judge.history import Place, Write
+from emu.judge.judge import Judge, Judged
+from emu.judge.managers import RunningManager
+from emu.network.hardware import DevicePort
+from emu.network.stored_tables import key_table
+from emu.network.switch import Switch
+from emu.verify.outcome import Outcome
+from emu.verify.path_records import Answer, record_problems
+from emu.verify.paths import Path
+from emu.verify.verdict import Channel, Verdict
+from emu.wire import mad
+from emu.wire.attributes import ManagerControl
+from emu.wire.port_info import DATA_LANES
+from emu.wire.records import PortInfo
+
+CAUSE = "Cause:"
+"""Every explanation has a line that starts so."""
+
+_MOST_SUSPECTS = 4
+_MOST_WRITES = 4
+_MOST_FAULTS = 8
+_UNCHANGED = "no change"
+_FAILURES = {
+    "lost": "was lost on its way",
+    "busy": "got a busy reply",
+    "refused": "was refused",
+    "ignored": "was acknowledged, but not applied",
+    "unanswered": "arrived, but was not answered",
+}
+_PORT_FIELDS: dict[str, Callable[[PortInfo], object]] = {
+    "LID": lambda info: f"{info.lid} with LMC {info.lmc}" if info.lmc else info.lid,
+    "MasterSMLID": lambda info: info.sm_lid,
+    "PortState": lambda info: _name_in(PortState, info.state) if info.state else _UNCHANGED,
+    "NeighborMTU": lambda info: f"{128 << info.neighbour_mtu:,} bytes",
+    "OperationalVLs": lambda info: (
+        counted(DATA_LANES.get(info.operational_vls, 0), "lane") if info.operational_vls else _UNCHANGED
+    ),
+}
+
+
+class _Suspect(NamedTuple):
+    """One field of one device."""
+
+    guid: int
+    name: str
+    held: object
+    place: Place
+    value_in: Callable[[Write], object]
+
+
+def causes(judge: Judge, judged: Judged) -> list[str]:
+    """Lines about the first thing that is wrong in one subnet. There are none if the network keeps no log of Sets."""
+    return [] if judge.network.transit.set_log is None else list(_Inquest(judge, judged).lines())
+
+
+def explained(judge: Judge, judged: Judged) -> Verdict:
+    """The verdict, with its causes if it is not sound."""
+    return judged.verdict if judged.verdict.sound else attrs.evolve(judged.verdict, causes=causes(judge, judged))
+
+
+def election_causes(judge: Judge, managers: Sequence[RunningManager]) -> list[str]:
+    """What each manager of a subnet says of itself, and the Sets by which another told it what to do."""
+    if judge.network.transit.set_log is None:
+        return []
+    lines: list[str] = []
+    for manager in managers[:_MOST_SUSPECTS]:
+        name, info = f"{_named(judge, manager)}, asked Get SMInfo,", manager.sm_info
+        answer = f"gives SMState {manager.state} and Priority {info.priority}" if info else "gives no answer"
+        writes = history.writes_to(judge.network, judge.network.devices[manager.at.guid], Place(mad.SM_INFO))
+        told = _write_lines(writes, lambda write: _name_in(ManagerControl, write.modifier), "SMInfo")
+        faults = [] if lines else _fault_lines(judge, 0)
+        lines += [f"{CAUSE} {name} {answer}", *_timeline(told + faults)]
+        lines += ["  no Set of SMInfo has reached it, and none was lost"] * (not writes and len(managers) > 1)
+    return lines
+
+
+class _Inquest:
+    def __init__(self, judge: Judge, judged: Judged) -> None:
+        self._judge = judge
+        self._network = judge.network
+        self._judged = judged
+        self._fabric = judged.truth.fabric
+        self._tables = judged.truth.tables
+        self._label = judge.network.fabric.label
+
+    def lines(self) -> Iterator[str]:
+        verdict, manager = self._judged.verdict, self._judged.manager
+        astray = self._judge.port_astray(self._fabric, manager.at) if manager and self._fabric.cable_count else None
+        if verdict.failures:
+            yield from self._of_path(verdict.failures[0].examples[0])
+        elif verdict.shared_lids:
+            yield from self._told(self._field(end, "LID") for end in next(iter(verdict.shared_lids.values())))
+        elif astray is not None:
+            yield from self._told([self._field(astray, "MasterSMLID")])
+        elif verdict.access is not None and verdict.access.wrong_tables:
+            yield from self._told([self._keys(verdict.access.wrong_tables[0])])
+        elif answer := self._first_wrong_answer():
+            yield f"{CAUSE} {self._answered(answer)}"
+            yield from _timeline(_fault_lines(self._judge, 0))
+        elif verdict.credit_loop:
+            yield from self._of_credit_loop(verdict.credit_loop)
+        elif self._judged.truth.inactive:
+            yield from self._told([self._field(min(self._judged.truth.inactive), "PortState")])
+
+    def _of_path(self, path: Path) -> Iterator[str]:
+        at = path.cables[-1].b if path.cables else path.source
+        way = " -> ".join([*(self._label(cable.a) for cable in path.cables), self._fabric.nodes[at.guid].label])
+        level = f" on SL {path.service_level}" * bool(path.service_level)
+        yield f"Path: {way} is as far as a packet for {self._label(path.destination)} gets{level}"
+        passed = dict.fromkeys(end.guid for end in (path.source, *(cable.b for cable in path.cables)))
+        entries = [self._entry(guid, path.lid) for guid in reversed(passed) if guid in self._tables.rows and path.lid]
+        lid = self._field(path.destination, "LID")
+        yield from self._told(self._stopping(path, at, entries, lid), [lid, *entries])
+
+    def _stopping(self, path: Path, at: End, entries: list[_Suspect], lid: _Suspect) -> list[_Suspect]:
+        """What stops a packet that has come as far as `at`."""
+        is_at_switch = at.guid in self._tables.rows
+        out = End(at.guid, self._tables.port(at.guid, path.lid)) if is_at_switch else at
+        holders = self._judged.verdict.shared_lids.get(path.lid, [])
+        match path.outcome:
+            case Outcome.NO_LID:
+                return [lid]
+            case Outcome.ABOVE_TOP:
+                return [self._top(at.guid)]
+            case Outcome.INACTIVE_CABLE:
+                ends = out, self._fabric.cable(out).b
+                return [self._field(end, "PortState") for end in ends if end in self._judged.truth.inactive]
+            case Outcome.DROPPED:
+                return [self._lanes(at.port, out)]
+            case Outcome.LANE_OFF:
+                return [self._field(out, "OperationalVLs"), self._lanes(at.port, out)]
+            case Outcome.TOO_LARGE:
+                return [self._field(out, "NeighborMTU")]
+            case Outcome.LOOP | Outcome.TOO_LONG:
+                return entries
+        return [self._field(end, "LID") for end in holders] or entries[:1] or [lid]
+
+    def _of_credit_loop(self, loop: list[Channel]) -> Iterator[str]:
+        """No one write makes a loop. So this gives a route that takes its first turn, and each write that failed."""
+        turns = []
+        for first, second in zip(loop, [*loop[1:], loop[0]], strict=True):
+            rows = (self._tables.ports[self._tables.rows[each.sender.guid]] for each in (first, second))
+            lids = np.flatnonzero((next(rows) == first.sender.port) & (next(rows) == second.sender.port))
+            entries = [self._entry(second.sender.guid, lid) for lid in lids[:1].tolist()]
+            turns.append([*entries, self._lanes(first.receiver.port, second.sender)])
+        answers = {each.query: each for each in self._judged.answers if each.record}
+        pairs = ((each, answers.get(query._replace(by_guid=False), each)) for query, each in answers.items())
+        if unequal := next((pair for pair in pairs if pair[0].record != pair[1].record), None):
+            yield from (f"{CAUSE} {self._answered(answer)}" for answer in unequal)
+        elif answers and self._judged.manager:
+            levels = sorted({each.record.service_level for each in answers.values() if each.record})
+            given = f"SL {first_few([*map(str, levels)], 16)}"
+            yield f"Paths: {_named(self._judge, self._judged.manager)} answers Get PathRecord with {given}"
+        if not unequal:
+            suspects = list(itertools.chain.from_iterable(turns))
+            yield from self._told([each for each in suspects if self._was_missed(each)] or turns[0])
+
+    def _told(self, suspects: Iterable[_Suspect], others: Iterable[_Suspect] = ()) -> Iterator[str]:
+        """The `others` are told of only if a write to them is missing."""
+        by_name = {each.name: each for each in itertools.chain(suspects, filter(self._was_missed, others))}
+        for number, suspect in enumerate(list(by_name.values())[:_MOST_SUSPECTS]):
+            writes = self._writes(suspect)
+            lines = _write_lines(writes, suspect.value_in, "it")
+            faults = [] if number else _fault_lines(self._judge, lines[0][0] if lines else 0)
+            yield f"{'Also:' if number else CAUSE} {suspect.name} is {suspect.held}"
+            yield from _timeline(lines + faults)
+            lost_power_ns = self._lost_power_ns(suspect)
+            if not any(write.time_ns >= lost_power_ns for write in writes):
+                device = self._network.devices[suspect.guid]
+                anything = writes or history.writes_to(self._network, device, Place())
+                since = " since it lost power" * (lost_power_ns >= 0)
+                what = "of it" if anything else "of anything"
+                yield f"  no Set {what} has reached {device.node.label}{since}, and none was lost"
+
+    def _writes(self, suspect: _Suspect) -> list[Write]:
+        writes = history.writes_to(self._network, self._network.devices[suspect.guid], suspect.place)
+        return [write for write in writes if suspect.value_in(write) != _UNCHANGED]
+
+    def _lost_power_ns(self, suspect: _Suspect) -> int:
+        log = self._network.transit.set_log
+        return log.power_lost_ns.get(suspect.guid, -1) if log else -1
+
+    def _was_missed(self, suspect: _Suspect) -> bool:
+        writes = self._writes(suspect)
+        return not writes or writes[-1].fate != "applied" or writes[-1].time_ns < self._lost_power_ns(suspect)
+
+    def _first_wrong_answer(self) -> Answer | None:
+        verdict = self._judged.verdict
+        if verdict.path_service is None or verdict.path_service.state != "asked" or not verdict.path_service.problems:
+            return None
+        wrong = (
+            each for each in self._judged.answers if record_problems(self._fabric, self._tables, verdict.access, [each])
+        )
+        return next(wrong, None)
+
+    def _answered(self, answer: Answer) -> str:
+        assert self._judged.manager is not None
+        query, record = answer.query, answer.record
+        ends = f"from {self._label(query.source)} to {self._label(query.destination)} (LID {query.lid})"
+        way = "GUID" if query.by_guid else "LID"
+        asked = f"{_named(self._judge, self._judged.manager)}, asked Get PathRecord by {way}"
+        if record is None:
+            return f"{asked} {ends}, {answer.refusal}"
+        lids = f"SLID {record.source_lid}, DLID {record.destination_lid}"
+        rest = f"SL {record.service_level}, MTU {record.mtu_bytes:,} and P_Key {record.partition_key:#06x}"
+        return f"{asked} {ends}, gives {lids}, {rest}"
+
+    def _port(self, end: End) -> DevicePort:
+        return self._network.devices[end.guid].ports[end.port]
+
+    def _field(self, end: End, field: str) -> _Suspect:
+        read, name = _PORT_FIELDS[field], f"the {field} of {self._label(end)}"
+        held = read(PortInfo.unpack(self._port(end).info))
+        return _Suspect(end.guid, name, held, history.port_info(end.port), lambda write: read(write.value))
+
+    def _entry(self, guid: int, lid: int) -> _Suspect:
+        def text(port: int) -> str:
+            return "no route" if port == NO_ROUTE else f"port {port}"
+
+        name = f"the LFT entry of {self._fabric.nodes[guid].label} for LID {lid}"
+        held = text(self._tables.port(guid, lid))
+        return _Suspect(guid, name, held, history.lft_entry(lid), lambda write: text(write.value))
+
+    def _top(self, guid: int) -> _Suspect:
+        switch = self._network.devices[guid]
+        assert isinstance(switch, Switch)
+        name, held = f"the LinearFDBTop of {switch.node.label}", switch.switch_info.linear_top
+        return _Suspect(guid, name, held, Place(mad.SWITCH_INFO), lambda write: write.value.linear_top)
+
+    def _lanes(self, input_port: int, out: End) -> _Suspect:
+        def text(lanes: bytes) -> str:
+            return ",".join(map(str, lanes))
+
+        port = self._port(out)
+        name = f"the SL-to-VL map of {self._label(out)}" + f" for input port {input_port}" * port.device.is_switch
+        place = history.lane_map(input_port, out.port)
+        return _Suspect(out.guid, name, text(port.lanes_from(input_port)), place, lambda write: text(write.value.lanes))
+
+    def _keys(self, end: End) -> _Suspect:
+        def text(table: bytes) -> str:
+            return first_few([f"{key:#06x}" for key in np.frombuffer(table, ">u2").tolist() if key]) or "empty"
+
+        name, held = f"the P_Key table of {self._label(end)}", text(key_table(self._port(end)))
+        return _Suspect(end.guid, name, held, history.key_table(end.port), lambda write: text(write.value.data))
+
+
+def _named(judge: Judge, manager: RunningManager) -> str:
+    return f"the manager at {judge.network.fabric.label(manager.at)}"
+
+
+def _name_in(names: Any, number: int) -> str:
+    return next((each.name.title() for each in names if each == number), str(number))
+
+
+def _write_lines(writes: Sequence[Write], value_in: Callable[[Write], object], what: str) -> list[tuple[int, str]]:
+    """The last few. Writes that repeat the one before share its line."""
+    lines = []
+    for (by, value, fate, reply_lost), group in itertools.groupby(
+        writes, lambda write: (write.by, value_in(write), write.fate, write.reply_lost)
+    ):
+        first, *others = group
+        if fate == "applied":
+            text = f"{by} set {what} to {value}, and the reply {'was lost' if reply_lost else 'arrived'}"
+        else:
+            text = f"{by} tried to set {what} to {value}, and the Set {_FAILURES[fate]}"
+        again = f" ({len(others) + 1:,} times, until {_seconds(others[-1].time_ns)})" if others else ""
+        lines.append((first.time_ns, text + again))
+    return lines[-_MOST_WRITES:]
+
+
+def _fault_lines(judge: Judge, since_ns: int) -> list[tuple[int, str]]:
+    """The last few, and of those before `since_ns` the last one, which may have set off the write."""
+    faults = [event for event in judge.journal.events if event.kind == "fault"]
+    faults = faults[max(0, sum(event.time_ns < since_ns for event in faults) - 1) :]
+    lines = [(event.time_ns, f"fault: {_fault_text(event)}") for event in faults[-_MOST_FAULTS:]]
+    if left_out := faults[:-_MOST_FAULTS]:
+        lines.insert(0, (left_out[0].time_ns, f"{counted(len(left_out), 'more fault')} from here on"))
+    return lines
+
+
+def _fault_text(event: Event) -> str:
+    details = {
+        name: " and ".join(map(str, each)) if isinstance(each, list) else each for name, each in event.details.items()
+    }
+    action = str(details.pop("action")).replace("_", " ")
+    words = (
+        each if isinstance(each, str) and len(details) == 1 else f"{name}={each}" for name, each in details.items()
+    )
+    return " ".join([action, *words])
+
+
+def _timeline(lines: Iterable[tuple[int, str]]) -> list[str]:
+    return [f"  {_seconds(time_ns)}  {text}" for time_ns, text in sorted(lines, key=lambda line: line[0])]
+
+
+def _seconds(time_ns: int) -> str:
+    return f"{time_ns / 1e9:.6f} s"

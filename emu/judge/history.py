@@ -1,0 +1,114 @@
+"""The writes to one entry, port or table of a device, read from the network's log of Sets."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import attrs
+
+from emu.base.limits import LFT_BLOCK_ENTRIES
+from emu.network.hardware import Device
+from emu.network.network import Network
+from emu.network.set_log import Note
+from emu.wire import mad, records
+from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
+
+Fate: TypeAlias = Literal["applied", "lost", "busy", "refused", "ignored", "unanswered"]
+
+_PORT_BITS = 0x3FFFFFFF
+
+
+@attrs.frozen(kw_only=True)
+class Write:
+    """One Set of a node's `attribute` and `modifier`: its `time_ns`, `value`, `by`, `fate` and `reply_lost`."""
+
+    time_ns: int
+    attribute: str
+    modifier: int
+    value: Any
+    """The output port for a LID, and otherwise the record as it was sent."""
+    by: str
+    """The port that sent it, as `NODE:PORT`."""
+    fate: Fate
+    """It is `ignored` if firmware acknowledged it and changed nothing."""
+    reply_lost: bool = False
+
+
+class Place(NamedTuple):
+    """What a Set must name to write to something in a node. By default any Set does."""
+
+    attribute: int | None = None
+    fits: Callable[[int, int], bool] = lambda modifier, entry_port: True
+    """Takes a Set's modifier, and the number of the port that it came in by."""
+    offset: int | None = None
+    """Of the one byte that matters, in a block of the LFT."""
+
+
+def lft_entry(lid: int) -> Place:
+    block, offset = divmod(lid, LFT_BLOCK_ENTRIES)
+    return Place(mad.LINEAR_FORWARDING_TABLE, lambda modifier, entry_port: modifier == block, offset)
+
+
+def port_info(port: int) -> Place:
+    """In a host, which has no port 0, that number means the port that the SMP came in by."""
+    return Place(mad.PORT_INFO, lambda modifier, entry_port: (modifier & _PORT_BITS or entry_port) == port)
+
+
+def lane_map(input_port: int, port: int) -> Place:
+    def fits(modifier: int, entry_port: int) -> bool:
+        has_input = modifier & ALL_INPUT_PORTS or modifier >> 8 & 0xFF == input_port
+        has_output = modifier & ALL_OUTPUT_PORTS or modifier & 0xFF == port
+        return entry_port == port if entry_port else bool(has_input and has_output)
+
+    return Place(mad.SL_TO_VL_TABLE, fits)
+
+
+def key_table(port: int) -> Place:
+    return Place(mad.PKEY_TABLE, lambda modifier, entry_port: (entry_port or modifier >> 16) == port)
+
+
+def writes_to(network: Network, device: Device, place: Place) -> list[Write]:
+    """Oldest first, with those that failed. Each resend counts."""
+    log = network.transit.set_log
+    assert log is not None
+    entries = log.entries_of(device)
+    if place.attribute is not None:
+        entries = entries[entries["attribute"] == place.attribute]
+    writes: list[Write] = []
+    copies: dict[tuple[int, int, int], list[int]] = {}
+    """Where in `writes` the copies of each request are."""
+    for time_ns, asker, entry, tid, attribute, modifier, note, status, data in entries.tolist():
+        if not place.fits(modifier, log.port(entry).end_port.number):
+            continue
+        same = copies.setdefault((tid, attribute, modifier), [])
+        if note >= Note.IGNORED:
+            _add_remark(writes, same, note)
+            continue
+        write = Write(
+            time_ns=time_ns,
+            attribute=mad.ATTRIBUTE_NAMES.get(attribute, hex(attribute)),
+            modifier=modifier,
+            value=records.decode(attribute, data) if place.offset is None else data[place.offset],
+            by=network.fabric.label(log.port(asker).end),
+            fate=_fate(note, status),
+        )
+        if note == Note.ANSWERED and (waiting := [at for at in same if writes[at].fate == "unanswered"]):
+            writes[waiting[0]] = write
+        else:
+            same.append(len(writes))
+            writes.append(write)
+    return sorted(writes, key=lambda write: write.time_ns)
+
+
+def _fate(note: int, status: int) -> Fate:
+    if note != Note.ANSWERED:
+        return "lost" if note == Note.LOST else "unanswered"
+    if not status:
+        return "applied"
+    return "busy" if status & mad.STATUS_BUSY else "refused"
+
+
+def _add_remark(writes: list[Write], copies: list[int], note: int) -> None:
+    answered = [at for at in copies if writes[at].fate not in ("lost", "unanswered") and not writes[at].reply_lost]
+    for at in answered[-1:]:
+        change: dict[str, Any] = {"fate": "ignored"} if note == Note.IGNORED else {"reply_lost": True}
+        writes[at] = attrs.evolve(writes[at], **change)

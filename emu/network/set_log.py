@@ -1,0 +1,173 @@
+"""Every Set that an SMP has carried, and what became of it. A network keeps this only if it is asked to.
+
+Noting a Set costs one append. Each few thousand are then packed into an array and compressed, which leaves a few
+bytes for each. Once there are many more than the devices have places to write to, the oldest of each place go.
+"""
+
+import enum
+import itertools
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.limits import LFT_BLOCK_ENTRIES
+from emu.kernel.core import Kernel
+from emu.network.hardware import Device, DevicePort
+from emu.wire import mad
+
+Entries: TypeAlias = NDArray[Any]
+
+CHANGES_KEPT = 8
+"""For each block or port, at least this many of the last Sets that differ from the one before."""
+
+_ENTRY = np.dtype([
+    ("time_ns", "i8"), ("asker", "u4"), ("entry", "u4"), ("tid", "u8"), ("attribute", "u2"), ("modifier", "u4"),
+    ("note", "u1"), ("status", "u2"), ("data", "V64"),
+])  # fmt: skip
+_IN_A_MAD = np.dtype({
+    "names": ["status", "tid", "attribute", "modifier", "data"], "formats": [">u2", ">u8", ">u2", ">u4", "V64"],
+    "offsets": [4, mad.TID.start, 16, 20, mad.SMP_DATA.start], "itemsize": mad.MAD_BYTES,
+})  # fmt: skip
+_BATCH = 1024
+_FIELDS_OF_A_NOTE = 6
+_FEWEST_BEFORE_TRIMMING = 50_000
+
+
+class Note(enum.IntEnum):
+    ANSWERED = 0
+    """The reply's status tells whether it was applied."""
+    LOST = 1
+    QUEUED = 2
+    """A hung switch or a user's firmware has it, and may yet answer."""
+    IGNORED = 3
+    """This and the next are about the last answered Set with the same TID. Firmware did not apply it."""
+    REPLY_LOST = 4
+
+
+class _Numbers(dict[DevicePort, int]):
+    def __missing__(self, port: DevicePort) -> int:
+        self[port] = len(self)
+        return self[port]
+
+
+class SetLog:
+    def __init__(self, kernel: Kernel, devices: Mapping[int, Device]) -> None:
+        self._kernel = kernel
+        self._devices = devices
+        self._numbers = _Numbers()
+        self._ports: list[DevicePort] = []
+        self._fresh: list[Any] = []
+        self._batches: list[tuple[NDArray[np.uint32], bytes]] = []
+        """Each with the numbers of the entry ports that it holds."""
+        self._packed = 0
+        ports = sum(len(device.ports) for device in devices.values())
+        blocks = sum(device.is_switch for device in devices.values()) * (len(devices) // LFT_BLOCK_ENTRIES + 1)
+        self._limit = max(_FEWEST_BEFORE_TRIMMING, CHANGES_KEPT * ports + 2 * blocks)
+        self.power_lost_ns: dict[int, int] = {}
+        """By node GUID, when it last forgot everything."""
+
+    def add(self, note: int, asker: DevicePort, entry: DevicePort, request: bytes, reply: bytes) -> None:
+        """`entry` is the port by which the Set came in, or would have. Without a reply, give the request twice."""
+        fresh = self._fresh
+        fresh += (self._kernel.now_ns, note, asker, entry, request, reply)
+        if len(fresh) >= _BATCH * _FIELDS_OF_A_NOTE:
+            self._pack(self._fresh_entries())
+            fresh.clear()
+            if self._packed > self._limit:
+                self._trim()
+
+    def add_loss(self, sender: DevicePort, smp: bytes, destination_lid: int) -> None:
+        """A reply does not say whether it answers a Set, so each is noted."""
+        if smp[mad.METHOD_AT] == mad.GET_RESPONSE:
+            self.add(Note.REPLY_LOST, sender, sender, smp, smp)
+        elif smp[mad.METHOD_AT] == mad.SET and (entry := self._meant_by(sender, smp, destination_lid)):
+            self.add(Note.LOST, sender, entry, smp, smp)
+
+    def note_power_change(self, device: Device) -> None:
+        if not device.powered:
+            self.power_lost_ns[device.node.guid] = self._kernel.now_ns
+
+    def entries_of(self, device: Device) -> Entries:
+        """Oldest first. `port` tells what their `asker` and `entry` stand for."""
+        fresh = self._fresh_entries()
+        is_own = np.zeros(len(self._numbers), bool)
+        is_own[[self._numbers[port] for port in device.ports.values() if port in self._numbers]] = True
+        batches = (_unpacked(data) for numbers, data in self._batches if is_own[numbers].any())
+        return np.concatenate([each[is_own[each["entry"]]] for each in itertools.chain(batches, [fresh])])
+
+    def port(self, number: int) -> DevicePort:
+        if number >= len(self._ports):
+            self._ports = list(self._numbers)
+        return self._ports[number]
+
+    def _meant_by(self, sender: DevicePort, smp: bytes, lid: int) -> DevicePort | None:
+        """A directed path is followed over the cables that are plugged in, working or not."""
+        if smp[mad.CLASS_AT] != mad.CLASS_DIRECTED:
+            ports = (port for device in self._devices.values() for port in device.ports.values())
+            return next((port for port in ports if port.end_port is port and port.answers_to(lid)), None)
+        at = sender
+        for hop, number in enumerate(mad.directed_path(smp)[1:]):
+            output = at.device.ports.get(number) if at.device.is_switch or not hop else None
+            if output is None or output.wire is None:
+                return None
+            at = output.wire.b if output.wire.a is output else output.wire.a
+        return at
+
+    def _fresh_entries(self) -> Entries:
+        times_ns, notes, askers, ports, requests, replies = (
+            self._fresh[at::_FIELDS_OF_A_NOTE] for at in range(_FIELDS_OF_A_NOTE)
+        )
+        entries = np.empty(len(notes), _ENTRY)
+        entries["time_ns"] = times_ns
+        entries["note"] = np.frombuffer(bytes(notes), np.uint8)
+        entries["asker"] = list(map(self._numbers.__getitem__, askers))
+        entries["entry"] = list(map(self._numbers.__getitem__, ports))
+        entries["status"] = _fields_of(replies)["status"] & mad.DIRECTION_BIT - 1
+        sent = _fields_of(requests)
+        for name in ("tid", "attribute", "modifier", "data"):
+            entries[name] = sent[name]
+        return entries
+
+    def _pack(self, entries: Entries) -> None:
+        self._batches.append((np.unique(entries["entry"]), zlib.compress(entries.tobytes(), 1)))
+        self._packed += len(entries)
+
+    def _trim(self) -> None:
+        entries = np.concatenate([_unpacked(data) for _, data in self._batches])
+        entries = entries[_worth_keeping(entries)]
+        self._batches.clear()
+        self._packed = 0
+        for start in range(0, len(entries), _BATCH):
+            self._pack(entries[start : start + _BATCH])
+        self._limit = max(self._limit, 2 * self._packed)
+
+
+def _fields_of(mads: Iterable[bytes]) -> Entries:
+    return np.frombuffer(b"".join(mads), _IN_A_MAD)
+
+
+def _unpacked(data: bytes) -> Entries:
+    return np.frombuffer(zlib.decompress(data), _ENTRY)
+
+
+def _worth_keeping(entries: Entries) -> NDArray[np.bool_]:
+    """Of each place the last Set and the last changes, so that a manager that repeats itself pushes nothing out."""
+    is_remark = entries["note"] >= Note.IGNORED
+    sets = np.flatnonzero(~is_remark)
+    order = sets[np.lexsort([entries[name][sets] for name in ("modifier", "attribute", "entry")])]
+
+    def differs(*names: str) -> NDArray[np.bool_]:
+        fields = entries[list(names)][order]
+        return np.concatenate([[True], fields[1:] != fields[:-1]])[: len(order)]
+
+    is_first = differs("entry", "attribute", "modifier")
+    is_change = is_first | differs("asker", "note", "status", "data")
+    is_last = np.roll(is_first, -1)
+    changes_so_far = np.cumsum(is_change)
+    changes_to_come = changes_so_far[is_last][np.cumsum(is_first) - 1] - changes_so_far
+    kept = np.zeros(len(entries), bool)
+    kept[order[is_last | (is_change & (changes_to_come < CHANGES_KEPT))]] = True
+    return kept | (is_remark & np.isin(entries["tid"], entries["tid"][kept]))
