@@ -188,12 +188,12 @@ async def disturb(net, stream):
 @pytest.mark.parametrize("spec", [TREES[2], "torus:3x4"])
 async def test_asking_only_what_changed_finds_what_a_whole_discovery_does(emulator, spec):
     def knowledge():
-        known = net._emulation.main_manager.inner.known
+        db = net._emulation.main_manager.inner.db
         seen = {
             guid: (node.name, node.links, node.port_guids, node.infos.keys())
-            for guid, node in known.discovery.nodes.items()
+            for guid, node in db.discovered.discovery.nodes.items()
         }
-        return known.view, seen, net.result().routes_digest
+        return db.discovered.view, seen, net.result().routes_digest
 
     stream, smps = Stream(emulator.seed, "revisit"), [0, 0]
     async with emulator.run(spec, engine="updn") as net:

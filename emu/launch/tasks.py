@@ -132,28 +132,28 @@ class _EmuManager(RunningManager):
         return self._task.work._replace(sweeps=self.inner.sweeps, blocks_sent=self.inner.batches.blocks_written)
 
     def report(self) -> Report:
-        known = self.inner.known
-        seen = known.discovery.nodes.values() if known.discovery else ()
+        db = self.inner.db
+        seen = db.discovered.discovery.nodes.values() if db.discovered.discovery else ()
         return Report(
-            engine=known.routing.engine if known.routing else engine_name(self._site.settings.engine),
-            view=known.view or Fabric(),
+            engine=db.routes.routing.engine if db.routes.routing else engine_name(self._site.settings.engine),
+            view=db.discovered.view or Fabric(),
             found_from={node.guid: node.entrance[0] for node in seen if node.is_switch},
-            routing=known.routing,
-            routing_error=known.routing_error,
-            multicast_tables=known.multicast.trees.tables if known.multicast else None,
-            avoids_cables=known.routing is not known.routed,
+            routing=db.routes.routing,
+            routing_error=db.routes.error,
+            multicast_tables=db.multicast.trees.tables if db.multicast else None,
+            avoids_cables=db.routes.routing is not db.routes.from_engine,
             partial=self.inner.partial,
             warnings=self.inner.warnings(),
         )
 
     def expected_smps(self, phase: str) -> int:
-        known = self.inner.known
-        if known.view is None or known.routing is None:
+        db = self.inner.db
+        if db.discovered.view is None or db.routes.routing is None:
             return 0
-        switches, lids = known.routing.tables.ports.shape
+        switches, lids = db.routes.routing.tables.ports.shape
         expected: dict[str, int] = {
             "programming": switches * (lids // LFT_BLOCK_ENTRIES + 2) + lids,
-            "activation": 4 * known.view.cable_count + 2 * switches,
+            "activation": 4 * db.discovered.view.cable_count + 2 * switches,
         }
         return expected.get(phase, 0)
 
@@ -183,7 +183,7 @@ class _EmuShortCut:
     @property
     def is_done(self) -> bool:
         has_seen_all = self.changes_seen == self._network.changes
-        return self._manager.idle and has_seen_all and not self._manager.election.contested
+        return self._manager.schedule.is_idle and has_seen_all and not self._manager.election.contested
 
     @property
     def sm_info(self) -> SMInfo:
@@ -191,8 +191,8 @@ class _EmuShortCut:
 
     @property
     def planned_tables(self) -> Tables | None:
-        routing = self._manager.administrator.routing
+        routing = self._manager.sa.routing
         return routing.tables if routing else None
 
     def answer(self, query: bytes, source_lid: int) -> bytes | None:
-        return self._manager.administrator.answer(query, source_lid) if self._manager.serves_hosts else None
+        return self._manager.sa.answer(query, source_lid) if self._manager.serves_hosts else None

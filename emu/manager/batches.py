@@ -16,6 +16,7 @@ _FEWEST_ROUNDS = 3
 _FEWEST_SENDS_UNDER_LOSS = 48
 _MARGIN_UNDER_LOSS = 4
 _SENDS_OF_A_LONG_SILENCE = 64
+_MOST_GIVEN_UP_IN_A_ROW = 3
 
 
 class ImpossibleReplyError(Exception):
@@ -62,6 +63,7 @@ class BatchRunner:
         self.gave_more_rounds = False
         self._most_sends_needed = 1
         """Of late, by any request that was answered in the end."""
+        self._given_up_in_a_row = 0
         self.start(Batch(()))
 
     def start(self, batch: Batch) -> None:
@@ -91,6 +93,20 @@ class BatchRunner:
     def abandon(self) -> None:
         self._client.abandon()
         self._source = iter(())
+
+    @property
+    def may_give_up(self) -> bool:
+        """A link that keeps flapping must not stop all healing."""
+        return self._given_up_in_a_row < _MOST_GIVEN_UP_IN_A_ROW
+
+    def give_up(self) -> None:
+        """Abandon the batch, and with it the sweep or read-back that it belongs to."""
+        self.abandon()
+        self._given_up_in_a_row += 1
+
+    def note_finished(self) -> None:
+        """A sweep or read-back has run to its end."""
+        self._given_up_in_a_row = 0
 
     def expect_less_loss(self) -> None:
         self._most_sends_needed = max(1, self._most_sends_needed // 2)

@@ -1,4 +1,4 @@
-"""The manager's task: it decides when to sweep, acts on the replies, and answers traps and queries."""
+"""The manager's task: it does the work of each state in `states.py`, and answers traps and queries meanwhile."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -14,14 +14,15 @@ from emu.mad.requests import Request
 from emu.manager.batches import Batch, BatchRunner, InterimPaths, RoundEnd, Steps
 from emu.manager.configure import read_back
 from emu.manager.configure.read_back import Finding, ReadBack
-from emu.manager.discovery.light_sweep import ChangeSeenError, light_sweep, spare_witnesses
+from emu.manager.database import SubnetDatabase
+from emu.manager.discovery.light_sweep import ChangeSeenError, LightSweeps
 from emu.manager.discovery.survey import node_at
 from emu.manager.election import Election
-from emu.manager.knowledge import Knowledge
 from emu.manager.rare import RarePath
 from emu.manager.sa.administration import Administrator
 from emu.manager.sa.records import Records
 from emu.manager.settings import ManagerSettings
+from emu.manager.states import Event, Schedule, State, SweepRequest
 from emu.manager.sweep import HeavySweep, Outcome
 from emu.routing.updates.memory import TurnMemory
 from emu.wire import mad
@@ -33,38 +34,29 @@ Announce: TypeAlias = Callable[[str, dict[str, Any]], None]
 
 _TRAP_HOLD_OFF_NS = 100_000  # one fault raises traps at several switches
 _JOIN_HOLD_OFF_NS = 1_000_000  # hosts join in crowds
-_READ_BACK_YIELDS_NS = 2_500_000_000
-"""A sweep that is this near goes first. It finds a break at once, where read-back would wait so long for answers."""
 _MAX_SWEEPS_IN_A_ROW = 12
 _MAX_PARTIAL_SWEEPS = 3
-_LIGHT_SWEEPS_OF_A_LONG_CALM = 30
-_MAX_ABANDONED_IN_A_ROW = 3
 
 
 class Manager:
     def __init__(self, port: Port, kernel: Kernel, settings: ManagerSettings, announce: Announce) -> None:
         self._driver = driver = driver_of(port)
-        self._kernel, self._settings, self._announce = kernel, settings, announce
-        driver.client.in_batches, driver.client.on_news = True, driver.nudge
+        self._kernel = kernel
+        self._settings = settings
+        self._announce = announce
+        driver.client.in_batches = True
+        driver.client.on_news = driver.nudge
         self.batches = BatchRunner(driver.client)
         own = SMInfo(port.guid, settings.priority, ManagerState.DISCOVERING)
         self.election = Election(own, lambda: driver.client.sent + kernel.now_ns // NS_PER_S, self._on_new_state)
-        self.known = Knowledge()
-        records = Records(self.known, settings, self.election.own_info)
-        self.administrator = Administrator(driver, records, settings.subnet_prefix)
+        self.db = SubnetDatabase()
+        records = Records(self.db, settings, self.election.own_info)
+        self.sa = Administrator(driver, records, settings.subnet_prefix)
         self.last_sweep: HeavySweep | None = None
         self.sweeps = 0
-        self.idle = False
-        self._read_back = ReadBack(self.known, settings)
-        self._wanted: str | None = "start"
-        """Why a heavy sweep is due."""
-        self._wants_whole = False
-        """Whether that sweep is to trust nothing that is known of the cabling."""
-        self._cabling_changed = False
-        """Whether a trap has told of a link since the last sweep began. A directed path may then lead anywhere."""
-        self._sweep_due_ns = self._read_back_due_ns = 0
-        self._abandoned_in_a_row = self._light_sweeps_in_a_row = 0
-        self._left_out_of_light_sweeps: set[int] = set()
+        self.schedule = Schedule()
+        self._light_sweeps = LightSweeps(self.db, may_spare=settings.read_back)
+        self._read_back = ReadBack(self.db, settings)
         self._alarm = Alarm(kernel, driver.nudge)
 
     @property
@@ -77,141 +69,156 @@ class Manager:
 
     def prepare_for_losses(self) -> None:
         """Work out now what the first update would need."""
-        if (routing := self.known.routing) and not routing.tables.service_levels:
-            self.known.turns = TurnMemory.of(routing.fabric, routing.tables)
+        if (routing := self.db.routes.routing) and not routing.tables.service_levels:
+            self.db.installed.turns = TurnMemory.of(routing.fabric, routing.tables)
 
     def warnings(self) -> list[str]:
-        known, sweep = self.known, self.last_sweep
+        db = self.db
+        sweep = self.last_sweep
         found = sweep.warnings() if sweep else []
         if sweep and sweep.outcome is Outcome.DISTURBED:
             found.append("the result is partial: the fabric kept changing, or stopped answering, during the sweeps")
         if self.election.contested:
             found.append("another master has not handed over, so this one has configured nothing since")
-        liars = [known.view.nodes[guid].label for guid in known.liars] if known.view else []
+        liars = [db.discovered.view.nodes[guid].label for guid in db.liars] if db.discovered.view else []
         found += [f"{name} keeps acknowledging Sets that it does not hold when it is read back" for name in liars]
-        if known.ports_with_lmc:
-            found.append(f"{counted(known.ports_with_lmc, 'port')} had an LMC other than {self._settings.lmc}")
-        found += known.multicast.warnings() if known.multicast else []
-        if known.routing_error is not None:
-            outcome = "the old tables stay" if known.routing else "no tables were installed"
-            found.append(f"routing failed, so {outcome}: {known.routing_error}")
-        return found + (known.routing.warnings if known.routing else [])
+        if db.addresses.ports_with_other_lmc:
+            found.append(
+                f"{counted(db.addresses.ports_with_other_lmc, 'port')} had an LMC other than {self._settings.lmc}"
+            )
+        found += db.multicast.warnings() if db.multicast else []
+        if db.routes.error is not None:
+            outcome = "the old tables stay" if db.routes.routing else "no tables were installed"
+            found.append(f"routing failed, so {outcome}: {db.routes.error}")
+        return found + (db.routes.routing.warnings if db.routes.routing else [])
 
     def request_sweep(self, reason: str, delay_ns: int = 0, *, whole: bool = True) -> None:
-        self._wanted, self.idle = self._wanted or reason, False
-        self._wants_whole |= whole
-        self._sweep_due_ns = min(self._sweep_due_ns, self._kernel.now_ns + delay_ns)
-        self._alarm.ring_by(max(self._sweep_due_ns, self._kernel.now_ns))
+        schedule = self.schedule
+        schedule.request.add(reason, whole=whole)
+        schedule.sweep_due_ns = min(schedule.sweep_due_ns, self._kernel.now_ns + delay_ns)
+        self._alarm.ring_by(max(schedule.sweep_due_ns, self._kernel.now_ns))
 
     async def run(self) -> NoReturn:
-        kernel = self._kernel
         self._driver.nudge()
         await self._driver.inbox.open()
         await self._let_others_act()
-        self._read_back_due_ns = kernel.now_ns + read_back.PERIOD_NS
+        self._restart_read_back_timer()
+        work = {
+            State.IDLE: self._idle,
+            State.HOLDING_OFF: self._hold_off,
+            State.LIGHT_SWEEP: self._look_for_changes,
+            State.HEAVY_SWEEPS: self._sweep_until_quiet,
+            State.READ_BACK: self._read_a_share,
+            State.IDLE_READ_BACK: self._read_a_share,
+            State.MENDING: self._mend,
+            State.FINISHED: self._finish,
+        }
         while True:
-            if kernel.now_ns >= self._sweep_due_ns:
-                self.idle = False
+            await work[self.schedule.state]()
+            if self.schedule.advance(self._kernel.now_ns) is Event.SWEEP_TIMER:
                 self.batches.expect_less_loss()
-                if self._wanted is None:
-                    await self._look_for_changes()
-                await self._sweep_until_quiet()
-            if kernel.now_ns >= self._read_back_due_ns:
-                await self._read_back_and_mend()
-            if not self.idle:
-                self.idle, self._sweep_due_ns = True, kernel.now_ns + self._settings.sweep_interval_ns
-                self._announce("idle", {})
-            while kernel.now_ns < (due_ns := self._next_due_ns()):
-                self._alarm.ring_at(due_ns)
-                await self._attend()
-
-    def _next_due_ns(self) -> int:
-        is_sweep_near = self._sweep_due_ns < self._read_back_due_ns + _READ_BACK_YIELDS_NS
-        return self._sweep_due_ns if is_sweep_near else self._read_back_due_ns
 
     def stop(self) -> None:
         """Fall silent at once. The caller cancels `run`, and closes the port."""
         self._announce = lambda kind, details: None
         self._alarm.cancel()
-        self.administrator.close()
+        self.sa.close()
+
+    async def _idle(self) -> None:
+        while not self.schedule.is_sweep_asked_for and self._kernel.now_ns < self.schedule.next_due_ns:
+            await self._attend_until(self.schedule.next_due_ns)
+
+    async def _hold_off(self) -> None:
+        while self._kernel.now_ns < self.schedule.next_due_ns:
+            await self._attend_until(self.schedule.next_due_ns)
+
+    async def _finish(self) -> None:
+        self.schedule.sweep_due_ns = self._kernel.now_ns + self._settings.sweep_interval_ns
+        self._announce("idle", {})
 
     async def _look_for_changes(self) -> None:
-        view = self.known.view
+        view = self.db.discovered.view
         if self.election.state is ManagerState.STANDBY:
             self._announce("poll", {})
             if not await self._perform(self.election.poll()):
-                self.known.rare_paths.add(RarePath.TAKEOVER)
+                self.db.rare_paths.add(RarePath.TAKEOVER)
                 self.request_sweep("no master")
         elif self.partial or self.election.contested:
             self.request_sweep("unanswered requests" if self.partial else "another master", whole=False)
-        elif self.known.multicast and self.known.multicast.membership.changed:
+        elif self.db.multicast and self.db.multicast.membership.changed:
             self.request_sweep("multicast", whole=False)
         elif view is None or not view.switches:
             self.request_sweep("no switch to ask")  # only a switch remembers that a link bounced
         else:
             self._announce("light_sweep", {})
-            self._light_sweeps_in_a_row += 1
-            if self._light_sweeps_in_a_row == _LIGHT_SWEEPS_OF_A_LONG_CALM and self._settings.read_back:
-                self._left_out_of_light_sweeps = spare_witnesses(self.known)  # read-back still visits them
-            if not await self._perform(light_sweep(self.known, self._left_out_of_light_sweeps)):
-                self.known.rare_paths.add(RarePath.CHANGE_WITHOUT_TRAP)
+            if not await self._perform(self._light_sweeps.steps()):
+                self.db.rare_paths.add(RarePath.CHANGE_WITHOUT_TRAP)
                 self.request_sweep("light sweep", whole=False)
             elif not await self._perform(self.election.poll()):
                 self.request_sweep("another manager")
 
-    async def _read_back_and_mend(self) -> None:
-        sweep, pause_ns = self.last_sweep, read_back.PERIOD_NS
+    async def _read_a_share(self) -> None:
+        sweep = self.last_sweep
+        self._read_back.pause_ns = read_back.PERIOD_NS
         if self.election.is_master and sweep and sweep.outcome in (Outcome.COMPLETE, Outcome.PARTIAL):
-            liars = self.known.liars
+            liars = self.db.liars
             if finding := await self._perform(self._read_back.steps(self._kernel.now_ns)):
                 of_ports = finding is Finding.WRONG_PORTS
-                self.known.rare_paths.add(RarePath.WRONG_PORT if of_ports else RarePath.WRONG_TABLE)
+                self.db.rare_paths.add(RarePath.WRONG_PORT if of_ports else RarePath.WRONG_TABLE)
                 self.request_sweep("read-back", whole=of_ports)
-            elif liars != self.known.liars:
+            elif liars != self.db.liars:
                 self.request_sweep("read-back", whole=False)
-            pause_ns = self._read_back.pause_ns
+        self._restart_read_back_timer()
+
+    async def _mend(self) -> None:
         await self._sweep_until_quiet()
-        self._read_back_due_ns = self._kernel.now_ns + pause_ns
+        self._restart_read_back_timer()
+
+    def _restart_read_back_timer(self) -> None:
+        self.schedule.read_back_due_ns = self._kernel.now_ns + self._read_back.pause_ns
 
     async def _sweep_until_quiet(self) -> None:
+        schedule = self.schedule
         partial_sweeps = 0
         for _ in range(_MAX_SWEEPS_IN_A_ROW):
-            if self._wanted is None:
+            if not schedule.is_sweep_asked_for:
                 return
             before = self.last_sweep
             sweep = await self._heavy_sweep()
             if sweep.outcome is Outcome.DISTURBED:
-                self._wanted = self._wanted or "change during the sweep"
+                schedule.request.add("change during the sweep")
             elif sweep.outcome is Outcome.PARTIAL:
                 partial_sweeps += 1
                 # Silence that is the same as last time will not end by asking again at once.
                 as_before = before is not None and len(before.unanswered) == len(sweep.unanswered)
                 if partial_sweeps < _MAX_PARTIAL_SWEEPS and not as_before:
-                    self._wanted = self._wanted or "unanswered requests"
+                    schedule.request.add("unanswered requests")
             elif self.election.state is ManagerState.STANDBY and not await self._perform(self.election.poll()):
-                self._wanted = self._wanted or "no master"
-        self._wanted = None  # the periodic sweep tries again
+                schedule.request.add("no master")
+        schedule.request.reason = None  # the periodic sweep tries again
 
     async def _heavy_sweep(self) -> HeavySweep:
-        known, client = self.known, self._driver.client
-        known.can_revisit &= not self._wants_whole
-        reason, self._wanted, self._wants_whole = self._wanted, None, False
-        self._cabling_changed = False
+        db = self.db
+        client = self._driver.client
+        request = self.schedule.request
+        self.schedule.request = SweepRequest()
+        db.discovered.can_revisit &= not request.whole
         self.sweeps += 1
-        sent, blocks = client.sent, self.batches.blocks_written
-        thorough = self.sweeps > 1 and self.partial and not known.can_revisit
-        sweep = HeavySweep(known, self._settings, self.election, client.queue, thorough)
-        self._announce("sweep_started", {"sweep": self.sweeps, "reason": reason})
+        sent = client.sent
+        blocks = self.batches.blocks_written
+        thorough = self.sweeps > 1 and self.partial and not db.discovered.can_revisit
+        sweep = HeavySweep(db, self._settings, self.election, client.queue, thorough)
+        self._announce("sweep_started", {"sweep": self.sweeps, "reason": request.reason})
         await self._perform(sweep.steps())
         self.last_sweep = sweep
         self._read_back.read_in_full.clear()
-        self._light_sweeps_in_a_row, self._left_out_of_light_sweeps = 0, set()
-        self.administrator.publish(known.routing)
-        if known.took_over and known.view is not None:
+        self._light_sweeps.end_calm()
+        self.sa.publish(db.routes.routing)
+        if db.routes.took_over and db.discovered.view is not None:
             # The last Sets of the manager before this one may still be on their way, and its P_Keys be in place.
-            for guid in known.view.nodes:
+            for guid in db.discovered.view.nodes:
                 self._doubt(guid)
-            known.took_over = False
+            db.routes.took_over = False
         counts = {"smps": client.sent - sent, "blocks_sent": self.batches.blocks_written - blocks}
         details = {"sweep": self.sweeps, "outcome": sweep.outcome.value, **counts, "warnings": self.warnings()}
         self._announce("sweep_finished", details | {"rare_paths": self._take_rare_paths(sweep)})
@@ -220,11 +227,12 @@ class Manager:
     def _take_rare_paths(self, sweep: HeavySweep) -> list[str]:
         signs = {
             RarePath.DUPLICATE_GUID: sweep.duplicates,
-            RarePath.LIAR: self.known.liars,
+            RarePath.LIAR: self.db.liars,
             RarePath.MORE_ROUNDS: self.batches.gave_more_rounds,
             RarePath.TWO_MASTERS: self.election.contested,
         }
-        taken, self.known.rare_paths = self.known.rare_paths | {path for path, sign in signs.items() if sign}, set()
+        taken = self.db.rare_paths | {path for path, sign in signs.items() if sign}
+        self.db.rare_paths = set()
         self.batches.gave_more_rounds = False
         return sorted(path.value for path in taken)
 
@@ -244,12 +252,11 @@ class Manager:
                     step = steps.throw(change)
                     continue
                 if failed is None:
-                    self._abandoned_in_a_row += 1
-                    self.known.rare_paths.add(RarePath.BATCH_GIVEN_UP)
+                    self.db.rare_paths.add(RarePath.BATCH_GIVEN_UP)
                     return None
                 step = steps.send(failed)
         except StopIteration as end:
-            self._abandoned_in_a_row = 0
+            self.batches.note_finished()
             result: T = end.value
             return result
         finally:
@@ -263,37 +270,39 @@ class Manager:
             self._announce("update_round", {"sweep": self.sweeps, "clears": mark.clears})
             await self._wait(mark.wait_ns)
         else:
-            self.administrator.publish(mark.routing)
-            await self._wait(0 if self.administrator.has_told_all else mark.wait_ns)
-            self._announce("interim_paths", {"sweep": self.sweeps, "all_told": self.administrator.has_told_all})
+            self.sa.publish(mark.routing)
+            await self._wait(0 if self.sa.has_told_all else mark.wait_ns)
+            self._announce("interim_paths", {"sweep": self.sweeps, "all_told": self.sa.has_told_all})
         await self._let_others_act()
 
     async def _wait(self, time_ns: int) -> None:
         until_ns = self._kernel.now_ns + time_ns
         while self._kernel.now_ns < until_ns:
-            self._alarm.ring_at(until_ns)
-            await self._attend()
+            await self._attend_until(until_ns)
+
+    async def _attend_until(self, time_ns: int) -> None:
+        """Deal with one letter, or wake at this time."""
+        self._alarm.ring_at(time_ns)
+        await self._attend()
 
     async def _ask(self, batch: Batch) -> list[Request] | None:
         """The requests that failed, or None if the batch was given up."""
-        self.batches.start(batch)
+        batches = self.batches
+        schedule = self.schedule
+        batches.start(batch)
         while True:
-            if self._cabling_changed and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW:
-                self.batches.abandon()
+            if batches.may_give_up and schedule.request.link_changed:
+                batches.give_up()
                 await self._wait(_TRAP_HOLD_OFF_NS)
                 return None
-            if not self.batches.advance():
-                return self.batches.failed
-            if (
-                self._wanted is None
-                and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW
-                and self.batches.has_gone_silent
-            ):
+            if not batches.advance():
+                return batches.failed
+            if batches.may_give_up and not schedule.is_sweep_asked_for and batches.has_gone_silent:
                 self.request_sweep("silence")
             timed_out = await self._attend()
             # Once a trap has told of a change, silence means that this batch's paths are out of date.
-            if timed_out and self._wanted is not None and self._abandoned_in_a_row < _MAX_ABANDONED_IN_A_ROW:
-                self.batches.abandon()
+            if batches.may_give_up and timed_out and schedule.is_sweep_asked_for:
+                batches.give_up()
                 return None
 
     async def _attend(self) -> bool:
@@ -303,18 +312,23 @@ class Manager:
         overdue, self._driver.client.overdue = self._driver.client.overdue, []
         for request, _ in overdue:
             may_undo = request.method == mad.SET and request.attribute not in (mad.SL_TO_VL_TABLE, mad.SM_INFO)
-            if may_undo and self.known.discovery and (node := node_at(self.known.discovery.nodes, request.path)):
+            if (
+                may_undo
+                and self.db.discovered.discovery
+                and (node := node_at(self.db.discovered.discovery.nodes, request.path))
+            ):
                 self._doubt(node.guid)
         return any(late_reply is None for _, late_reply in overdue)
 
     def _answer(self, incoming: Incoming) -> None:
-        packet, in_charge = incoming.data, self.serves_hosts
+        packet = incoming.data
+        in_charge = self.serves_hosts
         if mad.is_get_or_set(packet):  # SMInfo, which no agent takes
             reply, reason = self.election.answer(packet)
             self._driver.respond(incoming, reply)
             if reason == "handover":
-                self.known.rare_paths.add(RarePath.HANDOVER)
-                self.known.programmer.forget()
+                self.db.rare_paths.add(RarePath.HANDOVER)
+                self.db.installed.programmer.forget()
             if reason is not None:
                 self.request_sweep(reason)
         elif mad.is_smp(packet) and packet[mad.METHOD_AT] == mad.TRAP:
@@ -322,20 +336,20 @@ class Manager:
             self._announce("trap", {"number": number, "lid": incoming.source_lid})
             self._driver.respond(incoming, mad.with_method(packet, mad.TRAP_REPRESS))
             if in_charge:
-                self._cabling_changed |= number == TRAP_LINK_STATE_CHANGE
+                self.schedule.request.link_changed |= number == TRAP_LINK_STATE_CHANGE
                 self.request_sweep("trap", _TRAP_HOLD_OFF_NS, whole=number != TRAP_LINK_STATE_CHANGE)
         elif packet[mad.CLASS_AT] == mad.CLASS_ADMINISTRATION and packet[mad.METHOD_AT] != mad.REPORT and in_charge:
             if incoming.attribute == "MCMemberRecord" and incoming.method in ("Set", "Delete"):
                 self._join_or_leave(incoming)
             else:
-                self.administrator.receive(incoming)
+                self.sa.receive(incoming)
 
     def _join_or_leave(self, incoming: Incoming) -> None:
         """The answer goes out at once, and the trees follow with the next sweep."""
-        if self.known.view is None:
+        if self.db.discovered.view is None:
             self._driver.respond(incoming, mad.busy_response(incoming.data))
             return
-        multicast = self.known.start_multicast(self._settings)
+        multicast = self.db.start_multicast(self._settings)
         self._driver.respond(incoming, multicast.answer(incoming.data))
         if multicast.membership.changed:
             self.request_sweep("multicast", _JOIN_HOLD_OFF_NS, whole=False)
@@ -349,5 +363,5 @@ class Manager:
 
     def _on_new_state(self) -> None:
         if self.election.state is ManagerState.STANDBY:
-            self.known.forget_subnet()
+            self.db.forget_subnet()
         self._announce("manager_state", {"state": self.election.state.name.lower()})

@@ -12,14 +12,13 @@ from emu.fabric.model import Fabric
 from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps, was_refused
 from emu.manager.configure import blocks, planning, ports
-from emu.manager.configure.addressing import choose_lids
 from emu.manager.configure.partitioning import PKeyPlan
+from emu.manager.database import SubnetDatabase
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.light_sweep import light_sweep
 from emu.manager.discovery.survey import Place, SeenNode, node_at
 from emu.manager.discovery.view import build_view, vendor_speed_queries
 from emu.manager.election import Election
-from emu.manager.knowledge import Knowledge
 from emu.manager.rare import RarePath
 from emu.manager.settings import ManagerSettings
 from emu.wire import mad, port_info
@@ -40,10 +39,13 @@ class HeavySweep:
     """It does no I/O: the manager's task runs `steps()`. Replies add further requests to `queue`."""
 
     def __init__(
-        self, known: Knowledge, settings: ManagerSettings, election: Election, queue: deque[Request], thorough: bool
+        self, db: SubnetDatabase, settings: ManagerSettings, election: Election, queue: deque[Request], thorough: bool
     ) -> None:
-        self._known, self._settings, self._election, self._queue = known, settings, election, queue
-        common = queue, known.suspects, thorough or bool(known.suspects), election.is_master
+        self._db = db
+        self._settings = settings
+        self._election = election
+        self._queue = queue
+        common = queue, db.discovered.suspects, thorough or bool(db.discovered.suspects), election.is_master
         self._discovery = Discovery(*common)
         if settings.discovery != "bfs":
             from emu.manager.discovery.walks import ListedDiscovery, Walk
@@ -65,13 +67,15 @@ class HeavySweep:
         finally:
             # A moved cable may have led a request to another switch, and another master writes what it likes.
             if self.outcome is Outcome.YIELDED or (self.outcome is Outcome.DISTURBED and self._touched_tables):
-                self._known.programmer.forget()
+                self._db.installed.programmer.forget()
 
     def _run(self) -> Steps[None]:
-        known = self._known
+        db = self._db
         yield "discovery"
-        earlier, known.can_revisit = known.discovery if known.can_revisit else None, False
-        self._running, known.is_running = known.view if known.is_running else None, False
+        earlier = db.discovered.discovery if db.discovered.can_revisit else None
+        self._running = db.discovered.view if db.discovered.all_active else None
+        db.discovered.can_revisit = False
+        db.discovered.all_active = False
         if not (yield from self._discover(earlier)):
             return
         if not (yield from self._election.contest(self._discovery)):
@@ -80,38 +84,40 @@ class HeavySweep:
         if self._discovery.left_changes_set and not (yield from self._discover(self._discovery)):
             return
         discovery = self._discovery
-        known.strikes.update(discovery.kept_changes_set)
+        db.strikes.update(discovery.kept_changes_set)
         self.unanswered += [
             f"port {port} at directed path {mad.path_text(node.path)} leads past {MAX_DIRECTED_HOPS} hops"
             for node, port in discovery.too_deep
         ]
         view = self._left or build_view(discovery, self._settings)
         if view is None:
-            known.programmer.forget()
+            db.installed.programmer.forget()
         else:
             if self._left is None:
                 yield from self._ask(vendor_speed_queries(view, discovery), lambda request: True)
             yield from self._configure(view)
             yield "confirmation"
-            if not (yield from light_sweep(known)):
+            if not (yield from light_sweep(db)):
                 return
-            if known.multicast is not None:
-                known.multicast.confirm()
+            if db.multicast is not None:
+                db.multicast.confirm()
         self._name_duplicates()
         self.outcome = Outcome.PARTIAL if self.unanswered else Outcome.COMPLETE
-        known.can_revisit = view is not None and not (self._refused or known.suspects or discovery.too_deep)
+        db.discovered.can_revisit = view is not None and not (
+            self._refused or db.discovered.suspects or discovery.too_deep
+        )
 
     def _discover(self, earlier: Discovery | None) -> Steps[bool]:
         """From scratch, or as far as an earlier discovery no longer holds. False if the answers contradict."""
         discovery = self._discovery = self._discovery.another(self._election.is_master)
         self.unanswered, self._left = [], None
-        if earlier is not None and not self._known.suspects and earlier.own_port is not None:
+        if earlier is not None and not self._db.discovered.suspects and earlier.own_port is not None:
             from emu.manager.discovery.revisit import Revisit
 
             discovery.nodes, discovery.own_port = earlier.nodes, earlier.own_port
             revisit = Revisit(discovery, self._queue)
             if (yield Batch([revisit.first_request()])) or not revisit.prune():
-                self._known.rare_paths.add(RarePath.REVISIT_FAILED)
+                self._db.rare_paths.add(RarePath.REVISIT_FAILED)
                 return (yield from self._discover(None))
             running, self._running = self._running, None  # a second pass starts from what the first has changed
             if loose_ends := discovery.loose_ends(revisit.read_again if running else None):
@@ -127,33 +133,40 @@ class HeavySweep:
         return self._is_consistent()
 
     def _configure(self, view: Fabric) -> Steps[None]:
-        known, discovery = self._known, self._discovery
+        db = self._db
+        discovery = self._discovery
         yield "addressing"
         if self._left is not None:
-            known.view, known.discovery = view, discovery
-            known.p_keys = PKeyPlan(self._settings.partitions, view)
-            if known.multicast is not None:
-                known.multicast.take_view(view, discovery, known.p_keys, set())
+            self._adopt(view)
+            if db.multicast is not None:
+                db.multicast.take_view(view, discovery, db.p_keys, set())
         elif not (yield from self._address(view)):
             return
-        self._failed_before, known.unwritten = known.unwritten, set()
-        all_read = yield from self._ask_of_tables(known.programmer.read_requests(view, discovery))
+        self._failed_before = db.installed.unwritten
+        db.installed.unwritten = set()
+        all_read = yield from self._ask_of_tables(db.installed.programmer.read_requests(view, discovery))
         yield "routing"
-        former = known.routing
-        yield from planning.choose_routing(known, self._settings, whole=not self.unanswered)
-        if known.routing is not None:
-            multicast = known.multicast  # a first join may start them at any time
-            if multicast and known.routed and (fitting := multicast.plan(known.routed)) is not known.routed:
-                known.routed = fitting
-                yield from planning.choose_routing(known, self._settings, whole=not self.unanswered)
+        former = db.routes.routing
+        yield from planning.choose_routing(db, self._settings, whole=not self.unanswered)
+        if db.routes.routing is not None:
+            multicast = db.multicast  # a first join may start them at any time
+            if (
+                multicast
+                and db.routes.from_engine
+                and (fitting := multicast.plan(db.routes.from_engine)) is not db.routes.from_engine
+            ):
+                db.routes.from_engine = fitting
+                yield from planning.choose_routing(db, self._settings, whole=not self.unanswered)
             yield "programming"
-            if not known.programmer.holds_routes:
-                yield from self._ask_of_tables(known.programmer.write_requests(view, discovery, known.routing.tables))
+            if not db.installed.programmer.holds_routes:
+                yield from self._ask_of_tables(
+                    db.installed.programmer.write_requests(view, discovery, db.routes.routing.tables)
+                )
             else:
                 from emu.manager.configure.updating import update_tables
 
                 if not all_read or not (
-                    yield from update_tables(known, former, self._settings.routing.max_lanes, self._ask_of_tables)
+                    yield from update_tables(db, former, self._settings.routing.max_lanes, self._ask_of_tables)
                 ):
                     return
             # These come before activation, so that no port is ever Active with more access than it is meant to have.
@@ -165,36 +178,42 @@ class HeavySweep:
                 yield from self._ask(ports.activating_requests(view.nodes.values(), discovery), ports.already_there)
             if multicast is not None:
                 yield from self._ask(multicast.reminders(discovery))
-            known.is_running = not self.unanswered and len(view.nodes) == len(discovery.nodes)
+            db.discovered.all_active = not self.unanswered and len(view.nodes) == len(discovery.nodes)
 
     def _address(self, view: Fabric) -> Steps[bool]:
-        known, discovery = self._known, self._discovery
-        with_lmc = sum(node.addresses[port].lmc not in (0, self._settings.lmc) for node, port in view.end_ports())
-        known.ports_with_lmc = max(known.ports_with_lmc, with_lmc)
+        db = self._db
+        discovery = self._discovery
         try:
-            choose_lids(view, discovery, known, self._settings.lmc)
+            if db.addresses.choose(view, discovery, db.discovered.view, self._settings.lmc):
+                db.rare_paths.add(RarePath.LARGER_SIDE)
         except (LimitError, RoutingError) as error:
-            known.routing_error = error
+            db.routes.error = error
             return False
         finally:
-            known.view, known.discovery = view, discovery
-            known.p_keys = PKeyPlan(self._settings.partitions, view)
+            self._adopt(view)
         addressing = list(ports.address_requests(view, view.nodes.values(), discovery, self._settings.subnet_prefix))
-        known.programmer.forget(self._nodes_of(addressing) if known.routing else ())  # someone else has been there
-        if known.multicast or self._settings.partitions or _hosts_use_multicast(discovery):
-            known.start_multicast(self._settings).take_view(view, discovery, known.p_keys, self._nodes_of(addressing))
+        db.installed.programmer.forget(
+            self._nodes_of(addressing) if db.routes.routing else ()
+        )  # someone else has been there
+        if db.multicast or self._settings.partitions or _hosts_use_multicast(discovery):
+            db.start_multicast(self._settings).take_view(view, discovery, db.p_keys, self._nodes_of(addressing))
         yield from self._ask(addressing)
         return True
 
+    def _adopt(self, view: Fabric) -> None:
+        self._db.discovered.view = view
+        self._db.discovered.discovery = self._discovery
+        self._db.p_keys = PKeyPlan(self._settings.partitions, view)
+
     def _p_key_and_multicast_requests(self, view: Fabric) -> Iterator[Request]:
-        known = self._known
-        p_keys = known.p_keys
-        multicast = known.multicast
+        db = self._db
+        p_keys = db.p_keys
+        multicast = db.multicast
         for guid, node in view.nodes.items():
-            if multicast is None and p_keys.is_default and not known.programmer.other_blocks.get(guid):
+            if multicast is None and p_keys.is_default and not db.installed.programmer.other_blocks.get(guid):
                 continue
             seen = self._discovery.nodes[guid]
-            held = known.programmer.other_blocks.setdefault(guid, {})
+            held = db.installed.programmer.other_blocks.setdefault(guid, {})
             yield from blocks.write_requests(seen, p_keys.blocks(node, seen), held, as_at_power_on=p_keys.is_default)
             if node.is_switch:
                 wanted = blocks.multicast_blocks(seen, multicast.trees.blocks.get(guid, {}) if multicast else {}, held)
@@ -222,8 +241,8 @@ class HeavySweep:
         if first is not None:
             self._touched_tables = True
             failed = yield from self._ask(itertools.chain((first,), requests))
-            self._known.programmer.forget(nodes := self._nodes_of(failed))
-            self._known.unwritten |= nodes
+            self._db.installed.programmer.forget(nodes := self._nodes_of(failed))
+            self._db.installed.unwritten |= nodes
             return nodes <= self._failed_before
         return True
 
@@ -233,25 +252,27 @@ class HeavySweep:
 
     def _is_consistent(self) -> bool:
         """If not, say where the next sweep is to believe each GUID that is in doubt."""
-        known, discovery = self._known, self._discovery
+        db = self._db
+        discovery = self._discovery
         doubted = {guid: self._entrances(discovery.nodes[guid]) for guid in sorted(discovery.conflicts)}
         for guid, place, _ in discovery.impostors():
             if guid not in discovery.nodes:  # it has left the place where it was believed
                 doubted.setdefault(guid, frozenset({place}))
-        known.suspects = known.suspects | doubted
+        db.discovered.suspects = db.discovered.suspects | doubted
         if doubted:
-            known.rare_paths.add(RarePath.CONTRADICTION)
+            db.rare_paths.add(RarePath.CONTRADICTION)
         return not doubted
 
     def _entrances(self, node: SeenNode) -> frozenset[Place]:
         """A node that was in the subnet before keeps its GUID against a newcomer."""
-        view = self._known.view
-        if view is not None and node.guid in view.nodes and node.guid not in self._known.suspects:
+        view = self._db.discovered.view
+        if view is not None and node.guid in view.nodes and node.guid not in self._db.discovered.suspects:
             return frozenset(link[:2] for link in view.nodes[node.guid].links.values())
         return frozenset({node.entrance} if node.is_switch else node.links.values())
 
     def _name_duplicates(self) -> None:
-        known, discovery = self._known, self._discovery
+        db = self._db
+        discovery = self._discovery
         paths: dict[int, list[bytes]] = {}
         for guid, _, path in discovery.impostors():
             paths.setdefault(guid, []).append(path)
@@ -260,7 +281,7 @@ class HeavySweep:
             self.duplicates.append(
                 f"duplicate GUID {guid:#018x} at directed paths {kept} and {other}; only the first is routed"
             )
-        known.suspects = {guid: places for guid, places in known.suspects.items() if guid in paths}
+        db.discovered.suspects = {guid: places for guid, places in db.discovered.suspects.items() if guid in paths}
 
     def warnings(self) -> list[str]:
         named = sorted(self.unanswered, key=lambda text: (len(text), text))

@@ -190,11 +190,13 @@ async def test_a_break_whose_trap_is_lost_does_not_hold_a_sweep_up_for_long(emul
         assert trio.current_time() < 30
 
 
-@pytest.mark.parametrize("cable", ["leaf-0:5", "leaf-1:5", "leaf-1:6"])
-async def test_reading_into_a_break_does_not_delay_the_light_sweep_that_would_find_it(emulator, cable):
+async def test_reading_into_a_break_does_not_delay_the_light_sweep_that_would_find_it(emulator):
     async with emulator.run("fattree:radix=8,levels=2") as net:
+        await net.until_phase("programming")
+        await net.reboot("spine-1")  # the Sets that it misses put it in doubt, so it is read back first
         await net.settle()
         async with net.faults(loss=1, method="Trap"):
-            await net.cut(cable)
+            await net.cut("leaf-0:6")
+            await net.cut("leaf-1:5")
             await net.settle()
         assert net.recoveries[-1].time_ns < 11e9

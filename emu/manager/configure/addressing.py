@@ -2,29 +2,41 @@
 
 import collections
 
+import attrs
+
 from emu.base.enums import PortState
 from emu.base.errors import RoutingError
 from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, Fabric
 from emu.manager.discovery.exploration import Discovery
-from emu.manager.knowledge import Knowledge
-from emu.manager.rare import RarePath
 from emu.wire.port_info import MANAGER_LID, state_of
 
 
-def choose_lids(view: Fabric, discovery: Discovery, known: Knowledge, lmc: int) -> None:
-    """Put them in `view`, and remember them. Call this before `known.view` is replaced."""
-    guids = [address.guid for node in view.nodes.values() for address in node.addresses.values()]
-    if len(set(guids)) < len(guids):
-        raise RoutingError(f"two ports report the port GUID {collections.Counter(guids).most_common(1)[0][0]:#018x}")
-    if theirs := _lids_of_a_larger_side(view, discovery, known.view):
-        known.rare_paths.add(RarePath.LARGER_SIDE)
-    hosts = {host.address(port).guid for host in view.hosts for port in host.links} if lmc else set()
-    sizes = dict.fromkeys(hosts, 1 << lmc)
-    aligned = {guid: lid for guid, lid in theirs.items() if not lid % sizes.get(guid, 1)}
-    remembered = _updated(known.lids, aligned, sizes)
-    known.lids = _updated(remembered, assign_lids(view, remembered, lmc), sizes)
+@attrs.define
+class Addresses:
+    """What the addressing phase remembers."""
+
+    lids: dict[int, int] = attrs.Factory(dict)
+    """By port GUID, also of the ports that are away."""
+    ports_with_other_lmc: int = 0
+    """The most that one sweep has found."""
+
+    def choose(self, view: Fabric, discovery: Discovery, before: Fabric | None, lmc: int) -> bool:
+        """Put the LIDs in `view`, the successor of `before`. True if a larger subnet was joined and keeps its own."""
+        with_other_lmc = sum(node.addresses[port].lmc not in (0, lmc) for node, port in view.end_ports())
+        self.ports_with_other_lmc = max(self.ports_with_other_lmc, with_other_lmc)
+        guids = [address.guid for node in view.nodes.values() for address in node.addresses.values()]
+        if len(set(guids)) < len(guids):
+            repeated = collections.Counter(guids).most_common(1)[0][0]
+            raise RoutingError(f"two ports report the port GUID {repeated:#018x}")
+        theirs = _lids_of_a_larger_side(view, discovery, before)
+        hosts = {host.address(port).guid for host in view.hosts for port in host.links} if lmc else set()
+        sizes = dict.fromkeys(hosts, 1 << lmc)
+        aligned = {guid: lid for guid, lid in theirs.items() if not lid % sizes.get(guid, 1)}
+        remembered = _updated(self.lids, aligned, sizes)
+        self.lids = _updated(remembered, assign_lids(view, remembered, lmc), sizes)
+        return bool(theirs)
 
 
 def _updated(lids: dict[int, int], winners: dict[int, int], sizes: dict[int, int]) -> dict[int, int]:

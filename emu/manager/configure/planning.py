@@ -8,46 +8,50 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.manager.batches import Batch, Steps
 from emu.manager.configure import lane_maps
-from emu.manager.knowledge import Knowledge
+from emu.manager.database import SubnetDatabase
 from emu.manager.rare import RarePath
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
 from emu.routing.registry import engine_name, route, route_subnet
 
 
-def choose_routing(known: Knowledge, settings: ManagerSettings, whole: bool) -> Steps[None]:
-    """For `known.view`, which is `whole` if every node answered. If there is none, the old one stays."""
-    view = known.view
+def choose_routing(db: SubnetDatabase, settings: ManagerSettings, whole: bool) -> Steps[None]:
+    """For the view, which is `whole` if every node answered. If there is none, the old one stays."""
+    view = db.discovered.view
     assert view is not None
     usable, detour = view, None
-    if avoided := _avoided(view, known, settings):
+    if avoided := _avoided(view, db, settings):
         from emu.routing.detours import Detour
 
-        detour = Detour(view, avoided, known.routed.fabric if known.routed else None)
+        detour = Detour(view, avoided, db.routes.from_engine.fabric if db.routes.from_engine else None)
         usable = detour.usable
-    if usable == known.unroutable:
+    if usable == db.routes.unroutable:
         return
     try:
-        if known.routed is None:
-            known.routed, known.provisional = (yield from _first_routing(usable, settings, known)), True
-        elif usable != known.routed.fabric:
+        if db.routes.from_engine is None:
+            db.routes.from_engine = yield from _first_routing(usable, settings, db)
+            db.routes.provisional = True
+        elif usable != db.routes.from_engine.fabric:
             # What was lost on the way up must leave no trace in the routes.
-            known.routed = _fresh(usable, settings) if known.provisional else _reroute(usable, settings, known.routed)
+            db.routes.from_engine = (
+                _fresh(usable, settings) if db.routes.provisional else _reroute(usable, settings, db.routes.from_engine)
+            )
     except RoutingError as error:
-        known.routing_error, known.unroutable = error, usable
+        db.routes.error = error
+        db.routes.unroutable = usable
         return
-    known.routing_error = known.unroutable = None
-    known.provisional &= not whole
-    routing = detour.restored(known.routed) if detour else known.routed
-    if not (detour and known.routing and _says_the_same(known.routing, routing)):  # hosts are told of a new one
-        known.routing = routing
+    db.routes.error = db.routes.unroutable = None
+    db.routes.provisional &= not whole
+    routing = detour.restored(db.routes.from_engine) if detour else db.routes.from_engine
+    if not (detour and db.routes.routing and _says_the_same(db.routes.routing, routing)):  # hosts are told of a new one
+        db.routes.routing = routing
 
 
-def _avoided(view: Fabric, known: Knowledge, settings: ManagerSettings) -> list[End]:
+def _avoided(view: Fabric, db: SubnetDatabase, settings: ManagerSettings) -> list[End]:
     """The drained parts that are there, and the liars that paths can go around."""
     nodes = view.nodes
     avoided = {end for end in settings.drained if end.guid in nodes and end.port in (0, *nodes[end.guid].links)}
-    if settings.engine != "file" and (liars := known.liars):
+    if settings.engine != "file" and (liars := db.liars):
         from emu.routing.detours import worth_avoiding
 
         avoided.update(End(guid, 0) for guid in liars if worth_avoiding(view, guid))
@@ -88,35 +92,35 @@ def _with_gaps_filled(view: Fabric, settings: ManagerSettings) -> Routing:
     return fill_gaps(given, _reroute(view, filler, given), settings.routing)
 
 
-def _first_routing(view: Fabric, settings: ManagerSettings, known: Knowledge) -> Steps[Routing]:
+def _first_routing(view: Fabric, settings: ManagerSettings, db: SubnetDatabase) -> Steps[Routing]:
     """What an earlier manager left in the switches stays, if it is sound."""
-    held = known.programmer.held_tables(view)
-    known.took_over = held is not None
+    held = db.installed.programmer.held_tables(view)
+    db.routes.took_over = held is not None
     if held is None:
         return _fresh(view, settings)
     try:
         fresh = _fresh(view, settings)
     except RoutingError:
-        if adopted := (yield from _adopted(view, settings, known, held, read_lanes=True)):
+        if adopted := (yield from _adopted(view, settings, db, held, read_lanes=True)):
             return adopted
         raise
     if _same_ports(fresh.tables, held):
         return fresh
     # Reading the lane maps takes an SMP for each pair of ports, so it is left out where one lane will do.
-    return (yield from _adopted(view, settings, known, held, read_lanes=fresh.lanes > 1)) or fresh
+    return (yield from _adopted(view, settings, db, held, read_lanes=fresh.lanes > 1)) or fresh
 
 
 def _adopted(
-    view: Fabric, settings: ManagerSettings, known: Knowledge, held: Tables, read_lanes: bool
+    view: Fabric, settings: ManagerSettings, db: SubnetDatabase, held: Tables, read_lanes: bool
 ) -> Steps[Routing | None]:
     from emu.routing.adoption import adopt
 
-    assert known.discovery is not None
+    assert db.discovered.discovery is not None
     if read_lanes:
-        switches = [known.discovery.nodes[guid] for guid in held.rows]
+        switches = [db.discovered.discovery.nodes[guid] for guid in held.rows]
         yield Batch(request for switch in switches for request in lane_maps.read_requests(switch, held.sl_to_vl))
     if routing := adopt(view, held, settings.routing):
-        known.rare_paths.add(RarePath.ADOPTION)
+        db.rare_paths.add(RarePath.ADOPTION)
     return routing
 
 

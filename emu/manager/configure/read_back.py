@@ -15,8 +15,8 @@ from emu.kernel.core import NS_PER_S
 from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps
 from emu.manager.configure import blocks, ports
+from emu.manager.database import SubnetDatabase
 from emu.manager.discovery.survey import STEPS, SeenNode
-from emu.manager.knowledge import Knowledge
 from emu.manager.settings import ManagerSettings
 from emu.wire.attributes import NodeInfo, SwitchInfo
 from emu.wire.mad import GET, NODE_INFO, PORT_INFO, SWITCH_INFO
@@ -45,8 +45,8 @@ def _has_loose_end(seen: SeenNode, routed: Node) -> bool:
 
 
 class ReadBack:
-    def __init__(self, known: Knowledge, settings: ManagerSettings) -> None:
-        self._known = known
+    def __init__(self, db: SubnetDatabase, settings: ManagerSettings) -> None:
+        self._db = db
         self._settings = settings
         self._read_ns: dict[int, int] = {}
         """When each node was last read."""
@@ -55,11 +55,8 @@ class ReadBack:
         self._wrong: dict[int, Finding] = {}
         self.read_in_full: set[int] = set()
         """Since the last heavy sweep, which empties it."""
-
-    @property
-    def pause_ns(self) -> int:
-        """Until the next read."""
-        return _SECOND_LOOK_NS if self._wrong.keys() - self._known.liars else PERIOD_NS
+        self.pause_ns = PERIOD_NS
+        """How long the manager is to wait before the next read."""
 
     def doubt(self, guid: int, until_ns: int) -> None:
         """A stray Set may change this node until then, so it is read every time, and once more afterwards."""
@@ -67,80 +64,85 @@ class ReadBack:
         self.read_in_full.discard(guid)
 
     def steps(self, now_ns: int) -> Steps[Finding]:
-        known, self._wrong = self._known, {}
-        if known.view is None or known.discovery is None:
+        db = self._db
+        self._wrong = {}
+        if db.discovered.view is None or db.discovered.discovery is None:
             return Finding.NOTHING
-        nodes = known.discovery.nodes
-        due = self._due([guid for guid in known.view.nodes if guid in nodes], now_ns)
+        nodes = db.discovered.discovery.nodes
+        due = self._due([guid for guid in db.discovered.view.nodes if guid in nodes], now_ns)
         try:
             failed = yield Batch(
                 (each for guid in due for each in self._requests(nodes[guid])), silent_nodes_to_give_up=1
             )
         finally:
-            known.can_revisit &= Finding.WRONG_PORTS not in self._wrong.values()
+            db.discovered.can_revisit &= Finding.WRONG_PORTS not in self._wrong.values()
+            self._choose_pause()
         self._last_share_ns = now_ns
         self.read_in_full |= set(due) - self._doubted_until_ns.keys()
         self._read_ns |= dict.fromkeys(due, now_ns)
         self._doubted_until_ns = {guid: end_ns for guid, end_ns in self._doubted_until_ns.items() if end_ns > now_ns}
         for guid in due:
             if guid in self._wrong:
-                known.strikes[guid] += 1
+                db.strikes[guid] += 1
             else:
-                known.strikes.pop(guid, None)
-        unexplained = failed or any(_has_loose_end(nodes[guid], known.view.nodes[guid]) for guid in due)
+                db.strikes.pop(guid, None)
+        self._choose_pause()
+        unexplained = failed or any(_has_loose_end(nodes[guid], db.discovered.view.nodes[guid]) for guid in due)
         return Finding.WRONG_PORTS if unexplained else max(self._wrong.values(), default=Finding.NOTHING)
+
+    def _choose_pause(self) -> None:
+        self.pause_ns = _SECOND_LOOK_NS if self._wrong.keys() - self._db.liars else PERIOD_NS
 
     def _due(self, guids: list[int], now_ns: int) -> list[int]:
         """The share that has waited longest, and the nodes that are in doubt or were wrong last time."""
         waited_ns = PERIOD_NS if self._last_share_ns is None else now_ns - self._last_share_ns
         share = -(-len(guids) * waited_ns // _CYCLE_NS) if self._settings.read_back else 0
         oldest = set(sorted(guids, key=lambda guid: self._read_ns.setdefault(guid, now_ns - 1))[:share])
-        return [
-            guid for guid in guids if guid in oldest or guid in self._doubted_until_ns or guid in self._known.strikes
-        ]
+        return [guid for guid in guids if guid in oldest or guid in self._doubted_until_ns or guid in self._db.strikes]
 
     def _requests(self, node: SeenNode) -> Iterator[Request]:
-        known = self._known
-        assert known.discovery is not None and known.view is not None
-        guid, nodes, in_full = node.guid, known.discovery.nodes, node.guid not in self.read_in_full
-        cables = sorted(known.view.nodes[guid].links.items())
+        db = self._db
+        assert db.discovered.discovery is not None and db.discovered.view is not None
+        guid = node.guid
+        nodes = db.discovered.discovery.nodes
+        cables = sorted(db.discovered.view.nodes[guid].links.items())
         # The cables that this node speaks for: a host's own, and those to a switch of lower GUID.
         own = [
             (port, link) for port, link in cables if not node.is_switch or (link[0] < guid and nodes[link[0]].is_switch)
         ]
-        if known.is_running and self._awaits_a_set(known.view.nodes[guid]):
+        if db.discovered.all_active and self._awaits_a_set(db.discovered.view.nodes[guid]):
             self._wrong[guid] = Finding.WRONG_PORTS
         for port in sorted(node.infos):
             yield Request(node.path_to(port), GET, PORT_INFO, port, b"", self._on_port_info, (node, port))
-        for port, (far_guid, far_port, _, _) in own if in_full else ():
+        for port, (far_guid, far_port, _, _) in () if guid in self.read_in_full else own:
             if (far := nodes[far_guid]).is_switch and len(far.path) <= MAX_DIRECTED_HOPS:
                 yield Request(far.path + STEPS[far_port], GET, NODE_INFO, 0, b"", self._on_node_info, (node, port))
         if node.is_switch:
             yield Request(node.path, GET, NODE_INFO, 0, b"", self._on_node_info, (node, None))
             yield Request(node.path, GET, SWITCH_INFO, 0, b"", self._on_switch_info, node)
-        if known.routing is not None:
-            yield from known.programmer.checking_requests(node, known.routing.tables, self._on_wrong_table)
-            yield from self._p_key_and_multicast_requests(known.view.nodes[guid], node)
+        if db.routes.routing is not None:
+            yield from db.installed.programmer.checking_requests(node, db.routes.routing.tables, self._on_wrong_table)
+            yield from self._p_key_and_multicast_requests(db.discovered.view.nodes[guid], node)
 
     def _p_key_and_multicast_requests(self, node: Node, seen: SeenNode) -> Iterator[Request]:
-        multicast = self._known.multicast
-        wanted = list(self._known.p_keys.blocks(node, seen))
+        multicast = self._db.multicast
+        wanted = list(self._db.p_keys.blocks(node, seen))
         if node.is_switch:
             wanted += blocks.multicast_blocks(seen, multicast.trees.blocks.get(node.guid, {}) if multicast else {})
-        held = self._known.programmer.other_blocks.setdefault(node.guid, {})
+        held = self._db.installed.programmer.other_blocks.setdefault(node.guid, {})
         yield from blocks.checking_requests(seen, wanted, held, self._on_wrong_table)
         yield from multicast.checking_requests(node, seen) if multicast else ()
 
     def _awaits_a_set(self, node: Node) -> bool:
         """Whether a port's last reply showed that it had not taken what it was sent."""
-        view, discovery = self._known.view, self._known.discovery
+        view, discovery = self._db.discovered.view, self._db.discovered.discovery
         assert view is not None and discovery is not None
         return any(
             itertools.chain(
                 ports.address_requests(view, [node], discovery, self._settings.subnet_prefix),
                 ports.arming_requests([node], discovery),
                 ports.activating_requests([node], discovery),
-                self._known.p_keys.filter_requests([node], discovery),
+                self._db.p_keys.filter_requests([node], discovery),
             )
         )
 
@@ -158,9 +160,9 @@ class ReadBack:
             self._wrong[node.guid] = Finding.WRONG_PORTS
 
     def _on_switch_info(self, switch: SeenNode, data: bytes) -> None:
-        known, info = self._known, SwitchInfo.unpack(data)
-        still_set = info.port_state_change and switch.guid in known.liars  # the light sweep does not ask those
-        if still_set or known.programmer.expected_top(switch.guid) not in (None, info.linear_top):
+        db, info = self._db, SwitchInfo.unpack(data)
+        still_set = info.port_state_change and switch.guid in db.liars  # the light sweep does not ask those
+        if still_set or db.installed.programmer.expected_top(switch.guid) not in (None, info.linear_top):
             self._on_wrong_table(switch.guid)
 
     def _on_wrong_table(self, guid: int) -> None:

@@ -10,7 +10,7 @@ from emu.fabric.model import Fabric
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.mad.requests import Request
 from emu.manager.batches import InterimPaths, RoundEnd, Steps
-from emu.manager.knowledge import Knowledge
+from emu.manager.database import SubnetDatabase
 from emu.routing.contract import Routing
 from emu.routing.updates.interim import interim_levels
 from emu.routing.updates.memory import TurnMemory
@@ -22,10 +22,13 @@ _WAIT_NS = 1_000_000
 
 
 def update_tables(
-    known: Knowledge, former: Routing | None, max_lanes: int, ask: Callable[[Iterator[Request]], Steps[bool]]
+    db: SubnetDatabase, former: Routing | None, max_lanes: int, ask: Callable[[Iterator[Request]], Steps[bool]]
 ) -> Steps[bool]:
-    """Install `known.routing`, in place of `former`. False if `ask` says that a round did not land."""
-    view, discovery, routing, programmer = known.view, known.discovery, known.routing, known.programmer
+    """Install `db.routes.routing`, in place of `former`. False if `ask` says that a round did not land."""
+    view = db.discovered.view
+    discovery = db.discovered.discovery
+    routing = db.routes.routing
+    programmer = db.installed.programmer
     assert view is not None and discovery is not None and routing is not None
     wanted = routing.tables
     if not wanted.rows.keys() <= view.nodes.keys():  # routing has failed, and these are the old tables
@@ -50,8 +53,8 @@ def update_tables(
         # A higher top lays open whatever lies beyond the old one, so it waits for the blocks.
         return (yield from ask(programmer.top_requests(discovery, state))) and landed
 
-    known.turns = known.turns or TurnMemory()
-    plan = rounds(view, state.ports, wanted, levels, known.turns, may_clear=may_clear)
+    db.installed.turns = db.installed.turns or TurnMemory()
+    plan = rounds(view, state.ports, wanted, levels, db.installed.turns, may_clear=may_clear)
     if (this := next(plan, None)) is None:
         return (yield from write())
     while this is not None:

@@ -6,8 +6,8 @@ import attrs
 
 from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
 from emu.fabric.model import Node
+from emu.manager.database import SubnetDatabase
 from emu.manager.discovery.survey import SeenNode
-from emu.manager.knowledge import Knowledge
 from emu.manager.sa.membership import Membership
 from emu.manager.settings import ManagerSettings
 from emu.wire import administration, mad, multicast, port_info, subnet_records
@@ -15,8 +15,8 @@ from emu.wire.attributes import SMInfo
 
 
 class Records:
-    def __init__(self, known: Knowledge, settings: ManagerSettings, manager_info: Callable[[], SMInfo]) -> None:
-        self._known = known
+    def __init__(self, db: SubnetDatabase, settings: ManagerSettings, manager_info: Callable[[], SMInfo]) -> None:
+        self._db = db
         self._settings = settings
         self._manager_info = manager_info
         self._tables: dict[int, Callable[[], Iterable[bytes]]] = {
@@ -38,12 +38,12 @@ class Records:
         return subnet_records.matching(attribute, query, records, self._base_lid_of)
 
     def key_between(self, source_guid: int, destination_guid: int, asked: int | None) -> int | None:
-        return self._known.p_keys.key_between(source_guid, destination_guid, asked)
+        return self._db.p_keys.key_between(source_guid, destination_guid, asked)
 
     def _members(self, query: bytes) -> Iterator[bytes]:
         """As in OpenSM, a query that has no SM_Key and names no port gets one record for each group."""
-        if self._known.multicast:
-            membership = self._known.multicast.membership
+        if self._db.multicast:
+            membership = self._db.multicast.membership
         else:
             membership = Membership(self._settings.permanent_groups, self._settings.subnet_prefix, lambda guid: None)
         fields, data = administration.read_query(query)
@@ -56,7 +56,7 @@ class Records:
 
     def _end_ports(self) -> Iterator[tuple[Node, int, int, SeenNode]]:
         """Each with its LID, and with what discovery found."""
-        view, discovery = self._known.view, self._known.discovery
+        view, discovery = self._db.discovered.view, self._db.discovered.discovery
         for node, port in view.end_ports() if view else ():
             if discovery and (found := discovery.nodes.get(node.guid)):
                 yield node, port, node.address(port).lid, found
@@ -73,7 +73,7 @@ class Records:
                 yield subnet_records.port_record(lid, number, info)
 
     def _switches(self) -> Iterator[bytes]:
-        routing = self._known.routing
+        routing = self._db.routes.routing
         for _, _, lid, found in self._end_ports():
             if (info := found.switch_info) is not None:
                 if routing is not None:  # the top was set after discovery had read it
@@ -81,7 +81,7 @@ class Records:
                 yield subnet_records.switch_record(lid, info)
 
     def _blocks(self) -> Iterator[bytes]:
-        routing = self._known.routing
+        routing = self._db.routes.routing
         for node, _, lid, _ in self._end_ports():
             if routing and node.guid in routing.tables.rows:
                 entries = routing.tables.ports[routing.tables.rows[node.guid]].tobytes()
@@ -90,13 +90,13 @@ class Records:
                     yield subnet_records.forwarding_record(lid, block, data)
 
     def _managers(self) -> Iterator[bytes]:
-        view = self._known.view
+        view = self._db.discovered.view
         if view and view.origin:
             lid = view.nodes[view.origin.guid].address(view.origin.port).lid
             yield subnet_records.manager_record(lid, attrs.evolve(self._manager_info(), key=0))
 
     def _links(self) -> Iterator[bytes]:
-        nodes = self._known.view.nodes if self._known.view else {}
+        nodes = self._db.discovered.view.nodes if self._db.discovered.view else {}
         for node in nodes.values():
             for port, link in sorted(node.links.items()):
                 peer_lid = nodes[link.peer_guid].address(link.peer_port).lid
