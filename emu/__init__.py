@@ -13,6 +13,7 @@ from emu.base.version import VERSION
 if TYPE_CHECKING:
     from emu.base.enums import NodeKind, PortState, Speed
     from emu.base.errors import (
+        CrashError,
         EmuError,
         InputError,
         LimitError,
@@ -88,6 +89,7 @@ __all__ = [
     "CollectiveError",
     "CollectiveResult",
     "Communicator",
+    "CrashError",
     "EmuError",
     "Emulator",
     "End",
@@ -178,6 +180,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "base.enums": ("NodeKind", "PortState", "Speed"),
     "base.errors": (
+        "CrashError",
         "EmuError",
         "InputError",
         "LimitError",

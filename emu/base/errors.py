@@ -52,6 +52,10 @@ class ProgramError(EmuError):
         self.backtrace = backtrace
 
 
+class CrashError(EmuError):
+    """A manager from a user's file raised an error. The message holds the traceback of the user's own frames."""
+
+
 class RoutingError(EmuError):
     """An engine cannot route this fabric; the message says what it lacks."""
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from emu.base.errors import EmuError, ProgramError, RoutingError, StuckError, UnsoundError
+from emu.base.errors import CrashError, EmuError, ProgramError, RoutingError, StuckError, UnsoundError
 from emu.base.inputs import guarded
 from emu.base.text import printable
 from emu.base.version import VERSION
@@ -91,7 +91,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
         return _EXIT_BAD_INPUT
     except click.Abort:
         raise KeyboardInterrupt from None
-    except (ProgramError, RoutingError, StuckError, UnsoundError) as error:
+    except (CrashError, ProgramError, RoutingError, StuckError, UnsoundError) as error:
         return _fail(str(error), _EXIT_UNSOUND)
     except EmuError as error:
         return _fail(str(error), _EXIT_BAD_INPUT)

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from emu.base.errors import UsageError
+from emu.base.errors import RoutingError, UsageError
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
@@ -127,7 +127,7 @@ def _routing_of(result: Result, word: str) -> Routing:
     if isinstance(result.routing_error, TooManyLanesError):
         return result.routing_error.routing
     if result.routing_error is not None:
-        raise UsageError(f"the {word} run has no routing: {result.routing_error}")
+        raise RoutingError(f"the {word} run has no routing: {result.routing_error}")
     return Routing(result.fabric, result.tables, engine=result.engine)
 
 

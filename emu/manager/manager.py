@@ -89,7 +89,8 @@ class Manager:
         found += db.multicast.warnings() if db.multicast else []
         if db.routes.error is not None:
             outcome = "the old tables stay" if db.routes.routing else "no tables were installed"
-            found.append(f"routing failed, so {outcome}: {db.routes.error}")
+            error = str(db.routes.error).rpartition("\n")[2]  # a crash has its traceback before that
+            found.append(f"routing failed, so {outcome}: {error}")
         return found + (db.routes.routing.warnings if db.routes.routing else [])
 
     def request_sweep(self, reason: str, delay_ns: int = 0, *, whole: bool = True) -> None:

@@ -37,4 +37,4 @@ def _cells(row: Scored | Refused) -> list[object]:
 
 
 def _reasons(row: Scored | Refused) -> list[str]:
-    return [row.error] if isinstance(row, Refused) else row.verdict.problems
+    return row.error.split("\n") if isinstance(row, Refused) else row.verdict.problems

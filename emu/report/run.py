@@ -20,7 +20,7 @@ def print_run(result: Result, folder: str | None = None) -> None:
     if listings := cable_listings(result.verdict, result.routing):
         print_listings(listings)
         print_line()
-    for line in result.verdict.causes:
+    for line in str(result.routing_error).split("\n")[:-1] if result.routing_error else result.verdict.causes:
         print_line(line)
     print_verdict(conclusion(result), result.sound)
 
@@ -37,7 +37,7 @@ def conclusion(result: Result) -> str:
     if result.sound:
         return "Sound: every host reaches every other host and every switch, with no credit loop."
     if result.routing_error:
-        return f"NOT SOUND: {result.routing_error}"
+        return "NOT SOUND: " + str(result.routing_error).rpartition("\n")[2]
     return "NOT SOUND" + (": some of the manager's requests were never answered." if result.partial else ".")
 
 

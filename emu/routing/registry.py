@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
+from emu.base.crashes import blaming
 from emu.base.errors import RoutingError, UsageError
 from emu.base.text import counted
 from emu.fabric.guards import require_loaded
@@ -86,7 +87,9 @@ def route_subnet(fabric: Fabric, engine: str | Engine, options: RoutingOptions, 
             routing.notes += cabling_notes(routing)
         routing.warnings += _unused_options(routing.engine, options)
         return routing
-    routing = check_result(name, fabric, engine(fabric, options, previous))
+    with blaming("the engine"):
+        routing = engine(fabric, options, previous)
+    routing = check_result(name, fabric, routing)
     routing = _within_lanes(attrs.evolve(routing, engine=name), options)
     if lmcs_of(fabric):
         from emu.routing.multipath.ranges import delivered_lids, with_other_lids

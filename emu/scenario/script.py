@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from emu.base.errors import InputError, OutputError, UsageError
+from emu.base.crashes import culprit_of, leaves
+from emu.base.errors import CrashError, InputError, OutputError, UsageError
 from emu.formats.settings.partitions import PartitionsError
 from emu.judge.causes import CAUSE
 from emu.judge.invariants import causes_so_far
 from emu.scenario.emulator import Emulator
-from emu.scenario.user_code import describe_error, line_in, load_script
+from emu.scenario.user_code import as_crash, describe_error, line_in, load_script
 
 Scenario: TypeAlias = Callable[[Emulator], Awaitable[Any]]
 
@@ -46,13 +47,13 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
             emulator.execute(scenario)
     except (OutputError, BrokenPipeError, PartitionsError):
         raise
-    except (UsageError, InputError) as error:
-        if isinstance(error, InputError) and error.source == path:
-            raise
-        raise InputError(str(error), path, line_in(error, path)) from error
     except Exception as error:
-        errors = _leaves(error)
-        failure = "\n".join(str(InputError(describe_error(each, path), path, line_in(each, path))) for each in errors)
+        if isinstance(error, UsageError | InputError) and not culprit_of(error):
+            if isinstance(error, InputError) and error.source == path:
+                raise
+            raise InputError(str(error), path, line_in(error, path)) from error
+        errors = leaves(error)
+        failure = "\n".join(_failure_text(each, path) for each in errors)
     except SystemExit as error:
         failure = f"{path}: the script exited with {error.code!r}" if error.code else None
     time_ns = round(emulator.current_time() * 1e9)
@@ -63,7 +64,8 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
 
 def evidence(emulator: Emulator, errors: Iterable[BaseException]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """What to show beside a failure: the causes that it does not name itself, or else the last packets."""
-    if emulator._latest is None or any(f"\n{CAUSE}" in str(error) for error in errors):
+    explained = (f"\n{CAUSE}" in str(error) or isinstance(error, CrashError) or culprit_of(error) for error in errors)
+    if emulator._latest is None or any(explained):
         return (), ()
     causes = tuple(causes_so_far(emulator._latest.judge))
     return causes, () if causes else tuple(emulator.last_packets())
@@ -106,7 +108,7 @@ def _find_scenario(path: str, name: str) -> Scenario:
     return functions[name]
 
 
-def _leaves(error: BaseException) -> list[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
-    return [error]
+def _failure_text(error: BaseException, path: str) -> str:
+    if isinstance(error, CrashError):
+        return str(error)
+    return as_crash(error) or str(InputError(describe_error(error, path), path, line_in(error, path)))

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from emu.base.errors import EmuError, InputError, RoutingError, UsageError
+from emu.base.crashes import blaming, crash_text, culprit_of, leaves, own_frames
+from emu.base.errors import CrashError, EmuError, InputError, LimitError, RoutingError, UsageError
 from emu.base.inputs import note_inputs
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
@@ -72,6 +73,19 @@ def describe_error(error: BaseException, path: str) -> str:
     return type(error).__name__ + (f": {error}" if str(error) else "")
 
 
+def describe_crash(culprit: str, error: BaseException, path: str = "") -> str:
+    """A traceback of the user's own frames, and then the last of them with the error."""
+    frames = own_frames(error, path)
+    file, line = (frames[-1].filename, frames[-1].lineno) if frames else (path, None)
+    return crash_text(culprit, error, str(InputError(describe_error(error, file), file or None, line)), path)
+
+
+def as_crash(error: BaseException) -> str | None:
+    """For an error of a manager, an engine or firmware that was given as a function."""
+    culprit = culprit_of(error)
+    return describe_crash(culprit, error) if culprit and own_frames(error) else None
+
+
 def load_function(reference: str, text: str | None = None) -> tuple[Callable[..., Any], str]:
     """From `FILE.py:FUNCTION` or `MODULE:FUNCTION`: the function, and its file."""
     source, _, name = reference.rpartition(":")
@@ -94,10 +108,12 @@ def checked_manager(function: object) -> ManagerFunction:
 
     @functools.wraps(function)
     async def manager(port: Port) -> None:
-        running = function(port)
+        with blaming("the manager"):
+            running = function(port)
         if not inspect.isawaitable(running):
             raise UsageError("a manager is an async function: write `async def`")
-        await running
+        with blaming("the manager"):
+            await running
 
     manager.__name__ = getattr(called, "__name__", type(called).__name__)
     return manager
@@ -116,10 +132,10 @@ def load_manager(reference: str) -> ManagerFunction:
         except BrokenPipeError:
             raise
         except (Exception, SystemExit) as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            # Not an InputError: to a scenario or a hunt, this is a failure and not a bad file.
-            raise EmuError(str(InputError(describe_error(error, path), path, line_in(error, path)))) from error
+            first = leaves(error)[0]
+            if isinstance(first, UsageError) and culprit_of(first) is None:  # the function is no manager at all
+                raise InputError(str(first), path) from error
+            raise CrashError(describe_crash("the manager", first, path)) from first
 
     return manager
 
@@ -131,10 +147,10 @@ def load_engine(reference: str, text: str | None = None) -> Engine:
     def engine(fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
         try:
             routing: Routing = function(fabric, options, previous)
-        except (EmuError, BrokenPipeError):  # its own print may meet a closed pipe
+        except (RoutingError, LimitError, BrokenPipeError):  # its own print may meet a closed pipe
             raise
         except (Exception, SystemExit) as error:
-            raise RoutingError(str(InputError(describe_error(error, path), path, line_in(error, path)))) from error
+            raise RoutingError(describe_crash("the engine", error, path)) from error
         return routing
 
     return engine

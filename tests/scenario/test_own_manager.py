@@ -83,12 +83,12 @@ async def test_settle_waits_for_a_manager_that_only_sweeps_now_and_then(emulator
         assert recovery.blocks_sent and recovery.entries_changed
 
 
-def test_an_error_in_a_managers_file_is_one_message_with_its_line(cli, tmp_path):
+def test_an_error_in_a_managers_file_ends_with_its_line(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
         "async def manage(port):\n    await port.get('NodeInfo', path=(0, 1, 9))\ndef plain(port): pass\n"
     )
     outcome = cli("run", TREE, "--manager", f"{tmp_path / 'mine.py'}:manage")
-    assert outcome.status == 2
+    assert outcome.status == 1
     assert "mine.py:2: no answer to Get NodeInfo at directed path 0,1,9" in outcome.err
     assert "async def" in cli("run", TREE, "--manager", f"{tmp_path / 'mine.py'}:plain").err
     assert "name the manager's function" in cli("run", TREE, "--manager", "mine.py").err

@@ -62,7 +62,9 @@ class StudyView(abc.ABC, Generic[S]):
         print_line(self.TITLE)
         print_verdict(headline, self.study.sound)
         for sentence in sentences:
-            print_line(f"- {sentence}")
+            first, *others = sentence.split("\n")  # a crash comes with its traceback
+            for line in (f"- {first}", *(f"  {line}" for line in others)):
+                print_line(line)
         print_line()
         print_facts([*self.replays(), *[("Files", files)] * bool(files)])
 

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import trio
 
+from emu.base.crashes import blaming
 from emu.base.errors import UsageError
 from emu.fabric.model import Node, NodeRef
 from emu.network.hardware import Arrival
@@ -126,7 +127,8 @@ class FirmwareFaults:
         async def run(switch: Switch) -> None:
             switch.board.kernel.mark_as_service()
             await switch.board.kernel.gate()
-            await program(SwitchAgent(switch, self._emulation.network.transit.set_log))
+            with blaming(f"the firmware of {switch.node.label}"):
+                await program(SwitchAgent(switch, self._emulation.network.transit.set_log))
             await trio.sleep_forever()
 
         async with self._overriding("firmware", switch.node, switch.firmware, run, switch.load):

@@ -1,0 +1,59 @@
+"""Crashes of a user's manager, engine or firmware, told by the frames that the user wrote."""
+
+import contextlib
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+_EMU = Path(__file__).parents[1]
+_LIBRARY_FOLDERS = [_EMU, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
+_CULPRIT = "_emu_culprit"
+
+
+@contextlib.contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """An error from this block stays what it is, and `culprit_of` then says whose it is, such as `the engine`."""
+    try:
+        yield
+    except Exception as error:
+        for leaf in leaves(error):
+            vars(leaf).setdefault(_CULPRIT, culprit)
+        raise
+
+
+def culprit_of(error: BaseException) -> str | None:
+    culprit: str | None = vars(error).get(_CULPRIT)
+    return culprit
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in leaves(inner)]
+    return [error]
+
+
+def own_frames(error: BaseException, path: str = "") -> list[traceback.FrameSummary]:
+    """Those of no installed package, and those of the package that holds the user's file `path`."""
+    own = Path(path).parent if path and Path(path).parent not in _LIBRARY_FOLDERS else Path(path)
+
+    def is_own(file: Path) -> bool:
+        folders = [folder for folder in _LIBRARY_FOLDERS if file.is_relative_to(folder)]
+        return all(own != _EMU and own.is_relative_to(folder) and file.is_relative_to(own) for folder in folders)
+
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if not frame.filename.startswith("<") and is_own(Path(frame.filename))]
+
+
+def crash_text(culprit: str, error: BaseException, last_line: str, path: str = "") -> str:
+    """`last_line` says what the error is. The one that it was raised from comes before it."""
+    lines = [f"{culprit} crashed:\n"]
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if isinstance(cause, Exception) and own_frames(cause, path):
+        lines += [*_traceback_lines(cause, path), *traceback.format_exception_only(cause), "and that led to this:\n"]
+    return "".join([*lines, *_traceback_lines(error, path), last_line])
+
+
+def _traceback_lines(error: BaseException, path: str) -> list[str]:
+    frames = traceback.StackSummary.from_list(own_frames(error, path))
+    return ["Traceback (most recent call last):\n", *frames.format()] if frames else []
