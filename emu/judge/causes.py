@@ -100,7 +100,10 @@ class _Inquest:
 
     def lines(self) -> Iterator[str]:
         verdict, manager = self._judged.verdict, self._judged.manager
-        astray = self._judge.port_astray(self._fabric, manager.at) if manager and self._fabric.cable_count else None
+        astray = None
+        if manager is not None and self._fabric.cable_count:
+            astray = self._judge.port_astray(self._fabric, manager.at, hosts_only=True)
+            astray = astray or self._judge.port_astray(self._fabric, manager.at)
         if verdict.failures:
             yield from self._of_path(verdict.failures[0].examples[0])
         elif verdict.shared_lids:
@@ -151,24 +154,28 @@ class _Inquest:
         return [self._field(end, "LID") for end in holders] or entries[:1] or [lid]
 
     def _of_credit_loop(self, loop: list[Channel]) -> Iterator[str]:
-        """No one write makes a loop. So this gives a route that takes its first turn, and each write that failed."""
-        turns = []
-        for first, second in zip(loop, [*loop[1:], loop[0]], strict=True):
-            rows = (self._tables.ports[self._tables.rows[each.sender.guid]] for each in (first, second))
-            lids = np.flatnonzero((next(rows) == first.sender.port) & (next(rows) == second.sender.port))
-            entries = [self._entry(second.sender.guid, lid) for lid in lids[:1].tolist()]
-            turns.append([*entries, self._lanes(first.receiver.port, second.sender)])
+        """No one write makes a loop. The likeliest causes are tried in turn, and last a route that is part of it."""
         answers = {each.query: each for each in self._judged.answers if each.record}
-        pairs = ((each, answers.get(query._replace(by_guid=False), each)) for query, each in answers.items())
-        if unequal := next((pair for pair in pairs if pair[0].record != pair[1].record), None):
-            yield from (f"{CAUSE} {self._answered(answer)}" for answer in unequal)
-        elif answers and self._judged.manager:
-            levels = sorted({each.record.service_level for each in answers.values() if each.record})
-            given = f"SL {first_few([*map(str, levels)], 16)}"
-            yield f"Paths: {_named(self._judge, self._judged.manager)} answers Get PathRecord with {given}"
-        if not unequal:
-            suspects = list(itertools.chain.from_iterable(turns))
-            yield from self._told([each for each in suspects if self._was_missed(each)] or turns[0])
+        levels = {query: each.record.service_level for query, each in answers.items() if each.record}
+        for query, level in levels.items():
+            if levels.get(by_lid := query._replace(by_guid=False), level) != level:
+                yield from (f"{CAUSE} {self._answered(answers[each])}" for each in (query, by_lid))
+                return
+        used = sorted(set(levels.values()))
+        if used and self._judged.manager:
+            given = ", ".join(map(str, used))
+            yield f"Paths: {_named(self._judge, self._judged.manager)} answers Get PathRecord with SL {given}"
+        entries: list[_Suspect] = []
+        merging_maps: list[_Suspect] = []
+        for first, second in zip(loop, [*loop[1:], loop[0]], strict=True):
+            before, after = (self._tables.ports[self._tables.rows[each.sender.guid]] for each in (first, second))
+            lids = np.flatnonzero((before == first.sender.port) & (after == second.sender.port))
+            entries += [self._entry(second.sender.guid, lid) for lid in lids[:1].tolist()]
+            lanes = self._port(second.sender).lanes_from(first.receiver.port)
+            if len(used) > 1 and len({lanes[level] for level in used}) == 1:
+                merging_maps.append(self._lanes(first.receiver.port, second.sender))
+        missed = [each for each in (*merging_maps, *entries) if self._was_missed(each)]
+        yield from self._told(missed or [*merging_maps[:1], *entries[:1]])
 
     def _told(self, suspects: Iterable[_Suspect], others: Iterable[_Suspect] = ()) -> Iterator[str]:
         """The `others` are told of only if a write to them is missing."""
