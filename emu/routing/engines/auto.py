@@ -54,7 +54,7 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
     if healing and healing.engine == "adopted" and healing.tables.sl_to_vl:
         reason = "The adopted SL-to-VL tables put datelines on a torus, and staying with them changes no SL"
         yield _Plan(reason, "dateline", healing.mesh_dims)
-    plan = _plan_by_shape(fabric)
+    plan = _plan_by_shape(fabric, healing)
     if not healing:
         yield plan
         return
@@ -70,7 +70,7 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
         yield plan._replace(engine="dfsssp")
 
 
-def _plan_by_shape(fabric: Fabric) -> _Plan:
+def _plan_by_shape(fabric: Fabric, healing: Routing | None) -> _Plan:
     # Imported here, since healing needs neither analysis, and most trees only this one.
     from emu.routing.analysis.tree.shape import tree_reason
 
@@ -78,7 +78,7 @@ def _plan_by_shape(fabric: Fabric) -> _Plan:
     if tree is None or _has_neighbouring_leaves(Topology.in_guid_order(fabric)):
         from emu.routing.analysis.mesh.analysis import find_mesh
 
-        if mesh := find_mesh(fabric):
+        if mesh := find_mesh(fabric, healing):
             return _Plan(f"The switches form a {mesh.shape}", "lash", mesh.dims)
     if tree is None:
         return _Plan("The fabric is neither a fat-tree nor a mesh", None)

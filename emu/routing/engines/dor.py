@@ -16,7 +16,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     if options.mesh == "off":
         raise UsageError("dor takes its dimensions from the mesh analysis, so that cannot be off")
     if len(fabric.switches) > 1:
-        mesh = find_mesh(fabric)
+        mesh = find_mesh(fabric, previous)
         if mesh is None:
             raise RoutingError("dor needs a mesh or a torus, and the switches form neither; try dfsssp or updn")
         if not mesh.is_intact:

@@ -25,7 +25,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     from emu.routing.analysis.mesh.analysis import find_mesh
     from emu.routing.engines.dateline.engine import by_datelines
 
-    topology, mesh, routings = Topology.in_guid_order(fabric), find_mesh(fabric), []
+    topology, mesh, routings = Topology.in_guid_order(fabric), find_mesh(fabric, previous), []
     healing = previous is not None and change_between(previous.fabric, fabric) is not Change.GAIN
     if mesh and (not healing or (previous and previous.tables.sl_to_vl)):
         with contextlib.suppress(RoutingError):

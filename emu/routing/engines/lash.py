@@ -60,7 +60,7 @@ class _Fit(NamedTuple):
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None, *, afresh: bool = False) -> Routing:
     """With `afresh` no old route is kept, and `previous` only tells that the origin may have been lost in service."""
     topology = Topology.in_guid_order(fabric) if options.mesh == "odometer" else Topology.in_list_order(fabric)
-    mesh = None if options.mesh == "off" else find_mesh(fabric)
+    mesh = None if options.mesh == "off" else find_mesh(fabric, previous)
     options, warnings = _usable_options(fabric, mesh, options, previous)
     routing = healed = _healed(topology, mesh, options, previous) if previous and not afresh else None
     if routing is None or routing.lanes > options.max_lanes:

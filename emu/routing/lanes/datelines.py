@@ -4,9 +4,8 @@ import attrs
 import numpy as np
 
 from emu.base.limits import SERVICE_LEVELS
-from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.routing.analysis.mesh.analysis import find_mesh
+from emu.routing.analysis.mesh.analysis import find_mesh, wrapped_axes
 from emu.routing.analysis.topology import IntArray, Topology
 from emu.routing.contract import Routing
 from emu.routing.lanes.channels import Channels
@@ -40,9 +39,7 @@ class Frame:
         dims, places = previous.mesh_dims, previous.coordinates
         if not dims or any(len(places.get(switch.guid, ())) != len(dims) for switch in topology.switches):
             return None
-        cables = [(places[a], places[b]) for a, b in _neighbours(previous.fabric, places)]
-        wrapped = (size > 2 and any(a[axis] - b[axis] == size - 1 for a, b in cables) for axis, size in enumerate(dims))
-        return cls(dims, tuple(wrapped), np.array([places[switch.guid] for switch in topology.switches]))
+        return cls(dims, wrapped_axes(previous), np.array([places[switch.guid] for switch in topology.switches]))
 
     @property
     def rings(self) -> list[int]:
@@ -121,8 +118,3 @@ def levels_for_maps(
         if lane_count := mapped.lanes_if_safe(trees, levels, max_lanes):
             return frame, frame.service_levels(channels, bits, levels, tables), lane_count
     return None
-
-
-def _neighbours(fabric: Fabric, places: dict[int, tuple[int, ...]]) -> list[tuple[int, int]]:
-    ends = ((switch.guid, link.peer_guid) for switch in fabric.switches for link in switch.links.values())
-    return [(a, b) for a, b in ends if a in places and b in places]

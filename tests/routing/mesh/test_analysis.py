@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import emu
 from emu.fabric.generators import torus
 from emu.routing.analysis.mesh.analysis import find_mesh
 from tests.routing.subnets import ready, relisted, tangles, trunks, wired
@@ -69,6 +70,46 @@ def test_damage_does_not_hide_the_shape(dims, wrap, cut, drop):
         mesh = find_mesh(fabric)
         assert (mesh.dims, len(mesh.missing_cables), len(mesh.missing_switches)) == (dims, cut, drop)
         assert_cables_join_neighbours(fabric, mesh)
+
+
+def without(fabric, *parts):
+    """The parts are cables and switches."""
+    left = fabric.copy()
+    for part in parts:
+        for cable in (
+            [part] if isinstance(part, emu.Cable) else [(part.guid, port) for port in left.nodes[part.guid].links]
+        ):
+            left.disconnect(cable)
+    return left.subnet(next(emu.End(host.guid, 1) for host in left.hosts if host.links))
+
+
+@pytest.mark.parametrize("spec", ["mesh:3x3", "mesh:4x3", "mesh:5x3", "mesh:3x3x2", "torus:3x3", "torus:5x2"])
+def test_no_single_fault_gives_a_small_mesh_another_shape(spec):
+    fabric = ready(f"{spec},shuffle=all")
+    for part in (*trunks(fabric), *fabric.switches):
+        mesh = find_mesh(without(fabric, part))
+        if mesh.shape != "ring of 8":  # which is all that 3x3 is without its middle
+            assert mesh.shape == find_mesh(fabric).shape
+            assert mesh.damage in ("1 missing cable", "1 missing switch")
+
+
+@pytest.mark.parametrize(("spec", "other"), [("mesh:4x4", "sw-2-1"), ("mesh:5x4", "sw-2-2")])
+def test_holes_in_an_open_mesh_are_not_explained_by_a_ring(spec, other):
+    fabric = ready(spec)
+    mesh = find_mesh(without(fabric, fabric.node("sw-1-1"), fabric.node(other)))
+    assert (mesh.shape, mesh.damage) == (find_mesh(fabric).shape, "2 missing switches")
+
+
+@pytest.mark.parametrize(
+    ("spec", "cuts", "message"),
+    [
+        ("mesh:3x3", ["sw-0-1:1"], "this 3x3 mesh has 1 missing cable (no cable between sw-0-1 and sw-1-1)"),
+        ("mesh:3x3", ["sw-0-0:1", "sw-0-1:1", "sw-1-1:1"], "this 3x3 mesh has 3 missing cables"),
+        ("torus:6x2", ["sw-0-0:1", "sw-0-1:1", "sw-2-0:3"], "this 6x2 torus has 3 missing cables"),
+    ],
+)
+def test_a_mesh_that_is_damaged_in_service_keeps_its_shape(spec, cuts, message):
+    assert message in emu.run(spec, engine="dor", cut=cuts).what_if.recovery.routing_error
 
 
 def test_defects_are_named_with_each_switchs_distance_from_them():

@@ -1,7 +1,8 @@
 """The shape of a mesh or torus, from the cabling alone.
 
 Parallel cables count as one link, and a cable from a switch to itself is ignored. A damaged open mesh that is only two
-or three switches wide may fit several grids; the one that lacks the fewest cables is taken.
+or three switches wide may fit several grids; the one that the fewest faults explain is taken. After a loss in
+service there is no need to guess, as the switches stand where the last routing had them.
 """
 
 import functools
@@ -15,11 +16,15 @@ from emu.base.graphs import hops_from
 from emu.base.text import counted
 from emu.fabric.model import Fabric, guid_order
 from emu.routing.analysis.mesh.embedding import OPEN, Cell, Graph, Grid, cells_around, embeddings
+from emu.routing.analysis.previous import Change, change_between
+from emu.routing.contract import Routing
 
 _LEAST_PERCENT_PRESENT = 60
 _MOST_PERCENT_STRAY = 5
 _CONVINCING_PERCENT = 92
 _GRIDS_COMPARED = 8
+_GRIDS_IF_SMALL = 128
+_SMALL = 32  # switches
 _RING_OF_FOUR = {(0, 0): 0, (1, 0): 1, (1, 1): 2, (0, 1): 3}
 
 
@@ -65,8 +70,11 @@ class Mesh:
         return f"{sizes} torus" if closed else f"{sizes} partly wrapped mesh"
 
 
-def find_mesh(fabric: Fabric) -> Mesh | None:
-    """The mesh or torus that the switches form, if any. Port numbers, names and the order of nodes play no part."""
+def find_mesh(fabric: Fabric, previous: Routing | None = None) -> Mesh | None:
+    """The mesh or torus that the switches form, if any. Port numbers, names and the order of nodes play no part.
+
+    What is left of the mesh of a `previous` routing keeps that shape, unless it is a whole mesh of another.
+    """
     switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
     index = {switch.guid: at for at, switch in enumerate(switches)}
     most_neighbours = 2 * len(switches).bit_length()
@@ -76,30 +84,67 @@ def find_mesh(fabric: Fabric) -> Mesh | None:
         if not 0 < len(neighbours) <= most_neighbours:
             return None
         graph.append(tuple(sorted(neighbours)))
-    return _analyse(tuple(index), tuple(graph)) if graph else None
+    mesh = _analyse(tuple(index), tuple(graph)) if graph else None
+    if previous is None or not graph or (mesh and mesh.is_intact):
+        return mesh
+    known = _as_before(fabric, tuple(index), graph, previous)
+    return known if known and (mesh is None or (mesh.dims, mesh.wrapped) != (known.dims, known.wrapped)) else mesh
+
+
+def _as_before(fabric: Fabric, guids: tuple[int, ...], graph: Graph, previous: Routing) -> Mesh | None:
+    places, dims = previous.coordinates, previous.mesh_dims
+    if not dims or not places.keys() >= set(guids) or change_between(previous.fabric, fabric) is Change.GAIN:
+        return None
+    periods = tuple(size if ring else OPEN for size, ring in zip(dims, wrapped_axes(previous), strict=True))
+    grid = Grid({at: places[guid] for at, guid in enumerate(guids)}, periods)
+    if _percent_present(graph, grid) < _LEAST_PERCENT_PRESENT or 1 in _sizes(grid):
+        return None
+    return _describe(guids, graph, _standard_form(grid))
+
+
+def wrapped_axes(routing: Routing) -> tuple[bool, ...]:
+    """For each of its `mesh_dims`, whether a cable joins the last place to the first."""
+    places = routing.coordinates
+    switches = [switch for switch in routing.fabric.switches if switch.guid in places]
+    peers = ((switch.guid, link.peer_guid) for switch in switches for link in switch.links.values())
+    cables = [(places[a], places[b]) for a, b in peers if b in places]
+    sizes = enumerate(routing.mesh_dims or ())
+    return tuple(size > 2 and any(a[axis] - b[axis] == size - 1 for a, b in cables) for axis, size in sizes)
 
 
 @functools.lru_cache(maxsize=4)  # `auto` asks, and then the engine that it picks
 def _analyse(guids: tuple[int, ...], graph: Graph) -> Mesh | None:
-    grid = _fullest_grid(graph)
+    grid = _likeliest_grid(graph)
     if grid is None and (tidied := _without_strays(graph)):
-        grid = _fullest_grid(tidied)
+        grid = _likeliest_grid(tidied)
     if grid is None:
         return None
     mesh = _describe(guids, graph, _standard_form(_with_rings_of_four(grid)))
     return mesh if 100 * len(mesh.stray_cables) <= _MOST_PERCENT_STRAY * _cable_count(graph) else None
 
 
-def _fullest_grid(graph: Graph) -> Grid | None:
-    """A damaged mesh may fit several grids. The one that lacks the fewest cables is the likeliest."""
-    best, best_percent = None, _LEAST_PERCENT_PRESENT - 1
-    for grid in itertools.islice(embeddings(graph), _GRIDS_COMPARED):
-        percent = 100 * _cable_count(graph) // _cables_when_whole(grid)
-        if percent > best_percent:
-            best, best_percent = grid, percent
-        if percent >= _CONVINCING_PERCENT:
+def _likeliest_grid(graph: Graph) -> Grid | None:
+    """A damaged mesh may fit several grids, and a small one many. The likeliest takes the fewest faults to explain."""
+    best = None
+    best_score = (math.inf, 0)
+    for grid in itertools.islice(embeddings(graph), _GRIDS_IF_SMALL if len(graph) <= _SMALL else _GRIDS_COMPARED):
+        percent = _percent_present(graph, grid)
+        if percent >= _LEAST_PERCENT_PRESENT and (score := (_fault_count(graph, grid), -percent)) < best_score:
+            best, best_score = grid, score
+        if best_score[0] <= 1 or percent >= _CONVINCING_PERCENT:
             break
     return best
+
+
+def _percent_present(graph: Graph, grid: Grid) -> int:
+    return 100 * _cable_count(graph) // _cables_when_whole(grid)
+
+
+def _fault_count(graph: Graph, grid: Grid) -> int:
+    """The missing switches, and the missing cables between those that are there."""
+    taken = set(grid.cells.values())
+    neighbours = sum(beside in taken for cell in taken for beside in cells_around(cell, grid.periods))
+    return math.prod(_sizes(grid)) - len(taken) + neighbours // 2 - _cable_count(graph)
 
 
 def _cable_count(graph: Graph) -> int:

@@ -7,7 +7,7 @@ a choice, and takes a guess back when it leads nowhere. An axis is endless until
 
 import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 Cell: TypeAlias = tuple[int, ...]
@@ -37,7 +37,7 @@ class _Move(NamedTuple):
 
 
 def embeddings(graph: Graph) -> Iterator[Grid]:
-    """Ways to lay a connected graph out in a grid, from the most promising start on."""
+    """Ways to lay a connected graph out in a grid, from the most promising start on. Each start gives one in turn."""
     gaps = _gaps(graph)
     if gaps is None:
         return
@@ -53,19 +53,26 @@ def embeddings(graph: Graph) -> Iterator[Grid]:
     frames.sort(key=lambda frame: len(frame[1]))
     # An axis with one neighbour is two switches long, unless the other neighbour is cut off or past an edge.
     attempts = [
-        (start, axes, lone_period)
+        (start, axes, lone_period, True)
         for start, axes in frames
         for lone_period in ((2, OPEN) if 2 * len(axes) > len(graph[start]) else (OPEN,))
     ]
+    # A wrong guess can often be saved by closing a ring, which hides an open mesh that fits better.
+    attempts += [(start, axes, OPEN, False) for start, axes in frames]
     tries = _SPARE_TRIES + _TRIES_PER_CABLE * sum(map(len, graph)) // 2
     tries_left = _FULL_ATTEMPTS * tries
-    for start, axes, lone_period in attempts:
-        growth = _Growth(graph, start, axes, lone_period)
-        if grid := growth.finish(min(tries, tries_left)):
-            yield grid
-        tries_left -= growth.tries
-        if tries_left <= 0:
-            return
+    growths: Iterable[_Growth] = (_Growth(graph, *attempt) for attempt in attempts)
+    while growths:
+        fruitful = []
+        for growth in growths:
+            tries_before = growth.tries
+            if grid := growth.next_grid(min(tries, tries_before + tries_left)):
+                fruitful.append(growth)
+                yield grid
+            tries_left -= growth.tries - tries_before
+            if tries_left <= 0:
+                return
+        growths = fruitful
 
 
 def _gaps(graph: Graph) -> list[list[tuple[int, int]]] | None:
@@ -95,8 +102,9 @@ def _frames(neighbours: list[int], gaps: list[tuple[int, int]]) -> Iterator[list
 
 
 class _Growth:
-    def __init__(self, graph: Graph, start: int, axes: list[Axis], lone_period: int) -> None:
+    def __init__(self, graph: Graph, start: int, axes: list[Axis], lone_period: int, may_close: bool) -> None:
         self._graph = graph
+        self._may_close = may_close
         self.tries = 0
         """How often the moves of a switch were looked for, as a measure of work."""
         periods = tuple(lone_period if len(axis) == 1 else 3 if axis[1] in graph[axis[0]] else OPEN for axis in axes)
@@ -104,21 +112,18 @@ class _Growth:
         cells = {start: centre}
         for at, axis in enumerate(axes):
             cells |= {switch: _step(centre, at, sign, periods) for switch, sign in zip(axis, (1, -1), strict=False)}
-        self._restore(Grid(cells, periods))
+        self._guesses = [(Grid(cells, periods), _Move(start, centre, periods))]
 
-    def finish(self, most_tries: int) -> Grid | None:
-        guesses: list[tuple[Grid, _Move]] = []
-        while self.tries < most_tries:
+    def next_grid(self, most_tries: int) -> Grid | None:
+        while self._guesses and self.tries < most_tries:
+            saved, move = self._guesses.pop()
+            self._restore(saved)
+            self._make(move)
             moves = self._make_forced_moves()
             if moves is None:
                 return self._settled() if self._is_whole() else None
             saved = Grid(dict(self._cells), self._periods)
-            guesses += [(saved, move) for move in reversed(moves)]
-            if not guesses:
-                break
-            saved, move = guesses.pop()
-            self._restore(saved)
-            self._make(move)
+            self._guesses += [(saved, move) for move in reversed(moves)]
         return None
 
     def _restore(self, grid: Grid) -> None:
@@ -165,7 +170,8 @@ class _Growth:
         self.tries += 1
         first, *others = [self._cells[other] for other in self._graph[switch] if other in self._cells]
         free = [cell for cell in self._next_to(first) if cell not in self._taken]
-        if fitting := [cell for cell in free if all(cell in self._next_to(other) for other in others)]:
+        fitting = [cell for cell in free if all(cell in self._next_to(other) for other in others)]
+        if fitting or not self._may_close:
             return [_Move(switch, cell, self._periods) for cell in fitting]
         return [
             _Move(switch, cell, periods)

@@ -70,7 +70,7 @@ def by_datelines(fabric: Fabric, options: RoutingOptions, previous: Routing | No
     routing = Routing(fabric, topology.local_tables(), engine="dateline")
     routing.tables.ports = entries(channels, ways.next_switches(axes), old_ports)
     frame.record_in(routing, topology)
-    if mesh := find_mesh(fabric):
+    if mesh := find_mesh(fabric, previous):
         routing.missing_cables = list(mesh.missing_cables)
         routing.notes.append(f"Mesh analysis found the {mesh.shape}{mesh.damage and ', with '}{mesh.damage}.")
     _set_lanes(routing, channels, frame, axes, options.max_lanes)

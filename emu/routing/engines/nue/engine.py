@@ -33,7 +33,7 @@ from emu.routing.lanes.service_levels import unmoved_levels
 
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
-    topology, mesh = Topology.in_guid_order(fabric), find_mesh(fabric)
+    topology, mesh = Topology.in_guid_order(fabric), find_mesh(fabric, previous)
     channels, old_ports = Channels(topology), entries_to_keep(topology, previous)
     routing = Routing(fabric, _plain_tables(channels, mesh, old_ports))
     if mesh:
