@@ -35,6 +35,9 @@ class Attachment(Protocol):
     def send_mad(self, mad: bytes, destination_lid: int) -> None:
         """Send a LID-routed MAD: an SMP on QP0, or any other class on QP1."""
 
+    def holds_reply(self, tid: int) -> bool:
+        """Whether the reply is only waiting for its turn in a forced order, so that its request must not time out."""
+
     def listen(self, receiver: MadReceiver) -> None:
         """Hear every MAD that arrives and that no agent in the node takes: replies, traps, SA queries."""
 

@@ -142,6 +142,10 @@ class Client:
         expired = [(tid, request) for tid, request in self._pending.items() if request.sent_ns <= due_ns]
         for tid, request in expired:
             del self._pending[tid]
+            if self._port.holds_reply(tid):
+                request.sent_ns = self._timers.now_ns
+                self._pending[tid] = request
+                continue
             self._note_overdue(tid, request)
             if request.sends % (limits.retries + 1):
                 self.retried += 1

@@ -1,7 +1,7 @@
 """Cables, ports, and what switches and host adapters have in common."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import ClassVar, Protocol, TypeAlias
 
 import attrs
@@ -81,7 +81,19 @@ class Wire:
 class DevicePort:
     """`info` is the port's PortInfo; the properties read from it. Its device's `reset` sets it and the lanes."""
 
-    __slots__ = ("clients", "device", "info", "lanes", "lanes_by_input", "listeners", "number", "peer", "role", "wire")
+    __slots__ = (
+        "clients",
+        "device",
+        "held_tids",
+        "info",
+        "lanes",
+        "lanes_by_input",
+        "listeners",
+        "number",
+        "peer",
+        "role",
+        "wire",
+    )
     info: bytes
     lanes: bytes
     """The lane on which each SL leaves by this port, unless `lanes_by_input` has the port that it came in by."""
@@ -95,6 +107,8 @@ class DevicePort:
         self.listeners: tuple[MadReceiver, ...] = ()
         self.clients = 0
         """How many senders of requests it has had."""
+        self.held_tids: Container[int] = ()
+        """The requests whose replies wait here for their turn in a forced order."""
 
     @property
     def end(self) -> End:

@@ -47,6 +47,9 @@ class LocalPort:
         if device.awake:
             self._transit.send_by_lid(self.hardware, mad, destination_lid, by_software=True)
 
+    def holds_reply(self, tid: int) -> bool:
+        return tid in self.hardware.held_tids
+
     def listen(self, receiver: MadReceiver) -> None:
         self.hardware.listeners += (receiver,)
 

@@ -142,6 +142,8 @@ class MadLayer:
 
     def _expire(self) -> None:
         for key, request in list(self.pending.items()):
+            if self._port.holds_reply(mad.read_header(request.mad).tid):
+                request.deadline_ns = self._timers.now_ns + request.timeout_ns
             if request.deadline_ns > self._timers.now_ns:
                 self._alarm.ring_by(request.deadline_ns)
             elif request.sends <= request.retries:

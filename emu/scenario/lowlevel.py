@@ -13,10 +13,13 @@ import trio
 from emu.base.events import Event
 from emu.fabric.model import End, Fabric
 from emu.judge.judge import Judged
+from emu.kernel.core import Waiter
 from emu.kernel.pacing import PacedKernel
 from emu.launch.served import ServedManager
 from emu.network.network import Network
 from emu.network.snapshot import working_fabric
+from emu.scenario.orders.choosers import Steering
+from emu.scenario.orders.forcing import steer
 from emu.scenario.subnet import Subnet
 
 if TYPE_CHECKING:  # a run that sends no data does not load these
@@ -85,6 +88,13 @@ def expect_faults(net: Subnet, *, many: bool = False) -> None:
         emulation.judge.auditor.prepare_for_losses()
         emulation.network.transit.leave_shortcuts()  # as the first fault would
         emulation.main_manager.prepare_for_losses()
+
+
+async def steer_discovery(net: Subnet, chooser: Steering) -> None:
+    """Call this first of all. It returns when the chooser is done or gets no further."""
+    waiter = Waiter(net._emulation.kernel, "the manager to discover the fabric")
+    steer(net._emulation, chooser, lambda held: waiter.wake())
+    await waiter.wait()
 
 
 def manager_port(net: Subnet) -> End:

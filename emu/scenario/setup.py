@@ -17,6 +17,7 @@ from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.rails import rail_warnings
 from emu.fabric.tables import Tables
 from emu.formats.fabrics.load import apply_node_names, load_fabric
+from emu.formats.settings.switch_list import ListedSwitches
 from emu.launch.launcher import Launcher
 from emu.launch.tasks import EmuLauncher, FunctionLauncher, ManagerFunction
 from emu.manager.settings import ManagerSettings, SwitchOrder
@@ -51,8 +52,7 @@ class Setup:
     """It starts the run's manager, and by default any that a script adds."""
     link_training_ns: int
     jitter_ns: int
-    discovery_order: tuple[int, ...] | None
-    """Switch GUIDs."""
+    discovery_order: ListedSwitches | None
     impairments: dict[str, float]
     warnings: list[str]
     read_from: frozenset[str] = attrs.Factory(inputs_so_far)
@@ -128,8 +128,8 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         plain["lmc"] = usual_lmc(fabric.subnet(place)) if lmcs_of(fabric) else 0
     plain["lmc"] = operator.index(plain["lmc"])
     if forced is not None:
-        if not (values["manager"] and launcher.traits.takes_options):
-            raise UsageError("a discovery order can be forced only on emu's own manager")
+        if not values["manager"] or launcher.traits.on_wall_clock:
+            raise UsageError("a discovery order can be forced only on a run's own manager, in virtual time")
         forced = _listed_switches(fabric, place, forced, "discovery_order", warnings)
     if not (isinstance(listed := values["switch_order"], str) and listed in get_args(SwitchOrder)):
         plain["switch_order"] = _listed_switches(fabric, place, listed, "switch_order", warnings)
@@ -261,7 +261,7 @@ def _compute_ports(fabric: Fabric, listed: set[int], io_nodes: set[int]) -> tupl
     return chosen
 
 
-def _listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnings: list[str]) -> tuple[int, ...]:
+def _listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnings: list[str]) -> ListedSwitches:
     from emu.scenario.orders.lists import listed_switches
 
     return listed_switches(fabric, manager, given, name, warnings)

@@ -16,6 +16,7 @@ import numpy as np
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
+from emu.formats.settings.switch_list import ListedSwitches
 from emu.formats.text import read_text
 from emu.launch.launcher import Launcher, Traits
 from emu.launch.tasks import EmuLauncher
@@ -96,6 +97,7 @@ class StudyInputs:
     def list_of(self, guids: Any) -> str:
         """What to call a list of switches on a command line."""
         names = [f"{guid:#018x}" if "," in (name := self.name_of(guid)) else name for guid in guids]
+        names += guids.last_words if isinstance(guids, ListedSwitches) else []
         return ",".join(names) + "," * (len(names) < 2)
 
     def name_of(self, guid: int) -> str:
@@ -130,7 +132,9 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
     )
     files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
     files.pop("config", None)  # what it says is among the flags
-    flags = {name: value if isinstance(value, str | os.PathLike) else "FILE" for name, value in files.items()}
+    flags: dict[str, Any] = {
+        name: each if isinstance(each, str | os.PathLike) else "FILE" for name, each in files.items()
+    }
     for name in ORDER_OPTIONS:
         if isinstance(value := given.get(name), str | os.PathLike):
             flags[name] = os.fspath(value)
@@ -180,7 +184,7 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "manager": None if launcher.traits.takes_options else f"{launcher.name}@{_digest_of_code(manager)}",
         "link_training_ns": setup.link_training_ns,
         "jitter": setup.jitter_ns / 1e9,
-        "discovery_order": setup.discovery_order and digest_of(setup.discovery_order),
+        "discovery_order": (order := setup.discovery_order) and digest_of([*order, *order.last_words]),
         **attrs.asdict(routing, filter=lambda field, _: field.name not in FILE_OPTIONS),
         "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
         "roots": digest_of(routing.roots) if routing.roots else None,

@@ -1,8 +1,12 @@
-"""A list of switches, in an order that matters: a name or a GUID on each line, and `#` before a remark."""
+"""A list of switches, in an order that matters: a name or a GUID on each line, and `#` before a remark.
+
+A word such as `replies=0.2.1` may stand among them. It records which held reply landed at each turn of a discovery.
+"""
 
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Self
 
 from emu.base.errors import InputError, UsageError
 from emu.base.files import PathLike
@@ -12,6 +16,23 @@ from emu.fabric.model import Fabric, Node, NodeRef
 from emu.formats.text import numbered_lines, read_text, source_name
 
 _REMARK = re.compile(r"\s+#")
+_CHOICES = re.compile(r"replies=([0-9]{1,9}(?:\.[0-9]{1,9})*)")
+
+
+class ListedSwitches(tuple[int, ...]):
+    """GUIDs, and the choices of replies that came with them."""
+
+    choices: tuple[int, ...]
+
+    def __new__(cls, guids: Iterable[int], choices: Iterable[int] = ()) -> Self:
+        listed = super().__new__(cls, guids)
+        listed.choices = tuple(choices)
+        return listed
+
+    @property
+    def last_words(self) -> list[str]:
+        """What follows the switches when they are written out."""
+        return [f"replies={'.'.join(map(str, self.choices))}"] * bool(self.choices)
 
 
 class SwitchList:
@@ -21,8 +42,12 @@ class SwitchList:
         self._fabric = fabric
         self._by_label = {switch.label: switch for switch in fabric.switches}  # the full search reads every node
         self.guids: dict[int, None] = {}
+        self.choices: tuple[int, ...] = ()
 
     def add(self, ref: NodeRef) -> None:
+        if isinstance(ref, str) and (choices := _CHOICES.fullmatch(ref)):
+            self.choices = tuple(map(int, choices[1].split(".")))
+            return
         node = self.find(ref)
         if not node.is_switch:
             raise UsageError(f"{node.label} is not a switch")
@@ -34,7 +59,7 @@ class SwitchList:
         return (isinstance(ref, str) and self._by_label.get(ref)) or self._fabric.node(ref)
 
 
-def read_switches(path: PathLike, fabric: Fabric) -> tuple[int, ...]:
+def read_switches(path: PathLike, fabric: Fabric) -> ListedSwitches:
     switches = SwitchList(fabric)
     for number, line in numbered_lines(read_text(path, MAX_GUID_FILE_BYTES)):
         if (text := line.strip()) and not text.startswith("#"):
@@ -44,7 +69,7 @@ def read_switches(path: PathLike, fabric: Fabric) -> tuple[int, ...]:
                 raise InputError(str(error), source_name(path), number) from None
     if not switches.guids:
         raise InputError("no switch is listed", source_name(path))
-    return tuple(switches.guids)
+    return ListedSwitches(switches.guids, switches.choices)
 
 
 def _without_remark(text: str, switches: SwitchList) -> NodeRef:

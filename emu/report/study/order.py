@@ -30,7 +30,10 @@ class OrderView(StudyView[OrderStudy]):
             yield "No run gave a routing, so there is nothing to compare."
             return
         if self.study.complete and not varying and not any(row.failed for row in self.study.rows):
-            yield "No, and that is proved: every order that a timing of replies can give was run."
+            if self.study.subject.manager_name:
+                yield "No: the choices of which reply lands next were explored to the end, and each order was run."
+            else:
+                yield "No, and that is proved: every order that a timing of replies can give was run."
         elif all(runs.distinct_discovery_orders < 2 for runs in settings.values()) and not varying:
             yield "No setting saw more than one discovery order, so this study cannot tell."
         elif not varying:
@@ -81,13 +84,15 @@ class OrderView(StudyView[OrderStudy]):
             seen, of_timings, of_cabling = study.coverage(setting)
             text = f"the runs covered {counted(seen, 'order')}"
             if of_timings:
-                text += f" of the {of_timings:,} that the walk and the window can give"
+                cause = "the choices of replies" if study.subject.manager_name else "the walk and the window"
+                text += f" of the {of_timings:,} that {cause} can give"
                 text += f" (the cabling allows {of_cabling})" * bool(of_cabling and of_cabling.value != of_timings)
             elif of_cabling:
                 text += f" of {'the ' * of_cabling.exact}{of_cabling} that the cabling allows"
             if study.exhaustive and not study.is_complete(setting):
+                goes_further = len(runs.rows) == study.parameters["seeds"] or bool(study.subject.manager_name)
                 text += ", so the study is not complete"
-                text += "; a larger --seeds goes further" * (len(runs.rows) == study.parameters["seeds"])
+                text += "; a larger --seeds goes further" * goes_further
             elif self._is_sample and runs.repeated_share and seen != of_timings:
                 text += f"; in {percent(runs.repeated_share)} of the runs the order was one that came up again"
             said.setdefault(text, []).append(self._name(setting))

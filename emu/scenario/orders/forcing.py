@@ -2,41 +2,59 @@
 
 import bisect
 import functools
-from collections import deque
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from emu.base.errors import UsageError
 from emu.base.events import Event
 from emu.base.text import first_few
+from emu.formats.settings.switch_list import ListedSwitches
+from emu.judge.managers import RunningManager
 from emu.manager.discovery.walks import Walk
-from emu.network.network import Network
-from emu.network.rules import Packet, Rule
 from emu.scenario.emulation import Emulation
-from emu.scenario.orders.races import NOBODY, PORT_INFO, PROBE, BreadthFirstRace, Race, Reply, race_of
+from emu.scenario.orders.choosers import Guided, Planned, Replaying, Steering
+from emu.scenario.orders.gate import Gate, Mark
+from emu.scenario.orders.races import NOBODY, Race, Reply, race_of
 from emu.scenario.orders.timings import OutOfWorkError, timing_of
 from emu.scenario.setup import Setup
-from emu.wire import mad
-from emu.wire.attributes import NodeInfo
-
-_Mark: TypeAlias = tuple[int, int, int]
-"""What tells a reply from others on the wire: the node that sends it, the attribute, and the port that it is about."""
 
 _MOST_WORK = 20_000_000
 _NOT_AS_ASKED = (
     "the switches were not found in the order that was asked for: the fabric changed, a path grew too long,"
-    " or the manager gave up on a reply that was held or lost (a longer smp_timeout_s prevents that)"
+    " or the manager gave up on a reply that was lost"
 )
 
 
-def force_order(emulation: Emulation, guids: Sequence[int]) -> None:
-    """Call this before the manager starts. Raises a UsageError if no timing gives the order."""
+def force_order(emulation: Emulation, guids: ListedSwitches) -> None:
+    """Call this before the manager starts. A UsageError comes now, or from the run, if no timing is found."""
     race = race_for(emulation.setup, emulation.seed)
-    conductor = _Conductor(emulation.network, race, timing_or_reason(race, guids))
+    if emulation.setup.launcher.traits.takes_options:
+        _force_foreseen(emulation, race, guids)
+    else:
+        _force_unforeseen(emulation, race, guids)
+
+
+def steer(emulation: Emulation, chooser: Steering, on_end: Callable[[list[Mark]], None]) -> None:
+    """Put the first discovery in the chooser's hands. `on_end` takes the replies that the manager still waited for."""
+    has_ended = False
+
+    def note_end(manager: RunningManager) -> None:
+        nonlocal has_ended
+        has_ended |= manager.at == emulation.setup.manager_at
+        if has_ended:
+            gate.open()
+
+    gate = Gate(emulation, chooser, lambda held: on_end([] if has_ended else held))
+    emulation.managers.before_end.append(note_end)
+
+
+def _force_foreseen(emulation: Emulation, race: Race, guids: Sequence[int]) -> None:
+    chooser = Planned(race, timing_or_reason(race, guids))
+    gate = None if chooser.is_done else Gate(emulation, chooser, lambda held: None)
 
     def hear(event: Event) -> None:
-        if event.kind == "sweep_finished" or event.details.get("phase") == "addressing":
-            conductor.let_go()
+        if gate and (event.kind == "sweep_finished" or event.details.get("phase") == "addressing"):
+            gate.open()
         if event.kind == "sweep_finished":
             emulation.journal.observers.remove(hear)
             if list(emulation.main_manager.report().found_from)[: len(guids)] != list(guids):
@@ -45,14 +63,54 @@ def force_order(emulation: Emulation, guids: Sequence[int]) -> None:
     emulation.journal.observers.append(hear)
 
 
+def _force_unforeseen(emulation: Emulation, race: Race, guids: ListedSwitches) -> None:
+    order = connected_order(race, guids)
+    chooser = Replaying(race, guids.choices) if guids.choices else Guided(race, order)
+    setup = emulation.setup
+    is_disturbed = bool(setup.impairments["loss"] or setup.impairments["corrupt"])
+
+    def hear(event: Event) -> None:
+        nonlocal is_disturbed
+        is_disturbed |= event.kind == "fault"
+
+    def judge_order(held: list[Mark]) -> None:
+        found = list(chooser.found)
+        if found[: len(order)] == order:
+            return
+        if is_disturbed or not (held or chooser.is_done):
+            setup.warnings.append(_NOT_AS_ASKED)
+        else:
+            cause = _why_not_steered(race, order, found, held, bool(guids.choices))
+            emulation.site.nursery.start_soon(_fail, UsageError(f"{setup.launcher.name} {cause}"))
+
+    emulation.journal.observers.append(hear)
+    steer(emulation, chooser, judge_order)
+
+
+def _why_not_steered(race: Race, order: list[int], found: list[int], held: list[Mark], has_choices: bool) -> str:
+    place = next(at for at, switch in enumerate(order) if found[at : at + 1] != [switch])
+    missed = f"did not find {race.switches[order[place]].label} in place {place + 1}"
+    if has_choices:
+        return f"{missed}: the order's `replies=` are those of another manager, seed or setting; try without them"
+    senders = first_few(list(dict.fromkeys(race.fabric.nodes[mark.sender_guid].label for mark in held)))
+    return (
+        f"{missed}: it asked for nothing more until it had heard from {senders}; `emu study order --exhaustive`"
+        " explores the orders that it can give"
+    )
+
+
+async def _fail(error: UsageError) -> NoReturn:
+    """The gate opens in a kernel event, from which no error could reach the script."""
+    raise error
+
+
 def race_for(setup: Setup, seed: int) -> Race:
     return race_of(setup.fabric, setup.manager_at, Walk(setup.settings.discovery, setup.settings.max_smps, seed))
 
 
 def timing_or_reason(race: Race, guids: Sequence[int]) -> list[Reply]:
     """Raises a UsageError that says why no timing gives this order."""
-    order = [race.numbers[guid] for guid in guids]
-    _require_connected(race, order)
+    order = connected_order(race, guids)
     walk = f"the {race.walk.kind} walk with a window of {race.walk.window}"
     remedy = f"a window of {_wide_enough(race)} gives this order"
     try:
@@ -72,7 +130,9 @@ def timing_or_reason(race: Race, guids: Sequence[int]) -> list[Reply]:
     return replies
 
 
-def _require_connected(race: Race, order: Sequence[int]) -> None:
+def connected_order(race: Race, guids: Sequence[int]) -> list[int]:
+    """In the race's numbers. Raises a UsageError if the cabling rules the order out, whatever the manager."""
+    order = [race.numbers[guid] for guid in guids]
     manager, earlier, reachable = race.fabric.label(race.manager_at), set[int](), set(race.reachable)
     for switch in order:
         why = None
@@ -86,6 +146,7 @@ def _require_connected(race: Race, order: Sequence[int]) -> None:
         if why:
             raise UsageError(f"no timing finds {race.switches[switch].label} in place {len(earlier) + 1}: {why}")
         earlier.add(switch)
+    return order
 
 
 def _in_the_way(race: Race, replies: Sequence[Reply]) -> list[str]:
@@ -99,72 +160,3 @@ def _in_the_way(race: Race, replies: Sequence[Reply]) -> list[str]:
 def _wide_enough(race: Race) -> int:
     """With room for a reply over each cable between switches, no request has to wait for another."""
     return sum(peer != NOBODY for switch in race.reachable for peer in race.peers[switch].values()) // 2 + 1
-
-
-class _Conductor:
-    """Acts on the first discovery of a run, and then lets go. The manager knows nothing of it."""
-
-    def __init__(self, network: Network, race: Race, replies: Sequence[Reply]) -> None:
-        self._network, self._race, self._replies = network, race, deque(replies)
-        self._state, self._racing = race.start, set[_Mark]()
-        self._let_through: set[bytes] = set()
-        """TIDs. A request that was sent again has several replies."""
-        self._rule = Rule(hold=True, matches=self._must_wait, on_match=self._look_soon)
-        if self._replies:
-            network.add_rule(self._rule)
-            self._release_what_is_due(None)
-
-    def let_go(self) -> None:
-        self._replies.clear()
-        if self._rule in self._network.rules.at_arrival:
-            self._rule.packets_hit = 0  # this was no fault, so the manager need not look again
-            self._network.remove_rule(self._rule)
-
-    def _must_wait(self, packet: Packet) -> bool:
-        return (
-            packet.kind == "smp"
-            and packet.data[mad.METHOD_AT] == mad.GET_RESPONSE
-            and packet.destination is not None
-            and packet.destination.guid == self._race.manager_at.guid
-            and _mark_on(packet) in self._racing
-            and packet.data[mad.TID] not in self._let_through
-        )
-
-    def _look_soon(self, _: Packet) -> None:
-        self._network.kernel.call_at(self._network.kernel.now_ns, self._release_what_is_due)
-
-    def _release_what_is_due(self, _: None) -> None:
-        while self._replies and self._release({self._mark_of(self._replies[0])}):
-            self._state = self._race.after(self._state, self._replies.popleft())
-            self._racing.clear()
-            if not self._replies:
-                self.let_go()
-        if self._replies and not self._racing:
-            self._racing.update(map(self._mark_of, self._state.awaited + self._state.queued))
-            self._release({_mark_on(packet) for packet, _ in self._rule.held} - self._racing)
-
-    def _release(self, marks: set[_Mark]) -> bool:
-        held = self._rule.held
-        going = [each for each in held if _mark_on(each[0]) in marks]
-        for packet, send_on in going:
-            held[:] = [each for each in held if each[0] is not packet]
-            self._let_through.add(packet.data[mad.TID])
-            send_on()
-        return bool(going)
-
-    def _mark_of(self, reply: Reply) -> _Mark:
-        switch = self._race.switches[reply.switch]
-        if reply.stage == PROBE:
-            link = switch.links[reply.port]
-            return link.peer_guid, mad.NODE_INFO, link.peer_port
-        if reply.stage == PORT_INFO:
-            port = reply.port if isinstance(self._race, BreadthFirstRace) else switch.port_count
-            return switch.guid, mad.PORT_INFO, port
-        return switch.guid, mad.SWITCH_INFO, 0
-
-
-def _mark_on(packet: Packet) -> _Mark:
-    header = mad.read_header(packet.data)
-    if header.attribute == mad.NODE_INFO:
-        return packet.source.guid, header.attribute, NodeInfo.unpack(packet.data[mad.SMP_DATA]).local_port
-    return packet.source.guid, header.attribute, header.modifier

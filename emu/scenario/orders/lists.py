@@ -6,12 +6,12 @@ from typing import Any
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
-from emu.formats.settings.switch_list import SwitchList, read_switches
+from emu.formats.settings.switch_list import ListedSwitches, SwitchList, read_switches
 
 _THE_REST = {"discovery_order": "are found as they come", "switch_order": "follow in GUID order"}
 
 
-def listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnings: list[str]) -> tuple[int, ...]:
+def listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnings: list[str]) -> ListedSwitches:
     """`name` is the option's. A list may stop early, which adds a warning."""
     if isinstance(given, str) and given != "-" and not os.path.exists(given):  # noqa: PTH110 (it may be long)
         if "," in given:
@@ -25,11 +25,11 @@ def listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warning
     else:
         switches = SwitchList(fabric)
         try:
-            for ref in given:
+            for ref in (*given, *given.last_words) if isinstance(given, ListedSwitches) else given:
                 switches.add(ref)
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from None
-        guids = tuple(switches.guids)
+        guids = ListedSwitches(switches.guids, switches.choices)
     reachable = {guid for guid in fabric.hops_from(manager) if fabric.nodes[guid].is_switch}
     if left_out := reachable.difference(guids):
         count = len(reachable) - len(left_out)

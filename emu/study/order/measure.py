@@ -9,14 +9,19 @@ import attrs
 
 from emu.base.errors import EmuError
 from emu.fabric.tables import Tables
+from emu.formats.settings.switch_list import ListedSwitches
 from emu.jobs.run import run
+from emu.launch.launcher import NotStartedError
 from emu.manager.discovery.walks import Walk
+from emu.scenario.options import Options
+from emu.scenario.orders.choosers import Guided, Steering
 from emu.scenario.orders.races import Race, race_of
 from emu.scenario.result import Result
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
 from emu.study.order.departures import departures, distance, shrunk
+from emu.study.order.exploring import Timing, rehearse
 from emu.study.order.runs import OrderRow, Setting
-from emu.study.order.search import attainable
+from emu.study.order.search import attainable, connected
 from emu.study.rows import failure_text, figures_of, intended_tables
 from emu.study.statistics import pairs_swapped
 from emu.verify.changes import entries_differing, levels_differing
@@ -54,16 +59,28 @@ class Measure:
         changes["discovery_order"] = self.switch_lists.get(changes.pop("given_order"))
         return changes
 
+    def attainable(self, race: Race, wish: Sequence[int]) -> list[int] | None:
+        """An order near `wish` that is worth a run. Only a run tells what another manager makes of it."""
+        return attainable(race, wish) if self.subject.traits.takes_options else connected(race, wish)
+
     def __call__(self, planned: OrderRow) -> OrderRow:
         """A planned row that has `shrinking_runs` may spend so many on shrinking its order."""
         return self._measured(planned) if planned.shrinking_runs is None else self._shrunk(planned)
 
     def _measured(self, planned: OrderRow) -> OrderRow:
+        if planned.step and not self.subject.traits.takes_options:
+            planned = self._steerable(planned)
         forced = planned.discovery_order if planned.step else None
-        result = self._run(planned.setting, planned.seed, forced)
+        try:
+            result = self._run(planned.setting, planned.seed, forced, planned.choices)
+        except NotStartedError:
+            raise
+        except (Exception, SystemExit) as error:  # the row keeps the order on which an engine or a manager crashes
+            digest = digest_of(self._guids[at] for at in forced) if forced else None
+            return attrs.evolve(planned, error=failure_text(error), order_digest=digest)
         order, tables = self._order_of(result), intended_tables(result)
         if forced is not None and order[: len(forced)] != forced:
-            raise EmuError("the switches were not found in the order that was forced; a longer smp_timeout_s may help")
+            raise EmuError("the switches were not found in the order that was forced")
         if planned.seed == self.first_seed and forced is None:
             self._plain[planned.setting] = _Plain(order, tables)
         row = attrs.evolve(
@@ -88,42 +105,69 @@ class Measure:
             departing=tuple(departing) if forced else (),
         )
 
+    def _steerable(self, planned: OrderRow) -> OrderRow:
+        """With an order that the manager really gives, and with choices only if the order alone will not do."""
+        wish = planned.discovery_order
+        race = race_in(self.subject, planned.setting, planned.seed)
+        self.rehearse(planned.setting, planned.seed, chooser := Guided(race, wish, may_stray=True))
+        timing = Timing.of(chooser)
+        if timing.order == wish and len(wish) == len(race.reachable):
+            return attrs.evolve(planned, choices=())
+        return (
+            planned if planned.choices else attrs.evolve(planned, discovery_order=timing.order, choices=timing.choices)
+        )
+
+    def rehearse(self, setting: Setting, seed: int, chooser: Steering) -> None:
+        rehearse(self.subject.fabric, seed, self._options(setting), chooser)
+
     def _shrunk(self, planned: OrderRow) -> OrderRow:
         if (plain := self._plain_run(planned.setting)) is None:
             return attrs.evolve(self._measured(planned), shrinking_runs=0)
         race, tried = race_in(self.subject, planned.setting, planned.seed), set[tuple[int, ...]]()
 
-        def outcome_of(order: Sequence[int]) -> OrderRow:
+        def outcome_of(order: Sequence[int], choices: tuple[int, ...] = ()) -> OrderRow:
             """An order on which an engine crashes is worth shrinking too."""
-            row, moved = attrs.evolve(planned, discovery_order=tuple(order)), departures(plain.order, order)
+            row = attrs.evolve(planned, discovery_order=tuple(order), choices=choices)
             try:
-                return self._measured(row)
-            except (Exception, SystemExit) as error:
-                return attrs.evolve(row, error=failure_text(error), departures=len(moved), departing=tuple(moved))
+                row = self._measured(row)
+            except EmuError as error:
+                row = attrs.evolve(row, error=str(error))
+            moved = departures(plain.order, row.discovery_order)
+            return attrs.evolve(row, departures=len(moved), departing=tuple(moved))
 
-        kept = outcome_of(planned.discovery_order)
+        def is_nearer(order: Sequence[int]) -> bool:
+            return distance(plain.order, order) < distance(plain.order, kept.discovery_order)
+
+        kept = outcome_of(planned.discovery_order, planned.choices)
 
         def attempt(wish: list[int]) -> list[int] | None:
             nonlocal kept
-            if len(tried) == planned.shrinking_runs or not (order := attainable(race, wish)):
+            if len(tried) == planned.shrinking_runs or not (order := self.attainable(race, wish)):
                 return None
-            if tuple(order) in tried or distance(plain.order, order) >= distance(plain.order, kept.discovery_order):
+            if tuple(order) in tried or not is_nearer(order):
                 return None
             tried.add(tuple(order))
-            if promise(row := outcome_of(order), self.goal) < promise(kept, self.goal):
+            row = outcome_of(order)
+            if promise(row, self.goal) < promise(kept, self.goal) or not is_nearer(row.discovery_order):
                 return None
             kept = row
-            return order
+            return list(row.discovery_order)
 
         shrunk(plain.order, list(planned.discovery_order), attempt)
         return attrs.evolve(kept, shrinking_runs=len(tried))
 
-    def _run(self, setting: Setting, seed: int, forced: Sequence[int] | None = None) -> Result:
-        changes = self.changes(setting)
+    def _run(
+        self, setting: Setting, seed: int, forced: Sequence[int] | None = None, choices: Sequence[int] = ()
+    ) -> Result:
+        options = self._options(setting)
         if forced:
-            changes["discovery_order"] = [self._guids[at] for at in forced]
+            options["discovery_order"] = ListedSwitches((self._guids[at] for at in forced), choices)
+        return run(self.subject.fabric, seed=seed, **options)
+
+    def _options(self, setting: Setting) -> Options:
+        changes = self.changes(setting)
         changes.pop("engine")
-        return run(self.subject.fabric, seed=seed, **self.subject.begin_run(self.engines[setting.engine], **changes))
+        return self.subject.begin_run(self.engines[setting.engine], **changes)
 
     def _plain_run(self, setting: Setting) -> _Plain | None:
         if setting not in self._plain:

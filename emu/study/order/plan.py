@@ -1,5 +1,6 @@
 """Which runs an order study makes: some seeds, every order, or those that a search leads to."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,18 +14,20 @@ from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import announce_outputs, guarded
 from emu.base.randomness import Stream
+from emu.formats.settings.switch_list import ListedSwitches
 from emu.launch.launcher import Traits
 from emu.manager.settings import SwitchOrder, WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode
 from emu.scenario.options import OPTIONS, ORDER_OPTIONS, Options, Switches, flag_of
-from emu.scenario.orders.forcing import timing_or_reason
+from emu.scenario.orders.forcing import connected_order, timing_or_reason
 from emu.scenario.setup import FabricSource, configured, resolve
 from emu.study.base import Placement, RowRunner, parameters_of, require_few_enough, row_runner
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of, prepare
+from emu.study.order.exploring import Timing, explored_orders
 from emu.study.order.measure import Measure, promise, race_in
 from emu.study.order.results import OrderStudy, by_name, order_file_names
 from emu.study.order.runs import OrderRow, Runs, Setting
-from emu.study.order.search import attainable, proposals
+from emu.study.order.search import proposals
 from emu.study.order.space import listed_orders
 
 T = TypeVar("T")
@@ -83,8 +86,6 @@ def study_order(
         raise UsageError(
             f"{subject.manager_name} does not follow {flag_of(varied[0])}, so a list of values would only repeat runs"
         )
-    if (exhaustive or search) and not subject.traits.takes_options:
-        raise UsageError("a discovery order can be forced only on emu's own manager")
     named = by_name(map(StudiedEngine, axes["engine"]))
     switch_lists = _read_lists(subject, axes)
     for jitter in axes["jitter"]:
@@ -98,14 +99,20 @@ def study_order(
     for setting in settings:
         subject.require_valid(**measure.changes(setting))
         if setting.given_order is not None:
-            timing_or_reason(race_in(subject, setting, seed), switch_lists[setting.given_order])
+            require_possible = timing_or_reason if subject.traits.takes_options else connected_order
+            require_possible(race_in(subject, setting, seed), switch_lists[setting.given_order])
     axes["engine"] = [engine.identity for engine in named.values()]
     single = {name: axes[name][0] for name in ("discovery", "jitter", "climb", "discovery_order") if not axes[name][1:]}
     own = {"seed": seed, "seeds": seeds, "exhaustive": exhaustive, "search": search, **axes, **single}
-    parameters = parameters_of(OrderStudy.KIND, subject, **own, switch_lists=digest_of(switch_lists.values()))
+    parameters = parameters_of(
+        OrderStudy.KIND,
+        subject,
+        **own,
+        switch_lists=digest_of((*each, *each.last_words) for each in switch_lists.values()),
+    )
     listed_in_full: dict[Setting, int] = {}
     if exhaustive:
-        planned = _every_order(subject, settings, seed, seeds, listed_in_full, progress)
+        planned = _every_order(measure, settings, seed, seeds, listed_in_full, progress)
     else:  # seed by seed, so that the time left is right although settings differ in cost
         numbers = [(seed, at) if search else (seed + at, 0) for at in range(seeds)]
         planned = [OrderRow(**each._asdict(), seed=own, step=step) for own, step in numbers for each in settings]
@@ -151,7 +158,7 @@ def _require_one_way(exhaustive: bool, search: object, axes: Mapping[str, list[A
         raise UsageError("give only one of exhaustive, search and discovery_order, since each chooses the orders")
 
 
-def _read_lists(subject: StudyInputs, axes: dict[str, list[Any]]) -> dict[str, tuple[int, ...]]:
+def _read_lists(subject: StudyInputs, axes: dict[str, list[Any]]) -> dict[str, ListedSwitches]:
     """Puts each list of switches in `axes` as a command line gives it. Returns their GUIDs by that text."""
     lists = {}
     for name in ORDER_OPTIONS:
@@ -161,30 +168,37 @@ def _read_lists(subject: StudyInputs, axes: dict[str, list[Any]]) -> dict[str, t
             setup = resolve(subject.fabric, subject.options_with(**{name: given}))
             guids = setup.discovery_order if name == "discovery_order" else setup.settings.switch_order
             axes[name][at] = os.fspath(given) if isinstance(given, str | os.PathLike) else subject.list_of(guids)
-            lists[axes[name][at]] = cast(tuple[int, ...], guids)
+            lists[axes[name][at]] = cast(ListedSwitches, guids)
         axes[name] = list(dict.fromkeys(axes[name]))
     return lists
 
 
 def _every_order(
-    subject: StudyInputs, settings: list[Setting], seed: int, most: int, in_full: dict[Setting, int], progress: Progress
+    measure: Measure, settings: list[Setting], seed: int, most: int, in_full: dict[Setting, int], progress: Progress
 ) -> list[OrderRow]:
     """`in_full` is told of each setting whose orders are all there."""
-    by_walk: dict[tuple[str, int], tuple[list[list[int]], bool]] = {}
+    by_walk: dict[tuple[str, int, float], tuple[list[Timing], bool]] = {}
+    is_foreseen = measure.subject.traits.takes_options
     planned: list[OrderRow] = []
     for setting in settings:
-        if (walk := (setting.discovery, setting.max_smps)) not in by_walk:
+        if (walk := (setting.discovery, setting.max_smps, 0 if is_foreseen else setting.jitter)) not in by_walk:
             progress("listing the orders", 0, 0)
-            work = max(_LEAST_WORK, _WORK_PER_ORDER * most)
-            by_walk[walk] = listed_orders(race_in(subject, setting, seed), most, work)
+            race = race_in(measure.subject, setting, seed)
+            if is_foreseen:
+                listed, whole = listed_orders(race, most, max(_LEAST_WORK, _WORK_PER_ORDER * most))
+                by_walk[walk] = [Timing(tuple(order), ()) for order in listed], whole
+            else:
+                by_walk[walk] = explored_orders(
+                    race, functools.partial(measure.rehearse, setting, seed), most, progress
+                )
         orders, whole = by_walk[walk]
         if not orders:
             raise LimitError("the fabric is too large for even one of its orders to be listed; use seeds or a search")
         require_few_enough(len(planned) + len(orders))
         in_full |= {setting: len(orders)} if whole else {}
         planned += [
-            OrderRow(**setting._asdict(), seed=seed, step=step, discovery_order=tuple(order))
-            for step, order in enumerate(orders, 1)
+            OrderRow(**setting._asdict(), seed=seed, step=step, discovery_order=order, choices=choices)
+            for step, (order, choices) in enumerate(orders, 1)
         ]
     return sorted(planned, key=lambda row: row.step)
 
@@ -203,7 +217,9 @@ def _searched(runner: RowRunner[OrderRow], measure: Measure, plain: list[OrderRo
             ranked = sorted(rows[row.setting], key=lambda each: (promise(each, measure.goal), each.step), reverse=True)
             known = [each.discovery_order for each in ranked if each.discovery_order]
             stream, count = Stream(row.seed, f"search round {number}"), min(size, runs - 1 - first)
-            orders = proposals(races[row.setting], known, count, stream, explore=number < _ROUNDS_AT_RANDOM)
+            orders = proposals(
+                races[row.setting], measure.attainable, known, count, stream, explore=number < _ROUNDS_AT_RANDOM
+            )
             planned += [
                 attrs.evolve(row, step=at, discovery_order=tuple(each)) for at, each in enumerate(orders, first)
             ]
@@ -212,8 +228,14 @@ def _searched(runner: RowRunner[OrderRow], measure: Measure, plain: list[OrderRo
     last = []
     for row in plain if runs > 1 else ():
         notable = getattr(Runs(rows[row.setting]), measure.goal)
-        order = notable.discovery_order if notable.step else attainable(races[row.setting], notable.discovery_order)
+        order = (
+            notable.discovery_order if notable.step else measure.attainable(races[row.setting], notable.discovery_order)
+        )
         if order is not None:
             budget = max(_FEWEST_SHRINKING_RUNS, runs)
-            last.append(attrs.evolve(row, step=runs - 1, discovery_order=tuple(order), shrinking_runs=budget))
+            last.append(
+                attrs.evolve(
+                    row, step=runs - 1, discovery_order=tuple(order), choices=notable.choices, shrinking_runs=budget
+                )
+            )
     return sorted([*itertools.chain(*rows.values()), *runner.run(last)], key=lambda row: row.step)

@@ -166,7 +166,7 @@ class OrderStudy(Study[OrderRow]):
         return self.subject.command(**self._changes(row) | forced, seed=row.seed)
 
     def _order_flag(self, row: OrderRow) -> str:
-        return self.subject.list_of(self._guids(row.discovery_order)) if row.step and self.has_fabric else "FILE"
+        return self.subject.list_of(self._listed(row)) if row.step and self.has_fabric else "FILE"
 
     def _file_or_flag(self, row: OrderRow) -> str:
         name = next((name for name, notable in self._order_files.items() if notable is row), None)
@@ -178,11 +178,16 @@ class OrderStudy(Study[OrderRow]):
         names = dict(zip(row.discovery_order, map(self._name_on_a_line, self._guids(row.discovery_order)), strict=True))
         remarks = {names[at]: "moved" for at in row.departing if at in names}
         return switch_list.write(
-            names.values(), [f"{figures}; {len(remarks)} moved from the plain order", command], remarks
+            [*names.values(), *self._listed(row).last_words],
+            [f"{figures}; {len(remarks)} moved from the plain order", command],
+            remarks,
         )
 
     def _name_on_a_line(self, guid: int) -> str:
         return f"{guid:#018x}" if "#" in (name := self.subject.name_of(guid)) else name
+
+    def _listed(self, row: OrderRow) -> switch_list.ListedSwitches:
+        return switch_list.ListedSwitches(self._guids(row.discovery_order), row.choices)
 
     def _guids(self, numbers: Iterable[int]) -> list[int]:
         switches = self.subject.fabric.switches

@@ -59,6 +59,8 @@ class OrderRow(Row):
     discovery_order: tuple[int, ...] = ()
     """Indices into the switches of the study's fabric."""
     departing: tuple[int, ...] = ()
+    choices: tuple[int, ...] = ()
+    """Which held reply landed at each turn, if the order alone does not steer the manager to it."""
 
     @property
     def setting(self) -> Setting:

@@ -6,7 +6,7 @@ afresh. Among equals the newest wins, so the search drifts across the wide plate
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from emu.base.randomness import Stream
 from emu.scenario.orders.races import Race
@@ -20,7 +20,7 @@ _WORK_PER_SWITCH = 20_000
 
 def attainable(race: Race, wish: Sequence[int]) -> list[int] | None:
     """An order near `wish` that can be forced. None if no timing for it is found quickly."""
-    order = nearest_order(race, _connected(race, wish))
+    order = nearest_order(race, connected(race, wish))
     try:
         return order if timing_of(race, order, _WORK_PER_SWITCH * len(order)) is not None else None
     except OutOfWorkError:
@@ -28,7 +28,12 @@ def attainable(race: Race, wish: Sequence[int]) -> list[int] | None:
 
 
 def proposals(
-    race: Race, ranked: Sequence[Sequence[int]], count: int, stream: Stream, explore: bool
+    race: Race,
+    fit: Callable[[Race, Sequence[int]], list[int] | None],
+    ranked: Sequence[Sequence[int]],
+    count: int,
+    stream: Stream,
+    explore: bool,
 ) -> list[list[int]]:
     """Up to `count` orders that are not among `ranked`, which has the most promising first."""
     tried, found = set(map(tuple, ranked)), list[list[int]]()
@@ -38,7 +43,7 @@ def proposals(
         else:
             parents = min(_PARENTS, len(ranked))
             wish = _varied(ranked[min(stream.below(parents), stream.below(parents))], stream)
-        if (order := attainable(race, wish)) and tuple(order) not in tried:
+        if (order := fit(race, wish)) and tuple(order) not in tried:
             tried.add(tuple(order))
             found.append(order)
             if len(found) == count:
@@ -58,7 +63,7 @@ def _varied(parent: Sequence[int], stream: Stream) -> list[int]:
     return order
 
 
-def _connected(race: Race, wish: Sequence[int]) -> list[int]:
+def connected(race: Race, wish: Sequence[int]) -> list[int]:
     """Each switch is put off until one of its neighbours has been found."""
     places = {switch: at for at, switch in enumerate(dict.fromkeys([*wish, *race.reachable]))}
     within_reach, order = [(0, first) for first in race.reachable[:1]], []
