@@ -19,6 +19,11 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {plural or noun + ('es' if noun.endswith(('ch', 'sh', 's', 'x')) else 's')}"
 
 
+def qualified(sentence: str, caveat: str | None) -> str:
+    """A conclusion with its caveat in the same sentence, so that neither is quoted without the other."""
+    return sentence if caveat is None else f"{sentence.removesuffix('.')}; {caveat}."
+
+
 def duration(time_ns: float) -> str:
     """A span of time in the unit that suits it."""
     for unit, scale in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):

@@ -23,12 +23,12 @@ def command(fabric: str, source: str, destination: str, as_json: bool, **options
     """Print the path from SOURCE to each LID of DESTINATION. Each is NODE[:PORT], by name or GUID."""
     if options.get("tables") is not None and options.get("engine", "auto") not in ("auto", "file"):
         raise click.UsageError("give --tables or --engine, not both")
-    routing, paths = traced(fabric, source, destination, **options)
+    routing, paths, caveat = traced(fabric, source, destination, **options)
     print_warnings(routing.warnings)
     if as_json:
         made_by = {"schema": SCHEMA, "engine": routing.engine or None}
         first, *others = (path.to_json(routing.fabric) for path in paths)
-        print_json({**made_by, **first, "other_paths": others, "warnings": routing.warnings})
+        print_json({**made_by, **first, "other_paths": others, "caveat": caveat, "warnings": routing.warnings})
     else:
-        print_paths(routing.fabric, paths)
+        print_paths(routing.fabric, paths, caveat)
     return 0 if all(path.delivered for path in paths) else 1

@@ -22,9 +22,10 @@ from emu.collectives.rules.file import read_rules
 from emu.collectives.rules.model import Rules
 from emu.fabric.model import Cable, End, EndRef, NodeRef
 from emu.jobs.allocation import Failure, JobWhatIf, ports_of_machines
+from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource, as_fabric, configured, manager_port
+from emu.scenario.setup import FabricSource, as_fabric, chosen_manager_port, configured, manager_port
 from emu.scenario.subnet import Subnet
 
 SCHEMA = 1
@@ -42,6 +43,7 @@ class CollectiveReport:
     warnings: tuple[str, ...]
     what_if: "JobWhatIf[CollectiveReport] | None" = None
     """With one, the runs above are those after the failure."""
+    caveat: str | None = None
 
     @property
     def correct(self) -> bool:
@@ -87,7 +89,7 @@ def run_collective(
     chosen_rules, warnings = _read(rules, dialect, fall_back)
     options = configured(options)
     cabling = as_fabric(fabric, options.pop("node_name_map", None))
-    subnet = cabling.subnet(manager_port(cabling, options.get("manager_at")))
+    subnet = cabling.subnet(manager_port(cabling, chosen_manager_port(cabling, options, [])))
     ports, left_out = (compute_ports(subnet), []) if nodes is None else ports_of_machines(cabling, subnet, nodes)
     ports, warnings = _first(ports, hosts, "subnet" if nodes is None else "hostlist"), warnings + left_out
     placement = place_ranks(ports, ranks_per_host)
@@ -111,7 +113,8 @@ def run_collective(
             if runs[-1].error:
                 break
         found = tuple(dict.fromkeys([*warnings, *_deadlock_warnings(net.events)]))
-        return CollectiveReport(collective, len(on), world.size, tuple(runs), seed, emulator.trace_digest, found)
+        report = CollectiveReport(collective, len(on), world.size, tuple(runs), seed, emulator.trace_digest, found)
+        return attrs.evolve(report, caveat=lowlevel.caveat_of(net))
 
     async def job(emulator: Emulator) -> CollectiveReport:
         async with emulator.run(cabling, **options) as net:

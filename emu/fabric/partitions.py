@@ -39,6 +39,8 @@ class Partitions:
     first_lines: dict[int, int] = attrs.field(factory=dict, eq=False, repr=False)
     """By partition, the line of its first rule."""
     warnings: tuple[str, ...] = attrs.field(default=(), eq=False, repr=False)
+    data: bytes = attrs.field(default=b"", eq=False, repr=False)
+    """The file itself, for a real OpenSM."""
 
     def keys_of(self, kind: NodeKind, guid: int, manager_guid: int) -> tuple[int, ...]:
         """The P_Keys of the port with this GUID, in the order of its table."""

@@ -11,6 +11,8 @@ from emu.base.inputs import refuse_inputs
 
 SUMMARY_FILE = "summary.json"
 STEPS_FOLDER = "steps"
+SETTINGS_FILE = f"{STEPS_FOLDER}/settings.conf"
+PROCEDURE_FILE = f"{STEPS_FOLDER}/README.txt"
 DUMP_FILES = (
     "fabric.net", "guid2lid", "opensm-subnet.lst", "opensm-lfts.dump", "opensm.fdbs", "opensm.mcfdbs",
     "opensm-lid-matrix.dump", "opensm-ftree-ca-order.dump", "path-sl.dump", "opensm-sl2vl.dump", "root-guids.txt",
@@ -70,4 +72,5 @@ def _usual_names(root: Path) -> list[str]:
     steps: list[Path] = []
     with contextlib.suppress(OSError):  # the writer will say what is wrong with the folder
         steps = sorted(root.glob(f"{STEPS_FOLDER}/[0-9][0-9]*.dump"))
-    return [*DUMP_FILES, *(f"{STEPS_FOLDER}/{step.name}" for step in steps if step.stem.isdigit())]
+    numbered = (f"{STEPS_FOLDER}/{step.name}" for step in steps if step.stem.isdigit())
+    return [*DUMP_FILES, SETTINGS_FILE, PROCEDURE_FILE, *numbered]

@@ -13,11 +13,20 @@ from emu.fabric.lids import assign_lids
 from emu.fabric.model import EndRef, Fabric
 from emu.fabric.tables import Tables
 from emu.formats.tables.load import load_tables
-from emu.jobs.offline import SCHEMA, subnet_of, warnings_of
+from emu.jobs.offline import OFFLINE, SCHEMA, subnet_of, warnings_of
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import engine_name, route
 from emu.scenario.options import Options, RoutingKeywords, refuse_unknown
-from emu.scenario.setup import FabricSource, as_engine, as_fabric, as_seed, configured, require_lists, resolve_routing
+from emu.scenario.setup import (
+    FabricSource,
+    as_engine,
+    as_fabric,
+    as_seed,
+    caveat_in,
+    configured,
+    require_lists,
+    resolve_routing,
+)
 from emu.verify.changes import entries_differing, levels_differing
 from emu.verify.checker import check
 from emu.verify.load import DEFAULT_SAMPLES, measure_bandwidth, shift_congestion
@@ -94,6 +103,7 @@ class Comparison:
     rows: list[Scored | Refused]
     warnings: list[str]
     """About the fabric and the options. Each row has its own too."""
+    caveat: str | None = None
 
     @property
     def sound(self) -> bool:
@@ -102,7 +112,13 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         rows = [row.to_json() for row in self.rows]
-        return {"schema": SCHEMA, "sound": self.sound, "routings": rows, "warnings": self.warnings}
+        return {
+            "schema": SCHEMA,
+            "sound": self.sound,
+            "routings": rows,
+            "caveat": self.caveat,
+            "warnings": self.warnings,
+        }
 
 
 def compare(
@@ -122,7 +138,8 @@ def compare(
     """
     require_lists(engines=engines, dumps=dumps)
     refuse_unknown(options, RoutingKeywords.__annotations__.keys() - {"tables"})
-    options = configured(cast(Options, {**options, "engine": "auto"}))  # the rows are chosen here, not by the file
+    # The rows are chosen here, not by an opensm.conf.
+    options = configured(cast(Options, {**options, "engine": "auto"}), OFFLINE)
     whole = as_fabric(fabric, options.pop("node_name_map", None))
     named = dumps.items() if isinstance(dumps, Mapping) else [(_name_of(path), path) for path in dumps]
     given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]
@@ -143,7 +160,7 @@ def compare(
         except RoutingError as error:
             rows.append(Refused(engine_name(engine), str(error)))
     warnings += next((row.verdict.rate_warnings for row in rows if isinstance(row, Scored)), [])
-    return Comparison(subnet, rows, subnet.warnings + warnings)
+    return Comparison(subnet, rows, subnet.warnings + warnings, caveat_in(options))
 
 
 def _name_of(dump: PathLike) -> str:

@@ -11,12 +11,13 @@ from emu.fabric.tables import Tables, numbered_as
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route
 from emu.scenario.options import Options, RoutingKeywords
-from emu.scenario.setup import FabricSource, as_engine, as_fabric, configured, resolve_routing
+from emu.scenario.setup import FabricSource, as_engine, as_fabric, caveat_in, configured, resolve_routing
 from emu.verify.paths import Path, trace_paths
 from emu.verify.verdict import Verdict
 
 SCHEMA = 1
 """Of the JSON of `emu check`, `emu trace` and `emu compare`."""
+OFFLINE = "this command runs no manager"
 
 
 def routed(
@@ -47,8 +48,10 @@ def traced(
     *,
     manager_at: EndRef | None = None,
     **options: Unpack[RoutingKeywords],
-) -> tuple[Routing, list[Path]]:
-    """The path through `routed`'s tables to each LID of the destination, or to the one LID that names it."""
+) -> tuple[Routing, list[Path], str | None]:
+    """The path through `routed`'s tables to each LID of the destination, or to the one LID that names it.
+
+    The last is the caveat of an opensm.conf."""
     engine, options = _configured(engine, options)
     whole = as_fabric(fabric, options.pop("node_name_map", None))
     # Names are looked up first, as routing can take long, and LIDs after it.
@@ -60,11 +63,13 @@ def traced(
         if end.guid not in routing.fabric.nodes:
             raise UsageError(f"{whole.label(end)} is outside the manager's subnet; --manager-at chooses another")
     paths = trace_paths(routing.fabric, routing.tables, ends[0], ends[1])
-    return routing, paths if named[1] else [path for path in paths if path.lid == lid_in(str(destination))] or paths
+    if not named[1]:
+        paths = [path for path in paths if path.lid == lid_in(str(destination))] or paths
+    return routing, paths, caveat_in(options)
 
 
 def _configured(engine: str | Engine | None, options: RoutingKeywords) -> tuple[str | Engine, RoutingKeywords]:
-    merged = configured(cast(Options, options if engine is None else {**options, "engine": engine}))
+    merged = configured(cast(Options, options if engine is None else {**options, "engine": engine}), OFFLINE)
     return merged.pop("engine", "auto"), merged
 
 

@@ -9,7 +9,7 @@ from emu.fabric.model import Cable, EndRef, NodeRef
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.result import Result
-from emu.scenario.setup import FabricSource, require_lists
+from emu.scenario.setup import FabricSource, configured, require_lists
 
 
 def run(
@@ -32,6 +32,7 @@ def run(
     the healed subnet's.
     """
     require_lists(cut=cut, fail=fail, drain=drain)
+    options = configured(options, "--drain asks for emu's manager" if drain else None)
 
     async def job(emulator: Emulator) -> Result:
         async with emulator.run(fabric, **options) as net:

@@ -28,6 +28,7 @@ class PatternRun:
     warnings: list[str]
     what_if: JobWhatIf[TrafficResult] | None = None
     """With one, `traffic` is the run after the failure."""
+    caveat: str | None = None
 
     @property
     def sound(self) -> bool:
@@ -77,7 +78,8 @@ def run_pattern(
                 traffic = await lowlevel.run_traffic(
                     net, attrs.evolve(plan, job=everyone), [end if end in left else None for end in order], progress
                 )
-            return PatternRun(traffic, seed, engine, emulator.trace_digest, list(dict.fromkeys(warnings)), what_if)
+            warnings = list(dict.fromkeys(warnings))
+            return PatternRun(traffic, seed, engine, emulator.trace_digest, warnings, what_if, lowlevel.caveat_of(net))
 
     return Emulator(
         seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline, history=None

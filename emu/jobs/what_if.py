@@ -7,7 +7,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.events import Event
-from emu.fabric.model import Cable, End, EndRef, NodeRef
+from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
 from emu.fabric.parts import part_label, part_of
 from emu.fabric.tables import Tables
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
@@ -16,6 +16,7 @@ from emu.scenario import lowlevel
 from emu.scenario.result import Result, WhatIf
 from emu.scenario.subnet import Subnet
 from emu.verify.changes import moved_pairs
+from emu.verify.checker import check
 
 
 class Question:
@@ -58,8 +59,10 @@ class Question:
             failed=failed,
             standby=self._standby and net.fabric.label(self._standby),
             steps=steps,
+            steps_flaw=_flaw_of_steps(old, steps),
         )
-        return attrs.evolve(after, what_if=what_if)
+        warnings = [f"OpenSM cannot load these steps safely: {what_if.steps_flaw}"] * bool(what_if.steps_flaw)
+        return attrs.evolve(after, what_if=what_if, warnings=after.warnings + warnings)
 
     async def _drain(self) -> list[Tables]:
         net = self._net
@@ -72,6 +75,15 @@ class Question:
         lowlevel.observe_events(net, keep_step)
         await net.drain(*self._drained)
         return steps.copy()  # the rounds of a later failure are no steps
+
+
+def _flaw_of_steps(fabric: Fabric, steps: Sequence[Tables]) -> str | None:
+    """OpenSM's file engine loads output ports only, and then tells every host to use SL 0."""
+    for number, step in enumerate(steps):
+        uses_levels = step.service_levels is not None and step.service_levels.levels.any()
+        if uses_levels and check(fabric, attrs.evolve(step, service_levels=None, sl_to_vl={})).credit_loop:
+            return f"its file engine puts every path on SL 0, where step {number:02} has a credit loop"
+    return None
 
 
 def _as_one(earlier: Recovery, later: Recovery) -> Recovery:

@@ -18,17 +18,19 @@ from emu.base.files import PathLike
 from emu.base.inputs import note_inputs
 from emu.base.text import printable
 from emu.fabric.model import End
+from emu.formats.settings.opensm_keys import opensm_flags
 from emu.judge.managers import Report, Work
 from emu.kernel.core import Waiter
 from emu.launch.launcher import Launcher, NotStartedError, Site, Traits, UnannouncedManager
 from emu.launch.served import ServedManager
 from emu.network.hardware import Device
 from emu.programs.ending import Ending, Failure
-from emu.programs.launch import checked_words, search_path
-from emu.programs.opensm_log import engine_choice, is_opensm
+from emu.programs.launch import FOLDER, checked_words, search_path
+from emu.programs.opensm_log import engine_choice
 from emu.programs.program import Program
 
 _LOG_FLAGS = ("-f", "--log_file")
+_PARTITIONS_FILE = "partition_config_file"
 
 
 @attrs.define
@@ -39,12 +41,18 @@ class ProgramLauncher(Launcher):
     private_log: bool = False
     """Whether OpenSM logs into that folder whatever its command says, since many runs would share one file."""
     backtrace: bool = False
+    keeps_own_partitions: bool = False
+    """Whether its command names a partitions file. If not, OpenSM is given the run's."""
 
     traits = Traits(healing_s=120.0, can_fork=False)
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return Path(str(self.command[0])).name
+
+    @property
+    def is_opensm(self) -> bool:
+        return opensm_flags(list(map(str, self.command))) is not None
 
     def for_many_runs(self) -> "ProgramLauncher":
         return attrs.evolve(self, private_log=True)
@@ -65,11 +73,15 @@ class ProgramLauncher(Launcher):
         return [words, sorted(self.files.items()), contents]
 
     def start(self, site: Site, at: End, priority: int | None) -> None:
-        if priority is not None and not is_opensm(self.name):
+        if priority is not None and not self.is_opensm:
             raise UsageError(f"emu cannot tell {self.name} its priority; give that in its command")
         flags = [] if priority is None else ["--priority", str(priority)]
+        files = dict(self.files)
+        if self.is_opensm and not self.keeps_own_partitions and site.settings.partitions is not None:
+            files[_PARTITIONS_FILE] = site.settings.partitions.data
+            flags += ["--Pconfig", f"{FOLDER}/{_PARTITIONS_FILE}"]
         try:
-            site.roster.add(ProgramManager(site, at, attrs.evolve(self, command=[*self.command, *flags])))
+            site.roster.add(ProgramManager(site, at, attrs.evolve(self, command=[*self.command, *flags], files=files)))
         except UsageError as error:
             raise NotStartedError(str(error)) from None
 
@@ -106,7 +118,7 @@ class ProgramManager(UnannouncedManager):
         return attrs.evolve(super().report(), engine=choice.used or self.name, warnings=choice.warnings)
 
     def request_sweep(self) -> None:
-        if not is_opensm(self.name):
+        if not self._launcher.is_opensm:
             super().request_sweep()
         self._program.signal(signal.SIGHUP)
 

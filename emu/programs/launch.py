@@ -36,6 +36,10 @@ def search_path() -> str:
     return os.pathsep.join([os.environ.get("PATH", os.defpath), *_ADMINISTRATORS_PATH])
 
 
+def is_installed(name: str) -> bool:
+    return shutil.which(name, path=search_path()) is not None
+
+
 def checked_words(command: Sequence[PathLike | int]) -> list[str]:
     """It raises `UsageError` if the command cannot be run, or would not load the library."""
     if isinstance(command, str | os.PathLike):

@@ -31,7 +31,7 @@ class EngineChoice:
         failed = () if self.used else self.failed  # what follows a routing belongs to the next one
         if _STARTED.search(line):
             return EngineChoice()
-        if found := _GAVE_UP.search(line):
+        if (found := _GAVE_UP.search(line)) and found[2] != b"no_fallback":  # OpenSM logs that word as a failed engine
             return EngineChoice(None, tuple(dict.fromkeys((*failed, (found[1] or found[2]).decode()))))
         if found := _ROUTED.search(line):
             used = found[1].decode()
@@ -41,10 +41,6 @@ class EngineChoice:
 
 def engine_choice(log: str) -> EngineChoice:
     return functools.reduce(EngineChoice.after, log.encode().splitlines(), EngineChoice())
-
-
-def is_opensm(name: str) -> bool:
-    return Path(name).name in ("opensm", "lt-opensm")  # libtool's name for it in a build tree
 
 
 class OpensmLog:

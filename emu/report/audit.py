@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from emu.base.text import counted
+from emu.base.text import counted, qualified
 from emu.fabric.model import Fabric
 from emu.report.fabric import cable_listings, cable_rate, describe_fabric, link_namer, print_listings
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
@@ -28,14 +28,14 @@ def print_audit(fabric: Fabric, verdict: Verdict) -> None:
     print_verdict(f"The tables are {verdict_word(verdict)}.", verdict.sound)
 
 
-def print_paths(fabric: Fabric, paths: Sequence[Path]) -> None:
+def print_paths(fabric: Fabric, paths: Sequence[Path], caveat: str | None) -> None:
     for path in paths:
         if path is not paths[0]:
             print_line()
-        _print_path(fabric, path)
+        _print_path(fabric, path, caveat)
 
 
-def _print_path(fabric: Fabric, path: Path) -> None:
+def _print_path(fabric: Fabric, path: Path, caveat: str | None) -> None:
     source, destination = _ends(fabric, path)
     print_line(f"{source} to {destination}, " + (f"LID {path.lid}, SL {path.service_level}" if path.lid else "no LID"))
     cables = [
@@ -45,11 +45,10 @@ def _print_path(fabric: Fabric, path: Path) -> None:
     _print_section(("From", "To", "Link", "VL"), cables)
     print_line()
     if path.delivered:
-        print_verdict(f"Delivered after {counted(path.hops, 'hop')} between switches.", good=True)
+        finding = f"Delivered after {counted(path.hops, 'hop')} between switches."
     else:
-        print_verdict(
-            f"{'Unknown' if path.outcome is Outcome.UNKNOWN else 'Not delivered'}: {path.problem}.", good=False
-        )
+        finding = f"{'Unknown' if path.outcome is Outcome.UNKNOWN else 'Not delivered'}: {path.problem}."
+    print_verdict(qualified(finding, caveat), path.delivered)
 
 
 def _ends(fabric: Fabric, path: Path) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Measured collectives, for the terminal."""
 
-from emu.base.text import counted, duration
+from emu.base.text import counted, duration, qualified
 from emu.collectives.job import CollectiveReport
 from emu.collectives.names import GLOBAL, INTER_NODE, INTRA_NODE
 from emu.collectives.result import Measurement
@@ -25,9 +25,8 @@ def print_collective(report: CollectiveReport) -> None:
     print_facts(facts)
     error = next((run.error for run in (*earlier, last) if run.error), None)
     claim = "no rank leaves before a late one comes" if report.collective == "barrier" else "the result equals numpy's"
-    print_verdict(
-        f"correct: {claim}" if report.correct else error or f"wrong: failed the check that {claim}", report.correct
-    )
+    finding = f"correct: {claim}" if report.correct else error or f"wrong: failed the check that {claim}"
+    print_verdict(qualified(finding, report.caveat), report.correct)
 
 
 def _facts(run: Measurement) -> list[tuple[str, str]]:

@@ -1,7 +1,8 @@
 """Routings side by side, in the terminal."""
 
+from emu.base.text import qualified
 from emu.jobs.compare import Comparison, Refused, Scored
-from emu.report.terminal import print_facts, print_line, print_table
+from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 from emu.report.verdict import verdict_word
 
 _HEADER = (
@@ -15,6 +16,10 @@ def print_comparison(comparison: Comparison) -> None:
     if reasons := [(row.name, reason) for row in comparison.rows for reason in _reasons(row)]:
         print_line()
         print_facts(reasons)
+    if comparison.caveat is not None:
+        print_line()
+        finding = "Every row is sound." if comparison.sound else "Not every row is sound."
+        print_verdict(qualified(finding, comparison.caveat), comparison.sound)
 
 
 def _cells(row: Scored | Refused) -> list[object]:

@@ -1,9 +1,11 @@
 """The terminal summary of one run."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from emu.base.text import counted, duration, first_few
+from emu.formats.run_folder import PROCEDURE_FILE
 from emu.report.fabric import cable_listings, describe_fabric, print_listings
 from emu.report.terminal import print_facts, print_line, print_verdict
 from emu.report.verdict import verdict_facts
@@ -17,28 +19,14 @@ _MOST_LISTED = 8
 
 def print_run(result: Result, folder: str | None = None) -> None:
     print_facts([*run_facts(result), *([("Files", folder)] if folder else [])])
+    if folder and result.what_if and result.what_if.steps:
+        print_line(f"{Path(folder, PROCEDURE_FILE)} says how OpenSM loads the steps.")
     if listings := cable_listings(result.verdict, result.routing):
         print_listings(listings)
         print_line()
     for line in str(result.routing_error).split("\n")[:-1] if result.routing_error else result.verdict.causes:
         print_line(line)
-    print_verdict(conclusion(result), result.sound)
-
-
-def conclusion(result: Result) -> str:
-    service = result.verdict.path_service
-    if result.sound and service is not None and service.state == "absent":
-        return "The tables are sound, but the manager has ended, so hosts cannot look up paths."
-    if result.sound and result.what_if and (lost := result.what_if.hosts_cut_off):
-        left = sum(not host.is_aggregation_node for host in result.fabric.hosts)
-        return f"Sound in what the manager still reaches: {counted(left, 'host')} left, {len(lost):,} cut off."
-    if result.sound and result.verdict.access is not None:
-        return f"Sound: every host is routed to every other, with no credit loop, and {result.verdict.access.summary}."
-    if result.sound:
-        return "Sound: every host reaches every other host and every switch, with no credit loop."
-    if result.routing_error:
-        return "NOT SOUND: " + str(result.routing_error).rpartition("\n")[2]
-    return "NOT SOUND" + (": some of the manager's requests were never answered." if result.partial else ".")
+    print_verdict(result.conclusion, result.sound)
 
 
 def run_facts(result: Result) -> Iterator[tuple[str, str]]:

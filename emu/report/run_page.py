@@ -10,7 +10,7 @@ from emu.report.graphics.drawing import Colouring, discovery_drawing, draw_fabri
 from emu.report.graphics.layout import lay_out
 from emu.report.graphics.scales import Scale, number
 from emu.report.page import Facts, Page, Plots, Section, Table
-from emu.report.run import conclusion, run_facts, what_changed
+from emu.report.run import run_facts, what_changed
 from emu.scenario.result import Result
 
 _BUSIEST_LISTED = 10
@@ -24,7 +24,7 @@ def run_page(result: Result, source: str = "") -> Page:
     return Page(
         title=f"One run of {result.engine}" + (f", with {what_changed(result.what_if)}" if result.what_if else ""),
         subject=f"{describe_fabric(result.fabric, source)}; seed {result.seed}",
-        answer=[conclusion(result), *(verdict.problems if result.routing else ())],
+        answer=[result.conclusion, *(verdict.problems if result.routing else ())],
         good=result.sound,
         tiles=[
             (number(verdict.unreachable_pairs), "host pairs unreachable"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from emu.base.text import counted, duration
+from emu.base.text import counted, duration, qualified
 from emu.jobs.traffic import PatternRun
 from emu.report.job import bottleneck_text, change, failure_facts, print_rails
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
@@ -25,12 +25,13 @@ def print_traffic(run: PatternRun) -> None:
         )
     print_line()
     if not traffic.pairs:
-        print_verdict("Nothing was sent: the partitions let no pair of this pattern talk.", True)
+        finding = "Nothing was sent: the partitions let no pair of this pattern talk."
     elif run.sound:
-        print_verdict("Sound: every message arrived once, whole and in order.", True)
+        finding = "Sound: every message arrived once, whole and in order."
     else:
         earlier = [f"before the failure, {problem}" for problem in before.problems] if before else []
-        print_verdict(f"Unsound: {'; '.join(earlier + traffic.problems)}.", False)
+        finding = f"Unsound: {'; '.join(earlier + traffic.problems)}."
+    print_verdict(qualified(finding, run.caveat), run.sound or not traffic.pairs)
 
 
 def _facts(traffic: TrafficResult, engine: str, before: TrafficResult | None) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """What an engine is given, and what it gives back."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -30,6 +31,12 @@ def _lane_count(_: object, field: "attrs.Attribute[int]", value: int) -> None:
         raise UsageError(f"{field.name} is from 1 to {MAX_DATA_LANES}, not {value}")
 
 
+def _lane_list(_: object, field: "attrs.Attribute[str | None]", value: object) -> None:
+    lane = "(?:1[0-5]|[0-9])"
+    if value is not None and not (isinstance(value, str) and re.fullmatch(f"{lane}(?:,{lane}){{0,15}}", value)):
+        raise UsageError(f"{field.name} is up to 16 lanes from 0 to 15, such as 0,1,2,3, not {value!r}")
+
+
 @attrs.frozen(kw_only=True)
 class RoutingOptions:
     """The options of all engines.
@@ -54,6 +61,8 @@ class RoutingOptions:
     climb: ClimbRule = attrs.field(default="group", validator=_one_of(ClimbRule))
     tables: Tables | None = None
     """What the `file` engine installs."""
+    sl2vl: str | None = attrs.field(default=None, validator=_lane_list)
+    """Lanes by SL, parted by commas, which replace the maps of any engine."""
 
 
 @attrs.define(eq=False, repr=False)

@@ -5,9 +5,11 @@ import importlib
 from typing import NamedTuple
 
 import attrs
+import numpy as np
 
 from emu.base.crashes import blaming
 from emu.base.errors import RoutingError, UsageError
+from emu.base.limits import MAX_DATA_LANES, SERVICE_LEVELS
 from emu.base.text import counted
 from emu.fabric.guards import require_loaded
 from emu.fabric.lids import assign_lids, lmcs_of
@@ -77,6 +79,31 @@ def route(
 
 def route_subnet(fabric: Fabric, engine: str | Engine, options: RoutingOptions, previous: Routing | None) -> Routing:
     """For a manager's view, which is connected and has its LIDs."""
+    routing = _route_with_own_lanes(fabric, engine, options, previous)
+    if options.sl2vl is not None:
+        _impose_lanes(routing, [int(lane) for lane in options.sl2vl.split(",")], options.max_lanes)
+    return routing
+
+
+def _impose_lanes(routing: Routing, listed: list[int], lane_count: int) -> None:
+    """Lanes that the ports lack wrap around, as under OpenSM. VL15 stays, and drops its SL."""
+    tables = routing.tables
+    lanes = np.zeros(SERVICE_LEVELS, np.uint8)
+    lanes[: len(listed)] = [lane if lane == MAX_DATA_LANES else lane % lane_count for lane in listed]
+    in_use = np.unique(tables.service_levels.levels) if tables.service_levels else np.zeros(1, np.uint8)
+    if tables.sl_to_vl or (lanes[in_use] != in_use).any():
+        sides = {switch.guid: switch.port_count + 1 for switch in routing.fabric.switches}
+        tables.sl_to_vl = {guid: np.tile(lanes, (side, side, 1)) for guid, side in sides.items()}
+        if len(set(lanes[in_use].tolist())) < routing.lanes:
+            routing.warnings.append(
+                f"{routing.engine} counts on {counted(routing.lanes, 'lane')}, and the lane maps merge them;"
+                " OpenSM keeps SLs apart only with qos TRUE, and as qos_sl2vl says"
+            )
+
+
+def _route_with_own_lanes(
+    fabric: Fabric, engine: str | Engine, options: RoutingOptions, previous: Routing | None
+) -> Routing:
     name = engine_name(engine)
     if not fabric.switches:
         return Routing(fabric, Tables.empty(fabric), engine=name, notes=["There is no switch, so nothing to route."])

@@ -9,6 +9,7 @@ import trio
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_DATA_LANES
 from emu.fabric.model import End
+from emu.fabric.partitions import Partitions
 from emu.judge.judge import Judge
 from emu.judge.managers import RunningManager
 from emu.kernel.pacing import PacedKernel
@@ -48,14 +49,19 @@ class Emulation:
             self.network.add_rule(Rule(**keywords))
         self.groups: Groups | None = None
         """The hosts' multicast drivers. A run without groups does not load them."""
-        if setup.settings.partitions and setup.settings.partitions.groups:
+        self.expect_partitions(setup.settings.partitions)
+
+    def expect_partitions(self, partitions: Partitions | None) -> None:
+        """The judge goes by the file that a manager was given last."""
+        self.judge.partitions = partitions
+        if partitions and partitions.groups:
             self.start_groups()
 
     def start_groups(self) -> "Groups":
         if self.groups is None:
             from emu.scenario.endpoints.groups import Groups
 
-            partitions = self.setup.settings.partitions
+            partitions = self.judge.partitions
             self.groups = Groups(self.network, partitions.groups if partitions else ())
             self.judge.memberships = self.groups
         return self.groups

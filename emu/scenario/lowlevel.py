@@ -60,6 +60,11 @@ def input_warnings(net: Subnet) -> list[str]:
     return net._emulation.setup.warnings
 
 
+def caveat_of(net: Subnet) -> str | None:
+    """What every conclusion about this run must add."""
+    return net._emulation.setup.caveat
+
+
 def note_fault(net: Subnet, action: str, **details: Any) -> None:
     """Record a fault as an event, and as the start of the next recovery."""
     net._emulation.note_fault(action, **details)

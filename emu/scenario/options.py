@@ -54,11 +54,26 @@ class Option:
 
 
 @attrs.frozen
+class OpensmInputs:
+    """All that the real OpenSM is given of a site's configuration."""
+
+    lines: tuple[str, ...]
+    files: Mapping[str, bytes]
+    """By the key that names each."""
+    qos: bool
+
+
+@attrs.frozen(kw_only=True)
 class AppliedConfig:
     """Takes the place of an opensm.conf among the options, once they hold what it says."""
 
     warnings: tuple[str, ...]
-    read_from: frozenset[str]
+    caveat: str | None
+    opensm: OpensmInputs | None = None
+    """None if emu's manager stands in. The other options then hold all that it follows."""
+    manager_guid: int = 0
+    path: PathLike = ""
+    read_from: frozenset[str] = frozenset()
     """The file itself, and those that it names."""
 
 
@@ -77,7 +92,8 @@ def _chance(fate: str) -> Option:
 # fmt: off
 class RoutingKeywords(TypedDict, total=False):
     config: Annotated[PathLike | AppliedConfig | None, Option(
-        None, "OpenSM's opensm.conf. The other options override it.", "FILE", flags=("-F",))]
+        None, "Run OpenSM with this opensm.conf, or emu's manager in its place. Other options override it.", "FILE",
+        flags=("-F",))]
     mesh: Annotated[MeshMode, _choice(_ROUTING.mesh, MeshMode, "What lash sorts by a mesh's coordinates.")]
     nesting: Annotated[Nesting, _choice(_ROUTING.nesting, Nesting, "Which mesh coordinate changes fastest.")]
     origin: Annotated[NodeRef, Option(
@@ -86,6 +102,9 @@ class RoutingKeywords(TypedDict, total=False):
     even_layers: Annotated[bool, Option(_ROUTING.even_layers, "Spread the paths evenly over the lanes.")]
     max_lanes: Annotated[int, Option(
         _ROUTING.max_lanes, "Data lanes that routing may use.", "N", bounds=(1, MAX_DATA_LANES), key="max_op_vls")]
+    sl2vl: Annotated[str | None, Option(
+        None, "The lane of each SL, whatever the engine counts on; those not listed take lane 0.", "LANE,...",
+        key="qos_sl2vl")]
     lmc: Annotated[int | None, Option(
         None, "Give each host port 2^N LIDs; by default, as many as in the dump.", "N", bounds=(0, MAX_LMC),
         setting="lmc", key="lmc")]
@@ -161,6 +180,11 @@ FOR_ANY_MANAGER = (
     "link_training_s", "loss", "duplicate", "corrupt",
 )  # fmt: skip
 """These are about the fabric, or about how it is judged. The others tell a manager what to do."""
+FOR_OPENSM = (
+    "roots", "compute_nodes", "io_nodes", "hop_weights", "lmc", "max_lanes", "priority", "max_smps", "smp_timeout_s",
+    "smp_retries", "sweep_interval_s", "subnet_prefix",
+)  # fmt: skip
+"""Beside an opensm.conf, these are written over its settings."""
 ORDER_OPTIONS = ("discovery_order", "switch_order")
 
 

@@ -11,13 +11,13 @@ from emu.formats.settings.partitions import PartitionsLimitError, read_partition
 
 
 def resolve_partitions(
-    given: PathLike | Sequence[str] | Partitions, fabric: Fabric, manager: End, warnings: list[str]
+    given: PathLike | Sequence[str] | Partitions, fabric: Fabric, manager: End, warnings: list[str], qos: bool
 ) -> Partitions:
     if isinstance(given, Partitions):
         partitions = given
     else:
         host_ports = sum(len(host.links) for host in fabric.subnet(manager).hosts)
-        partitions = read_partitions(given, host_ports * (host_ports - 1))
+        partitions = read_partitions(given, host_ports * (host_ports - 1), qos)
     warnings += partitions.warnings
     manager_guid = fabric.nodes[manager.guid].address(manager.port).guid
     guids = set()

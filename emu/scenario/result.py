@@ -11,7 +11,7 @@ from emu.base.display import DrawsItself
 from emu.base.errors import EmuError
 from emu.base.files import PathLike
 from emu.base.inputs import guarded, inputs_so_far
-from emu.base.text import counted, first_few
+from emu.base.text import counted, first_few, qualified
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.formats.run_folder import write_run
@@ -57,6 +57,8 @@ class WhatIf:
     """Where the manager moved to, if the failure would have killed or stranded it."""
     steps: list[Tables] = attrs.Factory(list)
     """Of a drain: what the switches held before it, and after each of its rounds."""
+    steps_flaw: str | None = None
+    """Why OpenSM must not load the steps, if it must not."""
 
     def to_json(self) -> dict[str, Any]:
         from emu.verify.paths import end_json
@@ -68,6 +70,7 @@ class WhatIf:
             "failed": self.failed,
             "standby": self.standby,
             "steps": len(self.steps) - 1 if self.steps else None,
+            "steps_flaw": self.steps_flaw,
             "recovery": self.recovery and self.recovery.to_json(),
             "hosts_cut_off": self.hosts_cut_off,
             "moved_pair_count": self.moved_pair_count,
@@ -103,12 +106,34 @@ class Result(DrawsItself):
     warnings: list[str]
     _hop_weights: Mapping[End, int]
     what_if: WhatIf | None = None
+    caveat: str | None = None
+    """With an opensm.conf: the files that were absent, or why OpenSM was not run."""
     read_from: frozenset[str] = frozenset()
     """The run's input files and folders. Neither `write` nor a report will overwrite them."""
 
     @property
     def sound(self) -> bool:
         return self.verdict.sound and self.routing_error is None
+
+    @property
+    def conclusion(self) -> str:
+        """The verdict in one sentence."""
+        return qualified(self._finding(), self.caveat)
+
+    def _finding(self) -> str:
+        service = self.verdict.path_service
+        if self.routing_error:
+            return "NOT SOUND: " + str(self.routing_error).rpartition("\n")[2]
+        if not self.sound:
+            return "NOT SOUND" + (": some of the manager's requests were never answered." if self.partial else ".")
+        if service is not None and service.state == "absent":
+            return "The tables are sound, but the manager has ended, so hosts cannot look up paths."
+        if self.what_if and (lost := self.what_if.hosts_cut_off):
+            left = sum(not host.is_aggregation_node for host in self.fabric.hosts)
+            return f"Sound in what the manager still reaches: {counted(left, 'host')} left, {len(lost):,} cut off."
+        if (access := self.verdict.access) is not None:
+            return f"Sound: every host is routed to every other, with no credit loop, and {access.summary}."
+        return "Sound: every host reaches every other host and every switch, with no credit loop."
 
     @property
     def lanes_needed(self) -> int:
@@ -139,6 +164,8 @@ class Result(DrawsItself):
             **attrs.asdict(statistics, filter=lambda field, _: field.name != "task_switches"),
             **self.verdict.to_json(),
             "sound": self.sound,
+            "conclusion": self.conclusion,
+            "caveat": self.caveat,
             "partial": self.partial,
             "lanes": self.lanes_needed,
             "routing_error": None if error is None else str(error),
@@ -148,7 +175,8 @@ class Result(DrawsItself):
 
     def write(self, folder: PathLike) -> None:
         """OpenSM's dump files, from the tables that the switches hold, the steps of a drain, and summary.json."""
-        from emu.formats.tables.dumps import dump_files, step_files
+        from emu.formats.tables.dumps import dump_files
+        from emu.formats.tables.steps import step_files
 
         routing = self.routing or Routing(self.fabric, self.tables)
         costs = None
@@ -164,8 +192,8 @@ class Result(DrawsItself):
             roots=routing.roots,
             compute_nodes=routing.compute_nodes,
         )
-        steps = (self.what_if.before.fabric, self.what_if.steps) if self.what_if else (self.fabric, [])
-        files |= step_files(*steps)
+        if (what_if := self.what_if) and what_if.steps:
+            files |= step_files(what_if.before.fabric, what_if.steps, what_if.drained, what_if.steps_flaw)
         with guarded(self.read_from):
             write_run(folder, files, self.to_json())
 
@@ -206,6 +234,7 @@ def result_of(emulation: Emulation) -> Result:
         statistics=statistics_of(emulation),
         hop_weights=emulation.setup.settings.routing.hop_weights,
         warnings=list(dict.fromkeys(warnings + verdict.warnings)),  # a reader and an engine may say the same
+        caveat=emulation.setup.caveat,
         read_from=emulation.setup.read_from | inputs_so_far(),
     )
 

@@ -25,6 +25,7 @@ from emu.routing.contract import Engine, RoutingOptions
 from emu.scenario.options import (
     FILE_OPTIONS,
     FOR_ANY_MANAGER,
+    FOR_OPENSM,
     OPTIONS,
     AppliedConfig,
     Options,
@@ -55,6 +56,8 @@ class Setup:
     discovery_order: ListedSwitches | None
     impairments: dict[str, float]
     warnings: list[str]
+    caveat: str | None = None
+    """What every conclusion about this run must add: which files were absent, or who stood in for OpenSM."""
     read_from: frozenset[str] = attrs.Factory(inputs_so_far)
 
 
@@ -97,16 +100,29 @@ def require_lists(**arguments: object) -> None:
             raise UsageError(f"{name} is a list, even of one")
 
 
-def configured(options: Given) -> Given:
-    """With what their opensm.conf says of those that are not given. Call it before any option is read."""
+def configured(options: Given, why_not_opensm: str | None = None) -> Given:
+    """With what their opensm.conf says of those that are not given. Call it before any option is read.
+
+    A job that the real OpenSM cannot do gives the reason, and emu's manager stands in."""
     path = options.get("config")
     if path is None or isinstance(path, AppliedConfig):
         return options
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"config is a file name, not a {type(path).__name__}")
-    from emu.scenario.opensm_config import apply_config
+    from emu.scenario.config.applying import apply_config  # its imports take 15 ms
 
-    return cast(Given, apply_config(path, options))
+    return cast(Given, apply_config(path, options, why_not_opensm))
+
+
+def config_for_opensm(options: RoutingKeywords) -> AppliedConfig | None:
+    """Of options that are `configured`, if the real OpenSM is to run with their opensm.conf."""
+    config = options.get("config")
+    return config if isinstance(config, AppliedConfig) and config.opensm else None
+
+
+def caveat_in(options: RoutingKeywords) -> str | None:
+    """Of options that are `configured`."""
+    return config.caveat if isinstance(config := options.get("config"), AppliedConfig) else None
 
 
 @guarded()
@@ -114,16 +130,32 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     options = configured(options)
     values = with_defaults(options)
     launcher = launcher_for(values["manager"], values["command"])
-    if values["command"]:
-        _refuse_options_for_others(values, launcher)
+    opensm = values["config"] and values["config"].opensm
+    if values["command"] or opensm:
+        _refuse_options_for_others(values, launcher.name if values["command"] else "opensm")
     fabric = as_fabric(source, values["node_name_map"])
     routing, warnings = resolve_routing(fabric, options)
+    place = manager_port(fabric, chosen_manager_port(fabric, options, warnings))
+    caveat = caveat_in(options)
+    partitions = None
+    if values["command"] and not opensm:
+        from emu.scenario.config.commands import prepare_command  # its imports take 15 ms
+
+        launcher, partitions, caveat = prepare_command(values["command"], values["partitions"], fabric, place, warnings)
+    elif values["partitions"] is not None:
+        from emu.scenario.partitions import resolve_partitions
+
+        partitions = resolve_partitions(values["partitions"], fabric, place, warnings, bool(opensm and opensm.qos))
+    if opensm:
+        from emu.scenario.config.applying import opensm_launcher  # its imports take 15 ms
+
+        launcher = opensm_launcher(opensm, options, routing)
     plain: dict[str, Any] = {
         option.setting: to_ns(values[name], name) if option.setting.endswith("_ns") else values[name]
         for name, option in OPTIONS.items()
         if option.setting
     }
-    place, forced = manager_port(fabric, values["manager_at"]), values["discovery_order"]
+    forced = values["discovery_order"]
     if values["lmc"] is None:
         plain["lmc"] = usual_lmc(fabric.subnet(place)) if lmcs_of(fabric) else 0
     plain["lmc"] = operator.index(plain["lmc"])
@@ -135,11 +167,8 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         plain["switch_order"] = _listed_switches(fabric, place, listed, "switch_order", warnings)
     if values["subnet_prefix"] is not None:
         plain["subnet_prefix"] = operator.index(values["subnet_prefix"])
-    if values["partitions"] is not None:
-        from emu.scenario.partitions import resolve_partitions
-
-        plain["partitions"] = resolve_partitions(values["partitions"], fabric, place, warnings)
-    settings = ManagerSettings(engine=as_engine(values["engine"]), routing=routing, tables_made_for=fabric, **plain)
+    engine = as_engine(values["engine"])
+    settings = ManagerSettings(engine=engine, routing=routing, tables_made_for=fabric, partitions=partitions, **plain)
     _refuse_past_limits(fabric, place, settings.lmc)
     return Setup(
         fabric,
@@ -152,6 +181,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         discovery_order=forced,
         impairments={name: values[name] for name in ("loss", "duplicate", "corrupt")},
         warnings=fabric.warnings + rail_warnings(fabric) + warnings,
+        caveat=caveat,
     )
 
 
@@ -172,11 +202,25 @@ def launcher_for(
     return FunctionLauncher(load_manager(manager) if isinstance(manager, str) else checked_manager(manager))
 
 
-def _refuse_options_for_others(values: Mapping[str, Any], launcher: Launcher) -> None:
+def _refuse_options_for_others(values: Mapping[str, Any], program: str) -> None:
     """They would be ignored, and the run would not be the one that was asked for."""
+    allowed = (*FOR_ANY_MANAGER, "config", *(FOR_OPENSM if values["config"] else ()))
     for name, value in values.items():
-        if name not in FOR_ANY_MANAGER and value != OPTIONS[name].default:
-            raise UsageError(f"{flag_of(name)} is for emu's own manager; give {launcher.name} its flags in its command")
+        if name not in allowed and value != OPTIONS[name].default:
+            raise UsageError(f"{flag_of(name)} is for emu's own manager; give {program} its flags in its command")
+
+
+def chosen_manager_port(fabric: Fabric, options: Options, warnings: list[str]) -> EndRef | None:
+    """The one that is given, or else the port whose GUID an opensm.conf binds OpenSM to."""
+    config, given = options.get("config"), options.get("manager_at")
+    if given is not None or not isinstance(config, AppliedConfig) or not config.manager_guid:
+        return given
+    for node, port in fabric.end_ports():
+        if node.address(port).guid == config.manager_guid:
+            return End(node.guid, port)
+    usual = fabric.label(manager_port(fabric, None))
+    warnings.append(f"{config.path} has guid {config.manager_guid:#018x}, which no port has; the manager is at {usual}")
+    return None
 
 
 def manager_port(fabric: Fabric, ref: EndRef | None) -> End:

@@ -153,7 +153,15 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         last = emulation.managers.last_ended
         place = (last.at if last else emulation.judge.manager_at) if at is None else manager_port(self.fabric, at)
         launcher = launcher_for(manager, command) if command or manager is not None else emulation.setup.launcher
+        partitions = emulation.judge.partitions
+        if command:
+            from emu.scenario.config.commands import prepare_command  # its imports take 15 ms
+
+            prepared = prepare_command(command, None, self.fabric, place, [])
+            launcher = prepared.launcher
+            partitions = prepared.partitions or partitions
         emulation.start_manager(launcher, place, priority)
+        emulation.expect_partitions(partitions)
         emulation.note_fault("start_manager", at=self.fabric.label(place))
 
     async def restart_manager(self, at: EndRef | None = None) -> None:

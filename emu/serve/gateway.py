@@ -13,8 +13,9 @@ from emu.base.errors import EmuError, PacketError, UsageError
 from emu.base.randomness import Stream
 from emu.base.text import printable
 from emu.fabric.model import End
+from emu.formats.settings.opensm_keys import is_opensm
 from emu.kernel.core import Waiter
-from emu.programs.opensm_log import EngineChoice, OpensmLog, is_opensm
+from emu.programs.opensm_log import EngineChoice, OpensmLog
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve import port_facts, programs

@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from emu.base.errors import UnsoundError
-from emu.base.text import counted, first_few
+from emu.base.text import counted, first_few, qualified
 from emu.fabric.model import End
 from emu.fabric.tables import Tables
 from emu.network.snapshot import Snapshot
@@ -31,6 +31,7 @@ class Judgement:
     """False if one lane would hold a loop, SLs map to several lanes, and no manager says which SLs are used."""
     engine: str | None = None
     """The one that OpenSM last routed with, if its log has said so yet."""
+    caveat: str | None = None
     engines_failed: tuple[str, ...] = ()
     """Those that OpenSM was asked for, and could not use."""
 
@@ -70,6 +71,9 @@ class Judgement:
 
     @property
     def conclusion(self) -> str:
+        return qualified(self._finding(), self.caveat)
+
+    def _finding(self) -> str:
         if self.sound is not False and (access := self.verdict.access) is not None:
             word, loops = "Sound" if self.sound else "Up", ", with no credit loop" * self.credit_loop_judged
             unjudged = " Credit loops are not judged." * (not self.credit_loop_judged)
@@ -95,6 +99,7 @@ class Judgement:
             **self.verdict.to_json(),
             "sound": self.sound,
             "up": self.up,
+            "caveat": self.caveat,
             "credit_loop_judged": self.credit_loop_judged,
             "engine": self.engine,
             "engines_failed": list(self.engines_failed),
@@ -127,6 +132,7 @@ async def judge(net: Subnet, *, ask_managers: bool = True) -> Judgement:
         hosts_not_reached=_not_reached(truth, lowlevel.manager_port(net)) if verdict.failures else [],
         nodes_cut_off=[d.node.label for guid, d in devices.items() if d.powered and guid not in truth.fabric.nodes],
         credit_loop_judged=service.levels_known,
+        caveat=lowlevel.caveat_of(net),
     )
 
 

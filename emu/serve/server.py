@@ -14,7 +14,7 @@ import trio
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.files import PathLike
 from emu.fabric.model import EndRef
-from emu.programs.opensm_log import is_opensm
+from emu.formats.settings.opensm_keys import is_opensm
 from emu.scenario import lowlevel
 from emu.scenario.setup import manager_port, to_ns
 from emu.scenario.subnet import Subnet

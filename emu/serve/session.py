@@ -26,7 +26,7 @@ from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.result import Result
-from emu.scenario.setup import FabricSource, to_ns
+from emu.scenario.setup import FabricSource, configured, to_ns
 from emu.scenario.subnet import Subnet
 from emu.serve import programs
 from emu.serve.console.interpreter import Console
@@ -124,7 +124,13 @@ def serve(
     timeline: PathLike | None = None,
     on_event: Callable[[Event], None] | None = None,
 ) -> Outcome | None:
+    if options.get("manager", True):
+        options = configured(options, "--manager asks for emu's manager")
     if plan.command:
+        from emu.scenario.config.commands import shared_partitions  # its imports take 15 ms
+
+        words, options["partitions"] = shared_partitions(plan.command, configured(options).get("partitions"))
+        plan = attrs.evolve(plan, command=words)
         note_inputs(filter(os.path.isfile, programs.command_line(plan.command, os.environ)))
     elif plan.console:
         note_inputs([STANDARD_INPUT])

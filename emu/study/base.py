@@ -53,6 +53,7 @@ class Notes:
     own: dict[str, Any]
     """Those of one kind of study."""
     last_words: tuple[str, ...] = ()
+    caveat: str | None = None
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -115,6 +116,7 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
             "finished": self.finished,
             "failed_runs": sum(row.failed for row in self.rows),
             "sound": self.sound,
+            "caveat": self.subject.caveat,
             **self.summary(),
             "warnings": self.warnings,
             "rows": self.records(),
@@ -248,6 +250,7 @@ def row_runner(
                 warnings=tuple(subject.warnings),
                 planned_runs=len(planned),
                 own=own_notes,
+                caveat=subject.caveat,
                 last_words=subject.last_words,
             )
             ledger = cleanup.enter_context(open_ledger(folder, type(planned[0])))

@@ -7,7 +7,7 @@ import os
 import random
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,8 +22,8 @@ from emu.launch.launcher import Launcher, Traits
 from emu.launch.tasks import EmuLauncher
 from emu.routing.contract import Engine
 from emu.routing.registry import engine_name
-from emu.scenario.options import FILE_OPTIONS, OPTIONS, ORDER_OPTIONS, Options, flag_of
-from emu.scenario.setup import FabricSource, Setup, as_engine, resolve
+from emu.scenario.options import FILE_OPTIONS, FOR_OPENSM, OPTIONS, ORDER_OPTIONS, AppliedConfig, Options, flag_of
+from emu.scenario.setup import FabricSource, Setup, as_engine, config_for_opensm, resolve
 from emu.scenario.user_code import load_engine
 from emu.wire.port_info import DEFAULT_GID_PREFIX
 
@@ -47,6 +47,7 @@ class StudyInputs:
     """The manager's. A stored study does not know them."""
     _launcher: Launcher | None = None
     """None for a manager that the options name, as its file is loaded for each run."""
+    caveat: str | None = None
 
     @functools.cached_property
     def subnet(self) -> Fabric:
@@ -86,7 +87,8 @@ class StudyInputs:
     def flag_words(self, **changes: Any) -> list[str]:
         flags = []
         for name, value in {**self._flags, **changes}.items():
-            if value is None or (name in OPTIONS and value == OPTIONS[name].default):
+            overrides_config = "config" in self._flags and name in FOR_OPENSM
+            if value is None or (name in OPTIONS and value == OPTIONS[name].default and not overrides_config):
                 continue
             if isinstance(value, bool):
                 flags.append(flag_of(name if value else f"no_{name}"))
@@ -117,21 +119,25 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
     routing = setup.settings.routing
     launcher = setup.launcher
     is_launched = bool(given.get("command")) or isinstance(given.get("manager"), Launcher)
+    config = config_for_opensm(given)
     subject = StudyInputs(
         setup.fabric,
         "FABRIC" if isinstance(source, Fabric) else os.fspath(source),
         as_resolved(given, setup),
         setup.manager_at,
         routing.max_lanes,
-        _parameters(setup, launcher if is_launched else given.get("manager")),
+        _parameters(setup, launcher if is_launched or config else given.get("manager")),
         setup.warnings,
         {name: value for name, value in given.items() if name not in (*FILE_OPTIONS, "manager_at", "command")},
         tuple(launcher.arguments()),
         launcher.traits,
         launcher.for_many_runs() if is_launched else None,
+        setup.caveat,
     )
+    if config is not None:
+        subject = _under_config(subject, config, given.get("command"))
     files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
-    files.pop("config", None)  # what it says is among the flags
+    files.pop("config", None)  # what emu's manager follows of it is among the flags
     flags: dict[str, Any] = {
         name: each if isinstance(each, str | os.PathLike) else "FILE" for name, each in files.items()
     }
@@ -140,7 +146,7 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
             flags[name] = os.fspath(value)
         elif value is not None:
             flags[name] = subject.list_of(dict(subject.options)[name])
-    if is_launched and (subject.last_words or launcher.traits.takes_options):
+    if config or (is_launched and (subject.last_words or launcher.traits.takes_options)):
         flags["manager"] = None
     elif not isinstance(given.get("manager", True), str | bool):
         flags["manager"] = f"FILE.py:{launcher.name}"
@@ -149,6 +155,18 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
     if setup.manager_at != setup.fabric.default_manager_port():
         flags["manager_at"] = f"{subject.name_of(setup.manager_at.guid)}:{setup.manager_at.port}"
     return attrs.evolve(subject, flags=subject.flags | flags)
+
+
+def _under_config(subject: StudyInputs, config: AppliedConfig, command: Sequence[object] | None) -> StudyInputs:
+    """Each run writes its own options over the site's settings, as the `-F` of its replay command does."""
+    return attrs.evolve(
+        subject,
+        options=subject.options_with(config=config),
+        flags={"config": os.fspath(config.path)} | subject.flags,
+        last_words=("--", *map(str, command)) if command else (),
+        traits=attrs.evolve(subject.traits, takes_limits=True),
+        launcher=None,
+    )
 
 
 def as_resolved(options: Options, setup: Setup) -> Options:
@@ -185,7 +203,8 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "link_training_ns": setup.link_training_ns,
         "jitter": setup.jitter_ns / 1e9,
         "discovery_order": (order := setup.discovery_order) and digest_of([*order, *order.last_words]),
-        **attrs.asdict(routing, filter=lambda field, _: field.name not in FILE_OPTIONS),
+        **attrs.asdict(routing, filter=lambda field, _: field.name not in (*FILE_OPTIONS, "sl2vl")),
+        **({"sl2vl": routing.sl2vl} if routing.sl2vl else {}),
         "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
         "roots": digest_of(routing.roots) if routing.roots else None,
         "compute_nodes": digest_of(routing.compute_nodes) if routing.compute_nodes else None,

@@ -103,7 +103,7 @@ def study_origin(
     **options: Unpack[Options],
 ) -> OriginStudy:
     """Run once with each switch of a mesh or torus as the origin. The engine is lash unless another is given."""
-    options = configured(options)
+    options = configured(options, "only emu's engines have an origin")
     placement, given = Placement(jobs, scheduler, out, progress), options.get("engine", "lash")
     if options.get("origin", "search") != "search":
         raise UsageError("this study tries every origin, so none can be given")

@@ -79,6 +79,7 @@ def _study_from(folder: Path, header: Mapping[str, Any], rows: list[Any]) -> Stu
         list(notes.warnings),
         notes.flags,
         notes.last_words,
+        caveat=notes.caveat,
     )
     common: dict[str, Any] = {"subject": subject, "parameters": parameters, "rows": rows, "resumed": 0}
     common["planned_runs"] = notes.planned_runs

@@ -179,7 +179,7 @@ def check_access(
         filtering_trunks=_filtering_trunks(
             fabric, tables, held, {end: held_reaches[kind] for end, kind in kinds.items()}
         ),
-        wrong_tables=[end for end, keys in meant.items() if file and held(end).keys != keys.keys],
+        wrong_tables=[end for end, keys in meant.items() if file and _covered(held(end).keys) != _covered(keys.keys)],
         kinds=kinds,
         reaches=held_reaches,
         allowed=allowed,

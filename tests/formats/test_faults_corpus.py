@@ -14,7 +14,7 @@ def run(cli, corpus, monkeypatch):
     [
         ("run director-system-guid.net", 0, {"switches": 3, "hosts": 2, "links": 4, "sound": True}, ""),
         ("run bare-tree-host-on-spine.net -R ftree", 0, {"engine": "ftree", "sound": True, "missing_cables": 1}, ""),
-        ("run torus:4x4 -F max-op-vls-8.conf", 0, {"sound": True}, ""),
+        ("run torus:4x4 -F max-op-vls-8.conf", 1, {"engine": "lash", "unreachable_pairs": 0}, ""),  # it lacks qos
         ("run letters-in-guid.net", 0, {"switches": 1, "hosts": 2, "links": 2}, "the GUID ends at its last hex digit"),
         ("run ib-port.csv", 0, {"switches": 1, "hosts": 2, "links": 2}, ""),
         ("run slow-leaf.net", 0, {"slow_links": 4}, "4x HDR among 4x NDR"),

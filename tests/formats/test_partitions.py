@@ -59,7 +59,7 @@ def test_groups_take_their_partitions_key_and_flags():
         "ff12::1": (0x10, 0x77, 1, 5, 7, 0),
         "ff15::1": (0x10, 0x77, 1, 5, 7, 0),
     }
-    assert "partitions:1: a partition's sl= counts only with OpenSM's qos on" in partitions.warnings[0]
+    assert "partitions:1: a partition's sl= counts only under the real OpenSM with qos on" in partitions.warnings[0]
 
 
 OPENS = "OpenSM cannot parse line 2, and would then ignore the whole file and let all hosts talk"

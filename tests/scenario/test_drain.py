@@ -138,14 +138,19 @@ def test_the_steps_replace_those_of_an_earlier_run(cli, tmp_path):
     what_if = json.loads((tmp_path / "summary.json").read_text())["what_if"]
     assert outcome.status == 0 and what_if["drained"] == ["spine-1"] and "Drained" in outcome.out
     names = [f"{at:02}.dump" for at in range(what_if["steps"] + 1)]
-    assert sorted(path.name for path in (tmp_path / "steps").iterdir()) == [*names, "notes.txt"]
+    assert sorted(path.name for path in (tmp_path / "steps").iterdir()) == [
+        *names,
+        "README.txt",
+        "notes.txt",
+        "settings.conf",
+    ]
     assert (tmp_path / "steps" / names[-1]).read_text() == (tmp_path / "opensm-lfts.dump").read_text()
 
 
 def test_opensm_loads_the_steps_in_turn(cli, tmp_path):
     out = tmp_path / "out"
     cli("run", "fattree:radix=4,levels=3", "--drain", "spine-1", "--out", out)
-    fabric, steps = emu.load_fabric(out / "fabric.net"), sorted((out / "steps").iterdir())
+    fabric, steps = emu.load_fabric(out / "fabric.net"), sorted((out / "steps").glob("*.dump"))
     with peers.ibsim(out / "fabric.net", tmp_path) as environment:
         for step in steps:
             assert "SUBNET UP" in peers.opensm_once(environment, tmp_path, "-R", "file", "-U", step)

@@ -58,19 +58,21 @@ class PartitionsLimitError(PartitionsError, LimitError):
     """A partitions file asks for more than the devices hold."""
 
 
-def read_partitions(given: PathLike | Sequence[str], host_pairs: int | None = None) -> Partitions:
-    """From a file, or from a list of its lines. `host_pairs` is for messages that say who could talk."""
+def read_partitions(given: PathLike | Sequence[str], host_pairs: int | None = None, qos: bool = False) -> Partitions:
+    """From a file, or from a list of its lines. `host_pairs` is for messages that say who could talk.
+
+    With `qos`, the manager is an OpenSM that gives a partition's groups its SL."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         if not isinstance(given, str) and not hasattr(given, "__fspath__"):
             raise UsageError(f"partitions is a file or a list of its lines, not a {type(given).__name__}")
-        return _Reader(source_name(given), host_pairs).read(read_bytes(given, MAX_GUID_FILE_BYTES))
+        return _Reader(source_name(given), host_pairs, qos).read(read_bytes(given, MAX_GUID_FILE_BYTES))
     if not all(isinstance(line, str) for line in given):
         raise UsageError("partitions is a file or a list of its lines")
-    return parse("".join(line.removesuffix("\n") + "\n" for line in given), "partitions", host_pairs)
+    return parse("".join(line.removesuffix("\n") + "\n" for line in given), "partitions", host_pairs, qos)
 
 
-def parse(text: str, source: str, host_pairs: int | None = None) -> Partitions:
-    return _Reader(source, host_pairs).read(text.encode(errors="replace"))
+def parse(text: str, source: str, host_pairs: int | None = None, qos: bool = False) -> Partitions:
+    return _Reader(source, host_pairs, qos).read(text.encode(errors="replace"))
 
 
 class _Leftovers:
@@ -97,8 +99,9 @@ class _Leftovers:
 
 
 class _Reader:
-    def __init__(self, source: str, host_pairs: int | None) -> None:
+    def __init__(self, source: str, host_pairs: int | None, qos: bool) -> None:
         self._source = source
+        self._qos = qos
         pairs = f"all {host_pairs:,} host pairs" if host_pairs else "all hosts"
         self._fallback = f"ignore the whole file and let {pairs} talk"
         self._line = 1
@@ -146,6 +149,7 @@ class _Reader:
             self._source,
             self._first_lines,
             tuple(self._warnings.values()),
+            data,
         )
 
     def _read_line(self, line: str) -> None:
@@ -215,8 +219,8 @@ class _Reader:
                 self._misread(f"{flag} takes no value", "set the flag, whatever the value")
             has_ipoib |= flag == "ipoib"
             self._is_first |= flag == "indx0"
-        if self._usual.service_level:
-            self._warn("sl", "a partition's sl= counts only with OpenSM's qos on, so its groups ask for SL 0")
+        if self._usual.service_level and not self._qos:
+            self._warn("sl", "a partition's sl= counts only under the real OpenSM with qos on, so its groups get SL 0")
             self._usual = self._usual._replace(service_level=0)
         if has_ipoib:
             if set(self._scopes) - {groups.LINK_LOCAL}:

@@ -12,7 +12,6 @@ from emu.base.files import Chunks
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables, numbered_as
 from emu.formats.fabrics import ibnetdiscover, subnet_list
-from emu.formats.run_folder import STEPS_FOLDER
 from emu.formats.settings import guid_list
 from emu.formats.tables import fdbs, guid2lid, lfts, lid_matrix, path_sl, sl2vl
 from emu.formats.tables import host_order as order_dump
@@ -50,11 +49,6 @@ def dump_files(
         "root-guids.txt": partial(guid_list.write, roots) if roots else None,
         "compute-node-guids.txt": partial(guid_list.write, compute_nodes) if compute_nodes else None,
     }
-
-
-def step_files(fabric: Fabric, steps: Sequence[Tables]) -> dict[str, Callable[[], Chunks]]:
-    """Tables that are to be loaded in turn."""
-    return {f"{STEPS_FOLDER}/{at:02}.dump": partial(lfts.write, fabric, tables) for at, tables in enumerate(steps)}
 
 
 def _multicast_dump(tables: Tables) -> Chunks:

@@ -5,7 +5,7 @@ import collections
 from collections.abc import Iterator
 from typing import ClassVar, Generic
 
-from emu.base.text import counted
+from emu.base.text import counted, qualified
 from emu.base.version import VERSION
 from emu.report.fabric import describe_fabric
 from emu.report.graphics.scales import number
@@ -45,7 +45,7 @@ class StudyView(abc.ABC, Generic[S]):
         return Page(
             title=self.TITLE,
             subject=self._subject(),
-            answer=[*self.answer(), *self._errors(), *self._reservations()],
+            answer=self._sentences(),
             good=self.study.sound,
             tiles=self.tiles(),
             sections=list(self.sections()),
@@ -58,7 +58,7 @@ class StudyView(abc.ABC, Generic[S]):
         print_line()
         print_table(*self.table())
         print_line()
-        headline, *sentences = (*self.answer(), *self._errors(), *self._reservations())
+        headline, *sentences = self._sentences()
         print_line(self.TITLE)
         print_verdict(headline, self.study.sound)
         for sentence in sentences:
@@ -73,6 +73,10 @@ class StudyView(abc.ABC, Generic[S]):
         if row.lanes is None:
             return f"{word} (failed)"
         return f"{word} ({counted(row.lanes, 'lane')}, load {row.max_channel_routes:,})"
+
+    def _sentences(self) -> list[str]:
+        headline, *others = (*self.answer(), *self._errors(), *self._reservations())
+        return [qualified(headline, self.study.subject.caveat), *others]
 
     def _subject(self) -> str:
         study, subject = self.study, self.study.subject

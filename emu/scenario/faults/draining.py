@@ -45,7 +45,7 @@ async def undrain(emulation: Emulation, part: Part) -> None:
 
 def _require_manager(emulation: Emulation) -> None:
     if not (emulation.main_manager.can_drain and emulation.main_manager.running):
-        raise UsageError("a drain is the work of emu's own manager, and that is not running")
+        raise UsageError('a drain is the work of emu\'s own manager, and that is not running; give manager="emu"')
 
 
 def _refuse_if_hosts_are_cut_off(subnet: Fabric, drained: set[Part], parts: Collection[Part], names: str) -> None:

@@ -75,7 +75,7 @@ def study_order(
         "engine": engines, "mesh": meshes, "max_smps": windows, "switch_order": switch_orders, "discovery": discoveries,
         "jitter": jitters, "climb": climbs, "discovery_order": discovery_orders,
     }  # fmt: skip
-    options = _configured_but_for(lists, options)
+    options = _configured_but_for(lists, options, forces_orders=exhaustive or search is not None)
     axes = {name: _choices(listed, options, name) for name, listed in lists.items()}
     _require_one_way(exhaustive, search, axes)
     subject = prepare(
@@ -135,10 +135,14 @@ def _ignored_by(traits: Traits) -> list[str]:
     return ["engine", "mesh", "switch_order", "discovery", "climb", *["max_smps"] * (not traits.takes_limits)]
 
 
-def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options) -> Options:
+def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options, forces_orders: bool) -> Options:
     """A list overrides what an opensm.conf says, as any option does."""
     varied = {name: OPTIONS[name].default for name, listed in lists.items() if listed and name not in options}
-    merged = configured(cast(Options, {**options, **varied}))
+    for_emu = [flag_of(name) for name in varied if name not in ("max_smps", "jitter")]
+    for_emu += ["forcing an order"] * forces_orders
+    merged = configured(
+        cast(Options, {**options, **varied}), f"{for_emu[0]} asks for emu's manager" if for_emu else None
+    )
     return cast(Options, {name: value for name, value in merged.items() if name not in varied})
 
 

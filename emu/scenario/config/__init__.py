@@ -1,0 +1,1 @@
+"""A site's opensm.conf: the real OpenSM runs with it, or else emu's manager stands in."""

@@ -1,0 +1,58 @@
+"""What the judge must know of a manager's command: the partitions that it is given, and the files that it lacks."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import attrs
+
+from emu.base.errors import UsageError
+from emu.base.files import PathLike
+from emu.fabric.model import End, Fabric
+from emu.fabric.partitions import Partitions
+from emu.launch.program import ProgramLauncher
+from emu.scenario.config.site import caveat_of, read_command
+from emu.scenario.partitions import resolve_partitions
+
+
+class PreparedCommand(NamedTuple):
+    launcher: ProgramLauncher
+    partitions: Partitions | None
+    caveat: str | None
+
+
+def prepare_command(
+    command: Sequence[PathLike | int],
+    given: PathLike | Sequence[str] | Partitions | None,
+    fabric: Fabric,
+    manager: End,
+    warnings: list[str],
+) -> PreparedCommand:
+    """`given` are the partitions of the run's own option."""
+    launcher = ProgramLauncher(command)
+    site = read_command(list(map(str, launcher.command)))
+    qos = site is not None and site["qos"].is_on
+    partitions = None if given is None else resolve_partitions(given, fabric, manager, warnings, qos)
+    if site is None:
+        if partitions is not None:
+            warnings.append(f"emu only judges by {partitions.source}; the command must give it to {launcher.name}")
+        return PreparedCommand(launcher, partitions, None)
+    if named := site.files.get("partition_config_file"):
+        own = resolve_partitions(named, fabric, manager, warnings if partitions is None else [], qos)
+        if partitions is not None and partitions != own:
+            raise UsageError(f"OpenSM is given {named}, which differs from {partitions.source}; give only one of them")
+        partitions = own
+    absent = site.absent_files(site.engines, ["partition_config_file"] if partitions else [])
+    return PreparedCommand(attrs.evolve(launcher, keeps_own_partitions=bool(named)), partitions, caveat_of(absent))
+
+
+def shared_partitions(
+    command: Sequence[str], given: PathLike | Sequence[str] | None
+) -> tuple[Sequence[str], PathLike | Sequence[str] | None]:
+    """A served command and the run's option, so that a file that either one names reaches both."""
+    if (site := read_command(command, is_served=True)) is None:
+        return command, given
+    named = site.files.get("partition_config_file")
+    if named is None and isinstance(given, str | os.PathLike):
+        return [*command, "--Pconfig", os.fspath(given)], given
+    return command, named if given is None else given

@@ -1,0 +1,131 @@
+"""What OpenSM is told, by a file and by flags, and which of the files that those name are here."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from emu.base.errors import UsageError
+from emu.base.files import PathLike
+from emu.base.inputs import note_inputs, refuse_inputs
+from emu.formats.settings.opensm_conf import Setting, read_settings
+from emu.formats.settings.opensm_keys import ENGINES, INPUT_KEYS, USUAL_FILES, opensm_flags
+from emu.formats.text import excerpt, source_name
+
+NO_FALLBACK = "no_fallback"
+
+_FILE_KEY_ENDINGS = ("_file", "node_name_map_name", "torus_config")
+_SYSTEM_FOLDERS = ("/etc/opensm", "/etc/rdma", "/usr/local/etc/opensm")
+_COMMAND = "the command"
+
+
+class SiteSettings:
+    def __init__(self, source: str, settings: dict[str, Setting]) -> None:
+        self.source = source
+        self.settings = settings
+        self.files: dict[str, str] = {}
+        """By key, the paths of those that were found."""
+        self.warnings: list[str] = []
+
+    def __getitem__(self, key: str) -> Setting:
+        return self.settings.get(key) or Setting(key, "", self.source)
+
+    @property
+    def engine_words(self) -> list[str]:
+        return list(dict.fromkeys(self["routing_engine"].value.replace(",", " ").split()))
+
+    @property
+    def engines(self) -> list[str]:
+        return [word for word in self.engine_words if word != NO_FALLBACK]
+
+    def absent_files(self, engines: Sequence[str], supplied: Collection[str | None] = ()) -> list[str]:
+        """Those that could change the verdict under these engines, each as a conclusion names it."""
+        in_use = {"minhop", *engines}
+        absent = []
+        for key, readers in INPUT_KEYS.items():
+            named = self[key].value or (USUAL_FILES[key] if key == "torus_config" else "")
+            is_read = not in_use.isdisjoint(readers) and (key != "qos_policy_file" or self["qos"].is_on)
+            if named and is_read and key not in self.files and key not in supplied:
+                absent.append(f"the absent {excerpt(named)} ({key})")
+        return absent
+
+
+def read_site(path: PathLike, flags: Mapping[str, str]) -> SiteSettings:
+    """The file of emu's own `-F`, under the flags of a command. Its files are also looked for beside it."""
+    site = SiteSettings(source_name(path), read_settings(path))
+    folder = Path(path).parent
+    for key in dict.fromkeys([*site.settings, *USUAL_FILES]):
+        if key.endswith(_FILE_KEY_ENDINGS):
+            _look_for(site, site[key], folder)
+    _add_flags(site, flags)
+    return site
+
+
+def read_command(command: Sequence[str], is_served: bool = False) -> SiteSettings | None:
+    """What OpenSM will find by itself, which looks for no file elsewhere. None for any other program."""
+    flags = opensm_flags(command)
+    log = flags and flags.get("log_file")
+    note_inputs(word for word in command if word != log and _is_file(word))
+    if flags is None:
+        return None
+    site = SiteSettings(_COMMAND, read_settings(flags["config"]) if "config" in flags else {})
+    for setting in site.settings.values():
+        if setting.key.endswith(_FILE_KEY_ENDINGS) and setting.key != "log_file" and _is_file(setting.value):
+            note_inputs([setting.value])
+            if is_served or not _is_hidden_from(command, Path(setting.value)):
+                site.files[setting.key] = setting.value
+    _add_flags(site, flags)
+    refuse_inputs([log] if log else [])
+    return site
+
+
+def caveat_of(left_out: Sequence[str], stand_in: str = "") -> str | None:
+    """What every conclusion must add."""
+    without = f"was judged without {' and '.join(left_out)}" if left_out else ""
+    clauses = [clause for clause in (stand_in, without) if clause]
+    return f"this {', and '.join(clauses)}" if clauses else None
+
+
+def opensm_lacks(engines: Sequence[str]) -> list[str]:
+    return [excerpt(name) for name in engines if name not in ENGINES]
+
+
+def _add_flags(site: SiteSettings, flags: Mapping[str, str]) -> None:
+    for key, value in flags.items():
+        if key in ("config", "log_file"):
+            continue
+        site.settings[key] = Setting(key, value, _COMMAND)
+        site.files.pop(key, None)
+        if key.endswith(_FILE_KEY_ENDINGS) and _is_file(value):
+            note_inputs([value])
+            site.files[key] = value
+        elif key == "partition_config_file":
+            raise UsageError(f"the command names {value}, which is no file; OpenSM would let all hosts talk")
+
+
+def _look_for(site: SiteSettings, setting: Setting, folder: Path) -> None:
+    """A site's files are often copied into one folder. All are inputs, whether or not the run reads them."""
+    named = setting.value or USUAL_FILES.get(setting.key)
+    if not named:
+        return
+    beside = [str(folder / name) for name in (named, Path(named).name) if not Path(name).is_absolute()]
+    # This machine may have its own file of a usual name, and that is not the site's.
+    places = [*beside, setting.value] if setting.is_default else [named, *beside]
+    found = list(filter(_is_file, places))
+    note_inputs(found)
+    if found:
+        site.files[setting.key] = os.path.abspath(found[0]) if found[0] == "-" else found[0]  # noqa: PTH100
+        is_elsewhere = Path(named).is_absolute() and found[0] != named
+        if setting.key in INPUT_KEYS and (is_elsewhere or not setting.value):
+            place = f"{setting.source}:{setting.line}" if setting.line else setting.source
+            site.warnings.append(f"{place}: {found[0]} was read for {setting.key} {excerpt(named)}")
+
+
+def _is_hidden_from(command: Sequence[str], path: Path) -> bool:
+    """Lock step hides this machine's usual files from a program, unless its command names their folder."""
+    folder = str(path.parent)
+    is_usual = folder in _SYSTEM_FOLDERS and path.name in USUAL_FILES.values()
+    return is_usual and not any(f"{folder}/" in word for word in command[1:])
+
+
+def _is_file(name: str) -> bool:
+    return os.path.isfile(name)  # noqa: PTH113 (Path raises on a long name)
