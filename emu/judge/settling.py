@@ -90,7 +90,7 @@ async def _until_devices_rest(judge: Judge) -> None:
             if digest != judge.digest_of_devices():
                 continue
         if is_calm:
-            takeover_due = {manager.state for manager in judge.managers.running} == {"standby"}
+            takeover_due = any(all(each.state == "standby" for each in subnet) for subnet in judge.managers.by_subnet())
             patience_ns = _LONG_PATIENCE_NS if silent_ns < _CALM_NS or takeover_due else _PATIENCE_NS
             if (works and not _awaits_a_manager(judge)) or unchanged_ns >= patience_ns:
                 return
