@@ -7,7 +7,7 @@ import os
 import random
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -135,7 +135,7 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
         setup.caveat,
     )
     if config is not None:
-        subject = _under_config(subject, config, given.get("command"))
+        subject = _under_config(subject, config, given)
     files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
     files.pop("config", None)  # what emu's manager follows of it is among the flags
     flags: dict[str, Any] = {
@@ -157,11 +157,13 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
     return attrs.evolve(subject, flags=subject.flags | flags)
 
 
-def _under_config(subject: StudyInputs, config: AppliedConfig, command: Sequence[object] | None) -> StudyInputs:
+def _under_config(subject: StudyInputs, config: AppliedConfig, given: Options) -> StudyInputs:
     """Each run writes its own options over the site's settings, as the `-F` of its replay command does."""
+    command = given.get("command")
+    compute_nodes = given.get("compute_nodes") and subject.options["compute_nodes"]  # not those that emu inferred
     return attrs.evolve(
         subject,
-        options=subject.options_with(config=config),
+        options=subject.options_with(config=config, compute_nodes=compute_nodes),
         flags={"config": os.fspath(config.path)} | subject.flags,
         last_words=("--", *map(str, command)) if command else (),
         traits=attrs.evolve(subject.traits, takes_limits=True),

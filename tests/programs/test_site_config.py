@@ -207,7 +207,8 @@ def test_no_output_overwrites_a_file_that_the_command_names(cli, words):
 
 
 @pytest.mark.parametrize(
-    "words", ["order --seeds 1", "order --seeds 1 --max-smps 4,8 --lmc 0", "failures --samples 1 --parts switch"]
+    "words",
+    ["order --seeds 1 --exhaustive", "order --seeds 1 --max-smps 4,8 --lmc 0", "failures --samples 1 --parts switch"],
 )
 def test_a_studys_replay_repeats_the_run_of_opensm(cli, words):
     config = saved(

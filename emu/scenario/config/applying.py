@@ -26,10 +26,7 @@ _OPENSM = "opensm"
 _CONFIG_FILE = "opensm.conf"
 _ALSO_OPTIONS = ("partitions", "node_name_map", "max_smps")
 """The judge, the reports and an order study need these under OpenSM too."""
-_FOR_EMU_ALONE = (
-    *(name for name in OPTIONS if name not in (*FOR_ANY_MANAGER, *FOR_OPENSM, "config")),
-    "discovery_order",
-)
+_FOR_EMU_ALONE = [name for name in OPTIONS if name not in (*FOR_ANY_MANAGER, *FOR_OPENSM, "config")]
 _NVIDIAS_POLICIES = ("held_back_sw_file", "pgrp_policy_file", "rch_policy_file", "topo_policy_file")
 _ADAPTIVE = {"ar_updn": "updn", "ar_ftree": "ftree"}
 

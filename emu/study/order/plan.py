@@ -18,7 +18,7 @@ from emu.formats.settings.switch_list import ListedSwitches
 from emu.launch.launcher import Traits
 from emu.manager.settings import SwitchOrder, WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode
-from emu.scenario.options import OPTIONS, ORDER_OPTIONS, Options, Switches, flag_of
+from emu.scenario.options import FOR_ANY_MANAGER, OPTIONS, ORDER_OPTIONS, Options, Switches, flag_of
 from emu.scenario.orders.forcing import connected_order, timing_or_reason
 from emu.scenario.setup import FabricSource, configured, resolve
 from emu.study.base import Placement, RowRunner, parameters_of, require_few_enough, row_runner
@@ -75,7 +75,7 @@ def study_order(
         "engine": engines, "mesh": meshes, "max_smps": windows, "switch_order": switch_orders, "discovery": discoveries,
         "jitter": jitters, "climb": climbs, "discovery_order": discovery_orders,
     }  # fmt: skip
-    options = _configured_but_for(lists, options, forces_orders=exhaustive or search is not None)
+    options = _configured_but_for(lists, options)
     axes = {name: _choices(listed, options, name) for name, listed in lists.items()}
     _require_one_way(exhaustive, search, axes)
     subject = prepare(
@@ -135,11 +135,10 @@ def _ignored_by(traits: Traits) -> list[str]:
     return ["engine", "mesh", "switch_order", "discovery", "climb", *["max_smps"] * (not traits.takes_limits)]
 
 
-def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options, forces_orders: bool) -> Options:
+def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options) -> Options:
     """A list overrides what an opensm.conf says, as any option does."""
     varied = {name: OPTIONS[name].default for name, listed in lists.items() if listed and name not in options}
-    for_emu = [flag_of(name) for name in varied if name not in ("max_smps", "jitter")]
-    for_emu += ["forcing an order"] * forces_orders
+    for_emu = [flag_of(name) for name in varied if name not in ("max_smps", *FOR_ANY_MANAGER)]
     merged = configured(
         cast(Options, {**options, **varied}), f"{for_emu[0]} asks for emu's manager" if for_emu else None
     )
