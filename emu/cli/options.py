@@ -12,6 +12,7 @@ from emu.base.errors import UsageError
 from emu.formats.text import c_integer
 from emu.routing.registry import ENGINES, engine_name
 from emu.scenario.options import OPTIONS, Flags, RoutingKeywords, flag_of
+from emu.scenario.params import read_params
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -100,6 +101,11 @@ def run_options_but(*left_out: str) -> Callable[[Command], Command]:
 
 def _flag_for(name: str) -> Callable[[Any], Any]:
     option, flag = OPTIONS[name], flag_of(name)
+    if name == "params":
+        return click.option(
+            flag, name, multiple=True, metavar=option.metavar, help=option.help,
+            callback=lambda context, parameter, words: read_params(words) or None,
+        )  # fmt: skip
     if isinstance(option.default, bool) and option.metavar is None:
         shown = "on" if option.default else "off"
         return click.option(

@@ -26,6 +26,7 @@ from emu.manager.settings import SwitchOrder
 from emu.report import documents
 from emu.report.terminal import print_line, progress_bar
 from emu.scenario.options import OPTIONS, ORDER_OPTIONS
+from emu.scenario.params import read_param_lists
 from emu.study.base import Study, paths_of_study
 from emu.study.ledger import FILE_NAME
 
@@ -99,7 +100,11 @@ def command() -> None:
 @click.option("--exhaustive", is_flag=True, help="Run each discovery order that some timing of replies can give.")
 @click.option("--search", type=click.Choice(["worst", "best"]), help="Search for the worst or the best order.")
 @combined(*(_several_of(name, keyword) for name, keyword in _VARIED.items()))
-@run_options_but(*_VARIED)
+@click.option(
+    "--param", "params", multiple=True, metavar="NAME=VALUE,...", help=OPTIONS["params"].help,
+    callback=lambda context, parameter, words: read_param_lists(words) or None,
+)  # fmt: skip
+@run_options_but(*_VARIED, "params")
 @_study_options
 def order(**options: Any) -> int:
     """Does the order of replies change the routing?

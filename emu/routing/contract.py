@@ -63,6 +63,8 @@ class RoutingOptions:
     """What the `file` engine installs."""
     sl2vl: str | None = attrs.field(default=None, validator=_lane_list)
     """Lanes by SL, parted by commas, which replace the maps of any engine."""
+    params: Mapping[str, Any] = attrs.Factory(dict)
+    """For an engine of your own: what `--param` gave."""
 
 
 @attrs.define(eq=False, repr=False)

@@ -120,6 +120,8 @@ class RoutingKeywords(TypedDict, total=False):
     tables: Annotated[PathLike | Tables | None, Option(
         None, "Start from these tables; the engine takes over when the fabric changes.", "FILE|DIR",
         flags=("-U", "--lfts_file"), key="lfts_file")]
+    params: Annotated[Mapping[str, Any] | None, Option(
+        None, "For your own engine, as options.params. VALUE is JSON, or else text. May be repeated.", "NAME=VALUE")]
     node_name_map: Annotated[PathLike | Mapping[int, str] | None, Option(
         None, "Names for nodes, by GUID, in the file that infiniband-diags reads.", "FILE", key="node_name_map_name")]
 
@@ -189,7 +191,7 @@ ORDER_OPTIONS = ("discovery_order", "switch_order")
 
 
 def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return "--param" if name == "params" else f"--{name.replace('_', '-')}"
 
 
 def with_defaults(options: Mapping[str, Any], known: Collection[str] = OPTIONS) -> dict[str, Any]:

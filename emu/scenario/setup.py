@@ -33,6 +33,7 @@ from emu.scenario.options import (
     flag_of,
     with_defaults,
 )
+from emu.scenario.params import checked_params
 from emu.scenario.user_code import checked_manager, load_engine, load_manager
 
 FabricSource: TypeAlias = Fabric | PathLike
@@ -235,6 +236,7 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
         name: value for name, value in options.items() if name in known and name not in (*FILE_OPTIONS, "lmc")
     }
     OPTIONS["lmc"].check("lmc", options.get("lmc"))
+    plain["params"] = checked_params(options.get("params"))
     origin = options.get("origin", "search")
     try:
         plain["origin"] = origin if origin in _ORIGIN_RULES else _switch_guid(fabric, origin)

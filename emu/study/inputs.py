@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import json
 import os
 import random
 import re
@@ -23,6 +24,7 @@ from emu.launch.tasks import EmuLauncher
 from emu.routing.contract import Engine
 from emu.routing.registry import engine_name
 from emu.scenario.options import FILE_OPTIONS, FOR_OPENSM, OPTIONS, ORDER_OPTIONS, AppliedConfig, Options, flag_of
+from emu.scenario.params import param_words
 from emu.scenario.setup import FabricSource, Setup, as_engine, config_for_opensm, resolve
 from emu.scenario.user_code import load_engine
 from emu.wire.port_info import DEFAULT_GID_PREFIX
@@ -56,7 +58,9 @@ class StudyInputs:
     @property
     def flags(self) -> dict[str, Any]:
         """The options that were given, as JSON values."""
-        return {name: v if isinstance(v, bool | int | float | None) else str(v) for name, v in self._flags.items()}
+        return {
+            name: v if isinstance(v, bool | int | float | dict | None) else str(v) for name, v in self._flags.items()
+        }
 
     @property
     def manager_name(self) -> str | None:
@@ -92,6 +96,8 @@ class StudyInputs:
                 continue
             if isinstance(value, bool):
                 flags.append(flag_of(name if value else f"no_{name}"))
+            elif name == "params":
+                flags += [each for word in param_words(value) for each in (flag_of(name), word)]
             else:
                 flags += [flag_of(name), str(value)]
         return flags
@@ -150,6 +156,8 @@ def prepare(source: FabricSource, options: Options) -> StudyInputs:
         flags["manager"] = None
     elif not isinstance(given.get("manager", True), str | bool):
         flags["manager"] = f"FILE.py:{launcher.name}"
+    if "params" in given:
+        flags["params"] = routing.params
     if isinstance(routing.origin, int):
         flags["origin"] = subject.name_of(routing.origin)
     if setup.manager_at != setup.fabric.default_manager_port():
@@ -207,6 +215,7 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "discovery_order": (order := setup.discovery_order) and digest_of([*order, *order.last_words]),
         **attrs.asdict(routing, filter=lambda field, _: field.name not in (*FILE_OPTIONS, "sl2vl")),
         **({"sl2vl": routing.sl2vl} if routing.sl2vl else {}),
+        "params": json.dumps(routing.params, sort_keys=True) if routing.params else None,  # 1 is not 1.0 or true
         "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
         "roots": digest_of(routing.roots) if routing.roots else None,
         "compute_nodes": digest_of(routing.compute_nodes) if routing.compute_nodes else None,

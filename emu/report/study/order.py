@@ -15,7 +15,7 @@ from emu.study.statistics import Share
 
 _NAMES = {
     "engine": "{}", "discovery": "{} walk", "mesh": "mesh {}", "max_smps": "window {}", "jitter": "jitter {:g} s",
-    "switch_order": "{} order", "climb": "climb by {}", "given_order": "found as {}",
+    "switch_order": "{} order", "climb": "climb by {}", "given_order": "found as {}", "params": "{}",
 }  # fmt: skip
 _OF_DISCOVERY = ("max_smps", "discovery", "jitter", "given_order")
 
@@ -123,6 +123,7 @@ class OrderView(StudyView[OrderStudy]):
             "routings",
             "lanes",
             "busiest link",
+            "bandwidth",
             "entries changed",
             "unsound" + " (95% interval)" * self._is_sample,
         )
@@ -132,7 +133,9 @@ class OrderView(StudyView[OrderStudy]):
                 len(runs.rows),
                 runs.distinct_discovery_orders,
                 runs.distinct_routings,
-                *(span(runs.spread(name), "-") for name in ("lanes", "max_channel_routes", "entries_changed")),
+                *(span(runs.spread(name), "-") for name in ("lanes", "max_channel_routes")),
+                span(runs.spread("permutation_bandwidth"), "-", "{:.1%}".format),
+                span(runs.spread("entries_changed"), "-"),
                 percent(runs.unsound.count / len(runs.rows))
                 + " ({}-{})".format(*map(percent, runs.unsound.interval)) * self._is_sample,
             )
@@ -175,6 +178,7 @@ class OrderView(StudyView[OrderStudy]):
         measures = {
             "lanes": Measure("Lanes needed", limit=self.study.subject.max_lanes),
             "max_channel_routes": Measure("Routes on the busiest link"),
+            "permutation_bandwidth": Measure("Bandwidth under permutations", percent),
             "entries_changed": Measure("Table entries changed"),
         }
         if any(self.study.overall.values("levels_changed")):

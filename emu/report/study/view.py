@@ -2,7 +2,7 @@
 
 import abc
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar, Generic
 
 from emu.base.text import counted, qualified
@@ -103,5 +103,5 @@ class StudyView(abc.ABC, Generic[S]):
             yield f"Runs also failed in {counted(len(errors) - _MOST_ERRORS, 'other way')}; each row gives its error."
 
 
-def span(spread: Spread | None, joint: str = " to ") -> str:
-    return joint.join(dict.fromkeys(map(number, (spread.least, spread.most)))) if spread else "-"
+def span(spread: Spread | None, joint: str = " to ", wording: Callable[[float], str] = number) -> str:
+    return joint.join(dict.fromkeys(map(wording, (spread.least, spread.most)))) if spread else "-"

@@ -15,6 +15,7 @@ from emu.fabric.model import Fabric, Node
 from emu.fabric.spec import is_spec
 from emu.formats.fabrics import ibnetdiscover
 from emu.scenario.options import FILE_OPTIONS, ORDER_OPTIONS
+from emu.scenario.params import checked_params
 from emu.scenario.setup import FabricSource
 from emu.study.hunt.plan import Code, Plan
 from emu.study.hunt.script import script_text
@@ -77,6 +78,8 @@ def _literal(files: _Files, name: str, value: Any) -> Any:
     names_file = name in FILE_OPTIONS or (name in ORDER_OPTIONS and value not in ("discovery", "guid", "random"))
     if names_file and isinstance(value, str | os.PathLike):
         return str(Path(value).resolve())
+    if name == "params":
+        return checked_params(value)
     if isinstance(value, Node):
         return value.guid
     if isinstance(value, Mapping):

@@ -25,6 +25,7 @@ from emu.study.order.search import attainable, connected
 from emu.study.rows import failure_text, figures_of, intended_tables
 from emu.study.statistics import pairs_swapped
 from emu.verify.changes import entries_differing, levels_differing
+from emu.verify.load import permutation_bandwidth
 
 
 class _Plain(NamedTuple):
@@ -52,11 +53,13 @@ class Measure:
     first_seed: int
     goal: str = "worst"
     _plain: dict[Setting, _Plain | None] = attrs.Factory(dict)
+    _bandwidths: dict[str, float] = attrs.Factory(dict)
+    """By the digest of the routes."""
 
     def changes(self, setting: Setting) -> dict[str, Any]:
-        changes: dict[str, Any] = setting._asdict() | {"engine": self.engines[setting.engine].load()}
+        changes = setting.options() | {"engine": self.engines[setting.engine].load()}
         changes["switch_order"] = self.switch_lists.get(setting.switch_order, setting.switch_order)
-        changes["discovery_order"] = self.switch_lists.get(changes.pop("given_order"))
+        changes["discovery_order"] = self.switch_lists.get(changes["discovery_order"])
         return changes
 
     def attainable(self, race: Race, wish: Sequence[int]) -> list[int] | None:
@@ -90,6 +93,10 @@ class Measure:
             smps_sent=result.statistics.smps_sent,
             discovery_order=forced or order,
         )
+        if tables is not None and (digest := row.routes_digest):
+            if digest not in self._bandwidths:
+                self._bandwidths[digest] = permutation_bandwidth(result.verdict.fabric, tables)
+            row = attrs.evolve(row, permutation_bandwidth=self._bandwidths[digest])
         if (plain := self._plain_run(planned.setting)) is None:
             return row
         if plain.tables and tables:

@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import math
 import os
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack, cast, get_args
@@ -20,6 +22,7 @@ from emu.manager.settings import SwitchOrder, WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode
 from emu.scenario.options import FOR_ANY_MANAGER, OPTIONS, ORDER_OPTIONS, Options, Switches, flag_of
 from emu.scenario.orders.forcing import connected_order, timing_or_reason
+from emu.scenario.params import checked_params, param_words
 from emu.scenario.setup import FabricSource, configured, resolve
 from emu.study.base import Placement, RowRunner, parameters_of, require_few_enough, row_runner
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of, prepare
@@ -64,7 +67,8 @@ def study_order(
 
     By default it runs 100 seeds, from `seed` on.
 
-    A list that is not given holds the one value of its option. With `exhaustive`, each order that some timing gives is
+    A list that is not given holds the one value of its option, and a list in `params` is swept.
+    With `exhaustive`, each order that some timing gives is
     run instead, up to `seeds` of them (10,000). With `search`, the `seeds` runs look for the worst or the best order.
     """
     placement = Placement(jobs, scheduler, out, progress)
@@ -77,9 +81,11 @@ def study_order(
     }  # fmt: skip
     options = _configured_but_for(lists, options)
     axes = {name: _choices(listed, options, name) for name, listed in lists.items()}
+    axes["params"] = _combinations(checked_params(options.get("params")))
     _require_one_way(exhaustive, search, axes)
     subject = prepare(
-        fabric, cast(Options, {name: value for name, value in options.items() if name not in ORDER_OPTIONS})
+        fabric,
+        cast(Options, {name: value for name, value in options.items() if name not in (*ORDER_OPTIONS, "params")}),
     )
     ignored = _ignored_by(subject.traits)
     if varied := [name for name in ignored if axes[name][1:]]:
@@ -87,6 +93,8 @@ def study_order(
             f"{subject.manager_name} does not follow {flag_of(varied[0])}, so a list of values would only repeat runs"
         )
     named = by_name(map(StudiedEngine, axes["engine"]))
+    if axes["params"][1:] and not any(callable(engine.load()) for engine in named.values()):
+        raise UsageError("only an engine of your own reads --param, so a list of values would only repeat runs")
     switch_lists = _read_lists(subject, axes)
     for jitter in axes["jitter"]:
         OPTIONS["jitter"].check("jitter", jitter)
@@ -102,7 +110,8 @@ def study_order(
             require_possible = timing_or_reason if subject.traits.takes_options else connected_order
             require_possible(race_in(subject, setting, seed), switch_lists[setting.given_order])
     axes["engine"] = [engine.identity for engine in named.values()]
-    single = {name: axes[name][0] for name in ("discovery", "jitter", "climb", "discovery_order") if not axes[name][1:]}
+    newer_axes = ("discovery", "jitter", "climb", "discovery_order", "params")  # earlier releases saved one value
+    single = {name: axes[name][0] for name in newer_axes if not axes[name][1:]}
     own = {"seed": seed, "seeds": seeds, "exhaustive": exhaustive, "search": search, **axes, **single}
     parameters = parameters_of(
         OrderStudy.KIND,
@@ -128,11 +137,21 @@ def study_order(
     return placement.written(study)
 
 
+def _combinations(params: Mapping[str, Any]) -> list[str | None]:
+    """Each as a `Setting` has it. A value that is a list is swept."""
+    lists = {name: value if isinstance(value, list) else [value] for name, value in sorted(params.items())}
+    if empty := [name for name, values in lists.items() if not values]:
+        raise UsageError(f"the parameter {empty[0]} has an empty list of values")
+    require_few_enough(math.prod(map(len, lists.values())))
+    chosen = (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
+    return list(dict.fromkeys(shlex.join(param_words(each)) or None for each in chosen))
+
+
 def _ignored_by(traits: Traits) -> list[str]:
     """Those of the options that take lists which a manager does not follow."""
     if traits.takes_options:
         return []
-    return ["engine", "mesh", "switch_order", "discovery", "climb", *["max_smps"] * (not traits.takes_limits)]
+    return ["engine", "mesh", "switch_order", "discovery", "climb", "params", *["max_smps"] * (not traits.takes_limits)]
 
 
 def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options) -> Options:

@@ -84,7 +84,9 @@ class OrderStudy(Study[OrderRow]):
         seen, count = self.settings[setting].distinct_discovery_orders, self._orders_of_the_cabling
         of_timings = self._listed_in_full.get(setting)
         if of_timings is None and count and count.value <= _MOST_ORDERS_COUNTED and self._is_one_race(setting):
-            of_timings = self._orders_of_timings(setting._replace(engine="", mesh="", climb="", switch_order=""))
+            of_timings = self._orders_of_timings(
+                setting._replace(engine="", mesh="", climb="", switch_order="", params=None)
+            )
         return Coverage(seen, of_timings if of_timings and of_timings >= seen else None, count)
 
     def replay(self, row: OrderRow) -> str:
@@ -157,9 +159,7 @@ class OrderStudy(Study[OrderRow]):
         }
 
     def _changes(self, row: OrderRow) -> dict[str, Any]:
-        changes = row.setting._asdict() | {"engine": self._engines[row.engine].flag}
-        changes["discovery_order"] = changes.pop("given_order")
-        return changes
+        return row.setting.options() | {"engine": self._engines[row.engine].flag}
 
     def _command(self, row: OrderRow, order: str) -> str:
         forced = {"discovery_order": order} if row.step and row.discovery_order else {}

@@ -2,15 +2,18 @@
 
 import collections
 import math
+import shlex
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
+from emu.scenario.params import read_params
 from emu.study.rows import Row
 from emu.study.statistics import Share, Spread, distinct, tally
 
-SPREADS = ("lanes", "max_channel_routes", "entries_changed", "levels_changed", "pairs_swapped", "switches_moved")
+_DIFFERENCES = ("entries_changed", "levels_changed", "pairs_swapped", "switches_moved")
+SPREADS = ("lanes", "max_channel_routes", "permutation_bandwidth", *_DIFFERENCES)
 
 
 class Setting(NamedTuple):
@@ -25,6 +28,14 @@ class Setting(NamedTuple):
     climb: str = "group"
     given_order: str | None = None
     """The option `discovery_order`."""
+    params: str | None = None
+    """As NAME=VALUE words for a shell."""
+
+    def options(self) -> dict[str, Any]:
+        """By the names of a run's options."""
+        options = self._asdict()
+        options["discovery_order"] = options.pop("given_order")
+        return options | {"params": read_params(shlex.split(self.params or "")) or None}
 
 
 @attrs.frozen(kw_only=True)
@@ -41,6 +52,7 @@ class OrderRow(Row):
     jitter: float = 0.0
     climb: str = "group"
     given_order: str | None = None
+    params: str | None = None
     seed: int
     step: int = 0
     """From 1, if the study forced this run's order."""
@@ -53,6 +65,8 @@ class OrderRow(Row):
     entries_changed: int | None = None
     levels_changed: int | None = None
     """The host pairs that have another service level."""
+    permutation_bandwidth: float | None = None
+    """The share of a link that a flow gets in a random permutation, as in `emu compare`."""
     smps_sent: int | None = None
     shrinking_runs: int | None = None
     """In the last row of a search, whose order is shrunk: the further runs that this took."""
@@ -65,6 +79,11 @@ class OrderRow(Row):
     @property
     def setting(self) -> Setting:
         return Setting._make(getattr(self, name) for name in Setting._fields)
+
+    def to_json(self) -> dict[str, Any]:
+        """Each parameter of the engine also has a column of its own."""
+        params = self.setting.options()["params"] or {}
+        return super().to_json() | {f"param_{name}": value for name, value in params.items()}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -117,7 +136,7 @@ class Runs:
 
     def values(self, name: str) -> list[float]:
         """Of one of SPREADS. The plain run is left out of the differences from itself."""
-        plain = (self.rows[0].seed, 0) if name in SPREADS[2:] else None
+        plain = (self.rows[0].seed, 0) if name in _DIFFERENCES else None
         values = (getattr(row, name) for row in self.rows if (row.seed, row.step) != plain)
         return [value for value in values if value is not None]
 

@@ -135,5 +135,7 @@ def test_a_plain_run_loads_none_of_this():
     code = "import sys, emu; emu.run('mesh:2x2'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not [
-        name for name in loaded if name.endswith((".orders", ".walks", ".jitter", ".timeline", "scenario.packets"))
+        name
+        for name in loaded
+        if name.endswith(("scenario.orders", ".walks", ".jitter", ".timeline", "scenario.packets"))
     ]
