@@ -18,17 +18,23 @@ _LINES_OF_EACH_KIND = 20
 @click.argument("before")
 @click.argument("after")
 @click.option(
-    "--by", type=click.Choice(["guid", "name"]), default="guid", show_default=True, help="How nodes are matched."
-)
+    "--by", type=click.Choice(["guid", "name"]),
+    help="How nodes are matched.  [default: guid, or name if the two have no GUID in common]",
+)  # fmt: skip
 @click.option("--all", "everything", is_flag=True, help=f"List more than {_LINES_OF_EACH_KIND} changes of each kind.")
 @node_name_map_option
 @json_option
 def command(
-    before: str, after: str, by: Literal["guid", "name"], everything: bool, node_name_map: str | None, as_json: bool
+    before: str,
+    after: str,
+    by: Literal["guid", "name"] | None,
+    everything: bool,
+    node_name_map: str | None,
+    as_json: bool,
 ) -> int:
     """Compare two dumps of a fabric: nodes and cables that are missing, new, moved, slower or narrower.
 
-    With --by name, BEFORE can be a plan that has no GUIDs, such as a spec or a CSV cabling list.
+    BEFORE can be a plan that has no GUIDs, such as a spec or a CSV cabling list.
     The exit status is 1 if the two differ.
     """
     if before == after == "-":
@@ -39,10 +45,10 @@ def command(
         old.rename(names)  # a plan's GUIDs are not the site's, so only the dump is expected to have some of these
     warnings = [f"{name}: {text}" for name, fabric in ((before, old), (after, new)) for text in fabric.warnings]
     warnings += [f"{after}: {text}" for text in rail_warnings(new)]
-    if by == "guid" and old.nodes.keys().isdisjoint(new.nodes):
-        warnings.append("the two have no GUID in common; --by name compares them by names and ports")
-    print_warnings(warnings)
     difference = diff(old, new, by=by)
+    if by != "name" and old.states_guids and new.states_guids and old.nodes.keys().isdisjoint(new.nodes):
+        warnings.append("the two have no GUID in common" + ", so nodes are matched by name" * (by is None))
+    print_warnings(warnings)
     if as_json:
         print_json({**difference.to_json(), "warnings": warnings})
     else:

@@ -8,7 +8,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.fabric.guards import require_loaded
-from emu.fabric.matching import in_terms_of
+from emu.fabric.matching import in_terms_of, is_renamed
 from emu.fabric.model import Cable, End, Fabric, Node
 
 
@@ -31,6 +31,7 @@ class Difference:
 
     before: Fabric
     after: Fabric
+    by: Literal["guid", "name"]
     missing_nodes: list[Node]
     new_nodes: list[Node]
     renamed_nodes: list[tuple[Node, Node]]
@@ -45,7 +46,7 @@ class Difference:
     """What to move to undo `moved_cables`."""
 
     def counts(self) -> dict[str, int]:
-        return {field.name: len(getattr(self, field.name)) for field in attrs.fields(Difference)[2:-1]}
+        return {field.name: len(getattr(self, field.name)) for field in attrs.fields(Difference)[3:-1]}
 
     def __bool__(self) -> bool:
         return any(self.counts().values())
@@ -61,6 +62,7 @@ class Difference:
         return {
             "schema": 1,
             "same": not self,
+            "by": self.by,
             "missing_nodes": [_node(node) for node in self.missing_nodes],
             "new_nodes": [_node(node) for node in self.new_nodes],
             "renamed_nodes": [{"before": _node(old), "after": _node(new)} for old, new in self.renamed_nodes],
@@ -75,12 +77,16 @@ class Difference:
         }
 
 
-def diff(before: Fabric, after: Fabric, *, by: Literal["guid", "name"] = "guid") -> Difference:
+def diff(before: Fabric, after: Fabric, *, by: Literal["guid", "name"] | None = None) -> Difference:
     """Match the nodes `by` their GUIDs or their names, and compare the cables.
 
+    By default it is by name if either is a plan without GUIDs, or if the two have no GUID in common.
     A cable has moved if it joins the same two nodes by other ports, or if one of its ends stayed in place.
     """
     require_loaded(Fabric, before=before, after=after)
+    if by is None:
+        have_guids = before.states_guids and after.states_guids and not before.nodes.keys().isdisjoint(after.nodes)
+        by = "guid" if have_guids else "name"
     if by not in ("guid", "name"):
         raise UsageError(f'nodes are matched by "guid" or by "name", not by {by!r}')
     return _by_guid(before, after) if by == "guid" else _by_name(before, after)
@@ -98,12 +104,17 @@ def _by_name(before: Fabric, after: Fabric) -> Difference:
     def rated(changes: list[Change]) -> list[Change]:
         return [Change(own(old), new) for old, new in changes if before.states_rates and after.states_rates]
 
+    def planned(guid: int) -> Node:
+        return before.nodes[own_ends[End(guid, 0)].guid]
+
+    pairs = ((planned(guid), after.nodes[guid]) for guid in plan.nodes if guid in floor.nodes)
     return Difference(
         before,
         after,
-        missing_nodes=[before.nodes[own_ends[End(node.guid, 0)].guid] for node in found.missing_nodes],
+        by="name",
+        missing_nodes=[planned(node.guid) for node in found.missing_nodes],
         new_nodes=[after.nodes[node.guid] for node in found.new_nodes],
-        renamed_nodes=[],
+        renamed_nodes=[(was, now) for was, now in pairs if is_renamed(was, now)],
         missing_cables=[own(cable) for cable in found.missing_cables],
         new_cables=found.new_cables,
         moved_cables=[Change(own(old), new) for old, new in found.moved_cables],
@@ -142,6 +153,7 @@ def _by_guid(before: Fabric, after: Fabric) -> Difference:
     return Difference(
         before,
         after,
+        by="guid",
         missing_nodes=[node for guid, node in before.nodes.items() if guid not in shared],
         new_nodes=[node for guid, node in after.nodes.items() if guid not in shared],
         renamed_nodes=[(was, now) for was, now in pairs if was.name.strip() != now.name.strip()],

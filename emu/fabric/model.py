@@ -150,6 +150,8 @@ class Fabric(DrawsItself):
     """The ports whose cable was up but not Active when the dump was made."""
     states_rates: bool = attrs.field(default=True, eq=False)
     """False for a plan that leaves the widths and speeds of its cables open."""
+    states_guids: bool = attrs.field(default=True, eq=False, kw_only=True)
+    """False for a plan, such as a spec or a cabling list, whose GUIDs emu has made up."""
     read_from: frozenset[str] = attrs.field(default=frozenset(), eq=False, kw_only=True)
     """The files and folders that it came from, which no result of it may overwrite."""
 

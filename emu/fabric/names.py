@@ -6,6 +6,9 @@ import re
 _MANAGED_SWITCH = re.compile(r"MF0;(.+):[^:/]+((?:/\w+)*)\s*")
 _DIGITS = re.compile(r"([0-9]+)")
 _FROM_THE_FACTORY = re.compile(r"MT[0-9]+|Mellanox|QLogic|Voltaire|NVIDIA")
+_UNNAMED = re.compile(
+    rf"Technologies|^(?:{_FROM_THE_FACTORY.pattern})\b|^localhost\b|^MF0;switch-[0-9a-f]{{6}}:|[0-9a-fA-F]{{16}}"
+)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -21,6 +24,16 @@ def machine_and_adapter(description: str) -> tuple[str, str]:
     if "Technologies" in adapter or _FROM_THE_FACTORY.fullmatch(machine):
         return "", ""
     return machine, adapter.strip()
+
+
+def is_from_the_factory(description: str) -> bool:
+    """Whether nobody has named the node, so that its description is empty, a model's name, or made from its GUID."""
+    return not description.strip() or _UNNAMED.search(description) is not None
+
+
+def without_digits(name: str) -> str:
+    """What the machines of one family have in common."""
+    return _DIGITS.sub("", name)
 
 
 def with_numbers_in_order(name: str) -> list[str | int]:

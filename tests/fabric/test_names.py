@@ -199,4 +199,4 @@ def test_diff_says_which_plug_belongs_where(cli, tmp_path):
     outcome = cli("diff", tmp_path / "plan", tmp_path / "floor", "--by", "name")
     assert "the plug in leaf-1:1 [1/1/1] (from gpu-01 mlx5_0:1) belongs in leaf-1:4 [1/2/2]" in outcome.out
     assert outcome.status == 1 and "1 new node, 1 new cable, 1 moved cable" in outcome.out
-    assert "--by name" in cli("diff", tmp_path / "plan", tmp_path / "floor").err
+    assert cli("diff", tmp_path / "plan", tmp_path / "floor") == outcome

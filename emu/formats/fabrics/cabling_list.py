@@ -67,6 +67,7 @@ def parse(text: str, source: str) -> Fabric:
         draft.cable(*near, *far, Rate(rate.width or DEFAULT_WIDTH, rate.speed or DEFAULT_SPEED), place)
     fabric = draft.finish()
     fabric.states_rates = all(rate.speed for _, rate, _ in rows)
+    fabric.states_guids = False
     return fabric
 
 

@@ -104,7 +104,9 @@ def _parse_as(name: str, text: str, source: str) -> Fabric | None:
 def _load(source: PathLike) -> Fabric:
     if isinstance(source, str) and not os.path.isfile(source):  # noqa: PTH113 (Path raises on a name that is too long)
         if is_spec(source) and (":" in source or not is_folder(source)):
-            return from_spec(source)
+            plan = from_spec(source)
+            plan.states_guids = False
+            return plan
         if _LIKE_A_SPEC.fullmatch(source) and not is_folder(source):
             raise InputError(f"neither a file nor a spec such as {SPEC_EXAMPLES}", source)
     if is_folder(source):
