@@ -5,9 +5,11 @@ import click
 from emu.cli.names import node_name_map_option
 from emu.cli.options import manager_at_option
 from emu.cli.output import json_option, print_json, print_warnings
+from emu.fabric.model import Fabric
 from emu.fabric.rails import rail_warnings
 from emu.formats.fabrics.load import load_fabric
 from emu.formats.folder import is_folder
+from emu.formats.tables.load import NoTablesError, holds_a_dump
 from emu.jobs.offline import SCHEMA, routed, warnings_of
 from emu.report.audit import print_audit
 from emu.verify.checker import check
@@ -20,15 +22,22 @@ from emu.verify.checker import check
 @node_name_map_option
 @json_option
 def command(source: str, dump: str | None, manager_at: str | None, node_name_map: str | None, as_json: bool) -> int:
-    """Audit forwarding tables that someone else made.
+    """Audit a site's forwarding tables or, without them, its cabling.
 
     The tables are opensm-lfts.dump, an .fdbs file, or the output of ibroute or dump_fts: one file, or a folder.
     The files of SLs and lanes that OpenSM or ibdiagnet wrote are read too if they lie beside the tables.
+    The exit status is 1 if the tables are not sound, or if an audit of the cabling finds a fault.
     """
-    if dump is None and not is_folder(source):
-        raise click.UsageError("give the tables with --tables, or a folder of dumps as FABRIC")
     fabric = load_fabric(source, node_name_map=node_name_map)
-    routing = routed(fabric, tables=source if dump is None else dump, manager_at=manager_at)
+    if dump is None and not is_folder(source):
+        return _check_cabling(fabric, manager_at, as_json)
+    try:
+        routing = routed(fabric, tables=source if dump is None else dump, manager_at=manager_at)
+    except NoTablesError:
+        if dump is not None or holds_a_dump(source):
+            raise
+        fabric.warnings.append(f"{source} holds no forwarding tables, so only the cabling is audited")
+        return _check_cabling(fabric, manager_at, as_json)
     subnet = routing.fabric
     verdict = check(subnet, routing.tables)
     warnings = warnings_of(routing, verdict) + rail_warnings(subnet)
@@ -39,3 +48,17 @@ def command(source: str, dump: str | None, manager_at: str | None, node_name_map
     else:
         print_audit(subnet, verdict)
     return 0 if verdict.sound else 1
+
+
+def _check_cabling(fabric: Fabric, manager_at: str | None, as_json: bool) -> int:
+    # These load networkx, which would double the start-up time of a check of tables.
+    from emu.jobs.cabling import audit_cabling
+    from emu.report.cabling import print_cabling
+
+    audit = audit_cabling(fabric, manager_at)
+    print_warnings(audit.fabric.warnings)
+    if as_json:
+        print_json(audit.to_json())
+    else:
+        print_cabling(audit)
+    return 1 if audit.faults else 0

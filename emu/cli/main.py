@@ -15,7 +15,7 @@ from emu.base.version import VERSION
 _COMMANDS = {
     "run": "Discover, route and program a fabric, and check the result.",
     "generate": "Write a generated fabric as ibnetdiscover text.",
-    "check": "Audit forwarding tables that someone else made.",
+    "check": "Audit a site's forwarding tables, or its cabling.",
     "trace": "Print one path hop by hop.",
     "compare": "Put engines, or sets of tables, side by side.",
     "diff": "Compare two dumps of a fabric, or a plan and a dump.",

@@ -7,17 +7,39 @@ that name goes on another.
 
 import collections
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple
 
-from emu.fabric.model import End, Fabric
-from emu.fabric.names import machine_and_adapter, with_numbers_in_order
+from emu.fabric.model import End, Fabric, Node
+from emu.fabric.names import machine_and_adapter, with_numbers_in_order, without_digits
 
 _MOST_WARNINGS = 10
 _LEAST_NEIGHBOURS = 2
 
 
-_Plug: TypeAlias = tuple[str, str, int]
-"""A machine, its adapter (with the port, unless that is 1), and the port of the leaf."""
+class _Plug(NamedTuple):
+    machine: str
+    adapter: str
+    """With the port, unless that is 1."""
+    host: Node
+    leaf_port: int
+
+
+class Astray(NamedTuple):
+    """A machine's adapters that are on other rails than its neighbours have them."""
+
+    text: str
+    adapters: list[Node]
+
+
+class Absent(NamedTuple):
+    """Adapters that some machines lack."""
+
+    machines: list[str]
+    adapters: list[str]
+    leaves: list[int]
+    """The GUIDs of those that the machines' other adapters are on."""
+    is_whole_rail: bool
+    """Whether no machine on those leaves has more, so that the fault is a leaf's."""
 
 
 def rails_of(fabric: Fabric, ends: Iterable[End], job: Sequence[End] = ()) -> dict[str, list[End]]:
@@ -61,26 +83,67 @@ def _port_name(adapter: str, port: int) -> str:
 
 
 def rail_warnings(fabric: Fabric) -> list[str]:
-    """One for each machine that has an adapter on another rail than its neighbours have it."""
-    on_leaf = _plugs_by_leaf(fabric)
-    leaf_of = {(machine, adapter): leaf for leaf, plugs in on_leaf.items() for machine, adapter, _ in plugs}
-    astray = collections.defaultdict(list)
-    for leaf, plugs in on_leaf.items():
-        counts = collections.Counter([adapter for _, adapter, _ in plugs])
-        [(usual, most)] = counts.most_common(1)
-        for machine, adapter, port in plugs if len(counts) > 1 else ():
-            others = {other for other, _, _ in plugs} - {machine} if 2 * counts[adapter] <= most else ()
-            agreed = _agreed([leaf_of[other, adapter] for other in others if (other, adapter) in leaf_of])
-            if agreed is not None and agreed != leaf:
-                where = f"{adapter} is on {fabric.label(End(leaf, port))}, where they have {usual}"
-                astray[machine].append(f"{where}, and belongs on {fabric.nodes[agreed].label}")
-    warnings = [
-        f"{machine} is on other rails than its neighbours: {'; '.join(sorted(slips))}"
-        for machine, slips in sorted(astray.items())
-    ]
+    warnings = [astray.text for astray in adapters_astray(fabric)]
     if (surplus := len(warnings) - _MOST_WARNINGS) > 1:
         warnings[_MOST_WARNINGS:] = [f"and so are {surplus:,} more machines"]
     return warnings
+
+
+def adapters_astray(fabric: Fabric) -> list[Astray]:
+    """One for each machine, in the order of their names."""
+    on_leaf = _plugs_by_leaf(fabric)
+    leaf_of = {(plug.machine, plug.adapter): leaf for leaf, plugs in on_leaf.items() for plug in plugs}
+    slips: dict[str, dict[str, Node]] = collections.defaultdict(dict)
+    for leaf, plugs in on_leaf.items():
+        counts = collections.Counter([plug.adapter for plug in plugs])
+        [(usual, most)] = counts.most_common(1)
+        for machine, adapter, host, port in plugs if len(counts) > 1 else ():
+            others = {plug.machine for plug in plugs} - {machine} if 2 * counts[adapter] <= most else ()
+            agreed = _agreed([leaf_of[other, adapter] for other in others if (other, adapter) in leaf_of])
+            if agreed is not None and agreed != leaf:
+                where = f"{adapter} is on {fabric.label(End(leaf, port))}, where they have {usual}"
+                slips[machine][f"{where}, and belongs on {fabric.nodes[agreed].label}"] = host
+    return [
+        Astray(f"{machine} is on other rails than its neighbours: {'; '.join(sorted(own))}", list(own.values()))
+        for machine, own in sorted(slips.items())
+    ]
+
+
+def absent_adapters(fabric: Fabric) -> list[Absent]:
+    """Like machines have one model of adapter, and names that differ only in their digits."""
+    on_leaf = _plugs_by_leaf(fabric)
+    leaves: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    families: dict[str, tuple[str, int]] = {}
+    for leaf, plugs in on_leaf.items():
+        for plug in plugs:
+            leaves[plug.machine][plug.adapter] = leaf
+            families[plug.machine] = without_digits(plug.machine), plug.host.device_id
+    outfits: dict[tuple[str, int], collections.Counter[frozenset[str]]] = collections.defaultdict(collections.Counter)
+    for machine, own in leaves.items():
+        outfits[families[machine]][frozenset(own)] += 1
+    lacking = collections.defaultdict(list)
+    for machine in sorted(leaves, key=with_numbers_in_order):
+        if lacks := _lacked(frozenset(leaves[machine]), outfits[families[machine]]):
+            lacking[lacks, frozenset(leaves[machine].values())].append(machine)
+    found = []
+    for (lacks, homes), machines in lacking.items():
+        adapters = sorted(lacks, key=with_numbers_in_order)
+        most = max(len(leaves[plug.machine]) for home in homes for plug in on_leaf[home])
+        in_order = sorted(homes, key=lambda guid: with_numbers_in_order(fabric.nodes[guid].label))
+        if len(machines) > 1 and most == len(leaves[machines[0]]):
+            found.append(Absent(machines, adapters, in_order, is_whole_rail=True))
+        else:
+            found += [Absent([machine], adapters, in_order, is_whole_rail=False) for machine in machines]
+    return found
+
+
+def _lacked(own: frozenset[str], outfits: collections.Counter[frozenset[str]]) -> frozenset[str]:
+    """A machine with far fewer adapters is of another kind. So are many machines beside a few that have more."""
+    for outfit, machines in outfits.most_common():
+        least = outfits[own] if 2 * len(own) > len(outfit) else 2 * outfits[own]
+        if own < outfit and 2 * len(own) >= len(outfit) and machines >= max(least, _LEAST_NEIGHBOURS):
+            return outfit - own
+    return frozenset()
 
 
 def _plugs_by_leaf(fabric: Fabric) -> dict[int, list[_Plug]]:
@@ -90,7 +153,7 @@ def _plugs_by_leaf(fabric: Fabric) -> dict[int, list[_Plug]]:
         if " " in host.name and not host.shares_name:
             machine, adapter = machine_and_adapter(host.name)
             for port, link in host.links.items() if adapter else ():
-                on_leaf[link[0]].append((machine, _port_name(adapter, port), link[1]))
+                on_leaf[link.peer_guid].append(_Plug(machine, _port_name(adapter, port), host, link.peer_port))
     return on_leaf
 
 

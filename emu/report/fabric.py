@@ -7,8 +7,9 @@ from emu.base.text import counted
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Cable, End, Fabric
 from emu.report.terminal import print_line, print_table
-from emu.routing.cabling import departures
+from emu.routing.cabling import Departure, departures
 from emu.routing.contract import Routing
+from emu.verify.slow_links import SlowLink
 from emu.verify.verdict import Verdict
 
 _MOST_PRINTED = 20
@@ -43,14 +44,18 @@ class Listing(NamedTuple):
 
 
 def cable_listings(verdict: Verdict, routing: Routing | None = None) -> list[Listing]:
+    return listings_of(verdict.fabric, verdict.slow_links, departures(routing))
+
+
+def listings_of(fabric: Fabric, slow_links: list[SlowLink], by_kind: dict[str, list[Departure]]) -> list[Listing]:
     """The cables that are slow, or that seem missing or misplaced. Empty tables are left out."""
-    labels = distinct_labels(verdict.fabric.nodes.values()) if verdict.slow_links else {}
+    labels = distinct_labels(fabric.nodes.values()) if slow_links else {}
     slow: list[tuple[object, ...]] = [
         (*(f"{labels[guid]}:{port}" for guid, port in (link.cable.a, link.cable.b)), link.rate, link.usual_rate)
-        for link in verdict.slow_links
+        for link in slow_links
     ]
     listings = [Listing("Slow cables", ("Slow cable from", "To", "Rate", "Its peers"), slow)]
-    for kind, found in departures(routing).items():
+    for kind, found in by_kind.items():
         header = f"{kind.capitalize()} cable from", "To", "Cables"
         listings.append(Listing(f"Cables that seem {kind}", header, [(*each.labels, each.cables) for each in found]))
     return [listing for listing in listings if listing.rows]

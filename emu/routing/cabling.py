@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from emu.base.text import counted
 from emu.fabric.labels import distinct_labels
-from emu.fabric.model import Cable
+from emu.fabric.model import Cable, Fabric
 from emu.routing.contract import Routing
 
 _MOST_NAMED = 4
@@ -25,17 +25,19 @@ class Departure(NamedTuple):
 
 
 def departures(routing: Routing | None) -> dict[str, list[Departure]]:
-    """Under `missing` and `extra`, each pair of switches once, in the order of their names."""
-    if routing is None or not (routing.missing_cables or routing.extra_cables):
+    """Under `missing` and `extra`."""
+    if routing is None:
         return {"missing": [], "extra": []}
-    known = distinct_labels(routing.fabric.switches)
+    kinds = {"missing": routing.missing_cables, "extra": routing.extra_cables}
+    return {kind: departures_of(routing.fabric, pairs) for kind, pairs in kinds.items()}
 
-    def listed(pairs: list[tuple[int, int]]) -> list[Departure]:
-        counts = collections.Counter(map(tuple, pairs)).items()
-        found = (Departure((a, b), (known.get(a, hex(a)), known.get(b, hex(b))), count) for (a, b), count in counts)
-        return sorted(found, key=lambda departure: departure.labels)
 
-    return {"missing": listed(routing.missing_cables), "extra": listed(routing.extra_cables)}
+def departures_of(fabric: Fabric, pairs: list[tuple[int, int]]) -> list[Departure]:
+    """From the switches' GUIDs for each cable. Each pair of switches is given once, in the order of their names."""
+    known = distinct_labels(fabric.switches) if pairs else {}
+    counts = collections.Counter(map(tuple, pairs)).items()
+    found = (Departure((a, b), (known.get(a, hex(a)), known.get(b, hex(b))), count) for (a, b), count in counts)
+    return sorted(found, key=lambda departure: departure.labels)
 
 
 def cabling_json(routing: Routing | None) -> dict[str, Any]:

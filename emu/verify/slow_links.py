@@ -6,19 +6,17 @@ tier that is slower by design is no fault.
 """
 
 import collections
-import string
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from emu.base.enums import Speed
 from emu.fabric.model import Cable, End, Fabric
+from emu.fabric.names import without_digits
 from emu.verify.paths import end_json
 from emu.verify.wiring import NOWHERE, Wiring
 
 _Rate: TypeAlias = tuple[int, int, Speed]
 """Mbit/s, width and speed, so that the better compares as greater."""
-
-_NO_DIGITS = str.maketrans("", "", string.digits)
 
 
 class _HostCable(NamedTuple):
@@ -81,8 +79,11 @@ def _circles(wiring: Wiring) -> Iterator[list[tuple[int, int]]]:
     trunks: dict[Hashable, list[tuple[int, int]]] = collections.defaultdict(list)
     heights = dict(zip(wiring.switch_guids, wiring.heights.tolist(), strict=True))
     for guid, height in heights.items():
-        for port, (peer, peer_port, _, _) in wiring.fabric.nodes[guid].links.items():
-            if peer in heights and (height, guid, port) < (heights[peer], peer, peer_port):
+        for port, (peer, _, _, _) in wiring.fabric.nodes[guid].links.items():
+            if peer in heights and (height, guid) < (
+                heights[peer],
+                peer,
+            ):  # no route takes a cable back into its switch
                 tier = height, heights[peer]
                 for circle in {tier, (tier, guid), (tier, peer)}:
                     trunks[circle].append((guid, port))
@@ -102,7 +103,7 @@ def _like_hosts(fabric: Fabric, by_switch: Iterable[list[tuple[int, int]]]) -> I
         fastest = max(_rate(*link[2:]) for link in switch.links.values())
         for guid, port in ends:
             host = fabric.nodes[guid]
-            family = host.device_id, switch.device_id, host.machine.translate(_NO_DIGITS)
+            family = host.device_id, switch.device_id, without_digits(host.machine)
             families[family].append(_HostCable((guid, port), _rate(*host.links[port][2:]), fastest))
     for cables in families.values():
         [(usual, count)] = collections.Counter(cable.rate for cable in cables).most_common(1)

@@ -69,7 +69,6 @@ def test_the_tables_or_the_manager_choose_the_subnet(cli, tmp_path):
 
 
 def test_bad_input_is_status_2(cli, tmp_path):
-    assert cli("check", "torus:3x3").status == 2
     outcome = cli("check", "torus:3x3", "--tables", tmp_path)
     assert outcome.status == 2 and "no forwarding table was found" in outcome.err
 

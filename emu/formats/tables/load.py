@@ -34,6 +34,10 @@ _NEVER_TABLES = ("path-sl.", "opensm-", "guid2lid", "ibdiagnet")
 _MOST_DAMAGE_WARNINGS = 20
 
 
+class NoTablesError(InputError):
+    """A file or a folder holds nothing that looks like a forwarding table."""
+
+
 @guarded()
 def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     """Read opensm-lfts.dump, opensm.fdbs, or the output of ibroute or dump_fts: one file, or a folder.
@@ -65,6 +69,11 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     _read_states(folder, tables)
     tables.read_from = inputs_so_far()
     return tables
+
+
+def holds_a_dump(folder: PathLike) -> bool:
+    """Whether a file there has the name of a dump of tables, whatever is in it."""
+    return Folder(Path(folder)).find(*_WHOLE_DUMPS) is not None
 
 
 def _read_states(folder: Folder, tables: Tables) -> None:
@@ -139,7 +148,7 @@ def _require_tables(dumped: Sequence[DumpedTable], fabric: Fabric, name: str) ->
         return
     if not dumped:
         formats = "opensm-lfts.dump, opensm.fdbs, the output of ibroute and dump_fts, and what ibdiagnet -r writes"
-        raise InputError(f"no forwarding table was found; emu reads {formats}", name)
+        raise NoTablesError(f"no forwarding table was found; emu reads {formats}", name)
     if {switch.guid for switch in fabric.switches}.isdisjoint(table.heading.switch_guid for table in dumped):
         first = dumped[0].heading.switch_guid
         raise InputError(

@@ -72,10 +72,10 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
 
 def _plan_by_shape(fabric: Fabric, healing: Routing | None) -> _Plan:
     # Imported here, since healing needs neither analysis, and most trees only this one.
-    from emu.routing.analysis.tree.shape import tree_reason
+    from emu.routing.analysis.tree.shape import has_neighbouring_leaves, tree_reason
 
     tree = tree_reason(fabric)
-    if tree is None or _has_neighbouring_leaves(Topology.in_guid_order(fabric)):
+    if tree is None or has_neighbouring_leaves(Topology.in_guid_order(fabric)):
         from emu.routing.analysis.mesh.analysis import find_mesh
 
         if mesh := find_mesh(fabric, healing):
@@ -83,12 +83,6 @@ def _plan_by_shape(fabric: Fabric, healing: Routing | None) -> _Plan:
     if tree is None:
         return _Plan("The fabric is neither a fat-tree nor a mesh", None)
     return _Plan(tree.rstrip("."), "ftree")
-
-
-def _has_neighbouring_leaves(topology: Topology) -> bool:
-    """This settles a fabric that can be read both ways: two leaves under two spines are also a ring of four."""
-    leaves = {host.switch for host in topology.hosts if not host.node.is_aggregation_node}
-    return any(not leaves.isdisjoint(topology.groups[leaf]) for leaf in leaves)
 
 
 def _is_in_doubt(routing: Routing, options: RoutingOptions) -> bool:

@@ -7,7 +7,7 @@ hosts may be anywhere, as long as one is on a leaf and the leaves share their pa
 """
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from emu.base.text import counted
 from emu.fabric.model import Fabric
@@ -26,12 +26,20 @@ def tree_reason(fabric: Fabric) -> str | None:
         return "A single switch is the smallest fat-tree." if len(topology) else None
     hosts = hosts_by_switch(topology, (host for host in topology.hosts if not host.node.is_aggregation_node))
     tree, lack = read_tree(topology, hosts)
-    if lack:
-        return None
+    return None if lack else f"The switches form {tree_in_words(tree, hosts)}."
+
+
+def tree_in_words(tree: Tree, hosts: Sequence[int]) -> str:
     # A spare line card has no children either, but is no leaf.
     ends = sum(not tree.children[at] and (level == 0 or hosts[at] > 0) for at, level in enumerate(tree.levels))
     leaves, roots = counted(ends, "leaf", "leaves"), counted(len(tree.roots), "root")
-    return f"The switches form a fat-tree of {tree.height} levels, with {leaves} and {roots}."
+    return f"a fat-tree of {tree.height} levels, with {leaves} and {roots}"
+
+
+def has_neighbouring_leaves(topology: Topology) -> bool:
+    """This settles a fabric that can be read both ways: two leaves under two spines are also a ring of four."""
+    leaves = {host.switch for host in topology.hosts if not host.node.is_aggregation_node}
+    return any(not leaves.isdisjoint(topology.groups[leaf]) for leaf in leaves)
 
 
 def hosts_by_switch(topology: Topology, hosts: Iterable[HostPort]) -> list[int]:
