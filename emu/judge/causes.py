@@ -204,7 +204,9 @@ class _Inquest:
 
     def _was_missed(self, suspect: _Suspect) -> bool:
         writes = self._writes(suspect)
-        return not writes or writes[-1].fate != "applied" or writes[-1].time_ns < self._lost_power_ns(suspect)
+        if not writes or writes[-1].time_ns < self._lost_power_ns(suspect):
+            return True
+        return writes[-1].fate != "applied" and suspect.value_in(writes[-1]) != suspect.held
 
     def _first_wrong_answer(self) -> Answer | None:
         verdict = self._judged.verdict
@@ -291,24 +293,25 @@ def _write_lines(writes: Sequence[Write], value_in: Callable[[Write], object], w
 
 
 def _fault_lines(judge: Judge, since_ns: int) -> list[tuple[int, str]]:
-    """The last few, and of those before `since_ns` the last one, which may have set off the write."""
+    """The last few, with the last one before `since_ns`, which may have set off the write. Like ones share a line."""
     faults = [event for event in judge.journal.events if event.kind == "fault"]
     faults = faults[max(0, sum(event.time_ns < since_ns for event in faults) - 1) :]
-    lines = [(event.time_ns, f"fault: {_fault_text(event)}") for event in faults[-_MOST_FAULTS:]]
-    if left_out := faults[:-_MOST_FAULTS]:
-        lines.insert(0, (left_out[0].time_ns, f"{counted(len(left_out), 'more fault')} from here on"))
+    lines = []
+    for (time_ns, action), group in itertools.groupby(faults, lambda event: (event.time_ns, event.details["action"])):
+        particulars = first_few([_particulars(event) for event in group], 3)
+        lines.append((time_ns, f"fault: {action.replace('_', ' ')} {particulars}"))
+    if len(lines) > _MOST_FAULTS:
+        lines[:-_MOST_FAULTS] = [(lines[0][0], "more faults from here on")]
     return lines
 
 
-def _fault_text(event: Event) -> str:
-    details = {
-        name: " and ".join(map(str, each)) if isinstance(each, list) else each for name, each in event.details.items()
-    }
-    action = str(details.pop("action")).replace("_", " ")
-    words = (
-        each if isinstance(each, str) and len(details) == 1 else f"{name}={each}" for name, each in details.items()
-    )
-    return " ".join([action, *words])
+def _particulars(fault: Event) -> str:
+    details = {name: value for name, value in fault.details.items() if name != "action"}
+    words = []
+    for name, value in details.items():
+        text = " and ".join(map(str, value)) if isinstance(value, list) else str(value)
+        words.append(text if len(details) == 1 and isinstance(value, str | list) else f"{name}={text}")
+    return " ".join(words)
 
 
 def _timeline(lines: Iterable[tuple[int, str]]) -> list[str]:

@@ -1,5 +1,6 @@
 """Attributes as records with named fields, for scripts and for users' managers."""
 
+import functools
 import struct
 from collections.abc import Callable
 from typing import Any, Self
@@ -36,6 +37,7 @@ class _BitFields:
         return port_info.with_fields(self.data, values)
 
     @classmethod
+    @functools.cache
     def _places(cls) -> dict[str, Field]:
         return {field.name: field.metadata["place"] for field in attrs.fields(cls) if field.metadata}
 

@@ -149,7 +149,8 @@ class PacketFaults:
             rule.leaving = tuple(map(network.port, (cable.a,) if match.get("one_way") else (cable.a, cable.b)))
         network.add_rule(rule)
         if effects:
-            self._emulation.note_fault("packet_faults", **effects)
+            named = {name: value for name, value in match.items() if isinstance(value, str) and name != "kind"}
+            self._emulation.note_fault("packet_faults", **effects, **named)
         try:
             yield
         finally:
