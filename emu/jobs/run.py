@@ -24,12 +24,13 @@ def run(
     progress: Progress = no_progress,
     pcap: PathLike | None = None,
     timeline: PathLike | None = None,
+    history: bool | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Discover, route and program a fabric, and check the tables that its switches then hold.
 
     The switches and cables in `drain` are then drained, those in `cut` and `fail` go down together, and the result is
-    the healed subnet's.
+    the healed subnet's. With `history`, the default under any manager but emu's, an unsound verdict has `causes`.
     """
     require_lists(cut=cut, fail=fail, drain=drain)
     options = configured(options, "--drain asks for emu's manager" if drain else None)
@@ -46,5 +47,5 @@ def run(
             return await question.answer(max_moved_pairs) if question else net.result()
 
     return Emulator(
-        seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline, history=None
+        seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline, history=history
     ).execute(job)

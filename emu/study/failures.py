@@ -192,7 +192,7 @@ def _planned(fabric: Fabric, labels: Mapping[Part, str], failed: tuple[Part, ...
 
 
 def _intact(subject: StudyInputs, engine: StudiedEngine, seed: int, progress: Progress) -> Result:
-    result = run(subject.fabric, seed=seed, progress=progress, **subject.begin_run(engine))
+    result = run(subject.fabric, seed=seed, history=False, progress=progress, **subject.begin_run(engine))
     if error := result.routing_error:
         raise RoutingError(f"the fabric cannot be routed even with nothing failed: {failure_text(error)}")
     return result

@@ -135,4 +135,4 @@ def study_origin(
 
 def _measure(subject: StudyInputs, engine: StudiedEngine, seed: int, planned: OriginRow) -> OriginRow:
     options = subject.begin_run(engine, origin=int(planned.guid, 16))
-    return attrs.evolve(planned, **figures_of(run(subject.fabric, seed=seed, **options)))
+    return attrs.evolve(planned, **figures_of(run(subject.fabric, seed=seed, history=False, **options)))

@@ -41,7 +41,7 @@ def rehearse(fabric: Fabric, seed: int, options: Options, chooser: Steering) -> 
             await lowlevel.steer_discovery(net, chooser)
 
     try:
-        Emulator(seed, time_limit_s=None).execute(scenario)
+        Emulator(seed, time_limit_s=None, history=False).execute(scenario)
     except NotStartedError:
         raise
     except (Exception, SystemExit):

@@ -169,7 +169,7 @@ class Measure:
         options = self._options(setting)
         if forced:
             options["discovery_order"] = ListedSwitches((self._guids[at] for at in forced), choices)
-        return run(self.subject.fabric, seed=seed, **options)
+        return run(self.subject.fabric, seed=seed, history=False, **options)
 
     def _options(self, setting: Setting) -> Options:
         changes = self.changes(setting)
