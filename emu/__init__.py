@@ -61,8 +61,9 @@ if TYPE_CHECKING:
     from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
     from emu.routing.registry import route
     from emu.scenario.emulator import Emulator
-    from emu.scenario.endpoints.endpoint import Endpoint, Message, Region
+    from emu.scenario.endpoints.endpoint import Endpoint, Region
     from emu.scenario.endpoints.group_member import GroupMember
+    from emu.scenario.endpoints.message import Message
     from emu.scenario.faults.firmware import SwitchAgent
     from emu.scenario.result import Result
     from emu.scenario.subnet import Subnet
@@ -203,7 +204,8 @@ _NAMES_BY_MODULE = {
     "jobs.compare": ("compare",),
     "scenario.emulator": ("Emulator",),
     "scenario.endpoints.group_member": ("GroupMember",),
-    "scenario.endpoints.endpoint": ("Endpoint", "Message", "Region"),
+    "scenario.endpoints.endpoint": ("Endpoint", "Region"),
+    "scenario.endpoints.message": ("Message",),
     "jobs.explain": ("explain",),
     "jobs.run": ("run",),
     "judge.history": ("Write",),
@@ -263,7 +265,7 @@ def __dir__() -> list[str]:
 
 
 def _html_for(thing: object) -> str:
-    from emu.report.notebook import html_for
+    from emu.report.notebook import html_for  # noqa: PLC0415 - it takes 80 ms
 
     return html_for(thing)
 

@@ -14,7 +14,7 @@ def main() -> None:
     # A fabric is millions of long-lived objects; at its usual rate the collector would walk them again and again.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 4, 4)
     try:
-        from emu.cli.main import execute  # here, so that a Ctrl-C during the import is caught too
+        from emu.cli.main import execute  # noqa: PLC0415 - a Ctrl-C during the import is caught too
 
         status = execute()
     except KeyboardInterrupt:

@@ -52,8 +52,8 @@ def command(source: str, dump: str | None, manager_at: str | None, node_name_map
 
 def _check_cabling(fabric: Fabric, manager_at: str | None, as_json: bool) -> int:
     # These load networkx, which would double the start-up time of a check of tables.
-    from emu.jobs.cabling import audit_cabling
-    from emu.report.cabling import print_cabling
+    from emu.jobs.cabling import audit_cabling  # noqa: PLC0415 - it takes 137 ms
+    from emu.report.cabling import print_cabling  # noqa: PLC0415 - it takes 141 ms
 
     audit = audit_cabling(fabric, manager_at)
     print_warnings(audit.fabric.warnings)

@@ -57,8 +57,8 @@ def command(
     **options: Any,
 ) -> int:
     """Run a collective on the hosts of FABRIC, check it against numpy, and show the choices and the virtual time."""
-    from emu.collectives.job import doubling_sizes, rivals, run_collective
-    from emu.report.collective import print_collective
+    from emu.collectives.job import doubling_sizes, rivals, run_collective  # noqa: PLC0415 - it takes 50 ms
+    from emu.report.collective import print_collective  # noqa: PLC0415 - it takes 50 ms
 
     announce_outputs(options["pcap"], options["timeline"])
     name = name.replace("-", "")  # `traffic` spells all-to-all that way

@@ -37,8 +37,8 @@ def command(context: click.Context, /, fabric: str, as_json: bool, out: str, **o
 
     Unless --max-smps is given, each seed draws its own. With COMMAND, such as opensm, that program is the manager.
     """
-    from emu.report.hunt import print_hunt
-    from emu.study.hunt.search import hunt
+    from emu.report.hunt import print_hunt  # noqa: PLC0415 - it takes 30 ms
+    from emu.study.hunt.search import hunt  # noqa: PLC0415 - it takes 30 ms
 
     given = {
         name: value

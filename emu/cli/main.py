@@ -47,7 +47,7 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
-            import difflib
+            import difflib  # noqa: PLC0415 - it takes 3 ms
 
             close = difflib.get_close_matches(args[0], _COMMANDS, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"To bring a fabric up: emu run {args[0]}"

@@ -8,6 +8,7 @@ from emu.base.inputs import announce_outputs
 from emu.cli.options import capture_options, command_argument, events_option, run_options, seed_option
 from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
 from emu.formats.run_folder import file_lists, paths_of_run, warnings_about
+from emu.report.run import print_run
 from emu.report.terminal import progress_bar
 
 
@@ -40,21 +41,19 @@ def command(fabric: str, out: str | None, report: str | None, events: str | None
     """
     announce_outputs(*paths_of_run(out), report, events_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
-        from emu.jobs.run import run
+        from emu.jobs.run import run  # noqa: PLC0415 - --help is quicker without it
 
         result = run(fabric, progress=progress, on_event=on_event, **options)
         if out is not None:
             progress("writing", 0, 0)
             result.write(out)
         if report is not None:
-            from emu.report.documents import write_report
+            from emu.report.documents import write_report  # noqa: PLC0415 - it takes 60 ms
 
             write_report(result, report, source=fabric)
     print_warnings(result.warnings + (warnings_about(out) if out else []))
     if as_json:
         print_json(result.to_json() | (file_lists(out) if out else {}))
     else:
-        from emu.report.run import print_run
-
         print_run(result, out)
     return 0 if result.sound else 1

@@ -42,8 +42,8 @@ def command(
     as_json: bool,
 ) -> int:
     """Run `async def scenario(emulator)` from FILE in virtual time. FILE::NAME picks another function."""
-    from emu.scenario.emulator import Emulator
-    from emu.scenario.script import run_script
+    from emu.scenario.emulator import Emulator  # noqa: PLC0415 - --help is quicker without it
+    from emu.scenario.script import run_script  # noqa: PLC0415 - --help is quicker without it
 
     announce_outputs(events_file(events), pcap, timeline)
     with event_stream(events, as_json) as on_event:

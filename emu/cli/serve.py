@@ -12,6 +12,7 @@ from emu.base.version import VERSION
 from emu.cli.options import capture_options, combined, events_option, run_options_but, seed_option
 from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
 from emu.formats.run_folder import paths_of_run, warnings_about
+from emu.scenario.options import Options
 
 _EXIT_INTERRUPTED = 130
 _MAX_MULTICAST_LIDS = 0x4000
@@ -86,9 +87,8 @@ def command(
     Standard input is a console; Help lists its commands. With COMMAND, emu runs that against the fabric, judges the
     tables that the switches then hold, and stops. ibsim's other flags (-s, -N, -S, -P NUMBER, -I, -p) are accepted.
     """
-    from emu.report.serve import Terminal
-    from emu.scenario.options import Options
-    from emu.serve.session import Plan, serve
+    from emu.report.serve import Terminal  # noqa: PLC0415 - it takes 20 ms
+    from emu.serve.session import Plan, serve  # noqa: PLC0415 - it takes 20 ms
 
     if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options.get("partitions") or ""):  # ibsim's -P, the most ports
         del options["partitions"]
@@ -127,7 +127,7 @@ def command(
         outcome.write(out)
         print_warnings(warnings_about(out))
     if report and outcome.result:
-        from emu.report.documents import write_report
+        from emu.report.documents import write_report  # noqa: PLC0415 - it takes 70 ms
 
         write_report(outcome.result, report, source=fabric)
     if not words:

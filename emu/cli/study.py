@@ -22,13 +22,20 @@ from emu.cli.options import (
     type_of,
 )
 from emu.cli.output import json_option, print_json, print_warnings
+from emu.jobs.explain import explain
+from emu.jobs.run import run
 from emu.manager.settings import SwitchOrder
 from emu.report import documents
 from emu.report.terminal import print_line, progress_bar
 from emu.scenario.options import OPTIONS, ORDER_OPTIONS
 from emu.scenario.params import read_param_lists
+from emu.scenario.setup import as_fabric
 from emu.study.base import Study, paths_of_study
+from emu.study.failures import study_failures
 from emu.study.ledger import FILE_NAME
+from emu.study.order import study_order
+from emu.study.origin import study_origin
+from emu.study.stored import load_study
 
 _REPORT_NAME = "report.html"
 _VARIED = {
@@ -111,8 +118,6 @@ def order(**options: Any) -> int:
 
     Runs each seed on FABRIC with every combination of the options that are given as lists.
     """
-    from emu.study.order import study_order
-
     return _run_study(study_order, **options)
 
 
@@ -137,8 +142,6 @@ def failures(parts: list[str], **options: Any) -> int:
 
     Fails each part of FABRIC in turn, lets the manager heal, and ranks the parts by the harm done.
     """
-    from emu.study.failures import study_failures
-
     if parts:
         options["parts"] = parts
     return _run_study(study_failures, **options)
@@ -153,8 +156,6 @@ def origin(**options: Any) -> int:
 
     Routes FABRIC with each switch as the origin, and sets the lanes needed against the distance from the defects.
     """
-    from emu.study.origin import study_origin
-
     return _run_study(study_origin, **options)
 
 
@@ -172,10 +173,6 @@ def why(fabric: str, first: str, second: str, as_json: bool, **options: Any) -> 
     FIRST and SECOND are each a seed, or an order as for --discovery-order. It tells where the orders part, what differs
     in tables and SLs, and which pair of switches forced an extra lane.
     """
-    from emu.jobs.explain import explain
-    from emu.jobs.run import run
-    from emu.scenario.setup import as_fabric
-
     loaded, results = as_fabric(fabric), []
     with progress_bar() as progress:
         for word in (first, second):
@@ -204,7 +201,6 @@ def show(folder: str, **options: Any) -> int:
 
     It may be unfinished, still running, or made by an earlier release. DIR is only read.
     """
-    from emu.study.stored import load_study
 
     def load(*, out: str | None, **_: Any) -> Study[Any]:
         study = load_study(folder)

@@ -43,14 +43,14 @@ def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bo
     """
     announce_outputs(events_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
-        from emu.jobs.traffic import run_pattern
+        from emu.jobs.traffic import run_pattern  # noqa: PLC0415 - it takes 14 ms
 
         outcome = run_pattern(fabric, hosts=hosts or None, progress=progress, on_event=on_event, **options)
     print_warnings(outcome.warnings)
     if as_json:
         print_json(outcome.to_json())
     else:
-        from emu.report.traffic import print_traffic
+        from emu.report.traffic import print_traffic  # noqa: PLC0415 - it takes 16 ms
 
         print_traffic(outcome)
     return 0 if outcome.sound else 1

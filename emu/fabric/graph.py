@@ -9,8 +9,7 @@ from emu.base.errors import UsageError
 from emu.fabric.blueprint import generated_node, link_rate, require_at_least, require_within_limits
 from emu.fabric.guards import require_loaded
 from emu.fabric.guids import serial_guid
-from emu.fabric.labels import mark_namesakes
-from emu.fabric.model import Address, End, Fabric, Node
+from emu.fabric.model import Address, End, Fabric, Node, mark_namesakes
 
 if TYPE_CHECKING:
     import networkx
@@ -25,7 +24,7 @@ def to_networkx(fabric: Fabric) -> "networkx.MultiGraph[int]":
 
     The edge of a switch that is cabled to itself has both its ports, as a pair, under that one GUID.
     """
-    import networkx
+    import networkx  # noqa: PLC0415 - it takes 130 ms
 
     require_loaded(Fabric, fabric=fabric)
     graph: networkx.MultiGraph[int] = networkx.MultiGraph(origin=fabric.origin)
@@ -46,7 +45,7 @@ def from_networkx(graph: "networkx.Graph[Any]", hosts: int | None = None) -> Fab
 
     Each switch gets `hosts` new hosts: by default one if no node has a `kind`, and otherwise none.
     """
-    import networkx
+    import networkx  # noqa: PLC0415 - it takes 140 ms
 
     if not isinstance(graph, networkx.Graph):
         raise UsageError(f"graph must be a networkx graph, not a {type(graph).__name__}")

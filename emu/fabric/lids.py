@@ -48,7 +48,7 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None, lmc
         return {address.guid: address.lid for address, _, _ in ports}
     ports.sort(key=lambda entry: ((entry[1].guid, entry[2]) != manager, guid_order(entry[0].guid)))
     if lmc := usual_lmc(fabric) if lmc is None else lmc:
-        from emu.fabric.lid_ranges import assign_ranges
+        from emu.fabric.lid_ranges import assign_ranges  # noqa: PLC0415 - it takes 1 ms
 
         return assign_ranges(ports, remembered, lmc)
 

@@ -46,7 +46,7 @@ def hosts_in(fabric: Fabric, hostlist: str) -> list[Node]:
 
 def as_hostlists(names: Iterable[str]) -> list[str]:
     """Machines' names, folded: `node-[01-64]`, `login`. A name that a hostlist cannot hold stands as it is."""
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet  # noqa: PLC0415 - it takes 8 ms
 
     plain = {name: re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in names}
     folded = NodeSet.fromlist([name for name, fits in plain.items() if fits], resolver=RESOLVER_NOGROUP)

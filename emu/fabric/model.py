@@ -1,8 +1,10 @@
 """Nodes and the cables between them."""
 
+import collections
 import functools
+import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -12,8 +14,6 @@ from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_PORTS
 from emu.base.text import first_few
-from emu.fabric import references
-from emu.fabric.labels import mark_namesakes
 from emu.fabric.names import machine_and_adapter, short_name
 
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow
@@ -316,18 +316,18 @@ class Fabric(DrawsItself):
 
     def _find(self, ref: NodeRef) -> tuple[Node, int | None] | None:
         if isinstance(ref, str):
-            return references.find_text(self, ref)
+            return _find_text(self, ref)
         guid = ref.guid if isinstance(ref, Node) else ref
         if not hasattr(guid, "__index__"):
             raise UsageError(f"a node is given by its name or its GUID, not by a {type(ref).__name__}")
-        return references.find_guid(self, guid)
+        return _find_guid(self, guid)
 
     def _not_found(self, ref: NodeRef) -> UsageError:
         if not isinstance(ref, str | int | Node):
             return UsageError(f"a node is given by its name, its GUID or itself, not by a {type(ref).__name__}")
         if not isinstance(ref, str):
             return UsageError(f"no node has GUID {ref.guid if isinstance(ref, Node) else ref:#018x}")
-        return references.not_named(self, ref)
+        return _not_named(self, ref)
 
     def __repr__(self) -> str:
         return f"<Fabric: {len(self.switches)} switches, {len(self.hosts)} hosts, {self.cable_count} cables>"
@@ -338,3 +338,97 @@ def _labelled_port(node: Node, label: str) -> int:
         known = f"its labels are {first_few(list(labels))}" if labels else "the dump has no labels, so give its number"
         raise UsageError(f"{node.label} has no port labelled {label}: {known}")
     return labels[label]
+
+
+def mark_namesakes(nodes: Collection[Node]) -> None:
+    """Make the nodes' own labels distinct. Call it after adding nodes to a fabric, or renaming them."""
+    names = [node.name.strip() for node in nodes]
+    shared = {name for name, count in collections.Counter(names).items() if count > 1}
+    for node in itertools.compress(nodes, map(shared.__contains__, names)):
+        node.shares_name = True
+    switches = [node for node in nodes if node.kind is _SWITCH]
+    if shortened := [(node, short) for node in switches if (short := short_name(node.name)) != node.name]:
+        holders = collections.Counter([*names, *(short for _, short in shortened)])
+        for node, short in shortened:
+            node.shares_short_name |= holders[short] > 1
+
+
+# The search for the node that a user means by a name, a GUID or a LID.
+
+_GUID = re.compile(r"(?:0x|[SHR]-)?([0-9a-f]{1,16})", re.IGNORECASE)
+_NAME_WITH_GUID = re.compile(r".* \(0x([0-9a-f]{16})\)", re.DOTALL)
+_LID = re.compile(r"(?:lid[ :=]?)?(?:0x([0-9a-f]{1,4})|([0-9]{1,5}))", re.IGNORECASE)
+
+# The first of these under which any node has the name decides.
+_NAMES: tuple[Callable[["Node"], str], ...] = (
+    lambda node: node.name,
+    lambda node: node.alias,
+    lambda node: node.name.strip(),  # real descriptions often end in a space that nobody can see
+    lambda node: short_name(node.name) if node.is_switch else "",
+    lambda node: short_name(node.alias) if node.is_switch else "",
+    lambda node: node.machine,
+)
+
+
+def _find_text(fabric: Fabric, text: str) -> tuple[Node, int | None] | None:
+    """A name wins over a GUID, and a GUID over a LID."""
+    if named := _named(fabric, text):
+        if len(named) > 1:
+            raise _ambiguous(text, named)
+        return named[0], None
+    guid = _GUID.fullmatch(text) or _NAME_WITH_GUID.fullmatch(text)
+    if guid and (found := _find_guid(fabric, int(guid[1], 16))):
+        return found
+    return _find_lid(fabric, text)
+
+
+def _find_guid(fabric: Fabric, guid: int) -> tuple[Node, int | None] | None:
+    if guid in fabric.nodes:
+        return fabric.nodes[guid], None
+    return next(((node, port) for node, port in fabric.end_ports() if node.address(port).guid == guid), None)
+
+
+def lid_in(text: str) -> int | None:
+    """The LID that `73`, `0x49` or `lid:73` stands for."""
+    match = _LID.fullmatch(text)
+    return match and (int(match[1], 16) if match[1] else int(match[2]))
+
+
+def _not_named(fabric: Fabric, text: str) -> UsageError:
+    if (lid := lid_in(text)) is not None:
+        return UsageError(f'no node is named "{text}", and no port of the fabric holds LID {lid}')
+    import difflib  # noqa: PLC0415 - it takes 3 ms
+
+    names = sorted({short_name(node.name) for node in fabric.nodes.values()})
+    close = [name for name in names if text.lower() in name.lower()][:3]
+    close = close or difflib.get_close_matches(text[:100], names[:5000], n=3)
+    hint = "; did you mean " + " or ".join(f'"{name}"' for name in close) + "?" if close else ""
+    return UsageError(f'no node is named "{text}"{hint}')
+
+
+def _named(fabric: Fabric, text: str) -> list[Node]:
+    wanted = {text, text.strip()} - {""}
+    for name_of in _NAMES:
+        if named := [node for node in fabric.nodes.values() if name_of(node) in wanted]:
+            return [node for node in named if name_of(node) == text] or named
+    return []
+
+
+def _find_lid(fabric: Fabric, text: str) -> tuple[Node, int | None] | None:
+    if not (lid := lid_in(text)):
+        return None
+    addresses = ((node, port, node.address(port)) for node, port in fabric.end_ports())
+    holders = [(node, port) for node, port, (_, base, lmc) in addresses if base and base <= lid < base + (1 << lmc)]
+    if len(holders) > 1:
+        labels = first_few([node.label for node, _ in holders])
+        raise UsageError(f"{len(holders)} ports hold LID {lid}; give one by its name: {labels}")
+    return holders[0] if holders else None
+
+
+def _ambiguous(text: str, nodes: list[Node]) -> UsageError:
+    names = sorted({node.name.strip() for node in nodes})
+    if len(names) == len(nodes):
+        choices = first_few([f'"{name}"' for name in names], 8)
+        return UsageError(f'"{text}" stands for {len(nodes)} nodes; give one of {choices}')
+    guids = first_few([f"{node.guid:#018x}" for node in nodes], 8)
+    return UsageError(f'{len(nodes)} nodes are named "{text}"; give one of their GUIDs: {guids}')

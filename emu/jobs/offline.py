@@ -5,8 +5,7 @@ from typing import Unpack, cast
 from emu.base.errors import UsageError
 from emu.base.text import counted
 from emu.fabric.lids import assign_lids
-from emu.fabric.model import End, EndRef, Fabric
-from emu.fabric.references import lid_in
+from emu.fabric.model import End, EndRef, Fabric, lid_in
 from emu.fabric.tables import Tables, numbered_as
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route

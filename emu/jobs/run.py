@@ -39,7 +39,7 @@ def run(
         async with emulator.run(fabric, **options) as net:
             question, parts = None, (list(drain), list(cut), list(fail))
             if any(parts):
-                from emu.jobs.what_if import Question
+                from emu.jobs.what_if import Question  # noqa: PLC0415 - it takes 3 ms
 
                 question = Question(net, *parts)  # now, so that a wrong name is refused at once
             await net.settle()

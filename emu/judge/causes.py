@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -26,7 +26,9 @@ from emu.verify.verdict import Channel, Verdict
 from emu.wire import mad
 from emu.wire.attributes import ManagerControl
 from emu.wire.port_info import DATA_LANES
-from emu.wire.records import PortInfo
+
+if TYPE_CHECKING:
+    from emu.wire.records import PortInfo
 
 CAUSE = "Cause:"
 """Every explanation has a line that starts so."""
@@ -42,7 +44,7 @@ _FAILURES = {
     "ignored": "was acknowledged, but not applied",
     "unanswered": "arrived, but was not answered",
 }
-_PORT_FIELDS: dict[str, Callable[[PortInfo], object]] = {
+_PORT_FIELDS: dict[str, Callable[["PortInfo"], object]] = {
     "LID": lambda info: f"{info.lid} with LMC {info.lmc}" if info.lmc else info.lid,
     "MasterSMLID": lambda info: info.sm_lid,
     "PortState": lambda info: _name_in(PortState, info.state) if info.state else _UNCHANGED,
@@ -233,6 +235,8 @@ class _Inquest:
         return self._network.devices[end.guid].ports[end.port]
 
     def _field(self, end: End, field: str) -> _Suspect:
+        from emu.wire.records import PortInfo  # noqa: PLC0415 - it takes 7 ms
+
         read, name = _PORT_FIELDS[field], f"the {field} of {self._label(end)}"
         held = read(PortInfo.unpack(self._port(end).info))
         return _Suspect(end.guid, name, held, history.port_info(end.port), lambda write: read(write.value))

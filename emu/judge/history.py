@@ -9,7 +9,7 @@ from emu.base.limits import LFT_BLOCK_ENTRIES
 from emu.network.hardware import Device
 from emu.network.network import Network
 from emu.network.set_log import Note
-from emu.wire import mad, records
+from emu.wire import mad
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
 
 Fate: TypeAlias = Literal["applied", "lost", "busy", "refused", "ignored", "unanswered"]
@@ -68,6 +68,8 @@ def key_table(port: int) -> Place:
 
 def writes_to(network: Network, device: Device, place: Place) -> list[Write]:
     """Oldest first, with those that failed. Each resend counts."""
+    from emu.wire import records  # noqa: PLC0415 - it takes 7 ms
+
     log = network.transit.set_log
     assert log is not None
     entries = log.entries_of(device)

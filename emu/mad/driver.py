@@ -35,7 +35,7 @@ class Incoming:
 
     @property
     def record(self) -> Any:
-        from emu.wire.records import record_in
+        from emu.wire.records import record_in  # noqa: PLC0415 - it takes 7 ms
 
         return record_in(self.data)
 

@@ -64,7 +64,7 @@ class Port:
         modifier: int = 0,
     ) -> Any:
         """Write a record, or 64 bytes. Returns the record in the reply."""
-        from emu.wire.records import PortInfo, encode
+        from emu.wire.records import PortInfo, encode  # noqa: PLC0415 - it takes 7 ms
 
         code = _code_of(attribute)
         data = encode(code, record.for_set() if isinstance(record, PortInfo) else record)
@@ -98,7 +98,7 @@ class Port:
     async def _smp(
         self, method: int, attribute: int, data: bytes, path: Sequence[int] | None, lid: int | None, modifier: int
     ) -> Any:
-        from emu.wire.records import decode
+        from emu.wire.records import decode  # noqa: PLC0415 - it takes 8 ms
 
         modifier = _in_range(modifier, "modifier", 0, 0xFFFFFFFF)
         if path is not None and lid is None:
@@ -136,7 +136,7 @@ def driver_of(port: Port) -> PortDriver:
 
 
 def _response(query: bytes, record: Any, status: int, subnet_prefix: int) -> bytes:
-    from emu.wire.records import encode
+    from emu.wire.records import encode  # noqa: PLC0415 - it takes 8 ms
 
     header = mad.read_header(query)
     if header.method == mad.TRAP:

@@ -87,7 +87,7 @@ class SubnetDatabase:
 
     def start_multicast(self, settings: ManagerSettings) -> "Multicast":
         if self.multicast is None:
-            from emu.manager.configure.multicast import Multicast
+            from emu.manager.configure.multicast import Multicast  # noqa: PLC0415 - it takes 8 ms
 
             self.multicast = Multicast(settings)
             found = self.discovered

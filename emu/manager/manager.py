@@ -24,7 +24,6 @@ from emu.manager.sa.records import Records
 from emu.manager.settings import ManagerSettings
 from emu.manager.states import Event, Schedule, State, SweepRequest
 from emu.manager.sweep import HeavySweep, Outcome
-from emu.routing.updates.memory import TurnMemory
 from emu.wire import mad
 from emu.wire.attributes import TRAP_LINK_STATE_CHANGE, ManagerState, SMInfo, trap_number
 
@@ -70,6 +69,8 @@ class Manager:
     def prepare_for_losses(self) -> None:
         """Work out now what the first update would need."""
         if (routing := self.db.routes.routing) and not routing.tables.service_levels:
+            from emu.routing.updates.memory import TurnMemory  # noqa: PLC0415 - it takes 4 ms
+
             self.db.installed.turns = TurnMemory.of(routing.fabric, routing.tables)
 
     def warnings(self) -> list[str]:

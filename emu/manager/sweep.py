@@ -48,7 +48,7 @@ class HeavySweep:
         common = queue, db.discovered.suspects, thorough or bool(db.discovered.suspects), election.is_master
         self._discovery = Discovery(*common)
         if settings.discovery != "bfs":
-            from emu.manager.discovery.walks import ListedDiscovery, Walk
+            from emu.manager.discovery.walks import ListedDiscovery, Walk  # noqa: PLC0415 - it takes 2 ms
 
             self._discovery = ListedDiscovery(*common, Walk(settings.discovery, settings.max_smps, settings.seed))
         self._touched_tables = self._refused = False
@@ -112,7 +112,7 @@ class HeavySweep:
         discovery = self._discovery = self._discovery.another(self._election.is_master)
         self.unanswered, self._left = [], None
         if earlier is not None and not self._db.discovered.suspects and earlier.own_port is not None:
-            from emu.manager.discovery.revisit import Revisit
+            from emu.manager.discovery.revisit import Revisit  # noqa: PLC0415 - it takes 2 ms
 
             discovery.nodes, discovery.own_port = earlier.nodes, earlier.own_port
             revisit = Revisit(discovery, self._queue)
@@ -163,7 +163,7 @@ class HeavySweep:
                     db.installed.programmer.write_requests(view, discovery, db.routes.routing.tables)
                 )
             else:
-                from emu.manager.configure.updating import update_tables
+                from emu.manager.configure.updating import update_tables  # noqa: PLC0415 - it takes 6 ms
 
                 if not all_read or not (
                     yield from update_tables(db, former, self._settings.routing.max_lanes, self._ask_of_tables)

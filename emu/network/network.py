@@ -79,7 +79,7 @@ class Network:
     @functools.cached_property
     def datapath(self) -> "DataPath":
         """Loaded and built when it is first needed."""
-        from emu.network.datapath.forwarding import DataPath
+        from emu.network.datapath.forwarding import DataPath  # noqa: PLC0415 - it takes 6 ms
 
         datapath = DataPath(self.kernel, self.rules, self.trace)
         self.on_link_change.append(datapath.link_changed)
@@ -206,7 +206,7 @@ class Network:
         board = self._board
         self.devices[node.guid] = Switch(node, board, self._nursery) if node.is_switch else Adapter(node, board)
         if self._jitter_ns and node.is_switch:
-            from emu.network.jitter import with_jitter
+            from emu.network.jitter import with_jitter  # noqa: PLC0415 - it takes 1 ms
 
             self.devices[node.guid].pace = with_jitter(board.usual_pace, self._jitter_ns, self.seed, node.guid)
 

@@ -58,13 +58,13 @@ class Packet:
     @property
     def record(self) -> Any:
         """The attribute that a MAD carries, decoded. Assign a record, or its bytes, to change it."""
-        from emu.wire.records import record_in
+        from emu.wire.records import record_in  # noqa: PLC0415 - it takes 8 ms
 
         return None if self.kind == "data" else record_in(self.data)
 
     @record.setter
     def record(self, record: Any) -> None:
-        from emu.wire.records import with_record
+        from emu.wire.records import with_record  # noqa: PLC0415 - it takes 8 ms
 
         if self.kind == "data":
             raise UsageError("a data packet carries no attribute; assign to its `data`")

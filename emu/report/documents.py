@@ -75,7 +75,7 @@ def _save(picture: Picture, path: Path) -> None:
     if path.suffix.lower() == ".svg":
         write_file(path, svg(picture))
     else:
-        from emu.report.graphics.raster import write_png
+        from emu.report.graphics.raster import write_png  # noqa: PLC0415 - it takes 400 ms
 
         with whole_file(path) as stream:
             write_png(picture, stream)

@@ -40,7 +40,7 @@ def print_verdict(text: str, good: bool) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns that hold numbers are aligned to the right. Nothing is cut to fit the terminal."""
-    from rich.cells import cell_len
+    from rich.cells import cell_len  # noqa: PLC0415 - it takes 5 ms
 
     body = [list(row) for row in rows]
     numeric = [any(isinstance(row[at], int | float) for row in body) for at in range(len(header))]
@@ -112,7 +112,7 @@ class _LateBar:
 
 
 def _rich_bar() -> "rich.progress.Progress":
-    from rich import console, progress
+    from rich import console, progress  # noqa: PLC0415 - it takes 3 ms
 
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),

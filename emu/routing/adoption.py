@@ -9,6 +9,7 @@ from emu.fabric.tables import ByteArray, Tables
 from emu.routing.analysis.previous import aligned_ports
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.lanes.datelines import levels_for_maps
 from emu.routing.lanes.service_levels import layer_tables
 
 _ENTRIES_AT_ONCE = 1 << 20
@@ -44,8 +45,6 @@ def _keep_datelines(routing: Routing, topology: Topology, held: dict[int, ByteAr
     if all((lane_map == lane_map[-1, -1]).all() for lane_map in maps.values()):  # datelines set the ports apart
         return False
     # Imported here, since `auto` imports this module and few subnets get this far.
-    from emu.routing.lanes.datelines import levels_for_maps
-
     if (found := levels_for_maps(topology, routing.tables, maps, max_lanes)) is None:
         return False
     frame, routing.tables.service_levels, routing.lanes = found

@@ -119,7 +119,7 @@ def _route_with_own_lanes(
     routing = check_result(name, fabric, routing)
     routing = _within_lanes(attrs.evolve(routing, engine=name), options)
     if lmcs_of(fabric):
-        from emu.routing.multipath.ranges import delivered_lids, with_other_lids
+        from emu.routing.multipath.ranges import delivered_lids, with_other_lids  # noqa: PLC0415 - it takes 8 ms
 
         routing = attrs.evolve(routing, fabric=fabric)
         return with_other_lids(routing, options, previous, delivered_lids(routing))
@@ -175,7 +175,7 @@ def _run_for_every_lid(name: str, options: RoutingOptions, fabric: Fabric, previ
         routing = run(fabric, previous)
         routing._is_uniform = _ENTRIES[name].heeds_rates and len(trunk_rates(routing.fabric)) < 2
         return routing
-    from emu.routing.multipath.ranges import given_lids, route_by_base_lids, with_other_lids
+    from emu.routing.multipath.ranges import given_lids, route_by_base_lids, with_other_lids  # noqa: PLC0415 - it takes 8 ms
 
     if name != "file" or options.tables is None:
         return route_by_base_lids(run, fabric, options, previous)
@@ -187,7 +187,7 @@ def _run_by_rate(name: str, options: RoutingOptions, fabric: Fabric, previous: R
     heeds_rates = _ENTRIES[name].heeds_rates and not (name == "auto" and options.hop_weights)
     if not heeds_rates or len(trunk_rates(fabric) | (trunk_rates(previous.fabric) if previous else set())) < 2:
         return run_engine(name, fabric, options, previous)
-    from emu.routing.slow_cables import route_by_rate
+    from emu.routing.slow_cables import route_by_rate  # noqa: PLC0415 - it takes 2 ms
 
     return route_by_rate(lambda usable, before: run_engine(name, usable, options, before), fabric, previous)
 

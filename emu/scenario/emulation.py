@@ -59,7 +59,7 @@ class Emulation:
 
     def start_groups(self) -> "Groups":
         if self.groups is None:
-            from emu.scenario.endpoints.groups import Groups
+            from emu.scenario.endpoints.groups import Groups  # noqa: PLC0415 - it takes 6 ms
 
             partitions = self.judge.partitions
             self.groups = Groups(self.network, partitions.groups if partitions else ())
@@ -69,7 +69,7 @@ class Emulation:
     @functools.cached_property
     def hosts(self) -> "Hosts":
         """The RxD endpoints. A run that sends no data does not load them."""
-        from emu.scenario.endpoints.hosts import Hosts
+        from emu.scenario.endpoints.hosts import Hosts  # noqa: PLC0415 - it takes 20 ms
 
         return Hosts(self.network, self.journal)
 

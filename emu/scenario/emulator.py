@@ -47,7 +47,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         self._on_event, self._progress = on_event, progress
         self._captures = [] if pcap is None else [Capture(pcap)]
         if timeline is not None:
-            from emu.scenario.timeline import Timeline
+            from emu.scenario.timeline import Timeline  # noqa: PLC0415 - it takes 5 ms
 
             self._captures.append(Timeline(timeline))
         self._digests: list[str] = []
@@ -79,7 +79,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
 
     def last_packets(self, count: int = 8) -> list[str]:
         """A line for each of the last packets that were sent, up to about 12. The fabric may have stopped."""
-        from emu.scenario.packets import last_packets
+        from emu.scenario.packets import last_packets  # noqa: PLC0415 - it takes 3 ms
 
         return list(last_packets(self._latest, count)) if self._latest and count > 0 else []
 
@@ -124,7 +124,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                 if self._progress is not no_progress:
                     SweepProgress(emulation, self._progress)
                 if setup.discovery_order is not None:
-                    from emu.scenario.orders.forcing import force_order
+                    from emu.scenario.orders.forcing import force_order  # noqa: PLC0415 - it takes 6 ms
 
                     force_order(emulation, setup.discovery_order)
                 if setup.start_manager:

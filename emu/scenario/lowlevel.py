@@ -146,7 +146,7 @@ async def judge(net: Subnet, *, ask_managers: bool) -> Judged:
 
 def usual_host_order(net: Subnet) -> Sequence[End | None]:
     """The one that `Subnet.traffic` takes if it is given no hosts."""
-    from emu.scenario.traffic import runner
+    from emu.scenario.traffic import runner  # noqa: PLC0415 - it takes 30 ms
 
     return runner.usual_host_order(net._emulation)
 
@@ -155,6 +155,6 @@ async def run_traffic(
     net: Subnet, plan: "TrafficPlan", hosts: Sequence[End | None], progress: "Progress"
 ) -> "TrafficResult":
     """As `Subnet.traffic`, and it tells how far it has got. None among the hosts is an empty place."""
-    from emu.scenario.traffic import runner
+    from emu.scenario.traffic import runner  # noqa: PLC0415 - it takes 30 ms
 
     return await runner.run_traffic(net._emulation, plan, hosts, progress=progress)

@@ -206,7 +206,7 @@ def with_defaults(options: Mapping[str, Any], known: Collection[str] = OPTIONS) 
 def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> None:
     for name in options:
         if name not in known:
-            import difflib
+            import difflib  # noqa: PLC0415 - it takes 3 ms
 
             close = difflib.get_close_matches(name, known, n=1)
             raise UsageError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))

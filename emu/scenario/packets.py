@@ -6,6 +6,7 @@ import attrs
 
 from emu.base.text import printable
 from emu.fabric.model import End, Fabric, Node
+from emu.network.datapath.forwarding import TRACED
 from emu.network.rules import Packet
 from emu.scenario.emulation import Emulation
 from emu.wire import mad
@@ -45,8 +46,6 @@ def node_along(fabric: Fabric, start: End, path: bytes) -> Node | None:
 
 def last_packets(emulation: Emulation, count: int) -> Iterator[str]:
     """From the trace, which costs a run nothing. It has no senders, so nodes are named only if one port sent SMPs."""
-    from emu.network.datapath.forwarding import TRACED
-
     senders = set(emulation.managers.places)
     fabric = emulation.network.fabric
     guids = (driver.attachment.guid for driver in emulation.drivers)

@@ -67,7 +67,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and _EMULATOR in item.stash:
-        from emu.scenario.script import evidence  # every pytest run loads this plugin, and emu takes 0.2 s to import
+        from emu.scenario.script import evidence  # noqa: PLC0415 - every pytest run loads this plugin
 
         emulator = item.stash[_EMULATOR]
         causes, packets = evidence(emulator, [call.excinfo.value] if call.excinfo else [])
@@ -95,7 +95,7 @@ def emu_seed() -> int:
 @pytest.fixture
 def emulator(request: pytest.FixtureRequest, emu_seed: int) -> "Emulator":
     """Virtual time for an async test. It must be an argument of the test itself, not only of another fixture."""
-    from emu.scenario.emulator import Emulator
+    from emu.scenario.emulator import Emulator  # noqa: PLC0415 - every pytest run loads this plugin
 
     if _is_async(request.node) and "emulator" not in inspect.signature(request.function).parameters:
         pytest.fail(f"{request.function.__name__} must take `emulator` as its own argument too", pytrace=False)

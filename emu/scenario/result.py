@@ -20,6 +20,7 @@ from emu.judge.recovery import Recovery
 from emu.routing.cabling import cabling_json
 from emu.routing.contract import Routing, TooManyLanesError
 from emu.scenario.emulation import Emulation
+from emu.verify.paths import end_json
 from emu.verify.verdict import Verdict
 
 SUMMARY_SCHEMA = 1
@@ -61,8 +62,6 @@ class WhatIf:
     """Why OpenSM must not load the steps, if it must not."""
 
     def to_json(self) -> dict[str, Any]:
-        from emu.verify.paths import end_json
-
         fabric = self.before.fabric
         return {
             "drained": self.drained,
@@ -175,8 +174,8 @@ class Result(DrawsItself):
 
     def write(self, folder: PathLike) -> None:
         """OpenSM's dump files, from the tables that the switches hold, the steps of a drain, and summary.json."""
-        from emu.formats.tables.dumps import dump_files
-        from emu.formats.tables.steps import step_files
+        from emu.formats.tables.dumps import dump_files  # noqa: PLC0415 - it takes 18 ms
+        from emu.formats.tables.steps import step_files  # noqa: PLC0415 - it takes 6 ms
 
         routing = self.routing or Routing(self.fabric, self.tables)
         costs = None

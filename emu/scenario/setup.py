@@ -17,6 +17,7 @@ from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.rails import rail_warnings
 from emu.fabric.tables import Tables
 from emu.formats.fabrics.load import apply_node_names, load_fabric
+from emu.formats.settings.guid_list import read_guids
 from emu.formats.settings.switch_list import ListedSwitches
 from emu.launch.launcher import Launcher
 from emu.launch.tasks import EmuLauncher, FunctionLauncher, ManagerFunction
@@ -110,7 +111,7 @@ def configured(options: Given, why_not_opensm: str | None = None) -> Given:
         return options
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"config is a file name, not a {type(path).__name__}")
-    from emu.scenario.config.applying import apply_config  # its imports take 15 ms
+    from emu.scenario.config.applying import apply_config  # noqa: PLC0415 - it takes 18 ms
 
     return cast(Given, apply_config(path, options, why_not_opensm))
 
@@ -140,15 +141,15 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     caveat = caveat_in(options)
     partitions = None
     if values["command"] and not opensm:
-        from emu.scenario.config.commands import prepare_command  # its imports take 15 ms
+        from emu.scenario.config.commands import prepare_command  # noqa: PLC0415 - it takes 16 ms
 
         launcher, partitions, caveat = prepare_command(values["command"], values["partitions"], fabric, place, warnings)
     elif values["partitions"] is not None:
-        from emu.scenario.partitions import resolve_partitions
+        from emu.scenario.partitions import resolve_partitions  # noqa: PLC0415 - it takes 1 ms
 
         partitions = resolve_partitions(values["partitions"], fabric, place, warnings, bool(opensm and opensm.qos))
     if opensm:
-        from emu.scenario.config.applying import opensm_launcher  # its imports take 15 ms
+        from emu.scenario.config.applying import opensm_launcher  # noqa: PLC0415 - it takes 17 ms
 
         launcher = opensm_launcher(opensm, options, routing)
     plain: dict[str, Any] = {
@@ -193,7 +194,7 @@ def launcher_for(
     if command:
         if manager not in (None, True):
             raise UsageError("give either a command or a manager, not both")
-        from emu.launch.program import ProgramLauncher  # its imports take about 20 ms
+        from emu.launch.program import ProgramLauncher  # noqa: PLC0415 - it takes 20 ms
 
         return ProgramLauncher(command)
     if isinstance(manager, Launcher):
@@ -250,7 +251,7 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
     if isinstance(tables, Tables):
         note_inputs(tables.read_from)
     elif tables is not None:
-        from emu.formats.tables.load import load_tables
+        from emu.formats.tables.load import load_tables  # noqa: PLC0415 - it takes 20 ms
 
         tables = load_tables(tables, fabric)
         warnings += tables.warnings
@@ -273,7 +274,7 @@ def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> 
     if given is None:
         return {}, []
     if not isinstance(given, Mapping):
-        from emu.formats.settings.hop_weights import read_hop_weights
+        from emu.formats.settings.hop_weights import read_hop_weights  # noqa: PLC0415 - it takes 1 ms
 
         return read_hop_weights(given, fabric)
     weights = {fabric.end(ref): weight for ref, weight in given.items()}
@@ -288,8 +289,6 @@ def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> 
 
 def _guids(fabric: Fabric, given: PathLike | Sequence[NodeRef] | None) -> tuple[int, ...]:
     if isinstance(given, str | os.PathLike):
-        from emu.formats.settings.guid_list import read_guids
-
         return read_guids(given)
     return tuple(ref if isinstance(ref, int) else fabric.node(ref).guid for ref in given or ())
 
@@ -308,7 +307,7 @@ def _compute_ports(fabric: Fabric, listed: set[int], io_nodes: set[int]) -> tupl
 
 
 def _listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnings: list[str]) -> ListedSwitches:
-    from emu.scenario.orders.lists import listed_switches
+    from emu.scenario.orders.lists import listed_switches  # noqa: PLC0415 - it takes 3 ms
 
     return listed_switches(fabric, manager, given, name, warnings)
 
@@ -325,7 +324,7 @@ def _refuse_past_limits(fabric: Fabric, manager: End, lmc: int) -> None:
     switch_guids = {switch.guid for switch in switches}
     lids = len(switches) + sum(link[0] not in switch_guids for switch in switches for link in switch.links.values())
     if lmc:
-        from emu.fabric.lid_ranges import require_enough_lids
+        from emu.fabric.lid_ranges import require_enough_lids  # noqa: PLC0415 - it takes 1 ms
 
         lids = require_enough_lids(len(switches), lids - len(switches), lmc)
     if lids > MAX_UNICAST_LID:

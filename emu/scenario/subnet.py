@@ -11,6 +11,7 @@ from emu.base.events import Event
 from emu.base.files import PathLike
 from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
+from emu.fabric.parts import part_of
 from emu.fabric.tables import Tables
 from emu.judge.causes import explained
 from emu.judge.history import Place, Write, lft_entry, port_info, writes_to
@@ -107,16 +108,14 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def drain(self, *parts: EndRef | Cable) -> None:
         """Take host traffic off switches or cables that stay up, and return when done. The inverse is `undrain`."""
-        from emu.fabric.parts import part_of
-        from emu.scenario.faults.draining import drain
+        from emu.scenario.faults.draining import drain  # noqa: PLC0415 - it takes 2 ms
 
         await self._emulation.gate()
         if parts:
             await drain(self._emulation, list(dict.fromkeys(part_of(self.fabric, ref) for ref in parts)))
 
     async def undrain(self, part: EndRef | Cable) -> None:
-        from emu.fabric.parts import part_of
-        from emu.scenario.faults.draining import undrain
+        from emu.scenario.faults.draining import undrain  # noqa: PLC0415 - it takes 2 ms
 
         await self._emulation.gate()
         await undrain(self._emulation, part_of(self.fabric, part))
@@ -155,7 +154,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         launcher = launcher_for(manager, command) if command or manager is not None else emulation.setup.launcher
         partitions = emulation.judge.partitions
         if command:
-            from emu.scenario.config.commands import prepare_command  # its imports take 15 ms
+            from emu.scenario.config.commands import prepare_command  # noqa: PLC0415 - it takes 18 ms
 
             prepared = prepare_command(command, None, self.fabric, place, [])
             launcher = prepared.launcher
@@ -171,7 +170,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def run_program(self, *command: PathLike | int, at: EndRef | None = None) -> "CompletedProcess[str]":
         """Run a program such as `ibnetdiscover` to its end in virtual time, by default on the manager's port."""
-        from emu.launch.program import run_to_its_end  # its imports take about 20 ms
+        from emu.launch.program import run_to_its_end  # noqa: PLC0415 - it takes 20 ms
 
         await self._emulation.gate()
         place = self._emulation.judge.manager_at if at is None else manager_port(self.fabric, at)
@@ -233,7 +232,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def endpoint(self, host: EndRef, settings: "RxdSettings | None" = None) -> "Endpoint":
         """The RxD endpoint on a host's port: the one that is open, or else a new one, as after a reboot."""
-        from emu.scenario.endpoints.endpoint import Endpoint
+        from emu.scenario.endpoints.endpoint import Endpoint  # noqa: PLC0415 - it takes 30 ms
 
         await self._emulation.gate()
         opened = self._emulation.hosts.open(host, settings)
@@ -248,7 +247,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
         This returns with the manager's answer. The switches' tables follow, and `settle` waits for them.
         """
-        from emu.scenario.endpoints.group_member import join
+        from emu.scenario.endpoints.group_member import join  # noqa: PLC0415 - it takes 9 ms
 
         return await join(self._emulation, host, group, partition, send_only)
 
@@ -263,8 +262,8 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         settings: "RxdSettings | None" = None,
     ) -> "TrafficResult":
         """Send `messages` between each pair of a pattern, and check every payload. Other tasks may inject faults."""
-        from emu.scenario.traffic.patterns import TrafficPlan
-        from emu.scenario.traffic.runner import run_traffic
+        from emu.scenario.traffic.patterns import TrafficPlan  # noqa: PLC0415 - it takes 4 ms
+        from emu.scenario.traffic.runner import run_traffic  # noqa: PLC0415 - it takes 30 ms
 
         return await run_traffic(
             self._emulation, TrafficPlan(pattern, message_bytes, messages, shifts), hosts, settings

@@ -127,7 +127,7 @@ def serve(
     if options.get("manager", True):
         options = configured(options, "--manager asks for emu's manager")
     if plan.command:
-        from emu.scenario.config.commands import shared_partitions  # its imports take 15 ms
+        from emu.scenario.config.commands import shared_partitions  # noqa: PLC0415 - it takes 16 ms
 
         words, options["partitions"] = shared_partitions(plan.command, configured(options).get("partitions"))
         plan = attrs.evolve(plan, command=words)

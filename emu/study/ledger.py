@@ -195,7 +195,7 @@ def open_ledger(folder: Path, row_type: type[R]) -> Iterator[Ledger[R]]:
 
 def _lock(stream: BinaryIO, folder: Path) -> None:
     if sys.platform != "win32":
-        import fcntl
+        import fcntl  # noqa: PLC0415 - not every system has it
 
         try:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -109,7 +109,7 @@ class Checker:
         """After `run`, whose verdict is of unicast alone."""
         if self.tables.multicast is None:
             return self.verdict
-        from emu.verify.multicast import check_multicast
+        from emu.verify.multicast import check_multicast  # noqa: PLC0415 - it takes 4 ms
 
         multicast, (tails, heads) = check_multicast(self.wiring, self.tables, self.tables.multicast)
         loop = self.verdict.credit_loop

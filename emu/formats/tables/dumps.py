@@ -13,7 +13,7 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables, numbered_as
 from emu.formats.fabrics import ibnetdiscover, subnet_list
 from emu.formats.settings import guid_list
-from emu.formats.tables import fdbs, guid2lid, lfts, lid_matrix, path_sl, sl2vl
+from emu.formats.tables import fdbs, guid2lid, lfts, lid_matrix, mcfdbs, path_sl, sl2vl
 from emu.formats.tables import host_order as order_dump
 from emu.formats.tables.hop_counts import Costs, HopCounts
 
@@ -54,6 +54,4 @@ def dump_files(
 def _multicast_dump(tables: Tables) -> Chunks:
     if tables.multicast is None:
         return ()  # ibdmchk needs the file all the same
-    from emu.formats.tables import mcfdbs
-
     return mcfdbs.write(tables.multicast)

@@ -19,7 +19,7 @@ from emu.fabric.tables import Tables, lid_count
 from emu.formats.fabrics import subnet_list
 from emu.formats.folder import Folder, is_folder
 from emu.formats.run_folder import is_left_over
-from emu.formats.tables import fdbs, guid2lid, lfts, path_sl, sl2vl
+from emu.formats.tables import fdbs, guid2lid, lfts, mcfdbs, path_sl, sl2vl
 from emu.formats.tables.damage import Reading, merged, read_table
 from emu.formats.tables.lids import PortLids
 from emu.formats.tables.omissions import Omissions
@@ -107,8 +107,6 @@ def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet:
 def _read_multicast(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
     file = folder.find("ibdiagnet*.mcfdbs" if by_ibdiagnet else "opensm.mcfdbs")
     if file and (text := read_text(file)).strip():
-        from emu.formats.tables import mcfdbs
-
         found, warnings = mcfdbs.parse(text, str(file), fabric)
         tables.multicast = found if found.ports else None
         tables.warnings += warnings

@@ -61,7 +61,7 @@ def _lids_of_a_larger_side(view: Fabric, discovery: Discovery, before: Fabric | 
     newcomers = (node for node in view.nodes.values() if node.guid not in own and node.is_switch)
     if not any(MANAGER_LID.read(discovery.nodes[node.guid].infos[0]) for node in newcomers):
         return {}
-    import networkx as nx
+    import networkx as nx  # noqa: PLC0415 - it takes 140 ms
 
     def vertex(end: End) -> End:
         return End(end.guid, 0) if view.nodes[end.guid].is_switch else end

@@ -21,7 +21,7 @@ def choose_routing(db: SubnetDatabase, settings: ManagerSettings, whole: bool) -
     assert view is not None
     usable, detour = view, None
     if avoided := _avoided(view, db, settings):
-        from emu.routing.detours import Detour
+        from emu.routing.detours import Detour  # noqa: PLC0415 - it takes 2 ms
 
         detour = Detour(view, avoided, db.routes.from_engine.fabric if db.routes.from_engine else None)
         usable = detour.usable
@@ -52,7 +52,7 @@ def _avoided(view: Fabric, db: SubnetDatabase, settings: ManagerSettings) -> lis
     nodes = view.nodes
     avoided = {end for end in settings.drained if end.guid in nodes and end.port in (0, *nodes[end.guid].links)}
     if settings.engine != "file" and (liars := db.liars):
-        from emu.routing.detours import worth_avoiding
+        from emu.routing.detours import worth_avoiding  # noqa: PLC0415 - it takes 2 ms
 
         avoided.update(End(guid, 0) for guid in liars if worth_avoiding(view, guid))
     return sorted(avoided)
@@ -85,7 +85,7 @@ def _fresh(view: Fabric, settings: ManagerSettings) -> Routing:
 
 
 def _with_gaps_filled(view: Fabric, settings: ManagerSettings) -> Routing:
-    from emu.routing.gaps import fill_gaps
+    from emu.routing.gaps import fill_gaps  # noqa: PLC0415 - it takes 7 ms
 
     given = route(view, "file", settings.routing)
     filler = attrs.evolve(settings, engine="auto") if settings.engine == "file" else settings
@@ -113,7 +113,7 @@ def _first_routing(view: Fabric, settings: ManagerSettings, db: SubnetDatabase) 
 def _adopted(
     view: Fabric, settings: ManagerSettings, db: SubnetDatabase, held: Tables, read_lanes: bool
 ) -> Steps[Routing | None]:
-    from emu.routing.adoption import adopt
+    from emu.routing.adoption import adopt  # noqa: PLC0415 - it takes 6 ms
 
     assert db.discovered.discovery is not None
     if read_lanes:

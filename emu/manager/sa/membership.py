@@ -12,7 +12,7 @@ import attrs
 from emu.base.limits import DEFAULT_PARTITION, FIRST_MULTICAST_LID, FULL_MEMBER, MAX_MULTICAST_GROUPS
 from emu.fabric import groups
 from emu.fabric.groups import Group
-from emu.wire import multicast, path_records
+from emu.wire import administration, multicast, path_records
 from emu.wire.administration import STATUS_BAD_GID, STATUS_BAD_REQUEST
 from emu.wire.multicast import KEEPS_GROUP_ALIVE, MemberRecord
 from emu.wire.path_records import Capacity
@@ -93,6 +93,11 @@ class Membership:
         if not port_guids:
             return set()
         return {guid for roster in list(self.rosters.values()) for guid in self._remove(roster, port_guids)}
+
+    def rows_for(self, query: bytes) -> Iterator[bytes]:
+        fields, data = administration.read_query(query)
+        gid = MemberRecord.unpack(data).gid if fields & multicast.BY_GID else None
+        return self.rows(gid, of_members=bool(fields & multicast.BY_PORT) or administration.has_sm_key(query))
 
     def rows(self, gid: int | None, of_members: bool) -> Iterator[bytes]:
         """A record for each group or for each member, of one group or of all."""

@@ -8,9 +8,8 @@ from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
 from emu.fabric.model import Node
 from emu.manager.database import SubnetDatabase
 from emu.manager.discovery.survey import SeenNode
-from emu.manager.sa.membership import Membership
 from emu.manager.settings import ManagerSettings
-from emu.wire import administration, mad, multicast, port_info, subnet_records
+from emu.wire import administration, mad, port_info, subnet_records
 from emu.wire.attributes import SMInfo
 
 
@@ -42,13 +41,13 @@ class Records:
 
     def _members(self, query: bytes) -> Iterator[bytes]:
         """As in OpenSM, a query that has no SM_Key and names no port gets one record for each group."""
+        from emu.manager.sa.membership import Membership  # noqa: PLC0415 - it takes 4 ms
+
         if self._db.multicast:
             membership = self._db.multicast.membership
         else:
             membership = Membership(self._settings.permanent_groups, self._settings.subnet_prefix, lambda guid: None)
-        fields, data = administration.read_query(query)
-        gid = multicast.MemberRecord.unpack(data).gid if fields & multicast.BY_GID else None
-        return membership.rows(gid, of_members=bool(fields & multicast.BY_PORT) or administration.has_sm_key(query))
+        return membership.rows_for(query)
 
     def _base_lid_of(self, lid: int) -> int:
         addresses = (node.address(port) for node, port, _, _ in self._end_ports())

@@ -37,7 +37,7 @@ def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: i
     stuck = _without_the_living(_holdings_from(start, channels))
     if all(lane.deadlocked for lane in stuck):
         return []
-    import networkx
+    import networkx  # noqa: PLC0415 - it takes 130 ms
 
     lanes = list(stuck)
     numbers = {lane: number for number, lane in enumerate(lanes)}

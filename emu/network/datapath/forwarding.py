@@ -10,9 +10,10 @@ from emu.base.enums import PortState
 from emu.base.errors import PacketError
 from emu.base.limits import DEFAULT_PKEY, FIRST_MULTICAST_LID
 from emu.kernel.core import Kernel
+from emu.network.datapath import filtering, replication
 from emu.network.datapath.deadlock import Deadlock
 from emu.network.datapath.flow import FlowControl
-from emu.network.datapath.links import Frame, PortCounters
+from emu.network.datapath.links import Fork, Frame, PortCounters
 from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rule, Rules
 from emu.network.switch import Switch
@@ -99,9 +100,7 @@ class DataPath:
 
     def _filter_and_copy(self, frame: Frame, switch: Switch, entry: DevicePort) -> None:
         """`_forward` in full, for a subnet with partitions or multicast."""
-        from emu.network.datapath import filtering, replication
-
-        fork = replication.Fork(frame, self._flow.release) if frame.lid >= FIRST_MULTICAST_LID else None
+        fork = Fork(frame, self._flow.release) if frame.lid >= FIRST_MULTICAST_LID else None
         numbers = [switch.output_port(frame.lid)] if fork is None else replication.output_ports(switch, frame.lid)
         wanted = [
             switch.ports[number] for number in numbers if number in switch.ports and number not in (0, entry.number)
@@ -143,8 +142,6 @@ class DataPath:
             receiver(datagram)
 
     def _key_fits(self, port: DevicePort, frame: Frame) -> bool:
-        from emu.network.datapath import filtering
-
         return not frame.hops or filtering.host_accepts(port, frame.key)
 
     def _meet(self, rules: list[Rule], frame: Frame, arrived: bool, go_on: Callable[[Frame], None]) -> None:

@@ -1,19 +1,18 @@
 """The state of the data path: frames, the lanes that queue them, and the counters of each port."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import attrs
 
-from emu.network.hardware import HOP_LATENCY_NS, DevicePort
+from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort
 from emu.wire import port_info
 from emu.wire.datagram import GLOBAL_ROUTE_BYTES, MAX_PAYLOAD_BYTES, OVERHEAD_BYTES, Datagram, encode
 
-if TYPE_CHECKING:
-    from emu.network.datapath.replication import Fork
-
 CREDIT_BYTES = 64
+
+_MOST_VISITS = 4
+"""By copies of one packet to one switch. Tables with a loop would otherwise multiply it without end."""
 
 _FULL_FRAME_CREDITS = -(-(MAX_PAYLOAD_BYTES + OVERHEAD_BYTES) // CREDIT_BYTES)
 _LEAST_BUFFER_FRAMES = 4
@@ -142,3 +141,30 @@ class Lane:
         self.deadlocked = False
         self.wake_ns: int | None = None
         self.watch_ns: int | None = None
+
+
+class Fork:
+    """The copying of a multicast packet in a switch. It keeps its buffer there until the last copy has left."""
+
+    def __init__(self, frame: Frame, release: Callable[[Frame, int], None]) -> None:
+        self.frame, self._release = frame, release
+        self._visits: Counter[Device] = frame.fork._visits if frame.fork else Counter()
+        self._copies_left = self._last_departure_ns = 0
+
+    def visit(self, switch: Device) -> bool:
+        """False if the packet has been here too often."""
+        self._visits[switch] += 1
+        return self._visits[switch] <= _MOST_VISITS
+
+    def copies(self, count: int) -> list[Frame]:
+        self._copies_left = count
+        twins = [self.frame.copy() for _ in range(count)]
+        for twin in twins:
+            twin.fork, twin.departed, twin.tail_ns = self, self._one_has_left, self.frame.tail_ns
+        return twins
+
+    def _one_has_left(self, time_ns: int) -> None:
+        self._copies_left -= 1
+        self._last_departure_ns = max(self._last_departure_ns, time_ns)
+        if not self._copies_left:
+            self._release(self.frame, self._last_departure_ns)

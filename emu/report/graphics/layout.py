@@ -160,7 +160,7 @@ def _levels(shape: str, levels: Mapping[int, int]) -> Layout:
 
 
 def _springs(topology: Topology) -> Layout:
-    import networkx as nx
+    import networkx as nx  # noqa: PLC0415 - it takes 130 ms
 
     graph = nx.from_dict_of_lists(dict(enumerate(map(list, topology.groups))))
     found = nx.spring_layout(graph, seed=0, iterations=200)

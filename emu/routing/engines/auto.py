@@ -12,6 +12,7 @@ from emu.fabric.model import Fabric
 from emu.routing.analysis.links import is_by_switch
 from emu.routing.analysis.previous import Change, aligned_ports, change_between
 from emu.routing.analysis.topology import Topology
+from emu.routing.analysis.tree.shape import tree_reason
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines import few_lanes
 from emu.routing.registry import ENGINES, run_engine
@@ -29,7 +30,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     change = change_between(previous.fabric, fabric) if previous else Change.GAIN
     foreign = previous is not None and previous.engine not in _SAFE_ENGINES and not options.hop_weights
     if previous and foreign and change is Change.NONE:
-        from emu.routing.adoption import adopt
+        from emu.routing.adoption import adopt  # noqa: PLC0415 - it takes 6 ms
 
         if adopted := adopt(fabric, previous.tables, options):
             return adopted
@@ -58,7 +59,7 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
     if not healing:
         yield plan
         return
-    from emu.routing.engines.contest import lanes_are_affordable
+    from emu.routing.engines.contest import lanes_are_affordable  # noqa: PLC0415 - it takes 8 ms
 
     topology = Topology.in_guid_order(fabric)
     affordable = lanes_are_affordable(topology)
@@ -72,11 +73,11 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
 
 def _plan_by_shape(fabric: Fabric, healing: Routing | None) -> _Plan:
     # Imported here, since healing needs neither analysis, and most trees only this one.
-    from emu.routing.analysis.tree.shape import has_neighbouring_leaves, tree_reason
+    from emu.routing.analysis.tree.shape import has_neighbouring_leaves  # noqa: PLC0415 - it takes 1 ms
 
     tree = tree_reason(fabric)
     if tree is None or has_neighbouring_leaves(Topology.in_guid_order(fabric)):
-        from emu.routing.analysis.mesh.analysis import find_mesh
+        from emu.routing.analysis.mesh.analysis import find_mesh  # noqa: PLC0415 - it takes 2 ms
 
         if mesh := find_mesh(fabric, healing):
             return _Plan(f"The switches form a {mesh.shape}", "lash", mesh.dims)
@@ -128,7 +129,7 @@ class _Attempts:
 
 
 def _measured(attempts: _Attempts, plan: _Plan, proposed: Routing | None) -> Routing:
-    from emu.routing.engines.contest import hold_contest
+    from emu.routing.engines.contest import hold_contest  # noqa: PLC0415 - it takes 8 ms
 
     fabric = attempts.fabric
     winner, figures = hold_contest(
@@ -144,7 +145,7 @@ def _measured(attempts: _Attempts, plan: _Plan, proposed: Routing | None) -> Rou
 
 def _with_lanes(routing: Routing, options: RoutingOptions) -> Routing:
     tables, topology = routing.tables, Topology.in_guid_order(routing.fabric)
-    from emu.routing.lanes.service_levels import layer_tables
+    from emu.routing.lanes.service_levels import layer_tables  # noqa: PLC0415 - it takes 6 ms
 
     tables.service_levels, routing.lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)
     if routing.lanes > options.max_lanes:

@@ -54,7 +54,7 @@ def first_past(routing: Routing, lanes: int) -> Blame | None:
 
 def _cycle(bundles: Bundles, earlier: Indices, culprit: int) -> list[int]:
     """The shortest through one of the culprit's turns."""
-    import networkx as nx
+    import networkx as nx  # noqa: PLC0415 - it takes 140 ms
 
     def edges(members: Indices) -> list[tuple[int, int]]:
         turns = np.setdiff1d(bundles.turns[:, members], [NO_TURN])

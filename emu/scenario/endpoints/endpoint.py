@@ -4,7 +4,7 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -19,25 +19,14 @@ from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.protocol import OnDone, Ticket
 from emu.kernel.core import Waiter
 from emu.scenario.emulation import Emulation
+from emu.scenario.endpoints.group_member import GroupMember, join
 from emu.scenario.endpoints.hosts import Host
+from emu.scenario.endpoints.message import Message, as_bytes
 from emu.wire.rxd import Span
-
-if TYPE_CHECKING:
-    from emu.scenario.endpoints.group_member import GroupMember
 
 T = TypeVar("T")
 Handle = TypeVar("Handle")
 PeerRef: TypeAlias = "EndRef | Endpoint"
-
-
-@attrs.frozen
-class Message:
-    """A received message, with its `payload`, `source`, `tag` and `data`."""
-
-    payload: bytes = attrs.field(repr=lambda payload: f"<{len(payload):,} bytes>")
-    source: End
-    tag: int | None = None
-    data: int | None = None
 
 
 @attrs.frozen
@@ -122,10 +111,8 @@ class Endpoint:
         arrival = self._rxd.peek(self._wish(source, tag, ignore), claim=claim)
         return None if arrival is None else self._message(arrival)
 
-    async def join(self, group: str, *, partition: int | None = None, send_only: bool = False) -> "GroupMember":
+    async def join(self, group: str, *, partition: int | None = None, send_only: bool = False) -> GroupMember:
         """As `Subnet.join`, for this endpoint's port. It leaves the group when the endpoint is closed."""
-        from emu.scenario.endpoints.group_member import join
-
         self._rxd.require_open()
         member = await join(self._emulation, self.address, group, partition, send_only)
         self._host.on_close.append(member.close)
@@ -291,10 +278,3 @@ def _as_numbers(operands: ArrayLike, dtype: np.dtype[Any] | None) -> NDArray[Any
     if values.dtype.kind in "iu" and values.tolist() != np.array(operands, object).tolist():
         raise UsageError(f"the memory holds {values.dtype}, so operands are whole numbers in its range")
     return values
-
-
-def as_bytes(payload: Any) -> bytes:
-    try:
-        return payload if isinstance(payload, bytes) else memoryview(payload).tobytes()
-    except TypeError:
-        raise UsageError(f"a payload is bytes or another buffer, not a {type(payload).__name__}") from None

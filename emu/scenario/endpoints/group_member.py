@@ -13,8 +13,8 @@ from emu.host.groups import Wish
 from emu.host.rxd.errors import EndpointClosedError
 from emu.kernel.core import Waiter
 from emu.scenario.emulation import Emulation
-from emu.scenario.endpoints.endpoint import Message, as_bytes
 from emu.scenario.endpoints.groups import Driver
+from emu.scenario.endpoints.message import Message, as_bytes
 from emu.wire.datagram import Datagram
 from emu.wire.multicast import JoinState
 from emu.wire.path_records import Capacity

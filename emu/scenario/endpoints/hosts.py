@@ -12,6 +12,7 @@ from emu.host.rxd.context import Departure, RxdSettings
 from emu.host.rxd.errors import EndpointClosedError
 from emu.host.rxd.protocol import Rxd
 from emu.judge.journal import Journal
+from emu.network.datapath.filtering import own_key
 from emu.network.hardware import Device, DevicePort
 from emu.network.network import Network
 from emu.wire.datagram import Datagram
@@ -93,8 +94,6 @@ class Host:
     def _send(self, packet: bytes, departed: Departure | None, path: PathRecord | None) -> None:
         key = None if path is None else path.partition_key
         if key and (key != DEFAULT_PKEY or self.port.device.stored_blocks):
-            from emu.network.datapath.filtering import own_key
-
             key = own_key(self.port, key)
         if path is not None and key:
             lid, queue_key = path.destination_lid, path.destination_guid % _QUEUE_KEYS

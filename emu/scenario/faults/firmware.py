@@ -68,7 +68,7 @@ class SwitchAgent:
         else:
             reply = switch.board.answer(way_back.entry, request.data, way_back.return_path)
         if reply is not None and edit is not None:
-            from emu.wire.records import record_in, with_record
+            from emu.wire.records import record_in, with_record  # noqa: PLC0415 - it takes 10 ms
 
             edited = edit(record := record_in(reply))
             reply = with_record(reply, record if edited is None else edited)

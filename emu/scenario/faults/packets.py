@@ -117,7 +117,7 @@ class PacketFaults:
 
     @contextlib.asynccontextmanager
     async def _watching(self, match: Match) -> "AsyncIterator[list[SeenPacket]]":
-        from emu.scenario.packets import SeenPacket
+        from emu.scenario.packets import SeenPacket  # noqa: PLC0415 - it takes 3 ms
 
         seen, kernel = list[SeenPacket](), self._emulation.kernel
 

@@ -1,13 +1,13 @@
 """A plan as a scenario script. A trial runs this text too, so a saved script replays it packet for packet."""
 
+import ast
 import functools
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
 from typing import Any
 
 from emu.base.text import printable
 from emu.base.version import VERSION
-from emu.study.hunt import helpers
 from emu.study.hunt.plan import Call, Code, Fault, Plan
 
 SCRIPT_FORMAT = 1
@@ -45,7 +45,10 @@ def task_name(number: int) -> str:
 
 @functools.cache
 def _helper_sources() -> dict[str, str]:
-    return {name: inspect.getsource(function) for name, function in inspect.getmembers(helpers, inspect.isfunction)}
+    """They are read as text: like a user's script they import `emu`, which imports this module."""
+    text = resources.files("emu.study.hunt").joinpath("helpers.py").read_text("utf-8")
+    functions = (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    return dict(sorted((node.name, f"{ast.get_source_segment(text, node)}\n") for node in functions))
 
 
 def _functions(plan: Plan, options: Mapping[str, Any], command: Sequence[str]) -> Iterator[str]:

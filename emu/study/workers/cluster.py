@@ -52,7 +52,7 @@ def _without_tracebacks() -> Iterator[None]:
 
 def _connect(address: str) -> Any:
     try:
-        import distributed
+        import distributed  # noqa: PLC0415 - it takes 310 ms
     except ImportError as error:
         raise UsageError("a scheduler needs Dask: pip install 'dask[distributed]' (emu's cluster extra)") from error
     connect: Any = distributed.Client
@@ -63,7 +63,7 @@ def _connect(address: str) -> Any:
 
 
 def _run(client: Any, shipped: Any, tasks: Iterator[Task], window: int) -> Iterator[tuple[Task, Any]]:
-    import distributed
+    import distributed  # noqa: PLC0415 - it takes 310 ms
 
     dask: Any = distributed
     finished = dask.as_completed(loop=client.loop)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import attrs
+import cloudpickle  # type: ignore[import-untyped]
 
 from emu.base.errors import EmuError, UsageError
 from emu.base.version import VERSION
@@ -32,8 +33,6 @@ class Parcel(NamedTuple):
 
 def pack(function: Callable[..., Any]) -> Parcel:
     """Lambdas, closures and the functions of a script or a notebook go by value."""
-    import cloudpickle  # type: ignore[import-untyped]
-
     try:
         return Parcel(VERSION, cloudpickle.dumps(function))
     except Exception as error:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 from emu.base.errors import UsageError
+from emu.study.workers.cluster import run_on_cluster
 from emu.study.workers.messages import Lost, WorkerError, pack
+from emu.study.workers.processes import run_on_processes
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -29,12 +31,8 @@ def run_all(
     """
     check_placement(jobs, scheduler)
     if scheduler is not None:
-        from emu.study.workers.cluster import run_on_cluster
-
         finished = run_on_cluster(pack(function), tasks, scheduler)
     elif (count := jobs or _cores()) > 1:
-        from emu.study.workers.processes import run_on_processes
-
         finished = run_on_processes(pack(function), tasks, count)
     else:
         finished = ((task, function(task)) for task in tasks)

@@ -59,7 +59,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         free = not options.compute_nodes and options.climb == "group"
         in_doubt = (free or topology.capacities is not None) and not suits_main_paths(layout, tables, routes)
         if in_doubt:
-            from emu.routing.engines.ftree.by_load import best_tables  # a regular tree does without
+            from emu.routing.engines.ftree.by_load import best_tables  # noqa: PLC0415 - it takes 5 ms
 
             tables, notes, by_load = best_tables(layout, draft, tables)
     else:
@@ -68,11 +68,11 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         tables = Tables(dict(topology.index), old, topology.lids.copy())
         has_changed = own is None or change_between(own.fabric, fabric) is not Change.NONE
         if has_changed and by_load:
-            from emu.routing.engines.ftree.by_load import balanced
+            from emu.routing.engines.ftree.by_load import balanced  # noqa: PLC0415 - it takes 5 ms
 
             tables = balanced(layout, old)
         elif has_changed:
-            from emu.routing.engines.ftree.healing import heal
+            from emu.routing.engines.ftree.healing import heal  # noqa: PLC0415 - it takes 3 ms
 
             heal(layout, tables.ports, before if own else None, foreign=foreign)
 

@@ -15,6 +15,7 @@ from emu.routing.analysis.exits import Exits, Mask
 from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.descent import FAR, HOP, VALLEY, Costs, Draft, share_ties
 from emu.routing.engines.ftree.destinations import Destinations
+from emu.routing.engines.ftree.foreign import keep_foreign_paths
 from emu.routing.engines.ftree.layout import Layout
 from emu.routing.engines.ftree.spread import spread_changes
 
@@ -35,8 +36,6 @@ def heal(layout: Layout, ports: ByteArray, before: Layout | None, *, foreign: bo
     part.by_lid(draft.ports, ports)
     spread_changes(draft, old, destinations, ports)
     if foreign:
-        from emu.routing.engines.ftree.foreign import keep_foreign_paths
-
         keep_foreign_paths(tree.topology, destinations, draft.ports, old)
     part.by_lid(draft.ports, ports)
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.fabric.tables import Tables
+from emu.routing.analysis.estimate import estimate
 from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.layout import Layout
 
@@ -51,8 +52,6 @@ def _is_of_pods(tree: Tree) -> bool:
 
 def _is_evenly_loaded(tree: Tree, tables: Tables, routes: NDArray[np.int64] | None) -> bool:
     """Against the loads if each switch shared its traffic equally among its uplinks, in either direction."""
-    from emu.routing.analysis.estimate import estimate
-
     topology, levels = tree.topology, np.array(tree.levels)
     switches, ports = np.nonzero(topology.peers >= 0)
     counted = estimate(topology, tables).routes if routes is None else routes
