@@ -1,4 +1,4 @@
-"""Writes the generated parts of commands.md and api.md from the declarations: `python docs/references.py`."""
+"""Writes the generated parts of the manual from the declarations: `python docs/references.py`."""
 
 import inspect
 import re
@@ -11,6 +11,7 @@ import click
 
 import emu
 from emu.cli.main import group
+from emu.scenario.faults.kinds import KINDS
 from emu.scenario.options import OPTIONS, flag_of
 
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->\n)", re.DOTALL)
@@ -33,7 +34,7 @@ _SECTIONS = {
 
 def pages() -> dict[Path, str]:
     """What each page should hold."""
-    parts = {"commands.md": _command_reference(), "api.md": _api_reference()}
+    parts = {"commands.md": _command_reference(), "api.md": _api_reference(), "managers.md": _fault_kinds()}
     return {path: _filled(path, lines) for name, lines in parts.items() for path in [Path(__file__).with_name(name)]}
 
 
@@ -112,6 +113,13 @@ def _api_reference() -> Iterator[str]:
         sections[title].append(f"- `{head}`: {_summary(thing.__doc__)}")
     for title, lines in sections.items():
         yield from ("", f"## {title}", "", *lines)
+
+
+def _fault_kinds() -> Iterator[str]:
+    only_for = {None: "", "serves_groups": "emu's, OpenSM", "takes_options": "emu's", "reads_back": "emu's"}
+    yield from ("", "| Kind | Call | Effect | Only for |", "|---|---|---|---|")
+    for kind in KINDS.values():
+        yield f"| `{kind.name}` | `{kind.call}` | {kind.summary} | {only_for[kind.needs]} |"
 
 
 def _parameters(function: Any) -> str:

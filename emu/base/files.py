@@ -51,7 +51,7 @@ def whole_file(path: PathLike) -> Iterator[BinaryIO]:
 
 def write_file(path: PathLike, chunks: Chunks) -> None:
     with whole_file(path) as stream:
-        stream.writelines(map(_as_bytes, chunks))
+        stream.writelines(map(as_bytes, chunks))
 
 
 class FileSet:
@@ -74,7 +74,7 @@ class FileSet:
             target.parent.mkdir(parents=True, exist_ok=True)
             remove_dead_drafts(target.parent, [target.name])
             self._drafts[target], stream = _draft_of(target, self._cleanup)
-            for data in map(_as_bytes, chunks):
+            for data in map(as_bytes, chunks):
                 stream.write(data)
                 digest.update(data)
             _flush_to_disk(stream)
@@ -142,7 +142,7 @@ class GrowingFile(contextlib.AbstractContextManager["GrowingFile"]):
         self._add(b"")
 
     def add_line(self, line: str) -> None:
-        self._add(_as_bytes(f"{line}\n"))
+        self._add(as_bytes(f"{line}\n"))
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with self._cleanup:
@@ -236,7 +236,7 @@ def _has_ended(pid: int) -> bool:
     return False
 
 
-def _as_bytes(chunk: str | bytes) -> bytes:
+def as_bytes(chunk: str | bytes) -> bytes:
     return chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
 
 

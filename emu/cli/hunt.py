@@ -5,14 +5,14 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from emu.cli.options import jobs_option, run_options, scheduler_option, seed_option
+from emu.cli.options import command_argument, jobs_option, run_options, scheduler_option, seed_option
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
 
 @click.command("hunt")
 @click.argument("fabric")
-@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@command_argument
 @click.option(
     "--seeds", type=click.IntRange(1), default=100, metavar="N", help="Seeds to try, from --seed.  [default: 100]"
 )
@@ -21,10 +21,18 @@ from emu.report.terminal import progress_bar
     "--faults", type=click.IntRange(1, 50), default=6, metavar="N", help="The most faults in one run.  [default: 6]"
 )
 @click.option("--kinds", metavar="KIND,...", help="Draw only these kinds of fault.")
+@click.option(
+    "--invariant",
+    multiple=True,
+    metavar="FILE.py:FUNCTION",
+    help="Await FUNCTION(net) after the calm. May be repeated.",
+)
+@click.option("--require", multiple=True, metavar="NAME,...", help="Require stable-lids or no-transient-loops.")
+@click.option("--wall-clock", is_flag=True, help="Run COMMAND on the wall clock, if lock step cannot schedule it.")
 @click.option("--traffic/--no-traffic", default=True, help="Send RxD messages while the faults strike.  [default: on]")
 @click.option(
     "--out", type=click.Path(file_okay=False), default="emu-hunt", metavar="DIR", show_default=True,
-    help="Where a shrunk failure is written as a scenario.",
+    help="Where a shrunk failure is written, as a scenario with its evidence.",
 )  # fmt: skip
 @click.option("--max-shrunk", type=click.IntRange(0), default=5, metavar="N", help="Failures to shrink.  [default: 5]")
 @jobs_option

@@ -93,7 +93,7 @@ class Judge:
             by_lid = self._completed(bare, hearing.levels_by_lid).tables
             verdict = attrs.evolve(check_with_other_levels(truth.fabric, truth.tables, by_lid), access=access)
         is_told = not is_unheard and any(each and each.levels_known for each in (hearing, self._last_word))
-        levels_known = is_told or verdict.credit_loop is None or not self._levels_matter()
+        levels_known = is_told or verdict.credit_loop is None or not self.levels_matter()
         if not levels_known:
             verdict = attrs.evolve(verdict, credit_loop=None)
             if insist and is_unheard and not verdict.failures:
@@ -196,7 +196,7 @@ class Judge:
             planned = short_cut.planned_tables
             guess = planned.service_levels if planned else None
             inquirer = Inquirer(truth, access(), self.network.seed)
-            inquiry = inquirer.inquire(_PAIRS_HEARD_AT_ONCE, guess, lambda: True, self._levels_matter)
+            inquiry = inquirer.inquire(_PAIRS_HEARD_AT_ONCE, guess, lambda: True, self.levels_matter)
             return asking.hear_at_once(self.network, inquiry, short_cut, manager.at)
         return manager.hearing
 
@@ -210,14 +210,14 @@ class Judge:
         is_level_0_sound = on_level_0.credit_loop is None and not on_level_0.failures
         inquirer = Inquirer(truth, self._access(truth), self.network.seed)
         size = max(_FEWEST_PAIRS_HEARD_OVER_THE_WIRE, inquirer.host_count)
-        inquiry: Inquiry = inquirer.inquire(size, None, lambda: is_level_0_sound, self._levels_matter)
+        inquiry: Inquiry = inquirer.inquire(size, None, lambda: is_level_0_sound, self.levels_matter)
         hearing = await asking.hear_over_the_wire(self.network, inquiry, manager.at)
         manager.hearing = attrs.evolve(hearing, digest=digest)
 
     def _levels(self, hearing: Hearing | None) -> ServiceLevels | None:
         return next((each.levels for each in (hearing, self._last_word) if each and each.levels_known), None)
 
-    def _levels_matter(self) -> bool:
+    def levels_matter(self) -> bool:
         """Whether any port maps two SLs to different lanes."""
         ports = (port for device in self.network.devices.values() for port in device.ports.values())
         maps = {lanes for port in ports for lanes in (port.lanes, *(port.lanes_by_input or {}).values())}

@@ -160,6 +160,7 @@ class Roster:
         self.observers: list[Callable[[RunningManager, str, dict[str, Any]], None]] = []
         """Each takes a manager, and the kind and the details of an event that it announces."""
         self._work_of_the_ended = Work()
+        self._logs_of_the_ended: dict[End, str] = {}
         self._sizes: tuple[int, dict[End, int]] = (-1, {})
 
     @property
@@ -168,6 +169,12 @@ class Roster:
         for manager in self.running:
             total = total.plus(manager.work())
         return total
+
+    @property
+    def logs(self) -> dict[End, str]:
+        """By port, of all that have run there."""
+        ended = self._logs_of_the_ended
+        return ended | {manager.at: ended.get(manager.at, "") + manager.log for manager in self.running}
 
     @property
     def main(self) -> RunningManager | None:
@@ -211,6 +218,7 @@ class Roster:
         self.running.remove(manager)
         self.last_ended = manager
         manager.stop()
+        self._logs_of_the_ended[manager.at] = self._logs_of_the_ended.get(manager.at, "") + manager.log
         self._work_of_the_ended = self._work_of_the_ended.plus(manager.work())
         self._doubt_states()
 

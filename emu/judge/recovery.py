@@ -78,7 +78,8 @@ class _Account:
 class RecoveryLog:
     """A recovery is made of the LFT writes that land from a fault until the manager comes to rest.
 
-    The writes are judged whenever the manager announces the end of a sweep, and when it has come to rest.
+    The writes are judged whenever the manager announces the end of a sweep, and when it has come to rest. Those of a
+    manager that announces nothing are also judged at each fault.
     """
 
     def __init__(self, network: Network, journal: Journal, auditor: Auditor) -> None:
@@ -95,7 +96,11 @@ class RecoveryLog:
         self._set_up_late: set[End] = set()
         """The ports that were not yet Active after the last write."""
 
-    def note_fault(self, running: Sequence[RunningManager]) -> None:
+    def note_fault(self, running: Sequence[RunningManager], main: RunningManager | None) -> None:
+        """Call this before the cabling changes, so that earlier writes are judged on the cabling of their own time."""
+        if self._writes and main is not None and not main.announces_phases:
+            self._open(self._account(main), self._writes[0].time_ns)
+            self._add_work(main, self._writes[-1].time_ns)
         if self._fault_ns is None:
             self._fault_ns = self._network.kernel.now_ns
             for manager in running:
@@ -126,10 +131,18 @@ class RecoveryLog:
     def close(self, manager: RunningManager) -> None:
         """Call this when the fabric has come to rest under a manager that does not announce it."""
         if self.brought_up and (self._fault_ns is not None or self._writes):
-            times_ns = [write.time_ns for write in self._writes] or [self._network.kernel.now_ns]
-            self._open(self._account(manager), times_ns[0])
+            account = self._account(manager)
+            last_ns = account.open.finished_ns if account.open else self._network.kernel.now_ns
+            times_ns = [write.time_ns for write in self._writes] or [last_ns]
+            self._open(account, times_ns[0])
             self._add_work(manager, times_ns[-1])
         self._finish(manager, all_seen=True)
+
+    @property
+    def loops(self) -> list[TransientLoop]:
+        """All so far, also of the recoveries that are not finished."""
+        unfinished = [account.open for account in self._accounts.values() if account.open]
+        return [loop for recovery in (*self.recoveries, *unfinished) for loop in recovery.loops]
 
     def _account(self, manager: RunningManager) -> _Account:
         return self._accounts.setdefault(manager, _Account())

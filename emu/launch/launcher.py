@@ -45,6 +45,9 @@ class Traits:
     """Whether it follows the options of a run: the engine, the LMC, partitions, the walk and so on."""
     takes_limits: bool = False
     """Whether it follows at least those for the window, the timeout and the retries."""
+    takes_priority: bool = False
+    serves_groups: bool = False
+    """Whether it lets hosts join multicast groups."""
     announces_phases: bool = False
     reports_failures: bool = False
     """Whether its report says what went wrong, so that a plain run needs no history of writes."""
@@ -69,6 +72,10 @@ class Launcher(abc.ABC):
     def fingerprint(self) -> Sequence[object]:
         """What decides how it behaves, so that a study does not resume with another. It is the same in any process."""
         return []
+
+    def with_backtraces(self) -> "Launcher":
+        """One whose `ProgramError` has a backtrace, if that can be had."""
+        return self
 
     @abc.abstractmethod
     def start(self, site: Site, at: End, priority: int | None) -> None:

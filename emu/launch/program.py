@@ -33,9 +33,9 @@ _LOG_FLAGS = ("-f", "--log_file")
 _PARTITIONS_FILE = "partition_config_file"
 
 
-@attrs.define
+@attrs.define(slots=False)
 class ProgramLauncher(Launcher):
-    command: Sequence[PathLike | int] = attrs.field(converter=checked_words)
+    command: Sequence[PathLike | int]
     files: Mapping[str, bytes] = attrs.Factory(dict)
     """They are put in the program's private folder, by name."""
     private_log: bool = False
@@ -43,8 +43,12 @@ class ProgramLauncher(Launcher):
     backtrace: bool = False
     keeps_own_partitions: bool = False
     """Whether its command names a partitions file. If not, OpenSM is given the run's."""
+    cwd: PathLike | None = None
 
-    traits = Traits(healing_s=120.0, can_fork=False)
+    def __attrs_post_init__(self) -> None:
+        self.command = checked_words(self.command, self.cwd)
+        is_known = self.is_opensm
+        self.traits = Traits(healing_s=120.0, takes_priority=is_known, serves_groups=is_known, can_fork=False)
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -55,7 +59,10 @@ class ProgramLauncher(Launcher):
         return opensm_flags(list(map(str, self.command))) is not None
 
     def for_many_runs(self) -> "ProgramLauncher":
-        return attrs.evolve(self, private_log=True)
+        return attrs.evolve(self, private_log=True, cwd=Path(self.cwd or "").absolute())
+
+    def with_backtraces(self) -> "ProgramLauncher":
+        return attrs.evolve(self, backtrace=True)
 
     def arguments(self) -> list[str]:
         return ["--", *map(str, self.command)]
@@ -134,6 +141,7 @@ class ProgramManager(UnannouncedManager):
             private_log=launcher.private_log,
             backtrace=launcher.backtrace,
             files=launcher.files,
+            cwd=launcher.cwd,
         )
 
     def _follow_power(self, device: Device) -> None:

@@ -33,6 +33,8 @@ class EmuLauncher(Launcher):
         takes_limits=True,
         announces_phases=True,
         reports_failures=True,
+        takes_priority=True,
+        serves_groups=True,
     )
 
     def start(self, site: Site, at: End, priority: int | None) -> None:
@@ -40,7 +42,7 @@ class EmuLauncher(Launcher):
 
 
 class FunctionLauncher(Launcher):
-    traits = Traits(healing_s=25.0, takes_limits=True)
+    traits = Traits(healing_s=25.0, takes_limits=True, takes_priority=True)
 
     def __init__(self, function: ManagerFunction) -> None:
         self._function = function

@@ -349,7 +349,7 @@ class Manager:
     def _join_or_leave(self, incoming: Incoming) -> None:
         """The answer goes out at once, and the trees follow with the next sweep."""
         if self.db.discovered.view is None:
-            self._driver.respond(incoming, mad.busy_response(incoming.data))
+            self._driver.respond(incoming, mad.refusal(incoming.data, mad.STATUS_BUSY))
             return
         multicast = self.db.start_multicast(self._settings)
         self._driver.respond(incoming, multicast.answer(incoming.data))

@@ -88,6 +88,7 @@ class Rule:
     duplicate: float = attrs.field(default=0.0, validator=_probability)
     corrupt: float = attrs.field(default=0.0, validator=_probability)
     busy: float = attrs.field(default=0.0, validator=_probability)
+    refuse: float = attrs.field(default=0.0, validator=_probability)
     delay_ns: int = 0
     jitter_ns: int = 0
     hold: bool = False
@@ -105,7 +106,8 @@ class Fate(NamedTuple):
     lost: bool = False
     duplicated: bool = False
     corrupted: bool = False
-    busy: bool = False
+    status: int = 0
+    """If it is a request, it is answered with this, and is not carried out."""
     delay_ns: int = 0
     holder: Rule | None = None
 
@@ -161,7 +163,9 @@ class Rules:
         if rule.corrupt and chance(rule.corrupt):
             fate = fate._replace(corrupted=True)
         if rule.busy and chance(rule.busy):
-            fate = fate._replace(busy=True)
+            fate = fate._replace(status=mad.STATUS_BUSY)
+        if rule.refuse and chance(rule.refuse):
+            fate = fate._replace(status=mad.STATUS_BAD_VALUE)
         if rule.delay_ns or rule.jitter_ns:
             fate = fate._replace(delay_ns=fate.delay_ns + rule.delay_ns + self.random.below(rule.jitter_ns + 1))
         return fate

@@ -43,7 +43,8 @@ class Flight(NamedTuple):
     source_lid: int = PERMISSIVE_LID
     destination_lid: int = PERMISSIVE_LID
     by_software: bool = False
-    busy: bool = False
+    status: int = 0
+    """The one with which a rule has it answered."""
 
 
 class _CableByCable:
@@ -165,7 +166,7 @@ class Transit:
             fate.holder.held.append((packet, functools.partial(self._go_on_later, fate, packet, flight, go_on)))
 
     def _go_on_later(self, fate: Fate, packet: Packet, flight: Flight, go_on: Callable[[Flight], None]) -> None:
-        flight = flight._replace(mad=packet.data, busy=flight.busy or fate.busy)
+        flight = flight._replace(mad=packet.data, status=flight.status or fate.status)
         for echo_ns in (0, _ECHO_NS) if fate.duplicated else (0,):
             self._kernel.call_at(self._kernel.now_ns + fate.delay_ns + echo_ns, go_on, flight)
 
@@ -185,8 +186,8 @@ class Transit:
                 self.on_trap_repress(port, mad)
             for listener in port.listeners:  # managers send each other traps too
                 listener(mad, flight.source_lid)
-        elif flight.busy:
-            self._reply_at_once(flight, layout.busy_response(mad))
+        elif flight.status:
+            self._reply_at_once(flight, layout.refusal(mad, flight.status))
         elif for_agent:
             entry.device.accept((_CableByCable(self, flight), mad))
         elif mad[CLASS_AT] in self.responders:

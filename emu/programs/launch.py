@@ -40,7 +40,7 @@ def is_installed(name: str) -> bool:
     return shutil.which(name, path=search_path()) is not None
 
 
-def checked_words(command: Sequence[PathLike | int]) -> list[str]:
+def checked_words(command: Sequence[PathLike | int], cwd: PathLike | None = None) -> list[str]:
     """It raises `UsageError` if the command cannot be run, or would not load the library."""
     if isinstance(command, str | os.PathLike):
         raise UsageError(f"a command is a list of words, such as {str(command).split()}")
@@ -51,9 +51,12 @@ def checked_words(command: Sequence[PathLike | int]) -> list[str]:
         raise UsageError("there is no command to run")
     if any("\0" in word for word in words):
         raise UsageError("a command cannot hold a NUL")
-    found = shutil.which(words[0], path=search_path())
+    if cwd is not None and not Path(cwd).is_dir():
+        raise UsageError(f"cannot run {words[0]} in {cwd}: there is no such folder")
+    program = str(Path(cwd, words[0]).absolute()) if cwd is not None and os.sep in words[0] else words[0]
+    found = shutil.which(program, path=search_path())
     if found is None:
-        is_file = os.sep in words[0] and Path(words[0]).is_file()
+        is_file = os.sep in words[0] and Path(program).is_file()
         raise UsageError(f"cannot run {words[0]}: {'it is not executable' if is_file else 'there is no such program'}")
     try:
         obstacle = _obstacle(Path(found), "it", _MAX_SCRIPT_DEPTH)
@@ -76,7 +79,9 @@ class Launch:
         private_log: bool,
         files: Mapping[str, bytes],
         environment: Mapping[str, str],
+        cwd: PathLike | None = None,
     ) -> None:
+        self._cwd = cwd
         self.build = cached_build()
         with contextlib.ExitStack() as cleanup:
             try:
@@ -142,6 +147,7 @@ class Launch:
             return subprocess.Popen(
                 [self.build.keeper, str(os.getpid()), str(keepers_end.fileno()), library, *words],
                 env=_padded(environment, library),
+                cwd=self._cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=self.stdout,
                 stderr=self.stderr,

@@ -50,13 +50,14 @@ class Program:
         files: Mapping[str, bytes] | None = None,
         environment: Mapping[str, str] | None = None,
         allowance: Allowance | None = None,
+        cwd: PathLike | None = None,
     ) -> None:
         """`name_for_seed` names the stream of the network's seed that chooses among its threads.
 
         With `private_log`, OpenSM logs into the private folder whatever its command says. With `backtrace`, gdb takes
         one of a failure. `files` are put in the folder first, by name. `environment` adds to the little that it gets.
         """
-        self.command = checked_words(command)
+        self.command = checked_words(command, cwd)
         self.name = Path(self.command[0]).name
         self._network = network
         self._kernel = network.kernel
@@ -84,6 +85,7 @@ class Program:
             private_log=private_log,
             files=files or {},
             environment=environment or {},
+            cwd=cwd,
         )
         self.folder = self._launch.folder
         self._family = Family(self._launch, allowance or Allowance.for_fabric(network.fabric), self._new_umad)

@@ -16,10 +16,15 @@ def print_hunt(result: HuntResult) -> None:
             facts += labelled("Faults", failure.faults or ["none: it fails on the intact fabric"])
             facts += [("Repeats", f"in {failure.repeats} of {failure.reruns} more runs")] if failure.reruns else []
             facts += [("Replay", f"emu scenario {shlex.quote(failure.scenario)}")] if failure.scenario else []
+            facts += [("Evidence", failure.scenario.removesuffix(".py"))] if failure.scenario else []
             print_facts(facts)
             print_line()
-    if others := [str(failure.seed) for failure in result.failures if not failure.shrunk]:
-        print_line(f"Failed, and not shrunk: seeds {first_few(others, _MOST_SEEDS)}")
+    others: dict[str, list[str]] = {}
+    for failure in result.failures:
+        if not failure.shrunk:
+            others.setdefault(failure.symptom, []).append(str(failure.seed))
+    for symptom, seeds in others.items():
+        print_line(f"Failed, and not shrunk: seeds {first_few(seeds, _MOST_SEEDS)}: {symptom}")
     missed = labelled("Never struck", [", ".join(result.kinds_not_reached)] if result.kinds_not_reached else [])
     if missed := missed + labelled("Never reached", result.paths_not_reached):
         print_facts(missed)

@@ -95,5 +95,5 @@ class Emulation:
         self.site.cleanup.close()
 
     def note_fault(self, action: str, **details: Any) -> None:
-        self.judge.recovery_log.note_fault(self.managers.running)
+        self.judge.recovery_log.note_fault(self.managers.running, self.managers.main)
         self.journal.record("fault", {"action": action, **details})

@@ -17,7 +17,8 @@ from emu.kernel.core import Waiter
 from emu.kernel.pacing import PacedKernel
 from emu.launch.served import ServedManager
 from emu.network.network import Network
-from emu.network.snapshot import working_fabric
+from emu.network.snapshot import Snapshot, working_fabric
+from emu.scenario.emulator import Emulator
 from emu.scenario.orders.choosers import Steering
 from emu.scenario.orders.forcing import steer
 from emu.scenario.subnet import Subnet
@@ -110,6 +111,21 @@ def manager_port(net: Subnet) -> End:
 def manager_warnings(net: Subnet) -> Sequence[str]:
     """Those that the main manager gives of its own work."""
     return net._emulation.main_manager.report().warnings
+
+
+def last_subnet(emulator: Emulator) -> Subnet | None:
+    """The fabric that ran last, to be read after it has stopped."""
+    return None if emulator._latest is None else Subnet(emulator._latest)
+
+
+def manager_logs(net: Subnet) -> dict[End, str]:
+    """By port, what the managers have logged."""
+    return net._emulation.managers.logs
+
+
+def held_now(net: Subnet) -> Snapshot:
+    """What the devices of the main manager's subnet hold."""
+    return net._emulation.judge.observe()
 
 
 def manager_is_running(net: Subnet) -> bool:

@@ -172,14 +172,15 @@ class Flags(RoutingKeywords, total=False):
 class Options(Flags, total=False):
     command: Annotated[Sequence[PathLike | int] | None, Option(
         None, "Run this program as the manager, in virtual time.", "-- COMMAND...")]
+    cwd: Annotated[PathLike | None, Option(None, "The folder in which the command runs.", "DIR")]
 # fmt: on
 
 
 OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
 FILE_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.metavar in ("FILE", "FILE|DIR"))
 FOR_ANY_MANAGER = (
-    "command", "manager", "manager_at", "node_name_map", "partitions", "max_lanes", "discovery_order", "jitter",
-    "link_training_s", "loss", "duplicate", "corrupt",
+    "command", "cwd", "manager", "manager_at", "node_name_map", "partitions", "max_lanes", "discovery_order",
+    "jitter", "link_training_s", "loss", "duplicate", "corrupt",
 )  # fmt: skip
 """These are about the fabric, or about how it is judged. The others tell a manager what to do."""
 FOR_OPENSM = (

@@ -131,7 +131,7 @@ def caveat_in(options: RoutingKeywords) -> str | None:
 def resolve(source: FabricSource, options: Options) -> Setup:
     options = configured(options)
     values = with_defaults(options)
-    launcher = launcher_for(values["manager"], values["command"])
+    launcher = launcher_for(values["manager"], values["command"], values["cwd"])
     opensm = values["config"] and values["config"].opensm
     if values["command"] or opensm:
         _refuse_options_for_others(values, launcher.name if values["command"] else "opensm")
@@ -143,7 +143,9 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     if values["command"] and not opensm:
         from emu.scenario.config.commands import prepare_command  # noqa: PLC0415 - it takes 16 ms
 
-        launcher, partitions, caveat = prepare_command(values["command"], values["partitions"], fabric, place, warnings)
+        launcher, partitions, caveat = prepare_command(
+            values["command"], values["partitions"], fabric, place, warnings, values["cwd"]
+        )
     elif values["partitions"] is not None:
         from emu.scenario.partitions import resolve_partitions  # noqa: PLC0415 - it takes 1 ms
 
@@ -188,7 +190,9 @@ def resolve(source: FabricSource, options: Options) -> Setup:
 
 
 def launcher_for(
-    manager: bool | str | ManagerFunction | Launcher | None, command: Sequence[PathLike | int] | None = None
+    manager: bool | str | ManagerFunction | Launcher | None,
+    command: Sequence[PathLike | int] | None = None,
+    cwd: PathLike | None = None,
 ) -> Launcher:
     """For emu's own manager, unless a command, a function or `FILE.py:FUNCTION` is given."""
     if command:
@@ -196,7 +200,7 @@ def launcher_for(
             raise UsageError("give either a command or a manager, not both")
         from emu.launch.program import ProgramLauncher  # noqa: PLC0415 - it takes 20 ms
 
-        return ProgramLauncher(command)
+        return ProgramLauncher(command, cwd=cwd)
     if isinstance(manager, Launcher):
         return manager
     if manager is None or manager in (True, False, EmuLauncher.name):

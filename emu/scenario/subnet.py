@@ -17,6 +17,7 @@ from emu.judge.causes import explained
 from emu.judge.history import Place, Write, lft_entry, port_info, writes_to
 from emu.judge.invariants import broken_invariants
 from emu.judge.journal import EVENT_KINDS
+from emu.judge.promises import Promises
 from emu.judge.recovery import Recovery
 from emu.judge.settling import settle
 from emu.kernel.core import Waiter
@@ -29,9 +30,11 @@ from emu.scenario.emulation import Emulation
 from emu.scenario.faults.firmware import FirmwareFaults
 from emu.scenario.faults.hardware import HardwareFaults
 from emu.scenario.faults.packets import PacketFaults
+from emu.scenario.faults.state import StateFaults
 from emu.scenario.options import OPTIONS
 from emu.scenario.result import Result, Statistics, result_of, statistics_of
 from emu.scenario.setup import launcher_for, manager_port, to_ns
+from emu.scenario.user_code import Invariant, check_invariant
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 from emu.wire import mad
@@ -59,13 +62,14 @@ class ManagerStatus:
     name: str
 
 
-class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
+class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
     """A running fabric, made by `Emulator.run`.
 
     Every async call is a checkpoint; the others only read."""
 
     def __init__(self, emulation: Emulation) -> None:
         self._emulation, self._rates_before = emulation, {}
+        self._promises: list[Promises] = []
         self._endpoints: dict[Host, Endpoint] = {}
 
     @property
@@ -311,8 +315,25 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     def assert_healed(self) -> None:
         """Raise unless each subnet has one master that every port knows, unique LIDs, and a sound verdict."""
-        if breaches := broken_invariants(self._emulation.judge):
+        breaches = broken_invariants(self._emulation.judge)
+        breaches += [breach for promises in self._promises for breach in promises.breaches()]
+        if breaches:
             raise UnsoundError("\n".join(breaches))
+
+    async def assert_delivery(self) -> None:
+        """Raise unless full-size messages arrive: from each host to another, and among those that have sent before."""
+        from emu.scenario.traffic.delivery import assert_delivery  # a run that sends no data does not load RxD
+
+        await assert_delivery(self._emulation)
+
+    async def assert_invariant(self, invariant: Invariant) -> None:
+        """Raise if `await invariant(net)` raises, or returns False. It may be given as `FILE.py:FUNCTION`."""
+        await self._emulation.gate()
+        await check_invariant(invariant, self)
+
+    def require(self, *promises: str) -> None:
+        """From now on hold the managers to `stable-lids` or `no-transient-loops`. `assert_healed` tells a breach."""
+        self._promises.append(Promises(self._emulation.judge, promises))
 
     def result(self) -> Result:
         """The verdict, with the manager's own view, its routing and its warnings."""

@@ -10,16 +10,19 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from emu.base.crashes import blaming, crash_text, culprit_of, leaves, own_frames
-from emu.base.errors import CrashError, EmuError, InputError, LimitError, RoutingError, UsageError
+from emu.base.errors import CrashError, EmuError, InputError, LimitError, RoutingError, UnsoundError, UsageError
 from emu.base.inputs import note_inputs
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
 from emu.launch.tasks import ManagerFunction
 from emu.mad.port import Port
 from emu.routing.contract import Engine, Routing, RoutingOptions
+
+Invariant: TypeAlias = str | Callable[[Any], object]
+"""A function that takes the `Subnet`, or `FILE.py:FUNCTION`."""
 
 _MODULE_NAMES: dict[str, str] = {}
 """By file. One that is loaded for each of many runs takes its own place, so that the earlier copies can go."""
@@ -154,6 +157,33 @@ def load_engine(reference: str, text: str | None = None) -> Engine:
         return routing
 
     return engine
+
+
+def load_invariant(invariant: Invariant) -> Callable[[Any], object]:
+    if isinstance(invariant, str) and ":" not in invariant:
+        raise UsageError(f"name the invariant's function too, as in {invariant}:check")
+    function = load_function(invariant)[0] if isinstance(invariant, str) else invariant
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise UsageError(f"an invariant is a function of one argument, `net`; {invariant} is not") from None
+    return function
+
+
+async def check_invariant(invariant: Invariant, net: object) -> None:
+    function = load_invariant(invariant)
+    written = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+    broken = f"the invariant {getattr(written, '__name__', type(written).__name__)} does not hold"
+    try:
+        outcome = function(net)
+        outcome = await outcome if inspect.isawaitable(outcome) else outcome
+    except (Exception, SystemExit) as error:
+        path = written.__code__.co_filename if inspect.isfunction(written) else ""
+        raise UnsoundError(
+            f"{broken}: {InputError(describe_error(error, path), path, line_in(error, path))}"
+        ) from error
+    if outcome is not None and not outcome:
+        raise UnsoundError(f"{broken}: it returned {outcome!r}")
 
 
 def _frames_in(error: BaseException, path: str) -> list[traceback.FrameSummary]:

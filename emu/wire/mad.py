@@ -222,8 +222,8 @@ def is_get_or_set(mad: bytes) -> bool:
     return is_smp(mad) and mad[METHOD_AT] in (GET, SET)
 
 
-def busy_response(request: bytes) -> bytes:
-    return with_method(request, GET_RESPONSE, STATUS_BUSY | DIRECTION_BIT * (request[CLASS_AT] == CLASS_DIRECTED))
+def refusal(request: bytes, status: int) -> bytes:
+    return with_method(request, GET_RESPONSE, status | DIRECTION_BIT * (request[CLASS_AT] == CLASS_DIRECTED))
 
 
 def status_text(status: int) -> str:

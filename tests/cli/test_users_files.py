@@ -208,7 +208,7 @@ def test_a_hunt_replaces_the_finds_of_the_last_and_nothing_else(tmp_path):
     assert contents(out) == before
     second = hunt(manager=True, seed=5, seeds=1, out=out)
     gone = before.keys() - contents(out).keys()
-    assert gone == {"seed_2.py", "seed_2/fabric.net"} and not (out / "seed_2").exists()
+    assert gone == {name for name in before if name.startswith("seed_2")} and not (out / "seed_2").exists()
     assert not second.failures and second.warnings[-1].endswith("did not write: seed_0.py, seed_1.py")
 
 

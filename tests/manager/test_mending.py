@@ -8,7 +8,6 @@ import emu
 from emu.network.snapshot import lane_maps
 from emu.network.stored_tables import key_table, multicast_blocks
 from emu.scenario.lowlevel import network_of
-from emu.study.hunt.helpers import scribble
 
 PROMISED_S = 220
 ADDRESS_FIELDS = [{"lid": 77}, {"lmc": 1}, {"sm_lid": 3}, {"subnet_prefix": 5}, {"subnet_timeout": 2}]
@@ -61,7 +60,7 @@ async def test_a_field_is_mended_after_a_long_calm_and_again(emulator, tree, at,
         before = held(net)
         await trio.sleep(PROMISED_S)
         for _ in range(2):
-            await scribble(net, at, attribute, modifier, **fields)
+            await net.scribble(at, attribute, modifier, **fields)
             assert held(net) != before
             for _ in range(PROMISED_S // 20):
                 if held(net) != before:
@@ -82,7 +81,7 @@ async def test_all_that_an_earlier_manager_left_is_mended_soon(emulator, tree, t
         await net.stop_manager()
         for at, attribute, modifier, fields in SCRIBBLES:
             if fields.keys().isdisjoint({"lid", "linear_top"}):  # a new manager keeps the LIDs that it finds
-                await scribble(net, at, attribute, modifier, **fields)
+                await net.scribble(at, attribute, modifier, **fields)
         await net.start_manager()
         await trio.sleep(15)
         assert held(net) == before
@@ -93,7 +92,7 @@ async def test_a_sweep_does_not_take_an_overwritten_field_for_the_right_one(emul
     async with emulator.run(tree, read_back=False) as net:
         await net.settle()
         before = held(net)
-        await scribble(net, "leaf-1", "PortInfo", 3, operational_vls=1, neighbour_mtu=2, enforcement=12)
+        await net.scribble("leaf-1", "PortInfo", 3, operational_vls=1, neighbour_mtu=2, enforcement=12)
         await net.flap("leaf-1:4")
         await net.settle()
         assert held(net) == before

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 import emu
-from emu.study.hunt.helpers import forgets, misreports, scribble
+from emu.study.hunt.helpers import forgets, misreports
 
 TREE = "fattree:radix=4,levels=2"
 EVERY_PAIR = 3 << 16
@@ -25,7 +25,7 @@ async def test_whatever_is_scribbled_is_mended_in_time(emulator, quiet_s, at, at
         await net.settle()
         before = net.tables()
         await trio.sleep(quiet_s)
-        await scribble(net, at, attribute, modifier, **fields)
+        await net.scribble(at, attribute, modifier, **fields)
         with pytest.raises(emu.UnsoundError):
             net.assert_healed()
         await trio.sleep(240)
@@ -38,7 +38,7 @@ async def test_a_bounce_is_mended_even_if_its_trap_is_lost_and_its_flag_is_clear
         await net.settle()
         async with net.faults(loss=1, method="Trap"):
             await net.flap("host-5")
-            await scribble(net, "leaf-2", "SwitchInfo", port_state_change=True)
+            await net.scribble("leaf-2", "SwitchInfo", port_state_change=True)
         await trio.sleep(240)
         net.assert_healed()
 

@@ -2,7 +2,6 @@ import pytest
 import trio
 
 from emu.manager.states import Schedule
-from emu.study.hunt.helpers import scribble
 
 
 @pytest.fixture
@@ -34,6 +33,6 @@ async def test_read_back_disturbs_an_idle_manager_only_if_it_finds_something(emu
         visited.clear()
         await trio.sleep(220)
         assert set(visited) == {"IDLE_READ_BACK", "IDLE"}
-        await scribble(net, "host-3", "PortInfo", lid=77)
+        await net.scribble("host-3", "PortInfo", lid=77)
         await trio.sleep(220)
     assert "IDLE_READ_BACK MENDING FINISHED IDLE" in " ".join(visited)

@@ -3,12 +3,13 @@ from pathlib import Path
 import pytest
 
 import emu
+from emu.launch.tasks import EmuLauncher
 from emu.manager.configure import ports, programming
-from emu.study.hunt.draw import Quarry, Rules, draw_plan
-from emu.study.hunt.faults import KINDS
+from emu.scenario.faults.kinds import KINDS
+from emu.scenario.faults.picking import Targets
+from emu.study.hunt.draw import Rules, draw_plan
 from emu.study.hunt.script import script_text
-from emu.study.hunt.targets import Targets
-from emu.study.hunt.trial import run_plan
+from emu.study.hunt.trial import Ground
 
 SMALL = "irregular:switches=6,degree=3,cut=1"
 GENTLE = ["cut", "degrade", "crash", "reboot", "flap"]
@@ -36,7 +37,9 @@ def test_two_jobs_find_what_one_does():
 
 def rules_for(spec, most_faults):
     fabric = emu.load_fabric(spec)
-    return Rules(Targets(fabric, fabric.default_manager_port()), Quarry.EMU, tuple(KINDS), most_faults, True, {})
+    return Rules(
+        Targets(fabric, fabric.default_manager_port()), EmuLauncher.traits, tuple(KINDS), most_faults, True, {}
+    )
 
 
 @pytest.mark.parametrize("spec", ["torus:3x3", "fattree:radix=4,levels=2", SMALL])
@@ -79,8 +82,8 @@ def test_a_written_script_replays_its_plan_packet_for_packet(cli, tmp_path):
     rules, script = rules_for(SMALL, 20), tmp_path / "replay.py"
     for seed in range(6):
         plan = draw_plan(rules, seed)
-        script.write_text(script_text(plan, f"emu.load_fabric({SMALL!r})", {}, (), 'a "reason"\nof two lines'))
-        trial = run_plan(emu.load_fabric(SMALL), {}, (), plan)
+        script.write_text(script_text(plan, f"emu.load_fabric({SMALL!r})", {}, failure='a "reason"\nof two lines'))
+        trial = Ground(emu.load_fabric(SMALL), {}).run(plan)
         assert cli("scenario", script, "--json").json["trace_digest"] == trial.trace_digest
 
 
@@ -96,7 +99,7 @@ def test_a_users_manager_is_hunted_and_its_find_replays(cli, tmp_path):
     example = Path(__file__).parents[2] / "scenarios/own_manager.py"
     arguments = ("--manager", f"{example}:manage", "--seeds", 4, "--max-shrunk", 1, "--jobs", 1, "--out", tmp_path)
     failure = cli("hunt", "mesh:2x2", *arguments, "--kinds", "hang,cut", "--json").json["failures"][0]
-    assert "own_manager.py" in failure["reason"]  # it does not expect silence
+    assert "no manager is running" in failure["reason"]  # it ends after one sweep
     assert cli("scenario", failure["scenario"], "--json").json["trace_digest"] == failure["trace_digest"]
 
 

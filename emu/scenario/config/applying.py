@@ -57,7 +57,7 @@ def opensm_launcher(inputs: OpensmInputs, options: Mapping[str, Any], routing: R
     files = dict(inputs.files) | {key: data for key, lines in texts.items() if (data := "".join(lines).encode())}
     lines = [*inputs.lines, *_lines_for(options), *(f"{key} {FOLDER}/{key}\n" for key in files)]
     command = [*(options.get("command") or [_OPENSM]), "-F", f"{FOLDER}/{_CONFIG_FILE}"]
-    return ProgramLauncher(command, files | {_CONFIG_FILE: "".join(lines).encode()})
+    return ProgramLauncher(command, files | {_CONFIG_FILE: "".join(lines).encode()}, cwd=options.get("cwd"))
 
 
 def _flags_of_command(command: Any) -> dict[str, str] | None:

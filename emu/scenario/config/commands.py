@@ -1,7 +1,9 @@
 """What the judge must know of a manager's command: the partitions that it is given, and the files that it lacks."""
 
+import contextlib
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import attrs
@@ -27,10 +29,12 @@ def prepare_command(
     fabric: Fabric,
     manager: End,
     warnings: list[str],
+    cwd: PathLike | None = None,
 ) -> PreparedCommand:
     """`given` are the partitions of the run's own option."""
-    launcher = ProgramLauncher(command)
-    site = read_command(list(map(str, launcher.command)))
+    launcher = ProgramLauncher(command, cwd=cwd)
+    with contextlib.nullcontext() if cwd is None else contextlib.chdir(cwd):
+        site = read_command(list(map(str, launcher.command)))
     qos = site is not None and site["qos"].is_on
     partitions = None if given is None else resolve_partitions(given, fabric, manager, warnings, qos)
     if site is None:
@@ -38,7 +42,7 @@ def prepare_command(
             warnings.append(f"emu only judges by {partitions.source}; the command must give it to {launcher.name}")
         return PreparedCommand(launcher, partitions, None)
     if named := site.files.get("partition_config_file"):
-        own = resolve_partitions(named, fabric, manager, warnings if partitions is None else [], qos)
+        own = resolve_partitions(Path(cwd or "", named), fabric, manager, warnings if partitions is None else [], qos)
         if partitions is not None and partitions != own:
             raise UsageError(f"OpenSM is given {named}, which differs from {partitions.source}; give only one of them")
         partitions = own

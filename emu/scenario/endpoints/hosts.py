@@ -147,6 +147,11 @@ class Hosts:
             raise UsageError(f"{node.label} is a switch; endpoints are on hosts")
         return node.address(end.port).guid.to_bytes(8, "little").rstrip(b"\0")
 
+    @property
+    def used(self) -> list[End]:
+        """The ports on which an endpoint has ever been opened."""
+        return list(self._latest)
+
     def is_open(self, name: bytes) -> bool:
         return name in self._ends and not self._latest[self._ends[name]].rxd.closed
 

@@ -91,13 +91,14 @@ class PacketFaults:
         duplicate: float = 0.0,
         corrupt: float = 0.0,
         busy: float = 0.0,
+        refuse: float = 0.0,
         delay_s: float = 0.0,
         jitter_s: float = 0.0,
         **match: Unpack[Match],
     ) -> AbstractAsyncContextManager[None]:
         """Inside the block, matching packets meet these chances and delays."""
         effects: dict[str, Any] = {"loss": loss, "duplicate": duplicate, "corrupt": corrupt, "busy": busy}
-        effects |= {"delay_ns": to_ns(delay_s, "delay_s"), "jitter_ns": to_ns(jitter_s, "jitter_s")}
+        effects |= {"refuse": refuse, "delay_ns": to_ns(delay_s, "delay_s"), "jitter_ns": to_ns(jitter_s, "jitter_s")}
         given = {name: value for name, value in effects.items() if value}
         return Block(self._emulation, "faults", self._in_force(Rule(**effects), match, given))
 

@@ -2,21 +2,23 @@
 
 import contextlib
 import functools
+import inspect
 import re
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Mapping
+from typing import cast
 
 from emu.base.text import duration
-from emu.scenario.faults.kinds import FAULT_KINDS, FaultKind
+from emu.scenario.faults.kinds import KINDS, FaultKind, Settings
 from emu.scenario.subnet import Subnet
 from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.serve.console.line import Command, Line, integer, real
 
-_CHANCES = ("loss", "duplicate", "corrupt", "busy")
-_DELAYS = ("delay", "jitter")
 _SETTING = re.compile(r"\w+=")
 _MOST = 10_000
-_PLACEHOLDERS: dict[type, str] = {int: "N", float: "SECONDS", str: "NAME"}
+_MOST_HINTS = 3
+_PLACEHOLDERS: dict[type, str] = {int: "N", float: "X", str: "NAME"}
+_MATCHES: Settings = {"attribute": ("PortInfo",), "method": ("Set",)}
+_READERS: dict[str, Callable[[Line], object]] = {"PORT": Line.end, "NODE": Line.node, "NAME": Line.word}
 
 
 class FaultCommands:
@@ -26,51 +28,48 @@ class FaultCommands:
 
     def table(self) -> list[Command]:
         return [
-            *(command for kind in FAULT_KINDS for command in self._commands_for(kind)),
-            Command("Move PORT PORT", "move a plug to a free port", self._move),
-            Command("Duplicate NODE NODE", "restart the first with the GUIDs of the second", self._duplicate),
-            Command("Faults [PORT] NAME=VALUE...", f"for packets: {', '.join(_CHANCES + _DELAYS)}", self._faults),
+            *(command for kind in KINDS.values() for command in self._commands_for(kind)),
             Command("Calm", "end all that Faults and Slow began", self._calm),
             Command("Sweep", "have emu's own manager sweep, and wait for it", self._sweep),
             Command("Traffic PATTERN [bytes=N] [messages=N]", "have the hosts exchange messages", self._traffic),
         ]
 
     def _commands_for(self, kind: FaultKind) -> Iterator[Command]:
-        target = "PORT" if kind.target == "cable" else "NODE"
-        settings = (
-            f" [{name.removesuffix('_s')}={_PLACEHOLDERS[type(usual[0])]}]" for name, usual in kind.settings.items()
-        )
-        syntax = f"{kind.verb.title()} {target}{''.join(settings)}"
-        yield Command(syntax, kind.summary + ", until Calm" * kind.is_block, functools.partial(self._strike, kind))
-        if kind.inverse is not None and kind.inverse_summary:
-            mend = functools.partial(self._strike, FaultKind(kind.inverse, kind.target, "", {}))
-            yield Command(f"{kind.inverse.title()} {target}", kind.inverse_summary, mend)
+        if kind.command is None:
+            return
+        name, *words = kind.command.split()
+        operands = dict(word.split(":") for word in words)
+        settings = {**kind.settings, **(_MATCHES if kind.strikes_packets else {})}
+        hints = [f"[{each.removesuffix('_s')}={_PLACEHOLDERS[type(usual[0])]}]" for each, usual in settings.items()]
+        summary = kind.summary + ", until Calm" * kind.is_block
+        if len(hints) > _MOST_HINTS:
+            hints = ["NAME=VALUE..."]
+            summary += f": {', '.join(each.removesuffix('_s') for each in settings)}"
+        strike = functools.partial(self._call, kind.call, operands, settings)
+        yield Command(" ".join([name, *operands.values(), *hints]), summary, strike)
+        if kind.inverse not in (None, kind.call):
+            undone = " or ".join(
+                str(each.command).split()[0] for each in KINDS.values() if each.inverse == kind.inverse
+            )
+            target = {"cable": "PORT"} if "cable" in operands else {"node": "NODE"}
+            name = kind.inverse.removeprefix("net.").title().replace("_", "")
+            mend = functools.partial(self._call, kind.inverse, target, {})
+            yield Command(" ".join([name, *target.values()]), f"undo {undone}", mend)
 
-    async def _strike(self, kind: FaultKind, line: Line) -> None:
-        target = line.end() if kind.target == "cable" else line.node()
-        keywords = {name.removesuffix("_s"): name for name in kind.settings}
+    async def _call(self, call: str, operands: Mapping[str, str], settings: Settings, line: Line) -> None:
+        values = {
+            parameter: _READERS[placeholder.strip("[]")](line)
+            for parameter, placeholder in operands.items()
+            if not (placeholder.startswith("[") and _SETTING.match(line.rest))
+        }
+        keywords = {name.removesuffix("_s"): name for name in settings}
         if len(keywords) == 1 and line and not _SETTING.match(line.rest):  # a lone setting needs no name
             given = dict.fromkeys(keywords, line.word())
         else:
             given = line.settings(*keywords) if keywords else {}
-        values = {keywords[name]: _value(text, name, kind.settings[keywords[name]][0]) for name, text in given.items()}
-        struck = getattr(self._net, kind.verb)(target, **values)
-        await (self._in_force.enter_async_context(struck) if kind.is_block else struck)
-
-    async def _move(self, line: Line) -> None:
-        await self._net.move(line.end(), line.end())
-
-    async def _duplicate(self, line: Line) -> None:
-        await self._net.duplicate_guid(line.node(), like=line.node())
-
-    async def _faults(self, line: Line) -> None:
-        keywords: dict[str, Any] = {} if _SETTING.match(line.rest) else {"cable": line.end()}
-        for name, text in line.settings(*_CHANCES, *_DELAYS, "attribute", "method").items():
-            if name in _CHANCES + _DELAYS:
-                keywords[f"{name}_s" if name in _DELAYS else name] = real(text, name)
-            else:
-                keywords[name] = text
-        await self._in_force.enter_async_context(self._net.faults(**keywords))
+        values |= {keywords[name]: _value(text, name, settings[keywords[name]][0]) for name, text in given.items()}
+        struck = getattr(self._net, call.removeprefix("net."))(**values)
+        await (struck if inspect.iscoroutine(struck) else self._in_force.enter_async_context(struck))
 
     async def _calm(self, line: Line) -> None:
         await self._in_force.aclose()

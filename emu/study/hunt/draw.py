@@ -1,16 +1,21 @@
 """Drawing a plan from a seed. Each seed turns some kinds of fault off, so that the others meet more often."""
 
-import enum
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
 from emu.base.randomness import Stream
+from emu.launch.launcher import Traits
 from emu.manager.sweep import PHASES
-from emu.study.hunt.faults import KINDS, Picker
-from emu.study.hunt.plan import Call, Code, Fault, Plan, call
-from emu.study.hunt.targets import Targets
+from emu.scenario.faults import draws
+from emu.scenario.faults.calls import Call, Code, Fault, call
+from emu.scenario.faults.kinds import KINDS
+from emu.scenario.faults.picking import Picker, SentRequest, Targets
+from emu.scenario.options import OPTIONS
+from emu.study.hunt.plan import Plan
+
+REQUEST_KINDS = ("lost-request", "refused-request")
 
 # From inside one sweep, through the retries of one SMP, to past a periodic sweep.
 _DURATIONS_S = (2e-6, 2e-5, 2e-4, 1e-3, 5e-3, 0.1, 0.3, 1.0, 3.0, 12.0)
@@ -26,18 +31,11 @@ _LARGEST_TENANT = 6
 _MOST_HOSTS_WITH_LMC = 4096
 _FAULTS_AT_FIRST = 6
 _TRIES_FOR_EACH_FAULT = 4
-_HEALING_S = 240.0
-"""What emu's manager promises."""
-_HEALING_OF_OTHERS_S = 25.0
-
-
-class Quarry(enum.Enum):
-    """Whose manager is hunted."""
-
-    EMU = enum.auto()
-    FUNCTION = enum.auto()
-    PROGRAM = enum.auto()
-    """It runs outside the emulation, on the wall clock."""
+_TIMES_THE_RESENDS = (1.5, 4, 15)
+"""How long one request fails, as a multiple of the time that its resends take."""
+_LONE_FAILURES = (("refuse", True), ("loss", False), ("loss", True), ("refuse", False), ("busy", True))
+"""How the Set fails, and whether that is in the first sweep or in a healing."""
+_FEWEST_SEEDS_PER_LONE_FAILURE = 3
 
 
 @attrs.frozen
@@ -45,68 +43,133 @@ class Rules:
     """What all the plans of one hunt are drawn from."""
 
     targets: Targets
-    quarry: Quarry
+    traits: Traits
     kinds: tuple[str, ...]
     most_faults: int
     traffic: bool
     given: Mapping[str, Any]
     """The user's options, which no seed changes."""
+    promises: tuple[str, ...] = ()
 
-
-def usual_kinds(quarry: Quarry) -> tuple[str, ...]:
-    return tuple(name for name, kind in KINDS.items() if kind.fair_to_all or quarry is Quarry.EMU)
+    @property
+    def resends_s(self) -> float:
+        timeout_s, retries = (self.given.get(name, OPTIONS[name].default) for name in ("smp_timeout_s", "smp_retries"))
+        return float(timeout_s * (retries + 1))
 
 
 def draw_plan(rules: Rules, seed: int) -> Plan:
     random = Stream(seed, "hunt")
-    pick = Picker(rules.targets, random, spare_manager=rules.quarry is not Quarry.EMU)
-    live = [name for name in rules.kinds if random.chance(0.5)] or list(rules.kinds)
-    wanted = random.between(rules.most_faults // 3 or 1, rules.most_faults)
-    # The first is one that is sure to strike, where there is such a kind.
-    sure = random.shuffled([name for name in rules.kinds if KINDS[name].always_strikes])
-    faults: list[Fault] = []
-    for _ in range(len(sure) + _TRIES_FOR_EACH_FAULT * wanted):
-        name = sure.pop() if sure and not faults else random.choice(live)
-        if len(faults) < wanted and (fault := KINDS[name].draw(pick)):
-            faults.append(_timed(rules, random, attrs.evolve(fault, kind=name), len(faults)))
-    from_power_on = random.chance(0.3) or (any(fault.kind == "busy-once" for fault in faults) and random.chance(0.6))
+    pick = Picker(rules.targets, random, rules.traits)
+    faults, from_power_on = _lone_failure(rules, pick, seed) or _mix(rules, pick)
     return Plan(
         seed,
         tuple(faults),
         from_power_on,
         _options(rules, random) | _partitions(rules, seed, faults) | _lmc(rules, seed),
-        _traffic(pick) if rules.traffic and rules.quarry is Quarry.EMU else None,
-        {Quarry.EMU: _HEALING_S, Quarry.FUNCTION: _HEALING_OF_OTHERS_S, Quarry.PROGRAM: 0.0}[rules.quarry],
+        _traffic(pick) if rules.traffic and not rules.traits.on_wall_clock else None,
+        rules.traits.healing_s,
+        rules.promises,
     )
 
 
+def _mix(rules: Rules, pick: Picker) -> tuple[list[Fault], bool]:
+    """The faults, and whether they start with the first sweep."""
+    random = pick.random
+    live = [name for name in rules.kinds if random.chance(0.5)] or list(rules.kinds)
+    wanted = random.between(rules.most_faults // 3 or 1, rules.most_faults)
+    # The first is one that is sure to strike, where there is such a kind.
+    sure = random.shuffled([name for name in rules.kinds if not KINDS[name].strikes_packets])
+    faults: list[Fault] = []
+    for _ in range(len(sure) + _TRIES_FOR_EACH_FAULT * wanted):
+        kind = KINDS[sure.pop() if sure and not faults else random.choice(live)]
+        if len(faults) < wanted and (fault := kind.drawn(pick)):
+            faults.append(fault if kind.is_left_behind else _timed(rules, random, fault, len(faults)))
+    is_aimed = any(fault.kind in ("busy-once", *REQUEST_KINDS) for fault in faults)
+    return faults, random.chance(0.3) or (is_aimed and random.chance(0.6))
+
+
+def _lone_failure(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], bool] | None:
+    """In some seeds one Set fails and nothing follows, since a later sweep could hide the damage.
+
+    These seeds take the sorts of Set in turn, and then the ways of failing, so that a short hunt tries each sort.
+    """
+    sorts = [alike for alike in rules.targets.requests if alike[0].method == "Set"]
+    ways = [way for way in _LONE_FAILURES if _kind_of(way[0]) in rules.kinds]
+    turn, rest = divmod(seed, max(_FEWEST_SEEDS_PER_LONE_FAILURE, rules.most_faults // 2))
+    if rest != 2 or not sorts or not ways:
+        return None
+    lap, place = divmod(turn, len(sorts))
+    effect, is_first_sweep = ways[lap % len(ways)]
+    request = pick.random.choice(sorts[place])
+    match = draws.request_match(pick, request)
+    faults: list[Fault] = []
+    if rules.most_faults > 1 and request.attribute == "SLtoVLMappingTable":
+        faults, is_first_sweep = [_wrong_lane_map(pick, request)], True
+    elif rules.most_faults > 1 and not is_first_sweep:
+        faults, match = _cause_of_healing(rules, pick, request, match)
+    duration_s = _WALL_CLOCK_BLOCKS_S[-1] if rules.traits.on_wall_clock else rules.resends_s * _TIMES_THE_RESENDS[-1]
+    failure = Fault(_kind_of(effect), call("net.faults", **{effect: 1.0}, **match), duration_s=round(duration_s, 6))
+    return [failure, *faults], is_first_sweep or not faults
+
+
+def _kind_of(effect: str) -> str:
+    return "lost-request" if effect == "loss" else "refused-request"
+
+
+def _wrong_lane_map(pick: Picker, request: SentRequest) -> Fault:
+    """The map that the manager is about to write must matter, and those at power-on are often right already."""
+    node = pick.targets.fabric.nodes[request.node_guid]
+    at = pick.targets.own_port(node, min(node.links, default=1))
+    lanes = Code("bytes([15]) * 16")
+    return Fault("scribble", call("net.scribble", at, request.attribute, request.modifier, lanes=lanes))
+
+
+def _cause_of_healing(
+    rules: Rules, pick: Picker, request: SentRequest, match: dict[str, Any]
+) -> tuple[list[Fault], dict[str, Any]]:
+    """A fault after which the manager sends such a request again, and what will match it then."""
+    is_about_routes = request.attribute == "LinearForwardingTable" and pick.random.chance(0.5)
+    if is_about_routes and "cut" in rules.kinds and (trunk := pick.cable_among(pick.targets.trunks)):
+        end = pick.random.choice((trunk.a, trunk.b))
+        switch = pick.targets.name(pick.targets.fabric.nodes[end.guid])
+        cut = Fault("cut", call("net.cut", pick.targets.port(end)))
+        return [cut], match | {"destination": switch, "where": call("one_request", 0)}
+    if "reboot" in rules.kinds and request.node_guid not in pick.taken:
+        return [Fault("reboot", call("net.reboot", match["destination"]))], match
+    return [], match
+
+
 def _timed(rules: Rules, random: Stream, fault: Fault, place: int) -> Fault:
-    trigger, delay_s = None, 0.0
-    if place and not fault.is_block and random.chance(0.7) and rules.quarry is not Quarry.PROGRAM:
+    is_block = KINDS[fault.kind].is_block
+    trigger = None
+    delay_s = 0.0
+    if place and not is_block and random.chance(0.7) and not rules.traits.on_wall_clock:
         smps = _SMPS_PER_CABLE * len(rules.targets.cables) + 1
-        trigger = call("until_smp", random.between(1, smps // random.choice((1, 2, 4)) + 1))
-        if rules.quarry is Quarry.EMU and random.chance(0.5):
-            trigger = call("until_phase", random.choice(PHASES))
-    elif not fault.is_block:
+        trigger = call("net.until_smp", random.between(1, smps // random.choice((1, 2, 4)) + 1))
+        if rules.traits.announces_phases and random.chance(0.5):
+            trigger = call("net.until_phase", random.choice(PHASES))
+    elif not is_block:
         delay_s = random.choice(_DELAYS_S)
-    durations_s = _DURATIONS_S[3:] + (_LONG_LIE_S,) * (fault.kind.startswith("lie")) if fault.is_block else _DURATIONS_S
-    if rules.quarry is Quarry.PROGRAM:
-        durations_s = _WALL_CLOCK_BLOCKS_S if fault.is_block else _DURATIONS_S[:-2]
+    durations_s = _DURATIONS_S[3:] + (_LONG_LIE_S,) * (fault.kind.startswith("lie")) if is_block else _DURATIONS_S
+    if fault.kind in REQUEST_KINDS:
+        durations_s = tuple(round(rules.resends_s * times, 6) for times in _TIMES_THE_RESENDS)
+    if rules.traits.on_wall_clock:
+        durations_s = _WALL_CLOCK_BLOCKS_S if is_block else _DURATIONS_S[:-2]
     elif fault.kind.startswith("scribble") and random.chance(0.5):
         delay_s = _AFTER_THE_REST_S  # else the sweeps for other faults would mend it by the way
     elif place >= _FAULTS_AT_FIRST and random.chance(0.5):
         delay_s = random.choice(_LATER_DELAYS_S)
-    duration_s = random.choice(durations_s) if fault.is_block or fault.end is not None else 0.0
+    duration_s = random.choice(durations_s) if is_block or fault.end is not None else 0.0
     return attrs.evolve(fault, trigger=trigger, delay_s=delay_s, duration_s=duration_s)
 
 
 def _options(rules: Rules, random: Stream) -> dict[str, Any]:
     drawn: dict[str, Any] = {}
-    if rules.quarry is not Quarry.PROGRAM:
+    if rules.traits.takes_limits:
         drawn["max_smps"] = random.choice(_WINDOWS)
-    if rules.quarry is Quarry.EMU:
-        if random.chance(0.2):
-            drawn["link_training_s"] = random.choice((1e-4, 0.05, 2.0))
+    if random.chance(0.2) and not rules.traits.on_wall_clock:
+        drawn["link_training_s"] = random.choice((1e-4, 0.05, 2.0))
+    if rules.traits.takes_options:
         if random.chance(0.2) and "discovery_order" not in rules.given:
             drawn["discovery"] = random.choice(("dfs", "random"))
         if random.chance(0.15):
@@ -120,7 +183,7 @@ def _partitions(rules: Rules, seed: int, faults: list[Fault]) -> dict[str, Any]:
     """The lines of a partitions file: a default rule, and up to three tenants that may overlap."""
     random, targets = Stream(seed, "hunt partitions"), rules.targets
     wanted = random.chance(0.25) or any(KINDS[fault.kind].needs_partitions for fault in faults)
-    if not wanted or rules.quarry is not Quarry.EMU or "partitions" in rules.given:
+    if not wanted or not rules.traits.takes_options or "partitions" in rules.given:
         return {}
     guids = [targets.fabric.nodes[cable.b.guid].address(cable.b.port).guid for cable in targets.host_cables]
     default = random.choice(("ALL=full", "ALL=full", "ALL=limited, SELF=full"))
@@ -135,7 +198,7 @@ def _partitions(rules: Rules, seed: int, faults: list[Fault]) -> dict[str, Any]:
 
 def _lmc(rules: Rules, seed: int) -> dict[str, int]:
     random, fits = Stream(seed, "hunt LMC"), len(rules.targets.host_cables) <= _MOST_HOSTS_WITH_LMC
-    if rules.quarry is Quarry.EMU and fits and "lmc" not in rules.given and random.chance(0.25):
+    if rules.traits.takes_options and fits and "lmc" not in rules.given and random.chance(0.25):
         return {"lmc": random.choice((1, 2, 2, 3))}
     return {}
 
@@ -147,4 +210,4 @@ def _traffic(pick: Picker) -> Call | None:
     cables.sort(key=lambda cable: pick.taken.isdisjoint((cable.b.guid, cable.a.guid, min(cable.a, cable.b))))
     hosts = [targets.port(cable.b) for cable in cables[:_TALKING_HOSTS]]
     sizes = {"message_bytes": random.choice((0, 100, 5_000, 40_000)), "messages": random.between(1, 6)}
-    return call("traffic", "all-to-all", hosts=hosts, **sizes) if len(hosts) > 1 else None
+    return call("net.traffic", "all-to-all", hosts=hosts, **sizes) if len(hosts) > 1 else None

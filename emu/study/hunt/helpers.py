@@ -9,12 +9,23 @@ import attrs
 import emu
 
 
-async def scribble(net: "emu.Subnet", at: str, attribute: str, modifier: int = 0, **fields: Any) -> None:
-    """Change what a node holds behind the manager's back."""
-    port = await net.port(at)
-    with contextlib.suppress(emu.RequestError):  # it may be off
-        held = await port.get(attribute, path=(0,), modifier=modifier)
-        await port.set(attribute, attrs.evolve(held, **fields), path=(0,), modifier=modifier)
+async def add_rack(net: "emu.Subnet", at: str, hosts: int) -> None:
+    """Put a new switch into the middle of a cable, and cable new hosts to it."""
+    cable = net.fabric.cable(at)
+    await net.unplug(cable)
+    rack = await net.add_switch("added-rack", ports=hosts + 2, cables={1: cable.a, 2: cable.b})
+    for number in range(hosts):
+        await net.add_host(f"added-rack-host-{number}", at=(rack, number + 3))
+
+
+async def drain(net: "emu.Subnet", part: str) -> None:
+    with contextlib.suppress(emu.UsageError, emu.RoutingError):  # it may cut hosts off, or no manager may be running
+        await net.drain(part)
+
+
+async def undrain(net: "emu.Subnet", part: str) -> None:
+    with contextlib.suppress(emu.UsageError):  # the drain may have been refused
+        await net.undrain(part)
 
 
 async def join_group(net: "emu.Subnet", group: str, hosts: list[str], leaving: int = 0) -> None:
@@ -56,5 +67,20 @@ def only_number(wanted: int) -> Callable[["emu.Packet"], bool]:
     def matches(packet: "emu.Packet") -> bool:
         seen.append(packet)
         return len(seen) == wanted
+
+    return matches
+
+
+def one_request(earlier: int, modifier: int | None = None) -> Callable[["emu.Packet"], bool]:
+    """For `where=`: let this many different packets pass, and match the next one each time that it is sent."""
+    seen: list[object] = []
+
+    def matches(packet: "emu.Packet") -> bool:
+        if modifier not in (None, packet.modifier):
+            return False
+        request = (packet.source.label, packet.destination, packet.modifier, packet.data[64:128])
+        if request not in seen and len(seen) <= earlier:
+            seen.append(request)
+        return seen[earlier:] == [request]
 
     return matches

@@ -2,13 +2,16 @@
 
 import ast
 import functools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
 from emu.base.text import printable
 from emu.base.version import VERSION
-from emu.study.hunt.plan import Call, Code, Fault, Plan
+from emu.scenario.faults.calls import Code, Fault, call
+from emu.scenario.faults.kinds import KINDS
+from emu.study.hunt.plan import Plan
 
 SCRIPT_FORMAT = 1
 
@@ -28,10 +31,18 @@ _IMPORTS = {
 }
 
 
-def script_text(plan: Plan, fabric: str, options: Mapping[str, Any], command: Sequence[str], failure: str) -> str:
-    """`fabric` is Python that gives a Fabric. With a `command`, that program is the manager."""
-    steps = "\n".join(_functions(plan, options, command))
-    copies = [source for name, source in _helper_sources().items() if f"{name}(" in steps]
+def script_text(
+    plan: Plan,
+    fabric: str,
+    options: Mapping[str, Any],
+    *,
+    invariants: Sequence[object] = (),
+    served: Sequence[str] = (),
+    failure: str = "",
+) -> str:
+    """`fabric` is Python that gives a Fabric. A `served` command is the manager, on the wall clock."""
+    steps = "\n".join([*_tasks(plan), *_scenario(plan, options, invariants, served)])
+    copies = [source for name, source in _helper_sources().items() if re.search(rf"(?<![\w.]){name}\(", steps)]
     body = "\n\n".join([f"FABRIC = {fabric}\n", *copies, steps.lstrip()])
     lines = [f"# emu scenario, format {SCRIPT_FORMAT}. Found by the hunt of emu {VERSION}, with seed {plan.seed}:"]
     lines += [f"#   {printable(line)}" for line in failure.split("\n")]
@@ -51,9 +62,9 @@ def _helper_sources() -> dict[str, str]:
     return dict(sorted((node.name, f"{ast.get_source_segment(text, node)}\n") for node in functions))
 
 
-def _functions(plan: Plan, options: Mapping[str, Any], command: Sequence[str]) -> Iterator[str]:
-    for number, fault in enumerate(plan.faults, 1):
-        yield from ("", "", f"async def {task_name(number)}(net: emu.Subnet) -> None:")
+def _tasks(plan: Plan) -> Iterator[str]:
+    for name, fault in _named_faults(plan).items():
+        yield from ("", "", f"async def {name}(net: emu.Subnet) -> None:")
         yield from (f"    {line}" for line in _steps(fault))
     if plan.traffic is not None:
         yield from ("", "", "async def traffic(net: emu.Subnet) -> None:")
@@ -63,34 +74,45 @@ def _functions(plan: Plan, options: Mapping[str, Any], command: Sequence[str]) -
         yield "        if result.breaches:"
         yield '            raise emu.UnsoundError(f"delivery was not reliable: {result.breaches[0]}")'
         yield from ("        with trio.move_on_after(1):", '            await net.until_event("fault")')
-    yield from (
-        "",
-        "",
-        "async def scenario(emulator: emu.Emulator) -> None:",
-        "    async with emulator.run(",
-        "        FABRIC,",
-    )
-    for name, value in {
-        **options,
-        **plan.options,
-        **({"manager": False} if command else {}),
-        "seed": plan.seed,
-    }.items():
-        yield f"        {name}={value!r},"
-    if command:
-        serving = Call("emu.serving", (Code("net"),), {"at": options["manager_at"]})
-        yield f"    ) as net, {serving} as server, {Call('server.start', tuple(command))}:"
-    else:
-        yield "    ) as net:"
+
+
+def _named_faults(plan: Plan) -> dict[str, Fault]:
+    """Those that have a task."""
+    numbered = enumerate(plan.faults, 1)
+    return {task_name(number): fault for number, fault in numbered if not KINDS[fault.kind].is_left_behind}
+
+
+def _scenario(
+    plan: Plan, options: Mapping[str, Any], invariants: Sequence[object], served: Sequence[str]
+) -> Iterator[str]:
+    yield from ("", "", "async def scenario(emulator: emu.Emulator) -> None:", "    async with emulator.run(")
+    yield "        FABRIC,"
+    keywords = {**options, **plan.options, **({"manager": False} if served else {}), "seed": plan.seed}
+    yield from (f"        {name}={value!r}," for name, value in keywords.items())
+    yield "    ) as net:"
+    steps = list(_life(plan, invariants))
+    if served:
+        serving = call("emu.serving", Code("net"), at=options["manager_at"])
+        steps = [
+            f"async with {serving} as server, {call('server.start', *served)}:",
+            *(f"    {s}" for s in steps),
+        ]
+    left_behind = [f"await {fault.begin}" for fault in plan.faults if KINDS[fault.kind].is_left_behind]
+    yield from (f"        {step}" for step in (*left_behind, *steps))
+
+
+def _life(plan: Plan, invariants: Sequence[object]) -> Iterator[str]:
+    if plan.promises:
+        yield str(call("net.require", *plan.promises))
     if not plan.from_power_on:
-        yield "        await net.settle()"
-    tasks = [*map(task_name, range(1, len(plan.faults) + 1)), *["traffic"] * (plan.traffic is not None)]
-    if tasks:
-        yield "        async with trio.open_nursery() as nursery:"
-        yield from (f"            nursery.start_soon({task}, net)" for task in tasks)
+        yield "await net.settle()"
+    if tasks := [*_named_faults(plan), *["traffic"] * (plan.traffic is not None)]:
+        yield "async with trio.open_nursery() as nursery:"
+        yield from (f"    nursery.start_soon({task}, net)" for task in tasks)
     if plan.calm_s:
-        yield f"        await trio.sleep({plan.calm_s:g})"
-    yield from ("        await net.settle()", "        net.assert_healed()")
+        yield f"await trio.sleep({plan.calm_s:g})"
+    yield from ("await net.settle()", "net.assert_healed()", "await net.assert_delivery()")
+    yield from (f"await net.assert_invariant({invariant!r})" for invariant in invariants)
 
 
 def _steps(fault: Fault) -> Iterator[str]:
@@ -98,7 +120,7 @@ def _steps(fault: Fault) -> Iterator[str]:
         yield f"await trio.sleep({fault.delay_s!r})"
     if fault.trigger is not None:
         yield from (f"with trio.move_on_after({_TRIGGER_PATIENCE_S}):", f"    await {fault.trigger}")
-    if fault.is_block:
+    if KINDS[fault.kind].is_block:
         yield from (f"async with {fault.begin}:", f"    await trio.sleep({fault.duration_s!r})")
         return
     yield f"await {fault.begin}"

@@ -1,8 +1,10 @@
 """The hunt: a plan for each seed, and the fewest faults that make each failure."""
 
+import collections
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Unpack, cast
 
 import attrs
@@ -11,24 +13,30 @@ from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import guarded, note_inputs
-from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
+from emu.judge.promises import PROMISES, check_names
+from emu.launch.launcher import Traits
 from emu.manager.rare import RarePath
+from emu.scenario.faults.calls import Code, Fault, call
+from emu.scenario.faults.kinds import KINDS
+from emu.scenario.faults.picking import Targets
 from emu.scenario.options import Flags, Options
-from emu.scenario.setup import FabricSource, configured, require_lists, resolve
-from emu.study.hunt.draw import Quarry, Rules, draw_plan, usual_kinds
-from emu.study.hunt.faults import KINDS
+from emu.scenario.setup import FabricSource, Setup, config_for_opensm, configured, require_lists, resolve
+from emu.scenario.user_code import Invariant, load_invariant
+from emu.study.hunt.census import Census
+from emu.study.hunt.draw import REQUEST_KINDS, Rules, draw_plan
 from emu.study.hunt.finds import Finds
 from emu.study.hunt.plan import Plan
-from emu.study.hunt.saving import files_of_find, script_name
-from emu.study.hunt.targets import Targets
-from emu.study.hunt.trial import Trial, run_plan, shrink
+from emu.study.hunt.saving import files_of_find, script_name, with_whole_path
+from emu.study.hunt.trial import Ground, Trial, shrink
 from emu.study.inputs import as_resolved
 from emu.study.workers.pool import run_all
 
 MAX_FAULTS = 50
-_RERUNS_OF_A_PROGRAM = 3
-_JOBS_FOR_A_PROGRAM = 8  # its runs mostly wait for the wall clock
+_ON_WALL_CLOCK = Traits(healing_s=0.0, on_wall_clock=True, can_fork=False)
+_RERUNS_ON_WALL_CLOCK = 3
+_JOBS_ON_WALL_CLOCK = 8  # its runs mostly wait
+_CENSUS_S = 3.0
 
 
 @attrs.frozen
@@ -36,14 +44,16 @@ class HuntFailure:
     seed: int
     reason: str
     faults: list[str]
-    """The call that begins each. If `shrunk`, the run passes without any one of them."""
+    """The call that begins each. If `shrunk`, the run does not fail in this way without any one of them."""
     shrunk: bool
     trace_digest: str
     scenario: str | None = None
     """The script that replays it, if one was written."""
     reruns: int = 0
     repeats: int = 0
-    """How many of the reruns failed too. Only a program outside the emulation is run again; the rest always repeat."""
+    """How many of the reruns failed too. Only a program on the wall clock is run again; the rest always repeat."""
+    symptom: str = ""
+    """What the failures of one kind have in common."""
 
 
 @attrs.frozen
@@ -62,29 +72,6 @@ class HuntResult:
         return attrs.asdict(self)
 
 
-@attrs.frozen
-class _Ground:
-    """What every run of one hunt shares."""
-
-    fabric: Fabric
-    options: Mapping[str, Any]
-    command: tuple[str, ...]
-    rules: Rules
-
-    def run(self, plan: Plan) -> Trial:
-        return run_plan(self.fabric, self.options, self.command, plan)
-
-    def run_seed(self, seed: int) -> Trial:
-        return self.run(draw_plan(self.rules, seed))
-
-    def shrink_seed(self, trials: Mapping[int, Trial], seed: int) -> tuple[Plan, Trial]:
-        plan = draw_plan(self.rules, seed)
-        if not self.command and not self.run(plan).failure:
-            why = "it failed once, and passed when run again: the engine or the manager is not repeatable"
-            return plan, attrs.evolve(trials[seed], failure=why)
-        return shrink(plan, trials[seed], self.run)
-
-
 @guarded()
 def hunt(
     fabric: FabricSource,
@@ -93,7 +80,10 @@ def hunt(
     seed: int = 0,
     faults: int = 6,
     kinds: Sequence[str] = (),
-    command: Sequence[str] = (),
+    command: Sequence[PathLike | int] = (),
+    wall_clock: bool = False,
+    invariant: Invariant | Sequence[Invariant] = (),
+    require: str | Sequence[str] = (),
     traffic: bool = True,
     out: PathLike | None = None,
     max_shrunk: int = 5,
@@ -104,80 +94,153 @@ def hunt(
 ) -> HuntResult:
     """Try `seeds` seeds from `seed` on, each with up to `faults` faults. A `command` is run as the manager.
 
-    The first `max_shrunk` failures are shrunk, and written as scripts in `out`, in place of an earlier hunt's.
+    Up to `max_shrunk` failures, of as many kinds as there are, are shrunk and written to `out`, in place of an earlier
+    hunt's.
     """
     require_lists(kinds=kinds, command=command)
-    options = configured(cast(Options, flags))
+    if wall_clock and (not command or flags.get("manager", True) is not True):
+        raise UsageError("only a command is hunted on the wall clock, and without another manager")
+    typed = cast(Options, flags | ({"command": command} if command and not wall_clock else {}))
+    options = configured(typed, "--wall-clock hunts its command" if wall_clock else None)
     setup = resolve(fabric, options)
-    options.pop("config", None)  # a script has what the file says, and does not depend on it
-    if seeds < 1 or not (setup.start_manager or command):
+    has_real_config = config_for_opensm(options) is not None
+    options = options.copy()
+    options.pop("config", None)  # unless OpenSM itself reads the file, a script has what it says
+    if seeds < 1 or not setup.start_manager:
         raise UsageError("a hunt needs at least one seed, and a manager")
     if not 1 <= faults <= MAX_FAULTS:
         raise UsageError(f"faults is from 1 to {MAX_FAULTS}, not {faults}")
     note_inputs(filter(os.path.isfile, map(str, command)))
+    ground = _ground(setup, options, invariant, command if wall_clock else ())
     finds = None if out is None else Finds(out, range(seed, seed + seeds))
     if finds is not None and isinstance(options.get("tables"), Tables):
         raise UsageError("to write scripts, give `tables` as a file or a folder")
-    is_emus = setup.launcher.traits.takes_options
-    quarry = Quarry.PROGRAM if command else Quarry.EMU if is_emus else Quarry.FUNCTION
-    _require_usable(kinds, quarry, both=bool(command and not is_emus))
-    targets = Targets(setup.fabric, setup.manager_at)
+    traits = _ON_WALL_CLOCK if wall_clock else setup.launcher.traits
     given = {name: True if name == "tables" else value for name, value in options.items() if value is not None}
-    rules = Rules(targets, quarry, tuple(dict.fromkeys(kinds)) or usual_kinds(quarry), faults, traffic, given)
-    ground = _Ground(setup.fabric, as_resolved(options, setup), tuple(map(str, command)), rules)
-    if command:
-        _require_that_it_starts(ground)
-    spread = functools.partial(run_all, jobs=jobs or (_JOBS_FOR_A_PROGRAM if command else None), scheduler=scheduler)
+    targets = Targets(setup.fabric, setup.manager_at)
+    rules = Rules(targets, traits, _kinds(kinds, traits), faults, traffic, given, _promises(require, traits))
+    program = str(command[0]) if command else setup.launcher.name if has_real_config else None
+    if program or not set(REQUEST_KINDS).isdisjoint(rules.kinds):
+        _try_without_faults(ground, targets, program)
+    spread = functools.partial(run_all, jobs=jobs or (_JOBS_ON_WALL_CLOCK if wall_clock else None), scheduler=scheduler)
 
     trials: dict[int, Trial] = {}
     progress("hunting", 0, seeds)
-    for each, trial in spread(ground.run_seed, range(seed, seed + seeds)):
+    for each, trial in spread(functools.partial(_run_seed, ground, rules), range(seed, seed + seeds)):
         trials[each] = trial
         progress("hunting", len(trials), seeds)
-    failed = {each: trial for each, trial in sorted(trials.items()) if trial.failure}
-    found = {each: (draw_plan(rules, each), trial) for each, trial in failed.items()}
-    shrunk, repeats = list(failed)[:max_shrunk], dict.fromkeys(failed, 0)
-    if shrunk:
-        for done, (each, smallest) in enumerate(spread(functools.partial(ground.shrink_seed, failed), shrunk), 1):
-            found[each] = smallest
-            progress("shrinking", done, len(shrunk))
-    reruns = _RERUNS_OF_A_PROGRAM if command and shrunk else 0
-    for plan, trial in spread(ground.run, [found[each][0] for each in shrunk] * reruns) if reruns else ():
-        repeats[plan.seed] += trial.failure is not None
+    found = {each: _Find(draw_plan(rules, each), trial) for each, trial in sorted(trials.items()) if trial.failure}
+    chosen = _most_varied(list(found.values()))[:max_shrunk]
+    shrinking = functools.partial(_shrunk, ground, finds is not None)
+    for done, (_, smallest) in enumerate(spread(shrinking, chosen) if chosen else (), 1):
+        found[smallest.plan.seed] = smallest
+        progress("shrinking", done, len(chosen))
 
-    failures = []
-    saved = {}
-    for each, (plan, trial) in found.items():
-        reason, script, is_shrunk = trial.failure or "", None, each in shrunk
-        if finds is not None and is_shrunk:
-            saved[each] = files_of_find(fabric, setup.fabric, targets, options, ground.command, plan, reason)
-            script = str(finds.folder / script_name(each))
-        calls = [str(fault.begin) for fault in plan.faults]
-        failures.append(
-            HuntFailure(each, reason, calls, is_shrunk, trial.trace_digest, script, reruns * is_shrunk, repeats[each])
+    warnings = setup.warnings + ([setup.caveat] if setup.caveat else [])
+    if finds is not None:
+        shrunk = {each: find for each, find in found.items() if find.is_shrunk}
+        warnings += finds.replace(
+            {
+                each: files_of_find(
+                    fabric, ground, targets, typed if has_real_config else options, find.plan, find.trial
+                )
+                for each, find in shrunk.items()
+            }
         )
-    warnings = setup.warnings + ([] if finds is None else finds.replace(saved))
     counts = [len(trial.struck) for trial in trials.values()]
     struck = {kind for trial in trials.values() for kind in trial.struck}
     taken = frozenset[str]().union(*(trial.rare_paths for trial in trials.values()))
     return HuntResult(
-        seeds, sum(counts), min(counts), failures, warnings,
+        seeds, sum(counts), min(counts), [find.as_failure(finds) for find in found.values()], warnings,
         kinds_not_reached=[kind for kind in rules.kinds if kind not in struck],
-        paths_not_reached=[path.value for path in RarePath if quarry is Quarry.EMU and path not in taken],
+        paths_not_reached=[path.value for path in RarePath if traits.announces_phases and path not in taken],
     )  # fmt: skip
 
 
-def _require_usable(kinds: Sequence[str], quarry: Quarry, both: bool) -> None:
-    if both:
-        raise UsageError("hunt either a manager's function or a command, not both")
-    for kind in kinds:
-        if kind not in KINDS:
-            raise UsageError(f"the kinds of fault are {', '.join(KINDS)}; not {kind!r}")
-        if quarry is Quarry.PROGRAM and kind.endswith("-manager"):
-            raise UsageError(f"{kind} needs a manager that runs inside the emulation")
+@attrs.frozen
+class _Find:
+    plan: Plan
+    trial: Trial
+    is_shrunk: bool = False
+    reruns: int = 0
+    repeats: int = 0
+
+    def as_failure(self, finds: Finds | None) -> HuntFailure:
+        return HuntFailure(
+            self.plan.seed,
+            self.trial.failure or "",
+            [str(fault.begin) for fault in self.plan.faults],
+            self.is_shrunk,
+            self.trial.trace_digest,
+            str(finds.folder / script_name(self.plan.seed)) if finds is not None and self.is_shrunk else None,
+            self.reruns,
+            self.repeats,
+            self.trial.symptom,
+        )
 
 
-def _require_that_it_starts(ground: _Ground) -> None:
-    """Else every seed would fail, and for no fault of the manager's."""
-    if failure := ground.run(Plan(0, (), from_power_on=True, options={})).failure:
-        raise UsageError(f"{ground.command[0]} does not bring the fabric up even without faults: {failure}")
+def _ground(
+    setup: Setup, options: Options, invariant: Invariant | Sequence[Invariant], served: Sequence[PathLike | int]
+) -> Ground:
+    """Its paths are whole, since a worker and a served program each have their own working directory."""
+    resolved = dict(as_resolved(options, setup))
+    if (launcher := setup.launcher.for_many_runs()) is not setup.launcher:
+        resolved |= {"manager": launcher, "command": None}
+    invariants = (invariant,) if isinstance(invariant, str) or callable(invariant) else tuple(invariant)
+    for each in invariants:
+        load_invariant(each)
+    resolved |= {name: with_whole_path(resolved[name]) for name in ("engine", "manager") if name in resolved}
+    words = (str(Path(word).absolute()) if Path(word).is_file() else word for word in map(str, served))
+    return Ground(setup.fabric, resolved, tuple(map(with_whole_path, invariants)), tuple(words))
+
+
+def _kinds(names: Sequence[str], traits: Traits) -> tuple[str, ...]:
+    for name in names:
+        if name not in KINDS:
+            raise UsageError(f"the kinds of fault are {', '.join(KINDS)}; not {name!r}")
+        if traits.on_wall_clock and KINDS[name].is_on_managers:
+            raise UsageError(f"{name} needs a manager that runs in virtual time")
+    return tuple(dict.fromkeys(names)) or tuple(name for name, kind in KINDS.items() if kind.is_fair_to(traits))
+
+
+def _promises(require: str | Sequence[str], traits: Traits) -> tuple[str, ...]:
+    """A manager that follows the options of a run is held to all that the manual promises of it."""
+    names = [name.strip() for each in ([require] if isinstance(require, str) else require) for name in each.split(",")]
+    check_names(names)
+    return tuple(name for name in PROMISES if name in names or traits.takes_options)
+
+
+def _try_without_faults(ground: Ground, targets: Targets, program: str | None) -> None:
+    """Learn which requests the manager sends. A program that cannot do even this would fail every seed."""
+    census = Census()
+    watch = Fault("impair", call("net.watch", where=Code("NOTE")), duration_s=_CENSUS_S)
+    trial = attrs.evolve(ground, invariants=()).run(Plan(0, (watch,), from_power_on=True), NOTE=census.note)
+    if program and trial.failure and not trial.program_failed:
+        raise UsageError(f"{program} does not bring the fabric up even without faults: {trial.failure}")
+    targets.requests = census.requests
+
+
+def _run_seed(ground: Ground, rules: Rules, seed: int) -> Trial:
+    return ground.run(draw_plan(rules, seed))
+
+
+def _most_varied(finds: Sequence[_Find]) -> list[_Find]:
+    """The first of each kind of failure, then the second of each, and so on. In each round, crashes come first."""
+    seen = collections.Counter[str]()
+    ranks = {}
+    for find in finds:
+        seen[find.trial.symptom] += 1
+        ranks[find.plan.seed] = seen[find.trial.symptom], not find.trial.program_failed
+    return sorted(finds, key=lambda find: ranks[find.plan.seed])
+
+
+def _shrunk(ground: Ground, wants_evidence: bool, find: _Find) -> _Find:
+    if not ground.served and not ground.run(find.plan).failure:
+        why = "it failed once, and passed when run again: the engine or the manager is not repeatable"
+        return _Find(find.plan, attrs.evolve(find.trial, failure=why), is_shrunk=True)
+    plan, trial = shrink(find.plan, find.trial, ground.run)
+    reruns = _RERUNS_ON_WALL_CLOCK if ground.served else 0
+    run = ground.run_for_evidence if wants_evidence else ground.run
+    repeats = [again for again in map(run, [plan] * max(reruns, wants_evidence)) if again.failure]
+    trial = attrs.evolve(trial, evidence=repeats[0].evidence if repeats else {})
+    return _Find(plan, trial, True, reruns, min(reruns, len(repeats)))

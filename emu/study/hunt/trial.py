@@ -1,19 +1,33 @@
 """Running one plan, and finding the fewest of its faults that still fail."""
 
+import re
+import tempfile
+import traceback
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
 import trio
 
+from emu.base.crashes import culprit_of, leaves, own_frames
+from emu.base.errors import EmuError, ProgramError, StuckError, UnsoundError
 from emu.base.events import Event
+from emu.base.files import as_bytes
 from emu.fabric.model import Fabric
+from emu.formats.tables.dumps import dump_files
+from emu.launch.launcher import Launcher
+from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
-from emu.study.hunt.faults import KINDS
-from emu.study.hunt.plan import Code, Plan
+from emu.scenario.faults.calls import Code
+from emu.scenario.faults.kinds import KINDS
+from emu.scenario.subnet import Subnet
+from emu.scenario.user_code import Invariant, describe_crash
+from emu.study.hunt.plan import Plan
 from emu.study.hunt.script import script_text, task_name
 from emu.study.rows import failure_text
 
+_CAUSE = re.compile(r"a credit loop|(?<= \()[a-z][^()\d]+(?=\))")
 _TIME_LIMIT_S = 3600
 """As for a script, so that a run that never ends is a failure that replays, and not a hunt that hangs."""
 
@@ -25,37 +39,88 @@ class Trial:
     rare_paths: frozenset[str]
     failure: str | None
     trace_digest: str
+    symptom: str = ""
+    """What failures of one kind have in common."""
+    program_failed: bool = False
+    evidence: Mapping[str, bytes] = attrs.Factory(dict)
+    """Files by name, if they were asked for."""
 
 
-def run_plan(fabric: Fabric, options: Mapping[str, Any], command: tuple[str, ...], plan: Plan) -> Trial:
-    text = script_text(plan, "GIVEN_FABRIC", {name: Code(f"GIVEN[{name!r}]") for name in options}, command, "")
-    script: dict[str, Any] = {"GIVEN_FABRIC": fabric, "GIVEN": options, "__name__": "hunt"}
-    tasks_that_hit, rare_paths, failure = set[str](), set[str](), None
+@attrs.frozen
+class Ground:
+    """What every run of one hunt shares."""
 
-    def note(event: Event) -> None:
-        rare_paths.update(event.details.get("rare_paths", ()))
-        if event.details.get("packets_hit"):
-            tasks_that_hit.add(trio.lowlevel.current_task().name.rpartition(".")[2])
+    fabric: Fabric
+    options: Mapping[str, Any]
+    invariants: tuple[Invariant, ...] = ()
+    served: tuple[str, ...] = ()
+    """A command that is the manager, on the wall clock."""
 
-    emulator = Emulator(plan.seed, time_limit_s=_TIME_LIMIT_S, on_event=note)
-    try:
-        exec(compile(text, f"<seed {plan.seed}>", "exec"), script)
-        emulator.execute(script["scenario"])
-    except Exception as error:  # a crash in the manager or an engine is a finding like any other
-        failure = _describe(error)
-    numbered = enumerate(plan.faults, 1)
-    struck = (fault.kind for at, fault in numbered if not fault.strikes_packets or task_name(at) in tasks_that_hit)
-    return Trial(tuple(struck), frozenset(rare_paths), failure, emulator.trace_digest)
+    def run(self, plan: Plan, **names: object) -> Trial:
+        """`names` are given to the plan's code."""
+        return self._execute(plan, names)[0]
+
+    def run_for_evidence(self, plan: Plan) -> Trial:
+        manager = self.options.get("manager")
+        options = (
+            {**self.options, "manager": manager.with_backtraces()} if isinstance(manager, Launcher) else self.options
+        )
+        with tempfile.TemporaryDirectory(prefix="emu-hunt-") as folder:
+            capture = Path(folder, "capture.pcap")
+            trial, net = self._execute(plan, {"OPTIONS": options}, capture)
+            files = {} if net is None else {capture.name: capture.read_bytes(), **_logs(net), **_tables(net)}
+        return attrs.evolve(trial, evidence={**trial.evidence, **files})
+
+    def _execute(
+        self, plan: Plan, names: Mapping[str, object], pcap: Path | None = None
+    ) -> tuple[Trial, Subnet | None]:
+        text = script_text(
+            plan,
+            "GROUND.fabric",
+            {name: Code(f"OPTIONS[{name!r}]") for name in self.options},
+            invariants=[Code(f"GROUND.invariants[{at}]") for at in range(len(self.invariants))],
+            served=self.served,
+        )
+        script: dict[str, Any] = {"GROUND": self, "OPTIONS": self.options, "__name__": "hunt", **names}
+        tasks_that_hit: set[str] = set()
+        rare_paths: set[str] = set()
+        errors: list[BaseException] = []
+
+        def note(event: Event) -> None:
+            rare_paths.update(event.details.get("rare_paths", ()))
+            if event.details.get("packets_hit"):
+                tasks_that_hit.add(trio.lowlevel.current_task().name.rpartition(".")[2])
+
+        emulator = Emulator(plan.seed, time_limit_s=_TIME_LIMIT_S, on_event=note, pcap=pcap)
+        try:
+            exec(compile(text, f"<seed {plan.seed}>", "exec"), script)
+            emulator.execute(script["scenario"])
+        except Exception as error:  # a crash in the manager or an engine is a finding like any other
+            errors = sorted(leaves(error), key=lambda leaf: (not isinstance(leaf, ProgramError), str(leaf)))
+        kinds = {task_name(number): fault.kind for number, fault in enumerate(plan.faults, 1)}
+        struck = (kind for task, kind in kinds.items() if not KINDS[kind].strikes_packets or task in tasks_that_hit)
+        of_programs = [error for error in errors if isinstance(error, ProgramError)]
+        backtraces = "\n".join(error.backtrace for error in of_programs if error.backtrace)
+        trial = Trial(
+            tuple(struck),
+            frozenset(rare_paths),
+            "\n".join(map(_describe, errors)) if errors else None,
+            emulator.trace_digest,
+            _symptom(errors[0]) if errors else "",
+            bool(of_programs),
+            {"backtrace.txt": backtraces.encode()} if backtraces else {},
+        )
+        return trial, lowlevel.last_subnet(emulator)
 
 
 def shrink(plan: Plan, trial: Trial, run: Callable[[Plan], Trial]) -> tuple[Plan, Trial]:
-    """Take the first simpler plan that fails too, until there is none. No one fault can then be left out."""
+    """Take the first simpler plan that fails in the same way, until there is none."""
     tried = set[str]()
     while True:
         for simpler in _simpler_plans(plan):
             if repr(simpler) not in tried:
                 tried.add(repr(simpler))
-                if (outcome := run(simpler)).failure:
+                if (outcome := run(simpler)).symptom == trial.symptom:
                     plan, trial = simpler, outcome
                     break
         else:
@@ -71,7 +136,7 @@ def _simpler_plans(plan: Plan) -> Iterator[Plan]:
         for start in range(0, len(faults), size):
             yield attrs.evolve(plan, faults=faults[:start] + faults[start + size :])
         size = (size + 1) // 2 if size > 1 else 0
-    needs_partitions = any(KINDS[fault.kind].needs_partitions for fault in faults if fault.kind)
+    needs_partitions = any(KINDS[fault.kind].needs_partitions for fault in faults)
     for name in (name for name in plan.options if name != "partitions" or not needs_partitions):
         yield attrs.evolve(plan, options={other: value for other, value in plan.options.items() if other != name})
     for at, fault in enumerate(faults):
@@ -81,6 +146,34 @@ def _simpler_plans(plan: Plan) -> Iterator[Plan]:
 
 
 def _describe(error: BaseException) -> str:
-    if isinstance(error, BaseExceptionGroup):
-        return "\n".join(map(_describe, error.exceptions))
-    return failure_text(error)
+    culprit = culprit_of(error)
+    return describe_crash(culprit, error) if culprit and not isinstance(error, EmuError) else failure_text(error)
+
+
+def _symptom(error: BaseException) -> str:
+    """Emu's own findings are told apart by how they begin, and any other error by where it was raised."""
+    if isinstance(error, UnsoundError | ProgramError | StuckError):
+        line = str(error).partition("\n")[0]
+        head = re.sub(r"(?<!\w)\d[\d,.]*", "N", line.partition(": ")[0])
+        head = re.sub(r"(?<= of )\S+(?= (?:is|are) not)|; .*", "", head)  # such parts name nodes
+        cause = _CAUSE.search(line.partition(": ")[2]) if isinstance(error, UnsoundError) else None
+        return f"{head}: {cause[0]}" if cause else head
+    while not own_frames(error) and error.__cause__ is not None:
+        error = leaves(error.__cause__)[0]
+    frames = own_frames(error) or traceback.extract_tb(error.__traceback__)
+    return type(error).__name__ + "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in frames[-1:])
+
+
+def _logs(net: Subnet) -> dict[str, bytes]:
+    """If several ports have had a manager, each log is named for its port."""
+    logs = [(at, log) for at, log in lowlevel.manager_logs(net).items() if log]
+    return {
+        f"manager{f'-{at.guid:#018x}-{at.port}' * (len(logs) > 1)}.log": log.encode(errors="replace")
+        for at, log in logs
+    }
+
+
+def _tables(net: Subnet) -> dict[str, bytes]:
+    held = lowlevel.held_now(net)
+    writers = {name: write for name, write in dump_files(held.fabric, held.tables).items() if write is not None}
+    return {f"tables/{name}": b"".join(map(as_bytes, write())) for name, write in writers.items()}

@@ -1,0 +1,140 @@
+"""Holding any manager to stable LIDs, and to tables that hold no loop while they change.
+
+Each is judged only as far as a manager has it in its power, which depends on the faults that have struck.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+
+from emu.base.errors import UsageError
+from emu.base.events import Event
+from emu.base.text import duration
+from emu.fabric.model import End
+from emu.judge.judge import Judge
+from emu.network.snapshot import working_fabric
+
+STABLE_LIDS = "stable-lids"
+NO_TRANSIENT_LOOPS = "no-transient-loops"
+PROMISES = (STABLE_LIDS, NO_TRANSIENT_LOOPS)
+
+_FALSE_STATE = ("scribble", "firmware", "duplicate_guid")
+"""After these, a device may not hold what its manager has every reason to believe."""
+_REPLUGS = ("move", "swap")
+_SILENCES = ("hang", "packet_faults")
+_MANAGERS = ("start_manager", "stop_manager")
+
+
+def check_names(promises: Collection[str]) -> None:
+    for name in promises:
+        if name not in PROMISES:
+            raise UsageError(f"what can be required is {' and '.join(PROMISES)}; not {name!r}")
+
+
+class Promises:
+    def __init__(self, judge: Judge, names: Collection[str]) -> None:
+        check_names(names)
+        watches: dict[str, type[_LidWatch | _LoopWatch]] = {STABLE_LIDS: _LidWatch, NO_TRANSIENT_LOOPS: _LoopWatch}
+        self._watches = [watches[name](judge) for name in dict.fromkeys(names)]
+
+    def breaches(self) -> list[str]:
+        return [breach for watch in self._watches if (breach := watch.first_breach())]
+
+
+def _makes_sets_late(event: Event) -> bool:
+    return event.details["action"] == "slow" or any(name in event.details for name in ("hold", "delay_ns", "jitter_ns"))
+
+
+class _LidWatch:
+    """A port must keep the LID with which it was first seen Active. Ports are looked at with each fault."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._first_lids: dict[End, int] = {}
+        self._breach: str | None = None
+        self._has_strays = False
+        """Whether a port may hold a wrong LID for a while, by no fault of the manager's. Then only the end counts."""
+        self._has_new_manager = False
+        self._has_lost_lids = False
+        self._look()
+        judge.journal.observers.append(self._hear)
+
+    def first_breach(self) -> str | None:
+        self._look()
+        return self._breach
+
+    def _hear(self, event: Event) -> None:
+        if event.kind not in ("fault", "recovery"):
+            return
+        if not self._has_strays:
+            self._look()
+        action = event.details.get("action")
+        if action in (None, "leave_tables") or (action == "leave_lids" and not self._first_lids):
+            return
+        self._has_strays |= action in (*_FALSE_STATE, *_REPLUGS, "leave_lids")
+        self._has_new_manager |= action == "start_manager" or len(self._judge.managers.running) > 1
+        self._has_lost_lids |= action not in _MANAGERS
+
+    def _look(self) -> None:
+        if self._breach or (self._has_new_manager and self._has_lost_lids):  # it cannot know what it has never seen
+            return
+        for end, lid in self._lids_in_use():
+            first_lid = self._first_lids.get(end, lid) if self._has_strays else self._first_lids.setdefault(end, lid)
+            if lid != first_lid:
+                label = self._judge.network.fabric.label(end)
+                self._breach = f"LIDs are not stable: {label} had LID {first_lid}, and now has LID {lid}"
+                return
+
+    def _lids_in_use(self) -> Iterator[tuple[End, int]]:
+        """A piece of the fabric that has no manager is left out, since nobody could mend it."""
+        network = self._judge.network
+        for subnet in self._judge.managers.by_subnet():
+            for node, number in working_fabric(network).subnet(subnet[0].at).end_ports():
+                ports = network.devices[node.guid].ports
+                outlets = node.links if node.is_switch else [number]
+                if ports[number].lid and any(ports[outlet].active for outlet in outlets):
+                    yield End(node.guid, number), ports[number].lid
+
+
+class _LoopWatch:
+    """A loop counts unless it began after a fault that can defeat any order of writes."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._from_ns = judge.network.kernel.now_ns
+        self._excused_from_ns = math.inf
+        self._has_several_lanes = False
+        self._sweep_started_ns: int | None = None
+        """Of the one that is under way, under a manager that announces them."""
+        judge.journal.observers.append(self._hear)
+
+    def first_breach(self) -> str | None:
+        for loop in self._judge.recovery_log.loops:
+            is_avoidable = loop.kind == "forwarding" or not (self._has_several_lanes or loop.lid is None)
+            if is_avoidable and self._from_ns <= loop.started_ns < self._excused_from_ns:
+                return (
+                    f"a transient {loop.kind} loop arose: at {duration(loop.started_ns)}, the entries for LID"
+                    f" {loop.lid} closed it through {', '.join(loop.switches)}, for {duration(loop.duration_ns)}"
+                )
+        return None
+
+    def _hear(self, event: Event) -> None:
+        if event.kind in ("fault", "recovery"):
+            self._has_several_lanes = self._has_several_lanes or self._judge.levels_matter()
+        if event.kind == "fault" and self._is_excuse(event):
+            self._excused_from_ns = min(self._excused_from_ns, event.time_ns)
+        elif event.kind == "sweep_started":
+            self._sweep_started_ns = event.time_ns
+        elif event.kind == "sweep_finished":
+            if event.details["outcome"] == "partial":  # it has gone on without a node that does not answer
+                self._excused_from_ns = min(self._excused_from_ns, self._sweep_started_ns or 0)
+            self._sweep_started_ns = None
+
+    def _is_excuse(self, fault: Event) -> bool:
+        action = fault.details["action"]
+        managers = self._judge.managers.running
+        tells_its_sweeps = all(manager.announces_phases for manager in managers)
+        if action in _REPLUGS:  # a block that is on its way may reach the wrong switch
+            return self._sweep_started_ns is not None or not tells_its_sweeps
+        if _makes_sets_late(fault) or action in _FALSE_STATE or len(managers) > 1:
+            return True
+        return action in _SILENCES and not tells_its_sweeps

@@ -1,0 +1,43 @@
+"""A fault as data: the calls that a script would make."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+
+class Code(str):
+    """Python that is written into a script as it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@attrs.frozen
+class Call:
+    """Its arguments are plain literals, `Code` or other calls."""
+
+    function: str
+    arguments: tuple[Any, ...] = ()
+    keywords: Mapping[str, Any] = attrs.Factory(dict)
+
+    def __repr__(self) -> str:
+        words = [*map(repr, self.arguments), *(f"{name}={value!r}" for name, value in self.keywords.items())]
+        return f"{self.function}({', '.join(words)})"
+
+
+def call(function: str, /, *arguments: Any, **keywords: Any) -> Call:
+    return Call(function, arguments, keywords)
+
+
+@attrs.frozen
+class Fault:
+    """Wait `delay_s`, then for the trigger; begin; wait `duration_s`; end."""
+
+    kind: str
+    begin: Call
+    end: Call | None = None
+    """None for a fault that stays, and for one that is a block."""
+    duration_s: float = 0.0
+    delay_s: float = 0.0
+    trigger: Call | None = None

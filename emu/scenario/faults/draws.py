@@ -1,0 +1,278 @@
+"""How the hunt chooses the arguments of each kind of fault. `kinds.py` names the calls that take them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID
+from emu.scenario.faults.calls import Code, call
+from emu.scenario.faults.picking import Picker, SentRequest
+from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
+from emu.wire.partition_keys import keys_modifier
+
+_WRITTEN = ("PortInfo", "SwitchInfo", "LinearForwardingTable", "SLtoVLMappingTable")
+_ASKED = ("NodeInfo", *_WRITTEN, "SMInfo")
+_SERVICE_TABLES = ("PKeyTable", "MulticastForwardingTable")
+_SENT_LATER = (
+    ("Get", "SMInfo"), ("Set", "SMInfo"), ("TrapRepress", "Notice"), ("Report", "Notice"), ("GetResp", "PathRecord"),
+    ("Get", "LinearForwardingTable"), ("Set", "MulticastForwardingTable"), ("GetResp", "MCMemberRecord"),
+)  # fmt: skip
+"""What a manager may send that a bring-up need not show."""
+_MOST_JOINING = 5
+_NET = Code("net")
+
+
+class Choice(NamedTuple):
+    arguments: tuple[Any, ...] = ()
+    keywords: Mapping[str, Any] = {}
+    undo: tuple[Any, ...] | None = None
+    """The arguments of the inverse, if they are not just the first of `arguments`."""
+    must_end: bool = False
+
+
+def cable(pick: Picker) -> Choice | None:
+    return Choice((port,)) if (port := pick.cable()) else None
+
+
+def node(pick: Picker) -> Choice | None:
+    chosen = pick.node()
+    return Choice((pick.targets.name(chosen),), must_end=chosen.guid in pick.manager_nodes) if chosen else None
+
+
+def any_node(pick: Picker) -> Choice:
+    return Choice((pick.targets.name(pick.any_node()),))
+
+
+def move(pick: Picker) -> Choice | None:
+    moved = pick.cable_among(pick.targets.host_cables)
+    to = pick.free_port()
+    if moved is None or to is None:
+        return None
+    plug = pick.targets.port(moved.a)
+    return Choice((plug, to), undo=(to, plug))
+
+
+def swap(pick: Picker) -> Choice | None:
+    among = pick.random.choice((pick.targets.host_cables, pick.targets.trunks))
+    first, second = pick.cable_among(among), pick.cable_among(among)
+    if first is None or second is None:
+        return None
+    plugs = pick.targets.port(first.a), pick.targets.port(second.a)
+    return Choice(plugs, undo=plugs, must_end=among is pick.targets.trunks)
+
+
+def new_host(pick: Picker) -> Choice | None:
+    at = pick.free_port()
+    return Choice((f"added-host-{len(pick.taken)}",), {"at": at}) if at else None
+
+
+def rack(pick: Picker) -> Choice | None:
+    """With its switch, it brings the count of LIDs to the first of a block. It makes a run slow, so it is rare."""
+    if not (pick.once("rack") and pick.random.chance(0.4) and (split := pick.cable_among(pick.targets.host_cables))):
+        return None
+    return Choice((_NET, pick.targets.port(split.a)), {"hosts": -(pick.targets.lid_count + 1) % LFT_BLOCK_ENTRIES})
+
+
+def twins(pick: Picker) -> Choice | None:
+    among = pick.random.choice((pick.targets.hosts, pick.targets.switches))
+    twin, like = pick.node(among), pick.node(among)
+    if twin is None or like is None or twin.guid in pick.manager_nodes:
+        return None
+    pick.duplicated |= {twin.guid, like.guid}
+    return Choice((pick.targets.name(twin),), {"like": pick.targets.name(like)})
+
+
+def drained_part(pick: Picker) -> Choice | None:
+    if pick.targets.switches and pick.random.chance(0.5):
+        part = pick.targets.name(switch) if (switch := pick.node(pick.targets.switches)) else None
+    else:
+        part = pick.targets.port(trunk.a) if (trunk := pick.cable_among(pick.targets.trunks)) else None
+    return Choice((_NET, part)) if part else None
+
+
+def manager(pick: Picker, moves: bool = False) -> Choice | None:
+    if (moves and not pick.spare_manager_ports) or not pick.once("manager"):
+        return None
+    at = pick.targets.port(pick.targets.manager)
+    return Choice((at,), undo=(pick.targets.port(pick.spare_manager_ports.pop()) if moves else at,))
+
+
+def second_manager(pick: Picker) -> Choice | None:
+    if not pick.spare_manager_ports:
+        return None
+    priority = {"priority": pick.random.choice((0, 7, 15))} if pick.traits.takes_priority else {}
+    return Choice((pick.targets.port(pick.spare_manager_ports.pop()),), priority)
+
+
+def old_lids(pick: Picker) -> Choice | None:
+    count = pick.targets.lid_count
+    top_lid = min(pick.random.between(count, 3 * count + LFT_BLOCK_ENTRIES), MAX_UNICAST_LID)
+    return Choice((top_lid,), {"shared": pick.random.choice((0, 0, 1, 3))}) if pick.once("LIDs") else None
+
+
+def edge_lid(pick: Picker) -> Choice | None:
+    block = pick.targets.lid_count // LFT_BLOCK_ENTRIES + pick.random.between(1, 2)
+    top_lid = min(block * LFT_BLOCK_ENTRIES - pick.random.choice((0, 0, 1)), MAX_UNICAST_LID)
+    return Choice((top_lid,)) if pick.once("LIDs") else None
+
+
+def old_tables(pick: Picker) -> Choice | None:
+    top_lid = min(pick.random.between(1, 2 * pick.targets.lid_count + LFT_BLOCK_ENTRIES), MAX_UNICAST_LID)
+    return Choice((top_lid,)) if pick.targets.switches and pick.once("tables") else None
+
+
+def some_packets(pick: Picker) -> Choice:
+    scope = pick.random.below(3)
+    if scope == 0:
+        return Choice(keywords={"attribute": pick.random.choice((*_ASKED, "Notice"))})
+    if scope == 1 and (port := pick.cable()):
+        return Choice(keywords={"cable": port, "one_way": pick.random.chance(0.5)})
+    return Choice()
+
+
+def traps(pick: Picker) -> Choice:
+    return Choice(keywords={"loss": 1.0, "method": "Trap"})
+
+
+def one_set(pick: Picker) -> Choice:
+    attribute = pick.random.choice((*_WRITTEN[:3], "LinearForwardingTable", "LinearForwardingTable"))
+    number = pick.random.between(1, max(1, len(pick.targets.switches) // 2))
+    return Choice(keywords={"busy": 1.0, "method": "Set", "attribute": attribute, "where": call("only_number", number)})
+
+
+def request_match(pick: Picker, request: SentRequest) -> dict[str, Any]:
+    """The keywords that match this very request, each time that it is sent."""
+    return {
+        "method": request.method,
+        "attribute": request.attribute,
+        "destination": pick.targets.name(pick.targets.fabric.nodes[request.node_guid]),
+        "where": call("one_request", request.earlier, modifier=request.modifier),
+    }
+
+
+def lost_request(pick: Picker) -> Choice:
+    """Or its reply is lost, so that a Set takes effect and its sender never knows."""
+    random = pick.random
+    method, attribute = _any_request(pick, _SENT_LATER)
+    method = "GetResp" if method in ("Get", "Set") and random.chance(0.25) else method
+    where = call("one_request", random.below(len(pick.targets.switches) + 1))
+    return Choice(keywords={"loss": 1.0, "method": method, "attribute": attribute, "where": where})
+
+
+def refused_request(pick: Picker) -> Choice:
+    random = pick.random
+    method, attribute = _any_request(pick, tuple(each for each in _SENT_LATER if each[0] in ("Get", "Set")))
+    where = call("one_request", random.below(len(pick.targets.switches) + 1))
+    effect = random.choice(("refuse", "busy"))
+    return Choice(keywords={effect: 1.0, "method": method, "attribute": attribute, "where": where})
+
+
+def _any_request(pick: Picker, others: tuple[tuple[str, str], ...]) -> tuple[str, str]:
+    """A method and an attribute."""
+    if pick.targets.requests and pick.random.chance(0.75):
+        return pick.random.choice(pick.targets.requests)[0][:2]
+    return pick.random.choice(others)
+
+
+def sets(pick: Picker) -> Choice:
+    scope = {"destination": pick.targets.name(pick.any_node())} if pick.random.chance(0.4) else {}
+    return Choice(keywords={"method": "Set", "attribute": pick.random.choice(_WRITTEN), **scope})
+
+
+def replies(pick: Picker) -> Choice:
+    return Choice(keywords={"method": "GetResp", "attribute": pick.random.choice(_ASKED)})
+
+
+def held_packets(pick: Picker) -> Choice:
+    """A Set that lands after its sender has given it up can be found only by reading back."""
+    method = pick.random.choice(("Get", "GetResp", *["Set"] * pick.traits.reads_back))
+    return Choice(keywords={"method": method, "attribute": pick.random.choice(_ASKED)})
+
+
+def service_packets(pick: Picker) -> Choice:
+    return Choice(keywords={"attribute": pick.random.choice((*_SERVICE_TABLES, "MCMemberRecord", "MCMemberRecord"))})
+
+
+def _false_values(pick: Picker) -> list[tuple[str, dict[str, Any]]]:
+    """Attributes of a switch, each with values that it should not have. All but the last two suit a host too."""
+    random = pick.random
+    lids = len(pick.targets.fabric.nodes) + 2
+    return [
+        ("PortInfo", {"lid": random.below(lids)}),
+        ("PortInfo", {"sm_lid": random.below(lids)}),
+        ("PortInfo", random.choice(({"lmc": 2}, {"lid": 1000 + random.below(100)}))),
+        ("PortInfo", {"subnet_prefix": random.choice((0, 0xFEC0 << 48))}),
+        ("PortInfo", {"state": 1}),
+        ("PortInfo", {"operational_vls": random.between(1, 3)}),
+        ("PortInfo", {"neighbour_mtu": random.between(1, 4)}),
+        ("PortInfo", {"head_of_queue_life": random.choice((0, 1, 31))}),
+        ("SLtoVLMappingTable", {"lanes": Code(f"bytes([{random.choice((0, 1, 15))}]) * 16")}),
+        ("SwitchInfo", {"linear_top": random.below(2 * lids), "port_state_change": random.chance(0.5)}),
+        ("LinearForwardingTable", {"ports": Code(f"bytes([{random.choice((1, 2, 3, 255))}]) * 64")}),
+    ]
+
+
+def scribble(pick: Picker) -> Choice:
+    target = pick.any_node()
+    random = pick.random
+    attribute, fields = random.choice(_false_values(pick)[: None if target.is_switch else -2])
+    port = random.choice(sorted(target.links) or [1])
+    is_of_the_link = fields.keys().isdisjoint(("lid", "sm_lid", "lmc", "subnet_prefix"))
+    modifier = {
+        "PortInfo": port if is_of_the_link else 0,
+        "SLtoVLMappingTable": random.choice((ALL_INPUT_PORTS | ALL_OUTPUT_PORTS, 1 << 8 | port)),
+        "LinearForwardingTable": random.below(len(pick.targets.fabric.nodes) // LFT_BLOCK_ENTRIES + 1),
+    }.get(attribute, 0)
+    return Choice((pick.targets.own_port(target, port), attribute, modifier), fields)
+
+
+def lie(pick: Picker) -> Choice | None:
+    wrong_node = (
+        "NodeInfo",
+        pick.some_of({"local_port": (0, 1, 2), "port_count": (0, 1, 254), "node_type": (0, 1)}, 1),
+    )
+    return _firmware(pick, _WRITTEN, *pick.random.choice([*_false_values(pick), wrong_node, wrong_node, wrong_node]))
+
+
+def lie_on_services(pick: Picker) -> Choice | None:
+    return _firmware(pick, _SERVICE_TABLES, pick.random.choice(_SERVICE_TABLES), _false_block(pick))
+
+
+def _firmware(pick: Picker, forgotten: tuple[str, ...], misreported: str, fields: dict[str, Any]) -> Choice | None:
+    random = pick.random
+    if not pick.targets.switches:
+        return None
+    lies = (
+        call("misreports", misreported, **fields) if random.chance(0.4) else call("forgets", random.choice(forgotten))
+    )
+    return Choice((pick.targets.name(random.choice(pick.targets.switches)), lies))
+
+
+def _false_block(pick: Picker) -> dict[str, Any]:
+    """As P_Keys it gives too many rights or too few. As the ports of groups it gives none, all or some."""
+    word = pick.random.choice(("0000", "ffff", "7fff", "8001", "0006", "001a"))
+    return {"data": Code(f'bytes.fromhex("{word}") * 32')}
+
+
+def scribble_on_services(pick: Picker) -> Choice:
+    target = pick.any_node()
+    random = pick.random
+    port = random.choice(sorted(target.links) or [1])
+    choices: list[tuple[str, int, dict[str, Any]]] = [
+        ("PKeyTable", 0, _false_block(pick)),
+        ("PKeyTable", keys_modifier(port, 0), _false_block(pick)),
+        ("PortInfo", port, {"enforcement": random.choice((0, 4, 8, 12))}),
+        ("MulticastForwardingTable", 0, _false_block(pick)),
+        ("MulticastForwardingTable", random.below(3), _false_block(pick)),
+    ]
+    attribute, modifier, fields = random.choice(choices[: None if target.is_switch else 1])
+    return Choice((pick.targets.own_port(target, port), attribute, modifier), fields)
+
+
+def group(pick: Picker) -> Choice | None:
+    random = pick.random
+    cables = pick.targets.host_cables
+    if not cables:
+        return None
+    joining = random.sample(cables, random.between(min(2, len(cables)), min(_MOST_JOINING, len(cables))))
+    arguments = _NET, f"ff12::{random.between(1, 3)}", [pick.targets.port(each.b) for each in joining]
+    return Choice(arguments, {"leaving": random.choice((0, 0, 1, len(joining)))})
