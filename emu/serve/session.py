@@ -24,7 +24,7 @@ from emu.network.hardware import Device
 from emu.network.switch import Switch
 from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import Options
+from emu.scenario.options import AppliedConfig, Options
 from emu.scenario.result import Result
 from emu.scenario.setup import FabricSource, configured, to_ns
 from emu.scenario.subnet import Subnet
@@ -124,12 +124,13 @@ def serve(
     timeline: PathLike | None = None,
     on_event: Callable[[Event], None] | None = None,
 ) -> Outcome | None:
-    if options.get("manager", True):
-        options = configured(options, "--manager asks for emu's manager")
+    options = configured(options, "--manager asks for emu's manager")
+    if not options.get("manager", True) and isinstance(config := options.get("config"), AppliedConfig):
+        options["config"] = attrs.evolve(config, caveat=None)  # the verdict is about the served manager
     if plan.command:
-        from emu.scenario.config.commands import shared_partitions  # noqa: PLC0415 - it takes 16 ms
+        from emu.scenario.config.commands import share_partitions  # noqa: PLC0415 - it takes 16 ms
 
-        words, options["partitions"] = shared_partitions(plan.command, configured(options).get("partitions"))
+        words, options = share_partitions(plan.command, options)
         plan = attrs.evolve(plan, command=words)
         note_inputs(filter(os.path.isfile, programs.command_line(plan.command, os.environ)))
     elif plan.console:

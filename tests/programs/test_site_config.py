@@ -223,3 +223,11 @@ def test_a_studys_replay_repeats_the_run_of_opensm(cli, words):
     for row in stored.rows:
         again = cli(*shlex.split(stored.replay(row))[1:], "--json").json
         assert (again["manager"], again["trace_digest"]) == ("opensm", row.trace_digest)
+
+
+@pytest.mark.parametrize("words", ["-P parts -- opensm -o -f log", "-- opensm -o -f log -P parts"])
+def test_a_served_opensm_and_the_judge_have_the_same_partitions(cli, words):
+    peers.require("ibsim-run")
+    partitions()
+    summary = cli("serve", TREE, "--json", *words.split()).json
+    assert summary["partitions"]["allowed_pairs"] == 16 and summary["partitions"]["wrongly_allowed_pairs"] == 0
