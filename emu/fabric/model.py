@@ -5,16 +5,18 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import attrs
 
 from emu.base.display import DrawsItself
-from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
+from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, PortState, Speed
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_PORTS
 from emu.base.text import first_few
 from emu.fabric.names import machine_and_adapter, short_name
+
+T = TypeVar("T")
 
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow
 _PORT_SUFFIX = re.compile(r"(.*):(?:([0-9]{1,3})|([\w/]+))", re.DOTALL)
@@ -135,6 +137,25 @@ def guid_order(guid: int) -> bytes:
     return guid.to_bytes(8, "little")
 
 
+class Readings(NamedTuple):
+    """What a dump shows that the devices held. A port or a switch that is not listed was not shown."""
+
+    states: Mapping[End, PortState] = {}
+    """Only of the ports that were not Active."""
+    mtu_bytes: Mapping[End, int] = {}
+    """NeighborMTU."""
+    data_lanes: Mapping[End, int] = {}
+    """The lanes that OperationalVLs turns on."""
+    linear_tops: Mapping[int, int] = {}
+    """LinearFDBTop, by switch GUID."""
+
+    def of_cabled_ports(self, nodes: Mapping[int, Node]) -> "Readings":
+        def cabled(values: Mapping[End, T]) -> dict[End, T]:
+            return {end: value for end, value in values.items() if end[0] in nodes and end[1] in nodes[end[0]].links}
+
+        return Readings(cabled(self.states), cabled(self.mtu_bytes), cabled(self.data_lanes), self.linear_tops)
+
+
 @attrs.define(repr=False)
 class Fabric(DrawsItself):
     """A fabric's `nodes` by GUID, with their cables.
@@ -154,6 +175,7 @@ class Fabric(DrawsItself):
     """False for a plan, such as a spec or a cabling list, whose GUIDs emu has made up."""
     read_from: frozenset[str] = attrs.field(default=frozenset(), eq=False, kw_only=True)
     """The files and folders that it came from, which no result of it may overwrite."""
+    readings: Readings = attrs.field(default=Readings(), eq=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         mark_namesakes(self.nodes.values())

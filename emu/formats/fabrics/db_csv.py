@@ -9,6 +9,7 @@ from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, stops_within
 from emu.formats.text import csv_cells, excerpt, open_line
+from emu.wire.port_info import DATA_LANES
 
 SIGNATURE = re.compile(r'^[^\S\n]*+"?START_NODES\b', re.MULTILINE)
 
@@ -51,14 +52,16 @@ def parse(text: str, source: str) -> Fabric:
         speed_bits = row.number("LinkSpeedActv", 0)
         speed = max((speed for bit, speed in _SPEED_BITS.items() if speed_bits & bit), default=None)
         rates[node.guid, port] = Rate(_WIDTHS.get(row.number("LinkWidthActv", 0)), speed)
-        if port and row.number("PortState", 0) in (PortState.INIT, PortState.ARMED):
-            draft.inactive.add(End(node.guid, port))
+        _note_settings(draft, End(node.guid, port), row)
     for row in _table(text, source, "LINKS"):
         near, far = ((_node_of(draft, row, f"NodeGuid{side}"), row.number(f"PortNum{side}")) for side in "12")
         for (node, port), other in ((near, far), (far, near)):
             draft.claim(node, port, *other, rates.get((node.guid, port), Rate(None, None)), row.place)
     for row in _table(text, source, "SWITCHES", needed=False):
-        _node_of(draft, row, "NodeGUID").enhanced_port0 = row.number("ENP0", 0) == 1
+        switch = _node_of(draft, row, "NodeGUID")
+        switch.enhanced_port0 = row.number("ENP0", 0) == 1
+        if (top := row.number("LinearFDBTop", -1)) >= 0:
+            draft.linear_tops[switch.guid] = top
     for host in draft.nodes.values():
         if not host.is_switch:
             host.addresses = {port: address for port, address in host.addresses.items() if port in host.links}
@@ -66,6 +69,14 @@ def parse(text: str, source: str) -> Fabric:
     if _stops_within_a_table(text):
         draft.warnings.append("the file is cut short after its cables, so what it says of the manager may be lost")
     return draft.finish()
+
+
+def _note_settings(draft: Draft, end: End, row: _Row) -> None:
+    if PortState.DOWN <= (state := row.number("PortState", 0)) < PortState.ACTIVE:
+        draft.states[end] = PortState(state)
+    draft.note_mtu(end, row.number("NMTU", 0))
+    if lanes := DATA_LANES.get(row.number("OpVLs", 0)):
+        draft.data_lanes[end] = lanes
 
 
 def _stops_within_a_table(text: str) -> bool:

@@ -6,14 +6,15 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, Speed
+from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, PortState, Speed
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_LMC, MAX_PORTS, MAX_UNICAST_LID
 from emu.base.text import counted, first_few
 from emu.fabric.guids import guid_for
-from emu.fabric.model import Address, End, Fabric, Link, Node
+from emu.fabric.model import Address, End, Fabric, Link, Node, Readings
 from emu.formats.fabrics.planes import AdapterCable, multi_plane_error, refuse_planes
 from emu.formats.text import excerpt, open_line
+from emu.wire.port_info import MTU_4096
 
 Place: TypeAlias = tuple[str, int]
 """A file and a line in it."""
@@ -77,7 +78,11 @@ class Draft:
         self.origin: End | None = None
         self.rebuilt: set[int] = set()
         """The GUIDs of the nodes that are known only from their neighbours' lines."""
-        self.inactive: set[End] = set()
+        self.states: dict[End, PortState] = {}
+        """Of the ports that are not Active. This and the next three become the fabric's `Readings`."""
+        self.mtu_bytes: dict[End, int] = {}
+        self.data_lanes: dict[End, int] = {}
+        self.linear_tops: dict[int, int] = {}
         self.unanswered: list[End] = []
         """The ports that are up, but whose far end did not answer."""
         self.find_claim: Callable[[Node, int], Place] | None = None
@@ -134,6 +139,16 @@ class Draft:
             self._tool_errors += 1
             self._first_tool_error = self._first_tool_error or f"line {place[1]}: {excerpt(line)}"
 
+    def note_state(self, end: End, word: str) -> None:
+        """For a port that is up. The tools spell its state in many ways, such as `INI` and `Initialize`."""
+        if (start := word[:3].upper()) != "ACT":
+            self.states[end] = PortState.ARMED if start == "ARM" else PortState.INIT
+
+    def note_mtu(self, end: End, code: int) -> None:
+        """A number that is no code of NeighborMTU tells nothing."""
+        if 1 <= code <= MTU_4096:
+            self.mtu_bytes[end] = 128 << code
+
     def made_up_guid(self, kind: NodeKind, name: str) -> int:
         """For a node whose GUID the file does not give. It is the same in every file that names the node."""
         return guid_for(kind, name, self.nodes)
@@ -159,9 +174,10 @@ class Draft:
             )
         self.lay_cables()
         self._check_addresses()
-        fabric = Fabric(self.nodes, self.origin, self.warnings, frozenset(self.inactive))
-        cables = fabric.cables() if self.inactive else ()
-        if idle := [fabric.label(cable.a) for cable in cables if {cable.a, cable.b} & self.inactive]:
+        readings = Readings(self.states, self.mtu_bytes, self.data_lanes, self.linear_tops).of_cabled_ports(self.nodes)
+        fabric = Fabric(self.nodes, self.origin, self.warnings, frozenset(readings.states), readings=readings)
+        cables = fabric.cables() if fabric.inactive else ()
+        if idle := [fabric.label(cable.a) for cable in cables if {cable.a, cable.b} & fabric.inactive]:
             self.warnings.append(f"{counted(len(idle), 'cable')} up but not Active ({first_few(idle)})")
         if silent := [fabric.label(end) for end in self.unanswered]:
             ports = counted(len(silent), "port")

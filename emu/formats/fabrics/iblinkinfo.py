@@ -89,8 +89,7 @@ def parse(text: str, source: str) -> Fabric:
     for node, (near, far, _, rate, state, place) in zip(nodes, rows, strict=True):
         if far is not None:
             draft.claim(node, number_of(near), node_of(far, place), number_of(far), rate, place)
-            if not state.startswith("Active"):
-                draft.inactive.add(End(node.guid, number_of(near)))
+            draft.note_state(End(node.guid, number_of(near)), state)
         elif state != "Down":
             draft.unanswered.append(End(node.guid, number_of(near)))
     return draft.finish()

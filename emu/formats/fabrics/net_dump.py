@@ -25,7 +25,7 @@ _ROW_START = re.compile(r"[\w/]++\s*+:\s*+[0-9]{1,9}\s*+(?::|$)")
 _CUT_AT_ITS_START = re.compile(r'".*|(?:[0-9][\w/]*+|s|sw|sw[0-9]\w*+)\s*+:?')
 _COLUMNS = ("#", "ib#", "sta", "lwa", "lsa", "neighbor guid", "n#", "nlid")
 _GUID = re.compile(r"0x[0-9a-fA-F]{1,16}")
-_LID = re.compile(r"[0-9]{1,9}")
+_NUMBER = re.compile(r"[0-9]{1,9}")
 _FIRST_ADAPTERS = (0x0002C9, 0x020000)
 """The first three bytes of the GUIDs that Mellanox gave to adapters up to FDR, and of those that emu makes."""
 
@@ -110,7 +110,7 @@ def _read_blocks(draft: Draft, text: str, source: str) -> list[_Cable]:
             cells = [cell.strip() for cell in line.split(":", len(columns) - 1)]  # descriptions hold colons
             row = dict(zip(columns, cells, strict=False))
             label, port_text, state, width, speed, peer, peer_label, lid = (row.get(name, "") for name in _COLUMNS)
-            if not _LID.fullmatch(port_text) or (
+            if not _NUMBER.fullmatch(port_text) or (
                 state != "DOWN" and (len(cells) < len(columns) or _is_open(cells[-1]))
             ):
                 raise InputError(f"the row is damaged or cut short: {excerpt(line)}", *place)
@@ -118,10 +118,11 @@ def _read_blocks(draft: Draft, text: str, source: str) -> list[_Cable]:
             draft.widen(switch, port, place)
             if state != "DOWN" and _GUID.fullmatch(peer):
                 rate, name = rate_of(width.lower().rstrip("x"), speed), cells[-1].removeprefix('"').removesuffix('"')
-                peer_lid = int(lid) if _LID.fullmatch(lid) else 0
+                peer_lid = int(lid) if _NUMBER.fullmatch(lid) else 0
                 cables.append(_Cable(switch, port, rate, int(peer, 16), peer_label, peer_lid, name, place))
-                if state != "ACT":
-                    draft.inactive.add(End(switch.guid, port))
+                draft.note_state(End(switch.guid, port), state)
+                if _NUMBER.fullmatch(mtu := row.get("mtu", "")):
+                    draft.note_mtu(End(switch.guid, port), int(mtu))
             elif state != "DOWN":
                 draft.unanswered.append(End(switch.guid, port))
         else:

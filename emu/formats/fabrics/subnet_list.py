@@ -45,8 +45,7 @@ def parse(text: str, source: str) -> Fabric:
             if state.upper() != "DWN":
                 # ibdiagnet lists each cable once, and OpenSM from both ends. Lists without speeds date from SDR.
                 draft.cable(*near, *far, rate_of(width, speed or "SDR"), place)
-                if state.upper() != "ACT":
-                    draft.inactive.add(End(near[0].guid, near[1]))
+                draft.note_state(End(near[0].guid, near[1]), state)
         elif line.startswith("{"):
             raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
         else:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import attrs
 import numpy as np
 
 from emu.base.errors import InputError, LimitError
@@ -14,13 +15,14 @@ from emu.base.limits import MAX_TABLE_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.guards import require_loaded
 from emu.fabric.lids import lids_of
-from emu.fabric.model import End, Fabric, Node
+from emu.fabric.model import End, Fabric, Node, Readings
 from emu.fabric.tables import Tables, lid_count
 from emu.formats.fabrics import subnet_list
 from emu.formats.folder import Folder, is_folder
 from emu.formats.run_folder import is_left_over
 from emu.formats.tables import fdbs, guid2lid, lfts, mcfdbs, path_sl, sl2vl
 from emu.formats.tables.damage import Reading, merged, read_table
+from emu.formats.tables.device_settings import LISTS, linear_tops, port_settings, readings_for
 from emu.formats.tables.lids import PortLids
 from emu.formats.tables.omissions import Omissions
 from emu.formats.tables.scan import DumpedTable, Scanner, read_dump
@@ -29,7 +31,6 @@ from emu.formats.text import read_text, source_name
 _SYNTAXES = (lfts.SYNTAX, fdbs.SYNTAX)
 _SIGNATURE_WITHIN_PIECES = 4
 _WHOLE_DUMPS = ("opensm-lfts.dump", "opensm.fdbs", "ibdiagnet2.fdbs", "ibdiagnet.fdbs")
-_LISTS = ("opensm-subnet.lst", "subnet.lst", "ibdiagnet2.lst", "ibdiagnet.lst")
 _NEVER_TABLES = ("path-sl.", "opensm-", "guid2lid", "ibdiagnet")
 _MOST_DAMAGE_WARNINGS = 20
 
@@ -57,16 +58,16 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
         folder = Folder(None if path == "-" else Path(path).parent)
     _require_tables(scanner.tables, fabric, name)
     lids = _port_lids(scanner, folder, fabric)
-    tables = _assemble(scanner, fabric, lids.lids, lids.lmcs(listed := _listed_ranges(folder)), name)
+    readings, reading_warnings = readings_for(fabric, folder)
+    tables = _assemble(scanner, fabric, readings, lids.lids, lids.lmcs(listed := _listed_ranges(folder)), name)
     if not tables.lmcs and not listed and (lmcs := lids.routed_lmcs(tables)):
-        tables = _assemble(scanner, fabric, lids.lids, lmcs, name)
+        tables = _assemble(scanner, fabric, readings, lids.lids, lmcs, name)
     _require_host_lids(fabric, tables, name)
     tables.warnings += [*scanner.warnings, *_mismatches(scanner.tables, fabric, tables, barren)]
-    tables.warnings += lids.warnings + lids.doubts(tables)
+    tables.warnings += lids.warnings + lids.doubts(tables) + reading_warnings
     by_ibdiagnet = any("ibdiagnet" in Path(table.source).name for table in scanner.tables[:1])
     _read_lanes(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     _read_multicast(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
-    _read_states(folder, tables)
     tables.read_from = inputs_so_far()
     return tables
 
@@ -74,16 +75,6 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
 def holds_a_dump(folder: PathLike) -> bool:
     """Whether a file there has the name of a dump of tables, whatever is in it."""
     return Folder(Path(folder)).find(*_WHOLE_DUMPS) is not None
-
-
-def _read_states(folder: Folder, tables: Tables) -> None:
-    """ibnetdiscover does not tell which cables are Active, but a list that was dumped with the tables does."""
-    if tables.inactive or (file := folder.find(*_LISTS)) is None:
-        return
-    with contextlib.suppress(InputError):  # the verdict does not rest on this file
-        if "LOG=INI" in (text := read_text(file)) or "LOG=ARM" in text:
-            tables.inactive = subnet_list.parse(text, str(file)).inactive
-            tables.warnings.append(f"{file} shows cables that are up but not Active")
 
 
 def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
@@ -99,7 +90,8 @@ def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet:
         tables.warnings += warnings
     if file := folder.find(*("opensm-sl2vl.dump", "ibdiagnet*.slvl")[::order]):
         rows = sum((node.port_count + 3) ** 2 for node in fabric.nodes.values())
-        tables.sl_to_vl = sl2vl.parse(read_dump(file, rows), str(file), fabric)
+        tables.sl_to_vl, of_hosts = sl2vl.parse(read_dump(file, rows), str(file), fabric)
+        tables.settings = attrs.evolve(tables.settings, host_sl_to_vl=of_hosts)
         if unlisted := sum(guid not in tables.sl_to_vl for guid in tables.rows):
             tables.warnings.append(f"{file}: {counted(unlisted, 'switch')} not listed, so there SL n takes lane n")
 
@@ -199,11 +191,13 @@ def _listed_lids(text: str, source: str) -> dict[int, int]:
 
 _LID_FILES = (
     (("guid2lid",), guid2lid.parse),
-    (_LISTS, _listed_lids),
+    (LISTS, _listed_lids),
 )
 
 
-def _assemble(scanner: Scanner, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int], name: str) -> Tables:
+def _assemble(
+    scanner: Scanner, fabric: Fabric, readings: Readings, lids: dict[int, int], lmcs: dict[int, int], name: str
+) -> Tables:
     dumped = scanner.tables
     highest = [int(table.lids.max(initial=0)) for table in dumped]
     width = max(1 + max(highest, default=0), lid_count(lids, lmcs))
@@ -228,9 +222,15 @@ def _assemble(scanner: Scanner, fabric: Fabric, lids: dict[int, int], lmcs: dict
             damage.append(f"{place}: the table of {switches[row].label} is damaged: {'; '.join(flaws)}")
     if (surplus := len(damage) - _MOST_DAMAGE_WARNINGS) > 1:
         damage[_MOST_DAMAGE_WARNINGS:] = [f"{name}: {surplus:,} more tables are damaged"]
+    low_tops = {guid: top for guid, top in linear_tops(readings, dumped).items() if guid in rows and top < width - 1}
+    for guid, top in low_tops.items():
+        ports[rows[guid], top + 1 :] = NO_ROUTE
+        unknown[rows[guid], top + 1 :] = False
+    settings = attrs.evolve(port_settings(fabric, readings), low_tops=low_tops)
+    inactive = fabric.inactive.union(readings.states)
     warnings = damage + omissions.warnings(rows, unknown)
     doubted = unknown if unknown.any() else None
-    return Tables(rows, ports, lids, None, {}, doubted, warnings, fabric.inactive, lmcs=lmcs)
+    return Tables(rows, ports, lids, None, {}, doubted, warnings, inactive, lmcs=lmcs, settings=settings)
 
 
 def _switches_managed_with(fabric: Fabric, guids: Sequence[int]) -> list[Node]:

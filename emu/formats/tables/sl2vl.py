@@ -1,6 +1,6 @@
 """opensm-sl2vl.dump: under each node, a line `IN OUT : 16 lanes` for each pair of ports.
 
-ibdiagnet's .slvl is read too. Its lines are `SWITCH-GUID IN OUT`, then eight bytes of two lanes each.
+ibdiagnet's .slvl is read too. Its lines are `GUID IN OUT`, then eight bytes of two lanes each.
 """
 
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 
 from emu.base.errors import InputError
 from emu.base.limits import SERVICE_LEVELS
-from emu.fabric.model import Fabric, Node, guid_order
+from emu.fabric.model import End, Fabric, Node, guid_order
 from emu.fabric.tables import ByteArray, Tables, lanes_from_host
 from emu.formats.tables.destinations import KIND_NAMES, destinations
 from emu.formats.tables.scan import Pieces
@@ -26,10 +26,16 @@ _RULE = "#" + "-" * 56 + "\n"
 _COLUMNS = "#in out : 0  1  2  3  4  5  6  7  8  9  10 11 12 13 14 15\n"
 
 
-def parse(pieces: Pieces, source: str, fabric: Fabric) -> dict[int, ByteArray]:
-    """The lanes by [input port, output port, SL] for each switch listed. A pair that is left out maps SL n to n."""
+def parse(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[int, ByteArray], dict[End, bytes]]:
+    """The lanes by [input port, output port, SL] for each switch listed, and those by SL for each host port listed.
+
+    A pair of a switch's ports that is left out maps SL n to n.
+    """
     switches = {guid: switch for switch in fabric.switches for guid in (switch.guid, switch.address(0).guid)}
     tables: dict[int, bytearray] = {}
+    of_hosts: dict[End, bytes] = {}
+    host_ports = _host_ports(fabric)
+    host_port: End | None = None
     table, side = bytearray(), 0
     read_row = functools.lru_cache(maxsize=1 << 16)(_read_row)
 
@@ -45,6 +51,7 @@ def parse(pieces: Pieces, source: str, fabric: Fabric) -> dict[int, ByteArray]:
         row = read_row(line)
         if row is None and (packed := _PACKED_ROW.fullmatch(line.strip())):
             table, side = table_of(packed[1])
+            host_port = _port_of_packed_row(int(packed[1], 16), int(packed[3]), host_ports, fabric)
             row = (
                 int(packed[2]),
                 int(packed[3]),
@@ -54,15 +61,32 @@ def parse(pieces: Pieces, source: str, fabric: Fabric) -> dict[int, ByteArray]:
             if row[0] < side and row[1] < side:
                 start = (row[0] * side + row[1]) * SERVICE_LEVELS
                 table[start : start + SERVICE_LEVELS] = row[2]
+            elif host_port is not None and not side:
+                of_hosts[host_port] = row[2]
         elif heading := _HEADING.match(line.strip()):
             table, side = table_of(heading[1])
+            host_port = host_ports.get(int(heading[1], 16))
         elif line.partition("#")[0].strip():
             cause = f"expected two ports and {SERVICE_LEVELS} lanes, or a node's heading, and found: {excerpt(line)}"
             raise InputError(cause, source, number)
-    return {
+    of_switches = {
         guid: np.frombuffer(lanes, np.uint8).reshape(switches[guid].port_count + 1, -1, SERVICE_LEVELS)
         for guid, lanes in tables.items()
     }
+    return of_switches, of_hosts
+
+
+def _host_ports(fabric: Fabric) -> dict[int, End]:
+    """By port GUID, and where that is free, by the GUID that ibsim gives the port."""
+    ports = [(host, port) for host in fabric.hosts for port in host.links]
+    on_ibsim = {host.guid + port: End(host.guid, port) for host, port in ports}
+    return on_ibsim | {host.address(port).guid: End(host.guid, port) for host, port in ports}
+
+
+def _port_of_packed_row(guid: int, output_port: int, host_ports: dict[int, End], fabric: Fabric) -> End | None:
+    """Such a row names a node and its output port, or else a port."""
+    node = fabric.nodes.get(guid)
+    return End(guid, output_port) if node is not None and output_port in node.links else host_ports.get(guid)
 
 
 def _read_row(line: str) -> tuple[int, int, bytes] | None:
@@ -78,7 +102,9 @@ def write(fabric: Fabric, tables: Tables) -> Iterator[str]:
 
 
 def _host_row(host: Node, port: int, tables: Tables) -> str:
-    lanes = lanes_from_host(tables, *host.links[port][:2]) if port in host.links else None
+    lanes = tables.settings.host_sl_to_vl.get(End(host.guid, port))
+    if lanes is None and port in host.links:
+        lanes = lanes_from_host(tables, *host.links[port][:2])
     return _row(0, 0, _SAME_LANES if lanes is None else np.frombuffer(lanes, np.uint8))
 
 

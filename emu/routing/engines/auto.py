@@ -12,7 +12,7 @@ from emu.fabric.model import Fabric
 from emu.routing.analysis.links import is_by_switch
 from emu.routing.analysis.previous import Change, aligned_ports, change_between
 from emu.routing.analysis.topology import Topology
-from emu.routing.analysis.tree.shape import tree_reason
+from emu.routing.analysis.tree.shape import has_neighbouring_leaves, tree_reason
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines import few_lanes
 from emu.routing.registry import ENGINES, run_engine
@@ -73,8 +73,6 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
 
 def _plan_by_shape(fabric: Fabric, healing: Routing | None) -> _Plan:
     # Imported here, since healing needs neither analysis, and most trees only this one.
-    from emu.routing.analysis.tree.shape import has_neighbouring_leaves  # noqa: PLC0415 - it takes 1 ms
-
     tree = tree_reason(fabric)
     if tree is None or has_neighbouring_leaves(Topology.in_guid_order(fabric)):
         from emu.routing.analysis.mesh.analysis import find_mesh  # noqa: PLC0415 - it takes 2 ms

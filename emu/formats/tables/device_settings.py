@@ -1,0 +1,88 @@
+"""What dumps of the fabric show of its devices that can stop a packet: port states, MTUs, lanes and LinearFDBTop."""
+
+import collections
+import os
+from collections.abc import Mapping, Sequence
+
+from emu.base.errors import InputError
+from emu.base.limits import FULL_MTU_BYTES, MAX_DATA_LANES
+from emu.fabric.model import End, Fabric, Readings
+from emu.fabric.tables import DeviceSettings
+from emu.formats.fabrics.load import parse_fabric
+from emu.formats.folder import Folder
+from emu.formats.tables.scan import DumpedTable, Tool
+from emu.formats.text import read_text
+
+LISTS = ("opensm-subnet.lst", "subnet.lst", "ibdiagnet2.lst", "ibdiagnet.lst")
+_OF_IBDIAGNET = ("ibdiagnet*.db_csv", "ibdiagnet*.net_dump")
+"""The one that tells more comes first."""
+
+
+def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
+    """Each field from the fabric's own file, or else from a file beside the tables."""
+    readings = fabric.readings
+    warnings = []
+    for file in filter(None, (folder.find(*_OF_IBDIAGNET), folder.find(*LISTS))):
+        if os.path.realpath(file) in fabric.read_from:
+            continue
+        try:
+            text = read_text(file)
+            if file.name.startswith(LISTS) and "LOG=INI" not in text and "LOG=ARM" not in text:
+                continue  # a list holds only states, and parsing a large one takes long
+            found = parse_fabric(text, str(file)).readings.of_cabled_ports(fabric.nodes)
+        except InputError as error:
+            warnings.append(f"{error}; the ports' settings in that file were not judged")
+            continue
+        if found.states and not readings.states:
+            warnings.append(f"{file} shows cables that are up but not Active")
+        readings = Readings(
+            readings.states or found.states,
+            readings.mtu_bytes or found.mtu_bytes,
+            readings.data_lanes or found.data_lanes,
+            readings.linear_tops or found.linear_tops,
+        )
+    return readings, warnings
+
+
+def linear_tops(readings: Readings, dumped: Sequence[DumpedTable]) -> dict[int, int]:
+    """By switch GUID, the LinearFDBTop where it is known.
+
+    The range in a heading of dump_fts or ibroute ends at the top, unless the tool was given a lower end. One run of
+    dump_fts has one such end, so a range that is shorter than another of its file shows the top. OpenSM's headings
+    show what it meant to set.
+    """
+    longest: collections.Counter[str] = collections.Counter()
+    at_least: collections.Counter[int] = collections.Counter()
+    for table in dumped:
+        guid, _, _, last_lid, tool = table.heading
+        if tool is not Tool.MANAGER:
+            at_least[guid] = max(at_least[guid], last_lid or 0)
+        if tool is Tool.DUMP_FTS:
+            longest[table.source] = max(longest[table.source], last_lid or 0)
+    tops = dict(readings.linear_tops)
+    for table in dumped:
+        guid, _, _, last_lid, tool = table.heading
+        if tool is Tool.DUMP_FTS and last_lid and last_lid < longest[table.source]:
+            tops[guid] = last_lid
+    # A table that was read beyond a top is of another moment, and it is the one to be judged.
+    return {guid: top for guid, top in tops.items() if top >= at_least[guid]}
+
+
+def port_settings(fabric: Fabric, readings: Readings) -> DeviceSettings:
+    """A port of which the dump says nothing stops no packet."""
+    mtus = {end: size for end, size in readings.mtu_bytes.items() if end not in readings.states}
+    packet_bytes = _usual_mtu_of_hosts(fabric, mtus)
+    return DeviceSettings(
+        data_lanes={end: lanes for end, lanes in readings.data_lanes.items() if lanes < MAX_DATA_LANES},
+        packet_bytes=packet_bytes,
+        small_mtus={end: size for end, size in mtus.items() if size < packet_bytes},
+        states=readings.states,
+    )
+
+
+def _usual_mtu_of_hosts(fabric: Fabric, mtus: Mapping[End, int]) -> int:
+    """Where a dump has only the switches' ports, the one that faces a host speaks for it. A tie goes to the larger."""
+    hosts = [host for host in fabric.hosts if not host.is_aggregation_node] if mtus else []
+    ends = ((End(host.guid, port), End(*link[:2])) for host in hosts for port, link in host.links.items())
+    counts = collections.Counter(filter(None, (mtus.get(own) or mtus.get(far) for own, far in ends)))
+    return max(counts, key=lambda size: (counts[size], size), default=max(mtus.values(), default=FULL_MTU_BYTES))
