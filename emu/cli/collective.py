@@ -73,4 +73,4 @@ def command(
         print_json(report.to_json())
     else:
         print_collective(report)
-    return 0 if report.correct else 1
+    return 0 if report.sound else 1

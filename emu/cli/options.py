@@ -137,7 +137,7 @@ capture_options = combined(
 job_options = combined(
     click.option("--nodes", metavar="HOSTLIST", help="Use every adapter of these machines, such as node-[01-64]."),
     click.option("--cut", multiple=True, metavar="NODE:PORT", help="Run again with this cable cut. May be repeated."),
-    click.option("--fail", multiple=True, metavar="NODE", help="Run again without this node. May be repeated."),
+    click.option("--fail", multiple=True, metavar="NODE", help="Run again with this node down. May be repeated."),
 )
 jobs_option = click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Processes to run on.  [default: one per core]"

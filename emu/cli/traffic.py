@@ -39,7 +39,8 @@ from emu.report.terminal import progress_bar
 def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bool, **options: Any) -> int:
     """Bring FABRIC up, run a pattern of RxD messages between its hosts, and check every payload.
 
-    The exit status is 1 if a send failed, a message was not delivered exactly once, or the fabric deadlocked.
+    The exit status is 1 if a send failed, a message was not delivered exactly once, the fabric deadlocked, or the
+    job lost an adapter.
     """
     announce_outputs(events_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:

@@ -53,8 +53,6 @@ class Communicator:
     _placement: Placement
     _selection: Selection
     _host_model: HostModel
-    _job: Sequence[End] = ()
-    """After a failure, the hosts that there were before it. They decide the rails."""
 
     @classmethod
     async def open(
@@ -143,7 +141,7 @@ class Communicator:
             correct,
             result.time_ns,
             *traffic,
-            rails=loads.sent_by_rail(self._ports, self._job),
+            rails=loads.sent_by_rail(self._ports),
             bottleneck=loads.bottleneck(),
         )
 

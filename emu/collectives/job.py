@@ -49,11 +49,16 @@ class CollectiveReport:
     def correct(self) -> bool:
         return all(run.correct for run in self.runs) and (self.what_if is None or self.what_if.before.correct)
 
+    @property
+    def sound(self) -> bool:
+        """Whether it is correct, and a what-if started from tables that serve all compute hosts."""
+        return self.correct and not (self.what_if and self.what_if.problems)
+
     def to_json(self) -> dict[str, Any]:
         """The keys of the first run stand at the top too, where `correct` covers all the runs."""
         runs = [run.to_json() for run in self.runs]
         own = attrs.asdict(self, recurse=False) | {"what_if": self.what_if and self.what_if.to_json()}
-        return {"schema": SCHEMA, **runs[0], **own, "correct": self.correct, "runs": runs}
+        return {"schema": SCHEMA, **runs[0], **own, "correct": self.correct, "sound": self.sound, "runs": runs}
 
 
 @guarded()
@@ -84,7 +89,7 @@ def run_collective(
 
     A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults.
 
-    `nodes` is a hostlist of machines. With `cut` or `fail`, the hosts that are left run it again on the healed subnet.
+    `nodes` is a hostlist of machines. With `cut` or `fail`, it runs again once healed, unless it lost a host.
     """
     chosen_rules, warnings = _read(rules, dialect, fall_back)
     options = configured(options)
@@ -101,32 +106,39 @@ def run_collective(
         call = Call(collective, 0 if collective == "barrier" else size // width, width, root, as_operation(op))
         plan_call(call, placement, Selection(chosen_rules, component, segment_bytes))
 
-    async def measure(net: Subnet, on: list[End]) -> CollectiveReport:
+    async def measure(net: Subnet) -> CollectiveReport:
         runs: list[Measurement] = []
         world = await Communicator.open(
-            net, on, ranks_per_host=ranks_per_host, rules=chosen_rules, segment_bytes=segment_bytes
+            net, ports, ranks_per_host=ranks_per_host, rules=chosen_rules, segment_bytes=segment_bytes
         )
-        world = attrs.evolve(world, job=ports)
         for size, component in calls:
             progress(collective, len(runs), len(calls))
             runs.append(await world.using(component=component).measure(collective, size, root=root, op=op))
             if runs[-1].error:
                 break
         found = tuple(dict.fromkeys([*warnings, *_deadlock_warnings(net.events)]))
-        report = CollectiveReport(collective, len(on), world.size, tuple(runs), seed, emulator.trace_digest, found)
+        report = CollectiveReport(collective, len(ports), world.size, tuple(runs), seed, emulator.trace_digest, found)
         return attrs.evolve(report, caveat=lowlevel.caveat_of(net))
 
     async def job(emulator: Emulator) -> CollectiveReport:
         async with emulator.run(cabling, **options) as net:
             failure = Failure(net, cut, fail)
             warnings.extend((await failure.bring_up())[1])
-            before = await measure(net, ports)
+            before = await measure(net)
             if not failure:
                 return before
-            left, _, routing_warnings = await failure.strike(ports, least=root // ranks_per_host + 1)
+            what_if, _, routing_warnings = await failure.strike(ports, before)
             warnings.extend(routing_warnings)
-            after = await measure(net, [port for port in ports if port in left])
-            return attrs.evolve(after, what_if=failure.what_if(before))
+            if what_if.job_failure is None:
+                return attrs.evolve(await measure(net), what_if=what_if)
+            first = before.runs[0]
+            return attrs.evolve(
+                before,
+                runs=(Measurement(first.message_bytes, first.choices, correct=False, error=what_if.job_failure),),
+                trace_digest=emulator.trace_digest,
+                warnings=tuple(dict.fromkeys([*before.warnings, *warnings])),
+                what_if=what_if,
+            )
 
     emulator = Emulator(seed, time_limit_s=None, progress=progress, pcap=pcap, timeline=timeline, history=None)
     return emulator.execute(job)

@@ -6,7 +6,7 @@ that name goes on another.
 """
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from emu.fabric.model import End, Fabric, Node
@@ -42,17 +42,16 @@ class Absent(NamedTuple):
     """Whether no machine on those leaves has more, so that the fault is a leaf's."""
 
 
-def rails_of(fabric: Fabric, ends: Iterable[End], job: Sequence[End] = ()) -> dict[str, list[End]]:
+def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
     """The ports of each rail, in the order given. A rail is named by its adapters, as in `HCA-1/mlx5_0`.
 
     The first adapters of the machines make one rail, their second the next, and so on, whatever they are called. A
-    machine that lacks some keeps the others on the rails of their names. If `ends` are what a failure has left of
-    `job`, they stay on the rails that they had.
+    machine that lacks some keeps the others on the rails of their names.
     """
     ports = list(dict.fromkeys(ends))
     rail_of_name: dict[str, int] = {}
     rail_of_port: dict[End, int] = {}
-    for adapters in sorted(_adapters_by_machine(fabric, [*job, *ports]), key=len, reverse=True):
+    for adapters in sorted(_adapters_by_machine(fabric, ports), key=len, reverse=True):
         ordered = sorted(adapters, key=with_numbers_in_order)
         usual = [rail_of_name[name] for name in ordered if name in rail_of_name]
         keeps_names = len(set(usual)) == len(ordered)

@@ -12,8 +12,10 @@ from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
 from emu.fabric.parts import part_label
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.scenario import lowlevel
+from emu.scenario.result import starting_problems
 from emu.scenario.setup import require_lists
 from emu.scenario.subnet import Subnet
+from emu.verify.verdict import Verdict
 
 
 class _HasJson(Protocol):
@@ -30,11 +32,34 @@ class JobWhatIf(Generic[T]):
     cut: list[str]
     failed: list[str]
     hosts_cut_off: list[str]
-    """The job's own, failed ones too. It ran again without them."""
+    """The job's own, failed ones too. With any, the job has failed, and did not run again."""
+    other_hosts_cut_off: list[str]
+    starting_verdict: Verdict
     before: T
 
+    @property
+    def problems(self) -> list[str]:
+        """Why the what-if is not sound, whatever the runs delivered."""
+        found = [] if self.starting_verdict.compute_unharmed else starting_problems(self.starting_verdict)
+        return [*found, *filter(None, [self.job_failure])]
+
+    @property
+    def job_failure(self) -> str | None:
+        lost = self.hosts_cut_off
+        return f"the job has failed, as it lost {counted(len(lost), 'adapter')} ({first_few(lost)})" if lost else None
+
     def to_json(self) -> dict[str, Any]:
-        return attrs.asdict(self, recurse=False) | {"before": self.before.to_json()}
+        return {
+            "cut": self.cut,
+            "failed": self.failed,
+            "job_failed": self.job_failure is not None,
+            "hosts_cut_off": self.hosts_cut_off,
+            "other_hosts_cut_off": self.other_hosts_cut_off,
+            "sound_before": self.starting_verdict.sound,
+            "problems_before": self.starting_verdict.problems,
+            "problems": self.problems,
+            "before": self.before.to_json(),
+        }
 
 
 def ports_of_machines(fabric: Fabric, subnet: Fabric, hostlist: str) -> tuple[list[End], list[str]]:
@@ -60,7 +85,7 @@ class Failure:
         self._cut = list(dict.fromkeys(fabric.cable(ref).a for ref in cut))
         self._failed = list(dict.fromkeys(End(fabric.node(ref).guid, 0) for ref in fail))
         self._standby = standby_port(fabric.subnet(manager), manager, self._cut + self._failed) if self else None
-        self._lost: list[End] = []
+        self._start: Verdict | None = None
 
     def __bool__(self) -> bool:
         return bool(self._cut or self._failed)
@@ -68,6 +93,7 @@ class Failure:
     async def bring_up(self) -> tuple[str, list[str]]:
         """With the manager where it will outlast the failure. Gives the engine and the warnings."""
         await self._net.settle()
+        self._start = self._net.check() if self else None
         await hand_over(self._net, self._standby)
         engine, warnings = self._routing()
         if self._standby is not None:
@@ -76,22 +102,23 @@ class Failure:
             )
         return engine, warnings
 
-    async def strike(self, hosts: Sequence[End], least: int) -> tuple[set[End], str, list[str]]:
-        """Let the manager heal. Gives the hosts that are left, the engine, and the warnings about the new routes."""
+    async def strike(self, hosts: Sequence[End], before: T) -> tuple[JobWhatIf[T], str, list[str]]:
+        """Let the manager heal. Gives what became of the job's `hosts`, the engine, and warnings about the routes."""
+        assert self._start is not None
         await fail_and_heal(self._net, self._cut + self._failed)
-        nodes = lowlevel.managed_subnet(self._net).nodes
-        left = {end for end in hosts if end.guid in nodes and end.port in nodes[end.guid].links}
-        self._lost = [end for end in hosts if end not in left]
-        if len(left) < least:
-            raise UsageError(
-                f"the failure leaves {len(left):,} of the job's {counted(len(hosts), 'host')}, too few to run it"
-            )
-        return left, *self._routing()
-
-    def what_if(self, before: T) -> JobWhatIf[T]:
-        fabric = self._net.fabric
-        cut, failed = ([part_label(fabric, part) for part in parts] for parts in (self._cut, self._failed))
-        return JobWhatIf(cut, failed, [fabric.nodes[end.guid].label for end in self._lost], before)
+        fabric, left = self._net.fabric, lowlevel.managed_subnet(self._net).nodes
+        lost = [end.guid for end in hosts if end.guid not in left or end.port not in left[end.guid].links]
+        known = {*left, *lost, *(part.guid for part in self._failed)}
+        others = [host for host in self._start.fabric.hosts if host.guid not in known and not host.is_aggregation_node]
+        what_if = JobWhatIf(
+            cut=[part_label(fabric, part) for part in self._cut],
+            failed=[part_label(fabric, part) for part in self._failed],
+            hosts_cut_off=[fabric.nodes[guid].label for guid in dict.fromkeys(lost)],
+            other_hosts_cut_off=[host.label for host in others],
+            starting_verdict=self._start,
+            before=before,
+        )
+        return what_if, *self._routing()
 
     def _routing(self) -> tuple[str, list[str]]:
         result = self._net.result()

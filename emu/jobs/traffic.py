@@ -27,12 +27,14 @@ class PatternRun:
     trace_digest: str
     warnings: list[str]
     what_if: JobWhatIf[TrafficResult] | None = None
-    """With one, `traffic` is the run after the failure."""
+    """With one, `traffic` is the run after the failure, which is empty if the job has failed."""
     caveat: str | None = None
 
     @property
     def sound(self) -> bool:
-        return self.traffic.sound and (self.what_if is None or self.what_if.before.sound)
+        return self.traffic.sound and (
+            self.what_if is None or (self.what_if.before.sound and not self.what_if.problems)
+        )
 
     def to_json(self) -> dict[str, Any]:
         own = {name: value for name, value in attrs.asdict(self, recurse=False).items() if name != "traffic"}
@@ -57,7 +59,7 @@ def run_pattern(
     timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> PatternRun:
-    """`nodes` is a hostlist of machines. With `cut` or `fail`, the same hosts run it again on the healed subnet."""
+    """`nodes` is a hostlist of machines. With `cut` or `fail`, it runs again once healed, unless it lost a host."""
     plan = TrafficPlan(pattern, message_bytes, messages, shifts)
     if hosts and nodes is not None:
         raise UsageError("give the hosts one by one or as a hostlist, not both")
@@ -71,19 +73,24 @@ def run_pattern(
             order = chosen or lowlevel.usual_host_order(net)
             traffic, what_if = await lowlevel.run_traffic(net, plan, order, progress), None
             if failure:
-                everyone = tuple(filter(None, order))
-                left, engine, routing_warnings = await failure.strike(everyone, least=2)
+                what_if, engine, routing_warnings = await failure.strike(list(filter(None, order)), traffic)
                 warnings += routing_warnings
-                what_if = failure.what_if(traffic)
-                traffic = await lowlevel.run_traffic(
-                    net, attrs.evolve(plan, job=everyone), [end if end in left else None for end in order], progress
-                )
+                has_failed = what_if.job_failure is not None
+                traffic = _not_run(traffic) if has_failed else await lowlevel.run_traffic(net, plan, order, progress)
             warnings = list(dict.fromkeys(warnings))
             return PatternRun(traffic, seed, engine, emulator.trace_digest, warnings, what_if, lowlevel.caveat_of(net))
 
     return Emulator(
         seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline, history=None
     ).execute(job)
+
+
+def _not_run(before: TrafficResult) -> TrafficResult:
+    """The figures of a job that has failed: its size, and nothing sent."""
+    size = "hosts", "pairs", "pairs_left_out", "message_bytes"
+    figures = attrs.asdict(before, recurse=False, filter=lambda field, _: field.name not in size)
+    zeros: dict[str, Any] = {name: 0 for name, value in figures.items() if isinstance(value, int | float)}
+    return attrs.evolve(before, **zeros, deadlocks=(), latency_ns={}, busiest_links=(), bottleneck=None, rails=())
 
 
 def _chosen_hosts(

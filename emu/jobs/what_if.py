@@ -44,13 +44,16 @@ class Question:
         old, new = before.verdict.fabric, after.verdict.fabric
         moved = moved_pairs(old, before.tables, new, after.tables, max_moved_pairs)
         accounted_for = new.nodes.keys() | {part.guid for part in self._failed}
-        gone = [host for host in old.hosts if host.guid not in accounted_for and not host.is_aggregation_node]
+        gone = [node for node in old.nodes.values() if node.guid not in accounted_for]
+        unplugged = [node for node in gone if any(link.peer_guid in new.nodes for link in node.links.values())]
         drained, cut, failed = (
             [part_label(net.fabric, part) for part in parts] for parts in (self._drained, self._cut, self._failed)
         )
         what_if = WhatIf(
             recovery=functools.reduce(_as_one, recoveries) if recoveries else None,
-            hosts_cut_off=[host.label for host in gone],
+            hosts_cut_off=[node.label for node in gone if not node.is_switch and not node.is_aggregation_node],
+            aggregation_nodes_cut_off=[node.label for node in unplugged if node.is_aggregation_node],
+            switches_cut_off=[node.label for node in gone if node.is_switch],
             moved_pair_count=moved.count,
             moved_pairs=moved.pairs,
             before=before.verdict,

@@ -6,7 +6,7 @@ from emu.base.text import counted, qualified
 from emu.fabric.model import Fabric
 from emu.report.fabric import cable_listings, cable_rate, describe_fabric, link_namer, print_listings
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
-from emu.report.verdict import verdict_facts, verdict_word
+from emu.report.verdict import verdict_facts, verdict_sentence
 from emu.verify.outcome import Outcome
 from emu.verify.paths import Path
 from emu.verify.verdict import Verdict
@@ -25,7 +25,7 @@ def print_audit(fabric: Fabric, verdict: Verdict) -> None:
     _print_section(("Busiest links", "Routes"), busiest)
     print_listings(cable_listings(verdict))
     print_line()
-    print_verdict(f"The tables are {verdict_word(verdict)}.", verdict.sound)
+    print_verdict(verdict_sentence(verdict), verdict.sound)
 
 
 def print_paths(fabric: Fabric, paths: Sequence[Path], caveat: str | None) -> None:

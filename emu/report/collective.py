@@ -4,29 +4,43 @@ from emu.base.text import counted, duration, qualified
 from emu.collectives.job import CollectiveReport
 from emu.collectives.names import GLOBAL, INTER_NODE, INTRA_NODE
 from emu.collectives.result import Measurement
-from emu.report.job import bottleneck_text, change, failure_facts, print_rails
+from emu.report.job import bottleneck_text, change, failure_facts, print_rails, print_start
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 
 
 def print_collective(report: CollectiveReport) -> None:
-    last = report.runs[-1]
+    what_if = report.what_if
+    print_start(what_if)
+    runs, earlier = report.runs, what_if.before.runs if what_if else ()
     facts = [(report.collective, f"{counted(report.ranks, 'rank')} on {counted(report.hosts, 'host')}")]
-    earlier = report.what_if.before.runs if report.what_if else ()
-    before = earlier[len(report.runs) - 1] if len(earlier) >= len(report.runs) else None
-    facts += failure_facts(report.what_if) if report.what_if else ()
-    if len(report.runs) > 1:
-        _print_runs(report.runs, earlier)
+    facts += failure_facts(what_if) if what_if else ()
+    if what_if and what_if.job_failure:  # only the runs before the failure have figures to show
+        runs, earlier = earlier, ()
+        facts.append(("Job", "FAILED; the figures are from before the loss"))
+    last = runs[-1]
+    before = earlier[len(runs) - 1] if len(earlier) >= len(runs) else None
+    if len(runs) > 1:
+        _print_runs(runs, earlier)
     else:
         print_table(["level", "step", "ranks", "bytes", "component", "algorithm", "chosen by"], last.choices)
         facts += _facts(last)
-    facts += _comparison(before, last, several=len(report.runs) > 1) if before else []
+    facts += _comparison(before, last, several=len(runs) > 1) if before else []
     print_rails(last.rails, before.rails if before else None)
     print_line()
     print_facts(facts)
-    error = next((run.error for run in (*earlier, last) if run.error), None)
+    is_all_well = report.sound and not (what_if and what_if.other_hosts_cut_off)
+    print_verdict(qualified(_finding(report), report.caveat), is_all_well)
+
+
+def _finding(report: CollectiveReport) -> str:
+    what_if = report.what_if
     claim = "no rank leaves before a late one comes" if report.collective == "barrier" else "the result equals numpy's"
-    finding = f"correct: {claim}" if report.correct else error or f"wrong: failed the check that {claim}"
-    print_verdict(qualified(finding, report.caveat), report.correct)
+    if report.sound:
+        others = what_if.other_hosts_cut_off if what_if else []
+        return f"correct: {claim}" + f", but the loss cuts off {counted(len(others), 'other host')}" * bool(others)
+    errors = [run.error for run in (*(what_if.before.runs if what_if else ()), *report.runs) if run.error]
+    wrong = [] if report.correct else errors[:1] or [f"wrong: failed the check that {claim}"]
+    return "; ".join(dict.fromkeys([*(what_if.problems if what_if else ()), *wrong]))
 
 
 def _facts(run: Measurement) -> list[tuple[str, str]]:

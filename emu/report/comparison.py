@@ -42,4 +42,6 @@ def _cells(row: Scored | Refused) -> list[object]:
 
 
 def _reasons(row: Scored | Refused) -> list[str]:
-    return row.error.split("\n") if isinstance(row, Refused) else row.verdict.problems
+    if isinstance(row, Refused):
+        return row.error.split("\n")
+    return [*row.verdict.problems, *filter(None, [row.verdict.reassurance])]

@@ -5,7 +5,8 @@ from typing import Any
 
 from emu.base.text import counted, first_few
 from emu.jobs.allocation import JobWhatIf
-from emu.report.terminal import print_line, print_table
+from emu.report.terminal import labelled, print_facts, print_line, print_table
+from emu.report.verdict import starting_facts
 from emu.scenario.traffic.loads import Bottleneck, RailLoad
 
 _MOST_RAILS = 16
@@ -22,8 +23,16 @@ def failure_facts(what_if: JobWhatIf[Any]) -> Iterator[tuple[str, str]]:
     for label, names in (("Failed", what_if.failed), ("Cut", what_if.cut)):
         if names:
             yield label, first_few(names)
-    if lost := what_if.hosts_cut_off:
-        yield "Cut off", f"{counted(len(lost), 'host')} of the job, which ran again without: {first_few(lost)}"
+    cut_off = {"of the job": what_if.hosts_cut_off, "outside the job": what_if.other_hosts_cut_off}
+    lists = (f"{counted(len(lost), 'host')} {whose}: {first_few(lost)}" for whose, lost in cut_off.items() if lost)
+    yield from labelled("Cut off", lists)
+
+
+def print_start(what_if: JobWhatIf[Any] | None) -> None:
+    """Nothing, unless the starting tables are unsound."""
+    if what_if and (facts := starting_facts(what_if.starting_verdict)):
+        print_facts(facts)
+        print_line()
 
 
 def change(before: float, after: float) -> str:

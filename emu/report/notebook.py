@@ -15,7 +15,7 @@ from emu.report.graphics.scales import Scale
 from emu.report.page import Table, table_html
 from emu.report.run import run_facts
 from emu.report.run_page import run_page
-from emu.report.verdict import verdict_facts, verdict_word
+from emu.report.verdict import verdict_facts, verdict_sentence
 from emu.scenario.result import Result
 from emu.study.base import Study
 from emu.verify.verdict import Verdict
@@ -29,7 +29,7 @@ def html_for(thing: object) -> str:
         return _fabric(thing, describe_fabric(thing), [])
     if isinstance(thing, Verdict):
         lines = _lines(verdict_facts(thing.fabric, thing))
-        return _fabric(thing.fabric, f"The tables are {verdict_word(thing)}.", lines, thing)
+        return _fabric(thing.fabric, verdict_sentence(thing), lines, thing)
     if isinstance(thing, Result):
         page, small = run_page(thing), thing.fabric.cable_count <= _MOST_CABLES_DRAWN
         lines = [page.subject, *_lines(run_facts(thing)), *page.warnings, *[_TOO_LARGE] * (not small)]

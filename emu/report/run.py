@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from emu.base.text import counted, duration, first_few
 from emu.formats.run_folder import PROCEDURE_FILE
 from emu.report.fabric import cable_listings, describe_fabric, print_listings
-from emu.report.terminal import print_facts, print_line, print_verdict
-from emu.report.verdict import verdict_facts
+from emu.report.terminal import labelled, print_facts, print_line, print_verdict
+from emu.report.verdict import starting_facts, verdict_facts
 from emu.scenario.result import Result, WhatIf
 
 if TYPE_CHECKING:
@@ -26,11 +26,18 @@ def print_run(result: Result, folder: str | None = None) -> None:
         print_line()
     for line in str(result.routing_error).split("\n")[:-1] if result.routing_error else result.verdict.causes:
         print_line(line)
-    print_verdict(result.conclusion, result.sound)
+    print_verdict(result.conclusion, is_all_well(result))
+
+
+def is_all_well(result: Result) -> bool:
+    """Whether the conclusion is shown in green."""
+    return result.sound and not result.hosts_out_of_reach
 
 
 def run_facts(result: Result) -> Iterator[tuple[str, str]]:
     statistics = result.statistics
+    if result.what_if is not None:
+        yield from starting_facts(result.what_if.before)
     yield "Fabric", describe_fabric(result.fabric) + " (partial)" * result.partial
     yield (
         "Sweep",
@@ -79,8 +86,8 @@ def _what_if_facts(result: Result, what_if: WhatIf) -> Iterator[tuple[str, str]]
         "",
         f"busiest link: {what_if.before.max_channel_routes:,} routes before, {result.verdict.max_channel_routes:,} now",
     )
-    if lost := what_if.hosts_cut_off:
-        yield "Cut off", f"{counted(len(lost), 'host')}: {first_few(lost, _MOST_LISTED)}"
+    lists = (f"{counted(len(lost), noun)}: {first_few(lost, _MOST_LISTED)}" for noun, lost in what_if.cut_off.items())
+    yield from labelled("Cut off", lists)
     yield "Moved", f"the paths of {counted(what_if.moved_pair_count, 'host pair')}"
     label, shown = what_if.before.fabric.label, what_if.moved_pairs[:_MOST_LISTED]
     yield from (("", f"{label(source)} -> {label(destination)}") for source, destination in shown)

@@ -10,7 +10,7 @@ from emu.report.graphics.drawing import Colouring, discovery_drawing, draw_fabri
 from emu.report.graphics.layout import lay_out
 from emu.report.graphics.scales import Scale, number
 from emu.report.page import Facts, Page, Plots, Section, Table
-from emu.report.run import run_facts, what_changed
+from emu.report.run import is_all_well, run_facts, what_changed
 from emu.scenario.result import Result
 
 _BUSIEST_LISTED = 10
@@ -21,12 +21,15 @@ def run_page(result: Result, source: str = "") -> Page:
     cables = [
         Section(each.heading, "", Table(each.header, each.rows)) for each in cable_listings(verdict, result.routing)
     ]
+    earlier = [f"At the start, {each}" for each in result.what_if.before.problems] if result.what_if else []
+    lost = [(number(result.hosts_out_of_reach), "hosts lost")] * bool(result.hosts_out_of_reach)
     return Page(
         title=f"One run of {result.engine}" + (f", with {what_changed(result.what_if)}" if result.what_if else ""),
         subject=f"{describe_fabric(result.fabric, source)}; seed {result.seed}",
-        answer=[result.conclusion, *(verdict.problems if result.routing else ())],
-        good=result.sound,
+        answer=[result.conclusion, *earlier, *(verdict.problems if result.routing else ())],
+        good=is_all_well(result),
         tiles=[
+            *lost,
             (number(verdict.unreachable_pairs), "host pairs unreachable"),
             (number(result.lanes_needed), "lane needed" if result.lanes_needed == 1 else "lanes needed"),
             (number(verdict.max_channel_routes), "routes on the busiest link"),

@@ -4,14 +4,21 @@ from collections.abc import Iterator
 
 from emu.base.text import counted, duration, qualified
 from emu.jobs.traffic import PatternRun
-from emu.report.job import bottleneck_text, change, failure_facts, print_rails
+from emu.report.job import bottleneck_text, change, failure_facts, print_rails, print_start
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
 from emu.scenario.traffic.result import TrafficResult
 
 
 def print_traffic(run: PatternRun) -> None:
-    traffic, before = run.traffic, run.what_if.before if run.what_if else None
-    facts = [*(failure_facts(run.what_if) if run.what_if else ()), *_facts(traffic, run.engine, before)]
+    traffic, what_if = run.traffic, run.what_if
+    before = what_if.before if what_if else None
+    print_start(what_if)
+    if what_if and what_if.job_failure:  # only the run before the failure has figures to show
+        traffic, before = what_if.before, None
+        facts = [*failure_facts(what_if), ("Job", "FAILED; the figures below are from before the loss")]
+    else:
+        facts = list(failure_facts(what_if) if what_if else ())
+    facts += _facts(traffic, run.engine, before)
     print_facts([*facts, ("Trace", f"{run.trace_digest} (seed {run.seed})")])
     print_rails(traffic.rails, before.rails if before else None)
     if traffic.busiest_links:
@@ -24,14 +31,19 @@ def print_traffic(run: PatternRun) -> None:
             ],
         )
     print_line()
-    if not traffic.pairs:
-        finding = "Nothing was sent: the partitions let no pair of this pattern talk."
-    elif run.sound:
-        finding = "Sound: every message arrived once, whole and in order."
-    else:
-        earlier = [f"before the failure, {problem}" for problem in before.problems] if before else []
-        finding = f"Unsound: {'; '.join(earlier + traffic.problems)}."
-    print_verdict(qualified(finding, run.caveat), run.sound or not traffic.pairs)
+    print_verdict(qualified(_finding(run), run.caveat), run.sound and not (what_if and what_if.other_hosts_cut_off))
+
+
+def _finding(run: PatternRun) -> str:
+    what_if = run.what_if
+    if not run.sound:
+        earlier = [f"before the failure, {problem}" for problem in what_if.before.problems] if what_if else []
+        return f"Unsound: {'; '.join([*(what_if.problems if what_if else ()), *earlier, *run.traffic.problems])}."
+    if not run.traffic.pairs:
+        return "Nothing was sent: the partitions let no pair of this pattern talk."
+    if what_if and (others := what_if.other_hosts_cut_off):
+        return f"The job ran, but the loss cuts off {counted(len(others), 'other host')}."
+    return "Sound: every message arrived once, whole and in order."
 
 
 def _facts(traffic: TrafficResult, engine: str, before: TrafficResult | None) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
 from emu.report.fabric import link_namer
+from emu.report.terminal import labelled
 from emu.verify.verdict import Verdict
 
 _MOST_PARTITIONS = 8
@@ -30,6 +31,19 @@ def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
     cause = " of unicast and multicast" * bool(verdict.multicast and verdict.multicast.closes_credit_loop)
     facts.append(("Credit loop", f"{counted(len(verdict.credit_loop), 'link')}{cause}, each waiting for the next:"))
     return facts + [("", f"{name_link(link.sender)} on VL{link.lane}") for link in verdict.credit_loop]
+
+
+def verdict_sentence(verdict: Verdict) -> str:
+    return f"The tables are {verdict_word(verdict)}{f': {verdict.reassurance}' if verdict.reassurance else ''}."
+
+
+def starting_facts(before: Verdict) -> list[tuple[str, str]]:
+    """What opens the summary of a what-if whose tables were not sound to begin with."""
+    if before.sound:
+        return []
+    harm = f": {before.reassurance}" if before.reassurance else ""
+    headline = f"NOT SOUND before anything changed{harm}. Healing may hide this in the figures below."
+    return labelled("Starting tables", [headline, *before.problems])
 
 
 def verdict_word(verdict: Verdict) -> str:

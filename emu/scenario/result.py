@@ -41,12 +41,26 @@ class Statistics:
     trace_digest: str
 
 
+def starting_problems(before: Verdict) -> list[str]:
+    """One clause, if a what-if starts from tables that are not sound."""
+    if before.sound:
+        return []
+    if before.reassurance:
+        return [f"the starting tables are unsound ({before.reassurance})"]
+    dead = f", with {counted(before.unreachable_pairs, 'host pair')} unreachable" * bool(before.unreachable_pairs)
+    return [f"the starting tables are unsound{dead}"]
+
+
 @attrs.frozen(kw_only=True)
 class WhatIf:
     """What the drains, cuts and failures given to `run` changed."""
 
     recovery: Recovery | None
     hosts_cut_off: list[str]
+    """Those that still work, and that the manager no longer reaches."""
+    switches_cut_off: list[str] = attrs.Factory(list)
+    aggregation_nodes_cut_off: list[str] = attrs.Factory(list)
+    """Those whose switch the manager still reaches."""
     moved_pair_count: int
     moved_pairs: list[tuple[End, End]]
     """Source and destination, for the first `max_moved_pairs`."""
@@ -61,6 +75,20 @@ class WhatIf:
     steps_flaw: str | None = None
     """Why OpenSM must not load the steps, if it must not."""
 
+    @property
+    def cut_off(self) -> dict[str, list[str]]:
+        """By the noun for each kind of node that has some."""
+        lists = self.hosts_cut_off, self.switches_cut_off, self.aggregation_nodes_cut_off
+        return {noun: names for noun, names in zip(("host", "switch", "aggregation node"), lists, strict=True) if names}
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the what-if is not sound, however well the manager has healed its own piece."""
+        found = starting_problems(self.before)
+        if lost := self.hosts_cut_off:
+            found.append(f"the loss splits the fabric, and cuts off {counted(len(lost), 'working host')}")
+        return found
+
     def to_json(self) -> dict[str, Any]:
         fabric = self.before.fabric
         return {
@@ -72,9 +100,13 @@ class WhatIf:
             "steps_flaw": self.steps_flaw,
             "recovery": self.recovery and self.recovery.to_json(),
             "hosts_cut_off": self.hosts_cut_off,
+            "switches_cut_off": self.switches_cut_off,
+            "aggregation_nodes_cut_off": self.aggregation_nodes_cut_off,
             "moved_pair_count": self.moved_pair_count,
             "moved_pairs": [[end_json(fabric, end) for end in pair] for pair in self.moved_pairs],
+            "problems": self.problems,
             "sound_before": self.before.sound,
+            "problems_before": self.before.problems,
             "max_channel_routes_before": self.before.max_channel_routes,
         }
 
@@ -104,6 +136,8 @@ class Result(DrawsItself):
     statistics: Statistics
     warnings: list[str]
     _hop_weights: Mapping[End, int]
+    hosts_out_of_reach: int = 0
+    """Those that are down, or that no working cable leads to. The verdict does not cover them."""
     what_if: WhatIf | None = None
     caveat: str | None = None
     """With an opensm.conf: the files that were absent, or why OpenSM was not run."""
@@ -112,7 +146,7 @@ class Result(DrawsItself):
 
     @property
     def sound(self) -> bool:
-        return self.verdict.sound and self.routing_error is None
+        return self.verdict.sound and self.routing_error is None and not (self.what_if and self.what_if.problems)
 
     @property
     def conclusion(self) -> str:
@@ -120,19 +154,35 @@ class Result(DrawsItself):
         return qualified(self._finding(), self.caveat)
 
     def _finding(self) -> str:
-        service = self.verdict.path_service
-        if self.routing_error:
-            return "NOT SOUND: " + str(self.routing_error).rpartition("\n")[2]
         if not self.sound:
-            return "NOT SOUND" + (": some of the manager's requests were never answered." if self.partial else ".")
+            reasons = [*(self.what_if.problems if self.what_if else ()), *self._own_reasons()]
+            return f"NOT SOUND: {'; '.join(reasons)}" + "." * (not self.routing_error) if reasons else "NOT SOUND."
+        service = self.verdict.path_service
         if service is not None and service.state == "absent":
             return "The tables are sound, but the manager has ended, so hosts cannot look up paths."
-        if self.what_if and (lost := self.what_if.hosts_cut_off):
+        if self.hosts_out_of_reach:
             left = sum(not host.is_aggregation_node for host in self.fabric.hosts)
-            return f"Sound in what the manager still reaches: {counted(left, 'host')} left, {len(lost):,} cut off."
+            return f"Sound among {counted(left, 'host')}, without {self.hosts_out_of_reach:,} down or out of reach."
+        if self.what_if and self.what_if.cut_off:
+            lost = " and ".join(counted(len(names), noun) for noun, names in self.what_if.cut_off.items())
+            return f"Sound: the loss cuts off only {lost}, so compute traffic is unharmed."
         if (access := self.verdict.access) is not None:
             return f"Sound: every host is routed to every other, with no credit loop, and {access.summary}."
         return "Sound: every host reaches every other host and every switch, with no credit loop."
+
+    def _own_reasons(self) -> list[str]:
+        """Those of the subnet as it now is. The verdict's problems are too long for a conclusion."""
+        if self.routing_error:
+            return [str(self.routing_error).rpartition("\n")[2]]
+        if self.verdict.sound:
+            return []
+        if self.partial:
+            return ["some of the manager's requests were never answered"]
+        if self.what_if and self.what_if.problems:
+            return [
+                "what is left is unsound" + " only for aggregation nodes or switches" * self.verdict.compute_unharmed
+            ]
+        return list(filter(None, [self.verdict.reassurance]))
 
     @property
     def lanes_needed(self) -> int:
@@ -164,6 +214,8 @@ class Result(DrawsItself):
             **self.verdict.to_json(),
             "sound": self.sound,
             "conclusion": self.conclusion,
+            "problems": [*(self.what_if.problems if self.what_if else ()), *self.verdict.problems],
+            "hosts_out_of_reach": self.hosts_out_of_reach,
             "caveat": self.caveat,
             "partial": self.partial,
             "lanes": self.lanes_needed,
@@ -233,9 +285,18 @@ def result_of(emulation: Emulation) -> Result:
         statistics=statistics_of(emulation),
         hop_weights=emulation.setup.settings.routing.hop_weights,
         warnings=list(dict.fromkeys(warnings + verdict.warnings)),  # a reader and an engine may say the same
+        hosts_out_of_reach=_hosts_out_of_reach(emulation, truth.fabric),
         caveat=emulation.setup.caveat,
         read_from=emulation.setup.read_from | inputs_so_far(),
     )
+
+
+def _hosts_out_of_reach(emulation: Emulation, subnet: Fabric) -> int:
+    """Hosts that were never cabled to the manager's subnet are no loss."""
+    whole = emulation.network.fabric
+    outside = [host.guid for host in whole.hosts if host.guid not in subnet.nodes and not host.is_aggregation_node]
+    cabled = whole.hops_from(emulation.judge.manager_at) if outside else {}
+    return sum(guid in cabled for guid in outside)
 
 
 def _unreached(emulation: Emulation, subnet: Fabric) -> list[str]:

@@ -83,7 +83,7 @@ class Judgement:
             return "Up: every host reaches every other host and every switch. Credit loops are not judged."
         if self.sound:
             return "Sound: every port is Active, every host reaches every other and every switch, with no credit loop."
-        return "NOT SOUND."
+        return f"NOT SOUND: {self.verdict.reassurance}." if self.up and self.verdict.reassurance else "NOT SOUND."
 
     def assert_sound(self) -> None:
         if not self.sound:

@@ -100,6 +100,11 @@ class FailureStudy(Study[FailureRow]):
             raise UsageError("a stored study keeps only the figures of the run with nothing failed, as `baseline`")
         return self._intact
 
+    @property
+    def sound(self) -> bool:
+        """Whether the routes were sound to begin with, and in what was left after each failure."""
+        return all(row.sound for row in self.rows) and (self.baseline is None or self.baseline.sound)
+
     @functools.cached_property
     def ranking(self) -> list[FailureRow]:
         """Worst first: by hosts cut off, then bandwidth lost, lanes needed and LFT blocks rewritten."""

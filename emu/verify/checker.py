@@ -62,6 +62,7 @@ class Checker:
         self._examples: dict[tuple[bool, Outcome], list[Path]] = {}
         self._failed_answers: dict[Outcome, Failure] = {}
         self.total_hops = self._detours = self._stray_entries = self._looping_entries = 0
+        self._failed_aggregation_pairs = 0
         self._detour_examples: list[tuple[Path, int]] = []
         self._entry_examples: list[Path] = []
         self.longest: Indices = np.zeros(len(wiring.hosts), np.intp)
@@ -87,6 +88,7 @@ class Checker:
             fabric=wiring.fabric,
             host_ports=len(wiring.hosts),
             failures=failures,
+            failed_aggregation_pairs=self._failed_aggregation_pairs,
             credit_loop=self.credit_loop(self.flows.dependencies.cycle()),
             lanes=max(1, int(self.flows.lanes_used.sum())),
             mean_hops=self.total_hops / max(1, len(wiring.hosts) * (len(wiring.hosts) - 1) - failed_pairs),
@@ -158,6 +160,8 @@ class Checker:
         lanes, ends = self.lanes, self.wiring.hosts
         own_group = np.arange(len(lanes.home))[:, None] == lanes.group_of[hosts]
         pairs = lanes.size[:, None] - own_group
+        of_compute = (lanes.compute_size[:, None] - own_group) * self.wiring.compute[hosts]
+        self._failed_aggregation_pairs += int((pairs - of_compute)[outcome != Outcome.DELIVERED].sum())
         for kind in _failures_among(outcome):
             failed = np.where(outcome == kind, pairs, 0)
             for group, column in _some(failed > 0, self._count(False, kind, int(failed.sum()))):
@@ -216,6 +220,7 @@ class Checker:
             if others:
                 stranger = next(end for end in wiring.hosts if end not in (source, peer))
                 self._note_path(self._trace(source, stranger), others)
+                self._failed_aggregation_pairs += 0 if wiring.compute[host] else others
 
     def _note_path(self, path: Path, pairs: int) -> None:
         if not path.delivered and self._count(False, path.outcome, pairs):

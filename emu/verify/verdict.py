@@ -85,6 +85,8 @@ class Verdict(DrawsItself):
     fabric: Fabric
     host_ports: int
     failures: list[Failure]
+    failed_aggregation_pairs: int = 0
+    """The unreachable or unknown pairs that have an aggregation node at an end."""
     credit_loop: list[Channel] | None
     """Each channel waits for the next, and the last for the first."""
     lanes: int
@@ -158,6 +160,25 @@ class Verdict(DrawsItself):
         return not self.failures and self.credit_loop is None and not self.service_problems
 
     @property
+    def compute_unharmed(self) -> bool:
+        """Whether it is sound, or would be but for the paths of aggregation nodes and of switches' own LIDs."""
+        if self.credit_loop is not None or self.service_problems:
+            return False
+        origin = self.fabric.origin
+        if self.failures and self.path_service and origin and self.fabric.nodes[origin.guid].is_switch:
+            return False  # hosts need the LID of the manager's switch to look up paths
+        return self.unreachable_pairs + self.unknown_pairs == self.failed_aggregation_pairs
+
+    @property
+    def reassurance(self) -> str | None:
+        """A clause for the conclusion on tables that are not sound, if compute traffic is unharmed."""
+        if self.sound or not self.compute_unharmed:
+            return None
+        kinds = sorted({"switches" if failure.to_switches else "aggregation nodes" for failure in self.failures})
+        state = "unreachable" if self.unreachable_pairs or self.unreachable_switches else "in doubt"
+        return f"only {' and '.join(kinds)} are {state}, so compute traffic is unharmed"
+
+    @property
     def problems(self) -> list[str]:
         """Why the result is not sound, in sentences. Empty if it is."""
         if self.credit_loop is None:
@@ -224,6 +245,7 @@ class Verdict(DrawsItself):
         fabric = self.fabric
         return {
             "sound": self.sound,
+            "compute_unharmed": self.compute_unharmed,
             "host_ports": self.host_ports,
             "unreachable_pairs": self.unreachable_pairs,
             "unknown_pairs": self.unknown_pairs,

@@ -32,14 +32,6 @@ def machines_with(*adapters):
     return fabric
 
 
-@pytest.fixture
-def two_racks(tmp_path):
-    write_file(
-        path := tmp_path / "racks.net", ibnetdiscover.write(machines_with(*["HCA-1 HCA-2"] * 2, *["mlx5_0 mlx5_1"] * 2))
-    )
-    return path
-
-
 def hosts_by_rail(traffic):
     return {rail["rail"]: rail["hosts"] for rail in traffic["rails"]}
 
@@ -62,13 +54,6 @@ def test_the_ring_of_the_corpus_has_two_rails_of_four(cli, corpus):
         "traffic", corpus / "faults/two-adapter-names.net", "--pattern", "ring", "--nodes", "node-[0-3]", "--json"
     )
     assert list(hosts_by_rail(ring.json).values()) == [4, 4]
-
-
-def test_a_failure_moves_no_adapter_to_another_rail(cli, two_racks):
-    job = ("--nodes", "node-[0-3]", "--fail", "leaf-1-1", "--bytes", 64, "--json")
-    left = {"HCA-1/mlx5_0": 2, "HCA-2/mlx5_1": 4}
-    assert hosts_by_rail(cli("traffic", two_racks, "--pattern", "ring", *job).json) == left
-    assert hosts_by_rail(cli("collective", two_racks, "bcast", *job).json["runs"][0]) == left
 
 
 def test_a_ring_follows_the_order_of_the_hostlist(cli):
@@ -103,11 +88,25 @@ def test_a_failure_that_the_job_does_not_touch_changes_nothing(cli):
 
 
 @pytest.mark.parametrize("job", [("traffic", TREE), ("collective", TREE, "allgather")])
-def test_the_job_goes_on_without_the_hosts_that_are_cut_off_even_the_managers(cli, job):
-    done = cli(*job, "--fail", "leaf-0", "--json")
+@pytest.mark.parametrize(
+    ("loss", "lost"),
+    [("--fail=leaf-0", ["host-0", "host-1"]), ("--cut=host-3", ["host-3"]), ("--fail=host-5", ["host-5"])],
+)
+def test_a_job_that_loses_an_adapter_has_failed(cli, job, loss, lost):
+    done, text = cli(*job, loss, "--bytes", 64, "--json"), cli(*job, loss, "--bytes", 64)
     after, what_if = done.json, done.json["what_if"]
-    assert (done.status, what_if["before"]["hosts"], after["hosts"]) == (0, 8, 6)
-    assert what_if["hosts_cut_off"] == ["host-0", "host-1"] and "took over" in done.err
+    assert (done.status, text.status, after["sound"], after["hosts"]) == (1, 1, False, 8)
+    assert (what_if["job_failed"], what_if["hosts_cut_off"]) == (True, lost)
+    assert what_if["before"]["throughput_gbps"] > 0 and not after["throughput_gbps"]
+    assert "the job has failed" in text.out.splitlines()[-1] and "after:" not in text.out
+
+
+@pytest.mark.parametrize("job", [RING, ("collective", RAILS, "bcast")])
+def test_a_job_outlives_the_loss_of_other_hosts(cli, job):
+    arguments = (*job, "--nodes", "node-[0-1]", "--fail", "leaf-1-1", "--bytes", 64)
+    done = cli(*arguments, "--json")
+    assert (done.status, done.json["what_if"]["other_hosts_cut_off"]) == (0, ["node-2 HCA-1", "node-3 HCA-1"])
+    assert "cuts off 2 other hosts" in cli(*arguments).out
 
 
 def test_a_collective_is_timed_before_and_after(cli):
@@ -126,7 +125,6 @@ def test_a_collective_is_timed_before_and_after(cli):
     [
         (["--nodes", "node-[0-9]"], "lacks 6 machines"),
         (["--fail", "spine-9"], "spine-9"),
-        (["--nodes", "node-0", "--fail", "leaf-0-1"], "too few to run it"),
     ],
 )
 def test_a_job_that_cannot_run_gets_one_message(cli, job, arguments, message):

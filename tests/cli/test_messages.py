@@ -36,7 +36,7 @@ def test_a_closed_standard_error_changes_nothing(cli, monkeypatch):
 
 def test_a_what_if_that_cuts_hosts_off_does_not_claim_that_all_are_reached(cli):
     outcome = cli("run", "torus:3x3", "--cut", "host-4")
-    assert outcome.out.endswith("Sound in what the manager still reaches: 8 hosts left, 1 cut off.\n")
+    assert outcome.out.endswith("NOT SOUND: the loss splits the fabric, and cuts off 1 working host.\n")
     assert "no working cable leads there" in outcome.err
 
 

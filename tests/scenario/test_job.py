@@ -118,7 +118,7 @@ def test_a_what_if_can_start_from_someone_elses_tables():
 
 def test_a_failed_leaf_names_its_hosts():
     result = emu.run("fattree:radix=4,levels=2", fail=["leaf-3"])
-    assert (result.sound, result.what_if.hosts_cut_off) == (True, ["host-6", "host-7"])
+    assert (result.sound, result.verdict.sound, result.what_if.hosts_cut_off) == (False, True, ["host-6", "host-7"])
     assert "did not reach 2 nodes (host-6, host-7)" in result.warnings[0]
 
 

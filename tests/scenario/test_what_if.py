@@ -11,7 +11,8 @@ TREE = "fattree:radix=4,levels=2"
 def test_a_standby_takes_over_from_a_manager_that_would_be_lost(cli, lost, cut_off):
     summary = cli("run", TREE, lost, "--json").json
     what_if = summary["what_if"]
-    assert summary["sound"] and summary["hosts"] == 8 - max(1, cut_off) and len(what_if["hosts_cut_off"]) == cut_off
+    assert summary["hosts"] == 8 - max(1, cut_off) and len(what_if["hosts_cut_off"]) == cut_off
+    assert summary["sound"] == (not cut_off) and summary["unreachable_pairs"] == 0
     assert f"a standby at {what_if['standby']} took over" in cli("run", TREE, lost).out
 
 

@@ -24,8 +24,13 @@ _FIGURES = ("hosts_cut_off", "bandwidth_lost", "lanes", "blocks_rewritten")
 class FailureView(StudyView[FailureStudy]):
     TITLE = "Which part can the fabric least afford to lose?"
 
+    def is_all_well(self) -> bool:
+        return self.study.sound and not any(row.hosts_cut_off for row in self.study.rows)
+
     def answer(self) -> Iterator[str]:
         study, measured = self.study, self._measured()
+        if (intact := study.baseline) and not intact.sound:
+            yield f"The routes of {intact.engine} are not sound even with nothing failed."
         if not measured:
             yield "No run came to an end, so there is nothing to rank."
             return
@@ -48,9 +53,7 @@ class FailureView(StudyView[FailureStudy]):
     def _healing(self, measured: Sequence[FailureRow]) -> Iterator[str]:
         intact, lanes = self.study.baseline, max(measured, key=lambda row: row.lanes or 0)
         sound_before = intact is None or intact.sound
-        if intact and not sound_before:
-            yield f"The routes of {intact.engine} are not sound even with nothing failed."
-        elif unsound := [row for row in measured if not row.sound]:
+        if sound_before and (unsound := [row for row in measured if not row.sound]):
             yield f"After {counted(len(unsound), 'failure')}, such as {unsound[0].name}, what is left is not sound."
         elif self.study.sound:
             yield "After every failure, the manager healed what was left."
@@ -62,7 +65,7 @@ class FailureView(StudyView[FailureStudy]):
             yield f"For {counted(standbys, 'failure')} that would kill or strand the manager, a standby took over."
 
     def table(self, most: int = _TOP) -> Table:
-        header = "rank", "failure", "kind", "hosts cut off", "% bandwidth lost", "lanes", "LFT blocks", "sound"
+        header = "rank", "failure", "kind", "hosts cut off", "% bandwidth lost", "lanes", "LFT blocks", "rest sound"
         worst = list(self._worst_by_kind().values())
         rows = [
             (

@@ -41,12 +41,16 @@ class StudyView(abc.ABC, Generic[S]):
     @abc.abstractmethod
     def sections(self) -> Iterator[Section]: ...
 
+    def is_all_well(self) -> bool:
+        """Whether the answer is shown in green."""
+        return self.study.sound
+
     def page(self) -> Page:
         return Page(
             title=self.TITLE,
             subject=self._subject(),
             answer=self._sentences(),
-            good=self.study.sound,
+            good=self.is_all_well(),
             tiles=self.tiles(),
             sections=list(self.sections()),
             warnings=self.study.warnings,
@@ -60,7 +64,7 @@ class StudyView(abc.ABC, Generic[S]):
         print_line()
         headline, *sentences = self._sentences()
         print_line(self.TITLE)
-        print_verdict(headline, self.study.sound)
+        print_verdict(headline, self.is_all_well())
         for sentence in sentences:
             first, *others = sentence.split("\n")  # a crash comes with its traceback
             for line in (f"- {first}", *(f"  {line}" for line in others)):

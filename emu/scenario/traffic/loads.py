@@ -1,7 +1,7 @@
 """What the links carried during a job, from the ports' counters."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import attrs
@@ -79,12 +79,12 @@ class Loads:
         port, share = top if top[1] > _CLEARLY_BUSIER * edge[1] else edge
         return Bottleneck(link_label(port, {}), share, _joins_switches(port))
 
-    def sent_by_rail(self, ends: Iterable[End], job: Sequence[End]) -> tuple[RailLoad, ...]:
+    def sent_by_rail(self, ends: Iterable[End]) -> tuple[RailLoad, ...]:
         """With headers and resends."""
         sent = collections.Counter({port.end: load.bytes_sent for port, load in self.by_port.items()})
         return tuple(
             RailLoad(rail, len(own), 8 * sum(sent[end] for end in own) / (self.time_ns or 1))
-            for rail, own in rails_of(self._network.fabric, ends, job).items()
+            for rail, own in rails_of(self._network.fabric, ends).items()
         )
 
 

@@ -36,8 +36,6 @@ class TrafficPlan:
     messages: int | None = None
     """For each pair. None leaves it to `messages_on`."""
     shifts: int | None = None
-    job: tuple[End, ...] = ()
-    """After a failure, the hosts that there were before it. They decide the rails."""
 
     def __attrs_post_init__(self) -> None:
         if self.pattern not in get_args(Pattern):

@@ -89,7 +89,7 @@ class _Run:
         progress: Progress,
     ) -> None:
         self._emulation, self._plan, self._settings, self._progress = emulation, plan, settings, progress
-        self._rails = rails_of(emulation.network.fabric, filter(None, order), plan.job)
+        self._rails = rails_of(emulation.network.fabric, filter(None, order))
         stages = plan.stages(order, list(self._rails.values()), Stream(emulation.seed, "traffic pattern"))
         may_talk = emulation.judge.allowed_pairs()
         self._names = {end: emulation.hosts.name_of(end) for end in order if end is not None}
