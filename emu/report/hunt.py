@@ -2,7 +2,7 @@
 
 import shlex
 
-from emu.base.text import counted, first_few
+from emu.base.text import counted, first_few, qualified
 from emu.report.terminal import labelled, print_facts, print_line, print_verdict
 from emu.study.hunt.search import HuntResult
 
@@ -29,7 +29,5 @@ def print_hunt(result: HuntResult) -> None:
     if missed := missed + labelled("Never reached", result.paths_not_reached):
         print_facts(missed)
     effort = f"{counted(result.runs, 'run')} with {counted(result.faults_injected, 'fault')}"
-    print_verdict(
-        f"{effort}: {counted(len(result.failures), 'failure') if result.failures else 'all healed'}.",
-        not result.failures,
-    )
+    finding = counted(len(result.failures), "failure") if result.failures else "all healed"
+    print_verdict(qualified(f"{effort}: {finding}.", result.caveat), not result.failures)

@@ -8,7 +8,7 @@ import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import attrs
 import trio
@@ -19,6 +19,7 @@ from emu.base.inputs import guarded, note_inputs
 from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.formats.run_folder import SUMMARY_FILE, file_lists
+from emu.formats.settings.partitions import read_partitions
 from emu.formats.text import STANDARD_INPUT, read_text
 from emu.network.hardware import Device
 from emu.network.switch import Switch
@@ -130,8 +131,10 @@ def serve(
     if plan.command:
         from emu.scenario.config.commands import share_partitions  # noqa: PLC0415 - it takes 16 ms
 
-        words, options = share_partitions(plan.command, options)
-        plan = attrs.evolve(plan, command=words)
+        served = share_partitions(plan.command, options.get("partitions"))
+        plan = attrs.evolve(plan, command=served.words)
+        if served.partitions is not None:
+            options = cast(Options, {**options, "partitions": read_partitions(served.partitions, qos=served.qos)})
         note_inputs(filter(os.path.isfile, programs.command_line(plan.command, os.environ)))
     elif plan.console:
         note_inputs([STANDARD_INPUT])

@@ -63,6 +63,7 @@ def test_values_come_in_opensms_units(tmp_path):
     ],
 )  # fmt: skip
 def test_minhop_ends_the_list_unless_it_is_forbidden(tmp_path, listed, engine):
+    saved(tmp_path, "torus 5 5 1", "torus-2QoS.conf")
     assert options_of(tmp_path, f"qos TRUE\nrouting_engine {listed}")[0]["engine"] == engine
 
 
@@ -188,11 +189,13 @@ def test_fuzz_a_config_gives_options_or_one_message(tmp_path_factory, lines):
     [
         ("lash", False), ("lash\nqos true", False), ("lash\nqos TRUE", True), ("dfsssp", False),
         ("lash\nqos TRUE\nqos_sl2vl 0,0,0,0,0,0,0,0", False), ("lash\nqos TRUE\nqos_sl2vl 3,2,1,0,4,5,6,7", True),
-        ("torus-2QoS", False), ("torus-2QoS\nqos TRUE\nqos_sl2vl 0", True), ("nue", True),
+        ("torus-2QoS", False), ("torus-2QoS\nqos TRUE\ntorus_config absent", False),
+        ("torus-2QoS\nqos TRUE\nqos_sl2vl 0", True), ("nue", True),
         ("nue\nnue_max_num_vls 4", False), ("dor\nqos TRUE", False),
     ],
 )  # fmt: skip
 def test_the_stand_in_has_only_the_lanes_that_opensm_would_give(tmp_path, text, sound):
+    saved(tmp_path, "torus 5 5 1", "torus-2QoS.conf")
     result = emu.run("torus:5x5", config=saved(tmp_path, f"routing_engine {text}"), manager="emu")
     assert result.sound == sound
     assert (result.verdict.credit_loop is None) == sound
@@ -207,12 +210,14 @@ def test_the_stand_in_has_only_the_lanes_that_opensm_would_give(tmp_path, text, 
         (["run", "--drain", "spine-0"], "--drain asks for emu's manager"),
         (["traffic", "-R", "updn", "--shifts", 1, "--messages", 1], "--engine asks for emu's manager"),
         (["collective", "barrier", "-R", "updn"], "--engine asks for emu's manager"),
+        (["hunt", "-R", "updn", "--seeds", 1, "--kinds", "cut", "-j", 1], "--engine asks for emu's manager"),
         (["trace", "host-0", "host-7"], "this command runs no manager"),
         (["compare", "-R", "updn", "--samples", 1], "this command runs no manager"),
         (["serve", "--manager", "--", "true"], "--manager asks for emu's manager"),
     ],
 )
-def test_each_conclusion_says_that_emu_stood_in_and_why(cli, tmp_path, words, reason):
+def test_each_conclusion_says_that_emu_stood_in_and_why(cli, tmp_path, words, reason, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     path = saved(tmp_path, "partition_config_file /absent/parts")
     caveat = (
         f"this is about emu's routing, as OpenSM was not run ({reason}),"

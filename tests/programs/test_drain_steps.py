@@ -50,7 +50,8 @@ async def load(net, step):
     await net.settle()
 
 
-async def test_each_step_loads_although_the_site_has_the_cache_on(steps, emulator):
+async def test_each_step_loads_although_the_site_has_the_cache_on(steps, emulator, cli):
+    peers.require("dump_fts")
     assert re.findall(r"in turn: (.*)", Path("README.txt").read_text()) == [", ".join(steps[1:])] and len(steps) > 2
     async with emulator.run(TREE, command=["opensm", "-F", "../../etc/opensm.conf"]) as net:
         await net.settle()
@@ -64,6 +65,12 @@ async def test_each_step_loads_although_the_site_has_the_cache_on(steps, emulato
             await load(net, step)
             net.assert_healed()
             assert holds(net, step)
+        dump, compare = commands("(set -x", "emu compare")
+        await net.run_program("sh", "-c", dump)
+        differing = [
+            cli(*compare.replace("00.dump", step).split()[1:], "--json").json for step in (steps[0], steps[-1])
+        ]
+        assert [bool(each["routings"][1]["entries_differing"]) for each in differing] == [True, False]
         spine = net.fabric.node("spine-1").guid
         assert not any(count for end, count in net.check().channel_routes.items() if end.guid == spine)
         await net.crash("spine-1")

@@ -231,3 +231,27 @@ def test_a_served_opensm_and_the_judge_have_the_same_partitions(cli, words):
     partitions()
     summary = cli("serve", TREE, "--json", *words.split()).json
     assert summary["partitions"]["allowed_pairs"] == 16 and summary["partitions"]["wrongly_allowed_pairs"] == 0
+
+
+def test_a_hunts_script_repeats_the_run_of_opensm_from_any_folder(cli, tmp_path, monkeypatch):
+    guid = emu.load_fabric(RING).hosts[2].address(1).guid
+    saved("Default=0x7fff : ALL=full ;\n", "parts")
+    config = saved(f"routing_engine lash\nmax_wire_smps 3\nguid {guid:#x}\npartition_config_file parts")
+    saved("async def one_lane(net):\n    assert net.check().lanes == 1\n", "rule.py")
+    flags = [
+        "--seeds",
+        1,
+        "--kinds",
+        "reboot",
+        "--faults",
+        1,
+        "--invariant",
+        "rule.py:one_lane",
+        "--no-traffic",
+        "-j",
+        1,
+    ]
+    [failure] = cli("hunt", RING, "-F", config, *flags, "--json", "--", "opensm", "-Q").json["failures"]
+    script = Path(failure["scenario"]).absolute()
+    monkeypatch.chdir(tmp_path.parent)
+    assert cli("scenario", script, "--json").json["trace_digest"] == failure["trace_digest"]

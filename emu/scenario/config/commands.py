@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import attrs
 
@@ -12,10 +12,8 @@ from emu.base.errors import UsageError
 from emu.base.files import PathLike
 from emu.fabric.model import End, Fabric
 from emu.fabric.partitions import Partitions
-from emu.formats.settings.partitions import read_partitions
 from emu.launch.program import ProgramLauncher
 from emu.scenario.config.site import caveat_of, read_command
-from emu.scenario.options import Options
 from emu.scenario.partitions import resolve_partitions
 
 
@@ -52,14 +50,17 @@ def prepare_command(
     return PreparedCommand(attrs.evolve(launcher, keeps_own_partitions=bool(named)), partitions, caveat_of(absent))
 
 
-def share_partitions(command: Sequence[str], options: Options) -> tuple[Sequence[str], Options]:
-    """For a command on the wall clock: a partitions file that it or the options name is given to both."""
+class ServedCommand(NamedTuple):
+    words: Sequence[str]
+    partitions: PathLike | Sequence[str] | None
+    qos: bool = False
+
+
+def share_partitions(command: Sequence[str], given: PathLike | Sequence[str] | None) -> ServedCommand:
+    """For a command on the wall clock: a partitions file that it or the run names is given to both."""
     if (site := read_command(command, is_served=True)) is None:
-        return command, options
+        return ServedCommand(command, given)
     named = site.files.get("partition_config_file")
-    given = options.get("partitions") or named
-    if given is None:
-        return command, options
     if named is None and isinstance(given, str | os.PathLike):
         command = [*command, "--Pconfig", os.fspath(Path(given).absolute())]
-    return command, cast(Options, {**options, "partitions": read_partitions(given, qos=site["qos"].is_on)})
+    return ServedCommand(command, named if given is None else given, site["qos"].is_on)

@@ -18,7 +18,7 @@ MS_PER_S = 1000
 _USUAL_LANES = 8  # ports have no more unless a run asks for them
 _HIGHEST_CODE = 255  # OpenSM takes any byte, as it is only an upper bound
 _UNLIMITED_SMPS = (1 << 31) - 1
-_EMUS_ENGINES = {"torus-2QoS": "dateline", "sssp": "dfsssp", "dnup": "updn"}
+_EMUS_ENGINES = {"torus-2QoS": "dateline", "sssp": "dfsssp"}
 _ON_ONE_LANE = ("dor", "sssp")
 """OpenSM's engines that never use a second lane, where emu's would."""
 _BETTER_BALANCED = ("updn", "ftree", "ar_updn", "ar_ftree")
@@ -90,8 +90,8 @@ class StandIn:
             )
 
     def _can_run(self, word: str) -> bool:
-        if word == "torus-2QoS" and not self._site["qos"].is_on:
-            self.warnings.append("OpenSM's torus-2QoS refuses to route without qos TRUE, so it is skipped")
+        if word == "torus-2QoS" and not (self._site["qos"].is_on and "torus_config" in self._site.files):
+            self.warnings.append("OpenSM's torus-2QoS routes only with qos TRUE and its own file, so it is skipped")
             return False
         if word in _EMUS_ENGINES:
             self.warnings.append(f"{word} runs as emu's {_EMUS_ENGINES[word]}, which finds the shape for itself")

@@ -17,6 +17,7 @@ from emu.fabric.tables import Tables
 from emu.judge.promises import PROMISES, check_names
 from emu.launch.launcher import Traits
 from emu.manager.rare import RarePath
+from emu.scenario.config.commands import share_partitions
 from emu.scenario.faults.calls import Code, Fault, call
 from emu.scenario.faults.kinds import KINDS
 from emu.scenario.faults.picking import Targets
@@ -67,6 +68,7 @@ class HuntResult:
     """The kinds of fault that struck in no run."""
     paths_not_reached: list[str]
     """The rare paths of emu's manager that no run took."""
+    caveat: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self)
@@ -102,6 +104,8 @@ def hunt(
         raise UsageError("only a command is hunted on the wall clock, and without another manager")
     typed = cast(Options, flags | ({"command": command} if command and not wall_clock else {}))
     options = configured(typed, "--wall-clock hunts its command" if wall_clock else None)
+    if wall_clock:
+        command, options["partitions"], _ = share_partitions(list(map(str, command)), options.get("partitions"))
     setup = resolve(fabric, options)
     has_real_config = config_for_opensm(options) is not None
     options = options.copy()
@@ -136,7 +140,7 @@ def hunt(
         found[smallest.plan.seed] = smallest
         progress("shrinking", done, len(chosen))
 
-    warnings = setup.warnings + ([setup.caveat] if setup.caveat else [])
+    warnings = list(setup.warnings)
     if finds is not None:
         shrunk = {each: find for each, find in found.items() if find.is_shrunk}
         warnings += finds.replace(
@@ -154,6 +158,7 @@ def hunt(
         seeds, sum(counts), min(counts), [find.as_failure(finds) for find in found.values()], warnings,
         kinds_not_reached=[kind for kind in rules.kinds if kind not in struck],
         paths_not_reached=[path.value for path in RarePath if traits.announces_phases and path not in taken],
+        caveat=None if wall_clock else setup.caveat,
     )  # fmt: skip
 
 
