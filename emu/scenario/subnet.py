@@ -322,7 +322,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
     async def assert_delivery(self) -> None:
         """Raise unless full-size messages arrive: from each host to another, and among those that have sent before."""
-        from emu.scenario.traffic.delivery import assert_delivery  # a run that sends no data does not load RxD
+        from emu.scenario.traffic.delivery import assert_delivery  # noqa: PLC0415 - only data needs RxD
 
         await assert_delivery(self._emulation)
 
