@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,10 +19,11 @@ FINDS = {
 
 @pytest.fixture(autouse=True)
 def _programs():
-    peers.require("opensm", "ibsim-run")
+    peers.require("opensm", "cc")
 
 
 def test_the_finds_that_the_manual_lists_are_still_there():
+    peers.require("ibsim-run")
     folder = Path(__file__).parents[2] / "scenarios/opensm"
     assert sorted(path.stem for path in folder.glob("*.py")) == sorted(FINDS)
     commands = {name: [sys.executable, "-m", "emu", "scenario", folder / f"{name}.py", "--json"] for name in FINDS}
@@ -30,23 +32,41 @@ def test_the_finds_that_the_manual_lists_are_still_there():
     assert {name: text for name, text in printed.items() if FINDS[name] not in text} == {}
 
 
-def test_opensm_heals_from_cuts_and_reboots(cli, tmp_path):
-    arguments = (
-        "--seeds",
-        3,
-        "--seed",
-        2,
-        "--faults",
-        1,
-        "--kinds",
-        "cut,reboot",
-        "--max-shrunk",
-        0,
-        "--out",
-        tmp_path,
-    )
-    outcome = cli("hunt", TREE, *arguments, "--json", "--", "opensm", "-f", "osm.log", "-R", "updn")
-    assert (outcome.status, outcome.json["faults_injected"], outcome.json["paths_not_reached"]) == (0, 3, [])
+def test_opensm_heals_from_a_reboot_on_the_wall_clock(cli, tmp_path):
+    peers.require("ibsim-run")
+    arguments = ("--seeds", 1, "--seed", 2, "--faults", 1, "--kinds", "reboot", "--wall-clock", "--out", tmp_path)
+    outcome = cli("hunt", "mesh:2", *arguments, "--json", "--", "opensm", "-f", "osm.log")
+    assert (outcome.status, outcome.json["faults_injected"], outcome.json["paths_not_reached"]) == (0, 1, [])
+
+
+def test_two_jobs_find_what_one_does():
+    keywords = {"command": ["opensm"], "seeds": 3, "max_shrunk": 0}
+    alone = emu.hunt("mesh:2", jobs=1, **keywords)
+    assert alone.failures and alone == emu.hunt("mesh:2", jobs=2, **keywords)
+
+
+def test_a_crash_is_a_find_that_replays_from_any_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("patience").write_text("30")
+    Path("fragile").write_text('#!/bin/sh\ntimeout "$(cat "$1")" opensm -d2\nkill -SEGV $$\n')
+    Path("fragile").chmod(0o755)
+    arguments = ("--seeds", 1, "--faults", 1, "--kinds", "cut", "-j", 1, "--json")
+    [failure] = cli("hunt", "mesh:2", *arguments, "--", "./fragile", "patience").json["failures"]
+    assert "SIGSEGV" in failure["reason"] and failure["faults"] == []
+    monkeypatch.chdir("emu-hunt/seed_0")
+    assert "SUBNET UP" in Path("manager.log").read_text()
+    assert Path("backtrace.txt").exists() or not shutil.which("gdb")
+    for script in ("scenario.py", "../seed_0.py"):
+        replay = cli("scenario", script, "--json").json
+        assert replay["trace_digest"] == failure["trace_digest"] and "SIGSEGV" in replay["failure"]
+
+
+def test_a_find_under_a_sites_configuration_replays(cli, tmp_path):
+    (tmp_path / "opensm.conf").write_text("routing_engine updn\n")
+    keywords = {"seed": 2, "seeds": 1, "jobs": 1, "out": tmp_path / "finds"}
+    [failure] = emu.hunt("mesh:2", config=tmp_path / "opensm.conf", **keywords).failures
+    assert "LinearForwardingTable" in failure.faults[0]
+    assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest
 
 
 def test_a_program_that_manages_nothing_is_refused_and_not_blamed():

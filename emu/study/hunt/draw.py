@@ -91,20 +91,26 @@ def _mix(rules: Rules, pick: Picker) -> tuple[list[Fault], bool]:
 def _lone_failure(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], bool] | None:
     """In some seeds one Set fails and nothing follows, since a later sweep could hide the damage.
 
-    These seeds take the sorts of Set in turn, and then the ways of failing, so that a short hunt tries each sort.
+    These seeds take the attributes in turn, then the sorts of Set of each, then the ways of failing.
     """
-    sorts = [alike for alike in rules.targets.requests if alike[0].method == "Set"]
+    sets = [alike for alike in rules.targets.requests if alike[0].method == "Set"]
+    attributes = sorted({alike[0].attribute for alike in sets})
     ways = [way for way in _LONE_FAILURES if _kind_of(way[0]) in rules.kinds]
     turn, rest = divmod(seed, max(_FEWEST_SEEDS_PER_LONE_FAILURE, rules.most_faults // 2))
-    if rest != 2 or not sorts or not ways:
+    if rest != 2 or not sets or not ways:
         return None
-    lap, place = divmod(turn, len(sorts))
-    effect, is_first_sweep = ways[lap % len(ways)]
+    visit, at = divmod(turn, len(attributes))
+    sorts = [alike for alike in sets if alike[0].attribute == attributes[at]]
+    sorts.sort(key=lambda alike: -alike[0].earlier)  # nothing makes up for the last write to a place
+    lap, place = divmod(visit, len(sorts))
+    effect, is_first_sweep = ways[(lap + place) % len(ways)]
     request = pick.random.choice(sorts[place])
     match = draws.request_match(pick, request)
     faults: list[Fault] = []
     if rules.most_faults > 1 and request.attribute == "SLtoVLMappingTable":
-        faults, is_first_sweep = [_wrong_lane_map(pick, request)], True
+        faults = [_wrong_lane_map(pick, request)]
+        match = draws.request_match(pick, request._replace(earlier=request.earlier + 1))  # that scribble is a Set too
+        is_first_sweep = True
     elif rules.most_faults > 1 and not is_first_sweep:
         faults, match = _cause_of_healing(rules, pick, request, match)
     duration_s = _WALL_CLOCK_BLOCKS_S[-1] if rules.traits.on_wall_clock else rules.resends_s * _TIMES_THE_RESENDS[-1]
