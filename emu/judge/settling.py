@@ -3,6 +3,7 @@
 import trio
 
 from emu.base.errors import StuckError
+from emu.judge.invariants import causes_so_far
 from emu.judge.judge import Judge
 from emu.judge.managers import RunningManager
 from emu.kernel.core import NS_PER_S
@@ -95,7 +96,9 @@ async def _until_devices_rest(judge: Judge) -> None:
             if (works and not _awaits_a_manager(judge)) or unchanged_ns >= patience_ns:
                 return
         if kernel.now_ns - started_ns > _LONGEST_NS:
-            raise StuckError(f"the devices were still changing after {_LONGEST_NS // NS_PER_S} s")
+            await judge.hear()  # two masters may be undoing each other's work
+            restless = f"the devices were still changing after {_LONGEST_NS // NS_PER_S} s"
+            raise StuckError("\n".join([restless, *causes_so_far(judge)]))
         with trio.move_on_after(_LOOK_EVERY_S):
             await judge.journal.next_event(lambda event: event.kind == "manager_released", "the subnet to settle")
         await kernel.gate()

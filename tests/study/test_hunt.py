@@ -68,6 +68,7 @@ def test_every_kind_of_fault_is_drawn():
     plans = [draw_plan(rules, seed) for seed in range(200)]
     assert {fault.kind for plan in plans for fault in plan.faults} == set(KINDS)
     assert {name for plan in plans for name in plan.options} == {
+        "priority",
         "max_smps",
         "link_training_s",
         "lmc",

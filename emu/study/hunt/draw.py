@@ -36,6 +36,7 @@ _TIMES_THE_RESENDS = (1.5, 4, 15)
 _LONE_FAILURES = (("refuse", True), ("loss", False), ("loss", True), ("refuse", False), ("busy", True))
 """How the Set fails, and whether that is in the first sweep or in a healing."""
 _FEWEST_SEEDS_PER_LONE_FAILURE = 3
+_SEEDS_PER_QUIET_CHANGE = 24
 
 
 @attrs.frozen
@@ -60,12 +61,12 @@ class Rules:
 def draw_plan(rules: Rules, seed: int) -> Plan:
     random = Stream(seed, "hunt")
     pick = Picker(rules.targets, random, rules.traits)
-    faults, from_power_on = _lone_failure(rules, pick, seed) or _mix(rules, pick)
+    faults, from_power_on = _lone_failure(rules, pick, seed) or _quiet_change(rules, pick, seed) or _mix(rules, pick)
     return Plan(
         seed,
         tuple(faults),
         from_power_on,
-        _options(rules, random) | _partitions(rules, seed, faults) | _lmc(rules, seed),
+        _options(rules, random) | _priority(rules, faults) | _partitions(rules, seed, faults) | _lmc(rules, seed),
         _traffic(pick) if rules.traffic and not rules.traits.on_wall_clock else None,
         rules.traits.healing_s,
         rules.promises,
@@ -116,6 +117,24 @@ def _lone_failure(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], b
     duration_s = _WALL_CLOCK_BLOCKS_S[-1] if rules.traits.on_wall_clock else rules.resends_s * _TIMES_THE_RESENDS[-1]
     failure = Fault(_kind_of(effect), call("net.faults", **{effect: 1.0}, **match), duration_s=round(duration_s, 6))
     return [failure, *faults], is_first_sweep or not faults
+
+
+def _quiet_change(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], bool] | None:
+    """In some seeds the last change raises no trap, so that only the manager's own timers can heal the subnet.
+
+    A node that hung through the first sweep resumes, or the master stops and leaves a standby.
+    """
+    turn = seed % (_SEEDS_PER_QUIET_CHANGE * max(1, rules.most_faults // _FAULTS_AT_FIRST))
+    outlasting_s = round(rules.resends_s * _TIMES_THE_RESENDS[1], 6)
+    if turn == 3 and "hang" in rules.kinds and (hang := KINDS["hang"].drawn(pick)):
+        return [attrs.evolve(hang, duration_s=outlasting_s)], True
+    can_take_over = {"second-manager", "restart-manager"} <= set(rules.kinds) and pick.spare_manager_ports
+    if turn == 6 and rules.most_faults > 1 and can_take_over:
+        priority = {"priority": 0} if rules.traits.takes_priority else {}
+        start = call("net.start_manager", pick.targets.port(pick.spare_manager_ports.pop()), **priority)
+        stop = call("net.stop_manager", pick.targets.port(pick.targets.manager))
+        return [Fault("second-manager", start), Fault("restart-manager", stop, delay_s=outlasting_s)], False
+    return None
 
 
 def _kind_of(effect: str) -> str:
@@ -183,6 +202,12 @@ def _options(rules: Rules, random: Stream) -> dict[str, Any]:
         if random.chance(0.25) and rules.given.get("engine", "auto") == "auto":  # a named engine may need more
             drawn["max_lanes"] = random.choice((1, 2, 3))
     return {name: value for name, value in drawn.items() if rules.given.get(name) is None}
+
+
+def _priority(rules: Rules, faults: list[Fault]) -> dict[str, int]:
+    """The default is the highest, and then no second manager would be handed the subnet."""
+    has_rival = any(fault.kind == "second-manager" for fault in faults)
+    return {"priority": 7} if has_rival and rules.traits.takes_limits and "priority" not in rules.given else {}
 
 
 def _partitions(rules: Rules, seed: int, faults: list[Fault]) -> dict[str, Any]:

@@ -226,7 +226,11 @@ def _try_without_faults(ground: Ground, targets: Targets, program: str | None) -
 
 
 def _run_seed(ground: Ground, rules: Rules, seed: int) -> Trial:
-    return ground.run(draw_plan(rules, seed))
+    """Only a seed that fails pays for the history that explains it, unless it cannot be run again."""
+    plan = draw_plan(rules, seed)
+    trial = attrs.evolve(ground, keeps_history=bool(ground.served)).run(plan)
+    explained = ground.run(plan) if trial.failure and not ground.served and not trial.program_failed else trial
+    return explained if explained.failure else trial
 
 
 def _most_varied(finds: Sequence[_Find]) -> list[_Find]:

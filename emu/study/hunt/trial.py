@@ -55,6 +55,7 @@ class Ground:
     invariants: tuple[Invariant, ...] = ()
     served: tuple[str, ...] = ()
     """A command that is the manager, on the wall clock."""
+    keeps_history: bool = True
 
     def run(self, plan: Plan, **names: object) -> Trial:
         """`names` are given to the plan's code."""
@@ -91,7 +92,7 @@ class Ground:
             if event.details.get("packets_hit"):
                 tasks_that_hit.add(trio.lowlevel.current_task().name.rpartition(".")[2])
 
-        emulator = Emulator(plan.seed, time_limit_s=_TIME_LIMIT_S, on_event=note, pcap=pcap)
+        emulator = Emulator(plan.seed, time_limit_s=_TIME_LIMIT_S, on_event=note, pcap=pcap, history=self.keeps_history)
         try:
             exec(compile(text, f"<seed {plan.seed}>", "exec"), script)
             emulator.execute(script["scenario"])
