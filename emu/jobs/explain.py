@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from emu.base.errors import RoutingError, UsageError
+from emu.base.errors import UsageError
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
@@ -124,11 +124,16 @@ def explain(first: Result, second: Result) -> Explanation:
 def _routing_of(result: Result, word: str) -> Routing:
     if not isinstance(result, Result):
         raise UsageError(f"two results of runs are explained, and the {word} is a {type(result).__name__}")
+    if (routing := intended_routing(result)) is None:
+        raise UsageError(f"the {word} run has no routing: {result.routing_error}")
+    return routing
+
+
+def intended_routing(result: Result) -> Routing | None:
+    """What was installed, or would have been with lanes enough. None if the engine gave no routes."""
     if isinstance(result.routing_error, TooManyLanesError):
         return result.routing_error.routing
-    if result.routing_error is not None:
-        raise RoutingError(f"the {word} run has no routing: {result.routing_error}")
-    return Routing(result.fabric, result.tables, engine=result.engine)
+    return None if result.routing_error else Routing(result.fabric, result.tables, engine=result.engine)
 
 
 def _problems_of(result: Result) -> list[str]:

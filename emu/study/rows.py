@@ -10,7 +10,6 @@ import attrs
 
 from emu.base.errors import EmuError
 from emu.base.text import printable
-from emu.fabric.tables import Tables
 from emu.routing.contract import TooManyLanesError
 from emu.scenario.result import Result
 from emu.verify.checker import check
@@ -90,13 +89,6 @@ def _fits(value: object, kind: Any) -> bool:
 
 def _is_absurd(value: object) -> bool:
     return isinstance(value, int | float) and not abs(value) < 1 << 64
-
-
-def intended_tables(result: Result) -> Tables | None:
-    """What was installed, or would have been with lanes enough. None if the engine gave no routes."""
-    if isinstance(result.routing_error, TooManyLanesError):
-        return result.routing_error.routing.tables
-    return None if result.routing_error else result.tables
 
 
 def figures_of(result: Result) -> dict[str, Any]:

@@ -10,10 +10,13 @@ from hypothesis import strategies as st
 
 import emu
 from emu.base.randomness import Stream
+from emu.jobs.explain import intended_routing
+from emu.routing.lanes.blame import FirstFit
 from emu.scenario.orders.forcing import race_for
 from emu.scenario.setup import resolve
 from emu.study.order import space
 from emu.study.order.departures import departures, shrunk
+from emu.study.order.search import climbed
 
 
 def replayed(cli, command):
@@ -82,6 +85,19 @@ def test_a_search_goes_past_as_many_seeds(goal):
     assert searched.distinct_discovery_orders >= 13
     found, usual = (getattr(runs, goal).badness() for runs in (searched, plain))
     assert found >= usual if goal == "worst" else found <= usual
+
+
+@pytest.mark.parametrize("goal", ["worst", "best"])
+def test_the_climb_estimates_the_lanes_that_first_fit_really_takes(goal):
+    options = {"engine": "lash", "mesh": "off", "refit": False, "even_layers": False}
+    plain, race = emu.run("torus:5x4,shuffle=all", **options), race_for(resolve("torus:5x4,shuffle=all", {}), 0)
+    lanes = FirstFit(intended_routing(plain))
+    start = [race.numbers[guid] for guid in plain.discovery_order]
+    *_, order = itertools.islice(climbed(race, lanes, start, goal, Stream(0, "climb")), 4)
+    guids = [race.switches[at].guid for at in order]
+    before, after = (lanes.paths_by_lane(each) for each in (plain.discovery_order, guids))
+    assert ((len(after), after[-1]) > (len(before), before[-1])) == (goal == "worst")
+    assert emu.run("torus:5x4,shuffle=all", switch_order=guids, **options).lanes_needed == len(after)
 
 
 def test_an_order_that_crashes_an_engine_is_found_and_shrunk_to_two_departures(tmp_path):

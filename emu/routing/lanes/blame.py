@@ -1,8 +1,10 @@
-"""Which pair of switches makes a routing need one more lane."""
+"""Which pair of switches makes a routing need one more lane, and how the order of the switches bears on that."""
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from emu.routing.analysis.topology import Topology
@@ -20,8 +22,54 @@ class Blame(NamedTuple):
     """For each lane: the switches along the cycle of links that the pair's paths would close in it."""
 
 
+class _Paths(NamedTuple):
+    bundles: Bundles
+    ends: tuple[Indices, Indices]
+    """For each bundle, the places of its two switches in the switch list."""
+
+
 def first_past(routing: Routing, lanes: int) -> Blame | None:
     """Put the paths into lanes as first fit does, in the order of the switch list. The first that fits none of them."""
+    if (paths := _paths_of(routing)) is None:
+        return None
+    fits = np.array([layer.fits for layer in itertools.islice(first_fit(paths.bundles), lanes)])
+    if fits.any(axis=0).all():
+        return None
+    culprit = int(np.argmin(fits.any(axis=0)))
+    lane_of = np.argmax(fits[:, :culprit], axis=0)
+    guids = [switch.guid for switch in routing.fabric.switches]
+    cycles = [_cycle(paths.bundles, np.flatnonzero(lane_of == lane), culprit) for lane in range(lanes)]
+    source, goal = (guids[end[culprit]] for end in paths.ends)
+    return Blame((source, goal), [[guids[at] for at in each] for each in cycles])
+
+
+class FirstFit:
+    """What first fit would make of a routing's paths if the switches were listed in another order."""
+
+    def __init__(self, routing: Routing) -> None:
+        self._guids = [switch.guid for switch in routing.fabric.switches]
+        self._in_pairs = routing.engine in _ONE_SL_BOTH_WAYS
+        self._paths = _paths_of(routing)
+
+    @property
+    def path_count(self) -> int:
+        """0 if the paths hold no cycle."""
+        return len(self._paths.bundles) if self._paths else 0
+
+    def paths_by_lane(self, guids: Sequence[int]) -> list[int]:
+        if self._paths is None:
+            return []
+        listed = {guid: at for at, guid in enumerate(guids)}
+        places = np.array([listed.get(guid, len(listed)) for guid in self._guids])
+        sources, goals = (places[end] for end in self._paths.ends)
+        keys = (np.maximum(sources, goals), np.minimum(sources, goals)) if self._in_pairs else (sources, goals)
+        bundles = attrs.evolve(self._paths.bundles, turns=self._paths.bundles.turns.take(np.lexsort(keys), axis=1))
+        counts: list[int] = np.bincount(np.argmax([layer.fits for layer in first_fit(bundles)], axis=0)).tolist()
+        return counts
+
+
+def _paths_of(routing: Routing) -> _Paths | None:
+    """None if they hold no cycle."""
     topology, tables = Topology.in_list_order(routing.fabric), routing.tables
     in_pairs = routing.engine in _ONE_SL_BOTH_WAYS
     targets = list({host.switch: host for host in topology.hosts}.values()) if in_pairs else topology.hosts
@@ -41,15 +89,7 @@ def first_past(routing: Routing, lanes: int) -> Blame | None:
     else:
         starts, goals = np.tile(sources, len(targets)), np.repeat(np.arange(len(targets)), len(sources))
         bundles = dependencies.bundles((starts, goals))
-    fits = np.array([layer.fits for layer in itertools.islice(first_fit(bundles), lanes)])
-    if fits.any(axis=0).all():
-        return None
-    culprit = int(np.argmin(fits.any(axis=0)))
-    lane_of, guids = np.argmax(fits[:, :culprit], axis=0), [switch.guid for switch in topology.switches]
-    cycles = [_cycle(bundles, np.flatnonzero(lane_of == lane), culprit) for lane in range(lanes)]
-    return Blame(
-        (guids[starts[culprit]], guids[homes[goals[culprit]]]), [[guids[at] for at in each] for each in cycles]
-    )
+    return _Paths(bundles, (starts, homes[goals]))
 
 
 def _cycle(bundles: Bundles, earlier: Indices, culprit: int) -> list[int]:

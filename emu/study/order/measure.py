@@ -1,5 +1,6 @@
 """One run of an order study, as a worker makes it."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,12 @@ import attrs
 from emu.base.errors import EmuError
 from emu.fabric.tables import Tables
 from emu.formats.settings.switch_list import ListedSwitches
+from emu.jobs.explain import intended_routing
 from emu.jobs.run import run
 from emu.launch.launcher import NotStartedError
 from emu.manager.discovery.walks import Walk
+from emu.routing.contract import Routing
+from emu.routing.lanes.blame import FirstFit
 from emu.scenario.options import Options
 from emu.scenario.orders.choosers import Guided, Steering
 from emu.scenario.orders.races import Race, race_of
@@ -22,7 +26,7 @@ from emu.study.order.departures import departures, distance, shrunk
 from emu.study.order.exploring import Timing, rehearse
 from emu.study.order.runs import OrderRow, Setting
 from emu.study.order.search import attainable, connected
-from emu.study.rows import failure_text, figures_of, intended_tables
+from emu.study.rows import failure_text, figures_of
 from emu.study.statistics import pairs_swapped
 from emu.verify.changes import entries_differing, levels_differing
 from emu.verify.load import permutation_bandwidth
@@ -30,7 +34,11 @@ from emu.verify.load import permutation_bandwidth
 
 class _Plain(NamedTuple):
     order: tuple[int, ...]
-    tables: Tables | None
+    routing: Routing | None
+
+    @property
+    def tables(self) -> Tables | None:
+        return self.routing.tables if self.routing else None
 
 
 def race_in(subject: StudyInputs, setting: Setting, seed: int) -> Race:
@@ -57,7 +65,7 @@ class Measure:
     """By the digest of the routes."""
 
     def changes(self, setting: Setting) -> dict[str, Any]:
-        changes = setting.options() | {"engine": self.engines[setting.engine].load()}
+        changes: dict[str, Any] = setting.options() | {"engine": self.engines[setting.engine].load()}
         changes["switch_order"] = self.switch_lists.get(setting.switch_order, setting.switch_order)
         changes["discovery_order"] = self.switch_lists.get(changes["discovery_order"])
         return changes
@@ -65,6 +73,13 @@ class Measure:
     def attainable(self, race: Race, wish: Sequence[int]) -> list[int] | None:
         """An order near `wish` that is worth a run. Only a run tells what another manager makes of it."""
         return attainable(race, wish) if self.subject.traits.takes_options else connected(race, wish)
+
+    def first_fit(self, setting: Setting) -> FirstFit | None:
+        """Over the paths of the plain run. None if it has none, or too many."""
+        plain = self._plain_run(setting)
+        with contextlib.suppress(EmuError):
+            return FirstFit(plain.routing) if plain and plain.routing else None
+        return None
 
     def __call__(self, planned: OrderRow) -> OrderRow:
         """A planned row that has `shrinking_runs` may spend so many on shrinking its order."""
@@ -81,11 +96,13 @@ class Measure:
         except (Exception, SystemExit) as error:  # the row keeps the order on which an engine or a manager crashes
             digest = digest_of(self._guids[at] for at in forced) if forced else None
             return attrs.evolve(planned, error=failure_text(error), order_digest=digest)
-        order, tables = self._order_of(result), intended_tables(result)
+        order = self._order_of(result)
+        routing = intended_routing(result)
+        tables = routing.tables if routing else None
         if forced is not None and order[: len(forced)] != forced:
             raise EmuError("the switches were not found in the order that was forced")
         if planned.seed == self.first_seed and forced is None:
-            self._plain[planned.setting] = _Plain(order, tables)
+            self._plain[planned.setting] = self._plain_of(result)
         row = attrs.evolve(
             planned,
             **figures_of(result),
@@ -179,11 +196,13 @@ class Measure:
     def _plain_run(self, setting: Setting) -> _Plain | None:
         if setting not in self._plain:
             try:
-                result = self._run(setting, self.first_seed)
-                self._plain[setting] = _Plain(self._order_of(result), intended_tables(result))
+                self._plain[setting] = self._plain_of(self._run(setting, self.first_seed))
             except (Exception, SystemExit):  # its own row says why
                 self._plain[setting] = None
         return self._plain[setting]
+
+    def _plain_of(self, result: Result) -> _Plain:
+        return _Plain(self._order_of(result), intended_routing(result))
 
     def _order_of(self, result: Result) -> tuple[int, ...]:
         numbers = {guid: at for at, guid in enumerate(self._guids)}

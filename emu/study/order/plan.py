@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack, cast, get_args
 
@@ -30,14 +30,18 @@ from emu.study.order.exploring import Timing, explored_orders
 from emu.study.order.measure import Measure, promise, race_in
 from emu.study.order.results import OrderStudy, by_name, order_file_names
 from emu.study.order.runs import OrderRow, Runs, Setting
-from emu.study.order.search import proposals
+from emu.study.order.search import climbed, proposals
 from emu.study.order.space import listed_orders
 
 T = TypeVar("T")
 
 USUAL_SEEDS, USUAL_BUDGET = 100, 10_000
 _WORK_PER_ORDER, _LEAST_WORK = 10_000, 30_000_000
-_ROUNDS, _ROUNDS_AT_RANDOM, _SMALLEST_ROUND = 16, 3, 4
+_ROUNDS = 16
+_ROUNDS_AT_RANDOM = 3
+_SMALLEST_ROUND = 4
+_SEARCH_METHOD = 2
+"""It rises when a search would take another course, so that none resumes from the rows of an earlier method."""
 _FEWEST_SHRINKING_RUNS = 50
 
 
@@ -67,9 +71,9 @@ def study_order(
 
     By default it runs 100 seeds, from `seed` on.
 
-    A list that is not given holds the one value of its option, and a list in `params` is swept.
-    With `exhaustive`, each order that some timing gives is
-    run instead, up to `seeds` of them (10,000). With `search`, the `seeds` runs look for the worst or the best order.
+    A list that is not given holds the one value of its option, and a list in `params` is swept. With `exhaustive`, each
+    order that some timing gives is run instead, up to `seeds` of them (10,000). With `search`, the `seeds` runs look
+    for the worst or the best order.
     """
     placement = Placement(jobs, scheduler, out, progress)
     seeds = (USUAL_BUDGET if exhaustive else USUAL_SEEDS) if seeds is None else seeds
@@ -113,6 +117,7 @@ def study_order(
     newer_axes = ("discovery", "jitter", "climb", "discovery_order", "params")  # earlier releases saved one value
     single = {name: axes[name][0] for name in newer_axes if not axes[name][1:]}
     own = {"seed": seed, "seeds": seeds, "exhaustive": exhaustive, "search": search, **axes, **single}
+    own |= {"search_method": _SEARCH_METHOD} if search else {}
     parameters = parameters_of(
         OrderStudy.KIND,
         subject,
@@ -233,14 +238,22 @@ def _searched(runner: RowRunner[OrderRow], measure: Measure, plain: list[OrderRo
     rows = {row.setting: [row] for row in runner.run(plain)}
     races = {row.setting: race_in(measure.subject, row.setting, row.seed) for row in plain}
     size = max(_SMALLEST_ROUND, -(-runs // _ROUNDS))
+    climbs: dict[Setting, Iterator[Sequence[int]]] = {}
     for number, first in enumerate(range(1, runs - 1, size)):
         planned = []
         for row in plain:
-            ranked = sorted(rows[row.setting], key=lambda each: (promise(each, measure.goal), each.step), reverse=True)
-            known = [each.discovery_order for each in ranked if each.discovery_order]
-            stream, count = Stream(row.seed, f"search round {number}"), min(size, runs - 1 - first)
+            setting = row.setting
+            if setting not in climbs and _only_levels_change(rows[setting]) and (lanes := measure.first_fit(setting)):
+                stream = Stream(row.seed, "climb")
+                climbs[setting] = climbed(races[setting], lanes, row.discovery_order, measure.goal, stream)
             orders = proposals(
-                races[row.setting], measure.attainable, known, count, stream, explore=number < _ROUNDS_AT_RANDOM
+                races[setting],
+                measure.attainable,
+                _most_promising_first(rows[setting], measure.goal),
+                min(size, runs - 1 - first),
+                Stream(row.seed, f"search round {number}"),
+                explore=number < _ROUNDS_AT_RANDOM,
+                climb=climbs.get(setting),
             )
             planned += [
                 attrs.evolve(row, step=at, discovery_order=tuple(each)) for at, each in enumerate(orders, first)
@@ -261,3 +274,16 @@ def _searched(runner: RowRunner[OrderRow], measure: Measure, plain: list[OrderRo
                 )
             )
     return sorted([*itertools.chain(*rows.values()), *runner.run(last)], key=lambda row: row.step)
+
+
+def _only_levels_change(rows: Sequence[OrderRow]) -> bool:
+    """Whether the order has so far moved paths between lanes, and never to other cables. The first row is plain."""
+    has_routes = rows[0].sound or rows[0].exceeds_lanes
+    return has_routes and any(row.levels_changed for row in rows) and not any(row.entries_changed for row in rows)
+
+
+def _most_promising_first(rows: Sequence[OrderRow], goal: str) -> list[Sequence[int]]:
+    """Bandwidth tells equals apart. After that the newest wins, so that the search drifts across a plateau."""
+    sign = -1 if goal == "worst" else 1
+    ranked = sorted(rows, key=lambda row: (promise(row, goal), sign * (row.permutation_bandwidth or 0), row.step))
+    return [row.discovery_order for row in reversed(ranked) if row.discovery_order]

@@ -1,21 +1,37 @@
 """A guided search through the orders that some timing can give.
 
 It goes in rounds, whose runs can be made side by side. The first rounds try orders drawn at random, which lie far from
-any that seeds reach. Later ones mostly vary the best orders so far: they move a few switches, or draw a stretch
-afresh. Among equals the newest wins, so the search drifts across the wide plateaus that whole numbers of lanes make.
+any that seeds reach. Later ones vary the best orders so far: they move a few switches, or draw a stretch afresh.
+
+Lanes are whole numbers, and give no slope to follow. But where the order changes only the SLs, first fit over the known
+paths tells without a run how many of them an order pushes into the last lanes. Most runs then go to the orders that a
+climb on that estimate has led to.
 """
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 from emu.base.randomness import Stream
+from emu.routing.lanes.blame import FirstFit
 from emu.scenario.orders.races import Race
 from emu.scenario.orders.timings import OutOfWorkError, nearest_order, timing_of
 
-_PARENTS = 4
-_SHARE_AT_RANDOM = 0.15
+Fit: TypeAlias = Callable[[Race, Sequence[int]], list[int] | None]
+"""It turns a wish into an order that is worth a run, if it can."""
+
+_PARENTS = 3
+_SHARE_AT_RANDOM = 0.1
+_SHARE_CLIMBED = 0.8
 _DRAWS_PER_ORDER = 20
 _WORK_PER_SWITCH = 20_000
+_MOST_ESTIMATES_PER_RUN = 20
+_PATHS_ESTIMATED_PER_RUN = 20_000
+"""The climb runs in one process, so a large fabric gets fewer estimates."""
+_WEIGHT_OF_A_LANE = 3
+"""How many paths in one lane weigh as much as one in the next."""
+_SLACK_PERCENT = 5
+"""The climb may go so far below its best, to get off a small peak."""
 
 
 def attainable(race: Race, wish: Sequence[int]) -> list[int] | None:
@@ -28,19 +44,17 @@ def attainable(race: Race, wish: Sequence[int]) -> list[int] | None:
 
 
 def proposals(
-    race: Race,
-    fit: Callable[[Race, Sequence[int]], list[int] | None],
-    ranked: Sequence[Sequence[int]],
-    count: int,
-    stream: Stream,
-    explore: bool,
-) -> list[list[int]]:
+    race: Race, fit: Fit, ranked: Sequence[Sequence[int]], count: int, stream: Stream,
+    *, explore: bool, climb: Iterator[Sequence[int]] | None,
+) -> list[list[int]]:  # fmt: skip
     """Up to `count` orders that are not among `ranked`, which has the most promising first."""
-    tried, found = set(map(tuple, ranked)), list[list[int]]()
+    tried = set(map(tuple, ranked))
+    found: list[list[int]] = []
     for _ in range(_DRAWS_PER_ORDER * count):
-        if explore or not ranked or stream.chance(_SHARE_AT_RANDOM):
+        wish = next(climb, None) if climb and stream.chance(_SHARE_CLIMBED) else None
+        if wish is None and (explore or not ranked or stream.chance(_SHARE_AT_RANDOM)):
             wish = stream.shuffled(race.reachable)
-        else:
+        elif wish is None:
             parents = min(_PARENTS, len(ranked))
             wish = _varied(ranked[min(stream.below(parents), stream.below(parents))], stream)
         if (order := fit(race, wish)) and tuple(order) not in tried:
@@ -49,6 +63,33 @@ def proposals(
             if len(found) == count:
                 break
     return found
+
+
+def climbed(race: Race, lanes: FirstFit, start: Sequence[int], goal: str, stream: Stream) -> Iterator[Sequence[int]]:
+    """After each few steps of a climb toward the goal, the most promising order that it has met and not yet given."""
+
+    def promise_of(order: Sequence[int]) -> int:
+        counts = lanes.paths_by_lane([race.switches[at].guid for at in order])
+        strain: int = sum(count * _WEIGHT_OF_A_LANE**lane for lane, count in enumerate(counts))
+        return strain if goal == "worst" else -strain
+
+    steps = min(_MOST_ESTIMATES_PER_RUN, _PATHS_ESTIMATED_PER_RUN // lanes.path_count) if lanes.path_count else 0
+    current = tuple(start)
+    best = promise_of(current)
+    met = {current}
+    waiting: list[tuple[int, tuple[int, ...]]] = []
+    while True:
+        for _ in range(steps):
+            if (order := tuple(nearest_order(race, connected(race, _varied(current, stream))))) not in met:
+                met.add(order)
+                promise = promise_of(order)
+                heapq.heappush(waiting, (-promise, order))
+                best = max(best, promise)
+                if 100 * (best - promise) <= _SLACK_PERCENT * abs(best):
+                    current = order
+        if not waiting:
+            return
+        yield heapq.heappop(waiting)[1]
 
 
 def _varied(parent: Sequence[int], stream: Stream) -> list[int]:
