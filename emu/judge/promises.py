@@ -12,6 +12,7 @@ from emu.base.text import duration
 from emu.fabric.model import End
 from emu.judge.judge import Judge
 from emu.network.snapshot import working_fabric
+from emu.verify.transition import TransientLoop
 
 STABLE_LIDS = "stable-lids"
 NO_TRANSIENT_LOOPS = "no-transient-loops"
@@ -103,13 +104,13 @@ class _LoopWatch:
         self._from_ns = judge.network.kernel.now_ns
         self._excused_from_ns = math.inf
         self._has_several_lanes = False
+        self._is_avoidable: dict[TransientLoop, bool] = {}
         self._sweep_started_ns: int | None = None
         """Of the one that is under way, under a manager that announces them."""
         judge.journal.observers.append(self._hear)
 
     def first_breach(self) -> str | None:
-        for loop in self._judge.recovery_log.loops:
-            is_avoidable = loop.kind == "forwarding" or not (self._has_several_lanes or loop.lid is None)
+        for loop, is_avoidable in self._is_avoidable.items():
             if is_avoidable and self._from_ns <= loop.started_ns < self._excused_from_ns:
                 return (
                     f"a transient {loop.kind} loop arose: at {duration(loop.started_ns)}, the entries for LID"
@@ -118,8 +119,8 @@ class _LoopWatch:
         return None
 
     def _hear(self, event: Event) -> None:
-        if event.kind in ("fault", "recovery"):
-            self._has_several_lanes = self._has_several_lanes or self._judge.levels_matter()
+        if event.kind in ("fault", "recovery", "sweep_finished"):
+            self._take_new_loops()
         if event.kind == "fault" and self._is_excuse(event):
             self._excused_from_ns = min(self._excused_from_ns, event.time_ns)
         elif event.kind == "sweep_started":
@@ -128,6 +129,18 @@ class _LoopWatch:
             if event.details["outcome"] == "partial":  # it has gone on without a node that does not answer
                 self._excused_from_ns = min(self._excused_from_ns, self._sweep_started_ns or 0)
             self._sweep_started_ns = None
+
+    def _take_new_loops(self) -> None:
+        """A credit loop that the old or the new tables hold by themselves is the engine's, and is not transient."""
+        judge = self._judge
+        self._has_several_lanes = self._has_several_lanes or judge.levels_matter()
+        for loop in judge.recovery_log.loops:
+            if loop not in self._is_avoidable:
+                self._is_avoidable[loop] = loop.kind == "forwarding" or not (
+                    self._has_several_lanes
+                    or loop.lid is None
+                    or judge.auditor.verdict(judge.auditor.snapshot(judge.manager_at)).credit_loop
+                )
 
     def _is_excuse(self, fault: Event) -> bool:
         action = fault.details["action"]

@@ -154,3 +154,20 @@ def test_a_transient_loop_counts_though_a_later_fault_takes_its_cables_away(tmp_
                 net.assert_healed()
 
     execute("torus:6", steps, max_lanes=1, manager=is_careful or manager_with(tmp_path, '"auto"', '"updn"'))
+
+
+def test_a_credit_loop_of_the_engines_own_is_not_transient():
+    async def steps(net):
+        net.require("no-transient-loops")
+        await net.settle()
+        cable = net.path("host-0", "host-1").cables[1]
+        await net.cut(cable)
+        await net.settle()
+        await net.restore(cable)
+        await net.settle()
+        assert net.check().credit_loop
+        await net.cut(cable)
+        await net.settle()
+        net.assert_healed()
+
+    execute("torus:6", steps, engine="minhop")

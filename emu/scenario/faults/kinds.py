@@ -32,6 +32,8 @@ class FaultKind:
     """The trait without which a manager cannot fairly be expected to heal from it."""
     needs_partitions: bool = False
     """A manager that has none, and has heard of no group, does not look after those tables."""
+    changes_shape: bool = False
+    """An engine that was chosen for the fabric's shape may rightly refuse what it leaves."""
     command: str | None = None
     """The console's name for the call, and its operands, each as `parameter:PLACEHOLDER`."""
 
@@ -99,7 +101,8 @@ KINDS = {kind.name: kind for kind in (
               {"service_s": (1e-4, 0.01, 0.06, 0.3), "queue": (0, 1, 8)}, command="Slow node:NODE"),
     FaultKind("add-host", "net.add_host", "cable a new host to a free port", draws.new_host,
               inverse="net.remove", command="AddHost name:NAME at:PORT"),
-    FaultKind("add-rack", "add_rack", "add hosts until the count of LIDs is a multiple of 64", draws.rack),
+    FaultKind("add-rack", "add_rack", "add hosts until the count of LIDs is a multiple of 64", draws.rack,
+              changes_shape=True),
     FaultKind("impair", "net.faults", "lose, repeat, damage, refuse or delay packets", draws.some_packets,
               _IMPAIRED, command="Faults cable:[PORT]"),
     FaultKind("busy-once", "net.faults", "answer one Set as busy, once", draws.one_set),

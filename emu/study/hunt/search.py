@@ -122,7 +122,15 @@ def hunt(
     traits = _ON_WALL_CLOCK if wall_clock else setup.launcher.traits
     given = {name: True if name == "tables" else value for name, value in options.items() if value is not None}
     targets = Targets(setup.fabric, setup.manager_at)
-    rules = Rules(targets, traits, _kinds(kinds, traits), faults, traffic, given, _promises(require, traits))
+    rules = Rules(
+        targets,
+        traits,
+        _kinds(kinds, traits, given.get("engine", "auto") != "auto"),
+        faults,
+        traffic,
+        given,
+        _promises(require, traits),
+    )
     program = str(command[0]) if command else setup.launcher.name if has_real_config else None
     if program or not set(REQUEST_KINDS).isdisjoint(rules.kinds):
         _try_without_faults(ground, targets, program)
@@ -199,13 +207,16 @@ def _ground(
     return Ground(setup.fabric, resolved, tuple(map(with_whole_path, invariants)), tuple(words))
 
 
-def _kinds(names: Sequence[str], traits: Traits) -> tuple[str, ...]:
+def _kinds(names: Sequence[str], traits: Traits, has_named_engine: bool) -> tuple[str, ...]:
     for name in names:
         if name not in KINDS:
             raise UsageError(f"the kinds of fault are {', '.join(KINDS)}; not {name!r}")
         if traits.on_wall_clock and KINDS[name].is_on_managers:
             raise UsageError(f"{name} needs a manager that runs in virtual time")
-    return tuple(dict.fromkeys(names)) or tuple(name for name, kind in KINDS.items() if kind.is_fair_to(traits))
+    usual = (
+        kind for kind in KINDS.values() if kind.is_fair_to(traits) and not (has_named_engine and kind.changes_shape)
+    )
+    return tuple(dict.fromkeys(names or (kind.name for kind in usual)))
 
 
 def _promises(require: str | Sequence[str], traits: Traits) -> tuple[str, ...]:
