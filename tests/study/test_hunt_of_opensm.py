@@ -7,6 +7,7 @@ import pytest
 
 import emu
 from tests import peers
+from tests.study.test_placement import dask_cluster
 
 TREE = "fattree:radix=4,levels=2"
 FINDS = {
@@ -72,3 +73,13 @@ def test_a_find_under_a_sites_configuration_replays(cli, tmp_path):
 def test_a_program_that_manages_nothing_is_refused_and_not_blamed():
     with pytest.raises(emu.UsageError, match="true does not bring the fabric up even without faults"):
         emu.hunt(TREE, command=["true"])
+
+
+def test_a_dask_cluster_finds_what_one_job_does_from_another_folder(tmp_path, monkeypatch):
+    pytest.importorskip("distributed")
+    (tmp_path / "mine.conf").write_text("routing_engine updn\n")
+    keywords = {"command": ["opensm", "-F", "mine.conf"], "seed": 2, "seeds": 1, "max_shrunk": 1}
+    with dask_cluster(tmp_path) as (address, _, _):
+        monkeypatch.chdir(tmp_path)
+        on_the_cluster = emu.hunt("mesh:2", scheduler=address, **keywords)
+    assert on_the_cluster.failures and on_the_cluster == emu.hunt("mesh:2", jobs=1, **keywords)
