@@ -171,3 +171,15 @@ def test_a_credit_loop_of_the_engines_own_is_not_transient():
         net.assert_healed()
 
     execute("torus:6", steps, engine="minhop")
+
+
+def test_the_first_join_may_come_while_a_sweep_has_dropped_a_host():
+    async def steps(net):
+        await net.settle()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(helpers.join_group, net, "ff12::3", ["host-3", "host-1", "host-4", "host-6"])
+            nursery.start_soon(helpers.add_rack, net, "leaf-2:1", 49)
+        await net.settle()
+        net.assert_healed()
+
+    execute("fattree:radix=4,levels=2", steps, seed=105)

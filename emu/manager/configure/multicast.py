@@ -43,7 +43,10 @@ class Multicast:
         self._p_keys = p_keys
         former_ports = self._host_ports
         self._host_ports = {
-            host.address(port).guid: (discovery.nodes[host.guid], port) for host in view.hosts for port in host.links
+            host.address(port).guid: (discovery.nodes[host.guid], port)
+            for host in view.hosts
+            if host.guid in discovery.nodes  # the first join may come while a sweep has dropped nodes of the last view
+            for port in host.links
         }
         trusted = {port_guid for port_guid, (seen, _) in self._host_ports.items() if seen.guid not in readdressed}
         self._reminded = (self._reminded & trusted) - self.membership.drop_ports(former_ports.keys() - trusted)
@@ -77,7 +80,7 @@ class Multicast:
         def on_reply(guid: int, data: bytes) -> None:
             self._just_reminded.add(guid)
 
-        for host in self._view.hosts:
+        for host in (host for host in self._view.hosts if host.guid in discovery.nodes):
             for port in sorted(host.links):
                 seen, guid = discovery.nodes[host.guid], host.address(port).guid
                 if guid not in self._reminded and (guid in self._joiners or port_info.can_reregister(seen.infos[port])):
