@@ -36,7 +36,9 @@ _TIMES_THE_RESENDS = (1.5, 4, 15)
 _LONE_FAILURES = (("refuse", True), ("loss", False), ("loss", True), ("refuse", False), ("busy", True))
 """How the Set fails, and whether that is in the first sweep or in a healing."""
 _FEWEST_SEEDS_PER_LONE_FAILURE = 3
-_SEEDS_PER_QUIET_CHANGE = 24
+_SEEDS_PER_LONE_CHANGE = 24
+_LONE_CHANGES = {3: "resume", 6: "takeover", 9: "handover"}
+"""By the seed's place among those."""
 
 
 @attrs.frozen
@@ -61,7 +63,7 @@ class Rules:
 def draw_plan(rules: Rules, seed: int) -> Plan:
     random = Stream(seed, "hunt")
     pick = Picker(rules.targets, random, rules.traits)
-    faults, from_power_on = _lone_failure(rules, pick, seed) or _quiet_change(rules, pick, seed) or _mix(rules, pick)
+    faults, from_power_on = _lone_failure(rules, pick, seed) or _lone_change(rules, pick, seed) or _mix(rules, pick)
     return Plan(
         seed,
         tuple(faults),
@@ -119,22 +121,23 @@ def _lone_failure(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], b
     return [failure, *faults], is_first_sweep or not faults
 
 
-def _quiet_change(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], bool] | None:
-    """In some seeds the last change raises no trap, so that only the manager's own timers can heal the subnet.
+def _lone_change(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], bool] | None:
+    """In some seeds the last change moves no link, so that no sweep for another fault can heal it by the way.
 
-    A node that hung through the first sweep resumes, or the master stops and leaves a standby.
+    A node that hung through the first sweep resumes, the master stops and leaves a standby, or a better manager starts.
     """
-    turn = seed % (_SEEDS_PER_QUIET_CHANGE * max(1, rules.most_faults // _FAULTS_AT_FIRST))
+    turn = seed % (_SEEDS_PER_LONE_CHANGE * max(1, rules.most_faults // _FAULTS_AT_FIRST))
+    change = _LONE_CHANGES.get(turn)
     outlasting_s = round(rules.resends_s * _TIMES_THE_RESENDS[1], 6)
-    if turn == 3 and "hang" in rules.kinds and (hang := KINDS["hang"].drawn(pick)):
+    if change == "resume" and "hang" in rules.kinds and (hang := KINDS["hang"].drawn(pick)):
         return [attrs.evolve(hang, duration_s=outlasting_s)], True
-    can_take_over = {"second-manager", "restart-manager"} <= set(rules.kinds) and pick.spare_manager_ports
-    if turn == 6 and rules.most_faults > 1 and can_take_over:
-        priority = {"priority": 0} if rules.traits.takes_priority else {}
-        start = call("net.start_manager", pick.targets.port(pick.spare_manager_ports.pop()), **priority)
-        stop = call("net.stop_manager", pick.targets.port(pick.targets.manager))
-        return [Fault("second-manager", start), Fault("restart-manager", stop, delay_s=outlasting_s)], False
-    return None
+    if change in (None, "resume") or "second-manager" not in rules.kinds or not pick.spare_manager_ports:
+        return None
+    takes_over = change == "takeover" and "restart-manager" in rules.kinds and rules.most_faults > 1
+    priority = {"priority": 0 if takes_over else 15} if rules.traits.takes_priority else {}
+    start = call("net.start_manager", pick.targets.port(pick.spare_manager_ports.pop()), **priority)
+    stop = Fault("restart-manager", call("net.stop_manager", pick.targets.port(pick.targets.manager)))
+    return [Fault("second-manager", start), *[attrs.evolve(stop, delay_s=outlasting_s)] * takes_over], False
 
 
 def _kind_of(effect: str) -> str:
