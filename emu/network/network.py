@@ -204,6 +204,7 @@ class Network:
 
     def _build(self, node: Node) -> None:
         board = self._board
+        self.transit.max_hops += 1
         self.devices[node.guid] = Switch(node, board, self._nursery) if node.is_switch else Adapter(node, board)
         if self._jitter_ns and node.is_switch:
             from emu.network.jitter import with_jitter  # noqa: PLC0415 - it takes 1 ms

@@ -30,7 +30,7 @@ Responder: TypeAlias = Callable[[DevicePort, bytes], bytes | None]
 """An agent for a class other than subnet management: the entry port and a request give the response."""
 
 _ECHO_NS = 300
-_MAX_LID_ROUTED_HOPS = 4096  # stands in for the lifetime that ends a packet in a forwarding loop
+_SPARE_HOPS = 64
 
 
 class Flight(NamedTuple):
@@ -61,6 +61,8 @@ class _CableByCable:
 class Transit:
     def __init__(self, kernel: Kernel, rules: Rules, trace: Trace) -> None:
         self._kernel, self._rules, self._trace = kernel, rules, trace
+        self.max_hops = _SPARE_HOPS
+        """Each device adds one. It stands in for the lifetime that ends a packet in a forwarding loop."""
         self.taps: list[Tap] = []
         self.responders: dict[int, Responder] = {}
         """By management class."""
@@ -122,7 +124,7 @@ class Transit:
         else:
             output = None if flight.hops else at
         may_pass = layout.is_smp(mad) or (output and output.active and output.peer and output.peer.active)
-        self._cross(flight, output if may_pass and flight.hops < _MAX_LID_ROUTED_HOPS else None, 1)
+        self._cross(flight, output if may_pass and flight.hops < self.max_hops else None, 1)
 
     def _cross(self, flight: Flight, output: DevicePort | None, step: int) -> None:
         if output is None or output.peer is None or output.wire is None:

@@ -90,7 +90,9 @@ def test_a_written_script_replays_its_plan_packet_for_packet(cli, tmp_path):
 
 def test_a_lambda_for_an_engine_is_saved_with_the_script(cli, tmp_path):
     name = "minhop"
-    result = emu.hunt("torus:6", seeds=1, jobs=1, out=tmp_path, engine=lambda fabric, *_: emu.route(fabric, name))
+    result = emu.hunt(
+        "torus:6", seeds=1, kinds=["hang"], jobs=1, out=tmp_path, engine=lambda fabric, *_: emu.route(fabric, name)
+    )
     replay = cli("scenario", result.failures[0].scenario, "--json").json
     assert replay["trace_digest"] == result.failures[0].trace_digest
     assert "credit loop" in replay["failure"]
