@@ -8,7 +8,6 @@ import emu
 from emu.base.files import write_file, write_files
 from emu.formats.fabrics import ibnetdiscover
 from emu.formats.tables.dumps import dump_files
-from emu.study.hunt.helpers import scribble
 from tests.formats.test_omissions import printed, routed
 
 TREE = "fattree:radix=4,levels=2"
@@ -151,7 +150,7 @@ def test_a_damaged_file_beside_the_tables_is_named_and_not_judged(tmp_path):
 async def test_a_hosts_lane_map_goes_into_the_dump_and_is_judged(emulator, tmp_path):
     async with emulator.run("torus:6", engine="lash") as net:
         await net.settle()
-        await scribble(net, "host-3", "SLtoVLMappingTable", lanes=bytes([15]) * 16)
+        await net.scribble("host-3", "SLtoVLMappingTable", lanes=bytes([15]) * 16)
         net.result().write(tmp_path)
     assert re.search(r"host-3\S* maps SL \d to VL15", problems(tmp_path, tmp_path))
 
