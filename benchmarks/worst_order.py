@@ -11,8 +11,8 @@ _LASH: dict[str, Any] = {"engine": "lash", "mesh": "off"}
 _CASES: list[tuple[str, dict[str, Any]]] = [
     ("torus:6x5", _LASH),
     ("torus:5x6", _LASH),
-    ("torus:5x5", _LASH),
-    ("torus:7x4", _LASH),
+    ("torus:6x6", _LASH),
+    ("torus:6x5", _LASH | {"refit": False}),
     ("torus:5x5", _LASH | {"refit": False}),
     ("torus:6x4", _LASH | {"refit": False}),
     ("torus:5x4,cut=2", _LASH | {"refit": False}),
