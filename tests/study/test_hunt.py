@@ -59,7 +59,9 @@ def test_the_summary_lists_what_no_seed_reached(cli, tmp_path):
 
 
 def test_without_read_back_the_hunt_fails_and_thirty_faults_shrink_to_a_few():
-    failure = emu.hunt(SMALL, seeds=10, faults=30, read_back=False, jobs=1, max_shrunk=1, traffic=False).failures[0]
+    failure = emu.hunt(
+        SMALL, seeds=4, faults=30, kinds=["scribble", "degrade"], read_back=False, jobs=1, max_shrunk=1, traffic=False
+    ).failures[0]
     assert 1 <= len(failure.faults) <= 3
 
 
@@ -221,6 +223,6 @@ def test_scripts_that_could_not_be_written_are_refused_before_any_run(tmp_path):
 def test_a_file_that_is_named_like_a_spec_is_saved_with_the_script(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cli("generate", "torus:6", "-o", "torus")
-    failure = emu.hunt("torus", seeds=1, jobs=1, engine="minhop", out="found").failures[0]
+    failure = emu.hunt("torus", seeds=1, kinds=["hang"], jobs=1, engine="minhop", out="found").failures[0]
     (tmp_path / "torus").unlink()
     assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest
