@@ -165,7 +165,7 @@ def test_a_studys_replay_needs_no_file(cli, tmp_path, words, engines):
 
 def test_a_hunts_script_needs_no_file(cli, tmp_path):
     path = saved(tmp_path, "routing_engine minhop\nmax_wire_smps 3")  # which leaves a credit loop on a ring
-    flags = ["-F", path, "--manager", "emu", "--seeds", 1, "-j", 1]
+    flags = ["-F", path, "--manager", "emu", "--seeds", 1, "--kinds", "hang", "-j", 1]
     found = cli("hunt", "torus:6", *flags, "--out", tmp_path, "--json").json
     path.unlink()
     (failure,) = found["failures"]
