@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from emu.fabric.graph import from_networkx, to_networkx
     from emu.fabric.machines import hosts_in, machines
     from emu.fabric.model import Address, Cable, End, Fabric, Node
-    from emu.fabric.tables import ServiceLevels, Tables
+    from emu.fabric.tables import PortGroups, ServiceLevels, Tables
     from emu.formats.fabrics.load import load_fabric
     from emu.formats.tables.load import load_tables
     from emu.host.rxd.context import RxdSettings
@@ -79,11 +79,13 @@ if TYPE_CHECKING:
     from emu.verify.checker import check
     from emu.verify.paths import trace_path
     from emu.verify.verdict import Verdict
+    from emu.wire.adaptive import ARInfo
     from emu.wire.attributes import ManagerControl, ManagerState, SMInfo, sl_to_vl_modifier
     from emu.wire.records import LaneMap
 
 __version__ = VERSION
 __all__ = [
+    "ARInfo",
     "AccessError",
     "Address",
     "Cable",
@@ -118,6 +120,7 @@ __all__ = [
     "PeerRestartedError",
     "PeerUnreachableError",
     "Port",
+    "PortGroups",
     "PortState",
     "ProgramError",
     "Recovery",
@@ -218,7 +221,7 @@ _NAMES_BY_MODULE = {
     "fabric.graph": ("from_networkx", "to_networkx"),
     "fabric.machines": ("hosts_in", "machines"),
     "fabric.model": ("Address", "Cable", "End", "Fabric", "Node"),
-    "fabric.tables": ("ServiceLevels", "Tables"),
+    "fabric.tables": ("PortGroups", "ServiceLevels", "Tables"),
     "formats.fabrics.load": ("load_fabric",),
     "formats.tables.load": ("load_tables",),
     "mad.port": ("Port",),
@@ -247,6 +250,7 @@ _NAMES_BY_MODULE = {
     "verify.checker": ("check",),
     "verify.paths": ("trace_path",),
     "verify.verdict": ("Verdict",),
+    "wire.adaptive": ("ARInfo",),
     "wire.attributes": ("ManagerControl", "ManagerState", "SMInfo", "sl_to_vl_modifier"),
     "wire.records": ("LaneMap",),
 }

@@ -13,6 +13,8 @@ load_study
 Port RequestError SwitchAgent
 explain
 GroupMember
+Address ARInfo CrashError LaneMap ManagerControl ManagerState PortGroups PortState ProgramError SMInfo Write
+sl_to_vl_modifier
 """
 
 

@@ -57,7 +57,7 @@ def test_healing_only_the_broken_routes_of_a_tree(spec):
 
 def described(verdict):
     return (
-        attrs.evolve(verdict, path_service=None).to_json(),
+        attrs.evolve(verdict, path_service=None, causes=[]).to_json(),
         verdict.channel_routes,
         verdict.problems,
         verdict.warnings,

@@ -53,17 +53,17 @@ ROUTER = _Engine([name for name in ENGINES if name != "file"])
 ENGINE = _Engine(ENGINES)
 
 
-def _prefix(text: str) -> int:
-    if (prefix := c_integer(text)) is None:
-        raise ValueError(f"{text} is not a number of 64 bits, such as 0xfe80000000000001.")
-    return prefix
+def _bits(text: str | int) -> int:
+    if (number := c_integer(str(text))) is None:
+        raise ValueError(f"{text} is not a number of up to 64 bits, such as 0xfe80.")
+    return number
 
 
 def type_of(name: str) -> Any:
     """How the command line reads one value of an option of a run."""
     option = OPTIONS[name]
-    if option.metavar == "PREFIX":
-        return _prefix
+    if option.metavar in ("PREFIX", "MASK"):
+        return _bits
     if option.bounds is not None:
         least, most = option.bounds
         if not isinstance(option.default, float):

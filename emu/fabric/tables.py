@@ -44,6 +44,20 @@ class ServiceLevels:
         return int(self.levels[row, destination_lid])
 
 
+@attrs.define(eq=False)
+class PortGroups:
+    """For adaptive routing: the ports among which a switch chooses for a data packet, in place of the static port."""
+
+    members: list[tuple[int, ...]]
+    """Each distinct group's ports, in order. The first group is empty, and stands for the static port."""
+    numbers: NDArray[np.unsignedinteger]
+    """Shaped like `Tables.ports`: each entry's place in `members`."""
+    sl_masks: dict[int, int]
+    """By the GUID of each switch that adapts: a bit for each SL that does."""
+    unknown: frozenset[int] = frozenset()
+    """The switches that a dump shows to adapt, and whose groups it lacks."""
+
+
 @attrs.frozen(kw_only=True)
 class DeviceSettings:
     """What the devices hold, beside routes and P_Keys, that can stop a packet. The defaults stop none."""
@@ -51,6 +65,8 @@ class DeviceSettings:
     usual_data_lanes: int = MAX_DATA_LANES
     data_lanes: Mapping[End, int] = attrs.Factory(dict)
     """The lanes that OperationalVLs turns on, at the ports that do not have the usual number."""
+    unweighted_lanes: Mapping[End, int] = attrs.Factory(dict)
+    """A bit for each operational lane that has no weight in either arbitration table, at the ports that have one."""
     packet_bytes: int = FULL_MTU_BYTES
     """The payload of the largest packet that hosts send."""
     small_mtus: Mapping[End, int] = attrs.Factory(dict)
@@ -92,6 +108,8 @@ class Tables:
     read_from: frozenset[str] = attrs.field(default=frozenset(), kw_only=True)
     """The files and folders that they came from, which no result of them may overwrite."""
     settings: DeviceSettings = attrs.field(default=DeviceSettings(), kw_only=True)
+    groups: PortGroups | None = attrs.field(default=None, kw_only=True)
+    """None if no switch adapts."""
 
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":
@@ -112,18 +130,35 @@ class Tables:
         row = self.rows.get(switch_guid)
         return NO_ROUTE if row is None or lid >= self.ports.shape[1] else int(self.ports[row, lid])
 
+    def output_ports(self, switch_guid: int, lid: int, level: int = 0) -> tuple[int, ...]:
+        """The ports that a data packet of that SL may take: its group's, or else the static port, if there is one."""
+        static = self.port(switch_guid, lid)
+        return self.group(switch_guid, lid, level) or ((static,) if static != NO_ROUTE else ())
+
+    def group(self, switch_guid: int, lid: int, level: int = 0) -> tuple[int, ...]:
+        """Empty where the switch does not adapt."""
+        groups = self.groups
+        if groups is None or not groups.sl_masks.get(switch_guid, 0) >> level & 1 or lid >= groups.numbers.shape[1]:
+            return ()
+        return groups.members[int(groups.numbers[self.rows[switch_guid], lid])]
+
     def level(self, source_guid: int, destination_lid: int) -> int:
         """The SL of the path from a port GUID to a LID."""
         return self.service_levels.level(source_guid, destination_lid) if self.service_levels else 0
 
     def digest(self, fabric: Fabric) -> str:
-        """Covers the port and the SL by switch GUID and destination port GUID, so LID numbering does not count."""
+        """Covers the ports and the SL by switch GUID and destination port GUID, so LID numbering does not count."""
         destinations = sorted(self.lids)
         others = [lid for guid in sorted(self.lmcs) for lid in self.lids_at(guid)[1:]]
         columns = np.array([self.lids[guid] for guid in destinations] + others, np.intp)
         digest = hashlib.sha256(np.array(destinations, "<u8").tobytes())
+        members = self.groups.members if self.groups else []
+        group_digests = np.array([hashlib.sha256(bytes(ports)).digest() for ports in members], "S8")
         for guid, row in sorted(self.rows.items()):
             digest.update(guid.to_bytes(8) + self.ports[row].take(columns).tobytes())
+            if self.groups is not None and self.groups.sl_masks.get(guid):
+                digest.update(self.groups.sl_masks[guid].to_bytes(2))
+                digest.update(group_digests.take(self.groups.numbers[row].take(columns)).tobytes())
             if self.service_levels is not None and guid in fabric.nodes:
                 for levels in self._levels_from(fabric, guid, self.service_levels):
                     if (taken := levels.take(columns)).any():

@@ -120,5 +120,5 @@ def _what_is_left(
 
 def _are_plain_and_same(last: Checker, truth: Snapshot) -> bool:
     tables = truth.tables
-    is_plain = tables.service_levels is None and not tables.sl_to_vl
+    is_plain = tables.service_levels is None and not tables.sl_to_vl and not (tables.groups or last.tables.groups)
     return is_plain and tables.settings == last.tables.settings and np.array_equal(tables.ports, last.tables.ports)

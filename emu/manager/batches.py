@@ -41,6 +41,10 @@ class RoundEnd(NamedTuple):
     """For the packets that are still on the old paths."""
 
 
+class Pause(NamedTuple):
+    wait_ns: int
+
+
 class InterimPaths(NamedTuple):
     """The path service is to answer from this routing until the sweep ends."""
 
@@ -49,7 +53,7 @@ class InterimPaths(NamedTuple):
     """For the hosts that have asked for paths to ask again."""
 
 
-Steps: TypeAlias = Generator[Batch | RoundEnd | InterimPaths | str, list[Request], T]
+Steps: TypeAlias = Generator[Batch | RoundEnd | Pause | InterimPaths | str, list[Request], T]
 """Work that does no I/O. It yields batches, and is sent the requests that failed. A string names a new phase."""
 
 

@@ -11,7 +11,7 @@ from emu.kernel.core import NS_PER_S, Kernel
 from emu.mad.driver import Incoming
 from emu.mad.port import Port, driver_of
 from emu.mad.requests import Request
-from emu.manager.batches import Batch, BatchRunner, InterimPaths, RoundEnd, Steps
+from emu.manager.batches import Batch, BatchRunner, InterimPaths, Pause, RoundEnd, Steps
 from emu.manager.configure import read_back
 from emu.manager.configure.read_back import Finding, ReadBack
 from emu.manager.database import SubnetDatabase
@@ -264,12 +264,14 @@ class Manager:
         finally:
             steps.close()
 
-    async def _pass(self, mark: RoundEnd | InterimPaths | str) -> None:
+    async def _pass(self, mark: RoundEnd | Pause | InterimPaths | str) -> None:
         """What comes between batches. A scenario may be waiting for it."""
         if isinstance(mark, str):
             self._announce("phase", {"sweep": self.sweeps, "phase": mark})
         elif isinstance(mark, RoundEnd):
             self._announce("update_round", {"sweep": self.sweeps, "clears": mark.clears})
+            await self._wait(mark.wait_ns)
+        elif isinstance(mark, Pause):
             await self._wait(mark.wait_ns)
         else:
             self.sa.publish(mark.routing)

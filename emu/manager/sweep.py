@@ -13,6 +13,7 @@ from emu.mad.requests import Request
 from emu.manager.batches import Batch, Steps, was_refused
 from emu.manager.configure import blocks, planning, ports
 from emu.manager.configure.partitioning import PKeyPlan
+from emu.manager.configure.port_groups import GroupPlan
 from emu.manager.database import SubnetDatabase
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.light_sweep import light_sweep
@@ -21,6 +22,7 @@ from emu.manager.discovery.view import build_view, vendor_speed_queries
 from emu.manager.election import Election
 from emu.manager.rare import RarePath
 from emu.manager.settings import ManagerSettings
+from emu.routing.contract import Routing
 from emu.wire import mad, port_info
 
 PHASES = ("discovery", "addressing", "routing", "programming", "activation", "confirmation")
@@ -158,17 +160,8 @@ class HeavySweep:
                 db.routes.from_engine = fitting
                 yield from planning.choose_routing(db, self._settings, whole=not self.unanswered)
             yield "programming"
-            if not db.installed.programmer.holds_routes:
-                yield from self._ask_of_tables(
-                    db.installed.programmer.write_requests(view, discovery, db.routes.routing.tables)
-                )
-            else:
-                from emu.manager.configure.updating import update_tables  # noqa: PLC0415 - it takes 6 ms
-
-                if not all_read or not (
-                    yield from update_tables(db, former, self._settings.routing.max_lanes, self._ask_of_tables)
-                ):
-                    return
+            if not (yield from self._program_routes(view, former, all_read)):
+                return
             # These come before activation, so that no port is ever Active with more access than it is meant to have.
             if not (yield from self._ask_of_tables(self._p_key_and_multicast_requests(view))):
                 return
@@ -179,6 +172,33 @@ class HeavySweep:
             if multicast is not None:
                 yield from self._ask(multicast.reminders(discovery))
             db.discovered.all_active = not self.unanswered and len(view.nodes) == len(discovery.nodes)
+
+    def _program_routes(self, view: Fabric, former: Routing | None, all_read: bool) -> Steps[bool]:
+        """False if the sweep must end, as a switch has not answered."""
+        db = self._db
+        programmer = db.installed.programmer
+        assert db.routes.routing is not None
+        tables = db.routes.routing.tables
+        groups = GroupPlan(tables, programmer.port_groups)
+        switches = [self._discovery.nodes[switch.guid] for switch in view.switches]
+
+        def ask_each(requests_of: Callable[[SeenNode], Iterable[Request]]) -> Steps[bool]:
+            return self._ask_of_tables(itertools.chain.from_iterable(map(requests_of, switches)))
+
+        if not programmer.holds_routes:
+            yield from self._ask_of_tables(programmer.write_requests(view, self._discovery, tables, groups=groups))
+        else:
+            from emu.manager.configure.updating import stop_adapting, update_tables  # noqa: PLC0415 - 6 ms
+
+            if not (
+                all_read
+                and (yield from stop_adapting(db, former, groups, ask_each))
+                and (yield from update_tables(db, former, self._settings.routing.max_lanes, self._ask_of_tables))
+            ):
+                return False
+        if tables.groups is None:
+            return True
+        return (yield from ask_each(groups.write_requests)) and (yield from ask_each(groups.start_requests))
 
     def _address(self, view: Fabric) -> Steps[bool]:
         db = self._db

@@ -75,6 +75,8 @@ class Agent:
             for word, (method, start) in mad.REPLY_STARTS.items()
         }
         self._keys_in_use = False
+        self.arbitration_in_use = False
+        """Whether any port's arbitration tables were ever written."""
 
     def answer(self, entry: DevicePort, request: bytes, return_path: bytes) -> bytes | None:
         """The reply ends in `return_path`, whatever the request holds there. None means that the M_Key was wrong."""
@@ -119,15 +121,17 @@ class Agent:
             raise RefusalError(mad.STATUS_BAD_ATTRIBUTE)
         if block > _LAST_BLOCK:
             raise RefusalError(mad.STATUS_BAD_VALUE)
-        if self.on_block_write is not None:
-            self.on_block_write(device, block, _get_block(entry, block, data))
-        lft, start = device.lft, block * LFT_BLOCK_ENTRIES
-        if start == len(lft):
-            lft += data
-        else:
-            lft += _NO_ROUTES * (block - len(lft) // LFT_BLOCK_ENTRIES)
-            lft[start : start + LFT_BLOCK_ENTRIES] = data
+        self.write_lft(device, block * LFT_BLOCK_ENTRIES, data)
         return data
+
+    def write_lft(self, switch: Switch, first_lid: int, ports: bytes) -> None:
+        """All of the LIDs must lie in one block."""
+        lft, block = switch.lft, first_lid // LFT_BLOCK_ENTRIES
+        if self.on_block_write is not None:
+            self.on_block_write(switch, block, _get_block(switch.ports[0], block, ports))
+        if first_lid >= len(lft):
+            lft += _NO_ROUTES * (block + 1 - len(lft) // LFT_BLOCK_ENTRIES)
+        lft[first_lid : first_lid + len(ports)] = ports
 
 
 def addressed_port(entry: DevicePort, modifier: int) -> DevicePort:

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Container
-from typing import ClassVar, Protocol, TypeAlias
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias
 
 import attrs
 
@@ -21,6 +21,13 @@ USUAL_QUEUE = 1024
 
 _NO_CABLE = Link(0, 0)
 _MAD_FRAME_BITS = 8 * 290
+
+
+class Arbitration(NamedTuple):
+    """A port's two VL arbitration tables, as pairs of a lane and its weight."""
+
+    low: tuple[tuple[int, int], ...]
+    high: tuple[tuple[int, int], ...]
 
 
 class WayBack(Protocol):
@@ -82,6 +89,7 @@ class DevicePort:
     """`info` is the port's PortInfo; the properties read from it. Its device's `reset` sets it and the lanes."""
 
     __slots__ = (
+        "arbitration",
         "clients",
         "device",
         "held_tids",
@@ -98,6 +106,8 @@ class DevicePort:
     lanes: bytes
     """The lane on which each SL leaves by this port, unless `lanes_by_input` has the port that it came in by."""
     lanes_by_input: dict[int, bytes] | None
+    arbitration: Arbitration | None
+    """None until a manager writes one of its tables."""
 
     def __init__(self, device: "Device", number: int, role: Role) -> None:
         self.device, self.number, self.role = device, number, role
@@ -189,4 +199,5 @@ class Device(abc.ABC):
         for number, port in self.ports.items():
             _, _, width, speed = links.get(number, usual)
             port.info = port_state.at_power_on(port.role, lanes, width, speed)
-            port.lanes, port.lanes_by_input = LANE_ZERO_FOR_ALL, None
+            port.lanes = LANE_ZERO_FOR_ALL
+            port.lanes_by_input = port.arbitration = None

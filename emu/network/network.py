@@ -19,6 +19,7 @@ from emu.network.agent import Agent, best_speed
 from emu.network.hardware import Board, Device, DevicePort, Pace, Wire
 from emu.network.local_port import LocalPort
 from emu.network.performance import PerformanceAgent
+from emu.network.port_groups import add_port_groups
 from emu.network.rules import Rule, Rules
 from emu.network.set_log import SetLog
 from emu.network.shortcuts import TransitWithShortcuts
@@ -66,6 +67,7 @@ class Network:
         self.performance = PerformanceAgent()
         self.transit.responders[mad.CLASS_PERFORMANCE] = self.performance.answer
         add_stored_tables(self.agent)
+        add_port_groups(self.agent)
         self.changes = 0
         """Counts the faults and repairs that a manager may have to act on."""
         self.on_link_change: list[Callable[[Wire], None]] = [self.performance.note_link_change]
@@ -81,7 +83,7 @@ class Network:
         """Loaded and built when it is first needed."""
         from emu.network.datapath.forwarding import DataPath  # noqa: PLC0415 - it takes 6 ms
 
-        datapath = DataPath(self.kernel, self.rules, self.trace)
+        datapath = DataPath(self.kernel, self.rules, self.trace, self.seed)
         self.on_link_change.append(datapath.link_changed)
         self.on_power_change.append(datapath.power_changed)
         self.performance.data_counters = datapath.counters

@@ -81,8 +81,8 @@ def at_power_on(role: Role, data_lanes: int, width: int, speed: Speed) -> bytes:
         field.NEIGHBOUR_MTU: field.MTU_4096,
         field.MTU_CAPACITY: field.MTU_4096,
         field.VL_CAPACITY: lanes_code,
-        field.VL_ARBITRATION_HIGH_CAPACITY: 8,
-        field.VL_ARBITRATION_LOW_CAPACITY: 8,
+        field.VL_ARBITRATION_HIGH_CAPACITY: max(8, data_lanes),
+        field.VL_ARBITRATION_LOW_CAPACITY: max(8, data_lanes),
         field.OPERATIONAL_VLS: lanes_code,  # OpenSM's lash counts these before it has set any
     }
     if role is Role.EXTERNAL:

@@ -11,10 +11,11 @@ from emu.base.limits import MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Address, End, Fabric
 from emu.fabric.parts import without_cables
-from emu.fabric.tables import ByteArray, DeviceSettings, ServiceLevels, Tables, lid_count
+from emu.fabric.tables import ByteArray, DeviceSettings, PortGroups, ServiceLevels, Tables, lid_count
 from emu.network.hardware import LANE_ZERO_FOR_ALL
 from emu.network.network import Network
 from emu.network.switch import Switch
+from emu.wire.adaptive import ENTRY, FREE
 from emu.wire.port_info import DATA_LANES, LMC_AT, MTU_4096, NEIGHBOUR_MTU_AT, OPERATIONAL_VLS_AT, STATE_AT
 
 T = TypeVar("T", bound=np.generic)
@@ -66,9 +67,12 @@ def held_tables(
     settings = attrs.evolve(
         of_ports,
         host_sl_to_vl={port.end: port.lanes for port in host_ports if port.lanes != LANE_ZERO_FOR_ALL},
+        unweighted_lanes=_unweighted_lanes(network, fabric, of_ports) if network.agent.arbitration_in_use else {},
         low_tops={switch.node.guid: switch.switch_info.linear_top for switch in switches if _hides(switch, width)},
     )
-    tables = Tables(rows, _entries(switches, width), lids, lmcs=lmcs, settings=settings)
+    tables = Tables(
+        rows, _entries(switches, width), lids, lmcs=lmcs, settings=settings, groups=_port_groups(switches, width)
+    )
     for switch in switches:
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
             tables.sl_to_vl[switch.node.guid] = lane_maps(switch)
@@ -98,6 +102,33 @@ def _port_settings(network: Network, fabric: Fabric) -> DeviceSettings:
                 small_mtus[End(guid, number)] = 128 << code
     usual = DATA_LANES[usual_code]
     return DeviceSettings(usual_data_lanes=usual, data_lanes=data_lanes, small_mtus=small_mtus, states=states)
+
+
+def _unweighted_lanes(network: Network, fabric: Fabric, settings: DeviceSettings) -> dict[End, int]:
+    found = {}
+    for guid, node in fabric.nodes.items():
+        for port in map(network.devices[guid].ports.__getitem__, node.links):
+            if port.arbitration is not None:
+                weighted = {lane for table in port.arbitration for lane, weight in table if weight}
+                if lanes := set(range(settings.lanes_at(port.end))) - weighted:
+                    found[port.end] = sum(1 << lane for lane in lanes)
+    return found
+
+
+def _port_groups(switches: list[Switch], width: int) -> PortGroups | None:
+    adapting = {row: switch for row, switch in enumerate(switches) if switch.ar_info.enabled}
+    if not adapting:
+        return None
+    places: dict[tuple[int, ...], int] = {(): 0}
+    numbers = np.zeros((len(switches), width), np.uint32)
+    for row, switch in adapting.items():
+        entries = np.frombuffer(bytes(switch.ar_lft), ENTRY)[: min(width, switch.switch_info.linear_top + 1)]
+        place_of = np.zeros(max(switch.groups, default=0) + 2, np.uint32)  # the last is for groups never written
+        for number, members in switch.groups.items():
+            place_of[number] = places.setdefault(tuple(port.number for port in members), len(places))
+        numbers[row, : len(entries)] = place_of.take(entries["group"], mode="clip") * (entries["state"] == FREE)
+    sl_masks = {switch.node.guid: switch.ar_info.sl_mask for switch in adapting.values()}
+    return PortGroups(list(places), numbers.astype(np.min_scalar_type(len(places))), sl_masks)
 
 
 def _hides(switch: Switch, width: int) -> bool:

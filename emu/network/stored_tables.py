@@ -1,6 +1,6 @@
 """The tables that most subnets leave as they are at power-on. A device holds only the blocks that were written.
 
-Data packets heed the P_Key and multicast tables. GUIDInfo and VL arbitration are only there to be read back.
+Data packets heed the P_Key, multicast and VL arbitration tables. GUIDInfo is only there to be read back.
 """
 
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from emu.base.limits import FIRST_MULTICAST_LID, MAX_PARTITIONS_OF_A_PORT
 from emu.network.agent import Agent, RefusalError, addressed_port, switch_behind
-from emu.network.hardware import Device, DevicePort
+from emu.network.hardware import Arbitration, Device, DevicePort
 from emu.wire import mad, port_info
 from emu.wire.attributes import with_first_guid
 
@@ -17,8 +17,7 @@ _Locate: TypeAlias = Callable[[DevicePort, int], tuple[int, int, bytes]]
 
 _EMPTY = bytes(64)
 _KEYS_AT_POWER_ON = b"\xff\xff".ljust(2 * MAX_PARTITIONS_OF_A_PORT, b"\0")
-_EQUAL_WEIGHTS = b"".join(bytes((lane, 1)) for lane in range(8)).ljust(64, b"\0")
-_ARBITRATION_AT_POWER_ON = {1: _EQUAL_WEIGHTS, 3: _EMPTY}  # the first block of the low and of the high priority
+_LOW_PRIORITY_BLOCK, _HIGH_PRIORITY_BLOCK = 1, 3
 _KEYS_PER_BLOCK = _GROUPS_PER_BLOCK = 32
 _GUIDS_PER_BLOCK = 8
 _PORTS_PER_MASK = 16
@@ -27,7 +26,7 @@ _PORTS_PER_MASK = 16
 def add_stored_tables(agent: Agent) -> None:
     for table in (
         _KeyTable(agent),
-        _Table(mad.VL_ARBITRATION_TABLE, _arbitration_block),
+        _ArbitrationTable(agent),
         _Table(mad.MULTICAST_FORWARDING_TABLE, _multicast_block),
         _GuidTable(mad.GUID_INFO, _guid_block),
     ):
@@ -86,6 +85,34 @@ class _KeyTable:
         return data
 
 
+class _ArbitrationTable:
+    """A port has one block of each priority, and drops the entries beyond its capacity."""
+
+    attribute = mad.VL_ARBITRATION_TABLE
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    def get(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
+        port, is_high = _arbitration_block(entry, modifier)
+        tables = _arbitration_of(port)
+        return b"".join(map(bytes, tables.high if is_high else tables.low)).ljust(64, b"\0")
+
+    def set(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
+        port, is_high = _arbitration_block(entry, modifier)
+        capacity = port_info.VL_ARBITRATION_LOW_CAPACITY.read(port.info)
+        entries = tuple((data[2 * place] & 0xF, data[2 * place + 1]) for place in range(capacity))
+        tables = _arbitration_of(port)
+        port.arbitration = tables._replace(high=entries) if is_high else tables._replace(low=entries)
+        self._agent.arbitration_in_use = True
+        return self.get(entry, modifier, data)
+
+
+def _arbitration_of(port: DevicePort) -> Arbitration:
+    lanes = range(port_info.VL_ARBITRATION_LOW_CAPACITY.read(port.info))
+    return port.arbitration or Arbitration(low=tuple((lane, 1) for lane in lanes), high=())
+
+
 class _GuidTable(_Table):
     def get(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
         """The first GUID is the port's own, whatever was written there."""
@@ -101,10 +128,11 @@ def _partition_block(entry: DevicePort, modifier: int) -> tuple[DevicePort, slic
     return port, slice(2 * first_key, 2 * (first_key + _KEYS_PER_BLOCK))
 
 
-def _arbitration_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:
+def _arbitration_block(entry: DevicePort, modifier: int) -> tuple[DevicePort, bool]:
+    """The port, and whether the block is of its high-priority table."""
     block = modifier >> 16
-    _require(block in _ARBITRATION_AT_POWER_ON)
-    return _port_meant(entry, modifier & 0xFF), block, _ARBITRATION_AT_POWER_ON[block]
+    _require(block in (_LOW_PRIORITY_BLOCK, _HIGH_PRIORITY_BLOCK))
+    return entry.device.ports[_port_meant(entry, modifier & 0xFF)], block == _HIGH_PRIORITY_BLOCK
 
 
 def _multicast_block(entry: DevicePort, modifier: int) -> tuple[int, int, bytes]:

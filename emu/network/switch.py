@@ -10,6 +10,7 @@ from emu.fabric.model import Node
 from emu.kernel.core import Mailbox, Waiter
 from emu.network.hardware import Arrival, Board, Device, DevicePort, Pace
 from emu.network.port_state import Role
+from emu.wire.adaptive import FREE, ARInfo
 from emu.wire.attributes import SwitchInfo
 
 Firmware: TypeAlias = Callable[["Switch"], Awaitable[None]]
@@ -19,10 +20,25 @@ Firmware: TypeAlias = Callable[["Switch"], Awaitable[None]]
 class Switch(Device):
     """Forwarding is hardware, and goes on whatever the task does. Management is the task's alone."""
 
-    __slots__ = ("_nursery", "_scope", "_waiters", "firmware", "lft", "mailbox", "switch_info")
+    __slots__ = (
+        "_nursery",
+        "_scope",
+        "_waiters",
+        "ar_info",
+        "ar_lft",
+        "firmware",
+        "groups",
+        "lft",
+        "mailbox",
+        "switch_info",
+    )
     is_switch = True
     lft: bytearray
     switch_info: SwitchInfo
+    ar_info: ARInfo
+    ar_lft: bytearray
+    """The state and the group of each LID, as the adaptive forwarding table has them on the wire."""
+    groups: dict[int, tuple[DevicePort, ...]]
 
     def __init__(self, node: Node, board: Board, nursery: trio.Nursery) -> None:
         super().__init__(node, board)
@@ -96,6 +112,9 @@ class Switch(Device):
     def reset(self) -> None:
         super().reset()
         self.lft = bytearray()
+        self.ar_info = ARInfo()
+        self.ar_lft = bytearray()
+        self.groups = {}
         self.switch_info = SwitchInfo(
             linear_capacity=MAX_UNICAST_LID + 1,
             multicast_capacity=1024,
@@ -108,6 +127,13 @@ class Switch(Device):
     def output_port(self, lid: int) -> int:
         """What the table says now; 255 for no route."""
         return self.lft[lid] if lid <= self.switch_info.linear_top and lid < len(self.lft) else NO_ROUTE
+
+    def group_for(self, lid: int, level: int) -> tuple[DevicePort, ...]:
+        """The ports among which a data packet may choose while `ar_info` is enabled. None, if it keeps to the LFT."""
+        entry = self.ar_lft[4 * lid : 4 * lid + 4]
+        if not entry or entry[0] != FREE or not self.ar_info.sl_mask >> level & 1 or lid > self.switch_info.linear_top:
+            return ()
+        return self.groups.get(entry[2] << 8 | entry[3], ())
 
     def _is_idle(self) -> bool:
         return not self.mailbox.letters and self.free_ns <= self.board.kernel.now_ns

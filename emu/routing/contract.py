@@ -59,6 +59,10 @@ class RoutingOptions:
     io_nodes: tuple[int, ...] = ()
     """Port or node GUIDs of hosts that do not compute, and to which dfsssp spreads the routes first."""
     climb: ClimbRule = attrs.field(default="group", validator=_one_of(ClimbRule))
+    ar_mode: int = 3
+    """As in NVIDIA's opensm.conf: 0 keeps the adaptive engines on fixed paths."""
+    ar_sl_mask: int = 0xFFFF
+    """A bit for each SL whose packets adapt."""
     tables: Tables | None = None
     """What the `file` engine installs."""
     sl2vl: str | None = attrs.field(default=None, validator=_lane_list)

@@ -17,7 +17,7 @@ import numpy as np
 
 from emu.base.limits import MAX_DATA_LANES, MAX_DIRECTED_HOPS, SERVICE_LEVELS
 from emu.fabric.model import End
-from emu.fabric.tables import ByteArray
+from emu.fabric.tables import ByteArray, PortGroups
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing
 from emu.routing.lanes.acyclic import AcyclicGraph
@@ -201,6 +201,8 @@ class TreeFinder:
         if not sources or not self._channels.count:
             return
         homes, level_rows, entries = np.array(sorted(sources), np.intp).T
+        if tables.groups is not None:
+            yield from self._group_turns(tables.groups)
         rows = np.array([tables.rows[switch.guid] for switch in topology.switches], np.intp)
         all_lids = np.setdiff1d(np.arange(1, tables.ports.shape[1]), topology.switch_lids, assume_unique=True)
         for lids in np.array_split(all_lids, 1 + len(all_lids) * len(homes) // _FLOWS_AT_ONCE):
@@ -210,6 +212,23 @@ class TreeFinder:
             onward = self._channels.numbers[np.arange(len(rows))[:, None], tables.ports[np.ix_(rows, lids)]]
             flows = np.arange(len(lids)) * SERVICE_LEVELS + levels
             yield from self._follow(onward, homes.repeat(len(lids)), entries.repeat(len(lids)), flows.ravel())
+
+    def _group_turns(self, groups: PortGroups) -> Iterator[Indices]:
+        """Those that adaptive paths may take, on SL 0. Each switch is taken to have packets for every host."""
+        topology, tables, channels = self._topology, self._routing.tables, self._channels
+        rows = np.array([tables.rows[switch.guid] for switch in topology.switches], np.intp)
+        is_member = np.zeros((len(groups.members), 256), bool)
+        for place, members in enumerate(groups.members):
+            is_member[place, list(members)] = True
+        lids = sorted({host.switch: host.lid for host in topology.hosts}.values())  # a leaf's hosts share their groups
+        senders, ports = rows[channels.senders[: channels.count]], channels.ports[: channels.count, None]
+        uses = is_member[groups.numbers[:, lids][senders], ports] | (tables.ports[:, lids][senders] == ports)
+        vertices = SERVICE_LEVELS * channels.count
+        for leaving in map(np.array, self._leaving):
+            if len(leaving):
+                entering = channels.reverse[leaving]
+                first, second = np.nonzero(uses[entering] @ uses[leaving].T)
+                yield entering[first] * vertices + leaving[second]
 
     def _follow(self, onward: Indices, switch: Indices, entry: Indices, flow: Indices) -> Iterator[Indices]:
         """A flow is a column of `onward`, which holds the channel by [switch, destination], with an SL."""

@@ -28,28 +28,31 @@ class _Entry(NamedTuple):
     """The fields of RoutingOptions that it reads, besides `max_lanes`."""
     heeds_rates: bool = True
     """Whether slow cables are left idle for it."""
+    function: str = "route"
 
 
 _MESH_OPTIONS = ("mesh", "nesting", "origin")
 _LAYER_OPTIONS = ("refit", "even_layers")
+_TREE_OPTIONS = ("roots", "compute_nodes", "io_nodes", "climb")
+_ADAPTIVE_OPTIONS = ("ar_mode", "ar_sl_mask")
 
 _ENTRIES = {
     "auto": _Entry("emu.routing.engines.auto"),
     "minhop": _Entry("emu.routing.engines.minhop", ("hop_weights",), heeds_rates=False),
-    "ftree": _Entry("emu.routing.engines.ftree.engine", ("roots", "compute_nodes", "io_nodes", "climb")),
+    "ftree": _Entry("emu.routing.engines.ftree.engine", _TREE_OPTIONS),
     "lash": _Entry("emu.routing.engines.lash", _MESH_OPTIONS + _LAYER_OPTIONS),
     "updn": _Entry("emu.routing.engines.updn", ("roots",)),
     "dor": _Entry("emu.routing.engines.dor", _MESH_OPTIONS + _LAYER_OPTIONS, heeds_rates=False),
     "dfsssp": _Entry("emu.routing.engines.dfsssp", ("compute_nodes", "io_nodes")),
     "nue": _Entry("emu.routing.engines.nue.engine"),
     "dateline": _Entry("emu.routing.engines.dateline.engine"),
+    "ar_updn": _Entry("emu.routing.engines.adaptive", ("roots", *_ADAPTIVE_OPTIONS), False, "route_updn"),
+    "ar_ftree": _Entry("emu.routing.engines.adaptive", _TREE_OPTIONS + _ADAPTIVE_OPTIONS, False, "route_ftree"),
     "file": _Entry("emu.routing.engines.file", ("tables",), heeds_rates=False),
 }
 
 ENGINES = tuple(_ENTRIES)
-
-_ADAPTIVE = {"ar_updn": "updn", "ar_ftree": "ftree"}
-"""NVIDIA's engines, and the static ones that stand in for them."""
+ADAPTIVE_ENGINES = ("ar_updn", "ar_ftree")
 
 _OPTION_WORDS = {"io_nodes": "--io-nodes and any --compute-nodes"}
 _DEFAULTS = RoutingOptions()
@@ -137,7 +140,7 @@ def _listed(engine: object) -> list[str]:
     """OpenSM's `no_fallback` may stand among the names. It changes nothing, as no other engine is ever tried."""
     words = engine.replace(",", " ").split() if isinstance(engine, str) else []
     names = [word for word in dict.fromkeys(words) if word != "no_fallback"]
-    unknown = [name for name in names if name not in _ENTRIES and name not in _ADAPTIVE]
+    unknown = [name for name in names if name not in _ENTRIES]
     if unknown or not names:
         raise UsageError(f"there is no engine {next(iter(unknown), engine)!r}; the engines are {', '.join(ENGINES)}")
     return names
@@ -146,12 +149,11 @@ def _listed(engine: object) -> list[str]:
 def _first_that_routes(names: list[str], fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
     failures: list[str] = []
     for name in names:
-        static = _ADAPTIVE.get(name, name)
         try:
-            routing = _run_for_every_lid(static, options, fabric, previous)
+            routing = _run_for_every_lid(name, options, fabric, previous)
             break
         except RoutingError as error:
-            failures.append(str(error) if str(error).startswith(static) else f"{static}: {error}")
+            failures.append(str(error) if str(error).startswith(name) else f"{name}: {error}")
             if name == names[-1]:
                 if len(names) > 1:
                     error.args = (f"none of {', '.join(names)} can route this fabric: {'; '.join(failures)}",)
@@ -160,12 +162,12 @@ def _first_that_routes(names: list[str], fabric: Fabric, options: RoutingOptions
         routing.notes.insert(0, f"Of {', '.join(names)}, the first that can route this fabric is {name}.")
     if failures:
         routing.warnings.insert(0, f"{name} routed the fabric, not {names[0]}: {'; '.join(failures)}")
-    if name in _ADAPTIVE:
-        routing.warnings.insert(0, f"adaptive routing is not modelled, so {name} runs as {static}, with fixed paths")
     return routing
 
 
 def _run_for_every_lid(name: str, options: RoutingOptions, fabric: Fabric, previous: Routing | None) -> Routing:
+    if name in ADAPTIVE_ENGINES:  # they see to every LID themselves, and a slow cable is one more choice
+        return run_engine(name, fabric, options, previous)
     run = functools.partial(_run_by_rate, name, options)
     if previous and previous._is_uniform and ports_lost(previous.fabric, fabric) is not None:
         routing = run_engine(name, fabric, options, previous)
@@ -194,7 +196,7 @@ def _run_by_rate(name: str, options: RoutingOptions, fabric: Fabric, previous: R
 
 def run_engine(name: str, fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
     """Run one of emu's own engines on a subnet that has passed `route`'s checks."""
-    engine: Engine = importlib.import_module(_ENTRIES[name].module).route
+    engine: Engine = getattr(importlib.import_module(_ENTRIES[name].module), _ENTRIES[name].function)
     try:
         routing = engine(fabric, options, previous)
     except TooManyLanesError as error:

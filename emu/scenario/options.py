@@ -117,6 +117,10 @@ class RoutingKeywords(TypedDict, total=False):
     io_nodes: Annotated[PathLike | Sequence[NodeRef] | None, Option(
         None, "I/O-node GUIDs for ftree and dfsssp.", "FILE", flags=("-G", "--io_guid_file"), key="io_guid_file")]
     climb: Annotated[ClimbRule, _choice(_ROUTING.climb, ClimbRule, "What ftree balances first on the way up.")]
+    ar_mode: Annotated[int, Option(
+        _ROUTING.ar_mode, "0 keeps ar_updn and ar_ftree on fixed paths.", "N", bounds=(0, 3), key="ar_mode")]
+    ar_sl_mask: Annotated[int, Option(
+        _ROUTING.ar_sl_mask, "A bit for each SL whose packets adapt.", "MASK", bounds=(0, 0xFFFF), key="ar_sl_mask")]
     tables: Annotated[PathLike | Tables | None, Option(
         None, "Start from these tables; the engine takes over when the fabric changes.", "FILE|DIR",
         flags=("-U", "--lfts_file"), key="lfts_file")]

@@ -240,7 +240,8 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
     plain: dict[str, Any] = {
         name: value for name, value in options.items() if name in known and name not in (*FILE_OPTIONS, "lmc")
     }
-    OPTIONS["lmc"].check("lmc", options.get("lmc"))
+    for name in ("lmc", "ar_mode", "ar_sl_mask"):
+        OPTIONS[name].check(name, options.get(name, OPTIONS[name].default))
     plain["params"] = checked_params(options.get("params"))
     origin = options.get("origin", "search")
     try:

@@ -8,6 +8,7 @@ import numpy as np
 from emu.fabric.guards import require_loaded
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray, Tables
+from emu.verify.adaptive import AdaptivePaths
 from emu.verify.cycles import find_cycle
 from emu.verify.distances import distances
 from emu.verify.flows import Flows
@@ -56,6 +57,8 @@ class Checker:
         self.wiring, self.tables = wiring, tables
         self.lanes = Lanes(wiring, tables)
         self.flows = Flows(wiring, self.lanes)
+        groups = tables.groups
+        self._adaptive = AdaptivePaths(wiring, tables, groups, self.lanes, self.flows) if groups else None
         self.hosts, self.switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
         self._lid_counts = wiring.lid_counts(tables.lmcs)
         self._failed: dict[tuple[bool, Outcome], int] = {}
@@ -101,6 +104,7 @@ class Checker:
             stray_entries=self._stray_entries,
             looping_entries=self._looping_entries,
             entry_examples=self._entry_examples,
+            adaptive_switches=len(groups.sl_masks.keys() | groups.unknown) if (groups := self.tables.groups) else 0,
             slow_links=slow_links(wiring),
             imbalance=None if failed_pairs else find_imbalance(wiring, self.flows.channel_routes),
             wiring=wiring,
@@ -131,11 +135,13 @@ class Checker:
         target_leaf = np.where(wiring.compute & (wiring.home != NOWHERE), leaves.searchsorted(wiring.home), NOWHERE)
         for batch, routes in routes_in_batches(wiring, self.tables, self.hosts.select(chosen), len(lanes.home)):
             hosts = chosen[batch]
-            outcome = self.flows.follow(routes, self.hosts.lid[hosts], wiring.compute[hosts])
+            outcome = self._follow_lids(routes, self.hosts.lid[hosts], wiring.compute[hosts])
             for columns, lids, others in self._to_other_lids(self.hosts, hosts, self._lid_counts[hosts]):
-                _add_failures(outcome, columns, self.flows.follow(others, lids, np.zeros(len(lids), bool)))
+                _add_failures(outcome, columns, self._follow_lids(others, lids, np.zeros(len(lids), bool)))
                 self._note_bad_entries(others, hosts[columns], wiring.hosts, self.hosts)
             hops = routes.hops.take(lanes.home, axis=0)
+            if self._adaptive:
+                hops = np.maximum(hops, self._adaptive.hops(self.hosts.lid[hosts]))
             if outcome.any():
                 hops[outcome != Outcome.DELIVERED] = 0
                 self._note_failed_pairs(outcome, hosts)
@@ -145,6 +151,14 @@ class Checker:
             self._note_detours(hops > shortest, shortest, hosts)
             self._note_bad_entries(routes, hosts, wiring.hosts, self.hosts)
             self._note_failed_answers(routes, hosts)
+
+    def _follow_lids(self, routes: Routes, lids: Indices, counts_as_load: Flags) -> ByteArray:
+        """The outcome by [group, column]. Management packets keep to the static path, so that must work as well."""
+        if not self._adaptive:
+            return self.flows.follow(routes, lids, counts_as_load)
+        outcome = self.flows.follow(routes, lids, np.zeros(len(lids), bool))
+        _add_failures(outcome, np.arange(len(lids)), self._adaptive.outcome(lids))
+        return outcome
 
     def _to_other_lids(
         self, targets: Targets, which: Indices, lid_counts: Indices

@@ -23,7 +23,8 @@ class Lanes:
         settings = self._settings = tables.settings
         self._host_refusals = self._refusals_of_hosts(settings)
         fewest_lanes = min([settings.usual_data_lanes, *settings.data_lanes.values()])
-        self.drops = top_lane >= fewest_lanes or bool(settings.small_mtus) or bool(self._host_refusals.any())
+        lacks_weight = any(lanes % (2 << top_lane) for lanes in settings.unweighted_lanes.values())
+        self.drops = top_lane >= fewest_lanes or lacks_weight or bool(settings.small_mtus or self._host_refusals.any())
         """Whether some port may refuse a packet that has a route."""
         self.lane_count = top_lane + 1
         self.remapped = self._maps is not None
@@ -57,13 +58,14 @@ class Lanes:
     def _refusals_of_hosts(self, settings: DeviceSettings) -> ByteArray:
         """By [host port, SL]: the outcome of a packet that the host's own port does not send, and else 0."""
         hosts = self._wiring.hosts
-        if not (settings.host_sl_to_vl or settings.small_mtus):
+        if not (settings.host_sl_to_vl or settings.small_mtus or settings.unweighted_lanes):
             return np.zeros((len(hosts), self.level_count), np.uint8)
         maps = b"".join(settings.host_sl_to_vl.get(end, bytes(SERVICE_LEVELS)) for end in hosts)
         lanes = np.frombuffer(maps, np.uint8).reshape(-1, SERVICE_LEVELS)[:, : self.level_count]
         lanes_on = np.array([settings.lanes_at(end) for end in hosts], np.uint8)
         has_small_mtu = np.array([end in settings.small_mtus for end in hosts], bool)
-        return _refusals(lanes, lanes_on[:, None], has_small_mtu[:, None])
+        unweighted = np.array([settings.unweighted_lanes.get(end, 0) for end in hosts], np.intp)
+        return _refusals(lanes, lanes_on[:, None], has_small_mtu[:, None], unweighted[:, None])
 
     def _group_sources(self, sending: Flags) -> None:
         wiring, members = self._wiring, np.flatnonzero(sending)
@@ -120,7 +122,7 @@ class Lanes:
         """The same for packets that are to leave a switch by the port of a slot."""
         switch, out_port = np.divmod(slot, SLOTS_PER_SWITCH)
         lane = level if self._maps is None else self._maps[self._map_of[switch], in_port, out_port, level]
-        return _refusals(lane, self._lanes_on.take(slot), self._has_small_mtu.take(slot))
+        return _refusals(lane, self._lanes_on.take(slot), self._has_small_mtu.take(slot), self._unweighted.take(slot))
 
     @functools.cached_property
     def _lanes_on(self) -> ByteArray:
@@ -135,6 +137,15 @@ class Lanes:
     def _has_small_mtu(self) -> Flags:
         """By slot."""
         return self._wiring.slots_of(self._settings.small_mtus)
+
+    @functools.cached_property
+    def _unweighted(self) -> Indices:
+        """By slot."""
+        by_end = self._settings.unweighted_lanes
+        masks = np.zeros(self._wiring.switch_count * SLOTS_PER_SWITCH, np.intp)
+        for mask in set(by_end.values()):
+            masks[self._wiring.slots_of(end for end, own in by_end.items() if own == mask)] = mask
+        return masks
 
     def first_lane(self, group: Indices, channel: Indices, level: ByteArray) -> ByteArray:
         """The lane on the channel that leaves a group's own switch."""
@@ -152,6 +163,11 @@ class Lanes:
         return lane
 
 
-def _refusals(lane: ByteArray, lanes_on: ByteArray, has_small_mtu: Flags) -> ByteArray:
-    causes = {Outcome.DROPPED: lane >= DROP_LANE, Outcome.LANE_OFF: lane >= lanes_on, Outcome.TOO_LARGE: has_small_mtu}
+def _refusals(lane: ByteArray, lanes_on: ByteArray, has_small_mtu: Flags, unweighted: Indices) -> ByteArray:
+    causes = {
+        Outcome.DROPPED: lane >= DROP_LANE,
+        Outcome.LANE_OFF: lane >= lanes_on,
+        Outcome.TOO_LARGE: has_small_mtu,
+        Outcome.NO_WEIGHT: unweighted >> lane & 1 > 0,
+    }
     return np.select(list(causes.values()), list(causes)).astype(np.uint8)

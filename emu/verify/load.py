@@ -1,16 +1,16 @@
 """How well the routes carry traffic patterns in which each compute port sends one flow."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.base.errors import UsageError
 from emu.base.randomness import Stream
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
+from emu.verify.choices import Amounts, Choices
 from emu.verify.forwarding import TableView, batches
 from emu.verify.outcome import MAX_PATH_HOPS
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
@@ -31,6 +31,7 @@ def permutation_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFA
     """The share of a link's bandwidth that a flow gets, averaged over random permutations of the compute ports.
 
     A flow gets one over the most flows on any channel of its path, and nothing if it does not reach the last switch.
+    Where switches adapt, a flow is spread evenly over the choices, and counts by its part on each channel.
     """
     return measure_bandwidth(fabric, tables, samples=samples, seed=seed).share
 
@@ -48,20 +49,15 @@ def bandwidth_over(wiring: Wiring, tables: Tables, samples: int, seed: int = 0) 
     # In GUID order, so that the order of the file has no say in the sample.
     ports = ports[np.array(wiring.host_guids, np.uint64)[ports].argsort(kind="stable")]
     patterns, stream = _Patterns(wiring, tables), Stream(seed, "permutation bandwidth")
-    flows_by_sharing, total_kbps = np.zeros(len(ports) * (MAX_PATH_HOPS + 1) + 1, np.intp), 0
+    shares, total_kbps = list[float](), 0
     for batch in batches(samples, patterns.size):
         orders = [_permutation(stream, len(ports)) for _ in range(samples)[batch]]
         pattern = np.arange(len(orders)).repeat(len(ports))
         source, destination = np.tile(ports, len(orders)), ports[np.concatenate(orders)]
-        crossings, arrived = patterns.follow(pattern, source, destination)
-        sharing = np.ones(len(source), np.intp)
-        kbps = 1000 * np.minimum(wiring.host_rates.take(source), wiring.host_rates.take(destination))
-        for flow, channel, sharers in crossings:
-            sharing[flow] = np.maximum(sharing.take(flow), sharers)
-            kbps[flow] = np.minimum(kbps.take(flow), 1000 * wiring.channel_rates.take(channel) // sharers)
-        np.add.at(flows_by_sharing, sharing[arrived], 1)
+        sharing, kbps, arrived = patterns.follow(pattern, source, destination)
+        sharings, counts = np.unique(sharing[arrived], return_counts=True)
+        shares += (counts / sharings).tolist()
         total_kbps += int(kbps[arrived].sum())
-    shares = (int(flows_by_sharing[count]) / count for count in np.flatnonzero(flows_by_sharing).tolist())
     return Bandwidth(math.fsum(shares) / (samples * len(ports)), total_kbps / (samples * 1e6))
 
 
@@ -80,8 +76,9 @@ def shift_congestion(fabric: Fabric, tables: Tables, host_order: Sequence[int | 
     for batch in batches(len(order) - 1, patterns.size):
         destinations = order.take(np.arange(1, len(order))[batch, None] + places, mode="wrap")
         pattern, source = np.nonzero(destinations != NOWHERE)
-        crossings, _ = patterns.follow(pattern, order[places][source], destinations[pattern, source])
-        worst = max([worst, *(int(crossing.sharers.max(initial=0)) for crossing in crossings)])
+        senders, receivers = order[places][source], destinations[pattern, source]
+        sharing = patterns.follow(pattern, senders, receivers).sharing[wiring.home[senders] != wiring.home[receivers]]
+        worst = max(worst, math.ceil(sharing.max(initial=0)))
     return worst
 
 
@@ -91,39 +88,83 @@ def _permutation(stream: Stream, count: int) -> Indices:
     return np.argsort(keys >> np.uint64(20) << np.uint64(20) | np.arange(count, dtype=np.uint64))
 
 
-class _Crossing(NamedTuple):
-    """One hop of many flows."""
+_Crossing: TypeAlias = tuple[Indices, Indices, Amounts | float]
+"""One hop of many flows: the flows, their channels, and the part of each flow that crosses."""
 
-    flow: Indices
-    channel: Indices
-    sharers: NDArray[np.int32]
-    """The flows of the same pattern on that channel."""
+
+class _Fates(NamedTuple):
+    """By flow."""
+
+    sharing: Amounts
+    """The most flows of its pattern on one of its channels, and at least 1."""
+    kbps: Indices
+    arrived: Flags
 
 
 class _Patterns:
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
         self._wiring = wiring
-        self._view, self._lids = TableView(wiring, tables), wiring.host_targets(tables.lids).lid
-        self.size = len(wiring.hosts)
+        self._tables = tables
+        self._view = TableView(wiring, tables)
+        self._lids = wiring.host_targets(tables.lids).lid
+        self._choices = Choices(wiring, tables, tables.groups) if tables.groups else None
+        self.size = len(wiring.hosts) * (wiring.switch_count if self._choices else 1)
+        """The array elements that one pattern takes."""
 
-    def follow(self, pattern: Indices, source: Indices, destination: Indices) -> tuple[list[_Crossing], Flags]:
-        """Each hop in turn, and whether each flow arrives."""
+    def follow(self, pattern: Indices, source: Indices, destination: Indices) -> _Fates:
         wiring = self._wiring
-        at, goal = wiring.home.take(source), wiring.home.take(destination)
-        arrived = at == goal
+        kbps = 1000 * np.minimum(wiring.host_rates.take(source), wiring.host_rates.take(destination))
+        fates = _Fates(np.ones(len(source)), kbps, wiring.home.take(source) == wiring.home.take(destination))
+        crossings: list[_Crossing] = list(
+            (self._spread if self._choices else self._walk)(source, destination, fates.arrived)
+        )
+        load = np.zeros((int(pattern.max(initial=0)) + 1) * wiring.channel_count)
+        cells = [pattern.take(flow) * wiring.channel_count + channel for flow, channel, _ in crossings]
+        for crossed, (_, _, amount) in zip(cells, crossings, strict=True):
+            np.add.at(load, crossed, amount)
+        for crossed, (flow, channel, _) in zip(cells, crossings, strict=True):
+            sharers = load.take(crossed).round(9)  # so that a whole that was spread in parts is whole again
+            np.maximum.at(fates.sharing, flow, sharers)
+            np.minimum.at(kbps, flow, (1000 * wiring.channel_rates.take(channel) / sharers).astype(np.intp))
+        return fates
+
+    def _walk(self, source: Indices, destination: Indices, arrived: Flags) -> Iterator[_Crossing]:
+        """Each hop in turn. It sets `arrived` on the way."""
+        wiring = self._wiring
         flow = np.flatnonzero(~arrived)
-        at, lids = at.take(flow), self._lids.take(destination)
-        load = np.zeros((int(pattern.max(initial=0)) + 1) * wiring.channel_count, np.int32)
-        crossings: list[tuple[Indices, Indices, Indices]] = []
-        while len(flow) and len(crossings) <= MAX_PATH_HOPS:
-            port = self._view.ports(at, lids.take(flow))
-            channel = wiring.slot_channel.take(at * SLOTS_PER_SWITCH + port)
+        at, goal, lids = (
+            wiring.home.take(source.take(flow)),
+            wiring.home.take(destination),
+            self._lids.take(destination),
+        )
+        for _ in range(MAX_PATH_HOPS + 1):
+            if not len(flow):
+                return
+            channel = wiring.slot_channel.take(at * SLOTS_PER_SWITCH + self._view.ports(at, lids.take(flow)))
             flow, channel = flow[channel != NOWHERE], channel[channel != NOWHERE]
-            crossed = pattern.take(flow) * wiring.channel_count + channel
-            np.add.at(load, crossed, np.int32(1))
-            crossings.append((flow, channel, crossed))
+            yield flow, channel, 1.0
             at = wiring.channel_peer.take(channel)
             there = at == goal.take(flow)
             arrived[flow[there]] = True
             flow, at = flow[~there], at[~there]
-        return [_Crossing(flow, channel, load.take(crossed)) for flow, channel, crossed in crossings], arrived
+
+    def _spread(self, source: Indices, destination: Indices, arrived: Flags) -> Iterator[_Crossing]:
+        """Like `_walk`, for switches that adapt. A flow arrives only if all of it does."""
+        wiring = self._wiring
+        assert self._choices is not None
+        lids, goal = self._lids.take(destination), wiring.home.take(destination)
+        levels = np.zeros(len(source), np.uint8)
+        if self._tables.service_levels is not None:
+            levels[:] = [
+                self._tables.level(wiring.host_guids[host], lid) for host, lid in zip(source, lids, strict=True)
+            ]
+        starting, landed = np.flatnonzero(~arrived), np.zeros(len(source))
+        hops = self._choices.spread(
+            lids, levels, starting, wiring.home.take(source.take(starting)), np.ones(len(starting))
+        )
+        for flow, slot, amount in hops:
+            channel = wiring.slot_channel.take(slot)
+            moving = channel != NOWHERE
+            yield flow[moving], channel[moving], amount[moving]
+            landed += np.bincount(flow, amount * (~moving & (slot // SLOTS_PER_SWITCH == goal.take(flow))), len(landed))
+        arrived |= landed.round(9) == 1

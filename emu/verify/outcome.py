@@ -28,6 +28,8 @@ class Outcome(enum.IntEnum):
     """The SL is mapped to a lane that the sending port's OperationalVLs leaves off."""
     TOO_LARGE = 12
     """A full-size packet is larger than the sending port's NeighborMTU."""
+    NO_WEIGHT = 13
+    """The SL is mapped to a lane that neither of the sending port's arbitration tables gives a weight."""
 
     @property
     def key(self) -> str:
@@ -35,5 +37,5 @@ class Outcome(enum.IntEnum):
         return self.name.lower()
 
 
-REFUSED_BY_A_PORT = frozenset({Outcome.DROPPED, Outcome.LANE_OFF, Outcome.TOO_LARGE})
+REFUSED_BY_A_PORT = frozenset({Outcome.DROPPED, Outcome.LANE_OFF, Outcome.TOO_LARGE, Outcome.NO_WEIGHT})
 """These stop data alone. Management packets still pass."""

@@ -1,5 +1,6 @@
 """One path, hop by hop."""
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -30,6 +31,8 @@ class Path:
     outcome: Outcome
     problem: str | None
     """Why the packet does not arrive."""
+    choices: list[tuple[int, ...]] = attrs.field(factory=list, kw_only=True)
+    """For each cable: the ports among which its sender chooses, if it adapts. The path takes one that fails, if any."""
 
     @property
     def delivered(self) -> bool:
@@ -51,8 +54,8 @@ class Path:
             "problem": self.problem,
             "hops": self.hops,
             "cables": [
-                {"from": end_json(fabric, cable.a), "to": end_json(fabric, cable.b), "lane": lane}
-                for cable, lane in zip(self.cables, self.lanes, strict=True)
+                {"from": end_json(fabric, cable.a), "to": end_json(fabric, cable.b), "lane": lane, "choices": [*ports]}
+                for cable, lane, ports in zip(self.cables, self.lanes, self.choices, strict=True)
             ],
         }
 
@@ -86,9 +89,17 @@ def _trace(fabric: Fabric, tables: Tables, start: End, goal: End, lid: int, inac
     # Packets for a switch are management packets, which no SL-to-VL table applies to.
     is_data = start.port != 0 and goal.port != 0
     level = tables.level(fabric.nodes[start.guid].address(start.port).guid, lid) if is_data else 0
-    packet = _Packet(fabric, tables, tables.inactive.union(inactive), goal, lid, level if is_data else None)
+    new_packet = functools.partial(
+        _Packet, fabric, tables, tables.inactive.union(inactive), goal, lid, level if is_data else None
+    )
+    packet = new_packet()
     outcome, problem = packet.send(start)
-    return Path(start, goal, lid, level, packet.cables, packet.lanes, outcome, problem)
+    if is_data and tables.groups is not None and outcome is Outcome.DELIVERED and packet.cables:
+        first_entry = packet.cables[0].b
+        packet = new_packet(picks=packet.picks_that_fail(first_entry, {}, {}) or {})
+        outcome, problem = packet.send(start)
+    choices = [packet.members(cable.a.guid) for cable in packet.cables]
+    return Path(start, goal, lid, level, packet.cables, packet.lanes, outcome, problem, choices=choices)
 
 
 def _end_port(fabric: Fabric, ref: EndRef) -> End:
@@ -109,6 +120,8 @@ class _Packet:
     goal: End
     lid: int
     level: int | None
+    picks: dict[int, int] | None = None
+    """By switch, the members to take. None for a packet that keeps to the static ports."""
     cables: list[Cable] = attrs.Factory(list)
     lanes: list[int | None] = attrs.Factory(list)
     _dropped: tuple[int, Outcome, str] | None = None
@@ -127,13 +140,50 @@ class _Packet:
                 circle = [self.fabric.label(cable.a) for cable in self.cables[visited[at.guid] :]]
                 return Outcome.LOOP, f"LID {self.lid} goes round in a loop: {' -> '.join(circle)}"
             visited[at.guid] = len(self.cables)
-            if failure := self._missing_entry(at.guid):
-                break
             port = self.tables.port(at.guid, self.lid)
+            if self.picks is not None and self._lacks_groups(at.guid):
+                name = self.fabric.nodes[at.guid].label
+                return Outcome.UNKNOWN, f"{name} routes adaptively, and its port groups are not known"
+            if self.picks is not None and (members := self.members(at.guid)):
+                port = self.picks.get(at.guid, port if port in members else members[0])
+            elif failure := self._missing_entry(at.guid):
+                break
             if port == 0:
                 return self._arrive(End(at.guid, 0))
             failure = self._cross(End(at.guid, port), at.port)
         return failure
+
+    def members(self, guid: int) -> tuple[int, ...]:
+        """Those of a switch's group whose own port is Active."""
+        group = () if self.level is None else self.tables.group(guid, self.lid, self.level)
+        return tuple(
+            port for port in group if port in self.fabric.nodes[guid].links and (guid, port) not in self.inactive
+        )
+
+    def picks_that_fail(self, entry: End, picks: dict[int, int], most_hops: dict[End, int]) -> dict[int, int] | None:
+        """Search depth first from the port by which the packet enters a node. `most_hops` has the entries tried."""
+        node = self.fabric.nodes[entry.guid]
+        if not node.is_switch:
+            return None if entry == self.goal else picks
+        if entry.guid in picks or len(picks) > MAX_PATH_HOPS or self._lacks_groups(entry.guid):
+            return picks
+        if most_hops.get(entry, -1) >= len(picks):
+            return None
+        most_hops[entry] = len(picks)
+        for port in self.members(entry.guid) or [self.tables.port(entry.guid, self.lid)]:
+            taken, out, link = picks | {entry.guid: port}, End(entry.guid, port), node.links.get(port)
+            if link is None or out in self.inactive or link[:2] in self.inactive:
+                return taken
+            if self._refusal(out, self._lane(out, entry.port)):
+                return taken
+            if found := self.picks_that_fail(End(*link[:2]), taken, most_hops):
+                return found
+        return None
+
+    def _lacks_groups(self, guid: int) -> bool:
+        """At the last switch there is no choice to make."""
+        is_unknown = self.tables.groups is not None and guid in self.tables.groups.unknown
+        return is_unknown and self.fabric.cable(self.goal).b.guid != guid
 
     def _missing_entry(self, guid: int) -> tuple[Outcome, str] | None:
         name, unknown, row = self.fabric.nodes[guid].label, self.tables.unknown, self.tables.rows.get(guid)
@@ -196,6 +246,9 @@ class _Packet:
         if out in settings.small_mtus:
             mtu = f"{self.fabric.label(out)} has a NeighborMTU of {settings.small_mtus[out]:,} bytes"
             return Outcome.TOO_LARGE, f"{mtu}, and hosts send packets of {settings.packet_bytes:,}"
+        if settings.unweighted_lanes.get(out, 0) >> lane & 1:
+            mapping = f"{self.fabric.label(out)} maps SL {self.level} to VL{lane}"
+            return Outcome.NO_WEIGHT, f"{mapping}, which has no weight in its VLArbitrationTable"
         return None
 
     def _lane(self, out: End, in_port: int) -> int:

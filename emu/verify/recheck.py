@@ -49,7 +49,9 @@ def _are_comparable(earlier: Checker, now: Checker) -> bool:
     for each in (earlier, now):
         lids = np.concatenate([each.hosts.lid, each.switches.lid])
         whole = each.tables.unknown is None and not each.tables.lmcs and (each.wiring.home != NOWHERE).all()
-        if not (whole and each.lanes.plain and lids.all() and np.bincount(lids).max(initial=0) == 1):
+        if each.tables.groups or not (
+            whole and each.lanes.plain and lids.all() and np.bincount(lids).max(initial=0) == 1
+        ):
             return False
     senders = [(each.lanes.home.tolist(), (each.lanes.compute_size > 0).tolist()) for each in (earlier, now)]
     is_new = (new.slot_channel != NOWHERE) & ((old.slot_channel == NOWHERE) | (old.slot_peer != new.slot_peer))

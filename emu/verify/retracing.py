@@ -11,7 +11,7 @@ from emu.verify.checker import Checker
 from emu.verify.cycles import find_cycle
 from emu.verify.history import History
 from emu.verify.outcome import MAX_PATH_HOPS
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring, every_lid
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring, every_lid, ragged
 
 _MOST_CHANGED_SHARE = 0.02
 """Of all entries. Beyond it, following them all is quicker."""
@@ -62,6 +62,5 @@ def _neighbours(wiring: Wiring, switches: Indices) -> tuple[Indices, Indices]:
     """For each channel out of these switches: the position of its own, and the switch that it leads to."""
     starts = wiring.channel_switch.searchsorted(switches)
     counts = wiring.channel_switch.searchsorted(switches, "right") - starts
-    position = np.arange(len(switches)).repeat(counts)
-    channels = np.arange(len(position)) + (starts - counts.cumsum() + counts).take(position)
+    position, channels = ragged(starts, counts)
     return position, wiring.channel_peer.take(channels)

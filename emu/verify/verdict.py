@@ -36,6 +36,7 @@ _CAUSES = {
     Outcome.ABOVE_TOP: "a LinearFDBTop is too low",
     Outcome.LANE_OFF: "a lane is not operational",
     Outcome.TOO_LARGE: "an MTU is too small",
+    Outcome.NO_WEIGHT: "a lane has no arbitration weight",
 }
 
 
@@ -105,6 +106,8 @@ class Verdict(DrawsItself):
     """Entries from which a packet never stops, whether or not a host's path meets them."""
     entry_examples: list[Path]
     """Paths from some of the stray and looping entries."""
+    adaptive_switches: int = 0
+    """Where there are some, a pair fails if any choice does, its hops are the most, and loads count an even spread."""
     slow_links: list[SlowLink] = attrs.Factory(list)
     imbalance: Imbalance | None = None
     access: "Access | None" = None
@@ -255,6 +258,7 @@ class Verdict(DrawsItself):
             "credit_loop": self.credit_loop
             and [self._link_json(c.sender, c.receiver, lane=c.lane) for c in self.credit_loop],
             "lanes": self.lanes,
+            "adaptive_switches": self.adaptive_switches,
             "mean_hops": round(self.mean_hops, 4),
             "max_hops": self.max_hops,
             "detours": self.detours,

@@ -186,10 +186,16 @@ class Wiring:
 
 def every_lid(base_lids: Indices, counts: Indices) -> tuple[Indices, Indices]:
     """Two arrays with an element for each LID of some ports: the number of its port, and the LID."""
-    owners = np.arange(len(counts)).repeat(counts)
-    return owners, base_lids[owners] ^ (np.arange(len(owners)) - (counts.cumsum() - counts)[owners])
+    owners, offsets = ragged(np.zeros_like(counts), counts)
+    return owners, base_lids[owners] ^ offsets
 
 
 def distinct(values: Indices) -> Indices:
     """In order. Without the counts, `np.unique` imports `numpy.ma`, which takes longer than a small check."""
     return np.unique(values, return_counts=True)[0]
+
+
+def ragged(starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
+    """For each number in each of some ranges: the place of its range, and the number."""
+    place = np.arange(len(sizes)).repeat(sizes)
+    return place, np.arange(len(place)) + (starts - sizes.cumsum() + sizes).take(place)

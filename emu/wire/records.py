@@ -9,6 +9,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.wire import administration, attributes, mad, port_info
+from emu.wire.adaptive import ARInfo
 from emu.wire.path_records import PathRecord
 from emu.wire.port_info import Field
 
@@ -145,6 +146,7 @@ _DECODERS: dict[int, Callable[[bytes], Any]] = {
     mad.SL_TO_VL_TABLE: LaneMap.unpack,
     mad.LINEAR_FORWARDING_TABLE: ForwardingBlock,
     mad.SM_INFO: attributes.SMInfo.unpack,
+    mad.AR_INFO: ARInfo.unpack,
 }
 
 

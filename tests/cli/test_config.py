@@ -79,10 +79,10 @@ def test_one_warning_lists_what_is_not_modelled(tmp_path):
     usual = (
         "qos TRUE\nconnect_roots true\nlog_flags 0x03\nsubnet_timeout 0x12\nqos_policy_file /etc/rdma/qos-policy.conf"
     )
-    others = "scatter_ports 8\nsm_key 0x77\npacket_life_time 3\nar_mode 0\nsweep_interval 0\nrouting_engine dfp"
+    others = "scatter_ports 8\nsm_key 0x77\npacket_life_time 3\nshield_mode 0\nsweep_interval 0\nrouting_engine dfp"
     (warning,) = options_of(tmp_path, f"{usual}\n{others}")[1]
     assert warning.endswith(
-        "model: scatter_ports 8, sm_key, packet_life_time 3, ar_mode 0, sweep_interval 0, routing_engine dfp"
+        "model: scatter_ports 8, sm_key, packet_life_time 3, shield_mode 0, sweep_interval 0, routing_engine dfp"
     )
 
 
@@ -140,8 +140,8 @@ def test_a_flag_overrides_the_file_even_with_its_default_value(cli, tmp_path):
 
 def test_the_command_line_takes_lists_and_adaptive_engines(cli):
     summary = cli("run", "torus:3x3", "-R", "ftree,ar_updn", "--json").json
-    assert summary["engine"] == "updn"
-    assert any("adaptive routing is not modelled" in warning for warning in summary["warnings"])
+    assert summary["engine"] == "ar_updn"
+    assert summary["verdict"]["adaptive_switches"] > 0
     assert cli("run", TREE, "-R", "ftree,best").status == 2
 
 

@@ -185,12 +185,12 @@ def test_minhop_in_guid_order_writes_opensms_own_dumps(cli, corpus, tmp_path, we
     [
         (
             "run torus:5x4,shuffle=all,cut=2 --seed 3 --loss 0.05 --duplicate 0.05 --fail sw-2-2",
-            "b48226b41606ec2233293efa31240513",
+            "c18e62dad83f15d89a6da445798eec8b",
         ),
-        ("run fattree:radix=6,levels=3,shuffle=all,cut=5 --seed 4", "dbaf1dce9388ed546175a21e4157f69d"),
+        ("run fattree:radix=6,levels=3,shuffle=all,cut=5 --seed 4", "2a81a937cb31341e47c0ef13a0db31cb"),
         (
             "traffic irregular:switches=9 --pattern all-to-all --bytes 9000 --loss 0.05 --corrupt 0.02",
-            "ca24c7ea407120ab14ef5e6e0ac2229c",
+            "a33ff4d4dd82079fa16c258366b6a1cd",
         ),
     ],
 )

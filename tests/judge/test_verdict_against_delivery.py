@@ -4,6 +4,7 @@
 """
 
 import collections
+import contextlib
 import itertools
 import os
 
@@ -18,6 +19,7 @@ from emu.mad.port import driver_of
 from emu.mad.requests import LidRequest
 from emu.scenario.lowlevel import network_of
 from emu.wire import mad
+from emu.wire.adaptive import FREE, STATIC, pack_groups
 from emu.wire.datagram import Datagram
 
 CASES = int(os.environ.get("EMU_SCRIBBLES", "96"))
@@ -29,6 +31,10 @@ SUBNETS = [
     ("torus:2x3", {"engine": "dateline"}),
     ("irregular:switches=5,degree=3", {"engine": "dfsssp"}),
     ("mesh:2x2,parallel=2", {"lmc": 1}),
+    ("torus:5", {"engine": "minhop"}),
+    ("fattree:radix=4,levels=2,shuffle=all", {"engine": "ar_ftree"}),
+    ("fattree:down=1x2x2,up=2x2", {"engine": "ar_updn"}),
+    ("torus:4,parallel=2", {"engine": "ar_updn"}),
 ]
 FULL_SIZE_BYTES = 4096
 ALL_PORTS = 3 << 16
@@ -45,7 +51,8 @@ def one_changed(held, place, value):
 
 async def scribble(net, random):
     """Change one field of one device, by an SMP from the device itself."""
-    node = random.choice(list(net.fabric.nodes.values()))
+    of_groups = net.tables().groups is not None and random.chance(0.5)
+    node = random.choice(net.fabric.switches if of_groups else list(net.fabric.nodes.values()))
     port = await net.port(node)
     cabled = sorted(node.links)
     number = random.choice(cabled)
@@ -76,7 +83,28 @@ async def scribble(net, random):
         lid, output = random.between(1, top), random.choice((*cabled, *cabled, 0, 255, node.port_count + 1))
         await change("LinearForwardingTable", 0, ports=lambda held: one_changed(held.ports, lid, output))
 
+    async def every_map():
+        for switch in net.fabric.switches:
+            await (await net.port(switch)).set("SLtoVLMappingTable", bytes(64), path=(0,), modifier=ALL_PORTS)
+
+    async def weights():
+        entries = bytes(value for lane in range(8) for value in (lane, random.choice((0, 4, 4))))
+        modifier = random.choice((1, 1, 3)) << 16 | number
+        await port.set("VLArbitrationTable", entries.ljust(64, b"\0"), path=(0,), modifier=modifier)
+
+    async def group():
+        members = [random.sample(range(1, node.port_count + 2), random.below(4)) for _ in range(2)]
+        await port.set("ARGroupTable", pack_groups(members), path=(0,))
+
+    async def adaptive_entry():
+        block, place = divmod(random.between(1, top), 16)
+        entries = bytearray((await port.get("ARLinearForwardingTable", path=(0,), modifier=block)).data)
+        entries[4 * place], entries[4 * place + 3] = random.choice((FREE, FREE, STATIC)), random.below(3)
+        await port.set("ARLinearForwardingTable", bytes(entries), path=(0,), modifier=block)
+
     fields = {
+        "all SL-to-VL": every_map,
+        "VL weights": weights,
         "state": state,
         "P_Keys": keys,
         "SL-to-VL": lanes,
@@ -90,6 +118,10 @@ async def scribble(net, random):
         fields["LinearFDBTop"] = lambda: change("SwitchInfo", 0, linear_top=random.choice((0, top - 1, top, top + 70)))
         fields["LFT"] = entry
     name = random.choice([*fields, "SL-to-VL", "OperationalVLs", *["LFT"] * 2 * node.is_switch])
+    if of_groups:
+        info = emu.ARInfo(random.chance(0.7), random.choice((0xFFFF, 0xFFFE)))
+        fields = {"group": group, "AR LFT": adaptive_entry, "ARInfo": lambda: port.set("ARInfo", info, path=(0,))}
+        name = random.choice([*fields, "group", "AR LFT"])
     await fields[name]()
     return name
 
@@ -105,6 +137,20 @@ class Probe:
         self.net, self.network = net, network_of(net)
         self.hosts = [self.network.port((host, port)) for host in net.fabric.hosts for port in host.links]
         self.records = {}
+        self.adapting = [switch.ar_info for switch in self.network.switches() if switch.ar_info.enabled]
+        self.repeats = 27 if self.adapting else 1
+        """Packets on an idle fabric go round the members of each group, so this many take every way."""
+
+    @contextlib.contextmanager
+    def static_ports(self):
+        """Management packets between hosts take these, whatever data does."""
+        for info in self.adapting:
+            info.enabled = False
+        repeats, self.repeats = self.repeats, 1
+        yield
+        self.repeats = repeats
+        for info in self.adapting:
+            info.enabled = True
 
     async def ask_for_paths(self):
         for source, destination in itertools.permutations(self.hosts, 2):
@@ -124,18 +170,20 @@ class Probe:
             driver_of(port).close()
         return True
 
-    async def every_lid_takes_a_packet(self):
+    async def every_lid_takes_its_packets(self):
         """RxD would go round a LID that fails."""
         arrived, datapath = [], self.network.datapath
         for host in self.hosts:
-            datapath.receivers[host] = lambda datagram, host=host: arrived.append((host, datagram.destination_lid))
+            datapath.receivers[host] = lambda datagram, _, host=host: arrived.append((host, datagram.destination_lid))
         for (source, _, lid), record in self.records.items():
             key = min(0xFFFF, max(self.keys_of(source) & {0x7FFF, 0xFFFF}, default=0))
-            datapath.send(source, Datagram(bytes(FULL_SIZE_BYTES), source.lid, lid, record.service_level, 1, 1, key))
-            await trio.sleep(5e-6)
+            datagram = Datagram(bytes(FULL_SIZE_BYTES), source.lid, lid, record.service_level, 1, 1, key)
+            for _ in range(self.repeats):
+                datapath.send(source, datagram)
+                await trio.sleep(5e-6)
         await trio.sleep(1e-3)
         datapath.receivers.clear()
-        return collections.Counter(arrived) == collections.Counter((host, lid) for _, host, lid in self.records)
+        return collections.Counter(arrived) == collections.Counter([key[1:] for key in self.records] * self.repeats)
 
     def keys_of(self, port):
         block = port.device.stored_blocks.get((mad.PKEY_TABLE, port.number, 0), b"\xff\xff")
@@ -147,16 +195,16 @@ class Probe:
         result = await self.net.traffic("all-to-all", message_bytes=5000, messages=1, hosts=ends, settings=settings)
         return result.delivered == len(ends) * (len(ends) - 1)
 
-    def has_credit_loop(self):
-        graph = nx.DiGraph()
+    def waits(self):
+        """Each channel with the next, on every way."""
         for (source, _, lid), record in self.records.items():
-            entry, channels = source.peer, []
-            while entry.device.is_switch:
-                output = entry.device.ports[entry.device.output_port(lid)]
-                channels.append((output, output.lanes_from(entry.number)[record.service_level]))
-                entry = output.peer
-            nx.add_path(graph, channels)
-        return not nx.is_directed_acyclic_graph(graph)
+            ways, level = [(source.peer, None)], record.service_level
+            for entry, came_by in ways:
+                if (switch := entry.device).is_switch:
+                    group = [port for port in switch.group_for(lid, level) if port.active and switch.ar_info.enabled]
+                    for output in group or [switch.ports[switch.output_port(lid)]]:
+                        ways.append((output.peer, (output, output.lanes_from(entry.number)[level])))
+                        yield came_by or source, ways[-1][1]
 
     async def works(self):
         try:
@@ -165,7 +213,12 @@ class Probe:
                 return False
         except (emu.RequestError, emu.UsageError):  # the second is for LID 0
             return False
-        return await self.every_lid_takes_a_packet() and not self.has_credit_loop() and await self.all_to_all_arrives()
+        with self.static_ports():
+            static_waits = await self.every_lid_takes_its_packets() and list(self.waits())
+        if not static_waits or (self.adapting and not await self.every_lid_takes_its_packets()):
+            return False
+        can_deadlock = not nx.is_directed_acyclic_graph(nx.DiGraph([*static_waits, *self.waits()]))
+        return not can_deadlock and await self.all_to_all_arrives()
 
 
 class CounterQuery(LidRequest):

@@ -19,7 +19,7 @@ class Probe:
         for host in net.fabric.hosts:
             self.network.datapath.receivers[self.network.port(host)] = self._arrive
 
-    def _arrive(self, datagram):
+    def _arrive(self, datagram, adapted):
         self.arrivals.append((self.network.kernel.now_ns, datagram))
 
     def send(self, source, destination, payload=FULL, count=1, level=0):
@@ -226,3 +226,74 @@ async def test_long_congestion_is_no_deadlock(emulator):
             probe.send(f"host-{number}", "host-31", count=10)
         assert len(await probe.run(0.1)) == 310
         assert probe.network.datapath.deadlocks == []
+
+
+def table(*entries):
+    return b"".join(map(bytes, entries)).ljust(64, b"\0")
+
+
+async def shares_of_lanes(net, payloads, low=None, high=None, high_limit=0):
+    """Host n saturates the link to host-0 on lane n. Gives each lane's share of its bytes."""
+    probe, output = await probe_of(net), net.fabric.cable("host-0").b
+    port = await net.port(output.guid)
+    for block, entries in ((1, low), (3, high)):
+        if entries is not None:
+            await port.set("VLArbitrationTable", table(*entries), path=(0,), modifier=block << 16 | output.port)
+    probe.set(output, port_info.VL_HIGH_LIMIT, high_limit)
+    for lane, size in enumerate(payloads, 1):
+        probe.network.port(f"host-{lane}").lanes = bytes(range(16))
+        probe.send(f"host-{lane}", "host-0", bytes(size), count=(1 << 20) // size, level=lane)
+    await probe.run(80e-6)
+    sent = [
+        sum(len(each.payload) + 34 for _, each in probe.arrivals if each.service_level == lane) for lane in (1, 2, 3)
+    ]
+    return [share / sum(sent) for share in sent[: len(payloads)]]
+
+
+UNITS_64 = 4096 - 36
+
+
+@pytest.mark.parametrize(
+    ("payloads", "tables", "shares"),
+    [
+        ([4096, 476, 2012], {}, [1 / 3] * 3),
+        ([UNITS_64] * 3, {"low": [(1, 64), (2, 128), (3, 192)]}, [1 / 6, 2 / 6, 3 / 6]),
+        ([UNITS_64] * 3, {"low": [(1, 1), (2, 4), (3, 64)]}, [1 / 3] * 3),
+        ([UNITS_64] * 2, {"low": [(1, 64), (2, 64), (1, 64)]}, [2 / 3, 1 / 3]),
+        ([UNITS_64] * 3, {"high": [(1, 4)], "low": [(2, 4), (3, 4)]}, [1 / 2, 1 / 4, 1 / 4]),
+        ([UNITS_64] * 2, {"high": [(1, 4)], "low": [(2, 255)], "high_limit": 3}, [3 / 4, 1 / 4]),
+        ([UNITS_64] * 2, {"high": [(1, 4)], "low": [(2, 255)], "high_limit": 255}, [1, 0]),
+        ([UNITS_64] * 2, {"low": [(1, 0), (2, 9)]}, [0, 1]),
+    ],
+)
+async def test_saturated_lanes_share_a_link_as_its_tables_say(emulator, payloads, tables, shares):
+    async with emulator.run("mesh:1,hosts=4") as net:
+        assert await shares_of_lanes(net, payloads, **tables) == pytest.approx(shares, abs=0.015)
+
+
+async def test_a_lane_that_lacks_credits_does_not_hold_up_another(emulator):
+    async with emulator.run("mesh:2,hosts=2") as net:
+        await net.degrade("host-2", width=1, speed="SDR")
+        probe = await probe_of(net)
+        probe.network.port("host-1").lanes = bytes(range(16))
+        probe.send("host-0", "host-2", count=50)
+        probe.send("host-1", "host-3", count=50, level=1)
+        await probe.run(60 * FULL_FRAME_NS / 1e9)
+        assert sum(datagram.service_level for _, datagram in probe.arrivals) == 50
+
+
+@pytest.mark.parametrize(("joined", "share"), [(1, 1), (2, 1 / 2), (3, 1 / 4), (4, 1 / 6)])
+async def test_a_victim_flow_slows_down_with_the_flows_that_share_its_trunk(emulator, joined, share):
+    """The experiment of Gran and others (2010). The victim goes from host-0 to host-4, and all others to host-5."""
+    async with emulator.run("mesh:2,hosts=4") as net:
+        await net.settle()
+        trunk = net.path("host-0", "host-4").cables[1]
+        await net.degrade(trunk, width=8)
+        probe = await probe_of(net)
+        probe.send("host-0", "host-4", count=700)
+        for source in ["host-1", "host-2", "host-6", "host-7"][:joined]:
+            probe.send(source, "host-5", count=700)
+        await probe.run(100 * FULL_FRAME_NS / 1e9)
+        await probe.run(600 * FULL_FRAME_NS / 1e9)
+        victim = probe.network.port("host-4").lid
+        assert sum(each.destination_lid == victim for _, each in probe.arrivals) / 600 == pytest.approx(share, rel=0.05)

@@ -16,7 +16,6 @@ def ask(net, node, method, attribute, modifier, data=b""):
     ("node", "attribute", "modifier", "neighbour"),
     [
         ("sw-0", mad.PKEY_TABLE, 2 << 16, 1 << 16),
-        ("sw-0", mad.VL_ARBITRATION_TABLE, 1 << 16 | 2, 3 << 16 | 2),
         ("sw-0", mad.MULTICAST_FORWARDING_TABLE, 31, 30),
         ("host-0", mad.GUID_INFO, 1, 2),
     ],
@@ -28,6 +27,18 @@ async def test_a_block_is_kept_apart_from_its_neighbour_until_a_reboot(emulator,
         assert [ask(net, node, mad.GET, attribute, each) for each in (modifier, neighbour)] == [(0, BLOCK), before[1]]
         await net.reboot(node)
         assert ask(net, node, mad.GET, attribute, modifier) == before[0]
+
+
+@pytest.mark.parametrize(("max_lanes", "entries"), [(8, 8), (15, 15)])
+async def test_an_arbitration_table_holds_an_entry_for_each_lane_until_a_reboot(emulator, max_lanes, entries):
+    async with emulator.run("torus:3", manager=False, max_lanes=max_lanes) as net:
+        low, high, written = 1 << 16 | 2, 3 << 16 | 2, bytes([1, 200]) * 32
+        even = b"".join(bytes([lane, 1]) for lane in range(entries)).ljust(64, b"\0")
+        held = written[: 2 * entries].ljust(64, b"\0")
+        assert ask(net, "sw-0", mad.SET, mad.VL_ARBITRATION_TABLE, high, written) == (0, held)
+        assert ask(net, "sw-0", mad.GET, mad.VL_ARBITRATION_TABLE, low) == (0, even)
+        await net.reboot("sw-0")
+        assert ask(net, "sw-0", mad.GET, mad.VL_ARBITRATION_TABLE, high) == (0, bytes(64))
 
 
 async def test_a_port_starts_in_the_default_partition_and_keeps_its_first_guid(emulator):

@@ -75,7 +75,7 @@ async def delivered_with_any_key(net):
     network, arrived = net._emulation.network, set()
     ports = [network.port(name) for name in HOSTS]
     for number, port in enumerate(ports):
-        network.datapath.receivers[port] = lambda datagram, to=number: arrived.add((datagram.payload[0], to))
+        network.datapath.receivers[port] = lambda datagram, _, to=number: arrived.add((datagram.payload[0], to))
     for (a, b), key in itertools.product(among(*range(8)), (1, 0x10, 0x20, 0x7FFF)):
         for form in (key, key | 0x8000):
             network.datapath.send(ports[a], Datagram(bytes([a]), ports[a].lid, ports[b].lid, 0, 1, 1, form))

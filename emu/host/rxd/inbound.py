@@ -38,8 +38,8 @@ class _Assembly:
 
 class Inbound:
     __slots__ = (
-        "_assembly", "_context", "_early", "_expected", "_first_number", "_name", "_outbound", "_refused_number",
-        "_remote_address", "_target",
+        "_assembly", "_context", "_early", "_expected", "_first_number", "_keeps_early", "_name", "_outbound",
+        "_refused_number", "_remote_address", "_target",
     )  # fmt: skip
 
     def __init__(
@@ -51,8 +51,12 @@ class Inbound:
         self._refused_number: int | None = None
         self._assembly: _Assembly | None = None
         self._early: dict[int, bytes] = {}
+        self._keeps_early = False
+        """Once the path has been adaptive it stays so, as a packet on a fixed path may overtake one that adapted."""
 
-    def receive(self, packet: bytes, kind: int, number: int) -> None:
+    def receive(self, packet: bytes, kind: int, number: int, adapted: bool) -> None:
+        if adapted:
+            self._keeps_early = True
         if number != self._expected:
             self._set_aside(packet, number)
             return
@@ -69,10 +73,11 @@ class Inbound:
             self._acknowledge()
         else:
             counts.out_of_order += 1
-            if self._context.settings.retry:
-                self._acknowledge()
-            else:
+            settings = self._context.settings
+            if not settings.retry or (self._keeps_early and number < self._expected + settings.window):
                 self._early[number] = packet
+            else:
+                self._acknowledge()
 
     def _take(self, packet: bytes, kind: int) -> None:
         if kind == _NO_OP:

@@ -14,7 +14,7 @@ from emu.host.rxd.errors import PeerRestartedError, PeerUnreachableError
 from emu.host.rxd.inbound import Inbound, Target
 from emu.host.rxd.indexer import INDEX_BITS, MAX_INDEX
 from emu.host.rxd.outbound import Outbound
-from emu.wire.rxd import CTS, RTS, VERSION, Kind
+from emu.wire.rxd import BASE, CTS, RTS, VERSION, Kind
 
 _BOOT_SHIFT = 44
 MAX_BOOT = (1 << 64 - _BOOT_SHIFT) - 1
@@ -28,7 +28,7 @@ def _first_number(sender_id: int, receiver_id: int) -> int:
 
 
 class Peer:
-    __slots__ = ("_context", "_id", "_name", "_remote_id", "_target", "inbound", "outbound")
+    __slots__ = ("_context", "_id", "_name", "_overtakers", "_remote_id", "_target", "inbound", "outbound")
 
     def __init__(self, context: Context, target: Target, name: bytes, address: int, boot: int) -> None:
         self._context, self._target, self._name = context, target, name
@@ -36,6 +36,14 @@ class Peer:
         self._remote_id = 0
         self.outbound = Outbound(context, name, self._make_rts, self._give_up)
         self.inbound: Inbound | None = None
+        self._overtakers: list[bytes] = []
+
+    def receive_before_handshake(self, packet: bytes, adapted: bool) -> None:
+        """The peer sends data right behind its CTS, and on an adaptive path the data may be first."""
+        if adapted and len(self._overtakers) < self._context.settings.window:
+            self._overtakers.append(packet)
+        else:
+            self._context.counts.stale += 1
 
     def receive_rts(self, remote_id: int, window: int) -> None:
         if self._meet(remote_id, window):
@@ -74,6 +82,10 @@ class Peer:
             outbound.open(address, _first_number(self._id, remote_id), window)
         for operation in lost:
             operation.finish(PeerRestartedError(cause))
+        while self._overtakers and self.inbound is not None:
+            packet = self._overtakers.pop(0)
+            _, kind, _, _, number = BASE.unpack_from(packet)
+            self.inbound.receive(packet, kind, number, True)
         return True
 
     def _give_up(self) -> None:

@@ -145,20 +145,25 @@ class Rxd:
         for matcher in self._matchers:
             matcher.fail(_closed_error)
 
-    def handle(self, packet: bytes) -> None:
-        """Take a packet from the layer below. One that makes no sense is counted and dropped."""
+    def handle(self, packet: bytes, adapted: bool = False) -> None:
+        """Take a packet from the layer below. One that makes no sense is counted and dropped.
+
+        `adapted` says that it came by an adaptive path, where packets overtake each other with none being lost.
+        """
         try:
             version, kind, flags, internal, number = BASE.unpack_from(packet)
             if version != VERSION:
                 raise PacketError(f"RxD version {version} is not {VERSION}")
             if kind in (_RTS, _CTS):
                 self._handle_handshake(packet, kind, flags)
-            elif (peer := self._peers.get(internal)) is None or peer.inbound is None:
+            elif (peer := self._peers.get(internal)) is None:
                 self._context.counts.stale += 1
+            elif peer.inbound is None:
+                peer.receive_before_handshake(packet, adapted and kind != _ACK)
             elif kind == _ACK:
                 peer.outbound.acknowledge(number, SEGMENT.unpack(packet)[6] or 1, bool(flags & FLAG_REFUSED))
             else:
-                peer.inbound.receive(packet, kind, number)
+                peer.inbound.receive(packet, kind, number, adapted)
         except (struct.error, PacketError):
             self._context.counts.malformed += 1
 

@@ -11,8 +11,8 @@ from emu.manager.configure import lane_maps
 from emu.manager.database import SubnetDatabase
 from emu.manager.rare import RarePath
 from emu.manager.settings import ManagerSettings
-from emu.routing.contract import Routing
-from emu.routing.registry import engine_name, route, route_subnet
+from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.registry import ADAPTIVE_ENGINES, engine_name, route, route_subnet
 
 
 def choose_routing(db: SubnetDatabase, settings: ManagerSettings, whole: bool) -> Steps[None]:
@@ -75,7 +75,15 @@ def _fresh(view: Fabric, settings: ManagerSettings) -> Routing:
         return _with_gaps_filled(view, settings)
     if settings.routing.tables is None or settings.engine == "file":
         return route(view, settings.engine, settings.routing)
-    given, engine = route(view, "file", settings.routing), engine_name(settings.engine)
+    engine, tables = engine_name(settings.engine), settings.routing.tables
+    if engine.split(",")[0] in ADAPTIVE_ENGINES and (tables.groups is None or tables.groups.unknown):
+        given = route(view, "file", attrs.evolve(settings.routing, tables=attrs.evolve(tables, groups=None)))
+        if _adopt(view, given.tables, attrs.evolve(settings.routing, max_lanes=1)):  # a flaw is not mended in silence
+            routing = _reroute(view, settings, given)
+            routing.notes.append(f"The given tables have only static ports, so {engine} added its groups to them.")
+            return routing
+    else:
+        given = route(view, "file", settings.routing)
     if _has_cabling_of(view, settings.tables_made_for):
         given.notes.append(f"The tables were installed as given; {engine} takes over when the fabric changes.")
         return given
@@ -104,7 +112,7 @@ def _first_routing(view: Fabric, settings: ManagerSettings, db: SubnetDatabase) 
         if adopted := (yield from _adopted(view, settings, db, held, read_lanes=True)):
             return adopted
         raise
-    if _same_ports(fresh.tables, held):
+    if _same_ports(fresh.tables, held) or fresh.tables.groups:  # others' static ports may not be safe beside groups
         return fresh
     # Reading the lane maps takes an SMP for each pair of ports, so it is left out where one lane will do.
     return (yield from _adopted(view, settings, db, held, read_lanes=fresh.lanes > 1)) or fresh
@@ -113,15 +121,19 @@ def _first_routing(view: Fabric, settings: ManagerSettings, db: SubnetDatabase) 
 def _adopted(
     view: Fabric, settings: ManagerSettings, db: SubnetDatabase, held: Tables, read_lanes: bool
 ) -> Steps[Routing | None]:
-    from emu.routing.adoption import adopt  # noqa: PLC0415 - it takes 6 ms
-
     assert db.discovered.discovery is not None
     if read_lanes:
         switches = [db.discovered.discovery.nodes[guid] for guid in held.rows]
         yield Batch(request for switch in switches for request in lane_maps.read_requests(switch, held.sl_to_vl))
-    if routing := adopt(view, held, settings.routing):
+    if routing := _adopt(view, held, settings.routing):
         db.rare_paths.add(RarePath.ADOPTION)
     return routing
+
+
+def _adopt(view: Fabric, tables: Tables, options: RoutingOptions) -> Routing | None:
+    from emu.routing.adoption import adopt  # noqa: PLC0415 - it takes 6 ms
+
+    return adopt(view, tables, options)
 
 
 def _has_cabling_of(view: Fabric, whole: Fabric) -> bool:

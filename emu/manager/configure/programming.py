@@ -12,9 +12,11 @@ from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
 from emu.mad.requests import Request
 from emu.manager.configure import lane_maps
+from emu.manager.configure.port_groups import GroupPlan, HeldGroups
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.survey import SeenNode
 from emu.wire import mad, port_info
+from emu.wire.adaptive import ARInfo
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, SwitchInfo
 from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, SET
 
@@ -37,13 +39,15 @@ class Programmer:
         self._lanes_set: dict[int, bytes] = {}
         self.other_blocks: dict[int, dict[tuple[int, int, int], bytes]] = {}
         """By GUID, what is known of the P_Key and multicast tables."""
+        self.port_groups: dict[int, HeldGroups] = {}
 
     def forget(self, guids: Iterable[int] | None = None) -> None:
         """Of these nodes, or of all."""
-        for guid in [*self._held, *self._lanes_set, *self.other_blocks] if guids is None else guids:
+        for guid in [*self._held, *self._lanes_set, *self.other_blocks, *self.port_groups] if guids is None else guids:
             self._held.pop(guid, None)
             self._lanes_set.pop(guid, None)
             self.other_blocks.pop(guid, None)
+            self.port_groups.pop(guid, None)
 
     def expected_top(self, guid: int) -> int | None:
         return self._held[guid].top if guid in self._held else None
@@ -62,6 +66,8 @@ class Programmer:
             if self.expected_top(switch.guid) == top and top:
                 continue
             self.forget([switch.guid])
+            if not top:  # no manager has been here since it was powered on
+                self.port_groups[switch.guid] = HeldGroups(ARInfo())
             blocks = top // LFT_BLOCK_ENTRIES + 1 if top else 0
             held = self._held[switch.guid] = _Held(top, bytearray(_NO_ROUTES * (blocks * LFT_BLOCK_ENTRIES)))
             for block in range(blocks):
@@ -85,10 +91,13 @@ class Programmer:
         return ports
 
     def write_requests(
-        self, view: Fabric, discovery: Discovery, tables: Tables, tops: bool = True
+        self, view: Fabric, discovery: Discovery, tables: Tables, tops: bool = True, groups: GroupPlan | None = None
     ) -> Iterator[Request]:
-        """One node at a time. Call `forget` for a node whose request then fails."""
-        return chain.from_iterable(self._requests_by_node(view, discovery, tables, tops))
+        """One node at a time. Call `forget` for a node whose request then fails.
+
+        With `groups`, a switch that is to adapt gets its static ports along with its groups, which saves a fifth.
+        """
+        return chain.from_iterable(self._requests_by_node(view, discovery, tables, tops, groups))
 
     def top_requests(self, discovery: Discovery, tables: Tables) -> Iterator[Request]:
         """Those that `write_requests` has left out, for the switches that have taken their blocks."""
@@ -112,6 +121,7 @@ class Programmer:
         elif held := self._held.get(node.guid):
             for block in range(len(held.entries) // LFT_BLOCK_ENTRIES):
                 yield Request(node.path, GET, LINEAR_FORWARDING_TABLE, block, b"", on_block, (held, block))
+            yield from GroupPlan(tables, self.port_groups).checking_requests(node, on_wrong)
             *_, last = writes = list(lane_maps.switch_requests(node, tables.sl_to_vl.get(node.guid)))
             yield from writes
             if tables.service_levels is not None:  # one read shows a switch that ignores the writes
@@ -119,7 +129,7 @@ class Programmer:
                 yield Request(node.path, GET, mad.SL_TO_VL_TABLE, pair, b"", on_lanes, last.data)
 
     def _requests_by_node(
-        self, view: Fabric, discovery: Discovery, tables: Tables, tops: bool
+        self, view: Fabric, discovery: Discovery, tables: Tables, tops: bool, groups: GroupPlan | None
     ) -> Iterator[Iterable[Request]]:
         for guid in view.nodes:
             seen = discovery.nodes[guid]
@@ -127,7 +137,8 @@ class Programmer:
                 yield self._lane_requests(seen, tables)
             if guid in tables.rows:
                 entries = tables.ports[tables.rows[guid]].tobytes()
-                yield self._block_requests(seen, entries)
+                blocks = self._block_requests(seen, entries)
+                yield (groups and groups.whole_table_requests(seen)) or blocks
                 yield _top_requests(seen, len(entries) - 1) if tops else ()
 
     def _block_requests(self, switch: SeenNode, entries: bytes) -> list[Request]:

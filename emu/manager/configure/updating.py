@@ -1,6 +1,6 @@
 """Rewriting tables that are in use: round by round, each answered in full before the next is sent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 import numpy as np
@@ -9,8 +9,10 @@ from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.mad.requests import Request
-from emu.manager.batches import InterimPaths, RoundEnd, Steps
+from emu.manager.batches import InterimPaths, Pause, RoundEnd, Steps
+from emu.manager.configure.port_groups import GroupPlan
 from emu.manager.database import SubnetDatabase
+from emu.manager.discovery.survey import SeenNode
 from emu.routing.contract import Routing
 from emu.routing.updates.interim import interim_levels
 from emu.routing.updates.memory import TurnMemory
@@ -19,6 +21,37 @@ from emu.routing.updates.turns import NO_LANE
 
 _WAIT_NS = 1_000_000
 """Longer than a packet takes to cross a busy fabric. A switch discards one that it would have to send straight back."""
+
+
+def stop_adapting(
+    db: SubnetDatabase,
+    former: Routing | None,
+    groups: GroupPlan,
+    ask_each: Callable[[Callable[[SeenNode], Iterable[Request]]], Steps[bool]],
+) -> Steps[bool]:
+    """If any route is to change, make all switches keep to their static ports. False if one did not answer."""
+    view, routing = db.discovered.view, db.routes.routing
+    assert view is not None and routing is not None
+    if not (yield from ask_each(groups.info_requests)):
+        return False
+    guids = [switch.guid for switch in view.switches]
+    if not any(map(groups.is_adapting, guids)):
+        return True
+    if not (yield from ask_each(groups.reading_requests)):
+        return False
+    tables = routing.tables
+    if all(map(groups.is_held, guids)) and np.array_equal(db.installed.programmer.held_entries(tables), tables.ports):
+        return True
+    if not (yield from ask_each(groups.pause_requests)):
+        return False
+    if _is_planned(former, routing, view):
+        yield Pause(_WAIT_NS)
+    return True
+
+
+def _is_planned(former: Routing | None, routing: Routing, view: Fabric) -> bool:
+    """Where nothing has broken there is no hurry, and a lost packet would be the manager's doing."""
+    return former is not None and former is not routing and former.fabric == view
 
 
 def update_tables(
@@ -37,8 +70,7 @@ def update_tables(
     if former is not None:
         _drop_lost_switches(state, former, view)
     in_use = (former or routing).tables
-    # Where nothing has broken there is no hurry, and a lost packet would be the manager's doing.
-    planned = former is not None and former is not routing and former.fabric == view
+    planned = _is_planned(former, routing, view)
     levels = in_use.service_levels
     if levels or wanted.service_levels:
         levels = _without_newcomers(levels, in_use, wanted)

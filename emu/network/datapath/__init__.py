@@ -5,8 +5,10 @@
 - Link: Its width times its speed, plus 120 ns for the cable and the switch. Switches cut through.
 - Forwarding: By the LFT and the SL-to-VL table held when the packet's head arrives, between Active ports, within the
   MTU and the operational lanes. A packet in a forwarding loop is dropped after 512 hops.
+- Adaptation: Where its LID has a port group, a packet takes the Active member with the shortest queue.
+  It then keeps that port, however long it waits.
 - Credits: For each lane, in units of 64 bytes. A switch's input buffer holds 4 full packets, and more where a fast link
-  needs it to stay busy. Packets queue by output and lane; lanes share a link in the order in which they get credits.
+  needs it to stay busy. Packets queue by output and lane; the arbiter chooses a lane whenever the link is free.
 - Management: Its packets cross the same cables, but wait in no data queue.
 - Host: Takes packets as fast as they come. Its send queue is unbounded, and ACKs jump it.
 - Deadlock: A queue that has not moved for 100 us is searched. A cycle is reported, as a `deadlock` event, only if no

@@ -1,15 +1,15 @@
-"""Flow control: a frame leaves by a lane when the buffer at its far end has room.
+"""Flow control and queues. A frame waits at its output port until the link is free and the far buffer has room.
 
-A frame that has credits is booked onto the link at once, behind those booked before it. The time at which it
-frees the buffer that it sits in is then known too, so a hop costs one event unless credits run short.
+Each time that a link falls free, its arbiter chooses among the lanes whose first frame has credits. A frame that finds
+the link free and nobody waiting leaves at once.
 """
 
 from collections.abc import Callable, Mapping
-from heapq import heappop, heappush
+from heapq import heappush
 
 from emu.kernel.core import Kernel
 from emu.network.datapath.deadlock import Deadlock, new_deadlocks
-from emu.network.datapath.links import Channel, Frame, Lane, PortCounters
+from emu.network.datapath.links import NEVER_NS, Channel, Frame, Lane, PortCounters
 from emu.network.hardware import HOP_LATENCY_NS, DevicePort
 from emu.wire.datagram import OVERHEAD_BYTES
 
@@ -24,15 +24,15 @@ class FlowControl:
     ) -> None:
         self._kernel, self._on_arrival, self._on_deadlock = kernel, on_arrival, on_deadlock
         self._counters = counters
-        self._arrivals: dict[int, list[Frame]] = {}
-        """By time. Frames that arrive together share one event, which keeps the kernel's heap small."""
+        self._agenda: dict[int, list[Frame | Channel]] = {}
+        """By time: the frames that arrive and the channels that wake. One event serves all those of an instant."""
         self.channels: dict[DevicePort, Channel] = {}
         """By the port that sends."""
 
     def offer(self, frame: Frame, port: DevicePort, number: int, urgent: bool = False) -> None:
-        """Send a frame by a lane of a port, now or when there are credits. A port that cannot do so discards it."""
+        """Send a frame by a lane of a port, now or when its turn comes. A port that cannot do so discards it."""
         channel = self.channels.get(port)
-        if channel is None or channel.info is not port.info:
+        if channel is None or channel.info is not port.info or channel.arbitration is not port.arbitration:
             channel = self._channel_of(port)
         now_ns = self._kernel.now_ns
         if (
@@ -44,23 +44,25 @@ class FlowControl:
             self.release(frame, now_ns)
         elif frame.hops and channel.rate_mbps > frame.channel.rate_mbps and self._is_early(frame, channel, number):
             return
-        elif not lane.queue:
-            if lane.credits < frame.credits:
-                returns = lane.returns
-                while returns and returns[0][0] <= now_ns:
-                    lane.credits += heappop(returns)[1]
-            if lane.credits >= frame.credits:
-                self._transmit(lane, frame, now_ns)
+        elif (
+            not channel.backlog
+            and channel.free_ns <= now_ns
+            and (lane.credits >= frame.credits or lane.credits_at(now_ns) >= frame.credits)
+        ):
+            self._transmit(lane, frame, now_ns)
+        else:
+            channel.backlog += frame.credits
+            if urgent:
+                lane.queue.insert(lane.urgent, frame)
+                lane.urgent += 1
             else:
                 lane.queue.append(frame)
+            if len(lane.queue) == 1:
                 lane.head_ns = now_ns
-                self._wait(lane)
-        elif urgent:
-            lane.queue.insert(lane.urgent, frame)
-            lane.urgent += 1
-            self._drain(lane)
-        else:
-            lane.queue.append(frame)
+                if frame.hops and lane.watch_ns > now_ns + channel.patience_ns:  # a host's own queue has no lifetime
+                    self._watch_at(lane, now_ns + channel.patience_ns)
+            if channel.wake_ns > channel.free_ns and lane.queue[0] is frame:
+                self._wake_at(channel, now_ns)
 
     def release(self, frame: Frame, time_ns: int) -> None:
         """The frame is out of its buffer, or out of its host, at this time."""
@@ -69,8 +71,8 @@ class FlowControl:
             frame.held_in = None
             time_ns += HOP_LATENCY_NS
             heappush(lane.returns, (time_ns, frame.credits))
-            if lane.queue and (lane.wake_ns is None or time_ns < lane.wake_ns):
-                self._wake_at(lane, time_ns)
+            if lane.queue and time_ns < lane.channel.wake_ns:
+                self._wake_at(lane.channel, time_ns)
         elif frame.departed is not None:
             frame.departed(time_ns)
             frame.departed = None
@@ -81,9 +83,7 @@ class FlowControl:
         if channel is not None:
             channel.up = False
             for lane in channel.lanes.values():
-                while lane.queue:
-                    channel.counters.discards += 1
-                    self.release(lane.queue.popleft(), self._kernel.now_ns)
+                self._discard_all(lane)
 
     def _is_early(self, frame: Frame, channel: Channel, number: int) -> bool:
         """A frame cannot leave faster than it comes in. One that would is offered again later."""
@@ -94,104 +94,118 @@ class FlowControl:
         return True
 
     def _channel_of(self, port: DevicePort) -> Channel | None:
-        if port in self.channels:
-            self.channels[port].read_port_info()
+        """With the port's present settings."""
+        if (channel := self.channels.get(port)) is not None:
+            channel.read_settings()
+            for number, lane in channel.lanes.items():
+                if channel.open_lane(number) is None:
+                    self._discard_all(lane)
         elif port.peer is not None:
-            self.channels[port] = Channel(port, port.peer, self._counters[port], self._counters[port.peer])
-        return self.channels.get(port)
+            channel = self.channels[port] = Channel(port, port.peer, self._counters[port], self._counters[port.peer])
+        return channel
 
     def _transmit(self, lane: Lane, frame: Frame, now_ns: int) -> None:
         channel, size = lane.channel, frame.size
-        start_ns = channel.free_ns if channel.free_ns > now_ns else now_ns
-        channel.free_ns = end_ns = start_ns - (-8000 * size // channel.rate_mbps)
+        channel.free_ns = end_ns = now_ns - (-8000 * size // channel.rate_mbps)
         counters = channel.counters
         counters.packets_sent += 1
         counters.bytes_sent += size
         frame.channel = channel
-        frame.tail_ns = tail_ns = end_ns + HOP_LATENCY_NS
-        if (left := frame.held_in) is None:
-            self.release(frame, end_ns)
-        else:  # what `release` does, without the call that every hop would pay for
-            heappush(left.returns, (tail_ns, frame.credits))
-            if left.queue and (left.wake_ns is None or tail_ns < left.wake_ns):
-                self._wake_at(left, tail_ns)
+        frame.tail_ns = end_ns + HOP_LATENCY_NS
+        self.release(frame, end_ns)
         if channel.to_switch:  # which cuts through; a host takes packets whole, and as fast as they come
             lane.credits -= frame.credits
             frame.held_in = lane
-            arrival_ns = start_ns + HOP_LATENCY_NS
+            self._put_on_agenda(now_ns + HOP_LATENCY_NS, frame)
         else:
-            frame.held_in, arrival_ns = None, tail_ns
-        arrivals = self._arrivals
-        if arrival_ns in arrivals:
-            arrivals[arrival_ns].append(frame)
+            self._put_on_agenda(frame.tail_ns, frame)
+
+    def _wake_at(self, channel: Channel, time_ns: int) -> None:
+        if time_ns < channel.free_ns:
+            time_ns = channel.free_ns
+        if time_ns < channel.wake_ns:
+            channel.wake_ns = time_ns
+            self._put_on_agenda(time_ns, channel)
+
+    def _put_on_agenda(self, time_ns: int, item: Frame | Channel) -> None:
+        agenda = self._agenda
+        if time_ns in agenda:
+            agenda[time_ns].append(item)
         else:
-            arrivals[arrival_ns] = [frame]
-            self._kernel.call_at(arrival_ns, self._arrive, arrival_ns)
+            agenda[time_ns] = [item]
+            self._kernel.call_at(time_ns, self._work_off, time_ns)
 
-    def _arrive(self, time_ns: int) -> None:
-        on_arrival = self._on_arrival
-        for frame in self._arrivals.pop(time_ns):
-            on_arrival(frame)
+    def _work_off(self, now_ns: int) -> None:
+        for item in self._agenda.pop(now_ns):
+            if isinstance(item, Frame):
+                self._on_arrival(item)
+            elif item.wake_ns == now_ns:
+                item.wake_ns = NEVER_NS
+                self._send_next(item, now_ns)
 
-    def _drain(self, lane: Lane) -> None:
-        now_ns, queue, returns, channel = self._kernel.now_ns, lane.queue, lane.returns, lane.channel
-        while returns and returns[0][0] <= now_ns:
-            lane.credits += heappop(returns)[1]
-        while queue and lane.credits >= queue[0].credits:
-            if channel.free_ns < now_ns:
-                channel.counters.wait_ns += now_ns - max(channel.free_ns, lane.head_ns)
-            self._transmit(lane, self._take_head(lane), now_ns)
-        if queue:
-            self._wait(lane)
+    def _send_next(self, channel: Channel, now_ns: int) -> None:
+        port = channel.port
+        if channel.up and (channel.info is not port.info or channel.arbitration is not port.arbitration):
+            self._channel_of(port)
+        ready = {}
+        for lane in channel.lanes.values():
+            if lane.queue and lane.credits_at(now_ns) >= lane.queue[0].credits:
+                ready[lane.number] = lane.queue[0].credits
+        if not ready:
+            for lane in channel.lanes.values():
+                if lane.queue and lane.returns:
+                    self._wake_at(channel, lane.returns[0][0])
+            return
+        if len(channel.lanes) > 1:
+            lane = channel.lanes[channel.arbiter.choose(ready)]
+        if channel.free_ns < now_ns:
+            channel.counters.wait_ns += now_ns - max(channel.free_ns, lane.head_ns)
+        self._transmit(lane, self._take_head(lane, now_ns), now_ns)
+        if channel.backlog:
+            self._wake_at(channel, now_ns)
 
-    def _take_head(self, lane: Lane) -> Frame:
-        lane.head_ns, lane.deadlocked = self._kernel.now_ns, False
+    def _take_head(self, lane: Lane, now_ns: int) -> Frame:
+        frame = lane.queue.popleft()
+        lane.channel.backlog -= frame.credits
+        lane.head_ns = now_ns
+        lane.deadlocked = False
         if lane.urgent:
             lane.urgent -= 1
-        return lane.queue.popleft()
+        return frame
 
-    def _wait(self, lane: Lane) -> None:
-        if lane.returns:
-            self._wake_at(lane, lane.returns[0][0])
-        if lane.queue[0].hops:  # a host's own queue is never part of a cycle, and has no lifetime
-            self._watch_at(lane, lane.head_ns + lane.channel.patience_ns)
-
-    def _wake_at(self, lane: Lane, time_ns: int) -> None:
-        if time_ns < lane.channel.free_ns:  # nothing could leave sooner, and by then more credits may be back
-            time_ns = lane.channel.free_ns
-        if lane.wake_ns is None or time_ns < lane.wake_ns:
-            lane.wake_ns = time_ns
-            self._kernel.call_at(time_ns, self._on_credits, lane)
-
-    def _on_credits(self, lane: Lane) -> None:
-        if lane.wake_ns == self._kernel.now_ns:
-            lane.wake_ns = None
-            self._drain(lane)
+    def _discard_all(self, lane: Lane) -> None:
+        now_ns = self._kernel.now_ns
+        while lane.queue:
+            lane.channel.counters.discards += 1
+            self.release(self._take_head(lane, now_ns), now_ns)
+        if not lane.channel.backlog:
+            lane.channel.wake_ns = NEVER_NS
 
     def _watch_at(self, lane: Lane, time_ns: int) -> None:
-        if lane.watch_ns is None or time_ns < lane.watch_ns:
-            lane.watch_ns = max(time_ns, self._kernel.now_ns)
-            self._kernel.call_at(lane.watch_ns, self._on_watch, lane)
+        lane.watch_ns = time_ns
+        self._kernel.call_at(time_ns, self._on_watch, lane)
 
     def _on_watch(self, lane: Lane) -> None:
+        """Report a deadlock, and drop a frame that has been first in its queue for the port's lifetime."""
         now_ns, channel = self._kernel.now_ns, lane.channel
         if lane.watch_ns != now_ns:
             return
-        lane.watch_ns = None
+        lane.watch_ns = NEVER_NS
         if not lane.queue:
             return
-        waited_ns, life_ns = now_ns - lane.head_ns, channel.life_ns
-        if waited_ns < channel.patience_ns:
-            self._wait(lane)
-            return
-        if not lane.deadlocked:
+        waited_ns = now_ns - lane.head_ns
+        if waited_ns >= channel.patience_ns and not lane.deadlocked:
             for deadlock in new_deadlocks(lane, self.channels, now_ns):
                 self._on_deadlock(deadlock)
-        if life_ns is not None and waited_ns < life_ns:
-            self._watch_at(lane, lane.head_ns + life_ns)
-        elif life_ns is not None:
+        if channel.life_ns is not None and waited_ns >= channel.life_ns:
             channel.counters.discards += 1
             channel.counters.expired += 1
-            channel.counters.wait_ns += waited_ns
-            self.release(self._take_head(lane), now_ns)
-            self._drain(lane)
+            channel.counters.wait_ns += now_ns - max(min(channel.free_ns, now_ns), lane.head_ns)
+            self.release(self._take_head(lane, now_ns), now_ns)
+            channel.wake_ns = NEVER_NS
+            if channel.backlog:
+                self._wake_at(channel, now_ns)
+        if lane.head_ns + channel.patience_ns > now_ns:
+            self._watch_at(lane, lane.head_ns + channel.patience_ns)
+        elif channel.life_ns is not None:
+            self._watch_at(lane, lane.head_ns + channel.life_ns)

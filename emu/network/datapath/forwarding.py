@@ -14,11 +14,13 @@ from emu.network.datapath import filtering, replication
 from emu.network.datapath.deadlock import Deadlock
 from emu.network.datapath.flow import FlowControl
 from emu.network.datapath.links import Fork, Frame, PortCounters
+from emu.network.datapath.selection import PortSelector
 from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
 from emu.network.rules import Fate, Packet, Rule, Rules
 from emu.network.switch import Switch
 from emu.network.trace import Trace
 from emu.wire.datagram import Datagram, decode
+from emu.wire.partition_keys import BOTH_FILTERS, FILTERS_AT
 from emu.wire.port_info import STATE_AT
 
 _ACTIVE = int(PortState.ACTIVE)
@@ -27,11 +29,13 @@ _MAX_HOPS = 512  # ends a packet in a forwarding loop
 
 
 class DataPath:
-    def __init__(self, kernel: Kernel, rules: Rules, trace: Trace) -> None:
+    def __init__(self, kernel: Kernel, rules: Rules, trace: Trace, seed: int) -> None:
         self._kernel, self._rules, self._trace = kernel, rules, trace
         self.counters: defaultdict[DevicePort, PortCounters] = defaultdict(PortCounters)
         self._flow = FlowControl(kernel, self.counters, self._leave_cable, self._note_deadlock)
-        self.receivers: dict[DevicePort, Callable[[Datagram], None]] = {}
+        self._selector = PortSelector(self._flow.channels, seed)
+        self.receivers: dict[DevicePort, Callable[[Datagram, bool], None]] = {}
+        """Each also hears whether the datagram came by an adaptive path."""
         self.group_receiver: Callable[[DevicePort, Datagram], None] | None = None
         self.taps: list[Callable[[int, bytes], None]] = []
         """Called with the time and the whole packet, once, when a host sends it."""
@@ -83,43 +87,39 @@ class DataPath:
             self._deliver(frame)
 
     def _forward(self, frame: Frame) -> None:
-        came_by = frame.channel
-        entry = came_by.peer
-        device = entry.device
-        assert isinstance(device, Switch)
-        if device.stored_blocks or frame.key != DEFAULT_PKEY:
-            self._filter_and_copy(frame, device, entry)
-            return
-        output = device.ports.get(device.output_port(frame.lid))
-        if output is None or output is entry or not output.number or frame.hops > _MAX_HOPS:
-            came_by.peer_counters.relay_errors += 1
-            self._flow.release(frame, self._kernel.now_ns)
-            return
-        lanes = output.lanes_from(entry.number) if output.lanes_by_input else output.lanes
-        self._flow.offer(frame, output, lanes[frame.level])
-
-    def _filter_and_copy(self, frame: Frame, switch: Switch, entry: DevicePort) -> None:
-        """`_forward` in full, for a subnet with partitions or multicast."""
-        fork = Fork(frame, self._flow.release) if frame.lid >= FIRST_MULTICAST_LID else None
-        numbers = [switch.output_port(frame.lid)] if fork is None else replication.output_ports(switch, frame.lid)
-        wanted = [
-            switch.ports[number] for number in numbers if number in switch.ports and number not in (0, entry.number)
-        ]
-        outputs = []
-        if not filtering.may_enter(entry, frame.key):
+        entry = frame.channel.peer
+        switch = entry.device
+        assert isinstance(switch, Switch)
+        if entry.info[FILTERS_AT] & BOTH_FILTERS and not filtering.may_enter(entry, frame.key):
             self.counters[entry].filtered_in += 1
-        elif not wanted or frame.hops > _MAX_HOPS or (fork is not None and not fork.visit(switch)):
-            self.counters[entry].relay_errors += 1
-        else:
-            for output in wanted:
-                if filtering.may_leave(output, frame.key):
-                    outputs.append(output)
-                else:
-                    self.counters[output].filtered_out += 1
-        if not outputs:
             self._flow.release(frame, self._kernel.now_ns)
-        for output, each in zip(outputs, [frame] if fork is None else fork.copies(len(outputs)), strict=False):
-            self._flow.offer(each, output, output.lanes_from(entry.number)[frame.level])
+        elif frame.lid >= FIRST_MULTICAST_LID:
+            fork = Fork(frame, self._flow.release)
+            outputs = replication.outputs(switch, entry, frame.lid) if fork.visit(switch) else []
+            for copy, output in zip(fork.copies(len(outputs)), outputs, strict=True):
+                self._send_on(copy, entry, output)
+            if not outputs:
+                self._send_on(frame, entry, None)
+        elif (
+            switch.ar_info.enabled
+            and (group := switch.group_for(frame.lid, frame.level))
+            and (member := self._selector.choose(group, frame, self._kernel.now_ns))
+        ):
+            frame.adapted = True
+            self._send_on(frame, entry, member)
+        else:
+            self._send_on(frame, entry, switch.ports.get(switch.output_port(frame.lid)))
+
+    def _send_on(self, frame: Frame, entry: DevicePort, output: DevicePort | None) -> None:
+        if output is None or output is entry or not output.number or frame.hops > _MAX_HOPS:
+            self.counters[entry].relay_errors += 1
+            self._flow.release(frame, self._kernel.now_ns)
+        elif output.info[FILTERS_AT] & BOTH_FILTERS and not filtering.may_leave(output, frame.key):
+            self.counters[output].filtered_out += 1
+            self._flow.release(frame, self._kernel.now_ns)
+        else:
+            lanes = output.lanes_from(entry.number) if output.lanes_by_input else output.lanes
+            self._flow.offer(frame, output, lanes[frame.level])
 
     def _end_journey(self, frame: Frame) -> None:
         self._meet(self._rules.at_arrival, frame, True, self._deliver)
@@ -132,17 +132,15 @@ class DataPath:
             self.counters[port].receive_errors += 1
             return
         receiver = self.receivers.get(port)
-        if (port.device.stored_blocks or frame.key != DEFAULT_PKEY) and not self._key_fits(port, frame):
+        has_keys = port.device.stored_blocks or frame.key != DEFAULT_PKEY
+        if has_keys and frame.hops and not filtering.host_accepts(port, frame.key):
             self.counters[port].filtered_in += 1
         elif frame.lid >= FIRST_MULTICAST_LID and self.group_receiver is not None and port.device.awake:
             self.group_receiver(port, datagram)
         elif receiver is None or not port.device.awake or (frame.lid != port.lid and not port.answers_to(frame.lid)):
             self.counters[port].relay_errors += 1
         else:
-            receiver(datagram)
-
-    def _key_fits(self, port: DevicePort, frame: Frame) -> bool:
-        return not frame.hops or filtering.host_accepts(port, frame.key)
+            receiver(datagram, frame.adapted)
 
     def _meet(self, rules: list[Rule], frame: Frame, arrived: bool, go_on: Callable[[Frame], None]) -> None:
         destination = frame.channel.peer.device.node if arrived else None

@@ -2,14 +2,17 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
+from heapq import heappop
 
 import attrs
 
+from emu.network.datapath.arbitration import EvenArbiter, TableArbiter
 from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort
 from emu.wire import port_info
 from emu.wire.datagram import GLOBAL_ROUTE_BYTES, MAX_PAYLOAD_BYTES, OVERHEAD_BYTES, Datagram, encode
 
 CREDIT_BYTES = 64
+NEVER_NS = 1 << 62
 
 _MOST_VISITS = 4
 """By copies of one packet to one switch. Tables with a loop would otherwise multiply it without end."""
@@ -30,7 +33,7 @@ class PortCounters:
     packets_received: int = 0
     bytes_received: int = 0
     discards: int = 0
-    """Meant to leave here, but the port was not Active, lacked the lane or the MTU, or held them too long."""
+    """Meant to leave here, but the port was not Active, lacked the lane, its weight or the MTU, or timed them out."""
     expired: int = 0
     """The discards that the head-of-queue lifetime caused."""
     receive_errors: int = 0
@@ -58,8 +61,8 @@ class Frame:
     """A packet on its journey. Its bytes are put together only for a tap or a fault rule, which may damage them."""
 
     __slots__ = (
-        "channel", "credits", "damaged", "datagram", "departed", "fork", "held_in", "hops", "key", "level", "lid",
-        "size", "source", "tail_ns",
+        "adapted", "channel", "credits", "damaged", "datagram", "departed", "fork", "held_in", "hops", "key", "level",
+        "lid", "size", "source", "tail_ns",
     )  # fmt: skip
     channel: "Channel"
     """The cable that it last took."""
@@ -70,6 +73,8 @@ class Frame:
         self.size = size = OVERHEAD_BYTES + (len(payload) + 3 & ~3) + (GLOBAL_ROUTE_BYTES if route else 0)
         self.credits = -(-size // CREDIT_BYTES)
         self.hops = self.tail_ns = 0
+        self.adapted = False
+        """Whether a switch has had a choice of ports for it, so that it may arrive out of order."""
         self.damaged: bytes | None = None
         self.held_in: Lane | None = None
         """The lane whose credits it has, until it leaves the buffer at that lane's far end."""
@@ -81,7 +86,8 @@ class Frame:
 
     def copy(self) -> "Frame":
         twin = Frame(self.datagram, self.source, None)
-        twin.channel, twin.hops, twin.damaged, twin.fork = self.channel, self.hops, self.damaged, self.fork
+        for name in ("adapted", "channel", "damaged", "fork", "hops"):
+            setattr(twin, name, getattr(self, name))
         return twin
 
 
@@ -89,23 +95,31 @@ class Channel:
     """One direction of a link, from when it comes up until it goes down."""
 
     __slots__ = (
-        "counters", "free_ns", "info", "lanes", "life_ns", "most_bytes", "patience_ns", "peer", "peer_counters",
-        "port", "rate_mbps", "to_switch", "up", "usable",
+        "arbiter", "arbitration", "backlog", "counters", "free_ns", "info", "lanes", "life_ns", "most_bytes",
+        "patience_ns", "peer", "peer_counters", "port", "rate_mbps", "to_switch", "up", "usable", "wake_ns",
     )  # fmt: skip
 
     def __init__(self, port: DevicePort, peer: DevicePort, counters: PortCounters, peer_counters: PortCounters) -> None:
         assert port.wire is not None
         self.port, self.peer, self.counters, self.peer_counters = port, peer, counters, peer_counters
         self.rate_mbps = port.wire.width * port.wire.speed
-        self.to_switch, self.up = peer.device.is_switch, True
+        self.to_switch = peer.device.is_switch
+        self.up = True
         self.free_ns = 0
+        """When the last bit of the frame that it is sending leaves."""
+        self.wake_ns = NEVER_NS
+        """When it will next look for a frame to send."""
+        self.backlog = 0
+        """The size of all the frames that wait for it, in credits."""
         self.lanes: dict[int, Lane] = {}
-        self.read_port_info()
+        self.read_settings()
 
-    def read_port_info(self) -> None:
-        self.info = info = self.port.info
+    def read_settings(self) -> None:
+        info = self.info = self.port.info
+        tables = self.arbitration = self.port.arbitration
+        self.arbiter = EvenArbiter() if tables is None else TableArbiter(tables, port_info.VL_HIGH_LIMIT.read(info))
         self.usable: dict[int, Lane] = {}
-        """The lanes that `open_lane` has allowed under this PortInfo."""
+        """The lanes that `open_lane` has allowed under these settings."""
         self.most_bytes = (128 << port_info.NEIGHBOUR_MTU.read(info)) + OVERHEAD_BYTES
         life = port_info.HEAD_OF_QUEUE_LIFE.read(info)
         self.life_ns = _LIFE_UNIT_NS << life if self.port.device.is_switch and life <= _LONGEST_LIFE else None
@@ -113,7 +127,9 @@ class Channel:
         """A queue that has not moved for this long is searched for a deadlock."""
 
     def open_lane(self, number: int) -> "Lane | None":
-        if self.port.active and number < port_info.DATA_LANES.get(port_info.OPERATIONAL_VLS.read(self.info), 1):
+        """None if the port would never send on that lane."""
+        operational = port_info.DATA_LANES.get(port_info.OPERATIONAL_VLS.read(self.info), 1)
+        if self.port.active and number < operational and self.arbiter.serves(number):
             self.usable[number] = self.lanes.setdefault(number, Lane(self, number))
         return self.usable.get(number)
 
@@ -122,8 +138,7 @@ class Lane:
     """The frames that wait for one lane of a channel, and the room in the buffer at its far end."""
 
     __slots__ = (
-        "capacity", "channel", "credits", "deadlocked", "head_ns", "number", "queue", "returns", "urgent", "wake_ns",
-        "watch_ns",
+        "capacity", "channel", "credits", "deadlocked", "head_ns", "number", "queue", "returns", "urgent", "watch_ns",
     )  # fmt: skip
 
     def __init__(self, channel: Channel, number: int) -> None:
@@ -138,9 +153,16 @@ class Lane:
         self.urgent = 0
         """How many at the front of the queue have jumped it."""
         self.head_ns = 0
+        """Since when its first frame has been the first."""
         self.deadlocked = False
-        self.wake_ns: int | None = None
-        self.watch_ns: int | None = None
+        self.watch_ns = NEVER_NS
+        """When its first frame will be checked for having waited too long."""
+
+    def credits_at(self, now_ns: int) -> int:
+        returns = self.returns
+        while returns and returns[0][0] <= now_ns:
+            self.credits += heappop(returns)[1]
+        return self.credits
 
 
 class Fork:

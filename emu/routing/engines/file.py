@@ -8,7 +8,7 @@ from emu.base.errors import RoutingError, UsageError
 from emu.base.limits import MAX_DATA_LANES, NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ServiceLevels, Tables
+from emu.fabric.tables import PortGroups, ServiceLevels, Tables
 from emu.routing.analysis.previous import aligned_ports, matching_lids
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
@@ -28,6 +28,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     tables.ports = aligned_ports(topology, given)
     tables.service_levels = _translated_levels(given, tables)
     tables.sl_to_vl = {guid: lanes for guid, lanes in given.sl_to_vl.items() if guid in tables.rows}
+    tables.groups = _translated_groups(given, tables)
     warnings = [*given.warnings, *_gaps(topology, given, tables)]
     routing = Routing(fabric, tables, lanes=_lanes(tables), warnings=warnings)
     if moved := sum(given.lids.get(guid, lid) != lid for guid, lid in tables.lids.items()):
@@ -42,6 +43,20 @@ def _translated_levels(given: Tables, tables: Tables) -> ServiceLevels | None:
     levels = np.zeros((len(service.levels), tables.ports.shape[1]), np.uint8)
     levels[:, new_lids] = service.levels[:, old_lids]
     return ServiceLevels({guid: row for guid, row in service.rows.items() if guid in tables.lids}, levels)
+
+
+def _translated_groups(given: Tables, tables: Tables) -> PortGroups | None:
+    if (groups := given.groups) is None:
+        return None
+    if groups.unknown:
+        lacking = counted(len(groups.unknown), "switch")
+        raise RoutingError(f"the tables route adaptively and lack the port groups of {lacking}; use an adaptive engine")
+    new_lids, old_lids = matching_lids(tables, given, groups.numbers.shape[1])
+    numbers = np.zeros(tables.ports.shape, groups.numbers.dtype)
+    sl_masks = {guid: mask for guid, mask in groups.sl_masks.items() if guid in tables.rows}
+    for guid in sl_masks:
+        numbers[tables.rows[guid], new_lids] = groups.numbers[given.rows[guid], old_lids]
+    return PortGroups(groups.members, numbers, sl_masks)
 
 
 def _lanes(tables: Tables) -> int:

@@ -26,18 +26,18 @@ from emu.routing.contract import Routing, RoutingOptions
 
 
 @attrs.define(eq=False, repr=False)
-class _OrderedRouting(Routing):
+class OrderedRouting(Routing):
     order: list[int] = attrs.field(kw_only=True)
     """Switch GUIDs from the top down. Healing keeps this order, since the old entries are legal only under it."""
     asked_roots: tuple[int, ...] = attrs.field(kw_only=True)
 
 
-def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> OrderedRouting:
     topology = Topology.in_guid_order(fabric)
     exits = Exits(topology)
     old_ports = entries_to_keep(topology, previous)
-    given = _given_roots(topology, options.roots)
-    if old_ports is not None and isinstance(previous, _OrderedRouting) and previous.asked_roots == options.roots:
+    given = given_roots(topology, options.roots)
+    if old_ports is not None and isinstance(previous, OrderedRouting) and previous.asked_roots == options.roots:
         places = {guid: place for place, guid in enumerate(previous.order)}
         ranking = Ranking([places[switch.guid] for switch in topology.switches], "as before")
         rule = _Rule(topology, exits, ranking)
@@ -50,7 +50,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     else:
         rules = (_Rule(topology, exits, ranking) for ranking in candidate_rankings(topology))
         rule = min(rules, key=lambda rule: crowding(topology, exits, rule.choices_to))
-    routing = _OrderedRouting(
+    routing = OrderedRouting(
         fabric,
         balance(topology, exits, rule.choices_to, old_ports),
         notes=[f"The switches are ranked {rule.ranking.source}; {_detours(topology, rule)}."],
@@ -63,7 +63,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     return routing
 
 
-def _given_roots(topology: Topology, guids: Sequence[int]) -> list[int]:
+def given_roots(topology: Topology, guids: Sequence[int]) -> list[int]:
     """A switch may be named by its node GUID or by its port GUID."""
     wanted = set(guids)
     return [at for at, switch in enumerate(topology.switches) if wanted & {switch.guid, switch.address(0).guid}]

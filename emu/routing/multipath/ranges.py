@@ -22,7 +22,7 @@ def route_by_base_lids(
     previous: Routing | None,
 ) -> Routing:
     """For an engine that is to see one LID on each port."""
-    routing = route(_with_one_lid(fabric), previous and attrs.evolve(previous, fabric=_with_one_lid(previous.fabric)))
+    routing = route(with_one_lid(fabric), previous and attrs.evolve(previous, fabric=with_one_lid(previous.fabric)))
     if previous is not None and previous.lanes <= options.max_lanes:
         routing = with_earlier_levels(Topology.in_guid_order(routing.fabric), routing, previous)
     return with_other_lids(attrs.evolve(routing, fabric=fabric), options, previous, set())
@@ -46,7 +46,7 @@ def given_lids(tables: Tables, given: Tables) -> set[int]:
 
 def with_other_lids(routing: Routing, options: RoutingOptions, previous: Routing | None, routed: set[int]) -> Routing:
     """Each LID that is neither a base LID nor among the `routed` gets paths, on the SLs of its port's base LID."""
-    tables = _widened(routing.tables, routing.fabric)
+    tables = widened(routing.tables, routing.fabric)
     pairs = [(lid, base) for guid, base in tables.lids.items() for lid in tables.lids_at(guid)[1:] if lid not in routed]
     routing = attrs.evolve(routing, tables=tables)
     if not pairs:
@@ -67,14 +67,14 @@ def with_other_lids(routing: Routing, options: RoutingOptions, previous: Routing
     return routing
 
 
-def _with_one_lid(fabric: Fabric) -> Fabric:
+def with_one_lid(fabric: Fabric) -> Fabric:
     copy = fabric.copy()
     for node, port in copy.end_ports():
         node.addresses[port] = Address(*node.address(port)[:2])
     return copy
 
 
-def _widened(tables: Tables, fabric: Fabric) -> Tables:
+def widened(tables: Tables, fabric: Fabric) -> Tables:
     """A copy with a column for each LID of the fabric."""
     lids, lmcs = lids_of(fabric), lmcs_of(fabric)
     width = max(lid_count(lids, lmcs), tables.ports.shape[1])

@@ -65,9 +65,9 @@ class Host:
     def choose_lid(self, name: bytes, offset: int) -> None:
         self._paths.choose(int.from_bytes(name, "little"), offset)
 
-    def _receive(self, datagram: Datagram) -> None:
+    def _receive(self, datagram: Datagram, adapted: bool) -> None:
         if datagram.queue_key == self._queue_key:
-            self.rxd.handle(datagram.payload)
+            self.rxd.handle(datagram.payload, adapted)
 
     def _transmit(self, name: bytes, packet: bytes, departed: Departure | None) -> None:
         guid = int.from_bytes(name, "little")

@@ -39,7 +39,7 @@ class TreeRouting(Routing):
     """Whether the tree is so uneven that another engine may do better."""
 
 
-def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> TreeRouting:
     """Route a fat-tree on one lane. After a loss, change as little of `previous` as possible."""
     settings = (options.roots, options.compute_nodes, options.io_nodes, options.climb)
     own = previous if isinstance(previous, TreeRouting) else None
