@@ -141,7 +141,7 @@ def test_a_flag_overrides_the_file_even_with_its_default_value(cli, tmp_path):
 def test_the_command_line_takes_lists_and_adaptive_engines(cli):
     summary = cli("run", "torus:3x3", "-R", "ftree,ar_updn", "--json").json
     assert summary["engine"] == "ar_updn"
-    assert summary["verdict"]["adaptive_switches"] > 0
+    assert summary["adaptive_switches"] > 0
     assert cli("run", TREE, "-R", "ftree,best").status == 2
 
 
