@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from emu.base.inputs import announce_outputs
-from emu.cli.options import capture_options, command_argument, job_options, run_options, seed_option
+from emu.cli.options import capture_options, command_argument, job_failure_options, run_options, seed_option
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.collectives.names import COMPONENTS, DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, EMULATED
 from emu.report.terminal import progress_bar
@@ -41,7 +41,8 @@ _COUNT = click.IntRange(1)
     "--segment-bytes", type=_COUNT, default=DEFAULT_SEGMENT_BYTES, show_default=True, metavar="N",
     help="Size of a segment in han's pipelines.",
 )  # fmt: skip
-@job_options
+@click.option("--nodes", metavar="HOSTLIST", help="Use every adapter of these machines, such as node-[01-64].")
+@job_failure_options
 @run_options
 @seed_option
 @capture_options

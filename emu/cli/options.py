@@ -134,8 +134,7 @@ capture_options = combined(
     click.option("--pcap", metavar="FILE", help="Write a capture for Wireshark."),
     click.option("--timeline", metavar="FILE", help="Write a timeline for Perfetto."),
 )
-job_options = combined(
-    click.option("--nodes", metavar="HOSTLIST", help="Use every adapter of these machines, such as node-[01-64]."),
+job_failure_options = combined(
     click.option("--cut", multiple=True, metavar="NODE:PORT", help="Run again with this cable cut. May be repeated."),
     click.option("--fail", multiple=True, metavar="NODE", help="Run again with this node down. May be repeated."),
 )

@@ -5,7 +5,14 @@ from typing import Any
 import click
 
 from emu.base.inputs import announce_outputs
-from emu.cli.options import capture_options, command_argument, events_option, job_options, run_options, seed_option
+from emu.cli.options import (
+    capture_options,
+    command_argument,
+    events_option,
+    job_failure_options,
+    run_options,
+    seed_option,
+)
 from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
 from emu.report.terminal import progress_bar
 
@@ -30,7 +37,15 @@ from emu.report.terminal import progress_bar
     help="Distances that shift tries, evenly spread.  [default: all, or 8 past 64 hosts]",
 )  # fmt: skip
 @click.option("--host", "hosts", multiple=True, metavar="NODE[:PORT]", help="Use only these hosts, in this order.")
-@job_options
+@click.option(
+    "--nodes", multiple=True, metavar="HOSTLIST",
+    help="Use every adapter of these machines, such as node-[01-64]. Repeat it for several jobs at once.",
+)  # fmt: skip
+@click.option(
+    "--sl", multiple=True, type=click.IntRange(0, 15), metavar="N",
+    help="The SL of each job, in the order of --nodes.  [default: that of each path record]",
+)  # fmt: skip
+@job_failure_options
 @run_options
 @seed_option
 @capture_options
@@ -39,8 +54,8 @@ from emu.report.terminal import progress_bar
 def command(fabric: str, hosts: tuple[str, ...], events: str | None, as_json: bool, **options: Any) -> int:
     """Bring FABRIC up, run a pattern of RxD messages between its hosts, and check every payload.
 
-    The exit status is 1 if a send failed, a message was not delivered exactly once, the fabric deadlocked, or the
-    job lost an adapter.
+    The exit status is 1 if a send failed, a message was not delivered exactly once, the fabric deadlocked, or a
+    job lost an adapter or cannot use its SL.
     """
     announce_outputs(events_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:

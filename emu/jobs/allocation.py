@@ -40,13 +40,15 @@ class JobWhatIf(Generic[T]):
     @property
     def problems(self) -> list[str]:
         """Why the what-if is not sound, whatever the runs delivered."""
-        found = [] if self.starting_verdict.compute_unharmed else starting_problems(self.starting_verdict)
-        return [*found, *filter(None, [self.job_failure])]
+        return [*self.starting_problems, *filter(None, [self.job_failure])]
+
+    @property
+    def starting_problems(self) -> list[str]:
+        return [] if self.starting_verdict.compute_unharmed else starting_problems(self.starting_verdict)
 
     @property
     def job_failure(self) -> str | None:
-        lost = self.hosts_cut_off
-        return f"the job has failed, as it lost {counted(len(lost), 'adapter')} ({first_few(lost)})" if lost else None
+        return f"the job has failed, as {loss_text(self.hosts_cut_off)}" if self.hosts_cut_off else None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -60,6 +62,10 @@ class JobWhatIf(Generic[T]):
             "problems": self.problems,
             "before": self.before.to_json(),
         }
+
+
+def loss_text(lost: Sequence[str]) -> str:
+    return f"it lost {counted(len(lost), 'adapter')} ({first_few(lost)})"
 
 
 def ports_of_machines(fabric: Fabric, subnet: Fabric, hostlist: str) -> tuple[list[End], list[str]]:
@@ -107,7 +113,7 @@ class Failure:
         assert self._start is not None
         await fail_and_heal(self._net, self._cut + self._failed)
         fabric, left = self._net.fabric, lowlevel.managed_subnet(self._net).nodes
-        lost = [end.guid for end in hosts if end.guid not in left or end.port not in left[end.guid].links]
+        lost = [end.guid for end in self.lost_among(hosts)]
         known = {*left, *lost, *(part.guid for part in self._failed)}
         others = [host for host in self._start.fabric.hosts if host.guid not in known and not host.is_aggregation_node]
         what_if = JobWhatIf(
@@ -119,6 +125,10 @@ class Failure:
             before=before,
         )
         return what_if, *self._routing()
+
+    def lost_among(self, hosts: Sequence[End]) -> list[End]:
+        left = lowlevel.managed_subnet(self._net).nodes
+        return [end for end in hosts if end.guid not in left or end.port not in left[end.guid].links]
 
     def _routing(self) -> tuple[str, list[str]]:
         result = self._net.result()

@@ -8,15 +8,16 @@ import attrs
 from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
-from emu.fabric.model import Cable, End, EndRef, NodeRef
-from emu.jobs.allocation import Failure, JobWhatIf, ports_of_machines
+from emu.fabric.model import Cable, EndRef, NodeRef
+from emu.jobs.allocation import Failure, JobWhatIf, loss_text, ports_of_machines
 from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.setup import FabricSource
 from emu.scenario.subnet import Subnet
+from emu.scenario.traffic.jobs import Job, jobs_of
 from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Pattern, TrafficPlan, host_order
-from emu.scenario.traffic.result import TrafficResult
+from emu.scenario.traffic.result import JobResult, TrafficResult
 
 
 @attrs.frozen
@@ -27,7 +28,7 @@ class PatternRun:
     trace_digest: str
     warnings: list[str]
     what_if: JobWhatIf[TrafficResult] | None = None
-    """With one, `traffic` is the run after the failure, which is empty if the job has failed."""
+    """With one, `traffic` is the run after the failure, in which a job that has lost an adapter takes no part."""
     caveat: str | None = None
 
     @property
@@ -49,7 +50,8 @@ def run_pattern(
     messages: int | None = None,
     shifts: int | None = None,
     hosts: Sequence[EndRef] | None = None,
-    nodes: str | None = None,
+    nodes: Sequence[str] = (),
+    sl: Sequence[int] = (),
     cut: Sequence[EndRef | Cable] = (),
     fail: Sequence[NodeRef] = (),
     seed: int = 0,
@@ -59,25 +61,25 @@ def run_pattern(
     timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> PatternRun:
-    """`nodes` is a hostlist of machines. With `cut` or `fail`, it runs again once healed, unless it lost a host."""
+    """`nodes` has a hostlist for each job. With `cut` or `fail`, those that keep their hosts run again once healed."""
     plan = TrafficPlan(pattern, message_bytes, messages, shifts)
-    if hosts and nodes is not None:
+    if hosts and nodes:
         raise UsageError("give the hosts one by one or as a hostlist, not both")
 
     async def job(emulator: Emulator) -> PatternRun:
         async with emulator.run(fabric, **options) as net:
             failure = Failure(net, cut, fail)
-            chosen, warnings = _chosen_hosts(net, plan, hosts or (), nodes)
+            jobs, warnings = _chosen_jobs(net, plan, hosts or (), nodes, sl)
             engine, routing_warnings = await failure.bring_up()
             warnings += routing_warnings
-            order = chosen or lowlevel.usual_host_order(net)
-            traffic, what_if = await lowlevel.run_traffic(net, plan, order, progress), None
+            jobs = [each if each.order else attrs.evolve(each, order=lowlevel.usual_host_order(net)) for each in jobs]
+            traffic, what_if = await lowlevel.run_traffic(net, plan, jobs, progress), None
             if failure:
-                what_if, engine, routing_warnings = await failure.strike(list(filter(None, order)), traffic)
+                warnings += traffic.warnings
+                what_if, engine, routing_warnings = await failure.strike([e for j in jobs for e in j.hosts], traffic)
                 warnings += routing_warnings
-                has_failed = what_if.job_failure is not None
-                traffic = _not_run(traffic) if has_failed else await lowlevel.run_traffic(net, plan, order, progress)
-            warnings = list(dict.fromkeys(warnings))
+                traffic = await _run_survivors(net, plan, jobs, failure, traffic, progress)
+            warnings = list(dict.fromkeys([*warnings, *traffic.warnings]))
             return PatternRun(traffic, seed, engine, emulator.trace_digest, warnings, what_if, lowlevel.caveat_of(net))
 
     return Emulator(
@@ -85,26 +87,36 @@ def run_pattern(
     ).execute(job)
 
 
-def _not_run(before: TrafficResult) -> TrafficResult:
-    """The figures of a job that has failed: its size, and nothing sent."""
-    size = "hosts", "pairs", "pairs_left_out", "message_bytes"
-    figures = attrs.asdict(before, recurse=False, filter=lambda field, _: field.name not in size)
-    zeros: dict[str, Any] = {name: 0 for name, value in figures.items() if isinstance(value, int | float)}
-    return attrs.evolve(before, **zeros, deadlocks=(), latency_ns={}, busiest_links=(), bottleneck=None, rails=())
+async def _run_survivors(
+    net: Subnet, plan: TrafficPlan, jobs: list[Job], failure: Failure, before: TrafficResult, progress: Progress
+) -> TrafficResult:
+    """A job that has lost an adapter keeps its size in the result, and has sent nothing."""
+    losses = [[net.fabric.nodes[end.guid].label for end in failure.lost_among(job.hosts)] for job in jobs]
+    if survivors := [job for job, lost in zip(jobs, losses, strict=True) if not lost]:
+        after = await lowlevel.run_traffic(net, plan, survivors, progress)
+    else:
+        size = {
+            name: getattr(before, name) for name in ("pattern", "hosts", "pairs", "pairs_left_out", "message_bytes")
+        }
+        after = TrafficResult(**size)
+    ran = iter(after.jobs)
+    results = [
+        JobResult(hosts=job.hosts, pairs=job.pairs, sl=job.sl, failure=loss_text(lost)) if lost else next(ran)
+        for job, lost in zip(before.jobs, losses, strict=True)
+    ]
+    return attrs.evolve(after, jobs=tuple(results))
 
 
-def _chosen_hosts(
-    net: Subnet, plan: TrafficPlan, hosts: Sequence[EndRef], nodes: str | None
-) -> tuple[list[End], list[str]]:
+def _chosen_jobs(
+    net: Subnet, plan: TrafficPlan, hosts: Sequence[EndRef], nodes: Sequence[str], sl: Sequence[int]
+) -> tuple[list[Job], list[str]]:
     """With warnings. It refuses what can be refused before the bring-up, which may be long."""
     in_reach = lowlevel.managed_subnet(net)
-    chosen, warnings = (
-        (list(map(net.fabric.end, hosts)), []) if nodes is None else ports_of_machines(net.fabric, in_reach, nodes)
-    )
-    for end in chosen:
+    machines = [ports_of_machines(net.fabric, in_reach, hostlist) for hostlist in nodes]
+    jobs = jobs_of(net.fabric, [hosts] if hosts else [ports for ports, _ in machines], sl)
+    for end in (end for job in jobs for end in job.hosts):
         lowlevel.hosts_of(net).name_of(end)
         if end.guid not in in_reach.nodes or end.port not in in_reach.nodes[end.guid].links:
             raise UsageError(f"{net.fabric.label(end)} is not cabled to the manager's subnet")
-    count = len(chosen or host_order(in_reach))
-    plan.require_fit(count, count)
-    return chosen, warnings
+    plan.require_fit([job.order or host_order(in_reach) for job in jobs])
+    return jobs, [warning for _, warnings in machines for warning in warnings]

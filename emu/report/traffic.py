@@ -1,25 +1,26 @@
 """The summary of a traffic run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from emu.base.text import counted, duration, qualified
 from emu.jobs.traffic import PatternRun
 from emu.report.job import bottleneck_text, change, failure_facts, print_rails, print_start
 from emu.report.terminal import print_facts, print_line, print_table, print_verdict
-from emu.scenario.traffic.result import TrafficResult
+from emu.scenario.traffic.result import JobResult, TrafficResult
 
 
 def print_traffic(run: PatternRun) -> None:
     traffic, what_if = run.traffic, run.what_if
     before = what_if.before if what_if else None
     print_start(what_if)
-    if what_if and what_if.job_failure:  # only the run before the failure has figures to show
+    if what_if and what_if.job_failure and not traffic.sent:  # only the run before the failure has figures to show
         traffic, before = what_if.before, None
         facts = [*failure_facts(what_if), ("Job", "FAILED; the figures below are from before the loss")]
     else:
         facts = list(failure_facts(what_if) if what_if else ())
     facts += _facts(traffic, run.engine, before)
     print_facts([*facts, ("Trace", f"{run.trace_digest} (seed {run.seed})")])
+    _print_jobs(traffic.jobs, before.jobs if before else None)
     print_rails(traffic.rails, before.rails if before else None)
     if traffic.busiest_links:
         print_line()
@@ -34,15 +35,32 @@ def print_traffic(run: PatternRun) -> None:
     print_verdict(qualified(_finding(run), run.caveat), run.sound and not (what_if and what_if.other_hosts_cut_off))
 
 
+def _print_jobs(jobs: Sequence[JobResult], before: Sequence[JobResult] | None) -> None:
+    """Nothing, unless there are several."""
+    if len(jobs) < 2:
+        return
+    rows: list[list[object]] = []
+    for number, job in enumerate(jobs):
+        ending = "FAILED" if job.failure or job.failed else duration(job.time_ns)
+        rows.append([number + 1, job.hosts, "-" if job.sl is None else job.sl, job.throughput_gbps, ending])
+        if before:
+            rows[-1] += [before[number].throughput_gbps, change(before[number].throughput_gbps, job.throughput_gbps)]
+    print_line()
+    print_table(["Job", "Hosts", "SL", "Gbit/s while all ran", "Done in", *["Before", "Change"] * bool(before)], rows)
+
+
 def _finding(run: PatternRun) -> str:
     what_if = run.what_if
     if not run.sound:
         earlier = [f"before the failure, {problem}" for problem in what_if.before.problems] if what_if else []
-        return f"Unsound: {'; '.join([*(what_if.problems if what_if else ()), *earlier, *run.traffic.problems])}."
+        return (
+            f"Unsound: {'; '.join([*(what_if.starting_problems if what_if else ()), *earlier, *run.traffic.problems])}."
+        )
     if not run.traffic.pairs:
         return "Nothing was sent: the partitions let no pair of this pattern talk."
     if what_if and (others := what_if.other_hosts_cut_off):
-        return f"The job ran, but the loss cuts off {counted(len(others), 'other host')}."
+        subject = "The job" if len(run.traffic.jobs) == 1 else "The jobs"
+        return f"{subject} ran, but the loss cuts off {counted(len(others), 'other host')}."
     return "Sound: every message arrived once, whole and in order."
 
 

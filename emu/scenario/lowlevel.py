@@ -26,6 +26,7 @@ from emu.scenario.subnet import Subnet
 if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.base.events import Progress
     from emu.scenario.endpoints.hosts import Hosts
+    from emu.scenario.traffic.jobs import Job
     from emu.scenario.traffic.patterns import TrafficPlan
     from emu.scenario.traffic.result import TrafficResult
 
@@ -162,15 +163,13 @@ async def judge(net: Subnet, *, ask_managers: bool) -> Judged:
 
 def usual_host_order(net: Subnet) -> Sequence[End | None]:
     """The one that `Subnet.traffic` takes if it is given no hosts."""
+    from emu.scenario.traffic import jobs  # noqa: PLC0415 - it takes 4 ms
+
+    return jobs.usual_host_order(net._emulation)
+
+
+async def run_traffic(net: Subnet, plan: "TrafficPlan", jobs: Sequence["Job"], progress: "Progress") -> "TrafficResult":
+    """As `Subnet.traffic`, and it tells how far it has got."""
     from emu.scenario.traffic import runner  # noqa: PLC0415 - it takes 30 ms
 
-    return runner.usual_host_order(net._emulation)
-
-
-async def run_traffic(
-    net: Subnet, plan: "TrafficPlan", hosts: Sequence[End | None], progress: "Progress"
-) -> "TrafficResult":
-    """As `Subnet.traffic`, and it tells how far it has got. None among the hosts is an empty place."""
-    from emu.scenario.traffic import runner  # noqa: PLC0415 - it takes 30 ms
-
-    return await runner.run_traffic(net._emulation, plan, hosts, progress=progress)
+    return await runner.run_traffic(net._emulation, plan, jobs, progress=progress)

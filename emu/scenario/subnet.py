@@ -263,15 +263,25 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
         messages: int | None = None,
         shifts: int | None = None,
         hosts: Sequence[EndRef] | None = None,
+        jobs: Sequence[Sequence[EndRef] | str] = (),
+        sl: int | Sequence[int | None] | None = None,
         settings: "RxdSettings | None" = None,
     ) -> "TrafficResult":
-        """Send `messages` between each pair of a pattern, and check every payload. Other tasks may inject faults."""
+        """Send `messages` between each pair of a pattern, and check every payload. Other tasks may inject faults.
+
+        `jobs` run at once, each on a hostlist or a list of hosts. `sl` has each one's SL, in the same order.
+        """
+        from emu.scenario.traffic.jobs import jobs_of  # noqa: PLC0415 - it takes 4 ms
         from emu.scenario.traffic.patterns import TrafficPlan  # noqa: PLC0415 - it takes 4 ms
         from emu.scenario.traffic.runner import run_traffic  # noqa: PLC0415 - it takes 30 ms
 
-        return await run_traffic(
-            self._emulation, TrafficPlan(pattern, message_bytes, messages, shifts), hosts, settings
-        )
+        if isinstance(hosts, str):
+            raise UsageError("hosts is a list of two or more")
+        if hosts is not None and jobs:
+            raise UsageError("give hosts or jobs, not both")
+        plan = TrafficPlan(pattern, message_bytes, messages, shifts)
+        chosen = jobs_of(self.fabric, jobs if hosts is None else [hosts], sl)
+        return await run_traffic(self._emulation, plan, chosen, settings)
 
     def counters(self, port: EndRef) -> "PortCounters":
         """A copy of a port's counts of data packets."""

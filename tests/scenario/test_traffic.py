@@ -2,7 +2,6 @@ import pytest
 import trio
 
 import emu
-from emu.base.randomness import Stream
 from emu.scenario.traffic.ledger import Ledger
 from emu.scenario.traffic.patterns import TrafficPlan
 
@@ -49,7 +48,7 @@ async def test_every_host_takes_part_once_whatever_the_engine(emulator, engine):
 
 def test_a_shift_that_meets_only_empty_places_closes_the_gaps():
     a, b = emu.End(1, 1), emu.End(2, 1)
-    assert TrafficPlan(shifts=1).stages([a, None, b, None], [], Stream(0, "test")) == [[(a, b), (b, a)]]
+    assert TrafficPlan(shifts=1).stages([a, None, b, None], [], 0) == [[(a, b), (b, a)]]
 
 
 async def test_incast_fills_the_one_link(emulator):
@@ -153,5 +152,5 @@ async def test_routers_and_aggregation_nodes_take_no_part(emulator, engine):
 
 def test_adapters_that_are_alone_on_their_rails_make_a_ring_together():
     a, b, c, d = (emu.End(guid, 1) for guid in range(1, 5))
-    [stage] = TrafficPlan("ring").stages([a, b, c, d], [[a, c], [b], [d]], Stream(0, "test"))
+    [stage] = TrafficPlan("ring").stages([a, b, c, d], [[a, c], [b], [d]], 0)
     assert stage == [(a, c), (c, a), (b, d), (d, b)]

@@ -54,6 +54,11 @@ class Inbound:
         self._keeps_early = False
         """Once the path has been adaptive it stays so, as a packet on a fixed path may overtake one that adapted."""
 
+    @property
+    def partial_bytes(self) -> int:
+        """What it has of the transfer that is not yet whole."""
+        return self._assembly.header.size - self._assembly.missing_bytes if self._assembly else 0
+
     def receive(self, packet: bytes, kind: int, number: int, adapted: bool) -> None:
         if adapted:
             self._keeps_early = True

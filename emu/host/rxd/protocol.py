@@ -60,6 +60,11 @@ class Rxd:
     def can_send(self) -> bool:
         return self._outstanding["sends"] < self.settings.queue_size
 
+    @property
+    def partial_bytes(self) -> int:
+        """What has arrived of the transfers that are not yet whole."""
+        return sum(peer.inbound.partial_bytes for peer in self._peers if peer.inbound)
+
     def require_open(self) -> None:
         if self.closed:
             raise _closed_error()

@@ -1,8 +1,10 @@
 """RxD on the ports of hosts. Everything here runs inline, by call-backs; `Endpoint` is its async face."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 from emu.base.errors import UsageError
 from emu.base.limits import DEFAULT_PKEY
@@ -24,28 +26,51 @@ _RESERVED_TAGS = 0xFFFF << 48
 _RUN_BITS, _SERIAL_BITS = 16, 32
 SERIAL_MASK = (1 << _SERIAL_BITS) - 1
 
-_QUEUE_PAIR = 0x48
+_FIRST_JOB_QUEUE_PAIR = 0x100
+_JOB_QUEUE_PAIRS = 1 << 23
 _QUEUE_KEYS = 0x7FFFFFFF
 """A port's Q_Key is its GUID modulo this, so that a packet for a LID that has changed hands is refused."""
 _HANDSHAKE = (int(Kind.RTS), int(Kind.CTS))
 
 
-class Host:
-    """The endpoint on one port, from when it is opened until it is closed or the node loses power."""
+class QueuePair(NamedTuple):
+    """It has the same number on every host, so that endpoints on different ones never meet."""
 
-    def __init__(self, network: Network, port: DevicePort, name: bytes, settings: RxdSettings | None, boot: int):
+    number: int
+    sl: int | None = None
+    """It takes the place of each path record's."""
+
+
+USUAL_QUEUE_PAIR = QueuePair(0x48)
+
+
+class Host:
+    """An endpoint on one port, from when it is opened until it is closed or the node loses power."""
+
+    def __init__(
+        self,
+        network: Network,
+        port: DevicePort,
+        name: bytes,
+        settings: RxdSettings | None,
+        boot: int,
+        pair: QueuePair,
+        leave_port: Callable[[], None],
+    ) -> None:
         self.port, self.end, self.name = port, port.end, name
         self.rxd = Rxd(name, network.kernel, self._transmit, settings, boot)
         self.on_close: list[Callable[[], None]] = []
         self._kernel, self._datapath = network.kernel, network.datapath
         self._paths = PathCache(network.attach(port.end), network.kernel)
-        self._queue_key = int.from_bytes(name, "little") % _QUEUE_KEYS
+        self._queue_pair, self._sl = pair
+        self._leave_port = leave_port
+        self._send_queue = collections.deque[tuple[Datagram, Departure]]()
+        self.queue_key = int.from_bytes(name, "little") % _QUEUE_KEYS
         self._last_handshakes: dict[tuple[int, int], tuple[bytes, int]] = {}
-        self._datapath.receivers[port] = self._receive
 
     def close(self) -> None:
         if not self.rxd.closed:
-            del self._datapath.receivers[self.port]
+            self._leave_port()
             self._paths.close()
             self.rxd.close()
             for observer in self.on_close:
@@ -64,10 +89,6 @@ class Host:
 
     def choose_lid(self, name: bytes, offset: int) -> None:
         self._paths.choose(int.from_bytes(name, "little"), offset)
-
-    def _receive(self, datagram: Datagram, adapted: bool) -> None:
-        if datagram.queue_key == self._queue_key:
-            self.rxd.handle(datagram.payload, adapted)
 
     def _transmit(self, name: bytes, packet: bytes, departed: Departure | None) -> None:
         guid = int.from_bytes(name, "little")
@@ -97,11 +118,32 @@ class Host:
             key = own_key(self.port, key)
         if path is not None and key:
             lid, queue_key = path.destination_lid, path.destination_guid % _QUEUE_KEYS
-            fields = (packet, self.port.lid, lid, path.service_level, _QUEUE_PAIR, queue_key, key, None)
+            level = path.service_level if self._sl is None else self._sl
+            fields = (packet, self.port.lid, lid, level, self._queue_pair, queue_key, key, None)
             datagram = tuple.__new__(Datagram, fields)  # the constructor takes three times as long
-            self._datapath.send(self.port, datagram, departed)
+            if departed is None or self._queue_pair == USUAL_QUEUE_PAIR.number:
+                self._datapath.send(self.port, datagram, departed)
+            else:
+                self._send_queue.append((datagram, departed))
+                if len(self._send_queue) == 1:
+                    self._offer_first()
         elif departed is not None:
             departed(self._kernel.now_ns)
+
+    def _offer_first(self) -> None:
+        """A job gives its port one packet at a time, so that jobs on one lane of a shared host take turns."""
+        datagram, departed = self._send_queue[0]
+
+        def on_departure(time_ns: int) -> None:
+            departed(time_ns)
+            self._kernel.call_at(self._kernel.now_ns, self._offer_next)
+
+        self._datapath.send(self.port, datagram, on_departure)
+
+    def _offer_next(self, _: object) -> None:
+        self._send_queue.popleft()
+        if self._send_queue and not self.rxd.closed:
+            self._offer_first()
 
 
 class Hosts:
@@ -110,8 +152,11 @@ class Hosts:
     def __init__(self, network: Network, journal: Journal) -> None:
         self._network = network
         self._runs = itertools.count()
-        self._latest: dict[End, Host] = {}
-        self._boots: dict[bytes, int] = {}
+        self._queue_pairs = itertools.count()
+        self._open: dict[End, dict[int, Host]] = {}
+        """By queue pair, for each port that has ever had an endpoint."""
+        self._names: dict[End, bytes] = {}
+        self._boots: dict[tuple[bytes, int], int] = {}
         self._ends: dict[bytes, End] = {}
         network.on_power_change.append(self._power_changed)
         network.datapath.on_deadlock.append(
@@ -122,11 +167,14 @@ class Hosts:
         """For a run of traffic or a collective, which numbers its messages in the bits of SERIAL_MASK."""
         return _RESERVED_TAGS | next(self._runs) % (1 << _RUN_BITS) << _SERIAL_BITS
 
-    def open(self, ref: EndRef, settings: RxdSettings | None = None) -> Host:
+    def new_queue_pair(self, sl: int | None) -> QueuePair:
+        """For a job whose endpoints are its own. It closes them when it ends."""
+        return QueuePair(_FIRST_JOB_QUEUE_PAIR + next(self._queue_pairs) % _JOB_QUEUE_PAIRS, sl)
+
+    def open(self, ref: EndRef, settings: RxdSettings | None = None, pair: QueuePair = USUAL_QUEUE_PAIR) -> Host:
         """The endpoint that is open on a port, or else a new one."""
         name, port = self.name_of(ref), self._network.port(ref)
-        host = self._latest.get(port.end)
-        if host is not None and not host.rxd.closed:
+        if (host := self._open.get(port.end, {}).get(pair.number)) is not None:
             if settings not in (None, host.rxd.settings):
                 raise UsageError(
                     f"{port.device.node.label} already has an endpoint with other settings; close it first"
@@ -134,13 +182,18 @@ class Hosts:
             return host
         if not port.device.powered:
             raise EndpointClosedError(f"{port.device.node.label} has no power")
-        self._boots[name], self._ends[name] = self._boots.get(name, -1) + 1, port.end
-        host = self._latest[port.end] = Host(self._network, port, name, settings, self._boots[name])
+        boot = self._boots[name, pair.number] = self._boots.get((name, pair.number), -1) + 1
+        self._ends[name] = port.end
+        self._names[port.end] = name
+        on_port = self._open.setdefault(port.end, {})
+        leave_port = functools.partial(self._forget, port, pair.number)
+        host = on_port[pair.number] = Host(self._network, port, name, settings, boot, pair, leave_port)
+        self._network.datapath.receivers[port] = functools.partial(_receive, on_port)
         return host
 
     def name_of(self, ref: EndRef) -> bytes:
-        if isinstance(ref, End) and ref in self._latest:
-            return self._latest[ref].name
+        if isinstance(ref, End) and ref in self._names:
+            return self._names[ref]
         end = self._network.fabric.end(ref)
         node = self._network.fabric.nodes[end.guid]
         if node.is_switch:
@@ -150,10 +203,10 @@ class Hosts:
     @property
     def used(self) -> list[End]:
         """The ports on which an endpoint has ever been opened."""
-        return list(self._latest)
+        return list(self._open)
 
     def is_open(self, name: bytes) -> bool:
-        return name in self._ends and not self._latest[self._ends[name]].rxd.closed
+        return name in self._ends and USUAL_QUEUE_PAIR.number in self._open[self._ends[name]]
 
     def end_of(self, name: bytes) -> End:
         """The port of an endpoint that has sent something."""
@@ -161,5 +214,16 @@ class Hosts:
 
     def _power_changed(self, device: Device) -> None:
         for port in () if device.powered else device.ports.values():
-            if port.end in self._latest:
-                self._latest[port.end].close()
+            for host in list(self._open.get(port.end, {}).values()):
+                host.close()
+
+    def _forget(self, port: DevicePort, queue_pair: int) -> None:
+        del self._open[port.end][queue_pair]
+        if not self._open[port.end]:
+            del self._network.datapath.receivers[port]
+
+
+def _receive(on_port: dict[int, Host], datagram: Datagram, adapted: bool) -> None:
+    host = on_port.get(datagram.queue_pair)
+    if host is not None and datagram.queue_key == host.queue_key:
+        host.rxd.handle(datagram.payload, adapted)

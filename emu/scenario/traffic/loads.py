@@ -39,6 +39,29 @@ class RailLoad(NamedTuple):
     throughput_gbps: float
 
 
+class RailWork(NamedTuple):
+    """What one job sent on one rail."""
+
+    rail: str
+    hosts: list[End]
+    payload_bytes: float
+    time_ns: float
+
+
+def rail_loads(work: Iterable[RailWork]) -> tuple[RailLoad, ...]:
+    by_rail = collections.defaultdict(list)
+    for each in work:
+        by_rail[each.rail].append(each)
+    return tuple(
+        RailLoad(
+            rail,
+            len({host for each in own for host in each.hosts}),
+            8 * sum(each.payload_bytes for each in own) / (max(each.time_ns for each in own) or 1),
+        )
+        for rail, own in by_rail.items()
+    )
+
+
 def port_rate_mbps(port: DevicePort) -> int:
     return port.wire.width * port.wire.speed if port.wire else 0
 

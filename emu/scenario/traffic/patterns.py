@@ -49,14 +49,18 @@ class TrafficPlan:
         if self.shifts is not None and (self.shifts < 1 or self.pattern != "shift"):
             raise UsageError("shifts is a count from 1, for the shift pattern only")
 
-    def require_fit(self, hosts: int, places: int) -> None:
-        if hosts < 2:
-            raise UsageError(f"traffic needs at least 2 hosts in the manager's subnet, not {hosts}")
+    def require_fit(self, orders: Sequence[Sequence[End | None]]) -> None:
+        """The limits are for all jobs together."""
+        hosts = pairs = 0
+        for order in orders:
+            if (own := len(order) - order.count(None)) < 2:
+                raise UsageError(f"traffic needs at least 2 hosts in the manager's subnet, not {own}")
+            hosts += own
+            pairs += own * {"shift": self._shift_count(len(order)), "all-to-all": own - 1}.get(self.pattern, 1)
         if hosts * self.message_bytes > MAX_BYTES_AT_ONCE:
             most_bytes = MAX_BYTES_AT_ONCE // hosts
             raise LimitError(f"between {hosts:,} hosts a message has at most {most_bytes:,} bytes, to fit in memory")
-        per_host = {"shift": self._shift_count(places), "all-to-all": hosts - 1}.get(self.pattern, 1)
-        if (pairs := hosts * per_host) > MAX_PAIRS:
+        if pairs > MAX_PAIRS:
             raise LimitError(
                 f"{self.pattern} between {hosts:,} hosts makes {pairs:,} pairs; the limit is {MAX_PAIRS:,}"
             )
@@ -74,17 +78,17 @@ class TrafficPlan:
         wanted = -(-stage_bytes // max(self.message_bytes, DEFAULT_MESSAGE_BYTES))
         return max(min(wanted, MAX_MESSAGES // pairs), _DEFAULT_MESSAGES)
 
-    def stages(self, order: Sequence[End | None], rails: Sequence[list[End]], random: Stream) -> list[Stage]:
+    def stages(self, order: Sequence[End | None], rails: Sequence[list[End]], seed: int) -> list[Stage]:
         """Each stage starts when the one before has ended. None is a place in the order that has no host."""
         hosts = [end for end in order if end is not None]
-        self.require_fit(len(hosts), len(order))
+        self.require_fit([order])
         if self.pattern == "shift":
             count = self._shift_count(len(order))
             distances = [-(-step * (len(order) - 1) // count) for step in range(1, count + 1)]
             stages = [stage for distance in distances if (stage := _shifted(order, distance))]
-            return stages or self.stages(hosts, rails, random)  # each distance led from every host to an empty place
+            return stages or self.stages(hosts, rails, seed)  # each distance led from every host to an empty place
         if self.pattern == "permutation":
-            return [_shifted(random.shuffled(hosts), 1)]
+            return [_shifted(Stream(seed, "traffic pattern").shuffled(hosts), 1)]
         if self.pattern == "ring":
             alone = {rail[0] for rail in rails if len(rail) == 1}
             loners = [host for host in hosts if host in alone]

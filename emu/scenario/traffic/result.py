@@ -13,39 +13,59 @@ _SCHEMA = 1
 
 
 @attrs.frozen(kw_only=True)
+class JobResult:
+    """One job's part in a traffic run."""
+
+    hosts: int
+    pairs: int = 0
+    sl: int | None = None
+    """None if it used the SLs of the path records."""
+    throughput_gbps: float = 0.0
+    """Its payload while all the jobs ran, which is until the first of them was done."""
+    time_ns: int = 0
+    """Until it was done itself."""
+    delivered: int = 0
+    failed: int = 0
+    failure: str | None = None
+    """Why it did not run."""
+
+
+@attrs.frozen(kw_only=True)
 class TrafficResult:
     """What a traffic pattern delivered, and how fast."""
 
     pattern: str
     hosts: int
-    pairs: int
+    pairs: int = 0
     pairs_left_out: int = 0
     """The pattern's other pairs, which partitions do not let talk."""
     message_bytes: int
-    sent: int
-    delivered: int
-    failed: int
+    sent: int = 0
+    delivered: int = 0
+    failed: int = 0
     """Sends that ended in an error. Their message may have arrived all the same."""
-    lost: int
+    lost: int = 0
     """Sends that completed without a delivery."""
-    delivered_twice: int
-    out_of_order: int
-    damaged: int
-    retransmits: int
-    discards: int
+    delivered_twice: int = 0
+    out_of_order: int = 0
+    damaged: int = 0
+    retransmits: int = 0
+    discards: int = 0
     """Packets that the fabric dropped, for any cause."""
-    packet_hops: int
-    deadlocks: tuple[Deadlock, ...]
-    time_ns: int
+    packet_hops: int = 0
+    deadlocks: tuple[Deadlock, ...] = ()
+    time_ns: int = 0
     """Of the stages; the path queries and handshakes before them do not count."""
-    latency_ns: dict[str, int]
+    latency_ns: dict[str, int] = attrs.Factory(dict)
     """From the send to the delivery: p50, p90, p99 and max. Empty if nothing arrived."""
-    link_rate_share: float
+    link_rate_share: float = 0.0
     """The payload delivered, over what the hosts' own links could carry in that time."""
-    busiest_links: tuple[LinkLoad, ...]
+    busiest_links: tuple[LinkLoad, ...] = ()
     bottleneck: Bottleneck | None = None
     rails: tuple[RailLoad, ...] = ()
     """The payload that each rail's hosts sent, over the time until the last of them was done."""
+    jobs: tuple[JobResult, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def throughput_gbps(self) -> float:
@@ -65,10 +85,14 @@ class TrafficResult:
 
     @property
     def problems(self) -> list[str]:
-        """The breaches, with failed sends and deadlocks."""
+        """The breaches, with failed sends, deadlocks, and the jobs that could not run."""
+        names = [f"job {number}" for number in range(1, len(self.jobs) + 1)] if len(self.jobs) > 1 else ["the job"]
+        jobs = [
+            f"{name} has failed, as {job.failure}" for name, job in zip(names, self.jobs, strict=False) if job.failure
+        ]
         failures = [f"{counted(self.failed, 'send')} failed"] if self.failed else []
         deadlocks = [f"the fabric deadlocked {counted(len(self.deadlocks), 'time')}"] if self.deadlocks else []
-        return self.breaches + failures + deadlocks
+        return self.breaches + failures + deadlocks + jobs
 
     @property
     def sound(self) -> bool:
@@ -89,4 +113,6 @@ class TrafficResult:
             "busiest_links": [load._asdict() for load in self.busiest_links],
             "bottleneck": self.bottleneck and self.bottleneck._asdict(),
             "rails": [load._asdict() for load in self.rails],
+            "jobs": list(map(attrs.asdict, self.jobs)),
+            "warnings": list(self.warnings),
         }
