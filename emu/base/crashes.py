@@ -1,13 +1,11 @@
 """Crashes of a user's manager, engine or firmware, told by the frames that the user wrote."""
 
 import contextlib
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
 _EMU = Path(__file__).parents[1]
-_LIBRARY_FOLDERS = [_EMU, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
 _CULPRIT = "_emu_culprit"
 
 
@@ -35,10 +33,13 @@ def leaves(error: BaseException) -> list[BaseException]:
 
 def own_frames(error: BaseException, path: str = "") -> list[traceback.FrameSummary]:
     """Those of no installed package, and those of the package that holds the user's file `path`."""
-    own = Path(path).parent if path and Path(path).parent not in _LIBRARY_FOLDERS else Path(path)
+    import sysconfig  # noqa: PLC0415 - it takes 1 ms
+
+    libraries = [_EMU, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
+    own = Path(path).parent if path and Path(path).parent not in libraries else Path(path)
 
     def is_own(file: Path) -> bool:
-        folders = [folder for folder in _LIBRARY_FOLDERS if file.is_relative_to(folder)]
+        folders = [folder for folder in libraries if file.is_relative_to(folder)]
         return all(own != _EMU and own.is_relative_to(folder) and file.is_relative_to(own) for folder in folders)
 
     frames = traceback.extract_tb(error.__traceback__)

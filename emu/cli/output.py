@@ -42,7 +42,7 @@ def events_file(events: str | None) -> str | None:
     return None if events == "-" else events
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class EventStream:
     """Each event is a whole line at once, so a file can be followed while it grows."""
 

@@ -47,7 +47,7 @@ class Trunk(NamedTuple):
     b_port: int
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Blueprint:
     switches: list[tuple[str, int]] = attrs.Factory(list)
     """Each switch's name and port count."""

@@ -377,9 +377,9 @@ def mark_namesakes(nodes: Collection[Node]) -> None:
 
 # The search for the node that a user means by a name, a GUID or a LID.
 
-_GUID = re.compile(r"(?:0x|[SHR]-)?([0-9a-f]{1,16})", re.IGNORECASE)
-_NAME_WITH_GUID = re.compile(r".* \(0x([0-9a-f]{16})\)", re.DOTALL)
-_LID = re.compile(r"(?:lid[ :=]?)?(?:0x([0-9a-f]{1,4})|([0-9]{1,5}))", re.IGNORECASE)
+_GUID = r"(?i)(?:0x|[SHR]-)?([0-9a-f]{1,16})"
+_NAME_WITH_GUID = r"(?s).* \(0x([0-9a-f]{16})\)"
+_LID = r"(?i)(?:lid[ :=]?)?(?:0x([0-9a-f]{1,4})|([0-9]{1,5}))"
 
 # The first of these under which any node has the name decides.
 _NAMES: tuple[Callable[["Node"], str], ...] = (
@@ -398,7 +398,7 @@ def _find_text(fabric: Fabric, text: str) -> tuple[Node, int | None] | None:
         if len(named) > 1:
             raise _ambiguous(text, named)
         return named[0], None
-    guid = _GUID.fullmatch(text) or _NAME_WITH_GUID.fullmatch(text)
+    guid = re.fullmatch(_GUID, text) or re.fullmatch(_NAME_WITH_GUID, text)
     if guid and (found := _find_guid(fabric, int(guid[1], 16))):
         return found
     return _find_lid(fabric, text)
@@ -412,7 +412,7 @@ def _find_guid(fabric: Fabric, guid: int) -> tuple[Node, int | None] | None:
 
 def lid_in(text: str) -> int | None:
     """The LID that `73`, `0x49` or `lid:73` stands for."""
-    match = _LID.fullmatch(text)
+    match = re.fullmatch(_LID, text)
     return match and (int(match[1], 16) if match[1] else int(match[2]))
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import csv
 import functools
 import gzip
 import io
@@ -102,6 +101,8 @@ def statements(text: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def csv_cells(line: str, delimiter: str = ",") -> list[str]:
+    import csv  # noqa: PLC0415 - it takes 1 ms
+
     return next(csv.reader([line.replace("\r", " ")], delimiter=delimiter, skipinitialspace=True), [])
 
 

@@ -12,9 +12,9 @@ from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
 from emu.fabric.parts import part_label
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.scenario import lowlevel
-from emu.scenario.result import starting_problems
 from emu.scenario.setup import require_lists
 from emu.scenario.subnet import Subnet
+from emu.scenario.what_if import starting_problems
 from emu.verify.verdict import Verdict
 
 

@@ -13,8 +13,9 @@ from emu.fabric.tables import Tables
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.judge.recovery import Recovery
 from emu.scenario import lowlevel
-from emu.scenario.result import Result, WhatIf
+from emu.scenario.result import Result
 from emu.scenario.subnet import Subnet
+from emu.scenario.what_if import WhatIf
 from emu.verify.changes import moved_pairs
 from emu.verify.checker import check
 

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import attrs
 import numpy as np
 
 from emu.base.enums import PortState
@@ -22,7 +21,7 @@ from emu.network.switch import Switch
 from emu.verify.outcome import Outcome
 from emu.verify.path_records import Answer, record_problems
 from emu.verify.paths import Path
-from emu.verify.verdict import Channel, Verdict
+from emu.verify.verdict import Channel
 from emu.wire import mad
 from emu.wire.attributes import ManagerControl
 from emu.wire.port_info import DATA_LANES
@@ -68,11 +67,6 @@ class _Suspect(NamedTuple):
 def causes(judge: Judge, judged: Judged) -> list[str]:
     """Lines about the first thing that is wrong in one subnet. There are none if the network keeps no log of Sets."""
     return [] if judge.network.transit.set_log is None else list(_Inquest(judge, judged).lines())
-
-
-def explained(judge: Judge, judged: Judged) -> Verdict:
-    """The verdict, with its causes if it is not sound."""
-    return judged.verdict if judged.verdict.sound else attrs.evolve(judged.verdict, causes=causes(judge, judged))
 
 
 def election_causes(judge: Judge, managers: Sequence[RunningManager]) -> list[str]:

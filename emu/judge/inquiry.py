@@ -7,7 +7,7 @@ asked for, or on a large subnet one host speaks for the others of its switch, as
 
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import numpy as np
@@ -16,8 +16,10 @@ from emu.base.randomness import Stream
 from emu.fabric.model import End
 from emu.fabric.tables import ServiceLevels
 from emu.network.snapshot import Snapshot
-from emu.verify.access import Access
 from emu.verify.path_records import Answer, Query
+
+if TYPE_CHECKING:
+    from emu.verify.access import Access
 
 SILENCE = "gives no answer"
 """The refusal of a query that got no reply. Nothing is asked after it."""
@@ -31,7 +33,7 @@ Group: TypeAlias = Sequence[End]
 """Host ports that are taken to have the same SLs."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(eq=False, repr=False, kw_only=True)
 class Hearing:
     """What one manager's path service answered at one time."""
 
@@ -57,7 +59,7 @@ Inquiry: TypeAlias = Generator[list[Query], list[Answer], Hearing]
 
 
 class Inquirer:
-    def __init__(self, truth: Snapshot, access: Access | None, seed: int) -> None:
+    def __init__(self, truth: Snapshot, access: "Access | None", seed: int) -> None:
         self._fabric = truth.fabric
         self._tables = truth.tables
         self._access = access

@@ -3,29 +3,31 @@
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
-from emu.fabric.partitions import Partitions
 from emu.fabric.tables import ServiceLevels
-from emu.judge import asking, services
+from emu.judge import asking
 from emu.judge.auditor import Auditor
 from emu.judge.inquiry import Hearing, Inquirer, Inquiry
 from emu.judge.journal import Journal
 from emu.judge.managers import Roster, RunningManager
 from emu.judge.recovery import RecoveryLog
-from emu.judge.services import Memberships
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot
-from emu.verify.access import Access
 from emu.verify.checker import check, check_with_other_levels
 from emu.verify.outcome import REFUSED_BY_A_PORT
 from emu.verify.path_records import Answer, PathService, record_problems
 from emu.verify.verdict import Verdict
+
+if TYPE_CHECKING:
+    from emu.fabric.partitions import Partitions
+    from emu.judge.services import Memberships
+    from emu.verify.access import Access
 
 HOW_TO_ASK = "`await net.settle()` asks it"
 
@@ -34,7 +36,7 @@ _FEWEST_PAIRS_HEARD_OVER_THE_WIRE = 512
 _LOOPS_NOT_JUDGED = "credit loops are not judged: on SL 0 these routes hold one, and no manager tells each path's SL"
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Judged:
     truth: Snapshot
     verdict: Verdict
@@ -47,7 +49,7 @@ class Judge:
     """It names no kind of manager: all that it knows of one comes through `RunningManager`."""
 
     def __init__(
-        self, network: Network, partitions: Partitions | None, usual_place: End, nursery: trio.Nursery
+        self, network: Network, partitions: "Partitions | None", usual_place: End, nursery: trio.Nursery
     ) -> None:
         self.network = network
         self.partitions = partitions
@@ -120,7 +122,9 @@ class Judge:
         """Tells whether a host's port may talk to another: by the partitions file, or without one by its keys."""
         if not self._has_services:
             return lambda source, destination: True
-        return services.pair_rule(self.network, self.partitions, self.manager_at)
+        from emu.judge.services import pair_rule  # noqa: PLC0415 - it takes 5 ms
+
+        return pair_rule(self.network, self.partitions, self.manager_at)
 
     def port_astray(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> End | None:
         """The first that would send its traps and its path queries astray."""
@@ -188,7 +192,7 @@ class Judge:
         return not has_problems and hearing.hosts.issuperset(hosts)
 
     def _hearing(
-        self, manager: RunningManager | None, truth: Snapshot, access: Callable[[], Access | None]
+        self, manager: RunningManager | None, truth: Snapshot, access: Callable[[], "Access | None"]
     ) -> Hearing | None:
         if manager is None or not manager.running:
             return None
@@ -242,12 +246,16 @@ class Judge:
             return truth
         main = self.managers.main
         has_quit = main is not None and not main.running and not main.was_stopped  # as `opensm -o` does before any join
-        return services.with_multicast(self.network, None if has_quit else self.memberships, truth)
+        from emu.judge.services import with_multicast  # noqa: PLC0415 - it takes 5 ms
 
-    def _access(self, truth: Snapshot) -> Access | None:
+        return with_multicast(self.network, None if has_quit else self.memberships, truth)
+
+    def _access(self, truth: Snapshot) -> "Access | None":
         if not self._has_services:
             return None
-        return services.access_in(self.network, self.partitions, truth, has_groups=self.memberships is not None)
+        from emu.judge.services import access_in  # noqa: PLC0415 - it takes 5 ms
+
+        return access_in(self.network, self.partitions, truth, has_groups=self.memberships is not None)
 
     @property
     def _has_services(self) -> bool:

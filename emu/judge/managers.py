@@ -34,7 +34,7 @@ class Work(NamedTuple):
         return Work(*map(sum, zip(self, other, strict=True)))
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(eq=False, repr=False, kw_only=True)
 class Report:
     """What a manager says of its own work. Whatever it does not tell is left empty."""
 

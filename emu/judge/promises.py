@@ -5,6 +5,7 @@ Each is judged only as far as a manager has it in its power, which depends on th
 
 import math
 from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
 from emu.base.errors import UsageError
 from emu.base.events import Event
@@ -12,7 +13,9 @@ from emu.base.text import duration
 from emu.fabric.model import End
 from emu.judge.judge import Judge
 from emu.network.snapshot import working_fabric
-from emu.verify.transition import TransientLoop
+
+if TYPE_CHECKING:
+    from emu.verify.transition import TransientLoop
 
 STABLE_LIDS = "stable-lids"
 NO_TRANSIENT_LOOPS = "no-transient-loops"

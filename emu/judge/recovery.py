@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -17,11 +17,11 @@ from emu.network.hardware import DevicePort
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot
 from emu.network.switch import Switch
-from emu.verify.changes import entries_changed
 from emu.verify.checker import Checker
-from emu.verify.history import Write
-from emu.verify.transition import TransientLoop, transient_loops
 from emu.wire.port_info import LMC_AT
+
+if TYPE_CHECKING:
+    from emu.verify.transition import TransientLoop
 
 
 @attrs.frozen(kw_only=True)
@@ -38,7 +38,7 @@ class Recovery:
     entries_changed: int = 0
     forwarding_loop: bool = False
     credit_loop: bool = False
-    loops: tuple[TransientLoop, ...] = ()
+    loops: "tuple[TransientLoop, ...]" = ()
     """The longest-lived of the forwarding loops, and the first credit loop of each sweep."""
     rounds: int = 0
     """Those in which the manager says that it wrote tables that were in use."""
@@ -63,16 +63,16 @@ class _Write(NamedTuple):
     former_top: int
 
 
-@attrs.define
 class _Account:
     """What is kept for each manager."""
 
-    smps_before: int = 0
-    """What it had sent when the work began that is not yet part of `open`."""
-    open: Recovery | None = None
-    has_told_levels: bool = False
-    levels_in_use: ServiceLevels | None = None
-    """Those that hosts were last given, and go on using while the tables change."""
+    def __init__(self) -> None:
+        self.smps_before = 0
+        """What it had sent when the work began that is not yet part of `open`."""
+        self.open: Recovery | None = None
+        self.has_told_levels = False
+        self.levels_in_use: ServiceLevels | None = None
+        """Those that hosts were last given, and go on using while the tables change."""
 
 
 class RecoveryLog:
@@ -139,7 +139,7 @@ class RecoveryLog:
         self._finish(manager, all_seen=True)
 
     @property
-    def loops(self) -> list[TransientLoop]:
+    def loops(self) -> "list[TransientLoop]":
         """All so far, also of the recoveries that are not finished."""
         unfinished = [account.open for account in self._accounts.values() if account.open]
         return [loop for recovery in (*self.recoveries, *unfinished) for loop in recovery.loops]
@@ -237,6 +237,10 @@ def _with_transition(
     recovery: Recovery, after: Snapshot, writes: Sequence[_Write], former: Tables, final: Checker | None
 ) -> Recovery:
     """Add some LFT writes. `former` has the entries that they led to, and the LIDs and SLs in use meanwhile."""
+    from emu.verify.changes import entries_changed  # noqa: PLC0415 - it takes 1 ms
+    from emu.verify.history import Write  # noqa: PLC0415 - it takes 1 ms
+    from emu.verify.transition import transient_loops  # noqa: PLC0415 - it takes 2 ms
+
     before = attrs.evolve(former, ports=former.ports.copy())
     landed = []
     for time_ns, switch, block, entries, top in reversed(writes):

@@ -21,7 +21,7 @@ class NotStartedError(UsageError):
     """A manager is missing, or refused its command line. No other seed would fare better."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Site:
     """What every manager of one emulation is started with."""
 
@@ -33,7 +33,7 @@ class Site:
     """It is closed when the emulation ends."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(eq=False, repr=False, kw_only=True)
 class Traits:
     """What a hunt or a study may ask of a manager."""
 

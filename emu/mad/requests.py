@@ -16,7 +16,7 @@ NOT_BELIEVED = 1 << 16
 """A status that no reply can have. The owner of a request gives it to one whose answer is impossible."""
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Request:
     """An SMP by directed route. `on_reply` and `subject` are for whoever made it; the client leaves them alone."""
 
@@ -61,7 +61,7 @@ class Request:
         return f"{what} at {self.target} was refused with {mad.status_text(self.status)}"
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class LidRequest(Request):
     """An SMP by LID. Its path is empty."""
 

@@ -18,7 +18,7 @@ _Key = tuple[int, bytes]
 """The other end's LID, and the transaction."""
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class _Outgoing:
     key: _Key
     segments: list[bytes]
@@ -29,10 +29,10 @@ class _Outgoing:
     deadline_ns: int = 0
 
 
-@attrs.define
 class _Incoming:
-    segments: list[bytes] = attrs.Factory(list)
-    window_end: int = 1
+    def __init__(self) -> None:
+        self.segments: list[bytes] = []
+        self.window_end = 1
 
 
 class Transfers:

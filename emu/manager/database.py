@@ -23,50 +23,50 @@ if TYPE_CHECKING:
 _STRIKES_OF_A_LIAR = 3
 
 
-@attrs.define
 class Discovered:
     """The nodes and cables, as the heavy sweep found them."""
 
-    view: Fabric | None = None
-    discovery: Discovery | None = None
-    """The replies that the view was made from."""
-    can_revisit: bool = False
-    """Whether `discovery` still holds wherever no switch reports a change. Read-back clears it if a port differs."""
-    all_active: bool = False
-    """Whether the last sweep got every answer, and left every port of the view addressed and Active."""
-    suspects: dict[int, frozenset[Place]] = attrs.Factory(dict)
-    """For each GUID that has answered in two places, the ports behind which it is believed."""
+    def __init__(self) -> None:
+        self.view: Fabric | None = None
+        self.discovery: Discovery | None = None
+        """The replies that the view was made from."""
+        self.can_revisit = False
+        """Whether `discovery` holds wherever no switch reports a change. Read-back clears it if a port differs."""
+        self.all_active = False
+        """Whether the last sweep got every answer, and left every port of the view addressed and Active."""
+        self.suspects: dict[int, frozenset[Place]] = {}
+        """For each GUID that has answered in two places, the ports behind which it is believed."""
 
 
-@attrs.define
 class Routes:
     """What `configure/planning.py` has chosen to install."""
 
-    routing: Routing | None = None
-    from_engine: Routing | None = None
-    """The routing as the engine gave it, whose fabric lacks the cables that are avoided."""
-    provisional: bool = False
-    """Whether every routing so far was made while part of the subnet had not answered."""
-    error: EmuError | None = None
-    """Why the last view could not be addressed or routed."""
-    unroutable: Fabric | None = None
-    """The fabric that the engine last refused, so that it is not asked again."""
-    took_over: bool = False
-    """Whether the switches held an earlier manager's tables, and read-back has yet to be told."""
+    def __init__(self) -> None:
+        self.routing: Routing | None = None
+        self.from_engine: Routing | None = None
+        """The routing as the engine gave it, whose fabric lacks the cables that are avoided."""
+        self.provisional = False
+        """Whether every routing so far was made while part of the subnet had not answered."""
+        self.error: EmuError | None = None
+        """Why the last view could not be addressed or routed."""
+        self.unroutable: Fabric | None = None
+        """The fabric that the engine last refused, so that it is not asked again."""
+        self.took_over = False
+        """Whether the switches held an earlier manager's tables, and read-back has yet to be told."""
 
 
-@attrs.define
 class Installed:
     """What the programming phase has written to the devices."""
 
-    programmer: Programmer = attrs.Factory(Programmer)
-    turns: "TurnMemory | None" = None
-    """The turns of the installed routes, kept so that the next update need not work them out again."""
-    unwritten: set[int] = attrs.Factory(set)
-    """The nodes whose tables the last sweep could not read or write."""
+    def __init__(self) -> None:
+        self.programmer = Programmer()
+        self.turns: TurnMemory | None = None
+        """The turns of the installed routes, kept so that the next update need not work them out again."""
+        self.unwritten: set[int] = set()
+        """The nodes whose tables the last sweep could not read or write."""
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class SubnetDatabase:
     discovered: Discovered = attrs.Factory(Discovered)
     addresses: Addresses = attrs.Factory(Addresses)

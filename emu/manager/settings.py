@@ -19,7 +19,7 @@ SwitchOrder: TypeAlias = Literal["discovery", "guid", "random"]
 WalkKind: TypeAlias = Literal["bfs", "dfs", "random"]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(eq=False, repr=False, kw_only=True)
 class ManagerSettings:
     engine: str | Engine
     routing: RoutingOptions

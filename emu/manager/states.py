@@ -60,7 +60,7 @@ TRANSITIONS = {
 _IDLE_STATES = (State.FINISHED, State.IDLE, State.IDLE_READ_BACK)
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class SweepRequest:
     """All that has been asked of the next heavy sweep since the last one began."""
 
@@ -76,14 +76,14 @@ class SweepRequest:
         self.whole |= whole
 
 
-@attrs.define
 class Schedule:
     """A manager's state, and what its events are told from. It begins with a sweep that is due at once."""
 
-    state: State = State.HOLDING_OFF
-    request: SweepRequest = attrs.Factory(lambda: SweepRequest("start"))
-    sweep_due_ns: int = 0
-    read_back_due_ns: int = 0
+    def __init__(self) -> None:
+        self.state = State.HOLDING_OFF
+        self.request = SweepRequest("start")
+        self.sweep_due_ns = 0
+        self.read_back_due_ns = 0
 
     @property
     def is_sweep_asked_for(self) -> bool:

@@ -46,7 +46,7 @@ Arrival: TypeAlias = tuple[WayBack, bytes]
 """An SMP that has reached the node that it is for."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Pace:
     """How quickly a node's management processor works."""
 
@@ -58,7 +58,7 @@ class Pace:
     """A wait this short gets no event of its own: the request is served at once, and its reply leaves on time."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Board:
     """What all the devices of one network are built with."""
 

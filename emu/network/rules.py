@@ -80,7 +80,7 @@ def _probability(_: object, field: "attrs.Attribute[float]", value: float) -> No
         raise UsageError(f"{field.name} is a probability from 0 to 1, not {value}")
 
 
-@attrs.define(eq=False, kw_only=True)
+@attrs.define(eq=False, repr=False, kw_only=True)
 class Rule:
     """With `leaving`, it acts on each packet that leaves by one of those ports; else once, where a journey ends."""
 

@@ -23,7 +23,7 @@ T = TypeVar("T", bound=np.generic)
 _ACTIVE = int(PortState.ACTIVE)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Snapshot:
     fabric: Fabric
     """The subnet as its working links make it, with the LIDs that its ports hold."""

@@ -18,7 +18,7 @@ _REPEAT_NS = 250_000_000
 _MAX_SENDS = 4
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Unrepressed:
     tid: int
     sends: int = 0

@@ -9,9 +9,10 @@ from emu.formats.run_folder import PROCEDURE_FILE
 from emu.report.fabric import cable_listings, describe_fabric, print_listings
 from emu.report.terminal import labelled, print_facts, print_line, print_verdict
 from emu.report.verdict import starting_facts, verdict_facts
-from emu.scenario.result import Result, WhatIf
+from emu.scenario.result import Result
 
 if TYPE_CHECKING:
+    from emu.scenario.what_if import WhatIf
     from emu.verify.transition import TransientLoop
 
 _MOST_LISTED = 8
@@ -55,7 +56,7 @@ def run_facts(result: Result) -> Iterator[tuple[str, str]]:
     yield "Digests", f"routes {result.routes_digest[:16]}, trace {statistics.trace_digest[:16]}"
 
 
-def what_changed(what_if: WhatIf) -> str:
+def what_changed(what_if: "WhatIf") -> str:
     """`spine-1 failed, and leaf-0:5 <-> spine-0:1 cut`."""
     lists = {"drained": what_if.drained, "failed": what_if.failed, "cut": what_if.cut}
     return ", and ".join(f"{first_few(names)} {verb}" for verb, names in lists.items() if names)
@@ -66,7 +67,7 @@ def _loop_text(loop: "TransientLoop") -> str:
     return f"a {loop.kind} loop{lid} through {first_few(loop.switches, _MOST_LISTED)}, for {duration(loop.duration_ns)}"
 
 
-def _what_if_facts(result: Result, what_if: WhatIf) -> Iterator[tuple[str, str]]:
+def _what_if_facts(result: Result, what_if: "WhatIf") -> Iterator[tuple[str, str]]:
     for verb, names in (("Drained", what_if.drained), ("Cut", what_if.cut), ("Failed", what_if.failed)):
         yield from ((verb * (at == 0), name) for at, name in enumerate(names))
     if what_if.standby:

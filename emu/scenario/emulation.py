@@ -9,7 +9,6 @@ import trio
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_DATA_LANES
 from emu.fabric.model import End
-from emu.fabric.partitions import Partitions
 from emu.judge.judge import Judge
 from emu.judge.managers import RunningManager
 from emu.kernel.pacing import PacedKernel
@@ -20,6 +19,7 @@ from emu.network.rules import Rule
 from emu.scenario.setup import Setup
 
 if TYPE_CHECKING:
+    from emu.fabric.partitions import Partitions
     from emu.scenario.endpoints.groups import Groups
     from emu.scenario.endpoints.hosts import Hosts
 
@@ -51,7 +51,7 @@ class Emulation:
         """The hosts' multicast drivers. A run without groups does not load them."""
         self.expect_partitions(setup.settings.partitions)
 
-    def expect_partitions(self, partitions: Partitions | None) -> None:
+    def expect_partitions(self, partitions: "Partitions | None") -> None:
         """The judge goes by the file that a manager was given last."""
         self.judge.partitions = partitions
         if partitions and partitions.groups:

@@ -12,7 +12,6 @@ from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import announce_outputs, guarded, refuse_inputs
 from emu.kernel.pacing import PacedKernel
-from emu.scenario.capture import Capture
 from emu.scenario.emulation import Emulation
 from emu.scenario.options import Options
 from emu.scenario.progress import SweepProgress
@@ -45,7 +44,11 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         self._seeds_used: list[int] = []
         self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
         self._on_event, self._progress = on_event, progress
-        self._captures = [] if pcap is None else [Capture(pcap)]
+        self._captures = []
+        if pcap is not None:
+            from emu.scenario.capture import Capture  # noqa: PLC0415 - it takes 1 ms
+
+            self._captures.append(Capture(pcap))
         if timeline is not None:
             from emu.scenario.timeline import Timeline  # noqa: PLC0415 - it takes 5 ms
 

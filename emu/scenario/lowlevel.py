@@ -34,6 +34,8 @@ _HEALING_MODULES = (
     "emu.manager.discovery.revisit",
     "emu.manager.configure.updating",
     "emu.routing.engines.ftree.healing",
+    "emu.verify.changes",
+    "emu.verify.transition",
 )
 
 

@@ -27,7 +27,7 @@ _LONGEST_S = 1e9
 _KINDS_OF_NUMBER = {"P": "a probability", "SECONDS": "a time in seconds", "PREFIX": "a number of 64 bits"}
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Option:
     default: Any
     help: str
@@ -53,7 +53,7 @@ class Option:
                 raise UsageError(f"{name} is {kind} {span}, not {value!r}")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class OpensmInputs:
     """All that the real OpenSM is given of a site's configuration."""
 
@@ -63,7 +63,7 @@ class OpensmInputs:
     qos: bool
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(eq=False, repr=False, kw_only=True)
 class AppliedConfig:
     """Takes the place of an opensm.conf among the options, once they hold what it says."""
 

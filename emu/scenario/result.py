@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -15,13 +15,14 @@ from emu.base.text import counted, first_few, qualified
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.formats.run_folder import write_run
-from emu.judge.causes import explained
-from emu.judge.recovery import Recovery
+from emu.judge.judge import Judged
 from emu.routing.cabling import cabling_json
 from emu.routing.contract import Routing, TooManyLanesError
 from emu.scenario.emulation import Emulation
-from emu.verify.paths import end_json
 from emu.verify.verdict import Verdict
+
+if TYPE_CHECKING:
+    from emu.scenario.what_if import WhatIf
 
 SUMMARY_SCHEMA = 1
 
@@ -39,76 +40,6 @@ class Statistics:
     blocks_sent: int
     task_switches: int
     trace_digest: str
-
-
-def starting_problems(before: Verdict) -> list[str]:
-    """One clause, if a what-if starts from tables that are not sound."""
-    if before.sound:
-        return []
-    if before.reassurance:
-        return [f"the starting tables are unsound ({before.reassurance})"]
-    dead = f", with {counted(before.unreachable_pairs, 'host pair')} unreachable" * bool(before.unreachable_pairs)
-    return [f"the starting tables are unsound{dead}"]
-
-
-@attrs.frozen(kw_only=True)
-class WhatIf:
-    """What the drains, cuts and failures given to `run` changed."""
-
-    recovery: Recovery | None
-    hosts_cut_off: list[str]
-    """Those that still work, and that the manager no longer reaches."""
-    switches_cut_off: list[str] = attrs.Factory(list)
-    aggregation_nodes_cut_off: list[str] = attrs.Factory(list)
-    """Those whose switch the manager still reaches."""
-    moved_pair_count: int
-    moved_pairs: list[tuple[End, End]]
-    """Source and destination, for the first `max_moved_pairs`."""
-    before: Verdict
-    drained: list[str] = attrs.Factory(list)
-    cut: list[str] = attrs.Factory(list)
-    failed: list[str] = attrs.Factory(list)
-    standby: str | None = None
-    """Where the manager moved to, if the failure would have killed or stranded it."""
-    steps: list[Tables] = attrs.Factory(list)
-    """Of a drain: what the switches held before it, and after each of its rounds."""
-    steps_flaw: str | None = None
-    """Why OpenSM must not load the steps, if it must not."""
-
-    @property
-    def cut_off(self) -> dict[str, list[str]]:
-        """By the noun for each kind of node that has some."""
-        lists = self.hosts_cut_off, self.switches_cut_off, self.aggregation_nodes_cut_off
-        return {noun: names for noun, names in zip(("host", "switch", "aggregation node"), lists, strict=True) if names}
-
-    @property
-    def problems(self) -> list[str]:
-        """Why the what-if is not sound, however well the manager has healed its own piece."""
-        found = starting_problems(self.before)
-        if lost := self.hosts_cut_off:
-            found.append(f"the loss splits the fabric, and cuts off {counted(len(lost), 'working host')}")
-        return found
-
-    def to_json(self) -> dict[str, Any]:
-        fabric = self.before.fabric
-        return {
-            "drained": self.drained,
-            "cut": self.cut,
-            "failed": self.failed,
-            "standby": self.standby,
-            "steps": len(self.steps) - 1 if self.steps else None,
-            "steps_flaw": self.steps_flaw,
-            "recovery": self.recovery and self.recovery.to_json(),
-            "hosts_cut_off": self.hosts_cut_off,
-            "switches_cut_off": self.switches_cut_off,
-            "aggregation_nodes_cut_off": self.aggregation_nodes_cut_off,
-            "moved_pair_count": self.moved_pair_count,
-            "moved_pairs": [[end_json(fabric, end) for end in pair] for pair in self.moved_pairs],
-            "problems": self.problems,
-            "sound_before": self.before.sound,
-            "problems_before": self.before.problems,
-            "max_channel_routes_before": self.before.max_channel_routes,
-        }
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -138,7 +69,7 @@ class Result(DrawsItself):
     _hop_weights: Mapping[End, int]
     hosts_out_of_reach: int = 0
     """Those that are down, or that no working cable leads to. The verdict does not cover them."""
-    what_if: WhatIf | None = None
+    what_if: "WhatIf | None" = None
     caveat: str | None = None
     """With an opensm.conf: the files that were absent, or why OpenSM was not run."""
     read_from: frozenset[str] = frozenset()
@@ -261,9 +192,19 @@ def statistics_of(emulation: Emulation) -> Statistics:
     )
 
 
+def explained(emulation: Emulation, judged: Judged) -> Verdict:
+    """The verdict, with its causes if it is not sound."""
+    if judged.verdict.sound:
+        return judged.verdict
+    from emu.judge.causes import causes  # noqa: PLC0415 - it takes 2 ms
+
+    return attrs.evolve(judged.verdict, causes=causes(emulation.judge, judged))
+
+
 def result_of(emulation: Emulation) -> Result:
     manager, judged = emulation.main_manager, emulation.judge.judge()
-    truth, verdict, report = judged.truth, explained(emulation.judge, judged), manager.report()
+    truth, verdict = judged.truth, explained(emulation, judged)
+    report = manager.report()
     view = truth.fabric if report.view is None else report.view
     if report.avoids_cables:
         verdict = attrs.evolve(verdict, imbalance=None)

@@ -45,7 +45,7 @@ Given = TypeVar("Given", bound=RoutingKeywords)
 _ORIGIN_RULES = ("search", "first", "farthest")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Setup:
     fabric: Fabric
     settings: ManagerSettings

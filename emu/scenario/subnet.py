@@ -13,9 +13,6 @@ from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
 from emu.fabric.parts import part_of
 from emu.fabric.tables import Tables
-from emu.judge.causes import explained
-from emu.judge.history import Place, Write, lft_entry, port_info, writes_to
-from emu.judge.invariants import broken_invariants
 from emu.judge.journal import EVENT_KINDS
 from emu.judge.promises import Promises
 from emu.judge.recovery import Recovery
@@ -32,12 +29,15 @@ from emu.scenario.faults.hardware import HardwareFaults
 from emu.scenario.faults.packets import PacketFaults
 from emu.scenario.faults.state import StateFaults
 from emu.scenario.options import OPTIONS
-from emu.scenario.result import Result, Statistics, result_of, statistics_of
+from emu.scenario.result import Result, Statistics, explained, result_of, statistics_of
 from emu.scenario.setup import launcher_for, manager_port, to_ns
 from emu.scenario.user_code import Invariant, check_invariant
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 from emu.wire import mad
+
+if TYPE_CHECKING:
+    from emu.judge.history import Write
 
 if TYPE_CHECKING:  # a run that sends no data does not load these
     from subprocess import CompletedProcess
@@ -302,11 +302,13 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
     def history(
         self, node: NodeRef, *, lid: int | None = None, port: int | None = None, failed: bool = False
-    ) -> list[Write]:
+    ) -> "list[Write]":
         """The writes to a switch's entry for a `lid`, to the PortInfo of a `port`, or else to anything in the node.
 
         They come oldest first. `failed` adds the Sets that changed nothing, such as those that were lost.
         """
+        from emu.judge.history import Place, lft_entry, port_info, writes_to  # noqa: PLC0415 - it takes 1 ms
+
         network = self._emulation.network
         device, place = network.device(node), Place()
         if network.transit.set_log is None:
@@ -321,10 +323,12 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
     def check(self) -> Verdict:
         """Judge what the devices hold, and the records that the path service gives, against the true cabling."""
-        return explained(self._emulation.judge, self._emulation.judge.judge())
+        return explained(self._emulation, self._emulation.judge.judge())
 
     def assert_healed(self) -> None:
         """Raise unless each subnet has one master that every port knows, unique LIDs, and a sound verdict."""
+        from emu.judge.invariants import broken_invariants  # noqa: PLC0415 - it takes 3 ms
+
         breaches = broken_invariants(self._emulation.judge)
         breaches += [breach for promises in self._promises for breach in promises.breaches()]
         if breaches:

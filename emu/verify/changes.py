@@ -12,7 +12,7 @@ from emu.verify.forwarding import Forwarding, TableView, batches
 from emu.verify.wiring import UNKNOWN_PORT, Flags, Indices, Wiring, every_lid
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class MovedPairs:
     count: int
     pairs: list[tuple[End, End]]

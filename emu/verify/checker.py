@@ -8,7 +8,6 @@ import numpy as np
 from emu.fabric.guards import require_loaded
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray, Tables
-from emu.verify.adaptive import AdaptivePaths
 from emu.verify.cycles import find_cycle
 from emu.verify.distances import distances
 from emu.verify.flows import Flows
@@ -57,8 +56,11 @@ class Checker:
         self.wiring, self.tables = wiring, tables
         self.lanes = Lanes(wiring, tables)
         self.flows = Flows(wiring, self.lanes)
-        groups = tables.groups
-        self._adaptive = AdaptivePaths(wiring, tables, groups, self.lanes, self.flows) if groups else None
+        self._adaptive = None
+        if tables.groups:
+            from emu.verify.adaptive import AdaptivePaths  # noqa: PLC0415 - it takes 1 ms
+
+            self._adaptive = AdaptivePaths(wiring, tables, tables.groups, self.lanes, self.flows)
         self.hosts, self.switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
         self._lid_counts = wiring.lid_counts(tables.lmcs)
         self._failed: dict[tuple[bool, Outcome], int] = {}

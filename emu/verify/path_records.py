@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import attrs
 
@@ -10,7 +10,9 @@ from emu.base.limits import DEFAULT_PARTITION, FULL_MTU_BYTES
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
-from emu.verify.access import Access
+
+if TYPE_CHECKING:
+    from emu.verify.access import Access
 
 _MTUS_BYTES = (256, 512, 1024, 2048, FULL_MTU_BYTES)
 
@@ -67,7 +69,7 @@ class PathService:
         return attrs.asdict(self)
 
 
-def record_problems(fabric: Fabric, tables: Tables, access: Access | None, answers: Iterable[Answer]) -> list[str]:
+def record_problems(fabric: Fabric, tables: Tables, access: "Access | None", answers: Iterable[Answer]) -> list[str]:
     """One sentence for each way in which answers are wrong.
 
     The tables have been found to deliver to every LID on the SLs that these records give, so only the rest is left.
@@ -87,7 +89,7 @@ def record_problems(fabric: Fabric, tables: Tables, access: Access | None, answe
     ]
 
 
-def _flaw(fabric: Fabric, tables: Tables, access: Access | None, answer: Answer) -> tuple[str, str] | None:
+def _flaw(fabric: Fabric, tables: Tables, access: "Access | None", answer: Answer) -> tuple[str, str] | None:
     """What the path service does wrong, and the particulars."""
     query, record = answer.query, answer.record
     if record is None:
@@ -104,7 +106,7 @@ def _flaw(fabric: Fabric, tables: Tables, access: Access | None, answer: Answer)
     return None
 
 
-def _key_passes(access: Access | None, query: Query, key: int) -> bool:
+def _key_passes(access: "Access | None", query: Query, key: int) -> bool:
     if access is None:
         return key & DEFAULT_PARTITION == DEFAULT_PARTITION
     return access.passes(query.source, query.destination, key)

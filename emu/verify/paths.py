@@ -112,7 +112,7 @@ def _end_port(fabric: Fabric, ref: EndRef) -> End:
     return end
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Packet:
     fabric: Fabric
     tables: Tables

@@ -2,8 +2,6 @@
 
 import collections
 
-import attrs
-
 from emu.base.enums import PortState
 from emu.base.errors import RoutingError
 from emu.base.limits import MAX_UNICAST_LID
@@ -13,14 +11,14 @@ from emu.manager.discovery.exploration import Discovery
 from emu.wire.port_info import MANAGER_LID, state_of
 
 
-@attrs.define
 class Addresses:
     """What the addressing phase remembers."""
 
-    lids: dict[int, int] = attrs.Factory(dict)
-    """By port GUID, also of the ports that are away."""
-    ports_with_other_lmc: int = 0
-    """The most that one sweep has found."""
+    def __init__(self) -> None:
+        self.lids: dict[int, int] = {}
+        """By port GUID, also of the ports that are away."""
+        self.ports_with_other_lmc = 0
+        """The most that one sweep has found."""
 
     def choose(self, view: Fabric, discovery: Discovery, before: Fabric | None, lmc: int) -> bool:
         """Put the LIDs in `view`, the successor of `before`. True if a larger subnet was joined and keeps its own."""

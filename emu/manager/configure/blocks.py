@@ -6,7 +6,6 @@ from typing import NamedTuple, TypeAlias
 from emu.base.limits import MAX_MULTICAST_GROUPS
 from emu.mad.requests import Request
 from emu.manager.discovery.survey import SeenNode
-from emu.wire import multicast
 from emu.wire.mad import GET, MULTICAST_FORWARDING_TABLE, SET
 
 Held: TypeAlias = dict[tuple[int, int, int], bytes]
@@ -32,6 +31,8 @@ def multicast_blocks(switch: SeenNode, in_use: Mapping[int, bytearray], held: He
 
     The first block always may, since another manager would have begun there.
     """
+    from emu.wire import multicast  # noqa: PLC0415 - it takes 2 ms
+
     assert switch.switch_info is not None
     count = -(-min(switch.switch_info.multicast_capacity, MAX_MULTICAST_GROUPS) // multicast.GROUPS_PER_BLOCK)
     first_ports = multicast.first_ports(switch.node_info.port_count)

@@ -24,7 +24,7 @@ _ALL_STATIC = np.array([(STATIC, 0, 0)] * LIDS_PER_BLOCK, ENTRY).tobytes()
 _NOT_READ = b"\xff" * 64
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class HeldGroups:
     """What one switch is known to hold. Its entries are kept without their static ports, which are the LFT's."""
 

@@ -24,7 +24,7 @@ _BLOCK = np.dtype((np.void, LFT_BLOCK_ENTRIES))
 _NO_ROUTES = bytes([NO_ROUTE])
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Held:
     top: int
     entries: bytearray

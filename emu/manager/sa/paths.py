@@ -21,12 +21,18 @@ class _Ports(Mapping[int, tuple[Node, int]]):
         self._places: dict[int, tuple[int, int]] = earlier._places if earlier is not None else {}
 
     def __getitem__(self, lid: int) -> tuple[Node, int]:
+        if self._is_listed:
+            guid, port = self._places[lid]
+            return self._routing.fabric.nodes[guid], port
         guid, port = self._places.get(lid, (0, 0))
         node = self._routing.fabric.nodes.get(guid)
         is_end_port = node is not None and (not port if node.is_switch else port in node.links)
         if node is None or not is_end_port or lid not in self._routing.tables.lids_at(node.address(port).guid):
             guid, port = self._all()[lid]
         return self._routing.fabric.nodes[guid], port
+
+    def __contains__(self, lid: object) -> bool:
+        return lid in self._places if self._is_listed else super().__contains__(lid)
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._all())

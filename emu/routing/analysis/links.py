@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.fabric.tables import ByteArray, Tables
 from emu.routing.analysis.topology import IntArray, Topology
-from emu.routing.lanes.turns import Indices
 
 _HERE = 0
 
@@ -21,7 +21,7 @@ def is_by_switch(topology: Topology, ports: ByteArray) -> bool:
     return bool(((own == leading) | (own < 0) | (leading < 0)).all())
 
 
-def _leading_lids(topology: Topology) -> Indices:
+def _leading_lids(topology: Topology) -> NDArray[np.intp]:
     """The LID whose route stands for each switch's: its first host's, or else its own."""
     lids = np.array(topology.switch_lids, np.intp)
     for host in reversed(topology.hosts):
@@ -76,7 +76,7 @@ class LinkRoutes:
             ports = np.array([0, *(group[0] for group in cables)], np.uint8).take(links)
             for link, group in enumerate(cables, start=1):
                 if len(group) > 1:
-                    behind: Indices = np.flatnonzero(links == link)
+                    behind: NDArray[np.intp] = np.flatnonzero(links == link)
                     ports[behind] = np.take(group, np.arange(len(behind)), mode="wrap")
             if self._old_ports is not None:
                 old = self._old_ports[switch, lids]

@@ -14,7 +14,6 @@ from emu.routing.analysis.previous import Change, aligned_ports, change_between
 from emu.routing.analysis.topology import Topology
 from emu.routing.analysis.tree.shape import has_neighbouring_leaves, tree_reason
 from emu.routing.contract import Routing, RoutingOptions
-from emu.routing.engines import few_lanes
 from emu.routing.registry import ENGINES, run_engine
 
 _SAFE_ENGINES = frozenset(ENGINES) - {"auto", "minhop", "file"}
@@ -39,7 +38,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         if routing := attempts.run(plan.engine):
             break
     if routing is None and (plan.mesh_dims or healing):
-        routing = few_lanes.route(fabric, options, previous)
+        routing = attempts.within_lanes()
     if routing and (healing or not _is_in_doubt(routing, options)):
         return attempts.explained(routing, plan)
     return _measured(attempts, plan, routing)
@@ -108,6 +107,11 @@ class _Attempts:
             self.failures[engine] = str(error)
             return None
 
+    def within_lanes(self) -> Routing:
+        from emu.routing.engines import few_lanes  # noqa: PLC0415 - it takes 12 ms
+
+        return few_lanes.route(self.fabric, self.options, self.previous)
+
     def explained(self, routing: Routing, plan: _Plan, figures: str = "") -> Routing:
         routing.mesh_dims, failures = routing.mesh_dims or plan.mesh_dims, self.failures
         causes = "; ".join(cause if engine in cause else f"{engine}: {cause}" for engine, cause in failures.items())
@@ -129,13 +133,8 @@ class _Attempts:
 def _measured(attempts: _Attempts, plan: _Plan, proposed: Routing | None) -> Routing:
     from emu.routing.engines.contest import hold_contest  # noqa: PLC0415 - it takes 8 ms
 
-    fabric = attempts.fabric
-    winner, figures = hold_contest(
-        Topology.in_guid_order(fabric),
-        proposed,
-        attempts.run,
-        lambda: few_lanes.route(fabric, attempts.options, attempts.previous),
-    )
+    topology = Topology.in_guid_order(attempts.fabric)
+    winner, figures = hold_contest(topology, proposed, attempts.run, attempts.within_lanes)
     if proposed:  # what the shape told of the cabling holds under any engine
         winner.missing_cables, winner.extra_cables = proposed.missing_cables, proposed.extra_cables
     return attempts.explained(winner, plan, figures)

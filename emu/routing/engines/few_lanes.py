@@ -5,9 +5,11 @@ import contextlib
 from emu.base.errors import RoutingError
 from emu.fabric.model import Fabric
 from emu.routing.analysis.estimate import estimate
+from emu.routing.analysis.mesh.analysis import find_mesh
 from emu.routing.analysis.previous import Change, change_between
 from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.engines.dateline.engine import by_datelines
 from emu.routing.registry import run_engine
 
 _MOST_WORK_FOR_NUE = 300_000_000
@@ -21,10 +23,6 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 
     Of dateline, updn and nue it takes the one with the most bandwidth, or after a loss the one that keeps the tables.
     """
-    # Imported here, since `auto` imports this module and seldom calls it.
-    from emu.routing.analysis.mesh.analysis import find_mesh  # noqa: PLC0415 - it takes 5 ms
-    from emu.routing.engines.dateline.engine import by_datelines  # noqa: PLC0415 - it takes 10 ms
-
     topology, mesh, routings = Topology.in_guid_order(fabric), find_mesh(fabric, previous), []
     healing = previous is not None and change_between(previous.fabric, fabric) is not Change.GAIN
     if mesh and (not healing or (previous and previous.tables.sl_to_vl)):

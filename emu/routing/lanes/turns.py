@@ -20,7 +20,7 @@ _ENTRIES_AT_ONCE = 1 << 16
 _MOST_LISTED_HOPS = 500_000_000
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Bundles:
     """Sets of turns that must each lie within one layer: a path, or a path and its way back.
 

@@ -1,7 +1,6 @@
 """The cables that a tree seems to lack, and those that seem to be plugged into the wrong switch."""
 
 import collections
-import statistics
 from collections.abc import Container, Iterator
 from typing import TypeAlias
 
@@ -37,8 +36,8 @@ def short_of_uplinks(tree: Tree) -> Iterator[tuple[int, int, int]]:
     """
     for block in tree.blocks:
         counts = [sum(width for _, width in tree.uplinks[child]) for child in block]
-        usual = statistics.mode(counts)
-        if 3 * counts.count(usual) >= 2 * len(block):
+        [(usual, holders)] = collections.Counter(counts).most_common(1)
+        if 3 * holders >= 2 * len(block):
             short = zip(block, counts, strict=True)
             yield from ((child, count, usual) for child, count in short if usual - max(1, usual // 4) <= count < usual)
 
@@ -56,7 +55,8 @@ def _of_thin_children(tree: Tree, block: list[int], known: Container[int]) -> _P
         return []
     model, switches = _Uplinks(dict(usual)), tree.topology.switches
     others = (child for child in block if tree.uplinks[child] != usual and child not in known)
-    below = statistics.median_low(len(switches[at].links) for at in block if tree.uplinks[at] == usual) - model.total()
+    cables = sorted(len(switches[at].links) for at in block if tree.uplinks[at] == usual)
+    below = cables[(count - 1) // 2] - model.total()
     missing: _Pairs = []
     for child in others:
         own = _Uplinks(dict(tree.uplinks[child]))

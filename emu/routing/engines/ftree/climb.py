@@ -14,8 +14,6 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import attrs
-
 from emu.routing.analysis.topology import HostPort
 from emu.routing.analysis.tree.tree import Tree
 from emu.routing.contract import ClimbRule
@@ -28,12 +26,12 @@ _Climber: TypeAlias = tuple[int | None, int]
 where its round robin starts."""
 
 
-@attrs.define
 class MainPaths:
-    descents: dict[int, list[tuple[int, int]]] = attrs.Factory(lambda: collections.defaultdict(list))
-    """For each switch, the column and the output port of every main path that comes down through it."""
-    turns: dict[int, dict[int, int]] = attrs.Factory(lambda: collections.defaultdict(dict))
-    """By level and column, the turn with which a main path leaves that level."""
+    def __init__(self) -> None:
+        self.descents: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
+        """For each switch, the column and the output port of every main path that comes down through it."""
+        self.turns: dict[int, dict[int, int]] = collections.defaultdict(dict)
+        """By level and column, the turn with which a main path leaves that level."""
 
 
 def order_hosts(tree: Tree, compute: Sequence[HostPort], rule: ClimbRule) -> list[HostPort | None]:

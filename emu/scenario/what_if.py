@@ -1,0 +1,82 @@
+"""What the drains, cuts and failures of a what-if changed, as a part of its result."""
+
+from typing import Any
+
+import attrs
+
+from emu.base.text import counted
+from emu.fabric.model import End
+from emu.fabric.tables import Tables
+from emu.judge.recovery import Recovery
+from emu.verify.paths import end_json
+from emu.verify.verdict import Verdict
+
+
+def starting_problems(before: Verdict) -> list[str]:
+    """One clause, if a what-if starts from tables that are not sound."""
+    if before.sound:
+        return []
+    if before.reassurance:
+        return [f"the starting tables are unsound ({before.reassurance})"]
+    dead = f", with {counted(before.unreachable_pairs, 'host pair')} unreachable" * bool(before.unreachable_pairs)
+    return [f"the starting tables are unsound{dead}"]
+
+
+@attrs.frozen(kw_only=True)
+class WhatIf:
+    """What the drains, cuts and failures given to `run` changed."""
+
+    recovery: Recovery | None
+    hosts_cut_off: list[str]
+    """Those that still work, and that the manager no longer reaches."""
+    switches_cut_off: list[str] = attrs.Factory(list)
+    aggregation_nodes_cut_off: list[str] = attrs.Factory(list)
+    """Those whose switch the manager still reaches."""
+    moved_pair_count: int
+    moved_pairs: list[tuple[End, End]]
+    """Source and destination, for the first `max_moved_pairs`."""
+    before: Verdict
+    drained: list[str] = attrs.Factory(list)
+    cut: list[str] = attrs.Factory(list)
+    failed: list[str] = attrs.Factory(list)
+    standby: str | None = None
+    """Where the manager moved to, if the failure would have killed or stranded it."""
+    steps: list[Tables] = attrs.Factory(list)
+    """Of a drain: what the switches held before it, and after each of its rounds."""
+    steps_flaw: str | None = None
+    """Why OpenSM must not load the steps, if it must not."""
+
+    @property
+    def cut_off(self) -> dict[str, list[str]]:
+        """By the noun for each kind of node that has some."""
+        lists = self.hosts_cut_off, self.switches_cut_off, self.aggregation_nodes_cut_off
+        return {noun: names for noun, names in zip(("host", "switch", "aggregation node"), lists, strict=True) if names}
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the what-if is not sound, however well the manager has healed its own piece."""
+        found = starting_problems(self.before)
+        if lost := self.hosts_cut_off:
+            found.append(f"the loss splits the fabric, and cuts off {counted(len(lost), 'working host')}")
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        fabric = self.before.fabric
+        return {
+            "drained": self.drained,
+            "cut": self.cut,
+            "failed": self.failed,
+            "standby": self.standby,
+            "steps": len(self.steps) - 1 if self.steps else None,
+            "steps_flaw": self.steps_flaw,
+            "recovery": self.recovery and self.recovery.to_json(),
+            "hosts_cut_off": self.hosts_cut_off,
+            "switches_cut_off": self.switches_cut_off,
+            "aggregation_nodes_cut_off": self.aggregation_nodes_cut_off,
+            "moved_pair_count": self.moved_pair_count,
+            "moved_pairs": [[end_json(fabric, end) for end in pair] for pair in self.moved_pairs],
+            "problems": self.problems,
+            "sound_before": self.before.sound,
+            "problems_before": self.before.problems,
+            "max_channel_routes_before": self.before.max_channel_routes,
+        }
