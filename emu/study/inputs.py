@@ -203,8 +203,10 @@ def fabric_digest(fabric: Fabric) -> str:
 
 
 def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
+    """Options that are newer than 0.2.0 are left out at their defaults, so that its studies resume."""
     routing = setup.settings.routing
     launcher = setup.launcher
+    unsaid = [name for name in ("ar_mode", "ar_sl_mask") if getattr(routing, name) == OPTIONS[name].default]
     return {
         "fabric": fabric_digest(setup.fabric),
         "manager_at": f"{setup.manager_at.guid:#018x}:{setup.manager_at.port}",
@@ -213,7 +215,7 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "link_training_ns": setup.link_training_ns,
         "jitter": setup.jitter_ns / 1e9,
         "discovery_order": (order := setup.discovery_order) and digest_of([*order, *order.last_words]),
-        **attrs.asdict(routing, filter=lambda field, _: field.name not in (*FILE_OPTIONS, "sl2vl")),
+        **attrs.asdict(routing, filter=lambda field, _: field.name not in (*FILE_OPTIONS, "sl2vl", *unsaid)),
         **({"sl2vl": routing.sl2vl} if routing.sl2vl else {}),
         "params": json.dumps(routing.params, sort_keys=True) if routing.params else None,  # 1 is not 1.0 or true
         "hop_weights": digest_of(sorted(routing.hop_weights.items())) if routing.hop_weights else None,
