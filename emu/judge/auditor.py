@@ -3,6 +3,7 @@
 That costs memory and bookkeeping, so it begins only at `expect_faults`. It pays where a verdict follows each recovery.
 """
 
+import copy
 import itertools
 import operator
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from emu.fabric.model import End, Fabric
 from emu.fabric.parts import are_joined, cabled_ports, without_cables
+from emu.fabric.tables import PortGroups
 from emu.network.hardware import DevicePort, Wire
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, held_tables, take_snapshot
@@ -87,7 +89,8 @@ class Auditor:
             return last
         else:
             wiring = last.wiring
-        tables = attrs.evolve(truth.tables, ports=truth.tables.ports.copy())  # the caller's own may be changed
+        groups = copy.deepcopy(truth.tables.groups)  # the caller's own tables may be changed
+        tables = attrs.evolve(truth.tables, ports=truth.tables.ports.copy(), groups=groups)
         if last is None or (checker := recheck(last, wiring, tables)) is None:
             checker = Checker(wiring, tables)
             checker.run()
@@ -118,7 +121,14 @@ def _what_is_left(
     return left, lids, {guid: lmc for guid, lmc in last.tables.lmcs.items() if guid in lids}
 
 
+def _are_same(one: PortGroups | None, other: PortGroups | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    is_alike = (one.members, one.sl_masks, one.unknown) == (other.members, other.sl_masks, other.unknown)
+    return is_alike and np.array_equal(one.numbers, other.numbers)
+
+
 def _are_plain_and_same(last: Checker, truth: Snapshot) -> bool:
     tables = truth.tables
-    is_plain = tables.service_levels is None and not tables.sl_to_vl and not (tables.groups or last.tables.groups)
+    is_plain = tables.service_levels is None and not tables.sl_to_vl and _are_same(tables.groups, last.tables.groups)
     return is_plain and tables.settings == last.tables.settings and np.array_equal(tables.ports, last.tables.ports)

@@ -36,6 +36,7 @@ _HEALING_MODULES = (
     "emu.routing.engines.ftree.healing",
     "emu.verify.changes",
     "emu.verify.transition",
+    "numpy.ma",  # np.unique imports it
 )
 
 

@@ -19,6 +19,8 @@ _MOST_AFFECTED = 0.4
 
 def recheck(earlier: Checker, wiring: Wiring, tables: Tables) -> Checker | None:
     """With the same verdict as a whole check. None where that takes one, or where one is quicker."""
+    if tables.groups or earlier.tables.groups:  # making a checker follows all the choices at once
+        return None
     now = Checker(wiring, tables)
     if not _are_comparable(earlier, now):
         return None
@@ -49,9 +51,7 @@ def _are_comparable(earlier: Checker, now: Checker) -> bool:
     for each in (earlier, now):
         lids = np.concatenate([each.hosts.lid, each.switches.lid])
         whole = each.tables.unknown is None and not each.tables.lmcs and (each.wiring.home != NOWHERE).all()
-        if each.tables.groups or not (
-            whole and each.lanes.plain and lids.all() and np.bincount(lids).max(initial=0) == 1
-        ):
+        if not (whole and each.lanes.plain and lids.all() and np.bincount(lids).max(initial=0) == 1):
             return False
     senders = [(each.lanes.home.tolist(), (each.lanes.compute_size > 0).tolist()) for each in (earlier, now)]
     is_new = (new.slot_channel != NOWHERE) & ((old.slot_channel == NOWHERE) | (old.slot_peer != new.slot_peer))

@@ -1,5 +1,6 @@
 """PathRecord: what a query asks for, and the record that answers it."""
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -192,6 +193,7 @@ def satisfies(own: Capacity, asked: Sequence[int | None]) -> bool:
     return granted_capacity(own, asked) == own
 
 
+@functools.cache
 def _rate_code(rate_mbps: int) -> int:
     return next((code for mbps, code in reversed(_RATE_CODES) if mbps <= rate_mbps), _RATE_CODES[0][1])
 

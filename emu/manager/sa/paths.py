@@ -19,11 +19,14 @@ class _Ports(Mapping[int, tuple[Node, int]]):
     def __init__(self, routing: Routing, earlier: "_Ports | None") -> None:
         self._routing, self._is_listed = routing, False
         self._places: dict[int, tuple[int, int]] = earlier._places if earlier is not None else {}
+        self._found: dict[int, tuple[Node, int]] = {}
 
     def __getitem__(self, lid: int) -> tuple[Node, int]:
-        if self._is_listed:
-            guid, port = self._places[lid]
-            return self._routing.fabric.nodes[guid], port
+        if lid not in self._found:
+            self._found[lid] = self._find(lid)
+        return self._found[lid]
+
+    def _find(self, lid: int) -> tuple[Node, int]:
         guid, port = self._places.get(lid, (0, 0))
         node = self._routing.fabric.nodes.get(guid)
         is_end_port = node is not None and (not port if node.is_switch else port in node.links)
@@ -58,7 +61,9 @@ class Paths:
         """The records that fit. An end that the query leaves open is every port, or `usual_source_lid`."""
         ends = wish.ends
         sources = self._lids(ends.source_lid, ends.source_guid, usual_source_lid)
-        if not ends.source_lid:  # a path depends on the destination's LID alone, so one record for each will do
+        if (
+            not ends.source_lid and len(sources) > 1
+        ):  # a path depends on the destination's LID alone, so one record for each will do
             sources = [lid for lid in sources if self._ports[lid][0].address(self._ports[lid][1]).lid == lid] or sources
         destinations = self._lids(ends.destination_lid, ends.destination_guid, None)
         for from_lid, to_lid in itertools.islice(itertools.product(sources, destinations), _MOST_PAIRS_TRIED):
