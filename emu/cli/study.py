@@ -135,6 +135,10 @@ def order(**options: Any) -> int:
     "--samples", type=click.IntRange(1), metavar="N",
     help="Failures to draw at random.  [default: all, or 200 with --at-once]",
 )  # fmt: skip
+@click.option(
+    "--nodes", multiple=True, metavar="HOSTLIST",
+    help="A job on these machines, such as node-[01-64]: say what kills or slows it. May be repeated.",
+)  # fmt: skip
 @run_options
 @_study_options
 def failures(parts: list[str], **options: Any) -> int:

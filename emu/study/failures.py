@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Unpack
@@ -12,8 +13,10 @@ from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import guarded
+from emu.base.text import first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.parts import Part
+from emu.jobs.allocation import ports_of_machines
 from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.jobs.run import run
 from emu.judge.recovery import Recovery
@@ -27,12 +30,13 @@ from emu.study.damage import PART_KINDS, PartKind, kind_of, labels_of, parts_of,
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, failure_text, figures_of
 from emu.study.workers.forks import Forks
-from emu.verify.load import bandwidth_over
+from emu.verify.capacity import Capacities
 from emu.verify.verdict import wiring_of
 
 _USUAL_SAMPLES = 200
-_FLOWS_SAMPLED = 64_000
-_MOST_PERMUTATIONS = 2_000
+EVEN_SPREAD = "even-spread"
+SAMPLED_PERMUTATIONS = "sampled-permutations"
+"""The bandwidth figure of releases 0.1.0 and 0.2.0, which did not name it."""
 
 
 @attrs.frozen(kw_only=True)
@@ -48,7 +52,7 @@ class FailureRow(Row):
     hosts_cut_off: int | None = None
     host_ports_lost: int | None = None
     bandwidth_lost: float | None = None
-    """As a share of the intact fabric's total under random permutations."""
+    """As a share of the intact fabric's total, by the study's `bandwidth_figure`."""
     bandwidth_gbps: float | None = None
     """That total after the failure, at the cables' own rates."""
     unreachable_pairs: int | None = None
@@ -58,10 +62,27 @@ class FailureRow(Row):
     loop_while_healing: bool | None = None
     standby: str | None = None
     """Where the manager moved to, if the failure would have killed or stranded it."""
+    jobs_killed: tuple[str, ...] = ()
+    """The hostlists of the jobs that lost an adapter, or a path between two."""
+    jobs_slowed: tuple[str, ...] = ()
+    job_slowdowns: tuple[float, ...] = ()
+    """For each slowed job, the share of its rate that its slowest pair loses."""
 
     @property
     def ends(self) -> list[Part]:
         return [End(int(guid, 16), int(port)) for guid, port in (part.split(":") for part in self.parts.split())]
+
+    @property
+    def cost(self) -> tuple[object, ...]:
+        """Failures tie if this is equal. Lanes and LFT blocks differ even between like parts, so they do not count."""
+        return self.kind, self.hosts_cut_off, self.bandwidth_lost
+
+    def speed_lost(self, job: str) -> float | None:
+        """The share of its speed that the job with this hostlist loses: 1 if it is killed."""
+        if self.hosts_cut_off is None:
+            return None
+        slowdowns = dict(zip(self.jobs_slowed, self.job_slowdowns, strict=True))
+        return 1.0 if job in self.jobs_killed else slowdowns.get(job, 0.0)
 
 
 def _harm(row: FailureRow) -> tuple[float, ...]:
@@ -105,13 +126,41 @@ class FailureStudy(Study[FailureRow]):
         """Whether the routes were sound to begin with, and in what was left after each failure."""
         return all(row.sound for row in self.rows) and (self.baseline is None or self.baseline.sound)
 
+    @property
+    def bandwidth_figure(self) -> str:
+        """`even-spread`, or `sampled-permutations` for a stored study of release 0.1.0 or 0.2.0."""
+        return str(self.parameters.get("bandwidth_figure", SAMPLED_PERMUTATIONS))
+
+    @property
+    def nodes(self) -> list[str]:
+        """The hostlist of each job."""
+        return list(self.parameters.get("nodes", ()))
+
     @functools.cached_property
     def ranking(self) -> list[FailureRow]:
         """Worst first: by hosts cut off, then bandwidth lost, lanes needed and LFT blocks rewritten."""
         return sorted(self.rows, key=_harm, reverse=True)
 
+    def ties(self, row: FailureRow) -> list[FailureRow]:
+        """The failures of its kind that cut off as many hosts and cost as much bandwidth, itself included."""
+        return self._ties[row.cost]
+
+    @functools.cached_property
+    def _ties(self) -> dict[tuple[object, ...], list[FailureRow]]:
+        ties: dict[tuple[object, ...], list[FailureRow]] = {}
+        for row in self.ranking:
+            ties.setdefault(row.cost, []).append(row)
+        return ties
+
     def records(self) -> list[dict[str, Any]]:
-        return [{"rank": rank, **row.to_json()} for rank, row in enumerate(self.ranking, 1)]
+        return [{"rank": rank, **self._record(row)} for rank, row in enumerate(self.ranking, 1)]
+
+    def _record(self, row: FailureRow) -> dict[str, Any]:
+        record = row.to_json() | {"tied_with": len(self.ties(row)) - 1}
+        if self.nodes:
+            record["jobs_killed"] = "; ".join(row.jobs_killed)
+            record["jobs_slowed"] = "; ".join(row.jobs_slowed)
+        return record | {f"job_{at}_speed_lost": row.speed_lost(job) for at, job in enumerate(self.nodes, 1)}
 
     def replay(self, row: FailureRow) -> str:
         subject, words = self.subject, []
@@ -121,10 +170,21 @@ class FailureStudy(Study[FailureRow]):
 
     def summary(self) -> dict[str, Any]:
         return {
+            "bandwidth_figure": self.bandwidth_figure,
             "intact": self.baseline and attrs.asdict(self.baseline),
             "cutting_off_hosts": sum(bool(row.hosts_cut_off) for row in self.rows),
             "unsound_runs": sum(not row.sound for row in self.rows),
-            "worst": self._with_replay(self.ranking[0]),
+            "worst": self._record(self.ranking[0]) | {"replay": self.replay(self.ranking[0])},
+            "jobs": [self._job_summary(job) for job in self.nodes],
+        }
+
+    def _job_summary(self, job: str) -> dict[str, Any]:
+        slowdowns = [row.speed_lost(job) or 0.0 for row in self.rows if job in row.jobs_slowed]
+        return {
+            "nodes": job,
+            "killed_by": sum(job in row.jobs_killed for row in self.rows),
+            "slowed_by": len(slowdowns),
+            "worst_slowdown": max(slowdowns, default=0.0),
         }
 
 
@@ -135,6 +195,7 @@ def study_failures(
     parts: Collection[PartKind] = PART_KINDS,
     at_once: int = 1,
     samples: int | None = None,
+    nodes: Sequence[str] | str = (),
     seed: int = 0,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -142,7 +203,9 @@ def study_failures(
     progress: Progress = no_progress,
     **options: Unpack[Options],
 ) -> FailureStudy:
-    """Fail each part in turn, or `samples` random sets of `at_once` parts, and let the manager heal."""
+    """Fail each part in turn, or `samples` random sets of `at_once` parts, and let the manager heal.
+
+    Each hostlist in `nodes` is a job, and each row says which jobs it kills and which it slows."""
     placement = Placement(jobs, scheduler, out, progress)
     options = configured(options)
     subject, engine = prepare(fabric, options), StudiedEngine(options.get("engine", "auto"))
@@ -155,20 +218,26 @@ def study_failures(
     possible = math.comb(len(candidates), at_once)
     count = min(possible, samples or (possible if at_once == 1 else _USUAL_SAMPLES))
     require_few_enough(count)
+    job_ports = _job_ports(subject, [nodes] if isinstance(nodes, str) else nodes)
     labels = labels_of(subject.subnet, candidates)
     planned = [_planned(subject.subnet, labels, failed) for failed in sets_of(candidates, at_once, count, seed)]
     kinds = [kind for kind in PART_KINDS if kind in parts]
     parameters = parameters_of(
         FailureStudy.KIND, subject, seed=seed, engine=engine.identity, parts=kinds, at_once=at_once, samples=count
     )
+    parameters["bandwidth_figure"] = EVEN_SPREAD
+    if job_ports:
+        parameters["nodes"] = list(job_ports)
     intact = _intact(subject, engine, seed, progress)
-    capacity = _Capacity.of(intact)
+    capacity = _Capacity.of(intact, job_ports)
+    if dead := [job for job, pace in capacity.paces.items() if pace is None]:
+        subject.warnings.append(f"even with nothing failed, some hosts cannot reach each other in {first_few(dead)}")
     baseline = Baseline(
         engine=intact.engine,
         sound=intact.sound,
         lanes=intact.lanes_needed,
         max_channel_routes=intact.verdict.max_channel_routes,
-        bandwidth_gbps=capacity.bandwidth_gbps,
+        bandwidth_gbps=round(capacity.bandwidth_gbps, 1),
     )
     body = functools.partial(_measure, subject, engine, seed, capacity)
     with contextlib.closing(Forks(body, subject.traits.can_fork)) as measure:
@@ -185,6 +254,18 @@ def study_failures(
         engine=engine,
     )
     return placement.written(study)
+
+
+def _job_ports(subject: StudyInputs, hostlists: Sequence[str]) -> dict[str, list[End]]:
+    job_ports: dict[str, list[End]] = {}
+    for hostlist in hostlists:
+        if not isinstance(hostlist, str):
+            raise UsageError(f"nodes is a list of hostlists, one for each job, and {hostlist!r} is none")
+        if hostlist in job_ports:
+            raise UsageError(f"the job {hostlist} is given twice")
+        job_ports[hostlist], warnings = ports_of_machines(subject.fabric, subject.subnet, hostlist)
+        subject.warnings.extend(warnings)
+    return job_ports
 
 
 def _planned(fabric: Fabric, labels: Mapping[Part, str], failed: tuple[Part, ...]) -> FailureRow:
@@ -207,20 +288,20 @@ def _intact(subject: StudyInputs, engine: StudiedEngine, seed: int, progress: Pr
 class _Capacity:
     hosts: int
     ports: int
-    bandwidth: float
-    """Of all the flows of a random permutation together, in links."""
     bandwidth_gbps: float
+    job_ports: Mapping[str, Sequence[End]]
+    paces: Mapping[str, float | None]
+    """By job, the share of its rate that its slowest pair gets. None if the job cannot run."""
 
     @classmethod
-    def of(cls, result: Result) -> "_Capacity":
-        fabric = result.verdict.fabric
-        cabled = [len(host.links) for host in fabric.hosts if host.links and not host.is_aggregation_node]
-        ports = sum(cabled)
-        if ports < 2:  # nobody to send to
-            return cls(len(cabled), ports, 0.0, 0.0)
-        samples = min(_MOST_PERMUTATIONS, _FLOWS_SAMPLED // ports + 1)
-        bandwidth = bandwidth_over(wiring_of(result.verdict), result.tables, samples)
-        return cls(len(cabled), ports, ports * bandwidth.share, round(bandwidth.total_gbps, 1))
+    def of(cls, result: Result, job_ports: Mapping[str, Sequence[End]]) -> "_Capacity":
+        wiring = wiring_of(result.verdict)
+        ports = list(itertools.compress(wiring.hosts, wiring.compute.tolist()))
+        capacities = Capacities(result.verdict, result.tables)
+        of_jobs = capacities.of_jobs(list(job_ports.values())) if job_ports else []
+        paces = {job: found and found.pace for job, found in zip(job_ports, of_jobs, strict=True)}
+        hosts = {guid for guid, _ in ports}
+        return cls(len(hosts), len(ports), capacities.of_all_hosts().total_gbps, job_ports, paces)
 
 
 def _measure(
@@ -237,7 +318,7 @@ def _measure(
         async with emulator.run(subject.fabric, **subject.begin_run(engine)) as net:
             await net.settle()
             lowlevel.expect_faults(net, many=True)
-            _Capacity.of(net.result())  # so that every copy finds the cables' rates worked out
+            _Capacity.of(net.result(), before.job_ports)  # so that every copy finds the cables' rates worked out
             subnet, planned = subject.subnet, next_failure()
             standby = standby_port(subnet, subject.manager_at, planned.ends)
             await hand_over(net, standby)
@@ -254,17 +335,27 @@ def _measure(
 
 
 def _filled(planned: FailureRow, before: _Capacity, result: Result, recoveries: Sequence[Recovery]) -> FailureRow:
-    after = _Capacity.of(result)
+    after = _Capacity.of(result, before.job_ports)
+    losses = {job: _share_lost(before.paces[job] or 0, pace) for job, pace in after.paces.items() if pace is not None}
+    slowdowns = {job: loss for job, loss in losses.items() if loss > 0}
     return attrs.evolve(
         planned,
         **figures_of(result),
         hosts_cut_off=before.hosts - after.hosts,
         host_ports_lost=before.ports - after.ports,
-        bandwidth_lost=round(1 - after.bandwidth / before.bandwidth, 4) + 0.0 if before.bandwidth else 0.0,
-        bandwidth_gbps=after.bandwidth_gbps,
+        bandwidth_lost=_share_lost(before.bandwidth_gbps, after.bandwidth_gbps),
+        bandwidth_gbps=round(round(after.bandwidth_gbps, 6), 1),
         unreachable_pairs=result.verdict.unreachable_pairs,
         blocks_rewritten=sum(recovery.blocks_sent for recovery in recoveries),
         entries_changed=sum(recovery.entries_changed for recovery in recoveries),
         recovery_ns=sum(recovery.time_ns for recovery in recoveries),
         loop_while_healing=any(recovery.forwarding_loop or recovery.credit_loop for recovery in recoveries),
+        jobs_killed=tuple(job for job, pace in after.paces.items() if pace is None),
+        jobs_slowed=tuple(slowdowns),
+        job_slowdowns=tuple(slowdowns.values()),
     )
+
+
+def _share_lost(before: float, after: float) -> float:
+    """The first rounding drops the error of the sums, which could tip like parts to either side of the second."""
+    return round(round(1 - after / before, 10), 4) + 0.0 if before else 0.0

@@ -88,6 +88,8 @@ class Ledger(Generic[R]):
             self.other_release = excerpt(str(old.get("emu")))
             if "notes" not in header:
                 self._refuse_release("its runs differ")
+            if old.get("study") == new["study"] and old.get("bandwidth_figure") != new.get("bandwidth_figure"):
+                self._refuse_release("its rows measure bandwidth in another way")
             # An option that the other release lacked does not count while it is off.
             new = {name: value for name, value in new.items() if name in old or value} | {"emu": old.get("emu")}
         if changed := [name for name in {**new, **old} if old.get(name) != new.get(name)]:

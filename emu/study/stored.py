@@ -69,6 +69,8 @@ def _study_from(folder: Path, header: Mapping[str, Any], rows: list[Any]) -> Stu
     for name in ("seed", "max_lanes", *("samples", "at_once") * (parameters["study"] == "failures")):
         if not isinstance(parameters[name], int):
             raise TypeError(f"{name} is not a whole number")
+    if not (isinstance(nodes := parameters.get("nodes", []), list) and all(isinstance(job, str) for job in nodes)):
+        raise TypeError("nodes is not a list of hostlists")
     subject = (StudyInputs if fabric else _InputsWithoutFabric)(
         fabric or Fabric(),
         notes.source,

@@ -154,6 +154,14 @@ class Checker:
             self._note_bad_entries(routes, hosts, wiring.hosts, self.hosts)
             self._note_failed_answers(routes, hosts)
 
+    def undelivered(self) -> Flags:
+        """In place of `run`: whether the path to each host port's base LID fails, by [port, group of sources]."""
+        fails = np.zeros((len(self.wiring.hosts), len(self.lanes.home)), bool)
+        for hosts, routes in routes_in_batches(self.wiring, self.tables, self.hosts, len(self.lanes.home)):
+            outcome = self._follow_lids(routes, self.hosts.lid[hosts], np.zeros(len(hosts), bool))
+            fails[hosts] = outcome.T != Outcome.DELIVERED
+        return fails
+
     def _follow_lids(self, routes: Routes, lids: Indices, counts_as_load: Flags) -> ByteArray:
         """The outcome by [group, column]. Management packets keep to the static path, so that must work as well."""
         if not self._adaptive:

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.fabric.model import End
-from emu.verify.distances import distances
-from emu.verify.forwarding import batches
+from emu.verify.shortest_paths import shortest_paths
 from emu.verify.wiring import NOWHERE, Indices, Wiring
 
 _Loads: TypeAlias = NDArray[np.float64]
@@ -51,7 +50,7 @@ def find_imbalance(wiring: Wiring, routes: Indices) -> Imbalance | None:
         return None
     if np.count_nonzero(hosts) * wiring.channel_count > _MOST_WORK:
         return None
-    even = _even_routes(wiring, hosts, capacities) / capacities
+    even = _even_routes(wiring, hosts) / capacities
     idle &= (even > 0) & (capacities >= 1)
     if not is_far_above(even.max(), idle.sum() / np.count_nonzero(even)):
         return None
@@ -69,25 +68,8 @@ def _least(wiring: Wiring, hosts: Indices, routes: Indices, capacities: _Loads) 
     return float(max(by_tier.max(), by_switch.max()))
 
 
-def _even_routes(wiring: Wiring, hosts: Indices, capacities: _Loads) -> _Loads:
-    """Betweenness, as Brandes computes it, for a batch of destinations at a time."""
-    goals, count = np.flatnonzero(hosts), wiring.switch_count
-    hops_to, even = distances(wiring, goals, np.arange(count)), np.zeros(wiring.channel_count)
-    for batch in batches(len(goals), wiring.channel_count):
-        hops = hops_to[batch]
-        hops_before = hops.take(wiring.channel_switch, axis=1)
-        goal, channel = np.nonzero(hops.take(wiring.channel_peer, axis=1) < hops_before)
-        lengths = hops_before[goal, channel]
-        order = lengths.argsort(kind="stable")
-        goal, channel = goal.take(order), channel.take(order)
-        tails, heads = (goal * count + ends.take(channel) for ends in (wiring.channel_switch, wiring.channel_peer))
-        cuts = np.bincount(lengths).cumsum()[1:-1]
-        rings = list(zip(*(np.split(each, cuts) for each in (tails, heads, channel)), strict=True))
-        paths, flows = (hops == 0).astype(np.float64).ravel(), np.outer(hosts[goals[batch]], hosts).ravel() * 1.0
-        for tail, head, crossed in rings:
-            np.add.at(paths, tail, paths.take(head) * capacities.take(crossed))
-        for tail, head, crossed in reversed(rings):
-            shares = flows.take(tail) * paths.take(head) * capacities.take(crossed) / paths.take(tail)
-            np.add.at(flows, head, shares)
-            np.add.at(even, crossed, shares)
+def _even_routes(wiring: Wiring, hosts: Indices) -> _Loads:
+    even = np.zeros(wiring.channel_count)
+    for paths in shortest_paths(wiring, np.flatnonzero(hosts)):
+        even += paths.loads(np.outer(hosts[paths.goals], hosts), hosts[paths.goals]).traffic
     return even

@@ -1,4 +1,7 @@
+import csv
+import json
 import os
+import re
 import shlex
 
 import psutil
@@ -161,3 +164,70 @@ def test_a_failure_that_raises_or_kills_its_copy_is_run_again_here():
 
     study = study_failures("mesh:2x2", engine=frail, parts=["switch", "switch-cable"], jobs=1)
     assert all(row.sound if row.kind == "switch-cable" else "a switch is gone" in row.error for row in study.rows)
+
+
+@pytest.mark.parametrize(
+    ("spec", "engine"),
+    [
+        ("fattree:radix=4,levels=3,shuffle=all", "minhop"),
+        ("rails:machines=6,rails=2,group=3,spines=2", "auto"),
+        ("rails:machines=4,rails=2,group=2", "ar_updn"),
+    ],
+)
+def test_like_parts_get_the_same_loss(spec, engine):
+    losses = {}
+    for row in study_failures(spec, engine=engine, parts=["switch", "switch-cable"], samples=24, jobs=1).rows:
+        tiers = frozenset(re.findall("leaf|spine|core", row.name))
+        losses.setdefault(tiers, set()).add(row.bandwidth_lost)
+    assert len(losses) >= 3 and all(len(found) == 1 and min(found) > 0 for found in losses.values())
+
+
+def test_like_leaves_of_a_real_site_get_the_same_loss(corpus):
+    study = study_failures(corpus / "real/ndr-pod.net.gz", parts=["switch"], samples=10, jobs=1)
+    losses = {}
+    for row in filter(lambda row: row.hosts_cut_off, study.rows):
+        cables = len(study.subject.subnet.nodes[row.ends[0].guid].links)
+        losses.setdefault((row.hosts_cut_off, cables), []).append(row.bandwidth_lost)
+    assert max(map(len, losses.values())) > 1 and all(len(set(found)) == 1 for found in losses.values())
+
+
+def test_no_one_of_several_like_parts_is_the_weak_spot(tree, tmp_path):
+    emu.write_report(tree, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "Losing any of 4 switches (such as leaf-" in page and "any of 8 cables" in page and "8 like host-" in page
+    assert "all 21.4%" in page  # the legend of the cables, which have one colour
+    assert [record["tied_with"] for record in tree.records()] == [3] * 4 + [7] * 8 + [1] * 2 + [7] * 8
+    assert not any("job" in column for column in tree.records()[0])
+
+
+def test_each_part_names_the_jobs_that_it_kills_and_slows(cli, tmp_path):
+    wide, local = "host-[0-3]", "host-[4-5]"
+    words = "study", "failures", "fattree:radix=4,levels=2", "--jobs", 1, "--out", tmp_path
+    done = cli(*words, "--nodes", wide, "--nodes", local)
+    study = emu.load_study(tmp_path)
+    fates = {row.name: (row.jobs_killed, row.jobs_slowed, row.job_slowdowns) for row in study.rows}
+    assert fates["leaf-0"] == fates["host-3:1 <-> leaf-1:2"] == ((wide,), (), ())
+    assert fates["leaf-2"] == ((local,), (), ())
+    assert fates["spine-0"] == fates["leaf-1:3 <-> spine-0:2"] == ((), (wide,), (0.5,))
+    assert fates["leaf-3"] == fates["leaf-2:3 <-> spine-0:3"] == ((), (), ())
+    assert done.status == 0 and f"{wide} is killed by 6 failures, and slowed by 6 failures, by up to 50%" in done.out
+    assert f"{wide} by 50%" in done.out and f"{wide} by 50%" in (tmp_path / "report.html").read_text()
+    table = {line["name"]: line for line in csv.DictReader((tmp_path / "runs.csv").read_text().splitlines())}
+    columns = "jobs_killed", "jobs_slowed", "job_1_speed_lost", "job_2_speed_lost"
+    assert [table["spine-0"][column] for column in columns] == ["", wide, "0.5", "0.0"]
+    assert [table["leaf-2"][column] for column in columns] == [local, "", "0.0", "1.0"]
+    saved = json.loads((tmp_path / "study.json").read_text())
+    assert saved == study.to_json() and saved["bandwidth_figure"] == "even-spread"
+    assert saved["jobs"][1] == {"nodes": local, "killed_by": 3, "slowed_by": 0, "worst_slowdown": 0}
+    assert "nodes was" in cli(*words, "--nodes", wide).err and "nodes was" in cli(*words).err
+
+
+def test_a_job_on_both_sides_of_a_split_is_killed():
+    rows = by_name(study_failures("mesh:4", nodes=["host-[0-1]", "host-0,host-3"], parts=["switch-cable"], jobs=1))
+    assert rows["sw-2:1 <-> sw-3:2"].jobs_killed == ("host-0,host-3",)
+
+
+@pytest.mark.parametrize("nodes", [["host-9"], ["host-[0-1]"] * 2, [["host-0"]], "host-[0"])
+def test_bad_jobs_are_refused(nodes):
+    with pytest.raises(UsageError):
+        study_failures("mesh:2x2", nodes=nodes)

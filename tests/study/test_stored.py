@@ -141,16 +141,34 @@ AS_IN_SECOND = {
 }
 
 
-@pytest.mark.parametrize("kind", AS_IN_SECOND)
-def test_release_0_2_0_opens_and_resumes(kind, tmp_path):
+@pytest.mark.parametrize("release", [OLD, SECOND])
+def test_an_old_failure_study_keeps_its_own_figure_and_its_name(release, tmp_path):
+    study = emu.load_study(release / "failures")
+    saved = [json.loads(line) for line in (release / "failures/rows.jsonl").read_text().splitlines()[1:]]
+    assert {row.name: row.bandwidth_lost for row in study.rows} == {row["name"]: row["bandwidth_lost"] for row in saved}
+    assert study.to_json()["bandwidth_figure"] == "sampled-permutations"
+    emu.write_report(study, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "sample of random permutations" in page and "shortest paths" not in page
+
+
+def test_an_old_failure_study_is_not_resumed_even_where_the_two_figures_agree(tmp_path):
+    folder = stopped_copy(SECOND / "failures", tmp_path / "failures", rows=2)
+    before = contents(folder)
+    with pytest.raises(emu.UsageError, match=r"emu 0\.2\.0 made.*measure bandwidth in another way"):
+        AS_IN_SECOND["failures"](out=folder)
+    assert contents(folder) == before
+
+
+def test_an_order_study_of_release_0_2_0_opens_and_resumes(tmp_path):
     def figures(study):
         return [(row.key, row.routes_digest, row.sound, row.entries_changed) for row in study.rows]
 
-    folder = stopped_copy(SECOND / kind, tmp_path / kind, rows=2)
-    resumed = AS_IN_SECOND[kind](out=folder)
+    folder = stopped_copy(SECOND / "order", tmp_path / "order", rows=2)
+    resumed = AS_IN_SECOND["order"](out=folder)
     assert resumed.resumed == 2 and "emu 0.2.0 began this study; 2 of its 2 saved runs" in resumed.warnings[0]
-    assert figures(resumed) == figures(emu.load_study(SECOND / kind)) == figures(emu.load_study(folder))
-    assert AS_IN_SECOND[kind](out=folder).rows == resumed.rows
+    assert figures(resumed) == figures(emu.load_study(SECOND / "order")) == figures(emu.load_study(folder))
+    assert AS_IN_SECOND["order"](out=folder).rows == resumed.rows
 
 
 def test_release_0_2_0_is_refused_where_its_rows_would_differ(tmp_path):

@@ -38,5 +38,5 @@ def test_the_yardstick_is_the_betweenness_of_networkx():
     graph = networkx.DiGraph(ends)
     assert graph.number_of_edges() == len(ends)
     expected = networkx.edge_betweenness_centrality(graph, normalized=False)
-    even = _even_routes(wiring, np.ones(15, np.intp), np.ones(len(ends)))
+    even = _even_routes(wiring, np.ones(15, np.intp))
     assert even.tolist() == pytest.approx([expected[pair] for pair in ends])

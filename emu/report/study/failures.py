@@ -1,7 +1,8 @@
 """What a failure study found, in words, tables and pictures."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from emu.base.errors import UsageError
 from emu.base.text import counted
@@ -9,15 +10,21 @@ from emu.fabric.model import End
 from emu.report.graphics.charts import Measure, Series, histograms, ranked_bars
 from emu.report.graphics.drawing import Colouring, draw_fabric, drawing_note
 from emu.report.graphics.layout import lay_out
-from emu.report.graphics.scales import Scale, number, percent
+from emu.report.graphics.scales import Scale, Wording, number, percent
 from emu.report.page import Facts, Plots, Section, Table
 from emu.report.study.view import StudyView
-from emu.study.failures import FailureRow, FailureStudy
+from emu.study.failures import EVEN_SPREAD, SAMPLED_PERMUTATIONS, FailureRow, FailureStudy
 
 _TOP = 10
+_TOP_FOR_JOBS = 30
 _TOP_IN_PAGE = 100
 _BARS = 15
 _KINDS = {"switch": "switch", "switch-cable": "cable between switches", "host-cable": "host cable"}
+_PLURALS = {"switch": "switches", "switch-cable": "cables", "host-cable": "host cables"}
+_MEANINGS = {
+    EVEN_SPREAD: "Bandwidth is what the cabling offers all hosts, with traffic spread over all shortest paths.",
+    SAMPLED_PERMUTATIONS: "Bandwidth is that of all hosts under a sample of random permutations.",
+}
 _FIGURES = ("hosts_cut_off", "bandwidth_lost", "lanes", "blocks_rewritten")
 
 
@@ -36,19 +43,31 @@ class FailureView(StudyView[FailureStudy]):
             return
         worst = measured[0]
         among = " of those tried" * (len(study.rows) < study.possible)
-        yield f"Losing {worst.name} hurts most{among}: {_effect(worst)}."
-        if worst.hosts_cut_off and (peers := sum(row.hosts_cut_off == worst.hosts_cut_off for row in measured) - 1):
+        yield f"Losing {self._any_of(worst)} hurts most{among}: {_effect(worst)}."
+        peers = sum(row.hosts_cut_off == worst.hosts_cut_off for row in measured) - len(study.ties(worst))
+        if worst.hosts_cut_off and peers:
             yield f"{counted(peers, 'other failure')} cut{'s' * (peers == 1)} off as many hosts."
         for kind, row in self._worst_by_kind().items():
             if row is not worst:
-                yield f"The worst {kind} to lose is {row.name}: {_effect(row)}."
+                yield f"The worst {kind} to lose is {self._any_of(row)}: {_effect(row)}."
         costliest = max(measured, key=lambda row: row.bandwidth_lost or 0)
         if costliest is not worst and costliest not in self._worst_by_kind().values():
-            yield f"The most bandwidth goes with {costliest.name}: {_effect(costliest)}."
+            yield f"The most bandwidth goes with {self._any_of(costliest)}: {_effect(costliest)}."
+        yield from map(_fate, study.summary()["jobs"])
         yield from self._healing(measured)
         if study.finished and len(study.rows) < study.possible:
             total = f"{study.possible:,}" if study.possible < 10**15 else "countless"
             yield f"This is a sample: {len(study.rows):,} of the {total} possible failures."
+        if study.bandwidth_figure == SAMPLED_PERMUTATIONS:
+            yield "Its bandwidth is from sampled permutations, so like parts may differ by a point or two of noise."
+
+    def _any_of(self, row: FailureRow) -> str:
+        """No part is named as the worst where others are as bad."""
+        count = len(self.study.ties(row))
+        if count == 1:
+            return row.name
+        plural = _PLURALS.get(row.kind, "sets of parts") if len(row.ends) == 1 else "sets of parts"
+        return f"any of {count:,} {plural} (such as {row.name})"
 
     def _healing(self, measured: Sequence[FailureRow]) -> Iterator[str]:
         intact, lanes = self.study.baseline, max(measured, key=lambda row: row.lanes or 0)
@@ -58,30 +77,49 @@ class FailureView(StudyView[FailureStudy]):
         elif self.study.sound:
             yield "After every failure, the manager healed what was left."
         if intact and (lanes.lanes or 0) > intact.lanes:
-            yield f"The lanes needed rise from {intact.lanes} to as many as {lanes.lanes}, without {lanes.name}."
+            yield f"The lanes needed rise from {intact.lanes} to as many as {lanes.lanes}, as without {lanes.name}."
+        routes = max(row.max_channel_routes or 0 for row in measured)
+        if intact and routes > intact.max_channel_routes:
+            yield f"The routes on the busiest link rise from {intact.max_channel_routes:,} to as many as {routes:,}."
         if loops := sum(bool(row.loop_while_healing) for row in measured) * sound_before:
             yield f"In {counted(loops, 'recovery', 'recoveries')} the half-programmed tables held a loop."
         if standbys := sum(row.standby is not None for row in measured):
             yield f"For {counted(standbys, 'failure')} that would kill or strand the manager, a standby took over."
 
-    def table(self, most: int = _TOP) -> Table:
-        header = "rank", "failure", "kind", "hosts cut off", "% bandwidth lost", "lanes", "LFT blocks", "rest sound"
-        worst = list(self._worst_by_kind().values())
-        rows = [
-            (
-                rank,
-                row.name,
+    def table(self) -> Table:
+        """A line stands for all the failures that do the same harm."""
+        worst = self._worst_by_kind().values()
+        groups = _grouped(self.study.ranking, by_job=True)
+        harming_jobs = [rows for rows in groups if rows[0].jobs_killed or rows[0].jobs_slowed]
+        firsts = {row.key for row in worst} | {rows[0].key for rows in groups[:_TOP] + harming_jobs[:_TOP_FOR_JOBS]}
+        return self._table([rows for rows in groups if rows[0].key in firsts])
+
+    def _table(self, groups: Sequence[Sequence[FailureRow]]) -> Table:
+        """Failures that tie share a rank. Where those of a line differ, it has the highest figure."""
+        study = self.study
+        places = {row.key: place for place, row in enumerate(study.ranking, 1)}
+        header = ["rank", "failure", "kind", "hosts cut off", "% bandwidth lost", "lanes", "LFT blocks", "rest sound"]
+        lines = []
+        for rows in groups:
+            row = rows[0]
+            line = [
+                places[study.ties(row)[0].key],
+                _names(rows),
                 row.kind,
                 row.hosts_cut_off,
                 None if row.bandwidth_lost is None else round(100 * row.bandwidth_lost, 2),
-                row.lanes,
-                row.blocks_rewritten,
+                _highest(rows, "lanes"),
+                _highest(rows, "blocks_rewritten"),
                 row.sound,
-            )
-            for rank, row in enumerate(self.study.ranking, 1)
-            if rank <= most or row in worst
-        ]
-        return Table(header, rows)
+            ]
+            lines.append(line + self._job_cells(row))
+        return Table(header + ["kills", "slows"] * bool(study.nodes), lines)
+
+    def _job_cells(self, row: FailureRow) -> list[Any]:
+        if not self.study.nodes:
+            return []
+        slowed = [f"{job} by {percent(row.speed_lost(job) or 0)}" for job in row.jobs_slowed]
+        return ["; ".join(row.jobs_killed) or None, "; ".join(slowed) or None]
 
     def replays(self) -> list[tuple[str, str]]:
         worst = self._worst_by_kind() or {"failure": self.study.ranking[0]}
@@ -104,7 +142,19 @@ class FailureView(StudyView[FailureStudy]):
             yield from self._charts(measured)
         note = f"The first {_TOP_IN_PAGE}, and the worst of each kind. The CSV file has them all."
         yield Section("Try it", "", Facts(self.replays(), True))
-        yield Section("The ranking", note * (len(self.study.rows) > _TOP_IN_PAGE), self.table(_TOP_IN_PAGE))
+        ranking, worst = self.study.ranking, self._worst_by_kind().values()
+        shown = [[row] for place, row in enumerate(ranking) if place < _TOP_IN_PAGE or row in worst]
+        yield Section("The ranking", note * (len(ranking) > _TOP_IN_PAGE), self._table(shown))
+        if harming := [row for row in ranking if row.jobs_killed or row.jobs_slowed]:
+            yield self._job_section(harming)
+
+    def _job_section(self, harming: Sequence[FailureRow]) -> Section:
+        by_effect: dict[tuple[Any, ...], list[str]] = {}
+        for row in harming:
+            by_effect.setdefault((row.kind, *self._job_cells(row)), []).append(row.name)
+        lines = [(*effect, len(names), ", ".join(names)) for effect, names in by_effect.items()]
+        note = "Every failure that harms a job. A job is slowed by the share of its rate that its slowest pair loses."
+        return Section("The jobs", note, Table(("kind", "kills", "slows", "failures", "which"), lines))
 
     def _charts(self, measured: list[FailureRow]) -> Iterator[Section]:
         measures = [
@@ -117,9 +167,10 @@ class FailureView(StudyView[FailureStudy]):
         kinds = {kind: rows for kind, rows in kinds.items() if rows}
         pictures = {}
         for kind, rows in {"all": measured, **(kinds if len(kinds) > 1 else {})}.items():
-            bars = [(row.name, [getattr(row, name) or 0 for name in _FIGURES]) for row in rows[:_BARS]]
+            groups = _grouped(rows, by_job=False)[:_BARS]
+            bars = [(_names(alike), [_highest(alike, name) or 0 for name in _FIGURES]) for alike in groups]
             pictures[f"worst-{kind}"] = ranked_bars(kind.replace("-", " ").capitalize(), measures, bars)
-        note = "Ranked by the columns from left to right. Bandwidth is that of all hosts under random permutations."
+        note = f"Failures that tie share a bar. {_MEANINGS.get(self.study.bandwidth_figure, '')}"
         yield Section("The worst failures", note, Plots(pictures))
         yield from self._drawing(measured)
         series = [
@@ -153,10 +204,8 @@ class FailureView(StudyView[FailureStudy]):
                         switches[part.guid] = getattr(row, name)
                     elif fabric.nodes[part.guid].is_switch:
                         cables[part] = cables[fabric.cable(part).b] = getattr(row, name)
-            by_switch = Colouring(
-                switches, Scale.over(f"{title} if a switch fails", switches.values(), wording=wording)
-            )
-            by_cable = Colouring(cables, Scale.over(f"{title} if a cable fails", cables.values(), wording=wording))
+            by_switch = Colouring(switches, _scale(f"{title} if a switch fails", switches.values(), wording))
+            by_cable = Colouring(cables, _scale(f"{title} if a cable fails", cables.values(), wording))
             pictures[name.replace("_", "-")] = draw_fabric(
                 title, fabric, layout, switches=by_switch if switches else None, cables=by_cable if cables else None
             )
@@ -172,6 +221,37 @@ class FailureView(StudyView[FailureStudy]):
             for row in self._measured():
                 worst.setdefault(_KINDS.get(row.kind, row.kind), row)
         return worst
+
+
+def _grouped(rows: Sequence[FailureRow], *, by_job: bool) -> list[list[FailureRow]]:
+    """The failures that tie, in the order of the first of each group."""
+    groups: dict[tuple[object, ...], list[FailureRow]] = {}
+    for row in rows:
+        for_jobs = (row.jobs_killed, row.jobs_slowed, row.job_slowdowns) if by_job else ()
+        groups.setdefault((*row.cost, row.sound, *for_jobs), []).append(row)
+    return list(groups.values())
+
+
+def _names(rows: Sequence[FailureRow]) -> str:
+    """The count comes first, as a long label is cut at its end."""
+    return rows[0].name if len(rows) == 1 else f"{len(rows):,} like {rows[0].name}"
+
+
+def _highest(rows: Sequence[FailureRow], figure: str) -> float | None:
+    return max((value for row in rows if (value := getattr(row, figure)) is not None), default=None)
+
+
+def _scale(label: str, values: Collection[float], wording: Wording) -> Scale:
+    """It starts at zero, so that a small difference gets a small change of colour."""
+    return Scale.over(label, [*values, 0] if len(set(values)) > 1 else values, wording=wording)
+
+
+def _fate(job: Mapping[str, Any]) -> str:
+    killed, slowed = (
+        counted(count, "failure") if count else "no failure" for count in (job["killed_by"], job["slowed_by"])
+    )
+    by = f", by up to {percent(job['worst_slowdown'])}" * bool(job["slowed_by"])
+    return f"The job on {job['nodes']} is killed by {killed}, and slowed by {slowed}{by}."
 
 
 def _effect(row: FailureRow) -> str:
