@@ -209,6 +209,16 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self.call_at(self.now_ns, Waiter.wake, waiter)
         await waiter.wait()
 
+    def raise_in(self, nursery: trio.Nursery, error: Exception) -> None:
+        """For an event, from which no error could reach the script. No further event runs before it is raised."""
+
+        async def fail() -> NoReturn:
+            await self.gate(shielded=True)
+            raise error
+
+        self._horizon_ns = -1  # else trio's shuffle would decide how many more packets are sent
+        nursery.start_soon(fail)
+
     def mark_as_service(self) -> None:
         """The calling task belongs to the emulation: its waking is not progress, and its waiting is no fault."""
         self._services.add(trio.lowlevel.current_task())

@@ -9,11 +9,10 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
 
 import attrs
 
-from emu.base.errors import EmuError, ProgramError, UsageError
+from emu.base.errors import ProgramError, UsageError
 from emu.base.files import PathLike
 from emu.base.inputs import note_inputs
 from emu.base.text import printable
@@ -164,9 +163,8 @@ class ProgramManager(UnannouncedManager):
         last_words = (self._program.stderr.strip() or self._program.stdout.strip()).splitlines()[-1:]
         message = ending.reason if ending.failure else ": ".join([ending.reason, *map(printable, last_words)])
         is_misused = ending.failure is None and not self._has_been_manager
-        self._site.nursery.start_soon(
-            _fail, NotStartedError(message) if is_misused else ProgramError(message, self.log, ending.backtrace)
-        )
+        error = NotStartedError(message) if is_misused else ProgramError(message, self.log, ending.backtrace)
+        self._site.network.kernel.raise_in(self._site.nursery, error)
 
 
 async def run_to_its_end(site: Site, at: End, command: Sequence[PathLike | int]) -> "subprocess.CompletedProcess[str]":
@@ -205,8 +203,3 @@ async def run_to_its_end(site: Site, at: End, command: Sequence[PathLike | int])
     if ending.failure not in (None, Failure.CRASH):  # it has no status of its own
         raise ProgramError(ending.reason, program.log)
     return subprocess.CompletedProcess(program.command, ending.status, program.stdout, program.stderr)
-
-
-async def _fail(error: EmuError) -> NoReturn:
-    """A program ends in a kernel event, from which no error could reach the script."""
-    raise error

@@ -119,3 +119,16 @@ async def test_a_kernel_that_is_not_the_clock_is_refused():
     with pytest.raises(UsageError, match="clock"):
         async with Kernel().running():
             pass
+
+
+def test_no_event_runs_after_one_that_raises_in_a_nursery():
+    later = []
+
+    async def main(kernel, nursery):
+        kernel.call_at(1, lambda _: kernel.raise_in(nursery, UsageError("from an event")))
+        kernel.call_at(2, later.append)
+        await trio.sleep(1)
+
+    with pytest.raises(UsageError, match="from an event"):
+        run(main)
+    assert later == []

@@ -146,3 +146,19 @@ def test_a_test_of_ones_own_under_pytest(pytester):
     result = pytester.runpytest_inprocess("-p", "no:cacheprovider")
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["*a credit loop runs through*"])
+
+
+def test_a_crash_with_packets_on_their_way_gives_one_digest():
+    """OpenSM sweeps at the very instant at which its wrapper dies."""
+
+    async def scenario(emulator):
+        async with emulator.run("mesh:2", command=["sh", "-c", "opensm & sleep 10 && kill -SEGV $$"]):
+            await trio.sleep(11)
+
+    digests = set()
+    for _ in range(8):
+        emulator = emu.Emulator(0)
+        with pytest.raises(emu.ProgramError, match="SIGSEGV"):
+            emulator.execute(scenario)
+        digests.add(emulator.trace_digest)
+    assert len(digests) == 1

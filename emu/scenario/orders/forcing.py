@@ -3,7 +3,6 @@
 import bisect
 import functools
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
 from emu.base.errors import UsageError
 from emu.base.events import Event
@@ -81,7 +80,7 @@ def _force_unforeseen(emulation: Emulation, race: Race, guids: ListedSwitches) -
             setup.warnings.append(_NOT_AS_ASKED)
         else:
             cause = _why_not_steered(race, order, found, held, bool(guids.choices))
-            emulation.site.nursery.start_soon(_fail, UsageError(f"{setup.launcher.name} {cause}"))
+            emulation.kernel.raise_in(emulation.site.nursery, UsageError(f"{setup.launcher.name} {cause}"))
 
     emulation.journal.observers.append(hear)
     steer(emulation, chooser, judge_order)
@@ -97,11 +96,6 @@ def _why_not_steered(race: Race, order: list[int], found: list[int], held: list[
         f"{missed}: it asked for nothing more until it had heard from {senders}; `emu study order --exhaustive`"
         " explores the orders that it can give"
     )
-
-
-async def _fail(error: UsageError) -> NoReturn:
-    """The gate opens in a kernel event, from which no error could reach the script."""
-    raise error
 
 
 def race_for(setup: Setup, seed: int) -> Race:
