@@ -39,6 +39,11 @@ _FEWEST_SEEDS_PER_LONE_FAILURE = 3
 _SEEDS_PER_LONE_CHANGE = 24
 _LONE_CHANGES = {3: "resume", 6: "takeover", 9: "handover"}
 """By the seed's place among those."""
+_SEEDS_PER_LOSSY_MIX = 6
+_HEAVY_LOSSES = (0.2, 0.3, 0.4)
+"""At these rates, from one request in 60 to one in 6 fails all of four sends."""
+_LOSSY_S = 60.0
+"""A sweep that waits for so many timeouts takes tens of seconds, and it must get as far as routing."""
 
 
 @attrs.frozen
@@ -63,7 +68,8 @@ class Rules:
 def draw_plan(rules: Rules, seed: int) -> Plan:
     random = Stream(seed, "hunt")
     pick = Picker(rules.targets, random, rules.traits)
-    faults, from_power_on = _lone_failure(rules, pick, seed) or _lone_change(rules, pick, seed) or _mix(rules, pick)
+    special = _lone_failure(rules, pick, seed) or _lone_change(rules, pick, seed) or _lossy_mix(rules, pick, seed)
+    faults, from_power_on = special or _mix(rules, pick)
     return Plan(
         seed,
         tuple(faults),
@@ -89,6 +95,16 @@ def _mix(rules: Rules, pick: Picker) -> tuple[list[Fault], bool]:
             faults.append(fault if kind.is_left_behind else _timed(rules, random, fault, len(faults)))
     is_aimed = any(fault.kind in ("busy-once", *REQUEST_KINDS) for fault in faults)
     return faults, random.chance(0.3) or (is_aimed and random.chance(0.6))
+
+
+def _lossy_mix(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], bool] | None:
+    """In some seeds heavy loss lasts through several sweeps, so that the manager routes on views with holes."""
+    if seed % _SEEDS_PER_LOSSY_MIX != 4 or "impair" not in rules.kinds or rules.most_faults == 1:
+        return None
+    faults, _ = _mix(rules, pick)
+    duration_s = _WALL_CLOCK_BLOCKS_S[-1] if rules.traits.on_wall_clock else _LOSSY_S
+    loss = Fault("impair", call("net.faults", loss=pick.random.choice(_HEAVY_LOSSES)), duration_s=duration_s)
+    return [loss, *faults[: rules.most_faults - 1]], True
 
 
 def _lone_failure(rules: Rules, pick: Picker, seed: int) -> tuple[list[Fault], bool] | None:
