@@ -41,9 +41,14 @@ def _state_is_known(manager: RunningManager) -> bool:
     return manager.short_cut is not None or manager.was_polled
 
 
+def _is_unplugged(judge: Judge, subnet: list[RunningManager]) -> bool:
+    """A manager whose port is down has nothing to be master of, and OpenSM goes back to discovering."""
+    return len(subnet) == 1 and not judge.auditor.snapshot(subnet[0].at).fabric.cable_count
+
+
 def _breaches(judge: Judge, subnet: list[RunningManager]) -> Iterator[str]:
     masters = sum(manager.is_master for manager in subnet)
-    if masters != 1 and all(map(_state_is_known, subnet)):
+    if masters != 1 and all(map(_state_is_known, subnet)) and not _is_unplugged(judge, subnet):
         places = first_few([f"{judge.network.fabric.label(each.at)} ({each.state})" for each in subnet])
         yield f"a subnet has {masters} masters by SMInfo, and not one; its managers are at {places}"
         yield from election_causes(judge, subnet)
