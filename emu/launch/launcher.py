@@ -48,6 +48,8 @@ class Traits:
     takes_priority: bool = False
     serves_groups: bool = False
     """Whether it lets hosts join multicast groups."""
+    names_engine: bool = False
+    """Whether it brings its own choice of engine, which may suit only one shape of fabric."""
     announces_phases: bool = False
     reports_failures: bool = False
     """Whether its report says what went wrong, so that a plain run needs no history of writes."""

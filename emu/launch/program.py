@@ -47,7 +47,14 @@ class ProgramLauncher(Launcher):
     def __attrs_post_init__(self) -> None:
         self.command = checked_words(self.command, self.cwd)
         is_known = self.is_opensm
-        self.traits = Traits(healing_s=120.0, takes_priority=is_known, serves_groups=is_known, can_fork=False)
+        flags = opensm_flags(list(map(str, self.command))) or {}
+        self.traits = Traits(
+            healing_s=120.0,
+            takes_priority=is_known,
+            serves_groups=is_known,
+            names_engine="routing_engine" in flags or "config" in flags,
+            can_fork=False,
+        )
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import trio
 
 import emu
 from tests import peers
@@ -83,3 +84,22 @@ def test_a_dask_cluster_finds_what_one_job_does_from_another_folder(tmp_path, mo
         monkeypatch.chdir(tmp_path)
         on_the_cluster = emu.hunt("mesh:2", scheduler=address, **keywords)
     assert on_the_cluster.failures and on_the_cluster == emu.hunt("mesh:2", jobs=1, **keywords)
+
+
+def test_a_manager_whose_port_is_down_need_not_be_master():
+    async def scenario(emulator):
+        async with emulator.run("mesh:2", command=["opensm"]) as net:
+            await net.settle()
+            await net.cut("host-0:1")
+            await trio.sleep(15)
+            await net.settle()
+            assert [manager.state for manager in net.managers] == ["discovering"]
+            net.assert_healed()
+
+    emu.Emulator().execute(scenario)
+
+
+@pytest.mark.parametrize(("flags", "adds_racks"), [([], True), (["-R", "dor"], False)])
+def test_an_engine_that_the_command_names_keeps_the_shape_of_its_fabric(flags, adds_racks):
+    result = emu.hunt("mesh:2", command=["opensm", *flags], seed=2, seeds=1, jobs=1, max_shrunk=0, traffic=False)
+    assert ("add-rack" in result.kinds_not_reached) == adds_racks

@@ -125,7 +125,7 @@ def hunt(
     rules = Rules(
         targets,
         traits,
-        _kinds(kinds, traits, given.get("engine", "auto") != "auto"),
+        _kinds(kinds, traits, traits.names_engine or given.get("engine", "auto") != "auto"),
         faults,
         traffic,
         given,
