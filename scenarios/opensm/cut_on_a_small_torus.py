@@ -4,11 +4,7 @@ import emu
 
 
 async def scenario(emulator: emu.Emulator) -> None:
-    async with (
-        emulator.run("torus:3x3", manager=False) as net,
-        emu.serving(net) as server,
-        server.start("opensm", "-f", "osm.log"),
-    ):
+    async with emulator.run("torus:3x3", command=["opensm"]) as net:
         await net.settle()
         net.assert_healed()
         await net.cut("sw-0-1:3")

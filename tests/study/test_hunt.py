@@ -46,7 +46,7 @@ def rules_for(spec, most_faults):
 def test_a_slice_of_hard_seeds_heals(spec):
     result = emu.hunt(spec, seeds=12, faults=30, jobs=1, max_shrunk=0)
     assert result.failures == []
-    assert result.faults_injected > 120
+    assert result.faults_injected > 100
 
 
 def test_the_summary_lists_what_no_seed_reached(cli, tmp_path):

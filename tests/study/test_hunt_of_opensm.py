@@ -1,6 +1,5 @@
+import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,23 @@ from tests import peers
 from tests.study.test_placement import dask_cluster
 
 TREE = "fattree:radix=4,levels=2"
+ROOT = Path(__file__).parents[2]
+CRASH = "opensm crashed with SIGSEGV"
 FINDS = {
-    "busy_reply": "unreachable",
-    "link_up_in_first_sweep": "not every port is Active",
+    "both_pkeys": "refuses with status 0x0200",
+    "busy_reply": "spine-0 has no entry",
     "cut_on_a_small_torus": "a credit loop runs through",
-    "scribbled_table": "unreachable",
+    "dfsssp_manager_without_lid": CRASH,
+    "dnup_cut_uplink": "1 route to a switch unreachable",
+    "group_closes_a_loop": "a credit loop, which multicast closes",
+    "lash_switch_without_links": CRASH,
+    "link_up_in_first_sweep": "not every port is Active",
+    "lost_lane_weights": "a lane has no arbitration weight",
+    "nue_after_giving_up": CRASH,
+    "nue_host_without_link": CRASH,
+    "nue_port_without_lid": CRASH,
+    "scribbled_table": "spine-0 has no entry",
+    "torus_unplaced_switch": "sw-1-1 has no entry",
 }
 
 
@@ -24,14 +35,19 @@ def _programs():
     peers.require("opensm", "cc")
 
 
-def test_the_finds_that_the_manual_lists_are_still_there():
-    peers.require("ibsim-run")
-    folder = Path(__file__).parents[2] / "scenarios/opensm"
-    assert sorted(path.stem for path in folder.glob("*.py")) == sorted(FINDS)
-    commands = {name: [sys.executable, "-m", "emu", "scenario", folder / f"{name}.py", "--json"] for name in FINDS}
-    running = {name: subprocess.Popen(words, stdout=subprocess.PIPE, text=True) for name, words in commands.items()}
-    printed = {name: process.communicate()[0] for name, process in running.items()}  # together, since they mostly wait
-    assert {name: text for name, text in printed.items() if FINDS[name] not in text} == {}
+def test_the_manual_lists_every_script_of_a_find():
+    listed = re.findall(r"scenarios/opensm/(\w+)\.py", (ROOT / "docs/programs.md").read_text())
+    assert sorted(listed) == sorted(FINDS) == sorted(path.stem for path in ROOT.glob("scenarios/opensm/*.py"))
+
+
+@pytest.mark.parametrize("name", FINDS)
+def test_a_find_that_the_manual_lists_is_still_there(cli, name):
+    assert FINDS[name] in cli("scenario", ROOT / f"scenarios/opensm/{name}.py", "--json").json["failure"]
+
+
+def test_the_default_mix_has_loss_enough_to_crash_lash():
+    result = emu.hunt("torus:5", command=["opensm", "-R", "lash", "-Q"], seed=4, seeds=1, jobs=1, max_shrunk=0)
+    assert [failure.reason for failure in result.failures] == [CRASH]
 
 
 def test_opensm_heals_from_a_reboot_on_the_wall_clock(cli, tmp_path):

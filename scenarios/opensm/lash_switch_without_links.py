@@ -1,0 +1,13 @@
+"""This fails: lash in OpenSM 3.3.23 crashes if it knows a switch, but no way to it."""
+
+import trio
+
+import emu
+
+
+async def scenario(emulator: emu.Emulator) -> None:
+    async with emulator.run("mesh:2", command=["opensm", "-R", "lash", "-Q"]) as net:
+        async with net.faults(loss=1, attribute="PortInfo", destination="sw-1", where=lambda smp: smp.modifier != 0):
+            await trio.sleep(5)  # the switch is found, but none of its cabled ports is read
+        await net.settle()
+        net.assert_healed()
