@@ -115,3 +115,35 @@ def test_routes_are_moved_off_the_busiest_links_of_main_paths(monkeypatch):
     assert relieved.notes[0].endswith("so ftree chose main paths with relief.")
     monkeypatch.setattr("emu.routing.engines.ftree.engine.suits_main_paths", lambda *_: True)
     assert sound(relieved).max_channel_routes < 0.8 * sound(route(fabric, "ftree")).max_channel_routes
+
+
+def test_ftree_has_no_rival_where_it_could_take_every_shortest_path(monkeypatch):
+    fabric = SITES["inner spines"]()
+    monkeypatch.delattr(contest, "hold_contest")
+    assert sound(route(fabric)).channel_routes == sound(route(fabric, "dfsssp")).channel_routes
+
+
+@pytest.mark.parametrize(
+    ("site", "is_tried"),
+    [("siblings", False), ("a row of chassis", False), ("scattered", True)],
+)
+def test_updn_is_tried_only_in_a_close_contest(site, is_tried, monkeypatch):
+    scattered = {"scattered": lambda: flat_directors(12, 2, 24, uplinks=6, strays=[3], cut=6, scattered=True, seed=4)}
+    fabric = (SITES | scattered)[site]()
+    with_updn = route(fabric)
+    monkeypatch.setattr(contest, "_WORK_FOR_A_LONG_SHOT", 0)
+    routing = route(fabric)
+    assert "for updn" in with_updn.notes[1] and ("for updn" in routing.notes[1]) == is_tried
+    assert changed_entries(with_updn, routing) == 0
+
+
+def test_updn_is_tried_after_all_if_the_shortest_paths_lack_lanes(monkeypatch):
+    monkeypatch.setattr(contest, "_WORK_FOR_A_LONG_SHOT", 0)
+    routing = route(SITES["a row of chassis"](), options=RoutingOptions(max_lanes=1))
+    assert any("for updn" in note for note in routing.notes) and sound(routing).lanes == 1
+
+
+def test_main_paths_that_cannot_win_are_not_spread(monkeypatch):
+    fabric = edge_chassis(12, 5, 4, 2, spines=2, cut=3, seed=2)
+    monkeypatch.delattr("emu.routing.engines.ftree.spread._Traffic.rebalance")
+    assert route(fabric, "ftree").notes[0].endswith("so ftree chose balancing by load.")

@@ -23,6 +23,7 @@ _Numbers: TypeAlias = NDArray[np.int64]
 
 _SAMPLED_HOSTS = 200
 _MOST_PASSES = 4
+_MOST_CHANNELS_KEPT = 1 << 20
 _WORK_FOR_PASSES = 100_000_000
 _WORK_PER_RING = 2_000
 """What numpy's fixed costs come to, in channels."""
@@ -90,31 +91,36 @@ class _Channels:
 
 
 class _Ring(NamedTuple):
-    """The switches at one distance from the destination, and their allowed channels, each switch's from its start."""
+    """The switches at one distance from the destination, and their allowed channels, as stretches of `_Ways`."""
 
-    switches: _Numbers
+    places: slice
+    offers: slice
     starts: _Numbers
-    channels: _Numbers
+    """Where each switch's channels begin, within `offers`."""
     peers: _Numbers
+    """The place behind each channel."""
 
 
-def _rings(channels: _Channels, choices: Choices) -> list[_Ring]:
-    """Nearest first."""
-    allowed = np.flatnonzero(choices.allowed.take(channels.cells))
-    allowed = allowed[np.argsort(choices.hops[channels.switches[allowed]], kind="stable")]
-    owners, peers = channels.switches[allowed], channels.peers[allowed]
-    starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    switches = owners[starts]
-    bounds = np.searchsorted(choices.hops[switches], np.arange(1, int(choices.hops.max()) + 2)).tolist()
-    edges = [*starts.tolist(), len(allowed)]
-    return [
-        _Ring(switches[a:b], starts[a:b] - edges[a], allowed[edges[a] : edges[b]], peers[edges[a] : edges[b]])
-        for a, b in itertools.pairwise(bounds)
-    ]
+class _Ways:
+    """The choices toward one switch. The switches have places, the nearest first, so that each ring is one slice."""
+
+    def __init__(self, channels: _Channels, choices: Choices) -> None:
+        self.allowed = choices.allowed
+        self.switches = np.argsort(choices.hops, kind="stable")
+        self.places = np.argsort(self.switches)
+        allowed = np.flatnonzero(choices.allowed.take(channels.cells))
+        self.channels = allowed.take(np.argsort(choices.hops.take(channels.switches.take(allowed)), kind="stable"))
+        owners, peers = (self.places.take(ends.take(self.channels)) for ends in (channels.switches, channels.peers))
+        starts = owners.searchsorted(np.arange(len(self.switches) + 1))
+        bounds = np.bincount(choices.hops).cumsum().tolist()
+        self.rings = []
+        for first, end in itertools.pairwise(bounds):
+            offers = slice(int(starts[first]), int(starts[end]))
+            self.rings.append(_Ring(slice(first, end), offers, starts[first:end] - offers.start, peers[offers]))
 
 
 class _Balancer:
-    """A tree is the channel that each switch takes toward one LID."""
+    """A tree is the channel that each switch takes toward one LID, by the switch's place in the `_Ways` there."""
 
     def __init__(
         self, topology: Topology, exits: Exits, choices_to: Callable[[int], Choices], old_ports: ByteArray | None
@@ -125,6 +131,8 @@ class _Balancer:
         self.by_lid = self.tables.ports.T.copy()
         # The routes so far in the high bits and the channel in the low ones, so that one minimum picks the channel.
         self.shift = len(self.channels.cells).bit_length()
+        self._channel_bits = np.array((1 << self.shift) - 1)  # numpy would convert a plain number at each use
+        self._weight_bits = np.array(-1 << self.shift)
         self.ranks = np.arange(len(self.channels.cells))
         self.busy_lids: list[list[int]] = [[] for _ in topology.switches]
         self.quiet_lids = [[lid] for lid in topology.switch_lids.tolist()]
@@ -141,72 +149,96 @@ class _Balancer:
         self.laid: set[int] = set()
         self.settled: set[int] = set()
         """LIDs whose trees are not to be laid."""
+        self._ways: dict[int, _Ways] = {}
 
     def count_kept_trees(self) -> None:
         """Trees that are kept whole go first, so that the displaced routes see their load."""
         for switch, lids in enumerate(self.busy_lids):
             if lids:
-                choices = self.choices_to(switch)
-                rings = _rings(self.channels, choices)
-                for lid in lids:
-                    tree = self._kept(lid, choices)
-                    if np.count_nonzero(tree) == len(tree) - 1:
-                        self.ranks[tree] += self._flows(tree, rings)
-                        self._write(lid, tree)
-                        self.settled.add(lid)
+                ways = self._ways_to(switch)
+                trees = self._kept(lids, ways.allowed).take(ways.switches, axis=1)
+                rows = np.flatnonzero(trees[:, 1:].all(axis=1))
+                trees = trees[rows]
+                whole = [lids[row] for row in rows]
+                np.add.at(self.ranks, trees, self._flows_of_all(trees, ways))
+                self._write(whole, trees.take(ways.places, axis=1))
+                self.settled.update(whole)
 
     def lay_trees(self) -> None:
-        for switch, lids in enumerate(self.busy_lids):
-            if not self.settled.issuperset(lids):
-                choices = self.choices_to(switch)
-                rings = _rings(self.channels, choices)
-                for lid in itertools.filterfalse(self.settled.__contains__, lids):
-                    self._lay_tree(lid, choices, rings)
+        for switch, busy in enumerate(self.busy_lids):
+            if lids := [lid for lid in busy if lid not in self.settled]:
+                self._lay_trees_to(self._ways_to(switch), lids)
 
     def finish(self) -> Tables:
         for switch, lids in enumerate(self.quiet_lids):
-            choices = self.choices_to(switch)
+            allowed = self.choices_to(switch).allowed
             # Always the first neighbour: the turns that only these routes make then fall on few switches.
-            first = np.where(choices.allowed, self.channels.numbers, len(self.ranks)).min(axis=0) % len(self.ranks)
-            for lid in lids:
-                kept = self._kept(lid, choices)
-                self._write(lid, np.where(kept, kept, first))
+            trees = np.where(allowed, self.channels.numbers, len(self.ranks)).min(axis=0) % len(self.ranks)
+            if self.old_ports is not None:
+                kept = self._kept(lids, allowed)
+                trees = np.where(kept, kept, trees)
+            self._write(lids, trees)
         self.tables.ports[:] = self.by_lid.T
         return self.tables
 
-    def _lay_tree(self, lid: int, choices: Choices, rings: list[_Ring]) -> None:
-        if lid in self.laid:
-            tree = self.channels.numbers[self.exits.slots_of(self.by_lid[lid]), self.exits.switches]
-            self.ranks[tree] -= self._flows(tree, rings)
-        tree = self._lightest_tree(rings, None if self.old_ports is None else self._kept(lid, choices))
-        self.ranks[tree] += self._flows(tree, rings)
-        self._write(lid, tree)
-        self.laid.add(lid)
+    def _ways_to(self, switch: int) -> _Ways:
+        """They are kept for the next pass, as far as there is room."""
+        ways = self._ways.get(switch) or _Ways(self.channels, self.choices_to(switch))
+        if len(self._ways) * len(self.ranks) < _MOST_CHANNELS_KEPT:
+            self._ways[switch] = ways
+        return ways
 
-    def _lightest_tree(self, rings: list[_Ring], kept: _Numbers | None) -> _Numbers:
-        channel_bits = (1 << self.shift) - 1
-        best, weights = np.zeros_like(self.senders), np.zeros_like(self.senders)
-        for ring in rings:
-            lightest = np.minimum.reduceat(self.ranks.take(ring.channels) + weights.take(ring.peers), ring.starts)
+    def _lay_trees_to(self, ways: _Ways, lids: list[int]) -> None:
+        """The LIDs are of one switch, and either all have trees from an earlier pass or none has."""
+        ranks, senders = self.ranks, self.senders.take(ways.switches)
+        next_places = ways.places.take(self.channels.peers)
+        if lids[0] in self.laid:
+            slots = self.exits.slots_of(self.by_lid[lids])
+            trees = self.channels.numbers[slots, self.exits.switches].take(ways.switches, axis=1)
+            old_flows = self._flows_of_all(trees, ways)
+        else:
+            trees = np.zeros((len(lids), len(senders)), np.int64)
+            old_flows = None
+        kept = None if self.old_ports is None else self._kept(lids, ways.allowed).take(ways.switches, axis=1)
+        for row, tree in enumerate(trees):
+            if old_flows is not None:
+                np.subtract.at(ranks, tree, old_flows[row])
+            self._choose(tree, ways, next_places, None if kept is None else kept[row])
+            flows, onward = senders.copy(), next_places.take(tree)
+            for ring in ways.rings[:0:-1]:
+                np.add.at(flows, onward[ring.places], flows[ring.places].copy())
+            np.add.at(ranks, tree, flows if self.weights is None else flows * self.weights.take(tree))
+        self._write(lids, trees.take(ways.places, axis=1))
+        self.laid.update(lids)
+
+    def _choose(self, tree: _Numbers, ways: _Ways, next_places: _Numbers, kept: _Numbers | None) -> None:
+        """Make `tree` the lightest one. Meanwhile it also holds the weight of each path, in its high bits."""
+        offers = self.ranks.take(ways.channels)
+        for places, stretch, starts, peers in ways.rings:
+            ring_offers = offers[stretch]
+            if stretch.start:
+                ring_offers += (tree & self._weight_bits).take(peers)
+            np.minimum.reduceat(ring_offers, starts, out=tree[places])
             if kept is not None:
-                old = kept[ring.switches]
-                lightest = np.where(old, self.ranks[old] + weights[self.channels.peers[old]], lightest)
-            best[ring.switches] = lightest
-            weights[ring.switches] = lightest & ~channel_bits
-        return best & channel_bits
+                old = kept[places]
+                onward = tree.take(next_places.take(old)) & self._weight_bits
+                np.copyto(tree[places], self.ranks.take(old) + onward, where=old != 0)
+        tree &= self._channel_bits
 
-    def _flows(self, tree: _Numbers, rings: list[_Ring]) -> _Numbers:
-        """The routes that pass through each switch on their way along a tree, as they count on its channel."""
-        flows, next_switches = self.senders.copy(), self.channels.peers.take(tree)
-        for ring in rings[:0:-1]:
-            np.add.at(flows, next_switches.take(ring.switches), flows.take(ring.switches))
-        return flows if self.weights is None else flows * self.weights.take(tree)
+    def _flows_of_all(self, trees: _Numbers, ways: _Ways) -> _Numbers:
+        """The routes that pass through each switch on their way along each tree, as they count on its channel."""
+        flows = np.tile(self.senders.take(ways.switches), (len(trees), 1))
+        onward = ways.places.take(self.channels.peers.take(trees)) + np.arange(len(trees))[:, None] * flows.shape[1]
+        for ring in ways.rings[:0:-1]:
+            np.add.at(flows.ravel(), onward[:, ring.places].ravel(), flows[:, ring.places].flatten())
+        return flows if self.weights is None else flows * self.weights.take(trees)
 
-    def _kept(self, lid: int, choices: Choices) -> _Numbers:
-        if self.old_ports is None:
-            return np.zeros_like(self.senders)
-        slots = self.exits.allowed_slots(self.old_ports[:, lid], choices.allowed)
+    def _kept(self, lids: list[int], allowed: Mask) -> _Numbers:
+        """By [LID, switch], the old channels that are still allowed."""
+        assert self.old_ports is not None
+        slots = self.exits.allowed_slots(self.old_ports[:, lids].T, allowed)
         return self.channels.numbers[slots, self.exits.switches]
 
-    def _write(self, lid: int, tree: _Numbers) -> None:
-        np.copyto(self.by_lid[lid], self.channels.ports.take(tree), where=tree != 0)
+    def _write(self, lids: list[int], channels: _Numbers) -> None:
+        """`channels` is by switch, or by [LID, switch]."""
+        self.by_lid[lids] = np.where(channels, self.channels.ports.take(channels), self.by_lid[lids])

@@ -9,7 +9,11 @@ After a loss the levels, the pivot and the host order stay, and so does every en
 as any.
 """
 
+from typing import NamedTuple
+
 import attrs
+import numpy as np
+from numpy.typing import NDArray
 
 from emu.base.text import first_few
 from emu.fabric.model import Fabric
@@ -21,7 +25,7 @@ from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines.ftree.climb import climb
 from emu.routing.engines.ftree.descent import Descent
 from emu.routing.engines.ftree.layout import Layout, lay_out
-from emu.routing.engines.ftree.regularity import suits_main_paths
+from emu.routing.engines.ftree.regularity import is_lopsided, suits_main_paths
 from emu.routing.engines.ftree.spread import spread
 
 
@@ -51,17 +55,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     if previous is None or old is None:
         # What was a tree stays one, however little of it a repair has brought back.
         layout = lay_out(topology, options, require_tree=own is None)
-        paths = climb(layout.tree, layout.slots, options.climb)
-        draft = Descent(layout.tree, layout.sequence, layout.destinations, paths).fill()
-        routes = spread(draft)
-        tables, by_load = draft.tables(), False
-        # The load knows nothing of a list of compute hosts, or of a rule for the climb.
-        free = not options.compute_nodes and options.climb == "group"
-        in_doubt = (free or topology.capacities is not None) and not suits_main_paths(layout, tables, routes)
-        if in_doubt:
-            from emu.routing.engines.ftree.by_load import best_tables  # noqa: PLC0415 - it takes 5 ms
-
-            tables, notes, by_load = best_tables(layout, draft, tables)
+        tables, notes, by_load, in_doubt = _fresh_tables(layout, options)
     else:
         before = own.layout if own else lay_out(Topology.in_guid_order(previous.fabric), options)
         layout, by_load = before.after_loss(topology, options), own is not None and own.by_load
@@ -98,6 +92,35 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         layout=layout,
         foreign=foreign,
         by_load=by_load,
-        # On two levels, balancing by load has tried the paths that any other engine would.
-        in_doubt=in_doubt and tree.height > 2,
+        in_doubt=in_doubt,
     )
+
+
+class _Fresh(NamedTuple):
+    tables: Tables
+    notes: list[str]
+    by_load: bool = False
+    in_doubt: bool = False
+
+
+def _fresh_tables(layout: Layout, options: RoutingOptions) -> _Fresh:
+    tree = layout.tree
+    draft = Descent(tree, layout.sequence, layout.destinations, climb(tree, layout.slots, options.climb)).fill()
+    # The load knows nothing of a list of compute hosts, or of a rule for the climb.
+    may_balance = (not options.compute_nodes and options.climb == "group") or tree.topology.capacities is not None
+
+    def is_hopeless(routes: NDArray[np.int64]) -> bool:
+        if not may_balance or not is_lopsided(layout, routes):
+            return False
+        from emu.routing.engines.ftree.by_load import is_outclassed  # noqa: PLC0415 - it takes 5 ms
+
+        return is_outclassed(layout, draft)
+
+    routes = spread(draft, is_hopeless)
+    tables = draft.tables()
+    if not may_balance or suits_main_paths(layout, tables, routes):
+        return _Fresh(tables, [])
+    from emu.routing.engines.ftree.by_load import best_tables, has_every_shortest_path  # noqa: PLC0415 - it takes 5 ms
+
+    # On two levels, or with every shortest path, balancing by load has tried what any other engine would.
+    return _Fresh(*best_tables(layout, draft, tables), in_doubt=tree.height > 2 and not has_every_shortest_path(layout))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.fabric.tables import Tables
-from emu.routing.analysis.estimate import estimate
+from emu.routing.analysis.estimate import Loads, estimate
 from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.layout import Layout
 
@@ -15,6 +15,7 @@ _LEAST_UPLINKS = 0.75
 _LEAST_CABLED_IN_PODS = 0.75
 _MOST_CROWDING = 1.08
 _MOST_BUSIEST = 1.4
+_LOPSIDED_CROWDING = 1.3
 
 
 def suits_main_paths(layout: Layout, tables: Tables, routes: NDArray[np.int64] | None) -> bool:
@@ -26,6 +27,12 @@ def suits_main_paths(layout: Layout, tables: Tables, routes: NDArray[np.int64] |
     if tree.topology.capacities is not None:
         return False
     return _is_regular(layout) or (_is_of_pods(tree) and _is_evenly_loaded(tree, tables, routes))
+
+
+def is_lopsided(layout: Layout, routes: NDArray[np.int64]) -> bool:
+    """Whether the uplinks of an irregular tree are loaded far more unevenly than a few lost cables would leave them."""
+    loads, even = _actual_and_even_loads(layout.tree, routes)
+    return bool((loads * loads).sum() > _LOPSIDED_CROWDING * (even * even).sum()) and not _is_regular(layout)
 
 
 def _is_regular(layout: Layout) -> bool:
@@ -51,12 +58,15 @@ def _is_of_pods(tree: Tree) -> bool:
 
 
 def _is_evenly_loaded(tree: Tree, tables: Tables, routes: NDArray[np.int64] | None) -> bool:
-    """Against the loads if each switch shared its traffic equally among its uplinks, in either direction."""
-    topology, levels = tree.topology, np.array(tree.levels)
-    switches, ports = np.nonzero(topology.peers >= 0)
-    counted = estimate(topology, tables).routes if routes is None else routes
-    peers, loads = topology.peers[switches, ports], counted[switches, ports]
-    bundles = np.where(levels[peers] > levels[switches], switches, peers + len(topology))
-    even = np.bincount(bundles, loads)[bundles] / np.bincount(bundles)[bundles]
+    loads, even = _actual_and_even_loads(tree, estimate(tree.topology, tables).routes if routes is None else routes)
     busiest, crowding = loads.max(initial=0), (loads * loads).sum()
     return bool(busiest <= _MOST_BUSIEST * even.max(initial=0) and crowding <= _MOST_CROWDING * (even * even).sum())
+
+
+def _actual_and_even_loads(tree: Tree, routes: NDArray[np.int64] | Loads) -> tuple[Loads, Loads]:
+    """By channel. Under even loads each switch shares its traffic equally among its uplinks, in either direction."""
+    topology, levels = tree.topology, np.array(tree.levels)
+    switches, ports = np.nonzero(topology.peers >= 0)
+    peers, loads = topology.peers[switches, ports], routes[switches, ports].astype(np.float64)
+    bundles = np.where(levels[peers] > levels[switches], switches, peers + len(topology))
+    return loads, np.bincount(bundles, loads)[bundles] / np.bincount(bundles)[bundles]

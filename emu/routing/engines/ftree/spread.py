@@ -1,5 +1,7 @@
 """Displaced routes, moved one by one to where they meet the least traffic."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,12 +16,16 @@ _SMALL_TABLE_ENTRIES = 1 << 20
 _MOVES_ON_SMALL_TABLES = 12_000
 _TABLE_ENTRIES_PER_MOVE = 1_000
 _RELIEF_ROUNDS = 3
+_NEVER_WORST = -1 << 60
 
 _Indices = NDArray[np.intp]
 
 
-def spread(draft: Draft) -> NDArray[np.int64] | None:
-    """Rebalance the leaves' entries that miss their main path. If any do, give the routes by [switch, port]."""
+def spread(draft: Draft, is_hopeless: Callable[[NDArray[np.int64]], bool]) -> NDArray[np.int64] | None:
+    """Rebalance the leaves' entries that miss their main path. If any do, give the routes by [switch, port].
+
+    Nothing is moved if `is_hopeless` says so of the routes as they are.
+    """
     count, displaced = draft.destinations.compute_count, {}
     for leaf in _leaves(draft.tree, draft.destinations):
         costs = draft.costs[leaf, :count]
@@ -29,7 +35,8 @@ def spread(draft: Draft) -> NDArray[np.int64] | None:
     if not (sample := _affordable(displaced, draft.ports.size)):
         return None
     traffic = _Traffic(draft, draft.destinations, draft.ports, np.arange(count))
-    traffic.rebalance(sample)
+    if not is_hopeless(traffic.routes):
+        traffic.rebalance(sample)
     return traffic.routes
 
 
@@ -76,7 +83,7 @@ def _cables_in(costs: NDArray[np.uint16]) -> NDArray[np.uint16]:
 class _Traffic:
     """The routes between compute hosts on each channel, and the displaced ones in each step of the shift pattern.
 
-    A channel is `switch * width + port`. Channel 0 is no cable: it pads paths and stays empty.
+    A channel is `switch * width + port`. Channel 0 is no cable: it pads paths, and its load stays 0.
     """
 
     def __init__(self, draft: Draft, everyone: Destinations, ports: ByteArray, columns: _Indices) -> None:
@@ -93,7 +100,7 @@ class _Traffic:
             self._count(ports, some.repeat(len(columns)), np.tile(columns, len(some)), 1)
         # On a large tree the steps share cells, which errs on the side of caution.
         steps = min(len(self._destinations.slots), _MOST_SHIFT_CELLS // len(self._loads) + 1)
-        self._in_step = np.zeros((steps, len(self._loads)), np.uint8)
+        self._in_step = np.zeros((len(self._loads), steps), np.uint8)
 
     @property
     def routes(self) -> NDArray[np.int64]:
@@ -152,26 +159,29 @@ class _Traffic:
         peers = self._peers[channels]
         costs = draft.costs[peers, columns[:, None]]
         entries, choices = np.nonzero(self._allowed(source, peers, columns, costs))
-        paths = np.stack([channels[choices], *self._follow(peers[choices], columns[entries])])
+        paths = np.stack([channels[choices], *self._follow(peers[choices], columns[entries])], axis=1)
         unit = destinations.compute_count  # the load of a channel that carries one flow in every step
         off_main = costs[entries, choices].astype(np.int64) * (unit * unit // 2)
-        steady = self._steady[paths]
-        weight = int(self._hosts[source])
+        weight, step_count = int(self._hosts[source]), self._in_step.shape[1]
         senders = destinations.places[destinations.columns_at[source][:weight]]
-        steps = (draft.destinations.places[columns, None] - senders) % len(destinations.slots) % self._in_step.shape[0]
+        steps = (draft.destinations.places[columns, None] - senders) % len(destinations.slots) % step_count
         bounds = np.searchsorted(entries, np.arange(len(columns) + 1)).tolist()
+        # By the flows met in one step. A channel on which none is met, or that only pads, is never the worst.
+        penalties = np.append(_NEVER_WORST, np.arange(1, 256) * unit)
+        steady, first_cells = np.where(paths, self._steady.take(paths), _NEVER_WORST), paths * step_count
         loads, in_step, chosen = self._loads, self._in_step.reshape(-1), []
-        for cells, start, end in zip(steps * len(loads), bounds, bounds[1:], strict=False):
-            options = paths[:, start:end]
-            met = np.maximum.reduce(in_step.take(cells[:, None, None] + options))
-            worst = np.maximum.reduce((steady[:, start:end] + met * np.int64(unit)) * (met > 0))
-            load = loads.take(options)
-            best = start + int((np.add.reduce(load * load) + worst * worst + off_main[start:end]).argmin())
-            path = paths[:, best]
-            path = path[path > 0]
-            loads[path] += weight
-            in_step[cells[:, None] + path] += 1
-            chosen.append(best)
+        for own_steps, start, end in zip(steps[:, :, None, None], bounds, bounds[1:], strict=False):
+            cells = own_steps + first_cells[start:end]
+            crowding = penalties.take(np.maximum.reduce(in_step.take(cells)))
+            crowding += steady[start:end]
+            worst = np.maximum.reduce(crowding, axis=1, initial=0)
+            load = loads.take(paths[start:end])
+            best = int((np.vecdot(load, load) + worst * worst + off_main[start:end]).argmin())
+            np.add.at(loads, paths[start + best], weight)
+            loads[0] = 0
+            taken = cells[:, best].ravel()
+            in_step[taken] = in_step.take(taken) + 1
+            chosen.append(start + best)
         draft.ports[source, columns] = exits[choices[chosen]]
 
     def _allowed(self, source: int, peers: _Indices, columns: _Indices, costs: NDArray[np.uint16]) -> NDArray[np.bool_]:
