@@ -5,6 +5,8 @@ the same order, so no mix of choices closes a credit loop. The static ports are 
 member of its group, since packets that adapt and packets that do not share the lane.
 """
 
+import functools
+
 import attrs
 import numpy as np
 from numpy.typing import NDArray
@@ -146,14 +148,19 @@ class _Numbering:
     def __init__(self, exits: Exits) -> None:
         self._exits = exits
         self.places: dict[tuple[int, ...], int] = {(): 0}
+        self._place_of = functools.cache(self._add)
         self._allowed = np.zeros(exits.ports.shape, bool)
         self._numbers = np.zeros(len(exits.switches), np.uint32)
 
     def places_of(self, allowed: Mask) -> NDArray[np.uint32]:
         """By switch; 0 where it has no choice."""
         allowed = allowed & (allowed.sum(axis=0) > 1)
-        for switch in np.flatnonzero((allowed != self._allowed).any(axis=0)).tolist():
-            members = tuple(self._exits.ports[allowed[:, switch], switch].tolist())
-            self._numbers[switch] = self.places.setdefault(members, len(self.places))
+        changed = np.flatnonzero((allowed != self._allowed).any(axis=0))
+        ports = (self._exits.ports * allowed).T.take(changed, axis=0)
+        self._numbers[changed] = list(map(self._place_of, ports.view(f"V{len(allowed)}").ravel().tolist()))
         self._allowed = allowed
         return self._numbers
+
+    def _add(self, ports_by_slot: bytes) -> int:
+        """A slot that is no member holds 0."""
+        return self.places.setdefault(tuple(filter(None, ports_by_slot)), len(self.places))
