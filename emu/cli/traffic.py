@@ -36,6 +36,10 @@ from emu.report.terminal import progress_bar
     "--shifts", type=click.IntRange(1), metavar="N",
     help="Distances that shift tries, evenly spread.  [default: all, or 8 past 64 hosts]",
 )  # fmt: skip
+@click.option(
+    "--model", type=click.Choice(["packet", "flow"]), default="packet", show_default=True,
+    help="Send every packet, or work out fair rates: an upper bound, for jobs of any size.",
+)  # fmt: skip
 @click.option("--host", "hosts", multiple=True, metavar="NODE[:PORT]", help="Use only these hosts, in this order.")
 @click.option(
     "--nodes", multiple=True, metavar="HOSTLIST",

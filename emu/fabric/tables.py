@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
@@ -58,6 +58,14 @@ class PortGroups:
     """The switches that a dump shows to adapt, and whose groups it lacks."""
 
 
+class ArbitrationTables(NamedTuple):
+    """A port's two tables, as pairs of a lane and its weight, and its VLHighLimit."""
+
+    low: tuple[tuple[int, int], ...]
+    high: tuple[tuple[int, int], ...]
+    high_limit: int
+
+
 @attrs.frozen(kw_only=True)
 class DeviceSettings:
     """What the devices hold, beside routes and P_Keys, that can stop a packet. The defaults stop none."""
@@ -67,6 +75,8 @@ class DeviceSettings:
     """The lanes that OperationalVLs turns on, at the ports that do not have the usual number."""
     unweighted_lanes: Mapping[End, int] = attrs.Factory(dict)
     """A bit for each operational lane that has no weight in either arbitration table, at the ports that have one."""
+    arbitration: Mapping[End, ArbitrationTables] = attrs.Factory(dict)
+    """At the cabled ports whose tables have been written. The lanes of the others share their link evenly."""
     packet_bytes: int = FULL_MTU_BYTES
     """The payload of the largest packet that hosts send."""
     small_mtus: Mapping[End, int] = attrs.Factory(dict)

@@ -16,7 +16,7 @@ from emu.scenario.options import Options
 from emu.scenario.setup import FabricSource
 from emu.scenario.subnet import Subnet
 from emu.scenario.traffic.jobs import Job, jobs_of
-from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Pattern, TrafficPlan, host_order
+from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Model, Pattern, TrafficPlan, host_order
 from emu.scenario.traffic.result import JobResult, TrafficResult
 
 
@@ -49,6 +49,7 @@ def run_pattern(
     message_bytes: int = DEFAULT_MESSAGE_BYTES,
     messages: int | None = None,
     shifts: int | None = None,
+    model: Model = "packet",
     hosts: Sequence[EndRef] | None = None,
     nodes: Sequence[str] = (),
     sl: Sequence[int] = (),
@@ -62,7 +63,7 @@ def run_pattern(
     **options: Unpack[Options],
 ) -> PatternRun:
     """`nodes` has a hostlist for each job. With `cut` or `fail`, those that keep their hosts run again once healed."""
-    plan = TrafficPlan(pattern, message_bytes, messages, shifts)
+    plan = TrafficPlan(pattern, message_bytes, messages, shifts, model)
     if hosts and nodes:
         raise UsageError("give the hosts one by one or as a hostlist, not both")
 
@@ -70,6 +71,8 @@ def run_pattern(
         async with emulator.run(fabric, **options) as net:
             failure = Failure(net, cut, fail)
             jobs, warnings = _chosen_jobs(net, plan, hosts or (), nodes, sl)
+            if model == "flow":
+                lowlevel.expect_faults(net)  # so that the model's verdict builds on that of the bring-up
             engine, routing_warnings = await failure.bring_up()
             warnings += routing_warnings
             jobs = [each if each.order else attrs.evolve(each, order=lowlevel.usual_host_order(net)) for each in jobs]
@@ -96,7 +99,8 @@ async def _run_survivors(
         after = await lowlevel.run_traffic(net, plan, survivors, progress)
     else:
         size = {
-            name: getattr(before, name) for name in ("pattern", "hosts", "pairs", "pairs_left_out", "message_bytes")
+            name: getattr(before, name)
+            for name in ("model", "pattern", "hosts", "pairs", "pairs_left_out", "message_bytes")
         }
         after = TrafficResult(**size)
     ran = iter(after.jobs)

@@ -11,12 +11,20 @@ from emu.base.limits import MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Address, End, Fabric
 from emu.fabric.parts import without_cables
-from emu.fabric.tables import ByteArray, DeviceSettings, PortGroups, ServiceLevels, Tables, lid_count
+from emu.fabric.tables import ArbitrationTables, ByteArray, DeviceSettings, PortGroups, ServiceLevels, Tables, lid_count
 from emu.network.hardware import LANE_ZERO_FOR_ALL
 from emu.network.network import Network
 from emu.network.switch import Switch
 from emu.wire.adaptive import ENTRY, FREE
-from emu.wire.port_info import DATA_LANES, LMC_AT, MTU_4096, NEIGHBOUR_MTU_AT, OPERATIONAL_VLS_AT, STATE_AT
+from emu.wire.port_info import (
+    DATA_LANES,
+    LMC_AT,
+    MTU_4096,
+    NEIGHBOUR_MTU_AT,
+    OPERATIONAL_VLS_AT,
+    STATE_AT,
+    VL_HIGH_LIMIT,
+)
 
 T = TypeVar("T", bound=np.generic)
 
@@ -64,10 +72,12 @@ def held_tables(
     rows = {switch.node.guid: row for row, switch in enumerate(switches)}
     width = lid_count(lids, lmcs)
     host_ports = (port for host in fabric.hosts for port in network.devices[host.guid].ports.values())
+    arbitration = _arbitration(network, fabric) if network.agent.arbitration_in_use else {}
     settings = attrs.evolve(
         of_ports,
         host_sl_to_vl={port.end: port.lanes for port in host_ports if port.lanes != LANE_ZERO_FOR_ALL},
-        unweighted_lanes=_unweighted_lanes(network, fabric, of_ports) if network.agent.arbitration_in_use else {},
+        unweighted_lanes=_unweighted_lanes(arbitration, of_ports),
+        arbitration=arbitration,
         low_tops={switch.node.guid: switch.switch_info.linear_top for switch in switches if _hides(switch, width)},
     )
     tables = Tables(
@@ -104,14 +114,21 @@ def _port_settings(network: Network, fabric: Fabric) -> DeviceSettings:
     return DeviceSettings(usual_data_lanes=usual, data_lanes=data_lanes, small_mtus=small_mtus, states=states)
 
 
-def _unweighted_lanes(network: Network, fabric: Fabric, settings: DeviceSettings) -> dict[End, int]:
+def _arbitration(network: Network, fabric: Fabric) -> dict[End, ArbitrationTables]:
+    ports = (network.devices[guid].ports[number] for guid, node in fabric.nodes.items() for number in node.links)
+    return {
+        port.end: ArbitrationTables(*port.arbitration, VL_HIGH_LIMIT.read(port.info))
+        for port in ports
+        if port.arbitration is not None
+    }
+
+
+def _unweighted_lanes(arbitration: dict[End, ArbitrationTables], settings: DeviceSettings) -> dict[End, int]:
     found = {}
-    for guid, node in fabric.nodes.items():
-        for port in map(network.devices[guid].ports.__getitem__, node.links):
-            if port.arbitration is not None:
-                weighted = {lane for table in port.arbitration for lane, weight in table if weight}
-                if lanes := set(range(settings.lanes_at(port.end))) - weighted:
-                    found[port.end] = sum(1 << lane for lane in lanes)
+    for end, tables in arbitration.items():
+        weighted = {lane for lane, weight in tables.low + tables.high if weight}
+        if lanes := set(range(settings.lanes_at(end))) - weighted:
+            found[end] = sum(1 << lane for lane in lanes)
     return found
 
 

@@ -24,13 +24,12 @@ def print_traffic(run: PatternRun) -> None:
     print_rails(traffic.rails, before.rails if before else None)
     if traffic.busiest_links:
         print_line()
-        print_table(
-            ["Busiest links", "Packets", "Bytes", "Busy %", "Waited for credits"],
-            [
-                [load.link, load.packets, load.bytes, round(100 * load.utilization), duration(load.wait_ns)]
-                for load in traffic.busiest_links
-            ],
-        )
+        columns = 4 if traffic.model == "flow" else 5
+        rows = [
+            [load.link, load.packets, load.bytes, round(100 * load.utilization), duration(load.wait_ns)][:columns]
+            for load in traffic.busiest_links
+        ]
+        print_table(["Busiest links", "Packets", "Bytes", "Busy %", "Waited for credits"][:columns], rows)
     print_line()
     print_verdict(qualified(_finding(run), run.caveat), run.sound and not (what_if and what_if.other_hosts_cut_off))
 
@@ -61,6 +60,8 @@ def _finding(run: PatternRun) -> str:
     if what_if and (others := what_if.other_hosts_cut_off):
         subject = "The job" if len(run.traffic.jobs) == 1 else "The jobs"
         return f"{subject} ran, but the loss cuts off {counted(len(others), 'other host')}."
+    if run.traffic.model == "flow":
+        return "Sound: every pair has a path, with no credit loop. The throughput is an upper bound."
     return "Sound: every message arrived once, whole and in order."
 
 
@@ -69,15 +70,18 @@ def _facts(traffic: TrafficResult, engine: str, before: TrafficResult | None) ->
     yield "Pattern", f"{traffic.pattern} between {among}, routed by {engine}"
     if traffic.pairs_left_out:
         yield "", f"left out {counted(traffic.pairs_left_out, 'pair')} that the partitions do not let talk"
-    yield (
-        "Messages",
-        f"{traffic.sent:,} sent, of {counted(traffic.message_bytes, 'byte')}; "
-        f"{traffic.delivered:,} delivered, {traffic.failed:,} failed",
-    )
-    yield (
-        "Packets",
-        f"{counted(traffic.packet_hops, 'hop')}; {traffic.discards:,} dropped, {traffic.retransmits:,} retransmitted",
-    )
+    if traffic.model == "flow":
+        yield "Model", "flows at max-min fair rates: an upper bound, as no flow is blocked behind another"
+        if traffic.flow_gbps:
+            yield (
+                "Pairs' rates",
+                ", ".join(f"{name} {rate:,.3g}" for name, rate in traffic.flow_gbps.items()) + " Gbit/s",
+            )
+    else:
+        sent = f"{traffic.sent:,} sent, of {counted(traffic.message_bytes, 'byte')}"
+        yield "Messages", f"{sent}; {traffic.delivered:,} delivered, {traffic.failed:,} failed"
+        hops = counted(traffic.packet_hops, "hop")
+        yield "Packets", f"{hops}; {traffic.discards:,} dropped, {traffic.retransmits:,} retransmitted"
     if before is None:
         yield "Throughput", _throughput(traffic)
         yield "Bottleneck", bottleneck_text(traffic.bottleneck)

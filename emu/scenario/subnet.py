@@ -47,7 +47,7 @@ if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.scenario.endpoints.endpoint import Endpoint
     from emu.scenario.endpoints.group_member import GroupMember
     from emu.scenario.endpoints.hosts import Host
-    from emu.scenario.traffic.patterns import Pattern
+    from emu.scenario.traffic.patterns import Model, Pattern
     from emu.scenario.traffic.result import TrafficResult
 
 
@@ -264,12 +264,14 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
         shifts: int | None = None,
         hosts: Sequence[EndRef] | None = None,
         jobs: Sequence[Sequence[EndRef] | str] = (),
+        model: "Model" = "packet",
         sl: int | Sequence[int | None] | None = None,
         settings: "RxdSettings | None" = None,
     ) -> "TrafficResult":
         """Send `messages` between each pair of a pattern, and check every payload. Other tasks may inject faults.
 
         `jobs` run at once, each on a hostlist or a list of hosts. `sl` has each one's SL, in the same order.
+        The `flow` model sends nothing, and works out an upper bound from the tables.
         """
         from emu.scenario.traffic.jobs import jobs_of  # noqa: PLC0415 - it takes 4 ms
         from emu.scenario.traffic.patterns import TrafficPlan  # noqa: PLC0415 - it takes 4 ms
@@ -279,7 +281,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
             raise UsageError("hosts is a list of two or more")
         if hosts is not None and jobs:
             raise UsageError("give hosts or jobs, not both")
-        plan = TrafficPlan(pattern, message_bytes, messages, shifts)
+        plan = TrafficPlan(pattern, message_bytes, messages, shifts, model)
         chosen = jobs_of(self.fabric, jobs if hosts is None else [hosts], sl)
         return await run_traffic(self._emulation, plan, chosen, settings)
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.limits import MAX_UNICAST_LID
-from emu.fabric.tables import ByteArray, PortGroups, Tables
+from emu.fabric.tables import ByteArray, Tables
 from emu.verify.choices import Choices
 from emu.verify.flows import Flows
 from emu.verify.forwarding import batches
@@ -39,11 +39,11 @@ class _Class(NamedTuple):
 class AdaptivePaths:
     """Adds the turns, lanes and loads of all choices to `flows`, and keeps what becomes of each source and LID."""
 
-    def __init__(self, wiring: Wiring, tables: Tables, groups: PortGroups, lanes: Lanes, flows: Flows) -> None:
+    def __init__(self, wiring: Wiring, tables: Tables, lanes: Lanes, flows: Flows) -> None:
         self._wiring = wiring
         self._lanes = lanes
         self._flows = flows
-        self._choices = Choices(wiring, tables, groups)
+        self._choices = Choices(wiring, tables)
         base_lids = wiring.host_targets(tables.lids).lid
         hosts, lids = every_lid(base_lids, wiring.lid_counts(tables.lmcs)[: len(base_lids)])
         is_routed = (wiring.home[hosts] != NOWHERE) & (lids > 0) & (lids <= MAX_UNICAST_LID)

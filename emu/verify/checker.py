@@ -60,7 +60,7 @@ class Checker:
         if tables.groups:
             from emu.verify.adaptive import AdaptivePaths  # noqa: PLC0415 - it takes 1 ms
 
-            self._adaptive = AdaptivePaths(wiring, tables, tables.groups, self.lanes, self.flows)
+            self._adaptive = AdaptivePaths(wiring, tables, self.lanes, self.flows)
         self.hosts, self.switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
         self._lid_counts = wiring.lid_counts(tables.lmcs)
         self._failed: dict[tuple[bool, Outcome], int] = {}

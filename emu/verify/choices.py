@@ -10,7 +10,7 @@ from emu.fabric.model import End
 from emu.fabric.tables import ByteArray, PortGroups, Tables
 from emu.verify.forwarding import TableView
 from emu.verify.outcome import MAX_PATH_HOPS
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Indices, Wiring, ragged
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Indices, Wiring, numbered, ragged
 
 Amounts: TypeAlias = NDArray[np.float64]
 
@@ -23,13 +23,28 @@ class Shares(NamedTuple):
     amount: Amounts
 
 
+class Hop(NamedTuple):
+    """One hop of many flows. A node is a flow at a switch. The arrays are by edge, which is a member of its choice."""
+
+    node: Indices
+    flow: Indices
+    slot: Indices
+    members: Indices
+    """Of the whole choice."""
+    onward: Indices
+    """The node of the next hop, or `onward_count` where the way ends."""
+    onward_count: int
+
+
 class Choices:
     """A choice is a set of one switch's slots. One with only a static port has the number of that slot.
 
     A switch passes over the members whose own port is not Active, and takes the static port if none is left.
     """
 
-    def __init__(self, wiring: Wiring, tables: Tables, groups: PortGroups) -> None:
+    def __init__(self, wiring: Wiring, tables: Tables) -> None:
+        self._adapts = tables.groups is not None
+        groups = tables.groups or PortGroups([()], np.zeros((0, 0), np.uint8), {})
         self._wiring = wiring
         self._view = TableView(wiring, tables)
         self._numbers = groups.numbers
@@ -64,27 +79,47 @@ class Choices:
     def spread(
         self, lids: Indices, levels: ByteArray, flow: Indices, switch: Indices, amount: Amounts
     ) -> Iterator[Shares]:
-        """Each hop in turn, the last one too. A flow has its LID and SL, and may start at several switches."""
+        """Like `hops`, with an even part of each amount for each member."""
+        for hop in self.hops(lids, levels, flow, switch):
+            shares = Shares(hop.flow, hop.slot, amount.take(hop.node) / hop.members)
+            yield shares
+            amount = np.bincount(hop.onward, shares.amount).astype(np.float64, copy=False)
+
+    def hops(
+        self, lids: Indices, levels: ByteArray, flow: Indices, switch: Indices, kinds: Indices | None = None
+    ) -> Iterator[Hop]:
+        """Each hop in turn, the last one too. A flow has its LID and SL, and may start at several switches.
+
+        The parts of a flow that meet at a switch go on as one, unless they came by slots of different `kinds`.
+        """
         wiring = self._wiring
+        kind_count = 1 if kinds is None else int(kinds.max()) + 1
         for _ in range(MAX_PATH_HOPS + 1):
+            if not len(flow):
+                return
             lid = lids.take(flow)
             choices = self._with_groups(switch, lid, levels.take(flow), self._view.ports(switch, lid))
-            place, slot = self.slots_of(choices)
-            shares = Shares(flow.take(place), slot, (amount / self._sizes.take(choices)).take(place))
-            yield shares
-            is_moving = wiring.slot_channel.take(slot) != NOWHERE
-            totals = np.bincount(
-                shares.flow * wiring.switch_count + wiring.slot_peer.take(slot), shares.amount * is_moving
-            )
-            if not len(cells := np.flatnonzero(totals)):
-                return
-            flow, switch = np.divmod(cells, wiring.switch_count)  # the parts that meet at a switch go on as one
-            amount = totals.take(cells).astype(np.float64)
+            node, slot = self.slots_of(choices) if self._adapts else (np.arange(len(flow)), choices)
+            flow = flow.take(node)
+            moving = np.flatnonzero(wiring.slot_channel.take(slot) != NOWHERE)
+            cells = (flow * wiring.switch_count + wiring.slot_peer.take(slot)).take(moving)
+            if kinds is not None:
+                cells = cells * kind_count + kinds.take(slot.take(moving))
+            if (cells[1:] > cells[:-1]).all():  # none meet, as when each flow has one source and one way
+                places = np.arange(len(cells))
+            else:
+                cells, places = numbered(cells, len(lids) * wiring.switch_count * kind_count)
+            onward = np.full(len(slot), len(cells))
+            onward[moving] = places
+            yield Hop(node, flow, slot, self._sizes.take(choices).take(node), onward, len(cells))
+            flow, switch = np.divmod(cells if kinds is None else cells // kind_count, wiring.switch_count)
 
     def _with_groups(
         self, switch: Indices, lid: Indices, level: ByteArray | int, static_port: NDArray[np.unsignedinteger]
     ) -> Indices:
-        static = switch * SLOTS_PER_SWITCH + static_port
+        static: Indices = switch * SLOTS_PER_SWITCH + static_port
+        if not self._adapts:
+            return static
         number = self._numbers[self._rows[switch], np.where(lid < self._numbers.shape[1], lid, 0)]
         group = self._choice_of[switch, number] * (self._sl_masks[switch] >> level & 1)
         choices: Indices = np.where(group > 0, group, static)

@@ -19,11 +19,11 @@ from emu.verify.wiring import NOWHERE, Indices, Wiring
 
 
 class JobPaths(NamedTuple):
-    broken: Path | None
+    broken: Path | None = None
     """A path between two of the job's hosts that does not deliver."""
-    lanes: frozenset[int]
+    lanes: frozenset[int] = frozenset()
     """Those that it takes between switches."""
-    waits: tuple[Indices, Indices]
+    waits: tuple[Indices, Indices] = (np.zeros(0, np.intp), np.zeros(0, np.intp))
     """The edges of its channel dependency graph."""
 
 
@@ -43,7 +43,7 @@ def follow_job(wiring: Wiring, tables: Tables, hosts: Sequence[End], sl: int | N
     members = np.flatnonzero(in_job & (wiring.home != NOWHERE))
     lanes = Lanes(wiring, tables, in_job)
     flows = Flows(wiring, lanes)
-    adaptive = AdaptivePaths(wiring, tables, tables.groups, lanes, flows) if tables.groups and len(members) else None
+    adaptive = AdaptivePaths(wiring, tables, lanes, flows) if tables.groups and len(members) else None
     targets = wiring.host_targets(tables.lids).select(members)
     off_the_switches = np.flatnonzero(in_job & (wiring.home == NOWHERE)).tolist()
     everyone = np.flatnonzero(in_job).tolist()

@@ -120,9 +120,31 @@ class Lanes:
 
     def refusals_at_switches(self, in_port: Indices, slot: Indices, level: ByteArray) -> ByteArray:
         """The same for packets that are to leave a switch by the port of a slot."""
-        switch, out_port = np.divmod(slot, SLOTS_PER_SWITCH)
-        lane = level if self._maps is None else self._maps[self._map_of[switch], in_port, out_port, level]
+        lane = self.lanes_at_switches(in_port, slot, level)
         return _refusals(lane, self._lanes_on.take(slot), self._has_small_mtu.take(slot), self._unweighted.take(slot))
+
+    def lanes_at_switches(self, in_port: Indices, slot: Indices, level: ByteArray) -> ByteArray:
+        if self._maps is None:
+            return level
+        switch, out_port = np.divmod(slot, SLOTS_PER_SWITCH)
+        lane: ByteArray = self._maps[self._map_of[switch], in_port, out_port.clip(max=self._maps.shape[2] - 1), level]
+        return lane
+
+    def map_towards(self, slot: int) -> bytes:
+        """The same for slots of a switch that give each packet the same lane."""
+        switch, port = divmod(slot, SLOTS_PER_SWITCH)
+        return b"" if self._maps is None else self._maps[self._map_of[switch], :, port].tobytes()
+
+    def input_kinds(self) -> Indices | None:
+        """By slot: the same number where the next switch maps the packets' SLs alike. None if that is everywhere."""
+        if self._maps is None:
+            return None
+        wiring = self._wiring
+        by_map = np.array([np.unique(table, axis=0, return_inverse=True)[1].ravel() for table in self._maps])
+        kinds = np.zeros(wiring.switch_count * SLOTS_PER_SWITCH, np.intp)
+        slots = wiring.channel_switch * SLOTS_PER_SWITCH + wiring.channel_port
+        kinds[slots] = by_map[self._map_of[wiring.channel_peer], wiring.channel_peer_port]
+        return kinds
 
     @functools.cached_property
     def _lanes_on(self) -> ByteArray:

@@ -11,8 +11,7 @@ from emu.base.randomness import Stream
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.verify.choices import Amounts, Choices
-from emu.verify.forwarding import TableView, batches
-from emu.verify.outcome import MAX_PATH_HOPS
+from emu.verify.forwarding import batches
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
 DEFAULT_SAMPLES = 200
@@ -88,7 +87,7 @@ def _permutation(stream: Stream, count: int) -> Indices:
     return np.argsort(keys >> np.uint64(20) << np.uint64(20) | np.arange(count, dtype=np.uint64))
 
 
-_Crossing: TypeAlias = tuple[Indices, Indices, Amounts | float]
+_Crossing: TypeAlias = tuple[Indices, Indices, Amounts]
 """One hop of many flows: the flows, their channels, and the part of each flow that crosses."""
 
 
@@ -105,19 +104,16 @@ class _Patterns:
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
         self._wiring = wiring
         self._tables = tables
-        self._view = TableView(wiring, tables)
         self._lids = wiring.host_targets(tables.lids).lid
-        self._choices = Choices(wiring, tables, tables.groups) if tables.groups else None
-        self.size = len(wiring.hosts) * (wiring.switch_count if self._choices else 1)
+        self._choices = Choices(wiring, tables)
+        self.size = len(wiring.hosts) * (wiring.switch_count if tables.groups else 1)
         """The array elements that one pattern takes."""
 
     def follow(self, pattern: Indices, source: Indices, destination: Indices) -> _Fates:
         wiring = self._wiring
         kbps = 1000 * np.minimum(wiring.host_rates.take(source), wiring.host_rates.take(destination))
         fates = _Fates(np.ones(len(source)), kbps, wiring.home.take(source) == wiring.home.take(destination))
-        crossings: list[_Crossing] = list(
-            (self._spread if self._choices else self._walk)(source, destination, fates.arrived)
-        )
+        crossings: list[_Crossing] = list(self._spread(source, destination, fates.arrived))
         load = np.zeros((int(pattern.max(initial=0)) + 1) * wiring.channel_count)
         cells = [pattern.take(flow) * wiring.channel_count + channel for flow, channel, _ in crossings]
         for crossed, (_, _, amount) in zip(cells, crossings, strict=True):
@@ -128,33 +124,12 @@ class _Patterns:
             np.minimum.at(kbps, flow, (1000 * wiring.channel_rates.take(channel) / sharers).astype(np.intp))
         return fates
 
-    def _walk(self, source: Indices, destination: Indices, arrived: Flags) -> Iterator[_Crossing]:
-        """Each hop in turn. It sets `arrived` on the way."""
-        wiring = self._wiring
-        flow = np.flatnonzero(~arrived)
-        at, goal, lids = (
-            wiring.home.take(source.take(flow)),
-            wiring.home.take(destination),
-            self._lids.take(destination),
-        )
-        for _ in range(MAX_PATH_HOPS + 1):
-            if not len(flow):
-                return
-            channel = wiring.slot_channel.take(at * SLOTS_PER_SWITCH + self._view.ports(at, lids.take(flow)))
-            flow, channel = flow[channel != NOWHERE], channel[channel != NOWHERE]
-            yield flow, channel, 1.0
-            at = wiring.channel_peer.take(channel)
-            there = at == goal.take(flow)
-            arrived[flow[there]] = True
-            flow, at = flow[~there], at[~there]
-
     def _spread(self, source: Indices, destination: Indices, arrived: Flags) -> Iterator[_Crossing]:
-        """Like `_walk`, for switches that adapt. A flow arrives only if all of it does."""
+        """Each hop in turn. It sets `arrived` on the way, for the flows of which all arrives."""
         wiring = self._wiring
-        assert self._choices is not None
         lids, goal = self._lids.take(destination), wiring.home.take(destination)
         levels = np.zeros(len(source), np.uint8)
-        if self._tables.service_levels is not None:
+        if self._tables.groups is not None and self._tables.service_levels is not None:
             levels[:] = [
                 self._tables.level(wiring.host_guids[host], lid) for host, lid in zip(source, lids, strict=True)
             ]

@@ -20,6 +20,8 @@ UNKNOWN_PORT = NO_ROUTE + 1
 """Stands in a table for an entry that is in doubt."""
 SLOTS_PER_SWITCH = UNKNOWN_PORT + 1
 NOWHERE = -1
+_MOST_FLAGS_FOR_A_VALUE = 64
+"""With more, sorting the values is quicker than a flag for each that is possible."""
 
 
 class Targets(NamedTuple):
@@ -193,6 +195,18 @@ def every_lid(base_lids: Indices, counts: Indices) -> tuple[Indices, Indices]:
 def distinct(values: Indices) -> Indices:
     """In order. Without the counts, `np.unique` imports `numpy.ma`, which takes longer than a small check."""
     return np.unique(values, return_counts=True)[0]
+
+
+def numbered(values: Indices, limit: int) -> tuple[Indices, Indices]:
+    """The distinct values in order, and the place of each value among them. All are less than `limit`."""
+    if limit > _MOST_FLAGS_FOR_A_VALUE * len(values):
+        return np.unique(values, return_inverse=True)
+    is_there = np.zeros(limit, bool)
+    is_there[values] = True
+    found = np.flatnonzero(is_there)
+    places = np.empty(limit, np.intp)
+    places[found] = np.arange(len(found))
+    return found, places.take(values)
 
 
 def ragged(starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:

@@ -16,9 +16,9 @@ from emu.fabric.tables import ServiceLevels
 from emu.network.snapshot import working_fabric
 from emu.scenario.emulation import Emulation
 from emu.scenario.traffic.patterns import host_order
-from emu.verify.job_paths import credit_loop_of, follow_job
+from emu.verify.job_paths import JobPaths, credit_loop_of, follow_job
 from emu.verify.outcome import REFUSED_BY_A_PORT
-from emu.verify.wiring import Wiring
+from emu.verify.verdict import wiring_of
 
 
 @attrs.frozen
@@ -68,14 +68,21 @@ class JobCheck:
     """What the devices' tables do to the paths among each job's hosts."""
 
     def __init__(self, emulation: Emulation, jobs: Sequence[Job]) -> None:
-        truth = emulation.judge.observe()
-        if truth.tables.service_levels is None:  # the snapshot then lacks the lane maps that only other SLs need
+        judged = emulation.judge.judge(insist=False)
+        truth, verdict = judged.truth, judged.verdict
+        has_own_levels = any(job.sl is not None for job in jobs)
+        if has_own_levels and truth.tables.service_levels is None:  # it then lacks the lane maps of the other SLs
             truth = truth.with_levels(ServiceLevels({}, np.zeros((1, 1), np.uint8)), emulation.network)
+        self.verdict = verdict
         self.tables = truth.tables
-        self.wiring = Wiring(truth.fabric, truth.inactive)
+        self.wiring = wiring_of(verdict)
+        self._fabric = emulation.network.fabric
         self._jobs = jobs
-        self._paths = [follow_job(self.wiring, self.tables, job.hosts, job.sl) for job in jobs]
-        self.credit_loop = credit_loop_of(self.wiring, [paths for paths in self._paths if not paths.broken])
+        self._paths = [JobPaths()] * len(jobs)
+        self.credit_loop = None
+        if has_own_levels or not verdict.sound:  # else the verdict speaks for every job
+            self._paths = [follow_job(self.wiring, self.tables, job.hosts, job.sl) for job in jobs]
+            self.credit_loop = credit_loop_of(self.wiring, [paths for paths in self._paths if not paths.broken])
 
     def require_safe_levels(self) -> None:
         if self.credit_loop is None or all(job.sl is None for job in self._jobs):
@@ -87,14 +94,23 @@ class JobCheck:
                 f" credit loop through {self.credit_loop}; give no SL, or use an engine that needs one lane"
             )
 
-    def jobs(self) -> list[Job]:
-        """Each with its failure, if a port would drop its own SL. Its hosts would only try again for minutes."""
-        return [
-            attrs.evolve(job, failure=f"its SL {job.sl} is dropped: {paths.broken.problem}")
-            if paths.broken and job.sl is not None and paths.broken.outcome in REFUSED_BY_A_PORT
-            else job
-            for job, paths in zip(self._jobs, self._paths, strict=True)
-        ]
+    def jobs(self, *, must_deliver: bool = False) -> list[Job]:
+        """Each with its failure, if a port would drop its own SL. Its hosts would only try again for minutes.
+
+        With `must_deliver`, any host or path that it lacks is a failure.
+        """
+        present, found = set(self.wiring.hosts), []
+        for job, (broken, _, _) in zip(self._jobs, self._paths, strict=True):
+            failure = None
+            if broken and job.sl is not None and broken.outcome in REFUSED_BY_A_PORT:
+                failure = f"its SL {job.sl} is dropped: {broken.problem}"
+            elif must_deliver and broken:
+                ends = " to ".join(map(self._fabric.label, (broken.source, broken.destination)))
+                failure = f"no packet gets from {ends}: {broken.problem}"
+            elif must_deliver and (absent := [end for end in job.hosts if end not in present]):
+                failure = f"{self._fabric.label(absent[0])} is cut off from the manager's subnet"
+            found.append(attrs.evolve(job, failure=failure))
+        return found
 
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(self._shared_lanes()))

@@ -1,7 +1,8 @@
 """What the links carried during a job, from the ports' counters."""
 
 import collections
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -14,7 +15,7 @@ from emu.network.datapath.links import PortCounters
 from emu.network.hardware import DevicePort
 from emu.network.network import Network
 
-_BUSIEST_LINKS = 5
+BUSIEST_LINKS = 5
 _CLEARLY_BUSIER = 1.1
 
 
@@ -31,6 +32,15 @@ class Bottleneck(NamedTuple):
     utilization: float
     between_switches: bool
     """False if no such link was clearly busier than a host's own, so that better routes would gain little."""
+
+
+def bottleneck_among(ranked: Sequence[tuple[str, float, bool]]) -> Bottleneck | None:
+    """The busiest link comes first, and the busiest of a host is among the others."""
+    links = [Bottleneck(*link) for link in ranked]
+    if not links:
+        return None
+    edge = next((link for link in links if not link.between_switches), links[0])
+    return links[0] if links[0].utilization > _CLEARLY_BUSIER * edge.utilization else edge
 
 
 class RailLoad(NamedTuple):
@@ -88,19 +98,16 @@ class Loads:
 
     def busiest_links(self) -> tuple[LinkLoad, ...]:
         labels = distinct_labels(self._network.fabric.nodes.values())
-        loads = ((port, share, self.by_port[port]) for port, share in self._ranked[:_BUSIEST_LINKS])
+        loads = ((port, share, self.by_port[port]) for port, share in self._ranked[:BUSIEST_LINKS])
         return tuple(
             LinkLoad(link_label(port, labels), load.packets_sent, load.bytes_sent, share, load.wait_ns)
             for port, share, load in loads
         )
 
     def bottleneck(self) -> Bottleneck | None:
-        if not self._ranked:
-            return None
-        top = self._ranked[0]
-        edge = next((each for each in self._ranked if not _joins_switches(each[0])), top)
-        port, share = top if top[1] > _CLEARLY_BUSIER * edge[1] else edge
-        return Bottleneck(link_label(port, {}), share, _joins_switches(port))
+        hosts_links = (each for each in self._ranked if not _joins_switches(each[0]))
+        links = [*self._ranked[:1], *itertools.islice(hosts_links, 1)]
+        return bottleneck_among([(link_label(port, {}), share, _joins_switches(port)) for port, share in links])
 
     def sent_by_rail(self, ends: Iterable[End]) -> tuple[RailLoad, ...]:
         """With headers and resends."""

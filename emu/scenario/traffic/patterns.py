@@ -13,6 +13,7 @@ from emu.fabric.model import End, Fabric
 from emu.network.hardware import HOP_LATENCY_NS
 
 Pattern: TypeAlias = Literal["shift", "permutation", "all-to-all", "incast", "ring"]
+Model: TypeAlias = Literal["packet", "flow"]
 Stage: TypeAlias = list[tuple[End, End]]
 """Pairs of source and destination that are active together."""
 
@@ -21,9 +22,12 @@ MAX_MESSAGE_BYTES = 64 << 20
 MAX_BYTES_AT_ONCE = 1 << 30
 MAX_MESSAGES = 10_000_000
 MAX_PAIRS = 300_000
+MAX_LISTED_FLOWS = 3_000_000
+"""All-to-all needs no list of its pairs under the flow model."""
 
 _MOST_PLACES_FOR_ALL_SHIFTS = 64
 _SHIFTS_AMONG_MANY = 8
+_OR_FLOWS = ". The flow model (--model flow) takes a job of this size"
 _DEFAULT_MESSAGES = 4
 _STAGE_NS_PER_CABLE = 14 * 2 * HOP_LATENCY_NS
 """A stage ends with an idle round trip. One that lasts for 14 of them keeps a link over 90% busy with payload."""
@@ -36,10 +40,13 @@ class TrafficPlan:
     messages: int | None = None
     """For each pair. None leaves it to `messages_on`."""
     shifts: int | None = None
+    model: Model = "packet"
 
     def __attrs_post_init__(self) -> None:
         if self.pattern not in get_args(Pattern):
             raise UsageError(f"a pattern is one of {', '.join(get_args(Pattern))}, not {self.pattern!r}")
+        if self.model not in get_args(Model):
+            raise UsageError(f"a model is one of {', '.join(get_args(Model))}, not {self.model!r}")
         if not all(isinstance(count or 0, Integral) for count in (self.message_bytes, self.messages, self.shifts)):
             raise UsageError("message_bytes, messages and shifts are whole numbers")
         if self.message_bytes < 0 or (self.messages is not None and self.messages < 1):
@@ -57,15 +64,20 @@ class TrafficPlan:
                 raise UsageError(f"traffic needs at least 2 hosts in the manager's subnet, not {own}")
             hosts += own
             pairs += own * {"shift": self._shift_count(len(order)), "all-to-all": own - 1}.get(self.pattern, 1)
+        size = f"{self.pattern} between {hosts:,} hosts makes {pairs:,} pairs"
+        if self.model == "flow":
+            if pairs > MAX_LISTED_FLOWS and self.pattern != "all-to-all":
+                raise LimitError(f"{size}; the flow model's limit is {MAX_LISTED_FLOWS:,}")
+            return
         if hosts * self.message_bytes > MAX_BYTES_AT_ONCE:
             most_bytes = MAX_BYTES_AT_ONCE // hosts
-            raise LimitError(f"between {hosts:,} hosts a message has at most {most_bytes:,} bytes, to fit in memory")
-        if pairs > MAX_PAIRS:
             raise LimitError(
-                f"{self.pattern} between {hosts:,} hosts makes {pairs:,} pairs; the limit is {MAX_PAIRS:,}"
+                f"between {hosts:,} hosts a message has at most {most_bytes:,} bytes, to fit in memory{_OR_FLOWS}"
             )
+        if pairs > MAX_PAIRS:
+            raise LimitError(f"{size}; the limit is {MAX_PAIRS:,}{_OR_FLOWS}")
         if (messages := pairs * (self.messages or _DEFAULT_MESSAGES)) > MAX_MESSAGES:
-            raise LimitError(f"{messages:,} messages are too many; the limit is {MAX_MESSAGES:,}")
+            raise LimitError(f"{messages:,} messages are too many; the limit is {MAX_MESSAGES:,}{_OR_FLOWS}")
 
     def messages_on(self, fabric: Fabric, hosts: Sequence[End], pairs: int) -> int:
         """For each pair. A shift or a ring needs more to show what fast links or a long way can carry."""

@@ -34,6 +34,8 @@ class JobResult:
 class TrafficResult:
     """What a traffic pattern delivered, and how fast."""
 
+    model: str = "packet"
+    """Under `flow`, nothing is sent: the counts are of what would be, and the throughput is an upper bound."""
     pattern: str
     hosts: int
     pairs: int = 0
@@ -58,6 +60,8 @@ class TrafficResult:
     """Of the stages; the path queries and handshakes before them do not count."""
     latency_ns: dict[str, int] = attrs.Factory(dict)
     """From the send to the delivery: p50, p90, p99 and max. Empty if nothing arrived."""
+    flow_gbps: dict[str, float] = attrs.Factory(dict)
+    """Under the flow model: the min, mean and max of the pairs' fair rates as their stages begin."""
     link_rate_share: float = 0.0
     """The payload delivered, over what the hosts' own links could carry in that time."""
     busiest_links: tuple[LinkLoad, ...] = ()
@@ -65,6 +69,8 @@ class TrafficResult:
     rails: tuple[RailLoad, ...] = ()
     """The payload that each rail's hosts sent, over the time until the last of them was done."""
     jobs: tuple[JobResult, ...] = ()
+    path_problems: tuple[str, ...] = ()
+    """Under the flow model: what would keep packets from these rates, such as a credit loop."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -92,7 +98,7 @@ class TrafficResult:
         ]
         failures = [f"{counted(self.failed, 'send')} failed"] if self.failed else []
         deadlocks = [f"the fabric deadlocked {counted(len(self.deadlocks), 'time')}"] if self.deadlocks else []
-        return self.breaches + failures + deadlocks + jobs
+        return self.breaches + failures + deadlocks + jobs + list(self.path_problems)
 
     @property
     def sound(self) -> bool:
@@ -114,5 +120,7 @@ class TrafficResult:
             "bottleneck": self.bottleneck and self.bottleneck._asdict(),
             "rails": [load._asdict() for load in self.rails],
             "jobs": list(map(attrs.asdict, self.jobs)),
+            "upper_bound": self.model == "flow",
+            "path_problems": list(self.path_problems),
             "warnings": list(self.warnings),
         }

@@ -22,6 +22,7 @@ from emu.kernel.core import Waiter
 from emu.network.hardware import Device
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.hosts import SERIAL_MASK, USUAL_QUEUE_PAIR, Host
+from emu.scenario.traffic.flow_model import run_flows
 from emu.scenario.traffic.jobs import Job, JobCheck, usual_host_order
 from emu.scenario.traffic.ledger import Ledger
 from emu.scenario.traffic.loads import Loads, RailWork, port_rate_mbps, rail_loads
@@ -49,6 +50,8 @@ async def run_traffic(
         await settle(emulation.judge)
     jobs = [job if job.order else attrs.evolve(job, order=usual_host_order(emulation)) for job in jobs]
     plan.require_fit([job.order for job in jobs])
+    if plan.model == "flow":
+        return run_flows(emulation, plan, jobs, settings, progress)
     warnings: list[str] = []
     if any(job.sl is not None for job in jobs):
         check = JobCheck(emulation, jobs)

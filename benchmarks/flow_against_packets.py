@@ -1,0 +1,52 @@
+"""How far the flow model's throughput is above that of the packets.
+
+Run: python benchmarks/flow_against_packets.py [--bytes N]
+"""
+
+import argparse
+import gc
+
+import emu
+from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Pattern
+
+ADAPTIVE: list[tuple[str, str, Pattern]] = [
+    ("fattree:radix=8,levels=2", "ar_ftree", "permutation"),
+    ("fattree:radix=8,levels=2", "ar_updn", "all-to-all"),
+    ("fattree:radix=8,levels=2", "ar_updn", "incast"),
+    ("fattree:radix=8,levels=3", "ar_ftree", "permutation"),
+    ("fattree:radix=12,levels=2", "ar_updn", "ring"),
+    ("fattree:radix=4,levels=3", "ar_ftree", "shift"),
+    ("fattree:radix=8,levels=2,cut=1", "ar_updn", "permutation"),
+    ("fattree:radix=8,levels=2,cut=3", "ar_ftree", "shift"),
+    ("fattree:radix=8,levels=2,cut=4", "ar_updn", "all-to-all"),
+    ("fattree:radix=12,levels=2,cut=6", "ar_ftree", "permutation"),
+    ("fattree:radix=6,levels=3,cut=4", "ar_updn", "permutation"),
+    ("fattree:radix=8,levels=3,cut=8", "ar_ftree", "permutation"),
+    ("fattree:radix=4,levels=3,cut=2", "ar_updn", "shift"),
+    ("fattree:radix=10,levels=2,drop=1", "ar_updn", "permutation"),
+    ("fattree:radix=8,levels=2,cut=2", "ar_ftree", "ring"),
+]
+FIXED: list[tuple[str, str, Pattern]] = [
+    ("fattree:radix=8,levels=3", "ftree", "permutation"),
+    ("fattree:radix=8,levels=2,cut=3", "ftree", "all-to-all"),
+    ("torus:4x4", "lash", "all-to-all"),
+]
+
+
+async def measure(emulator: emu.Emulator, message_bytes: int) -> None:
+    for spec, engine, pattern in ADAPTIVE + FIXED:
+        async with emulator.run(spec, engine=engine) as net:
+            flows = await net.traffic(pattern, message_bytes=message_bytes, model="flow")
+            packets = await net.traffic(pattern, message_bytes=message_bytes)
+        packets.assert_sound()
+        print(
+            f"{spec:34}{engine:10}{pattern:13}packets {packets.throughput_gbps:9,.1f} Gbit/s"
+            f"   flows {flows.throughput_gbps:9,.1f}   {flows.throughput_gbps / packets.throughput_gbps - 1:+.1%}"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bytes", type=int, default=DEFAULT_MESSAGE_BYTES)
+    gc.set_threshold(1_000_000)  # as the command line does
+    emu.Emulator().execute(lambda emulator: measure(emulator, parser.parse_args().bytes))
