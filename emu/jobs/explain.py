@@ -13,7 +13,7 @@ from emu.fabric.tables import Tables
 from emu.routing.contract import Routing, TooManyLanesError
 from emu.routing.lanes.blame import Blame, first_past
 from emu.scenario.result import Result
-from emu.verify.changes import entries_differing, levels_differing
+from emu.verify.changes import GroupKeys, entries_differing, group_text, levels_differing
 
 SCHEMA = 1
 _WORDS = ("first", "second")
@@ -148,7 +148,13 @@ def _host_ports(fabric: Fabric, first: Tables, second: Tables) -> list[tuple[Nod
 def _entry_example(fabric: Fabric, first: Tables, second: Tables) -> str:
     hosts = _host_ports(fabric, first, second)
     lids = [np.array([tables.lids[guid] for _, _, guid in hosts], np.intp) for tables in (first, second)]
+    keys = GroupKeys(first, second)
     for switch in (each for each in fabric.switches if each.guid in first.rows and each.guid in second.rows):
+        regrouped = keys.of_switch(0, switch.guid, lids[0]) != keys.of_switch(1, switch.guid, lids[1])
+        for at in np.flatnonzero(regrouped)[:1]:
+            host = fabric.label(End(hosts[at][0].guid, hosts[at][1]))
+            one, other = (group_text(t, switch.guid, own[at]) for t, own in zip((first, second), lids, strict=True))
+            return f"For example, {switch.label} has {one} for {host} in the first, and {other} in the second."
         a, b = (t.ports[t.rows[switch.guid]].take(own) for t, own in zip((first, second), lids, strict=True))
         for at in np.flatnonzero(a != b)[:1]:
             host = fabric.label(End(hosts[at][0].guid, hosts[at][1]))

@@ -12,7 +12,7 @@ from emu.judge.causes import causes, election_causes
 from emu.judge.judge import HOW_TO_ASK, Judge, Judged
 from emu.judge.managers import Report, RunningManager
 from emu.network.snapshot import Snapshot
-from emu.verify.changes import paired_rows
+from emu.verify.changes import GroupKeys, group_text, paired_rows
 
 
 def broken_invariants(judge: Judge) -> list[str]:
@@ -110,4 +110,11 @@ def _table_difference(fabric: Fabric, installed: Tables, intended: Tables) -> st
     for guid, meant, held in paired_rows(intended, installed):
         for lid in np.flatnonzero(held != meant)[:1]:
             return f"{fabric.nodes[guid].label} sends LID {lid} to port {held[lid]}, not {meant[lid]}"
+    if installed.groups is None and intended.groups is None:
+        return None
+    keys, lids = GroupKeys(installed, intended), np.arange(installed.ports.shape[1])
+    for guid in installed.rows:
+        for lid in np.flatnonzero(keys.of_switch(0, guid, lids) != keys.of_switch(1, guid, lids))[:1]:
+            has, wants = (group_text(tables, guid, int(lid)) for tables in (installed, intended))
+            return f"{fabric.nodes[guid].label} has {has} for LID {lid}, where {wants} is meant"
     return None

@@ -50,8 +50,8 @@ class Request:
     def failure(self) -> str:
         """What went wrong, in words."""
         what = f"{mad.METHOD_NAMES[self.method]} {mad.ATTRIBUTE_NAMES.get(self.attribute, hex(self.attribute))}"
-        if self.attribute in (mad.PORT_INFO, mad.LINEAR_FORWARDING_TABLE):
-            what += f" of {'port' if self.attribute == mad.PORT_INFO else 'block'} {self.modifier}"
+        if self.attribute in mad.MODIFIER_NAMES:
+            what += f" of {mad.MODIFIER_NAMES[self.attribute]} {self.modifier}"
         if self.status is None:
             return f"no answer to {what} at {self.target}"
         if self.status == NOT_BELIEVED:

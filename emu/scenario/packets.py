@@ -11,8 +11,6 @@ from emu.network.rules import Packet
 from emu.scenario.emulation import Emulation
 from emu.wire import mad
 
-_NUMBERED = {mad.PORT_INFO: "port", mad.VENDOR_PORT_INFO: "port", mad.LINEAR_FORWARDING_TABLE: "block"}
-
 
 @attrs.define(repr=False)
 class SeenPacket(Packet):
@@ -29,8 +27,8 @@ class SeenPacket(Packet):
 def summary_of(packet: bytes) -> str:
     """Of a MAD, such as `Get PortInfo of port 3`."""
     header, text = mad.read_header(packet), f"{mad.method_name(packet)} {mad.attribute_name(packet)}"
-    if mad.is_smp(packet) and header.attribute in _NUMBERED:
-        text += f" of {_NUMBERED[header.attribute]} {header.modifier}"
+    if mad.is_smp(packet) and header.attribute in mad.MODIFIER_NAMES:
+        text += f" of {mad.MODIFIER_NAMES[header.attribute]} {header.modifier}"
     return text + (f", {mad.status_text(status)}," if (status := mad.status_of(packet)) else "")
 
 

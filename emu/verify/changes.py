@@ -1,13 +1,14 @@
 """What differs between two sets of tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
 
-from emu.base.limits import NO_ROUTE
+from emu.base.limits import NO_ROUTE, SERVICE_LEVELS
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray, Tables
+from emu.verify.choices import Choices
 from emu.verify.forwarding import Forwarding, TableView, batches
 from emu.verify.wiring import UNKNOWN_PORT, Flags, Indices, Wiring, every_lid
 
@@ -17,6 +18,40 @@ class MovedPairs:
     count: int
     pairs: list[tuple[End, End]]
     """The first few as (source, destination), by destination and then by source, in the fabric's order."""
+
+
+class GroupKeys:
+    """The port groups of two sets of tables as numbers, which are equal where the ports and the SLs that adapt are."""
+
+    def __init__(self, first: Tables, second: Tables, sl_mask: int = (1 << SERVICE_LEVELS) - 1) -> None:
+        self._sl_mask = sl_mask
+        places: dict[tuple[int, ...], int] = {(): 0}
+        self._sides = []
+        for tables in (first, second):
+            members = tables.groups.members if tables.groups else []
+            self._sides.append((tables, np.array([places.setdefault(ports, len(places)) for ports in members])))
+
+    def of_switch(self, side: int, guid: int, lids: Indices) -> Indices:
+        """`side` is 0 for the first tables, and 1 for the second. A key is 0 where the switch does not adapt."""
+        tables, places = self._sides[side]
+        groups = tables.groups
+        if groups is None or not (sl_mask := groups.sl_masks.get(guid, 0) & self._sl_mask):
+            return np.zeros(len(lids), np.intp)
+        numbers = groups.numbers[tables.rows[guid]]
+        keys = places.take(numbers.take(lids, mode="clip")) * (lids < len(numbers))
+        return np.where(keys > 0, keys << SERVICE_LEVELS | sl_mask, 0)
+
+    def of_switches(self, side: int, guids: Sequence[int], lids: Indices) -> Indices:
+        return np.array([self.of_switch(side, guid, lids) for guid in guids], np.intp).reshape(len(guids), len(lids))
+
+
+def group_text(tables: Tables, guid: int, lid: int) -> str:
+    """A switch's group for a LID, as a noun phrase."""
+    sl_mask = tables.groups.sl_masks.get(guid, 0) if tables.groups else 0
+    if not sl_mask or not (ports := tables.group(guid, lid, sl_mask.bit_length() - 1)):
+        return "no choice"
+    levels = f" (SL mask {sl_mask:#06x})" * (sl_mask.bit_count() < SERVICE_LEVELS)
+    return f"a choice of ports {','.join(map(str, ports))}{levels}"
 
 
 def entries_changed(before: Tables, after: Tables) -> int:
@@ -40,14 +75,23 @@ def paired_rows(before: Tables, after: Tables) -> Iterator[tuple[int, ByteArray,
 
 
 def entries_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
-    """The entries that differ by switch and destination port, however the LIDs are numbered. Doubtful ones do not."""
+    """The entries whose port or group differs, by switch and destination port, however the LIDs are numbered.
+
+    Doubtful ones do not count."""
     wiring = Wiring(fabric)
     counts = _common_lid_counts(wiring, first, second)
     sides = [(TableView(wiring, each), every_lid(wiring.all_lids(each.lids), counts)[1]) for each in (first, second)]
+    keys = GroupKeys(first, second)
+    doubted = {guid for each in (first, second) if each.groups for guid in each.groups.unknown}
+    has_known_groups = np.array([guid not in doubted for guid in wiring.switch_guids], bool)[:, None]
     differing = 0
     for batch in batches(len(sides[0][1]), wiring.switch_count):
         a, b = (view.entries(lids[batch]) for view, lids in sides)
-        differing += int(np.count_nonzero((a != b) & (np.maximum(a, b) != UNKNOWN_PORT)))
+        differs = (a != b) & (np.maximum(a, b) != UNKNOWN_PORT)
+        if first.groups or second.groups:
+            one, other = (keys.of_switches(side, wiring.switch_guids, sides[side][1][batch]) for side in (0, 1))
+            differs |= (one != other) & has_known_groups
+        differing += int(np.count_nonzero(differs))
     return differing
 
 
@@ -85,7 +129,9 @@ def _levels_from(tables: Tables, source_guid: int, lids: Indices) -> ByteArray:
 def moved_pairs(
     fabric_before: Fabric, before: Tables, fabric_after: Fabric, after: Tables, limit: int = 100
 ) -> MovedPairs:
-    """The ordered pairs of host ports, cabled both before and after, whose packets to any LID take other cables."""
+    """The ordered pairs of host ports, cabled both before and after, whose packets to any LID take other cables.
+
+    Where switches adapt, these are the cables that the packets may take."""
     wiring = Wiring(fabric_before)
     recabled = _recabled(fabric_before, fabric_after)
     hosts = np.flatnonzero([_peer(fabric_after, end) is not None for end in wiring.hosts])
@@ -95,15 +141,23 @@ def moved_pairs(
     old_lids, new_lids = wiring.host_targets(before.lids).lid[hosts], wiring.host_targets(after.lids).lid[hosts]
     recabled_slots = wiring.slots_of(recabled)
     lid_counts = _common_lid_counts(wiring, before, after)[hosts]
+    choices = Choices(wiring, before) if before.groups or after.groups else None
+    keys = {level: GroupKeys(before, after, 1 << level) for level in _levels_in_use(before)}
     count, pairs = 0, list[tuple[End, End]]()
     for batch in batches(len(hosts), max(wiring.switch_count, len(hosts) // 8)):
         diverted = np.zeros((wiring.switch_count, len(hosts[batch])), bool)
         for offset in range(lid_counts[batch].max()):
             offsets = offset % lid_counts[batch]
-            entries = old.entries(old_lids[batch] ^ offsets)
-            step = Forwarding(wiring, entries)
-            changed = entries != new.entries(new_lids[batch] ^ offsets)
-            diverted |= step.meets(changed | recabled_slots.take(step.slot))
+            lids = old_lids[batch] ^ offsets, new_lids[batch] ^ offsets
+            entries = old.entries(lids[0])
+            changed = entries != new.entries(lids[1])
+            if choices is None:
+                step = Forwarding(wiring, entries)
+                diverted |= step.meets(changed | recabled_slots.take(step.slot))
+                continue
+            for level, of_level in keys.items():
+                then, now = (of_level.of_switches(side, wiring.switch_guids, lids[side]) for side in (0, 1))
+                diverted |= choices.meets(lids[0], level, np.where(then | now, then != now, changed), recabled_slots)
         moved = _by_source(diverted, homes) | replugged[:, None]
         np.fill_diagonal(moved[batch], False)
         count += int(np.count_nonzero(moved))
@@ -111,6 +165,12 @@ def moved_pairs(
             for column, source in np.argwhere(moved.T)[: limit - len(pairs)]:
                 pairs.append((wiring.hosts[hosts[source]], wiring.hosts[hosts[batch][column]]))
     return MovedPairs(count, pairs)
+
+
+def _levels_in_use(tables: Tables) -> list[int]:
+    if tables.groups is None or tables.service_levels is None:
+        return [0]
+    return [int(level) for level in np.flatnonzero(np.bincount(tables.service_levels.levels.ravel()))]
 
 
 def _by_source(by_switch: Flags, homes: Indices) -> Flags:

@@ -10,7 +10,7 @@ from emu.fabric.model import End
 from emu.fabric.tables import ByteArray, PortGroups, Tables
 from emu.verify.forwarding import TableView
 from emu.verify.outcome import MAX_PATH_HOPS
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Indices, Wiring, numbered, ragged
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Flags, Indices, Wiring, numbered, ragged
 
 Amounts: TypeAlias = NDArray[np.float64]
 
@@ -75,6 +75,31 @@ class Choices:
         """For each member of each choice: the place of its choice, and its slot."""
         place, member = ragged(self._starts.take(choices), self._sizes.take(choices))
         return place, self._slots.take(member)
+
+    def meets(self, lids: Indices, level: int, marked: Flags, marked_slots: Flags) -> Flags:
+        """By [switch, place in `lids`], as `marked` is: whether some way from there meets a marked entry or slot."""
+        wiring = self._wiring
+        choices = self.for_lids(lids, level)
+        # Without their last ports, the destinations of one leaf are alike, and only one of them need be followed.
+        is_last = (choices < len(marked_slots)) & (wiring.slot_channel.take(choices, mode="clip") == NOWHERE)
+        marked = marked | (is_last & marked_slots.take(choices, mode="clip"))
+        choices = np.where(is_last, choices - choices % SLOTS_PER_SWITCH, choices)
+        found: dict[bytes, Flags] = {}
+        met = np.empty_like(marked)
+        for column, (own, marks) in enumerate(zip(choices.T, marked.T, strict=True)):
+            if (key := own.tobytes() + marks.tobytes()) not in found:
+                found[key] = self._leading_to(own, marks.copy(), marked_slots)
+            met[:, column] = found[key]
+        return met
+
+    def _leading_to(self, choices: Indices, met: Flags, marked_slots: Flags) -> Flags:
+        switch, slot = self.slots_of(choices)
+        met[switch[marked_slots.take(slot)]] = True
+        is_moving = self._wiring.slot_channel.take(slot) != NOWHERE
+        switch, peer = switch[is_moving], self._wiring.slot_peer.take(slot[is_moving])
+        while len(fresh := switch[met[peer] & ~met[switch]]):
+            met[fresh] = True
+        return met
 
     def spread(
         self, lids: Indices, levels: ByteArray, flow: Indices, switch: Indices, amount: Amounts

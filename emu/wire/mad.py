@@ -65,6 +65,14 @@ AR_GROUP_TABLE = 0xFF21
 AR_FORWARDING_TABLE = 0xFF23
 VENDOR_PORT_INFO = 0xFF90
 
+MODIFIER_NAMES = {
+    PORT_INFO: "port",
+    VENDOR_PORT_INFO: "port",
+    LINEAR_FORWARDING_TABLE: "block",
+    AR_GROUP_TABLE: "block",
+    AR_FORWARDING_TABLE: "block",
+}
+"""What the modifier counts, where it is a plain number."""
 ATTRIBUTE_NAMES = {
     NOTICE: "Notice",
     NODE_DESCRIPTION: "NodeDescription",

@@ -8,11 +8,13 @@ from typing import Any, Self
 import attrs
 
 from emu.base.errors import UsageError
-from emu.wire import administration, attributes, mad, port_info
+from emu.wire import adaptive, administration, attributes, mad, port_info
 from emu.wire.adaptive import ARInfo
 from emu.wire.path_records import PathRecord
 from emu.wire.port_info import Field
 
+_ADAPTIVE_ENTRY = struct.Struct(">BBH")
+_STATE_SHIFT = 6
 _DATA_BYTES = 64
 
 
@@ -114,6 +116,40 @@ class ForwardingBlock:
 
 
 @attrs.define
+class GroupBlock:
+    """The record of an ARGroupTable: `groups` holds the ports of each of its two groups."""
+
+    groups: list[tuple[int, ...]]
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "GroupBlock":
+        return cls(adaptive.unpack_groups(data))
+
+    def pack(self) -> bytes:
+        return adaptive.pack_groups(map(set, self.groups))
+
+
+@attrs.define
+class AdaptiveBlock:
+    """The record of an ARLinearForwardingTable. Each field has a value for each of 16 LIDs."""
+
+    states: list[int]
+    """1 lets a packet take any member of the group, and 2 only the static port."""
+    ports: list[int]
+    """The static ports, which are also those of the LFT."""
+    groups: list[int]
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "AdaptiveBlock":
+        first_bytes, ports, groups = zip(*_ADAPTIVE_ENTRY.iter_unpack(data), strict=True)
+        return cls([byte >> _STATE_SHIFT for byte in first_bytes], list(ports), list(groups))
+
+    def pack(self) -> bytes:
+        entries = zip(self.states, self.ports, self.groups, strict=True)
+        return b"".join(_ADAPTIVE_ENTRY.pack(state << _STATE_SHIFT, port, group) for state, port, group in entries)
+
+
+@attrs.define
 class LaneMap:
     """The record of an SLtoVLMappingTable: `lanes` holds the lane of each of the 16 SLs."""
 
@@ -147,6 +183,8 @@ _DECODERS: dict[int, Callable[[bytes], Any]] = {
     mad.LINEAR_FORWARDING_TABLE: ForwardingBlock,
     mad.SM_INFO: attributes.SMInfo.unpack,
     mad.AR_INFO: ARInfo.unpack,
+    mad.AR_GROUP_TABLE: GroupBlock.unpack,
+    mad.AR_FORWARDING_TABLE: AdaptiveBlock.unpack,
 }
 
 

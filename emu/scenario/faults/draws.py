@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID
+from emu.fabric.model import Node
 from emu.scenario.faults.calls import Code, call
 from emu.scenario.faults.picking import Picker, SentRequest
+from emu.wire.adaptive import LIDS_PER_BLOCK
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
 from emu.wire.partition_keys import keys_modifier
 
 _WRITTEN = ("PortInfo", "SwitchInfo", "LinearForwardingTable", "SLtoVLMappingTable")
 _ASKED = ("NodeInfo", *_WRITTEN, "SMInfo")
+_ADAPTIVE = ("ARInfo", "ARGroupTable", "ARLinearForwardingTable")
 _SERVICE_TABLES = ("PKeyTable", "MulticastForwardingTable")
 _SENT_LATER = (
     ("Get", "SMInfo"), ("Set", "SMInfo"), ("TrapRepress", "Notice"), ("Report", "Notice"), ("GetResp", "PathRecord"),
@@ -120,10 +123,15 @@ def old_tables(pick: Picker) -> Choice | None:
     return Choice((top_lid,)) if pick.targets.switches and pick.once("tables") else None
 
 
+def _attribute(pick: Picker, among: tuple[str, ...]) -> str:
+    """One of these or, where the switches adapt, one of that."""
+    return pick.random.choice(among + _ADAPTIVE * pick.targets.adapts)
+
+
 def some_packets(pick: Picker) -> Choice:
     scope = pick.random.below(3)
     if scope == 0:
-        return Choice(keywords={"attribute": pick.random.choice((*_ASKED, "Notice"))})
+        return Choice(keywords={"attribute": _attribute(pick, (*_ASKED, "Notice"))})
     if scope == 1 and (port := pick.cable()):
         return Choice(keywords={"cable": port, "one_way": pick.random.chance(0.5)})
     return Choice()
@@ -134,7 +142,7 @@ def traps(pick: Picker) -> Choice:
 
 
 def one_set(pick: Picker) -> Choice:
-    attribute = pick.random.choice((*_WRITTEN[:3], "LinearForwardingTable", "LinearForwardingTable"))
+    attribute = _attribute(pick, (*_WRITTEN[:3], "LinearForwardingTable", "LinearForwardingTable"))
     number = pick.random.between(1, max(1, len(pick.targets.switches) // 2))
     return Choice(keywords={"busy": 1.0, "method": "Set", "attribute": attribute, "where": call("only_number", number)})
 
@@ -175,17 +183,17 @@ def _any_request(pick: Picker, others: tuple[tuple[str, str], ...]) -> tuple[str
 
 def sets(pick: Picker) -> Choice:
     scope = {"destination": pick.targets.name(pick.any_node())} if pick.random.chance(0.4) else {}
-    return Choice(keywords={"method": "Set", "attribute": pick.random.choice(_WRITTEN), **scope})
+    return Choice(keywords={"method": "Set", "attribute": _attribute(pick, _WRITTEN), **scope})
 
 
 def replies(pick: Picker) -> Choice:
-    return Choice(keywords={"method": "GetResp", "attribute": pick.random.choice(_ASKED)})
+    return Choice(keywords={"method": "GetResp", "attribute": _attribute(pick, _ASKED)})
 
 
 def held_packets(pick: Picker) -> Choice:
     """A Set that lands after its sender has given it up can be found only by reading back."""
     method = pick.random.choice(("Get", "GetResp", *["Set"] * pick.traits.reads_back))
-    return Choice(keywords={"method": method, "attribute": pick.random.choice(_ASKED)})
+    return Choice(keywords={"method": method, "attribute": _attribute(pick, _ASKED)})
 
 
 def service_packets(pick: Picker) -> Choice:
@@ -211,10 +219,28 @@ def _false_values(pick: Picker) -> list[tuple[str, dict[str, Any]]]:
     ]
 
 
+def _false_groups(pick: Picker, switch: Node) -> tuple[str, dict[str, Any]]:
+    """An attribute of adaptive routing, with values that it should not have."""
+    random = pick.random
+    ports = sorted(switch.links) or [1]
+    members = tuple(sorted(random.sample(ports, random.between(0, min(len(ports), 3)))))
+    entry = {"states": random.choice((1, 1, 2)), "groups": random.below(4)}
+    entry |= {"ports": random.choice(ports)} if random.chance(0.3) else {}
+    return random.choice([
+        ("ARInfo", random.choice(({"enabled": False}, {"enabled": True}, {"enabled": True, "sl_mask": 2}))),
+        ("ARGroupTable", {"groups": Code(f"[{members}] * 2")}),
+        ("ARLinearForwardingTable", {name: Code(f"[{value}] * {LIDS_PER_BLOCK}") for name, value in entry.items()}),
+    ])  # fmt: skip
+
+
 def scribble(pick: Picker) -> Choice:
     target = pick.any_node()
     random = pick.random
     attribute, fields = random.choice(_false_values(pick)[: None if target.is_switch else -2])
+    if target.is_switch and pick.targets.adapts and random.chance(0.6):
+        attribute, fields = _false_groups(pick, target)
+        blocks = {"ARGroupTable": 2, "ARLinearForwardingTable": pick.targets.lid_count // LIDS_PER_BLOCK + 1}
+        return Choice((pick.targets.own_port(target, 0), attribute, random.below(blocks.get(attribute, 1))), fields)
     port = random.choice(sorted(target.links) or [1])
     is_of_the_link = fields.keys().isdisjoint(("lid", "sm_lid", "lmc", "subnet_prefix"))
     modifier = {
@@ -226,6 +252,8 @@ def scribble(pick: Picker) -> Choice:
 
 
 def lie(pick: Picker) -> Choice | None:
+    if pick.targets.adapts and pick.random.chance(0.4):
+        return _firmware(pick, _ADAPTIVE, *_false_groups(pick, pick.random.choice(pick.targets.switches)))
     wrong_node = (
         "NodeInfo",
         pick.some_of({"local_port": (0, 1, 2), "port_count": (0, 1, 254), "node_type": (0, 1)}, 1),

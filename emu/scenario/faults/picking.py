@@ -54,6 +54,11 @@ class Targets:
             if port not in switch.links
         ]
 
+    @property
+    def adapts(self) -> bool:
+        """Whether the manager writes port groups. One that does not cannot be expected to look after them."""
+        return any(alike[0][:2] == ("Set", "ARGroupTable") for alike in self.requests)
+
     def name(self, node: Node) -> str:
         plain = node.name and self._name_counts[node.name.strip()] == 1 and not node.name.startswith("0x")
         return node.name if plain else f"{node.guid:#018x}"

@@ -36,6 +36,7 @@ _TIMES_THE_RESENDS = (1.5, 4, 15)
 _LONE_FAILURES = (("refuse", True), ("loss", False), ("loss", True), ("refuse", False), ("busy", True))
 """How the Set fails, and whether that is in the first sweep or in a healing."""
 _FEWEST_SEEDS_PER_LONE_FAILURE = 3
+_OF_ROUTES = ("LinearForwardingTable", "ARInfo", "ARGroupTable", "ARLinearForwardingTable")
 _SEEDS_PER_LONE_CHANGE = 24
 _LONE_CHANGES = {3: "resume", 6: "takeover", 9: "handover"}
 """By the seed's place among those."""
@@ -172,7 +173,7 @@ def _cause_of_healing(
     rules: Rules, pick: Picker, request: SentRequest, match: dict[str, Any]
 ) -> tuple[list[Fault], dict[str, Any]]:
     """A fault after which the manager sends such a request again, and what will match it then."""
-    is_about_routes = request.attribute == "LinearForwardingTable" and pick.random.chance(0.5)
+    is_about_routes = request.attribute in _OF_ROUTES and pick.random.chance(0.5)
     if is_about_routes and "cut" in rules.kinds and (trunk := pick.cable_among(pick.targets.trunks)):
         end = pick.random.choice((trunk.a, trunk.b))
         switch = pick.targets.name(pick.targets.fabric.nodes[end.guid])

@@ -25,7 +25,7 @@ from emu.scenario.options import Flags, Options
 from emu.scenario.setup import FabricSource, Setup, config_for_opensm, configured, require_lists, resolve
 from emu.scenario.user_code import Invariant, load_invariant
 from emu.study.hunt.census import Census
-from emu.study.hunt.draw import REQUEST_KINDS, Rules, draw_plan
+from emu.study.hunt.draw import Rules, draw_plan
 from emu.study.hunt.finds import Finds
 from emu.study.hunt.plan import Plan
 from emu.study.hunt.saving import files_of_find, script_name, with_whole_path
@@ -132,8 +132,7 @@ def hunt(
         _promises(require, traits),
     )
     program = str(command[0]) if command else setup.launcher.name if has_real_config else None
-    if program or not set(REQUEST_KINDS).isdisjoint(rules.kinds):
-        _try_without_faults(ground, targets, program)
+    _try_without_faults(ground, targets, program)
     spread = functools.partial(run_all, jobs=jobs or (_JOBS_ON_WALL_CLOCK if wall_clock else None), scheduler=scheduler)
 
     trials: dict[int, Trial] = {}
