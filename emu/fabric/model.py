@@ -148,12 +148,16 @@ class Readings(NamedTuple):
     """The lanes that OperationalVLs turns on."""
     linear_tops: Mapping[int, int] = {}
     """LinearFDBTop, by switch GUID."""
+    adaptive_sl_masks: Mapping[int, int] | None = None
+    """By the GUID of each switch that routes adaptively, the SLs for which it does. None if the dump does not tell."""
 
     def of_cabled_ports(self, nodes: Mapping[int, Node]) -> "Readings":
         def cabled(values: Mapping[End, T]) -> dict[End, T]:
             return {end: value for end, value in values.items() if end[0] in nodes and end[1] in nodes[end[0]].links}
 
-        return Readings(cabled(self.states), cabled(self.mtu_bytes), cabled(self.data_lanes), self.linear_tops)
+        return self._replace(
+            states=cabled(self.states), mtu_bytes=cabled(self.mtu_bytes), data_lanes=cabled(self.data_lanes)
+        )
 
 
 @attrs.define(repr=False)

@@ -10,13 +10,14 @@ from emu.base.files import Chunks, PathLike, file_set, output_path, remove_dead_
 from emu.base.inputs import refuse_inputs
 
 SUMMARY_FILE = "summary.json"
+GROUPS_FILE = "ibdiagnet2.far"
 STEPS_FOLDER = "steps"
 SETTINGS_FILE = f"{STEPS_FOLDER}/settings.conf"
 PROCEDURE_FILE = f"{STEPS_FOLDER}/README.txt"
 DUMP_FILES = (
     "fabric.net", "guid2lid", "opensm-subnet.lst", "opensm-lfts.dump", "opensm.fdbs", "opensm.mcfdbs",
     "opensm-lid-matrix.dump", "opensm-ftree-ca-order.dump", "path-sl.dump", "opensm-sl2vl.dump", "root-guids.txt",
-    "compute-node-guids.txt",
+    "compute-node-guids.txt", GROUPS_FILE,
 )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ from emu.fabric.lids import assign_lids
 from emu.fabric.model import EndRef, Fabric
 from emu.fabric.tables import Tables
 from emu.formats.tables.load import load_tables
-from emu.jobs.offline import OFFLINE, SCHEMA, subnet_of, warnings_of
+from emu.jobs.offline import OFFLINE, SCHEMA, as_the_site_runs, subnet_of, warnings_of
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import engine_name, route
 from emu.scenario.options import Options, RoutingKeywords, refuse_unknown
@@ -41,6 +41,7 @@ _VERDICT_KEYS = (
     "unreachable_switches",
     "credit_loop",
     "lanes",
+    "adaptive_switches",
     "mean_hops",
     "max_hops",
     "detours",
@@ -143,6 +144,7 @@ def compare(
     whole = as_fabric(fabric, options.pop("node_name_map", None))
     named = dumps.items() if isinstance(dumps, Mapping) else [(_name_of(path), path) for path in dumps]
     given = [(name, found if isinstance(found, Tables) else load_tables(found, whole)) for name, found in named]
+    given = [(name, as_the_site_runs(tables, options)) for name, tables in given]
     engines = [as_engine(engine) for engine in engines or ([] if given else _GENERAL_ENGINES)]
     subnet = subnet_of(whole, manager_at, given[0][1] if given else None)
     routing_options, warnings = resolve_routing(whole, options)

@@ -7,9 +7,10 @@ from emu.base.text import counted
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, EndRef, Fabric, lid_in
 from emu.fabric.tables import Tables, numbered_as
+from emu.formats.tables.port_groups import doubted
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route
-from emu.scenario.options import Options, RoutingKeywords
+from emu.scenario.options import AppliedConfig, Options, RoutingKeywords
 from emu.scenario.setup import FabricSource, as_engine, as_fabric, caveat_in, configured, resolve_routing
 from emu.verify.paths import Path, trace_paths
 from emu.verify.verdict import Verdict
@@ -32,7 +33,9 @@ def routed(
     routing_options, warnings = resolve_routing(whole, options)
     subnet = subnet_of(whole, manager_at, routing_options.tables)
     if routing_options.tables is not None:
-        return Routing(subnet, routing_options.tables, warnings=subnet.warnings + warnings)
+        tables = as_the_site_runs(routing_options.tables, options)
+        warnings += tables.warnings[len(routing_options.tables.warnings) :]
+        return Routing(subnet, tables, warnings=subnet.warnings + warnings)
     assign_lids(subnet, lmc=options.get("lmc"))
     routing = route(subnet, as_engine(engine), routing_options)
     routing.warnings[:0] = subnet.warnings + warnings
@@ -65,6 +68,12 @@ def traced(
     if not named[1]:
         paths = [path for path in paths if path.lid == lid_in(str(destination))] or paths
     return routing, paths, caveat_in(options)
+
+
+def as_the_site_runs(tables: Tables, options: RoutingKeywords) -> Tables:
+    """Static tables are not the whole truth about a site whose opensm.conf has its switches adapt."""
+    config = options.get("config")
+    return doubted(tables, config.adaptive_sign if isinstance(config, AppliedConfig) else None)
 
 
 def _configured(engine: str | Engine | None, options: RoutingKeywords) -> tuple[str | Engine, RoutingKeywords]:

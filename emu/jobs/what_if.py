@@ -66,6 +66,10 @@ class Question:
             steps_flaw=_flaw_of_steps(old, steps),
         )
         warnings = [f"OpenSM cannot load these steps safely: {what_if.steps_flaw}"] * bool(what_if.steps_flaw)
+        if any(step.groups for step in steps):
+            warnings.append(
+                "the steps hold only static ports, so they drain a site only while its adaptive routing is off"
+            )
         return attrs.evolve(after, what_if=what_if, warnings=after.warnings + warnings)
 
     async def _drain(self) -> list[Tables]:
@@ -85,7 +89,7 @@ def _flaw_of_steps(fabric: Fabric, steps: Sequence[Tables]) -> str | None:
     """OpenSM's file engine loads output ports only, and then tells every host to use SL 0."""
     for number, step in enumerate(steps):
         uses_levels = step.service_levels is not None and step.service_levels.levels.any()
-        if uses_levels and check(fabric, attrs.evolve(step, service_levels=None, sl_to_vl={})).credit_loop:
+        if uses_levels and check(fabric, attrs.evolve(step, service_levels=None, sl_to_vl={}, groups=None)).credit_loop:
             return f"its file engine puts every path on SL 0, where step {number:02} has a credit loop"
     return None
 

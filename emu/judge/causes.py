@@ -1,10 +1,12 @@
 """Why a subnet is not sound: the entry, the port's field or the answer at fault, and how it came to be so."""
 
 import itertools
+import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emu.base.enums import PortState
 from emu.base.events import Event
@@ -23,6 +25,7 @@ from emu.verify.path_records import Answer, record_problems
 from emu.verify.paths import Path
 from emu.verify.verdict import Channel
 from emu.wire import mad
+from emu.wire.adaptive import ENTRY
 from emu.wire.attributes import ManagerControl
 from emu.wire.port_info import DATA_LANES
 
@@ -36,6 +39,7 @@ _MOST_SUSPECTS = 4
 _MOST_WRITES = 4
 _MOST_FAULTS = 8
 _UNCHANGED = "no change"
+_MISROUTED = (Outcome.LOOP, Outcome.TOO_LONG, Outcome.WRONG_PORT, Outcome.NO_ENTRY, Outcome.UNCABLED_PORT)
 _FAILURES = {
     "lost": "was lost on its way",
     "busy": "got a busy reply",
@@ -124,12 +128,33 @@ class _Inquest:
         passed = dict.fromkeys(end.guid for end in (path.source, *(cable.b for cable in path.cables)))
         entries = [self._entry(guid, path.lid) for guid in reversed(passed) if guid in self._tables.rows and path.lid]
         lid = self._field(path.destination, "LID")
-        yield from self._told(self._stopping(path, at, entries, lid), [lid, *entries])
+        stopping = self._stopping(path, at, entries, lid)
+        exits = [*(cable.a for cable in path.cables), *filter(None, [path.stopped_at])]
+        chosen = [each for end in exits for each in self._choice(end, path.lid, path.service_level)]
+        if chosen and path.outcome in _MISROUTED:  # the static path works, or it would be the example
+            stopping = self._latest_first(chosen)[:2] + stopping[:1]
+        yield from self._told(stopping, [lid, *entries, *chosen])
+
+    def _choice(self, out: End, lid: int, level: int) -> list[_Suspect]:
+        """What lets a switch send a LID by a port that is not the static one."""
+        if out.port == self._tables.port(out.guid, lid) or out.port not in self._tables.group(out.guid, lid, level):
+            return []
+        switch = self._network.devices[out.guid]
+        assert isinstance(switch, Switch)
+        number = int(np.frombuffer(bytes(switch.ar_lft), ENTRY)["group"][lid])
+        return [self._group(switch, number), self._adaptive_entry(switch, lid, number)]
+
+    def _latest_first(self, suspects: list[_Suspect]) -> list[_Suspect]:
+        """Many choices make up a way, and the one that went wrong has missed a write, or else had the last."""
+
+        def suspicion(suspect: _Suspect) -> tuple[bool, int]:
+            return self._was_missed(suspect), max((write.time_ns for write in self._writes(suspect)), default=0)
+
+        return sorted(suspects, key=suspicion, reverse=True)
 
     def _stopping(self, path: Path, at: End, entries: list[_Suspect], lid: _Suspect) -> list[_Suspect]:
         """What stops a packet that has come as far as `at`."""
-        is_at_switch = at.guid in self._tables.rows
-        out = End(at.guid, self._tables.port(at.guid, path.lid)) if is_at_switch else at
+        out = path.stopped_at or at
         holders = self._judged.verdict.shared_lids.get(path.lid, [])
         match path.outcome:
             case Outcome.NO_LID:
@@ -143,6 +168,8 @@ class _Inquest:
                 return [self._lanes(at.port, out)]
             case Outcome.LANE_OFF:
                 return [self._field(out, "OperationalVLs"), self._lanes(at.port, out)]
+            case Outcome.NO_WEIGHT:
+                return [*(self._weights(out, is_high) for is_high in (False, True)), self._lanes(at.port, out)]
             case Outcome.TOO_LARGE:
                 return [self._field(out, "NeighborMTU")]
             case Outcome.LOOP | Outcome.TOO_LONG:
@@ -162,16 +189,27 @@ class _Inquest:
             given = ", ".join(map(str, used))
             yield f"Paths: {_named(self._judge, self._judged.manager)} answers Get PathRecord with SL {given}"
         entries: list[_Suspect] = []
+        chosen: list[_Suspect] = []
         merging_maps: list[_Suspect] = []
         for first, second in zip(loop, [*loop[1:], loop[0]], strict=True):
-            before, after = (self._tables.ports[self._tables.rows[each.sender.guid]] for each in (first, second))
-            lids = np.flatnonzero((before == first.sender.port) & (after == second.sender.port))
-            entries += [self._entry(second.sender.guid, lid) for lid in lids[:1].tolist()]
+            for lid in np.flatnonzero(self._may_take(first.sender) & self._may_take(second.sender))[:1].tolist():
+                choices = [self._choice(second.sender, lid, level) for level in used or [0]]
+                chosen += next(filter(None, choices), [])
+                entries += [] if any(choices) else [self._entry(second.sender.guid, lid)]
             lanes = self._port(second.sender).lanes_from(first.receiver.port)
             if len(used) > 1 and len({lanes[level] for level in used}) == 1:
                 merging_maps.append(self._lanes(first.receiver.port, second.sender))
-        missed = [each for each in (*merging_maps, *entries) if self._was_missed(each)]
-        yield from self._told(missed or [*merging_maps[:1], *entries[:1]])
+        missed = [each for each in (*merging_maps, *entries, *chosen) if self._was_missed(each)]
+        routes = self._latest_first(chosen + entries) if chosen else entries
+        yield from self._told(missed or [*merging_maps[:1], *routes[:1]])
+
+    def _may_take(self, out: End) -> NDArray[np.bool_]:
+        """By LID."""
+        row, groups = self._tables.rows[out.guid], self._tables.groups
+        takes: NDArray[np.bool_] = self._tables.ports[row] == out.port
+        if groups is not None and groups.sl_masks.get(out.guid):
+            takes |= np.array([out.port in ports for ports in groups.members]).take(groups.numbers[row])
+        return takes
 
     def _told(self, suspects: Iterable[_Suspect], others: Iterable[_Suspect] = ()) -> Iterator[str]:
         """The `others` are told of only if a write to them is missing."""
@@ -242,6 +280,35 @@ class _Inquest:
         name = f"the LFT entry of {self._fabric.nodes[guid].label} for LID {lid}"
         held = text(self._tables.port(guid, lid))
         return _Suspect(guid, name, held, history.lft_entry(lid), lambda write: text(write.value))
+
+    def _group(self, switch: Switch, number: int) -> _Suspect:
+        def text(ports: Iterable[int]) -> str:
+            listed = ",".join(map(str, ports))
+            return f"ports {listed}" if listed else "no port"
+
+        name, held = f"port group {number} of {switch.node.label}", text(port.number for port in switch.groups[number])
+        return _Suspect(switch.node.guid, name, held, history.port_group(number), lambda write: text(write.value))
+
+    def _adaptive_entry(self, switch: Switch, lid: int, number: int) -> _Suspect:
+        def text(group: int | None) -> str:
+            return "static" if group is None else f"group {group}"
+
+        name, place = f"the adaptive entry of {switch.node.label} for LID {lid}", history.adaptive_entry(lid)
+        return _Suspect(switch.node.guid, name, text(number), place, lambda write: text(write.group))
+
+    def _weights(self, out: End, is_high: bool) -> _Suspect:
+        tables = self._port(out).arbitration
+        assert tables is not None
+        held = tables.high if is_high else tables.low
+
+        def text(entries: Iterable[tuple[int, int]]) -> str:
+            return ",".join(f"{lane & 0xF}:{weight}" for lane, weight in entries if weight) or "without weight"
+
+        def value_in(write: Write) -> str:
+            return text(struct.iter_unpack("BB", write.value.data[: 2 * len(held)]))
+
+        name = f"the {'high' if is_high else 'low'}-priority VLArbitrationTable of {self._label(out)}"
+        return _Suspect(out.guid, name, text(held), history.arbitration_table(out.port, is_high), value_in)
 
     def _top(self, guid: int) -> _Suspect:
         switch = self._network.devices[guid]

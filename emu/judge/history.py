@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import attrs
+import numpy as np
 
 from emu.base.limits import LFT_BLOCK_ENTRIES
 from emu.network.hardware import Device
 from emu.network.network import Network
 from emu.network.set_log import Note
-from emu.wire import mad
+from emu.wire import adaptive, mad
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
 
 Fate: TypeAlias = Literal["applied", "lost", "busy", "refused", "ignored", "unanswered"]
 
 _PORT_BITS = 0x3FFFFFFF
+_FIRST_HIGH_BLOCK = 3
 
 
 @attrs.frozen(kw_only=True)
@@ -25,12 +27,14 @@ class Write:
     attribute: str
     modifier: int
     value: Any
-    """The output port for a LID, and otherwise the record as it was sent."""
+    """The output port for a LID, the ports of a group, and otherwise the record as it was sent."""
     by: str
     """The port that sent it, as `NODE:PORT`."""
     fate: Fate
     """It is `ignored` if firmware acknowledged it and changed nothing."""
     reply_lost: bool = False
+    group: int | None = None
+    """The number of the port group that the Set gave a LID, if it let the LID adapt."""
 
 
 class Place(NamedTuple):
@@ -39,13 +43,42 @@ class Place(NamedTuple):
     attribute: int | None = None
     fits: Callable[[int, int], bool] = lambda modifier, entry_port: True
     """Takes a Set's modifier, and the number of the port that it came in by."""
-    offset: int | None = None
-    """Of the one byte that matters, in a block of the LFT."""
+    fields_in: Callable[[bytes], dict[str, Any]] | None = None
+    """Takes a block of which only a part matters, and gives the `value` of the Write, and any `group`."""
+    other: "Place | None" = None
+    """Another attribute that writes to the same thing."""
 
 
 def lft_entry(lid: int) -> Place:
     block, offset = divmod(lid, LFT_BLOCK_ENTRIES)
-    return Place(mad.LINEAR_FORWARDING_TABLE, lambda modifier, entry_port: modifier == block, offset)
+    place = _block(mad.LINEAR_FORWARDING_TABLE, block, lambda data: {"value": data[offset]})
+    return place._replace(other=adaptive_entry(lid))
+
+
+def adaptive_entry(lid: int) -> Place:
+    block, offset = divmod(lid, adaptive.LIDS_PER_BLOCK)
+
+    def fields_in(data: bytes) -> dict[str, Any]:
+        state, port, group = np.frombuffer(data, adaptive.ENTRY)[offset].tolist()
+        return {"value": port, "group": None if state == adaptive.STATIC else group}
+
+    return _block(mad.AR_FORWARDING_TABLE, block, fields_in)
+
+
+def port_group(number: int) -> Place:
+    block, offset = divmod(number, adaptive.GROUPS_PER_BLOCK)
+    return _block(mad.AR_GROUP_TABLE, block, lambda data: {"value": adaptive.unpack_groups(data)[offset]})
+
+
+def _block(attribute: int, block: int, fields_in: Callable[[bytes], dict[str, Any]]) -> Place:
+    return Place(attribute, lambda modifier, entry_port: modifier == block, fields_in)
+
+
+def arbitration_table(port: int, is_high: bool) -> Place:
+    def fits(modifier: int, entry_port: int) -> bool:
+        return (entry_port or modifier & 0xFF) == port and (modifier >> 16 >= _FIRST_HIGH_BLOCK) == is_high
+
+    return Place(mad.VL_ARBITRATION_TABLE, fits)
 
 
 def port_info(port: int) -> Place:
@@ -75,7 +108,7 @@ def writes_to(network: Network, device: Device, place: Place) -> list[Write]:
     entries = log.entries_of(device)
     if place.attribute is not None:
         entries = entries[entries["attribute"] == place.attribute]
-    writes: list[Write] = []
+    writes = writes_to(network, device, place.other) if place.other else []
     copies: dict[tuple[int, int, int], list[int]] = {}
     """Where in `writes` the copies of each request are."""
     for time_ns, asker, entry, tid, attribute, modifier, note, status, data in entries.tolist():
@@ -89,9 +122,9 @@ def writes_to(network: Network, device: Device, place: Place) -> list[Write]:
             time_ns=time_ns,
             attribute=mad.ATTRIBUTE_NAMES.get(attribute, hex(attribute)),
             modifier=modifier,
-            value=records.decode(attribute, data) if place.offset is None else data[place.offset],
             by=network.fabric.label(log.port(asker).end),
             fate=_fate(note, status),
+            **(place.fields_in(data) if place.fields_in else {"value": records.decode(attribute, data)}),
         )
         if note == Note.ANSWERED and (waiting := [at for at in same if writes[at].fate == "unanswered"]):
             writes[waiting[0]] = write

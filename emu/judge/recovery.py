@@ -1,7 +1,7 @@
 """What each recovery cost, and whether the tables held a loop while they were half programmed."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
@@ -9,13 +9,13 @@ import numpy as np
 
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.model import End
-from emu.fabric.tables import ServiceLevels, Tables
+from emu.fabric.tables import PortGroups, ServiceLevels, Tables
 from emu.judge.auditor import Auditor
 from emu.judge.journal import Journal
 from emu.judge.managers import RunningManager
 from emu.network.hardware import DevicePort
 from emu.network.network import Network
-from emu.network.snapshot import Snapshot
+from emu.network.snapshot import Snapshot, held_groups
 from emu.network.switch import Switch
 from emu.verify.checker import Checker
 from emu.wire.port_info import LMC_AT
@@ -35,7 +35,9 @@ class Recovery:
     sweeps: int = 0
     smps: int = 0
     blocks_sent: int = 0
+    """Of LFTs and, where switches adapt, of their group tables and adaptive tables."""
     entries_changed: int = 0
+    """By switch and LID: those with another port, or another choice of ports."""
     forwarding_loop: bool = False
     credit_loop: bool = False
     loops: "tuple[TransientLoop, ...]" = ()
@@ -61,6 +63,14 @@ class _Write(NamedTuple):
     block: int
     former_entries: bytes
     former_top: int
+
+
+class _Regrouping:
+    """The Sets of adaptive routing that have reached one switch."""
+
+    def __init__(self, switch: Switch) -> None:
+        self.former = held_groups([switch], switch.switch_info.linear_top + 1)
+        self.blocks = 0
 
 
 class _Account:
@@ -91,6 +101,7 @@ class RecoveryLog:
         self._fault_ns: int | None = None
         self._accounts = weakref.WeakKeyDictionary[RunningManager, _Account]()
         self._writes: list[_Write] = []
+        self._regroupings: dict[Switch, _Regrouping] = {}
         self._former_addresses: dict[DevicePort, tuple[int, int]] = {}
         """The LID and the LMC that each end port had before it was first set since the writes were last judged."""
         self._set_up_late: set[End] = set()
@@ -130,7 +141,7 @@ class RecoveryLog:
 
     def close(self, manager: RunningManager) -> None:
         """Call this when the fabric has come to rest under a manager that does not announce it."""
-        if self.brought_up and (self._fault_ns is not None or self._writes):
+        if self.brought_up and (self._fault_ns is not None or self._writes or self._regroupings):
             account = self._account(manager)
             last_ns = account.open.finished_ns if account.open else self._network.kernel.now_ns
             times_ns = [write.time_ns for write in self._writes] or [last_ns]
@@ -157,7 +168,7 @@ class RecoveryLog:
     def _add_work(self, manager: RunningManager, finished_ns: int) -> None:
         account, error = self._account(manager), manager.report().routing_error
         assert account.open is not None
-        recovery = self._with_writes(account.open, manager) if self._writes else account.open
+        recovery = self._with_writes(account.open, manager) if self._writes or self._regroupings else account.open
         account.open = attrs.evolve(
             recovery,
             finished_ns=finished_ns,
@@ -177,6 +188,7 @@ class RecoveryLog:
         self._note_levels(manager)
         self.brought_up = True
         self._network.agent.on_block_write = self._note_write
+        self._network.agent.before_group_set = self._note_group_set
         self._network.agent.before_port_set = self._note_port_set
 
     def _note_levels(self, manager: RunningManager) -> None:
@@ -190,6 +202,11 @@ class RecoveryLog:
         self._writes.append(_Write(self._network.kernel.now_ns, switch, block, former_entries, top))
         self._set_up_late.clear()
 
+    def _note_group_set(self, switch: Switch, is_block: bool) -> None:
+        if switch not in self._regroupings:
+            self._regroupings[switch] = _Regrouping(switch)
+        self._regroupings[switch].blocks += is_block
+
     def _note_port_set(self, port: DevicePort) -> None:
         if port.number and not port.active:
             self._set_up_late.add(port.end)
@@ -198,6 +215,7 @@ class RecoveryLog:
 
     def _forget_writes(self) -> None:
         self._writes = []
+        self._regroupings = {}
         self._former_addresses.clear()
 
     def _with_writes(self, recovery: Recovery, manager: RunningManager) -> Recovery:
@@ -207,13 +225,15 @@ class RecoveryLog:
         inactive = after.inactive | {end for end in self._set_up_late if end.guid in after.fabric.nodes}
         before = attrs.evolve(self._with_former_addresses(after.tables), service_levels=in_use)
         writes = [write for write in self._writes if write.switch.node.guid in after.tables.rows]
+        own = [switch for switch in self._regroupings if switch.node.guid in after.tables.rows]
+        regroupings = {switch.node.guid: self._regroupings.pop(switch) for switch in own}
         if self._count_open() > 1:
             self._writes = [write for write in self._writes if write.switch.node.guid not in after.tables.rows]
         else:
             self._forget_writes()
         is_as_checked = self._auditor.builds_on_the_last and levels is None and inactive == after.inactive
         final = self._auditor.check(after) if is_as_checked else None
-        return _with_transition(recovery, attrs.evolve(after, inactive=inactive), writes, before, final)
+        return _with_transition(recovery, attrs.evolve(after, inactive=inactive), writes, regroupings, before, final)
 
     def _with_former_addresses(self, tables: Tables) -> Tables:
         lids, lmcs = tables.lids.copy(), tables.lmcs.copy()
@@ -233,8 +253,23 @@ def _levels_told_by(manager: RunningManager) -> ServiceLevels | None:
     return manager.hearing.levels if manager.hearing else None
 
 
+def _entries_regrouped(guid: int, former: PortGroups | None, before: Tables, after: Tables) -> int:
+    """Those of one switch that have another group, and the same static port."""
+    from emu.verify.changes import GroupKeys  # noqa: PLC0415 - it takes 1 ms
+
+    row, lids = after.rows[guid], np.arange(after.ports.shape[1])
+    keys = GroupKeys(attrs.evolve(before, rows={guid: 0}, groups=former), after)
+    differs = keys.of_switch(0, guid, lids) != keys.of_switch(1, guid, lids)
+    return int(np.count_nonzero(differs & (before.ports[row] == after.ports[row])))
+
+
 def _with_transition(
-    recovery: Recovery, after: Snapshot, writes: Sequence[_Write], former: Tables, final: Checker | None
+    recovery: Recovery,
+    after: Snapshot,
+    writes: Sequence[_Write],
+    regroupings: Mapping[int, _Regrouping],
+    former: Tables,
+    final: Checker | None,
 ) -> Recovery:
     """Add some LFT writes. `former` has the entries that they led to, and the LIDs and SLs in use meanwhile."""
     from emu.verify.changes import entries_changed  # noqa: PLC0415 - it takes 1 ms
@@ -251,10 +286,11 @@ def _with_transition(
         target[max(0, top + 1 - first_lid) :] = NO_ROUTE
         landed.append(Write(time_ns, guid, first_lid, written, target.tobytes()))
     loops = transient_loops(after.fabric, before, landed[::-1], after.inactive, final)
+    regrouped = sum(_entries_regrouped(guid, each.former, before, after.tables) for guid, each in regroupings.items())
     return attrs.evolve(
         recovery,
-        blocks_sent=recovery.blocks_sent + len(writes),
-        entries_changed=recovery.entries_changed + entries_changed(before, after.tables),
+        blocks_sent=recovery.blocks_sent + len(writes) + sum(each.blocks for each in regroupings.values()),
+        entries_changed=recovery.entries_changed + entries_changed(before, after.tables) + regrouped,
         forwarding_loop=recovery.forwarding_loop or any(loop.kind == "forwarding" for loop in loops),
         credit_loop=recovery.credit_loop or any(loop.kind == "credit" for loop in loops),
         loops=(*recovery.loops, *loops),

@@ -7,10 +7,11 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from emu.mad.client import Client
 from emu.mad.requests import NOT_BELIEVED, Request
 from emu.routing.contract import Routing
-from emu.wire.mad import LINEAR_FORWARDING_TABLE, SET, STATUS_BUSY
+from emu.wire.mad import AR_FORWARDING_TABLE, AR_GROUP_TABLE, LINEAR_FORWARDING_TABLE, SET, STATUS_BUSY
 
 T = TypeVar("T")
 
+_ROUTE_TABLES = (LINEAR_FORWARDING_TABLE, AR_FORWARDING_TABLE, AR_GROUP_TABLE)
 _QUEUED_AT_ONCE = 4096
 _FEWEST_ROUNDS = 3
 _FEWEST_SENDS_UNDER_LOSS = 48
@@ -133,7 +134,7 @@ class BatchRunner:
                 except ImpossibleReplyError:
                     request.status = NOT_BELIEVED
                     self.failed.append(request)
-            elif request.attribute == LINEAR_FORWARDING_TABLE and request.method == SET:
+            elif request.attribute in _ROUTE_TABLES and request.method == SET:
                 self.blocks_written += 1
 
     def _is_harmless(self, request: Request) -> bool:

@@ -50,6 +50,8 @@ class Agent:
     def __init__(self, retrain: Callable[[DevicePort], None]) -> None:
         self._retrain = retrain
         self.on_block_write: Callable[[Switch, int, bytes], None] | None = None
+        self.before_group_set: Callable[[Switch, bool], None] | None = None
+        """It is also told whether the Set is of a block that `on_block_write` does not hear of."""
         """Takes the switch, the block and the former entries of each LFT write."""
         self.before_port_set: Callable[[DevicePort], None] | None = None
         self.on_host_port_set: Callable[[DevicePort, bool], None] | None = None

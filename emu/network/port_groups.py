@@ -15,17 +15,19 @@ _STATES, _STATIC_PORTS = slice(0, None, ENTRY.itemsize), slice(1, None, ENTRY.it
 
 
 def add_port_groups(agent: Agent) -> None:
-    set_entries = functools.partial(_set_entries, agent)
     agent.getters |= {mad.AR_INFO: _get_info, mad.AR_GROUP_TABLE: _get_groups, mad.AR_FORWARDING_TABLE: _get_entries}
-    agent.setters |= {mad.AR_INFO: _set_info, mad.AR_GROUP_TABLE: _set_groups, mad.AR_FORWARDING_TABLE: set_entries}
+    setters = {mad.AR_INFO: _set_info, mad.AR_GROUP_TABLE: _set_groups, mad.AR_FORWARDING_TABLE: _set_entries}
+    agent.setters |= {attribute: functools.partial(setter, agent) for attribute, setter in setters.items()}
 
 
 def _get_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     return switch_behind(entry).ar_info.pack()
 
 
-def _set_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+def _set_info(agent: Agent, entry: DevicePort, modifier: int, data: bytes) -> bytes:
     held, wanted = switch_behind(entry).ar_info, ARInfo.unpack(data)
+    if agent.before_group_set is not None:
+        agent.before_group_set(switch_behind(entry), False)
     held.enabled = wanted.enabled
     held.sl_mask = wanted.sl_mask
     return held.pack()
@@ -36,10 +38,13 @@ def _get_groups(entry: DevicePort, block: int, data: bytes) -> bytes:
     return adaptive.pack_groups([port.number for port in groups.get(number, ())] for number in _groups_in(block))
 
 
-def _set_groups(entry: DevicePort, block: int, data: bytes) -> bytes:
+def _set_groups(agent: Agent, entry: DevicePort, block: int, data: bytes) -> bytes:
     """Port 0, and ports that the switch does not have, are left out."""
     switch = switch_behind(entry)
-    for number, ports in zip(_groups_in(block), adaptive.unpack_groups(data), strict=True):
+    numbers = _groups_in(block)
+    if agent.before_group_set is not None:
+        agent.before_group_set(switch, True)
+    for number, ports in zip(numbers, adaptive.unpack_groups(data), strict=True):
         switch.groups[number] = tuple(switch.ports[port] for port in ports if 0 < port <= switch.node.port_count)
     return _get_groups(entry, block, data)
 
@@ -64,7 +69,10 @@ def _set_entries(agent: Agent, entry: DevicePort, block: int, data: bytes) -> by
     switch, first_lid = switch_behind(entry), block * LIDS_PER_BLOCK
     if first_lid > MAX_UNICAST_LID or data[_STATES].strip(_KNOWN_STATES):
         raise RefusalError(mad.STATUS_BAD_VALUE)
-    if not switch.lft.startswith(ports := data[_STATIC_PORTS], first_lid):
+    keeps_ports = switch.lft.startswith(ports := data[_STATIC_PORTS], first_lid)
+    if agent.before_group_set is not None:
+        agent.before_group_set(switch, keeps_ports)
+    if not keeps_ports:
         agent.write_lft(switch, first_lid, ports)
     table, start = switch.ar_lft, 64 * block
     if start > len(table):

@@ -81,7 +81,7 @@ def held_tables(
         low_tops={switch.node.guid: switch.switch_info.linear_top for switch in switches if _hides(switch, width)},
     )
     tables = Tables(
-        rows, _entries(switches, width), lids, lmcs=lmcs, settings=settings, groups=_port_groups(switches, width)
+        rows, _entries(switches, width), lids, lmcs=lmcs, settings=settings, groups=held_groups(switches, width)
     )
     for switch in switches:
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
@@ -132,7 +132,8 @@ def _unweighted_lanes(arbitration: dict[End, ArbitrationTables], settings: Devic
     return found
 
 
-def _port_groups(switches: list[Switch], width: int) -> PortGroups | None:
+def held_groups(switches: list[Switch], width: int) -> PortGroups | None:
+    """With a row for each of these switches, and `width` LIDs."""
     adapting = {row: switch for row, switch in enumerate(switches) if switch.ar_info.enabled}
     if not adapting:
         return None

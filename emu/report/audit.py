@@ -38,14 +38,16 @@ def print_paths(fabric: Fabric, paths: Sequence[Path], caveat: str | None) -> No
 def _print_path(fabric: Fabric, path: Path, caveat: str | None) -> None:
     source, destination = _ends(fabric, path)
     print_line(f"{source} to {destination}, " + (f"LID {path.lid}, SL {path.service_level}" if path.lid else "no LID"))
+    header = ["From", "To", "Link", "VL"] + ["Choice of ports"] * any(path.choices)
     cables = [
-        (fabric.label(cable.a), fabric.label(cable.b), cable_rate(cable), lane)
-        for cable, lane in zip(path.cables, path.lanes, strict=True)
+        (fabric.label(cable.a), fabric.label(cable.b), cable_rate(cable), lane, ",".join(map(str, ports)) or None)
+        for cable, lane, ports in zip(path.cables, path.lanes, path.choices, strict=True)
     ]
-    _print_section(("From", "To", "Link", "VL"), cables)
+    _print_section(header, [cells[: len(header)] for cells in cables])
     print_line()
     if path.delivered:
-        finding = f"Delivered after {counted(path.hops, 'hop')} between switches."
+        finding = f"Delivered after {counted(path.hops, 'hop')} between switches"
+        finding += ", and by every other choice too." if any(path.choices) else "."
     else:
         finding = f"{'Unknown' if path.outcome is Outcome.UNKNOWN else 'Not delivered'}: {path.problem}."
     print_verdict(qualified(finding, caveat), path.delivered)

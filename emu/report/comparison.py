@@ -44,4 +44,5 @@ def _cells(row: Scored | Refused) -> list[object]:
 def _reasons(row: Scored | Refused) -> list[str]:
     if isinstance(row, Refused):
         return row.error.split("\n")
-    return [*row.verdict.problems, *filter(None, [row.verdict.reassurance])]
+    spread = ["its switches adapt, so its loads count an even spread"] * bool(row.verdict.adaptive_switches)
+    return [*row.verdict.problems, *filter(None, [row.verdict.reassurance]), *spread]

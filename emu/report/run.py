@@ -75,7 +75,8 @@ def _what_if_facts(result: Result, what_if: "WhatIf") -> Iterator[tuple[str, str
     if what_if.steps:
         yield "Steps", f"{len(what_if.steps) - 1:,}"
     if (recovery := what_if.recovery) is not None:
-        work = (counted(recovery.smps, "SMP"), counted(recovery.blocks_sent, "LFT block"))
+        block = "table block" if what_if.before.adaptive_switches or result.verdict.adaptive_switches else "LFT block"
+        work = (counted(recovery.smps, "SMP"), counted(recovery.blocks_sent, block))
         changed = counted(recovery.entries_changed, "entry", "entries")
         yield "Recovery", f"{duration(recovery.time_ns)}, {', '.join(work)}, {changed} changed"
         loops = ["a forwarding loop"] * recovery.forwarding_loop + ["a credit loop"] * recovery.credit_loop

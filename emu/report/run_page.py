@@ -67,6 +67,7 @@ def _load(result: Result) -> Iterator[Section]:
         routes = Series([verdict.load.routes.tolist()])
         picture = histograms("Links by their routes", [Measure("Routes on a link")], [routes], "link")
         note = "The count of links between switches, in each direction, by the routes between hosts that cross them."
+        note += " Switches adapt, so each route is spread evenly over their choices." * bool(verdict.adaptive_switches)
         yield Section("How even the load is", note, Plots({"load-histogram": picture}))
         name_link = link_namer(verdict.fabric)
         busiest = [(name_link(end), count) for end, count in verdict.load.busiest(_BUSIEST_LISTED)]

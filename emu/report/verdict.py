@@ -21,6 +21,10 @@ def verdict_facts(fabric: Fabric, verdict: Verdict) -> list[tuple[str, str]]:
         detours = counted(verdict.detours, "detour") if verdict.detours else "all shortest"
         hops = f"{verdict.mean_hops:.2f} hops on average, {verdict.max_hops} at most"
         facts.append(("Paths", f"{hops}, {detours}, on {counted(verdict.lanes, 'lane')}"))
+    if verdict.adaptive_switches:
+        choosing = counted(verdict.adaptive_switches, "switch adapts", "switches adapt")
+        judged = "" if verdict.unknown_pairs else "; every choice is judged, and loads count an even spread"
+        facts.append(("Adaptive", choosing + judged))
     if verdict.max_channel_routes:
         [(end, routes)] = verdict.load.busiest(1)
         facts.append(("Busiest link", f"{counted(routes, 'route')} on {name_link(end)}"))

@@ -17,20 +17,22 @@ def fill_gaps(given: Routing, routed: Routing, options: RoutingOptions) -> Routi
     """Both are of one fabric. An entry of `given` that does not deliver is taken from `routed`.
 
     The exception is an entry that only leads into a gap, such as a replaced switch. It stays if it brings the packet
-    nearer by `routed`'s paths, unless the tables then need more lanes.
+    nearer by `routed`'s paths, unless the tables then need more lanes. Beside groups, only the static ports that obey
+    their order are safe, and those an adaptive engine has kept in `routed`.
     """
     topology = Topology.in_guid_order(given.fabric).with_every_lid()
     local = topology.local_tables()
     old, new = aligned_ports(topology, given.tables), aligned_ports(topology, routed.tables)
     start = np.where(local.ports == NO_ROUTE, old, local.ports)
     delivering, nearing = _worth_keeping(Cabling(given.fabric, local.rows), start, new, local.ports)
-    if np.array_equal(np.where(delivering, start, new), old):
+    adds_groups = routed.tables.groups is not None and given.tables.groups is None
+    if np.array_equal(np.where(delivering, start, new), old) and not adds_groups:
         return attrs.evolve(given, notes=[*given.notes, "The given tables have no gap, so they were installed."])
     candidates = (np.where(kept, start, new) for kept in (delivering | nearing, delivering))
     fitting = []
     for ports in candidates:
-        same = np.array_equal(ports, new)
-        if filled := routed if same else adopt(given.fabric, attrs.evolve(local, ports=ports), options):
+        is_routed = routed.tables.groups is not None or np.array_equal(ports, new)
+        if filled := routed if is_routed else adopt(given.fabric, attrs.evolve(local, ports=ports), options):
             fitting.append(filled)
             if filled.lanes <= max(given.lanes, routed.lanes):
                 break

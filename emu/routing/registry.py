@@ -48,7 +48,7 @@ _ENTRIES = {
     "dateline": _Entry("emu.routing.engines.dateline.engine"),
     "ar_updn": _Entry("emu.routing.engines.adaptive", ("roots", *_ADAPTIVE_OPTIONS), False, "route_updn"),
     "ar_ftree": _Entry("emu.routing.engines.adaptive", _TREE_OPTIONS + _ADAPTIVE_OPTIONS, False, "route_ftree"),
-    "file": _Entry("emu.routing.engines.file", ("tables",), heeds_rates=False),
+    "file": _Entry("emu.routing.engines.file", ("tables", *_ADAPTIVE_OPTIONS), heeds_rates=False),
 }
 
 ENGINES = tuple(_ENTRIES)

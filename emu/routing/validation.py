@@ -7,8 +7,9 @@ import numpy as np
 from emu.base.errors import RoutingError, UsageError
 from emu.base.limits import MAX_DATA_LANES, MAX_UNICAST_LID, SERVICE_LEVELS
 from emu.fabric.model import End, Fabric
-from emu.fabric.tables import ServiceLevels, Tables
+from emu.fabric.tables import PortGroups, ServiceLevels, Tables
 from emu.routing.contract import Routing
+from emu.wire.adaptive import ALL_LEVELS, GROUP_CAPACITY
 
 
 def check_subnet(fabric: Fabric) -> None:
@@ -47,6 +48,7 @@ def _routing_faults(fabric: Fabric, routing: Routing) -> Iterator[str]:
         if not isinstance(sentences, list) or not all(isinstance(sentence, str) for sentence in sentences):
             yield f"{name} must be a list of strings"
     yield from _table_faults(fabric, routing.tables)
+    yield from _group_faults(fabric, routing.tables)
     yield from _lane_faults(routing.tables, routing.lanes)
     if not isinstance(routing.host_order, list) or not all(
         guid is None or (isinstance(guid, int) and guid in routing.tables.lids) for guid in routing.host_order
@@ -90,6 +92,37 @@ def _table_faults(fabric: Fabric, tables: Tables) -> Iterator[str]:
             yield f"tables.ports has no column for LID {lid}"
     if len(tables.lids) > sum(1 for _ in fabric.end_ports()):
         yield "tables.lids names a port that is not in the fabric"
+
+
+def _group_faults(fabric: Fabric, tables: Tables) -> Iterator[str]:
+    if (groups := tables.groups) is None:
+        return
+    if not isinstance(groups, PortGroups):
+        yield "tables.groups must be PortGroups or None"
+    members, numbers = groups.members, groups.numbers
+    if not isinstance(members, list) or members[:1] != [()]:
+        yield "groups.members must be a list that starts with (), which stands for the static port"
+    for ports in members:
+        if not (isinstance(ports, tuple) and _are_numbers(ports) and list(ports) == sorted(set(ports))):
+            yield f"each of groups.members must be a tuple of int in rising order, not {ports!r}"
+    if not isinstance(numbers, np.ndarray) or numbers.dtype.kind != "u" or numbers.shape != tables.ports.shape:
+        yield "groups.numbers must be a numpy array of unsigned integers, shaped like tables.ports"
+    if numbers.max(initial=0) >= len(members):
+        yield f"groups.numbers has {numbers.max()}, and groups.members ends at {len(members) - 1}"
+    if groups.unknown:
+        yield "groups.unknown must be empty"
+    switches = {switch.guid: switch for switch in fabric.switches}
+    if not isinstance(groups.sl_masks, dict) or not all(
+        guid in switches and isinstance(mask, int) and 0 <= mask <= ALL_LEVELS for guid, mask in groups.sl_masks.items()
+    ):
+        yield f"groups.sl_masks must be a dict from switch GUID to a mask from 0 to {ALL_LEVELS:#x}"
+    for switch in map(switches.__getitem__, groups.sl_masks):
+        own = [members[place] for place in np.unique(numbers[tables.rows[switch.guid]]).tolist() if members[place]]
+        if len(own) > GROUP_CAPACITY:
+            yield f"{switch.label} has {len(own):,} groups, and a switch holds {GROUP_CAPACITY:,}"
+        for ports in own:
+            if ports[0] < 1 or ports[-1] > switch.port_count:
+                yield f"{switch.label} has the group {ports}, and its ports are 1 to {switch.port_count}"
 
 
 def _lane_faults(tables: Tables, lanes: int) -> Iterator[str]:

@@ -75,6 +75,8 @@ class AppliedConfig:
     path: PathLike = ""
     read_from: frozenset[str] = frozenset()
     """The file itself, and those that it names."""
+    adaptive_sign: str | None = None
+    """The clause that says by which engine the site routes adaptively, if it does."""
 
 
 def _choice(default: str, choices: Any, help: str, **more: Any) -> Option:

@@ -1,5 +1,6 @@
 """What the options of a run come to for one fabric: files read, names looked up, limits checked."""
 
+import functools
 import math
 import operator
 import os
@@ -15,7 +16,7 @@ from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES
 from emu.fabric.lids import lmcs_of, usual_lmc
 from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.rails import rail_warnings
-from emu.fabric.tables import Tables
+from emu.fabric.tables import PortGroups, Tables
 from emu.formats.fabrics.load import apply_node_names, load_fabric
 from emu.formats.settings.guid_list import read_guids
 from emu.formats.settings.switch_list import ListedSwitches
@@ -23,6 +24,7 @@ from emu.launch.launcher import Launcher
 from emu.launch.tasks import EmuLauncher, FunctionLauncher, ManagerFunction
 from emu.manager.settings import ManagerSettings, SwitchOrder
 from emu.routing.contract import Engine, RoutingOptions
+from emu.routing.registry import ADAPTIVE_ENGINES, engine_name
 from emu.scenario.options import (
     FILE_OPTIONS,
     FOR_ANY_MANAGER,
@@ -172,6 +174,8 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     if values["subnet_prefix"] is not None:
         plain["subnet_prefix"] = operator.index(values["subnet_prefix"])
     engine = as_engine(values["engine"])
+    if routing.tables is not None and routing.tables.groups is not None and routing.ar_mode:
+        engine, routing = _for_adaptive_tables(engine, routing, routing.tables.groups, warnings)
     settings = ManagerSettings(engine=engine, routing=routing, tables_made_for=fabric, partitions=partitions, **plain)
     _refuse_past_limits(fabric, place, settings.lmc)
     return Setup(
@@ -187,6 +191,20 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         warnings=fabric.warnings + rail_warnings(fabric) + warnings,
         caveat=caveat,
     )
+
+
+def _for_adaptive_tables(
+    engine: str | Engine, routing: RoutingOptions, groups: PortGroups, warnings: list[str]
+) -> tuple[str | Engine, RoutingOptions]:
+    """The switches go on adapting after a change, or a what-if would blame the fault for what fixed paths lose."""
+    if groups.sl_masks and not groups.unknown:
+        sl_mask = functools.reduce(operator.or_, groups.sl_masks.values())
+        routing = attrs.evolve(routing, ar_sl_mask=routing.ar_sl_mask & sl_mask)
+    if engine == "auto":
+        return "ar_updn", routing
+    if isinstance(engine, str) and (name := engine_name(engine)).split(",")[0] not in (*ADAPTIVE_ENGINES, "file"):
+        warnings.append(f"the given tables route adaptively and {name} does not, so its first change ends that")
+    return engine, routing
 
 
 def launcher_for(

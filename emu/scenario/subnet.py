@@ -35,6 +35,7 @@ from emu.scenario.user_code import Invariant, check_invariant
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 from emu.wire import mad
+from emu.wire.adaptive import GROUP_CAPACITY
 
 if TYPE_CHECKING:
     from emu.judge.history import Write
@@ -303,19 +304,29 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
         return trace_path(truth.fabric, truth.tables, *ends, inactive=truth.inactive)
 
     def history(
-        self, node: NodeRef, *, lid: int | None = None, port: int | None = None, failed: bool = False
+        self,
+        node: NodeRef,
+        *,
+        lid: int | None = None,
+        port: int | None = None,
+        group: int | None = None,
+        failed: bool = False,
     ) -> "list[Write]":
-        """The writes to a switch's entry for a `lid`, to the PortInfo of a `port`, or else to anything in the node.
+        """The writes to a switch's entry for a `lid`, a port `group`, the PortInfo of a `port`, or else to the node.
 
         They come oldest first. `failed` adds the Sets that changed nothing, such as those that were lost.
         """
-        from emu.judge.history import Place, lft_entry, port_info, writes_to  # noqa: PLC0415 - it takes 1 ms
+        from emu.judge.history import Place, lft_entry, port_group, port_info, writes_to  # noqa: PLC0415 - it takes 1 ms
 
         network = self._emulation.network
         device, place = network.device(node), Place()
         if network.transit.set_log is None:
             raise UsageError("this emulator keeps no history; make it with history=True")
-        if lid is not None:
+        if group is not None:
+            if (lid, port) != (None, None) or not device.is_switch or group not in range(GROUP_CAPACITY):
+                raise UsageError(f"group goes with a switch alone, and is from 0 to {GROUP_CAPACITY - 1}")
+            place = port_group(int(group))
+        elif lid is not None:
             if port is not None or not device.is_switch or lid not in range(1, MAX_UNICAST_LID + 1):
                 raise UsageError(f"lid goes with a switch and no port, and is from 1 to {MAX_UNICAST_LID}")
             place = lft_entry(int(lid))

@@ -85,7 +85,7 @@ class Choices:
         marked = marked | (is_last & marked_slots.take(choices, mode="clip"))
         choices = np.where(is_last, choices - choices % SLOTS_PER_SWITCH, choices)
         found: dict[bytes, Flags] = {}
-        met = np.empty_like(marked)
+        met: Flags = np.empty_like(marked)
         for column, (own, marks) in enumerate(zip(choices.T, marked.T, strict=True)):
             if (key := own.tobytes() + marks.tobytes()) not in found:
                 found[key] = self._leading_to(own, marks.copy(), marked_slots)

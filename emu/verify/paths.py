@@ -33,6 +33,8 @@ class Path:
     """Why the packet does not arrive."""
     choices: list[tuple[int, ...]] = attrs.field(factory=list, kw_only=True)
     """For each cable: the ports among which its sender chooses, if it adapts. The path takes one that fails, if any."""
+    stopped_at: End | None = attrs.field(default=None, kw_only=True)
+    """The port that would not or could not send the packet, if that is why it does not arrive."""
 
     @property
     def delivered(self) -> bool:
@@ -99,7 +101,18 @@ def _trace(fabric: Fabric, tables: Tables, start: End, goal: End, lid: int, inac
         packet = new_packet(picks=packet.picks_that_fail(first_entry, {}, {}) or {})
         outcome, problem = packet.send(start)
     choices = [packet.members(cable.a.guid) for cable in packet.cables]
-    return Path(start, goal, lid, level, packet.cables, packet.lanes, outcome, problem, choices=choices)
+    return Path(
+        start,
+        goal,
+        lid,
+        level,
+        packet.cables,
+        packet.lanes,
+        outcome,
+        problem,
+        choices=choices,
+        stopped_at=packet.stopped_at,
+    )
 
 
 def _end_port(fabric: Fabric, ref: EndRef) -> End:
@@ -124,6 +137,7 @@ class _Packet:
     """By switch, the members to take. None for a packet that keeps to the static ports."""
     cables: list[Cable] = attrs.Factory(list)
     lanes: list[int | None] = attrs.Factory(list)
+    stopped_at: End | None = None
     _dropped: tuple[int, Outcome, str] | None = None
     """The first cable that a port would not put the packet on, and why. It counts only if the route is whole."""
 
@@ -212,10 +226,12 @@ class _Packet:
     def _cross(self, out: End, in_port: int) -> tuple[Outcome, str] | None:
         node = self.fabric.nodes[out.guid]
         if (link := node.links.get(out.port)) is None:
+            self.stopped_at = out
             lack = "has no cable" if out.port <= node.port_count else "it does not have"
             return Outcome.UNCABLED_PORT, f"{node.label} sends LID {self.lid} to port {out.port}, which {lack}"
         far = End(link.peer_guid, link.peer_port)
         if out in self.inactive or far in self.inactive:
+            self.stopped_at = out
             return (
                 Outcome.INACTIVE_CABLE,
                 f"the cable at {self.fabric.label(out)} is not active{self._states(out, far)}",
@@ -271,6 +287,7 @@ class _Packet:
             return Outcome.TOO_LONG, f"the path has {counted(hops, 'hop')}, and the limit is {MAX_PATH_HOPS}"
         if self._dropped is not None:
             crossed, outcome, problem = self._dropped
+            self.stopped_at = self.cables[crossed].a
             del self.cables[crossed:], self.lanes[crossed:]
             return outcome, problem
         return Outcome.DELIVERED, None

@@ -9,6 +9,7 @@ from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
 from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, stops_within
 from emu.formats.text import csv_cells, excerpt, open_line
+from emu.wire.adaptive import ALL_LEVELS
 from emu.wire.port_info import DATA_LANES
 
 SIGNATURE = re.compile(r'^[^\S\n]*+"?START_NODES\b', re.MULTILINE)
@@ -65,6 +66,7 @@ def parse(text: str, source: str) -> Fabric:
     for host in draft.nodes.values():
         if not host.is_switch:
             host.addresses = {port: address for port, address in host.addresses.items() if port in host.links}
+    draft.adaptive_sl_masks = _adaptive_sl_masks(draft, text, source)
     draft.origin = _master(draft, text, source)
     if _stops_within_a_table(text):
         draft.warnings.append("the file is cut short after its cables, so what it says of the manager may be lost")
@@ -77,6 +79,24 @@ def _note_settings(draft: Draft, end: End, row: _Row) -> None:
     draft.note_mtu(end, row.number("NMTU", 0))
     if lanes := DATA_LANES.get(row.number("OpVLs", 0)):
         draft.data_lanes[end] = lanes
+
+
+def _adaptive_sl_masks(draft: Draft, text: str, source: str) -> dict[int, int] | None:
+    """If AR_INFO is cut short, any switch may adapt."""
+    has_start, has_end = (_mark(mark, "AR_INFO").search(text) for mark in ("START", "END"))
+    if not has_start:
+        return None
+    if not has_end:
+        return {guid: ALL_LEVELS for guid, node in draft.nodes.items() if node.is_switch}
+    return {
+        row.number("NodeGUID"): row.number("enable_by_sl_mask", ALL_LEVELS) if row.number("by_sl_en", 0) else ALL_LEVELS
+        for row in _table(text, source, "AR_INFO")
+        if row.number("e", int("e" not in row.cells))
+    }
+
+
+def _mark(mark: str, table: str) -> re.Pattern[str]:
+    return re.compile(rf'\n[^\S\n]*+"?{mark}_{table}\b.*')
 
 
 def _stops_within_a_table(text: str) -> bool:
@@ -112,7 +132,7 @@ def _master(draft: Draft, text: str, source: str) -> End | None:
 
 def _table(text: str, source: str, name: str, *, needed: bool = True) -> Iterator[_Row]:
     """The other tables, which are most of a large file, are never split into lines."""
-    start, end = (re.compile(rf'\n[^\S\n]*+"?{mark}_{name}\b.*') for mark in ("START", "END"))
+    start, end = _mark("START", name), _mark("END", name)
     if (opening := start.search(text)) is None or (closing := end.search(text, at := opening.end())) is None:
         if needed:
             raise InputError(f"the table {name} is missing or cut short", source)

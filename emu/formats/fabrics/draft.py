@@ -79,10 +79,11 @@ class Draft:
         self.rebuilt: set[int] = set()
         """The GUIDs of the nodes that are known only from their neighbours' lines."""
         self.states: dict[End, PortState] = {}
-        """Of the ports that are not Active. This and the next three become the fabric's `Readings`."""
+        """Of the ports that are not Active. This and the next four become the fabric's `Readings`."""
         self.mtu_bytes: dict[End, int] = {}
         self.data_lanes: dict[End, int] = {}
         self.linear_tops: dict[int, int] = {}
+        self.adaptive_sl_masks: dict[int, int] | None = None
         self.unanswered: list[End] = []
         """The ports that are up, but whose far end did not answer."""
         self.find_claim: Callable[[Node, int], Place] | None = None
@@ -174,7 +175,8 @@ class Draft:
             )
         self.lay_cables()
         self._check_addresses()
-        readings = Readings(self.states, self.mtu_bytes, self.data_lanes, self.linear_tops).of_cabled_ports(self.nodes)
+        readings = Readings(self.states, self.mtu_bytes, self.data_lanes, self.linear_tops, self.adaptive_sl_masks)
+        readings = readings.of_cabled_ports(self.nodes)
         fabric = Fabric(self.nodes, self.origin, self.warnings, frozenset(readings.states), readings=readings)
         cables = fabric.cables() if fabric.inactive else ()
         if idle := [fabric.label(cable.a) for cable in cables if {cable.a, cable.b} & fabric.inactive]:

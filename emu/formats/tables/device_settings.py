@@ -40,6 +40,9 @@ def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
             readings.mtu_bytes or found.mtu_bytes,
             readings.data_lanes or found.data_lanes,
             readings.linear_tops or found.linear_tops,
+            readings.adaptive_sl_masks
+            if found.adaptive_sl_masks is None
+            else {**found.adaptive_sl_masks, **(readings.adaptive_sl_masks or {})},
         )
     return readings, warnings
 

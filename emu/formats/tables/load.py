@@ -19,17 +19,19 @@ from emu.fabric.model import End, Fabric, Node, Readings
 from emu.fabric.tables import Tables, lid_count
 from emu.formats.fabrics import subnet_list
 from emu.formats.folder import Folder, is_folder
-from emu.formats.run_folder import is_left_over
-from emu.formats.tables import fdbs, guid2lid, lfts, mcfdbs, path_sl, sl2vl
+from emu.formats.run_folder import SUMMARY_FILE, is_left_over
+from emu.formats.tables import far, fdbs, guid2lid, lfts, mcfdbs, path_sl, sl2vl
 from emu.formats.tables.damage import Reading, merged, read_table
 from emu.formats.tables.device_settings import LISTS, linear_tops, port_settings, readings_for
 from emu.formats.tables.lids import PortLids
 from emu.formats.tables.omissions import Omissions
+from emu.formats.tables.port_groups import add_groups
 from emu.formats.tables.scan import DumpedTable, Scanner, read_dump
 from emu.formats.text import read_text, source_name
 
 _SYNTAXES = (lfts.SYNTAX, fdbs.SYNTAX)
 _SIGNATURE_WITHIN_PIECES = 4
+_FAR_SIGNATURE_WITHIN_CHARS = 1 << 16
 _WHOLE_DUMPS = ("opensm-lfts.dump", "opensm.fdbs", "ibdiagnet2.fdbs", "ibdiagnet.fdbs")
 _NEVER_TABLES = ("path-sl.", "opensm-", "guid2lid", "ibdiagnet")
 _MOST_DAMAGE_WARNINGS = 20
@@ -41,21 +43,23 @@ class NoTablesError(InputError):
 
 @guarded()
 def load_tables(path: PathLike, fabric: Fabric) -> Tables:
-    """Read opensm-lfts.dump, opensm.fdbs, or the output of ibroute or dump_fts: one file, or a folder.
+    """Read opensm-lfts.dump, opensm.fdbs, a .far, or the output of ibroute or dump_fts: one file, or a folder.
 
-    The files of SLs, lanes and multicast, OpenSM's or ibdiagnet's, are read too if they lie beside the tables. What
+    The files of SLs, lanes, multicast and port groups are read too if they lie beside the tables. What
     a dump leaves out or in doubt is marked in `unknown`, and told in `warnings`.
     """
     require_loaded(Fabric, fabric=fabric)
     name, scanner, barren = source_name(path), Scanner(), list[str]()
     most_lines = len(fabric.switches) * MAX_UNICAST_LID
+    groups: list[far.DumpedGroups] = []
     if is_folder(path):
         note_inputs([path])
         folder = Folder(Path(path))
-        barren = _scan_folder(folder, scanner, most_lines)
+        barren = _scan_folder(folder, scanner, groups, most_lines)
     else:
-        _scan_file(path, scanner, most_lines)
+        groups = _scan_file(path, scanner, most_lines)
         folder = Folder(None if path == "-" else Path(path).parent)
+    scanner.tables = scanner.tables or [switch.table for switch in groups]
     _require_tables(scanner.tables, fabric, name)
     lids = _port_lids(scanner, folder, fabric)
     readings, reading_warnings = readings_for(fabric, folder)
@@ -66,6 +70,8 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
     tables.warnings += [*scanner.warnings, *_mismatches(scanner.tables, fabric, tables, barren)]
     tables.warnings += lids.warnings + lids.doubts(tables) + reading_warnings
     by_ibdiagnet = any("ibdiagnet" in Path(table.source).name for table in scanner.tables[:1])
+    by_ibdiagnet &= not (groups and folder.find(SUMMARY_FILE))  # a run gives its .far that tool's name
+    add_groups(tables, fabric, folder, groups, readings.adaptive_sl_masks, most_lines)
     _read_lanes(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     _read_multicast(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     tables.read_from = inputs_so_far()
@@ -74,7 +80,7 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
 
 def holds_a_dump(folder: PathLike) -> bool:
     """Whether a file there has the name of a dump of tables, whatever is in it."""
-    return Folder(Path(folder)).find(*_WHOLE_DUMPS) is not None
+    return Folder(Path(folder)).find(*_WHOLE_DUMPS, "*.far") is not None
 
 
 def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
@@ -104,31 +110,35 @@ def _read_multicast(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiag
         tables.warnings += warnings
 
 
-def _scan_file(path: PathLike, scanner: Scanner, most_lines: int) -> None:
+def _scan_file(path: PathLike, scanner: Scanner, most_lines: int) -> list[far.DumpedGroups]:
+    """A .far is given back, as its static ports count only if no other file has tables."""
     pieces = read_dump(path, most_lines)
     start = list(itertools.islice(pieces, _SIGNATURE_WITHIN_PIECES))
+    if any(far.SIGNATURE.search(piece, 0, _FAR_SIGNATURE_WITHIN_CHARS) for _, piece in start[:1]):
+        return far.parse(itertools.chain(start, pieces), source_name(path))
     for syntax in _SYNTAXES:
         if any(syntax.signature.search(piece) for _, piece in start):
             scanner.scan(itertools.chain(start, pieces), source_name(path), syntax)
-            return
+            break
+    return []
 
 
-def _scan_folder(folder: Folder, scanner: Scanner, most_lines: int) -> list[str]:
-    """Give the files that might have held a table, and do not."""
+def _scan_folder(folder: Folder, scanner: Scanner, groups: list[far.DumpedGroups], most_lines: int) -> list[str]:
+    """Add to `groups` what any .far holds. Give the files that might have held a table, and do not."""
     if file := folder.find(*_WHOLE_DUMPS):
-        _scan_file(file, scanner, most_lines)
+        groups += _scan_file(file, scanner, most_lines)
         return []
     barren = []
     for file in folder.files:
-        count = len(scanner.tables)
+        count = len(scanner.tables) + len(groups)
         try:
-            _scan_file(file, scanner, most_lines)
+            groups += _scan_file(file, scanner, most_lines)
         except LimitError:
             raise
         except InputError as error:
             scanner.warnings.append(str(error))
             continue
-        if len(scanner.tables) == count and not file.name.startswith(_NEVER_TABLES):
+        if len(scanner.tables) + len(groups) == count and not file.name.startswith(_NEVER_TABLES):
             barren.append(str(file))
     return barren
 

@@ -66,6 +66,13 @@ on the machine of the master OpenSM. Power nothing off until the last step has p
    and start the standbys.
 """
 
+_STATIC_ONLY = """\
+
+The switches route adaptively, and the file engine cannot load port groups. So these steps move only the static ports,
+and drain nothing while a switch still adapts. Turn adaptive routing off before point 1 (ar_mode 0), see in ibdiagnet's
+AR_INFO that it is off, and expect the bandwidth of fixed paths until the parts are back.
+"""
+
 
 def step_files(
     fabric: Fabric, steps: Sequence[Tables], parts: Sequence[str], flaw: str | None
@@ -80,4 +87,10 @@ def step_files(
         return files | {PROCEDURE_FILE: lambda: [f"Do not load these steps into OpenSM: {flaw}.\n"]}
     later = ", ".join(f"{number}.dump" for number in numbers[1:]) or "none, as no route changes"
     procedure = _PROCEDURE.format(parts=printable(", ".join(parts)), last=numbers[-1], later=later, loaded=_LOADED)
-    return files | {SETTINGS_FILE: lambda: [_SETTINGS], PROCEDURE_FILE: lambda: [procedure]}
+    settings = _SETTINGS
+    if any(step.groups for step in steps):
+        procedure = procedure.replace("\n", "\n" + _STATIC_ONLY, 1)
+        settings += (
+            "\n# The file engine loads no port groups, so the switches must keep to their static ports.\nar_mode 0\n"
+        )
+    return files | {SETTINGS_FILE: lambda: [settings], PROCEDURE_FILE: lambda: [procedure]}

@@ -75,28 +75,43 @@ def _fresh(view: Fabric, settings: ManagerSettings) -> Routing:
         return _with_gaps_filled(view, settings)
     if settings.routing.tables is None or settings.engine == "file":
         return route(view, settings.engine, settings.routing)
-    engine, tables = engine_name(settings.engine), settings.routing.tables
-    if engine.split(",")[0] in ADAPTIVE_ENGINES and (tables.groups is None or tables.groups.unknown):
-        given = route(view, "file", attrs.evolve(settings.routing, tables=attrs.evolve(tables, groups=None)))
-        if _adopt(view, given.tables, attrs.evolve(settings.routing, max_lanes=1)):  # a flaw is not mended in silence
-            routing = _reroute(view, settings, given)
-            routing.notes.append(f"The given tables have only static ports, so {engine} added its groups to them.")
-            return routing
-    else:
-        given = route(view, "file", settings.routing)
+    engine = engine_name(settings.engine)
+    given = _given(view, settings)
+    lacks_groups = _adapts(settings) and given.tables.groups is None
+    # Tables with a flaw stay as they are, since the engine would mend it in silence.
+    if lacks_groups and _adopt(view, given.tables, attrs.evolve(settings.routing, max_lanes=1)):
+        routing = _reroute(view, settings, given)
+        routing.notes.append(f"The given tables have only static ports, so {routing.engine} added its groups to them.")
+        return routing
     if _has_cabling_of(view, settings.tables_made_for):
         given.notes.append(f"The tables were installed as given; {engine} takes over when the fabric changes.")
+        if lacks_groups:
+            given.warnings.append(f"the given tables are not sound on one lane, so {engine} added no groups to them")
         return given
     routing = _reroute(view, settings, given)
     routing.notes.append(f"The fabric is no longer the one that the given tables were for, so {engine} routed it.")
     return routing
 
 
+def _adapts(settings: ManagerSettings) -> bool:
+    return bool(settings.routing.ar_mode) and engine_name(settings.engine).split(",")[0] in ADAPTIVE_ENGINES
+
+
+def _given(view: Fabric, settings: ManagerSettings) -> Routing:
+    """An adaptive engine makes its own groups in place of those that a dump lacks."""
+    options = settings.routing
+    if options.tables and options.tables.groups and options.tables.groups.unknown and _adapts(settings):
+        options = attrs.evolve(options, tables=attrs.evolve(options.tables, groups=None))
+    return route(view, "file", options)
+
+
 def _with_gaps_filled(view: Fabric, settings: ManagerSettings) -> Routing:
     from emu.routing.gaps import fill_gaps  # noqa: PLC0415 - it takes 7 ms
 
-    given = route(view, "file", settings.routing)
-    filler = attrs.evolve(settings, engine="auto") if settings.engine == "file" else settings
+    given = _given(view, settings)
+    filler = settings
+    if settings.engine == "file":
+        filler = attrs.evolve(settings, engine="ar_updn" if given.tables.groups else "auto")
     return fill_gaps(given, _reroute(view, filler, given), settings.routing)
 
 

@@ -28,7 +28,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     tables.ports = aligned_ports(topology, given)
     tables.service_levels = _translated_levels(given, tables)
     tables.sl_to_vl = {guid: lanes for guid, lanes in given.sl_to_vl.items() if guid in tables.rows}
-    tables.groups = _translated_groups(given, tables)
+    tables.groups = _translated_groups(given, tables, options.ar_sl_mask) if options.ar_mode else None
     warnings = [*given.warnings, *_gaps(topology, given, tables)]
     routing = Routing(fabric, tables, lanes=_lanes(tables), warnings=warnings)
     if moved := sum(given.lids.get(guid, lid) != lid for guid, lid in tables.lids.items()):
@@ -45,18 +45,21 @@ def _translated_levels(given: Tables, tables: Tables) -> ServiceLevels | None:
     return ServiceLevels({guid: row for guid, row in service.rows.items() if guid in tables.lids}, levels)
 
 
-def _translated_groups(given: Tables, tables: Tables) -> PortGroups | None:
+def _translated_groups(given: Tables, tables: Tables, sl_mask: int) -> PortGroups | None:
     if (groups := given.groups) is None:
         return None
     if groups.unknown:
         lacking = counted(len(groups.unknown), "switch")
-        raise RoutingError(f"the tables route adaptively and lack the port groups of {lacking}; use an adaptive engine")
+        raise RoutingError(
+            f"the tables route adaptively and lack the port groups of {lacking};"
+            " ar_updn or ar_ftree would add theirs, and --ar-mode 0 keeps to the static ports"
+        )
     new_lids, old_lids = matching_lids(tables, given, groups.numbers.shape[1])
     numbers = np.zeros(tables.ports.shape, groups.numbers.dtype)
-    sl_masks = {guid: mask for guid, mask in groups.sl_masks.items() if guid in tables.rows}
+    sl_masks = {guid: mask & sl_mask for guid, mask in groups.sl_masks.items() if guid in tables.rows}
     for guid in sl_masks:
         numbers[tables.rows[guid], new_lids] = groups.numbers[given.rows[guid], old_lids]
-    return PortGroups(groups.members, numbers, sl_masks)
+    return PortGroups(groups.members, numbers, sl_masks) if sl_masks else None
 
 
 def _lanes(tables: Tables) -> int:

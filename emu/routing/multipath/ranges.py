@@ -55,6 +55,9 @@ def with_other_lids(routing: Routing, options: RoutingOptions, previous: Routing
     tables.ports[:, others] = tables.ports[:, bases]
     if tables.service_levels is not None:
         tables.service_levels.levels[:, others] = tables.service_levels.levels[:, bases]
+    if tables.groups is not None:  # other static ports could close a credit loop with the groups
+        tables.groups.numbers[:, others] = tables.groups.numbers[:, bases]
+        return attrs.evolve(routing, notes=[*routing.notes, "A port's other LIDs share the groups of its base LID."])
     topology = Topology.in_guid_order(routing.fabric)
     held = held_entries(topology.with_every_lid(), routing, previous)
     weights = options.hop_weights if routing.costs is not None else {}
@@ -82,4 +85,6 @@ def widened(tables: Tables, fabric: Fabric) -> Tables:
     if (service := tables.service_levels) is not None:
         levels = service.levels[:, :width]
         service = ServiceLevels(service.rows, np.pad(levels, ((0, 0), (0, width - levels.shape[1]))))
-    return attrs.evolve(tables, ports=ports, lids=lids, lmcs=lmcs, service_levels=service)
+    if (groups := tables.groups) is not None:
+        groups = attrs.evolve(groups, numbers=np.pad(groups.numbers, ((0, 0), (0, width - groups.numbers.shape[1]))))
+    return attrs.evolve(tables, ports=ports, lids=lids, lmcs=lmcs, service_levels=service, groups=groups)

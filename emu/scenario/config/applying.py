@@ -43,7 +43,11 @@ def apply_config(path: PathLike, given: Mapping[str, Any], why_not_opensm: str |
         options, config = _for_a_stand_in(site, given, reason)
     else:
         options, config = _for_opensm(site, given, is_own_build=flags is not None)
-    return options | {"config": attrs.evolve(config, path=path, manager_guid=guid, read_from=inputs_so_far())}
+    return options | {
+        "config": attrs.evolve(
+            config, path=path, manager_guid=guid, read_from=inputs_so_far(), adaptive_sign=site.adaptive_sign
+        )
+    }
 
 
 def opensm_launcher(inputs: OpensmInputs, options: Mapping[str, Any], routing: RoutingOptions) -> ProgramLauncher:

@@ -15,6 +15,7 @@ NO_FALLBACK = "no_fallback"
 
 _FILE_KEY_ENDINGS = ("_file", "node_name_map_name", "torus_config")
 _SYSTEM_FOLDERS = ("/etc/opensm", "/etc/rdma", "/usr/local/etc/opensm")
+_ADAPTIVE_ENGINE_STARTS = ("ar_", "dfp")
 _COMMAND = "the command"
 
 
@@ -36,6 +37,13 @@ class SiteSettings:
     @property
     def engines(self) -> list[str]:
         return [word for word in self.engine_words if word != NO_FALLBACK]
+
+    @property
+    def adaptive_sign(self) -> str | None:
+        """A clause that names the engine by which the switches adapt. Any engine of a list may have routed."""
+        is_off = any(self[key].value and not self[key].number() for key in ("ar_mode", "ar_sl_mask"))
+        adaptive = [name for name in self.engines if name.startswith(_ADAPTIVE_ENGINE_STARTS)]
+        return f"{self.source} has the engine {excerpt(adaptive[0])}" if adaptive and not is_off else None
 
     def absent_files(self, engines: Sequence[str], supplied: Collection[str | None] = ()) -> list[str]:
         """Those that could change the verdict under these engines, each as a conclusion names it."""

@@ -226,11 +226,12 @@ def _false_groups(pick: Picker, switch: Node) -> tuple[str, dict[str, Any]]:
     members = tuple(sorted(random.sample(ports, random.between(0, min(len(ports), 3)))))
     entry = {"states": random.choice((1, 1, 2)), "groups": random.below(4)}
     entry |= {"ports": random.choice(ports)} if random.chance(0.3) else {}
-    return random.choice([
+    choices: list[tuple[str, dict[str, Any]]] = [
         ("ARInfo", random.choice(({"enabled": False}, {"enabled": True}, {"enabled": True, "sl_mask": 2}))),
         ("ARGroupTable", {"groups": Code(f"[{members}] * 2")}),
         ("ARLinearForwardingTable", {name: Code(f"[{value}] * {LIDS_PER_BLOCK}") for name, value in entry.items()}),
-    ])  # fmt: skip
+    ]
+    return random.choice(choices)
 
 
 def scribble(pick: Picker) -> Choice:
