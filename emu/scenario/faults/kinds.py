@@ -127,7 +127,7 @@ KINDS = {kind.name: kind for kind in (
               _LATE, needs="reads_back"),
     FaultKind("duplicate-guid", "net.duplicate_guid", "restart a node with the GUIDs of another", draws.twins,
               inverse="net.restore_guid", may_stay=False, needs="reads_back", command="Duplicate node:NODE like:NODE"),
-    FaultKind("scribble", "net.scribble", "overwrite a port's field, a table, a port group or a lane map", draws.scribble,
+    FaultKind("scribble", "net.scribble", "overwrite a port's field, a table or a lane map", draws.scribble,
               needs="reads_back"),
     FaultKind("lie", "net.firmware", "have a switch forget Sets, or give false values", draws.lie, needs="reads_back"),
     _OF_SERVICES("scribble-services", "net.scribble", "overwrite P_Keys or groups", draws.scribble_on_services),
