@@ -221,5 +221,6 @@ def _unused_options(name: str, options: RoutingOptions) -> list[str]:
             if field.name == "compute_nodes" and options.io_nodes:  # the I/O nodes have set them, if the user has not
                 continue
             option = _OPTION_WORDS.get(field.name, field.name.replace("_", " "))
-            warnings.append(f"{name} ignores the {option} option, which is for {' and '.join(readers)}")
+            listed = " and ".join(filter(None, (", ".join(readers[:-1]), readers[-1])))
+            warnings.append(f"{name} ignores the {option} option, which is for {listed}")
     return warnings

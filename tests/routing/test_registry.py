@@ -120,7 +120,8 @@ def test_options_that_the_engine_ignores_are_warned_of():
     fabric = wired("h1 a", "a b", "h2 b")
     guid = fabric.node("a").guid
     options = RoutingOptions(hop_weights={End(guid, 2): 3}, roots=(guid,))
-    assert route(fabric, "minhop", options).warnings == ["minhop ignores the roots option, which is for ftree and updn"]
+    [warning] = route(fabric, "minhop", options).warnings
+    assert warning == "minhop ignores the roots option, which is for ftree, updn, ar_updn and ar_ftree"
     assert route(fabric, "updn", options).warnings == ["updn ignores the hop weights option, which is for minhop"]
     assert route(fabric, "updn").warnings == route(fabric, my_engine, options).warnings == []
 
@@ -144,11 +145,3 @@ def test_a_list_that_fails_gives_every_cause():
 def test_a_list_is_checked_before_any_engine_runs(engine, named):
     with pytest.raises(UsageError, match=f"there is no engine {named};"):
         route(wired("h1 a"), engine)
-
-
-@pytest.mark.parametrize("static", ["updn", "ftree"])
-def test_an_adaptive_engine_runs_as_its_static_one_with_a_warning(static):
-    fabric = ready("fattree:radix=4")
-    routing = route(fabric, f"ar_{static}")
-    assert routing.engine == static and routing.tables.digest(fabric) == route(fabric, static).tables.digest(fabric)
-    assert routing.warnings == [f"adaptive routing is not modelled, so ar_{static} runs as {static}, with fixed paths"]
