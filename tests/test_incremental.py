@@ -242,3 +242,17 @@ async def test_a_run_that_expects_faults_sees_routes_and_judges_as_one_that_does
             assert np.array_equal(
                 emu.route(after.fabric.copy(), "ftree", previous=unshared).tables.ports, after.tables.ports
             )
+
+
+def test_a_wrong_sm_lid_is_seen_when_verdicts_build_on_each_other():
+    async def scenario(emulator):
+        async with emulator.run("fattree:radix=4,levels=2") as net:
+            await net.settle()
+            lowlevel.expect_faults(net, many=True)
+            await net.cut("host-7:1")
+            await net.settle()
+            assert net.check().sound
+            await net.scribble("host-5", "PortInfo", 1, sm_lid=9)
+            assert "host-5:1 holds SM LID 9" in net.check().problems[0]
+
+    emu.Emulator().execute(scenario)

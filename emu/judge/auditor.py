@@ -20,8 +20,10 @@ from emu.verify.checker import Checker, check
 from emu.verify.recheck import recheck
 from emu.verify.verdict import Verdict
 from emu.verify.wiring import Wiring
+from emu.wire.port_info import MANAGER_LID_AT
 
 _INFO = operator.attrgetter("info")
+_SM_LID = operator.itemgetter(slice(MANAGER_LID_AT, MANAGER_LID_AT + 2))
 
 
 class Auditor:
@@ -34,6 +36,8 @@ class Auditor:
         """The last one, unless a link has come up since."""
         self._seen: list[bytes] = []
         """Each port's PortInfo at that snapshot."""
+        self._end_ports: list[DevicePort] = []
+        """Those of the last whole snapshot, which include those of any that builds on it."""
         self._last: Checker | None = None
 
     def expect_faults(self) -> None:
@@ -56,12 +60,19 @@ class Auditor:
             left = _what_is_left(last, start, changed := self._changed_ports())
         if not left or changed:
             self._seen = list(map(_INFO, self._ports))
-        self._snapshot = (
-            Snapshot(left[0], held_tables(network, *left, last.tables.settings), frozenset())
-            if last and left
-            else take_snapshot(network, start)
-        )
+        if last and left:
+            self._snapshot = Snapshot(left[0], held_tables(network, *left, last.tables.settings), frozenset())
+        else:
+            self._snapshot = take_snapshot(network, start)
+            ends = self._snapshot.fabric.end_ports()
+            self._end_ports = [network.devices[node.guid].ports[number] for node, number in ends]
         return self._snapshot
+
+    def all_hold_sm_lid(self, subnet: Fabric, lid: int) -> bool:
+        """A quick look, if the subnet is that of the last snapshot. False only means that it takes a closer one."""
+        if self._snapshot is None or self._snapshot.fabric is not subnet:
+            return False
+        return set(map(_SM_LID, map(_INFO, self._end_ports))) == {lid.to_bytes(2)}
 
     def _to_build_on(self, start: End) -> Snapshot | None:
         last, has_grown = self._snapshot, len(self._network.devices) != self._device_count

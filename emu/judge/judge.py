@@ -23,7 +23,6 @@ from emu.verify.checker import check, check_with_other_levels
 from emu.verify.outcome import REFUSED_BY_A_PORT
 from emu.verify.path_records import Answer, PathService, record_problems
 from emu.verify.verdict import Verdict
-from emu.wire.port_info import MANAGER_LID_AT
 
 if TYPE_CHECKING:
     from emu.fabric.partitions import Partitions
@@ -130,15 +129,12 @@ class Judge:
     def port_astray(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> End | None:
         """The first that would send its traps and its path queries astray."""
         own, devices = self.network.port(manager), self.network.devices
-        own_lid = own.lid.to_bytes(2)  # comparing bytes spares decoding the field at thousands of ports
-        others = (
-            End(node.guid, number)
-            for node, number in subnet.end_ports()
-            if not devices[node.guid].ports[number].info.startswith(own_lid, MANAGER_LID_AT)
-        )
-        for end in others:
-            if not own.answers_to(self.network.port(end).manager_lid) and (end.port or not hosts_only):
-                return end
+        if self.auditor.all_hold_sm_lid(subnet, own.lid):
+            return None
+        for node, number in subnet.end_ports():
+            held = devices[node.guid].ports[number].manager_lid
+            if held != own.lid and not own.answers_to(held) and not (hosts_only and node.is_switch):
+                return End(node.guid, number)
         return None
 
     def wrong_sm_lid(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> str | None:

@@ -145,7 +145,7 @@ class FailureView(StudyView[FailureStudy]):
         ranking, worst = self.study.ranking, self._worst_by_kind().values()
         shown = [[row] for place, row in enumerate(ranking) if place < _TOP_IN_PAGE or row in worst]
         yield Section("The ranking", note * (len(ranking) > _TOP_IN_PAGE), self._table(shown))
-        if harming := [row for row in ranking if row.jobs_killed or row.jobs_slowed]:
+        if self.study.nodes and (harming := [row for row in ranking if row.jobs_killed or row.jobs_slowed]):
             yield self._job_section(harming)
 
     def _job_section(self, harming: Sequence[FailureRow]) -> Section:
