@@ -164,6 +164,14 @@ def test_ar_info_shows_adaptive_routing_as_the_fabric_and_beside_the_tables(cli,
         assert bool(outcome.json["unknown_pairs"]) == bool(status)
 
 
+@pytest.mark.parametrize("row", ["{guid},1", "{guid}"])
+def test_ar_info_counts_in_a_db_csv_that_is_otherwise_unreadable(folder, row):
+    guid = hex(loaded(folder)[0].node("leaf-0").guid)
+    without_groups(folder)
+    (folder / "ibdiagnet2.db_csv").write_text(f"START_AR_INFO\nNodeGUID,e\n{row.format(guid=guid)}\nEND_AR_INFO\n")
+    assert word(folder) == "unproven"
+
+
 def test_an_empty_far_is_believed_if_ar_info_shows_no_switch_to_adapt(folder):
     (folder / FAR).write_text("# nothing\nFile version: 2\n")
     assert word(folder) == "unproven"

@@ -1,7 +1,7 @@
 """ibdiagnet2.db_csv: tables of comma-separated values, each between `START_NAME` and `END_NAME`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from emu.base.enums import NodeKind, PortState, Speed
@@ -66,7 +66,7 @@ def parse(text: str, source: str) -> Fabric:
     for host in draft.nodes.values():
         if not host.is_switch:
             host.addresses = {port: address for port, address in host.addresses.items() if port in host.links}
-    draft.adaptive_sl_masks = _adaptive_sl_masks(draft, text, source)
+    draft.adaptive_sl_masks = adaptive_sl_masks(text, draft.nodes.values())
     draft.origin = _master(draft, text, source)
     if _stops_within_a_table(text):
         draft.warnings.append("the file is cut short after its cables, so what it says of the manager may be lost")
@@ -81,18 +81,19 @@ def _note_settings(draft: Draft, end: End, row: _Row) -> None:
         draft.data_lanes[end] = lanes
 
 
-def _adaptive_sl_masks(draft: Draft, text: str, source: str) -> dict[int, int] | None:
-    """If AR_INFO is cut short, any switch may adapt."""
-    has_start, has_end = (_mark(mark, "AR_INFO").search(text) for mark in ("START", "END"))
-    if not has_start:
+def adaptive_sl_masks(text: str, nodes: Iterable[Node]) -> dict[int, int] | None:
+    """By the GUID of each switch that AR_INFO shows to adapt. If that table is damaged, any of the switches may."""
+    if not _mark("START", "AR_INFO").search(text := "\n" + text):
         return None
-    if not has_end:
-        return {guid: ALL_LEVELS for guid, node in draft.nodes.items() if node.is_switch}
-    return {
-        row.number("NodeGUID"): row.number("enable_by_sl_mask", ALL_LEVELS) if row.number("by_sl_en", 0) else ALL_LEVELS
-        for row in _table(text, source, "AR_INFO")
-        if row.number("e", int("e" not in row.cells))
-    }
+    try:
+        rows = [row for row in _table(text, "", "AR_INFO") if row.number("e", int("e" not in row.cells))]
+        return {row.number("NodeGUID"): _sl_mask(row) for row in rows}
+    except InputError:
+        return {node.guid: ALL_LEVELS for node in nodes if node.is_switch}
+
+
+def _sl_mask(row: _Row) -> int:
+    return row.number("enable_by_sl_mask", ALL_LEVELS) & ALL_LEVELS if row.number("by_sl_en", 0) else ALL_LEVELS
 
 
 def _mark(mark: str, table: str) -> re.Pattern[str]:

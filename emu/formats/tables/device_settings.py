@@ -8,6 +8,7 @@ from emu.base.errors import InputError
 from emu.base.limits import FULL_MTU_BYTES, MAX_DATA_LANES
 from emu.fabric.model import End, Fabric, Readings
 from emu.fabric.tables import DeviceSettings
+from emu.formats.fabrics.db_csv import adaptive_sl_masks
 from emu.formats.fabrics.load import parse_fabric
 from emu.formats.folder import Folder
 from emu.formats.tables.scan import DumpedTable, Tool
@@ -25,6 +26,7 @@ def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
     for file in filter(None, (folder.find(*_OF_IBDIAGNET), folder.find(*LISTS))):
         if os.path.realpath(file) in fabric.read_from:
             continue
+        text = ""
         try:
             text = read_text(file)
             if file.name.startswith(LISTS) and "LOG=INI" not in text and "LOG=ARM" not in text:
@@ -32,7 +34,7 @@ def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
             found = parse_fabric(text, str(file)).readings.of_cabled_ports(fabric.nodes)
         except InputError as error:
             warnings.append(f"{error}; the ports' settings in that file were not judged")
-            continue
+            found = Readings(adaptive_sl_masks=adaptive_sl_masks(text, fabric.switches))
         if found.states and not readings.states:
             warnings.append(f"{file} shows cables that are up but not Active")
         readings = Readings(

@@ -80,7 +80,7 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
 
 def holds_a_dump(folder: PathLike) -> bool:
     """Whether a file there has the name of a dump of tables, whatever is in it."""
-    return Folder(Path(folder)).find(*_WHOLE_DUMPS, "*.far") is not None
+    return Folder(Path(folder)).find(*_WHOLE_DUMPS) is not None
 
 
 def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
