@@ -38,10 +38,7 @@ def permutation_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFA
 def measure_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFAULT_SAMPLES, seed: int = 0) -> Bandwidth:
     if samples < 1:
         raise UsageError(f"samples must be 1 or more, not {samples}")
-    return bandwidth_over(Wiring(fabric), tables, samples, seed)
-
-
-def bandwidth_over(wiring: Wiring, tables: Tables, samples: int, seed: int = 0) -> Bandwidth:
+    wiring = Wiring(fabric)
     ports = np.flatnonzero(wiring.compute & (wiring.home != NOWHERE))
     if not len(ports):
         return Bandwidth(1.0, int(wiring.host_rates[wiring.compute].sum()) / 1e3)  # hosts that are cabled to each other

@@ -234,8 +234,12 @@ class Ways:
 
     def _max_min(self, count: Amounts, queue_gbps: Amounts) -> Amounts:
         """All rates rise together. When a queue is full, those of its flows stay as they are."""
-        rates, is_rising, room = np.zeros(len(count)), count > 0, queue_gbps.copy()
-        rate, margin, work = 0.0, _SAME_RATE, 0
+        rates = np.zeros(len(count))
+        is_rising = count > 0
+        room = queue_gbps.copy()
+        rate = 0.0
+        margin = _SAME_RATE
+        work = 0
         while is_rising.any():
             flows = self._queue_loads(count * is_rising)
             rises = np.divide(room, flows, out=np.full(len(room), np.inf), where=flows > 0)
@@ -251,7 +255,8 @@ class Ways:
         return rates
 
     def _queue_loads(self, by_bundle: Amounts) -> Amounts:
-        loads, by_node = np.zeros(len(self._port_of)), by_bundle
+        loads = np.zeros(len(self._port_of))
+        by_node = by_bundle
         for layer in self._layers:
             amounts = by_node.take(layer.node) * layer.part
             loads += np.bincount(layer.queue, amounts, len(loads))

@@ -75,6 +75,13 @@ async def test_a_job_that_lacks_a_host_or_a_path_has_failed(emulator):
     assert "no packet gets from" in without_a_path.failure and "cut off" in without_a_host.failure
 
 
+async def test_a_job_with_a_hung_host_has_failed(emulator):
+    async with emulator.run(TREE) as net:
+        await net.settle()
+        await net.hang("host-3")
+        assert (await net.traffic(model="flow")).problems[0] == "the job has failed, as host-3 is hung"
+
+
 @pytest.mark.parametrize("pattern", ["shift", "all-to-all"])
 async def test_partitions_leave_out_the_same_pairs(emulator, pattern):
     fabric = emu.load_fabric(TREE)

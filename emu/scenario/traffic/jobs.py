@@ -77,6 +77,7 @@ class JobCheck:
         self.tables = truth.tables
         self.wiring = wiring_of(verdict)
         self._fabric = emulation.network.fabric
+        self._devices = emulation.network.devices
         self._jobs = jobs
         self._paths = [JobPaths()] * len(jobs)
         self.credit_loop = None
@@ -99,7 +100,8 @@ class JobCheck:
 
         With `must_deliver`, any host or path that it lacks is a failure.
         """
-        present, found = set(self.wiring.hosts), []
+        present = set(self.wiring.hosts)
+        found = []
         for job, (broken, _, _) in zip(self._jobs, self._paths, strict=True):
             failure = None
             if broken and job.sl is not None and broken.outcome in REFUSED_BY_A_PORT:
@@ -109,6 +111,8 @@ class JobCheck:
                 failure = f"no packet gets from {ends}: {broken.problem}"
             elif must_deliver and (absent := [end for end in job.hosts if end not in present]):
                 failure = f"{self._fabric.label(absent[0])} is cut off from the manager's subnet"
+            elif must_deliver and (hung := [end for end in job.hosts if not self._devices[end.guid].awake]):
+                failure = f"{self._fabric.nodes[hung[0].guid].label} is hung"
             found.append(attrs.evolve(job, failure=failure))
         return found
 
