@@ -34,6 +34,8 @@ from emu.verify.capacity import Capacities
 from emu.verify.verdict import wiring_of
 
 _USUAL_SAMPLES = 200
+_LEAST_SLOWDOWN = 0.005
+"""The flow model works adaptive rates out in rounds, so a smaller change may be only its error."""
 EVEN_SPREAD = "even-spread"
 SAMPLED_PERMUTATIONS = "sampled-permutations"
 """The bandwidth figure of releases 0.1.0 and 0.2.0, which did not name it."""
@@ -46,7 +48,7 @@ class FailureRow(Row):
     KEY: ClassVar[tuple[str, ...]] = ("parts",)
 
     parts: str
-    """GUID:PORT for a cable and GUID:0 for a switch, joined by spaces."""
+    """GUID:PORT for a cable and GUID:0 for a switch, joined by sslowest_gbps."""
     name: str
     kind: str
     hosts_cut_off: int | None = None
@@ -230,7 +232,7 @@ def study_failures(
         parameters["nodes"] = list(job_ports)
     intact = _intact(subject, engine, seed, progress)
     capacity = _Capacity.of(intact, job_ports)
-    if dead := [job for job, pace in capacity.paces.items() if pace is None]:
+    if dead := [job for job, gbps in capacity.slowest_gbps.items() if gbps is None]:
         subject.warnings.append(f"even with nothing failed, some hosts cannot reach each other in {first_few(dead)}")
     baseline = Baseline(
         engine=intact.engine,
@@ -290,18 +292,18 @@ class _Capacity:
     ports: int
     bandwidth_gbps: float
     job_ports: Mapping[str, Sequence[End]]
-    paces: Mapping[str, float | None]
-    """By job, the share of its rate that its slowest pair gets. None if the job cannot run."""
+    slowest_gbps: Mapping[str, float | None]
+    """By job, the rate of its slowest pair. None if the job cannot run."""
 
     @classmethod
     def of(cls, result: Result, job_ports: Mapping[str, Sequence[End]]) -> "_Capacity":
         wiring = wiring_of(result.verdict)
         ports = list(itertools.compress(wiring.hosts, wiring.compute.tolist()))
         capacities = Capacities(result.verdict, result.tables)
-        of_jobs = capacities.of_jobs(list(job_ports.values())) if job_ports else []
-        paces = {job: found and found.pace for job, found in zip(job_ports, of_jobs, strict=True)}
+        of_jobs = capacities.slowest_pairs_gbps(list(job_ports.values())) if job_ports else []
+        slowest_gbps = dict(zip(job_ports, of_jobs, strict=True))
         hosts = {guid for guid, _ in ports}
-        return cls(len(hosts), len(ports), capacities.of_all_hosts().total_gbps, job_ports, paces)
+        return cls(len(hosts), len(ports), capacities.total_gbps(), job_ports, slowest_gbps)
 
 
 def _measure(
@@ -336,8 +338,12 @@ def _measure(
 
 def _filled(planned: FailureRow, before: _Capacity, result: Result, recoveries: Sequence[Recovery]) -> FailureRow:
     after = _Capacity.of(result, before.job_ports)
-    losses = {job: _share_lost(before.paces[job] or 0, pace) for job, pace in after.paces.items() if pace is not None}
-    slowdowns = {job: loss for job, loss in losses.items() if loss > 0}
+    losses = {
+        job: _share_lost(before.slowest_gbps[job] or 0, gbps)
+        for job, gbps in after.slowest_gbps.items()
+        if gbps is not None
+    }
+    slowdowns = {job: loss for job, loss in losses.items() if loss >= _LEAST_SLOWDOWN}
     return attrs.evolve(
         planned,
         **figures_of(result),
@@ -350,7 +356,7 @@ def _filled(planned: FailureRow, before: _Capacity, result: Result, recoveries: 
         entries_changed=sum(recovery.entries_changed for recovery in recoveries),
         recovery_ns=sum(recovery.time_ns for recovery in recoveries),
         loop_while_healing=any(recovery.forwarding_loop or recovery.credit_loop for recovery in recoveries),
-        jobs_killed=tuple(job for job, pace in after.paces.items() if pace is None),
+        jobs_killed=tuple(job for job, gbps in after.slowest_gbps.items() if gbps is None),
         jobs_slowed=tuple(slowdowns),
         job_slowdowns=tuple(slowdowns.values()),
     )

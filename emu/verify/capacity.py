@@ -1,13 +1,15 @@
-"""The bandwidth that the cabling offers to jobs in which each port sends at its full rate to all the others.
+"""What a subnet offers all its hosts, and jobs on some of them, when each port sends to all the others.
 
-Traffic is spread over all shortest paths, and an overloaded link slows all that crosses it alike. Nothing is sampled,
-and the tables say only which pairs arrive at all, so parts that are cabled alike count alike.
+Jobs get what the flow model gives them on the tables. For all hosts the figure is the cabling's.
+
+That traffic is spread over all shortest paths, and an overloaded link slows all that crosses it alike. Nothing is
+sampled, and the tables say only which pairs arrive at all, so parts that are cabled alike count alike.
 
 All-to-all leaves room on a link, because the ports on its smaller side also send to each other. Other patterns use that
 room, so a link's load is that of those ports sending only across. A non-blocking tree is then exactly full.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from emu.fabric.model import End
 from emu.fabric.tables import Tables
 from emu.verify.checker import Checker
 from emu.verify.choices import Amounts
+from emu.verify.rates import FlowModel, Ways
 from emu.verify.shortest_paths import ShortestPaths, shortest_paths
 from emu.verify.verdict import Verdict, wiring_of
 from emu.verify.wiring import NOWHERE, Flags, Indices, Wiring, distinct
@@ -26,36 +29,39 @@ _LEAST_LOAD_KEPT = 0.75
 """By a link that sheds load to its siblings. A load that is far above theirs has no other way to go."""
 
 
-class Capacity(NamedTuple):
-    total_gbps: float
-    pace: float
-    """The share of its rate that the slowest delivered pair gets."""
-
-
 class Capacities:
     """Of a subnet whose tables have been judged."""
 
     def __init__(self, verdict: Verdict, tables: Tables) -> None:
         self._wiring = wiring = wiring_of(verdict)
+        self._tables = tables
         self._undelivered: _Undelivered | None = None
         if verdict.unreachable_pairs + verdict.unknown_pairs > verdict.failed_aggregation_pairs:
             checker = Checker(wiring, tables)
             self._undelivered = _Undelivered(checker.lanes.group_of, checker.undelivered())
 
-    def of_all_hosts(self) -> Capacity:
-        return self._of([np.flatnonzero(self._wiring.compute)])[0]
+    def total_gbps(self) -> float:
+        wiring = self._wiring
+        if not wiring.switch_count:  # two hosts that are cabled to each other
+            works = self._undelivered is None and wiring.compute.sum() > 1
+            return int(wiring.host_rates.sum()) / 1e3 if works else 0.0
+        spread = _Spread(wiring, _Demand(wiring, self._undelivered))
+        return spread.total_gbps(1 / _balanced(wiring, spread.utilisation()).clip(min=1))
 
-    def of_jobs(self, jobs: Sequence[Collection[End]]) -> list[Capacity | None]:
-        """None for a job that cannot run, as it lacks a port or a path. The others run at once."""
-        number_of = {end: number for number, end in enumerate(self._wiring.hosts)}
-        whole = {
-            at: np.array([number_of[end] for end in job], np.intp)
-            for at, job in enumerate(jobs)
-            if all(end in number_of for end in job)
-        }
-        running = {at: ports for at, ports in whole.items() if not self._is_split(ports)}
-        found = dict(zip(running, self._of(list(running.values())), strict=True))
-        return [found.get(at) for at in range(len(jobs))]
+    def slowest_pairs_gbps(self, jobs: Sequence[Sequence[End]]) -> list[float | None]:
+        """None for a job that cannot run, as it lacks a port or a path, and 0 for one port. The others run at once."""
+        model = FlowModel(self._wiring, self._tables)
+        found: list[float | None] = [None] * len(jobs)
+        for at, job in enumerate(jobs):
+            ports = np.array([model.number_of.get(end, NOWHERE) for end in job], np.intp)
+            if NOWHERE not in ports and not self._is_split(ports):
+                found[at] = 0.0
+        if running := [at for at, job in enumerate(jobs) if found[at] is not None and len(job) > 1]:
+            no_kinds = [None] * len(self._wiring.hosts)
+            ways = Ways(model, model.all_to_all([jobs[at] for at in running], [None] * len(running), no_kinds))
+            for at, rates in zip(running, ways.by_job(ways.fair_rates(ways.count)), strict=True):
+                found[at] = float(rates.min())
+        return found
 
     def _is_split(self, ports: Indices) -> bool:
         lost = self._undelivered
@@ -63,22 +69,6 @@ class Capacities:
             return False
         is_off_the_switches = self._wiring.home[ports] == NOWHERE
         return bool(is_off_the_switches.any()) or any(lost.senders(ports, port).any() for port in ports)
-
-    def _of(self, jobs: Sequence[Indices]) -> list[Capacity]:
-        wiring = self._wiring
-        users = np.zeros(len(wiring.hosts), np.intp)
-        for ports in jobs:
-            users[ports] += 1
-        rates = wiring.host_rates // users.clip(min=1)  # jobs that share a port share its rate
-        if not wiring.switch_count:  # two hosts that are cabled to each other
-            works = self._undelivered is None
-            return [Capacity(int(rates[ports].sum()) / 1e3 * (works and len(ports) > 1), 1.0) for ports in jobs]
-        demands = [_Demand(wiring, ports, rates, self._undelivered) for ports in jobs]
-        twins = _Twins(wiring, demands if self._undelivered is None else ())  # broken paths tell twins apart
-        spreads = [_Spread(wiring, twins, demand) for demand in demands]
-        load = sum((spread.utilisation() for spread in spreads), np.zeros(wiring.channel_count))
-        passing = 1 / _balanced(wiring, load).clip(min=1)
-        return [spread.capacity(passing) for spread in spreads]
 
 
 def _balanced(wiring: Wiring, utilisation: Amounts) -> Amounts:
@@ -119,14 +109,15 @@ class _Undelivered(NamedTuple):
 
 
 class _Demand:
-    """A pair of a job's ports counts with the lesser of their rates, in Mbit/s, if the tables deliver it."""
+    """A pair of compute ports counts with the lesser of their rates, in Mbit/s, if the tables deliver it."""
 
-    def __init__(self, wiring: Wiring, ports: Indices, rates: Indices, undelivered: _Undelivered | None) -> None:
+    def __init__(self, wiring: Wiring, undelivered: _Undelivered | None) -> None:
+        ports = np.flatnonzero(wiring.compute)
         self.port_count = len(ports)
-        self._undelivered = undelivered
+        self.undelivered = undelivered
         self._ports = ports[wiring.home[ports] != NOWHERE]
         self._homes = wiring.home[self._ports]
-        self._rates = rates[self._ports]
+        self._rates = wiring.host_rates[self._ports]
         levels = distinct(self._rates)
         self._rises = np.diff(levels, prepend=0)
         self.ports_on = np.bincount(self._homes, minlength=wiring.switch_count)
@@ -139,24 +130,24 @@ class _Demand:
         for rise, counts in zip(self._rises, self.as_fast, strict=True):
             demand += np.outer(rise * counts[goals], counts)
             demand[np.arange(len(goals)), goals] -= rise * counts[goals]  # no port sends to itself
-        if self._undelivered is not None:
+        if self.undelivered is not None:
             for row, goal in zip(demand, goals, strict=True):
                 for at in np.flatnonzero(self._homes == goal):
-                    lost = self._undelivered.senders(self._ports, self._ports[at])
+                    lost = self.undelivered.senders(self._ports, self._ports[at])
                     row -= np.bincount(self._homes[lost], self._rates[lost].clip(max=self._rates[at]), len(row))
         return demand
 
 
 class _Twins:
-    """Switches with the same cables to the same neighbours, and the same ports of each job, as a pod's leaves have.
+    """Switches with the same cables to the same neighbours, and as many ports at each rate, as a pod's leaves have.
 
     Swapping two changes nothing, so the first stands for them all as a goal, and like channels then pool their loads.
     """
 
-    def __init__(self, wiring: Wiring, demands: Sequence[_Demand]) -> None:
+    def __init__(self, wiring: Wiring, demand: _Demand) -> None:
         self.first = np.arange(wiring.switch_count)
-        if counts := [counts for demand in demands for counts in demand.as_fast]:
-            ports = np.stack(counts, axis=1)
+        if demand.as_fast and demand.undelivered is None:  # broken paths would tell twins apart
+            ports = np.stack(demand.as_fast, axis=1)
             peers = np.where(wiring.channel_peer == wiring.channel_switch, NOWHERE, wiring.channel_peer)
             cables = np.stack([peers, wiring.channel_rates], axis=1)
             cables = cables[np.lexsort((wiring.channel_rates, peers, wiring.channel_switch))]
@@ -175,11 +166,11 @@ class _Twins:
 
 
 class _Spread:
-    """One job's traffic."""
+    """The demand on its shortest paths."""
 
-    def __init__(self, wiring: Wiring, twins: _Twins, demand: _Demand) -> None:
+    def __init__(self, wiring: Wiring, demand: _Demand) -> None:
         self._wiring = wiring
-        self._twins = twins
+        self._twins = twins = _Twins(wiring, demand)
         self._demand = demand
         self._goals = np.flatnonzero(demand.ports_on * twins.stands_for)
         is_small = len(self._goals) * wiring.channel_count <= _MOST_STEPS_KEPT
@@ -200,14 +191,9 @@ class _Spread:
         utilisation: Amounts = twins.pooled(traffic) / twins.pooled(wiring.channel_rates) / partners.clip(min=1)
         return utilisation
 
-    def capacity(self, passing: Amounts) -> Capacity:
-        total_mbps = 0.0
-        pace = 1.0
-        for paths in self._paths():
-            offered, shares = self._offered(paths.goals), paths.arriving(passing)
-            total_mbps += float((offered * shares).sum())
-            pace = float(shares[offered > 0].min(initial=pace))
-        return Capacity(total_mbps / max(1, self._demand.port_count - 1) / 1e3, pace)
+    def total_gbps(self, passing: Amounts) -> float:
+        total_mbps = sum(float((self._offered(paths.goals) * paths.arriving(passing)).sum()) for paths in self._paths())
+        return total_mbps / max(1, self._demand.port_count - 1) / 1e3
 
     def _offered(self, goals: Indices) -> Amounts:
         return self._demand.towards(goals) * self._twins.stands_for[goals, None]

@@ -208,13 +208,13 @@ def test_each_part_names_the_jobs_that_it_kills_and_slows(cli, tmp_path):
     fates = {row.name: (row.jobs_killed, row.jobs_slowed, row.job_slowdowns) for row in study.rows}
     assert fates["leaf-0"] == fates["host-3:1 <-> leaf-1:2"] == ((wide,), (), ())
     assert fates["leaf-2"] == ((local,), (), ())
-    assert fates["spine-0"] == fates["leaf-1:3 <-> spine-0:2"] == ((), (wide,), (0.5,))
+    assert fates["spine-0"] == fates["leaf-1:3 <-> spine-0:2"] == ((), (wide,), (0.25,))  # 4 flows on a link, for 3
     assert fates["leaf-3"] == fates["leaf-2:3 <-> spine-0:3"] == ((), (), ())
-    assert done.status == 0 and f"{wide} is killed by 6 failures, and slowed by 6 failures, by up to 50%" in done.out
-    assert f"{wide} by 50%" in done.out and f"{wide} by 50%" in (tmp_path / "report.html").read_text()
+    assert done.status == 0 and f"{wide} is killed by 6 failures, and slowed by 6 failures, by up to 25%" in done.out
+    assert f"{wide} by 25%" in done.out and f"{wide} by 25%" in (tmp_path / "report.html").read_text()
     table = {line["name"]: line for line in csv.DictReader((tmp_path / "runs.csv").read_text().splitlines())}
     columns = "jobs_killed", "jobs_slowed", "job_1_speed_lost", "job_2_speed_lost"
-    assert [table["spine-0"][column] for column in columns] == ["", wide, "0.5", "0.0"]
+    assert [table["spine-0"][column] for column in columns] == ["", wide, "0.25", "0.0"]
     assert [table["leaf-2"][column] for column in columns] == [local, "", "0.0", "1.0"]
     saved = json.loads((tmp_path / "study.json").read_text())
     assert saved == study.to_json() and saved["bandwidth_figure"] == "even-spread"
@@ -231,3 +231,12 @@ def test_a_job_on_both_sides_of_a_split_is_killed():
 def test_bad_jobs_are_refused(nodes):
     with pytest.raises(UsageError):
         study_failures("mesh:2x2", nodes=nodes)
+
+
+def test_a_slowdown_is_that_of_the_flow_model(cli):
+    spec, job = "fattree:radix=8,levels=2", "host-[0-11]"
+    row = study_failures(spec, nodes=job, parts=["switch"], jobs=1).ranking[-1]
+    words = "--nodes", job, "--fail", row.name, "--model", "flow", "--pattern", "all-to-all", "--json"
+    after = cli("traffic", spec, *words).json
+    kept = after["flow_gbps"]["min"] / after["what_if"]["before"]["flow_gbps"]["min"]
+    assert row.speed_lost(job) == pytest.approx(1 - kept, abs=0.002) and row.jobs_slowed == (job,)

@@ -1,4 +1,5 @@
 import itertools
+import types
 
 import attrs
 import networkx
@@ -19,7 +20,7 @@ def capacities(fabric, engine="minhop"):
 
 
 def gbps(fabric):
-    return capacities(fabric).of_all_hosts().total_gbps
+    return capacities(fabric).total_gbps()
 
 
 def without(fabric, part):
@@ -79,17 +80,11 @@ def test_a_pair_gets_the_rate_of_its_slower_port():
 
 @pytest.mark.parametrize("spec", ["fattree:radix=6,levels=3,cut=3", "rails:machines=12,rails=2,group=3,spines=2,cut=1"])
 def test_the_short_cuts_change_nothing(spec, monkeypatch):
-    fabric = emu.load_fabric(spec)
-    hosts = [fabric.end(host.guid) for host in fabric.hosts]
-    found = capacities(fabric)
-
-    def figures():
-        return np.array([found.of_all_hosts(), *found.of_jobs([hosts[:14], hosts[12:]])])
-
-    quick, twins = figures(), capacity._Twins
-    monkeypatch.setattr(capacity, "_Twins", lambda wiring, demands: twins(wiring, ()))
+    found = capacities(emu.load_fabric(spec))
+    quick, twins = found.total_gbps(), capacity._Twins
+    monkeypatch.setattr(capacity, "_Twins", lambda wiring, demand: twins(wiring, types.SimpleNamespace(as_fast=[])))
     monkeypatch.setattr(capacity, "_MOST_STEPS_KEPT", 0)
-    assert figures() == pytest.approx(quick) and quick[:, 1].min() < 1
+    assert found.total_gbps() == pytest.approx(quick)
 
 
 def test_one_narrow_channel_holds_back_the_paths_that_cross_it():
@@ -109,15 +104,15 @@ def test_pairs_that_the_tables_do_not_deliver_get_nothing_and_split_a_job():
     tables = attrs.evolve(result.tables, ports=result.tables.ports.copy())
     tables.ports[tables.rows[fabric.node("leaf-0").guid], fabric.node("host-7").address(1).lid] = 255
     found = Capacities(emu.check(fabric, tables), tables)
-    assert found.of_all_hosts().total_gbps == pytest.approx(800 * 54 / 56)
-    split, whole = found.of_jobs([ports(fabric, 0, 7), ports(fabric, 1, 2, 6)])
-    assert split is None and whole.pace == pytest.approx(1)
+    assert found.total_gbps() == pytest.approx(800 * 54 / 56)
+    split, whole = found.slowest_pairs_gbps([ports(fabric, 0, 7), ports(fabric, 1, 2, 6)])
+    assert split is None and whole == pytest.approx(50)
 
 
 def test_jobs_share_the_links_and_ports_that_they_have_in_common():
     fabric = without(emu.load_fabric("fattree:radix=4,levels=2"), "spine-0")
     found = capacities(fabric)
     one, other, local = ports(fabric, 0, 2), ports(fabric, 1, 3), ports(fabric, 4, 5)
-    assert found.of_jobs([one]) == [(200, 1)]
-    assert found.of_jobs([one, other, local]) == [(100, 0.5), (100, 0.5), (200, 1)]
-    assert found.of_jobs([local, local[::-1], one[:1]]) == [(100, 1), (100, 1), (0, 1)]
+    assert found.slowest_pairs_gbps([one]) == [100]
+    assert found.slowest_pairs_gbps([one, other, local]) == [50, 50, 100]
+    assert found.slowest_pairs_gbps([local, local[::-1], one[:1]]) == [50, 50, 0]
