@@ -2,13 +2,14 @@
 
     python benchmarks/against_release.py [--repeat N] [--release COMMIT] [FABRIC ...]
 
-It needs the project's git history. Without EMU_CORPUS, selene-compute is left out.
+It needs the project's git history. Without EMU_CORPUS, the real fabrics are left out.
 """
 
 import argparse
 import compileall
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -16,27 +17,41 @@ import tempfile
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[1]
-RELEASE_0_1_0 = "b792ade"
+RELEASE_0_2_0 = "1ff0b61"
+SPECS = (
+    "fattree:radix=4,levels=2",
+    "fattree:radix=12,levels=3",
+    "fattree:radix=12,levels=3,cut=210,drop=6,seed=3",
+    "fattree:radix=24,levels=3",
+    "torus:5x8x6",
+)
+REAL = ("plafrim.ports", "ndr-pod.net.gz", "selene-storage.net.gz", "selene-compute.net.gz")
+
+
+def usual_fabrics(folder: Path) -> list[str]:
+    """The directors are written into `folder`."""
+    corpus = os.environ.get("EMU_CORPUS")
+    real = [f"{corpus}/real/{name}" for name in REAL if corpus]
+    subprocess.run([sys.executable, "-m", "tests.routing.directors", folder], cwd=PROJECT, check=True)
+    return [*SPECS, *real, *map(str, sorted(folder.glob("*.net")))]
 
 
 def run_once(root: Path, fabric: str) -> tuple[float, str]:
     """The CPU seconds, and the digest of the routes."""
     command = [sys.executable, "-m", "emu", "run", fabric, "--json"]
     environment = {**os.environ, "PYTHONPATH": str(root)}
-    before = os.times()
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     printed = subprocess.run(command, cwd=root, env=environment, capture_output=True, check=True).stdout
-    after = os.times()
-    cpu_s = after.children_user + after.children_system - before.children_user - before.children_system
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return cpu_s, json.loads(printed)["routes_digest"]
 
 
 def main() -> None:
-    corpus = os.environ.get("EMU_CORPUS")
-    usual = [f"{corpus}/real/selene-compute.net.gz"] * bool(corpus) + ["fattree:radix=24,levels=3", "torus:5x8x6"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("fabrics", nargs="*", default=usual)
+    parser.add_argument("fabrics", nargs="*")
     parser.add_argument("--repeat", type=int, default=15)
-    parser.add_argument("--release", default=RELEASE_0_1_0)
+    parser.add_argument("--release", default=RELEASE_0_2_0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(
@@ -46,14 +61,16 @@ def main() -> None:
         roots = (Path(folder), PROJECT)
         for root in roots:
             compileall.compile_dir(root / "emu", quiet=1)  # as an installation does
-        for fabric in arguments.fabrics:
+        for fabric in arguments.fabrics or usual_fabrics(Path(folder)):
             source = str(Path(fabric).resolve()) if Path(fabric).exists() else fabric
             turns = [[run_once(root, source) for root in roots] for _ in range(arguments.repeat)]
             then_s, now_s = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
             # A shared machine changes its speed, but seldom within one turn.
             ratio = statistics.median(now[0] / then[0] for then, now in turns)
             routes = "the same routes" if turns[0][0][1] == turns[0][1][1] else "other routes"
-            print(f"{Path(fabric).name}: {then_s:.2f} s then, {now_s:.2f} s now, {ratio:.2f} times; {routes}")
+            print(
+                f"{Path(fabric).name}: {then_s:.2f} s then, {now_s:.2f} s now, {ratio:.2f} times; {routes}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -12,16 +12,9 @@ import emu
 from tests import peers
 from tests.routing import directors
 
-FABRICS = {
-    "two-level directors": lambda: directors.flat_directors(36, 2, 48, uplinks=16, strays=(12, 6), cut=8),
-    "three-level directors": lambda: directors.deep_directors(12, 6, 60, strays=(3, 2), cut=6),
-    "edge chassis under core chassis": lambda: directors.edge_chassis(24, 8, 8, 4, spines=4, cut=6),
-    "chassis in a row": lambda: directors.chained_chassis(24, 3, 16, between=32, cut=4),
-}
-
 
 def main():
-    for name, build in FABRICS.items():
+    for name, build in directors.MEASURED.items():
         with tempfile.TemporaryDirectory() as folder:
             net_file = Path(folder) / "fabric.net"
             result = emu.run(build())

@@ -1,10 +1,16 @@
-"""Fabrics of chassis switches, whose inner chips show as switches, cabled as sites do it."""
+"""Fabrics of chassis switches, whose inner chips show as switches, cabled as sites do it.
+
+`python -m tests.routing.directors FOLDER` writes those that the manual measures.
+"""
 
 import itertools
+import sys
+from pathlib import Path
 
 from emu.base.enums import NodeKind
 from emu.base.randomness import Stream
 from emu.fabric.model import Fabric, Node
+from emu.formats.fabrics import ibnetdiscover
 from tests.routing.subnets import ready
 
 
@@ -124,3 +130,16 @@ def chained_chassis(radix, count, lines, *, between, cut=0, seed=0):
     for line in itertools.chain(*row):
         site.hosts(line, radix - len(line.links))
     return site.built(cut)
+
+
+MEASURED = {
+    "two-level directors": lambda: flat_directors(36, 2, 48, uplinks=16, strays=(12, 6), cut=8),
+    "three-level directors": lambda: deep_directors(12, 6, 60, strays=(3, 2), cut=6),
+    "edge chassis under core chassis": lambda: edge_chassis(24, 8, 8, 4, spines=4, cut=6),
+    "chassis in a row": lambda: chained_chassis(24, 3, 16, between=32, cut=4),
+}
+
+
+if __name__ == "__main__":
+    for name, build in MEASURED.items():
+        Path(sys.argv[1], f"{name}.net").write_text("".join(ibnetdiscover.write(build())))
