@@ -27,6 +27,7 @@ FINDS = {
     "nue_port_without_lid": CRASH,
     "scribbled_table": "spine-0 has no entry",
     "torus_unplaced_switch": "sw-1-1 has no entry",
+    "two_start_together": "2 masters",
 }
 
 
