@@ -25,7 +25,10 @@ FINDS = {
     "nue_after_giving_up": CRASH,
     "nue_host_without_link": CRASH,
     "nue_port_without_lid": CRASH,
+    "nue_switch_without_route": CRASH,
+    "refused_port_info": "NeighborMTU of 256 bytes",
     "scribbled_table": "spine-0 has no entry",
+    "sssp_member_without_link": CRASH,
     "torus_unplaced_switch": "sw-1-1 has no entry",
     "two_start_together": "2 masters",
 }
