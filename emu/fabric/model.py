@@ -19,7 +19,7 @@ from emu.fabric.names import machine_and_adapter, short_name
 T = TypeVar("T")
 
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow
-_PORT_SUFFIX = re.compile(r"(.*):(?:([0-9]{1,3})|([\w/]+))", re.DOTALL)
+_PORT_SUFFIX = r"(?s)(.*):(?:([0-9]{1,3})|([\w/]+))"
 _AGGREGATION_NODE = "Aggregation Node"
 _AGGREGATION_DEVICE = 0xCF09
 
@@ -284,7 +284,7 @@ class Fabric(DrawsItself):
             node, port = self.node(ref[0]), ref[1]
         elif found := self._find(ref):  # names hold colons too, so the whole text goes first
             node, port = found
-        elif isinstance(ref, str) and (match := _PORT_SUFFIX.fullmatch(ref)):
+        elif isinstance(ref, str) and (match := re.fullmatch(_PORT_SUFFIX, ref)):
             if match[3] and not self._find(match[1]):
                 raise self._not_found(match[1] if "/" in ref and not ref.startswith("MF0;") else ref)
             node = self.node(match[1])

@@ -17,7 +17,6 @@ from emu.network.hardware import DevicePort, Wire
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, held_tables, take_snapshot
 from emu.verify.checker import Checker, check
-from emu.verify.recheck import recheck
 from emu.verify.verdict import Verdict
 from emu.verify.wiring import Wiring
 from emu.wire.port_info import MANAGER_LID_AT
@@ -93,6 +92,8 @@ class Auditor:
 
     def check(self, truth: Snapshot) -> Checker:
         """Gives a checker that has run, and keeps it for the next check."""
+        from emu.verify.recheck import recheck  # noqa: PLC0415 - it takes 0.3 ms
+
         last = self._last
         if last is None or last.wiring.fabric is not truth.fabric:
             wiring = Wiring(truth.fabric, truth.inactive, like=last.wiring if last else None)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 import trio
@@ -36,8 +36,7 @@ _FEWEST_PAIRS_HEARD_OVER_THE_WIRE = 512
 _LOOPS_NOT_JUDGED = "credit loops are not judged: on SL 0 these routes hold one, and no manager tells each path's SL"
 
 
-@attrs.frozen(eq=False, repr=False)
-class Judged:
+class Judged(NamedTuple):
     truth: Snapshot
     verdict: Verdict
     manager: RunningManager | None

@@ -5,8 +5,6 @@ A message that fits in one segment is neither acknowledged nor sent again. Its r
 
 from collections.abc import Callable
 
-import attrs
-
 from emu.base.timers import Timers
 from emu.wire import mad, rmpp
 
@@ -18,15 +16,15 @@ _Key = tuple[int, bytes]
 """The other end's LID, and the transaction."""
 
 
-@attrs.define(eq=False, repr=False)
 class _Outgoing:
-    key: _Key
-    segments: list[bytes]
-    acknowledged: int = 0
-    sent: int = 0
-    window_end: int = 1
-    resends: int = 0
-    deadline_ns: int = 0
+    def __init__(self, key: _Key, segments: list[bytes]) -> None:
+        self.key = key
+        self.segments = segments
+        self.acknowledged = 0
+        self.sent = 0
+        self.window_end = 1
+        self.resends = 0
+        self.deadline_ns = 0
 
 
 class _Incoming:

@@ -11,8 +11,6 @@ Whether the manager is master or standby is a separate matter, which `election.p
 
 import enum
 
-import attrs
-
 _READ_BACK_YIELDS_NS = 2_500_000_000
 """A sweep that is this near goes first. It finds a break at once, where read-back would wait so long for answers."""
 
@@ -60,16 +58,16 @@ TRANSITIONS = {
 _IDLE_STATES = (State.FINISHED, State.IDLE, State.IDLE_READ_BACK)
 
 
-@attrs.define(eq=False, repr=False)
 class SweepRequest:
     """All that has been asked of the next heavy sweep since the last one began."""
 
-    reason: str | None = None
-    """The first reason that was given, or None while no sweep is asked for."""
-    whole: bool = False
-    """Whether the sweep is to trust nothing that is known of the cabling."""
-    link_changed: bool = False
-    """Whether a trap has told of a link. A directed path may then lead anywhere."""
+    def __init__(self, reason: str | None = None) -> None:
+        self.reason = reason
+        """The first reason that was given, or None while no sweep is asked for."""
+        self.whole = False
+        """Whether the sweep is to trust nothing that is known of the cabling."""
+        self.link_changed = False
+        """Whether a trap has told of a link. A directed path may then lead anywhere."""
 
     def add(self, reason: str, *, whole: bool = False) -> None:
         self.reason = self.reason or reason

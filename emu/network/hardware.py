@@ -58,8 +58,7 @@ class Pace:
     """A wait this short gets no event of its own: the request is served at once, and its reply leaves on time."""
 
 
-@attrs.frozen(eq=False, repr=False)
-class Board:
+class Board(NamedTuple):
     """What all the devices of one network are built with."""
 
     kernel: Kernel

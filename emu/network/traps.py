@@ -3,8 +3,6 @@
 import functools
 import itertools
 
-import attrs
-
 from emu.base.timers import Alarm
 from emu.kernel.core import Kernel
 from emu.network.hardware import Device, DevicePort
@@ -18,10 +16,10 @@ _REPEAT_NS = 250_000_000
 _MAX_SENDS = 4
 
 
-@attrs.define(eq=False, repr=False)
 class _Unrepressed:
-    tid: int
-    sends: int = 0
+    def __init__(self, tid: int) -> None:
+        self.tid = tid
+        self.sends = 0
 
 
 class Traps:

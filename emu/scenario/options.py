@@ -5,7 +5,7 @@ The Python keywords, the command line's flags, a study's saved parameters and it
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Any, TypeAlias, TypedDict, get_args
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypedDict, get_args
 
 import attrs
 
@@ -53,8 +53,7 @@ class Option:
                 raise UsageError(f"{name} is {kind} {span}, not {value!r}")
 
 
-@attrs.frozen(eq=False, repr=False)
-class OpensmInputs:
+class OpensmInputs(NamedTuple):
     """All that the real OpenSM is given of a site's configuration."""
 
     lines: tuple[str, ...]

@@ -14,7 +14,6 @@ from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
 from emu.fabric.parts import part_of
 from emu.fabric.tables import Tables
 from emu.judge.journal import EVENT_KINDS
-from emu.judge.promises import Promises
 from emu.judge.recovery import Recovery
 from emu.judge.settling import settle
 from emu.kernel.core import Waiter
@@ -39,6 +38,7 @@ from emu.wire.adaptive import GROUP_CAPACITY
 
 if TYPE_CHECKING:
     from emu.judge.history import Write
+    from emu.judge.promises import Promises
 
 if TYPE_CHECKING:  # a run that sends no data does not load these
     from subprocess import CompletedProcess
@@ -360,6 +360,8 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
     def require(self, *promises: str) -> None:
         """From now on hold the managers to `stable-lids` or `no-transient-loops`. `assert_healed` tells a breach."""
+        from emu.judge.promises import Promises  # noqa: PLC0415 - it takes 0.3 ms
+
         self._promises.append(Promises(self._emulation.judge, promises))
 
     def result(self) -> Result:

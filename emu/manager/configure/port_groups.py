@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import attrs
 import numpy as np
 
 from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
@@ -24,15 +23,15 @@ _ALL_STATIC = np.array([(STATIC, 0, 0)] * LIDS_PER_BLOCK, ENTRY).tobytes()
 _NOT_READ = b"\xff" * 64
 
 
-@attrs.define(eq=False, repr=False)
 class HeldGroups:
     """What one switch is known to hold. Its entries are kept without their static ports, which are the LFT's."""
 
-    info: ARInfo
-    unlisted: bytes = _ALL_STATIC
-    """What stands for each block beyond `entries`."""
-    entries: bytearray = attrs.Factory(bytearray)
-    groups: dict[int, bytes] = attrs.Factory(dict)
+    def __init__(self, info: ARInfo, unlisted: bytes = _ALL_STATIC) -> None:
+        self.info = info
+        self.unlisted = unlisted
+        """What stands for each block beyond `entries`."""
+        self.entries = bytearray()
+        self.groups: dict[int, bytes] = {}
 
     def entry_blocks(self, count: int) -> bytearray:
         self.entries += self.unlisted * (count - len(self.entries) // 64)

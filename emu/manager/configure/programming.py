@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-import attrs
 import numpy as np
 
 from emu.base.enums import PortState
@@ -24,11 +23,11 @@ _BLOCK = np.dtype((np.void, LFT_BLOCK_ENTRIES))
 _NO_ROUTES = bytes([NO_ROUTE])
 
 
-@attrs.define(eq=False, repr=False)
 class _Held:
-    top: int
-    entries: bytearray
-    """Whole blocks, up to the one that holds `top`."""
+    def __init__(self, top: int, entries: bytearray) -> None:
+        self.top = top
+        self.entries = entries
+        """Whole blocks, up to the one that holds `top`."""
 
 
 class Programmer:

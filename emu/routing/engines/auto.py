@@ -9,7 +9,6 @@ from typing import NamedTuple
 from emu.base.errors import RoutingError
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.routing.analysis.links import is_by_switch
 from emu.routing.analysis.previous import Change, aligned_ports, change_between
 from emu.routing.analysis.topology import Topology
 from emu.routing.analysis.tree.shape import has_neighbouring_leaves, tree_reason
@@ -58,6 +57,7 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
     if not healing:
         yield plan
         return
+    from emu.routing.analysis.links import is_by_switch  # noqa: PLC0415 - it takes 0.4 ms
     from emu.routing.engines.contest import lanes_are_affordable  # noqa: PLC0415 - it takes 8 ms
 
     topology = Topology.in_guid_order(fabric)
