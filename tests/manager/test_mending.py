@@ -110,3 +110,12 @@ async def test_a_port_that_answered_with_its_old_values_is_set_again(emulator, t
             assert any(warning.startswith("leaf-1 keeps acknowledging") for warning in net.result().warnings)
         await trio.sleep(30)
         net.assert_healed()
+
+
+@pytest.mark.parametrize("smp", range(2, 8))
+async def test_the_manager_learns_the_rate_of_its_own_cable_whenever_that_changes(emulator, smp):
+    async with emulator.run("fattree:radix=4,levels=2") as net:
+        await net.until_smp(smp)
+        await net.degrade("host-0", width=1)
+        await net.settle()
+        net.assert_healed()

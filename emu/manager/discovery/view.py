@@ -30,7 +30,9 @@ def build_view(discovery: Discovery, settings: ManagerSettings) -> Fabric | None
         for port, (peer_guid, peer_port) in node.links.items():
             if guid < peer_guid or (guid == peer_guid and port < peer_port):
                 if port in infos and peer_guid in found and peer_port in found[peer_guid].infos:
-                    width, speed = _rate(infos[port][WIDTH_ACTIVE_AT:])
+                    # A switch tells of a link that trains again after it was read, and a host does not.
+                    info = infos[port] if node.is_switch else found[peer_guid].infos[peer_port]
+                    width, speed = _rate(info[WIDTH_ACTIVE_AT:])
                     links[port] = new_link((peer_guid, peer_port, width, speed))
                     nodes[peer_guid].links[peer_port] = new_link((guid, port, width, speed))
                 else:
