@@ -55,7 +55,7 @@ ENGINE = _Engine(ENGINES)
 
 def _bits(text: str | int) -> int:
     if (number := c_integer(str(text))) is None:
-        raise ValueError(f"{text} is not a number of up to 64 bits, such as 0xfe80.")
+        raise ValueError(f"{text} is not a number of 64 bits at most, such as 0xfe80.")
     return number
 
 

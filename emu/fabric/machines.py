@@ -12,7 +12,7 @@ from emu.fabric.guards import require_loaded
 from emu.fabric.model import Fabric, Node
 from emu.fabric.names import with_numbers_in_order
 
-_PATTERN = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*+\])++")
+_PATTERN = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*+\])+")  # Python before 3.11.5 gets `++` on a group wrong
 _BRACKETS = re.compile(r"\[([^\]]*)\]")
 _RANGE = re.compile(r"\s*([0-9]{1,64})(?:\s*-\s*([0-9]{1,64}))?\s*")
 

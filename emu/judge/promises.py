@@ -13,6 +13,7 @@ from emu.base.text import duration
 from emu.fabric.model import End
 from emu.judge.judge import Judge
 from emu.network.snapshot import working_fabric
+from emu.network.switch import Switch
 
 if TYPE_CHECKING:
     from emu.verify.transition import TransientLoop
@@ -93,7 +94,10 @@ class _LidWatch:
         network = self._judge.network
         for subnet in self._judge.managers.by_subnet():
             for node, number in working_fabric(network).subnet(subnet[0].at).end_ports():
-                ports = network.devices[node.guid].ports
+                device = network.devices[node.guid]
+                ports = device.ports
+                if isinstance(device, Switch) and device.output_port(ports[0].lid):  # nothing reaches it by that LID
+                    continue
                 outlets = node.links if node.is_switch else [number]
                 if ports[number].lid and any(ports[outlet].active for outlet in outlets):
                     yield End(node.guid, number), ports[number].lid

@@ -55,6 +55,7 @@ class HeavySweep:
             self._discovery = ListedDiscovery(*common, Walk(settings.discovery, settings.max_smps, settings.seed))
         self._touched_tables = self._refused = False
         self._failed_before: set[int] = set()
+        self._unaddressed: set[int] = set()
         self._running: Fabric | None = None
         """The last sweep's view, if that sweep left every port addressed and Active."""
         self._left: Fabric | None = None
@@ -168,7 +169,9 @@ class HeavySweep:
             yield "activation"
             if self._left is None:
                 yield from self._ask(ports.arming_requests(view.nodes.values(), discovery), ports.already_there)
-                yield from self._ask(ports.activating_requests(view.nodes.values(), discovery), ports.already_there)
+                # A host that has not taken its LID would start to work under an old one.
+                ready = (node for node in view.nodes.values() if node.is_switch or node.guid not in self._unaddressed)
+                yield from self._ask(ports.activating_requests(ready, discovery), ports.already_there)
             if multicast is not None:
                 yield from self._ask(multicast.reminders(discovery))
             db.discovered.all_active = not self.unanswered and len(view.nodes) == len(discovery.nodes)
@@ -217,7 +220,7 @@ class HeavySweep:
         )  # someone else has been there
         if db.multicast or self._settings.partitions or _hosts_use_multicast(discovery):
             db.start_multicast(self._settings).take_view(view, discovery, db.p_keys, self._nodes_of(addressing))
-        yield from self._ask(addressing)
+        self._unaddressed = self._nodes_of((yield from self._ask(addressing)))
         return True
 
     def _adopt(self, view: Fabric) -> None:

@@ -19,7 +19,7 @@ from emu.mad.port import driver_of
 from emu.mad.requests import LidRequest
 from emu.scenario.lowlevel import network_of
 from emu.wire import mad
-from emu.wire.adaptive import FREE, STATIC, pack_groups
+from emu.wire.adaptive import pack_groups
 from emu.wire.datagram import Datagram
 
 CASES = int(os.environ.get("EMU_SCRIBBLES", "96"))
@@ -98,9 +98,9 @@ async def scribble(net, random):
 
     async def adaptive_entry():
         block, place = divmod(random.between(1, top), 16)
-        entries = bytearray((await port.get("ARLinearForwardingTable", path=(0,), modifier=block)).data)
-        entries[4 * place], entries[4 * place + 3] = random.choice((FREE, FREE, STATIC)), random.below(3)
-        await port.set("ARLinearForwardingTable", bytes(entries), path=(0,), modifier=block)
+        entries = await port.get("ARLinearForwardingTable", path=(0,), modifier=block)
+        entries.states[place], entries.groups[place] = random.choice((1, 1, 2)), random.below(3)
+        await port.set("ARLinearForwardingTable", entries, path=(0,), modifier=block)
 
     fields = {
         "all SL-to-VL": every_map,

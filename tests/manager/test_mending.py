@@ -119,3 +119,12 @@ async def test_the_manager_learns_the_rate_of_its_own_cable_whenever_that_change
         await net.degrade("host-0", width=1)
         await net.settle()
         net.assert_healed()
+
+
+async def test_a_host_that_has_not_taken_its_lid_is_not_activated(emulator):
+    async with emulator.run("mesh:2") as net:
+        async with net.faults(loss=1, method="Set", destination="host-1", where=lambda set_: not set_.record.state):
+            await trio.sleep(5)
+            assert net.tables().settings.states == {net.fabric.end("host-1"): emu.PortState.ARMED}
+        await net.settle()
+        net.assert_healed()

@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+import emu
 from emu.base.enums import NodeKind
 from emu.base.errors import RoutingError
 from emu.base.randomness import Stream
@@ -296,3 +297,20 @@ def test_a_nearly_empty_tree_with_hosts_on_its_spines(holders, missing):
     assert_sound(routing)
     assert sorted(fabric.nodes[root].name for root in routing.roots) == ["spine-0", "spine-1", "spine-2"]
     assert len(routing.missing_cables) == missing
+
+
+def test_a_torus_with_one_large_rack_in_a_cable_is_routed():
+    """It can be read as a tree in which a switch shares its parents with switches below it."""
+    torus = emu.load_fabric("torus:3x3,shuffle=all")
+
+    async def scenario(emulator):
+        async with emulator.run(torus, manager=False) as net:
+            cable = net.fabric.cable("sw-2-0:4")
+            await net.unplug(cable)
+            rack = await net.add_switch("rack", ports=47, cables={1: cable.a, 2: cable.b})
+            for number in range(45):
+                await net.add_host(f"rack-host-{number}", at=(rack, number + 3))
+            return net.fabric
+
+    routing = emu.route(emu.Emulator().execute(scenario))
+    assert emu.check(routing.fabric, routing.tables).sound

@@ -24,7 +24,7 @@ NO_GROUP = -1
 _SWITCH = re.compile(r"(?:\w++:\s*+)?Switch[\s:]++0x([0-9a-f]{1,16})\b", re.IGNORECASE)
 _SL_MASK = re.compile(r"SL\s++mask\s*+:\s*+0x([0-9a-f]{1,4})$", re.IGNORECASE)
 _PRIVATE_TABLE = re.compile(r"PLFT_NUM\s*+:\s*+\d++(?:[\s,]*+top\s*+:\s*+0x([0-9a-f]{1,4})\b)?", re.IGNORECASE)
-_GROUP = re.compile(r"(\d{1,5})[\s|:]++(\d{1,3})[\s|:]++\d++(?:[\s|:]++((?:\d{1,3}(?:[\s,]++|$))*+))?$", re.ASCII)
+_GROUP = re.compile(r"(\d{1,5})[\s|:]++(\d{1,3})[\s|:]++\d++(?:[\s|:]++((?:\d{1,3}(?:[\s,]++|$))*))?$", re.ASCII)
 _ENTRY = re.compile(
     r"0x([0-9a-f]{1,4})[\s|:]++(\d{1,3})[\s|:]++(?:Static(?:[\s|:]++\S++)?|(?:Free|Bounded|HBF)[\s|:]++(\d{1,5}))$",
     re.IGNORECASE | re.ASCII,

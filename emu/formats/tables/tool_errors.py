@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-_MESSAGES = re.compile(r"(?:(?:ibwarn: \[\d++\] |SubnGet\(\w*+\) failed).*+\n)++")
+_MESSAGES = re.compile(r"(?:(?:ibwarn: \[\d++\] |SubnGet\(\w*+\) failed).*+\n)+")
 _FAILED_READ = re.compile(r"SubnGet\(LFT\) failed .*Node GUID 0x([0-9a-f]{1,16}) .* AM 0x([0-9a-f]{1,3})")
 _FAILED_IN_DISCOVERY = re.compile(r" Attr 0x([0-9a-f]{1,4}):\d++\) bad status")
 _SWITCH_INFO = "12"

@@ -140,7 +140,11 @@ class Tree:
         completed: dict[Uplinks, dict[int, int]] = {(): {}}
         for children in self.blocks:
             completed |= self._completed(children)
-        return [completed[uplinks] for uplinks in self.uplinks]
+        # Children of several levels can share parents, and the lower ones' may be no higher than the others.
+        return [
+            {parent: cables for parent, cables in completed[uplinks].items() if self.levels[parent] > level}
+            for uplinks, level in zip(self.uplinks, self.levels, strict=True)
+        ]
 
     @functools.cached_property
     def blocks(self) -> list[list[int]]:
