@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from emu.base.errors import EmuError, InputError, LimitError
@@ -276,7 +276,8 @@ def figures(verdict):
     return numbers, verdict.credit_loop, verdict.channel_routes
 
 
-@given(st.integers(0, 1 << 32))
+@given(seed=st.integers(0, 1 << 32))
+@example(seed=3265)
 def test_written_dumps_get_the_verdict_of_their_tables(tmp_path_factory, seed):
     _, fabric, tables = random_case(seed)
     folder = tmp_path_factory.mktemp("dumps")

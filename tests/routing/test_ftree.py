@@ -1,6 +1,7 @@
 import collections
 import json
 
+import networkx as nx
 import numpy as np
 import pytest
 
@@ -299,18 +300,10 @@ def test_a_nearly_empty_tree_with_hosts_on_its_spines(holders, missing):
     assert len(routing.missing_cables) == missing
 
 
-def test_a_torus_with_one_large_rack_in_a_cable_is_routed():
-    """It can be read as a tree in which a switch shares its parents with switches below it."""
-    torus = emu.load_fabric("torus:3x3,shuffle=all")
-
-    async def scenario(emulator):
-        async with emulator.run(torus, manager=False) as net:
-            cable = net.fabric.cable("sw-2-0:4")
-            await net.unplug(cable)
-            rack = await net.add_switch("rack", ports=47, cables={1: cable.a, 2: cable.b})
-            for number in range(45):
-                await net.add_host(f"rack-host-{number}", at=(rack, number + 3))
-            return net.fabric
-
-    routing = emu.route(emu.Emulator().execute(scenario))
+def test_a_switch_that_shares_its_parents_with_those_below_it_is_not_its_own_parent():
+    graph = nx.Graph(map(tuple, ["ab", "cd", "cb", "ce", "fe", "fg", "fc", "dh", "db", "id", "rf"]))
+    for number, switch in enumerate("abcdeghi" + "r" * 46):
+        graph.add_node(f"host-{number}", kind="host")
+        graph.add_edge(f"host-{number}", switch)
+    routing = emu.route(emu.from_networkx(graph))
     assert emu.check(routing.fabric, routing.tables).sound

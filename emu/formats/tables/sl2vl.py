@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from emu.base.errors import InputError
-from emu.base.limits import SERVICE_LEVELS
+from emu.base.limits import MAX_DATA_LANES, SERVICE_LEVELS
 from emu.fabric.model import End, Fabric, Node, guid_order
 from emu.fabric.tables import ByteArray, Tables, lanes_from_host
 from emu.formats.tables.destinations import KIND_NAMES, destinations
@@ -105,7 +105,8 @@ def _host_row(host: Node, port: int, tables: Tables) -> str:
     lanes = tables.settings.host_sl_to_vl.get(End(host.guid, port))
     if lanes is None and port in host.links:
         lanes = lanes_from_host(tables, *host.links[port][:2])
-    return _row(0, 0, _SAME_LANES if lanes is None else np.frombuffer(lanes, np.uint8))
+    # A host of which nothing is known must not seem to drop SL 15, as it would on VL15.
+    return _row(0, 0, _SAME_LANES % MAX_DATA_LANES if lanes is None else np.frombuffer(lanes, np.uint8))
 
 
 def _switch_rows(switch: Node, lanes: ByteArray | None) -> Iterator[str]:
