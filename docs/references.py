@@ -101,7 +101,7 @@ def _is_of_a_run(flag: str, line: str) -> bool:
 
 def _api_reference() -> Iterator[str]:
     sections: dict[str, list[str]] = {title: [] for title in _SECTIONS}
-    for name in emu.__all__:
+    for name in dir(emu):
         thing = getattr(emu, name)
         if inspect.isclass(thing) and issubclass(thing, emu.EmuError):
             parent = thing.__bases__[0].__name__

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from emu.base.errors import OutputError
-from emu.base.inputs import PathLike as PathLike
-from emu.base.inputs import note_written, refuse_inputs, require_name
+from emu.base.inputs import PathLike as PathLike, note_written, refuse_inputs, require_name
 
 Chunks: TypeAlias = Iterable[str | bytes]
 

@@ -2,9 +2,8 @@
 
 import click
 
-from emu.cli.names import node_name_map_option
 from emu.cli.options import manager_at_option
-from emu.cli.output import json_option, print_json, print_warnings
+from emu.cli.output import json_option, node_name_map_option, print_json, print_warnings
 from emu.fabric.model import Fabric
 from emu.fabric.rails import rail_warnings
 from emu.formats.fabrics.load import load_fabric
@@ -61,7 +60,7 @@ def command(
 def _check_cabling(fabric: Fabric, manager_at: str | None, as_json: bool) -> int:
     # These load networkx, which would double the start-up time of a check of tables.
     from emu.jobs.cabling import audit_cabling  # noqa: PLC0415 - it takes 137 ms
-    from emu.report.cabling import print_cabling  # noqa: PLC0415 - it takes 141 ms
+    from emu.report.audit import print_cabling  # noqa: PLC0415 - it takes 141 ms
 
     audit = audit_cabling(fabric, manager_at)
     print_warnings(audit.fabric.warnings)

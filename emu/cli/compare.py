@@ -7,7 +7,7 @@ import click
 from emu.cli.options import ROUTER, manager_at_option, routing_options, seed_option
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.jobs.compare import Scored, compare
-from emu.report.comparison import print_comparison
+from emu.report.audit import print_comparison
 from emu.report.terminal import progress_bar
 from emu.verify.load import DEFAULT_SAMPLES
 

@@ -4,8 +4,7 @@ from typing import Literal
 
 import click
 
-from emu.cli.names import node_name_map_option
-from emu.cli.output import json_option, print_json, print_warnings
+from emu.cli.output import json_option, node_name_map_option, print_json, print_warnings
 from emu.fabric.diff import diff
 from emu.fabric.rails import rail_warnings
 from emu.formats.fabrics.load import apply_node_names, load_fabric

@@ -6,8 +6,7 @@ import click
 
 from emu.base.files import write_file
 from emu.base.inputs import announce_outputs
-from emu.cli.names import node_name_map_option
-from emu.cli.output import json_option, print_json, print_warnings
+from emu.cli.output import json_option, node_name_map_option, print_json, print_warnings
 from emu.formats.fabrics import ibnetdiscover
 from emu.formats.fabrics.load import load_fabric
 

@@ -14,6 +14,7 @@ from emu.base.events import Event
 from emu.base.files import GrowingFile
 from emu.base.text import printable
 
+# JOINED output.py
 _STANDARD_OUTPUT = "emu.standard_output"
 
 
@@ -63,3 +64,10 @@ def event_stream(path: str | None, as_json: bool) -> Iterator[EventStream | None
     else:
         with GrowingFile(path) as file:
             yield EventStream(file.add_line, file.begin)
+
+
+# JOINED names.py
+# JOINED `--node-name-map` for the commands that only read files, which start faster without the options of a run.
+node_name_map_option = click.option(
+    "--node-name-map", metavar="FILE", help="Names for nodes, by GUID, in the file that infiniband-diags reads."
+)

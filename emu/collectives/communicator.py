@@ -14,10 +14,9 @@ from emu.base.files import PathLike
 from emu.base.randomness import Stream
 from emu.collectives.buffers import Buffers, lay_out
 from emu.collectives.decomposition import programs
-from emu.collectives.operations import as_operation
 from emu.collectives.placement import Placement, require_rank_counts
 from emu.collectives.plan import Plan, Selection, plan_call, require_size
-from emu.collectives.program import Operation
+from emu.collectives.program import Operation, as_operation
 from emu.collectives.reference import is_correct, sample_data
 from emu.collectives.result import CollectiveError, CollectiveResult, Measurement
 from emu.collectives.rules.file import RulesFile, read_rules

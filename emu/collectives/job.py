@@ -13,9 +13,8 @@ from emu.base.inputs import guarded
 from emu.base.text import counted
 from emu.collectives.communicator import Communicator, compute_ports, place_ranks
 from emu.collectives.names import DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, GLOBAL, RELEASED_COMPONENTS, obstacle
-from emu.collectives.operations import as_operation
 from emu.collectives.plan import Call, Selection, plan_call
-from emu.collectives.program import Operation
+from emu.collectives.program import Operation, as_operation
 from emu.collectives.reference import element_bytes
 from emu.collectives.result import Measurement
 from emu.collectives.rules.file import read_rules

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from emu.base.errors import UsageError
 
+# JOINED names.py
 COLLECTIVES = (
     "allgather",
     "allgatherv",
@@ -80,3 +81,15 @@ def require_name(name: str, known: Collection[str], what: str) -> str:
     if name not in known:
         raise UsageError(f'no {what} is named "{name}"; choose from {", ".join(known)}')
     return name
+
+
+# JOINED limits.py
+# JOINED The stated limits of rules files and collectives.
+MAX_RULES_FILE_BYTES = 4 << 20
+MAX_RANKS = 65_536
+MAX_RANKS_PER_HOST = 1024
+MAX_ALLTOALL_RANKS = 1024
+MAX_CALL_BYTES = 512 << 20
+"""The buffers of all the ranks of one call, together."""
+MAX_CALL_SEGMENTS = 1 << 20
+"""Ranks times pipeline segments."""

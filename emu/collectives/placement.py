@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from emu.base.errors import LimitError, UsageError
-from emu.collectives.limits import MAX_RANKS, MAX_RANKS_PER_HOST
+from emu.collectives.names import MAX_RANKS, MAX_RANKS_PER_HOST
 
 
 def require_rank_counts(ranks: int, most_on_a_host: int) -> None:

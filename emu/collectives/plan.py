@@ -27,7 +27,6 @@ import attrs
 
 from emu.base.errors import LimitError, UsageError
 from emu.collectives.components import Demand, Model, model_of
-from emu.collectives.limits import MAX_ALLTOALL_RANKS, MAX_CALL_BYTES, MAX_CALL_SEGMENTS
 from emu.collectives.names import (
     COMPONENTS,
     DEFAULT_COMPONENTS,
@@ -38,6 +37,9 @@ from emu.collectives.names import (
     HAN_ALGORITHMS,
     INTER_NODE,
     INTRA_NODE,
+    MAX_ALLTOALL_RANKS,
+    MAX_CALL_BYTES,
+    MAX_CALL_SEGMENTS,
     obstacle,
     require_name,
 )

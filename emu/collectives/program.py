@@ -11,6 +11,10 @@ import attrs
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from emu.base.errors import UsageError
+from emu.collectives.names import require_name
+
+# JOINED program.py
 Array: TypeAlias = NDArray[Any]
 
 
@@ -113,3 +117,30 @@ def pipeline(stages: Sequence[Stage], data: Array, segment_bytes: int | None) ->
         moving = range(max(0, beat - len(stages) + 1), min(beat + 1, len(segments)))
         segments[moving.start : moving.stop] = yield Together([stages[beat - at](segments[at]) for at in moving])
     return np.concatenate(segments)
+
+
+# JOINED operations.py
+# JOINED The operations of reduce and allreduce.
+def _first(lower: Array, higher: Array) -> Array:
+    return np.where(lower != 0, lower, higher)
+
+
+OPERATIONS = {
+    "sum": Operation(np.add),
+    "prod": Operation(np.multiply),
+    "min": Operation(np.minimum),
+    "max": Operation(np.maximum),
+    "band": Operation(np.bitwise_and),
+    "bor": Operation(np.bitwise_or),
+    "bxor": Operation(np.bitwise_xor),
+    "first": Operation(_first, commutative=False),
+}
+"""`first` keeps the value of the lowest rank at which it is not zero."""
+
+
+def as_operation(operation: str | Operation) -> Operation:
+    if isinstance(operation, str):
+        return OPERATIONS[require_name(operation, OPERATIONS, "operation")]
+    if not isinstance(operation, Operation):
+        raise UsageError("op is a name, or a function wrapped as emu.Operation(function, commutative=...)")
+    return operation

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from emu.base.randomness import Stream
-from emu.collectives.operations import OPERATIONS
 from emu.collectives.plan import ENDING_AT_ROOT, REDUCING
-from emu.collectives.program import Array, Operation
+from emu.collectives.program import OPERATIONS, Array, Operation
 
 _DRAW_BYTES = 1 << 20
 

@@ -11,8 +11,8 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 import numpy as np
 
+from emu.base.attachment import Timers
 from emu.base.errors import UsageError
-from emu.base.timers import Timers
 from emu.collectives.placement import Placement
 from emu.collectives.program import Array, Compute, Program, Receive, Send, Together
 

@@ -2,13 +2,14 @@
 
 import collections
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from emu.base.errors import LimitError
 from emu.base.limits import MAX_UNICAST_LID
-from emu.fabric.model import Address, Fabric, guid_order
+from emu.fabric.model import Address, Fabric, Node, guid_order
 
 
+# JOINED lids.py
 def lids_of(fabric: Fabric) -> dict[int, int]:
     """The LIDs that the ports hold, by port GUID."""
     addresses = (node.address(port) for node, port in fabric.end_ports())
@@ -48,8 +49,6 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None, lmc
         return {address.guid: address.lid for address, _, _ in ports}
     ports.sort(key=lambda entry: ((entry[1].guid, entry[2]) != manager, guid_order(entry[0].guid)))
     if lmc := usual_lmc(fabric) if lmc is None else lmc:
-        from emu.fabric.lid_ranges import assign_ranges  # noqa: PLC0415 - it takes 1 ms
-
         return assign_ranges(ports, remembered, lmc)
 
     lids = {address.guid: remembered[address.guid] for address, _, _ in ports if address.guid in remembered}
@@ -65,3 +64,63 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None, lmc
             lids[address.guid] = next(free)
         node.addresses[port] = Address(address.guid, lids[address.guid])
     return lids
+
+
+# JOINED lid_ranges.py
+# JOINED The choice of LIDs when each host port takes a range of 2**LMC, from a multiple of that number.
+def assign_ranges(
+    ports: Sequence[tuple[Address, Node, int]], remembered: Mapping[int, int], lmc: int
+) -> dict[int, int]:
+    """What `assign_lids` does, for the ports in the order in which they are served. A switch takes one LID."""
+    size = 1 << lmc
+    sizes = {address.guid: 1 if node.is_switch else size for address, node, _ in ports}
+    switches = sum(node.is_switch for _, node, _ in ports)
+    require_enough_lids(switches, len(ports) - switches, lmc)
+    held = {address.guid: address.lid for address, _, _ in ports}
+    pool = _Pool(sizes)
+    # Whether an absent port was a host is not known, so each that could have been one keeps a whole range.
+    absent = [lid for guid, lid in remembered.items() if guid not in sizes]
+    reserved = {lid + offset for lid in absent for offset in range(1 if lid % size else size)}
+    for guid in sorted(remembered.keys() & sizes.keys(), key=lambda guid: (remembered[guid] != held[guid], guid)):
+        pool.claim(guid, remembered[guid], set())
+    for guid, lid in held.items():
+        pool.claim(guid, lid, reserved)
+    for avoided in (reserved, set[int]()):
+        pool.serve_the_rest(avoided)
+    if len(pool.lids) < len(sizes):  # the LIDs that switches hold leave too few whole ranges
+        pool = _Pool(dict(sorted(sizes.items(), key=lambda item: item[1])))
+        pool.serve_the_rest(set())
+    for address, node, port in ports:
+        node.addresses[port] = Address(address.guid, pool.lids[address.guid], 0 if node.is_switch else lmc)
+    return pool.lids
+
+
+def require_enough_lids(switches: int, host_ports: int, lmc: int) -> int:
+    """The highest LID, if they are packed. No host can have the range that starts at 0."""
+    top = (((switches >> lmc) + 1 + host_ports) << lmc) - 1
+    if top > MAX_UNICAST_LID:
+        raise LimitError(f"with LMC {lmc} the subnet needs {top:,} LIDs, and there are only {MAX_UNICAST_LID:,}")
+    return top
+
+
+class _Pool:
+    def __init__(self, sizes: dict[int, int]) -> None:
+        self._sizes, self._taken = sizes, set[int]()
+        self.lids: dict[int, int] = {}
+
+    def claim(self, guid: int, lid: int, avoided: set[int]) -> bool:
+        """Give a port the range from `lid`, if it has none yet and that one is valid and free."""
+        wanted = range(lid, lid + self._sizes[guid])
+        if guid in self.lids or not 0 < lid <= MAX_UNICAST_LID or lid % len(wanted):
+            return False
+        if is_free := self._taken.isdisjoint(wanted) and avoided.isdisjoint(wanted):
+            self.lids[guid] = lid
+            self._taken.update(wanted)
+        return is_free
+
+    def serve_the_rest(self, avoided: set[int]) -> None:
+        starts: dict[int, Iterator[int]] = {}
+        for guid, size in self._sizes.items():
+            if guid not in self.lids:
+                untried = starts.setdefault(size, iter(range(size, MAX_UNICAST_LID + 1, size)))
+                any(self.claim(guid, lid, avoided) for lid in untried)

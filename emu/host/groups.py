@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import attrs
 
-from emu.base.attachment import Attachment
+from emu.base.attachment import Alarm, Attachment, Timers
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_MULTICAST_GROUPS
-from emu.base.timers import Alarm, Timers
 from emu.fabric.groups import Group, broadcast_above, flaw_of_gid, is_broadcast
 from emu.mad.client import Client, Limits
 from emu.mad.requests import Request

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import attrs
 
-from emu.base.attachment import Attachment
+from emu.base.attachment import Attachment, Timers
 from emu.base.limits import MAX_UNICAST_LID
-from emu.base.timers import Timers
 from emu.mad.client import Client, Limits
 from emu.mad.requests import PathQuery, Request
 from emu.wire import mad

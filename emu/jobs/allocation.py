@@ -10,7 +10,7 @@ from emu.base.text import counted, first_few
 from emu.fabric.machines import hosts_in
 from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
 from emu.fabric.parts import part_label
-from emu.jobs.failing import fail_and_heal, hand_over, standby_port
+from emu.jobs.what_if import fail_and_heal, hand_over, standby_port
 from emu.scenario import lowlevel
 from emu.scenario.setup import require_lists
 from emu.scenario.subnet import Subnet

@@ -8,7 +8,7 @@ from emu.judge.managers import ShortCut
 from emu.kernel.core import Waiter
 from emu.mad.client import Client, Limits
 from emu.mad.requests import PathQuery, Request
-from emu.network.hardware import DevicePort
+from emu.network.devices.hardware import DevicePort
 from emu.network.network import Network
 from emu.verify.path_records import Answer, Query, Record
 from emu.wire import administration, mad, port_info

@@ -13,7 +13,7 @@ import numpy as np
 from emu.fabric.model import End, Fabric
 from emu.fabric.parts import are_joined, cabled_ports, without_cables
 from emu.fabric.tables import PortGroups
-from emu.network.hardware import DevicePort, Wire
+from emu.network.devices.hardware import DevicePort, Wire
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, held_tables, take_snapshot
 from emu.verify.checker import Checker, check

@@ -17,9 +17,9 @@ from emu.judge import history
 from emu.judge.history import Place, Write
 from emu.judge.judge import Judge, Judged
 from emu.judge.managers import RunningManager
-from emu.network.hardware import DevicePort
-from emu.network.stored_tables import key_table
-from emu.network.switch import Switch
+from emu.network.devices.hardware import DevicePort
+from emu.network.devices.stored_tables import key_table
+from emu.network.devices.switch import Switch
 from emu.verify.outcome import Outcome
 from emu.verify.path_records import Answer, record_problems
 from emu.verify.paths import Path

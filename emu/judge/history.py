@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 
 from emu.base.limits import LFT_BLOCK_ENTRIES
-from emu.network.hardware import Device
+from emu.network.devices.hardware import Device
+from emu.network.devices.set_log import Note
 from emu.network.network import Network
-from emu.network.set_log import Note
 from emu.wire import adaptive, mad
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
 

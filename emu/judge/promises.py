@@ -12,8 +12,8 @@ from emu.base.events import Event
 from emu.base.text import duration
 from emu.fabric.model import End
 from emu.judge.judge import Judge
+from emu.network.devices.switch import Switch
 from emu.network.snapshot import working_fabric
-from emu.network.switch import Switch
 
 if TYPE_CHECKING:
     from emu.verify.transition import TransientLoop

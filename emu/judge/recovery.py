@@ -13,10 +13,10 @@ from emu.fabric.tables import PortGroups, ServiceLevels, Tables
 from emu.judge.auditor import Auditor
 from emu.judge.journal import Journal
 from emu.judge.managers import RunningManager
-from emu.network.hardware import DevicePort
+from emu.network.devices.hardware import DevicePort
+from emu.network.devices.switch import Switch
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, held_groups
-from emu.network.switch import Switch
 from emu.verify.checker import Checker
 from emu.wire.port_info import LMC_AT
 

@@ -9,13 +9,12 @@ import attrs
 from emu.fabric.groups import MulticastTables
 from emu.fabric.model import End, Fabric
 from emu.fabric.partitions import Partitions
-from emu.network.datapath.filtering import partition_keys
-from emu.network.datapath.replication import multicast_table
+from emu.network.datapath.filtering import multicast_table, partition_keys
+from emu.network.devices.switch import Switch
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, lane_maps
-from emu.network.switch import Switch
 from emu.verify.access import Access, PortKeys, check_access, share_a_partition
-from emu.wire.partition_keys import FILTERS_INBOUND, FILTERS_OUTBOUND
+from emu.wire.records import FILTERS_INBOUND, FILTERS_OUTBOUND
 
 _FILTERS = (FILTERS_INBOUND, FILTERS_OUTBOUND)
 

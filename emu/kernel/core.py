@@ -11,8 +11,9 @@ import contextlib
 import functools
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from heapq import heapify, heappop, heappush
+from pathlib import Path
 from typing import Any, Generic, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import trio
@@ -20,8 +21,36 @@ from trio.lowlevel import Abort, Task, reschedule, wait_task_rescheduled
 
 from emu.base.errors import StuckError, UsageError
 from emu.base.text import duration
-from emu.kernel.stuck import describe_waits
 
+# JOINED stuck.py
+# JOINED Who waits for what, in words.
+_MOST_TASKS = 20
+_PLUMBING = frozenset({"trio", "emu", "contextlib", "pytest_trio", "outcome"})
+
+
+def describe_waits(tasks: Iterable[Task], reasons: Mapping[Task, str]) -> list[str]:
+    """A line for each task that waits in the emulation, or in code of the user's own."""
+    lines = [line for task in tasks if (line := _describe(task, reasons.get(task)))]
+    hidden = len(lines) - _MOST_TASKS
+    return lines[:_MOST_TASKS] + ([f"  and {hidden} more tasks"] if hidden > 0 else [])
+
+
+def _describe(task: Task, reason: str | None) -> str | None:
+    name, place, call = task.name, "", ""
+    for frame, line in task.iter_await_frames():
+        code = frame.f_code
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
+            name, place, call = code.co_name, f" ({Path(code.co_filename).name}:{line})", ""
+        elif not call:
+            call = code.co_qualname
+    if not place and not reason:
+        return None
+    if call.startswith("NurseryManager"):
+        reason = "the tasks in its nursery"
+    return f"  {name}{place} waits " + (f"for {reason}" if reason else f"in {call}")
+
+
+# JOINED core.py
 T = TypeVar("T")
 Callback: TypeAlias = Callable[[Any], None]
 

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import trio
@@ -10,13 +10,14 @@ import trio
 from emu.base.enums import NodeKind
 from emu.base.errors import UsageError
 from emu.fabric.model import End
-from emu.judge.managers import Report, Roster, RunningManager
+from emu.judge.managers import Report, Roster, RunningManager, Work
 from emu.manager.settings import ManagerSettings
 from emu.network.network import Network
 from emu.wire import mad
 from emu.wire.attributes import NodeInfo
 
 
+# JOINED launcher.py
 class NotStartedError(UsageError):
     """A manager is missing, or refused its command line. No other seed would fare better."""
 
@@ -108,3 +109,29 @@ class UnannouncedManager(RunningManager):
             self._guids_by_path[path] = info.node_guid
             if info.node_type == NodeKind.SWITCH:
                 self._found_from.setdefault(info.node_guid, self._guids_by_path.get(path[:-1], 0))
+
+
+# JOINED served.py
+# JOINED A manager that no launcher started: a program that claims its port while it is served, or is run to its end.
+class ServedManager(RunningManager):
+    """Its SMPs are no part of a run's own statistics."""
+
+    runs_inside = False
+
+    def __init__(self, network: Network, roster: Roster, at: End, name: str, smps_sent: Callable[[], int]) -> None:
+        super().__init__(at, name)
+        self._network = network
+        self._roster = roster
+        self._smps_sent = smps_sent
+        self._port = network.attach(at)
+        self._port.claim_manager(True)
+
+    def stop(self) -> None:
+        self._port.claim_manager(any(other.at == self.at for other in self._roster.running))
+        self._network.changes += 1
+
+    def work(self) -> Work:
+        return Work()
+
+    def smps_sent(self) -> int:
+        return self._smps_sent()

@@ -20,13 +20,12 @@ from emu.fabric.model import End
 from emu.formats.settings.opensm_keys import opensm_flags
 from emu.judge.managers import Report, Work
 from emu.kernel.core import Waiter
-from emu.launch.launcher import Launcher, NotStartedError, Site, Traits, UnannouncedManager
-from emu.launch.served import ServedManager
-from emu.network.hardware import Device
-from emu.programs.ending import Ending, Failure
+from emu.launch.launcher import Launcher, NotStartedError, ServedManager, Site, Traits, UnannouncedManager
+from emu.network.devices.hardware import Device
 from emu.programs.launch import FOLDER, checked_words, search_path
 from emu.programs.opensm_log import engine_choice
 from emu.programs.program import Program
+from emu.programs.watchdog import Ending, Failure
 
 _LOG_FLAGS = ("-f", "--log_file")
 _PARTITIONS_FILE = "partition_config_file"

@@ -14,7 +14,7 @@ from emu.launch.launcher import Launcher, Site, Traits, UnannouncedManager
 from emu.mad.driver import PortDriver
 from emu.mad.port import Port
 from emu.manager.manager import Manager
-from emu.network.hardware import Device
+from emu.network.devices.hardware import Device
 from emu.routing.registry import engine_name
 from emu.wire.attributes import SMInfo
 

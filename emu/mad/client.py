@@ -8,8 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from emu.base.attachment import Attachment, MadReceiver
-from emu.base.timers import Alarm, Timers
+from emu.base.attachment import Alarm, Attachment, MadReceiver, Timers
 from emu.mad.requests import Request
 from emu.wire import mad
 from emu.wire.mad import BOTH_PERMISSIVE, DIRECTED_WORD, GOOD_DIRECTED_REPLY, SM_INFO, read_reply

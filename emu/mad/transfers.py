@@ -5,7 +5,7 @@ A message that fits in one segment is neither acknowledged nor sent again. Its r
 
 from collections.abc import Callable
 
-from emu.base.timers import Timers
+from emu.base.attachment import Timers
 from emu.wire import mad, rmpp
 
 _WINDOW = 32

@@ -5,8 +5,8 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import trio
 
+from emu.base.attachment import Alarm
 from emu.base.text import counted
-from emu.base.timers import Alarm
 from emu.kernel.core import NS_PER_S, Kernel
 from emu.mad.driver import Incoming
 from emu.mad.port import Port, driver_of

@@ -13,20 +13,20 @@ from emu.base.errors import UsageError
 from emu.base.randomness import Stream
 from emu.fabric.model import Cable, EndRef, Fabric, Node, NodeRef
 from emu.kernel.core import Kernel
-from emu.network import port_state
-from emu.network.adapter import Adapter
-from emu.network.agent import Agent, best_speed
-from emu.network.hardware import Board, Device, DevicePort, Pace, Wire
-from emu.network.local_port import LocalPort
-from emu.network.performance import PerformanceAgent
-from emu.network.port_groups import add_port_groups
+from emu.network.devices import port_state
+from emu.network.devices.adapter import Adapter
+from emu.network.devices.agent import Agent, best_speed
+from emu.network.devices.hardware import Board, Device, DevicePort, Pace, Wire
+from emu.network.devices.performance import PerformanceAgent
+from emu.network.devices.port_groups import add_port_groups
+from emu.network.devices.set_log import SetLog
+from emu.network.devices.stored_tables import add_stored_tables
+from emu.network.devices.switch import Switch
+from emu.network.devices.traps import Traps
+from emu.network.management.local_port import LocalPort
+from emu.network.management.shortcuts import TransitWithShortcuts
 from emu.network.rules import Rule, Rules
-from emu.network.set_log import SetLog
-from emu.network.shortcuts import TransitWithShortcuts
-from emu.network.stored_tables import add_stored_tables
-from emu.network.switch import Switch
 from emu.network.trace import Trace
-from emu.network.traps import Traps
 from emu.wire import mad, port_info
 
 if TYPE_CHECKING:
@@ -209,7 +209,7 @@ class Network:
         self.transit.max_hops += 1
         self.devices[node.guid] = Switch(node, board, self._nursery) if node.is_switch else Adapter(node, board)
         if self._jitter_ns and node.is_switch:
-            from emu.network.jitter import with_jitter  # noqa: PLC0415 - it takes 1 ms
+            from emu.network.devices.switch import with_jitter  # noqa: PLC0415 - it takes 1 ms
 
             self.devices[node.guid].pace = with_jitter(board.usual_pace, self._jitter_ns, self.seed, node.guid)
 

@@ -8,7 +8,7 @@ import attrs
 from emu.base.errors import UsageError
 from emu.base.randomness import Stream
 from emu.fabric.model import Node
-from emu.network.hardware import DevicePort
+from emu.network.devices.hardware import DevicePort
 from emu.wire import mad
 
 PacketKind: TypeAlias = Literal["smp", "mad", "data"]

@@ -12,9 +12,9 @@ from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Address, End, Fabric
 from emu.fabric.parts import without_cables
 from emu.fabric.tables import ArbitrationTables, ByteArray, DeviceSettings, PortGroups, ServiceLevels, Tables, lid_count
-from emu.network.hardware import LANE_ZERO_FOR_ALL
+from emu.network.devices.hardware import LANE_ZERO_FOR_ALL
+from emu.network.devices.switch import Switch
 from emu.network.network import Network
-from emu.network.switch import Switch
 from emu.wire.adaptive import ENTRY, FREE
 from emu.wire.port_info import (
     DATA_LANES,

@@ -15,11 +15,10 @@ import attrs
 
 from emu.programs import processes
 from emu.programs.build import call_names
-from emu.programs.ending import FailedError, Failure, crash, runaway
 from emu.programs.launch import Launch
 from emu.programs.link import NEVER, NUMBER, Call, Frame, Link
 from emu.programs.umad import Umad
-from emu.programs.watchdog import LOOK_EVERY_MS, Allowance, Watchdog
+from emu.programs.watchdog import LOOK_EVERY_MS, Allowance, FailedError, Failure, Watchdog, crash, runaway
 
 _FOR_CHILDREN = frozenset({"wait4", "waitid", "rt_sigsuspend"})
 """Only a signal or the end of a child wakes a process from these."""

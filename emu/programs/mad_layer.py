@@ -7,9 +7,9 @@ import abc
 
 import attrs
 
-from emu.base.timers import Alarm, Timers
+from emu.base.attachment import Alarm, Timers
 from emu.mad.transfers import Transfers
-from emu.network.local_port import LocalPort
+from emu.network.management.local_port import LocalPort
 from emu.wire import mad, rmpp
 from emu.wire.mad import CLASS_AT, CLASS_DIRECTED, MAD_BYTES, PERMISSIVE_LID
 

@@ -6,21 +6,20 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from emu.base.attachment import Alarm
 from emu.base.errors import UsageError
 from emu.base.files import PathLike
 from emu.base.randomness import Stream
 from emu.base.text import printable
-from emu.base.timers import Alarm
 from emu.fabric.model import End
-from emu.network.hardware import Device
+from emu.network.devices.hardware import Device
 from emu.network.network import Network
 from emu.programs import link, processes
-from emu.programs.ending import Ending, FailedError, crash, signal_name
 from emu.programs.family import AllEndedError, Family, Process
 from emu.programs.launch import FOLDER, Launch, checked_words, text_of
 from emu.programs.link import NEVER, NUMBER, Call, Frame
 from emu.programs.umad import MAX_PORT_NUMBER, Activity, Umad
-from emu.programs.watchdog import Allowance
+from emu.programs.watchdog import Allowance, Ending, FailedError, crash, signal_name
 
 GRACE_NS = 30_000_000_000
 """OpenSM itself waits up to 10 s for the SMPs that it has outstanding."""

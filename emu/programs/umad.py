@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import attrs
 
-from emu.network.local_port import LocalPort
+from emu.network.management.local_port import LocalPort
 from emu.network.network import Network
 from emu.programs.link import pack_mail
 from emu.programs.mad_layer import Agent, MadLayer, Request

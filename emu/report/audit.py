@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 from emu.base.text import counted, qualified
 from emu.fabric.model import Fabric
-from emu.report.fabric import cable_listings, cable_rate, describe_fabric, link_namer, print_listings
-from emu.report.terminal import print_facts, print_line, print_table, print_verdict
-from emu.report.verdict import verdict_facts, verdict_sentence
+from emu.jobs.cabling import CablingAudit, Tier
+from emu.jobs.compare import Comparison, Refused, Scored
+from emu.report.fabric import cable_listings, cable_rate, describe_fabric, link_namer, listings_of, print_listings
+from emu.report.terminal import labelled, print_facts, print_line, print_table, print_verdict
+from emu.report.verdict import verdict_facts, verdict_sentence, verdict_word
 from emu.verify.outcome import Outcome
 from emu.verify.paths import Path
 from emu.verify.verdict import Verdict
 
+# JOINED audit.py
 _BUSIEST = 5
 
 
@@ -61,3 +64,94 @@ def _print_section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> N
     if rows:
         print_line()
         print_table(header, rows)
+
+
+# JOINED cabling.py
+# JOINED An audit of the cabling, in the terminal.
+_MOST_OF_A_KIND = 20
+_TIER_HEADER = "Tier", "Switches", "Gbit/s down", "Gbit/s up", "Oversubscription", "At worst"
+
+
+def print_cabling(audit: CablingAudit) -> None:
+    facts = [("Subnet", describe_fabric(audit.fabric)), ("Shape", audit.description)]
+    print_facts([*facts, *(("", note) for note in audit.notes)])
+    if len(audit.tiers) > 1:
+        print_line()
+        print_table(_TIER_HEADER, map(_tier_cells, audit.tiers))
+    departures = {"missing": audit.missing_cables, "extra": audit.extra_cables}
+    print_listings(listings_of(audit.fabric, audit.slow_links, departures))
+    if audit.findings:
+        print_line()
+        print_facts(_finding_facts(audit))
+    print_line()
+    if faults := [counted(count, kind.replace("_", " ")) for kind, count in audit.faults.items()]:
+        print_verdict(f"The cabling has faults: {', '.join(faults)}. No tables were judged.", good=False)
+    else:
+        print_verdict("No fault was found in the cabling. No tables were judged.", good=True)
+
+
+def _tier_cells(tier: Tier) -> list[object]:
+    sizes: list[object] = [tier.tier, tier.switches, round(tier.down_gbps), round(tier.up_gbps)]
+    if tier.oversubscription is None:
+        return [*sizes, None, None]
+    worst = f"{tier.worst_oversubscription:.2f}:1 on {tier.worst_switch}"
+    return [
+        *sizes,
+        f"{tier.oversubscription:.2f}:1",
+        worst if tier.worst_oversubscription != tier.oversubscription else None,
+    ]
+
+
+def _finding_facts(audit: CablingAudit) -> list[tuple[str, str]]:
+    facts = []
+    for kind in dict.fromkeys(finding.kind for finding in audit.findings):
+        lines = [finding.text for finding in audit.findings if finding.kind == kind]
+        if len(lines) > _MOST_OF_A_KIND:
+            lines[_MOST_OF_A_KIND:] = [f"and {len(lines) - _MOST_OF_A_KIND:,} more; --json lists them all"]
+        facts += labelled(kind.replace("_", " ").capitalize(), lines)
+    return facts
+
+
+# JOINED comparison.py
+# JOINED Routings side by side, in the terminal.
+_HEADER = (
+    "Routing", "Result", "Lanes", "Mean hops", "Detours", "Busiest link", "Bandwidth", "Gbit/s", "Shift",
+    "Entries differ", "SLs differ",
+)  # fmt: skip
+
+
+def print_comparison(comparison: Comparison) -> None:
+    print_table(_HEADER, map(_cells, comparison.rows))
+    if reasons := [(row.name, reason) for row in comparison.rows for reason in _reasons(row)]:
+        print_line()
+        print_facts(reasons)
+    if comparison.caveat is not None:
+        print_line()
+        finding = "Every row is sound." if comparison.sound else "Not every row is sound."
+        print_verdict(qualified(finding, comparison.caveat), comparison.sound)
+
+
+def _cells(row: Scored | Refused) -> list[object]:
+    if isinstance(row, Refused):
+        return [row.name, "cannot route", *[None] * (len(_HEADER) - 2)]
+    verdict = row.verdict
+    return [
+        row.name if row.engine in (None, row.name) else f"{row.name} ({row.engine})",
+        verdict_word(verdict),
+        verdict.lanes,
+        verdict.mean_hops,
+        verdict.detours,
+        verdict.max_channel_routes,
+        row.permutation_bandwidth,
+        row.bandwidth_gbps,
+        row.shift_congestion,
+        row.entries_differing,
+        row.levels_differing,
+    ]
+
+
+def _reasons(row: Scored | Refused) -> list[str]:
+    if isinstance(row, Refused):
+        return row.error.split("\n")
+    spread = ["its switches adapt, so its loads count an even spread"] * bool(row.verdict.adaptive_switches)
+    return [*row.verdict.problems, *filter(None, [row.verdict.reassurance]), *spread]

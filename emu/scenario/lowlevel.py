@@ -15,7 +15,7 @@ from emu.fabric.model import End, Fabric
 from emu.judge.judge import Judged
 from emu.kernel.core import Waiter
 from emu.kernel.pacing import PacedKernel
-from emu.launch.served import ServedManager
+from emu.launch.launcher import ServedManager
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, working_fabric
 from emu.scenario.emulator import Emulator

@@ -18,7 +18,7 @@ from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.rails import rail_warnings
 from emu.fabric.tables import PortGroups, Tables
 from emu.formats.fabrics.load import apply_node_names, load_fabric
-from emu.formats.settings.guid_list import read_guids
+from emu.formats.settings.lists import read_guids
 from emu.formats.settings.switch_list import ListedSwitches
 from emu.launch.launcher import Launcher
 from emu.launch.tasks import EmuLauncher, FunctionLauncher, ManagerFunction
@@ -297,7 +297,7 @@ def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> 
     if given is None:
         return {}, []
     if not isinstance(given, Mapping):
-        from emu.formats.settings.hop_weights import read_hop_weights  # noqa: PLC0415 - it takes 1 ms
+        from emu.formats.settings.lists import read_hop_weights  # noqa: PLC0415 - it takes 1 ms
 
         return read_hop_weights(given, fabric)
     weights = {fabric.end(ref): weight for ref, weight in given.items()}
@@ -347,7 +347,7 @@ def _refuse_past_limits(fabric: Fabric, manager: End, lmc: int) -> None:
     switch_guids = {switch.guid for switch in switches}
     lids = len(switches) + sum(link[0] not in switch_guids for switch in switches for link in switch.links.values())
     if lmc:
-        from emu.fabric.lid_ranges import require_enough_lids  # noqa: PLC0415 - it takes 1 ms
+        from emu.fabric.lids import require_enough_lids  # noqa: PLC0415 - it takes 1 ms
 
         lids = require_enough_lids(len(switches), lids - len(switches), lmc)
     if lids > MAX_UNICAST_LID:

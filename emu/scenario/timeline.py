@@ -15,7 +15,7 @@ from emu.fabric.model import Node
 from emu.formats import trace_events
 from emu.formats.trace_events import EVENTS, Track
 from emu.judge.managers import RunningManager
-from emu.network.hardware import DevicePort
+from emu.network.devices.hardware import DevicePort
 from emu.scenario.capture import Capture
 from emu.scenario.packets import node_along, summary_of
 from emu.wire import mad

@@ -5,12 +5,10 @@ That library passes on neither a program's registrations nor its timeouts, so em
 
 from collections.abc import Callable
 
-from emu.base.timers import Timers
-from emu.network.local_port import LocalPort
+from emu.base.attachment import Timers
+from emu.network.management.local_port import LocalPort
 from emu.programs.mad_layer import Agent, MadLayer, Request
-from emu.serve.counts import Counts
-from emu.serve.protocol import BYTES_PASSED_ON, MAD_MESSAGE, timed_out
-from emu.serve.resending import Resends
+from emu.serve.protocol import BYTES_PASSED_ON, MAD_MESSAGE, Counts, Resends, timed_out
 from emu.wire import administration, mad
 from emu.wire.mad import CLASS_ADMINISTRATION, CLASS_AT, CLASS_DIRECTED, MAD_BYTES, METHOD_AT, PERMISSIVE_LID
 

@@ -20,9 +20,7 @@ from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve import port_facts, programs
 from emu.serve.clients import Client, Exchange
-from emu.serve.counts import Counts
-from emu.serve.protocol import CONNECTION, Ask, Control, socket_address
-from emu.serve.resending import Resends
+from emu.serve.protocol import CONNECTION, Ask, Control, Counts, Resends, socket_address
 from emu.serve.sockets import Channel, ControlSocket, Sender
 
 MAX_CLIENTS = 256

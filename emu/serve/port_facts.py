@@ -5,8 +5,8 @@ import sys
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
-from emu.network.agent import Agent
-from emu.network.hardware import DevicePort
+from emu.network.devices.agent import Agent
+from emu.network.devices.hardware import DevicePort
 from emu.serve.protocol import LID_AND_STATE, VENDOR, Ask, Control
 from emu.wire import mad, port_info
 from emu.wire.attributes import NodeInfo

@@ -20,10 +20,9 @@ from emu.scenario.setup import manager_port, to_ns
 from emu.scenario.subnet import Subnet
 from emu.serve import programs
 from emu.serve.console.interpreter import Console
-from emu.serve.counts import Counts
 from emu.serve.gateway import Gateway
 from emu.serve.judgement import Judgement, judge, with_engines
-from emu.serve.resending import Resends
+from emu.serve.protocol import Counts, Resends
 
 _QUIET_NS = 100_000_000
 _LOOK_AGAIN_S = 0.05

@@ -21,8 +21,8 @@ from emu.fabric.model import Fabric
 from emu.formats.run_folder import SUMMARY_FILE, file_lists
 from emu.formats.settings.partitions import read_partitions
 from emu.formats.text import STANDARD_INPUT, read_text
-from emu.network.hardware import Device
-from emu.network.switch import Switch
+from emu.network.devices.hardware import Device
+from emu.network.devices.switch import Switch
 from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import AppliedConfig, Options
@@ -31,10 +31,9 @@ from emu.scenario.setup import FabricSource, configured, to_ns
 from emu.scenario.subnet import Subnet
 from emu.serve import programs
 from emu.serve.console.interpreter import Console
-from emu.serve.counts import Counts
 from emu.serve.gateway import Gateway
 from emu.serve.judgement import Judgement, with_engines
-from emu.serve.resending import Resends
+from emu.serve.protocol import Counts, Resends
 from emu.serve.server import Server, serving_in_parts
 from emu.serve.standard_input import input_lines
 

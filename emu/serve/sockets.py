@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from emu.base.errors import UsageError
-from emu.serve.counts import Counts
-from emu.serve.protocol import socket_address
+from emu.serve.protocol import Counts, socket_address
 
 _CREDENTIALS = struct.Struct("=iII")
 _READ_BYTES = 512  # more than any message, so that one too long shows

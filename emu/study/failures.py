@@ -17,8 +17,8 @@ from emu.base.text import first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.parts import Part
 from emu.jobs.allocation import ports_of_machines
-from emu.jobs.failing import fail_and_heal, hand_over, standby_port
 from emu.jobs.run import run
+from emu.jobs.what_if import fail_and_heal, hand_over, standby_port
 from emu.judge.recovery import Recovery
 from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator

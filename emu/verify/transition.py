@@ -16,8 +16,7 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.verify.checker import Checker
 from emu.verify.cycles import find_cycle, trimmed
-from emu.verify.dependencies import Dependencies
-from emu.verify.flows import Flows
+from emu.verify.flows import Dependencies, Flows
 from emu.verify.forwarding import Forwarding, Routes, batches
 from emu.verify.history import History, Span, Write
 from emu.verify.lanes import Lanes

@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 import trio
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import emu
 from emu.collectives.names import COMPONENTS, HAN_ALGORITHMS
-from emu.host.rxd.context import RxdSettings
-from emu.host.rxd.errors import PeerUnreachableError
+from emu.host.rxd.context import PeerUnreachableError, RxdSettings
 from tests.collectives.cases import cases
 
 TREE = "fattree:radix=4,levels=2"

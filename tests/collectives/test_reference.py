@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 
-from emu.collectives.operations import OPERATIONS
+from emu.collectives.program import OPERATIONS
 from emu.collectives.reference import is_correct, sample_data
 
 

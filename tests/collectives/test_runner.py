@@ -4,8 +4,7 @@ import heapq
 import itertools
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.base.randomness import Stream
 from emu.collectives.buffers import lay_out

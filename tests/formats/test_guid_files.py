@@ -1,15 +1,14 @@
 import contextlib
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.base.errors import EmuError, InputError
 from emu.base.files import write_file
 from emu.fabric.model import End
 from emu.formats.fabrics.load import parse_fabric
-from emu.formats.settings import guid_list
-from emu.formats.settings.hop_weights import read_hop_weights
+from emu.formats.settings import lists
+from emu.formats.settings.lists import read_hop_weights
 from tests.formats.samples import DUMP
 
 FABRIC = parse_fabric(DUMP)
@@ -40,21 +39,21 @@ def test_an_empty_weights_file_is_a_warning(tmp_path):
 
 
 def test_guid_lists(tmp_path):
-    guids = guid_list.read_guids(saved(tmp_path, "# roots\n0xB0 spine-1\n0002000100000010\n17\n0xb0\n"))
+    guids = lists.read_guids(saved(tmp_path, "# roots\n0xB0 spine-1\n0002000100000010\n17\n0xb0\n"))
     assert guids == (0xB0, 0x0002000100000010, 17)
-    assert guid_list.read_guids(saved(tmp_path, "".join(guid_list.write(guids)))) == guids
+    assert lists.read_guids(saved(tmp_path, "".join(lists.write_guids(guids)))) == guids
 
 
 @pytest.mark.parametrize("text", ["spine-1", "0x0", "0x1 0x2", "# nothing", "7.8E+14"])
 def test_a_malformed_guid_list_is_an_error(tmp_path, text):
     with pytest.raises(InputError):
-        guid_list.read_guids(saved(tmp_path, text))
+        lists.read_guids(saved(tmp_path, text))
 
 
 @given(words=st.lists(st.sampled_from(["0xa0 ", "1 ", "255 ", "\n", "#", "0", "9" * 5000]) | st.text(max_size=4)))
 def test_fuzz_weights_and_guid_lists(tmp_path, words):
     path = saved(tmp_path, "".join(words))
     with contextlib.suppress(EmuError):
-        assert all(0 < guid < 1 << 64 for guid in guid_list.read_guids(path))
+        assert all(0 < guid < 1 << 64 for guid in lists.read_guids(path))
     with contextlib.suppress(EmuError):
         assert all(1 <= weight <= 255 for weight in read_hop_weights(path, FABRIC)[0].values())

@@ -4,8 +4,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from emu.base.enums import NodeKind, Speed
 from emu.base.errors import EmuError, InputError, LimitError

@@ -3,8 +3,7 @@ import gzip
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import emu
 from emu.base.enums import NodeKind

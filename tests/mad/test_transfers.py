@@ -3,8 +3,7 @@
 import heapq
 import itertools
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.mad.transfers import Transfers
 from emu.wire import mad, rmpp

@@ -5,8 +5,8 @@ import pytest
 import trio
 
 import emu
+from emu.network.devices.stored_tables import key_table, multicast_blocks
 from emu.network.snapshot import lane_maps
-from emu.network.stored_tables import key_table, multicast_blocks
 from emu.scenario.lowlevel import network_of
 
 PROMISED_S = 220

@@ -1,8 +1,7 @@
 import attrs
 import pytest
 import trio
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import emu
 from emu.base.enums import PortState

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import emu
-from emu.network.hardware import HOP_LATENCY_NS
+from emu.network.devices.hardware import HOP_LATENCY_NS
 from emu.wire import port_info
 from emu.wire.datagram import Datagram, decode
 

@@ -1,11 +1,10 @@
 import networkx as nx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End
-from emu.formats.settings.hop_weights import read_hop_weights
+from emu.formats.settings.lists import read_hop_weights
 from emu.formats.tables.load import load_tables
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.registry import route

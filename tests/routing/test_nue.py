@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines.nue import engine, search

@@ -1,8 +1,7 @@
 """Cables of different rates."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.base.enums import Speed
 from emu.fabric.generators import fat_tree

@@ -7,7 +7,7 @@ import trio
 import emu
 from emu.network.datapath import filtering
 from emu.wire.datagram import Datagram
-from emu.wire.partition_keys import pack_keys
+from emu.wire.records import pack_keys
 from tests import peers
 from tests.serve.clients import output_of, served
 

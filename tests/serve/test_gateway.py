@@ -4,8 +4,7 @@ import struct
 
 import pytest
 import trio
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import emu
 from emu.base.errors import PacketError

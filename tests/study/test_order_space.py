@@ -5,8 +5,7 @@ import math
 import shlex
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import emu
 from emu.base.randomness import Stream

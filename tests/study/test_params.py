@@ -4,8 +4,7 @@ import shlex
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import emu
 from emu.scenario.params import param_words, read_param_lists, read_params

@@ -1,8 +1,7 @@
 import itertools
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.fabric.tables import Tables
 from emu.verify.changes import entries_changed, entries_differing, moved_pairs

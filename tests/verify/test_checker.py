@@ -5,8 +5,7 @@ import json
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from emu.base.enums import NodeKind
 from emu.base.errors import UnsoundError

@@ -1,8 +1,7 @@
 import attrs
 import networkx as nx
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from emu.base.randomness import Stream
 from emu.fabric.tables import Tables

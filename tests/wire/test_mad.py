@@ -1,8 +1,7 @@
 import contextlib
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.base.errors import PacketError
 from emu.wire import administration, attributes, mad, performance, port_info

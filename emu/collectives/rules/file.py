@@ -9,14 +9,12 @@ from typing import Any
 import attrs
 
 from emu.base.files import PathLike
-from emu.collectives.limits import MAX_RULES_FILE_BYTES
-from emu.collectives.rules.advice import advice
+from emu.collectives.names import MAX_RULES_FILE_BYTES
+from emu.collectives.rules.advice import Fate, advice, fate
 from emu.collectives.rules.detection import detect, refuse_tuned
-from emu.collectives.rules.dialects import RELEASES, dialect_named
 from emu.collectives.rules.lookup import Lookup, look_up
-from emu.collectives.rules.model import Finding, Rules, RulesError
+from emu.collectives.rules.model import RELEASES, Finding, Rules, RulesError, dialect_named
 from emu.collectives.rules.parser import parse
-from emu.collectives.rules.releases import Fate, fate
 from emu.collectives.rules.writer import format_rules, losses
 from emu.formats.text import read_text, source_name
 

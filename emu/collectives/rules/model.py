@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import attrs
 
 from emu.base.errors import InputError
+from emu.collectives.names import COMPONENTS, RELEASED_COMPONENTS, require_name
 
 
+# JOINED model.py
 class RulesError(InputError):
     """A rules file that cannot be read. `kind` names the field at fault, as in `bad-component`."""
 
@@ -95,3 +97,37 @@ class Rules:
                 for configuration in level.configurations:
                     for entry in configuration.entries:
                         yield Rule.of(block, level, configuration, entry)
+
+
+# JOINED dialects.py
+# JOINED What each version of the file format allows.
+@attrs.frozen
+class Dialect:
+    name: str
+    has_names: bool = True
+    """Names for collectives and components, with segment lists and 64-bit decimal message sizes."""
+    has_level_names: bool = False
+    has_algorithms: bool = False
+    numbered_components: tuple[str, ...] = ()
+    """The components that may be given by number, in the order of their numbers."""
+
+
+NUMERIC = Dialect("numeric", has_names=False, numbered_components=COMPONENTS)
+V4 = Dialect("4.1")
+V5 = Dialect("5.x", has_level_names=True, has_algorithms=True)
+
+RELEASES = (V4, V5)
+DIALECTS = {dialect.name: dialect for dialect in (NUMERIC, *RELEASES)}
+DIALECT_ALIASES = {"4": "4.1", "4.1.x": "4.1", "5": "5.x", "5.0": "5.x"}
+
+
+def dialect_named(name: str) -> Dialect:
+    return DIALECTS[require_name(DIALECT_ALIASES.get(name, name), DIALECTS, "dialect")]
+
+
+def other_meaning(number: int, component: str) -> str | None:
+    """What a component's number stands for in the numbering that was not taken, if that differs."""
+    for numbering, place in ((COMPONENTS, "the numeric form"), (RELEASED_COMPONENTS, "4.1 and 5.x")):
+        if number < len(numbering) and numbering[number] != component:
+            return f"{numbering[number]} in {place}"
+    return None

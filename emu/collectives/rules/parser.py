@@ -8,8 +8,17 @@ import attrs
 from emu.base.text import counted
 from emu.collectives.names import COLLECTIVES, HAN_ALGORITHMS, INTRA_NODE, LEVELS, RELEASED_COMPONENTS
 from emu.collectives.rules import hints
-from emu.collectives.rules.dialects import Dialect, other_meaning
-from emu.collectives.rules.model import CollectiveBlock, Configuration, Entry, Finding, LevelBlock, Rules, RulesError
+from emu.collectives.rules.model import (
+    CollectiveBlock,
+    Configuration,
+    Dialect,
+    Entry,
+    Finding,
+    LevelBlock,
+    Rules,
+    RulesError,
+    other_meaning,
+)
 from emu.collectives.rules.scanner import Number, Scanner, Word, decimal_value
 
 T = TypeVar("T")

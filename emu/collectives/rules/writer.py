@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from emu.base.errors import UsageError
 from emu.collectives.names import COLLECTIVES, LEVELS, RELEASED_COMPONENTS
-from emu.collectives.rules.dialects import Dialect, dialect_named
-from emu.collectives.rules.model import Configuration, Entry, Finding, Rules
+from emu.collectives.rules.model import Configuration, Dialect, Entry, Finding, Rules, dialect_named
 from emu.collectives.rules.parser import MAX_INT32
 
 _COMMENT_COLUMN = 32

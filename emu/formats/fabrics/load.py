@@ -15,7 +15,7 @@ from emu.base.limits import MAX_FABRIC_FILE_BYTES
 from emu.fabric.model import Fabric
 from emu.fabric.spec import SPEC_EXAMPLES, from_spec, is_spec
 from emu.formats.folder import Folder, is_folder
-from emu.formats.settings.node_name_map import read_node_names
+from emu.formats.settings.lists import read_node_names
 from emu.formats.text import read_text, source_name, without_colours
 
 _MAX_LINES = MAX_FABRIC_FILE_BYTES // 32

@@ -13,10 +13,9 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables, numbered_as
 from emu.formats.fabrics import ibnetdiscover, subnet_list
 from emu.formats.run_folder import GROUPS_FILE
-from emu.formats.settings import guid_list
-from emu.formats.tables import far, fdbs, guid2lid, lfts, lid_matrix, mcfdbs, path_sl, sl2vl
-from emu.formats.tables import host_order as order_dump
-from emu.formats.tables.hop_counts import Costs, HopCounts
+from emu.formats.settings import lists
+from emu.formats.tables import far, fdbs, guid2lid, host_order as order_dump, lfts, lid_matrix, mcfdbs, path_sl, sl2vl
+from emu.formats.tables.destinations import Costs, HopCounts
 
 
 def dump_files(
@@ -48,8 +47,8 @@ def dump_files(
         "path-sl.dump": partial(path_sl.write, fabric, tables, service) if service else None,
         "opensm-sl2vl.dump": partial(sl2vl.write, fabric, tables) if uses_lanes else None,
         GROUPS_FILE: partial(far.write, fabric, tables, tables.groups) if tables.groups else None,
-        "root-guids.txt": partial(guid_list.write, roots) if roots else None,
-        "compute-node-guids.txt": partial(guid_list.write, compute_nodes) if compute_nodes else None,
+        "root-guids.txt": partial(lists.write_guids, roots) if roots else None,
+        "compute-node-guids.txt": partial(lists.write_guids, compute_nodes) if compute_nodes else None,
     }
 
 

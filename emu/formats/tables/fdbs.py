@@ -8,8 +8,7 @@ import numpy as np
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
-from emu.formats.tables.destinations import DECIMAL, every_destination, switches_of
-from emu.formats.tables.hop_counts import NO_PATH, HopCounts
+from emu.formats.tables.destinations import DECIMAL, NO_PATH, HopCounts, every_destination, switches_of
 from emu.formats.tables.scan import Entry, Heading, Line, Syntax
 
 _ENTRY = re.compile(r"0x([0-9a-f]{1,4})\s*+:\s*+(?:(\d{1,3})\s*+(?:$|:)|UNREACHABLE)", re.IGNORECASE)

@@ -6,8 +6,7 @@ import numpy as np
 
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
-from emu.formats.tables.destinations import destinations, switches_of
-from emu.formats.tables.hop_counts import FAR, NO_PATH, HopCounts
+from emu.formats.tables.destinations import FAR, NO_PATH, HopCounts, destinations, switches_of
 
 _HEX_CELLS = np.array([list(b" %02x" % value) for value in range(256)], np.uint8)
 

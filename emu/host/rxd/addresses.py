@@ -1,7 +1,7 @@
 """The address vector: endpoint names, application addresses from 0, and internal addresses from 1."""
 
 from emu.base.errors import UsageError
-from emu.host.rxd.errors import TableFullError
+from emu.host.rxd.context import TableFullError
 from emu.host.rxd.indexer import MAX_INDEX, Indexer, IndexMap
 from emu.wire.rxd import NAME_BYTES
 

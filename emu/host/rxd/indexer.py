@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-from emu.host.rxd.errors import TableFullError
+from emu.host.rxd.context import TableFullError
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import attrs
 
-from emu.host.rxd.errors import TransferError, TruncatedError
+from emu.host.rxd.context import TransferError, TruncatedError
 
 
 @attrs.define

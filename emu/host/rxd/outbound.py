@@ -5,8 +5,7 @@ from typing import TypeAlias
 
 import attrs
 
-from emu.host.rxd.context import Context
-from emu.host.rxd.errors import AccessError, TransferError
+from emu.host.rxd.context import AccessError, Context, TransferError
 from emu.wire.rxd import ANSWERED, BASE, SEGMENT, VERSION, Kind, Payload
 
 _DATA, _DATA_READ = int(Kind.DATA), int(Kind.DATA_READ)

@@ -9,8 +9,7 @@ stream misses the expected number, whatever address it carries.
 import hashlib
 import struct
 
-from emu.host.rxd.context import Context
-from emu.host.rxd.errors import PeerRestartedError, PeerUnreachableError
+from emu.host.rxd.context import Context, PeerRestartedError, PeerUnreachableError
 from emu.host.rxd.inbound import Inbound, Target
 from emu.host.rxd.indexer import INDEX_BITS, MAX_INDEX
 from emu.host.rxd.outbound import Outbound

@@ -6,12 +6,19 @@ from typing import NamedTuple, TypeAlias
 
 import attrs
 
+from emu.base.attachment import Timers
 from emu.base.errors import PacketError, UsageError
-from emu.base.timers import Timers
 from emu.host.rxd.addresses import AddressVector, canonical_name
 from emu.host.rxd.atomics import Array, AtomicName, encode_atomic
-from emu.host.rxd.context import Context, RxdSettings, RxdStatistics, Transmit
-from emu.host.rxd.errors import EndpointClosedError, QueueFullError, TableFullError
+from emu.host.rxd.context import (
+    Context,
+    EndpointClosedError,
+    QueueFullError,
+    RxdSettings,
+    RxdStatistics,
+    TableFullError,
+    Transmit,
+)
 from emu.host.rxd.inbound import Target
 from emu.host.rxd.indexer import MAX_INDEX, IndexMap
 from emu.host.rxd.matching import Arrival, Matcher, Receive

@@ -15,7 +15,7 @@ from emu.manager.configure.ports import change_request
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.survey import SeenNode
 from emu.wire.mad import PKEY_TABLE
-from emu.wire.partition_keys import (
+from emu.wire.records import (
     BOTH_FILTERS,
     FILTERS_AT,
     FILTERS_INBOUND,

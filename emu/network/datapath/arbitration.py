@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from emu.network.hardware import Arbitration
+from emu.network.devices.hardware import Arbitration
 
 _UNITS_PER_HIGH_LIMIT = 64
 _NO_HIGH_LIMIT = 255

@@ -8,7 +8,7 @@ import attrs
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End
 from emu.network.datapath.links import Channel, Frame, Lane
-from emu.network.hardware import DevicePort
+from emu.network.devices.hardware import DevicePort
 
 _Holdings: TypeAlias = dict[Lane, dict[Frame, list[Lane]]]
 """For each lane, the frames that have its credits, each with the queues at the far end that it or its copies are in."""

@@ -10,7 +10,7 @@ from heapq import heappush
 from emu.kernel.core import Kernel
 from emu.network.datapath.deadlock import Deadlock, new_deadlocks
 from emu.network.datapath.links import NEVER_NS, Channel, Frame, Lane, PortCounters
-from emu.network.hardware import HOP_LATENCY_NS, DevicePort
+from emu.network.devices.hardware import HOP_LATENCY_NS, DevicePort
 from emu.wire.datagram import OVERHEAD_BYTES
 
 

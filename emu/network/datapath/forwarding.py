@@ -4,25 +4,65 @@ import functools
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from emu.base.enums import PortState
 from emu.base.errors import PacketError
 from emu.base.limits import DEFAULT_PKEY, FIRST_MULTICAST_LID
+from emu.base.randomness import Stream
 from emu.kernel.core import Kernel
-from emu.network.datapath import filtering, replication
+from emu.network.datapath import filtering
 from emu.network.datapath.deadlock import Deadlock
 from emu.network.datapath.flow import FlowControl
-from emu.network.datapath.links import Fork, Frame, PortCounters
-from emu.network.datapath.selection import PortSelector
-from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
+from emu.network.datapath.links import CREDIT_BYTES, Channel, Fork, Frame, PortCounters
+from emu.network.devices.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
+from emu.network.devices.switch import Switch
 from emu.network.rules import Fate, Packet, Rule, Rules
-from emu.network.switch import Switch
 from emu.network.trace import Trace
-from emu.wire.datagram import Datagram, decode
-from emu.wire.partition_keys import BOTH_FILTERS, FILTERS_AT
+from emu.wire.datagram import MAX_PAYLOAD_BYTES, Datagram, decode
 from emu.wire.port_info import STATE_AT
+from emu.wire.records import BOTH_FILTERS, FILTERS_AT
 
+
+# JOINED selection.py
+# JOINED Which member of a port group a packet takes: the Active one with the shortest queue.
+# JOINED
+# JOINED Queues are compared in whole packets, so ties are common. The seed shuffles the members once for each destinati
+# JOINED ties go round in that order. Drawing each tie afresh would send bursts down one way, which then collide further
+class PortSelector:
+    def __init__(self, channels: Mapping[DevicePort, Channel], seed: int) -> None:
+        self._channels = channels
+        self._random = Stream(seed, "adaptive routing")
+        self._turns: dict[tuple[tuple[DevicePort, ...], int], list[DevicePort]] = {}
+        """By group and LID: the members, with the one that was chosen last at the end."""
+
+    def choose(self, group: tuple[DevicePort, ...], frame: Frame, now_ns: int) -> DevicePort | None:
+        turns = self._turns.get((group, frame.lid))
+        if turns is None:
+            turns = self._turns[group, frame.lid] = self._random.shuffled(group)
+        packet_ns = 8000 * MAX_PAYLOAD_BYTES // frame.channel.rate_mbps
+        best, fewest_packets = None, 0
+        for port in turns:
+            if port.active:
+                packets = (self._wait_ns(port, now_ns) + packet_ns // 2) // packet_ns
+                if best is None or packets < fewest_packets:
+                    best, fewest_packets = port, packets
+                    if not packets:
+                        break
+        if best is not None:
+            turns.remove(best)
+            turns.append(best)
+        return best
+
+    def _wait_ns(self, port: DevicePort, now_ns: int) -> int:
+        """Until the port has sent all that it holds, if it gets the credits."""
+        channel = self._channels.get(port)
+        if channel is None:
+            return 0
+        return max(0, channel.free_ns - now_ns) + 8000 * CREDIT_BYTES * channel.backlog // channel.rate_mbps
+
+
+# JOINED forwarding.py
 _ACTIVE = int(PortState.ACTIVE)
 TRACED = struct.Struct("<HHBHI")  # the addresses, the length, and a checksum that speaks for the payload
 _MAX_HOPS = 512  # ends a packet in a forwarding loop
@@ -95,7 +135,7 @@ class DataPath:
             self._flow.release(frame, self._kernel.now_ns)
         elif frame.lid >= FIRST_MULTICAST_LID:
             fork = Fork(frame, self._flow.release)
-            outputs = replication.outputs(switch, entry, frame.lid) if fork.visit(switch) else []
+            outputs = filtering.copy_ports(switch, entry, frame.lid) if fork.visit(switch) else []
             for copy, output in zip(fork.copies(len(outputs)), outputs, strict=True):
                 self._send_on(copy, entry, output)
             if not outputs:

@@ -7,7 +7,7 @@ from heapq import heappop
 import attrs
 
 from emu.network.datapath.arbitration import EvenArbiter, TableArbiter
-from emu.network.hardware import HOP_LATENCY_NS, Device, DevicePort
+from emu.network.devices.hardware import HOP_LATENCY_NS, Device, DevicePort
 from emu.wire import port_info
 from emu.wire.datagram import GLOBAL_ROUTE_BYTES, MAX_PAYLOAD_BYTES, OVERHEAD_BYTES, Datagram, encode
 

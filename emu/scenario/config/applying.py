@@ -9,7 +9,7 @@ import attrs
 from emu.base.errors import UsageError
 from emu.base.files import PathLike
 from emu.base.inputs import guarded, inputs_so_far
-from emu.formats.settings import guid_list
+from emu.formats.settings import lists
 from emu.formats.settings.opensm_conf import subnet_lines
 from emu.formats.settings.opensm_keys import INPUT_KEYS, MACHINE_KEYS, SUBNET_KEYS, opensm_flags
 from emu.formats.text import excerpt, read_text
@@ -53,9 +53,9 @@ def apply_config(path: PathLike, given: Mapping[str, Any], why_not_opensm: str |
 def opensm_launcher(inputs: OpensmInputs, options: Mapping[str, Any], routing: RoutingOptions) -> ProgramLauncher:
     """It reads only its private folder, where the options of the run are written over the site's settings."""
     texts = {
-        "root_guid_file": guid_list.write(routing.roots),
-        "cn_guid_file": guid_list.write(routing.compute_nodes if options.get("compute_nodes") else ()),
-        "io_guid_file": guid_list.write(routing.io_nodes),
+        "root_guid_file": lists.write_guids(routing.roots),
+        "cn_guid_file": lists.write_guids(routing.compute_nodes if options.get("compute_nodes") else ()),
+        "io_guid_file": lists.write_guids(routing.io_nodes),
         "hop_weights_file": (f"{guid:#018x} {port} {cost}\n" for (guid, port), cost in routing.hop_weights.items()),
     }
     files = dict(inputs.files) | {key: data for key, lines in texts.items() if (data := "".join(lines).encode())}

@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from emu.base.errors import UsageError
 from emu.fabric.model import End, EndRef
 from emu.host.rxd.atomics import AtomicName
-from emu.host.rxd.context import RxdStatistics
-from emu.host.rxd.errors import PeerUnreachableError, QueueFullError, TransferError
+from emu.host.rxd.context import PeerUnreachableError, QueueFullError, RxdStatistics, TransferError
 from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.protocol import OnDone, Ticket
 from emu.kernel.core import Waiter

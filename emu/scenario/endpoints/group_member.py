@@ -10,7 +10,7 @@ from emu.base.limits import DEFAULT_PARTITION
 from emu.fabric import groups
 from emu.fabric.model import End, EndRef
 from emu.host.groups import Wish
-from emu.host.rxd.errors import EndpointClosedError
+from emu.host.rxd.context import EndpointClosedError
 from emu.kernel.core import Waiter
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.groups import Driver

@@ -12,7 +12,7 @@ from emu.fabric.model import End, Fabric
 from emu.host.groups import GroupClient, Wish
 from emu.kernel.core import Waiter
 from emu.network.datapath.filtering import own_key, partition_keys
-from emu.network.hardware import Device, DevicePort, Wire
+from emu.network.devices.hardware import Device, DevicePort, Wire
 from emu.network.network import Network
 from emu.wire import port_info
 from emu.wire.datagram import MULTICAST_QUEUE_PAIR, Datagram, GlobalRoute

@@ -10,12 +10,11 @@ from emu.base.errors import UsageError
 from emu.base.limits import DEFAULT_PKEY
 from emu.fabric.model import End, EndRef
 from emu.host.paths import PathCache
-from emu.host.rxd.context import Departure, RxdSettings
-from emu.host.rxd.errors import EndpointClosedError
+from emu.host.rxd.context import Departure, EndpointClosedError, RxdSettings
 from emu.host.rxd.protocol import Rxd
 from emu.judge.journal import Journal
 from emu.network.datapath.filtering import own_key
-from emu.network.hardware import Device, DevicePort
+from emu.network.devices.hardware import Device, DevicePort
 from emu.network.network import Network
 from emu.wire.datagram import Datagram
 from emu.wire.path_records import PathRecord

@@ -9,7 +9,7 @@ from emu.scenario.faults.calls import Code, call
 from emu.scenario.faults.picking import Picker, SentRequest
 from emu.wire.adaptive import LIDS_PER_BLOCK
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
-from emu.wire.partition_keys import keys_modifier
+from emu.wire.records import keys_modifier
 
 _WRITTEN = ("PortInfo", "SwitchInfo", "LinearForwardingTable", "SLtoVLMappingTable")
 _ASKED = ("NodeInfo", *_WRITTEN, "SMInfo")

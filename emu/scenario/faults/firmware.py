@@ -11,10 +11,10 @@ import trio
 from emu.base.crashes import blaming
 from emu.base.errors import UsageError
 from emu.fabric.model import Node, NodeRef
-from emu.network.hardware import Arrival
+from emu.network.devices.hardware import Arrival
+from emu.network.devices.set_log import Note, SetLog
+from emu.network.devices.switch import Switch
 from emu.network.rules import Packet
-from emu.network.set_log import Note, SetLog
-from emu.network.switch import Switch
 from emu.scenario.emulation import Emulation
 from emu.scenario.faults.blocks import Block
 from emu.scenario.setup import to_ns

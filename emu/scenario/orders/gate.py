@@ -4,9 +4,9 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from emu.base.timers import Alarm
+from emu.base.attachment import Alarm
 from emu.kernel.core import NS_PER_S
-from emu.network.hardware import DevicePort
+from emu.network.devices.hardware import DevicePort
 from emu.network.rules import Packet, Rule
 from emu.scenario.emulation import Emulation
 from emu.wire import mad

@@ -9,8 +9,7 @@ from emu.base.enums import NodeKind
 from emu.base.errors import UnsoundError
 from emu.base.randomness import Stream
 from emu.fabric.model import End
-from emu.host.rxd.context import RxdSettings
-from emu.host.rxd.errors import PeerRestartedError, TransferError
+from emu.host.rxd.context import PeerRestartedError, RxdSettings, TransferError
 from emu.network.snapshot import working_fabric
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.endpoint import Endpoint

@@ -11,7 +11,7 @@ from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End
 from emu.fabric.rails import rails_of
 from emu.host.rxd.context import RxdSettings
-from emu.network.hardware import HOP_LATENCY_NS
+from emu.network.devices.hardware import HOP_LATENCY_NS
 from emu.scenario.emulation import Emulation
 from emu.scenario.traffic.jobs import Job, JobCheck
 from emu.scenario.traffic.loads import BUSIEST_LINKS, LinkLoad, RailWork, bottleneck_among, rail_loads

@@ -12,7 +12,7 @@ from emu.fabric.model import End
 from emu.fabric.rails import rails_of
 from emu.network.datapath.deadlock import link_label
 from emu.network.datapath.links import PortCounters
-from emu.network.hardware import DevicePort
+from emu.network.devices.hardware import DevicePort
 from emu.network.network import Network
 
 BUSIEST_LINKS = 5

@@ -10,7 +10,7 @@ from emu.base.enums import NodeKind
 from emu.base.errors import LimitError, UsageError
 from emu.base.randomness import Stream
 from emu.fabric.model import End, Fabric
-from emu.network.hardware import HOP_LATENCY_NS
+from emu.network.devices.hardware import HOP_LATENCY_NS
 
 Pattern: TypeAlias = Literal["shift", "permutation", "all-to-all", "incast", "ring"]
 Model: TypeAlias = Literal["packet", "flow"]

@@ -13,13 +13,12 @@ import trio
 from emu.base.events import Progress, no_progress
 from emu.fabric.model import End
 from emu.fabric.rails import rails_of
-from emu.host.rxd.context import RxdSettings
-from emu.host.rxd.errors import EndpointClosedError, TransferError
+from emu.host.rxd.context import EndpointClosedError, RxdSettings, TransferError
 from emu.host.rxd.matching import Arrival, Receive
 from emu.host.rxd.outbound import Outcome
 from emu.judge.settling import settle
 from emu.kernel.core import Waiter
-from emu.network.hardware import Device
+from emu.network.devices.hardware import Device
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.hosts import SERIAL_MASK, USUAL_QUEUE_PAIR, Host
 from emu.scenario.traffic.flow_model import run_flows

@@ -9,9 +9,9 @@ from emu.base.errors import UsageError
 from emu.base.limits import MAX_LMC, MAX_UNICAST_LID
 from emu.base.randomness import Stream
 from emu.fabric.model import Cable, End, Node
-from emu.network.hardware import DevicePort
+from emu.network.devices.hardware import DevicePort
+from emu.network.devices.switch import Switch
 from emu.network.rules import Packet, Rule
-from emu.network.switch import Switch
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line, MissingWordError, integer

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from emu.base.enums import NodeKind, PortState
 from emu.base.errors import UsageError
 from emu.base.limits import MAX_UNICAST_LID
-from emu.network.hardware import Device, DevicePort
-from emu.network.switch import Switch
+from emu.network.devices.hardware import Device, DevicePort
+from emu.network.devices.switch import Switch
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.serve.console.line import Command, Line

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from emu.base.errors import LimitError
-from emu.collectives.limits import MAX_RULES_FILE_BYTES
+from emu.collectives.names import MAX_RULES_FILE_BYTES
 from emu.collectives.rules.file import parse_rules, read_rules
 from emu.collectives.rules.model import RulesError
 from tests.collectives.rules.samples import SITE, SITE_RULES, dumped, lines

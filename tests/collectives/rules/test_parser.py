@@ -2,8 +2,7 @@ import pickle
 import tracemalloc
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.base.errors import EmuError, UsageError
 from emu.collectives.rules.file import parse_rules

@@ -2,8 +2,7 @@ import re
 import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.base.errors import UsageError
 from emu.collectives.names import COLLECTIVES, LEVELS, RELEASED_COMPONENTS

@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from emu.base.errors import UsageError
 from emu.host.rxd import addresses, indexer
 from emu.host.rxd.addresses import AddressVector
-from emu.host.rxd.errors import TableFullError
+from emu.host.rxd.context import TableFullError
 from emu.host.rxd.indexer import MAX_INDEX, Indexer, IndexMap
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from emu.base.errors import UsageError
-from emu.host.rxd.errors import AccessError
+from emu.host.rxd.context import AccessError
 from emu.wire.rxd import Kind, Span
 from tests.host.rxd.pairs import LATENCY_NS, inbox, kinds_of, outcome_of, pair, posted
 

@@ -2,11 +2,10 @@
 
 import attrs
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from emu.base.randomness import Stream
-from emu.host.rxd.errors import AccessError, PeerRestartedError, PeerUnreachableError
+from emu.host.rxd.context import AccessError, PeerRestartedError, PeerUnreachableError
 from emu.wire.rxd import BASE, Kind, Span
 from tests.host.rxd.pairs import LATENCY_NS, MS, UDP, Wire, inbox, kinds_of, outcome_of, pair
 

@@ -2,8 +2,7 @@ import itertools
 
 import networkx as nx
 import numpy as np
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from hypothesis import assume, given, strategies as st
 
 from emu.routing.analysis.topology import Topology
 from emu.routing.lanes.channels import Channels

@@ -6,8 +6,8 @@ import networkx as nx
 import pytest
 
 import emu
-from emu.network.hardware import Pace
-from emu.network.jitter import with_jitter
+from emu.network.devices.hardware import Pace
+from emu.network.devices.switch import with_jitter
 
 SNAKE = ["sw-0-0", "sw-0-1", "sw-0-2", "sw-1-2", "sw-1-1", "sw-1-0"]
 

@@ -5,8 +5,7 @@ import itertools
 
 import networkx as nx
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import emu
 from emu.manager.discovery.exploration import Discovery

@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.kernel.core import Kernel
-from emu.network.hardware import Device, DevicePort
+from emu.network.devices.hardware import Device, DevicePort
+from emu.network.devices.set_log import Note
+from emu.network.devices.switch import Switch
+from emu.network.management.transit import Flight, Transit, directed_output
 from emu.network.rules import Rules
-from emu.network.set_log import Note
-from emu.network.switch import Switch
 from emu.network.trace import BATCH, Trace
-from emu.network.transit import Flight, Transit, directed_output
 from emu.wire import mad as layout
 from emu.wire.mad import METHOD_AT, PERMISSIVE_LID, RESPONSE_BIT, SET, directed_path, with_return_path
 

@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.kernel.core import Kernel
-from emu.network.hardware import DevicePort, Wire
+from emu.network.devices.hardware import DevicePort, Wire
+from emu.network.devices.set_log import Note, SetLog
+from emu.network.devices.switch import Switch
 from emu.network.rules import Fate, Packet, PacketKind, Rule, Rules
-from emu.network.set_log import Note, SetLog
-from emu.network.switch import Switch
 from emu.network.trace import Trace
 from emu.wire import mad as layout
 from emu.wire.mad import (

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from emu.base.errors import UsageError
-from emu.network.hardware import Device, DevicePort, Wire
+from emu.network.devices.hardware import Device, DevicePort, Wire
 from emu.wire import mad, performance
 from emu.wire.attributes import class_port_info
 from emu.wire.performance import COUNTER_SETS, DATA_AT, Counter, CounterSet

@@ -3,11 +3,11 @@
 import functools
 import itertools
 
-from emu.base.timers import Alarm
+from emu.base.attachment import Alarm
 from emu.kernel.core import Kernel
-from emu.network.hardware import Device, DevicePort
-from emu.network.switch import Switch
-from emu.network.transit import Transit
+from emu.network.devices.hardware import Device, DevicePort
+from emu.network.devices.switch import Switch
+from emu.network.management.transit import Transit
 from emu.wire import mad, port_info
 from emu.wire.attributes import capabilities_notice, link_state_notice
 

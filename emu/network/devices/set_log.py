@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from emu.base.limits import LFT_BLOCK_ENTRIES
 from emu.kernel.core import Kernel
-from emu.network.hardware import Device, DevicePort
+from emu.network.devices.hardware import Device, DevicePort
 from emu.wire import mad
 
 Entries: TypeAlias = NDArray[Any]

@@ -1,9 +1,9 @@
 """The handle through which software on a node uses one of its ports."""
 
 from emu.base.attachment import MadReceiver
-from emu.network.hardware import DevicePort
-from emu.network.shortcuts import TransitWithShortcuts
-from emu.network.traps import Traps
+from emu.network.devices.hardware import DevicePort
+from emu.network.devices.traps import Traps
+from emu.network.management.shortcuts import TransitWithShortcuts
 from emu.wire import port_info
 
 _TID_BITS = 32

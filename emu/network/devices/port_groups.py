@@ -3,8 +3,8 @@
 import functools
 
 from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
-from emu.network.agent import Agent, RefusalError, switch_behind
-from emu.network.hardware import DevicePort
+from emu.network.devices.agent import Agent, RefusalError, switch_behind
+from emu.network.devices.hardware import DevicePort
 from emu.wire import adaptive, mad
 from emu.wire.adaptive import ENTRY, FREE, GROUPS_PER_BLOCK, LIDS_PER_BLOCK, STATIC, ARInfo
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from emu.base.limits import FIRST_MULTICAST_LID, MAX_PARTITIONS_OF_A_PORT
-from emu.network.agent import Agent, RefusalError, addressed_port, switch_behind
-from emu.network.hardware import Arbitration, Device, DevicePort
+from emu.network.devices.agent import Agent, RefusalError, addressed_port, switch_behind
+from emu.network.devices.hardware import Arbitration, Device, DevicePort
 from emu.wire import mad, port_info
 from emu.wire.attributes import with_first_guid
 

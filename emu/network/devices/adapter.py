@@ -1,8 +1,8 @@
 """A host's adapter. It has no task: a fabric has many, and each is asked only a handful of things."""
 
 from emu.fabric.model import Node
-from emu.network.hardware import Arrival, Board, Device, DevicePort
-from emu.network.port_state import Role
+from emu.network.devices.hardware import Arrival, Board, Device, DevicePort
+from emu.network.devices.port_state import Role
 
 
 class Adapter(Device):

@@ -1,18 +1,22 @@
 """A switch: its ports and tables, and the trio task that answers its SMPs."""
 
+import math
 from collections.abc import Awaitable, Callable
 from typing import NoReturn, TypeAlias
 
+import attrs
 import trio
 
 from emu.base.limits import MAX_PARTITIONS_OF_A_PORT, MAX_UNICAST_LID, NO_ROUTE
+from emu.base.randomness import Stream
 from emu.fabric.model import Node
 from emu.kernel.core import Mailbox, Waiter
-from emu.network.hardware import Arrival, Board, Device, DevicePort, Pace
-from emu.network.port_state import Role
+from emu.network.devices.hardware import Arrival, Board, Device, DevicePort, Pace
+from emu.network.devices.port_state import Role
 from emu.wire.adaptive import FREE, ARInfo
 from emu.wire.attributes import SwitchInfo
 
+# JOINED switch.py
 Firmware: TypeAlias = Callable[["Switch"], Awaitable[None]]
 """The body of a switch's task."""
 
@@ -145,3 +149,25 @@ class Switch(Device):
     async def _run(self, firmware: Firmware, scope: trio.CancelScope) -> None:
         with scope:
             await firmware(self)
+
+
+# JOINED jitter.py
+# JOINED Service times as real firmware has them: uneven between switches, and now and then very long.
+_SLOWNESS = (1, 2, 4, 8, 16)
+_MEAN_SLOWNESS = sum(_SLOWNESS) / len(_SLOWNESS)
+_BITS = 20
+
+
+def with_jitter(pace: Pace, mean_ns: int, seed: int, guid: int) -> Pace:
+    """One switch's pace. Over all switches and requests, the time that is added averages `mean_ns`.
+
+    It follows Pareto's law with shape 2: one request in a hundred takes 9 times its switch's mean or more, and none
+    more than 1,023 times. A square root, unlike a logarithm, is rounded alike on every machine.
+    """
+    stream, usual_ns = Stream(seed, f"jitter of {guid}"), pace.service_ns
+    own_mean_ns = mean_ns * stream.choice(_SLOWNESS) / _MEAN_SLOWNESS
+
+    def service_ns() -> int:
+        return usual_ns() + int(own_mean_ns * (math.sqrt((1 << _BITS) / (stream.bits(_BITS) + 1)) - 1))
+
+    return attrs.evolve(pace, service_ns=service_ns)

@@ -19,9 +19,9 @@ from typing import TypeAlias
 
 from emu.base.enums import Speed
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_PARTITIONS_OF_A_PORT, MAX_UNICAST_LID, NO_ROUTE
-from emu.network import port_state
-from emu.network.hardware import DevicePort, Wire
-from emu.network.switch import Switch
+from emu.network.devices import port_state
+from emu.network.devices.hardware import DevicePort, Wire
+from emu.network.devices.switch import Switch
 from emu.wire import attributes, mad, port_info
 from emu.wire.attributes import SwitchInfo
 from emu.wire.mad import pack_reply, read_request

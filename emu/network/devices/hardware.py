@@ -10,8 +10,8 @@ from emu.base.attachment import MadReceiver
 from emu.base.enums import PortState, Speed
 from emu.fabric.model import End, Link, Node
 from emu.kernel.core import Kernel
-from emu.network import port_state
-from emu.network.port_state import Role
+from emu.network.devices import port_state
+from emu.network.devices.port_state import Role
 from emu.wire import port_info
 
 HOP_LATENCY_NS = 120

@@ -1,0 +1,1 @@
+"""Switches and adapters: what each holds, and how its agents answer MADs."""

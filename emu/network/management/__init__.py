@@ -1,0 +1,1 @@
+"""How management packets cross the cables."""
