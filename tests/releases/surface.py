@@ -1,4 +1,4 @@
-"""All that a program can rely on in the emu that is imported, as lines of text.
+"""All that the manual promises of the emu that is imported, as lines of text.
 
 To record a release, run this file with that release on the path: `python surface.py > 0.2.0.txt`.
 """
@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import io
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import click
 import emu
 from emu.cli.main import execute, group
 
+MADE_BY_USERS = ("Fabric", "Node", "Routing", "RoutingOptions", "RxdSettings", "Tables", "ServiceLevels")
 TREE = "fattree:radix=4,levels=2"
 JOBS = {
     "run": f"run {TREE} --cut leaf-1:3 --out FOLDER/run",
@@ -70,20 +72,24 @@ def _options():
     return keywords.__annotations__
 
 
+def declared_members():
+    """The members that docs/api.md promises, by class."""
+    page = (Path(emu.__file__).parents[1] / "docs" / "api.md").read_text()
+    listed = re.findall(r"^- `(\w+)`: (.*)", page.partition("## Members")[2], re.MULTILINE)
+    return {name: members.split(", ") for name, members in listed}
+
+
 def _members(name, kind):
     yield name
-    for member in dir(kind):
+    members = declared_members().get(name, [])
+    for member in members:
         value = inspect.getattr_static(kind, member)
-        own = getattr(getattr(value, "__func__", value), "__module__", None) or "emu"
-        if (
-            not member.startswith("_")
-            and own.startswith("emu")
-            and not hasattr(Exception, member) | hasattr(int, member)
-        ):
-            is_method = inspect.isfunction(value) or isinstance(value, classmethod)
-            yield from _callable(f"{name}.{member}", getattr(kind, member)) if is_method else [f"{name}.{member}"]
-    if name in ("Emulator", "Fabric", "Node", "Routing", "RoutingOptions", "RxdSettings", "Tables", "ServiceLevels"):
+        is_method = inspect.isfunction(value) or isinstance(value, classmethod)
+        yield from _callable(f"{name}.{member}", getattr(kind, member)) if is_method else [f"{name}.{member}"]
+    if name == "Emulator":
         yield from _callable(name, kind)
+    elif name in MADE_BY_USERS:
+        yield from (line for line in _callable(name, kind) if re.match(rf"\w+\(({'|'.join(members)})\b", line))
 
 
 def _callable(name, function):
