@@ -11,12 +11,13 @@ import click
 
 import emu
 from emu.cli.main import group
-from emu.scenario.faults.kinds import KINDS
+from emu.scenario.faults.kinds import KINDS, FaultKind
 from emu.scenario.options import OPTIONS, flag_of
 
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->\n)", re.DOTALL)
 _SHARED_FROM_COMMANDS = 3
 _RUN_FLAGS = {flag_of(name): option.help for name, option in OPTIONS.items()}
+_ONLY_FOR = {None: "", "serves_groups": " (emu, OpenSM)", "takes_options": " (emu)", "reads_back": " (emu)"}
 _SECTIONS = {
     "[Scenarios](scenarios.md)": ("jobs.run", "scenario", "judge", "base.events", "network"),
     "[Fabrics](fabrics.md)": ("fabric", "formats.fabrics", "base.enums"),
@@ -34,7 +35,7 @@ _SECTIONS = {
 
 def pages() -> dict[Path, str]:
     """What each page should hold."""
-    parts = {"commands.md": _command_reference(), "api.md": _api_reference(), "managers.md": _fault_kinds()}
+    parts = {"commands.md": _command_reference(), "api.md": _api_reference(), "hunt.md": _fault_kinds()}
     return {path: _filled(path, lines) for name, lines in parts.items() for path in [Path(__file__).with_name(name)]}
 
 
@@ -116,10 +117,16 @@ def _api_reference() -> Iterator[str]:
 
 
 def _fault_kinds() -> Iterator[str]:
-    only_for = {None: "", "serves_groups": "emu's, OpenSM", "takes_options": "emu's", "reads_back": "emu's"}
-    yield from ("", "| Kind | Call | Effect | Only for |", "|---|---|---|---|")
+    """A kind that is named after its call needs no more words: docs/scenarios.md explains the call."""
+    plain = [f"`{kind.name}`" for kind in KINDS.values() if _is_named_after_its_call(kind)]
+    yield from ("", f"- {_listed(plain)}: the [calls](scenarios.md#faults) of those names.")
     for kind in KINDS.values():
-        yield f"| `{kind.name}` | `{kind.call}` | {kind.summary} | {only_for[kind.needs]} |"
+        if not _is_named_after_its_call(kind):
+            yield f"- `{kind.name}`{_ONLY_FOR[kind.needs]}: {kind.summary}."
+
+
+def _is_named_after_its_call(kind: FaultKind) -> bool:
+    return kind.needs is None and kind.call == "net." + kind.name.replace("-", "_")
 
 
 def _parameters(function: Any) -> str:

@@ -14,6 +14,7 @@ import pytest
 
 from docs import references
 from tests import peers
+from tests.releases.surface import declared_members
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -71,7 +72,7 @@ def test_the_examples_run_and_print_what_is_shown(page, tmp_path, request):
             assert [line for line in shown.splitlines() if not is_printed(line, printed)] == [], printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -83,6 +84,16 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "kind"),
+    [("net", "Subnet"), ("emulator", "Emulator"), ("fabric", "Fabric"), ("tables", "Tables"), ("verdict", "Verdict")],
+)
+def test_each_member_that_the_manual_shows_is_declared_public(variable, kind):
+    text = "\n".join(page.read_text() for page in PAGES if page.name != "architecture.md")
+    shown = set(re.findall(rf"(?<![\w/-]){variable}\.(?!(?:net|txt|py|md)\b)([a-z_]+)", text))
+    assert shown - set(declared_members()[kind]) == set()
 
 
 def test_the_generated_references_are_current():
