@@ -1,1 +1,1 @@
-"""What every package shares: errors, enums, limits, events and the port protocol."""
+"""What every package shares: errors, enums, limits, seeded random streams, and the safe writing of files."""

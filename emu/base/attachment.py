@@ -1,15 +1,14 @@
-"""The only way in which software on a node touches the emulated hardware."""
+"""All that software on a node sees of the emulated hardware: a port for MADs, and timers in virtual time."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
-# JOINED attachment.py
 MadReceiver: TypeAlias = Callable[[bytes, int], None]
 """Called with a 256-byte MAD and its source LID."""
 
 
 class Attachment(Protocol):
-    """A driver's hold on one end port. Receivers run inline, and never during a call that sends."""
+    """A MAD driver's access to one end port. Receivers are called inline, but never from a call that sends."""
 
     @property
     def guid(self) -> int: ...
@@ -24,7 +23,7 @@ class Attachment(Protocol):
     def subnet_prefix(self) -> int: ...
 
     def reserve_tids(self) -> int:
-        """The start of a range of transaction ids that nobody else on this port uses."""
+        """Reserve a range of transaction ids that nobody else on this port uses, and return its start."""
 
     def send_directed(self, smp: bytes) -> None:
         """Send a directed-route SMP."""
@@ -37,21 +36,19 @@ class Attachment(Protocol):
         """Send a LID-routed MAD: an SMP on QP0, or any other class on QP1."""
 
     def holds_reply(self, tid: int) -> bool:
-        """Whether the reply is only waiting for its turn in a forced order, so that its request must not time out."""
+        """Whether a forced discovery order is holding the reply back, so that its request must not time out."""
 
     def listen(self, receiver: MadReceiver) -> None:
-        """Hear every MAD that arrives and that no agent in the node takes: replies, traps, SA queries."""
+        """Receive every MAD that no agent in the node takes: replies, traps and SA queries."""
 
     def stop_listening(self, receiver: MadReceiver) -> None: ...
 
     def claim_manager(self, claimed: bool) -> None:
-        """Set or clear the IsSM capability. The port tells its master of the change, by trap 144."""
+        """Set or clear the IsSM capability. The port reports the change to the master SM by trap 144."""
 
 
-# JOINED timers.py
-# JOINED Virtual time, as protocol logic sees it.
 class Timers(Protocol):
-    """A timer cannot be cancelled: its callback checks for itself."""
+    """The virtual clock. A timer cannot be cancelled, so its callback must check whether it is still wanted."""
 
     @property
     def now_ns(self) -> int: ...
@@ -60,25 +57,29 @@ class Timers(Protocol):
 
 
 class Alarm:
-    """One timer that can be set again and again without leaving an event behind each time."""
+    """A timer that can be moved or cancelled, without a new event on the kernel's heap for each move.
+
+    A move to a later time schedules nothing. The pending event finds that it has come early, and schedules the next.
+    """
 
     __slots__ = ("_callback", "_due_ns", "_events_ns", "_timers")
 
     def __init__(self, timers: Timers, callback: Callable[[], None]) -> None:
-        self._timers, self._callback = timers, callback
+        self._timers = timers
+        self._callback = callback
         self._due_ns: int | None = None
         self._events_ns: list[int] = []
-        """The times of its events that are still to come, the earliest last."""
+        """The times of the pending events, the earliest last."""
 
     def ring_at(self, time_ns: int) -> None:
-        """In place of any time that it was set to."""
+        """Set the alarm, in place of any earlier setting."""
         self._due_ns = time_ns
         if not self._events_ns or time_ns < self._events_ns[-1]:
             self._events_ns.append(time_ns)
             self._timers.call_at(time_ns, self._check)
 
     def ring_by(self, time_ns: int) -> None:
-        """Unless it is set to ring sooner."""
+        """Set the alarm, unless it is set to ring sooner already."""
         if self._due_ns is None or time_ns < self._due_ns:
             self.ring_at(time_ns)
 
@@ -87,8 +88,10 @@ class Alarm:
 
     def _check(self, _: None) -> None:
         now_ns = self._events_ns.pop()
-        if self._due_ns is not None and self._due_ns > now_ns:
+        if self._due_ns is None:
+            return
+        if self._due_ns > now_ns:
             self.ring_at(self._due_ns)
-        elif self._due_ns is not None:
+        else:
             self._due_ns = None
             self._callback()

@@ -1,4 +1,4 @@
-"""Crashes of a user's manager, engine or firmware, told by the frames that the user wrote."""
+"""Reports of a crash in a user's manager, engine or firmware, whose tracebacks show only the user's own code."""
 
 import contextlib
 import traceback
@@ -11,7 +11,7 @@ _CULPRIT = "_emu_culprit"
 
 @contextlib.contextmanager
 def blaming(culprit: str) -> Iterator[None]:
-    """An error from this block stays what it is, and `culprit_of` then says whose it is, such as `the engine`."""
+    """Tag any exception from this block with a `culprit`, such as `the engine`, for `culprit_of` to read."""
     try:
         yield
     except Exception as error:
@@ -26,13 +26,18 @@ def culprit_of(error: BaseException) -> str | None:
 
 
 def leaves(error: BaseException) -> list[BaseException]:
+    """Flatten nested exception groups."""
     if isinstance(error, BaseExceptionGroup):
         return [leaf for inner in error.exceptions for leaf in leaves(inner)]
     return [error]
 
 
 def own_frames(error: BaseException, path: str = "") -> list[traceback.FrameSummary]:
-    """Those of no installed package, and those of the package that holds the user's file `path`."""
+    """The traceback's frames in the user's code.
+
+    Frames in emu, the standard library and installed packages are dropped, except in the package that holds `path`,
+    which is the user's file.
+    """
     import sysconfig  # noqa: PLC0415 - it takes 1 ms
 
     libraries = [_EMU, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
@@ -47,7 +52,7 @@ def own_frames(error: BaseException, path: str = "") -> list[traceback.FrameSumm
 
 
 def crash_text(culprit: str, error: BaseException, last_line: str, path: str = "") -> str:
-    """`last_line` says what the error is. The one that it was raised from comes before it."""
+    """Format a crash: the error's cause if the user's code raised that too, its traceback, and `last_line`."""
     lines = [f"{culprit} crashed:\n"]
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if isinstance(cause, Exception) and own_frames(cause, path):

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 html_for: Callable[[object], str] | None = None
-"""Set by `emu/__init__.py`, which stands above every layer and so may know `report`."""
+"""Draws an object. `emu/__init__.py` sets it, because the lower layers may not import `report`."""
 
 
 class DrawsItself:
+    """A mixin for the classes that a notebook can draw."""
+
     __slots__ = ()
 
     def _repr_html_(self) -> str | None:

@@ -17,7 +17,9 @@ class InputError(EmuError):
     def __init__(self, cause: str, source: str | None = None, line: int | None = None) -> None:
         place = ":".join(str(part) for part in (source, line) if part is not None)
         super().__init__(f"{place}: {cause}" if place else cause)
-        self.cause, self.source, self.line = cause, source, line
+        self.cause = cause
+        self.source = source
+        self.line = line
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause, self.source, self.line)

@@ -1,4 +1,4 @@
-"""What a run tells its observers."""
+"""What a run reports while it works: its progress, and its events."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias

@@ -1,4 +1,9 @@
-"""The one place where files are written. They appear whole or not at all, and never in the place of an input."""
+"""The one place where files are written. They appear whole or not at all, and never in the place of an input.
+
+A file is written as a hidden draft beside its target, and renamed when it is complete. An exception, SIGTERM or SIGHUP
+removes the draft. A run that is killed outright leaves it behind, so each writer holds a lock on its drafts, and the
+next run in that folder removes those that nobody has locked.
+"""
 
 import contextlib
 import fcntl
@@ -18,12 +23,12 @@ from emu.base.inputs import PathLike as PathLike, note_written, refuse_inputs, r
 
 Chunks: TypeAlias = Iterable[str | bytes]
 
-_END_REQUESTS = (signal.SIGTERM, signal.SIGHUP)
+_TERMINATION_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _DRAFT_NAME = re.compile(r"\..+\.emu-[0-9a-f]{8}\.part", re.DOTALL)
 _DRAFT_NAME_WITH_PID = re.compile(r"\.(?P<target>.+)\.(?P<pid>[0-9]{1,7})\.part", re.DOTALL)
 _DRAFT_STEM_CHARS = 50  # so that the longest name of a file still has a draft
 _drafts: dict[Path, int] = {}
-"""The files being written, each with its process: a forked child must leave its parent's alone."""
+"""The open drafts, each with its writer's process id, since a forked child must not remove its parent's."""
 
 
 @contextlib.contextmanager
@@ -33,14 +38,12 @@ def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     refuse_inputs([target])
     with as_output_error(target), contextlib.ExitStack() as cleanup:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-            stream = _closed_by(cleanup, target.open("wb"))
+            stream = _close_quietly_with(cleanup, target.open("wb"))
             yield stream
             stream.flush()
             return
         real = target.resolve()
-        real.parent.mkdir(parents=True, exist_ok=True)
-        remove_dead_drafts(real.parent, [real.name])
-        draft, stream = _draft_of(real, cleanup)
+        draft, stream = _open_draft(real, cleanup)
         yield stream
         _flush_to_disk(stream)
         refuse_inputs([target])  # a script may have read it meanwhile
@@ -63,16 +66,14 @@ class FileSet:
         self._removals: list[Path] = []
 
     def write(self, name: str, chunks: Chunks) -> str:
-        """Returns the file's digest, by which a later run can tell that the file is still emu's."""
+        """Write a draft, and return its SHA-256, by which a later run can tell that nobody has changed the file."""
         target = self._root / name
         refuse_inputs([target])
         digest = hashlib.sha256()
         with as_output_error(target):
             if target.is_dir() and not target.is_symlink():  # now, while no file has taken its name yet
                 raise OutputError(f"cannot write {target}: it is a folder")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            remove_dead_drafts(target.parent, [target.name])
-            self._drafts[target], stream = _draft_of(target, self._cleanup)
+            self._drafts[target], stream = _open_draft(target, self._cleanup)
             for data in map(as_bytes, chunks):
                 stream.write(data)
                 digest.update(data)
@@ -80,7 +81,7 @@ class FileSet:
         return digest.hexdigest()
 
     def remove(self, name: str, digest: object) -> bool:
-        """Remove a file only if it is as emu wrote it, with this digest. Returns whether it goes."""
+        """Mark a file for removal if it still has the `digest` that emu wrote it with. Return whether it has."""
         target = self._root / name
         if not is_as_written(target, digest):
             return False
@@ -90,7 +91,7 @@ class FileSet:
 
     def commit(self) -> None:
         # Signals wait, so that the folder is never left half old and half new.
-        held = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, *_END_REQUESTS))
+        held = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, *_TERMINATION_SIGNALS))
         self._cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, held)
         for target in self._removals:
             target.unlink(missing_ok=True)
@@ -129,7 +130,7 @@ def is_as_written(path: Path, digest: object) -> bool:
 
 
 class GrowingFile(contextlib.AbstractContextManager["GrowingFile"]):
-    """For a file that is followed while it grows. It is left alone until `begin`, or until its first line."""
+    """A log that is written in place, so that it can be followed. It is opened by `begin`, or by its first line."""
 
     def __init__(self, path: PathLike) -> None:
         self._target = output_path(path)
@@ -145,7 +146,7 @@ class GrowingFile(contextlib.AbstractContextManager["GrowingFile"]):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with self._cleanup:
-            if self._failure is not None:  # whatever the task in which it failed has made of it
+            if self._failure is not None:  # the task in which it failed may have swallowed it
                 raise self._failure
             if kind is None:  # an earlier run's lines must not pass for this one's
                 self.begin()
@@ -167,14 +168,14 @@ class GrowingFile(contextlib.AbstractContextManager["GrowingFile"]):
         self._target.parent.mkdir(parents=True, exist_ok=True)
         if self._target.is_file():
             self._cleanup.enter_context(_put_back_if_read(self._target))
-        return _closed_by(self._cleanup, self._target.open("wb"))
+        return _close_quietly_with(self._cleanup, self._target.open("wb"))
 
 
 @contextlib.contextmanager
 def _put_back_if_read(target: Path) -> Iterator[None]:
-    """A script can ask for a file at any time, even after an output has begun in its place."""
+    """Save a file that is about to be overwritten, and restore it if a script later turns out to read it."""
     with contextlib.ExitStack() as cleanup:
-        saved = _closed_by(cleanup, cleanup.enter_context(tempfile.TemporaryFile()))
+        saved = _close_quietly_with(cleanup, cleanup.enter_context(tempfile.TemporaryFile()))
         with target.open("rb") as old:
             shutil.copyfileobj(old, saved)
         saved.flush()
@@ -205,16 +206,17 @@ def as_output_error(target: PathLike) -> Iterator[None]:
 
 
 def failure_to_write(target: PathLike, error: OSError) -> Exception:
-    """A closed pipe stays what it is, since the command ends quietly on that."""
+    """The error to raise for a failed write. A BrokenPipeError is kept, since commands end quietly on that."""
     if isinstance(error, BrokenPipeError):
         return error
     return OutputError(f"cannot write {target}: {error.strerror or error}")
 
 
 def remove_dead_drafts(folder: Path, targets: Container[str] = ()) -> None:
-    """Remove what killed runs left. A run that is alive, on this machine or another, holds a lock on its drafts.
+    """Remove the drafts that killed runs left. A live run, on this machine or another, holds a lock on its own.
 
-    Releases up to 0.2.0 named a draft by its process. A user's file might look so, unless it is of one of `targets`.
+    Releases up to 0.2.0 named a draft `.TARGET.PID.part`. A user's file might have such a name too, so it is removed
+    only if TARGET is one of `targets`.
     """
     names: list[str] = []
     with contextlib.suppress(OSError):
@@ -240,13 +242,13 @@ def as_bytes(chunk: str | bytes) -> bytes:
 
 
 def _flush_to_disk(stream: BinaryIO) -> None:
-    """NFS tells of a full disk only at a close. The draft itself stays open, to keep its lock."""
+    """NFS reports a full disk only on close. So close a duplicate, as the draft must stay open to keep its lock."""
     stream.flush()
     os.close(os.dup(stream.fileno()))
 
 
-def _closed_by(cleanup: contextlib.ExitStack, stream: BinaryIO) -> BinaryIO:
-    """The writer flushes the stream itself. What is left after a failure would only fail again, and hide the cause."""
+def _close_quietly_with(cleanup: contextlib.ExitStack, stream: BinaryIO) -> BinaryIO:
+    """Have `cleanup` close the stream quietly. After a failed write, closing would fail again and hide the cause."""
 
     def close() -> None:
         with contextlib.suppress(OSError):
@@ -256,9 +258,12 @@ def _closed_by(cleanup: contextlib.ExitStack, stream: BinaryIO) -> BinaryIO:
     return stream
 
 
-def _draft_of(target: Path, cleanup: contextlib.ExitStack) -> tuple[Path, BinaryIO]:
+def _open_draft(target: Path, cleanup: contextlib.ExitStack) -> tuple[Path, BinaryIO]:
+    """Create and lock a draft, which `cleanup` or a signal removes unless it has been renamed by then."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    remove_dead_drafts(target.parent, [target.name])
     if threading.current_thread() is threading.main_thread():
-        for number in _END_REQUESTS:
+        for number in _TERMINATION_SIGNALS:
             if signal.getsignal(number) is signal.SIG_DFL:  # which would end the process with no cleaning up
                 signal.signal(number, _remove_drafts_and_end)
                 cleanup.callback(_restore_default, number)
@@ -267,7 +272,7 @@ def _draft_of(target: Path, cleanup: contextlib.ExitStack) -> tuple[Path, Binary
         _drafts[draft] = os.getpid()
         cleanup.callback(_drafts.pop, draft, None)
         cleanup.callback(draft.unlink, missing_ok=True)
-        stream = _closed_by(cleanup, draft.open("xb"))
+        stream = _close_quietly_with(cleanup, draft.open("xb"))
         with contextlib.suppress(OSError):  # some cluster file systems have no locks, and there every draft is spared
             fcntl.flock(stream, fcntl.LOCK_EX)
         if draft.exists():  # another run may have taken it for dead before it was locked

@@ -1,6 +1,6 @@
-"""Two small graph tools for the paths that every run takes, where importing networkx would cost more than the work.
+"""Union-find and breadth-first search, for code that every run takes, where importing networkx would cost too much.
 
-The checker uses neither, since routers do.
+Routers use these, so the checker must not.
 """
 
 from collections.abc import Iterable, Sequence
@@ -27,12 +27,12 @@ class DisjointSets:
             self._leaders[name] = lowest
 
     def names(self) -> list[int]:
-        """Of each member's set, in the order in which the members were given."""
+        """The name of each member's set, in the order in which the members were given."""
         return [self.find(member) for member in self._leaders]
 
 
 def hops_from(neighbours: Sequence[Iterable[int]], starts: Iterable[int]) -> dict[int, int]:
-    """The edges from the nearest start to each vertex that one reaches, nearest first."""
+    """The distance from the nearest of `starts` to each reachable vertex, nearest first."""
     hops = dict.fromkeys(starts, 0)
     reached = list(hops)
     for vertex in reached:

@@ -1,8 +1,9 @@
-"""No job changes or removes a file that it has read.
+"""The guard that keeps a job from changing or removing a file that it has read.
 
-A job runs inside `guarded()`. Readers call `note_inputs`, and writers call `refuse_inputs`. A job that names its
-outputs beforehand, with `announce_outputs`, is refused as soon as it opens one of them, which is before any work. An
-object that outlives its job, such as a fabric or a result, carries `inputs_so_far()` to the job that it goes into.
+A job, such as a command or a public call, runs inside `guarded()`. Jobs can nest. Readers call `note_inputs`, and
+writers call `refuse_inputs`. A job that names its outputs beforehand, with `announce_outputs`, fails as soon as it
+reads one of them, which is before any work. An object that outlives its job, such as a fabric or a result, keeps
+`inputs_so_far()`, and passes them to the `guarded()` of any job that uses it.
 """
 
 import contextlib
@@ -23,19 +24,19 @@ _Identity: TypeAlias = tuple[int, int]
 class _Job:
     def __init__(self) -> None:
         self.inputs: set[str] = set()
-        """Real paths, which stay true in another working folder."""
+        """What the job has read, as real paths, which stay valid if the working folder changes."""
         self.announced: set[str] = set()
         self.written: set[str] = set()
-        """A script may read back what it wrote, and then write it again."""
+        """These never count as inputs, as a script may read back what it wrote, and then write it again."""
 
 
 _jobs: contextvars.ContextVar[tuple[_Job, ...]] = contextvars.ContextVar("jobs", default=())
-"""Those under way, from the outermost."""
+"""The jobs under way, the outermost first."""
 
 
 @contextlib.contextmanager
 def guarded(inputs: Iterable[PathLike] = ()) -> Iterator[None]:
-    """Make a block, or each call of a decorated function, one job. `inputs` were read for it earlier."""
+    """Make a block, or each call of a decorated function, one job. `inputs` are files that were read for it earlier."""
     token = _jobs.set((*_jobs.get(), _Job()))
     try:
         note_inputs(inputs)
@@ -51,7 +52,7 @@ def inputs_so_far() -> frozenset[str]:
 
 
 def note_inputs(paths: Iterable[PathLike]) -> None:
-    """Names that are neither a file nor a folder, such as a spec or a pipe, are passed over."""
+    """Record that these were read. A name that is neither a file nor a folder, such as a pipe, is ignored."""
     found = {os.path.realpath(path) for path in paths if _identity(path)}
     for job in _jobs.get():
         job.inputs |= found - job.written
@@ -80,7 +81,7 @@ def announce_outputs(*paths: PathLike | None) -> None:
 
 
 def refuse_inputs(outputs: Collection[PathLike]) -> None:
-    """Raise if a job under way has read one of these, under any name."""
+    """Raise OutputError if a job under way has read one of `outputs`, under any name."""
     _refuse(outputs, {path for job in _jobs.get() for path in job.inputs})
 
 

@@ -1,4 +1,4 @@
-"""The stated limits. docs/limits.md explains each."""
+"""The limits that docs/limits.md explains, and constants of the InfiniBand specification."""
 
 MAX_UNICAST_LID = 0xBFFF
 MAX_PORTS = 254
@@ -20,6 +20,6 @@ LFT_BLOCK_ENTRIES = 64
 FULL_MTU_BYTES = 4096
 FIRST_MULTICAST_LID = 0xC000
 DEFAULT_PARTITION = 0x7FFF
-"""Also the bits of a P_Key that name its partition."""
+"""This is also the mask for the bits of a P_Key that name its partition."""
 FULL_MEMBER = 0x8000
 DEFAULT_PKEY = DEFAULT_PARTITION | FULL_MEMBER

@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""The wording of messages: counts, durations, lists of names, and text that is safe to print."""
 
 import re
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-
 
 
 def printable(text: str) -> str:
-    """One line in which nothing can steer a terminal: such characters appear as their escapes."""
+    """Escape the characters that could break the line or control a terminal."""
     return text if text.isprintable() else re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """`1 switch`, `1,024 switches`."""
+    """A count with its noun, as in `1 switch` or `1,024 switches`."""
     if count == 1:
         return f"1 {noun}"
     return f"{count:,} {plural or noun + ('es' if noun.endswith(('ch', 'sh', 's', 'x')) else 's')}"
@@ -33,5 +33,5 @@ def duration(time_ns: float) -> str:
 
 
 def first_few(names: Sequence[str], most: int = 4) -> str:
-    """`a, b, c, d and 7 more`."""
+    """List the first names and count the rest, as in `a, b, c, d and 7 more`."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

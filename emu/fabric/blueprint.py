@@ -1,7 +1,12 @@
-"""A generator's wiring plan, and how it becomes a fabric with defects, shuffled ports and GUIDs."""
+"""What the generators share. Each draws a `Blueprint`, and `build` adds GUIDs, shuffles ports and makes defects.
+
+Nodes that come without a GUID, here or from a file, get a locally administered one, which no real device has.
+"""
 
 import collections
+import hashlib
 import heapq
+from collections.abc import Container
 from typing import Literal, NamedTuple, TypeAlias, TypedDict, get_args
 
 import attrs
@@ -12,11 +17,13 @@ from emu.base.graphs import DisjointSets
 from emu.base.limits import MAX_PORTS, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
 from emu.base.randomness import Stream
 from emu.base.text import counted
-from emu.fabric.guids import guid_for, serial_guid
 from emu.fabric.model import Address, Fabric, Link, Node
 
 Shuffle: TypeAlias = Literal["none", "ports", "guids", "all"]
 Guids: TypeAlias = Literal["serial", "stable"]
+
+_LOCAL_GUID = 0x02 << 56
+_GUID_STEP = 0x100  # leaves room for a host's port GUIDs
 
 # FDR10 is a vendor's own speed, and tools ask about it only of that vendor's devices: here SwitchX and ConnectX-3.
 _FDR10_VENDOR = 0x2C9
@@ -55,7 +62,7 @@ class Blueprint:
     hosts: list[tuple[int, int]] = attrs.Factory(list)
     """Each host's switch, and the port on it."""
     host_names: list[str] = attrs.Factory(list)
-    """If they are not `host-N`."""
+    """The hosts' names. If this is empty, they are `host-0`, `host-1` and so on."""
 
 
 def require_at_least(least: int, **values: int) -> None:
@@ -77,7 +84,7 @@ def require_within_limits(switches: int, hosts: int, most_ports: int) -> None:
 
 
 def link_rate(width: int, speed: Speed | str) -> tuple[int, Speed]:
-    """A checked width and speed. The speed may be given by name."""
+    """Check a width and a speed, which may be given by name."""
     if width not in WIDTHS:
         raise UsageError(f"width is one of {', '.join(map(str, WIDTHS))}, not {width!r}")
     return width, as_speed(speed)
@@ -88,6 +95,21 @@ def as_speed(speed: Speed | str) -> Speed:
     if name not in Speed.__members__:
         raise UsageError(f"speed is one of {', '.join(Speed.__members__)}, not {speed!r}")
     return Speed[name]
+
+
+def serial_guid(kind: NodeKind, serial: int) -> int:
+    """Make up a GUID by counting. Switches have a series of their own."""
+    series = 2 if kind is NodeKind.SWITCH else 1
+    return (_LOCAL_GUID | series << 32) + _GUID_STEP * (serial + 1)
+
+
+def stable_guid(kind: NodeKind, place: str, taken: Container[int]) -> int:
+    """Make up a GUID that follows from a node's name or place alone, whatever else the fabric holds."""
+    digest = hashlib.sha256(f"{kind.value} {place}".encode(errors="replace")).digest()
+    guid = _LOCAL_GUID | int.from_bytes(digest[:6]) * _GUID_STEP
+    while guid in taken:
+        guid += _GUID_STEP
+    return guid
 
 
 def generated_node(kind: NodeKind, guid: int, name: str, port_count: int) -> Node:
@@ -108,7 +130,7 @@ def build(
     width: int = DEFAULT_WIDTH,
     speed: Speed | str = DEFAULT_SPEED,
 ) -> Fabric:
-    """Defects change no name, GUID or port, so a damaged fabric is a part of the intact one with the same seed."""
+    """Make the fabric. Defects change no name, GUID or port, so it is a part of the intact one with the same seed."""
     require_at_least(0, cut=cut, drop=drop)
     if shuffle not in get_args(Shuffle):
         raise UsageError(f"shuffle is one of {', '.join(get_args(Shuffle))}, not {shuffle!r}")
@@ -118,12 +140,14 @@ def build(
     if shuffle in ("ports", "all"):
         plan = _with_shuffled_ports(plan, Stream(seed, "ports"))
     switches, hosts = _nodes(plan, guids, Stream(seed, "guids") if shuffle in ("guids", "all") else None)
-    for node in (*switches, *hosts) if speed is Speed.FDR10 else ():
-        node.vendor_id, node.device_id = _FDR10_VENDOR, _FDR10_DEVICES[node.kind]
+    if speed is Speed.FDR10:
+        for node in (*switches, *hosts):
+            node.vendor_id = _FDR10_VENDOR
+            node.device_id = _FDR10_DEVICES[node.kind]
     dropped = _dropped_switches(plan, drop, Stream(seed, "drop")) if drop else set()
     trunks = [trunk for trunk in plan.trunks if trunk.a not in dropped and trunk.b not in dropped]
     if cut:
-        trunks = _without_some(trunks, cut, len(switches), Stream(seed, "cut"))
+        trunks = _without_random_trunks(trunks, cut, len(switches), Stream(seed, "cut"))
 
     for a, a_port, b, b_port in trunks:
         switches[a].links[a_port] = Link(switches[b].guid, b_port, width, speed)
@@ -154,14 +178,14 @@ def _serial_guids(plan: Blueprint) -> tuple[list[int], list[int]]:
 
 
 def _stable_guids(plan: Blueprint) -> tuple[list[int], list[int]]:
-    """A switch's follows from its name, and a host's from its switch and its turn among the hosts there."""
+    """A switch's GUID follows from its name, and a host's from its switch and its position among the hosts there."""
     guids: dict[int, None] = {}
     for name, _ in plan.switches:
-        guids[guid_for(NodeKind.SWITCH, name, guids)] = None
+        guids[stable_guid(NodeKind.SWITCH, name, guids)] = None
     turns = collections.Counter[int]()
     for home, _ in plan.hosts:
         turns[home] += 1
-        guids[guid_for(NodeKind.HOST, f"{plan.switches[home][0]} {turns[home]}", guids)] = None
+        guids[stable_guid(NodeKind.HOST, f"{plan.switches[home][0]} {turns[home]}", guids)] = None
     return list(guids)[: len(plan.switches)], list(guids)[len(plan.switches) :]
 
 
@@ -172,7 +196,7 @@ def _with_shuffled_ports(plan: Blueprint, stream: Stream) -> Blueprint:
 
 
 def _dropped_switches(plan: Blueprint, count: int, stream: Stream) -> set[int]:
-    """Grow the part that stays outward from the first switch, in a random order of preference, so it is connected."""
+    """Choose switches to drop. The rest stays connected, as it is grown at random from switch 0, leaves first."""
     total = len(plan.switches)
     if count >= total:
         raise UsageError(f"cannot drop {count:,} of {counted(total, 'switch')}: one must stay")
@@ -182,7 +206,9 @@ def _dropped_switches(plan: Blueprint, count: int, stream: Stream) -> set[int]:
         neighbours[trunk.b].append(trunk.a)
     homes = {home for home, _ in plan.hosts}
     rank = stream.shuffled(range(total))
-    frontier, seen, dropped = [(False, 0, 0)], {0}, set(range(total))
+    frontier = [(False, 0, 0)]  # a heap of (has no hosts, rank, switch)
+    seen = {0}
+    dropped = set(range(total))
     while len(dropped) > count:
         switch = heapq.heappop(frontier)[2]
         dropped.remove(switch)
@@ -193,9 +219,10 @@ def _dropped_switches(plan: Blueprint, count: int, stream: Stream) -> set[int]:
     return dropped
 
 
-def _without_some(trunks: list[Trunk], count: int, switch_count: int, stream: Stream) -> list[Trunk]:
-    """Cut cables in a random order, but spare the spanning tree that the end of that order makes."""
-    pieces, spare = DisjointSets(range(switch_count)), []
+def _without_random_trunks(trunks: list[Trunk], count: int, switch_count: int, stream: Stream) -> list[Trunk]:
+    """Cut `count` cables, but none of a random spanning tree, so that the fabric stays connected."""
+    pieces = DisjointSets(range(switch_count))
+    spare = []
     for trunk in stream.shuffled(trunks):
         if pieces.find(trunk.a) == pieces.find(trunk.b):
             spare.append(trunk)

@@ -1,8 +1,12 @@
-"""Tori, meshes, fat-trees and irregular fabrics. Hosts are named host-0, host-1, ..., and host-0 is the first node."""
+"""Generators of tori, meshes, fat-trees, irregular fabrics, rail-optimised trees and dragonflies.
+
+Hosts are named host-0, host-1 and so on, except in a rail-optimised tree, and the first host is the first node. Adding
+machines to a rail-optimised tree, or groups to a dragonfly, changes no name, port or GUID of what was there.
+"""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Unpack
 
 from emu.base.errors import LimitError, UsageError
@@ -12,6 +16,7 @@ from emu.fabric.blueprint import Blueprint, Trunk, Variation, build, require_at_
 from emu.fabric.model import Fabric
 
 _MAX_LEVELS = MAX_DIRECTED_HOPS // 2
+_STABLE_GUIDS: Variation = {"guids": "stable"}
 
 
 def torus(
@@ -35,10 +40,12 @@ def torus(
     require_at_least(0, hosts=hosts)
     cables = _one_each("parallel", parallel, len(dims), least=1)
     wraps = _one_each("wrap", wrap, len(dims), least=0)
-    trunk_ports, count = 2 * sum(cables), math.prod(dims)
+    trunk_ports = 2 * sum(cables)
+    count = math.prod(dims)
     require_within_limits(count, count * hosts, trunk_ports + hosts)
 
     plan = Blueprint()
+    # For each dimension: how far apart neighbours are in the list of switches, and the first port that it uses.
     axes = [(math.prod(dims[axis + 1 :]), 2 * sum(cables[:axis]) + 1) for axis in range(len(dims))]
     for switch, place in enumerate(itertools.product(*map(range, dims))):
         plan.switches.append(("sw-" + "-".join(map(str, place)), trunk_ports + hosts))
@@ -97,8 +104,9 @@ def fat_tree(
 
     plan = Blueprint(hosts=list(itertools.product(range(counts[0]), range(1, children[0] + 1))))
     for level in range(height):
-        first, role, group = len(plan.switches), _role(level, height), cables[level + 1]
-        plan.switches += [(f"{role}-{index}", ports[level]) for index in range(counts[level])]
+        first = len(plan.switches)
+        group = cables[level + 1]
+        plan.switches += [(f"{_role(level, height)}-{index}", ports[level]) for index in range(counts[level])]
         for index, parent in itertools.product(range(counts[level]), range(parents[level])):
             subtree, peer = divmod(index, peers[level])
             wider_subtree, child = divmod(subtree, children[level + 1])
@@ -132,7 +140,106 @@ def irregular(switches: int, *, degree: int = 4, hosts: int = 1, **variation: Un
     return build(plan, **variation)
 
 
+def rail_tree(
+    machines: int,
+    *,
+    rails: int = 8,
+    group: int = 32,
+    spines: int | None = None,
+    parallel: int = 1,
+    **variation: Unpack[Variation],
+) -> Fabric:
+    """Generate machines with an adapter `node-M HCA-R` on each rail, where a `group` of them shares `leaf-G-R`.
+
+    Every leaf has `parallel` cables to every spine. By default there are enough spines for full bandwidth.
+    """
+    require_at_least(1, machines=machines, rails=rails, group=group, parallel=parallel)
+    spines = _divided_up(group, parallel) if spines is None else spines
+    require_at_least(1, spines=spines)
+    leaves = _divided_up(machines, group) * rails
+    leaf_ports = group + spines * parallel
+    require_within_limits(leaves + spines, machines * rails, max(leaf_ports, leaves * parallel))
+
+    plan = Blueprint([(f"leaf-{leaf // rails}-{leaf % rails + 1}", leaf_ports) for leaf in range(leaves)])
+    plan.switches += [(f"spine-{spine}", leaves * parallel) for spine in range(spines)]
+    for machine, rail in itertools.product(range(machines), range(rails)):
+        plan.hosts.append((machine // group * rails + rail, machine % group + 1))
+        plan.host_names.append(f"node-{machine} HCA-{rail + 1}")
+    for leaf, spine, cable in itertools.product(range(leaves), range(spines), range(1, parallel + 1)):
+        plan.trunks.append(Trunk(leaf, group + spine * parallel + cable, leaves + spine, leaf * parallel + cable))
+    return build(plan, **(_STABLE_GUIDS | variation))
+
+
+def dragonfly(
+    groups: int, *, switches: int = 4, hosts: int = 2, parallel: int = 1, **variation: Unpack[Variation]
+) -> Fabric:
+    """Generate fully connected groups of switches `sw-G-N`. `parallel` cables join any two groups."""
+    require_at_least(1, groups=groups, switches=switches, parallel=parallel)
+    require_at_least(0, hosts=hosts)
+    local_ports = hosts + switches - 1
+    ports = max(1, local_ports + _divided_up((groups - 1) * parallel, switches))
+    require_within_limits(groups * switches, groups * switches * hosts, ports)
+
+    plan = Blueprint([(f"sw-{group}-{at}", ports) for group in range(groups) for at in range(switches)])
+    plan.hosts = list(itertools.product(range(groups * switches), range(1, hosts + 1)))
+    members = [range(first, first + switches) for first in range(0, groups * switches, switches)]
+    for group, (a, b) in itertools.product(members, itertools.combinations(range(switches), 2)):
+        plan.trunks.append(Trunk(group[a], hosts + b, group[b], hosts + a + 1))
+    plan.trunks += _global_trunks(members, local_ports, parallel)
+    return build(plan, **(_STABLE_GUIDS | variation))
+
+
+def dragonfly_plus(
+    groups: int,
+    *,
+    leaves: int = 4,
+    spines: int | None = None,
+    hosts: int = 4,
+    parallel: int | None = None,
+    **variation: Unpack[Variation],
+) -> Fabric:
+    """Generate groups that are trees of `leaf-G-N` and `spine-G-N`. `parallel` cables join the spines of any two.
+
+    By default a group has as many spines as leaves, and each spine has a cable to every other group.
+    """
+    spines = leaves if spines is None else spines
+    parallel = spines if parallel is None else parallel
+    require_at_least(1, groups=groups, leaves=leaves, spines=spines, parallel=parallel)
+    require_at_least(0, hosts=hosts)
+    size = leaves + spines
+    spine_ports = leaves + _divided_up((groups - 1) * parallel, spines)
+    require_within_limits(groups * size, groups * leaves * hosts, max(hosts + spines, spine_ports))
+
+    plan = Blueprint()
+    for group in range(groups):
+        first = group * size
+        plan.switches += [(f"leaf-{group}-{leaf}", hosts + spines) for leaf in range(leaves)]
+        plan.switches += [(f"spine-{group}-{spine}", spine_ports) for spine in range(spines)]
+        plan.hosts += itertools.product(range(first, first + leaves), range(1, hosts + 1))
+        for leaf, spine in itertools.product(range(leaves), range(spines)):
+            plan.trunks.append(Trunk(first + leaf, hosts + spine + 1, first + leaves + spine, leaf + 1))
+    members = [range(first + leaves, first + size) for first in range(0, groups * size, size)]
+    plan.trunks += _global_trunks(members, leaves, parallel)
+    return build(plan, **(_STABLE_GUIDS | variation))
+
+
+def _divided_up(total: int, divisor: int) -> int:
+    return -(-total // divisor)
+
+
+def _global_trunks(groups: list[range], ports_before: int, parallel: int) -> Iterator[Trunk]:
+    """Cable a dragonfly's groups together. Each deals its global cables out to its switches, a new group's last."""
+
+    def end(group: int, slot: int) -> tuple[int, int]:
+        port, switch = divmod(slot, len(groups[group]))
+        return groups[group][switch], ports_before + port + 1
+
+    for (a, b), cable in itertools.product(itertools.combinations(range(len(groups)), 2), range(parallel)):
+        yield Trunk(*end(a, (b - 1) * parallel + cable), *end(b, a * parallel + cable))
+
+
 def _by_radix(radix: int, levels: int, parallel: int | Sequence[int]) -> tuple[list[int], list[int]]:
+    """The `down` and `up` of the largest full-bandwidth tree."""
     require_at_least(2, radix=radix)
     groups = _one_each("parallel", parallel, _checked_height(levels) - 1, least=1)
     if any(radix % (2 * group) for group in groups):
@@ -158,6 +265,7 @@ def _role(level: int, height: int) -> str:
 
 
 def _one_each(name: str, given: int | Sequence[int], count: int, least: int) -> list[int]:
+    """Check an option that is one number for all dimensions or levels, or a number for each."""
     values = list(given) if isinstance(given, Sequence) else [given] * count
     if len(values) != count:
         raise UsageError(f"{name} needs one number for all, or {count} of them, not {len(values)}")

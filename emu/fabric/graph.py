@@ -1,14 +1,13 @@
-"""Fabrics to and from networkx."""
+"""Conversion of fabrics to and from networkx graphs."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, NodeKind
 from emu.base.errors import UsageError
-from emu.fabric.blueprint import generated_node, link_rate, require_at_least, require_within_limits
+from emu.fabric.blueprint import generated_node, link_rate, require_at_least, require_within_limits, serial_guid
 from emu.fabric.guards import require_loaded
-from emu.fabric.guids import serial_guid
 from emu.fabric.model import Address, End, Fabric, Node, mark_namesakes
 
 if TYPE_CHECKING:
@@ -57,7 +56,8 @@ def from_networkx(graph: "networkx.Graph[Any]", hosts: int | None = None) -> Fab
     nodes = {key: _node(key, data, serial) for serial, (key, data) in enumerate(graph.nodes(data=True))}
     switches = [node for node in nodes.values() if node.is_switch]
     require_within_limits(len(switches), len(nodes) - len(switches) + hosts * len(switches), hosts)
-    names = _free_host_names({node.name for node in nodes.values()})
+    taken = {node.name for node in nodes.values()}
+    names = (name for number in itertools.count() if (name := f"host-{number}") not in taken)
     homes = [switch for switch in switches for _ in range(hosts)]
     guids = (serial_guid(NodeKind.HOST, len(nodes) + at) for at in range(len(homes)))
     added = [generated_node(NodeKind.HOST, guid, next(names), 1) for guid in guids]
@@ -89,16 +89,13 @@ def _node(key: Hashable, data: Mapping[str, Any], serial: int) -> Node:
     node = generated_node(kind, serial_guid(kind, serial), name, 1)
     if "guid" in data:
         require_at_least(1, guid=data["guid"])
-        node.guid, node.system_guid, node.addresses = data["guid"], data["guid"], {}
+        node.guid = node.system_guid = data["guid"]
+        node.addresses = {}
     for name in _PLAIN_FIELDS:
         if name in data:
             setattr(node, name, type(getattr(node, name))(data[name]))
     node.addresses |= {port: Address(*address) for port, address in data.get("addresses", {}).items()}
     return node
-
-
-def _free_host_names(taken: set[str]) -> Iterator[str]:
-    return (name for number in itertools.count() if (name := f"host-{number}") not in taken)
 
 
 def _stated_ports(a: Hashable, b: Hashable, data: Mapping[str, Any]) -> list[Any]:

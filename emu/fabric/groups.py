@@ -1,4 +1,8 @@
-"""Multicast groups, and the switches' tables for them, whoever made those."""
+"""Multicast groups, their MGIDs, and the switches' multicast forwarding tables (MFTs).
+
+From its top, an MGID has 8 bits of 0xFF, 4 of flags, 4 of scope and 16 of signature. That of an IPoIB group then has
+its P_Key.
+"""
 
 import ipaddress
 from typing import NamedTuple, TypeAlias
@@ -16,14 +20,17 @@ _BROADCAST = 0xFF10_401B_0000_0000_0000_0000_FFFF_FFFF
 _ASSIGNED_SIGNATURE = 0xA01B
 _TRANSIENT = 0xFF1 << 116
 _RESERVED_FLAGS = 0xE << 116
-_PREFIX_SHIFT, _SCOPE_SHIFT, _SIGNATURE_SHIFT, _KEY_SHIFT = 120, 112, 96, 80
+_PREFIX_SHIFT = 120
+_SCOPE_SHIFT = 112
+_SIGNATURE_SHIFT = 96
+_KEY_SHIFT = 80
 
 PortsByLid: TypeAlias = dict[int, frozenset[int]]
-"""One switch's table: by multicast LID, the ports that a packet is copied to."""
+"""One switch's MFT: by MLID, the ports that a packet is copied to."""
 
 
 class Group(NamedTuple):
-    """The MTU and the rate are the specification's codes; by default 2,048 bytes and 10 Gbit/s."""
+    """A group's fields of an MCMemberRecord. `mtu` and `rate` are codes, by default for 2,048 bytes and 10 Gbit/s."""
 
     gid: int
     partition: int = DEFAULT_PARTITION
@@ -41,7 +48,7 @@ class Misfit(NamedTuple):
     port: End
     group: str
     cause: str
-    """A sentence about the port, less its subject."""
+    """The reason, worded to follow the port's name in a sentence."""
 
 
 class Members(NamedTuple):
@@ -50,16 +57,18 @@ class Members(NamedTuple):
     name: str = ""
     service_level: int = 0
     senders: frozenset[End] = frozenset()
-    """All of them."""
+    """Every member, since each may send."""
     receivers: frozenset[End] = frozenset()
 
 
 @attrs.frozen
 class MulticastTables:
+    """The MFTs of a subnet, and what is known of its groups' members."""
+
     ports: dict[int, PortsByLid]
-    """By switch GUID."""
+    """Each switch's MFT, by its GUID."""
     members: dict[int, Members] = attrs.Factory(dict)
-    """By multicast LID, as far as is known. A host port that a table names counts as a member too."""
+    """The known members by MLID. A host port that an MFT leads to counts as a member too."""
     outsiders: tuple[tuple[End, str], ...] = ()
     """Ports that want to be in a group and have not been let in, each with the group's name."""
     misfits: tuple[Misfit, ...] = ()
@@ -79,7 +88,7 @@ def multicast_gid(text: str) -> int | None:
 
 
 def flaw_of_gid(gid: int) -> str | None:
-    """Why no group may be made with this GID. As in OpenSM, that of an IP group is never at fault."""
+    """Why the SA must refuse to create a group with this MGID, if it must. As in OpenSM, any IPoIB MGID passes."""
     if gid >> _PREFIX_SHIFT != 0xFF:
         return "is no multicast GID"
     if partition_in(gid) is not None:
@@ -92,7 +101,7 @@ def flaw_of_gid(gid: int) -> str | None:
 
 
 def assigned_gid(scope: int, subnet_prefix: int, number: int) -> int:
-    """For a group whose maker leaves the GID to the subnet administrator."""
+    """The MGID that the SA gives to a group whose creator leaves the choice to it."""
     return with_scope(_TRANSIENT | _ASSIGNED_SIGNATURE << _SIGNATURE_SHIFT | subnet_prefix << 32 | number, scope)
 
 
@@ -105,12 +114,12 @@ def with_scope(gid: int, scope: int) -> int:
 
 
 def key_in(gid: int) -> int:
-    """The bits in which the GID of an IP group holds its P_Key."""
+    """The P_Key field of an IPoIB MGID."""
     return gid >> _KEY_SHIFT & 0xFFFF
 
 
 def partition_in(gid: int) -> int | None:
-    """The GID of an IP group names its partition, or holds 0 there. None for any other group."""
+    """The partition that an IPoIB MGID names, which may be 0. It is None for any other MGID."""
     return key_in(gid) & DEFAULT_PARTITION if gid >> _SIGNATURE_SHIFT & 0xFFFF in _IP_SIGNATURES else None
 
 
@@ -119,7 +128,7 @@ def with_partition(gid: int, partition: int) -> int:
 
 
 def broadcast_gid(partition: int, scope: int = LINK_LOCAL) -> int:
-    """Of IP over InfiniBand."""
+    """The MGID of a partition's IPoIB broadcast group."""
     return with_scope(with_partition(_BROADCAST, partition), scope)
 
 
@@ -128,7 +137,7 @@ def is_broadcast(gid: int) -> bool:
 
 
 def broadcast_above(gid: int) -> int | None:
-    """The broadcast group that must exist for this IP group, and whose settings it shares. None for other groups."""
+    """The broadcast group that an IPoIB group needs, and shares its settings with. It is None for other groups."""
     if partition_in(gid) is None or is_broadcast(gid):
         return None
     return with_scope(_BROADCAST | key_in(gid) << _KEY_SHIFT, scope_of(gid))

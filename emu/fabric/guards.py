@@ -1,4 +1,4 @@
-"""The check of what a public function is given as a fabric or as tables."""
+"""The check that a public function was given a loaded fabric or loaded tables, and not the name of a file."""
 
 from emu.base.errors import UsageError
 
@@ -9,7 +9,7 @@ _LOADERS = {  # by name, so that a caller with no tables does not import numpy
 
 
 def require_loaded(kind: type, /, **arguments: object) -> None:
-    """`kind` is Fabric or Tables. Other calls take a file or a spec in their place, so the slip is an easy one."""
+    """Require each argument to be a `kind`: Fabric or Tables. The slip is easy, as other calls take file names."""
     for name, value in arguments.items():
         if not isinstance(value, kind):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""The fewest cables between all switches. The checker has a search of its own, so that it shares none with routers."""
+"""Hop counts between all pairs of switches. Routers use this, so the checker has a search of its own."""
 
 from typing import TypeVar
 
@@ -9,7 +9,10 @@ Count = TypeVar("Count", np.int16, np.int32)
 
 
 def all_hops(neighbours: NDArray[np.intp], unreachable: Count) -> NDArray[Count]:
-    """A search from all switches at once, one bit each. A switch fills its spare slots in [slot, switch] itself."""
+    """A breadth-first search from all switches at once, in which each switch has one bit for each source.
+
+    `neighbours` is indexed by [slot, switch]. A switch with fewer neighbours than slots lists itself in the rest.
+    """
     count = neighbours.shape[1]
     reached = np.packbits(np.eye(count, dtype=np.bool_), axis=1)
     hops = np.zeros((count, count), type(unreachable))

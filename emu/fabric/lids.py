@@ -1,4 +1,4 @@
-"""The choice of a LID for each port."""
+"""The LIDs that ports hold, and the choice of LIDs for those that need them."""
 
 import collections
 import itertools
@@ -9,7 +9,6 @@ from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.model import Address, Fabric, Node, guid_order
 
 
-# JOINED lids.py
 def lids_of(fabric: Fabric) -> dict[int, int]:
     """The LIDs that the ports hold, by port GUID."""
     addresses = (node.address(port) for node, port in fabric.end_ports())
@@ -27,7 +26,7 @@ def lmcs_of(fabric: Fabric) -> dict[int, int]:
 
 
 def usual_lmc(fabric: Fabric) -> int:
-    """The commonest among the host ports that hold a LID. A manager gives them all the same."""
+    """The commonest LMC among the host ports that hold a LID. A manager gives them all the same one."""
     addresses = (host.address(port) for host in fabric.hosts for port in host.links) if lmcs_of(fabric) else ()
     counts = collections.Counter(lmc for _, lid, lmc in addresses if lid)
     return max(counts, key=lambda lmc: (counts[lmc], lmc), default=0)
@@ -48,9 +47,12 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None, lmc
     if not lmc and all(remembered.get(guid) == lid and not held_lmc for (guid, lid, held_lmc), _, _ in ports):
         return {address.guid: address.lid for address, _, _ in ports}
     ports.sort(key=lambda entry: ((entry[1].guid, entry[2]) != manager, guid_order(entry[0].guid)))
-    if lmc := usual_lmc(fabric) if lmc is None else lmc:
-        return assign_ranges(ports, remembered, lmc)
+    if lmc is None:
+        lmc = usual_lmc(fabric)
+    return _assign_ranges(ports, remembered, lmc) if lmc else _assign_single_lids(ports, remembered)
 
+
+def _assign_single_lids(ports: Sequence[tuple[Address, Node, int]], remembered: Mapping[int, int]) -> dict[int, int]:
     lids = {address.guid: remembered[address.guid] for address, _, _ in ports if address.guid in remembered}
     taken = set(remembered.values())
     for address, _, _ in ports:
@@ -66,12 +68,10 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None, lmc
     return lids
 
 
-# JOINED lid_ranges.py
-# JOINED The choice of LIDs when each host port takes a range of 2**LMC, from a multiple of that number.
-def assign_ranges(
+def _assign_ranges(
     ports: Sequence[tuple[Address, Node, int]], remembered: Mapping[int, int], lmc: int
 ) -> dict[int, int]:
-    """What `assign_lids` does, for the ports in the order in which they are served. A switch takes one LID."""
+    """Give each host port 2**LMC LIDs from a multiple of that number, and each switch one LID."""
     size = 1 << lmc
     sizes = {address.guid: 1 if node.is_switch else size for address, node, _ in ports}
     switches = sum(node.is_switch for _, node, _ in ports)
@@ -96,7 +96,7 @@ def assign_ranges(
 
 
 def require_enough_lids(switches: int, host_ports: int, lmc: int) -> int:
-    """The highest LID, if they are packed. No host can have the range that starts at 0."""
+    """Return the top LID if the ranges are packed, or raise LimitError. No host can have the range from LID 0."""
     top = (((switches >> lmc) + 1 + host_ports) << lmc) - 1
     if top > MAX_UNICAST_LID:
         raise LimitError(f"with LMC {lmc} the subnet needs {top:,} LIDs, and there are only {MAX_UNICAST_LID:,}")
@@ -104,8 +104,11 @@ def require_enough_lids(switches: int, host_ports: int, lmc: int) -> int:
 
 
 class _Pool:
+    """Hands out aligned ranges of LIDs. `sizes` has the number that each port GUID needs, in the order of service."""
+
     def __init__(self, sizes: dict[int, int]) -> None:
-        self._sizes, self._taken = sizes, set[int]()
+        self._sizes = sizes
+        self._taken: set[int] = set()
         self.lids: dict[int, int] = {}
 
     def claim(self, guid: int, lid: int, avoided: set[int]) -> bool:
@@ -119,8 +122,11 @@ class _Pool:
         return is_free
 
     def serve_the_rest(self, avoided: set[int]) -> None:
+        """Give each port that has no range yet the lowest that is free, if any is."""
         starts: dict[int, Iterator[int]] = {}
         for guid, size in self._sizes.items():
             if guid not in self.lids:
                 untried = starts.setdefault(size, iter(range(size, MAX_UNICAST_LID + 1, size)))
-                any(self.claim(guid, lid, avoided) for lid in untried)
+                for lid in untried:
+                    if self.claim(guid, lid, avoided):
+                        break

@@ -1,4 +1,8 @@
-"""Nodes and the cables between them."""
+"""A fabric as plain data: nodes, and the cables between their ports.
+
+Users name a node or a port in many ways, and every method that takes a `NodeRef` or an `EndRef` accepts them all. The
+functions at the end of this module do that search.
+"""
 
 import collections
 import functools
@@ -19,9 +23,8 @@ from emu.fabric.names import machine_and_adapter, short_name
 T = TypeVar("T")
 
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow
-_PORT_SUFFIX = r"(?s)(.*):(?:([0-9]{1,3})|([\w/]+))"
 _AGGREGATION_NODE = "Aggregation Node"
-_AGGREGATION_DEVICE = 0xCF09
+_AGGREGATION_DEVICE_ID = 0xCF09
 
 
 class End(NamedTuple):
@@ -41,11 +44,11 @@ class Link(NamedTuple):
 
 
 new_link: Callable[[tuple[int, int, int, Speed]], Link] = functools.partial(tuple.__new__, Link)
-"""Takes half the time of `Link(...)`, for the loops that make one for every port."""
+"""Makes a Link from a tuple in half the time of `Link(...)`, for the loops that make one for every port."""
 
 
 class Address(NamedTuple):
-    """What a host port, or port 0 of a switch, is known by. LID 0 means none."""
+    """The port GUID, base LID and LMC of a host port, or of port 0 of a switch. LID 0 means none."""
 
     guid: int
     lid: int = 0
@@ -81,7 +84,7 @@ class Node:
     alias: str = attrs.field(default="", eq=False)
     """Its id in an ibsim file, or the description that a node name map replaced. It can be looked up by this too."""
     port_labels: Mapping[str, int] | None = attrs.field(default=None, eq=False)
-    """Port numbers by what the panel calls them, such as `1/32/1`, if the dump says."""
+    """Port numbers by their front-panel labels, such as `1/32/1`, if the dump has those."""
     shares_name: bool = attrs.field(default=False, eq=False)
     shares_short_name: bool = attrs.field(default=False, eq=False)
 
@@ -91,8 +94,8 @@ class Node:
 
     @property
     def is_aggregation_node(self) -> bool:
-        """Whether this is the host that sits inside a switch for in-network reduction."""
-        return self.kind is not _SWITCH and (self.device_id == _AGGREGATION_DEVICE or _AGGREGATION_NODE in self.name)
+        """Whether this is a SHARP aggregation node: the host inside a switch that does in-network reduction."""
+        return self.kind is not _SWITCH and (self.device_id == _AGGREGATION_DEVICE_ID or _AGGREGATION_NODE in self.name)
 
     @property
     def machine(self) -> str:
@@ -101,7 +104,7 @@ class Node:
 
     @property
     def label(self) -> str:
-        """The shortest that tells it from the other nodes: a switch's short name, the name, or the name and GUID."""
+        """The shortest unique name for messages: a switch's short name, the full name, or the name and the GUID."""
         if not self.name:
             return f"{self.guid:#018x}"
         if self.shares_name:
@@ -138,14 +141,14 @@ def guid_order(guid: int) -> bytes:
 
 
 class Readings(NamedTuple):
-    """What a dump shows that the devices held. A port or a switch that is not listed was not shown."""
+    """The PortInfo and SwitchInfo values that a dump shows. It says nothing of a port or switch that is absent."""
 
     states: Mapping[End, PortState] = {}
-    """Only of the ports that were not Active."""
+    """PortState, only for the ports that were not Active."""
     mtu_bytes: Mapping[End, int] = {}
     """NeighborMTU."""
     data_lanes: Mapping[End, int] = {}
-    """The lanes that OperationalVLs turns on."""
+    """The number of data VLs that OperationalVLs turns on."""
     linear_tops: Mapping[int, int] = {}
     """LinearFDBTop, by switch GUID."""
     adaptive_sl_masks: Mapping[int, int] | None = None
@@ -215,10 +218,12 @@ class Fabric(DrawsItself):
         for guid, node in self.nodes.items():
             node.shares_name = node.shares_short_name = False
             if guid in names:
-                was_inside_a_switch = node.is_aggregation_node
-                node.name, node.alias = names[guid], node.alias or node.name
-                if was_inside_a_switch and not node.is_aggregation_node:  # a manager must still be able to tell
-                    node.name, node.alias = f"{node.name} {_AGGREGATION_NODE}", node.name
+                was_aggregation_node = node.is_aggregation_node
+                node.alias = node.alias or node.name
+                node.name = names[guid]
+                if was_aggregation_node and not node.is_aggregation_node:  # a manager tells those by the description
+                    node.alias = node.name
+                    node.name += f" {_AGGREGATION_NODE}"
         mark_namesakes(self.nodes.values())
 
     def add(self, node: Node) -> Node:
@@ -270,27 +275,13 @@ class Fabric(DrawsItself):
 
     def node(self, ref: NodeRef) -> Node:
         """Find a node. A name that several nodes share is an error that lists their GUIDs."""
-        found = self._find(ref)
-        if found is None:
-            raise self._not_found(ref)
-        return found[0]
+        if found := _find(self, ref):
+            return found[0]
+        raise _not_found(self, ref)
 
     def end(self, ref: EndRef) -> End:
         """Find a port."""
-        port: int | None
-        if isinstance(ref, tuple):
-            if len(ref) != 2 or not hasattr(ref[1], "__index__"):
-                raise UsageError(f"a port is a node and a number, not {ref!r}")
-            node, port = self.node(ref[0]), ref[1]
-        elif found := self._find(ref):  # names hold colons too, so the whole text goes first
-            node, port = found
-        elif isinstance(ref, str) and (match := re.fullmatch(_PORT_SUFFIX, ref)):
-            if match[3] and not self._find(match[1]):
-                raise self._not_found(match[1] if "/" in ref and not ref.startswith("MF0;") else ref)
-            node = self.node(match[1])
-            port = int(match[2]) if match[2] else _labelled_port(node, match[3])
-        else:
-            raise self._not_found(ref)
+        node, port = _find_port(self, ref)
         if port is None:
             port = 0 if node.is_switch else min(node.links, default=1)
         if not (0 if node.is_switch else 1) <= port <= node.port_count:
@@ -299,7 +290,7 @@ class Fabric(DrawsItself):
         return End(node.guid, port)
 
     def label(self, end: End) -> str:
-        """`NAME:PORT`, for messages."""
+        """A port's name for messages, as `NAME:PORT`."""
         return f"{self.nodes[end.guid].label}:{end.port}"
 
     def copy(self) -> "Fabric":
@@ -313,8 +304,9 @@ class Fabric(DrawsItself):
         return self.origin or self.end(next(iter(self.nodes)))
 
     def hops_from(self, start: End) -> dict[int, int]:
-        """The cables from a port to each node that it can reach. Hosts do not forward."""
-        nodes, hops = self.nodes, {start.guid: 0}
+        """The hop count from a port to each node that it can reach, by GUID. Hosts do not forward."""
+        nodes = self.nodes
+        hops = {start.guid: 0}
         reached = [nodes[start.guid]]
         if not reached[0].is_switch and (link := reached[0].links.get(start.port)):
             hops.setdefault(link.peer_guid, 1)
@@ -340,34 +332,12 @@ class Fabric(DrawsItself):
                     del node.links[port]
         return part
 
-    def _find(self, ref: NodeRef) -> tuple[Node, int | None] | None:
-        if isinstance(ref, str):
-            return _find_text(self, ref)
-        guid = ref.guid if isinstance(ref, Node) else ref
-        if not hasattr(guid, "__index__"):
-            raise UsageError(f"a node is given by its name or its GUID, not by a {type(ref).__name__}")
-        return _find_guid(self, guid)
-
-    def _not_found(self, ref: NodeRef) -> UsageError:
-        if not isinstance(ref, str | int | Node):
-            return UsageError(f"a node is given by its name, its GUID or itself, not by a {type(ref).__name__}")
-        if not isinstance(ref, str):
-            return UsageError(f"no node has GUID {ref.guid if isinstance(ref, Node) else ref:#018x}")
-        return _not_named(self, ref)
-
     def __repr__(self) -> str:
         return f"<Fabric: {len(self.switches)} switches, {len(self.hosts)} hosts, {self.cable_count} cables>"
 
 
-def _labelled_port(node: Node, label: str) -> int:
-    if label not in (labels := node.port_labels or {}):
-        known = f"its labels are {first_few(list(labels))}" if labels else "the dump has no labels, so give its number"
-        raise UsageError(f"{node.label} has no port labelled {label}: {known}")
-    return labels[label]
-
-
 def mark_namesakes(nodes: Collection[Node]) -> None:
-    """Make the nodes' own labels distinct. Call it after adding nodes to a fabric, or renaming them."""
+    """Mark the nodes that share a name, so that their labels differ. Call it after adding or renaming nodes."""
     names = [node.name.strip() for node in nodes]
     shared = {name for name, count in collections.Counter(names).items() if count > 1}
     for node in itertools.compress(nodes, map(shared.__contains__, names)):
@@ -379,14 +349,15 @@ def mark_namesakes(nodes: Collection[Node]) -> None:
             node.shares_short_name |= holders[short] > 1
 
 
-# The search for the node that a user means by a name, a GUID or a LID.
+_Found: TypeAlias = tuple[Node, int | None]
+"""A node, with a port number if the reference names one of its ports."""
 
 _GUID = r"(?i)(?:0x|[SHR]-)?([0-9a-f]{1,16})"
 _NAME_WITH_GUID = r"(?s).* \(0x([0-9a-f]{16})\)"
 _LID = r"(?i)(?:lid[ :=]?)?(?:0x([0-9a-f]{1,4})|([0-9]{1,5}))"
+_NODE_AND_PORT = r"(?s)(?P<node>.*):(?:(?P<number>[0-9]{1,3})|(?P<label>[\w/]+))"
 
-# The first of these under which any node has the name decides.
-_NAMES: tuple[Callable[["Node"], str], ...] = (
+_NAME_FORMS: tuple[Callable[[Node], str], ...] = (
     lambda node: node.name,
     lambda node: node.alias,
     lambda node: node.name.strip(),  # real descriptions often end in a space that nobody can see
@@ -394,24 +365,7 @@ _NAMES: tuple[Callable[["Node"], str], ...] = (
     lambda node: short_name(node.alias) if node.is_switch else "",
     lambda node: node.machine,
 )
-
-
-def _find_text(fabric: Fabric, text: str) -> tuple[Node, int | None] | None:
-    """A name wins over a GUID, and a GUID over a LID."""
-    if named := _named(fabric, text):
-        if len(named) > 1:
-            raise _ambiguous(text, named)
-        return named[0], None
-    guid = re.fullmatch(_GUID, text) or re.fullmatch(_NAME_WITH_GUID, text)
-    if guid and (found := _find_guid(fabric, int(guid[1], 16))):
-        return found
-    return _find_lid(fabric, text)
-
-
-def _find_guid(fabric: Fabric, guid: int) -> tuple[Node, int | None] | None:
-    if guid in fabric.nodes:
-        return fabric.nodes[guid], None
-    return next(((node, port) for node, port in fabric.end_ports() if node.address(port).guid == guid), None)
+"""The search stops at the first of these forms in which any node has the name."""
 
 
 def lid_in(text: str) -> int | None:
@@ -420,27 +374,59 @@ def lid_in(text: str) -> int | None:
     return match and (int(match[1], 16) if match[1] else int(match[2]))
 
 
-def _not_named(fabric: Fabric, text: str) -> UsageError:
-    if (lid := lid_in(text)) is not None:
-        return UsageError(f'no node is named "{text}", and no port of the fabric holds LID {lid}')
-    import difflib  # noqa: PLC0415 - it takes 3 ms
+def _find_port(fabric: Fabric, ref: EndRef) -> _Found:
+    if isinstance(ref, tuple):
+        if len(ref) != 2 or not hasattr(ref[1], "__index__"):
+            raise UsageError(f"a port is a node and a number, not {ref!r}")
+        return fabric.node(ref[0]), ref[1]
+    if found := _find(fabric, ref):  # names hold colons too, so the whole text goes first
+        return found
+    if not isinstance(ref, str) or not (match := re.fullmatch(_NODE_AND_PORT, ref)):
+        raise _not_found(fabric, ref)
+    if match["number"]:
+        return fabric.node(match["node"]), int(match["number"])
+    if not (found := _find(fabric, match["node"])):
+        raise _not_found(fabric, match["node"] if "/" in ref and not ref.startswith("MF0;") else ref)
+    node = found[0]
+    if match["label"] not in (labels := node.port_labels or {}):
+        known = f"its labels are {first_few(list(labels))}" if labels else "the dump has no labels, so give its number"
+        raise UsageError(f"{node.label} has no port labelled {match['label']}: {known}")
+    return node, labels[match["label"]]
 
-    names = sorted({short_name(node.name) for node in fabric.nodes.values()})
-    close = [name for name in names if text.lower() in name.lower()][:3]
-    close = close or difflib.get_close_matches(text[:100], names[:5000], n=3)
-    hint = "; did you mean " + " or ".join(f'"{name}"' for name in close) + "?" if close else ""
-    return UsageError(f'no node is named "{text}"{hint}')
+
+def _find(fabric: Fabric, ref: NodeRef) -> _Found | None:
+    """A text is tried as a name, then as a GUID, and then as a LID."""
+    if isinstance(ref, str):
+        return _find_name(fabric, ref) or _find_guid_text(fabric, ref) or _find_lid(fabric, ref)
+    guid = ref.guid if isinstance(ref, Node) else ref
+    if not hasattr(guid, "__index__"):
+        raise UsageError(f"a node is given by its name or its GUID, not by a {type(ref).__name__}")
+    return _find_guid(fabric, guid)
 
 
-def _named(fabric: Fabric, text: str) -> list[Node]:
+def _find_name(fabric: Fabric, text: str) -> _Found | None:
     wanted = {text, text.strip()} - {""}
-    for name_of in _NAMES:
+    for name_of in _NAME_FORMS:
         if named := [node for node in fabric.nodes.values() if name_of(node) in wanted]:
-            return [node for node in named if name_of(node) == text] or named
-    return []
+            named = [node for node in named if name_of(node) == text] or named
+            if len(named) > 1:
+                raise _ambiguous(text, named)
+            return named[0], None
+    return None
 
 
-def _find_lid(fabric: Fabric, text: str) -> tuple[Node, int | None] | None:
+def _find_guid_text(fabric: Fabric, text: str) -> _Found | None:
+    match = re.fullmatch(_GUID, text) or re.fullmatch(_NAME_WITH_GUID, text)
+    return match and _find_guid(fabric, int(match[1], 16))
+
+
+def _find_guid(fabric: Fabric, guid: int) -> _Found | None:
+    if guid in fabric.nodes:
+        return fabric.nodes[guid], None
+    return next(((node, port) for node, port in fabric.end_ports() if node.address(port).guid == guid), None)
+
+
+def _find_lid(fabric: Fabric, text: str) -> _Found | None:
     if not (lid := lid_in(text)):
         return None
     addresses = ((node, port, node.address(port)) for node, port in fabric.end_ports())
@@ -449,6 +435,22 @@ def _find_lid(fabric: Fabric, text: str) -> tuple[Node, int | None] | None:
         labels = first_few([node.label for node, _ in holders])
         raise UsageError(f"{len(holders)} ports hold LID {lid}; give one by its name: {labels}")
     return holders[0] if holders else None
+
+
+def _not_found(fabric: Fabric, ref: NodeRef) -> UsageError:
+    if isinstance(ref, int | Node):
+        return UsageError(f"no node has GUID {ref.guid if isinstance(ref, Node) else ref:#018x}")
+    if not isinstance(ref, str):
+        return UsageError(f"a node is given by its name, its GUID or itself, not by a {type(ref).__name__}")
+    if (lid := lid_in(ref)) is not None:
+        return UsageError(f'no node is named "{ref}", and no port of the fabric holds LID {lid}')
+    import difflib  # noqa: PLC0415 - it takes 3 ms
+
+    names = sorted({short_name(node.name) for node in fabric.nodes.values()})
+    close = [name for name in names if ref.lower() in name.lower()][:3]
+    close = close or difflib.get_close_matches(ref[:100], names[:5000], n=3)
+    hint = "; did you mean " + " or ".join(f'"{name}"' for name in close) + "?" if close else ""
+    return UsageError(f'no node is named "{ref}"{hint}')
 
 
 def _ambiguous(text: str, nodes: list[Node]) -> UsageError:

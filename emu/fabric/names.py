@@ -1,4 +1,4 @@
-"""What the customary forms of a node's description say."""
+"""What a NodeDescription says by custom: a switch's short name, or an adapter's machine."""
 
 import functools
 import re
@@ -13,13 +13,13 @@ _UNNAMED = re.compile(
 
 @functools.lru_cache(maxsize=1 << 14)
 def short_name(description: str) -> str:
-    """`spine-4` for `MF0;spine-4:MQM9701/U1`. A chip of a larger box keeps its place, as in `director/L01/U1`."""
+    """Shorten `MF0;spine-4:MQM9701/U1` to `spine-4`. A chip of a director keeps its slot, as in `big/L01/U1`."""
     match = _MANAGED_SWITCH.fullmatch(description)
     return description if match is None else match[1] + ("" if match[2] == "/U1" else match[2])
 
 
 def machine_and_adapter(description: str) -> tuple[str, str]:
-    """`node-01` and `HCA-6` for `node-01 HCA-6`. A description that no driver has set names neither."""
+    """Split `node-01 HCA-6` into `node-01` and `HCA-6`. A factory description gives two empty strings."""
     machine, _, adapter = description.strip().partition(" ")
     if "Technologies" in adapter or _FROM_THE_FACTORY.fullmatch(machine):
         return "", ""
@@ -32,7 +32,7 @@ def is_from_the_factory(description: str) -> bool:
 
 
 def without_digits(name: str) -> str:
-    """What the machines of one family have in common."""
+    """Drop the numbers, which leaves what the names of one family of machines have in common."""
     return _DIGITS.sub("", name)
 
 

@@ -14,15 +14,15 @@ PORTS_OF_KIND = {NodeKind.HOST: "ALL_CAS", NodeKind.SWITCH: "ALL_SWITCHES", Node
 
 
 class Grant(NamedTuple):
-    """It puts some ports in a partition, whatever an earlier grant has said of them there."""
+    """One member of a rule in partitions.conf. It overrides any earlier grant for the same port and partition."""
 
     partition: int
     """The low 15 bits of a P_Key."""
     ports: int | str
-    """A port GUID, or one of the words above."""
+    """A port GUID, or a keyword such as `ALL` or `SELF`."""
     full: bool
     first: bool = False
-    """Whether the key goes to the start of those ports' tables."""
+    """Whether the rule has `indx0`, which puts the P_Key at index 0 of the ports' tables."""
 
 
 _BEFORE_ANY_RULE = (Grant(DEFAULT_PARTITION, EVERY_PORT, False), Grant(DEFAULT_PARTITION, MANAGER_PORT, True))
@@ -30,9 +30,11 @@ _BEFORE_ANY_RULE = (Grant(DEFAULT_PARTITION, EVERY_PORT, False), Grant(DEFAULT_P
 
 @attrs.frozen
 class Partitions:
+    """What a partitions.conf asks for."""
+
     grants: tuple[Grant, ...]
     names: dict[int, str]
-    """By partition."""
+    """Each partition's name."""
     groups: tuple[Group, ...]
     source: str = attrs.field(eq=False, repr=False)
     """What messages call the file."""
@@ -44,16 +46,22 @@ class Partitions:
 
     def keys_of(self, kind: NodeKind, guid: int, manager_guid: int) -> tuple[int, ...]:
         """The P_Keys of the port with this GUID, in the order of its table."""
-        words: list[int | str] = [EVERY_PORT, PORTS_OF_KIND[kind], guid, *[MANAGER_PORT] * (guid == manager_guid)]
-        keys, first = dict[int, int](), DEFAULT_PARTITION
+        words: list[int | str] = [EVERY_PORT, PORTS_OF_KIND[kind], guid]
+        if guid == manager_guid:
+            words.append(MANAGER_PORT)
+        keys: dict[int, int] = {}
+        first = DEFAULT_PARTITION
         for _, grant in sorted(each for word in words for each in self._by_ports.get(word, ())):
             keys[grant.partition] = grant.partition | FULL_MEMBER * grant.full
-            first = grant.partition if grant.first else DEFAULT_PARTITION if first == grant.partition else first
+            if grant.first:
+                first = grant.partition
+            elif first == grant.partition:
+                first = DEFAULT_PARTITION
         return (keys.pop(first), *keys.values())
 
     @functools.cached_property
     def _by_ports(self) -> dict[int | str, list[tuple[int, Grant]]]:
-        """Each grant with its place among all."""
+        """The grants for each GUID or keyword, each with its position in the file."""
         found: dict[int | str, list[tuple[int, Grant]]] = {}
         for place, grant in enumerate(_BEFORE_ANY_RULE + self.grants):
             found.setdefault(grant.ports, []).append((place, grant))

@@ -13,7 +13,7 @@ Part: TypeAlias = End
 
 
 def part_of(fabric: Fabric, ref: EndRef | Cable) -> Part:
-    """A switch, or else a cable, by its lower end so that both ends give the same."""
+    """The switch or the cable that a user means. A cable is given by its lower end, whichever end was named."""
     if not isinstance(ref, Cable) and not (end := fabric.end(ref)).port:
         return end
     cable = fabric.cable(ref)
@@ -37,7 +37,7 @@ def cabled_ports(fabric: Fabric, parts: Iterable[Part]) -> set[End]:
 
 
 def without_cables(fabric: Fabric, ends: Iterable[End]) -> Fabric:
-    """Both ends of each cable must be given. The nodes that lose nothing are shared, so do not change them."""
+    """Copy a fabric without the cables whose two ends are in `ends`. Untouched nodes are shared: do not edit them."""
     rest = copy.copy(fabric)
     rest.nodes = nodes = dict(fabric.nodes)
     for guid, port in ends:
@@ -48,9 +48,10 @@ def without_cables(fabric: Fabric, ends: Iterable[End]) -> Fabric:
 
 
 def lost_ports(before: Fabric, after: Fabric) -> list[End] | None:
-    """The ports whose cables are gone, if nothing else has changed. None also if the two share no node object.
+    """The ports that have lost their cables, or None if anything else has changed too.
 
-    It is quick, and lets work that was done for `before` be kept.
+    This lets a caller keep work that was done for `before`. It is quick because it compares only the nodes that the two
+    fabrics do not share as objects. If they share none, the answer is None.
     """
     old, new = before.nodes, after.nodes
     changed = [guid for guid, node in old.items() if new.get(guid) is not node]
@@ -74,9 +75,11 @@ def _has_only_lost_cables(was: Node, now: Node) -> bool:
 
 
 def are_joined(fabric: Fabric, switches: Collection[int], cut: Collection[End] = ()) -> bool:
-    """Whether paths lead between all these switches, by no port in `cut`. The search ends when it has met them."""
-    nodes, reached = fabric.nodes, list(switches)[:1]
-    seen, missing = set(reached), set(switches).difference(reached)
+    """Whether all these switches can reach each other without using a port in `cut`."""
+    nodes = fabric.nodes
+    reached = list(switches)[:1]
+    seen = set(reached)
+    missing = set(switches) - seen
     for guid in reached:
         if not missing:
             break

@@ -16,30 +16,30 @@ _MOST_WARNINGS = 10
 _LEAST_NEIGHBOURS = 2
 
 
-class _Plug(NamedTuple):
+class _AdapterPort(NamedTuple):
     machine: str
     adapter: str
-    """With the port, unless that is 1."""
+    """The adapter's name, followed by the port number unless that is 1."""
     host: Node
     leaf_port: int
 
 
-class Astray(NamedTuple):
+class MiscabledMachine(NamedTuple):
     """A machine's adapters that are on other rails than its neighbours have them."""
 
     text: str
     adapters: list[Node]
 
 
-class Absent(NamedTuple):
+class MissingAdapters(NamedTuple):
     """Adapters that some machines lack."""
 
     machines: list[str]
     adapters: list[str]
     leaves: list[int]
-    """The GUIDs of those that the machines' other adapters are on."""
+    """The GUIDs of the leaves that the machines' other adapters are on."""
     is_whole_rail: bool
-    """Whether no machine on those leaves has more, so that the fault is a leaf's."""
+    """Whether no machine on those leaves has more adapters, so that a whole leaf seems to be missing."""
 
 
 def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
@@ -66,7 +66,7 @@ def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
 
 
 def _adapters_by_machine(fabric: Fabric, ends: Iterable[End]) -> list[dict[str, End]]:
-    """Namesakes, such as several `localhost HCA-1`, are in different machines."""
+    """Each machine's ports by name. Adapters that share a name, such as `localhost HCA-1`, are in different ones."""
     found: dict[tuple[str, int], dict[str, End]] = collections.defaultdict(dict)
     namesakes = collections.Counter[tuple[str, str]]()
     for end in dict.fromkeys(ends):
@@ -88,75 +88,85 @@ def rail_warnings(fabric: Fabric) -> list[str]:
     return warnings
 
 
-def adapters_astray(fabric: Fabric) -> list[Astray]:
-    """One for each machine, in the order of their names."""
-    on_leaf = _plugs_by_leaf(fabric)
-    leaf_of = {(plug.machine, plug.adapter): leaf for leaf, plugs in on_leaf.items() for plug in plugs}
+def adapters_astray(fabric: Fabric) -> list[MiscabledMachine]:
+    """Find the machines that have adapters on the wrong rails, in the order of their names."""
+    on_leaf = _ports_by_leaf(fabric)
+    leaf_of = {(port.machine, port.adapter): leaf for leaf, ports in on_leaf.items() for port in ports}
     slips: dict[str, dict[str, Node]] = collections.defaultdict(dict)
-    for leaf, plugs in on_leaf.items():
-        counts = collections.Counter([plug.adapter for plug in plugs])
+    for leaf, ports in on_leaf.items():
+        counts = collections.Counter([port.adapter for port in ports])
         [(usual, most)] = counts.most_common(1)
-        for machine, adapter, host, port in plugs if len(counts) > 1 else ():
-            others = {plug.machine for plug in plugs} - {machine} if 2 * counts[adapter] <= most else ()
-            agreed = _agreed([leaf_of[other, adapter] for other in others if (other, adapter) in leaf_of])
+        for machine, adapter, host, leaf_port in ports:
+            if 2 * counts[adapter] > most:  # it is no stranger on this leaf
+                continue
+            others = {port.machine for port in ports} - {machine}
+            agreed = _majority_leaf([leaf_of[other, adapter] for other in others if (other, adapter) in leaf_of])
             if agreed is not None and agreed != leaf:
-                where = f"{adapter} is on {fabric.label(End(leaf, port))}, where they have {usual}"
+                where = f"{adapter} is on {fabric.label(End(leaf, leaf_port))}, where they have {usual}"
                 slips[machine][f"{where}, and belongs on {fabric.nodes[agreed].label}"] = host
     return [
-        Astray(f"{machine} is on other rails than its neighbours: {'; '.join(sorted(own))}", list(own.values()))
+        MiscabledMachine(
+            f"{machine} is on other rails than its neighbours: {'; '.join(sorted(own))}", list(own.values())
+        )
         for machine, own in sorted(slips.items())
     ]
 
 
-def absent_adapters(fabric: Fabric) -> list[Absent]:
-    """Like machines have one model of adapter, and names that differ only in their digits."""
-    on_leaf = _plugs_by_leaf(fabric)
+def absent_adapters(fabric: Fabric) -> list[MissingAdapters]:
+    """Find the machines that lack adapters which the others of their family have.
+
+    A family has one model of adapter, and names that differ only in their digits.
+    """
+    on_leaf = _ports_by_leaf(fabric)
     leaves: dict[str, dict[str, int]] = collections.defaultdict(dict)
     families: dict[str, tuple[str, int]] = {}
-    for leaf, plugs in on_leaf.items():
-        for plug in plugs:
-            leaves[plug.machine][plug.adapter] = leaf
-            families[plug.machine] = without_digits(plug.machine), plug.host.device_id
-    outfits: dict[tuple[str, int], collections.Counter[frozenset[str]]] = collections.defaultdict(collections.Counter)
+    for leaf, ports in on_leaf.items():
+        for port in ports:
+            leaves[port.machine][port.adapter] = leaf
+            families[port.machine] = without_digits(port.machine), port.host.device_id
+    adapter_sets = collections.defaultdict[tuple[str, int], collections.Counter[frozenset[str]]](collections.Counter)
     for machine, own in leaves.items():
-        outfits[families[machine]][frozenset(own)] += 1
+        adapter_sets[families[machine]][frozenset(own)] += 1
     lacking = collections.defaultdict(list)
     for machine in sorted(leaves, key=with_numbers_in_order):
-        if lacks := _lacked(frozenset(leaves[machine]), outfits[families[machine]]):
+        if lacks := _missing_from(frozenset(leaves[machine]), adapter_sets[families[machine]]):
             lacking[lacks, frozenset(leaves[machine].values())].append(machine)
     found = []
     for (lacks, homes), machines in lacking.items():
         adapters = sorted(lacks, key=with_numbers_in_order)
-        most = max(len(leaves[plug.machine]) for home in homes for plug in on_leaf[home])
+        most = max(len(leaves[port.machine]) for home in homes for port in on_leaf[home])
         in_order = sorted(homes, key=lambda guid: with_numbers_in_order(fabric.nodes[guid].label))
         if len(machines) > 1 and most == len(leaves[machines[0]]):
-            found.append(Absent(machines, adapters, in_order, is_whole_rail=True))
+            found.append(MissingAdapters(machines, adapters, in_order, is_whole_rail=True))
         else:
-            found += [Absent([machine], adapters, in_order, is_whole_rail=False) for machine in machines]
+            found += [MissingAdapters([machine], adapters, in_order, is_whole_rail=False) for machine in machines]
     return found
 
 
-def _lacked(own: frozenset[str], outfits: collections.Counter[frozenset[str]]) -> frozenset[str]:
-    """A machine with far fewer adapters is of another kind. So are many machines beside a few that have more."""
-    for outfit, machines in outfits.most_common():
-        least = outfits[own] if 2 * len(own) > len(outfit) else 2 * outfits[own]
-        if own < outfit and 2 * len(own) >= len(outfit) and machines >= max(least, _LEAST_NEIGHBOURS):
-            return outfit - own
+def _missing_from(own: frozenset[str], adapter_sets: collections.Counter[frozenset[str]]) -> frozenset[str]:
+    """The adapters that a machine with `own` lacks, given how many machines of its family have each set.
+
+    A machine with far fewer adapters is of another kind, and lacks none. So are many beside a few that have more.
+    """
+    for larger, machines in adapter_sets.most_common():
+        least = adapter_sets[own] if 2 * len(own) > len(larger) else 2 * adapter_sets[own]
+        if own < larger and 2 * len(own) >= len(larger) and machines >= max(least, _LEAST_NEIGHBOURS):
+            return larger - own
     return frozenset()
 
 
-def _plugs_by_leaf(fabric: Fabric) -> dict[int, list[_Plug]]:
-    """A name such as `localhost HCA-1`, which several adapters have, tells nothing."""
+def _ports_by_leaf(fabric: Fabric) -> dict[int, list[_AdapterPort]]:
+    """The adapter ports on each leaf, less those whose name several share, such as `localhost HCA-1`."""
     on_leaf = collections.defaultdict(list)
     for host in fabric.hosts:
         if " " in host.name and not host.shares_name:
             machine, adapter = machine_and_adapter(host.name)
             for port, link in host.links.items() if adapter else ():
-                on_leaf[link.peer_guid].append(_Plug(machine, _port_name(adapter, port), host, link.peer_port))
+                on_leaf[link.peer_guid].append(_AdapterPort(machine, _port_name(adapter, port), host, link.peer_port))
     return on_leaf
 
 
-def _agreed(leaves: list[int]) -> int | None:
+def _majority_leaf(leaves: list[int]) -> int | None:
     """The leaf that more than two thirds of the neighbours use."""
     if len(leaves) < _LEAST_NEIGHBOURS:
         return None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from emu.base.errors import InputError, LimitError, UsageError
 from emu.base.limits import MAX_SPEC_CHARS
-from emu.fabric import clusters, generators
+from emu.fabric import generators
 from emu.fabric.model import Fabric
 
 SPEC_EXAMPLES = "torus:5x8x6, mesh:4x4, fattree:radix=36,levels=3, rails:64, dragonfly:9 or irregular:switches=20"
@@ -39,14 +39,6 @@ def _flags(text: str) -> bool | list[bool]:
     return flags[0] if len(flags) == 1 else flags
 
 
-def _shuffle(text: str) -> str:
-    return "all" if text in ("both", "ports+guids", "guids+ports") else text
-
-
-def _width(text: str) -> int:
-    return _number(text.removesuffix("x"))
-
-
 def _whole_numbers(*names: str) -> dict[str, Callable[[str], Any]]:
     return dict.fromkeys(names, _number)
 
@@ -54,7 +46,7 @@ def _whole_numbers(*names: str) -> dict[str, Callable[[str], Any]]:
 class _Shape(NamedTuple):
     generate: Callable[..., Fabric]
     options: Mapping[str, Callable[[str], Any]]
-    """The first may be given without its name."""
+    """Each option's parser, whose ValueError says what it takes. The first may be given without its name."""
     needs_first: bool = True
 
 
@@ -62,9 +54,9 @@ _COMMON: dict[str, Callable[[str], Any]] = {
     "seed": _number,
     "cut": _number,
     "drop": _number,
-    "shuffle": _shuffle,
+    "shuffle": lambda text: "all" if text in ("both", "ports+guids", "guids+ports") else text,
     "guids": str,
-    "width": _width,
+    "width": lambda text: _number(text.removesuffix("x")),
     "speed": str,
 }
 _GRID = {"dims": _numbers, "hosts": _number, "parallel": _one_or_each, "wrap": _flags}
@@ -74,9 +66,9 @@ _SHAPES = {
     "mesh": _Shape(generators.mesh, _GRID),
     "fattree": _Shape(generators.fat_tree, _TREE, needs_first=False),
     "irregular": _Shape(generators.irregular, _whole_numbers("switches", "degree", "hosts")),
-    "rails": _Shape(clusters.rail_tree, _whole_numbers("machines", "rails", "group", "spines", "parallel")),
-    "dragonfly": _Shape(clusters.dragonfly, _whole_numbers("groups", "switches", "hosts", "parallel")),
-    "dragonfly+": _Shape(clusters.dragonfly_plus, _whole_numbers("groups", "leaves", "spines", "hosts", "parallel")),
+    "rails": _Shape(generators.rail_tree, _whole_numbers("machines", "rails", "group", "spines", "parallel")),
+    "dragonfly": _Shape(generators.dragonfly, _whole_numbers("groups", "switches", "hosts", "parallel")),
+    "dragonfly+": _Shape(generators.dragonfly_plus, _whole_numbers("groups", "leaves", "spines", "hosts", "parallel")),
 }
 _OTHER_NAMES = {"dragonflyplus": "dragonfly+", **dict.fromkeys(("rail", "railoptimised", "railoptimized"), "rails")}
 
@@ -107,7 +99,8 @@ def _shape_name(spec: str) -> str:
 
 
 def _arguments(shape: _Shape, text: str) -> dict[str, Any]:
-    options, first = {**shape.options, **_COMMON}, next(iter(shape.options))
+    options = {**shape.options, **_COMMON}
+    first = next(iter(shape.options))
     arguments: dict[str, Any] = {}
     for position, item in enumerate(filter(str.strip, text.split(","))):
         name, equals, value = (part.strip() for part in item.partition("="))

@@ -1,4 +1,4 @@
-"""Forwarding tables and service levels, whoever made them."""
+"""What the devices of a routed subnet hold: LFTs, SLs, SL-to-VL tables, port groups and port settings."""
 
 import hashlib
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ ByteArray: TypeAlias = NDArray[np.uint8]
 
 
 def lid_count(lids: Mapping[int, int], lmcs: Mapping[int, int]) -> int:
-    """The columns of a table that has one for every LID of these ports, and for LID 0."""
+    """The width of a table that has a column for LID 0 and for every LID of these ports."""
     return 1 + max([0, *lids.values(), *(lids[guid] | (1 << lmc) - 1 for guid, lmc in lmcs.items())])
 
 
@@ -59,7 +59,7 @@ class PortGroups:
 
 
 class ArbitrationTables(NamedTuple):
-    """A port's two tables, as pairs of a lane and its weight, and its VLHighLimit."""
+    """A port's two VL arbitration tables, as pairs of a VL and its weight, and its VLHighLimit."""
 
     low: tuple[tuple[int, int], ...]
     high: tuple[tuple[int, int], ...]
@@ -72,21 +72,21 @@ class DeviceSettings:
 
     usual_data_lanes: int = MAX_DATA_LANES
     data_lanes: Mapping[End, int] = attrs.Factory(dict)
-    """The lanes that OperationalVLs turns on, at the ports that do not have the usual number."""
+    """The number of data VLs that OperationalVLs turns on, at the ports that do not have the usual number."""
     unweighted_lanes: Mapping[End, int] = attrs.Factory(dict)
     """A bit for each operational lane that has no weight in either arbitration table, at the ports that have one."""
     arbitration: Mapping[End, ArbitrationTables] = attrs.Factory(dict)
-    """At the cabled ports whose tables have been written. The lanes of the others share their link evenly."""
+    """The arbitration tables of the cabled ports that were given any. Elsewhere the VLs share the link evenly."""
     packet_bytes: int = FULL_MTU_BYTES
     """The payload of the largest packet that hosts send."""
     small_mtus: Mapping[End, int] = attrs.Factory(dict)
     """NeighborMTU in bytes, at the ports where it is less than `packet_bytes`."""
     host_sl_to_vl: Mapping[End, bytes] = attrs.Factory(dict)
-    """The lane for each SL. A host port that is not listed sends everything on lane 0."""
+    """Each host port's SL-to-VL table. A port that is not listed sends everything on VL 0."""
     low_tops: Mapping[int, int] = attrs.Factory(dict)
     """By switch GUID: a LinearFDBTop that hides routes. `Tables.ports` has no route above it."""
     states: Mapping[End, PortState] = attrs.Factory(dict)
-    """Of the cabled ports that are not Active, as far as they are known."""
+    """The states of the cabled ports that are known not to be Active."""
 
     def lanes_at(self, end: End) -> int:
         return self.data_lanes.get(end, self.usual_data_lanes)
@@ -119,7 +119,7 @@ class Tables:
     """The files and folders that they came from, which no result of them may overwrite."""
     settings: DeviceSettings = attrs.field(default=DeviceSettings(), kw_only=True)
     groups: PortGroups | None = attrs.field(default=None, kw_only=True)
-    """None if no switch adapts."""
+    """The port groups of adaptive routing, or None if no switch adapts."""
 
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":
@@ -146,7 +146,7 @@ class Tables:
         return self.group(switch_guid, lid, level) or ((static,) if static != NO_ROUTE else ())
 
     def group(self, switch_guid: int, lid: int, level: int = 0) -> tuple[int, ...]:
-        """Empty where the switch does not adapt."""
+        """The port group for a LID and an SL. It is empty where the switch does not adapt."""
         groups = self.groups
         if groups is None or not groups.sl_masks.get(switch_guid, 0) >> level & 1 or lid >= groups.numbers.shape[1]:
             return ()
@@ -157,7 +157,7 @@ class Tables:
         return self.service_levels.level(source_guid, destination_lid) if self.service_levels else 0
 
     def digest(self, fabric: Fabric) -> str:
-        """Covers the ports and the SL by switch GUID and destination port GUID, so LID numbering does not count."""
+        """Hash the ports and SLs by switch GUID and destination port GUID, so that LID numbering does not count."""
         destinations = sorted(self.lids)
         others = [lid for guid in sorted(self.lmcs) for lid in self.lids_at(guid)[1:]]
         columns = np.array([self.lids[guid] for guid in destinations] + others, np.intp)
@@ -177,6 +177,7 @@ class Tables:
 
     @staticmethod
     def _levels_from(fabric: Fabric, switch_guid: int, service: ServiceLevels) -> list[ByteArray]:
+        """The distinct rows of SLs that the hosts of a switch use, in the order of its ports."""
         peers = ((fabric.nodes[link.peer_guid], link) for _, link in sorted(fabric.nodes[switch_guid].links.items()))
         rows = (service.rows.get(peer.address(link.peer_port).guid) for peer, link in peers if not peer.is_switch)
         distinct = {service.levels[row].tobytes(): service.levels[row] for row in rows if row is not None}
@@ -193,7 +194,7 @@ def numbered_as(fabric: Fabric, tables: Tables) -> Fabric:
 
 
 def lanes_from_host(tables: Tables, switch_guid: int, switch_port: int) -> bytes | None:
-    """The lane by SL for what a host sends to this port: that of the way back, so both keep to the same lanes."""
+    """The SL-to-VL table for the host at a switch's port: that of the way back, so that both use the same VLs."""
     maps = tables.sl_to_vl.get(switch_guid)
     if maps is None or switch_port >= maps.shape[1] or maps[0, switch_port].max() >= MAX_DATA_LANES:
         return None

@@ -10,7 +10,7 @@ from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, PortS
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_LMC, MAX_PORTS, MAX_UNICAST_LID
 from emu.base.text import counted, first_few
-from emu.fabric.guids import guid_for
+from emu.fabric.blueprint import stable_guid
 from emu.fabric.model import Address, End, Fabric, Link, Node, Readings
 from emu.formats.fabrics.planes import AdapterCable, multi_plane_error, refuse_planes
 from emu.formats.text import excerpt, open_line
@@ -152,7 +152,7 @@ class Draft:
 
     def made_up_guid(self, kind: NodeKind, name: str) -> int:
         """For a node whose GUID the file does not give. It is the same in every file that names the node."""
-        return guid_for(kind, name, self.nodes)
+        return stable_guid(kind, name, self.nodes)
 
     def lay_cables(self) -> None:
         """After this, every cable is at both its ends."""
