@@ -17,11 +17,10 @@ from .base.errors import (
 from .base.events import Event as Event
 from .collectives.communicator import Communicator as Communicator
 from .collectives.job import run_collective as run_collective
-from .collectives.program import Operation as Operation
+from .collectives.ranks import HostModel as HostModel, Operation as Operation
 from .collectives.result import CollectiveError as CollectiveError, CollectiveResult as CollectiveResult
 from .collectives.rules.file import parse_rules as parse_rules, read_rules as read_rules
 from .collectives.rules.model import RulesError as RulesError
-from .collectives.runner import HostModel as HostModel
 from .fabric.diff import diff as diff
 from .fabric.generators import fat_tree as fat_tree, irregular as irregular, mesh as mesh, torus as torus
 from .fabric.graph import from_networkx as from_networkx, to_networkx as to_networkx

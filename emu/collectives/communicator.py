@@ -1,4 +1,4 @@
-"""Ranks on the hosts of a running subnet. One call runs a collective on all of them."""
+"""The `Communicator`: ranks on the hosts of a running subnet, on all of which one call runs a collective."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,16 +12,12 @@ from emu.base.enums import NodeKind
 from emu.base.errors import UsageError
 from emu.base.files import PathLike
 from emu.base.randomness import Stream
-from emu.collectives.buffers import Buffers, lay_out
-from emu.collectives.decomposition import programs
-from emu.collectives.placement import Placement, require_rank_counts
-from emu.collectives.plan import Plan, Selection, plan_call, require_size
-from emu.collectives.program import Operation, as_operation
-from emu.collectives.reference import is_correct, sample_data
+from emu.collectives.buffers import Buffers, is_correct, lay_out, sample_data
+from emu.collectives.plan import Placement, Plan, Selection, plan_call, rank_programs, require_rank_counts, require_size
+from emu.collectives.ranks import HostModel, Operation, Run, as_operation
 from emu.collectives.result import CollectiveError, CollectiveResult, Measurement
 from emu.collectives.rules.file import RulesFile, read_rules
 from emu.collectives.rules.model import Rules
-from emu.collectives.runner import HostModel, Run
 from emu.collectives.transport import RxdTransport
 from emu.fabric.model import End, EndRef, Fabric
 from emu.kernel.core import Waiter
@@ -44,11 +40,12 @@ class Tuning(TypedDict, total=False):
 class Communicator:
     """Ranks on the hosts of a running fabric, made by `Communicator.open`.
 
-    Made by `open`. `data` has a row for each rank, except in `bcast`, which takes the root's buffer alone.
+    In each call, `data` has a row for each rank, except in `bcast`, which takes the root's buffer alone.
     """
 
     _net: Subnet
     _ports: Sequence[End]
+    """One for each node of the placement."""
     _placement: Placement
     _selection: Selection
     _host_model: HostModel
@@ -73,8 +70,9 @@ class Communicator:
         await (net.settle() if lowlevel.manager_is_running(net) else lowlevel.checkpoint(net))
         ports = compute_ports(lowlevel.managed_subnet(net)) if hosts is None else [net.fabric.end(ref) for ref in hosts]
         placement = place_ranks(ports, ranks_per_host)
-        if switch := next((node for port in ports if (node := net.fabric.nodes[port.guid]).is_switch), None):
-            raise UsageError(f"{switch.label} is a switch; ranks run on hosts")
+        for port in ports:
+            if (node := net.fabric.nodes[port.guid]).is_switch:
+                raise UsageError(f"{node.label} is a switch; ranks run on hosts")
         first_ports = [ports[ranks[0] // ranks_per_host] for ranks in placement.nodes]
         return cls(net, first_ports, placement, selection, host_model or HostModel())
 
@@ -83,7 +81,7 @@ class Communicator:
         return self._placement.size
 
     def using(self, **tuning: Unpack[Tuning]) -> Self:
-        """The same ranks and connections, under other rules, another component or another segment size."""
+        """A copy with the same ranks and connections, but other rules, another component or another segment size."""
         return attrs.evolve(self, selection=_tuned(self._selection, tuning))
 
     async def bcast(self, data: ArrayLike, *, root: int = 0) -> CollectiveResult:
@@ -117,14 +115,15 @@ class Communicator:
         """Time a call on seeded data and check it. Path queries and handshakes are done beforehand, and not timed."""
         await lowlevel.checkpoint(self._net)
         require_size(collective, self.size, message_bytes)
-        operation, seed = as_operation(op), lowlevel.network_of(self._net).seed
-        data = sample_data(collective, self.size, message_bytes, seed, operation)
+        operation = as_operation(op)
+        network = lowlevel.network_of(self._net)
+        data = sample_data(collective, self.size, message_bytes, network.seed, operation)
         buffers = lay_out(collective, data, self.size, root, operation)
         plan = plan_call(buffers.call, self._placement, self._selection)
         rehearsal = lay_out(collective, data[..., :1], self.size, root, operation)
         try:
             await self._run(attrs.evolve(plan, call=rehearsal.call), rehearsal)
-            loads = Loads(lowlevel.network_of(self._net))
+            loads = Loads(network)
             result = await self._run(plan, buffers)
             loads.stop()
             if collective == "barrier":
@@ -133,18 +132,19 @@ class Communicator:
                 correct = is_correct(collective, data, root, operation, result.values)
         except CollectiveError as error:
             return Measurement(buffers.call.message_bytes, plan.choices, correct=False, error=str(error))
-        traffic = result.fabric_messages, result.fabric_bytes
         return Measurement(
             buffers.call.message_bytes,
             plan.choices,
             correct,
             result.time_ns,
-            *traffic,
+            result.fabric_messages,
+            result.fabric_bytes,
             rails=loads.sent_by_rail(self._ports),
             bottleneck=loads.bottleneck(),
         )
 
     async def _waits_for_a_late_rank(self, plan: Plan, buffers: Buffers, delay_ns: int) -> bool:
+        """A barrier has no data to check. It is correct if no rank leaves before one that starts late has come."""
         late_rank = Stream(lowlevel.network_of(self._net).seed, "late rank").below(self.size)
         result = await self._run(plan, buffers, {late_rank: delay_ns})
         return min(result.rank_times_ns) >= delay_ns
@@ -157,14 +157,16 @@ class Communicator:
         return await self._run(plan_call(buffers.call, self._placement, self._selection), buffers)
 
     async def _run(self, plan: Plan, buffers: Buffers, delays_ns: Mapping[int, int] | None = None) -> CollectiveResult:
-        kernel, collective = lowlevel.kernel_of(self._net), plan.call.collective
+        kernel = lowlevel.kernel_of(self._net)
+        collective = plan.call.collective
+        started_ns = kernel.now_ns
         # RxD ends every message with a delivery or an error, so the wait is known to end.
-        waiter, started_ns = Waiter(kernel, f"{collective} on {self.size:,} ranks", patient=True), kernel.now_ns
+        waiter = Waiter(kernel, f"{collective} on {self.size:,} ranks", patient=True)
         transport = RxdTransport(self._net, self._ports, collective)
-        run = Run(kernel, transport, self._placement, self._host_model, waiter.wake)
+        run = Run(kernel, transport, self._placement.node_of, self._host_model, waiter.wake)
         try:
             transport.open(run.fail)
-            run.start(programs(plan, self._placement, buffers.inputs), delays_ns or {})
+            run.start(rank_programs(plan, self._placement, buffers.inputs), delays_ns or {})
             await waiter.wait()
         finally:
             run.stop()

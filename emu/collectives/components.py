@@ -1,4 +1,4 @@
-"""The components other than han, as models: which family of algorithm each uses for a call.
+"""The components other than han: which algorithm each uses for a call, and those algorithms, on one flat group.
 
 - basic, for all: Linear: the root talks to every rank.
 - tuned, for bcast, reduce: Binomial tree. From 16 KiB for each of 3 or more ranks, a chain in 16 KiB segments.
@@ -18,23 +18,19 @@ Over a tree, allreduce and barrier are a reduce and a bcast, and allgather is a 
 cannot serve a call, tuned does, and the choice says why.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from emu.collectives import algorithms
-from emu.collectives.algorithms import Shape
-from emu.collectives.program import Algorithm
+import attrs
+import numpy as np
+
+from emu.collectives.ranks import Algorithm, Array, Member, Program, Together, at_once, pipeline
 
 _SEGMENT_BYTES = 16 << 10
 _FRAGMENT_BYTES = 8 << 10
 _SMALL_BLOCK_BYTES = 256
 _LARGE_SHARE_BYTES = 8 << 10
-
-
-class Model(NamedTuple):
-    family: str
-    algorithm: Algorithm
 
 
 class Demand(NamedTuple):
@@ -46,62 +42,266 @@ class Demand(NamedTuple):
     commutative: bool
 
 
+class Model(NamedTuple):
+    """An algorithm, and the name of its family as reports show it."""
+
+    family: str
+    algorithm: Algorithm
+
+
 def model_of(component: str, demand: Demand) -> Model:
-    return _alltoall(component, demand) if demand.collective == "alltoall" else _COMPONENTS[component](demand)
+    if demand.collective == "alltoall":
+        return _alltoall(component, demand.message_bytes)
+    family = _tuned_family(demand) if component == "tuned" else _FAMILIES[component]
+    if family in _TREES:
+        return Model(family, _over_tree(demand.collective, *_TREES[family]))
+    if demand.collective == "allgather":
+        return Model(family, ring_allgather if family == "ring" else doubling_allgather)
+    return Model(family, ring_allreduce if family == "ring" else doubling_allreduce)
 
 
-def _alltoall(component: str, demand: Demand) -> Model:
-    if component == "tuned" and demand.message_bytes >= _LARGE_SHARE_BYTES:
-        return Model("pairwise", algorithms.pairwise_alltoall)
-    if component == "tuned" and demand.message_bytes <= _SMALL_BLOCK_BYTES:
-        return Model("Bruck", algorithms.bruck_alltoall)
-    return Model("linear", algorithms.linear_alltoall)
+_FAMILIES = {
+    "self": "linear",
+    "basic": "linear",
+    "libnbc": "binomial tree",
+    "sm": "segmented linear",
+    "shared": "segmented linear",
+    "adapt": "segmented chain",
+}
 
 
-def _over_tree(family: str, shape: Shape, segment_bytes: int | None, demand: Demand) -> Model:
-    rooted: dict[str, Algorithm] = {
-        "bcast": partial(algorithms.tree_bcast, shape, segment_bytes),
-        "reduce": partial(algorithms.tree_reduce, shape, segment_bytes),
-        "gather": partial(algorithms.tree_gather, shape),
-        "scatter": partial(algorithms.tree_scatter, shape),
-    }
-    if demand.collective in rooted:
-        return Model(family, rooted[demand.collective])
-    inward = rooted["gather" if demand.collective == "allgather" else "reduce"]
-    return Model(family, partial(algorithms.in_turn, inward, rooted["bcast"]))
-
-
-_linear = partial(_over_tree, "linear", algorithms.linear, None)
-_segmented_linear = partial(_over_tree, "segmented linear", algorithms.linear, _FRAGMENT_BYTES)
-_binomial = partial(_over_tree, "binomial tree", algorithms.binomial, None)
-_segmented_chain = partial(_over_tree, "segmented chain", algorithms.chain, _SEGMENT_BYTES)
-
-
-def _doubling(demand: Demand) -> Model:
-    is_gather = demand.collective == "allgather"
-    return Model("recursive doubling", algorithms.doubling_allgather if is_gather else algorithms.doubling_allreduce)
-
-
-def _tuned(demand: Demand) -> Model:
+def _tuned_family(demand: Demand) -> str:
     collective, ranks, size, commutative = demand
     if collective in ("bcast", "reduce"):
-        fills_the_chain = ranks > 2 and size >= ranks * _SEGMENT_BYTES
-        return _segmented_chain(demand) if fills_the_chain else _binomial(demand)
+        return "segmented chain" if ranks > 2 and size >= ranks * _SEGMENT_BYTES else "binomial tree"
     if collective in ("gather", "scatter"):
-        return _linear(demand) if size >= _LARGE_SHARE_BYTES else _binomial(demand)
+        return "linear" if size >= _LARGE_SHARE_BYTES else "binomial tree"
     if collective == "allgather" and size >= _LARGE_SHARE_BYTES:
-        return Model("ring", algorithms.ring_allgather)
+        return "ring"
     if collective == "allreduce" and commutative and size >= ranks * _LARGE_SHARE_BYTES:
-        return Model("ring", algorithms.ring_allreduce)
-    return _doubling(demand)
+        return "ring"
+    return "recursive doubling"
 
 
-_COMPONENTS: dict[str, Callable[[Demand], Model]] = {
-    "self": _linear,
-    "basic": _linear,
-    "libnbc": _binomial,
-    "tuned": _tuned,
-    "sm": _segmented_linear,
-    "shared": _segmented_linear,
-    "adapt": _segmented_chain,
+def _alltoall(component: str, block_bytes: int) -> Model:
+    if component == "tuned" and block_bytes >= _LARGE_SHARE_BYTES:
+        return Model("pairwise", pairwise_alltoall)
+    if component == "tuned" and block_bytes <= _SMALL_BLOCK_BYTES:
+        return Model("Bruck", bruck_alltoall)
+    return Model("linear", linear_alltoall)
+
+
+# Trees
+
+
+class Branch(NamedTuple):
+    """A place in a tree rooted at 0. Its subtree is the places up to `end`, shared out among the children in order."""
+
+    parent: int | None
+    children: Sequence[int]
+    end: int
+
+
+Shape: TypeAlias = Callable[[int, int], Branch]
+"""Gives the branch at a place, in a group of a size."""
+
+
+def linear(place: int, size: int) -> Branch:
+    return Branch(0, (), place + 1) if place else Branch(None, range(1, size), size)
+
+
+def binomial(place: int, size: int) -> Branch:
+    span = place & -place or size
+    end = min(place + span, size)
+    children = [place + (1 << bit) for bit in range((end - place - 1).bit_length())]
+    return Branch(place - span if place else None, children, end)
+
+
+def chain(place: int, size: int) -> Branch:
+    return Branch(place - 1 if place else None, range(place + 1, min(place + 2, size)), size)
+
+
+_TREES: dict[str, tuple[Shape, int | None]] = {
+    "linear": (linear, None),
+    "segmented linear": (linear, _FRAGMENT_BYTES),
+    "binomial tree": (binomial, None),
+    "segmented chain": (chain, _SEGMENT_BYTES),
 }
+"""The shape of each family of trees, and the bytes in a segment if it pipelines."""
+
+
+def _over_tree(collective: str, shape: Shape, segment_bytes: int | None) -> Algorithm:
+    rooted: dict[str, Algorithm] = {
+        "bcast": partial(tree_bcast, shape, segment_bytes),
+        "reduce": partial(tree_reduce, shape, segment_bytes),
+        "gather": partial(tree_gather, shape),
+        "scatter": partial(tree_scatter, shape),
+    }
+    if collective in rooted:
+        return rooted[collective]
+    return partial(in_turn, rooted["gather" if collective == "allgather" else "reduce"], rooted["bcast"])
+
+
+def tree_bcast(shape: Shape, segment_bytes: int | None, member: Member, data: Array) -> Program:
+    parent, children, _ = _branch(shape, member)
+
+    def fetch(segment: Array) -> Program:
+        return segment if parent is None else (yield from member.receive(parent))
+
+    def hand_down(segment: Array) -> Program:
+        yield Together([member.send(child, segment) for child in reversed(children)])
+        return segment
+
+    return pipeline([fetch, hand_down], data, segment_bytes)
+
+
+def tree_reduce(shape: Shape, segment_bytes: int | None, member: Member, data: Array) -> Program:
+    if member.operation.commutative or member.root == 0:
+        return (yield from _fan_in(shape, segment_bytes, member, data))
+    # Only a tree rooted at the first rank keeps the operands in rank order.
+    data = yield from _fan_in(shape, segment_bytes, attrs.evolve(member, root=0), data)
+    if member.place == 0:
+        yield from member.send(member.root, data)
+    return (yield from member.receive(0)) if member.place == member.root else data
+
+
+def tree_gather(shape: Shape, member: Member, data: Array) -> Program:
+    parent, children, _ = _branch(shape, member)
+    blocks = np.concatenate([data, *(yield Together([member.receive(child) for child in children]))])
+    if parent is None:
+        return np.roll(blocks, member.root * data.size)
+    return (yield from member.send(parent, blocks))
+
+
+def tree_scatter(shape: Shape, member: Member, data: Array) -> Program:
+    parent, children, end = _branch(shape, member)
+    if parent is None:
+        data = np.roll(data, -member.root * (data.size // member.size))
+    else:
+        data = yield from member.receive(parent)
+    first = member.root + (member.place - member.root) % member.size
+    block = data.size // (end - first)
+    own, *shares = np.split(data, [(child - first) * block for child in children])
+    yield Together([member.send(child, share) for child, share in zip(children, shares, strict=True)][::-1])
+    return own.copy()  # a view would keep the whole subtree's data alive
+
+
+def in_turn(first: Algorithm, second: Algorithm, member: Member, data: Array) -> Program:
+    """Run one collective into the root, and then another back out."""
+    data = yield from first(member, data)
+    return (yield from second(member, data))
+
+
+def _branch(shape: Shape, member: Member) -> Branch:
+    """The member's branch, in places that count on from the root without wrapping round."""
+    root = member.root
+    parent, children, end = shape((member.place - root) % member.size, member.size)
+    return Branch(None if parent is None else parent + root, [child + root for child in children], end + root)
+
+
+def _fan_in(shape: Shape, segment_bytes: int | None, member: Member, data: Array) -> Program:
+    parent, children, _ = _branch(shape, member)
+
+    def collect(segment: Array) -> Program:
+        for child in children:
+            segment = yield from member.reduce(segment, (yield from member.receive(child)))
+        return segment
+
+    def hand_up(segment: Array) -> Program:
+        return segment if parent is None else (yield from member.send(parent, segment))
+
+    return pipeline([collect, hand_up], data, segment_bytes)
+
+
+# Recursive doubling and rings
+
+
+def doubling_allreduce(member: Member, data: Array) -> Program:
+    return _recursive_doubling(member, data, member.reduce)
+
+
+def doubling_allgather(member: Member, data: Array) -> Program:
+    return _recursive_doubling(member, data, lambda lower, higher: at_once(np.concatenate((lower, higher))))
+
+
+def _recursive_doubling(member: Member, data: Array, merge: Callable[[Array, Array], Program]) -> Program:
+    """Ranks past a power of two are first folded into a neighbour. Operands stay in rank order throughout."""
+    rounds = member.size.bit_length() - 1
+    folded = member.size - (1 << rounds)
+    is_paired = member.place < 2 * folded
+    if is_paired and member.place % 2:
+        yield from member.send(member.place - 1, data)
+        return (yield from member.receive(member.place - 1))
+    if is_paired:
+        data = yield from merge(data, (yield from member.receive(member.place + 1)))
+    index = member.place // 2 if is_paired else member.place - folded  # among the ranks that are left
+    for bit in range(rounds):
+        peer_index = index ^ (1 << bit)
+        peer = peer_index + min(peer_index, folded)
+        theirs = yield from member.exchange(peer, data, peer)
+        data = yield from (merge(data, theirs) if index < peer_index else merge(theirs, data))
+    if is_paired:
+        yield from member.send(member.place + 1, data)
+    return data
+
+
+def ring_allgather(member: Member, data: Array) -> Program:
+    return _circulate(member, data, member.place)
+
+
+def ring_allreduce(member: Member, data: Array) -> Program:
+    """Each rank reduces one share, and the shares then go round. The operation must be commutative."""
+    shares = np.array_split(data, member.size)
+    share = shares[member.place]
+    for step in range(1, member.size):
+        share = yield from member.exchange(member.place + 1, share, member.place - 1)
+        share = yield from member.reduce(share, shares[member.place - step])
+    return (yield from _circulate(member, share, member.place + 1))
+
+
+def _circulate(member: Member, block: Array, index: int) -> Program:
+    """Pass blocks to the next rank until all have all. This rank starts with block `index`."""
+    blocks = [block] * member.size
+    for step in range(1, member.size):
+        block = yield from member.exchange(member.place + 1, block, member.place - 1)
+        blocks[(index - step) % member.size] = block
+    return np.concatenate(blocks)
+
+
+# Alltoall
+
+
+def linear_alltoall(member: Member, data: Array) -> Program:
+    """Each rank posts all its receives and all its sends at once."""
+    blocks = np.split(data, member.size)
+    others = [(member.place + step) % member.size for step in range(1, member.size)]
+    receives = [member.receive(place) for place in others]
+    results = yield Together([*receives, *(member.send(place, blocks[place]) for place in others)])
+    for place, block in zip(others, results, strict=False):
+        blocks[place] = block
+    return np.concatenate(blocks)
+
+
+def pairwise_alltoall(member: Member, data: Array) -> Program:
+    """In step k, each rank sends to the one k places on."""
+    blocks = np.split(data, member.size)
+    received = list(blocks)
+    for step in range(1, member.size):
+        destination = (member.place + step) % member.size
+        source = (member.place - step) % member.size
+        received[source] = yield from member.exchange(destination, blocks[destination], source)
+    return np.concatenate(received)
+
+
+def bruck_alltoall(member: Member, data: Array) -> Program:
+    """A block that has k places to go makes one hop for each bit of k, so there are few messages, and larger ones."""
+    distances = np.arange(member.size)
+    blocks = data.reshape(member.size, data.size // member.size)[(member.place + distances) % member.size]
+    for bit in range((member.size - 1).bit_length()):
+        hop = 1 << bit
+        moving = (distances & hop).astype(bool)
+        leaving = blocks[moving]
+        arrived = yield from member.exchange(member.place + hop, leaving.ravel(), member.place - hop)
+        blocks[moving] = arrived.reshape(leaving.shape)
+    in_rank_order: Array = blocks[(member.place - distances) % member.size]
+    return in_rank_order.ravel()

@@ -1,4 +1,4 @@
-"""Collectives as one plain call: bring a fabric up, and measure one at some sizes with some components."""
+"""The whole of `emu collective`: bring a fabric up, and measure a collective at several sizes and components."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,11 @@ from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import guarded
 from emu.base.text import counted
+from emu.collectives.buffers import element_bytes
 from emu.collectives.communicator import Communicator, compute_ports, place_ranks
 from emu.collectives.names import DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, GLOBAL, RELEASED_COMPONENTS, obstacle
 from emu.collectives.plan import Call, Selection, plan_call
-from emu.collectives.program import Operation, as_operation
-from emu.collectives.reference import element_bytes
+from emu.collectives.ranks import Operation, as_operation
 from emu.collectives.result import Measurement
 from emu.collectives.rules.file import read_rules
 from emu.collectives.rules.model import Rules
@@ -41,7 +41,7 @@ class CollectiveReport:
     trace_digest: str
     warnings: tuple[str, ...]
     what_if: "JobWhatIf[CollectiveReport] | None" = None
-    """With one, the runs above are those after the failure."""
+    """The effect of `cut` and `fail`. If it is there, `runs` are those after the failure."""
     caveat: str | None = None
 
     @property
@@ -50,7 +50,7 @@ class CollectiveReport:
 
     @property
     def sound(self) -> bool:
-        """Whether it is correct, and a what-if started from tables that serve all compute hosts."""
+        """Whether every run is correct, and any what-if started from tables that serve all compute hosts."""
         return self.correct and not (self.what_if and self.what_if.problems)
 
     def to_json(self) -> dict[str, Any]:
@@ -90,12 +90,13 @@ def run_collective(
 
     `nodes` is a hostlist of machines. With `cut` or `fail`, it runs again once healed, unless it lost a host.
     """
-    chosen_rules, warnings = _read(rules, dialect, fall_back)
+    chosen_rules, warnings = _rules_and_warnings(rules, dialect, fall_back)
     options = configured(options)
     cabling = as_fabric(fabric, options.pop("node_name_map", None))
     subnet = cabling.subnet(manager_port(cabling, chosen_manager_port(cabling, options, [])))
     ports, left_out = (compute_ports(subnet), []) if nodes is None else ports_of_machines(cabling, subnet, nodes)
-    ports, warnings = _first(ports, hosts, "subnet" if nodes is None else "hostlist"), warnings + left_out
+    warnings += left_out
+    ports = _first_hosts(ports, hosts, "subnet" if nodes is None else "hostlist")
     placement = place_ranks(ports, ranks_per_host)
     calls = list(itertools.product(sizes[:1] if collective == "barrier" else sizes, components))
     if not calls:
@@ -116,8 +117,9 @@ def run_collective(
             if runs[-1].error:
                 break
         found = tuple(dict.fromkeys([*warnings, *_deadlock_warnings(net.events)]))
-        report = CollectiveReport(collective, len(ports), world.size, tuple(runs), seed, emulator.trace_digest, found)
-        return attrs.evolve(report, caveat=lowlevel.caveat_of(net))
+        digest = emulator.trace_digest
+        caveat = lowlevel.caveat_of(net)
+        return CollectiveReport(collective, len(ports), world.size, tuple(runs), seed, digest, found, caveat=caveat)
 
     async def job(emulator: Emulator) -> CollectiveReport:
         async with emulator.run(cabling, **options) as net:
@@ -155,7 +157,7 @@ def doubling_sizes(least_bytes: int, most_bytes: int) -> list[int]:
     return [least_bytes << shift for shift in range((most_bytes // least_bytes).bit_length())]
 
 
-def _read(source: PathLike | None, dialect: str | None, fall_back: bool) -> tuple[Rules, list[str]]:
+def _rules_and_warnings(source: PathLike | None, dialect: str | None, fall_back: bool) -> tuple[Rules, list[str]]:
     if source is None:
         return Rules(), []
     try:
@@ -175,7 +177,7 @@ def _deadlock_warnings(events: Sequence[Event]) -> Iterator[str]:
         )
 
 
-def _first(ports: list[End], hosts: int | None, source: str) -> list[End]:
+def _first_hosts(ports: list[End], hosts: int | None, source: str) -> list[End]:
     if hosts is not None and not 1 <= hosts <= len(ports):
         raise UsageError(f"the {source} has {counted(len(ports), 'host')}, so a collective cannot run on {hosts:,}")
     return ports[:hosts]

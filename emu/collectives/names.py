@@ -1,10 +1,12 @@
-"""Open MPI's names for collectives, levels and components. A name's place in its tuple is its number."""
+"""Open MPI's names for collectives, levels and components, what each component can serve, and emu's limits.
+
+The index of a name in its tuple is its number in a rules file.
+"""
 
 from collections.abc import Collection
 
 from emu.base.errors import UsageError
 
-# JOINED names.py
 COLLECTIVES = (
     "allgather",
     "allgatherv",
@@ -34,7 +36,7 @@ LEVELS = INTRA_NODE, INTER_NODE, GLOBAL = ("intra_node", "inter_node", "global_c
 
 RELEASED_COMPONENTS = ("self", "basic", "libnbc", "tuned", "sm", "adapt", "han")
 COMPONENTS = ("self", "basic", "libnbc", "tuned", "sm", "shared", "adapt", "han")
-"""As the numeric form numbers them. `shared` was dropped before the first release."""
+"""The components in the order of the numeric form. `shared` was dropped before the first release."""
 
 HAN_ALGORITHMS = {
     "bcast": ("default", "intra", "simple"),
@@ -52,7 +54,16 @@ DEFAULT_COMPONENTS = {INTRA_NODE: "tuned", INTER_NODE: "tuned", GLOBAL: "han"}
 DEFAULT_SEGMENT_BYTES = 64 << 10
 DEFAULT_MESSAGE_BYTES = 1024
 FALLBACK_COMPONENT = "tuned"
-"""What serves a call without HAN, and so takes over from a component that cannot."""
+"""The component that serves a call without HAN, and so takes over from one that cannot serve it."""
+
+MAX_RULES_FILE_BYTES = 4 << 20
+MAX_RANKS = 65_536
+MAX_RANKS_PER_HOST = 1024
+MAX_ALLTOALL_RANKS = 1024
+MAX_CALL_BYTES = 512 << 20
+"""The limit on the buffers of all the ranks of one call, together."""
+MAX_CALL_SEGMENTS = 1 << 20
+"""The limit on ranks times pipeline segments."""
 
 _SHARED_MEMORY_COLLECTIVES = ("bcast", "reduce", "allreduce", "barrier")
 _ONLY_COLLECTIVES = {
@@ -81,15 +92,3 @@ def require_name(name: str, known: Collection[str], what: str) -> str:
     if name not in known:
         raise UsageError(f'no {what} is named "{name}"; choose from {", ".join(known)}')
     return name
-
-
-# JOINED limits.py
-# JOINED The stated limits of rules files and collectives.
-MAX_RULES_FILE_BYTES = 4 << 20
-MAX_RANKS = 65_536
-MAX_RANKS_PER_HOST = 1024
-MAX_ALLTOALL_RANKS = 1024
-MAX_CALL_BYTES = 512 << 20
-"""The buffers of all the ranks of one call, together."""
-MAX_CALL_SEGMENTS = 1 << 20
-"""Ranks times pipeline segments."""

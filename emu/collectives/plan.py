@@ -1,4 +1,4 @@
-"""How one call will run: the component at each level, and the steps into which han splits it.
+"""Plans one call: the component at each level, the steps into which han splits it, and the program of each rank.
 
 The leaders are the ranks that have the root's place on their host, or the first where there is no root. Only they take
 part in the *up* steps, between hosts. The *low* steps run within each host.
@@ -21,12 +21,15 @@ its own collective, by its own size, and else tuned.
 """
 
 import operator
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import attrs
+import numpy as np
 
 from emu.base.errors import LimitError, UsageError
-from emu.collectives.components import Demand, Model, model_of
+from emu.collectives.components import Demand, model_of
 from emu.collectives.names import (
     COMPONENTS,
     DEFAULT_COMPONENTS,
@@ -40,11 +43,23 @@ from emu.collectives.names import (
     MAX_ALLTOALL_RANKS,
     MAX_CALL_BYTES,
     MAX_CALL_SEGMENTS,
+    MAX_RANKS,
+    MAX_RANKS_PER_HOST,
     obstacle,
     require_name,
 )
-from emu.collectives.placement import Placement
-from emu.collectives.program import Operation, segment_elements
+from emu.collectives.ranks import (
+    Algorithm,
+    Array,
+    Member,
+    Operation,
+    Program,
+    Stage,
+    at_once,
+    pipeline,
+    placeholder,
+    segment_elements,
+)
 from emu.collectives.rules.lookup import look_up
 from emu.collectives.rules.model import Rule, Rules
 
@@ -66,12 +81,32 @@ REDUCING = ("reduce", "allreduce")
 ENDING_AT_ROOT = ("reduce", "gather")
 
 
+class Placement:
+    """Which ranks share a node, given the host of each rank. Nodes are numbered in the order of their lowest ranks."""
+
+    def __init__(self, hosts: Sequence[Hashable]) -> None:
+        numbers = {host: number for number, host in enumerate(dict.fromkeys(hosts))}
+        self.node_of = [numbers[host] for host in hosts]
+        self.nodes: list[list[int]] = [[] for _ in numbers]
+        """The ranks on each node."""
+        self.local_rank: list[int] = []
+        for rank, node in enumerate(self.node_of):
+            self.local_rank.append(len(self.nodes[node]))
+            self.nodes[node].append(rank)
+        self.size = len(hosts)
+        self.most_per_node = max(map(len, self.nodes), default=0)
+        require_rank_counts(self.size, self.most_per_node)
+
+    @property
+    def is_even(self) -> bool:
+        return self.size == self.most_per_node * len(self.nodes)
+
+
 @attrs.frozen
 class Call:
-    """`count` is the elements of the whole buffer, or of one block for gather, scatter, allgather and alltoall."""
-
     collective: str
     count: int
+    """The elements in the whole buffer, or in one block for gather, scatter, allgather and alltoall."""
     element_bytes: int
     root: int
     operation: Operation
@@ -83,7 +118,7 @@ class Call:
 
 @attrs.frozen
 class Selection:
-    """What decides among the components. `component` overrules the rules for the whole communicator."""
+    """The settings that choose components. `component` overrules the rules for the whole communicator."""
 
     rules: Rules = attrs.Factory(Rules)
     component: str | None = None
@@ -97,7 +132,7 @@ class Selection:
 
 
 class Choice(NamedTuple):
-    """What serves one level or step, with the family of its algorithm and the reason for the choice."""
+    """The component that serves one level or step, with the family of its algorithm and the reason for the choice."""
 
     level: str
     collective: str
@@ -110,7 +145,7 @@ class Choice(NamedTuple):
 
 class Step(NamedTuple):
     choice: Choice
-    model: Model
+    algorithm: Algorithm
 
 
 @attrs.frozen
@@ -124,6 +159,15 @@ class Plan:
     @property
     def choices(self) -> tuple[Choice, ...]:
         return tuple(filter(None, (self.han, *(step.choice for step in self.steps))))
+
+
+def require_rank_counts(ranks: int, most_on_a_host: int) -> None:
+    if ranks < 1 or most_on_a_host < 1:
+        raise UsageError("a communicator needs at least one host, with at least one rank")
+    if most_on_a_host > MAX_RANKS_PER_HOST:
+        raise LimitError(f"{most_on_a_host:,} ranks on a host are past the limit of {MAX_RANKS_PER_HOST:,}")
+    if ranks > MAX_RANKS:
+        raise LimitError(f"{ranks:,} ranks are past the limit of {MAX_RANKS:,}")
 
 
 def require_size(collective: str, ranks: int, message_bytes: int) -> None:
@@ -150,7 +194,8 @@ def plan_call(call: Call, placement: Placement, selection: Selection) -> Plan:
     algorithm = rule.algorithm if rule else None
     component, reason = _global_component(call, placement, selection.component, rule)
     if component == "han" and (cause := _why_han_stands_aside(call, placement, algorithm)):
-        component, reason = FALLBACK_COMPONENT, f"han stands aside: {cause}"
+        component = FALLBACK_COMPONENT
+        reason = f"han stands aside: {cause}"
     if component == "han":
         return _han_plan(call, placement, selection, algorithm == "simple", reason)
     demand = Demand(call.collective, placement.size, call.message_bytes, call.operation.commutative)
@@ -160,6 +205,7 @@ def plan_call(call: Call, placement: Placement, selection: Selection) -> Plan:
 
 
 def _global_component(call: Call, placement: Placement, forced: str | None, rule: Rule | None) -> tuple[str, str]:
+    """The component for the whole communicator, and the reason."""
     if placement.size == 1:
         return "self", "there is one rank"
     if forced is None:
@@ -204,8 +250,10 @@ def _han_plan(call: Call, placement: Placement, selection: Selection, simple: bo
 
 def _han_step(call: Call, placement: Placement, rules: Rules, level: str, part: str, size: int) -> Step:
     ranks = placement.most_per_node if level == _LOW else len(placement.nodes)
-    if call.collective in _BY_BLOCK:
-        size *= placement.most_per_node if level == _UP else placement.size if part == "bcast" else 1
+    if call.collective in _BY_BLOCK and level == _UP:  # a leader has the blocks of its whole node
+        size *= placement.most_per_node
+    elif call.collective == "allgather" and part == "bcast":
+        size *= placement.size
     rule = look_up(rules, call.collective, level, ranks, call.message_bytes).rule
     rule = rule or look_up(rules, part, level, ranks, size).rule
     return _step(level, Demand(part, ranks, size, commutative=True), *_ruled_component(rule, part, level))
@@ -221,6 +269,43 @@ def _ruled_component(rule: Rule | None, collective: str, level: str) -> tuple[st
 
 def _step(level: str, demand: Demand, component: str, reason: str) -> Step:
     model = model_of(component, demand)
-    return Step(
-        Choice(level, demand.collective, demand.ranks, demand.message_bytes, component, model.family, reason), model
-    )
+    choice = Choice(level, demand.collective, demand.ranks, demand.message_bytes, component, model.family, reason)
+    return Step(choice, model.algorithm)
+
+
+def rank_programs(plan: Plan, placement: Placement, inputs: Sequence[Array]) -> list[Program]:
+    """One program for each rank, which passes its input through the steps of the plan."""
+    local_root = placement.local_rank[plan.call.root]
+    leaders = [ranks[local_root] for ranks in placement.nodes] if plan.han else []
+    node_order = np.concatenate(placement.nodes)
+    return [
+        pipeline(list(_stages(plan, placement, leaders, node_order, rank)), data, plan.segment_bytes)
+        for rank, data in enumerate(inputs)
+    ]
+
+
+def _stages(plan: Plan, placement: Placement, leaders: list[int], node_order: Array, rank: int) -> Iterator[Stage]:
+    call = plan.call
+    node = placement.node_of[rank]
+    for channel, (choice, algorithm) in enumerate(plan.steps):
+        member = partial(Member, operation=call.operation, channel=channel)
+        if choice.level == GLOBAL:
+            yield partial(algorithm, member(range(placement.size), rank, call.root))
+        elif choice.level == INTRA_NODE:
+            local_rank = placement.local_rank
+            yield partial(algorithm, member(placement.nodes[node], local_rank[rank], local_rank[call.root]))
+        elif rank == leaders[node]:
+            # Blocks travel between nodes grouped by node, which need not be rank order.
+            if call.collective == "scatter" and rank == call.root:
+                yield partial(_reorder_blocks, node_order)
+            yield partial(algorithm, member(leaders, node, placement.node_of[call.root]))
+            if call.collective == "allgather" or (call.collective == "gather" and rank == call.root):
+                yield lambda data: _reorder_blocks(np.argsort(node_order), data)
+        elif call.collective == "allgather":  # the bcast that follows must know the length of the whole
+            yield lambda data: at_once(placeholder(placement.size * call.count, data.dtype))
+        else:  # an idle stage keeps the rank's pipeline in step with its leader's
+            yield at_once
+
+
+def _reorder_blocks(order: Array, data: Array) -> Program:
+    return at_once(data.reshape(order.size, data.size // order.size)[order].ravel())

@@ -1,4 +1,4 @@
-"""What a collective gives back."""
+"""The results of collectives: the values and times of one call, and the figures of a measurement."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import attrs
 from emu.base.errors import EmuError
 from emu.collectives.names import LEVELS
 from emu.collectives.plan import Choice
-from emu.collectives.program import Array
+from emu.collectives.ranks import Array
 from emu.scenario.traffic.loads import Bottleneck, RailLoad
 
 
@@ -21,9 +21,9 @@ class CollectiveResult:
     """The values, times and choices of one collective call."""
 
     values: tuple[Array | None, ...] = attrs.field(repr=False)
-    """By rank. None for a rank that the collective gives nothing."""
+    """The output of each rank, or None for a rank to which the collective gives nothing."""
     rank_times_ns: tuple[int, ...] = attrs.field(repr=False)
-    """From the start, which is the same for all, to when each rank was done."""
+    """How long each rank took. All start at the same time."""
     choices: tuple[Choice, ...]
     """The choice for the whole communicator, and then for each step if that is han."""
     fabric_messages: int
@@ -31,7 +31,7 @@ class CollectiveResult:
 
     @property
     def time_ns(self) -> int:
-        """Until the last rank was done."""
+        """How long the slowest rank took."""
         return max(self.rank_times_ns)
 
     @property
@@ -55,7 +55,7 @@ class Measurement:
 
     @property
     def throughput_gbps(self) -> float | None:
-        """Of the payload between hosts, all together."""
+        """The rate at which payload crossed the fabric, summed over all hosts."""
         return 8 * (self.fabric_bytes or 0) / self.time_ns if self.time_ns else None
 
     @property

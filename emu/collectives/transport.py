@@ -1,4 +1,9 @@
-"""The messages of one call, over the RxD endpoints of its hosts."""
+"""Carries the messages of one call over the RxD endpoints of its hosts.
+
+The ranks of a host share its endpoint. Each message is tagged with the call's tag and a serial number, and one
+multi-receive on each endpoint takes every message of the call. Messages that the send queue has no room for wait in a
+backlog. The first message or host that is lost fails the whole call.
+"""
 
 import collections
 import itertools
@@ -33,10 +38,13 @@ class _Message:
 
 
 class RxdTransport:
-    """The ranks of a host share its endpoint. One multi-receive on each takes every message that has the call's tag."""
+    """Implements `Transport`. A node's number is its index in `ports`."""
 
     def __init__(self, net: Subnet, ports: Sequence[End], collective: str) -> None:
-        self._net, self._kernel, self._ports, self._collective = net, lowlevel.kernel_of(net), ports, collective
+        self._net = net
+        self._kernel = lowlevel.kernel_of(net)
+        self._ports = ports
+        self._collective = collective
         self._tag = lowlevel.hosts_of(net).new_tag()
         self._serials = itertools.count()
         self._hosts: list[Host] = []
@@ -59,7 +67,7 @@ class RxdTransport:
             self._receives.append(receive)
 
     def close(self) -> None:
-        """Take back what has not left. The receives stay until the rest has landed, so that no later one meets it."""
+        """Withdraw unsent messages. The receives stay posted until the rest arrive, lest a later receive get them."""
         self._failed = None
         for serial, message in list(self._messages.items()):
             if message.ticket is None:
@@ -85,13 +93,15 @@ class RxdTransport:
 
     def _drain(self, source: int, pause_ns: int) -> None:
         """Others may use the endpoint too, and nothing tells when they make room, so a full queue is polled."""
-        rxd, backlog = self._hosts[source].rxd, self._backlogs[source]
+        rxd = self._hosts[source].rxd
+        backlog = self._backlogs[source]
         while backlog and self._failed and not rxd.closed:
             if not rxd.can_send:
                 later_ns = min(2 * pause_ns, _LONGEST_PAUSE_NS)
                 self._kernel.call_at(self._kernel.now_ns + pause_ns, partial(self._drain, source), later_ns)
                 return
-            serial, pause_ns = backlog.popleft(), _FIRST_PAUSE_NS
+            pause_ns = _FIRST_PAUSE_NS
+            serial = backlog.popleft()
             message = self._messages[serial]
             peer = rxd.addresses.insert(self._hosts[message.destination].name)
             message.ticket = rxd.send(peer, message.payload, partial(self._complete, serial), tag=self._tag | serial)

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from emu.collectives.names import COMPONENTS, GLOBAL, HAN_ALGORITHMS, INTER_NODE, INTRA_NODE
-from emu.collectives.program import Operation
+from emu.collectives.ranks import Operation
 from emu.collectives.rules.model import CollectiveBlock, Configuration, Entry, LevelBlock, Rules
 
 SUM = Operation(np.add)

@@ -179,7 +179,7 @@ async def test_measure_notices_a_barrier_that_lets_ranks_through(emulator, monke
     async with emulator.run(TREE) as net:
         world = await emu.Communicator.open(net, component="basic")
         assert (await world.measure("barrier", 0)).correct
-        monkeypatch.setattr("emu.collectives.algorithms.in_turn", lambda inward, _, *call: inward(*call))
+        monkeypatch.setattr("emu.collectives.components.in_turn", lambda inward, _, *call: inward(*call))
         assert not (await world.measure("barrier", 0)).correct
 
 

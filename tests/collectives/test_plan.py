@@ -1,8 +1,7 @@
 import pytest
 
 from emu.base.errors import LimitError, UsageError
-from emu.collectives.placement import Placement
-from emu.collectives.plan import Call, Selection, plan_call
+from emu.collectives.plan import Call, Placement, Selection, plan_call
 from emu.collectives.rules.file import parse_rules
 from tests.collectives.cases import COMPOSE, SUM, rules_for
 

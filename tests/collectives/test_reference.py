@@ -3,8 +3,8 @@ import functools
 import numpy as np
 import pytest
 
-from emu.collectives.program import OPERATIONS
-from emu.collectives.reference import is_correct, sample_data
+from emu.collectives.buffers import is_correct, sample_data
+from emu.collectives.ranks import OPERATIONS
 
 
 @pytest.mark.parametrize("name", ["sum", "prod", "band", "bor", "bxor", "first"])

@@ -8,12 +8,9 @@ from hypothesis import given, strategies as st
 
 from emu.base.randomness import Stream
 from emu.collectives.buffers import lay_out
-from emu.collectives.decomposition import programs
 from emu.collectives.names import COMPONENTS, HAN_ALGORITHMS
-from emu.collectives.placement import Placement
-from emu.collectives.plan import Selection, plan_call
-from emu.collectives.program import segment_elements
-from emu.collectives.runner import HostModel, Run
+from emu.collectives.plan import Placement, Selection, plan_call, rank_programs
+from emu.collectives.ranks import HostModel, Run, segment_elements
 from tests.collectives.cases import COMPOSE, SUM, Case, cases, rules_for
 
 
@@ -37,8 +34,8 @@ def execute(case, component=None, most_delay_ns=50_000, late_rank=None):
     world, placement = Scrambler(most_delay_ns), Placement(case.hosts)
     buffers = lay_out(case.collective, case.data, placement.size, case.root, case.operation)
     plan = plan_call(buffers.call, placement, Selection(case.rules, component, case.segment_bytes))
-    run = Run(world, world, placement, HostModel(), finished=lambda: None)
-    run.start(programs(plan, placement, buffers.inputs), {late_rank: 10**8})
+    run = Run(world, world, placement.node_of, HostModel(), finished=lambda: None)
+    run.start(rank_programs(plan, placement, buffers.inputs), {late_rank: 10**8})
     while world.heap:
         world.now_ns, _, callback, argument = heapq.heappop(world.heap)
         callback(argument)

@@ -1,5 +1,8 @@
 """The dynamic rules files of Open MPI's HAN component: reading, checking, look-up and writing.
 
+Start with `file.read_rules`. It has `detection` find the file's dialect, `parser` read it into the classes of `model`,
+and `advice` say what is wrong with the rules and what each release would do with them.
+
 The `kind` of a `RulesError` is one of `tuned-file`, `bad-collective-count`, `bad-collective`, `bad-level-count`,
 `bad-level`, `bad-config-count`, `bad-config-size`, `bad-size-count`, `bad-size`, `bad-component`, `missing-component`,
 `bad-algorithm` and `bad-segment-list`. The kinds of warning are:

@@ -1,14 +1,13 @@
-"""What is wrong with rules that were read without an error."""
+"""Warnings about rules that were read without an error, and about what each release of Open MPI does with them."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, TypeVar
-
-import attrs
+from typing import Literal, NamedTuple, TypeVar
 
 from emu.base.text import counted
 from emu.collectives.names import FALLBACK_COMPONENT, GLOBAL, HAN_ALGORITHMS, obstacle
 from emu.collectives.rules.model import (
+    MAX_INT32,
     V4,
     CollectiveBlock,
     Configuration,
@@ -20,9 +19,8 @@ from emu.collectives.rules.model import (
     Rules,
     RulesError,
 )
-from emu.collectives.rules.parser import MAX_INT32, Reading, parse
+from emu.collectives.rules.parser import Reading, parse
 
-# JOINED advice.py
 Block = TypeVar("Block", CollectiveBlock, LevelBlock)
 Step = TypeVar("Step", Configuration, Entry)
 
@@ -30,16 +28,23 @@ _IMPLEMENTED = (*HAN_ALGORITHMS, "allgatherv")
 _MAX_MESSAGE_BYTES = (1 << 63) - 1
 
 
-def advice(rules: Rules) -> list[Finding]:
+def check_rules(rules: Rules) -> list[Finding]:
+    """The findings that hold in every release."""
     findings = list(_structure_findings(rules))
     findings += (finding for rule in rules for finding in _rule_findings(rule))
-    _live_rules(rules, findings)
+    live_rules(rules, findings)
     return findings
 
 
-def live_rules(rules: Rules) -> list[Rule]:
-    """The rules that no later one hides."""
-    return _live_rules(rules, [])
+def live_rules(rules: Rules, findings: list[Finding]) -> list[Rule]:
+    """The rules that no later one hides. For each part that is hidden, a finding is added to `findings`."""
+    return [
+        Rule.of(block, level, configuration, entry)
+        for block in _last_of_each(rules.blocks, lambda each: each.collective, findings)
+        for level in _last_of_each(block.levels, lambda each: each.level, findings)
+        for configuration in _not_hidden(level.configurations, lambda each: each.ranks, "configuration", findings)
+        for entry in _not_hidden(configuration.entries, lambda each: each.message_bytes, "entry", findings)
+    ]
 
 
 def _structure_findings(rules: Rules) -> Iterator[Finding]:
@@ -73,16 +78,6 @@ def _rule_findings(rule: Rule) -> Iterator[Finding]:
         yield Finding("dump-cuts-size", rule.line, cause)
 
 
-def _live_rules(rules: Rules, findings: list[Finding]) -> list[Rule]:
-    return [
-        Rule.of(block, level, configuration, entry)
-        for block in _last_of_each(rules.blocks, lambda each: each.collective, findings)
-        for level in _last_of_each(block.levels, lambda each: each.level, findings)
-        for configuration in _not_hidden(level.configurations, lambda each: each.ranks, "configuration", findings)
-        for entry in _not_hidden(configuration.entries, lambda each: each.message_bytes, "entry", findings)
-    ]
-
-
 def _last_of_each(blocks: Sequence[Block], name: Callable[[Block], str], findings: list[Finding]) -> list[Block]:
     last = {name(block): block for block in blocks}
     for block in blocks:
@@ -103,45 +98,45 @@ def _not_hidden(steps: Sequence[Step], start: Callable[[Step], int], what: str, 
     return live[::-1]
 
 
-# JOINED releases.py
-# JOINED What each release of Open MPI would do with a file.
-@attrs.frozen
-class Fate:
+class ReleaseBehaviour(NamedTuple):
     """What one release does with a file: the worst outcome, and all that it gets wrong."""
 
     outcome: Literal["reads", "misreads", "rejects", "crashes"]
-    findings: tuple[Finding, ...]
+    findings: list[Finding]
 
 
-def fate(text: str, release: Dialect, meant: Rules, told: Sequence[Finding]) -> Fate:
-    """`told` is what the user hears anyway, and need not hear again."""
-    who = f"Open MPI {release.name}"
+def behaviour_of(release: Dialect, text: str, meant: Rules, reported: Sequence[Finding]) -> ReleaseBehaviour:
+    """Read `text` as a release does, and compare with the rules `meant`. Findings in `reported` are not repeated."""
     try:
         reading = parse(text, release)
     except RulesError as error:
-        cause = f"{who} rejects the whole file and uses its defaults: {error.cause}"
-        return Fate("rejects", (Finding("rejected", error.line, cause),))
-    misread = _misread(reading, meant, told, who)
-    findings = [*filter(None, [misread]), *(_faults_of_v4(reading.rules) if release == V4 else ())]
+        cause = f"Open MPI {release.name} rejects the whole file and uses its defaults: {error.cause}"
+        return ReleaseBehaviour("rejects", [Finding("rejected", error.line, cause)])
+    misread = _first_misread(reading, meant, reported)
+    findings = [misread] if misread else []
+    if release == V4:
+        findings += _bugs_of_v4(reading.rules)
     if any(finding.kind == "crash" for finding in findings):
-        return Fate("crashes", tuple(findings))
-    return Fate("misreads" if misread else "reads", tuple(findings))
+        return ReleaseBehaviour("crashes", findings)
+    return ReleaseBehaviour("misreads" if misread else "reads", findings)
 
 
-def _misread(reading: Reading, meant: Rules, told: Sequence[Finding], who: str) -> Finding | None:
-    taken, wanted = list(reading.rules), list(meant)
+def _first_misread(reading: Reading, meant: Rules, reported: Sequence[Finding]) -> Finding | None:
+    taken = list(reading.rules)
+    wanted = list(meant)
     pairs = itertools.zip_longest(taken, wanted)
     changed = next((right or got for got, right in pairs if not (got and right and got.dumped == right.dumped)), None)
-    cause = f"{who} misreads the file in silence"
-    if changed and len(taken) != len(wanted):
+    cause = f"Open MPI {reading.dialect.name} misreads the file in silence"
+    if len(taken) != len(wanted):
         cause += f", and finds {counted(len(taken), 'rule')} instead of {len(wanted)}"
-    if first := next(iter(reading.misreads), None):
-        return Finding("misread", first.line, cause if first in told else f"{cause}: {first.text}")
+    if reading.misreads:
+        first = reading.misreads[0]
+        return Finding("misread", first.line, cause if first in reported else f"{cause}: {first.text}")
     return Finding("misread", changed.line, f"{cause}, from here on") if changed else None
 
 
-def _faults_of_v4(rules: Rules) -> Iterator[Finding]:
-    live = live_rules(rules)
+def _bugs_of_v4(rules: Rules) -> Iterator[Finding]:
+    live = live_rules(rules, [])
     for rule in live:
         is_global_allreduce = (rule.collective, rule.level) == ("allreduce", GLOBAL)
         if is_global_allreduce and rule.component != "han" and not obstacle(rule.component, "allreduce", GLOBAL):

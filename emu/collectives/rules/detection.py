@@ -1,4 +1,4 @@
-"""Finds the reading that a file's author meant.
+"""Finds the dialect that a rules file was meant to be in.
 
 - A file with no words outside its comments is `numeric`. A rules file of coll/tuned is refused as such (`tuned-file`).
 - A file with a level name (even a shortened or capitalised one) or `han @` is `5.x`. Any other is `4.1`.
@@ -17,8 +17,11 @@ from emu.collectives.names import COLLECTIVES, COMPONENTS, LEVELS, RELEASED_COMP
 from emu.collectives.rules.model import NUMERIC, V4, V5, Dialect, RulesError
 from emu.collectives.rules.parser import Reading, parse
 
-# JOINED tuned.py
-# JOINED Recognises the rules files of coll/tuned, which look much like HAN's.
+_COMMENT = re.compile(r"#[^\n]*")
+_WORD = re.compile(r"\b[a-z_]+\b", re.IGNORECASE)
+_LEVEL_STEMS = tuple(level.partition("_")[0] for level in LEVELS)
+_ALGORITHM = re.compile(r"(?:\bhan|\b[67])\s*@")
+
 _VERSIONED = re.compile(r'\s*(?:rule-file-version-[0-9]|\{.*"(?:rule_file_version"|module"\s*:\s*"tuned"))', re.DOTALL)
 _SIZE_WITH_A_LEVEL = re.compile(r"^[^\S\n]*+[0-9]++@(?:singlenode|disjoint)\b", re.MULTILINE)
 _NUMBER = re.compile(r"[0-9]{1,20}|0[xX][0-9a-fA-F]{1,16}")
@@ -26,63 +29,8 @@ _COUNTS_BEFORE_A_RULE = 5
 _NUMBERS_IN_A_RULE = 4
 
 
-def says_it_is_tuned(content: str) -> bool:
-    """Whether a text, without its comments, is of version 2 or 3, or has a size such as `0@disjoint`."""
-    return bool(_VERSIONED.match(content) or _SIZE_WITH_A_LEVEL.search(content))
-
-
-def has_the_shape_of_tuned(content: str) -> bool:
-    """Whether it is version 1's counted lists: collectives, communicator sizes, and rules of four numbers.
-
-    The first communicator size stands where HAN has a level, and the first message size where HAN has a size of 1 or
-    more. If both could be HAN's, or a count is wrong, only the lines show it: each rule has one to itself.
-    """
-    words = content.split()
-    if len(words) <= _COUNTS_BEFORE_A_RULE or not all(map(_NUMBER.fullmatch, words)):
-        return False
-    numbers = [int(word, 10 if word.isdecimal() else 16) for word in words]
-    _, _, _, ranks, _, first_size, *_ = numbers
-    could_be_han = ranks < len(LEVELS) and first_size > 0
-    if not could_be_han and _counts_fit(iter(numbers)):
-        return True
-    return _has_a_line_for_each_rule(content) and not (could_be_han and first_size == 1)
-
-
-def _has_a_line_for_each_rule(content: str) -> bool:
-    widths = [len(line.split()) for line in content.splitlines() if line.strip()]
-    return set(widths) == {1, _NUMBERS_IN_A_RULE} and widths.index(_NUMBERS_IN_A_RULE) == _COUNTS_BEFORE_A_RULE
-
-
-def _counts_fit(numbers: Iterator[int]) -> bool:
-    try:
-        rules = _count_rules(numbers)
-    except StopIteration:
-        return False
-    return rules > 0 and next(numbers, None) is None
-
-
-def _count_rules(numbers: Iterator[int]) -> int:
-    rules = 0
-    for _ in range(next(numbers)):
-        next(numbers)  # the collective
-        for _ in range(next(numbers)):
-            next(numbers)  # the size
-            count = next(numbers)
-            for _ in range(count * _NUMBERS_IN_A_RULE):
-                next(numbers)
-            rules += count
-    return rules
-
-
-# JOINED detection.py
-_COMMENT = re.compile(r"#[^\n]*")
-_WORD = re.compile(r"\b[a-z_]+\b", re.IGNORECASE)
-_LEVEL_STEMS = tuple(level.partition("_")[0] for level in LEVELS)
-_ALGORITHM = re.compile(r"(?:\bhan|\b[67])\s*@")
-
-
 def detect(text: str, source: str | None = None) -> Reading:
-    """The likeliest dialect decides, unless it fails and another takes every token for what it seems to be."""
+    """Read a file in the dialect that its author meant."""
     likeliest, *others = _candidates(_COMMENT.sub("", text))
     try:
         return parse(text, likeliest, source)
@@ -94,14 +42,15 @@ def detect(text: str, source: str | None = None) -> Reading:
 
 
 def refuse_tuned(text: str, source: str) -> None:
-    """Bare numbers that make good rules for HAN too are taken as HAN's."""
+    """The rules files of coll/tuned look much like HAN's. Bare numbers that are valid for both are taken as HAN's."""
     content = _COMMENT.sub("", text)
-    if says_it_is_tuned(content) or (has_the_shape_of_tuned(content) and _clean_reading(text, NUMERIC) is None):
+    if _says_it_is_tuned(content) or (_has_the_shape_of_tuned(content) and _clean_reading(text, NUMERIC) is None):
         cause = "this is a coll/tuned rules file, not a HAN one; Open MPI takes it as coll_tuned_dynamic_rules_filename"
         raise RulesError(cause, source, kind="tuned-file")
 
 
 def _candidates(content: str) -> list[Dialect]:
+    """The dialects that a text without its comments may be in, the likeliest first."""
     words = set(_WORD.findall(content))
     if not words:
         return [NUMERIC]
@@ -134,3 +83,47 @@ def _clean_reading(text: str, dialect: Dialect) -> Reading | None:
     except RulesError:
         return None
     return reading if reading.is_in_step else None
+
+
+def _says_it_is_tuned(content: str) -> bool:
+    """Whether a text without comments names version 2 or 3 of tuned's format, or has a size such as `0@disjoint`."""
+    return bool(_VERSIONED.match(content) or _SIZE_WITH_A_LEVEL.search(content))
+
+
+def _has_the_shape_of_tuned(content: str) -> bool:
+    """Whether a text has the lists of tuned's version 1: collectives, communicator sizes, and rules of four numbers.
+
+    The first communicator size stands where HAN has a level, and the first message size where HAN has a size of 1 or
+    more. If both could be HAN's, or a count is wrong, only the lines show it: each rule has one to itself.
+    """
+    words = content.split()
+    if len(words) <= _COUNTS_BEFORE_A_RULE or not all(map(_NUMBER.fullmatch, words)):
+        return False
+    numbers = [int(word, 10 if word.isdecimal() else 16) for word in words]
+    _, _, _, ranks, _, first_size, *_ = numbers
+    could_be_han = ranks < len(LEVELS) and first_size > 0
+    if not could_be_han and _counts_fit(iter(numbers)):
+        return True
+    return _has_a_line_for_each_rule(content) and not (could_be_han and first_size == 1)
+
+
+def _has_a_line_for_each_rule(content: str) -> bool:
+    widths = [len(line.split()) for line in content.splitlines() if line.strip()]
+    return set(widths) == {1, _NUMBERS_IN_A_RULE} and widths.index(_NUMBERS_IN_A_RULE) == _COUNTS_BEFORE_A_RULE
+
+
+def _counts_fit(numbers: Iterator[int]) -> bool:
+    """Whether tuned's lists use up the numbers exactly, and hold at least one rule."""
+    rules = 0
+    try:
+        for _ in range(next(numbers)):
+            next(numbers)  # the collective
+            for _ in range(next(numbers)):
+                next(numbers)  # the communicator size
+                count = next(numbers)
+                for _ in range(count * _NUMBERS_IN_A_RULE):
+                    next(numbers)
+                rules += count
+    except StopIteration:
+        return False
+    return rules > 0 and next(numbers, None) is None

@@ -1,4 +1,4 @@
-"""Which rule decides a call, and why. At each step the last match in file order wins, and there is no going back."""
+"""Finds the rule that decides a call. In each list the last match in file order wins, and there is no going back."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +17,9 @@ _LINES_LISTED = 5
 class Lookup:
     rule: Rule | None
     component: str
-    """What serves the call: the rule's component, the default, or what takes over from one that cannot serve."""
+    """The component that serves the call: the rule's, the default, or the fallback if the rule's cannot serve it."""
     steps: tuple[str, ...]
-    """The reasons, in order."""
+    """One sentence for each step of the look-up."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -50,6 +50,7 @@ def look_up(rules: Rules, collective: str, level: str, ranks: int, message_bytes
 
 
 def _winner(rules: Rules, collective: str, level: str, ranks: int, size: int, steps: list[str]) -> Rule | None:
+    """Descend through the four lists, adding the reason for each choice to `steps`."""
     blocks = [block for block in rules.blocks if block.collective == collective]
     steps.append(_explain(blocks, f"block for {collective}"))
     if not blocks:

@@ -1,4 +1,8 @@
-"""Rules as a file holds them: in file order, with nothing sorted or merged. Lines take no part in equality."""
+"""The contents of a rules file, what can be wrong with one, and the dialects of the format.
+
+A file is four nested lists: collectives, levels, configurations (by communicator size) and entries (by message size).
+They are kept in file order, with nothing sorted or merged. Line numbers take no part in equality.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,10 +10,9 @@ from typing import Any, NamedTuple
 import attrs
 
 from emu.base.errors import InputError
-from emu.collectives.names import COMPONENTS, RELEASED_COMPONENTS, require_name
+from emu.collectives.names import COMPONENTS, require_name
 
 
-# JOINED model.py
 class RulesError(InputError):
     """A rules file that cannot be read. `kind` names the field at fault, as in `bad-component`."""
 
@@ -36,6 +39,8 @@ class Finding:
 
 @attrs.frozen
 class Entry:
+    """The component for messages of at least `message_bytes`."""
+
     message_bytes: int
     component: str
     algorithm: str | None = None
@@ -45,6 +50,8 @@ class Entry:
 
 @attrs.frozen
 class Configuration:
+    """The entries for communicators of at least `ranks`."""
+
     ranks: int
     entries: tuple[Entry, ...]
     line: int = attrs.field(default=0, eq=False)
@@ -65,7 +72,7 @@ class CollectiveBlock:
 
 
 class Rule(NamedTuple):
-    """One entry with all that leads to it. `ranks` and `message_bytes` are the least that it applies to."""
+    """An entry with the collective, level and configuration that it lies in. Both sizes are lower bounds."""
 
     collective: str
     level: str
@@ -99,18 +106,21 @@ class Rules:
                         yield Rule.of(block, level, configuration, entry)
 
 
-# JOINED dialects.py
-# JOINED What each version of the file format allows.
 @attrs.frozen
 class Dialect:
+    """What one version of the file format allows."""
+
     name: str
     has_names: bool = True
-    """Names for collectives and components, with segment lists and 64-bit decimal message sizes."""
+    """Whether it has names for collectives and components. Segment lists and 64-bit decimal sizes came with them."""
     has_level_names: bool = False
     has_algorithms: bool = False
     numbered_components: tuple[str, ...] = ()
     """The components that may be given by number, in the order of their numbers."""
 
+
+MAX_INT32 = (1 << 31) - 1
+"""The largest message size that the numeric form can hold, and that Open MPI's dump shows whole."""
 
 NUMERIC = Dialect("numeric", has_names=False, numbered_components=COMPONENTS)
 V4 = Dialect("4.1")
@@ -123,11 +133,3 @@ DIALECT_ALIASES = {"4": "4.1", "4.1.x": "4.1", "5": "5.x", "5.0": "5.x"}
 
 def dialect_named(name: str) -> Dialect:
     return DIALECTS[require_name(DIALECT_ALIASES.get(name, name), DIALECTS, "dialect")]
-
-
-def other_meaning(number: int, component: str) -> str | None:
-    """What a component's number stands for in the numbering that was not taken, if that differs."""
-    for numbering, place in ((COMPONENTS, "the numeric form"), (RELEASED_COMPONENTS, "4.1 and 5.x")):
-        if number < len(numbering) and numbering[number] != component:
-            return f"{numbering[number]} in {place}"
-    return None

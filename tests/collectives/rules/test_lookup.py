@@ -6,9 +6,8 @@ from hypothesis import given
 from emu.base.errors import UsageError
 from emu.collectives.names import GLOBAL, INTER_NODE, LEVELS
 from emu.collectives.rules.advice import live_rules
-from emu.collectives.rules.file import parse_rules
+from emu.collectives.rules.file import format_rules, parse_rules
 from emu.collectives.rules.lookup import look_up
-from emu.collectives.rules.writer import format_rules
 from tests.collectives.rules.samples import SITE, lines, valid_rules
 
 
@@ -64,4 +63,4 @@ def test_a_senseless_call_is_refused(call):
 def test_the_rules_called_live_are_exactly_those_that_some_call_selects(rules):
     rules = parse_rules(format_rules(rules, "5.x")).rules
     calls = itertools.product(("bcast", "reduce"), LEVELS, range(1, 5), range(5))
-    assert {look_up(rules, *call).rule for call in calls} - {None} == set(live_rules(rules))
+    assert {look_up(rules, *call).rule for call in calls} - {None} == set(live_rules(rules, []))

@@ -6,9 +6,8 @@ from hypothesis import given, strategies as st
 
 from emu.base.errors import UsageError
 from emu.collectives.names import COLLECTIVES, LEVELS, RELEASED_COMPONENTS
-from emu.collectives.rules.file import parse_rules
+from emu.collectives.rules.file import format_rules, losses, parse_rules
 from emu.collectives.rules.model import CollectiveBlock, Configuration, Entry, LevelBlock, Rules
-from emu.collectives.rules.writer import format_rules, losses
 from tests.collectives.rules.samples import dumped, valid_rules
 from tests.peers import require
 
