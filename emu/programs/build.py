@@ -1,4 +1,4 @@
-"""Compiling the preload library and the keeper, once, into the user's cache."""
+"""Compiles the preload library and the keeper, once, into the user's cache."""
 
 import functools
 import hashlib
@@ -38,7 +38,7 @@ class Build:
 
     @property
     def system_calls(self) -> Path:
-        """The preprocessor's list of them, since their numbers differ between processors."""
+        """The preprocessor's list of system calls, whose numbers differ between processors."""
         return self.folder / "system-calls.h"
 
 
@@ -49,7 +49,7 @@ def call_names(build: Build) -> dict[int, str]:
 
 
 def cached_build() -> Build:
-    """It raises `UsageError` where lock step cannot work."""
+    """The build for these sources, compiled first if need be. Raise `UsageError` where lock step cannot work."""
     if sys.platform != "linux":
         raise UsageError(f"running a program in virtual time needs Linux, and this is {platform.system()}")
     if not Path("/proc/thread-self/children").exists():
@@ -83,7 +83,7 @@ def compile_into(folder: Path, extra_flags: Sequence[str] = ()) -> Build:
 
 @functools.cache
 def _key() -> str:
-    """Machines of several kinds may share one home folder."""
+    """A digest of the sources and the kind of machine, since machines of several kinds may share one home folder."""
     digest = hashlib.sha256(repr((_FLAGS, platform.machine(), platform.libc_ver())).encode())
     for path in sorted(SOURCES.glob("*.[ch]")):
         digest.update(path.read_bytes())

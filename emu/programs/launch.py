@@ -1,7 +1,12 @@
-"""Starting a command under the keeper, in surroundings that are the same on every machine."""
+"""Starts a command for lock step, in surroundings that are the same on every machine.
+
+The command runs under the keeper (`library/keeper.c`), which preloads the library, adopts every orphan, and kills them
+all when emu asks or dies. A command that could not load the library is refused beforehand.
+"""
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -18,9 +23,10 @@ from emu.programs.build import cached_build
 
 FOLDER = "/proc/self/fd/937"
 """The name by which every program knows its own private folder."""
+IBSIM_RUN = "ibsim-run"
 
 _PAGE = struct.Struct("=qQII")
-"""The time, the seed, emu's process id, and whether the log is private."""
+"""The page that emu shares with every process: the time, the seed, emu's pid, and whether the log is private."""
 _TIME = struct.Struct("=q")
 _INHERITED = ("HOME", "LD_LIBRARY_PATH")
 _ADMINISTRATORS_PATH = ("/usr/local/sbin", "/usr/sbin", "/sbin")
@@ -40,17 +46,23 @@ def is_installed(name: str) -> bool:
     return shutil.which(name, path=search_path()) is not None
 
 
-def checked_words(command: Sequence[PathLike | int], cwd: PathLike | None = None) -> list[str]:
-    """It raises `UsageError` if the command cannot be run, or would not load the library."""
+def words_of(command: Sequence[PathLike | int]) -> list[str]:
+    """A user's command as the arguments of exec."""
     if isinstance(command, str | os.PathLike):
         raise UsageError(f"a command is a list of words, such as {str(command).split()}")
     words = [str(word) if isinstance(word, int) else os.fspath(word) for word in command]
-    if words and Path(words[0]).name == "ibsim-run":  # it would put ibsim's library in the place of ours
-        del words[0]
     if not words:
         raise UsageError("there is no command to run")
     if any("\0" in word for word in words):
         raise UsageError("a command cannot hold a NUL")
+    return words
+
+
+def checked_words(command: Sequence[PathLike | int], cwd: PathLike | None = None) -> list[str]:
+    """The words of a command for lock step. Raise `UsageError` if it cannot be run, or would not load the library."""
+    words = words_of(command)
+    if Path(words[0]).name == IBSIM_RUN:  # it would put ibsim's library in the place of ours
+        words = words_of(words[1:])
     if cwd is not None and not Path(cwd).is_dir():
         raise UsageError(f"cannot run {words[0]} in {cwd}: there is no such folder")
     program = str(Path(cwd, words[0]).absolute()) if cwd is not None and os.sep in words[0] else words[0]
@@ -68,7 +80,7 @@ def checked_words(command: Sequence[PathLike | int], cwd: PathLike | None = None
 
 
 class Launch:
-    """The keeper's process, and all that emu shares with the program. It connects to `listener`."""
+    """The keeper's process, and all that emu shares with the program. Closing `cleanup` ends and removes it all."""
 
     def __init__(
         self,
@@ -78,56 +90,55 @@ class Launch:
         now_ns: int,
         private_log: bool,
         files: Mapping[str, bytes],
-        environment: Mapping[str, str],
-        cwd: PathLike | None = None,
+        cwd: PathLike | None,
     ) -> None:
-        self._cwd = cwd
         self.build = cached_build()
-        with contextlib.ExitStack() as cleanup:
-            try:
-                self._prepare(cleanup, files)
+        try:
+            with contextlib.ExitStack() as cleanup:
+                folder = tempfile.TemporaryDirectory(prefix="emu-program-", ignore_cleanup_errors=True)
+                self.folder = Path(cleanup.enter_context(folder)).absolute()
+                for name, content in files.items():
+                    (self.folder / name).write_bytes(content)
+
+                self._page = os.memfd_create("emu-page")
+                cleanup.callback(os.close, self._page)
                 os.write(self._page, _PAGE.pack(now_ns, seed, os.getpid(), private_log))
-                self.keeper = self._start_keeper(cleanup, words, environment)
-            except OSError as error:
-                raise UsageError(f"cannot start {words[0]}: {error}") from None
-            self._cleanup = cleanup.pop_all()
+                self.stdout = cleanup.enter_context(tempfile.TemporaryFile()).fileno()
+                self.stderr = cleanup.enter_context(tempfile.TemporaryFile()).fileno()
+
+                self._link_name = f"emu-{secrets.token_hex(12)}"
+                self.listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+                """Each process that needs a link connects to this."""
+                self.listener.bind(f"\0{self._link_name}")
+                self.listener.listen(socket.SOMAXCONN)
+
+                # LD_PRELOAD cannot hold a path with a space or a colon, which the user's cache may have.
+                library = _by_descriptor(cleanup.enter_context(self.build.library.open("rb")).fileno())
+                self.report, keepers_end = socket.socketpair()
+                cleanup.enter_context(self.report)
+                with keepers_end:
+                    self.keeper = self._start_keeper(words, library, keepers_end.fileno(), cwd)
+                cleanup.callback(self.end)
+                self.cleanup = cleanup.pop_all()
+        except OSError as error:
+            raise UsageError(f"cannot start {words[0]}: {error}") from None
 
     def set_time(self, now_ns: int) -> None:
         os.pwrite(self._page, _TIME.pack(now_ns), 0)
 
     def read_status(self) -> int:
-        """Call it once `report` is readable. The status is that of the first process, as in `subprocess`."""
+        """The status of the first process, as in `subprocess`. `report` becomes readable when the last has gone."""
         report = self.report.recv(4)
         return os.waitstatus_to_exitcode(struct.unpack("=i", report)[0]) if report else self.keeper.wait()
 
     def end(self) -> None:
-        """When it returns, no process of the program is left."""
+        """Kill every process of the program, and wait until none is left."""
         self.keeper.terminate()
         self.keeper.wait()
 
-    def close(self) -> None:
-        self.end()
-        self._cleanup.close()
-
-    def _prepare(self, cleanup: contextlib.ExitStack, files: Mapping[str, bytes]) -> None:
-        folder = tempfile.TemporaryDirectory(prefix="emu-program-", ignore_cleanup_errors=True)
-        self.folder = Path(cleanup.enter_context(folder)).absolute()
-        for name, content in files.items():
-            (self.folder / name).write_bytes(content)
-        self._page = os.memfd_create("emu-page")
-        cleanup.callback(os.close, self._page)
-        self.stdout = _output_file(cleanup)
-        self.stderr = _output_file(cleanup)
-        self._link_name = f"emu-{secrets.token_hex(12)}"
-        self.listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        self.listener.bind(f"\0{self._link_name}")
-        self.listener.listen(socket.SOMAXCONN)
-
     def _start_keeper(
-        self, cleanup: contextlib.ExitStack, words: Sequence[str], extra_environment: Mapping[str, str]
+        self, words: Sequence[str], library: str, report_descriptor: int, cwd: PathLike | None
     ) -> "subprocess.Popen[bytes]":
-        # LD_PRELOAD cannot hold a path with a space or a colon, which the user's cache may have.
-        library = _by_descriptor(cleanup.enter_context(self.build.library.open("rb")).fileno())
         environment = {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             "PATH": search_path(),
@@ -136,32 +147,20 @@ class Launch:
             "OSM_CACHE_DIR": FOLDER,
             "OSM_TMP_DIR": FOLDER,
             "ASAN_OPTIONS": "verify_asan_link_order=0:abort_on_error=1:detect_leaks=0:quarantine_size_mb=64",
-            **extra_environment,
             "EMU_FOLDER": str(self.folder),
             "EMU_LINK": self._link_name,
             "EMU_PAGE": _by_descriptor(self._page),
         }
-        self.report, keepers_end = socket.socketpair()
-        cleanup.enter_context(self.report)
-        with keepers_end:
-            return subprocess.Popen(
-                [self.build.keeper, str(os.getpid()), str(keepers_end.fileno()), library, *words],
-                env=_padded(environment, library),
-                cwd=self._cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=self.stdout,
-                stderr=self.stderr,
-                pass_fds=[keepers_end.fileno()],
-                start_new_session=True,
-            )
-
-
-def text_of(descriptor: int) -> str:
-    return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
-
-
-def _output_file(cleanup: contextlib.ExitStack) -> int:
-    return cleanup.enter_context(tempfile.TemporaryFile("w+b")).fileno()
+        return subprocess.Popen(
+            [self.build.keeper, str(os.getpid()), str(report_descriptor), library, *words],
+            env=_padded(environment, library),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=self.stdout,
+            stderr=self.stderr,
+            pass_fds=[report_descriptor],
+            start_new_session=True,
+        )
 
 
 def _by_descriptor(descriptor: int) -> str:
@@ -169,7 +168,7 @@ def _by_descriptor(descriptor: int) -> str:
 
 
 def _padded(environment: Mapping[str, str], library: str) -> dict[str, str]:
-    """The environment lies above the stack, so its size would show in every address there that the program logs."""
+    """Pad to a fixed size. The environment lies above the stack, so its size shows in addresses that are logged."""
     missing = {f"EMU_NO_{name}": "" for name in _INHERITED if name not in environment}
     entries = {**environment, **missing}
     size = len(library) + sum(len(os.fsencode(name + value)) for name, value in entries.items())
@@ -177,12 +176,13 @@ def _padded(environment: Mapping[str, str], library: str) -> dict[str, str]:
 
 
 def _obstacle(path: Path, subject: str, depth: int) -> str | None:
+    """Why no library can be preloaded into a program, or into a script's interpreter. None if one can."""
     if path.stat().st_mode & (stat.S_ISUID | stat.S_ISGID):
         return f"{subject} is setuid or setgid"
     with path.open("rb") as file:
         start = file.read(1 << 16)
-    if start.startswith(b"#!") and depth and (words := start[2:].partition(b"\n")[0].replace(b"\t", b" ").strip(b" ")):
-        interpreter = os.fsdecode(words.partition(b" ")[0])
+    if depth and (shebang := re.match(rb"#![ \t]*([^ \t\n]+)", start)):
+        interpreter = os.fsdecode(shebang[1])
         if interpreter.endswith("\r"):
             raise UsageError(f"cannot run {path}: its lines end in CR LF, so its first names no interpreter")
         return _obstacle(Path(interpreter), f"its interpreter {interpreter}", depth - 1)

@@ -1,6 +1,7 @@
-"""What the kernel does for programs on a real host: give each MAD to its agent, resend, and report a loss.
+"""The kernel's MAD layer, for real programs: it gives each MAD to its agent, resends requests, and reports timeouts.
 
-It is not a `mad.Client`, because it has no window, and the TIDs and the packets are the programs' own.
+Lock step (`umad.py`) and `emu serve` share it, each with its own kind of `Agent`. It is not a `mad.Client`, because it
+has no window, and the TIDs and the packets are the programs' own.
 """
 
 import abc
@@ -13,17 +14,23 @@ from emu.network.management.local_port import LocalPort
 from emu.wire import mad, rmpp
 from emu.wire.mad import CLASS_AT, CLASS_DIRECTED, MAD_BYTES, PERMISSIVE_LID
 
+GATHER_NS = 30_000
+"""How long received MADs gather before a program is woken.
+
+It is longer than nearly any round trip, so that requests sent together are answered together.
+"""
+
 
 @attrs.define(eq=False)
 class Request:
     agent: "Agent"
-    original: bytes
-    """As the program wrote it. It goes back to the program if no response comes."""
     mad: bytes
     lid: int
     timeout_ns: int
     """With 0, no response is awaited."""
     retries: int
+    original: bytes = b""
+    """The request as the program wrote it, for an agent that must hand that back."""
     sends: int = 0
     deadline_ns: int = 0
 
@@ -31,38 +38,40 @@ class Request:
 class Agent(abc.ABC):
     """A program's registration at a port."""
 
-    tid_start: bytes
-    """It replaces the top of the TID of each request, so that no other agent's is the same."""
-    whole_transfers = False
-    """Whether the layer splits and joins its long messages."""
+    tid_prefix: bytes
+    """Replaces the top bytes of each request's TID, so that no other agent's is the same."""
+    uses_rmpp = False
+    """Whether the layer splits its long messages into RMPP segments, and joins those that it receives."""
 
     @abc.abstractmethod
     def takes(self, request: bytes) -> bool:
-        """Whether it has registered for a request that has arrived."""
+        """Whether the agent has registered for a request that has arrived."""
 
     @abc.abstractmethod
-    def receive(self, message: bytes, source_lid: int, answered: Request | None) -> None: ...
+    def receive(self, message: bytes, source_lid: int, answered: Request | None) -> None:
+        """Take a request, or the response to `answered`."""
 
     @abc.abstractmethod
     def note_send(self, request: Request) -> None:
-        """Resends included."""
+        """A request is going on the wire, for the first time or again."""
 
     @abc.abstractmethod
-    def note_timeout(self, request: Request) -> None: ...
+    def note_timeout(self, request: Request) -> None:
+        """No response has come to any send of a request."""
 
     def note_untaken(self, request: bytes) -> None:  # noqa: B027
         """A request has arrived that no software on the port takes."""
 
 
 class MadLayer:
-    """That of one port. It is the port's listener for as long as it has an agent."""
+    """The MAD layer of one port. It is the port's listener for as long as it has an agent."""
 
     def __init__(self, port: LocalPort, timers: Timers) -> None:
         self._port = port
         self._timers = timers
         self.agents: list[Agent] = []
         self.pending: dict[bytes, Request] = {}
-        """By class and TID."""
+        """The requests that await a response, by class and TID."""
         self._transfers = Transfers(timers, port.send_mad)
         self._alarm = Alarm(timers, self._expire)
 
@@ -87,17 +96,24 @@ class MadLayer:
             self._port.stop_listening(self)
             self._transfers.close()
 
-    def respond(self, agent: Agent, message: bytes, lid: int) -> None:
-        self._put_on_wire(agent, message, lid)
+    def send(self, agent: Agent, message: bytes, lid: int) -> None:
+        """Put a MAD on the wire once, and await no response."""
+        if message[CLASS_AT] == CLASS_DIRECTED and lid in (PERMISSIVE_LID, 0):
+            self._port.send_directed(message)
+        elif agent.uses_rmpp and rmpp.is_active(message):
+            self._transfers.send(message, lid)
+        else:
+            self._port.send_mad(message[:MAD_BYTES].ljust(MAD_BYTES, b"\0"), lid)
 
-    def ask(self, request: Request) -> None:
-        start = request.agent.tid_start
-        request.mad = request.mad[: mad.TID.start] + start + request.mad[mad.TID.start + len(start) :]
+    def send_request(self, request: Request) -> None:
+        prefix = request.agent.tid_prefix
+        request.mad = request.mad[: mad.TID.start] + prefix + request.mad[mad.TID.start + len(prefix) :]
         if request.timeout_ns:
             self.pending[mad.transaction_of(request.mad)] = request
-        self._send(request)
+        self._attempt(request)
 
     def expire_by(self, request: Request, deadline_ns: int) -> None:
+        """Cut a request's timeout short."""
         request.deadline_ns = min(request.deadline_ns, deadline_ns)
         self._alarm.ring_by(request.deadline_ns)
 
@@ -112,7 +128,7 @@ class MadLayer:
         agent = request.agent if request else self._taker_of(packet)
         if agent is None:
             return
-        if is_segment and agent.whole_transfers:
+        if is_segment and agent.uses_rmpp:
             message = self._transfers.hear_segment(packet, source_lid)
             if message is None:
                 if request:  # its time runs from the last sign of life
@@ -132,13 +148,13 @@ class MadLayer:
                 agent.note_untaken(packet)
         return taker
 
-    def _send(self, request: Request) -> None:
+    def _attempt(self, request: Request) -> None:
         request.sends += 1
         request.agent.note_send(request)
         if request.timeout_ns:
             request.deadline_ns = self._timers.now_ns + request.timeout_ns
             self._alarm.ring_by(request.deadline_ns)
-        self._put_on_wire(request.agent, request.mad, request.lid)
+        self.send(request.agent, request.mad, request.lid)
 
     def _expire(self) -> None:
         for key, request in list(self.pending.items()):
@@ -147,15 +163,7 @@ class MadLayer:
             if request.deadline_ns > self._timers.now_ns:
                 self._alarm.ring_by(request.deadline_ns)
             elif request.sends <= request.retries:
-                self._send(request)
+                self._attempt(request)
             else:
                 del self.pending[key]
                 request.agent.note_timeout(request)
-
-    def _put_on_wire(self, agent: Agent, message: bytes, lid: int) -> None:
-        if message[CLASS_AT] == CLASS_DIRECTED and lid in (PERMISSIVE_LID, 0):
-            self._port.send_directed(message)
-        elif agent.whole_transfers and rmpp.is_active(message):
-            self._transfers.send(message, lid)
-        else:
-            self._port.send_mad(message[:MAD_BYTES].ljust(MAD_BYTES, b"\0"), lid)

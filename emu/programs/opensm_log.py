@@ -18,7 +18,7 @@ _START_UP_BYTES = 1 << 16
 @attrs.frozen
 class EngineChoice:
     used: str | None = None
-    """None until the log says; OpenSM writes that line out late unless it has -d2."""
+    """The engine that last routed. None until the log says, and OpenSM flushes that line late unless it has -d2."""
     failed: tuple[str, ...] = ()
     """The engines that were asked for, and gave up or do not exist."""
 
@@ -28,6 +28,7 @@ class EngineChoice:
         return [f"OpenSM could not route with {' or '.join(self.failed)}, and {instead}"] * bool(self.failed)
 
     def after(self, line: bytes) -> "EngineChoice":
+        """The choice as it stands after one more line of the log."""
         failed = () if self.used else self.failed  # what follows a routing belongs to the next one
         if _STARTED.search(line):
             return EngineChoice()
@@ -44,7 +45,7 @@ def engine_choice(log: str) -> EngineChoice:
 
 
 class OpensmLog:
-    """The log that a running process has open."""
+    """Follows the log of a running OpenSM. Its name is not known, so every regular file that it has open is read."""
 
     def __init__(self, pid: int) -> None:
         """A log is usually appended to, and may be long. This run's part begins a little way back."""

@@ -1,24 +1,23 @@
-"""What a process has of its port: the facts that sysfs would give, its agents, their mail, and the issm device."""
+"""emu's end of `library/umad.c`: a process's port as sysfs would describe it, its agents, and the issm device."""
 
 import errno
 import struct
 from collections.abc import Callable
 
-import attrs
-
 from emu.network.management.local_port import LocalPort
 from emu.network.network import Network
-from emu.programs.link import pack_mail
 from emu.programs.mad_layer import Agent, MadLayer, Request
 from emu.wire import mad, port_info, rmpp
 from emu.wire.attributes import NodeInfo
 from emu.wire.mad import CLASS_AT, CLASS_DIRECTED, CLASS_LID_ROUTED, MAD_BYTES, METHOD_AT
 
 MAX_PORT_NUMBER = 9
-"""libibumad has no room for more."""
+"""libibumad has no room for an adapter with more ports."""
 
 _SEND = struct.Struct("=IIII")
 """The agent, the destination LID, the timeout in ms, and the retries. The message follows."""
+_RECEIVE = struct.Struct("=IIII")
+"""The agent, the status, the source LID, and the length. The message follows, padded to a multiple of 8."""
 _REGISTRATION = struct.Struct("=QQIIHHI")
 _PORT_FACTS = struct.Struct("=4Q12I32H")
 _KEY_BLOCK = struct.Struct(">32H")
@@ -27,34 +26,25 @@ _RESERVED_AT = 36
 _NS_PER_MS = 1_000_000
 
 
-@attrs.define
-class Activity:
-    """That of a whole program."""
-
-    smps_sent: int = 0
-    last_request_ns: int | None = None
-    last_set_ns: int | None = None
-
-
 class Umad:
-    def __init__(self, network: Network, port: LocalPort, activity: Activity, on_mail: Callable[[], None]) -> None:
-        """`on_mail` is called when `mail` stops being empty."""
-        self.network = network
-        self.port = port
-        self.activity = activity
-        self._on_mail = on_mail
-        self.mail: list[bytes] = []
-        self.agents: dict[int, _Registration] = {}
-        self.holds_issm = False
+    """What one process has open at the port."""
 
-    @property
-    def requests_outstanding(self) -> int:
-        agents = self.agents.values()
-        return sum(request.agent is agent for agent in agents for request in agent.layer.pending.values())
+    def __init__(
+        self, network: Network, port: LocalPort, on_received: Callable[[], None], on_smp_sent: Callable[[], None]
+    ) -> None:
+        """`on_received` is called when `received` stops being empty."""
+        self._network = network
+        self.port = port
+        self._on_received = on_received
+        self.on_smp_sent = on_smp_sent
+        self.received: list[bytes] = []
+        """The MADs for the process's next turn, packed for the link."""
+        self.agents: dict[int, _UmadAgent] = {}
+        self.holds_issm = False
 
     def port_facts(self) -> bytes:
         port = self.port.hardware
-        getters = self.network.agent.getters
+        getters = self._network.agent.getters
         node = NodeInfo.unpack(getters[mad.NODE_INFO](port, 0, b""))
         info = port.info
         width, speed = port_info.active_rate(info)
@@ -69,22 +59,22 @@ class Umad:
         )
 
     def register(self, request: bytes) -> bool:
-        """As in the kernel, only one agent on a port can take a method of a class."""
-        agent = _Registration(self, request)
+        """Add an agent. As in the kernel, this fails if another on the port takes one of its methods."""
+        agent = _UmadAgent(self, request)
         layer = MadLayer.at(self.port)
-        if layer and any(isinstance(other, _Registration) and agent.overlaps(other) for other in layer.agents):
+        if layer and any(isinstance(other, _UmadAgent) and agent.overlaps(other) for other in layer.agents):
             return False
-        agent.layer = MadLayer.join(self.port, self.network.kernel, agent)
+        agent.layer = MadLayer.join(self.port, self._network.kernel, agent)
         self.agents[agent.key] = agent
         return True
 
     def unregister(self, key: int) -> None:
         agent = self.agents.pop(key)
         agent.layer.leave(agent)
-        self.mail = [letter for letter in self.mail if struct.unpack_from("=I", letter)[0] != key]
+        self.received = [record for record in self.received if _RECEIVE.unpack_from(record)[0] != key]
 
     def claim(self, claimed: bool) -> bool:
-        """False if another manager has the port."""
+        """Open or close the issm device, which sets IsSM. False if another manager has the port."""
         if claimed and self.port.hardware.hosts_manager:
             return False
         self.holds_issm = claimed
@@ -98,14 +88,14 @@ class Umad:
         if message[CLASS_AT] in (CLASS_DIRECTED, CLASS_LID_ROUTED):
             message = _without_garbage(message)
         if mad.is_response(message):
-            agent.layer.respond(agent, message, lid)
+            agent.layer.send(agent, message, lid)
         else:
-            agent.layer.ask(Request(agent, message, message, lid, timeout_ms * _NS_PER_MS, retries))
+            agent.layer.send_request(Request(agent, message, lid, timeout_ms * _NS_PER_MS, retries))
 
-    def post(self, letter: bytes) -> None:
-        self.mail.append(letter)
-        if len(self.mail) == 1:
-            self._on_mail()
+    def deliver(self, key: int, status: int, source_lid: int, message: bytes) -> None:
+        self.received.append(_RECEIVE.pack(key, status, source_lid, len(message)) + message + bytes(-len(message) % 8))
+        if len(self.received) == 1:
+            self._on_received()
 
     def close(self) -> None:
         for key in list(self.agents):
@@ -114,40 +104,35 @@ class Umad:
             self.claim(False)
 
 
-class _Registration(Agent):
+class _UmadAgent(Agent):
     layer: MadLayer
 
     def __init__(self, umad: Umad, request: bytes) -> None:
-        low_methods, high_methods, self.key, oui, kind, version, whole_transfers = _REGISTRATION.unpack(request)
+        low_methods, high_methods, self.key, oui, mad_class, version, uses_rmpp = _REGISTRATION.unpack(request)
         self._umad = umad
         self._methods = high_methods << 64 | low_methods
-        self._subject = (kind, version, oui if kind in rmpp.CLASSES_WITH_OUI else 0)
-        self.whole_transfers = bool(whole_transfers)
-        self.tid_start = umad.port.reserve_tids().to_bytes(8)[:4]
+        self._class_version_oui = (mad_class, version, oui if mad_class in rmpp.CLASSES_WITH_OUI else 0)
+        self.uses_rmpp = bool(uses_rmpp)
+        self.tid_prefix = umad.port.reserve_tids().to_bytes(8)[:4]
 
-    def overlaps(self, other: "_Registration") -> bool:
-        return self._subject == other._subject and bool(self._methods & other._methods)
+    def overlaps(self, other: "_UmadAgent") -> bool:
+        return self._class_version_oui == other._class_version_oui and bool(self._methods & other._methods)
 
     def takes(self, request: bytes) -> bool:
-        kind = request[CLASS_AT]
-        oui = int.from_bytes(request[rmpp.OUI]) if kind in rmpp.CLASSES_WITH_OUI else 0
-        return (kind, request[_CLASS_VERSION_AT], oui) == self._subject and bool(
-            self._methods >> request[METHOD_AT] & 1
-        )
+        mad_class = request[CLASS_AT]
+        oui = int.from_bytes(request[rmpp.OUI]) if mad_class in rmpp.CLASSES_WITH_OUI else 0
+        takes_method = bool(self._methods >> request[METHOD_AT] & 1)
+        return takes_method and (mad_class, request[_CLASS_VERSION_AT], oui) == self._class_version_oui
 
     def receive(self, message: bytes, source_lid: int, answered: Request | None) -> None:
-        self._umad.post(pack_mail(self.key, 0, source_lid, message))
+        self._umad.deliver(self.key, 0, source_lid, message)
 
     def note_send(self, request: Request) -> None:
-        activity = self._umad.activity
-        activity.last_request_ns = self._umad.network.kernel.now_ns
         if mad.is_get_or_set(request.mad):
-            activity.smps_sent += 1
-            if request.mad[METHOD_AT] == mad.SET:
-                activity.last_set_ns = activity.last_request_ns
+            self._umad.on_smp_sent()
 
     def note_timeout(self, request: Request) -> None:
-        self._umad.post(pack_mail(self.key, errno.ETIMEDOUT, request.lid, request.mad[: mad.HEADER.size]))
+        self._umad.deliver(self.key, errno.ETIMEDOUT, request.lid, request.mad[: mad.HEADER.size])
 
 
 def _signalling_gbps(width: int, lane_mbps: int) -> int:
@@ -157,7 +142,10 @@ def _signalling_gbps(width: int, lane_mbps: int) -> int:
 
 
 def _without_garbage(smp: bytes) -> bytes:
-    """OpenSM sends what was on its stack past the end of a path, and libibnetdisc as the data of a Get."""
+    """Zero the unused bytes of an SMP, so that they do not reach the trace.
+
+    OpenSM sends what was on its stack past the end of a path, and libibnetdisc does so as the data of a Get.
+    """
     smp = smp[:MAD_BYTES].ljust(MAD_BYTES, b"\0")
     has_data = smp[METHOD_AT] != mad.GET or mad.attribute_of(smp) == mad.SM_INFO
     start = smp[:_RESERVED_AT].ljust(mad.SMP_DATA.start, b"\0") + (smp[mad.SMP_DATA] if has_data else bytes(64))

@@ -1,4 +1,7 @@
-"""Telling honest work from a spin, from runaway memory, and from a wait that will never end."""
+"""How a program can end, and the watchdog that tells honest work from a spin, runaway memory or an endless wait.
+
+Limits are on CPU time and memory, and not on the wall clock, so that a busy machine does not fail a sound program.
+"""
 
 import enum
 import os
@@ -8,18 +11,24 @@ import time
 import attrs
 
 from emu.fabric.model import Fabric
-from emu.programs import processes
+from emu.programs import procfs
+
+LOOK_EVERY_MS = 20
+
+_MIB = 1 << 20
+_ASLEEP_S = 1.0
+"""How long a process may sleep outside lock step at one instant. Looking up a user or a host can take a moment."""
+_STALLED_S = 120.0
+"""How long the program may seem to run without using the CPU, as on a disk that does not answer."""
 
 
-# JOINED ending.py
-# JOINED How a program ended.
 class Failure(enum.StrEnum):
     CRASH = "crash"
     DEADLOCK = "deadlock"
     SPIN = "spin"
     MEMORY = "memory"
     UNSCHEDULED = "unscheduled"
-    """It did what lock step cannot schedule. That need be no fault of the program's."""
+    """The program did something that lock step cannot schedule, which need not be its fault."""
 
 
 @attrs.frozen(kw_only=True)
@@ -32,16 +41,16 @@ class Ending:
     failure: Failure | None = None
     """None if it exited, with any status, or was ended by a signal that it was sent."""
     backtrace: str | None = None
-    """Of a failure, if one was asked for and gdb could take it."""
+    """The stacks at a failure, if they were asked for and gdb could take them."""
 
 
 @attrs.define
 class FailedError(Exception):
-    """It carries a failure from where it is seen to where the program is ended."""
+    """Carries a failure from where it is seen to where the program is ended."""
 
     kind: Failure
     pid: int
-    deed: str
+    what: str
     """What follows the process's name in the reason."""
     signal_number: int = 9
     """SIGKILL, which Python does not name on every system."""
@@ -53,8 +62,8 @@ def signal_name(number: int) -> str:
 
 def crash(pid: int, signal_number: int) -> FailedError:
     if signal_number == signal.SIGSYS:  # the keeper's filter raises it
-        deed = "tried to reach a real InfiniBand adapter, past the preload library"
-        return FailedError(Failure.UNSCHEDULED, pid, deed, signal_number)
+        what = "tried to reach a real InfiniBand adapter, past the preload library"
+        return FailedError(Failure.UNSCHEDULED, pid, what, signal_number)
     return FailedError(Failure.CRASH, pid, f"crashed with {signal_name(signal_number)}", signal_number)
 
 
@@ -62,25 +71,15 @@ def runaway(pid: int) -> FailedError:
     return FailedError(Failure.MEMORY, pid, "ran away with memory")
 
 
-# JOINED watchdog.py
-LOOK_EVERY_MS = 20
-
-_MIB = 1 << 20
-_ASLEEP_S = 1.0
-"""How long a process may sleep outside lock step at one instant. Looking up a user or a host can take a moment."""
-_STALLED_S = 120.0
-"""How long the program may seem to run without using the CPU, as on a disk that does not answer."""
-
-
 @attrs.frozen
-class Allowance:
+class ResourceLimits:
     cpu_s: float
-    """For one instant of virtual time."""
+    """The CPU time that all processes together may use at one instant of virtual time."""
     memory_bytes: int
-    """For one process."""
+    """The resident memory that any one process may have."""
 
     @classmethod
-    def for_fabric(cls, fabric: Fabric) -> "Allowance":
+    def for_fabric(cls, fabric: Fabric) -> "ResourceLimits":
         """OpenSM's engines take time and memory for each pair of nodes, and lash for each triple of switches."""
         pairs = len(fabric.nodes) ** 2
         triples = sum(node.is_switch for node in fabric.nodes.values()) ** 3
@@ -90,35 +89,37 @@ class Allowance:
 
 
 class Watchdog:
-    """It watches one instant of virtual time. The wall clock says only when to look, and most instants end sooner."""
+    """Watches one instant of virtual time. Most instants end before it first looks at /proc."""
 
-    def __init__(self, keeper_pid: int, allowance: Allowance) -> None:
+    def __init__(self, keeper_pid: int, limits: ResourceLimits) -> None:
         self._keeper_pid = keeper_pid
-        self._allowance = allowance
-        self._looked_s = self._progress_s = time.monotonic()
-        self._first: dict[int, processes.Usage] = {}
+        self._limits = limits
+        self._looked_s = time.monotonic()
+        self._progress_s = self._looked_s
+        self._first: dict[int, procfs.Usage] = {}
         self._cpu_s = 0.0
         self._asleep_s = 0.0
 
-    def look(self) -> None:
+    def check(self) -> None:
+        """Raise `FailedError` if the program is past a limit."""
         now_s = time.monotonic()
         if now_s - self._looked_s < LOOK_EVERY_MS / 1000:
             return
         self._looked_s = now_s
-        usages = {pid: processes.usage(pid) for pid in processes.tree(self._keeper_pid)}
+        usages = {pid: procfs.usage(pid) for pid in procfs.tree(self._keeper_pid)}
         self._first = self._first or usages
         spent = {pid: self._since_first_look(pid, usage) for pid, usage in usages.items()}
         largest = max(usages, key=lambda pid: usages[pid].resident_bytes)
-        if usages[largest].resident_bytes > self._allowance.memory_bytes:
+        if usages[largest].resident_bytes > self._limits.memory_bytes:
             raise runaway(largest)
         busiest = max(spent, key=lambda pid: (pid != self._keeper_pid, spent[pid].cpu_s))
         cpu_s = sum(usage.cpu_s for usage in usages.values()) - sum(usage.cpu_s for usage in self._first.values())
-        if cpu_s > self._allowance.cpu_s:
+        if cpu_s > self._limits.cpu_s:
             # Which limit a loop that allocates meets first depends on the machine, and its name must not.
-            if spent[busiest].resident_bytes > self._allowance.memory_bytes // 32:
+            if spent[busiest].resident_bytes > self._limits.memory_bytes // 32:
                 raise runaway(busiest)
-            deed = f"spins: it computed for more than {self._allowance.cpu_s:.3g} s without waiting"
-            raise FailedError(Failure.SPIN, busiest, deed)
+            what = f"spins: it computed for more than {self._limits.cpu_s:.3g} s without waiting"
+            raise FailedError(Failure.SPIN, busiest, what)
         if cpu_s != self._cpu_s:
             self._cpu_s = cpu_s
             self._progress_s = now_s
@@ -126,11 +127,11 @@ class Watchdog:
             raise FailedError(Failure.UNSCHEDULED, busiest, "is stuck in the kernel")
 
     def note_asleep(self, pid: int, call: str, duration_ms: int) -> None:
-        """Nothing in the program runs, and this process waits for something outside it."""
+        """Count time in which nothing in the program runs, and a process waits for something outside it."""
         self._asleep_s += duration_ms / 1000
         if self._asleep_s > _ASLEEP_S:
             raise FailedError(Failure.UNSCHEDULED, pid, f"waits in {call}, which lock step cannot schedule")
 
-    def _since_first_look(self, pid: int, usage: processes.Usage) -> processes.Usage:
-        first = self._first.get(pid, processes.Usage(0, 0))
-        return processes.Usage(usage.cpu_s - first.cpu_s, usage.resident_bytes - first.resident_bytes)
+    def _since_first_look(self, pid: int, usage: procfs.Usage) -> procfs.Usage:
+        first = self._first.get(pid, procfs.Usage(0, 0))
+        return procfs.Usage(usage.cpu_s - first.cpu_s, usage.resident_bytes - first.resident_bytes)

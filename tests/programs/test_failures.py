@@ -10,12 +10,12 @@ import pytest
 import trio
 
 import emu
-from emu.programs import processes
-from emu.programs.watchdog import Allowance
+from emu.programs import procfs
+from emu.programs.watchdog import ResourceLimits
 from tests import peers
 from tests.programs.running import TREE, bench_of
 
-SMALL = Allowance(cpu_s=0.2, memory_bytes=64 << 20)
+SMALL = ResourceLimits(cpu_s=0.2, memory_bytes=64 << 20)
 UNSCHEDULED = ", which lock step cannot schedule"
 
 
@@ -25,7 +25,7 @@ def _little_patience(monkeypatch):
 
 
 def descendants():
-    return set(processes.tree(os.getpid()))
+    return set(procfs.tree(os.getpid()))
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ async def test_a_failure_is_named(emulator, acts, wrapper, act, kind, reason):
     before = descendants()
     async with bench_of(emulator) as bench:
         endings = []
-        program = await bench.run(*wrapper, acts, act, allowance=SMALL, on_end=endings.append)
+        program = await bench.run(*wrapper, acts, act, limits=SMALL, on_end=endings.append)
         assert (program.ending.failure, program.ending.reason) == (kind, f"acts {reason}")
         assert endings == [program.ending]
         assert descendants() == before
@@ -74,7 +74,7 @@ async def test_a_crash_has_its_time_its_last_words_and_on_request_a_backtrace(em
 
 async def test_a_script_that_spins_through_other_programs_is_a_spin(emulator):
     async with bench_of(emulator) as bench:
-        program = await bench.run("sh", "-c", "while :; do /bin/true; done", allowance=SMALL)
+        program = await bench.run("sh", "-c", "while :; do /bin/true; done", limits=SMALL)
         assert (program.ending.failure, program.ending.reason.split()[0]) == ("spin", "sh")
 
 
@@ -131,20 +131,20 @@ async def test_closing_releases_everything(emulator, acts):
 def test_nothing_outlives_an_emu_that_is_killed(acts):
     script = f"""
 import trio
-from emu.programs.watchdog import Allowance
+from emu.programs.watchdog import ResourceLimits
 from tests.programs.running import with_seed
 async def story(bench):
-    program = bench.start("sh", "-c", "setsid $0 tick & $0 spin", "{acts}", allowance=Allowance(99, 1 << 30))
+    program = bench.start("sh", "-c", "setsid $0 tick & $0 spin", "{acts}", limits=ResourceLimits(99, 1 << 30))
     print(program.folder, flush=True)
     await trio.sleep(1)
 with_seed(0, story)
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]) as own:
         folder = Path(os.fsdecode(own.stdout.readline().strip()))
-        wait_until(lambda: [*map(processes.name_of, processes.tree(own.pid))].count("acts") == 2)
-        family = list(processes.tree(own.pid))[1:]
+        wait_until(lambda: [*map(procfs.name_of, procfs.tree(own.pid))].count("acts") == 2)
+        family = list(procfs.tree(own.pid))[1:]
         own.kill()
-    wait_until(lambda: not folder.exists() and not any(processes.usage(pid).resident_bytes for pid in family))
+    wait_until(lambda: not folder.exists() and not any(procfs.usage(pid).resident_bytes for pid in family))
 
 
 def wait_until(condition):
@@ -154,8 +154,8 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def test_the_allowance_grows_with_the_fabric():
-    small, large = (Allowance.for_fabric(emu.load_fabric(spec)) for spec in (TREE, "fattree:radix=26,levels=3"))
+def test_the_limits_grow_with_the_fabric():
+    small, large = (ResourceLimits.for_fabric(emu.load_fabric(spec)) for spec in (TREE, "fattree:radix=26,levels=3"))
     assert small.cpu_s < 2 < 600 < large.cpu_s
     assert small.memory_bytes < large.memory_bytes
 
@@ -163,6 +163,6 @@ def test_the_allowance_grows_with_the_fabric():
 async def test_the_backtrace_of_a_spin_starts_with_the_thread_that_spins(emulator, acts):
     peers.require("gdb")
     async with bench_of(emulator) as bench:
-        program = await bench.run(acts, "spin", allowance=SMALL, backtrace=True)
+        program = await bench.run(acts, "spin", limits=SMALL, backtrace=True)
         running, waiting = program.ending.backtrace.split("\n\n")
         assert "spin_alone ()" in running and "spin ()" in waiting

@@ -55,14 +55,15 @@ def test_the_seed_chooses_the_threads_and_nothing_else_shows(acts, monkeypatch, 
     assert len({race(seed).split()[0] for seed in range(5)}) == 5
 
 
-async def test_a_signal_ends_a_sleep_at_its_own_time_and_stop_kills_in_the_end(emulator, acts):
+async def test_a_signal_ends_a_sleep_at_its_own_time_and_a_kill_ends_the_program(emulator, acts):
     async with bench_of(emulator) as bench:
         program = bench.start(acts, "handlers")
         await trio.sleep(3)
         program.signal(signal.SIGHUP)
         await trio.sleep(1)
-        program.stop(5 * S)
-        await bench.until(lambda: program.ending)
+        program.signal(signal.SIGTERM)
+        await trio.sleep(5)
+        program.kill()
         assert program.stdout.splitlines() == ["hup 3.000", "left 97", "term 4.000", "left 99"]
         assert (program.ending.time_ns, program.ending.status, program.ending.failure) == (9 * S, -9, None)
 
@@ -73,7 +74,7 @@ async def test_a_signal_reaches_sigwait_and_one_without_a_handler_is_no_failure(
         ticking = bench.start(acts, "tick")
         await trio.sleep(2.5)
         waiting.signal(signal.SIGUSR1)
-        ticking.stop()
+        ticking.signal(signal.SIGTERM)
         await bench.until(lambda: waiting.ending and ticking.ending)
         assert waiting.stdout == "User defined signal 1 2.500\n"
         assert (ticking.ending.reason, ticking.ending.failure) == ("acts was ended by SIGTERM", None)
@@ -96,8 +97,6 @@ async def test_a_request_has_its_own_timeout_and_retries_and_leaves_without_garb
         sent = []
         bench.network.transit.taps.append(lambda time_ns, mad, *_: sent.append((time_ns, mad)))
         program = bench.start(acts, "ask", 99)
-        await trio.sleep(0.1)
-        assert (program.requests_outstanding, program.last_request_ns, program.last_set_ns) == (1, 0, None)
         await bench.until(lambda: program.ending)
         assert program.stdout == "status 110, TID ends in 7, at 0.750\n"
         assert [time_ns for time_ns, _ in sent] == [0, S // 4, S // 2] and program.smps_sent == 3
@@ -134,7 +133,7 @@ async def test_a_program_has_its_own_folder_and_little_of_the_users_environment(
     monkeypatch.setenv("OSM_UMAD_MAX_PENDING", "1")
     async with bench_of(emulator) as bench:
         script = "cat $OSM_CACHE_DIR/given; echo $OSM_TMP_DIR $OSM_UMAD_MAX_PENDING $EXTRA; pwd >&2; exit 3"
-        program = await bench.run("sh", "-c", script, files={"given": b"text\n"}, environment={"EXTRA": "more"})
+        program = await bench.run("env", "EXTRA=more", "sh", "-c", script, files={"given": b"text\n"})
         assert program.folder.stat().st_mode & 0o077 == 0
     assert (program.stdout, program.stderr) == (f"text\n{FOLDER} more\n", f"{Path.cwd()}\n")
     assert (program.ending.status, program.ending.failure) == (3, None)
@@ -143,7 +142,7 @@ async def test_a_program_has_its_own_folder_and_little_of_the_users_environment(
 
 async def test_the_machines_settings_are_read_only_if_the_command_names_them(emulator, acts):
     async with bench_of(emulator) as bench:
-        in_etc = {"environment": {"FILE": "/etc/infiniband-diags/ibdiag.conf"}}
-        assert await bench.output(acts, "show_file", **in_etc) == "No such file or directory\n"
-        named = await bench.output(acts, "show_file", in_etc["environment"]["FILE"], **in_etc)
-        assert (named == "found\n") == Path(in_etc["environment"]["FILE"]).exists()
+        path = "/etc/infiniband-diags/ibdiag.conf"
+        command = ["env", f"FILE={path}", acts, "show_file"]
+        assert await bench.output(*command) == "No such file or directory\n"
+        assert (await bench.output(*command, path) == "found\n") == Path(path).exists()

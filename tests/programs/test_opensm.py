@@ -25,13 +25,12 @@ async def test_opensm_brings_the_subnet_up_heals_it_and_stops(emulator):
     async with bench_of(emulator) as bench:
         claims = []
         opensm = await bench.opensm(on_claim=claims.append)
-        assert opensm.holds_issm and opensm.smps_sent > 200 and opensm.last_set_ns
-        assert not opensm.requests_outstanding and not opensm.has_unread_mail
+        assert opensm.holds_issm and opensm.smps_sent > 200
         cable = bench.net.path("host-2", "host-7").cables[1]
         await bench.net.cut(cable)
         await trio.sleep(1)
         assert cable not in bench.net.path("host-2", "host-7").cables and bench.net.check().sound
-        opensm.stop()
+        opensm.signal(signal.SIGTERM)
         await bench.until(lambda: opensm.ending)
         assert (opensm.ending.status, claims) == (0, [True, False])
         assert (opensm.folder / "opensm.log").read_text() == opensm.log and (opensm.folder / "guid2lid").exists()
@@ -117,7 +116,7 @@ async def test_opensm_hears_its_signals_however_it_was_started(emulator, command
         await bench.until(lambda: "SUBNET UP" in program.log)
         program.signal(signal.SIGHUP)
         await bench.until(lambda: program.log.count("tables configured") == 2, within_s=2)
-        program.stop()
+        program.signal(signal.SIGTERM)
         await bench.until(lambda: program.ending)
         assert program.ending.status == 0 and "Exiting SM" in program.log
 

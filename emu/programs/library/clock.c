@@ -139,7 +139,7 @@ static bool has_result(void *object)
 {
     struct watch *watch = object;
 
-    show_mail_on_descriptors();
+    update_port_descriptors();
     watch->result = watch->look(watch->arguments);
     watch->error = errno;
     return watch->result != 0;

@@ -28,7 +28,7 @@ struct message_header {
     uint32_t size; /* Without this header, and without the padding to a multiple of 8. */
 };
 
-struct mail_header {
+struct received_header {
     uint32_t agent;
     uint32_t status;
     uint32_t lid;
@@ -52,7 +52,7 @@ static size_t padded(size_t size)
 }
 
 /* emu has gone, or has let go of this program. */
-static _Noreturn void orphaned(void)
+static _Noreturn void exit_orphaned(void)
 {
     _exit(STATUS_ORPHANED);
 }
@@ -69,7 +69,7 @@ const struct shared_page *shared_page(void)
         int fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY);
         page = mmap(NULL, sizeof(*page), PROT_READ, MAP_SHARED, fd, 0);
         if (page == MAP_FAILED)
-            orphaned();
+            exit_orphaned();
         syscall(SYS_close, fd);
     }
     return page;
@@ -92,7 +92,7 @@ static void reserve(struct buffer *buffer, size_t size)
     buffer->capacity = capacity;
 }
 
-/* It is kept, since a program may clear its environment. */
+/* The address is kept, since a program may clear its environment. */
 static const struct sockaddr_un *emu_address(void)
 {
     static struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -110,7 +110,7 @@ static int connect_to_emu(void)
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     if (connect(fd, (const struct sockaddr *)address, size) < 0)
-        orphaned();
+        exit_orphaned();
     int high_fd = fcntl(fd, F_DUPFD_CLOEXEC, FOLDER_FD + 1); /* Shells assign the low numbers as they please. */
     syscall(SYS_close, fd);
     return high_fd;
@@ -123,7 +123,7 @@ static void send_all(int fd, const void *bytes, size_t size)
         if (count >= 0)
             sent += count;
         else if (errno != EINTR)
-            orphaned();
+            exit_orphaned();
     }
 }
 
@@ -137,7 +137,7 @@ static void receive_answer(void)
         if (count > 0)
             incoming.used += count;
         else if (count == 0 || errno != EINTR)
-            orphaned();
+            exit_orphaned();
         if (incoming.used >= sizeof(size))
             memcpy(&size, incoming.bytes, sizeof(size));
     }
@@ -205,16 +205,15 @@ void link_wait(int64_t deadline_ns, bool has_run, bool polls)
 {
     struct {
         int64_t deadline_ns;
-        uint32_t unread_mail;
-        uint16_t has_run;
-        uint16_t polls;
-    } request = {deadline_ns, unread_mail(), has_run, polls};
+        uint32_t has_run;
+        uint32_t polls;
+    } request = {deadline_ns, has_run, polls};
 
     const uint64_t *signals = link_call(CALL_WAIT, &request, sizeof(request));
     for (const char *at = (const char *)(signals + 1); at < incoming.bytes + incoming.used;) {
-        const struct mail_header *mail = (const struct mail_header *)at;
-        mail_arrived(mail->agent, mail->status, mail->lid, (const uint8_t *)(mail + 1), mail->length);
-        at += sizeof(*mail) + padded(mail->length);
+        const struct received_header *header = (const struct received_header *)at;
+        mad_arrived(header->agent, header->status, header->lid, (const uint8_t *)(header + 1), header->length);
+        at += sizeof(*header) + padded(header->length);
     }
     for (uint64_t due = *signals; due; due &= due - 1)
         signal_arrived(__builtin_ctzll(due) + 1);
@@ -256,7 +255,7 @@ void fail(enum failure kind, const char *format, ...)
     send_all(fd, &report, sizeof(report));
     while (recv(fd, &report, 1, 0) < 0 && errno == EINTR)
         continue;
-    orphaned();
+    exit_orphaned();
 }
 
 static void leave_link_to_parent(void)
@@ -274,7 +273,7 @@ __attribute__((constructor)) static void open_link(void)
     pthread_atfork(NULL, NULL, leave_link_to_parent);
 }
 
-__attribute__((destructor)) static void send_last_words(void)
+__attribute__((destructor)) static void flush_at_exit(void)
 {
     if (outgoing.used > sizeof(struct frame_header) && !busy)
         link_call(CALL_FLUSH, "", 0);

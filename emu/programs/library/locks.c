@@ -44,6 +44,7 @@ static const struct lock_kind READING = {try_reading, false};
 static const struct lock_kind WRITING = {try_writing, true};
 static const struct lock_kind SPINLOCK = {try_spinlock, true};
 
+/* One attempt, which gives nobody else the baton. */
 static int try_once(const struct lock_kind *kind, void *lock)
 {
     int error = kind->try(lock);
@@ -78,7 +79,7 @@ static int acquire(const struct lock_kind *kind, void *lock, int64_t deadline_ns
     return error;
 }
 
-static int released(const void *lock, int error)
+static int after_unlock(const void *lock, int error)
 {
     if (!error) {
         note_released(lock);
@@ -111,7 +112,7 @@ int pthread_mutex_clocklock(pthread_mutex_t *mutex, clockid_t clock UNUSED, cons
 
 int pthread_mutex_unlock(pthread_mutex_t *mutex)
 {
-    return released(mutex, REAL(pthread_mutex_unlock)(mutex));
+    return after_unlock(mutex, REAL(pthread_mutex_unlock)(mutex));
 }
 
 /* Read-write locks */
@@ -158,7 +159,7 @@ int pthread_rwlock_clockwrlock(pthread_rwlock_t *lock, clockid_t clock UNUSED, c
 
 int pthread_rwlock_unlock(pthread_rwlock_t *lock)
 {
-    return released(lock, REAL(pthread_rwlock_unlock)(lock));
+    return after_unlock(lock, REAL(pthread_rwlock_unlock)(lock));
 }
 
 /* Spinlocks */
@@ -175,7 +176,7 @@ int pthread_spin_trylock(pthread_spinlock_t *lock)
 
 int pthread_spin_unlock(pthread_spinlock_t *lock)
 {
-    return released((void *)lock, REAL(pthread_spin_unlock)(lock));
+    return after_unlock((void *)lock, REAL(pthread_spin_unlock)(lock));
 }
 
 /* Conditions have no state but their address. */
@@ -266,7 +267,7 @@ struct barrier {
     unsigned arrived;
 };
 
-int pthread_barrier_init(pthread_barrier_t *barrier, const pthread_barrierattr_t *wishes UNUSED, unsigned count)
+int pthread_barrier_init(pthread_barrier_t *barrier, const pthread_barrierattr_t *requested UNUSED, unsigned count)
 {
     *(struct barrier *)barrier = (struct barrier){.count = count};
     return count ? 0 : EINVAL;

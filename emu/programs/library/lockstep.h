@@ -21,7 +21,8 @@
  *   clock.c         the time, sleeps and polls            signals.c    signals in virtual time, and crashes
  *   umad.c          libibumad                             machine.c    what would differ between machines
  *
- * keeper.c is not part of the library. It starts the program, and sees to it that no process outlives emu.
+ * keeper.c is not part of the library. It starts the program, and sees to it that no process outlives emu. emu's side
+ * of the turns is in ../program.py.
  *
  * The baton is also the lock on all of this library's data. Other libraries' constructors may call in before ours has
  * run, so that data is valid from the start. Our symbols carry no version, and so match whichever version of glibc or
@@ -49,7 +50,7 @@
 #error "lock step needs glibc on a 64-bit machine"
 #endif
 
-/* The function that one of ours hides. */
+/* glibc's function of that name, which one of ours hides. */
 #define REAL(function)                                                                                                 \
     ({                                                                                                                 \
         static __typeof__(function) *real;                                                                             \
@@ -72,7 +73,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Returns as a system call does that has failed. */
+/* Sets errno and returns -1, as a system call does that has failed. */
 static inline int failing_with(int error)
 {
     errno = error;
@@ -84,7 +85,7 @@ static inline pid_t real_pid(void)
     return syscall(SYS_getpid);
 }
 
-/* link.c. The numbers and the layouts are also in link.py. */
+/* link.c. The numbers and the layouts are also in processes.py, program.py and umad.py. */
 
 struct shared_page {
     volatile int64_t now_ns;
@@ -94,18 +95,18 @@ struct shared_page {
 };
 
 enum message {
-    MESSAGE_SEND, /* This one waits for the next call to take it along. All others are calls, and get an answer. */
-    CALL_WAIT,
-    CALL_FLUSH,
-    CALL_FAIL,
-    CALL_PID,
-    CALL_KILL,
-    CALL_ALARM,
-    CALL_LOG,
-    CALL_PORT,
-    CALL_REGISTER,
-    CALL_UNREGISTER,
-    CALL_CLAIM,
+    MESSAGE_SEND,    /* A MAD. It waits for the next call to take it along. */
+    CALL_WAIT,       /* End this turn. The answer begins the next. */
+    CALL_FLUSH,      /* Only take the MADs along. */
+    CALL_FAIL,       /* The program cannot go on. No answer comes. */
+    CALL_PID,        /* Give this process a repeatable id. */
+    CALL_KILL,       /* Signal other processes of the program. */
+    CALL_ALARM,      /* Set the time of SIGALRM. */
+    CALL_LOG,        /* OpenSM is opening this log. */
+    CALL_PORT,       /* Describe the port, as sysfs would. */
+    CALL_REGISTER,   /* Add a MAD agent. */
+    CALL_UNREGISTER, /* Remove one. */
+    CALL_CLAIM,      /* Open or close the issm device. */
 };
 
 enum failure { FAILURE_CRASH, FAILURE_DEADLOCK, FAILURE_UNSCHEDULED };
@@ -134,7 +135,7 @@ enum wait_kind {
     FOR_THREAD,
     FOR_SEMAPHORE, /* From here on, a signal's handler ends it too. */
     FOR_TIME,      /* From here on, it may be ended from outside the process, and so is no part of a deadlock. */
-    FOR_MAIL,
+    FOR_MAD,
     FOR_DESCRIPTORS,
 };
 
@@ -178,10 +179,10 @@ uint64_t random_bits(void);
 enum outcome block(struct wait wait);
 enum outcome block_or_exit(struct wait wait);
 void maybe_preempt(void);
-void stir(struct thread *thread);
+void make_runnable(struct thread *thread);
 void wake_all(const void *object);
 void wake_one(const void *object);
-void note_mail(void);
+void reset_pause(void);
 void note_acquired(const void *lock, bool exclusive);
 void note_released(const void *lock);
 bool holds(const struct thread *thread, const void *lock);
@@ -208,9 +209,8 @@ void crash_stack_close(void *stack);
 
 #define ISSM_PATH "/dev/infiniband/issm0"
 
-void mail_arrived(uint32_t agent, uint32_t status, uint16_t lid, const uint8_t *mad, uint32_t length);
-uint32_t unread_mail(void);
-void show_mail_on_descriptors(void);
+void mad_arrived(uint32_t agent, uint32_t status, uint16_t lid, const uint8_t *mad, uint32_t length);
+void update_port_descriptors(void);
 int issm_open(int flags);
 void issm_note_close(int fd);
 

@@ -1,4 +1,10 @@
-/* The baton: which thread runs, what the others wait for, and whether they can ever stop waiting. */
+/*
+ * The scheduler: which thread has the baton, what the others wait for, and whether they can ever stop waiting.
+ *
+ * Every wait in the library ends up in `block`. That records what the thread waits for, and hands the baton to a
+ * runnable thread that the seed chooses. If there is none, the thread keeps the baton and ends the process's turn,
+ * again and again, until a MAD, a signal or a deadline has made one runnable.
+ */
 #include "lockstep.h"
 
 #include <linux/futex.h>
@@ -99,23 +105,23 @@ bool holds(const struct thread *thread, const void *lock)
     return false;
 }
 
-struct story {
+struct explanation {
     char text[900];
 };
 
-/* Stories are found from their end, so each clause goes in front. */
-static void tell(struct story *story, const struct thread *thread, const char *what, pthread_t other)
+/* A deadlock's chain of waits is found from its end, so each clause goes in front. */
+static void prepend_clause(struct explanation *why, const struct thread *thread, const char *what, pthread_t other)
 {
-    struct story rest = *story;
+    struct explanation rest = *why;
     char clause[100];
 
     snprintf(clause, sizeof(clause), what, other);
-    snprintf(story->text, sizeof(story->text), "thread %lu waits for %s%s%.700s", thread->number, clause,
+    snprintf(why->text, sizeof(why->text), "thread %lu waits for %s%s%.700s", thread->number, clause,
              *rest.text ? "; " : "", rest.text);
 }
 
 /* Whether the chain of those for whom `thread` waits comes back to `first`, or ends at a lock that was abandoned. */
-static bool waits_in_vain(const struct thread *thread, const struct thread *first, struct story *story)
+static bool is_deadlocked(const struct thread *thread, const struct thread *first, struct explanation *why)
 {
     const struct wait *wait = &thread->wait;
 
@@ -123,9 +129,9 @@ static bool waits_in_vain(const struct thread *thread, const struct thread *firs
         return false;
     if (wait->kind == FOR_THREAD) {
         const struct thread *other = wait->object;
-        if (other != first && !waits_in_vain(other, first, story))
+        if (other != first && !is_deadlocked(other, first, why))
             return false;
-        tell(story, thread, "thread %lu to end", other->number);
+        prepend_clause(why, thread, "thread %lu to end", other->number);
         return true;
     }
     for (size_t i = 0; wait->kind == FOR_LOCK && i < hold_count; i++) {
@@ -133,11 +139,11 @@ static bool waits_in_vain(const struct thread *thread, const struct thread *firs
             continue;
         const struct thread *other = thread_numbered(hold_list[i].thread);
         if (!other || other->state == EXITED) {
-            tell(story, thread, "a lock that thread %lu held when it ended", hold_list[i].thread);
+            prepend_clause(why, thread, "a lock that thread %lu held when it ended", hold_list[i].thread);
             return true;
         }
-        if (other == first || waits_in_vain(other, first, story)) {
-            tell(story, thread, "a lock that thread %lu holds", other->number);
+        if (other == first || is_deadlocked(other, first, why)) {
+            prepend_clause(why, thread, "a lock that thread %lu holds", other->number);
             return true;
         }
     }
@@ -147,14 +153,14 @@ static bool waits_in_vain(const struct thread *thread, const struct thread *firs
 /* A few threads can be deadlocked while the timers of the others go on. */
 static void check_chain_from(const struct thread *thread)
 {
-    struct story story;
+    struct explanation why;
 
-    story.text[0] = '\0';
-    if (waits_in_vain(thread, thread, &story))
-        fail(FAILURE_DEADLOCK, "%s", story.text);
+    why.text[0] = '\0';
+    if (is_deadlocked(thread, thread, &why))
+        fail(FAILURE_DEADLOCK, "%s", why.text);
 }
 
-static void tell_every_wait(struct story *story, const struct thread *thread)
+static void explain_every_wait(struct explanation *why, const struct thread *thread)
 {
     static const char *const objects[] = {
         [FOR_LOCK] = "a lock",           [FOR_BARRIER] = "a barrier",     [FOR_CONDITION] = "a condition",
@@ -162,15 +168,15 @@ static void tell_every_wait(struct story *story, const struct thread *thread)
     };
 
     if (thread->next)
-        tell_every_wait(story, thread->next);
+        explain_every_wait(why, thread->next);
     if (thread->state == BLOCKED)
-        tell(story, thread, objects[thread->wait.kind], 0);
+        prepend_clause(why, thread, objects[thread->wait.kind], 0);
 }
 
 /* Choosing who runs */
 
 /* Has a thread look at its signals and its cancellation. Its wait goes on if they do not end it. */
-void stir(struct thread *thread)
+void make_runnable(struct thread *thread)
 {
     if (thread->state == BLOCKED)
         thread->state = RUNNABLE;
@@ -179,7 +185,7 @@ void stir(struct thread *thread)
 static void wake(struct thread *thread)
 {
     thread->woken = true;
-    stir(thread);
+    make_runnable(thread);
 }
 
 static bool waits_for(const struct thread *thread, const void *object)
@@ -192,6 +198,7 @@ static bool is_runnable(const struct thread *thread, const void *unused UNUSED)
     return thread->state == RUNNABLE;
 }
 
+/* One of the threads that qualify, each as likely as the others. */
 static struct thread *choose(bool (*qualifies)(const struct thread *, const void *), const void *object)
 {
     struct thread *chosen = NULL;
@@ -226,14 +233,15 @@ static void end_due_waits(void)
         if (thread->wait.is_over && thread->wait.is_over(thread->wait.object))
             wake(thread);
         else if (thread->wait.deadline_ns <= now_ns())
-            stir(thread);
+            make_runnable(thread);
     }
 }
 
+/* Every thread waits. `has_run` says whether any of them ran in this turn. */
 static void end_turn(bool has_run)
 {
     int64_t deadline_ns = NEVER;
-    bool has_hope = alarm_is_set();
+    bool can_be_woken = alarm_is_set();
     bool polls = false;
 
     FOR_EACH (thread) {
@@ -241,13 +249,13 @@ static void end_turn(bool has_run)
             continue;
         if (thread->wait.deadline_ns < deadline_ns)
             deadline_ns = thread->wait.deadline_ns;
-        has_hope |= thread->wait.kind >= FOR_TIME;
+        can_be_woken |= thread->wait.kind >= FOR_TIME;
         polls |= thread->wait.is_over != NULL;
     }
-    if (deadline_ns == NEVER && !has_hope) {
-        struct story story = {""};
-        tell_every_wait(&story, threads);
-        fail(FAILURE_DEADLOCK, "%s", story.text);
+    if (deadline_ns == NEVER && !can_be_woken) {
+        struct explanation why = {""};
+        explain_every_wait(&why, threads);
+        fail(FAILURE_DEADLOCK, "%s", why.text);
     }
     link_wait(deadline_ns, has_run, polls);
 }
@@ -296,7 +304,7 @@ static void switch_to(struct thread *me, struct thread *next)
     }
 }
 
-void note_mail(void)
+void reset_pause(void)
 {
     pause_ns = SHORTEST_PAUSE_NS;
 }
@@ -355,6 +363,7 @@ enum outcome block_or_exit(struct wait wait)
     return outcome;
 }
 
+/* Gives the baton away now and then, so that different seeds try different interleavings. */
 void maybe_preempt(void)
 {
     struct thread *me = current_thread();

@@ -17,7 +17,7 @@ static int64_t alarm_ns = NEVER;
 static void direct_at(struct thread *thread, int number)
 {
     thread->due_signals |= UINT64_C(1) << (number - 1);
-    stir(thread);
+    make_runnable(thread);
 }
 
 /* As in Linux, the main thread takes a signal if it can. */

@@ -4,26 +4,26 @@
 #include <limits.h>
 #include <sched.h>
 
-static pthread_key_t farewell_key;
+static pthread_key_t exit_key;
 static __thread void *crash_stack;
 
 /*
  * However a thread ends, glibc calls the destructors of its keys, in several rounds. The program's own may take locks,
  * so this one puts itself off until the last round.
  */
-static void farewell(void *round)
+static void on_thread_exit(void *round)
 {
     if ((uintptr_t)round < PTHREAD_DESTRUCTOR_ITERATIONS) {
-        pthread_setspecific(farewell_key, (char *)round + 1);
+        pthread_setspecific(exit_key, (char *)round + 1);
         return;
     }
     crash_stack_close(crash_stack);
     scheduler_leave();
 }
 
-static void arrange_farewell(void)
+static void hook_thread_exit(void)
 {
-    pthread_setspecific(farewell_key, (void *)1);
+    pthread_setspecific(exit_key, (void *)1);
 }
 
 static void *run_thread(void *argument)
@@ -32,22 +32,22 @@ static void *run_thread(void *argument)
 
     scheduler_enter(me);
     crash_stack = crash_stack_open();
-    arrange_farewell();
+    hook_thread_exit();
     return me->start(me->argument);
 }
 
 /* Every thread is joinable in glibc's eyes, since the scheduler waits for each to be gone. */
-static int start_joinable(struct thread *thread, const pthread_attr_t *wishes)
+static int start_joinable(struct thread *thread, const pthread_attr_t *requested)
 {
     pthread_attr_t attributes;
 
     pthread_attr_init(&attributes);
-    if (wishes) {
+    if (requested) {
         size_t stack_bytes;
         int detach_state;
-        pthread_attr_getstacksize(wishes, &stack_bytes);
+        pthread_attr_getstacksize(requested, &stack_bytes);
         pthread_attr_setstacksize(&attributes, stack_bytes);
-        pthread_attr_getdetachstate(wishes, &detach_state);
+        pthread_attr_getdetachstate(requested, &detach_state);
         thread->detached = detach_state == PTHREAD_CREATE_DETACHED;
     }
     int error = REAL(pthread_create)(&thread->handle, &attributes, run_thread, thread);
@@ -55,7 +55,7 @@ static int start_joinable(struct thread *thread, const pthread_attr_t *wishes)
     return error;
 }
 
-int pthread_create(pthread_t *number, const pthread_attr_t *wishes, void *(*start)(void *), void *argument)
+int pthread_create(pthread_t *number, const pthread_attr_t *requested, void *(*start)(void *), void *argument)
 {
     static bool has_key;
     struct thread *thread = calloc(1, sizeof(*thread));
@@ -64,14 +64,14 @@ int pthread_create(pthread_t *number, const pthread_attr_t *wishes, void *(*star
         return EAGAIN;
     if (!has_key) {
         has_key = true;
-        pthread_key_create(&farewell_key, farewell);
-        arrange_farewell();
+        pthread_key_create(&exit_key, on_thread_exit);
+        hook_thread_exit();
     }
     current_thread()->handle = REAL(pthread_self)();
     thread->start = start;
     thread->argument = argument;
     REAL(pthread_sigmask)(SIG_BLOCK, NULL, &thread->blocked_signals);
-    int error = start_joinable(thread, wishes);
+    int error = start_joinable(thread, requested);
     if (error) {
         free(thread);
         return error;
@@ -147,7 +147,7 @@ int pthread_cancel(pthread_t number)
     if (!thread)
         return ESRCH;
     thread->cancelled = true;
-    stir(thread);
+    make_runnable(thread);
     return 0;
 }
 

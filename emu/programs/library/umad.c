@@ -111,8 +111,8 @@ struct port_facts {
     uint16_t pkeys[MAX_PKEYS];
 };
 
-struct letter {
-    struct letter *next;
+struct queued_mad {
+    struct queued_mad *next;
     uint32_t length;
     struct umad umad;
 };
@@ -120,18 +120,17 @@ struct letter {
 static struct open_port {
     bool is_open;
     bool is_inherited;
-    bool shows_mail;
+    bool fd_is_readable;
     int fd; /* An eventfd, so that the program can poll it. */
     uint32_t agents;
-    struct letter *first;
-    struct letter *last;
+    struct queued_mad *first;
+    struct queued_mad *last;
 } open_ports[MAX_OPEN_PORTS];
 
-static uint32_t letter_count;
 static int issm_fd = -1;
 static pid_t issm_holder;
 
-static int refusing(int error)
+static int minus_errno(int error)
 {
     errno = error;
     return -error;
@@ -158,8 +157,8 @@ static struct port_facts port_facts(void)
 static int check_port(const struct port_facts *facts, const char *ca_name, int number)
 {
     if (ca_name && strcmp(ca_name, CA_NAME) != 0)
-        return refusing(ENODEV);
-    return number && number != (int)facts->number ? refusing(EIO) : 0;
+        return minus_errno(ENODEV);
+    return number && number != (int)facts->number ? minus_errno(EIO) : 0;
 }
 
 static int describe_port(const struct port_facts *facts, struct umad_port *port)
@@ -182,7 +181,7 @@ static int describe_port(const struct port_facts *facts, struct umad_port *port)
         .link_layer = "InfiniBand",
     };
     if (!port->pkeys)
-        return refusing(ENOMEM);
+        return minus_errno(ENOMEM);
     memcpy(port->pkeys, facts->pkeys, sizeof(facts->pkeys));
     return 0;
 }
@@ -196,7 +195,7 @@ int umad_get_port(const char *ca_name, int number, struct umad_port *port)
 int umad_release_port(struct umad_port *port)
 {
     if (!port)
-        return refusing(ENODEV);
+        return minus_errno(ENODEV);
     free(port->pkeys);
     port->pkeys = NULL;
     port->pkey_count = 0;
@@ -220,13 +219,13 @@ int umad_get_ca(const char *ca_name, struct umad_ca *ca)
     snprintf(ca->type, sizeof(ca->type), "MT%u", facts.device_id);
     snprintf(ca->hardware_version, sizeof(ca->hardware_version), "%x", facts.revision);
     struct umad_port *port = ca->ports[facts.number] = malloc(sizeof(*port));
-    return port ? describe_port(&facts, port) : refusing(ENOMEM);
+    return port ? describe_port(&facts, port) : minus_errno(ENOMEM);
 }
 
 int umad_release_ca(struct umad_ca *ca)
 {
     if (!ca)
-        return refusing(ENODEV);
+        return minus_errno(ENODEV);
     for (size_t i = 0; i < LENGTH(ca->ports); i++) {
         if (ca->ports[i])
             umad_release_port(ca->ports[i]);
@@ -245,7 +244,7 @@ int umad_get_ca_portguids(const char *ca_name, uint64_t *guids, int room)
         return -errno;
     if (guids) {
         if (room < count)
-            return refusing(ENOMEM);
+            return minus_errno(ENOMEM);
         memset(guids, 0, count * sizeof(*guids));
         guids[facts.number] = htobe64(facts.port_guid);
     }
@@ -361,7 +360,7 @@ int umad_open_port(const char *ca_name, int number)
             return fd >= 0 ? fd : -errno;
         }
     }
-    return refusing(EMFILE);
+    return minus_errno(EMFILE);
 }
 
 int umad_open_smi_port(const char *ca_name, int number)
@@ -375,11 +374,11 @@ int umad_get_fd(int fd)
 }
 
 /* Unlike the others, this one returns the error itself. */
-int umad_register2(int fd, struct umad_registration *wish, uint32_t *agent)
+int umad_register2(int fd, struct umad_registration *registration, uint32_t *agent)
 {
     struct open_port *port = port_at(fd);
 
-    if (!port || !wish || !agent)
+    if (!port || !registration || !agent)
         return EINVAL;
     if (port->agents == UINT32_MAX)
         return ENOMEM;
@@ -390,14 +389,14 @@ int umad_register2(int fd, struct umad_registration *wish, uint32_t *agent)
         uint32_t oui;
         uint16_t management_class;
         uint16_t class_version;
-        uint32_t whole_transfers;
+        uint32_t uses_rmpp;
     } request = {
-        .methods = {wish->methods[0], wish->methods[1]},
+        .methods = {registration->methods[0], registration->methods[1]},
         .agent = agent_key(port, free_agent),
-        .oui = wish->oui,
-        .management_class = wish->management_class,
-        .class_version = wish->class_version,
-        .whole_transfers = wish->rmpp_version && !(wish->flags & USER_RMPP),
+        .oui = registration->oui,
+        .management_class = registration->management_class,
+        .class_version = registration->class_version,
+        .uses_rmpp = registration->rmpp_version && !(registration->flags & USER_RMPP),
     };
     if (!link_ask(CALL_REGISTER, &request, sizeof(request)))
         return EINVAL;
@@ -406,37 +405,37 @@ int umad_register2(int fd, struct umad_registration *wish, uint32_t *agent)
     return 0;
 }
 
-static int register_agent(int fd, struct umad_registration wish, const long *methods)
+static int register_agent(int fd, struct umad_registration registration, const long *methods)
 {
     uint32_t agent;
 
     if (methods)
-        memcpy(wish.methods, methods, sizeof(wish.methods));
-    return umad_register2(fd, &wish, &agent) ? refusing(EPERM) : (int)agent;
+        memcpy(registration.methods, methods, sizeof(registration.methods));
+    return umad_register2(fd, &registration, &agent) ? minus_errno(EPERM) : (int)agent;
 }
 
 int umad_register(int fd, int management_class, int class_version, uint8_t rmpp_version, long *methods)
 {
-    struct umad_registration wish = {
+    struct umad_registration registration = {
         .management_class = management_class,
         .class_version = class_version,
         .oui = 0x001405, /* OpenIB's. */
         .rmpp_version = rmpp_version,
     };
-    return register_agent(fd, wish, methods);
+    return register_agent(fd, registration, methods);
 }
 
 int umad_register_oui(int fd, int management_class, uint8_t rmpp_version, uint8_t oui[3], long *methods)
 {
     if (management_class < FIRST_CLASS_WITH_OUI || management_class > LAST_CLASS_WITH_OUI)
-        return refusing(EINVAL);
-    struct umad_registration wish = {
+        return minus_errno(EINVAL);
+    struct umad_registration registration = {
         .management_class = management_class,
         .class_version = 1,
         .oui = oui[0] << 16 | oui[1] << 8 | oui[2],
         .rmpp_version = rmpp_version,
     };
-    return register_agent(fd, wish, methods);
+    return register_agent(fd, registration, methods);
 }
 
 int umad_unregister(int fd, int agent)
@@ -444,19 +443,18 @@ int umad_unregister(int fd, int agent)
     struct open_port *port = port_at(fd);
 
     if (!has_agent(port, agent))
-        return refusing(EINVAL);
+        return minus_errno(EINVAL);
     port->agents &= ~(UINT32_C(1) << agent);
     link_call(CALL_UNREGISTER, &(uint32_t){agent_key(port, agent)}, sizeof(uint32_t));
     return 0;
 }
 
-static void drop_first_letter(struct open_port *port)
+static void drop_first_mad(struct open_port *port)
 {
-    struct letter *letter = port->first;
+    struct queued_mad *queued = port->first;
 
-    port->first = letter->next;
-    letter_count--;
-    free(letter);
+    port->first = queued->next;
+    free(queued);
 }
 
 int umad_close_port(int fd)
@@ -464,11 +462,11 @@ int umad_close_port(int fd)
     struct open_port *port = port_at(fd);
 
     if (!port)
-        return refusing(EINVAL);
+        return minus_errno(EINVAL);
     while (port->agents)
         umad_unregister(fd, __builtin_ctz(port->agents));
     while (port->first)
-        drop_first_letter(port);
+        drop_first_mad(port);
     port->is_open = false;
     wake_all(port);
     return close(fd);
@@ -481,7 +479,7 @@ int umad_send(int fd, int agent, struct umad *umad, int length, int timeout_ms, 
     struct open_port *port = port_at(fd);
 
     if (!has_agent(port, agent) || length < MAD_HEADER_BYTES)
-        return refusing(EIO);
+        return minus_errno(EIO);
     umad->agent = agent;
     umad->timeout_ms = timeout_ms;
     umad->retries = retries;
@@ -493,43 +491,37 @@ int umad_send(int fd, int agent, struct umad *umad, int length, int timeout_ms, 
     return 0;
 }
 
-void mail_arrived(uint32_t agent, uint32_t status, uint16_t lid, const uint8_t *mad, uint32_t length)
+void mad_arrived(uint32_t agent, uint32_t status, uint16_t lid, const uint8_t *mad, uint32_t length)
 {
     struct open_port *port = &open_ports[agent / AGENTS_PER_PORT];
-    struct letter *letter = malloc(sizeof(*letter) + length);
+    struct queued_mad *queued = malloc(sizeof(*queued) + length);
     bool is_smp = mad[1] == CLASS_LID_ROUTED || mad[1] == CLASS_DIRECTED;
 
-    if (!letter)
+    if (!queued)
         return;
-    letter->next = NULL;
-    letter->length = length;
-    letter->umad = (struct umad){
+    queued->next = NULL;
+    queued->length = length;
+    queued->umad = (struct umad){
         .agent = agent % AGENTS_PER_PORT,
         .status = status,
         .length = sizeof(struct umad) + length,
         .address = {.qpn = htobe32(!is_smp), .qkey = htobe32(is_smp ? 0 : GSI_QKEY), .lid = htobe16(lid)},
     };
-    memcpy(letter->umad.mad, mad, length);
-    *(port->first ? &port->last->next : &port->first) = letter;
-    port->last = letter;
-    letter_count++;
-    note_mail();
+    memcpy(queued->umad.mad, mad, length);
+    *(port->first ? &port->last->next : &port->first) = queued;
+    port->last = queued;
+    reset_pause();
     wake_all(port);
 }
 
-uint32_t unread_mail(void)
-{
-    return letter_count;
-}
-
 /* Few programs poll a port themselves, so its descriptor is brought up to date only when one may. */
-void show_mail_on_descriptors(void)
+void update_port_descriptors(void)
 {
     for (struct open_port *port = open_ports; port < open_ports + MAX_OPEN_PORTS; port++) {
-        if (!port->is_open || port->is_inherited || port->shows_mail == (port->first != NULL))
+        if (!port->is_open || port->is_inherited || port->fd_is_readable == (port->first != NULL))
             continue;
-        port->shows_mail = !port->shows_mail;
-        if (port->shows_mail)
+        port->fd_is_readable = !port->fd_is_readable;
+        if (port->fd_is_readable)
             eventfd_write(port->fd, 1);
         else
             eventfd_read(port->fd, &(eventfd_t){0});
@@ -543,32 +535,32 @@ int umad_poll(int fd, int timeout_ms)
 
     pthread_testcancel();
     while (port && port->is_open && !port->first) {
-        enum outcome outcome = block_or_exit((struct wait){FOR_MAIL, port, deadline_ns, NULL});
+        enum outcome outcome = block_or_exit((struct wait){FOR_MAD, port, deadline_ns, NULL});
         if (outcome != WOKEN)
-            return refusing(outcome == TIMED_OUT ? ETIMEDOUT : EIO);
+            return minus_errno(outcome == TIMED_OUT ? ETIMEDOUT : EIO);
     }
-    return port && port->is_open ? 0 : refusing(EIO);
+    return port && port->is_open ? 0 : minus_errno(EIO);
 }
 
 int umad_recv(int fd, struct umad *umad, int *length, int timeout_ms)
 {
     if (!umad || !length || *length < 0)
-        return refusing(EINVAL);
+        return minus_errno(EINVAL);
     int error = umad_poll(fd, timeout_ms);
     if (error)
-        return error == -ETIMEDOUT && !timeout_ms ? refusing(EWOULDBLOCK) : error;
+        return error == -ETIMEDOUT && !timeout_ms ? minus_errno(EWOULDBLOCK) : error;
 
     struct open_port *port = port_at(fd);
-    const struct letter *letter = port->first;
+    const struct queued_mad *queued = port->first;
     uint32_t room = *length;
-    if (room < letter->length && room < MAD_BYTES)
-        return refusing(EINVAL);
-    /* A caller with too little room gets the start and the length, and the letter stays for its next try. */
-    memcpy(umad, &letter->umad, sizeof(*umad) + (room < letter->length ? MAD_BYTES : letter->length));
-    *length = letter->length;
-    if (room < letter->length)
-        return refusing(ENOSPC);
-    drop_first_letter(port);
+    if (room < queued->length && room < MAD_BYTES)
+        return minus_errno(EINVAL);
+    /* A caller with too little room gets the start and the length, and the MAD stays for its next try. */
+    memcpy(umad, &queued->umad, sizeof(*umad) + (room < queued->length ? MAD_BYTES : queued->length));
+    *length = queued->length;
+    if (room < queued->length)
+        return minus_errno(ENOSPC);
+    drop_first_mad(port);
     errno = 0;
     return umad->agent;
 }
@@ -637,7 +629,6 @@ static void leave_ports_to_parent(void)
 {
     for (size_t i = 0; i < MAX_OPEN_PORTS; i++)
         open_ports[i].is_inherited = true;
-    letter_count = 0;
 }
 
 __attribute__((constructor)) static void start_umad(void)
