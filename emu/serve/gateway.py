@@ -1,12 +1,22 @@
-"""Moves datagrams between the sockets and the running fabric, and keeps track of who is attached."""
+"""Moves MADs between the programs that are attached through libumad2sim and the running fabric.
+
+Each program is a `Client`, an agent of the kernel's MAD layer at its port. The library passes on neither a program's
+registrations nor its timeouts and retries, so emu supplies them: only managers receive requests, and `ResendPolicy`
+knows the standard tools by name.
+
+The gateway's task only waits for a socket to become readable. From then until all programs are silent, a kernel event
+serves the sockets every `GATHER_NS`: it hands out what has arrived, in an order drawn from the seed, and takes in what
+the programs have sent.
+"""
 
 import errno
 import logging
 import os
 import select
 from collections.abc import Callable
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
+import attrs
 import trio
 
 from emu.base.errors import EmuError, PacketError, UsageError
@@ -15,125 +25,260 @@ from emu.base.text import printable
 from emu.fabric.model import End
 from emu.formats.settings.opensm_keys import is_opensm
 from emu.kernel.core import Waiter
+from emu.network.management.local_port import LocalPort
+from emu.programs import procfs
+from emu.programs.mad_layer import GATHER_NS, Agent, MadLayer, Request
 from emu.programs.opensm_log import EngineChoice, OpensmLog
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
-from emu.serve import port_facts, programs
-from emu.serve.clients import Client, Exchange
-from emu.serve.protocol import CONNECTION, Ask, Control, Counts, Resends, socket_address
-from emu.serve.sockets import Channel, ControlSocket, Sender
+from emu.serve import protocol
+from emu.serve.protocol import CONNECTION, MAD_MESSAGE, Channel, Control, ControlSocket, ControlType, Sender
+from emu.wire import administration, mad
+from emu.wire.mad import CLASS_ADMINISTRATION, CLASS_AT, CLASS_DIRECTED, MAD_BYTES, METHOD_AT, PERMISSIVE_LID
 
 MAX_CLIENTS = 256
 
 _LOG = logging.getLogger("emu.serve")
-_GATHER_NS = 30_000  # longer than nearly any round trip, so that requests sent together are answered together
 _LINGER_S = 0.001  # a program that has just been answered asks again sooner than trio could come round
-_ROLL_CALL_NS = 100_000_000
+_REAP_EVERY_NS = 100_000_000
+_SA_TIMEOUT_NS = 1_000_000_000
+_AFTER_KNOWN_LOSS_NS = 1_000_000
+
+_USUAL_RETRIES = 3
+_RETRY_BY_THEMSELVES = frozenset((
+    "ibaddr", "ibccconfig", "ibccquery", "ibping", "ibportstate", "ibroute", "ibsysstat", "ibtracert", "perfquery",
+    "saquery", "sminfo", "smpdump", "smpquery", "vendstat",
+))  # fmt: skip
+"""They ask the kernel for no resends. Those that use libibmad's calls try three times themselves."""
+_DISCOVER_FIRST = frozenset(("dump_fts", "iblinkinfo", "ibnetdiscover", "ibqueryerrors"))
+"""They ask for resends while they discover the fabric, and for none afterwards."""
+_DISCOVERED = frozenset((mad.NODE_DESCRIPTION, mad.NODE_INFO, mad.SWITCH_INFO, mad.PORT_INFO, mad.VENDOR_PORT_INFO))
 
 
-class _Attachment(NamedTuple):
-    client: Client
+@attrs.frozen
+class ResendPolicy:
+    """When and how often a request is resent. On a real host, each request tells the kernel that itself."""
+
+    retries: int | None
+    """The resends for every program. None gives each what it is known to ask for."""
+    timeout_ns: int
+    full_timeouts: bool
+    """Whether to wait out the timeout even when the emulator knows that the packet is lost."""
+
+    def retries_for(self, program: str, request: bytes) -> int:
+        if self.retries is not None:
+            return self.retries
+        if program in _DISCOVER_FIRST:
+            discovers = request[mad.CLASS_AT] == mad.CLASS_DIRECTED and mad.attribute_of(request) in _DISCOVERED
+            return _USUAL_RETRIES * discovers
+        return 0 if program in _RETRY_BY_THEMSELVES else _USUAL_RETRIES
+
+
+@attrs.define(kw_only=True)
+class Counts:
+    """What a server has seen."""
+
+    clients: int = 0
+    """Programs that have attached."""
+    refused: int = 0
+    """Control requests that were turned down, such as those of other users."""
+    malformed: int = 0
+    mads_received: int = 0
+    """MADs that programs have sent to emu."""
+    smps_sent: int = 0
+    """Gets and Sets that programs put on the wire, resends included."""
+    resent: int = 0
+    """Requests that were sent again, by emu in the kernel's place or by the program itself."""
+    timed_out: int = 0
+    """Requests that got no answer to any send."""
+    overflowed: int = 0
+    """MADs dropped because their program had stopped reading."""
+
+
+@attrs.define(eq=False, slots=False)
+class Client(Agent):
+    """One attached program."""
+
+    _gateway: "Gateway"
+    number: int
+    sender: Sender
     channel: Channel
-    control_address: bytes
+    port: LocalPort
+    takes_every_class: bool
+    """The library crashes on a MAD of a class that its program did not ask for, and does not say which."""
+    program: str
+    release_manager: Callable[[], None] | None = None
+    """While it is a manager, this takes it off the subnet's list of managers."""
+    _last_lost: bytes = b""
+    """The transaction that was last reported lost. A program that tries again uses the same TID."""
+
+    def __attrs_post_init__(self) -> None:
+        self.tid_prefix = (self.number + 1).to_bytes(2)
+        self.layer = MadLayer.join(self.port, self._gateway.kernel, self)
+
+    @property
+    def is_manager(self) -> bool:
+        return self.release_manager is not None
+
+    def read_and_send(self) -> None:
+        """Put on the wire what the program has written to its socket."""
+        for message in self.channel.receive():
+            if len(message) == MAD_MESSAGE.size:
+                self._gateway.counts.mads_received += 1
+                self._send(message)
+            else:
+                self._gateway.counts.malformed += 1
+
+    def _send(self, message: bytes) -> None:
+        lid, _, _, _, _, length, packet = MAD_MESSAGE.unpack(message)
+        if length < MAD_BYTES:  # the rest is whatever was on the library's stack
+            packet = packet[: max(length, mad.HEADER.size)].ljust(MAD_BYTES, b"\0")
+        policy = self._gateway.resend_policy
+        timeout_ns = policy.timeout_ns
+        if packet[CLASS_AT] == CLASS_ADMINISTRATION:
+            packet = administration.as_only_segment(packet, length)
+            timeout_ns = max(timeout_ns, _SA_TIMEOUT_NS)
+        if packet[METHOD_AT] in (mad.TRAP, mad.TRAP_REPRESS):  # the library marks each with its own agent
+            packet = mad.with_tid_part(packet, mad.TID_AGENT, bytes(2))
+        if mad.is_response(packet) or packet[METHOD_AT] == mad.SEND:
+            self.layer.send(self, packet, lid)
+            return
+        key = mad.transaction_of(mad.with_tid_part(packet, mad.TID_CLIENT, self.tid_prefix))
+        counts = self._gateway.counts
+        if key == self._last_lost:  # the program has not given up after all
+            counts.timed_out -= 1
+        if key == self._last_lost or key in self.layer.pending:
+            counts.resent += 1
+        self._last_lost = b""
+        retries = policy.retries_for(self.program, packet)
+        self.layer.send_request(Request(self, packet, lid, timeout_ns, retries, original=message))
+
+    def takes(self, request: bytes) -> bool:
+        is_sa_query = request[CLASS_AT] == CLASS_ADMINISTRATION and request[METHOD_AT] != mad.REPORT
+        return self.is_manager and (is_sa_query or mad.is_smp(request) or self.takes_every_class)
+
+    def receive(self, message: bytes, source_lid: int, answered: Request | None) -> None:
+        if answered is not None:
+            message = mad.with_tid(message, MAD_MESSAGE.unpack(answered.original)[-1][mad.TID])
+        own_lid = PERMISSIVE_LID if message[CLASS_AT] == CLASS_DIRECTED else self.port.lid
+        queue_pair = 0 if mad.is_smp(message) else 1
+        length = MAD_BYTES
+        if message[CLASS_AT] == CLASS_ADMINISTRATION:
+            length = administration.used_bytes(message, protocol.BYTES_PASSED_ON)
+        self._gateway.post(self, MAD_MESSAGE.pack(own_lid, source_lid, queue_pair, queue_pair, 0, length, message))
+
+    def note_send(self, request: Request) -> None:
+        self._gateway.counts.resent += request.sends > 1
+        if mad.is_get_or_set(request.mad):
+            self._gateway.counts.smps_sent += 1
+            if request.mad[METHOD_AT] == mad.SET:
+                self._gateway.last_set_ns = self._gateway.kernel.now_ns
+
+    def note_timeout(self, request: Request) -> None:
+        self._gateway.counts.timed_out += 1
+        self._last_lost = mad.transaction_of(request.mad)
+        self._gateway.post(self, protocol.timed_out(request.original))
+
+    def note_untaken(self, request: bytes) -> None:
+        self._gateway.note_loss(request)
 
 
 class Gateway:
-    """While programs are busy, the sockets are served by kernel events; the task only waits for them to begin."""
+    """The sockets of one server, and the clients that are attached to it."""
 
-    def __init__(self, net: Subnet, name: str, default_port: End, resends: Resends) -> None:
-        self._net, self._name, self._default_port = net, name, default_port
-        self._network, self._kernel = lowlevel.network_of(net), lowlevel.kernel_of(net)
-        self._control, self._poller = ControlSocket(name), select.epoll()
+    def __init__(self, net: Subnet, name: str, default_port: End, resend_policy: ResendPolicy) -> None:
+        self._net = net
+        self._network = lowlevel.network_of(net)
+        self.kernel = lowlevel.kernel_of(net)
+        self.name = name
+        self._default_port = default_port
+        self.resend_policy = resend_policy
+        self._control = ControlSocket(name)
+        self._poller = select.epoll()
         self._poller.register(self._control.socket, select.EPOLLIN)
         self.counts = Counts()
-        self.exchange = Exchange(self._kernel, resends, self.counts, self._schedule_exchange)
-        self._network.transit.on_lost = self.exchange.note_loss
-        self._network.count_mads()
-        self._shuffled = Stream(self._network.seed, "reply order").shuffled
-        self._by_number: dict[int, _Attachment] = {}
-        self._by_descriptor: dict[int, _Attachment] = {}
-        self._releases: dict[Client, Callable[[], None]] = {}
+        self.last_set_ns = 0
+        self.clients: dict[int, Client] = {}
+        """By number."""
+        self._by_descriptor: dict[int, Client] = {}
+        self._outbox: list[tuple[Client, bytes]] = []
+        self._reply_order = Stream(self._network.seed, "reply order")
         self._logs: dict[End, OpensmLog] = {}
-        """Of the last manager at each port, if that was OpenSM."""
+        """The log of the last manager at each port, if that was OpenSM."""
         self._exchange_due = False
-        self._until_quiet: Waiter | None = None
+        self._until_silent: Waiter | None = None
+        self._network.transit.on_lost = self.note_loss
+        self._network.count_mads()
 
-    @property
-    def clients(self) -> list[Client]:
-        return [attachment.client for _, attachment in sorted(self._by_number.items())]
+    async def run(self) -> NoReturn:
+        self.kernel.mark_as_service()
+        self._reap_regularly(None)
+        while True:
+            await trio.lowlevel.wait_readable(self._poller.fileno())
+            self.kernel.catch_up()
+            self._until_silent = Waiter(self.kernel, "the clients to fall silent")
+            self._schedule_exchange()
+            await self._until_silent.wait()
+
+    def close(self) -> None:
+        for number in sorted(self.clients):
+            self.detach(number, "the server stopped")
+        self._network.transit.on_lost = None
+        self._control.socket.close()
+        self._poller.close()
 
     def engine_choice(self) -> EngineChoice:
         """What the main manager's log says, if that is OpenSM."""
         log = self._logs.get(lowlevel.manager_port(self._net))
         return log.last_choice() if log else EngineChoice()
 
-    async def run(self) -> NoReturn:
-        self._kernel.mark_as_service()
-        self._call_roll_again(None)
-        while True:
-            await trio.lowlevel.wait_readable(self._poller.fileno())
-            self._kernel.catch_up()
-            self._until_quiet = Waiter(self._kernel, "the clients to fall silent")
-            self._schedule_exchange()
-            await self._until_quiet.wait()
+    # MADs
 
-    def close(self) -> None:
-        for client in self.clients:
-            self.detach(client.number, "the server stopped")
-        self._network.transit.on_lost = None
-        self._control.socket.close()
-        self._poller.close()
+    def post(self, client: Client, message: bytes) -> None:
+        """Queue a message for a client, to be handed out at the next exchange."""
+        self._outbox.append((client, message))
+        self._schedule_exchange()
 
-    def detach(self, number: int, reason: str) -> None:
-        if number not in self._by_number:
-            raise UsageError(f"no client has the number {number}")
-        client, channel, _ = self._by_number.pop(number)
-        del self._by_descriptor[channel.descriptor]
-        channel.close()
-        self._set_manager(client, False)
-        client.close()
-        self._announce("client_detached", client, reason=reason)
-
-    def call_roll(self) -> None:
-        """A program that is killed says no goodbye."""
-        for number, attachment in list(self._by_number.items()):
-            if not attachment.channel.peer_alive:
-                self.detach(number, "it died")
-
-    def _call_roll_again(self, _: None) -> None:
-        if not self._poller.closed:
-            self.call_roll()
-            self._kernel.call_at(self._kernel.now_ns + _ROLL_CALL_NS, self._call_roll_again)
+    def note_loss(self, packet: bytes) -> None:
+        """Expire early the request that a lost packet belongs to, since a timeout on the wall clock is slow."""
+        if self.resend_policy.full_timeouts:
+            return
+        for client in self.clients.values():
+            request = client.layer.pending.get(mad.transaction_of(packet))
+            if request is not None and request.agent is client:
+                client.layer.expire_by(request, self.kernel.now_ns + _AFTER_KNOWN_LOSS_NS)
 
     def _schedule_exchange(self) -> None:
         if not self._exchange_due:
             self._exchange_due = True
-            self._kernel.call_at(self._kernel.now_ns + _GATHER_NS, self._exchange)
+            self.kernel.call_at(self.kernel.now_ns + GATHER_NS, self._exchange)
 
     def _exchange(self, _: None) -> None:
-        """Hand out what has arrived, in a random order, and take in what the programs have sent."""
         self._exchange_due = False
         if self._poller.closed:
             return
-        outbox, self.exchange.outbox = self.exchange.outbox, []
-        for client, message in self._shuffled(outbox) if len(outbox) > 1 else outbox:
-            self._by_number[client.number].channel.send(message)
+        outbox, self._outbox = self._outbox, []
+        for client, message in self._reply_order.shuffled(outbox) if len(outbox) > 1 else outbox:
+            if not client.channel.send(message):
+                self.counts.overflowed += 1
         ready = self._poller.poll(_LINGER_S if outbox else 0)
         for descriptor, events in ready:
-            if attachment := self._by_descriptor.get(descriptor):
+            if descriptor in self._by_descriptor:
+                client = self._by_descriptor[descriptor]
                 if events & select.EPOLLOUT:
-                    attachment.channel.send_backlog()
-                for message in attachment.channel.receive():
-                    attachment.client.submit(message)
+                    client.channel.send_backlog()
+                client.read_and_send()
             else:
                 for message, sender in self._control.receive():
-                    self._on_control(message, sender)
+                    self._serve_control(message, sender)
         if ready:
             self._schedule_exchange()
-        elif self._until_quiet is not None:
-            self._until_quiet.wake()
+        elif self._until_silent is not None:
+            self._until_silent.wake()
 
-    def _on_control(self, message: bytes, sender: Sender) -> None:
+    # Control requests
+
+    def _serve_control(self, message: bytes, sender: Sender) -> None:
         try:
             request = Control.unpack(message)
         except PacketError:
@@ -144,72 +289,93 @@ class Gateway:
         except EmuError as error:
             self.counts.refused += 1
             _LOG.warning("process %d is refused: %s", sender.pid, printable(str(error)))
-            reply = request._replace(ask=Ask.ERROR)
+            reply = request._replace(type=ControlType.ERROR)
         if sender.address:
             self._control.answer(reply.pack(), sender.address)
 
     def _answer(self, request: Control, sender: Sender) -> bytes:
         if sender.uid != os.geteuid():
             raise UsageError(f"it belongs to another user ({sender.uid})")
-        if request.ask == Ask.CONNECT:
+        if request.type == ControlType.CONNECT:
             return self._attach(request.data, sender)
-        attachment = self._by_number.get(request.client)
-        if attachment is None or attachment.control_address != sender.address:
+        client = self.clients.get(request.client)
+        if client is None or client.sender.address != sender.address:
             raise UsageError(f"it is not attached as client {request.client}")
-        client = attachment.client
-        if request.ask == Ask.DISCONNECT:
-            for message in attachment.channel.receive():  # its last words
-                client.submit(message)
+        if request.type == ControlType.DISCONNECT:
+            client.read_and_send()
             self.detach(client.number, "it left")
-        elif request.ask == Ask.SET_MANAGER:
-            self._set_manager(client, request.claims_manager)
+        elif request.type == ControlType.SET_MANAGER:
+            self._set_manager(client, claimed=any(request.data[:4]))
         else:
-            return port_facts.answer(self._network.agent, client.port.hardware, request)
+            return protocol.port_fact(self._network.agent, client.port.hardware, request)
         return request.data
 
     def _attach(self, data: bytes, sender: Sender) -> bytes:
         pid, queue_pair, is_manager, node_name = CONNECTION.unpack_from(data)
-        network = self._network
-        port = network.attach(port_facts.port_named(network.fabric, node_name) or self._default_port)
-        self.call_roll()
-        for number, attachment in list(self._by_number.items()):
-            if attachment.control_address == sender.address:
-                self.detach(number, "its process attached again")
+        fabric = self._network.fabric
+        port = self._network.attach(protocol.port_named(fabric, node_name) or self._default_port)
+        self.reap_dead_clients()
+        for client in list(self.clients.values()):
+            if client.sender.address == sender.address:
+                self.detach(client.number, "its process attached again")
         if is_manager and port.hardware.hosts_manager:
-            raise UsageError(f"a manager is running at {network.fabric.label(port.hardware.end)} already")
-        number, channel = self._open_channel(socket_address(self._name, f"in{pid}"))
-        program = programs.name_of(sender.pid)
-        client = Client(self.exchange, number, sender.pid, program, port, takes_every_class=bool(is_manager))
-        self._by_number[number] = self._by_descriptor[channel.descriptor] = _Attachment(client, channel, sender.address)
+            raise UsageError(f"a manager is running at {fabric.label(port.hardware.end)} already")
+        number, channel = self._open_channel(protocol.socket_address(self.name, f"in{pid}"))
+        client = Client(self, number, sender, channel, port, bool(is_manager), procfs.executable_of(sender.pid))
+        self.clients[number] = client
+        self._by_descriptor[channel.descriptor] = client
         self.counts.clients += 1
-        self._announce("client_attached", client)
-        self._set_manager(client, bool(is_manager))
-        return CONNECTION.pack(number, queue_pair, is_manager, port_facts.name_for_client(port.hardware, node_name))
+        self._record("client_attached", client)
+        self._set_manager(client, claimed=bool(is_manager))
+        return CONNECTION.pack(number, queue_pair, is_manager, protocol.name_for_client(port.hardware, node_name))
 
     def _open_channel(self, peer: bytes) -> tuple[int, Channel]:
         for number in range(MAX_CLIENTS):
-            if number not in self._by_number:
+            if number not in self.clients:
                 try:
-                    return number, Channel(socket_address(self._name, f"out{number}"), peer, self._poller, self.counts)
+                    return number, Channel(protocol.socket_address(self.name, f"out{number}"), peer, self._poller)
                 except OSError as error:
                     if error.errno != errno.EADDRINUSE:
                         raise UsageError(f"its socket cannot be reached: {error.strerror}") from None
         raise UsageError(f"{MAX_CLIENTS} programs are attached already")
 
-    def _set_manager(self, client: Client, claimed: bool) -> None:
-        if client.is_manager == claimed:
-            return
-        client.is_manager, at = claimed, client.port.hardware.end
-        if claimed:
+    def detach(self, number: int, reason: str) -> None:
+        if number not in self.clients:
+            raise UsageError(f"no client has the number {number}")
+        client = self.clients.pop(number)
+        del self._by_descriptor[client.channel.descriptor]
+        client.channel.close()
+        self._set_manager(client, claimed=False)
+        client.layer.leave(client)
+        self._outbox = [entry for entry in self._outbox if entry[0] is not client]
+        self._record("client_detached", client, reason=reason)
+
+    def reap_dead_clients(self) -> None:
+        """A program that is killed sends no DISCONNECT."""
+        for client in list(self.clients.values()):
+            if not client.channel.peer_alive:
+                self.detach(client.number, "it died")
+
+    def _reap_regularly(self, _: None) -> None:
+        if not self._poller.closed:
+            self.reap_dead_clients()
+            self.kernel.call_at(self.kernel.now_ns + _REAP_EVERY_NS, self._reap_regularly)
+
+    def _set_manager(self, client: Client, *, claimed: bool) -> None:
+        if claimed and not client.is_manager:
+            at = client.port.hardware.end
             self._logs.pop(at, None)
             if is_opensm(client.program):
-                self._logs[at] = OpensmLog(client.pid)
-            name, counts = client.program or "outside", self.counts
-            self._releases[client] = lowlevel.admit_manager(self._net, at, name, client.pid, lambda: counts.smps_sent)
-        else:
-            self._releases.pop(client)()
-        self._announce("manager_claimed" if claimed else "manager_released", client)
+                self._logs[at] = OpensmLog(client.sender.pid)
+            client.release_manager = lowlevel.admit_manager(
+                self._net, at, client.program or "outside", client.sender.pid, lambda: self.counts.smps_sent
+            )
+            self._record("manager_claimed", client)
+        elif not claimed and client.release_manager is not None:
+            release, client.release_manager = client.release_manager, None
+            release()
+            self._record("manager_released", client)
 
-    def _announce(self, kind: str, client: Client, **details: str) -> None:
-        place = self._network.fabric.label(client.port.hardware.end)
-        lowlevel.record_event(self._net, kind, {"client": client.number, "pid": client.pid, "at": place, **details})
+    def _record(self, kind: str, client: Client, **details: str) -> None:
+        at = self._network.fabric.label(client.port.hardware.end)
+        lowlevel.record_event(self._net, kind, {"client": client.number, "pid": client.sender.pid, "at": at, **details})

@@ -1,4 +1,4 @@
-"""The verdict on whatever a manager has left in the switches. Its own word has no say in it."""
+"""The verdict on a served subnet. It is read from the switches, since a manager may log success on a dead fabric."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from emu.network.snapshot import Snapshot
 from emu.programs.opensm_log import EngineChoice
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
+from emu.serve.gateway import Gateway
 from emu.verify.paths import trace_paths
 from emu.verify.verdict import Verdict
 
@@ -30,10 +31,10 @@ class Judgement:
     credit_loop_judged: bool = True
     """False if one lane would hold a loop, SLs map to several lanes, and no manager says which SLs are used."""
     engine: str | None = None
-    """The one that OpenSM last routed with, if its log has said so yet."""
+    """The engine that OpenSM last routed with, if its log has said so yet."""
     caveat: str | None = None
     engines_failed: tuple[str, ...] = ()
-    """Those that OpenSM was asked for, and could not use."""
+    """The engines that OpenSM was asked for, and could not use."""
 
     @property
     def up(self) -> bool:
@@ -43,7 +44,9 @@ class Judgement:
     @property
     def sound(self) -> bool | None:
         """None if nothing is known to be wrong, and credit loops or partitions could not be judged."""
-        return self.up and self.verdict.sound and ((self.credit_loop_judged and self._partitions_judged) or None)
+        if not (self.up and self.verdict.sound):
+            return False
+        return True if self.credit_loop_judged and self._partitions_judged else None
 
     @property
     def _partitions_judged(self) -> bool:
@@ -52,7 +55,7 @@ class Judgement:
 
     @property
     def problems(self) -> list[str]:
-        lists = (self.ports_not_active, "port", "not Active"), (self.hosts_not_reached, "host", "not reached")
+        lists = [(self.ports_not_active, "port", "not Active"), (self.hosts_not_reached, "host", "not reached")]
         found = [f"{counted(len(names), noun)} {what}: {first_few(names)}" for names, noun, what in lists if names]
         return found + self.verdict.problems
 
@@ -75,7 +78,8 @@ class Judgement:
 
     def _finding(self) -> str:
         if self.sound is not False and (access := self.verdict.access) is not None:
-            word, loops = "Sound" if self.sound else "Up", ", with no credit loop" * self.credit_loop_judged
+            word = "Sound" if self.sound else "Up"
+            loops = ", with no credit loop" * self.credit_loop_judged
             unjudged = " Credit loops are not judged." * (not self.credit_loop_judged)
             unjudged += " Without --partitions, that access is not judged." * (not self._partitions_judged)
             return f"{word}: every host is routed to every other{loops}, and {access.summary}.{unjudged}"
@@ -114,10 +118,15 @@ class Judgement:
         return f"<Judgement: {'; '.join(self.problems) or self.conclusion}>"
 
 
-async def judge(net: Subnet, *, ask_managers: bool = True) -> Judgement:
-    """A served manager may have a partitions file that emu was not given, or may have ended with its SLs untold."""
+async def judge(net: Subnet, gateway: Gateway, *, ask_managers: bool = True) -> Judgement:
+    """Judge what the devices hold now.
+
+    This is more lenient than `net.check`: a served manager may have ended, so that no SA answers, or may have a
+    partitions file that emu was not given.
+    """
     judged = await lowlevel.judge(net, ask_managers=ask_managers)
-    truth, verdict = judged.truth, judged.verdict
+    truth = judged.truth
+    verdict = judged.verdict
     service = verdict.path_service
     assert service is not None
     if service.state == "absent":
@@ -125,6 +134,7 @@ async def judge(net: Subnet, *, ask_managers: bool = True) -> Judgement:
     if verdict.access is not None:
         verdict = attrs.evolve(verdict, access=attrs.evolve(verdict.access, expects_open=False))
     devices = lowlevel.network_of(net).devices
+    engines = gateway.engine_choice()
     return Judgement(
         verdict=verdict,
         tables=truth.tables,
@@ -132,12 +142,10 @@ async def judge(net: Subnet, *, ask_managers: bool = True) -> Judgement:
         hosts_not_reached=_not_reached(truth, lowlevel.manager_port(net)) if verdict.failures else [],
         nodes_cut_off=[d.node.label for guid, d in devices.items() if d.powered and guid not in truth.fabric.nodes],
         credit_loop_judged=service.levels_known,
+        engine=engines.used,
+        engines_failed=engines.failed,
         caveat=lowlevel.caveat_of(net),
     )
-
-
-def with_engines(judgement: Judgement, choice: EngineChoice) -> Judgement:
-    return attrs.evolve(judgement, engine=choice.used, engines_failed=choice.failed)
 
 
 def _not_reached(truth: Snapshot, manager: End) -> list[str]:

@@ -1,35 +1,62 @@
-"""The messages and socket names of libumad2sim, the library that stands between a program and a simulator."""
+"""The protocol of libumad2sim, the library that ibsim-run preloads in place of the kernel's umad devices.
 
+A program sends control messages to the server's one datagram socket, `NAME:ctl`: to attach, to ask what sysfs would
+say of its port, and to claim the port as a manager. Once it is attached as client N, its MADs travel between its own
+socket `NAME:inPID` and the server's `NAME:outN`. No call here ever blocks on a client.
+"""
+
+import collections
+import contextlib
 import enum
+import errno
+import fcntl
 import os
+import select
+import socket
 import struct
+import sys
+import termios
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import attrs
-
 from emu.base.errors import PacketError, UsageError
-from emu.wire import mad
+from emu.fabric.model import End, Fabric
+from emu.network.devices.agent import Agent
+from emu.network.devices.hardware import DevicePort
+from emu.wire import mad, port_info
+from emu.wire.attributes import NodeInfo
 
-# JOINED protocol.py
+BYTES_PASSED_ON = 224
+"""How much of a received MAD the library passes on. It drops the rest, though it tells its program the full length."""
+
+CONNECTION = struct.Struct("=III32s")
+"""The process id, or in the reply the client's number; the QP; whether it is a manager; the node's name."""
+MAD_MESSAGE = struct.Struct(">H2xH2xIII4xQ256s")
+"""Destination and source LID, destination and source QP, status, length, MAD."""
+
+_STATUS = slice(16, 20)
 _STATUS_TIMED_OUT = 110
 _MAGIC = 0xDEADBEEF
 _CONTROL = struct.Struct("=IIII64s")
-_MAX_NAME_BYTES = 90  # a socket's address holds 108, with the suffix and two NULs
-
-BYTES_PASSED_ON = 224
-"""Of a MAD that the library receives. It drops the rest, though it tells its program the full length."""
-
-CONNECTION = struct.Struct("=III32s")
-"""The process id, or in the reply the client's; the QP; whether it is a manager; the node."""
-VENDOR = struct.Struct("=III4xQ")
+_VENDOR = struct.Struct("=III4xQ")
 """Vendor, device, hardware revision, firmware version."""
-LID_AND_STATE = struct.Struct("=HB")
-MAD_MESSAGE = struct.Struct(">H2xH2xIII4xQ256s")
-"""Destination and source LID, destination and source QP, status, length, MAD."""
-_STATUS = slice(16, 20)
+_FIRMWARE_VERSION = 1
+_LID_AND_STATE = struct.Struct("=HB")
+_NODE_NAME_BYTES = 31  # the library cuts SIM_HOST to this
+
+_MAX_SOCKET_NAME_BYTES = 90  # a socket's address holds 108, with the suffix and two NULs
+_CREDENTIALS = struct.Struct("=iII")
+_READ_BYTES = 512  # more than any message, so that one too long shows
+_READS_PER_TURN = 64
+_SEND_BUFFER_BYTES = 100_000
+_MOST_BACKLOG = 4096
+_MOST_UNREAD_ANSWERS = 32
 
 
-class Ask(enum.IntEnum):
+# Messages
+
+
+class ControlType(enum.IntEnum):
     ERROR = 0
     CONNECT = 1
     DISCONNECT = 2
@@ -45,7 +72,7 @@ class Ask(enum.IntEnum):
 
 class Control(NamedTuple):
     client: int
-    ask: int
+    type: int
     length: int
     data: bytes
 
@@ -58,81 +85,173 @@ class Control(NamedTuple):
             raise PacketError(f"a control message starts with {_MAGIC:#x}, not {magic:#x}")
         return cls(*fields)
 
-    @property
-    def port_number(self) -> int:
-        """Of a request for PortInfo."""
-        return self.data[0]
-
-    @property
-    def claims_manager(self) -> bool:
-        """Of a request to be the manager, or to stop."""
-        return any(self.data[:4])
-
     def pack(self) -> bytes:
         return _CONTROL.pack(_MAGIC, *self)
 
 
 def timed_out(message: bytes) -> bytes:
-    """A request, as it goes back to its sender when no response has come."""
+    """The message that hands a request back to its sender when no response has come."""
     return message[: _STATUS.start] + _STATUS_TIMED_OUT.to_bytes(4) + message[_STATUS.stop :]
 
 
+def port_named(fabric: Fabric, field: bytes) -> End | None:
+    """The port that SIM_HOST names, even if the library has cut the name short. None if the program names no node."""
+    name = field.partition(b"\0")[0]
+    if len(name) == _NODE_NAME_BYTES:
+        fitting = [node for node in fabric.nodes.values() if os.fsencode(node.name).startswith(name)]
+        if len(fitting) == 1:
+            return fabric.end(fitting[0])
+    return fabric.end(os.fsdecode(name)) if name else None
+
+
+def name_for_client(port: DevicePort, asked: bytes) -> bytes:
+    """The node's name for the reply to CONNECT. The library prints it, unless it is the name that it asked for."""
+    return (asked if asked[0] else os.fsencode(port.device.node.label))[:_NODE_NAME_BYTES]
+
+
+def port_fact(agent: Agent, port: DevicePort, request: Control) -> bytes:
+    """Answer a control request for something that a real host would read from sysfs."""
+
+    def get(attribute: int, modifier: int = 0) -> bytes:
+        return agent.getters[attribute](port, modifier, b"")
+
+    node_info = NodeInfo.unpack(get(mad.NODE_INFO))
+    match request.type:
+        case ControlType.PORT:
+            return _LID_AND_STATE.pack(port.lid, port.state)
+        case ControlType.VENDOR:
+            return _VENDOR.pack(node_info.vendor_id, node_info.device_id, node_info.revision, _FIRMWARE_VERSION)
+        case ControlType.GID:
+            return port_info.GID_PREFIX.read(port.info).to_bytes(8) + node_info.port_guid.to_bytes(8)
+        case ControlType.GUID:
+            return node_info.node_guid.to_bytes(8, sys.byteorder)
+        case ControlType.NODE_INFO:
+            # The library takes a port's GUID to be the node's plus the port number, and OpenSM needs the true one.
+            node_info.node_guid = (node_info.port_guid - port.number) % (1 << 64)
+            return node_info.pack()
+        case ControlType.PORT_INFO:
+            number = request.data[0]
+            return get(mad.PORT_INFO, number if number in port.device.ports else 0)
+        case ControlType.PARTITIONS:
+            return get(mad.PKEY_TABLE)
+    raise UsageError(f"there is no control request of type {request.type}")
+
+
+# Sockets
+
+
 def socket_address(name: str, suffix: str) -> bytes:
-    """In the abstract namespace, and with the closing NUL that the library counts as part of it."""
+    """An address in the abstract namespace, with the closing NUL that the library counts as part of it."""
     base = os.fsencode(name)
-    if len(base) > _MAX_NAME_BYTES or b"\0" in base:
-        raise UsageError(f"a socket name has at most {_MAX_NAME_BYTES} bytes, and no NUL")
+    if len(base) > _MAX_SOCKET_NAME_BYTES or b"\0" in base:
+        raise UsageError(f"a socket name has at most {_MAX_SOCKET_NAME_BYTES} bytes, and no NUL")
     return b"\0%s:%s\0" % (base, suffix.encode())
 
 
-# JOINED counts.py
-# JOINED What a server has seen.
-@attrs.define(kw_only=True)
-class Counts:
-    clients: int = 0
-    """Programs that have attached."""
-    refused: int = 0
-    """Control requests that were turned down, such as those of other users."""
-    malformed: int = 0
-    mads_received: int = 0
-    """From programs."""
-    smps_sent: int = 0
-    """Gets and Sets that programs put on the wire, resends included."""
-    resent: int = 0
-    """By emu in the kernel's place, or by the program itself."""
-    timed_out: int = 0
-    """Requests that got no answer to any send."""
-    overflowed: int = 0
-    """MADs dropped because their program had stopped reading."""
+class Sender(NamedTuple):
+    """Who sent a control message, as the operating system vouches."""
+
+    address: bytes
+    pid: int
+    uid: int
 
 
-# JOINED resending.py
-# JOINED How often the kernel would resend a program's request.
-# JOINED
-# JOINED On a real host each request says so itself, but libumad2sim does not pass that on. So emu goes by the program's
-_USUAL_RETRIES = 3
-_RETRY_BY_THEMSELVES = frozenset((
-    "ibaddr", "ibccconfig", "ibccquery", "ibping", "ibportstate", "ibroute", "ibsysstat", "ibtracert", "perfquery",
-    "saquery", "sminfo", "smpdump", "smpquery", "vendstat",
-))  # fmt: skip
-"""They ask the kernel for no resends. Those that use libibmad's calls try three times themselves."""
-_DISCOVER_FIRST = frozenset(("dump_fts", "iblinkinfo", "ibnetdiscover", "ibqueryerrors"))
-"""They ask for resends while they discover the fabric, and for none afterwards."""
-_DISCOVERED = frozenset((mad.NODE_DESCRIPTION, mad.NODE_INFO, mad.SWITCH_INFO, mad.PORT_INFO, mad.VENDOR_PORT_INFO))
+def _new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
 
 
-@attrs.frozen
-class Resends:
-    retries: int | None
-    """For every program. None gives each what it is known to ask for."""
-    timeout_ns: int
-    full_timeouts: bool
-    """Whether to wait out the timeout even when the emulator knows that the packet is lost."""
+class ControlSocket:
+    def __init__(self, name: str) -> None:
+        address = socket_address(name, "ctl")
+        self.socket = _new_socket()
+        self._answers = collections.Counter[bytes]()
+        try:
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+            self.socket.bind(address)
+        except OSError as error:
+            self.socket.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+            raise UsageError(
+                f'the socket name "{name}" is in use by another simulator; stop it, or set IBSIM_SOCKNAME to another'
+            ) from None
 
-    def retries_for(self, program: str, request: bytes) -> int:
-        if self.retries is not None:
-            return self.retries
-        if program in _DISCOVER_FIRST:
-            discovers = request[mad.CLASS_AT] == mad.CLASS_DIRECTED and mad.attribute_of(request) in _DISCOVERED
-            return _USUAL_RETRIES * discovers
-        return 0 if program in _RETRY_BY_THEMSELVES else _USUAL_RETRIES
+    def receive(self) -> Iterator[tuple[bytes, Sender]]:
+        for _ in range(_READS_PER_TURN):
+            try:
+                datagram, extras, _, address = self.socket.recvmsg(_READ_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
+            except BlockingIOError:
+                return
+            pid, uid, _ = _CREDENTIALS.unpack(extras[0][2])
+            yield datagram, Sender(address or b"", pid, uid)
+
+    def answer(self, datagram: bytes, address: bytes) -> None:
+        """Unread answers fill a buffer that all clients share, so while there are any, each client has a ration."""
+        if not any(fcntl.ioctl(self.socket, termios.TIOCOUTQ, bytes(4))):
+            self._answers.clear()
+        self._answers[address] += 1
+        if self._answers[address] <= _MOST_UNREAD_ANSWERS:
+            try:
+                self.socket.sendto(datagram, address)
+            except OSError:  # it has gone, or cannot be answered
+                del self._answers[address]
+
+
+class Channel:
+    """The socket for one client's MADs. The operating system lets only that client send to it."""
+
+    def __init__(self, own: bytes, peer: bytes, poller: select.epoll) -> None:
+        self._peer = peer
+        self._poller = poller
+        self._socket = _new_socket()
+        self._backlog = collections.deque[bytes]()
+        try:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+            self._socket.connect(peer)  # first, so that it is never open to others
+            self._socket.bind(own)
+        except OSError:
+            self._socket.close()
+            raise
+        self.descriptor = self._socket.fileno()
+        poller.register(self.descriptor, select.EPOLLIN)
+
+    @property
+    def peer_alive(self) -> bool:
+        with _new_socket() as probe:
+            return probe.connect_ex(self._peer) != errno.ECONNREFUSED
+
+    def receive(self) -> list[bytes]:
+        datagrams = []
+        with contextlib.suppress(OSError):
+            for _ in range(_READS_PER_TURN):
+                datagrams.append(self._socket.recv(_READ_BYTES))
+        return datagrams
+
+    def send(self, datagram: bytes) -> bool:
+        """Send a datagram now, or when the client has room. False if it is dropped, as too many wait already."""
+        if len(self._backlog) >= _MOST_BACKLOG:
+            return False
+        if self._backlog:
+            self._backlog.append(datagram)
+        elif not self._try_send(datagram):
+            self._backlog.append(datagram)
+            self._poller.modify(self.descriptor, select.EPOLLIN | select.EPOLLOUT)
+        return True
+
+    def send_backlog(self) -> None:
+        while self._backlog and self._try_send(self._backlog[0]):
+            self._backlog.popleft()
+        if not self._backlog:
+            self._poller.modify(self.descriptor, select.EPOLLIN)
+
+    def close(self) -> None:
+        self._poller.unregister(self.descriptor)
+        self._socket.close()
+
+    def _try_send(self, datagram: bytes) -> bool:
+        """False if it must be tried again. What is sent to a client that has gone just vanishes."""
+        try:
+            self._socket.send(datagram)
+        except OSError as error:
+            return error.errno not in (errno.EAGAIN, errno.ENOBUFS)
+        return True

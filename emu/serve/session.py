@@ -1,12 +1,14 @@
 """The whole of `emu serve`: start a fabric, serve it until told to stop or until a command ends, and judge it."""
 
 import contextlib
-import functools
 import json
 import os
+import select
 import signal
+import stat
+import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -16,34 +18,35 @@ import trio
 from emu.base.events import Event
 from emu.base.files import PathLike, write_file
 from emu.base.inputs import guarded, note_inputs
+from emu.base.limits import MAX_LINE_CHARS
 from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.formats.run_folder import SUMMARY_FILE, file_lists
 from emu.formats.settings.partitions import read_partitions
-from emu.formats.text import STANDARD_INPUT, read_text
+from emu.formats.text import STANDARD_INPUT, numbered_lines, read_text
 from emu.network.devices.hardware import Device
 from emu.network.devices.switch import Switch
 from emu.scenario import lowlevel
 from emu.scenario.emulator import Emulator
 from emu.scenario.options import AppliedConfig, Options
 from emu.scenario.result import Result
-from emu.scenario.setup import FabricSource, configured, to_ns
+from emu.scenario.setup import FabricSource, configured
 from emu.scenario.subnet import Subnet
-from emu.serve import programs
-from emu.serve.console.interpreter import Console
-from emu.serve.gateway import Gateway
-from emu.serve.judgement import Judgement, with_engines
-from emu.serve.protocol import Counts, Resends
-from emu.serve.server import Server, serving_in_parts
-from emu.serve.standard_input import input_lines
+from emu.serve.gateway import Counts
+from emu.serve.judgement import Judgement
+from emu.serve.server import Server, command_line, serving, started
 
 _SCHEMA = 1
 _USUAL_NAME = "sim"
-_STANDARD_ERROR = 2
+_STANDARD_INPUT_FD = 0
+_STANDARD_ERROR_FD = 2
+_NEXT_WRITER_S = 0.05
 _OWN_EXIT_S = 1.0
 
 
 class Screen(Protocol):
+    """Where a session prints."""
+
     def ready(self, fabric: Fabric, name: str, warnings: Sequence[str]) -> None: ...
 
     def write(self, line: str) -> None: ...
@@ -53,12 +56,14 @@ class Screen(Protocol):
 
 @attrs.frozen(kw_only=True)
 class Plan:
+    """The options of `emu serve` that are not options of a run."""
+
     command: Sequence[str] = ()
     command_prints_to_stderr: bool = False
     judged: bool = True
     """Whether a verdict is wanted at the end."""
     wants_result: bool = False
-    """Whether a `Result` is too, for the dump files and the report."""
+    """Whether a `Result` is wanted too, for the dump files and the report."""
     script: str | None = None
     console: bool = True
     verbosity: int = 0
@@ -75,7 +80,7 @@ class Outcome:
     judgement: Judgement
     counts: Counts
     own_smps_sent: int
-    """By emu's own manager."""
+    """The SMPs of emu's own manager."""
     command_status: int | None
     """None without a command, or if it was still running."""
     interrupted: bool
@@ -105,7 +110,7 @@ class Outcome:
         }
 
     def write(self, folder: PathLike) -> None:
-        """The files of `emu run --out`, with this verdict in summary.json."""
+        """Write the files of `emu run --out`, with this verdict in summary.json."""
         assert self.result is not None
         self.result.write(folder)
         summary = {**self.result.to_json(), **self.to_json(), **file_lists(folder)}
@@ -124,6 +129,7 @@ def serve(
     timeline: PathLike | None = None,
     on_event: Callable[[Event], None] | None = None,
 ) -> Outcome | None:
+    """Serve until the session ends. The outcome is None if the plan wants no verdict."""
     options = configured(options, "--manager asks for emu's manager")
     if not options.get("manager", True) and isinstance(config := options.get("config"), AppliedConfig):
         options["config"] = attrs.evolve(config, caveat=None)  # the verdict is about the served manager
@@ -134,7 +140,7 @@ def serve(
         plan = attrs.evolve(plan, command=served.words)
         if served.partitions is not None:
             options = cast(Options, {**options, "partitions": read_partitions(served.partitions, qos=served.qos)})
-        note_inputs(filter(os.path.isfile, programs.command_line(plan.command, os.environ)))
+        note_inputs(filter(os.path.isfile, command_line(plan.command, os.environ)))
     elif plan.console:
         note_inputs([STANDARD_INPUT])
     if plan.script is not None:
@@ -147,15 +153,17 @@ def serve(
             lowlevel.network_of(net).count_mads()
             if options.get("manager", True):
                 await net.settle()
-            resends = Resends(plan.retries, to_ns(plan.timeout_s, "timeout_s"), plan.full_timeouts)
             with _stop_signals() as signals:
-                async with serving_in_parts(net, name, options.get("manager_at"), resends) as (
-                    server,
-                    gateway,
-                    console,
-                ):
+                async with serving(
+                    net,
+                    name,
+                    at=options.get("manager_at"),
+                    retries=plan.retries,
+                    timeout_s=plan.timeout_s,
+                    full_timeouts=plan.full_timeouts,
+                ) as server:
                     screen.ready(net.fabric, server.name, lowlevel.input_warnings(net))
-                    return await _Session(net, server, gateway, console, plan, screen).run(signals)
+                    return await _Session(net, server, plan, screen).run(signals)
 
     with _signal_handlers():
         emulator = Emulator(seed, time_limit_s=None, on_event=on_event, pcap=pcap, timeline=timeline, history=False)
@@ -163,11 +171,14 @@ def serve(
 
 
 class _Session:
-    def __init__(
-        self, net: Subnet, server: Server, gateway: Gateway, console: Console, plan: Plan, screen: Screen
-    ) -> None:
-        self._net, self._server, self._gateway, self._console = net, server, gateway, console
-        self._plan, self._screen = plan, screen
+    """Takes console commands, runs the plan's command and listens for signals, until one of them says to stop."""
+
+    def __init__(self, net: Subnet, server: Server, plan: Plan, screen: Screen) -> None:
+        self._net = net
+        self._server = server
+        self._console = server.console
+        self._plan = plan
+        self._screen = screen
         self._console.verbosity = plan.verbosity
         self._status: int | None = None
         self._interrupted = False
@@ -188,7 +199,8 @@ class _Session:
             result = self._result()
         if judgement is None:
             return None
-        judgement = with_engines(judgement, self._gateway.engine_choice())  # a log is whole once its program has ended
+        engines = self._server.gateway.engine_choice()  # a log is whole only once its program has ended
+        judgement = attrs.evolve(judgement, engine=engines.used, engines_failed=engines.failed)
         return Outcome(
             seed=lowlevel.network_of(self._net).seed,
             judgement=judgement,
@@ -205,23 +217,21 @@ class _Session:
         return self._net.result() if self._plan.wants_result and had_manager else None
 
     async def _take_commands(self) -> None:
-        console, screen = self._console, self._screen
         if self._plan.script is not None:
-            await console.attempt(f"!{self._plan.script}", screen.write)
+            await self._console.attempt(f"!{self._plan.script}", self._screen.write)
         if self._plan.console and not self._plan.command:
-            screen.prompt()
-            async with contextlib.aclosing(input_lines()) as lines:
+            self._screen.prompt()
+            async with contextlib.aclosing(_input_lines()) as lines:
                 async for line in lines:
-                    await console.attempt(line, screen.write)
-                    if console.quit.is_set():
+                    await self._console.attempt(line, self._screen.write)
+                    if self._console.quit.is_set():
                         return
-                    screen.prompt()
+                    self._screen.prompt()
 
     async def _run_command(self) -> None:
-        environment, plan = self._server.environment, self._plan
-        words = programs.command_line(plan.command, environment)
-        stdout = _STANDARD_ERROR if plan.command_prints_to_stderr else None
-        async with programs.started(words, env=environment, stdout=stdout) as process:
+        environment = self._server.environment
+        stdout = _STANDARD_ERROR_FD if self._plan.command_prints_to_stderr else None
+        async with started(command_line(self._plan.command, environment), env=environment, stdout=stdout) as process:
             self._status = await process.wait()
         self._console.quit.set()
 
@@ -261,7 +271,7 @@ def _stop_signals() -> contextlib.AbstractContextManager[AsyncIterator[int] | No
 
 
 def _end_requests() -> list[signal.Signals]:
-    """A terminal that closes sends SIGHUP. Under nohup it stays ignored."""
+    """The signals that end a server: SIGTERM, and the SIGHUP of a closing terminal unless nohup has it ignored."""
     return [signal.SIGTERM] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGTERM, signal.SIGHUP]
 
 
@@ -270,14 +280,46 @@ def _in_main_thread() -> bool:
 
 
 def _set_capacities(net: Subnet, plan: Plan) -> None:
-    network = lowlevel.network_of(net)
+    """Give every switch the plan's LinearFDBCap and MulticastFDBCap, now and whenever it is turned on."""
     given = {"linear_capacity": plan.linear_capacity, "multicast_capacity": plan.multicast_capacity}
-    resize = functools.partial(_resize, {name: size for name, size in given.items() if size is not None})
+    capacities: dict[str, Any] = {name: size for name, size in given.items() if size is not None}
+
+    def resize(device: Device) -> None:
+        if isinstance(device, Switch):
+            device.switch_info = attrs.evolve(device.switch_info, **capacities)
+
+    network = lowlevel.network_of(net)
     network.on_power_change.append(resize)
     for device in network.devices.values():
         resize(device)
 
 
-def _resize(capacities: dict[str, Any], device: Device) -> None:
-    if isinstance(device, Switch):
-        device.switch_info = attrs.evolve(device.switch_info, **capacities)
+async def _input_lines() -> AsyncGenerator[str, None]:
+    """Console lines from standard input, read without holding up the fabric. A named pipe waits for its next writer."""
+    if sys.stdin is None:  # it was closed, so the descriptor now belongs to whatever was opened first
+        return
+    try:
+        mode = os.fstat(_STANDARD_INPUT_FD).st_mode
+    except OSError:
+        return
+    if stat.S_ISREG(mode):
+        for _, line in numbered_lines(read_text("-")):
+            yield line
+        return
+    named_pipe = stat.S_ISFIFO(mode) and Path(f"/proc/self/fd/{_STANDARD_INPUT_FD}").resolve().exists()
+    unfinished = b""
+    while (chunk := await trio.to_thread.run_sync(_read_input, abandon_on_cancel=True)) or unfinished or named_pipe:
+        end_of_last_line = b"\n" if unfinished and not chunk else b""
+        *lines, unfinished = (unfinished[:MAX_LINE_CHARS] + chunk + end_of_last_line).split(b"\n")
+        for raw in lines:
+            yield raw.decode("utf-8-sig", errors="replace")
+        if not chunk:
+            await trio.sleep(_NEXT_WRITER_S)
+
+
+def _read_input() -> bytes:
+    try:
+        select.select([_STANDARD_INPUT_FD], [], [])  # whoever shares it may have made it non-blocking
+        return os.read(_STANDARD_INPUT_FD, MAX_LINE_CHARS)
+    except OSError:  # such as a terminal that belongs to another job
+        return b""

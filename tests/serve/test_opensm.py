@@ -149,7 +149,7 @@ async def test_credit_loops_are_judged_with_the_sls_that_the_running_manager_giv
             await until(log_has(server, "osm.log", "SUBNET UP"))
             judgement = await server.check()
             assert judgement.sound and judgement.verdict.lanes > 1
-        await until(lambda: not server._gateway.clients)
+        await until(lambda: not server.gateway.clients)
         assert (await server.check()).sound  # the devices are as they were when it was heard
         await sweep(server, "-R", "dfsssp", "-Q")
         judgement = await server.check()
@@ -212,7 +212,7 @@ async def test_hosts_use_the_other_lids_of_opensm_and_emu_takes_its_tables_over(
             second = trace_paths(net.fabric, net.tables(), "host-0", "host-7")[1].cables[1].a
             await a.send(b, bytes(40_000))
             assert net.counters(second).packets_sent >= 10
-        await until(lambda: not server._gateway.clients)
+        await until(lambda: not server.gateway.clients)
         before = net.tables()
         await net.start_manager()
         await net.settle()

@@ -1,1 +1,0 @@
-"""The console: ibsim's commands, and emu's own."""
