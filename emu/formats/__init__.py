@@ -1,1 +1,1 @@
-"""One module per file format."""
+"""The readers and writers of every file format."""

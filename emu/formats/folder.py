@@ -11,6 +11,8 @@ def is_folder(path: PathLike) -> bool:
 
 
 class Folder:
+    """The files in a folder, less the hidden ones. With no `path` there are none."""
+
     def __init__(self, path: Path | None) -> None:
         try:
             found = [] if path is None else sorted(path.iterdir())
@@ -19,6 +21,6 @@ class Folder:
         self.files = [file for file in found if not file.name.startswith(".") and os.path.isfile(file)]  # noqa: PTH113
 
     def find(self, *patterns: str) -> Path | None:
-        """The file, plain or gzipped, that fits the first of the patterns that any fits."""
+        """Try the glob patterns in order, and return the first file, plain or gzipped, that matches."""
         wanted = (pattern + end for pattern in patterns for end in ("", ".gz"))
         return next((file for pattern in wanted for file in self.files if file.match(pattern)), None)

@@ -20,13 +20,14 @@ FILE_HEADER = struct.pack("<IHHiIII", _NANOSECOND_MAGIC, 2, 4, 0, 0, 0xFFFF, _LI
 
 
 def record(time_ns: int, packet: bytes) -> bytes:
-    """`packet` runs from the local route header to the variant CRC."""
-    length, erf_time = _ERF_BYTES + len(packet), ((time_ns << 32) + _NS_PER_S // 2) // _NS_PER_S
+    """The record for a packet, which runs from its LRH to its VCRC."""
+    length = _ERF_BYTES + len(packet)
+    erf_time = ((time_ns << 32) + _NS_PER_S // 2) // _NS_PER_S
     start = _RECORD_START.pack(*divmod(time_ns, _NS_PER_S), length, length, erf_time)
     return start + _ERF_REST.pack(_ERF_INFINIBAND, _ERF_VARYING_LENGTH, length, 0, len(packet)) + packet
 
 
 def mad_record(time_ns: int, packet: bytes, source_lid: int, destination_lid: int) -> bytes:
-    """With the headers that a MAD has on a cable."""
-    lane, pair, key = (_MANAGEMENT_LANE, 0, 0) if mad.is_smp(packet) else (0, 1, _GENERAL_SERVICES_KEY)
-    return record(time_ns, datagram.encode(datagram.Datagram(packet, source_lid, destination_lid, 0, pair, key), lane))
+    """The record for a MAD, with the headers that it has on a cable."""
+    lane, qp, q_key = (_MANAGEMENT_LANE, 0, 0) if mad.is_smp(packet) else (0, 1, _GENERAL_SERVICES_KEY)
+    return record(time_ns, datagram.encode(datagram.Datagram(packet, source_lid, destination_lid, 0, qp, q_key), lane))

@@ -22,7 +22,7 @@ DUMP_FILES = (
 
 
 def paths_of_run(folder: PathLike | None) -> list[Path]:
-    """All that a run may change there. That includes the folder: new dumps would be read in place of a site's own."""
+    """Every path that a run may change. The folder counts too, as new dumps would be read in place of a site's."""
     if folder is None:
         return []
     root = output_path(folder)
@@ -32,7 +32,10 @@ def paths_of_run(folder: PathLike | None) -> list[Path]:
 def write_run(
     folder: PathLike, contents: Mapping[str, Callable[[], Chunks] | None], summary: Mapping[str, Any]
 ) -> None:
-    """A file that does not apply to this run is removed if an earlier run wrote it, and nobody has changed it."""
+    """Write the files of a run, and its summary. `contents` has None for a file that does not apply to this run.
+
+    Such a file is removed if an earlier run wrote it and nobody has changed it. Otherwise it is listed in `files_left`.
+    """
     root = output_path(folder)
     refuse_inputs(paths_of_run(root))
     earlier = file_lists(root)["files"]
@@ -70,6 +73,7 @@ def is_left_over(file: Path) -> bool:
 
 
 def _usual_names(root: Path) -> list[str]:
+    """The names that a run might write, with those of the drain steps that are in the folder now."""
     steps: list[Path] = []
     with contextlib.suppress(OSError):  # the writer will say what is wrong with the folder
         steps = sorted(root.glob(f"{STEPS_FOLDER}/[0-9][0-9]*.dump"))

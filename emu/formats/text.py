@@ -1,4 +1,4 @@
-"""The one place where a file's bytes become text."""
+"""The one place where a file's bytes become text, and the small tools with which readers take that text apart."""
 
 import codecs
 import contextlib
@@ -11,9 +11,9 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from emu.base.errors import InputError, LimitError
 from emu.base.files import PathLike
@@ -21,8 +21,14 @@ from emu.base.inputs import note_inputs
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_LINE_CHARS
 from emu.base.text import printable
 
+Place: TypeAlias = tuple[str, int]
+"""A file's name and a line number, for messages."""
+
+Pieces: TypeAlias = Iterable[tuple[int, str]]
+"""A text in pieces of whole lines, each with the number of its first line."""
+
 STANDARD_INPUT = "/dev/stdin"
-"""It leads to the file that the shell has put there."""
+"""If the shell has redirected a file to standard input, this path leads to that file."""
 
 _GZIP_FIRST_BYTE = b"\x1f"  # no text starts with it, and a pipe may have no more to show yet
 _CHUNK = 1 << 20
@@ -51,12 +57,16 @@ def read_bytes(source: PathLike, limit_bytes: int) -> bytes:
 
 
 def read_pieces(source: PathLike, limit_bytes: int) -> Iterator[tuple[int, str]]:
-    """The same text in pieces of whole lines, each with the number of its first, for a file too large to hold."""
-    name, number, rest = source_name(source), 1, ""
+    """Read a file that may be too large to hold, as `Pieces` of about 1 MiB."""
+    name = source_name(source)
+    number = 1
+    rest = ""
     try:
-        for text in _decoded(_chunks(source, limit_bytes)):
+        chunks = _chunks(source, limit_bytes)
+        first = next(chunks, b"")
+        for text in codecs.iterdecode(itertools.chain([first], chunks), json.detect_encoding(first), "replace"):
             text = rest + text
-            whole = text.rstrip("\r")  # a line feed may follow in the next chunk
+            whole = text.rstrip("\r")  # the last two are held back, as a line feed may follow in the next chunk
             returns = text[len(whole) :]
             whole = _with_plain_newlines(whole + returns[:-2])
             _require_short_lines(whole, name, number)
@@ -80,24 +90,31 @@ def without_colours(text: str) -> str:
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines, counted from 1, without holding them all at once."""
-    start, number = 0, 1
+    start = 0
+    number = 1
     while start < len(text):
         stop = text.find("\n", start + _CHUNK)
         lines = text[start : None if stop < 0 else stop].split("\n")
         yield from enumerate(lines, number)
-        start, number = len(text) if stop < 0 else stop + 1, number + len(lines)
+        start = len(text) if stop < 0 else stop + 1
+        number += len(lines)
 
 
-def open_line(text: str) -> str:
+def stripped_lines(text: str, source: str) -> Iterator[tuple[str, Place]]:
+    """Each line without the blanks around it, and its place."""
+    return ((line.strip(), (source, number)) for number, line in numbered_lines(text))
+
+
+def unended_line(text: str) -> str:
     """The last line if no newline ends it, stripped. Tools end every line, so this is where a cut would show."""
     return text[text.rfind("\n") + 1 :].strip()
 
 
-def statements(text: str) -> Iterator[tuple[int, list[str]]]:
-    """The number and words of each line that is more than a `#` comment. Commas and semicolons part words too."""
+def statements(text: str, source: str) -> Iterator[tuple[list[str], Place]]:
+    """The words of each line that is more than a `#` comment. Commas and semicolons separate words too."""
     for number, line in numbered_lines(text):
         if words := line.partition("#")[0].replace(",", " ").replace(";", " ").split():
-            yield number, words
+            yield words, (source, number)
 
 
 def csv_cells(line: str, delimiter: str = ",") -> list[str]:
@@ -149,12 +166,8 @@ def _chunks(source: PathLike, limit_bytes: int, unzip: bool = True) -> Iterator[
             yield chunk
 
 
-def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
-    first = next(chunks, b"")
-    return codecs.iterdecode(itertools.chain([first], chunks), json.detect_encoding(first), errors="replace")
-
-
 def _with_plain_newlines(text: str) -> str:
+    """CR CR LF, which a second conversion for Windows leaves, is one newline too."""
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

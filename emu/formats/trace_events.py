@@ -17,7 +17,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 class Track(NamedTuple):
-    """A row in a group of rows. To the format they are a thread and a process. Spans on one row must not cross."""
+    """A row in a group of rows, which the format calls a thread and a process. Spans on a row must not cross."""
 
     group: int
     row: int

@@ -10,6 +10,7 @@ from emu.base.enums import NodeKind
 from emu.fabric.groups import Members, MulticastTables, gid_text
 from emu.formats.settings.partitions import parse, read_partitions
 from emu.formats.tables import mcfdbs
+from emu.formats.tables.dumps import write_mcfdbs
 
 MANAGER = 0x99
 FABRIC = emu.load_fabric("mesh:2x1")
@@ -173,7 +174,7 @@ def test_no_prefix_of_a_reference_file_is_misread_in_silence(corpus, name):
 
 def test_multicast_tables_come_back_as_they_were_written():
     tables = MulticastTables({FIRST: {0xC000: frozenset({1, 2}), 0xC021: frozenset({0})}}, {0xC021: Members("", 3)})
-    text = "".join(mcfdbs.write(tables))
+    text = "".join(write_mcfdbs(tables))
     assert f"\nSwitch {FIRST:#018x}\nLID    : Out Port(s)\n0xC000 : 0x001  0x002 \n" in text
     assert mcfdbs.parse(text, "m", FABRIC) == (tables, [])
 

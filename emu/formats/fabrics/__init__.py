@@ -1,1 +1,1 @@
-"""The files that describe a fabric."""
+"""The files that describe a fabric. `load` tells the formats apart, and each reader fills in a `draft.Draft`."""

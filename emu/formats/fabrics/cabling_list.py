@@ -1,4 +1,9 @@
-"""A cabling list as a spreadsheet saves it: a row for each cable, with the name and the port of either end."""
+"""A cabling list as a spreadsheet saves it: a row for each cable, with the name and the port of either end.
+
+There is no standard layout, so the delimiter and the columns are guessed from the row of titles, or else from the first
+row that looks like a cable. The list has no GUIDs, which are made up from the names, and no kinds, which are guessed
+from the ports and the names.
+"""
 
 import collections
 import re
@@ -9,9 +14,10 @@ from typing import NamedTuple
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, NodeKind
 from emu.base.errors import InputError
 from emu.base.limits import MAX_PORTS
+from emu.fabric.blueprint import stable_guid
 from emu.fabric.model import Fabric, Node
-from emu.formats.fabrics.draft import Draft, Place, Rate, rate_of
-from emu.formats.text import csv_cells, excerpt, numbered_lines, open_line
+from emu.formats.fabrics.draft import Draft, Rate, rate_of
+from emu.formats.text import Place, csv_cells, excerpt, numbered_lines, unended_line
 
 SIGNATURE = re.compile(r"[,;\t]")
 
@@ -31,7 +37,7 @@ _SPEED = re.compile(r"FDR10|[SDQFEHNX]DR", re.IGNORECASE)
 _LIKE_A_SWITCH = re.compile(r"MF0;|spine|leaf|core|switch|\bsw", re.IGNORECASE)
 
 
-class _Plug(NamedTuple):
+class _CableEnd(NamedTuple):
     name: str
     port: int | str
     """A number, or a label."""
@@ -40,30 +46,30 @@ class _Plug(NamedTuple):
 
 
 class _Row(NamedTuple):
-    plugs: list[_Plug]
+    ends: list[_CableEnd]
     rate: Rate
     place: Place
 
 
 class _Layout(NamedTuple):
     delimiter: str
-    ends: list[tuple[int, int | None]]
+    columns: list[tuple[int, int | None]]
     """The columns of each end's name and port. With no port column, a cell holds `NAME:PORT`."""
     titles: list[str]
 
 
 def parse(text: str, source: str) -> Fabric:
-    """A text that is no such list gives an empty fabric."""
+    """Read a cabling list. Any other text gives an empty fabric."""
     draft = Draft()
     rows = _with_adapters(list(_rows(draft, text, source)))
-    adapters = {plug.name for plugs, _, _ in rows for plug in plugs if plug.is_ib_port}
+    adapters = {end.name for ends, _, _ in rows for end in ends if end.is_ib_port}
     ports: dict[str, dict[int | str, Place]] = collections.defaultdict(dict)
-    for plugs, _, place in rows:
-        for name, port, _ in plugs:
+    for ends, _, place in rows:
+        for name, port, _ in ends:
             ports[name].setdefault(port, place)
     nodes = {name: _node(draft, name, own, is_adapter=name in adapters) for name, own in ports.items()}
-    for plugs, rate, place in rows:
-        near, far = ((nodes[name], _number(nodes[name], port)) for name, port, _ in plugs)
+    for ends, rate, place in rows:
+        near, far = ((nodes[name], _number(nodes[name], port)) for name, port, _ in ends)
         draft.cable(*near, *far, Rate(rate.width or DEFAULT_WIDTH, rate.speed or DEFAULT_SPEED), place)
     fabric = draft.finish()
     fabric.states_rates = all(rate.speed for _, rate, _ in rows)
@@ -73,20 +79,20 @@ def parse(text: str, source: str) -> Fabric:
 
 def _with_adapters(rows: list[_Row]) -> list[_Row]:
     """Make each `IB Port N` an adapter, unless a cable has that at both ends, which shows that switches have it too."""
-    if any(all(plug.is_ib_port for plug in row.plugs) for row in rows):
-        return [row._replace(plugs=[_Plug(name, port) for name, port, _ in row.plugs]) for row in rows]
-    counts = collections.Counter(name for name, _, _ in {plug for row in rows for plug in row.plugs if plug.is_ib_port})
+    if any(all(end.is_ib_port for end in row.ends) for row in rows):
+        return [row._replace(ends=[_CableEnd(name, port) for name, port, _ in row.ends]) for row in rows]
+    counts = collections.Counter(name for name, _, _ in {end for row in rows for end in row.ends if end.is_ib_port})
 
-    def adapter(plug: _Plug) -> _Plug:
-        name = plug.name if counts[plug.name] == 1 else f"{plug.name} HCA-{plug.port}"
-        return _Plug(name, 1, is_ib_port=True) if plug.is_ib_port else plug
+    def adapter(end: _CableEnd) -> _CableEnd:
+        name = end.name if counts[end.name] == 1 else f"{end.name} HCA-{end.port}"
+        return _CableEnd(name, 1, is_ib_port=True) if end.is_ib_port else end
 
-    return [row._replace(plugs=list(map(adapter, row.plugs))) for row in rows]
+    return [row._replace(ends=list(map(adapter, row.ends))) for row in rows]
 
 
 def _rows(draft: Draft, text: str, source: str) -> Iterator[_Row]:
     layout = None
-    last_number = text.count("\n") + 1 if open_line(text) else None
+    last_number = text.count("\n") + 1 if unended_line(text) else None
     earlier: list[list[str]] = []
     for number, line in _records(text):
         if layout is None:
@@ -99,15 +105,15 @@ def _rows(draft: Draft, text: str, source: str) -> Iterator[_Row]:
             continue
         if number == last_number and _seems_cut(line, cells, earlier, layout):
             draft.warnings.append(f"the file may be cut short, as its last row stops midway: {excerpt(line)}")
-        plugs = [_plug(cells, *columns) for columns in layout.ends]
-        if plugs[0] is None or plugs[1] is None:
-            if sum(map(bool, cells)) == 1 or _is_spare_port(cells, layout):  # or a heading between the rows
+        ends = [_cable_end(cells, *columns) for columns in layout.columns]
+        if ends[0] is None or ends[1] is None:
+            is_heading = sum(map(bool, cells)) == 1
+            if is_heading or _is_spare_port(cells, layout):
                 continue
-            raise InputError(
-                f"a cable has a name and a port at each end, and this row has: {excerpt(line)}", source, number
-            )
+            cause = f"a cable has a name and a port at each end, and this row has: {excerpt(line)}"
+            raise InputError(cause, source, number)
         earlier.append(cells)
-        yield _Row([plugs[0], plugs[1]], _rate(cells, layout), (source, number))
+        yield _Row([ends[0], ends[1]], _rate(cells, layout), (source, number))
 
 
 def _records(text: str) -> Iterator[tuple[int, str]]:
@@ -135,11 +141,11 @@ def _seems_cut(line: str, cells: list[str], earlier: list[list[str]], layout: _L
 
 
 def _layout(line: str) -> _Layout | None:
-    """That of a row of titles, or of a first row of plain cells."""
+    """The layout that a line shows, if it is a row of titles or a first cable."""
     delimiter = max(",;\t", key=line.replace("MF0;", "").count)
     cells = _cells(line, delimiter)
     for ends in ([(0, 1), (2, 3)], [(0, None), (1, None)]):
-        if not line.lstrip().startswith("#") and all(_plug(cells, *columns) for columns in ends):
+        if not line.lstrip().startswith("#") and all(_cable_end(cells, *columns) for columns in ends):
             return _Layout(delimiter, list(ends), [])
     titles = _titles(cells)
     useful = [(at, title) for at, title in enumerate(titles) if len(title) < 40 and not _OTHER_TITLE.search(title)]
@@ -159,30 +165,31 @@ def _titles(cells: list[str]) -> list[str]:
 
 
 def _is_spare_port(cells: list[str], layout: _Layout) -> bool:
-    return any(not any(cells[at] for at in end if at is not None and at < len(cells)) for end in layout.ends)
+    """Whether the cells of one end are all empty."""
+    return any(not any(cells[at] for at in end if at is not None and at < len(cells)) for end in layout.columns)
 
 
-def _plug(cells: list[str], name_at: int, port_at: int | None) -> _Plug | None:
+def _cable_end(cells: list[str], name_at: int, port_at: int | None) -> _CableEnd | None:
     if max(name_at, port_at or 0) >= len(cells):
         return None
     name, port = cells[name_at].rpartition(":")[::2] if port_at is None else (cells[name_at], cells[port_at])
     if not name:
         return None
     if number := _NUMBER.fullmatch(port):
-        return _Plug(name, int(number[1]))
+        return _CableEnd(name, int(number[1]))
     if number := _IB_PORT.fullmatch(port):
-        return _Plug(name, int(number[1]), is_ib_port=True)
+        return _CableEnd(name, int(number[1]), is_ib_port=True)
     if label := _LABEL.fullmatch(port):
-        return _Plug(name, label[1])
+        return _CableEnd(name, label[1])
     if blade := _BLADE.fullmatch(port):  # UFM's way to name a chip on a director's line card, and its port
-        return _Plug(f"{name}/L{blade[1]:0>2}/U{blade[2]}", int(blade[3]))
+        return _CableEnd(f"{name}/L{blade[1]:0>2}/U{blade[2]}", int(blade[3]))
     if adapter := _ADAPTER.fullmatch(port):  # a machine's "port" is an adapter, which is a node of its own
-        return _Plug(f"{adapter[1] or name} {adapter[2]}", int(adapter[3] or 1))
+        return _CableEnd(f"{adapter[1] or name} {adapter[2]}", int(adapter[3] or 1))
     return None
 
 
 def _node(draft: Draft, name: str, ports: dict[int | str, Place], *, is_adapter: bool) -> Node:
-    """A label stands for the port of a twin cage that it seems to, or else for the lowest that is free."""
+    """Add a node. A label such as `1/3/2` gets the number of that port of a twin cage, or else the lowest free one."""
     labels: dict[str, int] = {}
     taken = {port for port in ports if isinstance(port, int)}
     for label in (port for port in ports if isinstance(port, str)):
@@ -193,7 +200,7 @@ def _node(draft: Draft, name: str, ports: dict[int | str, Place], *, is_adapter:
     is_adapter |= _ADAPTER.fullmatch(name) is not None
     is_switch = bool(labels) or max(taken) > 2 or (not is_adapter and _LIKE_A_SWITCH.search(name) is not None)
     kind = NodeKind.SWITCH if is_switch else NodeKind.HOST
-    guid = draft.made_up_guid(kind, name)
+    guid = stable_guid(kind, name, draft.nodes)
     node = Node(guid, kind, name, max(1, *taken), guid, port_labels=labels or None)
     return draft.add(node, next(iter(ports.values())))
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from emu.base.enums import NodeKind, PortState, Speed
+from emu.base.enums import NodeKind, PortState
 from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, stops_within
-from emu.formats.text import csv_cells, excerpt, open_line
+from emu.formats.fabrics.draft import WIDTHS_BY_BIT, Draft, Rate, address_of, fastest_speed, stops_within
+from emu.formats.text import Place, csv_cells, excerpt, unended_line
 from emu.wire.adaptive import ALL_LEVELS
 from emu.wire.port_info import DATA_LANES
 
@@ -16,18 +16,12 @@ SIGNATURE = re.compile(r'^[^\S\n]*+"?START_NODES\b', re.MULTILINE)
 
 _NUMBER = re.compile(r"0[xX]([0-9a-fA-F]{1,16})|([0-9]{1,20})")
 _TABLE_START = re.compile(r"START_(\w*+)")
-_WIDTHS = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
-# A byte each for LinkSpeedActive, LinkSpeedExtActive, the vendor's speeds and LinkSpeedExtActive2.
-_SPEED_BITS = {
-    1: Speed.SDR, 2: Speed.DDR, 4: Speed.QDR, 1 << 8: Speed.FDR, 2 << 8: Speed.EDR, 4 << 8: Speed.HDR,
-    8 << 8: Speed.NDR, 1 << 16: Speed.FDR10, 1 << 24: Speed.XDR,
-}  # fmt: skip
-_MASTER = 3
+_SM_STATE_MASTER = 3
 
 
 class _Row(NamedTuple):
     cells: dict[str, str]
-    """By the column's name in lower case."""
+    """The values, by their columns' names in lower case."""
     place: Place
 
     def number(self, column: str, default: int | None = None) -> int:
@@ -41,18 +35,19 @@ class _Row(NamedTuple):
 
 
 def parse(text: str, source: str) -> Fabric:
-    draft, rates, text = Draft(), dict[tuple[int, int], Rate](), "\n" + text  # a pattern finds a newline fast
+    text = "\n" + text  # a pattern finds a newline much faster than the start of a line
+    draft = Draft()
+    rates: dict[tuple[int, int], Rate] = {}
     for row in _table(text, source, "NODES"):
         draft.add(_node(row), row.place)
     for row in _table(text, source, "PORTS"):
-        node, port = _node_of(draft, row, "NodeGuid"), row.number("PortNum")
+        node = _node_of(draft, row, "NodeGuid")
+        port = row.number("PortNum")
         if (port == 0) == node.is_switch:
-            node.addresses[port] = address_of(
-                row.number("PortGuid") % (1 << 64), row.number("LID", 0), row.number("LMC", 0)
-            )
-        speed_bits = row.number("LinkSpeedActv", 0)
-        speed = max((speed for bit, speed in _SPEED_BITS.items() if speed_bits & bit), default=None)
-        rates[node.guid, port] = Rate(_WIDTHS.get(row.number("LinkWidthActv", 0)), speed)
+            port_guid = row.number("PortGuid") % (1 << 64)
+            node.addresses[port] = address_of(port_guid, row.number("LID", 0), row.number("LMC", 0))
+        width = WIDTHS_BY_BIT.get(row.number("LinkWidthActv", 0))
+        rates[node.guid, port] = Rate(width, fastest_speed(row.number("LinkSpeedActv", 0)))
         _note_settings(draft, End(node.guid, port), row)
     for row in _table(text, source, "LINKS"):
         near, far = ((_node_of(draft, row, f"NodeGuid{side}"), row.number(f"PortNum{side}")) for side in "12")
@@ -82,7 +77,10 @@ def _note_settings(draft: Draft, end: End, row: _Row) -> None:
 
 
 def adaptive_sl_masks(text: str, nodes: Iterable[Node]) -> dict[int, int] | None:
-    """By the GUID of each switch that AR_INFO shows to adapt. If that table is damaged, any of the switches may."""
+    """The SL mask of each switch that AR_INFO shows to route adaptively, by GUID. It is None without that table.
+
+    If the table is damaged, any switch may adapt, for any SL.
+    """
     if not _mark("START", "AR_INFO").search(text := "\n" + text):
         return None
     try:
@@ -104,16 +102,18 @@ def _stops_within_a_table(text: str) -> bool:
     last = _TABLE_START.match(text, text.rfind("START_"))
     assert last is not None
     is_closed = re.compile(rf"END_{last[1]}\b").search(text, last.end())
-    return not is_closed or stops_within(open_line(text), "START_")
+    return not is_closed or stops_within(unended_line(text), "START_")
 
 
 def _node(row: _Row) -> Node:
-    guid, kind = row.number("NodeGUID"), row.number("NodeType")
+    guid = row.number("NodeGUID")
+    kind = row.number("NodeType")
     if kind not in set(NodeKind):
         raise InputError(f"NodeType is 1, 2 or 3, not {kind}", *row.place)
     node = Node(guid, NodeKind(kind), row.cells.get("nodedesc", ""), row.number("NumPorts"))
     node.system_guid = row.number("SystemImageGUID", guid) % (1 << 64)
-    node.vendor_id, node.device_id = row.number("VendorID", 0) & 0xFFFFFF, row.number("DeviceID", 0) & 0xFFFF
+    node.vendor_id = row.number("VendorID", 0) & 0xFFFFFF
+    node.device_id = row.number("DeviceID", 0) & 0xFFFF
     return node
 
 
@@ -125,30 +125,32 @@ def _node_of(draft: Draft, row: _Row, column: str) -> Node:
 
 def _master(draft: Draft, text: str, source: str) -> End | None:
     for row in _table(text, source, "SM_INFO", needed=False):
-        node, port = draft.nodes.get(row.number("NodeGUID", 0)), row.number("PortNumber", 0)
-        if row.number("SmState", 0) == _MASTER and node is not None and (node.is_switch or port in node.links):
+        node = draft.nodes.get(row.number("NodeGUID", 0))
+        port = row.number("PortNumber", 0)
+        if row.number("SmState", 0) == _SM_STATE_MASTER and node is not None and (node.is_switch or port in node.links):
             return End(node.guid, 0 if node.is_switch else port)
     return None
 
 
 def _table(text: str, source: str, name: str, *, needed: bool = True) -> Iterator[_Row]:
-    """The other tables, which are most of a large file, are never split into lines."""
-    start, end = _mark("START", name), _mark("END", name)
-    if (opening := start.search(text)) is None or (closing := end.search(text, at := opening.end())) is None:
+    """The rows of one table. The other tables, which are most of a large file, are never split into lines."""
+    opening = _mark("START", name).search(text)
+    closing = opening and _mark("END", name).search(text, opening.end())
+    if opening is None or closing is None:
         if needed:
             raise InputError(f"the table {name} is missing or cut short", source)
         return
     columns: list[str] = []
-    for number, line in enumerate(text[at : closing.start()].split("\n"), text.count("\n", 0, at)):
+    lines = text[opening.end() : closing.start()].split("\n")
+    for number, line in enumerate(lines, text.count("\n", 0, opening.end())):
         if not (line := line.strip()).strip(",") or line[0] == "#":
             continue
         cells = csv_cells(line)
         if not columns:
             columns = [cell.strip().lower() for cell in cells]
             continue
-        if (
-            columns[0] == "nodedesc" and line[0] == '"' and line.count('"') > 2 and line[-1] != '"'
-        ):  # ibdiagnet escapes no quote
+        # ibdiagnet does not escape a quote within a description.
+        if columns[0] == "nodedesc" and line[0] == '"' and line.count('"') > 2 and line[-1] != '"':
             description, *others = line.rsplit(",", len(columns) - 1)
             cells = [description[1:-1], *others]
         if len(cells) < len(columns):

@@ -1,47 +1,57 @@
-"""What the readers of fabric files share: statements are collected line by line, then checked against each other."""
+"""What the readers of fabric files share: a `Draft` collects what the lines say, and then checks it as a whole.
+
+A reader adds the nodes, and makes a claim for each line that says where the cable at a port leads. `finish` then
+reconciles the two ends of every cable. Claims that contradict each other are an error that names both lines. A cable
+that only one end lists, or whose rate is in doubt, is repaired with a warning.
+"""
 
 import collections
 import functools
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, PortState, Speed
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_LMC, MAX_PORTS, MAX_UNICAST_LID
 from emu.base.text import counted, first_few
-from emu.fabric.blueprint import stable_guid
 from emu.fabric.model import Address, End, Fabric, Link, Node, Readings
-from emu.formats.fabrics.planes import AdapterCable, multi_plane_error, refuse_planes
-from emu.formats.text import excerpt, open_line
+from emu.fabric.names import machine_and_adapter
+from emu.formats.text import Place, excerpt, unended_line
 from emu.wire.port_info import MTU_4096
 
-Place: TypeAlias = tuple[str, int]
-"""A file and a line in it."""
+WIDTHS_BY_BIT = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+"""The bits of PortInfo's LinkWidth fields."""
 
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow
 _MAX_NODES = 4 * MAX_UNICAST_LID  # a file may hold several subnets
 _TOOL_ERROR = re.compile(r"ibwarn|ibpanic|iberror|\.c:[0-9]+;|bad status|^-E- ")
+_LANE_GBPS = re.compile(r"[0-9]{1,3}(?![0-9])")
+_CHIP_OF_A_BOX = re.compile(r"(MF0;.+:[^:/]+)/U[0-9]+\s*")
+_WHOLE_PORT_LANES = 4
 _SPEEDS_BY_LANE_GBPS = {
     2: Speed.SDR, 5: Speed.DDR, 10: Speed.QDR, 14: Speed.FDR, 25: Speed.EDR, 50: Speed.HDR, 53: Speed.HDR,
     100: Speed.NDR, 106: Speed.NDR, 200: Speed.XDR, 212: Speed.XDR,
 }  # fmt: skip
-_LANE_GBPS = re.compile(r"[0-9]{1,3}(?![0-9])")
+_SPEEDS_BY_BIT = {
+    1: Speed.SDR, 2: Speed.DDR, 4: Speed.QDR, 1 << 8: Speed.FDR, 2 << 8: Speed.EDR, 4 << 8: Speed.HDR,
+    8 << 8: Speed.NDR, 1 << 16: Speed.FDR10, 1 << 24: Speed.XDR,
+}  # fmt: skip
 
 _new_address: Callable[[tuple[int, int, int]], Address] = functools.partial(tuple.__new__, Address)
 claimed_link: Callable[[tuple[int, int, int | None, Speed | None]], Link] = functools.partial(tuple.__new__, Link)
-"""Until the draft is finished, a link's width or speed may be unknown."""
+"""Makes a Link whose width or speed may be None, as they may be until the draft is finished."""
 
 
 class Rate(NamedTuple):
-    """None stands for a value that the file gives and that is not known."""
+    """A link's width and speed. Each is None if the file gives a value that emu does not know."""
 
     width: int | None
     speed: Speed | None
 
 
 def rate_of(width: str, speed: str) -> Rate:
-    """The speed is a name such as `EDR`, or a lane's rate such as `25` or `25.78125 Gbps`."""
+    """Parse a rate. The speed is a name such as `EDR`, or a lane's rate such as `25` or `25.78125 Gbps`."""
     lanes = int(width) if width.isdecimal() and len(width) < 3 else None
     if "FDR10" in (speed := speed.upper()):
         speed = "FDR10"
@@ -50,8 +60,13 @@ def rate_of(width: str, speed: str) -> Rate:
     return Rate(lanes if lanes in WIDTHS else None, known)
 
 
+def fastest_speed(mask: int) -> Speed | None:
+    """From its low end, the mask has a byte each for LinkSpeed, LinkSpeedExt, the vendor's speeds and LinkSpeedExt2."""
+    return max((speed for bit, speed in _SPEEDS_BY_BIT.items() if mask & bit), default=None)
+
+
 def address_of(guid: int, lid: int, lmc: int = 0) -> Address:
-    """A port that no manager has reached shows LID 0 or 65535."""
+    """A port's address, without a LID if the file shows 0 or 65535, as it does where no manager has been."""
     return _new_address((guid, lid, lmc if lmc < MAX_LMC else MAX_LMC) if 0 < lid <= MAX_UNICAST_LID else (guid, 0, 0))
 
 
@@ -60,13 +75,53 @@ def require_port(node: Node, port: int, place: Place) -> None:
         raise InputError(f"{node.label} has {counted(node.port_count, 'port')}, and no port {port}", *place)
 
 
+def damaged_line_error(line: str, place: Place) -> InputError:
+    return InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
+
+
 def cut_line_error(text: str, source: str) -> InputError:
-    return InputError(f"the last line is cut short: {excerpt(open_line(text))}", source, text.count("\n") + 1)
+    return InputError(f"the last line is cut short: {excerpt(unended_line(text))}", source, text.count("\n") + 1)
 
 
 def stops_within(line: str, *words: str) -> bool:
-    """Whether a line is the start of one of the words that begin a format's lines."""
+    """Whether a line is no more than the start of one of these words."""
     return bool(line) and any(word.startswith(line) for word in words)
+
+
+class AdapterCable(NamedTuple):
+    """A cable from an adapter to a switch chip, as `refuse_planes` needs to know it."""
+
+    port_guid: int
+    adapter_name: str
+    switch: Hashable
+    """Whatever tells one chip from another in the file."""
+    switch_name: str
+    width: int | None
+    speed: Speed | None
+    place: Place
+
+
+def refuse_planes(cables: Iterable[AdapterCable]) -> None:
+    """Refuse multi-plane XDR, in which one adapter port is spread over several switch chips.
+
+    The sign is an adapter whose XDR cables have part of a port each, and share a port GUID or a box of chips.
+    """
+    chips: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
+    for cable in cables:
+        if cable.speed is not Speed.XDR or (cable.width or 0) >= _WHOLE_PORT_LANES:
+            continue
+        bundles: list[Hashable] = [(cable.port_guid, cable.adapter_name)]
+        if (box := _CHIP_OF_A_BOX.fullmatch(cable.switch_name)) and all(machine_and_adapter(cable.adapter_name)):
+            bundles.append((box[1], cable.adapter_name))
+        for bundle in bundles:
+            chips[bundle].add(cable.switch)
+            if len(chips[bundle]) > 1:
+                raise _multi_plane_error(cable.adapter_name, cable.place)
+
+
+def _multi_plane_error(adapter_name: str, place: Place) -> LimitError:
+    spread = f'a port of "{excerpt(adapter_name)}" is spread over several switch chips'
+    return LimitError(f"this is a multi-plane XDR fabric, which emu does not model: {spread}", *place)
 
 
 class Draft:
@@ -79,7 +134,7 @@ class Draft:
         self.rebuilt: set[int] = set()
         """The GUIDs of the nodes that are known only from their neighbours' lines."""
         self.states: dict[End, PortState] = {}
-        """Of the ports that are not Active. This and the next four become the fabric's `Readings`."""
+        """This and the next four become the fabric's `Readings`."""
         self.mtu_bytes: dict[End, int] = {}
         self.data_lanes: dict[End, int] = {}
         self.linear_tops: dict[int, int] = {}
@@ -87,15 +142,16 @@ class Draft:
         self.unanswered: list[End] = []
         """The ports that are up, but whose far end did not answer."""
         self.find_claim: Callable[[Node, int], Place] | None = None
-        """From a reader that sets links itself, for speed: it looks for the line of one that turns out wrong."""
-        self._places: dict[int, Place] = {}
-        self._claims: dict[tuple[int, int], Place] = {}
+        """Finds the line of a link that turns out wrong, for a reader that skips `claim` for the sake of speed."""
+        self._node_places: dict[int, Place] = {}
+        self._claim_places: dict[tuple[int, int], Place] = {}
         self._laid = False
-        self._tool_errors, self._first_tool_error = 0, ""
+        self._tool_errors = 0
+        self._first_tool_error = ""
 
     def add(self, node: Node, place: Place) -> Node:
         if node.guid in self.nodes:
-            first = f"{self.nodes[node.guid].label} on {_line(self._places[node.guid], place)}"
+            first = f"{self.nodes[node.guid].label} on {_line(self._node_places[node.guid], place)}"
             raise InputError(f"{node.label} has GUID {node.guid:#018x}, and so has {first}", *place)
         if not 0 < node.guid < 1 << 64:
             raise InputError(f"the GUID of {node.label} must be a 64-bit number other than 0", *place)
@@ -103,11 +159,12 @@ class Draft:
             raise LimitError(f"{node.label} has {node.port_count} ports; a node has 1 to {MAX_PORTS}", *place)
         if len(self.nodes) >= _MAX_NODES:
             raise LimitError(f"a file holds at most {_MAX_NODES:,} nodes", *place)
-        self.nodes[node.guid], self._places[node.guid] = node, place
+        self.nodes[node.guid] = node
+        self._node_places[node.guid] = place
         return node
 
     def mention(self, node: Node, port: int, address: Address, place: Place) -> Node:
-        """For files that describe a node again with each of its ports. Returns the node as first described."""
+        """Add a port, from a file that describes a node again with each port. Return the node as first described."""
         known = self.nodes.get(node.guid)
         if known is None or known.kind is not node.kind:
             known = self.add(node, place)
@@ -116,21 +173,16 @@ class Draft:
             raise InputError(f"port {port} of {known.label} had another GUID on an earlier line", *place)
         return known
 
-    def widen(self, node: Node, port: int, place: Place) -> None:
-        """For files that tell a node's ports one by one."""
-        node.port_count = max(node.port_count, min(port, MAX_PORTS))
-        require_port(node, port, place)
-
     def claim(self, node: Node, port: int, peer: Node, peer_port: int, rate: Rate, place: Place) -> None:
         """Note that a line says where the cable at a port leads."""
         link = claimed_link((peer.guid, peer_port, *rate))
         if node.links.setdefault(port, link) is link:
-            self._claims[node.guid, port] = place
+            self._claim_places[node.guid, port] = place
         elif node.links[port][:2] != link[:2]:
             raise self._disagreement(End(node.guid, port), End(peer.guid, peer_port), place)
 
     def cable(self, node: Node, port: int, peer: Node, peer_port: int, rate: Rate, place: Place) -> None:
-        """For files that need not list a cable from both ends."""
+        """Claim both ends of a cable, for a format that need not list it from both."""
         self.claim(node, port, peer, peer_port, rate, place)
         self.claim(peer, peer_port, node, port, rate, place)
 
@@ -141,26 +193,22 @@ class Draft:
             self._first_tool_error = self._first_tool_error or f"line {place[1]}: {excerpt(line)}"
 
     def note_state(self, end: End, word: str) -> None:
-        """For a port that is up. The tools spell its state in many ways, such as `INI` and `Initialize`."""
+        """Record the state of a port that is up. The tools spell it in many ways, such as `INI` and `Initialize`."""
         if (start := word[:3].upper()) != "ACT":
             self.states[end] = PortState.ARMED if start == "ARM" else PortState.INIT
 
     def note_mtu(self, end: End, code: int) -> None:
-        """A number that is no code of NeighborMTU tells nothing."""
+        """Record a port's NeighborMTU, if `code` is a valid one."""
         if 1 <= code <= MTU_4096:
             self.mtu_bytes[end] = 128 << code
 
-    def made_up_guid(self, kind: NodeKind, name: str) -> int:
-        """For a node whose GUID the file does not give. It is the same in every file that names the node."""
-        return stable_guid(kind, name, self.nodes)
-
     def lay_cables(self) -> None:
-        """After this, every cable is at both its ends."""
+        """Reconcile the claims, so that every cable is at both its ends, with a known rate."""
         if self._laid:
             return
         refuse_planes(self._xdr_adapter_cables())
         if not self._ends_agree():
-            self._settle()
+            self._repair_cables()
         self._laid = True
 
     def finish(self) -> Fabric:
@@ -198,32 +246,33 @@ class Draft:
                 for port, (peer_guid, _, width, speed) in node.links.items():
                     if speed is xdr:
                         peer_name = self.nodes[peer_guid].name
-                        place = self._places[node.guid]
+                        place = self._node_places[node.guid]
                         yield AdapterCable(node.address(port).guid, node.name, peer_guid, peer_name, width, xdr, place)
 
     def _ends_agree(self) -> bool:
         """Whether every cable is claimed alike by both its ends, at ports that exist and with a known rate."""
-        nodes, unanswered = self.nodes, 0
+        nodes = self.nodes
+        unpaired = 0
         for guid, node in nodes.items():
             if (links := node.links) and (0 in links or max(links) > node.port_count):
                 return False
-            unanswered += len(links)
+            unpaired += len(links)
             for port, link in links.items():
                 if link[0] > guid:
                     peer_guid, peer_port, width, speed = link
                     if width and speed and nodes[peer_guid].links.get(peer_port) == (guid, port, width, speed):
-                        unanswered -= 2
-        return not unanswered
+                        unpaired -= 2
+        return not unpaired
 
-    def _settle(self) -> None:
-        """Lay the cables that only one end names, or whose rate is in doubt."""
+    def _repair_cables(self) -> None:
+        """Complete the cables that only one end names or whose rate is in doubt, and refuse those that cannot be."""
         usual_width, usual_speed = self._usual_rate()
         troubles: dict[str, list[str]] = collections.defaultdict(list)
         claims = [(node, port, link) for node in self.nodes.values() for port, link in node.links.items()]
         for node, port, link in claims:
             peer = self.nodes[link.peer_guid]
             near, far = End(node.guid, port), End(peer.guid, link.peer_port)
-            if node.links[port] is not link:  # settled from its other end
+            if node.links[port] is not link:  # it has been repaired from its other end
                 continue
             if near == far or not (0 < port <= node.port_count and 0 < far.port <= peer.port_count):
                 require_port(node, port, place := self._place_of(near))
@@ -243,8 +292,9 @@ class Draft:
                 troubles[f"of unknown width; {usual_width}x is assumed"].append(self._label(near))
             if not speeds:
                 troubles[f"of unknown speed; {usual_speed.name} is assumed"].append(self._label(near))
-            settled = min(widths, default=usual_width), min(speeds, default=usual_speed)
-            node.links[port], peer.links[far.port] = Link(*far, *settled), Link(*near, *settled)
+            rate = min(widths, default=usual_width), min(speeds, default=usual_speed)
+            node.links[port] = Link(*far, *rate)
+            peer.links[far.port] = Link(*near, *rate)
         self.warnings += [
             f"{counted(len(ends), 'cable')} {what} ({first_few(ends)})" for what, ends in troubles.items()
         ]
@@ -264,25 +314,24 @@ class Draft:
                 if address.guid in owners or not address.guid:
                     other = owners.get(address.guid)
                     if other and other[0] == guid and node.links[port].speed is Speed.XDR:
-                        raise multi_plane_error(node.name, self._places[guid])
+                        raise _multi_plane_error(node.name, self._node_places[guid])
                     clash = f"and so has {self._label(End(*other))}" if other else "which is not valid"
                     cause = f"{self._label(End(guid, port))} has port GUID {address.guid:#018x}, {clash}"
-                    raise InputError(cause, *self._places[guid])
+                    raise InputError(cause, *self._node_places[guid])
                 owners[address.guid] = guid, port
 
     def _disagreement(self, end: End, other: End, place: Place) -> InputError:
-        link, earlier = self.nodes[end.guid].links[end.port], self._place_of(end)
-        here, there = self._label(other), self._label(End(*link[:2]))
+        there = self._label(End(*self.nodes[end.guid].links[end.port][:2]))
         return InputError(
             f"port {end.port} of {self.nodes[end.guid].label} has two cables: "
-            f"to {there} on {_line(earlier, place)}, and to {here} on line {place[1]}",
+            f"to {there} on {_line(self._place_of(end), place)}, and to {self._label(other)} on line {place[1]}",
             *place,
         )
 
     def _place_of(self, end: End) -> Place:
-        if self.find_claim and end not in self._claims:
+        if self.find_claim and end not in self._claim_places:
             return self.find_claim(self.nodes[end.guid], end.port)
-        return self._claims[end]
+        return self._claim_places[end]
 
     def _label(self, end: End) -> str:
         return f"{self.nodes[end.guid].label}:{end.port}"

@@ -1,6 +1,9 @@
 """The output of iblinkinfo, plain or with `-l`: a line for each port, with both ends of its cable.
 
 ibdiagnet2.iblinkinfo has the plain form, with labels such as `1/2/1` in place of some port numbers.
+
+Each form lacks something. The plain one gives no GUID for the far end, which is found by that end's own line. `-l` has
+no headings, so the kind of each node is inferred. Neither gives the node GUIDs of hosts.
 """
 
 import collections
@@ -11,17 +14,21 @@ from typing import NamedTuple
 from emu.base.enums import NodeKind
 from emu.base.errors import InputError
 from emu.base.limits import MAX_UNICAST_LID
+from emu.fabric.blueprint import stable_guid
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, cut_line_error, rate_of, stops_within
-from emu.formats.fabrics.inference import (
-    AdapterPort,
-    host_port_number,
-    infer_node_guids,
-    is_a_switchs_port,
-    is_named_as_a_switch,
-)
-from emu.formats.fabrics.planes import AdapterCable, refuse_planes
-from emu.formats.text import excerpt, numbered_lines, open_line
+from emu.formats.fabrics import inference
+from emu.formats.fabrics.draft import (
+    AdapterCable,
+    Draft,
+    Rate,
+    address_of,
+    cut_line_error,
+    damaged_line_error,
+    rate_of,
+    refuse_planes,
+    stops_within,
+)  # fmt: skip
+from emu.formats.text import Place, excerpt, stripped_lines, unended_line
 
 SIGNATURE = re.compile(r"\][^\S\n]*+==\(")
 
@@ -51,36 +58,36 @@ class _Row(NamedTuple):
     near: _Port
     far: _Port | None
     kind: NodeKind | None
-    """That of the heading above. `-l` prints no headings."""
+    """The near node's kind, as the heading above gives it. `-l` prints no headings."""
     rate: Rate
     state: str
     place: Place
+
+    @property
+    def ends(self) -> list[_Port]:
+        return [self.near] if self.far is None else [self.near, self.far]
 
 
 def parse(text: str, source: str) -> Fabric:
     draft = Draft()
     rows = _read_rows(draft, text, source)
     refuse_planes(_adapter_cables(rows))
-    rows = _with_far_guids(rows, draft)
+    rows = _with_far_guids(rows)
     kinds = _kinds(rows)
     labels = _labels(rows, kinds)
 
     def number_of(port: _Port) -> int:
-        return labels.get(port.guid, {}).get(port.label) or host_port_number(port.label)
+        return labels.get(port.guid, {}).get(port.label) or inference.host_port_number(port.label)
 
-    ends = ((port, row.rate.speed) for row in rows for port in (row.near, row.far) if port is not None)
-    node_guids = infer_node_guids(
-        {
-            AdapterPort(end.guid, number_of(end), speed, end.name)
-            for end, speed in ends
-            if kinds[end.guid] is not _SWITCH
-        }
-    )
+    ends = ((port, row.rate.speed) for row in rows for port in row.ends if kinds[port.guid] is not _SWITCH)
+    adapters = {inference.AdapterPort(port.guid, number_of(port), speed, port.name) for port, speed in ends}
+    node_guids = inference.infer_node_guids(adapters)
     listed = {row.near.guid for row in rows}
 
     def node_of(port: _Port, place: Place) -> Node:
         guid = node_guids.get(port.guid, port.guid)
-        node = Node(guid, kinds[port.guid], port.name, max(number_of(port), 1), guid, port_labels=labels.get(guid))
+        node = inference.node_with_port(guid, kinds[port.guid], port.name, number_of(port))
+        node.port_labels = labels.get(guid)
         if port.guid not in listed:
             draft.rebuilt.add(guid)
         return draft.mention(node, number_of(port), address_of(port.guid, port.lid), place)
@@ -97,29 +104,30 @@ def parse(text: str, source: str) -> Fabric:
 
 def _read_rows(draft: Draft, text: str, source: str) -> list[_Row]:
     rows = []
-    kind, heading_guid, heading_name = None, 0, ""
+    kind: NodeKind | None = None
+    heading_guid = 0
+    heading_name = ""
     bare_heading: Place | None = None
-    for number, line in numbered_lines(text):
-        line, place = line.replace("\xa0", " ").strip(), (source, number)  # as pasted from a mail
+    for line, place in stripped_lines(text.replace("\xa0", " "), source):  # as pasted from a mail
         if heading := _HEADING.match(line):
             kind = _KINDS.get(heading[3], NodeKind.SWITCH)
-            heading_guid, heading_name = int(heading[1] or "0", 16), heading[2] or heading[4] or ""
+            heading_guid = int(heading[1] or "0", 16)
+            heading_name = heading[2] or heading[4] or ""
             bare_heading = place
         elif (near := _NEAR.match(line)) and (link := _LINK.match(line, near.end())):
-            far = _FAR.match(line, link.end())
-            if link[3] != "Down" and not (far or _NO_FAR.match(line, link.end())):
-                raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
+            width, speed, state = link.groups("")
+            far = None if state == "Down" else _FAR.match(line, link.end())
+            if not (far or state == "Down" or _NO_FAR.match(line, link.end())):
+                raise damaged_line_error(line, place)
             if not (guid := int(near[1], 16) if near[1] else heading_guid):
                 raise InputError("this port belongs to no node: a Switch or CA line must come first", *place)
-            own = _Port(_lid(near[3]), near[4], heading_name if near[2] is None else near[2].lstrip(), guid)
+            has_heading = near[2] is None
+            own = _Port(_lid(near[3]), near[4], heading_name if has_heading else near[2].lstrip(), guid)
             other = far and _Port(_lid(far[2]), far[3], far[4], int(far[1] or "0", 16))
+            rows.append(_Row(own, other, kind if has_heading else None, rate_of(width, speed.strip()), state, place))
             bare_heading = None
-            rate = rate_of(link[1] or "", link[2].strip())
-            rows.append(
-                _Row(own, None if link[3] == "Down" else other, kind if near[2] is None else None, rate, link[3], place)
-            )
         elif _ROW_START.match(line):
-            raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
+            raise damaged_line_error(line, place)
         else:
             draft.skip(line, place)
     if _is_cut(text):
@@ -130,18 +138,19 @@ def _read_rows(draft: Draft, text: str, source: str) -> list[_Row]:
 
 
 def _is_cut(text: str) -> bool:
-    """A row ends with a remark in brackets, in the versions that print one."""
-    last = open_line(text)
+    """Whether the last line is cut. A whole row ends with a remark in brackets, in the versions that print one."""
+    last = unended_line(text)
     if _NEAR.match(last):
         return '" (' in text and not last.endswith((")", 'available"'))
     return stops_within(last, "Switch:", "CA:", "Router:") or _CUT_AT_ITS_START.fullmatch(last) is not None
 
 
 def _adapter_cables(rows: list[_Row]) -> Iterator[AdapterCable]:
-    """Where no heading says, a switch is what has lines for more ports than there are planes."""
+    """The cables from adapters. Where no heading says, a node with more lines than there are planes is a switch."""
     lines = collections.Counter(row.near.guid for row in rows)
     for near, far, kind, rate, _, place in rows:
-        if far and kind is not _SWITCH and lines[near.guid] <= _MOST_PLANES and not is_named_as_a_switch(near.name):
+        is_switch = kind is _SWITCH or lines[near.guid] > _MOST_PLANES or inference.is_named_as_a_switch(near.name)
+        if far and not is_switch:
             yield AdapterCable(near.guid, near.name, (far.guid, far.lid, far.name), far.name, *rate, place)
 
 
@@ -149,9 +158,10 @@ def _lid(text: str) -> int:
     return int(text) if int(text) <= MAX_UNICAST_LID else 0
 
 
-def _with_far_guids(rows: list[_Row], draft: Draft) -> list[_Row]:
-    """The plain form gives the far end's LID, port and name. Find the line that is that end's own."""
-    by_cable, by_node = collections.defaultdict(set), collections.defaultdict(set)
+def _with_far_guids(rows: list[_Row]) -> list[_Row]:
+    """Fill in each far end's GUID from that end's own line, which is found by its LID, port and name."""
+    by_cable = collections.defaultdict(set)
+    by_node = collections.defaultdict(set)
     for near, far, *_ in rows:
         by_node[near.lid, near.name.strip()].add(near.guid)
         if far is not None:
@@ -168,9 +178,8 @@ def _with_far_guids(rows: list[_Row], draft: Draft) -> list[_Row]:
                 )
             # A node without LID or line of its own is known by nothing but its cable.
             known_by = f"{far.name} {far.lid}" if far.lid else f"{far.name} {row.near.guid} {row.near.label}"
-            row = row._replace(
-                far=far._replace(guid=min(guids, default=0) or draft.made_up_guid(NodeKind.HOST, known_by))
-            )
+            guid = min(guids) if guids else stable_guid(NodeKind.HOST, known_by, taken=())
+            row = row._replace(far=far._replace(guid=guid))
         joined.append(row)
     return joined
 
@@ -180,17 +189,18 @@ def _marks(port: _Port) -> tuple[int, str, str]:
 
 
 def _kinds(rows: list[_Row]) -> dict[int, NodeKind]:
-    """By port GUID. Where no heading says, a switch is what has one GUID on several ports, or a port above 2."""
-    ports = [port for row in rows for port in (row.near, row.far) if port is not None]
-    kinds, first_labels = {port.guid: NodeKind.HOST for port in ports}, dict[int, str]()
+    """The kind for each port GUID. Where no heading says, one GUID on several ports is the sign of a switch."""
+    ports = [port for row in rows for port in row.ends]
+    kinds = {port.guid: NodeKind.HOST for port in ports}
+    first_labels: dict[int, str] = {}
     for _, label, name, guid in ports:
-        if first_labels.setdefault(guid, label) != label or is_a_switchs_port(label, name):
+        if first_labels.setdefault(guid, label) != label or inference.is_switch_port(label, name):
             kinds[guid] = _SWITCH
     return kinds | {row.near.guid: row.kind for row in rows if row.kind}
 
 
 def _labels(rows: list[_Row], kinds: dict[int, NodeKind]) -> dict[int, dict[str, int]]:
-    """For each switch that has labels. Its lines, those of ports that are down included, come in the ports' order."""
+    """Port numbers by label, for each switch that has labels. A switch lists all its ports in order, even if down."""
     labels: dict[int, dict[str, int]] = {}
     for port in (row.near for row in rows if kinds[row.near.guid] is _SWITCH):
         own = labels.setdefault(port.guid, {})

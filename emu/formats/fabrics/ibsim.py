@@ -26,8 +26,8 @@ import attrs
 from emu.base.enums import NodeKind, Speed
 from emu.base.errors import InputError
 from emu.base.text import first_few
-from emu.formats.fabrics.draft import Place, Rate
-from emu.formats.text import c_integer, excerpt
+from emu.formats.fabrics.draft import WIDTHS_BY_BIT, Rate, fastest_speed
+from emu.formats.text import Place, c_integer, excerpt
 
 SETTING = re.compile(
     r"(vendid|devid|sysimgguid|switchguid|caguid|hcaguid|rtguid|width|speed|extspeed|module)[a-z]{0,4}\s*([=+])\s*"
@@ -45,11 +45,6 @@ _KIND_OF_SETTING = {
 }
 _SWITCH = NodeKind.SWITCH  # looking a member up is slow
 _FIRST_GUIDS = {NodeKind.HOST: 0x100000, NodeKind.SWITCH: 0x200000, NodeKind.ROUTER: 0x300000}
-
-# The options are PortInfo's bit masks of what is enabled. A link runs at the best of them.
-_WIDTH_BITS = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
-_SPEED_BITS = {1: Speed.SDR, 2: Speed.DDR, 4: Speed.QDR}
-_EXTENDED_BITS = {1: Speed.FDR, 2: Speed.EDR, 4: Speed.HDR, 8: Speed.NDR}
 _MASK_RANGES = {"w": range(1, 32), "s": range(8), "e": range(16)}
 
 
@@ -66,11 +61,10 @@ class Defaults(NamedTuple):
         return f"{self.module}#{node_id}" if self.module and "#" not in node_id else node_id
 
     def rate(self, options: str, place: Place) -> Rate:
+        """The best rate that a port line's options enable."""
         masks = {**self.masks} | {name: _checked_mask(name, text, place) for name, text in _OPTION.findall(options)}
-        speeds = [speed for bit, speed in _EXTENDED_BITS.items() if masks["e"] & bit]
-        speeds += [speed for bit, speed in _SPEED_BITS.items() if masks["s"] & bit]
-        width = max(width for bit, width in _WIDTH_BITS.items() if masks["w"] & bit)
-        return Rate(width, max(speeds, default=Speed.QDR))
+        width = max(width for bit, width in WIDTHS_BY_BIT.items() if masks["w"] & bit)
+        return Rate(width, fastest_speed(masks["s"] | masks["e"] << 8) or Speed.QDR)
 
 
 @attrs.define
@@ -79,12 +73,16 @@ class Settings:
 
     defaults: Defaults = attrs.Factory(lambda: Defaults("", {"w": 2, "s": 1, "e": 0}))
     _numbers: dict[str, int] = attrs.Factory(dict)
+    """The values stated for the next node, by the setting's name. `devid` holds for all later nodes too."""
     _bases: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
+    """What a setting such as `caguid+N` counts from."""
     _next_guids: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
     awaits_node: bool = False
     """Whether something was said of a next node, which has not come yet."""
     _stated: NodeKind | None = None
+    """The kind of node whose GUID has just been stated."""
     _shortened: list[str] = attrs.Factory(list)
+    """The numbers that had letters after their digits, for the warning."""
 
     def apply(self, setting: re.Match[str], place: Place) -> None:
         name, sign, text, port_guid = setting.groups()
@@ -100,8 +98,9 @@ class Settings:
             raise InputError(f'{name} takes a number, not "{excerpt(text)}"', *place)
         if kind := _KIND_OF_SETTING.get(name):
             if sign == "=":
-                self._bases[kind], value = value, 0
-            self._next_guids[kind], self._stated = self._bases[kind] + value, kind
+                self._bases[kind] = value
+            self._next_guids[kind] = value if sign == "=" else self._bases[kind] + value
+            self._stated = kind
             if port_guid and kind is _SWITCH:
                 self._numbers["portguid"] = int(port_guid, 16)
         elif option := _OPTION_OF_SETTING.get(name):
@@ -119,18 +118,22 @@ class Settings:
 
         The GUID is the one just stated, else the one in the node's id, else the next in ibsim's sequence.
         """
-        self.awaits_node = False
-        stated, self._stated, numbers = self._stated is kind, None, self._numbers
-        guid = self._next_guids[kind] if stated or guid_in_id is None else guid_in_id
-        self._next_guids[kind] = guid + (1 if kind is _SWITCH else port_count + 1)
+        guid = self._next_guids[kind] if self._stated is kind or guid_in_id is None else guid_in_id
+        self._pass_node(kind, port_count, guid)
+        numbers = self._numbers
         port_guid = numbers.pop("portguid", guid) if kind is _SWITCH else guid
         return guid, port_guid, numbers.pop("sysimgguid", guid), numbers.pop("vendid", 0), numbers.get("devid", 0)
 
     def continue_from(self, kind: NodeKind, port_count: int, guid: int, device_id: int) -> None:
         """Take note of a node whose record stated all of that itself."""
-        self._bases[kind], self._next_guids[kind] = guid, guid + (1 if kind is _SWITCH else port_count + 1)
+        self._bases[kind] = guid
+        self._numbers = {"devid": device_id}
+        self._pass_node(kind, port_count, guid)
+
+    def _pass_node(self, kind: NodeKind, port_count: int, guid: int) -> None:
+        self._next_guids[kind] = guid + (1 if kind is _SWITCH else port_count + 1)
+        self._stated = None
         self.awaits_node = False
-        self._stated, self._numbers = None, {"devid": device_id}
 
 
 def _checked_mask(option: str, text: str, place: Place) -> int:

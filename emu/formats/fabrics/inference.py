@@ -1,10 +1,11 @@
-"""What can be told of a node from a file that gives only its ports."""
+"""What iblinkinfo, net_dump and `ibnetdiscover -p` leave out, as they list ports: a node's GUID, and its kind."""
 
 import re
 from collections.abc import Collection, Container
 from typing import NamedTuple
 
-from emu.base.enums import Speed
+from emu.base.enums import NodeKind, Speed
+from emu.fabric.model import Node
 
 _SWITCH_CHIP = re.compile(
     r"MF0;.*/U[0-9]+\s*|(?:Infiniscale|SwitchX|SwitchIB|Quantum)\S*[\s-]+Mellanox Technologies\s*"
@@ -21,7 +22,7 @@ class AdapterPort(NamedTuple):
 
 
 def infer_node_guids(ports: Collection[AdapterPort], known: Container[int] = ()) -> dict[int, int]:
-    """By port GUID. `known` are GUIDs that are certainly those of nodes.
+    """Guess the node GUID for each port GUID. The GUIDs in `known` are certainly those of nodes.
 
     Adapters up to FDR add the port's number to their own GUID, which is even, and so do simulators. Later ones show
     each port as a node, with one GUID for both. Their driver's name gives them away, or an even GUID on any port 1.
@@ -37,6 +38,11 @@ def infer_node_guids(ports: Collection[AdapterPort], known: Container[int] = ())
     return node_guids
 
 
+def node_with_port(guid: int, kind: NodeKind, name: str, port: int) -> Node:
+    """A node of which only one port is known, for `Draft.mention`."""
+    return Node(guid, kind, name, port_count=max(port, 1), system_guid=guid)
+
+
 def host_port_number(label: str) -> int:
     """ibdiagnet's label for a host's port is a number, or ends with it, as `B184D0F0/0/0/1` does."""
     if label.isdecimal() and len(label) <= 3:
@@ -44,7 +50,7 @@ def host_port_number(label: str) -> int:
     return 2 if label.endswith("/2") else 1
 
 
-def is_a_switchs_port(label: str, description: str) -> bool:
+def is_switch_port(label: str, description: str) -> bool:
     """Whether the number, a label such as `1/2/1`, or the node's description shows that the port is no host's."""
     if _SWITCH_LABEL.fullmatch(label) and not _ADAPTER_NAME.search(description):
         return True

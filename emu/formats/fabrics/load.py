@@ -20,9 +20,9 @@ from emu.formats.text import read_text, source_name, without_colours
 
 _MAX_LINES = MAX_FABRIC_FILE_BYTES // 32
 _READERS = ("ibnetdiscover", "port_list", "subnet_list", "db_csv", "net_dump", "iblinkinfo")
-"""Modules with a SIGNATURE and a `parse`. Each is imported in its turn, as compiling patterns takes time."""
+"""Modules that have a SIGNATURE and a `parse`. Each is imported only in its turn, as compiling patterns takes time."""
 _IN_A_FOLDER = ("fabric.net", "*.db_csv", "*.ibnetdiscover", "opensm-subnet.lst", "*.lst", "*.net_dump", "*.iblinkinfo")
-"""The one that tells the most comes first."""
+"""The files to look for in a folder of dumps, the most detailed first."""
 _NOT_READ = {
     r"Ty\s*:\s*#\s*:\s*#IB": "ibdiagnet's net_dump_ext; give the ibdiagnet2.db_csv or ibdiagnet2.net_dump beside it",
     r"(?i:SwitchName|BlockName)=": "Slurm's topology.conf, which has no cables; give the output of ibnetdiscover",
@@ -33,6 +33,7 @@ _NOT_READ = {
     r"Unicast lids \[|\w*dump_ucast_routes:": "a dump of forwarding tables; give it as --tables, beside a fabric",
     r"(?:Switch|Ca)\s*:\s*0x\w+ ports \d": "a list of nodes, which has no cables; give the output of ibnetdiscover",
 }
+"""The signatures of files that are easily mistaken for a fabric, each with what the error says of it."""
 _LIKE_A_SPEC = re.compile(r"[\w+-]{2,}:[^/\\]*")
 
 
@@ -65,7 +66,7 @@ def load_fabric(source: PathLike, *, node_name_map: PathLike | Mapping[int, str]
 
 
 def apply_node_names(fabric: Fabric, names: PathLike | Mapping[int, str]) -> Mapping[int, str]:
-    """Rename the fabric's nodes in place, and give the names. A map may well name nodes of other fabrics too."""
+    """Rename the fabric's nodes in place, and return the names. A map may well name nodes of other fabrics too."""
     if not isinstance(names, Mapping):
         names, warnings = read_node_names(names)
         fabric.warnings += warnings
@@ -120,9 +121,9 @@ def _load_folder(path: Path) -> Fabric:
     if (file := folder.find(*_IN_A_FOLDER)) is None:
         raise InputError(f"the folder holds no file that describes a fabric ({', '.join(_IN_A_FOLDER)})", str(path))
     fabric = _load(file)
-    if (labelled := folder.find("*.net_dump")) not in (None, file):
+    if (labelled := folder.find("*.net_dump")) and labelled != file:
         with contextlib.suppress(InputError):  # the labels are only a convenience
-            for switch in _load(labelled or file).switches:
+            for switch in _load(labelled).switches:
                 if switch.guid in fabric.nodes:
                     fabric.nodes[switch.guid].port_labels = switch.port_labels
     return fabric

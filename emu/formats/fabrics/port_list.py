@@ -1,14 +1,13 @@
-"""The reader of `ibnetdiscover -p`: one line for each port."""
+"""The output of `ibnetdiscover -p`: a line for each port, with both ends of its cable."""
 
 import re
 from typing import NamedTuple
 
 from emu.base.enums import NodeKind
-from emu.base.errors import InputError
 from emu.fabric.model import End, Fabric, Node
-from emu.formats.fabrics.draft import Draft, Place, Rate, address_of, cut_line_error, rate_of, stops_within
-from emu.formats.fabrics.inference import AdapterPort, infer_node_guids
-from emu.formats.text import excerpt, numbered_lines, open_line
+from emu.formats.fabrics.draft import Draft, Rate, address_of, cut_line_error, damaged_line_error, rate_of, stops_within
+from emu.formats.fabrics.inference import AdapterPort, infer_node_guids, node_with_port
+from emu.formats.text import Place, stripped_lines, unended_line
 
 _GAP = r"[^\S\n]++"
 _END = rf"(SW|CA|RT){_GAP}([0-9]{{1,9}}){_GAP}([0-9]{{1,9}}){_GAP}0x([0-9a-fA-F]{{1,16}})"
@@ -32,18 +31,17 @@ class _Port(NamedTuple):
 def parse(text: str, source: str) -> Fabric:
     draft = Draft()
     rows: list[tuple[list[_Port], Rate, Place]] = []
-    discovered: dict[int, int] = {}
-    for number, line in numbered_lines(text):
-        line = line.strip()
+    discovered: dict[int, int] = {}  # from the lines of progress: each node's GUID, and the port that was reached
+    for line, place in stripped_lines(text, source):
         if match := _LINE.match(line):
-            rows.append((_ports(match), rate_of(match[5], match[6]), (source, number)))
+            rows.append((_ports(match), rate_of(match[5], match[6]), place))
         elif match := _PROGRESS.match(line):
             discovered.setdefault(int(match[1], 16), int(match[2]))
         elif _LINE_START.match(line):
-            raise InputError(f"the line is damaged or cut short: {excerpt(line)}", source, number)
+            raise damaged_line_error(line, place)
         else:
-            draft.skip(line, (source, number))
-    if stops_within(open_line(text), *_KINDS):
+            draft.skip(line, place)
+    if stops_within(unended_line(text), *_KINDS):
         raise cut_line_error(text, source)
 
     adapters = [(port, rate) for ports, rate, _ in rows for port in ports if port.kind is not NodeKind.SWITCH]
@@ -72,5 +70,5 @@ def _ports(match: re.Match[str]) -> list[_Port]:
 
 
 def _node(draft: Draft, port: _Port, guid: int, place: Place) -> Node:
-    node = Node(guid, port.kind, port.name, max(port.number, 1), guid)
+    node = node_with_port(guid, port.kind, port.name, port.number)
     return draft.mention(node, port.number, address_of(port.guid, port.lid), place)

@@ -7,9 +7,10 @@ from emu.base.enums import NodeKind, Speed
 from emu.base.errors import InputError
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node, guid_order
-from emu.formats.fabrics.draft import Draft, Place, address_of, rate_of
-from emu.formats.text import description, excerpt, numbered_lines, open_line
+from emu.formats.fabrics.draft import Draft, address_of, damaged_line_error, rate_of
+from emu.formats.text import Place, description, excerpt, stripped_lines, unended_line
 
+FILE_NAMES = ("opensm-subnet.lst", "subnet.lst", "ibdiagnet2.lst", "ibdiagnet.lst")
 SIGNATURE = re.compile(r"^[^\S\n]*+\{[^\S\n]*+[\w-]++[^\S\n]++Ports:", re.MULTILINE)
 
 _HEX = "([0-9a-f]{1,16})"
@@ -22,7 +23,6 @@ _LINE = re.compile(
     rf"{_END}{_END}PHY=([^\sx]{{0,9}})x?\s++LOG=(ACT|ARM|INI|DWN|\S++(?=\s))(?:\s++SPD=(\S++)|\s*+$)", re.IGNORECASE
 )
 
-
 _KIND_WORDS = {NodeKind.SWITCH: "SW", NodeKind.HOST: "CA", NodeKind.ROUTER: "Rt"}
 _KINDS = {word.casefold(): kind for kind, word in _KIND_WORDS.items()}
 _SPEED_WORDS = dict(zip(Speed, ("2.5", "5", "10", "FDR10", "14", "25", "50", "100", "200"), strict=True))
@@ -30,24 +30,25 @@ _NO_BRACES = str.maketrans("{}", "()")
 
 
 def parse(text: str, source: str) -> Fabric:
-    draft, has_speeds = Draft(), " SPD=" in text
+    draft = Draft()
+    has_speeds = " SPD=" in text
     if speed := _speed_that_may_be_cut(text):
         draft.warnings.append(f"the file may be cut short: it stops at SPD={speed}, which no other line has")
     listed: dict[End, End] = {}
-    for number, line in numbered_lines(text):
-        line, place = line.strip(), (source, number)
+    for line, place in stripped_lines(text, source):
         if match := _LINE.match(line):
             *fields, width, state, speed = match.groups()
-            near, far = _read_end(draft, fields[:_END_FIELDS], place), _read_end(draft, fields[_END_FIELDS:], place)
+            node, port = _read_end(draft, fields[:_END_FIELDS], place)
+            peer, peer_port = _read_end(draft, fields[_END_FIELDS:], place)
             if speed is None and has_speeds:
                 raise InputError(f"the line is cut short: {excerpt(line)}", *place)
-            listed[End(near[0].guid, near[1])] = End(far[0].guid, far[1])
+            listed[End(node.guid, port)] = End(peer.guid, peer_port)
             if state.upper() != "DWN":
                 # ibdiagnet lists each cable once, and OpenSM from both ends. Lists without speeds date from SDR.
-                draft.cable(*near, *far, rate_of(width, speed or "SDR"), place)
-                draft.note_state(End(near[0].guid, near[1]), state)
+                draft.cable(node, port, peer, peer_port, rate_of(width, speed or "SDR"), place)
+                draft.note_state(End(node.guid, port), state)
         elif line.startswith("{"):
-            raise InputError(f"the line is damaged or cut short: {excerpt(line)}", *place)
+            raise damaged_line_error(line, place)
         else:
             draft.skip(line, place)
     fabric = draft.finish()
@@ -58,15 +59,28 @@ def parse(text: str, source: str) -> Fabric:
     return fabric
 
 
+def _read_end(draft: Draft, fields: list[str], place: Place) -> tuple[Node, int]:
+    kind, manager, *numbers, name, lid_text, port_text = fields
+    port_count, system_guid, guid, port_guid, vendor_id, device_id = (int(number, 16) for number in numbers)
+    port = int(port_text, 16)
+    if not device_id & 0xFFFF:  # OpenSM prints the far end's 16 bits as if they were 32
+        device_id >>= 16
+    node = Node(guid, _KINDS[kind.casefold()], name, port_count, system_guid, vendor_id & 0xFFFFFF, device_id & 0xFFFF)
+    node = draft.mention(node, port, address_of(port_guid, int(lid_text, 16)), place)
+    if manager and draft.origin is None and 0 < port <= node.port_count:
+        draft.origin = End(guid, 0 if node.is_switch else port)
+    return node, port
+
+
 def _speed_that_may_be_cut(text: str) -> str | None:
     """Where no newline follows, `SPD=10` may be what is left of `SPD=100`."""
-    _, mark, speed = open_line(text).rpartition(" SPD=")
+    _, mark, speed = unended_line(text).rpartition(" SPD=")
     may_go_on = mark and any(word.startswith(speed) and word != speed for word in _SPEED_WORDS.values())
     return speed if may_go_on and f" SPD={speed}\n" not in text else None
 
 
 def write(fabric: Fabric, lids: dict[int, int], inactive: Container[End] = ()) -> Iterator[str]:
-    """`lids` is by port GUID. The fabric's origin is marked as the manager."""
+    """Write the list as OpenSM does. `lids` is by port GUID, and the fabric's origin is marked as the manager."""
     names = {guid: description(node.name).translate(_NO_BRACES) for guid, node in fabric.nodes.items()}
 
     def end(node: Node, port: int, ids: str) -> str:
@@ -86,16 +100,3 @@ def write(fabric: Fabric, lids: dict[int, int], inactive: Container[End] = ()) -
             far = end(peer, link.peer_port, f"VenID:{peer.vendor_id:08X} DevID:{peer.device_id << 16:04X}")
             state = "INI" if End(guid, port) in inactive or End(*link[:2]) in inactive else "ACT"
             yield f"{near} {far} PHY={link.width}x LOG={state} SPD={_SPEED_WORDS[link.speed]}\n"
-
-
-def _read_end(draft: Draft, fields: list[str], place: Place) -> tuple[Node, int]:
-    kind, manager, *numbers, name, lid_text, port_text = fields
-    port_count, system_guid, guid, port_guid, vendor_id, device_id = (int(number, 16) for number in numbers)
-    port = int(port_text, 16)
-    if not device_id & 0xFFFF:  # OpenSM prints the far end's 16 bits as if they were 32
-        device_id >>= 16
-    node = Node(guid, _KINDS[kind.casefold()], name, port_count, system_guid, vendor_id & 0xFFFFFF, device_id & 0xFFFF)
-    node = draft.mention(node, port, address_of(port_guid, int(lid_text, 16)), place)
-    if manager and draft.origin is None and 0 < port <= node.port_count:
-        draft.origin = End(guid, 0 if node.is_switch else port)
-    return node, port

@@ -1,4 +1,4 @@
-"""OpenSM's GUID files, such as those of roots and of compute nodes: one GUID on a line."""
+"""OpenSM's files with a GUID on each line: lists of roots or of compute nodes, node name maps, and hop weights."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,13 +8,14 @@ from emu.base.files import PathLike
 from emu.base.limits import MAX_GUID_FILE_BYTES, MAX_HOP_WEIGHT, MAX_PORTS
 from emu.base.text import first_few
 from emu.fabric.model import End, Fabric
-from emu.formats.text import c_integer, excerpt, numbered_lines, read_text, source_name, statements
+from emu.formats.text import Place, c_integer, excerpt, read_text, source_name, statements, stripped_lines
 
-# JOINED guid_list.py
 _BARE_HEX = re.compile(r"[0-9a-fA-F]{16}")
+_GUID_AND_NAME = re.compile(r'([^\s,;"#]++)[\s,;]*+["\u201c]?+([^"\u201d#]*+)')
+_MAX_WARNINGS = 10
 
 
-def guid_of(word: str) -> int | None:
+def _guid_of(word: str) -> int | None:
     """A GUID as a C literal, or as the 16 hex digits that tools print; None for anything else."""
     # Sixteen digits that do not start with 0 are a decimal literal to OpenSM.
     bare = _BARE_HEX.fullmatch(word) and (word[0] == "0" or not word.isdecimal())
@@ -24,13 +25,11 @@ def guid_of(word: str) -> int | None:
 def read_guids(path: PathLike) -> tuple[int, ...]:
     """Each GUID once, in the file's order. What follows a GUID on its line is a remark, as it is to OpenSM."""
     guids: dict[int, None] = {}
-    for number, words in statements(read_text(path, MAX_GUID_FILE_BYTES)):
-        guid = guid_of(words[0])
-        if guid is None:
-            cause = f'"{excerpt(words[0])}" is not a GUID such as 0x0002c90300001234'
-            raise InputError(cause, source_name(path), number)
+    for words, place in statements(read_text(path, MAX_GUID_FILE_BYTES), source_name(path)):
+        if (guid := _guid_of(words[0])) is None:
+            raise InputError(f'"{excerpt(words[0])}" is not a GUID such as 0x0002c90300001234', *place)
         if len(words) > 1 and words[1].lower().startswith("0x"):
-            raise InputError("a line holds one GUID", source_name(path), number)
+            raise InputError("a line holds one GUID", *place)
         guids[guid] = None
     if not guids:
         raise InputError("no GUID was found", source_name(path))
@@ -41,33 +40,26 @@ def write_guids(guids: Iterable[int]) -> Iterator[str]:
     return (f"{guid:#018x}\n" for guid in guids)
 
 
-# JOINED node_name_map.py
-# JOINED The node name map of OpenSM and infiniband-diags: a node's GUID and a name on each line.
-_LINE = re.compile(r'([^\s,;"#]++)[\s,;]*+["\u201c]?+([^"\u201d#]*+)')
-
-
 def read_node_names(path: PathLike) -> tuple[dict[int, str], list[str]]:
-    """The names by GUID, and warnings. As for the tools, a name ends at a quote or `#`, and a GUID's first counts."""
+    """Read a node name map, and return the names by node GUID, and warnings.
+
+    As in OpenSM and infiniband-diags, a name ends at a quote or `#`, and the first name for a GUID counts.
+    """
     names: dict[int, str] = {}
     nameless = []
-    for number, line in numbered_lines(read_text(path, MAX_GUID_FILE_BYTES)):
-        if not (line := line.strip()) or line[0] == "#":
+    for line, place in stripped_lines(read_text(path, MAX_GUID_FILE_BYTES), source_name(path)):
+        if not line or line[0] == "#":
             continue
-        match = _LINE.match(line)
-        if match is None or (guid := guid_of(match[1])) is None:
+        match = _GUID_AND_NAME.match(line)
+        if match is None or (guid := _guid_of(match[1])) is None:
             cause = f'a line is a GUID and a name, such as 0x0002c90200001234 "spine-1", not: {excerpt(line)}'
-            raise InputError(cause, source_name(path), number)
+            raise InputError(cause, *place)
         if name := match[2].strip():
             names.setdefault(guid, name)
         else:
-            nameless.append(f"line {number}")
+            nameless.append(f"line {place[1]}")
     warning = f"{source_name(path)}: a GUID without a name is passed over ({first_few(nameless)})"
     return names, [warning] if nameless else []
-
-
-# JOINED hop_weights.py
-# JOINED OpenSM's hop weights file: `switch-GUID port weight` on each line.
-_MAX_WARNINGS = 10
 
 
 def read_hop_weights(path: PathLike, fabric: Fabric) -> tuple[dict[End, int], list[str]]:
@@ -76,8 +68,8 @@ def read_hop_weights(path: PathLike, fabric: Fabric) -> tuple[dict[End, int], li
     switches = {guid: switch for switch in fabric.switches for guid in (switch.address(0).guid, switch.guid)}
     weights: dict[End, int] = {}
     warnings = []
-    for number, words in statements(read_text(path, MAX_GUID_FILE_BYTES)):
-        guid, port, weight = _fields(words, source, number)
+    for words, (_, number) in statements(read_text(path, MAX_GUID_FILE_BYTES), source):
+        guid, port, weight = _hop_weight(words, (source, number))
         switch = switches.get(guid)
         if switch is None:
             warnings.append(f"{source}:{number}: no switch has GUID {guid:#018x}; the line is skipped")
@@ -95,16 +87,13 @@ def read_hop_weights(path: PathLike, fabric: Fabric) -> tuple[dict[End, int], li
     return weights, warnings
 
 
-def _fields(words: list[str], source: str, number: int) -> tuple[int, int, int]:
+def _hop_weight(words: list[str], place: Place) -> tuple[int, int, int]:
     if len(words) != 3:
-        raise InputError(f"a line is SWITCH-GUID PORT WEIGHT, not: {excerpt(' '.join(words))}", source, number)
-    guid, port, weight = guid_of(words[0]), c_integer(words[1]), c_integer(words[2])
-    if guid is None:
-        raise InputError(f'"{excerpt(words[0])}" is not a GUID such as 0x0002c90200001234', source, number)
-    if not port or port > MAX_PORTS:
-        raise InputError(f'the port is a number from 1 to {MAX_PORTS}, not "{excerpt(words[1])}"', source, number)
-    if not weight or weight > MAX_HOP_WEIGHT:
-        raise InputError(
-            f'the weight is a number from 1 to {MAX_HOP_WEIGHT}, not "{excerpt(words[2])}"', source, number
-        )
+        raise InputError(f"a line is SWITCH-GUID PORT WEIGHT, not: {excerpt(' '.join(words))}", *place)
+    if (guid := _guid_of(words[0])) is None:
+        raise InputError(f'"{excerpt(words[0])}" is not a GUID such as 0x0002c90200001234', *place)
+    if not (port := c_integer(words[1])) or port > MAX_PORTS:
+        raise InputError(f'the port is a number from 1 to {MAX_PORTS}, not "{excerpt(words[1])}"', *place)
+    if not (weight := c_integer(words[2])) or weight > MAX_HOP_WEIGHT:
+        raise InputError(f'the weight is a number from 1 to {MAX_HOP_WEIGHT}, not "{excerpt(words[2])}"', *place)
     return guid, port, weight

@@ -20,9 +20,11 @@ _DEFAULTS = SUBNET_KEYS | MACHINE_KEYS | USUAL_FILES
 
 
 class Setting(NamedTuple):
+    """One line of opensm.conf, or one flag that stands for such a line."""
+
     key: str
     value: str
-    """Empty if it is unset."""
+    """The text of the value, which is empty for `(null)`."""
     source: str
     line: int | None = None
 
@@ -52,12 +54,12 @@ class Setting(NamedTuple):
         return self.value.split() == usual.split()
 
     def __str__(self) -> str:
-        """For messages, which must not give a site's secret keys away."""
+        """The setting as messages show it, which is without the value of a secret such as `m_key`."""
         return self.key if self.key.endswith("key") else f"{self.key} {excerpt(self.value)}"
 
 
 def read_settings(path: PathLike) -> dict[str, Setting]:
-    """By key, or by key and SL for those that have one. The last line for each counts, as it does for OpenSM."""
+    """The settings by key, or by key and SL where a key has a line for each SL. As in OpenSM, the last line counts."""
     source = source_name(path)
     settings = {}
     for number, line in numbered_lines(read_text(path, MAX_GUID_FILE_BYTES)):
@@ -75,7 +77,7 @@ def read_settings(path: PathLike) -> dict[str, Setting]:
 
 
 def subnet_lines(settings: Iterable[Setting]) -> list[str]:
-    """A line for each setting that changes only what OpenSM sends and answers. No value can hide another key."""
+    """The lines for OpenSM's copy of the settings in SUBNET_KEYS. A value that could hide another key is refused."""
     lines = []
     for setting in settings:
         if setting.key not in SUBNET_KEYS or not setting.value:

@@ -18,7 +18,7 @@ _CLASSES_OF_NODE = ("ftree", "dfsssp", "sssp")
 KEYS_BY_SL = tuple(
     f"cc_ca_cong_setting_{name}" for name in ("ccti_timer", "ccti_increase", "ccti_min", "trigger_threshold")
 )
-"""Each may have one line for every SL."""
+"""Each of these keys may have one line for every SL."""
 
 SUBNET_KEYS = {
     "m_key": "0", "m_key_lease_period": "0", "m_key_protection_level": "0", "m_key_lookup": _ON, "sm_key": "1",
@@ -49,7 +49,7 @@ SUBNET_KEYS = {
     "cc_sw_cong_setting_credit_starvation_return_delay": "0:0", "cc_ca_cong_setting_port_control": "0",
     "cc_ca_cong_setting_control_map": "0", **dict.fromkeys(KEYS_BY_SL, "0 0"),
 }
-"""These change only what OpenSM sends and answers. Each has its default."""
+"""The keys that change only what OpenSM sends and answers, with their defaults."""
 
 INPUT_KEYS: dict[str, tuple[str, ...]] = {
     "root_guid_file": ("updn", "ftree"), "cn_guid_file": _CLASSES_OF_NODE, "io_guid_file": _CLASSES_OF_NODE,
@@ -58,7 +58,7 @@ INPUT_KEYS: dict[str, tuple[str, ...]] = {
     "hop_weights_file": ENGINES, "port_prof_ignore_file": ENGINES, "guid_routing_order_file": ENGINES,
     "port_search_ordering_file": ENGINES, "dimn_ports_file": ENGINES, "prefix_routes_file": (),
 }
-"""These name a file that OpenSM only reads. Each has the engines under which that file could change a verdict."""
+"""The keys that name a file for OpenSM to read, with the engines under which that file could change a verdict."""
 
 MACHINE_KEYS = {
     "guid": "0", "daemon": _OFF, "console": "off", "console_port": "10000", "event_plugin_name": "",
@@ -70,7 +70,7 @@ MACHINE_KEYS = {
     "perfmgr_rm_nodes": _ON, "perfmgr_log_errors": _ON, "perfmgr_query_cpi": _ON, "perfmgr_xmit_wait_log": _OFF,
     "perfmgr_xmit_wait_threshold": "65535",
 }
-"""These are about the machine that OpenSM runs on: its adapter, its files, its sockets and its plugins."""
+"""The keys about the machine that OpenSM runs on (its adapter, files, sockets and plugins), with their defaults."""
 
 USUAL_FILES = {
     "partition_config_file": "partitions.conf", "qos_policy_file": "qos-policy.conf", "torus_config": "torus-2QoS.conf",
@@ -78,6 +78,7 @@ USUAL_FILES = {
 }
 """OpenSM looks for these in its own folder, such as /etc/opensm, unless it is told otherwise."""
 
+# The names of each flag, and the key that it sets. The flags under "" are listed only so that they can be skipped.
 _FLAGS_WITH_A_VALUE = {
     ("F", "config"): "config", ("P", "Pconfig"): "partition_config_file", ("R", "routing_engine"): "routing_engine",
     ("a", "root_guid_file"): "root_guid_file", ("u", "cn_guid_file"): "cn_guid_file",
@@ -131,7 +132,10 @@ def opensm_flags(command: Sequence[str]) -> dict[str, str] | None:
 
 
 def _flags_in(word: str) -> Iterator[tuple[str, str | None]]:
-    """As getopt_long_only has it: one dash will do for a long flag, and so will its start. Short ones may be joined."""
+    """The flags in a word, each with any value that is attached to it.
+
+    As for getopt_long_only, a long flag may have one dash and may be abbreviated, and short flags may be joined.
+    """
     if not word.startswith("-") or word == "-":
         return
     typed, equals, value = word.removeprefix("-").removeprefix("-").partition("=")

@@ -3,14 +3,20 @@
 OpenSM passes over a word that it does not know, and lets every port talk to every other if it cannot parse one line.
 A verdict on what the author meant would then say nothing of the real fabric. So this reader forgives nothing that
 OpenSM 3.3.23 does not, and works on the file's bytes: each character of the text here stands for one byte.
+
+`_Reader` follows the grammar. It tells each flaw to `_Flaws`, which words what OpenSM would do about it: give up on the
+file, or read it otherwise than it was meant. `_Leftovers` models the line buffer that OpenSM reads beyond.
 """
 
 import codecs
+import io
 import itertools
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from typing import NoReturn, TypeAlias
+
+import attrs
 
 from emu.base.errors import InputError, LimitError, UnsoundError, UsageError
 from emu.base.files import PathLike
@@ -18,7 +24,7 @@ from emu.base.limits import DEFAULT_PARTITION, MAX_GUID_FILE_BYTES, MAX_MULTICAS
 from emu.fabric import groups
 from emu.fabric.groups import Group
 from emu.fabric.partitions import EVERY_PORT, MANAGER_PORT, PORTS_OF_KIND, Grant, Partitions
-from emu.formats.text import c_integer, excerpt, numbered_lines, read_bytes, source_name
+from emu.formats.text import c_integer, excerpt, read_bytes, source_name
 
 _Item: TypeAlias = tuple[str, str | None]
 """The `WORD` or `WORD=VALUE` between two commas."""
@@ -38,10 +44,10 @@ _GROUP_FLAGS = {
     "TClass": ("traffic_class", 0, 0xFF),
     "FlowLabel": ("flow_label", 0, 0xFFFFF),
 }
-"""Each with its field of a `Group`, and its least and greatest value."""
+"""Each flag's field of a `Group`, and its least and greatest value."""
 _NUMBER_TO_C = re.compile(r"[\r\v\f \t]*+[+-]?(0[xX][0-9a-fA-F]++|0[0-7]*+|[1-9][0-9]*+)")
 _DELIMITER = re.compile(r"(mgid[ \t]*+)=([^,;]*+)|[,=;:]")
-_WRAPPINGS = {
+_NOT_PLAIN_TEXT = {
     codecs.BOM_UTF8: "starts with a byte-order mark",
     codecs.BOM_UTF16_LE: "is in UTF-16 or UTF-32, with a byte-order mark",
     codecs.BOM_UTF16_BE: "is in UTF-16, with a byte-order mark",
@@ -59,9 +65,10 @@ class PartitionsLimitError(PartitionsError, LimitError):
 
 
 def read_partitions(given: PathLike | Sequence[str], host_pairs: int | None = None, qos: bool = False) -> Partitions:
-    """From a file, or from a list of its lines. `host_pairs` is for messages that say who could talk.
+    """Read a partitions file, or a list of its lines. `host_pairs` is for messages that say who could talk.
 
-    With `qos`, the manager is an OpenSM that gives a partition's groups its SL."""
+    With `qos`, the manager is an OpenSM that gives a partition's groups its SL.
+    """
     if not isinstance(given, Sequence) or isinstance(given, str):
         if not isinstance(given, str) and not hasattr(given, "__fspath__"):
             raise UsageError(f"partitions is a file or a list of its lines, not a {type(given).__name__}")
@@ -82,34 +89,74 @@ class _Leftovers:
     """
 
     def __init__(self) -> None:
-        self._tails = ""
+        self._buffer = ""
         self._start = 0
 
     def take(self, line: str) -> None:
+        """Write a line over the start of the buffer, with a NUL wherever OpenSM splits it."""
         rule, hash_sign, comment = line.partition("#")
         split = _DELIMITER.sub(lambda found: f"{found[1] or ''}\0{found[2] or ''}", rule)
         held = f"{split}\0{comment}\0" if hash_sign else f"{split}\0"
-        self._tails = held + self._tails[len(held) :]
+        self._buffer = held + self._buffer[len(held) :]
         self._start = len(rule) + 1
 
     @property
     def text(self) -> str | None:
-        """None if no line has been that long, so that OpenSM finds whatever was in its memory."""
-        return self._tails[self._start :].partition("\0")[0] if self._start < len(self._tails) else None
+        """What follows the last line. It is None if no line has been that long, so that anything may be there."""
+        return self._buffer[self._start :].partition("\0")[0] if self._start < len(self._buffer) else None
+
+
+class _Flaws:
+    """Reports what is wrong with the current `line`, and what OpenSM would do about it."""
+
+    def __init__(self, source: str, host_pairs: int | None) -> None:
+        self.source = source
+        self.line = 1
+        pairs = f"all {host_pairs:,} host pairs" if host_pairs else "all hosts"
+        self.fallback = f"ignore the whole file and let {pairs} talk"
+        self.warnings: dict[str, str] = {}
+        """The first warning of each kind."""
+        self.first_misreading: PartitionsError | None = None
+        """This is raised only at the end, since a later line that OpenSM cannot parse would be graver."""
+
+    def warn(self, kind: str, text: str) -> None:
+        self.warnings.setdefault(kind, f"{self.source}:{self.line}: {text}")
+
+    def misread(self, cause: str, consequence: str) -> None:
+        self.first_misreading = self.first_misreading or self.error(f"{cause}. OpenSM would {consequence}")
+
+    def misread_word(self, word: str, what: str, choices: Collection[str]) -> None:
+        cause = _invisible_flaw(word) or f'{what} is {_listed(choices)}, not "{_shown(word)}"'
+        self.misread(cause, "pass it over" if word else "take it for mtu")
+
+    def fail(self, cause: str) -> NoReturn:
+        raise self.error(f"{cause}. OpenSM cannot parse line {self.line}, and would then {self.fallback}")
+
+    def fail_or_misread(self, cause: str) -> NoReturn:
+        raise self.error(f"{cause}. OpenSM may misread line {self.line}, or fail to parse it and {self.fallback}")
+
+    def error(self, cause: str) -> PartitionsError:
+        return PartitionsError(cause, self.source, self.line)
+
+
+@attrs.define
+class _Rule:
+    """What the heading of a rule says of the members and groups that follow its colon."""
+
+    group: Group
+    """The partition, and the defaults for its multicast groups."""
+    scopes: list[int] = attrs.Factory(list)
+    is_full: bool = False
+    is_first: bool = False
 
 
 class _Reader:
     def __init__(self, source: str, host_pairs: int | None, qos: bool) -> None:
-        self._source = source
         self._qos = qos
-        pairs = f"all {host_pairs:,} host pairs" if host_pairs else "all hosts"
-        self._fallback = f"ignore the whole file and let {pairs} talk"
-        self._line = 1
+        self._flaws = _Flaws(source, host_pairs)
         self._leftovers = _Leftovers()
-        self._first_misreading: PartitionsError | None = None
-        """It is raised at the end, since a later line that OpenSM cannot parse has the graver consequence."""
-        self._warnings: dict[str, str] = {}
-        """The first of each kind."""
+        self._rule: _Rule | None = None
+        """The rule whose semicolon has not come yet."""
         self._grants: list[Grant] = []
         self._groups: dict[int, Group] = {}
         self._names = {DEFAULT_PARTITION: "Default"}
@@ -117,46 +164,32 @@ class _Reader:
         self._first_lines: dict[int, int] = {}
         self._made_up_keys = itertools.count(1)
         self._keyless: set[int] = set()
-        self._partition: int | None = None
-        """That of the rule that is open. The fields below are that rule's too."""
-        self._is_full = self._is_first = False
-        self._usual = Group(0)
-        self._scopes: list[int] = []
+        """The partitions that were given a P_Key because their rule has none."""
 
     def read(self, data: bytes) -> Partitions:
-        for start, wrapping in _WRAPPINGS.items():
+        flaws = self._flaws
+        for start, what in _NOT_PLAIN_TEXT.items():
             if data.startswith(start):
-                self._fail_unreliably(f"the file {wrapping}; save it as plain ASCII")
-        text = data.decode("latin-1")
-        last_line = text.count("\n") + 1
-        for self._line, line in numbered_lines(text):
-            if self._line < last_line:
-                self._read_line(line + "\n")
-            elif line:
-                self._read_line(line)
-        self._line = max(1, last_line - text.endswith("\n"))
+                flaws.fail_or_misread(f"the file {what}; save it as plain ASCII")
+        for flaws.line, line in enumerate(io.BytesIO(data), 1):
+            self._read_line(line.decode("latin-1"))
         if not self._first_lines:
             cause = "no rule was found, such as Default=0x7fff, ipoib : ALL=full ;"
-            raise self._error(f"{cause} OpenSM would {self._fallback}")
-        if self._first_misreading is not None:
-            raise self._first_misreading
-        if self._partition is not None:
-            self._warn("cut", "the last rule has no semicolon, so the file may be cut short")
-        return Partitions(
-            tuple(self._grants),
-            {partition: _shown(name) for partition, name in self._names.items()},
-            tuple(self._groups.values()),
-            self._source,
-            self._first_lines,
-            tuple(self._warnings.values()),
-            data,
-        )
+            raise flaws.error(f"{cause} OpenSM would {flaws.fallback}")
+        if flaws.first_misreading is not None:
+            raise flaws.first_misreading
+        if self._rule is not None:
+            flaws.warn("cut", "the last rule has no semicolon, so the file may be cut short")
+        names = {partition: _shown(name) for partition, name in self._names.items()}
+        warnings = tuple(flaws.warnings.values())
+        all_groups = tuple(self._groups.values())
+        return Partitions(tuple(self._grants), names, all_groups, flaws.source, self._first_lines, warnings, data)
 
     def _read_line(self, line: str) -> None:
         if "\0" in line:
-            self._fail_unreliably("it holds a NUL byte, as text in UTF-16 does; save the file as plain ASCII")
+            self._flaws.fail_or_misread("it holds a NUL byte, as text in UTF-16 does; save the file as plain ASCII")
         if line[_LINE_BYTES:].strip(_BLANKS):
-            self._fail_unreliably(f"it is longer than {_LINE_BYTES:,} bytes, where OpenSM cuts a line in two")
+            self._flaws.fail_or_misread(f"it is longer than {_LINE_BYTES:,} bytes, where OpenSM cuts a line in two")
         self._leftovers.take(line[:_LINE_BYTES])
         rest = line.partition("#")[0]
         while rest.strip(_BLANKS):
@@ -166,79 +199,88 @@ class _Reader:
             else:
                 self._read_part(part, rest if semicolon else None)
             if semicolon:
-                self._partition = None
+                self._rule = None
 
     def _read_lone_semicolon(self, rest: str) -> None:
-        if self._partition is not None:
+        if self._rule is not None:
             self._require_clean_end("its semicolon stands alone", "put it after the last member", rest)
         elif ":" in rest:
-            self._fail_unreliably("it has a semicolon that ends no rule")
+            self._flaws.fail_or_misread("it has a semicolon that ends no rule")
         else:
-            self._fail("it has a semicolon that ends no rule")
+            self._flaws.fail("it has a semicolon that ends no rule")
 
     def _require_clean_end(self, what: str, remedy: str, rest: str) -> None:
         """OpenSM loses its place after such a semicolon, and takes what it then finds for the next rule."""
         found = self._leftovers.text
         if rest.strip(_BLANKS) or found is None or ":" in found or ";" in found:
-            self._fail_unreliably(f"{what}, which makes OpenSM read on past it; {remedy}")
+            self._flaws.fail_or_misread(f"{what}, which makes OpenSM read on past it; {remedy}")
         if found.strip(_BLANKS):
-            self._fail(f'{what}, which makes OpenSM read on into the leftover text "{_shown(found)}"; {remedy}')
-        self._warn("luck", f"{what}, which OpenSM parses only thanks to the lengths of the lines before; {remedy}")
+            self._flaws.fail(f'{what}, which makes OpenSM read on into the leftover text "{_shown(found)}"; {remedy}')
+        self._flaws.warn(
+            "luck", f"{what}, which OpenSM parses only thanks to the lengths of the lines before; {remedy}"
+        )
 
     def _read_part(self, part: str, after_semicolon: str | None) -> None:
-        """A piece of one line, with no semicolon in it. `after_semicolon` is None if none ends it."""
-        if self._partition is None:
+        """Read a piece of one line that has no semicolon in it. `after_semicolon` is None if none ends it."""
+        if self._rule is None:
             heading, colon, part = part.partition(":")
             if not colon:
-                self._fail(_oddity(heading) or f"a rule starts NAME=KEY: on one line, not: {_shown(heading)}")
-            self._open_rule(heading)
+                self._flaws.fail(
+                    _invisible_flaw(heading) or f"a rule starts NAME=KEY: on one line, not: {_shown(heading)}"
+                )
+            self._rule = self._read_heading(heading)
         items = _items(part)
         for word, value in items:
             if word == "mgid":
-                self._read_group(value, list(items), after_semicolon)
+                self._read_group(self._rule, value, list(items), after_semicolon)
             elif word or value is not None:
-                self._read_member(word, value)
+                self._read_member(self._rule, word, value)
 
-    def _open_rule(self, heading: str) -> None:
+    def _read_heading(self, heading: str) -> _Rule:
         items = _items(heading)
-        self._partition = partition = self._partition_called(*next(items))
-        self._first_lines.setdefault(partition, self._line)
-        self._is_full = self._is_first = has_ipoib = False
-        self._usual = Group(0, partition)
-        self._scopes = []
+        partition = self._partition_called(*next(items))
+        self._first_lines.setdefault(partition, self._flaws.line)
+        rule = _Rule(Group(0, partition))
+        has_ipoib = False
         for word, value in items:
-            flag = word if word == "indx0" else _completed(word, (*_GROUP_FLAGS, "ipoib", "defmember"))
+            flag = word if word == "indx0" else _unabbreviated(word, (*_GROUP_FLAGS, "ipoib", "defmember"))
             if flag in _GROUP_FLAGS:
-                self._usual = self._with_flag(self._usual, self._scopes, flag, value)
+                rule.group = self._with_flag(rule.group, rule.scopes, flag, value)
             elif flag == "defmember":
                 otherwise = "take it as full" if value == "" else "pass the flag over"
-                self._is_full = self._grants_full(value or "", otherwise)
+                rule.is_full = self._grants_full(value or "", otherwise)
             elif flag is None and (word or value is not None):
-                self._misread_word(word, "a flag", (*_GROUP_FLAGS, "ipoib", "defmember", "indx0"))
+                self._flaws.misread_word(word, "a flag", (*_GROUP_FLAGS, "ipoib", "defmember", "indx0"))
             elif value is not None:
-                self._misread(f"{flag} takes no value", "set the flag, whatever the value")
+                self._flaws.misread(f"{flag} takes no value", "set the flag, whatever the value")
             has_ipoib |= flag == "ipoib"
-            self._is_first |= flag == "indx0"
-        if self._usual.service_level and not self._qos:
-            self._warn("sl", "a partition's sl= counts only under the real OpenSM with qos on, so its groups get SL 0")
-            self._usual = self._usual._replace(service_level=0)
+            rule.is_first |= flag == "indx0"
+        if rule.group.service_level and not self._qos:
+            warning = "a partition's sl= counts only under the real OpenSM with qos on, so its groups get SL 0"
+            self._flaws.warn("sl", warning)
+            rule.group = rule.group._replace(service_level=0)
         if has_ipoib:
-            if set(self._scopes) - {groups.LINK_LOCAL}:
-                self._warn("scope", "OpenSM makes ipoib's group link-local, so scope= counts only for the mgid lines")
-            self._add_group(self._usual._replace(gid=groups.broadcast_gid(partition)), [])
+            if set(rule.scopes) - {groups.LINK_LOCAL}:
+                warning = "OpenSM makes ipoib's group link-local, so scope= counts only for the mgid lines"
+                self._flaws.warn("scope", warning)
+            self._add_group(rule.group._replace(gid=groups.broadcast_gid(partition)), [])
+        return rule
 
     def _partition_called(self, name: str, key: str | None) -> int:
+        """The partition that a rule's `NAME=KEY` stands for. Either half may be missing."""
         if key is None and name[:1].isascii() and name[:1].isdigit():
             name, key = "", name
         number = 0 if key is None else c_integer(key)
         if number is None or number > 0xFFFF:
-            cause = _oddity(key or "") or f'a P_Key is a number up to 0xffff, not "{_shown(key or "")}"'
+            cause = _invisible_flaw(key or "") or f'a P_Key is a number up to 0xffff, not "{_shown(key or "")}"'
             if not _NUMBER_TO_C.fullmatch(key or ""):
-                self._fail(cause)
-            self._misread(cause, "take its low bits, which may be another partition's")
+                self._flaws.fail(cause)
+            self._flaws.misread(cause, "take its low bits, which may be another partition's")
         partition = (number or 0) & DEFAULT_PARTITION
         if partition in self._keyless:
-            self._warn("merged", f"an earlier rule without a P_Key was given {partition:#06x}, so the two are merged")
+            self._flaws.warn(
+                "merged", f"an earlier rule without a P_Key was given {partition:#06x}, so the two are merged"
+            )
         partition = partition or self._partition_without_key(name)
         if partition not in self._names:
             self._names[partition] = name
@@ -248,32 +290,33 @@ class _Reader:
     def _partition_without_key(self, name: str) -> int:
         if namesakes := self._by_name.get(name):
             if len(namesakes) > 1:
-                self._misread(f'"{_shown(name)}" names several partitions, and has no P_Key here', "pick one of them")
+                self._flaws.misread(
+                    f'"{_shown(name)}" names several partitions, and has no P_Key here', "pick one of them"
+                )
             return namesakes[0]
         if not 0 < len(name) <= _NAME_BYTES:
             flaw = f"no P_Key, and no name of up to {_NAME_BYTES} bytes"
-            self._warn("unnamed", f"this rule has {flaw}, so OpenSM gives it another P_Key at each sweep")
+            self._flaws.warn("unnamed", f"this rule has {flaw}, so OpenSM gives it another P_Key at each sweep")
         partition = next(each for each in self._made_up_keys if each not in self._names)
         if partition > DEFAULT_PARTITION:
-            self._fail("no P_Key is left for this partition")
+            self._flaws.fail("no P_Key is left for this partition")
         self._keyless.add(partition)
         return partition
 
-    def _read_member(self, word: str, membership: str | None) -> None:
-        assert self._partition is not None
-        ports = _completed(word, _PORT_WORDS) or self._guid(word, membership)
-        is_full = self._is_full
+    def _read_member(self, rule: _Rule, word: str, membership: str | None) -> None:
+        ports = _unabbreviated(word, _PORT_WORDS) or self._guid(word, membership)
+        is_full = rule.is_full
         if membership is not None:
             is_full = self._grants_full(membership, f"make it a {'limited' if membership else 'full'} member")
         if ports not in (None, "NONE"):
-            self._grants.append(Grant(self._partition, ports, is_full, self._is_first))
+            self._grants.append(Grant(rule.group.partition, ports, is_full, rule.is_first))
 
     def _guid(self, word: str, membership: str | None) -> int | None:
         if word == _VIRTUAL_PORTS:
-            self._warn(
+            self._flaws.warn(
                 word,
                 f"{word} names no port, as virtual ports are not modelled. It is NVIDIA's word: the open-source"
-                f" OpenSM rejects it, and would then {self._fallback}",
+                f" OpenSM rejects it, and would then {self._flaws.fallback}",
             )
             return None
         if (guid := c_integer(word)) and not re.fullmatch("0[0-7]+", word):
@@ -285,46 +328,50 @@ class _Reader:
             cause = f'a rule seems to start at "{_shown(word)}", but the one before has no semicolon'
         elif guid or re.fullmatch("[0-9a-fA-F]{16}", word):
             cause = f"the GUID {word[:32]} lacks its 0x"
-        cause = _oddity(word) or cause
+        cause = _invisible_flaw(word) or cause
         number = _NUMBER_TO_C.fullmatch(word)
         if word and (number is None or not number[1].strip("0xX")):
-            self._fail(cause)
-        self._misread(cause, "leave the port out, or take it for another")
+            self._flaws.fail(cause)
+        self._flaws.misread(cause, "leave the port out, or take it for another")
         return None
 
     def _grants_full(self, word: str, otherwise: str) -> bool:
-        """A port that is both can do all that a full member can."""
-        membership = _completed(word, _MEMBERSHIPS)
+        """Whether a membership is `full` or `both`. `otherwise` is what OpenSM would do with an unknown word."""
+        membership = _unabbreviated(word, _MEMBERSHIPS)
         if membership is None and ":" in word:
-            self._misread("a rule seems to start here, but the one before has no semicolon", "join the two")
+            self._flaws.misread("a rule seems to start here, but the one before has no semicolon", "join the two")
         elif membership is None:
-            self._misread(_oddity(word) or f'a membership is {_listed(_MEMBERSHIPS)}, not "{_shown(word)}"', otherwise)
+            self._flaws.misread(
+                _invisible_flaw(word) or f'a membership is {_listed(_MEMBERSHIPS)}, not "{_shown(word)}"', otherwise
+            )
         return membership != "limited"
 
-    def _read_group(self, text: str | None, flags: list[_Item], after_semicolon: str | None) -> None:
-        """Its flags take the rest of the line."""
+    def _read_group(self, rule: _Rule, text: str | None, flags: list[_Item], after_semicolon: str | None) -> None:
+        """Read an `mgid=`, whose flags take the rest of the line."""
         if (gid := groups.multicast_gid(text or "")) is None:
-            cause = _oddity(text or "") or f'an mgid is a multicast GID such as ff12::1, not "{_shown(text or "")}"'
+            cause = (
+                _invisible_flaw(text or "") or f'an mgid is a multicast GID such as ff12::1, not "{_shown(text or "")}"'
+            )
             if text is None or (flags and after_semicolon is not None):
-                self._fail_unreliably(cause)
-            self._misread(cause, _GROUP_LEFT_OUT)
+                self._flaws.fail_or_misread(cause)
+            self._flaws.misread(cause, _GROUP_LEFT_OUT)
             return
         if not flags:
             self._check_group_without_flags(after_semicolon)
-        group = self._usual._replace(gid=gid, traffic_class=0)  # the one flag that OpenSM does not hand down
-        scopes = list(self._scopes)
+        group = rule.group._replace(gid=gid, traffic_class=0)  # the one flag that OpenSM does not hand down
+        scopes = list(rule.scopes)
         for word, value in flags:
-            if (flag := _completed(word, _GROUP_FLAGS)) is not None:
+            if (flag := _unabbreviated(word, _GROUP_FLAGS)) is not None:
                 group = self._with_flag(group, scopes, flag, value)
             elif word or value is not None:
-                self._misread_word(word, "what follows an mgid on its line", _GROUP_FLAGS)
+                self._flaws.misread_word(word, "what follows an mgid on its line", _GROUP_FLAGS)
         if groups.partition_in(gid) is not None:
             own_gid = groups.with_partition(gid, group.partition)
             if gid not in (own_gid, groups.DEFAULT_BROADCAST.gid) and (key := groups.key_in(gid)):
                 cause = f"this IP group names P_Key {key:#06x}, where 0 or {groups.key_in(own_gid):#06x} belongs"
-                self._misread(cause, _GROUP_LEFT_OUT)
-            if (group.mtu, group.rate) != (self._usual.mtu, self._usual.rate):
-                self._misread("an IP group has the mtu and the rate of its partition", _GROUP_LEFT_OUT)
+                self._flaws.misread(cause, _GROUP_LEFT_OUT)
+            if (group.mtu, group.rate) != (rule.group.mtu, rule.group.rate):
+                self._flaws.misread("an IP group has the mtu and the rate of its partition", _GROUP_LEFT_OUT)
             group = group._replace(gid=own_gid)
         if group.gid in self._groups:  # OpenSM then makes it in no further scope
             scopes = [groups.scope_of(group.gid)]
@@ -336,58 +383,44 @@ class _Reader:
             self._require_clean_end(what, "end the rule with a member or a flag", after_semicolon)
             return
         for word, value in _items(self._leftovers.text or ""):
-            if value is not None and (not word or _completed(word, _GROUP_FLAGS)):
+            if value is not None and (not word or _unabbreviated(word, _GROUP_FLAGS)):
                 cause = f'a comment holds "{_shown(word)}={_shown(value)}", and this mgid has no flags of its own'
-                self._misread(cause, "take that for the group's flag; a comma after the GID prevents it")
+                self._flaws.misread(cause, "take that for the group's flag; a comma after the GID prevents it")
 
     def _add_group(self, group: Group, scopes: list[int]) -> None:
-        """The first rule for a GID counts."""
+        """Add a group in each of `scopes`, or else in the link-local one. The first rule for an MGID counts."""
         if groups.partition_in(group.gid) is not None:
             group = group._replace(queue_key=group.queue_key or groups.IP_QUEUE_KEY)
         for gid in (groups.with_scope(group.gid, scope) for scope in sorted(scopes) or [groups.LINK_LOCAL]):
             broadcast = groups.broadcast_above(gid)
             if flaw := groups.flaw_of_gid(gid):
-                self._misread(f"the GID {groups.gid_text(gid)} {flaw}", _GROUP_LEFT_OUT)
+                self._flaws.misread(f"the GID {groups.gid_text(gid)} {flaw}", _GROUP_LEFT_OUT)
             elif broadcast is not None and broadcast not in self._groups:
                 cause = "an IP group needs the broadcast group of its partition and scope, and no rule has made that"
-                self._misread(cause, _GROUP_LEFT_OUT)
+                self._flaws.misread(cause, _GROUP_LEFT_OUT)
             elif self._groups.setdefault(gid, group._replace(gid=gid)).partition != group.partition:
                 cause = f"{groups.gid_text(gid)} is a group of another partition already"
-                self._misread(cause, f"{_GROUP_LEFT_OUT}, and can crash on it")
+                self._flaws.misread(cause, f"{_GROUP_LEFT_OUT}, and can crash on it")
         if len(self._groups) > MAX_MULTICAST_GROUPS:
             cause = f"there are more groups than the {MAX_MULTICAST_GROUPS:,} that switches hold"
-            raise PartitionsLimitError(f"{cause}. OpenSM would leave the rest out", self._source, self._line)
+            raise PartitionsLimitError(
+                f"{cause}. OpenSM would leave the rest out", self._flaws.source, self._flaws.line
+            )
 
     def _with_flag(self, group: Group, scopes: list[int], flag: str, text: str | None) -> Group:
+        """Apply a flag to a group. `scope=` may be repeated, so that is added to `scopes` instead."""
         field, least, most = _GROUP_FLAGS[flag]
         value = c_integer(text or "")
         if value is None or not least <= value <= most:
-            cause = _oddity(text or "") or f'{flag} is a number from {least} to {most}, not "{_shown(text or "")}"'
-            self._misread(cause, "use some other value, or leave out the groups that have this one")
+            cause = (
+                _invisible_flaw(text or "") or f'{flag} is a number from {least} to {most}, not "{_shown(text or "")}"'
+            )
+            self._flaws.misread(cause, "use some other value, or leave out the groups that have this one")
             return group
         if field == "scope":
             scopes.append(value)
             return group
         return group._replace(**{field: value})
-
-    def _warn(self, kind: str, text: str) -> None:
-        self._warnings.setdefault(kind, f"{self._source}:{self._line}: {text}")
-
-    def _misread_word(self, word: str, what: str, choices: Collection[str]) -> None:
-        cause = _oddity(word) or f'{what} is {_listed(choices)}, not "{_shown(word)}"'
-        self._misread(cause, "pass it over" if word else "take it for mtu")
-
-    def _misread(self, cause: str, consequence: str) -> None:
-        self._first_misreading = self._first_misreading or self._error(f"{cause}. OpenSM would {consequence}")
-
-    def _fail(self, cause: str) -> NoReturn:
-        raise self._error(f"{cause}. OpenSM cannot parse line {self._line}, and would then {self._fallback}")
-
-    def _fail_unreliably(self, cause: str) -> NoReturn:
-        raise self._error(f"{cause}. OpenSM may misread line {self._line}, or fail to parse it and {self._fallback}")
-
-    def _error(self, cause: str) -> PartitionsError:
-        return PartitionsError(cause, self._source, self._line)
 
 
 def _items(text: str) -> Iterator[_Item]:
@@ -395,8 +428,8 @@ def _items(text: str) -> Iterator[_Item]:
         yield word.strip(_BLANKS), value.strip(_BLANKS) if equals else None
 
 
-def _completed(word: str, choices: Collection[str]) -> str | None:
-    """As in OpenSM, the start of a word will do."""
+def _unabbreviated(word: str, choices: Collection[str]) -> str | None:
+    """The first of `choices` that starts with `word`, as OpenSM accepts abbreviations."""
     return next((choice for choice in choices if word and choice.startswith(word)), None)
 
 
@@ -413,8 +446,8 @@ def _shown(text: str) -> str:
     return excerpt(_as_unicode(text))
 
 
-def _oddity(text: str) -> str | None:
-    """The cause, if it is a character that an editor does not show."""
+def _invisible_flaw(text: str) -> str | None:
+    """Describe the first character in `text` that an editor does not show, if there is one."""
     if "\r" in text:
         return "it has a carriage return, as Windows line ends (CRLF) do; save the file with plain line feeds"
     for character in _as_unicode(text):

@@ -13,14 +13,14 @@ from emu.base.files import PathLike
 from emu.base.limits import MAX_GUID_FILE_BYTES
 from emu.base.text import printable
 from emu.fabric.model import Fabric, Node, NodeRef
-from emu.formats.text import numbered_lines, read_text, source_name
+from emu.formats.text import read_text, source_name, stripped_lines
 
 _REMARK = re.compile(r"\s+#")
 _CHOICES = re.compile(r"replies=([0-9]{1,9}(?:\.[0-9]{1,9})*)")
 
 
 class ListedSwitches(tuple[int, ...]):
-    """GUIDs, and the choices of replies that came with them."""
+    """Switch GUIDs in order. `choices` has the numbers of the list's `replies=` word, if it had one."""
 
     choices: tuple[int, ...]
 
@@ -36,7 +36,7 @@ class ListedSwitches(tuple[int, ...]):
 
 
 class SwitchList:
-    """Refuses a host, and a switch that is there already."""
+    """Collects the entries of a list, and refuses a host or a switch that is listed twice."""
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
@@ -61,19 +61,19 @@ class SwitchList:
 
 def read_switches(path: PathLike, fabric: Fabric) -> ListedSwitches:
     switches = SwitchList(fabric)
-    for number, line in numbered_lines(read_text(path, MAX_GUID_FILE_BYTES)):
-        if (text := line.strip()) and not text.startswith("#"):
+    for line, place in stripped_lines(read_text(path, MAX_GUID_FILE_BYTES), source_name(path)):
+        if line and not line.startswith("#"):
             try:
-                switches.add(_without_remark(text, switches))
+                switches.add(_without_remark(line, switches))
             except UsageError as error:
-                raise InputError(str(error), source_name(path), number) from None
+                raise InputError(str(error), *place) from None
     if not switches.guids:
         raise InputError("no switch is listed", source_name(path))
     return ListedSwitches(switches.guids, switches.choices)
 
 
 def _without_remark(text: str, switches: SwitchList) -> NodeRef:
-    """Some names hold a `#` themselves, so the longest that is known wins."""
+    """Cut the remark off a line. Some names hold a `#` themselves, so the longest that names a node wins."""
     ends = [match.start() for match in _REMARK.finditer(text)][:3]
     for end in reversed([*ends[1:], len(text)] if ends else []):
         with contextlib.suppress(UsageError):

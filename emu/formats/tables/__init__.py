@@ -1,1 +1,1 @@
-"""The files that hold forwarding tables, service levels and lanes."""
+"""The files that hold forwarding tables, SLs and VLs. `load` reads them, and `dumps` writes them."""

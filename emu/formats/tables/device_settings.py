@@ -8,28 +8,26 @@ from emu.base.errors import InputError
 from emu.base.limits import FULL_MTU_BYTES, MAX_DATA_LANES
 from emu.fabric.model import End, Fabric, Readings
 from emu.fabric.tables import DeviceSettings
+from emu.formats.fabrics import subnet_list
 from emu.formats.fabrics.db_csv import adaptive_sl_masks
 from emu.formats.fabrics.load import parse_fabric
 from emu.formats.folder import Folder
 from emu.formats.tables.scan import DumpedTable, Tool
 from emu.formats.text import read_text
 
-LISTS = ("opensm-subnet.lst", "subnet.lst", "ibdiagnet2.lst", "ibdiagnet.lst")
-_OF_IBDIAGNET = ("ibdiagnet*.db_csv", "ibdiagnet*.net_dump")
-"""The one that tells more comes first."""
-
 
 def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
-    """Each field from the fabric's own file, or else from a file beside the tables."""
+    """The fabric's readings, filled in from the files beside the tables where its own has none, and warnings."""
     readings = fabric.readings
     warnings = []
-    for file in filter(None, (folder.find(*_OF_IBDIAGNET), folder.find(*LISTS))):
+    files = folder.find("ibdiagnet*.db_csv", "ibdiagnet*.net_dump"), folder.find(*subnet_list.FILE_NAMES)
+    for file in filter(None, files):
         if os.path.realpath(file) in fabric.read_from:
             continue
         text = ""
         try:
             text = read_text(file)
-            if file.name.startswith(LISTS) and "LOG=INI" not in text and "LOG=ARM" not in text:
+            if file.name.startswith(subnet_list.FILE_NAMES) and "LOG=INI" not in text and "LOG=ARM" not in text:
                 continue  # a list holds only states, and parsing a large one takes long
             found = parse_fabric(text, str(file)).readings.of_cabled_ports(fabric.nodes)
         except InputError as error:
@@ -37,14 +35,15 @@ def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
             found = Readings(adaptive_sl_masks=adaptive_sl_masks(text, fabric.switches))
         if found.states and not readings.states:
             warnings.append(f"{file} shows cables that are up but not Active")
+        sl_masks = readings.adaptive_sl_masks
+        if found.adaptive_sl_masks is not None:
+            sl_masks = {**found.adaptive_sl_masks, **(sl_masks or {})}
         readings = Readings(
             readings.states or found.states,
             readings.mtu_bytes or found.mtu_bytes,
             readings.data_lanes or found.data_lanes,
             readings.linear_tops or found.linear_tops,
-            readings.adaptive_sl_masks
-            if found.adaptive_sl_masks is None
-            else {**found.adaptive_sl_masks, **(readings.adaptive_sl_masks or {})},
+            sl_masks,
         )
     return readings, warnings
 
@@ -74,7 +73,7 @@ def linear_tops(readings: Readings, dumped: Sequence[DumpedTable]) -> dict[int, 
 
 
 def port_settings(fabric: Fabric, readings: Readings) -> DeviceSettings:
-    """A port of which the dump says nothing stops no packet."""
+    """The settings to judge by. A port of which the dump says nothing is taken to stop no packet."""
     mtus = {end: size for end, size in readings.mtu_bytes.items() if end not in readings.states}
     packet_bytes = _usual_mtu_of_hosts(fabric, mtus)
     return DeviceSettings(
@@ -86,7 +85,7 @@ def port_settings(fabric: Fabric, readings: Readings) -> DeviceSettings:
 
 
 def _usual_mtu_of_hosts(fabric: Fabric, mtus: Mapping[End, int]) -> int:
-    """Where a dump has only the switches' ports, the one that faces a host speaks for it. A tie goes to the larger."""
+    """The commonest MTU of the host ports, or of the switch ports that face them. A tie goes to the larger."""
     hosts = [host for host in fabric.hosts if not host.is_aggregation_node] if mtus else []
     ends = ((End(host.guid, port), End(*link[:2])) for host in hosts for port, link in host.links.items())
     counts = collections.Counter(filter(None, (mtus.get(own) or mtus.get(far) for own, far in ends)))

@@ -1,35 +1,85 @@
-"""The LID that each port had when its fabric's tables were dumped."""
+"""The LIDs that each port had when its fabric's tables were dumped, which need not be those in the fabric's file.
 
-from collections.abc import Iterable, Mapping
+The sources are taken from the most trusted to the least: the port GUIDs that the tables' own lines name, the manager's
+guid2lid, its subnet.lst, and the fabric itself. A later source only fills gaps, and only with LIDs that are still free.
+"""
 
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from emu.base.errors import InputError
 from emu.base.limits import MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.text import counted
 from emu.fabric.lids import lids_of
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
+from emu.formats.fabrics import subnet_list
+from emu.formats.folder import Folder
+from emu.formats.tables.scan import Scanner
+from emu.formats.text import c_integer, excerpt, read_text, statements
 
 
 class PortLids:
-    """Takes its sources from the most trusted to the least. A later one only fills gaps, with LIDs still free."""
-
-    def __init__(self, fabric: Fabric) -> None:
+    def __init__(self, fabric: Fabric, scanner: Scanner, folder: Folder) -> None:
+        self.lids: dict[int, int] = {}
+        """The base LID by port GUID."""
+        self.listed_ranges: list[range] = []
+        """The LIDs of each port in guid2lid."""
+        self.warnings: list[str] = []
         self._fabric = fabric
-        self._borrowed: list[End] = []
         self._guids = {End(node.guid, port): node.address(port).guid for node, port in fabric.end_ports()}
         self._taken: set[int] = set()
-        self.lids: dict[int, int] = {}
-        self._named: dict[int, int] = {}
+        self._shown_lmcs: dict[int, int] = {}
         """By base LID, the LMC that the tables' own lines show."""
-        self.warnings: list[str] = []
+        self._from_fabric: list[End] = []
+        """The host ports whose LID only the fabric tells."""
+        self._add_from_tables(scanner)
+        self._add_from_files(folder)
+        if not self._is_complete():
+            lacking = [end for end, guid in self._guids.items() if end.port and guid not in self.lids]
+            self._add(lids_of(fabric))
+            self._from_fabric = [end for end in lacking if self._guids[end] in self.lids]
 
-    @property
-    def complete(self) -> bool:
+    def _is_complete(self) -> bool:
         return all(guid in self.lids for guid in self._guids.values())
 
-    def add_entries(self, claims: Iterable[tuple[int, int]]) -> None:
+    def _add_from_tables(self, scanner: Scanner) -> None:
+        """Tables that have their last line are trusted before those that may be cut short."""
+        owners = list(scanner.owners)
+        for is_cut in (False, True):
+            tables = [table for table in scanner.tables if (table.ending is None) == is_cut]
+            named = np.zeros(len(owners), bool)
+            for table in tables:
+                named[table.owners] = True
+            switches = [(table.heading.switch_guid, table.heading.switch_lid) for table in tables]
+            if not self._is_complete():
+                self._add_owners([*(owners[at] for at in np.flatnonzero(named).tolist()), *switches])
+
+    def _add_from_files(self, folder: Folder) -> None:
+        if file := folder.find("guid2lid"):
+            with self._warning_if_unreadable():
+                ranges = _parse_guid2lid(read_text(file), str(file))
+                self.listed_ranges = list(ranges.values())
+                if not self._is_complete():
+                    self._add({guid: lids.start for guid, lids in ranges.items()})
+        if not self._is_complete() and (file := folder.find(*subnet_list.FILE_NAMES)):
+            with self._warning_if_unreadable():
+                self._add(lids_of(subnet_list.parse(read_text(file), str(file))))
+
+    @contextlib.contextmanager
+    def _warning_if_unreadable(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if not self._is_complete():  # otherwise nothing but the LMC was wanted of the file
+                self.warnings.append(f"{error}; the file was not used")
+
+    def _add_owners(self, owners: Iterable[tuple[int, int]]) -> None:
         """Take the (port GUID, LID) that a dump's lines name. With LMC above 0 a port has several LIDs."""
         held: dict[int, list[int]] = {}
-        for guid, lid in sorted(set(claims)):
+        for guid, lid in sorted(set(owners)):
             if guid and 0 < lid <= MAX_UNICAST_LID:
                 held.setdefault(guid, []).append(lid)
         several = {guid: lids for guid, lids in held.items() if len(lids) > 1}
@@ -38,11 +88,12 @@ class PortLids:
                 f"the tables give {counted(len(odd), 'port')} unrelated LIDs, such as {odd[0]:#018x} with "
                 f"{held[odd[0]][0]} and {held[odd[0]][-1]}; the lowest is used"
             )
-        self._named |= {lids[0]: (lids[0] ^ lids[-1]).bit_length() for lids in several.values() if _is_one_range(lids)}
-        self.add({guid: lids[0] for guid, lids in held.items()})
+        for lids in filter(_is_one_range, several.values()):
+            self._shown_lmcs[lids[0]] = (lids[0] ^ lids[-1]).bit_length()
+        self._add({guid: lids[0] for guid, lids in held.items()})
         self._taken.update(lid for lids in several.values() for lid in lids)
 
-    def add(self, lids: Mapping[int, int]) -> None:
+    def _add(self, lids: Mapping[int, int]) -> None:
         """Take base LIDs by port GUID. ibsim, or a file without port GUIDs, may have those off by the port number."""
         simulated = {end: end.guid + end.port for end in self._guids}
         as_nodes = {end: end.guid + max(0, end.port - 1) for end in self._guids}
@@ -53,32 +104,28 @@ class PortLids:
                 self.lids.setdefault(guid, lid)
         self._taken.update(lids.values())
 
-    def add_held(self) -> None:
-        """Take the LIDs that the fabric's own ports hold."""
-        lacking = [end for end, guid in self._guids.items() if end.port and guid not in self.lids]
-        self.add(lids_of(self._fabric))
-        self._borrowed = [end for end in lacking if self._guids[end] in self.lids]
-
-    def lmcs(self, listed: Iterable[range]) -> dict[int, int]:
-        """By port GUID: as the manager `listed` a port's LIDs, else as the fabric has them, or more if the tables do.
+    def lmcs(self) -> dict[int, int]:
+        """The LMC by port GUID: that of guid2lid, or else the fabric's, or a higher one that the tables show.
 
         A range that takes in another port's LID is from another time, and is not believed.
         """
         held = (self._fabric.nodes[end.guid].address(end.port) for end in self._guids)
         by_base = {lid: lmc for _, lid, lmc in held if lmc}
-        by_base |= {lids.start: min((len(lids) - 1).bit_length(), MAX_LMC) for lids in listed if lids}
-        bases, lmcs = set(self.lids.values()), {}
-        for guid, base in self.lids.items() if by_base or self._named else ():
-            for lmc in sorted({by_base.get(base, 0), self._named.get(base, 0)} - {0}):
+        by_base |= {lids.start: min((len(lids) - 1).bit_length(), MAX_LMC) for lids in self.listed_ranges if lids}
+        bases = set(self.lids.values())
+        lmcs = {}
+        for guid, base in self.lids.items():
+            for lmc in sorted({by_base.get(base, 0), self._shown_lmcs.get(base, 0)} - {0}):
                 if not base % (1 << lmc) and bases.isdisjoint(range(base + 1, base + (1 << lmc))):
                     lmcs[guid] = lmc
         return lmcs
 
     def routed_lmcs(self, tables: Tables) -> dict[int, int]:
-        """For files that tell no LMC: the highest for which most hosts' switches deliver a whole range to them."""
+        """Guess the LMC where no file tells it: the highest for which most hosts' switches deliver a whole range."""
         links = ((self._fabric.nodes[end.guid].links[end.port], guid) for end, guid in self._guids.items() if end.port)
         hosts = [(guid, self.lids[guid], link) for link, guid in links if guid in self.lids]
-        bases, lmcs = set(self.lids.values()), dict[int, int]()
+        bases = set(self.lids.values())
+        lmcs: dict[int, int] = {}
         for lmc in range(1, MAX_LMC + 1):
             upper_half = range(1 << lmc - 1, 1 << lmc)
             if any(base % (1 << lmc) or any(base + at in bases for at in upper_half) for _, base, _ in hosts):
@@ -91,7 +138,7 @@ class PortLids:
 
     def doubts(self, tables: Tables) -> list[str]:
         """Warn if the fabric seems to have been dumped under other LIDs than the tables."""
-        places = ((self._fabric.nodes[end.guid].links[end.port], self._guids[end]) for end in self._borrowed)
+        places = ((self._fabric.nodes[end.guid].links[end.port], self._guids[end]) for end in self._from_fabric)
         exits = [(tables.port(link.peer_guid, self.lids[guid]), link.peer_port) for link, guid in places]
         wrong = sum(port not in (expected, NO_ROUTE) for port, expected in exits)
         if 2 * wrong <= len(exits):
@@ -100,6 +147,17 @@ class PortLids:
             f"LIDs were taken from the fabric, but the tables send {wrong:,} of those {len(exits):,} to other ports; "
             "if the LIDs have changed, put the manager's guid2lid beside the tables"
         ]
+
+
+def _parse_guid2lid(text: str, source: str) -> dict[int, range]:
+    """A line has a port's GUID, and then its lowest and its highest LID."""
+    lids = {}
+    for words, place in statements(text, source):
+        guid, lid, last = map(c_integer, words) if len(words) == 3 else (None, None, None)
+        if guid is None or lid is None or lid > MAX_UNICAST_LID:
+            raise InputError(f"expected a GUID and two LIDs, and found: {excerpt(' '.join(words))}", *place)
+        lids[guid] = range(lid, min(last or lid, MAX_UNICAST_LID) + 1)
+    return lids
 
 
 def _is_one_range(lids: list[int]) -> bool:

@@ -4,13 +4,12 @@ The format has no place for a group's SL. emu adds a comment `# 0xC001 uses SL 3
 """
 
 import re
-from collections.abc import Iterator
 
 from emu.base.errors import InputError
 from emu.base.limits import FIRST_MULTICAST_LID, SERVICE_LEVELS
 from emu.base.text import counted, first_few
 from emu.fabric.groups import Members, MulticastTables, PortsByLid
-from emu.fabric.model import Fabric, Node, guid_order
+from emu.fabric.model import Fabric, Node
 from emu.formats.text import excerpt, numbered_lines
 
 _HEADING = re.compile(r"Switch\s++0x([0-9a-f]{1,16})", re.IGNORECASE)
@@ -21,7 +20,7 @@ _PERMISSIVE_LID = 0xFFFF
 
 
 def parse(text: str, source: str, fabric: Fabric) -> tuple[MulticastTables, list[str]]:
-    """The tables of the fabric's switches, and warnings."""
+    """The MFTs of the fabric's switches, and warnings."""
     switches = {switch.guid: switch for switch in fabric.switches}
     tables: dict[int, PortsByLid] = {}
     members: dict[int, Members] = {}
@@ -45,16 +44,6 @@ def parse(text: str, source: str, fabric: Fabric) -> tuple[MulticastTables, list
     held = {guid: {lid: ports for lid, ports in rows.items() if ports} for guid, rows in tables.items()}
     found = MulticastTables({guid: rows for guid, rows in held.items() if rows and guid in switches}, members)
     return found, [skipped] if strangers else []
-
-
-def write(tables: MulticastTables) -> Iterator[str]:
-    for lid, members in sorted(tables.members.items()):
-        if members.service_level:
-            yield f"# 0x{lid:04X} uses SL {members.service_level}\n"
-    for guid in sorted(tables.ports, key=guid_order):
-        yield f"\nSwitch {guid:#018x}\nLID    : Out Port(s)\n"
-        for lid, ports in sorted(tables.ports[guid].items()):
-            yield f"0x{lid:04X} :{''.join(f' 0x{port:03X} ' for port in sorted(ports))}\n"
 
 
 def _flaw(lid: int, ports: frozenset[int], switch: Node | None, earlier: PortsByLid) -> str | None:

@@ -1,5 +1,13 @@
-"""The port groups of dumped tables, and the signs that switches adapt by groups which the dump lacks."""
+"""The port groups of adaptive routing, from ibdiagnet's .far, and the signs that a dump lacks them.
 
+For each switch, a .far lists its groups, and then for each LID its static port, its state and its group. The order of
+the parts is public, but their spacing and the settings under a heading are not. So any spacing is read, and settings
+are passed over, except for the line `SL mask:`, which is emu's own.
+
+A switch whose groups are missing or cannot be believed goes into `PortGroups.unknown`, with a warning.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -11,14 +19,130 @@ from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
 from emu.fabric.tables import PortGroups, Tables
 from emu.formats.folder import Folder
-from emu.formats.run_folder import GROUPS_FILE, SUMMARY_FILE, file_lists, is_left_over
-from emu.formats.tables import far
-from emu.formats.tables.far import NO_GROUP, DumpedGroups
-from emu.formats.tables.scan import read_dump
+from emu.formats.run_folder import GROUPS_FILE, SUMMARY_FILE, file_lists
+from emu.formats.tables import scan
+from emu.formats.text import Pieces
 from emu.wire.adaptive import ALL_LEVELS
 
+FAR_SIGNATURE = re.compile(r"^[^\S\n]*+(?:Groups|LFT)[^\S\n]++Definition\b", re.IGNORECASE | re.MULTILINE)
+_NO_GROUP = -1
+
+_SWITCH = re.compile(r"(?:\w++:\s*+)?Switch[\s:]++0x([0-9a-f]{1,16})\b", re.IGNORECASE)
+_SL_MASK = re.compile(r"SL\s++mask\s*+:\s*+0x([0-9a-f]{1,4})$", re.IGNORECASE)
+_PLFT = re.compile(r"PLFT_NUM\s*+:\s*+\d++(?:[\s,]*+top\s*+:\s*+0x([0-9a-f]{1,4})\b)?", re.IGNORECASE)
+_GROUP = re.compile(r"(\d{1,5})[\s|:]++(\d{1,3})[\s|:]++\d++(?:[\s|:]++((?:\d{1,3}(?:[\s,]++|$))*))?$", re.ASCII)
+_ENTRY = re.compile(
+    r"0x([0-9a-f]{1,4})[\s|:]++(\d{1,3})[\s|:]++(?:Static(?:[\s|:]++\S++)?|(?:Free|Bounded|HBF)[\s|:]++(\d{1,5}))$",
+    re.IGNORECASE | re.ASCII,
+)
+_FILLER = re.compile(r"$|#|[-=\s|+]++$|File\s++version|Group\s.*Ports|LID\s.*Group", re.IGNORECASE)
 _LID_COUNT = MAX_UNICAST_LID + 1
 _MOST_WARNINGS = 20
+
+
+@attrs.define
+class DumpedGroups:
+    """One switch, as a .far has it. `table` has the static ports of its first pLFT."""
+
+    table: scan.DumpedTable
+    numbers: NDArray[np.int32] = attrs.Factory(lambda: np.zeros(0, np.int32))
+    """For each entry of `table`: its group, or _NO_GROUP if it is static."""
+    members: dict[int, set[int]] = attrs.Factory(dict)
+    """The ports of each group, with those of all its sub-groups."""
+    sl_mask: int | None = None
+    has_later_sub_groups: bool = False
+    flaw: str | None = None
+    """Why its groups cannot be judged."""
+
+
+def parse_far(pieces: Pieces, source: str) -> list[DumpedGroups]:
+    reader = _Reader(source)
+    known = scan.LineCodes(_encode)
+    for first, piece in pieces:
+        lines = piece.split("\n")
+        codes = known.of(lines)
+        for number, entries, line in scan.split_at_marks(lines, codes, first):
+            reader.take_entries(entries, number)
+            if line is not None:
+                reader.take_line(line, number + len(entries))
+        if codes[-1] != scan.MARK:
+            reader.note_open_end(int(codes[-1] >> 24) + _NO_GROUP)
+    reader.close()
+    return reader.switches
+
+
+def _encode(line: str) -> int:
+    """The tag in an entry's code is its group's number plus 1, or 0 if the entry is static."""
+    match = _ENTRY.match(line)
+    if match is None or int(match[1], 16) > MAX_UNICAST_LID or int(match[2]) > NO_ROUTE:
+        return scan.MARK
+    return (int(match[3] or _NO_GROUP) - _NO_GROUP) << 24 | int(match[1], 16) << 8 | int(match[2])
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self.switches: list[DumpedGroups] = []
+        self._is_past_settings = False
+        self._plfts: list[list[scan.Codes]] = []
+        """The entries of each pLFT of the last switch, in pieces."""
+
+    def take_entries(self, codes: scan.Codes, number: int) -> None:
+        if not len(codes) or not self.switches:
+            return
+        if self._plfts:
+            self._plfts[-1].append(codes)
+        else:
+            self._note_unreadable(number)
+
+    def take_line(self, line: str, number: int) -> None:
+        if match := _SWITCH.match(line):
+            self.close()
+            scan.require_room_for_a_table(len(self.switches), self._source, number)
+            self.switches.append(DumpedGroups(scan.DumpedTable(self._source, number, scan.Heading(int(match[1], 16)))))
+        elif self.switches and not _FILLER.match(line):
+            self._take_line_of(self.switches[-1], line, number)
+
+    def _take_line_of(self, switch: DumpedGroups, line: str, number: int) -> None:
+        if FAR_SIGNATURE.match(line):
+            self._is_past_settings = True
+        elif match := _PLFT.match(line):
+            if match[1] and not self._plfts:
+                switch.table.heading = switch.table.heading._replace(last_lid=int(match[1], 16))
+            self._plfts.append([])
+        elif match := _SL_MASK.match(line):
+            switch.sl_mask = int(match[1], 16)
+        elif self._is_past_settings and not self._plfts and (match := _GROUP.match(line)):
+            ports = {int(word) for word in (match[3] or "").replace(",", " ").split()} - {0}
+            switch.members.setdefault(int(match[1]), set()).update(ports)
+            switch.has_later_sub_groups |= bool(ports and int(match[2]))
+        elif self._is_past_settings and line[0].isdigit():  # any other line is a setting, a prompt or a message
+            self._note_unreadable(number)
+
+    def note_open_end(self, group: int) -> None:
+        """No newline ends the last entry, so its group's number may have lost digits."""
+        for switch in self.switches[-1:]:
+            if any(other != group and str(other).startswith(str(group)) for other in switch.members):
+                switch.flaw = "its last line may be cut short"
+
+    def _note_unreadable(self, number: int) -> None:
+        switch = self.switches[-1]
+        switch.table.unreadable_line = switch.table.unreadable_line or number
+        switch.flaw = switch.flaw or f"line {number} cannot be read"
+
+    def close(self) -> None:
+        tables = [np.concatenate([np.zeros(0, np.int64), *pieces]) for pieces in self._plfts]
+        self._plfts = []
+        self._is_past_settings = False
+        if not self.switches:
+            return
+        switch = self.switches[-1]
+        if tables:
+            switch.table.lids = (tables[0] >> 8).astype(np.uint16)
+            switch.table.ports = tables[0].astype(np.uint8)
+            switch.numbers = ((tables[0] >> 24) + _NO_GROUP).astype(np.int32)
+        if any(len(other) and not np.array_equal(other, tables[0]) for other in tables[1:]):
+            switch.flaw = "it has several pLFTs, and the file does not say which packets use which"
 
 
 def add_groups(
@@ -26,23 +150,23 @@ def add_groups(
     fabric: Fabric,
     folder: Folder,
     scanned: Sequence[DumpedGroups],
-    shown_masks: Mapping[int, int] | None,
+    ar_info: Mapping[int, int] | None,
     most_lines: int,
 ) -> None:
-    """`scanned` is from a .far that has been read already. `shown_masks` are those of AR_INFO, if a db_csv has it."""
+    """Set `tables.groups`, from the .far that was `scanned` already, or else from one in the folder.
+
+    `ar_info` has the SL masks of the switches that a db_csv shows to adapt, and is None if there is no such table.
+    """
     source = scanned[0].table.source if scanned else None
-    if (stale := folder.find(GROUPS_FILE)) and not scanned and is_left_over(stale):
-        folder.files.remove(stale)
-        tables.warnings.append(f"{stale} was not read: it is older than the run that wrote the tables")
     if not scanned and (file := folder.find(GROUPS_FILE, "*.far")):
         source = str(file)
-        scanned = far.parse(read_dump(file, most_lines), source)
+        scanned = parse_far(scan.read_dump(file, most_lines), source)
     if source is not None:
-        tables.groups = _Assembly(fabric, tables, shown_masks).groups_of(scanned, source)
-    elif sign := _sign_in(folder, shown_masks, most_lines):
+        tables.groups = _GroupBuilder(fabric, tables, ar_info).groups_of(scanned, source)
+    elif sign := _sign_in(folder, ar_info, most_lines):
         _doubt_groups(tables, sign)
-    elif shown_masks:
-        _doubt_groups(tables, "the db_csv shows adaptive routing to be on", frozenset(shown_masks))
+    elif ar_info:
+        _doubt_groups(tables, "the db_csv shows adaptive routing to be on", frozenset(ar_info))
 
 
 def doubted(tables: Tables, sign: str | None) -> Tables:
@@ -53,31 +177,35 @@ def doubted(tables: Tables, sign: str | None) -> Tables:
 
 
 def _doubt_groups(tables: Tables, sign: str, guids: frozenset[int] | None = None) -> None:
-    """For tables without groups, where a `sign` shows that these switches adapt, or that any may."""
+    """Mark the groups of these switches, or of all, as unknown. `sign` says what shows that they adapt."""
     if unknown := frozenset(guid for guid in tables.rows if guids is None or guid in guids):
         tables.groups = PortGroups([()], np.zeros(tables.ports.shape, np.uint8), {}, unknown)
         lack = f"the port groups of {counted(len(unknown), 'switch')} are not known"
         tables.warnings = [*tables.warnings, f"{sign}, but {lack}; put ibdiagnet's .far beside the tables"]
 
 
-def _sign_in(folder: Folder, shown_masks: Mapping[int, int] | None, most_lines: int) -> str | None:
+def _sign_in(folder: Folder, ar_info: Mapping[int, int] | None, most_lines: int) -> str | None:
+    """What shows that the switches adapt, in a folder that has no .far."""
     if (summary := folder.find(SUMMARY_FILE)) and GROUPS_FILE in file_lists(summary.parent)["files"]:
         return f"{summary} shows that the run wrote {GROUPS_FILE}"
     file = folder.find("*.ar")
-    if file and (shown_masks is None or any("0x" in piece for _, piece in read_dump(file, most_lines))):
+    if file and (ar_info is None or any("0x" in piece for _, piece in scan.read_dump(file, most_lines))):
         return f"{file} is a dump of adaptive routing that emu cannot read"
     return None
 
 
 @attrs.define
-class _Assembly:
+class _GroupBuilder:
+    """Checks each switch of a .far against the tables, and numbers the distinct groups of all switches."""
+
     _fabric: Fabric
     _tables: Tables
-    _shown_masks: Mapping[int, int] | None
+    _ar_info: Mapping[int, int] | None
     _places: dict[tuple[int, ...], int] = attrs.Factory(lambda: {(): 0})
 
     def groups_of(self, dumped: Sequence[DumpedGroups], source: str) -> PortGroups | None:
-        tables, shown = self._tables, self._shown_masks or {}
+        tables = self._tables
+        shown = self._ar_info or {}
         own = [switch for switch in dumped if switch.table.heading.switch_guid in tables.rows]
         numbers = np.zeros(tables.ports.shape, np.uint32)
         sl_masks: dict[int, int] = {}
@@ -97,7 +225,7 @@ class _Assembly:
                 stated = shown.get(guid, ALL_LEVELS) if switch.sl_mask is None else switch.sl_mask
                 sl_masks[guid] = sl_masks.get(guid, 0) | stated
         # Where the two files agree, AR_INFO tells that a switch which is left out does not adapt.
-        is_believed = self._shown_masks is not None and sl_masks.keys() | flaws.keys() <= shown.keys()
+        is_believed = self._ar_info is not None and sl_masks.keys() | flaws.keys() <= shown.keys()
         for guid in tables.rows:
             if guid not in seen and (guid in shown or not is_believed):
                 flaws.setdefault(guid, "it is not listed")
@@ -110,20 +238,20 @@ class _Assembly:
         return PortGroups(members, numbers.astype(np.min_scalar_type(len(members))), sl_masks, frozenset(flaws))
 
     def _flaw_of(self, switch: DumpedGroups) -> str | None:
-        table, tables = switch.table, self._tables
-        guid, top = table.heading.switch_guid, table.heading.last_lid
-        if not len(table.lids) or table.lids.max() < (top or 0):
+        table = switch.table
+        guid = table.heading.switch_guid
+        if not len(table.lids) or table.lids.max() < (table.heading.last_lid or 0):
             return "its table is cut short"
-        in_use = set(np.unique(switch.numbers).tolist()) - {NO_GROUP}
+        in_use = set(np.unique(switch.numbers).tolist()) - {_NO_GROUP}
         if not in_use <= switch.members.keys():
             return "an entry names a group that is not listed"
         if any(port > self._fabric.nodes[guid].port_count for number in in_use for port in switch.members[number]):
             return "a group has a port that the switch lacks"
-        by_lid = np.full(_LID_COUNT, NO_GROUP, np.int32)
+        by_lid = np.full(_LID_COUNT, _NO_GROUP, np.int32)
         by_lid[table.lids] = switch.numbers
         if (by_lid[table.lids] != switch.numbers).any():
             return "its entries for one LID disagree"
-        held = tables.ports[tables.rows[guid]]
+        held = self._tables.ports[self._tables.rows[guid]]
         static = np.full(_LID_COUNT, NO_ROUTE, np.uint8)
         static[table.lids] = table.ports
         if ((static[: len(held)] != held) & (held != NO_ROUTE))[1:].any():
@@ -131,14 +259,15 @@ class _Assembly:
         return None
 
     def _row_of(self, switch: DumpedGroups) -> NDArray[np.uint32]:
-        tables, table = self._tables, switch.table
+        """The switch's row of `PortGroups.numbers`."""
+        table = switch.table
         in_use, which = np.unique(switch.numbers, return_inverse=True)
         groups = (tuple(sorted(switch.members.get(number, ()))) for number in in_use.tolist())
         places = np.array([self._places.setdefault(ports, len(self._places)) for ports in groups], np.uint32)
         row = np.zeros(_LID_COUNT, np.uint32)
         row[table.lids] = places[which]
-        row[tables.settings.low_tops.get(table.heading.switch_guid, MAX_UNICAST_LID) + 1 :] = 0
-        return row[: tables.ports.shape[1]]
+        row[self._tables.settings.low_tops.get(table.heading.switch_guid, MAX_UNICAST_LID) + 1 :] = 0
+        return row[: self._tables.ports.shape[1]]
 
     def _warn(self, source: str, flaws: Mapping[int, str], with_detours: Sequence[DumpedGroups]) -> None:
         by_flaw: dict[str, list[str]] = {}

@@ -8,7 +8,7 @@ from emu.base.text import printable
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
 from emu.formats.run_folder import PROCEDURE_FILE, SETTINGS_FILE, STEPS_FOLDER
-from emu.formats.tables import lfts
+from emu.formats.tables.dumps import write_lfts
 
 _LOADED = "/etc/opensm/drain-step.dump"
 
@@ -77,10 +77,10 @@ AR_INFO that it is off, and expect the bandwidth of fixed paths until the parts 
 def step_files(
     fabric: Fabric, steps: Sequence[Tables], parts: Sequence[str], flaw: str | None
 ) -> dict[str, Callable[[], Chunks]]:
-    """With a `flaw`, OpenSM must not load the steps, so there are no settings, and the procedure says why."""
+    """Each file's name and its writer. With a `flaw`, the procedure says only not to load the steps, and why."""
     numbers = [f"{number:02}" for number in range(len(steps))]
     files: dict[str, Callable[[], Chunks]] = {
-        f"{STEPS_FOLDER}/{number}.dump": partial(lfts.write, fabric, tables)
+        f"{STEPS_FOLDER}/{number}.dump": partial(write_lfts, fabric, tables)
         for number, tables in zip(numbers, steps, strict=True)
     }
     if flaw is not None:
@@ -90,7 +90,6 @@ def step_files(
     settings = _SETTINGS
     if any(step.groups for step in steps):
         procedure = procedure.replace("\n", "\n" + _STATIC_ONLY, 1)
-        settings += (
-            "\n# The file engine loads no port groups, so the switches must keep to their static ports.\nar_mode 0\n"
-        )
+        settings += "\n# The file engine loads no port groups, so the switches must keep to their static ports.\n"
+        settings += "ar_mode 0\n"
     return files | {SETTINGS_FILE: lambda: [settings], PROCEDURE_FILE: lambda: [procedure]}

@@ -1,0 +1,149 @@
+"""The readers of the SL of each path, and of the SL-to-VL tables.
+
+- path-sl.dump and ibdiagnet's .psl have a line `0xSOURCE-GUID DESTINATION-LID SL` for each path.
+- opensm-sl2vl.dump has, under each node's heading, a line `IN OUT : 16 VLs` for each pair of ports.
+- ibdiagnet's .slvl has lines of `GUID IN OUT`, followed by eight bytes of two VLs each.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emu.base.errors import InputError, LimitError
+from emu.base.limits import MAX_TABLE_ENTRIES, SERVICE_LEVELS
+from emu.base.text import counted
+from emu.fabric.model import End, Fabric
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.formats.text import Pieces, excerpt
+
+_COMMENT = re.compile(r"#.*")
+_BAD_PATH_LINE = re.compile(
+    r"^(?![^\S\n]*+(?:0[xX][0-9a-fA-F]{1,16}+[^\S\n]++[0-9]{1,5}+[^\S\n]++(?:1[0-5]|0?[0-9])[^\S\n]*+)?$).+",
+    re.MULTILINE,
+)
+_UNLISTED = 255
+
+_HEADING = re.compile(r"[a-z][a-z\s]*+0x([0-9a-f]{1,16})\s*+,", re.IGNORECASE)
+_ROW = re.compile(rf"(\d{{1,3}})\s++(\d{{1,3}})\s*+:((?:\s*+(?:1[0-5]|\d)\b){{{SERVICE_LEVELS}}})", re.IGNORECASE)
+_PACKED_ROW = re.compile(r"0x([0-9a-f]{1,16})\s++(\d{1,3})\s++(\d{1,3})((?:\s++0x[0-9a-f]{2}){8})", re.IGNORECASE)
+
+
+def parse_path_sls(pieces: Pieces, source: str, fabric: Fabric, tables: Tables) -> tuple[ServiceLevels, list[str]]:
+    """The SLs, and warnings. A line names one port of a host by its GUID, or all of them by the node's."""
+    by_node = {node.guid: [node.address(port).guid for port in sorted(node.links)] for node in fabric.hosts}
+    rows = {guid: row for row, guid in enumerate(guid for guids in by_node.values() for guid in guids)}
+    named = {guid: [rows[port] for port in ports] for guid, ports in by_node.items()}
+    named |= {guid: [row] for guid, row in rows.items()}
+    width = tables.ports.shape[1]
+    height = sum(map(len, by_node.values()))
+    if height * width > MAX_TABLE_ENTRIES:
+        raise LimitError(f"the paths of this fabric are more than the limit of {MAX_TABLE_ENTRIES:,}", source)
+    levels = np.full((height, width), _UNLISTED, np.uint8)
+    for guid, lids, path_levels in _paths_by_source(pieces, source):
+        for row in named.get(guid, ()):
+            levels[row, lids[lids < width]] = path_levels[lids < width]
+    warnings = _unlisted_paths(source, levels, rows, tables)
+    levels[levels == _UNLISTED] = 0
+    numbers: dict[bytes, int] = {}
+    shared = {guid: numbers.setdefault(levels[row].tobytes(), len(numbers)) for guid, row in rows.items()}
+    distinct = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), width).copy()
+    return ServiceLevels(shared, distinct), warnings
+
+
+def _paths_by_source(pieces: Pieces, source: str) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
+    """Each run of lines with one source: its GUID, and their LIDs and SLs."""
+    for number, piece in pieces:
+        piece = _COMMENT.sub("", piece)
+        if bad := _BAD_PATH_LINE.search(piece):
+            cause = f"expected a GUID, a LID and an SL from 0 to 15, and found: {excerpt(bad[0])}"
+            raise InputError(cause, source, number + piece.count("\n", 0, bad.start()))
+        words = piece.split()
+        lids, levels = (np.fromiter(map(int, words[at::3]), np.intp) for at in (1, 2))
+        start = 0
+        for guid, run in itertools.groupby(words[::3]):
+            stop = start + len(list(run))
+            yield int(guid, 16), lids[start:stop], levels[start:stop]
+            start = stop
+
+
+def _unlisted_paths(source: str, levels: ByteArray, rows: dict[int, int], tables: Tables) -> list[str]:
+    routed = [guid for guid in rows if guid in tables.lids]
+    ranges = [tables.lids_at(guid) for guid in routed]
+    unlisted = levels[np.ix_([rows[guid] for guid in routed], list(itertools.chain(*ranges)))] == _UNLISTED
+    if tables.lmcs and routed:
+        unlisted = np.logical_or.reduceat(unlisted, np.cumsum([0, *map(len, ranges[:-1])]), axis=1)
+    np.fill_diagonal(unlisted, False)
+    if count := int(np.count_nonzero(unlisted)):
+        return [f"{source}: no SL is listed for {counted(count, 'host pair')}, so SL 0 is assumed"]
+    return []
+
+
+def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[int, ByteArray], dict[End, bytes]]:
+    """The lanes by [input port, output port, SL] for each switch listed, and those by SL for each host port listed.
+
+    A pair of a switch's ports that is left out maps SL n to n.
+    """
+    switches = {guid: switch for switch in fabric.switches for guid in (switch.guid, switch.address(0).guid)}
+    tables: dict[int, bytearray] = {}
+    of_hosts: dict[End, bytes] = {}
+    host_ports = _host_ports(fabric)
+    host_port: End | None = None
+    table = bytearray()
+    side = 0
+    read_row = functools.lru_cache(maxsize=1 << 16)(_read_row)
+
+    def table_of(guid: str) -> tuple[bytearray, int]:
+        """A switch's table, and the number of ports along a side of it. That is 0 for any other node."""
+        if (switch := switches.get(int(guid, 16))) is None:
+            return bytearray(), 0
+        if switch.guid not in tables:
+            tables[switch.guid] = bytearray(range(SERVICE_LEVELS)) * (switch.port_count + 1) ** 2
+        return tables[switch.guid], switch.port_count + 1
+
+    for number, line in (each for first, piece in pieces for each in enumerate(piece.split("\n"), first)):
+        row = read_row(line)
+        if row is None and (packed := _PACKED_ROW.fullmatch(line.strip())):
+            table, side = table_of(packed[1])
+            host_port = _port_of_packed_row(int(packed[1], 16), int(packed[3]), host_ports, fabric)
+            lanes = bytes(int(lane, 16) for pair in packed[4].split() for lane in pair[2:])
+            row = int(packed[2]), int(packed[3]), lanes
+        if row:
+            in_port, out_port, lanes = row
+            if in_port < side and out_port < side:
+                start = (in_port * side + out_port) * SERVICE_LEVELS
+                table[start : start + SERVICE_LEVELS] = lanes
+            elif host_port is not None and not side:
+                of_hosts[host_port] = lanes
+        elif heading := _HEADING.match(line.strip()):
+            table, side = table_of(heading[1])
+            host_port = host_ports.get(int(heading[1], 16))
+        elif line.partition("#")[0].strip():
+            cause = f"expected two ports and {SERVICE_LEVELS} lanes, or a node's heading, and found: {excerpt(line)}"
+            raise InputError(cause, source, number)
+    of_switches = {
+        guid: np.frombuffer(lanes, np.uint8).reshape(switches[guid].port_count + 1, -1, SERVICE_LEVELS)
+        for guid, lanes in tables.items()
+    }
+    return of_switches, of_hosts
+
+
+def _host_ports(fabric: Fabric) -> dict[int, End]:
+    """The host ports by their GUIDs, and also by those that ibsim would give them."""
+    ports = [(host, port) for host in fabric.hosts for port in host.links]
+    on_ibsim = {host.guid + port: End(host.guid, port) for host, port in ports}
+    return on_ibsim | {host.address(port).guid: End(host.guid, port) for host, port in ports}
+
+
+def _port_of_packed_row(guid: int, output_port: int, host_ports: dict[int, End], fabric: Fabric) -> End | None:
+    """The host port that a .slvl row means: it gives a node GUID and an output port, or else a port GUID."""
+    node = fabric.nodes.get(guid)
+    return End(guid, output_port) if node is not None and output_port in node.links else host_ports.get(guid)
+
+
+def _read_row(line: str) -> tuple[int, int, bytes] | None:
+    match = _ROW.fullmatch(line.partition("#")[0].strip())
+    return match and (int(match[1]), int(match[2]), bytes(map(int, match[3].split())))
