@@ -1,1 +1,1 @@
-"""The command line: one thin module per command."""
+"""The command line. Each command reads its flags, calls the Python API, and prints the result."""

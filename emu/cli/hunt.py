@@ -1,58 +1,51 @@
 """`emu hunt`."""
 
-from typing import Any
+import collections
+import shlex
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from emu.cli.options import command_argument, jobs_option, run_options, scheduler_option, seed_option
+from emu.base.text import counted, first_few, qualified
+from emu.cli.options import command_argument, count_option, run_options, seed_option, worker_options
 from emu.cli.output import json_option, print_json, print_warnings
-from emu.report.terminal import progress_bar
+from emu.report.terminal import labelled, print_facts, print_line, print_verdict, progress_bar
+
+if TYPE_CHECKING:
+    from emu.study.hunt.search import HuntFailure, HuntResult
+
+_MOST_SEEDS_LISTED = 20
 
 
 @click.command("hunt")
 @click.argument("fabric")
 @command_argument
-@click.option(
-    "--seeds", type=click.IntRange(1), default=100, metavar="N", help="Seeds to try, from --seed.  [default: 100]"
-)
+@count_option("--seeds", "Seeds to try, from --seed on.", default=100)
 @seed_option
-@click.option(
-    "--faults", type=click.IntRange(1, 50), default=6, metavar="N", help="The most faults in one run.  [default: 6]"
-)
+@count_option("--faults", "The most faults in one run.", most=50, default=6)
 @click.option("--kinds", metavar="KIND,...", help="Draw only these kinds of fault.")
-@click.option(
-    "--invariant",
-    multiple=True,
-    metavar="FILE.py:FUNCTION",
-    help="Await FUNCTION(net) after the calm. May be repeated.",
-)
+@click.option("--invariant", multiple=True, metavar="FILE.py:FUNCTION", help="Also check this when healed. Repeatable.")
 @click.option("--require", multiple=True, metavar="NAME,...", help="Require stable-lids or no-transient-loops.")
-@click.option("--wall-clock", is_flag=True, help="Run COMMAND on the wall clock, if lock step cannot schedule it.")
-@click.option("--traffic/--no-traffic", default=True, help="Send RxD messages while the faults strike.  [default: on]")
+@click.option("--wall-clock", is_flag=True, help="Run COMMAND in real time, not in lock step.")
+@click.option("--traffic/--no-traffic", default=True, help="Send RxD messages during the faults.  [default: on]")
 @click.option(
     "--out", type=click.Path(file_okay=False), default="emu-hunt", metavar="DIR", show_default=True,
-    help="Where a shrunk failure is written, as a scenario with its evidence.",
+    help="Save each shrunk failure here, as a scenario.",
 )  # fmt: skip
-@click.option("--max-shrunk", type=click.IntRange(0), default=5, metavar="N", help="Failures to shrink.  [default: 5]")
-@jobs_option
-@scheduler_option
-@run_options
+@count_option("--max-shrunk", "Failures to shrink.", least=0, default=5)
+@worker_options
+@run_options()
 @json_option
-@click.pass_context
-def command(context: click.Context, /, fabric: str, as_json: bool, out: str, **options: Any) -> int:
-    """Strike FABRIC with a different mix of faults for each seed, let it heal, and check what must then be true.
+def hunt_command(fabric: str, as_json: bool, out: str, **options: Any) -> int:
+    """Inject a different mix of faults into FABRIC for each seed, and check that it heals.
 
     Unless --max-smps is given, each seed draws its own. With COMMAND, such as opensm, that program is the manager.
     """
-    from emu.report.hunt import print_hunt  # noqa: PLC0415 - it takes 30 ms
     from emu.study.hunt.search import hunt  # noqa: PLC0415 - it takes 30 ms
 
-    given = {
-        name: value
-        for name, value in options.items()
-        if context.get_parameter_source(name) is not ParameterSource.DEFAULT
-    }
+    source_of = click.get_current_context().get_parameter_source
+    given = {name: value for name, value in options.items() if source_of(name) is not ParameterSource.DEFAULT}
     if "kinds" in given:
         given["kinds"] = [kind.strip() for kind in given["kinds"].split(",")]
     with progress_bar() as progress:
@@ -61,5 +54,33 @@ def command(context: click.Context, /, fabric: str, as_json: bool, out: str, **o
     if as_json:
         print_json({"schema": 1, **result.to_json()})
     else:
-        print_hunt(result)
+        _print_hunt(result)
     return 1 if result.failures else 0
+
+
+def _print_hunt(result: "HuntResult") -> None:
+    seeds_not_shrunk = collections.defaultdict(list)
+    for failure in result.failures:
+        if failure.shrunk:
+            _print_failure(failure)
+        else:
+            seeds_not_shrunk[failure.symptom].append(str(failure.seed))
+    for symptom, seeds in seeds_not_shrunk.items():
+        print_line(f"Failed, and not shrunk: seeds {first_few(seeds, _MOST_SEEDS_LISTED)}: {symptom}")
+    never_struck = [("Never struck", ", ".join(result.kinds_not_reached))] if result.kinds_not_reached else []
+    print_facts(never_struck + labelled("Never reached", result.paths_not_reached))
+    effort = f"{counted(result.runs, 'run')} with {counted(result.faults_injected, 'fault')}"
+    finding = counted(len(result.failures), "failure") if result.failures else "all healed"
+    print_verdict(qualified(f"{effort}: {finding}.", result.caveat), not result.failures)
+
+
+def _print_failure(failure: "HuntFailure") -> None:
+    facts = labelled(f"Seed {failure.seed}", failure.reason.split("\n"))
+    facts += labelled("Faults", failure.faults or ["none: it fails on the intact fabric"])
+    if failure.reruns:
+        facts.append(("Repeats", f"in {failure.repeats} of {failure.reruns} more runs"))
+    if failure.scenario:
+        facts.append(("Replay", f"emu scenario {shlex.quote(failure.scenario)}"))
+        facts.append(("Evidence", failure.scenario.removesuffix(".py")))
+    print_facts(facts)
+    print_line()

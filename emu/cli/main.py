@@ -13,20 +13,21 @@ from emu.base.text import printable
 from emu.base.version import VERSION
 
 _COMMANDS = {
-    "run": "Discover, route and program a fabric, and check the result.",
-    "generate": "Write a generated fabric as ibnetdiscover text.",
-    "check": "Audit a site's forwarding tables, or its cabling.",
-    "trace": "Print one path hop by hop.",
-    "compare": "Put engines, or sets of tables, side by side.",
-    "diff": "Compare two dumps of a fabric, or a plan and a dump.",
-    "scenario": "Run a scenario script.",
-    "hunt": "Search for faults from which the fabric does not heal.",
-    "traffic": "Run a traffic pattern between the hosts.",
-    "rules": "Explain, check or convert an Open MPI HAN rules file.",
-    "collective": "Run one collective and check its result.",
-    "study": "Many runs: discovery orders, failures or mesh origins.",
-    "serve": "Stand in for ibsim, for the real OpenSM and its tools.",
+    "run": ("run", "Discover, route and program a fabric, and check the result."),
+    "generate": ("fabrics", "Write a generated fabric as ibnetdiscover text."),
+    "check": ("audit", "Audit a site's forwarding tables, or its cabling."),
+    "trace": ("audit", "Print one path hop by hop."),
+    "compare": ("audit", "Put engines, or sets of tables, side by side."),
+    "diff": ("fabrics", "Compare two dumps of a fabric, or a plan and a dump."),
+    "scenario": ("scenario", "Run a scenario script."),
+    "hunt": ("hunt", "Search for faults from which the fabric does not heal."),
+    "traffic": ("traffic", "Run a traffic pattern between the hosts."),
+    "rules": ("rules", "Explain, check or convert an Open MPI HAN rules file."),
+    "collective": ("traffic", "Run one collective and check its result."),
+    "study": ("study", "Study discovery orders, failures or mesh origins over many runs."),
+    "serve": ("serve", "Stand in for ibsim, for the real OpenSM and its tools."),
 }
+"""For each command NAME: the module of this package that defines `NAME_command`, and its line in `emu --help`."""
 
 _EXIT_UNSOUND = 1
 _EXIT_BAD_INPUT = 2
@@ -40,7 +41,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"emu.cli.{cmd_name}").command
+        module, _ = _COMMANDS[cmd_name]
+        command: click.Command = getattr(importlib.import_module(f"emu.cli.{module}"), f"{cmd_name}_command")
         return command
 
     def resolve_command(
@@ -56,7 +58,7 @@ class _LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -79,7 +81,7 @@ def group() -> None:
 
 
 def execute(arguments: Sequence[str] | None = None) -> int:
-    """Run one command line. A subcommand returns its exit status, or None for 0."""
+    """Run one command line, and return its exit status. An error becomes one message on standard error."""
     if sys.stdout is None:
         return _fail("standard output is closed", _EXIT_BAD_INPUT)
     try:

@@ -1,9 +1,12 @@
-"""Options that several commands share. Each reaches the command as the keyword that the Python API takes."""
+"""Options that several commands share. Each reaches the command as the keyword that the Python API takes.
+
+The options of a run are declared in `emu.scenario.options`. This module turns those declarations into click flags.
+"""
 
 import functools
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import click
 from click.core import ParameterSource
@@ -14,10 +17,12 @@ from emu.routing.registry import ENGINES, engine_name
 from emu.scenario.options import OPTIONS, Flags, RoutingKeywords, flag_of
 from emu.scenario.params import read_params
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator: TypeAlias = Callable[[Any], Any]
 
 
 class _Number(click.FloatRange):
+    """A range that also refuses NaN, which passes every comparison with a bound."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
         if math.isnan(number):
@@ -25,16 +30,7 @@ class _Number(click.FloatRange):
         return number
 
 
-def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply
-
-
-class _Engine(click.Choice[str]):
+class EngineChoice(click.Choice[str]):
     """A built-in engine's name, several to try in turn, or a user's own as FILE.py:FUNCTION."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
@@ -49,10 +45,6 @@ class _Engine(click.Choice[str]):
         return super().convert("file", param, ctx) if names == "file" else names
 
 
-ROUTER = _Engine([name for name in ENGINES if name != "file"])
-ENGINE = _Engine(ENGINES)
-
-
 def _bits(text: str | int) -> int:
     if (number := c_integer(str(text))) is None:
         raise ValueError(f"{text} is not a number of 64 bits at most, such as 0xfe80.")
@@ -60,28 +52,66 @@ def _bits(text: str | int) -> int:
 
 
 def type_of(name: str) -> Any:
-    """How the command line reads one value of an option of a run."""
+    """The click type that reads one value of an option of a run."""
     option = OPTIONS[name]
+    if name == "engine":
+        return EngineChoice(ENGINES)
     if option.metavar in ("PREFIX", "MASK"):
         return _bits
-    if option.bounds is not None:
-        least, most = option.bounds
-        if not isinstance(option.default, float):
-            return click.IntRange(int(least), None if most == math.inf else int(most))
+    if option.bounds is None:
+        return click.Choice(option.choices) if option.choices else click.STRING
+    least, most = option.bounds
+    if isinstance(option.default, float):
         return _Number(least, most)
-    return ENGINE if name == "engine" else click.Choice(option.choices) if option.choices else click.STRING
+    return click.IntRange(int(least), None if most == math.inf else int(most))
 
 
 def flags_of(name: str) -> list[str]:
+    """emu's spelling of an option of a run, followed by OpenSM's."""
     return [flag_of(name), *OPTIONS[name].flags]
 
 
-def options_named(*names: str) -> Callable[[Command], Command]:
-    return combined(*map(_flag_for, names), *[_defaults_yield_to_config] * ("config" in names))
+def combined(*decorators: Decorator) -> Decorator:
+    """One decorator that has the effect of writing these above a command, in this order."""
+    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+def count_option(flags: str, help: str, *, least: int = 1, most: int | None = None, **more: Any) -> Decorator:
+    """An option that takes a whole number. `flags` are click's declarations, separated by spaces."""
+    more.setdefault("metavar", "N")
+    return click.option(*flags.split(), type=click.IntRange(least, most), show_default=True, help=help, **more)
+
+
+def run_option(name: str) -> Decorator:
+    """The flag for one option of a run."""
+    option = OPTIONS[name]
+    flag = flag_of(name)
+    declare = functools.partial(click.option, metavar=option.metavar, help=option.help)
+    if name == "params":
+        return declare(flag, name, multiple=True, callback=lambda _context, _option, words: read_params(words) or None)
+    if isinstance(option.default, bool) and option.metavar is None:
+        shown = "on" if option.default else "off"
+        return declare(f"{flag}/--no-{flag[2:]}", default=option.default, help=f"{option.help}  [default: {shown}]")
+    declare = functools.partial(declare, *flags_of(name), name, type=type_of(name))
+    if option.default is None or isinstance(option.default, bool):  # click would turn `--manager`'s True into text
+        return declare(callback=lambda _context, _option, value: option.default if value is None else value)
+    return declare(default=option.default, help=f"{option.help}  [default: {option.default}]")
+
+
+def run_options(*left_out: str) -> Decorator:
+    """The flags for all the options of a run, except those named."""
+    names = sorted((name for name in Flags.__annotations__ if name not in left_out), key=lambda name: name != "engine")
+    return combined(*map(run_option, names), _defaults_yield_to_config)
+
+
+def routing_options() -> Decorator:
+    """The flags for the options that steer a routing engine, and for the manager's place."""
+    names = [name for name in RoutingKeywords.__annotations__ if name != "tables"]
+    return combined(*map(run_option, [*names, "manager_at"]), _defaults_yield_to_config)
 
 
 def _defaults_yield_to_config(command: Callable[..., Any]) -> Callable[..., Any]:
-    """With `--config`, an option that it can set reaches the command only if its flag was given."""
+    """With `--config`, an option that opensm.conf can set reaches the command only if its flag was given."""
 
     @functools.wraps(command)
     def with_given(*arguments: Any, **options: Any) -> Any:
@@ -95,51 +125,14 @@ def _defaults_yield_to_config(command: Callable[..., Any]) -> Callable[..., Any]
     return with_given
 
 
-def run_options_but(*left_out: str) -> Callable[[Command], Command]:
-    return options_named(*(name for name in _IN_ORDER if name not in left_out))
-
-
-def _flag_for(name: str) -> Callable[[Any], Any]:
-    option, flag = OPTIONS[name], flag_of(name)
-    if name == "params":
-        return click.option(
-            flag, name, multiple=True, metavar=option.metavar, help=option.help,
-            callback=lambda context, parameter, words: read_params(words) or None,
-        )  # fmt: skip
-    if isinstance(option.default, bool) and option.metavar is None:
-        shown = "on" if option.default else "off"
-        return click.option(
-            f"{flag}/--no-{flag[2:]}", default=option.default, help=f"{option.help}  [default: {shown}]"
-        )
-    is_plain = option.default is not None and not isinstance(option.default, bool)
-    return click.option(
-        *flags_of(name), name, type=type_of(name), metavar=option.metavar, default=option.default if is_plain else None,
-        callback=lambda context, parameter, value: option.default if value is None else value,
-        help=option.help + (f"  [default: {option.default}]" if is_plain else ""),
-    )  # fmt: skip
-
-
-_IN_ORDER: Iterable[str] = sorted(Flags.__annotations__, key=lambda name: name != "engine")
-
-run_options: Callable[[Any], Any] = run_options_but()
-routing_options: Callable[[Any], Any] = options_named(
-    *(name for name in RoutingKeywords.__annotations__ if name != "tables")
-)
-engine_option = _flag_for("engine")
-manager_at_option = _flag_for("manager_at")
-
 command_argument = click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
-seed_option = click.option("--seed", type=int, default=0, metavar="N", help="Seed of all that is random.  [default: 0]")
+seed_option = click.option("--seed", type=int, default=0, metavar="N", help="Random seed.  [default: 0]")
+events_option = click.option("--events", metavar="FILE", help="Write events as JSON Lines; - for the terminal.")
 capture_options = combined(
     click.option("--pcap", metavar="FILE", help="Write a capture for Wireshark."),
     click.option("--timeline", metavar="FILE", help="Write a timeline for Perfetto."),
 )
-job_failure_options = combined(
-    click.option("--cut", multiple=True, metavar="NODE:PORT", help="Run again with this cable cut. May be repeated."),
-    click.option("--fail", multiple=True, metavar="NODE", help="Run again with this node down. May be repeated."),
+worker_options = combined(
+    count_option("-j --jobs", "Processes to run on.  [default: one per core]"),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster."),
 )
-jobs_option = click.option(
-    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Processes to run on.  [default: one per core]"
-)
-scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's cluster instead.")
-events_option = click.option("--events", metavar="FILE", help="Stream events as JSON Lines; - for the terminal.")

@@ -1,4 +1,4 @@
-"""Where a command's words go: with `--json`, one object on standard output and all else on standard error."""
+"""What commands print. With `--json`, one object goes to standard output and all else to standard error."""
 
 import contextlib
 import functools
@@ -14,12 +14,12 @@ from emu.base.events import Event
 from emu.base.files import GrowingFile
 from emu.base.text import printable
 
-# JOINED output.py
 _STANDARD_OUTPUT = "emu.standard_output"
+"""The key, in the click context, of the stream that `print_json` writes to."""
 
 
 def json_option(command: Callable[..., Any]) -> Callable[..., Any]:
-    """`--json`. It keeps standard output for `print_json`, whatever a user's engine or script prints."""
+    """Add `--json`, which reserves standard output for `print_json` even if a user's engine or script prints."""
 
     @functools.wraps(command)
     def guarded(*arguments: Any, as_json: bool, **options: Any) -> Any:
@@ -27,7 +27,7 @@ def json_option(command: Callable[..., Any]) -> Callable[..., Any]:
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
             return command(*arguments, as_json=as_json, **options)
 
-    return click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")(guarded)
+    return click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(guarded)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -39,17 +39,18 @@ def print_warnings(warnings: Iterable[str]) -> None:
         click.echo(f"warning: {printable(warning)}", err=True)
 
 
-def events_file(events: str | None) -> str | None:
-    return None if events == "-" else events
+def output_file(path: str | None) -> str | None:
+    """The file that an output option names. None if it is not given, or is `-` for the terminal."""
+    return None if path == "-" else path
 
 
 @attrs.frozen(eq=False, repr=False)
 class EventStream:
-    """Each event is a whole line at once, so a file can be followed while it grows."""
+    """Writes each event as one whole line, so that a file can be followed while it grows."""
 
     add_line: Callable[[str], None]
     begin: Callable[[], object] = lambda: None
-    """Makes the file, for a job whose first event may be long in coming."""
+    """Creates the file now, for a job whose first event may be long in coming."""
 
     def __call__(self, event: Event) -> None:
         self.add_line(json.dumps(event.to_json()))
@@ -64,10 +65,3 @@ def event_stream(path: str | None, as_json: bool) -> Iterator[EventStream | None
     else:
         with GrowingFile(path) as file:
             yield EventStream(file.add_line, file.begin)
-
-
-# JOINED names.py
-# JOINED `--node-name-map` for the commands that only read files, which start faster without the options of a run.
-node_name_map_option = click.option(
-    "--node-name-map", metavar="FILE", help="Names for nodes, by GUID, in the file that infiniband-diags reads."
-)

@@ -4,27 +4,36 @@ import click
 
 from emu.base.files import write_file
 from emu.base.inputs import announce_outputs
+from emu.base.text import counted
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.collectives.names import COLLECTIVES, LEVELS
-from emu.collectives.rules.file import read_rules, with_losses
-from emu.report.rules import print_lookup, print_rules
+from emu.collectives.rules.file import RulesFile, read_rules, with_losses
+from emu.collectives.rules.lookup import Lookup
+from emu.report.terminal import labelled, print_facts, print_line, print_table
 
 _DIALECTS = "numeric|4.1|5.x"
+_OUTCOMES = {
+    "reads": "reads it",
+    "misreads": "misreads it in silence",
+    "rejects": "rejects it, and uses its defaults",
+    "crashes": "crashes on it",
+}
+"""What a release of Open MPI does with a file."""
 
 
 @click.command("rules")
 @click.argument("file")
-@click.option("--dialect", metavar=_DIALECTS, help="Read as this reader would, faults and all.  [default: detect]")
+@click.option("--dialect", metavar=_DIALECTS, help="Read in this dialect, with its quirks.  [default: detect]")
 @click.option(
     "--lookup",
     type=(click.Choice(COLLECTIVES), click.Choice(LEVELS), click.IntRange(min=1), click.IntRange(min=0)),
     metavar="COLLECTIVE LEVEL RANKS BYTES",
-    help=f"Explain which rule decides this call. LEVEL is one of {', '.join(LEVELS)}.",
+    help=f"Explain which rule decides this call. LEVEL is {' or '.join(LEVELS)}.",
 )
-@click.option("--to", "target", metavar=_DIALECTS, help="Write the rules in this dialect.")
+@click.option("--to", "target", metavar=_DIALECTS, help="Convert to this dialect.")
 @click.option("--out", metavar="FILE", help="Where --to writes.  [default: standard output]")
 @json_option
-def command(
+def rules_command(
     file: str,
     dialect: str | None,
     lookup: tuple[str, str, int, int] | None,
@@ -32,7 +41,7 @@ def command(
     out: str | None,
     as_json: bool,
 ) -> None:
-    """Show the rules in FILE, what is wrong with them, and what each Open MPI release would do with it."""
+    """Show the rules in FILE, their faults, and how each Open MPI release would read them."""
     if out is not None and target is None:
         raise click.UsageError("--out needs --to")
     prints_text = target is not None and out in (None, "-")
@@ -53,6 +62,23 @@ def command(
     elif prints_text:
         click.echo(result["converted"], nl=False)
     elif found:
-        print_lookup(found)
+        _print_lookup(found)
     else:
-        print_rules(read)
+        _print_rules(read)
+
+
+def _print_rules(file: RulesFile) -> None:
+    rows = [
+        [rule.line, *rule.dumped[:-1], rule.component + (f" @{rule.algorithm}" if rule.algorithm else "")]
+        for rule in file.rules
+    ]
+    if rows:
+        print_table(["line", "collective", "level", "from ranks", "from bytes", "component"], rows)
+        print_line()
+    releases = [(f"Open MPI {name}", _OUTCOMES[outcome]) for name, outcome in file.releases.items()]
+    print_facts([("read", f"{counted(len(rows), 'rule')} in the {file.dialect} dialect"), *releases])
+
+
+def _print_lookup(lookup: Lookup) -> None:
+    origin = f"line {lookup.rule.line} names {lookup.rule.component}" if lookup.rule else "none"
+    print_facts([("component", lookup.component), ("rule", origin), *labelled("because", lookup.steps)])

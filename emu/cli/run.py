@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from emu.base.inputs import announce_outputs
-from emu.cli.options import capture_options, command_argument, events_option, run_options, seed_option
-from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
+from emu.cli.options import capture_options, command_argument, count_option, events_option, run_options, seed_option
+from emu.cli.output import event_stream, json_option, output_file, print_json, print_warnings
 from emu.formats.run_folder import file_lists, paths_of_run, warnings_about
 from emu.report.run import print_run
 from emu.report.terminal import progress_bar
@@ -15,31 +15,25 @@ from emu.report.terminal import progress_bar
 @click.command("run")
 @click.argument("fabric")
 @command_argument
-@run_options
+@run_options()
 @seed_option
-@click.option("--cut", multiple=True, metavar="NODE:PORT", help="What if this cable were cut? May be repeated.")
-@click.option("--fail", multiple=True, metavar="NODE", help="What if this node failed? May be repeated.")
-@click.option(
-    "--drain", multiple=True, metavar="NODE[:PORT]",
-    help="Take host traffic off this switch or cable, step by step. May be repeated.",
-)  # fmt: skip
-@click.option(
-    "--max-moved-pairs", type=click.IntRange(0), default=1000, metavar="N",
-    help="Host pairs to list in the JSON of a what-if.  [default: 1000]",
-)  # fmt: skip
-@click.option(
-    "--out", type=click.Path(file_okay=False), metavar="DIR", help="Write OpenSM's dump files and summary.json."
-)
-@click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="Write a self-contained HTML report.")
+@click.option("--cut", multiple=True, metavar="NODE:PORT", help="Then cut this cable. Repeatable.")
+@click.option("--fail", multiple=True, metavar="NODE", help="Then fail this node. Repeatable.")
+@click.option("--drain", multiple=True, metavar="NODE[:PORT]", help="Then drain this switch or cable. Repeatable.")
+@count_option("--max-moved-pairs", "Rerouted host pairs to list in the JSON.", least=0, default=1000)
+@click.option("--out", type=click.Path(file_okay=False), metavar="DIR", help="Write OpenSM's dumps and summary.json.")
+@click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="Write an HTML report.")
 @capture_options
 @events_option
 @json_option
-def command(fabric: str, out: str | None, report: str | None, events: str | None, as_json: bool, **options: Any) -> int:
-    """Discover FABRIC by SMPs, route it, program its switches, and check the tables that they then hold.
+def run_command(
+    fabric: str, out: str | None, report: str | None, events: str | None, as_json: bool, **options: Any
+) -> int:
+    """Discover, route and program FABRIC, and check the tables that its switches then hold.
 
     With COMMAND, such as opensm, that program is the manager.
     """
-    announce_outputs(*paths_of_run(out), report, events_file(events), options["pcap"], options["timeline"])
+    announce_outputs(*paths_of_run(out), report, output_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
         from emu.jobs.run import run  # noqa: PLC0415 - --help is quicker without it
 

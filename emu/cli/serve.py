@@ -9,8 +9,8 @@ import click
 from emu.base.inputs import announce_outputs
 from emu.base.limits import MAX_UNICAST_LID
 from emu.base.version import VERSION
-from emu.cli.options import capture_options, combined, events_option, run_options_but, seed_option
-from emu.cli.output import event_stream, events_file, json_option, print_json, print_warnings
+from emu.cli.options import capture_options, combined, count_option, events_option, run_options, seed_option
+from emu.cli.output import event_stream, json_option, output_file, print_json, print_warnings
 from emu.formats.run_folder import paths_of_run, warnings_about
 from emu.scenario.options import Options
 
@@ -19,7 +19,7 @@ _MAX_MULTICAST_LIDS = 0x4000
 
 
 class _CInteger(click.IntRange):
-    """ibsim reads `0x` numbers too."""
+    """A whole number that may be hexadecimal, as ibsim's are."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         with contextlib.suppress(ValueError, TypeError):
@@ -42,11 +42,11 @@ _ibsim_options = combined(
     click.option("-v", "--verbose", "-d", "--debug", "verbosity", count=True, help="Print events as they happen."),
     click.option(
         "-L", "--Linearcap", "linear_capacity", type=_CInteger(1, MAX_UNICAST_LID + 1, clamp=True), metavar="N",
-        help="Entries in a switch's unicast table.  [default: 49152]",
+        help="Entries in each LFT.  [default: 49152]",
     ),
     click.option(
         "-M", "--Mcastcap", "multicast_capacity", type=_CInteger(0, _MAX_MULTICAST_LIDS, clamp=True), metavar="N",
-        help="Entries in its multicast table.  [default: 1024]",
+        help="Entries in each MFT.  [default: 1024]",
     ),
     _ignored("-s", "--start", "-p", "--parsedebug", "-I", "--Ignoredups", count=True),
     _ignored("-N", "--Nodes", "-S", "--Switches", "--Ports", "-l", "--listen", type=_CInteger(0), multiple=True),
@@ -58,41 +58,39 @@ _ibsim_options = combined(
 @click.command("serve")
 @click.argument("fabric")
 @click.argument("words", nargs=-1, metavar="[-- COMMAND...]")
-@click.option("--manager", is_flag=True, help="Bring the fabric up with emu's own manager, and keep that running.")
+@click.option("--manager", is_flag=True, help="Run emu's own manager too.")
 @click.option("--script", metavar="FILE", help="Run these console commands first, or beside COMMAND.")
-@click.option(
-    "--retries", type=click.IntRange(0, 1000), metavar="N",
-    help="Resends before a request is reported lost.  [default: what each program asks for]",
-)  # fmt: skip
+@count_option("--retries", "Resends of a request.  [default: each program's own]", least=0, most=1000)
 @click.option(
     "--timeout", "timeout_s", type=click.FloatRange(0, min_open=True), default=0.2, metavar="SECONDS",
     help="How long a request waits for its response.  [default: 0.2]",
 )  # fmt: skip
-@click.option("--full-timeouts", is_flag=True, help="Wait that long even when the packet is known to be lost.")
-@click.option("--out", type=click.Path(file_okay=False), metavar="DIR", help="At the end, write the dump files here.")
-@click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="At the end, write an HTML report.")
+@click.option("--full-timeouts", is_flag=True, help="Wait that long even for a packet known to be lost.")
+@click.option("--out", type=click.Path(file_okay=False), metavar="DIR", help="Write OpenSM's dumps at the end.")
+@click.option("--report", type=click.Path(dir_okay=False), metavar="FILE", help="Write an HTML report at the end.")
 @_ibsim_options
-@run_options_but("manager")
+@run_options("manager")
 @seed_option
 @capture_options
 @events_option
 @json_option
-def command(
+def serve_command(
     fabric: str, words: tuple[str, ...], no_console: bool, out_file: str | None, seed: int, pcap: str | None,
-    timeline: str | None,
-    events: str | None, out: str | None, report: str | None, as_json: bool, **options: Any,
+    timeline: str | None, events: str | None, out: str | None, report: str | None, as_json: bool, **options: Any,
 ) -> int:  # fmt: skip
-    """Serve FABRIC to the real OpenSM and its tools (`ibsim-run COMMAND`), on the socket named by IBSIM_SOCKNAME.
+    """Serve FABRIC to OpenSM and its tools, as ibsim does, on the socket named by IBSIM_SOCKNAME.
 
-    Standard input is a console; Help lists its commands. With COMMAND, emu runs that against the fabric, judges the
-    tables that the switches then hold, and stops. ibsim's other flags (-s, -N, -S, -P NUMBER, -I, -p) are accepted.
+    Start the tools with `ibsim-run`. Standard input is a console; Help lists its commands. With COMMAND, emu runs that
+    against the fabric, judges the tables that the switches then hold, and stops.
+
+    ibsim's other flags (-s, -N, -S, -P NUMBER, -I, -p) are accepted.
     """
     from emu.report.serve import Terminal  # noqa: PLC0415 - it takes 20 ms
     from emu.serve.session import Plan, serve  # noqa: PLC0415 - it takes 20 ms
 
     if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options.get("partitions") or ""):  # ibsim's -P, the most ports
         del options["partitions"]
-    announce_outputs(*paths_of_run(out), out_file, pcap, timeline, events_file(events), report)
+    announce_outputs(*paths_of_run(out), out_file, pcap, timeline, output_file(events), report)
     for name, unset in (("engine", "auto"), ("lmc", None), ("config", None)):
         if options.get(name, unset) != unset and not options["manager"]:
             effect = "gives only names and partitions" if name == "config" else "has no effect"

@@ -1,34 +1,84 @@
-"""An audit of someone's tables, and one traced path, in the terminal."""
+"""The terminal summaries of `emu check`, `emu trace` and `emu compare`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from emu.base.text import counted, qualified
 from emu.fabric.model import Fabric
-from emu.jobs.cabling import CablingAudit, Tier
 from emu.jobs.compare import Comparison, Refused, Scored
-from emu.report.fabric import cable_listings, cable_rate, describe_fabric, link_namer, listings_of, print_listings
-from emu.report.terminal import labelled, print_facts, print_line, print_table, print_verdict
-from emu.report.verdict import verdict_facts, verdict_sentence, verdict_word
+from emu.report.facts import (
+    cable_rate,
+    cable_tables,
+    describe_fabric,
+    link_namer,
+    print_cable_tables,
+    verdict_facts,
+    verdict_sentence,
+    verdict_word,
+)
+from emu.report.terminal import Fact, labelled, print_facts, print_line, print_section, print_table, print_verdict
 from emu.verify.outcome import Outcome
 from emu.verify.paths import Path
 from emu.verify.verdict import Verdict
 
-# JOINED audit.py
-_BUSIEST = 5
+if TYPE_CHECKING:  # it loads networkx, which would double the start-up time of a check of tables
+    from emu.jobs.cabling import CablingAudit, Tier
+
+_BUSIEST_LISTED = 5
+_MOST_FINDINGS_OF_A_KIND = 20
+_TIER_HEADER = "Tier", "Switches", "Gbit/s down", "Gbit/s up", "Oversubscription", "At worst"
+_COMPARISON_HEADER = (
+    "Routing", "Result", "Lanes", "Mean hops", "Detours", "Busiest link", "Bandwidth", "Gbit/s", "Shift",
+    "Entries differ", "SLs differ",
+)  # fmt: skip
 
 
-def print_audit(fabric: Fabric, verdict: Verdict) -> None:
-    print_facts([("Subnet", describe_fabric(fabric)), *verdict_facts(fabric, verdict)])
-    failed = [path for failure in verdict.failures for path in failure.examples]
-    _print_section(("From", "To", "Why it fails"), [(*_ends(fabric, path), path.problem) for path in failed])
+def print_audit(verdict: Verdict) -> None:
+    fabric = verdict.fabric
+    print_facts([("Subnet", describe_fabric(fabric)), *verdict_facts(verdict)])
+    failed = [(*_ends(fabric, path), path.problem) for failure in verdict.failures for path in failure.examples]
+    print_section(("From", "To", "Why it fails"), failed)
     detours = [(*_ends(fabric, path), path.hops, fewest) for path, fewest in verdict.detour_examples]
-    _print_section(("Detour from", "To", "Hops", "Fewest"), detours)
+    print_section(("Detour from", "To", "Hops", "Fewest"), detours)
     name_link = link_namer(fabric)
-    busiest = [(name_link(end), routes) for end, routes in verdict.load.busiest(_BUSIEST) if routes]
-    _print_section(("Busiest links", "Routes"), busiest)
-    print_listings(cable_listings(verdict))
+    busiest = [(name_link(end), routes) for end, routes in verdict.load.busiest(_BUSIEST_LISTED) if routes]
+    print_section(("Busiest links", "Routes"), busiest)
+    print_cable_tables(cable_tables(fabric, verdict.slow_links, {}))
     print_line()
     print_verdict(verdict_sentence(verdict), verdict.sound)
+
+
+def print_cabling(audit: "CablingAudit") -> None:
+    print_facts([("Subnet", describe_fabric(audit.fabric)), *labelled("Shape", [audit.description, *audit.notes])])
+    if len(audit.tiers) > 1:
+        print_section(_TIER_HEADER, [_tier_cells(tier) for tier in audit.tiers])
+    departures = {"missing": audit.missing_cables, "extra": audit.extra_cables}
+    print_cable_tables(cable_tables(audit.fabric, audit.slow_links, departures))
+    if audit.findings:
+        print_line()
+        print_facts(_finding_facts(audit))
+    print_line()
+    if faults := [counted(count, kind.replace("_", " ")) for kind, count in audit.faults.items()]:
+        print_verdict(f"The cabling has faults: {', '.join(faults)}. No tables were judged.", good=False)
+    else:
+        print_verdict("No fault was found in the cabling. No tables were judged.", good=True)
+
+
+def _tier_cells(tier: "Tier") -> list[object]:
+    usual = worst = None
+    if tier.oversubscription is not None:
+        usual = f"{tier.oversubscription:.2f}:1"
+        if tier.worst_oversubscription != tier.oversubscription:
+            worst = f"{tier.worst_oversubscription:.2f}:1 on {tier.worst_switch}"
+    return [tier.tier, tier.switches, round(tier.down_gbps), round(tier.up_gbps), usual, worst]
+
+
+def _finding_facts(audit: "CablingAudit") -> Iterator[Fact]:
+    for kind in dict.fromkeys(finding.kind for finding in audit.findings):
+        lines = [finding.text for finding in audit.findings if finding.kind == kind]
+        if (more := len(lines) - _MOST_FINDINGS_OF_A_KIND) > 0:
+            lines[-more:] = [f"and {more:,} more; --json lists them all"]
+        yield from labelled(kind.replace("_", " ").capitalize(), lines)
 
 
 def print_paths(fabric: Fabric, paths: Sequence[Path], caveat: str | None) -> None:
@@ -41,12 +91,14 @@ def print_paths(fabric: Fabric, paths: Sequence[Path], caveat: str | None) -> No
 def _print_path(fabric: Fabric, path: Path, caveat: str | None) -> None:
     source, destination = _ends(fabric, path)
     print_line(f"{source} to {destination}, " + (f"LID {path.lid}, SL {path.service_level}" if path.lid else "no LID"))
-    header = ["From", "To", "Link", "VL"] + ["Choice of ports"] * any(path.choices)
+    header = ["From", "To", "Link", "VL"]
+    if any(path.choices):
+        header.append("Choice of ports")
     cables = [
         (fabric.label(cable.a), fabric.label(cable.b), cable_rate(cable), lane, ",".join(map(str, ports)) or None)
         for cable, lane, ports in zip(path.cables, path.lanes, path.choices, strict=True)
     ]
-    _print_section(header, [cells[: len(header)] for cells in cables])
+    print_section(header, [cells[: len(header)] for cells in cables])
     print_line()
     if path.delivered:
         finding = f"Delivered after {counted(path.hops, 'hop')} between switches"
@@ -60,68 +112,8 @@ def _ends(fabric: Fabric, path: Path) -> tuple[str, str]:
     return fabric.label(path.source), fabric.label(path.destination)
 
 
-def _print_section(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    if rows:
-        print_line()
-        print_table(header, rows)
-
-
-# JOINED cabling.py
-# JOINED An audit of the cabling, in the terminal.
-_MOST_OF_A_KIND = 20
-_TIER_HEADER = "Tier", "Switches", "Gbit/s down", "Gbit/s up", "Oversubscription", "At worst"
-
-
-def print_cabling(audit: CablingAudit) -> None:
-    facts = [("Subnet", describe_fabric(audit.fabric)), ("Shape", audit.description)]
-    print_facts([*facts, *(("", note) for note in audit.notes)])
-    if len(audit.tiers) > 1:
-        print_line()
-        print_table(_TIER_HEADER, map(_tier_cells, audit.tiers))
-    departures = {"missing": audit.missing_cables, "extra": audit.extra_cables}
-    print_listings(listings_of(audit.fabric, audit.slow_links, departures))
-    if audit.findings:
-        print_line()
-        print_facts(_finding_facts(audit))
-    print_line()
-    if faults := [counted(count, kind.replace("_", " ")) for kind, count in audit.faults.items()]:
-        print_verdict(f"The cabling has faults: {', '.join(faults)}. No tables were judged.", good=False)
-    else:
-        print_verdict("No fault was found in the cabling. No tables were judged.", good=True)
-
-
-def _tier_cells(tier: Tier) -> list[object]:
-    sizes: list[object] = [tier.tier, tier.switches, round(tier.down_gbps), round(tier.up_gbps)]
-    if tier.oversubscription is None:
-        return [*sizes, None, None]
-    worst = f"{tier.worst_oversubscription:.2f}:1 on {tier.worst_switch}"
-    return [
-        *sizes,
-        f"{tier.oversubscription:.2f}:1",
-        worst if tier.worst_oversubscription != tier.oversubscription else None,
-    ]
-
-
-def _finding_facts(audit: CablingAudit) -> list[tuple[str, str]]:
-    facts = []
-    for kind in dict.fromkeys(finding.kind for finding in audit.findings):
-        lines = [finding.text for finding in audit.findings if finding.kind == kind]
-        if len(lines) > _MOST_OF_A_KIND:
-            lines[_MOST_OF_A_KIND:] = [f"and {len(lines) - _MOST_OF_A_KIND:,} more; --json lists them all"]
-        facts += labelled(kind.replace("_", " ").capitalize(), lines)
-    return facts
-
-
-# JOINED comparison.py
-# JOINED Routings side by side, in the terminal.
-_HEADER = (
-    "Routing", "Result", "Lanes", "Mean hops", "Detours", "Busiest link", "Bandwidth", "Gbit/s", "Shift",
-    "Entries differ", "SLs differ",
-)  # fmt: skip
-
-
 def print_comparison(comparison: Comparison) -> None:
-    print_table(_HEADER, map(_cells, comparison.rows))
+    print_table(_COMPARISON_HEADER, map(_routing_cells, comparison.rows))
     if reasons := [(row.name, reason) for row in comparison.rows for reason in _reasons(row)]:
         print_line()
         print_facts(reasons)
@@ -131,9 +123,9 @@ def print_comparison(comparison: Comparison) -> None:
         print_verdict(qualified(finding, comparison.caveat), comparison.sound)
 
 
-def _cells(row: Scored | Refused) -> list[object]:
+def _routing_cells(row: Scored | Refused) -> list[object]:
     if isinstance(row, Refused):
-        return [row.name, "cannot route", *[None] * (len(_HEADER) - 2)]
+        return [row.name, "cannot route", *[None] * (len(_COMPARISON_HEADER) - 2)]
     verdict = row.verdict
     return [
         row.name if row.engine in (None, row.name) else f"{row.name} ({row.engine})",
@@ -150,8 +142,12 @@ def _cells(row: Scored | Refused) -> list[object]:
     ]
 
 
-def _reasons(row: Scored | Refused) -> list[str]:
+def _reasons(row: Scored | Refused) -> Iterator[str]:
     if isinstance(row, Refused):
-        return row.error.split("\n")
-    spread = ["its switches adapt, so its loads count an even spread"] * bool(row.verdict.adaptive_switches)
-    return [*row.verdict.problems, *filter(None, [row.verdict.reassurance]), *spread]
+        yield from row.error.split("\n")
+        return
+    yield from row.verdict.problems
+    if row.verdict.reassurance:
+        yield row.verdict.reassurance
+    if row.verdict.adaptive_switches:
+        yield "its switches adapt, so its loads count an even spread"

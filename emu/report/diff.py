@@ -1,16 +1,16 @@
-"""The difference between two fabrics, for a terminal."""
+"""The terminal summary of `emu diff`."""
 
-from collections.abc import Callable
+import functools
 
 from emu.base.text import counted
 from emu.fabric.diff import Change, Difference
 from emu.fabric.model import Cable, End, Fabric, Node
-from emu.report.fabric import cable_rate, describe_fabric
+from emu.report.facts import cable_rate, describe_fabric
 from emu.report.terminal import labelled, print_facts, print_verdict
 
 
 def print_difference(difference: Difference, most: int | None = None) -> None:
-    """At most `most` lines of each kind, then a count of everything."""
+    """Print up to `most` changes of each kind, and then a count of all of them."""
     facts = []
     for label, lines in _sections(difference).items():
         shown = lines[:most]
@@ -21,16 +21,15 @@ def print_difference(difference: Difference, most: int | None = None) -> None:
     if not difference:
         print_verdict(f"The same: {describe_fabric(difference.after)}.", good=True)
         return
-    kinds = (name.removesuffix("s").replace("_", " ") for name in difference.counts())
-    found = [counted(count, kind) for kind, count in zip(kinds, difference.counts().values(), strict=True) if count]
+    counts = difference.counts()
+    found = [counted(count, kind.removesuffix("s").replace("_", " ")) for kind, count in counts.items() if count]
     print_verdict(f"They differ: {', '.join(found)}.", good=False)
 
 
 def _sections(difference: Difference) -> dict[str, list[str]]:
-    old, new = _cable_namer(difference.before), _cable_namer(difference.after)
-
-    def port(end: End) -> str:
-        return _port(difference.after, end)
+    old = functools.partial(_cable, difference.before)
+    new = functools.partial(_cable, difference.after)
+    port = functools.partial(_port, difference.after)
 
     def rates(changes: list[Change]) -> list[str]:
         return [f"{new(after)}: was {cable_rate(before)}, now {cable_rate(after)}" for before, after in changes]
@@ -56,12 +55,12 @@ def _sections(difference: Difference) -> dict[str, list[str]]:
     }
 
 
-def _cable_namer(fabric: Fabric) -> Callable[[Cable], str]:
-    return lambda cable: f"{_port(fabric, cable.a)} - {_port(fabric, cable.b)}"
+def _cable(fabric: Fabric, cable: Cable) -> str:
+    return f"{_port(fabric, cable.a)} - {_port(fabric, cable.b)}"
 
 
 def _port(fabric: Fabric, end: End) -> str:
-    """With the label on the panel, if the dump has one."""
+    """A port's name, with the label on the switch's panel if the dump gives one."""
     labels = fabric.nodes[end.guid].port_labels or {}
     panel = [label for label, port in labels.items() if port == end.port and label != str(port)]
     return fabric.label(end) + (f" [{panel[0]}]" if panel else "")

@@ -8,7 +8,7 @@ import attrs
 
 from emu.base.version import VERSION
 from emu.report.graphics.picture import ANIMATION, Picture, escaped, svg
-from emu.report.terminal import cell_text
+from emu.report.terminal import Fact, Table, cell_text
 
 _STYLE = """
 :root{color-scheme:light;--ink:#1c2430;--muted:#5d6878;--line:#dde2e9;--good:#1d7a4c;--bad:#b92d2d}
@@ -49,20 +49,13 @@ _FIGURE = re.compile(r"[-0-9,.%() ]+")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-class Table(NamedTuple):
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]
-
-
 class Facts(NamedTuple):
-    """Labelled lines. An empty label continues the one before."""
-
-    lines: Sequence[tuple[str, str]]
+    lines: Sequence[Fact]
     are_commands: bool = False
 
 
 class Plots(NamedTuple):
-    """By the names of their files. Several are shown as tabs."""
+    """Pictures, each under the name of the file that it would be saved as. Several are shown as tabs."""
 
     pictures: dict[str, Picture]
 
@@ -81,18 +74,22 @@ class Page:
     title: str
     subject: str
     answer: Sequence[str]
-    """The first sentence stands out."""
+    """Sentences, of which the first is the headline."""
     good: bool
     tiles: Sequence[tuple[str, str]]
-    """A figure, and what it counts."""
+    """Each is a large figure and its caption."""
     sections: Sequence[Section]
     warnings: Sequence[str]
 
     @property
     def pictures(self) -> dict[str, Picture]:
-        """The main one comes first."""
+        """The pictures of all the sections, by name."""
         plots = (section.block for section in self.sections if isinstance(section.block, Plots))
         return {name: picture for block in plots for name, picture in block.pictures.items()}
+
+    @property
+    def main_picture(self) -> Picture | None:
+        return next(iter(self.pictures.values()), None)
 
 
 def html_of(page: Page) -> Iterator[str]:
@@ -103,36 +100,37 @@ def html_of(page: Page) -> Iterator[str]:
         f"<title>{escaped(page.title)}</title><style>{_STYLE}{ANIMATION}</style></head><body><main>\n"
         f"<header><h1>{escaped(page.title)}</h1><p>{escaped(page.subject)}</p></header>\n"
         f'<section class="answer{"" if page.good else " bad"}"><p>{escaped(page.answer[0])}</p>'
-        f"{_list(page.answer[1:])}</section>\n"
+        f"{list_html(page.answer[1:])}</section>\n"
     )
     tiles = (f'<div class="tile"><b>{escaped(figure)}</b>{escaped(label)}</div>' for figure, label in page.tiles)
     yield f'<div class="tiles">{"".join(tiles)}</div>\n'
     for number, section in enumerate(page.sections):
         yield f"<section><h2>{escaped(section.heading)}</h2>"
-        yield f'<p class="note">{escaped(section.note)}</p>\n' * bool(section.note)
-        block = section.block
-        yield from (
-            table_html(block)
-            if isinstance(block, Table)
-            else _facts(block)
-            if isinstance(block, Facts)
-            else _plots(block, number)
-        )
+        if section.note:
+            yield f'<p class="note">{escaped(section.note)}</p>\n'
+        match section.block:
+            case Table():
+                yield from table_html(section.block)
+            case Facts():
+                yield from _facts(section.block)
+            case Plots():
+                yield from _plots(section.block, number)
         yield "</section>\n"
     if page.warnings:
-        yield f"<section><h2>Warnings</h2>{_list(page.warnings)}</section>\n"
+        yield f"<section><h2>Warnings</h2>{list_html(page.warnings)}</section>\n"
     yield f"<footer>Made by emu {VERSION}. Point at a bar, a switch or a cable to see its figures.</footer>\n"
     yield "</main></body></html>\n"
 
 
-def _list(items: Iterable[str]) -> str:
+def list_html(items: Iterable[str]) -> str:
     text = "".join(f"<li>{escaped(item)}</li>" for item in items)
     return text and f"<ul>{text}</ul>"
 
 
 def table_html(table: Table) -> Iterator[str]:
     columns = zip(*table.rows, strict=True)
-    styles = [' class="n"' * all(_FIGURE.fullmatch(cell_text(value)) for value in column) for column in columns]
+    are_figures = (all(_FIGURE.fullmatch(cell_text(value)) for value in column) for column in columns)
+    styles = [' class="n"' if is_figure else "" for is_figure in are_figures]
 
     def line(tag: str, values: Sequence[object]) -> str:
         cells = (f"<{tag}{style}>{escaped(cell_text(v))}</{tag}>" for v, style in zip(values, styles, strict=True))
@@ -151,12 +149,14 @@ def _facts(facts: Facts) -> Iterator[str]:
 
 
 def _plots(plots: Plots, group: int) -> Iterator[str]:
-    yield '<div class="tabs">' if len(plots.pictures) > 1 else "<div>"
+    """Tabs are radio buttons, so they need no script. `group` keeps those of different sections apart."""
+    has_tabs = len(plots.pictures) > 1
+    yield '<div class="tabs">' if has_tabs else "<div>"
     for at, picture in enumerate(plots.pictures.values()):
-        if len(plots.pictures) > 1:
-            yield f'<input type="radio" name="tabs{group}" id="tab{group}-{at}"{" checked" * (at == 0)}>'
+        if has_tabs:
+            yield f'<input type="radio" name="tabs{group}" id="tab{group}-{at}"{"" if at else " checked"}>'
             yield f'<label for="tab{group}-{at}">{escaped(picture.title)}</label>'
         yield '<div class="wide">'
-        yield from svg(picture, animated=len(plots.pictures) > 1 and at > 0)  # it plays when its tab is chosen
+        yield from svg(picture, animated=at > 0)  # it plays when its tab is chosen
         yield "</div>"
     yield "</div>"

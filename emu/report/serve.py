@@ -10,15 +10,15 @@ import click
 from emu.base.files import GrowingFile
 from emu.base.text import counted, first_few, printable
 from emu.fabric.model import Fabric
-from emu.report.terminal import print_facts, print_verdict
-from emu.report.verdict import verdict_facts
+from emu.report.facts import verdict_facts
+from emu.report.terminal import Fact, print_facts, print_verdict
 from emu.serve.session import Outcome
 
 _MOST_LISTED = 8
 
 
 class Terminal(contextlib.ExitStack):
-    """The console's screen: standard output, or a file, which is left alone until the server is ready."""
+    """Where the console prints: standard output, or a file, which is not touched until the server is ready."""
 
     def __init__(self, file: str | None, *, announce: bool, on_ready: Callable[[], object] | None = None) -> None:
         super().__init__()
@@ -61,10 +61,10 @@ def _print_outcome(outcome: Outcome) -> None:
     print_verdict(outcome.judgement.conclusion, outcome.judgement.sound is not False)
 
 
-def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
-    judgement, counts = outcome.judgement, outcome.counts
-    if outcome.command_status is not None:
-        status = outcome.command_status
+def _facts(outcome: Outcome) -> Iterator[Fact]:
+    judgement = outcome.judgement
+    counts = outcome.counts
+    if (status := outcome.command_status) is not None:
         yield "Command", f"ended with status {status}" if status >= 0 else f"was killed by signal {-status}"
     work = f"{counted(counts.smps_sent, 'SMP')} ({counts.resent:,} resent, {counts.timed_out:,} timed out)"
     yield "Served", f"{counted(counts.clients, 'program')}, {work}, seed {outcome.seed}"
@@ -72,10 +72,10 @@ def _facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield "", f"{counts.malformed:,} malformed, {counts.refused:,} refused, {counts.overflowed:,} never read"
     if judgement.engine:
         failed = " or ".join(judgement.engines_failed)
-        yield "Engine", judgement.engine + f", because {failed} could not route this fabric" * bool(failed)
+        yield "Engine", judgement.engine + (f", because {failed} could not route this fabric" if failed else "")
     yield "Not Active", _listed(judgement.ports_not_active, "port")
     yield "Not reached", _listed(judgement.hosts_not_reached, "host")
-    yield from verdict_facts(judgement.verdict.fabric, judgement.verdict)
+    yield from verdict_facts(judgement.verdict)
 
 
 def _listed(names: Sequence[str], noun: str) -> str:

@@ -1,10 +1,10 @@
-"""The pieces that terminal summaries are made of. Users' text passes through them as text, never as markup."""
+"""Lines, tables and a progress bar for the terminal. Users' text passes through as text, never as markup."""
 
 import contextlib
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import click
 
@@ -16,20 +16,27 @@ if TYPE_CHECKING:
 
 _QUIET_START_S = 0.7
 
+Fact: TypeAlias = tuple[str, str]
+"""A label and a line of text. An empty label continues the fact before it."""
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
 
 def print_line(text: str = "") -> None:
     click.echo(printable(text))
 
 
-def print_facts(facts: Iterable[tuple[str, str]]) -> None:
-    """Labelled lines. An empty label continues the one before."""
+def print_facts(facts: Iterable[Fact]) -> None:
     rows = list(facts)
     width = max((len(label) for label, _ in rows), default=0)
     for label, text in rows:
         click.echo(f"{click.style(printable(label).ljust(width), bold=True)}  {printable(text)}")
 
 
-def labelled(label: str, lines: Iterable[str]) -> list[tuple[str, str]]:
+def labelled(label: str, lines: Iterable[str]) -> list[Fact]:
     """Facts that share one label."""
     return [("" if at else label, line) for at, line in enumerate(lines)]
 
@@ -52,8 +59,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         click.secho("  ".join(cells).rstrip(), bold=number == 0 or None)
 
 
+def print_section(header: Sequence[str], rows: Sequence[Sequence[object]], most: int | None = None) -> None:
+    """Print a blank line and the first `most` rows of a table, or nothing if it is empty."""
+    if rows:
+        print_line()
+        print_table(header, rows[:most])
+    if most is not None and len(rows) > most:
+        print_line(f"and {len(rows) - most:,} more; --json lists them all")
+
+
 def cell_text(value: object) -> str:
-    """A value as a table shows it, here and on a page."""
+    """A value as a table shows it, in the terminal or on a page."""
     if value is None:
         return "-"
     if isinstance(value, bool):
@@ -83,6 +99,8 @@ def progress_bar() -> Iterator[Progress]:
 
 
 class _LateBar:
+    """Remembers the progress until a timer's thread shows the bar."""
+
     def __init__(self) -> None:
         self._bar: rich.progress.Progress | None = None
         self._latest = ("starting", 0, 0)
@@ -90,7 +108,18 @@ class _LateBar:
         self._lock = threading.Lock()
 
     def show(self) -> None:
-        self._bar = _rich_bar()
+        from rich import console, progress  # noqa: PLC0415 - it takes 3 ms
+
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(),
+            console=console.Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+        )
         self._bar.start()
         self.advance(*self._latest)
 
@@ -109,18 +138,3 @@ class _LateBar:
                     bar.remove_task(task)
                 bar.add_task(printable(step), total=None, completed=done)
             bar.update(bar.task_ids[0], completed=done, total=total or None)
-
-
-def _rich_bar() -> "rich.progress.Progress":
-    from rich import console, progress  # noqa: PLC0415 - it takes 3 ms
-
-    return progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
-        console=console.Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
-    )

@@ -1,38 +1,51 @@
-"""A fabric's switches and the cables between them, coloured by some figure."""
+"""Drawings of a fabric's switches and the cables between them, coloured by some figure. Hosts are not drawn."""
 
 import collections
 import math
-from collections.abc import Collection, Mapping
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeAlias
 
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric
-from emu.report.fabric import link_namer
-from emu.report.graphics.layout import Layout
-from emu.report.graphics.names import draw_names
-from emu.report.graphics.picture import INK, MUTED, PAPER, WIDTH, Box, Lines, Picture, Point, Text, fitted, text_width
-from emu.report.graphics.scales import LEGEND_WIDTH, TIDE, Scale
+from emu.report.facts import link_namer
+from emu.report.graphics.layout import LEAST_NAME_ROOM, UPRIGHT_NAME_ROOM, Layout
+from emu.report.graphics.picture import (
+    INK,
+    MARGIN,
+    MUTED,
+    PAPER,
+    WIDTH,
+    Box,
+    Lines,
+    Picture,
+    Point,
+    Text,
+    fitted,
+    text_width,
+)
+from emu.report.graphics.scales import LEGEND_WIDTH, TIDE, Colouring
+from emu.verify.verdict import Verdict
 
-K = TypeVar("K")
-
-_PLAIN_CABLE, _PLAIN_SWITCH, _NO_VALUE = "#b9c2ce", "#4a5668", "#d9dbdf"
-_LOOP = "#12b5cf"
-_MOST_CABLES_WITH_TIPS = 2500
-_CROWD = 1000
-_UNDER_ALL = -0.01
-_MOST_PICKED_OUT = 80
-_LEGEND_HEIGHT = 58
+_PLAIN_CABLE = "#b9c2ce"
+_PLAIN_SWITCH = "#4a5668"
+_CREDIT_LOOP = "#12b5cf"
 _TRAIL = "#2a5fa8"
-_SPREAD_S, _LONGEST_STEP_S = 6, 0.35
-
-
-class Colouring(NamedTuple, Generic[K]):
-    values: Mapping[K, float]
-    scale: Scale
-
+_LEGEND_HEIGHT = 58
+_MOST_LINES_WITH_TIPS = 2500
+_CROWD = 1000
+"""With so many lines, the common ones fade and up to `_MOST_PICKED_OUT` of the highest are drawn boldly."""
+_MOST_PICKED_OUT = 80
+_BELOW_THE_SCALE = -0.01
+"""The place on the scale of a line that has no value, so that it is drawn first."""
+_ANIMATION_S = 6
+_LONGEST_STEP_S = 0.35
+_LEAST_ROOM_FOR_ENDINGS = 20
+_UP_TO_A_BREAK = re.compile(r".*[-_ :;/.]|\D*", re.DOTALL)
 
 _Bundles: TypeAlias = dict[tuple[int, int], list[End]]
-"""The ports at both ends of all the cables between two switches, by their GUIDs."""
+"""For the GUIDs of two switches, the ports at both ends of all the cables between them. A bundle is one line."""
 
 
 def draw_fabric(
@@ -50,62 +63,65 @@ def draw_fabric(
 
     `found_from` lists switches in the order in which they are to appear, each with the one that a trail comes from.
     """
-    picture = Picture(title, WIDTH, layout.height + _LEGEND_HEIGHT, list(layout.labels))
+    picture = Picture(title, layout.height + _LEGEND_HEIGHT, list(layout.labels))
+    found_from = found_from or {}
     bundles = _bundles(fabric)
     working = {pair: left for pair, ends in bundles.items() if (left := [end for end in ends if end not in broken])}
     if loop:
-        pairs = [(end.guid, fabric.cable(end).b.guid) for end in loop]
-        picture.add(Lines(_whole(layout, pairs), _LOOP, max(5, 0.55 * layout.size), 0.5, tip="credit loop"))
+        segments = layout.segments((end.guid, fabric.cable(end).b.guid) for end in loop)
+        picture.add(Lines(segments, _CREDIT_LOOP, max(5, 0.55 * layout.size), 0.5, tip="credit loop"))
     _draw_cables(picture, fabric, layout, working, cables)
     missing = [*layout.missing_cables, *(pair for pair, ends in bundles.items() if working.get(pair) != ends)]
     if missing:
-        pairs = list(dict.fromkeys((min(pair), max(pair)) for pair in missing))
-        picture.add(
-            Lines(_whole(layout, pairs), INK, 0.7 if len(bundles) > _CROWD else 1.4, dashed=True, tip="missing cable")
-        )
+        segments = layout.segments(dict.fromkeys((min(pair), max(pair)) for pair in missing))
+        picture.add(Lines(segments, INK, 0.7 if len(bundles) > _CROWD else 1.4, dashed=True, tip="missing cable"))
     _draw_holes(picture, layout)
-    delays_s = _draw_trails(picture, layout, found_from or {})
+    delays_s = _draw_trails(picture, layout, found_from)
     for guid in layout.places:
         with picture.appearing(delays_s.get(guid)):
             _draw_switch(picture, fabric, layout, guid, switches)
-    marks = {"dashes: a missing cable": missing, "cross: a missing switch": layout.holes, "cyan: a credit loop": loop}
-    notes = [note for note, marked in marks.items() if marked] + draw_names(picture, fabric, layout)
-    notes += ["blue: the cable over which a switch was found"] * any((found_from or {}).values())
-    _draw_legends(picture, [colouring.scale for colouring in (switches, cables) if colouring], notes)
+    shared_start = _draw_names(picture, fabric, layout)
+    notes = {
+        "dashes: a missing cable": missing,
+        "cross: a missing switch": layout.holes,
+        "cyan: a credit loop": loop,
+        f'names begin with "{fitted(shared_start, 200)}"': shared_start,
+        "blue: the cable over which a switch was found": any(found_from.values()),
+    }
+    _draw_legends(picture, filter(None, (switches, cables)), notes)
     return picture
 
 
-def drawing_note(layout: Layout) -> str:
-    note = "Hosts are not drawn, and parallel cables are one line."
-    if mesh := layout.mesh:
-        note += " A stub at an edge wraps round." * any(mesh.wrapped[:2])
-        note += " A slanted stub leads to the next slice." * (len(mesh.dims) > 2)
-    return note
+def load_drawing(fabric: Fabric, layout: Layout, verdict: Verdict, broken: Collection[End] = ()) -> Picture:
+    """The fabric coloured by the routes on each link, with any credit loop."""
+    load = Colouring[End]("Routes on a link", verdict.channel_routes)
+    loop = [channel.sender for channel in verdict.credit_loop or () if channel.sender.guid in fabric.nodes]
+    return draw_fabric("By load", fabric, layout, cables=load, broken=broken, loop=loop)
 
 
 def discovery_drawing(
     title: str, fabric: Fabric, layout: Layout, order: list[int], found_from: Mapping[int, int] | None = None
 ) -> Picture:
-    places = {guid: place for place, guid in enumerate(order, 1)}
-    scale = Scale.over("Place in the order of discovery", places.values(), TIDE)
+    """The fabric coloured by the order of discovery. On a page the switches appear in that order."""
+    places = Colouring("Place in the order of discovery", {guid: at for at, guid in enumerate(order, 1)}, TIDE)
     trails = {guid: (found_from or {}).get(guid) for guid in order if guid in layout.places}
-    return draw_fabric(title, fabric, layout, switches=Colouring(places, scale), found_from=trails)
+    return draw_fabric(title, fabric, layout, switches=places, found_from=trails)
 
 
-def heat_map(title: str, fabric: Fabric, layout: Layout, switches: Colouring[int]) -> Picture:
+def heat_map(fabric: Fabric, layout: Layout, switches: Colouring[int]) -> Picture:
     """A mesh as tiles. A missing cable is a wall between two."""
-    picture, cell = Picture(title, WIDTH, layout.height + _LEGEND_HEIGHT, list(layout.labels)), layout.cell
+    picture = Picture(switches.label, layout.height + _LEGEND_HEIGHT, list(layout.labels))
+    cell = layout.cell
+    has_names = cell >= 60
     for guid, (x, y) in layout.places.items():
-        value = switches.values.get(guid)
-        fill = _NO_VALUE if value is None else switches.scale.colour(value)
-        picture.add(Box(x - cell / 2, y - cell / 2, cell, cell, fill, 0, PAPER, _tip(fabric, guid, switches)))
-        if value is not None:
-            ink, named = switches.scale.ink(value), cell >= 60
-            _draw_value(picture, (x, y - 6 * named), switches.scale.wording(value), cell, ink)
-            if named:
-                picture.add(Text(x, y + 14, fitted(fabric.nodes[guid].label, cell - 8, 10), "middle", 10, ink))
-    missing = layout.missing_cables
-    for (x, y), (far_x, far_y) in _whole(layout, missing):
+        tip = _tip(fabric, guid, switches)
+        picture.add(Box(x - cell / 2, y - cell / 2, cell, cell, switches.colour(guid), 0, PAPER, tip))
+        if guid in switches.values:
+            _draw_value(picture, (x, y - 6 if has_names else y), switches, guid, cell)
+            if has_names:
+                name = fitted(fabric.nodes[guid].label, cell - 8, 10)
+                picture.add(Text(x, y + 14, name, "middle", 10, switches.ink(guid)))
+    for (x, y), (far_x, far_y) in layout.segments(layout.missing_cables):
         across, down = 0.8 * (far_y - y), 0.8 * (far_x - x)
         if across and down:  # it led to another slice
             picture.dot((far_x, far_y), max(2.5, 0.11 * cell), INK, PAPER, "missing cable to another slice")
@@ -113,9 +129,19 @@ def heat_map(title: str, fabric: Fabric, layout: Layout, switches: Colouring[int
             wall = [((far_x - across, far_y - down), (far_x + across, far_y + down))]
             picture.add(Lines(wall, PAPER, 0.1 * cell + 3), Lines(wall, INK, 0.1 * cell, tip="missing cable"))
     _draw_holes(picture, layout)
-    notes = ["bar or dot: a missing cable"] * bool(missing) + ["cross: a missing switch"] * bool(layout.holes)
-    _draw_legends(picture, [switches.scale], notes)
+    notes = {"bar or dot: a missing cable": layout.missing_cables, "cross: a missing switch": layout.holes}
+    _draw_legends(picture, [switches], notes)
     return picture
+
+
+def drawing_note(layout: Layout) -> str:
+    """The caption that says how to read a drawing."""
+    note = "Hosts are not drawn, and parallel cables are one line."
+    if layout.mesh and any(layout.mesh.wrapped[:2]):
+        note += " A stub at an edge wraps round."
+    if layout.mesh and len(layout.mesh.dims) > 2:
+        note += " A slanted stub leads to the next slice."
+    return note
 
 
 def _bundles(fabric: Fabric) -> _Bundles:
@@ -127,44 +153,39 @@ def _bundles(fabric: Fabric) -> _Bundles:
     return bundles
 
 
-def _whole(layout: Layout, pairs: Collection[tuple[int, int]]) -> list[tuple[Point, Point]]:
-    return [segment for pair in pairs for segment in layout.cable(*pair)]
-
-
 def _draw_cables(
     picture: Picture, fabric: Fabric, layout: Layout, bundles: _Bundles, colouring: Colouring[End] | None
 ) -> None:
     """The highest values lie on top. In a crowd the rest fade, so that those stand out."""
-    groups: dict[tuple[float, str, str], list[tuple[Point, Point]]] = collections.defaultdict(list)
+    by_look: dict[tuple[float, str, str], list[tuple[Point, Point]]] = collections.defaultdict(list)
     name_link = link_namer(fabric)
     for pair, ends in bundles.items():
-        share, colour, tip = _UNDER_ALL, _PLAIN_CABLE, ""
+        look = _BELOW_THE_SCALE, _PLAIN_CABLE, ""
         if colouring and (known := [end for end in ends if end in colouring.values]):
             end = max(known, key=colouring.values.__getitem__)
-            value = colouring.values[end]
-            share, colour = colouring.scale.share(value), colouring.scale.colour(value)
-            if len(bundles) <= _MOST_CABLES_WITH_TIPS:
-                tip = f"{name_link(end)}: {colouring.scale.wording(value)}"
-        groups[share, colour, tip] += layout.cable(*pair)
+            tip = f"{name_link(end)}: {colouring.text(end)}" if len(bundles) <= _MOST_LINES_WITH_TIPS else ""
+            look = colouring.share(end), colouring.colour(end), tip
+        by_look[look] += layout.segments([pair])
     crowding = 0 if layout.mesh else min(1, len(bundles) / _CROWD)
     width = min(3.2, 0.14 * layout.size + 0.6) if layout.mesh else min(3, max(0.4, 20 / math.sqrt(len(bundles) or 1)))
-    shares = sorted((share for (share, _, _), segments in groups.items() for _ in segments), reverse=True)
+    shares = sorted((share for (share, _, _), segments in by_look.items() for _ in segments), reverse=True)
     common = shares[_MOST_PICKED_OUT] if crowding == 1 else 1
-    for (share, colour, tip), segments in sorted(groups.items()):
-        thickness, opacity = width * (0.7 + 0.7 * share**2), 1 - crowding * 0.6 * (1 - share**2)
-        if share > common and (share > 0.5 or common == _UNDER_ALL):
-            thickness, opacity = 1 + share, 1
-        picture.add(Lines(segments, colour, thickness, opacity, tip=tip))
+    for (share, colour, tip), segments in sorted(by_look.items()):
+        if share > common and (share > 0.5 or common == _BELOW_THE_SCALE):
+            picture.add(Lines(segments, colour, 1 + share, tip=tip))
+        else:
+            opacity = 1 - crowding * 0.6 * (1 - share**2)
+            picture.add(Lines(segments, colour, width * (0.7 + 0.7 * share**2), opacity, tip=tip))
 
 
 def _draw_trails(picture: Picture, layout: Layout, found_from: Mapping[int, int | None]) -> dict[int, float]:
-    """Returns when each switch is to appear. Until then it is a grey dot."""
-    step_s = min(_LONGEST_STEP_S, _SPREAD_S / max(1, len(found_from)))
+    """Draw the cable over which each switch was found. Returns when each is to appear; until then it is a grey dot."""
+    step_s = min(_LONGEST_STEP_S, _ANIMATION_S / max(1, len(found_from)))
     delays_s = {guid: at * step_s for at, guid in enumerate(found_from, 1)}
     for guid, before in found_from.items():
         if before is not None and before in layout.places:
             with picture.appearing(delays_s[guid]):
-                picture.add(Lines(layout.cable(before, guid), _TRAIL, min(4, max(0.8, 0.16 * layout.size))))
+                picture.add(Lines(layout.segments([(before, guid)]), _TRAIL, min(4, max(0.8, 0.16 * layout.size))))
     for guid in found_from:
         picture.dot(layout.places[guid], 0.3 * layout.size, _PLAIN_CABLE)
     return delays_s
@@ -178,19 +199,47 @@ def _draw_holes(picture: Picture, layout: Layout) -> None:
 
 
 def _draw_switch(picture: Picture, fabric: Fabric, layout: Layout, guid: int, colouring: Colouring[int] | None) -> None:
-    (x, y), value = layout.places[guid], colouring.values.get(guid) if colouring else None
+    x, y = layout.places[guid]
     width = layout.size if colouring else min(layout.size, 0.5 * layout.size + 3)
     height = width if layout.mesh else max(width, 14)
-    fill = _PLAIN_SWITCH if colouring is None else _NO_VALUE if value is None else colouring.scale.colour(value)
-    outline, tip = MUTED if colouring and width > 12 else "none", _tip(fabric, guid, colouring)
+    fill = colouring.colour(guid) if colouring else _PLAIN_SWITCH
+    outline = MUTED if colouring and width > 12 else "none"
+    tip = _tip(fabric, guid, colouring)
     picture.add(Box(x - width / 2, y - height / 2, width, height, fill, 0.2 * width, outline, tip))
-    if colouring and value is not None:
-        _draw_value(picture, (x, y), colouring.scale.wording(value), width, colouring.scale.ink(value))
+    if colouring and guid in colouring.values:
+        _draw_value(picture, (x, y), colouring, guid, width)
 
 
-def _draw_value(picture: Picture, centre: Point, text: str, room: float, ink: str) -> None:
-    if (size := min(max(11, 0.24 * room), (room - 3) / text_width(text, 1))) >= 7.5 and room >= 14:
-        picture.add(Text(*centre, text, "middle", size, ink, bold=size > 11))
+def _draw_value(picture: Picture, centre: Point, colouring: Colouring[int], guid: int, room: float) -> None:
+    """Write a switch's value on it, if that fits at a size that can be read."""
+    text = colouring.text(guid)
+    size = min(max(11, 0.24 * room), (room - 3) / text_width(text, 1))
+    if size >= 7.5 and room >= 14:
+        picture.add(Text(*centre, text, "middle", size, colouring.ink(guid), bold=size > 11))
+
+
+def _draw_names(picture: Picture, fabric: Fabric, layout: Layout) -> str:
+    """Name the switches, if there is room. Long names lose the start that they share, which is returned."""
+    if layout.name_room < _LEAST_ROOM_FOR_ENDINGS and not layout.upright_names:
+        return ""
+    names = {guid: fabric.nodes[guid].label for guid in layout.places}
+    size = 10 if layout.name_room >= LEAST_NAME_ROOM else 8
+    room = UPRIGHT_NAME_ROOM if layout.upright_names else min(160, layout.name_room)
+    shared = ""
+    if len(names) > 1 and any(text_width(name, size) > room for name in names.values()):
+        common = os.path.commonprefix([name[:-1] for name in names.values()])  # noqa: RUF071 (letters are meant)
+        shared = match[0] if (match := _UP_TO_A_BREAK.match(common)) else ""
+    top = min(y for _, y in layout.places.values())
+    gap = (layout.size if layout.mesh else max(layout.size, 14)) / 2 + 2
+    for guid, (x, y) in layout.places.items():
+        name = fitted(names[guid].removeprefix(shared), room, size)
+        length = text_width(name, 0.9 * size)
+        across, down = (size, length) if layout.upright_names else (length, size + 1)
+        is_above = y == top and not layout.mesh
+        middle = y - (gap + down / 2) if is_above else y + (gap + down / 2)
+        picture.add(Box(x - across / 2, middle - down / 2, across, down, PAPER, 3))
+        picture.add(Text(x, middle, name, "middle", size, upright=layout.upright_names))
+    return shared
 
 
 def _tip(fabric: Fabric, guid: int, colouring: Colouring[int] | None) -> str:
@@ -198,13 +247,12 @@ def _tip(fabric: Fabric, guid: int, colouring: Colouring[int] | None) -> str:
     peers = (fabric.nodes[link.peer_guid] for link in node.links.values())
     hosts = sum(not peer.is_switch and not peer.is_aggregation_node for peer in peers)
     tip = f"{node.label} ({guid:#018x}, {counted(hosts, 'host')})"
-    if colouring is None or guid not in colouring.values:
-        return tip
-    return f"{tip}. {colouring.scale.label}: {colouring.scale.wording(colouring.values[guid])}"
+    return f"{tip}. {colouring.label}: {colouring.text(guid)}" if colouring and guid in colouring.values else tip
 
 
-def _draw_legends(picture: Picture, scales: list[Scale], notes: list[str]) -> None:
+def _draw_legends(picture: Picture, colourings: Iterable[Colouring[Any]], notes: Mapping[str, object]) -> None:
+    """Each of `notes` is shown if its value is true."""
     y = picture.height - _LEGEND_HEIGHT + 12
-    for at, scale in enumerate(scales):
-        scale.draw_legend(picture, 16 + at * (LEGEND_WIDTH + 90), y)
-    picture.add(Text(WIDTH - 16, y + 16, "; ".join(notes), "end"))
+    for at, colouring in enumerate(colourings):
+        colouring.draw_legend(picture, MARGIN + at * (LEGEND_WIDTH + 90), y)
+    picture.add(Text(WIDTH - MARGIN, y + 16, "; ".join(note for note in notes if notes[note]), "end"))

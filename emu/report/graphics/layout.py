@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
 from emu.fabric.model import Fabric
-from emu.report.graphics.picture import WIDTH, Point, Text
+from emu.report.graphics.picture import MARGIN, WIDTH, Point, Text
 from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.analysis.topology import Topology
 from emu.routing.analysis.tree.levels import find_levels
@@ -19,31 +19,33 @@ LEAST_NAME_ROOM = 44
 UPRIGHT_NAME_ROOM = 76
 
 _LEAST_UPRIGHT_SPACING = 8
-_MARGIN = 16
 _MOST_FOR_SPRINGS = 300
 _GOOD_HEIGHT = 540
 _LARGEST_CELL = 84
 _SLICE_GAP = 0.9
 _STUB = 0.5
 _ANGLES = (0, 90, -45, 45, -22, 68, 22, -68)
-"""Of the cables along each dimension, in degrees."""
+"""For each dimension of a mesh, the direction in which its cables are drawn, in degrees."""
 
 
 @attrs.frozen
 class Layout:
+    """The geometry of a drawing, in pixels."""
+
     shape: str
-    """In words."""
+    """What a caption calls the fabric, such as `tree`."""
     height: float
     places: Mapping[int, Point]
-    """By switch GUID."""
+    """The centre of each switch, by GUID."""
     size: float
-    """Of a switch."""
+    """The width of a switch."""
     name_room: float = 0
     """How wide a switch's name may be."""
     labels: Sequence[Text] = ()
     mesh: Mesh | None = None
-    """Only where the switches are on its grid."""
+    """Set only if the switches are drawn on the grid of this mesh."""
     cell: float = 0
+    """The spacing of that grid."""
     holes: Sequence[Point] = ()
     """Where a mesh lacks a switch."""
     missing_cables: Sequence[tuple[int, int]] = ()
@@ -51,13 +53,14 @@ class Layout:
     upright_names: bool = False
     """Whether there is room for names only if they stand on end."""
 
-    def cable(self, guid: int, peer: int) -> list[tuple[Point, Point]]:
+    def segments(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[Point, Point]]:
+        """The straight lines that show a cable between each pair of switches."""
         if self.mesh is None:
-            return [(self.places[guid], self.places[peer])]
-        return [self._half_cable(self.mesh, guid, peer), self._half_cable(self.mesh, peer, guid)]
+            return [(self.places[guid], self.places[peer]) for guid, peer in pairs]
+        return [self._half_cable(self.mesh, *ends) for pair in pairs for ends in (pair, pair[::-1])]
 
     def _half_cable(self, mesh: Mesh, guid: int, peer: int) -> tuple[Point, Point]:
-        """From a switch to the middle of its cable. One that wraps round a grid, or leaves its slice, is a stub."""
+        """The line from a switch to the middle of its cable. One that wraps round, or leaves its slice, is a stub."""
         (x, y), (far_x, far_y) = self.places[guid], self.places[peer]
         steps = [b - a for a, b in zip(mesh.coordinates[guid], mesh.coordinates[peer], strict=True)]
         axis = next((axis for axis, step in enumerate(steps) if step), 0)
@@ -70,14 +73,15 @@ class Layout:
 
 
 def lay_out(fabric: Fabric, routing: Routing | None = None) -> Layout | None:
-    """For one connected subnet. None if it has no switch."""
+    """Choose a layout for one connected subnet. Returns None if it has no switch."""
     if not fabric.switches:
         return None
-    topology, mesh = Topology.in_guid_order(fabric), find_mesh(fabric)
+    topology = Topology.in_guid_order(fabric)
     if routing is not None and routing.levels.keys() >= topology.index.keys():
         layout = _levels("tree", {guid: level for guid, level in routing.levels.items() if guid in topology.index})
         missing = [pair for pair in routing.missing_cables if layout.places.keys() >= set(pair)]
         return attrs.evolve(layout, missing_cables=missing)
+    mesh = find_mesh(fabric)
     is_tree = tree_reason(fabric) is not None
     if mesh is not None and (not is_tree or len({host.switch for host in topology.hosts}) == len(topology)):
         return mesh_layout(mesh)
@@ -96,22 +100,24 @@ def mesh_layout(mesh: Mesh, *, as_grid: bool = False) -> Layout:
     across, down = (*mesh.dims, 1)[:2]
     slices = list(itertools.product(*map(range, mesh.dims[2:])))
     columns = max(range(1, len(slices) + 1), key=lambda count: _cell_size(across, down, len(slices), count))
-    cell, heading = _cell_size(across, down, len(slices), columns), 22 * (len(slices) > 1)
-    cell = max(cell, min(26, (WIDTH - 2 * _MARGIN) / (columns * (across + _SLICE_GAP))))
+    heading = 22 if len(slices) > 1 else 0
+    cell = _cell_size(across, down, len(slices), columns)
+    cell = max(cell, min(26, (WIDTH - 2 * MARGIN) / (columns * (across + _SLICE_GAP))))
     stride_x, stride_y = (across + _SLICE_GAP) * cell, down * cell + heading + 14
     left = (WIDTH - columns * stride_x + _SLICE_GAP * cell) / 2
     corners = {
-        rest: (left + at % columns * stride_x, _MARGIN + heading + at // columns * stride_y)
+        rest: (left + at % columns * stride_x, MARGIN + heading + at // columns * stride_y)
         for at, rest in enumerate(slices)
     }
 
     def place(coordinates: tuple[int, ...]) -> Point:
-        (x, y), (column, row) = corners[coordinates[2:]], (*coordinates, 0)[:2]
+        x, y = corners[coordinates[2:]]
+        column, row = (*coordinates, 0)[:2]
         return x + (column + 0.5) * cell, y + (row + 0.5) * cell
 
     return Layout(
         mesh.shape,
-        height=_MARGIN + math.ceil(len(slices) / columns) * stride_y,
+        height=MARGIN + math.ceil(len(slices) / columns) * stride_y,
         places={guid: place(coordinates) for guid, coordinates in mesh.coordinates.items()},
         size=min(30, 0.46 * cell),
         name_room=cell - 4,
@@ -124,7 +130,7 @@ def mesh_layout(mesh: Mesh, *, as_grid: bool = False) -> Layout:
 
 
 def _cell_size(across: int, down: int, slices: int, columns: int) -> float:
-    by_width = (WIDTH - 2 * _MARGIN) / (columns * (across + _SLICE_GAP))
+    by_width = (WIDTH - 2 * MARGIN) / (columns * (across + _SLICE_GAP))
     return min(_LARGEST_CELL, by_width, _GOOD_HEIGHT / (math.ceil(slices / columns) * down))
 
 
@@ -140,15 +146,16 @@ def _ring(mesh: Mesh) -> Layout:
 
 
 def _levels(shape: str, levels: Mapping[int, int]) -> Layout:
-    """`levels` lists each level from left to right."""
+    """One row for each level, with the highest on top. Within a row the switches keep their order in `levels`."""
     rows = {level: [guid for guid in levels if levels[guid] == level] for level in sorted(set(levels.values()))}
-    widest, left = max(map(len, rows.values())), 84.0
-    width = min(WIDTH - left - _MARGIN, 170 * widest)
-    left += (WIDTH - left - _MARGIN - width) / 2
+    widest = max(map(len, rows.values()))
+    left = 84.0
+    width = min(WIDTH - left - MARGIN, 170 * widest)
+    left += (WIDTH - left - MARGIN - width) / 2
     rise = max(30, min(210 if widest > 24 else 150, 1.15 * _GOOD_HEIGHT / max(1, len(rows) - 1)))
     spacing = width / widest
     upright = _LEAST_UPRIGHT_SPACING <= spacing < LEAST_NAME_ROOM + 4
-    margin = 40 + UPRIGHT_NAME_ROOM * upright * 0.7
+    margin = 40 + 0.7 * UPRIGHT_NAME_ROOM if upright else 40
     places: dict[int, Point] = {}
     labels = []
     for at, (level, guids) in enumerate(reversed(rows.items())):

@@ -1,4 +1,4 @@
-"""Pictures as lists of shapes, which are drawn as SVG here and as PNG in `raster`."""
+"""A picture is a list of boxes, lines and texts. This module writes it as SVG, and `raster` as PNG."""
 
 import contextlib
 import html
@@ -12,10 +12,15 @@ from emu.base.text import printable
 Point: TypeAlias = tuple[float, float]
 Anchor: TypeAlias = Literal["start", "middle", "end"]
 
-INK, MUTED, FAINT, PAPER = "#1c2430", "#5d6878", "#dde2e9", "#ffffff"
-BLUE, RED = "#3470b8", "#cf3b3b"
+INK = "#1c2430"
+MUTED = "#5d6878"
+FAINT = "#dde2e9"
+PAPER = "#ffffff"
+BLUE = "#3470b8"
+RED = "#cf3b3b"
 WIDTH = 1040
-"""Of a picture that fills a page."""
+"""Every picture is this wide, in pixels, which fills a page."""
+MARGIN = 16
 ANIMATION = (
     "@keyframes appear{from{opacity:0}}"
     "@media screen and (prefers-reduced-motion:no-preference){.late{animation:appear .25s backwards}}"
@@ -48,14 +53,14 @@ class Lines(NamedTuple):
 class Text(NamedTuple):
     x: float
     y: float
-    """Of the middle of the line."""
+    """The height of the middle of the letters."""
     text: str
     anchor: Anchor = "start"
     size: float = 12
     colour: str = MUTED
     bold: bool = False
     upright: bool = False
-    """Read from the bottom up."""
+    """Whether it is turned to be read from the bottom up."""
 
 
 Shape: TypeAlias = Box | Lines | Text
@@ -63,25 +68,27 @@ Shape: TypeAlias = Box | Lines | Text
 
 @attrs.define
 class Picture:
-    """y runs downwards."""
+    """Later shapes cover earlier ones. y runs downwards."""
 
     title: str
-    width: float
     height: float
     shapes: list[Shape] = attrs.Factory(list)
     delays_s: dict[int, float] = attrs.Factory(dict)
-    """By index: the shapes that a page shows only after a while. A file shows them all."""
+    """For the index of a shape, how long an animated page waits before it shows that shape."""
 
     def add(self, *shapes: Shape) -> None:
         self.shapes += shapes
 
     @contextlib.contextmanager
     def appearing(self, delay_s: float | None) -> Iterator[None]:
-        """For the shapes that are added inside the block."""
+        """Delay the shapes that are added inside the block."""
         first = len(self.shapes)
         yield
         if delay_s is not None:
             self.delays_s |= dict.fromkeys(range(first, len(self.shapes)), delay_s)
+
+    def heading(self, x: float, y: float, text: str) -> None:
+        self.add(Text(x, y, text, size=13, colour=INK, bold=True))
 
     def line(self, start: Point, end: Point, colour: str = FAINT, *, dashed: bool = False) -> None:
         self.add(Lines([(start, end)], colour, dashed=dashed))
@@ -91,29 +98,29 @@ class Picture:
 
 
 def escaped(text: str) -> str:
-    """Users' text as the text of a page or a drawing."""
+    """Make a user's text safe to put in HTML or SVG."""
     return html.escape(printable(text)).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")  # XML bans these
 
 
 def fitted(text: str, width: float, size: float = 12) -> str:
-    """Shortened in the middle, since names tend to differ at their ends."""
+    """Shorten a text to a width. The middle is cut out, since names tend to differ at their ends."""
     text = printable(text)
     room = max(3, int(width * len(text) / (text_width(text, size) or 1)))
     return text if len(text) <= room else f"{text[: (room - 1) // 2]}\N{HORIZONTAL ELLIPSIS}{text[-(room // 2) :]}"
 
 
 def text_width(text: str, size: float = 12) -> float:
-    """An estimate, since the font is the reader's."""
+    """Estimate the width in pixels. It cannot be measured, since the font is the reader's."""
     return size * (len(text) * _LETTER_WIDTH + sum(map(str.isupper, text)) * _MORE_FOR_A_CAPITAL)
 
 
 def svg(picture: Picture, *, animated: bool = False) -> Iterator[str]:
-    """If it is `animated`, the page must have the style ANIMATION."""
-    width, height = _number(picture.width), _number(picture.height)
+    """The picture as SVG. An `animated` one needs the style ANIMATION in its page."""
+    height = _number(picture.height)
     yield (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
         f' role="img" aria-label="{escaped(picture.title)}" font-family="system-ui,Helvetica,Arial,sans-serif">\n'
-        f'<rect width="{width}" height="{height}" fill="{PAPER}"/>\n'
+        f'<rect width="{WIDTH}" height="{height}" fill="{PAPER}"/>\n'
     )
     for at, shape in enumerate(picture.shapes):
         text = _box(shape) if isinstance(shape, Box) else _lines(shape) if isinstance(shape, Lines) else _text(shape)
@@ -123,28 +130,57 @@ def svg(picture: Picture, *, animated: bool = False) -> Iterator[str]:
 
 
 def _box(box: Box) -> str:
-    x, y, width, height = map(_number, (box.x, box.y, box.width, box.height))
-    extras = f' rx="{_number(box.corner)}"' * bool(box.corner) + f' stroke="{box.outline}"' * (box.outline != "none")
-    return _element("rect", f'x="{x}" y="{y}" width="{width}" height="{height}" fill="{box.fill}"{extras}', box.tip)
+    return _element(
+        "rect",
+        _tip(box.tip),
+        x=box.x,
+        y=box.y,
+        width=box.width,
+        height=box.height,
+        fill=box.fill,
+        rx=box.corner or None,
+        stroke=None if box.outline == "none" else box.outline,
+    )
 
 
 def _lines(lines: Lines) -> str:
-    path = "".join(f"M{_point(start)} {_point(end)}" for start, end in lines.segments)
-    extras = f' opacity="{lines.opacity:.2f}"' * (lines.opacity < 1) + ' stroke-dasharray="4 3"' * lines.dashed
     return _element(
-        "path", f'd="{path}" stroke="{lines.colour}" stroke-width="{_number(lines.width)}"{extras}', lines.tip
+        "path",
+        _tip(lines.tip),
+        d="".join(f"M{_point(start)} {_point(end)}" for start, end in lines.segments),
+        stroke=lines.colour,
+        stroke_width=lines.width,
+        opacity=f"{lines.opacity:.2f}" if lines.opacity < 1 else None,
+        stroke_dasharray="4 3" if lines.dashed else None,
     )
 
 
 def _text(text: Text) -> str:
-    extras = f' text-anchor="{text.anchor}"' * (text.anchor != "start") + ' font-weight="600"' * text.bold
-    extras += f' transform="rotate(-90 {_point((text.x, text.y))})"' * text.upright
-    place = f'x="{_number(text.x)}" y="{_number(text.y + 0.35 * text.size)}"'
-    return f'<text {place} font-size="{_number(text.size)}" fill="{text.colour}"{extras}>{escaped(text.text)}</text>\n'
+    return _element(
+        "text",
+        escaped(text.text),
+        x=text.x,
+        y=text.y + 0.35 * text.size,
+        font_size=text.size,
+        fill=text.colour,
+        text_anchor=None if text.anchor == "start" else text.anchor,
+        font_weight="600" if text.bold else None,
+        transform=f"rotate(-90 {_point((text.x, text.y))})" if text.upright else None,
+    )
 
 
-def _element(name: str, attributes: str, tip: str) -> str:
-    return f"<{name} {attributes}><title>{escaped(tip)}</title></{name}>\n" if tip else f"<{name} {attributes}/>\n"
+def _tip(tip: str) -> str | None:
+    return f"<title>{escaped(tip)}</title>" if tip else None
+
+
+def _element(tag: str, content: str | None, **attributes: str | float | None) -> str:
+    """Attributes that are None are left out."""
+    written = " ".join(
+        f'{name.replace("_", "-")}="{value if isinstance(value, str) else _number(value)}"'
+        for name, value in attributes.items()
+        if value is not None
+    )
+    return f"<{tag} {written}/>\n" if content is None else f"<{tag} {written}>{content}</{tag}>\n"
 
 
 def _point(point: Point) -> str:

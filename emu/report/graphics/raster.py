@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
 from emu.base.text import printable
-from emu.report.graphics.picture import PAPER, Box, Lines, Picture, Shape
+from emu.report.graphics.picture import PAPER, WIDTH, Box, Lines, Picture, Shape
 
 _POINTS_PER_INCH = 72
 _PIXELS_PER_POINT = 2
@@ -17,24 +17,24 @@ _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
 
 
 def write_png(picture: Picture, stream: BinaryIO) -> None:
-    figure = Figure(figsize=(picture.width / _POINTS_PER_INCH, picture.height / _POINTS_PER_INCH))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, picture.width), ylim=(picture.height, 0))
+    figure = Figure(figsize=(WIDTH / _POINTS_PER_INCH, picture.height / _POINTS_PER_INCH))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(picture.height, 0))
     axes.set_axis_off()
-    for height, shape in enumerate(picture.shapes):
-        _draw(axes, shape, height)
+    for zorder, shape in enumerate(picture.shapes):
+        _draw(axes, shape, zorder)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(stream, format="png", dpi=_POINTS_PER_INCH * _PIXELS_PER_POINT, facecolor=PAPER)
 
 
-def _draw(axes: Any, shape: Shape, height: int) -> None:
+def _draw(axes: Any, shape: Shape, zorder: int) -> None:
     if isinstance(shape, Box):
         style = f"round,pad=0,rounding_size={shape.corner}"
         colours: dict[str, Any] = {"facecolor": shape.fill, "edgecolor": shape.outline}
-        axes.add_artist(FancyBboxPatch((shape.x, shape.y), shape.width, shape.height, style, zorder=height, **colours))
+        axes.add_artist(FancyBboxPatch((shape.x, shape.y), shape.width, shape.height, style, zorder=zorder, **colours))
     elif isinstance(shape, Lines):
         lines = LineCollection(shape.segments, colors=shape.colour, linewidths=shape.width, alpha=shape.opacity)
-        lines.set(zorder=height, linestyle=(0, (4 / shape.width, 3 / shape.width)) if shape.dashed else "solid")
+        lines.set(zorder=zorder, linestyle=(0, (4 / shape.width, 3 / shape.width)) if shape.dashed else "solid")
         axes.add_collection(lines, autolim=False)
     else:
         axes.text(
@@ -46,8 +46,8 @@ def _draw(axes: Any, shape: Shape, height: int) -> None:
             size=shape.size * _TEXT_SCALE,
             color=shape.colour,
             weight="bold" if shape.bold else "normal",
-            rotation=90 * shape.upright,
+            rotation=90 if shape.upright else 0,
             rotation_mode="anchor",
-            zorder=height,
+            zorder=zorder,
             parse_math=False,
         )

@@ -1,14 +1,15 @@
-"""Values as colours, and as the ticks of an axis."""
+"""How values are shown: as text, as colours, and as the ticks of an axis."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Generic, TypeAlias, TypeVar
 
 import attrs
 
 from emu.report.graphics.picture import INK, PAPER, Box, Picture, Text
 
-Wording: TypeAlias = Callable[[float], str]
+K = TypeVar("K")
+Format: TypeAlias = Callable[[float], str]
 
 # Both darken steadily, so they read in grey and with any colour vision.
 HEAT = ("#c3d3e6", "#f3b95f", "#e8743b", "#bf2f45", "#5c1049")
@@ -16,6 +17,7 @@ TIDE = ("#f4ecb4", "#8fd0b4", "#35a0bd", "#2a5fa8", "#1b2560")
 
 LEGEND_WIDTH = 200
 _SHADES = 24
+_NO_VALUE = "#d9dbdf"
 
 
 def number(value: float) -> str:
@@ -27,45 +29,42 @@ def percent(share: float) -> str:
 
 
 @attrs.frozen
-class Scale:
+class Colouring(Generic[K]):
+    """A value for each of some switches or ports, and the scale of colours that shows it."""
+
     label: str
-    low: float
-    high: float
+    values: Mapping[K, float]
     stops: tuple[str, ...] = HEAT
-    wording: Wording = number
+    format: Format = number
+    low: float = attrs.Factory(lambda self: min(self.values.values(), default=0), takes_self=True)
+    high: float = attrs.Factory(lambda self: max(self.values.values(), default=0), takes_self=True)
 
-    @classmethod
-    def over(
-        cls, label: str, values: Iterable[float], stops: tuple[str, ...] = HEAT, wording: Wording = number
-    ) -> "Scale":
-        known = list(values)
-        return cls(label, min(known, default=0), max(known, default=0), stops, wording)
-
-    def share(self, value: float) -> float:
-        """From 0 to 1, in few enough steps that many lines share a colour."""
-        exact = (value - self.low) / (self.high - self.low) if self.high > self.low else 0
+    def share(self, key: K) -> float:
+        """The place of a value on the scale, from 0 to 1, in few enough steps that many lines share a colour."""
+        exact = (self.values[key] - self.low) / (self.high - self.low) if self.high > self.low else 0
         return round(exact * _SHADES) / _SHADES
 
-    def colour(self, value: float) -> str:
-        return self._shade(self.share(value))
+    def colour(self, key: K) -> str:
+        return self._shade(self.share(key)) if key in self.values else _NO_VALUE
 
-    def ink(self, value: float) -> str:
-        """For text on that colour."""
-        return PAPER if self.share(value) > 0.55 else INK
+    def ink(self, key: K) -> str:
+        """The colour in which text can be read on top of `colour(key)`."""
+        return PAPER if self.share(key) > 0.55 else INK
+
+    def text(self, key: K) -> str:
+        return self.format(self.values[key])
 
     def draw_legend(self, picture: Picture, x: float, y: float) -> None:
         picture.add(Text(x, y, self.label, colour=INK))
         if self.high <= self.low:
-            picture.add(
-                Box(x, y + 11, 18, 9, self._shade(0)), Text(x + 24, y + 15.5, f"all {self.wording(self.low)}", size=11)
-            )
+            picture.add(Box(x, y + 11, 18, 9, self._shade(0)))
+            picture.add(Text(x + 24, y + 15.5, f"all {self.format(self.low)}", size=11))
             return
         step = LEGEND_WIDTH / (_SHADES + 1)
-        picture.add(
-            *(Box(x + at * step, y + 11, step + 0.5, 9, self._shade(at / _SHADES)) for at in range(_SHADES + 1))
-        )
-        picture.add(Text(x, y + 30, self.wording(self.low), size=11))
-        picture.add(Text(x + LEGEND_WIDTH, y + 30, self.wording(self.high), "end", 11))
+        for at in range(_SHADES + 1):
+            picture.add(Box(x + at * step, y + 11, step + 0.5, 9, self._shade(at / _SHADES)))
+        picture.add(Text(x, y + 30, self.format(self.low), size=11))
+        picture.add(Text(x + LEGEND_WIDTH, y + 30, self.format(self.high), "end", 11))
 
     def _shade(self, share: float) -> str:
         place = share * (len(self.stops) - 1)
@@ -75,7 +74,7 @@ class Scale:
 
 
 def round_step(span: float, most: int, *, whole: bool) -> float:
-    """The least of 1, 2 or 5 times a power of ten that cuts a span into at most so many pieces."""
+    """The least of 1, 2 or 5 times a power of ten that cuts a span into at most `most` pieces."""
     if span <= 0:
         return 1 if whole else 0.01
     power = 10.0 ** math.floor(math.log10(span / most))

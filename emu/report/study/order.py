@@ -5,18 +5,20 @@ from collections.abc import Iterator, Sequence
 
 from emu.base.text import counted
 from emu.report.graphics.charts import Measure, Series, histograms
-from emu.report.graphics.drawing import Colouring, discovery_drawing, draw_fabric, drawing_note
+from emu.report.graphics.drawing import discovery_drawing, draw_fabric, drawing_note
 from emu.report.graphics.layout import lay_out
-from emu.report.graphics.scales import Scale, number, percent
-from emu.report.page import Facts, Plots, Section, Table
-from emu.report.study.view import StudyView, span
+from emu.report.graphics.scales import Colouring, number, percent
+from emu.report.page import Facts, Plots, Section
+from emu.report.study.view import StudyView, span, with_figures
+from emu.report.terminal import Fact, Table
 from emu.study.order import OrderRow, OrderStudy, Runs, Setting
 from emu.study.statistics import Share
 
-_NAMES = {
+_LABELS = {
     "engine": "{}", "discovery": "{} walk", "mesh": "mesh {}", "max_smps": "window {}", "jitter": "jitter {:g} s",
     "switch_order": "{} order", "climb": "climb by {}", "given_order": "found as {}", "params": "{}",
 }  # fmt: skip
+"""How each field of a setting is written in its name."""
 _OF_DISCOVERY = ("max_smps", "discovery", "jitter", "given_order")
 
 
@@ -39,7 +41,7 @@ class OrderView(StudyView[OrderStudy]):
         elif not varying:
             yield "No: the order of replies changed, and the routing did not."
         else:
-            where = f" in {varying} of {len(settings)} settings" * (len(settings) > 1)
+            where = f" in {varying} of {len(settings)} settings" if len(settings) > 1 else ""
             yield f"Yes: the order of replies changes the routing{where}."
         for setting, runs in settings.items():
             yield f"{self._name(setting)}: {'. '.join(self._findings(setting, runs))}."
@@ -52,20 +54,19 @@ class OrderView(StudyView[OrderStudy]):
             )
 
     def _findings(self, setting: Setting, runs: Runs) -> Iterator[str]:
-        orders, routings = counted(runs.distinct_discovery_orders, "order"), counted(runs.distinct_routings, "routing")
+        orders, routings = _distinct(runs)
         if not (lanes := runs.spread("lanes")):
             yield f"{orders} gave no routing"
             return
         if self.study.is_complete(setting) and not any(row.failed for row in runs.rows):
             orders = f"all {orders}" if len(runs.rows) > 1 else "the only order"
-        yield f"{orders} gave {routings}, on {span(lanes)} lane{'s' * (lanes.most > 1)}"
+        yield f"{orders} gave {routings}, on {span(lanes, ' to ')} {'lanes' if lanes.most > 1 else 'lane'}"
         if runs.one_order_has_several_routings:
             yield "Some runs with one order of the switches differ, so other replies or chance count too"
-        entries, levels = runs.spread("entries_changed"), runs.spread("levels_changed")
-        if entries and entries.most:
-            yield f"Up to {counted(int(entries.most), 'table entry', 'table entries')} changed"
-        elif levels and levels.most:
-            yield f"The paths stayed, and up to {counted(int(levels.most), 'host pair')} changed service level"
+        if entries := max(runs.values("entries_changed"), default=0):
+            yield f"Up to {counted(int(entries), 'table entry', 'table entries')} changed"
+        elif pairs := max(runs.values("levels_changed"), default=0):
+            yield f"The paths stayed, and up to {counted(int(pairs), 'host pair')} changed service level"
         if (exceeding := runs.exceeding_lanes).count:
             yield f"{self._share(exceeding)} exceeded the limit of {counted(self.study.subject.max_lanes, 'lane')}"
         if runs.unsound.count > exceeding.count:
@@ -78,79 +79,77 @@ class OrderView(StudyView[OrderStudy]):
             yield f"No order was found that is {'worse' if goal == 'worst' else 'better'} than the plain one"
 
     def _coverage(self) -> Iterator[str]:
-        """Once for all the settings that share a walk."""
-        study, said = self.study, dict[str, list[str]]()
-        for setting, runs in study.settings.items():
-            seen, of_timings, of_cabling = study.coverage(setting)
-            text = f"the runs covered {counted(seen, 'order')}"
-            if of_timings:
-                cause = "the choices of replies" if study.subject.manager_name else "the walk and the window"
-                text += f" of the {of_timings:,} that {cause} can give"
-                text += f" (the cabling allows {of_cabling})" * bool(of_cabling and of_cabling.value != of_timings)
-            elif of_cabling:
-                text += f" of {'the ' * of_cabling.exact}{of_cabling} that the cabling allows"
-            if study.exhaustive and not study.is_complete(setting):
-                goes_further = len(runs.rows) == study.parameters["seeds"] or bool(study.subject.manager_name)
-                text += ", so the study is not complete"
-                text += "; a larger --seeds goes further" * goes_further
-            elif self._is_sample and runs.repeated_share and seen != of_timings:
-                text += f"; in {percent(runs.repeated_share)} of the runs the order was one that came up again"
-            said.setdefault(text, []).append(self._name(setting))
-        in_all = study.overall.distinct_discovery_orders
-        differ = any(runs.distinct_discovery_orders != in_all for runs in study.settings.values())
-        for text, names in said.items():
-            if len(said) > 1:
-                yield f"{'; '.join(names)}: {text}."
+        """How many of the possible orders were seen. Settings with the same answer share a sentence."""
+        settings = self.study.settings
+        names_by_text = collections.defaultdict(list)
+        for setting, runs in settings.items():
+            names_by_text[self._coverage_of(setting, runs)].append(self._name(setting))
+        in_all = self.study.overall.distinct_discovery_orders
+        differ = any(runs.distinct_discovery_orders != in_all for runs in settings.values())
+        for text, names in names_by_text.items():
+            if len(names_by_text) > 1:
+                yield f"{'; '.join(names)}: the runs {text}."
             else:
-                yield f"In each setting, {text}." if differ else f"{text[0].upper()}{text[1:]}."
+                yield f"In each setting, the runs {text}." if differ else f"The runs {text}."
         if differ:
             yield f"The settings together covered {counted(in_all, 'order')}."
 
+    def _coverage_of(self, setting: Setting, runs: Runs) -> str:
+        study = self.study
+        seen, of_timings, of_cabling = study.coverage(setting)
+        text = f"covered {counted(seen, 'order')}"
+        if of_timings:
+            cause = "the choices of replies" if study.subject.manager_name else "the walk and the window"
+            text += f" of the {of_timings:,} that {cause} can give"
+            if of_cabling and of_cabling.value != of_timings:
+                text += f" (the cabling allows {of_cabling})"
+        elif of_cabling:
+            text += f" of {'the ' if of_cabling.exact else ''}{of_cabling} that the cabling allows"
+        if study.exhaustive and not study.is_complete(setting):
+            text += ", so the study is not complete"
+            if len(runs.rows) == study.parameters["seeds"] or study.subject.manager_name:
+                text += "; a larger --seeds goes further"
+        elif self._is_sample and runs.repeated_share and seen != of_timings:
+            text += f"; in {percent(runs.repeated_share)} of the runs the order was one that came up again"
+        return text
+
     def _share(self, share: Share) -> str:
-        """Orders that were chosen are no sample, so they have no interval."""
-        text, (low, high) = f"{share.count:,} of {counted(share.runs, 'run')}", map(percent, share.interval)
-        return text + f" ({low} to {high}, with 95% confidence)" * self._is_sample
+        low, high = map(percent, share.interval)
+        interval = f" ({low} to {high}, with 95% confidence)" if self._is_sample else ""
+        return f"{share.count:,} of {counted(share.runs, 'run')}{interval}"
 
     @property
     def _is_sample(self) -> bool:
+        """Whether seeds gave the orders. Orders that the study chose are no sample, so shares have no interval."""
         return not (self.study.exhaustive or self.study.search)
 
     def table(self) -> Table:
-        header = (
-            "setting",
-            "runs",
-            "orders",
-            "routings",
-            "lanes",
-            "busiest link",
-            "bandwidth",
-            "entries changed",
-            "unsound" + " (95% interval)" * self._is_sample,
-        )
-        rows = [
-            (
-                self._name(setting),
-                len(runs.rows),
-                runs.distinct_discovery_orders,
-                runs.distinct_routings,
-                *(span(runs.spread(name), "-") for name in ("lanes", "max_channel_routes")),
-                span(runs.spread("permutation_bandwidth"), "-", "{:.1%}".format),
-                span(runs.spread("entries_changed"), "-"),
-                percent(runs.unsound.count / len(runs.rows))
-                + " ({}-{})".format(*map(percent, runs.unsound.interval)) * self._is_sample,
-            )
-            for setting, runs in self.study.settings.items()
-        ]
-        return Table(header, rows)
+        header = ["setting", "runs", "orders", "routings", "lanes", "busiest link", "bandwidth", "entries changed"]
+        header.append("unsound (95% interval)" if self._is_sample else "unsound")
+        return Table(header, [self._cells(setting, runs) for setting, runs in self.study.settings.items()])
 
-    def replays(self) -> list[tuple[str, str]]:
+    def _cells(self, setting: Setting, runs: Runs) -> list[object]:
+        interval = f" ({'-'.join(map(percent, runs.unsound.interval))})" if self._is_sample else ""
+        return [
+            self._name(setting),
+            len(runs.rows),
+            runs.distinct_discovery_orders,
+            runs.distinct_routings,
+            span(runs.spread("lanes")),
+            span(runs.spread("max_channel_routes")),
+            span(runs.spread("permutation_bandwidth"), format="{:.1%}".format),
+            span(runs.spread("entries_changed")),
+            percent(runs.unsound.count / len(runs.rows)) + interval,
+        ]
+
+    def replays(self) -> list[Fact]:
         lines = []
         for setting, runs in self.study.settings.items():
             same = runs.best.badness() == runs.worst.badness()
             any_run = "any seed" if self._is_sample else "any order"
             for word, row in [(any_run, runs.best)] if same else [("best", runs.best), ("worst", runs.worst)]:
-                label = f"{self._name(setting)}, {word}" + ", unsound" * (runs.best.sound and not row.sound)
-                lines.append((self.described(label, row), self.study.short_replay(row)))
+                label = f"{self._name(setting)}, {word}" + (", unsound" if runs.best.sound and not row.sound else "")
+                lines.append((with_figures(label, row), self.study.short_replay(row)))
             if not same and not runs.worst.failed:
                 lines.append((f"{self._name(setting)}, why", self.study.why(runs.best, runs.worst)))
         return lines
@@ -161,7 +160,7 @@ class OrderView(StudyView[OrderStudy]):
             (number(len(runs.rows)), "runs"),
             (number(runs.distinct_discovery_orders), "distinct discovery orders"),
             (number(runs.distinct_routings), "distinct routings"),
-            (span(runs.spread("lanes"), "-"), "lanes needed"),
+            (span(runs.spread("lanes")), "lanes needed"),
             (percent(runs.unsound.count / len(runs.rows)), "unsound or past the lanes"),
         ]
 
@@ -169,7 +168,9 @@ class OrderView(StudyView[OrderStudy]):
         note = "Each bar counts runs. Changes are from the first seed's run with the same setting."
         yield Section("What the order does to the routing", note, self._routing_plots())
         yield Section("By setting", "A run that exceeds the lanes installs nothing, so it is unsound.", self.table())
-        yield Section("Best and worst runs", "Each command repeats its run exactly.", Facts(self.replays(), True))
+        yield Section(
+            "Best and worst runs", "Each command repeats its run exactly.", Facts(self.replays(), are_commands=True)
+        )
         if self.study.overall.values("pairs_swapped"):
             yield Section("How far the orders differ", note, self._order_plots())
         yield from self._drawings()
@@ -184,11 +185,7 @@ class OrderView(StudyView[OrderStudy]):
         if any(self.study.overall.values("levels_changed")):
             measures["levels_changed"] = Measure("Host pairs on another SL")
         rows = [
-            Series(
-                [runs.values(name) for name in measures],
-                self._name(setting),
-                [counted(runs.distinct_discovery_orders, "order"), counted(runs.distinct_routings, "routing")],
-            )
+            Series([runs.values(name) for name in measures], self._name(setting), _distinct(runs))
             for setting, runs in self.study.settings.items()
         ]
         return Plots({"routings": histograms("Runs by their routing", list(measures.values()), rows, "run")})
@@ -198,18 +195,16 @@ class OrderView(StudyView[OrderStudy]):
         for setting, runs in self.study.settings.items():
             by_walk.setdefault(self._name(setting, _OF_DISCOVERY), runs)
         rows = [
-            Series(
-                [runs.values("switches_moved"), runs.values("pairs_swapped")],
-                name,
-                [counted(runs.distinct_discovery_orders, "order")],
-            )
+            Series([runs.values("switches_moved"), runs.values("pairs_swapped")], name, _distinct(runs)[:1])
             for name, runs in by_walk.items()
         ]
         measures = [Measure("Switches found in another place"), Measure("Pairs found the other way round", percent)]
         return Plots({"orders": histograms("Runs by their discovery order", measures, rows, "run")})
 
     def _drawings(self) -> Iterator[Section]:
-        fabric, switches = self.study.subject.subnet, self.study.subject.fabric.switches
+        """The best and the worst order of the worst setting, and how far each switch moves between its orders."""
+        fabric = self.study.subject.subnet
+        switches = self.study.subject.fabric.switches
         if (layout := lay_out(fabric)) is None:
             return
 
@@ -218,23 +213,28 @@ class OrderView(StudyView[OrderStudy]):
 
         runs = max(self.study.settings.values(), key=lambda runs: runs.worst.badness())
         pictures = {}
-        for word, row in {runs.best.key: ("best", runs.best), runs.worst.key: ("worst", runs.worst)}.values():
+        differ = runs.best is not runs.worst
+        for word, row in [("best", runs.best), ("worst", runs.worst)] if differ else [("worst", runs.worst)]:
             title = f"Order {row.step}" if row.step else f"Seed {row.seed}"
-            title += f", the {word}" * (runs.best is not runs.worst)
+            title += f", the {word}" if differ else ""
             pictures[f"{word}-seed"] = discovery_drawing(title, fabric, layout, order_of(row))
         places = collections.defaultdict(set)
         for row in runs.rows:
             for place, guid in enumerate(order_of(row)):
                 places[guid].add(place)
         ranges = {guid: max(seen) - min(seen) for guid, seen in places.items()}
-        colouring = Colouring[int](ranges, Scale.over("Places between earliest and latest", ranges.values()))
+        colouring = Colouring("Places between earliest and latest", ranges)
         pictures["unsteadiness"] = draw_fabric("How far each switch moves", fabric, layout, switches=colouring)
         note = f"For {self._name(runs.best.setting)}. {drawing_note(layout)}"
         yield Section(f"The {layout.shape} as it was discovered", note, Plots(pictures))
 
-    def _name(self, setting: Setting, among: Sequence[str] = tuple(_NAMES)) -> str:
-        """By what sets it apart from the others."""
+    def _name(self, setting: Setting, among: Sequence[str] = tuple(_LABELS)) -> str:
+        """Name a setting by those of the fields `among` in which the settings differ."""
         varied = [name for name in among if len({getattr(other, name) for other in self.study.settings}) > 1]
         if not varied and (manager := self.study.subject.manager_name):
             return manager
-        return ", ".join(_NAMES[name].format(getattr(setting, name)) for name in varied or among[:1])
+        return ", ".join(_LABELS[name].format(getattr(setting, name)) for name in varied or among[:1])
+
+
+def _distinct(runs: Runs) -> tuple[str, str]:
+    return counted(runs.distinct_discovery_orders, "order"), counted(runs.distinct_routings, "routing")

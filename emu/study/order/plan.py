@@ -35,6 +35,12 @@ from emu.study.order.space import listed_orders
 
 T = TypeVar("T")
 
+SWEPT_OPTIONS = {
+    "engine": "engines", "mesh": "meshes", "max_smps": "windows", "switch_order": "switch_orders",
+    "discovery": "discoveries", "jitter": "jitters", "climb": "climbs", "discovery_order": "discovery_orders",
+}  # fmt: skip
+"""The options of a run that a study can sweep, each with the keyword of `study_order` that lists its values."""
+
 USUAL_SEEDS, USUAL_BUDGET = 100, 10_000
 _WORK_PER_ORDER, _LEAST_WORK = 10_000, 30_000_000
 _ROUNDS = 16
