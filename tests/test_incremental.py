@@ -190,7 +190,7 @@ async def test_asking_only_what_changed_finds_what_a_whole_discovery_does(emulat
     def knowledge():
         db = net._emulation.main_manager.inner.db
         seen = {
-            guid: (node.name, node.links, node.port_guids, node.infos.keys())
+            guid: (node.name, node.links, node.port_guids, node.port_infos.keys())
             for guid, node in db.discovered.discovery.nodes.items()
         }
         return db.discovered.view, seen, net.result().routes_digest

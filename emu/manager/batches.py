@@ -1,4 +1,9 @@
-"""Putting a batch of requests through the manager's port, and acting on the replies in the manager's task."""
+"""Batches of SMPs: what a sweep yields to the manager's task, and how that task sees one through.
+
+The port's client keeps a window of requests outstanding, and resends each a few times. That is one *attempt*. When a
+batch has drained, the requests that failed get further attempts: two, or many more while the fabric is losing packets.
+The replies' handlers run here, in the manager's task, and may queue more requests for the same batch.
+"""
 
 from collections.abc import Callable, Generator, Iterable
 from itertools import islice
@@ -13,15 +18,19 @@ T = TypeVar("T")
 
 _ROUTE_TABLES = (LINEAR_FORWARDING_TABLE, AR_FORWARDING_TABLE, AR_GROUP_TABLE)
 _QUEUED_AT_ONCE = 4096
-_FEWEST_ROUNDS = 3
+_FEWEST_ATTEMPTS = 3
 _FEWEST_SENDS_UNDER_LOSS = 48
 _MARGIN_UNDER_LOSS = 4
+"""A request is sent this many times as often as the unluckiest one that was answered in the end."""
 _SENDS_OF_A_LONG_SILENCE = 64
-_MOST_GIVEN_UP_IN_A_ROW = 3
 
 
 class ImpossibleReplyError(Exception):
-    """Raised by a reply's handler, before it has changed anything. The request then counts as refused."""
+    """A reply's handler raises this before it has changed anything. The request then counts as refused."""
+
+
+class ChangeSeenError(Exception):
+    """A reply's handler raises this to abandon the batch, whose other requests might be sent into a break."""
 
 
 class Batch(NamedTuple):
@@ -29,103 +38,97 @@ class Batch(NamedTuple):
 
     requests: Iterable[Request]
     harmless_refusal: Callable[[Request], bool] | None = None
-    """Says whether a reply with an error status will do all the same."""
+    """Tells whether a reply with an error status is as good as a success."""
     silent_nodes_to_give_up: int | None = 3
-    """After a long silence from this many nodes, the paths are taken to be out of date. None where silence is news."""
-
-
-class RoundEnd(NamedTuple):
-    """One round of an update has landed."""
-
-    clears: bool
-    wait_ns: int
-    """For the packets that are still on the old paths."""
+    """After a long silence from this many nodes, the directed paths are taken to be out of date. None means never."""
 
 
 class Pause(NamedTuple):
+    """The manager is to wait, for packets that are still on old paths."""
+
+    wait_ns: int
+
+
+class RoundEnd(NamedTuple):
+    """One round of an update has landed. The manager is to announce that, and then to wait."""
+
+    clears: bool
     wait_ns: int
 
 
 class InterimPaths(NamedTuple):
-    """The path service is to answer from this routing until the sweep ends."""
+    """The SA is to answer from this routing until the sweep ends. The manager waits for hosts to ask it again."""
 
     routing: Routing
     wait_ns: int
-    """For the hosts that have asked for paths to ask again."""
 
 
-Steps: TypeAlias = Generator[Batch | RoundEnd | Pause | InterimPaths | str, list[Request], T]
-"""Work that does no I/O. It yields batches, and is sent the requests that failed. A string names a new phase."""
+Interlude: TypeAlias = Pause | RoundEnd | InterimPaths | str
+"""What may come between two batches. A string names the phase that begins."""
+Steps: TypeAlias = Generator[Batch | Interlude, list[Request], T]
+"""Work that does no I/O. For each batch that it yields, it is sent the requests that failed."""
 
 
 class BatchRunner:
-    """What is unanswered at the end of a batch gets more rounds: two, or many more while packets are being lost."""
+    """Call `start`, and then `advance` whenever the client has news, until it returns False."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self.failed: list[Request] = []
         self.blocks_written = 0
-        self.gave_more_rounds = False
+        """How many blocks of LFTs and of adaptive routing tables the switches have acknowledged."""
+        self.retried_for_loss = False
         self._most_sends_needed = 1
-        """Of late, by any request that was answered in the end."""
-        self._given_up_in_a_row = 0
+        """The most sends that any recent request has needed to get its reply."""
         self.start(Batch(()))
 
     def start(self, batch: Batch) -> None:
-        self._source, self._harmless_refusal = iter(batch.requests), batch.harmless_refusal
-        self.failed, self._silent_nodes_to_give_up = [], batch.silent_nodes_to_give_up
+        self._batch = batch
+        self._unqueued = iter(batch.requests)
         self._unanswered_in_a_row: list[Request] = []
-
-    @property
-    def has_gone_silent(self) -> bool:
-        """A break whose trap was lost. Trying each request to the end would take minutes."""
-        silent, nodes = self._unanswered_in_a_row, self._silent_nodes_to_give_up
-        if nodes is None or len(silent) * (self._client.limits.retries + 1) < _SENDS_OF_A_LONG_SILENCE:
-            return False
-        return len({request.path for request in silent}) >= nodes
+        self.failed: list[Request] = []
 
     def advance(self) -> bool:
-        """Act on the replies that have come, and queue more requests. False when the batch is over."""
+        """Act on the replies that have come, and queue more requests. Return False when the batch is over."""
         client = self._client
         self._take_replies()
-        client.queue.extend(islice(self._source, max(0, _QUEUED_AT_ONCE - len(client.queue))))
+        client.queue.extend(islice(self._unqueued, max(0, _QUEUED_AT_ONCE - len(client.queue))))
         if not client.busy:
-            client.queue.extend(request for request in self.failed if self._deserves_a_round(request))
-            self.failed = [request for request in self.failed if not self._deserves_a_round(request)]
+            client.queue.extend(request for request in self.failed if self._deserves_attempt(request))
+            self.failed = [request for request in self.failed if not self._deserves_attempt(request)]
         client.send_more()
         return client.busy
 
     def abandon(self) -> None:
         self._client.abandon()
-        self._source = iter(())
+        self._unqueued = iter(())
 
     @property
-    def may_give_up(self) -> bool:
-        """A link that keeps flapping must not stop all healing."""
-        return self._given_up_in_a_row < _MOST_GIVEN_UP_IN_A_ROW
-
-    def give_up(self) -> None:
-        """Abandon the batch, and with it the sweep or read-back that it belongs to."""
-        self.abandon()
-        self._given_up_in_a_row += 1
-
-    def note_finished(self) -> None:
-        """A sweep or read-back has run to its end."""
-        self._given_up_in_a_row = 0
+    def has_gone_silent(self) -> bool:
+        """Whether the batch seems to run into a break whose trap was lost. Trying each request would take minutes."""
+        silent = self._unanswered_in_a_row
+        limit = self._batch.silent_nodes_to_give_up
+        if limit is None or len(silent) * self._sends_per_attempt < _SENDS_OF_A_LONG_SILENCE:
+            return False
+        return len({request.path for request in silent}) >= limit
 
     def expect_less_loss(self) -> None:
         self._most_sends_needed = max(1, self._most_sends_needed // 2)
 
+    @property
+    def _sends_per_attempt(self) -> int:
+        return self._client.limits.retries + 1
+
     def _take_replies(self) -> None:
         finished, self._client.finished = self._client.finished, []
+        silent = self._unanswered_in_a_row
         for request in finished:
             if request.status != 0 and not self._is_harmless(request):
                 self.failed.append(request)
-                if request.status is None and request.sends <= self._client.limits.retries + 1:
-                    self._unanswered_in_a_row.append(request)
+                if request.status is None and request.sends <= self._sends_per_attempt:
+                    silent.append(request)
                 continue
-            if self._unanswered_in_a_row:
-                self._unanswered_in_a_row = []
+            if silent:
+                silent.clear()
             if request.sends > self._most_sends_needed:
                 self._most_sends_needed = request.sends
             if (on_reply := request.on_reply) is not None:
@@ -138,16 +141,17 @@ class BatchRunner:
                 self.blocks_written += 1
 
     def _is_harmless(self, request: Request) -> bool:
-        return was_refused(request) and self._harmless_refusal is not None and self._harmless_refusal(request)
+        is_harmless = self._batch.harmless_refusal
+        return was_refused(request) and is_harmless is not None and is_harmless(request)
 
-    def _deserves_a_round(self, request: Request) -> bool:
+    def _deserves_attempt(self, request: Request) -> bool:
         if was_refused(request):
-            return request.sends < _FEWEST_ROUNDS
-        patience = _FEWEST_ROUNDS * (self._client.limits.retries + 1)
+            return request.sends < _FEWEST_ATTEMPTS
+        most_sends = _FEWEST_ATTEMPTS * self._sends_per_attempt
         if self._most_sends_needed > 1:
-            self.gave_more_rounds |= request.sends >= patience
-            patience = max(patience, _FEWEST_SENDS_UNDER_LOSS, _MARGIN_UNDER_LOSS * self._most_sends_needed)
-        return request.sends < patience
+            self.retried_for_loss |= request.sends >= most_sends
+            most_sends = max(most_sends, _FEWEST_SENDS_UNDER_LOSS, _MARGIN_UNDER_LOSS * self._most_sends_needed)
+        return request.sends < most_sends
 
 
 def was_refused(request: Request) -> bool:

@@ -1,4 +1,4 @@
-"""Which of several managers is master, settled by SMInfo.
+"""The election of a master among several managers, by SMInfo.
 
 A manager that finds a master, or a better rival that is still discovering, stands by and polls it. A master that
 finds a better rival hands over. Each SMInfo request carries its sender's own SMInfo, so a poll also tells a master
@@ -23,9 +23,11 @@ class Rival(NamedTuple):
 
 class Election:
     def __init__(self, own: SMInfo, activity: Callable[[], int], on_change: Callable[[], None]) -> None:
-        self._own, self._activity, self._on_change = own, activity, on_change
+        self._own = own
+        self._activity = activity
+        self._on_change = on_change
         self._watched: list[Rival] = []
-        """A standby watches the one that it yielded to, and a master all the others."""
+        """The managers to poll. For a standby that is the one it yielded to, and for a master all the others."""
         self.contested = False
         """Whether a lesser master has yet to hand over. Until then, neither's work would last."""
 
@@ -42,7 +44,7 @@ class Election:
         return self._own
 
     def contest(self, discovery: Discovery) -> Steps[bool]:
-        """Ask the other managers that discovery found. True if this one is to configure the subnet."""
+        """Ask the other managers that discovery has found. Return True if this one is to configure the subnet."""
         rivals = yield from self._ask(list(_paths_to_managers(discovery)))
         rivals.sort(key=lambda rival: (-rival.info.priority, rival.info.port_guid))
         masters = [rival for rival in rivals if rival.info.state == ManagerState.MASTER]
@@ -54,9 +56,8 @@ class Election:
             return False
         self._become(ManagerState.MASTER, rivals)
         for heir in (rival for rival in better if rival not in starting):
-            failed = yield Batch(
-                [Request(heir.path, mad.SET, mad.SM_INFO, ManagerControl.HANDOVER, self.own_info().pack())]
-            )
+            handover = Request(heir.path, mad.SET, mad.SM_INFO, ManagerControl.HANDOVER, self.own_info().pack())
+            failed = yield Batch([handover])
             if not failed or heir in masters:
                 self._become(ManagerState.STANDBY, [heir])
                 return False
@@ -64,8 +65,9 @@ class Election:
         return not masters
 
     def poll(self) -> Steps[bool]:
-        """True if the other managers are as they should be. If not, a standby goes back to discovering."""
-        watched, state = self._watched, self.state
+        """Return True if the other managers are as they were. If not, a standby goes back to discovering."""
+        watched = self._watched
+        state = self.state
         answers = yield from self._ask([rival.path for rival in watched])
         if self.state is not state:  # by a handover, meanwhile
             return False
@@ -78,8 +80,10 @@ class Election:
 
     def answer(self, request: bytes) -> tuple[bytes, str | None]:
         """The reply to another's SMInfo request, and why a sweep is now due, if one is."""
-        header, sender = mad.read_header(request), SMInfo.unpack(request[mad.SMP_DATA])
-        status, reason = 0, None
+        header = mad.read_header(request)
+        sender = SMInfo.unpack(request[mad.SMP_DATA])
+        status = 0
+        reason = None
         if header.method == mad.GET:
             if self.is_master and self._challenges(sender) and sender.outranks(self._own):
                 reason = "a better manager"
@@ -120,6 +124,6 @@ class Election:
 def _paths_to_managers(discovery: Discovery) -> Iterator[bytes]:
     for guid, node in discovery.nodes.items():
         for port in node.port_guids:
-            info = node.infos.get(port)
+            info = node.port_infos.get(port)
             if info and info[IS_MANAGER_AT] & IS_MANAGER and (guid, port) != discovery.own_port:
                 yield node.path_to(port)

@@ -1,9 +1,11 @@
-"""The manager's rare paths. A hunt lists those that none of its seeds reached."""
+"""The names of the manager's rare paths."""
 
 import enum
 
 
 class RarePath(enum.StrEnum):
+    """A branch of the manager that few runs take. A hunt lists those that none of its seeds reached."""
+
     BATCH_GIVEN_UP = "a sweep is given up for a newer trap"
     MORE_ROUNDS = "loss earns a request more rounds"
     REVISIT_FAILED = "a partial discovery falls back to a whole one"

@@ -34,13 +34,13 @@ class ManagerSettings:
     read_back: bool
     fill_gaps: bool
     tables_made_for: Fabric
-    """The cabling that came with `routing.tables`."""
+    """The fabric that the given `routing.tables` were made for."""
     partitions: "Partitions | None" = None
     seed: int = 0
     lmc: int = 0
     subnet_prefix: int = DEFAULT_GID_PREFIX
     drained: set[End] = attrs.Factory(set)
-    """Switches, as port 0, and cables. All of a run's managers share this set, as a site's share their files."""
+    """The drained switches, each as its port 0, and cables. All managers of a run share this set, as a site's would."""
 
     def __attrs_post_init__(self) -> None:
         engine_name(self.engine)

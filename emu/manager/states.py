@@ -1,4 +1,4 @@
-"""What a manager does next. This module does no I/O; `manager.py` does the work of each state.
+"""The state machine that says what a manager does next. It does no I/O; `manager.py` does the work of each state.
 
 A manager is idle until one of two timers runs out. The sweep timer starts a light sweep, in which a master asks each
 switch whether a link has changed, and a standby polls its master. The read-back timer has a share of the nodes read.
@@ -12,7 +12,7 @@ Whether the manager is master or standby is a separate matter, which `election.p
 import enum
 
 _READ_BACK_YIELDS_NS = 2_500_000_000
-"""A sweep that is this near goes first. It finds a break at once, where read-back would wait so long for answers."""
+"""A sweep that is due this soon after a read-back goes first, since read-back would take this long to meet a break."""
 
 
 class State(enum.Enum):
@@ -67,7 +67,7 @@ class SweepRequest:
         self.whole = False
         """Whether the sweep is to trust nothing that is known of the cabling."""
         self.link_changed = False
-        """Whether a trap has told of a link. A directed path may then lead anywhere."""
+        """Whether a trap 128 has reported a change of a link. A directed path may then lead anywhere."""
 
     def add(self, reason: str, *, whole: bool = False) -> None:
         self.reason = self.reason or reason
@@ -75,7 +75,7 @@ class SweepRequest:
 
 
 class Schedule:
-    """A manager's state, and what its events are told from. It begins with a sweep that is due at once."""
+    """A manager's state, its two timers and the sweep that is asked for. It begins with a sweep that is due at once."""
 
     def __init__(self) -> None:
         self.state = State.HOLDING_OFF

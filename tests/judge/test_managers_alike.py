@@ -12,7 +12,7 @@ import trio
 import emu
 from emu.judge import inquiry
 from emu.launch import tasks
-from emu.manager.sa import paths
+from emu.manager import sa
 from emu.wire.attributes import SMInfo
 
 TREE = "fattree:radix=4,levels=2"
@@ -109,13 +109,13 @@ async def test_a_manager_that_was_never_heard_is_not_sound_until_it_has_been(emu
 
 
 async def test_a_sample_is_named_and_differs_with_the_seed(emulator, monkeypatch):
-    asked, honest = [], paths.pack_path
+    asked, honest = [], sa.pack_path
 
     def noting(found, *more):
         asked[-1].add((found.source_guid, found.destination_guid))
         return honest(found, *more)
 
-    monkeypatch.setattr(paths, "pack_path", noting)
+    monkeypatch.setattr(sa, "pack_path", noting)
     for seed in (1, 2):
         asked.append(set())
         async with emulator.run("fattree:radix=8,levels=2", seed=seed) as net:

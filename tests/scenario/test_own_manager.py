@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import emu
-from emu.manager.sa import paths
+from emu.manager import sa
 
 EXAMPLE = Path(__file__).parents[2] / "scenarios/own_manager.py"
 COMPLETE = EXAMPLE.with_name("complete_manager.py")
@@ -104,7 +104,7 @@ async def test_a_wrong_sm_lid_is_a_breach(emulator):
 
 
 async def test_path_records_that_all_say_sl_0_fail_the_verdict(emulator, monkeypatch):
-    honest = paths.pack_path
+    honest = sa.pack_path
 
     def on_level_zero(found, *more):
         return honest(attrs.evolve(found, service_level=0), *more)
@@ -112,7 +112,7 @@ async def test_path_records_that_all_say_sl_0_fail_the_verdict(emulator, monkeyp
     async with emulator.run("torus:6", engine="lash") as net:
         await net.settle()
         assert (net.check().sound, net.check().lanes) == (True, 2)
-        monkeypatch.setattr(paths, "pack_path", on_level_zero)
+        monkeypatch.setattr(sa, "pack_path", on_level_zero)
         assert net.check().credit_loop is not None
         assert not net.result().sound
         with pytest.raises(emu.UnsoundError, match="credit loop"):

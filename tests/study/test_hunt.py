@@ -112,10 +112,10 @@ def trust_tables_after_a_reboot(monkeypatch):
     original = programming.Programmer.read_requests
 
     def read_requests(self, view, discovery):
-        return iter(()) if self._held else original(self, view, discovery)
+        return iter(()) if self._lfts else original(self, view, discovery)
 
     monkeypatch.setattr(programming.Programmer, "read_requests", read_requests)
-    monkeypatch.setattr(programming.Programmer, "forget", lambda self, guid=None: None)
+    monkeypatch.setattr(programming.Programmer, "forget", lambda self, guids: None)
     return "installed tables are not the intended"
 
 
@@ -128,7 +128,7 @@ def give_up_on_ports_that_are_armed(monkeypatch):
             port[32] & 0xF == 4
             for node in discovery.nodes.values()
             if not node.is_switch
-            for port in node.infos.values()
+            for port in node.port_infos.values()
         )
         return iter(()) if again else original(nodes, discovery)
 

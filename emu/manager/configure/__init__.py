@@ -1,1 +1,1 @@
-"""Deciding what the devices are to hold, writing it, and reading it back."""
+"""The later phases of a heavy sweep: deciding what the devices are to hold, and the SMPs that write it."""

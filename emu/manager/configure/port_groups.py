@@ -1,12 +1,12 @@
-"""Making the switches hold a routing's port groups, which are never rewritten while packets use them.
+"""Programming adaptive routing (AR): each switch's ARInfo, its port groups, and the AR table that gives LIDs a group.
 
-Old and new groups could mix into a loop. So before any group or static port changes, every switch is told to keep to
-its static ports. Those are then updated in safe rounds, the groups are written, and the switches adapt again. A static
-port is a member of its group, so it does not matter in which order the switches stop and start.
+Groups are never rewritten while packets use them, since old and new ones could mix into a loop. Before any group or
+static port changes, AR is turned off in every switch. The LFTs are then updated in safe rounds, the groups are written,
+and AR is turned on again. A static port is a member of its group, so the switches may stop and start in any order.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,27 +14,30 @@ import numpy as np
 from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
 from emu.fabric.tables import Tables
 from emu.mad.requests import Request
-from emu.manager.discovery.survey import SeenNode
+from emu.manager.discovery.exploration import SeenNode
 from emu.wire.adaptive import ENTRY, FREE, GROUP_CAPACITY, GROUPS_PER_BLOCK, LIDS_PER_BLOCK, STATIC, ARInfo, pack_groups
 from emu.wire.mad import AR_FORWARDING_TABLE, AR_GROUP_TABLE, AR_INFO, GET, SET
 
-_BLOCK = np.dtype("V64")
+_BLOCK_BYTES = 64
+_BLOCK = np.dtype((np.void, _BLOCK_BYTES))
 _ALL_STATIC = np.array([(STATIC, 0, 0)] * LIDS_PER_BLOCK, ENTRY).tobytes()
-_NOT_READ = b"\xff" * 64
+_UNKNOWN = b"\xff" * _BLOCK_BYTES
 
 
 class HeldGroups:
-    """What one switch is known to hold. Its entries are kept without their static ports, which are the LFT's."""
+    """What one switch is known to hold."""
 
-    def __init__(self, info: ARInfo, unlisted: bytes = _ALL_STATIC) -> None:
+    def __init__(self, info: ARInfo, filler: bytes = _ALL_STATIC) -> None:
         self.info = info
-        self.unlisted = unlisted
-        """What stands for each block beyond `entries`."""
-        self.entries = bytearray()
         self.groups: dict[int, bytes] = {}
+        """The group table, by block number."""
+        self.entries = bytearray()
+        """The AR table with its static ports zeroed, since those are the LFT's."""
+        self._filler = filler
 
-    def entry_blocks(self, count: int) -> bytearray:
-        self.entries += self.unlisted * (count - len(self.entries) // 64)
+    def extend_entries(self, size: int) -> bytearray:
+        """Pad `entries` to this many bytes, with what is assumed of a block that was never read or written."""
+        self.entries += self._filler * ((size - len(self.entries)) // _BLOCK_BYTES)
         return self.entries
 
 
@@ -45,28 +48,45 @@ class _Wanted(NamedTuple):
 
 
 class GroupPlan:
-    """The requests that bring switches to the groups of `tables`. `held` is by GUID, and is kept up to date."""
+    """The requests that bring switches to the port groups of `tables`. `held` is by GUID, and is kept up to date."""
 
     def __init__(self, tables: Tables, held: dict[int, HeldGroups]) -> None:
         self._tables = tables
         self._held = held
         self._wanted = functools.cache(self._work_out)
 
-    def info_requests(self, switch: SeenNode) -> Iterator[Request]:
-        """For a switch of which nothing is known."""
+    def is_adapting(self, switch: SeenNode) -> bool:
+        return switch.guid in self._held and self._held[switch.guid].info.enabled
+
+    def is_up_to_date(self, switch: SeenNode) -> bool:
+        if (held := self._held.get(switch.guid)) is None:
+            return True  # it does not answer, so nothing can be done for it
+        wanted = self._wanted(switch.guid)
+        has_groups = all(held.groups.get(block) == data for block, data in enumerate(wanted.groups))
+        return _agrees(held.info, wanted.info) and has_groups and held.entries.startswith(wanted.entries)
+
+    def info_requests(self, switches: Iterable[SeenNode]) -> Iterator[Request]:
+        """Read the ARInfo of each switch of which nothing is known."""
 
         def on_info(guid: int, data: bytes) -> None:
-            self._held[guid] = HeldGroups(ARInfo.unpack(data), _NOT_READ)
+            self._held[guid] = HeldGroups(ARInfo.unpack(data), _UNKNOWN)
 
-        if switch.guid not in self._held:
-            yield Request(switch.path, GET, AR_INFO, 0, b"", on_info, switch.guid)
+        for switch in switches:
+            if switch.guid not in self._held:
+                yield Request(switch.path, GET, AR_INFO, 0, b"", on_info, switch.guid)
 
-    def checking_requests(self, switch: SeenNode, on_wrong: Callable[[int], None]) -> Iterator[Request]:
-        """Read all that the routing needs, and note what the switch really holds."""
+    def read_requests(self, switches: Iterable[SeenNode]) -> Iterator[Request]:
+        """Read the tables of each switch that an earlier manager left adapting, as they may be just what is wanted."""
+        for switch in switches:
+            if self.is_adapting(switch) and not self._held[switch.guid].groups:
+                yield from self.check_requests(switch, lambda guid: None)
+
+    def check_requests(self, switch: SeenNode, on_wrong: Callable[[int], None]) -> Iterator[Request]:
+        """Read back all that the routing needs, and note what the switch really holds."""
         if (held := self._held.get(switch.guid)) is None:
             return
         wanted = self._wanted(switch.guid)
-        entries = held.entry_blocks(len(wanted.entries) // 64)
+        entries = held.extend_entries(len(wanted.entries))
 
         def on_info(_: None, data: bytes) -> None:
             held.info = ARInfo.unpack(data)
@@ -81,42 +101,28 @@ class GroupPlan:
         def on_entries(block: int, data: bytes) -> None:
             read = np.frombuffer(data, ENTRY).copy()
             read["static_port"] = 0
-            entries[64 * block : 64 * block + 64] = read.tobytes()
-            if not wanted.entries.startswith(read.tobytes(), 64 * block):
+            span = slice(block * _BLOCK_BYTES, (block + 1) * _BLOCK_BYTES)
+            entries[span] = read.tobytes()
+            if entries[span] != wanted.entries[span]:
                 on_wrong(switch.guid)
 
         yield Request(switch.path, GET, AR_INFO, 0, b"", on_info)
         for block in range(len(wanted.groups)):
             yield Request(switch.path, GET, AR_GROUP_TABLE, block, b"", on_groups, block)
-        for block in range(len(wanted.entries) // 64):
+        for block in range(len(wanted.entries) // _BLOCK_BYTES):
             yield Request(switch.path, GET, AR_FORWARDING_TABLE, block, b"", on_entries, block)
 
-    def is_adapting(self, guid: int) -> bool:
-        return guid in self._held and self._held[guid].info.enabled
+    def disable_requests(self, switches: Iterable[SeenNode]) -> Iterator[Request]:
+        return (self._set_info(switch, ARInfo()) for switch in switches if self.is_adapting(switch))
 
-    def reading_requests(self, switch: SeenNode) -> Iterator[Request]:
-        """For a switch that an earlier manager may have left with just what is wanted."""
-        if self.is_adapting(switch.guid) and not self._held[switch.guid].groups:
-            yield from self.checking_requests(switch, lambda guid: None)
-
-    def is_held(self, guid: int) -> bool:
-        held, wanted = self._held.get(guid), self._wanted(guid)
-        if held is None:
-            return True  # it does not answer, so nothing can be done for it
-        has_groups = all(held.groups.get(block) == data for block, data in enumerate(wanted.groups))
-        return _agrees(held.info, wanted.info) and has_groups and held.entries.startswith(wanted.entries)
-
-    def pause_requests(self, switch: SeenNode) -> Iterator[Request]:
-        if self.is_adapting(switch.guid):
-            yield self._set_info(switch, ARInfo())
-
-    def whole_table_requests(self, switch: SeenNode) -> list[Request]:
-        """Every block of the adaptive table, which sets the whole LFT too. None for a switch that is not to adapt."""
-        if (held := self._held.get(switch.guid)) is not None:
-            held.entries[:] = _NOT_READ * (len(self._wanted(switch.guid).entries) // 64)
-        return self.write_requests(switch)
+    def enable_requests(self, switches: Iterable[SeenNode]) -> Iterator[Request]:
+        for switch in switches:
+            wanted = self._wanted(switch.guid).info
+            if switch.guid in self._held and not _agrees(self._held[switch.guid].info, wanted):
+                yield self._set_info(switch, wanted)
 
     def write_requests(self, switch: SeenNode) -> list[Request]:
+        """Write the blocks of groups and of the AR table that differ. There are none if the switch is not to adapt."""
         wanted = self._wanted(switch.guid)
         if (held := self._held.get(switch.guid)) is None or not wanted.info.enabled:
             return []
@@ -126,7 +132,7 @@ class GroupPlan:
                 held.groups[block] = data
                 requests.append(Request(switch.path, SET, AR_GROUP_TABLE, block, data))
         size = len(wanted.entries)
-        before = bytes(held.entry_blocks(size // 64)[:size])
+        before = bytes(held.extend_entries(size)[:size])
         held.entries[:size] = wanted.entries
         blocks = np.flatnonzero(np.frombuffer(before, _BLOCK) != np.frombuffer(wanted.entries, _BLOCK))
         entries = np.frombuffer(bytearray(wanted.entries), ENTRY)
@@ -135,10 +141,11 @@ class GroupPlan:
         changed = zip(blocks.tolist(), entries.view(_BLOCK).take(blocks).tolist(), strict=True)
         return requests + [Request(switch.path, SET, AR_FORWARDING_TABLE, block, data) for block, data in changed]
 
-    def start_requests(self, switch: SeenNode) -> Iterator[Request]:
-        wanted = self._wanted(switch.guid).info
-        if switch.guid in self._held and not _agrees(self._held[switch.guid].info, wanted):
-            yield self._set_info(switch, wanted)
+    def whole_table_requests(self, switch: SeenNode) -> list[Request]:
+        """Like `write_requests`, but with every block of the AR table, which sets the whole LFT too."""
+        if (held := self._held.get(switch.guid)) is not None:
+            held.entries[:] = _UNKNOWN * (len(self._wanted(switch.guid).entries) // _BLOCK_BYTES)
+        return self.write_requests(switch)
 
     def _set_info(self, switch: SeenNode, info: ARInfo) -> Request:
         self._held[switch.guid].info = info
@@ -149,15 +156,15 @@ class GroupPlan:
         groups = self._tables.groups
         if groups is None or guid not in groups.sl_masks:
             return _Wanted(ARInfo(), [], b"")
-        places = groups.numbers[self._tables.rows[guid]]
-        in_use = list(dict.fromkeys(places[places > 0].tolist()))[:GROUP_CAPACITY]
+        by_lid = groups.numbers[self._tables.rows[guid]]
+        in_use = list(dict.fromkeys(by_lid[by_lid > 0].tolist()))[:GROUP_CAPACITY]
         entry_of = np.zeros(len(groups.members), ENTRY)
         entry_of["state"] = STATIC
         entry_of["state"][in_use] = FREE
         entry_of["group"][in_use] = np.arange(len(in_use))
-        entries = entry_of.view("u4").take(np.pad(places, (0, -len(places) % LFT_BLOCK_ENTRIES)))
-        pairs = (in_use[start : start + GROUPS_PER_BLOCK] for start in range(0, len(in_use), GROUPS_PER_BLOCK))
-        blocks = [pack_groups(groups.members[place] for place in pair) for pair in pairs]
+        entries = entry_of.view("u4").take(np.pad(by_lid, (0, -len(by_lid) % LFT_BLOCK_ENTRIES)))
+        in_blocks = (in_use[start : start + GROUPS_PER_BLOCK] for start in range(0, len(in_use), GROUPS_PER_BLOCK))
+        blocks = [pack_groups(groups.members[number] for number in block) for block in in_blocks]
         return _Wanted(ARInfo(True, groups.sl_masks[guid]), blocks, entries.tobytes())
 
 

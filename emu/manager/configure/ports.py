@@ -1,4 +1,8 @@
-"""The PortInfo requests that give ports their LIDs and take them to Active."""
+"""The Sets of PortInfo that give ports their LIDs, and take them from Init through Armed to Active.
+
+Each Set is the port's last PortInfo with a few fields changed, and its reply replaces that PortInfo. So each function
+here yields only what is still needed, and read-back can use them to tell whether a port has ignored a Set.
+"""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -7,18 +11,17 @@ from emu.base.enums import PortState
 from emu.base.limits import MAX_LMC
 from emu.fabric.model import Fabric, Node
 from emu.mad.requests import Request
-from emu.manager.discovery.exploration import Discovery
-from emu.manager.discovery.survey import SeenNode
+from emu.manager.discovery.exploration import Discovery, SeenNode
 from emu.wire import port_info as field
 from emu.wire.mad import PORT_INFO, SET
 from emu.wire.port_info import ADDRESSES, CAPACITY_BYTES, LMC_AT, LOCAL_PORT_AT, STATE_AT, Field, with_fields
 
-# OpenSM's defaults. A packet may wait 4.096 us times two to this power at the head of a queue.
+# OpenSM's defaults. Each stands for 4.096 us times two to this power.
 _HEAD_OF_QUEUE_LIFE = 18
 _HEAD_OF_QUEUE_LIFE_TO_HOST = 16
 _SUBNET_TIMEOUT = 18
 
-_ARMED = int(PortState.ARMED)  # looking a member up is slow
+_ARMED = int(PortState.ARMED)  # looking up an enum's member is slow
 
 _NO_CHANGE = {
     field.LOCAL_PORT: 0,
@@ -30,93 +33,95 @@ _NO_CHANGE = {
 }
 
 
-def address_requests(
-    view: Fabric, nodes: Iterable[Node], discovery: Discovery, subnet_prefix: int
-) -> Iterator[Request]:
-    """For each end port of these nodes that lacks the subnet's prefix or timeout, its LIDs or the manager's."""
+def lid_requests(view: Fabric, nodes: Iterable[Node], discovery: Discovery, subnet_prefix: int) -> Iterator[Request]:
+    """For each end port of these nodes whose GID prefix, LID, LMC, SM LID or subnet timeout is not the right one."""
     assert view.origin is not None
-    manager_lid = view.nodes[view.origin.guid].address(view.origin.port).lid
+    sm_lid = view.nodes[view.origin.guid].address(view.origin.port).lid
     for node in nodes:
         seen = discovery.nodes[node.guid]
-        for port in (0,) if node.is_switch else sorted(node.links):
+        for port in (0,) if seen.is_switch else sorted(node.links):
             _, lid, lmc = node.addresses[port]
-            info = seen.infos[port]
-            addresses = (subnet_prefix << 32 | lid << 16 | manager_lid).to_bytes(12)
+            info = seen.port_infos[port]
+            addresses = (subnet_prefix << 32 | lid << 16 | sm_lid).to_bytes(12)
             if (
                 info[ADDRESSES] != addresses
                 or info[LMC_AT] & MAX_LMC != lmc
                 or field.SUBNET_TIMEOUT.read(info) != _SUBNET_TIMEOUT
             ):
-                data = info[: ADDRESSES.start] + addresses + info[ADDRESSES.stop : LOCAL_PORT_AT + 1]
-                data += _addressing(info[LOCAL_PORT_AT + 1 :], lmc)
-                yield Request(seen.path_to(port), SET, PORT_INFO, port, data, seen.infos.__setitem__, port)
+                head = info[: ADDRESSES.start] + addresses + info[ADDRESSES.stop : LOCAL_PORT_AT + 1]
+                data = head + _with_lmc(info[LOCAL_PORT_AT + 1 :], lmc)
+                yield Request(seen.path_to(port), SET, PORT_INFO, port, data, seen.port_infos.__setitem__, port)
 
 
 def arming_requests(nodes: Iterable[Node], discovery: Discovery) -> Iterator[Request]:
-    """For each cabled port that is in Init, or whose lanes, MTU or head-of-queue life are not those of its link.
+    """For each cabled port that is in Init, or whose VLs, MTU or head-of-queue life are not those of its link.
 
     An Active port is mended in place. OpenSM does so at a switch, but takes a host's link down, which loses packets.
     """
     found = discovery.nodes
     for node in nodes:
         seen = found[node.guid]
-        infos, remember = seen.infos, seen.infos.__setitem__
-        for port in _cabled_ports(node):
-            info = infos[port]
+        infos = seen.port_infos
+        remember = infos.__setitem__
+        for port in _end_ports(node):
             peer_guid, peer_port = seen.links[port] if port else (seen.guid, 0)
+            info = infos[port]
+            if tail := _arming(info[LOCAL_PORT_AT:], found[peer_guid].port_infos[peer_port][CAPACITY_BYTES], None):
+                yield Request(seen.path_to(port), SET, PORT_INFO, port, info[:LOCAL_PORT_AT] + tail, remember, port)
+        for port in sorted(node.links) if seen.is_switch else ():
+            peer_guid, peer_port = seen.links[port]
             peer = found[peer_guid]
-            capacities = peer.infos[peer_port][CAPACITY_BYTES]
-            if seen.is_switch and port:
-                if data := _arming(info, capacities, peer.is_switch):
-                    yield Request(seen.side_paths.get(port, seen.path), SET, PORT_INFO, port, data, remember, port)
-            elif data := _arming(info[LOCAL_PORT_AT:], capacities, None):
-                yield Request(seen.path_to(port), SET, PORT_INFO, port, info[:LOCAL_PORT_AT] + data, remember, port)
+            if data := _arming(infos[port], peer.port_infos[peer_port][CAPACITY_BYTES], peer.is_switch):
+                yield Request(seen.side_paths.get(port, seen.path), SET, PORT_INFO, port, data, remember, port)
 
 
 def activating_requests(nodes: Iterable[Node], discovery: Discovery) -> Iterator[Request]:
     """For each cabled port that is Armed."""
     for node in nodes:
         seen = discovery.nodes[node.guid]
-        infos, remember = seen.infos, seen.infos.__setitem__
-        for port in _cabled_ports(node):
-            info = infos[port]
-            if info[STATE_AT] & 0xF != _ARMED:
-                continue
-            if seen.is_switch and port:
-                path, data = seen.path, _activating(info)
-            else:
-                path, data = seen.path_to(port), info[:LOCAL_PORT_AT] + _activating(info[LOCAL_PORT_AT:])
-            yield Request(path, SET, PORT_INFO, port, data, remember, port)
+        infos = seen.port_infos
+        remember = infos.__setitem__
+        for port in _end_ports(node):
+            if (info := infos[port])[STATE_AT] & 0xF == _ARMED:
+                data = info[:LOCAL_PORT_AT] + _activating(info[LOCAL_PORT_AT:])
+                yield Request(seen.path_to(port), SET, PORT_INFO, port, data, remember, port)
+        for port in sorted(node.links) if seen.is_switch else ():
+            if (info := infos[port])[STATE_AT] & 0xF == _ARMED:
+                yield Request(seen.path, SET, PORT_INFO, port, _activating(info), remember, port)
 
 
 def change_request(node: SeenNode, port: int, changes: dict[Field, int]) -> Request:
-    """It leaves the port's state, and all its other fields, as they were last read."""
-    data = _with_changes(node.infos[port], changes)
-    return Request(node.path_to(port), SET, PORT_INFO, port, data, node.infos.__setitem__, port)
+    """A Set that leaves the port's state, and all its other fields, as they were last read."""
+    data = _with_changes(node.port_infos[port], changes)
+    return Request(node.path_to(port), SET, PORT_INFO, port, data, node.port_infos.__setitem__, port)
 
 
 def already_there(request: Request) -> bool:
-    """A port refuses to enter the state that it is in, which is what a repeated Set asks of it."""
+    """Whether a refusal only means that the port is in the state already, as it is when a Set was sent twice."""
     return field.state_of(request.reply) >= field.state_of(request.data) > PortState.INIT
 
 
-def _cabled_ports(node: Node) -> list[int]:
-    """An enhanced port 0 has a link of its own, inside the switch."""
-    return sorted([0, *node.links] if node.enhanced_port0 else node.links)
+def _end_ports(node: Node) -> Iterable[int]:
+    """Those that have a link. An enhanced port 0 has one, inside its switch."""
+    if node.is_switch:
+        return (0,) if node.enhanced_port0 else ()
+    return sorted(node.links)
 
 
-# These take a PortInfo, or its end, and give as much of the request. Most ports are alike, but for their addresses.
+# Most ports are alike but for the addresses at the start of an end port's PortInfo. So the functions below are cached,
+# and take any tail of a PortInfo. They return the same part of the Set.
 
 
 @functools.lru_cache(maxsize=256)
-def _addressing(info: bytes, lmc: int) -> bytes:
+def _with_lmc(info: bytes, lmc: int) -> bytes:
     return _with_changes(info, {field.LMC: lmc, field.SUBNET_TIMEOUT: _SUBNET_TIMEOUT})
 
 
 @functools.lru_cache(maxsize=4096)
 def _arming(info: bytes, peer_capacities: bytes, to_switch: bool | None) -> bytes | None:
-    """None if the port needs no Set. `to_switch` is None for an end port, which has no queues."""
-    own, peer = info.rjust(64, b"\0"), (bytes(CAPACITY_BYTES.start) + peer_capacities).ljust(64, b"\0")
+    """Return None if the port needs no Set. `to_switch` is None for an end port, which has no head-of-queue life."""
+    own = info.rjust(64, b"\0")
+    peer = (bytes(CAPACITY_BYTES.start) + peer_capacities).ljust(64, b"\0")
     changes = {
         field.OPERATIONAL_VLS: min(field.VL_CAPACITY.read(own), field.VL_CAPACITY.read(peer)),
         field.NEIGHBOUR_MTU: min(field.MTU_CAPACITY.read(own), field.MTU_CAPACITY.read(peer)),

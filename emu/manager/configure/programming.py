@@ -1,179 +1,251 @@
-"""The requests that make the switches hold a routing, sending only what they do not hold already."""
+"""Programming the devices' tables: LFTs, SL-to-VL tables, and the blocks of P_Key tables and multicast tables (MFTs).
 
-from collections.abc import Callable, Iterable, Iterator
+The programmer keeps a copy of what each node holds, and sends only the blocks that differ. The copy is updated as each
+request is made, before it is answered. So whoever sends the requests must have it `forget` a node that fails.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from emu.base.enums import PortState
-from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
+from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_MULTICAST_GROUPS, MAX_UNICAST_LID, NO_ROUTE, SERVICE_LEVELS
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray, Tables
+from emu.fabric.tables import ByteArray, Tables, lanes_from_host
 from emu.mad.requests import Request
-from emu.manager.configure import lane_maps
 from emu.manager.configure.port_groups import GroupPlan, HeldGroups
-from emu.manager.discovery.exploration import Discovery
-from emu.manager.discovery.survey import SeenNode
-from emu.wire import mad, port_info
+from emu.manager.discovery.exploration import Discovery, SeenNode
+from emu.wire import port_info
 from emu.wire.adaptive import ARInfo
-from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, SwitchInfo
-from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, SET
+from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, SwitchInfo, pack_lanes, unpack_lanes
+from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, MULTICAST_FORWARDING_TABLE, SET, SL_TO_VL_TABLE, SWITCH_INFO
 
-_BLOCK = np.dtype((np.void, LFT_BLOCK_ENTRIES))
+OnWrong: TypeAlias = Callable[[int], None]
+"""Takes the GUID of a node that does not hold what it should."""
+
+_LFT_BLOCK = np.dtype((np.void, LFT_BLOCK_ENTRIES))
 _NO_ROUTES = bytes([NO_ROUTE])
+_NO_PORTS = bytes(64)
+_DEFAULT_SL_TO_VL = {
+    vl_cap: bytes(sl % vls for sl in range(SERVICE_LEVELS)) for vl_cap, vls in port_info.DATA_LANES.items()
+}
 
 
-class _Held:
+class Block(NamedTuple):
+    """One block of a P_Key table or of an MFT."""
+
+    port: int
+    """The port to send to. A host answers for the port that it is asked on."""
+    attribute: int
+    modifier: int
+    data: bytes
+
+    @property
+    def place(self) -> tuple[int, int, int]:
+        return self.port, self.attribute, self.modifier
+
+
+class _Lft:
     def __init__(self, top: int, entries: bytearray) -> None:
         self.top = top
         self.entries = entries
-        """Whole blocks, up to the one that holds `top`."""
+        """Whole blocks, up to the one that holds LinearFDBTop."""
+
+    def read_requests(self, path: bytes, on_reply: Callable[[int, bytes], None]) -> Iterator[Request]:
+        for number in range(len(self.entries) // LFT_BLOCK_ENTRIES):
+            yield Request(path, GET, LINEAR_FORWARDING_TABLE, number, b"", on_reply, number)
+
+    def store(self, number: int, block: bytes) -> None:
+        self.entries[number * LFT_BLOCK_ENTRIES : (number + 1) * LFT_BLOCK_ENTRIES] = block
 
 
 class Programmer:
-    """Knows what each switch holds. What it has forgotten, it reads back before it writes."""
+    """Its dicts are keyed by node GUID."""
 
     def __init__(self) -> None:
-        self._held: dict[int, _Held] = {}
-        self._lanes_set: dict[int, bytes] = {}
-        self.other_blocks: dict[int, dict[tuple[int, int, int], bytes]] = {}
-        """By GUID, what is known of the P_Key and multicast tables."""
+        self._lfts: dict[int, _Lft] = {}
+        self._sl_to_vl: dict[int, bytes] = {}
+        """The maps that were last written, joined. It is empty for the default ones."""
+        self.blocks: dict[int, dict[tuple[int, int, int], bytes]] = {}
+        """What is known of the P_Key tables and the MFT, by the place of each block."""
         self.port_groups: dict[int, HeldGroups] = {}
 
-    def forget(self, guids: Iterable[int] | None = None) -> None:
-        """Of these nodes, or of all."""
-        for guid in [*self._held, *self._lanes_set, *self.other_blocks, *self.port_groups] if guids is None else guids:
-            self._held.pop(guid, None)
-            self._lanes_set.pop(guid, None)
-            self.other_blocks.pop(guid, None)
-            self.port_groups.pop(guid, None)
+    def forget(self, guids: Iterable[int]) -> None:
+        for guid in guids:
+            for known in (self._lfts, self._sl_to_vl, self.blocks, self.port_groups):
+                known.pop(guid, None)
 
-    def expected_top(self, guid: int) -> int | None:
-        return self._held[guid].top if guid in self._held else None
+    def forget_all(self) -> None:
+        self.forget([*self._lfts, *self._sl_to_vl, *self.blocks, *self.port_groups])
+
+    # What the switches hold
+
+    def lft_top(self, guid: int) -> int | None:
+        return self._lfts[guid].top if guid in self._lfts else None
 
     @property
-    def holds_routes(self) -> bool:
-        """Whether any switch is known to."""
-        return any(held.top for held in self._held.values())
+    def knows_of_routes(self) -> bool:
+        """Whether any switch is known to hold routes, which packets may be using."""
+        return any(lft.top for lft in self._lfts.values())
+
+    def held_tables(self, view: Fabric) -> Tables | None:
+        """Return None unless every switch of the view holds an LFT."""
+        if not view.switches or not all(self.lft_top(switch.guid) for switch in view.switches):
+            return None
+        tables = Tables.empty(view)
+        tables.ports = self.held_ports(tables)
+        return tables
+
+    def held_ports(self, like: Tables) -> ByteArray:
+        """The LFTs in the shape of `like.ports`, with no route where nothing is known."""
+        ports = np.full(like.ports.shape, NO_ROUTE, np.uint8)
+        for guid, row in like.rows.items():
+            if (lft := self._lfts.get(guid)) and lft.top:
+                count = min(lft.top + 1, like.ports.shape[1])
+                ports[row, :count] = np.frombuffer(lft.entries, np.uint8, count)
+        return ports
 
     def read_requests(self, view: Fabric, discovery: Discovery) -> Iterator[Request]:
-        """For the switches that are new, have restarted, or were set by someone else."""
-        self.forget([guid for guid in chain(self._held, self._lanes_set, self.other_blocks) if guid not in view.nodes])
+        """Read the LFT of each switch that is new or forgotten, or whose LinearFDBTop is not the one that was set."""
+        self.forget([guid for guid in chain(self._lfts, self._sl_to_vl, self.blocks) if guid not in view.nodes])
         for switch in view.switches:
             seen = discovery.nodes[switch.guid]
             top = min(_switch_info(seen).linear_top, MAX_UNICAST_LID)
-            if self.expected_top(switch.guid) == top and top:
+            if top and self.lft_top(switch.guid) == top:
                 continue
             self.forget([switch.guid])
             if not top:  # no manager has been here since it was powered on
                 self.port_groups[switch.guid] = HeldGroups(ARInfo())
-            blocks = top // LFT_BLOCK_ENTRIES + 1 if top else 0
-            held = self._held[switch.guid] = _Held(top, bytearray(_NO_ROUTES * (blocks * LFT_BLOCK_ENTRIES)))
-            for block in range(blocks):
-                yield Request(seen.path, GET, LINEAR_FORWARDING_TABLE, block, b"", _store_block, (held, block))
+            block_count = top // LFT_BLOCK_ENTRIES + 1 if top else 0
+            lft = self._lfts[switch.guid] = _Lft(top, bytearray(_NO_ROUTES * (block_count * LFT_BLOCK_ENTRIES)))
+            yield from lft.read_requests(seen.path, lft.store)
 
-    def held_tables(self, view: Fabric) -> Tables | None:
-        """None unless every switch of the view holds a table."""
-        if not view.switches or not all(self.expected_top(switch.guid) for switch in view.switches):
-            return None
-        tables = Tables.empty(view)
-        tables.ports = self.held_entries(tables)
-        return tables
-
-    def held_entries(self, like: Tables) -> ByteArray:
-        """Shaped like these tables, with no route where nothing is known."""
-        ports = np.full(like.ports.shape, NO_ROUTE, np.uint8)
-        for guid, row in like.rows.items():
-            if (held := self._held.get(guid)) and held.top:
-                count = min(held.top + 1, like.ports.shape[1])
-                ports[row, :count] = np.frombuffer(held.entries, np.uint8, count)
-        return ports
+    # Unicast
 
     def write_requests(
-        self, view: Fabric, discovery: Discovery, tables: Tables, tops: bool = True, groups: GroupPlan | None = None
+        self, view: Fabric, discovery: Discovery, tables: Tables, *, tops: bool = True, groups: GroupPlan | None = None
     ) -> Iterator[Request]:
-        """One node at a time. Call `forget` for a node whose request then fails.
+        """Write each node's SL-to-VL tables, then its LFT and, with `tops`, its LinearFDBTop.
 
-        With `groups`, a switch that is to adapt gets its static ports along with its groups, which saves a fifth.
+        With `groups`, a switch that is to adapt gets its LFT along with its port groups, which saves a fifth.
         """
-        return chain.from_iterable(self._requests_by_node(view, discovery, tables, tops, groups))
+
+        def in_parts() -> Iterator[Iterable[Request]]:
+            for guid in view.nodes:
+                seen = discovery.nodes[guid]
+                if seen.is_switch or tables.service_levels is not None:  # a host starts with SL 0 on VL 0
+                    yield self._sl_to_vl_requests(seen, tables)
+                if guid in tables.rows:
+                    lft_requests = self._lft_requests(seen, tables.ports[tables.rows[guid]].tobytes())
+                    yield (groups and groups.whole_table_requests(seen)) or lft_requests
+                    if tops:
+                        yield _top_requests(seen, tables)
+
+        return chain.from_iterable(in_parts())
 
     def top_requests(self, discovery: Discovery, tables: Tables) -> Iterator[Request]:
-        """Those that `write_requests` has left out, for the switches that have taken their blocks."""
-        switches = [discovery.nodes[guid] for guid in tables.rows if guid in self._held]
-        return chain.from_iterable(_top_requests(switch, tables.ports.shape[1] - 1) for switch in switches)
+        """Set the LinearFDBTop of the switches that have taken their blocks."""
+        switches = [discovery.nodes[guid] for guid in tables.rows if guid in self._lfts]
+        return chain.from_iterable(_top_requests(switch, tables) for switch in switches)
 
-    def checking_requests(self, node: SeenNode, tables: Tables, on_wrong: Callable[[int], None]) -> Iterator[Request]:
-        """Read a node's LFT, and note what it really holds. Its lane maps take far fewer SMPs to write than to read."""
+    def check_routes(self, node: SeenNode, tables: Tables, on_wrong: OnWrong) -> Iterator[Request]:
+        """Read back a node's LFT and port groups. SL-to-VL tables are written again, which takes far fewer SMPs."""
+        if not node.is_switch:
+            yield from (_host_sl_to_vl_request(node, port, tables) for port in sorted(node.port_infos))
+            return
+        if (lft := self._lfts.get(node.guid)) is None:
+            return
 
-        def on_block(asked: tuple[_Held, int], data: bytes) -> None:
-            if not asked[0].entries.startswith(data, asked[1] * LFT_BLOCK_ENTRIES):
-                _store_block(asked, data)
+        def on_block(number: int, data: bytes) -> None:
+            if not lft.entries.startswith(data, number * LFT_BLOCK_ENTRIES):
+                lft.store(number, data)
                 on_wrong(node.guid)
 
-        def on_lanes(written: bytes, data: bytes) -> None:
+        def on_map(written: bytes, data: bytes) -> None:
             if data != written:
                 on_wrong(node.guid)
 
-        if not node.is_switch:
-            yield from (lane_maps.host_request(node, port, tables) for port in sorted(node.infos))
-        elif held := self._held.get(node.guid):
-            for block in range(len(held.entries) // LFT_BLOCK_ENTRIES):
-                yield Request(node.path, GET, LINEAR_FORWARDING_TABLE, block, b"", on_block, (held, block))
-            yield from GroupPlan(tables, self.port_groups).checking_requests(node, on_wrong)
-            *_, last = writes = list(lane_maps.switch_requests(node, tables.sl_to_vl.get(node.guid)))
-            yield from writes
-            if tables.service_levels is not None:  # one read shows a switch that ignores the writes
-                pair = last.modifier & ~(ALL_INPUT_PORTS | ALL_OUTPUT_PORTS)
-                yield Request(node.path, GET, mad.SL_TO_VL_TABLE, pair, b"", on_lanes, last.data)
+        yield from lft.read_requests(node.path, on_block)
+        yield from GroupPlan(tables, self.port_groups).check_requests(node, on_wrong)
+        writes = list(_switch_sl_to_vl_requests(node, tables.sl_to_vl.get(node.guid)))
+        yield from writes
+        if tables.service_levels is not None:  # one read shows up a switch that ignores the writes
+            port_pair = writes[-1].modifier & ~(ALL_INPUT_PORTS | ALL_OUTPUT_PORTS)
+            yield Request(node.path, GET, SL_TO_VL_TABLE, port_pair, b"", on_map, writes[-1].data)
 
-    def _requests_by_node(
-        self, view: Fabric, discovery: Discovery, tables: Tables, tops: bool, groups: GroupPlan | None
-    ) -> Iterator[Iterable[Request]]:
-        for guid in view.nodes:
-            seen = discovery.nodes[guid]
-            if seen.is_switch or tables.service_levels is not None:  # a host starts with SL 0 on lane 0
-                yield self._lane_requests(seen, tables)
-            if guid in tables.rows:
-                entries = tables.ports[tables.rows[guid]].tobytes()
-                blocks = self._block_requests(seen, entries)
-                yield (groups and groups.whole_table_requests(seen)) or blocks
-                yield _top_requests(seen, len(entries) - 1) if tops else ()
-
-    def _block_requests(self, switch: SeenNode, entries: bytes) -> list[Request]:
+    def _lft_requests(self, switch: SeenNode, entries: bytes) -> list[Request]:
         wanted = bytearray(entries + _NO_ROUTES * (-len(entries) % LFT_BLOCK_ENTRIES))
-        held = self._held[switch.guid].entries if switch.guid in self._held else b""
+        held = self._lfts[switch.guid].entries if switch.guid in self._lfts else b""
+        self._lfts[switch.guid] = _Lft(len(entries) - 1, wanted)
         if held == wanted:
-            self._held[switch.guid].top = len(entries) - 1
             return []
-        self._held[switch.guid] = _Held(len(entries) - 1, wanted)
-        path, blocks = switch.path, np.frombuffer(wanted, _BLOCK)
+        blocks = np.frombuffer(wanted, _LFT_BLOCK)
         common = min(len(held), len(wanted)) // LFT_BLOCK_ENTRIES
-        numbers = np.flatnonzero(np.frombuffer(held, _BLOCK, common) != blocks[:common]).tolist() if common else []
+        numbers = np.flatnonzero(np.frombuffer(held, _LFT_BLOCK, common) != blocks[:common]).tolist() if common else []
         numbers += range(common, len(blocks))
         changed = zip(numbers, blocks.take(numbers).tolist(), strict=True)
+        path = switch.path
         return [Request(path, SET, LINEAR_FORWARDING_TABLE, number, block) for number, block in changed]
 
-    def _lane_requests(self, node: SeenNode, tables: Tables) -> Iterator[Request]:
-        given = tables.sl_to_vl.get(node.guid)
-        signature = b"" if given is None else given.tobytes()
+    def _sl_to_vl_requests(self, node: SeenNode, tables: Tables) -> Iterator[Request]:
+        maps = tables.sl_to_vl.get(node.guid)
+        joined = b"" if maps is None else maps.tobytes()
         if tables.sl_to_vl and not node.is_switch:
-            signature = b"".join(lane_maps.host_lanes(node, port, tables) for port in sorted(node.infos))
-        known = self._lanes_set.get(node.guid) == signature
-        self._lanes_set[node.guid] = signature
+            joined = b"".join(_host_sl_to_vl(node, port, tables) for port in sorted(node.port_infos))
+        is_held = self._sl_to_vl.get(node.guid) == joined
+        self._sl_to_vl[node.guid] = joined
         if not node.is_switch:
-            for port, info in sorted(node.infos.items()):
-                if not known or port_info.state_of(info) < PortState.ACTIVE:
-                    yield lane_maps.host_request(node, port, tables)
-        elif not known:
-            yield from lane_maps.switch_requests(node, given)
+            for port, info in sorted(node.port_infos.items()):
+                if not is_held or port_info.state_of(info) < PortState.ACTIVE:
+                    yield _host_sl_to_vl_request(node, port, tables)
+        elif not is_held:
+            yield from _switch_sl_to_vl_requests(node, maps)
 
+    # P_Key tables and MFTs
 
-def _top_requests(switch: SeenNode, top: int) -> Iterator[Request]:
-    info = _switch_info(switch)
-    if info.linear_top != top:
-        info.linear_top, info.port_state_change = top, False  # true would clear the bit
-        yield Request(switch.path, SET, mad.SWITCH_INFO, 0, info.pack())
+    def block_requests(self, node: SeenNode, wanted: Iterable[Block], *, is_default: bool) -> Iterator[Request]:
+        """Write the blocks that the node is not known to hold.
+
+        If they are just what a node holds at power-on (`is_default`), write only those that are known to be wrong.
+        """
+        held = self.blocks.setdefault(node.guid, {})
+        for block in list(wanted):
+            if held.get(block.place, block.data if is_default else None) != block.data:
+                held[block.place] = block.data
+                yield Request(node.path_to(block.port), SET, block.attribute, block.modifier, block.data)
+
+    def check_blocks(self, node: SeenNode, wanted: Iterable[Block], on_wrong: OnWrong) -> Iterator[Request]:
+        held = self.blocks.setdefault(node.guid, {})
+
+        def on_reply(block: Block, data: bytes) -> None:
+            if data != block.data:
+                held[block.place] = data
+                on_wrong(node.guid)
+
+        for block in wanted:
+            yield Request(node.path_to(block.port), GET, block.attribute, block.modifier, b"", on_reply, block)
+
+    def mft_blocks(
+        self, switch: SeenNode, mfts: Mapping[int, Mapping[int, bytearray]], *, with_unused: bool
+    ) -> Iterator[Block]:
+        """The blocks that a switch's MFT is to hold. `mfts` has those with entries, by GUID and then by modifier.
+
+        Even without the unused ones it gives those that were ever written, and the first, where any manager begins.
+        """
+        from emu.wire import multicast  # noqa: PLC0415 - it takes 2 ms
+
+        in_use = mfts.get(switch.guid, {})
+        held = self.blocks.get(switch.guid, {})
+        capacity = min(_switch_info(switch).multicast_capacity, MAX_MULTICAST_GROUPS)
+        first_ports = multicast.first_ports(switch.node_info.port_count)
+        for number in range(-(-capacity // multicast.GROUPS_PER_BLOCK)):
+            modifiers = [multicast.masks_modifier(first_port, number) for first_port in first_ports]
+            is_needed = with_unused or not number or not in_use.keys().isdisjoint(modifiers)
+            for modifier in modifiers:
+                if is_needed or (0, MULTICAST_FORWARDING_TABLE, modifier) in held:
+                    yield Block(0, MULTICAST_FORWARDING_TABLE, modifier, bytes(in_use.get(modifier, _NO_PORTS)))
 
 
 def _switch_info(switch: SeenNode) -> SwitchInfo:
@@ -181,6 +253,66 @@ def _switch_info(switch: SeenNode) -> SwitchInfo:
     return switch.switch_info
 
 
-def _store_block(asked: tuple[_Held, int], data: bytes) -> None:
-    held, block = asked
-    held.entries[block * LFT_BLOCK_ENTRIES : (block + 1) * LFT_BLOCK_ENTRIES] = data
+def _top_requests(switch: SeenNode, tables: Tables) -> Iterator[Request]:
+    info = _switch_info(switch)
+    top = tables.ports.shape[1] - 1
+    if info.linear_top != top:
+        info.linear_top = top
+        info.port_state_change = False  # true would clear the bit
+        yield Request(switch.path, SET, SWITCH_INFO, 0, info.pack())
+
+
+# SL-to-VL tables. A switch has one for each pair of ports, so its maps are indexed by [input port, output port, SL].
+
+
+def sl_to_vl_read_requests(switch: SeenNode, into: dict[int, ByteArray]) -> Iterator[Request]:
+    """Read the map of each pair of cabled ports. An input that is not read is taken to be like the first that is."""
+    maps = into[switch.guid] = _default_maps(switch)
+
+    def store(pairs: tuple[list[int], int], data: bytes) -> None:
+        maps[pairs] = np.frombuffer(unpack_lanes(data), np.uint8)
+
+    for output in sorted(switch.links):
+        sources = sorted(switch.links.keys() - {output})
+        unread = [port for port in range(len(maps)) if port not in sources]
+        for source in sources:
+            inputs = [source, *unread] if source == sources[0] else [source]
+            yield Request(switch.path, GET, SL_TO_VL_TABLE, source << 8 | output, b"", store, (inputs, output))
+
+
+def _switch_sl_to_vl_requests(switch: SeenNode, maps: ByteArray | None) -> Iterator[Request]:
+    """As few Sets as will do, none of which undoes another: one in all, one for an output, or one for a pair."""
+
+    def write(modifier: int, vls: bytes) -> Request:
+        return Request(switch.path, SET, SL_TO_VL_TABLE, modifier, pack_lanes(vls))
+
+    if maps is None:
+        yield write(ALL_INPUT_PORTS | ALL_OUTPUT_PORTS, _default_map(switch.port_infos[0]))
+        return
+    wanted = _default_maps(switch)
+    inputs, outputs = (min(len(wanted), size) for size in maps.shape[:2])
+    wanted[:inputs, :outputs] = maps[:inputs, :outputs]
+    for output in range(len(wanted)):
+        if (wanted[:, output] == wanted[0, output]).all():
+            yield write(ALL_INPUT_PORTS | output, wanted[0, output].tobytes())
+        else:
+            yield from (write(source << 8 | output, wanted[source, output].tobytes()) for source in range(len(wanted)))
+
+
+def _host_sl_to_vl_request(host: SeenNode, port: int, tables: Tables) -> Request:
+    return Request(host.paths[port], SET, SL_TO_VL_TABLE, 0, pack_lanes(_host_sl_to_vl(host, port, tables)))
+
+
+def _host_sl_to_vl(host: SeenNode, port: int, tables: Tables) -> bytes:
+    given = lanes_from_host(tables, *host.links[port]) if port in host.links else None
+    return given or _default_map(host.port_infos[port])
+
+
+def _default_maps(switch: SeenNode) -> ByteArray:
+    side = switch.node_info.port_count + 1
+    return np.tile(np.frombuffer(_default_map(switch.port_infos[0]), np.uint8), (side, side, 1))
+
+
+def _default_map(info: bytes) -> bytes:
+    """SL n on VL n, wrapping at the number of VLs that a port with this PortInfo has."""
+    return _DEFAULT_SL_TO_VL.get(port_info.VL_CAPACITY.read(info), _DEFAULT_SL_TO_VL[1])

@@ -1,18 +1,35 @@
-"""Rewriting tables that are in use: round by round, each answered in full before the next is sent."""
+"""Rewriting LFTs that packets are using, without a loop on the way.
 
-from collections.abc import Callable, Iterable, Iterator
+Sets land in any order, so during a plain rewrite the fabric holds some mixture of old and new entries. That mixture can
+hold a forwarding loop or a credit loop even if neither routing does. An update therefore goes in these steps.
+
+1. If any switch adapts, adaptive routing is turned off everywhere, so that only the LFTs decide (see `port_groups.py`).
+2. If the new routes would deadlock on the SLs that hosts use now, the SA first gives out *interim* SLs that are safe on
+   both the old routes and the new. The manager waits for the hosts to ask for their paths again.
+3. The entries change in *rounds*, which `emu.routing.updates` plans so that every mixture within one round is safe.
+   Those nearest their destination go first. A round is sent only when all Sets of the one before have been answered.
+   If no safe order exists, one round *clears* the entries that are left, and the next writes them.
+4. New cables are activated after the last round. When the sweep ends, the SA gives out the new routing's own SLs.
+
+If a switch does not answer a round, the sweep ends, and the next one plans again from what the switches then hold. If
+the same switch fails again, the others go on without it.
+
+An update is *planned* if nothing has broken, as in a drain. There is then no hurry, and a lost packet would be the
+manager's doing. So it pauses between rounds for packets to leave the old paths, and with SLs in use it never clears.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import numpy as np
 
 from emu.base.limits import NO_ROUTE
-from emu.fabric.model import Fabric
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.mad.requests import Request
 from emu.manager.batches import InterimPaths, Pause, RoundEnd, Steps
 from emu.manager.configure.port_groups import GroupPlan
 from emu.manager.database import SubnetDatabase
-from emu.manager.discovery.survey import SeenNode
+from emu.manager.discovery.exploration import SeenNode
 from emu.routing.contract import Routing
 from emu.routing.updates.interim import interim_levels
 from emu.routing.updates.memory import TurnMemory
@@ -23,91 +40,102 @@ _WAIT_NS = 1_000_000
 """Longer than a packet takes to cross a busy fabric. A switch discards one that it would have to send straight back."""
 
 
-def stop_adapting(
-    db: SubnetDatabase,
-    former: Routing | None,
-    groups: GroupPlan,
-    ask_each: Callable[[Callable[[SeenNode], Iterable[Request]]], Steps[bool]],
-) -> Steps[bool]:
-    """If any route is to change, make all switches keep to their static ports. False if one did not answer."""
-    view, routing = db.discovered.view, db.routes.routing
-    assert view is not None and routing is not None
-    if not (yield from ask_each(groups.info_requests)):
-        return False
-    guids = [switch.guid for switch in view.switches]
-    if not any(map(groups.is_adapting, guids)):
-        return True
-    if not (yield from ask_each(groups.reading_requests)):
-        return False
-    tables = routing.tables
-    if all(map(groups.is_held, guids)) and np.array_equal(db.installed.programmer.held_entries(tables), tables.ports):
-        return True
-    if not (yield from ask_each(groups.pause_requests)):
-        return False
-    if _is_planned(former, routing, view):
-        yield Pause(_WAIT_NS)
-    return True
+class Update:
+    """The change from the `former` routing to that of the database.
 
+    `send` takes a batch of requests, and returns False if the update must stop. The methods here then do the same.
+    """
 
-def _is_planned(former: Routing | None, routing: Routing, view: Fabric) -> bool:
-    """Where nothing has broken there is no hurry, and a lost packet would be the manager's doing."""
-    return former is not None and former is not routing and former.fabric == view
+    def __init__(
+        self, db: SubnetDatabase, former: Routing | None, send: Callable[[Iterator[Request]], Steps[bool]]
+    ) -> None:
+        assert db.discovered.view is not None and db.discovered.discovery is not None and db.routes.routing is not None
+        self._db = db
+        self._view = db.discovered.view
+        self._discovery = db.discovered.discovery
+        self._routing = db.routes.routing
+        self._former = former
+        self._send = send
+        self._is_planned = former is not None and former is not self._routing and former.fabric == self._view
 
-
-def update_tables(
-    db: SubnetDatabase, former: Routing | None, max_lanes: int, ask: Callable[[Iterator[Request]], Steps[bool]]
-) -> Steps[bool]:
-    """Install `db.routes.routing`, in place of `former`. False if `ask` says that a round did not land."""
-    view = db.discovered.view
-    discovery = db.discovered.discovery
-    routing = db.routes.routing
-    programmer = db.installed.programmer
-    assert view is not None and discovery is not None and routing is not None
-    wanted = routing.tables
-    if not wanted.rows.keys() <= view.nodes.keys():  # routing has failed, and these are the old tables
-        wanted = _of_switches(wanted, [guid for guid in wanted.rows if guid in view.nodes])
-    state = attrs.evolve(wanted, ports=programmer.held_entries(wanted))
-    if former is not None:
-        _drop_lost_switches(state, former, view)
-    in_use = (former or routing).tables
-    planned = _is_planned(former, routing, view)
-    levels = in_use.service_levels
-    if levels or wanted.service_levels:
-        levels = _without_newcomers(levels, in_use, wanted)
-        may_relayer = former is not None and wanted is routing.tables and not (in_use.sl_to_vl or wanted.sl_to_vl)
-        if may_relayer and (interim := interim_levels(view, state.ports, wanted, levels, max_lanes)):
-            levels = _without_newcomers(interim, in_use, wanted)
-            yield InterimPaths(attrs.evolve(routing, tables=attrs.evolve(wanted, service_levels=interim)), _WAIT_NS)
-    may_clear = bool(in_use.sl_to_vl) == bool(wanted.sl_to_vl) and not (planned and levels)
-
-    def write() -> Steps[bool]:
-        landed = yield from ask(programmer.write_requests(view, discovery, state, tops=False))
-        # A higher top lays open whatever lies beyond the old one, so it waits for the blocks.
-        return (yield from ask(programmer.top_requests(discovery, state))) and landed
-
-    db.installed.turns = db.installed.turns or TurnMemory()
-    plan = rounds(view, state.ports, wanted, levels, db.installed.turns, may_clear=may_clear)
-    if (this := next(plan, None)) is None:
-        return (yield from write())
-    while this is not None:
-        state.ports[:, this.lids] = this.ports
-        if not (yield from write()):
+    def stop_adapting(self, groups: GroupPlan, switches: Sequence[SeenNode]) -> Steps[bool]:
+        """Turn adaptive routing off in all switches, unless no route is to change."""
+        if not (yield from self._send(groups.info_requests(switches))):
             return False
-        clears, this = this.clears, next(plan, None)
-        yield RoundEnd(clears, _WAIT_NS if planned and this is not None else 0)
-    return True
+        if not any(map(groups.is_adapting, switches)):
+            return True
+        if not (yield from self._send(groups.read_requests(switches))):
+            return False
+        wanted = self._routing.tables
+        has_groups = all(map(groups.is_up_to_date, switches))
+        if has_groups and np.array_equal(self._db.programmer.held_ports(wanted), wanted.ports):
+            return True
+        if not (yield from self._send(groups.disable_requests(switches))):
+            return False
+        if self._is_planned:
+            yield Pause(_WAIT_NS)
+        return True
 
+    def write(self) -> Steps[bool]:
+        """Bring the LFTs and the SL-to-VL tables to the new routing, round by round."""
+        db = self._db
+        wanted = self._wanted_tables()
+        in_use = (self._former or self._routing).tables
+        state = attrs.evolve(wanted, ports=db.programmer.held_ports(wanted))
+        self._drop_lost_switches(state)
+        levels = yield from self._choose_levels(state, in_use, wanted)
+        may_clear = bool(in_use.sl_to_vl) == bool(wanted.sl_to_vl) and not (self._is_planned and levels)
+        db.turns = db.turns or TurnMemory()
+        plan = rounds(self._view, state.ports, wanted, levels, db.turns, may_clear=may_clear)
+        if (this := next(plan, None)) is None:
+            return (yield from self._write_round(state))
+        while this is not None:
+            state.ports[:, this.lids] = this.ports
+            if not (yield from self._write_round(state)):
+                return False
+            following = next(plan, None)
+            yield RoundEnd(this.clears, _WAIT_NS if self._is_planned and following is not None else 0)
+            this = following
+        return True
 
-def _drop_lost_switches(state: Tables, former: Routing, view: Fabric) -> None:
-    """Their LIDs would pass for hosts', and paths to switches are not free of cycles. The first round clears them."""
-    lost = {switch.address(0).lid for switch in former.fabric.switches if switch.guid not in view.nodes}
-    if lost:
-        taken = {lid for guid in state.lids for lid in state.lids_at(guid)}
-        state.ports[:, [lid for lid in lost - taken if lid < state.ports.shape[1]]] = NO_ROUTE
+    def _wanted_tables(self) -> Tables:
+        """If routing has failed, the old tables stay, less the switches that are gone."""
+        tables = self._routing.tables
+        if tables.rows.keys() <= self._view.nodes.keys():
+            return tables
+        guids = [guid for guid in tables.rows if guid in self._view.nodes]
+        ports = tables.ports[[tables.rows[guid] for guid in guids]]
+        return attrs.evolve(tables, rows={guid: row for row, guid in enumerate(guids)}, ports=ports)
+
+    def _drop_lost_switches(self, state: Tables) -> None:
+        """Have the first round clear their LIDs, which would pass for hosts'. Paths to switches may hold cycles."""
+        switches = self._former.fabric.switches if self._former else []
+        if lost := {switch.address(0).lid for switch in switches if switch.guid not in self._view.nodes}:
+            taken = {lid for guid in state.lids for lid in state.lids_at(guid)}
+            state.ports[:, [lid for lid in lost - taken if lid < state.ports.shape[1]]] = NO_ROUTE
+
+    def _choose_levels(self, held: Tables, in_use: Tables, wanted: Tables) -> Steps[ServiceLevels | None]:
+        """Return the SLs that hosts will use during the rounds, after giving out interim ones if that helps."""
+        if not (in_use.service_levels or wanted.service_levels):
+            return None
+        levels = _without_newcomers(in_use.service_levels, in_use, wanted)
+        if self._former is None or wanted is not self._routing.tables or in_use.sl_to_vl or wanted.sl_to_vl:
+            return levels
+        interim = interim_levels(self._view, held.ports, wanted, levels, self._db.settings.routing.max_lanes)
+        if interim is None:
+            return levels
+        yield InterimPaths(attrs.evolve(self._routing, tables=attrs.evolve(wanted, service_levels=interim)), _WAIT_NS)
+        return _without_newcomers(interim, in_use, wanted)
+
+    def _write_round(self, tables: Tables) -> Steps[bool]:
+        programmer = self._db.programmer
+        has_landed = yield from self._send(programmer.write_requests(self._view, self._discovery, tables, tops=False))
+        # A higher LinearFDBTop lays open whatever lies beyond the old one, so it waits for the blocks.
+        return (yield from self._send(programmer.top_requests(self._discovery, tables))) and has_landed
 
 
 def _without_newcomers(levels: ServiceLevels | None, in_use: Tables, wanted: Tables) -> ServiceLevels | None:
-    """A new port carries nothing until the last round is over. On SL 0 its paths would seem to close a cycle."""
+    """Put the paths of new ports on no lane. They carry nothing yet, and on SL 0 they would seem to close a cycle."""
     newcomers = wanted.lids.keys() - in_use.lids.keys()
     if not newcomers:
         return levels
@@ -116,8 +144,3 @@ def _without_newcomers(levels: ServiceLevels | None, in_use: Tables, wanted: Tab
     padded = np.pad(levels.levels, ((0, 1), (0, max(0, wanted.ports.shape[1] - width))))
     padded[-1] = padded[:, [lid for guid in newcomers for lid in wanted.lids_at(guid)]] = NO_LANE
     return ServiceLevels(levels.rows | {guid: len(levels.levels) for guid in newcomers}, padded)
-
-
-def _of_switches(tables: Tables, guids: list[int]) -> Tables:
-    ports = tables.ports[[tables.rows[guid] for guid in guids]]
-    return attrs.evolve(tables, rows={guid: row for row, guid in enumerate(guids)}, ports=ports)

@@ -1,1 +1,1 @@
-"""Finding out what is in the subnet, and whether that has changed."""
+"""The first phase of a heavy sweep: finding the nodes and cables of the subnet."""

@@ -1,0 +1,265 @@
+"""The subnet administrator (SA): it answers queries for records, and tells hosts when their paths have changed.
+
+A PathRecord is found by following the installed LFTs. The other records, which `saquery` and its kin ask for, are made
+from the subnet database for each query. Joins and leaves go to `configure/multicast.py`.
+"""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+import attrs
+
+from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_DIRECTED_HOPS, MAX_UNICAST_LID, NO_ROUTE
+from emu.fabric.model import Link, Node
+from emu.mad.client import Client, Limits
+from emu.mad.driver import Incoming, PortDriver
+from emu.mad.requests import PathsChangedReport
+from emu.manager.database import SubnetDatabase
+from emu.manager.discovery.exploration import PortId, SeenNode
+from emu.routing.contract import Routing
+from emu.wire import administration, mad, path_records, port_info, subnet_records
+from emu.wire.administration import records_response, refusal
+from emu.wire.attributes import SMInfo, class_port_info
+from emu.wire.path_records import PathRecord, PathWish, pack_path
+
+_REPORT_LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000_000, retries=3)
+_MOST_PAIRS_TRIED = 20_000
+"""A query that leaves both ends open, and that no pair fits, must not make the manager try millions."""
+_NO_CABLE = Link(0, 0)
+
+
+class SubnetAdministrator:
+    def __init__(self, driver: PortDriver, db: SubnetDatabase, sm_info: Callable[[], SMInfo]) -> None:
+        self._driver = driver
+        self._db = db
+        self._records = _Records(db, sm_info)
+        self.routing: Routing | None = None
+        """The routing that PathRecords are made from."""
+        self._paths: _Paths | None = None
+        self._subscribers: dict[int, None] = {}
+        """The LIDs that have asked for a path, in that order."""
+        self._reports: Client | None = None
+        """This sends the Reports that paths have changed, until each is answered."""
+
+    @property
+    def has_told_all(self) -> bool:
+        return self._reports is None or not self._reports.busy
+
+    def publish(self, routing: Routing | None) -> None:
+        """Answer from this routing from now on. If it is a new one, report that to all who have asked for a path."""
+        if routing is self.routing:
+            return
+        self.routing = routing
+        self.cancel_reports()
+        if routing is not None and self._subscribers:
+            self._reports = Client(self._driver.attachment, self._driver.kernel, _REPORT_LIMITS)
+            self._reports.queue.extend(map(PathsChangedReport, self._subscribers))
+            self._reports.send_more()
+
+    def cancel_reports(self) -> None:
+        if self._reports is not None:
+            self._reports.close()
+            self._reports = None
+
+    def receive(self, query: Incoming) -> None:
+        if (query.method, query.attribute) == ("Get", "PathRecord"):
+            self._subscribers[query.source_lid] = None
+        self._driver.respond(query, self.answer(query.data, query.source_lid))
+
+    def answer(self, query: bytes, asker_lid: int) -> bytes:
+        """The response to a query. Nothing else comes of it, so the judge can ask without disturbing a run."""
+        header = mad.read_header(query)
+        if header.method not in (mad.GET, mad.GET_TABLE):
+            return refusal(query, mad.STATUS_BAD_ATTRIBUTE)
+        if header.attribute == mad.PATH_RECORD:
+            return self._answer_path_query(query, asker_lid if header.method == mad.GET else None)
+        if header.attribute == mad.CLASS_PORT_INFO:
+            return records_response(query, [class_port_info(header.class_version, 0)])
+        if (records := self._records.table(header.attribute, query)) is None:
+            return refusal(query, mad.STATUS_BAD_ATTRIBUTE)
+        if (matching := subnet_records.matching(header.attribute, query, records, self._records.base_lid_of)) is None:
+            return refusal(query, administration.STATUS_BAD_REQUEST)  # it selects by a field that is not supported
+        return records_response(query, matching)
+
+    def _answer_path_query(self, query: bytes, asker_lid: int | None) -> bytes:
+        """A Get wants one path, and by default from `asker_lid`. For a GetTable that is None."""
+        prefix = self._db.settings.subnet_prefix
+        if self.routing is None:
+            return refusal(query, mad.STATUS_BUSY)
+        if path_records.names_other_subnet(*administration.read_query(query), prefix):
+            return records_response(query, [])
+        if self._paths is None or self._paths.routing is not self.routing:
+            self._paths = _Paths(self.routing, self._db, self._paths.ports if self._paths else {})
+        paths = self._paths.select(administration.read_path_wish(query), asker_lid)
+        records = (path_records.with_subnet_prefix(path, prefix) for path in paths)
+        return records_response(query, records if asker_lid is None else itertools.islice(records, 1))
+
+
+class _Paths:
+    """The PathRecords of one routing."""
+
+    def __init__(self, routing: Routing, db: SubnetDatabase, earlier_ports: dict[int, PortId]) -> None:
+        self.routing = routing
+        self._db = db
+        self.ports = earlier_ports
+        """The end port of each LID. Few move, so those of an earlier routing are used until one proves wrong."""
+        self._is_indexed = False
+
+    def select(self, wish: PathWish, default_source_lid: int | None) -> Iterator[bytes]:
+        """The records that fit. An end that the query leaves open is every port, or `default_source_lid`."""
+        ends = wish.ends
+        sources = self._lids(ends.source_lid, ends.source_guid, default_source_lid)
+        if not ends.source_lid and len(sources) > 1:  # the route depends on the DLID alone, so base SLIDs will do
+            sources = [lid for lid in sources if self._is_base_lid(lid)] or sources
+        destinations = self._lids(ends.destination_lid, ends.destination_guid, None)
+        for slid, dlid in itertools.islice(itertools.product(sources, destinations), _MOST_PAIRS_TRIED):
+            if (record := self._record(wish, slid, dlid)) is not None:
+                yield record
+
+    def _lids(self, lid: int, guid: int, default: int | None) -> Collection[int]:
+        if not (lid or guid or default):
+            self._index()
+            return sorted(self.ports)
+        named = self.routing.tables.lids_at(guid) if guid else [lid or default or 0]
+        if not (self._is_indexed or all(map(self._has_not_moved, named))):
+            self._index()
+        return [each for each in named if each in self.ports and lid in (0, each)]
+
+    def _index(self) -> None:
+        if not self._is_indexed:
+            self._is_indexed = True
+            lids_at = self.routing.tables.lids_at
+            ends = self.routing.fabric.end_ports()
+            self.ports = {lid: (node.guid, port) for node, port in ends for lid in lids_at(node.address(port).guid)}
+
+    def _has_not_moved(self, lid: int) -> bool:
+        guid, port = self.ports.get(lid, (0, 0))
+        node = self.routing.fabric.nodes.get(guid)
+        if node is None or (port != 0 if node.is_switch else port not in node.links):
+            return False
+        return lid in self.routing.tables.lids_at(node.address(port).guid)
+
+    def _port_at(self, lid: int) -> tuple[Node, int]:
+        guid, port = self.ports[lid]
+        return self.routing.fabric.nodes[guid], port
+
+    def _is_base_lid(self, lid: int) -> bool:
+        node, port = self._port_at(lid)
+        return node.address(port).lid == lid
+
+    def _record(self, wish: PathWish, slid: int, dlid: int) -> bytes | None:
+        tables = self.routing.tables
+        source_guid, destination_guid = (node.address(port).guid for node, port in map(self._port_at, (slid, dlid)))
+        if (key := self._db.p_keys.key_between(source_guid, destination_guid, wish.partition_key)) is None:
+            return None
+        if tables.service_levels is None:  # the routes need no SL of their own, so any is safe
+            sl = sl_back = wish.service_level or 0
+        else:
+            sl = tables.level(source_guid, dlid)
+            sl_back = tables.level(destination_guid, slid)
+        if wish.service_level not in (None, sl) or (wish.reversible and sl != sl_back):
+            return None
+        if (rate_mbps := self._slowest_link_mbps(slid, dlid)) is None:
+            return None
+        return pack_path(PathRecord(source_guid, destination_guid, slid, dlid, sl, key), rate_mbps, sl == sl_back, wish)
+
+    def _slowest_link_mbps(self, slid: int, dlid: int) -> int | None:
+        """Return None if the LFTs hold no such path."""
+        node, port = self._port_at(slid)
+        goal, goal_port = self._port_at(dlid)
+        if node is goal and port == goal_port:  # port 0 has no cable, and reports the rate of the first port that has
+            own_link = node.links.get(port or min(node.links, default=0), _NO_CABLE)
+            return own_link.width * own_link.speed
+        rates = []
+        for hops in range(2 * MAX_DIRECTED_HOPS + 2):
+            link = node.links.get(self.routing.tables.port(node.guid, dlid) if node.is_switch else port)
+            if link is None or (hops and not node.is_switch):
+                break
+            rates.append(link.width * link.speed)
+            node = self.routing.fabric.nodes[link.peer_guid]
+            if node is goal and (node.is_switch or link.peer_port == goal_port):
+                return min(rates)
+        return None
+
+
+class _Records:
+    """The records other than PathRecord."""
+
+    def __init__(self, db: SubnetDatabase, sm_info: Callable[[], SMInfo]) -> None:
+        self._db = db
+        self._sm_info = sm_info
+
+    def table(self, attribute: int, query: bytes) -> Iterable[bytes] | None:
+        """The records of one attribute that may fit a query, or None if the attribute is not supported."""
+        tables: dict[int, Callable[[], Iterable[bytes]]] = {
+            administration.NODE_RECORD: self._nodes,
+            administration.PORT_INFO_RECORD: self._ports,
+            administration.SWITCH_INFO_RECORD: self._switches,
+            administration.FORWARDING_RECORD: self._lft_blocks,
+            administration.MANAGER_RECORD: self._managers,
+            administration.LINK_RECORD: self._links,
+            administration.SERVICE_RECORD: list,
+            mad.MULTICAST_MEMBER_RECORD: lambda: self._members(query),
+        }
+        return tables[attribute]() if attribute in tables else None
+
+    def base_lid_of(self, lid: int) -> int:
+        addresses = (node.address(port) for node, port, _, _ in self._end_ports())
+        return next((each.lid for each in addresses if 0 <= lid - each.lid < 1 << each.lmc), lid)
+
+    def _end_ports(self) -> Iterator[tuple[Node, int, int, SeenNode]]:
+        """Each node and port number, with the port's LID and the node's replies."""
+        view = self._db.discovered.view
+        discovery = self._db.discovered.discovery
+        for node, port in view.end_ports() if view else ():
+            if discovery and (seen := discovery.nodes.get(node.guid)):
+                yield node, port, node.address(port).lid, seen
+
+    def _nodes(self) -> Iterator[bytes]:
+        for node, port, lid, seen in self._end_ports():
+            info = attrs.evolve(seen.node_info, port_guid=node.address(port).guid, local_port=port)
+            yield subnet_records.node_record(lid, info, node.name)
+
+    def _ports(self) -> Iterator[bytes]:
+        for node, port, lid, seen in self._end_ports():
+            for number, info in sorted(seen.port_infos.items()):
+                if node.is_switch or number == port:
+                    yield subnet_records.port_record(lid, number, port_info.with_fields(info, {port_info.M_KEY: 0}))
+
+    def _switches(self) -> Iterator[bytes]:
+        routing = self._db.routes.routing
+        for _, _, lid, seen in self._end_ports():
+            if (info := seen.switch_info) is not None:
+                if routing is not None:  # LinearFDBTop was set after discovery had read it
+                    info = attrs.evolve(info, linear_top=routing.tables.ports.shape[1] - 1)
+                yield subnet_records.switch_record(lid, info)
+
+    def _lft_blocks(self) -> Iterator[bytes]:
+        routing = self._db.routes.routing
+        for node, _, lid, _ in self._end_ports():
+            if routing and node.guid in routing.tables.rows:
+                entries = routing.tables.ports[routing.tables.rows[node.guid]].tobytes()
+                for block, start in enumerate(range(0, len(entries), LFT_BLOCK_ENTRIES)):
+                    data = entries[start : start + LFT_BLOCK_ENTRIES].ljust(LFT_BLOCK_ENTRIES, bytes((NO_ROUTE,)))
+                    yield subnet_records.forwarding_record(lid, block, data)
+
+    def _managers(self) -> Iterator[bytes]:
+        view = self._db.discovered.view
+        if view and view.origin:
+            lid = view.nodes[view.origin.guid].address(view.origin.port).lid
+            yield subnet_records.manager_record(lid, attrs.evolve(self._sm_info(), key=0))
+
+    def _links(self) -> Iterator[bytes]:
+        nodes = self._db.discovered.view.nodes if self._db.discovered.view else {}
+        for node in nodes.values():
+            for port, link in sorted(node.links.items()):
+                peer_lid = nodes[link.peer_guid].address(link.peer_port).lid
+                yield subnet_records.link_record(node.address(port).lid, port, link.peer_port, peer_lid)
+
+    def _members(self, query: bytes) -> Iterator[bytes]:
+        if self._db.multicast:
+            return self._db.multicast.groups.records_for(query)
+        from emu.manager.multicast_groups import MulticastGroups  # noqa: PLC0415 - it takes 4 ms
+
+        settings = self._db.settings
+        return MulticastGroups(settings.permanent_groups, settings.subnet_prefix, lambda guid: None).records_for(query)

@@ -1,1 +1,0 @@
-"""The subnet administrator, which answers the queries and the joins of hosts."""
