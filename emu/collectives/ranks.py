@@ -133,7 +133,7 @@ def at_once(data: Array) -> Program:
 
 
 def placeholder(count: int, dtype: DTypeLike) -> Array:
-    """The input of a rank that only receives. It tells the length, and takes no memory."""
+    """The input of a rank that only receives: an array that has the right length, and takes no memory."""
     return np.broadcast_to(np.zeros((), dtype), count)
 
 
@@ -186,10 +186,11 @@ class Transport(Protocol):
 class HostModel:
     """The time that a collective spends within a host.
 
-    A rank has one core, which does one thing at a time."""
+    A rank has one core, which does one thing at a time.
+    """
 
     overhead_ns: int = 100
-    """To start a send, and to finish a receive."""
+    """The time to start a send, and again to finish a receive."""
     memory_latency_ns: int = 200
     copy_bytes_per_us: int = 20_000
     """Through shared memory, the sender copies in and the receiver copies out."""

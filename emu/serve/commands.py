@@ -83,7 +83,8 @@ class _PortCommands:
         nodes = self._net.fabric.nodes
         former = [(cable.width, cable.speed) for cable in map(self._unlinked.get, ends) if cable]
         beside = [(link.width, link.speed) for end in ends for link in nodes[end.guid].links.values()]
-        await self._lay(Cable(*ends, *(former or beside or [(DEFAULT_WIDTH, DEFAULT_SPEED)])[0]))
+        rates = [*former, *beside, (DEFAULT_WIDTH, DEFAULT_SPEED)]
+        await self._lay(Cable(*ends, *rates[0]))
 
     async def _unlink(self, line: Line) -> None:
         node, port = line.place()
@@ -265,34 +266,39 @@ class _FaultCommands:
         cleanup.push_async_callback(self._in_force.aclose)
 
     def table(self) -> list[Command]:
+        commands = []
+        for kind in KINDS.values():
+            if kind.command is not None:
+                name, *words = kind.command.split()
+                operands = dict(word.split(":") for word in words)
+                commands.append(self._fault_command(kind, name, operands))
+                if kind.inverse is not None and kind.inverse != kind.call:
+                    commands.append(self._inverse_command(kind.inverse, operands))
         return [
-            *(command for kind in KINDS.values() for command in self._commands_for(kind)),
+            *commands,
             Command("Calm", "end all that Faults and Slow began", self._calm),
             Command("Sweep", "have emu's own manager sweep, and wait for it", self._sweep),
             Command("Traffic PATTERN [bytes=N] [messages=N]", "have the hosts exchange messages", self._traffic),
         ]
 
-    def _commands_for(self, kind: FaultKind) -> Iterator[Command]:
-        if kind.command is None:
-            return
-        name, *words = kind.command.split()
-        operands = dict(word.split(":") for word in words)
+    def _fault_command(self, kind: FaultKind, name: str, operands: Mapping[str, str]) -> Command:
+        """`operands` gives the placeholder, such as PORT, for each parameter of the call."""
         settings = {**kind.settings, **(_PACKET_FILTERS if kind.strikes_packets else {})}
         hints = [f"[{each.removesuffix('_s')}={_PLACEHOLDERS[type(usual[0])]}]" for each, usual in settings.items()]
-        summary = kind.summary + ", until Calm" * kind.is_block
+        purpose = kind.summary + ", until Calm" * kind.is_block
         if len(hints) > _MOST_HINTS:
             hints = ["NAME=VALUE..."]
-            summary += f": {', '.join(each.removesuffix('_s') for each in settings)}"
-        strike = functools.partial(self._call, kind.call, operands, settings)
-        yield Command(" ".join([name, *operands.values(), *hints]), summary, strike)
-        if kind.inverse not in (None, kind.call):
-            undone = " or ".join(
-                str(each.command).split()[0] for each in KINDS.values() if each.inverse == kind.inverse
-            )
-            target = {"cable": "PORT"} if "cable" in operands else {"node": "NODE"}
-            name = kind.inverse.removeprefix("net.").title().replace("_", "")
-            mend = functools.partial(self._call, kind.inverse, target, {})
-            yield Command(" ".join([name, *target.values()]), f"undo {undone}", mend)
+            purpose += f": {', '.join(each.removesuffix('_s') for each in settings)}"
+        syntax = " ".join([name, *operands.values(), *hints])
+        return Command(syntax, purpose, functools.partial(self._call, kind.call, operands, settings))
+
+    def _inverse_command(self, call: str, fault_operands: Mapping[str, str]) -> Command:
+        """It is named after its method, so that `net.restore_guid` gives RestoreGuid."""
+        name = call.removeprefix("net.").title().replace("_", "")
+        operands = {"cable": "PORT"} if "cable" in fault_operands else {"node": "NODE"}
+        undone = " or ".join(str(kind.command).split()[0] for kind in KINDS.values() if kind.inverse == call)
+        syntax = " ".join([name, *operands.values()])
+        return Command(syntax, f"undo {undone}", functools.partial(self._call, call, operands, {}))
 
     async def _call(self, call: str, operands: Mapping[str, str], settings: Settings, line: Line) -> None:
         """Read the operands in order, and then the settings, whose names lose any `_s`. A `[PORT]` may be left out."""
@@ -307,8 +313,8 @@ class _FaultCommands:
         else:
             given = line.settings(*keywords) if keywords else {}
         values |= {keywords[name]: _value(text, name, settings[keywords[name]][0]) for name, text in given.items()}
-        struck = getattr(self._net, call.removeprefix("net."))(**values)
-        await (struck if inspect.iscoroutine(struck) else self._in_force.enter_async_context(struck))
+        fault = getattr(self._net, call.removeprefix("net."))(**values)
+        await (fault if inspect.iscoroutine(fault) else self._in_force.enter_async_context(fault))
 
     async def _calm(self, line: Line) -> None:
         await self._in_force.aclose()

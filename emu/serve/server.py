@@ -148,7 +148,7 @@ async def serving(
 
 
 def command_line(command: Sequence[PathLike | int], environment: Mapping[str, str]) -> list[str]:
-    """The words of a command, after ibsim-run unless libumad2sim would be preloaded anyway."""
+    """The words of a command, with ibsim-run in front unless libumad2sim would be preloaded anyway."""
     words = words_of(command)
     if shutil.which(words[0]) is None:
         raise UsageError(f"cannot run {words[0]}: there is no such program")

@@ -144,7 +144,7 @@ def serve(
     elif plan.console:
         note_inputs([STANDARD_INPUT])
     if plan.script is not None:
-        read_text(plan.script)
+        read_text(plan.script)  # so that a missing script is refused before the fabric starts
     name = os.environ.get("IBSIM_SOCKNAME", None if plan.command else _USUAL_NAME)
 
     async def session(emulator: Emulator) -> Outcome | None:
@@ -194,7 +194,7 @@ class _Session:
             await self._console.quit.wait()
             if self._plan.command and self._console.script_errors:  # a verdict without that fault would mislead
                 raise self._console.script_errors[0]
-            # Now, while a manager may still be there to ask.
+            # Judge before the command is stopped, while a manager may still be there to ask.
             judgement = await self._server.check() if self._plan.judged else None
             result = self._result()
         if judgement is None:

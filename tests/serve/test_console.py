@@ -182,3 +182,9 @@ def test_fuzz_console_lines(lines):
             return await server.check()
 
     assert emu.Emulator().execute(scenario).verdict.fabric.nodes
+
+
+async def test_a_nul_in_a_programs_command_is_refused(emulator):
+    async with served(emulator) as (_, server):
+        with pytest.raises(emu.UsageError, match="cannot hold a NUL"):
+            await server.run("true", "a\0b")

@@ -35,14 +35,17 @@ _MAX_LONG = (1 << 63) - 1
 _OUT_OF_STEP = ("level-name", "shifted-fields")
 _MISREADS = (*_OUT_OF_STEP, "ignored-algorithm", "wrapped-number", "trailing-data")
 
-_GAP = re.compile(r"(?:\s+|#[^\n]*)*+", re.ASCII)
-_GAP_BEFORE_MARK = re.compile(r"(?:[ \t\n]+|#[^\n]*)*+")  # a carriage return hides the mark
+# `_Scanner._take_all` repeats these four. An unbounded group would need memory for each repetition, and a possessive
+# one matches wrongly before Python 3.11.5.
+_GAP = re.compile(r"(?:\s+|#[^\n]*){1,999}", re.ASCII)
+_GAP_BEFORE_MARK = re.compile(r"(?:[ \t\n]+|#[^\n]*){1,999}")  # a carriage return hides the mark
+_NOT_A_NUMBER = re.compile(r"(?:[^0-9+\-#\s]+|[+-](?![0-9])[+-]?){1,999}", re.ASCII)
+_PROSE = re.compile(r"(?:[^0-9+\-#\s]+|[+-](?![0-9])[+-]?|#[^\n]*|\s++(?![+-]?[0-9])){1,999}", re.ASCII)
+
 _WORD = re.compile(r"\S{1,32}", re.ASCII)
 _C_NUMBER = re.compile(r"[+-]?(?:0[xX][0-9a-fA-F]*|0[0-7]*|[1-9][0-9]*)")
 _DECIMAL = re.compile(r"[+-]?[0-9]+")
-_NOT_A_NUMBER = re.compile(r"(?:[^0-9+\-#\s]+|[+-](?![0-9])[+-]?)++", re.ASCII)
-_UP_TO_A_NUMBER = re.compile(f"(?:{_GAP.pattern}{_NOT_A_NUMBER.pattern})*+", re.ASCII)
-_RUN = re.compile(r"[^\s#]{0,32}", re.ASCII)
+_TOUCHING = re.compile(r"[^\s#]{0,32}", re.ASCII)
 _MOST_DIGITS = 30
 _MOST_SKIPPED = 64
 
@@ -96,7 +99,7 @@ class _Scanner:
         self.line = 1
 
     def word(self) -> _Word | None:
-        self._take(_GAP)
+        self._take_all(_GAP)
         text = self._take(_WORD)
         return _Word(text, self.line) if text else None
 
@@ -104,19 +107,19 @@ class _Scanner:
         """The next C literal, or decimal number. What stood in its way is added to `skipped`."""
         before = ""
         while True:
-            if self._take(_GAP):
+            if self._take_all(_GAP):
                 before = ""
             if text := self._take(_DECIMAL if decimal else _C_NUMBER):
-                return _Number(_value(text, decimal), text, self.line, before, self._peek(_RUN))
-            if not (before := self._take(_NOT_A_NUMBER)):
+                return _Number(_value(text, decimal), text, self.line, before, self._peek(_TOUCHING))
+            if not (before := self._take_all(_NOT_A_NUMBER)):
                 return None
             skipped.append(_Word(before, self.line))
             if len(skipped) == _MOST_SKIPPED:  # this is prose, and more of it would tell nothing new
-                self._take(_UP_TO_A_NUMBER)
+                self._take_all(_PROSE)
 
     def mark(self, character: str) -> bool:
         """Step over `character` if it comes next."""
-        self._take(_GAP_BEFORE_MARK)
+        self._take_all(_GAP_BEFORE_MARK)
         found = self._text.startswith(character, self._at)
         self._at += found
         return found
@@ -134,6 +137,12 @@ class _Scanner:
         self._at += len(text)
         self.line += text.count("\n")
         return text
+
+    def _take_all(self, pattern: re.Pattern[str]) -> str:
+        start = self._at
+        while self._take(pattern):
+            pass
+        return self._text[start : self._at]
 
 
 def _decimal_value(text: str) -> int | None:

@@ -181,3 +181,11 @@ def test_fuzz_rules_reader(edits, dialect):
         assert error.line is None or 1 <= error.line <= text.count("\n") + 1
     else:
         assert read.releases.get(read.dialect) != "rejects" or dialect is None
+
+
+@pytest.mark.parametrize(
+    "prose", ["", "word " * 3000, "#\n" * 3000, "a-" * 3000], ids=["none", "words", "lines", "run"]
+)
+def test_a_sign_that_touches_skipped_text_belongs_to_its_number(prose):
+    with pytest.raises(RulesError, match="the collective count is -5"):
+        parse_rules(prose + "count-5 bcast", "4.1")
