@@ -1,1 +1,1 @@
-"""What runs on a host: RxD, and the look-up of paths."""
+"""What runs on a host: RxD, the look-up of paths, and the joining of multicast groups."""

@@ -1,4 +1,9 @@
-"""How a host's port joins multicast groups, stays in them and leaves them: by MCMemberRecords to the manager."""
+"""How a host's port joins multicast groups, stays in them and leaves them: by MCMemberRecords to the SA.
+
+A port first tries a plain join. If there is no such group, it creates one, and for an IP group it first reads the
+broadcast group to copy from. If it is refused, it reads the group's record to learn why. After a refusal or silence it
+tries again, at growing intervals, and it joins afresh whenever the SA may have forgotten it.
+"""
 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -30,9 +35,9 @@ class Refusal(NamedTuple):
     status: int
     was_creating: bool
     group: MemberRecord | None = None
-    """What the manager tells of the group; of a new IP group, what it tells of the broadcast group."""
+    """The SA's record of the group, or for a new IP group, of the broadcast group."""
     is_group_hidden: bool = False
-    """Whether the manager has answered that it has no such record for this port."""
+    """Whether the SA has answered that it has no such record for this port."""
 
     def cause(self, wanted: Group, partitions: Collection[int], port: Capacity) -> str:
         if self.status != administration.STATUS_BAD_REQUEST:
@@ -61,27 +66,31 @@ class Refusal(NamedTuple):
 
 @attrs.define(eq=False)
 class Wish:
+    """A port's membership of one group: what it wants, and how far the SA has agreed."""
+
     group: Group
-    """What to make the group with, if there is none."""
+    """The group, with the settings to create it with if it does not exist."""
     state: JoinState
     wanted: bool = True
-    """False while the port is leaving."""
+    """This is False while the port is leaving."""
     record: MemberRecord | None = None
-    """The manager's last answer. It stays in use while no manager answers, since switches forward without one."""
+    """The SA's last answer. It stays in use while no manager answers, since switches forward without one."""
     failures: int = 0
-    """In a row."""
+    """How many tries have failed in a row."""
     refusal: Refusal | None = None
     asking: "_MemberRequest | None" = None
 
 
 class _MemberRequest(Request):
+    """A Get, Set or Delete of an MCMemberRecord. `then` is called with it when the SA has answered."""
+
     def __init__(
-        self, wish: Wish, method: int, fields: int, record: MemberRecord, then: Callable[["_MemberRequest"], None]
+        self, wish: Wish, method: int, mask: int, record: MemberRecord, then: Callable[["_MemberRequest"], None]
     ) -> None:
         super().__init__(b"", method, mad.MULTICAST_MEMBER_RECORD)
         self.wish = wish
         self.then = then
-        self._fields = fields
+        self._mask = mask
         self._record = record
 
     @property
@@ -95,12 +104,12 @@ class _MemberRequest(Request):
     def send(self, port: Attachment, tid: int) -> None:
         if port.lid and port.manager_lid:
             data = attrs.evolve(self._record, port_guid=port.guid, subnet_prefix=port.subnet_prefix).pack()
-            request = administration.change_request(self.method, tid, self.attribute, self._fields, data)
+            request = administration.change_request(self.method, tid, self.attribute, self._mask, data)
             port.send_mad(request, port.manager_lid)
 
 
 class GroupClient:
-    """It asks until it is answered, and again whenever the manager may have forgotten."""
+    """The memberships of one port, by MGID. `on_news` is called whenever one of them may have changed."""
 
     def __init__(
         self, port: Attachment, timers: Timers, is_active: Callable[[], bool], on_news: Callable[[], None]
@@ -109,9 +118,8 @@ class GroupClient:
         self._is_active = is_active
         self._on_news = on_news
         self.wishes: dict[int, Wish] = {}
-        """By GID."""
         self.unsettled: dict[int, Wish] = {}
-        """Those to which the manager of today has not agreed yet."""
+        """Those to which the present SA has not agreed yet."""
         self._client = Client(port, timers, _LIMITS, self._take_answers)
         self._alarm = Alarm(timers, self._ask_all)
 
@@ -145,7 +153,9 @@ class GroupClient:
         self._alarm.ring_by(self._timers.now_ns + _REACTION_NS)
 
     def _ask_all(self) -> None:
-        for wish in self.unsettled.values() if self._is_active() else ():
+        if not self._is_active():
+            return
+        for wish in self.unsettled.values():
             if wish.asking is None:
                 method, then = (mad.SET, self._after_join) if wish.wanted else (mad.DELETE, self._after_leave)
                 self._ask(_MemberRequest(wish, method, multicast.TO_JOIN, _own_record(wish), then))
@@ -181,14 +191,15 @@ class GroupClient:
         del self.wishes[gid], self.unsettled[gid]
 
     def _after_join(self, request: _MemberRequest) -> None:
-        wish, status = request.wish, request.status
+        wish = request.wish
+        status = request.status
         gid = wish.group.gid
         if not status:
             self._accept(request)
         elif status == administration.STATUS_BAD_REQUEST:
-            self._look_up(wish, gid, lambda found: self._refuse(wish, status, False, found))
+            self._look_up(wish, gid, lambda found: self._refuse(wish, status, found, was_creating=False))
         elif status != multicast.STATUS_TOO_FEW_FIELDS or is_broadcast(gid):
-            self._refuse(wish, status, False, None)
+            self._refuse(wish, status, None, was_creating=False)
         elif (broadcast := broadcast_above(gid)) is not None:
             self._look_up(wish, broadcast, lambda found: self._create(wish, found))
         else:
@@ -204,18 +215,18 @@ class GroupClient:
             if not request.status:
                 self._accept(request)
             else:
-                self._refuse(wish, request.status, True, broadcast)
+                self._refuse(wish, request.status, broadcast, was_creating=True)
 
         record = _own_record(wish)
-        fields = multicast.TO_JOIN | multicast.TO_CREATE
+        mask = multicast.TO_JOIN | multicast.TO_CREATE
         model = broadcast.answer if broadcast else None
         if model is not None:
             record = attrs.evolve(model, gid=record.gid, state=record.state, lid=0)
         if (model := model or wish.record) is not None:
             mtu, rate, _ = path_records.exactly(*model.capacity)
             record = attrs.evolve(record, mtu=mtu, rate=rate)
-            fields |= multicast.BY_MTU | multicast.BY_RATE
-        self._ask(_MemberRequest(wish, mad.SET, fields, record, then))
+            mask |= multicast.BY_MTU | multicast.BY_RATE
+        self._ask(_MemberRequest(wish, mad.SET, mask, record, then))
 
     def _accept(self, request: _MemberRequest) -> None:
         wish = request.wish
@@ -224,7 +235,7 @@ class GroupClient:
         wish.refusal = None
         del self.unsettled[wish.group.gid]
 
-    def _refuse(self, wish: Wish, status: int, was_creating: bool, look_up: _MemberRequest | None) -> None:
+    def _refuse(self, wish: Wish, status: int, look_up: _MemberRequest | None, *, was_creating: bool) -> None:
         is_hidden = look_up is not None and look_up.status == administration.STATUS_NO_RECORDS
         wish.refusal = Refusal(status, was_creating, look_up.answer if look_up else None, is_hidden)
         wish.record = None

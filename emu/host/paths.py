@@ -1,4 +1,11 @@
-"""How a host learns the LID and the service level for each peer: by PathRecord queries to the manager."""
+"""How a host learns the LID and the service level for each peer: by PathRecord queries to the SA.
+
+A path is in `current` until the SA reports that routes have changed. It is then outdated, and packets wait while it is
+asked for again. If the SA does not answer, the outdated path comes back into use, since switches forward without it.
+
+A peer with an LMC has several LIDs. A query by GUID gives the base LID; where another is wanted, a second query asks
+for that one by number, since its SL may differ.
+"""
 
 from collections.abc import Callable
 
@@ -17,20 +24,20 @@ _TRUSTED_NS = 1_000_000
 
 
 class PathCache:
-    """A path that the manager cannot confirm stays in use, since switches forward without a manager."""
+    """The paths from one port. Everything in it is by the peer's port GUID."""
 
     def __init__(self, port: Attachment, timers: Timers) -> None:
-        self._port, self._timers = port, timers
+        self._port = port
+        self._timers = timers
         self.current: dict[int, PathRecord] = {}
-        """By port GUID."""
         self._outdated: dict[int, PathRecord] = {}
         self._settled_ns: dict[int, int] = {}
         self._waiting: dict[int, list[Callable[[PathRecord | None], None]]] = {}
-        """For each GUID that is being asked about."""
+        """The callbacks of each peer that is being asked about."""
         self._chosen: dict[int, int] = {}
-        """For a peer with several LIDs: the offset from its base LID that the user asked for."""
+        """The offset from the peer's base LID that the user asked for."""
         self._offsets: dict[int, int] = {}
-        """The one in use, which is another after silence."""
+        """The offset in use. It moves on from the chosen one when packets go unanswered."""
         self._client = self._new_client()
 
     def close(self) -> None:
@@ -63,14 +70,15 @@ class PathCache:
             self._ask_again()
 
     def _move(self, guid: int, offset: int) -> None:
-        """Packets wait for the manager to tell the new path's SL. If it does not answer, they keep the old one."""
-        step, self._offsets[guid] = offset ^ self.offset_of(guid), offset
+        """Change to another LID. Packets wait for the SA to tell its SL, and keep the old SL if it does not answer."""
+        step = offset ^ self.offset_of(guid)
+        self._offsets[guid] = offset
         if step and (path := self.current.pop(guid, None) or self._outdated.get(guid)):
             self._outdated[guid] = attrs.evolve(path, destination_lid=path.destination_lid ^ step)
 
     def _new_client(self) -> Client:
         client = Client(self._port, self._timers, _LIMITS, self._take_answers)
-        client.on_request = self._hear
+        client.on_request = self._hear_report
         return client
 
     def _ask_once(self, guid: int) -> None:
@@ -84,12 +92,14 @@ class PathCache:
 
     def _take_answers(self) -> None:
         client = self._client
-        finished, overdue, client.finished, client.overdue = client.finished, client.overdue, [], []
+        finished, client.finished = client.finished, []
+        overdue, client.overdue = client.overdue, []
         for query, late_reply in overdue:
             if late_reply is not None and not mad.status_of(late_reply):  # a real manager takes its time
                 self._take_path(_wanted(query), read_path_record(late_reply))
         for query in finished:
-            guid = (wanted := _wanted(query)).destination_guid
+            wanted = _wanted(query)
+            guid = wanted.destination_guid
             if query.status == 0:
                 self._take_path(wanted, read_path_record(query.reply))
             elif query.status == STATUS_NO_RECORDS and wanted.destination_lid:  # the peer has no such LID any more
@@ -101,7 +111,6 @@ class PathCache:
                 self._settle(guid, self.current.get(guid) or self._outdated.get(guid))
 
     def _take_path(self, wanted: PathRecord, path: PathRecord) -> None:
-        """A query by GUID alone gives the base LID, and any other is then asked for by its number."""
         guid = wanted.destination_guid
         if self._offsets.get(guid) == path.destination_lid and not wanted.destination_lid:
             del self._offsets[guid]  # that would be LID 0: the peer's range is not aligned, so it has no such LID
@@ -122,7 +131,7 @@ class PathCache:
         for then in self._waiting.pop(guid, ()):
             then(path)
 
-    def _hear(self, packet: bytes, source_lid: int) -> None:
+    def _hear_report(self, packet: bytes, source_lid: int) -> None:
         if (packet[mad.CLASS_AT], packet[mad.METHOD_AT]) != (mad.CLASS_ADMINISTRATION, mad.REPORT):
             return
         self._port.send_mad(mad.with_method(packet, mad.REPORT_RESPONSE), source_lid)

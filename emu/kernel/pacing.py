@@ -19,6 +19,7 @@ class PacedKernel(Kernel):
 
     _pacers = 0
     _wall_offset_ns = 0
+    """Added to the wall clock, it gives the virtual time that may have been reached."""
 
     @contextlib.contextmanager
     def paced(self) -> Iterator[None]:
@@ -33,16 +34,19 @@ class PacedKernel(Kernel):
     def catch_up(self) -> None:
         """After a wait for the outside world, move on by the time that it took, but past no event."""
         if self._pacers:
-            wall_ns = time.monotonic_ns() + self._wall_offset_ns
-            self.now_ns = max(self.now_ns, min(wall_ns, self._heap[0][0]) if self._heap else wall_ns)
+            self.now_ns = round(self._next_stop_ns(time.monotonic_ns() + self._wall_offset_ns))
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
         if not self._pacers or self._ready or self._with_mail:
             return super().deadline_to_sleep_time(deadline)
         wall_ns = time.monotonic_ns() + self._wall_offset_ns
-        due_ns = max(self.now_ns, min(deadline * NS_PER_S, self._heap[0][0]) if self._heap else deadline * NS_PER_S)
+        due_ns = self._next_stop_ns(deadline * NS_PER_S)
         if due_ns > wall_ns + _LEAD_NS:
             return min((due_ns - wall_ns) / NS_PER_S, _LONGEST_SLEEP_S)
         lost_ns = max(0, wall_ns - round(due_ns) - _MOST_LAG_NS)
         self._wall_offset_ns -= lost_ns
         return super().deadline_to_sleep_time(min(deadline, (wall_ns - lost_ns + _LEAD_NS + 1) / NS_PER_S))
+
+    def _next_stop_ns(self, limit_ns: float) -> float:
+        """Return how far the clock can move towards `limit_ns` without passing an event."""
+        return max(self.now_ns, min(limit_ns, self.events[0][0]) if self.events else limit_ns)

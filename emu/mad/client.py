@@ -1,7 +1,8 @@
-"""A window of outstanding requests, with timeouts and resends.
+"""The client that sends a port's requests: a window of them at a time, with timeouts and retries.
 
-This is a driver, so it runs inline: a reply makes room, and the next request in the queue goes out. It decides
-nothing. What became of each request is left in `finished`, for whoever made it.
+It is a driver, so it runs in events and has no task: a reply makes room, and the next request in the queue goes out at
+once. It decides nothing. Its owner adds requests to `queue`, calls `send_more`, and empties `finished` and `overdue`
+when `on_news` is called.
 """
 
 from collections import deque
@@ -11,10 +12,9 @@ from typing import NamedTuple
 from emu.base.attachment import Alarm, Attachment, MadReceiver, Timers
 from emu.mad.requests import Request
 from emu.wire import mad
-from emu.wire.mad import BOTH_PERMISSIVE, DIRECTED_WORD, GOOD_DIRECTED_REPLY, SM_INFO, read_reply
+from emu.wire.mad import BOTH_PERMISSIVE, DIRECTED_WORD, GOOD_DIRECTED_REPLY, SM_INFO, pack_directed, read_reply
 
-_pack_request = mad.DIRECTED_REQUEST.pack
-_REMEMBERED_OVERDUE = 4096
+_MOST_OVERDUE_REMEMBERED = 4096
 
 
 class Limits(NamedTuple):
@@ -25,59 +25,63 @@ class Limits(NamedTuple):
 
 
 class Overdue(NamedTuple):
-    """A request of which a copy may arrive, or has arrived, out of turn."""
+    """A request that timed out or was abandoned, so that a copy of it may take effect out of turn."""
 
     request: Request
     late_reply: bytes | None
+    """None at the timeout. If a reply comes after all, the request is listed again with it."""
 
 
 class Client:
     def __init__(
         self, port: Attachment, timers: Timers, limits: Limits, on_news: Callable[[], None] = lambda: None
     ) -> None:
-        """`on_news` is called when `finished` or `overdue` has grown."""
-        self._port, self._send_to_agent, self._timers = port, port.send_to_agent, timers
-        self.limits, self.on_news = limits, on_news
+        self.limits = limits
+        self.on_news = on_news
         self.in_batches = False
-        """If set, good replies are no news until the queue has run dry."""
+        """If this is set, good replies do not call `on_news` until the queue is empty."""
         self.on_request: MadReceiver | None = None
-        """Hears the MADs that are not replies."""
+        """Called with each MAD that is not a reply."""
         self.queue: deque[Request] = deque()
-        """Add to it, and then call `send_more`."""
         self.finished: list[Request] = []
-        """Answered, refused, or out of retries. The owner empties it."""
+        """The requests that were answered, refused, or out of retries."""
         self.overdue: list[Overdue] = []
-        """The owner empties this too."""
-        self.retried = self.ignored = 0
-        self._first_tid = self._next_tid = port.reserve_tids()
-        self._pending: dict[int, Request] = {}
-        """By TID, the one that was sent longest ago first."""
+        self.retried = 0
+        self.ignored = 0
+        """How many replies came for requests that were no longer outstanding."""
+        self._port = port
+        self._send_to_agent = port.send_to_agent
+        self._timers = timers
+        self._first_tid = self._last_tid = port.reserve_tids()
+        self._outstanding: dict[int, Request] = {}
+        """By TID, in the order in which they were last sent."""
         self._once_overdue: dict[int, Request] = {}
         self._alarm = Alarm(timers, self._expire)
         port.listen(self._receive)
 
     @property
     def sent(self) -> int:
-        """Resends included."""
-        return self._next_tid - self._first_tid + self.retried
+        """How many MADs it has sent, with the retries."""
+        return self._last_tid - self._first_tid + self.retried
 
     @property
     def busy(self) -> bool:
-        return bool(self._pending or self.queue)
+        return bool(self._outstanding or self.queue)
 
     def send_more(self) -> None:
-        pending, queue = self._pending, self.queue
-        while queue and len(pending) < self.limits.window:
-            self._next_tid += 1
-            self._transmit(queue.popleft(), self._next_tid)
-        if pending:
-            self._alarm.ring_by(next(iter(pending.values())).sent_ns + self.limits.timeout_ns)
+        """Fill the window from the queue."""
+        while self.queue and len(self._outstanding) < self.limits.window:
+            self._last_tid += 1
+            self._transmit(self.queue.popleft(), self._last_tid)
+        if self._outstanding:
+            oldest = next(iter(self._outstanding.values()))
+            self._alarm.ring_by(oldest.sent_ns + self.limits.timeout_ns)
 
     def abandon(self) -> None:
         """Give up all that is queued or outstanding. Replies that are on their way will count as late."""
-        for tid, request in self._pending.items():
+        for tid, request in self._outstanding.items():
             self._note_overdue(tid, request)
-        self._pending.clear()
+        self._outstanding.clear()
         self.queue.clear()
         self.finished.clear()
 
@@ -85,37 +89,41 @@ class Client:
         self.abandon()
         self._port.stop_listening(self._receive)
 
+    def _transmit(self, request: Request, tid: int) -> None:
+        self._outstanding[tid] = request
+        request.sent_ns = self._timers.now_ns
+        request.sends += 1
+        request.send(self._port, tid)
+
     def _receive(self, packet: bytes, source_lid: int) -> None:
+        """Take the usual case, a good reply to a directed-route SMP, and send the next request in its place."""
         start, tid, data = read_reply(packet)
-        pending, queue = self._pending, self.queue
-        if start != GOOD_DIRECTED_REPLY or tid not in pending:
+        if start != GOOD_DIRECTED_REPLY or (request := self._outstanding.pop(tid, None)) is None:
             self._receive_unusual(packet, source_lid)
             return
-        request = pending.pop(tid)
-        request.status, request.reply = 0, data
+        request.status = 0
+        request.reply = data
         self.finished.append(request)
-        if not (queue and self.in_batches):
+        if not (self.queue and self.in_batches):
             self.send_more()
             self.on_news()
             return
-        self._next_tid = tid = self._next_tid + 1
-        request = queue.popleft()
-        if not (path := request.path) or request.attribute == SM_INFO:
+        self._last_tid = tid = self._last_tid + 1
+        request = self.queue.popleft()
+        path = request.path
+        if not path or request.attribute == SM_INFO:
             self._transmit(request, tid)
             return
         # Nearly every SMP starts here. This is `_transmit` without its calls, which would add a third to its time.
-        pending[tid], request.sent_ns = request, self._timers.now_ns
+        self._outstanding[tid] = request
+        request.sent_ns = self._timers.now_ns
         request.sends += 1
-        word, hops, send = DIRECTED_WORD | request.method, len(path) - 1, self._send_to_agent
-        send(
-            _pack_request(word, hops, tid, request.attribute, request.modifier, BOTH_PERMISSIVE, request.data, path),
-            path,
+        word = DIRECTED_WORD | request.method
+        smp = pack_directed(
+            word, len(path) - 1, tid, request.attribute, request.modifier, BOTH_PERMISSIVE, request.data, path
         )
-
-    def _transmit(self, request: Request, tid: int) -> None:
-        self._pending[tid], request.sent_ns = request, self._timers.now_ns
-        request.sends += 1
-        request.send(self._port, tid)
+        send = self._send_to_agent
+        send(smp, path)
 
     def _receive_unusual(self, packet: bytes, source_lid: int) -> None:
         header = mad.read_header(packet)
@@ -123,30 +131,32 @@ class Client:
             if self.on_request is not None:
                 self.on_request(packet, source_lid)
             return
-        request = self._pending.get(header.tid)
+        request = self._outstanding.get(header.tid)
         if request is None:
-            self.ignored += self._first_tid < header.tid <= self._next_tid
+            self.ignored += self._first_tid < header.tid <= self._last_tid
             if header.tid in self._once_overdue:
                 self.overdue.append(Overdue(self._once_overdue[header.tid], packet))
                 self.on_news()
             return
-        request.status, request.reply = mad.status_of(packet), packet[mad.SMP_DATA] if mad.is_smp(packet) else packet
-        if not request.status & mad.STATUS_BUSY:  # else it stays pending, and the timeout is its back-off
-            self.finished.append(self._pending.pop(header.tid))
+        request.status = mad.status_of(packet)
+        request.reply = packet[mad.SMP_DATA] if mad.is_smp(packet) else packet
+        if not request.status & mad.STATUS_BUSY:  # else it stays outstanding, and the timeout is its back-off
+            self.finished.append(self._outstanding.pop(header.tid))
             self.send_more()
             self.on_news()
 
     def _expire(self) -> None:
-        limits, due_ns = self.limits, self._timers.now_ns - self.limits.timeout_ns
-        expired = [(tid, request) for tid, request in self._pending.items() if request.sent_ns <= due_ns]
+        now_ns = self._timers.now_ns
+        sent_by_ns = now_ns - self.limits.timeout_ns
+        expired = [(tid, request) for tid, request in self._outstanding.items() if request.sent_ns <= sent_by_ns]
         for tid, request in expired:
-            del self._pending[tid]
+            del self._outstanding[tid]
             if self._port.holds_reply(tid):
-                request.sent_ns = self._timers.now_ns
-                self._pending[tid] = request
+                request.sent_ns = now_ns
+                self._outstanding[tid] = request
                 continue
             self._note_overdue(tid, request)
-            if request.sends % (limits.retries + 1):
+            if request.sends % (self.limits.retries + 1):  # a request that is queued again gets all its retries again
                 self.retried += 1
                 self._transmit(request, tid)  # the TID stays, so a reply that was only slow still counts
             else:
@@ -158,5 +168,5 @@ class Client:
     def _note_overdue(self, tid: int, request: Request) -> None:
         self.overdue.append(Overdue(request, None))
         self._once_overdue[tid] = request
-        if len(self._once_overdue) > _REMEMBERED_OVERDUE:
+        if len(self._once_overdue) > _MOST_OVERDUE_REMEMBERED:
             del self._once_overdue[next(iter(self._once_overdue))]

@@ -44,20 +44,21 @@ class Incoming:
 
 
 class Nudge:
-    """A letter that says only "look again"."""
+    """An empty letter, which wakes the task that reads the inbox."""
 
 
 class PortDriver:
     def __init__(self, attachment: Attachment, kernel: Kernel, limits: Limits) -> None:
-        self.attachment, self.kernel = attachment, kernel
-        self.client = Client(attachment, kernel, limits, self._wake_askers)
+        self.attachment = attachment
+        self.kernel = kernel
+        self.client = Client(attachment, kernel, limits, self._wake_requesters)
         self.client.on_request = self._hear
         self.inbox: Mailbox[Incoming | Nudge] = Mailbox(kernel)
         self._transfers = Transfers(kernel, attachment.send_mad)
         self.closed = False
 
     def nudge(self) -> None:
-        """Wake the task that reads the inbox. For replies and timers, which run in whichever task is awake."""
+        """Wake the task that reads the inbox, so that it looks at its replies and timers."""
         if not self.inbox.letters:
             self.inbox.put(Nudge())
 
@@ -74,7 +75,8 @@ class PortDriver:
         self.client.close()
         self._transfers.close()
 
-    def _wake_askers(self) -> None:
+    def _wake_requesters(self) -> None:
+        """The subject of each request that a `Port` makes is the `Waiter` of the task that asked."""
         for request in self.client.finished:
             request.subject.wake()
         self.client.finished.clear()

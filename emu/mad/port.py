@@ -27,7 +27,7 @@ class Port:
 
     @property
     def priority(self) -> int:
-        """The one that this port's manager was started with, for its SMInfo."""
+        """The priority that this port's manager was started with, for its SMInfo."""
         return self._priority
 
     @property
@@ -36,7 +36,7 @@ class Port:
 
     @property
     def lid(self) -> int:
-        """0 until a manager has given it one."""
+        """The port's LID, which is 0 until a manager has given it one."""
         return self._driver.attachment.lid
 
     @property
@@ -52,7 +52,7 @@ class Port:
         self, attribute: str | int, *, path: Sequence[int] | None = None, lid: int | None = None, modifier: int = 0
     ) -> Any:
         """Read an attribute of the node at the end of a directed `path`, or at a `lid`. Returns its record."""
-        return await self._smp(mad.GET, _code_of(attribute), b"", path, lid, modifier)
+        return await self._smp(mad.GET, _attribute_id(attribute), b"", path, lid, modifier)
 
     async def set(
         self,
@@ -66,7 +66,7 @@ class Port:
         """Write a record, or 64 bytes. Returns the record in the reply."""
         from emu.wire.records import PortInfo, encode  # noqa: PLC0415 - it takes 7 ms
 
-        code = _code_of(attribute)
+        code = _attribute_id(attribute)
         data = encode(code, record.for_set() if isinstance(record, PortInfo) else record)
         return await self._smp(mad.SET, code, data, path, lid, modifier)
 
@@ -131,11 +131,12 @@ class Port:
 
 
 def driver_of(port: Port) -> PortDriver:
-    """For emu's own use. It is no member of `Port`, so that it is no promise to users."""
+    """Reach beneath a port. This is not a member of `Port`, so that it is no promise to users."""
     return port._driver
 
 
 def _response(query: bytes, record: Any, status: int, subnet_prefix: int) -> bytes:
+    """Build the MAD that `Port.reply` sends."""
     from emu.wire.records import encode  # noqa: PLC0415 - it takes 8 ms
 
     header = mad.read_header(query)
@@ -156,7 +157,7 @@ def _response(query: bytes, record: Any, status: int, subnet_prefix: int) -> byt
     return administration.path_response(query, record, subnet_prefix)
 
 
-def _code_of(attribute: str | int) -> int:
+def _attribute_id(attribute: str | int) -> int:
     if not isinstance(attribute, str):
         return _in_range(attribute, "an attribute's number", 0, 0xFFFF)
     if attribute not in _SMP_ATTRIBUTES:

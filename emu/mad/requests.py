@@ -10,7 +10,7 @@ from emu.wire import administration, mad
 from emu.wire.path_records import PathRecord
 
 OnReply: TypeAlias = Callable[[Any, bytes], None]
-"""Takes the request's subject and the reply's data."""
+"""Called with the request's subject and the reply's data."""
 
 NOT_BELIEVED = 1 << 16
 """A status that no reply can have. The owner of a request gives it to one whose answer is impossible."""
@@ -18,7 +18,7 @@ NOT_BELIEVED = 1 << 16
 
 @attrs.define(eq=False, repr=False)
 class Request:
-    """An SMP by directed route. `on_reply` and `subject` are for whoever made it; the client leaves them alone."""
+    """A directed-route SMP. `on_reply` and `subject` are for whoever made it; the client leaves them alone."""
 
     path: bytes
     """A 0, and then the output port of each hop."""
@@ -31,7 +31,7 @@ class Request:
     sends: int = attrs.field(default=0, init=False)
     sent_ns: int = attrs.field(init=False)
     status: int | None = attrs.field(default=None, init=False)
-    """Of the last reply; None while there has been none."""
+    """The status of the last reply, or None while there has been none."""
     reply: bytes = attrs.field(init=False)
     """The 64 bytes of an SMP's data, or the whole of any other MAD."""
 
@@ -63,7 +63,7 @@ class Request:
 
 @attrs.define(eq=False, repr=False)
 class LidRequest(Request):
-    """An SMP by LID. Its path is empty."""
+    """A LID-routed SMP. Its path is empty."""
 
     lid: int = attrs.field(kw_only=True)
 
@@ -76,7 +76,7 @@ class LidRequest(Request):
 
 
 class PathQuery(Request):
-    """To the subnet administrator, wherever the port believes it to be when the query is sent."""
+    """A PathRecord query. Each try goes to the SM LID that the port holds at that moment."""
 
     def __init__(self, wanted: PathRecord) -> None:
         super().__init__(b"", mad.GET, mad.PATH_RECORD)
@@ -92,6 +92,8 @@ class PathQuery(Request):
 
 
 class PathsChangedReport(LidRequest):
+    """The SA's report to a host that its paths are out of date."""
+
     def __init__(self, lid: int) -> None:
         super().__init__(b"", mad.REPORT, mad.NOTICE, lid=lid)
 

@@ -1,6 +1,7 @@
-"""Messages that are longer than one MAD (RMPP): a window of segments at a time, sent again until acknowledged.
+"""RMPP transfers, which carry messages that are longer than one MAD.
 
-A message that fits in one segment is neither acknowledged nor sent again. Its request's own retries cover it.
+The sender sends a window of segments, and goes back to the last acknowledged one after a timeout. A message that fits
+in one segment is neither acknowledged nor sent again: the retries of its request cover it.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,9 @@ _Key = tuple[int, bytes]
 """The other end's LID, and the transaction."""
 
 
-class _Outgoing:
+class _Sending:
+    """A transfer at its sender. Segments are numbered from 1, and `window_end` is the last that may be sent now."""
+
     def __init__(self, key: _Key, segments: list[bytes]) -> None:
         self.key = key
         self.segments = segments
@@ -27,20 +30,20 @@ class _Outgoing:
         self.deadline_ns = 0
 
 
-class _Incoming:
+class _Receiving:
     def __init__(self) -> None:
         self.segments: list[bytes] = []
         self.window_end = 1
 
 
 class Transfers:
-    """Those of one sender and receiver. `send_mad` takes a MAD and its destination LID."""
+    """The transfers that one port is sending and receiving. `send_mad` takes a MAD and its destination LID."""
 
     def __init__(self, timers: Timers, send_mad: Callable[[bytes, int], None]) -> None:
         self._timers = timers
         self._send_mad = send_mad
-        self._outgoing: dict[_Key, _Outgoing] = {}
-        self._incoming: dict[_Key, _Incoming] = {}
+        self._outgoing: dict[_Key, _Sending] = {}
+        self._incoming: dict[_Key, _Receiving] = {}
 
     def send(self, message: bytes, lid: int) -> None:
         segments = rmpp.split(message)
@@ -48,7 +51,7 @@ class Transfers:
         if len(segments) == 1:
             self._send_mad(segments[0], lid)
         elif key not in self._outgoing:
-            self._outgoing[key] = _Outgoing(key, segments)
+            self._outgoing[key] = _Sending(key, segments)
             self._send_window(self._outgoing[key])
 
     def hear_acknowledgement(self, packet: bytes, source_lid: int) -> None:
@@ -65,14 +68,14 @@ class Transfers:
             self._send_window(transfer)
 
     def hear_segment(self, segment: bytes, source_lid: int) -> bytes | None:
-        """The whole message, if this completes one."""
+        """Return the whole message, if this segment completes one."""
         header = rmpp.read_header(segment)
         if header.flags & rmpp.FIRST and header.flags & rmpp.LAST:
             return rmpp.join([segment])
         key = (source_lid, mad.transaction_of(segment))
         if key not in self._incoming and header.segment != 1:
             return None
-        transfer = self._incoming.setdefault(key, _Incoming())
+        transfer = self._incoming.setdefault(key, _Receiving())
         received = len(transfer.segments)
         if header.segment > received + 1:  # one was lost, and the sender will go back to it
             return None
@@ -90,14 +93,14 @@ class Transfers:
         self._outgoing.clear()
         self._incoming.clear()
 
-    def _send_window(self, transfer: _Outgoing) -> None:
+    def _send_window(self, transfer: _Sending) -> None:
         for segment in transfer.segments[transfer.sent : transfer.window_end]:
             self._send_mad(segment, transfer.key[0])
         transfer.sent = max(transfer.sent, transfer.window_end)
         transfer.deadline_ns = self._timers.now_ns + _TIMEOUT_NS
         self._timers.call_at(transfer.deadline_ns, self._expire, transfer)
 
-    def _expire(self, transfer: _Outgoing) -> None:
+    def _expire(self, transfer: _Sending) -> None:
         if self._outgoing.get(transfer.key) is not transfer or transfer.deadline_ns > self._timers.now_ns:
             return
         if transfer.resends == _MAX_RESENDS:

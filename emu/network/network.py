@@ -1,8 +1,6 @@
 """The devices of a fabric, their links, and what can happen to them."""
 
 import functools
-import itertools
-import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -10,21 +8,20 @@ import trio
 
 from emu.base.enums import WIDTHS, Speed
 from emu.base.errors import UsageError
+from emu.base.limits import MAX_LMC
 from emu.base.randomness import Stream
 from emu.fabric.model import Cable, EndRef, Fabric, Node, NodeRef
 from emu.kernel.core import Kernel
 from emu.network.devices import port_state
-from emu.network.devices.adapter import Adapter
 from emu.network.devices.agent import Agent, best_speed
-from emu.network.devices.hardware import Board, Device, DevicePort, Pace, Wire
+from emu.network.devices.hardware import Adapter, AgentTiming, Device, DeviceContext, DevicePort, Wire
 from emu.network.devices.performance import PerformanceAgent
-from emu.network.devices.port_groups import add_port_groups
 from emu.network.devices.set_log import SetLog
-from emu.network.devices.stored_tables import add_stored_tables
-from emu.network.devices.switch import Switch
-from emu.network.devices.traps import Traps
+from emu.network.devices.stored_tables import add_table_handlers
+from emu.network.devices.switch import Switch, with_jitter
 from emu.network.management.local_port import LocalPort
-from emu.network.management.shortcuts import TransitWithShortcuts
+from emu.network.management.transit import Transit
+from emu.network.management.traps import Traps
 from emu.network.rules import Rule, Rules
 from emu.network.trace import Trace
 from emu.wire import mad, port_info
@@ -32,14 +29,17 @@ from emu.wire import mad, port_info
 if TYPE_CHECKING:
     from emu.network.datapath.forwarding import DataPath
 
-_SERVICE_NS = 1_000
-_SERVICE_JITTER_BITS = 12
-# Covers the usual window of four requests to one switch. An event for each of them would cost a third more time.
+_LEAST_SERVICE_NS = 1_000
+_SERVICE_SPREAD_BITS = 12
+# This covers the usual window of four requests to one switch. An event for each would cost a third more time.
 _USUAL_SLACK_NS = 25_000
 
 
 class Network:
-    """Every method acts at once, at the kernel's present time."""
+    """Every method acts at once, at the kernel's present time.
+
+    `training_ns` is the time that a link takes to come up, and `jitter_ns` the mean that `with_jitter` adds.
+    """
 
     def __init__(
         self,
@@ -53,34 +53,43 @@ class Network:
     ) -> None:
         self.fabric = fabric.copy()
         """Every node, and every cable that is plugged in, whether it works or not."""
-        self.kernel, self.seed, self._nursery, self._training_ns = kernel, seed, nursery, training_ns
+        self.kernel = kernel
+        self.seed = seed
         self.data_lanes = data_lanes
-        self.trace, self.rules, self.agent = Trace(), Rules(seed), Agent(self.retrain)
-        self.transit = TransitWithShortcuts(kernel, self.rules, self.trace)
-        jitters_ns = map(Stream(seed, "agent latency").bits, itertools.repeat(_SERVICE_JITTER_BITS))
-        service_times_ns = map(operator.add, itertools.repeat(_SERVICE_NS), jitters_ns)
-        pace = Pace(service_times_ns.__next__, slack_ns=_USUAL_SLACK_NS)
-        self._board, self._jitter_ns = Board(kernel, data_lanes, self.agent.answer, pace), jitter_ns
-        self.training: dict[Wire, int] = {}
-        """The links that are on their way up, each with the time at which it will be."""
+        self._nursery = nursery
+        self._training_ns = training_ns
+        self._jitter_ns = jitter_ns
+
+        self.trace = Trace()
+        self.rules = Rules(seed)
+        self.transit = Transit(kernel, self.rules, self.trace)
         self.traps = Traps(kernel, self.transit)
+        self.agent = Agent(self._retrain)
+        add_table_handlers(self.agent)
         self.performance = PerformanceAgent()
         self.transit.responders[mad.CLASS_PERFORMANCE] = self.performance.answer
-        add_stored_tables(self.agent)
-        add_port_groups(self.agent)
+
         self.changes = 0
-        """Counts the faults and repairs that a manager may have to act on."""
+        """How many faults and repairs there have been that a manager may have to act on."""
+        self.training: dict[Wire, int] = {}
+        """The links that are on their way up, each with the time at which it will be up."""
         self.on_link_change: list[Callable[[Wire], None]] = [self.performance.note_link_change]
         self.on_power_change: list[Callable[[Device], None]] = [self.performance.note_power_change]
         self.on_hang_change: list[Callable[[Device], None]] = []
+
+        draw = Stream(seed, "agent latency").bits
+        timing = AgentTiming(lambda: _LEAST_SERVICE_NS + draw(_SERVICE_SPREAD_BITS), slack_ns=_USUAL_SLACK_NS)
+        self._context = DeviceContext(kernel, data_lanes, self.agent.answer, timing)
         self.devices: dict[int, Device] = {}
+        """By node GUID."""
         for node in self.fabric.nodes.values():
             self._build(node)
-        self._plug_in_all()
+        self._bring_links_up()
+        self._preset_lids()
 
     @functools.cached_property
     def datapath(self) -> "DataPath":
-        """Loaded and built when it is first needed."""
+        """A bring-up sends no data, so the data path is loaded and built only when it is first needed."""
         from emu.network.datapath.forwarding import DataPath  # noqa: PLC0415 - it takes 6 ms
 
         datapath = DataPath(self.kernel, self.rules, self.trace, self.seed)
@@ -113,11 +122,11 @@ class Network:
         self._train(wire)
 
     def set_rate(self, ref: EndRef | Cable, width: int, speed: Speed) -> None:
-        """The link trains again at the new rate."""
+        """Change what a cable can do. Its link trains again."""
         if width not in WIDTHS:
             raise UsageError(f"a link is {', '.join(map(str, WIDTHS))} lanes wide, not {width}")
         wire = self.wire(ref)
-        self._set_up(wire, False)
+        self._set_link(wire, up=False)
         wire.set_rate(width, speed)
         self.fabric.disconnect(wire.a.end)
         self.fabric.connect(wire.a.end, wire.b.end, width, speed)
@@ -134,12 +143,12 @@ class Network:
 
     def unplug(self, ref: EndRef | Cable) -> Cable:
         wire = self.wire(ref)
-        self._set_up(wire, False)
+        self._set_link(wire, up=False)
         wire.a.wire = wire.b.wire = None
         return self.fabric.disconnect(ref)
 
     def add(self, node: Node) -> None:
-        """A node with no cables."""
+        """Add a node that has no cables yet."""
         self._build(self.fabric.add(node))
 
     def set_power(self, ref: NodeRef, powered: bool) -> None:
@@ -149,27 +158,32 @@ class Network:
             return
         self.transit.leave_shortcuts()
         device.set_power(powered)
-        self._train_all(device)
+        self.changes += 1
+        for port in device.ports.values():
+            if port.wire is not None:
+                self._train(port.wire)
         if not powered:
             device.reset()
         for observer in self.on_power_change:
             observer(device)
 
     def set_hung(self, ref: NodeRef, hung: bool) -> None:
-        """Its links stay up and a switch still forwards, but nothing in it answers or sends."""
+        """A hung device's links stay up and a hung switch still forwards, but nothing in it answers or sends."""
+        device = self.device(ref)
         self.transit.leave_shortcuts()
-        self.device(ref).set_hung(hung)
+        device.set_hung(hung)
         self.changes += 1
         for observer in self.on_hang_change:
-            observer(self.device(ref))
+            observer(device)
 
-    def set_pace(self, device: Device, pace: Pace) -> None:
+    def set_pace(self, device: Device, pace: AgentTiming) -> None:
         self.transit.leave_shortcuts()
         device.set_pace(pace)
 
     def set_identity(self, ref: NodeRef, like: NodeRef) -> None:
         """Restart a node with the GUIDs of another, or with its own again."""
-        device, identity = self.device(ref), self.fabric.node(like)
+        device = self.device(ref)
+        identity = self.fabric.node(like)
         powered = device.powered
         self.set_power(ref, False)
         device.identity = identity
@@ -181,7 +195,7 @@ class Network:
         self.on_power_change.append(self.transit.set_log.note_power_change)
 
     def count_mads(self) -> None:
-        """From now on MADs count in the ports' counters too, which slows them down."""
+        """From now on, count MADs in the ports' counters too. That costs CPU time for each."""
         self.transit.leave_shortcuts()
         self.transit.on_crossing = self.performance.count_mad
 
@@ -190,66 +204,63 @@ class Network:
         self.rules.add(rule)
 
     def remove_rule(self, rule: Rule) -> None:
-        """Whatever it still holds goes on its way."""
+        """End a rule, and send on the packets that it still holds."""
         self.rules.remove(rule)
         self.changes += rule.packets_hit > 0
         while rule.held:
-            rule.held.pop(0)[1]()
+            _, send_on = rule.held.pop(0)
+            send_on()
 
-    def retrain(self, port: DevicePort) -> None:
+    def _build(self, node: Node) -> None:
+        device = Switch(node, self._context, self._nursery) if node.is_switch else Adapter(node, self._context)
+        if self._jitter_ns and node.is_switch:
+            device.pace = with_jitter(device.pace, self._jitter_ns, self.seed, node.guid)
+        self.devices[node.guid] = device
+        self.transit.max_hops += 1
+
+    def _bring_links_up(self) -> None:
+        """At the start every link is up already, with no training and no trap."""
+        for guid, device in self.devices.items():
+            for number, (peer_guid, peer_number, width, speed) in device.node.links.items():
+                if guid < peer_guid or (guid == peer_guid and number < peer_number):
+                    port = device.ports[number]
+                    peer = self.devices[peer_guid].ports[peer_number]
+                    Wire(port, peer, width, speed).up = True
+                    port.peer, peer.peer = peer, port
+                    port.info = port_state.after_link_up(port.info, width, speed)
+                    peer.info = port_state.after_link_up(peer.info, width, speed)
+
+    def _preset_lids(self) -> None:
+        """Ports start with any LIDs that the fabric's description gives them, as if a manager had run before."""
+        for device in self.devices.values():
+            for number, address in device.node.addresses.items():
+                if 0 < address.lid <= 0xFFFF and (port := device.ports.get(number)):
+                    held = {port_info.LID: address.lid, port_info.LMC: address.lmc & MAX_LMC}
+                    port.info = port_info.with_fields(port.info, held)
+
+    def _retrain(self, port: DevicePort) -> None:
         """Take a port's link down, and up again if it can come up."""
         if port.wire is None or not port.wire.up:
             port.info = port_state.after_link_down(port.info)
         if port.wire is not None:
-            self._set_up(port.wire, False)
+            self._set_link(port.wire, up=False)
             self._train(port.wire)
 
-    def _build(self, node: Node) -> None:
-        board = self._board
-        self.transit.max_hops += 1
-        self.devices[node.guid] = Switch(node, board, self._nursery) if node.is_switch else Adapter(node, board)
-        if self._jitter_ns and node.is_switch:
-            from emu.network.devices.switch import with_jitter  # noqa: PLC0415 - it takes 1 ms
-
-            self.devices[node.guid].pace = with_jitter(board.usual_pace, self._jitter_ns, self.seed, node.guid)
-
-    def _plug_in_all(self) -> None:
-        devices, link_up = self.devices, port_state.after_link_up
-        for guid, device in devices.items():
-            ports = device.ports
-            for number, (peer_guid, peer_number, width, speed) in device.node.links.items():
-                if guid < peer_guid or (guid == peer_guid and number < peer_number):
-                    port, peer = ports[number], devices[peer_guid].ports[peer_number]
-                    port.peer, peer.peer = peer, port
-                    port.info, peer.info = link_up(port.info, width, speed), link_up(peer.info, width, speed)
-                    Wire(port, peer, width, speed).up = True
-        for device in devices.values():
-            ports = device.ports
-            for number, address in device.node.addresses.items():
-                if 0 < address.lid <= 0xFFFF and number in ports:
-                    held = {port_info.LID: address.lid, port_info.LMC: address.lmc & 7}
-                    ports[number].info = port_info.with_fields(ports[number].info, held)
-
-    def _train_all(self, device: Device) -> None:
-        self.changes += 1
-        for port in device.ports.values():
-            if port.wire is not None:
-                self._train(port.wire)
-
     def _train(self, wire: Wire) -> None:
+        """Take a link down if it cannot work. If it can, let it come up, at once or after the training time."""
         ends = (wire.a, wire.b)
-        can_work = not wire.cut and all(p.device.powered and not port_state.is_disabled(p.info) for p in ends)
+        can_work = not wire.cut and all(end.device.powered and not port_state.is_disabled(end.info) for end in ends)
         if not can_work or wire.up or not self._training_ns:
-            self._set_up(wire, can_work)
+            self._set_link(wire, up=can_work)
         elif wire not in self.training:
             self.training[wire] = self.kernel.now_ns + self._training_ns
             self.kernel.call_at(self.training[wire], self._finish_training, wire)
 
     def _finish_training(self, wire: Wire) -> None:
         if self.training.get(wire) == self.kernel.now_ns:
-            self._set_up(wire, True)
+            self._set_link(wire, up=True)
 
-    def _set_up(self, wire: Wire, up: bool) -> None:
+    def _set_link(self, wire: Wire, *, up: bool) -> None:
         self.training.pop(wire, None)
         if wire.up == up:
             return
@@ -259,12 +270,13 @@ class Network:
         if up:
             cable = wire.a.device.node.links[wire.a.number]
             wire.set_rate(*port_state.negotiated((wire.a.info, wire.b.info), cable.width, best_speed(wire)))
-        for port, other in ((wire.a, wire.b), (wire.b, wire.a)):
-            port.peer = other if up else None
-            info = port.info
-            port.info = (
-                port_state.after_link_up(info, wire.width, wire.speed) if up else port_state.after_link_down(info)
-            )
+        for port in (wire.a, wire.b):
+            if up:
+                port.peer = wire.other_end(port)
+                port.info = port_state.after_link_up(port.info, wire.width, wire.speed)
+            else:
+                port.peer = None
+                port.info = port_state.after_link_down(port.info)
             if isinstance(port.device, Switch):
                 self.traps.link_changed(port.device)
         for observer in self.on_link_change:

@@ -1,4 +1,4 @@
-"""Rules that lose, delay, repeat, damage or hold the packets that they match."""
+"""Fault rules, which lose, delay, repeat, damage or hold the packets that they match."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -31,16 +31,16 @@ class Packet:
     """The whole packet. If it is assigned to before the packet goes on, the new bytes travel."""
     source: Node
     destination: Node | None
-    """None while it is on a cable."""
+    """The node that it has reached, or None while it is on a cable."""
 
     @property
     def attribute(self) -> str | None:
-        """Such as `PortInfo`."""
+        """The name of a MAD's attribute, such as `PortInfo`."""
         return None if self.kind == "data" else mad.attribute_name(self.data)
 
     @property
     def method(self) -> str | None:
-        """Such as `Get`, `Set`, `GetResp` or `Trap`."""
+        """The name of a MAD's method, such as `Get`, `Set`, `GetResp` or `Trap`."""
         return None if self.kind == "data" else mad.method_name(self.data)
 
     @property
@@ -82,7 +82,7 @@ def _probability(_: object, field: "attrs.Attribute[float]", value: float) -> No
 
 @attrs.define(eq=False, repr=False, kw_only=True)
 class Rule:
-    """With `leaving`, it acts on each packet that leaves by one of those ports; else once, where a journey ends."""
+    """A rule acts on each packet that leaves by a port in `leaving`, or without any, where a packet's journey ends."""
 
     loss: float = attrs.field(default=0.0, validator=_probability)
     duplicate: float = attrs.field(default=0.0, validator=_probability)
@@ -96,7 +96,7 @@ class Rule:
     matches: Callable[[Packet], bool] | None = None
     on_match: Callable[[Packet], None] | None = None
     held: list[tuple[Packet, Callable[[], None]]] = attrs.field(factory=list, init=False)
-    """Each with the call that sends it on its way."""
+    """The packets that it holds, each with the call that sends it on."""
     packets_hit: int = attrs.field(default=0, init=False)
 
 
@@ -107,7 +107,7 @@ class Fate(NamedTuple):
     duplicated: bool = False
     corrupted: bool = False
     status: int = 0
-    """If it is a request, it is answered with this, and is not carried out."""
+    """A request is refused with this status, if there is one, and is not carried out."""
     delay_ns: int = 0
     holder: Rule | None = None
 
@@ -138,16 +138,16 @@ class Rules:
             self.at_arrival.remove(rule)
 
     def judge(self, rules: Sequence[Rule], packet: Packet) -> Fate | None:
-        """None if the packet goes on untouched."""
+        """Apply the rules in turn, until one loses or holds the packet. Return None if it goes on untouched."""
         fate = _UNTOUCHED
         for rule in rules:
             if rule.matches is not None and not rule.matches(packet):
                 continue
             if rule.on_match is not None:
                 rule.on_match(packet)
-            after = self._apply(rule, fate)
-            rule.packets_hit += after is not fate
-            fate = after
+            before = fate
+            fate = self._apply(rule, before)
+            rule.packets_hit += fate is not before
             if fate.lost or fate.holder:
                 break
         return None if fate is _UNTOUCHED else fate

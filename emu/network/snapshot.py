@@ -12,7 +12,7 @@ from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Address, End, Fabric
 from emu.fabric.parts import without_cables
 from emu.fabric.tables import ArbitrationTables, ByteArray, DeviceSettings, PortGroups, ServiceLevels, Tables, lid_count
-from emu.network.devices.hardware import LANE_ZERO_FOR_ALL
+from emu.network.devices.hardware import VL0_FOR_ALL
 from emu.network.devices.switch import Switch
 from emu.network.network import Network
 from emu.wire.adaptive import ENTRY, FREE
@@ -24,6 +24,7 @@ from emu.wire.port_info import (
     OPERATIONAL_VLS_AT,
     STATE_AT,
     VL_HIGH_LIMIT,
+    lid_of,
 )
 
 T = TypeVar("T", bound=np.generic)
@@ -37,29 +38,31 @@ class Snapshot:
     """The subnet as its working links make it, with the LIDs that its ports hold."""
     tables: Tables
     inactive: frozenset[End]
-    """Cabled ports that are not Active."""
+    """The cabled ports that are not Active."""
 
     def with_levels(self, levels: ServiceLevels | None, network: Network) -> "Snapshot":
-        """No device holds the SLs of paths, so they are given. With them, every switch's lane maps count."""
+        """Add the SLs of paths, which no device holds, and with them the SL-to-VL tables of every switch."""
         if levels is None:
             return self
         maps = {
             switch.node.guid: lane_maps(switch) for switch in network.switches() if switch.node.guid in self.tables.rows
         }
-        tables = attrs.evolve(self.tables, service_levels=_widened(levels, self.tables.ports.shape[1]), sl_to_vl=maps)
+        tables = attrs.evolve(self.tables, service_levels=_resized(levels, self.tables.ports.shape[1]), sl_to_vl=maps)
         return attrs.evolve(self, tables=tables)
 
 
 def take_snapshot(network: Network, start: End) -> Snapshot:
-    """Of the subnet around `start`, with every path on SL 0."""
+    """Read the subnet that `start` belongs to. Every path is taken to be on SL 0."""
     fabric = working_fabric(network).subnet(start)
     lids = {}
     for node, number in fabric.end_ports():
-        port, port_guid = network.devices[node.guid].ports[number], node.address(number).guid
-        lid, lmc = (port.lid, port.info[LMC_AT] & MAX_LMC) if 0 < port.lid <= MAX_UNICAST_LID else (0, 0)
-        node.addresses[number] = Address(port_guid, lid, lmc)
-        if lid:
+        info = network.devices[node.guid].ports[number].info
+        port_guid = node.address(number).guid
+        if 0 < (lid := lid_of(info)) <= MAX_UNICAST_LID:
+            node.addresses[number] = Address(port_guid, lid, info[LMC_AT] & MAX_LMC)
             lids[port_guid] = lid
+        else:
+            node.addresses[number] = Address(port_guid, 0, 0)
     settings = _port_settings(network, fabric)
     return Snapshot(fabric, held_tables(network, fabric, lids, lmcs_of(fabric), settings), frozenset(settings.states))
 
@@ -67,7 +70,7 @@ def take_snapshot(network: Network, start: End) -> Snapshot:
 def held_tables(
     network: Network, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int], of_ports: DeviceSettings
 ) -> Tables:
-    """`of_ports` has the settings that PortInfo holds. The others are read here."""
+    """Read the tables of the fabric's devices. `of_ports` has the settings from PortInfo, and the rest are added."""
     switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
     rows = {switch.node.guid: row for row, switch in enumerate(switches)}
     width = lid_count(lids, lmcs)
@@ -75,13 +78,17 @@ def held_tables(
     arbitration = _arbitration(network, fabric) if network.agent.arbitration_in_use else {}
     settings = attrs.evolve(
         of_ports,
-        host_sl_to_vl={port.end: port.lanes for port in host_ports if port.lanes != LANE_ZERO_FOR_ALL},
+        host_sl_to_vl={port.end: port.lanes for port in host_ports if port.lanes != VL0_FOR_ALL},
         unweighted_lanes=_unweighted_lanes(arbitration, of_ports),
         arbitration=arbitration,
-        low_tops={switch.node.guid: switch.switch_info.linear_top for switch in switches if _hides(switch, width)},
+        low_tops={
+            switch.node.guid: switch.switch_info.linear_top
+            for switch in switches
+            if _has_routes_above_top(switch, width)
+        },
     )
     tables = Tables(
-        rows, _entries(switches, width), lids, lmcs=lmcs, settings=settings, groups=held_groups(switches, width)
+        rows, _lfts(switches, width), lids, lmcs=lmcs, settings=settings, groups=held_groups(switches, width)
     )
     for switch in switches:
         if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
@@ -90,7 +97,7 @@ def held_tables(
 
 
 def working_fabric(network: Network) -> Fabric:
-    """Without the cables whose links are down. It shares nodes with the network's own, so do not change it."""
+    """Return the fabric without the links that are down. It shares nodes with the network's, so do not change it."""
     if not network.changes:
         return network.fabric
     ports = (port for device in network.devices.values() for port in device.ports.values())
@@ -98,8 +105,11 @@ def working_fabric(network: Network) -> Fabric:
 
 
 def _port_settings(network: Network, fabric: Fabric) -> DeviceSettings:
+    """Collect the cabled ports whose state, operational VLs or MTU are not the usual ones."""
     usual_code = min(code for code, lanes in DATA_LANES.items() if lanes >= network.data_lanes)
-    states, data_lanes, small_mtus = {}, {}, {}
+    states = {}
+    data_lanes = {}
+    small_mtus = {}
     for guid, node in fabric.nodes.items():
         ports = network.devices[guid].ports
         for number in node.links:
@@ -124,6 +134,7 @@ def _arbitration(network: Network, fabric: Fabric) -> dict[End, ArbitrationTable
 
 
 def _unweighted_lanes(arbitration: dict[End, ArbitrationTables], settings: DeviceSettings) -> dict[End, int]:
+    """Return for each port a mask of the operational VLs that have no weight in either table, and so never send."""
     found = {}
     for end, tables in arbitration.items():
         weighted = {lane for lane, weight in tables.low + tables.high if weight}
@@ -133,7 +144,7 @@ def _unweighted_lanes(arbitration: dict[End, ArbitrationTables], settings: Devic
 
 
 def held_groups(switches: list[Switch], width: int) -> PortGroups | None:
-    """With a row for each of these switches, and `width` LIDs."""
+    """Read the port groups, with a row for each switch and `width` LIDs. Return None if no switch adapts."""
     adapting = {row: switch for row, switch in enumerate(switches) if switch.ar_info.enabled}
     if not adapting:
         return None
@@ -149,12 +160,12 @@ def held_groups(switches: list[Switch], width: int) -> PortGroups | None:
     return PortGroups(list(places), numbers.astype(np.min_scalar_type(len(places))), sl_masks)
 
 
-def _hides(switch: Switch, width: int) -> bool:
-    """Whether its table has a route above its LinearFDBTop, for one of the first `width` LIDs."""
+def _has_routes_above_top(switch: Switch, width: int) -> bool:
+    """Tell whether the LFT has a route for a LID above LinearFDBTop and below `width`."""
     return bool(switch.lft[switch.switch_info.linear_top + 1 : width].strip(bytes([NO_ROUTE])))
 
 
-def _entries(switches: list[Switch], width: int) -> ByteArray:
+def _lfts(switches: list[Switch], width: int) -> ByteArray:
     entries = np.full((len(switches), width), NO_ROUTE, np.uint8)
     for row, switch in zip(entries, switches, strict=True):
         count = min(width, len(switch.lft), switch.switch_info.linear_top + 1)
@@ -162,15 +173,18 @@ def _entries(switches: list[Switch], width: int) -> ByteArray:
     return entries
 
 
-def _widened(service_levels: ServiceLevels, width: int) -> ServiceLevels:
-    def widened(table: NDArray[T]) -> NDArray[T]:
+def _resized(service_levels: ServiceLevels, width: int) -> ServiceLevels:
+    """Cut or pad the tables to `width` LIDs."""
+
+    def resized(table: NDArray[T]) -> NDArray[T]:
         return np.pad(table[:, :width], ((0, 0), (0, max(0, width - table.shape[1]))))
 
-    pathless = None if service_levels.pathless is None else widened(service_levels.pathless)
-    return ServiceLevels(service_levels.rows, widened(service_levels.levels), pathless=pathless)
+    pathless = None if service_levels.pathless is None else resized(service_levels.pathless)
+    return ServiceLevels(service_levels.rows, resized(service_levels.levels), pathless=pathless)
 
 
 def lane_maps(switch: Switch) -> ByteArray:
+    """Return the switch's VLs, indexed by input port, output port and SL."""
     ports = [switch.ports[number] for number in range(len(switch.ports))]
     by_output = np.frombuffer(b"".join(port.lanes for port in ports), np.uint8).reshape(-1, 16)
     lanes = np.broadcast_to(by_output, (len(ports), len(ports), 16))

@@ -1,41 +1,43 @@
-"""A running digest of every packet and the time at which it was sent."""
+"""A running digest of every packet and the time at which it was sent.
+
+Packets are collected in lists, and folded into the digest a batch at a time. Their bytes go through a CRC, which is
+three times as quick as SHA-256: the digest has only to show accidents.
+"""
 
 import hashlib
 import struct
 import zlib
 
-BATCH = 192  # small enough to stay in the processor's cache
+FOLD_AFTER = 192  # this many MADs stay in the processor's cache
 _KEPT = 16
 
 
 class Trace:
     def __init__(self) -> None:
+        # SMP shortcuts append to these two lists themselves, which saves them 3% of their time.
         self.times_ns: list[int] = []
         self.packets: list[bytes] = []
-        """Shortcuts add to these two themselves, and call `fold` past `BATCH`. It saves them 3% of their time."""
-        self._kept: list[tuple[int, bytes]] = []
-        self._of_times = hashlib.sha256()
-        self._of_packets = 0
-        """A CRC, which is three times as quick. The digest has only to show accidents."""
+        self._last_folded: list[tuple[int, bytes]] = []
+        self._times_hash = hashlib.sha256()
+        self._packets_crc = 0
 
     def record(self, time_ns: int, packet: bytes) -> None:
         self.times_ns.append(time_ns)
         self.packets.append(packet)
-        if len(self.packets) > BATCH:
+        if len(self.packets) > FOLD_AFTER:
             self.fold()
+
+    def fold(self) -> None:
+        self._last_folded = self.latest()
+        self._packets_crc = zlib.crc32(b"".join(self.packets), self._packets_crc)
+        self._times_hash.update(struct.pack(f"<{len(self.times_ns)}Q", *self.times_ns))
+        self.times_ns.clear()
+        self.packets.clear()
 
     def digest(self) -> str:
         self.fold()
-        return hashlib.sha256(self._of_packets.to_bytes(4) + self._of_times.digest()).hexdigest()[:32]
+        return hashlib.sha256(self._packets_crc.to_bytes(4) + self._times_hash.digest()).hexdigest()[:32]
 
     def latest(self) -> list[tuple[int, bytes]]:
-        """The last few packets, as they were recorded. A reply is recorded before it leaves."""
-        return [*self._kept, *zip(self.times_ns[-_KEPT:], self.packets[-_KEPT:], strict=True)][-_KEPT:]
-
-    def fold(self) -> None:
-        self._kept = self.latest()
-        times_ns = self.times_ns
-        self._of_packets = zlib.crc32(b"".join(self.packets), self._of_packets)
-        self._of_times.update(struct.pack(f"<{len(times_ns)}Q", *times_ns))
-        times_ns.clear()
-        self.packets.clear()
+        """Return the last few packets with their times. A reply is recorded early, so its time may lie ahead."""
+        return [*self._last_folded, *zip(self.times_ns[-_KEPT:], self.packets[-_KEPT:], strict=True)][-_KEPT:]

@@ -1,1 +1,1 @@
-"""Packet layouts."""
+"""The layouts of packets and attributes, with every byte offset. Nothing here holds state."""

@@ -1,6 +1,7 @@
 """The vendor's attributes for adaptive routing: ARInfo, the table of port groups, and the group of each LID.
 
-Their fields are public. That a modifier is the block's number, and that a mask ends with port 0, is emu's choice.
+Their fields are publicly known. Two things are emu's own choice: a modifier is the block's number, and port 0 is the
+last bit of a mask.
 """
 
 import struct
@@ -16,11 +17,12 @@ ALL_LEVELS = 0xFFFF
 
 ENTRY = np.dtype([("state", "u1"), ("static_port", "u1"), ("group", ">u2")])
 """What the adaptive forwarding table holds for one LID."""
-FREE, STATIC = 1 << 6, 2 << 6
-"""The values of an entry's first byte: a packet may take any member of the group, or only the static port."""
+FREE = 1 << 6  # the state in which a packet may take any member of the group
+STATIC = 2 << 6  # the state in which it keeps to the static port
 
 _INFO = struct.Struct(">BxxBIH54x")
-_BY_SL_CAPABLE, _BY_SL_ENABLED = 1 << 3, 1 << 4
+_BY_SL_CAPABLE = 1 << 3
+_BY_SL_ENABLED = 1 << 4
 _CAPACITY_MASK = 0xFFF
 _MASK_BYTES = 32
 
@@ -43,7 +45,7 @@ class ARInfo:
 
 
 def pack_groups(groups: Iterable[Iterable[int]]) -> bytes:
-    """One block of the group table, from the ports of up to two groups."""
+    """Pack one block of the group table, from the ports of up to two groups."""
     return b"".join(sum(1 << port for port in ports).to_bytes(_MASK_BYTES) for ports in groups).ljust(64, b"\0")
 
 

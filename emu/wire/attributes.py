@@ -1,10 +1,13 @@
-"""The 64-byte data of NodeInfo, NodeDescription, SwitchInfo, SLtoVLMappingTable, SMInfo and Notice."""
+"""The 64 bytes of NodeInfo, NodeDescription, SwitchInfo, SMInfo, Notice, and the SL-to-VL and P_Key tables."""
 
 import enum
 import functools
 import struct
+from collections.abc import Sequence
 
 import attrs
+
+from emu.base.limits import DEFAULT_PARTITION
 
 _NODE_INFO_LAYOUT = struct.Struct(">BBBBQQQHHIB3s24x")
 pack_node_info = _NODE_INFO_LAYOUT.pack
@@ -14,8 +17,12 @@ _PORT_STATE_CHANGE_BIT = 0x04
 _LIFE_TIME_SHIFT = 3
 _ENHANCED_PORT0_BIT = 0x08
 
+# In the modifier of an SL-to-VL table.
 ALL_OUTPUT_PORTS = 1 << 16
 ALL_INPUT_PORTS = 1 << 17
+
+KEYS_PER_BLOCK = 32
+_PKEY_BLOCK_LAYOUT = struct.Struct(f">{KEYS_PER_BLOCK}H")
 
 TRAP_LINK_STATE_CHANGE = 128
 TRAP_PATHS_CHANGED = 69
@@ -26,10 +33,10 @@ _NOTICE_LAYOUT = struct.Struct(">IHHHH52x")
 _GENERIC_URGENT_FROM_SWITCH = 0x81000002
 _GENERIC_INFORMATION_FROM_MANAGER = 0x84000004
 
-_MANAGER_INFO_LAYOUT = struct.Struct(">QQIB43x")
-_USUAL_MANAGER_KEY = 1  # OpenSM ignores a manager whose key differs from its own
+_SM_INFO_LAYOUT = struct.Struct(">QQIB43x")
+_USUAL_SM_KEY = 1  # OpenSM ignores a manager whose key differs from its own
 _CLASS_PORT_INFO_LAYOUT = struct.Struct(">BBHI64x")
-_RESPONSE_TIME = 18
+_RESPONSE_TIME = 18  # 4.096 us times 2 to this power, so about a second
 
 
 @attrs.define
@@ -51,7 +58,8 @@ class NodeInfo:
 
     @classmethod
     def unpack(cls, data: bytes) -> "NodeInfo":
-        info = cls(*(fields := _NODE_INFO_LAYOUT.unpack(data)))
+        fields = _NODE_INFO_LAYOUT.unpack(data)
+        info = cls(*fields)
         info.vendor_id = int.from_bytes(fields[-1])
         return info
 
@@ -131,16 +139,17 @@ class SMInfo:
     priority: int = 0
     state: int = 0
     activity: int = 0
-    key: int = _USUAL_MANAGER_KEY
+    key: int = _USUAL_SM_KEY
 
     @classmethod
     def unpack(cls, data: bytes) -> "SMInfo":
-        guid, key, activity, standing = _MANAGER_INFO_LAYOUT.unpack(data)
-        return cls(guid, standing >> 4, standing & 0xF, activity, key)
+        guid, key, activity, priority_and_state = _SM_INFO_LAYOUT.unpack(data)
+        return cls(guid, priority_and_state >> 4, priority_and_state & 0xF, activity, key)
 
     def pack(self) -> bytes:
-        standing = self.priority << 4 | self.state
-        return _MANAGER_INFO_LAYOUT.pack(self.port_guid, self.key, self.activity & 0xFFFFFFFF, standing)
+        return _SM_INFO_LAYOUT.pack(
+            self.port_guid, self.key, self.activity & 0xFFFFFFFF, self.priority << 4 | self.state
+        )
 
     def outranks(self, other: "SMInfo") -> bool:
         """The higher priority wins, and then the lower GUID."""
@@ -148,7 +157,7 @@ class SMInfo:
 
 
 def pack_description(name: str) -> bytes:
-    """Cut to 64 bytes, between characters."""
+    """Pack a NodeDescription. A name of more than 64 bytes is cut between two characters."""
     return name.encode(errors="replace")[:64].decode(errors="ignore").encode().ljust(64, b"\0")
 
 
@@ -163,7 +172,7 @@ def sl_to_vl_modifier(input_port: int | None = None, output_port: int | None = N
 
 
 def pack_lanes(lanes: bytes) -> bytes:
-    """From the lane of each of the 16 SLs."""
+    """Pack an SL-to-VL table from the VL of each of the 16 SLs."""
     return bytes(high << 4 | low for high, low in zip(lanes[::2], lanes[1::2], strict=True)).ljust(64, b"\0")
 
 
@@ -172,12 +181,29 @@ def unpack_lanes(data: bytes) -> bytes:
     return bytes(lane for pair in data[:8] for lane in divmod(pair, 16))
 
 
+def keys_modifier(switch_port: int, block: int) -> int:
+    """Return the modifier of a block of a P_Key table. A host answers for the port that is asked, so give it port 0."""
+    return switch_port << 16 | block
+
+
+def pack_keys(keys: Sequence[int], block: int = 0) -> bytes:
+    """Pack one block of a P_Key table that holds these keys."""
+    own = keys[block * KEYS_PER_BLOCK : (block + 1) * KEYS_PER_BLOCK]
+    return _PKEY_BLOCK_LAYOUT.pack(*own, *[0] * (KEYS_PER_BLOCK - len(own)))
+
+
+@functools.lru_cache(maxsize=4096)
+def unpack_keys(table: bytes) -> frozenset[int]:
+    """Return the P_Keys in any number of blocks. A key whose low 15 bits are 0 marks an empty place."""
+    return frozenset(key for block in _PKEY_BLOCK_LAYOUT.iter_unpack(table) for key in block if key & DEFAULT_PARTITION)
+
+
 def link_state_notice(switch_lid: int) -> bytes:
     return _NOTICE_LAYOUT.pack(_GENERIC_URGENT_FROM_SWITCH, TRAP_LINK_STATE_CHANGE, switch_lid, 0, switch_lid)
 
 
-def paths_changed_notice(manager_lid: int) -> bytes:
-    return _NOTICE_LAYOUT.pack(_GENERIC_INFORMATION_FROM_MANAGER, TRAP_PATHS_CHANGED, manager_lid, 0, 0)
+def paths_changed_notice(sm_lid: int) -> bytes:
+    return _NOTICE_LAYOUT.pack(_GENERIC_INFORMATION_FROM_MANAGER, TRAP_PATHS_CHANGED, sm_lid, 0, 0)
 
 
 def capabilities_notice(node_kind: int, lid: int, capabilities: int) -> bytes:
@@ -186,14 +212,9 @@ def capabilities_notice(node_kind: int, lid: int, capabilities: int) -> bytes:
     )
 
 
-def class_port_info(class_version: int, capabilities: int) -> bytes:
-    return _CLASS_PORT_INFO_LAYOUT.pack(1, class_version, capabilities, _RESPONSE_TIME)
-
-
 def trap_number(notice: bytes) -> int:
     return int.from_bytes(notice[4:6])
 
 
-def with_first_guid(block: bytes, guid: int) -> bytes:
-    """For a block of GUIDInfo."""
-    return guid.to_bytes(8) + block[8:]
+def class_port_info(class_version: int, capabilities: int) -> bytes:
+    return _CLASS_PORT_INFO_LAYOUT.pack(1, class_version, capabilities, _RESPONSE_TIME)

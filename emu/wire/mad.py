@@ -1,4 +1,4 @@
-"""Management datagrams: the common header, and the SMP that most of them are."""
+"""Management datagrams (MADs): the common header, its codes, and the two classes of SMP."""
 
 import struct
 from typing import NamedTuple
@@ -13,8 +13,8 @@ CLASS_AT = 1
 METHOD_AT = 3
 HOP_COUNT_AT = 7
 TID = slice(8, 16)
-TID_CLIENT, TID_AGENT = slice(8, 10), slice(10, 12)
-"""The top of a TID is not its sender's: a served program's number goes there, and that of its agent."""
+TID_CLIENT = slice(8, 10)  # the MAD layer writes the number of a served program here,
+TID_AGENT = slice(10, 12)  # and here the number of that program's agent
 M_KEY = slice(24, 32)
 DIRECTED_SOURCE_LID = slice(32, 34)
 SMP_DATA = slice(64, 128)
@@ -28,12 +28,12 @@ CLASS_DIRECTED = 0x81
 
 GET = 0x01
 SET = 0x02
+SEND = 0x03
 TRAP = 0x05
 REPORT = 0x06
 TRAP_REPRESS = 0x07
 GET_TABLE = 0x12
 DELETE = 0x15
-SEND = 0x03
 RESPONSE_BIT = 0x80
 GET_RESPONSE = 0x81
 REPORT_RESPONSE = 0x86
@@ -72,7 +72,7 @@ MODIFIER_NAMES = {
     AR_GROUP_TABLE: "block",
     AR_FORWARDING_TABLE: "block",
 }
-"""What the modifier counts, where it is a plain number."""
+"""What an attribute's modifier counts, where it is a plain number."""
 ATTRIBUTE_NAMES = {
     NOTICE: "Notice",
     NODE_DESCRIPTION: "NodeDescription",
@@ -106,31 +106,38 @@ METHOD_NAMES = {
     GET_TABLE | RESPONSE_BIT: "GetTableResp",
     REPORT_RESPONSE: "ReportResp",
 }
+_STATUS_MEANINGS = {
+    STATUS_BUSY: "busy",
+    STATUS_BAD_VERSION: "unknown version",
+    STATUS_BAD_METHOD: "unknown method",
+    STATUS_BAD_ATTRIBUTE: "no such attribute, or it cannot be set",
+    STATUS_BAD_VALUE: "a field or the modifier is not valid",
+}
 
 HEADER = struct.Struct(">BBBBHHQH2xI")
+_LID_ROUTED = struct.Struct(">I4xQH2xI40x64s128x")
 
-DIRECTED_REQUEST = struct.Struct(">I3xBQH2xI8xI28x64s64s64x")
-"""Versions, class and method; hop count; TID; attribute; modifier; both directed LIDs; data; initial path."""
+# The first word of a MAD holds its base version, class, class version and method. These two lack the method.
 DIRECTED_WORD = 0x01810100
+_LID_ROUTED_WORD = 0x01010100
 BOTH_PERMISSIVE = 0xFFFFFFFF
 
-GOOD_DIRECTED_REPLY = struct.pack(">IH", DIRECTED_WORD | GET_RESPONSE, DIRECTION_BIT)
-read_reply = struct.Struct(">6s2xQ48x64s").unpack_from
-"""Gives the start, to compare with GOOD_DIRECTED_REPLY; the TID; and the data."""
-
+# The four steps of an SMP's round trip. Each is a single call, since a bring-up makes millions.
+pack_directed = struct.Struct(">I3xBQH2xI8xI28x64s64s64x").pack
+"""Takes the first word, hop count, TID, attribute, modifier, DrSLID with DrDLID, data and initial path."""
 read_request = struct.Struct(">I2x10sH2xI40s64s64s").unpack_from
-"""Gives versions, class and method; hops and TID; attribute; modifier; key and LIDs; data; initial path."""
+"""Returns the first word, hop fields with TID, attribute, modifier, M_Key with DR LIDs, data and initial path."""
 pack_reply = struct.Struct(">6s10sH2xI40s64s64s64s").pack
-"""Takes the start from REPLY_STARTS, the other parts of `read_request`, and the return path."""
-REPLY_STARTS = {
-    0x01000100 | kind << 16 | method: (method, struct.pack(">4BH", 1, kind, 1, GET_RESPONSE, status))
-    for kind, status in ((CLASS_LID_ROUTED, 0), (CLASS_DIRECTED, DIRECTION_BIT))
-    for method in (GET, SET)
-}
-"""By the first word of a valid request: its method, and how its reply starts."""
+"""Takes the start from `REPLY_STARTS`, the other parts that `read_request` returned, and the return path."""
+read_reply = struct.Struct(">6s2xQ48x64s").unpack_from
+"""Returns the start, to compare with `GOOD_DIRECTED_REPLY`, the TID and the data."""
 
-_LID_ROUTED = struct.Struct(">I4xQH2xI40x64s128x")
-_LID_ROUTED_WORD = 0x01010100
+GOOD_DIRECTED_REPLY = struct.pack(">IH", DIRECTED_WORD | GET_RESPONSE, DIRECTION_BIT)
+REPLY_STARTS = {
+    DIRECTED_WORD: GOOD_DIRECTED_REPLY,
+    _LID_ROUTED_WORD: struct.pack(">IH", _LID_ROUTED_WORD | GET_RESPONSE, 0),
+}
+"""The first word and the status of a good reply, by the first word of the request without its method."""
 
 
 class Header(NamedTuple):
@@ -140,10 +147,13 @@ class Header(NamedTuple):
     method: int
     status: int
     hops: int
-    """In a directed-route SMP, the hop pointer and the hop count."""
+    """In a directed-route SMP, this is the hop pointer and the hop count."""
     tid: int
     attribute: int
     modifier: int
+
+
+# Reading a MAD.
 
 
 def read_header(mad: bytes) -> Header:
@@ -156,35 +166,63 @@ def is_smp(mad: bytes) -> bool:
     return mad[CLASS_AT] in (CLASS_LID_ROUTED, CLASS_DIRECTED)
 
 
+def is_get_or_set(mad: bytes) -> bool:
+    """Tell whether this is an SMP that asks for a GetResp."""
+    return is_smp(mad) and mad[METHOD_AT] in (GET, SET)
+
+
+def is_response(mad: bytes) -> bool:
+    return bool(mad[METHOD_AT] & RESPONSE_BIT) or mad[METHOD_AT] == TRAP_REPRESS
+
+
+def attribute_of(mad: bytes) -> int:
+    return int.from_bytes(mad[16:18])
+
+
+def status_of(mad: bytes) -> int:
+    return int.from_bytes(mad[4:6]) & ~DIRECTION_BIT
+
+
+def transaction_of(mad: bytes) -> bytes:
+    """Return the class and the TID, which a response shares with its request."""
+    return mad[CLASS_AT : CLASS_AT + 1] + mad[TID]
+
+
+def directed_path(smp: bytes) -> bytes:
+    """Return the initial path: a 0, and then the output port of each hop."""
+    return b"\0" + smp[INITIAL_PATH_AT + 1 : INITIAL_PATH_AT + 1 + smp[HOP_COUNT_AT]]
+
+
+def last_entry_port(smp: bytes) -> int | None:
+    """Return the port by which a directed-route request entered its target, or None if it made no hop."""
+    hops = smp[HOP_COUNT_AT]
+    return smp[RETURN_PATH_AT + hops] if hops else None
+
+
+# Building a MAD.
+
+
 def directed_request(method: int, attribute: int, modifier: int, data: bytes, path: bytes, tid: int) -> bytes:
     """`path` holds a 0 and then one output port for each hop."""
-    word = DIRECTED_WORD | method
-    return DIRECTED_REQUEST.pack(word, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path)
+    return pack_directed(DIRECTED_WORD | method, len(path) - 1, tid, attribute, modifier, BOTH_PERMISSIVE, data, path)
 
 
 def lid_routed_request(method: int, attribute: int, modifier: int, data: bytes, tid: int) -> bytes:
     return _LID_ROUTED.pack(_LID_ROUTED_WORD | method, tid, attribute, modifier, data)
 
 
+def refusal(request: bytes, status: int) -> bytes:
+    """Build a GetResp with this status, which echoes the request's data."""
+    return with_method(request, GET_RESPONSE, status | DIRECTION_BIT * (request[CLASS_AT] == CLASS_DIRECTED))
+
+
 def smp_response(request: bytes, status: int, data: bytes) -> bytes:
-    """The GetResp to an SMP of either class."""
-    if request[CLASS_AT] == CLASS_DIRECTED:
-        status |= DIRECTION_BIT
-    return b"".join((request[:3], b"\x81", status.to_bytes(2), request[6:64], data.ljust(64, b"\0"), request[128:]))
+    """Build the GetResp to an SMP of either class."""
+    return refusal(request[: SMP_DATA.start], status) + data.ljust(64, b"\0") + request[SMP_DATA.stop :]
 
 
 def with_method(mad: bytes, method: int, status: int = 0) -> bytes:
     return mad[:3] + bytes((method,)) + status.to_bytes(2) + mad[6:]
-
-
-def path_text(path: bytes) -> str:
-    """A directed route as the diagnostic tools write it: `0,1,3`."""
-    return ",".join(map(str, path))
-
-
-def directed_path(smp: bytes) -> bytes:
-    """A 0, and then the output port of each hop."""
-    return b"\0" + smp[INITIAL_PATH_AT + 1 : INITIAL_PATH_AT + 1 + smp[HOP_COUNT_AT]]
 
 
 def with_return_path(smp: bytes, return_path: bytes) -> bytes:
@@ -192,30 +230,14 @@ def with_return_path(smp: bytes, return_path: bytes) -> bytes:
 
 
 def with_tid(mad: bytes, tid: bytes) -> bytes:
-    return mad[: TID.start] + tid + mad[TID.stop :]
+    return with_tid_part(mad, TID, tid)
 
 
 def with_tid_part(mad: bytes, part: slice, value: bytes) -> bytes:
     return mad[: part.start] + value + mad[part.stop :]
 
 
-def transaction_of(mad: bytes) -> bytes:
-    """The class and the TID, which a response shares with its request."""
-    return mad[CLASS_AT : CLASS_AT + 1] + mad[TID]
-
-
-def is_response(mad: bytes) -> bool:
-    return bool(mad[METHOD_AT] & RESPONSE_BIT) or mad[METHOD_AT] == TRAP_REPRESS
-
-
-def last_entry_port(smp: bytes) -> int | None:
-    """The port by which a directed-route request came into the node that it is for. None if it never left its own."""
-    hops = smp[HOP_COUNT_AT]
-    return smp[RETURN_PATH_AT + hops] if hops else None
-
-
-def attribute_of(mad: bytes) -> int:
-    return int.from_bytes(mad[16:18])
+# Putting a MAD into words.
 
 
 def attribute_name(mad: bytes) -> str:
@@ -227,25 +249,10 @@ def method_name(mad: bytes) -> str:
     return METHOD_NAMES.get(mad[METHOD_AT], f"{mad[METHOD_AT]:#04x}")
 
 
-def status_of(mad: bytes) -> int:
-    return int.from_bytes(mad[4:6]) & ~DIRECTION_BIT
-
-
-def is_get_or_set(mad: bytes) -> bool:
-    """Whether it is an SMP that asks for a GetResp."""
-    return is_smp(mad) and mad[METHOD_AT] in (GET, SET)
-
-
-def refusal(request: bytes, status: int) -> bytes:
-    return with_method(request, GET_RESPONSE, status | DIRECTION_BIT * (request[CLASS_AT] == CLASS_DIRECTED))
-
-
 def status_text(status: int) -> str:
-    meanings = {
-        STATUS_BUSY: "busy",
-        STATUS_BAD_VERSION: "unknown version",
-        STATUS_BAD_METHOD: "unknown method",
-        STATUS_BAD_ATTRIBUTE: "no such attribute, or it cannot be set",
-        STATUS_BAD_VALUE: "a field or the modifier is not valid",
-    }
-    return f"status {status:#06x}" + (f" ({meanings[status]})" if status in meanings else "")
+    return f"status {status:#06x}" + (f" ({_STATUS_MEANINGS[status]})" if status in _STATUS_MEANINGS else "")
+
+
+def path_text(path: bytes) -> str:
+    """Write a directed route as the diagnostic tools do: `0,1,3`."""
+    return ",".join(map(str, path))

@@ -1,4 +1,7 @@
-"""MCMemberRecord, by which a port joins and leaves a group, and the blocks of a switch's multicast table."""
+"""MCMemberRecord, by which a port joins and leaves a group, and the blocks of a multicast forwarding table (MFT).
+
+A block of an MFT holds a mask of 16 ports for each of 32 MLIDs. Its modifier says which ports and which MLIDs.
+"""
 
 import enum
 import struct
@@ -13,14 +16,24 @@ from emu.wire.port_info import DEFAULT_GID_PREFIX
 STATUS_NO_RESOURCES = 0x0100
 STATUS_TOO_FEW_FIELDS = 0x0600
 
-# The bits of a request's mask.
-BY_GID, BY_PORT, BY_QUEUE_KEY, BY_TRAFFIC_CLASS, BY_PARTITION = 1 << 0, 1 << 1, 1 << 2, 1 << 6, 1 << 7
-BY_MTU, BY_RATE, BY_LEVEL, BY_FLOW_LABEL, BY_STATE = 3 << 4, 3 << 8, 1 << 12, 1 << 13, 1 << 16
-BY_LID, BY_SCOPE = 1 << 3, 1 << 15
+# The bits of a request's component mask.
+BY_GID = 1 << 0
+BY_PORT = 1 << 1
+BY_QUEUE_KEY = 1 << 2
+BY_LID = 1 << 3
+BY_MTU = 3 << 4
+BY_TRAFFIC_CLASS = 1 << 6
+BY_PARTITION = 1 << 7
+BY_RATE = 3 << 8
+BY_LEVEL = 1 << 12
+BY_FLOW_LABEL = 1 << 13
+BY_SCOPE = 1 << 15
+BY_STATE = 1 << 16
 TO_JOIN = BY_GID | BY_PORT | BY_STATE
 TO_CREATE = BY_PORT | BY_STATE | BY_QUEUE_KEY | BY_TRAFFIC_CLASS | BY_PARTITION | BY_LEVEL | BY_FLOW_LABEL
 
-GROUPS_PER_BLOCK, PORTS_PER_MASK = 32, 16
+GROUPS_PER_BLOCK = 32
+PORTS_PER_MASK = 16
 
 _RECORD = struct.Struct(">16sQQIHBBHBBIB3x")
 _MASKS = struct.Struct(f">{GROUPS_PER_BLOCK}H")
@@ -39,7 +52,7 @@ KEEPS_GROUP_ALIVE = JoinState.FULL | JoinState.SEND_ONLY_FULL
 
 @attrs.frozen
 class MemberRecord:
-    """The MTU, the rate and the packet's life each have their selector in the top two bits."""
+    """An MCMemberRecord. The MTU, the rate and the packet lifetime each have their selector in the top two bits."""
 
     gid: int
     port_guid: int = 0
@@ -78,7 +91,7 @@ class MemberRecord:
 
 
 def asked_capacity(fields: int, wish: MemberRecord) -> tuple[int | None, int | None]:
-    """The MTU and the rate that a request asks for, each with its selector."""
+    """Return the MTU and the rate that a request asks for, each with its selector, or None if it is left open."""
     return None if ~fields & BY_MTU else wish.mtu, None if ~fields & BY_RATE else wish.rate
 
 
@@ -87,7 +100,7 @@ def block_of(lid: int) -> int:
 
 
 def first_ports(port_count: int) -> range:
-    """A block holds 16 ports of each of its groups. These are the lowest port of each block."""
+    """Return the lowest port of each mask that a switch of this size needs."""
     return range(0, port_count + 1, PORTS_PER_MASK)
 
 
@@ -106,14 +119,14 @@ def flip_port(blocks: dict[int, bytearray], lid: int, port: int) -> None:
 
 
 def unpack_masks(data: bytes, first_port: int, block: int) -> Iterator[tuple[int, list[int]]]:
-    """Each multicast LID that has ports in this block, with those."""
+    """Yield each MLID that has ports in this block, with those ports."""
     for lid, mask in enumerate(_MASKS.unpack(data), FIRST_MULTICAST_LID + block * GROUPS_PER_BLOCK):
         if mask:
             yield lid, _ports_in(mask, first_port)
 
 
 def ports_for(data: bytes, first_port: int, lid: int) -> list[int]:
-    """From the block that holds this LID."""
+    """Return the ports of an MLID, from a block that holds it."""
     at = 2 * (lid % GROUPS_PER_BLOCK)
     return _ports_in(int.from_bytes(data[at : at + 2]), first_port)
 

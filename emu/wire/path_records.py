@@ -1,4 +1,9 @@
-"""PathRecord: what a query asks for, and the record that answers it."""
+"""PathRecord: what a query asks for, and the record that answers it.
+
+A record has three limits: the MTU, the rate and the packet lifetime. Each is one byte, with a code in its low six bits
+and a selector above them. By the selector a query asks for more than the code, less, exactly that, or the best there
+is. Multicast records state their limits in the same way.
+"""
 
 import functools
 import struct
@@ -11,19 +16,22 @@ from emu.base.limits import DEFAULT_PKEY
 from emu.wire.port_info import DEFAULT_GID_PREFIX, MTU_4096, NEIGHBOUR_MTU, active_rate
 
 _RECORD = struct.Struct(">8xQQQQHH5xBHHBBB7x")
-"""Destination and source GID and LID; reversible; P_Key; SL; and the MTU, the rate and the packet's life."""
+"""DGID and SGID in two halves each, DLID, SLID, Reversible, P_Key, SL, and the three limits."""
 
-_PREFIXES_AT = (8, 24)
-"""Of the destination's GID and of the source's."""
+_PREFIXES_AT = (8, 24)  # of the DGID and the SGID
 _LINK_LOCAL_BITS = 0xFFC0 << 48
 
-# The bits of a query's mask.
-_BY_DESTINATION_GID, _BY_SOURCE_GID, _BY_DESTINATION_LID, _BY_SOURCE_LID = 1 << 2, 1 << 3, 1 << 4, 1 << 5
-_BY_REVERSIBLE, _BY_PKEY, _BY_LEVEL = 1 << 11, 1 << 13, 1 << 15
-_BY_LIMITS = (3 << 16, 3 << 18, 3 << 20)
-"""For each limit, its selector and its value."""
+# The bits of a query's component mask.
+_BY_DGID = 1 << 2
+_BY_SGID = 1 << 3
+_BY_DLID = 1 << 4
+_BY_SLID = 1 << 5
+_BY_REVERSIBLE = 1 << 11
+_BY_PKEY = 1 << 13
+_BY_SL = 1 << 15
+_BY_LIMITS = (3 << 16, 3 << 18, 3 << 20)  # a bit for the selector and a bit for the code
 
-_ABOVE, _BELOW, _EXACTLY, _BEST = 0x00, 0x40, 0x80, 0xC0
+_ABOVE, _BELOW, _EXACTLY, _BEST = range(0, 0x100, 0x40)
 VALUE_BITS = 0x3F
 _REVERSIBLE = 0x80
 _PACKET_LIFE = 18
@@ -39,8 +47,9 @@ _RATE_NAMES_GBPS = dict(enumerate(
     (2.5, 10, 30, 5, 20, 40, 60, 80, 120, 14, 56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600, 800, 1200), start=2
 ))  # fmt: skip
 """By code, what a rate is called. Up to QDR that is the signalling rate, which is a quarter above the data rate."""
-_RISING_CODES = (range(1, MTU_4096 + 1), [code for _, code in _RATE_CODES], range(VALUE_BITS + 1))
-"""Of each limit."""
+_RISING_RATES = [code for _, code in _RATE_CODES]
+_RISING_CODES = (range(1, MTU_4096 + 1), _RISING_RATES, range(VALUE_BITS + 1))
+"""The codes of each limit, from the lowest value to the highest."""
 
 
 class Capacity(NamedTuple):
@@ -63,8 +72,7 @@ class Capacity(NamedTuple):
         return _RATE_NAMES_GBPS.get(self.rate, 0)
 
     def is_slower_than(self, rate: int) -> bool:
-        rising = _RISING_CODES[1]
-        return rate in rising and rising.index(self.rate) < rising.index(rate)
+        return rate in _RISING_RATES and _RISING_RATES.index(self.rate) < _RISING_RATES.index(rate)
 
     def carries(self, mtu: int, rate: int) -> bool:
         return self.mtu >= mtu and not self.is_slower_than(rate)
@@ -72,7 +80,7 @@ class Capacity(NamedTuple):
 
 @attrs.define
 class PathRecord:
-    """In a query, 0 leaves a field open."""
+    """A path between two ports. In a query, 0 leaves a field open."""
 
     source_guid: int = 0
     destination_guid: int = 0
@@ -80,7 +88,7 @@ class PathRecord:
     destination_lid: int = 0
     service_level: int = 0
     partition_key: int = DEFAULT_PKEY
-    """In the source's form: without its top bit if the source is a limited member."""
+    """The P_Key as the source holds it, so without its top bit if the source is a limited member."""
     mtu: int = MTU_4096
     """The code of the largest packet: 1 is 256 bytes, and 5 is 4,096."""
 
@@ -99,8 +107,8 @@ _ANY_PATH = PathWish(PathRecord())
 
 
 def pack_query(wanted: PathRecord) -> tuple[int, bytes]:
-    """The mask and the record."""
-    bits = (_BY_SOURCE_GID, _BY_DESTINATION_GID, _BY_SOURCE_LID, _BY_DESTINATION_LID)
+    """Return the component mask and the record of a query."""
+    bits = (_BY_SGID, _BY_DGID, _BY_SLID, _BY_DLID)
     values = (wanted.source_guid, wanted.destination_guid, wanted.source_lid, wanted.destination_lid)
     return sum(bit for bit, value in zip(bits, values, strict=True) if value), _pack(wanted, 0, (0, 0, 0))
 
@@ -108,24 +116,24 @@ def pack_query(wanted: PathRecord) -> tuple[int, bytes]:
 def read_wish(mask: int, record: bytes) -> PathWish:
     _, to_guid, _, from_guid, to_lid, from_lid, reversible, key, level, *limits = _RECORD.unpack_from(record)
     ends = PathRecord(
-        (from_guid or _NOBODY) if mask & _BY_SOURCE_GID else 0,
-        (to_guid or _NOBODY) if mask & _BY_DESTINATION_GID else 0,
-        (from_lid or _NOBODY) if mask & _BY_SOURCE_LID else 0,
-        (to_lid or _NOBODY) if mask & _BY_DESTINATION_LID else 0,
+        (from_guid or _NOBODY) if mask & _BY_SGID else 0,
+        (to_guid or _NOBODY) if mask & _BY_DGID else 0,
+        (from_lid or _NOBODY) if mask & _BY_SLID else 0,
+        (to_lid or _NOBODY) if mask & _BY_DLID else 0,
     )
     if mask < _BY_REVERSIBLE:
         return PathWish(ends)
     return PathWish(
         ends,
         key if mask & _BY_PKEY else None,
-        level & 0xF if mask & _BY_LEVEL else None,
+        level & 0xF if mask & _BY_SL else None,
         bool(mask & _BY_REVERSIBLE and reversible & _REVERSIBLE),
         [limit if mask & bits == bits else _BEST for limit, bits in zip(limits, _BY_LIMITS, strict=True)],
     )
 
 
 def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, wish: PathWish = _ANY_PATH) -> bytes | None:
-    """With its MTU, rate and life lowered if the query asks for that. None if it asks for more than the path has."""
+    """Pack a path, with its limits lowered as the query asks. Return None if it asks for more than the path has."""
     limits = [path.mtu, _rate_code(rate_mbps), 0 if path.source_lid == path.destination_lid else _PACKET_LIFE]
     for at, asked in enumerate(wish.limits):
         if asked < _BEST:
@@ -143,7 +151,7 @@ def read_path(record: bytes) -> PathRecord:
 
 
 def with_path(record: bytes, path: PathRecord) -> bytes:
-    """The fields that a `PathRecord` lacks stay as they are."""
+    """Write a path into a record. The fields that a `PathRecord` lacks stay as they are."""
     to_prefix, _, from_prefix, _, _, _, reversible, _, _, *limits = _RECORD.unpack_from(record)
     gids = (to_prefix, path.destination_guid, from_prefix, path.source_guid)
     fields = (*gids, path.destination_lid, path.source_lid, reversible, path.partition_key, path.service_level)
@@ -153,12 +161,12 @@ def with_path(record: bytes, path: PathRecord) -> bytes:
 
 
 def exactly(mtu: int, rate: int) -> tuple[int, int, int]:
-    """These codes, and the usual life of a packet, as a record states them."""
+    """Return the three limits of a record that has this MTU, this rate and the usual packet lifetime."""
     return _EXACTLY | mtu, _EXACTLY | rate, _EXACTLY | _PACKET_LIFE
 
 
 def with_subnet_prefix(record: bytes, prefix: int) -> bytes:
-    """In both of its GIDs."""
+    """Write the prefix into both GIDs of a record."""
     if prefix == DEFAULT_GID_PREFIX:
         return record
     changed = bytearray(record)
@@ -168,19 +176,19 @@ def with_subnet_prefix(record: bytes, prefix: int) -> bytes:
 
 
 def names_other_subnet(mask: int, record: bytes, prefix: int) -> bool:
-    """Whether a query selects by a GID that is neither link-local nor of this subnet."""
-    places = zip((_BY_DESTINATION_GID, _BY_SOURCE_GID), _PREFIXES_AT, strict=True)
+    """Tell whether a query selects by a GID that is neither link-local nor of this subnet."""
+    places = zip((_BY_DGID, _BY_SGID), _PREFIXES_AT, strict=True)
     named = (int.from_bytes(record[at : at + 8]) for bit, at in places if mask & bit)
     return any(each != prefix and each & _LINK_LOCAL_BITS != DEFAULT_GID_PREFIX for each in named)
 
 
 def are_known_codes(asked: Sequence[int | None]) -> bool:
-    """`asked` holds an MTU and a rate, here and below. Each has its selector, or is None if it is left open."""
+    """Check an MTU and a rate that are asked for. Each has its selector, or is None if it is left open."""
     return all(wish is None or wish & VALUE_BITS in codes for wish, codes in zip(asked, _RISING_CODES, strict=False))
 
 
 def granted_capacity(most: Capacity, asked: Sequence[int | None]) -> Capacity | None:
-    """The highest that fits the request and does not pass `most`, if there is one."""
+    """Return the highest capacity up to `most` that fits the MTU and the rate that are asked for, if any does."""
     mtu, rate = (
         code if wish is None or wish >= _BEST else _granted(wish, code, rising)
         for wish, code, rising in zip(asked, most, _RISING_CODES, strict=False)
@@ -189,7 +197,7 @@ def granted_capacity(most: Capacity, asked: Sequence[int | None]) -> Capacity | 
 
 
 def satisfies(own: Capacity, asked: Sequence[int | None]) -> bool:
-    """The capacity of a multicast group, unlike a path's, cannot be lowered to suit."""
+    """Tell whether a multicast group fits what is asked for. Unlike a path, it cannot be slowed to suit."""
     return granted_capacity(own, asked) == own
 
 
@@ -199,10 +207,13 @@ def _rate_code(rate_mbps: int) -> int:
 
 
 def _granted(asked: int, own: int, rising: Sequence[int]) -> int | None:
-    selector, code = asked & ~VALUE_BITS, asked & VALUE_BITS
+    """Return the highest code up to `own` that the limit `asked` allows, or None if there is none."""
+    selector = asked & ~VALUE_BITS
+    code = asked & VALUE_BITS
     if code not in rising:
         return None
-    wanted, most = rising.index(code), rising.index(own)
+    wanted = rising.index(code)
+    most = rising.index(own)
     if selector == _BELOW:
         return rising[min(most, wanted - 1)] if wanted else None
     if selector == _ABOVE:

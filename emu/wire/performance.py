@@ -1,7 +1,7 @@
 """The attributes of performance management: which counters each holds, and where."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from emu.wire.mad import MAD_BYTES
@@ -22,7 +22,7 @@ class Counter(NamedTuple):
     offset_bits: int
     bits: int
     select: int
-    """Its bit in CounterSelect; from 16 on, in PortCounters' second such field."""
+    """The number of its bit in CounterSelect. From 16 on, the bits are those of CounterSelect2."""
 
     @property
     def most(self) -> int:
@@ -35,14 +35,13 @@ class CounterSet(NamedTuple):
     counters: tuple[Counter, ...]
 
 
-def _run(names: str | Sequence[str], bits: int, offset_bits: int = 32, select: int = 0) -> tuple[Counter, ...]:
-    """Counters of one size that follow each other."""
-    listed = names.split() if isinstance(names, str) else names
-    return tuple(Counter(name, offset_bits + at * bits, bits, select + at) for at, name in enumerate(listed))
+def _consecutive(names: str, bits: int, offset_bits: int = 32, select: int = 0) -> tuple[Counter, ...]:
+    """Lay out counters of one size that follow each other."""
+    return tuple(Counter(name, offset_bits + at * bits, bits, select + at) for at, name in enumerate(names.split()))
 
 
-def _by_lane(name: str, bits: int) -> CounterSet:
-    return CounterSet(name, _run([f"{name}{lane}" for lane in range(16)], bits))
+def _per_vl(name: str, bits: int) -> CounterSet:
+    return CounterSet(name, _consecutive(" ".join(f"{name}{vl}" for vl in range(16)), bits))
 
 
 _TRAFFIC = "PortXmitData PortRcvData PortXmitPkts PortRcvPkts"
@@ -53,37 +52,37 @@ _RECEIVE_ERRORS = (
 )
 _DISCARDS = "PortInactiveDiscards PortNeighborMTUDiscards PortSwLifetimeLimitDiscards PortSwHOQLifetimeLimitDiscards"
 _PORT_COUNTERS = (
-    *_run("SymbolErrorCounter", 16),
-    *_run("LinkErrorRecoveryCounter LinkDownedCounter", 8, 48, 1),
-    *_run("PortRcvErrors PortRcvRemotePhysicalErrors PortRcvSwitchRelayErrors PortXmitDiscards", 16, 64, 3),
-    *_run("PortXmitConstraintErrors PortRcvConstraintErrors", 8, 128, 7),
-    *_run("LocalLinkIntegrityErrors ExcessiveBufferOverrunErrors", 4, 152, 9),
-    *_run("VL15Dropped", 16, 176, 11),
-    *_run(f"{_TRAFFIC} PortXmitWait", 32, 192, 12),
+    *_consecutive("SymbolErrorCounter", 16),
+    *_consecutive("LinkErrorRecoveryCounter LinkDownedCounter", 8, 48, 1),
+    *_consecutive("PortRcvErrors PortRcvRemotePhysicalErrors PortRcvSwitchRelayErrors PortXmitDiscards", 16, 64, 3),
+    *_consecutive("PortXmitConstraintErrors PortRcvConstraintErrors", 8, 128, 7),
+    *_consecutive("LocalLinkIntegrityErrors ExcessiveBufferOverrunErrors", 4, 152, 9),
+    *_consecutive("VL15Dropped", 16, 176, 11),
+    *_consecutive(f"{_TRAFFIC} PortXmitWait", 32, 192, 12),
 )
 
 COUNTER_SETS = {
     0x12: CounterSet("PortCounters", _PORT_COUNTERS),
-    0x15: CounterSet("PortRcvErrorDetails", _run(_RECEIVE_ERRORS, 16)),
-    0x16: CounterSet("PortXmitDiscardDetails", _run(_DISCARDS, 16)),
-    0x17: CounterSet("PortOpRcvCounters", _run("PortOpRcvPkts PortOpRcvData", 32)),
-    0x18: CounterSet("PortFlowCtlCounters", _run("PortXmitFlowPkts PortRcvFlowPkts", 32)),
-    0x19: _by_lane("PortVLOpPackets", 16),
-    0x1A: _by_lane("PortVLOpData", 32),
-    0x1B: _by_lane("PortVLXmitFlowCtlUpdateErrors", 2),
-    0x1C: _by_lane("PortVLXmitWaitCounters", 16),
-    0x1D: CounterSet("PortCountersExtended", _run(f"{_TRAFFIC} {_BY_CAST}", 64, 64)),
+    0x15: CounterSet("PortRcvErrorDetails", _consecutive(_RECEIVE_ERRORS, 16)),
+    0x16: CounterSet("PortXmitDiscardDetails", _consecutive(_DISCARDS, 16)),
+    0x17: CounterSet("PortOpRcvCounters", _consecutive("PortOpRcvPkts PortOpRcvData", 32)),
+    0x18: CounterSet("PortFlowCtlCounters", _consecutive("PortXmitFlowPkts PortRcvFlowPkts", 32)),
+    0x19: _per_vl("PortVLOpPackets", 16),
+    0x1A: _per_vl("PortVLOpData", 32),
+    0x1B: _per_vl("PortVLXmitFlowCtlUpdateErrors", 2),
+    0x1C: _per_vl("PortVLXmitWaitCounters", 16),
+    0x1D: CounterSet("PortCountersExtended", _consecutive(f"{_TRAFFIC} {_BY_CAST}", 64, 64)),
 }
-"""By attribute."""
+"""The sets of counters, by attribute ID."""
 
 
 def read_selection(request: bytes) -> tuple[int, int]:
-    """The port that a request names, and the bits of the counters that a Set clears."""
+    """Return the port that a request names, and the bits of the counters that a Set clears."""
     port, select, second_select = _SELECTION.unpack_from(request, DATA_AT)
     return port, second_select << 16 | select
 
 
 def pack_counters(request: bytes, values: Mapping[Counter, int]) -> bytes:
-    """The data of the response."""
+    """Pack the data of the response to a request."""
     number = sum(min(value, each.most) << (_DATA_BITS - each.offset_bits - each.bits) for each, value in values.items())
     return request[DATA_AT : DATA_AT + _HEAD_BYTES] + number.to_bytes(_DATA_BITS // 8)[_HEAD_BYTES:]

@@ -35,8 +35,7 @@ GID_PREFIX = Field(64, 64)
 LID = Field(128, 16)
 MANAGER_LID = Field(144, 16)
 CAPABILITIES = Field(160, 32)
-CAN_REREGISTER = Field(166, 1)
-"""One of the capabilities."""
+CAN_REREGISTER = Field(166, 1)  # one of the capabilities
 M_KEY_LEASE = Field(208, 16)
 LOCAL_PORT = Field(224, 8)
 WIDTH_ENABLED = Field(232, 8)
@@ -61,12 +60,13 @@ VL_STALL_COUNT = Field(336, 3)
 HEAD_OF_QUEUE_LIFE = Field(339, 5)
 OPERATIONAL_VLS = Field(344, 4)
 ENFORCEMENT = Field(348, 4)
+FILTERS_INBOUND = Field(348, 1)  # these two make a switch's port enforce its P_Key table
+FILTERS_OUTBOUND = Field(349, 1)
 M_KEY_VIOLATIONS = Field(352, 16)
 OTHER_KEY_VIOLATIONS = Field(368, 32)
 P_KEY_VIOLATIONS = Field(368, 16)
 GUID_CAPACITY = Field(400, 8)
-CLIENT_REREGISTER = Field(408, 1)
-"""In a Set: the port is to repeat its joins. It reads as 0."""
+CLIENT_REREGISTER = Field(408, 1)  # in a Set, it asks the port to repeat its joins; it reads as 0
 SUBNET_TIMEOUT = Field(411, 5)
 RESPONSE_TIME = Field(419, 5)
 ERROR_THRESHOLDS = Field(424, 8)
@@ -87,26 +87,29 @@ STATE_AT = STATE.offset_bits // 8
 MANAGER_LID_AT = MANAGER_LID.offset_bits // 8
 NEIGHBOUR_MTU_AT = NEIGHBOUR_MTU.offset_bits // 8
 OPERATIONAL_VLS_AT = OPERATIONAL_VLS.offset_bits // 8
+FILTERS_AT = ENFORCEMENT.offset_bits // 8
+BOTH_FILTERS = 0x0C  # within that byte
 IS_MANAGER_AT = CAPABILITIES.offset_bits // 8 + 3
 _CAN_REREGISTER_AT = CAN_REREGISTER.offset_bits // 8
 KEY_BYTES = slice(0, 8)
-BOTH_LIDS = slice(LID_AT, MANAGER_LID_AT + 2)
-"""The port's own, and its manager's."""
-ADDRESSES = slice(GID_PREFIX.offset_bits // 8, BOTH_LIDS.stop)
-"""The subnet prefix and both LIDs."""
+ADDRESSES = slice(GID_PREFIX.offset_bits // 8, MANAGER_LID_AT + 2)  # the subnet prefix, the LID and the SM's LID
 CAPACITY_BYTES = slice(VL_CAPACITY.offset_bits // 8, MTU_CAPACITY.offset_bits // 8 + 1)
 
 split_end_port = struct.Struct("20s6s2s36s").unpack
-"""The key and the addresses; the capabilities and the diagnostic code; the key's lease; all from LocalPortNum on."""
+"""Returns the M_Key with the addresses, the capabilities with DiagCode, the M_Key's lease, and all the rest."""
 split_at_local_port = struct.Struct(f"{LOCAL_PORT_AT}sx{63 - LOCAL_PORT_AT}s").unpack
+"""Returns what comes before LocalPortNum, and what comes after it."""
 
-PHYSICAL_SLEEP, PHYSICAL_POLLING, PHYSICAL_DISABLED, PHYSICAL_LINK_UP = 1, 2, 3, 5
+PHYSICAL_SLEEP = 1
+PHYSICAL_POLLING = 2
+PHYSICAL_DISABLED = 3
+PHYSICAL_LINK_UP = 5
 IS_MANAGER = 0x2
 MTU_4096 = 5
 DEFAULT_GID_PREFIX = 0xFE80 << 48
 
 DATA_LANES = {1: 1, 2: 2, 3: 4, 4: 8, 5: 15}
-"""By the code in VLCap or OperationalVLs."""
+"""The number of data VLs, by the code in VLCap or OperationalVLs."""
 
 WIDTH_CODES = {1: 0x01, 4: 0x02, 8: 0x04, 12: 0x08, 2: 0x10}
 SPEED_CODES = {
@@ -120,12 +123,12 @@ SPEED_CODES = {
     Speed.NDR: (4, 8, 0),
     Speed.XDR: (4, 8, 1),
 }
-"""The active codes in the base, extended and second extended fields."""
+"""What LinkSpeedActive, LinkSpeedExtActive and LinkSpeedExt2Active hold at each speed."""
 _WIDTHS = {code: width for width, code in WIDTH_CODES.items()}
 _SPEEDS = {codes: speed for speed, codes in SPEED_CODES.items()}
 
-VENDOR_CHANGE_SPEEDS = Field(31, 1)
-"""In a Set of the vendor's attribute, whether the enabled speeds are to be taken."""
+# The fields of MlnxExtPortInfo.
+VENDOR_CHANGE_SPEEDS = Field(31, 1)  # without it, a Set leaves the enabled speeds alone
 VENDOR_FDR10_SUPPORTED = Field(63, 1)
 VENDOR_FDR10_ENABLED = Field(95, 1)
 VENDOR_FDR10_ACTIVE = Field(127, 1)
@@ -143,12 +146,17 @@ def can_reregister(data: bytes) -> bool:
     return data[_CAN_REREGISTER_AT] & 0x02 != 0
 
 
+def with_violation(data: bytes, counter: Field) -> bytes:
+    """Add one to M_KeyViolations or P_KeyViolations, which stop at their highest value."""
+    return with_fields(data, {counter: min(counter.read(data) + 1, 0xFFFF)})
+
+
 def without_own_changes(data: bytes) -> bytes:
-    """Less the fields that differ from one reading to the next with nothing being amiss."""
+    """Clear the fields that may differ from one reading to the next although nothing is wrong."""
     return with_fields(data, {LOCAL_PORT: 0, P_KEY_VIOLATIONS: 0, CAN_REREGISTER: 0})
 
 
 def active_rate(data: bytes) -> tuple[int, Speed]:
-    """The width and speed of a link; the lowest where a code is not known."""
+    """Return the width and the speed of the port's link. A code that is not known counts as the lowest."""
     codes = (SPEED_ACTIVE.read(data), EXTENDED_ACTIVE.read(data), EXTENDED2_ACTIVE.read(data))
     return _WIDTHS.get(WIDTH_ACTIVE.read(data), 1), _SPEEDS.get(codes, Speed.SDR)

@@ -1,20 +1,28 @@
-"""Attributes as records with named fields, for scripts and for users' managers."""
+"""Attributes as records with named fields, for scripts and for users' managers.
+
+emu's own manager and agents work on the bytes, so a plain run does not import this module.
+"""
 
 import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import attrs
 
 from emu.base.errors import UsageError
-from emu.base.limits import DEFAULT_PARTITION
 from emu.wire import adaptive, administration, attributes, mad, port_info
 from emu.wire.adaptive import ARInfo
+from emu.wire.attributes import KEYS_PER_BLOCK as KEYS_PER_BLOCK, keys_modifier as keys_modifier, pack_keys as pack_keys
 from emu.wire.path_records import PathRecord
-from emu.wire.port_info import Field
+from emu.wire.port_info import (
+    BOTH_FILTERS as BOTH_FILTERS,
+    FILTERS_AT as FILTERS_AT,
+    FILTERS_INBOUND as FILTERS_INBOUND,
+    FILTERS_OUTBOUND as FILTERS_OUTBOUND,
+    Field,
+)
 
-# JOINED records.py
 _ADAPTIVE_ENTRY = struct.Struct(">BBH")
 _STATE_SHIFT = 6
 _DATA_BYTES = 64
@@ -26,8 +34,10 @@ def _at(place: Field) -> Any:
 
 @attrs.define(kw_only=True)
 class _BitFields:
+    """A record whose fields are each declared with `_at`, by their place in the 64 bytes."""
+
     data: bytes = attrs.field(default=bytes(_DATA_BYTES), repr=False, eq=False)
-    """As it was read. The fields that have no name here go back as they are in it."""
+    """The bytes that it was read from. Packing keeps those that have no field here."""
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
@@ -191,12 +201,12 @@ _DECODERS: dict[int, Callable[[bytes], Any]] = {
 
 
 def decode(attribute: int, data: bytes) -> Any:
-    """The record for the 64 bytes of an SMP."""
+    """Turn the 64 bytes of an SMP's data into the attribute's record."""
     return _DECODERS.get(attribute, Block)(data)
 
 
 def encode(attribute: int, record: Any) -> bytes:
-    """From a record of this attribute, or from its 64 bytes."""
+    """Turn a user's record of this attribute into 64 bytes. Bytes are only checked for their length."""
     name = mad.ATTRIBUTE_NAMES.get(attribute, f"attribute {attribute:#06x}")
     is_bytes = isinstance(record, bytes | bytearray | memoryview)
     if not is_bytes and type(record) is not type(decode(attribute, bytes(_DATA_BYTES))):
@@ -211,6 +221,7 @@ def encode(attribute: int, record: Any) -> bytes:
 
 
 def record_in(packet: bytes) -> Any:
+    """Decode the attribute of an SMP, or a PathRecord. Return None for any other MAD."""
     if mad.is_smp(packet):
         return decode(mad.attribute_of(packet), packet[mad.SMP_DATA])
     return administration.read_path_record(packet) if administration.is_about_paths(packet) else None
@@ -222,34 +233,3 @@ def with_record(packet: bytes, record: Any) -> bytes:
     if not (administration.is_about_paths(packet) and isinstance(record, PathRecord)):
         raise UsageError("outside SMPs, only a PathRecord can be changed as a record; assign to `data` for the rest")
     return administration.with_path_record(packet, record)
-
-
-# JOINED partition_keys.py
-# JOINED The blocks of a P_Key table, and the bits of PortInfo that make a switch's port filter by it.
-FILTERS_INBOUND = Field(348, 1)
-FILTERS_OUTBOUND = Field(349, 1)
-FILTERS_AT = FILTERS_INBOUND.offset_bits // 8
-BOTH_FILTERS = 0x0C
-"""Within that byte."""
-
-KEYS_PER_BLOCK = 32
-
-_BLOCK = struct.Struct(f">{KEYS_PER_BLOCK}H")
-_PORT_SHIFT = 16
-
-
-def pack_keys(keys: Sequence[int], block: int = 0) -> bytes:
-    """One block of a table that holds these keys."""
-    own = keys[block * KEYS_PER_BLOCK : (block + 1) * KEYS_PER_BLOCK]
-    return _BLOCK.pack(*own, *[0] * (KEYS_PER_BLOCK - len(own)))
-
-
-@functools.lru_cache(maxsize=4096)
-def unpack_keys(table: bytes) -> frozenset[int]:
-    """From any number of blocks. A key whose low 15 bits are 0 marks an empty place."""
-    return frozenset(key for block in _BLOCK.iter_unpack(table) for key in block if key & DEFAULT_PARTITION)
-
-
-def keys_modifier(switch_port: int, block: int) -> int:
-    """A host answers for the port that it is asked on, so there `switch_port` is 0."""
-    return switch_port << _PORT_SHIFT | block

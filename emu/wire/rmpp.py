@@ -18,9 +18,9 @@ OUI = slice(37, 40)
 _HEADER = struct.Struct(">BBBBII")
 _HEADER_AT = 24
 _FLAGS_AT = 26
-_PAYLOAD_AT = 36
+PAYLOAD_AT = 36
 _DATA_AT = {CLASS_ADMINISTRATION: 56, 0x06: 64, 0x10: 64, 0x12: 64, **dict.fromkeys(CLASSES_WITH_OUI, 40)}
-"""By the classes that use RMPP. Every segment repeats what comes before its data."""
+"""Where the data starts, for each class that uses RMPP. Every segment repeats what comes before that."""
 
 
 class Header(NamedTuple):
@@ -30,13 +30,13 @@ class Header(NamedTuple):
     status: int
     segment: int
     length_or_window: int
-    """In the first segment, the bytes of the whole payload. In the last, its own. In an acknowledgement, the last
-    segment that may now be sent."""
+    """The first segment gives the length of the whole payload, and the last gives its own. An acknowledgement gives
+    the number of the last segment that may now be sent."""
 
 
 def is_active(mad: bytes) -> bool:
-    """Whether a MAD is part of a transfer, or is a message that its sender wants to go as one."""
-    return mad[CLASS_AT] in _DATA_AT and len(mad) >= _PAYLOAD_AT and bool(mad[_FLAGS_AT] & ACTIVE)
+    """Tell whether a MAD is part of a transfer, or is a message that its sender wants to go as one."""
+    return mad[CLASS_AT] in _DATA_AT and len(mad) >= PAYLOAD_AT and bool(mad[_FLAGS_AT] & ACTIVE)
 
 
 def read_header(segment: bytes) -> Header:
@@ -52,23 +52,23 @@ def split(message: bytes) -> list[bytes]:
     for number, part in enumerate(parts, 1):
         flags = ACTIVE | FIRST * (number == 1) | LAST * (number == len(parts))
         covered = parts if flags & FIRST else [part] if flags & LAST else []
-        length = sum(data_at - _PAYLOAD_AT + len(data) for data in covered)
-        segments.append(_with_header(start + part, Header(1, DATA, flags, 0, number, length)))
+        length = sum(data_at - PAYLOAD_AT + len(data) for data in covered)
+        segments.append(with_header(start + part, Header(1, DATA, flags, 0, number, length)))
     return segments
 
 
 def join(segments: Sequence[bytes]) -> bytes:
-    """The message, under the header of its first segment."""
+    """Put the message together, under the header of its first segment."""
     data_at = _DATA_AT[segments[0][CLASS_AT]]
-    last_bytes = _PAYLOAD_AT + read_header(segments[-1]).length_or_window
+    last_bytes = PAYLOAD_AT + read_header(segments[-1]).length_or_window
     whole = [*segments[:-1], segments[-1][:last_bytes]]
     return segments[0][:data_at] + b"".join(segment[data_at:] for segment in whole)
 
 
 def acknowledgement(segment: bytes, received: int, window_end: int) -> bytes:
     start = with_method(segment[: _DATA_AT[segment[CLASS_AT]]], segment[METHOD_AT] ^ RESPONSE_BIT)
-    return _with_header(start, Header(1, ACKNOWLEDGEMENT, ACTIVE, 0, received, window_end))
+    return with_header(start, Header(1, ACKNOWLEDGEMENT, ACTIVE, 0, received, window_end))
 
 
-def _with_header(mad: bytes, header: Header) -> bytes:
-    return (mad[:_HEADER_AT] + _HEADER.pack(*header) + mad[_PAYLOAD_AT:]).ljust(MAD_BYTES, b"\0")
+def with_header(mad: bytes, header: Header) -> bytes:
+    return (mad[:_HEADER_AT] + _HEADER.pack(*header) + mad[PAYLOAD_AT:]).ljust(MAD_BYTES, b"\0")

@@ -16,16 +16,16 @@ MAX_SPANS = 4
 
 KIND_AT = 1
 BASE = struct.Struct("<BBHIQ")
-"""Version, kind, flags, the receiver's address for the sender, sequence number."""
+"""The start of every packet: version, kind, flags, the receiver's address for the sender, and sequence number."""
 SEGMENT = struct.Struct("<BBHIQIIQ")
-"""The base, transfer id, window (in an ACK), segment number."""
+"""A data segment or an ACK: the base, transfer id, window (in an ACK) and segment number."""
 RTS = struct.Struct(f"<BBHIQQ{NAME_BYTES}s")
-"""The base with the window as its flags, the sender's id, the sender's name."""
+"""The request of a handshake: the base with the window as its flags, and the sender's id and name."""
 CTS = struct.Struct("<BBHIQQQ")
-"""The base with the window as its flags, the id from the RTS, the responder's id."""
+"""The answer of a handshake: the base with the window as its flags, the id from the RTS, and the responder's id."""
 
 _WORD = struct.Struct("<Q")
-_SAR = struct.Struct("<QQIB3x")
+_SAR = struct.Struct("<QQIB3x")  # segmentation and reassembly: bytes, segments, transfer id, spans
 _SPAN = struct.Struct("<QQQ")
 _ATOMIC = struct.Struct("<II")
 _LONGEST_HEADER_BYTES = 216
@@ -79,22 +79,28 @@ class Header:
     data: int | None = None
     spans: tuple[Span, ...] = ()
     atomic: tuple[int, int] = (0, 0)
-    """Datatype and operation."""
+    """The codes of the datatype and the operation."""
     transfer_id: int = 0
 
 
 def atomic_limit(packet_bytes: int) -> int:
-    """The most bytes of operands, with their compare values, in one atomic."""
+    """Return the most bytes of operands, with their compare values, in one atomic."""
     return packet_bytes - _LONGEST_HEADER_BYTES
 
 
 def encode_operation(header: Header, payload: Payload, packet_bytes: int) -> tuple[int, bytes, int]:
-    """The flags of the first packet, all that follows its base, and how much of the payload that holds."""
-    flags, before = 0, b""
+    """Return the flags of the first packet, all that follows its base, and how many bytes of the payload that holds.
+
+    A payload that fits is inline. Otherwise a SAR header lies between the tag and data, and the spans.
+    """
+    flags = 0
+    before = b""
     if header.tag is not None:
-        flags, before = FLAG_TAG, _WORD.pack(header.tag)
+        flags |= FLAG_TAG
+        before += _WORD.pack(header.tag)
     if header.data is not None:
-        flags, before = flags | FLAG_DATA, before + _WORD.pack(header.data)
+        flags |= FLAG_DATA
+        before += _WORD.pack(header.data)
     after = b"".join([_SPAN.pack(*span) for span in header.spans]) if header.spans else b""
     if header.kind in ATOMICS:
         after += _ATOMIC.pack(*header.atomic)
@@ -108,7 +114,7 @@ def encode_operation(header: Header, payload: Payload, packet_bytes: int) -> tup
 
 
 def decode_operation(packet: bytes) -> tuple[Header, bytes]:
-    """The header of an operation packet, and the payload in it."""
+    """Return the header of an operation packet, and the payload in it."""
     try:
         return _decode_operation(packet)
     except struct.error:
@@ -119,11 +125,14 @@ def _decode_operation(packet: bytes) -> tuple[Header, bytes]:
     _, code, flags, _, _ = BASE.unpack_from(packet)
     if code not in _OPERATIONS:
         raise PacketError(f"RxD has no operation of type {code}")
-    header, at = Header(_OPERATIONS[code], 0), BASE.size
+    header = Header(_OPERATIONS[code], 0)
+    at = BASE.size
     if flags & FLAG_TAG:
-        header.tag, at = _WORD.unpack_from(packet, at)[0], at + _WORD.size
+        (header.tag,) = _WORD.unpack_from(packet, at)
+        at += _WORD.size
     if flags & FLAG_DATA:
-        header.data, at = _WORD.unpack_from(packet, at)[0], at + _WORD.size
+        (header.data,) = _WORD.unpack_from(packet, at)
+        at += _WORD.size
     span_count = 1
     if not flags & FLAG_INLINE:
         header.size, _, header.transfer_id, span_count = _SAR.unpack_from(packet, at)
@@ -134,7 +143,8 @@ def _decode_operation(packet: bytes) -> tuple[Header, bytes]:
         header.spans = tuple(Span(*_SPAN.unpack_from(packet, at + _SPAN.size * n)) for n in range(span_count))
         at += _SPAN.size * span_count
     if code in ATOMICS:
-        header.atomic, at = _ATOMIC.unpack_from(packet, at), at + _ATOMIC.size
+        header.atomic = _ATOMIC.unpack_from(packet, at)
+        at += _ATOMIC.size
     payload = packet[at:]
     if flags & FLAG_INLINE:
         header.size = len(payload)

@@ -1,4 +1,4 @@
-"""The subnet administrator's records of nodes, ports, tables and links, and how a query selects among them."""
+"""The SA's records of nodes, ports, tables and links, and how a query selects among them."""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +25,7 @@ _COMPONENT_BITS = {
     administration.SERVICE_RECORD: (1,) * 64,  # emu keeps none, so any query will do
     mad.MULTICAST_MEMBER_RECORD: (128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4, 4, 1),
 }
-"""The sizes of the fields by which a query can select, from the record's start."""
+"""For each kind of record, the sizes of the fields that a query can select by, from the record's start."""
 _CAPABILITY_MASK = (administration.PORT_INFO_RECORD, 7)
 """The one field in which a query names the bits that must be set, and not a value."""
 _PORT_LIDS = {
@@ -40,8 +40,9 @@ _PORT_LIDS = {
 def matching(
     attribute: int, query: bytes, records: Iterable[bytes], base_lid_of: Callable[[int], int]
 ) -> Iterator[bytes] | None:
-    """None if the query selects by a field that is not supported."""
-    sizes, (components, wanted) = _COMPONENT_BITS[attribute], administration.read_query(query)
+    """Keep the records that the query selects. Return None if it selects by a field that is not supported."""
+    sizes = _COMPONENT_BITS[attribute]
+    components, wanted = administration.read_query(query)
     if components >> len(sizes):
         return None
     exact: dict[Field, int] = {}

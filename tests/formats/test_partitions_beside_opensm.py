@@ -11,8 +11,8 @@ import emu
 from emu.fabric.groups import DEFAULT_BROADCAST
 from emu.network.devices.stored_tables import key_table
 from emu.wire import mad, multicast
+from emu.wire.attributes import unpack_keys
 from emu.wire.multicast import MemberRecord
-from emu.wire.records import unpack_keys
 from tests import peers
 from tests.scenario.test_joins import ask
 from tests.serve.clients import served, until

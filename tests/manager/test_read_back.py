@@ -140,7 +140,7 @@ async def test_fast_flaps_leave_no_pile_of_timers(emulator):
     async with emulator.run(TREE) as net:
         await net.settle()
         await net.flap("leaf-1:3", down_s=1e-5, up_s=1e-5, times=600)
-        assert len(net._emulation.kernel._heap) < 50
+        assert len(net._emulation.kernel.events) < 50
         await net.settle()
         net.assert_healed()
 

@@ -6,8 +6,9 @@ import trio
 
 import emu
 from emu.network.datapath import filtering
+from emu.wire import port_info
+from emu.wire.attributes import pack_keys
 from emu.wire.datagram import Datagram
-from emu.wire.records import pack_keys
 from tests import peers
 from tests.serve.clients import output_of, served
 
@@ -67,7 +68,7 @@ def allowed(net, verdict):
 
 def key_tables(net):
     ports = (port for device in net._emulation.network.devices.values() for port in device.ports.values())
-    return {port.end: (filtering.partition_keys(port), filtering.FILTERS_INBOUND.read(port.info)) for port in ports}
+    return {port.end: (filtering.partition_keys(port), port_info.FILTERS_INBOUND.read(port.info)) for port in ports}
 
 
 async def delivered_with_any_key(net):

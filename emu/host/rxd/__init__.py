@@ -21,6 +21,6 @@ Where it differs from libfabric 1.17, each entry gives libfabric's behaviour and
   slow link causes no resend.
 - The window is first learned from an ACK. Here: the RTS and the CTS carry it, in their flags.
 
-A sender notices that its peer has rebooted at its second timeout in a row, when it repeats its RTS. `peer.py` explains
-how late packets from before a restart are kept out.
+A sender notices that its peer has rebooted at its second timeout in a row, when it repeats its RTS. `protocol.py`
+explains how late packets from before a restart are kept out.
 """

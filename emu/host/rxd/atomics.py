@@ -46,7 +46,7 @@ _ORDERING = ("min", "max", "cswap_le", "cswap_lt", "cswap_ge", "cswap_gt")
 
 
 def encode_atomic(name: str, operands: Array, compare: Array | None) -> tuple[tuple[int, int], bytes]:
-    """The codes of the datatype and the operation, and the payload."""
+    """Return the codes of the datatype and the operation, and the payload."""
     datatype = operands.dtype.newbyteorder("<")
     if name not in _NAMES:
         raise UsageError(f"an atomic is one of {', '.join(_NAMES)}, not {name!r}")
@@ -63,15 +63,17 @@ def encode_atomic(name: str, operands: Array, compare: Array | None) -> tuple[tu
 
 
 def apply_atomic(codes: tuple[int, int], old: bytes, payload: bytes) -> bytes:
-    """What the target's bytes become."""
-    if codes[0] >= len(_DATATYPES) or codes[1] >= len(_NAMES):
-        raise PacketError(f"there is no atomic with datatype {codes[0]} and operation {codes[1]}")
-    datatype, name = _DATATYPES[codes[0]], _NAMES[codes[1]]
+    """Return what the target's bytes become."""
+    datatype_code, operation_code = codes
+    if datatype_code >= len(_DATATYPES) or operation_code >= len(_NAMES):
+        raise PacketError(f"there is no atomic with datatype {datatype_code} and operation {operation_code}")
+    datatype = _DATATYPES[datatype_code]
+    name = _NAMES[operation_code]
     expected_bytes = len(old) * (1 if name in _COMBINE else 2)
     if len(old) % datatype.itemsize or len(payload) != expected_bytes or not _applies(name, datatype):
         raise PacketError(f"{len(payload)} bytes are not an atomic {name} on {len(old)} bytes of {datatype}")
-    target, values = np.frombuffer(old, datatype), np.frombuffer(payload, datatype)
-    operand, compare = values[: target.size], values[target.size :]
+    target = np.frombuffer(old, datatype)
+    operand, compare = np.split(np.frombuffer(payload, datatype), [target.size])
     with np.errstate(all="ignore"):
         if name in _COMBINE:
             new = _COMBINE[name](target, operand)

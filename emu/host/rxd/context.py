@@ -1,4 +1,4 @@
-"""What all the peers of one endpoint share: settings, counters, time and the layer below."""
+"""What all the peers of one endpoint share: settings, counters, time, the layer below, and the errors."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -8,7 +8,6 @@ import attrs
 from emu.base.attachment import Timers
 from emu.base.errors import EmuError, UsageError
 
-# JOINED context.py
 Departure: TypeAlias = Callable[[int], None]
 """Called once, with the time at which a packet has left the host or was dropped in it."""
 
@@ -33,9 +32,9 @@ class RxdSettings:
 
     packet_bytes: int = attrs.field(default=4056, validator=_between(216, 4096))
     window: int = attrs.field(default=128, validator=_between(1, 0xFFFF))
-    """The packets that a peer may send here before it waits for an ACK."""
+    """How many packets a peer may send here before it waits for an ACK."""
     queue_size: int = attrs.field(default=1024, validator=_between(1, 1 << 20))
-    """The outstanding operations of each class: sends, receives, and RMA with atomics."""
+    """How many operations can be outstanding in each class: sends, receives, and RMA with atomics."""
     retry: bool = True
     """Without it there are no timers: the layer below is trusted to lose nothing."""
     max_retries: int = attrs.field(default=51, validator=_between(1, 1000))
@@ -55,10 +54,11 @@ class RxdStatistics:
     failed: int = 0
     messages_received: int = 0
     packets_sent: int = 0
-    """With sequence numbers, not counting retransmissions."""
+    """Packets with a sequence number, not counting retransmissions."""
     retransmits: int = 0
     acks_sent: int = 0
     probes: int = 0
+    """RTS packets that were sent after timeouts, to find out whether the peer has restarted."""
     duplicates: int = 0
     out_of_order: int = 0
     stale: int = 0
@@ -76,8 +76,6 @@ class Context:
     counts: RxdStatistics = attrs.Factory(RxdStatistics)
 
 
-# JOINED errors.py
-# JOINED The ways in which an operation can fail.
 class TableFullError(EmuError):
     """An indexer or an index map has no room (FI_ENOMEM)."""
 
@@ -111,7 +109,8 @@ class TruncatedError(TransferError):
 
     def __init__(self, received: bytes, length: int) -> None:
         super().__init__(received, length)
-        self.received, self.length = received, length
+        self.received = received
+        self.length = length
 
     def __str__(self) -> str:
         return f"a message of {self.length:,} bytes met a receive of {len(self.received):,}"

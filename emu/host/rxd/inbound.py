@@ -1,24 +1,77 @@
-"""The stream of packets from one peer: order, ACKs, reassembly, and carrying out what it asks."""
+"""The stream of packets from one peer: order, ACKs, reassembly, and the memory that its operations read and write.
+
+Packets are taken strictly in sequence. One that comes early is dropped, and draws an ACK for the expected number,
+unless the path is adaptive or retries are off: then it is kept. An ACK also follows the first and the last packet of
+each transfer, and the last packet of each window.
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
-from emu.base.errors import PacketError
+from emu.base.errors import PacketError, UsageError
 from emu.host.rxd.atomics import apply_atomic
 from emu.host.rxd.context import Context
 from emu.host.rxd.matching import Arrival, Matcher
-from emu.host.rxd.memory import Memory, scatter
 from emu.host.rxd.outbound import Operation, Outbound
-from emu.wire.rxd import ANSWERED, BASE, FLAG_REFUSED, MESSAGES, SEGMENT, VERSION, Header, Kind, decode_operation
+from emu.wire.rxd import ANSWERED, BASE, FLAG_REFUSED, MESSAGES, SEGMENT, VERSION, Header, Kind, Span, decode_operation
 
+_KEYS_PER_BOOT_BITS = 32
 _STREAM_SPAN = 1 << 32
 """A sequence number further than this from the expected one belongs to another stream."""
 
 _ACK, _DATA, _DATA_READ, _NO_OP = (int(kind) for kind in (Kind.ACK, Kind.DATA, Kind.DATA_READ, Kind.NO_OP))
 
 
+@attrs.frozen
+class _Region:
+    view: memoryview
+    readable: bool
+    writable: bool
+
+
+class Memory:
+    """Registered buffers by key. No key is used twice, even across boots, so a stale one is refused."""
+
+    __slots__ = ("_last_key", "_regions")
+
+    def __init__(self, boot: int) -> None:
+        self._regions: dict[int, _Region] = {}
+        self._last_key = boot << _KEYS_PER_BOOT_BITS
+
+    def register(self, buffer: Any, *, readable: bool = True, writable: bool = True) -> int:
+        """Open a buffer, such as a bytearray or a numpy array, to peers. Returns its key."""
+        try:
+            view = memoryview(buffer).cast("B")
+        except (TypeError, ValueError):
+            raise UsageError(f"only a contiguous buffer can be registered, not this {type(buffer).__name__}") from None
+        if writable and view.readonly:
+            raise UsageError("this buffer is read-only: register it with writable=False")
+        self._last_key += 1
+        self._regions[self._last_key] = _Region(view, readable, writable)
+        return self._last_key
+
+    def deregister(self, key: int) -> None:
+        if self._regions.pop(key, None) is None:
+            raise UsageError(f"no memory is registered under key {key}")
+
+    def resolve(self, spans: Sequence[Span], *, read: bool, write: bool) -> list[memoryview] | None:
+        """Return the bytes that the spans name, or None if any of them may not be accessed so."""
+        views = []
+        for offset, length, key in spans:
+            region = self._regions.get(key)
+            if region is None or offset + length > len(region.view):
+                return None
+            if (read and not region.readable) or (write and not region.writable):
+                return None
+            views.append(region.view[offset : offset + length])
+        return views
+
+
 @attrs.define
 class Target:
-    """Where the operations of all peers end up."""
+    """Where the operations of all peers end up. `notices` are for writes that carry data."""
 
     memory: Memory
     untagged: Matcher = attrs.Factory(Matcher)
@@ -45,8 +98,11 @@ class Inbound:
     def __init__(
         self, context: Context, target: Target, outbound: Outbound, name: bytes, remote_address: int, first_number: int
     ) -> None:
-        self._context, self._target, self._outbound = context, target, outbound
-        self._name, self._remote_address = name, remote_address
+        self._context = context
+        self._target = target
+        self._outbound = outbound
+        self._name = name
+        self._remote_address = remote_address
         self._first_number = self._expected = first_number
         self._refused_number: int | None = None
         self._assembly: _Assembly | None = None
@@ -56,20 +112,20 @@ class Inbound:
 
     @property
     def partial_bytes(self) -> int:
-        """What it has of the transfer that is not yet whole."""
+        """How much has arrived of the transfer that is not yet whole."""
         return self._assembly.header.size - self._assembly.missing_bytes if self._assembly else 0
 
     def receive(self, packet: bytes, kind: int, number: int, adapted: bool) -> None:
         if adapted:
             self._keeps_early = True
         if number != self._expected:
-            self._set_aside(packet, number)
+            self._take_out_of_turn(packet, number)
             return
         self._take(packet, kind)
         while self._early and (early := self._early.pop(self._expected, None)):
             self._take(early, BASE.unpack_from(early)[1])
 
-    def _set_aside(self, packet: bytes, number: int) -> None:
+    def _take_out_of_turn(self, packet: bytes, number: int) -> None:
         counts = self._context.counts
         if abs(number - self._expected) > _STREAM_SPAN:
             counts.stale += 1
@@ -86,8 +142,7 @@ class Inbound:
 
     def _take(self, packet: bytes, kind: int) -> None:
         if kind == _NO_OP:
-            self._expected += 1
-            self._acknowledge()
+            self._advance_and_acknowledge()
         elif self._expected == self._refused_number:
             self._acknowledge()
         elif kind in (_DATA, _DATA_READ):
@@ -97,8 +152,13 @@ class Inbound:
         if self._outbound.awaiting:
             self._outbound.note_progress()
 
+    def _advance_and_acknowledge(self) -> None:
+        self._expected += 1
+        self._acknowledge()
+
     def _acknowledge(self) -> None:
-        context, number = self._context, self._expected
+        context = self._context
+        number = self._expected
         flags = FLAG_REFUSED if number == self._refused_number else 0
         context.counts.acks_sent += 1
         packet = SEGMENT.pack(VERSION, _ACK, flags, self._remote_address, number, 0, context.settings.window, 0)
@@ -106,14 +166,14 @@ class Inbound:
 
     def _take_operation(self, header: Header, payload: bytes) -> None:
         if header.kind in MESSAGES and len(payload) == header.size:
-            self._expected += 1
-            self._acknowledge()
+            self._advance_and_acknowledge()
             self._deliver(header, payload)
             return
         views: list[memoryview] | None = []
         if header.kind not in MESSAGES:
-            read, write = header.kind in ANSWERED, header.kind is not Kind.READ_REQ
-            views = self._target.memory.resolve(header.spans, read=read, write=write)
+            reads = header.kind in ANSWERED
+            writes = header.kind is not Kind.READ_REQ
+            views = self._target.memory.resolve(header.spans, read=reads, write=writes)
         if views is None:
             self._refused_number = self._expected
             self._acknowledge()
@@ -121,7 +181,7 @@ class Inbound:
             if header.spans and sum(map(len, views)) != header.size:
                 raise PacketError(f"the spans of a write do not add up to its {header.size} bytes")
             self._assembly = _Assembly(header, [], header.size, views)
-            self._add(self._assembly, payload, True)
+            self._add(self._assembly, payload, is_first=True)
         else:
             self._serve(header, payload, views)
 
@@ -129,9 +189,8 @@ class Inbound:
         """Carry out a read or an atomic."""
         old = b"".join(views)
         if header.kind is not Kind.READ_REQ:
-            scatter(apply_atomic(header.atomic, old, payload), views)
-        self._expected += 1
-        self._acknowledge()
+            _scatter(apply_atomic(header.atomic, old, payload), views)
+        self._advance_and_acknowledge()
         if header.kind in ANSWERED:
             self._outbound.submit(Operation(Kind.DATA_READ, None, payload=old, transfer_id=header.transfer_id))
 
@@ -144,12 +203,11 @@ class Inbound:
                 header = Header(Kind.DATA_READ, read.answer_bytes, transfer_id=transfer_id)
                 self._assembly = _Assembly(header, [], header.size, [])
         if self._assembly is not None:
-            self._add(self._assembly, packet[SEGMENT.size :], False)
+            self._add(self._assembly, packet[SEGMENT.size :], is_first=False)
         else:  # the rest of a refused write, or the answer to a read that has failed meanwhile
-            self._expected += 1
-            self._acknowledge()
+            self._advance_and_acknowledge()
 
-    def _add(self, assembly: _Assembly, part: bytes, is_first: bool) -> None:
+    def _add(self, assembly: _Assembly, part: bytes, *, is_first: bool) -> None:
         if len(part) > assembly.missing_bytes:
             raise PacketError("an RxD segment runs past the end of its transfer")
         assembly.parts.append(part)
@@ -167,7 +225,7 @@ class Inbound:
             if read := self._outbound.awaiting.pop(header.transfer_id, None):
                 read.finish(payload)
         elif header.kind is Kind.WRITE:
-            scatter(payload, views)
+            _scatter(payload, views)
             if header.data is not None:
                 self._target.notices.arrive(Arrival(payload, self._name, None, header.data))
         else:
@@ -177,3 +235,10 @@ class Inbound:
         self._context.counts.messages_received += 1
         matcher = self._target.untagged if header.tag is None else self._target.tagged
         matcher.arrive(Arrival(payload, self._name, header.tag, header.data))
+
+
+def _scatter(payload: bytes, views: Sequence[memoryview]) -> None:
+    at = 0
+    for view in views:
+        view[:] = payload[at : at + len(view)]
+        at += len(view)

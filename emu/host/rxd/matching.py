@@ -19,17 +19,17 @@ class Arrival:
 
 @attrs.define(eq=False)
 class Receive:
-    """A wish for one message, or with `min_free` for as many as fit."""
+    """A receive for one message, or with `min_free` for as many as fit."""
 
     on_done: Callable[[Arrival | TransferError], None]
     source: bytes | None = None
     tag: int | None = None
-    """None takes untagged messages only."""
+    """Without a tag, it takes untagged messages only."""
     ignore: int = 0
     """The bits of the tag that need not be equal."""
     max_bytes: int | None = None
     min_free: int | None = None
-    """Makes a multi-receive: it stays posted until less than this is left of `max_bytes`."""
+    """This makes it a multi-receive, which stays posted until less than this is left of `max_bytes`."""
     released: bool = False
 
     def matches(self, arrival: Arrival) -> bool:
@@ -38,7 +38,8 @@ class Receive:
         return not ((self.tag or 0) ^ (arrival.tag or 0)) & ~self.ignore
 
     def take(self, arrival: Arrival) -> Arrival | TransferError:
-        room, length = self.max_bytes, len(arrival.payload)
+        room = self.max_bytes
+        length = len(arrival.payload)
         if room is not None:
             self.max_bytes = max(room - length, 0)
         self.released = self.min_free is None or (self.max_bytes is not None and self.max_bytes < self.min_free)
@@ -73,7 +74,7 @@ class Matcher:
             receive.on_done(receive.take(arrival))
 
     def peek(self, receive: Receive, *, claim: bool = False) -> Arrival | None:
-        """The message that a receive would get. Once claimed, no receive can get it."""
+        """Return the message that a receive would get. Once claimed, no receive can get it."""
         for at, arrival in enumerate(self.unexpected):
             if receive.matches(arrival):
                 return self.unexpected.pop(at) if claim else arrival
@@ -86,7 +87,8 @@ class Matcher:
         return True
 
     def fail(self, error: Callable[[], TransferError]) -> None:
-        posted, self.posted, self.unexpected = self.posted, [], []
+        self.unexpected = []
+        posted, self.posted = self.posted, []
         for receive in posted:
             receive.released = True
             receive.on_done(error())

@@ -1,4 +1,9 @@
-"""The stream of packets to one peer: segmentation, the window and retransmission."""
+"""The stream of packets to one peer: segmentation, the window and retransmission.
+
+Operations wait in a queue, and are cut into packets as the window allows. One timer watches the oldest packet that
+draws an ACK, from the moment when it left the host. When it expires, all unacknowledged packets are sent again
+(go-back-N), and the timeout doubles.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -8,7 +13,7 @@ import attrs
 from emu.host.rxd.context import AccessError, Context, TransferError
 from emu.wire.rxd import ANSWERED, BASE, SEGMENT, VERSION, Kind, Payload
 
-_DATA, _DATA_READ = int(Kind.DATA), int(Kind.DATA_READ)
+_DATA, _DATA_READ = int(Kind.DATA), int(Kind.DATA_READ)  # looking a member up is slow
 
 Outcome: TypeAlias = bytes | TransferError
 """The bytes that an operation fetched (empty for most), or why it failed."""
@@ -37,45 +42,69 @@ class Operation:
 
 
 class _Flight:
-    """A packet that waits for its answer."""
+    """A packet that waits for its answer. If it `ends` its operation, its ACK completes that."""
 
     __slots__ = ("draws_ack", "ends", "in_host", "operation", "packet", "sent_ns")
 
     def __init__(self, packet: bytes, operation: Operation | None, ends: bool, draws_ack: bool, now_ns: int) -> None:
-        self.packet, self.operation, self.ends, self.draws_ack = packet, operation, ends, draws_ack
-        self.sent_ns, self.in_host = now_ns, True
+        self.packet = packet
+        self.operation = operation
+        self.ends = ends
+        self.draws_ack = draws_ack
+        self.sent_ns = now_ns
+        self.in_host = True
 
     def departed(self, time_ns: int) -> None:
-        self.sent_ns, self.in_host = time_ns, False
+        self.sent_ns = time_ns
+        self.in_host = False
 
 
 class Outbound:
-    """Go-back-N towards one peer. It sends nothing but RTS packets until it is opened."""
+    """It sends nothing but RTS packets until it is opened. `give_up` is called when the retries have run out."""
 
     __slots__ = (
-        "_context", "_first_number", "_give_up", "_greeting", "_make_rts", "_name", "_next_number", "_progress_ns",
-        "_queue", "_remote_address", "_retries", "_timer_ns", "_unacked", "_window", "awaiting", "is_open",
+        "_context",
+        "_first_number",
+        "_give_up",
+        "_make_rts",
+        "_name",
+        "_next_number",
+        "_progress_ns",
+        "_queue",
+        "_remote_address",
+        "_retries",
+        "_rts",
+        "_timer_ns",
+        "_unacked",
+        "_window",
+        "awaiting",
+        "is_open",
     )  # fmt: skip
 
     def __init__(self, context: Context, name: bytes, make_rts: Callable[[], bytes], give_up: Callable[[], None]):
-        self._context, self._name, self._make_rts, self._give_up = context, name, make_rts, give_up
+        self._context = context
+        self._name = name
+        self._make_rts = make_rts
+        self._give_up = give_up
         self.is_open = False
         self.awaiting: dict[int, Operation] = {}
-        """Reads and fetching atomics that have gone out, by transfer id."""
+        """The reads and fetching atomics that have gone out, by transfer id."""
         self._queue: list[Operation] = []
         self._unacked: list[_Flight] = []
-        self._greeting: _Flight | None = None
+        self._rts: _Flight | None = None
         self._remote_address = self._first_number = self._next_number = self._window = 0
-        self._retries = self._progress_ns = 0
+        self._retries = 0
+        self._progress_ns = 0
+        """While only answers are awaited, the timeout runs from this time."""
         self._timer_ns: int | None = None
 
     def submit(self, operation: Operation) -> None:
         self._queue.append(operation)
         if self.is_open:
             self._fill_window()
-        elif self._greeting is None:
-            self._greeting = _Flight(self._make_rts(), None, False, True, self._context.timers.now_ns)
-            self._context.transmit(self._name, self._greeting.packet, self._greeting.departed)
+        elif self._rts is None:
+            self._rts = _Flight(self._make_rts(), None, False, True, self._context.timers.now_ns)
+            self._context.transmit(self._name, self._rts.packet, self._rts.departed)
             self._set_timer()
 
     def withdraw(self, operation: Operation) -> bool:
@@ -88,8 +117,11 @@ class Outbound:
         return True
 
     def open(self, remote_address: int, first_number: int, window: int) -> None:
-        self.is_open, self._greeting, self._retries = True, None, 0
-        self._remote_address, self._window = remote_address, window
+        self.is_open = True
+        self._rts = None
+        self._retries = 0
+        self._remote_address = remote_address
+        self._window = window
         self._first_number = self._next_number = first_number
         handshakes = [operation for operation in self._queue if operation.kind is Kind.RTS]
         self._queue = [operation for operation in self._queue if operation.kind is not Kind.RTS]
@@ -98,15 +130,19 @@ class Outbound:
             operation.finish(b"")
 
     def drop_answers(self) -> None:
-        """Forget the answers that wait for the handshake."""
+        """Forget the queued answers to the reads of a peer that has rebooted since."""
         self._queue = [operation for operation in self._queue if operation.kind is not Kind.DATA_READ]
 
     def close(self) -> list[Operation]:
         """Drop every packet, and return the operations that are left without a result."""
         sent = [flight.operation for flight in self._unacked if flight.operation is not None]
         pending = dict.fromkeys([*self.awaiting.values(), *sent, *self._queue])
-        self.is_open, self._greeting, self._retries = False, None, 0
-        self._queue, self._unacked, self.awaiting = [], [], {}
+        self.is_open = False
+        self._rts = None
+        self._retries = 0
+        self._queue = []
+        self._unacked = []
+        self.awaiting = {}
         return list(pending)
 
     def acknowledge(self, number: int, window: int, refused: bool) -> None:
@@ -119,7 +155,8 @@ class Outbound:
         del unacked[:count]
         self._window = window
         if count:
-            self._retries, self._progress_ns = 0, self._context.timers.now_ns
+            self._retries = 0
+            self._progress_ns = self._context.timers.now_ns
         rejected = self._skip_oldest() if refused and unacked else None
         self._fill_window()
         for flight in freed:
@@ -131,20 +168,22 @@ class Outbound:
     def note_progress(self) -> None:
         """The peer's stream moves, so an answer that is awaited may be on its way."""
         if not self._unacked:
-            self._retries, self._progress_ns = 0, self._context.timers.now_ns
+            self._retries = 0
+            self._progress_ns = self._context.timers.now_ns
 
     def _fill_window(self) -> None:
-        context, queue, unacked = self._context, self._queue, self._unacked
-        now_ns = context.timers.now_ns
-        while queue and len(unacked) < self._window:
-            flight = self._next_flight(queue[0], now_ns)
-            unacked.append(flight)
+        context = self._context
+        while self._queue and len(self._unacked) < self._window:
+            flight = self._cut_next_packet(self._queue[0], context.timers.now_ns)
+            self._unacked.append(flight)
             context.counts.packets_sent += 1
             context.transmit(self._name, flight.packet, flight.departed)
         self._set_timer()
 
-    def _next_flight(self, operation: Operation, now_ns: int) -> _Flight:
-        number, kind, head = self._next_number, operation.kind, operation.head
+    def _cut_next_packet(self, operation: Operation, now_ns: int) -> _Flight:
+        kind = operation.kind
+        head = operation.head
+        number = self._next_number
         self._next_number += 1
         operation.started = True
         if head is not None:
@@ -153,7 +192,8 @@ class Outbound:
             if kind in ANSWERED:
                 self.awaiting[operation.transfer_id] = operation
         else:
-            start, segment = operation.offset, operation.next_segment
+            start = operation.offset
+            segment = operation.next_segment
             operation.offset += self._context.settings.packet_bytes - SEGMENT.size
             operation.next_segment += 1
             code = _DATA_READ if kind == _DATA_READ else _DATA
@@ -184,11 +224,11 @@ class Outbound:
         return operation
 
     def _timed_flight(self) -> _Flight | None:
-        """The oldest packet that the peer would answer: silence after the others means nothing."""
+        """Return the oldest packet that the peer would answer. Silence after the others means nothing."""
         for flight in self._unacked:
             if flight.draws_ack:
                 return flight
-        return self._unacked[-1] if self._unacked else self._greeting
+        return self._unacked[-1] if self._unacked else self._rts
 
     def _deadline_ns(self) -> int | None:
         flight = self._timed_flight()
@@ -197,7 +237,8 @@ class Outbound:
         return (flight.sent_ns if flight else self._progress_ns) + self._context.settings.timeout_ns(self._retries)
 
     def _set_timer(self) -> None:
-        settings, timers = self._context.settings, self._context.timers
+        settings = self._context.settings
+        timers = self._context.timers
         # A timer that fires early looks again, so only one that was set during a back-off needs replacing.
         soon_ns = timers.now_ns + (settings.timeout_ns(self._retries) if self._retries else settings.first_timeout_ns)
         if not settings.retry or (self._timer_ns is not None and self._timer_ns <= soon_ns):
@@ -210,13 +251,15 @@ class Outbound:
     def _on_timer(self, set_for_ns: int) -> None:
         if set_for_ns != self._timer_ns:
             return
-        self._timer_ns, deadline_ns = None, self._deadline_ns()
+        self._timer_ns = None
+        deadline_ns = self._deadline_ns()
         if deadline_ns is not None and deadline_ns <= self._context.timers.now_ns:
             self._retry()
         self._set_timer()
 
     def _retry(self) -> None:
-        context, flight = self._context, self._timed_flight()
+        context = self._context
+        flight = self._timed_flight()
         self._progress_ns = context.timers.now_ns
         if flight is not None and flight.in_host:
             flight.sent_ns = context.timers.now_ns
@@ -225,7 +268,7 @@ class Outbound:
                 # A peer that has restarted cannot read our packets, but its answer to an RTS gives it away.
                 context.counts.probes += 1
                 context.transmit(self._name, self._make_rts(), None)
-            self._resend([self._greeting] if self._greeting else self._unacked)
+            self._resend([self._rts] if self._rts else self._unacked)
         self._retries += 1
         if self._retries >= context.settings.max_retries:
             self._give_up()
@@ -234,6 +277,7 @@ class Outbound:
         context = self._context
         for flight in flights:
             if not flight.in_host:
-                flight.sent_ns, flight.in_host = context.timers.now_ns, True
+                flight.sent_ns = context.timers.now_ns
+                flight.in_host = True
                 context.counts.retransmits += 1
                 context.transmit(self._name, flight.packet, flight.departed)

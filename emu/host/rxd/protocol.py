@@ -1,5 +1,13 @@
-"""One RxD endpoint, without I/O: calls, packets and timers go in; packets, timers and completions come out."""
+"""One RxD endpoint, without I/O: calls, packets and timers go in; packets, timers and completions come out.
 
+Each `Peer` has an `Outbound` and an `Inbound` stream, which a handshake opens: an RTS, answered by a CTS. Both carry an
+id, made of the sender's boot, how often it gave up on this peer, and its internal address for the peer, in that order.
+So an id only ever grows, and a late handshake with an older one is ignored. The first sequence number of a stream is a
+hash of the sender's id and the receiver's boot. So a packet from before a restart misses the expected number, whatever
+address it carries.
+"""
+
+import hashlib
 import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -8,23 +16,22 @@ import attrs
 
 from emu.base.attachment import Timers
 from emu.base.errors import PacketError, UsageError
-from emu.host.rxd.addresses import AddressVector, canonical_name
+from emu.host.rxd.addresses import INDEX_BITS, MAX_INDEX, AddressVector, IndexMap, canonical_name
 from emu.host.rxd.atomics import Array, AtomicName, encode_atomic
 from emu.host.rxd.context import (
     Context,
     EndpointClosedError,
+    PeerRestartedError,
+    PeerUnreachableError,
     QueueFullError,
     RxdSettings,
     RxdStatistics,
     TableFullError,
     Transmit,
 )
-from emu.host.rxd.inbound import Target
-from emu.host.rxd.indexer import MAX_INDEX, IndexMap
+from emu.host.rxd.inbound import Inbound, Memory, Target
 from emu.host.rxd.matching import Arrival, Matcher, Receive
-from emu.host.rxd.memory import Memory
-from emu.host.rxd.outbound import Operation, Outcome
-from emu.host.rxd.peer import MAX_BOOT, Peer
+from emu.host.rxd.outbound import Operation, Outbound, Outcome
 from emu.wire import rxd as wire
 from emu.wire.rxd import BASE, FLAG_REFUSED, SEGMENT, VERSION, Header, Kind, Span
 
@@ -32,17 +39,19 @@ OnDone: TypeAlias = Callable[[Outcome], None]
 
 _ACK, _RTS, _CTS = int(Kind.ACK), int(Kind.RTS), int(Kind.CTS)
 _TRANSFER_IDS = 1 << 32
+_BOOT_SHIFT = 44
+_MAX_BOOT = (1 << 64 - _BOOT_SHIFT) - 1
 
 
 class Ticket(NamedTuple):
-    """Stands for an operation that was accepted."""
+    """The receipt for an operation, by which it can be withdrawn."""
 
-    peer: Peer
+    outbound: Outbound
     operation: Operation
 
 
 class Rxd:
-    """Peers are named by application addresses, from `addresses.insert`. Each completion is one call back.
+    """An endpoint. Peers are named by application addresses, from `addresses.insert`. Each completion is a callback.
 
     `boot` must be greater each time that an endpoint is opened under the same name.
     """
@@ -50,8 +59,8 @@ class Rxd:
     def __init__(
         self, name: bytes, timers: Timers, transmit: Transmit, settings: RxdSettings | None = None, boot: int = 0
     ) -> None:
-        if not 0 <= boot <= MAX_BOOT:
-            raise UsageError(f"an endpoint can be opened {MAX_BOOT + 1:,} times under one name")
+        if not 0 <= boot <= _MAX_BOOT:
+            raise UsageError(f"an endpoint can be opened {_MAX_BOOT + 1:,} times under one name")
         self.settings = settings or RxdSettings()
         self.addresses = AddressVector()
         self.memory = Memory(boot)
@@ -69,7 +78,7 @@ class Rxd:
 
     @property
     def partial_bytes(self) -> int:
-        """What has arrived of the transfers that are not yet whole."""
+        """How much has arrived of the transfers that are not yet whole."""
         return sum(peer.inbound.partial_bytes for peer in self._peers if peer.inbound)
 
     def require_open(self) -> None:
@@ -90,20 +99,20 @@ class Rxd:
     def send(
         self, address: int, payload: wire.Payload, on_done: OnDone, *, tag: int | None = None, data: int | None = None
     ) -> Ticket:
-        """Completes when the peer holds the whole message, whether or not a receive was posted."""
+        """Send a message. It completes when the peer holds all of it, whether or not a receive was posted."""
         header = Header(Kind.MSG if tag is None else Kind.TAGGED, len(payload), tag, data)
         return self._submit(address, header, payload, on_done)
 
     def write(
         self, address: int, spans: Sequence[Span], payload: bytes, on_done: OnDone, *, data: int | None = None
     ) -> Ticket:
-        """With `data`, the target gets a notice."""
-        header = Header(Kind.WRITE, len(payload), None, data, _checked(spans, len(payload)))
+        """Write to the peer's memory. With `data`, the peer gets a notice."""
+        header = Header(Kind.WRITE, len(payload), None, data, _checked_spans(spans, len(payload)))
         return self._submit(address, header, payload, on_done)
 
     def read(self, address: int, spans: Sequence[Span], on_done: OnDone) -> Ticket:
         size = sum(span.length for span in spans)
-        return self._submit(address, Header(Kind.READ_REQ, size, spans=_checked(spans, size)), b"", on_done)
+        return self._submit(address, Header(Kind.READ_REQ, size, spans=_checked_spans(spans, size)), b"", on_done)
 
     def atomic(
         self,
@@ -116,18 +125,18 @@ class Rxd:
         compare: Array | None = None,
         fetch: bool = False,
     ) -> Ticket:
-        """With `fetch` or `compare`, completes with the bytes that were there before."""
+        """Change the peer's memory. With `fetch` or `compare`, it completes with the bytes that were there before."""
         codes, payload = encode_atomic(name, operands, compare)
         limit = wire.atomic_limit(self.settings.packet_bytes)
         if len(payload) > limit:
             raise UsageError(f"an atomic carries at most {limit:,} bytes, not {len(payload):,}")
         kind = Kind.ATOMIC_COMPARE if compare is not None else Kind.ATOMIC_FETCH if fetch else Kind.ATOMIC
-        header = Header(kind, len(payload), spans=_checked(spans, operands.nbytes), atomic=codes)
+        header = Header(kind, len(payload), spans=_checked_spans(spans, operands.nbytes), atomic=codes)
         return self._submit(address, header, payload, on_done)
 
     def withdraw(self, ticket: Ticket) -> bool:
         """Take back an operation, if none of it has been sent. It then completes with an error."""
-        withdrawn = ticket.peer.outbound.withdraw(ticket.operation)
+        withdrawn = ticket.outbound.withdraw(ticket.operation)
         if withdrawn:
             ticket.operation.finish(EndpointClosedError("the operation was withdrawn"))
         return withdrawn
@@ -140,7 +149,7 @@ class Rxd:
         (self._target.notices if notice else self._matcher_for(receive)).post(receive)
 
     def peek(self, receive: Receive, *, claim: bool = False) -> Arrival | None:
-        """The unexpected message that a receive would get. A claim takes it away, to be used or discarded."""
+        """Return the unexpected message that a receive would get. A claim takes it away, to be used or discarded."""
         self.require_open()
         return self._matcher_for(receive).peek(receive, claim=claim)
 
@@ -198,7 +207,8 @@ class Rxd:
             self._context.counts.stale += 1
 
     def _submit(self, address: int, header: Header, payload: wire.Payload, on_done: OnDone) -> Ticket:
-        peer, counts = self._peer_at(address), self._context.counts
+        peer = self._peer_at(address)
+        counts = self._context.counts
         budget = "sends" if header.kind in wire.MESSAGES else "RMA and atomic operations"
         if self._outstanding[budget] >= self.settings.queue_size:
             raise QueueFullError(f"{self.settings.queue_size:,} {budget} are outstanding")
@@ -220,14 +230,14 @@ class Rxd:
         operation = Operation(header.kind, finish, flags, head, payload, taken, header.transfer_id, answer_bytes)
         self._outstanding[budget] += 1
         peer.outbound.submit(operation)
-        return Ticket(peer, operation)
+        return Ticket(peer.outbound, operation)
 
-    def _peer_at(self, address: int) -> Peer:
+    def _peer_at(self, address: int) -> "Peer":
         self.require_open()
         internal = self.addresses.internal(address)
         return self._peers.get(internal) or self._peer(internal, self.addresses.lookup(address))
 
-    def _peer(self, internal: int, name: bytes) -> Peer:
+    def _peer(self, internal: int, name: bytes) -> "Peer":
         peer = self._peers.get(internal)
         if peer is None:
             peer = Peer(self._context, self._target, name, internal, self._boot)
@@ -242,11 +252,96 @@ class Rxd:
         return self._target.untagged if receive.tag is None else self._target.tagged
 
 
+class Peer:
+    """The handshake with one peer, and what happens when either side starts afresh."""
+
+    __slots__ = ("_context", "_id", "_name", "_overtakers", "_remote_id", "_target", "inbound", "outbound")
+
+    def __init__(self, context: Context, target: Target, name: bytes, address: int, boot: int) -> None:
+        self._context = context
+        self._target = target
+        self._name = name
+        self._id = boot << _BOOT_SHIFT | address
+        self._remote_id = 0
+        self.outbound = Outbound(context, name, self._make_rts, self._give_up)
+        self.inbound: Inbound | None = None
+        self._overtakers: list[bytes] = []
+        """The data packets that have overtaken the peer's CTS."""
+
+    def receive_before_handshake(self, packet: bytes, adapted: bool) -> None:
+        """The peer sends data right behind its CTS, and on an adaptive path the data may be first."""
+        if adapted and len(self._overtakers) < self._context.settings.window:
+            self._overtakers.append(packet)
+        else:
+            self._context.counts.stale += 1
+
+    def receive_rts(self, remote_id: int, window: int) -> None:
+        if self._shake_hands(remote_id, window):
+            cts = wire.CTS.pack(VERSION, Kind.CTS, self._context.settings.window, 0, 0, remote_id, self._id)
+            self._context.transmit(self._name, cts, None)
+
+    def receive_cts(self, echoed_id: int, remote_id: int, window: int) -> None:
+        if echoed_id == self._id:
+            self._shake_hands(remote_id, window)
+        else:
+            self._context.counts.stale += 1
+
+    def _make_rts(self) -> bytes:
+        return wire.RTS.pack(VERSION, Kind.RTS, self._context.settings.window, 0, 0, self._id, self._context.name)
+
+    def _shake_hands(self, remote_id: int, window: int) -> bool:
+        """Learn the peer's id, and open the streams. Return False if a newer id is known."""
+        known_id = self._remote_id
+        outbound = self.outbound
+        if remote_id < known_id:
+            self._context.counts.stale += 1
+            return False
+        lost = []
+        if known_id and remote_id >> _BOOT_SHIFT != known_id >> _BOOT_SHIFT:
+            self._context.counts.peer_restarts += 1
+            if outbound.is_open:
+                lost = [(operation, "the peer has rebooted") for operation in outbound.close()]
+            outbound.drop_answers()
+        elif remote_id != known_id:
+            lost = [(operation, "the peer gave up on sending its answer") for operation in outbound.awaiting.values()]
+            outbound.awaiting.clear()
+        self._remote_id = remote_id
+        address = remote_id & MAX_INDEX
+        if remote_id != known_id:
+            first_number = _first_number(remote_id, self._id)
+            self.inbound = Inbound(self._context, self._target, outbound, self._name, address, first_number)
+        if not outbound.is_open:
+            outbound.open(address, _first_number(self._id, remote_id), window)
+        for operation, cause in lost:
+            operation.finish(PeerRestartedError(cause))
+        while self._overtakers and self.inbound is not None:
+            packet = self._overtakers.pop(0)
+            _, kind, _, _, number = BASE.unpack_from(packet)
+            self.inbound.receive(packet, kind, number, True)
+        return True
+
+    def _give_up(self) -> None:
+        """Only the outbound stream starts afresh: what the peer sends is still good."""
+        self._id += 1 << INDEX_BITS
+        retries = self._context.settings.max_retries
+        for operation in self.outbound.close():
+            operation.finish(PeerUnreachableError(f"the peer did not answer in {retries} retries"))
+
+
+def _first_number(sender_id: int, receiver_id: int) -> int:
+    """Return a stream's first sequence number. It is 0, as in libfabric, until either side has started afresh."""
+    session = sender_id >> INDEX_BITS
+    boot = receiver_id >> _BOOT_SHIFT
+    if not session and not boot:
+        return 0
+    return int.from_bytes(hashlib.blake2b(struct.pack("<QQ", session, boot), digest_size=8).digest()) >> 1
+
+
 def _closed_error() -> EndpointClosedError:
     return EndpointClosedError("the endpoint is closed, or its host went down")
 
 
-def _checked(spans: Sequence[Span], size: int) -> tuple[Span, ...]:
+def _checked_spans(spans: Sequence[Span], size: int) -> tuple[Span, ...]:
     if not 1 <= len(spans) <= wire.MAX_SPANS:
         raise UsageError(f"an operation names 1 to {wire.MAX_SPANS} spans of memory, not {len(spans)}")
     if (total := sum(span.length for span in spans)) != size:

@@ -1,4 +1,9 @@
-"""Telling a deadlock from congestion."""
+"""Telling a deadlock from congestion.
+
+The search starts at a lane whose queue has not moved. It collects the frames that hold that lane's credits, the queues
+in which those wait, and so on. It then drops each lane that could send if only the lanes already dropped were to empty,
+until there is none. What is left can never move, and each strongly connected part of it is reported by a short cycle.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -33,8 +38,8 @@ class Deadlock:
 
 
 def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: int) -> list[Deadlock]:
-    """The cycles that keep a lane from ever sending. Lanes are marked, so that each cycle is found once."""
-    stuck = _without_the_living(_holdings_from(start, channels))
+    """Return the cycles that keep a lane from ever sending. Lanes are marked, so that each cycle is found once."""
+    stuck = _only_stuck(_holdings_from(start, channels))
     if all(lane.deadlocked for lane in stuck):
         return []
     import networkx  # noqa: PLC0415 - it takes 130 ms
@@ -44,10 +49,10 @@ def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: i
     waits = ((lane, on) for lane in lanes for queues in stuck[lane].values() for on in queues)
     graph = networkx.DiGraph([(numbers[lane], numbers[on]) for lane, on in waits if on in stuck])
     found = []
-    for knot in sorted(sorted(part) for part in networkx.strongly_connected_components(graph)):
-        if len(knot) > 1 and not all(lanes[number].deadlocked for number in knot):
-            ways_back = networkx.single_source_shortest_path(graph, knot[0])
-            cycle = min((ways_back[last] for last in graph.pred[knot[0]] if last in ways_back), key=len)
+    for component in sorted(sorted(part) for part in networkx.strongly_connected_components(graph)):
+        if len(component) > 1 and not all(lanes[number].deadlocked for number in component):
+            ways_back = networkx.single_source_shortest_path(graph, component[0])
+            cycle = min((ways_back[last] for last in graph.pred[component[0]] if last in ways_back), key=len)
             labels = distinct_labels(port.device.node for port in channels)
             found.append(Deadlock(now_ns, tuple(_describe(lanes[number], labels) for number in cycle)))
     for lane in lanes:
@@ -59,8 +64,8 @@ def _holdings_from(start: Lane, channels: Mapping[DevicePort, Channel]) -> _Hold
     holdings: _Holdings = {start: {}}
     reached = [start]
     for lane in reached:
-        outputs = (channels[port] for port in lane.channel.peer.device.ports.values() if port in channels)
-        for onward in (onward for channel in outputs for onward in channel.lanes.values()):
+        outputs = [channels[port] for port in lane.channel.peer.device.ports.values() if port in channels]
+        for onward in (each for channel in outputs for each in channel.lanes.values()):
             for waiting in onward.queue:
                 frame = waiting.fork.frame if waiting.fork else waiting
                 if frame.held_in is lane:
@@ -71,14 +76,14 @@ def _holdings_from(start: Lane, channels: Mapping[DevicePort, Channel]) -> _Hold
     return holdings
 
 
-def _without_the_living(holdings: _Holdings) -> _Holdings:
+def _only_stuck(holdings: _Holdings) -> _Holdings:
     """Drop each lane that could send once the lanes that are dropped have emptied."""
 
     def stuck_credits(lane: Lane) -> int:
         return sum(frame.credits for frame, queues in holdings[lane].items() if any(on in holdings for on in queues))
 
-    while living := [lane for lane in holdings if lane.capacity - stuck_credits(lane) >= lane.queue[0].credits]:
-        for lane in living:
+    while movable := [lane for lane in holdings if lane.capacity - stuck_credits(lane) >= lane.queue[0].credits]:
+        for lane in movable:
             del holdings[lane]
     return holdings
 
@@ -90,6 +95,6 @@ def _describe(lane: Lane, labels: Mapping[int, str]) -> BlockedLink:
 
 
 def link_label(sender: DevicePort, labels: Mapping[int, str]) -> str:
-    """`labels` are the names of nodes, by GUID."""
+    """Name the link that leaves by a port. `labels` are the names of nodes, by GUID."""
     ends = [sender] if sender.peer is None else [sender, sender.peer]
     return " -> ".join(f"{labels.get(port.end.guid, port.device.node.label)}:{port.number}" for port in ends)

@@ -1,64 +1,64 @@
-"""What P_Keys let through: at a host, and at a switch's port that has been told to filter."""
+"""What the P_Key tables let through, and which ports the multicast tables copy a packet to."""
 
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
 from emu.fabric.groups import PortsByLid
 from emu.network.devices.hardware import Device, DevicePort
-from emu.network.devices.stored_tables import key_table, multicast_blocks, multicast_blocks_for
-from emu.wire import port_info
-from emu.wire.multicast import ports_for, unpack_masks
-from emu.wire.records import FILTERS_INBOUND, FILTERS_OUTBOUND, unpack_keys
-
-# JOINED filtering.py
-_MOST_VIOLATIONS = 0xFFFF
+from emu.network.devices.stored_tables import key_table
+from emu.wire import multicast, port_info
+from emu.wire.attributes import unpack_keys
+from emu.wire.mad import MULTICAST_FORWARDING_TABLE
 
 
 def partition_keys(port: DevicePort) -> frozenset[int]:
     return unpack_keys(key_table(port))
 
 
-def own_key(port: DevicePort, key: int) -> int | None:
-    """A host can send only with a key of its table: this is its best one for that key's partition."""
-    keys = partition_keys(port)
-    return next((form for form in (key | FULL_MEMBER, key & DEFAULT_PARTITION) if form in keys), None)
+def own_key(port: DevicePort, pkey: int) -> int | None:
+    """Return the P_Key with which a host sends in this key's partition: the full member's if its table has that."""
+    held = partition_keys(port)
+    return next((form for form in (pkey | FULL_MEMBER, pkey & DEFAULT_PARTITION) if form in held), None)
 
 
-def may_enter(port: DevicePort, key: int) -> bool:
-    """A host behind this port cannot claim more than it was given."""
-    keys = partition_keys(port)
-    return key in keys or key | FULL_MEMBER in keys or not FILTERS_INBOUND.read(port.info)
+def may_enter(port: DevicePort, pkey: int) -> bool:
+    """Where a switch's port enforces its table, the host behind it cannot claim more than it was given."""
+    held = partition_keys(port)
+    return pkey in held or pkey | FULL_MEMBER in held or not port_info.FILTERS_INBOUND.read(port.info)
 
 
-def may_leave(port: DevicePort, key: int) -> bool:
-    return _matches(port, key) or not FILTERS_OUTBOUND.read(port.info)
+def may_leave(port: DevicePort, pkey: int) -> bool:
+    return _matches(port, pkey) or not port_info.FILTERS_OUTBOUND.read(port.info)
 
 
-def host_accepts(port: DevicePort, key: int) -> bool:
-    """A refusal is counted in the port's PortInfo."""
-    if _matches(port, key):
+def host_accepts(port: DevicePort, pkey: int) -> bool:
+    """Check a packet's P_Key at its destination, and count a violation in the port's PortInfo."""
+    if _matches(port, pkey):
         return True
-    count = min(port_info.P_KEY_VIOLATIONS.read(port.info) + 1, _MOST_VIOLATIONS)
-    port.info = port_info.with_fields(port.info, {port_info.P_KEY_VIOLATIONS: count})
+    port.info = port_info.with_violation(port.info, port_info.P_KEY_VIOLATIONS)
     return False
 
 
-def _matches(port: DevicePort, key: int) -> bool:
-    """One of the two keys must be a full member's."""
-    keys = partition_keys(port)
-    return key | FULL_MEMBER in keys or (key >= FULL_MEMBER and key & DEFAULT_PARTITION in keys)
+def _matches(port: DevicePort, pkey: int) -> bool:
+    """The port must hold a key of the packet's partition, and one of the two keys must be a full member's."""
+    held = partition_keys(port)
+    return pkey | FULL_MEMBER in held or (pkey >= FULL_MEMBER and pkey & DEFAULT_PARTITION in held)
 
 
-# JOINED replication.py
-# JOINED The ports to which a switch copies a multicast packet.
-def copy_ports(switch: Device, entry: DevicePort, lid: int) -> list[DevicePort]:
-    numbers = (port for first, block in multicast_blocks_for(switch, lid) for port in ports_for(block, first, lid))
-    return [switch.ports[port] for port in numbers if port in switch.ports and port not in (0, entry.number)]
+def multicast_outputs(entry: DevicePort, mlid: int) -> list[DevicePort]:
+    """Return the ports to which a switch copies a packet that came in by `entry`."""
+    switch = entry.device
+    numbers = []
+    for first_port in multicast.first_ports(switch.node.port_count):
+        if masks := switch.stored_blocks.get((MULTICAST_FORWARDING_TABLE, first_port, multicast.block_of(mlid))):
+            numbers += multicast.ports_for(masks, first_port, mlid)
+    return [switch.ports[number] for number in numbers if number in switch.ports and number not in (0, entry.number)]
 
 
 def multicast_table(switch: Device) -> PortsByLid:
-    """Without the bits for ports that the switch does not have."""
+    """Return the ports of each MLID, without those that the switch does not have."""
     table: PortsByLid = {}
-    for place, block in multicast_blocks(switch).items():
-        for lid, ports in unpack_masks(block, *place):
-            if real := switch.ports.keys() & ports:
-                table[lid] = table.get(lid, frozenset()) | real
+    for (attribute, first_port, block), masks in sorted(switch.stored_blocks.items()):
+        if attribute == MULTICAST_FORWARDING_TABLE:
+            for mlid, ports in multicast.unpack_masks(masks, first_port, block):
+                if real := switch.ports.keys() & ports:
+                    table[mlid] = table.get(mlid, frozenset()) | real
     return table

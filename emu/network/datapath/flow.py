@@ -1,7 +1,9 @@
 """Flow control and queues. A frame waits at its output port until the link is free and the far buffer has room.
 
 Each time that a link falls free, its arbiter chooses among the lanes whose first frame has credits. A frame that finds
-the link free and nobody waiting leaves at once.
+the link free and nobody waiting leaves at once. It takes credits as it starts on the link, and `release` gives them
+back when it has left the far switch. Returning credits cost no event: each lane keeps them in a heap by time, and a
+channel that is short of credits sleeps until the first of them is due.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,15 +24,17 @@ class FlowControl:
         on_arrival: Callable[[Frame], None],
         on_deadlock: Callable[[Deadlock], None],
     ) -> None:
-        self._kernel, self._on_arrival, self._on_deadlock = kernel, on_arrival, on_deadlock
+        self._kernel = kernel
         self._counters = counters
+        self._on_arrival = on_arrival
+        self._on_deadlock = on_deadlock
         self._agenda: dict[int, list[Frame | Channel]] = {}
-        """By time: the frames that arrive and the channels that wake. One event serves all those of an instant."""
+        """The frames that arrive and the channels that wake at each instant. One event serves all those of one."""
         self.channels: dict[DevicePort, Channel] = {}
-        """By the port that sends."""
+        """The channels that are in use, by the port that sends."""
 
-    def offer(self, frame: Frame, port: DevicePort, number: int, urgent: bool = False) -> None:
-        """Send a frame by a lane of a port, now or when its turn comes. A port that cannot do so discards it."""
+    def offer(self, frame: Frame, port: DevicePort, vl: int, urgent: bool = False) -> None:
+        """Send a frame on a VL of a port, now or when its turn comes. A port that cannot do so discards it."""
         channel = self.channels.get(port)
         if channel is None or channel.info is not port.info or channel.arbitration is not port.arbitration:
             channel = self._channel_of(port)
@@ -38,11 +42,11 @@ class FlowControl:
         if (
             channel is None
             or (frame.size > channel.most_bytes and len(frame.datagram.payload) > channel.most_bytes - OVERHEAD_BYTES)
-            or (lane := channel.usable.get(number) or channel.open_lane(number)) is None
+            or (lane := channel.usable.get(vl) or channel.open_lane(vl)) is None
         ):
             self._counters[port].discards += 1
             self.release(frame, now_ns)
-        elif frame.hops and channel.rate_mbps > frame.channel.rate_mbps and self._is_early(frame, channel, number):
+        elif frame.hops and channel.rate_mbps > frame.channel.rate_mbps and self._put_off_if_early(frame, channel, vl):
             return
         elif (
             not channel.backlog
@@ -60,12 +64,12 @@ class FlowControl:
             if len(lane.queue) == 1:
                 lane.head_ns = now_ns
                 if frame.hops and lane.watch_ns > now_ns + channel.patience_ns:  # a host's own queue has no lifetime
-                    self._watch_at(lane, now_ns + channel.patience_ns)
+                    self._check_head_at(lane, now_ns + channel.patience_ns)
             if channel.wake_ns > channel.free_ns and lane.queue[0] is frame:
                 self._wake_at(channel, now_ns)
 
     def release(self, frame: Frame, time_ns: int) -> None:
-        """The frame is out of its buffer, or out of its host, at this time."""
+        """Give back the credits of a frame that is out of its buffer at this time, or tell its host that it is out."""
         lane = frame.held_in
         if lane is not None:
             frame.held_in = None
@@ -78,23 +82,23 @@ class FlowControl:
             frame.departed = None
 
     def shut(self, port: DevicePort) -> None:
-        """The link is down: all that is on it, or waits for it, is lost."""
+        """End the channel of a port whose link is down. All that is on it, or waits for it, is lost."""
         channel = self.channels.pop(port, None)
         if channel is not None:
             channel.up = False
             for lane in channel.lanes.values():
                 self._discard_all(lane)
 
-    def _is_early(self, frame: Frame, channel: Channel, number: int) -> bool:
-        """A frame cannot leave faster than it comes in. One that would is offered again later."""
+    def _put_off_if_early(self, frame: Frame, channel: Channel, vl: int) -> bool:
+        """A frame's tail cannot leave before it has come in. If it would, offer the frame later and return True."""
         start_ns = frame.tail_ns - 8000 * frame.size // channel.rate_mbps
         if start_ns <= self._kernel.now_ns:
             return False
-        self._kernel.call_at(start_ns, lambda _: self.offer(frame, channel.port, number))
+        self._kernel.call_at(start_ns, lambda _: self.offer(frame, channel.port, vl))
         return True
 
     def _channel_of(self, port: DevicePort) -> Channel | None:
-        """With the port's present settings."""
+        """Return the port's channel with its present settings, or None if its link is down."""
         if (channel := self.channels.get(port)) is not None:
             channel.read_settings()
             for number, lane in channel.lanes.items():
@@ -105,7 +109,8 @@ class FlowControl:
         return channel
 
     def _transmit(self, lane: Lane, frame: Frame, now_ns: int) -> None:
-        channel, size = lane.channel, frame.size
+        channel = lane.channel
+        size = frame.size
         channel.free_ns = end_ns = now_ns - (-8000 * size // channel.rate_mbps)
         counters = channel.counters
         counters.packets_sent += 1
@@ -113,7 +118,7 @@ class FlowControl:
         frame.channel = channel
         frame.tail_ns = end_ns + HOP_LATENCY_NS
         self.release(frame, end_ns)
-        if channel.to_switch:  # which cuts through; a host takes packets whole, and as fast as they come
+        if channel.to_switch:  # a switch cuts through; a host takes packets whole, and as fast as they come
             lane.credits -= frame.credits
             frame.held_in = lane
             self._put_on_agenda(now_ns + HOP_LATENCY_NS, frame)
@@ -133,9 +138,9 @@ class FlowControl:
             agenda[time_ns].append(item)
         else:
             agenda[time_ns] = [item]
-            self._kernel.call_at(time_ns, self._work_off, time_ns)
+            self._kernel.call_at(time_ns, self._run_agenda, time_ns)
 
-    def _work_off(self, now_ns: int) -> None:
+    def _run_agenda(self, now_ns: int) -> None:
         for item in self._agenda.pop(now_ns):
             if isinstance(item, Frame):
                 self._on_arrival(item)
@@ -156,7 +161,7 @@ class FlowControl:
                 if lane.queue and lane.returns:
                     self._wake_at(channel, lane.returns[0][0])
             return
-        if len(channel.lanes) > 1:
+        if len(channel.lanes) > 1:  # else the loop has left the only lane in `lane`
             lane = channel.lanes[channel.arbiter.choose(ready)]
         if channel.free_ns < now_ns:
             channel.counters.wait_ns += now_ns - max(channel.free_ns, lane.head_ns)
@@ -181,13 +186,14 @@ class FlowControl:
         if not lane.channel.backlog:
             lane.channel.wake_ns = NEVER_NS
 
-    def _watch_at(self, lane: Lane, time_ns: int) -> None:
+    def _check_head_at(self, lane: Lane, time_ns: int) -> None:
         lane.watch_ns = time_ns
-        self._kernel.call_at(time_ns, self._on_watch, lane)
+        self._kernel.call_at(time_ns, self._check_head, lane)
 
-    def _on_watch(self, lane: Lane) -> None:
+    def _check_head(self, lane: Lane) -> None:
         """Report a deadlock, and drop a frame that has been first in its queue for the port's lifetime."""
-        now_ns, channel = self._kernel.now_ns, lane.channel
+        now_ns = self._kernel.now_ns
+        channel = lane.channel
         if lane.watch_ns != now_ns:
             return
         lane.watch_ns = NEVER_NS
@@ -206,6 +212,6 @@ class FlowControl:
             if channel.backlog:
                 self._wake_at(channel, now_ns)
         if lane.head_ns + channel.patience_ns > now_ns:
-            self._watch_at(lane, lane.head_ns + channel.patience_ns)
+            self._check_head_at(lane, lane.head_ns + channel.patience_ns)
         elif channel.life_ns is not None:
-            self._watch_at(lane, lane.head_ns + channel.life_ns)
+            self._check_head_at(lane, lane.head_ns + channel.life_ns)

@@ -1,4 +1,9 @@
-"""How datagrams travel: each switch forwards by the tables that it holds when a packet's head reaches it."""
+"""How datagrams travel: each switch forwards by the tables that it holds when a packet's head reaches it.
+
+`FlowControl` carries a frame over one link, and calls `_leave_cable` at the far end. At a switch, `_forward` picks the
+output by the multicast table, a port group or the LFT, and `_to_output` picks the VL and hands the frame back to flow
+control. At a host, `_deliver` gives it to the port's receiver.
+"""
 
 import functools
 import struct
@@ -20,62 +25,25 @@ from emu.network.devices.switch import Switch
 from emu.network.rules import Fate, Packet, Rule, Rules
 from emu.network.trace import Trace
 from emu.wire.datagram import MAX_PAYLOAD_BYTES, Datagram, decode
-from emu.wire.port_info import STATE_AT
-from emu.wire.records import BOTH_FILTERS, FILTERS_AT
+from emu.wire.port_info import BOTH_FILTERS, FILTERS_AT, STATE_AT
 
+TRACED = struct.Struct("<HHBHI")
+"""What the trace holds of a datagram: SLID, DLID, SL, and the length and the CRC of its payload."""
 
-# JOINED selection.py
-# JOINED Which member of a port group a packet takes: the Active one with the shortest queue.
-# JOINED
-# JOINED Queues are compared in whole packets, so ties are common. The seed shuffles the members once for each destinati
-# JOINED ties go round in that order. Drawing each tie afresh would send bursts down one way, which then collide further
-class PortSelector:
-    def __init__(self, channels: Mapping[DevicePort, Channel], seed: int) -> None:
-        self._channels = channels
-        self._random = Stream(seed, "adaptive routing")
-        self._turns: dict[tuple[tuple[DevicePort, ...], int], list[DevicePort]] = {}
-        """By group and LID: the members, with the one that was chosen last at the end."""
-
-    def choose(self, group: tuple[DevicePort, ...], frame: Frame, now_ns: int) -> DevicePort | None:
-        turns = self._turns.get((group, frame.lid))
-        if turns is None:
-            turns = self._turns[group, frame.lid] = self._random.shuffled(group)
-        packet_ns = 8000 * MAX_PAYLOAD_BYTES // frame.channel.rate_mbps
-        best, fewest_packets = None, 0
-        for port in turns:
-            if port.active:
-                packets = (self._wait_ns(port, now_ns) + packet_ns // 2) // packet_ns
-                if best is None or packets < fewest_packets:
-                    best, fewest_packets = port, packets
-                    if not packets:
-                        break
-        if best is not None:
-            turns.remove(best)
-            turns.append(best)
-        return best
-
-    def _wait_ns(self, port: DevicePort, now_ns: int) -> int:
-        """Until the port has sent all that it holds, if it gets the credits."""
-        channel = self._channels.get(port)
-        if channel is None:
-            return 0
-        return max(0, channel.free_ns - now_ns) + 8000 * CREDIT_BYTES * channel.backlog // channel.rate_mbps
-
-
-# JOINED forwarding.py
 _ACTIVE = int(PortState.ACTIVE)
-TRACED = struct.Struct("<HHBHI")  # the addresses, the length, and a checksum that speaks for the payload
 _MAX_HOPS = 512  # ends a packet in a forwarding loop
 
 
 class DataPath:
     def __init__(self, kernel: Kernel, rules: Rules, trace: Trace, seed: int) -> None:
-        self._kernel, self._rules, self._trace = kernel, rules, trace
+        self._kernel = kernel
+        self._rules = rules
+        self._trace = trace
         self.counters: defaultdict[DevicePort, PortCounters] = defaultdict(PortCounters)
         self._flow = FlowControl(kernel, self.counters, self._leave_cable, self._note_deadlock)
-        self._selector = PortSelector(self._flow.channels, seed)
+        self._selector = _PortSelector(self._flow.channels, seed)
         self.receivers: dict[DevicePort, Callable[[Datagram, bool], None]] = {}
-        """Each also hears whether the datagram came by an adaptive path."""
+        """Each port's receiver is called with a datagram, and with whether it came by an adaptive path."""
         self.group_receiver: Callable[[DevicePort, Datagram], None] | None = None
         self.taps: list[Callable[[int, bytes], None]] = []
         """Called with the time and the whole packet, once, when a host sends it."""
@@ -83,20 +51,24 @@ class DataPath:
         self.on_deadlock: list[Callable[[Deadlock], None]] = []
 
     def send(self, port: DevicePort, datagram: Datagram, departed: Callable[[int], None] | None = None) -> None:
-        """`departed` hears when the packet has left the host, or was dropped in it. A packet without it is urgent."""
-        now_ns, frame = self._kernel.now_ns, Frame(datagram, port, departed)
+        """Send a datagram, and tell `departed` when it has left the host or was dropped in it.
+
+        A datagram without `departed`, such as an ACK, jumps the host's queue.
+        """
+        now_ns = self._kernel.now_ns
+        frame = Frame(datagram, port, departed)
         if not port.device.awake:
             self._flow.release(frame, now_ns)
             return
-        payload, source_lid, lid, level, _, _, _, _ = datagram
-        self._trace.record(now_ns, TRACED.pack(source_lid, lid, level, len(payload), zlib.crc32(payload)))
+        payload, slid, dlid, sl, _, _, _, _ = datagram
+        self._trace.record(now_ns, TRACED.pack(slid, dlid, sl, len(payload), zlib.crc32(payload)))
         for tap in self.taps:
             tap(now_ns, frame.to_bytes())
-        if lid == source_lid:
+        if dlid == slid:
             self._flow.release(frame, now_ns)
             self._kernel.call_at(now_ns + HOP_LATENCY_NS, self._deliver, frame)
         else:
-            self._flow.offer(frame, port, port.lanes[level], departed is None)
+            self._flow.offer(frame, port, port.lanes[sl], departed is None)
 
     def link_changed(self, wire: Wire) -> None:
         self._flow.shut(wire.a)
@@ -118,11 +90,11 @@ class DataPath:
         counters.bytes_received += frame.size
         frame.hops += 1
         if self._rules.by_port and (rules := self._rules.by_port.get(channel.port)):
-            self._meet(rules, frame, False, self._forward if channel.to_switch else self._end_journey)
+            self._apply_rules(rules, frame, self._forward if channel.to_switch else self._arrive, arrived=False)
         elif channel.to_switch:
             self._forward(frame)
         elif self._rules.at_arrival:
-            self._end_journey(frame)
+            self._arrive(frame)
         else:
             self._deliver(frame)
 
@@ -130,39 +102,42 @@ class DataPath:
         entry = frame.channel.peer
         switch = entry.device
         assert isinstance(switch, Switch)
-        if entry.info[FILTERS_AT] & BOTH_FILTERS and not filtering.may_enter(entry, frame.key):
+        if entry.info[FILTERS_AT] & BOTH_FILTERS and not filtering.may_enter(entry, frame.pkey):
             self.counters[entry].filtered_in += 1
             self._flow.release(frame, self._kernel.now_ns)
-        elif frame.lid >= FIRST_MULTICAST_LID:
-            fork = Fork(frame, self._flow.release)
-            outputs = filtering.copy_ports(switch, entry, frame.lid) if fork.visit(switch) else []
-            for copy, output in zip(fork.copies(len(outputs)), outputs, strict=True):
-                self._send_on(copy, entry, output)
-            if not outputs:
-                self._send_on(frame, entry, None)
+        elif frame.dlid >= FIRST_MULTICAST_LID:
+            self._replicate(frame, entry)
         elif (
             switch.ar_info.enabled
-            and (group := switch.group_for(frame.lid, frame.level))
+            and (group := switch.group_for(frame.dlid, frame.sl))
             and (member := self._selector.choose(group, frame, self._kernel.now_ns))
         ):
             frame.adapted = True
-            self._send_on(frame, entry, member)
+            self._to_output(frame, entry, member)
         else:
-            self._send_on(frame, entry, switch.ports.get(switch.output_port(frame.lid)))
+            self._to_output(frame, entry, switch.ports.get(switch.output_port(frame.dlid)))
 
-    def _send_on(self, frame: Frame, entry: DevicePort, output: DevicePort | None) -> None:
+    def _replicate(self, frame: Frame, entry: DevicePort) -> None:
+        fork = Fork(frame, self._flow.release)
+        outputs = filtering.multicast_outputs(entry, frame.dlid) if fork.visit(entry.device) else []
+        for copy, output in zip(fork.copies(len(outputs)), outputs, strict=True):
+            self._to_output(copy, entry, output)
+        if not outputs:
+            self._to_output(frame, entry, None)
+
+    def _to_output(self, frame: Frame, entry: DevicePort, output: DevicePort | None) -> None:
         if output is None or output is entry or not output.number or frame.hops > _MAX_HOPS:
             self.counters[entry].relay_errors += 1
             self._flow.release(frame, self._kernel.now_ns)
-        elif output.info[FILTERS_AT] & BOTH_FILTERS and not filtering.may_leave(output, frame.key):
+        elif output.info[FILTERS_AT] & BOTH_FILTERS and not filtering.may_leave(output, frame.pkey):
             self.counters[output].filtered_out += 1
             self._flow.release(frame, self._kernel.now_ns)
         else:
             lanes = output.lanes_from(entry.number) if output.lanes_by_input else output.lanes
-            self._flow.offer(frame, output, lanes[frame.level])
+            self._flow.offer(frame, output, lanes[frame.sl])
 
-    def _end_journey(self, frame: Frame) -> None:
-        self._meet(self._rules.at_arrival, frame, True, self._deliver)
+    def _arrive(self, frame: Frame) -> None:
+        self._apply_rules(self._rules.at_arrival, frame, self._deliver, arrived=True)
 
     def _deliver(self, frame: Frame) -> None:
         port = frame.channel.peer if frame.hops else frame.source
@@ -172,23 +147,23 @@ class DataPath:
             self.counters[port].receive_errors += 1
             return
         receiver = self.receivers.get(port)
-        has_keys = port.device.stored_blocks or frame.key != DEFAULT_PKEY
-        if has_keys and frame.hops and not filtering.host_accepts(port, frame.key):
+        may_mismatch = port.device.stored_blocks or frame.pkey != DEFAULT_PKEY
+        if may_mismatch and frame.hops and not filtering.host_accepts(port, frame.pkey):
             self.counters[port].filtered_in += 1
-        elif frame.lid >= FIRST_MULTICAST_LID and self.group_receiver is not None and port.device.awake:
+        elif frame.dlid >= FIRST_MULTICAST_LID and self.group_receiver is not None and port.device.awake:
             self.group_receiver(port, datagram)
-        elif receiver is None or not port.device.awake or (frame.lid != port.lid and not port.answers_to(frame.lid)):
+        elif receiver is None or not port.device.awake or not port.answers_to(frame.dlid):
             self.counters[port].relay_errors += 1
         else:
             receiver(datagram, frame.adapted)
 
-    def _meet(self, rules: list[Rule], frame: Frame, arrived: bool, go_on: Callable[[Frame], None]) -> None:
+    def _apply_rules(self, rules: list[Rule], frame: Frame, go_on: Callable[[Frame], None], *, arrived: bool) -> None:
         destination = frame.channel.peer.device.node if arrived else None
         data = frame.to_bytes()
         packet = Packet("data", data, frame.source.device.node, destination)
         fate = self._rules.judge(rules, packet)
         if fate is not None and fate.corrupted:
-            packet.data = self._damaged(packet.data)
+            packet.data = self._with_bit_flipped(packet.data)
         _take_edit(frame, packet, data)
         if fate is None or not (fate.lost or fate.holder or fate.delay_ns):
             twin = frame.copy() if fate is not None and fate.duplicated else None
@@ -201,11 +176,15 @@ class DataPath:
         if fate.lost:
             frame.channel.peer_counters.receive_errors += 1
         elif fate.holder is not None:
-            fate.holder.held.append((packet, functools.partial(self._release, fate, frame, packet, packet.data, go_on)))
+            fate.holder.held.append(
+                (packet, functools.partial(self._release_held, fate, frame, packet, packet.data, go_on))
+            )
         else:
             self._go_on_later(fate, frame, go_on)
 
-    def _release(self, fate: Fate, frame: Frame, packet: Packet, data: bytes, go_on: Callable[[Frame], None]) -> None:
+    def _release_held(
+        self, fate: Fate, frame: Frame, packet: Packet, data: bytes, go_on: Callable[[Frame], None]
+    ) -> None:
         _take_edit(frame, packet, data)
         self._go_on_later(fate, frame, go_on)
 
@@ -213,8 +192,9 @@ class DataPath:
         for each in (frame, frame.copy()) if fate.duplicated else (frame,):
             self._kernel.call_at(self._kernel.now_ns + fate.delay_ns, go_on, each)
 
-    def _damaged(self, data: bytes) -> bytes:
-        damaged, bit = bytearray(data), self._rules.random.below(8 * len(data))
+    def _with_bit_flipped(self, data: bytes) -> bytes:
+        damaged = bytearray(data)
+        bit = self._rules.random.below(8 * len(data))
         damaged[bit >> 3] ^= 1 << (bit & 7)
         return bytes(damaged)
 
@@ -224,7 +204,47 @@ class DataPath:
             observer(deadlock)
 
 
+class _PortSelector:
+    """Chooses the member of a port group that a packet takes: the Active one with the shortest queue.
+
+    Queues are compared in whole packets, so ties are common. The seed shuffles the members once for each destination,
+    and ties go round in that order. Drawing each tie afresh would send bursts down one way, which collide further on.
+    """
+
+    def __init__(self, channels: Mapping[DevicePort, Channel], seed: int) -> None:
+        self._channels = channels
+        self._random = Stream(seed, "adaptive routing")
+        self._orders: dict[tuple[tuple[DevicePort, ...], int], list[DevicePort]] = {}
+        """For each group and DLID, the members in their order, with the one that was chosen last at the end."""
+
+    def choose(self, group: tuple[DevicePort, ...], frame: Frame, now_ns: int) -> DevicePort | None:
+        order = self._orders.get((group, frame.dlid))
+        if order is None:
+            order = self._orders[group, frame.dlid] = self._random.shuffled(group)
+        packet_ns = 8000 * MAX_PAYLOAD_BYTES // frame.channel.rate_mbps
+        best = None
+        fewest_packets = 0
+        for port in order:
+            if port.active:
+                packets = (self._wait_ns(port, now_ns) + packet_ns // 2) // packet_ns
+                if best is None or packets < fewest_packets:
+                    best, fewest_packets = port, packets
+                    if not packets:
+                        break
+        if best is not None:
+            order.remove(best)
+            order.append(best)
+        return best
+
+    def _wait_ns(self, port: DevicePort, now_ns: int) -> int:
+        """Return how long the port needs to send all that it holds, if it gets the credits."""
+        channel = self._channels.get(port)
+        if channel is None:
+            return 0
+        return max(0, channel.free_ns - now_ns) + 8000 * CREDIT_BYTES * channel.backlog // channel.rate_mbps
+
+
 def _take_edit(frame: Frame, packet: Packet, original: bytes) -> None:
-    """The packet keeps its route. Its receiver decodes the new bytes, and drops them if their checksum is wrong."""
+    """Keep a rule's changes to the bytes. The route stays, and the receiver drops them if their checksum is wrong."""
     if packet.data is not original:
         frame.damaged = packet.data

@@ -1,55 +1,60 @@
-"""The state of the data path: frames, the lanes that queue them, and the counters of each port."""
+"""The state of the data path: frames, the links that carry them, and the arbiters that choose a link's next VL.
+
+A `Channel` is one direction of a link. It has a `Lane` for each VL in use, which queues frames and holds the credits
+for the buffer at the far end. `flow.py` moves frames through them.
+"""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from heapq import heappop
 
 import attrs
 
-from emu.network.datapath.arbitration import EvenArbiter, TableArbiter
-from emu.network.devices.hardware import HOP_LATENCY_NS, Device, DevicePort
+from emu.network.devices.hardware import HOP_LATENCY_NS, Arbitration, Device, DevicePort
 from emu.wire import port_info
-from emu.wire.datagram import GLOBAL_ROUTE_BYTES, MAX_PAYLOAD_BYTES, OVERHEAD_BYTES, Datagram, encode
+from emu.wire.datagram import GRH_BYTES, MAX_PAYLOAD_BYTES, OVERHEAD_BYTES, Datagram, encode
 
 CREDIT_BYTES = 64
 NEVER_NS = 1 << 62
 
 _MOST_VISITS = 4
-"""By copies of one packet to one switch. Tables with a loop would otherwise multiply it without end."""
+"""How many copies of a multicast packet one switch forwards. Tables with a loop would multiply it without end."""
 
 _FULL_FRAME_CREDITS = -(-(MAX_PAYLOAD_BYTES + OVERHEAD_BYTES) // CREDIT_BYTES)
 _LEAST_BUFFER_FRAMES = 4
-_LIFE_UNIT_NS = 4096
-_LONGEST_LIFE = 19
-_SUSPICION_NS = 100_000
+_LIFETIME_UNIT_NS = 4096
+_LONGEST_LIFETIME_CODE = 19  # higher codes mean that there is no limit
+_DEADLOCK_SEARCH_NS = 100_000
+_CREDITS_PER_HIGH_LIMIT = 64
+_NO_HIGH_LIMIT = 255
 
 
 @attrs.define
 class PortCounters:
-    """Data packets only, since the node was powered on."""
+    """A port's counts of data packets, since its node was powered on."""
 
     packets_sent: int = 0
     bytes_sent: int = 0
     packets_received: int = 0
     bytes_received: int = 0
     discards: int = 0
-    """Meant to leave here, but the port was not Active, lacked the lane, its weight or the MTU, or timed them out."""
+    """Packets that timed out here, or found the port not Active, or without their VL, its weight or their MTU."""
     expired: int = 0
     """The discards that the head-of-queue lifetime caused."""
     receive_errors: int = 0
-    """Lost on the cable, or failed their checksum."""
+    """Packets that were lost on the cable, or failed their checksum."""
     relay_errors: int = 0
-    """Came in here with nowhere to go."""
+    """Packets that came in here and had nowhere to go."""
     wait_ns: int = 0
-    """Time for which a packet waited for credits while the link was idle."""
+    """The time for which a packet waited for credits while the link was idle."""
     filtered_in: int = 0
-    """Came in here, and were dropped for their P_Key."""
+    """Packets that were dropped for their P_Key as they came in."""
     filtered_out: int = 0
-    """Meant to leave here, and were dropped for their P_Key."""
+    """Packets that were dropped for their P_Key as they were about to leave."""
 
     @property
     def dropped(self) -> int:
-        """For any cause."""
+        """The packets that were dropped here, for any cause."""
         return self.discards + self.receive_errors + self.relay_errors + self.filtered_in + self.filtered_out
 
     def clear(self) -> None:
@@ -61,33 +66,42 @@ class Frame:
     """A packet on its journey. Its bytes are put together only for a tap or a fault rule, which may damage them."""
 
     __slots__ = (
-        "adapted", "channel", "credits", "damaged", "datagram", "departed", "fork", "held_in", "hops", "key", "level",
-        "lid", "size", "source", "tail_ns",
+        "adapted", "channel", "credits", "damaged", "datagram", "departed", "dlid", "fork", "held_in", "hops", "pkey",
+        "size", "sl", "source", "tail_ns",
     )  # fmt: skip
     channel: "Channel"
     """The cable that it last took."""
 
     def __init__(self, datagram: Datagram, source: DevicePort, departed: Callable[[int], None] | None) -> None:
-        self.datagram, self.source, self.departed = datagram, source, departed
-        payload, _, self.lid, self.level, _, _, self.key, route = datagram
-        self.size = size = OVERHEAD_BYTES + (len(payload) + 3 & ~3) + (GLOBAL_ROUTE_BYTES if route else 0)
-        self.credits = -(-size // CREDIT_BYTES)
-        self.hops = self.tail_ns = 0
+        self.datagram = datagram
+        self.source = source
+        self.departed = departed
+        """Called with the time at which the frame has left its host, or for a copy, the switch that made it."""
+        payload, _, self.dlid, self.sl, _, _, self.pkey, grh = datagram
+        self.size = OVERHEAD_BYTES + (len(payload) + 3 & ~3) + (GRH_BYTES if grh else 0)
+        self.credits = -(-self.size // CREDIT_BYTES)
+        self.hops = 0
+        self.tail_ns = 0
+        """When its last bit reaches the far end of `channel`."""
         self.adapted = False
         """Whether a switch has had a choice of ports for it, so that it may arrive out of order."""
         self.damaged: bytes | None = None
+        """Its bytes, if a fault rule has changed them."""
         self.held_in: Lane | None = None
         """The lane whose credits it has, until it leaves the buffer at that lane's far end."""
         self.fork: Fork | None = None
         """Where this copy of a multicast packet was made."""
 
     def to_bytes(self) -> bytes:
-        return self.damaged or encode(self.datagram, self.source.lanes[self.level])
+        return self.damaged or encode(self.datagram, self.source.lanes[self.sl])
 
     def copy(self) -> "Frame":
         twin = Frame(self.datagram, self.source, None)
-        for name in ("adapted", "channel", "damaged", "fork", "hops"):
-            setattr(twin, name, getattr(self, name))
+        twin.adapted = self.adapted
+        twin.channel = self.channel
+        twin.damaged = self.damaged
+        twin.fork = self.fork
+        twin.hops = self.hops
         return twin
 
 
@@ -101,7 +115,10 @@ class Channel:
 
     def __init__(self, port: DevicePort, peer: DevicePort, counters: PortCounters, peer_counters: PortCounters) -> None:
         assert port.wire is not None
-        self.port, self.peer, self.counters, self.peer_counters = port, peer, counters, peer_counters
+        self.port = port
+        self.peer = peer
+        self.counters = counters
+        self.peer_counters = peer_counters
         self.rate_mbps = port.wire.width * port.wire.speed
         self.to_switch = peer.device.is_switch
         self.up = True
@@ -115,6 +132,7 @@ class Channel:
         self.read_settings()
 
     def read_settings(self) -> None:
+        """Take the port's PortInfo and arbitration tables. A Set replaces those objects, so `is` shows a change."""
         info = self.info = self.port.info
         tables = self.arbitration = self.port.arbitration
         self.arbiter = EvenArbiter() if tables is None else TableArbiter(tables, port_info.VL_HIGH_LIMIT.read(info))
@@ -122,12 +140,14 @@ class Channel:
         """The lanes that `open_lane` has allowed under these settings."""
         self.most_bytes = (128 << port_info.NEIGHBOUR_MTU.read(info)) + OVERHEAD_BYTES
         life = port_info.HEAD_OF_QUEUE_LIFE.read(info)
-        self.life_ns = _LIFE_UNIT_NS << life if self.port.device.is_switch and life <= _LONGEST_LIFE else None
-        self.patience_ns = min(_SUSPICION_NS, self.life_ns or _SUSPICION_NS)
+        has_lifetime = self.port.device.is_switch and life <= _LONGEST_LIFETIME_CODE
+        self.life_ns = _LIFETIME_UNIT_NS << life if has_lifetime else None
+        """The head-of-queue lifetime, if there is one."""
+        self.patience_ns = min(_DEADLOCK_SEARCH_NS, self.life_ns or _DEADLOCK_SEARCH_NS)
         """A queue that has not moved for this long is searched for a deadlock."""
 
     def open_lane(self, number: int) -> "Lane | None":
-        """None if the port would never send on that lane."""
+        """Return the lane of this VL, or None if the port would never send on it."""
         operational = port_info.DATA_LANES.get(port_info.OPERATIONAL_VLS.read(self.info), 1)
         if self.port.active and number < operational and self.arbiter.serves(number):
             self.usable[number] = self.lanes.setdefault(number, Lane(self, number))
@@ -142,8 +162,9 @@ class Lane:
     )  # fmt: skip
 
     def __init__(self, channel: Channel, number: int) -> None:
-        self.channel, self.number = channel, number
-        # Enough for a link of any speed to stay busy while its credits are on their way back.
+        self.channel = channel
+        self.number = number
+        # The buffer is large enough for a link of any speed to stay busy while its credits are on their way back.
         round_trip_credits = 2 * HOP_LATENCY_NS * channel.rate_mbps // (8000 * CREDIT_BYTES)
         self.capacity = max(_LEAST_BUFFER_FRAMES * _FULL_FRAME_CREDITS, round_trip_credits + 3 * _FULL_FRAME_CREDITS)
         self.credits = self.capacity
@@ -151,10 +172,11 @@ class Lane:
         """A heap of the credits that are on their way back, by arrival time."""
         self.queue: deque[Frame] = deque()
         self.urgent = 0
-        """How many at the front of the queue have jumped it."""
+        """How many frames at the front of the queue have jumped it."""
         self.head_ns = 0
         """Since when its first frame has been the first."""
         self.deadlocked = False
+        """Whether a search has found its first frame to be stuck for good."""
         self.watch_ns = NEVER_NS
         """When its first frame will be checked for having waited too long."""
 
@@ -169,12 +191,14 @@ class Fork:
     """The copying of a multicast packet in a switch. It keeps its buffer there until the last copy has left."""
 
     def __init__(self, frame: Frame, release: Callable[[Frame, int], None]) -> None:
-        self.frame, self._release = frame, release
+        self.frame = frame
+        self._release = release
         self._visits: Counter[Device] = frame.fork._visits if frame.fork else Counter()
-        self._copies_left = self._last_departure_ns = 0
+        self._copies_left = 0
+        self._last_departure_ns = 0
 
     def visit(self, switch: Device) -> bool:
-        """False if the packet has been here too often."""
+        """Count a visit of the packet to a switch. Return False if it has been there too often."""
         self._visits[switch] += 1
         return self._visits[switch] <= _MOST_VISITS
 
@@ -182,7 +206,9 @@ class Fork:
         self._copies_left = count
         twins = [self.frame.copy() for _ in range(count)]
         for twin in twins:
-            twin.fork, twin.departed, twin.tail_ns = self, self._one_has_left, self.frame.tail_ns
+            twin.fork = self
+            twin.departed = self._one_has_left
+            twin.tail_ns = self.frame.tail_ns
         return twins
 
     def _one_has_left(self, time_ns: int) -> None:
@@ -190,3 +216,65 @@ class Fork:
         self._last_departure_ns = max(self._last_departure_ns, time_ns)
         if not self._copies_left:
             self._release(self.frame, self._last_departure_ns)
+
+
+class EvenArbiter:
+    """The arbiter of a port whose tables were never written. It gives each VL that has packets equal bytes."""
+
+    def __init__(self) -> None:
+        self._clock = 0
+        self._finishes: dict[int, int] = {}
+        """When each VL's last packet would have ended on a link of its own, by a clock that counts credits."""
+
+    def serves(self, lane: int) -> bool:
+        return True
+
+    def choose(self, ready: Mapping[int, int]) -> int:
+        """Pick a VL. `ready` has those whose first packet has credits, each with that packet's size in credits."""
+        lane = min(ready, key=lambda each: self._finishes.get(each, 0))
+        self._clock = max(self._clock, self._finishes.get(lane, 0))  # so that a lane saves nothing up while it is idle
+        self._finishes[lane] = self._clock + ready[lane]
+        return lane
+
+
+class TableArbiter:
+    """The high-priority table goes first. After VLHighLimit x 4,096 bytes, one packet of the low one may go."""
+
+    def __init__(self, tables: Arbitration, high_limit: int) -> None:
+        self._low = _WeightedRoundRobin(tables.low)
+        self._high = _WeightedRoundRobin(tables.high)
+        self._high_limit = high_limit
+        self._high_credits = 0
+        """How much the high table has sent since the low one last sent."""
+
+    def serves(self, lane: int) -> bool:
+        return lane in self._low.lanes or lane in self._high.lanes
+
+    def choose(self, ready: Mapping[int, int]) -> int:
+        allowed_credits = max(1, self._high_limit * _CREDITS_PER_HIGH_LIMIT)
+        is_at_limit = self._high_limit != _NO_HIGH_LIMIT and self._high_credits >= allowed_credits
+        if self._high.lanes.isdisjoint(ready) or (is_at_limit and not self._low.lanes.isdisjoint(ready)):
+            self._high_credits = 0
+            return self._low.choose(ready)
+        lane = self._high.choose(ready)
+        self._high_credits += ready[lane]
+        return lane
+
+
+class _WeightedRoundRobin:
+    """Serves one table. An entry keeps its turn while it has weight left, and any overdraft is forgotten."""
+
+    def __init__(self, entries: tuple[tuple[int, int], ...]) -> None:
+        self._entries = [(lane, weight) for lane, weight in entries if weight]
+        self.lanes = frozenset(lane for lane, _ in self._entries)
+        self._place = -1
+        self._weight_left = 0
+
+    def choose(self, ready: Mapping[int, int]) -> int:
+        """Pick a VL. At least one of the table's must be ready."""
+        while self._weight_left <= 0 or self._entries[self._place][0] not in ready:
+            self._place = (self._place + 1) % len(self._entries)
+            self._weight_left = self._entries[self._place][1]
+        lane = self._entries[self._place][0]
+        self._weight_left -= ready[lane]
+        return lane

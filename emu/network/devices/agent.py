@@ -1,6 +1,7 @@
-"""The subnet management agent in every node: an SMP goes in, and its response comes out.
+"""The subnet management agent (SMA) in every node: an SMP goes in, and its response comes out.
 
-A bad request gets a status:
+Each attribute has a handler for Get, and one for Set if it can be written. This module has the handlers for nodes,
+ports and the LFT, and `stored_tables.py` adds those for the other tables. A bad request gets a status:
 
 - an unknown base or class version: 0x04.
 - an unknown method: 0x08.
@@ -27,76 +28,90 @@ from emu.wire.attributes import SwitchInfo
 from emu.wire.mad import pack_reply, read_request
 
 Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
-"""Takes the port that the SMP came in by, its attribute modifier and its data. Returns 64 bytes, or refuses."""
+"""Takes the port that the SMP came in by, its modifier and its data. Returns 64 bytes, or raises `RefusalError`."""
 
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
 _REVISION = 0xA0
+_NO_M_KEY = bytes(8)
 _EXTERNAL = port_state.Role.EXTERNAL  # looking a member up is slow
-_NO_KEY = bytes(8)
-_BYTES = [bytes((value,)) for value in range(256)]
 
 
 class RefusalError(Exception):
     """Raised by a handler to answer with an error status."""
 
     def __init__(self, status: int, data: bytes = b"") -> None:
-        self.status, self.data = status, data
+        self.status = status
+        self.data = data
 
 
 class Agent:
-    """One object serves all nodes, since the state is in the devices."""
+    """One object serves all nodes, since the state is in the devices. `retrain` takes a port's link down and up."""
 
     def __init__(self, retrain: Callable[[DevicePort], None]) -> None:
-        self._retrain = retrain
-        self.on_block_write: Callable[[Switch, int, bytes], None] | None = None
-        self.before_group_set: Callable[[Switch, bool], None] | None = None
-        """It is also told whether the Set is of a block that `on_block_write` does not hear of."""
-        """Takes the switch, the block and the former entries of each LFT write."""
-        self.before_port_set: Callable[[DevicePort], None] | None = None
-        self.on_host_port_set: Callable[[DevicePort, bool], None] | None = None
-        """Takes a port whose PortInfo or P_Keys were written, and whether its manager may have forgotten its joins."""
         self.getters: dict[int, Handler] = {
             mad.NODE_DESCRIPTION: _get_description,
             mad.NODE_INFO: _get_node_info,
             mad.SWITCH_INFO: _get_switch_info,
             mad.PORT_INFO: _get_port_info,
-            mad.SL_TO_VL_TABLE: _get_lanes,
-            mad.LINEAR_FORWARDING_TABLE: _get_block,
+            mad.LINEAR_FORWARDING_TABLE: get_lft_block,
             mad.VENDOR_PORT_INFO: _get_vendor_port_info,
         }
         self.setters: dict[int, Handler] = {
             mad.SWITCH_INFO: _set_switch_info,
             mad.PORT_INFO: self._set_port_info,
-            mad.SL_TO_VL_TABLE: _set_lanes,
-            mad.LINEAR_FORWARDING_TABLE: self._set_block,
+            mad.LINEAR_FORWARDING_TABLE: self.set_lft_block,
             mad.VENDOR_PORT_INFO: _set_vendor_port_info,
         }
-        self._by_first_word = {
-            word: (self.getters if method == mad.GET else self.setters, start)
-            for word, (method, start) in mad.REPLY_STARTS.items()
-        }
-        self._keys_in_use = False
+        self.on_block_write: Callable[[Switch, int, bytes], None] | None = None
+        """Called before each LFT write, with the switch, the block's number and the entries that it holds."""
+        self.before_group_set: Callable[[Switch, bool], None] | None = None
+        """Called before each Set for adaptive routing. The flag says that it writes a block, yet none of the LFT."""
+        self.before_port_set: Callable[[DevicePort], None] | None = None
+        self.on_host_port_set: Callable[[DevicePort, bool], None] | None = None
+        """Called when a host's PortInfo or P_Keys were written. The flag says that the port should join again."""
         self.arbitration_in_use = False
-        """Whether any port's arbitration tables were ever written."""
+        """Whether any port's VL arbitration tables were ever written."""
+        self._m_keys_in_use = False
+        self._retrain = retrain
+        self._by_first_word = {
+            word | method: (handlers, reply_start)
+            for word, reply_start in mad.REPLY_STARTS.items()
+            for method, handlers in ((mad.GET, self.getters), (mad.SET, self.setters))
+        }
 
     def answer(self, entry: DevicePort, request: bytes, return_path: bytes) -> bytes | None:
-        """The reply ends in `return_path`, whatever the request holds there. None means that the M_Key was wrong."""
+        """Carry out a request, and return a reply that holds `return_path`. Return None if the M_Key is wrong."""
         first_word, hops_and_tid, attribute, modifier, key_and_lids, data, path = read_request(request)
-        if self._keys_in_use and not _key_fits(entry.end_port, request):
+        if self._m_keys_in_use and not _check_m_key(entry.end_port, request):
             return None
         try:
-            try:
-                handlers, start = self._by_first_word[first_word]
-                handler = handlers[attribute]
-            except KeyError:
-                raise RefusalError(_status_for_unknown(request)) from None
+            handlers, start = self._by_first_word[first_word]
+            handler = handlers[attribute]
+        except KeyError:
+            return mad.smp_response(mad.with_return_path(request, return_path), _status_for_unknown(request), b"")
+        try:
             data = handler(entry, modifier, data)
         except RefusalError as refusal:
             return mad.smp_response(mad.with_return_path(request, return_path), refusal.status, refusal.data)
-        if self._keys_in_use and attribute == mad.PORT_INFO:
-            data = _with_key_hidden(data, request)
+        if self._m_keys_in_use and attribute == mad.PORT_INFO:
+            data = _with_m_key_hidden(data, request)
         return pack_reply(start, hops_and_tid, attribute, modifier, key_and_lids, data, path, return_path)
+
+    def set_lft_block(self, entry: DevicePort, block: int, data: bytes) -> bytes:
+        switch = switch_behind(entry)
+        if block > _LAST_BLOCK:
+            raise RefusalError(mad.STATUS_BAD_VALUE)
+        if self.on_block_write is not None:
+            self.on_block_write(switch, block, get_lft_block(entry, block, data))
+        lft = switch.lft
+        start = block * LFT_BLOCK_ENTRIES
+        if start == len(lft):  # a first sweep writes the blocks in order
+            lft += data
+        else:
+            lft += _NO_ROUTES * (block - len(lft) // LFT_BLOCK_ENTRIES)
+            lft[start : start + LFT_BLOCK_ENTRIES] = data
+        return data
 
     def _set_port_info(self, entry: DevicePort, modifier: int, data: bytes) -> bytes:
         port = entry.device.ports.get(modifier) or addressed_port(entry, modifier)
@@ -105,39 +120,22 @@ class Agent:
         if port.role is _EXTERNAL and (usual := _after_usual_set(port.info, data, entry.number)):
             port.info, reply = usual
             return reply
-        result = port_state.after_set(port.info, data, port.role)
+        before = port.info
+        result = port_state.after_set(before, data, port.role)
         if result is None:
-            raise RefusalError(mad.STATUS_BAD_VALUE, _get_port_info(entry, modifier, data))
-        before, (port.info, retrain) = port.info, result
+            raise RefusalError(mad.STATUS_BAD_VALUE, _as_read(before, entry.number))
+        port.info, must_retrain = result
         if self.on_host_port_set is not None and not entry.device.is_switch:
-            self.on_host_port_set(port, _calls_for_joins(before, port.info, data))
-        if retrain:
+            self.on_host_port_set(port, _should_join_again(before, port.info, data))
+        if must_retrain:
             self._retrain(port)
-        if not port.info.startswith(_NO_KEY):
-            self._keys_in_use = True
+        if not port.info.startswith(_NO_M_KEY):
+            self._m_keys_in_use = True
         return _as_read(port.info, entry.number)
-
-    def _set_block(self, entry: DevicePort, block: int, data: bytes) -> bytes:
-        device = entry.device
-        if not isinstance(device, Switch):
-            raise RefusalError(mad.STATUS_BAD_ATTRIBUTE)
-        if block > _LAST_BLOCK:
-            raise RefusalError(mad.STATUS_BAD_VALUE)
-        self.write_lft(device, block * LFT_BLOCK_ENTRIES, data)
-        return data
-
-    def write_lft(self, switch: Switch, first_lid: int, ports: bytes) -> None:
-        """All of the LIDs must lie in one block."""
-        lft, block = switch.lft, first_lid // LFT_BLOCK_ENTRIES
-        if self.on_block_write is not None:
-            self.on_block_write(switch, block, _get_block(switch.ports[0], block, ports))
-        if first_lid >= len(lft):
-            lft += _NO_ROUTES * (block + 1 - len(lft) // LFT_BLOCK_ENTRIES)
-        lft[first_lid : first_lid + len(ports)] = ports
 
 
 def addressed_port(entry: DevicePort, modifier: int) -> DevicePort:
-    """The port that a modifier names. In a host, 0 means the port that the SMP came in by."""
+    """Return the port that a modifier names. In a host, 0 means the port that the SMP came in by."""
     number = modifier & 0x3FFFFFFF  # the top bits say what the manager supports
     port = entry.device.ports.get(number)
     if port is None and number:
@@ -146,15 +144,11 @@ def addressed_port(entry: DevicePort, modifier: int) -> DevicePort:
 
 
 def switch_behind(entry: DevicePort) -> Switch:
-    if not isinstance(entry.device, Switch):
+    """Return the port's switch. A host refuses the attribute."""
+    device = entry.device
+    if not isinstance(device, Switch):
         raise RefusalError(mad.STATUS_BAD_ATTRIBUTE)
-    return entry.device
-
-
-def _calls_for_joins(before: bytes, after: bytes, request: bytes) -> bool:
-    is_readdressed = before[port_info.ADDRESSES] != after[port_info.ADDRESSES]
-    has_new_state = port_info.state_of(before) != port_info.state_of(after)
-    return is_readdressed or has_new_state or bool(port_info.CLIENT_REREGISTER.read(request))
+    return device
 
 
 def _status_for_unknown(request: bytes) -> int:
@@ -164,21 +158,24 @@ def _status_for_unknown(request: bytes) -> int:
     return mad.STATUS_BAD_ATTRIBUTE if header.method in (mad.GET, mad.SET) else mad.STATUS_BAD_METHOD
 
 
-def _key_fits(port: DevicePort, request: bytes) -> bool:
-    if port.info[port_info.KEY_BYTES] in (_NO_KEY, request[mad.M_KEY]):
+def _check_m_key(port: DevicePort, request: bytes) -> bool:
+    """Tell whether the request may be answered. If not, count a violation."""
+    if port.info[port_info.KEY_BYTES] in (_NO_M_KEY, request[mad.M_KEY]):
         return True
     if request[mad.METHOD_AT] == mad.GET and port_info.M_KEY_PROTECTION.read(port.info) < 2:
         return True
-    violations = min(port_info.M_KEY_VIOLATIONS.read(port.info) + 1, 0xFFFF)
-    port.info = port_info.with_fields(port.info, {port_info.M_KEY_VIOLATIONS: violations})
+    port.info = port_info.with_violation(port.info, port_info.M_KEY_VIOLATIONS)
     return False
 
 
-def _with_key_hidden(info: bytes, request: bytes) -> bytes:
-    """At protection level 1, a Get without the key is answered, but reads the key as 0."""
+def _with_m_key_hidden(info: bytes, request: bytes) -> bytes:
+    """At protection level 1, a Get without the M_Key is answered, but reads the M_Key as 0."""
     lacks_key = request[mad.METHOD_AT] == mad.GET and request[mad.M_KEY] != info[port_info.KEY_BYTES]
-    hidden = lacks_key and port_info.M_KEY_PROTECTION.read(info) == 1
-    return port_info.with_fields(info, {port_info.M_KEY: 0}) if hidden else info
+    is_hidden = lacks_key and port_info.M_KEY_PROTECTION.read(info) == 1
+    return port_info.with_fields(info, {port_info.M_KEY: 0}) if is_hidden else info
+
+
+# NodeDescription, NodeInfo, SwitchInfo and the LFT.
 
 
 def _get_description(entry: DevicePort, modifier: int, data: bytes) -> bytes:
@@ -186,10 +183,11 @@ def _get_description(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _get_node_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    node, identity, number = entry.device.node, entry.device.identity, entry.number
+    node = entry.device.node
     return attributes.pack_node_info(
-        1, 1, node.kind, node.port_count, node.system_guid, identity.guid, identity.address(number).guid,
-        MAX_PARTITIONS_OF_A_PORT, node.device_id & 0xFFFF, _REVISION, number, (node.vendor_id & 0xFFFFFF).to_bytes(3),
+        1, 1, node.kind, node.port_count, node.system_guid, entry.device.identity.guid, entry.guid,
+        MAX_PARTITIONS_OF_A_PORT, node.device_id & 0xFFFF, _REVISION, entry.number,
+        (node.vendor_id & 0xFFFFFF).to_bytes(3),
     )  # fmt: skip
 
 
@@ -198,10 +196,13 @@ def _get_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _set_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    held, wanted = switch_behind(entry).switch_info, SwitchInfo.unpack(data)
+    held = switch_behind(entry).switch_info
+    wanted = SwitchInfo.unpack(data)
     if wanted.linear_top >= held.linear_capacity:
         raise RefusalError(mad.STATUS_BAD_VALUE, held.pack())
-    held.linear_top, held.multicast_top, held.life_time = wanted.linear_top, wanted.multicast_top, wanted.life_time
+    held.linear_top = wanted.linear_top
+    held.multicast_top = wanted.multicast_top
+    held.life_time = wanted.life_time
     held.default_port = wanted.default_port
     held.default_multicast_primary_port = wanted.default_multicast_primary_port
     held.default_multicast_other_port = wanted.default_multicast_other_port
@@ -209,82 +210,77 @@ def _set_switch_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     return held.pack()
 
 
+def get_lft_block(entry: DevicePort, block: int, data: bytes) -> bytes:
+    lft = switch_behind(entry).lft
+    if block > _LAST_BLOCK:
+        raise RefusalError(mad.STATUS_BAD_VALUE)
+    return bytes(lft[block * LFT_BLOCK_ENTRIES : (block + 1) * LFT_BLOCK_ENTRIES]) or _NO_ROUTES
+
+
+# PortInfo. Most such SMPs are about the external ports of switches. Those have no address and so are mostly alike,
+# which makes their answers worth caching.
+
+
 def _get_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     port = entry.device.ports.get(modifier) or addressed_port(entry, modifier)
-    return (_as_often_read if port.role is _EXTERNAL else _as_read)(port.info, entry.number)
+    return (_as_read_cached if port.role is _EXTERNAL else _as_read)(port.info, entry.number)
 
 
 def _as_read(info: bytes, entry_number: int) -> bytes:
-    return _BYTES[entry_number].join(port_info.split_at_local_port(info))
+    """Fill in LocalPortNum, which is the port that the SMP came in by."""
+    return entry_number.to_bytes().join(port_info.split_at_local_port(info))
 
 
-# Most SMPs about ports are about the external ports of switches, which have no address and so are mostly alike.
-_as_often_read = functools.lru_cache(maxsize=4096)(_as_read)
+_as_read_cached = functools.lru_cache(maxsize=4096)(_as_read)
 
 
 @functools.lru_cache(maxsize=4096)
 def _after_usual_set(info: bytes, request: bytes, entry_number: int) -> tuple[bytes, bytes] | None:
-    """An external port's new PortInfo and the reply's data, if the Set is valid and leaves the link alone."""
+    """Return an external port's new PortInfo and the reply's data, if the Set is valid and leaves the link alone."""
     result = port_state.after_set(info, request, _EXTERNAL)
-    return None if result is None or result[1] else (result[0], _as_read(result[0], entry_number))
+    if result is None:
+        return None
+    after, must_retrain = result
+    return None if must_retrain else (after, _as_read(after, entry_number))
+
+
+def _should_join_again(before: bytes, after: bytes, request: bytes) -> bool:
+    """Tell whether a Set of a host's PortInfo suggests that the manager has forgotten its multicast groups."""
+    is_readdressed = before[port_info.ADDRESSES] != after[port_info.ADDRESSES]
+    has_new_state = port_info.state_of(before) != port_info.state_of(after)
+    return is_readdressed or has_new_state or bool(port_info.CLIENT_REREGISTER.read(request))
+
+
+# MlnxExtPortInfo. PortInfo has no code for FDR10, so only this attribute shows that speed or turns it off.
 
 
 def best_speed(wire: Wire) -> Speed:
-    """The cable's. PortInfo has no code for FDR10, so only the vendor's attribute can turn that off."""
+    """Return the cable's speed, or QDR if that is FDR10 and either end has turned FDR10 off."""
     speed = wire.a.device.node.links[wire.a.number].speed
     return Speed.QDR if speed is Speed.FDR10 and not (_fdr10_enabled(wire.a) and _fdr10_enabled(wire.b)) else speed
 
 
 def _fdr10_enabled(port: DevicePort) -> int:
-    wanted = port.device.stored_blocks.get((mad.VENDOR_PORT_INFO, port.number, 0))
-    return 1 if wanted is None else port_info.VENDOR_FDR10_ENABLED.read(wanted)
+    written = port.device.stored_blocks.get((mad.VENDOR_PORT_INFO, port.number, 0))
+    return 1 if written is None else port_info.VENDOR_FDR10_ENABLED.read(written)
 
 
 def _get_vendor_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     port = addressed_port(entry, modifier)
-    link, wire = port.device.node.links.get(port.number), port.wire
-    if link is None or wire is None or link.speed is not Speed.FDR10:
+    link = port.device.node.links.get(port.number)
+    if link is None or port.wire is None or link.speed is not Speed.FDR10:
         return bytes(64)
-    fields = {port_info.VENDOR_FDR10_SUPPORTED: 1, port_info.VENDOR_FDR10_ENABLED: _fdr10_enabled(port)}
-    active = wire.up and wire.speed is Speed.FDR10
-    return port_info.with_fields(bytes(64), fields | {port_info.VENDOR_FDR10_ACTIVE: active})
+    fields = {
+        port_info.VENDOR_FDR10_SUPPORTED: 1,
+        port_info.VENDOR_FDR10_ENABLED: _fdr10_enabled(port),
+        port_info.VENDOR_FDR10_ACTIVE: port.wire.up and port.wire.speed is Speed.FDR10,
+    }
+    return port_info.with_fields(bytes(64), fields)
 
 
 def _set_vendor_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    """Like the enabled speeds of PortInfo, it takes effect when the link next trains."""
+    """Like the enabled speeds of PortInfo, this takes effect when the link next trains."""
     port = addressed_port(entry, modifier)
     if port_info.VENDOR_CHANGE_SPEEDS.read(data):
         port.device.stored_blocks[mad.VENDOR_PORT_INFO, port.number, 0] = data
     return _get_vendor_port_info(entry, modifier, data)
-
-
-def _get_block(entry: DevicePort, block: int, data: bytes) -> bytes:
-    lft, start = switch_behind(entry).lft, block * LFT_BLOCK_ENTRIES
-    if block > _LAST_BLOCK:
-        raise RefusalError(mad.STATUS_BAD_VALUE)
-    return bytes(lft[start : start + LFT_BLOCK_ENTRIES]) or _NO_ROUTES
-
-
-def _lane_ports(entry: DevicePort, modifier: int) -> tuple[int, DevicePort]:
-    if not entry.device.is_switch:
-        return 0, entry
-    return addressed_port(entry, modifier >> 8 & 0xFF).number, addressed_port(entry, modifier & 0xFF)
-
-
-def _get_lanes(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    input_port, output = _lane_ports(entry, modifier)
-    return attributes.pack_lanes(output.lanes_from(input_port))
-
-
-def _set_lanes(entry: DevicePort, modifier: int, data: bytes) -> bytes:
-    input_port, output = _lane_ports(entry, modifier)
-    lanes, in_switch = attributes.unpack_lanes(data), entry.device.is_switch
-    all_inputs = not in_switch or modifier & attributes.ALL_INPUT_PORTS
-    for port in entry.device.ports.values() if in_switch and modifier & attributes.ALL_OUTPUT_PORTS else (output,):
-        if all_inputs:
-            port.lanes, port.lanes_by_input = lanes, None
-        elif port.lanes_by_input is None:
-            port.lanes_by_input = {input_port: lanes}
-        else:
-            port.lanes_by_input[input_port] = lanes
-    return attributes.pack_lanes(lanes)

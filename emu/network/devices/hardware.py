@@ -1,6 +1,5 @@
-"""Cables, ports, and what switches and host adapters have in common."""
+"""Cables, ports, what all devices have in common, and the host adapter. `switch.py` has the other kind of device."""
 
-import abc
 from collections.abc import Callable, Container
 from typing import ClassVar, NamedTuple, Protocol, TypeAlias
 
@@ -15,23 +14,24 @@ from emu.network.devices.port_state import Role
 from emu.wire import port_info
 
 HOP_LATENCY_NS = 120
-"""Crossing a cable and the switch behind it, apart from the time that the bits themselves take."""
-LANE_ZERO_FOR_ALL = bytes(16)
-USUAL_QUEUE = 1024
+"""The time to cross a cable and the switch behind it, apart from the time that the bits themselves take."""
+VL0_FOR_ALL = bytes(16)
+"""The SL-to-VL table at power-on."""
 
-_NO_CABLE = Link(0, 0)
 _MAD_FRAME_BITS = 8 * 290
+_NO_CABLE = Link(0, 0)
+_ACTIVE = int(PortState.ACTIVE)
 
 
 class Arbitration(NamedTuple):
-    """A port's two VL arbitration tables, as pairs of a lane and its weight."""
+    """A port's two VL arbitration tables, as pairs of a VL and its weight."""
 
     low: tuple[tuple[int, int], ...]
     high: tuple[tuple[int, int], ...]
 
 
-class WayBack(Protocol):
-    """How the reply to an SMP gets to whoever asked."""
+class ReturnRoute(Protocol):
+    """How the reply to an SMP gets back to the port that asked."""
 
     asker: "DevicePort"
     entry: "DevicePort"
@@ -39,33 +39,39 @@ class WayBack(Protocol):
     return_path: bytes
 
     def send_reply(self, request: bytes, reply: bytes | None, departure_ns: int) -> None:
-        """None means that the request gets no answer."""
+        """Send the reply at this time. A reply of None reports that the request was dropped."""
 
 
-Arrival: TypeAlias = tuple[WayBack, bytes]
+Arrival: TypeAlias = tuple[ReturnRoute, bytes]
 """An SMP that has reached the node that it is for."""
 
 
 @attrs.frozen(eq=False, repr=False)
-class Pace:
-    """How quickly a node's management processor works."""
+class AgentTiming:
+    """How quickly a node's management processor serves SMPs."""
 
     service_ns: Callable[[], int]
     """Draws the time for one request."""
-    queue: int = USUAL_QUEUE
+    queue: int = 1024
     """How many requests can wait while one is served."""
     slack_ns: int = 0
     """A wait this short gets no event of its own: the request is served at once, and its reply leaves on time."""
 
 
-class Board(NamedTuple):
-    """What all the devices of one network are built with."""
+class DeviceContext:
+    """What all the devices of one network share. `answer` is `Agent.answer`, which the stock firmware calls."""
 
-    kernel: Kernel
-    data_lanes: int
-    answer: Callable[["DevicePort", bytes, bytes], bytes | None]
-    """The stock agent: from the entry port, an SMP and its return path, the reply."""
-    usual_pace: Pace
+    def __init__(
+        self,
+        kernel: Kernel,
+        data_lanes: int,
+        answer: Callable[["DevicePort", bytes, bytes], bytes | None],
+        usual_timing: AgentTiming,
+    ) -> None:
+        self.kernel = kernel
+        self.data_lanes = data_lanes
+        self.answer = answer
+        self.usual_timing = usual_timing
 
 
 class Wire:
@@ -75,47 +81,45 @@ class Wire:
 
     def __init__(self, a: "DevicePort", b: "DevicePort", width: int, speed: Speed) -> None:
         self.a, self.b = a, b
-        self.cut = self.up = False
-        self.set_rate(width, speed)
         a.wire = b.wire = self
+        self.cut = False
+        self.up = False
+        self.set_rate(width, speed)
 
     def set_rate(self, width: int, speed: Speed) -> None:
-        self.width, self.speed = width, speed
+        self.width = width
+        self.speed = speed
         self.mad_ns = HOP_LATENCY_NS + _MAD_FRAME_BITS * 1000 // (width * speed)
+
+    def other_end(self, port: "DevicePort") -> "DevicePort":
+        return self.b if port is self.a else self.a
 
 
 class DevicePort:
-    """`info` is the port's PortInfo; the properties read from it. Its device's `reset` sets it and the lanes."""
+    """One port of a device. The fields that are declared here are what a manager sets, and `Device.reset` clears."""
 
     __slots__ = (
-        "arbitration",
-        "clients",
-        "device",
-        "held_tids",
-        "info",
-        "lanes",
-        "lanes_by_input",
-        "listeners",
-        "number",
-        "peer",
-        "role",
-        "wire",
-    )
+        "arbitration", "clients", "device", "held_tids", "info", "lanes", "lanes_by_input", "listeners", "number",
+        "peer", "role", "wire",
+    )  # fmt: skip
     info: bytes
+    """The port's PortInfo, from which the properties read."""
     lanes: bytes
-    """The lane on which each SL leaves by this port, unless `lanes_by_input` has the port that it came in by."""
+    """The VL on which each SL leaves by this port, unless `lanes_by_input` has the port that the packet came in by."""
     lanes_by_input: dict[int, bytes] | None
     arbitration: Arbitration | None
-    """None until a manager writes one of its tables."""
+    """It is None until a manager writes one of the tables."""
 
     def __init__(self, device: "Device", number: int, role: Role) -> None:
-        self.device, self.number, self.role = device, number, role
+        self.device = device
+        self.number = number
+        self.role = role
         self.wire: Wire | None = None
         self.peer: DevicePort | None = None
         """The port at the other end, while the link is up."""
         self.listeners: tuple[MadReceiver, ...] = ()
         self.clients = 0
-        """How many senders of requests it has had."""
+        """How many ranges of TIDs it has given out."""
         self.held_tids: Container[int] = ()
         """The requests whose replies wait here for their turn in a forced order."""
 
@@ -125,12 +129,12 @@ class DevicePort:
 
     @property
     def end_port(self) -> "DevicePort":
-        """The port that holds the address: port 0 in a switch."""
-        return self.device.ports[0] if self.role is Role.EXTERNAL else self
+        """The port that holds this one's address: itself in a host, and port 0 in a switch."""
+        return self.device.ports[0] if self.device.is_switch else self
 
     @property
     def guid(self) -> int:
-        """As the node reports it."""
+        """The port GUID that the node reports, which may be a duplicate of another's."""
         return self.device.identity.address(self.number).guid
 
     @property
@@ -139,7 +143,7 @@ class DevicePort:
 
     @property
     def active(self) -> bool:
-        return self.info[port_info.STATE_AT] & 0xF == PortState.ACTIVE
+        return self.info[port_info.STATE_AT] & 0xF == _ACTIVE
 
     @property
     def lid(self) -> int:
@@ -151,38 +155,43 @@ class DevicePort:
 
     @property
     def hosts_manager(self) -> bool:
-        return bool(port_info.CAPABILITIES.read(self.info) & port_info.IS_MANAGER)
+        return bool(self.info[port_info.IS_MANAGER_AT] & port_info.IS_MANAGER)
 
     def answers_to(self, lid: int) -> bool:
-        return self.lid != 0 and (lid == self.lid or (lid ^ self.lid) >> port_info.LMC.read(self.info) == 0)
+        """Tell whether a LID is among those that the port's base LID and LMC give it."""
+        own = self.lid
+        return own != 0 and (lid == own or (lid ^ own) >> port_info.LMC.read(self.info) == 0)
 
     def lanes_from(self, input_port: int) -> bytes:
         return self.lanes_by_input.get(input_port, self.lanes) if self.lanes_by_input else self.lanes
 
 
-class Device(abc.ABC):
-    """A `Switch` or an `Adapter`. `ports` is indexed by port number."""
+class Device:
+    """A `Switch` or an `Adapter`. Each serves one SMP at a time, and drops those that its queue has no room for."""
 
     __slots__ = ("awake", "board", "free_ns", "identity", "node", "pace", "ports", "powered", "stored_blocks")
     is_switch: ClassVar[bool]
     ports: dict[int, DevicePort]
     stored_blocks: dict[tuple[int, int, int], bytes]
-    """What was written to its other tables, by attribute, port and block."""
+    """What was written to the tables that have no field of their own, by attribute, port and block."""
+    free_ns: int
+    """When it will have answered the requests that it has begun."""
 
-    def __init__(self, node: Node, board: Board) -> None:
-        self.node, self.board, self.pace = node, board, board.usual_pace
+    def __init__(self, node: Node, board: DeviceContext) -> None:
+        self.node = node
+        self.board = board
+        self.pace = board.usual_timing
         self.identity = node
-        """Whose GUIDs the device reports: its own, unless it was made to duplicate another's."""
-        self.powered = self.awake = True
+        """The node whose GUIDs the device reports: its own, unless it was made to duplicate another's."""
+        self.powered = True
+        self.awake = True
         """A device that is powered and not awake is hung."""
-        self.free_ns = 0
-        """When it will have answered the requests that it has begun."""
 
-    @abc.abstractmethod
     def accept(self, arrival: Arrival) -> None:
         """Take an SMP off the wire."""
+        raise NotImplementedError
 
-    def set_pace(self, pace: Pace) -> None:
+    def set_pace(self, pace: AgentTiming) -> None:
         self.pace = pace
 
     def set_power(self, powered: bool) -> None:
@@ -193,10 +202,58 @@ class Device(abc.ABC):
 
     def reset(self) -> None:
         """Lose everything that a manager has set. The links must be down."""
-        links, lanes, self.stored_blocks, self.free_ns = self.node.links, self.board.data_lanes, {}, 0
-        usual = links[min(links)] if links else _NO_CABLE
+        self.stored_blocks = {}
+        self.free_ns = 0
+        links = self.node.links
+        first_link = links[min(links)] if links else _NO_CABLE  # a port without a cable is taken to be like this one
         for number, port in self.ports.items():
-            _, _, width, speed = links.get(number, usual)
-            port.info = port_state.at_power_on(port.role, lanes, width, speed)
-            port.lanes = LANE_ZERO_FOR_ALL
+            _, _, width, speed = links.get(number, first_link)
+            port.info = port_state.at_power_on(port.role, self.board.data_lanes, width, speed)
+            port.lanes = VL0_FOR_ALL
             port.lanes_by_input = port.arbitration = None
+
+
+class Adapter(Device):
+    """A host's channel adapter. It has no task, since a fabric has many and each is asked only a handful of things."""
+
+    __slots__ = ("_queue",)
+    is_switch = False
+
+    def __init__(self, node: Node, board: DeviceContext) -> None:
+        super().__init__(node, board)
+        self.ports = {number: DevicePort(self, number, Role.HOST) for number in range(1, node.port_count + 1)}
+        self.reset()
+
+    def accept(self, arrival: Arrival) -> None:
+        if not self.awake or len(self._queue) > self.pace.queue:
+            route, request = arrival
+            route.send_reply(request, None, 0)
+        elif self._queue or not self._serve(arrival):
+            self._queue.append(arrival)
+
+    def reset(self) -> None:
+        super().reset()
+        self._queue: list[Arrival] = []
+        """The request that is being served, and then those that wait."""
+
+    def _serve(self, arrival: Arrival) -> bool:
+        """Begin to serve a request. Return False if its answer has to wait for `_finish`."""
+        kernel = self.board.kernel
+        now_ns = kernel.now_ns
+        self.free_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + self.pace.service_ns()
+        if self.free_ns > now_ns + self.pace.slack_ns:
+            kernel.call_at(self.free_ns, self._finish, self._queue)
+            return False
+        self._answer(arrival, self.free_ns)
+        return True
+
+    def _finish(self, queue: list[Arrival]) -> None:
+        if queue is self._queue:  # else the adapter has lost power meanwhile
+            self._answer(queue.pop(0), self.board.kernel.now_ns)
+            while queue and self._serve(queue[0]):
+                del queue[0]
+
+    def _answer(self, arrival: Arrival, departure_ns: int) -> None:
+        route, request = arrival
+        reply = self.board.answer(route.entry, request, route.return_path) if self.awake else None
+        route.send_reply(request, reply, departure_ns)

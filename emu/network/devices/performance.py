@@ -1,6 +1,7 @@
-"""The performance management agent in every node, and the counters that it reports."""
+"""The performance management agent (PMA) in every node, and the counters that it reports."""
 
 import collections
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -24,11 +25,14 @@ class PerformanceAgent:
     def __init__(self) -> None:
         self.data_counters: Mapping[DevicePort, PortCounters] = {}
         self._own: dict[DevicePort, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        """What the data path does not count: MADs, and how often a link went down."""
         self._zeros: dict[DevicePort, dict[tuple[str, str], int]] = {}
+        """The total that reads as 0, by the names of the attribute and the counter."""
         self._mads_sent = collections.Counter[tuple[Sequence[DevicePort], bool]]()
+        """MADs are counted by route, and added to each port's counters only when those are read."""
 
     def count_mad(self, outputs: Sequence[DevicePort], returning: bool) -> None:
-        """A MAD has left by each of these ports, or come back in by each."""
+        """Count a MAD that has left by each of these ports, or that has come back in by each."""
         self._mads_sent[outputs, returning] += 1
 
     def note_link_change(self, wire: Wire) -> None:
@@ -66,17 +70,19 @@ class PerformanceAgent:
         if (chosen := COUNTER_SETS.get(header.attribute)) is None:
             return _response(request, mad.STATUS_BAD_ATTRIBUTE)
         number, select = performance.read_selection(request)
-        if not (ports := _selected(entry, number)):
+        if not (ports := _selected_ports(entry, number)):
             return _response(request, mad.STATUS_BAD_VALUE)
-        for counter in chosen.counters if header.method == mad.SET else ():
-            for port in ports if select >> counter.select & 1 else ():
-                self._set(port, chosen, counter, 0)
+        if header.method == mad.SET:
+            for port, counter in itertools.product(ports, chosen.counters):
+                if select >> counter.select & 1:
+                    self._set(port, chosen, counter, 0)
         readings = [self._read(port, chosen) for port in ports]
         values = {counter: sum(reading[counter] for reading in readings) for counter in chosen.counters}
         return _response(request, 0, performance.pack_counters(request, values))
 
     def _read(self, port: DevicePort, chosen: CounterSet) -> dict[Counter, int]:
-        totals, zeros = self._totals(port), self._zeros.get(port, {})
+        totals = self._totals(port)
+        zeros = self._zeros.get(port, {})
         return {each: totals[each.name] - zeros.get((chosen.name, each.name), 0) for each in chosen.counters}
 
     def _set(self, port: DevicePort, chosen: CounterSet, counter: Counter, value: int) -> None:
@@ -86,7 +92,7 @@ class PerformanceAgent:
         self._add_up_mads()
         totals = collections.Counter(self._own.get(port))
         if port in self.data_counters:
-            totals.update(_named(self.data_counters[port]))
+            totals.update(_by_counter_name(self.data_counters[port]))
         totals.update({name: totals[twin] for name, twin in _SAME_AS.items()})
         return totals
 
@@ -95,13 +101,13 @@ class PerformanceAgent:
             (outputs, returning), mads = self._mads_sent.popitem()
             for near in outputs:
                 assert near.wire is not None
-                far = near.wire.b if near.wire.a is near else near.wire.a
+                far = near.wire.other_end(near)
                 sender, receiver = (far, near) if returning else (near, far)
                 self._own[sender].update(PortXmitPkts=mads, PortXmitData=mads * _MAD_WORDS)
                 self._own[receiver].update(PortRcvPkts=mads, PortRcvData=mads * _MAD_WORDS)
 
 
-def _named(data: "PortCounters") -> dict[str, int]:
+def _by_counter_name(data: "PortCounters") -> dict[str, int]:
     return {
         "PortXmitPkts": data.packets_sent,
         "PortRcvPkts": data.packets_received,
@@ -119,11 +125,13 @@ def _named(data: "PortCounters") -> dict[str, int]:
     }
 
 
-def _selected(entry: DevicePort, number: int) -> list[DevicePort]:
+def _selected_ports(entry: DevicePort, number: int) -> list[DevicePort]:
     ports = entry.device.ports
     if number == performance.ALL_PORTS:
         return list(ports.values())
-    return [ports[number]] if number in ports else [] if number else [entry]
+    if number in ports:
+        return [ports[number]]
+    return [] if number else [entry]  # in a host, 0 means the port that is asked
 
 
 def _response(request: bytes, status: int, data: bytes = b"") -> bytes:

@@ -1,8 +1,11 @@
-"""What a port's PortInfo is at power-on, and how links and SMPs change it. All pure, so results can be shared."""
+"""What a port's PortInfo is at power-on, and how its link and a manager's Sets change it.
+
+These are pure functions on 64 bytes. Most ports are alike but for their addresses, so their results are cached, and
+thousands of ports share one value.
+"""
 
 import enum
 import functools
-import operator
 
 from emu.base.enums import PortState, Speed
 from emu.base.limits import MAX_UNICAST_LID
@@ -11,17 +14,19 @@ from emu.wire.port_info import LID_AT, LOCAL_PORT_AT, MANAGER_LID_AT, Field, wit
 
 
 class Role(enum.IntEnum):
+    """The kind of a port: a host's, a switch's external port, or one of the two kinds of a switch's port 0."""
+
     HOST = enum.auto()
     EXTERNAL = enum.auto()
     BASE_PORT0 = enum.auto()
     ENHANCED_PORT0 = enum.auto()
 
 
-# Traps, SL mapping, system GUID, extended speeds, second mask, trap 144.
+# CapabilityMask: traps, SL mapping, system image GUID, extended speeds, a second mask, and trap 144.
 _CAPABILITIES = 0x08 | 0x40 | 0x800 | 0x4000 | 0x8000 | 0x400000
-# Two lanes wide, HDR, NDR, second extended speeds, XDR.
+# CapabilityMask2: 2x links, HDR, NDR, second extended speeds, XDR.
 _CAPABILITIES2 = 0x10 | 0x20 | 0x400 | 0x800 | 0x1000
-_NEVER_DISCARD = 31
+_NEVER_DISCARD = 31  # as a head-of-queue lifetime
 
 _ALLOWED_FROM = {
     PortState.DOWN: frozenset(PortState),
@@ -32,7 +37,7 @@ _ALLOWED_FROM = {
 
 
 def _mask(*fields: Field) -> int:
-    return functools.reduce(operator.or_, (each.mask for each in fields))
+    return sum(each.mask for each in fields)
 
 
 _ADDRESS_BITS = _mask(
@@ -47,14 +52,12 @@ _WRITABLE_BITS = {
     Role.ENHANCED_PORT0: _ADDRESS_BITS | _LINK_BITS,
 }
 _ENABLED_FIELDS = (
-    (field.WIDTH_ENABLED, field.WIDTH_SUPPORTED),
-    (field.SPEED_ENABLED, field.SPEED_SUPPORTED),
-    (field.EXTENDED_ENABLED, field.EXTENDED_SUPPORTED),
-    (field.EXTENDED2_ENABLED, field.EXTENDED2_SUPPORTED),
+    (field.WIDTH_ENABLED, field.WIDTH_SUPPORTED, 0x1F),
+    (field.SPEED_ENABLED, field.SPEED_SUPPORTED, 0x7),
+    (field.EXTENDED_ENABLED, field.EXTENDED_SUPPORTED, 0xF),
+    (field.EXTENDED2_ENABLED, field.EXTENDED2_SUPPORTED, 0x3),
 )
-_KNOWN_BITS = {
-    field.WIDTH_ENABLED: 0x1F, field.SPEED_ENABLED: 0x7, field.EXTENDED_ENABLED: 0xF, field.EXTENDED2_ENABLED: 0x3,
-}  # fmt: skip
+"""Each field that enables widths or speeds, with the field that says which are supported, and its valid bits."""
 _EXTENDED_FIELDS = (field.EXTENDED_ENABLED, field.EXTENDED2_ENABLED)
 _HIGHEST_LID_BYTE = MAX_UNICAST_LID >> 8
 _EXTERNAL = Role.EXTERNAL  # looking a member up is slow
@@ -62,7 +65,7 @@ _EXTERNAL = Role.EXTERNAL  # looking a member up is slow
 
 @functools.cache
 def at_power_on(role: Role, data_lanes: int, width: int, speed: Speed) -> bytes:
-    """A port that supports `width` and `speed` and everything below them. Only port 0 of a switch is up."""
+    """Describe a port that supports `width`, `speed` and everything below them. Only port 0 of a switch is up."""
     base, extended, extended2 = field.SPEED_CODES[speed]
     widths = sum(code for lanes, code in field.WIDTH_CODES.items() if lanes in (1, min(4, width), width))
     lanes_code = min(code for code, lanes in field.DATA_LANES.items() if lanes >= data_lanes)
@@ -89,8 +92,10 @@ def at_power_on(role: Role, data_lanes: int, width: int, speed: Speed) -> bytes:
         values[field.HEAD_OF_QUEUE_LIFE] = _NEVER_DISCARD
     else:
         values[field.GID_PREFIX] = field.DEFAULT_GID_PREFIX
-        values[field.CAPABILITIES], values[field.CAPABILITIES2] = _CAPABILITIES, _CAPABILITIES2
-        values[field.GUID_CAPACITY], values[field.RESPONSE_TIME] = 32, 16
+        values[field.CAPABILITIES] = _CAPABILITIES
+        values[field.CAPABILITIES2] = _CAPABILITIES2
+        values[field.GUID_CAPACITY] = 32
+        values[field.RESPONSE_TIME] = 16
     info = with_fields(bytes(64), values | _rate_fields(width, speed))
     if role in (Role.HOST, Role.EXTERNAL):
         return info
@@ -105,19 +110,20 @@ def after_link_up(info: bytes, width: int, speed: Speed) -> bytes:
 
 
 def negotiated(infos: tuple[bytes, bytes], width: int, speed: Speed) -> tuple[int, Speed]:
-    """The best rate, up to the cable's, that neither end has been told to avoid."""
-    widths, speeds, extended, extended2 = (
-        functools.reduce(operator.or_, (supported.read(info) & ~enabled.read(info) for info in infos))
-        for enabled, supported in _ENABLED_FIELDS
+    """Return the best width and speed, up to the cable's, that neither end has been told to avoid."""
+    a, b = infos
+    off_widths, off_speeds, off_extended, off_extended2 = (
+        supported.read(a) & ~enabled.read(a) | supported.read(b) & ~enabled.read(b)
+        for enabled, supported, _ in _ENABLED_FIELDS
     )
     slower = (each for each in reversed(Speed) if each < speed and each is not Speed.FDR10)
 
     def is_avoided(each: Speed) -> bool:
-        base, more, more2 = field.SPEED_CODES[each]
-        return bool(more & extended or more2 & extended2 if more else base & speeds)
+        base, extended, extended2 = field.SPEED_CODES[each]
+        return bool(extended & off_extended or extended2 & off_extended2) if extended else bool(base & off_speeds)
 
     return (
-        next((lanes for lanes in (width, min(4, width)) if not field.WIDTH_CODES[lanes] & widths), 1),
+        next((lanes for lanes in (width, min(4, width)) if not field.WIDTH_CODES[lanes] & off_widths), 1),
         next((each for each in (speed, *slower) if not is_avoided(each)), Speed.SDR),
     )
 
@@ -132,7 +138,7 @@ def is_disabled(info: bytes) -> bool:
 
 
 def after_set(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | None:
-    """The new PortInfo and whether the link must train again, or None if the request is not valid."""
+    """Return the new PortInfo and whether the link must train again, or None if the request is not valid."""
     if role is _EXTERNAL:
         return _after_link_settings(info, request, role)
     addresses, _, lease, settings = field.split_end_port(request)
@@ -140,12 +146,15 @@ def after_set(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | N
     if addresses[LID_AT] > _HIGHEST_LID_BYTE or addresses[MANAGER_LID_AT] > _HIGHEST_LID_BYTE:
         return None
     result = _after_end_port_settings(held, settings, role)
-    return result and (addresses + read_only + lease + result[0], result[1])
+    if result is None:
+        return None
+    after, must_retrain = result
+    return addresses + read_only + lease + after, must_retrain
 
 
 @functools.lru_cache(maxsize=1024)
 def _after_end_port_settings(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | None:
-    """Takes and gives what follows the addresses. Without those most ports are alike, and so are the requests."""
+    """This is `after_set` for the bytes from LocalPortNum on. They hold no address, so they are worth caching."""
     result = _after_link_settings(info.rjust(64, b"\0"), request.rjust(64, b"\0"), role)
     return result and (result[0][LOCAL_PORT_AT:], result[1])
 
@@ -156,7 +165,8 @@ def _after_link_settings(info: bytes, request: bytes, role: Role) -> tuple[bytes
     merged = (int.from_bytes(info) & ~writable | int.from_bytes(request) & writable).to_bytes(64)
     if role is Role.BASE_PORT0:
         return merged, False
-    state, physical = field.STATE.read(request), field.PHYSICAL_STATE.read(request)
+    state = field.STATE.read(request)
+    physical = field.PHYSICAL_STATE.read(request)
     if state and (state not in _ALLOWED_FROM or field.STATE.read(info) not in _ALLOWED_FROM[PortState(state)]):
         return None
     if physical > field.PHYSICAL_DISABLED or (physical and state > PortState.DOWN):
@@ -168,10 +178,9 @@ def _after_link_settings(info: bytes, request: bytes, role: Role) -> tuple[bytes
     changes = _enabled_settings(info, request)
     if changes is None:
         return None
-    # In these fields 0 means "no change".
-    changes |= {
-        each: each.read(request) for each in (field.OPERATIONAL_VLS, field.LINK_DOWN_DEFAULT) if each.read(request)
-    }
+    for each in (field.OPERATIONAL_VLS, field.LINK_DOWN_DEFAULT):
+        if wanted := each.read(request):  # 0 means "no change"
+            changes[each] = wanted
     if state > PortState.DOWN:
         changes[field.STATE] = state
     retrain = role is not Role.ENHANCED_PORT0 and (state == PortState.DOWN or physical != 0)
@@ -181,15 +190,19 @@ def _after_link_settings(info: bytes, request: bytes, role: Role) -> tuple[bytes
 
 
 def _enabled_settings(info: bytes, request: bytes) -> dict[Field, int] | None:
-    """A dump tells only what a cable runs at, and the real port may well support more. So more can be enabled."""
+    """Return the widths and speeds that a request enables, or None if it holds an unknown code.
+
+    It may enable more than is supported: a dump tells only what a cable runs at, and the real port may well do more.
+    """
     changes = {}
-    for enabled, supported in _ENABLED_FIELDS:
-        wanted, all_ones = enabled.read(request), (1 << enabled.bits) - 1
+    for enabled, supported, valid_bits in _ENABLED_FIELDS:
+        wanted = enabled.read(request)
+        all_ones = (1 << enabled.bits) - 1
         if wanted == all_ones:
             changes[enabled] = supported.read(info)
         elif wanted == all_ones - 1 and enabled in _EXTENDED_FIELDS:  # turns them off
             changes[enabled] = 0
-        elif wanted & ~_KNOWN_BITS[enabled]:
+        elif wanted & ~valid_bits:
             return None
         elif wanted:
             changes[enabled] = wanted
@@ -197,7 +210,5 @@ def _enabled_settings(info: bytes, request: bytes) -> dict[Field, int] | None:
 
 
 def _rate_fields(width: int, speed: Speed) -> dict[Field, int]:
-    speed_fields = (field.SPEED_ACTIVE, field.EXTENDED_ACTIVE, field.EXTENDED2_ACTIVE)
-    return dict(zip(speed_fields, field.SPEED_CODES[speed], strict=True)) | {
-        field.WIDTH_ACTIVE: field.WIDTH_CODES[width]
-    }
+    fields = (field.WIDTH_ACTIVE, field.SPEED_ACTIVE, field.EXTENDED_ACTIVE, field.EXTENDED2_ACTIVE)
+    return dict(zip(fields, (field.WIDTH_CODES[width], *field.SPEED_CODES[speed]), strict=True))

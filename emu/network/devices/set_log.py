@@ -1,7 +1,8 @@
 """Every Set that an SMP has carried, and what became of it. A network keeps this only if it is asked to.
 
-Noting a Set costs one append. Each few thousand are then packed into an array and compressed, which leaves a few
-bytes for each. Once there are many more than the devices have places to write to, the oldest of each place go.
+Noting a Set costs one append to a flat list. Each thousand are then packed into an array and compressed, which leaves a
+few bytes for each. A place is what a Set writes: an attribute and a modifier, at the port that the Set came in by. Once
+there are many more entries than places, the oldest of each place are dropped.
 """
 
 import enum
@@ -21,7 +22,7 @@ from emu.wire import mad
 Entries: TypeAlias = NDArray[Any]
 
 CHANGES_KEPT = 8
-"""For each block or port, at least this many of the last Sets that differ from the one before."""
+"""For each place, the log keeps at least this many of the last Sets that differed from the one before."""
 
 _ENTRY = np.dtype([
     ("time_ns", "i8"), ("asker", "u4"), ("entry", "u4"), ("tid", "u8"), ("attribute", "u2"), ("modifier", "u4"),
@@ -43,11 +44,14 @@ class Note(enum.IntEnum):
     QUEUED = 2
     """A hung switch or a user's firmware has it, and may yet answer."""
     IGNORED = 3
-    """This and the next are about the last answered Set with the same TID. Firmware did not apply it."""
+    """A user's firmware acknowledged the last Set with this TID, but did not apply it."""
     REPLY_LOST = 4
+    """The reply to the last request with this TID was lost."""
 
 
-class _Numbers(dict[DevicePort, int]):
+class _PortNumbering(dict[DevicePort, int]):
+    """Gives each port the next number when it is first looked up."""
+
     def __missing__(self, port: DevicePort) -> int:
         self[port] = len(self)
         return self[port]
@@ -57,17 +61,17 @@ class SetLog:
     def __init__(self, kernel: Kernel, devices: Mapping[int, Device]) -> None:
         self._kernel = kernel
         self._devices = devices
-        self._numbers = _Numbers()
+        self._numbers = _PortNumbering()
         self._ports: list[DevicePort] = []
         self._fresh: list[Any] = []
         self._batches: list[tuple[NDArray[np.uint32], bytes]] = []
-        """Each with the numbers of the entry ports that it holds."""
+        """The compressed arrays, each after the numbers of the entry ports that occur in it."""
         self._packed = 0
         ports = sum(len(device.ports) for device in devices.values())
         blocks = sum(device.is_switch for device in devices.values()) * (len(devices) // LFT_BLOCK_ENTRIES + 1)
         self._limit = max(_FEWEST_BEFORE_TRIMMING, CHANGES_KEPT * ports + 2 * blocks)
         self.power_lost_ns: dict[int, int] = {}
-        """By node GUID, when it last forgot everything."""
+        """When each device last lost power, and with it all that was written, by node GUID."""
 
     def add(self, note: int, asker: DevicePort, entry: DevicePort, request: bytes, reply: bytes) -> None:
         """`entry` is the port by which the Set came in, or would have. Without a reply, give the request twice."""
@@ -80,10 +84,10 @@ class SetLog:
                 self._trim()
 
     def add_loss(self, sender: DevicePort, smp: bytes, destination_lid: int) -> None:
-        """A reply does not say whether it answers a Set, so each is noted."""
+        """Note a lost SMP, if it is a Set or a reply. A reply does not say whether it answers a Set."""
         if smp[mad.METHOD_AT] == mad.GET_RESPONSE:
             self.add(Note.REPLY_LOST, sender, sender, smp, smp)
-        elif smp[mad.METHOD_AT] == mad.SET and (entry := self._meant_by(sender, smp, destination_lid)):
+        elif smp[mad.METHOD_AT] == mad.SET and (entry := self._intended_entry(sender, smp, destination_lid)):
             self.add(Note.LOST, sender, entry, smp, smp)
 
     def note_power_change(self, device: Device) -> None:
@@ -91,7 +95,7 @@ class SetLog:
             self.power_lost_ns[device.node.guid] = self._kernel.now_ns
 
     def entries_of(self, device: Device) -> Entries:
-        """Oldest first. `port` tells what their `asker` and `entry` stand for."""
+        """Return the entries for a device, oldest first. `port` turns their `asker` and `entry` into ports."""
         fresh = self._fresh_entries()
         is_own = np.zeros(len(self._numbers), bool)
         is_own[[self._numbers[port] for port in device.ports.values() if port in self._numbers]] = True
@@ -103,8 +107,8 @@ class SetLog:
             self._ports = list(self._numbers)
         return self._ports[number]
 
-    def _meant_by(self, sender: DevicePort, smp: bytes, lid: int) -> DevicePort | None:
-        """A directed path is followed over the cables that are plugged in, working or not."""
+    def _intended_entry(self, sender: DevicePort, smp: bytes, lid: int) -> DevicePort | None:
+        """Find the port at which a lost Set would have come in. Its path is followed over cables, working or not."""
         if smp[mad.CLASS_AT] != mad.CLASS_DIRECTED:
             ports = (port for device in self._devices.values() for port in device.ports.values())
             return next((port for port in ports if port.end_port is port and port.answers_to(lid)), None)
@@ -113,7 +117,7 @@ class SetLog:
             output = at.device.ports.get(number) if at.device.is_switch or not hop else None
             if output is None or output.wire is None:
                 return None
-            at = output.wire.b if output.wire.a is output else output.wire.a
+            at = output.wire.other_end(output)
         return at
 
     def _fresh_entries(self) -> Entries:
@@ -154,12 +158,13 @@ def _unpacked(data: bytes) -> Entries:
 
 
 def _worth_keeping(entries: Entries) -> NDArray[np.bool_]:
-    """Of each place the last Set and the last changes, so that a manager that repeats itself pushes nothing out."""
+    """Choose the last Set and the last changes of each place. A manager that repeats itself pushes nothing out."""
     is_remark = entries["note"] >= Note.IGNORED
     sets = np.flatnonzero(~is_remark)
     order = sets[np.lexsort([entries[name][sets] for name in ("modifier", "attribute", "entry")])]
 
     def differs(*names: str) -> NDArray[np.bool_]:
+        """Tell for each Set, in `order`, whether these fields differ from those of the one before."""
         fields = entries[list(names)][order]
         return np.concatenate([[True], fields[1:] != fields[:-1]])[: len(order)]
 

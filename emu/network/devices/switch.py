@@ -7,87 +7,100 @@ from typing import NoReturn, TypeAlias
 import attrs
 import trio
 
-from emu.base.limits import MAX_PARTITIONS_OF_A_PORT, MAX_UNICAST_LID, NO_ROUTE
+from emu.base.limits import MAX_MULTICAST_GROUPS, MAX_PARTITIONS_OF_A_PORT, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.randomness import Stream
 from emu.fabric.model import Node
 from emu.kernel.core import Mailbox, Waiter
-from emu.network.devices.hardware import Arrival, Board, Device, DevicePort, Pace
+from emu.network.devices.hardware import AgentTiming, Arrival, Device, DeviceContext, DevicePort
 from emu.network.devices.port_state import Role
 from emu.wire.adaptive import FREE, ARInfo
 from emu.wire.attributes import SwitchInfo
 
-# JOINED switch.py
 Firmware: TypeAlias = Callable[["Switch"], Awaitable[None]]
 """The body of a switch's task."""
 
+_SLOWNESSES = (1, 2, 4, 8, 16)
+_MEAN_SLOWNESS = sum(_SLOWNESSES) / len(_SLOWNESSES)
+_JITTER_BITS = 20
+
 
 class Switch(Device):
-    """Forwarding is hardware, and goes on whatever the task does. Management is the task's alone."""
+    """Forwarding is hardware, and goes on whatever the task does. Only the task answers SMPs."""
 
     __slots__ = (
-        "_nursery",
-        "_scope",
-        "_waiters",
-        "ar_info",
-        "ar_lft",
-        "firmware",
-        "groups",
-        "lft",
-        "mailbox",
+        "_hang_waiters", "_nursery", "_scope", "ar_info", "ar_lft", "firmware", "groups", "lft", "mailbox",
         "switch_info",
-    )
+    )  # fmt: skip
     is_switch = True
     lft: bytearray
+    """The linear forwarding table, up to the highest block that was written."""
     switch_info: SwitchInfo
     ar_info: ARInfo
     ar_lft: bytearray
-    """The state and the group of each LID, as the adaptive forwarding table has them on the wire."""
+    """The adaptive forwarding table, with four bytes for each LID, as on the wire."""
     groups: dict[int, tuple[DevicePort, ...]]
+    """The members of each port group that was written."""
 
-    def __init__(self, node: Node, board: Board, nursery: trio.Nursery) -> None:
+    def __init__(self, node: Node, board: DeviceContext, nursery: trio.Nursery) -> None:
         super().__init__(node, board)
-        self.ports = {number: DevicePort(self, number, Role.EXTERNAL) for number in range(1, node.port_count + 1)}
+        external = Role.EXTERNAL
+        self.ports = {number: DevicePort(self, number, external) for number in range(1, node.port_count + 1)}
         self.ports[0] = DevicePort(self, 0, Role.ENHANCED_PORT0 if node.enhanced_port0 else Role.BASE_PORT0)
         self.mailbox: Mailbox[Arrival] = Mailbox(board.kernel, self.pace.queue)
         self.firmware: Firmware = Switch.serve
         self._nursery = nursery
-        self._waiters: list[Waiter] = []
+        self._hang_waiters: list[Waiter] = []
         self.reset()
         self._boot()
 
     async def serve(self) -> NoReturn:
         """The stock firmware: take a request, spend the service time, answer."""
-        mailbox, kernel, answer = self.mailbox, self.board.kernel, self.board.answer
+        mailbox = self.mailbox
+        kernel = self.board.kernel
+        answer = self.board.answer
         await mailbox.open()
         while True:
-            way_back, request = mailbox.poll() or await mailbox.receive()  # the first is quicker, where it will do
-            now_ns, pace, service_ns = kernel.now_ns, self.pace, self.pace.service_ns
+            route, request = mailbox.poll() or await mailbox.receive()  # polling first saves a coroutine
+            now_ns = kernel.now_ns
+            service_ns = self.pace.service_ns
             self.free_ns = done_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + service_ns()
-            if done_ns > now_ns + pace.slack_ns or not self.awake:
+            if done_ns > now_ns + self.pace.slack_ns or not self.awake:
                 done_ns = await self.work_until(done_ns)
-            way_back.send_reply(request, answer(way_back.entry, request, way_back.return_path), done_ns)
+            route.send_reply(request, answer(route.entry, request, route.return_path), done_ns)
 
     def accept(self, arrival: Arrival) -> None:
-        mailbox = self.mailbox
-        if self.powered and (len(mailbox.letters) < self.pace.queue or self._is_idle()):
-            mailbox.put(arrival)
+        waiting = len(self.mailbox.letters)
+        is_idle = not waiting and self.free_ns <= self.board.kernel.now_ns
+        if self.powered and (waiting < self.pace.queue or is_idle):
+            self.mailbox.put(arrival)
         else:
-            way_back, request = arrival
-            way_back.send_reply(request, None, 0)
+            route, request = arrival
+            route.send_reply(request, None, 0)
 
     async def work_until(self, time_ns: int) -> int:
-        """Keep the task busy until then, and for as long as the switch hangs. Returns the time when it is free."""
+        """Keep the task busy until then, and for as long as the switch hangs. Return the time at which it is free."""
         kernel = self.board.kernel
         while kernel.now_ns < time_ns or not self.awake:
             waiter = Waiter(kernel, "its service time to pass" if self.awake else "its hang to end")
             if self.awake:
                 kernel.call_at(time_ns, Waiter.wake, waiter)
             else:
-                self._waiters.append(waiter)
+                self._hang_waiters.append(waiter)
             await waiter.wait()
             await trio.lowlevel.checkpoint_if_cancelled()
         self.free_ns = max(self.free_ns, kernel.now_ns)
         return kernel.now_ns
+
+    def output_port(self, lid: int) -> int:
+        """Look a LID up in the LFT. Above LinearFDBTop there is no route."""
+        return self.lft[lid] if lid <= self.switch_info.linear_top and lid < len(self.lft) else NO_ROUTE
+
+    def group_for(self, lid: int, sl: int) -> tuple[DevicePort, ...]:
+        """Return the ports among which a data packet may choose if `ar_info` is enabled. Without any, the LFT holds."""
+        entry = self.ar_lft[4 * lid : 4 * lid + 4]
+        if not entry or entry[0] != FREE or not self.ar_info.sl_mask >> sl & 1 or lid > self.switch_info.linear_top:
+            return ()
+        return self.groups.get(entry[2] << 8 | entry[3], ())
 
     def load(self, firmware: Firmware) -> None:
         """Run this in place of the present firmware. The tables and the requests that wait stay."""
@@ -96,7 +109,7 @@ class Switch(Device):
             self._scope.cancel()
             self._boot()
 
-    def set_pace(self, pace: Pace) -> None:
+    def set_pace(self, pace: AgentTiming) -> None:
         super().set_pace(pace)
         self.mailbox.capacity = max(1, pace.queue)
 
@@ -110,8 +123,8 @@ class Switch(Device):
 
     def set_hung(self, hung: bool) -> None:
         super().set_hung(hung)
-        while self._waiters:
-            self._waiters.pop().wake()
+        while self._hang_waiters:
+            self._hang_waiters.pop().wake()
 
     def reset(self) -> None:
         super().reset()
@@ -121,26 +134,12 @@ class Switch(Device):
         self.groups = {}
         self.switch_info = SwitchInfo(
             linear_capacity=MAX_UNICAST_LID + 1,
-            multicast_capacity=1024,
+            multicast_capacity=MAX_MULTICAST_GROUPS,
             partition_capacity=MAX_PARTITIONS_OF_A_PORT,
             port_state_change=True,
             optimized_sl_to_vl=1,
             enhanced_port0=self.node.enhanced_port0,
         )
-
-    def output_port(self, lid: int) -> int:
-        """What the table says now; 255 for no route."""
-        return self.lft[lid] if lid <= self.switch_info.linear_top and lid < len(self.lft) else NO_ROUTE
-
-    def group_for(self, lid: int, level: int) -> tuple[DevicePort, ...]:
-        """The ports among which a data packet may choose while `ar_info` is enabled. None, if it keeps to the LFT."""
-        entry = self.ar_lft[4 * lid : 4 * lid + 4]
-        if not entry or entry[0] != FREE or not self.ar_info.sl_mask >> level & 1 or lid > self.switch_info.linear_top:
-            return ()
-        return self.groups.get(entry[2] << 8 | entry[3], ())
-
-    def _is_idle(self) -> bool:
-        return not self.mailbox.letters and self.free_ns <= self.board.kernel.now_ns
 
     def _boot(self) -> None:
         self._scope = trio.CancelScope()
@@ -151,23 +150,18 @@ class Switch(Device):
             await firmware(self)
 
 
-# JOINED jitter.py
-# JOINED Service times as real firmware has them: uneven between switches, and now and then very long.
-_SLOWNESS = (1, 2, 4, 8, 16)
-_MEAN_SLOWNESS = sum(_SLOWNESS) / len(_SLOWNESS)
-_BITS = 20
+def with_jitter(timing: AgentTiming, mean_ns: int, seed: int, guid: int) -> AgentTiming:
+    """Give one switch service times like those of real firmware: uneven between switches, and sometimes very long.
 
-
-def with_jitter(pace: Pace, mean_ns: int, seed: int, guid: int) -> Pace:
-    """One switch's pace. Over all switches and requests, the time that is added averages `mean_ns`.
-
-    It follows Pareto's law with shape 2: one request in a hundred takes 9 times its switch's mean or more, and none
-    more than 1,023 times. A square root, unlike a logarithm, is rounded alike on every machine.
+    Over all switches and requests, the time that is added averages `mean_ns`. It follows Pareto's law with shape 2: one
+    request in a hundred takes 9 times its switch's mean or more, and none more than 1,023 times. A square root, unlike
+    a logarithm, is rounded alike on every machine.
     """
-    stream, usual_ns = Stream(seed, f"jitter of {guid}"), pace.service_ns
-    own_mean_ns = mean_ns * stream.choice(_SLOWNESS) / _MEAN_SLOWNESS
+    stream = Stream(seed, f"jitter of {guid}")
+    own_mean_ns = mean_ns * stream.choice(_SLOWNESSES) / _MEAN_SLOWNESS
 
     def service_ns() -> int:
-        return usual_ns() + int(own_mean_ns * (math.sqrt((1 << _BITS) / (stream.bits(_BITS) + 1)) - 1))
+        pareto = math.sqrt((1 << _JITTER_BITS) / (stream.bits(_JITTER_BITS) + 1)) - 1
+        return timing.service_ns() + int(own_mean_ns * pareto)
 
-    return attrs.evolve(pace, service_ns=service_ns)
+    return attrs.evolve(timing, service_ns=service_ns)

@@ -1,1 +1,1 @@
-"""How management packets cross the cables."""
+"""How software sends MADs, how devices send traps, and how both cross the cables."""

@@ -2,8 +2,8 @@
 
 from emu.base.attachment import MadReceiver
 from emu.network.devices.hardware import DevicePort
-from emu.network.devices.traps import Traps
-from emu.network.management.shortcuts import TransitWithShortcuts
+from emu.network.management.transit import Transit
+from emu.network.management.traps import Traps
 from emu.wire import port_info
 
 _TID_BITS = 32
@@ -11,13 +11,15 @@ _TID_RANGES = 1 << 16  # the top 16 bits are for served programs
 
 
 class LocalPort:
-    """Implements `Attachment`. Every MAD must be 256 bytes. A node that is off or hung sends nothing."""
+    """The `Attachment` to an emulated port. Every MAD must be 256 bytes. A node that is off or hung sends nothing."""
 
     __slots__ = ("_transit", "_traps", "hardware", "send_to_agent")
 
-    def __init__(self, hardware: DevicePort, transit: TransitWithShortcuts, traps: Traps) -> None:
-        self.hardware, self._transit, self._traps = hardware, transit, traps
+    def __init__(self, hardware: DevicePort, transit: Transit, traps: Traps) -> None:
+        self.hardware = hardware
         self.send_to_agent = transit.sender_to_agents(hardware)
+        self._transit = transit
+        self._traps = traps
 
     @property
     def guid(self) -> int:
@@ -43,8 +45,7 @@ class LocalPort:
         self._transit.send_directed(self.hardware, smp)
 
     def send_mad(self, mad: bytes, destination_lid: int) -> None:
-        device = self.hardware.device
-        if device.awake:
+        if self.hardware.device.awake:
             self._transit.send_by_lid(self.hardware, mad, destination_lid, by_software=True)
 
     def holds_reply(self, tid: int) -> bool:

@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from emu.base.errors import UsageError
-from emu.host.rxd import addresses, indexer
-from emu.host.rxd.addresses import AddressVector
+from emu.host.rxd import addresses
+from emu.host.rxd.addresses import MAX_INDEX, AddressVector, Indexer, IndexMap
 from emu.host.rxd.context import TableFullError
-from emu.host.rxd.indexer import MAX_INDEX, Indexer, IndexMap
 
 
 def filled(count):
@@ -48,8 +47,7 @@ def test_a_name_is_at_most_64_bytes_and_padding_does_not_count():
 
 
 def test_a_full_table_says_so_and_stays_usable(monkeypatch):
-    for module in (addresses, indexer):
-        monkeypatch.setattr(module, "MAX_INDEX", 2000)
+    monkeypatch.setattr(addresses, "MAX_INDEX", 2000)
     vector = filled(2000)
     with pytest.raises(TableFullError, match="address vector is full"):
         vector.insert(b"one more")

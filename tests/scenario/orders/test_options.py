@@ -6,7 +6,7 @@ import networkx as nx
 import pytest
 
 import emu
-from emu.network.devices.hardware import Pace
+from emu.network.devices.hardware import AgentTiming
 from emu.network.devices.switch import with_jitter
 
 SNAKE = ["sw-0-0", "sw-0-1", "sw-0-2", "sw-1-2", "sw-1-1", "sw-1-0"]
@@ -55,7 +55,7 @@ def test_the_random_walk_and_the_random_list_follow_the_seed():
 
 
 def test_jitter_is_uneven_and_heavy_tailed_around_its_mean():
-    paces = [with_jitter(Pace(lambda: 0), 10_000, 0, guid) for guid in range(200)]
+    paces = [with_jitter(AgentTiming(lambda: 0), 10_000, 0, guid) for guid in range(200)]
     times = [[pace.service_ns() for _ in range(200)] for pace in paces]
     medians, everything = sorted(map(statistics.median, times)), sorted(t for each in times for t in each)
     assert 8_000 < statistics.fmean(everything) < 12_000
