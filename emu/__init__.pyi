@@ -53,9 +53,12 @@ from .routing.contract import (
 )
 from .routing.registry import route as route
 from .scenario.emulator import Emulator as Emulator
-from .scenario.endpoints.endpoint import Endpoint as Endpoint, Region as Region
-from .scenario.endpoints.group_member import GroupMember as GroupMember
-from .scenario.endpoints.message import Message as Message
+from .scenario.endpoints.endpoint import (
+    Endpoint as Endpoint,
+    GroupMember as GroupMember,
+    Message as Message,
+    Region as Region,
+)
 from .scenario.faults.firmware import SwitchAgent as SwitchAgent
 from .scenario.result import Result as Result
 from .scenario.subnet import Subnet as Subnet

@@ -1,4 +1,7 @@
-"""How a kind of manager is started, and what may fairly be expected of it."""
+"""How a kind of manager is started, and what may fairly be expected of it.
+
+A `Launcher` starts any number of managers of one kind. Each is a `RunningManager`, which is all that the judge sees.
+"""
 
 import abc
 import contextlib
@@ -17,13 +20,12 @@ from emu.wire import mad
 from emu.wire.attributes import NodeInfo
 
 
-# JOINED launcher.py
 class NotStartedError(UsageError):
     """A manager is missing, or refused its command line. No other seed would fare better."""
 
 
 @attrs.frozen(eq=False, repr=False)
-class Site:
+class LaunchContext:
     """What every manager of one emulation is started with."""
 
     network: Network
@@ -31,7 +33,7 @@ class Site:
     roster: Roster
     settings: ManagerSettings
     cleanup: contextlib.ExitStack = attrs.Factory(contextlib.ExitStack)
-    """It is closed when the emulation ends."""
+    """The emulation closes this when it ends."""
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -39,13 +41,13 @@ class Traits:
     """What a hunt or a study may ask of a manager."""
 
     healing_s: float
-    """The calm after which it must have healed."""
+    """How long after the last fault it must have healed the subnet."""
     reads_back: bool = False
     """Whether it mends whatever others write, and copes with devices that lie."""
     takes_options: bool = False
     """Whether it follows the options of a run: the engine, the LMC, partitions, the walk and so on."""
     takes_limits: bool = False
-    """Whether it follows at least those for the window, the timeout and the retries."""
+    """Whether it follows at least the options for the window, the timeout and the retries of SMPs."""
     takes_priority: bool = False
     serves_groups: bool = False
     """Whether it lets hosts join multicast groups."""
@@ -57,7 +59,7 @@ class Traits:
     on_wall_clock: bool = False
     """Whether it runs outside virtual time, so that no run of it can be repeated."""
     can_fork: bool = True
-    """Whether a copy of this process holds a working copy of it."""
+    """Whether it goes on working in a fork of this process."""
 
 
 class Launcher(abc.ABC):
@@ -65,56 +67,58 @@ class Launcher(abc.ABC):
     traits: Traits
 
     def for_many_runs(self) -> "Launcher":
-        """One whose managers can run side by side in several processes, without sharing a file."""
+        """A launcher whose managers can run side by side in several processes, without sharing a file."""
         return self
 
     def arguments(self) -> list[str]:
-        """The last words of a command line that starts it, if no other option names it."""
+        """What must follow the options on emu's command line to choose this manager."""
         return []
 
     def fingerprint(self) -> Sequence[object]:
-        """What decides how it behaves, so that a study does not resume with another. It is the same in any process."""
+        """All that decides how the manager behaves, the same in any process. A study resumes only if it matches."""
         return []
 
     def with_backtraces(self) -> "Launcher":
-        """One whose `ProgramError` has a backtrace, if that can be had."""
+        """A launcher whose managers give a backtrace when they crash, if one can be had."""
         return self
 
     @abc.abstractmethod
-    def start(self, site: Site, at: End, priority: int | None) -> None:
+    def start(self, context: LaunchContext, at: End, priority: int | None) -> None:
         """Start one manager, and add it to the roster. Without a `priority` it takes the run's, or its own."""
 
 
-class UnannouncedManager(RunningManager):
-    """One that tells nothing of itself. Its order of discovery is that in which its port first hears of each switch."""
+class ObservedManager(RunningManager):
+    """A manager that reports nothing. Its order of discovery is read from the NodeInfo replies that reach its port."""
 
     def __init__(self, network: Network, at: End, name: str) -> None:
         super().__init__(at, name)
         self._guids_by_path: dict[bytes, int] = {}
         self._found_from: dict[int, int] = {}
-        self._eavesdropper = network.attach(at)
-        self._eavesdropper.listen(self._overhear)
+        self._listener = network.attach(at)
+        self._listener.listen(self._on_packet)
 
     def stop(self) -> None:
-        self._eavesdropper.stop_listening(self._overhear)
+        self._listener.stop_listening(self._on_packet)
 
     def report(self) -> Report:
         return Report(engine=self.name, found_from=dict(self._found_from))
 
-    def _overhear(self, packet: bytes, source_lid: int) -> None:
+    def _on_packet(self, packet: bytes, source_lid: int) -> None:
         if packet[mad.CLASS_AT] != mad.CLASS_DIRECTED or mad.attribute_of(packet) != mad.NODE_INFO:
             return
         if packet[mad.METHOD_AT] == mad.GET_RESPONSE and not mad.status_of(packet):
-            info, path = NodeInfo.unpack(packet[mad.SMP_DATA]), mad.directed_path(packet)
+            info = NodeInfo.unpack(packet[mad.SMP_DATA])
+            path = mad.directed_path(packet)
             self._guids_by_path[path] = info.node_guid
             if info.node_type == NodeKind.SWITCH:
                 self._found_from.setdefault(info.node_guid, self._guids_by_path.get(path[:-1], 0))
 
 
-# JOINED served.py
-# JOINED A manager that no launcher started: a program that claims its port while it is served, or is run to its end.
 class ServedManager(RunningManager):
-    """Its SMPs are no part of a run's own statistics."""
+    """A program that no launcher started, and that has claimed a port: a client of `emu serve`, or of `run_program`.
+
+    Its SMPs are no part of a run's own statistics.
+    """
 
     runs_inside = False
 

@@ -20,7 +20,7 @@ from emu.fabric.model import End
 from emu.formats.settings.opensm_keys import opensm_flags
 from emu.judge.managers import Report, Work
 from emu.kernel.core import Waiter
-from emu.launch.launcher import Launcher, NotStartedError, ServedManager, Site, Traits, UnannouncedManager
+from emu.launch.launcher import LaunchContext, Launcher, NotStartedError, ObservedManager, ServedManager, Traits
 from emu.network.devices.hardware import Device
 from emu.programs.launch import FOLDER, checked_words, search_path
 from emu.programs.opensm_log import engine_choice
@@ -35,7 +35,7 @@ _PARTITIONS_FILE = "partition_config_file"
 class ProgramLauncher(Launcher):
     command: Sequence[PathLike | int]
     files: Mapping[str, bytes] = attrs.Factory(dict)
-    """They are put in the program's private folder, by name."""
+    """The contents of the files that are put in the program's private folder, by name."""
     private_log: bool = False
     """Whether OpenSM logs into that folder whatever its command says, since many runs would share one file."""
     backtrace: bool = False
@@ -45,23 +45,20 @@ class ProgramLauncher(Launcher):
 
     def __attrs_post_init__(self) -> None:
         self.command = checked_words(self.command, self.cwd)
-        is_known = self.is_opensm
-        flags = opensm_flags(list(map(str, self.command))) or {}
+        flags = opensm_flags(self.words)
+        self.name = Path(self.words[0]).name
+        self.is_opensm = flags is not None
         self.traits = Traits(
             healing_s=120.0,
-            takes_priority=is_known,
-            serves_groups=is_known,
-            names_engine="routing_engine" in flags or "config" in flags,
+            takes_priority=self.is_opensm,
+            serves_groups=self.is_opensm,
+            names_engine=flags is not None and ("routing_engine" in flags or "config" in flags),
             can_fork=False,
         )
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return Path(str(self.command[0])).name
-
-    @property
-    def is_opensm(self) -> bool:
-        return opensm_flags(list(map(str, self.command))) is not None
+    def words(self) -> list[str]:
+        return list(map(str, self.command))
 
     def for_many_runs(self) -> "ProgramLauncher":
         return attrs.evolve(self, private_log=True, cwd=Path(self.cwd or "").absolute())
@@ -70,11 +67,11 @@ class ProgramLauncher(Launcher):
         return attrs.evolve(self, backtrace=True)
 
     def arguments(self) -> list[str]:
-        return ["--", *map(str, self.command)]
+        return ["--", *self.words]
 
     def fingerprint(self) -> Sequence[object]:
-        """It covers the program itself and each file that the command names, except OpenSM's log."""
-        words = list(map(str, self.command))
+        """This covers the program itself and each file that the command names, except OpenSM's log."""
+        words = self.words
         named = [shutil.which(words[0], path=search_path()) or words[0]]
         for before, word in itertools.pairwise(words):
             if before not in _LOG_FLAGS and word.partition("=")[0] not in _LOG_FLAGS:
@@ -84,35 +81,36 @@ class ProgramLauncher(Launcher):
         contents = [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths]
         return [words, sorted(self.files.items()), contents]
 
-    def start(self, site: Site, at: End, priority: int | None) -> None:
+    def start(self, context: LaunchContext, at: End, priority: int | None) -> None:
         if priority is not None and not self.is_opensm:
             raise UsageError(f"emu cannot tell {self.name} its priority; give that in its command")
         flags = [] if priority is None else ["--priority", str(priority)]
         files = dict(self.files)
-        if self.is_opensm and not self.keeps_own_partitions and site.settings.partitions is not None:
-            files[_PARTITIONS_FILE] = site.settings.partitions.data
+        if self.is_opensm and not self.keeps_own_partitions and context.settings.partitions is not None:
+            files[_PARTITIONS_FILE] = context.settings.partitions.data
             flags += ["--Pconfig", f"{FOLDER}/{_PARTITIONS_FILE}"]
         try:
-            site.roster.add(ProgramManager(site, at, attrs.evolve(self, command=[*self.command, *flags], files=files)))
+            launcher = attrs.evolve(self, command=[*self.command, *flags], files=files)
+            context.roster.add(_ProgramManager(context, at, launcher))
         except UsageError as error:
             raise NotStartedError(str(error)) from None
 
 
-class ProgramManager(UnannouncedManager):
-    """It dies with its node, and is started afresh when that has power again."""
+class _ProgramManager(ObservedManager):
+    """The program dies with its node, and is started afresh when the node has power again."""
 
-    def __init__(self, site: Site, at: End, launcher: ProgramLauncher) -> None:
-        super().__init__(site.network, at, launcher.name)
-        self._site = site
+    def __init__(self, context: LaunchContext, at: End, launcher: ProgramLauncher) -> None:
+        super().__init__(context.network, at, launcher.name)
+        self._context = context
         self._launcher = launcher
         self._has_been_manager = False
         self._earlier_smps = 0
         self._earlier_log = ""
         self._program = self._launch()
-        self._cleanup = site.cleanup.enter_context(contextlib.ExitStack())
+        self._cleanup = context.cleanup.enter_context(contextlib.ExitStack())
         self._cleanup.callback(lambda: self._program.close())
-        site.network.on_power_change.append(self._follow_power)
-        self._cleanup.callback(site.network.on_power_change.remove, self._follow_power)
+        context.network.on_power_change.append(self._follow_power)
+        self._cleanup.callback(context.network.on_power_change.remove, self._follow_power)
 
     @property
     def log(self) -> str:
@@ -135,7 +133,8 @@ class ProgramManager(UnannouncedManager):
         self._program.signal(signal.SIGHUP)
 
     def _launch(self) -> Program:
-        network, launcher = self._site.network, self._launcher
+        network = self._context.network
+        launcher = self._launcher
         return Program(
             network,
             self.at,
@@ -161,21 +160,24 @@ class ProgramManager(UnannouncedManager):
         self._has_been_manager |= holds_issm
 
     def _note_end(self, ending: Ending) -> None:
-        roster = self._site.roster
+        roster = self._context.roster
         roster.end(self)
         if ending.status == 0:
             roster.announce(self, "manager_released", {})
             return
         last_words = (self._program.stderr.strip() or self._program.stdout.strip()).splitlines()[-1:]
         message = ending.reason if ending.failure else ": ".join([ending.reason, *map(printable, last_words)])
-        is_misused = ending.failure is None and not self._has_been_manager
-        error = NotStartedError(message) if is_misused else ProgramError(message, self.log, ending.backtrace)
-        self._site.network.kernel.raise_in(self._site.nursery, error)
+        refused_its_command = ending.failure is None and not self._has_been_manager
+        error = NotStartedError(message) if refused_its_command else ProgramError(message, self.log, ending.backtrace)
+        self._context.network.kernel.raise_in(self._context.nursery, error)
 
 
-async def run_to_its_end(site: Site, at: End, command: Sequence[PathLike | int]) -> "subprocess.CompletedProcess[str]":
-    """A program that claims its port, as `opensm -o` does, counts as a manager until it lets go."""
-    network, roster = site.network, site.roster
+async def run_to_its_end(
+    context: LaunchContext, at: End, command: Sequence[PathLike | int]
+) -> "subprocess.CompletedProcess[str]":
+    """Run a tool on a port. One that claims the port, as `opensm -o` does, counts as a manager until it lets go."""
+    network = context.network
+    roster = context.roster
     device = network.devices[at.guid]
     if not device.powered:
         raise UsageError(f"{device.node.label} has no power")

@@ -10,17 +10,18 @@ from emu.base.limits import LFT_BLOCK_ENTRIES
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.judge.managers import Report, RunningManager, Work
-from emu.launch.launcher import Launcher, Site, Traits, UnannouncedManager
+from emu.launch.launcher import LaunchContext, Launcher, ObservedManager, Traits
 from emu.mad.driver import PortDriver
 from emu.mad.port import Port
 from emu.manager.manager import Manager
 from emu.network.devices.hardware import Device
+from emu.network.network import Network
 from emu.routing.registry import engine_name
 from emu.wire.attributes import SMInfo
 
 ManagerFunction: TypeAlias = Callable[[Port], Awaitable[object]]
 
-_LOOKS = ("sweep_started", "light_sweep", "poll")
+_SWEEP_STARTS = ("sweep_started", "light_sweep", "poll")
 """The events with which emu's manager begins to look at the fabric."""
 
 
@@ -37,8 +38,8 @@ class EmuLauncher(Launcher):
         serves_groups=True,
     )
 
-    def start(self, site: Site, at: End, priority: int | None) -> None:
-        site.roster.add(_EmuManager(_with_priority(site, priority), at))
+    def start(self, context: LaunchContext, at: End, priority: int | None) -> None:
+        context.roster.add(_EmuManager(context, at, priority))
 
 
 class FunctionLauncher(Launcher):
@@ -48,26 +49,24 @@ class FunctionLauncher(Launcher):
         self._function = function
         self.name = getattr(function, "__name__", type(function).__name__)
 
-    def start(self, site: Site, at: End, priority: int | None) -> None:
-        site.roster.add(_FunctionManager(_with_priority(site, priority), at, self.name, self._function))
-
-
-def _with_priority(site: Site, priority: int | None) -> Site:
-    return site if priority is None else attrs.evolve(site, settings=attrs.evolve(site.settings, priority=priority))
+    def start(self, context: LaunchContext, at: End, priority: int | None) -> None:
+        context.roster.add(_FunctionManager(context, at, priority, self.name, self._function))
 
 
 class _Task:
-    """A manager's task and its port. It outlasts a reboot of its node."""
+    """A manager's task and its port. Both outlast a reboot of the node."""
 
-    def __init__(self, site: Site, at: End, main: Callable[[], Awaitable[None]]) -> None:
-        self._network = site.network
+    def __init__(
+        self, context: LaunchContext, at: End, priority: int | None, main: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._network = context.network
         self._node_guid = at.guid
-        self.driver = PortDriver(site.network.attach(at), site.network.kernel, site.settings.limits)
-        self.port = Port(self.driver, site.settings.priority)
+        self.driver = PortDriver(context.network.attach(at), context.network.kernel, context.settings.limits)
+        self.port = Port(self.driver, context.settings.priority if priority is None else priority)
         self._scope = trio.CancelScope()
         self.driver.attachment.claim_manager(True)
-        site.network.on_power_change.append(self._claim_again)
-        site.nursery.start_soon(self._run, main, name="manager")
+        context.network.on_power_change.append(self._claim_again)
+        context.nursery.start_soon(self._run, main, name="manager")
 
     @property
     def work(self) -> Work:
@@ -90,12 +89,14 @@ class _Task:
             self.driver.attachment.claim_manager(True)
 
 
-class _FunctionManager(UnannouncedManager):
-    def __init__(self, site: Site, at: End, name: str, function: ManagerFunction) -> None:
-        super().__init__(site.network, at, name)
-        self._site = site
+class _FunctionManager(ObservedManager):
+    def __init__(
+        self, context: LaunchContext, at: End, priority: int | None, name: str, function: ManagerFunction
+    ) -> None:
+        super().__init__(context.network, at, name)
+        self._context = context
         self._function = function
-        self._task = _Task(site, at, self._main)
+        self._task = _Task(context, at, priority, self._main)
 
     def stop(self) -> None:
         super().stop()
@@ -105,7 +106,8 @@ class _FunctionManager(UnannouncedManager):
         return self._task.work
 
     async def _main(self) -> None:
-        kernel, roster = self._site.network.kernel, self._site.roster
+        kernel = self._context.network.kernel
+        roster = self._context.roster
         kernel.mark_as_service()
         await kernel.after_others()
         await self._function(self._task.port)
@@ -119,12 +121,13 @@ class _EmuManager(RunningManager):
     announces_phases = True
     can_drain = True
 
-    def __init__(self, site: Site, at: End) -> None:
+    def __init__(self, context: LaunchContext, at: End, priority: int | None) -> None:
         super().__init__(at, EmuLauncher.name)
-        self._site = site
-        self._task = _Task(site, at, lambda: self.inner.run())
-        self.inner: Manager = Manager(self._task.port, site.network.kernel, site.settings, self._announce)
-        self.short_cut = self._own_short_cut = _EmuShortCut(self.inner, site)
+        self._context = context
+        self._task = _Task(context, at, priority, lambda: self.inner.run())
+        settings = context.settings if priority is None else attrs.evolve(context.settings, priority=priority)
+        self.inner: Manager = Manager(self._task.port, context.network.kernel, settings, self._announce)
+        self.short_cut = self._own_short_cut = _EmuShortCut(self.inner, context.network)
 
     def stop(self) -> None:
         self.inner.stop()
@@ -137,7 +140,7 @@ class _EmuManager(RunningManager):
         db = self.inner.db
         seen = db.discovered.discovery.nodes.values() if db.discovered.discovery else ()
         return Report(
-            engine=db.routes.routing.engine if db.routes.routing else engine_name(self._site.settings.engine),
+            engine=db.routes.routing.engine if db.routes.routing else engine_name(self._context.settings.engine),
             view=db.discovered.view or Fabric(),
             found_from={node.guid: node.entrance[0] for node in seen if node.is_switch},
             routing=db.routes.routing,
@@ -170,15 +173,17 @@ class _EmuManager(RunningManager):
         self.inner.prepare_for_losses()
 
     def _announce(self, kind: str, details: dict[str, Any]) -> None:
-        if kind in _LOOKS:
-            self._own_short_cut.changes_seen = self._site.network.changes
-        self._site.roster.announce(self, kind, details)
+        if kind in _SWEEP_STARTS:
+            self._own_short_cut.changes_seen = self._context.network.changes
+        self._context.roster.announce(self, kind, details)
 
 
 class _EmuShortCut:
-    def __init__(self, manager: Manager, site: Site) -> None:
+    """The judge's `ShortCut` for emu's manager: it reads from the manager what it would otherwise ask over the wire."""
+
+    def __init__(self, manager: Manager, network: Network) -> None:
         self._manager = manager
-        self._network = site.network
+        self._network = network
         self.changes_seen = 0
         """The network's count of changes when the manager last began to look."""
 

@@ -1,7 +1,8 @@
-"""One network with its judge, its managers and its hosts: all that lies beneath a `Subnet`."""
+"""One running network with its judge, its managers and its hosts: all that lies beneath a `Subnet`."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 import attrs
 import trio
@@ -12,18 +13,19 @@ from emu.fabric.model import End
 from emu.judge.judge import Judge
 from emu.judge.managers import RunningManager
 from emu.kernel.pacing import PacedKernel
-from emu.launch.launcher import Launcher, Site
+from emu.launch.launcher import LaunchContext, Launcher
 from emu.mad.driver import PortDriver
 from emu.network.network import Network
 from emu.network.rules import Rule
+from emu.scenario.options import USUAL_DATA_LANES
 from emu.scenario.setup import Setup
 
 if TYPE_CHECKING:
     from emu.fabric.partitions import Partitions
-    from emu.scenario.endpoints.groups import Groups
+    from emu.scenario.endpoints.groups import MulticastDrivers
     from emu.scenario.endpoints.hosts import Hosts
 
-_USUAL_DATA_LANES = 8
+T = TypeVar("T")
 
 
 class Emulation:
@@ -31,47 +33,35 @@ class Emulation:
         self.setup = setup
         self.seed = seed
         self.kernel = kernel
-        lanes = _USUAL_DATA_LANES if setup.settings.routing.max_lanes <= _USUAL_DATA_LANES else MAX_DATA_LANES
+        self.nursery = nursery
+        lanes = USUAL_DATA_LANES if setup.settings.routing.max_lanes <= USUAL_DATA_LANES else MAX_DATA_LANES
         self.network = Network(setup.fabric, kernel, nursery, seed, lanes, setup.link_training_ns, setup.jitter_ns)
         self.judge = Judge(self.network, setup.settings.partitions, setup.manager_at, nursery)
         self.journal = self.judge.journal
         self.managers = self.judge.managers
-        self.site = Site(self.network, nursery, self.managers, attrs.evolve(setup.settings, seed=seed))
+        self.launch_context = LaunchContext(
+            self.network, nursery, self.managers, attrs.evolve(setup.settings, seed=seed)
+        )
         self.drivers: list[PortDriver] = []
-        """Of the ports that the script has opened."""
-        self.overrides: dict[tuple[str, int], list[Any]] = {}
-        """By kind of block and node: what the node had at first, and then what each open block gives it."""
+        """The drivers of the ports that the script has opened."""
         self.closed = False
-        self.blocks_not_entered: list[str] = []
-        """What to say of each block, such as `faults`, that was called and has not met its `async with`."""
+        self.unentered_blocks: list[str] = []
+        """An error message for each `Block` that has been made and has not met its `async with`."""
         if any(setup.impairments.values()):
-            keywords: dict[str, Any] = setup.impairments
-            self.network.add_rule(Rule(**keywords))
-        self.groups: Groups | None = None
-        """The hosts' multicast drivers. A run without groups does not load them."""
+            self.network.add_rule(Rule(**setup.impairments))
+        self._multicast: MulticastDrivers | None = None
         self.expect_partitions(setup.settings.partitions)
 
-    def expect_partitions(self, partitions: "Partitions | None") -> None:
-        """The judge goes by the file that a manager was given last."""
-        self.judge.partitions = partitions
-        if partitions and partitions.groups:
-            self.start_groups()
+    async def gate(self) -> None:
+        """Every async call of a script first waits here for its turn, so that tasks act in a fixed order."""
+        if self.closed:
+            raise UsageError("this subnet has stopped: its `async with` block has ended")
+        await self.kernel.gate()
 
-    def start_groups(self) -> "Groups":
-        if self.groups is None:
-            from emu.scenario.endpoints.groups import Groups  # noqa: PLC0415 - it takes 6 ms
-
-            partitions = self.judge.partitions
-            self.groups = Groups(self.network, partitions.groups if partitions else ())
-            self.judge.memberships = self.groups
-        return self.groups
-
-    @functools.cached_property
-    def hosts(self) -> "Hosts":
-        """The RxD endpoints. A run that sends no data does not load them."""
-        from emu.scenario.endpoints.hosts import Hosts  # noqa: PLC0415 - it takes 20 ms
-
-        return Hosts(self.network, self.journal)
+    def note_fault(self, action: str, **details: Any) -> None:
+        """Record a fault as an event, and as the start of the next recovery."""
+        self.judge.recovery_log.note_fault(self.managers.running, self.managers.main)
+        self.journal.record("fault", {"action": action, **details})
 
     @property
     def main_manager(self) -> RunningManager:
@@ -81,19 +71,58 @@ class Emulation:
 
     def start_manager(self, launcher: Launcher, at: End, priority: int | None = None) -> None:
         self.managers.require_vacant(at)
-        launcher.start(self.site, at, priority)
+        launcher.start(self.launch_context, at, priority)
 
-    async def gate(self) -> None:
-        if self.closed:
-            raise UsageError("this subnet has stopped: its `async with` block has ended")
-        await self.kernel.gate()
+    def expect_partitions(self, partitions: "Partitions | None") -> None:
+        """Judge by these from now on. They are the ones that a manager was given last."""
+        self.judge.partitions = partitions
+        if partitions and partitions.groups:
+            self.multicast_drivers()
+
+    def multicast_drivers(self) -> "MulticastDrivers":
+        """The first call starts them, so that a run without groups has none."""
+        if self._multicast is None:
+            from emu.scenario.endpoints.groups import MulticastDrivers  # noqa: PLC0415 - it takes 6 ms
+
+            partitions = self.judge.partitions
+            self._multicast = MulticastDrivers(self.network, partitions.groups if partitions else ())
+            self.judge.memberships = self._multicast
+        return self._multicast
+
+    @functools.cached_property
+    def hosts(self) -> "Hosts":
+        """The RxD endpoints. A run that sends no data does not load them."""
+        from emu.scenario.endpoints.hosts import Hosts  # noqa: PLC0415 - it takes 20 ms
+
+        return Hosts(self.network, self.journal)
 
     def close(self) -> None:
         self.closed = True
         for driver in self.drivers:
             driver.close()
-        self.site.cleanup.close()
+        self.launch_context.cleanup.close()
 
-    def note_fault(self, action: str, **details: Any) -> None:
-        self.judge.recovery_log.note_fault(self.managers.running, self.managers.main)
-        self.journal.record("fault", {"action": action, **details})
+
+class Block(Generic[T]):
+    """A fault that lasts for an `async with`. Used in any other way it would do nothing, so that is an error."""
+
+    def __init__(self, emulation: Emulation, name: str, inner: AbstractAsyncContextManager[T]) -> None:
+        self._emulation = emulation
+        self._inner = inner
+        self._misuse = f"net.{name}(...) acts only as a block: write `async with net.{name}(...):`"
+        emulation.unentered_blocks.append(self._misuse)
+
+    async def __aenter__(self) -> T:
+        self._emulation.unentered_blocks.remove(self._misuse)
+        return await self._inner.__aenter__()
+
+    async def __aexit__(self, *outcome: Any) -> bool | None:
+        return await self._inner.__aexit__(*outcome)
+
+    def __enter__(self) -> NoReturn:
+        raise UsageError(self._misuse)
+
+    __await__ = __enter__
+
+    def __exit__(self, *outcome: object) -> None:
+        """`with` looks for this before it calls `__enter__`."""

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import TypeVar, Unpack
+from typing import TYPE_CHECKING, TypeVar, Unpack
 
 import trio
 
@@ -14,9 +14,11 @@ from emu.base.inputs import announce_outputs, guarded, refuse_inputs
 from emu.kernel.pacing import PacedKernel
 from emu.scenario.emulation import Emulation
 from emu.scenario.options import Options
-from emu.scenario.progress import SweepProgress
 from emu.scenario.setup import FabricSource, Setup, as_seed, resolve, to_ns
 from emu.scenario.subnet import Subnet
+
+if TYPE_CHECKING:
+    from emu.scenario.capture import Capture
 
 T = TypeVar("T")
 
@@ -24,7 +26,8 @@ T = TypeVar("T")
 class Emulator(trio.abc.Clock, trio.abc.Instrument):
     """Virtual time for one scenario, which `execute(scenario)` runs.
 
-    It serves one `execute`, or one test."""
+    An emulator serves one `execute`, or one test. It runs any number of fabrics, one after the other.
+    """
 
     def __init__(
         self,
@@ -38,57 +41,36 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         history: bool | None = True,
     ) -> None:
         """`history` keeps the writes to each device. None keeps them unless the manager is emu's own."""
-        self._history = history
         self._seed = as_seed(seed)
         self._seed_was_read = False
         self._seeds_used: list[int] = []
         self._kernel = PacedKernel(None if time_limit_s is None else to_ns(time_limit_s, "time_limit_s"))
-        self._on_event, self._progress = on_event, progress
-        self._captures = []
-        if pcap is not None:
-            from emu.scenario.capture import Capture  # noqa: PLC0415 - it takes 1 ms
+        self._on_event = on_event
+        self._progress = progress
+        self._history = history
+        self._captures: list[Capture] = []
+        if pcap is not None or timeline is not None:
+            from emu.scenario.capture import Pcap, Timeline  # noqa: PLC0415 - it takes 4 ms
 
-            self._captures.append(Capture(pcap))
-        if timeline is not None:
-            from emu.scenario.timeline import Timeline  # noqa: PLC0415 - it takes 5 ms
-
-            self._captures.append(Timeline(timeline))
-        self._digests: list[str] = []
-        self._emulation: Emulation | None = None
+            self._captures = [kind(path) for kind, path in ((Pcap, pcap), (Timeline, timeline)) if path is not None]
         self._latest: Emulation | None = None
-        """Also when it has stopped."""
+        """The fabric that runs now, or that ran last."""
+        self._finished_digests: list[str] = []
 
     @property
     def seed(self) -> int:
-        """That of each fabric that is given none of its own."""
+        """The seed of each fabric that is given none of its own."""
         self._seed_was_read = True
         return self._seed
 
     @property
     def trace_digest(self) -> str:
-        """Covers every packet so far, and its time, in every fabric that has run."""
-        digests = self._digests + ([self._emulation.network.trace.digest()] if self._emulation else [])
+        """A digest of every packet so far, and of its time, in every fabric that has run."""
+        digests = self._finished_digests + ([self._running.network.trace.digest()] if self._running else [])
         return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()[:32]
-
-    @property
-    def _own_seeds(self) -> tuple[int, ...]:
-        """Those that a script gave its fabrics, if the emulator's had no part in the run."""
-        return () if self._seed_was_read else tuple(self._seeds_used)
-
-    @property
-    def _failing_seed(self) -> int:
-        """The one to name after a failure. An emulator that is given it replays the run."""
-        return self._own_seeds[-1] if self._own_seeds else self._seed
-
-    def last_packets(self, count: int = 8) -> list[str]:
-        """A line for each of the last packets that were sent, up to about 12. The fabric may have stopped."""
-        from emu.scenario.packets import last_packets  # noqa: PLC0415 - it takes 3 ms
-
-        return list(last_packets(self._latest, count)) if self._latest and count > 0 else []
 
     def execute(self, scenario: Callable[["Emulator"], Awaitable[T]]) -> T:
         """Run `await scenario(self)` to its end."""
-
         if trio.lowlevel.in_trio_run():
             raise UsageError("inside a scenario, start a fabric with `async with emulator.run(...)`")
 
@@ -104,11 +86,11 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         self, fabric: FabricSource, *, seed: int | None = None, **options: Unpack[Options]
     ) -> contextlib.AbstractAsyncContextManager[Subnet]:
         """`async with emulator.run(fabric) as net:` powers a fabric on and starts its manager."""
-        return self._start(resolve(fabric, options), self.seed if seed is None else as_seed(seed))
+        return self._run(resolve(fabric, options), self.seed if seed is None else as_seed(seed))
 
     @contextlib.asynccontextmanager
-    async def _start(self, setup: Setup, seed: int) -> AsyncIterator[Subnet]:
-        if self._emulation is not None:
+    async def _run(self, setup: Setup, seed: int) -> AsyncIterator[Subnet]:
+        if self._running:
             raise UsageError("an emulator runs one fabric at a time")
         with guarded(setup.read_from):  # under pytest there is no `execute`
             refuse_inputs([capture.path for capture in self._captures])
@@ -117,15 +99,8 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                 stack.enter_context(self._capturing())
                 nursery = await stack.enter_async_context(self._kernel.running())
                 self._seeds_used.append(seed)
-                emulation = self._emulation = self._latest = Emulation(setup, seed, self._kernel, nursery)
-                if self._history or (self._history is None and not setup.launcher.traits.reports_failures):
-                    emulation.network.log_sets()
-                for capture in self._captures:
-                    stack.callback(capture.listen_to(emulation))
-                if self._on_event is not None:
-                    emulation.journal.observers.append(self._on_event)
-                if self._progress is not no_progress:
-                    SweepProgress(emulation, self._progress)
+                emulation = self._latest = Emulation(setup, seed, self._kernel, nursery)
+                self._observe(emulation, stack)
                 if setup.discovery_order is not None:
                     from emu.scenario.orders.forcing import force_order  # noqa: PLC0415 - it takes 6 ms
 
@@ -134,21 +109,46 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                     emulation.start_manager(setup.launcher, setup.manager_at)
                 await trio.lowlevel.checkpoint()
                 yield Subnet(emulation)
-                if emulation.blocks_not_entered:
-                    raise UsageError(emulation.blocks_not_entered[0])
+                if emulation.unentered_blocks:
+                    raise UsageError(emulation.unentered_blocks[0])
         finally:
             self._kernel.forget_events()
-            if self._emulation is not None:
-                self._digests.append(self._emulation.network.trace.digest())
-                self._emulation.close()
-                self._emulation = None
+            if running := self._running:
+                self._finished_digests.append(running.network.trace.digest())
+                running.close()
+
+    def _observe(self, emulation: Emulation, cleanup: contextlib.AsyncExitStack) -> None:
+        if self._history or (self._history is None and not emulation.setup.launcher.traits.reports_failures):
+            emulation.network.log_sets()
+        for capture in self._captures:
+            cleanup.callback(capture.listen_to(emulation))
+        if self._on_event is not None:
+            emulation.journal.observers.append(self._on_event)
+        if self._progress is not no_progress:
+            _report_sweeps(emulation, self._progress)
 
     @contextlib.contextmanager
     def _capturing(self) -> Iterator[None]:
         with contextlib.ExitStack() as files:
             for capture in self._captures:
-                files.enter_context(capture.kept())
+                files.enter_context(capture.writing())
             yield
+
+    @property
+    def _running(self) -> Emulation | None:
+        return self._latest if self._latest and not self._latest.closed else None
+
+    @property
+    def _own_seeds(self) -> tuple[int, ...]:
+        """The seeds that a script gave its fabrics, if the emulator's own had no part in the run."""
+        return () if self._seed_was_read else tuple(self._seeds_used)
+
+    @property
+    def _failing_seed(self) -> int:
+        """The seed to name after a failure. An emulator that is given it replays the run."""
+        return self._own_seeds[-1] if self._own_seeds else self._seed
+
+    # The emulator is trio's clock and an instrument of it, since pytest-trio takes both from the test's fixtures.
 
     def start_clock(self) -> None:
         self._kernel.start_clock()
@@ -164,3 +164,26 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
 
     def task_exited(self, task: trio.lowlevel.Task) -> None:
         self._kernel.task_exited(task)
+
+
+def _report_sweeps(emulation: Emulation, progress: Progress) -> None:
+    """From now on, tell `progress` the phase of each sweep, and how many of its SMPs have been sent."""
+    phase = ""
+    sent_before = expected = 0
+
+    def on_event(event: Event) -> None:
+        nonlocal phase, sent_before, expected
+        if event.kind == "idle":
+            phase = ""
+        elif event.kind == "phase":
+            phase = event.details["phase"]
+            sent_before = emulation.main_manager.smps_sent()
+            expected = emulation.main_manager.expected_smps(phase)
+            report()
+
+    def report() -> None:
+        if phase:
+            progress(phase, emulation.main_manager.smps_sent() - sent_before, expected)
+
+    emulation.journal.observers.append(on_event)
+    emulation.kernel.on_turn = report

@@ -46,7 +46,7 @@ async def checkpoint(net: Subnet) -> None:
 
 
 def kernel_of(net: Subnet) -> PacedKernel:
-    """Virtual time: timers that run inline, and pacing by the wall clock."""
+    """The kernel, for timers that run inline and for pacing by the wall clock."""
     return net._emulation.kernel
 
 
@@ -80,14 +80,15 @@ def record_event(net: Subnet, kind: str, details: dict[str, Any]) -> None:
 
 
 def observe_events(net: Subnet, observer: Callable[[Event], None]) -> None:
-    """From now on. The observer runs inline, and must not wait."""
+    """Call the observer with each event from now on. It runs inline, and must not wait."""
     net._emulation.journal.observers.append(observer)
 
 
 def expect_faults(net: Subnet, *, many: bool = False) -> None:
-    """From now on, each verdict builds on the last. For `many` copies of this process, do their common work now.
+    """Make the faults to come cheaper to heal and to judge. This changes no result.
 
-    Neither changes any result.
+    From now on, each verdict builds on the last. If `many` forks of this process will each try a fault, the work that
+    they have in common is done now.
     """
     emulation = net._emulation
     emulation.judge.auditor.expect_faults()
@@ -101,7 +102,7 @@ def expect_faults(net: Subnet, *, many: bool = False) -> None:
 
 
 async def steer_discovery(net: Subnet, chooser: Steering) -> None:
-    """Call this first of all. It returns when the chooser is done or gets no further."""
+    """Let a chooser time the first discovery, until it is done or gets no further. Await nothing else before this."""
     waiter = Waiter(net._emulation.kernel, "the manager to discover the fabric")
     steer(net._emulation, chooser, lambda held: waiter.wake())
     await waiter.wait()
@@ -113,7 +114,7 @@ def manager_port(net: Subnet) -> End:
 
 
 def manager_warnings(net: Subnet) -> Sequence[str]:
-    """Those that the main manager gives of its own work."""
+    """The warnings that the main manager gives about its own work."""
     return net._emulation.main_manager.report().warnings
 
 
@@ -123,7 +124,7 @@ def last_subnet(emulator: Emulator) -> Subnet | None:
 
 
 def manager_logs(net: Subnet) -> dict[End, str]:
-    """By port, what the managers have logged."""
+    """What the managers have logged, by the port on which they ran."""
     return net._emulation.managers.logs
 
 
@@ -137,7 +138,7 @@ def manager_is_running(net: Subnet) -> bool:
 
 
 def managed_subnet(net: Subnet) -> Fabric:
-    """A copy of what working cables join to `manager_port`."""
+    """A copy of the part of the fabric that working cables join to `manager_port`."""
     return working_fabric(net._emulation.network).subnet(net._emulation.judge.manager_at)
 
 
@@ -158,21 +159,21 @@ def admit_manager(net: Subnet, at: End, name: str, pid: int, smps_sent: Callable
 
 
 async def judge(net: Subnet, *, ask_managers: bool) -> Judged:
-    """What the devices hold, and with `ask_managers` what the managers answer now."""
+    """Judge what the devices hold. With `ask_managers`, first ask the managers for their SMInfo and path records."""
     if ask_managers:
         await net._emulation.judge.hear()
     return net._emulation.judge.judge(insist=False)
 
 
 def usual_host_order(net: Subnet) -> Sequence[End | None]:
-    """The one that `Subnet.traffic` takes if it is given no hosts."""
+    """The order of hosts that `Subnet.traffic` takes if it is given none."""
     from emu.scenario.traffic import jobs  # noqa: PLC0415 - it takes 4 ms
 
     return jobs.usual_host_order(net._emulation)
 
 
 async def run_traffic(net: Subnet, plan: "TrafficPlan", jobs: Sequence["Job"], progress: "Progress") -> "TrafficResult":
-    """As `Subnet.traffic`, and it tells how far it has got."""
+    """Run traffic as `Subnet.traffic` does, and report its progress."""
     from emu.scenario.traffic import runner  # noqa: PLC0415 - it takes 30 ms
 
     return await runner.run_traffic(net._emulation, plan, jobs, progress=progress)

@@ -22,6 +22,9 @@ from emu.routing.contract import ClimbRule, Engine, MeshMode, Nesting, RoutingOp
 Switches: TypeAlias = PathLike | Sequence[NodeRef]
 """A file with a switch on each line, names parted by commas, or a list."""
 
+USUAL_DATA_LANES = 8
+"""Ports have no more data VLs than this, unless `max_lanes` asks for them."""
+
 _ROUTING = RoutingOptions()
 _LONGEST_S = 1e9
 _KINDS_OF_NUMBER = {"P": "a probability", "SECONDS": "a time in seconds", "PREFIX": "a number of 64 bits"}
@@ -33,24 +36,26 @@ class Option:
     help: str
     metavar: str | None = None
     flags: tuple[str, ...] = attrs.field(default=(), kw_only=True)
-    """OpenSM's spellings on the command line. Its own is its name, with dashes."""
+    """OpenSM's spellings of the flag, which are taken beside the one that `flag_of` gives."""
     key: str | None = attrs.field(default=None, kw_only=True)
-    """Its key in opensm.conf."""
+    """The key for the same thing in opensm.conf."""
     choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     bounds: tuple[float, float] | None = attrs.field(default=None, kw_only=True)
-    """The least and the most, for a number. It must be whole unless the default is a float."""
+    """The least and the greatest value of a number, which must be whole unless the default is a float."""
     setting: str | None = attrs.field(default=None, kw_only=True)
     """The field of ManagerSettings that it sets, and its key among a study's parameters. Seconds become `_ns`."""
 
     def check(self, name: str, value: Any) -> None:
         if self.choices and value not in self.choices:
             raise UsageError(f"{name} is one of {', '.join(self.choices)}, not {value!r}")
-        if self.bounds is not None and not (value is None is self.default):
-            (least, most), whole = self.bounds, not isinstance(self.default, float)
-            if not (hasattr(value, "__index__" if whole else "__float__") and least <= value <= most):
-                kind = _KINDS_OF_NUMBER.get(self.metavar or "", "a whole number")
-                span = f"from {least:g} to {most:g}" if most < _LONGEST_S else "above 0" if least else "from 0"
-                raise UsageError(f"{name} is {kind} {span}, not {value!r}")
+        if self.bounds is None or (value is None and self.default is None):
+            return
+        least, most = self.bounds
+        is_number = hasattr(value, "__float__" if isinstance(self.default, float) else "__index__")
+        if not (is_number and least <= value <= most):
+            kind = _KINDS_OF_NUMBER.get(self.metavar or "", "a whole number")
+            span = f"from {least:g} to {most:g}" if most < _LONGEST_S else "above 0" if least else "from 0"
+            raise UsageError(f"{name} is {kind} {span}, not {value!r}")
 
 
 class OpensmInputs(NamedTuple):
@@ -58,18 +63,18 @@ class OpensmInputs(NamedTuple):
 
     lines: tuple[str, ...]
     files: Mapping[str, bytes]
-    """By the key that names each."""
+    """The contents of the files that it reads, by the key that names each."""
     qos: bool
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class AppliedConfig:
-    """Takes the place of an opensm.conf among the options, once they hold what it says."""
+    """This takes the place of the file name in the `config` option, once the other options hold what the file says."""
 
     warnings: tuple[str, ...]
     caveat: str | None
     opensm: OpensmInputs | None = None
-    """None if emu's manager stands in. The other options then hold all that it follows."""
+    """It is None if emu's manager stands in, for which the other options say everything."""
     manager_guid: int = 0
     path: PathLike = ""
     read_from: frozenset[str] = frozenset()
@@ -187,12 +192,12 @@ FOR_ANY_MANAGER = (
     "command", "cwd", "manager", "manager_at", "node_name_map", "partitions", "max_lanes", "discovery_order",
     "jitter", "link_training_s", "loss", "duplicate", "corrupt",
 )  # fmt: skip
-"""These are about the fabric, or about how it is judged. The others tell a manager what to do."""
+"""These options are about the fabric, or about how it is judged. The others tell a manager what to do."""
 FOR_OPENSM = (
     "roots", "compute_nodes", "io_nodes", "hop_weights", "lmc", "max_lanes", "priority", "max_smps", "smp_timeout_s",
     "smp_retries", "sweep_interval_s", "subnet_prefix",
 )  # fmt: skip
-"""Beside an opensm.conf, these are written over its settings."""
+"""When OpenSM runs with an opensm.conf, these options are written over the file's settings."""
 ORDER_OPTIONS = ("discovery_order", "switch_order")
 
 
@@ -200,10 +205,10 @@ def flag_of(name: str) -> str:
     return "--param" if name == "params" else f"--{name.replace('_', '-')}"
 
 
-def with_defaults(options: Mapping[str, Any], known: Collection[str] = OPTIONS) -> dict[str, Any]:
-    """Every known option's value, checked."""
-    refuse_unknown(options, known)
-    values = {name: options.get(name, OPTIONS[name].default) for name in known}
+def with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The value of every option, checked."""
+    refuse_unknown(options, OPTIONS)
+    values = {name: options.get(name, option.default) for name, option in OPTIONS.items()}
     for name, value in values.items():
         OPTIONS[name].check(name, value)
     return values

@@ -14,7 +14,7 @@ _NAME = re.compile(r"\w[\w.-]*")
 
 
 def checked_params(given: object) -> dict[str, Any]:
-    """A copy, with the types that a command line would give."""
+    """A copy of the `params` option, with the types that a command line would give."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):
@@ -23,7 +23,7 @@ def checked_params(given: object) -> dict[str, Any]:
 
 
 def read_params(words: Iterable[str]) -> dict[str, Any]:
-    """From words of the form NAME=VALUE. A value is JSON, or else text."""
+    """Read words of the form NAME=VALUE. A value is JSON, or else text."""
     params = {}
     for word in words:
         name, text = _name_and_text(word)
@@ -34,7 +34,7 @@ def read_params(words: Iterable[str]) -> dict[str, Any]:
 
 
 def read_param_lists(words: Iterable[str]) -> dict[str, list[Any]]:
-    """From words of the form NAME=VALUE,... A name that is repeated adds to its list."""
+    """Read words of the form NAME=VALUE,VALUE... A name that is repeated adds to its list."""
     lists: dict[str, list[Any]] = {}
     for word in words:
         name, text = _name_and_text(word)

@@ -40,7 +40,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "emu_seed" not in metafunc.fixturenames:
         return
-    first, count = metafunc.config.getoption("emu_seed"), metafunc.config.getoption("emu_seeds")
+    first = metafunc.config.getoption("emu_seed")
+    count = metafunc.config.getoption("emu_seeds")
     marker = metafunc.definition.get_closest_marker("emu_seeds")
     if count is None and first is None and marker is not None:
         count = marker.args[0] if marker.args else marker.kwargs.get("count")
@@ -67,23 +68,28 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and _EMULATOR in item.stash:
-        from emu.scenario.script import evidence  # noqa: PLC0415 - every pytest run loads this plugin
-
-        emulator = item.stash[_EMULATOR]
-        causes, packets = evidence(emulator, [call.excinfo.value] if call.excinfo else [])
-        # Without its parameters, the name is the same whichever seeds are run.
-        test = os.path.relpath(item.path) + "::" + item.nodeid.partition("::")[2].partition("[")[0]
-        seed = emulator._failing_seed
-        replay = f"seed {seed}, emu {VERSION}. Replay: pytest {shlex.quote(test)} --emu-seed {seed}"
-        packet_lines = ["The last packets:", *(f"  {line}" for line in packets)] if packets else []
-        replay = "\n".join([*map(printable, causes), *packet_lines, replay])
+        section = _failure_section(item, [call.excinfo.value] if call.excinfo else [])
         if hasattr(report.longrepr, "addsection"):
-            report.longrepr.addsection("emu", replay)  # type: ignore[union-attr]
+            report.longrepr.addsection("emu", section)  # type: ignore[union-attr]
         else:
-            report.sections.append(("emu", replay))
+            report.sections.append(("emu", section))
     if report.when == "teardown" and _EMULATOR in item.stash:
         del item.stash[_EMULATOR]  # pytest keeps its items, and a fabric is large
     return report
+
+
+def _failure_section(item: pytest.Item, errors: list[BaseException]) -> str:
+    """What was wrong with the fabric when the test failed, and the command that replays it."""
+    from emu.scenario.script import evidence  # noqa: PLC0415 - every pytest run loads this plugin
+
+    emulator = item.stash[_EMULATOR]
+    causes, packets = evidence(emulator, errors)
+    packet_lines = ["The last packets:", *(f"  {line}" for line in packets)] if packets else []
+    # Without its parameters, the name is the same whichever seeds are run.
+    test = os.path.relpath(item.path) + "::" + item.nodeid.partition("::")[2].partition("[")[0]
+    seed = emulator._failing_seed
+    replay = f"seed {seed}, emu {VERSION}. Replay: pytest {shlex.quote(test)} --emu-seed {seed}"
+    return "\n".join([*map(printable, causes), *packet_lines, replay])
 
 
 @pytest.fixture

@@ -31,12 +31,12 @@ SUMMARY_SCHEMA = 1
 class Statistics:
     time_ns: int
     sweeps: int
-    """Heavy ones."""
+    """Only heavy sweeps count."""
     smps_sent: int
-    """By the manager, retries included."""
+    """The SMPs that the managers sent, retries included."""
     smps_retried: int
     replies_ignored: int
-    """Because they were late or repeated."""
+    """The replies that came too late, or twice."""
     blocks_sent: int
     task_switches: int
     trace_digest: str
@@ -50,11 +50,11 @@ class Result(DrawsItself):
     manager: str = "emu"
     """`emu`, or the name of the function or the program."""
     fabric: Fabric
-    """As the manager discovered it, with the LIDs that it gave."""
+    """The subnet as the manager discovered it, with the LIDs that it gave."""
     discovery_order: list[int]
-    """Switch GUIDs."""
+    """The GUIDs of the switches, in the order in which the manager found them."""
     found_from: Mapping[int, int] = attrs.Factory(dict)
-    """By switch GUID: the node behind whose port the manager found it."""
+    """For each switch's GUID, that of the node behind whose port the manager found it."""
     engine: str
     routing: Routing | None
     """What the manager meant to install."""
@@ -68,16 +68,16 @@ class Result(DrawsItself):
     warnings: list[str]
     _hop_weights: Mapping[End, int]
     hosts_out_of_reach: int = 0
-    """Those that are down, or that no working cable leads to. The verdict does not cover them."""
+    """How many hosts are down, or have no working cable to the subnet. The verdict does not cover them."""
     what_if: "WhatIf | None" = None
     caveat: str | None = None
-    """With an opensm.conf: the files that were absent, or why OpenSM was not run."""
+    """Which files of an opensm.conf were absent, or why OpenSM was not run with it."""
     read_from: frozenset[str] = frozenset()
     """The run's input files and folders. Neither `write` nor a report will overwrite them."""
 
     @property
     def sound(self) -> bool:
-        return self.verdict.sound and self.routing_error is None and not (self.what_if and self.what_if.problems)
+        return self.verdict.sound and self.routing_error is None and not self._what_if_problems
 
     @property
     def conclusion(self) -> str:
@@ -86,7 +86,7 @@ class Result(DrawsItself):
 
     def _finding(self) -> str:
         if not self.sound:
-            reasons = [*(self.what_if.problems if self.what_if else ()), *self._own_reasons()]
+            reasons = [*self._what_if_problems, *self._reasons_now()]
             return f"NOT SOUND: {'; '.join(reasons)}" + "." * (not self.routing_error) if reasons else "NOT SOUND."
         service = self.verdict.path_service
         if service is not None and service.state == "absent":
@@ -101,15 +101,19 @@ class Result(DrawsItself):
             return f"Sound: every host is routed to every other, with no credit loop, and {access.summary}."
         return "Sound: every host reaches every other host and every switch, with no credit loop."
 
-    def _own_reasons(self) -> list[str]:
-        """Those of the subnet as it now is. The verdict's problems are too long for a conclusion."""
+    @property
+    def _what_if_problems(self) -> list[str]:
+        return self.what_if.problems if self.what_if else []
+
+    def _reasons_now(self) -> list[str]:
+        """Why the subnet as it now is is not sound, in brief. The verdict's problems are too long for a conclusion."""
         if self.routing_error:
             return [str(self.routing_error).rpartition("\n")[2]]
         if self.verdict.sound:
             return []
         if self.partial:
             return ["some of the manager's requests were never answered"]
-        if self.what_if and self.what_if.problems:
+        if self._what_if_problems:
             return [
                 "what is left is unsound" + " only for aggregation nodes or switches" * self.verdict.compute_unharmed
             ]
@@ -117,7 +121,7 @@ class Result(DrawsItself):
 
     @property
     def lanes_needed(self) -> int:
-        """Also when they were too many to install."""
+        """The VLs that the routes need, even if those were too many to install."""
         error = self.routing_error
         return error.routing.lanes if isinstance(error, TooManyLanesError) else self.verdict.lanes
 
@@ -126,7 +130,7 @@ class Result(DrawsItself):
         return self.tables.digest(self.verdict.fabric)
 
     def to_json(self) -> dict[str, Any]:
-        error, statistics = self.routing_error, self.statistics
+        error = self.routing_error
         planned = error.routing if isinstance(error, TooManyLanesError) else self.routing
         return {
             "schema": SUMMARY_SCHEMA,
@@ -141,11 +145,11 @@ class Result(DrawsItself):
             **cabling_json(planned),
             "discovery_order": [f"{guid:#018x}" for guid in self.discovery_order],
             "routes_digest": self.routes_digest,
-            **attrs.asdict(statistics, filter=lambda field, _: field.name != "task_switches"),
+            **attrs.asdict(self.statistics, filter=lambda field, _: field.name != "task_switches"),
             **self.verdict.to_json(),
             "sound": self.sound,
             "conclusion": self.conclusion,
-            "problems": [*(self.what_if.problems if self.what_if else ()), *self.verdict.problems],
+            "problems": [*self._what_if_problems, *self.verdict.problems],
             "hosts_out_of_reach": self.hosts_out_of_reach,
             "caveat": self.caveat,
             "partial": self.partial,
@@ -202,13 +206,15 @@ def explained(emulation: Emulation, judged: Judged) -> Verdict:
 
 
 def result_of(emulation: Emulation) -> Result:
-    manager, judged = emulation.main_manager, emulation.judge.judge()
-    truth, verdict = judged.truth, explained(emulation, judged)
+    manager = emulation.main_manager
+    judged = emulation.judge.judge()
+    truth = judged.truth
+    verdict = explained(emulation, judged)
     report = manager.report()
     view = truth.fabric if report.view is None else report.view
     if report.avoids_cables:
         verdict = attrs.evolve(verdict, imbalance=None)
-    warnings = [*emulation.setup.warnings, *_unreached(emulation, truth.fabric), *report.warnings]
+    warnings = [*emulation.setup.warnings, *_warnings_of_unreached(emulation, truth.fabric), *report.warnings]
     if not verdict.failures and (wrong := emulation.judge.wrong_sm_lid(truth.fabric, manager.at)):
         warnings.append(f"not every port knows the manager: {wrong}")
     return Result(
@@ -233,32 +239,33 @@ def result_of(emulation: Emulation) -> Result:
 
 
 def _hosts_out_of_reach(emulation: Emulation, subnet: Fabric) -> int:
-    """Hosts that were never cabled to the manager's subnet are no loss."""
+    """How many hosts the subnet has lost. Those that were never cabled to it are no loss."""
     whole = emulation.network.fabric
     outside = [host.guid for host in whole.hosts if host.guid not in subnet.nodes and not host.is_aggregation_node]
     cabled = whole.hops_from(emulation.judge.manager_at) if outside else {}
     return sum(guid in cabled for guid in outside)
 
 
-def _unreached(emulation: Emulation, subnet: Fabric) -> list[str]:
+def _warnings_of_unreached(emulation: Emulation, subnet: Fabric) -> list[str]:
+    """One warning, if nodes that have power lie outside the manager's subnet."""
     whole = emulation.network.fabric
-    outside = [whole.nodes[guid] for guid in whole.nodes if guid not in subnet.nodes]
-    devices = emulation.network.devices
+    manager_at = emulation.judge.manager_at
 
     def has_power(node: Node) -> bool:
-        """An aggregation node is part of its switch."""
+        """An aggregation node is part of its switch, and has no power without it."""
         housing = [link.peer_guid for link in node.links.values()] if node.is_aggregation_node else []
-        return all(devices[guid].powered for guid in (node.guid, *housing))
+        return all(emulation.network.devices[guid].powered for guid in (node.guid, *housing))
 
-    outside = list(filter(has_power, outside))
+    outside = [node for node in whole.nodes.values() if node.guid not in subnet.nodes and has_power(node)]
     if not outside:
         return []
-    names = first_few([node.label for node in outside])
-    ends = (end for node in outside for end in node.links.values() if end.peer_guid in subnet.nodes)
-    behind_hosts = any(not whole.nodes[end.peer_guid].is_switch for end in ends)
-    behind_hosts = behind_hosts and whole.hops_from(emulation.judge.manager_at).keys().isdisjoint(
-        node.guid for node in outside
+    peers_inside = (
+        link.peer_guid for node in outside for link in node.links.values() if link.peer_guid in subnet.nodes
     )
-    why = "hosts do not forward, so that is another subnet" if behind_hosts else "no working cable leads there"
-    manager = whole.label(emulation.judge.manager_at)
-    return [f"the manager at {manager} did not reach {counted(len(outside), 'node')} ({names}): {why}"]
+    borders_on_hosts = any(not whole.nodes[guid].is_switch for guid in peers_inside)
+    if borders_on_hosts and whole.hops_from(manager_at).keys().isdisjoint(node.guid for node in outside):
+        why = "hosts do not forward, so that is another subnet"
+    else:
+        why = "no working cable leads there"
+    names = first_few([node.label for node in outside])
+    return [f"the manager at {whole.label(manager_at)} did not reach {counted(len(outside), 'node')} ({names}): {why}"]

@@ -1,4 +1,4 @@
-"""Running a scenario script."""
+"""Running a scenario script, and telling its author where and why it failed."""
 
 import contextlib
 import inspect
@@ -14,6 +14,7 @@ from emu.base.errors import CrashError, InputError, OutputError, UsageError
 from emu.formats.settings.partitions import PartitionsError
 from emu.judge.causes import CAUSE
 from emu.judge.invariants import causes_so_far
+from emu.scenario.capture import last_packets
 from emu.scenario.emulator import Emulator
 from emu.scenario.user_code import as_crash, describe_error, line_in, load_script
 
@@ -29,9 +30,9 @@ class ScriptOutcome:
     time_ns: int
     failure: str | None = None
     own_seeds: tuple[int, ...] = ()
-    """Those that the script gave its fabrics, if it made no use of the emulator's."""
+    """The seeds that the script gave its fabrics, if it made no use of the emulator's."""
     last_packets: tuple[str, ...] = ()
-    """If it failed, and no cause is known."""
+    """The last packets before a failure for which no cause is known."""
     causes: tuple[str, ...] = ()
     """What was wrong with the fabric when it failed, unless the failure says so itself."""
 
@@ -63,12 +64,12 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
 
 
 def evidence(emulator: Emulator, errors: Iterable[BaseException]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """What to show beside a failure: the causes that it does not name itself, or else the last packets."""
+    """The causes and the last packets to show beside a failure. Packets are given only if no cause is known."""
     explained = (f"\n{CAUSE}" in str(error) or isinstance(error, CrashError) or culprit_of(error) for error in errors)
     if emulator._latest is None or any(explained):
         return (), ()
     causes = tuple(causes_so_far(emulator._latest.judge))
-    return causes, () if causes else tuple(emulator.last_packets())
+    return causes, () if causes else tuple(last_packets(emulator._latest))
 
 
 @contextlib.contextmanager

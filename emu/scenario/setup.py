@@ -1,11 +1,14 @@
-"""What the options of a run come to for one fabric: files read, names looked up, limits checked."""
+"""What the options of a run come to for one fabric: files read, names looked up, limits checked.
+
+`resolve` does it all for a run, and gives a `Setup`. Jobs that start no manager call the steps that they need.
+"""
 
 import functools
 import math
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, get_args
 
 import attrs
 
@@ -13,13 +16,12 @@ from emu.base.errors import LimitError, UsageError
 from emu.base.files import PathLike
 from emu.base.inputs import guarded, inputs_so_far, note_inputs
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
-from emu.fabric.lids import lmcs_of, usual_lmc
+from emu.fabric.lids import lmcs_of, require_enough_lids, usual_lmc
 from emu.fabric.model import End, EndRef, Fabric, NodeRef
 from emu.fabric.rails import rail_warnings
-from emu.fabric.tables import PortGroups, Tables
+from emu.fabric.tables import Tables
 from emu.formats.fabrics.load import apply_node_names, load_fabric
-from emu.formats.settings.lists import read_guids
-from emu.formats.settings.switch_list import ListedSwitches
+from emu.formats.settings.lists import read_guids, read_hop_weights
 from emu.launch.launcher import Launcher
 from emu.launch.tasks import EmuLauncher, FunctionLauncher, ManagerFunction
 from emu.manager.settings import ManagerSettings, SwitchOrder
@@ -37,7 +39,9 @@ from emu.scenario.options import (
     with_defaults,
 )
 from emu.scenario.params import checked_params
-from emu.scenario.user_code import checked_manager, load_engine, load_manager
+
+if TYPE_CHECKING:
+    from emu.formats.settings.switch_list import ListedSwitches
 
 FabricSource: TypeAlias = Fabric | PathLike
 """A fabric, a file, or a spec such as `torus:6x6`."""
@@ -47,22 +51,79 @@ Given = TypeVar("Given", bound=RoutingKeywords)
 _ORIGIN_RULES = ("search", "first", "farthest")
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False, kw_only=True)
 class Setup:
+    """All that an `Emulation` is built from, but for its seed."""
+
     fabric: Fabric
     settings: ManagerSettings
     manager_at: End
     start_manager: bool
     launcher: Launcher
-    """It starts the run's manager, and by default any that a script adds."""
+    """The launcher of the run's manager, and by default of any that a script adds."""
     link_training_ns: int
     jitter_ns: int
-    discovery_order: ListedSwitches | None
-    impairments: dict[str, float]
+    discovery_order: "ListedSwitches | None"
+    impairments: dict[str, Any]
+    """The chances of `loss`, `duplicate` and `corrupt`, for every packet of the run."""
     warnings: list[str]
-    caveat: str | None = None
+    caveat: str | None
     """What every conclusion about this run must add: which files were absent, or who stood in for OpenSM."""
-    read_from: frozenset[str] = attrs.Factory(inputs_so_far)
+    read_from: frozenset[str]
+
+
+@guarded()
+def resolve(source: FabricSource, options: Options) -> Setup:
+    options = configured(options)
+    values = with_defaults(options)
+    launcher = launcher_for(values["manager"], values["command"], values["cwd"])
+    opensm = values["config"] and values["config"].opensm
+    if values["command"] or opensm:
+        _refuse_options_for_emus_manager(values, launcher.name if values["command"] else "opensm")
+    fabric = as_fabric(source, values["node_name_map"])
+    routing, warnings = resolve_routing(fabric, options)
+    manager_at = manager_port(fabric, chosen_manager_port(fabric, options, warnings))
+
+    caveat = caveat_in(options)
+    partitions = None
+    if values["command"] or values["partitions"] is not None:
+        from emu.scenario.config.commands import prepare_command, resolve_partitions  # noqa: PLC0415 - it takes 4 ms
+
+        if values["command"] and not opensm:
+            launcher, partitions, caveat = prepare_command(
+                values["command"], values["partitions"], fabric, manager_at, warnings, values["cwd"]
+            )
+        else:
+            qos = bool(opensm and opensm.qos)
+            partitions = resolve_partitions(values["partitions"], fabric, manager_at, warnings, qos)
+    if opensm:
+        from emu.scenario.config.applying import opensm_launcher  # noqa: PLC0415 - it takes 17 ms
+
+        launcher = opensm_launcher(opensm, options, routing)
+
+    discovery_order = None
+    if values["discovery_order"] is not None:
+        if not values["manager"] or launcher.traits.on_wall_clock:
+            raise UsageError("a discovery order can be forced only on a run's own manager, in virtual time")
+        discovery_order = _listed_switches(fabric, manager_at, values["discovery_order"], "discovery_order", warnings)
+    fields = _manager_settings(values, fabric, manager_at, warnings)
+    engine, routing = _keep_adaptive(as_engine(values["engine"]), routing, warnings)
+    settings = ManagerSettings(engine=engine, routing=routing, tables_made_for=fabric, partitions=partitions, **fields)
+    _refuse_past_limits(fabric, manager_at, settings.lmc)
+    return Setup(
+        fabric=fabric,
+        settings=settings,
+        manager_at=manager_at,
+        start_manager=bool(values["manager"]),
+        launcher=launcher,
+        link_training_ns=to_ns(values["link_training_s"], "link_training_s"),
+        jitter_ns=to_ns(values["jitter"], "jitter"),
+        discovery_order=discovery_order,
+        impairments={name: values[name] for name in ("loss", "duplicate", "corrupt")},
+        warnings=fabric.warnings + rail_warnings(fabric) + warnings,
+        caveat=caveat,
+        read_from=inputs_so_far(),
+    )
 
 
 def as_fabric(source: FabricSource, node_name_map: PathLike | Mapping[int, str] | None = None) -> Fabric:
@@ -77,16 +138,12 @@ def as_fabric(source: FabricSource, node_name_map: PathLike | Mapping[int, str] 
 
 
 def as_engine(engine: str | Engine) -> str | Engine:
-    """A name, a function, or `FILE.py:FUNCTION`."""
-    if isinstance(engine, str) and ":" in engine:
-        return load_engine(engine)
-    return engine
+    """Load an engine that is given as `FILE.py:FUNCTION`. A name or a function is returned as it is."""
+    if not (isinstance(engine, str) and ":" in engine):
+        return engine
+    from emu.scenario.user_code import load_engine  # noqa: PLC0415 - it takes 1 ms
 
-
-def to_ns(seconds: float, name: str) -> int:
-    if not (math.isfinite(seconds) and 0 <= seconds < 1e9):
-        raise UsageError(f"{name} is a time in seconds, from 0, not {seconds}")
-    return round(seconds * 1e9)
+    return load_engine(engine)
 
 
 def as_seed(seed: int) -> int:
@@ -97,17 +154,24 @@ def as_seed(seed: int) -> int:
         raise UsageError(f"a seed is a whole number, not {seed!r}") from None
 
 
+def to_ns(seconds: float, name: str) -> int:
+    if not (math.isfinite(seconds) and 0 <= seconds < 1e9):
+        raise UsageError(f"{name} is a time in seconds, from 0, not {seconds}")
+    return round(seconds * 1e9)
+
+
 def require_lists(**arguments: object) -> None:
-    """Text would be taken letter by letter."""
+    """Refuse a single name or port where a list is wanted, since text would be taken letter by letter."""
     for name, value in arguments.items():
         if isinstance(value, str | End) or not isinstance(value, Iterable):
             raise UsageError(f"{name} is a list, even of one")
 
 
 def configured(options: Given, why_not_opensm: str | None = None) -> Given:
-    """With what their opensm.conf says of those that are not given. Call it before any option is read.
+    """The options, completed from their opensm.conf if they name one. Call this before any option is read.
 
-    A job that the real OpenSM cannot do gives the reason, and emu's manager stands in."""
+    A job that the real OpenSM cannot do gives the reason, and emu's manager then stands in.
+    """
     path = options.get("config")
     if path is None or isinstance(path, AppliedConfig):
         return options
@@ -119,92 +183,14 @@ def configured(options: Given, why_not_opensm: str | None = None) -> Given:
 
 
 def config_for_opensm(options: RoutingKeywords) -> AppliedConfig | None:
-    """Of options that are `configured`, if the real OpenSM is to run with their opensm.conf."""
+    """The opensm.conf among `configured` options, if the real OpenSM is to run with it."""
     config = options.get("config")
     return config if isinstance(config, AppliedConfig) and config.opensm else None
 
 
 def caveat_in(options: RoutingKeywords) -> str | None:
-    """Of options that are `configured`."""
+    """What every conclusion must add because of the opensm.conf among `configured` options."""
     return config.caveat if isinstance(config := options.get("config"), AppliedConfig) else None
-
-
-@guarded()
-def resolve(source: FabricSource, options: Options) -> Setup:
-    options = configured(options)
-    values = with_defaults(options)
-    launcher = launcher_for(values["manager"], values["command"], values["cwd"])
-    opensm = values["config"] and values["config"].opensm
-    if values["command"] or opensm:
-        _refuse_options_for_others(values, launcher.name if values["command"] else "opensm")
-    fabric = as_fabric(source, values["node_name_map"])
-    routing, warnings = resolve_routing(fabric, options)
-    place = manager_port(fabric, chosen_manager_port(fabric, options, warnings))
-    caveat = caveat_in(options)
-    partitions = None
-    if values["command"] and not opensm:
-        from emu.scenario.config.commands import prepare_command  # noqa: PLC0415 - it takes 16 ms
-
-        launcher, partitions, caveat = prepare_command(
-            values["command"], values["partitions"], fabric, place, warnings, values["cwd"]
-        )
-    elif values["partitions"] is not None:
-        from emu.scenario.partitions import resolve_partitions  # noqa: PLC0415 - it takes 1 ms
-
-        partitions = resolve_partitions(values["partitions"], fabric, place, warnings, bool(opensm and opensm.qos))
-    if opensm:
-        from emu.scenario.config.applying import opensm_launcher  # noqa: PLC0415 - it takes 17 ms
-
-        launcher = opensm_launcher(opensm, options, routing)
-    plain: dict[str, Any] = {
-        option.setting: to_ns(values[name], name) if option.setting.endswith("_ns") else values[name]
-        for name, option in OPTIONS.items()
-        if option.setting
-    }
-    forced = values["discovery_order"]
-    if values["lmc"] is None:
-        plain["lmc"] = usual_lmc(fabric.subnet(place)) if lmcs_of(fabric) else 0
-    plain["lmc"] = operator.index(plain["lmc"])
-    if forced is not None:
-        if not values["manager"] or launcher.traits.on_wall_clock:
-            raise UsageError("a discovery order can be forced only on a run's own manager, in virtual time")
-        forced = _listed_switches(fabric, place, forced, "discovery_order", warnings)
-    if not (isinstance(listed := values["switch_order"], str) and listed in get_args(SwitchOrder)):
-        plain["switch_order"] = _listed_switches(fabric, place, listed, "switch_order", warnings)
-    if values["subnet_prefix"] is not None:
-        plain["subnet_prefix"] = operator.index(values["subnet_prefix"])
-    engine = as_engine(values["engine"])
-    if routing.tables is not None and routing.tables.groups is not None and routing.ar_mode:
-        engine, routing = _for_adaptive_tables(engine, routing, routing.tables.groups, warnings)
-    settings = ManagerSettings(engine=engine, routing=routing, tables_made_for=fabric, partitions=partitions, **plain)
-    _refuse_past_limits(fabric, place, settings.lmc)
-    return Setup(
-        fabric,
-        settings,
-        place,
-        start_manager=bool(values["manager"]),
-        launcher=launcher,
-        link_training_ns=to_ns(values["link_training_s"], "link_training_s"),
-        jitter_ns=to_ns(values["jitter"], "jitter"),
-        discovery_order=forced,
-        impairments={name: values[name] for name in ("loss", "duplicate", "corrupt")},
-        warnings=fabric.warnings + rail_warnings(fabric) + warnings,
-        caveat=caveat,
-    )
-
-
-def _for_adaptive_tables(
-    engine: str | Engine, routing: RoutingOptions, groups: PortGroups, warnings: list[str]
-) -> tuple[str | Engine, RoutingOptions]:
-    """The switches go on adapting after a change, or a what-if would blame the fault for what fixed paths lose."""
-    if groups.sl_masks and not groups.unknown:
-        sl_mask = functools.reduce(operator.or_, groups.sl_masks.values())
-        routing = attrs.evolve(routing, ar_sl_mask=routing.ar_sl_mask & sl_mask)
-    if engine == "auto":
-        return "ar_updn", routing
-    if isinstance(engine, str) and (name := engine_name(engine)).split(",")[0] not in (*ADAPTIVE_ENGINES, "file"):
-        warnings.append(f"the given tables route adaptively and {name} does not, so its first change ends that")
-    return engine, routing
 
 
 def launcher_for(
@@ -212,7 +198,7 @@ def launcher_for(
     command: Sequence[PathLike | int] | None = None,
     cwd: PathLike | None = None,
 ) -> Launcher:
-    """For emu's own manager, unless a command, a function or `FILE.py:FUNCTION` is given."""
+    """The launcher of a command, a function or `FILE.py:FUNCTION`. Without any of those it is that of emu's manager."""
     if command:
         if manager not in (None, True):
             raise UsageError("give either a command or a manager, not both")
@@ -223,22 +209,16 @@ def launcher_for(
         return manager
     if manager is None or manager in (True, False, EmuLauncher.name):
         return EmuLauncher()
+    from emu.scenario.user_code import checked_manager, load_manager  # noqa: PLC0415 - it takes 1 ms
+
     return FunctionLauncher(load_manager(manager) if isinstance(manager, str) else checked_manager(manager))
 
 
-def _refuse_options_for_others(values: Mapping[str, Any], program: str) -> None:
-    """They would be ignored, and the run would not be the one that was asked for."""
-    allowed = (*FOR_ANY_MANAGER, "config", *(FOR_OPENSM if values["config"] else ()))
-    for name, value in values.items():
-        if name not in allowed and value != OPTIONS[name].default:
-            raise UsageError(f"{flag_of(name)} is for emu's own manager; give {program} its flags in its command")
-
-
 def chosen_manager_port(fabric: Fabric, options: Options, warnings: list[str]) -> EndRef | None:
-    """The one that is given, or else the port whose GUID an opensm.conf binds OpenSM to."""
-    config, given = options.get("config"), options.get("manager_at")
-    if given is not None or not isinstance(config, AppliedConfig) or not config.manager_guid:
-        return given
+    """The `manager_at` option, or else the port whose GUID an opensm.conf binds OpenSM to."""
+    config = options.get("config")
+    if options.get("manager_at") is not None or not isinstance(config, AppliedConfig) or not config.manager_guid:
+        return options.get("manager_at")
     for node, port in fabric.end_ports():
         if node.address(port).guid == config.manager_guid:
             return End(node.guid, port)
@@ -248,25 +228,24 @@ def chosen_manager_port(fabric: Fabric, options: Options, warnings: list[str]) -
 
 
 def manager_port(fabric: Fabric, ref: EndRef | None) -> End:
+    """The port from which software at `ref` sends: on a switch, that is port 0. None means the fabric's default."""
     end = fabric.default_manager_port() if ref is None else fabric.end(ref)
     return End(end.guid, 0) if fabric.nodes[end.guid].is_switch else end
 
 
 def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOptions, list[str]]:
     """The engines' options, and the warnings from reading their files."""
-    known = RoutingKeywords.__annotations__
-    plain: dict[str, Any] = {
-        name: value for name, value in options.items() if name in known and name not in (*FILE_OPTIONS, "lmc")
-    }
+    as_given = RoutingKeywords.__annotations__.keys() - {*FILE_OPTIONS, "lmc"}
+    fields: dict[str, Any] = {name: value for name, value in options.items() if name in as_given}
     for name in ("lmc", "ar_mode", "ar_sl_mask"):
         OPTIONS[name].check(name, options.get(name, OPTIONS[name].default))
-    plain["params"] = checked_params(options.get("params"))
+    fields["params"] = checked_params(options.get("params"))
     origin = options.get("origin", "search")
     try:
-        plain["origin"] = origin if origin in _ORIGIN_RULES else _switch_guid(fabric, origin)
+        fields["origin"] = origin if origin in _ORIGIN_RULES else _switch_guid(fabric, origin)
     except UsageError as error:
         raise UsageError(f"the origin is {', '.join(_ORIGIN_RULES)} or a switch, and {error}") from error
-    weights, warnings = _hop_weights(fabric, options.get("hop_weights"))
+    fields["hop_weights"], warnings = _hop_weights(fabric, options.get("hop_weights"))
     if isinstance(config := options.get("config"), AppliedConfig):
         warnings[:0] = config.warnings
         note_inputs(config.read_from)
@@ -278,12 +257,10 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
 
         tables = load_tables(tables, fabric)
         warnings += tables.warnings
-    roots, compute_nodes = _guids(fabric, options.get("roots")), _guids(fabric, options.get("compute_nodes"))
-    if io_nodes := _guids(fabric, options.get("io_nodes")):
-        compute_nodes = _compute_ports(fabric, set(compute_nodes), set(io_nodes))
-    return RoutingOptions(
-        hop_weights=weights, roots=roots, compute_nodes=compute_nodes, io_nodes=io_nodes, tables=tables, **plain
-    ), warnings
+    fields |= {name: _guids(fabric, options.get(name)) for name in ("roots", "compute_nodes", "io_nodes")}
+    if fields["io_nodes"]:
+        fields["compute_nodes"] = _compute_ports(fabric, set(fields["compute_nodes"]), set(fields["io_nodes"]))
+    return RoutingOptions(tables=tables, **fields), warnings
 
 
 def _switch_guid(fabric: Fabric, ref: NodeRef) -> int:
@@ -294,11 +271,10 @@ def _switch_guid(fabric: Fabric, ref: NodeRef) -> int:
 
 
 def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> tuple[dict[End, int], list[str]]:
+    """The weight of each port that has one, and the warnings from reading their file."""
     if given is None:
         return {}, []
     if not isinstance(given, Mapping):
-        from emu.formats.settings.lists import read_hop_weights  # noqa: PLC0415 - it takes 1 ms
-
         return read_hop_weights(given, fabric)
     weights = {fabric.end(ref): weight for ref, weight in given.items()}
     for end, weight in weights.items():
@@ -310,14 +286,15 @@ def _hop_weights(fabric: Fabric, given: PathLike | Mapping[Any, int] | None) -> 
     return weights, []
 
 
-def _guids(fabric: Fabric, given: PathLike | Sequence[NodeRef] | None) -> tuple[int, ...]:
+def _guids(fabric: Fabric, given: Any) -> tuple[int, ...]:
+    """The GUIDs in a file, or those of a list of nodes."""
     if isinstance(given, str | os.PathLike):
         return read_guids(given)
     return tuple(ref if isinstance(ref, int) else fabric.node(ref).guid for ref in given or ())
 
 
 def _compute_ports(fabric: Fabric, listed: set[int], io_nodes: set[int]) -> tuple[int, ...]:
-    """Both sets hold node or port GUIDs. If none is listed, every host but the I/O nodes computes."""
+    """The port GUIDs of the listed hosts, or else of all, without the I/O nodes. Both sets hold node or port GUIDs."""
     ports = [(host, host.address(port).guid) for host in fabric.hosts for port in sorted(host.links)]
     chosen = tuple(
         guid
@@ -329,10 +306,76 @@ def _compute_ports(fabric: Fabric, listed: set[int], io_nodes: set[int]) -> tupl
     return chosen
 
 
-def _listed_switches(fabric: Fabric, manager: End, given: Any, name: str, warnings: list[str]) -> ListedSwitches:
-    from emu.scenario.orders.lists import listed_switches  # noqa: PLC0415 - it takes 3 ms
+def _keep_adaptive(
+    engine: str | Engine, routing: RoutingOptions, warnings: list[str]
+) -> tuple[str | Engine, RoutingOptions]:
+    """If the given tables route adaptively, choose the engine and the SLs so that they go on doing so after a change.
 
-    return listed_switches(fabric, manager, given, name, warnings)
+    Otherwise a what-if would blame the fault for what fixed paths lose.
+    """
+    if routing.tables is None or (groups := routing.tables.groups) is None or not routing.ar_mode:
+        return engine, routing
+    if groups.sl_masks and not groups.unknown:
+        sl_mask = functools.reduce(operator.or_, groups.sl_masks.values())
+        routing = attrs.evolve(routing, ar_sl_mask=routing.ar_sl_mask & sl_mask)
+    if engine == "auto":
+        return "ar_updn", routing
+    if isinstance(engine, str) and (name := engine_name(engine)).split(",")[0] not in (*ADAPTIVE_ENGINES, "file"):
+        warnings.append(f"the given tables route adaptively and {name} does not, so its first change ends that")
+    return engine, routing
+
+
+def _manager_settings(values: Mapping[str, Any], fabric: Fabric, manager: End, warnings: list[str]) -> dict[str, Any]:
+    """The fields of `ManagerSettings` that come from one option each."""
+    fields = {
+        option.setting: to_ns(values[name], name) if option.setting.endswith("_ns") else values[name]
+        for name, option in OPTIONS.items()
+        if option.setting
+    }
+    if fields["lmc"] is None:
+        fields["lmc"] = usual_lmc(fabric.subnet(manager)) if lmcs_of(fabric) else 0
+    fields["lmc"] = operator.index(fields["lmc"])
+    if not (isinstance(order := values["switch_order"], str) and order in get_args(SwitchOrder)):
+        fields["switch_order"] = _listed_switches(fabric, manager, order, "switch_order", warnings)
+    if values["subnet_prefix"] is not None:
+        fields["subnet_prefix"] = operator.index(values["subnet_prefix"])
+    return fields
+
+
+def _listed_switches(fabric: Fabric, manager: End, given: Any, option: str, warnings: list[str]) -> "ListedSwitches":
+    """The GUIDs in a file, in names parted by commas, or in a list. Leaving switches out adds a warning."""
+    from emu.formats.settings.switch_list import ListedSwitches, SwitchList, read_switches  # noqa: PLC0415 - 1 ms
+
+    if isinstance(given, str) and given != "-" and not os.path.exists(given):  # noqa: PTH110 (it may be long)
+        if "," in given:
+            given = [word.strip() for word in given.split(",") if word.strip()]
+        elif option == "switch_order":
+            raise UsageError(f"switch_order is discovery, guid, random, a list or a file, and there is no file {given}")
+    if isinstance(given, str | os.PathLike):
+        guids = read_switches(given, fabric)
+    elif not isinstance(given, Iterable) or isinstance(given, bytes | set | frozenset):
+        raise UsageError(f"{option} is a file or a list of switches, not a {type(given).__name__}")
+    else:
+        switches = SwitchList(fabric)
+        try:
+            for ref in (*given, *given.last_words) if isinstance(given, ListedSwitches) else given:
+                switches.add(ref)
+        except UsageError as error:
+            raise UsageError(f"{option}: {error}") from None
+        guids = ListedSwitches(switches.guids, switches.choices)
+    reachable = {guid for guid in fabric.hops_from(manager) if fabric.nodes[guid].is_switch}
+    if (count := len(reachable.intersection(guids))) < len(reachable):
+        rest = "follow in GUID order" if option == "switch_order" else "are found as they come"
+        warnings.append(f"{option} lists {count:,} of the {len(reachable):,} switches; the rest {rest}")
+    return guids
+
+
+def _refuse_options_for_emus_manager(values: Mapping[str, Any], program: str) -> None:
+    """A program would ignore them, and the run would not be the one that was asked for."""
+    allowed = (*FOR_ANY_MANAGER, "config", *(FOR_OPENSM if values["config"] else ()))
+    for name, value in values.items():
+        if name not in allowed and value != OPTIONS[name].default:
+            raise UsageError(f"{flag_of(name)} is for emu's own manager; give {program} its flags in its command")
 
 
 def _refuse_past_limits(fabric: Fabric, manager: End, lmc: int) -> None:
@@ -343,13 +386,9 @@ def _refuse_past_limits(fabric: Fabric, manager: End, lmc: int) -> None:
             f"{fabric.nodes[farthest].label} is {hops[farthest]} hops from the manager at {fabric.label(manager)},"
             f" and a directed route has at most {MAX_DIRECTED_HOPS}; a manager nearer the middle may reach it"
         )
-    switches = [fabric.nodes[guid] for guid in hops if fabric.nodes[guid].is_switch]
-    switch_guids = {switch.guid for switch in switches}
-    lids = len(switches) + sum(link[0] not in switch_guids for switch in switches for link in switch.links.values())
-    if lmc:
-        from emu.fabric.lids import require_enough_lids  # noqa: PLC0415 - it takes 1 ms
-
-        lids = require_enough_lids(len(switches), lids - len(switches), lmc)
+    switches = {guid for guid in hops if fabric.nodes[guid].is_switch}
+    host_ports = sum(link.peer_guid not in switches for guid in switches for link in fabric.nodes[guid].links.values())
+    lids = require_enough_lids(len(switches), host_ports, lmc) if lmc else len(switches) + host_ports
     if lids > MAX_UNICAST_LID:
         raise LimitError(f"the subnet needs {lids:,} LIDs, and there are only {MAX_UNICAST_LID:,}")
     if lids * len(switches) > MAX_TABLE_ENTRIES:

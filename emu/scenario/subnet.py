@@ -1,4 +1,4 @@
-"""A running fabric, as a scenario sees it."""
+"""A running fabric, as a scenario sees it. The calls that inject faults are in `faults/`."""
 
 import copy
 from collections.abc import Sequence
@@ -26,30 +26,26 @@ from emu.scenario.emulation import Emulation
 from emu.scenario.faults.firmware import FirmwareFaults
 from emu.scenario.faults.hardware import HardwareFaults
 from emu.scenario.faults.packets import PacketFaults
-from emu.scenario.faults.state import StateFaults
 from emu.scenario.options import OPTIONS
 from emu.scenario.result import Result, Statistics, explained, result_of, statistics_of
 from emu.scenario.setup import launcher_for, manager_port, to_ns
-from emu.scenario.user_code import Invariant, check_invariant
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 from emu.wire import mad
 from emu.wire.adaptive import GROUP_CAPACITY
 
-if TYPE_CHECKING:
-    from emu.judge.history import Write
-    from emu.judge.promises import Promises
-
-if TYPE_CHECKING:  # a run that sends no data does not load these
+if TYPE_CHECKING:  # a plain run does not load these
     from subprocess import CompletedProcess
 
     from emu.host.rxd.context import RxdSettings
+    from emu.judge.history import Write
+    from emu.judge.promises import Promises
     from emu.network.datapath.links import PortCounters
-    from emu.scenario.endpoints.endpoint import Endpoint
-    from emu.scenario.endpoints.group_member import GroupMember
+    from emu.scenario.endpoints.endpoint import Endpoint, GroupMember
     from emu.scenario.endpoints.hosts import Host
     from emu.scenario.traffic.patterns import Model, Pattern
     from emu.scenario.traffic.result import TrafficResult
+    from emu.scenario.user_code import Invariant
 
 
 @attrs.frozen
@@ -63,24 +59,27 @@ class ManagerStatus:
     name: str
 
 
-class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
+class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     """A running fabric, made by `Emulator.run`.
 
     Every async call is a checkpoint; the others only read."""
 
     def __init__(self, emulation: Emulation) -> None:
-        self._emulation, self._rates_before = emulation, {}
+        self._emulation = emulation
+        self._network = emulation.network
+        self._rates_before = {}
+        self._overrides = {}
         self._promises: list[Promises] = []
         self._endpoints: dict[Host, Endpoint] = {}
 
     @property
     def fabric(self) -> Fabric:
         """Every node and every cable that is plugged in, working or not. Change it only through the calls here."""
-        return self._emulation.network.fabric
+        return self._network.fabric
 
     @property
     def events(self) -> Sequence[Event]:
-        """Everything so far, oldest first."""
+        """Every event so far, oldest first."""
         return tuple(self._emulation.journal.events)
 
     @property
@@ -89,14 +88,11 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
     @property
     def managers(self) -> Sequence[ManagerStatus]:
-        """Those that run inside the emulation, on nodes that have power, in the order in which they were started."""
-        devices = self._emulation.network.devices
-        running = (
-            each for each in self._emulation.managers.running if each.runs_inside and devices[each.at.guid].powered
-        )
+        """The managers that run inside the emulation, on nodes that have power, oldest first."""
         return tuple(
             ManagerStatus(each.at, each.state, each.sm_info.priority if each.sm_info else 0, each.name)
-            for each in running
+            for each in self._emulation.managers.running
+            if each.runs_inside and self._network.devices[each.at.guid].powered
         )
 
     async def settle(self) -> None:
@@ -126,16 +122,17 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
         await undrain(self._emulation, part_of(self.fabric, part))
 
     async def stop_manager(self, at: EndRef | None = None) -> None:
-        """By default, the master. The switches keep their tables. The inverse is `start_manager`."""
+        """Stop a manager, by default the master. The switches keep their tables. The inverse is `start_manager`."""
         await self._emulation.gate()
-        roster, place = self._emulation.managers, None if at is None else manager_port(self.fabric, at)
+        roster = self._emulation.managers
+        place = None if at is None else manager_port(self.fabric, at)
         here = [manager for manager in roster.running if manager.runs_inside and place in (None, manager.at)]
         if not here:
             raise UsageError("no manager is running" + ("" if place is None else f" at {self.fabric.label(place)}"))
         stopped = roster.foremost(here)
         stopped.was_stopped = True
         roster.end(stopped)
-        self._emulation.network.changes += 1
+        self._network.changes += 1
         self._emulation.note_fault("stop_manager", at=self.fabric.label(stopped.at))
 
     async def start_manager(
@@ -146,7 +143,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
         manager: str | ManagerFunction | bool | None = None,
         command: Sequence[PathLike | int] | None = None,
     ) -> None:
-        """A new manager, which knows nothing of the others. By default it sits where the last that stopped did.
+        """Start a manager that knows nothing of the others. By default it sits where the last that stopped did.
 
         `priority`, `manager` and `command` are as in the options of a run, and default to this run's.
         """
@@ -157,15 +154,13 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
         last = emulation.managers.last_ended
         place = (last.at if last else emulation.judge.manager_at) if at is None else manager_port(self.fabric, at)
         launcher = launcher_for(manager, command) if command or manager is not None else emulation.setup.launcher
-        partitions = emulation.judge.partitions
+        partitions = None
         if command:
-            from emu.scenario.config.commands import prepare_command  # noqa: PLC0415 - it takes 18 ms
+            from emu.scenario.config.commands import prepare_command  # noqa: PLC0415 - it takes 4 ms
 
-            prepared = prepare_command(command, None, self.fabric, place, [])
-            launcher = prepared.launcher
-            partitions = prepared.partitions or partitions
+            launcher, partitions, _ = prepare_command(command, None, self.fabric, place, [])
         emulation.start_manager(launcher, place, priority)
-        emulation.expect_partitions(partitions)
+        emulation.expect_partitions(partitions or emulation.judge.partitions)
         emulation.note_fault("start_manager", at=self.fabric.label(place))
 
     async def restart_manager(self, at: EndRef | None = None) -> None:
@@ -179,7 +174,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
         await self._emulation.gate()
         place = self._emulation.judge.manager_at if at is None else manager_port(self.fabric, at)
-        return await run_to_its_end(self._emulation.site, place, command)
+        return await run_to_its_end(self._emulation.launch_context, place, command)
 
     async def port(
         self, at: EndRef, *, window: int | None = None, timeout_s: float | None = None, retries: int | None = None
@@ -188,13 +183,17 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
         await self._emulation.gate()
         emulation = self._emulation
         usual = emulation.setup.settings.limits
-        as_options = {"window": "max_smps", "timeout_s": "smp_timeout_s", "retries": "smp_retries"}
-        for (name, option), value in zip(as_options.items(), (window, timeout_s, retries), strict=True):
+        given = (
+            ("window", window, "max_smps"),
+            ("timeout_s", timeout_s, "smp_timeout_s"),
+            ("retries", retries, "smp_retries"),
+        )
+        for name, value, option in given:
             if value is not None:
                 OPTIONS[option].check(name, value)
         timeout_ns = usual.timeout_ns if timeout_s is None else to_ns(timeout_s, "timeout_s")
         limits = Limits(window or usual.window, timeout_ns, usual.retries if retries is None else retries)
-        driver = PortDriver(emulation.network.attach(manager_port(self.fabric, at)), emulation.kernel, limits)
+        driver = PortDriver(self._network.attach(manager_port(self.fabric, at)), emulation.kernel, limits)
         emulation.drivers.append(driver)
         return Port(driver)
 
@@ -220,7 +219,8 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
     async def until_smp(self, count: int) -> None:
         """Return at the instant at which the `count`th request from now is sent."""
         await self._emulation.gate()
-        waiter, taps = Waiter(self._emulation.kernel, f"SMP number {count}"), self._emulation.network.transit.taps
+        waiter = Waiter(self._emulation.kernel, f"SMP number {count}")
+        taps = self._network.transit.taps
 
         def tally(time_ns: int, packet: bytes, *whence: object) -> None:
             nonlocal count
@@ -252,7 +252,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
         This returns with the manager's answer. The switches' tables follow, and `settle` waits for them.
         """
-        from emu.scenario.endpoints.group_member import join  # noqa: PLC0415 - it takes 9 ms
+        from emu.scenario.endpoints.endpoint import join  # noqa: PLC0415 - it takes 30 ms
 
         return await join(self._emulation, host, group, partition, send_only)
 
@@ -288,7 +288,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
     def counters(self, port: EndRef) -> "PortCounters":
         """A copy of a port's counts of data packets."""
-        return copy.copy(self._emulation.network.datapath.counters[self._emulation.network.port(port)])
+        return copy.copy(self._network.datapath.counters[self._network.port(port)])
 
     def tables(self) -> Tables:
         """A copy of what the switches of the manager's subnet hold now."""
@@ -318,9 +318,9 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
         """
         from emu.judge.history import Place, lft_entry, port_group, port_info, writes_to  # noqa: PLC0415 - it takes 1 ms
 
-        network = self._emulation.network
-        device, place = network.device(node), Place()
-        if network.transit.set_log is None:
+        device = self._network.device(node)
+        place = Place()
+        if self._network.transit.set_log is None:
             raise UsageError("this emulator keeps no history; make it with history=True")
         if group is not None:
             if (lid, port) != (None, None) or not device.is_switch or group not in range(GROUP_CAPACITY):
@@ -332,7 +332,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
             place = lft_entry(int(lid))
         elif port is not None:
             place = port_info(self.fabric.end((device.node, port)).port)
-        return [write for write in writes_to(network, device, place) if failed or write.fate == "applied"]
+        return [write for write in writes_to(self._network, device, place) if failed or write.fate == "applied"]
 
     def check(self) -> Verdict:
         """Judge what the devices hold, and the records that the path service gives, against the true cabling."""
@@ -353,13 +353,15 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults, StateFaults):
 
         await assert_delivery(self._emulation)
 
-    async def assert_invariant(self, invariant: Invariant) -> None:
+    async def assert_invariant(self, invariant: "Invariant") -> None:
         """Raise if `await invariant(net)` raises, or returns False. It may be given as `FILE.py:FUNCTION`."""
+        from emu.scenario.user_code import check_invariant  # noqa: PLC0415 - it takes 1 ms
+
         await self._emulation.gate()
         await check_invariant(invariant, self)
 
     def require(self, *promises: str) -> None:
-        """From now on hold the managers to `stable-lids` or `no-transient-loops`. `assert_healed` tells a breach."""
+        """From now on hold the managers to `stable-lids` or `no-transient-loops`. `assert_healed` reports a breach."""
         from emu.judge.promises import Promises  # noqa: PLC0415 - it takes 0.3 ms
 
         self._promises.append(Promises(self._emulation.judge, promises))

@@ -25,7 +25,7 @@ Invariant: TypeAlias = str | Callable[[Any], object]
 """A function that takes the `Subnet`, or `FILE.py:FUNCTION`."""
 
 _MODULE_NAMES: dict[str, str] = {}
-"""By file. One that is loaded for each of many runs takes its own place, so that the earlier copies can go."""
+"""The module name of each file. A file that is loaded for each of many runs keeps it, so that old copies are freed."""
 
 
 def load_script(path: str, text: str | None = None) -> types.ModuleType:
@@ -84,13 +84,13 @@ def describe_crash(culprit: str, error: BaseException, path: str = "") -> str:
 
 
 def as_crash(error: BaseException) -> str | None:
-    """For an error of a manager, an engine or firmware that was given as a function."""
+    """The description of an error that a user's manager, engine or firmware raised, or None for any other error."""
     culprit = culprit_of(error)
     return describe_crash(culprit, error) if culprit and own_frames(error) else None
 
 
 def load_function(reference: str, text: str | None = None) -> tuple[Callable[..., Any], str]:
-    """From `FILE.py:FUNCTION` or `MODULE:FUNCTION`: the function, and its file."""
+    """The function that `FILE.py:FUNCTION` or `MODULE:FUNCTION` names, and its file."""
     source, _, name = reference.rpartition(":")
     try:
         module = load_script(source, text) if source.endswith(".py") else importlib.import_module(source)
@@ -105,6 +105,7 @@ def load_function(reference: str, text: str | None = None) -> tuple[Callable[...
 
 
 def checked_manager(function: object) -> ManagerFunction:
+    """Wrap a user's manager so that its errors are blamed on it, and so that one which is not async is refused."""
     called = function.func if isinstance(function, functools.partial) else function
     if not callable(function) or inspect.isasyncgenfunction(called):
         raise UsageError(f"manager is True, False, FILE.py:FUNCTION or an async function, not {function!r}")
@@ -123,6 +124,7 @@ def checked_manager(function: object) -> ManagerFunction:
 
 
 def load_manager(reference: str) -> ManagerFunction:
+    """The manager that `FILE.py:FUNCTION` names. If it crashes, a `CrashError` points into that file."""
     if ":" not in reference:
         raise UsageError(f"name the manager's function too, as in {reference}:manage")
     function, path = load_function(reference)
@@ -144,6 +146,7 @@ def load_manager(reference: str) -> ManagerFunction:
 
 
 def load_engine(reference: str, text: str | None = None) -> Engine:
+    """The engine that `FILE.py:FUNCTION` names. If it crashes, a `RoutingError` points into that file."""
     function, path = load_function(reference, text)
 
     @functools.wraps(function)

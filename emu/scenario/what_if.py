@@ -13,7 +13,7 @@ from emu.verify.verdict import Verdict
 
 
 def starting_problems(before: Verdict) -> list[str]:
-    """One clause, if a what-if starts from tables that are not sound."""
+    """The clause that says so if a what-if starts from tables that are not sound, and otherwise an empty list."""
     if before.sound:
         return []
     if before.reassurance:
@@ -28,13 +28,13 @@ class WhatIf:
 
     recovery: Recovery | None
     hosts_cut_off: list[str]
-    """Those that still work, and that the manager no longer reaches."""
+    """The hosts that still work, and that the manager no longer reaches."""
     switches_cut_off: list[str] = attrs.Factory(list)
     aggregation_nodes_cut_off: list[str] = attrs.Factory(list)
-    """Those whose switch the manager still reaches."""
+    """Only an aggregation node whose switch the manager still reaches is listed."""
     moved_pair_count: int
     moved_pairs: list[tuple[End, End]]
-    """Source and destination, for the first `max_moved_pairs`."""
+    """The source and the destination of the first `max_moved_pairs` paths that changed."""
     before: Verdict
     drained: list[str] = attrs.Factory(list)
     cut: list[str] = attrs.Factory(list)
@@ -42,15 +42,19 @@ class WhatIf:
     standby: str | None = None
     """Where the manager moved to, if the failure would have killed or stranded it."""
     steps: list[Tables] = attrs.Factory(list)
-    """Of a drain: what the switches held before it, and after each of its rounds."""
+    """The tables that the switches held before a drain, and after each of its rounds."""
     steps_flaw: str | None = None
     """Why OpenSM must not load the steps, if it must not."""
 
     @property
     def cut_off(self) -> dict[str, list[str]]:
-        """By the noun for each kind of node that has some."""
-        lists = self.hosts_cut_off, self.switches_cut_off, self.aggregation_nodes_cut_off
-        return {noun: names for noun, names in zip(("host", "switch", "aggregation node"), lists, strict=True) if names}
+        """The nodes that are cut off, by the noun for their kind. A kind that has none is left out."""
+        lost = {
+            "host": self.hosts_cut_off,
+            "switch": self.switches_cut_off,
+            "aggregation node": self.aggregation_nodes_cut_off,
+        }
+        return {noun: names for noun, names in lost.items() if names}
 
     @property
     def problems(self) -> list[str]:

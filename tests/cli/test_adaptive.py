@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import emu
-from emu.scenario.packets import summary_of
+from emu.scenario.capture import summary_of
 from emu.study.hunt.draw import draw_plan
 from emu.verify.changes import entries_differing, moved_pairs
 

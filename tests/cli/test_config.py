@@ -1,12 +1,15 @@
 import contextlib
 import shlex
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies as st
 
 import emu
 from emu.base.errors import EmuError, InputError
+from emu.programs.launch import search_path
 from emu.scenario.setup import configured
 from tests import peers
 
@@ -235,6 +238,32 @@ def test_emu_stands_in_for_an_absent_opensm_and_for_nvidias_engines(cli, tmp_pat
     assert "OpenSM has no engine ar_updn" in page.read_text()
     monkeypatch.setattr("emu.programs.launch.search_path", lambda: str(tmp_path))
     assert "OpenSM was not run (it is not installed)" in emu.run(TREE, config=saved(tmp_path, "lmc 0")).conclusion
+
+
+def test_an_installed_opensm_may_list_engines_of_its_own(tmp_path, monkeypatch):
+    peers.require("cc", "opensm")
+    stock = Path(shutil.which("opensm", path=search_path())).read_bytes()
+    assert b"nue, dfsssp, sssp" in stock
+    (tmp_path / "opensm").write_bytes(stock.replace(b"nue, dfsssp, sssp", b"nue, ar_updn, dfp"))
+    (tmp_path / "opensm").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+    def applied(text):
+        return configured({"config": saved(tmp_path, text)})["config"]
+
+    assert applied("routing_engine ar_updn,dfp").opensm and not applied("routing_engine ar_updn,dfp").caveat
+    assert "the engine dfp2, which OpenSM lacks" in applied("routing_engine ar_updn,dfp2").caveat
+    assert "the absent /absent/roots" in applied("routing_engine ar_updn\nroot_guid_file /absent/roots").caveat
+    assert "OpenSM has no engine ar_ftree" in applied("routing_engine ar_ftree").caveat
+
+
+@pytest.mark.parametrize(
+    ("text", "is_flattered"),
+    [("ar_updn", False), ("ar_ftree,updn", False), ("ar_updn\nar_mode 0", True), ("ar_ftree\nar_sl_mask 0", True)],
+)
+def test_better_static_routes_flatter_only_a_site_that_does_not_adapt(tmp_path, text, is_flattered):
+    _, warnings = options_of(tmp_path, f"routing_engine {text}")
+    assert any("flatter" in warning for warning in warnings) == is_flattered
 
 
 def test_the_manager_sits_at_the_port_of_guid(tmp_path):

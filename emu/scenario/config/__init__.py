@@ -1,1 +1,1 @@
-"""A site's opensm.conf: the real OpenSM runs with it, or else emu's manager stands in."""
+"""From what a user gives to what a run needs: its options, a site's opensm.conf, partitions, and users' own code."""

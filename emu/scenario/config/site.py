@@ -1,4 +1,4 @@
-"""What OpenSM is told, by a file and by flags, and which of the files that those name are here."""
+"""A site's settings for OpenSM, from its opensm.conf and its flags, and which of the files that they name exist."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -8,10 +8,11 @@ from emu.base.errors import UsageError
 from emu.base.files import PathLike
 from emu.base.inputs import note_inputs, refuse_inputs
 from emu.formats.settings.opensm_conf import Setting, read_settings
-from emu.formats.settings.opensm_keys import ENGINES, INPUT_KEYS, USUAL_FILES, opensm_flags
+from emu.formats.settings.opensm_keys import INPUT_KEYS, USUAL_FILES, opensm_flags
 from emu.formats.text import excerpt, source_name
 
 NO_FALLBACK = "no_fallback"
+PARTITIONS_KEY = "partition_config_file"
 
 _FILE_KEY_ENDINGS = ("_file", "node_name_map_name", "torus_config")
 _SYSTEM_FOLDERS = ("/etc/opensm", "/etc/rdma", "/usr/local/etc/opensm")
@@ -24,7 +25,7 @@ class SiteSettings:
         self.source = source
         self.settings = settings
         self.files: dict[str, str] = {}
-        """By key, the paths of those that were found."""
+        """The paths of the named files that were found, by key."""
         self.warnings: list[str] = []
 
     def __getitem__(self, key: str) -> Setting:
@@ -32,6 +33,7 @@ class SiteSettings:
 
     @property
     def engine_words(self) -> list[str]:
+        """The words of `routing_engine`, among which may be `no_fallback`."""
         return list(dict.fromkeys(self["routing_engine"].value.replace(",", " ").split()))
 
     @property
@@ -46,7 +48,7 @@ class SiteSettings:
         return f"{self.source} has the engine {excerpt(adaptive[0])}" if adaptive and not is_off else None
 
     def absent_files(self, engines: Sequence[str], supplied: Collection[str | None] = ()) -> list[str]:
-        """Those that could change the verdict under these engines, each as a conclusion names it."""
+        """The missing files that could change the verdict under these engines, but for the keys that are `supplied`."""
         in_use = {"minhop", *engines}
         absent = []
         for key, readers in INPUT_KEYS.items():
@@ -58,7 +60,7 @@ class SiteSettings:
 
 
 def read_site(path: PathLike, flags: Mapping[str, str]) -> SiteSettings:
-    """The file of emu's own `-F`, under the flags of a command. Its files are also looked for beside it."""
+    """Read the file of emu's own `-F`, and put a command's flags over it. Its files are also looked for beside it."""
     site = SiteSettings(source_name(path), read_settings(path))
     folder = Path(path).parent
     for key in dict.fromkeys([*site.settings, *USUAL_FILES]):
@@ -69,7 +71,7 @@ def read_site(path: PathLike, flags: Mapping[str, str]) -> SiteSettings:
 
 
 def read_command(command: Sequence[str], is_served: bool = False) -> SiteSettings | None:
-    """What OpenSM will find by itself, which looks for no file elsewhere. None for any other program."""
+    """The settings that a command gives OpenSM, with the files that it will find. It is None for any other program."""
     flags = opensm_flags(command)
     log = flags and flags.get("log_file")
     note_inputs(word for word in command if word != log and _is_file(word))
@@ -87,14 +89,10 @@ def read_command(command: Sequence[str], is_served: bool = False) -> SiteSetting
 
 
 def caveat_of(left_out: Sequence[str], stand_in: str = "") -> str | None:
-    """What every conclusion must add."""
+    """The clause that every conclusion must add: who stood in for OpenSM, and what the run had to do without."""
     without = f"was judged without {' and '.join(left_out)}" if left_out else ""
     clauses = [clause for clause in (stand_in, without) if clause]
     return f"this {', and '.join(clauses)}" if clauses else None
-
-
-def opensm_lacks(engines: Sequence[str]) -> list[str]:
-    return [excerpt(name) for name in engines if name not in ENGINES]
 
 
 def _add_flags(site: SiteSettings, flags: Mapping[str, str]) -> None:
@@ -106,12 +104,15 @@ def _add_flags(site: SiteSettings, flags: Mapping[str, str]) -> None:
         if key.endswith(_FILE_KEY_ENDINGS) and _is_file(value):
             note_inputs([value])
             site.files[key] = value
-        elif key == "partition_config_file":
+        elif key == PARTITIONS_KEY:
             raise UsageError(f"the command names {value}, which is no file; OpenSM would let all hosts talk")
 
 
 def _look_for(site: SiteSettings, setting: Setting, folder: Path) -> None:
-    """A site's files are often copied into one folder. All are inputs, whether or not the run reads them."""
+    """Find the file that a setting names. A site's files are often copied into one folder, so look there too.
+
+    Every match counts as an input, which no output may overwrite, whether or not the run reads it.
+    """
     named = setting.value or USUAL_FILES.get(setting.key)
     if not named:
         return

@@ -1,4 +1,8 @@
-"""The multicast drivers of all hosts. They run inline; `GroupMember` is their async face."""
+"""The multicast drivers of the hosts. They run inline, and `GroupMember` gives a script async calls on them.
+
+As IPoIB does, a driver joins the broadcast group of each partition of its port when that becomes Active. It joins all
+its groups again when a manager sets ClientReregister. The judge asks here which ports take themselves for members.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -24,15 +28,15 @@ _MOST_FAILURES_AWAITED = 4
 
 
 @attrs.define(eq=False)
-class Driver:
-    """Of one port, until its node loses power."""
+class MulticastDriver:
+    """The driver of one port. It lasts until the node loses power."""
 
     port: DevicePort
     client: GroupClient
     broadcasts: dict[int, Wish] = attrs.Factory(dict)
-    """By GID, the groups that it has joined by itself."""
+    """The groups that it has joined by itself, by MGID."""
     listeners: dict[int, Callable[[Datagram], None]] = attrs.Factory(dict)
-    """By GID."""
+    """What takes the datagrams of each group that a script has joined, by MGID."""
 
     @property
     def partitions(self) -> set[int]:
@@ -51,14 +55,14 @@ class Driver:
         return None
 
 
-class Groups:
+class MulticastDrivers:
     def __init__(self, network: Network, permanent: tuple[Group, ...]) -> None:
         self._network = network
         self._broadcasts = [group for group in permanent if is_broadcast(group.gid)]
-        self._drivers: dict[DevicePort, Driver] = {}
+        self._drivers: dict[DevicePort, MulticastDriver] = {}
         self._waiters: list[tuple[Callable[[], bool], Waiter]] = []
         self.ends: dict[int, End] = {}
-        """By GUID, the ports that have sent something."""
+        """The ports that have sent a datagram, by GUID."""
         network.on_power_change.append(self._power_changed)
         network.on_link_change.append(self._link_changed)
         network.agent.on_host_port_set = self._port_was_set
@@ -66,11 +70,11 @@ class Groups:
         for device in network.devices.values():
             self._power_changed(device)
 
-    def driver(self, port: DevicePort) -> Driver:
+    def driver(self, port: DevicePort) -> MulticastDriver:
         if port not in self._drivers:
             network = self._network
             client = GroupClient(network.attach(port.end), network.kernel, lambda: port.active, self.wake)
-            self._drivers[port] = Driver(port, client)
+            self._drivers[port] = MulticastDriver(port, client)
         return self._drivers[port]
 
     def send(self, port: DevicePort, wish: Wish, payload: bytes, departed: Callable[[int], None]) -> None:
@@ -80,18 +84,19 @@ class Groups:
             return
         self.ends[port.guid] = port.end
         route = GlobalRoute(port.guid, record.gid, port_info.GID_PREFIX.read(port.info))
-        level = record.service_level
-        datagram = Datagram(payload, port.lid, record.lid, level, MULTICAST_QUEUE_PAIR, record.queue_key, key, route)
+        sl = record.service_level
+        datagram = Datagram(payload, port.lid, record.lid, sl, MULTICAST_QUEUE_PAIR, record.queue_key, key, route)
         self._network.datapath.send(port, datagram, departed)
 
     async def until(self, is_met: Callable[[], bool], what: str) -> None:
-        """It is looked at whenever a driver has news."""
+        """Wait for a condition. It is tested again at each `wake`, which comes whenever a driver has news."""
         if not is_met():
-            self._waiters.append(entry := (is_met, Waiter(self._network.kernel, what)))
+            waiter = Waiter(self._network.kernel, what)
+            self._waiters.append((is_met, waiter))
             try:
-                await entry[1].wait()
+                await waiter.wait()
             finally:
-                self._waiters.remove(entry)
+                self._waiters.remove((is_met, waiter))
 
     def wake(self) -> None:
         for is_met, waiter in self._waiters:
@@ -99,12 +104,12 @@ class Groups:
                 waiter.wake()
 
     async def until_answered(self, subnet: Fabric) -> bool:
-        """Give the ports of a subnet time for the joins and leaves that they owe. False if they owe none."""
+        """Give the ports of a subnet time for their pending joins and leaves. Returns whether there were any."""
         drivers = self._drivers_in(subnet)
         owed = [(driver, wish, wish.failures) for driver in drivers for wish in driver.client.unsettled.values()]
 
         def all_tried() -> bool:
-            while owed and (_is_over(*owed[-1][:2]) or owed[-1][1].failures >= owed[-1][2] + _MOST_FAILURES_AWAITED):
+            while owed and not _is_worth_awaiting(*owed[-1]):
                 owed.pop()
             return not owed
 
@@ -118,8 +123,11 @@ class Groups:
         return True
 
     def joins(self, subnet: Fabric) -> MulticastTables:
-        """Which ports take themselves for members, and which are left out. It holds no switch's table."""
-        joined: dict[int, dict[int, list[tuple[End, Wish]]]] = {}
+        """Which ports take themselves for members, and which are left out. The result holds no switch's table.
+
+        If the ports of a group were told different MLIDs, the commonest that no other group has counts as the group's.
+        """
+        joined: dict[int, dict[int, list[tuple[End, Wish]]]] = {}  # by MGID and MLID
         outsiders = []
         misfits = []
         for driver, wish in ((each, wish) for each in self._drivers_in(subnet) for wish in each.client.wishes.values()):
@@ -139,14 +147,15 @@ class Groups:
                 found[lid] = Members(gid_text(gid), record.service_level, frozenset(dict(ports)), receivers)
         return MulticastTables({}, found, tuple(sorted(outsiders)), tuple(sorted(misfits)))
 
-    def _drivers_in(self, subnet: Fabric) -> Iterator[Driver]:
+    def _drivers_in(self, subnet: Fabric) -> Iterator[MulticastDriver]:
         for port, driver in self._drivers.items():
             node = subnet.nodes.get(port.device.node.guid)
             if node is not None and port.number in node.links:
                 yield driver
 
     def _receive(self, port: DevicePort, datagram: Datagram) -> None:
-        driver, route = self._drivers.get(port), datagram.route
+        driver = self._drivers.get(port)
+        route = datagram.route
         if driver and route and (wish := driver.client.wishes.get(route.group_gid)) and (record := wish.record):
             is_for_it = (record.lid, record.queue_key) == (datagram.destination_lid, datagram.queue_key)
             in_partition = not (record.partition_key ^ datagram.partition_key) & DEFAULT_PARTITION
@@ -160,7 +169,7 @@ class Groups:
             partitions = driver.partitions
             for group in self._broadcasts:
                 if group.partition in partitions and group.gid not in driver.broadcasts:
-                    driver.broadcasts[group.gid] = _wanted(driver, group) or driver.client.join(group, JoinState.FULL)
+                    driver.broadcasts[group.gid] = _join_unless_joined(driver, group)
                 elif group.partition not in partitions:
                     wish = driver.broadcasts.pop(group.gid, None)
                     if wish is not None and group.gid not in driver.listeners:
@@ -182,15 +191,18 @@ class Groups:
 
 
 def _announce_driver(port: DevicePort) -> None:
+    """Set IsClientReregistrationSupported, as a host's driver does when it loads."""
     port.info = port_info.with_fields(port.info, {port_info.CAN_REREGISTER: 1})
 
 
-def _wanted(driver: Driver, group: Group) -> Wish | None:
+def _join_unless_joined(driver: MulticastDriver, group: Group) -> Wish:
     wish = driver.client.wishes.get(group.gid)
-    return wish if wish is not None and wish.wanted else None
+    return wish if wish is not None and wish.wanted else driver.client.join(group, JoinState.FULL)
 
 
-def _is_over(driver: Driver, wish: Wish) -> bool:
-    is_owed = driver.client.unsettled.get(wish.group.gid) is wish
+def _is_worth_awaiting(driver: MulticastDriver, wish: Wish, failures_before: int) -> bool:
+    """Whether a join or a leave is still pending, can be sent, and has some hope of success."""
+    is_pending = driver.client.unsettled.get(wish.group.gid) is wish
     can_ask = driver.port.active and driver.port.device.awake
-    return not (is_owed and can_ask) or driver.shortfall(wish) is not None
+    is_hopeless = driver.shortfall(wish) is not None or wish.failures >= failures_before + _MOST_FAILURES_AWAITED
+    return is_pending and can_ask and not is_hopeless

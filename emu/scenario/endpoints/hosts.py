@@ -1,4 +1,7 @@
-"""RxD on the ports of hosts. Everything here runs inline, by call-backs; `Endpoint` is its async face."""
+"""RxD on the ports of hosts: each packet gets its path from the SA, and is sent as a UD datagram.
+
+Everything here runs inline, by call-backs. `Endpoint` gives a script async calls on it.
+"""
 
 import collections
 import functools
@@ -22,7 +25,8 @@ from emu.wire.port_info import LMC
 from emu.wire.rxd import KIND_AT, Kind
 
 _RESERVED_TAGS = 0xFFFF << 48
-_RUN_BITS, _SERIAL_BITS = 16, 32
+_RUN_BITS = 16
+_SERIAL_BITS = 32
 SERIAL_MASK = (1 << _SERIAL_BITS) - 1
 
 _FIRST_JOB_QUEUE_PAIR = 0x100
@@ -33,11 +37,11 @@ _HANDSHAKE = (int(Kind.RTS), int(Kind.CTS))
 
 
 class QueuePair(NamedTuple):
-    """It has the same number on every host, so that endpoints on different ones never meet."""
+    """A job uses the same queue pair number on all its hosts, so that the endpoints of two jobs never meet."""
 
     number: int
     sl: int | None = None
-    """It takes the place of each path record's."""
+    """If this is given, it takes the place of the SL in each path record."""
 
 
 USUAL_QUEUE_PAIR = QueuePair(0x48)
@@ -56,16 +60,20 @@ class Host:
         pair: QueuePair,
         leave_port: Callable[[], None],
     ) -> None:
-        self.port, self.end, self.name = port, port.end, name
+        self.port = port
+        self.end = port.end
+        self.name = name
         self.rxd = Rxd(name, network.kernel, self._transmit, settings, boot)
         self.on_close: list[Callable[[], None]] = []
-        self._kernel, self._datapath = network.kernel, network.datapath
+        self._kernel = network.kernel
+        self._datapath = network.datapath
         self._paths = PathCache(network.attach(port.end), network.kernel)
         self._queue_pair, self._sl = pair
         self._leave_port = leave_port
         self._send_queue = collections.deque[tuple[Datagram, Departure]]()
         self.queue_key = int.from_bytes(name, "little") % _QUEUE_KEYS
         self._last_handshakes: dict[tuple[int, int], tuple[bytes, int]] = {}
+        """By peer GUID and kind of packet: the last RTS or CTS, and the offset of the LID to which it went."""
 
     def close(self) -> None:
         if not self.rxd.closed:
@@ -83,7 +91,7 @@ class Host:
 
     @property
     def lid_count(self) -> int:
-        """Its own port's, and so that of every host port of the subnet."""
+        """How many LIDs this port has. Every host port of a subnet has the same LMC."""
         return 1 << LMC.read(self.port.info)
 
     def choose_lid(self, name: bytes, offset: int) -> None:
@@ -102,9 +110,10 @@ class Host:
         self._send(packet, departed, path)
 
     def _move_on_if_repeated(self, guid: int, handshake: bytes) -> None:
-        """RxD repeats a handshake after silence. Neither side knows which direction is broken, so both move on.
+        """Go on to the peer's next LID if RxD repeats a handshake, which it does after silence.
 
-        Each kind of handshake gets its try on a new path. Else two hosts could push each other off their good ones.
+        Neither side knows which direction is broken, so both move on. Each kind of handshake gets its own try on a new
+        path, or two hosts could push each other off their good ones.
         """
         key = guid, handshake[KIND_AT]
         if self._last_handshakes.get(key) == (handshake, self._paths.offset_of(guid)) and guid in self._paths.current:
@@ -112,22 +121,23 @@ class Host:
         self._last_handshakes[key] = handshake, self._paths.offset_of(guid)
 
     def _send(self, packet: bytes, departed: Departure | None, path: PathRecord | None) -> None:
-        key = None if path is None else path.partition_key
-        if key and (key != DEFAULT_PKEY or self.port.device.stored_blocks):
-            key = own_key(self.port, key)
-        if path is not None and key:
-            lid, queue_key = path.destination_lid, path.destination_guid % _QUEUE_KEYS
-            level = path.service_level if self._sl is None else self._sl
-            fields = (packet, self.port.lid, lid, level, self._queue_pair, queue_key, key, None)
-            datagram = tuple.__new__(Datagram, fields)  # the constructor takes three times as long
-            if departed is None or self._queue_pair == USUAL_QUEUE_PAIR.number:
-                self._datapath.send(self.port, datagram, departed)
-            else:
-                self._send_queue.append((datagram, departed))
-                if len(self._send_queue) == 1:
-                    self._offer_first()
-        elif departed is not None:
-            departed(self._kernel.now_ns)
+        pkey = None if path is None else path.partition_key
+        if pkey and (pkey != DEFAULT_PKEY or self.port.device.stored_blocks):
+            pkey = own_key(self.port, pkey)
+        if path is None or not pkey:  # the packet is dropped, and RxD will send it again
+            if departed is not None:
+                departed(self._kernel.now_ns)
+            return
+        qkey = path.destination_guid % _QUEUE_KEYS
+        sl = path.service_level if self._sl is None else self._sl
+        fields = (packet, self.port.lid, path.destination_lid, sl, self._queue_pair, qkey, pkey, None)
+        datagram = tuple.__new__(Datagram, fields)  # the constructor takes three times as long
+        if departed is None or self._queue_pair == USUAL_QUEUE_PAIR.number:
+            self._datapath.send(self.port, datagram, departed)
+        else:
+            self._send_queue.append((datagram, departed))
+            if len(self._send_queue) == 1:
+                self._offer_first()
 
     def _offer_first(self) -> None:
         """A job gives its port one packet at a time, so that jobs on one lane of a shared host take turns."""
@@ -153,7 +163,7 @@ class Hosts:
         self._runs = itertools.count()
         self._queue_pairs = itertools.count()
         self._open: dict[End, dict[int, Host]] = {}
-        """By queue pair, for each port that has ever had an endpoint."""
+        """The open endpoints by queue pair, for each port that has ever had one."""
         self._names: dict[End, bytes] = {}
         self._boots: dict[tuple[bytes, int], int] = {}
         self._ends: dict[bytes, End] = {}
@@ -163,16 +173,17 @@ class Hosts:
         )
 
     def new_tag(self) -> int:
-        """For a run of traffic or a collective, which numbers its messages in the bits of SERIAL_MASK."""
+        """A tag for one run of traffic or one collective, which numbers its messages in the bits of SERIAL_MASK."""
         return _RESERVED_TAGS | next(self._runs) % (1 << _RUN_BITS) << _SERIAL_BITS
 
     def new_queue_pair(self, sl: int | None) -> QueuePair:
-        """For a job whose endpoints are its own. It closes them when it ends."""
+        """A queue pair for a job that opens endpoints of its own, and closes them when it ends."""
         return QueuePair(_FIRST_JOB_QUEUE_PAIR + next(self._queue_pairs) % _JOB_QUEUE_PAIRS, sl)
 
     def open(self, ref: EndRef, settings: RxdSettings | None = None, pair: QueuePair = USUAL_QUEUE_PAIR) -> Host:
         """The endpoint that is open on a port, or else a new one."""
-        name, port = self.name_of(ref), self._network.port(ref)
+        name = self.name_of(ref)
+        port = self._network.port(ref)
         if (host := self._open.get(port.end, {}).get(pair.number)) is not None:
             if settings not in (None, host.rxd.settings):
                 raise UsageError(

@@ -15,7 +15,7 @@ class Code(str):
 
 @attrs.frozen
 class Call:
-    """Its arguments are plain literals, `Code` or other calls."""
+    """A call whose `repr` is its source. Its arguments are plain literals, `Code` or other calls."""
 
     function: str
     arguments: tuple[Any, ...] = ()
@@ -32,12 +32,12 @@ def call(function: str, /, *arguments: Any, **keywords: Any) -> Call:
 
 @attrs.frozen
 class Fault:
-    """Wait `delay_s`, then for the trigger; begin; wait `duration_s`; end."""
+    """A script waits for `delay_s` and then for the trigger, calls `begin`, waits for `duration_s`, and calls `end`."""
 
     kind: str
     begin: Call
     end: Call | None = None
-    """None for a fault that stays, and for one that is a block."""
+    """It is None for a fault that stays, and for one that is an `async with` block."""
     duration_s: float = 0.0
     delay_s: float = 0.0
     trigger: Call | None = None

@@ -15,32 +15,32 @@ _MOST_NAMED = 32
 
 
 async def drain(emulation: Emulation, parts: Collection[Part]) -> None:
-    """All at once. If the engine cannot route without them, nothing changes."""
-    fabric, drained = emulation.network.fabric, emulation.setup.settings.drained
+    """Drain the parts together. If the engine cannot route without them, they are put back, and this raises."""
+    drained = emulation.setup.settings.drained
     _require_manager(emulation)
-    names = ", ".join(part_label(fabric, part) for part in parts)
+    names = ", ".join(part_label(emulation.network.fabric, part) for part in parts)
     if emulation.setup.settings.engine == "file":
         raise UsageError(f"cannot drain {names}: the file engine has only the given tables; choose another engine")
-    _refuse_if_hosts_are_cut_off(
-        working_fabric(emulation.network).subnet(emulation.judge.manager_at), drained, parts, names
-    )
+    subnet = working_fabric(emulation.network).subnet(emulation.judge.manager_at)
+    _refuse_if_hosts_are_cut_off(subnet, drained, parts, names)
     added = set(parts) - drained
     drained |= added
     error_before = emulation.main_manager.report().routing_error
-    await _apply(emulation, "drain", names)
+    await _reroute(emulation, "drain", names)
     if error_before is None and (error := emulation.main_manager.report().routing_error) is not None:
         drained -= added
-        await _apply(emulation, "undrain", names)
+        await _reroute(emulation, "undrain", names)
         raise RoutingError(f"cannot drain {names}: {error}")
 
 
 async def undrain(emulation: Emulation, part: Part) -> None:
-    drained, name = emulation.setup.settings.drained, part_label(emulation.network.fabric, part)
+    drained = emulation.setup.settings.drained
+    name = part_label(emulation.network.fabric, part)
     _require_manager(emulation)
     if part not in drained:
         raise UsageError(f"{name} is not drained")
     drained.remove(part)
-    await _apply(emulation, "undrain", name)
+    await _reroute(emulation, "undrain", name)
 
 
 def _require_manager(emulation: Emulation) -> None:
@@ -51,15 +51,13 @@ def _require_manager(emulation: Emulation) -> None:
 def _refuse_if_hosts_are_cut_off(subnet: Fabric, drained: set[Part], parts: Collection[Part], names: str) -> None:
     already = set(ports_cut_off(subnet, drained))
     if lost := [end for end in ports_cut_off(subnet, {*drained, *parts}) if end not in already]:
-        hosts = [subnet.nodes[end.guid] for end in lost]
-        labels = [
-            subnet.label(end) if len(host.links) > 1 else host.label for end, host in zip(lost, hosts, strict=True)
-        ]
-        what = counted(len(lost), "host port" if any(len(host.links) > 1 for host in hosts) else "host")
+        of_multiport_hosts = {end for end in lost if len(subnet.nodes[end.guid].links) > 1}
+        labels = [subnet.label(end) if end in of_multiport_hosts else subnet.nodes[end.guid].label for end in lost]
+        what = counted(len(lost), "host port" if of_multiport_hosts else "host")
         raise UsageError(f"draining {names} would cut off {what}: {first_few(labels, _MOST_NAMED)}")
 
 
-async def _apply(emulation: Emulation, action: str, names: str) -> None:
+async def _reroute(emulation: Emulation, action: str, names: str) -> None:
     emulation.note_fault(action, parts=names)
     for manager in emulation.managers.running:
         manager.request_detour(action)

@@ -1,4 +1,8 @@
-"""How the hunt chooses the arguments of each kind of fault. `kinds.py` names the calls that take them."""
+"""How the hunt chooses the arguments of each kind of fault. `kinds.py` names the calls that take them.
+
+Each draw takes a `Picker`, and gives None if nothing is left for its fault to strike. A seed stands for the sequence of
+random numbers that the draws take, so a change to that sequence gives every seed other faults.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,12 +18,12 @@ from emu.wire.records import keys_modifier
 _WRITTEN = ("PortInfo", "SwitchInfo", "LinearForwardingTable", "SLtoVLMappingTable")
 _ASKED = ("NodeInfo", *_WRITTEN, "SMInfo")
 _ADAPTIVE = ("ARInfo", "ARGroupTable", "ARLinearForwardingTable")
-_SERVICE_TABLES = ("PKeyTable", "MulticastForwardingTable")
+_PKEYS_AND_MFT = ("PKeyTable", "MulticastForwardingTable")
 _SENT_LATER = (
     ("Get", "SMInfo"), ("Set", "SMInfo"), ("TrapRepress", "Notice"), ("Report", "Notice"), ("GetResp", "PathRecord"),
     ("Get", "LinearForwardingTable"), ("Set", "MulticastForwardingTable"), ("GetResp", "MCMemberRecord"),
 )  # fmt: skip
-"""What a manager may send that a bring-up need not show."""
+"""The methods and attributes that a manager may send, though a bring-up need not show them."""
 _MOST_JOINING = 5
 _NET = Code("net")
 
@@ -28,8 +32,9 @@ class Choice(NamedTuple):
     arguments: tuple[Any, ...] = ()
     keywords: Mapping[str, Any] = {}
     undo: tuple[Any, ...] | None = None
-    """The arguments of the inverse, if they are not just the first of `arguments`."""
+    """The arguments of the inverse, if it takes more than the fault's target."""
     must_end: bool = False
+    """Whether the inverse must follow, even if faults of this kind may otherwise stay."""
 
 
 def cable(pick: Picker) -> Choice | None:
@@ -69,8 +74,8 @@ def new_host(pick: Picker) -> Choice | None:
 
 
 def rack(pick: Picker) -> Choice | None:
-    """With its switch, it brings the count of LIDs to the first of a block. It makes a run slow, so it is rare."""
-    if not (pick.once("rack") and pick.random.chance(0.4) and (split := pick.cable_among(pick.targets.host_cables))):
+    """A switch with so many hosts that the top LID is the first of an LFT block. It makes a run slow, so it is rare."""
+    if not (pick.take("rack") and pick.random.chance(0.4) and (split := pick.cable_among(pick.targets.host_cables))):
         return None
     return Choice((_NET, pick.targets.port(split.a)), {"hosts": -(pick.targets.lid_count + 1) % LFT_BLOCK_ENTRIES})
 
@@ -93,7 +98,7 @@ def drained_part(pick: Picker) -> Choice | None:
 
 
 def manager(pick: Picker, moves: bool = False) -> Choice | None:
-    if (moves and not pick.spare_manager_ports) or not pick.once("manager"):
+    if (moves and not pick.spare_manager_ports) or not pick.take("manager"):
         return None
     at = pick.targets.port(pick.targets.manager)
     return Choice((at,), undo=(pick.targets.port(pick.spare_manager_ports.pop()) if moves else at,))
@@ -109,22 +114,22 @@ def second_manager(pick: Picker) -> Choice | None:
 def old_lids(pick: Picker) -> Choice | None:
     count = pick.targets.lid_count
     top_lid = min(pick.random.between(count, 3 * count + LFT_BLOCK_ENTRIES), MAX_UNICAST_LID)
-    return Choice((top_lid,), {"shared": pick.random.choice((0, 0, 1, 3))}) if pick.once("LIDs") else None
+    return Choice((top_lid,), {"shared": pick.random.choice((0, 0, 1, 3))}) if pick.take("LIDs") else None
 
 
 def edge_lid(pick: Picker) -> Choice | None:
     block = pick.targets.lid_count // LFT_BLOCK_ENTRIES + pick.random.between(1, 2)
     top_lid = min(block * LFT_BLOCK_ENTRIES - pick.random.choice((0, 0, 1)), MAX_UNICAST_LID)
-    return Choice((top_lid,)) if pick.once("LIDs") else None
+    return Choice((top_lid,)) if pick.take("LIDs") else None
 
 
 def old_tables(pick: Picker) -> Choice | None:
     top_lid = min(pick.random.between(1, 2 * pick.targets.lid_count + LFT_BLOCK_ENTRIES), MAX_UNICAST_LID)
-    return Choice((top_lid,)) if pick.targets.switches and pick.once("tables") else None
+    return Choice((top_lid,)) if pick.targets.switches and pick.take("tables") else None
 
 
 def _attribute(pick: Picker, among: tuple[str, ...]) -> str:
-    """One of these or, where the switches adapt, one of that."""
+    """One of these attributes or, if the manager writes port groups, of those of adaptive routing."""
     return pick.random.choice(among + _ADAPTIVE * pick.targets.adapts)
 
 
@@ -158,7 +163,7 @@ def request_match(pick: Picker, request: SentRequest) -> dict[str, Any]:
 
 
 def lost_request(pick: Picker) -> Choice:
-    """Or its reply is lost, so that a Set takes effect and its sender never knows."""
+    """Lose one request, or else its reply, so that a Set takes effect and its sender never knows."""
     random = pick.random
     method, attribute = _any_request(pick, _SENT_LATER)
     method = "GetResp" if method in ("Get", "Set") and random.chance(0.25) else method
@@ -175,7 +180,7 @@ def refused_request(pick: Picker) -> Choice:
 
 
 def _any_request(pick: Picker, others: tuple[tuple[str, str], ...]) -> tuple[str, str]:
-    """A method and an attribute."""
+    """The method and the attribute of a request that the bring-up showed, or of one of the `others`."""
     if pick.targets.requests and pick.random.chance(0.75):
         return pick.random.choice(pick.targets.requests)[0][:2]
     return pick.random.choice(others)
@@ -196,8 +201,8 @@ def held_packets(pick: Picker) -> Choice:
     return Choice(keywords={"method": method, "attribute": _attribute(pick, _ASKED)})
 
 
-def service_packets(pick: Picker) -> Choice:
-    return Choice(keywords={"attribute": pick.random.choice((*_SERVICE_TABLES, "MCMemberRecord", "MCMemberRecord"))})
+def pkey_or_multicast_packets(pick: Picker) -> Choice:
+    return Choice(keywords={"attribute": pick.random.choice((*_PKEYS_AND_MFT, "MCMemberRecord", "MCMemberRecord"))})
 
 
 def _false_values(pick: Picker) -> list[tuple[str, dict[str, Any]]]:
@@ -237,7 +242,8 @@ def _false_groups(pick: Picker, switch: Node) -> tuple[str, dict[str, Any]]:
 def scribble(pick: Picker) -> Choice:
     target = pick.any_node()
     random = pick.random
-    attribute, fields = random.choice(_false_values(pick)[: None if target.is_switch else -2])
+    choices = _false_values(pick)
+    attribute, fields = random.choice(choices if target.is_switch else choices[:-2])
     if target.is_switch and pick.targets.adapts and random.chance(0.6):
         attribute, fields = _false_groups(pick, target)
         blocks = {"ARGroupTable": 2, "ARLinearForwardingTable": pick.targets.lid_count // LIDS_PER_BLOCK + 1}
@@ -255,18 +261,16 @@ def scribble(pick: Picker) -> Choice:
 def lie(pick: Picker) -> Choice | None:
     if pick.targets.adapts and pick.random.chance(0.4):
         return _firmware(pick, _ADAPTIVE, *_false_groups(pick, pick.random.choice(pick.targets.switches)))
-    wrong_node = (
-        "NodeInfo",
-        pick.some_of({"local_port": (0, 1, 2), "port_count": (0, 1, 254), "node_type": (0, 1)}, 1),
-    )
-    return _firmware(pick, _WRITTEN, *pick.random.choice([*_false_values(pick), wrong_node, wrong_node, wrong_node]))
+    wrong_node = pick.some_of({"local_port": (0, 1, 2), "port_count": (0, 1, 254), "node_type": (0, 1)}, 1)
+    return _firmware(pick, _WRITTEN, *pick.random.choice(_false_values(pick) + [("NodeInfo", wrong_node)] * 3))
 
 
-def lie_on_services(pick: Picker) -> Choice | None:
-    return _firmware(pick, _SERVICE_TABLES, pick.random.choice(_SERVICE_TABLES), _false_block(pick))
+def pkey_or_multicast_lie(pick: Picker) -> Choice | None:
+    return _firmware(pick, _PKEYS_AND_MFT, pick.random.choice(_PKEYS_AND_MFT), _false_block(pick))
 
 
 def _firmware(pick: Picker, forgotten: tuple[str, ...], misreported: str, fields: dict[str, Any]) -> Choice | None:
+    """Firmware for one switch that gives these false fields, or ignores the Sets of one of the `forgotten`."""
     random = pick.random
     if not pick.targets.switches:
         return None
@@ -277,12 +281,12 @@ def _firmware(pick: Picker, forgotten: tuple[str, ...], misreported: str, fields
 
 
 def _false_block(pick: Picker) -> dict[str, Any]:
-    """As P_Keys it gives too many rights or too few. As the ports of groups it gives none, all or some."""
+    """A table block that gives too many rights or too few as P_Keys, and none, all or some ports as an MFT."""
     word = pick.random.choice(("0000", "ffff", "7fff", "8001", "0006", "001a"))
     return {"data": Code(f'bytes.fromhex("{word}") * 32')}
 
 
-def scribble_on_services(pick: Picker) -> Choice:
+def pkey_or_multicast_scribble(pick: Picker) -> Choice:
     target = pick.any_node()
     random = pick.random
     port = random.choice(sorted(target.links) or [1])
@@ -293,7 +297,7 @@ def scribble_on_services(pick: Picker) -> Choice:
         ("MulticastForwardingTable", 0, _false_block(pick)),
         ("MulticastForwardingTable", random.below(3), _false_block(pick)),
     ]
-    attribute, modifier, fields = random.choice(choices[: None if target.is_switch else 1])
+    attribute, modifier, fields = random.choice(choices if target.is_switch else choices[:1])
     return Choice((pick.targets.own_port(target, port), attribute, modifier), fields)
 
 

@@ -1,6 +1,7 @@
-"""The scenario calls that change how a node answers its SMPs: slowly, or by a program of the user's own."""
+"""The calls of `Subnet` that change how a node answers its SMPs: slowly, or by a program of the user's own."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -15,8 +16,7 @@ from emu.network.devices.hardware import Arrival
 from emu.network.devices.set_log import Note, SetLog
 from emu.network.devices.switch import Switch
 from emu.network.rules import Packet
-from emu.scenario.emulation import Emulation
-from emu.scenario.faults.blocks import Block
+from emu.scenario.emulation import Block, Emulation
 from emu.scenario.setup import to_ns
 from emu.wire import mad
 
@@ -26,10 +26,12 @@ class SwitchAgent:
 
     `async for request in switch` reads the switch's queue."""
 
-    def __init__(self, switch: Switch, set_log: SetLog | None = None) -> None:
-        self._switch, self._kernel = switch, switch.board.kernel
+    def __init__(self, switch: Switch, set_log: SetLog | None) -> None:
+        self._switch = switch
+        self._kernel = switch.board.kernel
         self._set_log = set_log
         self._unanswered: dict[int, tuple[Packet, Arrival]] = {}
+        """By the `id` of each packet, which is kept here so that no other takes that id."""
 
     @property
     def node(self) -> Node:
@@ -59,7 +61,8 @@ class SwitchAgent:
         await self._kernel.gate()
         if id(request) not in self._unanswered:
             raise UsageError(f"{request!r} has been answered already, or is not this switch's")
-        switch, (way_back, smp) = self._switch, self._unanswered.pop(id(request))[1]
+        way_back, smp = arrival = self._unanswered.pop(id(request))[1]
+        switch = self._switch
         switch.free_ns = max(switch.free_ns, self._kernel.now_ns) + switch.pace.service_ns()
         done_ns = await switch.work_until(switch.free_ns)
         reply: bytes | None
@@ -74,7 +77,7 @@ class SwitchAgent:
             reply = with_record(reply, record if edited is None else edited)
         way_back.send_reply(smp, reply, done_ns)
         if not (apply or status):
-            self._log(Note.IGNORED, (way_back, smp))
+            self._log(Note.IGNORED, arrival)
 
     def _log(self, note: Note, arrival: Arrival) -> None:
         way_back, smp = arrival
@@ -84,6 +87,8 @@ class SwitchAgent:
 
 class FirmwareFaults:
     _emulation: Emulation
+    _overrides: dict[tuple[str, int], list[Any]]
+    """By kind of block and node GUID: what the node had at first, and then what each open block gives it."""
 
     def slow(
         self, node: NodeRef, *, service_s: float | None = None, queue: int | None = None
@@ -108,10 +113,7 @@ class FirmwareFaults:
         device = self._emulation.network.device(node)
         pace = attrs.evolve(device.pace, slack_ns=0, queue=device.pace.queue if queue is None else queue)
         pace = pace if service_ns is None else attrs.evolve(pace, service_ns=lambda: service_ns)
-
-        def use(newest: Any) -> None:
-            self._emulation.network.set_pace(device, newest)
-
+        use = functools.partial(self._emulation.network.set_pace, device)
         async with self._overriding("slow", device.node, device.pace, pace, use):
             yield
 
@@ -138,9 +140,12 @@ class FirmwareFaults:
     async def _overriding(
         self, action: str, node: Node, present: object, wanted: object, use: Callable[[Any], None]
     ) -> AsyncIterator[None]:
-        """Blocks on one node may overlap and end in any order. The newest that is left holds."""
+        """Have the node `use` what is `wanted` for the length of a block.
+
+        Blocks on one node may overlap, and end in any order. The newest that is still open holds.
+        """
         emulation = self._emulation
-        stack = emulation.overrides.setdefault((action, node.guid), [present])
+        stack = self._overrides.setdefault((action, node.guid), [present])
         stack.append(wanted)
         use(wanted)
         emulation.note_fault(action, node=node.label)

@@ -31,9 +31,9 @@ class FaultKind:
     needs: str | None = None
     """The trait without which a manager cannot fairly be expected to heal from it."""
     needs_partitions: bool = False
-    """A manager that has none, and has heard of no group, does not look after those tables."""
+    """Whether it strikes P_Key or multicast tables, which a manager without partitions or groups leaves alone."""
     changes_shape: bool = False
-    """An engine that was chosen for the fabric's shape may rightly refuse what it leaves."""
+    """Whether it leaves a fabric that an engine for one shape may rightly refuse."""
     command: str | None = None
     """The console's name for the call, and its operands, each as `parameter:PLACEHOLDER`."""
 
@@ -43,12 +43,12 @@ class FaultKind:
 
     @property
     def strikes_packets(self) -> bool:
-        """Such a fault may meet none."""
+        """Whether it acts only on matching packets, and so may have no effect."""
         return self.call in ("net.faults", "net.hold")
 
     @property
     def is_left_behind(self) -> bool:
-        """Such a fault is there before the manager starts."""
+        """Whether the fault is there before the manager starts."""
         return self.call.startswith("net.leave_")
 
     @property
@@ -56,19 +56,19 @@ class FaultKind:
         return self.call.endswith("_manager")
 
     def is_fair_to(self, traits: Traits) -> bool:
-        return (self.needs is None or getattr(traits, self.needs)) and not (
-            traits.on_wall_clock and self.is_on_managers
-        )
+        if traits.on_wall_clock and self.is_on_managers:
+            return False
+        return self.needs is None or getattr(traits, self.needs)
 
     def drawn(self, pick: Picker) -> Fault | None:
-        """None if nothing is left for it to strike."""
+        """A fault of this kind with random arguments, or None if nothing is left for it to strike."""
         if (choice := self.draw(pick)) is None:
             return None
         begin = Call(self.call, choice.arguments, {**pick.some_of(self.settings, 3), **choice.keywords})
         if self.inverse is None or (self.may_stay and not choice.must_end and pick.random.chance(0.4)):
             return Fault(self.name, begin)
-        undo = choice.undo or choice.arguments[: 1 if self.call.startswith("net.") else 2]
-        return Fault(self.name, begin, Call(self.inverse, undo))
+        target = choice.arguments[: 1 if self.call.startswith("net.") else 2]  # a function takes `net` first
+        return Fault(self.name, begin, Call(self.inverse, choice.undo or target))
 
 
 _BRIEF_S = (2e-6, 2e-5, 2e-4, 1e-3, 5e-3, 0.1, 0.3)
@@ -77,7 +77,7 @@ _IMPAIRED: Settings = {
     "loss": (0.02, 0.1, 0.3), "duplicate": (0.05, 0.5), "corrupt": (0.02, 0.1), "busy": (0.05, 0.3),
     "refuse": (0.01, 0.05), "delay_s": (1e-4, 0.19, 0.21, 0.9), "jitter_s": (1e-5, 0.25, 1.0),
 }  # fmt: skip
-_OF_SERVICES = functools.partial(FaultKind, needs="reads_back", needs_partitions=True)
+_with_partitions = functools.partial(FaultKind, needs="reads_back", needs_partitions=True)
 
 # fmt: off
 KINDS = {kind.name: kind for kind in (
@@ -130,9 +130,12 @@ KINDS = {kind.name: kind for kind in (
     FaultKind("scribble", "net.scribble", "overwrite a port's field, a table or a lane map", draws.scribble,
               needs="reads_back"),
     FaultKind("lie", "net.firmware", "have a switch forget Sets, or give false values", draws.lie, needs="reads_back"),
-    _OF_SERVICES("scribble-services", "net.scribble", "overwrite P_Keys or groups", draws.scribble_on_services),
-    _OF_SERVICES("lie-services", "net.firmware", "lie about P_Keys or groups", draws.lie_on_services),
-    _OF_SERVICES("impair-services", "net.faults", "impair the packets about P_Keys or groups", draws.service_packets,
-                 {"loss": (0.3, 1.0), "duplicate": (0.5,), "delay_s": (0.06, 0.5, 3.0, 25.0), "jitter_s": (0.3, 30.0)}),
+    _with_partitions("scribble-services", "net.scribble", "overwrite P_Keys or groups",
+                     draws.pkey_or_multicast_scribble),
+    _with_partitions("lie-services", "net.firmware", "lie about P_Keys or groups", draws.pkey_or_multicast_lie),
+    _with_partitions("impair-services", "net.faults", "impair the packets about P_Keys or groups",
+                     draws.pkey_or_multicast_packets,
+                     {"loss": (0.3, 1.0), "duplicate": (0.5,), "delay_s": (0.06, 0.5, 3.0, 25.0),
+                      "jitter_s": (0.3, 30.0)}),
 )}
 # fmt: on

@@ -1,4 +1,4 @@
-"""The scenario calls that act on packets: lose them, delay them, hold them, or wait for one."""
+"""The calls of `Subnet` that act on packets: lose them, delay them, hold them, or wait for one."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -6,16 +6,15 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
 
 from emu.base.errors import UsageError
-from emu.fabric.model import Cable, EndRef, NodeRef
+from emu.fabric.model import Cable, EndRef, Fabric, NodeRef
 from emu.kernel.core import Waiter
 from emu.network.rules import Packet, PacketKind, Rule
-from emu.scenario.emulation import Emulation
-from emu.scenario.faults.blocks import Block
+from emu.scenario.emulation import Block, Emulation
 from emu.scenario.setup import to_ns
 from emu.wire.mad import ATTRIBUTE_NAMES, METHOD_NAMES
 
 if TYPE_CHECKING:
-    from emu.scenario.packets import SeenPacket
+    from emu.scenario.capture import SeenPacket
 
 
 class Match(TypedDict, total=False):
@@ -36,30 +35,31 @@ class Held:
     """The packets that a `hold` block has caught."""
 
     def __init__(self, emulation: Emulation, rule: Rule) -> None:
-        self._emulation, self._rule = emulation, rule
+        self._emulation = emulation
+        self._rule = rule
         self._waiters: list[Waiter] = []
         rule.on_match = self._caught
 
     @property
     def packets(self) -> list[Packet]:
-        """Oldest first."""
+        """The packets that are held now, oldest first."""
         return [packet for packet, _ in self._rule.held]
 
     async def wait(self, count: int = 1) -> list[Packet]:
-        """Until at least `count` are held."""
+        """Wait until at least `count` packets are held, and return all that are."""
         await self._emulation.gate()
         while len(self._rule.held) < count:
-            self._waiters.append(
-                Waiter(self._emulation.kernel, f"{count} held packets; there are {len(self._rule.held)}")
-            )
-            await self._waiters[-1].wait()
+            waiter = Waiter(self._emulation.kernel, f"{count} held packets; there are {len(self._rule.held)}")
+            self._waiters.append(waiter)
+            await waiter.wait()
         return self.packets
 
     async def release(self, *packets: Packet | Iterable[Packet]) -> None:
         """Send a list of packets on their way, in its order. With no argument, all that are held."""
         await self._emulation.gate()
         for packet in self._chosen(packets):
-            self._take(packet)()
+            send_on = self._take(packet)
+            send_on()
 
     async def drop(self, *packets: Packet | Iterable[Packet]) -> None:
         """Lose a list of packets. With no argument, all that are held."""
@@ -97,8 +97,9 @@ class PacketFaults:
         **match: Unpack[Match],
     ) -> AbstractAsyncContextManager[None]:
         """Inside the block, matching packets meet these chances and delays."""
-        effects: dict[str, Any] = {"loss": loss, "duplicate": duplicate, "corrupt": corrupt, "busy": busy}
-        effects |= {"refuse": refuse, "delay_ns": to_ns(delay_s, "delay_s"), "jitter_ns": to_ns(jitter_s, "jitter_s")}
+        chances = {"loss": loss, "duplicate": duplicate, "corrupt": corrupt, "busy": busy, "refuse": refuse}
+        delays = {"delay_ns": to_ns(delay_s, "delay_s"), "jitter_ns": to_ns(jitter_s, "jitter_s")}
+        effects: dict[str, Any] = chances | delays
         given = {name: value for name, value in effects.items() if value}
         return Block(self._emulation, "faults", self._in_force(Rule(**effects), match, given))
 
@@ -118,9 +119,10 @@ class PacketFaults:
 
     @contextlib.asynccontextmanager
     async def _watching(self, match: Match) -> "AsyncIterator[list[SeenPacket]]":
-        from emu.scenario.packets import SeenPacket  # noqa: PLC0415 - it takes 3 ms
+        from emu.scenario.capture import SeenPacket  # noqa: PLC0415 - it takes 4 ms
 
-        seen, kernel = list[SeenPacket](), self._emulation.kernel
+        seen: list[SeenPacket] = []
+        kernel = self._emulation.kernel
 
         def note(packet: Packet) -> None:
             seen.append(SeenPacket(packet.kind, packet.data, packet.source, packet.destination, kernel.now_ns))
@@ -130,7 +132,8 @@ class PacketFaults:
 
     async def until_packet(self, **match: Unpack[Match]) -> Packet:
         """Return at the instant at which a matching packet ends its journey, or leaves `cable`."""
-        waiter, seen = Waiter(self._emulation.kernel, "a matching packet"), list[Packet]()
+        waiter = Waiter(self._emulation.kernel, "a matching packet")
+        seen: list[Packet] = []
 
         def notice(packet: Packet) -> None:
             seen.append(packet)
@@ -142,9 +145,10 @@ class PacketFaults:
 
     @contextlib.asynccontextmanager
     async def _in_force(self, rule: Rule, match: Match, effects: dict[str, Any] | None = None) -> AsyncIterator[None]:
+        """Apply a rule to matching packets for the length of a block. With `effects`, it is recorded as a fault."""
         await self._emulation.gate()
         network = self._emulation.network
-        rule.matches = _matcher(self._emulation, match)
+        rule.matches = _matcher(network.fabric, match)
         if "cable" in match:
             cable = network.fabric.cable(match["cable"])
             rule.leaving = tuple(map(network.port, (cable.a,) if match.get("one_way") else (cable.a, cable.b)))
@@ -163,13 +167,16 @@ class PacketFaults:
                     self._emulation.note_fault("packet_faults_ended", packets_hit=rule.packets_hit)
 
 
-def _matcher(emulation: Emulation, match: Match) -> Callable[[Packet], bool] | None:
+def _matcher(fabric: Fabric, match: Match) -> Callable[[Packet], bool] | None:
+    """A test for every condition but the cable, or None if there is no such condition."""
     _validate(match)
-    fabric = emulation.network.fabric
     node = fabric.node(match["node"]) if "node" in match else None
     source = fabric.node(match["source"]) if "source" in match else None
     destination = fabric.node(match["destination"]) if "destination" in match else None
-    kind, attribute, method, where = match.get("kind"), match.get("attribute"), match.get("method"), match.get("where")
+    kind = match.get("kind")
+    attribute = match.get("attribute")
+    method = match.get("method")
+    where = match.get("where")
     if not any((node, source, destination, kind, attribute, method, where)):
         return None
     return lambda packet: (

@@ -1,4 +1,4 @@
-"""What faults can strike in one fabric, and the choice among it for one run."""
+"""The cables, ports and nodes that faults can strike in a fabric, and the random choice among them for one run."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,26 +12,26 @@ _SPARE_MANAGERS = 3
 
 
 class SentRequest(NamedTuple):
-    """One that the manager sent while it brought the intact fabric up."""
+    """A request that the manager sent while it brought the intact fabric up."""
 
     method: str
     attribute: str
     node_guid: int
     modifier: int
     earlier: int
-    """How many others, with other data, had gone to the same place before."""
+    """How many requests with other data had gone to the same node, attribute and modifier before."""
 
 
 class Targets:
-    """Each has a name that a script can use."""
+    """The parts of the manager's subnet, and for each a name that means only it in a script."""
 
     def __init__(self, fabric: Fabric, manager: End) -> None:
         self.fabric = fabric.subnet(manager)
         self.manager = manager
         self.lid_count = len(list(self.fabric.end_ports()))
-        """With one for each port."""
+        """How many LIDs the subnet takes with an LMC of 0."""
         self.requests: list[list[SentRequest]] = []
-        """Those of each list are likely to come from one line of the manager's code."""
+        """The requests of a bring-up, in lists of those that are likely to come from one line of the manager's code."""
         self._name_counts = Counter(node.name.strip() for node in fabric.nodes.values())
         nodes = self.fabric.nodes
         self.switches = self.fabric.switches
@@ -46,7 +46,7 @@ class Targets:
             for port, link in sorted(switch.links.items())
             if not nodes[link.peer_guid].is_switch
         ]
-        """With the switch's port as `a`."""
+        """Each of these has the switch's port as its end `a`."""
         self.free_ports = [
             End(switch.guid, port)
             for switch in self.switches
@@ -69,12 +69,15 @@ class Targets:
         return f"{node.guid:#018x}:{end.port}" if text in self._name_counts else text
 
     def own_port(self, node: Node, port: int) -> str:
-        """The one that has the node's address, given any of its ports."""
+        """The name of the port that holds the LID: port 0 of a switch, or else the given one."""
         return self.port(End(node.guid, 0 if node.is_switch else port))
 
 
 class Picker:
-    """No two faults share a cable, a free port or a node, so that any subset of a plan can run."""
+    """Draws the targets of one run's faults, and gives None when it draws one that is taken.
+
+    No two faults share a cable, a free port or a node, so that any subset of a plan can run.
+    """
 
     def __init__(self, targets: Targets, random: Stream, traits: Traits) -> None:
         self.targets = targets
@@ -88,10 +91,10 @@ class Picker:
         self.manager_nodes = {end.guid for end in (targets.manager, *self.spare_manager_ports)}
 
     def cable_among(self, cables: Sequence[Cable]) -> Cable | None:
-        if not cables or min((cable := self.random.choice(cables)).a, cable.b) in self.taken:
+        if not cables:
             return None
-        self.taken.add(min(cable.a, cable.b))
-        return cable
+        cable = self.random.choice(cables)
+        return cable if self.take(min(cable.a, cable.b)) else None
 
     def cable(self) -> str | None:
         targets = self.targets
@@ -100,30 +103,24 @@ class Picker:
 
     def free_port(self) -> str | None:
         free = self.targets.free_ports
-        if not free or (end := self.random.choice(free)) in self.taken:
-            return None
-        self.taken.add(end)
-        return self.targets.port(end)
+        return self.targets.port(end) if free and self.take(end := self.random.choice(free)) else None
 
     def any_node(self) -> Node:
-        targets = self.targets
-        return self.random.choice(
-            (targets.switches if self.random.chance(0.65) else targets.hosts) or targets.hosts or targets.switches
-        )
+        """A switch or a host, whether or not it is taken."""
+        among = self.targets.switches if self.random.chance(0.65) else self.targets.hosts
+        return self.random.choice(among or self.targets.hosts or self.targets.switches)
 
     def node(self, among: Sequence[Node] = ()) -> Node | None:
         node = self.random.choice(among) if among else self.any_node()
-        if node.guid in self.taken:
-            return None
-        self.taken.add(node.guid)
-        return node
+        return node if self.take(node.guid) else None
 
     def some_of(self, choices: Mapping[str, Sequence[Any]], most: int) -> dict[str, Any]:
+        """From one to `most` of the keywords, each with one of its values."""
         names = self.random.sample(list(choices), self.random.between(1, min(most, len(choices)))) if choices else []
         return {name: self.random.choice(choices[name]) for name in names}
 
-    def once(self, what: str) -> bool:
-        """True only the first time that it is asked."""
-        is_first = what not in self.taken
-        self.taken.add(what)
-        return is_first
+    def take(self, target: object) -> bool:
+        """Mark a target as taken, and return whether it was still free."""
+        was_free = target not in self.taken
+        self.taken.add(target)
+        return was_free

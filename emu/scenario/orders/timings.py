@@ -1,11 +1,17 @@
-"""Searches through the timings of a race: for one that gives a certain order, and for all the orders that there are.
+"""Searching the states of a race: for a timing that gives a certain order, and for all the orders that there are.
 
-Both keep a `_Stage` for each start of an order. A stage holds the states in which just those switches have been found,
-in just that order, so interleavings that come to the same thing are followed once. Stages are filled only as far as a
-question needs: "yes" takes one way through, and only "no" takes them all.
+A timing is a sequence of replies, in the order in which they land. Far more timings exist than orders, so both searches
+go by the order, one switch at a time, and keep a `_Level` for each prefix of it. A level holds the states in which just
+the switches of that prefix have been found. Replies that find nothing lead to other states of the same level, and
+states with the same signature are followed only once. A reply that finds a switch is an exit to the next level.
+
+Levels are explored depth first, the most urgent reply first, and only as far as the question needs. When the last level
+runs out of states, the one before it is explored further, until it gives another exit. So showing that a switch can
+come next takes one way through the levels, and only ruling it out takes them all. A budget of work bounds the effort.
 """
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,90 +19,21 @@ from emu.scenario.orders.races import NOBODY, Race, Reply, State, Urgency
 
 _WORK_PER_STATE = 20
 """Work is counted in replies that are copied from one state to the next. This is the rest of a step, in that unit."""
-_MOST_STATES = 400_000
-"""At once. They take some 300 MB."""
+_MAX_STATES = 400_000
+"""So many states take some 300 MB."""
 _STEPS_IN_A_GLANCE = 24
-
-
-class _Step(NamedTuple):
-    state: State
-    reply: Reply | None = None
-    before: "_Step | None" = None
 
 
 class OutOfWorkError(Exception):
     """The search has not found a timing, and has not ruled one out."""
 
 
-class _Stage:
-    def __init__(self, entries: list[_Step], sought: Sequence[int]) -> None:
-        self.entries, self.entries_taken = entries, 0
-        """The stage before adds to them as it is filled."""
-        self.exits: dict[int, list[_Step]] = {switch: [] for switch in sought}
-        """By the switch that is found next."""
-        self.seen: set[Hashable] = set()
-        self.open: list[tuple[_Step, list[Reply]]] = []
-        """States, each with the replies that have yet to be tried in it."""
+class _Step(NamedTuple):
+    """A state, with the way by which it was reached."""
 
-
-class _Search:
-    def __init__(self, race: Race, urgency: Urgency, work: int) -> None:
-        self._race, self._urgency, self.work = race, urgency, work
-        self.is_dead_end: Callable[[State, Reply], bool] = lambda state, reply: False
-        self.stages: list[_Stage] = []
-        self._states = 0
-
-    def can_find(self, switch: int) -> bool:
-        """Whether it can be the next after the last stage."""
-        exits = self.stages[-1].exits[switch]
-        while not exits:
-            if not any(map(self._advance, reversed(self.stages))):
-                return False
-        return True
-
-    def glance(self) -> list[int]:
-        """Some switches that can be the next: those that a few steps show, and one at least if the walk goes on."""
-        stage, steps = self.stages[-1], 0
-        while stage.exits and (steps < _STEPS_IN_A_GLANCE or not any(stage.exits.values())) and self._advance(stage):
-            steps += 1
-            if stage.open and not stage.open[-1][0].state.awaited:  # the walk has ended
-                break
-        return [switch for switch, exits in stage.exits.items() if exits]
-
-    def drop_last_stage(self) -> None:
-        self._states -= len(self.stages.pop().seen)
-
-    def _advance(self, stage: _Stage) -> bool:
-        """Try one more reply. False if the stage needs more entries first."""
-        race = self._race
-        if not stage.open:
-            if stage.entries_taken == len(stage.entries):
-                self.work -= 1
-                return False
-            stage.entries_taken += 1
-            self._enter(stage, stage.entries[stage.entries_taken - 1])
-            return True
-        step, untried = stage.open[-1]
-        if not untried:
-            stage.open.pop()
-        elif (new := race.finds(step.state, reply := untried.pop())) == NOBODY:
-            self._enter(stage, _Step(self._after(step.state, reply), reply, step))
-        elif new in stage.exits:
-            stage.exits[new].append(_Step(self._after(step.state, reply), reply, step))
-        return True
-
-    def _after(self, state: State, reply: Reply) -> State:
-        self.work -= _WORK_PER_STATE + len(state.awaited) + len(state.queued)
-        if self.work < 0 or self._states > _MOST_STATES:
-            raise OutOfWorkError
-        return self._race.after(state, reply)
-
-    def _enter(self, stage: _Stage, step: _Step) -> None:
-        if (essence := self._race.essence(step.state)) not in stage.seen:
-            stage.seen.add(essence)
-            self._states += 1
-            if step.reply is None or not self.is_dead_end(step.state, step.reply):
-                stage.open.append((step, sorted(step.state.awaited, key=self._urgency)[::-1]))
+    state: State
+    reply: Reply | None = None
+    before: "_Step | None" = None
 
 
 def timing_of(race: Race, order: Sequence[int], work: int) -> list[Reply] | None:
@@ -111,14 +48,15 @@ def timing_of(race: Race, order: Sequence[int], work: int) -> list[Reply] | None
 
 
 def _timing_by(urgency: Urgency, race: Race, order: Sequence[int], work: int) -> list[Reply] | None:
-    search, entries = _Search(race, urgency, work), [_Step(race.start)]
-    search.is_dead_end = race.dead_end_test(order)
+    search = _Search(race, urgency, work, race.dead_end_test(order))
+    entries = deque([_Step(race.start)])
     for switch in order[1:]:
-        search.stages.append(_Stage(entries, [switch]))
-        if not search.can_find(switch):
+        search.add_level(entries, [switch])
+        entries = search.exits_to(switch)
+        if not entries:
             return None
-        entries = search.stages[-1].exits[switch]
-    replies, step = [], entries[0]
+    replies = []
+    step = entries[0]
     while step.reply is not None and step.before is not None:
         replies.append(step.reply)
         step = step.before
@@ -126,13 +64,16 @@ def _timing_by(urgency: Urgency, race: Race, order: Sequence[int], work: int) ->
 
 
 def nearest_order(race: Race, wish: Sequence[int]) -> list[int]:
-    """An order that some timing gives. It leaves `wish` only where the window is full of replies that come too soon."""
-    urgency, state, order = race.urgency(wish), race.start, race.reachable[:1]
+    """An order that some timing gives. It leaves `wish` only where the window is full of probes of other switches."""
+    urgency = race.urgency(wish)
+    state = race.start
+    order = race.reachable[:1]
     for wanted in wish:
         while state.awaited and not state.found >> wanted & 1:
             harmless = [reply for reply in state.awaited if race.finds(state, reply) in (NOBODY, wanted)]
             reply = min(harmless or state.awaited, key=urgency)
-            order += {race.finds(state, reply)} - {NOBODY}
+            if (switch := race.finds(state, reply)) != NOBODY:
+                order.append(switch)
             state = race.after(state, reply)
     return order
 
@@ -143,26 +84,105 @@ def every_order(race: Race, work: int, *, at_a_glance: bool = False) -> Iterator
     With `at_a_glance` it gives only some, and spends nothing on ruling others out.
     An order lacks the switches that its walk can reach only by too long a directed route.
     """
-    search, order = _Search(race, lambda reply: (-reply.stage, 0), work), race.reachable[:1]
+    search = _Search(race, lambda reply: (-reply.stage, 0), work)
     nearness = {switch: at for at, switch in enumerate(race.reachable)}
-    untried: list[list[int]] = []
-    entries, is_dead_end = [_Step(race.start)], True
+    order = race.reachable[:1]
+
+    def add_level(entries: deque[_Step]) -> list[int]:
+        unknown = {peer for switch in order for peer in race.neighbours[switch]}.difference(order)
+        candidates = sorted(unknown, key=nearness.__getitem__, reverse=True)
+        search.add_level(entries, candidates)
+        return search.glance() if at_a_glance else candidates
+
+    untried = [add_level(deque([_Step(race.start)]))]  # for each level, the switches that may yet come next
+    was_extended = False
     while True:
-        if entries:
-            candidates = {peer for switch in order for peer in race.neighbours[switch]}.difference(order)
-            untried.append(sorted(candidates, key=nearness.__getitem__, reverse=True))
-            search.stages.append(_Stage(entries, untried[-1]))
-            untried[-1] = search.glance() if at_a_glance else untried[-1]
-            entries, is_dead_end = [], True
         if not untried[-1]:
-            if is_dead_end:
+            if not was_extended:
                 yield list(order)
             untried.pop()
-            search.drop_last_stage()
+            search.drop_level()
             if not untried:
                 return
             order.pop()
-            is_dead_end = False
-        elif search.can_find(switch := untried[-1].pop()):
+            was_extended = True
+        elif entries := search.exits_to(switch := untried[-1].pop()):
             order.append(switch)
-            entries = search.stages[-1].exits[switch]
+            untried.append(add_level(entries))
+            was_extended = False
+
+
+class _Level:
+    def __init__(self, entries: deque[_Step], candidates: Sequence[int]) -> None:
+        self.entries = entries
+        """The exits of the level before that have yet to be followed. That level adds to them as it is explored."""
+        self.exits: dict[int, deque[_Step]] = {switch: deque() for switch in candidates}
+        """By the switch that is found next."""
+        self.seen: set[Hashable] = set()
+        self.stack: list[tuple[_Step, list[Reply]]] = []
+        """The states that are being explored, each with its untried replies, the most urgent last."""
+
+
+class _Search:
+    def __init__(
+        self, race: Race, urgency: Urgency, work: int, is_dead_end: Callable[[State, Reply], bool] | None = None
+    ) -> None:
+        self._race = race
+        self._urgency = urgency
+        self._work_left = work
+        self._is_dead_end = is_dead_end
+        self._levels: list[_Level] = []
+        self._state_count = 0
+
+    def add_level(self, entries: deque[_Step], candidates: Sequence[int]) -> None:
+        self._levels.append(_Level(entries, candidates))
+
+    def drop_level(self) -> None:
+        self._state_count -= len(self._levels.pop().seen)
+
+    def exits_to(self, switch: int) -> deque[_Step]:
+        """Explore until the last level has an exit that finds this switch. The result is empty if there is none."""
+        exits = self._levels[-1].exits[switch]
+        while not exits and any(map(self._advance, reversed(self._levels))):
+            pass
+        return exits
+
+    def glance(self) -> list[int]:
+        """Some switches that can come next: those that a few steps show, and at least one if the walk goes on."""
+        level = self._levels[-1]
+        steps = 0
+        while level.exits and (steps < _STEPS_IN_A_GLANCE or not any(level.exits.values())) and self._advance(level):
+            steps += 1
+            if level.stack and not level.stack[-1][0].state.awaited:  # the walk has ended
+                break
+        return [switch for switch, exits in level.exits.items() if exits]
+
+    def _advance(self, level: _Level) -> bool:
+        """Take one more step in a level. Returns False if the level needs more entries first."""
+        if not level.stack:
+            if not level.entries:
+                self._work_left -= 1
+                return False
+            self._enter(level, level.entries.popleft())
+            return True
+        step, untried = level.stack[-1]
+        if not untried:
+            level.stack.pop()
+        elif (switch := self._race.finds(step.state, reply := untried.pop())) == NOBODY:
+            self._enter(level, self._land(step, reply))
+        elif switch in level.exits:
+            level.exits[switch].append(self._land(step, reply))
+        return True
+
+    def _land(self, step: _Step, reply: Reply) -> _Step:
+        self._work_left -= _WORK_PER_STATE + len(step.state.awaited) + len(step.state.queued)
+        if self._work_left < 0 or self._state_count > _MAX_STATES:
+            raise OutOfWorkError
+        return _Step(self._race.after(step.state, reply), reply, step)
+
+    def _enter(self, level: _Level, step: _Step) -> None:
+        if (signature := self._race.signature(step.state)) not in level.seen:
+            level.seen.add(signature)
+            self._state_count += 1
+            if not (step.reply and self._is_dead_end and self._is_dead_end(step.state, step.reply)):
+                level.stack.append((step, sorted(step.state.awaited, key=self._urgency)[::-1]))
