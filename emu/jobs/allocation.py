@@ -9,8 +9,7 @@ from emu.base.errors import UsageError
 from emu.base.text import counted, first_few
 from emu.fabric.machines import hosts_in
 from emu.fabric.model import Cable, End, EndRef, Fabric, NodeRef
-from emu.fabric.parts import part_label
-from emu.jobs.what_if import fail_and_heal, hand_over, standby_port
+from emu.jobs.what_if import Outage, fail_and_heal, hand_over
 from emu.scenario import lowlevel
 from emu.scenario.setup import require_lists
 from emu.scenario.subnet import Subnet
@@ -32,7 +31,7 @@ class JobWhatIf(Generic[T]):
     cut: list[str]
     failed: list[str]
     hosts_cut_off: list[str]
-    """The job's own, failed ones too. With any, the job has failed, and did not run again."""
+    """The job's own hosts that failed or were cut off. If there are any, the job has failed, and did not run again."""
     other_hosts_cut_off: list[str]
     starting_verdict: Verdict
     before: T
@@ -83,43 +82,42 @@ def ports_of_machines(fabric: Fabric, subnet: Fabric, hostlist: str) -> tuple[li
 
 
 class Failure:
-    """Make it before the bring-up, so that a wrong name is refused at once. It is false if nothing is to fail."""
+    """An outage under a job. Make it before the bring-up, so that a wrong name is refused at once.
+
+    It is false if nothing is to fail.
+    """
 
     def __init__(self, net: Subnet, cut: Sequence[EndRef | Cable], fail: Sequence[NodeRef]) -> None:
         require_lists(cut=cut, fail=fail)
-        self._net, fabric, manager = net, net.fabric, lowlevel.manager_port(net)
-        self._cut = list(dict.fromkeys(fabric.cable(ref).a for ref in cut))
-        self._failed = list(dict.fromkeys(End(fabric.node(ref).guid, 0) for ref in fail))
-        self._standby = standby_port(fabric.subnet(manager), manager, self._cut + self._failed) if self else None
+        self._net = net
+        self._outage = Outage(net, cut, fail)
         self._start: Verdict | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._cut or self._failed)
+        return bool(self._outage)
 
     async def bring_up(self) -> tuple[str, list[str]]:
-        """With the manager where it will outlast the failure. Gives the engine and the warnings."""
-        await self._net.settle()
-        self._start = self._net.check() if self else None
-        await hand_over(self._net, self._standby)
+        """Settle, with the manager where it will outlast the failure. Return the engine and the warnings."""
+        net = self._net
+        await net.settle()
+        self._start = net.check() if self else None
+        await hand_over(net, self._outage.standby)
         engine, warnings = self._routing()
-        if self._standby is not None:
-            warnings.append(
-                f"the failure would strand the manager, so one at {self._net.fabric.label(self._standby)} took over"
-            )
+        if (standby := self._outage.standby) is not None:
+            warnings.append(f"the failure would strand the manager, so one at {net.fabric.label(standby)} took over")
         return engine, warnings
 
     async def strike(self, hosts: Sequence[End], before: T) -> tuple[JobWhatIf[T], str, list[str]]:
-        """Let the manager heal. Gives what became of the job's `hosts`, the engine, and warnings about the routes."""
+        """Fail the parts and let the manager heal. Return what became of the job's `hosts`, the engine and warnings."""
         assert self._start is not None
-        await fail_and_heal(self._net, self._cut + self._failed)
-        fabric, left = self._net.fabric, lowlevel.managed_subnet(self._net).nodes
+        await fail_and_heal(self._net, self._outage.parts)
         lost = [end.guid for end in self.lost_among(hosts)]
-        known = {*left, *lost, *(part.guid for part in self._failed)}
+        known = {*lowlevel.managed_subnet(self._net).nodes, *lost, *self._outage.failed_guids}
         others = [host for host in self._start.fabric.hosts if host.guid not in known and not host.is_aggregation_node]
         what_if = JobWhatIf(
-            cut=[part_label(fabric, part) for part in self._cut],
-            failed=[part_label(fabric, part) for part in self._failed],
-            hosts_cut_off=[fabric.nodes[guid].label for guid in dict.fromkeys(lost)],
+            cut=self._outage.cut_labels,
+            failed=self._outage.failed_labels,
+            hosts_cut_off=[self._net.fabric.nodes[guid].label for guid in dict.fromkeys(lost)],
             other_hosts_cut_off=[host.label for host in others],
             starting_verdict=self._start,
             before=before,

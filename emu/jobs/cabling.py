@@ -1,4 +1,8 @@
-"""An audit of the cabling alone, against the shape that most of it follows. No tables are read or made."""
+"""An audit of the cabling alone, against the shape that most of it follows. No tables are read or made.
+
+The switches are tried as a mesh or torus, as a dragonfly+ and as a fat-tree. The shape that fits says which cables and
+switches are missing or extra. Slow cables, swapped rails and single points of failure are found whatever the shape.
+"""
 
 import collections
 import statistics
@@ -26,7 +30,7 @@ from emu.verify.slow_links import SlowLink, slow_links
 from emu.verify.wiring import Wiring
 
 _FEW_SWITCHES = 16
-"""Below this, many an irregular fabric fits some damaged grid."""
+"""With fewer switches, many an irregular fabric fits some damaged grid. So there a mesh must be nearly whole."""
 
 
 class Finding(NamedTuple):
@@ -157,6 +161,7 @@ def _audit_groups(audit: CablingAudit, tree: Tree) -> None:
 
 
 def _audit_tiers(audit: CablingAudit, tree: Tree, strays: Sequence[tuple[int, int]]) -> None:
+    """`strays` are pairs of switches within one tier whose cables count as extra."""
     topology = tree.topology
     missing, extra = miscabling(tree)
     extra += [(one, other) for one, other in strays for _ in topology.groups[one][other]]
@@ -172,6 +177,8 @@ def _audit_tiers(audit: CablingAudit, tree: Tree, strays: Sequence[tuple[int, in
 
 
 def _audit_vacancies(audit: CablingAudit, topology: Topology, found: Sequence[Vacancy]) -> None:
+    """Free ports with room for a switch are a fault if there is a sign that one was there, and otherwise a note."""
+
     def neighbours(vacancies: Iterable[Vacancy]) -> list[Node]:
         switches = (topology.switches[at] for vacancy in vacancies for at in vacancy.neighbours)
         return sorted(switches, key=lambda switch: with_numbers_in_order(switch.label))
@@ -245,7 +252,7 @@ def _audit_mesh(audit: CablingAudit, topology: Topology, mesh: Mesh) -> None:
 
 
 def _bisection(topology: Topology, mesh: Mesh) -> Iterator[str]:
-    """What oversubscription is to a tree, for the worst of the cuts through the middle of one dimension."""
+    """Describe the oversubscription of the worst cut through the middle of one dimension."""
     nodes = topology.fabric.nodes
     cuts = []
     for axis, size in enumerate(mesh.dims):

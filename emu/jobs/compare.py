@@ -56,16 +56,16 @@ class Scored:
 
     name: str
     engine: str | None
-    """As used; None for tables that were given."""
+    """The engine that routed in the end, or None for tables that were given."""
     tables: Tables
     verdict: Verdict
     permutation_bandwidth: float
     bandwidth_gbps: float
-    """Of all the flows of a permutation together, at the cables' own rates."""
+    """The rate of all the flows of a permutation together, at the cables' own rates."""
     shift_congestion: int | None
-    """Where the engine gave an order of the hosts, and they are not too many."""
+    """This is measured only if the engine gave an order of the hosts, and they are not too many."""
     entries_differing: int
-    """From the first routing."""
+    """The LFT entries that are not as in the first routing."""
     levels_differing: int
     """The host pairs whose SL is not as in the first routing."""
     warnings: list[str]
@@ -103,7 +103,7 @@ class Comparison:
     """The subnet that was routed."""
     rows: list[Scored | Refused]
     warnings: list[str]
-    """About the fabric and the options. Each row has its own too."""
+    """Warnings about the fabric and the options. Each row has its own too."""
     caveat: str | None = None
 
     @property
@@ -150,15 +150,20 @@ def compare(
     routing_options, warnings = resolve_routing(whole, options)
     if engines:
         assign_lids(subnet, lmc=options.get("lmc"))
-    scorer = _Scorer(subnet, samples, as_seed(seed))
+    seed = as_seed(seed)
     rows: list[Scored | Refused] = []
+
+    def add_row(name: str, routing: Routing) -> None:
+        first = next((row.tables for row in rows if isinstance(row, Scored)), routing.tables)
+        rows.append(_scored(name, subnet, routing, first, samples, seed))
+
     for name, tables in given:
         progress("comparing", len(rows), len(given) + len(engines))
-        rows.append(scorer.score(name, Routing(subnet, tables, warnings=tables.warnings)))
+        add_row(name, Routing(subnet, tables, warnings=tables.warnings))
     for engine in engines:
         progress("comparing", len(rows), len(given) + len(engines))
         try:
-            rows.append(scorer.score(engine_name(engine), route(subnet, engine, routing_options)))
+            add_row(engine_name(engine), route(subnet, engine, routing_options))
         except RoutingError as error:
             rows.append(Refused(engine_name(engine), str(error)))
     warnings += next((row.verdict.rate_warnings for row in rows if isinstance(row, Scored)), [])
@@ -171,27 +176,20 @@ def _name_of(dump: PathLike) -> str:
     return os.fspath(dump)
 
 
-@attrs.define
-class _Scorer:
-    subnet: Fabric
-    samples: int
-    seed: int
-    first: Tables | None = None
-
-    def score(self, name: str, routing: Routing) -> Scored:
-        subnet, tables, order = self.subnet, routing.tables, routing.host_order
-        self.first = self.first or tables
-        verdict = check(subnet, tables)
-        bandwidth = measure_bandwidth(subnet, tables, samples=self.samples, seed=self.seed)
-        return Scored(
-            name=name,
-            engine=routing.engine or None,
-            tables=tables,
-            verdict=verdict,
-            permutation_bandwidth=bandwidth.share,
-            bandwidth_gbps=bandwidth.total_gbps,
-            shift_congestion=shift_congestion(subnet, tables, order) if 0 < len(order) <= _MOST_SHIFTS else None,
-            entries_differing=entries_differing(subnet, self.first, tables),
-            levels_differing=levels_differing(subnet, self.first, tables),
-            warnings=[text for text in warnings_of(routing, verdict) if text not in verdict.rate_warnings],
-        )
+def _scored(name: str, subnet: Fabric, routing: Routing, first: Tables, samples: int, seed: int) -> Scored:
+    tables = routing.tables
+    order = routing.host_order
+    verdict = check(subnet, tables)
+    bandwidth = measure_bandwidth(subnet, tables, samples=samples, seed=seed)
+    return Scored(
+        name=name,
+        engine=routing.engine or None,
+        tables=tables,
+        verdict=verdict,
+        permutation_bandwidth=bandwidth.share,
+        bandwidth_gbps=bandwidth.total_gbps,
+        shift_congestion=shift_congestion(subnet, tables, order) if 0 < len(order) <= _MOST_SHIFTS else None,
+        entries_differing=entries_differing(subnet, first, tables),
+        levels_differing=levels_differing(subnet, first, tables),
+        warnings=[text for text in warnings_of(routing, verdict) if text not in verdict.rate_warnings],
+    )

@@ -21,16 +21,16 @@ _WORDS = ("first", "second")
 
 @attrs.frozen(eq=False, kw_only=True)
 class Explanation:
-    """Pairs are of the first run and the second. `str()` gives it all in sentences."""
+    """How two runs differ. Each tuple has the first run's value and the second's. `str()` gives all in sentences."""
 
     fabric: Fabric = attrs.field(repr=False)
     parting_place: int | None
-    """From 1: where the discovery orders first differ."""
+    """The first place in which the discovery orders differ, counted from 1."""
     parting_switches: tuple[int | None, int | None]
-    """The GUIDs in that place."""
+    """The GUIDs of the switches in that place."""
     entries_differing: int
     levels_differing: int
-    """Ordered pairs of host ports."""
+    """The ordered pairs of host ports whose SLs differ."""
     examples: list[str]
     """An entry and an SL that differ."""
     lanes: tuple[int, int]
@@ -103,7 +103,8 @@ def explain(first: Result, second: Result) -> Explanation:
         raise UsageError("the two runs did not find the same nodes; `diff` compares fabrics")
     orders = enumerate(itertools.zip_longest(first.discovery_order, second.discovery_order), 1)
     place, switches = next(((at, pair) for at, pair in orders if pair[0] != pair[1]), (None, (None, None)))
-    fabric, lanes = one.fabric, (first.lanes_needed, second.lanes_needed)
+    fabric = one.fabric
+    lanes = (first.lanes_needed, second.lanes_needed)
     entries = entries_differing(fabric, one.tables, other.tables)
     levels = levels_differing(fabric, one.tables, other.tables)
     examples = [_entry_example(fabric, one.tables, other.tables)] if entries else []
@@ -130,7 +131,7 @@ def _routing_of(result: Result, word: str) -> Routing:
 
 
 def intended_routing(result: Result) -> Routing | None:
-    """What was installed, or would have been with lanes enough. None if the engine gave no routes."""
+    """The routing that was installed, or would have been with lanes enough. None if the engine gave no routes."""
     if isinstance(result.routing_error, TooManyLanesError):
         return result.routing_error.routing
     return None if result.routing_error else Routing(result.fabric, result.tables, engine=result.engine)
@@ -141,6 +142,7 @@ def _problems_of(result: Result) -> list[str]:
 
 
 def _host_ports(fabric: Fabric, first: Tables, second: Tables) -> list[tuple[Node, int, int]]:
+    """The node, the number and the GUID of each host port that has a LID in both routings."""
     ports = ((node, port, node.address(port).guid) for node, port in fabric.end_ports() if not node.is_switch)
     return [each for each in ports if each[2] in first.lids and each[2] in second.lids]
 

@@ -16,7 +16,7 @@ from emu.verify.paths import Path, trace_paths
 from emu.verify.verdict import Verdict
 
 SCHEMA = 1
-"""Of the JSON of `emu check`, `emu trace` and `emu compare`."""
+"""The version of the JSON of `emu check`, `emu trace` and `emu compare`."""
 OFFLINE = "this command runs no manager"
 
 
@@ -51,9 +51,10 @@ def traced(
     manager_at: EndRef | None = None,
     **options: Unpack[RoutingKeywords],
 ) -> tuple[Routing, list[Path], str | None]:
-    """The path through `routed`'s tables to each LID of the destination, or to the one LID that names it.
+    """Follow the tables of `routed` to each LID of the destination, or to the one LID that names it.
 
-    The last is the caveat of an opensm.conf."""
+    Return the routing, the paths, and the caveat of an opensm.conf if there is one.
+    """
     engine, options = _configured(engine, options)
     whole = as_fabric(fabric, options.pop("node_name_map", None))
     # Names are looked up first, as routing can take long, and LIDs after it.
@@ -71,7 +72,7 @@ def traced(
 
 
 def as_the_site_runs(tables: Tables, options: RoutingKeywords) -> Tables:
-    """Static tables are not the whole truth about a site whose opensm.conf has its switches adapt."""
+    """Mark the port groups as unknown if the tables have none, and the site's opensm.conf has its switches adapt."""
     config = options.get("config")
     return doubted(tables, config.adaptive_sign if isinstance(config, AppliedConfig) else None)
 

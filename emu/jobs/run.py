@@ -37,14 +37,15 @@ def run(
 
     async def job(emulator: Emulator) -> Result:
         async with emulator.run(fabric, **options) as net:
-            question, parts = None, (list(drain), list(cut), list(fail))
+            what_if = None
+            parts = list(drain), list(cut), list(fail)
             if any(parts):
-                from emu.jobs.what_if import Question  # noqa: PLC0415 - it takes 3 ms
+                from emu.jobs.what_if import WhatIfRun  # noqa: PLC0415 - it takes 3 ms
 
-                question = Question(net, *parts)  # now, so that a wrong name is refused at once
+                what_if = WhatIfRun(net, *parts)  # now, so that a wrong name is refused at once
             await net.settle()
             progress("checking", 0, 0)
-            return await question.answer(max_moved_pairs) if question else net.result()
+            return await what_if.result(max_moved_pairs) if what_if else net.result()
 
     return Emulator(
         seed, time_limit_s=None, on_event=on_event, progress=progress, pcap=pcap, timeline=timeline, history=history

@@ -28,7 +28,7 @@ class PatternRun:
     trace_digest: str
     warnings: list[str]
     what_if: JobWhatIf[TrafficResult] | None = None
-    """With one, `traffic` is the run after the failure, in which a job that has lost an adapter takes no part."""
+    """If there is one, `traffic` is the run after the failure. A job that has lost an adapter takes no part in that."""
     caveat: str | None = None
 
     @property
@@ -62,7 +62,7 @@ def run_pattern(
     timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> PatternRun:
-    """`nodes` has a hostlist for each job. With `cut` or `fail`, those that keep their hosts run again once healed."""
+    """`nodes` has a hostlist for each job. After a `cut` or `fail` has healed, the jobs that are whole run again."""
     plan = TrafficPlan(pattern, message_bytes, messages, shifts, model)
     if hosts and nodes:
         raise UsageError("give the hosts one by one or as a hostlist, not both")
@@ -76,7 +76,8 @@ def run_pattern(
             engine, routing_warnings = await failure.bring_up()
             warnings += routing_warnings
             jobs = [each if each.order else attrs.evolve(each, order=lowlevel.usual_host_order(net)) for each in jobs]
-            traffic, what_if = await lowlevel.run_traffic(net, plan, jobs, progress), None
+            traffic = await lowlevel.run_traffic(net, plan, jobs, progress)
+            what_if = None
             if failure:
                 warnings += traffic.warnings
                 what_if, engine, routing_warnings = await failure.strike([e for j in jobs for e in j.hosts], traffic)
@@ -114,7 +115,7 @@ async def _run_survivors(
 def _chosen_jobs(
     net: Subnet, plan: TrafficPlan, hosts: Sequence[EndRef], nodes: Sequence[str], sl: Sequence[int]
 ) -> tuple[list[Job], list[str]]:
-    """With warnings. It refuses what can be refused before the bring-up, which may be long."""
+    """Return the jobs, and warnings. What can be refused is refused here, before a bring-up that may be long."""
     in_reach = lowlevel.managed_subnet(net)
     machines = [ports_of_machines(net.fabric, in_reach, hostlist) for hostlist in nodes]
     jobs = jobs_of(net.fabric, [hosts] if hosts else [ports for ports, _ in machines], sl)

@@ -1,4 +1,8 @@
-"""What becomes of a running subnet if some parts are drained, and others fail."""
+"""What becomes of a running subnet if some parts are drained, and others fail.
+
+The question is about the fabric, not about the manager's place in it. So if the failure would cut the manager off from
+the larger piece, another is started in that piece beforehand.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -19,10 +23,26 @@ from emu.verify.changes import moved_pairs
 from emu.verify.checker import check
 
 
-# JOINED failing.py
-# JOINED Failing parts of a running subnet, as a what-if and a failure study both do.
+class Outage:
+    """The cables and nodes that are to fail together. Making one refuses any wrong name. It is false if it is empty."""
+
+    def __init__(self, net: Subnet, cut: Sequence[EndRef | Cable], fail: Sequence[NodeRef]) -> None:
+        fabric = net.fabric
+        cables = list(dict.fromkeys(fabric.cable(ref).a for ref in cut))
+        nodes = list(dict.fromkeys(End(fabric.node(ref).guid, 0) for ref in fail))
+        manager = lowlevel.manager_port(net)
+        self.parts = cables + nodes
+        self.failed_guids = {node.guid for node in nodes}
+        self.cut_labels = [part_label(fabric, part) for part in cables]
+        self.failed_labels = [part_label(fabric, part) for part in nodes]
+        self.standby = standby_port(fabric.subnet(manager), manager, self.parts) if self.parts else None
+
+    def __bool__(self) -> bool:
+        return bool(self.parts)
+
+
 async def hand_over(net: Subnet, standby: End | None) -> None:
-    """Call this before the failure, so that its recovery shows what the parts cost, and not what a new manager does."""
+    """Move the manager before a failure, so that the recovery shows what the parts cost, and not a takeover."""
     if standby is not None:
         await net.restart_manager(standby)
         await net.settle()
@@ -35,19 +55,20 @@ async def fail_and_heal(net: Subnet, failed: Sequence[Part]) -> None:
 
 
 def standby_port(fabric: Fabric, manager: End, failed: Sequence[Part]) -> End | None:
-    """Where to manage the piece of a subnet with the most hosts from. None if the manager is in such a piece."""
+    """A port for a manager in the piece that will have the most hosts, or None if `manager` will be in such a piece."""
     ends = cabled_ports(fabric, failed)
     gone = {guid for guid, port in failed if not port}
-    scarred = {guid for guid, _ in ends if guid not in gone and fabric.nodes[guid].is_switch}
+    damaged = {guid for guid, _ in ends if guid not in gone and fabric.nodes[guid].is_switch}
     stays = manager.guid in fabric.nodes and manager.guid not in gone and manager not in ends
-    if stays and scarred and are_joined(fabric, scarred, ends):
+    if stays and damaged and are_joined(fabric, damaged, ends):
         return None
     left = without_cables(fabric, ends)
     for guid in gone:
         left.nodes.pop(guid, None)
     places = [End(node.guid, port) for node, port in left.end_ports() if not node.is_aggregation_node]
     places.sort(key=lambda end: (end != manager, not end.port))
-    best, best_size = None, (-1, -1)
+    best = None
+    best_size = (-1, -1)
     covered: set[int] = set()
     for place in places:
         if (left.nodes[place.guid].links[place.port].peer_guid if place.port else place.guid) not in covered:
@@ -60,43 +81,38 @@ def standby_port(fabric: Fabric, manager: End, failed: Sequence[Part]) -> End | 
 
 
 def _size(fabric: Fabric, place: End) -> tuple[int, int]:
-    """The hosts and the switches that a port reaches."""
+    """How many hosts and how many switches a port reaches."""
     piece = [fabric.nodes[guid] for guid in fabric.hops_from(place)]
     others = [node for node in piece if not node.is_switch]
     return sum(not node.is_aggregation_node for node in others), len(piece) - len(others)
 
 
-# JOINED what_if.py
-class Question:
+class WhatIfRun:
     def __init__(
         self, net: Subnet, drain: Sequence[EndRef | Cable], cut: Sequence[EndRef | Cable], fail: Sequence[NodeRef]
     ) -> None:
-        self._net, fabric = net, net.fabric
-        self._drained = list(dict.fromkeys(part_of(fabric, ref) for ref in drain))
-        self._cut = list(dict.fromkeys(fabric.cable(ref).a for ref in cut))
-        self._failed = list(dict.fromkeys(End(fabric.node(ref).guid, 0) for ref in fail))
-        manager, lost = lowlevel.manager_port(net), self._cut + self._failed
-        self._standby = standby_port(fabric.subnet(manager), manager, lost) if lost else None
-        if self._standby is None and End(manager.guid, 0) in self._failed:
+        self._net = net
+        self._drained = list(dict.fromkeys(part_of(net.fabric, ref) for ref in drain))
+        self._outage = Outage(net, cut, fail)
+        if self._outage.standby is None and lowlevel.manager_port(net).guid in self._outage.failed_guids:
             raise UsageError("nothing would be left of the subnet for a manager to run on")
 
-    async def answer(self, max_moved_pairs: int) -> Result:
+    async def result(self, max_moved_pairs: int) -> Result:
+        """Drain and fail the parts of a subnet that has settled, and compare it before and after."""
         net = self._net
+        outage = self._outage
         lowlevel.expect_faults(net)
         before = net.result()
-        await hand_over(net, self._standby)
+        await hand_over(net, outage.standby)
         earlier = len(net.recoveries)
         steps = await self._drain() if self._drained else []
-        await fail_and_heal(net, self._cut + self._failed)
-        after, recoveries = net.result(), net.recoveries[earlier:]
+        await fail_and_heal(net, outage.parts)
+        after = net.result()
+        recoveries = net.recoveries[earlier:]
         old, new = before.verdict.fabric, after.verdict.fabric
         moved = moved_pairs(old, before.tables, new, after.tables, max_moved_pairs)
-        accounted_for = new.nodes.keys() | {part.guid for part in self._failed}
-        gone = [node for node in old.nodes.values() if node.guid not in accounted_for]
+        gone = [node for guid, node in old.nodes.items() if guid not in new.nodes and guid not in outage.failed_guids]
         unplugged = [node for node in gone if any(link.peer_guid in new.nodes for link in node.links.values())]
-        drained, cut, failed = (
-            [part_label(net.fabric, part) for part in parts] for parts in (self._drained, self._cut, self._failed)
-        )
         what_if = WhatIf(
             recovery=functools.reduce(_as_one, recoveries) if recoveries else None,
             hosts_cut_off=[node.label for node in gone if not node.is_switch and not node.is_aggregation_node],
@@ -105,21 +121,24 @@ class Question:
             moved_pair_count=moved.count,
             moved_pairs=moved.pairs,
             before=before.verdict,
-            drained=drained,
-            cut=cut,
-            failed=failed,
-            standby=self._standby and net.fabric.label(self._standby),
+            drained=[part_label(net.fabric, part) for part in self._drained],
+            cut=outage.cut_labels,
+            failed=outage.failed_labels,
+            standby=outage.standby and net.fabric.label(outage.standby),
             steps=steps,
             steps_flaw=_flaw_of_steps(old, steps),
         )
-        warnings = [f"OpenSM cannot load these steps safely: {what_if.steps_flaw}"] * bool(what_if.steps_flaw)
+        warnings = list(after.warnings)
+        if what_if.steps_flaw:
+            warnings.append(f"OpenSM cannot load these steps safely: {what_if.steps_flaw}")
         if any(step.groups for step in steps):
             warnings.append(
                 "the steps hold only static ports, so they drain a site only while its adaptive routing is off"
             )
-        return attrs.evolve(after, what_if=what_if, warnings=after.warnings + warnings)
+        return attrs.evolve(after, what_if=what_if, warnings=warnings)
 
     async def _drain(self) -> list[Tables]:
+        """Return the tables at the start, and after each round of the update."""
         net = self._net
         steps = [net.tables()]
 

@@ -1,4 +1,9 @@
-"""Why a subnet is not sound: the entry, the port's field or the answer at fault, and how it came to be so."""
+"""Why a subnet is not sound: the entry, the port's field or the answer at fault, and how it came to be so.
+
+The verdict's first problem points to a few *suspects*, such as the LFT entry at which a packet was dropped. Each is
+shown with its value, and with a timeline of its last writes and of the faults around them. A suspect has *missed* a
+write if no Set of it has arrived since its node last lost power, or if the last one failed. Those are the likeliest.
+"""
 
 import itertools
 import struct
@@ -66,11 +71,12 @@ class _Suspect(NamedTuple):
     held: object
     place: Place
     value_in: Callable[[Write], object]
+    """This gives the value that a write carried, in the same form as `held`."""
 
 
 def causes(judge: Judge, judged: Judged) -> list[str]:
     """Lines about the first thing that is wrong in one subnet. There are none if the network keeps no log of Sets."""
-    return [] if judge.network.transit.set_log is None else list(_Inquest(judge, judged).lines())
+    return [] if judge.network.transit.set_log is None else list(_Diagnosis(judge, judged).lines())
 
 
 def election_causes(judge: Judge, managers: Sequence[RunningManager]) -> list[str]:
@@ -79,17 +85,17 @@ def election_causes(judge: Judge, managers: Sequence[RunningManager]) -> list[st
         return []
     lines: list[str] = []
     for manager in managers[:_MOST_SUSPECTS]:
-        name, info = f"{_named(judge, manager)}, asked Get SMInfo,", manager.sm_info
+        info = manager.sm_info
         answer = f"gives SMState {manager.state} and Priority {info.priority}" if info else "gives no answer"
         writes = history.writes_to(judge.network, judge.network.devices[manager.at.guid], Place(mad.SM_INFO))
         told = _write_lines(writes, lambda write: _name_in(ManagerControl, write.modifier), "SMInfo")
         faults = [] if lines else _fault_lines(judge, 0)
-        lines += [f"{CAUSE} {name} {answer}", *_timeline(told + faults)]
+        lines += [f"{CAUSE} {_named(judge, manager)}, asked Get SMInfo, {answer}", *_timeline(told + faults)]
         lines += ["  no Set of SMInfo has reached it, and none was lost"] * (not writes and len(managers) > 1)
     return lines
 
 
-class _Inquest:
+class _Diagnosis:
     def __init__(self, judge: Judge, judged: Judged) -> None:
         self._judge = judge
         self._network = judge.network
@@ -99,44 +105,47 @@ class _Inquest:
         self._label = judge.network.fabric.label
 
     def lines(self) -> Iterator[str]:
-        verdict, manager = self._judged.verdict, self._judged.manager
+        verdict = self._judged.verdict
+        manager = self._judged.manager
         astray = None
         if manager is not None and self._fabric.cable_count:
-            astray = self._judge.port_astray(self._fabric, manager.at, hosts_only=True)
-            astray = astray or self._judge.port_astray(self._fabric, manager.at)
+            astray = self._judge.port_with_wrong_sm_lid(self._fabric, manager.at, hosts_only=True)
+            astray = astray or self._judge.port_with_wrong_sm_lid(self._fabric, manager.at)
         if verdict.failures:
-            yield from self._of_path(verdict.failures[0].examples[0])
+            yield from self._explain_path(verdict.failures[0].examples[0])
         elif verdict.shared_lids:
-            yield from self._told(self._field(end, "LID") for end in next(iter(verdict.shared_lids.values())))
+            yield from self._explain(self._port_field(end, "LID") for end in next(iter(verdict.shared_lids.values())))
         elif astray is not None:
-            yield from self._told([self._field(astray, "MasterSMLID")])
+            yield from self._explain([self._port_field(astray, "MasterSMLID")])
         elif verdict.access is not None and verdict.access.wrong_tables:
-            yield from self._told([self._keys(verdict.access.wrong_tables[0])])
+            yield from self._explain([self._p_key_table(verdict.access.wrong_tables[0])])
         elif answer := self._first_wrong_answer():
-            yield f"{CAUSE} {self._answered(answer)}"
+            yield f"{CAUSE} {self._answer_in_words(answer)}"
             yield from _timeline(_fault_lines(self._judge, 0))
         elif verdict.credit_loop:
-            yield from self._of_credit_loop(verdict.credit_loop)
+            yield from self._explain_credit_loop(verdict.credit_loop)
         elif self._judged.truth.inactive:
-            yield from self._told([self._field(min(self._judged.truth.inactive), "PortState")])
+            yield from self._explain([self._port_field(min(self._judged.truth.inactive), "PortState")])
 
-    def _of_path(self, path: Path) -> Iterator[str]:
+    def _explain_path(self, path: Path) -> Iterator[str]:
         at = path.cables[-1].b if path.cables else path.source
         way = " -> ".join([*(self._label(cable.a) for cable in path.cables), self._fabric.nodes[at.guid].label])
         level = f" on SL {path.service_level}" * bool(path.service_level)
         yield f"Path: {way} is as far as a packet for {self._label(path.destination)} gets{level}"
         passed = dict.fromkeys(end.guid for end in (path.source, *(cable.b for cable in path.cables)))
-        entries = [self._entry(guid, path.lid) for guid in reversed(passed) if guid in self._tables.rows and path.lid]
-        lid = self._field(path.destination, "LID")
-        stopping = self._stopping(path, at, entries, lid)
+        entries = [
+            self._lft_entry(guid, path.lid) for guid in reversed(passed) if guid in self._tables.rows and path.lid
+        ]
+        lid = self._port_field(path.destination, "LID")
+        stopping = self._obstacles(path, at, entries, lid)
         exits = [*(cable.a for cable in path.cables), *filter(None, [path.stopped_at])]
-        chosen = [each for end in exits for each in self._choice(end, path.lid, path.service_level)]
+        chosen = [each for end in exits for each in self._adaptive_choice(end, path.lid, path.service_level)]
         if chosen and path.outcome in _MISROUTED:  # the static path works, or it would be the example
-            stopping = self._latest_first(chosen)[:2] + stopping[:1]
-        yield from self._told(stopping, [lid, *entries, *chosen])
+            stopping = self._likeliest_first(chosen)[:2] + stopping[:1]
+        yield from self._explain(stopping, [lid, *entries, *chosen])
 
-    def _choice(self, out: End, lid: int, level: int) -> list[_Suspect]:
-        """What lets a switch send a LID by a port that is not the static one."""
+    def _adaptive_choice(self, out: End, lid: int, level: int) -> list[_Suspect]:
+        """The port group and the adaptive entry that let a switch send a LID by `out`, unless that is static."""
         if out.port == self._tables.port(out.guid, lid) or out.port not in self._tables.group(out.guid, lid, level):
             return []
         switch = self._network.devices[out.guid]
@@ -144,16 +153,16 @@ class _Inquest:
         number = int(np.frombuffer(bytes(switch.ar_lft), ENTRY)["group"][lid])
         return [self._group(switch, number), self._adaptive_entry(switch, lid, number)]
 
-    def _latest_first(self, suspects: list[_Suspect]) -> list[_Suspect]:
-        """Many choices make up a way, and the one that went wrong has missed a write, or else had the last."""
+    def _likeliest_first(self, suspects: list[_Suspect]) -> list[_Suspect]:
+        """Of the many choices along a path, the wrong one has most likely missed a write, or else had the latest."""
 
         def suspicion(suspect: _Suspect) -> tuple[bool, int]:
             return self._was_missed(suspect), max((write.time_ns for write in self._writes(suspect)), default=0)
 
         return sorted(suspects, key=suspicion, reverse=True)
 
-    def _stopping(self, path: Path, at: End, entries: list[_Suspect], lid: _Suspect) -> list[_Suspect]:
-        """What stops a packet that has come as far as `at`."""
+    def _obstacles(self, path: Path, at: End, entries: list[_Suspect], lid: _Suspect) -> list[_Suspect]:
+        """What stops a packet that has come as far as `at`. `entries` are those of its path, last first."""
         out = path.stopped_at or at
         holders = self._judged.verdict.shared_lids.get(path.lid, [])
         match path.outcome:
@@ -163,26 +172,26 @@ class _Inquest:
                 return [self._top(at.guid)]
             case Outcome.INACTIVE_CABLE:
                 ends = out, self._fabric.cable(out).b
-                return [self._field(end, "PortState") for end in ends if end in self._judged.truth.inactive]
+                return [self._port_field(end, "PortState") for end in ends if end in self._judged.truth.inactive]
             case Outcome.DROPPED:
-                return [self._lanes(at.port, out)]
+                return [self._sl_to_vl(at.port, out)]
             case Outcome.LANE_OFF:
-                return [self._field(out, "OperationalVLs"), self._lanes(at.port, out)]
+                return [self._port_field(out, "OperationalVLs"), self._sl_to_vl(at.port, out)]
             case Outcome.NO_WEIGHT:
-                return [*(self._weights(out, is_high) for is_high in (False, True)), self._lanes(at.port, out)]
+                return [*(self._weights(out, is_high) for is_high in (False, True)), self._sl_to_vl(at.port, out)]
             case Outcome.TOO_LARGE:
-                return [self._field(out, "NeighborMTU")]
+                return [self._port_field(out, "NeighborMTU")]
             case Outcome.LOOP | Outcome.TOO_LONG:
                 return entries
-        return [self._field(end, "LID") for end in holders] or entries[:1] or [lid]
+        return [self._port_field(end, "LID") for end in holders] or entries[:1] or [lid]
 
-    def _of_credit_loop(self, loop: list[Channel]) -> Iterator[str]:
+    def _explain_credit_loop(self, loop: list[Channel]) -> Iterator[str]:
         """No one write makes a loop. The likeliest causes are tried in turn, and last a route that is part of it."""
         answers = {each.query: each for each in self._judged.answers if each.record}
         levels = {query: each.record.service_level for query, each in answers.items() if each.record}
         for query, level in levels.items():
             if levels.get(by_lid := query._replace(by_guid=False), level) != level:
-                yield from (f"{CAUSE} {self._answered(answers[each])}" for each in (query, by_lid))
+                yield from (f"{CAUSE} {self._answer_in_words(answers[each])}" for each in (query, by_lid))
                 return
         used = sorted(set(levels.values()))
         if used and self._judged.manager:
@@ -193,26 +202,27 @@ class _Inquest:
         merging_maps: list[_Suspect] = []
         for first, second in zip(loop, [*loop[1:], loop[0]], strict=True):
             for lid in np.flatnonzero(self._may_take(first.sender) & self._may_take(second.sender))[:1].tolist():
-                choices = [self._choice(second.sender, lid, level) for level in used or [0]]
+                choices = [self._adaptive_choice(second.sender, lid, level) for level in used or [0]]
                 chosen += next(filter(None, choices), [])
-                entries += [] if any(choices) else [self._entry(second.sender.guid, lid)]
+                entries += [] if any(choices) else [self._lft_entry(second.sender.guid, lid)]
             lanes = self._port(second.sender).lanes_from(first.receiver.port)
             if len(used) > 1 and len({lanes[level] for level in used}) == 1:
-                merging_maps.append(self._lanes(first.receiver.port, second.sender))
+                merging_maps.append(self._sl_to_vl(first.receiver.port, second.sender))
         missed = [each for each in (*merging_maps, *entries, *chosen) if self._was_missed(each)]
-        routes = self._latest_first(chosen + entries) if chosen else entries
-        yield from self._told(missed or [*merging_maps[:1], *routes[:1]])
+        routes = self._likeliest_first(chosen + entries) if chosen else entries
+        yield from self._explain(missed or [*merging_maps[:1], *routes[:1]])
 
     def _may_take(self, out: End) -> NDArray[np.bool_]:
-        """By LID."""
-        row, groups = self._tables.rows[out.guid], self._tables.groups
+        """For each LID, whether a switch may send it by this port."""
+        row = self._tables.rows[out.guid]
+        groups = self._tables.groups
         takes: NDArray[np.bool_] = self._tables.ports[row] == out.port
         if groups is not None and groups.sl_masks.get(out.guid):
             takes |= np.array([out.port in ports for ports in groups.members]).take(groups.numbers[row])
         return takes
 
-    def _told(self, suspects: Iterable[_Suspect], others: Iterable[_Suspect] = ()) -> Iterator[str]:
-        """The `others` are told of only if a write to them is missing."""
+    def _explain(self, suspects: Iterable[_Suspect], others: Iterable[_Suspect] = ()) -> Iterator[str]:
+        """Yield the lines about each suspect. The `others` count only if they have missed a write."""
         by_name = {each.name: each for each in itertools.chain(suspects, filter(self._was_missed, others))}
         for number, suspect in enumerate(list(by_name.values())[:_MOST_SUSPECTS]):
             writes = self._writes(suspect)
@@ -251,29 +261,32 @@ class _Inquest:
         )
         return next(wrong, None)
 
-    def _answered(self, answer: Answer) -> str:
+    def _answer_in_words(self, answer: Answer) -> str:
         assert self._judged.manager is not None
-        query, record = answer.query, answer.record
+        query, record, refusal = answer
         ends = f"from {self._label(query.source)} to {self._label(query.destination)} (LID {query.lid})"
         way = "GUID" if query.by_guid else "LID"
         asked = f"{_named(self._judge, self._judged.manager)}, asked Get PathRecord by {way}"
         if record is None:
-            return f"{asked} {ends}, {answer.refusal}"
+            return f"{asked} {ends}, {refusal}"
         lids = f"SLID {record.source_lid}, DLID {record.destination_lid}"
         rest = f"SL {record.service_level}, MTU {record.mtu_bytes:,} and P_Key {record.partition_key:#06x}"
         return f"{asked} {ends}, gives {lids}, {rest}"
 
+    # The suspects
+
     def _port(self, end: End) -> DevicePort:
         return self._network.devices[end.guid].ports[end.port]
 
-    def _field(self, end: End, field: str) -> _Suspect:
+    def _port_field(self, end: End, field: str) -> _Suspect:
         from emu.wire.records import PortInfo  # noqa: PLC0415 - it takes 7 ms
 
-        read, name = _PORT_FIELDS[field], f"the {field} of {self._label(end)}"
+        read = _PORT_FIELDS[field]
+        name = f"the {field} of {self._label(end)}"
         held = read(PortInfo.unpack(self._port(end).info))
         return _Suspect(end.guid, name, held, history.port_info(end.port), lambda write: read(write.value))
 
-    def _entry(self, guid: int, lid: int) -> _Suspect:
+    def _lft_entry(self, guid: int, lid: int) -> _Suspect:
         def text(port: int) -> str:
             return "no route" if port == NO_ROUTE else f"port {port}"
 
@@ -286,14 +299,16 @@ class _Inquest:
             listed = ",".join(map(str, ports))
             return f"ports {listed}" if listed else "no port"
 
-        name, held = f"port group {number} of {switch.node.label}", text(port.number for port in switch.groups[number])
+        name = f"port group {number} of {switch.node.label}"
+        held = text(port.number for port in switch.groups[number])
         return _Suspect(switch.node.guid, name, held, history.port_group(number), lambda write: text(write.value))
 
     def _adaptive_entry(self, switch: Switch, lid: int, number: int) -> _Suspect:
         def text(group: int | None) -> str:
             return "static" if group is None else f"group {group}"
 
-        name, place = f"the adaptive entry of {switch.node.label} for LID {lid}", history.adaptive_entry(lid)
+        name = f"the adaptive entry of {switch.node.label} for LID {lid}"
+        place = history.adaptive_entry(lid)
         return _Suspect(switch.node.guid, name, text(number), place, lambda write: text(write.group))
 
     def _weights(self, out: End, is_high: bool) -> _Suspect:
@@ -313,10 +328,11 @@ class _Inquest:
     def _top(self, guid: int) -> _Suspect:
         switch = self._network.devices[guid]
         assert isinstance(switch, Switch)
-        name, held = f"the LinearFDBTop of {switch.node.label}", switch.switch_info.linear_top
+        name = f"the LinearFDBTop of {switch.node.label}"
+        held = switch.switch_info.linear_top
         return _Suspect(guid, name, held, Place(mad.SWITCH_INFO), lambda write: write.value.linear_top)
 
-    def _lanes(self, input_port: int, out: End) -> _Suspect:
+    def _sl_to_vl(self, input_port: int, out: End) -> _Suspect:
         def text(lanes: bytes) -> str:
             return ",".join(map(str, lanes))
 
@@ -325,11 +341,12 @@ class _Inquest:
         place = history.lane_map(input_port, out.port)
         return _Suspect(out.guid, name, text(port.lanes_from(input_port)), place, lambda write: text(write.value.lanes))
 
-    def _keys(self, end: End) -> _Suspect:
+    def _p_key_table(self, end: End) -> _Suspect:
         def text(table: bytes) -> str:
             return first_few([f"{key:#06x}" for key in np.frombuffer(table, ">u2").tolist() if key]) or "empty"
 
-        name, held = f"the P_Key table of {self._label(end)}", text(key_table(self._port(end)))
+        name = f"the P_Key table of {self._label(end)}"
+        held = text(key_table(self._port(end)))
         return _Suspect(end.guid, name, held, history.key_table(end.port), lambda write: text(write.value.data))
 
 
@@ -342,7 +359,7 @@ def _name_in(names: Any, number: int) -> str:
 
 
 def _write_lines(writes: Sequence[Write], value_in: Callable[[Write], object], what: str) -> list[tuple[int, str]]:
-    """The last few. Writes that repeat the one before share its line."""
+    """The last few writes in words, each with its time. Writes that repeat the one before share its line."""
     lines = []
     for (by, value, fate, reply_lost), group in itertools.groupby(
         writes, lambda write: (write.by, value_in(write), write.fate, write.reply_lost)
@@ -358,7 +375,7 @@ def _write_lines(writes: Sequence[Write], value_in: Callable[[Write], object], w
 
 
 def _fault_lines(judge: Judge, since_ns: int) -> list[tuple[int, str]]:
-    """The last few, with the last one before `since_ns`, which may have set off the write. Like ones share a line."""
+    """The faults since a write, and the last before it, which may have set it off. Like ones share a line."""
     faults = [event for event in judge.journal.events if event.kind == "fault"]
     faults = faults[max(0, sum(event.time_ns < since_ns for event in faults) - 1) :]
     lines = []

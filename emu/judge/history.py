@@ -1,4 +1,8 @@
-"""The writes to one entry, port or table of a device, read from the network's log of Sets."""
+"""The writes to one entry, port or table of a device, read from the network's log of Sets.
+
+The log has a row for each copy of a Set that was lost or arrived, and later rows for what became of it. The rows of one
+request share a transaction id, by which they are folded into one `Write` for each copy.
+"""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -16,7 +20,7 @@ from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
 Fate: TypeAlias = Literal["applied", "lost", "busy", "refused", "ignored", "unanswered"]
 
 _PORT_BITS = 0x3FFFFFFF
-_FIRST_HIGH_BLOCK = 3
+_FIRST_HIGH_BLOCK = 3  # of a VLArbitrationTable; those before it have low priority
 
 
 @attrs.frozen(kw_only=True)
@@ -38,13 +42,13 @@ class Write:
 
 
 class Place(NamedTuple):
-    """What a Set must name to write to something in a node. By default any Set does."""
+    """One thing in a node, told by the Sets that write to it. The default is the whole node."""
 
     attribute: int | None = None
     fits: Callable[[int, int], bool] = lambda modifier, entry_port: True
-    """Takes a Set's modifier, and the number of the port that it came in by."""
+    """A test of a Set's modifier, and of the number of the end port that took it."""
     fields_in: Callable[[bytes], dict[str, Any]] | None = None
-    """Takes a block of which only a part matters, and gives the `value` of the Write, and any `group`."""
+    """Where only a part of a block matters, this picks the Write's `value`, and any `group`, out of the block."""
     other: "Place | None" = None
     """Another attribute that writes to the same thing."""
 
@@ -100,7 +104,7 @@ def key_table(port: int) -> Place:
 
 
 def writes_to(network: Network, device: Device, place: Place) -> list[Write]:
-    """Oldest first, with those that failed. Each resend counts."""
+    """The writes come oldest first, with those that failed. Each resend counts as one."""
     from emu.wire import records  # noqa: PLC0415 - it takes 7 ms
 
     log = network.transit.set_log
@@ -143,6 +147,7 @@ def _fate(note: int, status: int) -> Fate:
 
 
 def _add_remark(writes: list[Write], copies: list[int], note: int) -> None:
+    """Mark the last copy that was answered as ignored by the firmware, or as having lost its reply."""
     answered = [at for at in copies if writes[at].fate not in ("lost", "unanswered") and not writes[at].reply_lost]
     for at in answered[-1:]:
         change: dict[str, Any] = {"fate": "ignored"} if note == Note.IGNORED else {"reply_lost": True}

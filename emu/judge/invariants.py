@@ -1,4 +1,8 @@
-"""What must be true of a subnet once it has healed."""
+"""What must be true of a subnet once it has healed.
+
+It has one master, whose LID every end port holds as its SM LID. Its LIDs are unique, its ports are Active, its P_Keys
+are those of the partitions file, and its verdict is sound. Whatever the manager reports of itself is true.
+"""
 
 from collections.abc import Iterator
 
@@ -16,7 +20,7 @@ from emu.verify.changes import GroupKeys, group_text, paired_rows
 
 
 def broken_invariants(judge: Judge) -> list[str]:
-    """The first breach of each, in each piece of the fabric that has a manager, and then its cause."""
+    """For each piece of the fabric that has a manager, the first breach of each invariant, and then the cause."""
     subnets = judge.managers.by_subnet()
     if not subnets:
         judged = judge.judge()
@@ -30,7 +34,7 @@ def broken_invariants(judge: Judge) -> list[str]:
 
 
 def causes_so_far(judge: Judge) -> list[str]:
-    """For a run that failed for a reason of its own. It asks nothing, so the fabric may have stopped."""
+    """Explain what is wrong in a run that has failed otherwise. No manager is asked, so the run may have ended."""
     for subnet in judge.managers.by_subnet():
         if all(map(_state_is_known, subnet)) and sum(manager.is_master for manager in subnet) != 1:
             return election_causes(judge, subnet)
@@ -61,7 +65,8 @@ def _breaches(judge: Judge, subnet: list[RunningManager]) -> Iterator[str]:
 
 
 def _breaches_under(judge: Judge, master: RunningManager, judged: Judged) -> Iterator[str]:
-    truth, verdict = judged.truth, judged.verdict
+    truth = judged.truth
+    verdict = judged.verdict
     yield from _false_reports(master.report(), truth)
     for lid, ends in list(verdict.shared_lids.items())[:1]:
         yield f"LIDs are not unique: {' and '.join(map(truth.fabric.label, ends))} hold LID {lid}"
@@ -112,7 +117,8 @@ def _table_difference(fabric: Fabric, installed: Tables, intended: Tables) -> st
             return f"{fabric.nodes[guid].label} sends LID {lid} to port {held[lid]}, not {meant[lid]}"
     if installed.groups is None and intended.groups is None:
         return None
-    keys, lids = GroupKeys(installed, intended), np.arange(installed.ports.shape[1])
+    keys = GroupKeys(installed, intended)
+    lids = np.arange(installed.ports.shape[1])
     for guid in installed.rows:
         for lid in np.flatnonzero(keys.of_switch(0, guid, lids) != keys.of_switch(1, guid, lids))[:1]:
             has, wants = (group_text(tables, guid, int(lid)) for tables in (installed, intended))

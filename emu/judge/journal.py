@@ -29,7 +29,8 @@ class Journal:
             observer(event)
 
     async def next_event(self, wanted: Callable[[Event], bool], reason: str, *, patient: bool = False) -> Event:
-        waiter, found = Waiter(self._kernel, reason, patient=patient), list[Event]()
+        waiter = Waiter(self._kernel, reason, patient=patient)
+        found: list[Event] = []
 
         def look(event: Event) -> None:
             if wanted(event):

@@ -6,15 +6,15 @@ says of itself is a `Report`, which can add a warning or a breach, and never mak
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 import attrs
 
 from emu.base.errors import EmuError, UsageError
 from emu.fabric.groups import PortsByLid
 from emu.fabric.model import End, Fabric
-from emu.fabric.tables import Tables
-from emu.judge.inquiry import Hearing
+from emu.fabric.tables import ServiceLevels, Tables
+from emu.judge.path_queries import PathSurvey
 from emu.network.network import Network
 from emu.network.snapshot import working_fabric
 from emu.routing.contract import Routing
@@ -30,8 +30,9 @@ class Work(NamedTuple):
     replies_ignored: int = 0
     blocks_sent: int = 0
 
-    def plus(self, other: Self) -> "Work":
-        return Work(*map(sum, zip(self, other, strict=True)))
+
+def _total(*works: Work) -> Work:
+    return Work(*map(sum, zip(*works, strict=True)))
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -53,9 +54,10 @@ class Report:
 
 
 class ShortCut(Protocol):
-    """Quicker ways to what the judge otherwise learns by watching and by asking over the wire.
+    """Quicker ways to what the judge otherwise learns by watching, and by asking over the wire.
 
-    A test holds that they give the same verdicts."""
+    A test holds that both give the same verdicts.
+    """
 
     @property
     def is_done(self) -> bool:
@@ -66,7 +68,7 @@ class ShortCut(Protocol):
 
     @property
     def planned_tables(self) -> Tables | None:
-        """Those that its path service answers from. The judge tries their SLs on a sample of queries."""
+        """The tables that its SA answers from. The judge checks their SLs against a sample of queries."""
 
     def answer(self, query: bytes, source_lid: int) -> bytes | None:
         """The reply that an SA query would get, if any. Nothing else may come of it."""
@@ -78,7 +80,7 @@ class RunningManager(abc.ABC):
     short_cut: ShortCut | None = None
     announces_phases = False
     runs_inside = True
-    """False for a client of a server, which a script neither starts nor stops."""
+    """This is False for a client of `emu serve`, which a script neither starts nor stops."""
     can_drain = False
 
     def __init__(self, at: End, name: str) -> None:
@@ -86,12 +88,12 @@ class RunningManager(abc.ABC):
         self.name = name
         self.running = True
         self.was_stopped = False
-        """By the script, and not by its own end."""
+        """Whether the script has stopped it, as opposed to its ending by itself."""
         self.was_polled = False
         """Whether it has been asked for its SMInfo since a manager last came or went."""
         self.polled_info: SMInfo | None = None
-        self.hearing: Hearing | None = None
-        """What its path service last answered."""
+        self.survey: PathSurvey | None = None
+        """What its SA last answered over the wire."""
 
     @abc.abstractmethod
     def stop(self) -> None:
@@ -101,7 +103,7 @@ class RunningManager(abc.ABC):
     def work(self) -> Work: ...
 
     def smps_sent(self) -> int:
-        """While this rises, the manager is taken to be busy."""
+        """While this count rises, the manager is taken to be busy."""
         return self.work().smps_sent
 
     def report(self) -> Report:
@@ -120,15 +122,23 @@ class RunningManager(abc.ABC):
         raise UsageError(f"only emu's own manager and OpenSM can be asked to sweep, and not {self.name}")
 
     def request_detour(self, reason: str) -> None:  # noqa: B027
-        """If it `can_drain`: route again, since the set of drained parts has changed."""
+        """Have a manager that `can_drain` route again, since the set of drained parts has changed."""
 
     def prepare_for_losses(self) -> None:  # noqa: B027
         """Do now the work that many copies of this process would each do at their first fault."""
 
     @property
     def sm_info(self) -> SMInfo | None:
-        """As it last answered. None if it did not, or has yet to be asked."""
+        """What it last answered. This is None if it gave no answer, or has yet to be asked."""
         return self.short_cut.sm_info if self.short_cut else self.polled_info
+
+    @property
+    def service_levels(self) -> ServiceLevels | None:
+        """The SLs that its SA gives out, as far as is known. None means SL 0."""
+        if self.short_cut is not None:
+            planned = self.short_cut.planned_tables
+            return planned.service_levels if planned else None
+        return self.survey.levels if self.survey else None
 
     @property
     def is_master(self) -> bool:
@@ -147,32 +157,31 @@ class Roster:
     def __init__(self, network: Network) -> None:
         self._network = network
         self.running: list[RunningManager] = []
-        """Oldest first."""
+        """The oldest comes first."""
         self.last_ended: RunningManager | None = None
-        """Only this one is kept, since each may hold a whole subnet's tables."""
+        """No earlier one is kept, since each may hold a whole subnet's tables."""
         self.places: set[End] = set()
         """Every port on which one has run."""
         self.may_arrive: list[Callable[[], bool]] = []
         """Each tells whether a program is running that could become a manager at any time."""
         self.will_arrive: dict[object, Callable[[], bool]] = {}
-        """The same for those that are sure to become one, and have not yet."""
+        """The same by process id, for the programs that are sure to become a manager and have not yet."""
         self.before_end: list[Callable[[RunningManager], None]] = []
         self.observers: list[Callable[[RunningManager, str, dict[str, Any]], None]] = []
         """Each takes a manager, and the kind and the details of an event that it announces."""
         self._work_of_the_ended = Work()
         self._logs_of_the_ended: dict[End, str] = {}
-        self._sizes: tuple[int, dict[End, int]] = (-1, {})
+        self._sizes: dict[End, int] = {}
+        self._sizes_as_of = -1
+        """The network's count of changes when `_sizes` was last emptied."""
 
     @property
     def work(self) -> Work:
-        total = self._work_of_the_ended
-        for manager in self.running:
-            total = total.plus(manager.work())
-        return total
+        return _total(self._work_of_the_ended, *(manager.work() for manager in self.running))
 
     @property
     def logs(self) -> dict[End, str]:
-        """By port, of all that have run there."""
+        """By port, what all the managers that have run there have logged."""
         ended = self._logs_of_the_ended
         return ended | {manager.at: ended.get(manager.at, "") + manager.log for manager in self.running}
 
@@ -182,6 +191,8 @@ class Roster:
         return self.foremost(self.running) if self.running else self.last_ended
 
     def foremost(self, managers: Sequence[RunningManager]) -> RunningManager:
+        """The likeliest master: one that is awake, says so, reaches most nodes, and is its own port's SM LID."""
+
         def standing(manager: RunningManager) -> tuple[bool, bool, int, bool]:
             port = self._network.port(manager.at)
             return port.device.awake, manager.is_master, self._size_at(manager.at), port.answers_to(port.manager_lid)
@@ -189,11 +200,12 @@ class Roster:
         return managers[0] if len(managers) == 1 else max(reversed(managers), key=standing)
 
     def by_subnet(self) -> list[list[RunningManager]]:
-        """Those whose nodes are awake, in one list for each piece of the fabric."""
+        """The managers whose nodes are awake, in one list for each piece of the fabric."""
         left = [manager for manager in self.running if self._network.devices[manager.at.guid].awake]
         if len(left) < 2:
             return [left] if left else []
-        working, subnets = working_fabric(self._network), []
+        working = working_fabric(self._network)
+        subnets = []
         while left:
             ends = {End(node.guid, port) for node, port in working.subnet(left[0].at).end_ports()} | {left[0].at}
             subnets.append([manager for manager in left if manager.at in ends])
@@ -207,7 +219,7 @@ class Roster:
     def add(self, manager: RunningManager) -> None:
         self.running.append(manager)
         self.places.add(manager.at)
-        self._doubt_states()
+        self._expire_polls()
 
     def end(self, manager: RunningManager) -> None:
         if not manager.running:
@@ -219,22 +231,22 @@ class Roster:
         self.last_ended = manager
         manager.stop()
         self._logs_of_the_ended[manager.at] = self._logs_of_the_ended.get(manager.at, "") + manager.log
-        self._work_of_the_ended = self._work_of_the_ended.plus(manager.work())
-        self._doubt_states()
+        self._work_of_the_ended = _total(self._work_of_the_ended, manager.work())
+        self._expire_polls()
 
     def announce(self, manager: RunningManager, kind: str, details: dict[str, Any]) -> None:
         for observer in self.observers:
             observer(manager, kind, details)
 
-    def _doubt_states(self) -> None:
+    def _expire_polls(self) -> None:
         for manager in self.running:
             manager.was_polled = False
 
     def _size_at(self, at: End) -> int:
-        """The nodes that working cables join to a port."""
-        if self._sizes[0] != self._network.changes:
-            self._sizes = self._network.changes, {}
-        sizes = self._sizes[1]
-        if at not in sizes:
-            sizes[at] = len(working_fabric(self._network).hops_from(at))
-        return sizes[at]
+        """How many nodes working cables join to a port."""
+        if self._sizes_as_of != self._network.changes:
+            self._sizes_as_of = self._network.changes
+            self._sizes = {}
+        if at not in self._sizes:
+            self._sizes[at] = len(working_fabric(self._network).hops_from(at))
+        return self._sizes[at]

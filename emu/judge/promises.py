@@ -23,7 +23,7 @@ NO_TRANSIENT_LOOPS = "no-transient-loops"
 PROMISES = (STABLE_LIDS, NO_TRANSIENT_LOOPS)
 
 _FALSE_STATE = ("scribble", "firmware", "duplicate_guid")
-"""After these, a device may not hold what its manager has every reason to believe."""
+"""After these faults, a device may not hold what its manager has every reason to believe."""
 _REPLUGS = ("move", "swap")
 _SILENCES = ("hang", "packet_faults")
 _MANAGERS = ("start_manager", "stop_manager")
@@ -46,6 +46,7 @@ class Promises:
 
 
 def _makes_sets_late(event: Event) -> bool:
+    """Whether a fault can make a Set land after a later one."""
     return event.details["action"] == "slow" or any(name in event.details for name in ("hold", "delay_ns", "jitter_ns"))
 
 
@@ -56,26 +57,27 @@ class _LidWatch:
         self._judge = judge
         self._first_lids: dict[End, int] = {}
         self._breach: str | None = None
-        self._has_strays = False
+        self._may_have_wrong_lids = False
         """Whether a port may hold a wrong LID for a while, by no fault of the manager's. Then only the end counts."""
         self._has_new_manager = False
         self._has_lost_lids = False
+        """Whether any fault has struck the fabric itself, which may have hidden a port's LID from a new manager."""
         self._look()
-        judge.journal.observers.append(self._hear)
+        judge.journal.observers.append(self._on_event)
 
     def first_breach(self) -> str | None:
         self._look()
         return self._breach
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event.kind not in ("fault", "recovery"):
             return
-        if not self._has_strays:
+        if not self._may_have_wrong_lids:
             self._look()
         action = event.details.get("action")
         if action in (None, "leave_tables") or (action == "leave_lids" and not self._first_lids):
             return
-        self._has_strays |= action in (*_FALSE_STATE, *_REPLUGS, "leave_lids")
+        self._may_have_wrong_lids |= action in (*_FALSE_STATE, *_REPLUGS, "leave_lids")
         self._has_new_manager |= action == "start_manager" or len(self._judge.managers.running) > 1
         self._has_lost_lids |= action not in _MANAGERS
 
@@ -83,8 +85,9 @@ class _LidWatch:
         if self._breach or (self._has_new_manager and self._has_lost_lids):  # it cannot know what it has never seen
             return
         for end, lid in self._lids_in_use():
-            first_lid = self._first_lids.get(end, lid) if self._has_strays else self._first_lids.setdefault(end, lid)
-            if lid != first_lid:
+            if not self._may_have_wrong_lids:
+                self._first_lids.setdefault(end, lid)
+            if lid != (first_lid := self._first_lids.get(end, lid)):
                 label = self._judge.network.fabric.label(end)
                 self._breach = f"LIDs are not stable: {label} had LID {first_lid}, and now has LID {lid}"
                 return
@@ -113,8 +116,8 @@ class _LoopWatch:
         self._has_several_lanes = False
         self._is_avoidable: dict[TransientLoop, bool] = {}
         self._sweep_started_ns: int | None = None
-        """Of the one that is under way, under a manager that announces them."""
-        judge.journal.observers.append(self._hear)
+        """When the sweep began that is under way, if the manager announces its sweeps."""
+        judge.journal.observers.append(self._on_event)
 
     def first_breach(self) -> str | None:
         for loop, is_avoidable in self._is_avoidable.items():
@@ -125,7 +128,7 @@ class _LoopWatch:
                 )
         return None
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event.kind in ("fault", "recovery", "sweep_finished"):
             self._take_new_loops()
         if event.kind == "fault" and self._is_excuse(event):

@@ -1,4 +1,13 @@
-"""What each recovery cost, and whether the tables held a loop while they were half programmed."""
+"""What each recovery cost, and whether the LFTs held a loop while they were half programmed.
+
+A recovery is made of the LFT writes that land from a fault until the manager comes to rest. Each write is logged with
+the block that it replaced. To judge them, the log takes a snapshot, undoes the writes on a copy to get the tables as
+they were, and has `emu.verify.transition` play them forward again in search of loops. Until the last write, hosts are
+taken to use their old SLs, or the interim ones if they have all acknowledged those.
+
+The writes are judged whenever the manager announces the end of a sweep, and when it has come to rest. Those of a
+manager that announces nothing are also judged at each fault.
+"""
 
 import weakref
 from collections.abc import Mapping, Sequence
@@ -10,7 +19,7 @@ import numpy as np
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_LMC, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.model import End
 from emu.fabric.tables import PortGroups, ServiceLevels, Tables
-from emu.judge.auditor import Auditor
+from emu.judge.incremental import IncrementalChecker
 from emu.judge.journal import Journal
 from emu.judge.managers import RunningManager
 from emu.network.devices.hardware import DevicePort
@@ -35,15 +44,15 @@ class Recovery:
     sweeps: int = 0
     smps: int = 0
     blocks_sent: int = 0
-    """Of LFTs and, where switches adapt, of their group tables and adaptive tables."""
+    """Blocks of LFTs and, where switches adapt, of their group tables and adaptive tables."""
     entries_changed: int = 0
-    """By switch and LID: those with another port, or another choice of ports."""
+    """The pairs of a switch and a LID that now have another port, or another choice of ports."""
     forwarding_loop: bool = False
     credit_loop: bool = False
     loops: "tuple[TransientLoop, ...]" = ()
     """The longest-lived of the forwarding loops, and the first credit loop of each sweep."""
     rounds: int = 0
-    """Those in which the manager says that it wrote tables that were in use."""
+    """In how many rounds the manager says that it rewrote tables that were in use."""
     routes_cleared: bool = False
     """Whether it took working routes away for a round, as no other order was free of credit loops."""
     routing_error: str | None = None
@@ -57,7 +66,7 @@ class Recovery:
         return {"duration_ns": self.time_ns, **attrs.asdict(self), "loops": [loop.to_json() for loop in self.loops]}
 
 
-class _Write(NamedTuple):
+class _BlockWrite(NamedTuple):
     time_ns: int
     switch: Switch
     block: int
@@ -65,8 +74,8 @@ class _Write(NamedTuple):
     former_top: int
 
 
-class _Regrouping:
-    """The Sets of adaptive routing that have reached one switch."""
+class _GroupWrites:
+    """The Sets of adaptive routing that have reached one switch: how many blocks, and what its groups were before."""
 
     def __init__(self, switch: Switch) -> None:
         self.former = held_groups([switch], switch.switch_info.linear_top + 1)
@@ -78,33 +87,28 @@ class _Account:
 
     def __init__(self) -> None:
         self.smps_before = 0
-        """What it had sent when the work began that is not yet part of `open`."""
+        """Its count of SMPs at the start of the work that is not yet part of `open`."""
         self.open: Recovery | None = None
+        """The recovery that is under way."""
         self.has_told_levels = False
         self.levels_in_use: ServiceLevels | None = None
-        """Those that hosts were last given, and go on using while the tables change."""
+        """The SLs that hosts were last given, and go on using while the tables change."""
 
 
 class RecoveryLog:
-    """A recovery is made of the LFT writes that land from a fault until the manager comes to rest.
-
-    The writes are judged whenever the manager announces the end of a sweep, and when it has come to rest. Those of a
-    manager that announces nothing are also judged at each fault.
-    """
-
-    def __init__(self, network: Network, journal: Journal, auditor: Auditor) -> None:
+    def __init__(self, network: Network, journal: Journal, checker: IncrementalChecker) -> None:
         self._network = network
         self._journal = journal
-        self._auditor = auditor
+        self._checker = checker
         self.recoveries: list[Recovery] = []
         self.brought_up = False
         self._fault_ns: int | None = None
         self._accounts = weakref.WeakKeyDictionary[RunningManager, _Account]()
-        self._writes: list[_Write] = []
-        self._regroupings: dict[Switch, _Regrouping] = {}
+        self._writes: list[_BlockWrite] = []
+        self._group_writes: dict[Switch, _GroupWrites] = {}
         self._former_addresses: dict[DevicePort, tuple[int, int]] = {}
         """The LID and the LMC that each end port had before it was first set since the writes were last judged."""
-        self._set_up_late: set[End] = set()
+        self._activated_late: set[End] = set()
         """The ports that were not yet Active after the last write."""
 
     def note_fault(self, running: Sequence[RunningManager], main: RunningManager | None) -> None:
@@ -118,8 +122,7 @@ class RecoveryLog:
                 if (account := self._account(manager)).open is None:
                     account.smps_before = manager.smps_sent()
 
-    def hear(self, manager: RunningManager, kind: str, details: dict[str, Any]) -> None:
-        """Take what a manager announces."""
+    def note_announcement(self, manager: RunningManager, kind: str, details: dict[str, Any]) -> None:
         account = self._account(manager)
         if kind == "sweep_started" and self.brought_up:
             self._open(account, self._network.kernel.now_ns)
@@ -130,7 +133,7 @@ class RecoveryLog:
             cleared = so_far.routes_cleared or details["clears"]
             account.open = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
         elif kind == "interim_paths" and details["all_told"]:
-            account.levels_in_use = _levels_told_by(manager)
+            account.levels_in_use = manager.service_levels
         elif kind == "sweep_finished" and account.open and manager.is_master:
             account.open = attrs.evolve(account.open, sweeps=account.open.sweeps + 1)
             self._add_work(manager, self._network.kernel.now_ns)
@@ -141,7 +144,7 @@ class RecoveryLog:
 
     def close(self, manager: RunningManager) -> None:
         """Call this when the fabric has come to rest under a manager that does not announce it."""
-        if self.brought_up and (self._fault_ns is not None or self._writes or self._regroupings):
+        if self.brought_up and (self._fault_ns is not None or self._writes or self._group_writes):
             account = self._account(manager)
             last_ns = account.open.finished_ns if account.open else self._network.kernel.now_ns
             times_ns = [write.time_ns for write in self._writes] or [last_ns]
@@ -151,7 +154,7 @@ class RecoveryLog:
 
     @property
     def loops(self) -> "list[TransientLoop]":
-        """All so far, also of the recoveries that are not finished."""
+        """The transient loops so far, also those of the recoveries that are not finished."""
         unfinished = [account.open for account in self._accounts.values() if account.open]
         return [loop for recovery in (*self.recoveries, *unfinished) for loop in recovery.loops]
 
@@ -166,9 +169,10 @@ class RecoveryLog:
         account.open = account.open or Recovery(started_ns=started_ns, noticed_ns=noticed_ns)
 
     def _add_work(self, manager: RunningManager, finished_ns: int) -> None:
-        account, error = self._account(manager), manager.report().routing_error
+        account = self._account(manager)
+        error = manager.report().routing_error
         assert account.open is not None
-        recovery = self._with_writes(account.open, manager) if self._writes or self._regroupings else account.open
+        recovery = self._with_writes(account.open, manager) if self._writes or self._group_writes else account.open
         account.open = attrs.evolve(
             recovery,
             finished_ns=finished_ns,
@@ -178,6 +182,7 @@ class RecoveryLog:
         self._note_levels(manager)
 
     def _finish(self, manager: RunningManager, all_seen: bool) -> None:
+        """End the open recovery. The first call ends the bring-up, and from then on writes are logged."""
         account = self._account(manager)
         recovery, account.open = account.open, None
         if recovery is not None and (self._fault_ns is not None or recovery.blocks_sent):
@@ -194,49 +199,52 @@ class RecoveryLog:
     def _note_levels(self, manager: RunningManager) -> None:
         account = self._account(manager)
         account.smps_before = manager.smps_sent()
-        account.levels_in_use = _levels_told_by(manager)
+        account.levels_in_use = manager.service_levels
         account.has_told_levels = True
 
     def _note_write(self, switch: Switch, block: int, former_entries: bytes) -> None:
         top = switch.switch_info.linear_top
-        self._writes.append(_Write(self._network.kernel.now_ns, switch, block, former_entries, top))
-        self._set_up_late.clear()
+        self._writes.append(_BlockWrite(self._network.kernel.now_ns, switch, block, former_entries, top))
+        self._activated_late.clear()
 
     def _note_group_set(self, switch: Switch, is_block: bool) -> None:
-        if switch not in self._regroupings:
-            self._regroupings[switch] = _Regrouping(switch)
-        self._regroupings[switch].blocks += is_block
+        if switch not in self._group_writes:
+            self._group_writes[switch] = _GroupWrites(switch)
+        self._group_writes[switch].blocks += is_block
 
     def _note_port_set(self, port: DevicePort) -> None:
         if port.number and not port.active:
-            self._set_up_late.add(port.end)
+            self._activated_late.add(port.end)
         if port.end_port is port:
             self._former_addresses.setdefault(port, (port.lid, port.info[LMC_AT] & MAX_LMC))
 
     def _forget_writes(self) -> None:
         self._writes = []
-        self._regroupings = {}
+        self._group_writes = {}
         self._former_addresses.clear()
 
     def _with_writes(self, recovery: Recovery, manager: RunningManager) -> Recovery:
-        account, levels = self._account(manager), _levels_told_by(manager)
+        """Add the logged writes that fall in this manager's subnet, and take them off the log."""
+        account = self._account(manager)
+        levels = manager.service_levels
         in_use = account.levels_in_use if account.has_told_levels else levels
-        after = self._auditor.snapshot(manager.at).with_levels(levels or in_use, self._network)
-        inactive = after.inactive | {end for end in self._set_up_late if end.guid in after.fabric.nodes}
+        after = self._checker.snapshot(manager.at).with_levels(levels or in_use, self._network)
+        inactive = after.inactive | {end for end in self._activated_late if end.guid in after.fabric.nodes}
         before = attrs.evolve(self._with_former_addresses(after.tables), service_levels=in_use)
         writes = [write for write in self._writes if write.switch.node.guid in after.tables.rows]
-        own = [switch for switch in self._regroupings if switch.node.guid in after.tables.rows]
-        regroupings = {switch.node.guid: self._regroupings.pop(switch) for switch in own}
+        own = [switch for switch in self._group_writes if switch.node.guid in after.tables.rows]
+        group_writes = {switch.node.guid: self._group_writes.pop(switch) for switch in own}
         if self._count_open() > 1:
             self._writes = [write for write in self._writes if write.switch.node.guid not in after.tables.rows]
         else:
             self._forget_writes()
-        is_as_checked = self._auditor.builds_on_the_last and levels is None and inactive == after.inactive
-        final = self._auditor.check(after) if is_as_checked else None
-        return _with_transition(recovery, attrs.evolve(after, inactive=inactive), writes, regroupings, before, final)
+        is_as_checked = self._checker.is_enabled and levels is None and inactive == after.inactive
+        final = self._checker.check(after) if is_as_checked else None
+        return _with_transition(recovery, attrs.evolve(after, inactive=inactive), writes, group_writes, before, final)
 
     def _with_former_addresses(self, tables: Tables) -> Tables:
-        lids, lmcs = tables.lids.copy(), tables.lmcs.copy()
+        lids = tables.lids.copy()
+        lmcs = tables.lmcs.copy()
         for port, (lid, lmc) in self._former_addresses.items():
             guid = port.device.node.address(port.number).guid
             lmcs.pop(guid, None)
@@ -246,18 +254,12 @@ class RecoveryLog:
         return attrs.evolve(tables, lids=lids, lmcs=lmcs)
 
 
-def _levels_told_by(manager: RunningManager) -> ServiceLevels | None:
-    if manager.short_cut is not None:
-        planned = manager.short_cut.planned_tables
-        return planned.service_levels if planned else None
-    return manager.hearing.levels if manager.hearing else None
-
-
 def _entries_regrouped(guid: int, former: PortGroups | None, before: Tables, after: Tables) -> int:
-    """Those of one switch that have another group, and the same static port."""
+    """Count the entries of one switch that have another group, and the same static port."""
     from emu.verify.changes import GroupKeys  # noqa: PLC0415 - it takes 1 ms
 
-    row, lids = after.rows[guid], np.arange(after.ports.shape[1])
+    row = after.rows[guid]
+    lids = np.arange(after.ports.shape[1])
     keys = GroupKeys(attrs.evolve(before, rows={guid: 0}, groups=former), after)
     differs = keys.of_switch(0, guid, lids) != keys.of_switch(1, guid, lids)
     return int(np.count_nonzero(differs & (before.ports[row] == after.ports[row])))
@@ -266,12 +268,12 @@ def _entries_regrouped(guid: int, former: PortGroups | None, before: Tables, aft
 def _with_transition(
     recovery: Recovery,
     after: Snapshot,
-    writes: Sequence[_Write],
-    regroupings: Mapping[int, _Regrouping],
+    writes: Sequence[_BlockWrite],
+    group_writes: Mapping[int, _GroupWrites],
     former: Tables,
     final: Checker | None,
 ) -> Recovery:
-    """Add some LFT writes. `former` has the entries that they led to, and the LIDs and SLs in use meanwhile."""
+    """Add the cost and the loops of some writes. `former` has the new LFTs, but the LIDs and SLs in use meanwhile."""
     from emu.verify.changes import entries_changed  # noqa: PLC0415 - it takes 1 ms
     from emu.verify.history import Write  # noqa: PLC0415 - it takes 1 ms
     from emu.verify.transition import transient_loops  # noqa: PLC0415 - it takes 2 ms
@@ -279,17 +281,18 @@ def _with_transition(
     before = attrs.evolve(former, ports=former.ports.copy())
     landed = []
     for time_ns, switch, block, entries, top in reversed(writes):
-        guid, first_lid = switch.node.guid, block * LFT_BLOCK_ENTRIES
+        guid = switch.node.guid
+        first_lid = block * LFT_BLOCK_ENTRIES
         target = before.ports[before.rows[guid], first_lid : first_lid + LFT_BLOCK_ENTRIES]
         written = target.tobytes()
         target[:] = np.frombuffer(entries, np.uint8, len(target))
         target[max(0, top + 1 - first_lid) :] = NO_ROUTE
         landed.append(Write(time_ns, guid, first_lid, written, target.tobytes()))
     loops = transient_loops(after.fabric, before, landed[::-1], after.inactive, final)
-    regrouped = sum(_entries_regrouped(guid, each.former, before, after.tables) for guid, each in regroupings.items())
+    regrouped = sum(_entries_regrouped(guid, each.former, before, after.tables) for guid, each in group_writes.items())
     return attrs.evolve(
         recovery,
-        blocks_sent=recovery.blocks_sent + len(writes) + sum(each.blocks for each in regroupings.values()),
+        blocks_sent=recovery.blocks_sent + len(writes) + sum(each.blocks for each in group_writes.values()),
         entries_changed=recovery.entries_changed + entries_changed(before, after.tables) + regrouped,
         forwarding_loop=recovery.forwarding_loop or any(loop.kind == "forwarding" for loop in loops),
         credit_loop=recovery.credit_loop or any(loop.kind == "credit" for loop in loops),

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 import emu
-from emu.judge import inquiry
+from emu.judge import path_queries
 from emu.launch import tasks
 from emu.manager import sa
 from emu.wire.attributes import SMInfo
@@ -127,8 +127,8 @@ async def test_a_sample_is_named_and_differs_with_the_seed(emulator, monkeypatch
 
 
 async def test_on_a_large_subnet_a_host_speaks_for_its_switch_only_if_the_sample_agrees(emulator, monkeypatch):
-    monkeypatch.setattr(inquiry, "_MOST_PAIRS_ASKED_SINGLY", 0)
-    monkeypatch.setattr("emu.judge.judge._FEWEST_PAIRS_HEARD_OVER_THE_WIRE", 40)
+    monkeypatch.setattr(path_queries, "_MOST_PAIRS_ASKED_SINGLY", 0)
+    monkeypatch.setattr("emu.judge.judge._FEWEST_PAIRS_ASKED_OVER_THE_WIRE", 40)
 
     def by_source(asked, right):
         return attrs.evolve(right, service_level=right.service_level + 2 * (right.source_lid % 2))

@@ -1,6 +1,10 @@
 """Snapshots of a subnet and checks of its tables, each of which can build on the one before.
 
-That costs memory and bookkeeping, so it begins only at `expect_faults`. It pays where a verdict follows each recovery.
+A port's PortInfo is an immutable `bytes`, so comparing it with the last one shows cheaply which ports have changed. If
+those have only lost their links, the new snapshot shares all other nodes with the last. The checker then follows only
+the routes that differ (`emu.verify.recheck`). Anything else gets a whole snapshot and a whole check.
+
+This costs memory and bookkeeping, so it begins only at `expect_faults`. It pays where a verdict follows each recovery.
 """
 
 import copy
@@ -25,23 +29,23 @@ _INFO = operator.attrgetter("info")
 _SM_LID = operator.itemgetter(slice(MANAGER_LID_AT, MANAGER_LID_AT + 2))
 
 
-class Auditor:
+class IncrementalChecker:
     def __init__(self, network: Network) -> None:
         self._network = network
-        self.builds_on_the_last = False
+        self.is_enabled = False
         self._device_count = 0
         self._ports: list[DevicePort] = []
         self._snapshot: Snapshot | None = None
-        """The last one, unless a link has come up since."""
-        self._seen: list[bytes] = []
+        """The last snapshot, unless a link has come up since."""
+        self._port_infos: list[bytes] = []
         """Each port's PortInfo at that snapshot."""
         self._end_ports: list[DevicePort] = []
-        """Those of the last whole snapshot, which include those of any that builds on it."""
-        self._last: Checker | None = None
+        """The end ports of the last whole snapshot, which include those of any that builds on it."""
+        self._checker: Checker | None = None
 
     def expect_faults(self) -> None:
         network = self._network
-        self.builds_on_the_last = True
+        self.is_enabled = True
         self._device_count = len(network.devices)
         self._ports = [port for device in network.devices.values() for port in device.ports.values()]
         network.on_link_change.append(self._note_link_change)
@@ -51,50 +55,46 @@ class Auditor:
             self._snapshot = None
 
     def snapshot(self, start: End) -> Snapshot:
-        """If links have at most gone down since the last, it shares the nodes that have lost nothing."""
-        network, left = self._network, None
-        if not self.builds_on_the_last:
+        """What the devices hold in the subnet of the port `start`."""
+        network = self._network
+        if not self.is_enabled:
             return take_snapshot(network, start)
-        if last := self._to_build_on(start):
-            left = _what_is_left(last, start, changed := self._changed_ports())
-        if not left or changed:
-            self._seen = list(map(_INFO, self._ports))
-        if last and left:
-            self._snapshot = Snapshot(left[0], held_tables(network, *left, last.tables.settings), frozenset())
-        else:
+        last = self._snapshot
+        has_grown = len(network.devices) != self._device_count
+        infos = list(map(_INFO, self._ports))
+        self._snapshot = None
+        if last and last.fabric.origin == start and not last.inactive and not has_grown:
+            changed = list(itertools.compress(self._ports, map(operator.ne, self._port_infos, infos)))
+            if left := _what_is_left(last, start, changed):
+                self._snapshot = Snapshot(left[0], held_tables(network, *left, last.tables.settings), frozenset())
+        self._port_infos = infos
+        if self._snapshot is None:
             self._snapshot = take_snapshot(network, start)
             ends = self._snapshot.fabric.end_ports()
             self._end_ports = [network.devices[node.guid].ports[number] for node, number in ends]
         return self._snapshot
 
     def all_hold_sm_lid(self, subnet: Fabric, lid: int) -> bool:
-        """A quick look, if the subnet is that of the last snapshot. False only means that it takes a closer one."""
+        """A quick test for the subnet of the last snapshot. False means only that the ports need a closer look."""
         if self._snapshot is None or self._snapshot.fabric is not subnet:
             return False
         return set(map(_SM_LID, map(_INFO, self._end_ports))) == {lid.to_bytes(2)}
 
-    def _to_build_on(self, start: End) -> Snapshot | None:
-        last, has_grown = self._snapshot, len(self._network.devices) != self._device_count
-        return last if last and last.fabric.origin == start and not last.inactive and not has_grown else None
-
-    def _changed_ports(self) -> list[DevicePort]:
-        return list(itertools.compress(self._ports, map(operator.ne, self._seen, map(_INFO, self._ports))))
-
     def prepare_for_losses(self) -> None:
         """Work out now what the next check would take from the last."""
-        if self._last is not None and self._last.lanes.plain:
-            self._last.flows.dependencies.depths()
+        if self._checker is not None and self._checker.lanes.plain:
+            self._checker.flows.dependencies.depths()
 
     def verdict(self, truth: Snapshot) -> Verdict:
-        if self.builds_on_the_last and truth.tables.multicast is None:
+        if self.is_enabled and truth.tables.multicast is None:
             return self.check(truth).verdict
         return check(truth.fabric, truth.tables, inactive=truth.inactive)
 
     def check(self, truth: Snapshot) -> Checker:
-        """Gives a checker that has run, and keeps it for the next check."""
+        """Return a checker that has run, and keep it for the next check."""
         from emu.verify.recheck import recheck  # noqa: PLC0415 - it takes 0.3 ms
 
-        last = self._last
+        last = self._checker
         if last is None or last.wiring.fabric is not truth.fabric:
             wiring = Wiring(truth.fabric, truth.inactive, like=last.wiring if last else None)
         elif last.lanes.plain and _are_plain_and_same(last, truth):
@@ -106,15 +106,16 @@ class Auditor:
         if last is None or (checker := recheck(last, wiring, tables)) is None:
             checker = Checker(wiring, tables)
             checker.run()
-        self._last = checker
+        self._checker = checker
         return checker
 
 
 def _what_is_left(
     last: Snapshot, start: End, changed: list[DevicePort]
 ) -> tuple[Fabric, dict[int, int], dict[int, int]] | None:
-    """The subnet, its LIDs and LMCs, if the ports have only lost their links, and only single nodes are cut off."""
-    fabric, lids = last.fabric, last.tables.lids.copy()
+    """The subnet with its LIDs and LMCs, if the ports have only lost their links and only single nodes are cut off."""
+    fabric = last.fabric
+    lids = last.tables.lids.copy()
     if not changed:
         return fabric, lids, last.tables.lmcs.copy()
     if any(port.peer or (port.device.powered and not port.number) for port in changed):
@@ -125,8 +126,8 @@ def _what_is_left(
         if not fabric.nodes[guid].is_switch or not left.nodes[guid].links:
             lids.pop(fabric.nodes[guid].address(port).guid, None)
     gone = {guid for guid, _ in ends if not left.nodes[guid].links}
-    scarred = {guid for guid, _ in ends if guid not in gone and left.nodes[guid].is_switch}
-    if start in ends or start.guid in gone or not scarred or not are_joined(left, scarred):
+    damaged = {guid for guid, _ in ends if guid not in gone and left.nodes[guid].is_switch}
+    if start in ends or start.guid in gone or not damaged or not are_joined(left, damaged):
         return None
     for guid in gone:
         del left.nodes[guid]

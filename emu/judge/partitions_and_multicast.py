@@ -1,4 +1,4 @@
-"""What the devices hold of partitions and multicast, for the checker."""
+"""Reading P_Key tables and multicast tables out of the devices, for the checker."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -20,12 +20,12 @@ _FILTERS = (FILTERS_INBOUND, FILTERS_OUTBOUND)
 
 
 class Memberships(Protocol):
-    """Only the hosts know for sure which groups they are in."""
+    """The hosts' side of multicast. Only they know for sure which groups they are in."""
 
     def joins(self, subnet: Fabric) -> MulticastTables: ...
 
     async def until_answered(self, subnet: Fabric) -> bool:
-        """Give the hosts time for the joins and leaves that they owe. False if they owe none."""
+        """Give the hosts time for the joins and leaves that they owe. Return False if they owe none."""
 
 
 def with_multicast(network: Network, memberships: Memberships | None, truth: Snapshot) -> Snapshot:
@@ -41,13 +41,13 @@ def with_multicast(network: Network, memberships: Memberships | None, truth: Sna
 
 
 def access_in(network: Network, file: Partitions | None, truth: Snapshot, has_groups: bool) -> Access | None:
-    """None if there is no partitions file, and every port has just the key that it starts with."""
-    devices, subnet = network.devices, truth.fabric
+    """Check who may talk to whom. Return None without a partitions file, if all ports hold just the default key."""
+    subnet = truth.fabric
     assert subnet.origin is not None
 
     @functools.cache
     def held(end: End) -> PortKeys:
-        port = devices[end.guid].ports[end.port]
+        port = network.devices[end.guid].ports[end.port]
         filters = (isinstance(port.device, Switch) and bool(each.read(port.info)) for each in _FILTERS)
         return PortKeys(partition_keys(port), *filters)
 
