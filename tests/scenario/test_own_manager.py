@@ -141,7 +141,7 @@ def test_every_line_of_the_manager_runs_in_the_managers_task():
     emu.Emulator().execute(scenario)
     elsewhere = set().union(*(names for task, names in tasks.items() if task == "kernel" or task.startswith("switch")))
     assert elsewhere == set()
-    assert {"_on_node_info", "_on_port_info", "_answer", "_look_up", "choose_routing"} <= tasks["manager"]
+    assert {"_on_node_info", "_on_port_info", "_answer", "_answer_path_query", "choose_routing"} <= tasks["manager"]
 
 
 def test_the_summary_says_why_a_managers_fabric_is_unsound(cli, tmp_path):
