@@ -9,7 +9,8 @@ from emu.base.enums import NodeKind
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
 from emu.fabric.groups import Group
 
-EVERY_PORT, MANAGER_PORT = "ALL", "SELF"
+EVERY_PORT = "ALL"
+MANAGER_PORT = "SELF"
 PORTS_OF_KIND = {NodeKind.HOST: "ALL_CAS", NodeKind.SWITCH: "ALL_SWITCHES", NodeKind.ROUTER: "ALL_ROUTERS"}
 
 

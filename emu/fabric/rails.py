@@ -104,12 +104,11 @@ def adapters_astray(fabric: Fabric) -> list[MiscabledMachine]:
             if agreed is not None and agreed != leaf:
                 where = f"{adapter} is on {fabric.label(End(leaf, leaf_port))}, where they have {usual}"
                 slips[machine][f"{where}, and belongs on {fabric.nodes[agreed].label}"] = host
-    return [
-        MiscabledMachine(
-            f"{machine} is on other rails than its neighbours: {'; '.join(sorted(own))}", list(own.values())
-        )
-        for machine, own in sorted(slips.items())
-    ]
+    found = []
+    for machine, own in sorted(slips.items()):
+        text = f"{machine} is on other rails than its neighbours: {'; '.join(sorted(own))}"
+        found.append(MiscabledMachine(text, list(own.values())))
+    return found
 
 
 def absent_adapters(fabric: Fabric) -> list[MissingAdapters]:

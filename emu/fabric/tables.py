@@ -124,7 +124,8 @@ class Tables:
     @classmethod
     def empty(cls, fabric: Fabric) -> "Tables":
         """Tables with no route, sized for the LIDs that the fabric's ports hold, in the order of its switches."""
-        lids, lmcs = lids_of(fabric), lmcs_of(fabric)
+        lids = lids_of(fabric)
+        lmcs = lmcs_of(fabric)
         rows = {switch.guid: row for row, switch in enumerate(fabric.switches)}
         return cls(rows, np.full((len(rows), lid_count(lids, lmcs)), NO_ROUTE, np.uint8), lids, lmcs=lmcs)
 

@@ -1,9 +1,12 @@
 import gzip
 import io
+import re
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
+import emu.formats
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_LINE_CHARS
 from emu.formats.text import c_integer, numbered_lines, read_text
@@ -60,3 +63,10 @@ def test_line_ends_and_letters_that_straddle_chunks(tmp_path, monkeypatch, chunk
     monkeypatch.setattr("emu.formats.text._CHUNK", chunk_bytes)
     (tmp_path / "f").write_bytes("one\r\nnœud\r\r\nthree\rfour\r\n\r\nsix\r".encode())
     assert read_text(tmp_path / "f") == "one\nnœud\nthree\nfour\n\nsix\n"
+
+
+def test_no_reader_has_a_possessive_quantifier_on_a_group():
+    """Before Python 3.11.5, such a group keeps the text of a repetition that fails midway."""
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{[^\s()]*\})\+")
+    sources = Path(emu.formats.__file__).parent.rglob("*.py")
+    assert [source.name for source in sources if possessive.search(source.read_text())] == []

@@ -31,7 +31,7 @@ _STATEMENT = re.compile(
     rf"\s*+(?:(?:vendid=0x{_HEX}\ndevid=0x{_HEX}\nsysimgguid=0x{_HEX}\n"
     rf"(?:switchguid=0x{_HEX}\({_HEX}\)\n(?=Switch)|caguid=0x{_HEX}\n(?=Ca))|)"
     rf'((?ai:switch|h?ca|rt|router)){_GAP}([0-9]{{1,9}}+){_GAP}"([^"\n]*+)"[^#\n]*+#?+{_GAP}(.*+)\n'
-    rf"(?P<ports>(?:\[.*+\n){{0,{MAX_PORTS}}}+)|(?P<more_ports>(?:{_GAP}@?\[.*+\n){{1,{MAX_PORTS}}}+)|(?P<other>.++)|\Z)"
+    rf"(?P<ports>(?:\[.*+\n){{0,{MAX_PORTS}}})|(?P<more_ports>(?:{_GAP}@?\[.*+\n){{1,{MAX_PORTS}}})|(?P<other>.++)|\Z)"
 )
 _HEADING_START = re.compile(r'(?:Switch|Hca|Ca|Rt)\s*(?:[0-9]|"[^"]*"\s*$)')
 _ORIGIN = re.compile(r"#\s*Initiated\s+from\s+node\s+(?:0x)?([0-9a-fA-F]{1,16})\s+port\s+(?:0x)?([0-9a-fA-F]{1,16})")
@@ -139,7 +139,7 @@ class _Reader:
         if settings.defaults.module:
             node_id = settings.defaults.qualified(node_id)
         name, facts = _split_comment(comment.rstrip())
-        if name is None or not (guid_id or '"' in comment):  # beside a name of the author's, bare words are a remark
+        if name is None or not (guid_id or '"' in comment):  # after an id such as "leaf", bare words are a remark
             name = node_id
         if vendor:  # the statement has taken in the settings above the heading
             guid = int(switch_guid or host_guid, 16)
@@ -371,7 +371,9 @@ def _peer_lid(comment: str) -> int:
 
 
 def _set_own_address(host: Node, port: int, own: str, rest: str) -> None:
-    guid, lid = _PORT_GUID.search(own), _OWN_LID.match(rest)
+    """Take a host port's GUID from the text before the peer's id, and its LID and LMC from the text after it."""
+    guid = _PORT_GUID.search(own)
+    lid = _OWN_LID.match(rest)
     if guid or lid:
         base, lmc = lid.groups("0") if lid else ("0", "0")
         host.addresses[port] = address_of(int(guid[1], 16) if guid else host.address(port).guid, int(base), int(lmc))

@@ -137,7 +137,7 @@ class Settings:
 
 
 def _checked_mask(option: str, text: str, place: Place) -> int:
-    mask, allowed = c_integer(text), _MASK_RANGES[option]
-    if mask is None or mask not in allowed:
+    allowed = _MASK_RANGES[option]
+    if (mask := c_integer(text)) is None or mask not in allowed:
         raise InputError(f"{option}= takes a bit mask from {allowed[0]} to {allowed[-1]}, not {text}", *place)
     return mask

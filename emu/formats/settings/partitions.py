@@ -126,7 +126,7 @@ class _Flaws:
         self.first_misreading = self.first_misreading or self.error(f"{cause}. OpenSM would {consequence}")
 
     def misread_word(self, word: str, what: str, choices: Collection[str]) -> None:
-        cause = _invisible_flaw(word) or f'{what} is {_listed(choices)}, not "{_shown(word)}"'
+        cause = _unexpected(word, f"{what} is {_listed(choices)}")
         self.misread(cause, "pass it over" if word else "take it for mtu")
 
     def fail(self, cause: str) -> NoReturn:
@@ -135,8 +135,8 @@ class _Flaws:
     def fail_or_misread(self, cause: str) -> NoReturn:
         raise self.error(f"{cause}. OpenSM may misread line {self.line}, or fail to parse it and {self.fallback}")
 
-    def error(self, cause: str) -> PartitionsError:
-        return PartitionsError(cause, self.source, self.line)
+    def error(self, cause: str, kind: type[PartitionsError] = PartitionsError) -> PartitionsError:
+        return kind(cause, self.source, self.line)
 
 
 @attrs.define
@@ -216,18 +216,16 @@ class _Reader:
             self._flaws.fail_or_misread(f"{what}, which makes OpenSM read on past it; {remedy}")
         if found.strip(_BLANKS):
             self._flaws.fail(f'{what}, which makes OpenSM read on into the leftover text "{_shown(found)}"; {remedy}')
-        self._flaws.warn(
-            "luck", f"{what}, which OpenSM parses only thanks to the lengths of the lines before; {remedy}"
-        )
+        warning = f"{what}, which OpenSM parses only thanks to the lengths of the lines before; {remedy}"
+        self._flaws.warn("luck", warning)
 
     def _read_part(self, part: str, after_semicolon: str | None) -> None:
         """Read a piece of one line that has no semicolon in it. `after_semicolon` is None if none ends it."""
         if self._rule is None:
             heading, colon, part = part.partition(":")
             if not colon:
-                self._flaws.fail(
-                    _invisible_flaw(heading) or f"a rule starts NAME=KEY: on one line, not: {_shown(heading)}"
-                )
+                cause = f"a rule starts NAME=KEY: on one line, not: {_shown(heading)}"
+                self._flaws.fail(_invisible_flaw(heading) or cause)
             self._rule = self._read_heading(heading)
         items = _items(part)
         for word, value in items:
@@ -272,15 +270,14 @@ class _Reader:
             name, key = "", name
         number = 0 if key is None else c_integer(key)
         if number is None or number > 0xFFFF:
-            cause = _invisible_flaw(key or "") or f'a P_Key is a number up to 0xffff, not "{_shown(key or "")}"'
+            cause = _unexpected(key or "", "a P_Key is a number up to 0xffff")
             if not _NUMBER_TO_C.fullmatch(key or ""):
                 self._flaws.fail(cause)
             self._flaws.misread(cause, "take its low bits, which may be another partition's")
         partition = (number or 0) & DEFAULT_PARTITION
         if partition in self._keyless:
-            self._flaws.warn(
-                "merged", f"an earlier rule without a P_Key was given {partition:#06x}, so the two are merged"
-            )
+            warning = f"an earlier rule without a P_Key was given {partition:#06x}, so the two are merged"
+            self._flaws.warn("merged", warning)
         partition = partition or self._partition_without_key(name)
         if partition not in self._names:
             self._names[partition] = name
@@ -290,9 +287,8 @@ class _Reader:
     def _partition_without_key(self, name: str) -> int:
         if namesakes := self._by_name.get(name):
             if len(namesakes) > 1:
-                self._flaws.misread(
-                    f'"{_shown(name)}" names several partitions, and has no P_Key here', "pick one of them"
-                )
+                cause = f'"{_shown(name)}" names several partitions, and has no P_Key here'
+                self._flaws.misread(cause, "pick one of them")
             return namesakes[0]
         if not 0 < len(name) <= _NAME_BYTES:
             flaw = f"no P_Key, and no name of up to {_NAME_BYTES} bytes"
@@ -341,17 +337,13 @@ class _Reader:
         if membership is None and ":" in word:
             self._flaws.misread("a rule seems to start here, but the one before has no semicolon", "join the two")
         elif membership is None:
-            self._flaws.misread(
-                _invisible_flaw(word) or f'a membership is {_listed(_MEMBERSHIPS)}, not "{_shown(word)}"', otherwise
-            )
+            self._flaws.misread(_unexpected(word, f"a membership is {_listed(_MEMBERSHIPS)}"), otherwise)
         return membership != "limited"
 
     def _read_group(self, rule: _Rule, text: str | None, flags: list[_Item], after_semicolon: str | None) -> None:
         """Read an `mgid=`, whose flags take the rest of the line."""
         if (gid := groups.multicast_gid(text or "")) is None:
-            cause = (
-                _invisible_flaw(text or "") or f'an mgid is a multicast GID such as ff12::1, not "{_shown(text or "")}"'
-            )
+            cause = _unexpected(text or "", "an mgid is a multicast GID such as ff12::1")
             if text is None or (flags and after_semicolon is not None):
                 self._flaws.fail_or_misread(cause)
             self._flaws.misread(cause, _GROUP_LEFT_OUT)
@@ -403,18 +395,14 @@ class _Reader:
                 self._flaws.misread(cause, f"{_GROUP_LEFT_OUT}, and can crash on it")
         if len(self._groups) > MAX_MULTICAST_GROUPS:
             cause = f"there are more groups than the {MAX_MULTICAST_GROUPS:,} that switches hold"
-            raise PartitionsLimitError(
-                f"{cause}. OpenSM would leave the rest out", self._flaws.source, self._flaws.line
-            )
+            raise self._flaws.error(f"{cause}. OpenSM would leave the rest out", PartitionsLimitError)
 
     def _with_flag(self, group: Group, scopes: list[int], flag: str, text: str | None) -> Group:
         """Apply a flag to a group. `scope=` may be repeated, so that is added to `scopes` instead."""
         field, least, most = _GROUP_FLAGS[flag]
         value = c_integer(text or "")
         if value is None or not least <= value <= most:
-            cause = (
-                _invisible_flaw(text or "") or f'{flag} is a number from {least} to {most}, not "{_shown(text or "")}"'
-            )
+            cause = _unexpected(text or "", f"{flag} is a number from {least} to {most}")
             self._flaws.misread(cause, "use some other value, or leave out the groups that have this one")
             return group
         if field == "scope":
@@ -444,6 +432,10 @@ def _as_unicode(text: str) -> str:
 
 def _shown(text: str) -> str:
     return excerpt(_as_unicode(text))
+
+
+def _unexpected(text: str, expected: str) -> str:
+    return _invisible_flaw(text) or f'{expected}, not "{_shown(text)}"'
 
 
 def _invisible_flaw(text: str) -> str | None:

@@ -36,7 +36,6 @@ _NO_PATH = 255
 _KIND_NAMES = {NodeKind.HOST: "Channel Adapter", NodeKind.SWITCH: "Switch", NodeKind.ROUTER: "Router"}
 _DECIMAL = np.array([list(b"%03d" % value) for value in range(256)], np.uint8)
 _HEX_CELLS = np.array([list(b" %02x" % value) for value in range(256)], np.uint8)
-_SAME_LANES = np.arange(SERVICE_LEVELS, dtype=np.uint8)
 
 
 def dump_files(
@@ -248,9 +247,7 @@ def _write_path_sls(fabric: Fabric, tables: Tables, service: ServiceLevels) -> I
     """
     ends = _every_destination(fabric, tables)
     lids = np.array([end.lid for end in ends if end.lid < service.levels.shape[1]], np.intp)
-    endings = np.array(
-        [[b"%d %d\n" % (lid, level) for level in range(SERVICE_LEVELS)] for lid in lids.tolist()], object
-    )
+    endings = np.array([[b"%d %d\n" % (lid, sl) for sl in range(SERVICE_LEVELS)] for lid in lids.tolist()], object)
     ports_of: dict[int, list[_Destination]] = {}
     for end in sorted(_destinations(fabric, tables), key=lambda end: (guid_order(end.node.guid), end.port)):
         if not end.node.is_switch:
@@ -279,38 +276,33 @@ def _write_sl_to_vl(fabric: Fabric, tables: Tables) -> Iterator[str]:
     rule = "#" + "-" * 56 + "\n"
     for lid, guid, node, port in sorted(_destinations(fabric, tables), key=lambda end: guid_order(end.guid)):
         heading = f'{_KIND_NAMES[node.kind]} {guid:#018x}, base LID {lid}, "{description(node.name)}"\n'
-        rows = (
-            _sl_to_vl_switch_rows(node, tables.sl_to_vl.get(node.guid))
-            if node.is_switch
-            else [_sl_to_vl_host_row(node, port, tables)]
-        )
-        yield "".join([heading, titles, rule, *rows, rule, "\n"])
+        rows = _switch_lanes(node, tables) if node.is_switch else [(0, 0, _host_lanes(node, port, tables))]
+        lines = (f"{in_port:<3} {out_port:<3} :{_lane_cells(lanes)}\n" for in_port, out_port, lanes in rows)
+        yield "".join([heading, titles, rule, *lines, rule, "\n"])
 
 
-def _sl_to_vl_host_row(host: Node, port: int, tables: Tables) -> str:
+def _host_lanes(host: Node, port: int, tables: Tables) -> bytes:
     lanes = tables.settings.host_sl_to_vl.get(End(host.guid, port))
     if lanes is None and port in host.links:
         lanes = lanes_from_host(tables, *host.links[port][:2])
     # A host of which nothing is known must not seem to drop SL 15, as it would on VL15.
-    return _sl_to_vl_row(0, 0, _SAME_LANES % MAX_DATA_LANES if lanes is None else np.frombuffer(lanes, np.uint8))
+    return bytes(sl % MAX_DATA_LANES for sl in range(SERVICE_LEVELS)) if lanes is None else lanes
 
 
-def _sl_to_vl_switch_rows(switch: Node, lanes: ByteArray | None) -> Iterator[str]:
+def _switch_lanes(switch: Node, tables: Tables) -> Iterator[tuple[int, int, bytes]]:
+    """Each input port and output port, with their VL for each SL."""
+    lanes = tables.sl_to_vl.get(switch.guid)
     cabled = sorted(switch.links)
     for out_port in (0, *cabled) if switch.enhanced_port0 else cabled:
         for in_port in (0, *cabled):
             if lanes is not None and in_port < lanes.shape[0] and out_port < lanes.shape[1]:
-                yield _sl_to_vl_row(in_port, out_port, lanes[in_port, out_port])
+                yield in_port, out_port, lanes[in_port, out_port].tobytes()
             else:
-                yield _sl_to_vl_row(in_port, out_port, _SAME_LANES)
-
-
-def _sl_to_vl_row(in_port: int, out_port: int, lanes: ByteArray) -> str:
-    return f"{in_port:<3} {out_port:<3} :{_sl_to_vl_cells(lanes.tobytes())}\n"
+                yield in_port, out_port, bytes(range(SERVICE_LEVELS))
 
 
 @lru_cache(maxsize=256)
-def _sl_to_vl_cells(lanes: bytes) -> str:
+def _lane_cells(lanes: bytes) -> str:
     return "".join(f" {lane:<2}" for lane in lanes)
 
 

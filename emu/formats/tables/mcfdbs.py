@@ -14,7 +14,7 @@ from emu.formats.text import excerpt, numbered_lines
 
 _HEADING = re.compile(r"Switch\s++0x([0-9a-f]{1,16})", re.IGNORECASE)
 _COLUMNS = re.compile(r"M?LID\s*+:.*", re.IGNORECASE)
-_ROW = re.compile(r"0x([0-9a-f]{4})\s*+:((?:\s*+0x[0-9a-f]{3}\b)*+)", re.IGNORECASE)
+_ROW = re.compile(r"0x([0-9a-f]{4})\s*+:((?:\s*+0x[0-9a-f]{3}\b)*)", re.IGNORECASE)
 _LEVEL = re.compile(r"#\s*+0x([0-9a-f]{4})\s++uses\s++SL\s++([0-9]{1,2})", re.IGNORECASE)
 _PERMISSIVE_LID = 0xFFFF
 
@@ -30,7 +30,8 @@ def parse(text: str, source: str, fabric: Fabric) -> tuple[MulticastTables, list
         if heading := _HEADING.fullmatch(line):
             tables.setdefault(guid := int(heading[1], 16), {})
         elif (row := _ROW.fullmatch(line)) and guid is not None:
-            lid, ports = int(row[1], 16), frozenset(int(port, 16) for port in row[2].split())
+            lid = int(row[1], 16)
+            ports = frozenset(int(port, 16) for port in row[2].split())
             if cause := _flaw(lid, ports, switches.get(guid), tables[guid]):
                 raise InputError(cause, source, number)
             tables[guid][lid] = ports

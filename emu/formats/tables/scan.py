@@ -52,6 +52,7 @@ _LFTS_ENDING = re.compile(r"(\d{1,9})\s++(valid\s++)?lids\s++dumped", re.IGNOREC
 _FDBS_ENTRY = re.compile(r"0x([0-9a-f]{1,4})\s*+:\s*+(?:(\d{1,3})\s*+(?:$|:)|UNREACHABLE)", re.IGNORECASE)
 _FDBS_HEADING = re.compile(r"\w*dump_ucast_routes:\s++Switch\s++0x([0-9a-f]{16})\b", re.IGNORECASE)
 
+# The tools' error messages.
 _MESSAGES = re.compile(r"(?:(?:ibwarn: \[\d++\] |SubnGet\(\w*+\) failed).*+\n)+")
 _FAILED_READ = re.compile(r"SubnGet\(LFT\) failed .*Node GUID 0x([0-9a-f]{1,16}) .* AM 0x([0-9a-f]{1,3})")
 _FAILED_IN_DISCOVERY = re.compile(r" Attr 0x([0-9a-f]{1,4}):\d++\) bad status")
@@ -76,6 +77,8 @@ class Entry(NamedTuple):
 
 
 class Heading(NamedTuple):
+    """The line that opens a switch's table, with the range of LIDs that it claims to cover."""
+
     switch_guid: int
     switch_lid: int = 0
     first_lid: int = 0
@@ -118,6 +121,7 @@ def _parse_lfts_line(line: str) -> Line:
         return Entry(int(match[1], 16), int(match[2]), int(match[3] or "0", 16))
     if match := _LFTS_HEADING.match(line):
         first, last, own = (int(text, 16 if "x" in text.lower() else 10) for text in match.groups("0")[:3])
+        # OpenSM prints the range in decimal, or else it puts the description in quotes.
         if not match[2].lower().startswith("0x") or "('" in line[match.end() - 1 :][:3]:
             tool = Tool.MANAGER
         else:
@@ -130,7 +134,7 @@ def _parse_lfts_line(line: str) -> Line:
 
 
 def _parse_fdbs_line(line: str) -> Line:
-    """Such a table lists every LID up to the highest, and has no last line."""
+    """A table in a .fdbs lists every LID up to the highest, and has no last line."""
     if match := _FDBS_ENTRY.match(line):
         return Entry(int(match[1], 16), int(match[2] or NO_ROUTE))
     if match := _FDBS_HEADING.match(line):
@@ -167,7 +171,7 @@ def require_room_for_a_table(count: int, source: str, number: int) -> None:
 
 
 class LineCodes(dict[str, int]):
-    """A cache of each line's code. A dict's own look-up is several times faster than a call of a cached function."""
+    """A cache of each line's code, which is emptied when it grows too large."""
 
     def __init__(self, encode: Callable[[str], int]) -> None:
         self._encode = encode
