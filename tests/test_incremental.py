@@ -17,8 +17,7 @@ from emu.scenario import lowlevel
 from emu.verify.checker import Checker, check
 from emu.verify.history import History, Write
 from emu.verify.recheck import recheck
-from emu.verify.retracing import rules_out_loops
-from emu.verify.transition import transient_loops
+from emu.verify.transition import rules_out_loops, transient_loops
 from emu.verify.wiring import Wiring
 
 TREES = ["fattree:radix=6,levels=3,shuffle=all", "fattree:radix=8,levels=2,cut=2", "fattree:radix=4,levels=3,cut=1"]
@@ -147,7 +146,7 @@ def test_an_order_of_the_channels_admits_no_mixture_with_a_credit_loop(spec, eng
 
 @pytest.mark.parametrize(("spec", "engine"), SMALL)
 def test_retracing_the_writes_rules_out_no_loop_that_a_whole_search_finds(spec, engine, monkeypatch):
-    monkeypatch.setattr("emu.verify.retracing._MOST_CHANGED_SHARE", 1)
+    monkeypatch.setattr("emu.verify.transition._MOST_CHANGED_SHARE", 1)
     stream, routing, seen = Stream(0, spec), emu.route(emu.load_fabric(spec), engine), set()
     fabric, tables, guids = routing.fabric, routing.tables, list(routing.tables.rows)
     final = Checker(Wiring(fabric), tables)

@@ -11,15 +11,15 @@ from emu.base.text import counted
 from emu.fabric.model import End, Fabric
 from emu.fabric.partitions import Partitions
 from emu.fabric.tables import Tables
-from emu.verify.forwarding import routes_in_batches
+from emu.verify.forwarding import TableView
 from emu.verify.paths import end_json
-from emu.verify.wiring import NOWHERE, Flags, Wiring, every_lid
+from emu.verify.wiring import NOWHERE, Flags, Wiring
 
 _IF_MEANT = "if that is meant, give emu the partitions file"
 
 
 class PortKeys(NamedTuple):
-    """What one port holds. Only a switch's ports can filter."""
+    """The P_Key table of one port, and its partition enforcement, which only a switch's ports have."""
 
     keys: frozenset[int] = frozenset({DEFAULT_PARTITION | FULL_MEMBER})
     filters_inbound: bool = False
@@ -27,13 +27,15 @@ class PortKeys(NamedTuple):
 
 
 class _Reach(NamedTuple):
-    """The keys on the packets that a host port can get into the fabric, and on those that can get to it."""
+    """The P_Keys on the packets that a host port can get into the fabric, and on those that can get to it."""
 
     sent: frozenset[int]
     taken: frozenset[int]
 
 
 class Mismatch(NamedTuple):
+    """A number of host pairs, with one of them as an example."""
+
     pairs: int
     source: End
     destination: End
@@ -41,7 +43,10 @@ class Mismatch(NamedTuple):
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Access:
-    """Pairs are ordered pairs of cabled host ports. A pair may talk if a packet's key lets it pass that way."""
+    """The verdict on the P_Keys.
+
+    Pairs are ordered pairs of cabled host ports. A pair may talk if some P_Key lets a packet pass that way.
+    """
 
     fabric: Fabric
     members: dict[int, dict[End, bool]]
@@ -62,10 +67,11 @@ class Access:
     expects_open: bool = True
     """Without a file: whether every pair is meant to talk. It is false where a manager may have a file of its own."""
     _kinds: dict[End, int]
+    """Host ports that are alike, both as they are and as they are meant to be, are of one kind."""
     _reaches: list[_Reach]
-    """By kind."""
+    """The reach of each kind."""
     _allowed: Flags
-    """By the kinds of source and destination."""
+    """Whether a pair may talk, by the kinds of its source and its destination."""
 
     def may_talk(self, source: End, destination: End) -> bool:
         return bool(self._allowed[self._kinds[source], self._kinds[destination]])
@@ -94,13 +100,15 @@ class Access:
     def problems(self) -> list[str]:
         found = []
         if self.has_file:
-            found += self._told(self.leaks, "may talk, though the partitions file forbids it")
-            found += self._told(self.barriers, "may not talk, though the partitions file allows it")
+            found += self._described(self.leaks, "may talk, though the partitions file forbids it")
+            found += self._described(self.barriers, "may not talk, though the partitions file allows it")
         elif self.is_dead:
             but = " but with the manager's" * bool(self.allowed_pairs)
             found.append(f"the P_Keys let no host talk with another{but}; {_IF_MEANT}")
         elif self.expects_open:
-            found += [f"{told}; {_IF_MEANT}" for told in self._told(self.barriers, "may not talk, by their P_Keys")]
+            found += [
+                f"{told}; {_IF_MEANT}" for told in self._described(self.barriers, "may not talk, by their P_Keys")
+            ]
         if trunks := self.filtering_trunks:
             ports = counted(len(trunks), "port between switches filters", "ports between switches filter")
             found.append(f"{ports} out a partition that is in use, such as {self.fabric.label(trunks[0])}")
@@ -111,7 +119,7 @@ class Access:
         if self.problems:
             return []
         if not self.has_file:
-            return self._told(self.barriers, "may not talk, which is not judged without the partitions file")
+            return self._described(self.barriers, "may not talk, which is not judged without the partitions file")
         found = ["the partitions file lets no host talk with another, the manager's apart"] * self.is_dead
         if wrong := self.wrong_tables:
             ports = counted(len(wrong), "port holds", "ports hold")
@@ -138,7 +146,7 @@ class Access:
             ],
         }
 
-    def _told(self, mismatch: Mismatch | None, what: str) -> list[str]:
+    def _described(self, mismatch: Mismatch | None, what: str) -> list[str]:
         if mismatch is None:
             return []
         ends = f"{self.fabric.label(mismatch.source)} to {self.fabric.label(mismatch.destination)}"
@@ -148,14 +156,13 @@ class Access:
 def check_access(
     fabric: Fabric, tables: Tables, held: Callable[[End], PortKeys], file: Partitions | None, manager: End
 ) -> Access:
+    """`held` reads a port's P_Keys. `manager` is the port that the file calls SELF."""
     hosts = [End(host.guid, port) for host in fabric.hosts for port in sorted(host.links)]
     manager_guid = fabric.nodes[manager.guid].address(manager.port).guid
-    meant = {End(node.guid, port): PortKeys() for node, port in fabric.end_ports()}
-    for end in meant if file else ():
-        node = fabric.nodes[end.guid]
-        keys = file.keys_of(node.kind, node.address(end.port).guid, manager_guid) if file else ()
-        meant[end] = PortKeys(frozenset(keys[:MAX_PARTITIONS_OF_A_PORT]))
-    # Ports that are alike, both as they are and as they are meant to be, are judged together.
+    meant = {}
+    for node, port in fabric.end_ports():
+        keys = file.keys_of(node.kind, node.address(port).guid, manager_guid) if file else list(PortKeys().keys)
+        meant[End(node.guid, port)] = PortKeys(frozenset(keys[:MAX_PARTITIONS_OF_A_PORT]))
     numbers: dict[tuple[_Reach, _Reach], int] = {}
     reaches = ((_reach(held(end), held(fabric.cable(end).b)), _reach(meant[end], PortKeys())) for end in hosts)
     kinds = {end: numbers.setdefault(both, len(numbers)) for end, both in zip(hosts, reaches, strict=True)}
@@ -187,7 +194,7 @@ def check_access(
 
 
 def share_a_partition(keys: Iterable[int], others: Iterable[int]) -> bool:
-    """One in which at least one of the two ports is a full member."""
+    """Whether two P_Key tables have a partition in common, of which at least one is a full member."""
     return not _matching(others).isdisjoint(keys)
 
 
@@ -197,14 +204,15 @@ def _matching(keys: Iterable[int]) -> frozenset[int]:
 
 
 def _covered(keys: Iterable[int]) -> frozenset[int]:
-    """The keys that claim no more than these."""
+    """The keys that claim no more than these: each of them, and its limited form."""
     return frozenset(form for key in keys for form in (key, key & DEFAULT_PARTITION))
 
 
 def _reach(host: PortKeys, facing: PortKeys) -> _Reach:
-    sent, taken = host.keys, _matching(host.keys)
+    """`facing` is the port at the other end of the host's cable."""
+    taken = _matching(host.keys)
     return _Reach(
-        sent & _covered(facing.keys) if facing.filters_inbound else sent,
+        host.keys & _covered(facing.keys) if facing.filters_inbound else host.keys,
         taken & _matching(facing.keys) if facing.filters_outbound else taken,
     )
 
@@ -237,6 +245,7 @@ def _pairs_among(chosen: Flags, kinds: dict[End, int]) -> Mismatch | None:
 def _filtering_trunks(
     fabric: Fabric, tables: Tables, held: Callable[[End], PortKeys], reaches: Mapping[End, _Reach]
 ) -> list[End]:
+    """The ports between switches that would stop a P_Key, for each P_Key whose traffic meets such a port."""
     in_use = frozenset[int]().union(*(reach.sent for reach in set(reaches.values())))
     stoppers: dict[int, dict[End, End]] = {}
     """By key: each port that would stop it, under the port that sends the packets which it would stop."""
@@ -260,8 +269,7 @@ def _leaves_by(fabric: Fabric, tables: Tables, reaches: Mapping[End, _Reach], ke
     wiring = Wiring(fabric)
     marked = wiring.slots_of(ports)
     homes = wiring.home[np.array([key in reaches[end].sent for end in wiring.hosts]) & (wiring.home != NOWHERE)]
-    owners, lids = every_lid(wiring.host_targets(tables.lids).lid, wiring.lid_counts(tables.lmcs)[: len(wiring.hosts)])
-    taken = np.flatnonzero(np.array([key in reaches[end].taken for end in wiring.hosts])[owners])
-    targets = wiring.host_targets(tables.lids).select(owners[taken])._replace(lid=lids[taken])
-    batches = routes_in_batches(wiring, tables, targets)
+    hosts, targets = wiring.every_host_lid(tables)
+    is_taken = np.array([key in reaches[end].taken for end in wiring.hosts])[hosts]
+    batches = TableView(wiring, tables).routes_in_batches(targets.select(is_taken))
     return any(routes.meets(marked.take(routes.slot))[homes].any() for _, routes in batches)

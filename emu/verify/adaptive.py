@@ -5,6 +5,7 @@ class make a graph, and many classes are worked through at once, with one bit fo
 its graph does. Any channel into a switch may wait for any channel out of it that the same class uses.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -14,59 +15,61 @@ from numpy.typing import NDArray
 from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.choices import Choices
-from emu.verify.flows import Flows
-from emu.verify.forwarding import batches
+from emu.verify.forwarding import Flows, batches
 from emu.verify.lanes import Lanes
 from emu.verify.outcome import MAX_PATH_HOPS, Outcome
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring, distinct, every_lid, ragged
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring, distinct, ragged
 
 Bits: TypeAlias = NDArray[np.uint64]
-"""Each row is a set of classes."""
+"""Each row is a set of classes, with a bit for each."""
 
 _CLASSES_AT_ONCE = 512
 
 
 class _Class(NamedTuple):
+    """Destinations that are alike for the packets of one SL."""
+
     choices: Indices
-    """By switch."""
+    """The choice of each switch."""
     goal: int
     """The slot that delivers to the first of its destinations."""
     sending: Flags
-    """By group of sources: whether it sends there on the SL in hand."""
+    """Whether each source group sends there on that SL."""
     members: list[int]
+    """The destinations, by their places among the LIDs that are checked."""
 
 
 class AdaptivePaths:
-    """Adds the turns, lanes and loads of all choices to `flows`, and keeps what becomes of each source and LID."""
+    """Making one runs the check. It adds the turns, VLs and loads of all choices to `flows`, and keeps the outcomes."""
 
     def __init__(self, wiring: Wiring, tables: Tables, lanes: Lanes, flows: Flows) -> None:
         self._wiring = wiring
         self._lanes = lanes
         self._flows = flows
         self._choices = Choices(wiring, tables)
-        base_lids = wiring.host_targets(tables.lids).lid
-        hosts, lids = every_lid(base_lids, wiring.lid_counts(tables.lmcs)[: len(base_lids)])
-        is_routed = (wiring.home[hosts] != NOWHERE) & (lids > 0) & (lids <= MAX_UNICAST_LID)
+        hosts, (lids, homes, _) = wiring.every_host_lid(tables)
+        is_routed = (homes != NOWHERE) & (lids > 0) & (lids <= MAX_UNICAST_LID)
         self._hosts, self._lids = hosts[is_routed], lids[is_routed]
-        self._counts_as_load = wiring.compute[self._hosts] & (self._lids == base_lids[self._hosts])
+        is_base_lid = np.diff(hosts, prepend=NOWHERE)[is_routed] > 0
+        self._counts_as_load = wiring.compute[self._hosts] & is_base_lid
         self._column_of = np.full(MAX_UNICAST_LID + 2, len(self._lids))
         self._column_of[self._lids] = np.arange(len(self._lids))
         self._outcome = np.zeros((len(self._lids) + 1, len(lanes.home)), np.uint8)
         self._hops = np.zeros_like(self._outcome)
-        self._slot_routes = np.zeros(wiring.switch_count * SLOTS_PER_SWITCH)
+        self._slot_routes = np.zeros(wiring.slot_count)
         for level in range(lanes.level_count):
             classes = self._classes(level)
             for start in range(0, len(classes), _CLASSES_AT_ONCE):
                 self._follow(classes[start : start + _CLASSES_AT_ONCE], level)
-        routes = self._slot_routes.take(wiring.channel_switch * SLOTS_PER_SWITCH + wiring.channel_port)
+        routes = self._slot_routes.take(wiring.channel_slot)
         flows.channel_routes += np.rint(routes.round(6)).astype(np.intp)
 
     def outcome(self, lids: Indices) -> ByteArray:
-        """By [group of sources, place in `lids`]."""
+        """The worst outcome of any way, by [source group, place in `lids`]."""
         return self._outcome.take(self._column_of.take(lids, mode="clip"), axis=0).T
 
     def hops(self, lids: Indices) -> ByteArray:
-        """Of the longest way, indexed like `outcome`."""
+        """The hops of the longest way, by [source group, place in `lids`]."""
         return self._hops.take(self._column_of.take(lids, mode="clip"), axis=0).T
 
     def _classes(self, level: int) -> list[_Class]:
@@ -74,20 +77,19 @@ class AdaptivePaths:
         classes: dict[tuple[bytes, bytes, int], _Class] = {}
         for batch in batches(len(self._lids), wiring.switch_count):
             lids, hosts = self._lids[batch], self._hosts[batch]
-            sending = lanes.levels(lids) == level
-            if (pathless := lanes.pathless(lids)) is not None:
-                sending &= ~pathless
-            choices = self._choices.for_lids(lids, level).T.copy()
-            for column in np.flatnonzero(sending.any(axis=0)).tolist():
-                home = int(wiring.home[hosts[column]])
-                goal = home * SLOTS_PER_SWITCH + int(wiring.home_port[hosts[column]])
-                alike = choices[column].astype(np.int32)
-                ends_alike = alike[home] == goal and not lanes.drops  # else the last port may make a difference
-                if ends_alike:
-                    alike[home] = NOWHERE
-                key = alike.tobytes(), sending[:, column].tobytes(), NOWHERE if ends_alike else goal
+            sending = ((lanes.levels(lids) == level) & lanes.has_path_record(lids)).T.copy()
+            choices = self._choices.for_lids(lids, level).T
+            goals = wiring.home_slot[hosts]
+            # The right last port makes no difference, unless a port may refuse the packet.
+            last_entries = np.arange(len(lids)), wiring.home[hosts]
+            ends_alike = (choices[last_entries] == goals) & (not lanes.drops)
+            alike = choices.astype(np.int32, order="C")
+            alike[last_entries] = np.where(ends_alike, NOWHERE, alike[last_entries])
+            ends = np.where(ends_alike, NOWHERE, goals).tolist()
+            for column in np.flatnonzero(sending.any(axis=1)).tolist():
+                key = alike[column].tobytes(), sending[column].tobytes(), ends[column]
                 if key not in classes:
-                    classes[key] = _Class(choices[column].copy(), goal, sending[:, column].copy(), [])
+                    classes[key] = _Class(choices[column].copy(), goals[column], sending[column].copy(), [])
                 classes[key].members.append(batch.start + column)
         return list(classes.values())
 
@@ -96,23 +98,27 @@ class AdaptivePaths:
         graph = _Graph(self._wiring, self._choices, classes)
         hops, outcome = graph.outcomes(lanes, level)
         sending = np.array([each.sending for each in classes]).T
-        for number, each in enumerate(classes):
-            cells = np.ix_(np.array(each.members), np.flatnonzero(each.sending))
-            self._outcome[cells] = outcome[each.sending, number]
-            self._hops[cells] = hops[each.sending, number]
+        members = np.concatenate([each.members for each in classes])
+        class_of = np.arange(len(classes)).repeat([len(each.members) for each in classes])
+        self._outcome[members] |= (outcome * sending).T.take(class_of, axis=0)  # each pair has only one SL
+        self._hops[members] |= (hops * sending).T.take(class_of, axis=0)
         delivered = sending & (outcome == Outcome.DELIVERED)
         graph.add_turns(_packed(delivered), lanes, level, self._flows)
 
-        targets = np.array([self._counts_as_load[each.members].sum() for each in classes])
-        group, flow = np.nonzero(routes := delivered * np.outer(lanes.compute_size, targets).astype(np.float64))
+        routes = delivered * np.outer(lanes.compute_size, np.bincount(class_of, self._counts_as_load[members]))
+        group, flow = np.nonzero(routes)
         lids = self._lids[[each.members[0] for each in classes]]
         levels = np.full(len(classes), level, np.uint8)
-        for _, slot, amount in self._choices.spread(lids, levels, flow, lanes.home[group], routes[group, flow]):
-            self._slot_routes += np.bincount(slot, amount, len(self._slot_routes))
+        for hop, amount in self._choices.spread(lids, levels, flow, lanes.home[group], routes[group, flow]):
+            self._slot_routes += np.bincount(hop.slot, amount, len(self._slot_routes))
 
 
 class _Graph:
-    """An outlet is a slot that some class uses. They are in order, so those of a switch stand together."""
+    """The graphs of some classes, all at once.
+
+    An outlet is a slot that some class uses. Outlets are in order, so those of a switch stand together. `_uses` has the
+    classes that may leave by each outlet, and `_moving` has the same for only the outlets that lead to a switch.
+    """
 
     def __init__(self, wiring: Wiring, choices: Choices, classes: list[_Class]) -> None:
         self._wiring = wiring
@@ -132,12 +138,15 @@ class _Graph:
         self._moving: Bits = self._uses * (self._channel != NOWHERE)[:, None]
 
     def outcomes(self, lanes: Lanes, level: int) -> tuple[ByteArray, ByteArray]:
-        """The hops of the longest way and the outcome, both by [group of sources, class]."""
+        """The hops of the longest way and the outcome, both by [source group, class]."""
         hops = np.zeros((len(lanes.home), self._count), np.intp)
-        further, going_on = None, self._by_switch(self._moving)
-        while further is None or (going_on != further).any():
+        # After n rounds, `going_on` has the classes with a way of more than n hops. Those that stay in it have a loop.
+        before = None
+        going_on = self._by_switch(self._moving)
+        while before is None or (going_on != before).any():
             hops += self._unpacked(going_on[lanes.home])
-            further, going_on = going_on, self._by_switch(self._moving & going_on[self._peer])
+            before = going_on
+            going_on = self._by_switch(self._moving & before[self._peer])
         outcome = np.where(hops > MAX_PATH_HOPS, Outcome.TOO_LONG, Outcome.DELIVERED).astype(np.uint8)
         failures = [*self._refusals(lanes, level), *self._dead_ends(lanes), (Outcome.LOOP, going_on[lanes.home])]
         for kind, failing in failures:
@@ -146,6 +155,7 @@ class _Graph:
         return hops.clip(max=MAX_PATH_HOPS + 1).astype(np.uint8), outcome
 
     def _dead_ends(self, lanes: Lanes) -> Iterator[tuple[Outcome, Bits]]:
+        """Each outcome of a wrong last outlet, with the classes in which each source group may meet it."""
         ends = np.flatnonzero(self._channel == NOWHERE)
         lost = np.zeros_like(self._uses)
         lost[ends] = self._uses[ends] & ~_packed(self._slots[ends, None] == self._goals)
@@ -154,7 +164,10 @@ class _Graph:
             yield Outcome(kind), self._leading_to(lost * (kinds == kind)[:, None])[lanes.home]
 
     def _refusals(self, lanes: Lanes, level: int) -> Iterator[tuple[Outcome, Bits]]:
-        """A port's lane, and so its refusal, depends on where a packet came in: by a channel, or from a source."""
+        """Each way in which a port refuses a packet, with the classes in which each source group may meet it.
+
+        The VL, and so the refusal, depends on the inlet by which the packet came: a channel, or a source's cable.
+        """
         if not lanes.drops:
             return
         onward = np.flatnonzero(self._channel != NOWHERE)
@@ -168,7 +181,7 @@ class _Graph:
             yield Outcome(kind), self._leading_to(lost)[lanes.home] | refused[len(onward) :]
 
     def add_turns(self, sources: Bits, lanes: Lanes, level: int, flows: Flows) -> None:
-        """`sources` has the classes that each group of sources sends to."""
+        """Record the turns and VLs that packets can reach. `sources` has the classes that each group sends to."""
         count = self._wiring.switch_count
         reached = fresh = _gathered(sources, lanes.home, count)
         while fresh.any():
@@ -178,16 +191,16 @@ class _Graph:
         is_busy = np.bitwise_or.reduce(carried, axis=1) > 0
         place, second = self._outlets_of(self._peer[is_busy])
         first = np.flatnonzero(is_busy)[place]
-        first, second = first[is_busy[second]], second[is_busy[second]]
-        turning = carried[first] & carried[second]
-        is_taken = turning.any(axis=1)
-        first, second, turning = first[is_taken], second[is_taken], turning[is_taken]
+        turning = carried.take(first, axis=0) & carried.take(second, axis=0)
+        taken = np.flatnonzero(functools.reduce(np.bitwise_or, turning.T))  # far quicker than `any` along a short axis
+        first, second = first.take(taken), second.take(taken)
         turns = self._channel[first], self._channel[second]
         lane = lanes.next_lane(*turns, np.full(len(first), level, np.uint8))
         if not lanes.remapped:
             flows.lanes_used[level] |= is_busy.any()
             flows.dependencies.add(*turns, (lane, lane))
             return
+        turning = turning.take(taken, axis=0)
         group, outlet = self._outlets_of(lanes.home)
         group, outlet = group[is_busy[outlet]], outlet[is_busy[outlet]]
         first_lane = lanes.first_lane(group, self._channel[outlet], np.full(len(group), level, np.uint8))
@@ -208,9 +221,11 @@ class _Graph:
         return found
 
     def _by_switch(self, by_outlet: Bits) -> Bits:
+        """The union of the sets of each switch's outlets."""
         return np.bitwise_or.reduceat(by_outlet, self._starts[:-1])
 
     def _outlets_of(self, switches: Indices) -> tuple[Indices, Indices]:
+        """For each outlet of each of these switches: the place of its switch, and the outlet."""
         return ragged(self._starts[switches], np.diff(self._starts)[switches])
 
     def _unpacked(self, bits: Bits) -> Flags:

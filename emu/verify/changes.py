@@ -1,4 +1,4 @@
-"""What differs between two sets of tables."""
+"""What differs between two sets of tables: LFT entries, port groups, SLs, and the paths of host pairs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,14 +10,16 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.choices import Choices
 from emu.verify.forwarding import Forwarding, TableView, batches
-from emu.verify.wiring import UNKNOWN_PORT, Flags, Indices, Wiring, every_lid
+from emu.verify.wiring import UNKNOWN_PORT, Indices, Wiring, every_lid
 
 
 @attrs.frozen(eq=False, repr=False)
 class MovedPairs:
+    """The host pairs whose path has changed."""
+
     count: int
     pairs: list[tuple[End, End]]
-    """The first few as (source, destination), by destination and then by source, in the fabric's order."""
+    """The first few, as (source, destination), by destination and then by source, in the fabric's order."""
 
 
 class GroupKeys:
@@ -32,7 +34,7 @@ class GroupKeys:
             self._sides.append((tables, np.array([places.setdefault(ports, len(places)) for ports in members])))
 
     def of_switch(self, side: int, guid: int, lids: Indices) -> Indices:
-        """`side` is 0 for the first tables, and 1 for the second. A key is 0 where the switch does not adapt."""
+        """A switch's key for each LID, or 0 where it does not adapt. `side` is 0 for the first tables, else 1."""
         tables, places = self._sides[side]
         groups = tables.groups
         if groups is None or not (sl_mask := groups.sl_masks.get(guid, 0) & self._sl_mask):
@@ -56,10 +58,8 @@ def group_text(tables: Tables, guid: int, lid: int) -> str:
 
 def entries_changed(before: Tables, after: Tables) -> int:
     """The entries, by switch and LID, that must be written to reach `after`. A switch that is gone has none."""
-    if before.rows == after.rows and before.ports.shape == after.ports.shape == (len(after.rows), after.ports.shape[1]):
-        return sum(
-            int(np.count_nonzero(before.ports[rows] != after.ports[rows])) for rows in batches(*after.ports.shape)
-        )
+    if before.rows == after.rows and before.ports.shape == after.ports.shape and len(after.ports) == len(after.rows):
+        return sum(int(np.count_nonzero(before.ports[at] != after.ports[at])) for at in batches(*after.ports.shape))
     return sum(int(np.count_nonzero(old != new)) for _, old, new in paired_rows(before, after))
 
 
@@ -77,7 +77,7 @@ def paired_rows(before: Tables, after: Tables) -> Iterator[tuple[int, ByteArray,
 def entries_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
     """The entries whose port or group differs, by switch and destination port, however the LIDs are numbered.
 
-    Doubtful ones do not count."""
+    Entries that a damaged dump leaves in doubt do not count."""
     wiring = Wiring(fabric)
     counts = _common_lid_counts(wiring, first, second)
     sides = [(TableView(wiring, each), every_lid(wiring.all_lids(each.lids), counts)[1]) for each in (first, second)]
@@ -119,7 +119,8 @@ def levels_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
 
 
 def _levels_from(tables: Tables, source_guid: int, lids: Indices) -> ByteArray:
-    service, levels = tables.service_levels, np.zeros(len(lids), np.uint8)
+    service = tables.service_levels
+    levels = np.zeros(len(lids), np.uint8)
     if service is not None and source_guid in service.rows:
         listed = lids < service.levels.shape[1]
         levels[listed] = service.levels[service.rows[source_guid], lids[listed]]
@@ -136,16 +137,17 @@ def moved_pairs(
     recabled = _recabled(fabric_before, fabric_after)
     hosts = np.flatnonzero([_peer(fabric_after, end) is not None for end in wiring.hosts])
     replugged = np.array([wiring.hosts[host] in recabled for host in hosts], bool)
-    homes = wiring.home[hosts]
     old, new = TableView(wiring, before), TableView(wiring, after)
     old_lids, new_lids = wiring.host_targets(before.lids).lid[hosts], wiring.host_targets(after.lids).lid[hosts]
     recabled_slots = wiring.slots_of(recabled)
     lid_counts = _common_lid_counts(wiring, before, after)[hosts]
     choices = Choices(wiring, before) if before.groups or after.groups else None
     keys = {level: GroupKeys(before, after, 1 << level) for level in _levels_in_use(before)}
-    count, pairs = 0, list[tuple[End, End]]()
+    count = 0
+    pairs: list[tuple[End, End]] = []
     for batch in batches(len(hosts), max(wiring.switch_count, len(hosts) // 8)):
-        diverted = np.zeros((wiring.switch_count, len(hosts[batch])), bool)
+        by_switch = np.zeros((wiring.switch_count + 1, len(hosts[batch])), bool)
+        diverted = by_switch[:-1]  # the last row is for the hosts that are on no switch
         for offset in range(lid_counts[batch].max()):
             offsets = offset % lid_counts[batch]
             lids = old_lids[batch] ^ offsets, new_lids[batch] ^ offsets
@@ -158,7 +160,7 @@ def moved_pairs(
             for level, of_level in keys.items():
                 then, now = (of_level.of_switches(side, wiring.switch_guids, lids[side]) for side in (0, 1))
                 diverted |= choices.meets(lids[0], level, np.where(then | now, then != now, changed), recabled_slots)
-        moved = _by_source(diverted, homes) | replugged[:, None]
+        moved = by_switch.take(wiring.home[hosts], axis=0) | replugged[:, None]
         np.fill_diagonal(moved[batch], False)
         count += int(np.count_nonzero(moved))
         if len(pairs) < limit:
@@ -171,11 +173,6 @@ def _levels_in_use(tables: Tables) -> list[int]:
     if tables.groups is None or tables.service_levels is None:
         return [0]
     return [int(level) for level in np.flatnonzero(np.bincount(tables.service_levels.levels.ravel()))]
-
-
-def _by_source(by_switch: Flags, homes: Indices) -> Flags:
-    """A host that is on no switch takes the last row, which is added here."""
-    return np.vstack([by_switch, np.zeros(by_switch.shape[1], bool)]).take(homes, axis=0)
 
 
 def _peer(fabric: Fabric, end: End) -> tuple[int, int] | None:

@@ -1,5 +1,12 @@
-"""The verdict on a set of tables. It reads only the cabling and the tables, and shares no code with the routers."""
+"""The verdict on a set of tables, from the cabling and the tables alone.
 
+The checker takes the destinations in batches. For each it finds where the path from every switch ends, and reads off
+the fate of every source group (see `lanes`). The paths that deliver add their turns to the channel dependency graph,
+which is searched for a credit loop at the end. A few paths of each kind of failure are traced again, as examples.
+"""
+
+import collections
+import enum
 from collections.abc import Collection, Iterator
 
 import attrs
@@ -8,11 +15,9 @@ import numpy as np
 from emu.fabric.guards import require_loaded
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray, Tables
-from emu.verify.cycles import find_cycle
-from emu.verify.distances import distances
-from emu.verify.flows import Flows
-from emu.verify.forwarding import Routes, TableView, routes_in_batches
-from emu.verify.imbalance import find_imbalance
+from emu.verify.cdg import find_cycle
+from emu.verify.even_spread import distances, find_imbalance
+from emu.verify.forwarding import Flows, Routes, TableView
 from emu.verify.lanes import Lanes
 from emu.verify.outcome import Outcome
 from emu.verify.paths import Path, trace_paths
@@ -37,55 +42,68 @@ def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> 
 
 
 def check_with_other_levels(fabric: Fabric, tables: Tables, other: Tables) -> Verdict:
-    """Of the same routes under two sets of SLs, where each host may use either. The first is sound by itself."""
+    """Judge the same routes under two sets of SLs, where each host may use either. `tables` must be sound alone."""
     wiring = Wiring(fabric)
-    checkers = Checker(wiring, tables), Checker(wiring, other)
-    for checker in checkers:
-        checker.run()
-    tails, heads = np.hstack([checker.flows.dependencies.edges() for checker in checkers])
-    verdict = checkers[1 if checkers[1].verdict.failures else 0].verdict_with_multicast()
-    return attrs.evolve(verdict, credit_loop=checkers[0].credit_loop(find_cycle(tails, heads)))
+    first, second = Checker(wiring, tables), Checker(wiring, other)
+    first.run()
+    verdict = (second if second.run().failures else first).verdict_with_multicast()
+    loop = credit_loop(wiring, first.flows.dependencies.edges(), second.flows.dependencies.edges())
+    return attrs.evolve(verdict, credit_loop=loop)
+
+
+def credit_loop(wiring: Wiring, *graphs: Indices) -> list[Channel] | None:
+    """A credit loop that the edges of some channel dependency graphs close together."""
+    return _channels_of(wiring, find_cycle(*np.hstack(graphs))) if graphs else None
+
+
+class _Direction(enum.IntEnum):
+    HOST_TO_HOST = 0
+    HOST_TO_SWITCH = 1
+    SWITCH_TO_HOST = 2
 
 
 class Checker:
-    """It runs once. What it has found then is there for a later check to build on."""
+    """One check. It runs once, and then keeps what it has found, for a later check to build on.
+
+    It refers to end ports by their numbers in the wiring.
+    """
 
     verdict: Verdict
 
-    def __init__(self, wiring: Wiring, tables: Tables) -> None:
-        self.wiring, self.tables = wiring, tables
-        self.lanes = Lanes(wiring, tables)
+    def __init__(self, wiring: Wiring, tables: Tables, senders: Flags | None = None) -> None:
+        """`senders` flags the hosts whose paths count, if not all do."""
+        self.wiring = wiring
+        self.tables = tables
+        self.lanes = Lanes(wiring, tables, senders)
         self.flows = Flows(wiring, self.lanes)
+        self.hosts = wiring.host_targets(tables.lids)
+        self.switches = wiring.switch_targets(tables.lids)
+        self.total_hops = 0
+        self.longest: Indices = np.zeros(len(wiring.hosts), np.intp)
+        """The hops of the longest path to each host."""
+        self.troubled_lids: list[int] = []
+        """The destinations with a failure, a detour or a bad entry."""
+        self._view = TableView(wiring, tables)
+        self._ends = Targets(*map(np.concatenate, zip(self.hosts, self.switches, strict=True)))
+        self._lid_counts = wiring.lid_counts(tables.lmcs)
+        self._failed = collections.Counter[tuple[_Direction, Outcome]]()
+        self._examples: dict[tuple[_Direction, Outcome], list[Path]] = collections.defaultdict(list)
+        self._failed_aggregation_pairs = self._detours = self._stray_entries = self._looping_entries = 0
+        self._detour_examples: list[tuple[Path, int]] = []
+        self._entry_examples: list[Path] = []
         self._adaptive = None
-        if tables.groups:
+        if tables.groups and len(self.lanes.home):
             from emu.verify.adaptive import AdaptivePaths  # noqa: PLC0415 - it takes 1 ms
 
             self._adaptive = AdaptivePaths(wiring, tables, self.lanes, self.flows)
-        self.hosts, self.switches = wiring.host_targets(tables.lids), wiring.switch_targets(tables.lids)
-        self._lid_counts = wiring.lid_counts(tables.lmcs)
-        self._failed: dict[tuple[bool, Outcome], int] = {}
-        self._examples: dict[tuple[bool, Outcome], list[Path]] = {}
-        self._failed_answers: dict[Outcome, Failure] = {}
-        self.total_hops = self._detours = self._stray_entries = self._looping_entries = 0
-        self._failed_aggregation_pairs = 0
-        self._detour_examples: list[tuple[Path, int]] = []
-        self._entry_examples: list[Path] = []
-        self.longest: Indices = np.zeros(len(wiring.hosts), np.intp)
-        """By destination host: the most hops."""
-        self.troubled_lids: list[int] = []
-        """The destinations with a failure, a detour or a bad entry."""
 
     def run(self, hosts: Indices | None = None, switches: Indices | None = None) -> Verdict:
-        """Follow the paths to these destinations, by default all."""
+        """Follow the paths to these destinations, by default to all, and give the verdict on unicast."""
         wiring = self.wiring
         self.follow_hosts(np.arange(len(wiring.hosts)) if hosts is None else hosts)
         self._check_hosts_off_the_switches()
         self._follow_switches(np.arange(wiring.switch_count) if switches is None else switches)
-        failures = [
-            Failure(outcome, to_switches, count, self._examples[to_switches, outcome])
-            for (to_switches, outcome), count in sorted(self._failed.items())
-        ]
-        failures += self._answers_worth_telling(failures)
+        failures = self._failures()
         failed_pairs = sum(failure.count for failure in failures if not failure.to_switches)
         senders = np.array(wiring.switch_guids, np.uint64)[wiring.channel_switch]
         holders = self._lid_holders()
@@ -94,7 +112,7 @@ class Checker:
             host_ports=len(wiring.hosts),
             failures=failures,
             failed_aggregation_pairs=self._failed_aggregation_pairs,
-            credit_loop=self.credit_loop(self.flows.dependencies.cycle()),
+            credit_loop=_channels_of(wiring, self.flows.dependencies.cycle()),
             lanes=max(1, int(self.flows.lanes_used.sum())),
             mean_hops=self.total_hops / max(1, len(wiring.hosts) * (len(wiring.hosts) - 1) - failed_pairs),
             max_hops=int(self.longest.max(initial=0)),
@@ -114,33 +132,38 @@ class Checker:
         return self.verdict
 
     def verdict_with_multicast(self) -> Verdict:
-        """After `run`, whose verdict is of unicast alone."""
+        """The verdict of `run`, with that on the multicast tables, whose turns may close a credit loop too."""
         if self.tables.multicast is None:
             return self.verdict
         from emu.verify.multicast import check_multicast  # noqa: PLC0415 - it takes 4 ms
 
-        multicast, (tails, heads) = check_multicast(self.wiring, self.tables, self.tables.multicast)
+        multicast, edges = check_multicast(self.wiring, self.tables, self.tables.multicast)
         loop = self.verdict.credit_loop
         if loop is None:
-            edges = self.flows.dependencies.edges()
-            loop = self.credit_loop(find_cycle(np.append(edges[0], tails), np.append(edges[1], heads)))
+            loop = credit_loop(self.wiring, self.flows.dependencies.edges(), edges)
             multicast = attrs.evolve(multicast, closes_credit_loop=loop is not None)
         return attrs.evolve(self.verdict, credit_loop=loop, multicast=multicast)
 
+    def failing_paths(self, hosts: Indices) -> Iterator[tuple[Indices, Flags]]:
+        """In place of `run`: batches of these hosts, with whether the path fails, by [source group, host]."""
+        for batch, routes in self._view.routes_in_batches(self.hosts.select(hosts), len(self.lanes.home)):
+            yield hosts[batch], self._follow_lids(routes, self.hosts.lid[hosts[batch]]) != Outcome.DELIVERED
+
     def follow_hosts(self, chosen: Indices) -> None:
+        """Follow the paths to every LID of these hosts, from all hosts and all switches."""
         wiring, lanes = self.wiring, self.lanes
         leaves = distinct(lanes.home[lanes.compute_size > 0])
         # The last row and column stand for the switches with no compute port, whose paths are never detours.
         fewest = np.full((len(leaves) + 1,) * 2, np.iinfo(np.uint8).max, np.uint8)
-        fewest[:-1, :-1] = distances(wiring, leaves)
+        fewest[:-1, :-1] = distances(wiring.channel_switch, wiring.channel_peer, wiring.switch_count, leaves, leaves)
         source_leaf = np.where(lanes.compute_size > 0, leaves.searchsorted(lanes.home), NOWHERE)
         target_leaf = np.where(wiring.compute & (wiring.home != NOWHERE), leaves.searchsorted(wiring.home), NOWHERE)
-        for batch, routes in routes_in_batches(wiring, self.tables, self.hosts.select(chosen), len(lanes.home)):
+        for batch, routes in self._view.routes_in_batches(self.hosts.select(chosen), len(lanes.home)):
             hosts = chosen[batch]
             outcome = self._follow_lids(routes, self.hosts.lid[hosts], wiring.compute[hosts])
-            for columns, lids, others in self._to_other_lids(self.hosts, hosts, self._lid_counts[hosts]):
-                _add_failures(outcome, columns, self._follow_lids(others, lids, np.zeros(len(lids), bool)))
-                self._note_bad_entries(others, hosts[columns], wiring.hosts, self.hosts)
+            for columns, lids, others in self._to_other_lids(hosts):
+                _add_failures(outcome, columns, self._follow_lids(others, lids))
+                self._note_bad_entries(others, hosts[columns])
             hops = routes.hops.take(lanes.home, axis=0)
             if self._adaptive:
                 hops = np.maximum(hops, self._adaptive.hops(self.hosts.lid[hosts]))
@@ -151,150 +174,138 @@ class Checker:
             self.longest[hosts] = hops.max(axis=0, initial=0)
             shortest = fewest.take(target_leaf[hosts], axis=0).take(source_leaf, axis=1).T
             self._note_detours(hops > shortest, shortest, hosts)
-            self._note_bad_entries(routes, hosts, wiring.hosts, self.hosts)
-            self._note_failed_answers(routes, hosts)
+            self._note_bad_entries(routes, hosts)
+            # A switch answers a host, or sends a manager its traps, by its own entry for that port's base LID.
+            self._note_failures_from(_Direction.SWITCH_TO_HOST, routes.outcome, np.arange(wiring.switch_count), hosts)
 
-    def undelivered(self) -> Flags:
-        """In place of `run`: whether the path to each host port's base LID fails, by [port, group of sources]."""
-        fails = np.zeros((len(self.wiring.hosts), len(self.lanes.home)), bool)
-        for hosts, routes in routes_in_batches(self.wiring, self.tables, self.hosts, len(self.lanes.home)):
-            outcome = self._follow_lids(routes, self.hosts.lid[hosts], np.zeros(len(hosts), bool))
-            fails[hosts] = outcome.T != Outcome.DELIVERED
-        return fails
+    def _follow_switches(self, chosen: Indices) -> None:
+        """Follow the paths to every LID of these switches. Only those from switches with hosts must arrive."""
+        homes = distinct(self.lanes.home)
+        for batch, routes in self._view.routes_in_batches(self.switches.select(chosen)):
+            ends = len(self.wiring.hosts) + chosen[batch]
+            outcome = routes.outcome.take(homes, axis=0)
+            for columns, _, others in self._to_other_lids(ends):
+                _add_failures(outcome, columns, others.outcome.take(homes, axis=0))
+            self._note_failures_from(_Direction.HOST_TO_SWITCH, outcome, homes, ends)
+            self._note_bad_entries(routes, ends)
 
-    def _follow_lids(self, routes: Routes, lids: Indices, counts_as_load: Flags) -> ByteArray:
-        """The outcome by [group, column]. Management packets keep to the static path, so that must work as well."""
+    def _follow_lids(self, routes: Routes, lids: Indices, counts_as_load: Flags | bool = False) -> ByteArray:
+        """The outcomes by [source group, column]. Management packets do not adapt, so the static path must work too."""
         if not self._adaptive:
             return self.flows.follow(routes, lids, counts_as_load)
-        outcome = self.flows.follow(routes, lids, np.zeros(len(lids), bool))
-        _add_failures(outcome, np.arange(len(lids)), self._adaptive.outcome(lids))
-        return outcome
+        outcome = self.flows.follow(routes, lids)
+        return np.where(outcome == Outcome.DELIVERED, self._adaptive.outcome(lids), outcome)
 
-    def _to_other_lids(
-        self, targets: Targets, which: Indices, lid_counts: Indices
-    ) -> Iterator[tuple[Indices, Indices, Routes]]:
-        """For each offset from the base LIDs: the places in `which` that have such a LID, the LIDs, and the routes."""
+    def _to_other_lids(self, ends: Indices) -> Iterator[tuple[Indices, Indices, Routes]]:
+        """For each offset from the base LIDs: the places in `ends` that have such a LID, the LIDs, and the routes."""
+        lid_counts = self._lid_counts[ends]
         for offset in range(1, int(lid_counts.max(initial=1))):
             columns = np.flatnonzero(lid_counts > offset)
-            chosen = targets.select(which[columns])
-            chosen = chosen._replace(lid=chosen.lid ^ offset)
-            yield columns, chosen.lid, TableView(self.wiring, self.tables).routes(chosen)
-
-    def _note_failed_pairs(self, outcome: ByteArray, hosts: Indices) -> None:
-        lanes, ends = self.lanes, self.wiring.hosts
-        own_group = np.arange(len(lanes.home))[:, None] == lanes.group_of[hosts]
-        pairs = lanes.size[:, None] - own_group
-        of_compute = (lanes.compute_size[:, None] - own_group) * self.wiring.compute[hosts]
-        self._failed_aggregation_pairs += int((pairs - of_compute)[outcome != Outcome.DELIVERED].sum())
-        for kind in _failures_among(outcome):
-            failed = np.where(outcome == kind, pairs, 0)
-            for group, column in _some(failed > 0, self._count(False, kind, int(failed.sum()))):
-                source = next(host for host in np.flatnonzero(lanes.group_of == group) if host != hosts[column])
-                self._examples[False, kind].append(self._trace(ends[source], ends[hosts[column]]))
-
-    def _note_failed_answers(self, routes: Routes, hosts: Indices) -> None:
-        """A switch answers a host, or sends a manager its traps, by its own entry for that port's base LID."""
-        for kind in _failures_among(routes.outcome):
-            failed = routes.outcome == kind
-            so_far = self._failed_answers.get(kind) or Failure(kind, True, 0, [], is_way_back=True)
-            cells = _some(failed, _EXAMPLES - len(so_far.examples))
-            ends = [(self.wiring.switch_ends[switch], self.wiring.hosts[hosts[column]]) for switch, column in cells]
-            examples = [*so_far.examples, *(self._trace(*pair) for pair in ends)]
-            self._failed_answers[kind] = attrs.evolve(so_far, count=so_far.count + int(failed.sum()), examples=examples)
-
-    def _answers_worth_telling(self, failures: list[Failure]) -> list[Failure]:
-        """Where paths from hosts fail, so do many on the way back, and those tell nothing new."""
-        if any(failure.outcome is not Outcome.UNKNOWN for failure in failures):
-            return []
-        answers = sorted(self._failed_answers.items())
-        return [failure for kind, failure in answers if kind is not Outcome.UNKNOWN or not failures]
-
-    def _note_detours(self, longer: Flags, shortest: ByteArray, hosts: Indices) -> None:
-        if not longer.any():
-            return
-        wiring, lanes = self.wiring, self.lanes
-        self.troubled_lids += self.hosts.lid[hosts[longer.any(axis=0)]].tolist()
-        self._detours += int(longer.sum(axis=1) @ lanes.compute_size)
-        for group, column in _some(longer, _EXAMPLES - len(self._detour_examples)):
-            source = np.flatnonzero((lanes.group_of == group) & wiring.compute)[0]
-            path = self._trace(wiring.hosts[source], wiring.hosts[hosts[column]])
-            self._detour_examples.append((path, int(shortest[group, column])))
-
-    def _note_bad_entries(self, routes: Routes, targets: Indices, ends: list[End], among: Targets) -> None:
-        if not routes.outcome.any():
-            return
-        self.troubled_lids += among.lid[targets[routes.outcome.any(axis=0)]].tolist()
-        stray = (routes.stop == Outcome.UNCABLED_PORT) | (routes.stop == Outcome.WRONG_PORT)
-        looping = routes.outcome == Outcome.LOOP
-        self._stray_entries += int(np.count_nonzero(stray))
-        self._looping_entries += int(np.count_nonzero(looping))
-        for switch, column in _some(stray | looping, _EXAMPLES - len(self._entry_examples)):
-            self._entry_examples.append(self._trace(self.wiring.switch_ends[switch], ends[targets[column]]))
+            targets = self._ends.select(ends[columns])
+            lids = targets.lid ^ offset
+            yield columns, lids, self._view.routes(targets._replace(lid=lids))
 
     def _check_hosts_off_the_switches(self) -> None:
         """Such a port's cable is inactive, or leads straight to another host: the only one that it may reach."""
         wiring = self.wiring
-        for host in np.flatnonzero(wiring.home == NOWHERE):
-            source = wiring.hosts[host]
-            peer = wiring.fabric.cable(source).b
-            others = len(wiring.hosts) - 1
-            if not wiring.fabric.nodes[peer.guid].is_switch:
-                self._note_path(self._trace(source, peer), 1)
-                others -= 1
-            if others:
-                stranger = next(end for end in wiring.hosts if end not in (source, peer))
-                self._note_path(self._trace(source, stranger), others)
-                self._failed_aggregation_pairs += 0 if wiring.compute[host] else others
+        for host in np.flatnonzero(wiring.home == NOWHERE).tolist():
+            peer = wiring.host_numbers.get(wiring.fabric.cable(wiring.hosts[host]).b)
+            strangers = len(wiring.hosts) - 1 - (peer is not None)
+            if peer is not None:
+                self._note_path(self._trace(host, peer), 1)
+            if strangers:
+                stranger = next(other for other in range(len(wiring.hosts)) if other not in (host, peer))
+                self._note_path(self._trace(host, stranger), strangers)
+                self._failed_aggregation_pairs += 0 if wiring.compute[host] else strangers
 
     def _note_path(self, path: Path, pairs: int) -> None:
-        if not path.delivered and self._count(False, path.outcome, pairs):
-            self._examples[False, path.outcome].append(path)
+        """Count one path for so many pairs of hosts that fare alike."""
+        if not path.delivered:
+            key = _Direction.HOST_TO_HOST, path.outcome
+            self._failed[key] += pairs
+            if len(self._examples[key]) < _EXAMPLES:
+                self._examples[key].append(path)
 
-    def _follow_switches(self, chosen: Indices) -> None:
-        homes, ends = distinct(self.lanes.home), self.wiring.switch_ends
-        for batch, routes in routes_in_batches(self.wiring, self.tables, self.switches.select(chosen)):
-            switches, outcome = chosen[batch], routes.outcome.take(homes, axis=0)
-            lid_counts = self._lid_counts[len(self.wiring.hosts) + switches]
-            for columns, _, others in self._to_other_lids(self.switches, switches, lid_counts):
-                _add_failures(outcome, columns, others.outcome.take(homes, axis=0))
-            for kind in _failures_among(outcome):
-                failed = outcome == kind
-                for home, column in _some(failed, self._count(True, kind, int(failed.sum()))):
-                    self._examples[True, kind].append(self._trace(ends[homes[home]], ends[switches[column]]))
-            self._note_bad_entries(routes, switches, ends, self.switches)
+    def _note_failed_pairs(self, outcome: ByteArray, hosts: Indices) -> None:
+        lanes = self.lanes
+        pairs = lanes.senders_to(hosts)
+        of_compute = (pairs - (lanes.size - lanes.compute_size)[:, None]) * self.wiring.compute[hosts]
+        self._failed_aggregation_pairs += int((pairs - of_compute)[outcome != Outcome.DELIVERED].sum())
+        for kind in _failures_among(outcome):
+            key = _Direction.HOST_TO_HOST, kind
+            failed = np.where(outcome == kind, pairs, 0)
+            self._failed[key] += int(failed.sum())
+            for group, column in _more_examples(failed > 0, self._examples[key]):
+                self._examples[key].append(self._trace(lanes.member(group, besides=hosts[column]), hosts[column]))
 
-    def _count(self, to_switches: bool, outcome: Outcome, failed: int) -> int:
-        """Add to the tally, and say how many more examples are wanted."""
-        if not failed:
-            return 0
-        key = to_switches, outcome
-        self._failed[key] = self._failed.get(key, 0) + failed
-        return _EXAMPLES - len(self._examples.setdefault(key, []))
+    def _note_failures_from(self, direction: _Direction, outcome: ByteArray, switches: Indices, ends: Indices) -> None:
+        """`outcome` has a row for each of these switches, and a column for each of these end ports."""
+        for kind in _failures_among(outcome):
+            key = direction, kind
+            failed = outcome == kind
+            self._failed[key] += int(failed.sum())
+            for row, column in _more_examples(failed, self._examples[key]):
+                self._examples[key].append(self._trace(len(self.wiring.hosts) + switches[row], ends[column]))
 
-    def _trace(self, source: End, destination: End) -> Path:
-        """The first of the paths that fails, or else that to the base LID."""
-        paths = trace_paths(self.wiring.fabric, self.tables, source, destination, inactive=self.wiring.inactive)
-        return next((path for path in paths if not path.delivered), paths[0])
+    def _note_detours(self, is_longer: Flags, shortest: ByteArray, hosts: Indices) -> None:
+        if not is_longer.any():
+            return
+        self.troubled_lids += self.hosts.lid[hosts[is_longer.any(axis=0)]].tolist()
+        self._detours += int(is_longer.sum(axis=1) @ self.lanes.compute_size)
+        for group, column in _more_examples(is_longer, self._detour_examples):
+            source = np.flatnonzero((self.lanes.group_of == group) & self.wiring.compute)[0]
+            self._detour_examples.append((self._trace(source, hosts[column]), int(shortest[group, column])))
 
-    def credit_loop(self, cycle: list[int] | None) -> list[Channel] | None:
-        if cycle is None:
-            return None
+    def _note_bad_entries(self, routes: Routes, ends: Indices) -> None:
+        """Count the stray and the looping entries for these end ports, whether or not a host's path meets them."""
+        if not routes.outcome.any():
+            return
+        self.troubled_lids += self._ends.lid[ends[routes.outcome.any(axis=0)]].tolist()
+        stray = (routes.stop == Outcome.UNCABLED_PORT) | (routes.stop == Outcome.WRONG_PORT)
+        looping = routes.outcome == Outcome.LOOP
+        self._stray_entries += int(np.count_nonzero(stray))
+        self._looping_entries += int(np.count_nonzero(looping))
+        for switch, column in _more_examples(stray | looping, self._entry_examples):
+            self._entry_examples.append(self._trace(len(self.wiring.hosts) + switch, ends[column]))
+
+    def _failures(self) -> list[Failure]:
+        """Where paths from hosts fail, so do many on the way back, and those are left out, as they tell nothing new."""
+        outward, back = list[Failure](), list[Failure]()
+        for (direction, kind), count in sorted((+self._failed).items()):
+            is_way_back = direction is _Direction.SWITCH_TO_HOST
+            to_switches = direction is not _Direction.HOST_TO_HOST
+            failure = Failure(kind, to_switches, count, self._examples[direction, kind], is_way_back=is_way_back)
+            (back if is_way_back else outward).append(failure)
+        if any(failure.outcome is not Outcome.UNKNOWN for failure in outward):
+            return outward
+        return outward + [failure for failure in back if failure.outcome is not Outcome.UNKNOWN or not outward]
+
+    def _trace(self, source: int, destination: int) -> Path:
+        """The first of the paths between two end ports that fails, or else the one to the base LID."""
         wiring = self.wiring
-        places = (divmod(vertex, wiring.channel_count) for vertex in cycle)
-        senders = [(wiring.channel_end(channel), lane) for lane, channel in places]
-        return [Channel(sender, wiring.fabric.cable(sender).b, lane) for sender, lane in senders]
+        ends = wiring.end_port(source), wiring.end_port(destination)
+        paths = trace_paths(wiring.fabric, self.tables, *ends, inactive=wiring.inactive)
+        return next((path for path in paths if not path.delivered), paths[0])
 
     def _lid_holders(self) -> dict[int, list[End]]:
         """The ports with LID 0, and with each LID that several hold."""
-        owners, lids = every_lid(np.concatenate([self.hosts.lid, self.switches.lid]), self._lid_counts)
-        hosts, holders = self.wiring.hosts, dict[int, list[End]]()
+        owners, lids = every_lid(self._ends.lid, self._lid_counts)
+        holders: dict[int, list[End]] = {}
         for at in np.flatnonzero((lids == 0) | (np.bincount(lids)[lids] > 1)):
-            owner = hosts[owners[at]] if owners[at] < len(hosts) else self.wiring.switch_ends[owners[at] - len(hosts)]
-            holders.setdefault(int(lids[at]), []).append(owner)
+            holders.setdefault(int(lids[at]), []).append(self.wiring.end_port(owners[at]))
         return holders
 
 
+def _channels_of(wiring: Wiring, cycle: list[int] | None) -> list[Channel] | None:
+    if cycle is None:
+        return None
+    vertices = (divmod(vertex, wiring.channel_count) for vertex in cycle)
+    senders = [(wiring.channel_end(channel), lane) for lane, channel in vertices]
+    return [Channel(sender, wiring.fabric.cable(sender).b, lane) for sender, lane in senders]
+
+
 def _add_failures(outcome: ByteArray, columns: Indices, further: ByteArray) -> None:
+    """In these columns, let the paths that have not failed yet take the outcome of a further path."""
     outcome[:, columns] = np.where(outcome[:, columns] == Outcome.DELIVERED, further, outcome[:, columns])
 
 
@@ -304,8 +315,8 @@ def _failures_among(outcome: ByteArray) -> list[Outcome]:
     return [Outcome(kind) for kind in np.flatnonzero(np.bincount(outcome.ravel())).tolist() if kind]
 
 
-def _some(chosen: Flags, most: int) -> list[tuple[int, int]]:
-    """The row and column of a few chosen cells, each in a column of its own."""
-    if most <= 0:
+def _more_examples(chosen: Flags, so_far: Collection[object]) -> list[tuple[int, int]]:
+    """The row and column of as many chosen cells as are still wanted for examples, each in a column of its own."""
+    if (wanted := _EXAMPLES - len(so_far)) <= 0:
         return []
-    return [(int(chosen[:, column].argmax()), int(column)) for column in np.flatnonzero(chosen.any(axis=0))[:most]]
+    return [(int(chosen[:, column].argmax()), int(column)) for column in np.flatnonzero(chosen.any(axis=0))[:wanted]]

@@ -1,121 +1,89 @@
-"""The ports among which each switch chooses for a data packet, and traffic that is spread evenly over them."""
+"""The ports among which each switch chooses for a data packet: the members of a port group, or else the LFT's port.
+
+`Choices.hops` is the one walk of traffic through such tables. The loads of the adaptive check, the permutation
+bandwidth and the flow model are all built on it.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.fabric.model import End
 from emu.fabric.tables import ByteArray, PortGroups, Tables
 from emu.verify.forwarding import TableView
 from emu.verify.outcome import MAX_PATH_HOPS
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Flags, Indices, Wiring, numbered, ragged
-
-Amounts: TypeAlias = NDArray[np.float64]
-
-
-class Shares(NamedTuple):
-    """One hop of many flows: how much of which flow leaves by which slot."""
-
-    flow: Indices
-    slot: Indices
-    amount: Amounts
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Amounts, Flags, Indices, Wiring, numbered, ragged
 
 
 class Hop(NamedTuple):
-    """One hop of many flows. A node is a flow at a switch. The arrays are by edge, which is a member of its choice."""
+    """One hop of many flows. A node is a flow at a switch, and has an edge for each port that it may take there.
+
+    The arrays are by edge.
+    """
 
     node: Indices
     flow: Indices
     slot: Indices
     members: Indices
-    """Of the whole choice."""
+    """The number of edges that its node has."""
     onward: Indices
     """The node of the next hop, or `onward_count` where the way ends."""
     onward_count: int
 
 
 class Choices:
-    """A choice is a set of one switch's slots. One with only a static port has the number of that slot.
+    """A choice is a numbered set of one switch's slots. One with only the LFT's port has the number of that slot.
 
-    A switch passes over the members whose own port is not Active, and takes the static port if none is left.
+    A switch passes over the members whose own port is not Active, and takes the LFT's port if none is left.
     """
 
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
-        self._adapts = tables.groups is not None
-        groups = tables.groups or PortGroups([()], np.zeros((0, 0), np.uint8), {})
         self._wiring = wiring
         self._view = TableView(wiring, tables)
-        self._numbers = groups.numbers
-        self._rows = np.array([tables.rows.get(guid, 0) for guid in wiring.switch_guids], np.intp)
+        self._adapts = tables.groups is not None
+        if tables.groups is not None:
+            self._list_groups(tables.groups, [tables.rows.get(guid, 0) for guid in wiring.switch_guids])
+
+    def _list_groups(self, groups: PortGroups, rows: list[int]) -> None:
+        wiring = self._wiring
+        self._numbers = np.ascontiguousarray(groups.numbers)
+        self._row_starts = np.array(rows, np.intp) * groups.numbers.shape[1]
         self._sl_masks = np.array([groups.sl_masks.get(guid, 0) for guid in wiring.switch_guids], np.intp)
         self._is_unknown = np.array([guid in groups.unknown for guid in wiring.switch_guids], bool)
         self._choice_of = np.zeros((wiring.switch_count, len(groups.members)), np.int32)
         """By [switch, group]; 0 where the group gives no choice."""
-        slot_count = wiring.switch_count * SLOTS_PER_SWITCH
         slots, sizes = list[int](), list[int]()
         for switch in np.flatnonzero(self._sl_masks).tolist():
             guid = wiring.switch_guids[switch]
-            active = {port for port in wiring.fabric.nodes[guid].links if End(guid, port) not in wiring.inactive}
-            for number in np.flatnonzero(np.bincount(groups.numbers[self._rows[switch]].astype(np.intp))).tolist():
+            active = {port for port in wiring.fabric.nodes[guid].links if (guid, port) not in wiring.inactive}
+            for number in np.flatnonzero(np.bincount(groups.numbers[rows[switch]].astype(np.intp))).tolist():
                 if members := [switch * SLOTS_PER_SWITCH + port for port in groups.members[number] if port in active]:
-                    self._choice_of[switch, number] = slot_count + len(sizes)
+                    self._choice_of[switch, number] = wiring.slot_count + len(sizes)
                     slots += members
                     sizes.append(len(members))
-        self._slots = np.concatenate([np.arange(slot_count), np.array(slots, np.intp)])
-        self._sizes = np.concatenate([np.ones(slot_count, np.intp), np.array(sizes, np.intp)])
+        self._slots = np.concatenate([np.arange(wiring.slot_count), np.array(slots, np.intp)])
+        self._sizes = np.concatenate([np.ones(wiring.slot_count, np.intp), np.array(sizes, np.intp)])
         self._starts = self._sizes.cumsum() - self._sizes
 
     def for_lids(self, lids: Indices, level: int) -> Indices:
-        """By [switch, place in `lids`]."""
+        """The choices by [switch, place in `lids`], for packets of one SL."""
         return self._with_groups(np.arange(self._wiring.switch_count)[:, None], lids, level, self._view.entries(lids))
 
     def slots_of(self, choices: Indices) -> tuple[Indices, Indices]:
         """For each member of each choice: the place of its choice, and its slot."""
+        if not self._adapts:
+            return np.arange(len(choices)), choices
         place, member = ragged(self._starts.take(choices), self._sizes.take(choices))
         return place, self._slots.take(member)
-
-    def meets(self, lids: Indices, level: int, marked: Flags, marked_slots: Flags) -> Flags:
-        """By [switch, place in `lids`], as `marked` is: whether some way from there meets a marked entry or slot."""
-        wiring = self._wiring
-        choices = self.for_lids(lids, level)
-        # Without their last ports, the destinations of one leaf are alike, and only one of them need be followed.
-        is_last = (choices < len(marked_slots)) & (wiring.slot_channel.take(choices, mode="clip") == NOWHERE)
-        marked = marked | (is_last & marked_slots.take(choices, mode="clip"))
-        choices = np.where(is_last, choices - choices % SLOTS_PER_SWITCH, choices)
-        found: dict[bytes, Flags] = {}
-        met: Flags = np.empty_like(marked)
-        for column, (own, marks) in enumerate(zip(choices.T, marked.T, strict=True)):
-            if (key := own.tobytes() + marks.tobytes()) not in found:
-                found[key] = self._leading_to(own, marks.copy(), marked_slots)
-            met[:, column] = found[key]
-        return met
-
-    def _leading_to(self, choices: Indices, met: Flags, marked_slots: Flags) -> Flags:
-        switch, slot = self.slots_of(choices)
-        met[switch[marked_slots.take(slot)]] = True
-        is_moving = self._wiring.slot_channel.take(slot) != NOWHERE
-        switch, peer = switch[is_moving], self._wiring.slot_peer.take(slot[is_moving])
-        while len(fresh := switch[met[peer] & ~met[switch]]):
-            met[fresh] = True
-        return met
-
-    def spread(
-        self, lids: Indices, levels: ByteArray, flow: Indices, switch: Indices, amount: Amounts
-    ) -> Iterator[Shares]:
-        """Like `hops`, with an even part of each amount for each member."""
-        for hop in self.hops(lids, levels, flow, switch):
-            shares = Shares(hop.flow, hop.slot, amount.take(hop.node) / hop.members)
-            yield shares
-            amount = np.bincount(hop.onward, shares.amount).astype(np.float64, copy=False)
 
     def hops(
         self, lids: Indices, levels: ByteArray, flow: Indices, switch: Indices, kinds: Indices | None = None
     ) -> Iterator[Hop]:
-        """Each hop in turn, the last one too. A flow has its LID and SL, and may start at several switches.
+        """Each hop in turn, with the last one, to the host. `lids` and `levels` are by flow.
 
-        The parts of a flow that meet at a switch go on as one, unless they came by slots of different `kinds`.
+        The first nodes are given by `flow` and `switch`, so a flow may start at several switches. The parts of a flow
+        that meet at a switch go on as one node, unless they came by slots of different `kinds`.
         """
         wiring = self._wiring
         kind_count = 1 if kinds is None else int(kinds.max()) + 1
@@ -123,8 +91,7 @@ class Choices:
             if not len(flow):
                 return
             lid = lids.take(flow)
-            choices = self._with_groups(switch, lid, levels.take(flow), self._view.ports(switch, lid))
-            node, slot = self.slots_of(choices) if self._adapts else (np.arange(len(flow)), choices)
+            node, slot = self.slots_of(self._with_groups(switch, lid, levels.take(flow), self._view.ports(switch, lid)))
             flow = flow.take(node)
             moving = np.flatnonzero(wiring.slot_channel.take(slot) != NOWHERE)
             cells = (flow * wiring.switch_count + wiring.slot_peer.take(slot)).take(moving)
@@ -136,8 +103,42 @@ class Choices:
                 cells, places = numbered(cells, len(lids) * wiring.switch_count * kind_count)
             onward = np.full(len(slot), len(cells))
             onward[moving] = places
-            yield Hop(node, flow, slot, self._sizes.take(choices).take(node), onward, len(cells))
+            yield Hop(node, flow, slot, np.bincount(node).take(node), onward, len(cells))
             flow, switch = np.divmod(cells if kinds is None else cells // kind_count, wiring.switch_count)
+
+    def spread(
+        self, lids: Indices, levels: ByteArray, flow: Indices, switch: Indices, amount: Amounts
+    ) -> Iterator[tuple[Hop, Amounts]]:
+        """Like `hops`, with each edge's traffic if each first node has an `amount`, and all split theirs evenly."""
+        for hop in self.hops(lids, levels, flow, switch):
+            by_edge = amount.take(hop.node) / hop.members
+            yield hop, by_edge
+            amount = np.bincount(hop.onward, by_edge).astype(np.float64, copy=False)
+
+    def meets(self, lids: Indices, level: int, marked: Flags, marked_slots: Flags) -> Flags:
+        """Whether some way from each entry meets a marked entry or slot. Entries are by [switch, place in `lids`]."""
+        wiring = self._wiring
+        choices = self.for_lids(lids, level)
+        # Without their last ports, the destinations of one leaf are alike, and only one of them need be followed.
+        is_last = (choices < wiring.slot_count) & (wiring.slot_channel.take(choices, mode="clip") == NOWHERE)
+        marked = marked | (is_last & marked_slots.take(choices, mode="clip"))
+        choices = np.where(is_last, choices - choices % SLOTS_PER_SWITCH, choices)
+        found: dict[bytes, Flags] = {}
+        met: Flags = np.empty_like(marked)
+        for column, (own, marks) in enumerate(zip(choices.T, marked.T, strict=True)):
+            if (key := own.tobytes() + marks.tobytes()) not in found:
+                found[key] = self._leading_to(own, marks.copy(), marked_slots)
+            met[:, column] = found[key]
+        return met
+
+    def _leading_to(self, choices: Indices, met: Flags, marked_slots: Flags) -> Flags:
+        """For one destination, add to `met` the switches from which a way leads to one of those or to a marked slot."""
+        switch, slot = self.slots_of(choices)
+        met[switch[marked_slots.take(slot)]] = True
+        peer = self._wiring.slot_peer.take(slot)
+        while len(fresh := switch[met[peer] & ~met[switch]]):
+            met[fresh] = True
+        return met
 
     def _with_groups(
         self, switch: Indices, lid: Indices, level: ByteArray | int, static_port: NDArray[np.unsignedinteger]
@@ -145,8 +146,9 @@ class Choices:
         static: Indices = switch * SLOTS_PER_SWITCH + static_port
         if not self._adapts:
             return static
-        number = self._numbers[self._rows[switch], np.where(lid < self._numbers.shape[1], lid, 0)]
-        group = self._choice_of[switch, number] * (self._sl_masks[switch] >> level & 1)
+        number = self._numbers.take(self._row_starts[switch] + np.where(lid < self._numbers.shape[1], lid, 0))
+        group = self._choice_of.take(switch * self._choice_of.shape[1] + number)
+        group *= (self._sl_masks[switch] >> level & 1).astype(bool)
         choices: Indices = np.where(group > 0, group, static)
         if self._is_unknown.any():
             in_doubt = self._is_unknown[switch] & (self._wiring.slot_channel.take(static) != NOWHERE)

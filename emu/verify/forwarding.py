@@ -1,4 +1,9 @@
-"""Where every table entry leads, worked out for a batch of destinations at a time."""
+"""Following the LFTs from every switch to a batch of destinations at once.
+
+A batch is an array of entries, with a row for each switch and a column for each destination LID. Each entry points to
+the entry that the packet meets next. `Routes` finds where every such chain ends, and `Flows` walks the chains that
+start at hosts, to note the channels, VLs and turns that they use.
+"""
 
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -6,8 +11,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
+from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE, SERVICE_LEVELS
 from emu.fabric.tables import ByteArray, Tables
+from emu.verify.cdg import DependencyGraph
+from emu.verify.lanes import Lanes
 from emu.verify.outcome import MAX_PATH_HOPS, Outcome
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Flags, Indices, Targets, Wiring
 
@@ -19,6 +26,9 @@ _BATCH_ENTRIES = 1 << 16
 _LEAST_BATCH = 16
 # Each batch of routes reads every switch's slots. On a large fabric those leave the cache, so many must share that.
 _LEAST_ROUTES_BATCH = 128
+# Joining flows takes a pass over all of a batch's entries, so it pays only while there are many flows.
+_ENTRIES_PER_FLOW_WORTH_JOINING = 8
+_FEW_FLOWS = 2048
 
 
 def batches(count: int, height: int, least: int = _LEAST_BATCH) -> Iterator[slice]:
@@ -28,7 +38,7 @@ def batches(count: int, height: int, least: int = _LEAST_BATCH) -> Iterator[slic
 
 
 class TableView:
-    """Tables with their rows in the order of a wiring's switches. What they do not cover has no route."""
+    """The LFTs, with their rows in the order of a wiring's switches. What they do not cover has no route."""
 
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
         self._wiring = wiring
@@ -36,6 +46,7 @@ class TableView:
         self._rows = np.array([tables.rows.get(guid, NOWHERE) for guid in wiring.switch_guids], np.intp)
 
     def entries(self, lids: Indices) -> Entries:
+        """The entries of every switch for these LIDs."""
         ports, unknown = self._tables.ports, self._tables.unknown
         if not ports.size:
             return np.full((len(self._rows), len(lids)), NO_ROUTE, np.uint8)
@@ -50,17 +61,12 @@ class TableView:
         entries[self._rows == NOWHERE] = NO_ROUTE
         return entries
 
-    def routes(self, targets: Targets) -> "Routes":
-        low_tops, tops = self._tables.settings.low_tops, None
-        if low_tops:
-            tops = np.array([low_tops.get(guid, MAX_UNICAST_LID) for guid in self._wiring.switch_guids], np.intp)
-        return Routes(self._wiring, self.entries(targets.lid), targets, tops)
-
     def ports(self, switches: Indices, lids: Indices) -> Entries:
-        """Single entries."""
-        ports, unknown, rows = self._tables.ports, self._tables.unknown, self._rows.take(switches)
+        """The entry of each of these switches for the LID in the same place."""
+        ports, unknown = self._tables.ports, self._tables.unknown
         if not ports.size:
             return np.full(len(lids), NO_ROUTE, np.uint8)
+        rows = self._rows.take(switches)
         cells = rows * ports.shape[1] + lids
         found: Entries = ports.take(cells, mode="clip")
         if unknown is not None:
@@ -68,14 +74,28 @@ class TableView:
         found[(rows == NOWHERE) | (lids == 0) | (lids >= ports.shape[1])] = NO_ROUTE
         return found
 
+    def routes(self, targets: Targets) -> "Routes":
+        tops = None
+        if low_tops := self._tables.settings.low_tops:
+            tops = np.array([low_tops.get(guid, MAX_UNICAST_LID) for guid in self._wiring.switch_guids], np.intp)
+        return Routes(self._wiring, self.entries(targets.lid), targets, tops)
+
+    def routes_in_batches(self, targets: Targets, height: int = 0) -> Iterator[tuple[Indices, "Routes"]]:
+        """Each batch comes with the places of its targets. `height` is the caller's own array elements for each."""
+        by_lid = np.argsort(targets.lid, kind="stable")  # neighbouring columns are read from memory together
+        for batch in batches(len(by_lid), max(self._wiring.switch_count, height), _LEAST_ROUTES_BATCH):
+            yield by_lid[batch], self.routes(targets.select(by_lid[batch]))
+
 
 class Forwarding:
     """One step of forwarding. Entry `switch * width + column` leads to another entry, or to itself at a path's end."""
 
     def __init__(self, wiring: Wiring, entries: Entries) -> None:
         self.width = entries.shape[1]
+        self.port = entries.ravel()
         self.slot: Indices = entries + (np.arange(wiring.switch_count) * SLOTS_PER_SWITCH)[:, None]
         self.channel: Indices = wiring.slot_channel.take(self.slot).ravel()
+        self.leads_on: Flags = self.channel != NOWHERE
         successor = wiring.slot_peer.take(self.slot)
         successor *= self.width
         successor += np.arange(self.width)
@@ -83,7 +103,8 @@ class Forwarding:
 
     def meets(self, marked: Flags) -> Flags:
         """Whether the path from each entry, by [switch, column], includes a marked entry."""
-        met, last = marked.flatten(), self.successor
+        met = marked.flatten()
+        last = self.successor
         while (further := met.take(last) & ~met).any():
             met |= further
             last = last.take(last)
@@ -105,7 +126,8 @@ class Routes(Forwarding):
         self.stop[targets.home[column], column] = Outcome.DELIVERED
 
         # Pointer doubling: after n rounds `last` is 2**n steps on, so that even a loop costs only log(switches).
-        hops, last = (self.channel != NOWHERE).astype(np.min_scalar_type(2 * wiring.switch_count)), self.successor
+        hops = self.leads_on.astype(np.min_scalar_type(2 * wiring.switch_count))
+        last = self.successor
         for _ in range(wiring.switch_count.bit_length()):
             further = hops.take(last)
             if not further.any():
@@ -120,11 +142,86 @@ class Routes(Forwarding):
             self.outcome[(self.outcome == Outcome.NO_ENTRY) & (targets.lid == 0)] = Outcome.NO_LID
 
 
-def routes_in_batches(
-    wiring: Wiring, tables: Tables, targets: Targets, height: int = 0
-) -> Iterator[tuple[Indices, Routes]]:
-    """Each batch with the numbers of its targets. `height` is the caller's own array elements per target."""
-    view = TableView(wiring, tables)
-    by_lid = np.argsort(targets.lid, kind="stable")  # neighbouring columns are read from memory together
-    for batch in batches(len(by_lid), max(wiring.switch_count, height), _LEAST_ROUTES_BATCH):
-        yield by_lid[batch], view.routes(targets.select(by_lid[batch]))
+class Flows:
+    """What the delivered paths between hosts use. Flow `group * width + column` is from one source group to one LID."""
+
+    def __init__(self, wiring: Wiring, lanes: Lanes) -> None:
+        self._wiring = wiring
+        self._lanes = lanes
+        self.dependencies = DependencyGraph(wiring, lanes.lane_count)
+        self.channel_routes: Indices = np.zeros(wiring.channel_count, np.intp)
+        self.lanes_used: Flags = np.zeros(SERVICE_LEVELS, bool)
+
+    def follow(self, routes: Routes, lids: Indices, counts_as_load: Flags | bool = False) -> ByteArray:
+        """Add a batch of destinations, and give the outcomes by [source group, column].
+
+        The routes from compute ports to the destinations in `counts_as_load` are added to `channel_routes`.
+        """
+        lanes = self._lanes
+        outcome: ByteArray = routes.outcome.take(lanes.home, axis=0)
+        start = lanes.first_entries(routes.width)
+        weight = np.outer(lanes.compute_size, np.broadcast_to(counts_as_load, routes.width)).ravel()
+        sending = outcome == Outcome.DELIVERED
+        leaves_home = routes.leads_on.reshape(routes.outcome.shape).take(lanes.home, axis=0)
+        if lanes.plain:
+            flow = np.flatnonzero(sending & leaves_home)
+            self._follow_on_one_lane(routes, start.take(flow), weight.take(flow))
+            return outcome
+        level = lanes.levels(lids).ravel()
+        sending &= lanes.has_path_record(lids)
+        if lanes.drops:
+            self._note_refusals(routes, np.flatnonzero(sending), start, level, outcome)
+            sending &= outcome == Outcome.DELIVERED
+        flow = np.flatnonzero(sending & leaves_home)
+        entry = start.take(flow)
+        channel = routes.channel.take(entry)
+        lane = lanes.first_lane(flow // routes.width, channel, level.take(flow))
+        while len(flow):
+            np.add.at(self.channel_routes, channel, weight.take(flow))
+            self.lanes_used[lane] = True
+            entry = routes.successor.take(entry)
+            moving = np.flatnonzero(routes.leads_on.take(entry))
+            flow, entry = flow.take(moving), entry.take(moving)
+            came_by, came_on = channel.take(moving), lane.take(moving)
+            channel = routes.channel.take(entry)
+            lane = lanes.next_lane(came_by, channel, level.take(flow))
+            self.dependencies.add(came_by, channel, (came_on, lane))
+        return outcome
+
+    def _follow_on_one_lane(self, routes: Routes, entry: Indices, weight: Indices) -> None:
+        """Flows that meet at an entry are alike from there on, so they go on as one."""
+        size = len(routes.channel)
+        self.lanes_used[0] = True
+        while len(entry):
+            channel = routes.channel.take(entry)
+            np.add.at(self.channel_routes, channel, weight)
+            entry = routes.successor.take(entry)
+            self.dependencies.add_by_port(channel, routes.port.take(entry))
+            if len(entry) > max(_FEW_FLOWS, size // _ENTRIES_PER_FLOW_WORTH_JOINING):
+                met = np.zeros(size, bool)
+                met[entry] = True
+                total = np.zeros(size, np.intp)
+                np.add.at(total, entry, weight)
+                entry = np.flatnonzero(met & routes.leads_on)
+                weight = total.take(entry)
+            else:
+                moving = np.flatnonzero(routes.leads_on.take(entry))
+                entry, weight = entry.take(moving), weight.take(moving)
+
+    def _note_refusals(
+        self, routes: Routes, flow: Indices, start: Indices, level: ByteArray, outcome: ByteArray
+    ) -> None:
+        """Change the outcome of each flow that some port on its route does not send, from its host's to the last."""
+        group = flow // routes.width
+        refusal = self._lanes.refusals_at_hosts(group, level.take(flow))
+        outcome.put(flow, refusal)
+        flow = flow[refusal == 0]
+        entry = start.take(flow)
+        in_port = self._lanes.in_port.take(group[refusal == 0])
+        while len(flow):
+            refusal = self._lanes.refusals_at_switches(in_port, routes.slot.take(entry), level.take(flow))
+            outcome.put(flow, refusal)
+            moving = np.flatnonzero((refusal == 0) & routes.leads_on.take(entry))
+            flow, entry = flow.take(moving), entry.take(moving)
+            in_port = self._wiring.channel_peer_port.take(routes.channel.take(entry))
+            entry = routes.successor.take(entry)

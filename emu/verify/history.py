@@ -13,6 +13,8 @@ from emu.verify.wiring import NOWHERE, Indices, Wiring, distinct
 
 
 class Write(NamedTuple):
+    """An LFT block that has landed in a switch."""
+
     time_ns: int
     guid: int
     first_lid: int
@@ -21,7 +23,7 @@ class Write(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Some states in a row."""
+    """The states from `first` to `last`, with both of those."""
 
     first: int
     last: int
@@ -46,9 +48,12 @@ class Changes(NamedTuple):
 
 
 class History:
+    """The LFTs in every state, kept as the first state and the entries that each write changes."""
+
     def __init__(self, wiring: Wiring, before: Tables, writes: Sequence[Write]) -> None:
-        self._before, self.writes = TableView(wiring, before), writes
-        rows = {guid: row for row, guid in enumerate(wiring.switch_guids)}
+        self.writes = writes
+        self._before = TableView(wiring, before)
+        rows = wiring.switch_numbers
         about = np.array([(len(each.ports), rows.get(each.guid, NOWHERE), each.first_lid) for each in writes], np.intp)
         sizes, switches, first_lids = about.T
         ports = np.frombuffer(b"".join(write.ports for write in writes), np.uint8)
@@ -59,19 +64,19 @@ class History:
         changes = changes.select(np.flatnonzero((changes.switch != NOWHERE) & (lid > 0)))
         self.changes = changes.select(changes.lid.argsort(kind="stable"))
         self.lids = distinct(changes.lid)
-        """Those for which some entry changes."""
+        """The LIDs for which some entry changes."""
         self.spans = _spans(changes, len(writes))
-        """All states from 1. No entry changes twice within one, so each state in it is a mixture of its two ends."""
+        """All the states from 1, in spans within which no entry changes twice."""
 
     def at(self, state: int, lids: Indices) -> Entries:
-        """The entries by [switch, column]. `lids` must be in order."""
-        entries, changes = self._before.entries(lids), self.of(lids, Span(0, state))
-        columns, ports = lids.searchsorted(changes.lid), changes.port
-        entries[changes.switch, columns] = ports  # of several, the last stays
+        """The entries in one state, by [switch, place in `lids`]. `lids` must be in order."""
+        entries = self._before.entries(lids)
+        changes = self.of(lids, Span(0, state))
+        entries[changes.switch, lids.searchsorted(changes.lid)] = changes.port  # of several, the last stays
         return entries.take(lids.searchsorted(lids), axis=1) if (lids[1:] == lids[:-1]).any() else entries
 
     def ports(self, switches: Indices, lids: Indices, states: Indices) -> Indices:
-        """Single entries, each in a state of its own."""
+        """The entry of each of these switches, for the LID and in the state that are in the same place."""
         keys, written = self._by_entry
         entries = self._key(switches, lids)
         last = keys.searchsorted(entries + states, "right") - 1
@@ -79,7 +84,7 @@ class History:
 
     @functools.cached_property
     def _by_entry(self) -> tuple[Indices, Indices]:
-        """The changes' keys in order, and their ports. The first stands for none."""
+        """The changes in order of switch, LID and state, as keys and as ports. The first stands for no change."""
         keys = np.append(self._key(self.changes.switch, self.changes.lid) + self.changes.state, -1)
         order = keys.argsort()
         return keys.take(order), np.append(self.changes.port, 0).take(order)

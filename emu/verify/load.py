@@ -1,8 +1,8 @@
 """How well the routes carry traffic patterns in which each compute port sends one flow."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from emu.base.errors import UsageError
 from emu.base.randomness import Stream
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
-from emu.verify.choices import Amounts, Choices
+from emu.verify.choices import Choices
 from emu.verify.forwarding import batches
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Amounts, Flags, Indices, Wiring
 
 DEFAULT_SAMPLES = 200
 
@@ -21,9 +21,9 @@ class Bandwidth(NamedTuple):
     """Averaged over random permutations of the compute ports. A flow that does not arrive gets nothing."""
 
     share: float
-    """Of a link, for one flow, whatever the links' rates: one over the most flows on any channel of its path."""
+    """A flow's share of a link, whatever the links' rates: one over the most flows on any channel of its path."""
     total_gbps: float
-    """For all flows together. Each gets the least of its hosts' rates and of its equal parts of its channels' rates."""
+    """The sum over the flows. Each gets the least of its hosts' rates and of its equal parts of its channels' rates."""
 
 
 def permutation_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFAULT_SAMPLES, seed: int = 0) -> float:
@@ -44,8 +44,10 @@ def measure_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFAULT_
         return Bandwidth(1.0, int(wiring.host_rates[wiring.compute].sum()) / 1e3)  # hosts that are cabled to each other
     # In GUID order, so that the order of the file has no say in the sample.
     ports = ports[np.array(wiring.host_guids, np.uint64)[ports].argsort(kind="stable")]
-    patterns, stream = _Patterns(wiring, tables), Stream(seed, "permutation bandwidth")
-    shares, total_kbps = list[float](), 0
+    patterns = _Patterns(wiring, tables)
+    stream = Stream(seed, "permutation bandwidth")
+    shares: list[float] = []
+    total_kbps = 0
     for batch in batches(samples, patterns.size):
         orders = [_permutation(stream, len(ports)) for _ in range(samples)[batch]]
         pattern = np.arange(len(orders)).repeat(len(ports))
@@ -68,7 +70,8 @@ def shift_congestion(fabric: Fabric, tables: Tables, host_order: Sequence[int | 
     }
     order = np.array([numbers.get(guid, NOWHERE) for guid in host_order], np.intp)
     places = np.flatnonzero(order != NOWHERE)
-    patterns, worst = _Patterns(wiring, tables), 0
+    patterns = _Patterns(wiring, tables)
+    worst = 0
     for batch in batches(len(order) - 1, patterns.size):
         destinations = order.take(np.arange(1, len(order))[batch, None] + places, mode="wrap")
         pattern, source = np.nonzero(destinations != NOWHERE)
@@ -84,20 +87,19 @@ def _permutation(stream: Stream, count: int) -> Indices:
     return np.argsort(keys >> np.uint64(20) << np.uint64(20) | np.arange(count, dtype=np.uint64))
 
 
-_Crossing: TypeAlias = tuple[Indices, Indices, Amounts]
-"""One hop of many flows: the flows, their channels, and the part of each flow that crosses."""
-
-
-class _Fates(NamedTuple):
-    """By flow."""
+class _Shares(NamedTuple):
+    """What each flow of some patterns gets."""
 
     sharing: Amounts
     """The most flows of its pattern on one of its channels, and at least 1."""
     kbps: Indices
     arrived: Flags
+    """Whether all of it reaches the destination's switch."""
 
 
 class _Patterns:
+    """Follows many patterns at once. Flows share a channel only with those of their own pattern."""
+
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
         self._wiring = wiring
         self._tables = tables
@@ -106,37 +108,31 @@ class _Patterns:
         self.size = len(wiring.hosts) * (wiring.switch_count if tables.groups else 1)
         """The array elements that one pattern takes."""
 
-    def follow(self, pattern: Indices, source: Indices, destination: Indices) -> _Fates:
-        wiring = self._wiring
-        kbps = 1000 * np.minimum(wiring.host_rates.take(source), wiring.host_rates.take(destination))
-        fates = _Fates(np.ones(len(source)), kbps, wiring.home.take(source) == wiring.home.take(destination))
-        crossings: list[_Crossing] = list(self._spread(source, destination, fates.arrived))
-        load = np.zeros((int(pattern.max(initial=0)) + 1) * wiring.channel_count)
-        cells = [pattern.take(flow) * wiring.channel_count + channel for flow, channel, _ in crossings]
-        for crossed, (_, _, amount) in zip(cells, crossings, strict=True):
-            np.add.at(load, crossed, amount)
-        for crossed, (flow, channel, _) in zip(cells, crossings, strict=True):
-            sharers = load.take(crossed).round(9)  # so that a whole that was spread in parts is whole again
-            np.maximum.at(fates.sharing, flow, sharers)
-            np.minimum.at(kbps, flow, (1000 * wiring.channel_rates.take(channel) / sharers).astype(np.intp))
-        return fates
-
-    def _spread(self, source: Indices, destination: Indices, arrived: Flags) -> Iterator[_Crossing]:
-        """Each hop in turn. It sets `arrived` on the way, for the flows of which all arrives."""
-        wiring = self._wiring
-        lids, goal = self._lids.take(destination), wiring.home.take(destination)
+    def follow(self, pattern: Indices, source: Indices, destination: Indices) -> _Shares:
+        """The arrays are by flow."""
+        wiring, tables = self._wiring, self._tables
+        lids = self._lids.take(destination)
         levels = np.zeros(len(source), np.uint8)
-        if self._tables.groups is not None and self._tables.service_levels is not None:
-            levels[:] = [
-                self._tables.level(wiring.host_guids[host], lid) for host, lid in zip(source, lids, strict=True)
-            ]
-        starting, landed = np.flatnonzero(~arrived), np.zeros(len(source))
-        hops = self._choices.spread(
-            lids, levels, starting, wiring.home.take(source.take(starting)), np.ones(len(starting))
-        )
-        for flow, slot, amount in hops:
-            channel = wiring.slot_channel.take(slot)
+        if tables.groups is not None and tables.service_levels is not None:
+            levels[:] = [tables.level(wiring.host_guids[host], lid) for host, lid in zip(source, lids, strict=True)]
+        start, goal = wiring.home.take(source), wiring.home.take(destination)
+        leaving = np.flatnonzero(start != goal)
+        landed = (start == goal).astype(np.float64)
+        load = np.zeros((int(pattern.max(initial=0)) + 1) * wiring.channel_count)
+        crossings = []
+        for hop, amount in self._choices.spread(lids, levels, leaving, start.take(leaving), np.ones(len(leaving))):
+            channel = wiring.slot_channel.take(hop.slot)
             moving = channel != NOWHERE
-            yield flow[moving], channel[moving], amount[moving]
-            landed += np.bincount(flow, amount * (~moving & (slot // SLOTS_PER_SWITCH == goal.take(flow))), len(landed))
-        arrived |= landed.round(9) == 1
+            has_landed = ~moving & (hop.slot // SLOTS_PER_SWITCH == goal.take(hop.flow))
+            landed += np.bincount(hop.flow, amount * has_landed, len(landed))
+            flow, channel = hop.flow[moving], channel[moving]
+            cells = pattern.take(flow) * wiring.channel_count + channel
+            np.add.at(load, cells, amount[moving])
+            crossings.append((flow, channel, cells))
+        sharing = np.ones(len(source))
+        kbps = 1000 * np.minimum(wiring.host_rates.take(source), wiring.host_rates.take(destination))
+        for flow, channel, cells in crossings:
+            sharers = load.take(cells).round(9)  # so that a whole that was spread in parts is whole again
+            np.maximum.at(sharing, flow, sharers)
+            np.minimum.at(kbps, flow, (1000 * wiring.channel_rates.take(channel) / sharers).astype(np.intp))
+        return _Shares(sharing, kbps, landed.round(9) == 1)

@@ -14,13 +14,14 @@ from emu.fabric.tables import Tables
 from emu.verify.paths import end_json
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring
 
-_TWICE = 2
+_MOST_COPIES_FOLLOWED = 2
+"""Over one VL of one channel. Further copies tell nothing new."""
 _MOST_NAMED = 5
 
 
 @attrs.define
 class GroupVerdict:
-    """Pairs are ordered pairs of a member that sends and another that should receive."""
+    """The verdict on one group. Pairs are ordered pairs of a member that sends and another that should receive."""
 
     lid: int
     name: str
@@ -57,12 +58,12 @@ class MulticastVerdict:
         repeated = [(group, group.repeated_pairs, group.repeated_example) for group in self.groups]
         found = []
         for what, counts in (("is missed", missed), ("is reached more than once", repeated)):
-            for group, _, example in [each for each in counts if each[2]][:1]:
-                assert example is not None
-                pairs, name = counted(sum(count for _, count, _ in counts), "pair"), f"{group.name} {group.lid:#06x}"
+            pairs = counted(sum(count for _, count, _ in counts), "pair")
+            for group, (source, receiver) in [(group, example) for group, _, example in counts if example][:1]:
+                name = f"{group.name} {group.lid:#06x}".strip()
                 found.append(
                     f"in {pairs} of multicast members the receiver {what},"
-                    f" such as {label(example[0])} to {label(example[1])} in group {name.strip()}"
+                    f" such as {label(source)} to {label(receiver)} in group {name}"
                 )
         for end, name in self.outsiders[:1]:
             joins = counted(len(self.outsiders), "join has", "joins have")
@@ -83,25 +84,25 @@ class MulticastVerdict:
         }
 
 
-def check_multicast(
-    wiring: Wiring, tables: Tables, multicast: MulticastTables
-) -> tuple[MulticastVerdict, tuple[Indices, Indices]]:
-    """With the turns that the packets take, between vertices `lane * channel_count + channel`."""
+def check_multicast(wiring: Wiring, tables: Tables, multicast: MulticastTables) -> tuple[MulticastVerdict, Indices]:
+    """The verdict, and the edges that multicast packets add to the channel dependency graph."""
     flood = _Flood(wiring, tables)
     by_lid: dict[int, dict[int, frozenset[int]]] = {lid: {} for lid in multicast.members}
     for switch, guid in enumerate(wiring.switch_guids):
         for lid, ports in multicast.ports.get(guid, {}).items():
             by_lid.setdefault(lid, {})[switch] = ports
     groups = [flood.judge(lid, by_lid[lid], multicast.members.get(lid, Members())) for lid in sorted(by_lid)]
-    tails, heads = np.array(sorted(flood.turns), np.intp).reshape(-1, 2).T
     in_use = [group for group in groups if group.members]
     verdict = MulticastVerdict(wiring.fabric, in_use, multicast.outsiders, misfits=multicast.misfits)
-    return verdict, (tails, heads)
+    return verdict, np.array(sorted(flood.turns), np.intp).reshape(-1, 2).T
 
 
 class _Flood:
+    """Sends packets through the multicast tables, and keeps the turns that they take."""
+
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
-        self._wiring, self.turns = wiring, set[tuple[int, int]]()
+        self.turns: set[tuple[int, int]] = set()
+        self._wiring = wiring
         self._settings = tables.settings
         self._maps = [tables.sl_to_vl.get(guid) for guid in wiring.switch_guids]
         self._far_ends = list(zip(wiring.channel_peer.tolist(), wiring.channel_peer_port.tolist(), strict=True))
@@ -111,14 +112,15 @@ class _Flood:
         self._hosts_at = {place: end for end, place in self._places.items() if place[0] != NOWHERE}
 
     def judge(self, lid: int, masks: dict[int, frozenset[int]], known: Members) -> GroupVerdict:
+        """`masks` has each switch's ports for the MLID. A host that they name counts as a member, joined or not."""
         named = {self._hosts_at.get((switch, port)) for switch, ports in masks.items() for port in ports}
         strangers = {end for end in named if end is not None} - known.senders
         members = sorted((known.senders | strangers) & self._places.keys())
         verdict = GroupVerdict(lid, known.name, known.service_level, members)
         receivers: dict[tuple[int, bool], list[End]] = {}
-        """By switch, and by whether its table names them."""
+        """The receivers, by their switch and by whether its table names them."""
         senders: dict[tuple[int, bytes], list[End]] = {}
-        """By switch, and by the lanes on which their packets leave it."""
+        """The senders, by their switch and by the VLs on which their packets leave it."""
         for end in members:
             switch, port = self._places[end]
             if end in known.receivers or end in strangers:
@@ -139,8 +141,9 @@ class _Flood:
         return both == {cable.a, cable.b} and both.isdisjoint(self._wiring.inactive)
 
     def _follow(self, masks: dict[int, frozenset[int]], home: int, entry: int, level: int) -> Iterator[int]:
-        """Each switch, whenever a copy reaches it. Copies past the second on a lane tell nothing new."""
-        wiring, crossings = self._wiring, Counter[int]()
+        """Send a packet into port `entry` of a switch, and yield each switch whenever a copy reaches it."""
+        wiring = self._wiring
+        crossings = Counter[int]()
         copies = [(home, entry, NOWHERE)] if home != NOWHERE else []
         for switch, came_in, came_by in copies:
             yield switch
@@ -155,11 +158,12 @@ class _Flood:
                     if came_by != NOWHERE:
                         self.turns.add((came_by, vertex))
                     crossings[vertex] += 1
-                    if crossings[vertex] <= _TWICE:
+                    if crossings[vertex] <= _MOST_COPIES_FOLLOWED:
                         copies.append((*self._far_ends[channel], vertex))
 
 
 def _note(verdict: GroupVerdict, sources: list[End], ends: list[End], copies: int) -> None:
+    """Count the pairs of these sources and receivers, to which so many copies come in place of one."""
     pairs = len(sources) * len(ends) - len(set(sources).intersection(ends))
     example = next(((source, end) for source in sources for end in ends if source != end), None)
     if copies:

@@ -6,9 +6,12 @@ MAX_PATH_HOPS = 63
 """The most switch-to-switch cables in a path. A subnet manager gives hosts no path record for a longer one."""
 
 DROP_LANE = 15
+"""VL15 is for management packets, so an SL that is mapped to it has its data dropped."""
 
 
 class Outcome(enum.IntEnum):
+    """The checker keeps these in byte arrays, in which any value but 0 is a failure."""
+
     DELIVERED = 0
     UNKNOWN = 1
     """The path meets an entry that a damaged or missing table leaves in doubt."""
@@ -38,4 +41,4 @@ class Outcome(enum.IntEnum):
 
 
 REFUSED_BY_A_PORT = frozenset({Outcome.DROPPED, Outcome.LANE_OFF, Outcome.TOO_LARGE, Outcome.NO_WEIGHT})
-"""These stop data alone. Management packets still pass."""
+"""The outcomes in which the route is whole, and a port will not send data along it. Management packets still pass."""

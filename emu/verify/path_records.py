@@ -1,4 +1,4 @@
-"""Whether the path records that a manager gives would take a host's packets to their destination."""
+"""Whether the PathRecords that a manager's SA gives would take a host's packets to their destination."""
 
 import collections
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _MTUS_BYTES = (256, 512, 1024, 2048, FULL_MTU_BYTES)
 
 
 class Query(NamedTuple):
-    """What one host port asks about another."""
+    """A PathRecord query, which one host port sends to the SA about another."""
 
     source: End
     destination: End
@@ -29,6 +29,8 @@ class Query(NamedTuple):
 
 
 class Record(NamedTuple):
+    """The fields of a PathRecord that decide whether a packet arrives."""
+
     source_lid: int
     destination_lid: int
     service_level: int
@@ -55,7 +57,7 @@ class PathService:
     """How the pairs were chosen."""
     problems: list[str] = attrs.Factory(list)
     levels_known: bool = True
-    """False if nothing tells the SL of each path, so that SL 0 was assumed, and if that shows a credit loop."""
+    """False if no manager tells the SL of each path, and the routes would hold a credit loop with all on SL 0."""
 
     @property
     def summary(self) -> str:
@@ -90,7 +92,7 @@ def record_problems(fabric: Fabric, tables: Tables, access: "Access | None", ans
 
 
 def _flaw(fabric: Fabric, tables: Tables, access: "Access | None", answer: Answer) -> tuple[str, str] | None:
-    """What the path service does wrong, and the particulars."""
+    """What is wrong with an answer, if anything: the kind of flaw, and the particulars for an example."""
     query, record = answer.query, answer.record
     if record is None:
         return answer.refusal, ""

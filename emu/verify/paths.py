@@ -1,4 +1,8 @@
-"""One path, hop by hop."""
+"""Tracing one path, hop by hop, to show it or to say why it fails.
+
+A packet first follows the LFTs, as management packets do. If it arrives and switches adapt, all the members of their
+port groups are searched for a way that fails, and the packet is sent again along that one.
+"""
 
 import functools
 from collections.abc import Collection
@@ -22,12 +26,12 @@ class Path:
     source: End
     destination: End
     lid: int
-    """The destination's."""
+    """The LID of the destination that the packet is sent to."""
     service_level: int
     cables: list[Cable]
-    """In the order crossed, each with the sending port as `a`. The hosts' own cables are included."""
+    """The cables in the order crossed, each with the sending port as `a`. The hosts' own cables are included."""
     lanes: list[int | None]
-    """For each cable; None on a host's."""
+    """The VL on each cable; None on a host's."""
     outcome: Outcome
     problem: str | None
     """Why the packet does not arrive."""
@@ -42,7 +46,7 @@ class Path:
 
     @property
     def hops(self) -> int:
-        """The cables between switches."""
+        """The number of cables between switches."""
         return sum(lane is not None for lane in self.lanes)
 
     def to_json(self, fabric: Fabric) -> dict[str, Any]:
@@ -90,10 +94,8 @@ def trace_paths(
 def _trace(fabric: Fabric, tables: Tables, start: End, goal: End, lid: int, inactive: Collection[End]) -> Path:
     # Packets for a switch are management packets, which no SL-to-VL table applies to.
     is_data = start.port != 0 and goal.port != 0
-    level = tables.level(fabric.nodes[start.guid].address(start.port).guid, lid) if is_data else 0
-    new_packet = functools.partial(
-        _Packet, fabric, tables, tables.inactive.union(inactive), goal, lid, level if is_data else None
-    )
+    level = tables.level(fabric.nodes[start.guid].address(start.port).guid, lid) if is_data else None
+    new_packet = functools.partial(_Packet, fabric, tables, tables.inactive.union(inactive), goal, lid, level)
     packet = new_packet()
     outcome, problem = packet.send(start)
     if is_data and tables.groups is not None and outcome is Outcome.DELIVERED and packet.cables:
@@ -101,18 +103,8 @@ def _trace(fabric: Fabric, tables: Tables, start: End, goal: End, lid: int, inac
         packet = new_packet(picks=packet.picks_that_fail(first_entry, {}, {}) or {})
         outcome, problem = packet.send(start)
     choices = [packet.members(cable.a.guid) for cable in packet.cables]
-    return Path(
-        start,
-        goal,
-        lid,
-        level,
-        packet.cables,
-        packet.lanes,
-        outcome,
-        problem,
-        choices=choices,
-        stopped_at=packet.stopped_at,
-    )
+    way = packet.cables, packet.lanes, outcome, problem
+    return Path(start, goal, lid, level or 0, *way, choices=choices, stopped_at=packet.stopped_at)
 
 
 def _end_port(fabric: Fabric, ref: EndRef) -> End:
@@ -127,24 +119,28 @@ def _end_port(fabric: Fabric, ref: EndRef) -> End:
 
 @attrs.define(eq=False, repr=False)
 class _Packet:
+    """One packet on its way. `send` walks it through the fabric, and leaves its path in `cables` and `lanes`."""
+
     fabric: Fabric
     tables: Tables
     inactive: Collection[End]
     goal: End
     lid: int
     level: int | None
+    """The SL, or None for a management packet."""
     picks: dict[int, int] | None = None
-    """By switch, the members to take. None for a packet that keeps to the static ports."""
+    """The member of its port group to take, by switch GUID. None for a packet that keeps to the LFTs."""
     cables: list[Cable] = attrs.Factory(list)
     lanes: list[int | None] = attrs.Factory(list)
     stopped_at: End | None = None
     _dropped: tuple[int, Outcome, str] | None = None
     """The first cable that a port would not put the packet on, and why. It counts only if the route is whole."""
+    _members: dict[int, tuple[int, ...]] = attrs.field(factory=dict, init=False)
 
     def send(self, start: End) -> tuple[Outcome, str | None]:
         if start == self.goal and start.port != 0:
             return Outcome.DELIVERED, None
-        at, visited = start, dict[int, int]()
+        visited: dict[int, int] = {}
         failure = None if start.port == 0 else self._cross(start, start.port)
         while failure is None:
             at = self.cables[-1].b if self.cables else start
@@ -168,14 +164,18 @@ class _Packet:
         return failure
 
     def members(self, guid: int) -> tuple[int, ...]:
-        """Those of a switch's group whose own port is Active."""
-        group = () if self.level is None else self.tables.group(guid, self.lid, self.level)
-        return tuple(
-            port for port in group if port in self.fabric.nodes[guid].links and (guid, port) not in self.inactive
-        )
+        """The Active ports of a switch's group for this packet. Empty if the switch does not adapt."""
+        if guid not in self._members:
+            group = () if self.level is None else self.tables.group(guid, self.lid, self.level)
+            links = self.fabric.nodes[guid].links
+            self._members[guid] = tuple(port for port in group if port in links and (guid, port) not in self.inactive)
+        return self._members[guid]
 
     def picks_that_fail(self, entry: End, picks: dict[int, int], most_hops: dict[End, int]) -> dict[int, int] | None:
-        """Search depth first from the port by which the packet enters a node. `most_hops` has the entries tried."""
+        """Search depth first for a way that fails, from the port by which `picks` have led the packet into a node.
+
+        `most_hops` has the ports that have been searched from, each with the longest way that led to it.
+        """
         node = self.fabric.nodes[entry.guid]
         if not node.is_switch:
             return None if entry == self.goal else picks
@@ -185,7 +185,9 @@ class _Packet:
             return None
         most_hops[entry] = len(picks)
         for port in self.members(entry.guid) or [self.tables.port(entry.guid, self.lid)]:
-            taken, out, link = picks | {entry.guid: port}, End(entry.guid, port), node.links.get(port)
+            taken = picks | {entry.guid: port}
+            out = End(entry.guid, port)
+            link = node.links.get(port)
             if link is None or out in self.inactive or link[:2] in self.inactive:
                 return taken
             if self._refusal(out, self._lane(out, entry.port)):
@@ -195,12 +197,14 @@ class _Packet:
         return None
 
     def _lacks_groups(self, guid: int) -> bool:
-        """At the last switch there is no choice to make."""
+        """Whether a switch adapts by groups that are not known. The last switch does not count: it has no choice."""
         is_unknown = self.tables.groups is not None and guid in self.tables.groups.unknown
         return is_unknown and self.fabric.cable(self.goal).b.guid != guid
 
     def _missing_entry(self, guid: int) -> tuple[Outcome, str] | None:
-        name, unknown, row = self.fabric.nodes[guid].label, self.tables.unknown, self.tables.rows.get(guid)
+        name = self.fabric.nodes[guid].label
+        unknown = self.tables.unknown
+        row = self.tables.rows.get(guid)
         if unknown is not None and row is not None and unknown[row, self.lid if self.lid < unknown.shape[1] else 0]:
             return Outcome.UNKNOWN, f"the table of {name} is damaged or missing"
         if not self.lid:
@@ -224,6 +228,7 @@ class _Packet:
         return Outcome.NO_LID, f"{self.fabric.label(self.goal)} has no LID"
 
     def _cross(self, out: End, in_port: int) -> tuple[Outcome, str] | None:
+        """Add the cable of a port to the path, or say why there is none to take."""
         node = self.fabric.nodes[out.guid]
         if (link := node.links.get(out.port)) is None:
             self.stopped_at = out
@@ -232,10 +237,8 @@ class _Packet:
         far = End(link.peer_guid, link.peer_port)
         if out in self.inactive or far in self.inactive:
             self.stopped_at = out
-            return (
-                Outcome.INACTIVE_CABLE,
-                f"the cable at {self.fabric.label(out)} is not active{self._states(out, far)}",
-            )
+            states = self._states(out, far)
+            return Outcome.INACTIVE_CABLE, f"the cable at {self.fabric.label(out)} is not active{states}"
         lane = self._lane(out, in_port)
         if self._dropped is None and (refusal := self._refusal(out, lane)):
             self._dropped = len(self.cables), *refusal
@@ -250,7 +253,7 @@ class _Packet:
         return f": {' and '.join(known)}" if known else ""
 
     def _refusal(self, out: End, lane: int) -> tuple[Outcome, str] | None:
-        """Why a port does not send the packet. Management packets are small, and have a lane of their own."""
+        """Why a port does not send the packet, if it does not. Management packets are small, and have VL15."""
         if self.level is None:
             return None
         settings = self.tables.settings

@@ -2,9 +2,15 @@
 
 Flows to one destination that meet at a switch go on as one, so all the ways form a graph with a layer for each hop.
 One pass forward through it adds up the loads, and one pass backward tells each flow about the links that it takes.
-A queue is one lane of one port. Ports are numbered as the wiring's slots, and those of the hosts follow.
+Ports are numbered as the wiring's slots, and those of the hosts follow. A queue is one VL of one port.
+
+An adaptive switch sees only the queues of its own ports, and not where a packet will go after them. A queue grows if
+its link is crowded, or if much of its traffic waits for credits further on. So each port has one price, whatever the
+destination: the mean, over its traffic, of the crowding on the rest of the way. In a few rounds every switch shifts
+traffic from its dearer ports to its cheaper ones.
 """
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -14,13 +20,11 @@ import numpy as np
 from emu.base.errors import LimitError
 from emu.base.limits import FULL_MTU_BYTES, SERVICE_LEVELS
 from emu.fabric.model import End
-from emu.fabric.tables import ByteArray, Tables
-from emu.verify.choices import Amounts, Choices
+from emu.fabric.tables import ArbitrationTables, ByteArray, Tables
+from emu.verify.choices import Choices
 from emu.verify.forwarding import batches
-from emu.verify.job_paths import on_one_level
-from emu.verify.lane_shares import LaneShares
-from emu.verify.lanes import Lanes
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring, numbered
+from emu.verify.lanes import Lanes, host_lanes, on_one_level
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Amounts, Flags, Indices, Wiring, numbered
 
 MAX_BUNDLES = 10_000_000
 
@@ -29,91 +33,98 @@ _EXACT_WORK = 30_000_000
 """In edges passed. Beyond it, rates that are ever further apart count as the same, and get the lowest of them."""
 _MOST_LANE_ROUNDS = 12
 _STEEPNESSES = np.geomspace(3, 24, 24)
-"""For each round of adapting: a link's price is its load to this power, so that at last only the busiest count."""
+"""In each round of adapting, a link's crowding is its load to this power, so that at last only the busiest count."""
 _STEP = 0.7
-"""Of what would level two members at once. It is less than 1 because the other switches shift too."""
+"""The share of the shift that would level two ports at once. It is less than 1 because the other switches shift too."""
 _MOMENTUM = 0.6
 _LEAST_PART = 0.02
-"""Of a member's even part. A flow gives up a member that it has nearly left, so as not to be held to its rate."""
+"""A flow gives up a port that has less than this share of an even part, so as not to be held to that port's rate."""
+_TINY = 1e-100
+
+_WEIGHT_UNIT_BYTES = 64
+_HIGH_LIMIT_UNIT_BYTES = 4096
+_NO_HIGH_LIMIT = 255
 
 
 class Bundles(NamedTuple):
-    """Each stands for so many `flows` that fare alike. Hosts are numbered as in the wiring."""
+    """Each bundle stands for so many `flows` that fare alike. Hosts are numbered as in the wiring."""
 
     source: Indices
     destination: Indices
     level: ByteArray
     flows: Amounts
 
+    def select(self, which: Flags) -> "Bundles":
+        return Bundles(self.source[which], self.destination[which], self.level[which], self.flows[which])
+
 
 class FlowModel:
-    """`tables` must have the lane map of every switch if a job has its own SL."""
+    """A subnet's ports and tables, as the flow model needs them. It makes the bundles of a pattern."""
 
     def __init__(
         self, wiring: Wiring, tables: Tables, sls: Sequence[int | None] = (), packet_bytes: int = FULL_MTU_BYTES
     ) -> None:
+        """`sls` has the jobs' own SLs. With any, `tables` must have the SL-to-VL table of every switch."""
         self.wiring = wiring
         self.tables = tables
         self.packet_bytes = packet_bytes
         self.choices = Choices(wiring, tables)
         self.lids = wiring.host_targets(tables.lids).lid
-        self.number_of = {end: number for number, end in enumerate(wiring.hosts)}
         service = tables.service_levels
         self._rows = np.array([service.rows.get(guid, NOWHERE) if service else NOWHERE for guid in wiring.host_guids])
-        self._own_levels = {sl for sl in sls if sl is not None}
-        self._told_levels = range(int(service.levels.max(initial=0)) + 1 if service else 1)
-        top_level = max([*self._own_levels, *self._told_levels])
-        self.lanes = Lanes(wiring, on_one_level(tables, top_level or None))
-        maps = b"".join(tables.settings.host_sl_to_vl.get(end, bytes(SERVICE_LEVELS)) for end in wiring.hosts)
-        self.host_lanes: ByteArray = np.frombuffer(maps, np.uint8).reshape(-1, SERVICE_LEVELS)
-        self.slot_count = wiring.switch_count * SLOTS_PER_SWITCH
-        own_ports = self.slot_count + np.arange(len(wiring.hosts))
-        self.last_slots = np.where(wiring.home == NOWHERE, own_ports, wiring.home * SLOTS_PER_SWITCH + wiring.home_port)
-        """By host: the port that delivers to it. Without a switch its own port stands in."""
-        self.pool_sizes = np.ones(self.slot_count + len(wiring.hosts))
-        """By port: for how many like ports it stands."""
+        self._levels_in_use = {sl for sl in sls if sl is not None}
+        self._levels_in_use.update(range(int(service.levels.max(initial=0)) + 1 if service else 1))
+        self.lanes = Lanes(wiring, on_one_level(tables, max(self._levels_in_use) or None))
+        self.host_lanes = host_lanes(wiring, tables)
+        self.first_ports = wiring.slot_count + np.arange(len(wiring.hosts))
+        """The port by which each host sends."""
+        self.last_ports = np.where(wiring.home == NOWHERE, self.first_ports, wiring.home_slot)
+        """The port that delivers to each host. Without a switch, its own port stands in."""
+        self.port_gbps = np.full(wiring.slot_count + len(wiring.hosts), 1e-3)
+        """The rate of each port, or of all the ports that it stands for."""
+        self.port_gbps[wiring.channel_slot] = wiring.channel_rates / 1e3
+        self.port_gbps[self.first_ports] = self.port_gbps[self.last_ports] = wiring.host_rates / 1e3
 
     def rates_gbps(self, jobs: Sequence[Sequence[tuple[End, End]]]) -> list[Amounts]:
         """For each pair of each job, on the SL of its path: its rate on the wire, or 0 if it does not arrive."""
-        ways = Ways(self, [self.pairs(pairs, None) for pairs in jobs])
-        return ways.by_job(ways.fair_rates(ways.count))
+        graph = FlowGraph(self, [self.pairs(pairs, None) for pairs in jobs])
+        return graph.by_job(graph.fair_rates(graph.count))
 
     def pairs(self, pairs: Sequence[tuple[End, End]], sl: int | None) -> Bundles:
-        source, destination = (
-            np.array([self.number_of[end] for pair in pairs for end in pair], np.intp).reshape(-1, 2).T
-        )
+        """A bundle of one flow for each pair."""
+        numbers = self.wiring.host_numbers
+        source, destination = np.array([numbers[end] for pair in pairs for end in pair], np.intp).reshape(-1, 2).T
         return Bundles(source, destination, self._levels(source, destination, sl), np.ones(len(pairs)))
 
     def all_to_all(
-        self, jobs: Sequence[Sequence[End]], sls: Sequence[int | None], kinds: Sequence[Hashable]
+        self, jobs: Sequence[Sequence[End]], sls: Sequence[int | None], kinds: Sequence[Hashable] | None = None
     ) -> list[Bundles]:
-        """Like hosts of a switch send as one, and receive as one if all switches treat their LIDs alike.
+        """The bundles of each job. `kinds` has what else tells each host apart from others.
 
-        `kinds` has what else tells hosts apart. From now on the first host of each such pool stands for all of it.
+        Like hosts of a switch send as one pool, and receive as one if all switches treat their LIDs alike. From now on
+        the ports of each pool's first host have the rate of the whole pool, so this may be called only once.
         """
-        members = [np.array([self.number_of[end] for end in hosts], np.intp) for hosts in jobs]
+        members = [np.array([self.wiring.host_numbers[end] for end in hosts], np.intp) for hosts in jobs]
         in_jobs = np.zeros((len(self.wiring.hosts), len(jobs)), bool)
         for job, hosts in enumerate(members):
             in_jobs[hosts, job] = True
         hosts = np.flatnonzero(in_jobs.any(axis=1))
-        sender = np.full(len(in_jobs), NOWHERE)
-        sender[hosts] = _firsts(
-            hosts, [(kinds[host], in_jobs[host].tobytes(), self._build(host)) for host in hosts.tolist()]
-        )
-        receiver = sender.copy()
+        traits = [(kinds and kinds[host], in_jobs[host].tobytes(), self._port_traits(host)) for host in hosts.tolist()]
+        sender, receiver = np.full((2, len(in_jobs)), NOWHERE)
+        sender[hosts] = _firsts(hosts, traits)
         receiver[hosts] = _firsts(hosts, list(zip(sender[hosts].tolist(), self._treatments(hosts), strict=True)))
         sending, receiving = np.bincount(sender[hosts]), np.bincount(receiver[hosts])
-        self.pool_sizes[self.slot_count + np.flatnonzero(sending)] = sending[sending > 0]
-        self.pool_sizes[self.last_slots[np.flatnonzero(receiving)]] = receiving[receiving > 0]
+        for ports, sizes in ((self.first_ports, sending), (self.last_ports, receiving)):
+            self.port_gbps[ports[np.flatnonzero(sizes)]] *= sizes[sizes > 0]
         pools = [(own[sender[own] == own], own[receiver[own] == own]) for own in members]
         if (total := sum(len(sources) * len(destinations) for sources, destinations in pools)) > MAX_BUNDLES:
             raise LimitError(f"all-to-all makes {total:,} bundles of like flows here; the limit is {MAX_BUNDLES:,}")
         found = []
         for (sources, destinations), sl in zip(pools, sls, strict=True):
             source, destination = np.tile(sources, len(destinations)), destinations.repeat(len(sources))
-            count = (sending[source] - (sender[destination] == source)) * receiving[destination]  # none sends to itself
-            source, destination = source[count > 0], destination[count > 0]
-            found.append(Bundles(source, destination, self._levels(source, destination, sl), count[count > 0] * 1.0))
+            flows = (sending[source] - (sender[destination] == source)) * receiving[destination]  # none sends to itself
+            bundles = Bundles(source, destination, self._levels(source, destination, sl), flows.astype(np.float64))
+            found.append(bundles.select(flows > 0))
         return found
 
     def joins_switches(self, ports: Indices) -> Flags:
@@ -121,37 +132,37 @@ class FlowModel:
         return flags
 
     def port_end(self, port: int) -> End:
+        if port >= self.wiring.slot_count:
+            return self.wiring.hosts[port - self.wiring.slot_count]
         switch, number = divmod(port, SLOTS_PER_SWITCH)
-        is_a_host = port >= self.slot_count
-        return self.wiring.hosts[port - self.slot_count] if is_a_host else End(self.wiring.switch_guids[switch], number)
+        return End(self.wiring.switch_guids[switch], number)
 
-    def _build(self, host: int) -> Hashable:
-        """All about a host's two ports that has a say in the rates."""
-        wiring = self.wiring
+    def _port_traits(self, host: int) -> Hashable:
+        """All about the two ends of a host's cable that has a say in the rates."""
+        wiring, service = self.wiring, self.tables.service_levels
         if wiring.home[host] == NOWHERE:
             return host
-        ends = wiring.hosts[host], self.port_end(int(self.last_slots[host]))
-        service, row = self.tables.service_levels, self._rows[host]
+        ends = wiring.hosts[host], self.port_end(int(self.last_ports[host]))
         return (
             self.lanes.group_of[host],
             wiring.host_rates[host],
             self.host_lanes[host].tobytes(),
-            self.lanes.map_towards(int(self.last_slots[host])),
-            service.levels[row].tobytes() if service and row != NOWHERE else None,
+            self.lanes.map_towards(int(self.last_ports[host])),
+            service.levels[self._rows[host]].tobytes() if service and self._rows[host] != NOWHERE else None,
             *map(self.tables.settings.arbitration.get, ends),
         )
 
     def _treatments(self, hosts: Indices) -> list[int]:
-        """The same number for hosts whose LIDs have the same SLs, and the same choices up to the last switch."""
-        wiring, service = self.wiring, self.tables.service_levels
+        """A number for each host, equal for those whose LIDs have the same SLs and choices up to the last switch."""
+        service = self.tables.service_levels
         seen: dict[bytes, int] = {}
         found = []
-        for batch in batches(len(hosts), wiring.switch_count):
-            own, lids = hosts[batch], self.lids[hosts[batch]]
+        for batch in batches(len(hosts), self.wiring.switch_count):
+            lids = self.lids[hosts[batch]]
             parts = [service.levels.take(lids, axis=1, mode="clip")] if service else []
-            for level in self._own_levels.union(self._told_levels):
+            for level in self._levels_in_use:
                 choices = self.choices.for_lids(lids, level)
-                parts.append(np.where(choices == self.last_slots[own], NOWHERE, choices))
+                parts.append(np.where(choices == self.last_ports[hosts[batch]], NOWHERE, choices))
             found += [seen.setdefault(column.tobytes(), len(seen)) for column in np.vstack(parts).T.astype(np.int32)]
         return found
 
@@ -165,6 +176,12 @@ class FlowModel:
         return levels
 
 
+def _firsts(hosts: Indices, keys: Sequence[Hashable]) -> list[int]:
+    """For each host, the first that has its key."""
+    first: dict[Hashable, int] = {}
+    return [first.setdefault(key, host) for host, key in zip(hosts.tolist(), keys, strict=True)]
+
+
 @attrs.define
 class _Layer:
     """By edge: the node that it leaves, its queue, the part of the node's traffic that it takes, and the next node."""
@@ -174,40 +191,54 @@ class _Layer:
     queue: Indices
     part: Amounts
     onward: Indices
-    """Where the way ends, one past the next layer's last node."""
+    """Where the way ends, this is one past the next layer's last node."""
     trend: Amounts | float = 0.0
     """The logarithm of the factor by which each part last grew."""
 
+    @property
+    def has_choices(self) -> bool:
+        return len(self.node) > self.node_count
 
-class Ways:
-    """Of some jobs' bundles, in that order. Each has a node in the first layer, whose edge is its host's port."""
+    def scale_parts(self, factors: Amounts | Flags) -> None:
+        self.part *= factors
+        self.part /= np.bincount(self.node, self.part).take(self.node)
+
+
+class FlowGraph:
+    """The ways of some jobs' bundles. Each bundle has a node in the first layer, whose one edge is its host's port."""
 
     def __init__(self, model: FlowModel, jobs: Sequence[Bundles]) -> None:
         self._model = model
         self._job_ends = np.cumsum([len(job.flows) for job in jobs])
         bundles = Bundles(*map(np.concatenate, zip(*jobs, strict=True)))
         self._layers: list[_Layer] = []
-        is_lost = self._follow(bundles)
-        self.count: Amounts = bundles.flows * ~self._meeting(is_lost)
-        """The flows of each bundle that arrive."""
-        self.cables = len(self._layers)
-        """Of the longest way."""
-        self._number_queues()
-        if any(len(layer.node) > layer.node_count for layer in self._layers):
+        losing_edges = self._make_layers(bundles)
+        self.count: Amounts = bundles.flows * ~self._meeting(losing_edges)
+        """The flows of each bundle, or 0 if they do not arrive."""
+        self.most_cables = len(self._layers)
+        taken = [layer.queue for layer in self._layers]
+        queues, numbers = numbered(np.concatenate(taken), len(model.port_gbps) * SERVICE_LEVELS)
+        for layer, own in zip(self._layers, np.split(numbers, np.cumsum(list(map(len, taken)))), strict=False):
+            layer.queue = own
+        self._lane_of = queues % SERVICE_LEVELS
+        self.ports, self._port_of = numbered(queues // SERVICE_LEVELS, len(model.port_gbps))
+        self._port_gbps = model.port_gbps.take(self.ports)
+        if any(layer.has_choices for layer in self._layers):
             self._adapt(bundles)
 
     def by_job(self, by_bundle: Amounts) -> list[Amounts]:
         return np.split(by_bundle, self._job_ends[:-1])
 
     def port_loads(self, by_bundle: Amounts) -> Amounts:
-        """By place in `ports`, as multiples of their rates in Gbit/s."""
-        return np.bincount(self._port_of, self._queue_loads(by_bundle), len(self.ports)) / self._port_gbps
+        """What each of `ports` carries if each bundle sends so much, over its rate in Gbit/s."""
+        loads: Amounts = self._port_totals(self._edge_loads(by_bundle)) / self._port_gbps
+        return loads
 
     def fair_rates(self, count: Amounts) -> Amounts:
-        """In Gbit/s, for one flow of each bundle, if so many are sending.
+        """The rate in Gbit/s of one flow of each bundle, if so many are sending.
 
-        Lanes divide a port before flows do. What a lane may have depends on what the others need, and that on the
-        rates, so the two are worked out in turn.
+        VLs divide a port before flows do. What a VL may have depends on what the others need, and that on the rates, so
+        the two are worked out in turn.
         """
         queue_gbps = self._port_gbps.take(self._port_of)
         is_used = self._queue_loads(count) > 0
@@ -225,7 +256,8 @@ class Ways:
         allowed[contested] = shares.allowances(demands)[cells]
         for _ in range(_MOST_LANE_ROUNDS):
             rates = self._max_min(count, allowed * queue_gbps)
-            used, before = (self._queue_loads(rates * count) / queue_gbps)[contested], allowed[contested]
+            used = (self._queue_loads(rates * count) / queue_gbps)[contested]
+            before = allowed[contested]
             demands[cells] = np.where(used < before * (1 - 2 * _SAME_RATE), used, np.inf)
             allowed[contested] = shares.allowances(demands)[cells]
             if np.allclose(allowed[contested], before, atol=_SAME_RATE):
@@ -233,7 +265,7 @@ class Ways:
         return rates
 
     def _max_min(self, count: Amounts, queue_gbps: Amounts) -> Amounts:
-        """All rates rise together. When a queue is full, those of its flows stay as they are."""
+        """Progressive filling: all rates rise together, and those of a full queue's flows then stay as they are."""
         rates = np.zeros(len(count))
         is_rising = count > 0
         room = queue_gbps.copy()
@@ -254,14 +286,25 @@ class Ways:
                 margin *= 2
         return rates
 
-    def _queue_loads(self, by_bundle: Amounts) -> Amounts:
-        loads = np.zeros(len(self._port_of))
+    def _edge_loads(self, by_bundle: Amounts) -> list[Amounts]:
+        loads = []
         by_node = by_bundle
         for layer in self._layers:
-            amounts = by_node.take(layer.node) * layer.part
-            loads += np.bincount(layer.queue, amounts, len(loads))
-            by_node = np.bincount(layer.onward, amounts).astype(np.float64, copy=False)
+            loads.append(by_node.take(layer.node) * layer.part)
+            by_node = np.bincount(layer.onward, loads[-1]).astype(np.float64, copy=False)
         return loads
+
+    def _queue_totals(self, by_edge: Sequence[Amounts]) -> Amounts:
+        totals = np.zeros(len(self._port_of))
+        for layer, own in zip(self._layers, by_edge, strict=True):
+            totals += np.bincount(layer.queue, own, len(totals))
+        return totals
+
+    def _queue_loads(self, by_bundle: Amounts) -> Amounts:
+        return self._queue_totals(self._edge_loads(by_bundle))
+
+    def _port_totals(self, by_edge: Sequence[Amounts]) -> Amounts:
+        return np.bincount(self._port_of, self._queue_totals(by_edge), len(self.ports)).astype(np.float64, copy=False)
 
     def _meeting(self, marked: Sequence[Flags]) -> Flags:
         """Whether any of a bundle's traffic takes a marked edge."""
@@ -272,21 +315,21 @@ class Ways:
             meets[layer.node[edges]] = True
         return meets[:-1]
 
-    def _follow(self, bundles: Bundles) -> list[Flags]:
-        """Make the layers, with a queue's port and lane as its number for now. Gives the edges that lose packets."""
+    def _make_layers(self, bundles: Bundles) -> list[Flags]:
+        """For now a queue's number is `port * SERVICE_LEVELS + VL`. This gives the edges on which packets are lost."""
         model, wiring, lanes = self._model, self._model.wiring, self._model.lanes
-        source, level = bundles.source, bundles.level
-        targets, flow = numbered(bundles.destination * SERVICE_LEVELS + level, len(wiring.hosts) * SERVICE_LEVELS)
+        source, destination, level, _ = bundles
+        targets, flow = numbered(destination * SERVICE_LEVELS + level, len(wiring.hosts) * SERVICE_LEVELS)
         target, levels = targets // SERVICE_LEVELS, (targets % SERVICE_LEVELS).astype(np.uint8)
         enters = np.flatnonzero(wiring.home.take(source) != NOWHERE)
         is_lost = np.ones(len(source), bool)
         is_lost[enters] = lanes.refusals_at_hosts(lanes.group_of.take(source[enters]), level[enters]) > 0
         for bundle in np.flatnonzero(wiring.home.take(source) == NOWHERE):
             cable = wiring.fabric.cable(wiring.hosts[source[bundle]])
-            is_lost[bundle] = cable.b != wiring.hosts[bundles.destination[bundle]] or cable.a in wiring.inactive
+            is_lost[bundle] = cable.b != wiring.hosts[destination[bundle]] or cable.a in wiring.inactive
         onward = np.full(len(source), len(enters))
         onward[enters] = np.arange(len(enters))
-        queue = (model.slot_count + source) * SERVICE_LEVELS + model.host_lanes[source, level]
+        queue = model.first_ports.take(source) * SERVICE_LEVELS + model.host_lanes[source, level]
         self._layers.append(_Layer(len(source), np.arange(len(source)), queue, np.ones(len(source)), onward))
         losses = [is_lost]
         in_port = wiring.home_port.take(source[enters])
@@ -294,7 +337,7 @@ class Ways:
         for hop in model.choices.hops(model.lids.take(target), levels, flow[enters], switch, lanes.input_kinds()):
             arrivals = in_port.take(hop.node), hop.slot, levels.take(hop.flow)
             channel = wiring.slot_channel.take(hop.slot)
-            is_lost = (channel == NOWHERE) & (hop.slot != model.last_slots.take(target.take(hop.flow)))
+            is_lost = (channel == NOWHERE) & (hop.slot != model.last_ports.take(target.take(hop.flow)))
             if lanes.drops:
                 is_lost |= lanes.refusals_at_switches(*arrivals) > 0
             losses.append(is_lost)
@@ -306,59 +349,92 @@ class Ways:
         self._layers[-1].onward[:] = 0
         return losses
 
-    def _number_queues(self) -> None:
-        model, wiring = self._model, self._model.wiring
-        taken = [layer.queue for layer in self._layers]
-        queues, numbers = numbered(np.concatenate(taken), len(model.pool_sizes) * SERVICE_LEVELS)
-        for layer, own in zip(self._layers, np.split(numbers, np.cumsum(list(map(len, taken)))), strict=False):
-            layer.queue = own
-        self._lane_of = queues % SERVICE_LEVELS
-        self.ports, self._port_of = numbered(queues // SERVICE_LEVELS, len(model.pool_sizes))
-        rates_mbps = np.ones(len(model.pool_sizes))
-        rates_mbps[wiring.channel_switch * SLOTS_PER_SWITCH + wiring.channel_port] = wiring.channel_rates
-        rates_mbps[model.last_slots] = wiring.host_rates
-        rates_mbps[model.slot_count :] = wiring.host_rates
-        self._port_gbps: Amounts = (rates_mbps * model.pool_sizes).take(self.ports) / 1e3
-
     def _adapt(self, bundles: Bundles) -> None:
-        """Shift traffic away from the members that lead to crowded links, as credits and queues make a switch do.
-
-        Each flow offers what its two hosts' cables allow. If an even spread carries that, it stays.
-        """
-        model, wiring = self._model, self._model.wiring
+        """Each flow offers what its two hosts' cables allow. If an even spread carries that, it stays."""
+        model = self._model
         offers = np.full(len(self.count), np.inf)
-        sides = (
-            (bundles.source, model.slot_count + bundles.source),
-            (bundles.destination, model.last_slots[bundles.destination]),
-        )
-        for hosts, ports in sides:
-            sharers = np.bincount(hosts, self.count).take(hosts).clip(min=1)
-            offers = np.minimum(offers, wiring.host_rates.take(hosts) * model.pool_sizes.take(ports) / 1e3 / sharers)
+        for ports in (model.first_ports.take(bundles.source), model.last_ports.take(bundles.destination)):
+            sharers = np.bincount(ports, self.count).take(ports).clip(min=1)
+            offers = np.minimum(offers, model.port_gbps.take(ports) / sharers)
         joins_switches = model.joins_switches(self.ports)
         for steepness in _STEEPNESSES:
-            loads = self.port_loads(offers * self.count) * joins_switches
+            traffic = self._edge_loads(offers * self.count)
+            port_traffic = self._port_totals(traffic)
+            loads = port_traffic / self._port_gbps * joins_switches
             if loads.max() <= 1 + _SAME_RATE:
                 break
-            prices = (loads / loads.max()) ** steepness / self._port_gbps + 1e-100
-            self._shift(prices.take(self._port_of), steepness)
+            crowding = (loads / loads.max()) ** steepness / self._port_gbps + _TINY
+            costs = self._port_totals(self._costs_of_the_rest(traffic, crowding.take(self._port_of)))
+            prices = np.divide(costs, port_traffic, out=crowding, where=costs > 0).take(self._port_of)
+            for layer in self._layers:
+                if layer.has_choices:
+                    own = prices.take(layer.queue)
+                    gain = np.log(np.bincount(layer.node, own * layer.part).take(layer.node) / own) / steepness
+                    layer.trend = _MOMENTUM * layer.trend + _STEP * gain.clip(-1, 1)
+                    layer.scale_parts(np.exp(layer.trend))
         for layer in self._layers:
-            layer.part *= layer.part * np.bincount(layer.node).take(layer.node) > _LEAST_PART
-            layer.part /= np.bincount(layer.node, layer.part).take(layer.node)
+            layer.scale_parts(layer.part * np.bincount(layer.node).take(layer.node) > _LEAST_PART)
 
-    def _shift(self, queue_prices: Amounts, steepness: float) -> None:
-        """Each member gains by as much as its way is cheaper than the average of its node's."""
-        node_prices = np.zeros(1)
-        for layer in self._layers[:0:-1]:
-            prices = queue_prices.take(layer.queue) + node_prices.take(layer.onward)
-            node_prices = np.bincount(layer.node, prices * layer.part, layer.node_count + 1).astype(np.float64)
-            if len(layer.node) > layer.node_count:
-                gain = (np.log(node_prices.take(layer.node) / prices) / steepness).clip(-1, 1)
-                layer.trend = _MOMENTUM * layer.trend + _STEP * gain
-                layer.part *= np.exp(layer.trend)
-                layer.part /= np.bincount(layer.node, layer.part).take(layer.node)
+    def _costs_of_the_rest(self, traffic: Sequence[Amounts], queue_crowding: Amounts) -> list[Amounts]:
+        """By layer and edge: its traffic, times the crowding that this meets there and on the rest of its way."""
+        costs = []
+        from_node = np.zeros(1)
+        for layer, own in zip(self._layers[::-1], traffic[::-1], strict=True):
+            met = queue_crowding.take(layer.queue) + from_node.take(layer.onward)
+            from_node = np.bincount(layer.node, met * layer.part, layer.node_count + 1).astype(np.float64, copy=False)
+            costs.append(met * own)
+        return costs[::-1]
 
 
-def _firsts(hosts: Indices, keys: Sequence[Hashable]) -> list[int]:
-    """For each host, the first that has its key."""
-    first: dict[Hashable, int] = {}
-    return [first.setdefault(key, host) for host, key in zip(hosts.tolist(), keys, strict=True)]
+class LaneShares:
+    """How the VLs of some ports divide their rates, by their arbitration tables, when all packets have one size.
+
+    Arrays are by [port, VL], and rates are shares of the port's.
+    """
+
+    def __init__(self, tables: Sequence[ArbitrationTables | None], packet_bytes: int) -> None:
+        turns_of = functools.cache(functools.partial(_turns, packet_units=-(-packet_bytes // _WEIGHT_UNIT_BYTES)))
+        high, low, low_share = zip(*map(turns_of, tables), strict=True)
+        self._high: Amounts = np.array(high)
+        self._low: Amounts = np.array(low)
+        self._low_share: Amounts = np.array(low_share)[:, None]
+
+    def allowances(self, demands: Amounts) -> Amounts:
+        """What each VL would get if it always had a packet, while the others ask for these rates."""
+        allowed = np.zeros_like(demands)
+        for lane in np.flatnonzero(demands.any(axis=0)):
+            greedy = demands.copy()
+            greedy[:, lane] = np.inf
+            allowed[:, lane] = self._served(greedy)[:, lane]
+        return allowed
+
+    def _served(self, demands: Amounts) -> Amounts:
+        """What a VL does not need goes to the others, so each round satisfies a VL or fills the port."""
+        served = np.zeros_like(demands)
+        for _ in range(np.count_nonzero(demands.any(axis=0))):
+            wanted = demands - served
+            shares = self._shares(wanted > 1e-12)
+            enough = np.divide(wanted, shares, out=np.full_like(wanted, np.inf), where=shares > 0).min(axis=1)
+            served += shares * np.minimum(enough, 1 - served.sum(axis=1))[:, None]
+        return served
+
+    def _shares(self, is_waiting: Flags) -> Amounts:
+        high, low = self._high * is_waiting, self._low * is_waiting
+        high_total, low_total = high.sum(axis=1, keepdims=True), low.sum(axis=1, keepdims=True)
+        low_share = np.where(high_total > 0, self._low_share * (low_total > 0), 1.0)
+        shares: Amounts = (1 - low_share) * high / high_total.clip(min=1) + low_share * low / low_total.clip(min=1)
+        return shares
+
+
+def _turns(tables: ArbitrationTables | None, packet_units: int) -> tuple[Amounts, Amounts, float]:
+    """Each VL's packets in a round of the high table and of the low one, and the low one's share if both are busy."""
+    if tables is None:
+        return np.zeros(SERVICE_LEVELS), np.ones(SERVICE_LEVELS), 1.0
+    high, low = np.zeros((2, SERVICE_LEVELS))
+    for packets, entries in ((high, tables.high), (low, tables.low)):
+        for lane, weight in entries:
+            packets[lane % SERVICE_LEVELS] += -(-weight // packet_units)  # a packet that has begun is finished
+    if tables.high_limit == _NO_HIGH_LIMIT:
+        return high, low, 0.0
+    limit_units = tables.high_limit * _HIGH_LIMIT_UNIT_BYTES // _WEIGHT_UNIT_BYTES
+    return high, low, 1 / (1 + max(1, -(-limit_units // packet_units)))

@@ -2,7 +2,7 @@
 
 A destination is left out if nothing was wrong with its paths, and neither its entries nor the cables that they name
 have changed. Its paths are then the same, and still the shortest, since no cable is new. Turns are never taken away, so
-the graph of dependencies only grows: if that has no cycle, the true one has none.
+the channel dependency graph only grows: if that has no cycle, the true one has none.
 """
 
 import numpy as np
@@ -14,11 +14,11 @@ from emu.verify.forwarding import TableView, batches
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
 _MOST_AFFECTED = 0.4
-"""An affected destination is followed twice, to take its old paths away and to add its new ones."""
+"""A share of the hosts. An affected one is followed twice, to take its old paths away and to add its new ones."""
 
 
 def recheck(earlier: Checker, wiring: Wiring, tables: Tables) -> Checker | None:
-    """With the same verdict as a whole check. None where that takes one, or where one is quicker."""
+    """A checker that has the verdict of a whole check. None if that takes a whole check, or if one would be quicker."""
     if tables.groups or earlier.tables.groups:  # making a checker follows all the choices at once
         return None
     now = Checker(wiring, tables)
@@ -28,15 +28,10 @@ def recheck(earlier: Checker, wiring: Wiring, tables: Tables) -> Checker | None:
     hosts, switches = (np.flatnonzero(~kept[targets.lid]) for targets in (now.hosts, now.switches))
     if len(hosts) > _MOST_AFFECTED * len(wiring.hosts):
         return None
-    old = earlier.wiring
-    undone = Checker(old, earlier.tables)
-    undone.follow_hosts(np.flatnonzero(~kept[earlier.hosts.lid]))
-    routes, now.total_hops = earlier.flows.channel_routes - undone.flows.channel_routes, earlier.total_hops
-    now.total_hops += _count_other_senders(earlier, now, kept, routes) - undone.total_hops
-    slots = old.channel_switch * SLOTS_PER_SWITCH + old.channel_port
-    renumbered = wiring.slot_channel.take(slots)
-    now.flows.channel_routes[renumbered[renumbered != NOWHERE]] = routes[renumbered != NOWHERE]
-    now.flows.dependencies.inherit(earlier.flows.dependencies, renumbered != NOWHERE)
+    routes, now.total_hops = _totals_of_kept(earlier, now, kept)
+    is_left = wiring.slot_channel.take(earlier.wiring.channel_slot) != NOWHERE
+    now.flows.channel_routes = routes[is_left]
+    now.flows.dependencies.inherit(earlier.flows.dependencies, is_left)
     longest = np.zeros(len(kept), np.intp)
     longest[earlier.hosts.lid] = earlier.longest
     now.longest = longest.take(now.hosts.lid)
@@ -44,17 +39,17 @@ def recheck(earlier: Checker, wiring: Wiring, tables: Tables) -> Checker | None:
 
 
 def _are_comparable(earlier: Checker, now: Checker) -> bool:
-    """The same switches have hosts, all on one lane and with one LID each, and no cable between them is new."""
+    """Whether the same switches have hosts, all on VL0 and with one LID each, and no cable between switches is new."""
     old, new = earlier.wiring, now.wiring
     if old.switch_guids != new.switch_guids or earlier.tables.rows != now.tables.rows:
         return False
     for each in (earlier, now):
         lids = np.concatenate([each.hosts.lid, each.switches.lid])
-        whole = each.tables.unknown is None and not each.tables.lmcs and (each.wiring.home != NOWHERE).all()
-        if not (whole and each.lanes.plain and lids.all() and np.bincount(lids).max(initial=0) == 1):
+        is_whole = each.tables.unknown is None and not each.tables.lmcs and NOWHERE not in each.wiring.home
+        if not (is_whole and each.lanes.plain and lids.all() and np.bincount(lids).max(initial=0) == 1):
             return False
     senders = [(each.lanes.home.tolist(), (each.lanes.compute_size > 0).tolist()) for each in (earlier, now)]
-    is_new = (new.slot_channel != NOWHERE) & ((old.slot_channel == NOWHERE) | (old.slot_peer != new.slot_peer))
+    is_new = (old.slot_channel[new.channel_slot] == NOWHERE) | (old.slot_peer[new.channel_slot] != new.channel_peer)
     return senders[0] == senders[1] and not is_new.any()
 
 
@@ -69,6 +64,7 @@ def _unaffected_lids(earlier: Checker, now: Checker) -> Flags:
     for switch in np.flatnonzero(changed.any(axis=1)).tolist():
         if (row := now.tables.rows.get(now.wiring.switch_guids[switch])) is not None:
             kept[:width] &= ~changed[switch].take(ports[row])
+    # A LID must also be held at the same port of the same switch, and still be a compute port's or still not.
     places = np.full((2, len(kept)), NOWHERE)
     for place, each in zip(places, (earlier, now), strict=True):
         for targets, compute in ((each.hosts, each.wiring.compute), (each.switches, False)):
@@ -78,20 +74,25 @@ def _unaffected_lids(earlier: Checker, now: Checker) -> Flags:
     return kept
 
 
-def _count_other_senders(earlier: Checker, now: Checker, kept: Flags, routes: Indices) -> int:
-    """Correct `routes` to the kept LIDs from the switches with more or fewer hosts. Gives the change in hops."""
-    wiring, hops = earlier.wiring, 0
-    more, more_compute = now.lanes.size - earlier.lanes.size, now.lanes.compute_size - earlier.lanes.compute_size
-    if not len(groups := np.flatnonzero(more | more_compute)):
-        return 0
-    targets = np.flatnonzero(kept[earlier.hosts.lid])
-    view, lids = TableView(wiring, earlier.tables), earlier.hosts.lid[targets]
-    for group in groups.tolist():
-        column, switch = np.arange(len(targets)), np.full(len(targets), earlier.lanes.home[group])
-        while len(column):
-            channel = wiring.slot_channel.take(switch * SLOTS_PER_SWITCH + view.ports(switch, lids.take(column)))
-            column, channel = column[channel != NOWHERE], channel[channel != NOWHERE]
-            np.add.at(routes, channel, more_compute[group] * wiring.compute[targets[column]])
-            hops += int(more[group]) * len(column)
+def _totals_of_kept(earlier: Checker, now: Checker, kept: Flags) -> tuple[Indices, int]:
+    """For the paths from the present hosts to the kept LIDs: the routes on each earlier channel, and all their hops."""
+    wiring = earlier.wiring
+    affected = Checker(wiring, earlier.tables)
+    affected.follow_hosts(np.flatnonzero(~kept[earlier.hosts.lid]))
+    routes = earlier.flows.channel_routes - affected.flows.channel_routes
+    hops = earlier.total_hops - affected.total_hops
+    # What is left is to correct both for the switches that have gained or lost hosts.
+    gained = now.lanes.size - earlier.lanes.size
+    gained_compute = now.lanes.compute_size - earlier.lanes.compute_size
+    view = TableView(wiring, earlier.tables)
+    for group in np.flatnonzero(gained | gained_compute).tolist():
+        targets = np.flatnonzero(kept[earlier.hosts.lid])
+        switch = np.full(len(targets), earlier.lanes.home[group])
+        while len(targets):
+            ports = view.ports(switch, earlier.hosts.lid.take(targets))
+            channel = wiring.slot_channel.take(switch * SLOTS_PER_SWITCH + ports)
+            targets, channel = targets[channel != NOWHERE], channel[channel != NOWHERE]
+            np.add.at(routes, channel, gained_compute[group] * wiring.compute[targets])
+            hops += int(gained[group]) * len(targets)
             switch = wiring.channel_peer.take(channel)
-    return hops
+    return routes, hops

@@ -1,7 +1,11 @@
-"""The loops that half-programmed tables hold on the way from one routing to the next.
+"""The forwarding loops and credit loops that half-programmed tables hold on the way from one routing to the next.
 
-Every state in a span of them is a mixture of the span's first and last. If the union of those two has no cycle, no
-state has, and on most spans that settles it. Only the LIDs whose entries change are followed more than once.
+There is a state after each LFT block that lands, far too many to check one by one. So the states are cut into spans in
+which no entry changes twice, and every state of a span is then a mixture of its first and last. If the union of those
+two has no cycle, no state has, and on most spans that settles it. A span whose union has one is halved, until a single
+state is left. Only the LIDs whose entries change are followed more than once.
+
+After a small change, `rules_out_loops` mostly spares all of that, by building on a check of the last state.
 """
 
 import bisect
@@ -12,23 +16,27 @@ from typing import Any, Literal
 import attrs
 import numpy as np
 
+from emu.base.limits import NO_ROUTE
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
+from emu.verify.cdg import DependencyGraph, find_cycle, trimmed
 from emu.verify.checker import Checker
-from emu.verify.cycles import find_cycle, trimmed
-from emu.verify.flows import Dependencies, Flows
-from emu.verify.forwarding import Forwarding, Routes, batches
+from emu.verify.forwarding import Flows, Forwarding, Routes, batches
 from emu.verify.history import History, Span, Write
 from emu.verify.lanes import Lanes
-from emu.verify.retracing import rules_out_loops
-from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Targets, Wiring, every_lid
+from emu.verify.outcome import MAX_PATH_HOPS
+from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Targets, Wiring, every_lid, ragged
 
 MOST_LOOPS = 16
-"""Of forwarding loops, the longest-lived so many are kept."""
+"""Only so many forwarding loops are kept: those that last longest."""
+_MOST_CHANGED_SHARE = 0.02
+"""If a larger share of all entries changes, following them all is quicker than retracing the changes."""
 
 
 @attrs.frozen(kw_only=True)
 class TransientLoop:
+    """A loop that the tables held for a while, as they were being written."""
+
     kind: Literal["forwarding", "credit"]
     lid: int | None
     """For a credit loop, one whose new entry closed it; None if the loop was there before."""
@@ -36,7 +44,7 @@ class TransientLoop:
     """In the order in which packets pass them."""
     started_ns: int
     duration_ns: int
-    """Until the write that ended it, or else the last write."""
+    """It lasts until the write that ended it, or else until the last write."""
 
     def to_json(self) -> dict[str, Any]:
         return {**attrs.asdict(self), "switches": list(self.switches)}
@@ -64,18 +72,65 @@ def transient_loops(
         return []
     loops = [loop for lid in _suspects(wiring, history) for loop in _forwarding_loops(wiring, history, lid)]
     credit_loop = _CreditLoopSearch(wiring, history, before).first_loop(final)
-    return longest(loops) + ([credit_loop] if credit_loop else [])
+    loops.sort(key=lambda loop: (-loop.duration_ns, loop.started_ns))
+    return loops[:MOST_LOOPS] + ([credit_loop] if credit_loop else [])
 
 
 def _speaks_for(final: Checker, before: Tables) -> bool:
-    """Whether its hosts had the same LIDs meanwhile, and all used one lane."""
+    """Whether the hosts of the last state had the same LIDs during the writes, and all used VL0."""
     has_same_hosts = final.hosts.lid.all() and final.tables.lids.items() <= before.lids.items()
     is_plain = final.lanes.plain and not before.sl_to_vl and before.service_levels is None
     return bool(has_same_hosts and is_plain and final.tables.lmcs == before.lmcs)
 
 
-def longest(loops: Sequence[TransientLoop]) -> list[TransientLoop]:
-    return sorted(loops, key=lambda loop: (-loop.duration_ns, loop.started_ns))[:MOST_LOOPS]
+def rules_out_loops(final: Checker, history: History) -> bool:
+    """A quick proof that no state held a loop; False if in doubt. Hosts must have kept to VL0, and kept their LIDs.
+
+    Go back through the writes from the last state. A path differs from what it is one write later only if it passes an
+    entry which that write changes. So the only turns to add to the last state's are those into such an entry, and those
+    on the path that led on from it before.
+    """
+    wiring, verdict = final.wiring, final.verdict
+    changes = history.changes
+    if verdict.failures or verdict.looping_entries or verdict.credit_loop:
+        return False
+    if len(changes.lid) > _MOST_CHANGED_SHARE * final.tables.ports.size:
+        return False
+    owners, lids = every_lid(wiring.all_lids(final.tables.lids), wiring.lid_counts(final.tables.lmcs))
+    # The entries for a LID that no port has were not checked, but cannot loop once they are all gone.
+    unheld = history.lids[~np.isin(history.lids, lids)]
+    if (history.at(len(history.writes), unheld) != NO_ROUTE).any():
+        return False
+    to_host = np.isin(changes.lid, lids[owners < len(wiring.hosts)])
+
+    def channels_from(switches: Indices, change: Indices) -> Indices:
+        """The channel by which each switch sent on the LID of a change, just before that change."""
+        ports = history.ports(switches, changes.lid.take(change), changes.state.take(change) - 1)
+        channels: Indices = wiring.slot_channel.take(switches * SLOTS_PER_SWITCH + ports)
+        return channels
+
+    first = channels_from(changes.switch, np.arange(len(changes.lid)))
+    change = np.flatnonzero(first != NOWHERE)
+    switches = changes.switch.take(change)
+    place, outward = ragged(wiring.first_channels[switches], np.diff(wiring.first_channels)[switches])
+    beside = change.take(place)
+    into = channels_from(wiring.channel_peer.take(outward), beside)
+    leads_there = (into != NOWHERE) & (wiring.channel_peer.take(into) == changes.switch.take(beside))
+    turns = [np.stack([into, first.take(beside)])[:, leads_there & to_host.take(beside)]]
+    channel = first.take(change)
+    while len(change):
+        if len(turns) > MAX_PATH_HOPS:
+            return False
+        onward = channels_from(wiring.channel_peer.take(channel), change)
+        moving = onward != NOWHERE
+        turns.append(np.stack([channel, onward])[:, moving & to_host.take(change)])
+        change, channel = change[moving], onward[moving]
+    added = np.hstack(turns)
+    dependencies = final.flows.dependencies
+    depths = dependencies.depths()
+    if depths is not None and (depths.take(added[0]) < depths.take(added[1])).all():
+        return True
+    return find_cycle(*np.hstack([dependencies.edges(), added])) is None
 
 
 def _loop(wiring: Wiring, history: History, switches: Sequence[int], states: Span, **what: Any) -> TransientLoop:
@@ -86,6 +141,7 @@ def _loop(wiring: Wiring, history: History, switches: Sequence[int], states: Spa
 
 
 def _suspects(wiring: Wiring, history: History) -> Iterator[int]:
+    """The LIDs that may have a forwarding loop in some state."""
     for batch in batches(len(history.lids), wiring.switch_count):
         lids = history.lids[batch]
         ends = ([Forwarding(wiring, history.at(state, lids)) for state in span] for span in history.spans)
@@ -94,9 +150,10 @@ def _suspects(wiring: Wiring, history: History) -> Iterator[int]:
 
 def _forwarding_loops(wiring: Wiring, history: History, lid: int) -> Iterator[TransientLoop]:
     """Replay one LID's changes. A change ends the loop through its switch, and may close another."""
-    lids, last = np.array([lid]), len(history.writes)
+    lids = np.array([lid])
+    last = len(history.writes)
     step = Forwarding(wiring, history.at(1, lids))
-    ahead: list[int] = np.where(step.channel == NOWHERE, NOWHERE, step.successor).tolist()
+    ahead: list[int] = np.where(step.leads_on, step.successor, NOWHERE).tolist()
     since: dict[tuple[int, ...], int] = {}
 
     def look_from(switch: int, state: int) -> None:
@@ -121,29 +178,31 @@ def _forwarding_loops(wiring: Wiring, history: History, lid: int) -> Iterator[Tr
 
 def _circular(first: Forwarding, last: Forwarding) -> Flags:
     """The columns in which a packet that may follow either entry at each switch can go on for ever."""
-    moves = [step.channel != NOWHERE for step in (first, last)]
-    endless, count = moves[0] | moves[1], -1
+    endless = first.leads_on | last.leads_on
+    count = -1
     while count != (count := int(np.count_nonzero(endless))):
-        endless = (moves[0] & endless.take(first.successor)) | (moves[1] & endless.take(last.successor))
-    columns: Flags = endless.reshape(-1, first.width).any(axis=0)
-    return columns
+        endless = (first.leads_on & endless.take(first.successor)) | (last.leads_on & endless.take(last.successor))
+    return np.asarray(endless.reshape(-1, first.width).any(axis=0))
 
 
 class _CreditLoopSearch:
+    """Finds the first state with a credit loop. Sets of CDG edges are arrays of two rows, the tails and the heads."""
+
     def __init__(self, wiring: Wiring, history: History, before: Tables) -> None:
-        self._wiring, self._history = wiring, history
+        self._wiring = wiring
+        self._history = history
         present = np.array([guid in before.lids for guid in wiring.host_guids], bool)
         self._lanes = Lanes(wiring, before, present)
-        targets = wiring.host_targets(before.lids)
-        owners, lids = every_lid(targets.lid, wiring.lid_counts(before.lmcs)[: len(present)] * present)
-        targets = targets.select(owners)._replace(lid=lids)
+        hosts, targets = wiring.every_host_lid(before)
+        targets = targets.select(present[hosts])
         targets = targets.select(targets.lid.argsort(kind="stable"))
         changes = np.isin(targets.lid, history.lids)
-        self._changing = targets.select(np.flatnonzero(changes))
-        self._unchanging = targets.select(np.flatnonzero(~changes))
+        self._changing = targets.select(changes)
+        self._unchanging = targets.select(~changes)
 
     @functools.cached_property
     def _steady(self) -> Indices:
+        """The edges of the LIDs whose entries never change."""
         return self._edges(0, self._unchanging)
 
     def first_loop(self, final: Checker | None) -> TransientLoop | None:
@@ -156,28 +215,31 @@ class _CreditLoopSearch:
     def _rules_out_a_loop(self, final: Checker) -> bool:
         if final.verdict.credit_loop:
             return False
-        return not len(self._changing.lid) or self._search(np.stack(final.flows.dependencies.edges())) is None
+        return not len(self._changing.lid) or self._search(final.flows.dependencies.edges()) is None
 
     def _search(self, steady: Indices) -> tuple[list[int], int] | None:
-        """A cycle, and its state. A pending span has the targets that change in its parent, and the others' edges."""
+        """The first cycle, and its state.
+
+        Each pending span comes with the targets that may change within it, and with the settled edges of the others.
+        """
         pending = [(span, self._changing, steady) for span in reversed(self._history.spans)]
         while pending:
             span, targets, settled = pending.pop()
-            union = Dependencies(self._wiring, self._lanes)
+            union = DependencyGraph(self._wiring, self._lanes.lane_count)
             varies, states = self._follow(span, targets, union)
             if not varies.all():
-                settled = np.hstack([settled, self._edges(span.first, targets.select(np.flatnonzero(~varies)))])
+                settled = np.hstack([settled, self._edges(span.first, targets.select(~varies))])
             tails, heads = trimmed(*np.hstack([settled, union.edges()]))
             if (cycle := find_cycle(tails, heads)) is None:
                 continue
             if not len(states):
                 return cycle, span.first
             settled = settled[:, np.isin(settled, tails).all(axis=0)]
-            pending += [(half, targets.select(np.flatnonzero(varies)), settled) for half in span.halves(states)[::-1]]
+            pending += [(half, targets.select(varies), settled) for half in span.halves(states)[::-1]]
         return None
 
-    def _follow(self, span: Span, targets: Targets, union: Dependencies) -> tuple[Flags, Indices]:
-        """Say which targets' entries change within the span, and in which states."""
+    def _follow(self, span: Span, targets: Targets, union: DependencyGraph) -> tuple[Flags, Indices]:
+        """Add the turns of the targets whose entries change in the span. Say which those are, and in which states."""
         changes = self._history.of(targets.lid, span)
         varies = np.isin(targets.lid, changes.lid)
         lids = targets.lid[varies]
@@ -187,19 +249,19 @@ class _CreditLoopSearch:
         return varies, changes.state
 
     def _edges(self, state: int, targets: Targets) -> Indices:
-        """Two rows: the tails and the heads."""
+        """The edges of these targets in one state."""
         flows = Flows(self._wiring, self._lanes)
         for batch in self._batches(len(targets.lid)):
             some = targets.select(batch)
             routes = Routes(self._wiring, self._history.at(state, some.lid), some)
-            flows.follow(routes, some.lid, compute=np.zeros(len(some.lid), bool))
-        return np.stack(flows.dependencies.edges())
+            flows.follow(routes, some.lid)
+        return flows.dependencies.edges()
 
     def _batches(self, count: int) -> Iterator[slice]:
         return batches(count, max(self._wiring.switch_count, len(self._lanes.home)))
 
     def _described(self, cycle: list[int], first: int) -> TransientLoop:
-        """Its end is found by bisection, so one that comes back may be counted to the end of a later spell."""
+        """The loop's end is found by bisection, so one that comes back may be counted to the end of a later spell."""
         history, changing = self._history, self._changing
         turns = set(zip(cycle, cycle[1:] + cycle[:1], strict=True))
 
@@ -219,7 +281,8 @@ class _CreditLoopSearch:
         return _loop(self._wiring, history, switches, Span(first, last), kind="credit", lid=next(closers, None))
 
 
-def _add_union_on_one_lane(union: Dependencies, entry: Indices, *steps: Forwarding) -> None:
+def _add_union_on_one_lane(union: DependencyGraph, entry: Indices, *steps: Forwarding) -> None:
+    """Find every entry that a packet can reach from the first ones, and then add all the turns from those."""
     seen = np.zeros(len(steps[0].channel), bool)
     while len(entry):
         seen[entry] = True
@@ -228,13 +291,13 @@ def _add_union_on_one_lane(union: Dependencies, entry: Indices, *steps: Forwardi
             met[step.successor.take(entry)] = True
         entry = np.flatnonzero(met & ~seen)
     for step in steps:
-        entry = np.flatnonzero(seen & (step.channel != NOWHERE))
+        entry = np.flatnonzero(seen & step.leads_on)
         channel, ahead = step.channel.take(entry), step.successor.take(entry)
         for onward in (each.channel.take(ahead) for each in steps):
             union.add(channel[onward != NOWHERE], onward[onward != NOWHERE])
 
 
-def _add_union(union: Dependencies, lanes: Lanes, lids: Indices, first: Forwarding, last: Forwarding) -> None:
+def _add_union(union: DependencyGraph, lanes: Lanes, lids: Indices, first: Forwarding, last: Forwarding) -> None:
     """Record every turn of a packet that may follow either entry at each switch."""
     if lanes.plain:
         _add_union_on_one_lane(union, lanes.first_entries(first.width), first, last)

@@ -1,4 +1,4 @@
-"""What the checker found."""
+"""The verdict on a set of tables: what the checker found, as figures, as sentences and as JSON."""
 
 import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +12,7 @@ from emu.base.errors import UnsoundError
 from emu.base.text import counted, first_few
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
-from emu.verify.imbalance import Imbalance
+from emu.verify.even_spread import Imbalance
 from emu.verify.outcome import MAX_PATH_HOPS, Outcome
 from emu.verify.path_records import PathService
 from emu.verify.paths import Path, end_json
@@ -96,7 +96,7 @@ class Verdict(DrawsItself):
     detours: int
     """Pairs of compute ports whose path is longer than the shortest."""
     detour_examples: list[tuple[Path, int]]
-    """Each with the hops of a shortest path."""
+    """Some detours, each with the hops of a shortest path."""
     load: ChannelLoad
     ports_without_lid: list[End]
     shared_lids: dict[int, list[End]]
@@ -107,7 +107,7 @@ class Verdict(DrawsItself):
     entry_examples: list[Path]
     """Paths from some of the stray and looping entries."""
     adaptive_switches: int = 0
-    """Where there are some, a pair fails if any choice does, its hops are the most, and loads count an even spread."""
+    """If any switch adapts, a pair fails if any way does, its hops are the most, and loads are evenly spread."""
     slow_links: list[SlowLink] = attrs.Factory(list)
     imbalance: Imbalance | None = None
     access: "Access | None" = None
@@ -139,7 +139,7 @@ class Verdict(DrawsItself):
 
     @property
     def unreachable_switches(self) -> int:
-        """Counts each switch once for every switch with hosts that cannot reach its LID.
+        """This counts each switch once for every switch with hosts that cannot reach its LID.
 
         If there is none, it counts each switch once for every host port that it cannot answer."""
         return sum(f.count for f in self.failures if f.to_switches and f.outcome is not Outcome.UNKNOWN)
@@ -192,13 +192,13 @@ class Verdict(DrawsItself):
 
     @property
     def service_problems(self) -> list[str]:
-        """Those of partitions, of multicast delivery and of the path service."""
+        """The problems of partitions, of multicast delivery and of the path service."""
         parts = self.access, self.path_service, self.multicast
         return [problem for part in parts if part for problem in part.problems]
 
     @property
     def path_problems(self) -> list[str]:
-        """Those of the unicast paths."""
+        """The problems of the unicast paths."""
         return [*map(self._describe, self.failures), *self._lid_remarks()] if self.failures else []
 
     @property
@@ -328,5 +328,5 @@ class Verdict(DrawsItself):
 
 
 def wiring_of(verdict: Verdict) -> Wiring:
-    """For emu's other measures of the same fabric."""
+    """The cabling that a verdict was reached on, so that other measures of the same fabric need not number it again."""
     return verdict._wiring or Wiring(verdict.fabric)

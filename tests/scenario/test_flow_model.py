@@ -31,6 +31,13 @@ async def test_flows_are_a_close_upper_bound_of_the_packets(emulator, spec, engi
     assert flows.jobs[0].throughput_gbps == pytest.approx(flows.throughput_gbps, rel=1e-3)
 
 
+def test_a_switch_adapts_without_knowing_where_a_packet_goes_next(cli):
+    """A model whose switches split each destination's traffic on its own is 37% above the packets here."""
+    job = "traffic", "fattree:radix=6,levels=3,cut=4", "-R", "ar_updn", "--pattern", "permutation", "--json"
+    flows, packets = (cli(*job, "--model", model).json["throughput_gbps"] for model in ("flow", "packet"))
+    assert 1 <= flows / packets <= 1.25
+
+
 def _size(field, _):
     return field.name in ("hosts", "pairs", "sent")
 

@@ -2,8 +2,8 @@ import pytest
 import trio
 
 import emu
-from emu.scenario.traffic.ledger import Ledger
 from emu.scenario.traffic.patterns import TrafficPlan
+from emu.scenario.traffic.runner import Ledger
 
 TREE = "fattree:radix=4,levels=2"
 

@@ -1,5 +1,4 @@
 import itertools
-import types
 
 import attrs
 import networkx
@@ -8,9 +7,9 @@ import pytest
 
 import emu
 from emu.fabric.parts import cabled_ports, without_cables
-from emu.verify import capacity
+from emu.verify import even_spread
 from emu.verify.capacity import Capacities
-from emu.verify.shortest_paths import shortest_paths
+from emu.verify.even_spread import EvenSpread
 from emu.verify.wiring import Wiring
 
 
@@ -81,9 +80,9 @@ def test_a_pair_gets_the_rate_of_its_slower_port():
 @pytest.mark.parametrize("spec", ["fattree:radix=6,levels=3,cut=3", "rails:machines=12,rails=2,group=3,spines=2,cut=1"])
 def test_the_short_cuts_change_nothing(spec, monkeypatch):
     found = capacities(emu.load_fabric(spec))
-    quick, twins = found.total_gbps(), capacity._Twins
-    monkeypatch.setattr(capacity, "_Twins", lambda wiring, demand: twins(wiring, types.SimpleNamespace(as_fast=[])))
-    monkeypatch.setattr(capacity, "_MOST_STEPS_KEPT", 0)
+    quick = found.total_gbps()
+    monkeypatch.setattr(even_spread, "_twins", lambda wiring, traits: np.arange(wiring.switch_count))
+    monkeypatch.setattr(even_spread, "_MOST_STEPS_KEPT", 0)
     assert found.total_gbps() == pytest.approx(quick)
 
 
@@ -91,11 +90,12 @@ def test_one_narrow_channel_holds_back_the_paths_that_cross_it():
     wiring = Wiring(emu.load_fabric("torus:3x4"))
     ends = list(zip(wiring.channel_switch.tolist(), wiring.channel_peer.tolist(), strict=True))
     passing = np.where(np.arange(len(ends)) == 5, 0.25, 1)
-    [paths] = shortest_paths(wiring, np.arange(12))
     for goal, start in itertools.permutations(range(12), 2):
         ways = networkx.all_shortest_paths(networkx.DiGraph(ends), start, goal)
         shares = [0.25 if ends[5] in itertools.pairwise(way) else 1 for way in ways]
-        assert paths.arriving(passing)[goal, start] == pytest.approx(np.mean(shares))
+        one_pair = np.outer(np.arange(12) == goal, np.arange(12) == start).astype(float)
+        spread = EvenSpread(wiring, np.arange(12)[:, None], one_pair.__getitem__)
+        assert spread.arriving(passing) == pytest.approx(np.mean(shares))
 
 
 def test_pairs_that_the_tables_do_not_deliver_get_nothing_and_split_a_job():

@@ -12,7 +12,7 @@ from emu.base.errors import UnsoundError
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import ServiceLevels, Tables
-from emu.verify import flows, forwarding
+from emu.verify import forwarding
 from emu.verify.checker import check
 from emu.verify.outcome import Outcome
 from emu.verify.paths import trace_path
@@ -85,7 +85,7 @@ def test_every_figure_equals_a_walk_of_each_pair(seed):
         if stream.chance(0.5):  # take the ways of a large fabric
             patch.setattr(forwarding, "_BATCH_ENTRIES", 1)
             patch.setattr(forwarding, "_LEAST_BATCH", 3)
-            patch.setattr(flows, "_FEW_FLOWS", 0)
+            patch.setattr(forwarding, "_FEW_FLOWS", 0)
         assert_equals_naive_walk(fabric, tables, inactive)
 
 

@@ -1,9 +1,11 @@
+import itertools
+
 import networkx
 import numpy as np
 import pytest
 
 from emu.routing.registry import route
-from emu.verify.imbalance import _even_routes
+from emu.verify.even_spread import even_routes
 from emu.verify.wiring import Wiring
 from tests.routing.subnets import ready, sound, wired
 
@@ -32,11 +34,17 @@ def test_idle_cables_are_no_fault_when_hosts_are_few():
     assert sound(route(fabric, "lash")).imbalance is None
 
 
-def test_the_yardstick_is_the_betweenness_of_networkx():
-    wiring = Wiring(ready("irregular:switches=15"))
+@pytest.mark.parametrize("spec", ["irregular:switches=15,hosts=1", "fattree:radix=6,levels=3,cut=2", "mesh:2x2"])
+def test_the_yardstick_is_the_betweenness_of_networkx(spec):
+    wiring = Wiring(ready(spec))
     ends = list(zip(wiring.channel_switch.tolist(), wiring.channel_peer.tolist(), strict=True))
     graph = networkx.DiGraph(ends)
     assert graph.number_of_edges() == len(ends)
-    expected = networkx.edge_betweenness_centrality(graph, normalized=False)
-    even = _even_routes(wiring, np.ones(15, np.intp))
+    leaves = np.flatnonzero(wiring.compute_ports).tolist()
+    expected = dict.fromkeys(ends, 0.0)
+    for pair in itertools.permutations(leaves, 2):
+        ways = list(networkx.all_shortest_paths(graph, *pair))
+        for step in (step for way in ways for step in itertools.pairwise(way)):
+            expected[step] += wiring.compute_ports[list(pair)].prod() / len(ways)
+    even = even_routes(wiring)
     assert even.tolist() == pytest.approx([expected[pair] for pair in ends])

@@ -11,9 +11,8 @@ import pytest
 import emu
 from emu.fabric.model import End
 from emu.fabric.tables import ArbitrationTables
-from emu.verify.lane_shares import LaneShares
 from emu.verify.paths import trace_path
-from emu.verify.rates import FlowModel, Ways
+from emu.verify.rates import FlowGraph, FlowModel, LaneShares
 from emu.verify.wiring import Wiring
 
 
@@ -53,8 +52,8 @@ def test_bundles_of_all_to_all_fare_as_their_pairs_do(spec, engine):
     wiring = Wiring(fabric)
     jobs = [wiring.hosts[:11], wiring.hosts[6:]]
     one_by_one, pooled = FlowModel(wiring, tables), FlowModel(wiring, tables)
-    single = Ways(one_by_one, [one_by_one.pairs(list(itertools.permutations(job, 2)), None) for job in jobs])
-    bundled = Ways(pooled, pooled.all_to_all(jobs, [None, None], [0] * len(wiring.hosts)))
+    single = FlowGraph(one_by_one, [one_by_one.pairs(list(itertools.permutations(job, 2)), None) for job in jobs])
+    bundled = FlowGraph(pooled, pooled.all_to_all(jobs, [None, None], [0] * len(wiring.hosts)))
     assert bundled.count.sum() == single.count.sum()
     assert bundled.port_loads(bundled.count).max() == pytest.approx(single.port_loads(single.count).max())
     totals = [

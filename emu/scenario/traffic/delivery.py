@@ -1,4 +1,4 @@
-"""Real sends as the last word on whether a fabric works."""
+"""A test of whether a fabric works that needs no checker: real messages between a sample of its hosts."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from emu.scenario.endpoints.endpoint import Endpoint
 _MOST_SENDERS = 128
 _MOST_EARLIER_SENDERS = 6
 _PAYLOAD = bytes(range(256)) * (2 * RxdSettings().packet_bytes // 256)
-"""At least one of its packets has the full size."""
+"""Long enough for at least one packet of the full size, which a small MTU would stop."""
 
 
 async def assert_delivery(emulation: Emulation) -> None:
@@ -52,7 +52,10 @@ async def assert_delivery(emulation: Emulation) -> None:
 
 
 def _pairs(emulation: Emulation) -> Iterator[tuple[End, End]]:
-    """In each piece of the fabric that has a manager. Hosts that have sent before may hold paths that are stale."""
+    """The pairs to try, in each piece of the fabric that has a manager.
+
+    They are a ring of hosts, and all pairs among a few hosts that have sent before, whose cached paths may be stale.
+    """
     random = Stream(emulation.seed, "delivery")
     may_talk = emulation.judge.allowed_pairs()
     working = working_fabric(emulation.network)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from numbers import Integral
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -13,20 +14,26 @@ from emu.base.text import counted
 from emu.fabric.machines import hosts_in
 from emu.fabric.model import End, EndRef, Fabric
 from emu.fabric.tables import ServiceLevels
+from emu.judge.judge import Judged
 from emu.network.snapshot import working_fabric
 from emu.scenario.emulation import Emulation
 from emu.scenario.traffic.patterns import host_order
-from emu.verify.job_paths import JobPaths, credit_loop_of, follow_job
+from emu.verify.checker import Checker, credit_loop
+from emu.verify.lanes import on_one_level
 from emu.verify.outcome import REFUSED_BY_A_PORT
+from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import wiring_of
+from emu.verify.wiring import NOWHERE, Indices
 
 
 @attrs.frozen
 class Job:
+    """Hosts that run a pattern among themselves."""
+
     order: Sequence[End | None] = ()
-    """None is an empty place, which keeps the distances between the others. With no places, it takes every host."""
+    """The hosts. None is an empty place, which keeps the distances between the others. Empty stands for every host."""
     sl: int | None = None
-    """For its data and its ACKs. None leaves it to each path's record."""
+    """The SL of its data and its ACKs. None leaves that to each path's PathRecord."""
     failure: str | None = None
     """Why it cannot run."""
 
@@ -38,7 +45,7 @@ class Job:
 def jobs_of(
     fabric: Fabric, hosts: Sequence[Sequence[EndRef] | str], sl: int | Sequence[int | None] | None
 ) -> list[Job]:
-    """A job's hosts are a list or a hostlist. With none at all there is one job, of every host."""
+    """Make jobs from a list of hosts or a hostlist for each. With none at all there is one job, of every host."""
     if isinstance(hosts, str):
         raise UsageError("jobs is a list, with a hostlist or a list of hosts for each job")
     orders = [list(map(fabric.end, hosts_in(fabric, own) if isinstance(own, str) else own)) for own in hosts]
@@ -57,66 +64,103 @@ def jobs_of(
     return [Job(order, level) for order, level in zip(orders or [[]], levels, strict=True)]
 
 
-def usual_host_order(emulation: Emulation) -> list[End | None]:
+def usual_host_order(emulation: Emulation, subnet: Fabric | None = None) -> list[End | None]:
+    """Every host of the manager's subnet, in the routing engine's order if it has one."""
+    if subnet is None:
+        subnet = working_fabric(emulation.network).subnet(emulation.judge.manager_at)
     main = emulation.managers.main
     routing = main.report().routing if main else None
-    subnet = working_fabric(emulation.network).subnet(emulation.judge.manager_at)
     return host_order(subnet, routing.host_order if routing else ())
+
+
+def with_hosts(emulation: Emulation, jobs: Sequence[Job], subnet: Fabric | None = None) -> list[Job]:
+    """The jobs, with every host in each that names none."""
+    return [job if job.order else attrs.evolve(job, order=usual_host_order(emulation, subnet)) for job in jobs]
+
+
+class _JobPaths(NamedTuple):
+    """What the checker finds on the paths among one job's hosts."""
+
+    broken: Path | None = None
+    """A path that does not deliver."""
+    lanes: frozenset[int] = frozenset()
+    """The VLs that the paths take between switches."""
+    turns: Indices = np.zeros((2, 0), np.intp)
+    """The edges of their channel dependency graph."""
 
 
 class JobCheck:
     """What the devices' tables do to the paths among each job's hosts."""
 
-    def __init__(self, emulation: Emulation, jobs: Sequence[Job]) -> None:
-        judged = emulation.judge.judge(insist=False)
-        truth, verdict = judged.truth, judged.verdict
+    def __init__(self, emulation: Emulation, judged: Judged, jobs: Sequence[Job]) -> None:
+        """It raises UsageError if the jobs' own SLs close a credit loop that those of the PathRecords avoid."""
+        truth = judged.truth
         has_own_levels = any(job.sl is not None for job in jobs)
-        if has_own_levels and truth.tables.service_levels is None:  # it then lacks the lane maps of the other SLs
+        if has_own_levels and truth.tables.service_levels is None:  # it then lacks the VLs of the other SLs
             truth = truth.with_levels(ServiceLevels({}, np.zeros((1, 1), np.uint8)), emulation.network)
-        self.verdict = verdict
         self.tables = truth.tables
-        self.wiring = wiring_of(verdict)
-        self._fabric = emulation.network.fabric
-        self._devices = emulation.network.devices
+        self.wiring = wiring_of(judged.verdict)
+        self._network = emulation.network
         self._jobs = jobs
-        self._paths = [JobPaths()] * len(jobs)
+        self._paths = [_JobPaths()] * len(jobs)
         self.credit_loop = None
-        if has_own_levels or not verdict.sound:  # else the verdict speaks for every job
-            self._paths = [follow_job(self.wiring, self.tables, job.hosts, job.sl) for job in jobs]
-            self.credit_loop = credit_loop_of(self.wiring, [paths for paths in self._paths if not paths.broken])
-
-    def require_safe_levels(self) -> None:
-        if self.credit_loop is None or all(job.sl is None for job in self._jobs):
-            return
-        as_told = [follow_job(self.wiring, self.tables, job.hosts, None) for job in self._jobs]
-        if credit_loop_of(self.wiring, as_told) is None:
+        if has_own_levels or not judged.verdict.sound:  # else the verdict speaks for every job
+            self._paths = [self._follow(job.hosts, job.sl) for job in jobs]
+            self.credit_loop = self._loop_among([paths for paths in self._paths if not paths.broken])
+        if self.credit_loop and has_own_levels and not self._loop_among([self._follow(j.hosts, None) for j in jobs]):
             raise UsageError(
                 "these routes need the SL of each path record to be free of deadlock, and the jobs' own SLs close a"
                 f" credit loop through {self.credit_loop}; give no SL, or use an engine that needs one lane"
             )
 
+    def _follow(self, ends: Sequence[End], sl: int | None) -> _JobPaths:
+        wiring = self.wiring
+        tables = on_one_level(self.tables, sl)
+        in_job = np.zeros(len(wiring.hosts), bool)
+        in_job[[wiring.host_numbers[end] for end in ends if end in wiring.host_numbers]] = True
+        checker = Checker(wiring, tables, in_job)
+        lanes = checker.lanes
+        off_the_switches = np.flatnonzero(in_job & (wiring.home == NOWHERE))
+        suspects = [(host, other) for host in off_the_switches[:1] for other in np.flatnonzero(in_job) if other != host]
+        for hosts, fails in checker.failing_paths(np.flatnonzero(lanes.group_of != NOWHERE)):
+            for group, column in np.argwhere(fails & (lanes.senders_to(hosts) > 0))[:1]:
+                suspects.append((lanes.member(group, besides=hosts[column]), hosts[column]))
+        pairs = ((wiring.hosts[source], wiring.hosts[destination]) for source, destination in suspects)
+        paths = (trace_path(wiring.fabric, tables, *pair, inactive=wiring.inactive) for pair in pairs)
+        broken = next((path for path in paths if not path.delivered), None)
+        lanes_used = frozenset(np.flatnonzero(checker.flows.lanes_used).tolist())
+        return _JobPaths(broken, lanes_used, checker.flows.dependencies.edges())
+
+    def _loop_among(self, jobs: Sequence[_JobPaths]) -> str | None:
+        """The links of a credit loop that the paths of these jobs close together."""
+        loop = credit_loop(self.wiring, *(paths.turns for paths in jobs))
+        return (
+            " -> ".join(f"{self.wiring.fabric.label(each.sender)} (VL{each.lane})" for each in loop) if loop else None
+        )
+
     def jobs(self, *, must_deliver: bool = False) -> list[Job]:
-        """Each with its failure, if a port would drop its own SL. Its hosts would only try again for minutes.
+        """The jobs, each with a failure if a port would drop its own SL, as its hosts would only try again for minutes.
 
         With `must_deliver`, any host or path that it lacks is a failure.
         """
-        present = set(self.wiring.hosts)
+        fabric, devices = self._network.fabric, self._network.devices
         found = []
         for job, (broken, _, _) in zip(self._jobs, self._paths, strict=True):
             failure = None
             if broken and job.sl is not None and broken.outcome in REFUSED_BY_A_PORT:
                 failure = f"its SL {job.sl} is dropped: {broken.problem}"
             elif must_deliver and broken:
-                ends = " to ".join(map(self._fabric.label, (broken.source, broken.destination)))
+                ends = " to ".join(map(fabric.label, (broken.source, broken.destination)))
                 failure = f"no packet gets from {ends}: {broken.problem}"
-            elif must_deliver and (absent := [end for end in job.hosts if end not in present]):
-                failure = f"{self._fabric.label(absent[0])} is cut off from the manager's subnet"
-            elif must_deliver and (hung := [end for end in job.hosts if not self._devices[end.guid].awake]):
-                failure = f"{self._fabric.nodes[hung[0].guid].label} is hung"
+            elif must_deliver and (absent := [end for end in job.hosts if end not in self.wiring.host_numbers]):
+                failure = f"{fabric.label(absent[0])} is cut off from the manager's subnet"
+            elif must_deliver and (hung := [end for end in job.hosts if not devices[end.guid].awake]):
+                failure = f"{fabric.nodes[hung[0].guid].label} is hung"
             found.append(attrs.evolve(job, failure=failure))
         return found
 
     def warnings(self) -> list[str]:
+        """A sentence for each place where two jobs' different SLs share a VL."""
         return list(dict.fromkeys(self._shared_lanes()))
 
     def _shared_lanes(self) -> Iterator[str]:

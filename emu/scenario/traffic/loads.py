@@ -1,4 +1,4 @@
-"""What the links carried during a job, from the ports' counters."""
+"""What the links and the rails carried during a job, and the reading of that from the ports' counters."""
 
 import collections
 import itertools
@@ -20,6 +20,8 @@ _CLEARLY_BUSIER = 1.1
 
 
 class LinkLoad(NamedTuple):
+    """What one direction of a cable carried. `wait_ns` is how long it stood idle for want of credits."""
+
     link: str
     packets: int
     bytes: int
@@ -34,9 +36,8 @@ class Bottleneck(NamedTuple):
     """False if no such link was clearly busier than a host's own, so that better routes would gain little."""
 
 
-def bottleneck_among(ranked: Sequence[tuple[str, float, bool]]) -> Bottleneck | None:
-    """The busiest link comes first, and the busiest of a host is among the others."""
-    links = [Bottleneck(*link) for link in ranked]
+def bottleneck_among(links: Sequence[Bottleneck]) -> Bottleneck | None:
+    """Choose between the busiest link of all, which must come first, and the busiest link of a host."""
     if not links:
         return None
     edge = next((link for link in links if not link.between_switches), links[0])
@@ -59,6 +60,7 @@ class RailWork(NamedTuple):
 
 
 def rail_loads(work: Iterable[RailWork]) -> tuple[RailLoad, ...]:
+    """The throughput of each rail: the payload of all jobs on it, over the time of the slowest."""
     by_rail = collections.defaultdict(list)
     for each in work:
         by_rail[each.rail].append(each)
@@ -77,16 +79,18 @@ def port_rate_mbps(port: DevicePort) -> int:
 
 
 class Loads:
-    """Counts from when it is made until `stop`."""
+    """The traffic that the ports count from when this is made until `stop`."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._start_ns = network, network.kernel.now_ns
+        self._network = network
+        self._start_ns = network.kernel.now_ns
         self.by_port = {port: attrs.evolve(counters) for port, counters in network.datapath.counters.items()}
         self.time_ns = 0
         self._ranked: list[tuple[DevicePort, float]] = []
 
     def stop(self) -> None:
-        network, before = self._network, self.by_port
+        network = self._network
+        before = self.by_port
         self.by_port = {port: _since(before.get(port), now) for port, now in network.datapath.counters.items()}
         self.time_ns = network.kernel.now_ns - self._start_ns
         shares = (
@@ -107,10 +111,12 @@ class Loads:
     def bottleneck(self) -> Bottleneck | None:
         hosts_links = (each for each in self._ranked if not _joins_switches(each[0]))
         links = [*self._ranked[:1], *itertools.islice(hosts_links, 1)]
-        return bottleneck_among([(link_label(port, {}), share, _joins_switches(port)) for port, share in links])
+        return bottleneck_among(
+            [Bottleneck(link_label(port, {}), share, _joins_switches(port)) for port, share in links]
+        )
 
     def sent_by_rail(self, ends: Iterable[End]) -> tuple[RailLoad, ...]:
-        """With headers and resends."""
+        """What these ports sent, by rail. Headers and retransmissions count too."""
         sent = collections.Counter({port.end: load.bytes_sent for port, load in self.by_port.items()})
         return tuple(
             RailLoad(rail, len(own), 8 * sum(sent[end] for end in own) / (self.time_ns or 1))
@@ -123,6 +129,6 @@ def _joins_switches(port: DevicePort) -> bool:
 
 
 def _since(before: PortCounters | None, now: PortCounters) -> PortCounters:
-    """A node that has lost power has counted from 0 again."""
+    """The difference, unless the node has lost power meanwhile, and so has counted from 0 again."""
     pairs = list(zip(attrs.astuple(before or PortCounters()), attrs.astuple(now), strict=True))
     return now if any(new < old for old, new in pairs) else PortCounters(*(new - old for old, new in pairs))

@@ -1,4 +1,4 @@
-"""Who sends to whom."""
+"""The traffic patterns: who sends how much to whom, in which stages, and how large a job may be."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -35,10 +35,12 @@ _STAGE_NS_PER_CABLE = 14 * 2 * HOP_LATENCY_NS
 
 @attrs.frozen
 class TrafficPlan:
+    """What every job of a traffic run does."""
+
     pattern: Pattern = "shift"
     message_bytes: int = DEFAULT_MESSAGE_BYTES
     messages: int | None = None
-    """For each pair. None leaves it to `messages_on`."""
+    """The number of messages for each pair. None leaves it to `messages_on`."""
     shifts: int | None = None
     model: Model = "packet"
 
@@ -57,7 +59,7 @@ class TrafficPlan:
             raise UsageError("shifts is a count from 1, for the shift pattern only")
 
     def require_fit(self, orders: Sequence[Sequence[End | None]]) -> None:
-        """The limits are for all jobs together."""
+        """Refuse jobs with these hosts if one is too small, or if together they are too large for the model."""
         hosts = pairs = 0
         for order in orders:
             if (own := len(order) - order.count(None)) < 2:
@@ -80,7 +82,7 @@ class TrafficPlan:
             raise LimitError(f"{messages:,} messages are too many; the limit is {MAX_MESSAGES:,}{_OR_FLOWS}")
 
     def messages_on(self, fabric: Fabric, hosts: Sequence[End], pairs: int) -> int:
-        """For each pair. A shift or a ring needs more to show what fast links or a long way can carry."""
+        """The messages for each pair. A shift or a ring needs more to show what fast links or a long way can carry."""
         if self.messages is not None or self.pattern not in ("shift", "ring"):
             return self.messages or _DEFAULT_MESSAGES
         links = (link for end in hosts if (link := fabric.nodes[end.guid].links.get(end.port)))
@@ -91,7 +93,7 @@ class TrafficPlan:
         return max(min(wanted, MAX_MESSAGES // pairs), _DEFAULT_MESSAGES)
 
     def stages(self, order: Sequence[End | None], rails: Sequence[list[End]], seed: int) -> list[Stage]:
-        """Each stage starts when the one before has ended. None is a place in the order that has no host."""
+        """The stages of a job. Each starts when the one before has ended. None in `order` is an empty place."""
         hosts = [end for end in order if end is not None]
         self.require_fit([order])
         if self.pattern == "shift":
@@ -114,7 +116,7 @@ class TrafficPlan:
 
 
 def host_order(subnet: Fabric, preferred: Sequence[int | None] = ()) -> list[End | None]:
-    """The first port of each host, whatever the engine: in its order of port GUIDs, then as the fabric lists them."""
+    """The first port of each compute host: those with the `preferred` port GUIDs, and then the others."""
     hosts = [
         host for host in subnet.hosts if host.kind is NodeKind.HOST and host.links and not host.is_aggregation_node
     ]

@@ -23,7 +23,7 @@ class JobResult:
     throughput_gbps: float = 0.0
     """Its payload while all the jobs ran, which is until the first of them was done."""
     time_ns: int = 0
-    """Until it was done itself."""
+    """The time until it was done itself."""
     delivered: int = 0
     failed: int = 0
     failure: str | None = None
@@ -57,9 +57,9 @@ class TrafficResult:
     packet_hops: int = 0
     deadlocks: tuple[Deadlock, ...] = ()
     time_ns: int = 0
-    """Of the stages; the path queries and handshakes before them do not count."""
+    """The time of the stages. The path queries and handshakes before them do not count."""
     latency_ns: dict[str, int] = attrs.Factory(dict)
-    """From the send to the delivery: p50, p90, p99 and max. Empty if nothing arrived."""
+    """The time from a send to its delivery: p50, p90, p99 and max. Empty if nothing arrived."""
     flow_gbps: dict[str, float] = attrs.Factory(dict)
     """Under the flow model: the min, mean and max of the pairs' fair rates as their stages begin."""
     link_rate_share: float = 0.0
@@ -75,12 +75,12 @@ class TrafficResult:
 
     @property
     def throughput_gbps(self) -> float:
-        """Payload, of all hosts together."""
+        """The payload delivered in a second, by all hosts together."""
         return 8 * self.delivered * self.message_bytes / self.time_ns if self.time_ns else 0.0
 
     @property
     def breaches(self) -> list[str]:
-        """Where RxD broke its promise, which no fault excuses."""
+        """The ways in which RxD failed to deliver once, whole and in order, which no fault excuses."""
         counts = {
             "never arrived, though the send completed": self.lost,
             "arrived twice": self.delivered_twice,

@@ -1,4 +1,9 @@
-"""Running a pattern between hosts. The senders run inline, so that thousands of them cost no tasks."""
+"""Running a pattern as RxD messages between hosts.
+
+Each job first opens its endpoints, shakes hands and looks up its paths, none of which is timed. Then all jobs start at
+once. A sender posts a few messages, and another whenever one completes. It does so in callbacks from the kernel's
+events, so that thousands of senders cost no tasks. A ledger holds every arrival against what was sent.
+"""
 
 import array
 import collections
@@ -11,6 +16,7 @@ import attrs
 import trio
 
 from emu.base.events import Progress, no_progress
+from emu.base.randomness import Stream
 from emu.fabric.model import End
 from emu.fabric.rails import rails_of
 from emu.host.rxd.context import EndpointClosedError, RxdSettings, TransferError
@@ -22,8 +28,7 @@ from emu.network.devices.hardware import Device
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.hosts import SERIAL_MASK, USUAL_QUEUE_PAIR, Host
 from emu.scenario.traffic.flow_model import run_flows
-from emu.scenario.traffic.jobs import Job, JobCheck, usual_host_order
-from emu.scenario.traffic.ledger import Ledger
+from emu.scenario.traffic.jobs import Job, JobCheck, with_hosts
 from emu.scenario.traffic.loads import Loads, RailWork, port_rate_mbps, rail_loads
 from emu.scenario.traffic.patterns import TrafficPlan
 from emu.scenario.traffic.result import JobResult, TrafficResult
@@ -31,9 +36,16 @@ from emu.scenario.traffic.result import JobResult, TrafficResult
 _OUTSTANDING_BYTES = 4 << 20
 _OUTSTANDING_BYTES_IN_ALL = 256 << 20
 _RETRY_FULL_QUEUE_NS = 10_000
-_PATH_POLL_S, _PATH_PATIENCE_NS = 1e-4, 10_000_000  # a path that takes longer is part of the time
+_PATH_POLL_S = 1e-4
+_PATH_PATIENCE_NS = 10_000_000
+"""A path that takes longer to look up becomes part of the job's time."""
 _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 _COUNTS = ("sent", "delivered", "failed", "lost", "delivered_twice", "out_of_order", "damaged")
+
+_PERIOD_BYTES = 65_521
+"""Payloads repeat after so many bytes. It is a prime, so that bytes in the wrong place do not look right."""
+_STRIDE_BYTES = 4_099
+_COMPLETED, _DELIVERED = 1, 2
 
 
 async def run_traffic(
@@ -47,24 +59,23 @@ async def run_traffic(
     await emulation.gate()
     if emulation.managers.running and not emulation.judge.recovery_log.brought_up:
         await settle(emulation.judge)
-    jobs = [job if job.order else attrs.evolve(job, order=usual_host_order(emulation)) for job in jobs]
-    plan.require_fit([job.order for job in jobs])
     if plan.model == "flow":
-        return run_flows(emulation, plan, jobs, settings, progress)
+        return run_flows(emulation, plan, jobs, settings or RxdSettings(), progress)
+    jobs = with_hosts(emulation, jobs)
+    plan.require_fit([job.order for job in jobs])
     warnings: list[str] = []
     if any(job.sl is not None for job in jobs):
-        check = JobCheck(emulation, jobs)
-        check.require_safe_levels()
+        check = JobCheck(emulation, emulation.judge.judge(insist=False), jobs)
         jobs = check.jobs()
         warnings = check.warnings()
-    run = _Run(emulation, plan, jobs, settings, progress)
+    run = _PacketRun(emulation, plan, jobs, settings, progress)
     try:
-        return attrs.evolve(await run.to_the_end(), warnings=tuple(warnings))
+        return attrs.evolve(await run.run(), warnings=tuple(warnings))
     finally:
         run.stop()
 
 
-class _Run:
+class _PacketRun:
     """All the jobs, which start at the same instant."""
 
     def __init__(
@@ -83,7 +94,7 @@ class _Run:
         self._sends = sum(job.sends for job in self._jobs)
         self._running = [job for job in self._jobs if job.flows]
         self._shares_gbps: list[float] = []
-        """By job: its throughput until the first was done."""
+        """The throughput of each job until the first was done."""
         self._waiter = Waiter(emulation.kernel, "the traffic to end", patient=True)
         emulation.network.on_power_change.append(self._power_changed)
 
@@ -92,7 +103,7 @@ class _Run:
         for job in self._jobs:
             job.stop()
 
-    async def to_the_end(self) -> TrafficResult:
+    async def run(self) -> TrafficResult:
         deadlocks_before = len(self._emulation.network.datapath.deadlocks)
         for job in self._running:
             await job.prepare()
@@ -105,7 +116,7 @@ class _Run:
         return self._result(loads, deadlocks_before)
 
     def _job_done(self, job: "_JobRun") -> None:
-        """A job whose sends failed may have ended at once, so the others' shares wait for a better moment."""
+        """The first job to end fixes all shares, unless its sends failed, as it may then have ended at once."""
         self._running.remove(job)
         if not self._shares_gbps and not (job.ledger.failed and self._running):
             self._shares_gbps = [8 * each.arrived_bytes() / (job.time_ns or 1) for each in self._jobs]
@@ -121,7 +132,8 @@ class _Run:
             job.power_changed(device)
 
     def _result(self, loads: Loads, deadlocks_before: int) -> TrafficResult:
-        jobs, message_bytes = self._jobs, self._plan.message_bytes
+        jobs = self._jobs
+        message_bytes = self._plan.message_bytes
         latencies = sorted(itertools.chain.from_iterable(job.latencies_ns for job in jobs))
         ranks = {name: (len(latencies) * percent - 1) // 100 for name, percent in _PERCENTILES.items() if latencies}
         counts: dict[str, Any] = {name: sum(getattr(job.ledger, name) for job in jobs) for name in _COUNTS}
@@ -148,13 +160,17 @@ class _Run:
 
 @attrs.define
 class _Sender:
+    """One host's part in a stage."""
+
     end: End
     serials: Iterator[int]
+    """The messages that it has yet to post."""
     room: int
+    """How many more it may have outstanding."""
 
 
 class _JobRun:
-    """A job that has an SL, or runs beside others, opens endpoints of its own. So jobs may share hosts, and pairs."""
+    """One job. If it has an SL, or runs beside others, it opens endpoints of its own, so jobs may share hosts."""
 
     def __init__(
         self,
@@ -185,15 +201,15 @@ class _JobRun:
         is_usual = job_count == 1 and job.sl is None
         self._queue_pair = USUAL_QUEUE_PAIR if is_usual else emulation.hosts.new_queue_pair(job.sl)
         self._hosts: dict[End, Host] = {}
-        self._joined: list[tuple[Host, Receive, int]] = []
+        self._opened: list[tuple[Host, Receive, int]] = []
         """Every endpoint that has taken part, with its receive and its retransmissions before that."""
         self._sent_ns = array.array("q", bytes(8 * self.sends))
         self.latencies_ns = array.array("q")
         self._pending = 0
-        self._then: Callable[[], object] = lambda: None
-        """What to do when nothing is pending."""
+        """The handshakes, or the sends of the present stage, that have yet to end."""
+        self._when_none_pending: Callable[[], object] = lambda: None
         self._last_ended_ns: dict[End, int] = {}
-        """By sender, in the present stage."""
+        """When each sender's last send of the present stage ended."""
         self._succeeded = collections.Counter[End]()
         self._rail_ns = dict.fromkeys(self._rails, 0)
         self._stopped = False
@@ -201,18 +217,23 @@ class _JobRun:
 
     def stop(self) -> None:
         self._stopped = True
-        for host, receive, _ in self._joined:
+        for host, receive, _ in self._opened:
             host.rxd.cancel(receive)
             if self._queue_pair != USUAL_QUEUE_PAIR:
                 host.close()
 
     async def prepare(self) -> None:
+        """Open the endpoints, shake hands for every pair, and look up the paths."""
         for end in self.names:
-            self._join(end)
+            self._endpoint(end)
         waiter = Waiter(self._emulation.kernel, "the traffic to end", patient=True)
         self._pending = len(self.flows)
-        self._then = waiter.wake
-        self._connect()
+        self._when_none_pending = waiter.wake
+        for source, destination in self.flows:
+            if host := self._endpoint(source):
+                host.rxd.connect(host.rxd.addresses.insert(self.names[destination]), self._one_done)
+            else:
+                self._one_done()
         await waiter.wait()
         await self._look_up_paths()
 
@@ -224,11 +245,11 @@ class _JobRun:
             if not self._stopped:
                 next(steps, None)
 
-        self._then = lambda: kernel.call_at(kernel.now_ns, go_on)
+        self._when_none_pending = lambda: kernel.call_at(kernel.now_ns, go_on)
         next(steps)
 
     def _steps(self, on_done: Callable[["_JobRun"], None]) -> Iterator[None]:
-        """It pauses while each stage runs."""
+        """Start each stage in turn, and yield until its last send has ended."""
         kernel = self._emulation.kernel
         first_flow = 0
         for stage in self._stages:
@@ -245,13 +266,13 @@ class _JobRun:
         on_done(self)
 
     def arrived_bytes(self) -> int:
-        """With the parts of messages, without which a slow job's share of a short run would be too low."""
+        """The payload so far. Partial messages count, or a slow job's share of a short run would be too low."""
         is_busy = self.ledger.delivered + self.ledger.failed < self.ledger.sent
         parts = sum(host.rxd.partial_bytes for host in self._hosts.values()) if is_busy else 0
         return self.ledger.delivered * self._plan.message_bytes + parts
 
     def retransmits(self) -> int:
-        return sum(host.rxd.statistics().retransmits - before for host, _, before in self._joined)
+        return sum(host.rxd.statistics().retransmits - before for host, _, before in self._opened)
 
     def rail_work(self) -> Iterator[RailWork]:
         for rail, ends in self._rails.items():
@@ -271,7 +292,7 @@ class _JobRun:
         )
 
     async def _look_up_paths(self) -> None:
-        """Hosts that have met before shake no hands, but have forgotten their paths if the routes have changed."""
+        """Hosts that have met before need no handshake, but have forgotten their paths if the routes have changed."""
         pairs = dict.fromkeys(pair for flow in self.flows for pair in (flow, flow[::-1]))
         hosts = ((self._hosts.get(source), self.names[destination]) for source, destination in pairs)
         unknown = [(host, name) for host, name in hosts if host and not host.rxd.closed and not host.knows_path(name)]
@@ -286,9 +307,9 @@ class _JobRun:
     def _one_done(self, _: object = None) -> None:
         self._pending -= 1
         if not self._pending:
-            self._then()
+            self._when_none_pending()
 
-    def _join(self, end: End) -> Host | None:
+    def _endpoint(self, end: End) -> Host | None:
         """The endpoint of a host, opened again if it has rebooted. None while the host is down or gone."""
         host = self._hosts.get(end)
         if host is None or host.rxd.closed:
@@ -297,21 +318,14 @@ class _JobRun:
                 return None
             host = self._hosts[end] = self._emulation.hosts.open(end, self._settings, self._queue_pair)
             receive = Receive(functools.partial(self._arrive, end), tag=self._tag, ignore=SERIAL_MASK, min_free=0)
-            self._joined.append((host, receive, host.rxd.statistics().retransmits))
+            self._opened.append((host, receive, host.rxd.statistics().retransmits))
             host.rxd.post(receive)
         return host
 
     def power_changed(self, device: Device) -> None:
         for port in device.ports.values():
             if port.end in self.names and self.flows:
-                self._join(port.end)
-
-    def _connect(self) -> None:
-        for source, destination in self.flows:
-            if host := self._join(source):
-                host.rxd.connect(host.rxd.addresses.insert(self.names[destination]), self._one_done)
-            else:
-                self._one_done()
+                self._endpoint(port.end)
 
     def _start_stage(self, flows: range) -> None:
         by_source: dict[End, list[int]] = {}
@@ -324,18 +338,21 @@ class _JobRun:
             self._feed(_Sender(end, self._serials(own), room))
 
     def _serials(self, flows: list[int]) -> Iterator[int]:
+        """A sender's messages: the first to each of its peers, then the second to each, and so on."""
         return (self.ledger.serial(flow, number) for number in range(self._messages) for flow in flows)
 
     def _feed(self, sender: _Sender) -> None:
+        """Post as many messages as the sender has room for. Those of a host that is down fail at once."""
         while not self._stopped and sender.room:
-            host = self._join(sender.end)
+            host = self._endpoint(sender.end)
             if host is not None and not host.rxd.can_send:
                 self._emulation.kernel.call_at(self._emulation.kernel.now_ns + _RETRY_FULL_QUEUE_NS, self._feed, sender)
                 return
             serial = next(sender.serials, None)
             if serial is None:
                 return
-            payload, self._sent_ns[serial] = self.ledger.send(serial), self._emulation.kernel.now_ns
+            payload = self.ledger.send(serial)
+            self._sent_ns[serial] = self._emulation.kernel.now_ns
             if host is None:
                 self._end_send(serial, False)
                 continue
@@ -370,3 +387,59 @@ class _JobRun:
     def _rate_mbps(self, end: End) -> int:
         device = self._emulation.network.devices.get(end.guid)
         return port_rate_mbps(device.ports[end.port]) if device else 0
+
+
+class Ledger:
+    """The payloads of a job, and the check of what arrives against what was sent.
+
+    A flow is the messages from one host to another. Each message has a serial number, and those of a flow rise in the
+    order in which they are sent. A payload is a slice of one random pool, at an offset that the serial number gives.
+    """
+
+    def __init__(self, seed: int, message_bytes: int, flows: int, messages: int) -> None:
+        period = Stream(seed, "payloads").bits(8 * _PERIOD_BYTES).to_bytes(_PERIOD_BYTES)
+        self._pool = period * (2 + message_bytes // _PERIOD_BYTES)
+        self._message_bytes = message_bytes
+        self._messages = messages
+        self._marks = bytearray(flows * messages)
+        self._highest = [-1] * flows
+        self.sent = self.failed = self.delivered = self.delivered_twice = self.out_of_order = self.damaged = 0
+
+    @property
+    def lost(self) -> int:
+        """Sends that completed, though their message never arrived whole."""
+        return self._marks.count(_COMPLETED)
+
+    def serial(self, flow: int, number: int) -> int:
+        return flow * self._messages + number
+
+    def send(self, serial: int) -> memoryview:
+        self.sent += 1
+        start = self._start(serial)
+        return memoryview(self._pool)[start : start + self._message_bytes]
+
+    def complete(self, serial: int, succeeded: bool) -> None:
+        if succeeded:
+            self._marks[serial] |= _COMPLETED
+        else:
+            self.failed += 1
+
+    def arrive(self, serial: int, payload: bytes, *, right_ends: bool = True) -> bool:
+        """Whether this is the first whole arrival of the message."""
+        whole = len(payload) == self._message_bytes and self._pool.startswith(payload, self._start(serial))
+        if not (whole and right_ends and serial < len(self._marks)):
+            self.damaged += 1
+            return False
+        if self._marks[serial] & _DELIVERED:
+            self.delivered_twice += 1
+            return False
+        self._marks[serial] |= _DELIVERED
+        self.delivered += 1
+        flow, number = divmod(serial, self._messages)
+        self.out_of_order += number < self._highest[flow]
+        self._highest[flow] = max(number, self._highest[flow])
+        return True
+
+    @staticmethod
+    def _start(serial: int) -> int:
+        return serial * _STRIDE_BYTES % _PERIOD_BYTES
