@@ -109,8 +109,7 @@ class Capacities:
 def _balanced(wiring: Wiring, utilisation: Amounts) -> Amounts:
     """Let the busy uplinks of a leaf or a pod share their load, as routing would around a missing cable."""
     senders, receivers = wiring.channel_switch, wiring.channel_peer
-    tails: Indices = wiring.heights.take(senders)
-    heads: Indices = wiring.heights.take(receivers)
+    tails, heads = wiring.heights[senders], wiring.heights[receivers]
     rates = wiring.channel_rates
     lower_end = np.where(tails < heads, senders, receivers)
     balanced = utilisation.copy()

@@ -103,11 +103,13 @@ class Wiring:
     def _number_channels(self, cabled: Indices) -> None:
         """`cabled` has a column for each cabled port of a switch: its slot, its far end, and whether it is inactive."""
         self._cabled = cabled
-        slot, peer, _, is_idle = cabled
-        self.channel_slot, self.channel_peer, self.channel_peer_port, _ = cabled.compress(
-            (peer != NOWHERE) & (is_idle == 0), axis=1
-        )
-        self.channel_switch, self.channel_port = np.divmod(self.channel_slot, SLOTS_PER_SWITCH)
+        slot, peer, peer_port, is_idle = cabled
+        is_channel = (peer != NOWHERE) & (is_idle == 0)
+        self.channel_slot: Indices = slot[is_channel]
+        self.channel_peer: Indices = peer[is_channel]
+        self.channel_peer_port: Indices = peer_port[is_channel]
+        self.channel_switch: Indices = self.channel_slot // SLOTS_PER_SWITCH
+        self.channel_port: Indices = self.channel_slot % SLOTS_PER_SWITCH
         self.channel_count = len(self.channel_slot)
 
         self.slot_channel = np.full(self.slot_count, NOWHERE, np.intp)
