@@ -70,7 +70,7 @@ from .study.hunt.search import hunt as hunt
 from .study.order import OrderStudy as OrderStudy, study_order as study_order
 from .study.origin import OriginStudy as OriginStudy, study_origin as study_origin
 from .study.stored import load_study as load_study
-from .study.workers.messages import WorkerError as WorkerError
+from .study.workers import WorkerError as WorkerError
 from .verify.checker import check as check
 from .verify.paths import trace_path as trace_path
 from .verify.verdict import Verdict as Verdict

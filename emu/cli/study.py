@@ -31,8 +31,7 @@ from emu.scenario.options import OPTIONS, ORDER_OPTIONS
 from emu.scenario.params import read_param_lists
 from emu.scenario.setup import as_fabric
 from emu.study.base import Study, paths_of_study
-from emu.study.damage import PART_KINDS
-from emu.study.failures import study_failures
+from emu.study.failures import PART_KINDS, study_failures
 from emu.study.ledger import FILE_NAME
 from emu.study.order.plan import SWEPT_OPTIONS, study_order
 from emu.study.origin import study_origin

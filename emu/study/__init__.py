@@ -1,1 +1,1 @@
-"""Many runs: studies and the hunt."""
+"""Jobs that make many runs: the studies of discovery orders, failures and mesh origins, and the hunt."""

@@ -1,13 +1,18 @@
-"""What all studies do alike: run what is not yet saved, and hold and write the rows."""
+"""What all studies have in common.
+
+A study function reads its inputs, plans one empty row for each run, and builds a `Study` that has no rows yet.
+`run_study` then has workers fill in the rows that the study's folder does not hold already, and saves each as it comes.
+"""
 
 import abc
 import collections
 import contextlib
+import functools
 import json
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import attrs
 
@@ -25,9 +30,11 @@ from emu.launch.launcher import NotStartedError
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
 from emu.study.ledger import FILE_NAME, SCHEMA, Ledger, R, open_ledger
 from emu.study.rows import csv_lines, failure_text
-from emu.study.workers.pool import check_placement, run_all
+from emu.study.workers import check_placement, run_all
 
 S = TypeVar("S", bound="Study[Any]")
+RunRows: TypeAlias = Callable[[Sequence[R]], list[R]]
+"""Fills in some planned rows, side by side, and returns them in the same order."""
 
 MAX_RUNS = 1_000_000
 FABRIC_FILE = "studied-fabric.net"
@@ -35,23 +42,23 @@ SUMMARY_FILE = "study.json"
 TABLE_FILE = "runs.csv"
 _MOST_WARNINGS = 8
 _ROWS_REPEATED = 12
-"""Of another release's, before its study is resumed."""
+"""So many rows of another release are run again before its study is resumed."""
 
 
 @attrs.frozen(kw_only=True)
 class Notes:
-    """What it takes to show a stored study, besides its parameters and rows. None of it decides a row."""
+    """The part of a ledger's header that is only needed to show a stored study. None of it decides a row."""
 
     source: str
     cabling: str
     """The `cabling_digest` of the fabric that is saved beside the rows."""
     flags: dict[str, Any]
     engines: tuple[str, ...]
-    """As a command line gives them."""
+    """Each engine as a command line gives it."""
     warnings: tuple[str, ...]
     planned_runs: int | None
     own: dict[str, Any]
-    """Those of one kind of study."""
+    """What `Study.own_notes` gave."""
     last_words: tuple[str, ...] = ()
     caveat: str | None = None
 
@@ -62,12 +69,14 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
 
     subject: StudyInputs
     parameters: dict[str, Any]
-    rows: Sequence[R]
-    """One for each run, in an order that does not depend on where or when they ran."""
-    resumed: int
-    """How many of them had been saved before."""
-    planned_runs: int | None = attrs.Factory(lambda study: len(study.rows), takes_self=True)
-    """More than there are rows if a stored study is unfinished. None if its folder does not tell."""
+    engine_flags: Mapping[str, str]
+    """For the name of each engine, its value of `--engine`. Only an order study has several."""
+    rows: Sequence[R] = ()
+    """One row for each run, in an order that does not depend on where or when they ran."""
+    resumed: int = 0
+    """How many of the rows had been saved before."""
+    planned_runs: int | None = None
+    """It exceeds the number of rows if a stored study is unfinished, and is None if its folder does not tell."""
     read_from: frozenset[str] = attrs.Factory(inputs_so_far)
     """The study's input files and folders. Neither `write` nor a report will overwrite them."""
 
@@ -77,7 +86,7 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
 
     @property
     def has_fabric(self) -> bool:
-        """False for a stored study whose fabric is not to be found. Its `subject.fabric` is then empty."""
+        """Whether the fabric is known. A stored study may lack it, and its `subject.fabric` is empty."""
         return bool(self.subject.fabric.nodes)
 
     @property
@@ -86,13 +95,14 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
 
     @property
     def warnings(self) -> list[str]:
-        """The fabric's, and the commonest of the runs'."""
-        known = self.subject.warnings
+        """The warnings about the inputs, followed by the commonest ones of the runs."""
+        warnings = list(self.subject.warnings)
         seen = collections.Counter(text for row in self.rows for text in dict.fromkeys(row.warnings))
-        common = seen.most_common(_MOST_WARNINGS)
-        texts = [text if runs == len(self.rows) else f"in {counted(runs, 'run')}: {text}" for text, runs in common]
-        more = [f"and {len(seen) - len(common):,} rarer warnings"] * (len(seen) > len(common))
-        return known + texts + more
+        for text, runs in seen.most_common(_MOST_WARNINGS):
+            warnings.append(text if runs == len(self.rows) else f"in {counted(runs, 'run')}: {text}")
+        if len(seen) > _MOST_WARNINGS:
+            warnings.append(f"and {len(seen) - _MOST_WARNINGS:,} rarer warnings")
+        return warnings
 
     @abc.abstractmethod
     def replay(self, row: R) -> str:
@@ -100,7 +110,11 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
 
     @abc.abstractmethod
     def summary(self) -> dict[str, Any]:
-        """The keys of the JSON that are this kind's own."""
+        """The keys of the JSON that only this kind of study has."""
+
+    def own_notes(self) -> dict[str, Any]:
+        """What this kind of study needs, besides its parameters and rows, to be opened from its folder."""
+        return {}
 
     def records(self) -> list[dict[str, Any]]:
         """The rows as the CSV has them, ready for a data frame."""
@@ -123,7 +137,7 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
         }
 
     def write(self, folder: PathLike) -> None:
-        """runs.csv and study.json, and of an order study a file for `--discovery-order` for each notable order."""
+        """Write runs.csv and study.json. An order study adds its notable orders, as files for `--discovery-order`."""
         with guarded(self.read_from):
             write_files(folder, self._files())
 
@@ -135,6 +149,11 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
 
     def _with_replay(self, row: R) -> dict[str, Any]:
         return {**row.to_json(), "replay": self.replay(row)}
+
+    def _command(self, *words: str, **changes: Any) -> str:
+        """A replay command, for a study with one engine and one seed."""
+        engine = next(iter(self.engine_flags.values()))
+        return self.subject.command(*words, engine=engine, **changes, seed=self.parameters["seed"] or None)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.subject.fabric!r}: {counted(len(self.rows), 'run')}>"
@@ -153,14 +172,9 @@ class Placement:
         check_placement(self.jobs, self.scheduler)
         announce_outputs(*paths_of_study(self.out))
 
-    def written(self, study: S) -> S:
-        if self.out is not None:
-            study.write(self.out)
-        return study
-
 
 def paths_of_study(folder: PathLike | None) -> list[Path]:
-    """What every study writes in its folder. One that resumes leaves the saved fabric as it is."""
+    """The files that every study writes in its folder. One that resumes leaves the saved fabric as it is."""
     if folder is None:
         return []
     root = output_path(folder)
@@ -180,120 +194,98 @@ def parameters_of(kind: str, subject: StudyInputs, **own: Any) -> dict[str, Any]
 
 
 def cabling_digest(fabric: Fabric) -> str:
-    """Of what rows refer to, and a fabric file keeps: the order of the nodes, and their cables."""
+    """A digest of what rows refer to and a fabric file keeps: the order of the nodes, and their cables."""
     return digest_of((node.guid, sorted(node.links.items())) for node in fabric.nodes.values())
 
 
-def run_rows(
-    measure: Callable[[R], R],
+def run_study(
+    study: S,
     planned: Sequence[R],
-    subject: StudyInputs,
+    measure: Callable[[R], R],
     engines: Sequence[StudiedEngine],
-    parameters: Mapping[str, Any],
     placement: Placement,
-    **own_notes: Any,
-) -> tuple[list[R], int]:
-    """`measure` fills in a planned row. Returns the rows in the plan's order, and how many had been saved before."""
-    with row_runner(measure, planned, subject, engines, parameters, placement, **own_notes) as runner:
-        return runner.run(planned), runner.resumed
+    search: Callable[[RunRows[R]], list[R]] | None = None,
+) -> S:
+    """Have `measure` fill in each planned row. Returns the study with its rows, and writes its folder if it has one.
 
+    A `search` chooses its own rows, in rounds. Their keys must all be among those of `planned`.
+    """
+    positions = {row.key: at for at, row in enumerate(planned)}
+    work: Callable[[R], R] = functools.partial(_run_row, measure, engines, frozenset(study.subject.warnings))
+    ledger: Ledger[R] | None = None
+    done: dict[tuple[Any, ...], R] = {}
 
-@attrs.define
-class RowRunner(Generic[R]):
-    """For a study that makes its rows in several rounds."""
-
-    _work: Callable[[R], R]
-    _positions: Mapping[tuple[Any, ...], int]
-    _placement: Placement
-    _ledger: Ledger[R] | None
-    _done: dict[tuple[Any, ...], R]
-    resumed: int
-
-    def run(self, planned: Sequence[R]) -> list[R]:
-        placement, done = self._placement, self._done
-        if left := [row for row in planned if row.key not in done]:
-            placement.progress("running", len(done), len(self._positions))
-            finished: Generator[tuple[R, R], None, None] = run_all(
-                self._work, left, jobs=placement.jobs, scheduler=placement.scheduler, on_lost=_failed
-            )
+    def run_rows(rows: Sequence[R]) -> list[R]:
+        if left := [row for row in rows if row.key not in done]:
+            placement.progress("running", len(done), len(positions))
+            finished: Generator[tuple[R, R], None, None]
+            finished = run_all(work, left, jobs=placement.jobs, scheduler=placement.scheduler, on_lost=_failed)
             with contextlib.closing(finished):
                 for _, row in finished:
-                    if self._ledger is not None:
-                        self._ledger.add(row, self._positions[row.key])
+                    if ledger is not None:
+                        ledger.add(row, positions[row.key])
                     done[row.key] = row
-                    placement.progress("running", len(done), len(self._positions))
-        return [done[row.key] for row in planned]
+                    placement.progress("running", len(done), len(positions))
+        return [done[row.key] for row in rows]
 
-
-@contextlib.contextmanager
-def row_runner(
-    measure: Callable[[R], R],
-    planned: Sequence[R],
-    subject: StudyInputs,
-    engines: Sequence[StudiedEngine],
-    parameters: Mapping[str, Any],
-    placement: Placement,
-    **own_notes: Any,
-) -> Iterator[RowRunner[R]]:
-    """`planned` has the keys of all the rows that may be run."""
-    positions = {row.key: at for at, row in enumerate(planned)}
     with contextlib.ExitStack() as cleanup:
-        ledger, done = None, {}
-        work = _Work(measure, engines, frozenset(subject.warnings))
         if placement.out is not None:
             folder = output_path(placement.out)
-            notes = Notes(
-                source=subject.source,
-                cabling=cabling_digest(subject.fabric),
-                flags=subject.flags,
-                engines=tuple(engine.flag for engine in engines),
-                warnings=tuple(subject.warnings),
-                planned_runs=len(planned),
-                own=own_notes,
-                caveat=subject.caveat,
-                last_words=subject.last_words,
-            )
             ledger = cleanup.enter_context(open_ledger(folder, type(planned[0])))
-            done = {row.key: row for row in ledger.resume(parameters, attrs.asdict(notes), positions)}
-            if done and ledger.other_release is not None:
-                subject.warnings.append(_repeat_some(work, ledger, [row for row in planned if row.key in done], done))
-            ledger.mend()
+            done |= _resume(study, planned, work, ledger)
             if not (done and (folder / FABRIC_FILE).exists()):
-                write_file(folder / FABRIC_FILE, ibnetdiscover.write(subject.fabric))
-        yield RowRunner(work, positions, placement, ledger, done, len(done))
+                write_file(folder / FABRIC_FILE, ibnetdiscover.write(study.subject.fabric))
+        resumed = len(done)
+        rows = search(run_rows) if search else run_rows(planned)
+    study = attrs.evolve(study, rows=rows, resumed=resumed, planned_runs=len(rows), read_from=inputs_so_far())
+    if placement.out is not None:
+        study.write(placement.out)
+    return study
 
 
-def _repeat_some(
-    work: Callable[[R], R], ledger: Ledger[R], planned: Sequence[R], saved: Mapping[tuple[Any, ...], R]
-) -> str:
-    """Refuses another release's rows unless the worst and a sample come out the same. Returns a warning."""
-    worst = max(planned, key=lambda row: saved[row.key].badness())
-    others = Stream(0, "rows to repeat").shuffled([row for row in planned if row is not worst])
-    sample = [worst, *others][:_ROWS_REPEATED]
-    for row in sample:
-        ledger.require_same_row(saved[row.key], work(row))
-    return (
-        f"emu {ledger.other_release} began this study; {len(sample)} of its {counted(len(saved), 'saved run')} gave"
-        " the same figures again, but its rows keep its trace digests and lack any newer column"
+def _resume(
+    study: Study[R], planned: Sequence[R], work: Callable[[R], R], ledger: Ledger[R]
+) -> dict[tuple[Any, ...], R]:
+    """The saved rows by their keys. Another release's are refused, unless the worst and a sample come out the same."""
+    subject = study.subject
+    notes = Notes(
+        source=subject.source,
+        cabling=cabling_digest(subject.fabric),
+        flags=subject.flags,
+        engines=tuple(study.engine_flags.values()),
+        warnings=tuple(subject.warnings),
+        planned_runs=len(planned),
+        own=study.own_notes(),
+        last_words=subject.last_words,
+        caveat=subject.caveat,
     )
+    saved = {row.key: row for row in ledger.resume(study.parameters, attrs.asdict(notes), {row.key for row in planned})}
+    if saved and ledger.other_release is not None:
+        candidates = [row for row in planned if row.key in saved]
+        worst = max(candidates, key=lambda row: saved[row.key].badness())
+        others = Stream(0, "rows to repeat").shuffled([row for row in candidates if row is not worst])
+        sample = [worst, *others][:_ROWS_REPEATED]
+        for row in sample:
+            ledger.require_same_row(saved[row.key], work(row))
+        subject.warnings.append(
+            f"emu {ledger.other_release} began this study; {len(sample)} of its {counted(len(saved), 'saved run')} gave"
+            " the same figures again, but its rows keep its trace digests and lack any newer column"
+        )
+    ledger.mend()
+    return saved
 
 
-@attrs.frozen
-class _Work(Generic[R]):
-    measure: Callable[[R], R]
-    engines: Sequence[StudiedEngine]
-    known_warnings: frozenset[str]
-
-    def __call__(self, planned: R) -> R:
-        for engine in self.engines:
-            engine.load()  # a worker that lacks the file must stop the study, not fill it with failed rows
-        try:
-            row = self.measure(planned)
-        except NotStartedError:
-            raise
-        except (Exception, SystemExit) as error:
-            return _failed(planned, failure_text(error))
-        return attrs.evolve(row, warnings=tuple(text for text in row.warnings if text not in self.known_warnings))
+def _run_row(measure: Callable[[R], R], engines: Sequence[StudiedEngine], known: frozenset[str], planned: R) -> R:
+    """Fill in one row, in a worker. A crash becomes its error, and the warnings that are `known` are left out."""
+    for engine in engines:
+        engine.load()  # a worker that lacks the file must stop the study, not fill it with failed rows
+    try:
+        row = measure(planned)
+    except NotStartedError:
+        raise
+    except (Exception, SystemExit) as error:
+        return _failed(planned, failure_text(error))
+    return attrs.evolve(row, warnings=tuple(text for text in row.warnings if text not in known))
 
 
 def _failed(planned: R, why: str) -> R:

@@ -1,11 +1,15 @@
-"""Which cable or switch can the fabric least afford to lose?"""
+"""The failure study: which cable or switch can the fabric least afford to lose?
+
+Each run brings the fabric up, fails some parts, lets the manager heal, and compares what is left with what was there.
+The bring-up is the same in every run, so each worker does it once, and forks a copy for each failure (see `forks`).
+"""
 
 import contextlib
 import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, Literal, TypeAlias, Unpack, get_args
 
 import attrs
 
@@ -13,7 +17,9 @@ from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import guarded
+from emu.base.randomness import Stream
 from emu.base.text import first_few
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End, Fabric
 from emu.fabric.parts import Part
 from emu.jobs.allocation import ports_of_machines
@@ -25,38 +31,43 @@ from emu.scenario.emulator import Emulator
 from emu.scenario.options import Options
 from emu.scenario.result import Result
 from emu.scenario.setup import FabricSource, configured
-from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_rows
-from emu.study.damage import PART_KINDS, PartKind, kind_of, labels_of, parts_of, sets_of
+from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_study
+from emu.study.forks import Forks
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, failure_text, figures_of
-from emu.study.workers.forks import Forks
 from emu.verify.capacity import Capacities
 from emu.verify.verdict import wiring_of
+
+PartKind: TypeAlias = Literal["switch", "switch-cable", "host-cable"]
+PART_KINDS: tuple[PartKind, ...] = get_args(PartKind)
+_JobPorts: TypeAlias = Mapping[str, Sequence[End]]
+"""For each job's hostlist, the ports of its machines."""
 
 _USUAL_SAMPLES = 200
 _LEAST_SLOWDOWN = 0.005
 """The flow model works adaptive rates out in rounds, so a smaller change may be only its error."""
 EVEN_SPREAD = "even-spread"
+"""The bandwidth figure of `emu.verify.capacity`."""
 SAMPLED_PERMUTATIONS = "sampled-permutations"
 """The bandwidth figure of releases 0.1.0 and 0.2.0, which did not name it."""
 
 
 @attrs.frozen(kw_only=True)
 class FailureRow(Row):
-    """The figures are those of the healed subnet. Aggregation nodes do not count as hosts."""
+    """One failure, with the figures of the healed subnet. Aggregation nodes do not count as hosts."""
 
     KEY: ClassVar[tuple[str, ...]] = ("parts",)
 
     parts: str
-    """GUID:PORT for a cable and GUID:0 for a switch, joined by sslowest_gbps."""
+    """GUID:PORT for a cable and GUID:0 for a switch, joined by spaces."""
     name: str
     kind: str
     hosts_cut_off: int | None = None
     host_ports_lost: int | None = None
     bandwidth_lost: float | None = None
-    """As a share of the intact fabric's total, by the study's `bandwidth_figure`."""
+    """The share of the intact fabric's bandwidth that is lost, by the study's `bandwidth_figure`."""
     bandwidth_gbps: float | None = None
-    """That total after the failure, at the cables' own rates."""
+    """The bandwidth that is left, at the cables' own rates."""
     unreachable_pairs: int | None = None
     blocks_rewritten: int | None = None
     entries_changed: int | None = None
@@ -110,10 +121,9 @@ class FailureStudy(Study[FailureRow]):
     KIND: ClassVar[str] = "failures"
 
     baseline: Baseline | None
-    """None only for a stored study that release 0.1.0 did not finish."""
+    """The figures with nothing failed. Only a stored study that release 0.1.0 did not finish lacks them."""
     possible: int
     """How many sets of parts there are, tried or not. Without the fabric, how many were to be tried."""
-    _engine: StudiedEngine
     _intact: Result | None = None
 
     @property
@@ -140,7 +150,7 @@ class FailureStudy(Study[FailureRow]):
 
     @functools.cached_property
     def ranking(self) -> list[FailureRow]:
-        """Worst first: by hosts cut off, then bandwidth lost, lanes needed and LFT blocks rewritten."""
+        """The rows, worst first: by hosts cut off, then bandwidth lost, lanes needed and LFT blocks rewritten."""
         return sorted(self.rows, key=_harm, reverse=True)
 
     def ties(self, row: FailureRow) -> list[FailureRow]:
@@ -165,15 +175,19 @@ class FailureStudy(Study[FailureRow]):
         return record | {f"job_{at}_speed_lost": row.speed_lost(job) for at, job in enumerate(self.nodes, 1)}
 
     def replay(self, row: FailureRow) -> str:
-        subject, words = self.subject, []
+        words = []
         for guid, port in row.ends:
-            words += ["--cut", f"{subject.name_of(guid)}:{port}"] if port else ["--fail", subject.name_of(guid)]
-        return subject.command(*words, engine=self._engine.flag, seed=self.parameters["seed"] or None)
+            name = self.subject.name_of(guid)
+            words += ["--cut", f"{name}:{port}"] if port else ["--fail", name]
+        return self._command(*words)
+
+    def own_notes(self) -> dict[str, Any]:
+        return {"intact": self.baseline and attrs.asdict(self.baseline)}
 
     def summary(self) -> dict[str, Any]:
         return {
             "bandwidth_figure": self.bandwidth_figure,
-            "intact": self.baseline and attrs.asdict(self.baseline),
+            **self.own_notes(),
             "cutting_off_hosts": sum(bool(row.hosts_cut_off) for row in self.rows),
             "unsound_runs": sum(not row.sound for row in self.rows),
             "worst": self._record(self.ranking[0]) | {"replay": self.replay(self.ranking[0])},
@@ -210,7 +224,8 @@ def study_failures(
     Each hostlist in `nodes` is a job, and each row says which jobs it kills and which it slows."""
     placement = Placement(jobs, scheduler, out, progress)
     options = configured(options)
-    subject, engine = prepare(fabric, options), StudiedEngine(options.get("engine", "auto"))
+    subject = prepare(fabric, options)
+    engine = StudiedEngine(options.get("engine", "auto"))
     subject.require_valid(engine=engine.load())
     candidates = parts_of(subject.subnet, parts)
     if not 1 <= at_once <= len(candidates):
@@ -221,8 +236,8 @@ def study_failures(
     count = min(possible, samples or (possible if at_once == 1 else _USUAL_SAMPLES))
     require_few_enough(count)
     job_ports = _job_ports(subject, [nodes] if isinstance(nodes, str) else nodes)
-    labels = labels_of(subject.subnet, candidates)
-    planned = [_planned(subject.subnet, labels, failed) for failed in sets_of(candidates, at_once, count, seed)]
+    labels = _labels_of(subject.subnet, candidates)
+    planned = [_planned(subject.subnet, labels, failed) for failed in _sets_of(candidates, at_once, count, seed)]
     kinds = [kind for kind in PART_KINDS if kind in parts]
     parameters = parameters_of(
         FailureStudy.KIND, subject, seed=seed, engine=engine.identity, parts=kinds, at_once=at_once, samples=count
@@ -230,35 +245,63 @@ def study_failures(
     parameters["bandwidth_figure"] = EVEN_SPREAD
     if job_ports:
         parameters["nodes"] = list(job_ports)
-    intact = _intact(subject, engine, seed, progress)
-    capacity = _Capacity.of(intact, job_ports)
-    if dead := [job for job, gbps in capacity.slowest_gbps.items() if gbps is None]:
-        subject.warnings.append(f"even with nothing failed, some hosts cannot reach each other in {first_few(dead)}")
-    baseline = Baseline(
-        engine=intact.engine,
-        sound=intact.sound,
-        lanes=intact.lanes_needed,
-        max_channel_routes=intact.verdict.max_channel_routes,
-        bandwidth_gbps=round(capacity.bandwidth_gbps, 1),
-    )
-    body = functools.partial(_measure, subject, engine, seed, capacity)
-    with contextlib.closing(Forks(body, subject.traits.can_fork)) as measure:
-        figures = attrs.asdict(baseline)
-        rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement, intact=figures)
+    intact = run(subject.fabric, seed=seed, history=False, progress=progress, **subject.begin_run(engine))
     study = FailureStudy(
         subject=subject,
         parameters=parameters,
-        rows=rows,
-        resumed=resumed,
-        baseline=baseline,
+        engine_flags={engine.name: engine.flag},
+        baseline=_baseline(intact, job_ports, subject.warnings),
         intact=intact,
         possible=possible,
-        engine=engine,
     )
-    return placement.written(study)
+    body = functools.partial(_measure, subject, engine, seed, job_ports)
+    with contextlib.closing(Forks(body, subject.traits.can_fork)) as measure:
+        return run_study(study, planned, measure, [engine], placement)
 
 
-def _job_ports(subject: StudyInputs, hostlists: Sequence[str]) -> dict[str, list[End]]:
+def parts_of(fabric: Fabric, kinds: Collection[PartKind]) -> list[Part]:
+    """The parts that can fail. A host's cable goes by the host's end. An aggregation node is inside its switch."""
+    if isinstance(kinds, str) or not set(kinds) <= set(PART_KINDS):
+        raise UsageError(f"the parts are a list from {', '.join(PART_KINDS)}, not {kinds!r}")
+    parts = [End(switch.guid, 0) for switch in fabric.switches]
+    for cable in fabric.cables():
+        end = cable.b if fabric.nodes[cable.a.guid].is_switch and not fabric.nodes[cable.b.guid].is_switch else cable.a
+        if not fabric.nodes[end.guid].is_aggregation_node:
+            parts.append(end)
+    return [part for part in parts if _kind_of(fabric, part) in kinds]
+
+
+def _kind_of(fabric: Fabric, part: Part) -> PartKind:
+    if not part.port:
+        return "switch"
+    return "switch-cable" if fabric.nodes[part.guid].is_switch else "host-cable"
+
+
+def _labels_of(fabric: Fabric, parts: Sequence[Part]) -> dict[Part, str]:
+    labels = distinct_labels(fabric.nodes.values())
+
+    def cable(near: End) -> str:
+        return " <-> ".join(f"{labels[guid]}:{port}" for guid, port in (near, fabric.cable(near).b))
+
+    return {part: cable(part) if part.port else labels[part.guid] for part in parts}
+
+
+def _sets_of(parts: Sequence[Part], at_once: int, count: int, seed: int) -> list[tuple[Part, ...]]:
+    """`count` different sets of `at_once` parts: all of them if there are no more, or else a uniform sample."""
+    possible = math.comb(len(parts), at_once)
+    stream = Stream(seed, "failure sets")
+    places = range(len(parts))
+    if possible <= 2 * count:
+        chosen = stream.sample(list(itertools.combinations(places, at_once)), min(count, possible))
+    else:
+        drawn: dict[tuple[int, ...], None] = {}
+        while len(drawn) < count:
+            drawn[tuple(sorted(stream.sample(places, at_once)))] = None
+        chosen = list(drawn)
+    return [tuple(parts[at] for at in each) for each in sorted(chosen)]
+
+
+def _job_ports(subject: StudyInputs, hostlists: Sequence[str]) -> _JobPorts:
     job_ports: dict[str, list[End]] = {}
     for hostlist in hostlists:
         if not isinstance(hostlist, str):
@@ -271,7 +314,7 @@ def _job_ports(subject: StudyInputs, hostlists: Sequence[str]) -> dict[str, list
 
 
 def _planned(fabric: Fabric, labels: Mapping[Part, str], failed: tuple[Part, ...]) -> FailureRow:
-    kinds = {kind_of(fabric, part) for part in failed}
+    kinds = {_kind_of(fabric, part) for part in failed}
     return FailureRow(
         parts=" ".join(f"{guid:#018x}:{port}" for guid, port in failed),
         name=" + ".join(labels[part] for part in failed),
@@ -279,65 +322,79 @@ def _planned(fabric: Fabric, labels: Mapping[Part, str], failed: tuple[Part, ...
     )
 
 
-def _intact(subject: StudyInputs, engine: StudiedEngine, seed: int, progress: Progress) -> Result:
-    result = run(subject.fabric, seed=seed, history=False, progress=progress, **subject.begin_run(engine))
-    if error := result.routing_error:
-        raise RoutingError(f"the fabric cannot be routed even with nothing failed: {failure_text(error)}")
-    return result
-
-
 @attrs.frozen
 class _Capacity:
+    """What a subnet offers its hosts and the jobs on them."""
+
     hosts: int
     ports: int
     bandwidth_gbps: float
-    job_ports: Mapping[str, Sequence[End]]
     slowest_gbps: Mapping[str, float | None]
-    """By job, the rate of its slowest pair. None if the job cannot run."""
+    """For each job's hostlist, the rate of its slowest pair, or None if the job cannot run."""
 
     @classmethod
-    def of(cls, result: Result, job_ports: Mapping[str, Sequence[End]]) -> "_Capacity":
+    def of(cls, result: Result, job_ports: _JobPorts) -> "_Capacity":
         wiring = wiring_of(result.verdict)
-        ports = list(itertools.compress(wiring.hosts, wiring.compute.tolist()))
+        guids = [guid for guid, _ in itertools.compress(wiring.hosts, wiring.compute.tolist())]
         capacities = Capacities(result.verdict, result.tables)
         of_jobs = capacities.slowest_pairs_gbps(list(job_ports.values())) if job_ports else []
-        slowest_gbps = dict(zip(job_ports, of_jobs, strict=True))
-        hosts = {guid for guid, _ in ports}
-        return cls(len(hosts), len(ports), capacities.total_gbps(), job_ports, slowest_gbps)
+        return cls(len(set(guids)), len(guids), capacities.total_gbps(), dict(zip(job_ports, of_jobs, strict=True)))
+
+    @property
+    def dead_jobs(self) -> tuple[str, ...]:
+        return tuple(job for job, gbps in self.slowest_gbps.items() if gbps is None)
+
+
+def _baseline(intact: Result, job_ports: _JobPorts, warnings: list[str]) -> Baseline:
+    if error := intact.routing_error:
+        raise RoutingError(f"the fabric cannot be routed even with nothing failed: {failure_text(error)}")
+    capacity = _Capacity.of(intact, job_ports)
+    if dead := capacity.dead_jobs:
+        warnings.append(f"even with nothing failed, some hosts cannot reach each other in {first_few(dead)}")
+    return Baseline(
+        engine=intact.engine,
+        sound=intact.sound,
+        lanes=intact.lanes_needed,
+        max_channel_routes=intact.verdict.max_channel_routes,
+        bandwidth_gbps=round(capacity.bandwidth_gbps, 1),
+    )
 
 
 def _measure(
     subject: StudyInputs,
     engine: StudiedEngine,
     seed: int,
-    before: _Capacity,
+    job_ports: _JobPorts,
     next_failure: Callable[[], FailureRow],
     finish: Callable[[FailureRow], FailureRow],
 ) -> FailureRow:
-    """The same steps as the row's replay command takes."""
+    """The body of the `Forks`. It takes the same steps as the row's replay command."""
 
     async def scenario(emulator: Emulator) -> FailureRow:
         async with emulator.run(subject.fabric, **subject.begin_run(engine)) as net:
             await net.settle()
             lowlevel.expect_faults(net, many=True)
-            _Capacity.of(net.result(), before.job_ports)  # so that every copy finds the cables' rates worked out
-            subnet, planned = subject.subnet, next_failure()
+            before = _Capacity.of(net.result(), job_ports)
+            subnet = subject.subnet
+            planned = next_failure()  # all that comes before this line is done only once
             standby = standby_port(subnet, subject.manager_at, planned.ends)
             await hand_over(net, standby)
             earlier = len(net.recoveries)
             await fail_and_heal(net, planned.ends)
-            planned = attrs.evolve(planned, standby=standby and subject.fabric.label(standby))
             result = net.result()
-            row = _filled(planned, before, result, net.recoveries[earlier:])
+            row = _filled(planned, result, net.recoveries[earlier:], before, _Capacity.of(result, job_ports))
             # The result's other warnings only repeat the failure.
             warnings = result.routing.warnings if result.routing else lowlevel.manager_warnings(net)
-            return finish(attrs.evolve(row, warnings=tuple(warnings)))
+            return finish(
+                attrs.evolve(row, standby=standby and subject.fabric.label(standby), warnings=tuple(warnings))
+            )
 
     return Emulator(seed, time_limit_s=None, history=False).execute(scenario)
 
 
-def _filled(planned: FailureRow, before: _Capacity, result: Result, recoveries: Sequence[Recovery]) -> FailureRow:
-    after = _Capacity.of(result, before.job_ports)
+def _filled(
+    planned: FailureRow, result: Result, recoveries: Sequence[Recovery], before: _Capacity, after: _Capacity
+) -> FailureRow:
     losses = {
         job: _share_lost(before.slowest_gbps[job] or 0, gbps)
         for job, gbps in after.slowest_gbps.items()
@@ -356,7 +413,7 @@ def _filled(planned: FailureRow, before: _Capacity, result: Result, recoveries: 
         entries_changed=sum(recovery.entries_changed for recovery in recoveries),
         recovery_ns=sum(recovery.time_ns for recovery in recoveries),
         loop_while_healing=any(recovery.forwarding_loop or recovery.credit_loop for recovery in recoveries),
-        jobs_killed=tuple(job for job, gbps in after.slowest_gbps.items() if gbps is None),
+        jobs_killed=after.dead_jobs,
         jobs_slowed=tuple(slowdowns),
         job_slowdowns=tuple(slowdowns.values()),
     )

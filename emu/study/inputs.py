@@ -1,5 +1,11 @@
-"""What a study is of: a fabric, options and engines, read once and in a form that any worker can use."""
+"""What a study is of: a fabric, options and engines, read once and in a form that any worker can use.
 
+The options are kept in three forms. `options` is what each run is given, with every file already read. `parameters`
+identifies them, with digests in place of files, so that a study never resumes with other inputs. `flags` spells them
+as the user did, for the `emu run` command that replays a row.
+"""
+
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -10,7 +16,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -29,42 +35,44 @@ from emu.scenario.setup import FabricSource, Setup, as_engine, config_for_opensm
 from emu.scenario.user_code import load_engine
 from emu.wire.port_info import DEFAULT_GID_PREFIX
 
+T = TypeVar("T")
 
-@attrs.frozen(eq=False)
+
+@attrs.frozen(eq=False, kw_only=True)
 class StudyInputs:
     fabric: Fabric
+    """It is empty in a stored study whose fabric was not found."""
     source: str
     """The file or spec, or a placeholder for a fabric that was given as an object."""
-    options: Options
-    """With their files read. The engine is not among them."""
     manager_at: End
-    max_lanes: int
     parameters: dict[str, Any]
     """All that decides the rows, as JSON values."""
     warnings: list[str]
-    _flags: dict[str, Any]
-    last_words: tuple[str, ...] = ()
-    """Of each replay command: `Launcher.arguments`."""
+    caveat: str | None
+    flags: dict[str, Any]
+    """The options that were given, as JSON values."""
+    last_words: tuple[str, ...]
+    """The end of each replay command, such as `-- opensm`."""
+
+    # A stored study does not know the rest.
+    options: Options = attrs.Factory(lambda: Options())
+    """The options of each run, except the engine."""
     traits: Traits = EmuLauncher.traits
-    """The manager's. A stored study does not know them."""
+    """What the manager can do."""
     _launcher: Launcher | None = None
-    """None for a manager that the options name, as its file is loaded for each run."""
-    caveat: str | None = None
+    """What starts the manager. None if the options name it, as its file is then loaded for each run."""
 
     @functools.cached_property
     def subnet(self) -> Fabric:
-        return self.fabric.subnet(self.manager_at)
+        return self.fabric.subnet(self.manager_at) if self.fabric.nodes else self.fabric
 
     @property
-    def flags(self) -> dict[str, Any]:
-        """The options that were given, as JSON values."""
-        return {
-            name: v if isinstance(v, bool | int | float | dict | None) else str(v) for name, v in self._flags.items()
-        }
+    def max_lanes(self) -> int:
+        return int(self.parameters["max_lanes"])
 
     @property
     def manager_name(self) -> str | None:
-        """None for emu's own manager."""
+        """The name of the function or the program, or None for emu's own manager."""
         identity: str | None = self.parameters.get("manager")
         return identity and identity.rpartition("@")[0]
 
@@ -72,7 +80,7 @@ class StudyInputs:
         return cast(Options, {**self.options, **changes})
 
     def begin_run(self, engine: "StudiedEngine", **changes: Any) -> Options:
-        """The options of one run. A user's code is put back to its start, as in the command that replays the run."""
+        """Return the options of one run, and put a user's code back to its start, as it is in a replay."""
         loaded = engine.load_afresh()
         if callable(loaded) or self.parameters["manager"]:
             engine.restore_generators()
@@ -81,92 +89,95 @@ class StudyInputs:
         return self.options_with(**changes | {"engine": loaded})
 
     def require_valid(self, **changes: Any) -> None:
-        """A bad option is an error at once, and not a failed row for each run."""
+        """Refuse a bad option at once, so that it does not become a failed row for each run."""
         resolve(self.fabric, self.options_with(**changes))
 
     def command(self, *words: str, **changes: Any) -> str:
-        """The `emu run` that repeats one run."""
+        """The `emu run` command that repeats one run."""
         return shlex.join(["emu", "run", self.source, *self.flag_words(**changes), *words, *self.last_words])
 
     def flag_words(self, **changes: Any) -> list[str]:
-        flags = []
-        for name, value in {**self._flags, **changes}.items():
-            overrides_config = "config" in self._flags and name in FOR_OPENSM
+        """The flags as words of a command line. One at its default is left out, unless it overrides opensm.conf."""
+        words = []
+        for name, value in (self.flags | changes).items():
+            overrides_config = "config" in self.flags and name in FOR_OPENSM
             if value is None or (name in OPTIONS and value == OPTIONS[name].default and not overrides_config):
                 continue
             if isinstance(value, bool):
-                flags.append(flag_of(name if value else f"no_{name}"))
-            elif name == "params":
-                flags += [each for word in param_words(value) for each in (flag_of(name), word)]
+                words.append(flag_of(name if value else f"no_{name}"))
             else:
-                flags += [flag_of(name), str(value)]
-        return flags
+                for word in param_words(value) if name == "params" else [str(value)]:
+                    words += [flag_of(name), word]
+        return words
 
     def list_of(self, guids: Any) -> str:
-        """What to call a list of switches on a command line."""
+        """What to call a list of switches on a command line. It always has a comma, or it would be taken for a file."""
         names = [f"{guid:#018x}" if "," in (name := self.name_of(guid)) else name for guid in guids]
-        names += guids.last_words if isinstance(guids, ListedSwitches) else []
-        return ",".join(names) + "," * (len(names) < 2)
+        if isinstance(guids, ListedSwitches):
+            names += guids.last_words
+        return ",".join(names) + ("," if len(names) < 2 else "")
 
     def name_of(self, guid: int) -> str:
-        """What to call a node on a command line."""
-        name = self.fabric.nodes[guid].name
-        try:
-            return name if name.isprintable() and self.fabric.node(name).guid == guid else f"{guid:#018x}"
-        except UsageError:
-            return f"{guid:#018x}"
+        """What to call a node on a command line: its name if that finds it, or else its GUID."""
+        if self.fabric.nodes and (name := self.fabric.nodes[guid].name).isprintable():
+            with contextlib.suppress(UsageError):
+                if self.fabric.node(name).guid == guid:
+                    return name
+        return f"{guid:#018x}"
 
 
 def prepare(source: FabricSource, options: Options) -> StudyInputs:
+    """Read the fabric and the files that the options name. The engine is left to `StudiedEngine`."""
     if not options.get("manager", True):
         raise UsageError("a study needs a manager")
     given = cast(Options, {name: value for name, value in options.items() if name != "engine"})
     setup = resolve(source, given)
-    routing = setup.settings.routing
     launcher = setup.launcher
-    is_launched = bool(given.get("command")) or isinstance(given.get("manager"), Launcher)
+    has_launcher = bool(given.get("command")) or isinstance(given.get("manager"), Launcher)
     config = config_for_opensm(given)
     subject = StudyInputs(
-        setup.fabric,
-        "FABRIC" if isinstance(source, Fabric) else os.fspath(source),
-        as_resolved(given, setup),
-        setup.manager_at,
-        routing.max_lanes,
-        _parameters(setup, launcher if is_launched or config else given.get("manager")),
-        setup.warnings,
-        {name: value for name, value in given.items() if name not in (*FILE_OPTIONS, "manager_at", "command")},
-        tuple(launcher.arguments()),
-        launcher.traits,
-        launcher.for_many_runs() if is_launched else None,
-        setup.caveat,
+        fabric=setup.fabric,
+        source="FABRIC" if isinstance(source, Fabric) else os.fspath(source),
+        manager_at=setup.manager_at,
+        parameters=_parameters(setup, launcher if has_launcher or config else given.get("manager")),
+        warnings=setup.warnings,
+        caveat=setup.caveat,
+        flags={},
+        last_words=tuple(launcher.arguments()),
+        options=as_resolved(given, setup),
+        traits=launcher.traits,
+        launcher=launcher.for_many_runs() if has_launcher else None,
     )
-    if config is not None:
-        subject = _under_config(subject, config, given)
-    files = {name: value for name, value in given.items() if name in FILE_OPTIONS and value}
-    files.pop("config", None)  # what emu's manager follows of it is among the flags
-    flags: dict[str, Any] = {
-        name: each if isinstance(each, str | os.PathLike) else "FILE" for name, each in files.items()
-    }
-    for name in ORDER_OPTIONS:
-        if isinstance(value := given.get(name), str | os.PathLike):
-            flags[name] = os.fspath(value)
-        elif value is not None:
-            flags[name] = subject.list_of(dict(subject.options)[name])
-    if config or (is_launched and (subject.last_words or launcher.traits.takes_options)):
+    flags = _flags(subject, given, setup)
+    if config or (has_launcher and (subject.last_words or launcher.traits.takes_options)):
         flags["manager"] = None
-    elif not isinstance(given.get("manager", True), str | bool):
-        flags["manager"] = f"FILE.py:{launcher.name}"
+    subject = attrs.evolve(subject, flags=flags)
+    return subject if config is None else _under_config(subject, config, given)
+
+
+def _flags(subject: StudyInputs, given: Mapping[str, Any], setup: Setup) -> dict[str, Any]:
+    """The options as a command line gives them. What was given as a Python object gets a placeholder."""
+    routing = setup.settings.routing
+    flags = {name: value for name, value in given.items() if name not in (*FILE_OPTIONS, "manager_at", "command")}
+    for name, value in given.items():
+        if name in FILE_OPTIONS and name != "config" and value:  # the other flags hold what emu follows of a config
+            flags[name] = os.fspath(value) if isinstance(value, str | os.PathLike) else "FILE"
+        elif name in ORDER_OPTIONS and value is not None:
+            is_text = isinstance(value, str | os.PathLike)
+            flags[name] = os.fspath(value) if is_text else subject.list_of(dict(subject.options)[name])
+    if not isinstance(given.get("manager", True), str | bool):
+        flags["manager"] = f"FILE.py:{setup.launcher.name}"
     if "params" in given:
         flags["params"] = routing.params
     if isinstance(routing.origin, int):
         flags["origin"] = subject.name_of(routing.origin)
     if setup.manager_at != setup.fabric.default_manager_port():
         flags["manager_at"] = f"{subject.name_of(setup.manager_at.guid)}:{setup.manager_at.port}"
-    return attrs.evolve(subject, flags=subject.flags | flags)
+    return {name: v if isinstance(v, bool | int | float | dict | None) else str(v) for name, v in flags.items()}
 
 
 def _under_config(subject: StudyInputs, config: AppliedConfig, given: Options) -> StudyInputs:
-    """Each run writes its own options over the site's settings, as the `-F` of its replay command does."""
+    """For OpenSM under a site's opensm.conf: each run writes its own options over that, as `emu run -F` does."""
     command = given.get("command")
     compute_nodes = given.get("compute_nodes") and subject.options["compute_nodes"]  # not those that emu inferred
     return attrs.evolve(
@@ -180,7 +191,7 @@ def _under_config(subject: StudyInputs, config: AppliedConfig, given: Options) -
 
 
 def as_resolved(options: Options, setup: Setup) -> Options:
-    """With their files read and their nodes looked up, so that no run does it again."""
+    """The options with their files read and their nodes looked up, so that no run does that again."""
     # A node name map is no option of the routing: the fabric has its names by now.
     read = {name: getattr(setup.settings.routing, name, None) or None for name in (*FILE_OPTIONS, "origin")}
     orders = {"discovery_order": setup.discovery_order, "switch_order": setup.settings.switch_order}
@@ -203,14 +214,16 @@ def fabric_digest(fabric: Fabric) -> str:
 
 
 def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
-    """Options that are newer than 0.2.0 are left out at their defaults, so that its studies resume."""
-    routing = setup.settings.routing
+    """The keys and digests are a stored format: a study resumes only if they are all as they were saved."""
+    settings = setup.settings
+    routing = settings.routing
     launcher = setup.launcher
+    # Options that are newer than 0.2.0 are left out at their defaults, so that its studies resume.
     unsaid = [name for name in ("ar_mode", "ar_sl_mask") if getattr(routing, name) == OPTIONS[name].default]
     return {
         "fabric": fabric_digest(setup.fabric),
         "manager_at": f"{setup.manager_at.guid:#018x}:{setup.manager_at.port}",
-        **{option.setting: getattr(setup.settings, option.setting) for option in OPTIONS.values() if option.setting},
+        **{option.setting: getattr(settings, option.setting) for option in OPTIONS.values() if option.setting},
         "manager": None if launcher.traits.takes_options else f"{launcher.name}@{_digest_of_code(manager)}",
         "link_training_ns": setup.link_training_ns,
         "jitter": setup.jitter_ns / 1e9,
@@ -223,26 +236,29 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
         "compute_nodes": digest_of(routing.compute_nodes) if routing.compute_nodes else None,
         **({"io_nodes": digest_of(routing.io_nodes)} if routing.io_nodes else {}),
         "tables": routing.tables and routing.tables.digest(setup.fabric),
-        **({"partitions": digest_of([partitions])} if (partitions := setup.settings.partitions) else {}),
-        **({"subnet_prefix": prefix} if (prefix := setup.settings.subnet_prefix) != DEFAULT_GID_PREFIX else {}),
+        **({"partitions": digest_of([partitions])} if (partitions := settings.partitions) else {}),
+        **({"subnet_prefix": prefix} if (prefix := settings.subnet_prefix) != DEFAULT_GID_PREFIX else {}),
         **setup.impairments,
     }
 
 
 class StudiedEngine:
-    """An engine's name, `FILE.py:FUNCTION`, or a function. A worker loads a file for itself."""
+    """A routing engine that was given by name, as `FILE.py:FUNCTION`, or as a function. It can be sent to workers."""
 
     def __init__(self, given: str | Engine) -> None:
         self.flag = given if isinstance(given, str) else f"FILE.py:{engine_name(given)}"
-        path, _, function = given.rpartition(":") if isinstance(given, str) else ("", "", "")
-        self._given = f"{Path(path).resolve()}:{function}" if path.endswith(".py") else given
-        self._text = read_text(path) if path.endswith(".py") else None
-        """Every run has the same code, even if the file is edited meanwhile."""
+        """The value of `--engine` in a replay command."""
+        self._given = with_whole_path(given)
+        path = _python_file_in(given)
+        self._text = read_text(path) if path else None
+        """The code of its file, so that every run has the same, even if the file is edited meanwhile."""
         self._loaded: str | Engine | None = None
-        self.name = self.identity = engine_name(loaded := self.load())
-        if callable(loaded):
-            self.identity += f"@{_digest_of_code(given if path.endswith('.py') else loaded)}"
-        self._generators = (random.getstate(), np.random.get_state(legacy=False))
+        loaded = self.load()
+        self.name = engine_name(loaded)
+        self.identity = f"{self.name}@{_digest_of_code(given if path else loaded)}" if callable(loaded) else self.name
+        """What stands for it among a study's parameters."""
+        self._python_random_state = random.getstate()
+        self._numpy_random_state = np.random.get_state(legacy=False)
 
     def load(self) -> str | Engine:
         if self._loaded is None:
@@ -250,28 +266,44 @@ class StudiedEngine:
         return self._loaded
 
     def load_afresh(self) -> str | Engine:
-        """A file is run again, so that what it keeps, such as a seeded generator, is not as another run left it."""
+        """Run its file again, so that its state, such as a seeded generator, is not as another run left it."""
         loaded = self.load()
-        if self._text is None:
-            return loaded
-        return load_engine(str(self._given), self._text)
+        return loaded if self._text is None else load_engine(str(self._given), self._text)
 
     def restore_generators(self) -> None:
-        """Python's and numpy's global ones, to where they were when the engine had first been loaded."""
-        random.setstate(self._generators[0])
-        np.random.set_state(self._generators[1])
+        """Put the global random generators back to where they were when the engine had first been loaded."""
+        random.setstate(self._python_random_state)
+        np.random.set_state(self._numpy_random_state)
 
     def __getstate__(self) -> Mapping[str, Any]:
-        return {**vars(self), "_loaded": None}
+        return {**vars(self), "_loaded": None}  # a worker loads a file for itself
+
+
+def by_unique_name(named: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """Like `dict`, but a name that is taken gets its place in the list added, as in `route#2`."""
+    unique: dict[str, T] = {}
+    for number, (name, value) in enumerate(named, 1):
+        unique[f"{name}#{number}" if name in unique else name] = value
+    return unique
+
+
+def with_whole_path(code: Any) -> Any:
+    """Make the path in `FILE.py:FUNCTION` absolute. Anything else is returned as it is."""
+    path = _python_file_in(code)
+    return f"{Path(path).resolve()}{code.removeprefix(path)}" if path else code
+
+
+def _python_file_in(code: object) -> str | None:
+    path = code.rpartition(":")[0] if isinstance(code, str) else ""
+    return path if path.endswith(".py") else None
 
 
 def _digest_of_code(given: object) -> str:
-    """Of a function, a launcher, or the file in `FILE.py:FUNCTION`."""
+    """A digest of a function, a launcher, or the file in `FILE.py:FUNCTION`."""
     if isinstance(given, Launcher):
         return digest_of(given.fingerprint())
     if isinstance(given, str):
-        path = given.rpartition(":")[0]
-        return digest_of([read_text(path) if path.endswith(".py") else given])
+        return digest_of([read_text(path) if (path := _python_file_in(given)) else given])
     return digest_of(_definition(given))
 
 
@@ -282,7 +314,8 @@ def _definition(engine: Any) -> list[object]:
     function = inspect.unwrap(engine)
     if not inspect.isfunction(function):
         return [type(engine).__qualname__, *_plain(getattr(engine, "__dict__", {}).values())]
-    code, captured = function.__code__, inspect.getclosurevars(function).nonlocals.values()
+    code = function.__code__
+    captured = inspect.getclosurevars(function).nonlocals.values()
     return [code.co_code, code.co_names, *_plain((*code.co_consts, *(function.__defaults__ or ()), *captured))]
 
 

@@ -1,7 +1,7 @@
-"""The file to which each row is added as it finishes, and from which a study resumes.
+"""The ledger, rows.jsonl: the file to which a study adds each row as it finishes, and from which it resumes.
 
 It is JSON Lines: a header with the study's parameters and notes, then rows in the order in which they finished, each
-with its position in the plan.
+with its position in the plan. A kill can only cut the last line short, and that line is then dropped.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ R = TypeVar("R", bound=Row)
 
 SCHEMA = 1
 ROW_FORMAT = 2
-"""It rises when rows gain columns. Release 0.2.0 wrote the first, and did not name it."""
+"""Raise this when rows gain columns. Release 0.2.0 wrote format 1, and did not name it in the header."""
 FILE_NAME = "rows.jsonl"
 _MAX_LINE_BYTES = 4 << 20
 _POSITION = "position"
@@ -34,29 +34,31 @@ _FREE_TO_CHANGE = ("trace_digest", "warnings")
 """The fields of a row that are no figures, and that any release may change."""
 
 
+@attrs.define
 class Ledger(Generic[R]):
-    def __init__(self, stream: BinaryIO, path: Path, row_type: type[R]) -> None:
-        self._stream = stream
-        self._path = path
-        self._row_type = row_type
-        self.other_release: str | None = None
-        """The one that began the study, if its runs may differ from this one's."""
-        self._saved_fields: dict[tuple[Any, ...], list[str]] = {}
+    """A ledger that is open for writing, and locked. Call `resume`, then `mend`, and then `add` for each new row."""
+
+    _stream: BinaryIO
+    _path: Path
+    _row_type: type[R]
+    other_release: str | None = None
+    """The release that began the study, if its runs may differ from this one's."""
+    _saved_fields: dict[tuple[Any, ...], list[str]] = attrs.Factory(dict)
+    """For the key of each of that release's rows, the fields that it saved."""
 
     def resume(
         self, parameters: Mapping[str, Any], notes: Mapping[str, Any], keys: Collection[tuple[Any, ...]]
     ) -> list[R]:
-        """The rows saved so far. Nothing is changed unless they are of this very study, or there are none."""
-        header = {"schema": SCHEMA, "row_format": ROW_FORMAT, "parameters": parameters, "notes": notes}
+        """Return the rows saved so far, or start the file afresh if it has none. Another study's are refused."""
         rows: list[R] = []
-        old: dict[str, Any] = {}
-        for number, record in _records(self._stream, self._path, mend=False):
-            if not old:
+        saved_header: dict[str, Any] = {}
+        for number, record in _records(self._stream, self._path):
+            if not saved_header:
                 _parameters_in(record, self._path, number)
-                old = record
+                saved_header = record
                 continue
             if not rows:
-                self._require_same(old, json.loads(json.dumps(parameters)))
+                self._require_same_study(saved_header, json.loads(json.dumps(parameters)))
             rows.append(_row(self._row_type, record, self._path, number, of_this_release=not self.other_release))
             if rows[-1].key not in keys:
                 raise _damaged("it is not a run of this study", self._path, number)
@@ -65,11 +67,12 @@ class Ledger(Generic[R]):
         if not rows:
             with as_output_error(self._path):
                 self._stream.truncate(0)
+            header = {"schema": SCHEMA, "row_format": ROW_FORMAT, "parameters": parameters, "notes": notes}
             _write(self._stream, self._path, json.dumps(header))
         return rows
 
     def mend(self) -> None:
-        """Call this before the first `add`, once the saved rows are known to be of use."""
+        """Repair a last line that a kill cut short. Call this only once the saved rows are known to be of use."""
         for _ in _records(self._stream, self._path, mend=True):
             pass
 
@@ -77,12 +80,13 @@ class Ledger(Generic[R]):
         _write(self._stream, self._path, json.dumps({_POSITION: position, **attrs.asdict(row)}, separators=(",", ":")))
 
     def require_same_row(self, saved: R, repeated: R) -> None:
+        """Refuse to resume unless this release gives the figures that the other one saved."""
         for name in self._saved_fields[saved.key]:
-            old, new = getattr(saved, name, None), getattr(repeated, name, None)
+            old, new = (getattr(row, name, None) for row in (saved, repeated))
             if old != new and name not in _FREE_TO_CHANGE:
                 self._refuse_release(f"a saved run had {name} {excerpt(str(old))}, and now has {excerpt(str(new))}")
 
-    def _require_same(self, header: dict[str, Any], new: dict[str, Any]) -> None:
+    def _require_same_study(self, header: dict[str, Any], new: dict[str, Any]) -> None:
         old = header["parameters"]
         if old.get("emu") != new["emu"] or header.get("row_format") != ROW_FORMAT:
             self.other_release = excerpt(str(old.get("emu")))
@@ -110,16 +114,44 @@ class Ledger(Generic[R]):
         )
 
 
+@contextlib.contextmanager
+def open_ledger(folder: Path, row_type: type[R]) -> Iterator[Ledger[R]]:
+    path = folder / FILE_NAME
+    refuse_inputs([path])
+    with as_output_error(path):
+        folder.mkdir(parents=True, exist_ok=True)
+        stream = path.open("a+b")
+    try:
+        _lock(stream, folder)
+        yield Ledger(stream, path, row_type)
+    finally:
+        with contextlib.suppress(OSError):  # only a write that has already failed can be left to flush
+            stream.close()
+
+
+def _lock(stream: BinaryIO, folder: Path) -> None:
+    if sys.platform != "win32":
+        import fcntl  # noqa: PLC0415 - not every system has it
+
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another study is running in {folder}") from None
+        except OSError:  # some cluster file systems have no locks
+            pass
+
+
 def read(path: Path, row_types: Mapping[str, type[Row]]) -> tuple[dict[str, Any], list[Row]]:
-    """The header, and the rows in the order of the plan. The study may still be running."""
+    """Read the header, and the rows in the order of the plan. The study may still be running."""
     note_inputs([path])
     header: dict[str, Any] = {}
     placed: dict[tuple[Any, ...], tuple[int, Row]] = {}
     try:
         with path.open("rb") as stream:
-            for number, record in _records(stream, path, mend=False):
+            for number, record in _records(stream, path):
                 if not header:
-                    kind, header = str(_parameters_in(record, path, number).get("study")), record
+                    header = record
+                    kind = str(_parameters_in(header, path, number).get("study"))
                     if kind not in row_types:
                         raise InputError(f"this emu knows no study of the kind {excerpt(kind)}", str(path), number)
                 else:
@@ -137,9 +169,10 @@ def _write(stream: BinaryIO, path: Path, line: str) -> None:
         stream.flush()
 
 
-def _records(stream: BinaryIO, path: Path, *, mend: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-    """A last line that a kill cut short is left out, and with `mend` it is taken off the file."""
-    number = stream.seek(0)
+def _records(stream: BinaryIO, path: Path, *, mend: bool = False) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each line's number and object. A last line that was cut short is skipped, and with `mend` removed."""
+    stream.seek(0)
+    number = 0
     while line := stream.readline(_MAX_LINE_BYTES + 1):
         number += 1
         if len(line) > _MAX_LINE_BYTES:
@@ -180,35 +213,8 @@ def _damaged(cause: str, path: Path, number: int) -> InputError:
     return InputError(f"{cause}; {advice}", str(path), number)
 
 
-@contextlib.contextmanager
-def open_ledger(folder: Path, row_type: type[R]) -> Iterator[Ledger[R]]:
-    path = folder / FILE_NAME
-    refuse_inputs([path])
-    with as_output_error(path):
-        folder.mkdir(parents=True, exist_ok=True)
-        stream = path.open("a+b")
-    try:
-        _lock(stream, folder)
-        yield Ledger(stream, path, row_type)
-    finally:
-        with contextlib.suppress(OSError):  # only a write that has already failed can be left to flush
-            stream.close()
-
-
-def _lock(stream: BinaryIO, folder: Path) -> None:
-    if sys.platform != "win32":
-        import fcntl  # noqa: PLC0415 - not every system has it
-
-        try:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"another study is running in {folder}") from None
-        except OSError:  # some cluster file systems have no locks
-            pass
-
-
 def _could_be_cut_short(line: bytes, number: int) -> bool:
-    """Anything else may be someone's own text, and is not to be thrown away."""
+    """Whether emu could have begun this line. Any other may be someone's own text, and is not to be thrown away."""
     return b"\r" not in line and (number > 1 or _HEADER_START.startswith(line[: len(_HEADER_START)]))
 
 

@@ -1,4 +1,4 @@
-"""Does it matter which switch of a damaged mesh is its origin?"""
+"""The origin study: does it matter which switch of a damaged mesh is the origin of its coordinates?"""
 
 import functools
 from typing import Any, ClassVar, Unpack
@@ -14,7 +14,7 @@ from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.registry import ENGINES
 from emu.scenario.options import Options
 from emu.scenario.setup import FabricSource, configured
-from emu.study.base import Placement, Study, parameters_of, run_rows
+from emu.study.base import Placement, Study, parameters_of, run_study
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, figures_of
 from emu.study.statistics import Spread, correlation, tally
@@ -30,7 +30,7 @@ class OriginRow(Row):
     origin: str
     coordinates: str
     defect_distance: int | None
-    """In hops. None in a mesh that is intact."""
+    """The hops from the origin to the nearest defect, or None in a mesh that is intact."""
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -40,7 +40,6 @@ class OriginStudy(Study[OriginRow]):
     KIND: ClassVar[str] = "origin"
 
     _mesh: Mesh | None
-    _engine: StudiedEngine
 
     @property
     def mesh(self) -> Mesh:
@@ -62,13 +61,12 @@ class OriginStudy(Study[OriginRow]):
         return {hops: [row for row in self.rows if row.defect_distance == hops] for hops in distances}
 
     def correlation(self, name: str) -> float | None:
-        """Between a figure and the distance from the defects."""
+        """The correlation between one figure of the rows and the origin's distance from the defects."""
         known = [row for row in self.rows if row.defect_distance is not None and not row.failed]
         return correlation([row.defect_distance or 0 for row in known], [getattr(row, name) for row in known])
 
     def replay(self, row: OriginRow) -> str:
-        origin = self.subject.name_of(int(row.guid, 16))
-        return self.subject.command(engine=self._engine.flag, origin=origin, seed=self.parameters["seed"] or None)
+        return self._command(origin=self.subject.name_of(int(row.guid, 16)))
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -104,15 +102,17 @@ def study_origin(
 ) -> OriginStudy:
     """Run once with each switch of a mesh or torus as the origin. The engine is lash unless another is given."""
     options = configured(options, "only emu's engines have an origin")
-    placement, given = Placement(jobs, scheduler, out, progress), options.get("engine", "lash")
+    placement = Placement(jobs, scheduler, out, progress)
     if options.get("origin", "search") != "search":
         raise UsageError("this study tries every origin, so none can be given")
     if options.get("mesh") == "off":
         raise UsageError("with mesh analysis off there is no origin to study")
+    given = options.get("engine", "lash")
     first = str(given).partition(",")[0]
     if first in ENGINES and first not in _ENGINES_WITH_AN_ORIGIN:
         raise UsageError(f"{first} has no origin; use lash, dor or an engine of your own")
-    subject, engine = prepare(fabric, options), StudiedEngine(given)
+    subject = prepare(fabric, options)
+    engine = StudiedEngine(given)
     if not subject.traits.takes_options:
         raise UsageError(f"only emu's own manager can be given an origin, and not {subject.manager_name}")
     if (mesh := find_mesh(subject.subnet)) is None:
@@ -127,10 +127,8 @@ def study_origin(
         for guid, cell in sorted(mesh.coordinates.items(), key=lambda item: item[1])
     ]
     parameters = parameters_of(OriginStudy.KIND, subject, seed=seed, engine=engine.identity)
-    measure = functools.partial(_measure, subject, engine, seed)
-    rows, resumed = run_rows(measure, planned, subject, [engine], parameters, placement)
-    study = OriginStudy(subject=subject, parameters=parameters, rows=rows, resumed=resumed, mesh=mesh, engine=engine)
-    return placement.written(study)
+    study = OriginStudy(subject=subject, parameters=parameters, engine_flags={engine.name: engine.flag}, mesh=mesh)
+    return run_study(study, planned, functools.partial(_measure, subject, engine, seed), [engine], placement)
 
 
 def _measure(subject: StudyInputs, engine: StudiedEngine, seed: int, planned: OriginRow) -> OriginRow:

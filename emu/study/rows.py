@@ -1,4 +1,4 @@
-"""One run's figures, and their forms in JSON and CSV."""
+"""The row that a study keeps of each run, and its forms in JSON and CSV."""
 
 import csv
 import io
@@ -21,7 +21,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 @attrs.frozen(kw_only=True)
 class Row:
-    """A figure is None where the run failed before it was known. The fields that are tuples are not columns."""
+    """The figures of one run. A study plans a row with only its `KEY` fields, and the run fills in the rest.
+
+    A figure is None if the run failed before it was known. Fields that are tuples are saved, but are not CSV columns.
+    """
 
     KEY: ClassVar[tuple[str, ...]]
     """The fields that say which run this is."""
@@ -29,11 +32,10 @@ class Row:
     engine_used: str | None = None
     sound: bool = False
     exceeds_lanes: bool = False
+    """Whether the routes needed too many VLs to be installed. The next three figures then describe those routes."""
     lanes: int | None = None
-    """Needed, whether or not there are so many."""
     max_channel_routes: int | None = None
     routes_digest: str | None = None
-    """Like the two before it, of the routes that would have been installed if the lanes were exceeded."""
     trace_digest: str | None = None
     error: str | None = None
     warnings: tuple[str, ...] = ()
@@ -48,9 +50,11 @@ class Row:
         return self.routes_digest is None
 
     def badness(self) -> tuple[int, ...]:
+        """A sort key that is higher for a worse run."""
         return self.failed, not self.sound, self.lanes or 0, self.max_channel_routes or 0
 
     def to_json(self) -> dict[str, Any]:
+        """The columns: first the key, then those of this kind of study, then the common ones, and last the error."""
         values = attrs.asdict(self, filter=lambda _, value: not isinstance(value, tuple))
         error = values.pop("error")
         own = {name: value for name, value in values.items() if name not in attrs.fields_dict(Row)}
@@ -58,7 +62,7 @@ class Row:
 
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any], *, of_this_release: bool = True) -> Self:
-        """The inverse of `attrs.asdict`. Another release may have had other fields. Raises ValueError."""
+        """The inverse of `attrs.asdict`. Only another release's row may have other fields. Raises ValueError."""
         fields = attrs.fields_dict(cls)
         if of_this_release and (odd := sorted(saved.keys() ^ fields.keys())):
             raise ValueError(f"the field {odd[0]!r} is {'missing' if odd[0] in fields else 'unknown'}")
@@ -69,7 +73,10 @@ class Row:
 
 
 def from_saved(kind: type[A], saved: Mapping[str, Any], any_size: Collection[str] = ()) -> A:
-    """A record from its JSON form, with the types checked and unknown fields left out. Raises ValueError."""
+    """Build an attrs class from its JSON form, without unknown fields. Raises ValueError for a wrong type.
+
+    A number must fit in 64 bits, unless its field is in `any_size`.
+    """
     values: dict[str, Any] = {}
     for name, field in attrs.fields_dict(kind).items():
         if name in saved:
@@ -92,26 +99,25 @@ def _is_absurd(value: object) -> bool:
 
 
 def figures_of(result: Result) -> dict[str, Any]:
-    """The fields of `Row`."""
+    """The fields of `Row` for a run that has ended."""
     error = result.routing_error
-    warnings = tuple(text for text in result.warnings if error is None or str(error) not in text)
-    common: dict[str, Any] = {"sound": result.sound, "error": error and str(error), "warnings": warnings}
-    common["trace_digest"] = result.statistics.trace_digest
-    if isinstance(error, TooManyLanesError):
-        routing = error.routing
-        engine, digest = routing.engine, routing.tables.digest(routing.fabric)
-        verdict = check(routing.fabric, attrs.evolve(routing.tables, service_levels=None))
-    elif error is None:
-        engine, digest, verdict = result.engine, result.routes_digest, result.verdict
-    else:
-        return common
-    return common | {
-        "engine_used": engine,
-        "exceeds_lanes": error is not None,
-        "lanes": result.lanes_needed,
-        "max_channel_routes": verdict.max_channel_routes,
-        "routes_digest": digest,
+    figures: dict[str, Any] = {
+        "sound": result.sound,
+        "error": error and str(error),
+        "warnings": tuple(text for text in result.warnings if error is None or str(error) not in text),
+        "trace_digest": result.statistics.trace_digest,
     }
+    if error is None:
+        verdict = result.verdict
+        figures |= {"engine_used": result.engine, "routes_digest": result.routes_digest}
+    elif isinstance(error, TooManyLanesError):
+        routing = error.routing
+        verdict = check(routing.fabric, attrs.evolve(routing.tables, service_levels=None))
+        figures |= {"engine_used": routing.engine, "routes_digest": routing.tables.digest(routing.fabric)}
+        figures["exceeds_lanes"] = True
+    else:
+        return figures
+    return figures | {"lanes": result.lanes_needed, "max_channel_routes": verdict.max_channel_routes}
 
 
 def failure_text(error: BaseException) -> str:
@@ -119,7 +125,7 @@ def failure_text(error: BaseException) -> str:
 
 
 def csv_lines(records: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    """With a byte-order mark only where Excel needs one to read the names."""
+    """A CSV file. It has a byte-order mark only if Excel needs one to read the names."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for number, record in enumerate(records):
@@ -135,6 +141,6 @@ def _cell(value: object) -> object:
         return str(value).lower()
     if not isinstance(value, str):
         return value
-    # A spreadsheet that splits at semicolons would start a cell after one.
+    # Quote what a spreadsheet would take for a formula. Some split at semicolons, and would start a cell after one.
     parts = printable(value).split(";")
     return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)

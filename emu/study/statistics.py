@@ -14,6 +14,8 @@ _Z_95 = 1.959964
 
 @attrs.frozen
 class Spread:
+    """The range and the middle of some figures."""
+
     least: float
     median: float
     mean: float
@@ -29,12 +31,14 @@ class Spread:
 
 @attrs.frozen
 class Share:
+    """In how many of some runs something happened."""
+
     count: int
     runs: int
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%. Unlike the normal one it says something when no run, or every run, counts."""
+        """Wilson's 95% confidence interval. Unlike the normal one, it has a width when the share is 0 or 1."""
         middle = self.count + _Z_95**2 / 2
         half = _Z_95 * math.sqrt(self.count * (self.runs - self.count) / self.runs + _Z_95**2 / 4)
         scale = self.runs + _Z_95**2
@@ -45,11 +49,12 @@ class Share:
 
 
 def tally(values: Iterable[int | None]) -> dict[int, int]:
-    """How often each value occurs, least first."""
+    """How often each value occurs, in the order of the values."""
     return dict(sorted(collections.Counter(value for value in values if value is not None).items()))
 
 
 def distinct(values: Iterable[object]) -> int:
+    """The number of different values, not counting None."""
     return len(set(values) - {None})
 
 
@@ -67,7 +72,7 @@ def pairs_swapped(first: Sequence[int], second: Sequence[int]) -> float:
 
 
 def correlation(first: Sequence[int], second: Sequence[int]) -> float | None:
-    """Pearson's; None if either does not vary."""
+    """Pearson's correlation coefficient, or None if either figure does not vary."""
     if min(distinct(first), distinct(second)) < 2:
         return None
     return round(statistics.correlation(first, second), 4)

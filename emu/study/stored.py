@@ -1,4 +1,4 @@
-"""Opening a study's folder without running anything, and without changing it.
+"""Opens a study's folder without running anything, and without changing it. Not even an engine's file is loaded.
 
 The rows and the parameters are in the ledger. Its header also has notes, and the fabric lies beside it. Release 0.1.0
 kept neither, so its notes are pieced together from the parameters and from study.json, if the study got that far.
@@ -10,7 +10,7 @@ import json
 import math
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,11 +27,9 @@ from emu.routing.analysis.mesh.analysis import find_mesh
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, flag_of
 from emu.study import ledger
 from emu.study.base import FABRIC_FILE, SUMMARY_FILE, Notes, Study, cabling_digest
-from emu.study.damage import parts_of
-from emu.study.failures import Baseline, FailureRow, FailureStudy
-from emu.study.inputs import StudiedEngine, StudyInputs, fabric_digest
+from emu.study.failures import Baseline, FailureRow, FailureStudy, parts_of
+from emu.study.inputs import StudyInputs, by_unique_name, fabric_digest
 from emu.study.order import OrderRow, OrderStudy, Setting
-from emu.study.order.results import by_name
 from emu.study.origin import OriginRow, OriginStudy
 from emu.study.rows import Row, from_saved
 
@@ -59,56 +57,55 @@ def load_study(folder: PathLike) -> Study[Any]:
 
 
 def _study_from(folder: Path, header: Mapping[str, Any], rows: list[Any]) -> Study[Any]:
+    """Raises one of the errors that `load_study` catches if the header does not fit the rows."""
     parameters = header["parameters"]
     if "notes" in header:
         notes = from_saved(Notes, header["notes"])
-        fabric = _fabric_in(folder / FABRIC_FILE)
-        fabric = fabric if fabric is not None and cabling_digest(fabric) == notes.cabling else None
+        fabric = _fabric_in(folder / FABRIC_FILE, cabling_digest, notes.cabling)
     else:
         notes, fabric = _notes_of_first_release(folder, parameters, rows)
-    for name in ("seed", "max_lanes", *("samples", "at_once") * (parameters["study"] == "failures")):
+    kind = parameters["study"]
+    for name in ("seed", "max_lanes", "samples", "at_once") if kind == "failures" else ("seed", "max_lanes"):
         if not isinstance(parameters[name], int):
             raise TypeError(f"{name} is not a whole number")
     if not (isinstance(nodes := parameters.get("nodes", []), list) and all(isinstance(job, str) for job in nodes)):
         raise TypeError("nodes is not a list of hostlists")
-    subject = (StudyInputs if fabric else _InputsWithoutFabric)(
-        fabric or Fabric(),
-        notes.source,
-        {},
-        _manager_at(parameters),
-        parameters["max_lanes"],
-        parameters,
-        list(notes.warnings),
-        notes.flags,
-        notes.last_words,
+    subject = StudyInputs(
+        fabric=fabric or Fabric(),
+        source=notes.source,
+        manager_at=_manager_at(parameters),
+        parameters=parameters,
+        warnings=list(notes.warnings),
         caveat=notes.caveat,
+        flags=notes.flags,
+        last_words=notes.last_words,
     )
-    common: dict[str, Any] = {"subject": subject, "parameters": parameters, "rows": rows, "resumed": 0}
-    common["planned_runs"] = notes.planned_runs
-    engines = [_NamedEngine(*each) for each in zip(_listed(parameters["engine"]), notes.engines, strict=True)]
-    match parameters["study"]:
-        case "order":
-            return _order_study(common, engines, notes.own)
-        case "failures":
-            baseline = from_saved(Baseline, notes.own["intact"]) if "intact" in notes.own else None
-            return _failure_study(common, engines[0], baseline)
-    return _origin_study(common, engines[0])
+    names = [identity.partition("@")[0] for identity in _listed(parameters["engine"])]
+    return {"order": _order_study, "failures": _failure_study, "origin": _origin_study}[kind](
+        notes.own,
+        subject=subject,
+        parameters=parameters,
+        engine_flags=by_unique_name(zip(names, notes.engines, strict=True)),
+        rows=rows,
+        planned_runs=notes.planned_runs,
+    )
 
 
-def _order_study(common: dict[str, Any], engines: Sequence[StudiedEngine], own: Mapping[str, Any]) -> OrderStudy:
-    parameters, rows, named = common["parameters"], common["rows"], by_name(engines)
-    if isinstance(parameters["climb"], str):  # release 0.1.0 did not keep it in the rows
-        common["rows"] = rows = [attrs.evolve(row, climb=parameters["climb"]) for row in rows]
-    if parameters.get("search") and sum(row.shrinking_runs is not None for row in rows) == own["settings"]:
-        common["planned_runs"] = len(rows)  # a search ends early if it runs out of orders
-    if strangers := {row.engine for row in rows} - named.keys():
+def _order_study(own_notes: Mapping[str, Any], **fields: Any) -> Study[Any]:
+    listed = {Setting(*setting): count for setting, count in own_notes.get("listed_in_full", ())}
+    study = OrderStudy(**fields, listed_in_full=listed, ignored=list(own_notes.get("ignored", ())))
+    if isinstance(climb := study.parameters["climb"], str):  # release 0.1.0 did not keep it in the rows
+        study = attrs.evolve(study, rows=[attrs.evolve(row, climb=climb) for row in study.rows])
+    if study.search and sum(row.shrinking_runs is not None for row in study.rows) == own_notes["settings"]:
+        study = attrs.evolve(study, planned_runs=len(study.rows))  # a search ends early if it runs out of orders
+    if strangers := {row.engine for row in study.rows} - study.engine_flags.keys():
         raise KeyError(min(strangers))
-    listed = {Setting(*setting): count for setting, count in own.get("listed_in_full", ())}
-    return OrderStudy(**common, engines=named, listed_in_full=listed, ignored=list(own.get("ignored", ())))
+    return study
 
 
-def _failure_study(common: dict[str, Any], engine: StudiedEngine, baseline: Baseline | None) -> FailureStudy:
-    study = FailureStudy(**common, baseline=baseline, possible=common["parameters"]["samples"], engine=engine)
+def _failure_study(own_notes: Mapping[str, Any], **fields: Any) -> Study[Any]:
+    baseline = from_saved(Baseline, own_notes["intact"]) if "intact" in own_notes else None
+    study = FailureStudy(**fields, baseline=baseline, possible=fields["parameters"]["samples"])
     failed = {part for row in study.rows for part in row.ends}
     if not study.has_fabric:
         return study
@@ -118,29 +115,13 @@ def _failure_study(common: dict[str, Any], engine: StudiedEngine, baseline: Base
     return attrs.evolve(study, possible=math.comb(len(candidates), study.parameters["at_once"]))
 
 
-def _origin_study(common: dict[str, Any], engine: StudiedEngine) -> OriginStudy:
-    mesh = find_mesh(common["subject"].subnet)
-    study = OriginStudy(**common, mesh=mesh, engine=engine)
+def _origin_study(own_notes: Mapping[str, Any], **fields: Any) -> Study[Any]:
+    mesh = find_mesh(fields["subject"].subnet)
+    study = OriginStudy(**fields, mesh=mesh)
     guids = {int(row.guid, 16) for row in study.rows}
     if study.has_fabric and not (mesh and guids <= mesh.coordinates.keys()):
         raise KeyError("an origin")
     return study
-
-
-class _InputsWithoutFabric(StudyInputs):
-    @property
-    def subnet(self) -> Fabric:
-        return self.fabric
-
-    def name_of(self, guid: int) -> str:
-        return f"{guid:#018x}"
-
-
-class _NamedEngine(StudiedEngine):
-    """Its file is not opened: looking at a study runs nobody's code."""
-
-    def __init__(self, identity: str, flag: str) -> None:
-        self.identity, self.name, self.flag = identity, identity.partition("@")[0], flag
 
 
 def _listed(value: T | list[T]) -> list[T]:
@@ -152,24 +133,24 @@ def _manager_at(parameters: Mapping[str, Any]) -> End:
     return End(int(guid, 16), int(port))
 
 
-def _fabric_in(source: PathLike) -> Fabric | None:
-    """A pipe or standard input would never end."""
+def _fabric_in(source: PathLike, digest_of: Callable[[Fabric], str], digest: str) -> Fabric | None:
+    """The fabric in a file or a spec, if it is still the one with this digest. A pipe is not read: it may never end."""
     with contextlib.suppress(InputError, UsageError):
         if source != "-" and (os.path.isfile(source) or is_spec(os.fspath(source))):  # noqa: PTH113
-            return load_fabric(source)
+            fabric = load_fabric(source)
+            return fabric if digest_of(fabric) == digest else None
     return None
 
 
 def _notes_of_first_release(folder: Path, parameters: dict[str, Any], rows: list[Any]) -> tuple[Notes, Fabric | None]:
-    """Also puts the rows in the order of the plan. The fabric is found if it still is where the study read it."""
+    """The notes of a study of 0.1.0, and its fabric if that is still where it was read. It also sorts the rows."""
     summary: dict[str, Any] = {}
     with contextlib.suppress(InputError, ValueError, RecursionError):
         if (folder / SUMMARY_FILE).is_file():
             saved = json.loads(read_text(folder / SUMMARY_FILE))
             summary = saved if isinstance(saved, dict) and saved.get("parameters") == parameters else {}
     words = shlex.split(summary["worst"]["replay"]) if summary else ["emu", "run", "FABRIC"]
-    fabric = _fabric_in(words[2]) if summary else None
-    fabric = fabric if fabric is not None and fabric_digest(fabric) == parameters["fabric"] else None
+    fabric = _fabric_in(words[2], fabric_digest, parameters["fabric"]) if summary else None
     planned = summary.get("runs", parameters.get("samples"))
     if parameters["study"] == "order":
         planned = parameters["seeds"] * math.prod(len(_listed(parameters.get(name))) for name in Setting._fields)
@@ -191,7 +172,7 @@ def _notes_of_first_release(folder: Path, parameters: dict[str, Any], rows: list
 def _flags_of_first_release(
     parameters: Mapping[str, Any], replay: list[str], fabric: Fabric | None, *, moved: bool
 ) -> dict[str, Any]:
-    """`replay` is a saved command, which alone knows the names of files. In it the manager may have been `moved`."""
+    """Only the saved `replay` command knows the names of files. If the manager had `moved`, it names a standby."""
     given = dict(itertools.pairwise(replay))
     flags: dict[str, Any] = {}
     for name, option in OPTIONS.items():

@@ -9,8 +9,7 @@ import emu
 from emu.base.events import no_progress
 from emu.scenario.orders.forcing import race_for
 from emu.scenario.setup import resolve
-from emu.study.order.exploring import explored_orders, rehearse
-from emu.study.order.space import listed_orders
+from emu.study.order.space import explored_orders, listed_orders, rehearse
 from tests.peers import require
 from tests.study import walkers
 

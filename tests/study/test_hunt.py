@@ -9,7 +9,7 @@ from emu.scenario.faults.kinds import KINDS
 from emu.scenario.faults.picking import Targets
 from emu.study.hunt.draw import Rules, draw_plan
 from emu.study.hunt.script import script_text
-from emu.study.hunt.trial import Ground
+from emu.study.hunt.trial import Bench
 
 SMALL = "irregular:switches=6,degree=3,cut=1"
 GENTLE = ["cut", "degrade", "crash", "reboot", "flap"]
@@ -86,7 +86,7 @@ def test_a_written_script_replays_its_plan_packet_for_packet(cli, tmp_path):
     for seed in range(6):
         plan = draw_plan(rules, seed)
         script.write_text(script_text(plan, f"emu.load_fabric({SMALL!r})", {}, failure='a "reason"\nof two lines'))
-        trial = Ground(emu.load_fabric(SMALL), {}).run(plan)
+        trial = Bench(emu.load_fabric(SMALL), {}).run(plan)
         assert cli("scenario", script, "--json").json["trace_digest"] == trial.trace_digest
 
 
@@ -201,6 +201,19 @@ def test_a_find_can_be_moved_with_its_folder(cli, tmp_path):
     [failure] = emu.hunt(emu.torus([5]), seeds=1, seed=1, kinds=["hang"], jobs=1, engine="minhop", out=out).failures
     moved = out.rename(tmp_path / "kept")
     assert cli("scenario", moved / "seed_1.py", "--json").json["trace_digest"] == failure.trace_digest
+
+
+@pytest.mark.parametrize("option", ["discovery_order", "switch_order"])
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_find_replays_with_an_order_of_switches(cli, tmp_path, monkeypatch, option, is_file):
+    monkeypatch.chdir(tmp_path)
+    fabric = emu.torus([5])
+    names = [fabric.nodes[guid].name for guid in emu.run(fabric).discovery_order]
+    Path("order").write_text("\n".join(names))
+    keywords = {option: "order" if is_file else ",".join(names), "kinds": ["hang"], "engine": "minhop"}
+    [failure] = emu.hunt(fabric, seeds=1, seed=1, jobs=1, out=tmp_path / "finds", **keywords).failures
+    monkeypatch.chdir("finds")
+    assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest
 
 
 def test_the_files_of_options_are_read_once(tmp_path):

@@ -123,3 +123,10 @@ def test_a_manager_whose_port_is_down_need_not_be_master():
 def test_an_engine_that_the_command_names_keeps_the_shape_of_its_fabric(flags, adds_racks):
     result = emu.hunt("mesh:2", command=["opensm", *flags], seed=2, seeds=1, jobs=1, max_shrunk=0, traffic=False)
     assert ("add-rack" in result.kinds_not_reached) == adds_racks
+
+
+def test_a_named_engine_keeps_the_shape_of_its_fabric_on_the_wall_clock_too(tmp_path):
+    peers.require("ibsim-run")
+    command = ["opensm", "-R", "dor", "-f", tmp_path / "osm.log"]
+    result = emu.hunt("mesh:2", command=command, wall_clock=True, seed=2, seeds=1, faults=1, jobs=1, max_shrunk=0)
+    assert "flap" in result.kinds_not_reached and "add-rack" not in result.kinds_not_reached

@@ -14,8 +14,7 @@ from emu.routing.lanes.blame import FirstFit
 from emu.scenario.orders.forcing import race_for
 from emu.scenario.setup import resolve
 from emu.study.order import space
-from emu.study.order.departures import departures, shrunk
-from emu.study.order.search import climbed
+from emu.study.order.search import climbed, departures, shrunk
 
 
 def replayed(cli, command):

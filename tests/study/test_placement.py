@@ -12,7 +12,7 @@ from emu.base.errors import UsageError
 from emu.study.failures import study_failures
 from emu.study.order import study_order
 from emu.study.origin import study_origin
-from emu.study.workers.messages import WorkerError
+from emu.study.workers import WorkerError
 from tests.study.processes import is_gone, python, wait_for
 
 FABRIC, SEEDS = "torus:3x5,shuffle=ports", 14

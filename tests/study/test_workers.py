@@ -6,8 +6,7 @@ import threading
 import pytest
 
 from emu.base.errors import InputError, UsageError
-from emu.study.workers.messages import WorkerError, outcome_of, pack, perform
-from emu.study.workers.pool import run_all
+from emu.study.workers import WorkerError, outcome_of, pack, perform, run_all
 
 
 def test_one_job_stays_in_this_process():

@@ -1,17 +1,22 @@
-"""A plan as a scenario script. A trial runs this text too, so a saved script replays it packet for packet."""
+"""A plan of faults, and its text as a scenario script.
+
+A trial runs this very text, so a saved script replays its find packet for packet. Each fault is a task of its own. When
+all have ended, the script waits for the calm, and asserts that the fabric has healed.
+"""
 
 import ast
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
+import attrs
+
 from emu.base.text import printable
 from emu.base.version import VERSION
-from emu.scenario.faults.calls import Code, Fault, call
+from emu.scenario.faults.calls import Call, Code, Fault, call
 from emu.scenario.faults.kinds import KINDS
-from emu.study.hunt.plan import Plan
 
 SCRIPT_FORMAT = 1
 
@@ -29,6 +34,34 @@ _IMPORTS = {
     "attrs.": "import attrs",
     "": "import trio",
 }
+"""For each piece of text that a script may hold, the import that it then needs."""
+
+
+@attrs.frozen
+class Plan:
+    """All that a seed decides about its run."""
+
+    seed: int
+    faults: tuple[Fault, ...]
+    from_power_on: bool
+    """Whether the faults start during the first sweep, and not after it."""
+    options: Mapping[str, Any] = attrs.Factory(dict)
+    """The options of the run that were drawn for this seed."""
+    traffic: Call | None = None
+    """The call that sends traffic. It is made at the start, and again after each of the next few faults."""
+    healing_s: float = 0.0
+    """How long the manager has to heal, after the last fault has ended and the last late packet has landed."""
+    promises: tuple[str, ...] = ()
+    """The names that are given to `net.require`."""
+
+    @property
+    def named_faults(self) -> dict[str, Fault]:
+        return {f"fault_{number}": fault for number, fault in enumerate(self.faults, 1)}
+
+    @property
+    def calm_s(self) -> float:
+        keywords = (fault.begin.keywords for fault in self.faults)
+        return self.healing_s + max((each.get("delay_s", 0) + each.get("jitter_s", 0) for each in keywords), default=0)
 
 
 def script_text(
@@ -40,7 +73,7 @@ def script_text(
     served: Sequence[str] = (),
     failure: str = "",
 ) -> str:
-    """`fabric` is Python that gives a Fabric. A `served` command is the manager, on the wall clock."""
+    """`fabric` is a Python expression for the fabric. A `served` command is the manager, on the wall clock."""
     steps = "\n".join([*_tasks(plan), *_scenario(plan, options, invariants, served)])
     copies = [source for name, source in _helper_sources().items() if re.search(rf"(?<![\w.]){name}\(", steps)]
     body = "\n\n".join([f"FABRIC = {fabric}\n", *copies, steps.lstrip()])
@@ -50,22 +83,18 @@ def script_text(
     return "\n".join(lines) + "\n"
 
 
-def task_name(number: int) -> str:
-    return f"fault_{number}"
-
-
 @functools.cache
 def _helper_sources() -> dict[str, str]:
-    """They are read as text: like a user's script they import `emu`, which imports this module."""
+    """The source of each function in `helpers`. That is read as text, since it imports `emu` as a script does."""
     text = resources.files("emu.study.hunt").joinpath("helpers.py").read_text("utf-8")
     functions = (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
     return dict(sorted((node.name, f"{ast.get_source_segment(text, node)}\n") for node in functions))
 
 
 def _tasks(plan: Plan) -> Iterator[str]:
-    for name, fault in _named_faults(plan).items():
+    for name, fault in _fault_tasks(plan).items():
         yield from ("", "", f"async def {name}(net: emu.Subnet) -> None:")
-        yield from (f"    {line}" for line in _steps(fault))
+        yield from _indented(_fault_steps(fault))
     if plan.traffic is not None:
         yield from ("", "", "async def traffic(net: emu.Subnet) -> None:")
         yield f"    settings = emu.RxdSettings(max_retries={_TRAFFIC_RETRIES})"
@@ -76,10 +105,9 @@ def _tasks(plan: Plan) -> Iterator[str]:
         yield from ("        with trio.move_on_after(1):", '            await net.until_event("fault")')
 
 
-def _named_faults(plan: Plan) -> dict[str, Fault]:
-    """Those that have a task."""
-    numbered = enumerate(plan.faults, 1)
-    return {task_name(number): fault for number, fault in numbered if not KINDS[fault.kind].is_left_behind}
+def _fault_tasks(plan: Plan) -> dict[str, Fault]:
+    """The faults that run as tasks, by name. The others are there before the manager starts."""
+    return {name: fault for name, fault in plan.named_faults.items() if not KINDS[fault.kind].is_left_behind}
 
 
 def _scenario(
@@ -90,23 +118,23 @@ def _scenario(
     keywords = {**options, **plan.options, **({"manager": False} if served else {}), "seed": plan.seed}
     yield from (f"        {name}={value!r}," for name, value in keywords.items())
     yield "    ) as net:"
-    steps = list(_life(plan, invariants))
+    steps = list(_main_steps(plan, invariants))
     if served:
         serving = call("emu.serving", Code("net"), at=options["manager_at"])
-        steps = [
-            f"async with {serving} as server, {call('server.start', *served)}:",
-            *(f"    {s}" for s in steps),
-        ]
+        steps = [f"async with {serving} as server, {call('server.start', *served)}:", *_indented(steps)]
     left_behind = [f"await {fault.begin}" for fault in plan.faults if KINDS[fault.kind].is_left_behind]
-    yield from (f"        {step}" for step in (*left_behind, *steps))
+    yield from _indented(_indented([*left_behind, *steps]))
 
 
-def _life(plan: Plan, invariants: Sequence[object]) -> Iterator[str]:
+def _main_steps(plan: Plan, invariants: Sequence[object]) -> Iterator[str]:
     if plan.promises:
         yield str(call("net.require", *plan.promises))
     if not plan.from_power_on:
         yield "await net.settle()"
-    if tasks := [*_named_faults(plan), *["traffic"] * (plan.traffic is not None)]:
+    tasks = list(_fault_tasks(plan))
+    if plan.traffic is not None:
+        tasks.append("traffic")
+    if tasks:
         yield "async with trio.open_nursery() as nursery:"
         yield from (f"    nursery.start_soon({task}, net)" for task in tasks)
     if plan.calm_s:
@@ -115,7 +143,7 @@ def _life(plan: Plan, invariants: Sequence[object]) -> Iterator[str]:
     yield from (f"await net.assert_invariant({invariant!r})" for invariant in invariants)
 
 
-def _steps(fault: Fault) -> Iterator[str]:
+def _fault_steps(fault: Fault) -> Iterator[str]:
     if fault.delay_s:
         yield f"await trio.sleep({fault.delay_s!r})"
     if fault.trigger is not None:
@@ -126,3 +154,7 @@ def _steps(fault: Fault) -> Iterator[str]:
     yield f"await {fault.begin}"
     if fault.end is not None:
         yield from (f"await trio.sleep({fault.duration_s!r})", f"await {fault.end}")
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

@@ -1,4 +1,4 @@
-"""The hunt: a plan for each seed, and the fewest faults that make each failure."""
+"""The hunt as a whole: it runs a plan for each seed, shrinks those that fail, and reports what it never reached."""
 
 import collections
 import functools
@@ -14,27 +14,25 @@ from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import guarded, note_inputs
 from emu.fabric.tables import Tables
+from emu.formats.settings.opensm_keys import opensm_flags
 from emu.judge.promises import PROMISES, check_names
 from emu.launch.launcher import Traits
 from emu.manager.rare import RarePath
 from emu.scenario.config.commands import share_partitions
 from emu.scenario.faults.calls import Code, Fault, call
 from emu.scenario.faults.kinds import KINDS
-from emu.scenario.faults.picking import Targets
+from emu.scenario.faults.picking import SentRequest, Targets
 from emu.scenario.options import Flags, Options
 from emu.scenario.setup import FabricSource, Setup, config_for_opensm, configured, require_lists, resolve
 from emu.scenario.user_code import Invariant, load_invariant
-from emu.study.hunt.census import Census
-from emu.study.hunt.draw import Rules, draw_plan
-from emu.study.hunt.finds import Finds
-from emu.study.hunt.plan import Plan
-from emu.study.hunt.saving import files_of_find, script_name, with_whole_path
-from emu.study.hunt.trial import Ground, Trial, shrink
-from emu.study.inputs import as_resolved
-from emu.study.workers.pool import run_all
+from emu.study.hunt.draw import RequestCensus, Rules, draw_plan
+from emu.study.hunt.finds import Finds, files_of_find, script_name
+from emu.study.hunt.script import Plan
+from emu.study.hunt.trial import Bench, Trial, shrink
+from emu.study.inputs import as_resolved, with_whole_path
+from emu.study.workers import run_all
 
 MAX_FAULTS = 50
-_ON_WALL_CLOCK = Traits(healing_s=0.0, on_wall_clock=True, can_fork=False)
 _RERUNS_ON_WALL_CLOCK = 3
 _JOBS_ON_WALL_CLOCK = 8  # its runs mostly wait
 _CENSUS_S = 3.0
@@ -42,10 +40,12 @@ _CENSUS_S = 3.0
 
 @attrs.frozen
 class HuntFailure:
+    """One seed that failed."""
+
     seed: int
     reason: str
     faults: list[str]
-    """The call that begins each. If `shrunk`, the run does not fail in this way without any one of them."""
+    """The call that begins each fault. If `shrunk`, the run does not fail in this way without any one of them."""
     shrunk: bool
     trace_digest: str
     scenario: str | None = None
@@ -115,62 +115,63 @@ def hunt(
     if not 1 <= faults <= MAX_FAULTS:
         raise UsageError(f"faults is from 1 to {MAX_FAULTS}, not {faults}")
     note_inputs(filter(os.path.isfile, map(str, command)))
-    ground = _ground(setup, options, invariant, command if wall_clock else ())
+    bench = _bench(setup, options, invariant, command if wall_clock else ())
     finds = None if out is None else Finds(out, range(seed, seed + seeds))
     if finds is not None and isinstance(options.get("tables"), Tables):
         raise UsageError("to write scripts, give `tables` as a file or a folder")
-    traits = _ON_WALL_CLOCK if wall_clock else setup.launcher.traits
+    traits = _traits_on_wall_clock(bench.served) if wall_clock else setup.launcher.traits
     given = {name: True if name == "tables" else value for name, value in options.items() if value is not None}
     targets = Targets(setup.fabric, setup.manager_at)
     rules = Rules(
-        targets,
-        traits,
-        _kinds(kinds, traits, traits.names_engine or given.get("engine", "auto") != "auto"),
-        faults,
-        traffic,
-        given,
-        _promises(require, traits),
+        targets=targets,
+        traits=traits,
+        kinds=_kinds(kinds, traits, traits.names_engine or given.get("engine", "auto") != "auto"),
+        most_faults=faults,
+        traffic=traffic,
+        given=given,
+        promises=_promises(require, traits),
     )
     program = str(command[0]) if command else setup.launcher.name if has_real_config else None
-    _try_without_faults(ground, targets, program)
-    spread = functools.partial(run_all, jobs=jobs or (_JOBS_ON_WALL_CLOCK if wall_clock else None), scheduler=scheduler)
+    targets.requests = _requests_without_faults(bench, program)
+    on_workers = functools.partial(
+        run_all, jobs=jobs or (_JOBS_ON_WALL_CLOCK if wall_clock else None), scheduler=scheduler
+    )
 
     trials: dict[int, Trial] = {}
     progress("hunting", 0, seeds)
-    for each, trial in spread(functools.partial(_run_seed, ground, rules), range(seed, seed + seeds)):
+    for each, trial in on_workers(functools.partial(_run_seed, bench, rules), range(seed, seed + seeds)):
         trials[each] = trial
         progress("hunting", len(trials), seeds)
     found = {each: _Find(draw_plan(rules, each), trial) for each, trial in sorted(trials.items()) if trial.failure}
-    chosen = _most_varied(list(found.values()))[:max_shrunk]
-    shrinking = functools.partial(_shrunk, ground, finds is not None)
-    for done, (_, smallest) in enumerate(spread(shrinking, chosen) if chosen else (), 1):
-        found[smallest.plan.seed] = smallest
-        progress("shrinking", done, len(chosen))
+    if chosen := _most_varied(list(found.values()))[:max_shrunk]:
+        shrinking = functools.partial(_shrunk, bench, finds is not None)
+        for done, (_, smallest) in enumerate(on_workers(shrinking, chosen), 1):
+            found[smallest.plan.seed] = smallest
+            progress("shrinking", done, len(chosen))
 
     warnings = list(setup.warnings)
     if finds is not None:
-        shrunk = {each: find for each, find in found.items() if find.is_shrunk}
-        warnings += finds.replace(
-            {
-                each: files_of_find(
-                    fabric, ground, targets, typed if has_real_config else options, find.plan, find.trial
-                )
-                for each, find in shrunk.items()
-            }
-        )
+        files_of = functools.partial(files_of_find, fabric, bench, targets, typed if has_real_config else options)
+        warnings += finds.replace({each: files_of(f.plan, f.trial) for each, f in found.items() if f.is_shrunk})
     counts = [len(trial.struck) for trial in trials.values()]
     struck = {kind for trial in trials.values() for kind in trial.struck}
-    taken = frozenset[str]().union(*(trial.rare_paths for trial in trials.values()))
+    taken = {path for trial in trials.values() for path in trial.rare_paths}
     return HuntResult(
-        seeds, sum(counts), min(counts), [find.as_failure(finds) for find in found.values()], warnings,
+        runs=seeds,
+        faults_injected=sum(counts),
+        fewest_faults_in_a_run=min(counts),
+        failures=[find.as_failure(finds) for find in found.values()],
+        warnings=warnings,
         kinds_not_reached=[kind for kind in rules.kinds if kind not in struck],
         paths_not_reached=[path.value for path in RarePath if traits.announces_phases and path not in taken],
         caveat=None if wall_clock else setup.caveat,
-    )  # fmt: skip
+    )
 
 
 @attrs.frozen
 class _Find:
+    """A plan that fails."""
+
     plan: Plan
     trial: Trial
     is_shrunk: bool = False
@@ -179,22 +180,27 @@ class _Find:
 
     def as_failure(self, finds: Finds | None) -> HuntFailure:
         return HuntFailure(
-            self.plan.seed,
-            self.trial.failure or "",
-            [str(fault.begin) for fault in self.plan.faults],
-            self.is_shrunk,
-            self.trial.trace_digest,
-            str(finds.folder / script_name(self.plan.seed)) if finds is not None and self.is_shrunk else None,
-            self.reruns,
-            self.repeats,
-            self.trial.symptom,
+            seed=self.plan.seed,
+            reason=self.trial.failure or "",
+            faults=[str(fault.begin) for fault in self.plan.faults],
+            shrunk=self.is_shrunk,
+            trace_digest=self.trial.trace_digest,
+            scenario=str(finds.folder / script_name(self.plan.seed)) if finds is not None and self.is_shrunk else None,
+            reruns=self.reruns,
+            repeats=self.repeats,
+            symptom=self.trial.symptom,
         )
 
 
-def _ground(
+def _traits_on_wall_clock(command: Sequence[str]) -> Traits:
+    names_engine = not {"routing_engine", "config"}.isdisjoint(opensm_flags(command) or ())
+    return Traits(healing_s=0.0, names_engine=names_engine, on_wall_clock=True, can_fork=False)
+
+
+def _bench(
     setup: Setup, options: Options, invariant: Invariant | Sequence[Invariant], served: Sequence[PathLike | int]
-) -> Ground:
-    """Its paths are whole, since a worker and a served program each have their own working directory."""
+) -> Bench:
+    """All its paths are made absolute, since a worker and a served program each have their own working folder."""
     resolved = dict(as_resolved(options, setup))
     if (launcher := setup.launcher.for_many_runs()) is not setup.launcher:
         resolved |= {"manager": launcher, "command": None}
@@ -203,10 +209,11 @@ def _ground(
         load_invariant(each)
     resolved |= {name: with_whole_path(resolved[name]) for name in ("engine", "manager") if name in resolved}
     words = (str(Path(word).absolute()) if Path(word).is_file() else word for word in map(str, served))
-    return Ground(setup.fabric, resolved, tuple(map(with_whole_path, invariants)), tuple(words))
+    return Bench(setup.fabric, resolved, tuple(map(with_whole_path, invariants)), tuple(words))
 
 
 def _kinds(names: Sequence[str], traits: Traits, has_named_engine: bool) -> tuple[str, ...]:
+    """The kinds of fault to draw: those named, or else all from which this manager can fairly be asked to heal."""
     for name in names:
         if name not in KINDS:
             raise UsageError(f"the kinds of fault are {', '.join(KINDS)}; not {name!r}")
@@ -219,32 +226,32 @@ def _kinds(names: Sequence[str], traits: Traits, has_named_engine: bool) -> tupl
 
 
 def _promises(require: str | Sequence[str], traits: Traits) -> tuple[str, ...]:
-    """A manager that follows the options of a run is held to all that the manual promises of it."""
+    """The promises to require. A manager that follows the options of a run is held to all that the manual makes."""
     names = [name.strip() for each in ([require] if isinstance(require, str) else require) for name in each.split(",")]
     check_names(names)
     return tuple(name for name in PROMISES if name in names or traits.takes_options)
 
 
-def _try_without_faults(ground: Ground, targets: Targets, program: str | None) -> None:
-    """Learn which requests the manager sends. A program that cannot do even this would fail every seed."""
-    census = Census()
+def _requests_without_faults(bench: Bench, program: str | None) -> list[list[SentRequest]]:
+    """Learn which requests the manager sends. A program that fails even now is refused at once."""
+    census = RequestCensus()
     watch = Fault("impair", call("net.watch", where=Code("NOTE")), duration_s=_CENSUS_S)
-    trial = attrs.evolve(ground, invariants=()).run(Plan(0, (watch,), from_power_on=True), NOTE=census.note)
+    trial = attrs.evolve(bench, invariants=()).run(Plan(0, (watch,), from_power_on=True), NOTE=census.note)
     if program and trial.failure and not trial.program_failed:
         raise UsageError(f"{program} does not bring the fabric up even without faults: {trial.failure}")
-    targets.requests = census.requests
+    return census.requests
 
 
-def _run_seed(ground: Ground, rules: Rules, seed: int) -> Trial:
-    """Only a seed that fails pays for the history that explains it, unless it cannot be run again."""
+def _run_seed(bench: Bench, rules: Rules, seed: int) -> Trial:
+    """Run a seed without a history of writes, and again with one if it fails. A served command runs only once."""
     plan = draw_plan(rules, seed)
-    trial = attrs.evolve(ground, keeps_history=bool(ground.served)).run(plan)
-    explained = ground.run(plan) if trial.failure and not ground.served and not trial.program_failed else trial
+    trial = attrs.evolve(bench, keeps_history=bool(bench.served)).run(plan)
+    explained = bench.run(plan) if trial.failure and not bench.served and not trial.program_failed else trial
     return explained if explained.failure else trial
 
 
 def _most_varied(finds: Sequence[_Find]) -> list[_Find]:
-    """The first of each kind of failure, then the second of each, and so on. In each round, crashes come first."""
+    """Sort finds: the first of each symptom, then the second of each, and so on. In each round, crashes come first."""
     seen = collections.Counter[str]()
     ranks = {}
     for find in finds:
@@ -253,13 +260,14 @@ def _most_varied(finds: Sequence[_Find]) -> list[_Find]:
     return sorted(finds, key=lambda find: ranks[find.plan.seed])
 
 
-def _shrunk(ground: Ground, wants_evidence: bool, find: _Find) -> _Find:
-    if not ground.served and not ground.run(find.plan).failure:
+def _shrunk(bench: Bench, wants_evidence: bool, find: _Find) -> _Find:
+    """Shrink a find. Then run it again, for its evidence, or to see how often it repeats on the wall clock."""
+    if not bench.served and not bench.run(find.plan).failure:
         why = "it failed once, and passed when run again: the engine or the manager is not repeatable"
         return _Find(find.plan, attrs.evolve(find.trial, failure=why), is_shrunk=True)
-    plan, trial = shrink(find.plan, find.trial, ground.run)
-    reruns = _RERUNS_ON_WALL_CLOCK if ground.served else 0
-    run = ground.run_for_evidence if wants_evidence else ground.run
+    plan, trial = shrink(find.plan, find.trial, bench.run)
+    reruns = _RERUNS_ON_WALL_CLOCK if bench.served else 0
+    run = bench.run_for_evidence if wants_evidence else bench.run
     repeats = [again for again in map(run, [plan] * max(reruns, wants_evidence)) if again.failure]
     trial = attrs.evolve(trial, evidence=repeats[0].evidence if repeats else {})
-    return _Find(plan, trial, True, reruns, min(reruns, len(repeats)))
+    return _Find(plan, trial, is_shrunk=True, reruns=reruns, repeats=min(reruns, len(repeats)))

@@ -1,4 +1,4 @@
-"""Running one plan, and finding the fewest of its faults that still fail."""
+"""Runs one plan, and shrinks one that fails to the fewest faults that still fail in the same way."""
 
 import re
 import tempfile
@@ -23,17 +23,18 @@ from emu.scenario.faults.calls import Code
 from emu.scenario.faults.kinds import KINDS
 from emu.scenario.subnet import Subnet
 from emu.scenario.user_code import Invariant, describe_crash
-from emu.study.hunt.plan import Plan
-from emu.study.hunt.script import script_text, task_name
+from emu.study.hunt.script import Plan, script_text
 from emu.study.rows import failure_text
 
 _CAUSE = re.compile(r"a credit loop|(?<= \()[a-z][^()\d]+(?=\))")
 _TIME_LIMIT_S = 3600
-"""As for a script, so that a run that never ends is a failure that replays, and not a hunt that hangs."""
+"""The same as for `emu scenario`, so that a run that never ends is a failure that replays."""
 
 
 @attrs.frozen
 class Trial:
+    """What came of running one plan."""
+
     struck: tuple[str, ...]
     """The kind of each fault that struck. A packet fault that met no packet did not."""
     rare_paths: frozenset[str]
@@ -43,12 +44,12 @@ class Trial:
     """What failures of one kind have in common."""
     program_failed: bool = False
     evidence: Mapping[str, bytes] = attrs.Factory(dict)
-    """Files by name, if they were asked for."""
+    """The contents of files that explain a failure, by name."""
 
 
 @attrs.frozen
-class Ground:
-    """What every run of one hunt shares."""
+class Bench:
+    """The test bench that every run of one hunt shares. It runs plans, and can be sent to workers."""
 
     fabric: Fabric
     options: Mapping[str, Any]
@@ -58,14 +59,14 @@ class Ground:
     keeps_history: bool = True
 
     def run(self, plan: Plan, **names: object) -> Trial:
-        """`names` are given to the plan's code."""
+        """Run a plan. `names` become global variables of its script."""
         return self._execute(plan, names)[0]
 
     def run_for_evidence(self, plan: Plan) -> Trial:
-        manager = self.options.get("manager")
-        options = (
-            {**self.options, "manager": manager.with_backtraces()} if isinstance(manager, Launcher) else self.options
-        )
+        """Run a plan, and keep a capture, the managers' logs, the tables, and the backtrace of a crash."""
+        options = dict(self.options)
+        if isinstance(manager := options.get("manager"), Launcher):
+            options["manager"] = manager.with_backtraces()
         with tempfile.TemporaryDirectory(prefix="emu-hunt-") as folder:
             capture = Path(folder, "capture.pcap")
             trial, net = self._execute(plan, {"OPTIONS": options}, capture)
@@ -77,12 +78,12 @@ class Ground:
     ) -> tuple[Trial, Subnet | None]:
         text = script_text(
             plan,
-            "GROUND.fabric",
+            "BENCH.fabric",
             {name: Code(f"OPTIONS[{name!r}]") for name in self.options},
-            invariants=[Code(f"GROUND.invariants[{at}]") for at in range(len(self.invariants))],
+            invariants=[Code(f"BENCH.invariants[{at}]") for at in range(len(self.invariants))],
             served=self.served,
         )
-        script: dict[str, Any] = {"GROUND": self, "OPTIONS": self.options, "__name__": "hunt", **names}
+        script: dict[str, Any] = {"BENCH": self, "OPTIONS": self.options, "__name__": "hunt", **names}
         tasks_that_hit: set[str] = set()
         rare_paths: set[str] = set()
         errors: list[BaseException] = []
@@ -98,18 +99,18 @@ class Ground:
             emulator.execute(script["scenario"])
         except Exception as error:  # a crash in the manager or an engine is a finding like any other
             errors = sorted(leaves(error), key=lambda leaf: (not isinstance(leaf, ProgramError), str(leaf)))
-        kinds = {task_name(number): fault.kind for number, fault in enumerate(plan.faults, 1)}
+        kinds = {task: fault.kind for task, fault in plan.named_faults.items()}
         struck = (kind for task, kind in kinds.items() if not KINDS[kind].strikes_packets or task in tasks_that_hit)
         of_programs = [error for error in errors if isinstance(error, ProgramError)]
         backtraces = "\n".join(error.backtrace for error in of_programs if error.backtrace)
         trial = Trial(
-            tuple(struck),
-            frozenset(rare_paths),
-            "\n".join(map(_describe, errors)) if errors else None,
-            emulator.trace_digest,
-            _symptom(errors[0]) if errors else "",
-            bool(of_programs),
-            {"backtrace.txt": backtraces.encode()} if backtraces else {},
+            struck=tuple(struck),
+            rare_paths=frozenset(rare_paths),
+            failure="\n".join(map(_describe, errors)) if errors else None,
+            trace_digest=emulator.trace_digest,
+            symptom=_symptom(errors[0]) if errors else "",
+            program_failed=bool(of_programs),
+            evidence={"backtrace.txt": backtraces.encode()} if backtraces else {},
         )
         return trial, lowlevel.last_subnet(emulator)
 
@@ -129,10 +130,11 @@ def shrink(plan: Plan, trial: Trial, run: Callable[[Plan], Trial]) -> tuple[Plan
 
 
 def _simpler_plans(plan: Plan) -> Iterator[Plan]:
-    """The boldest first: without all the faults, then without each half, each quarter, and so on."""
+    """The boldest cuts first: the traffic, all faults, each half, each quarter and so on, then options and waits."""
     if plan.traffic is not None:
         yield attrs.evolve(plan, traffic=None)
-    faults, size = plan.faults, len(plan.faults)
+    faults = plan.faults
+    size = len(faults)
     while size:
         for start in range(0, len(faults), size):
             yield attrs.evolve(plan, faults=faults[:start] + faults[start + size :])
@@ -152,7 +154,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _symptom(error: BaseException) -> str:
-    """Emu's own findings are told apart by how they begin, and any other error by where it was raised."""
+    """What tells kinds of failure apart: how a finding of emu's begins, or where another error was raised."""
     if isinstance(error, UnsoundError | ProgramError | StuckError):
         line = str(error).partition("\n")[0]
         head = re.sub(r"(?<!\w)\d[\d,.]*", "N", line.partition(": ")[0])
@@ -169,7 +171,7 @@ def _logs(net: Subnet) -> dict[str, bytes]:
     """If several ports have had a manager, each log is named for its port."""
     logs = [(at, log) for at, log in lowlevel.manager_logs(net).items() if log]
     return {
-        f"manager{f'-{at.guid:#018x}-{at.port}' * (len(logs) > 1)}.log": log.encode(errors="replace")
+        f"manager-{at.guid:#018x}-{at.port}.log" if len(logs) > 1 else "manager.log": log.encode(errors="replace")
         for at, log in logs
     }
 

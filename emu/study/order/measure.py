@@ -1,4 +1,4 @@
-"""One run of an order study, as a worker makes it."""
+"""Makes one run of an order study, in a worker, and compares it with the plain run of its setting."""
 
 import contextlib
 import functools
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import attrs
 
 from emu.base.errors import EmuError
-from emu.fabric.tables import Tables
 from emu.formats.settings.switch_list import ListedSwitches
 from emu.jobs.explain import intended_routing
 from emu.jobs.run import run
@@ -22,10 +21,9 @@ from emu.scenario.orders.choosers import Guided, Steering
 from emu.scenario.orders.races import Race, race_of
 from emu.scenario.result import Result
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
-from emu.study.order.departures import departures, distance, shrunk
-from emu.study.order.exploring import Timing, rehearse
 from emu.study.order.runs import OrderRow, Setting
-from emu.study.order.search import attainable, connected
+from emu.study.order.search import attainable, connected, departures, distance, shrunk
+from emu.study.order.space import Timing, rehearse
 from emu.study.rows import failure_text, figures_of
 from emu.study.statistics import pairs_swapped
 from emu.verify.changes import entries_differing, levels_differing
@@ -33,38 +31,38 @@ from emu.verify.load import permutation_bandwidth
 
 
 class _Plain(NamedTuple):
+    """What is kept of a plain run."""
+
     order: tuple[int, ...]
     routing: Routing | None
 
-    @property
-    def tables(self) -> Tables | None:
-        return self.routing.tables if self.routing else None
-
 
 def race_in(subject: StudyInputs, setting: Setting, seed: int) -> Race:
+    """The model of which replies can overtake which, under a setting's walk and window."""
     return race_of(subject.fabric, subject.manager_at, Walk(setting.discovery, setting.max_smps, seed))
 
 
 def promise(row: OrderRow, goal: str) -> tuple[int, ...]:
-    """The higher, the nearer to what a search is for."""
+    """A sort key that is higher for a row that is nearer to the goal of a search."""
     return row.badness() if goal == "worst" else tuple(-figure for figure in row.badness())
 
 
 @attrs.define(slots=False)
 class Measure:
-    """Each worker makes the plain runs for itself, which is no slower than waiting for another to."""
+    """Call it to fill in a planned row. Each worker makes the plain runs for itself, which is as quick as waiting."""
 
     subject: StudyInputs
     engines: Mapping[str, StudiedEngine]
-    switch_lists: Mapping[str, tuple[int, ...]]
+    switch_lists: Mapping[str, ListedSwitches]
     """The GUIDs in the lists that settings name, since a worker may lack the files."""
     first_seed: int
     goal: str = "worst"
     _plain: dict[Setting, _Plain | None] = attrs.Factory(dict)
     _bandwidths: dict[str, float] = attrs.Factory(dict)
-    """By the digest of the routes."""
+    """The permutation bandwidth for each digest of routes."""
 
     def changes(self, setting: Setting) -> dict[str, Any]:
+        """The options of a run that a setting decides, with its engine and its lists of switches loaded."""
         changes: dict[str, Any] = setting.options() | {"engine": self.engines[setting.engine].load()}
         changes["switch_order"] = self.switch_lists.get(setting.switch_order, setting.switch_order)
         changes["discovery_order"] = self.switch_lists.get(changes["discovery_order"])
@@ -75,7 +73,7 @@ class Measure:
         return attainable(race, wish) if self.subject.traits.takes_options else connected(race, wish)
 
     def first_fit(self, setting: Setting) -> FirstFit | None:
-        """Over the paths of the plain run. None if it has none, or too many."""
+        """An estimator of lanes over the paths of the plain run. None if that has no paths, or too many."""
         plain = self._plain_run(setting)
         with contextlib.suppress(EmuError):
             return FirstFit(plain.routing) if plain and plain.routing else None
@@ -98,11 +96,10 @@ class Measure:
             return attrs.evolve(planned, error=failure_text(error), order_digest=digest)
         order = self._order_of(result)
         routing = intended_routing(result)
-        tables = routing.tables if routing else None
         if forced is not None and order[: len(forced)] != forced:
             raise EmuError("the switches were not found in the order that was forced")
         if planned.seed == self.first_seed and forced is None:
-            self._plain[planned.setting] = self._plain_of(result)
+            self._plain[planned.setting] = _Plain(order, routing)
         row = attrs.evolve(
             planned,
             **figures_of(result),
@@ -110,15 +107,15 @@ class Measure:
             smps_sent=result.statistics.smps_sent,
             discovery_order=forced or order,
         )
-        if tables is not None and (digest := row.routes_digest):
+        if routing and (digest := row.routes_digest):
             if digest not in self._bandwidths:
-                self._bandwidths[digest] = permutation_bandwidth(result.verdict.fabric, tables)
+                self._bandwidths[digest] = permutation_bandwidth(result.verdict.fabric, routing.tables)
             row = attrs.evolve(row, permutation_bandwidth=self._bandwidths[digest])
         if (plain := self._plain_run(planned.setting)) is None:
             return row
-        if plain.tables and tables:
-            entries = entries_differing(result.fabric, plain.tables, tables)
-            levels = levels_differing(result.fabric, plain.tables, tables)
+        if plain.routing and routing:
+            entries = entries_differing(result.fabric, plain.routing.tables, routing.tables)
+            levels = levels_differing(result.fabric, plain.routing.tables, routing.tables)
             row = attrs.evolve(row, entries_changed=entries, levels_changed=levels)
         departing = departures(plain.order, order)
         return attrs.evolve(
@@ -130,16 +127,20 @@ class Measure:
         )
 
     def _steerable(self, planned: OrderRow) -> OrderRow:
-        """With an order that the manager really gives, and with choices only if the order alone will not do."""
+        """Rehearse a row's order on another manager, and return the row with an order that it really gives.
+
+        The row has choices of replies only if the order alone does not steer the manager to it.
+        """
         wish = planned.discovery_order
         race = race_in(self.subject, planned.setting, planned.seed)
-        self.rehearse(planned.setting, planned.seed, chooser := Guided(race, wish, may_stray=True))
+        chooser = Guided(race, wish, may_stray=True)
+        self.rehearse(planned.setting, planned.seed, chooser)
         timing = Timing.of(chooser)
         if timing.order == wish and len(wish) == len(race.reachable):
             return attrs.evolve(planned, choices=())
-        return (
-            planned if planned.choices else attrs.evolve(planned, discovery_order=timing.order, choices=timing.choices)
-        )
+        if planned.choices:
+            return planned
+        return attrs.evolve(planned, discovery_order=timing.order, choices=timing.choices)
 
     def rehearse(self, setting: Setting, seed: int, chooser: Steering) -> None:
         rehearse(self.subject.fabric, seed, self._options(setting), chooser)
@@ -147,10 +148,11 @@ class Measure:
     def _shrunk(self, planned: OrderRow) -> OrderRow:
         if (plain := self._plain_run(planned.setting)) is None:
             return attrs.evolve(self._measured(planned), shrinking_runs=0)
-        race, tried = race_in(self.subject, planned.setting, planned.seed), set[tuple[int, ...]]()
+        race = race_in(self.subject, planned.setting, planned.seed)
+        tried: set[tuple[int, ...]] = set()
 
         def outcome_of(order: Sequence[int], choices: tuple[int, ...] = ()) -> OrderRow:
-            """An order on which an engine crashes is worth shrinking too."""
+            """The row of an order. It has departures even if the engine crashed, which is worth shrinking too."""
             row = attrs.evolve(planned, discovery_order=tuple(order), choices=choices)
             try:
                 row = self._measured(row)
@@ -196,13 +198,11 @@ class Measure:
     def _plain_run(self, setting: Setting) -> _Plain | None:
         if setting not in self._plain:
             try:
-                self._plain[setting] = self._plain_of(self._run(setting, self.first_seed))
+                result = self._run(setting, self.first_seed)
+                self._plain[setting] = _Plain(self._order_of(result), intended_routing(result))
             except (Exception, SystemExit):  # its own row says why
                 self._plain[setting] = None
         return self._plain[setting]
-
-    def _plain_of(self, result: Result) -> _Plain:
-        return _Plain(self._order_of(result), intended_routing(result))
 
     def _order_of(self, result: Result) -> tuple[int, ...]:
         numbers = {guid: at for at, guid in enumerate(self._guids)}

@@ -1,4 +1,4 @@
-"""What an order study holds, and the files that it leaves."""
+"""The result of an order study: its statistics by setting, replay commands, and files of notable orders."""
 
 import functools
 import shlex
@@ -12,7 +12,6 @@ from emu.base.files import Chunks, PathLike
 from emu.base.text import counted
 from emu.formats.settings import switch_list
 from emu.study.base import Study
-from emu.study.inputs import StudiedEngine
 from emu.study.order.measure import race_in
 from emu.study.order.runs import SPREADS, OrderRow, Runs, Setting
 from emu.study.order.space import Count, listed_orders, orders_of_the_cabling
@@ -22,7 +21,7 @@ _WORK_FOR_COUNTING = 3_000_000
 
 
 class Coverage(NamedTuple):
-    """How much of the space a setting's runs have seen. What is not known is None."""
+    """How many orders a setting's runs have seen, and how many there are. What is not known is None."""
 
     seen: int
     of_timings: int | None
@@ -46,12 +45,14 @@ class OrderStudy(Study[OrderRow]):
 
     KIND: ClassVar[str] = "order"
 
-    _engines: Mapping[str, StudiedEngine]
     _listed_in_full: Mapping[Setting, int] = attrs.Factory(dict)
     """In an exhaustive study, the settings whose orders were all listed, each with their number."""
     _ignored: Sequence[str] = ()
     """The fields of a setting that the manager does not follow."""
+    _setting_count: int = 0
+    """How many settings were planned, which a stored search needs to tell whether it finished."""
     _folder: PathLike | None = None
+    _orders_by_walk: dict[tuple[str, int], int | None] = attrs.Factory(dict)
 
     @property
     def exhaustive(self) -> bool:
@@ -81,20 +82,19 @@ class OrderStudy(Study[OrderRow]):
         return self._listed_in_full.get(setting) == self.settings[setting].distinct_discovery_orders
 
     def coverage(self, setting: Setting) -> Coverage:
-        seen, count = self.settings[setting].distinct_discovery_orders, self._orders_of_the_cabling
+        seen = self.settings[setting].distinct_discovery_orders
+        count = self._orders_of_the_cabling
         of_timings = self._listed_in_full.get(setting)
         if of_timings is None and count and count.value <= _MOST_ORDERS_COUNTED and self._is_one_race(setting):
-            of_timings = self._orders_of_timings(
-                setting._replace(engine="", mesh="", climb="", switch_order="", params=None)
-            )
+            of_timings = self._orders_of_timings(setting)
         return Coverage(seen, of_timings if of_timings and of_timings >= seen else None, count)
 
     def replay(self, row: OrderRow) -> str:
-        return self._command(row, self._order_flag(row))
+        return self._replay(row, self._order_flag(row))
 
     def short_replay(self, row: OrderRow) -> str:
-        """With the order's file in place of its switches, if that was saved."""
-        return self._command(row, self._file_or_flag(row))
+        """Like `replay`, but it names the order's file in place of its switches, if that file was saved."""
+        return self._replay(row, self._file_or_flag(row))
 
     def why(self, first: OrderRow, second: OrderRow) -> str:
         """The command that explains the difference between two runs of one setting."""
@@ -103,12 +103,17 @@ class OrderStudy(Study[OrderRow]):
         changes = self._changes(first) | {"seed": seed or None}
         words = [*self.subject.flag_words(**changes), *self.subject.last_words]
         if any(run.startswith("-") for run in runs):  # such as a negative seed
-            words += ["--"] * ("--" not in words)
+            if "--" not in words:
+                words.append("--")
             at = words.index("--") + 1
             words[at:at] = runs
         else:
             words[:0] = runs
         return shlex.join(["emu", "study", "why", self.subject.source, *words])
+
+    def own_notes(self) -> dict[str, Any]:
+        listed = [[list(setting), count] for setting, count in self._listed_in_full.items()]
+        return {"settings": self._setting_count, "ignored": self._ignored, "listed_in_full": listed}
 
     def records(self) -> list[dict[str, Any]]:
         return [row.to_json() | self._not_set for row in self.rows]
@@ -118,7 +123,7 @@ class OrderStudy(Study[OrderRow]):
 
     @property
     def _not_set(self) -> dict[str, None]:
-        """emu's defaults say nothing of another manager, so their columns are empty."""
+        """Empty columns for the options that the manager ignores, as emu's defaults say nothing of it."""
         return dict.fromkeys(self._ignored)
 
     @functools.cached_property
@@ -159,9 +164,9 @@ class OrderStudy(Study[OrderRow]):
         }
 
     def _changes(self, row: OrderRow) -> dict[str, Any]:
-        return row.setting.options() | {"engine": self._engines[row.engine].flag}
+        return row.setting.options() | {"engine": self.engine_flags[row.engine]}
 
-    def _command(self, row: OrderRow, order: str) -> str:
+    def _replay(self, row: OrderRow, order: str) -> str:
         forced = {"discovery_order": order} if row.step and row.discovery_order else {}
         return self.subject.command(**self._changes(row) | forced, seed=row.seed)
 
@@ -184,6 +189,7 @@ class OrderStudy(Study[OrderRow]):
         )
 
     def _name_on_a_line(self, guid: int) -> str:
+        """What to call a switch in an order's file, where `#` starts a remark."""
         return f"{guid:#018x}" if "#" in (name := self.subject.name_of(guid)) else name
 
     def _listed(self, row: OrderRow) -> switch_list.ListedSwitches:
@@ -194,7 +200,10 @@ class OrderStudy(Study[OrderRow]):
         return [switches[at].guid for at in numbers]
 
     def _is_one_race(self, setting: Setting) -> bool:
-        """Each seed has its own random walk, and a lost reply can be given up, which no timing does."""
+        """Whether timing alone tells the runs' orders apart.
+
+        It does not if each seed has its own random walk, if replies can be lost, or if the manager is not emu's.
+        """
         seeds_differ = setting.discovery == "random" and not (self.exhaustive or self.search)
         return not (seeds_differ or any(map(self.parameters.get, ("loss", "corrupt", "manager"))))
 
@@ -205,25 +214,16 @@ class OrderStudy(Study[OrderRow]):
         return orders_of_the_cabling(race_in(self.subject, self.rows[0].setting, 0))
 
     def _orders_of_timings(self, setting: Setting) -> int | None:
-        if setting not in self._counted:
+        walk = setting.discovery, setting.max_smps
+        if walk not in self._orders_by_walk:
             race = race_in(self.subject, setting, self.parameters["seed"])
             orders, whole = listed_orders(race, _MOST_ORDERS_COUNTED, _WORK_FOR_COUNTING)
-            self._counted[setting] = len(orders) if whole else None
-        return self._counted[setting]
-
-    @functools.cached_property
-    def _counted(self) -> dict[Setting, int | None]:
-        return {}
+            self._orders_by_walk[walk] = len(orders) if whole else None
+        return self._orders_by_walk[walk]
 
 
 def order_file_names(search: str | None, exhaustive: bool, settings: int) -> dict[tuple[int, str], str]:
-    """By the index of the setting, and by `best` or `worst`."""
-    words = [search] if search else ["best", "worst"] * exhaustive
-    return {(at, word): f"{word}-order{f'-{at + 1}' * (settings > 1)}.txt" for at in range(settings) for word in words}
-
-
-def by_name(engines: Iterable[StudiedEngine]) -> dict[str, StudiedEngine]:
-    named: dict[str, StudiedEngine] = {}
-    for number, engine in enumerate(engines, 1):
-        named[f"{engine.name}#{number}" if engine.name in named else engine.name] = engine
-    return named
+    """The name of the file of each notable order, by the index of its setting and by `best` or `worst`."""
+    goals = [search] if search else ["best", "worst"] if exhaustive else []
+    suffixes = [f"-{number}" for number in range(1, settings + 1)] if settings > 1 else [""]
+    return {(at, goal): f"{goal}-order{suffix}.txt" for at, suffix in enumerate(suffixes) for goal in goals}

@@ -1,4 +1,4 @@
-"""The rows of an order study, and what some of them come to."""
+"""The settings and rows of an order study, and the statistics of a set of rows."""
 
 import collections
 import math
@@ -17,7 +17,7 @@ SPREADS = ("lanes", "max_channel_routes", "permutation_bandwidth", *_DIFFERENCES
 
 
 class Setting(NamedTuple):
-    """A list of switches is here as a command line gives it."""
+    """One combination of the options that a study sweeps. A list of switches is kept as a command line gives it."""
 
     engine: str
     mesh: str
@@ -29,10 +29,10 @@ class Setting(NamedTuple):
     given_order: str | None = None
     """The option `discovery_order`."""
     params: str | None = None
-    """As NAME=VALUE words for a shell."""
+    """The engine's parameters, as NAME=VALUE words for a shell."""
 
     def options(self) -> dict[str, Any]:
-        """By the names of a run's options."""
+        """The setting as options of a run."""
         options = self._asdict()
         options["discovery_order"] = options.pop("given_order")
         return options | {"params": read_params(shlex.split(self.params or "")) or None}
@@ -40,7 +40,7 @@ class Setting(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class OrderRow(Row):
-    """Differences are from the plain run: the first seed's, with the same setting."""
+    """One run of an order study. Differences are from the plain run: the first seed's, with the same setting."""
 
     KEY: ClassVar[tuple[str, ...]] = (*Setting._fields, "seed", "step")
 
@@ -55,7 +55,7 @@ class OrderRow(Row):
     params: str | None = None
     seed: int
     step: int = 0
-    """From 1, if the study forced this run's order."""
+    """The number of the order, from 1, if the study forced it. It is 0 if the seed gave the order."""
     order_digest: str | None = None
     pairs_swapped: float | None = None
     """The share of pairs of switches that were found the other way round."""
@@ -73,6 +73,7 @@ class OrderRow(Row):
     discovery_order: tuple[int, ...] = ()
     """Indices into the switches of the study's fabric."""
     departing: tuple[int, ...] = ()
+    """In a forced order, the switches that `departures` counts."""
     choices: tuple[int, ...] = ()
     """Which held reply landed at each turn, if the order alone does not steer the manager to it."""
 
@@ -81,14 +82,14 @@ class OrderRow(Row):
         return Setting._make(getattr(self, name) for name in Setting._fields)
 
     def to_json(self) -> dict[str, Any]:
-        """Each parameter of the engine also has a column of its own."""
+        """The columns, with one more for each parameter of the engine."""
         params = self.setting.options()["params"] or {}
         return super().to_json() | {f"param_{name}": value for name, value in params.items()}
 
 
 @attrs.frozen(eq=False, repr=False)
 class Runs:
-    """Some rows, summed up."""
+    """The statistics of some rows."""
 
     rows: Sequence[OrderRow]
 
@@ -107,7 +108,7 @@ class Runs:
 
     @property
     def repeated_share(self) -> float:
-        """The share of runs whose order came up in another too. By Good and Turing, a new seed is as likely to."""
+        """The share of runs whose order came up more than once: Good-Turing's estimate that a new seed repeats one."""
         counts = collections.Counter(row.order_digest for row in self.rows if row.order_digest)
         return round(sum(count for count in counts.values() if count > 1) / max(1, counts.total()), 6)
 
@@ -118,7 +119,7 @@ class Runs:
 
     @property
     def unsound(self) -> Share:
-        """Includes the runs that exceed the lanes or fail, since they install nothing."""
+        """The unsound runs, including those that exceed the lanes or fail, since they install nothing."""
         return Share(sum(not row.sound for row in self.rows), len(self.rows))
 
     @property
@@ -127,7 +128,7 @@ class Runs:
 
     @property
     def best(self) -> OrderRow:
-        """Among equals, the order that departs least from the plain one; among seeds, the first."""
+        """The best run. Of equal ones it is the first seed, or the order that departs least from the plain one."""
         return min(self._plainest_first(), key=Row.badness)
 
     @property
@@ -135,7 +136,7 @@ class Runs:
         return max(self._plainest_first(), key=Row.badness)
 
     def values(self, name: str) -> list[float]:
-        """Of one of SPREADS. The plain run is left out of the differences from itself."""
+        """The known values of one figure in SPREADS. The plain run is left out of the differences from itself."""
         plain = (self.rows[0].seed, 0) if name in _DIFFERENCES else None
         values = (getattr(row, name) for row in self.rows if (row.seed, row.step) != plain)
         return [value for value in values if value is not None]

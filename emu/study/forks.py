@@ -1,6 +1,7 @@
-"""Doing the common start of many tasks once: a helper process gets that far, and forks a copy of itself for each task.
+"""Does the common start of many tasks once. A helper process gets that far, and forks a copy of itself for each task.
 
-A running emulation is made of coroutines, which nothing but a fork can copy.
+A failure study uses this to bring its fabric up only once. A running emulation is made of coroutines, which nothing
+but a fork can copy.
 """
 
 import contextlib
@@ -20,14 +21,14 @@ Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
 Body: TypeAlias = Callable[[Callable[[], Task], Callable[[Outcome], Outcome]], Outcome]
-"""It does the common start, calls the first function for its task, and returns the outcome through the second."""
+"""`body(next_task, finish)` does the common start, calls `next_task()`, and ends with `return finish(outcome)`."""
 
 _IDLE_S = 60
 """A cluster's worker is never told that a study is over, so its helper ends by itself."""
 
 
 class Forks(Generic[Task, Outcome]):
-    """Call it with a task. Where a copy fails or dies, or nothing can be forked, the whole body runs here."""
+    """A function from a task to its outcome. If a copy fails, or nothing can be forked, the whole body runs here."""
 
     def __init__(self, body: Body[Task, Outcome], can_fork: bool = True) -> None:
         self._body = body
@@ -54,7 +55,7 @@ class Forks(Generic[Task, Outcome]):
             self._idle.pop().stop()
 
     def _take_helper(self) -> "_Helper":
-        """Each thread that is at work has its own."""
+        """An idle helper or a new one, so that each thread that is at work has its own."""
         try:
             return self._idle.pop()
         except IndexError:
@@ -62,6 +63,8 @@ class Forks(Generic[Task, Outcome]):
 
 
 class _Helper:
+    """The caller's end of a helper process."""
+
     def __init__(self, body: Body[Any, Any]) -> None:
         self.connection, theirs = Pipe()
         with theirs:
@@ -90,8 +93,10 @@ def _fork() -> int:
 
 
 def _serve(body: Body[Any, Any], connection: Connection) -> NoReturn:
+    """The life of a helper, and of its copies."""
+
     def next_task() -> Any:
-        """Returns only in a copy."""
+        """Wait for tasks, and fork for each. This returns only in the copy."""
         gc.collect()
         gc.freeze()  # a collection would write to every page, and so copy it
         while connection.poll(_IDLE_S):

@@ -1,1 +1,0 @@
-"""Where runs happen: in this process, on local processes, or on a Dask cluster."""
