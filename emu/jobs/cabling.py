@@ -303,7 +303,8 @@ def _rail_findings(fabric: Fabric) -> Iterator[Finding]:
     for astray in adapters_astray(fabric):
         yield Finding("swapped_rail", astray.text, astray.adapters)
     for absent in absent_adapters(fabric):
-        machines, adapters = first_few(as_hostlists(absent.machines)), " and ".join(absent.adapters)
+        machines = first_few(as_hostlists(absent.machines))
+        adapters = " and ".join(absent.adapters)
         leaves = [fabric.nodes[guid] for guid in absent.leaves]
         if absent.is_whole_rail:
             labels = first_few([leaf.label for leaf in leaves])

@@ -64,9 +64,9 @@ class Judge:
         """The hosts' side of multicast, once there is one."""
         self._usual_place = usual_place
         self._nursery = nursery
-        self._is_hearing = False
+        self._is_asking = False
         self._last_survey: PathSurvey | None = None
-        """That of the main manager that ended last. Hosts go on with its SLs until another manager gives them more."""
+        """The survey of the main manager that ended last. Hosts go on with its SLs until another gives new ones."""
         self.managers.before_end.append(self._keep_last_survey)
         self.managers.observers.append(self._note_announcement)
 
@@ -142,6 +142,7 @@ class Judge:
         return None
 
     def wrong_sm_lid(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> str | None:
+        """Describe that port, if there is one."""
         if (end := self.port_with_wrong_sm_lid(subnet, manager, hosts_only=hosts_only)) is None:
             return None
         held = self.network.port(end).manager_lid
@@ -158,6 +159,12 @@ class Judge:
             digest.update(switch.lft + switch.switch_info.linear_top.to_bytes(2))
         return digest.digest()
 
+    def levels_matter(self) -> bool:
+        """Whether any port maps two SLs to different lanes."""
+        ports = (port for device in self.network.devices.values() for port in device.ports.values())
+        maps = {lanes for port in ports for lanes in (port.lanes, *(port.lanes_by_input or {}).values())}
+        return any(len(set(lanes)) > 1 for lanes in maps)
+
     def _path_service(
         self, manager: RunningManager | None, survey: PathSurvey | None, truth: Snapshot, verdict: Verdict, insist: bool
     ) -> PathService:
@@ -171,9 +178,9 @@ class Judge:
             return PathService(state="unasked", problems=[f"a host cannot look up paths: {astray}"])
         problems = record_problems(truth.fabric, truth.tables, verdict.access, _answers_about(truth, survey))
         if survey is None or not self._still_holds(manager, survey, verdict, bool(problems)):
-            if insist and not self._is_hearing:
-                self._is_hearing = True
-                self._nursery.start_soon(self._hear_unprompted, name="judge")
+            if insist and not self._is_asking:
+                self._is_asking = True
+                self._nursery.start_soon(self._ask_unprompted, name="judge")
             unasked = f"the path service has not been asked since the last change; {HOW_TO_ASK}"
             return PathService(state="unasked", problems=[unasked] * verdict.sound)
         return PathService(
@@ -184,12 +191,12 @@ class Judge:
             problems=problems,
         )
 
-    async def _hear_unprompted(self) -> None:
+    async def _ask_unprompted(self) -> None:
         """Ask the managers on behalf of a script that does not settle, but checks again and again."""
         self.network.kernel.mark_as_service()
         await self.network.kernel.gate()
         await self.hear()
-        self._is_hearing = False
+        self._is_asking = False
 
     def _still_holds(self, manager: RunningManager, survey: PathSurvey, verdict: Verdict, has_problems: bool) -> bool:
         """Answers from before a change count while they cover every host and still work, as hosts keep them too."""
@@ -227,14 +234,8 @@ class Judge:
     def _levels(self, survey: PathSurvey | None) -> ServiceLevels | None:
         return next((each.levels for each in (survey, self._last_survey) if each and each.levels_known), None)
 
-    def levels_matter(self) -> bool:
-        """Whether any port maps two SLs to different lanes."""
-        ports = (port for device in self.network.devices.values() for port in device.ports.values())
-        maps = {lanes for port in ports for lanes in (port.lanes, *(port.lanes_by_input or {}).values())}
-        return any(len(set(lanes)) > 1 for lanes in maps)
-
     def _keep_last_survey(self, manager: RunningManager) -> None:
-        """A manager without a short cut may have changed its SLs since it was heard, but not without writing."""
+        """A manager without a short cut may have changed its SLs since it was asked, but not without writing."""
         if manager is not self.managers.main:
             return
         if manager.short_cut is not None:

@@ -14,7 +14,7 @@ from emu.network.devices.switch import Switch
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, lane_maps
 from emu.verify.access import Access, PortKeys, check_access, share_a_partition
-from emu.wire.records import FILTERS_INBOUND, FILTERS_OUTBOUND
+from emu.wire.port_info import FILTERS_INBOUND, FILTERS_OUTBOUND
 
 _FILTERS = (FILTERS_INBOUND, FILTERS_OUTBOUND)
 

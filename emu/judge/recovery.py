@@ -50,7 +50,7 @@ class Recovery:
     forwarding_loop: bool = False
     credit_loop: bool = False
     loops: "tuple[TransientLoop, ...]" = ()
-    """The longest-lived of the forwarding loops, and the first credit loop of each sweep."""
+    """The 16 longest-lived forwarding loops and the first credit loop of each sweep."""
     rounds: int = 0
     """In how many rounds the manager says that it rewrote tables that were in use."""
     routes_cleared: bool = False
@@ -82,8 +82,8 @@ class _GroupWrites:
         self.blocks = 0
 
 
-class _Account:
-    """What is kept for each manager."""
+class _Tally:
+    """What is counted for one manager."""
 
     def __init__(self) -> None:
         self.smps_before = 0
@@ -103,7 +103,8 @@ class RecoveryLog:
         self.recoveries: list[Recovery] = []
         self.brought_up = False
         self._fault_ns: int | None = None
-        self._accounts = weakref.WeakKeyDictionary[RunningManager, _Account]()
+        """When the first fault struck that no finished recovery has seen."""
+        self._tallies = weakref.WeakKeyDictionary[RunningManager, _Tally]()
         self._writes: list[_BlockWrite] = []
         self._group_writes: dict[Switch, _GroupWrites] = {}
         self._former_addresses: dict[DevicePort, tuple[int, int]] = {}
@@ -114,93 +115,93 @@ class RecoveryLog:
     def note_fault(self, running: Sequence[RunningManager], main: RunningManager | None) -> None:
         """Call this before the cabling changes, so that earlier writes are judged on the cabling of their own time."""
         if self._writes and main is not None and not main.announces_phases:
-            self._open(self._account(main), self._writes[0].time_ns)
+            self._open(self._tally_of(main), self._writes[0].time_ns)
             self._add_work(main, self._writes[-1].time_ns)
         if self._fault_ns is None:
             self._fault_ns = self._network.kernel.now_ns
             for manager in running:
-                if (account := self._account(manager)).open is None:
-                    account.smps_before = manager.smps_sent()
+                if (tally := self._tally_of(manager)).open is None:
+                    tally.smps_before = manager.smps_sent()
 
     def note_announcement(self, manager: RunningManager, kind: str, details: dict[str, Any]) -> None:
-        account = self._account(manager)
+        tally = self._tally_of(manager)
         if kind == "sweep_started" and self.brought_up:
-            self._open(account, self._network.kernel.now_ns)
-            account.smps_before = manager.smps_sent()
+            self._open(tally, self._network.kernel.now_ns)
+            tally.smps_before = manager.smps_sent()
             if self._count_open() == 1:
                 self._forget_writes()  # they were someone else's
-        elif kind == "update_round" and (so_far := account.open):
+        elif kind == "update_round" and (so_far := tally.open):
             cleared = so_far.routes_cleared or details["clears"]
-            account.open = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
+            tally.open = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
         elif kind == "interim_paths" and details["all_told"]:
-            account.levels_in_use = manager.service_levels
-        elif kind == "sweep_finished" and account.open and manager.is_master:
-            account.open = attrs.evolve(account.open, sweeps=account.open.sweeps + 1)
+            tally.levels_in_use = manager.service_levels
+        elif kind == "sweep_finished" and tally.open and manager.is_master:
+            tally.open = attrs.evolve(tally.open, sweeps=tally.open.sweeps + 1)
             self._add_work(manager, self._network.kernel.now_ns)
         elif kind == "idle" and manager.is_master:
             self._finish(manager, all_seen=manager.short_cut is None or manager.short_cut.is_done)
         elif kind == "idle":
-            account.open = None
+            tally.open = None
 
     def close(self, manager: RunningManager) -> None:
         """Call this when the fabric has come to rest under a manager that does not announce it."""
         if self.brought_up and (self._fault_ns is not None or self._writes or self._group_writes):
-            account = self._account(manager)
-            last_ns = account.open.finished_ns if account.open else self._network.kernel.now_ns
+            tally = self._tally_of(manager)
+            last_ns = tally.open.finished_ns if tally.open else self._network.kernel.now_ns
             times_ns = [write.time_ns for write in self._writes] or [last_ns]
-            self._open(account, times_ns[0])
+            self._open(tally, times_ns[0])
             self._add_work(manager, times_ns[-1])
         self._finish(manager, all_seen=True)
 
     @property
     def loops(self) -> "list[TransientLoop]":
         """The transient loops so far, also those of the recoveries that are not finished."""
-        unfinished = [account.open for account in self._accounts.values() if account.open]
+        unfinished = [tally.open for tally in self._tallies.values() if tally.open]
         return [loop for recovery in (*self.recoveries, *unfinished) for loop in recovery.loops]
 
-    def _account(self, manager: RunningManager) -> _Account:
-        return self._accounts.setdefault(manager, _Account())
+    def _tally_of(self, manager: RunningManager) -> _Tally:
+        return self._tallies.setdefault(manager, _Tally())
 
     def _count_open(self) -> int:
-        return sum(manager.running and account.open is not None for manager, account in self._accounts.items())
+        return sum(manager.running and tally.open is not None for manager, tally in self._tallies.items())
 
-    def _open(self, account: _Account, noticed_ns: int) -> None:
+    def _open(self, tally: _Tally, noticed_ns: int) -> None:
         started_ns = noticed_ns if self._fault_ns is None else self._fault_ns
-        account.open = account.open or Recovery(started_ns=started_ns, noticed_ns=noticed_ns)
+        tally.open = tally.open or Recovery(started_ns=started_ns, noticed_ns=noticed_ns)
 
     def _add_work(self, manager: RunningManager, finished_ns: int) -> None:
-        account = self._account(manager)
+        tally = self._tally_of(manager)
         error = manager.report().routing_error
-        assert account.open is not None
-        recovery = self._with_writes(account.open, manager) if self._writes or self._group_writes else account.open
-        account.open = attrs.evolve(
+        assert tally.open is not None
+        recovery = self._with_writes(tally.open, manager) if self._writes or self._group_writes else tally.open
+        tally.open = attrs.evolve(
             recovery,
             finished_ns=finished_ns,
-            smps=recovery.smps + manager.smps_sent() - account.smps_before,
+            smps=recovery.smps + manager.smps_sent() - tally.smps_before,
             routing_error=None if error is None else str(error),
         )
-        self._note_levels(manager)
+        self._start_counting(manager)
 
     def _finish(self, manager: RunningManager, all_seen: bool) -> None:
         """End the open recovery. The first call ends the bring-up, and from then on writes are logged."""
-        account = self._account(manager)
-        recovery, account.open = account.open, None
+        tally = self._tally_of(manager)
+        recovery, tally.open = tally.open, None
         if recovery is not None and (self._fault_ns is not None or recovery.blocks_sent):
             self.recoveries.append(recovery)
             self._journal.record("recovery", recovery.to_json())
         if all_seen:
             self._fault_ns = None
-        self._note_levels(manager)
+        self._start_counting(manager)
         self.brought_up = True
         self._network.agent.on_block_write = self._note_write
         self._network.agent.before_group_set = self._note_group_set
         self._network.agent.before_port_set = self._note_port_set
 
-    def _note_levels(self, manager: RunningManager) -> None:
-        account = self._account(manager)
-        account.smps_before = manager.smps_sent()
-        account.levels_in_use = manager.service_levels
-        account.has_told_levels = True
+    def _start_counting(self, manager: RunningManager) -> None:
+        tally = self._tally_of(manager)
+        tally.smps_before = manager.smps_sent()
+        tally.levels_in_use = manager.service_levels
+        tally.has_told_levels = True
 
     def _note_write(self, switch: Switch, block: int, former_entries: bytes) -> None:
         top = switch.switch_info.linear_top
@@ -225,9 +226,9 @@ class RecoveryLog:
 
     def _with_writes(self, recovery: Recovery, manager: RunningManager) -> Recovery:
         """Add the logged writes that fall in this manager's subnet, and take them off the log."""
-        account = self._account(manager)
+        tally = self._tally_of(manager)
         levels = manager.service_levels
-        in_use = account.levels_in_use if account.has_told_levels else levels
+        in_use = tally.levels_in_use if tally.has_told_levels else levels
         after = self._checker.snapshot(manager.at).with_levels(levels or in_use, self._network)
         inactive = after.inactive | {end for end in self._activated_late if end.guid in after.fabric.nodes}
         before = attrs.evolve(self._with_former_addresses(after.tables), service_levels=in_use)

@@ -14,13 +14,12 @@ from emu.mad.requests import Request
 from emu.manager.batches import Batch, BatchRunner, ChangeSeenError, InterimPaths, Interlude, Pause, RoundEnd, Steps
 from emu.manager.database import SubnetDatabase
 from emu.manager.election import Election
-from emu.manager.light_sweep import light_sweep, redundant_switches
 from emu.manager.rare import RarePath
 from emu.manager.read_back import PERIOD_NS, Finding, ReadBack
 from emu.manager.sa import SubnetAdministrator
 from emu.manager.settings import ManagerSettings
 from emu.manager.states import Event, Schedule, State, SweepRequest
-from emu.manager.sweep import HeavySweep, Outcome
+from emu.manager.sweep import HeavySweep, Outcome, light_sweep, redundant_switches
 from emu.wire import mad
 from emu.wire.attributes import TRAP_LINK_STATE_CHANGE, ManagerState, SMInfo, trap_number
 

@@ -63,7 +63,8 @@ class ReadBack:
         self._findings = {}
         if view is None or discovery is None:
             return Finding.NOTHING
-        share = self._choose_share([guid for guid in view.nodes if guid in discovery.nodes], now_ns)
+        known = [guid for guid, node in view.nodes.items() if _is_still_known(node, discovery)]
+        share = self._choose_share(known, now_ns)
         requests = itertools.chain.from_iterable(self._requests(guid, view, discovery) for guid in share)
         try:
             failed = yield Batch(requests, silent_nodes_to_give_up=1)
@@ -156,6 +157,11 @@ class ReadBack:
 
     def _on_wrong_table(self, guid: int) -> None:
         self._findings.setdefault(guid, Finding.WRONG_TABLES)
+
+
+def _is_still_known(node: Node, discovery: Discovery) -> bool:
+    """A sweep that was given up may have dropped nodes and host ports from `discovery`, and left the view as it was."""
+    return node.guid in discovery.nodes and node.links.keys() <= discovery.nodes[node.guid].port_infos.keys()
 
 
 def _has_unlinked_port(node: Node, seen: SeenNode) -> bool:

@@ -1,7 +1,10 @@
-"""The heavy sweep: discover the subnet, assign LIDs, route, program the tables and activate the ports.
+"""The heavy sweep and the light sweep.
 
-It ends with a light sweep, as confirmation. If a link has changed meanwhile, a directed path may have led a Set to the
-wrong switch. The sweep is then *disturbed*, and the next one reads the tables back before it writes.
+A light sweep asks each switch for its SwitchInfo, whose PortStateChange tells whether a link has changed.
+
+A heavy sweep discovers the subnet, assigns LIDs, routes, programs the tables and activates the ports. It ends with a
+light sweep, as confirmation. If a link has changed meanwhile, a directed path may have led a Set to the wrong switch.
+The sweep is then *disturbed*, and the next one reads the tables back before it writes.
 
 A trap 128 disturbs a sweep at once: no further SMP is sent until a new sweep begins 100 us later. After three sweeps in
 a row were given up so, the fourth ignores traps, so that a flapping link cannot stop all healing.
@@ -10,26 +13,26 @@ a row were given up so, the fourth ignores traps, so that a flapping link cannot
 import enum
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from emu.base.errors import LimitError, RoutingError
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.mad.requests import Request
-from emu.manager.batches import Batch, Steps, was_refused
+from emu.manager.batches import Batch, ChangeSeenError, Steps, was_refused
 from emu.manager.configure import ports
 from emu.manager.configure.p_keys import PKeyManager
 from emu.manager.configure.planning import choose_routing
 from emu.manager.configure.port_groups import GroupPlan
 from emu.manager.database import SubnetDatabase
-from emu.manager.discovery.exploration import Discovery, PortId, SeenNode
+from emu.manager.discovery.exploration import LOCAL_PATH, Discovery, PortId, SeenNode
 from emu.manager.discovery.view import build_view, fdr10_requests
 from emu.manager.election import Election
-from emu.manager.light_sweep import light_sweep
 from emu.manager.rare import RarePath
 from emu.routing.contract import Routing
 from emu.wire import mad, port_info
+from emu.wire.attributes import SwitchInfo
 
 PHASES = ("discovery", "addressing", "routing", "programming", "activation", "confirmation")
 _MOST_FAILURES_NAMED = 5
@@ -332,3 +335,48 @@ def _hosts_use_multicast(discovery: Discovery) -> bool:
     """Whether any host supports ClientReregister, and so may have joined groups under an earlier manager."""
     infos = (info for node in discovery.nodes.values() if not node.is_switch for info in node.port_infos.values())
     return any(map(port_info.can_reregister, infos))
+
+
+def light_sweep(db: SubnetDatabase, left_out: Collection[int] = ()) -> Steps[bool]:
+    """Ask the manager's own port and each switch that is not `left_out`. Return True if all is as it was."""
+    view = db.discovered.view
+    discovery = db.discovered.discovery
+    if view is None or view.origin is None or discovery is None or view.origin.guid not in discovery.nodes:
+        return False
+
+    def on_own_port(before: bytes, data: bytes) -> None:
+        if port_info.state_of(data) != port_info.state_of(before):
+            raise ChangeSeenError
+
+    def on_switch_info(switch: SeenNode, data: bytes) -> None:
+        info = SwitchInfo.unpack(data)
+        if info.port_state_change:
+            raise ChangeSeenError
+        if db.programmer.lft_top(switch.guid) not in (None, info.linear_top):
+            db.strikes[switch.guid] += 1
+            raise ChangeSeenError
+
+    own_guid, own_port = view.origin
+    own_info = discovery.nodes[own_guid].port_infos.get(own_port, bytes(64))
+    liars = db.liars
+    requests = [Request(LOCAL_PATH, mad.GET, mad.PORT_INFO, own_port, b"", on_own_port, own_info)]
+    requests += [
+        Request(node.path, mad.GET, mad.SWITCH_INFO, 0, b"", on_switch_info, node)
+        for guid, node in discovery.nodes.items()
+        if node.is_switch and guid in view.nodes and guid not in liars and guid not in left_out
+    ]
+    try:
+        return not (yield Batch(requests))
+    except ChangeSeenError:
+        return False
+
+
+def redundant_switches(db: SubnetDatabase) -> set[int]:
+    """Choose switches that a light sweep need not ask, since each of their cables leads to a switch that it asks."""
+    nodes = db.discovered.view.nodes if db.discovered.view and not db.liars else {}
+    chosen: set[int] = set()
+    for guid, node in nodes.items():
+        peers = (link.peer_guid for link in node.links.values())
+        if node.is_switch and all(nodes[peer].is_switch and peer != guid and peer not in chosen for peer in peers):
+            chosen.add(guid)
+    return chosen

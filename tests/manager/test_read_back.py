@@ -200,3 +200,20 @@ async def test_reading_into_a_break_does_not_delay_the_light_sweep_that_would_fi
             await net.cut("leaf-1:5")
             await net.settle()
         assert net.recoveries[-1].time_ns < 11e9
+
+
+async def test_read_back_survives_a_sweep_that_dropped_nodes_and_made_no_new_view(emulator):
+    async with emulator.run("torus:3x3") as net:
+        await net.settle()
+        await net.reboot("host-8")
+        await net.hang("host-8")  # the sweep waits for it, after it has dropped the crashed switch
+        await net.crash("sw-1-1")
+        await trio.sleep(0.5)
+        await net.cut("sw-2-2:2")  # this trap ends that sweep
+        await trio.sleep(50e-6)
+        await net.hang("host-0")  # and the next finds nothing, not even the manager's own node
+        await trio.sleep(240)
+        await net.resume("host-0")
+        await net.resume("host-8")
+        await net.settle()
+        net.assert_healed()

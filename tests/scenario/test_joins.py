@@ -239,3 +239,19 @@ async def test_a_join_lays_out_only_its_own_group(emulator, monkeypatch):
             await joined(net, ["host-0", "host-7"], f"ff12::{number}")
         assert len(laid_out) == 40
         net.assert_healed()
+
+
+async def test_a_join_that_arrives_while_a_sweep_drops_its_port_does_no_harm(emulator):
+    async with emulator.run("torus:3x3") as net, trio.open_nursery() as nursery:
+        await net.settle()
+        await net.join("host-1", "broadcast")
+        await net.settle()
+        async with net.hold(attribute="MCMemberRecord", cable="host-0"):
+            nursery.start_soon(net.join, "host-4", "broadcast")
+            await trio.sleep(0.01)
+            await net.reboot("host-8")
+            await net.hang("host-8")  # the sweep waits for it, after it has dropped the port of host-4
+            await net.cut("host-4")
+            await trio.sleep(0.1)
+        await trio.sleep(0.1)
+        nursery.cancel_scope.cancel()

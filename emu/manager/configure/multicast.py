@@ -49,7 +49,7 @@ class MulticastManager:
     def take_view(
         self, view: Fabric, discovery: Discovery, p_keys: PKeyManager, readdressed: Collection[int] = ()
     ) -> None:
-        """Drop the members that are gone. A `readdressed` node may have restarted or been another manager's: it too."""
+        """Drop the members that are gone, and the `readdressed` nodes, which have restarted or were another's."""
         self._view = view
         self._p_keys = p_keys
         former_ports = self._host_ports
@@ -116,6 +116,8 @@ class MulticastManager:
         if port_guid not in self._host_ports:
             return None
         seen, port = self._host_ports[port_guid]
+        if port not in seen.port_infos:  # the sweep that is under way has found its cable gone
+            return None
         partitions = {key & DEFAULT_PARTITION for key in self._p_keys.keys_of(port_guid)}
         return JoiningPort(partitions, Capacity.of_port(seen.port_infos[port]))
 

@@ -14,16 +14,9 @@ from emu.mad.requests import Request
 from emu.manager.configure.ports import change_request
 from emu.manager.configure.programming import Block
 from emu.manager.discovery.exploration import Discovery, SeenNode
+from emu.wire.attributes import KEYS_PER_BLOCK, keys_modifier, pack_keys
 from emu.wire.mad import PKEY_TABLE
-from emu.wire.records import (
-    BOTH_FILTERS,
-    FILTERS_AT,
-    FILTERS_INBOUND,
-    FILTERS_OUTBOUND,
-    KEYS_PER_BLOCK,
-    keys_modifier,
-    pack_keys,
-)
+from emu.wire.port_info import BOTH_FILTERS, FILTERS_AT, FILTERS_INBOUND, FILTERS_OUTBOUND
 
 if TYPE_CHECKING:
     from emu.fabric.partitions import Partitions

@@ -196,7 +196,8 @@ class Discovery:
 
     def _link(self, near: SeenNode, near_end: PortId, far: SeenNode, far_end: PortId) -> bool:
         """Record a cable. If that contradicts what is known of either end, record a conflict and return False."""
-        near_port, far_port = near_end[1], far_end[1]
+        _, near_port = near_end
+        _, far_port = far_end
         if near.links.get(near_port, far_end) != far_end:
             self.conflicts.add(near.guid)
             return False
