@@ -6,6 +6,7 @@ A `Launcher` starts any number of managers of one kind. Each is a `RunningManage
 import abc
 import contextlib
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import attrs
 import trio
@@ -24,15 +25,14 @@ class NotStartedError(UsageError):
     """A manager is missing, or refused its command line. No other seed would fare better."""
 
 
-@attrs.frozen(eq=False, repr=False)
-class LaunchContext:
+class LaunchContext(NamedTuple):
     """What every manager of one emulation is started with."""
 
     network: Network
     nursery: trio.Nursery
     roster: Roster
     settings: ManagerSettings
-    cleanup: contextlib.ExitStack = attrs.Factory(contextlib.ExitStack)
+    cleanup: contextlib.ExitStack
     """The emulation closes this when it ends."""
 
 

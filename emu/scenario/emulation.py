@@ -1,7 +1,7 @@
 """One running network with its judge, its managers and its hosts: all that lies beneath a `Subnet`."""
 
 import functools
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, ExitStack
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 import attrs
@@ -39,9 +39,8 @@ class Emulation:
         self.judge = Judge(self.network, setup.settings.partitions, setup.manager_at, nursery)
         self.journal = self.judge.journal
         self.managers = self.judge.managers
-        self.launch_context = LaunchContext(
-            self.network, nursery, self.managers, attrs.evolve(setup.settings, seed=seed)
-        )
+        settings = attrs.evolve(setup.settings, seed=seed)
+        self.launch_context = LaunchContext(self.network, nursery, self.managers, settings, ExitStack())
         self.drivers: list[PortDriver] = []
         """The drivers of the ports that the script has opened."""
         self.closed = False

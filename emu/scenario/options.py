@@ -30,19 +30,18 @@ _LONGEST_S = 1e9
 _KINDS_OF_NUMBER = {"P": "a probability", "SECONDS": "a time in seconds", "PREFIX": "a number of 64 bits"}
 
 
-@attrs.frozen(eq=False, repr=False)
-class Option:
+class Option(NamedTuple):
     default: Any
     help: str
     metavar: str | None = None
-    flags: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    flags: tuple[str, ...] = ()
     """OpenSM's spellings of the flag, which are taken beside the one that `flag_of` gives."""
-    key: str | None = attrs.field(default=None, kw_only=True)
+    key: str | None = None
     """The key for the same thing in opensm.conf."""
-    choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
-    bounds: tuple[float, float] | None = attrs.field(default=None, kw_only=True)
+    choices: tuple[str, ...] = ()
+    bounds: tuple[float, float] | None = None
     """The least and the greatest value of a number, which must be whole unless the default is a float."""
-    setting: str | None = attrs.field(default=None, kw_only=True)
+    setting: str | None = None
     """The field of ManagerSettings that it sets, and its key among a study's parameters. Seconds become `_ns`."""
 
     def check(self, name: str, value: Any) -> None:

@@ -8,7 +8,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast, get_args
 
 import attrs
 
@@ -51,8 +51,7 @@ Given = TypeVar("Given", bound=RoutingKeywords)
 _ORIGIN_RULES = ("search", "first", "farthest")
 
 
-@attrs.frozen(eq=False, repr=False, kw_only=True)
-class Setup:
+class Setup(NamedTuple):
     """All that an `Emulation` is built from, but for its seed."""
 
     fabric: Fabric
@@ -103,7 +102,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
 
     discovery_order = None
     if values["discovery_order"] is not None:
-        if not values["manager"] or launcher.traits.on_wall_clock:
+        if not values["manager"]:
             raise UsageError("a discovery order can be forced only on a run's own manager, in virtual time")
         discovery_order = _listed_switches(fabric, manager_at, values["discovery_order"], "discovery_order", warnings)
     fields = _manager_settings(values, fabric, manager_at, warnings)

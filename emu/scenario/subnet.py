@@ -67,6 +67,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     def __init__(self, emulation: Emulation) -> None:
         self._emulation = emulation
         self._network = emulation.network
+        self._fabric = emulation.network.fabric
         self._rates_before = {}
         self._overrides = {}
         self._promises: list[Promises] = []
@@ -75,7 +76,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     @property
     def fabric(self) -> Fabric:
         """Every node and every cable that is plugged in, working or not. Change it only through the calls here."""
-        return self._network.fabric
+        return self._fabric
 
     @property
     def events(self) -> Sequence[Event]:
@@ -149,8 +150,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         """
         await self._emulation.gate()
         emulation = self._emulation
-        if priority is not None:
-            OPTIONS["priority"].check("priority", priority)
+        _check_as_option("priority", priority=priority)
         last = emulation.managers.last_ended
         place = (last.at if last else emulation.judge.manager_at) if at is None else manager_port(self.fabric, at)
         launcher = launcher_for(manager, command) if command or manager is not None else emulation.setup.launcher
@@ -183,14 +183,9 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         await self._emulation.gate()
         emulation = self._emulation
         usual = emulation.setup.settings.limits
-        given = (
-            ("window", window, "max_smps"),
-            ("timeout_s", timeout_s, "smp_timeout_s"),
-            ("retries", retries, "smp_retries"),
-        )
-        for name, value, option in given:
-            if value is not None:
-                OPTIONS[option].check(name, value)
+        _check_as_option("max_smps", window=window)
+        _check_as_option("smp_timeout_s", timeout_s=timeout_s)
+        _check_as_option("smp_retries", retries=retries)
         timeout_ns = usual.timeout_ns if timeout_s is None else to_ns(timeout_s, "timeout_s")
         limits = Limits(window or usual.window, timeout_ns, usual.retries if retries is None else retries)
         driver = PortDriver(self._network.attach(manager_port(self.fabric, at)), emulation.kernel, limits)
@@ -372,3 +367,10 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     def statistics(self) -> Statistics:
         return statistics_of(self._emulation)
+
+
+def _check_as_option(option: str, **arguments: float | None) -> None:
+    """Hold an argument to the bounds of a run's option, unless it is None."""
+    for name, value in arguments.items():
+        if value is not None:
+            OPTIONS[option].check(name, value)

@@ -24,7 +24,7 @@ from emu.wire.multicast import JoinState
 from emu.wire.path_records import Capacity
 
 _LONGEST_WAIT_FOR_JOINS_S = 30
-_MOST_FAILURES_AWAITED = 4
+_MAX_FAILURES_AWAITED = 4
 
 
 @attrs.define(eq=False)
@@ -204,5 +204,5 @@ def _is_worth_awaiting(driver: MulticastDriver, wish: Wish, failures_before: int
     """Whether a join or a leave is still pending, can be sent, and has some hope of success."""
     is_pending = driver.client.unsettled.get(wish.group.gid) is wish
     can_ask = driver.port.active and driver.port.device.awake
-    is_hopeless = driver.shortfall(wish) is not None or wish.failures >= failures_before + _MOST_FAILURES_AWAITED
+    is_hopeless = driver.shortfall(wish) is not None or wish.failures >= failures_before + _MAX_FAILURES_AWAITED
     return is_pending and can_ask and not is_hopeless

@@ -11,7 +11,7 @@ from emu.network.snapshot import working_fabric
 from emu.routing.detours import ports_cut_off
 from emu.scenario.emulation import Emulation
 
-_MOST_NAMED = 32
+_MAX_HOSTS_NAMED = 32
 
 
 async def drain(emulation: Emulation, parts: Collection[Part]) -> None:
@@ -54,7 +54,7 @@ def _refuse_if_hosts_are_cut_off(subnet: Fabric, drained: set[Part], parts: Coll
         of_multiport_hosts = {end for end in lost if len(subnet.nodes[end.guid].links) > 1}
         labels = [subnet.label(end) if end in of_multiport_hosts else subnet.nodes[end.guid].label for end in lost]
         what = counted(len(lost), "host port" if of_multiport_hosts else "host")
-        raise UsageError(f"draining {names} would cut off {what}: {first_few(labels, _MOST_NAMED)}")
+        raise UsageError(f"draining {names} would cut off {what}: {first_few(labels, _MAX_HOSTS_NAMED)}")
 
 
 async def _reroute(emulation: Emulation, action: str, names: str) -> None:

@@ -24,7 +24,7 @@ _SENT_LATER = (
     ("Get", "LinearForwardingTable"), ("Set", "MulticastForwardingTable"), ("GetResp", "MCMemberRecord"),
 )  # fmt: skip
 """The methods and attributes that a manager may send, though a bring-up need not show them."""
-_MOST_JOINING = 5
+_MAX_JOINING = 5
 _NET = Code("net")
 
 
@@ -306,6 +306,6 @@ def group(pick: Picker) -> Choice | None:
     cables = pick.targets.host_cables
     if not cables:
         return None
-    joining = random.sample(cables, random.between(min(2, len(cables)), min(_MOST_JOINING, len(cables))))
+    joining = random.sample(cables, random.between(min(2, len(cables)), min(_MAX_JOINING, len(cables))))
     arguments = _NET, f"ff12::{random.between(1, 3)}", [pick.targets.port(each.b) for each in joining]
     return Choice(arguments, {"leaving": random.choice((0, 0, 1, len(joining)))})

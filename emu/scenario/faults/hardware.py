@@ -12,7 +12,7 @@ from emu.base.errors import RequestError, UsageError
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID
 from emu.base.randomness import Stream
 from emu.fabric.blueprint import as_speed
-from emu.fabric.model import Cable, End, EndRef, Node, NodeRef
+from emu.fabric.model import Cable, End, EndRef, Fabric, Node, NodeRef
 from emu.mad.driver import PortDriver
 from emu.mad.port import Port
 from emu.network.network import Network
@@ -30,6 +30,7 @@ class HardwareFaults:
 
     _emulation: Emulation
     _network: Network
+    _fabric: Fabric
     _rates_before: dict[End, tuple[int, Speed]]
     """The width and speed that `restore` gives back to each degraded cable, by the lower of its ends."""
 
@@ -66,21 +67,19 @@ class HardwareFaults:
     async def move(self, plug: EndRef, to: EndRef) -> None:
         """Pull the plug at one port and put it into a free one. The inverse is the move back."""
         await self._emulation.gate()
-        cable = self._network.fabric.cable(plug)
-        target = self._network.fabric.end(to)
+        cable = self._fabric.cable(plug)
+        target = self._fabric.end(to)
         self._require_free(target)
-        self._emulation.note_fault(
-            "move", plug=self._network.fabric.label(cable.a), to=self._network.fabric.label(target)
-        )
+        self._emulation.note_fault("move", plug=self._fabric.label(cable.a), to=self._fabric.label(target))
         self._replug([(cable, target)])
 
     async def swap(self, plug: EndRef, other_plug: EndRef) -> None:
         """Exchange the plugs in two ports. The inverse is the same swap."""
         await self._emulation.gate()
-        first, second = self._network.fabric.cable(plug), self._network.fabric.cable(other_plug)
+        first, second = self._fabric.cable(plug), self._fabric.cable(other_plug)
         if second.a in (first.a, first.b):
             raise UsageError("a swap needs two different cables")
-        self._emulation.note_fault("swap", plugs=[self._network.fabric.label(cable.a) for cable in (first, second)])
+        self._emulation.note_fault("swap", plugs=[self._fabric.label(cable.a) for cable in (first, second)])
         self._replug([(first, second.a), (second, first.a)])
 
     async def plug(
@@ -89,7 +88,7 @@ class HardwareFaults:
         """Lay a new cable. The inverse is `unplug`."""
         await self._emulation.gate()
         cable = self._network.plug(a, b, width, as_speed(speed))
-        self._emulation.note_fault("plug", cable=[self._network.fabric.label(end) for end in (cable.a, cable.b)])
+        self._emulation.note_fault("plug", cable=[self._fabric.label(end) for end in (cable.a, cable.b)])
 
     async def unplug(self, cable: EndRef | Cable) -> None:
         """Take a cable away, which frees its ports."""
@@ -141,11 +140,10 @@ class HardwareFaults:
 
     async def scribble(self, at: EndRef, attribute: str, modifier: int = 0, **fields: Any) -> None:
         """Set fields of an attribute from the node's own port. A node that is off, or that refuses, stays as it is."""
-        emulation = self._emulation
-        await emulation.gate()
-        end = manager_port(self._network.fabric, at)
-        emulation.note_fault("scribble", port=self._network.fabric.label(end), attribute=attribute)
-        driver = PortDriver(self._network.attach(end), emulation.kernel, emulation.setup.settings.limits)
+        await self._emulation.gate()
+        end = manager_port(self._fabric, at)
+        self._emulation.note_fault("scribble", port=self._fabric.label(end), attribute=attribute)
+        driver = PortDriver(self._network.attach(end), self._emulation.kernel, self._emulation.setup.settings.limits)
         port = Port(driver)
         with contextlib.closing(driver), contextlib.suppress(RequestError):
             held = await port.get(attribute, path=(0,), modifier=modifier)
@@ -160,9 +158,7 @@ class HardwareFaults:
         """
         await self._emulation.gate()
         random = Stream(self._network.seed, "old LIDs")
-        ports = random.shuffled(
-            [self._network.devices[node.guid].ports[at] for node, at in self._network.fabric.end_ports()]
-        )
+        ports = random.shuffled([self._network.devices[node.guid].ports[at] for node, at in self._fabric.end_ports()])
         _require_lid(top_lid)
         lids = [top_lid, *random.sample(range(1, top_lid), min(top_lid - 1, int(len(ports) * _SHARE_WITH_AN_OLD_LID)))]
         lids[1 : 1 + shared] = [random.choice(lids) for _ in lids[1 : 1 + shared]]
@@ -186,19 +182,19 @@ class HardwareFaults:
 
     async def _add(self, kind: NodeKind, name: str, port_count: int, cables: Mapping[int, EndRef]) -> Node:
         await self._emulation.gate()
-        ends = {port: self._network.fabric.end(ref) for port, ref in cables.items()}
+        ends = {port: self._fabric.end(ref) for port, ref in cables.items()}
         for port, end in ends.items():
             self._require_free(end)
             if not 1 <= port <= port_count or list(ends.values()).count(end) > 1:
-                raise UsageError(f"port {port} of {name} cannot be cabled to {self._network.fabric.label(end)}")
+                raise UsageError(f"port {port} of {name} cannot be cabled to {self._fabric.label(end)}")
         guid = _FIRST_ADDED_GUID
-        while guid in self._network.fabric.nodes:
+        while guid in self._fabric.nodes:
             guid += _ADDED_GUID_STEP
         node = Node(guid, kind, name, port_count, system_guid=guid)
         self._network.add(node)
         self._emulation.note_fault("add", node=node.label)
         for port, end in ends.items():
-            beside = next(iter(self._network.fabric.nodes[end.guid].links.values()), None)
+            beside = next(iter(self._fabric.nodes[end.guid].links.values()), None)
             width, speed = (beside.width, beside.speed) if beside else (DEFAULT_WIDTH, DEFAULT_SPEED)
             self._network.plug((node, port), end, width, speed)
         return node
@@ -217,21 +213,19 @@ class HardwareFaults:
         return self._rates_before.pop(min(cable.a, cable.b), None)
 
     def _require_free(self, end: End) -> None:
-        if not end.port or end.port in self._network.fabric.nodes[end.guid].links:
-            raise UsageError(f"{self._network.fabric.label(end)} is not a free port")
+        if not end.port or end.port in self._fabric.nodes[end.guid].links:
+            raise UsageError(f"{self._fabric.label(end)} is not a free port")
 
     async def _on_cable(self, action: str, ref: EndRef | Cable) -> Cable:
         """Begin a call that acts on a cable: wait for its turn, look the cable up, and record the fault."""
         await self._emulation.gate()
-        cable = self._network.fabric.cable(ref)
-        self._emulation.note_fault(
-            action, cable=[self._network.fabric.label(cable.a), self._network.fabric.label(cable.b)]
-        )
+        cable = self._fabric.cable(ref)
+        self._emulation.note_fault(action, cable=[self._fabric.label(cable.a), self._fabric.label(cable.b)])
         return cable
 
     async def _on_node(self, action: str, ref: NodeRef) -> Node:
         await self._emulation.gate()
-        node = self._network.fabric.node(ref)
+        node = self._fabric.node(ref)
         self._emulation.note_fault(action, node=node.label)
         return node
 

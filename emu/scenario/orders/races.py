@@ -167,7 +167,8 @@ class BreadthFirstRace(Race):
 
         def urgency(reply: Reply) -> tuple[int, int]:
             if reply.stage >= PORT_INFO:
-                due_round, place = found_in_round.get(reply.leads_to, len(order)), places[reply.leads_to]
+                due_round = found_in_round.get(reply.leads_to, len(order))
+                place = places[reply.leads_to]
             else:
                 earliest_round = found_in_round.get(reply.switch, len(order)) + 1
                 due_round, place = max(read_at.get(reply.switch, (0, 0)), (earliest_round, 0))
