@@ -166,8 +166,8 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         return 0
 
     def task_spawned(self, task: Task) -> None:
-        parent = trio.lowlevel.current_task() if trio.lowlevel.in_trio_task() else None
-        self._ranks[task] = (*(self._ranks.get(parent, ()) if parent else ()), next(self.serials))
+        parent_rank = self._ranks.get(trio.lowlevel.current_task(), ()) if trio.lowlevel.in_trio_task() else ()
+        self._ranks[task] = (*parent_rank, next(self.serials))
 
     def task_exited(self, task: Task) -> None:
         self._ranks.pop(task, None)

@@ -28,9 +28,9 @@ class Request:
     data: bytes = b""
     on_reply: OnReply | None = None
     subject: Any = None
-    sends: int = attrs.field(default=0, init=False)
+    sends: int = 0
     sent_ns: int = attrs.field(init=False)
-    status: int | None = attrs.field(default=None, init=False)
+    status: int | None = None
     """The status of the last reply, or None while there has been none."""
     reply: bytes = attrs.field(init=False)
     """The 64 bytes of an SMP's data, or the whole of any other MAD."""

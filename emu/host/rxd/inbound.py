@@ -6,7 +6,7 @@ each transfer, and the last packet of each window.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -24,8 +24,7 @@ _STREAM_SPAN = 1 << 32
 _ACK, _DATA, _DATA_READ, _NO_OP = (int(kind) for kind in (Kind.ACK, Kind.DATA, Kind.DATA_READ, Kind.NO_OP))
 
 
-@attrs.frozen
-class _Region:
+class _Region(NamedTuple):
     view: memoryview
     readable: bool
     writable: bool
@@ -89,26 +88,22 @@ class _Assembly:
     views: list[memoryview]
 
 
+@attrs.define(eq=False, repr=False)
 class Inbound:
-    __slots__ = (
-        "_assembly", "_context", "_early", "_expected", "_first_number", "_keeps_early", "_name", "_outbound",
-        "_refused_number", "_remote_address", "_target",
-    )  # fmt: skip
+    """The receiving side of a stream. Answers to reads go out on `outbound`."""
 
-    def __init__(
-        self, context: Context, target: Target, outbound: Outbound, name: bytes, remote_address: int, first_number: int
-    ) -> None:
-        self._context = context
-        self._target = target
-        self._outbound = outbound
-        self._name = name
-        self._remote_address = remote_address
-        self._first_number = self._expected = first_number
-        self._refused_number: int | None = None
-        self._assembly: _Assembly | None = None
-        self._early: dict[int, bytes] = {}
-        self._keeps_early = False
-        """Once the path has been adaptive it stays so, as a packet on a fixed path may overtake one that adapted."""
+    _context: Context
+    _target: Target
+    _outbound: Outbound
+    _name: bytes
+    _remote_address: int
+    _first_number: int
+    _expected: int = attrs.Factory(lambda self: self._first_number, takes_self=True)
+    _refused_number: int | None = None
+    _assembly: _Assembly | None = None
+    _early: dict[int, bytes] = attrs.Factory(dict)
+    _keeps_early: bool = False
+    """Once the path has been adaptive it stays so, as a packet on a fixed path may overtake one that adapted."""
 
     @property
     def partial_bytes(self) -> int:

@@ -46,14 +46,12 @@ class Receive:
         return arrival if room is None or length <= room else TruncatedError(arrival.payload[:room], length)
 
 
+@attrs.define(eq=False)
 class Matcher:
     """The posted receives and the unexpected messages of one class of traffic."""
 
-    __slots__ = ("posted", "unexpected")
-
-    def __init__(self) -> None:
-        self.posted: list[Receive] = []
-        self.unexpected: list[Arrival] = []
+    posted: list[Receive] = attrs.Factory(list)
+    unexpected: list[Arrival] = attrs.Factory(list)
 
     def arrive(self, arrival: Arrival) -> None:
         for at, receive in enumerate(self.posted):

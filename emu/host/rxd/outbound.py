@@ -41,62 +41,46 @@ class Operation:
             on_done(outcome)
 
 
+@attrs.define(eq=False)
 class _Flight:
-    """A packet that waits for its answer. If it `ends` its operation, its ACK completes that."""
+    """A packet that waits for its answer."""
 
-    __slots__ = ("draws_ack", "ends", "in_host", "operation", "packet", "sent_ns")
-
-    def __init__(self, packet: bytes, operation: Operation | None, ends: bool, draws_ack: bool, now_ns: int) -> None:
-        self.packet = packet
-        self.operation = operation
-        self.ends = ends
-        self.draws_ack = draws_ack
-        self.sent_ns = now_ns
-        self.in_host = True
+    packet: bytes
+    operation: Operation | None
+    ends: bool
+    """Whether its ACK completes the operation."""
+    draws_ack: bool
+    sent_ns: int
+    in_host: bool = True
 
     def departed(self, time_ns: int) -> None:
         self.sent_ns = time_ns
         self.in_host = False
 
 
+@attrs.define(eq=False, repr=False)
 class Outbound:
-    """It sends nothing but RTS packets until it is opened. `give_up` is called when the retries have run out."""
+    """The sending side of a stream. It sends nothing but RTS packets until it is opened."""
 
-    __slots__ = (
-        "_context",
-        "_first_number",
-        "_give_up",
-        "_make_rts",
-        "_name",
-        "_next_number",
-        "_progress_ns",
-        "_queue",
-        "_remote_address",
-        "_retries",
-        "_rts",
-        "_timer_ns",
-        "_unacked",
-        "_window",
-        "awaiting",
-        "is_open",
-    )  # fmt: skip
-
-    def __init__(self, context: Context, name: bytes, make_rts: Callable[[], bytes], give_up: Callable[[], None]):
-        self._context = context
-        self._name = name
-        self._make_rts = make_rts
-        self._give_up = give_up
-        self.is_open = False
-        self.awaiting: dict[int, Operation] = {}
-        """The reads and fetching atomics that have gone out, by transfer id."""
-        self._queue: list[Operation] = []
-        self._unacked: list[_Flight] = []
-        self._rts: _Flight | None = None
-        self._remote_address = self._first_number = self._next_number = self._window = 0
-        self._retries = 0
-        self._progress_ns = 0
-        """While only answers are awaited, the timeout runs from this time."""
-        self._timer_ns: int | None = None
+    _context: Context
+    _name: bytes
+    _make_rts: Callable[[], bytes]
+    _give_up: Callable[[], None]
+    """Called when the retries have run out."""
+    is_open: bool = False
+    awaiting: dict[int, Operation] = attrs.Factory(dict)
+    """The reads and fetching atomics that have gone out, by transfer id."""
+    _queue: list[Operation] = attrs.Factory(list)
+    _unacked: list[_Flight] = attrs.Factory(list)
+    _rts: _Flight | None = None
+    _remote_address: int = 0
+    _first_number: int = 0
+    _next_number: int = 0
+    _window: int = 0
+    _retries: int = 0
+    _progress_ns: int = 0
+    """While only answers are awaited, the timeout runs from this time."""
+    _timer_ns: int | None = None
 
     def submit(self, operation: Operation) -> None:
         self._queue.append(operation)

@@ -141,9 +141,10 @@ class FlowControl:
             self._kernel.call_at(time_ns, self._run_agenda, time_ns)
 
     def _run_agenda(self, now_ns: int) -> None:
+        on_arrival = self._on_arrival
         for item in self._agenda.pop(now_ns):
-            if isinstance(item, Frame):
-                self._on_arrival(item)
+            if type(item) is Frame:
+                on_arrival(item)
             elif item.wake_ns == now_ns:
                 item.wake_ns = NEVER_NS
                 self._send_next(item, now_ns)

@@ -228,7 +228,8 @@ class _PortSelector:
             if port.active:
                 packets = (self._wait_ns(port, now_ns) + packet_ns // 2) // packet_ns
                 if best is None or packets < fewest_packets:
-                    best, fewest_packets = port, packets
+                    best = port
+                    fewest_packets = packets
                     if not packets:
                         break
         if best is not None:

@@ -7,6 +7,7 @@ for the buffer at the far end. `flow.py` moves frames through them.
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from heapq import heappop
+from typing import final
 
 import attrs
 
@@ -62,6 +63,7 @@ class PortCounters:
             setattr(self, field.name, 0)
 
 
+@final
 class Frame:
     """A packet on its journey. Its bytes are put together only for a tap or a fault rule, which may damage them."""
 

@@ -147,7 +147,7 @@ class DevicePort:
 
     @property
     def lid(self) -> int:
-        return port_info.lid_of(self.info)
+        return self.info[port_info.LID_AT] << 8 | self.info[port_info.LID_AT + 1]
 
     @property
     def manager_lid(self) -> int:

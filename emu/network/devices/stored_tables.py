@@ -61,10 +61,11 @@ def _get_sl_to_vl(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 def _set_sl_to_vl(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     input_port = _table_port(entry, modifier >> 8 & 0xFF)
     output = _table_port(entry, modifier & 0xFF)
-    device = entry.device
+    to_all_outputs = entry.device.is_switch and modifier & attributes.ALL_OUTPUT_PORTS
+    from_all_inputs = not entry.device.is_switch or modifier & attributes.ALL_INPUT_PORTS
     lanes = attributes.unpack_lanes(data)
-    for port in device.ports.values() if device.is_switch and modifier & attributes.ALL_OUTPUT_PORTS else [output]:
-        if not device.is_switch or modifier & attributes.ALL_INPUT_PORTS:
+    for port in entry.device.ports.values() if to_all_outputs else [output]:
+        if from_all_inputs:
             port.lanes = lanes
             port.lanes_by_input = None
         else:
