@@ -14,11 +14,11 @@ from emu.base.version import VERSION
 
 _COMMANDS = {
     "run": ("run", "Discover, route and program a fabric, and check the result."),
-    "generate": ("fabrics", "Write a generated fabric as ibnetdiscover text."),
+    "generate": ("generate", "Write a generated fabric as ibnetdiscover text."),
     "check": ("audit", "Audit a site's forwarding tables, or its cabling."),
     "trace": ("audit", "Print one path hop by hop."),
     "compare": ("audit", "Put engines, or sets of tables, side by side."),
-    "diff": ("fabrics", "Compare two dumps of a fabric, or a plan and a dump."),
+    "diff": ("diff", "Compare two dumps of a fabric, or a plan and a dump."),
     "scenario": ("scenario", "Run a scenario script."),
     "hunt": ("hunt", "Search for faults from which the fabric does not heal."),
     "traffic": ("traffic", "Run a traffic pattern between the hosts."),

@@ -1,19 +1,31 @@
-"""`emu serve`."""
+"""`emu serve`, with the flags of ibsim that it accepts, and what it prints."""
 
 import contextlib
+import io
 import re
-from typing import Any, cast
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
+from emu.base.files import GrowingFile
 from emu.base.inputs import announce_outputs
 from emu.base.limits import MAX_UNICAST_LID
+from emu.base.text import counted, first_few, printable
 from emu.base.version import VERSION
 from emu.cli.options import capture_options, combined, count_option, events_option, run_options, seed_option
 from emu.cli.output import event_stream, json_option, output_file, print_json, print_warnings
+from emu.fabric.model import Fabric
 from emu.formats.run_folder import paths_of_run, warnings_about
+from emu.report.facts import verdict_facts
+from emu.report.terminal import Fact, print_facts, print_verdict
 from emu.scenario.options import Options
 
+if TYPE_CHECKING:
+    from emu.serve.session import Outcome
+
+_MOST_LISTED = 8
 _EXIT_INTERRUPTED = 130
 _MAX_MULTICAST_LIDS = 0x4000
 
@@ -85,7 +97,6 @@ def serve_command(
 
     ibsim's other flags (-s, -N, -S, -P NUMBER, -I, -p) are accepted.
     """
-    from emu.report.serve import Terminal  # noqa: PLC0415 - it takes 20 ms
     from emu.serve.session import Plan, serve  # noqa: PLC0415 - it takes 20 ms
 
     if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options.get("partitions") or ""):  # ibsim's -P, the most ports
@@ -107,7 +118,7 @@ def serve_command(
     )
     with (
         event_stream(events, as_json) as on_event,
-        Terminal(out_file, announce=not words, on_ready=on_event.begin if on_event else None) as screen,
+        _Terminal(out_file, announce=not words, on_ready=on_event.begin if on_event else None) as screen,
     ):
         outcome = serve(
             fabric, plan, screen, cast(Options, options), seed=seed, pcap=pcap, timeline=timeline, on_event=on_event
@@ -133,3 +144,67 @@ def serve_command(
     if outcome.interrupted:
         return _EXIT_INTERRUPTED
     return 1 if outcome.command_status or outcome.judgement.sound is False else 0
+
+
+class _Terminal(contextlib.ExitStack):
+    """Where the console prints: standard output, or a file, which is not touched until the server is ready."""
+
+    def __init__(self, file: str | None, *, announce: bool, on_ready: Callable[[], object] | None = None) -> None:
+        super().__init__()
+        self._file = file
+        self._announce = announce
+        self._on_ready = on_ready
+        self._add_line: Callable[[str], None] = click.echo
+
+    def ready(self, fabric: Fabric, name: str, warnings: Sequence[str]) -> None:
+        if self._on_ready is not None:
+            self._on_ready()
+        if self._file is not None:
+            file = self.enter_context(GrowingFile(self._file))
+            file.begin()
+            self._add_line = file.add_line
+        print_warnings(warnings)
+        if self._announce:
+            sizes = f"{counted(len(fabric.switches), 'switch')} and {counted(len(fabric.hosts), 'host')}"
+            self.write(f"Network simulator ready: {sizes} on IBSIM_SOCKNAME={name}")
+
+    def write(self, line: str) -> None:
+        self._add_line(printable(line))
+
+    def prompt(self) -> None:
+        if self._file is None and all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stdout)):
+            click.echo("sim> ", nl=False)
+
+    def conclude(self, outcome: "Outcome") -> None:
+        if self._file is None:
+            _print_outcome(outcome)
+            return
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            _print_outcome(outcome)
+        self._add_line(printed.getvalue().removesuffix("\n"))
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    print_facts(_facts(outcome))
+    print_verdict(outcome.judgement.conclusion, outcome.judgement.sound is not False)
+
+
+def _facts(outcome: "Outcome") -> Iterator[Fact]:
+    judgement = outcome.judgement
+    counts = outcome.counts
+    if (status := outcome.command_status) is not None:
+        yield "Command", f"ended with status {status}" if status >= 0 else f"was killed by signal {-status}"
+    work = f"{counted(counts.smps_sent, 'SMP')} ({counts.resent:,} resent, {counts.timed_out:,} timed out)"
+    yield "Served", f"{counted(counts.clients, 'program')}, {work}, seed {outcome.seed}"
+    if counts.malformed or counts.refused or counts.overflowed:
+        yield "", f"{counts.malformed:,} malformed, {counts.refused:,} refused, {counts.overflowed:,} never read"
+    if judgement.engine:
+        failed = " or ".join(judgement.engines_failed)
+        yield "Engine", judgement.engine + (f", because {failed} could not route this fabric" if failed else "")
+    yield "Not Active", _listed(judgement.ports_not_active, "port")
+    yield "Not reached", _listed(judgement.hosts_not_reached, "host")
+    yield from verdict_facts(judgement.verdict)
+
+
+def _listed(names: Sequence[str], noun: str) -> str:
+    return f"{counted(len(names), noun)}: {first_few(names, _MOST_LISTED)}" if names else f"no {noun}"

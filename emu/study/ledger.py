@@ -8,9 +8,9 @@ import contextlib
 import json
 import shlex
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, NoReturn, TypeVar
+from typing import Any, BinaryIO, Generic, NoReturn, TypeAlias, TypeVar
 
 import attrs
 
@@ -22,6 +22,7 @@ from emu.formats.text import excerpt
 from emu.study.rows import Row
 
 R = TypeVar("R", bound=Row)
+_Records: TypeAlias = Iterator[tuple[int, dict[str, Any]]]
 
 SCHEMA = 1
 ROW_FORMAT = 2
@@ -51,19 +52,16 @@ class Ledger(Generic[R]):
     ) -> list[R]:
         """Return the rows saved so far, or start the file afresh if it has none. Another study's are refused."""
         rows: list[R] = []
-        saved_header: dict[str, Any] = {}
-        for number, record in _records(self._stream, self._path):
-            if not saved_header:
-                _parameters_in(record, self._path, number)
-                saved_header = record
-                continue
+        saved_header, records = _header_and_records(self._stream, self._path)
+        for number, record in records:
             if not rows:
                 self._require_same_study(saved_header, json.loads(json.dumps(parameters)))
-            rows.append(_row(self._row_type, record, self._path, number, of_this_release=not self.other_release))
-            if rows[-1].key not in keys:
+            row = _row(self._row_type, record, self._path, number, of_this_release=not self.other_release)
+            if row.key not in keys:
                 raise _damaged("it is not a run of this study", self._path, number)
             if self.other_release:
-                self._saved_fields[rows[-1].key] = list(record)
+                self._saved_fields[row.key] = list(record)
+            rows.append(row)
         if not rows:
             with as_output_error(self._path):
                 self._stream.truncate(0)
@@ -144,20 +142,14 @@ def _lock(stream: BinaryIO, folder: Path) -> None:
 def read(path: Path, row_types: Mapping[str, type[Row]]) -> tuple[dict[str, Any], list[Row]]:
     """Read the header, and the rows in the order of the plan. The study may still be running."""
     note_inputs([path])
-    header: dict[str, Any] = {}
     placed: dict[tuple[Any, ...], tuple[int, Row]] = {}
     try:
         with path.open("rb") as stream:
-            for number, record in _records(stream, path):
-                if not header:
-                    header = record
-                    kind = str(_parameters_in(header, path, number).get("study"))
-                    if kind not in row_types:
-                        raise InputError(f"this emu knows no study of the kind {excerpt(kind)}", str(path), number)
-                else:
-                    position = record.get(_POSITION)
-                    row = _row(row_types[kind], record, path, number, of_this_release=False)
-                    placed[row.key] = position if isinstance(position, int) else number, row
+            header, records = _header_and_records(stream, path, kinds=row_types)
+            for number, record in records:
+                position = record.get(_POSITION)
+                row = _row(row_types[header["parameters"]["study"]], record, path, number, of_this_release=False)
+                placed[row.key] = position if isinstance(position, int) else number, row
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror or error}", str(path)) from None
     return header, [row for _, row in sorted(placed.values(), key=lambda each: each[0])]
@@ -169,7 +161,23 @@ def _write(stream: BinaryIO, path: Path, line: str) -> None:
         stream.flush()
 
 
-def _records(stream: BinaryIO, path: Path, *, mend: bool = False) -> Iterator[tuple[int, dict[str, Any]]]:
+def _header_and_records(stream: BinaryIO, path: Path, kinds: Container[str] = ()) -> tuple[dict[str, Any], _Records]:
+    """The header is empty if the file is. If `kinds` are given, it must be of one of those kinds of study."""
+    records = _records(stream, path)
+    if (first := next(records, None)) is None:
+        return {}, records
+    number, header = first
+    if header.get("schema", SCHEMA) != SCHEMA:
+        cause = f"its format is {excerpt(json.dumps(header['schema']))}, and this emu reads format {SCHEMA}"
+        raise InputError(cause, str(path), number)
+    if not isinstance(parameters := header.get("parameters"), dict):
+        raise InputError("this is not the header of a study", str(path), number)
+    if kinds and (kind := str(parameters.get("study"))) not in kinds:
+        raise InputError(f"this emu knows no study of the kind {excerpt(kind)}", str(path), number)
+    return header, records
+
+
+def _records(stream: BinaryIO, path: Path, *, mend: bool = False) -> _Records:
     """Yield each line's number and object. A last line that was cut short is skipped, and with `mend` removed."""
     stream.seek(0)
     number = 0
@@ -189,15 +197,6 @@ def _records(stream: BinaryIO, path: Path, *, mend: bool = False) -> Iterator[tu
             return
         elif line.strip():
             raise _damaged("it is not a JSON object", path, number)
-
-
-def _parameters_in(header: dict[str, Any], path: Path, number: int) -> dict[str, Any]:
-    if header.get("schema", SCHEMA) != SCHEMA:
-        cause = f"its format is {excerpt(json.dumps(header['schema']))}, and this emu reads format {SCHEMA}"
-        raise InputError(cause, str(path), number)
-    if not isinstance(parameters := header.get("parameters"), dict):
-        raise InputError("this is not the header of a study", str(path), number)
-    return parameters
 
 
 def _row(row_type: type[R], record: dict[str, Any], path: Path, number: int, *, of_this_release: bool) -> R:

@@ -164,19 +164,21 @@ def _run_on_processes(parcel: Parcel, tasks: Iterable[Task], jobs: int) -> Gener
             start_worker(task, 1)
         while busy:
             worker, reply = replies.get()
-            if worker not in busy:
+            if worker not in busy:  # it was stopped here, for lack of work
                 continue
             task, attempt = busy[worker]
-            if reply is not None and (following := list(itertools.islice(waiting, 1))):
-                busy[worker] = (following[0], 1)
-                worker.send(following[0])
+            if reply is not None:
+                if following := list(itertools.islice(waiting, 1)):
+                    busy[worker] = (following[0], 1)
+                    worker.send(following[0])
+                else:
+                    worker.stop()
+                    del busy[worker]
                 yield task, outcome_of(reply)
                 continue
             status = worker.stop()
             del busy[worker]
-            if reply is not None:
-                yield task, outcome_of(reply)
-            elif attempt < _ATTEMPTS:
+            if attempt < _ATTEMPTS:
                 start_worker(task, attempt + 1)
             else:
                 for other in itertools.islice(waiting, 1):
@@ -264,9 +266,8 @@ def _run_on_cluster(parcel: Parcel, tasks: Iterable[Task], address: str) -> Gene
         # The result of a task, unlike scattered data, is made again if the workers that hold it die.
         shipped = client.submit(Parcel, *parcel, pure=False)
         suspects = []
-        for task, outcome in _submit_all(
-            client, shipped, iter(tasks), max(_LEAST_IN_FLIGHT, _IN_FLIGHT_PER_THREAD * threads)
-        ):
+        window = max(_LEAST_IN_FLIGHT, _IN_FLIGHT_PER_THREAD * threads)
+        for task, outcome in _submit_all(client, shipped, iter(tasks), window):
             if isinstance(outcome, _Lost):
                 suspects.append(task)
             else:
@@ -303,6 +304,7 @@ def _connect(address: str) -> Any:
 
 
 def _submit_all(client: Any, shipped: Any, tasks: Iterator[Task], window: int) -> Iterator[tuple[Task, Any]]:
+    """Keep up to `window` tasks on the cluster, and yield each with its outcome as it finishes."""
     import distributed  # noqa: PLC0415 - it takes 310 ms
 
     dask: Any = distributed

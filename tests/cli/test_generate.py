@@ -1,3 +1,8 @@
+import subprocess
+import sys
+
+import pytest
+
 from emu.formats.fabrics.load import load_fabric, parse_fabric
 from tests.formats.samples import PORT_LIST
 
@@ -20,3 +25,11 @@ def test_a_refused_spec_writes_nothing(cli, tmp_path):
     outcome = cli("generate", "torus:1000x1000x1000", "-o", tmp_path / "f")
     assert (outcome.status, list(tmp_path.iterdir())) == (2, [])
     assert "49,151" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "module"), [(["generate", "mesh:2"], "numpy"), (["trace", "mesh:2", "host-0", "host-1"], "networkx")]
+)
+def test_a_light_command_does_not_load_a_heavy_module(arguments, module):
+    code = f"import sys; from emu.cli.main import execute; sys.exit(execute({arguments}) or {module!r} in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.DEVNULL)

@@ -1,5 +1,7 @@
+import hashlib
 from pathlib import Path
 
+import attrs
 import pytest
 
 import emu
@@ -239,3 +241,10 @@ def test_a_file_that_is_named_like_a_spec_is_saved_with_the_script(cli, tmp_path
     failure = emu.hunt("torus", seeds=1, kinds=["hang"], jobs=1, engine="minhop", out="found").failures[0]
     (tmp_path / "torus").unlink()
     assert cli("scenario", failure.scenario, "--json").json["trace_digest"] == failure.trace_digest
+
+
+def test_a_seed_keeps_its_faults():
+    """The manual and users name finds by their seeds."""
+    plans = (draw_plan(rules_for(SMALL, 10), seed) for seed in range(60))
+    text = repr([(plan.from_power_on, [attrs.astuple(fault) for fault in plan.faults]) for plan in plans])
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "80b3431096713d51"

@@ -102,14 +102,15 @@ def hunt(
     require_lists(kinds=kinds, command=command)
     if wall_clock and (not command or flags.get("manager", True) is not True):
         raise UsageError("only a command is hunted on the wall clock, and without another manager")
-    typed = cast(Options, flags | ({"command": command} if command and not wall_clock else {}))
-    options = configured(typed, "--wall-clock hunts its command" if wall_clock else None)
+    as_given = cast(Options, flags | ({"command": command} if command and not wall_clock else {}))
+    options = configured(as_given, "--wall-clock hunts its command" if wall_clock else None)
     if wall_clock:
         command, options["partitions"], _ = share_partitions(list(map(str, command)), options.get("partitions"))
     setup = resolve(fabric, options)
-    has_real_config = config_for_opensm(options) is not None
+    opensm_reads_config = config_for_opensm(options) is not None
     options = options.copy()
-    options.pop("config", None)  # unless OpenSM itself reads the file, a script has what it says
+    options.pop("config", None)
+    saved_options = as_given if opensm_reads_config else options  # a script names opensm.conf, or has what it says
     if seeds < 1 or not setup.start_manager:
         raise UsageError("a hunt needs at least one seed, and a manager")
     if not 1 <= faults <= MAX_FAULTS:
@@ -131,7 +132,7 @@ def hunt(
         given=given,
         promises=_promises(require, traits),
     )
-    program = str(command[0]) if command else setup.launcher.name if has_real_config else None
+    program = str(command[0]) if command else setup.launcher.name if opensm_reads_config else None
     targets.requests = _requests_without_faults(bench, program)
     on_workers = functools.partial(
         run_all, jobs=jobs or (_JOBS_ON_WALL_CLOCK if wall_clock else None), scheduler=scheduler
@@ -151,7 +152,7 @@ def hunt(
 
     warnings = list(setup.warnings)
     if finds is not None:
-        files_of = functools.partial(files_of_find, fabric, bench, targets, typed if has_real_config else options)
+        files_of = functools.partial(files_of_find, fabric, bench, targets, saved_options)
         warnings += finds.replace({each: files_of(f.plan, f.trial) for each, f in found.items() if f.is_shrunk})
     counts = [len(trial.struck) for trial in trials.values()]
     struck = {kind for trial in trials.values() for kind in trial.struck}
@@ -268,6 +269,7 @@ def _shrunk(bench: Bench, wants_evidence: bool, find: _Find) -> _Find:
     plan, trial = shrink(find.plan, find.trial, bench.run)
     reruns = _RERUNS_ON_WALL_CLOCK if bench.served else 0
     run = bench.run_for_evidence if wants_evidence else bench.run
-    repeats = [again for again in map(run, [plan] * max(reruns, wants_evidence)) if again.failure]
+    again = (run(plan) for _ in range(max(reruns, 1 if wants_evidence else 0)))
+    repeats = [each for each in again if each.failure]
     trial = attrs.evolve(trial, evidence=repeats[0].evidence if repeats else {})
     return _Find(plan, trial, is_shrunk=True, reruns=reruns, repeats=min(reruns, len(repeats)))

@@ -13,15 +13,14 @@ from emu.formats.settings.switch_list import ListedSwitches
 from emu.jobs.explain import intended_routing
 from emu.jobs.run import run
 from emu.launch.launcher import NotStartedError
-from emu.manager.discovery.walks import Walk
 from emu.routing.contract import Routing
 from emu.routing.lanes.blame import FirstFit
 from emu.scenario.options import Options
 from emu.scenario.orders.choosers import Guided, Steering
-from emu.scenario.orders.races import Race, race_of
+from emu.scenario.orders.races import Race
 from emu.scenario.result import Result
 from emu.study.inputs import StudiedEngine, StudyInputs, digest_of
-from emu.study.order.runs import OrderRow, Setting
+from emu.study.order.results import OrderRow, Setting
 from emu.study.order.search import attainable, connected, departures, distance, shrunk
 from emu.study.order.space import Timing, rehearse
 from emu.study.rows import failure_text, figures_of
@@ -37,18 +36,8 @@ class _Plain(NamedTuple):
     routing: Routing | None
 
 
-def race_in(subject: StudyInputs, setting: Setting, seed: int) -> Race:
-    """The model of which replies can overtake which, under a setting's walk and window."""
-    return race_of(subject.fabric, subject.manager_at, Walk(setting.discovery, setting.max_smps, seed))
-
-
-def promise(row: OrderRow, goal: str) -> tuple[int, ...]:
-    """A sort key that is higher for a row that is nearer to the goal of a search."""
-    return row.badness() if goal == "worst" else tuple(-figure for figure in row.badness())
-
-
 @attrs.define(slots=False)
-class Measure:
+class Measurer:
     """Call it to fill in a planned row. Each worker makes the plain runs for itself, which is as quick as waiting."""
 
     subject: StudyInputs
@@ -80,7 +69,7 @@ class Measure:
         return None
 
     def __call__(self, planned: OrderRow) -> OrderRow:
-        """A planned row that has `shrinking_runs` may spend so many on shrinking its order."""
+        """If the planned row has `shrinking_runs`, up to so many further runs are spent on shrinking its order."""
         return self._measured(planned) if planned.shrinking_runs is None else self._shrunk(planned)
 
     def _measured(self, planned: OrderRow) -> OrderRow:
@@ -132,7 +121,7 @@ class Measure:
         The row has choices of replies only if the order alone does not steer the manager to it.
         """
         wish = planned.discovery_order
-        race = race_in(self.subject, planned.setting, planned.seed)
+        race = planned.setting.race(self.subject, planned.seed)
         chooser = Guided(race, wish, may_stray=True)
         self.rehearse(planned.setting, planned.seed, chooser)
         timing = Timing.of(chooser)
@@ -146,9 +135,10 @@ class Measure:
         rehearse(self.subject.fabric, seed, self._options(setting), chooser)
 
     def _shrunk(self, planned: OrderRow) -> OrderRow:
+        """The row of the order nearest to the plain one that is still as notable as the planned one."""
         if (plain := self._plain_run(planned.setting)) is None:
             return attrs.evolve(self._measured(planned), shrinking_runs=0)
-        race = race_in(self.subject, planned.setting, planned.seed)
+        race = planned.setting.race(self.subject, planned.seed)
         tried: set[tuple[int, ...]] = set()
 
         def outcome_of(order: Sequence[int], choices: tuple[int, ...] = ()) -> OrderRow:
@@ -174,7 +164,7 @@ class Measure:
                 return None
             tried.add(tuple(order))
             row = outcome_of(order)
-            if promise(row, self.goal) < promise(kept, self.goal) or not is_nearer(row.discovery_order):
+            if row.promise(self.goal) < kept.promise(self.goal) or not is_nearer(row.discovery_order):
                 return None
             kept = row
             return list(row.discovery_order)

@@ -29,9 +29,8 @@ from emu.scenario.params import checked_params, param_words
 from emu.scenario.setup import FabricSource, configured, resolve
 from emu.study.base import Placement, RunRows, parameters_of, require_few_enough, run_study
 from emu.study.inputs import StudiedEngine, StudyInputs, by_unique_name, digest_of, prepare
-from emu.study.order.measure import Measure, promise, race_in
-from emu.study.order.results import OrderStudy, order_file_names
-from emu.study.order.runs import OrderRow, Runs, Setting
+from emu.study.order.measure import Measurer
+from emu.study.order.results import OrderRow, OrderStudy, Runs, Setting, order_file_names
 from emu.study.order.search import climbed, proposals
 from emu.study.order.space import Timing, explored_orders, listed_orders
 
@@ -106,31 +105,31 @@ def study_order(
     require_few_enough((1 if exhaustive else seeds) * len(settings))
     if out is not None:
         announce_outputs(*(Path(out, name) for name in order_file_names(search, exhaustive, len(settings)).values()))
-    measure = Measure(subject, studied, switch_lists, seed, search or "worst")
+    measurer = Measurer(subject, studied, switch_lists, seed, search or "worst")
     for setting in settings:
-        subject.require_valid(**measure.changes(setting))
+        subject.require_valid(**measurer.changes(setting))
         if setting.given_order is not None:
             require_possible = timing_or_reason if subject.traits.takes_options else connected_order
-            require_possible(race_in(subject, setting, seed), switch_lists[setting.given_order])
+            require_possible(setting.race(subject, seed), switch_lists[setting.given_order])
 
     listed_in_full: dict[Setting, int] = {}
     if exhaustive:
-        planned, listed_in_full = _every_order(measure, settings, seeds, progress)
+        planned, listed_in_full = _every_order(measurer, settings, seeds, progress)
     elif search:
         planned = [OrderRow(**each._asdict(), seed=seed, step=step) for step in range(seeds) for each in settings]
     else:  # seed by seed, so that the time left is right although settings differ in cost
         planned = [OrderRow(**each._asdict(), seed=seed + at) for at in range(seeds) for each in settings]
     study = OrderStudy(
         subject=subject,
-        parameters=_parameters(measure, axes, seeds, exhaustive, search),
+        parameters=_parameters(measurer, axes, seeds, exhaustive, search),
         engine_flags={name: engine.flag for name, engine in studied.items()},
         listed_in_full=listed_in_full,
         ignored=_ignored_by(subject.traits),
         setting_count=len(settings),
         folder=out,
     )
-    searcher = functools.partial(_search, measure, planned[: len(settings)], seeds) if search else None
-    return run_study(study, planned, measure, list(studied.values()), placement, searcher)
+    searcher = functools.partial(_search, measurer, planned[: len(settings)], seeds) if search else None
+    return run_study(study, planned, measurer, list(studied.values()), placement, searcher)
 
 
 def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options) -> Options:
@@ -209,30 +208,30 @@ def _read_switch_lists(subject: StudyInputs, axes: _Axes) -> dict[str, ListedSwi
     return lists
 
 
-def _parameters(measure: Measure, axes: _Axes, seeds: int, exhaustive: bool, search: str | None) -> dict[str, Any]:
+def _parameters(measurer: Measurer, axes: _Axes, seeds: int, exhaustive: bool, search: str | None) -> dict[str, Any]:
     own: dict[str, Any] = {
-        "seed": measure.first_seed,
+        "seed": measurer.first_seed,
         "seeds": seeds,
         "exhaustive": exhaustive,
         "search": search,
         **axes,
     }
-    own["engine"] = [engine.identity for engine in measure.engines.values()]
+    own["engine"] = [engine.identity for engine in measurer.engines.values()]
     for name in ("discovery", "jitter", "climb", "discovery_order", "params"):
         if len(axes[name]) == 1:  # earlier releases could not sweep these, and saved the one value
             own[name] = axes[name][0]
     if search:
         own["search_method"] = _SEARCH_METHOD
-    own["switch_lists"] = digest_of((*each, *each.last_words) for each in measure.switch_lists.values())
-    return parameters_of(OrderStudy.KIND, measure.subject, **own)
+    own["switch_lists"] = digest_of((*each, *each.last_words) for each in measurer.switch_lists.values())
+    return parameters_of(OrderStudy.KIND, measurer.subject, **own)
 
 
 def _every_order(
-    measure: Measure, settings: list[Setting], most: int, progress: Progress
+    measurer: Measurer, settings: list[Setting], most: int, progress: Progress
 ) -> tuple[list[OrderRow], dict[Setting, int]]:
     """Plan up to `most` orders for each setting. Also returns their number for each setting that has no others."""
-    seed = measure.first_seed
-    is_foreseen = measure.subject.traits.takes_options
+    seed = measurer.first_seed
+    is_foreseen = measurer.subject.traits.takes_options
     by_walk: dict[tuple[str, int, float], tuple[list[Timing], bool]] = {}
     planned: list[OrderRow] = []
     listed_in_full = {}
@@ -240,12 +239,12 @@ def _every_order(
         walk = setting.discovery, setting.max_smps, 0 if is_foreseen else setting.jitter
         if walk not in by_walk:
             progress("listing the orders", 0, 0)
-            race = race_in(measure.subject, setting, seed)
+            race = setting.race(measurer.subject, seed)
             if is_foreseen:
                 listed, whole = listed_orders(race, most, max(_LEAST_WORK, _WORK_PER_ORDER * most))
                 by_walk[walk] = [Timing(tuple(order), ()) for order in listed], whole
             else:
-                rehearse = functools.partial(measure.rehearse, setting, seed)
+                rehearse = functools.partial(measurer.rehearse, setting, seed)
                 by_walk[walk] = explored_orders(race, rehearse, most, progress)
         orders, whole = by_walk[walk]
         if not orders:
@@ -260,12 +259,12 @@ def _every_order(
     return sorted(planned, key=lambda row: row.step), listed_in_full
 
 
-def _search(measure: Measure, plain: list[OrderRow], runs: int, run_rows: RunRows[OrderRow]) -> list[OrderRow]:
+def _search(measurer: Measurer, plain: list[OrderRow], runs: int, run_rows: RunRows[OrderRow]) -> list[OrderRow]:
     """Search in all settings at once. Of each one's `runs`, the first is plain, and the last shrinks its find.
 
     A round depends only on the rows before it, so a search that resumes takes the same course.
     """
-    searches = {row.setting: _Search(measure, row) for row in plain}
+    searches = {row.setting: _Search(measurer, row) for row in plain}
 
     def run_round(planned: Iterable[OrderRow | None]) -> None:
         for row in run_rows(list(filter(None, planned))):
@@ -284,23 +283,23 @@ def _search(measure: Measure, plain: list[OrderRow], runs: int, run_rows: RunRow
 class _Search:
     """The search in one setting."""
 
-    def __init__(self, measure: Measure, plain: OrderRow) -> None:
+    def __init__(self, measurer: Measurer, plain: OrderRow) -> None:
         self.rows: list[OrderRow] = []
         """The runs so far. The first is the plain one."""
-        self._measure = measure
+        self._measurer = measurer
         self._planned = plain
-        self._race = race_in(measure.subject, plain.setting, plain.seed)
+        self._race = plain.setting.race(measurer.subject, plain.seed)
         self._climb: Iterator[Sequence[int]] | None = None
 
     def next_round(self, number: int, steps: range) -> list[OrderRow]:
-        measure = self._measure
+        measurer = self._measurer
         planned = self._planned
-        if self._climb is None and self._only_levels_change() and (lanes := measure.first_fit(planned.setting)):
+        if self._climb is None and self._only_levels_change() and (lanes := measurer.first_fit(planned.setting)):
             stream = Stream(planned.seed, "climb")
-            self._climb = climbed(self._race, lanes, (), measure.goal, stream)
+            self._climb = climbed(self._race, lanes, (), measurer.goal, stream)
         orders = proposals(
             self._race,
-            measure.attainable,
+            measurer.attainable,
             self._most_promising_first(),
             len(steps),
             Stream(planned.seed, f"search round {number}"),
@@ -311,9 +310,9 @@ class _Search:
 
     def last_row(self, runs: int) -> OrderRow | None:
         """The plan to shrink the most notable order. None if that is the plain one, and cannot be forced."""
-        notable = getattr(Runs(self.rows), self._measure.goal)
+        notable = getattr(Runs(self.rows), self._measurer.goal)
         order = notable.discovery_order
-        if not notable.step and (order := self._measure.attainable(self._race, order)) is None:
+        if not notable.step and (order := self._measurer.attainable(self._race, order)) is None:
             return None
         budget = max(_FEWEST_SHRINKING_RUNS, runs)
         return attrs.evolve(
@@ -328,9 +327,9 @@ class _Search:
 
     def _most_promising_first(self) -> list[Sequence[int]]:
         """Rank the orders. Bandwidth breaks ties, and then the newest wins, so the search drifts over a plateau."""
-        goal = self._measure.goal
+        goal = self._measurer.goal
         sign = -1 if goal == "worst" else 1
         ranked = sorted(
-            self.rows, key=lambda row: (promise(row, goal), sign * (row.permutation_bandwidth or 0), row.step)
+            self.rows, key=lambda row: (row.promise(goal), sign * (row.permutation_bandwidth or 0), row.step)
         )
         return [row.discovery_order for row in reversed(ranked) if row.discovery_order]

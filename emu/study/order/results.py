@@ -1,8 +1,10 @@
-"""The result of an order study: its statistics by setting, replay commands, and files of notable orders."""
+"""The settings and rows of an order study, their statistics, and the study with its replay commands and files."""
 
+import collections
 import functools
+import math
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,13 +13,159 @@ import attrs
 from emu.base.files import Chunks, PathLike
 from emu.base.text import counted
 from emu.formats.settings import switch_list
+from emu.manager.discovery.walks import Walk
+from emu.scenario.orders.races import Race, race_of
+from emu.scenario.params import read_params
 from emu.study.base import Study
-from emu.study.order.measure import race_in
-from emu.study.order.runs import SPREADS, OrderRow, Runs, Setting
+from emu.study.inputs import StudyInputs
 from emu.study.order.space import Count, listed_orders, orders_of_the_cabling
+from emu.study.rows import Row
+from emu.study.statistics import Share, Spread, distinct, tally
 
 _MOST_ORDERS_COUNTED = 10_000
 _WORK_FOR_COUNTING = 3_000_000
+_DIFFERENCES = ("entries_changed", "levels_changed", "pairs_swapped", "switches_moved")
+SPREADS = ("lanes", "max_channel_routes", "permutation_bandwidth", *_DIFFERENCES)
+
+
+class Setting(NamedTuple):
+    """One combination of the options that a study sweeps. A list of switches is kept as a command line gives it."""
+
+    engine: str
+    mesh: str
+    max_smps: int
+    switch_order: str
+    discovery: str = "bfs"
+    jitter: float = 0.0
+    climb: str = "group"
+    given_order: str | None = None
+    """The option `discovery_order`."""
+    params: str | None = None
+    """The engine's parameters, as NAME=VALUE words for a shell."""
+
+    def options(self) -> dict[str, Any]:
+        """The setting as options of a run."""
+        options = self._asdict()
+        options["discovery_order"] = options.pop("given_order")
+        return options | {"params": read_params(shlex.split(self.params or "")) or None}
+
+    def race(self, subject: StudyInputs, seed: int) -> Race:
+        """The model of which replies can overtake which, under this setting's walk and window."""
+        return race_of(subject.fabric, subject.manager_at, Walk(self.discovery, self.max_smps, seed))
+
+
+@attrs.frozen(kw_only=True)
+class OrderRow(Row):
+    """One run of an order study. Differences are from the plain run: the first seed's, with the same setting."""
+
+    KEY: ClassVar[tuple[str, ...]] = (*Setting._fields, "seed", "step")
+
+    engine: str
+    mesh: str
+    max_smps: int
+    switch_order: str
+    discovery: str = "bfs"
+    jitter: float = 0.0
+    climb: str = "group"
+    given_order: str | None = None
+    params: str | None = None
+    seed: int
+    step: int = 0
+    """The number of the order, from 1, if the study forced it. It is 0 if the seed gave the order."""
+    order_digest: str | None = None
+    pairs_swapped: float | None = None
+    """The share of pairs of switches that were found the other way round."""
+    switches_moved: int | None = None
+    departures: int | None = None
+    """The fewest switches that must be moved to get the plain order."""
+    entries_changed: int | None = None
+    levels_changed: int | None = None
+    """The host pairs that have another service level."""
+    permutation_bandwidth: float | None = None
+    """The share of a link that a flow gets in a random permutation, as in `emu compare`."""
+    smps_sent: int | None = None
+    shrinking_runs: int | None = None
+    """In the last row of a search, whose order is shrunk: the further runs that this took."""
+    discovery_order: tuple[int, ...] = ()
+    """Indices into the switches of the study's fabric."""
+    departing: tuple[int, ...] = ()
+    """In a forced order, the switches that `departures` counts."""
+    choices: tuple[int, ...] = ()
+    """Which held reply landed at each turn, if the order alone does not steer the manager to it."""
+
+    @property
+    def setting(self) -> Setting:
+        return Setting._make(getattr(self, name) for name in Setting._fields)
+
+    def promise(self, goal: str) -> tuple[int, ...]:
+        """A sort key that is higher for a row that is nearer to the goal of a search, `worst` or `best`."""
+        return self.badness() if goal == "worst" else tuple(-figure for figure in self.badness())
+
+    def to_json(self) -> dict[str, Any]:
+        """The columns, with one more for each parameter of the engine."""
+        params = self.setting.options()["params"] or {}
+        return super().to_json() | {f"param_{name}": value for name, value in params.items()}
+
+
+@attrs.frozen(eq=False, repr=False)
+class Runs:
+    """The statistics of some rows."""
+
+    rows: Sequence[OrderRow]
+
+    @property
+    def distinct_discovery_orders(self) -> int:
+        return distinct(row.order_digest for row in self.rows)
+
+    @property
+    def distinct_routings(self) -> int:
+        return distinct(row.routes_digest for row in self.rows)
+
+    @property
+    def one_order_has_several_routings(self) -> bool:
+        pairs = {(row.order_digest, row.routes_digest) for row in self.rows if not row.failed}
+        return len(pairs) > distinct(order for order, _ in pairs)
+
+    @property
+    def repeated_share(self) -> float:
+        """The share of runs whose order came up more than once: Good-Turing's estimate that a new seed repeats one."""
+        counts = collections.Counter(row.order_digest for row in self.rows if row.order_digest)
+        return round(sum(count for count in counts.values() if count > 1) / max(1, counts.total()), 6)
+
+    @property
+    def lanes(self) -> dict[int, int]:
+        """The count of runs by lanes needed."""
+        return tally(row.lanes for row in self.rows)
+
+    @property
+    def unsound(self) -> Share:
+        """The unsound runs, including those that exceed the lanes or fail, since they install nothing."""
+        return Share(sum(not row.sound for row in self.rows), len(self.rows))
+
+    @property
+    def exceeding_lanes(self) -> Share:
+        return Share(sum(row.exceeds_lanes for row in self.rows), len(self.rows))
+
+    @property
+    def best(self) -> OrderRow:
+        """The best run. Of equal ones it is the first seed, or the order that departs least from the plain one."""
+        return min(self._plainest_first(), key=Row.badness)
+
+    @property
+    def worst(self) -> OrderRow:
+        return max(self._plainest_first(), key=Row.badness)
+
+    def values(self, name: str) -> list[float]:
+        """The known values of one figure in SPREADS. The plain run is left out of the differences from itself."""
+        plain = (self.rows[0].seed, 0) if name in _DIFFERENCES else None
+        values = (getattr(row, name) for row in self.rows if (row.seed, row.step) != plain)
+        return [value for value in values if value is not None]
+
+    def spread(self, name: str) -> Spread | None:
+        return Spread.of(self.values(name))
+
+    def _plainest_first(self) -> list[OrderRow]:
+        return sorted(self.rows, key=lambda row: row.step and (math.inf if row.departures is None else row.departures))
 
 
 class Coverage(NamedTuple):
@@ -53,6 +201,7 @@ class OrderStudy(Study[OrderRow]):
     """How many settings were planned, which a stored search needs to tell whether it finished."""
     _folder: PathLike | None = None
     _orders_by_walk: dict[tuple[str, int], int | None] = attrs.Factory(dict)
+    """The cache of `_orders_of_timings`."""
 
     @property
     def exhaustive(self) -> bool:
@@ -171,6 +320,7 @@ class OrderStudy(Study[OrderRow]):
         return self.subject.command(**self._changes(row) | forced, seed=row.seed)
 
     def _order_flag(self, row: OrderRow) -> str:
+        """A forced order as the value of `--discovery-order`."""
         return self.subject.list_of(self._listed(row)) if row.step and self.has_fabric else "FILE"
 
     def _file_or_flag(self, row: OrderRow) -> str:
@@ -180,10 +330,11 @@ class OrderStudy(Study[OrderRow]):
     def _order_text(self, row: OrderRow) -> Iterator[str]:
         figures = "no routing" if row.failed else f"{counted(row.lanes or 0, 'lane')}, load {row.max_channel_routes:,}"
         command = self.subject.command(**self._changes(row) | {"discovery_order": "THIS_FILE"}, seed=row.seed)
-        names = dict(zip(row.discovery_order, map(self._name_on_a_line, self._guids(row.discovery_order)), strict=True))
+        listed = self._listed(row)
+        names = dict(zip(row.discovery_order, map(self._name_on_a_line, listed), strict=True))
         remarks = {names[at]: "moved" for at in row.departing if at in names}
         return switch_list.write(
-            [*names.values(), *self._listed(row).last_words],
+            [*names.values(), *listed.last_words],
             [f"{figures}; {len(remarks)} moved from the plain order", command],
             remarks,
         )
@@ -193,11 +344,8 @@ class OrderStudy(Study[OrderRow]):
         return f"{guid:#018x}" if "#" in (name := self.subject.name_of(guid)) else name
 
     def _listed(self, row: OrderRow) -> switch_list.ListedSwitches:
-        return switch_list.ListedSwitches(self._guids(row.discovery_order), row.choices)
-
-    def _guids(self, numbers: Iterable[int]) -> list[int]:
         switches = self.subject.fabric.switches
-        return [switches[at].guid for at in numbers]
+        return switch_list.ListedSwitches((switches[at].guid for at in row.discovery_order), row.choices)
 
     def _is_one_race(self, setting: Setting) -> bool:
         """Whether timing alone tells the runs' orders apart.
@@ -211,12 +359,12 @@ class OrderStudy(Study[OrderRow]):
     def _orders_of_the_cabling(self) -> Count | None:
         if not self.has_fabric:
             return None
-        return orders_of_the_cabling(race_in(self.subject, self.rows[0].setting, 0))
+        return orders_of_the_cabling(self.rows[0].setting.race(self.subject, 0))
 
     def _orders_of_timings(self, setting: Setting) -> int | None:
         walk = setting.discovery, setting.max_smps
         if walk not in self._orders_by_walk:
-            race = race_in(self.subject, setting, self.parameters["seed"])
+            race = setting.race(self.subject, self.parameters["seed"])
             orders, whole = listed_orders(race, _MOST_ORDERS_COUNTED, _WORK_FOR_COUNTING)
             self._orders_by_walk[walk] = len(orders) if whole else None
         return self._orders_by_walk[walk]

@@ -1,15 +1,67 @@
-"""The terminal summary of `emu diff`."""
+"""`emu diff`."""
 
 import functools
+from typing import Literal
+
+import click
 
 from emu.base.text import counted
-from emu.fabric.diff import Change, Difference
+from emu.cli.generate import node_name_map_option
+from emu.cli.output import json_option, print_json, print_warnings
+from emu.fabric.diff import Change, Difference, diff
 from emu.fabric.model import Cable, End, Fabric, Node
+from emu.fabric.rails import rail_warnings
+from emu.formats.fabrics.load import apply_node_names, load_fabric
 from emu.report.facts import cable_rate, describe_fabric
 from emu.report.terminal import labelled, print_facts, print_verdict
 
+_LINES_OF_EACH_KIND = 20
 
-def print_difference(difference: Difference, most: int | None = None) -> None:
+
+@click.command("diff")
+@click.argument("before")
+@click.argument("after")
+@click.option(
+    "--by", type=click.Choice(["guid", "name"]),
+    help="How to match nodes.  [default: guid, or name if no GUID is shared]",
+)  # fmt: skip
+@click.option("--all", "everything", is_flag=True, help="List every change.")
+@node_name_map_option
+@json_option
+def diff_command(
+    before: str,
+    after: str,
+    by: Literal["guid", "name"] | None,
+    everything: bool,
+    node_name_map: str | None,
+    as_json: bool,
+) -> int:
+    """List the nodes and cables that are missing, new, moved, slower or narrower.
+
+    BEFORE can be a plan that has no GUIDs, such as a spec or a CSV cabling list.
+    The exit status is 1 if the two differ.
+    """
+    if before == after == "-":
+        raise click.UsageError("only one of the two can be standard input")
+    old, new = map(load_fabric, (before, after))
+    if node_name_map is not None:
+        names = apply_node_names(new, node_name_map)
+        old.rename(names)  # a plan's GUIDs are not the site's, so only the dump is expected to have some of these
+    warnings = [f"{name}: {text}" for name, fabric in ((before, old), (after, new)) for text in fabric.warnings]
+    warnings += [f"{after}: {text}" for text in rail_warnings(new)]
+    difference = diff(old, new, by=by)
+    if by != "name" and old.states_guids and new.states_guids and old.nodes.keys().isdisjoint(new.nodes):
+        consequence = ", so nodes are matched by name" if by is None else ""
+        warnings.append(f"the two have no GUID in common{consequence}")
+    print_warnings(warnings)
+    if as_json:
+        print_json({**difference.to_json(), "warnings": warnings})
+    else:
+        _print_difference(difference, None if everything else _LINES_OF_EACH_KIND)
+    return 1 if difference else 0
+
+
+def _print_difference(difference: Difference, most: int | None) -> None:
     """Print up to `most` changes of each kind, and then a count of all of them."""
     facts = []
     for label, lines in _sections(difference).items():
