@@ -4,7 +4,8 @@ Run: python benchmarks/against_simgrid.py [RADIX ...]    # needs Debian's python
 
 Both get the same pairs, on fixed paths. SimGrid runs its plain max-min model, without TCP's corrections. "Rates" is the
 time until each flow has its first rate. "Whole" is SimGrid's until the last flow has ended, and emu's for all of
-`net.traffic(model="flow")`, which also checks the tables.
+`net.traffic(model="flow")`. As in `emu traffic`, that builds on the verdict of the bring-up, once it has found the
+devices unchanged. With --afresh it judges the tables anew, as it does in a script.
 """
 
 import argparse
@@ -17,9 +18,10 @@ import time
 from pathlib import Path
 
 import emu
+from emu.scenario import lowlevel
 from emu.scenario.traffic.patterns import TrafficPlan, host_order
 from emu.verify.rates import FlowModel
-from emu.verify.wiring import Wiring
+from emu.verify.verdict import wiring_of
 
 PLATFORM = """<?xml version='1.0'?>
 <!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">
@@ -59,12 +61,14 @@ def simgrid_s(radix: int, pairs: list[list[int]]) -> list[float]:
     return times_s
 
 
-async def measure(emulator: emu.Emulator, radix: int, repeat: int) -> None:
+async def measure(emulator: emu.Emulator, radix: int, repeat: int, afresh: bool) -> None:
     async with emulator.run(f"fattree:radix={radix},levels=3", engine="ftree") as net:
+        if not afresh:
+            lowlevel.expect_faults(net)
         await net.settle()
+        wiring = wiring_of(net.result().verdict)  # as SimGrid's bring-up has its platform
         tables, hosts = net.tables(), host_order(net.fabric)
         [pairs] = TrafficPlan("permutation").stages(hosts, [], 0)
-        wiring = Wiring(net.fabric)  # the bring-up's verdict has it, as SimGrid's has its platform
         number_of = {end: number for number, end in enumerate(hosts)}
         runs = []
         for _ in range(repeat):
@@ -85,12 +89,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("radixes", type=int, nargs="*", default=[8, 16, 24])
     parser.add_argument("--repeat", type=int, default=5)
+    parser.add_argument("--afresh", action="store_true")
     arguments = parser.parse_args()
     gc.set_threshold(1_000_000)  # as the command line does
 
     async def measure_all(emulator: emu.Emulator) -> None:
         for radix in arguments.radixes:
-            await measure(emulator, radix, arguments.repeat)
+            await measure(emulator, radix, arguments.repeat, arguments.afresh)
 
     emu.Emulator().execute(measure_all)
 

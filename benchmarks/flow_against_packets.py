@@ -1,6 +1,10 @@
 """How far the flow model's throughput is above that of the packets.
 
 Run: python benchmarks/flow_against_packets.py [--bytes N]
+
+All-to-all runs twice. With long messages the two differ in their schedule: the model has all of a host's pairs active
+at once, but RxD has one send queue, so a host sends to one peer at a time. Hosts drift out of step, their bursts
+collide at the receivers, and those block the packets behind them. With messages of one packet there are no bursts.
 """
 
 import argparse
@@ -9,6 +13,7 @@ import gc
 import emu
 from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Pattern
 
+ONE_PACKET_BYTES = 3_900
 ADAPTIVE: list[tuple[str, str, Pattern]] = [
     ("fattree:radix=8,levels=2", "ar_ftree", "permutation"),
     ("fattree:radix=8,levels=2", "ar_updn", "all-to-all"),
@@ -34,13 +39,15 @@ FIXED: list[tuple[str, str, Pattern]] = [
 
 
 async def measure(emulator: emu.Emulator, message_bytes: int) -> None:
-    for spec, engine, pattern in ADAPTIVE + FIXED:
+    runs = [(case, message_bytes, None) for case in ADAPTIVE + FIXED]
+    runs_of_one_packet = [(case, ONE_PACKET_BYTES, 16) for case in ADAPTIVE + FIXED if case[2] == "all-to-all"]
+    for (spec, engine, pattern), size, messages in [*runs, *runs_of_one_packet]:
         async with emulator.run(spec, engine=engine) as net:
-            flows = await net.traffic(pattern, message_bytes=message_bytes, model="flow")
-            packets = await net.traffic(pattern, message_bytes=message_bytes)
+            flows = await net.traffic(pattern, message_bytes=size, messages=messages, model="flow")
+            packets = await net.traffic(pattern, message_bytes=size, messages=messages)
         packets.assert_sound()
         print(
-            f"{spec:34}{engine:10}{pattern:13}packets {packets.throughput_gbps:9,.1f} Gbit/s"
+            f"{spec:34}{engine:10}{pattern:13}{size:7,} B   packets {packets.throughput_gbps:9,.1f} Gbit/s"
             f"   flows {flows.throughput_gbps:9,.1f}   {flows.throughput_gbps / packets.throughput_gbps - 1:+.1%}"
         )
 

@@ -150,6 +150,7 @@ class _Graph:
         outcome = np.where(hops > MAX_PATH_HOPS, Outcome.TOO_LONG, Outcome.DELIVERED).astype(np.uint8)
         failures = [*self._refusals(lanes, level), *self._dead_ends(lanes), (Outcome.LOOP, going_on[lanes.home])]
         for kind, failing in failures:
+            # A known failure outweighs one in doubt, and otherwise the later in the list counts.
             is_worse = outcome == Outcome.DELIVERED if kind is Outcome.UNKNOWN else True
             outcome[self._unpacked(failing) & is_worse] = kind
         return hops.clip(max=MAX_PATH_HOPS + 1).astype(np.uint8), outcome
@@ -183,6 +184,7 @@ class _Graph:
     def add_turns(self, sources: Bits, lanes: Lanes, level: int, flows: Flows) -> None:
         """Record the turns and VLs that packets can reach. `sources` has the classes that each group sends to."""
         count = self._wiring.switch_count
+        # First find the switches that each class gets to, and so the outlets that carry it.
         reached = fresh = _gathered(sources, lanes.home, count)
         while fresh.any():
             fresh = _gathered(self._moving & fresh[self._switch], self._peer, count) & ~reached
@@ -200,6 +202,8 @@ class _Graph:
             flows.lanes_used[level] |= is_busy.any()
             flows.dependencies.add(*turns, (lane, lane))
             return
+        # A packet's VL on an outlet depends on how it came there: from a source, or by a turn. So find the classes that
+        # get onto each outlet on each VL, and add the turns that those take next.
         turning = turning.take(taken, axis=0)
         group, outlet = self._outlets_of(lanes.home)
         group, outlet = group[is_busy[outlet]], outlet[is_busy[outlet]]

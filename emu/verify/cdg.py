@@ -84,10 +84,12 @@ class DependencyGraph:
         return bool((tails < heads).all())
 
     def _channels_of(self, turns: Flags) -> Indices:
+        """Two rows: the first and the second channel of each turn whose port leads to a switch."""
         wiring = self._wiring
-        first, port = np.divmod(np.flatnonzero(turns), self._width)
-        second = wiring.slot_channel.take(wiring.channel_peer.take(first) * SLOTS_PER_SWITCH + port)
-        return np.stack([first, second]).compress(second != NOWHERE, axis=1)
+        onward = wiring.slot_channel.reshape(-1, SLOTS_PER_SWITCH)[:, : self._width]
+        turn = np.flatnonzero(turns & (onward != NOWHERE).take(wiring.channel_peer, axis=0).ravel())
+        first = turn // self._width
+        return np.stack([first, onward.take(turn + (wiring.channel_peer.take(first) - first) * self._width)])
 
 
 def _depths(edges: Indices, vertex_count: int) -> Indices | None:
