@@ -13,13 +13,9 @@ import attrs
 from emu.base.errors import UsageError
 from emu.wire import adaptive, administration, attributes, mad, port_info
 from emu.wire.adaptive import ARInfo
-from emu.wire.attributes import KEYS_PER_BLOCK as KEYS_PER_BLOCK, keys_modifier as keys_modifier, pack_keys as pack_keys
+from emu.wire.attributes import keys_modifier as keys_modifier
 from emu.wire.path_records import PathRecord
 from emu.wire.port_info import (
-    BOTH_FILTERS as BOTH_FILTERS,
-    FILTERS_AT as FILTERS_AT,
-    FILTERS_INBOUND as FILTERS_INBOUND,
-    FILTERS_OUTBOUND as FILTERS_OUTBOUND,
     Field,
 )
 

@@ -3,7 +3,7 @@
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
 from emu.fabric.groups import PortsByLid
 from emu.network.devices.hardware import Device, DevicePort
-from emu.network.devices.stored_tables import key_table
+from emu.network.devices.stored_tables import key_table, multicast_blocks
 from emu.wire import multicast, port_info
 from emu.wire.attributes import unpack_keys
 from emu.wire.mad import MULTICAST_FORWARDING_TABLE
@@ -56,9 +56,8 @@ def multicast_outputs(entry: DevicePort, mlid: int) -> list[DevicePort]:
 def multicast_table(switch: Device) -> PortsByLid:
     """Return the ports of each MLID, without those that the switch does not have."""
     table: PortsByLid = {}
-    for (attribute, first_port, block), masks in sorted(switch.stored_blocks.items()):
-        if attribute == MULTICAST_FORWARDING_TABLE:
-            for mlid, ports in multicast.unpack_masks(masks, first_port, block):
-                if real := switch.ports.keys() & ports:
-                    table[mlid] = table.get(mlid, frozenset()) | real
+    for (first_port, block), masks in multicast_blocks(switch).items():
+        for mlid, ports in multicast.unpack_masks(masks, first_port, block):
+            if real := switch.ports.keys() & ports:
+                table[mlid] = table.get(mlid, frozenset()) | real
     return table

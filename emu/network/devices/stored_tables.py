@@ -8,7 +8,7 @@ from functools import partial
 
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_PARTITIONS_OF_A_PORT, MAX_UNICAST_LID, NO_ROUTE
 from emu.network.devices.agent import Agent, RefusalError, addressed_port, get_lft_block, switch_behind
-from emu.network.devices.hardware import Arbitration, DevicePort
+from emu.network.devices.hardware import Arbitration, Device, DevicePort
 from emu.wire import adaptive, attributes, mad, port_info
 from emu.wire.adaptive import FREE, LIDS_PER_BLOCK, STATIC, ARInfo
 
@@ -130,6 +130,12 @@ def _set_pkeys(agent: Agent, entry: DevicePort, modifier: int, data: bytes) -> b
 
 
 # The multicast forwarding table. A block is stored under the first of the ports that its masks cover.
+
+
+def multicast_blocks(switch: Device) -> dict[tuple[int, int], bytes]:
+    """Return the blocks that were written, by their first port and their number."""
+    stored = sorted(switch.stored_blocks.items())
+    return {(port, block): data for (table, port, block), data in stored if table == mad.MULTICAST_FORWARDING_TABLE}
 
 
 def _locate_mft_block(entry: DevicePort, modifier: int) -> tuple[int, int, int]:
