@@ -97,7 +97,6 @@ def _serve(body: Body[Any, Any], connection: Connection) -> NoReturn:
 
     def next_task() -> Any:
         """Wait for tasks, and fork for each. This returns only in the copy."""
-        gc.collect()
         gc.freeze()  # a collection would write to every page, and so copy it
         while connection.poll(_IDLE_S):
             try:
