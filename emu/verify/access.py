@@ -84,7 +84,8 @@ class Access:
         """Whether a packet of this key's partition gets through. The source uses the best form that it holds."""
         is_full = self.members.get(key & DEFAULT_PARTITION, {}).get(source)
         used = key & DEFAULT_PARTITION | FULL_MEMBER * bool(is_full)
-        sent, taken = self._reaches[self._kinds[source]].sent, self._reaches[self._kinds[destination]].taken
+        sent = self._reaches[self._kinds[source]].sent
+        taken = self._reaches[self._kinds[destination]].taken
         return used in sent and used in taken
 
     @property

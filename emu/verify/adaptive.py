@@ -73,7 +73,8 @@ class AdaptivePaths:
         return self._hops.take(self._column_of.take(lids, mode="clip"), axis=0).T
 
     def _classes(self, level: int) -> list[_Class]:
-        wiring, lanes = self._wiring, self._lanes
+        wiring = self._wiring
+        lanes = self._lanes
         classes: dict[tuple[bytes, bytes, int], _Class] = {}
         for batch in batches(len(self._lids), wiring.switch_count):
             lids, hosts = self._lids[batch], self._hosts[batch]
@@ -209,7 +210,8 @@ class _Graph:
         group, outlet = group[is_busy[outlet]], outlet[is_busy[outlet]]
         first_lane = lanes.first_lane(group, self._channel[outlet], np.full(len(group), level, np.uint8))
         entering = np.concatenate([sources[group] & carried[outlet], turning])
-        outlets, lanes_taken = np.concatenate([outlet, second]), np.concatenate([first_lane, lane])
+        outlets = np.concatenate([outlet, second])
+        lanes_taken = np.concatenate([first_lane, lane])
         for own in distinct(lanes_taken[entering.any(axis=1)].astype(np.intp)).tolist():
             flows.lanes_used[own] = True
             on_lane = _gathered(entering[lanes_taken == own], outlets[lanes_taken == own], len(carried))

@@ -36,7 +36,8 @@ class DependencyGraph:
         if lanes is None:
             self.add_by_port(first, ports)
             return
-        turns, same = first * self._width + ports, lanes[0] == lanes[1]
+        turns = first * self._width + ports
+        same = lanes[0] == lanes[1]
         if same.all():
             self._turns[lanes[0], turns] = True
             return

@@ -100,7 +100,7 @@ class Checker:
     def run(self, hosts: Indices | None = None, switches: Indices | None = None) -> Verdict:
         """Follow the paths to these destinations, by default to all, and give the verdict on unicast."""
         wiring = self.wiring
-        self.follow_hosts(np.arange(len(wiring.hosts)) if hosts is None else hosts)
+        self._follow_hosts(np.arange(len(wiring.hosts)) if hosts is None else hosts)
         self._check_hosts_off_the_switches()
         self._follow_switches(np.arange(wiring.switch_count) if switches is None else switches)
         failures = self._failures()
@@ -149,9 +149,10 @@ class Checker:
         for batch, routes in self._view.routes_in_batches(self.hosts.select(hosts), len(self.lanes.home)):
             yield hosts[batch], self._follow_lids(routes, self.hosts.lid[hosts[batch]]) != Outcome.DELIVERED
 
-    def follow_hosts(self, chosen: Indices) -> None:
+    def _follow_hosts(self, chosen: Indices) -> None:
         """Follow the paths to every LID of these hosts, from all hosts and all switches."""
-        wiring, lanes = self.wiring, self.lanes
+        wiring = self.wiring
+        lanes = self.lanes
         leaves = distinct(lanes.home[lanes.compute_size > 0])
         # The last row and column stand for the switches with no compute port, whose paths are never detours.
         fewest = np.full((len(leaves) + 1,) * 2, np.iinfo(np.uint8).max, np.uint8)

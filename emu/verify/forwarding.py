@@ -47,7 +47,8 @@ class TableView:
 
     def entries(self, lids: Indices) -> Entries:
         """The entries of every switch for these LIDs."""
-        ports, unknown = self._tables.ports, self._tables.unknown
+        ports = self._tables.ports
+        unknown = self._tables.unknown
         if not ports.size:
             return np.full((len(self._rows), len(lids)), NO_ROUTE, np.uint8)
         # LID 0 is no port's, but a damaged dump may leave it in doubt whether a port has another.
@@ -63,7 +64,8 @@ class TableView:
 
     def ports(self, switches: Indices, lids: Indices) -> Entries:
         """The entry of each of these switches for the LID in the same place."""
-        ports, unknown = self._tables.ports, self._tables.unknown
+        ports = self._tables.ports
+        unknown = self._tables.unknown
         if not ports.size:
             return np.full(len(lids), NO_ROUTE, np.uint8)
         rows = self._rows.take(switches)

@@ -28,7 +28,8 @@ def on_one_level(tables: Tables, sl: int | None) -> Tables:
 
 def host_lanes(wiring: Wiring, tables: Tables) -> ByteArray:
     """The VL on which a host's own port sends, by [host, SL]."""
-    maps, lane_0 = tables.settings.host_sl_to_vl, bytes(SERVICE_LEVELS)
+    maps = tables.settings.host_sl_to_vl
+    lane_0 = bytes(SERVICE_LEVELS)
     return np.frombuffer(b"".join([maps.get(end, lane_0) for end in wiring.hosts]), np.uint8).reshape(
         -1, SERVICE_LEVELS
     )
@@ -65,7 +66,8 @@ class Lanes:
 
     def _refusals_of_hosts(self, tables: Tables) -> ByteArray:
         """By [host, SL]: the outcome of a packet that the host's own port does not send, and else 0."""
-        hosts, settings = self._wiring.hosts, self._settings
+        hosts = self._wiring.hosts
+        settings = self._settings
         if not (settings.host_sl_to_vl or settings.small_mtus or settings.unweighted_lanes):
             return np.zeros((len(hosts), self.level_count), np.uint8)
         lanes = host_lanes(self._wiring, tables)[:, : self.level_count]

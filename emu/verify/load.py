@@ -110,7 +110,8 @@ class _Patterns:
 
     def follow(self, pattern: Indices, source: Indices, destination: Indices) -> _Shares:
         """The arrays are by flow."""
-        wiring, tables = self._wiring, self._tables
+        wiring = self._wiring
+        tables = self._tables
         lids = self._lids.take(destination)
         levels = np.zeros(len(source), np.uint8)
         if tables.groups is not None and tables.service_levels is not None:

@@ -93,9 +93,9 @@ def record_problems(fabric: Fabric, tables: Tables, access: "Access | None", ans
 
 def _flaw(fabric: Fabric, tables: Tables, access: "Access | None", answer: Answer) -> tuple[str, str] | None:
     """What is wrong with an answer, if anything: the kind of flaw, and the particulars for an example."""
-    query, record = answer.query, answer.record
+    query, record, refusal = answer
     if record is None:
-        return answer.refusal, ""
+        return refusal, ""
     sources, destinations = (tables.lids_at(fabric.nodes[guid].address(port).guid) for guid, port in query[:2])
     if record.destination_lid not in (destinations if query.by_guid and query.lid == destinations[0] else [query.lid]):
         return "gives a wrong destination LID", f": the record has {record.destination_lid}, and not {query.lid}"

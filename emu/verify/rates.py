@@ -139,7 +139,8 @@ class FlowModel:
 
     def _port_traits(self, host: int) -> Hashable:
         """All about the two ends of a host's cable that has a say in the rates."""
-        wiring, service = self.wiring, self.tables.service_levels
+        wiring = self.wiring
+        service = self.tables.service_levels
         if wiring.home[host] == NOWHERE:
             return host
         ends = wiring.hosts[host], self.port_end(int(self.last_ports[host]))
@@ -170,7 +171,8 @@ class FlowModel:
         service = self.tables.service_levels
         if sl is not None or service is None:
             return np.full(len(source), sl or 0, np.uint8)
-        rows, lids = self._rows.take(source), self.lids.take(destination)
+        rows = self._rows.take(source)
+        lids = self.lids.take(destination)
         is_listed = (rows != NOWHERE) & (lids < service.levels.shape[1])
         levels: ByteArray = service.levels[rows, lids * is_listed] * is_listed
         return levels
@@ -317,7 +319,9 @@ class FlowGraph:
 
     def _make_layers(self, bundles: Bundles) -> list[Flags]:
         """For now a queue's number is `port * SERVICE_LEVELS + VL`. This gives the edges on which packets are lost."""
-        model, wiring, lanes = self._model, self._model.wiring, self._model.lanes
+        model = self._model
+        wiring = self._model.wiring
+        lanes = self._model.lanes
         source, destination, level, _ = bundles
         targets, flow = numbered(destination * SERVICE_LEVELS + level, len(wiring.hosts) * SERVICE_LEVELS)
         target, levels = targets // SERVICE_LEVELS, (targets % SERVICE_LEVELS).astype(np.uint8)

@@ -10,7 +10,8 @@ import numpy as np
 from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.tables import Tables
 from emu.verify.checker import Checker
-from emu.verify.forwarding import TableView, batches
+from emu.verify.forwarding import Flows, TableView, batches
+from emu.verify.outcome import Outcome
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
 _MOST_AFFECTED = 0.4
@@ -77,17 +78,22 @@ def _unaffected_lids(earlier: Checker, now: Checker) -> Flags:
 def _totals_of_kept(earlier: Checker, now: Checker, kept: Flags) -> tuple[Indices, int]:
     """For the paths from the present hosts to the kept LIDs: the routes on each earlier channel, and all their hops."""
     wiring = earlier.wiring
-    affected = Checker(wiring, earlier.tables)
-    affected.follow_hosts(np.flatnonzero(~kept[earlier.hosts.lid]))
-    routes = earlier.flows.channel_routes - affected.flows.channel_routes
-    hops = earlier.total_hops - affected.total_hops
-    # What is left is to correct both for the switches that have gained or lost hosts.
-    gained = now.lanes.size - earlier.lanes.size
-    gained_compute = now.lanes.compute_size - earlier.lanes.compute_size
+    lanes = earlier.lanes
     view = TableView(wiring, earlier.tables)
+    affected = np.flatnonzero(~kept[earlier.hosts.lid])
+    undone = Flows(wiring, lanes)
+    hops = earlier.total_hops
+    for batch, old in view.routes_in_batches(earlier.hosts.select(affected), len(lanes.home)):
+        hosts = affected[batch]
+        delivered = undone.follow(old, earlier.hosts.lid[hosts], wiring.compute[hosts]) == Outcome.DELIVERED
+        hops -= int((old.hops.take(lanes.home, axis=0) * delivered).sum(axis=1, dtype=np.intp) @ lanes.size)
+    routes = earlier.flows.channel_routes - undone.channel_routes
+    # What is left is to correct both for the switches that have gained or lost hosts.
+    gained = now.lanes.size - lanes.size
+    gained_compute = now.lanes.compute_size - lanes.compute_size
     for group in np.flatnonzero(gained | gained_compute).tolist():
         targets = np.flatnonzero(kept[earlier.hosts.lid])
-        switch = np.full(len(targets), earlier.lanes.home[group])
+        switch = np.full(len(targets), lanes.home[group])
         while len(targets):
             ports = view.ports(switch, earlier.hosts.lid.take(targets))
             channel = wiring.slot_channel.take(switch * SLOTS_PER_SWITCH + ports)

@@ -90,7 +90,8 @@ def rules_out_loops(final: Checker, history: History) -> bool:
     entry which that write changes. So the only turns to add to the last state's are those into such an entry, and those
     on the path that led on from it before.
     """
-    wiring, verdict = final.wiring, final.verdict
+    wiring = final.wiring
+    verdict = final.verdict
     changes = history.changes
     if verdict.failures or verdict.looping_entries or verdict.credit_loop:
         return False
@@ -101,7 +102,21 @@ def rules_out_loops(final: Checker, history: History) -> bool:
     unheld = history.lids[~np.isin(history.lids, lids)]
     if (history.at(len(history.writes), unheld) != NO_ROUTE).any():
         return False
-    to_host = np.isin(changes.lid, lids[owners < len(wiring.hosts)])
+    added = _former_turns(wiring, history, np.isin(changes.lid, lids[owners < len(wiring.hosts)]))
+    if added is None:
+        return False
+    depths = final.flows.dependencies.depths()
+    if depths is not None and (depths.take(added[0]) < depths.take(added[1])).all():
+        return True
+    return find_cycle(*np.hstack([final.flows.dependencies.edges(), added])) is None
+
+
+def _former_turns(wiring: Wiring, history: History, to_host: Flags) -> Indices | None:
+    """The turns into and on from each changed entry, just before it changed. None if some such path did not end.
+
+    `to_host` flags the changes whose LID is a host's. Only those carry data, and so give turns.
+    """
+    changes = history.changes
 
     def channels_from(switches: Indices, change: Indices) -> Indices:
         """The channel by which each switch sent on the LID of a change, just before that change."""
@@ -111,6 +126,7 @@ def rules_out_loops(final: Checker, history: History) -> bool:
 
     first = channels_from(changes.switch, np.arange(len(changes.lid)))
     change = np.flatnonzero(first != NOWHERE)
+    # Ask each neighbour of a changed switch whether it sent the LID there.
     switches = changes.switch.take(change)
     place, outward = ragged(wiring.first_channels[switches], np.diff(wiring.first_channels)[switches])
     beside = change.take(place)
@@ -120,17 +136,12 @@ def rules_out_loops(final: Checker, history: History) -> bool:
     channel = first.take(change)
     while len(change):
         if len(turns) > MAX_PATH_HOPS:
-            return False
+            return None
         onward = channels_from(wiring.channel_peer.take(channel), change)
         moving = onward != NOWHERE
         turns.append(np.stack([channel, onward])[:, moving & to_host.take(change)])
         change, channel = change[moving], onward[moving]
-    added = np.hstack(turns)
-    dependencies = final.flows.dependencies
-    depths = dependencies.depths()
-    if depths is not None and (depths.take(added[0]) < depths.take(added[1])).all():
-        return True
-    return find_cycle(*np.hstack([dependencies.edges(), added])) is None
+    return np.hstack(turns)
 
 
 def _loop(wiring: Wiring, history: History, switches: Sequence[int], states: Span, **what: Any) -> TransientLoop:
@@ -206,16 +217,14 @@ class _CreditLoopSearch:
         return self._edges(0, self._unchanging)
 
     def first_loop(self, final: Checker | None) -> TransientLoop | None:
-        """The edges of `final` include those of the steady LIDs, so those need following only if a loop turns up."""
-        if final is not None and self._rules_out_a_loop(final):
-            return None
+        """`final` is a check of the last state, if there is one."""
+        if final is not None and not final.verdict.credit_loop:
+            # Its edges include those of the steady LIDs, so those need following only if a loop turns up.
+            is_clear = not len(self._changing.lid) or self._search(final.flows.dependencies.edges()) is None
+            if is_clear:
+                return None
         found = self._search(self._steady)
         return None if found is None else self._described(*found)
-
-    def _rules_out_a_loop(self, final: Checker) -> bool:
-        if final.verdict.credit_loop:
-            return False
-        return not len(self._changing.lid) or self._search(final.flows.dependencies.edges()) is None
 
     def _search(self, steady: Indices) -> tuple[list[int], int] | None:
         """The first cycle, and its state.
@@ -262,7 +271,8 @@ class _CreditLoopSearch:
 
     def _described(self, cycle: list[int], first: int) -> TransientLoop:
         """The loop's end is found by bisection, so one that comes back may be counted to the end of a later spell."""
-        history, changing = self._history, self._changing
+        history = self._history
+        changing = self._changing
         turns = set(zip(cycle, cycle[1:] + cycle[:1], strict=True))
 
         def among(edges: Indices) -> set[tuple[int, int]]:
@@ -271,6 +281,7 @@ class _CreditLoopSearch:
         def taken(state: int, targets: Targets) -> set[tuple[int, int]]:
             return among(self._edges(state, targets)) | steady
 
+        # The loop lasts while all its turns are taken. The write that closed it brought one that was missing before.
         steady = among(self._steady)
         later = range(first, len(history.writes) + 1)
         last = first - 1 + bisect.bisect_left(later, True, key=lambda state: taken(state, changing) != turns)
@@ -292,13 +303,18 @@ def _add_union_on_one_lane(union: DependencyGraph, entry: Indices, *steps: Forwa
         entry = np.flatnonzero(met & ~seen)
     for step in steps:
         entry = np.flatnonzero(seen & step.leads_on)
-        channel, ahead = step.channel.take(entry), step.successor.take(entry)
+        channel = step.channel.take(entry)
+        ahead = step.successor.take(entry)
         for onward in (each.channel.take(ahead) for each in steps):
             union.add(channel[onward != NOWHERE], onward[onward != NOWHERE])
 
 
 def _add_union(union: DependencyGraph, lanes: Lanes, lids: Indices, first: Forwarding, last: Forwarding) -> None:
-    """Record every turn of a packet that may follow either entry at each switch."""
+    """Record every turn of a packet that may follow either entry at each switch.
+
+    The two tables' entries are numbered in a row, and a choice is one of them. A breadth-first search visits each
+    choice once for each SL and VL with which a packet can get to it.
+    """
     if lanes.plain:
         _add_union_on_one_lane(union, lanes.first_entries(first.width), first, last)
         return
@@ -324,7 +340,9 @@ def _add_union(union: DependencyGraph, lanes: Lanes, lids: Indices, first: Forwa
         seen[state] = True
         came_by = choice.take(fresh)
         choice, origin = choices(successors.take(came_by))
-        previous, channel = channels.take(came_by.take(origin)), channels.take(choice)
-        level, previous_lane = level.take(fresh.take(origin)), lane.take(fresh.take(origin))
+        previous = channels.take(came_by.take(origin))
+        previous_lane = lane.take(fresh.take(origin))
+        level = level.take(fresh.take(origin))
+        channel = channels.take(choice)
         lane = lanes.next_lane(previous, channel, level)
         union.add(previous, channel, (previous_lane, lane))

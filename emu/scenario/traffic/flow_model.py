@@ -182,7 +182,8 @@ class _FlowRun:
 
     def _all_to_all(self, jobs: list[Job], rails: list[dict[str, list[End]]]) -> list[list[Bundles]]:
         """The one stage of each job. Hosts pool only if they share their rails and may talk to the same others."""
-        model, access = self._model, self._access
+        model = self._model
+        access = self._access
         hosts = model.wiring.hosts
         access_kinds = [access.kind_of(end) if access else 0 for end in hosts]
         rail_of = [{end: rail for rail, ends in own.items() for end in ends} for own in rails]
@@ -234,7 +235,8 @@ class _FlowRun:
 
     def _links(self, time_ns: float) -> tuple[tuple[LinkLoad, ...], Bottleneck | None]:
         """The busiest links, and the bottleneck."""
-        model, fabric = self._model, self._model.wiring.fabric
+        model = self._model
+        fabric = self._model.wiring.fabric
         labels = distinct_labels(fabric.nodes.values())
 
         def load_of(port: int) -> LinkLoad:

@@ -143,7 +143,8 @@ class JobCheck:
 
         With `must_deliver`, any host or path that it lacks is a failure.
         """
-        fabric, devices = self._network.fabric, self._network.devices
+        fabric = self._network.fabric
+        devices = self._network.devices
         found = []
         for job, (broken, _, _) in zip(self._jobs, self._paths, strict=True):
             failure = None
