@@ -9,7 +9,7 @@ import emu
 from emu.base.randomness import Stream
 from emu.network.snapshot import take_snapshot
 from emu.routing.engines.ftree import healing
-from emu.routing.updates.exits import Cabling
+from emu.routing.topology import Topology
 from emu.routing.updates.memory import TurnMemory
 from emu.routing.updates.rounds import rounds
 from emu.routing.updates.turns import Turns
@@ -136,7 +136,7 @@ SMALL = [("fattree:radix=4,levels=3", "ftree"), ("torus:3x4", "updn"), ("irregul
 def test_an_order_of_the_channels_admits_no_mixture_with_a_credit_loop(spec, engine):
     stream, routing, seen = Stream(0, spec), emu.route(emu.load_fabric(spec), engine), set()
     fabric, now = routing.fabric, routing.tables.ports
-    turns, lids = Turns(Cabling(fabric, routing.tables.rows), [None], now.shape[1]), np.arange(now.shape[1])
+    turns, lids = Turns(Topology.in_row_order(fabric, routing.tables), [None], now.shape[1]), np.arange(now.shape[1])
     order = TurnMemory.of(fabric, routing.tables).order_for(turns, now)
     for _ in range(200):
         then = scattered(stream, fabric, routing.tables).ports

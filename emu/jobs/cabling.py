@@ -18,14 +18,13 @@ from emu.fabric.model import EndRef, Fabric, Node
 from emu.fabric.names import with_numbers_in_order
 from emu.fabric.rails import absent_adapters, adapters_astray
 from emu.jobs.offline import SCHEMA, subnet_of
-from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
-from emu.routing.analysis.mesh.embedding import cells_around
-from emu.routing.analysis.topology import Topology, rate_of
-from emu.routing.analysis.tree.miscabling import miscabling, short_of_uplinks
-from emu.routing.analysis.tree.shape import has_neighbouring_leaves, hosts_by_switch, read_tree, tree_in_words
-from emu.routing.analysis.tree.tree import Tree
-from emu.routing.analysis.tree.vacancies import Vacancy, vacancies
-from emu.routing.cabling import Departure, departures_of
+from emu.routing.departures import Departure, departures_of
+from emu.routing.shapes.embedding import cells_around
+from emu.routing.shapes.levels import has_neighbouring_leaves, read_tree, tree_in_words
+from emu.routing.shapes.mesh import Mesh, find_mesh
+from emu.routing.shapes.miscabling import Vacancy, miscabling, short_of_uplinks, vacancies
+from emu.routing.shapes.tree import Tree
+from emu.routing.topology import Topology, rate_of
 from emu.verify.slow_links import SlowLink, slow_links
 from emu.verify.wiring import Wiring
 
@@ -117,10 +116,10 @@ def audit_cabling(whole: Fabric, manager_at: EndRef | None = None) -> CablingAud
 
 
 def _audit_switches(audit: CablingAudit, topology: Topology) -> None:
-    hosts = hosts_by_switch(topology, (host for host in topology.hosts if not host.node.is_aggregation_node))
+    hosts = topology.compute_counts.tolist()
     tree, lack = read_tree(topology, hosts)
     mesh = find_mesh(topology.fabric) if lack or (len(topology) > 2 and has_neighbouring_leaves(topology)) else None
-    graph: networkx.Graph[int] = networkx.from_dict_of_lists(dict(enumerate(topology.groups)))
+    graph: networkx.Graph[int] = networkx.from_dict_of_lists(dict(enumerate(topology.ports_to)))
     if mesh and (len(topology) >= _FEW_SWITCHES or _is_nearly_whole(mesh, graph.number_of_edges())):
         _audit_mesh(audit, topology, mesh)
     elif groups := _joined_groups(topology, hosts):
@@ -155,7 +154,7 @@ def _joined_groups(topology: Topology, hosts: Sequence[int]) -> Tree | None:
 def _audit_groups(audit: CablingAudit, tree: Tree) -> None:
     audit.shape = "dragonfly+"
     audit.description = f"{len(tree.blocks):,} trees of 2 levels, joined at their spines"
-    cables = sum(len(tree.topology.groups[one][other]) for one, other in tree.sideways)
+    cables = sum(len(tree.topology.ports_to[one][other]) for one, other in tree.sideways)
     audit.notes.append(f"The spines are joined by {counted(cables, 'cable')}; only a plan can show if that is all.")
     _audit_tiers(audit, tree, [])
 
@@ -164,7 +163,7 @@ def _audit_tiers(audit: CablingAudit, tree: Tree, strays: Sequence[tuple[int, in
     """`strays` are pairs of switches within one tier whose cables count as extra."""
     topology = tree.topology
     missing, extra = miscabling(tree)
-    extra += [(one, other) for one, other in strays for _ in topology.groups[one][other]]
+    extra += [(one, other) for one, other in strays for _ in topology.ports_to[one][other]]
     audit.missing_cables = _departures(topology, missing)
     audit.extra_cables = _departures(topology, extra)
     audit.tiers = [_tier(tree, level) for level in range(tree.height)]
@@ -231,7 +230,7 @@ def _audit_mesh(audit: CablingAudit, topology: Topology, mesh: Mesh) -> None:
     missing: list[tuple[int, int]] = []
     for axis in range(len(mesh.dims)):
         widths = {
-            (switch, occupants[beside]): len(topology.groups[switch].get(occupants[beside], ()))
+            (switch, occupants[beside]): len(topology.ports_to[switch].get(occupants[beside], ()))
             for cell, switch in occupants.items()
             for beside in cells_around(cell, periods)
             if beside[axis] > cell[axis] and beside in occupants
@@ -243,7 +242,7 @@ def _audit_mesh(audit: CablingAudit, topology: Topology, mesh: Mesh) -> None:
         missing += [pair for pair, width in widths.items() for _ in range(usual - width)]
     strays = [(topology.index[one], topology.index[other]) for one, other in mesh.stray_cables]
     audit.missing_cables = _departures(topology, missing)
-    audit.extra_cables = _departures(topology, [(a, b) for a, b in strays for _ in topology.groups[a][b]])
+    audit.extra_cables = _departures(topology, [(a, b) for a, b in strays for _ in topology.ports_to[a][b]])
     for hole in mesh.missing_switches:
         around = [topology.switches[occupants[cell]] for cell in cells_around(hole, periods) if cell in occupants]
         beside = f", beside {first_few([switch.label for switch in around], 6)}" * bool(around)
@@ -274,7 +273,7 @@ def _bisection(topology: Topology, mesh: Mesh) -> Iterator[str]:
 
 
 def _cables_by_switch(topology: Topology) -> str:
-    cables = [sum(map(len, groups.values())) for groups in topology.groups]
+    cables = [sum(map(len, groups.values())) for groups in topology.ports_to]
     fewest, most = min(cables), max(cables)
     if fewest == most:
         return f"Every switch has {counted(most, 'cable')} to other switches."
@@ -287,7 +286,7 @@ def _single_points_of_failure(topology: Topology, graph: "networkx.Graph[int]", 
     while bare := [switch for switch in graph if not hosts[switch] and len(graph[switch]) < 2]:
         graph.remove_nodes_from(bare)
     labels = topology.labels
-    bridges = [(a, b) for a, b in networkx.bridges(graph) if len(topology.groups[a][b]) == 1]
+    bridges = [(a, b) for a, b in networkx.bridges(graph) if len(topology.ports_to[a][b]) == 1]
     if cables := sorted(" to ".join(sorted((labels[a], labels[b]))) for a, b in bridges):
         yield f"The loss of one cable would split the fabric: {first_few(cables)}."
     if switches := sorted(labels[switch] for switch in networkx.articulation_points(graph)):

@@ -10,7 +10,7 @@ from emu.base.text import counted, first_few
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Cable, End, Fabric
 from emu.report.terminal import Fact, Table, labelled, print_section
-from emu.routing.cabling import Departure
+from emu.routing.departures import Departure
 from emu.verify.slow_links import SlowLink
 from emu.verify.verdict import Verdict
 

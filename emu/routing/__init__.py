@@ -1,1 +1,6 @@
-"""Pure functions from a fabric to forwarding tables."""
+"""Pure functions from a fabric to forwarding tables.
+
+Start with `contract.py`, which says what an engine is, `registry.py`, which calls one, and `topology.py`, the numbering
+that all of them share. `shapes` reads trees and meshes in the cabling, `lanes` frees paths of credit loops, `multipath`
+routes the further LIDs of an LMC, and `updates` plans the way from old tables to new ones.
+"""

@@ -41,7 +41,8 @@ def _lane_list(_: object, field: "attrs.Attribute[str | None]", value: object) -
 class RoutingOptions:
     """The options of all engines.
 
-    Each engine reads those that concern it."""
+    Each engine reads those that concern it.
+    """
 
     max_lanes: int = attrs.field(default=8, validator=_lane_count)
     mesh: MeshMode = attrs.field(default="odometer", validator=_one_of(MeshMode))
@@ -92,24 +93,24 @@ class Routing:
     """Switch GUID to its height in a tree, leaves at 0, listed from left to right."""
     roots: list[int] = attrs.field(factory=list, kw_only=True)
     compute_nodes: list[int] = attrs.field(factory=list, kw_only=True)
-    """Port GUIDs."""
+    """The port GUIDs of the hosts that the engine took for compute nodes."""
     missing_cables: list[tuple[int, int]] = attrs.field(factory=list, kw_only=True)
     """Pairs of switch GUIDs between which the shape suggests a cable, or one more."""
     extra_cables: list[tuple[int, int]] = attrs.field(factory=list, kw_only=True)
     """Pairs of switch GUIDs between which there is a cable, or one more, that the shape does not call for."""
     costs: NDArray[np.int32] | None = attrs.field(default=None, kw_only=True)
-    """From minhop: the cheapest cost by [row, destination switch's row], with the rows of `tables`."""
+    """Under minhop, the cheapest cost by [row, destination switch's row], with the rows of `tables`."""
     _is_uniform: bool = attrs.field(default=False, init=False)
-    """Set if the fabric is known to have one rate between its switches, and one LID for each port."""
+    """Whether the fabric is known to have one rate between its switches, and one LID for each port."""
     _fullest: "Routing | None" = attrs.field(default=None, init=False)
-    """With LMC: the routing from before the losses, whose further LIDs a repair brings back."""
+    """With LMC, the routing from before the losses, whose further LIDs a repair brings back."""
 
     def __repr__(self) -> str:
         return f"<Routing by {self.engine or 'an unnamed engine'} on {self.lanes} lanes>"
 
 
 Engine: TypeAlias = Callable[[Fabric, RoutingOptions, Routing | None], Routing]
-"""Takes one connected subnet whose ports hold their LIDs, the options, and the routing now installed, if any."""
+"""An engine takes one connected subnet with its LIDs, the options, and the routing now installed, if any."""
 
 
 class TooManyLanesError(RoutingError):

@@ -1,29 +1,45 @@
-"""Routing around switches and cables that are still up.
+"""Routing around cables that are up, but are drained or too slow.
 
-Their cables are taken out of the fabric that the engine sees, so any engine heals as if they were lost. Then as few
-are put back as keep the switches connected. An avoided switch is thus left hanging from one cable: the engine routes
-its own LID and its aggregation node by its usual rules, and no other path can pass through it.
+Such cables are left *idle*: they are taken out of the fabric that the engine sees, so any engine heals as if they were
+lost, and their return brings the first tables back.
+
+- For a **drain**, as few cables are put back as keep the switches connected. A drained switch is thus left hanging from
+  one cable: the engine routes its own LID and its aggregation node as usual, and no other path can pass through it.
+- A **slow** cable is idle if it has under half the rate of a way around it. Other differences in rate are left to the
+  engine's balancing.
 """
 
-from collections.abc import Collection, Iterable
+import collections
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeAlias
 
 import attrs
 
+from emu.base.errors import RoutingError
 from emu.base.graphs import DisjointSets
-from emu.base.text import first_few
+from emu.base.text import counted, first_few
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Cable, End, Fabric, Node
 from emu.fabric.parts import Part, cabled_ports, part_label, without_cables
-from emu.routing.cabling import cabling_notes, less_idle
+from emu.routing.changes import Change, change_between
 from emu.routing.contract import Routing
+from emu.routing.departures import cabling_notes, less_idle
+from emu.routing.estimate import best_of, estimate
+from emu.routing.topology import Topology
 
 
 class Detour:
+    """The fabric that is left for an engine when some switches and cables are drained."""
+
     def __init__(self, fabric: Fabric, avoided: Collection[Part], before: Fabric | None = None) -> None:
         """The cables that were usable `before` are put back first, since one that is new makes engines start afresh."""
-        self._fabric, self._avoided, self._before = fabric, avoided, before
+        self._fabric = fabric
+        self._avoided = avoided
+        self._before = before
         ends = {end for end in cabled_ports(fabric, avoided) if _joins_switches(fabric, end)}
         pieces = _Pieces(without_cables(fabric, ends))
-        self._idle, self._needed = list[Cable](), list[Cable]()
+        self._idle = list[Cable]()
+        self._needed = list[Cable]()
         cables = (fabric.cable(end) for end in ends)
         for cable in sorted((cable for cable in cables if cable.a < cable.b), key=self._reluctance):
             if pieces.of(cable.a.guid) == pieces.of(cable.b.guid):
@@ -37,8 +53,9 @@ class Detour:
         """What the engine is to route."""
 
     def restored(self, routed: Routing) -> Routing:
-        """The engine's routing of `usable`, as one of the whole fabric."""
-        fabric, outdated = self._fabric, cabling_notes(routed)
+        """Turn the engine's routing of `usable` into one of the whole fabric."""
+        fabric = self._fabric
+        outdated = cabling_notes(routed)
         routing = attrs.evolve(routed, fabric=fabric, missing_cables=less_idle(routed.missing_cables, self._idle))
         routing.notes = [note for note in routed.notes if note not in outdated]
         if routing.notes != routed.notes:
@@ -50,7 +67,10 @@ class Detour:
         return routing
 
     def _reluctance(self, cable: Cable) -> tuple[int, bool, bool, End]:
-        ends, (guid, port), before = (cable.a, cable.b), cable.a, self._before
+        """Cables go back in this order: the least drained, those that were usable, and those of leaves."""
+        ends = (cable.a, cable.b)
+        (guid, port) = cable.a
+        before = self._before
         reasons = sum(part in self._avoided for end in ends for part in (end, End(end.guid, 0)))
         was_usable = before is not None and guid in before.nodes and port in before.nodes[guid].links
         return reasons, not was_usable, not any(map(self._serves, ends)), cable.a
@@ -85,10 +105,11 @@ def worth_avoiding(fabric: Fabric, guid: int) -> bool:
 
 
 class _Pieces:
-    """The groups of switches that cables join. A host is a piece of its own."""
+    """The groups of switches that cables join, and which of them have compute hosts."""
 
     def __init__(self, fabric: Fabric) -> None:
-        self._sets, switches = DisjointSets(fabric.nodes), {switch.guid: switch for switch in fabric.switches}
+        self._sets = DisjointSets(fabric.nodes)
+        switches = {switch.guid: switch for switch in fabric.switches}
         for guid, switch in switches.items():
             self._sets.join(guid, (link.peer_guid for link in switch.links.values() if link.peer_guid in switches))
         self._with_hosts = {self.of(guid) for guid, switch in switches.items() if _has_hosts(fabric, switch)}
@@ -116,3 +137,110 @@ def _has_hosts(fabric: Fabric, node: Node) -> bool:
 
 def _compute_hosts(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if not node.is_switch and not node.is_aggregation_node]
+
+
+Router: TypeAlias = Callable[[Fabric, Routing | None], Routing]
+
+
+def route_by_rate(route: Router, fabric: Fabric, previous: Routing | None) -> Routing:
+    """Route with the slow cables idle, unless that fails or carries less traffic."""
+    idle = _avoidable(fabric)
+    healing = False
+    if previous is not None:
+        was_slow = _avoidable(previous.fabric)
+        was_idle = [cable for cable in was_slow if not _is_used(previous, cable)]
+        # A cable with another rate than before counts as new, which makes the engine start afresh.
+        ends = {cable.a for cable in idle}
+        now = {cable.a: cable for cable in _sorted_trunks(fabric)}
+        changed = [cable for cable in _sorted_trunks(previous.fabric) if now.get(cable.a, cable) != cable]
+        before = _without(previous.fabric, {*was_idle, *(cable for cable in changed if cable.a not in ends)})
+        # Someone else's tables may use a slow cable. Healing moves no path but those that it must.
+        in_use = set(was_slow).difference(was_idle)
+        still_idle = [cable for cable in idle if cable not in in_use]
+        if healing := change_between(before, _without(fabric, still_idle)) is not Change.GAIN:
+            idle = still_idle
+        previous = attrs.evolve(previous, fabric=before)
+    if not idle:
+        return route(fabric, previous)
+    try:
+        routing = route(_without(fabric, idle), previous)
+    except RoutingError:
+        return route(fabric, previous)
+    if not healing and sum(map(_rate, idle)) >= max(map(_rate, _sorted_trunks(fabric))):
+        return _better(_restored(routing, fabric, idle), lambda: route(fabric, previous))
+    return _restored(routing, fabric, idle)
+
+
+def _better(without_them: Routing, with_them: Callable[[], Routing]) -> Routing:
+    """Choose by estimate, since many slow cables may together carry more than the fast way around them."""
+    try:
+        routings = [without_them, with_them()]
+    except RoutingError:
+        return without_them
+    topology = Topology.in_guid_order(without_them.fabric)
+    return routings[best_of([estimate(topology, routing.tables) for routing in routings])]
+
+
+def _restored(routing: Routing, fabric: Fabric, idle: list[Cable]) -> Routing:
+    labels = distinct_labels(fabric.switches)
+    names = first_few([f"{labels[cable.a.guid]}:{cable.a.port}" for cable in idle])
+    routing.notes.append(f"{counted(len(idle), 'slow cable is', 'slow cables are')} left idle, as if missing: {names}.")
+    routing.fabric = fabric
+    routing.missing_cables = less_idle(routing.missing_cables, idle)
+    return routing
+
+
+def _avoidable(fabric: Fabric) -> list[Cable]:
+    """The slow cables that have a faster way around them. Without these, the switches are still connected."""
+    trunks = _sorted_trunks(fabric)
+    avoidable = []
+    hosts = (host for host in fabric.hosts if not host.is_aggregation_node)
+    with_hosts = {link.peer_guid for host in hosts for link in host.links.values()}
+    rates = set(map(_rate, trunks))
+    for rate in sorted(rate for rate in rates if 2 * rate < max(rates)):
+        parts = _parts(fabric, [cable for cable in trunks if _rate(cable) > 2 * rate])
+        spare = {cable for cable in trunks if parts[cable.a.guid] == parts[cable.b.guid]}
+        spare.update(_to_dead_ends(trunks, parts, {parts[guid] for guid in with_hosts if guid in parts}))
+        avoidable += [cable for cable in trunks if _rate(cable) == rate and cable in spare]
+    return avoidable
+
+
+def _to_dead_ends(trunks: list[Cable], parts: dict[int, int], with_hosts: set[int]) -> list[Cable]:
+    """All but one of the cables to each part that has no hosts and hangs from one other, such as a slow spine."""
+    leaving: dict[int, dict[Cable, int]] = collections.defaultdict(dict)
+    for cable in trunks:
+        if (one := parts[cable.a.guid]) != (other := parts[cable.b.guid]):
+            leaving[one][cable] = other
+            leaving[other][cable] = one
+    dead_ends = (ways for part, ways in leaving.items() if part not in with_hosts and len(set(ways.values())) == 1)
+    return [cable for ways in dead_ends for cable in sorted(ways, key=_rate)[:-1]]
+
+
+def _parts(fabric: Fabric, cables: list[Cable]) -> dict[int, int]:
+    """Name, for each switch, the part of the fabric that these cables join it to."""
+    guids = [switch.guid for switch in fabric.switches]
+    parts = DisjointSets(guids)
+    for cable in cables:
+        parts.join(cable.a.guid, [cable.b.guid])
+    return dict(zip(guids, parts.names(), strict=True))
+
+
+def _sorted_trunks(fabric: Fabric) -> list[Cable]:
+    """The cables from one switch to another, in an order that the order of discovery has no part in."""
+    switches = Fabric({switch.guid: switch for switch in fabric.switches})
+    trunks = (cable for cable in switches.cables() if cable.b.guid in switches.nodes and cable.a.guid != cable.b.guid)
+    return sorted(trunks, key=lambda cable: cable.a)
+
+
+def _rate(cable: Cable) -> int:
+    return cable.width * cable.speed
+
+
+def _is_used(routing: Routing, cable: Cable) -> bool:
+    rows = routing.tables.rows
+    ports = routing.tables.ports
+    return any(guid in rows and port in ports[rows[guid]] for guid, port in (cable.a, cable.b))
+
+
+def _without(fabric: Fabric, cables: Collection[Cable]) -> Fabric:
+    return without_cables(fabric, (end for cable in cables for end in (cable.a, cable.b))) if cables else fabric

@@ -18,29 +18,27 @@ import numpy as np
 from emu.base.limits import MAX_DATA_LANES, MAX_DIRECTED_HOPS, SERVICE_LEVELS
 from emu.fabric.model import End
 from emu.fabric.tables import ByteArray, PortGroups
-from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing
-from emu.routing.lanes.acyclic import AcyclicGraph
-from emu.routing.lanes.channels import Channels
-from emu.routing.lanes.orders import topological_ranks
-from emu.routing.lanes.turns import Indices
+from emu.routing.lanes.orders import AcyclicGraph, topological_ranks
+from emu.routing.topology import PORT_VALUES, Indices, Topology
 
 _MOST_ROOTS = 48
-_MOST_VISITS, _MOST_VISITS_WITH_A_SPARE_LANE = 5_000_000, 200_000
-"""To channels in the search for cycles, after which no further root is tried on an SL."""
+_MOST_VISITS = 5_000_000
+_MOST_VISITS_WITH_A_SPARE_LANE = 200_000
+"""When the search for cycles has visited this many channels, no further root is tried on an SL."""
 _FLOWS_AT_ONCE = 1 << 20
 _FEWEST_PORT_LANES = 8
 
 
-class Tree(NamedTuple):
+class MulticastTree(NamedTuple):
     service_level: int
     upward: dict[int, tuple[End, End]]
-    """By switch GUID, but for the root's: its own end of the cable towards the root, and the other end."""
+    """For each switch but the root, by GUID: its own end of the cable towards the root, and the other end."""
     is_safe: bool = True
-    """False if its turns may close a credit loop."""
+    """It is False if the tree's turns may close a credit loop."""
 
     def ports_joining(self, attachments: Iterable[End]) -> dict[int, set[int]]:
-        """By switch GUID, the ports of the least part of the tree that joins these ports of switches."""
+        """By switch GUID, the ports of the least part of the tree that joins these switch ports."""
         ports: dict[int, set[int]] = {}
         for guid, port in attachments:
             is_new = guid not in ports
@@ -48,7 +46,8 @@ class Tree(NamedTuple):
             while is_new and guid in self.upward:
                 own, above = self.upward[guid]
                 ports[guid].add(own.port)
-                guid, is_new = above.guid, above.guid not in ports
+                guid = above.guid
+                is_new = above.guid not in ports
                 ports.setdefault(guid, set()).add(above.port)
         below = {self.upward[guid][1]: self.upward[guid][0] for guid in ports if guid in self.upward}
         top = next((guid for guid in ports if guid not in self.upward), None)
@@ -60,19 +59,18 @@ class Tree(NamedTuple):
 
 
 class TreeFinder:
-    """The trees that one finder gives are safe together."""
+    """Finds trees for one routing. All the trees that it gives are safe together."""
 
     def __init__(self, routing: Routing, max_lanes: int) -> None:
-        self._routing, self._max_lanes = routing, max_lanes
+        self._routing = routing
+        self._max_lanes = max_lanes
         self._topology = topology = Topology.in_guid_order(routing.fabric)
-        self._channels = channels = Channels(topology)
-        self._receivers, self._reverse = channels.receivers.tolist(), channels.reverse.tolist()
-        self._leaving: list[list[int]] = [[] for _ in topology.switches]
-        for channel, switch in enumerate(channels.senders[: channels.count].tolist()):
-            self._leaving[switch].append(channel)
-        self._needed = {host.switch for host in topology.hosts}
+        self._receivers = topology.receivers.tolist()
+        self._reverse = topology.reverse.tolist()
+        self._leaving = [[each for each in slots if each != topology.missing] for slots in topology.leaving.tolist()]
+        self._needed = set(topology.homes.tolist())
         self._pool_lane_maps()
-        self._graph = _acyclic(self._unicast_turns(), SERVICE_LEVELS * channels.count)
+        self._graph = _acyclic(self._unicast_turns(), SERVICE_LEVELS * topology.channel_count)
 
     @property
     def unicast_is_safe(self) -> bool:
@@ -83,8 +81,8 @@ class TreeFinder:
         """The GUID of the first root that is tried."""
         return self._topology.switches[self._roots()[0]].guid
 
-    def tree(self, wanted_level: int) -> Tree:
-        """On that SL if it can be safe there, and else on another whose lanes are among those that may be used."""
+    def tree(self, wanted_level: int) -> MulticastTree:
+        """Find a tree on the wanted SL if it can be safe there, and else on another whose lanes may be used."""
         roots = self._roots()
         levels = sorted(range(SERVICE_LEVELS), key=lambda level: (level != wanted_level, -level))
         tried = set()
@@ -95,11 +93,11 @@ class TreeFinder:
             if allowed and lanes not in tried and (level == wanted_level or level < self._port_lanes):
                 tried.add(lanes)
                 if (channels := self._grow_from_any(roots, lanes)) is not None:
-                    return Tree(level, self._cables(channels))
-        return Tree(wanted_level, self._cables(self._grow(roots[0], None) or []) if roots else {}, not roots)
+                    return MulticastTree(level, self._cables(channels))
+        return MulticastTree(wanted_level, self._cables(self._grow(roots[0], None) or []) if roots else {}, not roots)
 
     def _roots(self) -> list[int]:
-        """The engine's own first, as its routes suit them; then by the distance to the farthest host."""
+        """The roots to try: the most central switch, the engine's own roots, and then other central ones."""
         if not self._needed:
             return []
         hops = self._topology.hops[:, sorted(self._needed)]
@@ -118,10 +116,16 @@ class TreeFinder:
         return None
 
     def _grow(self, root: int, lanes: Sequence[tuple[int, ...]] | None) -> list[int] | None:
-        """The channel from its parent to each switch but the root. Without `lanes`, any turn will do."""
+        """List the channel from its parent to each switch but the root, if all are reached.
+
+        Without `lanes`, any turn does.
+        """
         cables: dict[int, list[int]] = {root: []}
         """The channels by which the tree leaves each of its switches."""
-        reached, missing, taken, turns = [root], self._needed - {root}, [], list[tuple[int, int]]()
+        reached = [root]
+        missing = self._needed - {root}
+        taken = []
+        turns = list[tuple[int, int]]()
         for switch in reached:
             for channel in self._leaving[switch] if missing else ():
                 child = self._receivers[channel]
@@ -141,7 +145,8 @@ class TreeFinder:
     ) -> bool:
         """Add the turns between a new cable of a switch and its others, or none of them."""
         assert self._graph is not None
-        count, before = self._channels.count, len(turns)
+        count = self._topology.channel_count
+        before = len(turns)
         for other in others:
             for first, second in ((self._reverse[other], channel), (self._reverse[channel], other)):
                 for lane_in, lane_out in itertools.product(lanes[first], lanes[second]):
@@ -158,16 +163,14 @@ class TreeFinder:
             self._graph.remove(*turns.pop())
 
     def _cables(self, channels: list[int]) -> dict[int, tuple[End, End]]:
-        def end(channel: int) -> End:
-            switch = self._topology.switches[self._channels.senders[channel]]
-            return End(switch.guid, int(self._channels.ports[channel]))
-
-        pairs = [(end(self._reverse[channel]), end(channel)) for channel in channels]
+        end_of = self._topology.end_of
+        pairs = [(end_of(self._reverse[channel]), end_of(channel)) for channel in channels]
         return {own.guid: (own, above) for own, above in pairs}
 
     def _pool_lane_maps(self) -> None:
-        """By [number, input port, output port, SL], each distinct map once. The first is that of a switch with none."""
-        switches, given = self._topology.switches, self._routing.tables.sl_to_vl
+        """Store each distinct SL-to-VL table once. The first is that of a switch which has none."""
+        switches = self._topology.switches
+        given = self._routing.tables.sl_to_vl
         self._port_lanes = _FEWEST_PORT_LANES if self._max_lanes <= _FEWEST_PORT_LANES else MAX_DATA_LANES
         distinct = {(lanes.shape, lanes.tobytes()): lanes for lanes in given.values()}
         numbers = {key: number for number, key in enumerate(distinct, 1)}
@@ -186,73 +189,81 @@ class TreeFinder:
         found = []
         for at, switch in enumerate(self._topology.switches):
             lanes = self._maps[self._map_of[at], sorted(switch.links), :, level]
-            for port in self._channels.ports[self._leaving[at]].tolist():
+            for port in self._topology.ports[self._leaving[at]].tolist():
                 found.append(tuple(sorted(set(lanes[np.array(sorted(switch.links)) != port, port].tolist())) or [0]))
         return tuple(found)
 
     def _unicast_turns(self) -> Iterator[Indices]:
-        """Batches of turns between hosts' paths, each as `vertex * vertices + next vertex`."""
-        topology, tables = self._topology, self._routing.tables
+        """Give the turns of the paths between hosts in batches, each as `vertex * vertices + next vertex`."""
+        topology = self._topology
+        tables = self._routing.tables
         service = tables.service_levels
         sources = {
             (host.switch, service.rows.get(host.guid, -1) if service else -1, host.switch_port * bool(tables.sl_to_vl))
             for host in topology.hosts
         }
-        if not sources or not self._channels.count:
+        if not sources or not topology.channel_count:
             return
         homes, level_rows, entries = np.array(sorted(sources), np.intp).T
         if tables.groups is not None:
             yield from self._group_turns(tables.groups)
-        rows = np.array([tables.rows[switch.guid] for switch in topology.switches], np.intp)
+        rows = topology.rows_in(tables)
         all_lids = np.setdiff1d(np.arange(1, tables.ports.shape[1]), topology.switch_lids, assume_unique=True)
         for lids in np.array_split(all_lids, 1 + len(all_lids) * len(homes) // _FLOWS_AT_ONCE):
             levels = np.zeros((len(homes), len(lids)), np.intp)
             if service is not None:
                 levels[level_rows >= 0] = service.levels.take(lids, axis=1, mode="clip")[level_rows[level_rows >= 0]]
-            onward = self._channels.numbers[np.arange(len(rows))[:, None], tables.ports[np.ix_(rows, lids)]]
+            onward = topology.channel_at[np.arange(len(rows))[:, None], tables.ports[np.ix_(rows, lids)]]
             flows = np.arange(len(lids)) * SERVICE_LEVELS + levels
             yield from self._follow(onward, homes.repeat(len(lids)), entries.repeat(len(lids)), flows.ravel())
 
     def _group_turns(self, groups: PortGroups) -> Iterator[Indices]:
-        """Those that adaptive paths may take, on SL 0. Each switch is taken to have packets for every host."""
-        topology, tables, channels = self._topology, self._routing.tables, self._channels
-        rows = np.array([tables.rows[switch.guid] for switch in topology.switches], np.intp)
-        is_member = np.zeros((len(groups.members), 256), bool)
+        """Give the turns that adaptive paths may take, on SL 0. Each switch is taken to have packets for every host."""
+        topology = self._topology
+        tables = self._routing.tables
+        rows = topology.rows_in(tables)
+        is_member = np.zeros((len(groups.members), PORT_VALUES), bool)
         for place, members in enumerate(groups.members):
             is_member[place, list(members)] = True
         lids = sorted({host.switch: host.lid for host in topology.hosts}.values())  # a leaf's hosts share their groups
-        senders, ports = rows[channels.senders[: channels.count]], channels.ports[: channels.count, None]
+        senders = rows[topology.senders[: topology.channel_count]]
+        ports = topology.ports[: topology.channel_count, None]
         uses = is_member[groups.numbers[:, lids][senders], ports] | (tables.ports[:, lids][senders] == ports)
-        vertices = SERVICE_LEVELS * channels.count
+        vertices = SERVICE_LEVELS * topology.channel_count
         for leaving in map(np.array, self._leaving):
             if len(leaving):
-                entering = channels.reverse[leaving]
+                entering = topology.reverse[leaving]
                 first, second = np.nonzero(uses[entering] @ uses[leaving].T)
                 yield entering[first] * vertices + leaving[second]
 
     def _follow(self, onward: Indices, switch: Indices, entry: Indices, flow: Indices) -> Iterator[Indices]:
-        """A flow is a column of `onward`, which holds the channel by [switch, destination], with an SL."""
-        channels, vertex = self._channels, None
-        vertices = SERVICE_LEVELS * channels.count
+        """Give the turns of some flows.
+
+        A flow is an SL and a column of `onward`, the channel by [switch, destination].
+        """
+        topology = self._topology
+        vertex = None
+        vertices = SERVICE_LEVELS * topology.channel_count
         for _ in range(MAX_DIRECTED_HOPS):
             channel = onward[switch, flow // SERVICE_LEVELS].astype(np.intp)
-            moving = np.flatnonzero(channel < channels.count)
+            moving = np.flatnonzero(channel < topology.channel_count)
             if not len(moving):
                 return
             channel, flow = channel[moving], flow[moving]
             lane = self._maps[
-                self._map_of[switch[moving]], entry[moving], channels.ports[channel], flow % SERVICE_LEVELS
+                self._map_of[switch[moving]], entry[moving], topology.ports[channel], flow % SERVICE_LEVELS
             ]
-            reached = lane.astype(np.intp) * channels.count + channel
+            reached = lane.astype(np.intp) * topology.channel_count + channel
             if vertex is not None:
                 yield np.unique(vertex[moving] * vertices + reached)
             flow, vertex = np.divmod(np.unique(flow * vertices + reached), vertices)  # flows that meet go on as one
-            channel = vertex % channels.count
-            switch, entry = channels.receivers[channel], channels.ports[channels.reverse[channel]].astype(np.intp)
+            channel = vertex % topology.channel_count
+            switch = topology.receivers[channel]
+            entry = topology.ports[topology.reverse[channel]].astype(np.intp)
 
 
 def _acyclic(batches: Iterable[Indices], vertices: int) -> AcyclicGraph | None:
-    """None if the turns hold a cycle already."""
+    """Make the graph of these turns, or return None if they hold a cycle already."""
     tails, heads = np.divmod(np.unique(np.concatenate([np.zeros(0, np.intp), *batches])), max(1, vertices))
     if (ranks := topological_ranks(vertices, tails, heads)) is None:
         return None

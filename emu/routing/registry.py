@@ -15,19 +15,22 @@ from emu.fabric.guards import require_loaded
 from emu.fabric.lids import assign_lids, lmcs_of
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
-from emu.routing.analysis.sharing import sharing
-from emu.routing.analysis.topology import ports_lost, trunk_rates
-from emu.routing.cabling import cabling_notes
 from emu.routing.contract import Engine, Routing, RoutingOptions, TooManyLanesError
+from emu.routing.departures import cabling_notes
+from emu.routing.topology import ports_lost, sharing, trunk_rates
 from emu.routing.validation import check_result, check_subnet
 
 
 class _Entry(NamedTuple):
+    """An engine, whose module in `engines` is imported on first use."""
+
     module: str
     options: tuple[str, ...] = ()
     """The fields of RoutingOptions that it reads, besides `max_lanes`."""
     heeds_rates: bool = True
     """Whether slow cables are left idle for it."""
+    is_deadlock_free: bool = True
+    """Whether its routes never hold a credit loop."""
     function: str = "route"
 
 
@@ -37,21 +40,22 @@ _TREE_OPTIONS = ("roots", "compute_nodes", "io_nodes", "climb")
 _ADAPTIVE_OPTIONS = ("ar_mode", "ar_sl_mask")
 
 _ENTRIES = {
-    "auto": _Entry("emu.routing.engines.auto"),
-    "minhop": _Entry("emu.routing.engines.minhop", ("hop_weights",), heeds_rates=False),
-    "ftree": _Entry("emu.routing.engines.ftree.engine", _TREE_OPTIONS),
-    "lash": _Entry("emu.routing.engines.lash", _MESH_OPTIONS + _LAYER_OPTIONS),
-    "updn": _Entry("emu.routing.engines.updn", ("roots",)),
-    "dor": _Entry("emu.routing.engines.dor", _MESH_OPTIONS + _LAYER_OPTIONS, heeds_rates=False),
-    "dfsssp": _Entry("emu.routing.engines.dfsssp", ("compute_nodes", "io_nodes")),
-    "nue": _Entry("emu.routing.engines.nue.engine"),
-    "dateline": _Entry("emu.routing.engines.dateline.engine"),
-    "ar_updn": _Entry("emu.routing.engines.adaptive", ("roots", *_ADAPTIVE_OPTIONS), False, "route_updn"),
-    "ar_ftree": _Entry("emu.routing.engines.adaptive", _TREE_OPTIONS + _ADAPTIVE_OPTIONS, False, "route_ftree"),
-    "file": _Entry("emu.routing.engines.file", ("tables", *_ADAPTIVE_OPTIONS), heeds_rates=False),
+    "auto": _Entry("auto"),
+    "minhop": _Entry("minhop", ("hop_weights",), heeds_rates=False, is_deadlock_free=False),
+    "ftree": _Entry("ftree.engine", _TREE_OPTIONS),
+    "lash": _Entry("lash", _MESH_OPTIONS + _LAYER_OPTIONS),
+    "updn": _Entry("updn", ("roots",)),
+    "dor": _Entry("lash", _MESH_OPTIONS + _LAYER_OPTIONS, heeds_rates=False, function="route_dor"),
+    "dfsssp": _Entry("dfsssp", ("compute_nodes", "io_nodes")),
+    "nue": _Entry("nue.engine"),
+    "dateline": _Entry("dateline"),
+    "ar_updn": _Entry("adaptive", ("roots", *_ADAPTIVE_OPTIONS), heeds_rates=False, function="route_updn"),
+    "ar_ftree": _Entry("adaptive", _TREE_OPTIONS + _ADAPTIVE_OPTIONS, heeds_rates=False, function="route_ftree"),
+    "file": _Entry("file", ("tables", *_ADAPTIVE_OPTIONS), heeds_rates=False, is_deadlock_free=False),
 }
 
 ENGINES = tuple(_ENTRIES)
+DEADLOCK_FREE_ENGINES = frozenset(name for name, entry in _ENTRIES.items() if entry.is_deadlock_free) - {"auto"}
 ADAPTIVE_ENGINES = ("ar_updn", "ar_ftree")
 
 _OPTION_WORDS = {"io_nodes": "--io-nodes and any --compute-nodes"}
@@ -81,7 +85,7 @@ def route(
 
 
 def route_subnet(fabric: Fabric, engine: str | Engine, options: RoutingOptions, previous: Routing | None) -> Routing:
-    """For a manager's view, which is connected and has its LIDs."""
+    """Route as `route` does, for a subnet that is known to be connected and to have its LIDs."""
     routing = _route_with_own_lanes(fabric, engine, options, previous)
     if options.sl2vl is not None:
         _impose_lanes(routing, [int(lane) for lane in options.sl2vl.split(",")], options.max_lanes)
@@ -89,7 +93,10 @@ def route_subnet(fabric: Fabric, engine: str | Engine, options: RoutingOptions, 
 
 
 def _impose_lanes(routing: Routing, listed: list[int], lane_count: int) -> None:
-    """Lanes that the ports lack wrap around, as under OpenSM. VL15 stays, and drops its SL."""
+    """Apply the `sl2vl` option.
+
+    Lanes that the ports lack wrap around, as under OpenSM. VL15 stays, and drops its SL.
+    """
     tables = routing.tables
     lanes = np.zeros(SERVICE_LEVELS, np.uint8)
     lanes[: len(listed)] = [lane if lane == MAX_DATA_LANES else lane % lane_count for lane in listed]
@@ -113,7 +120,7 @@ def _route_with_own_lanes(
     if isinstance(engine, str):
         with sharing():
             routing = _first_that_routes(_listed(engine), fabric, options, previous)
-        if routing.mesh_dims is None:  # the note on a mesh has its damage
+        if routing.mesh_dims is None:  # The note on a mesh tells of its damage already.
             routing.notes += cabling_notes(routing)
         routing.warnings += _unused_options(routing.engine, options)
         return routing
@@ -130,14 +137,17 @@ def _route_with_own_lanes(
 
 
 def engine_name(engine: str | Engine) -> str:
-    """What an engine is called in results. Raises UsageError for anything that is not an engine."""
+    """The name that an engine has in results. Anything that is not an engine raises UsageError."""
     if callable(engine):
         return getattr(engine, "__name__", type(engine).__name__)
     return ",".join(_listed(engine))
 
 
 def _listed(engine: object) -> list[str]:
-    """OpenSM's `no_fallback` may stand among the names. It changes nothing, as no other engine is ever tried."""
+    """Split a list of engines.
+
+    OpenSM's `no_fallback` may be among them, and changes nothing: no other is ever tried.
+    """
     words = engine.replace(",", " ").split() if isinstance(engine, str) else []
     names = [word for word in dict.fromkeys(words) if word != "no_fallback"]
     unknown = [name for name in names if name not in _ENTRIES]
@@ -166,7 +176,8 @@ def _first_that_routes(names: list[str], fabric: Fabric, options: RoutingOptions
 
 
 def _run_for_every_lid(name: str, options: RoutingOptions, fabric: Fabric, previous: Routing | None) -> Routing:
-    if name in ADAPTIVE_ENGINES:  # they see to every LID themselves, and a slow cable is one more choice
+    """Run an engine, with what it needs around it for slow cables and for an LMC above 0."""
+    if name in ADAPTIVE_ENGINES:  # They see to every LID themselves, and a slow cable is one more choice.
         return run_engine(name, fabric, options, previous)
     run = functools.partial(_run_by_rate, name, options)
     if previous and previous._is_uniform and ports_lost(previous.fabric, fabric) is not None:
@@ -189,14 +200,15 @@ def _run_by_rate(name: str, options: RoutingOptions, fabric: Fabric, previous: R
     heeds_rates = _ENTRIES[name].heeds_rates and not (name == "auto" and options.hop_weights)
     if not heeds_rates or len(trunk_rates(fabric) | (trunk_rates(previous.fabric) if previous else set())) < 2:
         return run_engine(name, fabric, options, previous)
-    from emu.routing.slow_cables import route_by_rate  # noqa: PLC0415 - it takes 2 ms
+    from emu.routing.detours import route_by_rate  # noqa: PLC0415 - it takes 2 ms
 
     return route_by_rate(lambda usable, before: run_engine(name, usable, options, before), fabric, previous)
 
 
 def run_engine(name: str, fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
     """Run one of emu's own engines on a subnet that has passed `route`'s checks."""
-    engine: Engine = getattr(importlib.import_module(_ENTRIES[name].module), _ENTRIES[name].function)
+    entry = _ENTRIES[name]
+    engine: Engine = getattr(importlib.import_module(f"emu.routing.engines.{entry.module}"), entry.function)
     try:
         routing = engine(fabric, options, previous)
     except TooManyLanesError as error:
@@ -218,7 +230,7 @@ def _unused_options(name: str, options: RoutingOptions) -> list[str]:
     for field in attrs.fields(RoutingOptions):
         readers = [other for other, entry in _ENTRIES.items() if field.name in entry.options]
         if readers and name not in readers and getattr(options, field.name) != getattr(_DEFAULTS, field.name):
-            if field.name == "compute_nodes" and options.io_nodes:  # the I/O nodes have set them, if the user has not
+            if field.name == "compute_nodes" and options.io_nodes:  # The I/O nodes imply a list of compute nodes.
                 continue
             option = _OPTION_WORDS.get(field.name, field.name.replace("_", " "))
             listed = " and ".join(filter(None, (", ".join(readers[:-1]), readers[-1])))

@@ -13,7 +13,7 @@ from emu.wire.adaptive import ALL_LEVELS, GROUP_CAPACITY
 
 
 def check_subnet(fabric: Fabric) -> None:
-    """Engines may take for granted that the switches are connected and that each port has a LID of its own."""
+    """Check what engines take for granted: the switches are connected, and each port has a LID of its own."""
     holders: dict[int, tuple[int, int]] = {}
     for node, port in fabric.end_ports():
         _, base, lmc = node.address(port)
@@ -30,7 +30,7 @@ def check_subnet(fabric: Fabric) -> None:
 
 
 def check_result(engine: str, fabric: Fabric, result: object) -> Routing:
-    """Only the form is checked, so that it can be installed. Whether the routes are sound is for the checker."""
+    """Check that a user's routing has a form that can be installed. Whether it is sound is for the checker to say."""
     if not isinstance(result, Routing):
         raise RoutingError(f"engine {engine} must return a Routing, not {type(result).__name__}")
     if fault := next(_routing_faults(fabric, result), None):
@@ -39,7 +39,7 @@ def check_result(engine: str, fabric: Fabric, result: object) -> Routing:
 
 
 def _routing_faults(fabric: Fabric, routing: Routing) -> Iterator[str]:
-    """Each check relies on those before it, so only the first fault may be asked for."""
+    """Give what is wrong, in words. Each check relies on those before it, so only the first fault may be asked for."""
     if not isinstance(routing.fabric, Fabric) or not isinstance(routing.tables, Tables):
         yield "its first two fields must be a Fabric and Tables"
     if not isinstance(routing.lanes, int) or routing.lanes < 1:
@@ -58,7 +58,7 @@ def _routing_faults(fabric: Fabric, routing: Routing) -> Iterator[str]:
 
 
 def _diagnostic_faults(routing: Routing) -> Iterator[str]:
-    """The fields that go only into summaries, dump files and drawings."""
+    """Check the fields that go only into summaries, dump files and drawings."""
     for name, guids in (("roots", routing.roots), ("compute_nodes", routing.compute_nodes)):
         if not _are_numbers(guids):
             yield f"{name} must be a list of GUIDs"
@@ -69,7 +69,8 @@ def _diagnostic_faults(routing: Routing) -> Iterator[str]:
     for name, pairs in (("missing_cables", routing.missing_cables), ("extra_cables", routing.extra_cables)):
         if not isinstance(pairs, list | tuple) or not all(_are_numbers(pair) and len(pair) == 2 for pair in pairs):
             yield f"{name} must be a list of pairs of switch GUIDs"
-    costs, count = routing.costs, len(routing.tables.ports)
+    costs = routing.costs
+    count = len(routing.tables.ports)
     if costs is not None and not (isinstance(costs, np.ndarray) and costs.shape == (count, count)):
         yield f"costs must be a numpy array of shape ({count}, {count}), or None"
 
@@ -99,7 +100,8 @@ def _group_faults(fabric: Fabric, tables: Tables) -> Iterator[str]:
         return
     if not isinstance(groups, PortGroups):
         yield "tables.groups must be PortGroups or None"
-    members, numbers = groups.members, groups.numbers
+    members = groups.members
+    numbers = groups.numbers
     if not isinstance(members, list) or members[:1] != [()]:
         yield "groups.members must be a list that starts with (), which stands for the static port"
     for ports in members:

@@ -16,8 +16,8 @@ from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
 from emu.formats.run_folder import write_run
 from emu.judge.judge import Judged
-from emu.routing.cabling import cabling_json
 from emu.routing.contract import Routing, TooManyLanesError
+from emu.routing.departures import cabling_json
 from emu.scenario.emulation import Emulation
 from emu.verify.verdict import Verdict
 

@@ -10,8 +10,8 @@ from emu.base.events import Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import guarded
 from emu.jobs.run import run
-from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
 from emu.routing.registry import ENGINES
+from emu.routing.shapes.mesh import Mesh, find_mesh
 from emu.scenario.options import Options
 from emu.scenario.setup import FabricSource, configured
 from emu.study.base import Placement, Study, parameters_of, run_study

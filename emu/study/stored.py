@@ -23,7 +23,7 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.spec import is_spec
 from emu.formats.fabrics.load import load_fabric
 from emu.formats.text import read_text
-from emu.routing.analysis.mesh.analysis import find_mesh
+from emu.routing.shapes.mesh import find_mesh
 from emu.scenario.options import FILE_OPTIONS, OPTIONS, flag_of
 from emu.study import ledger
 from emu.study.base import FABRIC_FILE, SUMMARY_FILE, Notes, Study, cabling_digest

@@ -8,8 +8,8 @@ from emu.base.randomness import Stream
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import Address, Fabric, Node, guid_order
 from emu.formats.fabrics.load import load_fabric
-from emu.routing.analysis.previous import aligned_ports
-from emu.routing.analysis.topology import Topology
+from emu.routing.changes import aligned_ports
+from emu.routing.topology import Topology
 from emu.verify.checker import check
 
 

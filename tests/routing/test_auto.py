@@ -46,7 +46,7 @@ def test_the_shape_picks_the_engine(fabric, engine, dims, reason):
 
 
 def test_up_down_is_the_last_resort_and_is_warned_of(monkeypatch):
-    monkeypatch.setattr("emu.routing.engines.few_lanes._MOST_WORK_FOR_NUE", 0)
+    monkeypatch.setattr("emu.routing.engines.contest._MOST_WORK_FOR_NUE", 0)
     routing = route(ready(torus([5, 5])), "auto", ONE_LANE)
     assert (routing.engine, routing.mesh_dims, sound(routing).lanes) == ("updn", (5, 5), 1)
     assert "no shortest-path engine fits" in routing.warnings[0] and "lash" in routing.warnings[0]

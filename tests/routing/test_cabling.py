@@ -5,7 +5,7 @@ import pytest
 import emu
 from emu.fabric.generators import fat_tree
 from emu.formats.fabrics.ibnetdiscover import write
-from emu.routing.cabling import departures
+from emu.routing.departures import departures
 from emu.routing.registry import route
 from tests.routing.subnets import ready, wired
 

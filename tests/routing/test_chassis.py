@@ -5,11 +5,11 @@ import collections
 import pytest
 
 from emu.fabric.generators import fat_tree, torus
-from emu.routing.analysis import estimate
-from emu.routing.analysis.topology import Topology
+from emu.routing import estimate
 from emu.routing.contract import RoutingOptions
 from emu.routing.engines import contest
 from emu.routing.registry import route
+from emu.routing.topology import Topology
 from emu.verify.changes import moved_pairs
 from emu.verify.load import permutation_bandwidth
 from tests.routing.directors import Site, chained_chassis, deep_directors, edge_chassis, flat_directors

@@ -1,7 +1,7 @@
 import pytest
 
 from emu.routing.contract import Routing, RoutingOptions
-from emu.routing.engines import few_lanes
+from emu.routing.engines.contest import route_within_lanes
 from emu.routing.registry import route
 from emu.verify.changes import moved_pairs
 from tests.routing.subnets import ready, sound, trunks, without
@@ -35,4 +35,4 @@ def test_someone_elses_tables_are_healed_by_the_engine_that_keeps_them(maker, he
 def test_datelines_stay_on_a_damaged_torus_until_the_long_ways_round_cost_bandwidth(spec, engine):
     fabric, options = ready(spec), RoutingOptions(max_lanes=2)
     assert route(fabric, "dateline", options).engine == "dateline"
-    assert few_lanes.route(fabric, options).engine == engine
+    assert route_within_lanes(fabric, options).engine == engine

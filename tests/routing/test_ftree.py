@@ -13,10 +13,10 @@ from emu.fabric.generators import fat_tree, irregular, mesh, torus
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import Fabric, Node
 from emu.formats.fabrics.load import load_fabric
-from emu.routing.analysis.tree.shape import tree_reason
-from emu.routing.cabling import cabling_notes
 from emu.routing.contract import RoutingOptions
+from emu.routing.departures import cabling_notes
 from emu.routing.engines.ftree.engine import route
+from emu.routing.shapes.levels import tree_reason
 from emu.verify.checker import check
 from emu.verify.load import permutation_bandwidth, shift_congestion
 

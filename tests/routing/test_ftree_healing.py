@@ -5,8 +5,8 @@ from hypothesis import given, strategies as st
 from emu.base.randomness import Stream
 from emu.fabric.generators import fat_tree
 from emu.routing import registry
-from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.topology import Topology
 from tests.routing.test_ftree import add_aggregation_nodes, add_host, assert_sound, cable, ftree, subnet, trunks
 
 

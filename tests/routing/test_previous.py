@@ -4,10 +4,10 @@ from hypothesis import given, strategies as st
 
 from emu.fabric.generators import fat_tree
 from emu.fabric.model import Fabric
-from emu.routing.analysis.previous import Change, aligned_ports, change_between
-from emu.routing.analysis.topology import Topology
+from emu.routing.changes import Change, aligned_ports, change_between
 from emu.routing.contract import Routing
 from emu.routing.registry import route
+from emu.routing.topology import Topology
 from emu.verify.checker import check
 from emu.verify.forwarding import Forwarding, TableView
 from emu.verify.wiring import Wiring

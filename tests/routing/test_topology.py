@@ -2,13 +2,13 @@ import networkx as nx
 import numpy as np
 from hypothesis import given
 
-from emu.routing.analysis.topology import UNREACHABLE, Topology
+from emu.routing.topology import UNREACHABLE, Topology
 from tests.routing.subnets import relisted, tangles, trunks, wired
 
 
 def test_ports_are_grouped_by_neighbour_without_self_cables():
     topology = Topology.in_list_order(wired("a b", "a a", "a c", "b a", "h a"))
-    assert topology.groups == [{1: [1, 5], 2: [4]}, {0: [1, 2]}, {0: [1]}]
+    assert topology.ports_to == [{1: [1, 5], 2: [4]}, {0: [1, 2]}, {0: [1]}]
     assert topology.peers[0, [0, 1, 2, 3, 4, 5, 6, 255]].tolist() == [-1, 1, -1, -1, 2, 1, -1, -1]
 
 

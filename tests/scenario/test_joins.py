@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import emu
-from emu.routing.multicast import Tree
+from emu.routing.multicast import MulticastTree
 from emu.wire import administration, mad, multicast, path_records, port_info
 from emu.wire.datagram import Datagram, GlobalRoute, decode, encode
 from emu.wire.multicast import MemberRecord
@@ -232,8 +232,10 @@ def test_the_prefix_is_a_flag_too(cli):
 
 async def test_a_join_lays_out_only_its_own_group(emulator, monkeypatch):
     laid_out = []
-    ports_joining = Tree.ports_joining
-    monkeypatch.setattr(Tree, "ports_joining", lambda *arguments: laid_out.append(1) or ports_joining(*arguments))
+    ports_joining = MulticastTree.ports_joining
+    monkeypatch.setattr(
+        MulticastTree, "ports_joining", lambda *arguments: laid_out.append(1) or ports_joining(*arguments)
+    )
     async with emulator.run(TREE) as net:
         for number in range(1, 41):
             await joined(net, ["host-0", "host-7"], f"ff12::{number}")

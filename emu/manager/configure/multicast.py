@@ -23,7 +23,7 @@ from emu.manager.discovery.exploration import Discovery, SeenNode
 from emu.manager.multicast_groups import JoiningPort, MulticastGroup, MulticastGroups, RefusedError
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
-from emu.routing.multicast import Tree, TreeFinder
+from emu.routing.multicast import MulticastTree, TreeFinder
 from emu.routing.registry import route
 from emu.wire import administration, mad, port_info
 from emu.wire.multicast import MemberRecord, flip_port
@@ -132,7 +132,7 @@ class MulticastTrees:
         self.blocks: dict[int, dict[int, bytearray]] = {}
         """The same as the switches hold it: by switch GUID, and then by the modifier of each block in use."""
         self._routing: Routing | None = None
-        self._trees: dict[int, Tree] = {}
+        self._trees: dict[int, MulticastTree] = {}
         """The trees for that routing, by the SL that groups ask for."""
         self._substitute: Routing | None = None
         """The last routing that was made to leave room for the trees."""

@@ -145,7 +145,7 @@ def _given_routing(view: Fabric, settings: ManagerSettings) -> Routing:
 
 
 def _with_gaps_filled(view: Fabric, settings: ManagerSettings) -> Routing:
-    from emu.routing.gaps import fill_gaps  # noqa: PLC0415 - it takes 7 ms
+    from emu.routing.adoption import fill_gaps  # noqa: PLC0415 - it takes 7 ms
 
     given = _given_routing(view, settings)
     if settings.engine == "file":

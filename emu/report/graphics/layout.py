@@ -8,12 +8,11 @@ import attrs
 
 from emu.fabric.model import Fabric
 from emu.report.graphics.picture import MARGIN, WIDTH, Point, Text
-from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
-from emu.routing.analysis.topology import Topology
-from emu.routing.analysis.tree.levels import find_levels
-from emu.routing.analysis.tree.shape import hosts_by_switch, tree_reason
-from emu.routing.analysis.tree.tree import Tree
 from emu.routing.contract import Routing
+from emu.routing.shapes.levels import find_levels, tree_reason
+from emu.routing.shapes.mesh import Mesh, find_mesh
+from emu.routing.shapes.tree import Tree
+from emu.routing.topology import Topology
 
 LEAST_NAME_ROOM = 44
 UPRIGHT_NAME_ROOM = 76
@@ -86,7 +85,7 @@ def lay_out(fabric: Fabric, routing: Routing | None = None) -> Layout | None:
     if mesh is not None and (not is_tree or len({host.switch for host in topology.hosts}) == len(topology)):
         return mesh_layout(mesh)
     if is_tree or len(topology) > _MOST_FOR_SPRINGS:
-        hosts = hosts_by_switch(topology, (host for host in topology.hosts if not host.node.is_aggregation_node))
+        hosts = topology.compute_counts.tolist()
         tree = Tree(topology, find_levels(topology, hosts) if is_tree else topology.hops[0].tolist())
         levels = {topology.switches[at].guid: tree.levels[at] for at in tree.order}
         return _levels("tree" if is_tree else "irregular fabric", levels)
@@ -169,7 +168,7 @@ def _levels(shape: str, levels: Mapping[int, int]) -> Layout:
 def _springs(topology: Topology) -> Layout:
     import networkx as nx  # noqa: PLC0415 - it takes 130 ms
 
-    graph = nx.from_dict_of_lists(dict(enumerate(map(list, topology.groups))))
+    graph = nx.from_dict_of_lists(dict(enumerate(map(list, topology.ports_to))))
     found = nx.spring_layout(graph, seed=0, iterations=200)
     places = {}
     bounds = [(min(p[axis] for p in found.values()), max(p[axis] for p in found.values())) for axis in (0, 1)]

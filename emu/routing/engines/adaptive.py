@@ -15,66 +15,65 @@ from emu.base.text import counted
 from emu.fabric.lids import lmcs_of
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, PortGroups, Tables
-from emu.routing.analysis.balance import balance
-from emu.routing.analysis.exits import Exits, Mask
-from emu.routing.analysis.previous import entries_to_keep
-from emu.routing.analysis.topology import Topology
-from emu.routing.analysis.tree.levels import levels_below
-from emu.routing.analysis.tree.shape import hosts_by_switch, read_tree
-from emu.routing.analysis.tree.tree import Tree
-from emu.routing.analysis.up_down import UpDown
+from emu.routing.balance import balance
+from emu.routing.changes import entries_to_keep
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines import updn
 from emu.routing.engines.ftree import engine as ftree
-from emu.routing.engines.ftree.turns import choose_pivot, sequence_from
+from emu.routing.engines.ftree.layout import choose_pivot, sequence_from
 from emu.routing.multipath.ranges import widened, with_one_lid
+from emu.routing.shapes.levels import levels_below, read_tree
+from emu.routing.shapes.tree import Tree
+from emu.routing.topology import Flags, Indices, Topology
+from emu.routing.up_down import UpDown
 
 
 @attrs.define(eq=False, repr=False)
 class _BalancedTree(Routing):
-    """Healing keeps the levels and the pivot, since the old entries are legal only under them."""
+    """What ar_updn made of a tree.
+
+    Healing keeps the levels and the pivot, as the old entries are legal only under them.
+    """
 
     tree: Tree = attrs.field(kw_only=True)
     pivot_guid: int = attrs.field(kw_only=True)
 
 
 def route_updn(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
-    """On a tree it takes ftree's order, under which a damaged tree keeps more of its ways up and down."""
+    """On a tree this takes ftree's order of the switches, under which a damaged tree keeps more of its ways."""
     previous = _previous_by_base_lids(previous)
     topology = Topology.in_guid_order(_by_base_lids(fabric))
-    exits = Exits(topology)
     old_ports = entries_to_keep(topology, previous)
     healed = previous if isinstance(previous, _BalancedTree) and old_ports is not None else None
-    tree = healed.tree.on(topology) if healed else _read_tree(topology, options.roots)
+    tree = healed.tree.after_loss(topology) if healed else _read_tree(topology, options.roots)
     routing: Routing
     if tree is None:
         routing = updn.route(topology.fabric, options, previous)
-        rule = UpDown(exits, [topology.index[guid] for guid in routing.order])
+        rule = UpDown(topology, [topology.index[guid] for guid in routing.order])
     else:
         pivot = topology.index.get(healed.pivot_guid) if healed else None
         order = sequence_from(tree, choose_pivot(tree) if pivot is None else pivot)
-        rule = UpDown(exits, order, exits.without(tree.unused))
+        rule = UpDown(topology, order, tree.unused)
         guids = list(topology.index)
-        tables = balance(topology, exits, rule.choices_to, old_ports)
+        tables = balance(topology, rule.choices_to, old_ports)
         routing = _BalancedTree(fabric, tables, tree=tree, pivot_guid=guids[order[0]])
         routing.roots = [guids[root] for root in tree.roots]
         routing.levels = {guids[switch]: tree.levels[switch] for switch in tree.order}
     routing = attrs.evolve(routing, fabric=fabric, engine="ar_updn")
-    return _with_groups(routing, topology, rule, options, has_legal_ports=True)
+    return _with_groups(routing, rule, options, has_legal_ports=True)
 
 
 def route_ftree(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     routing = ftree.route(_by_base_lids(fabric), options, _previous_by_base_lids(previous))
     tree = routing.layout.tree
-    exits = Exits(tree.topology)
-    rule = UpDown(exits, routing.layout.sequence, exits.without(tree.unused))
+    rule = UpDown(tree.topology, routing.layout.sequence, tree.unused)
     routing = attrs.evolve(routing, fabric=fabric, engine="ar_ftree")
-    return _with_groups(routing, tree.topology, rule, options, has_legal_ports=False)
+    return _with_groups(routing, rule, options, has_legal_ports=False)
 
 
 def _read_tree(topology: Topology, root_guids: tuple[int, ...]) -> Tree | None:
-    """None for a fabric that is no tree, and for roots that are not all there, of which updn warns."""
-    hosts = hosts_by_switch(topology, (host for host in topology.hosts if not host.node.is_aggregation_node))
+    """Return None if the fabric is no tree, or if a given root is absent, of which updn then warns."""
+    hosts = topology.compute_counts.tolist()
     tree, lack = read_tree(topology, hosts)
     roots = updn.given_roots(topology, root_guids)
     if lack or len(roots) < len(set(root_guids)):
@@ -92,26 +91,24 @@ def _previous_by_base_lids(previous: Routing | None) -> Routing | None:
     return attrs.evolve(previous, fabric=with_one_lid(previous.fabric))
 
 
-def _with_groups(
-    routing: Routing, topology: Topology, rule: UpDown, options: RoutingOptions, *, has_legal_ports: bool
-) -> Routing:
-    """`has_legal_ports` says that the static ports of the base LIDs are members already."""
+def _with_groups(routing: Routing, rule: UpDown, options: RoutingOptions, *, has_legal_ports: bool) -> Routing:
+    """Add the port groups to a static routing. With `has_legal_ports`, its ports are known to be members already."""
+    topology = rule.topology
     tables = routing.tables = widened(routing.tables, routing.fabric)
-    exits = rule.exits
     by_lid = tables.ports.T.copy()
     numbers = np.zeros(by_lid.shape, np.uint32)
-    numbering = _Numbering(exits)
+    numbering = _GroupNumbers(topology)
     for home, (lids, bases) in enumerate(_lids_by_switch(topology, tables)):
         allowed = rule.choices_to(home).allowed
         if tables.lmcs or not has_legal_ports:
-            by_lid[lids] = _kept_to(allowed, exits, by_lid[bases], np.array(lids), fresh=np.array(lids) != bases)
+            by_lid[lids] = _kept_to(topology, allowed, by_lid[bases], np.array(lids), fresh=np.array(lids) != bases)
         if host_lids := [lid for lid, base in zip(lids, bases, strict=True) if base != topology.switch_lids[home]]:
-            numbers[host_lids] = numbering.places_of(allowed)
+            numbers[host_lids] = numbering.numbers_of(allowed)
     tables.ports = by_lid.T.copy()
     if not options.ar_mode:
         routing.notes = [*routing.notes, "The switches do not adapt, as ar_mode is 0."]
         return routing
-    members = list(numbering.places)
+    members = list(numbering.numbers)
     numbers = numbers.astype(np.min_scalar_type(len(members))).T.copy()
     adapting = [guid for guid, row in tables.rows.items() if numbers[row].any()]
     if adapting:
@@ -122,7 +119,7 @@ def _with_groups(
 
 
 def _lids_by_switch(topology: Topology, tables: Tables) -> list[tuple[list[int], list[int]]]:
-    """Every LID of each switch and of its hosts, and the base LID of each."""
+    """For each switch, list every LID of its own and of its hosts, and the base LID of each."""
     found: list[tuple[list[int], list[int]]] = [([], []) for _ in topology.switches]
     ports = [(at, switch.address(0).guid) for at, switch in enumerate(topology.switches)]
     for home, guid in ports + [(host.switch, host.guid) for host in topology.hosts]:
@@ -132,35 +129,41 @@ def _lids_by_switch(topology: Topology, tables: Tables) -> list[tuple[list[int],
     return found
 
 
-def _kept_to(allowed: Mask, exits: Exits, ports: ByteArray, lids: NDArray[np.intp], fresh: Mask) -> ByteArray:
-    """The static ports by [LID, switch]. Any that is not allowed, or is of a `fresh` LID, is dealt out in turn."""
-    counts = allowed.sum(axis=0)
-    is_allowed = allowed[exits.slots_of(ports), exits.switches]
-    place, switch = np.nonzero((~is_allowed | fresh[:, None]) & (counts > 0))
-    slot = (allowed[:, switch].cumsum(axis=0) > lids[place] % counts[switch]).argmax(axis=0)
-    ports[place, switch] = exits.ports[slot, switch]
+def _kept_to(topology: Topology, allowed: Flags, ports: ByteArray, lids: Indices, fresh: Flags) -> ByteArray:
+    """Make the static ports, by [LID, switch], members of their groups.
+
+    A `fresh` LID always gets a new one, in turn.
+    """
+    by_slot = allowed.take(topology.leaving)
+    counts = by_slot.sum(axis=1)
+    is_member = allowed.take(topology.channel_at[np.arange(len(topology)), ports])
+    place, switch = np.nonzero((~is_member | fresh[:, None]) & (counts > 0))
+    slot = (by_slot[switch].cumsum(axis=1) > (lids[place] % counts[switch])[:, None]).argmax(axis=1)
+    ports[place, switch] = topology.ports[topology.leaving[switch, slot]]
     return ports
 
 
-class _Numbering:
-    """Lists the distinct groups. A switch mostly has the same one as for the destination before."""
+class _GroupNumbers:
+    """Numbers the distinct port groups. A switch mostly has the same group as for the destination before."""
 
-    def __init__(self, exits: Exits) -> None:
-        self._exits = exits
-        self.places: dict[tuple[int, ...], int] = {(): 0}
-        self._place_of = functools.cache(self._add)
-        self._allowed = np.zeros(exits.ports.shape, bool)
-        self._numbers = np.zeros(len(exits.switches), np.uint32)
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._ports = topology.ports[topology.leaving]
+        self.numbers: dict[tuple[int, ...], int] = {(): 0}
+        self._number_of = functools.cache(self._add)
+        self._last_allowed = np.zeros(topology.missing + 1, bool)
+        self._last_numbers = np.zeros(len(topology), np.uint32)
 
-    def places_of(self, allowed: Mask) -> NDArray[np.uint32]:
-        """By switch; 0 where it has no choice."""
-        allowed = allowed & (allowed.sum(axis=0) > 1)
-        changed = np.flatnonzero((allowed != self._allowed).any(axis=0))
-        ports = (self._exits.ports * allowed).T.take(changed, axis=0)
-        self._numbers[changed] = list(map(self._place_of, ports.view(f"V{len(allowed)}").ravel().tolist()))
-        self._allowed = allowed
-        return self._numbers
+    def numbers_of(self, allowed: Flags) -> NDArray[np.uint32]:
+        """By switch, the number of the group of its `allowed` channels, or 0 where it has no choice."""
+        topology = self._topology
+        changed = np.flatnonzero(np.bincount(topology.senders.compress(allowed != self._last_allowed)))
+        members = self._ports[changed] * allowed.take(topology.leaving[changed])
+        self._last_numbers[changed] = list(map(self._number_of, members.view(f"V{topology.width}").ravel().tolist()))
+        self._last_allowed = allowed
+        return self._last_numbers
 
     def _add(self, ports_by_slot: bytes) -> int:
         """A slot that is no member holds 0."""
-        return self.places.setdefault(tuple(filter(None, ports_by_slot)), len(self.places))
+        ports = tuple(filter(None, ports_by_slot))
+        return self.numbers.setdefault(ports, len(self.numbers)) if len(ports) > 1 else 0

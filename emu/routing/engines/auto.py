@@ -1,6 +1,7 @@
-"""The choice of an engine. The shape of the fabric proposes one, and where that leaves doubt, `contest` decides.
+"""The `auto` engine, which chooses among the others, and whose result never holds a credit loop.
 
-What it gives back never holds a credit loop.
+The shape of the fabric proposes an engine. Where that leaves doubt, `contest.py` routes in several ways and compares
+them. After a loss, it stays with the engine that it had, which changes least.
 """
 
 from collections.abc import Iterator
@@ -9,16 +10,16 @@ from typing import NamedTuple
 from emu.base.errors import RoutingError
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.routing.analysis.previous import Change, aligned_ports, change_between
-from emu.routing.analysis.topology import Topology
-from emu.routing.analysis.tree.shape import has_neighbouring_leaves, tree_reason
+from emu.routing.changes import Change, aligned_ports, change_between
 from emu.routing.contract import Routing, RoutingOptions
-from emu.routing.registry import ENGINES, run_engine
-
-_SAFE_ENGINES = frozenset(ENGINES) - {"auto", "minhop", "file"}
+from emu.routing.registry import DEADLOCK_FREE_ENGINES, run_engine
+from emu.routing.shapes.levels import has_neighbouring_leaves, tree_reason
+from emu.routing.topology import Topology
 
 
 class _Plan(NamedTuple):
+    """An engine to try, or None to leave the choice to a contest, with the reason in words."""
+
     reason: str
     engine: str | None
     mesh_dims: tuple[int, ...] | None = None
@@ -26,13 +27,14 @@ class _Plan(NamedTuple):
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     change = change_between(previous.fabric, fabric) if previous else Change.GAIN
-    foreign = previous is not None and previous.engine not in _SAFE_ENGINES and not options.hop_weights
-    if previous and foreign and change is Change.NONE:
+    is_foreign = previous is not None and previous.engine not in DEADLOCK_FREE_ENGINES and not options.hop_weights
+    if previous and is_foreign and change is Change.NONE:
         from emu.routing.adoption import adopt  # noqa: PLC0415 - it takes 6 ms
 
         if adopted := adopt(fabric, previous.tables, options):
             return adopted
-    attempts, healing = _Attempts(fabric, options, previous), None if change is Change.GAIN else previous
+    attempts = _Attempts(fabric, options, previous)
+    healing = None if change is Change.GAIN else previous
     for plan in _plans(fabric, options, healing):
         if routing := attempts.run(plan.engine):
             break
@@ -44,10 +46,10 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 
 
 def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> Iterator[_Plan]:
-    """Lazily, since healing needs no look at the shape."""
+    """Give the plans in the order of preference. It is lazy, since healing seldom needs a look at the shape."""
     if options.hop_weights:
         yield _Plan("Hop weights are given, and minhop is the engine that follows them", "minhop")
-    if healing and healing.engine in _SAFE_ENGINES:
+    if healing and healing.engine in DEADLOCK_FREE_ENGINES:
         reason = f"Nothing has been added since {healing.engine} routed the fabric, and staying with it changes least"
         yield _Plan(reason, healing.engine, healing.mesh_dims)
     if healing and healing.engine == "adopted" and healing.tables.sl_to_vl:
@@ -57,8 +59,8 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
     if not healing:
         yield plan
         return
-    from emu.routing.analysis.links import is_by_switch  # noqa: PLC0415 - it takes 0.4 ms
     from emu.routing.engines.contest import lanes_are_affordable  # noqa: PLC0415 - it takes 8 ms
+    from emu.routing.engines.lash_plans import is_by_switch  # noqa: PLC0415 - it takes 0.4 ms
 
     topology = Topology.in_guid_order(fabric)
     affordable = lanes_are_affordable(topology)
@@ -71,10 +73,9 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
 
 
 def _plan_by_shape(fabric: Fabric, healing: Routing | None) -> _Plan:
-    # Imported here, since healing needs neither analysis, and most trees only this one.
     tree = tree_reason(fabric)
     if tree is None or has_neighbouring_leaves(Topology.in_guid_order(fabric)):
-        from emu.routing.analysis.mesh.analysis import find_mesh  # noqa: PLC0415 - it takes 2 ms
+        from emu.routing.shapes.mesh import find_mesh  # noqa: PLC0415 - it takes 2 ms
 
         if mesh := find_mesh(fabric, healing):
             return _Plan(f"The switches form a {mesh.shape}", "lash", mesh.dims)
@@ -84,7 +85,7 @@ def _plan_by_shape(fabric: Fabric, healing: Routing | None) -> _Plan:
 
 
 def _is_in_doubt(routing: Routing, options: RoutingOptions) -> bool:
-    """Whoever names roots or compute hosts wants an engine that reads them."""
+    """Whether another engine may do better. Whoever names roots or compute hosts wants ftree, which reads them."""
     if routing.engine == "ftree":
         return getattr(routing, "in_doubt", False) and not options.roots and not options.compute_nodes
     return routing.engine == "lash" and Topology.in_guid_order(routing.fabric).capacities is not None
@@ -94,7 +95,9 @@ class _Attempts:
     """Runs engines, and remembers why some failed."""
 
     def __init__(self, fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> None:
-        self.fabric, self.options, self.previous = fabric, options, previous
+        self.fabric = fabric
+        self.options = options
+        self.previous = previous
         self.failures: dict[str, str] = {}
 
     def run(self, engine: str | None) -> Routing | None:
@@ -108,12 +111,14 @@ class _Attempts:
             return None
 
     def within_lanes(self) -> Routing:
-        from emu.routing.engines import few_lanes  # noqa: PLC0415 - it takes 12 ms
+        from emu.routing.engines.contest import route_within_lanes  # noqa: PLC0415 - it takes 8 ms
 
-        return few_lanes.route(self.fabric, self.options, self.previous)
+        return route_within_lanes(self.fabric, self.options, self.previous)
 
     def explained(self, routing: Routing, plan: _Plan, figures: str = "") -> Routing:
-        routing.mesh_dims, failures = routing.mesh_dims or plan.mesh_dims, self.failures
+        """Put the reason for the choice, and the engines that failed, into the routing's notes and warnings."""
+        routing.mesh_dims = routing.mesh_dims or plan.mesh_dims
+        failures = self.failures
         causes = "; ".join(cause if engine in cause else f"{engine}: {cause}" for engine, cause in failures.items())
         chose = f", so auto chose {routing.engine}."
         notes = [plan.reason + ("." if failures or figures else chose)]
@@ -122,7 +127,7 @@ class _Attempts:
         if routing.engine == "updn" and failures:
             why = f"no shortest-path engine fits ({causes})"
             routing.warnings.insert(0, f"auto uses updn, whose paths may be longer than the shortest: {why}")
-        elif list(failures) == ["dfsssp"]:  # only the better balanced of equals
+        elif list(failures) == ["dfsssp"]:  # It would only have been the better balanced of equals.
             notes.insert(1, causes + ("." if figures else chose))
         elif failures:
             routing.warnings.insert(0, f"auto uses {routing.engine} instead of its first choice: {causes}")
@@ -135,13 +140,16 @@ def _measured(attempts: _Attempts, plan: _Plan, proposed: Routing | None) -> Rou
 
     topology = Topology.in_guid_order(attempts.fabric)
     winner, figures = hold_contest(topology, proposed, attempts.run, attempts.within_lanes)
-    if proposed:  # what the shape told of the cabling holds under any engine
-        winner.missing_cables, winner.extra_cables = proposed.missing_cables, proposed.extra_cables
+    if proposed:  # What the shape told of the cabling holds under any engine.
+        winner.missing_cables = proposed.missing_cables
+        winner.extra_cables = proposed.extra_cables
     return attempts.explained(winner, plan, figures)
 
 
 def _with_lanes(routing: Routing, options: RoutingOptions) -> Routing:
-    tables, topology = routing.tables, Topology.in_guid_order(routing.fabric)
+    """Give minhop's paths the SLs that free them of credit loops."""
+    tables = routing.tables
+    topology = Topology.in_guid_order(routing.fabric)
     from emu.routing.lanes.service_levels import layer_tables  # noqa: PLC0415 - it takes 6 ms
 
     tables.service_levels, routing.lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)

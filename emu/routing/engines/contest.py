@@ -4,33 +4,40 @@ The cost is bounded by counted work and never by time, so the choice is the same
 dfsssp is to put its paths into lanes, which is done only if they win.
 """
 
+import contextlib
 from collections.abc import Callable
 
-from emu.routing.analysis.estimate import Estimate, best_of, estimate, figures
-from emu.routing.analysis.topology import Topology
-from emu.routing.contract import Routing
+from emu.base.errors import RoutingError
+from emu.fabric.model import Fabric
+from emu.routing.changes import is_healing
+from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.engines.dfsssp import shortest_paths
+from emu.routing.estimate import Estimate, best_of, estimate, figures
+from emu.routing.registry import run_engine
+from emu.routing.shapes.mesh import find_mesh
+from emu.routing.topology import Topology
 
 _MOST_WORK_FOR_A_RIVAL = 1_000_000_000
-"""In hosts times cable ends between switches."""
+"""Work is counted in hosts times channels."""
 _WORK_FOR_A_LONG_SHOT = 250_000
-"""Up to this, updn is tried even where it has little chance."""
+"""Up to this much work, updn is tried even where it has little chance."""
 _MOST_PATHS_FOR_LANES = 2_000_000
 _MOST_SWITCHES_FOR_LASH = 150
 _NO_GAIN = 1.002
 _CLEAR_GAIN = 1.02
 _HOT_SPOT = 2
-"""Times the mean load. Detours can only pay where shortest paths crowd some link that much."""
+"""Detours can only pay where shortest paths put this many times the mean load on some link."""
 
 
 def lanes_are_affordable(topology: Topology) -> bool:
-    return len({host.switch for host in topology.hosts}) * len(topology.hosts) <= _MOST_PATHS_FOR_LANES
+    return int(topology.has_hosts.sum()) * len(topology.hosts) <= _MOST_PATHS_FOR_LANES
 
 
 def _leave_updn_no_room(tree: Estimate | None, shortest: Estimate | None) -> bool:
-    """updn lies between the two: it balances as dfsssp does, under a turn rule like that of ftree.
+    """Whether the estimates for ftree and for the shortest paths show that updn is not worth trying.
 
-    So it has little chance if ftree is as good as the shortest paths, or if those are far better than ftree.
+    updn lies between the two: it balances as dfsssp does, under a turn rule like that of ftree. So it has little chance
+    if ftree is as good as the shortest paths, or if those are far better than ftree.
     """
     if tree is None or shortest is None:
         return False
@@ -45,12 +52,12 @@ def hold_contest(
     attempt: Callable[[str], Routing | None],
     within_lanes: Callable[[], Routing],
 ) -> tuple[Routing, str]:
-    """The winner, and the figures behind it.
+    """Return the best routing, and a sentence with the figures behind the choice.
 
     `attempt` runs an engine, and gives None if that fails. `within_lanes` cannot fail.
     Among routings that are about as good, the earlier wins: the proposed one first, and then those on fewer lanes.
     """
-    work = len(topology.hosts) * sum(len(ports) for groups in topology.groups for ports in groups.values())
+    work = len(topology.hosts) * topology.channel_count
     if proposed and work > _MOST_WORK_FOR_A_RIVAL:
         return proposed, ""
     routings = {proposed.engine: proposed} if proposed else {}
@@ -58,7 +65,8 @@ def hold_contest(
 
     def enter(routing: Routing | None) -> None:
         if routing and routing.engine not in routings:
-            routings[routing.engine], estimates[routing.engine] = routing, estimate(topology, routing.tables)
+            routings[routing.engine] = routing
+            estimates[routing.engine] = estimate(topology, routing.tables)
 
     def leader() -> str:
         names = list(estimates)
@@ -84,3 +92,37 @@ def hold_contest(
     elif not proposed:
         enter(within_lanes())
     return routings[leader()], figures(estimates) if len(estimates) > 1 else ""
+
+
+_MOST_WORK_FOR_NUE = 300_000_000
+"""This is counted in hosts, times switches, times the most channels that a switch has."""
+_MARGIN = 1.005
+"""A later engine must beat an earlier one by more than the noise in the estimates."""
+
+
+def route_within_lanes(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+    """Route when shortest paths do not fit the lanes, or would take too long to fit. This never fails.
+
+    Of dateline, updn and nue it takes the one with the most bandwidth, or after a loss the one that keeps the tables.
+    """
+    topology = Topology.in_guid_order(fabric)
+    mesh = find_mesh(fabric, previous)
+    routings = []
+    healing = is_healing(previous, fabric)
+    if mesh and (not healing or (previous and previous.tables.sl_to_vl)):
+        from emu.routing.engines.dateline import by_datelines  # noqa: PLC0415 - it takes 4 ms
+
+        with contextlib.suppress(RoutingError):
+            routings.append(by_datelines(fabric, options, previous))
+            if healing or (mesh.is_intact and topology.capacities is None):
+                return routings[0]
+    is_affordable = len(topology.hosts) * len(topology) * topology.width <= _MOST_WORK_FOR_NUE
+    if not is_affordable or not (mesh or healing):
+        routings.append(run_engine("updn", fabric, options, previous))
+    if is_affordable:
+        routings.append(run_engine("nue", fabric, options, previous))
+    best = routings[0]
+    for rival in routings[1:]:
+        if estimate(topology, rival.tables).bandwidth > _MARGIN * estimate(topology, best.tables).bandwidth:
+            best = rival
+    return best

@@ -1,9 +1,10 @@
-"""Shortest paths, balanced over the whole fabric, then spread over as many lanes as keep them free of credit loops.
+"""DFSSSP: shortest paths, balanced over the whole fabric, then spread over as many lanes as avoid credit loops.
 
 The routes to I/O nodes, to compute nodes and to the other hosts are balanced in that order. Balanced all together, the
 routes to a few servers could share one cable while another carries none of them.
 """
 
+import functools
 from collections.abc import Iterator
 
 import attrs
@@ -11,13 +12,11 @@ import attrs
 from emu.base.text import counted
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
-from emu.routing.analysis.balance import Choices, balance
-from emu.routing.analysis.exits import Exits
-from emu.routing.analysis.previous import entries_to_keep
-from emu.routing.analysis.sharing import shared
-from emu.routing.analysis.topology import Topology
+from emu.routing.balance import balance, shortest_choices
+from emu.routing.changes import entries_to_keep
 from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
 from emu.routing.lanes.service_levels import layer_tables
+from emu.routing.topology import Topology, shared
 
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
@@ -35,7 +34,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 
 
 def shortest_paths(topology: Topology) -> Tables:
-    """Fresh tables before they get lanes, which is the costly part. `auto` weighs them first."""
+    """The engine's tables before they get lanes, which is the costly part. `auto` weighs them first."""
     return shared(topology, "balanced shortest paths", lambda: _balanced(topology, None))
 
 
@@ -50,7 +49,7 @@ def _route(
 
 
 def _classes(topology: Topology, options: RoutingOptions) -> dict[int, int]:
-    """The place of each host's class in the order, by LID. It is empty if no host is listed."""
+    """By LID, the place of each host's class in the order of balancing. It is empty if no host is listed."""
     lists = [set(guids) for guids in (options.io_nodes, options.compute_nodes) if guids]
     return {
         host.lid: next((at for at, guids in enumerate(lists) if guids & {host.guid, host.node.guid}), len(lists))
@@ -67,10 +66,4 @@ def _unknown_hosts(topology: Topology, options: RoutingOptions) -> Iterator[str]
 
 
 def _balanced(topology: Topology, old_ports: ByteArray | None, classes: dict[int, int] | None = None) -> Tables:
-    exits = Exits(topology)
-
-    def shortest_to(switch: int) -> Choices:
-        hops = topology.hops[switch]
-        return Choices(hops, hops.take(exits.peers) < hops)
-
-    return balance(topology, exits, shortest_to, old_ports, classes)
+    return balance(topology, functools.partial(shortest_choices, topology), old_ports, classes)

@@ -1,4 +1,4 @@
-"""Tables that someone else made, installed as they are."""
+"""The `file` engine, which installs tables that someone else made as they are."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,10 @@ from emu.base.errors import RoutingError, UsageError
 from emu.base.limits import MAX_DATA_LANES, NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
-from emu.fabric.tables import PortGroups, ServiceLevels, Tables
-from emu.routing.analysis.previous import aligned_ports, matching_lids
-from emu.routing.analysis.topology import Topology
+from emu.fabric.tables import PortGroups, Tables
+from emu.routing.changes import aligned_levels, aligned_ports, matching_lids
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.topology import Topology
 
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
@@ -26,7 +26,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     if tables.lids.keys().isdisjoint(given.lids):
         raise RoutingError("the tables name no port of this subnet by its GUID, so their LIDs cannot be matched")
     tables.ports = aligned_ports(topology, given)
-    tables.service_levels = _translated_levels(given, tables)
+    tables.service_levels = aligned_levels(tables, given)
     tables.sl_to_vl = {guid: lanes for guid, lanes in given.sl_to_vl.items() if guid in tables.rows}
     tables.groups = _translated_groups(given, tables, options.ar_sl_mask) if options.ar_mode else None
     warnings = [*given.warnings, *_gaps(topology, given, tables)]
@@ -34,15 +34,6 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     if moved := sum(given.lids.get(guid, lid) != lid for guid, lid in tables.lids.items()):
         routing.notes.append(f"The tables have other LIDs for {counted(moved, 'port')}; entries were matched by GUID.")
     return routing
-
-
-def _translated_levels(given: Tables, tables: Tables) -> ServiceLevels | None:
-    if (service := given.service_levels) is None:
-        return None
-    new_lids, old_lids = matching_lids(tables, given, service.levels.shape[1])
-    levels = np.zeros((len(service.levels), tables.ports.shape[1]), np.uint8)
-    levels[:, new_lids] = service.levels[:, old_lids]
-    return ServiceLevels({guid: row for guid, row in service.rows.items() if guid in tables.lids}, levels)
 
 
 def _translated_groups(given: Tables, tables: Tables, sl_mask: int) -> PortGroups | None:
@@ -63,7 +54,7 @@ def _translated_groups(given: Tables, tables: Tables, sl_mask: int) -> PortGroup
 
 
 def _lanes(tables: Tables) -> int:
-    """Enough for the highest lane that the SLs in use are mapped to."""
+    """Count the lanes up to the highest that an SL in use is mapped to."""
     service = tables.service_levels
     used = np.unique(service.levels[sorted(set(service.rows.values()))]) if service else np.zeros(0, np.uint8)
     used = np.union1d(used, [0])

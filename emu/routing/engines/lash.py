@@ -2,13 +2,11 @@
 
 Two switches use one SL in both directions, as a connection between their hosts does.
 
-1. Each switch sends toward another over the first of its links that is on a shortest path, and destinations take
-   parallel cables in turn. `lash_plans` gives the orders of links and switches to try.
-2. First fit: pairs of switches with hosts are taken in order, and each goes to the first layer in which it closes no
-   cycle. On a large tree, the first layer is simply the paths that go up and then down.
-3. Refit (`lanes.refit`) drops one layer after another. It never changes a path or adds a lane, and its work is counted,
-   not timed. A count that is one or two over the limit gets a longer refit.
-4. Pairs that fit several layers go to the emptiest.
+1. Each switch sends towards another over the first of its links that is on a shortest path, and destinations take
+   parallel cables in turn. `lash_plans.py` gives the orders of links and switches to try.
+2. The pairs of switches with hosts are put into layers by first fit, and refitting drops one layer after another
+   (`lanes/layers.py`). A count that is one or two over the limit gets a longer refit.
+3. Pairs that fit several layers go to the emptiest.
 
 After a loss, every entry that is still on a shortest path is kept, unless that takes too many lanes. Of someone else's
 tables, the route to each switch's first host is kept. With LMC, the pairs whose paths stay also keep their SL.
@@ -19,21 +17,19 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from emu.base.errors import UsageError
+from emu.base.errors import RoutingError, UsageError
 from emu.base.text import counted
+from emu.fabric.labels import distinct_labels
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables
-from emu.routing.analysis.mesh.analysis import Mesh, find_mesh
-from emu.routing.analysis.mesh.origins import KEYWORDS
-from emu.routing.analysis.previous import Change, aligned_ports, change_between
-from emu.routing.analysis.topology import Topology
+from emu.routing.changes import Change, aligned_ports, change_between
 from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError
-from emu.routing.engines.lash_plans import Plan, plans
-from emu.routing.lanes.fit import Layer, choose_layers, first_fit, kept_layers
-from emu.routing.lanes.refit import refit
-from emu.routing.lanes.service_levels import unmoved_levels
-from emu.routing.lanes.start import head_start
-from emu.routing.lanes.turns import Bundles, Dependencies, Indices, require_room
+from emu.routing.engines.lash_plans import ORIGIN_KEYWORDS, Plan, plans
+from emu.routing.lanes.bundles import Bundles, Dependencies, require_room
+from emu.routing.lanes.layers import Layer, choose_layers, first_fit, kept_layers, refit
+from emu.routing.lanes.service_levels import head_start, unmoved_levels
+from emu.routing.shapes.mesh import Mesh, find_mesh
+from emu.routing.topology import Indices, Topology
 
 _REFIT_WORK_PER_PAIR = 32
 _MOST_REFIT_WORK = 30_000_000
@@ -42,16 +38,18 @@ _LAST_EFFORT = 3
 
 
 class _Fit(NamedTuple):
+    """The layers that first fit makes of one plan."""
+
     plan: Plan
     ends: Indices
     """The two switches of each pair, by [end, pair]."""
     bundles: Bundles | None
-    """None if the routes hold no cycle."""
+    """It is None if the routes hold no cycle."""
     layers: list[Layer]
 
     @property
     def cost(self) -> tuple[int, int]:
-        """The layers, and the pairs that need the last one."""
+        """The number of layers, and the number of pairs that need the last one."""
         if not self.layers:
             return 1, 0
         return len(self.layers), int(np.count_nonzero(~np.any([layer.fits for layer in self.layers[:-1]], axis=0)))
@@ -69,9 +67,11 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
             routing.notes.append("Keeping the old routes would have taken too many lanes, so all were laid afresh.")
     routing.warnings = warnings
     if mesh:
-        routing.mesh_dims, routing.coordinates = mesh.dims, dict(mesh.coordinates)
-        routing.missing_cables, routing.extra_cables = list(mesh.missing_cables), list(mesh.stray_cables)
-        routing.notes.insert(0, f"Mesh analysis found the {mesh.shape}{mesh.damage and ', with '}{mesh.damage}.")
+        routing.mesh_dims = mesh.dims
+        routing.coordinates = dict(mesh.coordinates)
+        routing.missing_cables = list(mesh.missing_cables)
+        routing.extra_cables = list(mesh.stray_cables)
+        routing.notes.insert(0, mesh.note)
     elif options.mesh != "off":
         routing.notes.insert(0, "The switches form no mesh, so links are taken in port order.")
     if routing.lanes > options.max_lanes:
@@ -81,12 +81,12 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 
 
 def _healed(topology: Topology, mesh: Mesh | None, options: RoutingOptions, previous: Routing) -> Routing | None:
-    """None after a gain, so that new cables are used and a repair brings the first tables back."""
+    """Keep what can be kept of `previous`. It is None after a gain."""
     change = change_between(previous.fabric, topology.fabric)
     if change is Change.GAIN:
         return None
-    own = previous.engine in ("lash", "dor")  # nobody else's SLs can be taken on trust
-    if own and change is Change.NONE and previous.tables.lids == topology.local_tables().lids:
+    own = previous.engine in ("lash", "dor")  # Nobody else's SLs can be taken on trust.
+    if own and change is Change.NONE and previous.tables.lids == topology.lids:
         routing = Routing(topology.fabric, previous.tables, lanes=previous.lanes)
     else:
         routing = _route(topology, mesh, options, previous.tables)
@@ -116,8 +116,9 @@ def _route(topology: Topology, mesh: Mesh | None, options: RoutingOptions, old: 
 def _usable_options(
     fabric: Fabric, mesh: Mesh | None, options: RoutingOptions, previous: Routing | None
 ) -> tuple[RoutingOptions, list[str]]:
+    """Replace an origin that has been lost in service, and warn of options that have no effect."""
     warnings = []
-    if options.origin not in KEYWORDS:
+    if options.origin not in ORIGIN_KEYWORDS:
         try:
             fabric.node(options.origin)
         except UsageError:
@@ -141,7 +142,7 @@ def _best_fit(topology: Topology, candidates: list[Plan]) -> _Fit:
 
 
 def _first_fit(topology: Topology, plan: Plan) -> _Fit:
-    switches = plan.switches[np.isin(plan.switches, [host.switch for host in topology.hosts])]
+    switches = plan.switches[topology.has_hosts[plan.switches]]
     dependencies = Dependencies(plan.routes.peers, plan.routes.links[switches], switches)
     if not dependencies.has_cycle:
         return _Fit(plan, np.empty((2, 0), np.intp), None, [])
@@ -163,9 +164,9 @@ def _refitted(bundles: Bundles, layers: list[Layer], options: RoutingOptions) ->
 
 
 def _old_layers(topology: Topology, ends: Indices, levels: Indices) -> Indices:
-    """From `unmoved_levels`, the SL that each pair had in both directions, or -1."""
+    """The SL that each pair had in both directions, or -1, from the result of `unmoved_levels`."""
     between = np.zeros((len(topology), len(topology)), np.intp)
-    between[[host.switch for host in topology.hosts]] = levels
+    between[topology.homes] = levels
     there, back = between[ends[0], ends[1]], between[ends[1], ends[0]]
     return np.where(there == back, there, -1)
 
@@ -173,9 +174,8 @@ def _old_layers(topology: Topology, ends: Indices, levels: Indices) -> Indices:
 def _set_levels(routing: Routing, topology: Topology, ends: Indices, layers: Indices) -> None:
     between = np.zeros((len(topology), len(topology)), np.uint8)
     between[ends[0], ends[1]] = between[ends[1], ends[0]] = layers
-    levels = np.zeros_like(routing.tables.ports)
-    levels[:, [host.lid for host in topology.hosts]] = between[:, [host.switch for host in topology.hosts]]
-    routing.tables.service_levels, routing.lanes = topology.service_levels(levels), int(layers.max()) + 1
+    routing.tables.service_levels = topology.levels_to_hosts(between[topology.homes], routing.tables.ports.shape[1])
+    routing.lanes = int(layers.max()) + 1
 
 
 def _origin_note(topology: Topology, mesh: Mesh, plan: Plan) -> str:
@@ -186,3 +186,29 @@ def _origin_note(topology: Topology, mesh: Mesh, plan: Plan) -> str:
     if plan.nesting:
         note += f", and the longest dimension changes {plan.nesting.removeprefix('longest-')}"
     return f"{note}."
+
+
+def route_dor(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+    """Route in dimension order: each path goes the whole way along the longest dimension, then along the next.
+
+    On a whole mesh these are the paths that LASH takes once the links are sorted, so it does the work. An open mesh
+    needs one lane. Each ring of a torus holds a cycle, which the layers break.
+    """
+    if options.mesh == "off":
+        raise UsageError("dor takes its dimensions from the mesh analysis, so that cannot be off")
+    if len(fabric.switches) > 1:
+        mesh = find_mesh(fabric, previous)
+        if mesh is None:
+            raise RoutingError("dor needs a mesh or a torus, and the switches form neither; try dfsssp or updn")
+        if not mesh.is_intact:
+            defects = f"this {mesh.shape} has {mesh.damage} ({_first_defect(fabric, mesh)})"
+            raise RoutingError(f"dor needs a whole mesh, and {defects}; lash routes around defects")
+    return route(fabric, options, previous, afresh=True)  # Old routes need not be in dimension order.
+
+
+def _first_defect(fabric: Fabric, mesh: Mesh) -> str:
+    if mesh.missing_switches:
+        return f"no switch at {','.join(map(str, mesh.missing_switches[0]))}"
+    labels = distinct_labels(fabric.switches)
+    a, b = (labels[guid] for guid in (*mesh.missing_cables, *mesh.stray_cables)[0])
+    return f"{'no' if mesh.missing_cables else 'a'} cable between {a} and {b}"

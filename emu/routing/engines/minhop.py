@@ -13,10 +13,9 @@ from emu.base.errors import UsageError
 from emu.base.limits import MAX_HOP_WEIGHT, NO_ROUTE
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray
-from emu.routing.analysis.exits import Exits, Mask
-from emu.routing.analysis.previous import entries_to_keep
-from emu.routing.analysis.topology import IntArray, Topology
+from emu.routing.changes import entries_to_keep
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.topology import Flags, IntArray, Topology
 
 _BARRED = 1 << 29
 _SLOT_BITS = 8
@@ -37,76 +36,78 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 class _Router:
     def __init__(self, topology: Topology, hop_weights: Mapping[End, int]) -> None:
         self.topology = topology
-        self.exits = Exits(topology)
-        self.weights = np.ascontiguousarray(_exit_weights(topology, self.exits, hop_weights))
-        weighted = bool((self.weights != 1).any())
-        self.costs = _cheapest_costs(self.exits, self.weights) if weighted else topology.hops.astype(np.int32)
+        self.leaving = np.ascontiguousarray(topology.leaving.T)
+        self.weights = _channel_weights(topology, hop_weights)
+        is_weighted = (self.weights != 1).any()
+        self.costs = _cheapest_costs(topology, self.weights) if is_weighted else topology.hops.astype(np.int32)
         self.tables = topology.local_tables()
         self.by_lid = self.tables.ports.T.copy()
-        # Host LIDs so far in the high bits and the slot in the low ones, so that one minimum picks the port.
-        slots, switches = self.weights.shape
-        self.ranks = np.repeat(np.arange(slots, dtype=np.int32)[:, None], switches, axis=1)
+        self.ranks = np.arange(topology.width, dtype=np.int32)[:, None].repeat(len(topology), axis=1)
+        """By [slot, switch], the host LIDs so far in the high bits and the slot in the low ones. The least is next."""
 
     def keep(self, old_ports: ByteArray) -> None:
         """Take over the entries that are still on a cheapest path."""
-        exits = self.exits
+        topology = self.topology
         for lids, step, cheapest in self._destinations():
             for lid in lids:
-                slots = exits.allowed_slots(old_ports[:, lid], cheapest)
-                kept = np.flatnonzero(slots != exits.spare_slot)
+                channels = topology.channel_at[np.arange(len(topology)), old_ports[:, lid]]
+                kept = np.flatnonzero(cheapest.take(channels))
                 self.by_lid[lid, kept] = old_ports[kept, lid]
-                self.ranks[slots[kept], kept] += step
+                self.ranks[topology.exit_slots[channels[kept]], kept] += step
 
     def fill(self) -> None:
-        ranks, ports, count = self.ranks.ravel(), self.exits.ports.ravel(), len(self.topology)
+        ports = self.topology.ports.take(self.leaving)
         for lids, step, cheapest in self._destinations():
-            offers = self.ranks + ~cheapest * np.int32(_BARRED)
+            offers = self.ranks + ~cheapest.take(self.leaving) * np.int32(_BARRED)
             for lid in lids:
                 switches = np.flatnonzero(self.by_lid[lid] == NO_ROUTE)
-                cells = (offers.min(axis=0).take(switches) & _SLOT_MASK) * count + switches
+                cells = (offers.min(axis=0).take(switches) & _SLOT_MASK) * len(self.topology) + switches
                 self.by_lid[lid][switches] = ports.take(cells)
-                ranks[cells] += step
+                self.ranks.ravel()[cells] += step
                 offers.ravel()[cells] += step
 
-    def _destinations(self) -> Iterator[tuple[list[int], int, Mask]]:
-        """The LIDs at one switch, what each adds to the rank of a port, and the exits on a cheapest path to them."""
+    def _destinations(self) -> Iterator[tuple[list[int], int, Flags]]:
+        """Give the LIDs of one switch, what each adds to the rank of a port, and the cheapest channels there."""
         host_lids: list[list[int]] = [[] for _ in self.topology.switches]
         for host in self.topology.hosts:
             host_lids[host.switch].append(host.lid)
         for switch in sorted(range(len(host_lids)), key=lambda switch: -len(host_lids[switch])):
             if host_lids[switch]:
-                yield host_lids[switch], _ONE_LID, self._cheapest_exits(switch)
+                yield host_lids[switch], _ONE_LID, self._cheapest_channels(switch)
         for switch, lid in enumerate(self.topology.switch_lids.tolist()):
-            yield [lid], 0, self._cheapest_exits(switch)
+            yield [lid], 0, self._cheapest_channels(switch)
 
-    def _cheapest_exits(self, destination: int) -> Mask:
+    def _cheapest_channels(self, destination: int) -> Flags:
         costs = self.costs[:, destination].copy()
-        cheapest: Mask = costs.take(self.exits.peers) + self.weights == costs
+        cheapest: Flags = costs.take(self.topology.receivers) + self.weights == costs.take(self.topology.senders)
         return cheapest
 
 
-def _exit_weights(topology: Topology, exits: Exits, hop_weights: Mapping[End, int]) -> IntArray:
-    by_port = np.ones((len(topology), 256), np.int32)
+def _channel_weights(topology: Topology, hop_weights: Mapping[End, int]) -> IntArray:
+    weights = np.ones(topology.missing + 1, np.int32)
     for (guid, port), weight in hop_weights.items():
         if not 1 <= weight <= MAX_HOP_WEIGHT:
             raise UsageError(f"a hop weight is from 1 to {MAX_HOP_WEIGHT}, not {weight} (port {port} of {guid:#018x})")
         # A weight may name a switch or a cable that is down just now.
         if guid in topology.index and port in topology.fabric.nodes[guid].links:
-            by_port[topology.index[guid], port] = weight
-    return by_port[exits.switches, exits.ports]
+            weights[topology.channel_at[topology.index[guid], port]] = weight
+    weights[topology.missing] = 1
+    return weights
 
 
-def _cheapest_costs(exits: Exits, weights: IntArray) -> IntArray:
-    """Bellman and Ford's relaxation, toward all destinations at once, of the rows whose neighbours have changed."""
-    count = len(exits.switches)
-    costs = np.full((count, count), _BARRED, np.int32)
+def _cheapest_costs(topology: Topology, weights: IntArray) -> IntArray:
+    """The cost by [switch, destination].
+
+    Bellman-Ford relaxes a switch's whole row whenever a neighbour's has changed.
+    """
+    costs = np.full((len(topology), len(topology)), _BARRED, np.int32)
     np.fill_diagonal(costs, 0)
-    stale = np.ones(count, np.bool_)
+    stale = np.ones(len(topology), np.bool_)
     while stale.any():
         for switch in np.flatnonzero(stale):
             stale[switch] = False
-            peers = exits.peers[:, switch]
-            offered = (costs[peers] + weights[:, switch, None]).min(axis=0)
+            peers = topology.neighbours[:, switch]
+            offered = (costs[peers] + weights[topology.leaving[switch], None]).min(axis=0)
             if (offered < costs[switch]).any():
                 np.minimum(costs[switch], offered, out=costs[switch])
                 stale[peers] = True

@@ -1,11 +1,7 @@
 """Up/down routing: one lane and no credit loop on any connected fabric, at the price of some longer paths.
 
-The switches are put in an order in which each but the first has an earlier neighbour. A hop to an earlier switch is
-*up*, and no path goes up once it has gone down. A cycle of channels would have to, so there is none.
-
-The order starts at the top switch and goes on with the highest switch that is cabled to one already taken, so there is
-a legal path even from one root to another. Without given roots, several rankings are tried on a sample of the hosts,
-and the one that crowds the links least is kept.
+The rule is in `up_down.py`; this module ranks the switches. Without given roots, several rankings are tried on a sample
+of the hosts, and the one that crowds the links least is kept.
 """
 
 from collections.abc import Sequence
@@ -16,13 +12,11 @@ import numpy as np
 from emu.base.errors import RoutingError
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.routing.analysis.balance import balance, crowding
-from emu.routing.analysis.exits import Exits
-from emu.routing.analysis.previous import entries_to_keep
-from emu.routing.analysis.ranking import Ranking, candidate_rankings, connected_order, ranking_from_roots, sender_counts
-from emu.routing.analysis.topology import Topology
-from emu.routing.analysis.up_down import UpDown
+from emu.routing.balance import balance, crowding
+from emu.routing.changes import entries_to_keep
 from emu.routing.contract import Routing, RoutingOptions
+from emu.routing.topology import Topology
+from emu.routing.up_down import Ranking, UpDown, candidate_rankings, connected_order, ranking_from_roots
 
 
 @attrs.define(eq=False, repr=False)
@@ -34,25 +28,24 @@ class OrderedRouting(Routing):
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> OrderedRouting:
     topology = Topology.in_guid_order(fabric)
-    exits = Exits(topology)
     old_ports = entries_to_keep(topology, previous)
     given = given_roots(topology, options.roots)
     if old_ports is not None and isinstance(previous, OrderedRouting) and previous.asked_roots == options.roots:
         places = {guid: place for place, guid in enumerate(previous.order)}
         ranking = Ranking([places[switch.guid] for switch in topology.switches], "as before")
-        rule = _Rule(topology, exits, ranking)
+        rule = _Rule(topology, ranking)
         rule.roots = [topology.index[guid] for guid in previous.roots if guid in topology.index] or rule.roots
     elif given:
         ranking = ranking_from_roots(topology, given, f"from the {counted(len(given), 'root')} given")
-        rule = _Rule(topology, exits, ranking)
+        rule = _Rule(topology, ranking)
     elif options.roots:
         raise RoutingError(f"updn finds no switch of this subnet among the {counted(len(options.roots), 'root')} given")
     else:
-        rules = (_Rule(topology, exits, ranking) for ranking in candidate_rankings(topology))
-        rule = min(rules, key=lambda rule: crowding(topology, exits, rule.choices_to))
+        rules = (_Rule(topology, ranking) for ranking in candidate_rankings(topology))
+        rule = min(rules, key=lambda rule: crowding(topology, rule.choices_to))
     routing = OrderedRouting(
         fabric,
-        balance(topology, exits, rule.choices_to, old_ports),
+        balance(topology, rule.choices_to, old_ports),
         notes=[f"The switches are ranked {rule.ranking.source}; {_detours(topology, rule)}."],
         roots=[topology.switches[at].guid for at in rule.roots],
         order=[topology.switches[at].guid for at in rule.order],
@@ -64,13 +57,13 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
 
 
 def given_roots(topology: Topology, guids: Sequence[int]) -> list[int]:
-    """A switch may be named by its node GUID or by its port GUID."""
+    """Find the switches that these GUIDs name, each by its node GUID or by its port GUID."""
     wanted = set(guids)
     return [at for at, switch in enumerate(topology.switches) if wanted & {switch.guid, switch.address(0).guid}]
 
 
 def _detours(topology: Topology, rule: "_Rule") -> str:
-    ends = np.flatnonzero(sender_counts(topology))
+    ends = np.flatnonzero(topology.compute_counts)
     if longer := np.count_nonzero((rule.hops > topology.hops)[np.ix_(ends, ends)]):
         return f"{longer:,} of the {len(ends) * (len(ends) - 1):,} paths between the hosts' switches take a detour"
     return "every path between hosts is a shortest one"
@@ -79,8 +72,9 @@ def _detours(topology: Topology, rule: "_Rule") -> str:
 class _Rule(UpDown):
     """The paths that are legal under one ranking of the switches."""
 
-    def __init__(self, topology: Topology, exits: Exits, ranking: Ranking) -> None:
-        self.ranking, self.order = ranking, connected_order(topology, ranking.depths)
+    def __init__(self, topology: Topology, ranking: Ranking) -> None:
+        self.ranking = ranking
+        self.order = connected_order(topology, ranking.depths)
         depths = np.array(ranking.depths)
-        self.roots: list[int] = np.flatnonzero(depths[exits.peers].min(axis=0) == depths).tolist()
-        super().__init__(exits, self.order)
+        self.roots: list[int] = np.flatnonzero(depths[topology.neighbours].min(axis=0) >= depths).tolist()
+        super().__init__(topology, self.order)

@@ -7,19 +7,20 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from emu.routing.analysis.topology import Topology
 from emu.routing.contract import Routing
-from emu.routing.lanes.fit import first_fit
-from emu.routing.lanes.turns import NO_TURN, Bundles, Dependencies, Indices, require_room
+from emu.routing.lanes.bundles import NO_TURN, Bundles, Dependencies, require_room
+from emu.routing.lanes.layers import first_fit
+from emu.routing.topology import Indices, Topology
 
 _ONE_SL_BOTH_WAYS = ("lash", "dor")
 
 
 class Blame(NamedTuple):
+    """The pair of switches whose paths fit no lane."""
+
     switches: tuple[int, int]
-    """GUIDs."""
     cycles: list[list[int]]
-    """For each lane: the switches along the cycle of links that the pair's paths would close in it."""
+    """For each lane, the GUIDs of the switches along the cycle of links that the pair's paths would close in it."""
 
 
 class _Paths(NamedTuple):
@@ -29,7 +30,7 @@ class _Paths(NamedTuple):
 
 
 def first_past(routing: Routing, lanes: int) -> Blame | None:
-    """Put the paths into lanes as first fit does, in the order of the switch list. The first that fits none of them."""
+    """Put the paths into lanes by first fit, in the order of the switch list, and find the first that fits none."""
     if (paths := _paths_of(routing)) is None:
         return None
     fits = np.array([layer.fits for layer in itertools.islice(first_fit(paths.bundles), lanes)])
@@ -53,10 +54,11 @@ class FirstFit:
 
     @property
     def path_count(self) -> int:
-        """0 if the paths hold no cycle."""
+        """The paths to fit, of which there are none if they hold no cycle."""
         return len(self._paths.bundles) if self._paths else 0
 
     def paths_by_lane(self, guids: Sequence[int]) -> list[int]:
+        """Count the paths that each lane would get if the switches were listed in this order."""
         if self._paths is None:
             return []
         listed = {guid: at for at, guid in enumerate(guids)}
@@ -69,17 +71,17 @@ class FirstFit:
 
 
 def _paths_of(routing: Routing) -> _Paths | None:
-    """None if they hold no cycle."""
-    topology, tables = Topology.in_list_order(routing.fabric), routing.tables
+    """List a routing's paths as its engine fits them, unless they hold no cycle."""
+    topology = Topology.in_list_order(routing.fabric)
+    tables = routing.tables
     in_pairs = routing.engine in _ONE_SL_BOTH_WAYS
     targets = list({host.switch: host for host in topology.hosts}.values()) if in_pairs else topology.hosts
     if not targets:
         return None
-    homes, width = np.array([host.switch for host in targets]), max(s.port_count for s in topology.switches) + 1
-    rows = [tables.rows[switch.guid] for switch in topology.switches]
-    exits = np.ascontiguousarray(tables.ports[rows].T[[host.lid for host in targets]])
-    exits[exits >= width] = 0
-    dependencies = Dependencies(np.ascontiguousarray(topology.peers[:, :width]), exits, sources := np.unique(homes))
+    homes = np.array([host.switch for host in targets])
+    sources = np.unique(homes)
+    ports = tables.ports[topology.rows_in(tables)][:, [host.lid for host in targets]]
+    dependencies = Dependencies.of_tables(topology, ports)
     if not dependencies.has_cycle:
         return None
     require_room(topology, len(sources) * len(targets))
@@ -93,7 +95,7 @@ def _paths_of(routing: Routing) -> _Paths | None:
 
 
 def _cycle(bundles: Bundles, earlier: Indices, culprit: int) -> list[int]:
-    """The shortest through one of the culprit's turns."""
+    """The switches along the shortest cycle that the `culprit` bundle closes with the `earlier` ones."""
     import networkx as nx  # noqa: PLC0415 - it takes 140 ms
 
     def edges(members: Indices) -> list[tuple[int, int]]:

@@ -5,13 +5,11 @@ import numpy as np
 
 from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.routing.analysis.mesh.analysis import find_mesh, wrapped_axes
-from emu.routing.analysis.topology import IntArray, Topology
 from emu.routing.contract import Routing
-from emu.routing.lanes.channels import Channels
-from emu.routing.lanes.forest import forests
-from emu.routing.lanes.mapped import MappedLanes
-from emu.routing.lanes.turns import Flags, Indices
+from emu.routing.lanes.maps import LaneMaps
+from emu.routing.paths import forests
+from emu.routing.shapes.mesh import find_mesh, wrapped_axes
+from emu.routing.topology import Flags, Indices, IntArray, Topology
 
 MOST_RINGS = (SERVICE_LEVELS - 1).bit_length()
 """The dimensions that can have a bit of the SL each."""
@@ -19,7 +17,7 @@ _LONGEST_WITHOUT_DATELINE = 4
 
 
 @attrs.frozen(eq=False)
-class Frame:
+class Torus:
     """Where each switch stands in a mesh or torus. Each ring has its dateline between the last place and place 0."""
 
     dims: tuple[int, ...]
@@ -28,15 +26,16 @@ class Frame:
     """By [switch, dimension]."""
 
     @classmethod
-    def found(cls, topology: Topology) -> "Frame | None":
+    def found(cls, topology: Topology) -> "Torus | None":
         if (mesh := find_mesh(topology.fabric)) is None:
             return None
         return cls(mesh.dims, mesh.wrapped, np.array([mesh.coordinates[switch.guid] for switch in topology.switches]))
 
     @classmethod
-    def kept(cls, topology: Topology, previous: Routing) -> "Frame | None":
-        """That of an earlier routing, since a loss could move the datelines of a new one, and with them the SLs."""
-        dims, places = previous.mesh_dims, previous.coordinates
+    def kept(cls, topology: Topology, previous: Routing) -> "Torus | None":
+        """Take the places of an earlier routing, since a loss could move the datelines, and with them the SLs."""
+        dims = previous.mesh_dims
+        places = previous.coordinates
         if not dims or any(len(places.get(switch.guid, ())) != len(dims) for switch in topology.switches):
             return None
         return cls(dims, wrapped_axes(previous), np.array([places[switch.guid] for switch in topology.switches]))
@@ -47,7 +46,7 @@ class Frame:
         return [axis for axis, size in enumerate(self.dims) if self.wrapped[axis] and size > _LONGEST_WITHOUT_DATELINE]
 
     def goes_up(self, axis: int) -> Flags:
-        """By [place of the destination, place of the source], the way that a path takes on the whole torus."""
+        """By [place of the destination, place of the source], whether a path on the whole torus goes upwards."""
         size = self.dims[axis]
         goal, start = np.indices((size, size))
         if not self.wrapped[axis]:
@@ -60,16 +59,20 @@ class Frame:
         upward: Flags = np.where(twice_ahead == size, half_way, twice_ahead < size)
         return upward
 
-    def steps(self, channels: Channels) -> Indices:
-        """By [channel, dimension], 1 or -1 along the channel's own. A cable between strangers has only zeros."""
-        sizes, wrapped = np.array(self.dims), np.array(self.wrapped)
-        steps = self.cells[channels.receivers] - self.cells[channels.senders]
+    def steps(self, topology: Topology) -> Indices:
+        """By [channel, dimension], 1 or -1 along the channel's own dimension. A stray cable has only zeros."""
+        sizes = np.array(self.dims)
+        wrapped = np.array(self.wrapped)
+        steps = self.cells[topology.receivers] - self.cells[topology.senders]
         steps = np.where(wrapped & (abs(steps) == sizes - 1), -np.sign(steps), steps)
         along: Indices = steps * (abs(steps).sum(axis=1) == 1)[:, None]
         return along
 
     def levels(self, homes: Indices, bits: dict[int, int]) -> ByteArray:
-        """By [one of `homes`, source], a bit for each dateline crossed on the whole torus. `bits` is by ring."""
+        """The SL by [one of `homes`, source], with a bit for each dateline that the path crosses on the whole torus.
+
+        `bits` gives the bit of each ring.
+        """
         levels = np.zeros((len(homes), len(self.cells)), np.uint8)
         for axis, bit in bits.items():
             goal, start = np.indices((self.dims[axis],) * 2)
@@ -77,21 +80,22 @@ class Frame:
             levels |= (crosses * np.uint8(1 << bit))[np.ix_(self.cells[homes, axis], self.cells[:, axis])]
         return levels
 
-    def levels_along(self, channels: Channels, bits: dict[int, int], trees: IntArray) -> ByteArray:
-        """Like `levels`, for the datelines that these paths do cross."""
-        levels, steps = np.zeros(trees.shape, np.uint8), self.steps(channels)
-        crossing = (self.cells[channels.receivers] - self.cells[channels.senders]) * steps < 0
-        for hosts, forest in forests(channels, trees):
+    def levels_along(self, topology: Topology, bits: dict[int, int], trees: IntArray) -> ByteArray:
+        """Like `levels`, but for the datelines that the paths of these trees really cross."""
+        levels = np.zeros(trees.shape, np.uint8)
+        steps = self.steps(topology)
+        crossing = (self.cells[topology.receivers] - self.cells[topology.senders]) * steps < 0
+        for hosts, forest in forests(topology, trees):
             for axis, bit in bits.items():
                 levels[hosts] |= (forest.totals(crossing[:, axis].astype(np.int64)) > 0) * np.uint8(1 << bit)
         return levels
 
     def service_levels(
-        self, channels: Channels, bits: dict[int, int], levels: ByteArray, tables: Tables
+        self, topology: Topology, bits: dict[int, int], levels: ByteArray, tables: Tables
     ) -> ServiceLevels:
-        """From the SLs by [host, switch]. Paths to switches get theirs too: counters are read over the data lanes."""
-        service = channels.service_levels(levels, tables.ports.shape[1])
-        service.levels[:, channels.topology.switch_lids] = self.levels(np.arange(len(self.cells)), bits).T
+        """Complete the SLs by [host, switch] with those of paths to switches, as counters are read over data lanes."""
+        service = topology.levels_to_hosts(levels, tables.ports.shape[1])
+        service.levels[:, topology.switch_lids] = self.levels(np.arange(len(self.cells)), bits).T
         return service
 
     def record_in(self, routing: Routing, topology: Topology) -> None:
@@ -101,20 +105,22 @@ class Frame:
 
 def levels_for_maps(
     topology: Topology, tables: Tables, maps: dict[int, ByteArray], max_lanes: int
-) -> tuple[Frame, ServiceLevels, int] | None:
-    """The frame, SLs and lanes under which someone's tables and SL-to-VL maps hold no credit loop, if datelines do it.
+) -> tuple[Torus, ServiceLevels, int] | None:
+    """Find SLs under which someone's tables and SL-to-VL maps hold no credit loop, if the maps are those of datelines.
 
-    The maps tell which bit each dimension reads. They do not tell where its dateline was, but any place will do.
+    It returns the torus, the SLs and the lanes. The maps tell which bit each dimension reads. They do not tell where
+    its dateline was, but any place will do.
     """
-    if (frame := Frame.found(topology)) is None:
+    if (torus := Torus.found(topology)) is None:
         return None
-    channels = Channels(topology)
-    mapped, trees, bits = MappedLanes(channels, maps), channels.trees(tables.ports), {}
-    for axis, along in enumerate(frame.steps(channels).T):
-        if frame.wrapped[axis] and (bit := mapped.bit_read(along != 0)) is not None:
+    mapped = LaneMaps(topology, maps)
+    trees = topology.trees_to_hosts(tables.ports)
+    bits = {}
+    for axis, along in enumerate(torus.steps(topology).T):
+        if torus.wrapped[axis] and (bit := mapped.bit_read(along != 0)) is not None:
             bits[axis] = bit
     # The SLs of the whole torus come first, as those are the ones that the hosts are likely to be using.
-    for levels in (frame.levels(channels.homes, bits), frame.levels_along(channels, bits, trees)):
+    for levels in (torus.levels(topology.homes, bits), torus.levels_along(topology, bits, trees)):
         if lane_count := mapped.lanes_if_safe(trees, levels, max_lanes):
-            return frame, frame.service_levels(channels, bits, levels, tables), lane_count
+            return torus, torus.service_levels(topology, bits, levels, tables), lane_count
     return None

@@ -1,25 +1,17 @@
-"""Orders of the channels. Paths that only ever turn to a channel of higher rank can hold no credit loop."""
+"""Orders of a graph's vertices in which every edge leads to a higher rank, which proves that it holds no cycle.
 
-from collections.abc import Sequence
+The vertices are channels, or channels on lanes, and the edges are turns. Each edge goes from a *tail* to a *head*.
+"""
+
+import heapq
 
 import numpy as np
 
-from emu.base.randomness import Stream
-from emu.routing.lanes.channels import Channels, Counts
-from emu.routing.lanes.forest import EVERY_BIT, Masks
-from emu.routing.lanes.turns import Flags, Indices
-
-_DEMAND_BITS = 24
-_REQUIRED = 1 << 40
-"""More than all the other turns of a channel can weigh together."""
-_PLACES_PER_RANK = 257
-"""One more than a random byte can count."""
-_MOST_DOUBLINGS = 4
-_WORK_PER_STEP = 3_000
-"""What numpy's fixed costs come to, in turns."""
+from emu.routing.topology import Indices
 
 
 def ranks_of(keys: Indices) -> Indices:
+    """The place that each key has when they are sorted."""
     ranks = np.empty(len(keys), np.intp)
     ranks[np.argsort(keys, kind="stable")] = np.arange(len(keys))
     return ranks
@@ -38,88 +30,96 @@ def topological_ranks(count: int, tails: Indices, heads: Indices) -> Indices | N
     return ranks_of(depths)
 
 
-def up_down_ranks(channels: Channels, depths: Indices) -> Indices:
-    """The order in which paths first go up, toward the switches of least depth, and then down."""
+def up_down_ranks(senders: Indices, receivers: Indices, depths: Indices) -> Indices:
+    """Rank channels, given by their ends, for paths that go up to the least depth and then down."""
     places = ranks_of(depths)
-    senders, receivers = places[channels.senders[: channels.count]], places[channels.receivers[: channels.count]]
-    return ranks_of(np.where(receivers < senders, -senders, senders + 1))
+    return ranks_of(np.where(places[receivers] < places[senders], -places[senders], places[senders] + 1))
 
 
-def all_turns(channels: Channels) -> Masks:
-    """Like `open_turns`, as if no lane could hold a credit loop."""
-    masks = np.full((channels.missing + 1, channels.width), EVERY_BIT)
-    masks[channels.missing] = 0
-    return masks
+class AcyclicGraph:
+    """A graph that refuses any edge that would close a cycle.
 
-
-def open_turns(channels: Channels, orders: Sequence[Indices]) -> Masks:
-    """By turn, the lanes on which it goes to a higher rank. `orders` has the ranks for each lane."""
-    masks = np.zeros((channels.missing + 1, channels.width), np.uint16)
-    firsts = channels.entering[channels.senders]
-    for lane, order in enumerate(orders):
-        ranks = np.append(order, [len(order), -1])
-        masks |= (ranks.take(firsts) < ranks[:, None]) * np.uint16(1 << lane)
-    return masks
-
-
-class Sifter:
-    """Improves an order, so that the turns that it leaves open carry as much of the demand as can be.
-
-    Each step moves channels to the place where the open turns into and out of them weigh most. Those that go from one
-    random half of the switches to the other share no turn, so they all move at once. Early steps double weights at
-    random, which lets the order leave a poor optimum. Only whole numbers are used, so all machines agree.
+    It keeps a topological order as edges arrive (Pearce and Kelly), so most edges need no search at all.
     """
 
-    def __init__(self, channels: Channels) -> None:
-        self.channels, self._stream, count = channels, Stream(0, "sifting"), channels.count
-        self._senders, self._receivers = channels.senders[:count], channels.receivers[:count]
-        self._before = channels.entering[self._senders]
-        self._after = np.append(channels.reverse, [channels.missing] * 2)[channels.entering[self._receivers]]
-        # No path goes straight back to the switch that it came from.
-        self._before[channels.senders[self._before] == self._receivers[:, None]] = channels.missing
-        self._after[channels.receivers[self._after] == self._senders[:, None]] = channels.missing
-        self._neighbours = np.hstack([self._before, self._after])
-        self.step_work = self._before.size + _WORK_PER_STEP
+    __slots__ = ("_after", "_before", "ranks", "visits")
 
-    def sift(self, ranks: Indices, demand: Counts, required: Flags | None, steps: int, *, gently: bool) -> Indices:
-        """`demand` is by turn. Turns between `required` channels must be open in `ranks`, and stay so.
+    def __init__(self, ranks: list[int]) -> None:
+        """Start with no edge. The closer `ranks` is to the final order, the less work there is."""
+        self.ranks = list(ranks)
+        self.visits = 0
+        """The channels searched so far, as a measure of work."""
+        self._after: list[list[int]] = [[] for _ in ranks]
+        self._before: list[list[int]] = [[] for _ in ranks]
 
-        With `gently` no step makes the order worse.
-        """
-        weights = self._weights(demand, required)
-        for step in range(steps):
-            doublings = 0 if gently else (_MOST_DOUBLINGS + 1) * (steps - step - 1) // steps
-            ranks = self._step(ranks, weights, doublings)
-        return ranks
+    def add(self, tail: int, head: int) -> bool:
+        """Add an edge, unless it closes a cycle. Return whether it was added."""
+        if self.ranks[tail] > self.ranks[head] and not self._reorder(tail, head):
+            return False
+        self._after[tail].append(head)
+        self._before[head].append(tail)
+        return True
 
-    def _weights(self, demand: Counts, required: Flags | None) -> Counts:
-        """What a channel gains by standing after each of its neighbours. Unwanted turns count a little, for detours."""
-        channels = self.channels
-        excess_bits = max(0, int(demand.max()).bit_length() - _DEMAND_BITS)
-        by_turn = ((demand.reshape(-1, channels.width) << 4) >> excess_bits) + 1
-        if required is not None:
-            by_turn[required[:, None] & required[channels.entering[channels.senders]]] = _REQUIRED
-        leaving = by_turn[self._after, channels.slots[: channels.count, None]]
-        weights: Counts = np.hstack([by_turn[: channels.count], -leaving]) * (self._neighbours != channels.missing)
-        return weights
+    def remove(self, tail: int, head: int) -> None:
+        self._after[tail].remove(head)
+        self._before[head].remove(tail)
 
-    def _step(self, ranks: Indices, weights: Counts, doublings: int) -> Indices:
-        halves = self._random_bytes(len(self.channels.topology)) & 1
-        moving = np.flatnonzero(halves[self._senders] < halves[self._receivers])
-        rows, width = np.arange(len(moving)), weights.shape[1]
-        around = np.append(ranks, [-1, -1]).take(self._neighbours[moving])
-        rising = around.argsort(axis=1)
-        met = weights.take(rising + (moving * width)[:, None])
-        if doublings:
-            met <<= (self._random_bytes(met.size).reshape(met.shape) * (doublings + 1)) >> 8
-        gains = self._random_bytes(len(moving) * (width + 1)).reshape(-1, width + 1)  # settles ties
-        gains[:, 1:] += met.cumsum(axis=1) << 8
-        gap = gains.argmax(axis=1)
-        low = np.where(gap > 0, around[rows, rising[rows, gap - 1]], -1)
-        high = np.where(gap < width, around[rows, rising[rows, gap % width]], len(ranks))
-        places = ranks * _PLACES_PER_RANK
-        places[moving] = low * _PLACES_PER_RANK + 1 + (high - low) * self._random_bytes(len(moving))
-        return ranks_of(places)
+    def _reorder(self, tail: int, head: int) -> bool:
+        """Move what leads to `tail` below what follows from `head`. Return False if `head` leads to `tail`."""
+        ranks = self.ranks
+        after = self._after
+        before = self._before
+        low, high = ranks[head], ranks[tail]
+        ahead = [head]
+        behind = [tail]
+        seen = {head}
+        for channel in ahead:
+            for other in after[channel]:
+                if ranks[other] <= high and other not in seen:
+                    if other == tail:
+                        self.visits += len(ahead)
+                        return False
+                    seen.add(other)
+                    ahead.append(other)
+        for channel in behind:
+            for other in before[channel]:
+                if ranks[other] > low and other not in seen:
+                    seen.add(other)
+                    behind.append(other)
+        rank_of = ranks.__getitem__
+        moved = sorted(behind, key=rank_of) + sorted(ahead, key=rank_of)
+        for channel, rank in zip(moved, sorted(map(rank_of, moved)), strict=True):
+            ranks[channel] = rank
+        self.visits += 2 * len(moved)
+        return True
 
-    def _random_bytes(self, count: int) -> Counts:
-        return np.frombuffer(self._stream.bits(8 * count).to_bytes(count, "little"), np.uint8).astype(np.int64)
+
+def ranks_near(tails: Indices, heads: Indices, wished: Indices) -> Indices:
+    """Ranks that rise along every edge of an acyclic graph, and follow the `wished` ones where they can."""
+    order = np.argsort(tails, kind="stable")
+    after = heads[order].tolist()
+    bounds = np.searchsorted(tails[order], np.arange(len(wished) + 1)).tolist()
+    waits = np.bincount(heads, minlength=len(wished)).tolist()
+    wishes = wished.tolist()
+    free = sorted((wishes[vertex], vertex) for vertex, count in enumerate(waits) if not count)
+    rank = np.zeros(len(wished), np.intp)
+    for place in range(len(wished)):
+        vertex = heapq.heappop(free)[1]
+        rank[vertex] = place
+        for head in after[bounds[vertex] : bounds[vertex + 1]]:
+            waits[head] -= 1
+            if not waits[head]:
+                heapq.heappush(free, (wishes[head], head))
+    return rank
+
+
+def between_cycles(count: int, tails: Indices, heads: Indices) -> Indices:
+    """The edges that lie on a cycle, or on a way from one to another. There are none if the graph is acyclic."""
+    edges = np.arange(len(tails))
+    while True:
+        entered, left = np.zeros((2, count), np.bool_)
+        entered[heads] = left[tails] = True
+        inner = np.flatnonzero(entered.take(tails) & left.take(heads))
+        if len(inner) == len(edges):
+            return edges
+        edges, tails, heads = edges.take(inner), tails.take(inner), heads.take(inner)

@@ -1,6 +1,9 @@
-"""Any engine routes the base LIDs, and the other LIDs of each port are added to its tables afterwards."""
+"""LMC: any engine routes the base LIDs, and each port's *further* LIDs are added to its tables afterwards.
 
-from collections.abc import Callable
+After a change, the further LIDs keep what they can of earlier routings, so that no more of them move than must.
+"""
+
+from collections.abc import Callable, Iterator
 
 import attrs
 import numpy as np
@@ -8,11 +11,82 @@ import numpy as np
 from emu.base.limits import NO_ROUTE
 from emu.fabric.lids import lids_of, lmcs_of
 from emu.fabric.model import Address, Fabric
-from emu.fabric.tables import ServiceLevels, Tables, lid_count
-from emu.routing.analysis.topology import Topology
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables, lid_count
+from emu.routing.changes import aligned_levels, aligned_ports, is_healing
 from emu.routing.contract import Routing, RoutingOptions
-from emu.routing.multipath.keeping import fullest, held_entries, with_earlier_levels
 from emu.routing.multipath.trees import add_trees
+from emu.routing.topology import Topology, rate_of
+
+
+def _fullest(previous: Routing | None, fabric: Fabric) -> Routing | None:
+    """Find the last routing that was laid afresh, unless a cable between switches is new or faster since."""
+    if previous is None:
+        return None
+    first = previous._fullest or previous
+    return None if _has_better_trunk(first.fabric, fabric) else first
+
+
+def _held_entries(topology: Topology, routing: Routing, previous: Routing | None) -> ByteArray | None:
+    """The entries to keep, by [switch, LID] of a topology that lists every LID. It is None if all are laid afresh.
+
+    After a gain the engine has started afresh. A port keeps its entries of a routing in which its base LID had the
+    same ones as now. The fullest routing counts most, so that a repair brings the first tables back.
+    """
+    if previous is None:
+        return None
+    fabric = topology.fabric
+    if is_healing(previous, fabric) and not _has_better_trunk(previous.fabric, fabric):
+        return aligned_ports(topology, previous.tables)
+    now = aligned_ports(topology, routing.tables)
+    lids = topology.host_lids
+    base_lids = np.array([topology.lids[host.guid] for host in topology.hosts], np.intp)
+    held = np.full_like(now, NO_ROUTE)
+    for earlier in _with_every_trunk(previous, fabric):
+        then = aligned_ports(topology, earlier.tables)
+        steady = lids[(then == now).all(axis=0)[base_lids]]
+        held[:, steady] = then[:, steady]
+    return held if (held != NO_ROUTE).any() else None
+
+
+def _with_earlier_levels(topology: Topology, routing: Routing, previous: Routing | None) -> Routing:
+    """Go back to earlier SLs if the engine has moved no path, since the further LIDs' paths rest on those."""
+    if previous is None or routing.tables.sl_to_vl:
+        return routing
+    for earlier in reversed(list(_with_every_trunk(previous, topology.fabric))):
+        if _has_the_same_paths(topology, routing, earlier):
+            tables = attrs.evolve(routing.tables, service_levels=aligned_levels(routing.tables, earlier.tables))
+            return attrs.evolve(routing, tables=tables, lanes=earlier.lanes)
+    return routing
+
+
+def _with_every_trunk(previous: Routing, fabric: Fabric) -> Iterator[Routing]:
+    """Give the previous routing and then the fullest, each unless the fabric has a trunk that it lacked."""
+    for earlier in (previous, previous._fullest):
+        if earlier is not None and not _has_better_trunk(earlier.fabric, fabric):
+            yield earlier
+
+
+def _has_better_trunk(before: Fabric, after: Fabric) -> bool:
+    for switch in after.switches:
+        old = before.nodes[switch.guid].links if switch.guid in before.nodes else {}
+        if switch.links == old:
+            continue
+        for port, link in switch.links.items():
+            was_as_good = port in old and old[port][:2] == link[:2] and rate_of(old[port]) >= rate_of(link)
+            if not was_as_good and after.nodes[link.peer_guid].is_switch:
+                return True
+    return False
+
+
+def _has_the_same_paths(topology: Topology, routing: Routing, earlier: Routing) -> bool:
+    """Whether the same engine had given lanes to every path between hosts that `routing` has."""
+    if earlier.engine != routing.engine or earlier.tables.sl_to_vl or earlier.tables.service_levels is None:
+        return False
+    if not is_healing(earlier, topology.fabric):
+        return False
+    lids = topology.host_lids
+    now, then = (aligned_ports(topology, each.tables)[:, lids] for each in (routing, earlier))
+    return np.array_equal(now, then)
 
 
 def route_by_base_lids(
@@ -21,16 +95,17 @@ def route_by_base_lids(
     options: RoutingOptions,
     previous: Routing | None,
 ) -> Routing:
-    """For an engine that is to see one LID on each port."""
+    """Let an engine route a copy of the fabric that has one LID on each port, and then add the others."""
     routing = route(with_one_lid(fabric), previous and attrs.evolve(previous, fabric=with_one_lid(previous.fabric)))
     if previous is not None and previous.lanes <= options.max_lanes:
-        routing = with_earlier_levels(Topology.in_guid_order(routing.fabric), routing, previous)
+        routing = _with_earlier_levels(Topology.in_guid_order(routing.fabric), routing, previous)
     return with_other_lids(attrs.evolve(routing, fabric=fabric), options, previous, set())
 
 
 def delivered_lids(routing: Routing) -> set[int]:
-    """Those that the last switch sends to the right port, so that the engine must have meant to route them."""
-    tables, fabric = routing.tables, routing.fabric
+    """The LIDs that their last switch sends to the right port, so that the engine must have meant to route them."""
+    tables = routing.tables
+    fabric = routing.fabric
     delivered = set()
     for node, port in fabric.end_ports():
         _, base, lmc = node.address(port)
@@ -59,14 +134,14 @@ def with_other_lids(routing: Routing, options: RoutingOptions, previous: Routing
         tables.groups.numbers[:, others] = tables.groups.numbers[:, bases]
         return attrs.evolve(routing, notes=[*routing.notes, "A port's other LIDs share the groups of its base LID."])
     topology = Topology.in_guid_order(routing.fabric)
-    held = held_entries(topology.with_every_lid(), routing, previous)
+    held = _held_entries(topology.with_every_lid(), routing, previous)
     weights = options.hop_weights if routing.costs is not None else {}
     if add_trees(topology, routing, set(others.tolist()), held, weights):
         note = "A port's other LIDs take other paths, where there are some that are as short and close no credit loop."
     else:
         note = "A port's other LIDs share the paths of its base LID, as the SL-to-VL maps leave no safe others."
     routing.notes = [*routing.notes, note]
-    routing._fullest = fullest(previous, routing.fabric)
+    routing._fullest = _fullest(previous, routing.fabric)
     return routing
 
 
@@ -78,8 +153,9 @@ def with_one_lid(fabric: Fabric) -> Fabric:
 
 
 def widened(tables: Tables, fabric: Fabric) -> Tables:
-    """A copy with a column for each LID of the fabric."""
-    lids, lmcs = lids_of(fabric), lmcs_of(fabric)
+    """Copy the tables, with a column for each LID of the fabric."""
+    lids = lids_of(fabric)
+    lmcs = lmcs_of(fabric)
     width = max(lid_count(lids, lmcs), tables.ports.shape[1])
     ports = np.pad(tables.ports, ((0, 0), (0, width - tables.ports.shape[1])), constant_values=NO_ROUTE)
     if (service := tables.service_levels) is not None:

@@ -10,40 +10,45 @@ import numpy as np
 
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.routing.updates.exits import Cabling, Step
+from emu.routing.paths import Step, batches
+from emu.routing.topology import Topology
 from emu.routing.updates.turns import NO_LANE, Turns
 
 
 def interim_levels(
     fabric: Fabric, held: ByteArray, wanted: Tables, old: ServiceLevels | None, max_lanes: int
 ) -> ServiceLevels | None:
-    """`held` is shaped like `wanted.ports`. None if the old SLs will do, or if the lanes allow nothing better.
+    """Find SLs that are safe under both the entries that are `held`, shaped like `wanted.ports`, and the wanted ones.
 
-    The pairs that `old` puts on NO_LANE send nothing meanwhile, and get their new SL.
+    It returns None if the `old` SLs will do, or if the lanes allow nothing better. The pairs that `old` puts on NO_LANE
+    send nothing meanwhile, and get their new SL.
     """
-    cabling, lids = Cabling(fabric, wanted.rows), np.arange(held.shape[1])
+    topology = Topology.in_row_order(fabric, wanted)
+    lids = np.arange(held.shape[1])
 
     def is_safe(ports: ByteArray, *levels: ServiceLevels | None) -> bool:
-        turns = Turns(cabling, levels, len(lids))
+        turns = Turns(topology, levels, len(lids))
         return not len(turns.on_cycles(turns.taken(lids, ports)))
 
     if np.array_equal(held, wanted.ports) or is_safe(wanted.ports, old):
         return None
     moved = np.zeros(held.shape, bool)
-    for batch in cabling.batches(len(lids)):
+    for batch in batches(len(lids), len(topology)):
         changes = held[:, batch] != wanted.ports[:, batch]
-        moved[:, batch] = Step(cabling, held[:, batch]).leads_to(changes.ravel()).reshape(changes.shape)
+        moved[:, batch] = Step(topology, held[:, batch]).leads_to(changes.ravel()).reshape(changes.shape)
     # Host ports that agree on their switch, their old SLs and their new ones share a row.
-    both, kinds, rows = (old, wanted.service_levels), dict[tuple[int | None, ...], int](), {}
+    both = (old, wanted.service_levels)
+    sources = dict[tuple[int | None, ...], int]()
+    rows = {}
     for host in fabric.hosts:
         for port, link in host.links.items():
             if link.peer_guid in wanted.rows:
                 guid = host.address(port).guid
-                kind = wanted.rows[link.peer_guid], *(each.rows.get(guid) if each else None for each in both)
-                rows[guid] = kinds.setdefault(kind, len(kinds))
-    before, after = (_by_row(each, [kind[at] for kind in kinds], len(lids)) for at, each in enumerate(both, 1))
+                source = wanted.rows[link.peer_guid], *(each.rows.get(guid) if each else None for each in both)
+                rows[guid] = sources.setdefault(source, len(sources))
+    before, after = (_by_row(each, [source[at] for source in sources], len(lids)) for at, each in enumerate(both, 1))
     silent = before == NO_LANE
-    moved = moved[[kind[0] or 0 for kind in kinds]] & ~silent
+    moved = moved[[source[0] or 0 for source in sources]] & ~silent
     spare = int(before[~silent].max(initial=0)) + 1
     ranks = np.unique(after[moved], return_inverse=True)[1]
     for choice in (after[moved], spare, spare + ranks):
@@ -66,6 +71,7 @@ def interim_levels(
 
 
 def _by_row(service: ServiceLevels | None, rows: list[int | None], width: int) -> ByteArray:
+    """The SLs by [one of `rows`, LID], with SL 0 wherever `service` has none."""
     levels = np.zeros((len(rows), width), np.uint8)
     for own, row in zip(levels, rows, strict=True):
         if service is not None and row is not None:

@@ -1,4 +1,9 @@
-"""What one update has learnt about turns, kept so that the next need follow only what has changed."""
+"""Short cuts to the proof that a round closes no credit loop, for large fabrics on one lane.
+
+Finding every turn of every route costs more than all else in an update, so the turns are kept for the next one. A study
+of failures goes further, and keeps an order of the channels that rises along all turns of the intact fabric. A round is
+then safe if the few turns that it adds rise too. Where a short cut proves nothing, the whole search is made.
+"""
 
 from typing import NamedTuple
 
@@ -6,119 +11,163 @@ import numpy as np
 
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables
-from emu.routing.updates.exits import PORT_VALUES, Cabling, Flags, Indices, differing_lids
+from emu.routing.paths import batches, leave, onward_from
+from emu.routing.topology import Flags, Indices, Topology
 from emu.routing.updates.turns import Turns
 
 _MOST_CHANGED_SHARE = 0.1
-"""Of the entries of the LIDs that move. Beyond it, following them all is quicker."""
+"""If more than this share of the moving LIDs' entries change, the whole search is quicker."""
+_ENTRIES_AT_ONCE = 1 << 17
 
 
-class ChannelOrder(NamedTuple):
+class ProvenOrder(NamedTuple):
+    """An order of the channels. Turns that all lead to a greater depth can hold no cycle."""
+
     depths: Indices
-    """By slot. Turns along which they all rise hold no cycle."""
 
     def admits(self, turns: Turns, lids: Indices, now: ByteArray, then: ByteArray) -> bool:
-        """Whether they rise along all turns that a mixture of the two has and `now` has not: at a change, or after."""
-        cabling, width = turns.cabling, len(lids)
-        changed = np.flatnonzero((now != then) & turns.of_host[lids])
-        changed = changed[cabling.leave(then, changed)[1] != changed]
-        if len(changed) > _MOST_CHANGED_SHARE * now.size + cabling.switch_count:
+        """Whether every turn rises that packets could newly take while the tables change from `now` to `then`."""
+        topology = turns.topology
+        changed = np.flatnonzero((now != then) & turns.is_host_lid[lids])
+        changed = changed[leave(topology, then, changed)[1] != changed]
+        if len(changed) > _MOST_CHANGED_SHARE * now.size + len(topology):
             return False
-        rows, columns = np.divmod(changed, width)
-        peers = cabling.peer.reshape(-1, PORT_VALUES)[rows, : cabling.port_count]
-        beside = (peers * width + columns[:, None])[peers >= 0]
-        leads_there = cabling.leave(now, beside)[1] == changed.repeat((peers >= 0).sum(axis=1))
-        onward = cabling.onward_from(cabling.leave(then, changed)[1], now, then)
-        ways = [(beside[leads_there], now, then), (changed, then, now), (changed, then, then)]
+        switches, columns = np.divmod(changed, len(lids))
+        beside = (topology.neighbours[:, switches] * len(lids) + columns).ravel()
+        feeding = beside[leave(topology, now, beside)[1] == np.tile(changed, topology.width)]
+        onward = onward_from(topology, leave(topology, then, changed)[1], now, then)
+        ways = [(feeding, now, then), (changed, then, now), (changed, then, then)]
         ways += [(onward, first, second) for first in (now, then) for second in (now, then)]
-        return all(self._rises(cabling, *way) for way in ways)
+        return all(self._rises(topology, *way) for way in ways)
 
-    def admits_all(self, cabling: Cabling, ports: ByteArray) -> bool:
-        """Whether they rise along the paths from every switch that has hosts."""
-        for batch in cabling.batches(ports.shape[1]):
+    def admits_all(self, topology: Topology, ports: ByteArray) -> bool:
+        """Whether every turn rises on the paths from every switch that has hosts."""
+        for batch in batches(ports.shape[1], len(topology)):
             some = ports[:, batch].copy()
-            used = cabling.onward_from(np.flatnonzero(cabling.senders.repeat(some.shape[1])), some)
-            if not self._rises(cabling, used, some, some):
+            used = onward_from(topology, np.flatnonzero(topology.has_hosts.repeat(some.shape[1])), some)
+            if not self._rises(topology, used, some, some):
                 return False
         return True
 
-    def _rises(self, cabling: Cabling, entries: Indices, first: ByteArray, second: ByteArray) -> bool:
-        tails, ahead = cabling.leave(first, entries)
-        heads, beyond = cabling.leave(second, ahead)
+    def _rises(self, topology: Topology, entries: Indices, first: ByteArray, second: ByteArray) -> bool:
+        """Whether the turns rise that leave these entries by the `first` tables and go on by the `second`."""
+        tails, ahead = leave(topology, first, entries)
+        heads, beyond = leave(topology, second, ahead)
         return not ((entries != ahead) & (ahead != beyond) & (self.depths.take(tails) >= self.depths.take(heads))).any()
 
 
 class _Kept(NamedTuple):
-    cabling: Cabling
+    """The turns that some LIDs took under some tables."""
+
+    topology: Topology
     ports: ByteArray
-    covered: Flags
+    is_covered: Flags
     """By LID."""
     taken: Flags
 
+    def still_covers(self, ports: ByteArray) -> Flags:
+        """By LID, whether its turns are among those kept and its entries are unchanged in `ports`."""
+        width = min(ports.shape[1], len(self.is_covered))
+        covered = np.zeros(ports.shape[1], bool)
+        covered[:width] = self.is_covered[:width] & ~differing_lids(ports[:, :width], self.ports[:, :width])
+        return covered
+
 
 class TurnMemory:
-    """The turns of some LIDs on one lane."""
+    """What one update has learnt about turns, for the next."""
 
     def __init__(self) -> None:
         self._kept: _Kept | None = None
-        self._order: ChannelOrder | None = None
+        self._order: ProvenOrder | None = None
 
     @classmethod
     def of(cls, fabric: Fabric, tables: Tables) -> "TurnMemory":
-        memory, lids = cls(), np.arange(tables.ports.shape[1])
+        """Learn all turns of these tables, and an order of the channels that they rise in."""
+        memory = cls()
         if tables.rows:
-            turns = Turns(Cabling(fabric, tables.rows), [None], len(lids))
-            memory.keep(turns, tables.ports, lids, taken := turns.taken(lids, tables.ports))
-            if (depths := turns.depths(taken)) is not None:
-                memory._order = ChannelOrder(depths)
+            lids = np.arange(tables.ports.shape[1])
+            turns = Turns(Topology.in_row_order(fabric, tables), [None], len(lids))
+            taken = turns.taken(lids, tables.ports)
+            memory.keep(turns, tables.ports, lids, taken)
+            memory._order = _central_order(turns.topology, *turns.ends(np.flatnonzero(taken)))
         return memory
 
     @property
-    def cabling(self) -> Cabling | None:
-        return None if self._kept is None else self._kept.cabling
+    def topology(self) -> Topology | None:
+        return None if self._kept is None else self._kept.topology
 
     def keep(self, turns: Turns, ports: ByteArray, lids: Indices, taken: Flags) -> None:
-        covered = np.zeros(ports.shape[1], bool)
-        covered[lids] = turns.of_host[lids]
-        self._kept = _Kept(turns.cabling, ports, covered, taken.copy()) if turns.on_one_lane else None
+        is_covered = np.zeros(ports.shape[1], bool)
+        is_covered[lids] = turns.is_host_lid[lids]
+        self._kept = _Kept(turns.topology, ports, is_covered, taken.copy()) if turns.on_one_lane else None
         self._order = None
 
-    def order_for(self, turns: Turns, ports: ByteArray) -> ChannelOrder | None:
-        """One that all turns under `ports` agree with, if such is known."""
+    def order_for(self, turns: Turns, ports: ByteArray) -> ProvenOrder | None:
+        """An order in which all turns under `ports` rise, if one is known."""
         kept = self._kept
-        if self._order is None or kept is None or (was := _earlier_rows(kept.cabling, turns)) is None:
+        if self._order is None or kept is None or (earlier := _earlier_numbers(kept.topology, turns)) is None:
             return None
-        order = ChannelOrder(self._order.depths.reshape(-1, PORT_VALUES)[was].ravel())
-        others = ports.compress(_same_lids(kept._replace(ports=kept.ports[was]), ports) < turns.of_host, axis=1)
-        return order if order.admits_all(turns.cabling, others) else None
+        switches, channels = earlier
+        order = ProvenOrder(self._order.depths[channels])
+        if kept.topology.index != turns.topology.index:
+            kept = kept._replace(ports=kept.ports[switches])
+        others = ports.compress(turns.is_host_lid & ~kept.still_covers(ports), axis=1)
+        return order if order.admits_all(turns.topology, others) else None
 
     def at_most(self, turns: Turns, ports: ByteArray, lids: Indices) -> Flags | None:
-        """The turns of these LIDs, and maybe more."""
-        if (kept := self._kept) is None or not isinstance(_earlier_rows(kept.cabling, turns), slice):
+        """The turns of these LIDs, and maybe more. It is None if those that were kept are of no use."""
+        kept = self._kept
+        topology = turns.topology
+        if (
+            kept is None
+            or kept.topology.index != topology.index
+            or not (earlier := _earlier_numbers(kept.topology, turns))
+        ):
             return None
-        old, new = kept.cabling, turns.cabling
-        others = lids[~_same_lids(kept, ports)[lids] & turns.of_host[lids]]
-        leads_on = new.peer.reshape(-1, PORT_VALUES)[:, : new.port_count] >= 0
-        still = kept.taken.reshape(-1, new.port_count)[new.peer[old.peer >= 0] >= 0] & leads_on[new.peer[new.peer >= 0]]
+        _, channels = earlier
+        firsts = topology.entering[topology.senders]
+        is_real = (firsts != topology.missing) & (np.arange(len(firsts)) < topology.channel_count)[:, None]
+        still = kept.taken.take(kept.topology.turn(channels[firsts], channels[:, None])) & is_real
+        others = lids[~kept.still_covers(ports)[lids] & turns.is_host_lid[lids]]
         bound: Flags = still.ravel() | turns.taken(others, ports[:, others])
         return bound
 
 
-def _earlier_rows(old: Cabling, turns: Turns) -> Indices | slice | None:
-    """Where each switch was: a slice if none has moved. None if a switch, a cable, a sender or a lane is new."""
-    new = turns.cabling
-    if not (turns.on_one_lane and new.rows.keys() <= old.rows.keys() and old.port_count == new.port_count):
-        return None
-    was = np.empty(new.switch_count, np.intp)
-    was[list(new.rows.values())] = [old.rows[guid] for guid in new.rows]
-    rows, ports = np.divmod(channels := np.flatnonzero(new.peer >= 0), PORT_VALUES)
-    is_new = old.peer.take(was.take(rows) * PORT_VALUES + ports) != was.take(new.peer.take(channels))
-    if is_new.any() or (new.senders > old.senders.take(was)).any():
-        return None
-    return slice(None) if old.rows == new.rows else was
+def differing_lids(first: ByteArray, second: ByteArray) -> Flags:
+    """By column, whether two tables of one shape differ in it."""
+    differs = np.zeros(first.shape[1], bool)
+    step = _ENTRIES_AT_ONCE // max(1, first.shape[1]) + 1
+    for row in range(0, len(first), step):
+        differs |= (first[row : row + step] != second[row : row + step]).any(axis=0)
+    return differs
 
 
-def _same_lids(kept: _Kept, ports: ByteArray) -> Flags:
-    width, same = min(ports.shape[1], len(kept.covered)), np.zeros(ports.shape[1], bool)
-    same[:width] = kept.covered[:width] & ~differing_lids(ports[:, :width], kept.ports[:, :width])
-    return same
+def _central_order(topology: Topology, tails: Indices, heads: Indices) -> ProvenOrder | None:
+    """An order in which these turns rise, or None if they hold a cycle.
+
+    It is counted from both ends, so that a channel with few turns lies in the middle of its room, and admits more.
+    """
+    depths = np.zeros(topology.missing + 1, np.intp)
+    for sign, near, far in ((1, tails, heads), (-1, heads, tails)):
+        while len(near):
+            waiting = np.zeros(len(depths), bool)
+            waiting[far] = True
+            depths += sign * waiting
+            if (keep := waiting.take(near)).all():
+                return None
+            near, far = near[keep], far[keep]
+    return ProvenOrder(depths)
+
+
+def _earlier_numbers(old: Topology, turns: Turns) -> tuple[Indices, Indices] | None:
+    """The number that each switch and each channel had. It is None if a switch, a cable, a source or a lane is new."""
+    new = turns.topology
+    if not turns.on_one_lane or not new.index.keys() <= old.index.keys():
+        return None
+    switches = np.array([old.index[guid] for guid in new.index], np.intp)
+    channels = old.channel_at[switches[new.senders], new.ports]
+    is_same = (channels != old.missing) & (old.receivers[channels] == switches[new.receivers])
+    is_same &= old.ports[old.reverse[channels]] == new.ports[new.reverse]
+    if not is_same[: new.channel_count].all() or (new.has_hosts & ~old.has_hosts[switches]).any():
+        return None
+    return switches, channels

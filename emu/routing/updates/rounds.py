@@ -1,14 +1,18 @@
-"""The rounds in which to write new tables. Each is safe in whatever order its entries land.
+"""Safe updates: the rounds in which to write new tables while traffic flows.
 
-An entry moves when every way on from its new port comes to an end, whichever of the other entries have moved by then.
-So no mixture holds a forwarding loop. If its old path still delivers, all those ways must deliver too, so that no
-packet is lost. The entries nearest the destination qualify first, and on a tree nearly all do at once.
+The SMPs of one round land in any order, so each round must be safe in every mixture of its old and new entries. The
+manager waits for a round to land before it sends the next. A round is chosen in two steps.
 
-A round must also close no cycle of channels, counting the paths that start on old entries and end on new ones. If it
-would, only the entries whose new path is wholly in place are taken, less those that need a turn against one fixed
-order of the channels. When none is left, the old routing and the new cannot share the lanes. The entries that are
-still to move are then cleared in one round and written in the next: the first leaves only old turns, and the second
-makes only new ones. Their packets are discarded in between.
+1. **No forwarding loop and no loss.** An entry may move when every way on from its new port comes to an end, whichever
+   of the other entries have moved by then. If its old path still delivers, all those ways must deliver too. The entries
+   nearest the destination qualify first, and on a tree nearly all do at once.
+2. **No credit loop.** A packet may start on old entries and end on new ones, and so take turns that neither routing
+   has. If those would close a cycle, only the entries whose new path is wholly in place move, less those that need a
+   turn against one fixed order of the channels.
+
+When no entry can move, the old routing and the new cannot share the lanes. The entries that are left are then cleared
+in one round and written in the next: the first leaves only old turns, and the second makes only new ones. Their packets
+are discarded in between.
 """
 
 from collections.abc import Iterator
@@ -19,8 +23,9 @@ import numpy as np
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.routing.updates.exits import Cabling, Flags, Indices, Step, differing_lids
-from emu.routing.updates.memory import TurnMemory
+from emu.routing.paths import Step, batches, onward_from
+from emu.routing.topology import Flags, Indices, Topology
+from emu.routing.updates.memory import TurnMemory, differing_lids
 from emu.routing.updates.turns import Turns
 
 _MOST_ROUNDS = 64
@@ -29,7 +34,7 @@ _MOST_ROUNDS = 64
 class Round(NamedTuple):
     lids: Indices
     ports: ByteArray
-    """What the switches hold for those LIDs afterwards, by [row, column]."""
+    """What the switches hold for those LIDs afterwards, by [switch, column]."""
     clears: bool = False
     """Whether it takes working routes away for a moment."""
 
@@ -43,7 +48,9 @@ def rounds(
     *,
     may_clear: bool = True,
 ) -> Iterator[Round]:
-    """`held` is shaped like `wanted.ports`, and hosts use `levels` meanwhile.
+    """Plan the way from the entries that are `held`, which are shaped like `wanted.ports`.
+
+    Hosts use `levels` meanwhile.
 
     A credit loop on the way is accepted if the new tables hold one under those SLs, or if only clearing would avoid it
     and `may_clear` is false.
@@ -51,12 +58,12 @@ def rounds(
     lids = np.flatnonzero(differing_lids(held, wanted.ports))
     if not len(lids):
         return
-    cabling = Cabling(fabric, wanted.rows, memory.cabling)
+    topology = Topology.in_row_order(fabric, wanted, memory.topology)
     now, goal = held.take(lids, axis=1), wanted.ports.take(lids, axis=1)
-    guard = _CreditGuard(cabling, held, wanted, levels, memory)
-    for number in range(1, _MOST_ROUNDS + cabling.switch_count):
-        moving = _movable(cabling, now, goal)
-        if not (moving.any(axis=0)).all():  # the new tables hold a loop themselves
+    guard = _CreditGuard(topology, held, wanted, levels, memory)
+    for number in range(1, _MOST_ROUNDS + len(topology)):
+        moving = _movable(topology, now, goal)
+        if not (moving.any(axis=0)).all():  # The new tables hold a loop themselves.
             moving |= (now != goal) & ~moving.any(axis=0)
         safe = guard.safe_part(lids, now, goal, moving)
         if safe.any() and (number < _MOST_ROUNDS or safe is moving):
@@ -71,18 +78,21 @@ def rounds(
         if not left.any():
             break
         yield Round(lids, now)
-        lids, now, goal = lids[left], now.compress(left, axis=1), goal.compress(left, axis=1)
+        lids = lids[left]
+        now = now.compress(left, axis=1)
+        goal = goal.compress(left, axis=1)
     yield Round(lids, goal)
 
 
-def _movable(cabling: Cabling, now: ByteArray, goal: ByteArray) -> Flags:
-    """By [row, column]: the entries that can move together with no forwarding loop and no loss."""
+def _movable(topology: Topology, now: ByteArray, goal: ByteArray) -> Flags:
+    """By [switch, column], the entries that can move together with no forwarding loop and no loss."""
     movable = np.zeros(now.shape, bool)
-    for batch in cabling.batches(now.shape[1]):
+    for batch in batches(now.shape[1], len(topology)):
         tables = now[:, batch].copy(), goal[:, batch].copy()
-        entries = cabling.onward_from(np.flatnonzero(tables[0] != tables[1]), *tables)
-        old, new = (Step(cabling, ports, entries) for ports in tables)
-        pending, works = old.slot != new.slot, old.leads_to(old.delivers)
+        entries = onward_from(topology, np.flatnonzero(tables[0] != tables[1]), *tables)
+        old, new = (Step(topology, ports, entries) for ports in tables)
+        pending = old.exits != new.exits
+        works = old.leads_to(old.delivers)
         # An entry that is to be taken away does not count on the way, since it stays until the others have moved.
         removed = pending & works & ~new.moves & ~new.delivers
         ending = _every_way_ends(old, new, np.ones(len(pending), bool))
@@ -95,7 +105,7 @@ def _movable(cabling: Cabling, now: ByteArray, goal: ByteArray) -> Flags:
 
 
 def _every_way_ends(old: Step, new: Step, passable: Flags) -> Flags:
-    """By entry: whether all paths from it, by old or new entries, come to an end and meet only `passable` entries."""
+    """By entry, whether all paths from it, by old or new entries, come to an end and meet only `passable` entries."""
     ends = passable & ~old.moves & ~new.moves
     open_ = np.flatnonzero(passable & ~ends)
     while len(open_):
@@ -110,41 +120,49 @@ def _every_way_ends(old: Step, new: Step, passable: Flags) -> Flags:
 
 
 class _CreditGuard:
+    """Cuts each round down to the entries that close no credit loop."""
+
     def __init__(
-        self, cabling: Cabling, held: ByteArray, wanted: Tables, levels: ServiceLevels | None, memory: TurnMemory
+        self, topology: Topology, held: ByteArray, wanted: Tables, levels: ServiceLevels | None, memory: TurnMemory
     ) -> None:
-        self._cabling, self._wanted, self._memory = cabling, wanted.ports, memory
-        self._turns = Turns(cabling, [levels], held.shape[1], wanted.sl_to_vl)
-        self._settled, self._is_counted = self._turns.none(), np.zeros(held.shape[1], bool)
+        self._topology = topology
+        self._wanted = wanted.ports
+        self._memory = memory
+        self._turns = Turns(topology, [levels], held.shape[1], wanted.sl_to_vl)
+        self._settled = self._turns.none()
+        self._is_counted = np.zeros(held.shape[1], bool)
         """The turns of the LIDs that have nothing left to move, and those LIDs."""
         self._final: Flags | None = None
         self._active = True
         self._order = memory.order_for(self._turns, held)
-        """One that all turns have agreed with so far."""
+        """An order in which all turns have risen so far, if one is known."""
 
     def give_up(self) -> None:
         self._active = False
 
     def safe_part(self, lids: Indices, now: ByteArray, goal: ByteArray, moving: Flags) -> Flags:
-        """`moving` itself if all of it is safe, or if nothing can be."""
+        """The safe ones among the `moving` entries. It is `moving` itself if all are safe, or if nothing can be."""
         if not self._active:
             return moving
         then = np.where(moving, goal, now)
         if self._order is not None and self._order.admits(self._turns, lids, now, then):
             return moving
         self._order = None
-        turns, is_settled = self._turns, np.ones(len(self._is_counted), bool)
+        turns = self._turns
+        is_settled = np.ones(len(self._is_counted), bool)
         is_settled[lids] = False
         mixed = turns.taken(lids, now, then)
         bound = self._memory.at_most(turns, self._wanted, np.flatnonzero(is_settled))
         if bound is not None and not len(turns.on_cycles(bound | mixed)):
             return moving
-        uncounted, self._is_counted = np.flatnonzero(is_settled & ~self._is_counted), is_settled
+        uncounted = np.flatnonzero(is_settled & ~self._is_counted)
+        self._is_counted = is_settled
         self._settled |= turns.taken(uncounted, self._wanted.take(uncounted, axis=1))
         self._memory.keep(turns, self._wanted, np.flatnonzero(is_settled), self._settled)
         return self._safest(lids, now, goal, moving) if len(turns.on_cycles(self._settled | mixed)) else moving
 
     def _safest(self, lids: Indices, now: ByteArray, goal: ByteArray, moving: Flags) -> Flags:
+        """The search for a safe part, once it is known that the whole round is not safe."""
         turns = self._turns
         if self._final is None:
             self._final = self._settled | turns.taken(lids, goal)
@@ -160,9 +178,10 @@ class _CreditGuard:
         return ready
 
     def _onto_finished_paths(self, now: ByteArray, goal: ByteArray) -> Flags:
+        """By [switch, column], whether the new path is in place from the next switch on."""
         finished = np.zeros(now.shape, bool)
-        for batch in self._cabling.batches(now.shape[1]):
-            new = Step(self._cabling, goal[:, batch])
+        for batch in batches(now.shape[1], len(self._topology)):
+            new = Step(self._topology, goal[:, batch])
             unfinished = new.leads_to((now[:, batch] != goal[:, batch]).ravel())
             finished[:, batch] = (~new.moves | ~unfinished.take(new.next)).reshape(-1, new.width)
         return finished

@@ -1,140 +1,95 @@
-"""Which channels wait for which while tables change, and orders of the channels that rule out a credit loop."""
+"""The channel dependency graph (CDG) while tables change, when a packet may meet old entries and new ones."""
 
-import functools
-import heapq
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.tables import ByteArray, ServiceLevels
-from emu.routing.updates.exits import PORT_VALUES, Cabling, Flags, Indices, Step, reached
+from emu.routing.lanes.maps import LaneMaps
+from emu.routing.lanes.orders import between_cycles, ranks_near
+from emu.routing.paths import LaneSets, Step, batches, reached
+from emu.routing.topology import Flags, Indices, Topology
 
 NO_LANE = SERVICE_LEVELS
-"""In place of an SL, it leaves a path out."""
+"""A path that has this in place of an SL carries no packets, and is left out."""
 
 
 class Turns:
-    """A turn is an SL, a slot, and the port by which the next switch passes the packet on.
+    """Finds the turns that hosts' packets take on each SL. A set of those is a flat array of flags by [SL, turn].
 
-    A set of turns is an array of flags. Every packet from a host to a host's LID counts, whether it arrives or not.
+    Every packet from a host to a host's LID counts, whether it arrives or not. Escapes do not, as they break cycles.
     """
 
     def __init__(
         self,
-        cabling: Cabling,
+        topology: Topology,
         levels: Sequence[ServiceLevels | None],
         lid_count: int,
         sl_to_vl: Mapping[int, ByteArray] | None = None,
     ) -> None:
         """Each host may be using any of the `levels`. Without `sl_to_vl`, each SL has its own lane."""
-        self.cabling, self.on_one_lane = cabling, not any(levels)
-        fabric, rows = cabling.fabric, cabling.rows
-        self.port_count = cabling.port_count
-        self._slots = np.flatnonzero(cabling.peer >= 0)
-        self.of_host = ~np.isin(np.arange(lid_count), [fabric.nodes[guid].address(0).lid for guid in rows])
-        self._lanes = None
+        self.topology = topology
+        self.on_one_lane = not any(levels)
+        self.is_host_lid = ~np.isin(np.arange(lid_count), topology.switch_lids)
+        self._sent: LaneSets | None = None
+        self._level_count = 1
         if not self.on_one_lane:
-            self._lanes = np.bitwise_or.reduce([_lanes_in_use(cabling, each, lid_count) for each in levels])
-        self._lane_count = 1 if self._lanes is None else int(self._lanes.max(initial=1)).bit_length()
-        self._lane_size = len(self._slots) * self.port_count
-        self._vertex_count = self._lane_count * len(self._slots)
-        self._vertices: Indices | None = None
-        """By SL and channel, the channel's number on the lane that the SL takes there."""
-        self._escapes: Flags | None = None
-        """The turns that take another lane than other packets of their SL, which is how an engine breaks a cycle."""
+            self._sent = np.bitwise_or.reduce([_levels_sent(topology, each, lid_count) for each in levels])
+            self._level_count = int(self._sent.max(initial=1)).bit_length()
+        self._vertices = np.arange(self._level_count * topology.channel_count).reshape(self._level_count, -1)
+        """The CDG's vertex by [SL, channel]."""
+        self._escapes = self.none()
         if sl_to_vl and not self.on_one_lane:
-            self._map_lanes(sl_to_vl)
-
-    def _map_lanes(self, sl_to_vl: Mapping[int, ByteArray]) -> None:
-        cabling, ports = self.cabling, self.port_count
-        maps = np.tile(np.arange(self._lane_count, dtype=np.uint8), (cabling.switch_count, ports, ports, 1))
-        entry_ports = np.zeros(len(cabling.peer), np.intp)
-        for guid, row in cabling.rows.items():
-            if (given := sl_to_vl.get(guid)) is not None:
-                maps[row, : given.shape[0], : given.shape[1]] = given[:ports, :ports, : self._lane_count]
-            for port, link in cabling.fabric.nodes[guid].links.items():
-                entry_ports[row * PORT_VALUES + port] = link.peer_port
-        rows, exits = np.divmod(self._slots, PORT_VALUES)
-        lanes = maps[rows, 0, exits].T.astype(np.intp)
-        self._vertices = (lanes * len(self._slots) + np.arange(len(self._slots))).ravel()
-        self._vertex_count = SERVICE_LEVELS * len(self._slots)
-        peers = cabling.peer.take(self._slots)
-        self._escapes = (maps[peers, entry_ports.take(self._slots)] != maps[peers, 0]).transpose(2, 0, 1).ravel()
-
-    @functools.cached_property
-    def _channel(self) -> Indices:
-        return np.cumsum(self.cabling.peer >= 0) - 1
+            maps = LaneMaps(topology, sl_to_vl)
+            self._vertices = np.array([maps.vertices(level) for level in range(self._level_count)])
+            self._escapes = np.concatenate([maps.escapes(level) for level in range(self._level_count)])
 
     def none(self) -> Flags:
-        return np.zeros(self._lane_count * self._lane_size, bool)
+        """The empty set of turns."""
+        return np.zeros(self._level_count * self.topology.turn_count, bool)
 
     def taken(self, lids: Indices, *tables: ByteArray) -> Flags:
-        """By packets that may follow any of the tables at each switch. Those have a column for each of `lids`."""
+        """The turns of packets that may follow any of the tables at each switch. Those have a column for each LID."""
         taken = self.none()
-        for batch in self.cabling.batches(len(lids)):
-            steps = [Step(self.cabling, ports[:, batch]) for ports in tables]
-            for lane, start in self._starts(lids[batch]):
+        for batch in batches(len(lids), len(self.topology)):
+            steps = [Step(self.topology, ports[:, batch]) for ports in tables]
+            for level, start in self._starts(lids[batch]):
                 used = reached(start, *steps)
                 for first in steps:
                     entries = np.flatnonzero(used & first.moves)
                     for second in steps:
-                        taken[self._numbers(lane, first, entries, second)[1]] = True
-        return taken if self._escapes is None else taken & ~self._escapes
+                        taken[self._turning(level, first, entries, second)[1]] = True
+        return taken & ~self._escapes
 
     def would_take(self, turns: Flags, lids: Indices, held: ByteArray, wanted: ByteArray) -> Flags:
-        """By [row, column]: whether moving that entry alone, onto a path that is in place, leads to one of `turns`."""
+        """By [switch, column], whether moving that entry alone, onto a path that is in place, adds one of `turns`."""
         guilty = np.zeros(held.shape, bool)
-        for batch in self.cabling.batches(len(lids)):
-            old, new = Step(self.cabling, held[:, batch]), Step(self.cabling, wanted[:, batch])
-            for lane, start in self._starts(lids[batch]):
-                used, on_the_way = reached(start, old), np.zeros(len(start), bool)
-                entries, numbers = self._numbers(lane, new, np.flatnonzero(new.moves), new)
+        for batch in batches(len(lids), len(self.topology)):
+            old, new = Step(self.topology, held[:, batch]), Step(self.topology, wanted[:, batch])
+            for level, start in self._starts(lids[batch]):
+                used = reached(start, old)
+                entries, numbers = self._turning(level, new, np.flatnonzero(new.moves), new)
+                on_the_way = np.zeros(len(start), bool)
                 on_the_way[entries[turns.take(numbers)]] = True
                 takes = new.leads_to(on_the_way) & used
-                entries, numbers = self._numbers(lane, old, np.flatnonzero(used & old.moves), new)
+                entries, numbers = self._turning(level, old, np.flatnonzero(used & old.moves), new)
                 takes[old.next.take(entries[turns.take(numbers)])] = True
                 guilty[:, batch] |= takes.reshape(-1, old.width)
         return guilty
 
     def on_cycles(self, turns: Flags) -> Indices:
-        """Those on or between cycles: none if there is no cycle."""
+        """The numbers of those turns that lie on or between cycles."""
         numbers = np.flatnonzero(turns)
-        tails, heads = self._ends(numbers)
-        while True:
-            entered, left = np.zeros((2, self._vertex_count), bool)
-            entered[heads] = left[tails] = True
-            keep = np.flatnonzero(entered.take(tails) & left.take(heads))
-            if len(keep) == len(numbers):
-                return numbers
-            numbers, tails, heads = numbers.take(keep), tails.take(keep), heads.take(keep)
-
-    def depths(self, turns: Flags) -> Indices | None:
-        """By slot, numbers that rise along each of the turns, which are on one lane. None if they hold a cycle."""
-        tails, heads = self._ends(np.flatnonzero(turns))
-        depths = np.zeros(len(self._slots), np.intp)
-        # From both ends, so that a channel with few turns lies in the middle of the room that it has.
-        for sign, near, far in ((1, tails, heads), (-1, heads, tails)):
-            while count := len(near):
-                waiting = np.zeros(len(depths), bool)
-                waiting[far] = True
-                depths += sign * waiting
-                near, far = near[keep := waiting.take(near)], far[keep]
-                if len(near) == count:
-                    return None
-        by_slot = np.zeros(len(self.cabling.peer), np.intp)
-        by_slot[self._slots] = depths
-        return by_slot
+        return numbers[between_cycles(int(self._vertices.max(initial=0)) + 1, *self.ends(numbers))]
 
     def to_forbid(self, doubtful: Indices, present: Flags, final: Flags) -> Flags:
-        """Some of the `doubtful` turns, none of them `present`, without which the rest hold no cycle.
+        """Choose some of the `doubtful` turns, none of them `present`, without which the rest hold no cycle.
 
         They are those that run backwards in an order of the channels that agrees with the present turns, and as far as
         it can with the final ones.
         """
-        tails, heads = self._ends(doubtful)
-        vertices, ends = np.unique(np.stack([tails, heads]), return_inverse=True)
+        vertices, ends = np.unique(np.stack(self.ends(doubtful)), return_inverse=True)
         tails, heads = ends.reshape(2, -1)
         rank = np.arange(len(vertices))
         for turns in (final, present):
@@ -143,55 +98,37 @@ class Turns:
         forbidden[doubtful[rank[tails] >= rank[heads]]] = True
         return forbidden
 
+    def ends(self, numbers: Indices) -> tuple[Indices, Indices]:
+        """The two vertices of the CDG that each turn joins. On one lane they are its channels."""
+        if self.on_one_lane:
+            return self.topology.turn_ends(numbers)
+        levels, turns = np.divmod(numbers, self.topology.turn_count)
+        first, second = self.topology.turn_ends(turns)
+        return self._vertices[levels, first], self._vertices[levels, second]
+
     def _starts(self, lids: Indices) -> Iterator[tuple[int, Flags]]:
-        """For each lane, the entries at which hosts' packets start."""
-        sending = self.cabling.senders[:, None] & self.of_host[lids]
-        for lane in range(self._lane_count):
-            start = sending if self._lanes is None else sending & (self._lanes[:, lids] >> lane & 1 == 1)
-            yield lane, start.ravel()
+        """For each SL, give the entries at which hosts' packets start."""
+        sending = self.topology.has_hosts[:, None] & self.is_host_lid[lids]
+        for level in range(self._level_count):
+            start = sending if self._sent is None else sending & (self._sent[:, lids] >> level & 1 == 1)
+            yield level, start.ravel()
 
-    def _numbers(self, lane: int, first: Step, entries: Indices, second: Step) -> tuple[Indices, Indices]:
-        """The entries whose packets turn, if they go on by `second`, and their turns."""
-        ahead = first.next.take(entries)
-        turning = np.flatnonzero(second.moves.take(ahead))
-        entries, ports = entries.take(turning), second.slot.take(ahead.take(turning)) & (PORT_VALUES - 1)
-        return entries, lane * self._lane_size + self._channel.take(first.slot.take(entries)) * self.port_count + ports
-
-    def _ends(self, numbers: Indices) -> tuple[Indices, Indices]:
-        """The two channels of each turn, numbered lane by lane."""
-        tails, ports = np.divmod(numbers, self.port_count)
-        channels = tails % len(self._slots) if self._lane_count > 1 else tails
-        heads = self._channel.take(self.cabling.peer.take(self._slots).take(channels) * PORT_VALUES + ports)
-        heads += tails - channels
-        return (tails, heads) if self._vertices is None else (self._vertices.take(tails), self._vertices.take(heads))
+    def _turning(self, level: int, first: Step, entries: Indices, second: Step) -> tuple[Indices, Indices]:
+        """Those of the entries whose packets turn if they go on by `second`, and the numbers of their turns."""
+        onward = second.channels.take(first.next.take(entries))
+        turning = np.flatnonzero(onward < self.topology.channel_count)
+        entries = entries.take(turning)
+        turns = self.topology.turn(first.channels.take(entries), onward.take(turning))
+        return entries, level * self.topology.turn_count + turns
 
 
-def _lanes_in_use(cabling: Cabling, levels: ServiceLevels | None, lid_count: int) -> NDArray[np.uint16]:
-    """By [row, LID]: a bit for each SL on which the switch's hosts send there."""
-    if levels is None:
-        return np.ones((cabling.switch_count, lid_count), np.uint16)
-    fabric, width = cabling.fabric, min(lid_count, levels.levels.shape[1])
-    lanes = np.zeros((cabling.switch_count, lid_count), np.uint16)
-    lanes[:, width:] = 1
-    for guid, row in cabling.rows.items():
-        hosts = (link for link in fabric.nodes[guid].links.values() if link.peer_guid not in cabling.rows)
-        for source in {levels.rows.get(fabric.nodes[link.peer_guid].address(link.peer_port).guid) for link in hosts}:
-            lanes[row, :width] |= np.uint16(1) << (np.uint16(0) if source is None else levels.levels[source, :width])
-    return lanes
-
-
-def ranks_near(tails: Indices, heads: Indices, wished: Indices) -> Indices:
-    """Each vertex's place in an order that all edges run forwards in, taking the lowest `wished` place that is free."""
-    order = np.argsort(tails, kind="stable")
-    after, bounds = heads[order].tolist(), np.searchsorted(tails[order], np.arange(len(wished) + 1)).tolist()
-    waits, wishes = np.bincount(heads, minlength=len(wished)).tolist(), wished.tolist()
-    free = sorted((wishes[vertex], vertex) for vertex, count in enumerate(waits) if not count)
-    rank = np.zeros(len(wished), np.intp)
-    for place in range(len(wished)):
-        vertex = heapq.heappop(free)[1]
-        rank[vertex] = place
-        for head in after[bounds[vertex] : bounds[vertex + 1]]:
-            waits[head] -= 1
-            if not waits[head]:
-                heapq.heappush(free, (wishes[head], head))
-    return rank
+def _levels_sent(topology: Topology, service: ServiceLevels | None, lid_count: int) -> LaneSets:
+    """By [switch, LID], the SLs on which the switch's hosts send there. Where `service` is silent, that is SL 0."""
+    if service is None:
+        return np.ones((len(topology), lid_count), np.uint16)
+    width = min(lid_count, service.levels.shape[1])
+    sent = np.zeros((len(topology), lid_count), np.uint16)
+    sent[:, width:] = 1
+    for switch, row in {(host.switch, service.rows.get(host.guid)) for host in topology.hosts}:
+        sent[switch, :width] |= np.uint16(1) << (np.uint16(0) if row is None else service.levels[row, :width])
+    return sent

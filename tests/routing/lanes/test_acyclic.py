@@ -1,7 +1,7 @@
 import networkx as nx
 from hypothesis import given, strategies as st
 
-from emu.routing.lanes.acyclic import AcyclicGraph
+from emu.routing.lanes.orders import AcyclicGraph
 
 
 @given(st.permutations(range(8)), st.permutations([(a, b) for a in range(8) for b in range(8) if a != b]))

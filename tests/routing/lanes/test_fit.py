@@ -2,18 +2,17 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from emu.routing.analysis.links import LinkRoutes
-from emu.routing.analysis.topology import Topology
-from emu.routing.lanes.fit import Layer, choose_layers, first_fit
-from emu.routing.lanes.refit import refit
-from emu.routing.lanes.turns import Dependencies
+from emu.routing.engines.lash_plans import LinkRoutes
+from emu.routing.lanes.bundles import Dependencies
+from emu.routing.lanes.layers import Layer, choose_layers, first_fit, refit
+from emu.routing.topology import Topology
 from tests.routing.subnets import ready
 
 
 @pytest.fixture(scope="module")
 def bundles():
     topology = Topology.in_guid_order(ready("torus:6x5,shuffle=all"))
-    routes = LinkRoutes(topology, [list(groups) for groups in topology.groups], None)
+    routes = LinkRoutes(topology, [list(groups) for groups in topology.ports_to], None)
     first, second = np.triu_indices(len(topology), 1)
     return Dependencies(routes.peers, routes.links, np.arange(len(topology))).bundles((first, second), (second, first))
 

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 
 from emu.base.errors import RoutingError
-from emu.routing.analysis.topology import Topology
 from emu.routing.contract import RoutingOptions
 from emu.routing.engines import minhop
-from emu.routing.lanes import start, turns
+from emu.routing.lanes import bundles as turns, service_levels
 from emu.routing.lanes.service_levels import layer_tables
+from emu.routing.topology import Topology
 from emu.verify.checker import check
 from tests.routing.subnets import ready, sound, tangles, wired
 
@@ -43,7 +43,7 @@ def test_a_hopeless_case_is_given_up():
 
 
 def test_the_head_start_for_large_trees_is_sound(monkeypatch):
-    monkeypatch.setattr(start, "_FEWEST_TURNS", 0)
+    monkeypatch.setattr(service_levels, "_FEWEST_TURNS", 0)
     assert sound(layered(ready("fattree:radix=6,levels=3,cut=25,shuffle=all"))).lanes > 1
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, strategies as st
 
 import emu
 from emu.fabric.generators import torus
-from emu.routing.analysis.mesh.analysis import find_mesh
+from emu.routing.shapes.mesh import find_mesh
 from tests.routing.subnets import ready, relisted, tangles, trunks, wired
 
 

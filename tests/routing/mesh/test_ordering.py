@@ -1,10 +1,9 @@
 import pytest
 
 from emu.base.errors import UsageError
-from emu.routing.analysis.mesh.analysis import find_mesh
-from emu.routing.analysis.mesh.ordering import Layout
-from emu.routing.analysis.mesh.origins import origins
-from emu.routing.analysis.topology import Topology
+from emu.routing.engines.lash_plans import MeshOrder, origins
+from emu.routing.shapes.mesh import find_mesh
+from emu.routing.topology import Topology
 from tests.routing.subnets import ready
 
 
@@ -16,14 +15,14 @@ def analysed(spec):
 
 def test_the_odometer_runs_either_way_with_the_origin_in_the_middle():
     topology, mesh, cells = analysed("torus:3x5,shuffle=all")
-    layout, origin = Layout(topology, mesh), cells.index((2, 1))
+    layout, origin = MeshOrder(topology, mesh), cells.index((2, 1))
     assert [cells[at] for at in layout.odometer(origin, True)] == [(x, y) for y in range(3) for x in range(5)]
     assert [cells[at] for at in layout.odometer(origin, False)] == sorted(cells)
 
 
 def test_links_go_by_dimension_and_toward_the_origin_first():
     topology, mesh, cells = analysed("torus:5x6,shuffle=all")
-    layout, origin, switch = Layout(topology, mesh), cells.index((2, 2)), cells.index((4, 1))
+    layout, origin, switch = MeshOrder(topology, mesh), cells.index((2, 2)), cells.index((4, 1))
     assert [cells[at] for at in layout.neighbours(origin, (0, 1))[switch]] == [(3, 1), (5, 1), (4, 2), (4, 0)]
     assert [cells[at] for at in layout.neighbours(origin, (1, 0))[switch]] == [(4, 2), (4, 0), (3, 1), (5, 1)]
 

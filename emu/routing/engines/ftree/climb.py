@@ -14,9 +14,9 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from emu.routing.analysis.topology import HostPort
-from emu.routing.analysis.tree.tree import Tree
 from emu.routing.contract import ClimbRule
+from emu.routing.shapes.tree import Tree
+from emu.routing.topology import HostPort
 
 _Uplink: TypeAlias = tuple[int, int]
 """A parent, and which of the parallel cables to it."""
@@ -35,87 +35,91 @@ class MainPaths:
 
 
 def order_hosts(tree: Tree, compute: Sequence[HostPort], rule: ClimbRule) -> list[HostPort | None]:
-    """Leaf by leaf, each padded to the fullest; then the hosts above the leaves."""
+    """Order the hosts leaf by leaf, with each leaf padded to the fullest. The hosts above the leaves come last."""
     hosts_at = collections.defaultdict(list)
     for host in compute:
         hosts_at[host.switch].append(host)
     leaves = [switch for switch in tree.order if switch in hosts_at and not tree.children[switch]]
     width = max((len(hosts_at[leaf]) for leaf in leaves), default=0)
-    slots: list[HostPort | None] = []
+    host_order: list[HostPort | None] = []
     plane_loads: collections.Counter[tuple[int, int]] = collections.Counter()
     for leaf in leaves:
         hosts = hosts_at.pop(leaf)
-        taken = _best_slots(tree, leaf, range(len(slots), len(slots) + width), len(hosts), plane_loads, rule)
+        taken = _best_places(tree, leaf, range(len(host_order), len(host_order) + width), len(hosts), plane_loads, rule)
         placed = dict(zip(taken, hosts, strict=True))
-        slots += map(placed.get, range(width))
-    return slots + [host for switch in tree.order for host in hosts_at.get(switch, ())]
+        host_order += map(placed.get, range(width))
+    return host_order + [host for switch in tree.order for host in hosts_at.get(switch, ())]
 
 
-def _best_slots(
+def _best_places(
     tree: Tree, leaf: int, turns: range, count: int, plane_loads: collections.Counter[tuple[int, int]], rule: ClimbRule
 ) -> list[int]:
-    """The padding takes the missing cables, the shared ones, and those to the planes that have the most hosts."""
+    """Choose the places of a leaf's hosts, so that the padding gets the missing, the shared and the busiest uplinks."""
     if count == len(turns) or not tree.parents[leaf]:
         return list(range(count))
     planes = {parent: plane for plane, parent in enumerate(tree.designed[leaf])}
     sharing: collections.Counter[_Uplink] = collections.Counter()
     ranked = []
-    for slot, uplink in enumerate(_choose_uplinks(tree, leaf, turns, rule)):
+    for place, uplink in enumerate(_choose_uplinks(tree, leaf, turns, rule)):
         parent, cable = uplink
         plane = planes[parent], cable
-        missing = cable >= len(tree.topology.groups[leaf].get(parent, ()))
-        ranked.append((missing, sharing[uplink], plane_loads[plane], slot, plane))
+        missing = cable >= len(tree.topology.ports_to[leaf].get(parent, ()))
+        ranked.append((missing, sharing[uplink], plane_loads[plane], place, plane))
         sharing[uplink] += 1
     best = sorted(ranked)[:count]
     plane_loads.update(plane for *_, plane in best)
-    return sorted(slot for *_, slot, _ in best)
+    return sorted(place for *_, place, _ in best)
 
 
-def climb(tree: Tree, slots: Sequence[HostPort | None], rule: ClimbRule) -> MainPaths:
+def climb(tree: Tree, host_order: Sequence[HostPort | None], rule: ClimbRule) -> MainPaths:
+    """Lead each compute host up to a root, level by level."""
     paths = MainPaths()
-    arrivals = _starts(tree, slots)
+    arrivals = _starts(tree, host_order)
     for switch in tree.order:
         if not (climbers := arrivals.get(switch)) or not tree.parents[switch]:
             continue
         chosen = _choose_uplinks(tree, switch, [turn for _, turn in climbers], rule)
         uplinks = _relieve(tree, switch, climbers, chosen) if rule == "group" else chosen
-        links, groups = tree.topology.switches[switch].links, tree.topology.groups[switch]
-        planes, turns = len(tree.designed[switch]), paths.turns[tree.levels[switch]]
+        links = tree.topology.switches[switch].links
+        ports_to = tree.topology.ports_to[switch]
+        planes = len(tree.designed[switch])
+        turns = paths.turns[tree.levels[switch]]
         for (column, turn), uplink in zip(climbers, uplinks, strict=True):
             if uplink is not None:
                 parent, cable = uplink
                 arrivals[parent].append((column, turn // planes))
                 if column is not None:
-                    paths.descents[parent].append((column, links[groups[parent][cable]].peer_port))
+                    paths.descents[parent].append((column, links[ports_to[parent][cable]].peer_port))
                     turns[column] = turn
     return paths
 
 
-def _starts(tree: Tree, slots: Sequence[HostPort | None]) -> dict[int, list[_Climber]]:
+def _starts(tree: Tree, host_order: Sequence[HostPort | None]) -> dict[int, list[_Climber]]:
     starts: dict[int, list[_Climber]] = collections.defaultdict(list)
-    hosts = [host for host in slots if host]
+    hosts = [host for host in host_order if host]
     leaves = collections.Counter(host.switch for host in hosts if not tree.children[host.switch])
     width = max(leaves.values(), default=0)
     switches = [leaf for leaf in leaves for _ in range(width)] + [host.switch for host in hosts[leaves.total() :]]
     columns = iter(range(len(hosts)))
-    for place, (switch, host) in enumerate(zip(switches, slots, strict=True)):
+    for place, (switch, host) in enumerate(zip(switches, host_order, strict=True)):
         starts[switch].append((next(columns) if host else None, place))
     return starts
 
 
 def _choose_uplinks(tree: Tree, switch: int, turns: Sequence[int], rule: ClimbRule) -> list[_Uplink]:
-    """The least loaded group and then its least loaded cable; or, by the older rule, the least loaded of all cables."""
+    """Give each turn the least loaded parent and then its least loaded cable; or by the `port` rule, the next cable."""
     if rule == "port":
         cables = _cables(tree, switch)
         return [cables[at % len(cables)] for at in range(len(turns))]
-    parents, widths = list(tree.designed[switch]), tuple(tree.designed[switch].values())
+    parents = list(tree.designed[switch])
+    widths = tuple(tree.designed[switch].values())
     period = len(widths) * math.lcm(*widths)
     return [(parents[group], cable) for group, cable in _least_loaded(widths, tuple(turn % period for turn in turns))]
 
 
 @functools.lru_cache(maxsize=256)
 def _least_loaded(widths: tuple[int, ...], turns: tuple[int, ...]) -> list[tuple[int, int]]:
-    """The group and the cable for each turn. Most switches of a tree ask the same."""
+    """Choose the parent and the cable for each turn. It is cached, as most switches of a tree ask the same."""
     loads = [0] * len(widths)
     cable_loads = [[0] * width for width in widths]
     groups = [_take_least(loads, turn) for turn in turns]
@@ -123,16 +127,17 @@ def _least_loaded(widths: tuple[int, ...], turns: tuple[int, ...]) -> list[tuple
 
 
 def _take_least(loads: list[int], turn: int) -> int:
-    """Count one on the least loaded, looking round from `turn`."""
-    least, start = min(loads), turn % len(loads)
+    """Count one more on the least loaded, looking round from `turn`, and return its index."""
+    least = min(loads)
+    start = turn % len(loads)
     at = start if loads[start] == least else (start + (loads[start:] + loads[:start]).index(least)) % len(loads)
     loads[at] += 1
     return at
 
 
 def _cables(tree: Tree, switch: int) -> list[_Uplink]:
-    groups = tree.topology.groups[switch]
-    return [(parent, cable) for parent in tree.parents[switch] for cable in range(len(groups[parent]))]
+    ports_to = tree.topology.ports_to[switch]
+    return [(parent, cable) for parent in tree.parents[switch] for cable in range(len(ports_to[parent]))]
 
 
 def _relieve(tree: Tree, switch: int, climbers: list[_Climber], chosen: list[_Uplink]) -> list[_Uplink | None]:
@@ -158,6 +163,6 @@ def _relieve(tree: Tree, switch: int, climbers: list[_Climber], chosen: list[_Up
 
 
 def _share(hosts: int, cables: int, missing: int) -> int:
-    """The most main paths on one cable. A few hosts too many are spread; many are the design, and double up."""
+    """The most main paths on one cable. A few hosts too many are spread; many are by design, and double up."""
     share, left_over = divmod(hosts, cables)
     return max(1, share + (left_over > missing + max(2, cables // 4)))

@@ -1,4 +1,10 @@
-"""Every switch's entry for every destination: the shortest route that the turn rule allows, onto the main path."""
+"""Every switch's entry for every destination: the shortest route that the turn rule allows, onto the main path.
+
+There are two passes over the sequence of the switches, each switch for all destinations at once. The first goes
+backwards, and finds the cost over later switches only, which is all that a packet from an earlier switch may use. The
+second goes forwards, and chooses: each neighbour makes an *offer*, and successive destinations start their search for
+the best at successive parents. A switch that an earlier one sends to is bound to go on to a later one.
+"""
 
 import bisect
 import itertools
@@ -9,9 +15,10 @@ from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.tables import ByteArray, Tables
-from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.climb import MainPaths
-from emu.routing.engines.ftree.destinations import Destinations
+from emu.routing.engines.ftree.layout import Destinations
+from emu.routing.shapes.tree import Tree
+from emu.routing.topology import Flags, Indices
 
 HOP = 32
 """The cost of a cable. One on the destination's main path costs one less, which only ever breaks ties."""
@@ -20,11 +27,10 @@ FAR = 0xF000
 VALLEY = 2 * HOP
 """Passing on from parent to parent would tie a switch's own traffic to the later one, so it is a last resort."""
 _DISPLACED = 2
-_MUST_GO_ON = 0  # stands in an entry not yet chosen, at a switch that is entered from an earlier one
+_MUST_GO_ON = 0
+"""This marks an entry that is not yet chosen, at a switch that is entered from an earlier one."""
 
 Costs = NDArray[np.uint16]
-_Columns = NDArray[np.intp]
-_Flags = NDArray[np.bool_]
 
 
 class Draft(NamedTuple):
@@ -32,11 +38,11 @@ class Draft(NamedTuple):
 
     tree: Tree
     destinations: Destinations
-    ranks: _Columns
+    ranks: Indices
     """Each switch's place in the sequence."""
     ports: ByteArray
     costs: Costs
-    """Of the route from a switch to a destination, the last step included."""
+    """The cost of the route from a switch to a destination, the last step included."""
 
     def tables(self) -> Tables:
         tables = self.tree.topology.local_tables()
@@ -47,25 +53,23 @@ class Draft(NamedTuple):
 class _Wishes(NamedTuple):
     """Entries that one switch would like to have: the port for each column, and that port's row of the offers."""
 
-    columns: _Columns
+    columns: Indices
     ports: ByteArray
-    rows: _Columns
+    rows: Indices
 
 
 class _Round(NamedTuple):
-    """By column: the row of the offers whose turn it is, and that offer's flat index."""
+    """Whose turn it is for each column: the row of the offers, and that offer's flat index."""
 
-    rows: _Columns
-    cells: _Columns
-    open: _Flags
-    """No parent has the turn: it is missing, or the column's main path has ended."""
-    laps: _Columns
-    """Picks among parallel cables."""
+    rows: Indices
+    cells: Indices
+    open: Flags
+    """Whether no parent has the turn, because it is missing, or the column's main path has ended."""
+    laps: Indices
+    """How often the turn has gone round the parents, which picks among parallel cables."""
 
 
 class Descent:
-    """Two passes over the sequence of switches, each switch for all destinations at once."""
-
     def __init__(self, tree: Tree, sequence: list[int], destinations: Destinations, paths: MainPaths) -> None:
         self.tree = tree
         self.destinations = destinations
@@ -76,7 +80,7 @@ class Descent:
         self._ranks: list[int] = self.ranks.tolist()
         self._main_paths = {switch: self._as_wishes(switch, steps) for switch, steps in paths.descents.items()}
         self._main_turns = paths.turns
-        self._starts: dict[tuple[int, int], tuple[_Columns, _Columns]] = {}
+        self._starts: dict[tuple[int, int], tuple[Indices, Indices]] = {}
         self._last_round: dict[tuple[int, ...], _Round] = {}
 
     def fill(self) -> Draft:
@@ -96,12 +100,13 @@ class Descent:
         return _Wishes(np.array(columns), np.array(ports, np.uint8), np.array([rows[port] for port in ports]))
 
     def _rows_by_port(self, switch: int) -> dict[int, int]:
-        groups = self.tree.topology.groups[switch]
-        return {port: row for row, peer in enumerate(self.tree.neighbours[switch]) for port in groups[peer]}
+        ports_to = self.tree.topology.ports_to[switch]
+        return {port: row for row, peer in enumerate(self.tree.neighbours[switch]) for port in ports_to[peer]}
 
     def _cost_onward(self, switch: int) -> None:
-        """The cost over later switches only, which is all that a packet from an earlier switch may use."""
-        ranks, peers, parents = self._ranks, self.tree.neighbours[switch], len(self.tree.parents[switch])
+        ranks = self._ranks
+        peers = self.tree.neighbours[switch]
+        parents = len(self.tree.parents[switch])
         later = [row for row, peer in enumerate(peers) if ranks[peer] > ranks[switch]]
         if later:
             offers = self.costs.take([peers[row] for row in later], axis=0)
@@ -116,7 +121,8 @@ class Descent:
         self.costs[switch][self.destinations.columns_at[switch]] = HOP
 
     def _choose(self, switch: int) -> None:
-        tree, main = self.tree, self._main_paths.get(switch)
+        tree = self.tree
+        main = self._main_paths.get(switch)
         peers = np.array(tree.neighbours[switch])
         later = self.ranks[peers] > self._ranks[switch]
         offers = self.costs.take(peers, axis=0)  # the cost from each peer on, by [row, column]
@@ -126,7 +132,8 @@ class Descent:
             offers[(~later).nonzero()[0][:, None], (self.ports[switch] == _MUST_GO_ON).nonzero()[0]] = FAR
         rounds = self._round_robin(switch)
         unsettled = self._displace(switch, offers, rounds)
-        best, rows = np.minimum.reduce(offers), rounds.rows.copy()
+        best = np.minimum.reduce(offers)
+        rows = rounds.rows.copy()
         rest = (unsettled | (offers.take(rounds.cells) != best)).nonzero()[0]
         tied = offers == best if len(rest) == len(best) else offers.take(rest, axis=1) == best[rest]
         rows[rest] = share_ties(tied, rounds.laps[rest] + tree.places[switch])
@@ -142,10 +149,11 @@ class Descent:
             self.ports.ravel()[(peers * len(best)).take(rows[columns]) + columns] = _MUST_GO_ON
 
     def _round_robin(self, switch: int) -> _Round:
-        """Successive destinations start at successive parents."""
+        """Work out whose turn it is for each destination."""
         tree = self.tree
         rows = {parent: row for row, parent in enumerate(tree.parents[switch])}
-        level, designed = tree.levels[switch], [rows.get(parent, -1) for parent in tree.designed[switch]]
+        level = tree.levels[switch]
+        designed = [rows.get(parent, -1) for parent in tree.designed[switch]]
         if (key := (level, *designed)) not in self._last_round:  # neighbours in the sequence are mostly alike
             if (level, len(designed)) not in self._starts:
                 self._starts[level, len(designed)] = self._find_starts(level, len(designed))
@@ -155,22 +163,25 @@ class Descent:
             self._last_round = {key: _Round(turn, cells, turn < 0, laps)}
         return self._last_round[key]
 
-    def _displace(self, switch: int, offers: Costs, rounds: _Round) -> _Flags:
+    def _displace(self, switch: int, offers: Costs, rounds: _Round) -> Flags:
         """Where one of several parallel cables is missing, keep its routes from all falling on the others.
 
-        Gives the columns for which no parent has the turn then.
+        It returns the columns for which no parent has the turn then.
         """
-        unsettled, groups, designed = rounds.open, self.tree.topology.groups[switch], self.tree.designed[switch]
+        unsettled = rounds.open
+        ports_to = self.tree.topology.ports_to[switch]
+        designed = self.tree.designed[switch]
         for row, parent in enumerate(self.tree.parents[switch]):
-            if len(groups[parent]) < designed[parent]:
-                displaced = rounds.laps % designed[parent] >= len(groups[parent])
+            if len(ports_to[parent]) < designed[parent]:
+                displaced = rounds.laps % designed[parent] >= len(ports_to[parent])
                 offers[row, displaced] += _DISPLACED
                 unsettled = unsettled | displaced & (rounds.rows == row)
         return unsettled
 
-    def _find_starts(self, level: int, parents: int) -> tuple[_Columns, _Columns]:
-        """For each column, the parent whose turn it is (-1 if its main path has ended), and the lap."""
-        destinations, main = self.destinations, self._main_turns.get(level, {})
+    def _find_starts(self, level: int, parents: int) -> tuple[Indices, Indices]:
+        """For each column, find the parent whose turn it is (-1 if its main path has ended), and the lap."""
+        destinations = self.destinations
+        main = self._main_turns.get(level, {})
         turns = destinations.places // self._planes(level)
         turns[list(main)] = list(main.values())
         laps, starts = np.divmod(turns, max(1, parents))
@@ -186,31 +197,34 @@ class Descent:
             planes *= max((len(self.tree.designed[switch]) for switch in self.tree.at_level(below)), default=0) or 1
         return min(planes, len(self.sequence))
 
-    def _cables(self, switch: int, rows: _Columns, laps: _Columns) -> ByteArray:
-        peers, by_peer = self.tree.neighbours[switch], self.tree.topology.groups[switch]
-        groups = [by_peer[peer] for peer in peers]
-        ports: ByteArray = np.frombuffer(bytes(itertools.chain.from_iterable(groups)), np.uint8)
-        if len(ports) == len(groups):
+    def _cables(self, switch: int, rows: Indices, laps: Indices) -> ByteArray:
+        """Turn the chosen neighbours into ports, taking parallel cables by the lap."""
+        peers = self.tree.neighbours[switch]
+        by_peer = self.tree.topology.ports_to[switch]
+        ports_to = [by_peer[peer] for peer in peers]
+        ports: ByteArray = np.frombuffer(bytes(itertools.chain.from_iterable(ports_to)), np.uint8)
+        if len(ports) == len(ports_to):
             return ports.take(rows)
         designed = self.tree.designed[switch]
-        widths = np.array([len(group) for group in groups])
-        cycles = np.array([designed.get(peer, len(group)) for peer, group in zip(peers, groups, strict=True)])
-        cables: _Columns = laps % cycles.take(rows)
+        widths = np.array([len(group) for group in ports_to])
+        cycles = np.array([designed.get(peer, len(group)) for peer, group in zip(peers, ports_to, strict=True)])
+        cables: Indices = laps % cycles.take(rows)
         if (cycles != widths).any():
             cables %= widths.take(rows)
         cables += (widths.cumsum() - widths).take(rows)
         return ports.take(cables)
 
 
-def _grant(wishes: _Wishes, offers: Costs, best: Costs, rows: _Columns, ports: ByteArray) -> None:
+def _grant(wishes: _Wishes, offers: Costs, best: Costs, rows: Indices, ports: ByteArray) -> None:
     """Give the columns the ports wished for, where those lead to one of the best peers."""
     granted = offers.take(wishes.rows * len(best) + wishes.columns) == best[wishes.columns]
     columns = wishes.columns[granted]
-    rows[columns], ports[columns] = wishes.rows[granted], wishes.ports[granted]
+    rows[columns] = wishes.rows[granted]
+    ports[columns] = wishes.ports[granted]
 
 
-def share_ties(tied: _Flags, turns: _Columns) -> ByteArray:
-    """For each column of `tied`, which is used up, one of the rows that are set: they take turns."""
+def share_ties(tied: Flags, turns: Indices) -> ByteArray:
+    """For each column, choose one of the rows that are set in `tied`, by its turn. `tied` is overwritten."""
     so_far = tied.view(np.uint8)
     for above, row in itertools.pairwise(so_far):  # several times quicker than cumsum down the columns
         row += above

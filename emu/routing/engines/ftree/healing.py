@@ -1,4 +1,6 @@
-"""Healing: an old entry stays if the turn rule allows it and it is as short as any, and the best exits share the rest.
+"""How ftree heals: an old entry stays if the turn rule allows it and it is as short as any.
+
+The best ports share the rest.
 
 While every cable that is left keeps its direction in the sequence, entries stay allowed, and a loss makes no path
 shorter. Then only the destinations whose routes crossed a lost cable are looked at.
@@ -7,26 +9,24 @@ shorter. Then only the destinations whose routes crossed a lost cable are looked
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.tables import ByteArray
-from emu.routing.analysis.exits import Exits, Mask
-from emu.routing.analysis.tree.tree import Tree
 from emu.routing.engines.ftree.descent import FAR, HOP, VALLEY, Costs, Draft, share_ties
-from emu.routing.engines.ftree.destinations import Destinations
-from emu.routing.engines.ftree.foreign import keep_foreign_paths
-from emu.routing.engines.ftree.layout import Layout
+from emu.routing.engines.ftree.layout import Destinations, Layout
 from emu.routing.engines.ftree.spread import spread_changes
-
-_Indices = NDArray[np.intp]
+from emu.routing.lanes.bundles import Dependencies
+from emu.routing.paths import arriving
+from emu.routing.shapes.tree import Tree
+from emu.routing.topology import Flags, Indices, Topology
 
 _ENTRIES_AT_ONCE = 1 << 18
 
 
 def heal(layout: Layout, ports: ByteArray, before: Layout | None, *, foreign: bool) -> None:
     """Mend `ports`, which are by LID, in place. `before` is the layout that they were made for, if ftree made them."""
-    tree, destinations = layout.tree, layout.destinations
+    tree = layout.tree
+    destinations = layout.destinations
     broken = None if before is None or foreign else broken_columns(layout, before, ports)
     if broken is not None and not len(broken):
         return
@@ -36,37 +36,38 @@ def heal(layout: Layout, ports: ByteArray, before: Layout | None, *, foreign: bo
     part.by_lid(draft.ports, ports)
     spread_changes(draft, old, destinations, ports)
     if foreign:
-        keep_foreign_paths(tree.topology, destinations, draft.ports, old)
+        _keep_foreign_paths(tree.topology, destinations, draft.ports, old)
     part.by_lid(draft.ports, ports)
 
 
-def broken_columns(layout: Layout, before: Layout, ports: ByteArray) -> _Indices | None:
-    """The destinations with an entry that leads nowhere. None if the rule for turns has changed."""
-    topology, destinations, earlier = layout.tree.topology, layout.destinations, before.tree.topology
+def broken_columns(layout: Layout, before: Layout, ports: ByteArray) -> Indices | None:
+    """Find the destinations with an entry that leads nowhere. It is None if the turn rule has changed."""
+    topology = layout.tree.topology
+    destinations = layout.destinations
+    earlier = before.tree.topology
     if layout.tree.sideways:
         return None
     was = np.array([earlier.index[guid] for guid in topology.index])
     ranks, old_ranks = np.argsort(layout.sequence), np.argsort(before.sequence)[was]
     if not np.array_equal(layout.sequence, np.argsort(old_ranks)):
-        near, port = np.nonzero(topology.peers >= 0)
-        far = topology.peers[near, port]
+        near, far = topology.channel_ends
         if ((ranks[near] < ranks[far]) != (old_ranks[near] < old_ranks[far])).any():
             return None
     broken = ports[destinations.homes, destinations.lids] != destinations.last_ports
     for at, old_at in enumerate(was.tolist()):
-        if topology.groups[at] is not earlier.groups[old_at]:
+        if topology.ports_to[at] is not earlier.ports_to[old_at]:
             leads_nowhere = (topology.peers[at] < 0).take(ports[at]).take(destinations.lids)
             broken |= leads_nowhere & (destinations.homes != at)
     return np.flatnonzero(broken)
 
 
 class _Layer(NamedTuple):
-    """Switches between which there is no cable. The other arrays hold their peers, by [slot, switch]."""
+    """Switches between which there is no cable, and their peers by [slot, switch]."""
 
-    switches: _Indices
-    earlier: _Indices
-    later: _Indices
-    later_in_a_valley: _Indices
+    switches: Indices
+    earlier: Indices
+    later: Indices
+    later_in_a_valley: Indices
     """The later parents of a switch that has earlier ones too."""
 
 
@@ -74,19 +75,24 @@ class _Healer:
     """The two passes of `Descent`, for a layer of switches at a time. Row `_nowhere` of the costs is for no peer."""
 
     def __init__(self, tree: Tree, sequence: list[int]) -> None:
-        self._tree, self._ranks, self._nowhere = tree, np.argsort(sequence), len(sequence)
-        self._places, exits = np.array(tree.places), Exits(tree.topology)
-        order = self._places[exits.peers].argsort(axis=0, kind="stable")  # so that port numbers play no part
-        usable = exits.without(tree.unused) & (exits.ports != NO_ROUTE)
-        slots = order, exits.switches
-        self._ports, peers, usable = exits.ports[slots], exits.peers[slots], usable[slots]
+        topology = tree.topology
+        self._tree = tree
+        self._ranks = np.argsort(sequence)
+        self._nowhere = len(sequence)
+        self._places = np.array(tree.places)
+        switches = np.arange(len(sequence))
+        channels = np.ascontiguousarray(tree.channels.T)
+        peers = topology.receivers[channels]
+        usable = channels != topology.missing
+        self._ports = topology.ports[channels]
         self._peers = np.where(usable, peers, self._nowhere)
         self._is_later = usable & (self._ranks[peers] > self._ranks)
         self._peer_by_port = np.full((len(sequence), NO_ROUTE + 1), self._nowhere)
-        self._peer_by_port[exits.switches, self._ports] = self._peers
+        self._peer_by_port[switches, self._ports] = self._peers
         self._later_by_port = np.zeros(self._peer_by_port.shape, np.bool_)
-        self._later_by_port[exits.switches, self._ports] = self._is_later
-        earlier, levels = usable & ~self._is_later, np.array(tree.levels)
+        self._later_by_port[switches, self._ports] = self._is_later
+        earlier = usable & ~self._is_later
+        levels = np.array(tree.levels)
         upward = levels[peers] > levels
         valley = upward & self._is_later & (upward & earlier).any(axis=0)
         depths = np.zeros(len(sequence), np.intp)
@@ -96,22 +102,27 @@ class _Healer:
         kinds = earlier, self._is_later & ~valley, valley
         self._layers = [_Layer(layer, *(self._packed(kind, layer) for kind in kinds)) for layer in layers]
 
-    def _packed(self, chosen: Mask, switches: _Indices) -> _Indices:
+    def _packed(self, chosen: Flags, switches: Indices) -> Indices:
         peers = np.sort(np.where(chosen[:, switches], self._peers[:, switches], self._nowhere), axis=0)
         return peers[: chosen[:, switches].sum(axis=0).max()]
 
     def healed(self, destinations: Destinations, old: ByteArray) -> Draft:
         draft = Draft(self._tree, destinations, self._ranks, old.copy(), np.empty(old.shape, np.uint16))
-        turns, step = self._places.copy(), _ENTRIES_AT_ONCE // len(old) + 1
+        turns = self._places.copy()
+        step = _ENTRIES_AT_ONCE // len(old) + 1
         for start in range(0, len(destinations), step):
             some = slice(start, start + step)
             draft.costs[:, some] = self._heal(draft.ports[:, some], destinations.homes[some], turns)
         draft.ports[destinations.homes, np.arange(len(destinations))] = destinations.last_ports
         return draft
 
-    def _heal(self, ports: ByteArray, homes: _Indices, turns: _Indices) -> Costs:
-        """Gives the costs. `turns` counts the new entries of each switch, whose equal exits take them in turn."""
-        width, onward = len(homes), []
+    def _heal(self, ports: ByteArray, homes: Indices, turns: Indices) -> Costs:
+        """Mend some columns in place, and return their costs.
+
+        `turns` counts each switch's new entries, to share ties.
+        """
+        width = len(homes)
+        onward = []
         costs = np.full((self._nowhere + 1, width), FAR, np.uint16)
         for layer in reversed(self._layers):
             straight, by_valley = _least(costs, layer.later), _least(costs, layer.later_in_a_valley)
@@ -121,10 +132,12 @@ class _Healer:
         must_go_on = np.zeros(costs.shape, np.bool_)  # at a switch that is entered from an earlier one
         for layer in self._layers:
             switches = layer.switches
-            bound, away = must_go_on[switches], switches[:, None] != homes
+            bound = must_go_on[switches]
+            away = switches[:, None] != homes
             best = np.minimum(onward.pop(), np.where(bound, FAR, _least(costs, layer.earlier)))
             slots = ports[switches] + switches[:, None] * (NO_ROUTE + 1)
-            ahead, goes_on = self._peer_by_port.take(slots) * width + np.arange(width), self._later_by_port.take(slots)
+            ahead = self._peer_by_port.take(slots) * width + np.arange(width)
+            goes_on = self._later_by_port.take(slots)
             row, column = np.divmod(np.flatnonzero(away & ((costs.take(ahead) != best) | (bound > goes_on))), width)
             if len(row):
                 at = switches[row]
@@ -132,15 +145,37 @@ class _Healer:
                 offers[bound[row, column] > self._is_later[:, at]] = FAR
                 slot = share_ties(offers == best[row, column], turns[at] + np.arange(len(at)) - at.searchsorted(at))
                 turns += np.bincount(at, minlength=len(turns))
-                ports[at, column], goes_on[row, column] = self._ports[slot, at], self._is_later[slot, at]
+                ports[at, column] = self._ports[slot, at]
+                goes_on[row, column] = self._is_later[slot, at]
                 ahead[row, column] = self._peers[slot, at] * width + column
             must_go_on.put(ahead[goes_on & away], True)
             costs[switches] = np.where(away, best + HOP, HOP)
         return costs[:-1]
 
 
-def _least(costs: Costs, peers: _Indices) -> Costs:
+def _least(costs: Costs, peers: Indices) -> Costs:
     least = np.full((peers.shape[1], costs.shape[1]), FAR, np.uint16)
     for slot in peers:
         np.minimum(least, costs.take(slot, axis=0), out=least)
     return least
+
+
+def _keep_foreign_paths(topology: Topology, destinations: Destinations, ports: ByteArray, old: ByteArray) -> None:
+    """Put back the entries of someone else's tables whose paths still arrive, though they may break the turn rule.
+
+    Those for hosts go back only if no credit loop comes of it. No forwarding loop can: a packet follows sound tables
+    until it meets an old path, and that one arrives.
+    """
+    last_steps = topology.local_tables().ports.take(destinations.lids, axis=1)
+    differing = np.flatnonzero((ports != old).any(axis=0))
+    arrives = arriving(topology, old[:, differing], last_steps[:, differing])
+    merged = ports.copy()
+    merged[:, differing] = np.where(arrives, old[:, differing], ports[:, differing])
+    hosts = destinations.host_count
+    if (
+        np.array_equal(merged[:, :hosts], ports[:, :hosts])
+        or Dependencies.of_tables(topology, merged[:, :hosts]).has_cycle
+    ):
+        ports[:, hosts:] = merged[:, hosts:]
+    else:
+        ports[:] = merged

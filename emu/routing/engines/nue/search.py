@@ -1,115 +1,136 @@
-"""The search for the paths to some hosts, among the turns that the lanes leave open."""
+"""Nue's search for the paths to hosts, among the turns that the lanes leave open.
+
+The trees are laid a batch of destinations at a time, so that each batch sees the load of the others.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from emu.routing.analysis.topology import IntArray
-from emu.routing.lanes.channels import Channels, Counts
-from emu.routing.lanes.forest import EVERY_BIT, Forest, Masks
-from emu.routing.lanes.orders import all_turns
-from emu.routing.lanes.turns import Flags, Indices
+from emu.routing.balance import route_costs
+from emu.routing.paths import EVERY_BIT, Forest, LaneSets, all_turns, forests, lanes_of
+from emu.routing.topology import Counts, Flags, Indices, IntArray, Topology
 
 _UNWISHED = 1 << 60
 _UNREACHED = np.iinfo(np.int64).max
 _ESCAPE_LANE = np.uint16(1)
 
 
-class Batch(NamedTuple):
-    """Destinations that are searched for together."""
+class Destinations(NamedTuple):
+    """Some hosts whose trees are searched for together."""
 
     homes: Indices
     costs: Counts
-    """By channel."""
+    """What one more route costs on each channel."""
     wishes: IntArray | None
     """By [destination, switch], the channel to take among equally short ones, whatever it costs."""
 
-    def part(self, chosen: Indices) -> "Batch":
-        return Batch(self.homes[chosen], self.costs, None if self.wishes is None else self.wishes[chosen])
+    def part(self, chosen: Indices) -> "Destinations":
+        return Destinations(self.homes[chosen], self.costs, None if self.wishes is None else self.wishes[chosen])
 
 
 class EscapeTree:
     """A spanning tree. Its turns are kept open on lane 0, so that every destination has some legal tree."""
 
-    def __init__(self, channels: Channels, toward_root: IntArray) -> None:
-        self._channels, self.toward_root = channels, toward_root
-        upward = toward_root[toward_root < channels.count]
-        self.members: Flags = np.zeros(channels.missing + 1, np.bool_)
-        self.members[upward] = self.members[channels.reverse[upward]] = True
-        self.depths = Forest(channels, toward_root[None]).hops()[0]
+    def __init__(self, topology: Topology, towards_root: IntArray) -> None:
+        self._topology = topology
+        self.towards_root = towards_root
+        upward = towards_root[towards_root < topology.channel_count]
+        self.members: Flags = np.zeros(topology.missing + 1, np.bool_)
+        self.members[upward] = self.members[topology.reverse[upward]] = True
+        self.depths = Forest(topology, towards_root[None]).hops()[0]
 
-    def toward(self, homes: Indices) -> IntArray:
-        channels, trees = self._channels, np.tile(self.toward_root, (len(homes), 1))
+    def towards(self, homes: Indices) -> IntArray:
+        """The trees that lead to these switches along the escape tree."""
+        topology = self._topology
+        trees = np.tile(self.towards_root, (len(homes), 1))
         for tree, home in zip(trees, homes.tolist(), strict=True):
-            tree[home], switch = channels.arrived, home
-            while (upward := self.toward_root[switch]) != channels.arrived:
-                switch = channels.receivers[upward]
-                tree[switch] = channels.reverse[upward]
+            tree[home] = topology.arrived
+            switch = home
+            while (upward := self.towards_root[switch]) != topology.arrived:
+                switch = topology.receivers[upward]
+                tree[switch] = topology.reverse[upward]
         return trees
 
 
 def find_trees(
-    channels: Channels, open_turns: Masks, escape: EscapeTree | None, batch: Batch, pins: IntArray | None = None
+    topology: Topology,
+    open_turns: LaneSets,
+    escape: EscapeTree | None,
+    batch: Destinations,
+    pins: IntArray | None = None,
 ) -> IntArray:
-    """Trees in which each switch with hosts has a path that is legal on some lane. `pins` are kept if they can be.
+    """Find trees in which each switch with hosts has a path that is legal on some lane. `pins` are kept if they can be.
 
     A table cannot tell how a packet came, so the choices of its neighbours may leave a switch no open turn. Such a
     stranded switch gets the path that it would have on lane 0 alone, or else along the escape tree, and the search is
     repeated around that. Without an escape tree some entries may stay missing.
     """
-    trees = _grow(channels, open_turns, batch, pins)
-    if len(stuck := np.flatnonzero(stranded(channels, trees).any(axis=1))):
-        part, first_lane = batch.part(stuck), open_turns & _ESCAPE_LANE
-        safe = _grow(channels, first_lane, part, None)
+    trees = _grow(topology, open_turns, batch, pins)
+    if len(stuck := np.flatnonzero(stranded(topology, trees).any(axis=1))):
+        part = batch.part(stuck)
+        first_lane = open_turns & _ESCAPE_LANE
+        safe = _grow(topology, first_lane, part, None)
         if escape is not None:
-            safe = _rescued(channels, first_lane, part, safe, escape.toward(part.homes))
-        trees[stuck] = _rescued(channels, open_turns, part, trees[stuck], safe)
-    if (trees == channels.missing).any() and not stranded(channels, trees).any():
-        trees = _grow(channels, all_turns(channels), batch, trees)  # no host's packets pass the switches that are left
+            safe = _rescued(topology, first_lane, part, safe, escape.towards(part.homes))
+        trees[stuck] = _rescued(topology, open_turns, part, trees[stuck], safe)
+    if (trees == topology.missing).any() and not stranded(topology, trees).any():
+        trees = _grow(topology, all_turns(topology), batch, trees)  # no host's packets pass the switches that are left
     return trees
 
 
-def stranded(channels: Channels, trees: IntArray) -> Flags:
-    """By [destination, switch]. A switch without hosts needs no legal path of its own."""
-    lacking: Flags = (trees == channels.missing) & channels.has_hosts
+def stranded(topology: Topology, trees: IntArray) -> Flags:
+    """By [destination, switch], whether a switch with hosts has no legal path. One without hosts needs none."""
+    lacking: Flags = (trees == topology.missing) & topology.has_hosts
     return lacking
 
 
-def _rescued(channels: Channels, open_turns: Masks, batch: Batch, trees: IntArray, safe: IntArray) -> IntArray:
+def _rescued(
+    topology: Topology, open_turns: LaneSets, batch: Destinations, trees: IntArray, safe: IntArray
+) -> IntArray:
     """Pin stranded switches to their paths in `safe`, and search again, until that gains nothing more."""
-    pins = np.full_like(trees, channels.missing)
+    pins = np.full_like(trees, topology.missing)
     while True:
-        rows, switches = np.nonzero(stranded(channels, trees) & (pins != safe))
+        rows, switches = np.nonzero(stranded(topology, trees) & (pins != safe))
         if not len(changed := np.unique(rows)):
             return trees
         while len(rows):
             pins[rows, switches] = taken = safe[rows, switches]
-            switches = channels.receivers[taken]
-            onward = (taken != channels.arrived) & (pins[rows, switches] == channels.missing)
+            switches = topology.receivers[taken]
+            onward = (taken != topology.arrived) & (pins[rows, switches] == topology.missing)
             rows, switches = rows[onward], switches[onward]
-        trees[changed] = _grow(channels, open_turns, batch.part(changed), pins[changed])
+        trees[changed] = _grow(topology, open_turns, batch.part(changed), pins[changed])
 
 
-def _grow(channels: Channels, open_turns: Masks, batch: Batch, pins: IntArray | None) -> IntArray:
-    """Outward from each destination, one hop at a time. Each switch takes the cheapest of its first legal offers."""
-    switch_count, size = len(channels.topology), len(batch.homes) * len(channels.topology)
-    taken, lanes = np.full(size, channels.missing, np.intp), np.full(size, EVERY_BIT)
-    costs, best, first = np.zeros(size, np.int64), np.full(size, _UNREACHED), np.full(size, _UNREACHED)
+def _grow(topology: Topology, open_turns: LaneSets, batch: Destinations, pins: IntArray | None) -> IntArray:
+    """Grow the trees outward from each destination, a hop at a time.
+
+    A switch takes the cheapest of its first offers.
+    """
+    switch_count = len(topology)
+    size = len(batch.homes) * len(topology)
+    taken = np.full(size, topology.missing, np.intp)
+    lanes = np.full(size, EVERY_BIT)
+    costs = np.zeros(size, np.int64)
+    best = np.full(size, _UNREACHED)
+    first = np.full(size, _UNREACHED)
     rim = np.arange(len(batch.homes)) * switch_count + batch.homes
-    taken[rim] = channels.arrived
+    taken[rim] = topology.arrived
     # An empty slot offers a switch to itself, and it has chosen already.
-    empty = channels.entering == channels.missing
-    steps = np.where(empty, 0, channels.senders[channels.entering] - np.arange(switch_count)[:, None])
+    empty = topology.entering == topology.missing
+    steps = np.where(empty, 0, topology.senders[topology.entering] - np.arange(switch_count)[:, None])
     while len(rim):
         switches = rim % switch_count
-        entries, offered_lanes = rim[:, None] + steps[switches], open_turns[taken[rim]] & lanes[rim, None]
-        offers = np.flatnonzero((offered_lanes != 0) & (taken.take(entries) == channels.missing))
-        entries, offered = entries.take(offers), channels.entering[switches].take(offers)
+        entries = rim[:, None] + steps[switches]
+        offered_lanes = open_turns[taken[rim]] & lanes[rim, None]
+        offers = np.flatnonzero((offered_lanes != 0) & (taken.take(entries) == topology.missing))
+        entries = entries.take(offers)
+        offered = topology.entering[switches].take(offers)
         if pins is not None:
             pinned = pins.take(entries)
-            allowed = (pinned == channels.missing) | (pinned == offered)
+            allowed = (pinned == topology.missing) | (pinned == offered)
             offers, entries, offered = offers[allowed], entries[allowed], offered[allowed]
-        keys = offered_costs = costs[rim].take(offers // channels.width) + batch.costs.take(offered)
+        keys = offered_costs = costs[rim].take(offers // topology.width) + batch.costs.take(offered)
         if batch.wishes is not None:
             keys = offered_costs + _UNWISHED * (batch.wishes.take(entries) != offered)
         np.minimum.at(best, entries, keys)
@@ -117,5 +138,78 @@ def _grow(channels: Channels, open_turns: Masks, batch: Batch, pins: IntArray | 
         np.minimum.at(first, entries[won], won)
         won = won[first.take(entries[won]) == won]
         rim = entries[won]
-        taken[rim], lanes[rim], costs[rim] = offered[won], offered_lanes.take(offers[won]), offered_costs[won]
+        taken[rim] = offered[won]
+        lanes[rim] = offered_lanes.take(offers[won])
+        costs[rim] = offered_costs[won]
     return taken.astype(np.int32).reshape(-1, switch_count)
+
+
+_BATCHES = 48
+_MOST_WORK_AT_ONCE = 1 << 20
+_MOST_WORK_FOR_TWO_PASSES = 50_000_000
+
+
+class Traffic:
+    """The routes between all compute hosts, and their load."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self.work = len(topology.homes) * topology.entering.size
+        """The turns that one search for all trees looks at."""
+        self.passes = 2 if self.work <= _MOST_WORK_FOR_TWO_PASSES else 1
+        self._weights, self._handicaps = route_costs(topology)
+
+    def starting(self, hosts: slice | Indices) -> Counts:
+        """Count the routes to some hosts by [host, source switch]."""
+        return np.outer(self.topology.computes[hosts], self.topology.compute_counts)
+
+    def loads(self, trees: IntArray) -> Counts:
+        loads: Counts = np.sum([each.loads(self.starting(hosts)) for hosts, each in forests(self.topology, trees)], 0)
+        return loads
+
+    def crowding(self, trees: IntArray) -> int:
+        """Sum, over all routes, the others that each meets. It is low if paths are short and well spread."""
+        loads = self.loads(trees)
+        return sum(load * cost for load, cost in zip(loads.tolist(), self._costs(loads).tolist(), strict=True))
+
+    def balanced(self, open_turns: LaneSets, escape: EscapeTree | None, trees: IntArray) -> IntArray:
+        """Take out each of the trees, and lay it again where the load is least."""
+        loads = self.loads(trees)
+        trees = trees.copy()
+        for hosts in self._batches(np.arange(len(trees))) * self.passes:
+            self._lay(trees, loads, hosts, open_turns, escape)
+        return trees
+
+    def nearest(self, open_turns: LaneSets, escape: EscapeTree | None, wishes: IntArray) -> IntArray:
+        """Keep each wished path that is legal, and lay the rest."""
+        legal = lanes_of(self.topology, wishes, open_turns) != 0
+        trees = np.where(legal, wishes, self.topology.missing)
+        loads = self.loads(trees)
+        for hosts in self._batches(np.flatnonzero(~legal.all(axis=1))):
+            self._lay(trees, loads, hosts, open_turns, escape, wishes[hosts])
+        return trees
+
+    def _batches(self, hosts: Indices) -> list[Indices]:
+        """Deal the hosts of one switch to different batches, or they would all take the same way."""
+        count = max(min(len(hosts), _BATCHES), len(hosts) * self.topology.entering.size // _MOST_WORK_AT_ONCE)
+        return [hosts[start::count] for start in range(min(count, len(hosts)))]
+
+    def _lay(
+        self,
+        trees: IntArray,
+        loads: Counts,
+        hosts: Indices,
+        open_turns: LaneSets,
+        escape: EscapeTree | None,
+        wishes: IntArray | None = None,
+    ) -> None:
+        topology = self.topology
+        starting = self.starting(hosts)
+        loads -= Forest(topology, trees[hosts]).loads(starting)
+        batch = Destinations(topology.homes[hosts], self._costs(loads), wishes)
+        trees[hosts] = find_trees(topology, open_turns, escape, batch, None if wishes is None else trees[hosts])
+        loads += Forest(topology, trees[hosts]).loads(starting)
+
+    def _costs(self, loads: Counts) -> Counts:
+        costs: Counts = (loads + 1) * self._weights + self._handicaps
+        return costs

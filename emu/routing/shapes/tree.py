@@ -3,25 +3,33 @@
 import collections
 import copy
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from emu.base.graphs import DisjointSets
-from emu.routing.analysis.topology import Topology
+from emu.routing.topology import Indices, Topology
 
 Uplinks: TypeAlias = tuple[tuple[int, int], ...]
 """A switch's parents from left to right, each with the number of cables to it."""
 
 
 class Tree:
-    """Any connected fabric with any levels can be read so. Port numbers play no part."""
+    """The switches on given levels. Any connected fabric can be read so, and port numbers play no part."""
 
     def __init__(self, topology: Topology, levels: list[int], order: list[int] | None = None) -> None:
         self.topology = topology
         self.levels = levels
         self.height = max(levels) + 1
-        self.parents = [[peer for peer in groups if levels[peer] > levels[at]] for at, groups in self._groups()]
-        self.children = [[peer for peer in groups if levels[peer] < levels[at]] for at, groups in self._groups()]
+        self.parents = [
+            [peer for peer in ports_to if levels[peer] > levels[at]]
+            for at, ports_to in enumerate(self.topology.ports_to)
+        ]
+        self.children = [
+            [peer for peer in ports_to if levels[peer] < levels[at]]
+            for at, ports_to in enumerate(self.topology.ports_to)
+        ]
         self.order = order or self._left_to_right()
         """The switches level by level from the leaves, each level from left to right."""
         self.places = [0] * len(levels)
@@ -30,8 +38,8 @@ class Tree:
         for relatives in (*self.parents, *self.children):
             relatives.sort(key=self.places.__getitem__)
 
-    def on(self, topology: Topology) -> "Tree":
-        """The same levels and order, on what is left of the fabric."""
+    def after_loss(self, topology: Topology) -> "Tree":
+        """The same levels and order on what is left of the fabric."""
         earlier = self.topology
         if topology.index is not earlier.index:
             guids = list(earlier.index)
@@ -39,20 +47,19 @@ class Tree:
             return Tree(topology, [self.levels[earlier.index[guid]] for guid in topology.index], order)
         tree = copy.copy(self)
         tree.topology = topology
-        if topology.groups is not earlier.groups:
+        if topology.ports_to is not earlier.ports_to:
             for name, member in vars(Tree).items():
                 if isinstance(member, functools.cached_property):
                     vars(tree).pop(name, None)
-            tree.parents, tree.children, tree.uplinks = self.parents.copy(), self.children.copy(), self.uplinks.copy()
-            for at, groups in tree._groups():
-                if groups is not earlier.groups[at]:
+            tree.parents = self.parents.copy()
+            tree.children = self.children.copy()
+            tree.uplinks = self.uplinks.copy()
+            for at, ports_to in enumerate(tree.topology.ports_to):
+                if ports_to is not earlier.ports_to[at]:
                     for relatives in (tree.parents, tree.children):
-                        relatives[at] = [peer for peer in relatives[at] if peer in groups]
+                        relatives[at] = [peer for peer in relatives[at] if peer in ports_to]
                     tree.uplinks[at] = tree._uplinks_of(at)
         return tree
-
-    def _groups(self) -> Iterable[tuple[int, dict[int, list[int]]]]:
-        return enumerate(self.topology.groups)
 
     def at_level(self, level: int) -> list[int]:
         return [switch for switch in self.order if self.levels[switch] == level]
@@ -62,7 +69,7 @@ class Tree:
         return [switch for switch in self.order if not self.parents[switch]]
 
     def _left_to_right(self) -> list[int]:
-        """Subtrees are contiguous, and within each the switches follow the planes above, which all subtrees share."""
+        """Order the switches so that each subtree is contiguous, and within it they follow the planes above."""
         switches = range(len(self.levels))
         subtrees = self._parts_by_level(range(self.height), self.children)
         planes = self._parts_by_level(range(self.height - 1, 0, -1), self.parents)
@@ -78,8 +85,9 @@ class Tree:
         return sorted(switches, key=position)
 
     def _parts_by_level(self, levels: range, relatives: list[list[int]]) -> dict[int, list[int]]:
-        """The connected parts as one level after another is added."""
-        parts, names = DisjointSets(range(len(self.levels))), {}
+        """For each level, name the connected part that each switch is in once the levels so far have been added."""
+        parts = DisjointSets(range(len(self.levels)))
+        names = {}
         for level in levels:
             for switch, own in enumerate(self.levels):
                 if own == level:
@@ -89,25 +97,30 @@ class Tree:
 
     @functools.cached_property
     def uplinks(self) -> list[Uplinks]:
-        """Switches that are cabled alike, as most are, share one object."""
+        """The uplinks of each switch. Switches that are cabled alike, as most are, share one object."""
         kinds: dict[Uplinks, Uplinks] = {}
         return [kinds.setdefault(own := self._uplinks_of(at), own) for at in range(len(self.levels))]
 
     def _uplinks_of(self, switch: int) -> Uplinks:
-        groups = self.topology.groups[switch]
-        return tuple((parent, len(groups[parent])) for parent in self.parents[switch])
+        ports_to = self.topology.ports_to[switch]
+        return tuple((parent, len(ports_to[parent])) for parent in self.parents[switch])
 
     @functools.cached_property
     def sideways(self) -> list[tuple[int, int]]:
         """The pairs of switches on one level that have cables between them."""
-        parents, children = self.parents, self.children
-        sided = ((at, groups) for at, groups in self._groups() if len(groups) > len(parents[at]) + len(children[at]))
-        pairs = ((at, peer) for at, groups in sided for peer in groups if at < peer)
+        parents = self.parents
+        children = self.children
+        sided = (
+            (at, ports_to)
+            for at, ports_to in enumerate(self.topology.ports_to)
+            if len(ports_to) > len(parents[at]) + len(children[at])
+        )
+        pairs = ((at, peer) for at, ports_to in sided for peer in ports_to if at < peer)
         return [(one, other) for one, other in pairs if self.levels[one] == self.levels[other]]
 
     @functools.cached_property
     def neighbours(self) -> list[list[int]]:
-        """Where routes may go: parents, children, and only such sideways cables as the tree falls apart without."""
+        """Where routes may go from each switch: to parents, to children, and sideways only where they must."""
         neighbours = [parents + children for parents, children in zip(self.parents, self.children, strict=True)]
         if self.sideways:
             parts = DisjointSets(range(len(neighbours)))
@@ -124,6 +137,15 @@ class Tree:
     def unused(self) -> list[tuple[int, int]]:
         """The sideways pairs that carry no route."""
         return sorted((one, other) for one, other in self.sideways if other not in self.neighbours[one])
+
+    @functools.cached_property
+    def channels(self) -> Indices:
+        """By [switch, slot], the channels that routes may take, in the order of the switches that they lead to."""
+        topology = self.topology
+        is_usable = topology.channels_without(self.unused)[topology.leaving]
+        places = np.where(is_usable, np.take(self.places, topology.receivers[topology.leaving]), len(topology))
+        channels = np.where(is_usable, topology.leaving, topology.missing)
+        return np.take_along_axis(channels, places.argsort(axis=1, kind="stable"), axis=1)
 
     @functools.cached_property
     def ancestors(self) -> list[int]:
@@ -148,7 +170,7 @@ class Tree:
 
     @functools.cached_property
     def blocks(self) -> list[list[int]]:
-        """The switches that have parents, in the groups that shared parents hold together."""
+        """The switches that have parents, in the groups that shared parents hold together, such as pods."""
         parts = DisjointSets(range(len(self.levels)))
         for first, *others in filter(None, set(map(tuple, self.parents))):
             parts.join(first, others)
@@ -159,7 +181,10 @@ class Tree:
         return list(blocks.values())
 
     def _completed(self, children: list[int]) -> dict[Uplinks, dict[int, int]]:
-        """In a block of a fat-tree every child is cabled to every parent. Fill in those that come near to that."""
+        """What each child of a block should have.
+
+        In a fat-tree it is cabled to every parent, so one that nearly is should be.
+        """
         holders = collections.Counter(self.uplinks[child] for child in children)
         designed = {uplinks: dict(uplinks) for uplinks in holders}
         if len(holders) == 1:
@@ -180,5 +205,5 @@ class Tree:
 
 
 def _usual(widths: Sequence[int]) -> int:
-    """The upper median, since cables are more often lost than added."""
+    """The upper median of the widths, since cables are more often lost than added."""
     return sorted(widths)[len(widths) // 2]

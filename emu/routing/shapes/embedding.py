@@ -1,8 +1,13 @@
-"""The search for a place in a grid for each switch, such that every cable joins two neighbouring cells.
+"""Mesh embedding: the search for a cell in a grid for each switch, such that every cable joins two neighbouring cells.
 
-It starts from a switch whose surroundings are whole, which gives the axes, and grows outwards. Nearly every step is
-forced: the fourth corner of a square, or the last free cell next to a switch. It guesses only where damage leaves
-a choice, and takes a guess back when it leads nowhere. An axis is endless until a cable closes it into a ring.
+1. **Find the axes.** Two neighbours of a switch that lie on different axes have a second neighbour in common, with
+   which they form a square. Two that face each other along one axis do not. So the pairs of neighbours that are on no
+   square give the axes, at a starting switch whose surroundings are whole.
+2. **Grow outwards.** Nearly every step is forced: the fourth corner of a square, or the last free cell next to a
+   switch. An axis is endless until a cable can only be explained by closing it into a ring.
+3. **Guess where damage leaves a choice,** and take the guess back when it leads nowhere.
+
+The search is bounded by a count of steps, so it gives the same answer on every machine.
 """
 
 import itertools
@@ -16,7 +21,7 @@ Axis: TypeAlias = tuple[int, ...]
 """The neighbours of the starting switch along one axis: one or two."""
 
 OPEN = 0
-_MOST_GAPS_PER_SQUARE = 3
+_MOST_FACING_PER_SQUARE = 3
 _STARTS = 12
 _FRAMES_PER_START = 3
 _TRIES_PER_CABLE = 12
@@ -37,16 +42,16 @@ class _Move(NamedTuple):
 
 
 def embeddings(graph: Graph) -> Iterator[Grid]:
-    """Ways to lay a connected graph out in a grid, from the most promising start on. Each start gives one in turn."""
-    gaps = _gaps(graph)
-    if gaps is None:
+    """Give ways to lay a connected graph out in a grid. The starts take turns, the most promising first."""
+    facing = _facing_pairs(graph)
+    if facing is None:
         return
-    starts = sorted(range(len(graph)), key=lambda switch: (-len(graph[switch]), len(gaps[switch])))[:_STARTS]
+    starts = sorted(range(len(graph)), key=lambda switch: (-len(graph[switch]), len(facing[switch])))[:_STARTS]
     frames = [
         (start, axes)
         for start in starts
-        if len(gaps[start]) <= 2 * len(graph[start])
-        for axes in itertools.islice(_frames(list(graph[start]), gaps[start]), _FRAMES_PER_START)
+        if len(facing[start]) <= 2 * len(graph[start])
+        for axes in itertools.islice(_frames(list(graph[start]), facing[start]), _FRAMES_PER_START)
         if 2 * len(axes) >= len(graph[starts[0]])
     ]
     # A line of three also fits round a square, so more axes than the cabling needs are the last resort.
@@ -75,33 +80,39 @@ def embeddings(graph: Graph) -> Iterator[Grid]:
         growths = fruitful
 
 
-def _gaps(graph: Graph) -> list[list[tuple[int, int]]] | None:
-    """For each switch, the pairs of its neighbours that are on no square with it. None if this cannot be a grid."""
+def _facing_pairs(graph: Graph) -> list[list[tuple[int, int]]] | None:
+    """For each switch, list the pairs of its neighbours that are on no square with it.
+
+    It is None if this is no grid.
+    """
     near = [frozenset(neighbours) for neighbours in graph]
-    gaps, squares = [], 0
+    facing = []
+    squares = 0
     for neighbours in graph:
         shared = {(a, b): len(near[a] & near[b]) for a, b in itertools.combinations(neighbours, 2)}
         if max(shared.values(), default=0) > 2:
             return None
-        gaps.append([pair for pair, count in shared.items() if count == 1])
-        squares += len(shared) - len(gaps[-1])
+        facing.append([pair for pair, count in shared.items() if count == 1])
+        squares += len(shared) - len(facing[-1])
     is_chain = max(map(len, graph)) <= 2
-    return gaps if is_chain or _MOST_GAPS_PER_SQUARE * squares >= sum(map(len, gaps)) else None
+    return facing if is_chain or _MOST_FACING_PER_SQUARE * squares >= sum(map(len, facing)) else None
 
 
-def _frames(neighbours: list[int], gaps: list[tuple[int, int]]) -> Iterator[list[Axis]]:
-    """The ways to pair neighbours into axes. Two that face each other are on no square."""
+def _frames(neighbours: list[int], facing: list[tuple[int, int]]) -> Iterator[list[Axis]]:
+    """Give the ways to pair a switch's neighbours into axes."""
     if not neighbours:
         yield []
         return
     first, *others = neighbours
-    choices: list[Axis] = [(first, other) for other in others if (first, other) in gaps]
+    choices: list[Axis] = [(first, other) for other in others if (first, other) in facing]
     for axis in [*choices, (first,)]:
-        for axes in _frames([other for other in others if other not in axis], gaps):
+        for axes in _frames([other for other in others if other not in axis], facing):
             yield [axis, *axes]
 
 
 class _Growth:
+    """A depth-first search from one start with given axes, which can be resumed for another grid."""
+
     def __init__(self, graph: Graph, start: int, axes: list[Axis], lone_period: int, may_close: bool) -> None:
         self._graph = graph
         self._may_close = may_close
@@ -135,13 +146,15 @@ class _Growth:
 
     def _frontier(self) -> list[int]:
         """The switches without a cell that are next to one with a cell, those next to the latest first."""
-        cells, graph = self._cells, self._graph
+        cells = self._cells
+        graph = self._graph
         return list(dict.fromkeys(other for switch in reversed(cells) for other in graph[switch] if other not in cells))
 
     def _make_forced_moves(self) -> list[_Move] | None:
-        """Returns the moves to guess among (none at a dead end), or None when no switch is left."""
+        """Place switches while there is no choice. Return the moves to guess among, or None if all are placed."""
         while True:
-            placed, choices = len(self._cells), {}
+            placed = len(self._cells)
+            choices = {}
             while self._queue:
                 switch = self._queue.popleft()
                 if switch not in self._cells:
@@ -167,6 +180,7 @@ class _Growth:
         self._queue.extend(other for other in self._graph[move.switch] if other not in self._cells)
 
     def _moves(self, switch: int) -> list[_Move]:
+        """The cells that a switch could take. Only if none fits does it close a ring."""
         self.tries += 1
         first, *others = [self._cells[other] for other in self._graph[switch] if other in self._cells]
         free = [cell for cell in self._next_to(first) if cell not in self._taken]
@@ -186,7 +200,7 @@ class _Growth:
         return self._around[cell]
 
     def _likeliest_first(self, moves: list[_Move]) -> list[_Move]:
-        """Those that keep the grid smallest, then those beside the fewest switches: a mesh has few defects."""
+        """Prefer the moves that keep the grid smallest, then those beside the fewest switches."""
         spans = [(min(along), max(along)) for along in zip(*self._taken, strict=True)]
 
         def volume(move: _Move) -> int:
@@ -198,7 +212,7 @@ class _Growth:
         return sorted(moves, key=lambda move: (volume(move), len(self._taken.keys() & self._next_to(move.cell))))
 
     def _settled(self) -> Grid:
-        """A switch with one or two neighbours may fit a hole too. Which cell is likelier shows only at the end."""
+        """Place each switch with one or two neighbours again. It may fit a hole too, which shows only at the end."""
         if len(self._periods) > 1:
             for switch in [switch for switch in self._cells if len(self._graph[switch]) <= 2]:
                 del self._taken[self._cells.pop(switch)]
@@ -226,10 +240,11 @@ def _wrap(cell: Cell, periods: Sequence[int]) -> Cell:
 
 
 def _closings(cell: Cell, others: list[Cell], periods: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """The ways to close open axes into rings that bring `cell` next to all the others."""
+    """The ways to close open axes into rings, as periods, that bring `cell` next to all the others."""
     if not others:
         return [periods]
-    here, found = _wrap(cell, periods), []
+    here = _wrap(cell, periods)
+    found = []
     for target in cells_around(_wrap(others[0], periods), periods):
         distances = [abs(a - b) for a, b in zip(here, target, strict=True)]
         apart = [(distance, period) for distance, period in zip(distances, periods, strict=True) if distance]

@@ -1,8 +1,10 @@
-"""The shape of a mesh or torus, from the cabling alone.
+"""Mesh analysis: the shape of a mesh or torus, and its defects, from the cabling alone.
 
-Parallel cables count as one link, and a cable from a switch to itself is ignored. A damaged open mesh that is only two
-or three switches wide may fit several grids; the one that the fewest faults explain is taken. After a loss in
-service there is no need to guess, as the switches stand where the last routing had them.
+`embedding.py` finds ways to lay the switches out in a grid. A damaged open mesh that is only two or three switches wide
+may fit several, and the one that the fewest faults explain is taken. After a loss in service there is no need to guess,
+as the switches stand where the last routing had them.
+
+Parallel cables count as one link, and a cable from a switch to itself is ignored.
 """
 
 import functools
@@ -15,23 +17,23 @@ import attrs
 from emu.base.graphs import hops_from
 from emu.base.text import counted
 from emu.fabric.model import Fabric, guid_order
-from emu.routing.analysis.mesh.embedding import OPEN, Cell, Graph, Grid, cells_around, embeddings
-from emu.routing.analysis.previous import Change, change_between
+from emu.routing.changes import is_healing
 from emu.routing.contract import Routing
+from emu.routing.shapes.embedding import OPEN, Cell, Graph, Grid, cells_around, embeddings
 
 _LEAST_PERCENT_PRESENT = 60
 _MOST_PERCENT_STRAY = 5
 _CONVINCING_PERCENT = 92
 _GRIDS_COMPARED = 8
 _GRIDS_IF_SMALL = 128
-_SMALL = 32  # switches
+_SMALL_SWITCHES = 32
 _RING_OF_FOUR = {(0, 0): 0, (1, 0): 1, (1, 1): 2, (0, 1): 3}
 
 
 @attrs.frozen(eq=False)
 class Mesh:
     dims: tuple[int, ...]
-    """Longest first."""
+    """The length of each dimension, longest first."""
     wrapped: tuple[bool, ...]
     """Whether each dimension is a ring."""
     coordinates: Mapping[int, Cell]
@@ -50,7 +52,7 @@ class Mesh:
 
     @property
     def damage(self) -> str:
-        """In words, such as `2 missing cables and 1 missing switch`."""
+        """The defects in words, such as `2 missing cables and 1 missing switch`."""
         kinds = {
             "missing cable": self.missing_cables,
             "stray cable": self.stray_cables,
@@ -60,7 +62,7 @@ class Mesh:
 
     @property
     def shape(self) -> str:
-        """In words, such as `8x6x5 torus`."""
+        """The shape in words, such as `8x6x5 torus`."""
         sizes = "x".join(map(str, self.dims))
         if len(self.dims) == 1:
             return f"{'ring' if self.wrapped[0] else 'line'} of {sizes}"
@@ -68,6 +70,10 @@ class Mesh:
             return f"{sizes} mesh"
         closed = all(wrapped or size == 2 for size, wrapped in zip(self.dims, self.wrapped, strict=True))
         return f"{sizes} torus" if closed else f"{sizes} partly wrapped mesh"
+
+    @property
+    def note(self) -> str:
+        return f"Mesh analysis found the {self.shape}{self.damage and ', with '}{self.damage}."
 
 
 def find_mesh(fabric: Fabric, previous: Routing | None = None) -> Mesh | None:
@@ -92,8 +98,10 @@ def find_mesh(fabric: Fabric, previous: Routing | None = None) -> Mesh | None:
 
 
 def _as_before(fabric: Fabric, guids: tuple[int, ...], graph: Graph, previous: Routing) -> Mesh | None:
-    places, dims = previous.coordinates, previous.mesh_dims
-    if not dims or not places.keys() >= set(guids) or change_between(previous.fabric, fabric) is Change.GAIN:
+    """The mesh with each switch where the `previous` routing had it, unless too little of that is left."""
+    places = previous.coordinates
+    dims = previous.mesh_dims
+    if not dims or not places.keys() >= set(guids) or not is_healing(previous, fabric):
         return None
     periods = tuple(size if ring else OPEN for size, ring in zip(dims, wrapped_axes(previous), strict=True))
     grid = Grid({at: places[guid] for at, guid in enumerate(guids)}, periods)
@@ -112,7 +120,7 @@ def wrapped_axes(routing: Routing) -> tuple[bool, ...]:
     return tuple(size > 2 and any(a[axis] - b[axis] == size - 1 for a, b in cables) for axis, size in sizes)
 
 
-@functools.lru_cache(maxsize=4)  # `auto` asks, and then the engine that it picks
+@functools.lru_cache(maxsize=4)  # `auto` asks, and then so does the engine that it picks.
 def _analyse(guids: tuple[int, ...], graph: Graph) -> Mesh | None:
     grid = _likeliest_grid(graph)
     if grid is None and (tidied := _without_strays(graph)):
@@ -127,7 +135,9 @@ def _likeliest_grid(graph: Graph) -> Grid | None:
     """A damaged mesh may fit several grids, and a small one many. The likeliest takes the fewest faults to explain."""
     best = None
     best_score = (math.inf, 0)
-    for grid in itertools.islice(embeddings(graph), _GRIDS_IF_SMALL if len(graph) <= _SMALL else _GRIDS_COMPARED):
+    for grid in itertools.islice(
+        embeddings(graph), _GRIDS_IF_SMALL if len(graph) <= _SMALL_SWITCHES else _GRIDS_COMPARED
+    ):
         percent = _percent_present(graph, grid)
         if percent >= _LEAST_PERCENT_PRESENT and (score := (_fault_count(graph, grid), -percent)) < best_score:
             best, best_score = grid, score
@@ -137,11 +147,12 @@ def _likeliest_grid(graph: Graph) -> Grid | None:
 
 
 def _percent_present(graph: Graph, grid: Grid) -> int:
+    """The share of the whole grid's cables that the graph has."""
     return 100 * _cable_count(graph) // _cables_when_whole(grid)
 
 
 def _fault_count(graph: Graph, grid: Grid) -> int:
-    """The missing switches, and the missing cables between those that are there."""
+    """Count the missing switches, and the missing cables between those that are there."""
     taken = set(grid.cells.values())
     neighbours = sum(beside in taken for cell in taken for beside in cells_around(cell, grid.periods))
     return math.prod(_sizes(grid)) - len(taken) + neighbours // 2 - _cable_count(graph)
@@ -159,7 +170,7 @@ def _cables_when_whole(grid: Grid) -> int:
 
 
 def _without_strays(graph: Graph) -> Graph | None:
-    """Without the cables that are on no square though both their switches are, if they are few."""
+    """Drop the cables that are on no square though both their switches are. It is None unless there are a few."""
     near = [frozenset(neighbours) for neighbours in graph]
     squared = [
         [other for other in neighbours if any(len(near[third] & near[other]) > 1 for third in near[switch] - {other})]
@@ -179,7 +190,7 @@ def _sizes(grid: Grid) -> list[int]:
 
 
 def _with_rings_of_four(grid: Grid) -> Grid:
-    """Two axes of length 2 are the same graph as one ring of 4, which is what people build."""
+    """Fold each two axes of length 2 into one ring of 4. They are the same graph, and the ring is what people build."""
     while len(short := [axis for axis, size in enumerate(_sizes(grid)) if size == 2]) > 1:
         a, b = short[:2]
         kept = [axis for axis in range(len(grid.periods)) if axis not in (a, b)]
@@ -192,9 +203,10 @@ def _with_rings_of_four(grid: Grid) -> Grid:
 
 
 def _standard_form(grid: Grid) -> Grid:
-    """Coordinates from 0, longest axis first. Switch 0 settles what is left open, so a cut cable seldom moves them."""
+    """Count coordinates from 0, longest axis first. Switch 0 settles the rest, so a cut cable seldom moves them."""
     occupant = {cell: switch for switch, cell in grid.cells.items()}
-    anchor, switches = grid.cells[0], range(len(grid.cells))
+    anchor = grid.cells[0]
+    switches = range(len(grid.cells))
     axes = []
     for axis, (size, period) in enumerate(zip(_sizes(grid), grid.periods, strict=True)):
         beside = [cell for cell in cells_around(anchor, grid.periods) if cell[axis] != anchor[axis]]
@@ -214,7 +226,8 @@ def _describe(guids: tuple[int, ...], graph: Graph, grid: Grid) -> Mesh:
     missing, stray, damaged = [], [], []
     for switch, cell in grid.cells.items():
         around = cells_around(cell, grid.periods)
-        expected, cabled = {occupant[beside] for beside in around if beside in occupant}, set(graph[switch])
+        expected = {occupant[beside] for beside in around if beside in occupant}
+        cabled = set(graph[switch])
         missing += [(guids[switch], guids[other]) for other in sorted(expected - cabled) if switch < other]
         stray += [(guids[switch], guids[other]) for other in sorted(cabled - expected) if switch < other]
         if expected != cabled or any(beside in holes for beside in around):

@@ -25,7 +25,7 @@ class Departure(NamedTuple):
 
 
 def departures(routing: Routing | None) -> dict[str, list[Departure]]:
-    """Under `missing` and `extra`."""
+    """List a routing's departures under the keys `missing` and `extra`."""
     if routing is None:
         return {"missing": [], "extra": []}
     kinds = {"missing": routing.missing_cables, "extra": routing.extra_cables}
@@ -33,7 +33,7 @@ def departures(routing: Routing | None) -> dict[str, list[Departure]]:
 
 
 def departures_of(fabric: Fabric, pairs: list[tuple[int, int]]) -> list[Departure]:
-    """From the switches' GUIDs for each cable. Each pair of switches is given once, in the order of their names."""
+    """Count cables, each given by its two switches' GUIDs, by pair of switches and in the order of their names."""
     known = distinct_labels(fabric.switches) if pairs else {}
     counts = collections.Counter(map(tuple, pairs)).items()
     found = (Departure((a, b), (known.get(a, hex(a)), known.get(b, hex(b))), count) for (a, b), count in counts)
@@ -45,8 +45,9 @@ def cabling_json(routing: Routing | None) -> dict[str, Any]:
 
 
 def less_idle(missing: list[tuple[int, int]], idle: Iterable[Cable]) -> list[tuple[int, int]]:
-    """The missing cables, without those that are there and were only kept from the engine."""
-    present, left = collections.Counter(frozenset((cable.a.guid, cable.b.guid)) for cable in idle), []
+    """Drop those of the missing cables that are there, and were only hidden from the engine."""
+    present = collections.Counter(frozenset((cable.a.guid, cable.b.guid)) for cable in idle)
+    left = []
     for pair in missing:
         present[frozenset(pair)] -= 1
         if present[frozenset(pair)] < 0:
@@ -55,7 +56,10 @@ def less_idle(missing: list[tuple[int, int]], idle: Iterable[Cable]) -> list[tup
 
 
 def cabling_notes(routing: Routing) -> list[str]:
-    """A few pairs are named. More are only counted, and left to the tables of the summary."""
+    """Say which cables seem to be missing or misplaced.
+
+    A few pairs of switches are named, and more are only counted.
+    """
     notes = []
     for kind, found in departures(routing).items():
         if found:

@@ -1,4 +1,8 @@
-"""Paths as lists of turns. A channel is a way out of a switch; a turn is two channels taken one after the other."""
+"""Paths as lists of turns, which is what lane fitting works on.
+
+Only the turns that lie on some cycle of the channel dependency graph can be part of a credit loop. So only those are
+listed, and they and their channels are numbered anew without gaps. On a tree that leaves few or none.
+"""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -9,10 +13,9 @@ from numpy.typing import NDArray
 
 from emu.base.errors import RoutingError
 from emu.fabric.tables import ByteArray
-from emu.routing.analysis.topology import IntArray, Topology
+from emu.routing.lanes.orders import between_cycles
+from emu.routing.topology import Flags, Indices, IntArray, Topology
 
-Indices: TypeAlias = NDArray[np.intp]
-Flags: TypeAlias = NDArray[np.bool_]
 Turns: TypeAlias = NDArray[np.unsignedinteger[Any]]
 
 NO_TURN = 0
@@ -22,25 +25,22 @@ _MOST_LISTED_HOPS = 500_000_000
 
 @attrs.frozen(eq=False, repr=False)
 class Bundles:
-    """Sets of turns that must each lie within one layer: a path, or a path and its way back.
-
-    Only turns that lie on some cycle are listed, as no other can be part of a credit loop. They count from 1.
-    """
+    """Sets of turns that must each lie within one layer: a path, or a path and its way back. Turns count from 1."""
 
     turns: Turns
-    """By [place, bundle], padded with NO_TURN."""
+    """The turns by [place, bundle], padded with NO_TURN."""
     tails: Indices
-    """The channel that each turn comes from. These channels are numbered from 0 without gaps."""
+    """The channel that each turn comes from."""
     heads: Indices
     senders: Indices
     """The switch that each channel leaves."""
-    receivers: IntArray
+    receivers: Indices
 
     def __len__(self) -> int:
         return int(self.turns.shape[1])
 
     def fitting(self, ranks: list[int]) -> Flags:
-        """The bundles that only ever turn to a channel of higher rank. Together they can hold no cycle."""
+        """For each bundle, whether it only ever turns to a channel of higher rank. Together those can hold no cycle."""
         rank = np.array(ranks)
         descending = rank[self.tails] > rank[self.heads]
         blocked = np.zeros(len(self), np.bool_)
@@ -53,9 +53,13 @@ class Dependencies:
     """The channel dependency graph of the paths from some switches to every destination."""
 
     def __init__(self, peers: IntArray, exits: ByteArray, sources: Indices) -> None:
-        """`peers` is the switch behind [switch, exit] or -1, and `exits` the exit by [destination, switch]."""
+        """An *exit* is a port, or for LASH a link of parallel cables.
+
+        `peers` is the switch behind [switch, exit] or -1, and `exits` is the exit taken by [destination, switch].
+        """
         self._switch_count, self._exit_count = peers.shape
-        self._peers, self._exits = peers, exits
+        self._peers = peers
+        self._exits = exits
         taken = np.zeros(peers.size * self._exit_count, np.bool_)
         for _, onward, codes in self._steps():
             taken[codes[self._reached(onward, sources) & (codes >= 0)]] = True
@@ -63,18 +67,29 @@ class Dependencies:
         tails, exit_after = np.divmod(codes, self._exit_count)
         heads = peers.ravel()[tails] * self._exit_count + exit_after
         cyclic = _on_cycles(tails, heads, peers.size)
-        self._codes, self._tails, self._heads = codes[cyclic], tails[cyclic], heads[cyclic]
+        self._codes = codes[cyclic]
+        self._tails = tails[cyclic]
+        self._heads = heads[cyclic]
+
+    @classmethod
+    def of_tables(cls, topology: Topology, ports: ByteArray) -> "Dependencies":
+        """The graph of the paths from every switch with hosts, under entries by [switch, destination]."""
+        exit_count = max(switch.port_count for switch in topology.switches) + 1
+        exits = ports.T.copy()
+        exits[exits >= exit_count] = 0
+        return cls(topology.peers[:, :exit_count].copy(), exits, np.flatnonzero(topology.has_hosts))
 
     @property
     def has_cycle(self) -> bool:
         return len(self._codes) > 0
 
     def bundles(self, *paths: tuple[Indices, Indices]) -> Bundles:
-        """Each argument is (source switches, destinations). Bundle n holds path n of every argument."""
+        """List some paths. Each argument holds sources and destinations, and bundle n has path n of every argument."""
         kind = np.min_scalar_type(len(self._codes))
-        numbers = np.zeros(self._peers.size * self._exit_count + 1, kind)  # the spare entry serves code -1
+        numbers = np.zeros(self._peers.size * self._exit_count + 1, kind)  # The spare entry serves code -1.
         numbers[self._codes] = np.arange(1, len(self._codes) + 1)
-        turn_at, onward_at = np.empty(self._exits.size, kind), np.empty(self._exits.size, np.int32)
+        turn_at = np.empty(self._exits.size, kind)
+        onward_at = np.empty(self._exits.size, np.int32)
         for first, onward, codes in self._steps():
             turn_at[first : first + len(codes)] = numbers[codes]
             onward_at[first : first + len(codes)] = np.where(codes >= 0, onward + first, -1)
@@ -85,11 +100,12 @@ class Dependencies:
         channels, ends = np.unique((exits * self._switch_count + switches).ravel(), return_inverse=True)
         tails, heads = np.insert(ends.reshape(2, -1), NO_TURN, 0, axis=1)
         exits, senders = np.divmod(channels, self._switch_count)
-        return Bundles(turns, tails, heads, senders, self._peers[senders, exits])
+        return Bundles(turns, tails, heads, senders, self._peers[senders, exits].astype(np.intp))
 
     def _steps(self) -> Iterator[tuple[int, Indices, Indices]]:
-        """Blocks of table entries: the first one's number, and each one's next entry and turn code, or -1."""
-        count, width = self._switch_count, self._exit_count
+        """Give the entries in blocks: the first one's number, and each one's next entry and code of its turn, or -1."""
+        count = self._switch_count
+        width = self._exit_count
         block = max(1, _ENTRIES_AT_ONCE // count)
         for start in range(0, len(self._exits), block):
             exits = self._exits[start : start + block]
@@ -100,7 +116,7 @@ class Dependencies:
             yield start * count, onward, np.where(turning, channels.ravel() * width + exits.take(onward), -1)
 
     def _reached(self, onward: Indices, sources: Indices) -> Flags:
-        reached = np.zeros(len(onward) + 1, np.bool_)  # the spare entry takes the -1 of paths that end
+        reached = np.zeros(len(onward) + 1, np.bool_)  # The spare entry takes the -1 of paths that end.
         reached[:-1].reshape(-1, self._switch_count)[:, sources] = True
         fresh = reached[:-1]
         while fresh.any():
@@ -159,26 +175,21 @@ def _walk(starts: list[Indices], turn_at: Turns, onward_at: IntArray, most_hops:
 
 def _on_cycles(tails: Indices, heads: Indices, channel_count: int) -> Indices:
     """The edges that lie within a strongly connected component."""
-    edges = np.arange(len(tails))
-    while len(edges):  # Peeling settles the large acyclic graphs of trees without a loop in Python.
-        entered, left = np.zeros((2, channel_count), np.bool_)
-        entered[heads] = left[tails] = True
-        inner = entered[tails] & left[heads]
-        if inner.all():
-            component = np.array(_components(tails.tolist(), heads.tolist(), channel_count))
-            return edges.compress(component[tails] == component[heads])
-        edges, tails, heads = edges[inner], tails[inner], heads[inner]
-    return edges
+    edges = between_cycles(channel_count, tails, heads)  # This settles a large tree without a loop in Python.
+    tails, heads = tails[edges], heads[edges]
+    component = np.array(_components(tails.tolist(), heads.tolist(), channel_count if len(edges) else 0))
+    return edges.compress(component[tails] == component[heads])
 
 
 def _components(tails: list[int], heads: list[int], count: int) -> list[int]:
-    """Kosaraju's two searches. Importing networkx for it would cost more than routing a small torus."""
+    """Name each vertex's strongly connected component, by Kosaraju's method. networkx takes longer just to import."""
     after: list[list[int]] = [[] for _ in range(count)]
     before: list[list[int]] = [[] for _ in range(count)]
     for tail, head in zip(tails, heads, strict=True):
         after[tail].append(head)
         before[head].append(tail)
-    seen, finished = [False] * count, []
+    seen = [False] * count
+    finished = []
     stack = list(dict.fromkeys(tails))
     while stack:
         node = stack.pop()

@@ -1,16 +1,15 @@
-"""What became of a fabric since it was last routed, and which of its old entries are still at hand."""
+"""What has become of a fabric since it was last routed, and the old tables in today's numbering."""
 
 import enum
+from typing import TypeGuard
 
 import numpy as np
-from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray, Tables, lid_count
-from emu.routing.analysis.sharing import shared
-from emu.routing.analysis.topology import Topology, ports_lost
+from emu.fabric.tables import ByteArray, ServiceLevels, Tables, lid_count
 from emu.routing.contract import Routing
+from emu.routing.topology import Indices, Topology, ports_lost, shared
 
 
 class Change(enum.Enum):
@@ -22,7 +21,7 @@ class Change(enum.Enum):
 
 
 def change_between(before: Fabric, after: Fabric) -> Change:
-    """Only the cabling counts: not names, LIDs, widths, speeds or the order of the nodes."""
+    """Compare the cabling of two fabrics. Names, LIDs, widths, speeds and the order of the nodes do not count."""
     return shared(after, ("change since", id(before)), lambda: (before, _change(before, after)))[1]
 
 
@@ -43,13 +42,16 @@ def _change(before: Fabric, after: Fabric) -> Change:
 
 
 def aligned_ports(topology: Topology, tables: Tables) -> ByteArray:
-    """Anyone's entries by [switch of `topology`, present LID], matched by GUID; 255 where there is none for sure."""
+    """Rearrange any tables by [switch of `topology`, present LID], matching by GUID.
+
+    Unknown entries become NO_ROUTE.
+    """
     width = lid_count(topology.lids, topology.lmcs)
     is_whole = tables.unknown is None and width <= tables.ports.shape[1] and topology.index.keys() <= tables.rows.keys()
     if is_whole and not topology.lmcs and topology.lids.items() <= tables.lids.items():
         unused = np.ones(width, np.bool_)
         unused[list(topology.lids.values())] = False
-        ports: ByteArray = tables.ports[[tables.rows[guid] for guid in topology.index], :width]
+        ports: ByteArray = tables.ports[topology.rows_in(tables), :width]
         ports[:, unused] = NO_ROUTE
         return ports
     ports = np.full((len(topology), width), NO_ROUTE, np.uint8)
@@ -64,8 +66,8 @@ def aligned_ports(topology: Topology, tables: Tables) -> ByteArray:
     return ports
 
 
-def matching_lids(new: Tables, old: Tables, old_width: int) -> NDArray[np.intp]:
-    """Two rows, the new LIDs and the old, of the ports whose old LID is within a table of that width."""
+def matching_lids(new: Tables, old: Tables, old_width: int) -> Indices:
+    """Pair the new LIDs with the old LIDs of the same ports, as two rows. Old LIDs from `old_width` on are left out."""
     pairs = [(lid, old.lids[guid]) for guid, lid in new.lids.items() if 0 < old.lids.get(guid, 0) < old_width]
     for guid in new.lmcs:
         others = zip(new.lids_at(guid)[1:], old.lids_at(guid)[1:], strict=False)
@@ -74,10 +76,23 @@ def matching_lids(new: Tables, old: Tables, old_width: int) -> NDArray[np.intp]:
 
 
 def entries_to_keep(topology: Topology, previous: Routing | None) -> ByteArray | None:
-    """The `aligned_ports` to heal from, dead ports among them; None when routing should start afresh.
+    """The old entries to heal from, those to dead ports among them. It is None if routing should start afresh."""
+    return aligned_ports(topology, previous.tables) if is_healing(previous, topology.fabric) else None
 
-    A gain starts afresh, so that new cables are used and a repair brings the first tables back.
-    """
-    if previous is None or change_between(previous.fabric, topology.fabric) is Change.GAIN:
+
+def aligned_levels(tables: Tables, other: Tables) -> ServiceLevels | None:
+    """The SLs of `other`, for the ports and under the LIDs of `tables`."""
+    if (service := other.service_levels) is None:
         return None
-    return aligned_ports(topology, previous.tables)
+    new_lids, old_lids = matching_lids(tables, other, service.levels.shape[1])
+    levels = np.zeros((len(service.levels), lid_count(tables.lids, tables.lmcs)), np.uint8)
+    levels[:, new_lids] = service.levels[:, old_lids]
+    return ServiceLevels({guid: row for guid, row in service.rows.items() if guid in tables.lids}, levels)
+
+
+def is_healing(previous: Routing | None, fabric: Fabric) -> TypeGuard[Routing]:
+    """Whether engines should change as little of `previous` as they can.
+
+    After a gain they start afresh instead, so that new cables are used and a repair brings the first tables back.
+    """
+    return previous is not None and change_between(previous.fabric, fabric) is not Change.GAIN

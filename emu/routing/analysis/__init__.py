@@ -1,1 +1,0 @@
-"""What the engines share: a fabric as arrays, its shape, and the balancing of load."""

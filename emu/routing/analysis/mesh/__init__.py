@@ -1,1 +1,0 @@
-"""Meshes and tori: their shape from the cabling alone, and the orders that follow from it."""

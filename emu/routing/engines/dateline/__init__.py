@@ -1,1 +1,0 @@
-"""Dimension order on a torus, on two lanes."""
