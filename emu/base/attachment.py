@@ -17,7 +17,7 @@ class Attachment(Protocol):
     def lid(self) -> int: ...
 
     @property
-    def manager_lid(self) -> int: ...
+    def sm_lid(self) -> int: ...
 
     @property
     def subnet_prefix(self) -> int: ...
@@ -43,7 +43,7 @@ class Attachment(Protocol):
 
     def stop_listening(self, receiver: MadReceiver) -> None: ...
 
-    def claim_manager(self, claimed: bool) -> None:
+    def set_is_sm(self, claimed: bool) -> None:
         """Set or clear the IsSM capability. The port reports the change to the master SM by trap 144."""
 
 

@@ -20,7 +20,7 @@ from emu.collectives.rules.file import RulesFile, read_rules
 from emu.collectives.rules.model import Rules
 from emu.collectives.transport import RxdTransport
 from emu.fabric.model import End, EndRef, Fabric
-from emu.kernel.core import Waiter
+from emu.kernel import Waiter
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
 from emu.scenario.traffic.loads import Loads

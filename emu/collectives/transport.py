@@ -15,7 +15,7 @@ import attrs
 from emu.collectives.result import CollectiveError
 from emu.fabric.model import End
 from emu.host.rxd.context import PeerRestartedError, QueueFullError, TransferError
-from emu.host.rxd.matching import Arrival, Receive
+from emu.host.rxd.inbound import Arrival, Receive
 from emu.host.rxd.outbound import Outcome
 from emu.host.rxd.protocol import Ticket
 from emu.scenario import lowlevel

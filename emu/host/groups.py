@@ -13,8 +13,7 @@ import attrs
 from emu.base.attachment import Alarm, Attachment, Timers
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_MULTICAST_GROUPS
 from emu.fabric.groups import Group, broadcast_above, flaw_of_gid, is_broadcast
-from emu.mad.client import Client, Limits
-from emu.mad.requests import Request
+from emu.mad.client import Client, Limits, Request
 from emu.wire import administration, mad, multicast, path_records
 from emu.wire.multicast import JoinState, MemberRecord
 from emu.wire.path_records import Capacity
@@ -23,7 +22,7 @@ _LIMITS = Limits(window=MAX_MULTICAST_GROUPS, timeout_ns=50_000_000, retries=3)
 _REACTION_NS = 200_000
 _LONGEST_PAUSE_NS = 2_000_000_000
 _PLAIN_CAUSES = {
-    multicast.STATUS_NO_RESOURCES: "no multicast LID is left",
+    administration.STATUS_NO_RESOURCES: "no multicast LID is left",
     multicast.STATUS_TOO_FEW_FIELDS: "there is no such group",
     administration.STATUS_BAD_GID: "its port does not hold the manager's subnet prefix",
 }
@@ -65,7 +64,7 @@ class Refusal(NamedTuple):
 
 
 @attrs.define(eq=False)
-class Wish:
+class Membership:
     """A port's membership of one group: what it wants, and how far the SA has agreed."""
 
     group: Group
@@ -85,10 +84,15 @@ class _MemberRequest(Request):
     """A Get, Set or Delete of an MCMemberRecord. `then` is called with it when the SA has answered."""
 
     def __init__(
-        self, wish: Wish, method: int, mask: int, record: MemberRecord, then: Callable[["_MemberRequest"], None]
+        self,
+        membership: Membership,
+        method: int,
+        mask: int,
+        record: MemberRecord,
+        then: Callable[["_MemberRequest"], None],
     ) -> None:
         super().__init__(b"", method, mad.MULTICAST_MEMBER_RECORD)
-        self.wish = wish
+        self.membership = membership
         self.then = then
         self._mask = mask
         self._record = record
@@ -102,10 +106,10 @@ class _MemberRequest(Request):
         return MemberRecord.unpack(administration.read_query(self.reply)[1]) if self.status == 0 else None
 
     def send(self, port: Attachment, tid: int) -> None:
-        if port.lid and port.manager_lid:
+        if port.lid and port.sm_lid:
             data = attrs.evolve(self._record, port_guid=port.guid, subnet_prefix=port.subnet_prefix).pack()
             request = administration.change_request(self.method, tid, self.attribute, self._mask, data)
-            port.send_mad(request, port.manager_lid)
+            port.send_mad(request, port.sm_lid)
 
 
 class GroupClient:
@@ -117,8 +121,8 @@ class GroupClient:
         self._timers = timers
         self._is_active = is_active
         self._on_news = on_news
-        self.wishes: dict[int, Wish] = {}
-        self.unsettled: dict[int, Wish] = {}
+        self.memberships: dict[int, Membership] = {}
+        self.unsettled: dict[int, Membership] = {}
         """Those to which the present SA has not agreed yet."""
         self._client = Client(port, timers, _LIMITS, self._take_answers)
         self._alarm = Alarm(timers, self._ask_all)
@@ -126,47 +130,47 @@ class GroupClient:
     def close(self) -> None:
         self._client.close()
         self._alarm.cancel()
-        self.wishes.clear()
+        self.memberships.clear()
         self.unsettled.clear()
 
-    def join(self, group: Group, state: JoinState) -> Wish:
-        before = self.wishes.get(group.gid)
-        wish = self.wishes[group.gid] = self.unsettled[group.gid] = Wish(group, state)
+    def join(self, group: Group, state: JoinState) -> Membership:
+        before = self.memberships.get(group.gid)
+        membership = self.memberships[group.gid] = self.unsettled[group.gid] = Membership(group, state)
         self._alarm.ring_by(self._timers.now_ns + (_REACTION_NS if before is None else _LIMITS.timeout_ns))
-        return wish
+        return membership
 
-    def leave(self, wish: Wish) -> None:
-        if wish.wanted:
-            wish.wanted = False
-            wish.record = None
-            self._unsettle(wish)
+    def leave(self, membership: Membership) -> None:
+        if membership.wanted:
+            membership.wanted = False
+            membership.record = None
+            self._unsettle(membership)
 
     def join_again(self) -> None:
-        for wish in self.wishes.values():
-            self._unsettle(wish)
+        for membership in self.memberships.values():
+            self._unsettle(membership)
 
-    def _unsettle(self, wish: Wish) -> None:
-        wish.asking = wish.refusal = None
-        wish.failures = 0
-        if self.wishes.get(wish.group.gid) is wish:
-            self.unsettled[wish.group.gid] = wish
+    def _unsettle(self, membership: Membership) -> None:
+        membership.asking = membership.refusal = None
+        membership.failures = 0
+        if self.memberships.get(membership.group.gid) is membership:
+            self.unsettled[membership.group.gid] = membership
         self._alarm.ring_by(self._timers.now_ns + _REACTION_NS)
 
     def _ask_all(self) -> None:
         if not self._is_active():
             return
-        for wish in self.unsettled.values():
-            if wish.asking is None:
-                method, then = (mad.SET, self._after_join) if wish.wanted else (mad.DELETE, self._after_leave)
-                self._ask(_MemberRequest(wish, method, multicast.TO_JOIN, _own_record(wish), then))
+        for membership in self.unsettled.values():
+            if membership.asking is None:
+                method, then = (mad.SET, self._after_join) if membership.wanted else (mad.DELETE, self._after_leave)
+                self._ask(_MemberRequest(membership, method, multicast.TO_JOIN, _own_record(membership), then))
 
     def _ask(self, request: _MemberRequest) -> None:
-        request.wish.asking = request
+        request.membership.asking = request
         self._client.queue.append(request)
         self._client.send_more()
 
-    def _look_up(self, wish: Wish, gid: int, then: Callable[[_MemberRequest], None]) -> None:
-        self._ask(_MemberRequest(wish, mad.GET, multicast.BY_GID, MemberRecord(gid), then))
+    def _look_up(self, membership: Membership, gid: int, then: Callable[[_MemberRequest], None]) -> None:
+        self._ask(_MemberRequest(membership, mad.GET, multicast.BY_GID, MemberRecord(gid), then))
 
     def _take_answers(self) -> None:
         client = self._client
@@ -175,37 +179,39 @@ class GroupClient:
         client.overdue = []
         for request in requests:
             assert isinstance(request, _MemberRequest)
-            wish = self.wishes.get(request.wish.group.gid)
-            if wish is not None and wish.asking is request:
-                wish.asking = None
+            membership = self.memberships.get(request.membership.group.gid)
+            if membership is not None and membership.asking is request:
+                membership.asking = None
                 if request.is_answered:
                     request.then(request)
                 else:
-                    self._try_later(wish)
-            elif wish is not None and wish.wanted and request.method == mad.DELETE:  # it may have undone a later join
-                self._unsettle(wish)
+                    self._try_later(membership)
+            elif (
+                membership is not None and membership.wanted and request.method == mad.DELETE
+            ):  # it may have undone a later join
+                self._unsettle(membership)
         self._on_news()
 
     def _after_leave(self, request: _MemberRequest) -> None:
-        gid = request.wish.group.gid
-        del self.wishes[gid], self.unsettled[gid]
+        gid = request.membership.group.gid
+        del self.memberships[gid], self.unsettled[gid]
 
     def _after_join(self, request: _MemberRequest) -> None:
-        wish = request.wish
+        membership = request.membership
         status = request.status
-        gid = wish.group.gid
+        gid = membership.group.gid
         if not status:
             self._accept(request)
         elif status == administration.STATUS_BAD_REQUEST:
-            self._look_up(wish, gid, lambda found: self._refuse(wish, status, found, was_creating=False))
+            self._look_up(membership, gid, lambda found: self._refuse(membership, status, found, was_creating=False))
         elif status != multicast.STATUS_TOO_FEW_FIELDS or is_broadcast(gid):
-            self._refuse(wish, status, None, was_creating=False)
+            self._refuse(membership, status, None, was_creating=False)
         elif (broadcast := broadcast_above(gid)) is not None:
-            self._look_up(wish, broadcast, lambda found: self._create(wish, found))
+            self._look_up(membership, broadcast, lambda found: self._create(membership, found))
         else:
-            self._create(wish, None)
+            self._create(membership, None)
 
-    def _create(self, wish: Wish, broadcast: _MemberRequest | None) -> None:
+    def _create(self, membership: Membership, broadcast: _MemberRequest | None) -> None:
         """An IP group copies its broadcast group, as IPoIB's driver does.
 
         A group that a new manager does not know keeps its MTU and its rate, so that its slower members still fit.
@@ -215,43 +221,45 @@ class GroupClient:
             if not request.status:
                 self._accept(request)
             else:
-                self._refuse(wish, request.status, broadcast, was_creating=True)
+                self._refuse(membership, request.status, broadcast, was_creating=True)
 
-        record = _own_record(wish)
+        record = _own_record(membership)
         mask = multicast.TO_JOIN | multicast.TO_CREATE
         model = broadcast.answer if broadcast else None
         if model is not None:
             record = attrs.evolve(model, gid=record.gid, state=record.state, lid=0)
-        if (model := model or wish.record) is not None:
+        if (model := model or membership.record) is not None:
             mtu, rate, _ = path_records.exactly(*model.capacity)
             record = attrs.evolve(record, mtu=mtu, rate=rate)
             mask |= multicast.BY_MTU | multicast.BY_RATE
-        self._ask(_MemberRequest(wish, mad.SET, mask, record, then))
+        self._ask(_MemberRequest(membership, mad.SET, mask, record, then))
 
     def _accept(self, request: _MemberRequest) -> None:
-        wish = request.wish
-        wish.record = request.answer
-        wish.failures = 0
-        wish.refusal = None
-        del self.unsettled[wish.group.gid]
+        membership = request.membership
+        membership.record = request.answer
+        membership.failures = 0
+        membership.refusal = None
+        del self.unsettled[membership.group.gid]
 
-    def _refuse(self, wish: Wish, status: int, look_up: _MemberRequest | None, *, was_creating: bool) -> None:
+    def _refuse(
+        self, membership: Membership, status: int, look_up: _MemberRequest | None, *, was_creating: bool
+    ) -> None:
         is_hidden = look_up is not None and look_up.status == administration.STATUS_NO_RECORDS
-        wish.refusal = Refusal(status, was_creating, look_up.answer if look_up else None, is_hidden)
-        wish.record = None
-        self._try_later(wish)
+        membership.refusal = Refusal(status, was_creating, look_up.answer if look_up else None, is_hidden)
+        membership.record = None
+        self._try_later(membership)
 
-    def _try_later(self, wish: Wish) -> None:
-        wish.failures += 1
-        pause_ns = _LIMITS.timeout_ns << min(wish.failures, 8)
+    def _try_later(self, membership: Membership) -> None:
+        membership.failures += 1
+        pause_ns = _LIMITS.timeout_ns << min(membership.failures, 8)
         self._alarm.ring_by(self._timers.now_ns + min(pause_ns, _LONGEST_PAUSE_NS))
 
 
-def _own_record(wish: Wish) -> MemberRecord:
-    group = wish.group
+def _own_record(membership: Membership) -> MemberRecord:
+    group = membership.group
     return MemberRecord(
         group.gid,
-        state=wish.state,
+        state=membership.state,
         queue_key=group.queue_key,
         partition_key=group.partition | FULL_MEMBER,
         service_level=group.service_level,

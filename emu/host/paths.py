@@ -13,8 +13,7 @@ import attrs
 
 from emu.base.attachment import Attachment, Timers
 from emu.base.limits import MAX_UNICAST_LID
-from emu.mad.client import Client, Limits
-from emu.mad.requests import PathQuery, Request
+from emu.mad.client import Client, Limits, PathQuery, Request
 from emu.wire import mad
 from emu.wire.administration import STATUS_NO_RECORDS, read_path_record
 from emu.wire.path_records import PathRecord

@@ -23,8 +23,8 @@ from emu.judge.history import Place, Write
 from emu.judge.judge import Judge, Judged
 from emu.judge.managers import RunningManager
 from emu.network.devices.hardware import DevicePort
-from emu.network.devices.stored_tables import key_table
 from emu.network.devices.switch import Switch
+from emu.network.devices.tables import pkey_table
 from emu.verify.outcome import Outcome
 from emu.verify.path_records import Answer, record_problems
 from emu.verify.paths import Path
@@ -346,8 +346,8 @@ class _Diagnosis:
             return first_few([f"{key:#06x}" for key in np.frombuffer(table, ">u2").tolist() if key]) or "empty"
 
         name = f"the P_Key table of {self._label(end)}"
-        held = text(key_table(self._port(end)))
-        return _Suspect(end.guid, name, held, history.key_table(end.port), lambda write: text(write.value.data))
+        held = text(pkey_table(self._port(end)))
+        return _Suspect(end.guid, name, held, history.pkey_table(end.port), lambda write: text(write.value.data))
 
 
 def _named(judge: Judge, manager: RunningManager) -> str:

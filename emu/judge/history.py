@@ -12,7 +12,7 @@ import numpy as np
 
 from emu.base.limits import LFT_BLOCK_ENTRIES
 from emu.network.devices.hardware import Device
-from emu.network.devices.set_log import Note
+from emu.network.management.set_log import SetOutcome
 from emu.network.network import Network
 from emu.wire import adaptive, mad
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
@@ -99,7 +99,7 @@ def lane_map(input_port: int, port: int) -> Place:
     return Place(mad.SL_TO_VL_TABLE, fits)
 
 
-def key_table(port: int) -> Place:
+def pkey_table(port: int) -> Place:
     return Place(mad.PKEY_TABLE, lambda modifier, entry_port: (entry_port or modifier >> 16) == port)
 
 
@@ -115,22 +115,22 @@ def writes_to(network: Network, device: Device, place: Place) -> list[Write]:
     writes = writes_to(network, device, place.other) if place.other else []
     copies: dict[tuple[int, int, int], list[int]] = {}
     """Where in `writes` the copies of each request are."""
-    for time_ns, asker, entry, tid, attribute, modifier, note, status, data in entries.tolist():
+    for time_ns, requester, entry, tid, attribute, modifier, note, status, data in entries.tolist():
         if not place.fits(modifier, log.port(entry).end_port.number):
             continue
         same = copies.setdefault((tid, attribute, modifier), [])
-        if note >= Note.IGNORED:
+        if note >= SetOutcome.IGNORED:
             _add_remark(writes, same, note)
             continue
         write = Write(
             time_ns=time_ns,
             attribute=mad.ATTRIBUTE_NAMES.get(attribute, hex(attribute)),
             modifier=modifier,
-            by=network.fabric.label(log.port(asker).end),
+            by=network.fabric.label(log.port(requester).end),
             fate=_fate(note, status),
             **(place.fields_in(data) if place.fields_in else {"value": records.decode(attribute, data)}),
         )
-        if note == Note.ANSWERED and (waiting := [at for at in same if writes[at].fate == "unanswered"]):
+        if note == SetOutcome.ANSWERED and (waiting := [at for at in same if writes[at].fate == "unanswered"]):
             writes[waiting[0]] = write
         else:
             same.append(len(writes))
@@ -139,8 +139,8 @@ def writes_to(network: Network, device: Device, place: Place) -> list[Write]:
 
 
 def _fate(note: int, status: int) -> Fate:
-    if note != Note.ANSWERED:
-        return "lost" if note == Note.LOST else "unanswered"
+    if note != SetOutcome.ANSWERED:
+        return "lost" if note == SetOutcome.LOST else "unanswered"
     if not status:
         return "applied"
     return "busy" if status & mad.STATUS_BUSY else "refused"
@@ -150,5 +150,5 @@ def _add_remark(writes: list[Write], copies: list[int], note: int) -> None:
     """Mark the last copy that was answered as ignored by the firmware, or as having lost its reply."""
     answered = [at for at in copies if writes[at].fate not in ("lost", "unanswered") and not writes[at].reply_lost]
     for at in answered[-1:]:
-        change: dict[str, Any] = {"fate": "ignored"} if note == Note.IGNORED else {"reply_lost": True}
+        change: dict[str, Any] = {"fate": "ignored"} if note == SetOutcome.IGNORED else {"reply_lost": True}
         writes[at] = attrs.evolve(writes[at], **change)

@@ -23,10 +23,10 @@ from emu.network.snapshot import Snapshot, held_tables, take_snapshot
 from emu.verify.checker import Checker, check
 from emu.verify.verdict import Verdict
 from emu.verify.wiring import Wiring
-from emu.wire.port_info import MANAGER_LID_AT
+from emu.wire.port_info import SM_LID_AT
 
 _INFO = operator.attrgetter("info")
-_SM_LID = operator.itemgetter(slice(MANAGER_LID_AT, MANAGER_LID_AT + 2))
+_SM_LID = operator.itemgetter(slice(SM_LID_AT, SM_LID_AT + 2))
 
 
 class IncrementalChecker:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from emu.base.events import Event
-from emu.kernel.core import Kernel, Waiter
+from emu.kernel import Kernel, Waiter
 
 EVENT_KINDS = (
     "sweep_started", "phase", "sweep_finished", "light_sweep", "idle", "trap", "fault", "recovery", "deadlock",

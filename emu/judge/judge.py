@@ -136,7 +136,7 @@ class Judge:
         if self.auditor.all_hold_sm_lid(subnet, own.lid):
             return None
         for node, number in subnet.end_ports():
-            held = self.network.devices[node.guid].ports[number].manager_lid
+            held = self.network.devices[node.guid].ports[number].sm_lid
             if held != own.lid and not own.answers_to(held) and not (hosts_only and node.is_switch):
                 return End(node.guid, number)
         return None
@@ -145,7 +145,7 @@ class Judge:
         """Describe that port, if there is one."""
         if (end := self.port_with_wrong_sm_lid(subnet, manager, hosts_only=hosts_only)) is None:
             return None
-        held = self.network.port(end).manager_lid
+        held = self.network.port(end).sm_lid
         own = self.network.port(manager).lid
         return f"{subnet.label(end)} holds SM LID {held}, and the master has LID {own}"
 

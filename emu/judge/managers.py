@@ -195,7 +195,7 @@ class Roster:
 
         def standing(manager: RunningManager) -> tuple[bool, bool, int, bool]:
             port = self._network.port(manager.at)
-            return port.device.awake, manager.is_master, self._size_at(manager.at), port.answers_to(port.manager_lid)
+            return port.device.awake, manager.is_master, self._size_at(manager.at), port.answers_to(port.sm_lid)
 
         return managers[0] if len(managers) == 1 else max(reversed(managers), key=standing)
 
@@ -213,7 +213,7 @@ class Roster:
         return subnets
 
     def require_vacant(self, at: End) -> None:
-        if self._network.port(at).hosts_manager or any(manager.at == at for manager in self.running):
+        if self._network.port(at).is_sm or any(manager.at == at for manager in self.running):
             raise UsageError(f"a manager is running already at {self._network.fabric.label(at)}")
 
     def add(self, manager: RunningManager) -> None:

@@ -9,7 +9,7 @@ import attrs
 from emu.fabric.groups import MulticastTables
 from emu.fabric.model import End, Fabric
 from emu.fabric.partitions import Partitions
-from emu.network.datapath.filtering import multicast_table, partition_keys
+from emu.network.datapath.filtering import held_pkeys, multicast_table
 from emu.network.devices.switch import Switch
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, lane_maps
@@ -49,7 +49,7 @@ def access_in(network: Network, file: Partitions | None, truth: Snapshot, has_gr
     def held(end: End) -> PortKeys:
         port = network.devices[end.guid].ports[end.port]
         filters = (isinstance(port.device, Switch) and bool(each.read(port.info)) for each in _FILTERS)
-        return PortKeys(partition_keys(port), *filters)
+        return PortKeys(held_pkeys(port), *filters)
 
     ends = (End(guid, port) for guid, node in subnet.nodes.items() for port in node.links)
     if file is None and all(held(end).keys == PortKeys().keys for end in ends):
@@ -64,7 +64,7 @@ def pair_rule(network: Network, file: Partitions | None, manager: End) -> Callab
         port = network.devices[end.guid].ports[end.port]
         node = port.device.node
         if file is None:
-            return partition_keys(port)
+            return held_pkeys(port)
         return file.keys_of(node.kind, node.address(end.port).guid, network.port(manager).guid)
 
     return lambda source, destination: share_a_partition(keys_of(source), keys_of(destination))

@@ -16,9 +16,8 @@ import numpy as np
 from emu.base.randomness import Stream
 from emu.fabric.model import End
 from emu.fabric.tables import ServiceLevels
-from emu.kernel.core import Waiter
-from emu.mad.client import Client, Limits
-from emu.mad.requests import PathQuery, Request
+from emu.kernel import Waiter
+from emu.mad.client import Client, Limits, PathQuery, Request
 from emu.network.devices.hardware import DevicePort
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot

@@ -19,7 +19,7 @@ import trio
 from emu.base.errors import StuckError
 from emu.judge.judge import Judge
 from emu.judge.managers import RunningManager
-from emu.kernel.core import NS_PER_S
+from emu.kernel import NS_PER_S
 from emu.network.snapshot import working_fabric
 from emu.wire.attributes import ManagerState
 

@@ -128,10 +128,10 @@ class ServedManager(RunningManager):
         self._roster = roster
         self._smps_sent = smps_sent
         self._port = network.attach(at)
-        self._port.claim_manager(True)
+        self._port.set_is_sm(True)
 
     def stop(self) -> None:
-        self._port.claim_manager(any(other.at == self.at for other in self._roster.running))
+        self._port.set_is_sm(any(other.at == self.at for other in self._roster.running))
         self._network.changes += 1
 
     def work(self) -> Work:

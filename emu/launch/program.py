@@ -19,7 +19,7 @@ from emu.base.text import printable
 from emu.fabric.model import End
 from emu.formats.settings.opensm_keys import opensm_flags
 from emu.judge.managers import Report, Work
-from emu.kernel.core import Waiter
+from emu.kernel import Waiter
 from emu.launch.launcher import LaunchContext, Launcher, NotStartedError, ObservedManager, ServedManager, Traits
 from emu.network.devices.hardware import Device
 from emu.programs.launch import FOLDER, checked_words, search_path

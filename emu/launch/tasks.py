@@ -11,8 +11,7 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.judge.managers import Report, RunningManager, Work
 from emu.launch.launcher import LaunchContext, Launcher, ObservedManager, Traits
-from emu.mad.driver import PortDriver
-from emu.mad.port import Port
+from emu.mad.port import Port, PortDriver
 from emu.manager.manager import Manager
 from emu.network.devices.hardware import Device
 from emu.network.network import Network
@@ -64,7 +63,7 @@ class _Task:
         self.driver = PortDriver(context.network.attach(at), context.network.kernel, context.settings.limits)
         self.port = Port(self.driver, context.settings.priority if priority is None else priority)
         self._scope = trio.CancelScope()
-        self.driver.attachment.claim_manager(True)
+        self.driver.attachment.set_is_sm(True)
         context.network.on_power_change.append(self._claim_again)
         context.nursery.start_soon(self._run, main, name="manager")
 
@@ -77,7 +76,7 @@ class _Task:
         self._scope.cancel()
         self._network.on_power_change.remove(self._claim_again)
         self.driver.close()
-        self.driver.attachment.claim_manager(False)
+        self.driver.attachment.set_is_sm(False)
 
     async def _run(self, main: Callable[[], Awaitable[None]]) -> None:
         with self._scope:
@@ -86,7 +85,7 @@ class _Task:
     def _claim_again(self, device: Device) -> None:
         """A reboot clears IsSM."""
         if device.node.guid == self._node_guid and device.powered:
-            self.driver.attachment.claim_manager(True)
+            self.driver.attachment.set_is_sm(True)
 
 
 class _FunctionManager(ObservedManager):

@@ -1,19 +1,101 @@
-"""The port on which a manager, or a script, sends MADs and hears them."""
+"""The port on which a manager, or a script, sends MADs and hears them.
+
+Beneath a `Port` lies a `PortDriver`, with the client that sends its requests and the inbox for what it hears. emu's own
+manager works at that level, since it queues thousands of requests at once and takes their replies in batches.
+"""
 
 import operator
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
+
+from emu.base.attachment import Attachment
 from emu.base.errors import RequestError, UsageError
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_UNICAST_LID, SERVICE_LEVELS
-from emu.kernel.core import Waiter
-from emu.mad.driver import Incoming, Nudge, PortDriver
-from emu.mad.requests import LidRequest, PathQuery, Request
-from emu.wire import administration, mad
+from emu.kernel import Kernel, Mailbox, Waiter
+from emu.mad.client import Client, LidRequest, Limits, PathQuery, Request
+from emu.mad.transfers import Transfers
+from emu.wire import administration, mad, rmpp
 from emu.wire.path_records import PathRecord
 
 _SA_ATTRIBUTES = (mad.PATH_RECORD, mad.MULTICAST_MEMBER_RECORD)
 _SMP_ATTRIBUTES = {name: code for code, name in mad.ATTRIBUTE_NAMES.items() if code not in _SA_ATTRIBUTES}
+
+
+@attrs.frozen(repr=False)
+class Incoming:
+    """A trap or a query that has reached a port."""
+
+    data: bytes
+    source_lid: int
+
+    @property
+    def method(self) -> str:
+        return mad.method_name(self.data)
+
+    @property
+    def attribute(self) -> str:
+        return mad.attribute_name(self.data)
+
+    @property
+    def modifier(self) -> int:
+        return mad.read_header(self.data).modifier
+
+    @property
+    def record(self) -> Any:
+        from emu.wire.records import record_in  # noqa: PLC0415 - it takes 7 ms
+
+        return record_in(self.data)
+
+    def __repr__(self) -> str:
+        return f"<{self.method} {self.attribute} from LID {self.source_lid}>"
+
+
+class Nudge:
+    """An empty letter, which wakes the task that reads the inbox."""
+
+
+class PortDriver:
+    def __init__(self, attachment: Attachment, kernel: Kernel, limits: Limits) -> None:
+        self.attachment = attachment
+        self.kernel = kernel
+        self.client = Client(attachment, kernel, limits, self._wake_requesters)
+        self.client.on_request = self._hear
+        self.inbox: Mailbox[Incoming | Nudge] = Mailbox(kernel)
+        self._transfers = Transfers(kernel, attachment.send_mad)
+        self.closed = False
+
+    def nudge(self) -> None:
+        """Wake the task that reads the inbox, so that it looks at its replies and timers."""
+        if not self.inbox.letters:
+            self.inbox.put(Nudge())
+
+    def respond(self, incoming: Incoming, response: bytes) -> None:
+        if response[mad.CLASS_AT] == mad.CLASS_DIRECTED:
+            self.attachment.send_directed(response)
+        elif len(response) > mad.MAD_BYTES:
+            self._transfers.send(response, incoming.source_lid)
+        else:
+            self.attachment.send_mad(response, incoming.source_lid)
+
+    def close(self) -> None:
+        self.closed = True
+        self.client.close()
+        self._transfers.close()
+
+    def _wake_requesters(self) -> None:
+        """The subject of each request that a `Port` makes is the `Waiter` of the task that asked."""
+        for request in self.client.finished:
+            request.subject.wake()
+        self.client.finished.clear()
+        self.client.overdue.clear()
+
+    def _hear(self, packet: bytes, source_lid: int) -> None:
+        if rmpp.is_active(packet) and rmpp.read_header(packet).type != rmpp.DATA:
+            self._transfers.hear_acknowledgement(packet, source_lid)
+        elif packet[mad.METHOD_AT] != mad.TRAP_REPRESS:
+            self.inbox.put(Incoming(packet, source_lid))
 
 
 class Port:
@@ -41,7 +123,7 @@ class Port:
 
     @property
     def sm_lid(self) -> int:
-        return self._driver.attachment.manager_lid
+        return self._driver.attachment.sm_lid
 
     @property
     def window(self) -> int:
@@ -79,7 +161,7 @@ class Port:
 
     async def receive(self) -> Incoming:
         """The next trap or query. `async for incoming in port` does the same."""
-        while isinstance(incoming := await self._driver.inbox.receive_plainly("a trap or a query"), Nudge):
+        while isinstance(incoming := await self._driver.inbox.receive_passively("a trap or a query"), Nudge):
             pass
         return incoming
 

@@ -9,8 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from itertools import islice
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from emu.mad.client import Client
-from emu.mad.requests import NOT_BELIEVED, Request
+from emu.mad.client import NOT_BELIEVED, Client, Request
 from emu.routing.contract import Routing
 from emu.wire.mad import AR_FORWARDING_TABLE, AR_GROUP_TABLE, LINEAR_FORWARDING_TABLE, SET, STATUS_BUSY
 

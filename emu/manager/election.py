@@ -8,12 +8,12 @@ that it is outranked. A manager takes a handover in any state, so none is ever l
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.batches import Batch, Steps
 from emu.manager.discovery.exploration import Discovery
 from emu.wire import mad
 from emu.wire.attributes import ManagerControl, ManagerState, SMInfo
-from emu.wire.port_info import IS_MANAGER, IS_MANAGER_AT
+from emu.wire.port_info import IS_SM, IS_SM_AT
 
 
 class Rival(NamedTuple):
@@ -125,5 +125,5 @@ def _paths_to_managers(discovery: Discovery) -> Iterator[bytes]:
     for guid, node in discovery.nodes.items():
         for port in node.port_guids:
             info = node.port_infos.get(port)
-            if info and info[IS_MANAGER_AT] & IS_MANAGER and (guid, port) != discovery.own_port:
+            if info and info[IS_SM_AT] & IS_SM and (guid, port) != discovery.own_port:
                 yield node.path_to(port)

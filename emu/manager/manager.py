@@ -7,10 +7,9 @@ import trio
 
 from emu.base.attachment import Alarm
 from emu.base.text import counted
-from emu.kernel.core import NS_PER_S, Kernel
-from emu.mad.driver import Incoming
-from emu.mad.port import Port, driver_of
-from emu.mad.requests import Request
+from emu.kernel import NS_PER_S, Kernel
+from emu.mad.client import Request
+from emu.mad.port import Incoming, Port, driver_of
 from emu.manager.batches import Batch, BatchRunner, ChangeSeenError, InterimPaths, Interlude, Pause, RoundEnd, Steps
 from emu.manager.database import SubnetDatabase
 from emu.manager.election import Election

@@ -165,7 +165,7 @@ class MulticastGroups:
             return asked
         lowest_free = (~self._taken_mlids & self._taken_mlids + 1).bit_length() - 1
         if lowest_free >= self.capacity:
-            raise RefusedError(multicast.STATUS_NO_RESOURCES)
+            raise RefusedError(administration.STATUS_NO_RESOURCES)
         return FIRST_MULTICAST_LID + lowest_free
 
     def _record(self, group: MulticastGroup, port_guid: int, state: int) -> MemberRecord:

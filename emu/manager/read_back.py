@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from emu.base.enums import PortState
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.fabric.model import Fabric, Node
-from emu.kernel.core import NS_PER_S
-from emu.mad.requests import Request
+from emu.kernel import NS_PER_S
+from emu.mad.client import Request
 from emu.manager.batches import Batch, Steps
 from emu.manager.configure import ports
 from emu.manager.database import SubnetDatabase

@@ -11,16 +11,15 @@ import attrs
 
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_DIRECTED_HOPS, MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.model import Link, Node
-from emu.mad.client import Client, Limits
-from emu.mad.driver import Incoming, PortDriver
-from emu.mad.requests import PathsChangedReport
+from emu.mad.client import Client, Limits, PathsChangedReport
+from emu.mad.port import Incoming, PortDriver
 from emu.manager.database import SubnetDatabase
 from emu.manager.discovery.exploration import PortId, SeenNode
 from emu.routing.contract import Routing
-from emu.wire import administration, mad, path_records, port_info, subnet_records
+from emu.wire import administration, mad, path_records, port_info
 from emu.wire.administration import records_response, refusal
 from emu.wire.attributes import SMInfo, class_port_info
-from emu.wire.path_records import PathRecord, PathWish, pack_path
+from emu.wire.path_records import PathRecord, PathSelection, pack_path
 
 _REPORT_LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000_000, retries=3)
 _MOST_PAIRS_TRIED = 20_000
@@ -77,7 +76,7 @@ class SubnetAdministrator:
             return records_response(query, [class_port_info(header.class_version, 0)])
         if (records := self._records.table(header.attribute, query)) is None:
             return refusal(query, mad.STATUS_BAD_ATTRIBUTE)
-        if (matching := subnet_records.matching(header.attribute, query, records, self._records.base_lid_of)) is None:
+        if (matching := administration.matching(header.attribute, query, records, self._records.base_lid_of)) is None:
             return refusal(query, administration.STATUS_BAD_REQUEST)  # it selects by a field that is not supported
         return records_response(query, matching)
 
@@ -90,7 +89,7 @@ class SubnetAdministrator:
             return records_response(query, [])
         if self._paths is None or self._paths.routing is not self.routing:
             self._paths = _Paths(self.routing, self._db, self._paths.ports if self._paths else {})
-        paths = self._paths.select(administration.read_path_wish(query), asker_lid)
+        paths = self._paths.select(administration.read_path_selection(query), asker_lid)
         records = (path_records.with_subnet_prefix(path, prefix) for path in paths)
         return records_response(query, records if asker_lid is None else itertools.islice(records, 1))
 
@@ -105,15 +104,15 @@ class _Paths:
         """The end port of each LID. Few move, so those of an earlier routing are used until one proves wrong."""
         self._is_indexed = False
 
-    def select(self, wish: PathWish, default_source_lid: int | None) -> Iterator[bytes]:
+    def select(self, selection: PathSelection, default_source_lid: int | None) -> Iterator[bytes]:
         """The records that fit. An end that the query leaves open is every port, or `default_source_lid`."""
-        ends = wish.ends
+        ends = selection.ends
         sources = self._lids(ends.source_lid, ends.source_guid, default_source_lid)
         if not ends.source_lid and len(sources) > 1:  # the route depends on the DLID alone, so base SLIDs will do
             sources = [lid for lid in sources if self._is_base_lid(lid)] or sources
         destinations = self._lids(ends.destination_lid, ends.destination_guid, None)
         for slid, dlid in itertools.islice(itertools.product(sources, destinations), _MOST_PAIRS_TRIED):
-            if (record := self._record(wish, slid, dlid)) is not None:
+            if (record := self._record(selection, slid, dlid)) is not None:
                 yield record
 
     def _lids(self, lid: int, guid: int, default: int | None) -> Collection[int]:
@@ -147,21 +146,23 @@ class _Paths:
         node, port = self._port_at(lid)
         return node.address(port).lid == lid
 
-    def _record(self, wish: PathWish, slid: int, dlid: int) -> bytes | None:
+    def _record(self, selection: PathSelection, slid: int, dlid: int) -> bytes | None:
         tables = self.routing.tables
         source_guid, destination_guid = (node.address(port).guid for node, port in map(self._port_at, (slid, dlid)))
-        if (key := self._db.p_keys.key_between(source_guid, destination_guid, wish.partition_key)) is None:
+        if (key := self._db.p_keys.key_between(source_guid, destination_guid, selection.partition_key)) is None:
             return None
         if tables.service_levels is None:  # the routes need no SL of their own, so any is safe
-            sl = sl_back = wish.service_level or 0
+            sl = sl_back = selection.service_level or 0
         else:
             sl = tables.level(source_guid, dlid)
             sl_back = tables.level(destination_guid, slid)
-        if wish.service_level not in (None, sl) or (wish.reversible and sl != sl_back):
+        if selection.service_level not in (None, sl) or (selection.reversible and sl != sl_back):
             return None
         if (rate_mbps := self._slowest_link_mbps(slid, dlid)) is None:
             return None
-        return pack_path(PathRecord(source_guid, destination_guid, slid, dlid, sl, key), rate_mbps, sl == sl_back, wish)
+        return pack_path(
+            PathRecord(source_guid, destination_guid, slid, dlid, sl, key), rate_mbps, sl == sl_back, selection
+        )
 
     def _slowest_link_mbps(self, slid: int, dlid: int) -> int | None:
         """Return None if the LFTs hold no such path."""
@@ -196,7 +197,7 @@ class _Records:
             administration.PORT_INFO_RECORD: self._ports,
             administration.SWITCH_INFO_RECORD: self._switches,
             administration.FORWARDING_RECORD: self._lft_blocks,
-            administration.MANAGER_RECORD: self._managers,
+            administration.SM_INFO_RECORD: self._managers,
             administration.LINK_RECORD: self._links,
             administration.SERVICE_RECORD: list,
             mad.MULTICAST_MEMBER_RECORD: lambda: self._members(query),
@@ -218,13 +219,13 @@ class _Records:
     def _nodes(self) -> Iterator[bytes]:
         for node, port, lid, seen in self._end_ports():
             info = attrs.evolve(seen.node_info, port_guid=node.address(port).guid, local_port=port)
-            yield subnet_records.node_record(lid, info, node.name)
+            yield administration.node_record(lid, info, node.name)
 
     def _ports(self) -> Iterator[bytes]:
         for node, port, lid, seen in self._end_ports():
             for number, info in sorted(seen.port_infos.items()):
                 if node.is_switch or number == port:
-                    yield subnet_records.port_record(lid, number, port_info.with_fields(info, {port_info.M_KEY: 0}))
+                    yield administration.port_record(lid, number, port_info.with_fields(info, {port_info.M_KEY: 0}))
 
     def _switches(self) -> Iterator[bytes]:
         routing = self._db.routes.routing
@@ -232,7 +233,7 @@ class _Records:
             if (info := seen.switch_info) is not None:
                 if routing is not None:  # LinearFDBTop was set after discovery had read it
                     info = attrs.evolve(info, linear_top=routing.tables.ports.shape[1] - 1)
-                yield subnet_records.switch_record(lid, info)
+                yield administration.switch_record(lid, info)
 
     def _lft_blocks(self) -> Iterator[bytes]:
         routing = self._db.routes.routing
@@ -241,20 +242,20 @@ class _Records:
                 entries = routing.tables.ports[routing.tables.rows[node.guid]].tobytes()
                 for block, start in enumerate(range(0, len(entries), LFT_BLOCK_ENTRIES)):
                     data = entries[start : start + LFT_BLOCK_ENTRIES].ljust(LFT_BLOCK_ENTRIES, bytes((NO_ROUTE,)))
-                    yield subnet_records.forwarding_record(lid, block, data)
+                    yield administration.forwarding_record(lid, block, data)
 
     def _managers(self) -> Iterator[bytes]:
         view = self._db.discovered.view
         if view and view.origin:
             lid = view.nodes[view.origin.guid].address(view.origin.port).lid
-            yield subnet_records.manager_record(lid, attrs.evolve(self._sm_info(), key=0))
+            yield administration.sm_info_record(lid, attrs.evolve(self._sm_info(), key=0))
 
     def _links(self) -> Iterator[bytes]:
         nodes = self._db.discovered.view.nodes if self._db.discovered.view else {}
         for node in nodes.values():
             for port, link in sorted(node.links.items()):
                 peer_lid = nodes[link.peer_guid].address(link.peer_port).lid
-                yield subnet_records.link_record(node.address(port).lid, port, link.peer_port, peer_lid)
+                yield administration.link_record(node.address(port).lid, port, link.peer_port, peer_lid)
 
     def _members(self, query: bytes) -> Iterator[bytes]:
         if self._db.multicast:

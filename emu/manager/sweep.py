@@ -19,7 +19,7 @@ from emu.base.errors import LimitError, RoutingError
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.batches import Batch, ChangeSeenError, Steps, was_refused
 from emu.manager.configure import ports
 from emu.manager.configure.p_keys import PKeyManager

@@ -11,15 +11,15 @@ from emu.base.errors import UsageError
 from emu.base.limits import MAX_LMC
 from emu.base.randomness import Stream
 from emu.fabric.model import Cable, EndRef, Fabric, Node, NodeRef
-from emu.kernel.core import Kernel
+from emu.kernel import Kernel
 from emu.network.devices import port_state
 from emu.network.devices.agent import Agent, best_speed
 from emu.network.devices.hardware import Adapter, AgentTiming, Device, DeviceContext, DevicePort, Wire
 from emu.network.devices.performance import PerformanceAgent
-from emu.network.devices.set_log import SetLog
-from emu.network.devices.stored_tables import add_table_handlers
 from emu.network.devices.switch import Switch, with_jitter
+from emu.network.devices.tables import add_table_handlers
 from emu.network.management.local_port import LocalPort
+from emu.network.management.set_log import SetLog
 from emu.network.management.transit import Transit
 from emu.network.management.traps import Traps
 from emu.network.rules import Rule, Rules
@@ -176,9 +176,9 @@ class Network:
         for observer in self.on_hang_change:
             observer(device)
 
-    def set_pace(self, device: Device, pace: AgentTiming) -> None:
+    def set_timing(self, device: Device, timing: AgentTiming) -> None:
         self.transit.leave_shortcuts()
-        device.set_pace(pace)
+        device.set_timing(timing)
 
     def set_identity(self, ref: NodeRef, like: NodeRef) -> None:
         """Restart a node with the GUIDs of another, or with its own again."""
@@ -214,7 +214,7 @@ class Network:
     def _build(self, node: Node) -> None:
         device = Switch(node, self._context, self._nursery) if node.is_switch else Adapter(node, self._context)
         if self._jitter_ns and node.is_switch:
-            device.pace = with_jitter(device.pace, self._jitter_ns, self.seed, node.guid)
+            device.timing = with_jitter(device.timing, self._jitter_ns, self.seed, node.guid)
         self.devices[node.guid] = device
         self.transit.max_hops += 1
 

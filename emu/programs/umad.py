@@ -48,7 +48,7 @@ class Umad:
         node = NodeInfo.unpack(getters[mad.NODE_INFO](port, 0, b""))
         info = port.info
         width, speed = port_info.active_rate(info)
-        fields = (port_info.LID, port_info.LMC, port_info.MANAGER_LID, port_info.MANAGER_SL, port_info.STATE)
+        fields = (port_info.LID, port_info.LMC, port_info.SM_LID, port_info.SM_SL, port_info.STATE)
         return _PORT_FACTS.pack(
             *(node.node_guid, node.system_guid, node.port_guid, port_info.GID_PREFIX.read(info)),
             *(node.node_type, node.device_id, node.revision, port.number),
@@ -75,10 +75,10 @@ class Umad:
 
     def claim(self, claimed: bool) -> bool:
         """Open or close the issm device, which sets IsSM. False if another manager has the port."""
-        if claimed and self.port.hardware.hosts_manager:
+        if claimed and self.port.hardware.is_sm:
             return False
         self.holds_issm = claimed
-        self.port.claim_manager(claimed)
+        self.port.set_is_sm(claimed)
         return True
 
     def send(self, record: bytes) -> None:

@@ -12,9 +12,9 @@ from emu.base.limits import MAX_DATA_LANES
 from emu.fabric.model import End
 from emu.judge.judge import Judge
 from emu.judge.managers import RunningManager
-from emu.kernel.pacing import PacedKernel
+from emu.kernel import PacedKernel
 from emu.launch.launcher import LaunchContext, Launcher
-from emu.mad.driver import PortDriver
+from emu.mad.port import PortDriver
 from emu.network.network import Network
 from emu.network.rules import Rule
 from emu.scenario.options import USUAL_DATA_LANES

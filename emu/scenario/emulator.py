@@ -11,7 +11,7 @@ from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.base.inputs import announce_outputs, guarded, refuse_inputs
-from emu.kernel.pacing import PacedKernel
+from emu.kernel import PacedKernel
 from emu.scenario.emulation import Emulation
 from emu.scenario.options import Options
 from emu.scenario.setup import FabricSource, Setup, as_seed, resolve, to_ns

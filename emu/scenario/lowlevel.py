@@ -13,8 +13,7 @@ import trio
 from emu.base.events import Event
 from emu.fabric.model import End, Fabric
 from emu.judge.judge import Judged
-from emu.kernel.core import Waiter
-from emu.kernel.pacing import PacedKernel
+from emu.kernel import PacedKernel, Waiter
 from emu.launch.launcher import ServedManager
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot, working_fabric

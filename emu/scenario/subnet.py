@@ -16,11 +16,10 @@ from emu.fabric.tables import Tables
 from emu.judge.journal import EVENT_KINDS
 from emu.judge.recovery import Recovery
 from emu.judge.settling import settle
-from emu.kernel.core import Waiter
+from emu.kernel import Waiter
 from emu.launch.tasks import ManagerFunction
 from emu.mad.client import Limits
-from emu.mad.driver import PortDriver
-from emu.mad.port import Port
+from emu.mad.port import Port, PortDriver
 from emu.manager.sweep import PHASES
 from emu.scenario.emulation import Emulation
 from emu.scenario.faults.firmware import FirmwareFaults

@@ -29,7 +29,7 @@ from emu.wire import mad, port_info
 
 _MAX_64_BITS = (1 << 64) - 1
 _ASSIGNMENT = re.compile(r"(\w+)\.(\w+)\s*=\s*(\S+)")
-_ADDRESS_FIELDS = (port_info.LID, port_info.LMC, port_info.MANAGER_LID)
+_ADDRESS_FIELDS = (port_info.LID, port_info.LMC, port_info.SM_LID)
 
 _NODE_KINDS = {NodeKind.HOST: "Ca", NodeKind.SWITCH: "Switch", NodeKind.ROUTER: "Rt"}
 _PHYSICAL_STATES = {
@@ -248,7 +248,7 @@ def _describe(device: Device) -> Iterator[str]:
     for _, port in sorted(device.ports.items()):
         words = [f"{port.guid:x}", f"[{port.number}]", *([_name(port.peer)] if port.peer else [])]
         if port.end_port is port:
-            words.append(f"lid {port.lid} lmc {port_info.LMC.read(port.info)} smlid {port.manager_lid}")
+            words.append(f"lid {port.lid} lmc {port_info.LMC.read(port.info)} smlid {port.sm_lid}")
         if port.wire and port.wire.up:
             words.append(f"{port.wire.width}x {port.wire.speed.name}")
         physical = _PHYSICAL_STATES[port_info.PHYSICAL_STATE.read(port.info)]

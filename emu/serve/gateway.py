@@ -24,7 +24,7 @@ from emu.base.randomness import Stream
 from emu.base.text import printable
 from emu.fabric.model import End
 from emu.formats.settings.opensm_keys import is_opensm
-from emu.kernel.core import Waiter
+from emu.kernel import Waiter
 from emu.network.management.local_port import LocalPort
 from emu.programs import procfs
 from emu.programs.mad_layer import GATHER_NS, Agent, MadLayer, Request
@@ -139,11 +139,11 @@ class Client(Agent):
             packet = administration.as_only_segment(packet, length)
             timeout_ns = max(timeout_ns, _SA_TIMEOUT_NS)
         if packet[METHOD_AT] in (mad.TRAP, mad.TRAP_REPRESS):  # the library marks each with its own agent
-            packet = mad.with_tid_part(packet, mad.TID_AGENT, bytes(2))
+            packet = mad.with_tid(packet, mad.TID_AGENT, bytes(2))
         if mad.is_response(packet) or packet[METHOD_AT] == mad.SEND:
             self.layer.send(self, packet, lid)
             return
-        key = mad.transaction_of(mad.with_tid_part(packet, mad.TID_CLIENT, self.tid_prefix))
+        key = mad.transaction_of(mad.with_tid(packet, mad.TID_CLIENT, self.tid_prefix))
         counts = self._gateway.counts
         if key == self._last_lost:  # the program has not given up after all
             counts.timed_out -= 1
@@ -159,7 +159,7 @@ class Client(Agent):
 
     def receive(self, message: bytes, source_lid: int, answered: Request | None) -> None:
         if answered is not None:
-            message = mad.with_tid(message, MAD_MESSAGE.unpack(answered.original)[-1][mad.TID])
+            message = mad.with_tid(message, mad.TID, MAD_MESSAGE.unpack(answered.original)[-1][mad.TID])
         own_lid = PERMISSIVE_LID if message[CLASS_AT] == CLASS_DIRECTED else self.port.lid
         queue_pair = 0 if mad.is_smp(message) else 1
         length = MAD_BYTES
@@ -318,7 +318,7 @@ class Gateway:
         for client in list(self.clients.values()):
             if client.sender.address == sender.address:
                 self.detach(client.number, "its process attached again")
-        if is_manager and port.hardware.hosts_manager:
+        if is_manager and port.hardware.is_sm:
             raise UsageError(f"a manager is running at {fabric.label(port.hardware.end)} already")
         number, channel = self._open_channel(protocol.socket_address(self.name, f"in{pid}"))
         client = Client(self, number, sender, channel, port, bool(is_manager), procfs.executable_of(sender.pid))

@@ -1,17 +1,17 @@
-"""The MADs of the subnet administrator (SA): queries, their responses, and reports that paths have changed.
+"""The MADs of the subnet administrator (SA): queries, responses, reports, and the records of nodes, ports and links.
 
 A query holds a record, and a component mask with a bit for each field of the record that it selects by.
 """
 
 import itertools
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from emu.wire import mad, path_records, rmpp
-from emu.wire.attributes import paths_changed_notice
+from emu.wire.attributes import NodeInfo, SMInfo, SwitchInfo, pack_description, paths_changed_notice
 from emu.wire.mad import MAD_BYTES, read_header
-from emu.wire.path_records import PathRecord, PathWish
-from emu.wire.port_info import DEFAULT_GID_PREFIX
+from emu.wire.path_records import PathRecord, PathSelection
+from emu.wire.port_info import DEFAULT_GID_PREFIX, Field
 
 STATUS_NO_RESOURCES = 0x0100
 STATUS_BAD_REQUEST = 0x0200
@@ -23,7 +23,7 @@ NODE_RECORD = 0x11
 PORT_INFO_RECORD = 0x12
 SWITCH_INFO_RECORD = 0x14
 FORWARDING_RECORD = 0x15
-MANAGER_RECORD = 0x18
+SM_INFO_RECORD = 0x18
 LINK_RECORD = 0x20
 SERVICE_RECORD = 0x31
 
@@ -34,6 +34,36 @@ _SM_KEY = slice(36, 44)
 _RECORD_WORDS = slice(44, 46)  # AttributeOffset, in words of 8 bytes
 _MASK_AT = 48
 _RECORD_AT = 56
+
+
+_NODE_INFO_BYTES = 40
+_SWITCH_INFO_BYTES = 20
+_SM_INFO_BYTES = 21
+_LINK = struct.Struct(">HBBH")
+_PORT_HEAD = struct.Struct(">HBx")
+_BLOCK_HEAD = struct.Struct(">HH4x")
+_LID_HEAD = struct.Struct(">H2x")
+
+_COMPONENT_BITS = {
+    NODE_RECORD: (16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 512),
+    PORT_INFO_RECORD: (16, 8, 8, 64, 64, 16, 16, 32),
+    SWITCH_INFO_RECORD: (16,),
+    FORWARDING_RECORD: (16, 16),
+    SM_INFO_RECORD: (16, 16, 64),
+    LINK_RECORD: (16, 8, 8, 16),
+    SERVICE_RECORD: (1,) * 64,  # emu keeps none, so any query will do
+    mad.MULTICAST_MEMBER_RECORD: (128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4, 4, 1),
+}
+"""For each kind of record, the sizes of the fields that a query can select by, from the record's start."""
+_CAPABILITY_MASK = (PORT_INFO_RECORD, 7)
+"""The one field in which a query names the bits that must be set, and not a value."""
+_PORT_LIDS = {
+    NODE_RECORD: (0,),
+    PORT_INFO_RECORD: (0,),
+    SM_INFO_RECORD: (0,),
+    LINK_RECORD: (0, 3),
+}
+"""The fields that hold a port's base LID, and in which a query may give any LID of that port."""
 
 
 def read_query(query: bytes) -> tuple[int, bytes]:
@@ -114,8 +144,8 @@ def read_path_record(packet: bytes) -> PathRecord:
     return path_records.read_path(packet[_RECORD_AT:])
 
 
-def read_path_wish(query: bytes) -> PathWish:
-    return path_records.read_wish(*read_query(query))
+def read_path_selection(query: bytes) -> PathSelection:
+    return path_records.read_selection(*read_query(query))
 
 
 def with_path_record(packet: bytes, record: PathRecord) -> bytes:
@@ -124,6 +154,55 @@ def with_path_record(packet: bytes, record: PathRecord) -> bytes:
 
 def paths_changed_report(tid: int, sm_lid: int) -> bytes:
     return _pack(mad.REPORT, 0, tid, mad.NOTICE, 0, paths_changed_notice(sm_lid))
+
+
+def matching(
+    attribute: int, query: bytes, records: Iterable[bytes], base_lid_of: Callable[[int], int]
+) -> Iterator[bytes] | None:
+    """Keep the records that the query selects. Return None if it selects by a field that is not supported."""
+    sizes = _COMPONENT_BITS[attribute]
+    components, wanted = read_query(query)
+    if components >> len(sizes):
+        return None
+    exact: dict[Field, int] = {}
+    masks: dict[Field, int] = {}
+    offset_bits = 0
+    for at, bits in enumerate(sizes):
+        field = Field(offset_bits, bits)
+        offset_bits += bits
+        if components >> at & 1:
+            value = base_lid_of(field.read(wanted)) if at in _PORT_LIDS.get(attribute, ()) else field.read(wanted)
+            (masks if (attribute, at) == _CAPABILITY_MASK else exact)[field] = value
+    return (
+        record
+        for record in records
+        if all(field.read(record) == value for field, value in exact.items())
+        and not any(value & ~field.read(record) for field, value in masks.items())
+    )
+
+
+def node_record(lid: int, info: NodeInfo, description: str) -> bytes:
+    return _LID_HEAD.pack(lid) + info.pack()[:_NODE_INFO_BYTES] + pack_description(description)
+
+
+def port_record(lid: int, port: int, info: bytes) -> bytes:
+    return _PORT_HEAD.pack(lid, port) + info
+
+
+def switch_record(lid: int, info: SwitchInfo) -> bytes:
+    return _LID_HEAD.pack(lid) + info.pack()[:_SWITCH_INFO_BYTES]
+
+
+def forwarding_record(lid: int, block: int, entries: bytes) -> bytes:
+    return _BLOCK_HEAD.pack(lid, block) + entries
+
+
+def sm_info_record(lid: int, info: SMInfo) -> bytes:
+    return _LID_HEAD.pack(lid) + info.pack()[:_SM_INFO_BYTES]
+
+
+def link_record(lid: int, port: int, peer_port: int, peer_lid: int) -> bytes:
+    return _LINK.pack(lid, port, peer_port, peer_lid)
 
 
 def _response_method(method: int) -> int:

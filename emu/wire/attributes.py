@@ -21,8 +21,8 @@ _ENHANCED_PORT0_BIT = 0x08
 ALL_OUTPUT_PORTS = 1 << 16
 ALL_INPUT_PORTS = 1 << 17
 
-KEYS_PER_BLOCK = 32
-_PKEY_BLOCK_LAYOUT = struct.Struct(f">{KEYS_PER_BLOCK}H")
+PKEYS_PER_BLOCK = 32
+_PKEY_BLOCK_LAYOUT = struct.Struct(f">{PKEYS_PER_BLOCK}H")
 
 TRAP_LINK_STATE_CHANGE = 128
 TRAP_PATHS_CHANGED = 69
@@ -171,29 +171,29 @@ def sl_to_vl_modifier(input_port: int | None = None, output_port: int | None = N
     return inputs | (ALL_OUTPUT_PORTS if output_port is None else output_port)
 
 
-def pack_lanes(lanes: bytes) -> bytes:
+def pack_sl_to_vl(lanes: bytes) -> bytes:
     """Pack an SL-to-VL table from the VL of each of the 16 SLs."""
     return bytes(high << 4 | low for high, low in zip(lanes[::2], lanes[1::2], strict=True)).ljust(64, b"\0")
 
 
 @functools.lru_cache(maxsize=256)
-def unpack_lanes(data: bytes) -> bytes:
+def unpack_sl_to_vl(data: bytes) -> bytes:
     return bytes(lane for pair in data[:8] for lane in divmod(pair, 16))
 
 
-def keys_modifier(switch_port: int, block: int) -> int:
+def pkey_modifier(switch_port: int, block: int) -> int:
     """Return the modifier of a block of a P_Key table. A host answers for the port that is asked, so give it port 0."""
     return switch_port << 16 | block
 
 
-def pack_keys(keys: Sequence[int], block: int = 0) -> bytes:
+def pack_pkeys(keys: Sequence[int], block: int = 0) -> bytes:
     """Pack one block of a P_Key table that holds these keys."""
-    own = keys[block * KEYS_PER_BLOCK : (block + 1) * KEYS_PER_BLOCK]
-    return _PKEY_BLOCK_LAYOUT.pack(*own, *[0] * (KEYS_PER_BLOCK - len(own)))
+    own = keys[block * PKEYS_PER_BLOCK : (block + 1) * PKEYS_PER_BLOCK]
+    return _PKEY_BLOCK_LAYOUT.pack(*own, *[0] * (PKEYS_PER_BLOCK - len(own)))
 
 
 @functools.lru_cache(maxsize=4096)
-def unpack_keys(table: bytes) -> frozenset[int]:
+def unpack_pkeys(table: bytes) -> frozenset[int]:
     """Return the P_Keys in any number of blocks. A key whose low 15 bits are 0 marks an empty place."""
     return frozenset(key for block in _PKEY_BLOCK_LAYOUT.iter_unpack(table) for key in block if key & DEFAULT_PARTITION)
 

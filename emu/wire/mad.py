@@ -229,11 +229,7 @@ def with_return_path(smp: bytes, return_path: bytes) -> bytes:
     return (smp[:RETURN_PATH_AT] + return_path).ljust(MAD_BYTES, b"\0")
 
 
-def with_tid(mad: bytes, tid: bytes) -> bytes:
-    return with_tid_part(mad, TID, tid)
-
-
-def with_tid_part(mad: bytes, part: slice, value: bytes) -> bytes:
+def with_tid(mad: bytes, part: slice, value: bytes) -> bytes:
     return mad[: part.start] + value + mad[part.stop :]
 
 

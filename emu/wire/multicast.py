@@ -13,7 +13,6 @@ from emu.base.limits import FIRST_MULTICAST_LID
 from emu.wire.path_records import VALUE_BITS, Capacity
 from emu.wire.port_info import DEFAULT_GID_PREFIX
 
-STATUS_NO_RESOURCES = 0x0100
 STATUS_TOO_FEW_FIELDS = 0x0600
 
 # The bits of a request's component mask.
@@ -90,9 +89,9 @@ class MemberRecord:
         )  # fmt: skip
 
 
-def asked_capacity(fields: int, wish: MemberRecord) -> tuple[int | None, int | None]:
+def asked_capacity(fields: int, request: MemberRecord) -> tuple[int | None, int | None]:
     """Return the MTU and the rate that a request asks for, each with its selector, or None if it is left open."""
-    return None if ~fields & BY_MTU else wish.mtu, None if ~fields & BY_RATE else wish.rate
+    return None if ~fields & BY_MTU else request.mtu, None if ~fields & BY_RATE else request.rate
 
 
 def block_of(lid: int) -> int:

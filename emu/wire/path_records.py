@@ -93,7 +93,7 @@ class PathRecord:
     """The code of the largest packet: 1 is 256 bytes, and 5 is 4,096."""
 
 
-class PathWish(NamedTuple):
+class PathSelection(NamedTuple):
     """What a query selects by. What its mask leaves out has the value that fits every path."""
 
     ends: PathRecord
@@ -103,7 +103,7 @@ class PathWish(NamedTuple):
     limits: Sequence[int] = (_BEST,) * 3
 
 
-_ANY_PATH = PathWish(PathRecord())
+_ANY_PATH = PathSelection(PathRecord())
 
 
 def pack_query(wanted: PathRecord) -> tuple[int, bytes]:
@@ -113,7 +113,7 @@ def pack_query(wanted: PathRecord) -> tuple[int, bytes]:
     return sum(bit for bit, value in zip(bits, values, strict=True) if value), _pack(wanted, 0, (0, 0, 0))
 
 
-def read_wish(mask: int, record: bytes) -> PathWish:
+def read_selection(mask: int, record: bytes) -> PathSelection:
     _, to_guid, _, from_guid, to_lid, from_lid, reversible, key, level, *limits = _RECORD.unpack_from(record)
     ends = PathRecord(
         (from_guid or _NOBODY) if mask & _BY_SGID else 0,
@@ -122,8 +122,8 @@ def read_wish(mask: int, record: bytes) -> PathWish:
         (to_lid or _NOBODY) if mask & _BY_DLID else 0,
     )
     if mask < _BY_REVERSIBLE:
-        return PathWish(ends)
-    return PathWish(
+        return PathSelection(ends)
+    return PathSelection(
         ends,
         key if mask & _BY_PKEY else None,
         level & 0xF if mask & _BY_SL else None,
@@ -132,10 +132,10 @@ def read_wish(mask: int, record: bytes) -> PathWish:
     )
 
 
-def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, wish: PathWish = _ANY_PATH) -> bytes | None:
+def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, selection: PathSelection = _ANY_PATH) -> bytes | None:
     """Pack a path, with its limits lowered as the query asks. Return None if it asks for more than the path has."""
     limits = [path.mtu, _rate_code(rate_mbps), 0 if path.source_lid == path.destination_lid else _PACKET_LIFE]
-    for at, asked in enumerate(wish.limits):
+    for at, asked in enumerate(selection.limits):
         if asked < _BEST:
             if (granted := _granted(asked, limits[at], _RISING_CODES[at])) is None:
                 return None
@@ -184,14 +184,17 @@ def names_other_subnet(mask: int, record: bytes, prefix: int) -> bool:
 
 def are_known_codes(asked: Sequence[int | None]) -> bool:
     """Check an MTU and a rate that are asked for. Each has its selector, or is None if it is left open."""
-    return all(wish is None or wish & VALUE_BITS in codes for wish, codes in zip(asked, _RISING_CODES, strict=False))
+    return all(
+        selection is None or selection & VALUE_BITS in codes
+        for selection, codes in zip(asked, _RISING_CODES, strict=False)
+    )
 
 
 def granted_capacity(most: Capacity, asked: Sequence[int | None]) -> Capacity | None:
     """Return the highest capacity up to `most` that fits the MTU and the rate that are asked for, if any does."""
     mtu, rate = (
-        code if wish is None or wish >= _BEST else _granted(wish, code, rising)
-        for wish, code, rising in zip(asked, most, _RISING_CODES, strict=False)
+        code if selection is None or selection >= _BEST else _granted(selection, code, rising)
+        for selection, code, rising in zip(asked, most, _RISING_CODES, strict=False)
     )
     return None if mtu is None or rate is None else Capacity(mtu, rate)
 

@@ -13,7 +13,6 @@ import attrs
 from emu.base.errors import UsageError
 from emu.wire import adaptive, administration, attributes, mad, port_info
 from emu.wire.adaptive import ARInfo
-from emu.wire.attributes import keys_modifier as keys_modifier
 from emu.wire.path_records import PathRecord
 from emu.wire.port_info import (
     Field,
@@ -57,7 +56,7 @@ class _BitFields:
 class PortInfo(_BitFields):
     m_key: int = _at(port_info.M_KEY)
     lid: int = _at(port_info.LID)
-    sm_lid: int = _at(port_info.MANAGER_LID)
+    sm_lid: int = _at(port_info.SM_LID)
     capabilities: int = _at(port_info.CAPABILITIES)
     local_port: int = _at(port_info.LOCAL_PORT)
     state: int = _at(port_info.STATE)
@@ -86,7 +85,7 @@ class PortInfo(_BitFields):
     @property
     def is_sm(self) -> bool:
         """Whether a manager runs on this port."""
-        return bool(self.capabilities & port_info.IS_MANAGER)
+        return bool(self.capabilities & port_info.IS_SM)
 
     def for_set(self) -> "PortInfo":
         """A port refuses to enter the state that it is in, so a state that is as it was read becomes "no change"."""
@@ -165,10 +164,10 @@ class LaneMap:
 
     @classmethod
     def unpack(cls, data: bytes) -> "LaneMap":
-        return cls(attributes.unpack_lanes(data))
+        return cls(attributes.unpack_sl_to_vl(data))
 
     def pack(self) -> bytes:
-        return attributes.pack_lanes(bytes(self.lanes))
+        return attributes.pack_sl_to_vl(bytes(self.lanes))
 
 
 @attrs.define

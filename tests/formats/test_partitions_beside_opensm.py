@@ -9,9 +9,9 @@ import pytest
 
 import emu
 from emu.fabric.groups import DEFAULT_BROADCAST
-from emu.network.devices.stored_tables import key_table
+from emu.network.devices.tables import pkey_table
 from emu.wire import mad, multicast
-from emu.wire.attributes import unpack_keys
+from emu.wire.attributes import unpack_pkeys
 from emu.wire.multicast import MemberRecord
 from tests import peers
 from tests.scenario.test_joins import ask
@@ -102,9 +102,9 @@ def key_tables(net):
     """The first key of each port, and all of them. The two managers put the rest in different orders."""
     ports = (port for device in net._emulation.network.devices.values() for port in device.ports.values())
     return {
-        port.end: (unpack_keys(table), None if port.device.is_switch and port.number else table[:2])
+        port.end: (unpack_pkeys(table), None if port.device.is_switch and port.number else table[:2])
         for port in ports
-        for table in [key_table(port)]
+        for table in [pkey_table(port)]
     }
 
 
@@ -112,7 +112,7 @@ async def groups_seen(net):
     """The groups that the hosts can join, as the subnet administrator tells of them."""
     found = {}
     for host in FABRIC.hosts:
-        partitions = {key & 0x7FFF for key in unpack_keys(key_table(net._emulation.network.port(host.name)))}
+        partitions = {key & 0x7FFF for key in unpack_pkeys(pkey_table(net._emulation.network.port(host.name)))}
         for lid in range(0xC000, 0xC018):
             query = MemberRecord(0, lid=lid).pack()
             status, data = await ask(net, host.name, mad.GET, mad.MULTICAST_MEMBER_RECORD, multicast.BY_LID, query)

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import emu
-from emu.network.devices import set_log
+from emu.network.management import set_log
 
 TREE = "fattree:radix=4,levels=2"
 LFT = "LinearForwardingTable"

@@ -15,8 +15,8 @@ import trio
 
 import emu
 from emu.base.randomness import Stream
+from emu.mad.client import LidRequest
 from emu.mad.port import driver_of
-from emu.mad.requests import LidRequest
 from emu.scenario.lowlevel import network_of
 from emu.wire import mad
 from emu.wire.adaptive import pack_groups

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from emu.base.errors import StuckError, UsageError
-from emu.kernel.core import Kernel, Mailbox, Waiter
+from emu.kernel import Kernel, Mailbox, Waiter
 
 
 def run(main, kernel=None):

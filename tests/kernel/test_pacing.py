@@ -3,8 +3,8 @@ import time
 import pytest
 import trio
 
-from emu.kernel import pacing
-from emu.kernel.pacing import PacedKernel
+from emu import kernel as pacing
+from emu.kernel import PacedKernel
 
 
 def run(body):

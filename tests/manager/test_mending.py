@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import emu
-from emu.network.devices.stored_tables import key_table, multicast_blocks
+from emu.network.devices.tables import multicast_blocks, pkey_table
 from emu.network.snapshot import lane_maps
 from emu.scenario.lowlevel import network_of
 
@@ -47,7 +47,7 @@ def held(net):
     network = network_of(net)
     ports = [port for device in network.devices.values() for port in device.ports.values()]
     return (
-        [(port.end, port.info, port.lanes[0], key_table(port)) for port in ports],
+        [(port.end, port.info, port.lanes[0], pkey_table(port)) for port in ports],
         [(switch.switch_info.linear_top, lane_maps(switch).tobytes()) for switch in network.switches()],
         [data for switch in network.switches() for data in multicast_blocks(switch).values() if any(data)],
     )

@@ -12,7 +12,7 @@ async def ask(net, method, attribute, components=0, record=b""):
     port, heard = net._emulation.network.attach("host-2"), []
     port.listen(lambda packet, lid: heard.append(packet))
     header = mad.HEADER.pack(1, mad.CLASS_ADMINISTRATION, 2, method, 0, 0, 1, attribute, 0)
-    port.send_mad((header.ljust(48, b"\0") + components.to_bytes(8) + record).ljust(256, b"\0"), port.manager_lid)
+    port.send_mad((header.ljust(48, b"\0") + components.to_bytes(8) + record).ljust(256, b"\0"), port.sm_lid)
     await trio.sleep(1e-3)
     [response] = heard
     assert response[3] == method | mad.RESPONSE_BIT

@@ -53,7 +53,7 @@ async def test_a_set_changes_a_hosts_addresses_and_not_its_capabilities(emulator
     async with emulator.run(LINE, manager=False) as net:
         probe = Probe(net)
         before = (await probe.ask(HOST, mad.PORT_INFO, 1))[1]
-        writable = {port_info.GID_PREFIX: 5, port_info.LID: 6, port_info.MANAGER_LID: 7, port_info.M_KEY_LEASE: 8}
+        writable = {port_info.GID_PREFIX: 5, port_info.LID: 6, port_info.SM_LID: 7, port_info.M_KEY_LEASE: 8}
         assert (await probe.set_port(HOST, 1, writable | {port_info.CAPABILITIES: 0}))[0] == 0
         assert (await probe.ask(HOST, mad.PORT_INFO, 1))[1] == with_fields(before, writable)
 
@@ -139,7 +139,7 @@ async def test_an_m_key_keeps_others_from_setting(emulator):
 
 async def test_tables_read_back_as_written(emulator):
     async with emulator.run(LINE, manager=False) as net:
-        probe, lanes = Probe(net), attributes.pack_lanes(bytes(range(8)) * 2)
+        probe, lanes = Probe(net), attributes.pack_sl_to_vl(bytes(range(8)) * 2)
         await probe.ask(FIRST, mad.LINEAR_FORWARDING_TABLE, 2, bytes(range(64)))
         await probe.ask(FIRST, mad.SL_TO_VL_TABLE, 0x0301, lanes)
         assert await probe.ask(FIRST, mad.LINEAR_FORWARDING_TABLE, 2) == (0, bytes(range(64)))

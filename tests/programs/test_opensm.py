@@ -86,7 +86,7 @@ async def test_a_second_opensm_on_one_port_is_turned_away(emulator):
         first = await bench.opensm()
         second = await bench.run("opensm")
         assert "Perhaps another instance of OpenSM is already running" in second.stdout
-        assert first.holds_issm and bench.network.port("host-0").hosts_manager
+        assert first.holds_issm and bench.network.port("host-0").is_sm
 
 
 async def test_relative_paths_are_the_users_and_the_log_can_be_private(emulator, monkeypatch, tmp_path):

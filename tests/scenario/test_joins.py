@@ -59,9 +59,7 @@ async def ask(net, host, method, attribute, fields, record):
         heard.append(packet)
 
     port.listen(hear)
-    port.send_mad(
-        administration.change_request(method, port.reserve_tids(), attribute, fields, record), port.manager_lid
-    )
+    port.send_mad(administration.change_request(method, port.reserve_tids(), attribute, fields, record), port.sm_lid)
     with trio.fail_after(30):
         while not heard:
             await trio.sleep(0.001)

@@ -7,7 +7,7 @@ import trio
 import emu
 from emu.network.datapath import filtering
 from emu.wire import port_info
-from emu.wire.attributes import pack_keys
+from emu.wire.attributes import pack_pkeys
 from emu.wire.datagram import Datagram
 from tests import peers
 from tests.serve.clients import output_of, served
@@ -68,7 +68,7 @@ def allowed(net, verdict):
 
 def key_tables(net):
     ports = (port for device in net._emulation.network.devices.values() for port in device.ports.values())
-    return {port.end: (filtering.partition_keys(port), port_info.FILTERS_INBOUND.read(port.info)) for port in ports}
+    return {port.end: (filtering.held_pkeys(port), port_info.FILTERS_INBOUND.read(port.info)) for port in ports}
 
 
 async def delivered_with_any_key(net):
@@ -176,7 +176,7 @@ async def test_keys_follow_hosts_and_are_read_back(emulator):
         await net.reboot("host-4")
         await net.settle()
         net.assert_healed()
-        await (await net.port("host-2")).set("PKeyTable", pack_keys([0x7FFF]), path=(0,))
+        await (await net.port("host-2")).set("PKeyTable", pack_pkeys([0x7FFF]), path=(0,))
         assert net.check().access.barriers.pairs == 4 and not net.check().sound
         await trio.sleep(220)
         net.assert_healed()
@@ -194,7 +194,7 @@ async def test_keys_that_another_manager_left_in_a_later_block_are_cleared(emula
     async with emulator.run(TREE, partitions=TENANTS, **AT) as net:
         await net.settle()
         await net.stop_manager()
-        await (await net.port("host-1")).set("PKeyTable", pack_keys([0x8010]), path=(0,), modifier=3)
+        await (await net.port("host-1")).set("PKeyTable", pack_pkeys([0x8010]), path=(0,), modifier=3)
         assert net.check().access.wrong_tables
         await net.start_manager("host-7")
         await net.settle()

@@ -151,11 +151,11 @@ async def test_a_client_that_dies_is_detached_and_its_port_is_no_manager_any_mor
         port = net._emulation.network.port("host-0")
         async with attached(server) as client:
             await client.ask(SET_MANAGER, b"\1\0\0\0")
-            assert port.hosts_manager
+            assert port.is_sm
             async with RawClient(server) as rival:
                 assert await rival.attach(manager=True) is None
             await client.send(directed_get(mad.NODE_INFO, [0, 1]))
-        await until(lambda: not port.hosts_manager)
+        await until(lambda: not port.is_sm)
         assert net.events[-1].details["reason"] == "it died"
         assert port.listeners == ()
 

@@ -23,7 +23,7 @@ def test_fuzz_any_mad_reads_as_a_query(packet):
 
 @given(st.binary(min_size=64, max_size=64))
 def test_fuzz_any_smp_data_reads_as_each_attribute(data):
-    assert attributes.pack_lanes(attributes.unpack_lanes(data))[:8] == data[:8]
+    assert attributes.pack_sl_to_vl(attributes.unpack_sl_to_vl(data))[:8] == data[:8]
     assert "\0" not in attributes.unpack_description(data)
     switch_info = attributes.SwitchInfo.unpack(data)
     assert attributes.SwitchInfo.unpack(switch_info.pack()) == switch_info

@@ -29,8 +29,7 @@ from emu.host.rxd.context import (
     TableFullError,
     Transmit,
 )
-from emu.host.rxd.inbound import Inbound, Memory, Target
-from emu.host.rxd.matching import Arrival, Matcher, Receive
+from emu.host.rxd.inbound import Arrival, Inbound, Matcher, Memory, Receive, Target
 from emu.host.rxd.outbound import Operation, Outbound, Outcome
 from emu.wire import rxd as wire
 from emu.wire.rxd import BASE, FLAG_REFUSED, SEGMENT, VERSION, Header, Kind, Span

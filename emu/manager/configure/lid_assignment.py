@@ -12,7 +12,7 @@ from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, Fabric
 from emu.manager.discovery.exploration import Discovery
-from emu.wire.port_info import MANAGER_LID, state_of
+from emu.wire.port_info import SM_LID, state_of
 
 
 class LidManager:
@@ -59,7 +59,7 @@ def _lids_of_a_larger_side(view: Fabric, discovery: Discovery, last_view: Fabric
     """
     own = last_view.nodes if last_view else {}
     newcomers = (switch for switch in view.switches if switch.guid not in own)
-    if not any(MANAGER_LID.read(discovery.nodes[switch.guid].port_infos[0]) for switch in newcomers):
+    if not any(SM_LID.read(discovery.nodes[switch.guid].port_infos[0]) for switch in newcomers):
         return {}
     import networkx as nx  # noqa: PLC0415 - it takes 140 ms
 

@@ -16,7 +16,7 @@ from emu.base.limits import DEFAULT_PARTITION, MAX_MULTICAST_GROUPS
 from emu.base.text import counted
 from emu.fabric.groups import PortsByLid
 from emu.fabric.model import End, Fabric, Node
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.configure.p_keys import PKeyManager
 from emu.manager.configure.ports import change_request
 from emu.manager.discovery.exploration import Discovery, SeenNode

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from emu.base.limits import DEFAULT_PARTITION, DEFAULT_PKEY, FULL_MEMBER, MAX_PARTITIONS_OF_A_PORT
 from emu.fabric.model import Fabric, Node
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.configure.ports import change_request
 from emu.manager.configure.programming import Block
 from emu.manager.discovery.exploration import Discovery, SeenNode
-from emu.wire.attributes import KEYS_PER_BLOCK, keys_modifier, pack_keys
+from emu.wire.attributes import PKEYS_PER_BLOCK, pack_pkeys, pkey_modifier
 from emu.wire.mad import PKEY_TABLE
 from emu.wire.port_info import BOTH_FILTERS, FILTERS_AT, FILTERS_INBOUND, FILTERS_OUTBOUND
 
@@ -54,11 +54,11 @@ class PKeyManager:
         """The blocks of a node's P_Key tables. The empty ones count too, since another manager may have used them."""
         for port in [0] if node.is_switch else sorted(node.links):
             for number, data in _table(self.keys_of(node.address(port).guid), seen.node_info.partition_capacity):
-                yield Block(port, PKEY_TABLE, keys_modifier(0, number), data)
+                yield Block(port, PKEY_TABLE, pkey_modifier(0, number), data)
         for port, host_guid in self._enforcing_ports(node).items():
             assert seen.switch_info is not None
             for number, data in _table(self.keys_of(host_guid), seen.switch_info.partition_capacity):
-                yield Block(0, PKEY_TABLE, keys_modifier(port, number), data)
+                yield Block(0, PKEY_TABLE, pkey_modifier(port, number), data)
 
     def enforcement_requests(self, switches: Iterable[Node], discovery: Discovery) -> Iterator[Request]:
         """Set PartitionEnforcementInbound and Outbound on each cabled port where they are not as they should be."""
@@ -83,5 +83,5 @@ class PKeyManager:
 @functools.lru_cache(maxsize=4096)
 def _table(keys: tuple[int, ...], capacity: int) -> tuple[tuple[int, bytes], ...]:
     """Each block of a P_Key table that holds these keys, with its number."""
-    count = -(-min(capacity, MAX_PARTITIONS_OF_A_PORT) // KEYS_PER_BLOCK)
-    return tuple((number, pack_keys(keys, number)) for number in range(count))
+    count = -(-min(capacity, MAX_PARTITIONS_OF_A_PORT) // PKEYS_PER_BLOCK)
+    return tuple((number, pack_pkeys(keys, number)) for number in range(count))

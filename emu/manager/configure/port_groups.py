@@ -13,7 +13,7 @@ import numpy as np
 
 from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
 from emu.fabric.tables import Tables
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.discovery.exploration import SeenNode
 from emu.wire.adaptive import ENTRY, FREE, GROUP_CAPACITY, GROUPS_PER_BLOCK, LIDS_PER_BLOCK, STATIC, ARInfo, pack_groups
 from emu.wire.mad import AR_FORWARDING_TABLE, AR_GROUP_TABLE, AR_INFO, GET, SET

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from emu.base.enums import PortState
 from emu.base.limits import MAX_LMC
 from emu.fabric.model import Fabric, Node
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.discovery.exploration import Discovery, SeenNode
 from emu.wire import port_info as field
 from emu.wire.mad import PORT_INFO, SET

@@ -14,12 +14,12 @@ from emu.base.enums import PortState
 from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_MULTICAST_GROUPS, MAX_UNICAST_LID, NO_ROUTE, SERVICE_LEVELS
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, Tables, lanes_from_host
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.configure.port_groups import GroupPlan, HeldGroups
 from emu.manager.discovery.exploration import Discovery, SeenNode
 from emu.wire import port_info
 from emu.wire.adaptive import ARInfo
-from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, SwitchInfo, pack_lanes, unpack_lanes
+from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, SwitchInfo, pack_sl_to_vl, unpack_sl_to_vl
 from emu.wire.mad import GET, LINEAR_FORWARDING_TABLE, MULTICAST_FORWARDING_TABLE, SET, SL_TO_VL_TABLE, SWITCH_INFO
 
 OnWrong: TypeAlias = Callable[[int], None]
@@ -270,7 +270,7 @@ def sl_to_vl_read_requests(switch: SeenNode, into: dict[int, ByteArray]) -> Iter
     maps = into[switch.guid] = _default_maps(switch)
 
     def store(pairs: tuple[list[int], int], data: bytes) -> None:
-        maps[pairs] = np.frombuffer(unpack_lanes(data), np.uint8)
+        maps[pairs] = np.frombuffer(unpack_sl_to_vl(data), np.uint8)
 
     for output in sorted(switch.links):
         sources = sorted(switch.links.keys() - {output})
@@ -284,7 +284,7 @@ def _switch_sl_to_vl_requests(switch: SeenNode, maps: ByteArray | None) -> Itera
     """As few Sets as will do, none of which undoes another: one in all, one for an output, or one for a pair."""
 
     def write(modifier: int, vls: bytes) -> Request:
-        return Request(switch.path, SET, SL_TO_VL_TABLE, modifier, pack_lanes(vls))
+        return Request(switch.path, SET, SL_TO_VL_TABLE, modifier, pack_sl_to_vl(vls))
 
     if maps is None:
         yield write(ALL_INPUT_PORTS | ALL_OUTPUT_PORTS, _default_map(switch.port_infos[0]))
@@ -300,7 +300,7 @@ def _switch_sl_to_vl_requests(switch: SeenNode, maps: ByteArray | None) -> Itera
 
 
 def _host_sl_to_vl_request(host: SeenNode, port: int, tables: Tables) -> Request:
-    return Request(host.paths[port], SET, SL_TO_VL_TABLE, 0, pack_lanes(_host_sl_to_vl(host, port, tables)))
+    return Request(host.paths[port], SET, SL_TO_VL_TABLE, 0, pack_sl_to_vl(_host_sl_to_vl(host, port, tables)))
 
 
 def _host_sl_to_vl(host: SeenNode, port: int, tables: Tables) -> bytes:

@@ -25,7 +25,7 @@ import numpy as np
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.tables import ServiceLevels, Tables
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.batches import InterimPaths, Pause, RoundEnd, Steps
 from emu.manager.configure.port_groups import GroupPlan
 from emu.manager.database import SubnetDatabase

@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from emu.base.enums import NodeKind, PortState
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_PORTS
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.batches import ImpossibleReplyError
 from emu.wire import mad
 from emu.wire.attributes import NodeInfo, SwitchInfo, unpack_description

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from emu.base.enums import PortState
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.fabric.model import Fabric
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.discovery.exploration import HOP, LOCAL_PATH, Discovery, PortId, SeenNode
 from emu.wire.attributes import NodeInfo, SwitchInfo
 from emu.wire.mad import GET, NODE_DESCRIPTION, NODE_INFO, PORT_INFO, SET, SWITCH_INFO

@@ -7,7 +7,7 @@ from emu.base.enums import NodeKind, Speed
 from emu.base.limits import MAX_LMC
 from emu.base.randomness import Stream
 from emu.fabric.model import Address, End, Fabric, Node, guid_order, new_link
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.discovery.exploration import Discovery, SeenNode
 from emu.manager.settings import ManagerSettings
 from emu.wire import mad, port_info

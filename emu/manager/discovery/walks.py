@@ -13,7 +13,7 @@ from typing import NamedTuple
 from emu.base.enums import PortState
 from emu.base.limits import MAX_DIRECTED_HOPS
 from emu.base.randomness import Stream
-from emu.mad.requests import Request
+from emu.mad.client import Request
 from emu.manager.discovery.exploration import Discovery, PortId, SeenNode, Suspects
 from emu.wire.port_info import state_of
 

@@ -3,25 +3,25 @@
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
 from emu.fabric.groups import PortsByLid
 from emu.network.devices.hardware import Device, DevicePort
-from emu.network.devices.stored_tables import key_table, multicast_blocks
+from emu.network.devices.tables import multicast_blocks, pkey_table
 from emu.wire import multicast, port_info
-from emu.wire.attributes import unpack_keys
+from emu.wire.attributes import unpack_pkeys
 from emu.wire.mad import MULTICAST_FORWARDING_TABLE
 
 
-def partition_keys(port: DevicePort) -> frozenset[int]:
-    return unpack_keys(key_table(port))
+def held_pkeys(port: DevicePort) -> frozenset[int]:
+    return unpack_pkeys(pkey_table(port))
 
 
-def own_key(port: DevicePort, pkey: int) -> int | None:
+def own_pkey(port: DevicePort, pkey: int) -> int | None:
     """Return the P_Key with which a host sends in this key's partition: the full member's if its table has that."""
-    held = partition_keys(port)
+    held = held_pkeys(port)
     return next((form for form in (pkey | FULL_MEMBER, pkey & DEFAULT_PARTITION) if form in held), None)
 
 
 def may_enter(port: DevicePort, pkey: int) -> bool:
     """Where a switch's port enforces its table, the host behind it cannot claim more than it was given."""
-    held = partition_keys(port)
+    held = held_pkeys(port)
     return pkey in held or pkey | FULL_MEMBER in held or not port_info.FILTERS_INBOUND.read(port.info)
 
 
@@ -39,7 +39,7 @@ def host_accepts(port: DevicePort, pkey: int) -> bool:
 
 def _matches(port: DevicePort, pkey: int) -> bool:
     """The port must hold a key of the packet's partition, and one of the two keys must be a full member's."""
-    held = partition_keys(port)
+    held = held_pkeys(port)
     return pkey | FULL_MEMBER in held or (pkey >= FULL_MEMBER and pkey & DEFAULT_PARTITION in held)
 
 

@@ -15,10 +15,9 @@ from emu.base.enums import PortState
 from emu.base.errors import PacketError
 from emu.base.limits import DEFAULT_PKEY, FIRST_MULTICAST_LID
 from emu.base.randomness import Stream
-from emu.kernel.core import Kernel
+from emu.kernel import Kernel
 from emu.network.datapath import filtering
-from emu.network.datapath.deadlock import Deadlock
-from emu.network.datapath.flow import FlowControl
+from emu.network.datapath.flow import Deadlock, FlowControl
 from emu.network.datapath.links import CREDIT_BYTES, Channel, Fork, Frame, PortCounters
 from emu.network.devices.hardware import HOP_LATENCY_NS, Device, DevicePort, Wire
 from emu.network.devices.switch import Switch

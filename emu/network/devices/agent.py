@@ -1,7 +1,7 @@
 """The subnet management agent (SMA) in every node: an SMP goes in, and its response comes out.
 
 Each attribute has a handler for Get, and one for Set if it can be written. This module has the handlers for nodes,
-ports and the LFT, and `stored_tables.py` adds those for the other tables. A bad request gets a status:
+ports and the LFT, and `tables.py` adds those for the other tables. A bad request gets a status:
 
 - an unknown base or class version: 0x04.
 - an unknown method: 0x08.

@@ -8,7 +8,7 @@ import attrs
 from emu.base.attachment import MadReceiver
 from emu.base.enums import PortState, Speed
 from emu.fabric.model import End, Link, Node
-from emu.kernel.core import Kernel
+from emu.kernel import Kernel
 from emu.network.devices import port_state
 from emu.network.devices.port_state import Role
 from emu.wire import port_info
@@ -33,7 +33,7 @@ class Arbitration(NamedTuple):
 class ReturnRoute(Protocol):
     """How the reply to an SMP gets back to the port that asked."""
 
-    asker: "DevicePort"
+    requester: "DevicePort"
     entry: "DevicePort"
     """The port that the SMP came in by."""
     return_path: bytes
@@ -150,12 +150,12 @@ class DevicePort:
         return self.info[port_info.LID_AT] << 8 | self.info[port_info.LID_AT + 1]
 
     @property
-    def manager_lid(self) -> int:
-        return port_info.MANAGER_LID.read(self.info)
+    def sm_lid(self) -> int:
+        return port_info.SM_LID.read(self.info)
 
     @property
-    def hosts_manager(self) -> bool:
-        return bool(self.info[port_info.IS_MANAGER_AT] & port_info.IS_MANAGER)
+    def is_sm(self) -> bool:
+        return bool(self.info[port_info.IS_SM_AT] & port_info.IS_SM)
 
     def answers_to(self, lid: int) -> bool:
         """Tell whether a LID is among those that the port's base LID and LMC give it."""
@@ -169,7 +169,7 @@ class DevicePort:
 class Device:
     """A `Switch` or an `Adapter`. Each serves one SMP at a time, and drops those that its queue has no room for."""
 
-    __slots__ = ("awake", "board", "free_ns", "identity", "node", "pace", "ports", "powered", "stored_blocks")
+    __slots__ = ("awake", "context", "free_ns", "identity", "node", "ports", "powered", "stored_blocks", "timing")
     is_switch: ClassVar[bool]
     ports: dict[int, DevicePort]
     stored_blocks: dict[tuple[int, int, int], bytes]
@@ -177,10 +177,10 @@ class Device:
     free_ns: int
     """When it will have answered the requests that it has begun."""
 
-    def __init__(self, node: Node, board: DeviceContext) -> None:
+    def __init__(self, node: Node, context: DeviceContext) -> None:
         self.node = node
-        self.board = board
-        self.pace = board.usual_timing
+        self.context = context
+        self.timing = context.usual_timing
         self.identity = node
         """The node whose GUIDs the device reports: its own, unless it was made to duplicate another's."""
         self.powered = True
@@ -191,8 +191,8 @@ class Device:
         """Take an SMP off the wire."""
         raise NotImplementedError
 
-    def set_pace(self, pace: AgentTiming) -> None:
-        self.pace = pace
+    def set_timing(self, timing: AgentTiming) -> None:
+        self.timing = timing
 
     def set_power(self, powered: bool) -> None:
         self.powered = self.awake = powered
@@ -208,7 +208,7 @@ class Device:
         first_link = links[min(links)] if links else _NO_CABLE  # a port without a cable is taken to be like this one
         for number, port in self.ports.items():
             _, _, width, speed = links.get(number, first_link)
-            port.info = port_state.at_power_on(port.role, self.board.data_lanes, width, speed)
+            port.info = port_state.at_power_on(port.role, self.context.data_lanes, width, speed)
             port.lanes = VL0_FOR_ALL
             port.lanes_by_input = port.arbitration = None
 
@@ -219,13 +219,13 @@ class Adapter(Device):
     __slots__ = ("_queue",)
     is_switch = False
 
-    def __init__(self, node: Node, board: DeviceContext) -> None:
-        super().__init__(node, board)
+    def __init__(self, node: Node, context: DeviceContext) -> None:
+        super().__init__(node, context)
         self.ports = {number: DevicePort(self, number, Role.HOST) for number in range(1, node.port_count + 1)}
         self.reset()
 
     def accept(self, arrival: Arrival) -> None:
-        if not self.awake or len(self._queue) > self.pace.queue:
+        if not self.awake or len(self._queue) > self.timing.queue:
             route, request = arrival
             route.send_reply(request, None, 0)
         elif self._queue or not self._serve(arrival):
@@ -238,10 +238,10 @@ class Adapter(Device):
 
     def _serve(self, arrival: Arrival) -> bool:
         """Begin to serve a request. Return False if its answer has to wait for `_finish`."""
-        kernel = self.board.kernel
+        kernel = self.context.kernel
         now_ns = kernel.now_ns
-        self.free_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + self.pace.service_ns()
-        if self.free_ns > now_ns + self.pace.slack_ns:
+        self.free_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + self.timing.service_ns()
+        if self.free_ns > now_ns + self.timing.slack_ns:
             kernel.call_at(self.free_ns, self._finish, self._queue)
             return False
         self._answer(arrival, self.free_ns)
@@ -249,11 +249,11 @@ class Adapter(Device):
 
     def _finish(self, queue: list[Arrival]) -> None:
         if queue is self._queue:  # else the adapter has lost power meanwhile
-            self._answer(queue.pop(0), self.board.kernel.now_ns)
+            self._answer(queue.pop(0), self.context.kernel.now_ns)
             while queue and self._serve(queue[0]):
                 del queue[0]
 
     def _answer(self, arrival: Arrival, departure_ns: int) -> None:
         route, request = arrival
-        reply = self.board.answer(route.entry, request, route.return_path) if self.awake else None
+        reply = self.context.answer(route.entry, request, route.return_path) if self.awake else None
         route.send_reply(request, reply, departure_ns)

@@ -10,7 +10,7 @@ import functools
 from emu.base.enums import PortState, Speed
 from emu.base.limits import MAX_UNICAST_LID
 from emu.wire import port_info as field
-from emu.wire.port_info import LID_AT, LOCAL_PORT_AT, MANAGER_LID_AT, Field, with_fields
+from emu.wire.port_info import LID_AT, LOCAL_PORT_AT, SM_LID_AT, Field, with_fields
 
 
 class Role(enum.IntEnum):
@@ -41,8 +41,8 @@ def _mask(*fields: Field) -> int:
 
 
 _ADDRESS_BITS = _mask(
-    field.M_KEY, field.GID_PREFIX, field.LID, field.MANAGER_LID, field.M_KEY_LEASE, field.M_KEY_PROTECTION,
-    field.LMC, field.MANAGER_SL, field.M_KEY_VIOLATIONS, field.OTHER_KEY_VIOLATIONS, field.SUBNET_TIMEOUT,
+    field.M_KEY, field.GID_PREFIX, field.LID, field.SM_LID, field.M_KEY_LEASE, field.M_KEY_PROTECTION,
+    field.LMC, field.SM_SL, field.M_KEY_VIOLATIONS, field.OTHER_KEY_VIOLATIONS, field.SUBNET_TIMEOUT,
 )  # fmt: skip
 _LINK_BITS = _mask(field.NEIGHBOUR_MTU, field.VL_HIGH_LIMIT, field.ERROR_THRESHOLDS)
 _WRITABLE_BITS = {
@@ -143,7 +143,7 @@ def after_set(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | N
         return _after_link_settings(info, request, role)
     addresses, _, lease, settings = field.split_end_port(request)
     _, read_only, _, held = field.split_end_port(info)
-    if addresses[LID_AT] > _HIGHEST_LID_BYTE or addresses[MANAGER_LID_AT] > _HIGHEST_LID_BYTE:
+    if addresses[LID_AT] > _HIGHEST_LID_BYTE or addresses[SM_LID_AT] > _HIGHEST_LID_BYTE:
         return None
     result = _after_end_port_settings(held, settings, role)
     if result is None:

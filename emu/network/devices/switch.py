@@ -10,7 +10,7 @@ import trio
 from emu.base.limits import MAX_MULTICAST_GROUPS, MAX_PARTITIONS_OF_A_PORT, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.randomness import Stream
 from emu.fabric.model import Node
-from emu.kernel.core import Mailbox, Waiter
+from emu.kernel import Mailbox, Waiter
 from emu.network.devices.hardware import AgentTiming, Arrival, Device, DeviceContext, DevicePort
 from emu.network.devices.port_state import Role
 from emu.wire.adaptive import FREE, ARInfo
@@ -41,12 +41,12 @@ class Switch(Device):
     groups: dict[int, tuple[DevicePort, ...]]
     """The members of each port group that was written."""
 
-    def __init__(self, node: Node, board: DeviceContext, nursery: trio.Nursery) -> None:
-        super().__init__(node, board)
+    def __init__(self, node: Node, context: DeviceContext, nursery: trio.Nursery) -> None:
+        super().__init__(node, context)
         external = Role.EXTERNAL
         self.ports = {number: DevicePort(self, number, external) for number in range(1, node.port_count + 1)}
         self.ports[0] = DevicePort(self, 0, Role.ENHANCED_PORT0 if node.enhanced_port0 else Role.BASE_PORT0)
-        self.mailbox: Mailbox[Arrival] = Mailbox(board.kernel, self.pace.queue)
+        self.mailbox: Mailbox[Arrival] = Mailbox(context.kernel, self.timing.queue)
         self.firmware: Firmware = Switch.serve
         self._nursery = nursery
         self._hang_waiters: list[Waiter] = []
@@ -56,22 +56,22 @@ class Switch(Device):
     async def serve(self) -> NoReturn:
         """The stock firmware: take a request, spend the service time, answer."""
         mailbox = self.mailbox
-        kernel = self.board.kernel
-        answer = self.board.answer
+        kernel = self.context.kernel
+        answer = self.context.answer
         await mailbox.open()
         while True:
             route, request = mailbox.poll() or await mailbox.receive()  # polling first saves a coroutine
             now_ns = kernel.now_ns
-            service_ns = self.pace.service_ns
+            service_ns = self.timing.service_ns
             self.free_ns = done_ns = (self.free_ns if self.free_ns > now_ns else now_ns) + service_ns()
-            if done_ns > now_ns + self.pace.slack_ns or not self.awake:
+            if done_ns > now_ns + self.timing.slack_ns or not self.awake:
                 done_ns = await self.work_until(done_ns)
             route.send_reply(request, answer(route.entry, request, route.return_path), done_ns)
 
     def accept(self, arrival: Arrival) -> None:
         waiting = len(self.mailbox.letters)
-        is_idle = not waiting and self.free_ns <= self.board.kernel.now_ns
-        if self.powered and (waiting < self.pace.queue or is_idle):
+        is_idle = not waiting and self.free_ns <= self.context.kernel.now_ns
+        if self.powered and (waiting < self.timing.queue or is_idle):
             self.mailbox.put(arrival)
         else:
             route, request = arrival
@@ -79,7 +79,7 @@ class Switch(Device):
 
     async def work_until(self, time_ns: int) -> int:
         """Keep the task busy until then, and for as long as the switch hangs. Return the time at which it is free."""
-        kernel = self.board.kernel
+        kernel = self.context.kernel
         while kernel.now_ns < time_ns or not self.awake:
             waiter = Waiter(kernel, "its service time to pass" if self.awake else "its hang to end")
             if self.awake:
@@ -109,9 +109,9 @@ class Switch(Device):
             self._scope.cancel()
             self._boot()
 
-    def set_pace(self, pace: AgentTiming) -> None:
-        super().set_pace(pace)
-        self.mailbox.capacity = max(1, pace.queue)
+    def set_timing(self, timing: AgentTiming) -> None:
+        super().set_timing(timing)
+        self.mailbox.capacity = max(1, timing.queue)
 
     def set_power(self, powered: bool) -> None:
         super().set_power(powered)

@@ -30,8 +30,8 @@ class LocalPort:
         return self.hardware.lid
 
     @property
-    def manager_lid(self) -> int:
-        return self.hardware.manager_lid
+    def sm_lid(self) -> int:
+        return self.hardware.sm_lid
 
     @property
     def subnet_prefix(self) -> int:
@@ -57,10 +57,10 @@ class LocalPort:
     def stop_listening(self, receiver: MadReceiver) -> None:
         self.hardware.listeners = tuple(other for other in self.hardware.listeners if other != receiver)
 
-    def claim_manager(self, claimed: bool) -> None:
+    def set_is_sm(self, claimed: bool) -> None:
         port = self.hardware
-        if claimed == port.hosts_manager:
+        if claimed == port.is_sm:
             return
-        others = port_info.CAPABILITIES.read(port.info) & ~port_info.IS_MANAGER
-        port.info = port_info.with_fields(port.info, {port_info.CAPABILITIES: others | port_info.IS_MANAGER * claimed})
+        others = port_info.CAPABILITIES.read(port.info) & ~port_info.IS_SM
+        port.info = port_info.with_fields(port.info, {port_info.CAPABILITIES: others | port_info.IS_SM * claimed})
         self._traps.capabilities_changed(port)

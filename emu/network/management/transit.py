@@ -15,10 +15,10 @@ from heapq import heappush
 from typing import NamedTuple, TypeAlias
 
 from emu.base.limits import MAX_DIRECTED_HOPS
-from emu.kernel.core import Kernel
+from emu.kernel import Kernel
 from emu.network.devices.hardware import Device, DevicePort, Wire
-from emu.network.devices.set_log import Note, SetLog
 from emu.network.devices.switch import Switch
+from emu.network.management.set_log import SetLog, SetOutcome
 from emu.network.rules import Fate, Packet, PacketKind, Rule, Rules
 from emu.network.trace import FOLD_AFTER, Trace
 from emu.wire import mad
@@ -35,7 +35,7 @@ _OnShortcut: TypeAlias = tuple["_Shortcut", bytes]
 
 _DUPLICATE_LAG_NS = 300
 _SPARE_HOPS = 64
-_ANSWERED = Note.ANSWERED  # looking a member up is slow
+_ANSWERED = SetOutcome.ANSWERED  # looking a member up is slow
 
 
 class Flight(NamedTuple):
@@ -123,7 +123,7 @@ class Transit:
             self._lose(request)
             return
         self._trace.record(departure_ns, reply)
-        self._log_set(Note.ANSWERED, request, reply)
+        self._log_set(SetOutcome.ANSWERED, request, reply)
         if reply[CLASS_AT] != CLASS_DIRECTED:
             flight = Flight(reply, request.at, request.at, 0, request.destination_lid, request.source_lid)
             self._kernel.call_at(departure_ns, self._advance, flight)
@@ -237,11 +237,11 @@ class Transit:
         port = flight.at.end_port
         method = data[METHOD_AT]
         is_smp = mad.is_smp(data)
-        is_for_sma = is_smp and not (mad.attribute_of(data) == mad.SM_INFO and port.hosts_manager)
+        is_for_sma = is_smp and not (mad.attribute_of(data) == mad.SM_INFO and port.is_sm)
         if not device.awake:
             may_wait = is_for_sma and mad.is_get_or_set(data)  # if it finds room in the queue of a hung switch
             if may_wait:
-                self._log_set(Note.QUEUED, flight, data)
+                self._log_set(SetOutcome.QUEUED, flight, data)
                 device.accept((_CableByCable(self, flight), data))
             self._lose(flight, is_logged=may_wait)
         elif method & RESPONSE_BIT or method in (mad.TRAP, mad.REPORT):
@@ -258,7 +258,7 @@ class Transit:
         elif data[CLASS_AT] in self.responders:
             self._reply_without_queueing(flight, self.responders[data[CLASS_AT]](flight.at, data))
         else:
-            self._log_set(Note.ANSWERED, flight, data)
+            self._log_set(SetOutcome.ANSWERED, flight, data)
             self._hand_to_software(flight, port)
 
     def _hand_to_software(self, flight: Flight, port: DevicePort) -> None:
@@ -270,7 +270,7 @@ class Transit:
             listener(flight.data, flight.source_lid)
 
     def _reply_without_queueing(self, request: Flight, reply: bytes | None) -> None:
-        self._send_reply(request, reply, self._kernel.now_ns + request.at.device.board.usual_timing.service_ns())
+        self._send_reply(request, reply, self._kernel.now_ns + request.at.device.context.usual_timing.service_ns())
 
     def _lose(self, flight: Flight, *, is_logged: bool = False) -> None:
         if self.set_log and not is_logged and mad.is_smp(flight.data):
@@ -278,7 +278,7 @@ class Transit:
         if self.on_lost is not None:
             self.on_lost(flight.data)
 
-    def _log_set(self, note: Note, request: Flight, reply: bytes) -> None:
+    def _log_set(self, note: SetOutcome, request: Flight, reply: bytes) -> None:
         if self.set_log and request.data[METHOD_AT] == mad.SET and mad.is_smp(request.data):
             self.set_log.add(note, request.sender, request.at, request.data, reply)
 
@@ -325,7 +325,7 @@ class Transit:
         """Choose the call that gets a request at the end of a shortcut. Skipping the checks saves 3% of a bring-up."""
         if self._rules.at_arrival or self.on_crossing or not device.awake:
             return self._request_arrives
-        if isinstance(device, Switch) and device.pace is device.board.usual_timing:
+        if isinstance(device, Switch) and device.timing is device.context.usual_timing:
             return device.mailbox.put
         return device.accept
 
@@ -343,9 +343,9 @@ class Transit:
         if self.on_crossing:
             self.on_crossing(route.outputs, True)
         if self._rules.at_arrival or self.taps:
-            self._arrive(Flight(reply, route.entry, route.asker, 0))
+            self._arrive(Flight(reply, route.entry, route.requester, 0))
         else:
-            for listener in route.asker.listeners:
+            for listener in route.requester.listeners:
                 listener(reply, PERMISSIVE_LID)
 
     def _put_back_on_cable(self, route: "_Shortcut", data: bytes, time_ns: int) -> None:
@@ -356,7 +356,7 @@ class Transit:
         if is_reply:
             flight = Flight(data, route.entry, route.entry, len(route.outputs))
         else:
-            flight = Flight(data, route.asker, route.asker, 0, by_software=True)
+            flight = Flight(data, route.requester, route.requester, 0, by_software=True)
         if time_ns < now_ns:  # else it has not left yet
             for output in reversed(route.outputs) if is_reply else route.outputs:
                 assert output.wire is not None and output.peer is not None
@@ -375,7 +375,7 @@ class _CableByCable:
     """The `ReturnRoute` of a request that took no shortcut."""
 
     def __init__(self, transit: Transit, flight: Flight) -> None:
-        self.asker = flight.sender
+        self.requester = flight.sender
         self.entry = flight.at
         self.return_path = flight.data[RETURN_PATH_AT:]
         self._transit = transit
@@ -389,19 +389,27 @@ class _Shortcut:
     """A directed route that has been followed once. It is the `ReturnRoute` of the requests that take it."""
 
     __slots__ = (
-        "_transit", "asker", "entry", "latency_ns", "on_reply", "on_request", "outputs", "return_path", "usable",
+        "_transit",
+        "entry",
+        "latency_ns",
+        "on_reply",
+        "on_request",
+        "outputs",
+        "requester",
+        "return_path",
+        "usable",
     )  # fmt: skip
 
     def __init__(
         self,
         transit: Transit,
-        asker: DevicePort,
+        requester: DevicePort,
         entry: DevicePort,
         outputs: tuple[DevicePort, ...],
         return_path: bytes,
         latency_ns: int,
     ) -> None:
-        self.asker = asker
+        self.requester = requester
         self.entry = entry
         self.outputs = outputs
         self.return_path = return_path
@@ -422,12 +430,12 @@ class _Shortcut:
         kernel = transit._kernel
         heappush(kernel.events, (departure_ns + self.latency_ns, next(kernel.serials), self.on_reply, (self, reply)))
         if transit.set_log and request[METHOD_AT] == mad.SET:
-            transit.set_log.add(_ANSWERED, self.asker, self.entry, request, reply)
+            transit.set_log.add(_ANSWERED, self.requester, self.entry, request, reply)
 
     def flight_at_end(self, request: bytes) -> Flight:
         """Describe a request as it would be after going this way cable by cable."""
         request = mad.with_return_path(request, self.return_path)
-        return Flight(request, self.asker, self.entry, len(self.outputs), by_software=True)
+        return Flight(request, self.requester, self.entry, len(self.outputs), by_software=True)
 
 
 def _is_on_shortcut(argument: object) -> bool:

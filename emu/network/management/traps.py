@@ -4,7 +4,7 @@ import functools
 import itertools
 
 from emu.base.attachment import Alarm
-from emu.kernel.core import Kernel
+from emu.kernel import Kernel
 from emu.network.devices.hardware import Device, DevicePort
 from emu.network.devices.switch import Switch
 from emu.network.management.transit import Transit
@@ -36,13 +36,13 @@ class Traps:
 
     def capabilities_changed(self, port: DevicePort) -> None:
         """Send trap 144, once. This is how a manager hears that another has started."""
-        if port.device.awake and port.lid and port.manager_lid not in (0, port.lid):
+        if port.device.awake and port.lid and port.sm_lid not in (0, port.lid):
             notice = capabilities_notice(port.device.node.kind, port.lid, port_info.CAPABILITIES.read(port.info))
             self._send(port, notice, next(self._tids))
 
     def _report_link_change(self, switch: Switch) -> None:
         port = switch.ports[0]
-        can_send = switch.awake and port.lid and port.manager_lid
+        can_send = switch.awake and port.lid and port.sm_lid
         if can_send and switch in self._unrepressed and switch.switch_info.port_state_change:
             tid, sends = self._unrepressed[switch]
             self._unrepressed[switch] = (tid, sends + 1)
@@ -52,7 +52,7 @@ class Traps:
 
     def _send(self, port: DevicePort, notice: bytes, tid: int) -> None:
         trap = mad.lid_routed_request(mad.TRAP, mad.NOTICE, 0, notice, tid)
-        self._transit.send_by_lid(port, trap, port.manager_lid, by_software=False)
+        self._transit.send_by_lid(port, trap, port.sm_lid, by_software=False)
 
     def _repress(self, port: DevicePort, repress: bytes) -> None:
         tid, _ = self._unrepressed.get(port.device, (None, 0))

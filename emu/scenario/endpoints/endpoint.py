@@ -15,12 +15,12 @@ from emu.base.errors import RequestError, UsageError
 from emu.base.limits import DEFAULT_PARTITION
 from emu.fabric import groups
 from emu.fabric.model import End, EndRef
-from emu.host.groups import Wish
+from emu.host.groups import Membership
 from emu.host.rxd.atomics import AtomicName
 from emu.host.rxd.context import EndpointClosedError, PeerUnreachableError, QueueFullError, RxdStatistics, TransferError
-from emu.host.rxd.matching import Arrival, Receive
+from emu.host.rxd.inbound import Arrival, Receive
 from emu.host.rxd.protocol import OnDone, Ticket
-from emu.kernel.core import Waiter
+from emu.kernel import Waiter
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.groups import MulticastDriver
 from emu.scenario.endpoints.hosts import Host
@@ -293,15 +293,15 @@ class GroupMember:
 
     Datagrams are unreliable: a lost one is not sent again, and none returns to its sender."""
 
-    def __init__(self, emulation: Emulation, driver: MulticastDriver, wish: Wish) -> None:
+    def __init__(self, emulation: Emulation, driver: MulticastDriver, membership: Membership) -> None:
         self._emulation = emulation
         self._driver = driver
-        self._wish = wish
+        self._membership = membership
         self._node = driver.port.device.node
         self._drivers = emulation.multicast_drivers()
         self._unread: deque[Message] = deque()
         self._mtu_bytes = 0
-        driver.listeners[wish.group.gid] = self._hear
+        driver.listeners[membership.group.gid] = self._hear
 
     def __repr__(self) -> str:
         return f"<GroupMember {self._node.label}:{self.address.port} in {self.group}>"
@@ -313,18 +313,21 @@ class GroupMember:
     @property
     def group(self) -> str:
         """The group's MGID."""
-        return groups.gid_text(self._wish.group.gid)
+        return groups.gid_text(self._membership.group.gid)
 
     @property
     def lid(self) -> int:
         """The group's multicast LID, which a new manager may change. It is 0 while the port is not in the group."""
-        return self._wish.record.lid if self._wish.record and not self.closed else 0
+        return self._membership.record.lid if self._membership.record and not self.closed else 0
 
     @property
     def closed(self) -> bool:
         """Whether it has left, or its host has lost power."""
-        gid = self._wish.group.gid
-        return self._driver.listeners.get(gid) != self._hear or self._driver.client.wishes.get(gid) is not self._wish
+        gid = self._membership.group.gid
+        return (
+            self._driver.listeners.get(gid) != self._hear
+            or self._driver.client.memberships.get(gid) is not self._membership
+        )
 
     @property
     def unread(self) -> int:
@@ -341,7 +344,7 @@ class GroupMember:
         kernel = self._emulation.kernel
         waiter = Waiter(kernel, f"room to send to {self.group}")
         self._drivers.send(
-            self._driver.port, self._wish, copy, lambda time_ns: kernel.call_at(time_ns, Waiter.wake, waiter)
+            self._driver.port, self._membership, copy, lambda time_ns: kernel.call_at(time_ns, Waiter.wake, waiter)
         )
         await waiter.wait()
 
@@ -365,9 +368,9 @@ class GroupMember:
     def close(self) -> None:
         """Like `leave`, for code that cannot await."""
         if not self.closed:
-            del self._driver.listeners[gid := self._wish.group.gid]
+            del self._driver.listeners[gid := self._membership.group.gid]
             if gid not in self._driver.broadcasts:
-                self._driver.client.leave(self._wish)
+                self._driver.client.leave(self._membership)
             self._drivers.wake()
 
     def _hear(self, datagram: Datagram) -> None:
@@ -381,24 +384,24 @@ class GroupMember:
 
     async def _until_joined(self) -> None:
         """Wait for the SA's answer to the join, and raise if the port is not let in."""
-        wish = self._wish
+        membership = self._membership
         port = self._driver.port
         try:
             with trio.move_on_after(_JOIN_TIMEOUT_S):
                 what = f"{self._node.label} to be let into {self.group}"
-                await self._drivers.until(lambda: bool(wish.record or wish.refusal or self.closed), what)
+                await self._drivers.until(lambda: bool(membership.record or membership.refusal or self.closed), what)
             await self._emulation.gate()
             self._require_open()
-            if wish.refusal is not None:
-                cause = wish.refusal.cause(wish.group, self._driver.partitions, Capacity.of_port(port.info))
-                raise RequestError(f"{self._node.label} cannot join {self.group}: {cause}", wish.refusal.status)
-            if wish.record is None:
+            if membership.refusal is not None:
+                cause = membership.refusal.cause(membership.group, self._driver.partitions, Capacity.of_port(port.info))
+                raise RequestError(f"{self._node.label} cannot join {self.group}: {cause}", membership.refusal.status)
+            if membership.record is None:
                 cause = "the subnet administrator does not answer" if port.active else "its port is not Active"
                 raise RequestError(f"{self._node.label} cannot join {self.group}: {cause}")
         except BaseException:
             self.close()
             raise
-        self._mtu_bytes = wish.record.capacity.mtu_bytes
+        self._mtu_bytes = membership.record.capacity.mtu_bytes
 
 
 async def join(emulation: Emulation, host: EndRef, name: str, partition: int | None, send_only: bool) -> GroupMember:

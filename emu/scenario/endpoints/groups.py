@@ -13,9 +13,9 @@ from emu.base.enums import NodeKind
 from emu.base.limits import DEFAULT_PARTITION
 from emu.fabric.groups import Group, Members, Misfit, MulticastTables, gid_text, is_broadcast
 from emu.fabric.model import End, Fabric
-from emu.host.groups import GroupClient, Wish
-from emu.kernel.core import Waiter
-from emu.network.datapath.filtering import own_key, partition_keys
+from emu.host.groups import GroupClient, Membership
+from emu.kernel import Waiter
+from emu.network.datapath.filtering import held_pkeys, own_pkey
 from emu.network.devices.hardware import Device, DevicePort, Wire
 from emu.network.network import Network
 from emu.wire import port_info
@@ -33,21 +33,21 @@ class MulticastDriver:
 
     port: DevicePort
     client: GroupClient
-    broadcasts: dict[int, Wish] = attrs.Factory(dict)
+    broadcasts: dict[int, Membership] = attrs.Factory(dict)
     """The groups that it has joined by itself, by MGID."""
     listeners: dict[int, Callable[[Datagram], None]] = attrs.Factory(dict)
     """What takes the datagrams of each group that a script has joined, by MGID."""
 
     @property
     def partitions(self) -> set[int]:
-        return {key & DEFAULT_PARTITION for key in partition_keys(self.port)}
+        return {key & DEFAULT_PARTITION for key in held_pkeys(self.port)}
 
-    def shortfall(self, wish: Wish) -> str | None:
+    def shortfall(self, membership: Membership) -> str | None:
         """What the port lacks for a group that it has been refused, if that is rate or MTU."""
-        if wish.refusal is None or wish.refusal.group is None:
+        if membership.refusal is None or membership.refusal.group is None:
             return None
         own = Capacity.of_port(self.port.info)
-        needed = wish.refusal.group.capacity
+        needed = membership.refusal.group.capacity
         if own.is_slower_than(needed.rate):
             return f"runs at {own.rate_gbps:g} Gbit/s and cannot join a group of {needed.rate_gbps:g} Gbit/s"
         if own.mtu < needed.mtu:
@@ -77,9 +77,9 @@ class MulticastDrivers:
             self._drivers[port] = MulticastDriver(port, client)
         return self._drivers[port]
 
-    def send(self, port: DevicePort, wish: Wish, payload: bytes, departed: Callable[[int], None]) -> None:
-        record = wish.record
-        if record is None or (key := own_key(port, record.partition_key)) is None:
+    def send(self, port: DevicePort, membership: Membership, payload: bytes, departed: Callable[[int], None]) -> None:
+        record = membership.record
+        if record is None or (key := own_pkey(port, record.partition_key)) is None:
             departed(self._network.kernel.now_ns)
             return
         self.ends[port.guid] = port.end
@@ -106,7 +106,11 @@ class MulticastDrivers:
     async def until_answered(self, subnet: Fabric) -> bool:
         """Give the ports of a subnet time for their pending joins and leaves. Returns whether there were any."""
         drivers = self._drivers_in(subnet)
-        owed = [(driver, wish, wish.failures) for driver in drivers for wish in driver.client.unsettled.values()]
+        owed = [
+            (driver, membership, membership.failures)
+            for driver in drivers
+            for membership in driver.client.unsettled.values()
+        ]
 
         def all_tried() -> bool:
             while owed and not _is_worth_awaiting(*owed[-1]):
@@ -127,23 +131,27 @@ class MulticastDrivers:
 
         If the ports of a group were told different MLIDs, the commonest that no other group has counts as the group's.
         """
-        joined: dict[int, dict[int, list[tuple[End, Wish]]]] = {}  # by MGID and MLID
+        joined: dict[int, dict[int, list[tuple[End, Membership]]]] = {}  # by MGID and MLID
         outsiders = []
         misfits = []
-        for driver, wish in ((each, wish) for each in self._drivers_in(subnet) for wish in each.client.wishes.values()):
-            if (cause := driver.shortfall(wish)) is not None:
-                misfits.append(Misfit(driver.port.end, gid_text(wish.group.gid), cause))
-            elif wish.wanted and wish.record is None:
-                outsiders.append((driver.port.end, gid_text(wish.group.gid)))
-            elif wish.record is not None:
-                joined.setdefault(wish.group.gid, {}).setdefault(wish.record.lid, []).append((driver.port.end, wish))
+        for driver, membership in (
+            (each, membership) for each in self._drivers_in(subnet) for membership in each.client.memberships.values()
+        ):
+            if (cause := driver.shortfall(membership)) is not None:
+                misfits.append(Misfit(driver.port.end, gid_text(membership.group.gid), cause))
+            elif membership.wanted and membership.record is None:
+                outsiders.append((driver.port.end, gid_text(membership.group.gid)))
+            elif membership.record is not None:
+                joined.setdefault(membership.group.gid, {}).setdefault(membership.record.lid, []).append(
+                    (driver.port.end, membership)
+                )
         found: dict[int, Members] = {}
         for gid, by_lid in joined.items():
             lid = max(by_lid, key=lambda each: (each not in found, len(by_lid[each])))
             ports = by_lid.pop(lid) if lid not in found else []
             outsiders += [(end, gid_text(gid)) for others in by_lid.values() for end, _ in others]
             if ports and (record := ports[0][1].record):
-                receivers = frozenset(end for end, wish in ports if wish.state & JoinState.FULL)
+                receivers = frozenset(end for end, membership in ports if membership.state & JoinState.FULL)
                 found[lid] = Members(gid_text(gid), record.service_level, frozenset(dict(ports)), receivers)
         return MulticastTables({}, found, tuple(sorted(outsiders)), tuple(sorted(misfits)))
 
@@ -156,10 +164,15 @@ class MulticastDrivers:
     def _receive(self, port: DevicePort, datagram: Datagram) -> None:
         driver = self._drivers.get(port)
         route = datagram.route
-        if driver and route and (wish := driver.client.wishes.get(route.group_gid)) and (record := wish.record):
+        if (
+            driver
+            and route
+            and (membership := driver.client.memberships.get(route.group_gid))
+            and (record := membership.record)
+        ):
             is_for_it = (record.lid, record.queue_key) == (datagram.destination_lid, datagram.queue_key)
             in_partition = not (record.partition_key ^ datagram.partition_key) & DEFAULT_PARTITION
-            if is_for_it and in_partition and wish.state & JoinState.FULL and route.group_gid in driver.listeners:
+            if is_for_it and in_partition and membership.state & JoinState.FULL and route.group_gid in driver.listeners:
                 driver.listeners[route.group_gid](datagram)
 
     def _port_was_set(self, port: DevicePort, must_join_again: bool) -> None:
@@ -171,9 +184,9 @@ class MulticastDrivers:
                 if group.partition in partitions and group.gid not in driver.broadcasts:
                     driver.broadcasts[group.gid] = _join_unless_joined(driver, group)
                 elif group.partition not in partitions:
-                    wish = driver.broadcasts.pop(group.gid, None)
-                    if wish is not None and group.gid not in driver.listeners:
-                        driver.client.leave(wish)
+                    membership = driver.broadcasts.pop(group.gid, None)
+                    if membership is not None and group.gid not in driver.listeners:
+                        driver.client.leave(membership)
         if must_join_again and port in self._drivers:
             self._drivers[port].client.join_again()
 
@@ -195,14 +208,16 @@ def _announce_driver(port: DevicePort) -> None:
     port.info = port_info.with_fields(port.info, {port_info.CAN_REREGISTER: 1})
 
 
-def _join_unless_joined(driver: MulticastDriver, group: Group) -> Wish:
-    wish = driver.client.wishes.get(group.gid)
-    return wish if wish is not None and wish.wanted else driver.client.join(group, JoinState.FULL)
+def _join_unless_joined(driver: MulticastDriver, group: Group) -> Membership:
+    membership = driver.client.memberships.get(group.gid)
+    return membership if membership is not None and membership.wanted else driver.client.join(group, JoinState.FULL)
 
 
-def _is_worth_awaiting(driver: MulticastDriver, wish: Wish, failures_before: int) -> bool:
+def _is_worth_awaiting(driver: MulticastDriver, membership: Membership, failures_before: int) -> bool:
     """Whether a join or a leave is still pending, can be sent, and has some hope of success."""
-    is_pending = driver.client.unsettled.get(wish.group.gid) is wish
+    is_pending = driver.client.unsettled.get(membership.group.gid) is membership
     can_ask = driver.port.active and driver.port.device.awake
-    is_hopeless = driver.shortfall(wish) is not None or wish.failures >= failures_before + _MAX_FAILURES_AWAITED
+    is_hopeless = (
+        driver.shortfall(membership) is not None or membership.failures >= failures_before + _MAX_FAILURES_AWAITED
+    )
     return is_pending and can_ask and not is_hopeless

@@ -16,7 +16,7 @@ from emu.host.paths import PathCache
 from emu.host.rxd.context import Departure, EndpointClosedError, RxdSettings
 from emu.host.rxd.protocol import Rxd
 from emu.judge.journal import Journal
-from emu.network.datapath.filtering import own_key
+from emu.network.datapath.filtering import own_pkey
 from emu.network.devices.hardware import Device, DevicePort
 from emu.network.network import Network
 from emu.wire.datagram import Datagram
@@ -123,7 +123,7 @@ class Host:
     def _send(self, packet: bytes, departed: Departure | None, path: PathRecord | None) -> None:
         pkey = None if path is None else path.partition_key
         if pkey and (pkey != DEFAULT_PKEY or self.port.device.stored_blocks):
-            pkey = own_key(self.port, pkey)
+            pkey = own_pkey(self.port, pkey)
         if path is None or not pkey:  # the packet is dropped, and RxD will send it again
             if departed is not None:
                 departed(self._kernel.now_ns)

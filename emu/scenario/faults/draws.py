@@ -12,8 +12,7 @@ from emu.fabric.model import Node
 from emu.scenario.faults.calls import Code, call
 from emu.scenario.faults.picking import Picker, SentRequest
 from emu.wire.adaptive import LIDS_PER_BLOCK
-from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
-from emu.wire.records import keys_modifier
+from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, pkey_modifier
 
 _WRITTEN = ("PortInfo", "SwitchInfo", "LinearForwardingTable", "SLtoVLMappingTable")
 _ASKED = ("NodeInfo", *_WRITTEN, "SMInfo")
@@ -292,7 +291,7 @@ def pkey_or_multicast_scribble(pick: Picker) -> Choice:
     port = random.choice(sorted(target.links) or [1])
     choices: list[tuple[str, int, dict[str, Any]]] = [
         ("PKeyTable", 0, _false_block(pick)),
-        ("PKeyTable", keys_modifier(port, 0), _false_block(pick)),
+        ("PKeyTable", pkey_modifier(port, 0), _false_block(pick)),
         ("PortInfo", port, {"enforcement": random.choice((0, 4, 8, 12))}),
         ("MulticastForwardingTable", 0, _false_block(pick)),
         ("MulticastForwardingTable", random.below(3), _false_block(pick)),

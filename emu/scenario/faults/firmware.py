@@ -13,8 +13,8 @@ from emu.base.crashes import blaming
 from emu.base.errors import UsageError
 from emu.fabric.model import Node, NodeRef
 from emu.network.devices.hardware import Arrival
-from emu.network.devices.set_log import Note, SetLog
 from emu.network.devices.switch import Switch
+from emu.network.management.set_log import SetLog, SetOutcome
 from emu.network.rules import Packet
 from emu.scenario.emulation import Block, Emulation
 from emu.scenario.setup import to_ns
@@ -28,7 +28,7 @@ class SwitchAgent:
 
     def __init__(self, switch: Switch, set_log: SetLog | None) -> None:
         self._switch = switch
-        self._kernel = switch.board.kernel
+        self._kernel = switch.context.kernel
         self._set_log = set_log
         self._unanswered: dict[int, tuple[Packet, Arrival]] = {}
         """By the `id` of each packet, which is kept here so that no other takes that id."""
@@ -41,11 +41,13 @@ class SwitchAgent:
         return self
 
     async def __anext__(self) -> Packet:
-        way_back, smp = arrival = await self._switch.mailbox.receive_plainly("a request")
+        way_back, smp = arrival = await self._switch.mailbox.receive_passively("a request")
         await self._switch.work_until(self._kernel.now_ns)
-        request = Packet("smp", mad.with_return_path(smp, way_back.return_path), way_back.asker.device.node, self.node)
+        request = Packet(
+            "smp", mad.with_return_path(smp, way_back.return_path), way_back.requester.device.node, self.node
+        )
         self._unanswered[id(request)] = (request, arrival)
-        self._log(Note.QUEUED, arrival)
+        self._log(SetOutcome.QUEUED, arrival)
         return request
 
     async def answer(
@@ -63,13 +65,13 @@ class SwitchAgent:
             raise UsageError(f"{request!r} has been answered already, or is not this switch's")
         way_back, smp = arrival = self._unanswered.pop(id(request))[1]
         switch = self._switch
-        switch.free_ns = max(switch.free_ns, self._kernel.now_ns) + switch.pace.service_ns()
+        switch.free_ns = max(switch.free_ns, self._kernel.now_ns) + switch.timing.service_ns()
         done_ns = await switch.work_until(switch.free_ns)
         reply: bytes | None
         if status or (not apply and request.method == "Set"):
             reply = mad.smp_response(request.data, status, request.data[mad.SMP_DATA])
         else:
-            reply = switch.board.answer(way_back.entry, request.data, way_back.return_path)
+            reply = switch.context.answer(way_back.entry, request.data, way_back.return_path)
         if reply is not None and edit is not None:
             from emu.wire.records import record_in, with_record  # noqa: PLC0415 - it takes 10 ms
 
@@ -77,12 +79,12 @@ class SwitchAgent:
             reply = with_record(reply, record if edited is None else edited)
         way_back.send_reply(smp, reply, done_ns)
         if not (apply or status):
-            self._log(Note.IGNORED, arrival)
+            self._log(SetOutcome.IGNORED, arrival)
 
-    def _log(self, note: Note, arrival: Arrival) -> None:
+    def _log(self, note: SetOutcome, arrival: Arrival) -> None:
         way_back, smp = arrival
         if self._set_log and smp[mad.METHOD_AT] == mad.SET:
-            self._set_log.add(note, way_back.asker, way_back.entry, smp, smp)
+            self._set_log.add(note, way_back.requester, way_back.entry, smp, smp)
 
 
 class FirmwareFaults:
@@ -111,10 +113,10 @@ class FirmwareFaults:
     async def _slowed(self, node: NodeRef, service_ns: int | None, queue: int | None) -> AsyncIterator[None]:
         await self._emulation.gate()
         device = self._emulation.network.device(node)
-        pace = attrs.evolve(device.pace, slack_ns=0, queue=device.pace.queue if queue is None else queue)
-        pace = pace if service_ns is None else attrs.evolve(pace, service_ns=lambda: service_ns)
-        use = functools.partial(self._emulation.network.set_pace, device)
-        async with self._overriding("slow", device.node, device.pace, pace, use):
+        timing = attrs.evolve(device.timing, slack_ns=0, queue=device.timing.queue if queue is None else queue)
+        timing = timing if service_ns is None else attrs.evolve(timing, service_ns=lambda: service_ns)
+        use = functools.partial(self._emulation.network.set_timing, device)
+        async with self._overriding("slow", device.node, device.timing, timing, use):
             yield
 
     @contextlib.asynccontextmanager
@@ -127,8 +129,8 @@ class FirmwareFaults:
             raise UsageError(f"{switch.node.label} is not a switch, and only a switch runs firmware")
 
         async def run(switch: Switch) -> None:
-            switch.board.kernel.mark_as_service()
-            await switch.board.kernel.gate()
+            switch.context.kernel.mark_as_service()
+            await switch.context.kernel.gate()
             with blaming(f"the firmware of {switch.node.label}"):
                 await program(SwitchAgent(switch, self._emulation.network.transit.set_log))
             await trio.sleep_forever()

@@ -13,8 +13,7 @@ from emu.base.limits import LFT_BLOCK_ENTRIES, MAX_UNICAST_LID
 from emu.base.randomness import Stream
 from emu.fabric.blueprint import as_speed
 from emu.fabric.model import Cable, End, EndRef, Fabric, Node, NodeRef
-from emu.mad.driver import PortDriver
-from emu.mad.port import Port
+from emu.mad.port import Port, PortDriver
 from emu.network.network import Network
 from emu.scenario.emulation import Emulation
 from emu.scenario.setup import manager_port, to_ns
@@ -163,9 +162,9 @@ class HardwareFaults:
         lids = [top_lid, *random.sample(range(1, top_lid), min(top_lid - 1, int(len(ports) * _SHARE_WITH_AN_OLD_LID)))]
         lids[1 : 1 + shared] = [random.choice(lids) for _ in lids[1 : 1 + shared]]
         self._emulation.note_fault("leave_lids", top_lid=top_lid)
-        manager_lid = random.choice(lids)
+        sm_lid = random.choice(lids)
         for port, lid in zip(ports, lids, strict=False):
-            port.info = port_info.with_fields(port.info, {port_info.LID: lid, port_info.MANAGER_LID: manager_lid})
+            port.info = port_info.with_fields(port.info, {port_info.LID: lid, port_info.SM_LID: sm_lid})
         self._network.changes += 1
 
     async def leave_tables(self, top_lid: int) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, get_args
 
 from emu.base.errors import UsageError
 from emu.fabric.model import Cable, EndRef, Fabric, NodeRef
-from emu.kernel.core import Waiter
+from emu.kernel import Waiter
 from emu.network.rules import Packet, PacketKind, Rule
 from emu.scenario.emulation import Block, Emulation
 from emu.scenario.setup import to_ns

@@ -24,7 +24,7 @@ from emu.base.events import Event
 from emu.base.text import first_few
 from emu.formats.settings.switch_list import ListedSwitches
 from emu.judge.managers import RunningManager
-from emu.kernel.core import NS_PER_S
+from emu.kernel import NS_PER_S
 from emu.manager.discovery.walks import Walk
 from emu.network.devices.hardware import DevicePort
 from emu.network.rules import Packet, Rule

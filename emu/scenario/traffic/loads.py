@@ -10,7 +10,7 @@ import attrs
 from emu.fabric.labels import distinct_labels
 from emu.fabric.model import End
 from emu.fabric.rails import rails_of
-from emu.network.datapath.deadlock import link_label
+from emu.network.datapath.flow import link_label
 from emu.network.datapath.links import PortCounters
 from emu.network.devices.hardware import DevicePort
 from emu.network.network import Network

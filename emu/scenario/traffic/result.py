@@ -6,7 +6,7 @@ import attrs
 
 from emu.base.errors import UnsoundError
 from emu.base.text import counted
-from emu.network.datapath.deadlock import Deadlock
+from emu.network.datapath.flow import Deadlock
 from emu.scenario.traffic.loads import Bottleneck, LinkLoad, RailLoad
 
 _SCHEMA = 1

@@ -20,10 +20,10 @@ from emu.base.randomness import Stream
 from emu.fabric.model import End
 from emu.fabric.rails import rails_of
 from emu.host.rxd.context import EndpointClosedError, RxdSettings, TransferError
-from emu.host.rxd.matching import Arrival, Receive
+from emu.host.rxd.inbound import Arrival, Receive
 from emu.host.rxd.outbound import Outcome
 from emu.judge.settling import settle
-from emu.kernel.core import Waiter
+from emu.kernel import Waiter
 from emu.network.devices.hardware import Device
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.hosts import SERIAL_MASK, USUAL_QUEUE_PAIR, Host

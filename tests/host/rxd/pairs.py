@@ -6,7 +6,7 @@ import itertools
 import attrs
 
 from emu.host.rxd.context import RxdSettings
-from emu.host.rxd.matching import Receive
+from emu.host.rxd.inbound import Receive
 from emu.host.rxd.protocol import Rxd
 from emu.wire.rxd import BASE, Kind
 

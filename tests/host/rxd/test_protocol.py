@@ -7,7 +7,7 @@ import pytest
 
 from emu.base.errors import UsageError
 from emu.host.rxd.context import EndpointClosedError, PeerUnreachableError, QueueFullError, RxdSettings, TruncatedError
-from emu.host.rxd.matching import Receive
+from emu.host.rxd.inbound import Receive
 from emu.wire.rxd import SEGMENT, Kind, Span
 from tests.host.rxd.pairs import LATENCY_NS, MS, UDP, Wire, inbox, kinds_of, outcome_of, pair, posted
 

@@ -55,7 +55,7 @@ def _table_port(entry: DevicePort, number: int) -> DevicePort:
 
 def _get_sl_to_vl(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     input_port = _table_port(entry, modifier >> 8 & 0xFF)
-    return attributes.pack_lanes(_table_port(entry, modifier & 0xFF).lanes_from(input_port.number))
+    return attributes.pack_sl_to_vl(_table_port(entry, modifier & 0xFF).lanes_from(input_port.number))
 
 
 def _set_sl_to_vl(entry: DevicePort, modifier: int, data: bytes) -> bytes:
@@ -63,7 +63,7 @@ def _set_sl_to_vl(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     output = _table_port(entry, modifier & 0xFF)
     to_all_outputs = entry.device.is_switch and modifier & attributes.ALL_OUTPUT_PORTS
     from_all_inputs = not entry.device.is_switch or modifier & attributes.ALL_INPUT_PORTS
-    lanes = attributes.unpack_lanes(data)
+    lanes = attributes.unpack_sl_to_vl(data)
     for port in entry.device.ports.values() if to_all_outputs else [output]:
         if from_all_inputs:
             port.lanes = lanes
@@ -104,7 +104,7 @@ def _set_arbitration(agent: Agent, entry: DevicePort, modifier: int, data: bytes
 # P_Keys. All blocks of a port are stored as one, since each data packet looks at them all.
 
 
-def key_table(port: DevicePort) -> bytes:
+def pkey_table(port: DevicePort) -> bytes:
     return port.device.stored_blocks.get((mad.PKEY_TABLE, port.number, 0), _PKEYS_AT_POWER_ON)
 
 
@@ -117,12 +117,12 @@ def _locate_pkeys(entry: DevicePort, modifier: int) -> tuple[DevicePort, int]:
 
 def _get_pkeys(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     port, start = _locate_pkeys(entry, modifier)
-    return key_table(port)[start : start + 64]
+    return pkey_table(port)[start : start + 64]
 
 
 def _set_pkeys(agent: Agent, entry: DevicePort, modifier: int, data: bytes) -> bytes:
     port, start = _locate_pkeys(entry, modifier)
-    table = key_table(port)
+    table = pkey_table(port)
     entry.device.stored_blocks[mad.PKEY_TABLE, port.number, 0] = table[:start] + data + table[start + 64 :]
     if agent.on_host_port_set is not None and not entry.device.is_switch:
         agent.on_host_port_set(entry, False)

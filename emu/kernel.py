@@ -11,10 +11,13 @@ time, and it can wait in two ways:
 The `Kernel` is trio's clock. Trio asks it how long to sleep only when no task can run, and it then takes the first step
 that is possible: wake a task that has mail, resume a waiter, start a turn of events, or jump to trio's next deadline.
 A turn ends after a few thousand events, at that deadline, or as soon as a waiter is woken.
+
+`PacedKernel` adds one thing: it holds virtual time back to the wall clock, while programs outside take part.
 """
 
 import contextlib
 import itertools
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from heapq import heapify, heappop, heappush
@@ -40,6 +43,11 @@ _STUCK_AFTER_NS = 600 * NS_PER_S
 _IDLE_SLEEP_S = 60.0
 _MOST_TASKS_LISTED = 20
 _LIBRARIES = frozenset({"trio", "emu", "contextlib", "pytest_trio", "outcome"})
+
+
+_LEAD_NS = 2_000_000  # a shorter wait is not worth a sleep
+_MOST_LAG_NS = 20_000_000
+_LONGEST_SLEEP_S = 60.0
 
 
 class Kernel(trio.abc.Clock, trio.abc.Instrument):
@@ -283,7 +291,7 @@ class Mailbox(Generic[T]):
                 return letters.popleft()
         return None
 
-    async def receive_plainly(self, reason: str) -> T:
+    async def receive_passively(self, reason: str) -> T:
         """Wait for the next letter, and leave the events to other tasks. It is for users' code, which may use trio."""
         await self._kernel.gate()
         while not self.letters:
@@ -340,6 +348,47 @@ class Waiter:
             return Abort.FAILED
         self._task = None
         return Abort.SUCCEEDED
+
+
+class PacedKernel(Kernel):
+    """Inside `paced()`, virtual time runs no faster than the wall clock. Outside, this is the plain kernel.
+
+    Time that a busy emulation loses is never made up: a jump would fire timeouts before any program could answer.
+    """
+
+    _pacers = 0
+    _wall_offset_ns = 0
+    """Added to the wall clock, it gives the virtual time that may have been reached."""
+
+    @contextlib.contextmanager
+    def paced(self) -> Iterator[None]:
+        if not self._pacers:
+            self._wall_offset_ns = self.now_ns - time.monotonic_ns()
+        self._pacers += 1
+        try:
+            yield
+        finally:
+            self._pacers -= 1
+
+    def catch_up(self) -> None:
+        """After a wait for the outside world, move on by the time that it took, but past no event."""
+        if self._pacers:
+            self.now_ns = round(self._next_stop_ns(time.monotonic_ns() + self._wall_offset_ns))
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        if not self._pacers or self._ready or self._with_mail:
+            return super().deadline_to_sleep_time(deadline)
+        wall_ns = time.monotonic_ns() + self._wall_offset_ns
+        due_ns = self._next_stop_ns(deadline * NS_PER_S)
+        if due_ns > wall_ns + _LEAD_NS:
+            return min((due_ns - wall_ns) / NS_PER_S, _LONGEST_SLEEP_S)
+        lost_ns = max(0, wall_ns - round(due_ns) - _MOST_LAG_NS)
+        self._wall_offset_ns -= lost_ns
+        return super().deadline_to_sleep_time(min(deadline, (wall_ns - lost_ns + _LEAD_NS + 1) / NS_PER_S))
+
+    def _next_stop_ns(self, limit_ns: float) -> float:
+        """Return how far the clock can move towards `limit_ns` without passing an event."""
+        return max(self.now_ns, min(limit_ns, self.events[0][0]) if self.events else limit_ns)
 
 
 async def _run_until_stuck(mailbox: Mailbox[StuckError]) -> NoReturn:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.limits import LFT_BLOCK_ENTRIES
-from emu.kernel.core import Kernel
+from emu.kernel import Kernel
 from emu.network.devices.hardware import Device, DevicePort
 from emu.wire import mad
 
@@ -25,7 +25,7 @@ CHANGES_KEPT = 8
 """For each place, the log keeps at least this many of the last Sets that differed from the one before."""
 
 _ENTRY = np.dtype([
-    ("time_ns", "i8"), ("asker", "u4"), ("entry", "u4"), ("tid", "u8"), ("attribute", "u2"), ("modifier", "u4"),
+    ("time_ns", "i8"), ("requester", "u4"), ("entry", "u4"), ("tid", "u8"), ("attribute", "u2"), ("modifier", "u4"),
     ("note", "u1"), ("status", "u2"), ("data", "V64"),
 ])  # fmt: skip
 _IN_A_MAD = np.dtype({
@@ -37,7 +37,7 @@ _FIELDS_OF_A_NOTE = 6
 _FEWEST_BEFORE_TRIMMING = 50_000
 
 
-class Note(enum.IntEnum):
+class SetOutcome(enum.IntEnum):
     ANSWERED = 0
     """The reply's status tells whether it was applied."""
     LOST = 1
@@ -73,10 +73,10 @@ class SetLog:
         self.power_lost_ns: dict[int, int] = {}
         """When each device last lost power, and with it all that was written, by node GUID."""
 
-    def add(self, note: int, asker: DevicePort, entry: DevicePort, request: bytes, reply: bytes) -> None:
+    def add(self, note: int, requester: DevicePort, entry: DevicePort, request: bytes, reply: bytes) -> None:
         """`entry` is the port by which the Set came in, or would have. Without a reply, give the request twice."""
         fresh = self._fresh
-        fresh += (self._kernel.now_ns, note, asker, entry, request, reply)
+        fresh += (self._kernel.now_ns, note, requester, entry, request, reply)
         if len(fresh) >= _BATCH * _FIELDS_OF_A_NOTE:
             self._pack(self._fresh_entries())
             fresh.clear()
@@ -86,16 +86,16 @@ class SetLog:
     def add_loss(self, sender: DevicePort, smp: bytes, destination_lid: int) -> None:
         """Note a lost SMP, if it is a Set or a reply. A reply does not say whether it answers a Set."""
         if smp[mad.METHOD_AT] == mad.GET_RESPONSE:
-            self.add(Note.REPLY_LOST, sender, sender, smp, smp)
+            self.add(SetOutcome.REPLY_LOST, sender, sender, smp, smp)
         elif smp[mad.METHOD_AT] == mad.SET and (entry := self._intended_entry(sender, smp, destination_lid)):
-            self.add(Note.LOST, sender, entry, smp, smp)
+            self.add(SetOutcome.LOST, sender, entry, smp, smp)
 
     def note_power_change(self, device: Device) -> None:
         if not device.powered:
             self.power_lost_ns[device.node.guid] = self._kernel.now_ns
 
     def entries_of(self, device: Device) -> Entries:
-        """Return the entries for a device, oldest first. `port` turns their `asker` and `entry` into ports."""
+        """Return the entries for a device, oldest first. `port` turns their `requester` and `entry` into ports."""
         fresh = self._fresh_entries()
         is_own = np.zeros(len(self._numbers), bool)
         is_own[[self._numbers[port] for port in device.ports.values() if port in self._numbers]] = True
@@ -127,7 +127,7 @@ class SetLog:
         entries = np.empty(len(notes), _ENTRY)
         entries["time_ns"] = times_ns
         entries["note"] = np.frombuffer(bytes(notes), np.uint8)
-        entries["asker"] = list(map(self._numbers.__getitem__, askers))
+        entries["requester"] = list(map(self._numbers.__getitem__, askers))
         entries["entry"] = list(map(self._numbers.__getitem__, ports))
         entries["status"] = _fields_of(replies)["status"] & mad.DIRECTION_BIT - 1
         sent = _fields_of(requests)
@@ -159,7 +159,7 @@ def _unpacked(data: bytes) -> Entries:
 
 def _worth_keeping(entries: Entries) -> NDArray[np.bool_]:
     """Choose the last Set and the last changes of each place. A manager that repeats itself pushes nothing out."""
-    is_remark = entries["note"] >= Note.IGNORED
+    is_remark = entries["note"] >= SetOutcome.IGNORED
     sets = np.flatnonzero(~is_remark)
     order = sets[np.lexsort([entries[name][sets] for name in ("modifier", "attribute", "entry")])]
 
@@ -169,7 +169,7 @@ def _worth_keeping(entries: Entries) -> NDArray[np.bool_]:
         return np.concatenate([[True], fields[1:] != fields[:-1]])[: len(order)]
 
     is_first = differs("entry", "attribute", "modifier")
-    is_change = is_first | differs("asker", "note", "status", "data")
+    is_change = is_first | differs("requester", "note", "status", "data")
     is_last = np.roll(is_first, -1)
     changes_so_far = np.cumsum(is_change)
     changes_to_come = changes_so_far[is_last][np.cumsum(is_first) - 1] - changes_so_far

@@ -1,1 +1,0 @@
-"""Virtual time on trio: one event heap, mailboxes, and waits that can be named."""
