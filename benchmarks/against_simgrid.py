@@ -19,7 +19,7 @@ from pathlib import Path
 
 import emu
 from emu.scenario import lowlevel
-from emu.scenario.traffic.patterns import TrafficPlan, host_order
+from emu.scenario.traffic.jobs import TrafficPlan, host_order
 from emu.verify.rates import FlowModel
 from emu.verify.verdict import wiring_of
 

@@ -11,7 +11,7 @@ import argparse
 import gc
 
 import emu
-from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Pattern
+from emu.scenario.traffic.jobs import DEFAULT_MESSAGE_BYTES, Pattern
 
 ONE_PACKET_BYTES = 3_900
 ADAPTIVE: list[tuple[str, str, Pattern]] = [

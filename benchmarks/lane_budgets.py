@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import emu
-from emu.verify.load import permutation_bandwidth
+from emu.verify.permutations import permutation_bandwidth
 
 _BUDGETS = (1, 2, 4, 8)
 

@@ -7,7 +7,7 @@ import gc
 import time
 
 import emu
-from emu.scenario.traffic.patterns import Pattern
+from emu.scenario.traffic.jobs import Pattern
 
 CASES: list[tuple[str, str, Pattern, int, int]] = [
     ("fattree:radix=8,levels=2", "ftree", "shift", 65_536, 4),

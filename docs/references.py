@@ -11,8 +11,8 @@ import click
 
 import emu
 from emu.cli.main import group
+from emu.scenario.config.options import OPTIONS, flag_of
 from emu.scenario.faults.kinds import KINDS, FaultKind
-from emu.scenario.options import OPTIONS, flag_of
 
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->\n)", re.DOTALL)
 _SHARED_FROM_COMMANDS = 3

@@ -15,9 +15,8 @@ from emu.routing.updates.rounds import rounds
 from emu.routing.updates.turns import Turns
 from emu.scenario import lowlevel
 from emu.verify.checker import Checker, check
-from emu.verify.history import History, Write
 from emu.verify.recheck import recheck
-from emu.verify.transition import rules_out_loops, transient_loops
+from emu.verify.transition import History, Write, rules_out_loops, transient_loops
 from emu.verify.wiring import Wiring
 
 TREES = ["fattree:radix=6,levels=3,shuffle=all", "fattree:radix=8,levels=2,cut=2", "fattree:radix=4,levels=3,cut=1"]

@@ -15,7 +15,7 @@ def blaming(culprit: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        for leaf in leaves(error):
+        for leaf in leaf_exceptions(error):
             vars(leaf).setdefault(_CULPRIT, culprit)
         raise
 
@@ -25,10 +25,10 @@ def culprit_of(error: BaseException) -> str | None:
     return culprit
 
 
-def leaves(error: BaseException) -> list[BaseException]:
+def leaf_exceptions(error: BaseException) -> list[BaseException]:
     """Flatten nested exception groups."""
     if isinstance(error, BaseExceptionGroup):
-        return [leaf for inner in error.exceptions for leaf in leaves(inner)]
+        return [leaf for inner in error.exceptions for leaf in leaf_exceptions(inner)]
     return [error]
 
 

@@ -1,4 +1,4 @@
-"""The errors that library calls raise."""
+"""The errors that library calls raise, and the check for a file name given in place of a loaded object."""
 
 from typing import Any
 
@@ -68,3 +68,18 @@ class StuckError(EmuError):
 
 class UnsoundError(EmuError, AssertionError):
     """A fabric that was asserted to be sound is not."""
+
+
+_LOADERS = {  # by name, so that a caller with no tables does not import numpy
+    "Fabric": "emu.load_fabric(source) reads a file or a spec",
+    "Tables": "emu.load_tables(path, fabric) reads a dump",
+}
+
+
+def require_loaded(kind: type, /, **arguments: object) -> None:
+    """Require each argument to be a `kind`: Fabric or Tables. The slip is easy, as other calls take file names."""
+    for name, value in arguments.items():
+        if not isinstance(value, kind):
+            raise UsageError(
+                f"{name} must be an emu.{kind.__name__}, not a {type(value).__name__}; {_LOADERS[kind.__name__]}"
+            )

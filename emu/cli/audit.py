@@ -11,7 +11,7 @@ from emu.fabric.rails import rail_warnings
 from emu.formats.fabrics.load import load_fabric
 from emu.formats.folder import is_folder
 from emu.formats.tables.load import NoTablesError, holds_a_dump, load_tables
-from emu.formats.tables.port_groups import doubted
+from emu.formats.tables.port_groups import with_unknown_groups
 from emu.jobs.compare import Scored, compare
 from emu.jobs.offline import SCHEMA, routed, traced, warnings_of
 from emu.report.audit import print_audit, print_cabling, print_comparison, print_paths
@@ -19,7 +19,7 @@ from emu.report.terminal import progress_bar
 from emu.routing.registry import ENGINES
 from emu.scenario.config.site import read_site
 from emu.verify.checker import check
-from emu.verify.load import DEFAULT_SAMPLES
+from emu.verify.permutations import DEFAULT_SAMPLES
 
 
 @click.command("check")
@@ -48,7 +48,7 @@ def check_command(
             raise
         fabric.warnings.append(f"{source} holds no forwarding tables, so only the cabling is audited")
         return _check_cabling(fabric, manager_at, as_json)
-    tables = doubted(tables, read_site(config, {}).adaptive_sign if config else None)
+    tables = with_unknown_groups(tables, read_site(config, {}).adaptive_sign if config else None)
     routing = routed(fabric, tables=tables, manager_at=manager_at)
     routing.warnings += tables.warnings
     subnet = routing.fabric

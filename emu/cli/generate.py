@@ -4,8 +4,7 @@ import sys
 
 import click
 
-from emu.base.files import write_file
-from emu.base.inputs import announce_outputs
+from emu.base.files import announce_outputs, write_file
 from emu.cli.output import json_option, output_file, print_json, print_warnings
 from emu.formats.fabrics import ibnetdiscover
 from emu.formats.fabrics.load import load_fabric

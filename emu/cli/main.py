@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 from emu.base.errors import CrashError, EmuError, ProgramError, RoutingError, StuckError, UnsoundError
-from emu.base.inputs import guarded
+from emu.base.files import guarded
 from emu.base.text import printable
 from emu.base.version import VERSION
 

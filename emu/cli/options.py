@@ -1,6 +1,7 @@
 """Options that several commands share. Each reaches the command as the keyword that the Python API takes.
 
-The options of a run are declared in `emu.scenario.options`. This module turns those declarations into click flags.
+The options of a run are declared in `emu.scenario.config.options`. This module turns those declarations into click
+flags.
 """
 
 import functools
@@ -14,8 +15,7 @@ from click.core import ParameterSource
 from emu.base.errors import UsageError
 from emu.formats.text import c_integer
 from emu.routing.registry import ENGINES, engine_name
-from emu.scenario.options import OPTIONS, Flags, RoutingKeywords, flag_of
-from emu.scenario.params import read_params
+from emu.scenario.config.options import OPTIONS, Flags, RoutingKeywords, flag_of, read_params
 
 Decorator: TypeAlias = Callable[[Any], Any]
 

@@ -2,8 +2,7 @@
 
 import click
 
-from emu.base.files import write_file
-from emu.base.inputs import announce_outputs
+from emu.base.files import announce_outputs, write_file
 from emu.base.text import counted
 from emu.cli.output import json_option, print_json, print_warnings
 from emu.collectives.names import COLLECTIVES, LEVELS

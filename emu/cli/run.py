@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from emu.base.inputs import announce_outputs
+from emu.base.files import announce_outputs
 from emu.cli.options import capture_options, command_argument, count_option, events_option, run_options, seed_option
 from emu.cli.output import event_stream, json_option, output_file, print_json, print_warnings
-from emu.formats.run_folder import file_lists, paths_of_run, warnings_about
+from emu.formats.folder import file_lists, paths_of_run, warnings_about
 from emu.report.run import print_run
 from emu.report.terminal import progress_bar
 

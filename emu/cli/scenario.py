@@ -5,7 +5,7 @@ import shlex
 import attrs
 import click
 
-from emu.base.inputs import announce_outputs
+from emu.base.files import announce_outputs
 from emu.base.text import duration, first_few
 from emu.base.version import VERSION
 from emu.cli.options import capture_options, count_option, events_option, seed_option

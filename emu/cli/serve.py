@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from emu.base.files import GrowingFile
-from emu.base.inputs import announce_outputs
+from emu.base.files import GrowingFile, announce_outputs
 from emu.base.limits import MAX_UNICAST_LID
 from emu.base.text import counted, first_few, printable
 from emu.base.version import VERSION
 from emu.cli.options import capture_options, combined, count_option, events_option, run_options, seed_option
 from emu.cli.output import event_stream, json_option, output_file, print_json, print_warnings
 from emu.fabric.model import Fabric
-from emu.formats.run_folder import paths_of_run, warnings_about
+from emu.formats.folder import paths_of_run, warnings_about
 from emu.report.facts import verdict_facts
 from emu.report.terminal import Fact, print_facts, print_verdict
-from emu.scenario.options import Options
+from emu.scenario.config.options import Options
 
 if TYPE_CHECKING:
     from emu.serve.session import Outcome

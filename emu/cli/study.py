@@ -8,8 +8,7 @@ from typing import Any, Literal, get_args
 
 import click
 
-from emu.base.files import output_path
-from emu.base.inputs import announce_outputs
+from emu.base.files import announce_outputs, output_path
 from emu.cli.options import (
     Decorator,
     combined,
@@ -27,9 +26,8 @@ from emu.jobs.run import run
 from emu.manager.settings import SwitchOrder
 from emu.report import documents
 from emu.report.terminal import print_line, progress_bar
-from emu.scenario.options import OPTIONS, ORDER_OPTIONS
-from emu.scenario.params import read_param_lists
-from emu.scenario.setup import as_fabric
+from emu.scenario.config.options import OPTIONS, ORDER_OPTIONS, read_param_lists
+from emu.scenario.config.setup import as_fabric
 from emu.study.base import Study, paths_of_study
 from emu.study.failures import PART_KINDS, study_failures
 from emu.study.ledger import FILE_NAME

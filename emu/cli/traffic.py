@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from emu.base.inputs import announce_outputs
+from emu.base.files import announce_outputs
 from emu.cli.options import capture_options, command_argument, count_option, events_option, run_options, seed_option
 from emu.cli.output import event_stream, json_option, output_file, print_json, print_warnings
 from emu.collectives.names import COMPONENTS, DEFAULT_MESSAGE_BYTES, DEFAULT_SEGMENT_BYTES, EMULATED

@@ -23,7 +23,7 @@ from emu.fabric.model import End, EndRef, Fabric
 from emu.kernel import Waiter
 from emu.scenario import lowlevel
 from emu.scenario.subnet import Subnet
-from emu.scenario.traffic.loads import Loads
+from emu.scenario.traffic.result import Loads
 
 _log = logging.getLogger(__name__)
 

@@ -8,8 +8,7 @@ import attrs
 
 from emu.base.errors import InputError, UsageError
 from emu.base.events import Event, Progress, no_progress
-from emu.base.files import PathLike
-from emu.base.inputs import guarded
+from emu.base.files import PathLike, guarded
 from emu.base.text import counted
 from emu.collectives.buffers import element_bytes
 from emu.collectives.communicator import Communicator, compute_ports, place_ranks
@@ -20,11 +19,11 @@ from emu.collectives.result import Measurement
 from emu.collectives.rules.file import read_rules
 from emu.collectives.rules.model import Rules
 from emu.fabric.model import Cable, End, EndRef, NodeRef
-from emu.jobs.allocation import Failure, JobWhatIf, ports_of_machines
+from emu.jobs.what_if import Failure, JobWhatIf, ports_of_machines
 from emu.scenario import lowlevel
+from emu.scenario.config.options import Options
+from emu.scenario.config.setup import FabricSource, as_fabric, chosen_manager_port, configured, manager_port
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource, as_fabric, chosen_manager_port, configured, manager_port
 from emu.scenario.subnet import Subnet
 
 SCHEMA = 1

@@ -9,7 +9,7 @@ from emu.base.errors import EmuError
 from emu.collectives.names import LEVELS
 from emu.collectives.plan import Choice
 from emu.collectives.ranks import Array
-from emu.scenario.traffic.loads import Bottleneck, RailLoad
+from emu.scenario.traffic.result import Bottleneck, RailLoad
 
 
 class CollectiveError(EmuError):

@@ -14,9 +14,8 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
-from emu.base.errors import UsageError
+from emu.base.errors import UsageError, require_loaded
 from emu.fabric.blueprint import stable_guid
-from emu.fabric.guards import require_loaded
 from emu.fabric.model import Cable, End, Fabric, Link, Node
 from emu.fabric.names import is_from_the_factory, short_name
 

@@ -5,9 +5,8 @@ from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, NodeKind
-from emu.base.errors import UsageError
+from emu.base.errors import UsageError, require_loaded
 from emu.fabric.blueprint import generated_node, link_rate, require_at_least, require_within_limits, serial_guid
-from emu.fabric.guards import require_loaded
 from emu.fabric.model import Address, End, Fabric, Node, mark_namesakes
 
 if TYPE_CHECKING:

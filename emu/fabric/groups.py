@@ -42,7 +42,7 @@ class Group(NamedTuple):
     flow_label: int = 0
 
 
-class Misfit(NamedTuple):
+class UnfitPort(NamedTuple):
     """A port that a manager is right to keep out of a group, as its link is too slow or its MTU too small."""
 
     port: End
@@ -71,7 +71,7 @@ class MulticastTables:
     """The known members by MLID. A host port that an MFT leads to counts as a member too."""
     outsiders: tuple[tuple[End, str], ...] = ()
     """Ports that want to be in a group and have not been let in, each with the group's name."""
-    misfits: tuple[Misfit, ...] = ()
+    misfits: tuple[UnfitPort, ...] = ()
 
 
 def gid_text(gid: int) -> str:
@@ -87,7 +87,7 @@ def multicast_gid(text: str) -> int | None:
     return int(address) if address.is_multicast and address.scope_id is None else None
 
 
-def flaw_of_gid(gid: int) -> str | None:
+def mgid_flaw(gid: int) -> str | None:
     """Why the SA must refuse to create a group with this MGID, if it must. As in OpenSM, any IPoIB MGID passes."""
     if gid >> _PREFIX_SHIFT != 0xFF:
         return "is no multicast GID"
@@ -136,7 +136,7 @@ def is_broadcast(gid: int) -> bool:
     return gid == broadcast_gid(partition_in(gid) or 0, scope_of(gid))
 
 
-def broadcast_above(gid: int) -> int | None:
+def broadcast_group_of(gid: int) -> int | None:
     """The broadcast group that an IPoIB group needs, and shares its settings with. It is None for other groups."""
     if partition_in(gid) is None or is_broadcast(gid):
         return None

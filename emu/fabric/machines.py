@@ -5,12 +5,11 @@ import math
 import re
 from collections.abc import Iterable
 
-from emu.base.errors import LimitError, UsageError
+from emu.base.errors import LimitError, UsageError, require_loaded
 from emu.base.limits import MAX_LINE_CHARS, MAX_UNICAST_LID
 from emu.base.text import counted, first_few
-from emu.fabric.guards import require_loaded
 from emu.fabric.model import Fabric, Node
-from emu.fabric.names import with_numbers_in_order
+from emu.fabric.names import natural_sort_key
 
 _PATTERN = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*+\])+")  # Python before 3.11.5 gets `++` on a group wrong
 _BRACKETS = re.compile(r"\[([^\]]*)\]")
@@ -23,7 +22,7 @@ def machines(fabric: Fabric) -> dict[str, list[Node]]:
     A host whose description names no machine is left out."""
     require_loaded(Fabric, fabric=fabric)
     found: dict[str, list[Node]] = {}
-    for host in sorted(fabric.hosts, key=lambda host: with_numbers_in_order(host.name)):
+    for host in sorted(fabric.hosts, key=lambda host: natural_sort_key(host.name)):
         if machine := host.machine:
             found.setdefault(machine, []).append(host)
     return found

@@ -8,14 +8,14 @@ import collections
 import functools
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import attrs
 
-from emu.base.display import DrawsItself
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, PortState, Speed
 from emu.base.errors import UsageError
+from emu.base.events import DrawsItself
 from emu.base.limits import MAX_PORTS
 from emu.base.text import first_few
 from emu.fabric.names import machine_and_adapter, short_name
@@ -460,3 +460,10 @@ def _ambiguous(text: str, nodes: list[Node]) -> UsageError:
         return UsageError(f'"{text}" stands for {len(nodes)} nodes; give one of {choices}')
     guids = first_few([f"{node.guid:#018x}" for node in nodes], 8)
     return UsageError(f'{len(nodes)} nodes are named "{text}"; give one of their GUIDs: {guids}')
+
+
+def distinct_labels(nodes: Iterable[Node]) -> dict[int, str]:
+    """Each node's label by GUID. A name that several share, as unmanaged switches do, is followed by the GUID."""
+    labels = {node.guid: node.label for node in nodes}
+    holders = collections.Counter(labels.values())
+    return {guid: label if holders[label] == 1 else f"{label} ({guid:#018x})" for guid, label in labels.items()}

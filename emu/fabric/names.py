@@ -36,6 +36,6 @@ def without_digits(name: str) -> str:
     return _DIGITS.sub("", name)
 
 
-def with_numbers_in_order(name: str) -> list[str | int]:
+def natural_sort_key(name: str) -> list[str | int]:
     """A sort key that puts `mlx5_2` before `mlx5_10`."""
     return [int(part[:30]) if at % 2 else part for at, part in enumerate(_DIGITS.split(name))]

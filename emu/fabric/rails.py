@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from emu.fabric.model import End, Fabric, Node
-from emu.fabric.names import machine_and_adapter, with_numbers_in_order, without_digits
+from emu.fabric.names import machine_and_adapter, natural_sort_key, without_digits
 
 _MOST_WARNINGS = 10
 _LEAST_NEIGHBOURS = 2
@@ -52,7 +52,7 @@ def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
     rail_of_name: dict[str, int] = {}
     rail_of_port: dict[End, int] = {}
     for adapters in sorted(_adapters_by_machine(fabric, ports), key=len, reverse=True):
-        ordered = sorted(adapters, key=with_numbers_in_order)
+        ordered = sorted(adapters, key=natural_sort_key)
         usual = [rail_of_name[name] for name in ordered if name in rail_of_name]
         keeps_names = len(set(usual)) == len(ordered)
         for name, rail in zip(ordered, usual if keeps_names else range(len(ordered)), strict=True):
@@ -61,7 +61,7 @@ def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
     members: dict[int, list[End]] = collections.defaultdict(list)
     for end in ports:
         members[rail_of_port[end]].append(end)
-    names = sorted(filter(None, rail_of_name), key=with_numbers_in_order)
+    names = sorted(filter(None, rail_of_name), key=natural_sort_key)
     return {"/".join(name for name in names if rail_of_name[name] == rail): members[rail] for rail in sorted(members)}
 
 
@@ -82,13 +82,13 @@ def _port_name(adapter: str, port: int) -> str:
 
 
 def rail_warnings(fabric: Fabric) -> list[str]:
-    warnings = [astray.text for astray in adapters_astray(fabric)]
+    warnings = [astray.text for astray in miscabled_machines(fabric)]
     if (surplus := len(warnings) - _MOST_WARNINGS) > 1:
         warnings[_MOST_WARNINGS:] = [f"and so are {surplus:,} more machines"]
     return warnings
 
 
-def adapters_astray(fabric: Fabric) -> list[MiscabledMachine]:
+def miscabled_machines(fabric: Fabric) -> list[MiscabledMachine]:
     """Find the machines that have adapters on the wrong rails, in the order of their names."""
     on_leaf = _ports_by_leaf(fabric)
     leaf_of = {(port.machine, port.adapter): leaf for leaf, ports in on_leaf.items() for port in ports}
@@ -111,7 +111,7 @@ def adapters_astray(fabric: Fabric) -> list[MiscabledMachine]:
     return found
 
 
-def absent_adapters(fabric: Fabric) -> list[MissingAdapters]:
+def missing_adapters(fabric: Fabric) -> list[MissingAdapters]:
     """Find the machines that lack adapters which the others of their family have.
 
     A family has one model of adapter, and names that differ only in their digits.
@@ -127,14 +127,14 @@ def absent_adapters(fabric: Fabric) -> list[MissingAdapters]:
     for machine, own in leaves.items():
         adapter_sets[families[machine]][frozenset(own)] += 1
     lacking = collections.defaultdict(list)
-    for machine in sorted(leaves, key=with_numbers_in_order):
+    for machine in sorted(leaves, key=natural_sort_key):
         if lacks := _missing_from(frozenset(leaves[machine]), adapter_sets[families[machine]]):
             lacking[lacks, frozenset(leaves[machine].values())].append(machine)
     found = []
     for (lacks, homes), machines in lacking.items():
-        adapters = sorted(lacks, key=with_numbers_in_order)
+        adapters = sorted(lacks, key=natural_sort_key)
         most = max(len(leaves[port.machine]) for home in homes for port in on_leaf[home])
-        in_order = sorted(homes, key=lambda guid: with_numbers_in_order(fabric.nodes[guid].label))
+        in_order = sorted(homes, key=lambda guid: natural_sort_key(fabric.nodes[guid].label))
         if len(machines) > 1 and most == len(leaves[machines[0]]):
             found.append(MissingAdapters(machines, adapters, in_order, is_whole_rail=True))
         else:

@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 from emu.base.errors import InputError, LimitError
-from emu.base.files import PathLike
-from emu.base.inputs import note_inputs
+from emu.base.files import PathLike, note_inputs
 from emu.base.limits import MAX_FABRIC_FILE_BYTES, MAX_LINE_CHARS
 from emu.base.text import printable
 

@@ -12,7 +12,7 @@ import attrs
 
 from emu.base.attachment import Alarm, Attachment, Timers
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_MULTICAST_GROUPS
-from emu.fabric.groups import Group, broadcast_above, flaw_of_gid, is_broadcast
+from emu.fabric.groups import Group, broadcast_group_of, is_broadcast, mgid_flaw
 from emu.mad.client import Client, Limits, Request
 from emu.wire import administration, mad, multicast, path_records
 from emu.wire.multicast import JoinState, MemberRecord
@@ -52,7 +52,7 @@ class Refusal(NamedTuple):
                 return f"its rate is {port.rate_gbps:g} Gbit/s, and the group's is {needed.rate_gbps:g} Gbit/s"
             if port.mtu < needed.mtu:
                 return f"its MTU is {port.mtu_bytes:,} bytes, and the group's is {needed.mtu_bytes:,}"
-        if self.was_creating and (flaw := flaw_of_gid(wanted.gid)):
+        if self.was_creating and (flaw := mgid_flaw(wanted.gid)):
             return f"that GID {flaw}"
         if self.was_creating and self.is_group_hidden:
             return "an IP group needs the broadcast group of its partition and scope, and there is none"
@@ -206,7 +206,7 @@ class GroupClient:
             self._look_up(membership, gid, lambda found: self._refuse(membership, status, found, was_creating=False))
         elif status != multicast.STATUS_TOO_FEW_FIELDS or is_broadcast(gid):
             self._refuse(membership, status, None, was_creating=False)
-        elif (broadcast := broadcast_above(gid)) is not None:
+        elif (broadcast := broadcast_group_of(gid)) is not None:
             self._look_up(membership, broadcast, lambda found: self._create(membership, found))
         else:
             self._create(membership, None)

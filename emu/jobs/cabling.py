@@ -15,8 +15,8 @@ import networkx
 from emu.base.text import counted, first_few
 from emu.fabric.machines import as_hostlists
 from emu.fabric.model import EndRef, Fabric, Node
-from emu.fabric.names import with_numbers_in_order
-from emu.fabric.rails import absent_adapters, adapters_astray
+from emu.fabric.names import natural_sort_key
+from emu.fabric.rails import miscabled_machines, missing_adapters
 from emu.jobs.offline import SCHEMA, subnet_of
 from emu.routing.departures import Departure, departures_of
 from emu.routing.shapes.embedding import cells_around
@@ -180,7 +180,7 @@ def _audit_vacancies(audit: CablingAudit, topology: Topology, found: Sequence[Va
 
     def neighbours(vacancies: Iterable[Vacancy]) -> list[Node]:
         switches = (topology.switches[at] for vacancy in vacancies for at in vacancy.neighbours)
-        return sorted(switches, key=lambda switch: with_numbers_in_order(switch.label))
+        return sorted(switches, key=lambda switch: natural_sort_key(switch.label))
 
     def in_words(count: int, level: int) -> str:
         return f"{counted(count, 'switch')} of tier {level + 1}" if level else counted(count, "leaf", "leaves")
@@ -299,9 +299,9 @@ def _departures(topology: Topology, pairs: Iterable[tuple[int, int]]) -> list[De
 
 
 def _rail_findings(fabric: Fabric) -> Iterator[Finding]:
-    for astray in adapters_astray(fabric):
+    for astray in miscabled_machines(fabric):
         yield Finding("swapped_rail", astray.text, astray.adapters)
-    for absent in absent_adapters(fabric):
+    for absent in missing_adapters(fabric):
         machines = first_few(as_hostlists(absent.machines))
         adapters = " and ".join(absent.adapters)
         leaves = [fabric.nodes[guid] for guid in absent.leaves]

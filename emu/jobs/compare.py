@@ -16,8 +16,8 @@ from emu.formats.tables.load import load_tables
 from emu.jobs.offline import OFFLINE, SCHEMA, as_the_site_runs, subnet_of, warnings_of
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import engine_name, route
-from emu.scenario.options import Options, RoutingKeywords, refuse_unknown
-from emu.scenario.setup import (
+from emu.scenario.config.options import Options, RoutingKeywords, refuse_unknown
+from emu.scenario.config.setup import (
     FabricSource,
     as_engine,
     as_fabric,
@@ -29,7 +29,7 @@ from emu.scenario.setup import (
 )
 from emu.verify.changes import entries_differing, levels_differing
 from emu.verify.checker import check
-from emu.verify.load import DEFAULT_SAMPLES, measure_bandwidth, shift_congestion
+from emu.verify.permutations import DEFAULT_SAMPLES, measure_bandwidth, shift_congestion
 from emu.verify.verdict import Verdict
 
 _GENERAL_ENGINES = ("auto", "minhop", "updn", "dfsssp")

@@ -7,11 +7,11 @@ from emu.base.text import counted
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, EndRef, Fabric, lid_in
 from emu.fabric.tables import Tables, numbered_as
-from emu.formats.tables.port_groups import doubted
+from emu.formats.tables.port_groups import with_unknown_groups
 from emu.routing.contract import Engine, Routing
 from emu.routing.registry import route
-from emu.scenario.options import AppliedConfig, Options, RoutingKeywords
-from emu.scenario.setup import FabricSource, as_engine, as_fabric, caveat_in, configured, resolve_routing
+from emu.scenario.config.options import AppliedConfig, Options, RoutingKeywords
+from emu.scenario.config.setup import FabricSource, as_engine, as_fabric, caveat_in, configured, resolve_routing
 from emu.verify.paths import Path, trace_paths
 from emu.verify.verdict import Verdict
 
@@ -74,7 +74,7 @@ def traced(
 def as_the_site_runs(tables: Tables, options: RoutingKeywords) -> Tables:
     """Mark the port groups as unknown if the tables have none, and the site's opensm.conf has its switches adapt."""
     config = options.get("config")
-    return doubted(tables, config.adaptive_sign if isinstance(config, AppliedConfig) else None)
+    return with_unknown_groups(tables, config.adaptive_sign if isinstance(config, AppliedConfig) else None)
 
 
 def _configured(engine: str | Engine | None, options: RoutingKeywords) -> tuple[str | Engine, RoutingKeywords]:

@@ -6,10 +6,10 @@ from typing import Unpack
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.fabric.model import Cable, EndRef, NodeRef
+from emu.scenario.config.options import Options
+from emu.scenario.config.setup import FabricSource, configured, require_lists
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import Options
 from emu.scenario.result import Result
-from emu.scenario.setup import FabricSource, configured, require_lists
 
 
 def run(

@@ -9,14 +9,13 @@ from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
 from emu.base.files import PathLike
 from emu.fabric.model import Cable, EndRef, NodeRef
-from emu.jobs.allocation import Failure, JobWhatIf, loss_text, ports_of_machines
+from emu.jobs.what_if import Failure, JobWhatIf, loss_text, ports_of_machines
 from emu.scenario import lowlevel
+from emu.scenario.config.options import Options
+from emu.scenario.config.setup import FabricSource
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource
 from emu.scenario.subnet import Subnet
-from emu.scenario.traffic.jobs import Job, jobs_of
-from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, Model, Pattern, TrafficPlan, host_order
+from emu.scenario.traffic.jobs import DEFAULT_MESSAGE_BYTES, Job, Model, Pattern, TrafficPlan, host_order, jobs_of
 from emu.scenario.traffic.result import JobResult, TrafficResult
 
 

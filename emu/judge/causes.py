@@ -19,15 +19,14 @@ from emu.base.limits import NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.model import End
 from emu.judge import history
-from emu.judge.history import Place, Write
+from emu.judge.history import Write, WriteTarget
 from emu.judge.judge import Judge, Judged
 from emu.judge.managers import RunningManager
 from emu.network.devices.hardware import DevicePort
 from emu.network.devices.switch import Switch
 from emu.network.devices.tables import pkey_table
-from emu.verify.outcome import Outcome
 from emu.verify.path_records import Answer, record_problems
-from emu.verify.paths import Path
+from emu.verify.paths import Outcome, Path
 from emu.verify.verdict import Channel
 from emu.wire import mad
 from emu.wire.adaptive import ENTRY
@@ -69,7 +68,7 @@ class _Suspect(NamedTuple):
     guid: int
     name: str
     held: object
-    place: Place
+    place: WriteTarget
     value_in: Callable[[Write], object]
     """This gives the value that a write carried, in the same form as `held`."""
 
@@ -87,7 +86,7 @@ def election_causes(judge: Judge, managers: Sequence[RunningManager]) -> list[st
     for manager in managers[:_MOST_SUSPECTS]:
         info = manager.sm_info
         answer = f"gives SMState {manager.state} and Priority {info.priority}" if info else "gives no answer"
-        writes = history.writes_to(judge.network, judge.network.devices[manager.at.guid], Place(mad.SM_INFO))
+        writes = history.writes_to(judge.network, judge.network.devices[manager.at.guid], WriteTarget(mad.SM_INFO))
         told = _write_lines(writes, lambda write: _name_in(ManagerControl, write.modifier), "SMInfo")
         faults = [] if lines else _fault_lines(judge, 0)
         lines += [f"{CAUSE} {_named(judge, manager)}, asked Get SMInfo, {answer}", *_timeline(told + faults)]
@@ -233,7 +232,7 @@ class _Diagnosis:
             lost_power_ns = self._lost_power_ns(suspect)
             if not any(write.time_ns >= lost_power_ns for write in writes):
                 device = self._network.devices[suspect.guid]
-                anything = writes or history.writes_to(self._network, device, Place())
+                anything = writes or history.writes_to(self._network, device, WriteTarget())
                 since = " since it lost power" * (lost_power_ns >= 0)
                 what = "of it" if anything else "of anything"
                 yield f"  no Set {what} has reached {device.node.label}{since}, and none was lost"
@@ -330,7 +329,7 @@ class _Diagnosis:
         assert isinstance(switch, Switch)
         name = f"the LinearFDBTop of {switch.node.label}"
         held = switch.switch_info.linear_top
-        return _Suspect(guid, name, held, Place(mad.SWITCH_INFO), lambda write: write.value.linear_top)
+        return _Suspect(guid, name, held, WriteTarget(mad.SWITCH_INFO), lambda write: write.value.linear_top)
 
     def _sl_to_vl(self, input_port: int, out: End) -> _Suspect:
         def text(lanes: bytes) -> str:

@@ -41,7 +41,7 @@ class Write:
     """The number of the port group that the Set gave a LID, if it let the LID adapt."""
 
 
-class Place(NamedTuple):
+class WriteTarget(NamedTuple):
     """One thing in a node, told by the Sets that write to it. The default is the whole node."""
 
     attribute: int | None = None
@@ -49,17 +49,17 @@ class Place(NamedTuple):
     """A test of a Set's modifier, and of the number of the end port that took it."""
     fields_in: Callable[[bytes], dict[str, Any]] | None = None
     """Where only a part of a block matters, this picks the Write's `value`, and any `group`, out of the block."""
-    other: "Place | None" = None
+    other: "WriteTarget | None" = None
     """Another attribute that writes to the same thing."""
 
 
-def lft_entry(lid: int) -> Place:
+def lft_entry(lid: int) -> WriteTarget:
     block, offset = divmod(lid, LFT_BLOCK_ENTRIES)
     place = _block(mad.LINEAR_FORWARDING_TABLE, block, lambda data: {"value": data[offset]})
     return place._replace(other=adaptive_entry(lid))
 
 
-def adaptive_entry(lid: int) -> Place:
+def adaptive_entry(lid: int) -> WriteTarget:
     block, offset = divmod(lid, adaptive.LIDS_PER_BLOCK)
 
     def fields_in(data: bytes) -> dict[str, Any]:
@@ -69,41 +69,41 @@ def adaptive_entry(lid: int) -> Place:
     return _block(mad.AR_FORWARDING_TABLE, block, fields_in)
 
 
-def port_group(number: int) -> Place:
+def port_group(number: int) -> WriteTarget:
     block, offset = divmod(number, adaptive.GROUPS_PER_BLOCK)
     return _block(mad.AR_GROUP_TABLE, block, lambda data: {"value": adaptive.unpack_groups(data)[offset]})
 
 
-def _block(attribute: int, block: int, fields_in: Callable[[bytes], dict[str, Any]]) -> Place:
-    return Place(attribute, lambda modifier, entry_port: modifier == block, fields_in)
+def _block(attribute: int, block: int, fields_in: Callable[[bytes], dict[str, Any]]) -> WriteTarget:
+    return WriteTarget(attribute, lambda modifier, entry_port: modifier == block, fields_in)
 
 
-def arbitration_table(port: int, is_high: bool) -> Place:
+def arbitration_table(port: int, is_high: bool) -> WriteTarget:
     def fits(modifier: int, entry_port: int) -> bool:
         return (entry_port or modifier & 0xFF) == port and (modifier >> 16 >= _FIRST_HIGH_BLOCK) == is_high
 
-    return Place(mad.VL_ARBITRATION_TABLE, fits)
+    return WriteTarget(mad.VL_ARBITRATION_TABLE, fits)
 
 
-def port_info(port: int) -> Place:
+def port_info(port: int) -> WriteTarget:
     """In a host, which has no port 0, that number means the port that the SMP came in by."""
-    return Place(mad.PORT_INFO, lambda modifier, entry_port: (modifier & _PORT_BITS or entry_port) == port)
+    return WriteTarget(mad.PORT_INFO, lambda modifier, entry_port: (modifier & _PORT_BITS or entry_port) == port)
 
 
-def lane_map(input_port: int, port: int) -> Place:
+def lane_map(input_port: int, port: int) -> WriteTarget:
     def fits(modifier: int, entry_port: int) -> bool:
         has_input = modifier & ALL_INPUT_PORTS or modifier >> 8 & 0xFF == input_port
         has_output = modifier & ALL_OUTPUT_PORTS or modifier & 0xFF == port
         return entry_port == port if entry_port else bool(has_input and has_output)
 
-    return Place(mad.SL_TO_VL_TABLE, fits)
+    return WriteTarget(mad.SL_TO_VL_TABLE, fits)
 
 
-def pkey_table(port: int) -> Place:
-    return Place(mad.PKEY_TABLE, lambda modifier, entry_port: (entry_port or modifier >> 16) == port)
+def pkey_table(port: int) -> WriteTarget:
+    return WriteTarget(mad.PKEY_TABLE, lambda modifier, entry_port: (entry_port or modifier >> 16) == port)
 
 
-def writes_to(network: Network, device: Device, place: Place) -> list[Write]:
+def writes_to(network: Network, device: Device, place: WriteTarget) -> list[Write]:
     """The writes come oldest first, with those that failed. Each resend counts as one."""
     from emu.wire import records  # noqa: PLC0415 - it takes 7 ms
 

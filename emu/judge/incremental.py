@@ -96,7 +96,7 @@ class IncrementalChecker:
 
         last = self._checker
         if last is None or last.wiring.fabric is not truth.fabric:
-            wiring = Wiring(truth.fabric, truth.inactive, like=last.wiring if last else None)
+            wiring = Wiring(truth.fabric, truth.inactive, earlier=last.wiring if last else None)
         elif last.lanes.plain and _are_plain_and_same(last, truth):
             return last
         else:

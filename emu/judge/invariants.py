@@ -2,21 +2,31 @@
 
 It has one master, whose LID every end port holds as its SM LID. Its LIDs are unique, its ports are Active, its P_Keys
 are those of the partitions file, and its verdict is sound. Whatever the manager reports of itself is true.
+
+A script may also require stable LIDs, and tables that hold no loop while they change. Each is judged only as far as a
+manager has it in its power, which depends on the faults that have struck.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from emu.base.errors import UsageError
-from emu.base.text import first_few
+from emu.base.events import Event
+from emu.base.text import duration, first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.judge.causes import causes, election_causes
 from emu.judge.judge import HOW_TO_ASK, Judge, Judged
 from emu.judge.managers import Report, RunningManager
-from emu.network.snapshot import Snapshot
+from emu.network.devices.switch import Switch
+from emu.network.snapshot import Snapshot, working_fabric
 from emu.verify.changes import GroupKeys, group_text, paired_rows
+
+if TYPE_CHECKING:
+    from emu.verify.transition import TransientLoop
 
 
 def broken_invariants(judge: Judge) -> list[str]:
@@ -47,7 +57,7 @@ def _state_is_known(manager: RunningManager) -> bool:
 
 def _is_unplugged(judge: Judge, subnet: list[RunningManager]) -> bool:
     """A manager whose port is down has nothing to be master of, and OpenSM goes back to discovering."""
-    return len(subnet) == 1 and not judge.auditor.snapshot(subnet[0].at).fabric.cable_count
+    return len(subnet) == 1 and not judge.checker.snapshot(subnet[0].at).fabric.cable_count
 
 
 def _breaches(judge: Judge, subnet: list[RunningManager]) -> Iterator[str]:
@@ -124,3 +134,148 @@ def _table_difference(fabric: Fabric, installed: Tables, intended: Tables) -> st
             has, wants = (group_text(tables, guid, int(lid)) for tables in (installed, intended))
             return f"{fabric.nodes[guid].label} has {has} for LID {lid}, where {wants} is meant"
     return None
+
+
+STABLE_LIDS = "stable-lids"
+NO_TRANSIENT_LOOPS = "no-transient-loops"
+PROMISES = (STABLE_LIDS, NO_TRANSIENT_LOOPS)
+
+_FALSE_STATE = ("scribble", "firmware", "duplicate_guid")
+"""After these faults, a device may not hold what its manager has every reason to believe."""
+_REPLUGS = ("move", "swap")
+_SILENCES = ("hang", "packet_faults")
+_MANAGERS = ("start_manager", "stop_manager")
+
+
+def check_names(promises: Collection[str]) -> None:
+    for name in promises:
+        if name not in PROMISES:
+            raise UsageError(f"what can be required is {' and '.join(PROMISES)}; not {name!r}")
+
+
+class Promises:
+    def __init__(self, judge: Judge, names: Collection[str]) -> None:
+        check_names(names)
+        watches: dict[str, type[_LidWatch | _LoopWatch]] = {STABLE_LIDS: _LidWatch, NO_TRANSIENT_LOOPS: _LoopWatch}
+        self._watches = [watches[name](judge) for name in dict.fromkeys(names)]
+
+    def breaches(self) -> list[str]:
+        return [breach for watch in self._watches if (breach := watch.first_breach())]
+
+
+def _makes_sets_late(event: Event) -> bool:
+    """Whether a fault can make a Set land after a later one."""
+    return event.details["action"] == "slow" or any(name in event.details for name in ("hold", "delay_ns", "jitter_ns"))
+
+
+class _LidWatch:
+    """A port must keep the LID with which it was first seen Active. Ports are looked at with each fault."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._first_lids: dict[End, int] = {}
+        self._breach: str | None = None
+        self._may_have_wrong_lids = False
+        """Whether a port may hold a wrong LID for a while, by no fault of the manager's. Then only the end counts."""
+        self._has_new_manager = False
+        self._has_lost_lids = False
+        """Whether any fault has struck the fabric itself, which may have hidden a port's LID from a new manager."""
+        self._look()
+        judge.journal.observers.append(self._on_event)
+
+    def first_breach(self) -> str | None:
+        self._look()
+        return self._breach
+
+    def _on_event(self, event: Event) -> None:
+        if event.kind not in ("fault", "recovery"):
+            return
+        if not self._may_have_wrong_lids:
+            self._look()
+        action = event.details.get("action")
+        if action in (None, "leave_tables") or (action == "leave_lids" and not self._first_lids):
+            return
+        self._may_have_wrong_lids |= action in (*_FALSE_STATE, *_REPLUGS, "leave_lids")
+        self._has_new_manager |= action == "start_manager" or len(self._judge.managers.running) > 1
+        self._has_lost_lids |= action not in _MANAGERS
+
+    def _look(self) -> None:
+        if self._breach or (self._has_new_manager and self._has_lost_lids):  # it cannot know what it has never seen
+            return
+        for end, lid in self._lids_in_use():
+            if not self._may_have_wrong_lids:
+                self._first_lids.setdefault(end, lid)
+            if lid != (first_lid := self._first_lids.get(end, lid)):
+                label = self._judge.network.fabric.label(end)
+                self._breach = f"LIDs are not stable: {label} had LID {first_lid}, and now has LID {lid}"
+                return
+
+    def _lids_in_use(self) -> Iterator[tuple[End, int]]:
+        """A piece of the fabric that has no manager is left out, since nobody could mend it."""
+        network = self._judge.network
+        for subnet in self._judge.managers.by_subnet():
+            for node, number in working_fabric(network).subnet(subnet[0].at).end_ports():
+                device = network.devices[node.guid]
+                ports = device.ports
+                if isinstance(device, Switch) and device.output_port(ports[0].lid):  # nothing reaches it by that LID
+                    continue
+                outlets = node.links if node.is_switch else [number]
+                if ports[number].lid and any(ports[outlet].active for outlet in outlets):
+                    yield End(node.guid, number), ports[number].lid
+
+
+class _LoopWatch:
+    """A loop counts unless it began after a fault that can defeat any order of writes."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._from_ns = judge.network.kernel.now_ns
+        self._excused_from_ns = math.inf
+        self._has_several_lanes = False
+        self._is_avoidable: dict[TransientLoop, bool] = {}
+        self._sweep_started_ns: int | None = None
+        """When the sweep began that is under way, if the manager announces its sweeps."""
+        judge.journal.observers.append(self._on_event)
+
+    def first_breach(self) -> str | None:
+        for loop, is_avoidable in self._is_avoidable.items():
+            if is_avoidable and self._from_ns <= loop.started_ns < self._excused_from_ns:
+                return (
+                    f"a transient {loop.kind} loop arose: at {duration(loop.started_ns)}, the entries for LID"
+                    f" {loop.lid} closed it through {', '.join(loop.switches)}, for {duration(loop.duration_ns)}"
+                )
+        return None
+
+    def _on_event(self, event: Event) -> None:
+        if event.kind in ("fault", "recovery", "sweep_finished"):
+            self._take_new_loops()
+        if event.kind == "fault" and self._is_excuse(event):
+            self._excused_from_ns = min(self._excused_from_ns, event.time_ns)
+        elif event.kind == "sweep_started":
+            self._sweep_started_ns = event.time_ns
+        elif event.kind == "sweep_finished":
+            if event.details["outcome"] == "partial":  # it has gone on without a node that does not answer
+                self._excused_from_ns = min(self._excused_from_ns, self._sweep_started_ns or 0)
+            self._sweep_started_ns = None
+
+    def _take_new_loops(self) -> None:
+        """A credit loop that the old or the new tables hold by themselves is the engine's, and is not transient."""
+        judge = self._judge
+        self._has_several_lanes = self._has_several_lanes or judge.levels_matter()
+        for loop in judge.recovery_log.loops:
+            if loop not in self._is_avoidable:
+                self._is_avoidable[loop] = loop.kind == "forwarding" or not (
+                    self._has_several_lanes
+                    or loop.lid is None
+                    or judge.checker.verdict(judge.checker.snapshot(judge.manager_at)).credit_loop
+                )
+
+    def _is_excuse(self, fault: Event) -> bool:
+        action = fault.details["action"]
+        managers = self._judge.managers.running
+        tells_its_sweeps = all(manager.announces_phases for manager in managers)
+        if action in _REPLUGS:  # a block that is on its way may reach the wrong switch
+            return self._sweep_started_ns is not None or not tells_its_sweeps
+        if _makes_sets_late(fault) or action in _FALSE_STATE or len(managers) > 1:
+            return True
+        return action in _SILENCES and not tells_its_sweeps

@@ -2,8 +2,8 @@
 
 The devices hold all that the checker needs but one thing: the SL of each path, which only the SA can tell. A manager
 with a `ShortCut` is asked for it anew with every verdict. Any other must be asked over the wire, which takes virtual
-time. So `hear` does that beforehand, and its survey counts until the devices change in a way that outdates it. Without
-a survey the subnet is not sound, and a credit loop on SL 0 is not held against it.
+time. So `ask_managers` does that beforehand, and its survey counts until the devices change in a way that outdates it.
+Without a survey the subnet is not sound, and a credit loop on SL 0 is not held against it.
 """
 
 import hashlib
@@ -24,8 +24,8 @@ from emu.judge.recovery import RecoveryLog
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot
 from emu.verify.checker import check, check_with_other_levels
-from emu.verify.outcome import REFUSED_BY_A_PORT
 from emu.verify.path_records import Answer, PathService, record_problems
+from emu.verify.paths import REFUSED_BY_A_PORT
 from emu.verify.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -58,8 +58,8 @@ class Judge:
         self.partitions = partitions
         self.journal = Journal(network.kernel)
         self.managers = Roster(network)
-        self.auditor = IncrementalChecker(network)
-        self.recovery_log = RecoveryLog(network, self.journal, self.auditor)
+        self.checker = IncrementalChecker(network)
+        self.recovery_log = RecoveryLog(network, self.journal, self.checker)
         self.memberships: Memberships | None = None
         """The hosts' side of multicast, once there is one."""
         self._usual_place = usual_place
@@ -77,7 +77,7 @@ class Judge:
 
     def observe(self) -> Snapshot:
         """The main manager's subnet, with the SLs that hosts are told."""
-        truth = self.auditor.snapshot(self.manager_at)
+        truth = self.checker.snapshot(self.manager_at)
         main = self.managers.main
         access = self._access(truth) if main and main.short_cut else None  # only a new survey needs it
         return self._completed(truth, self._levels(self._survey_of(main, truth, access)))
@@ -89,12 +89,12 @@ class Judge:
         and it is an error if only its SLs could tell whether there is a credit loop.
         """
         manager = manager or self.managers.main
-        bare = self.auditor.snapshot(manager.at if manager else self._usual_place)
+        bare = self.checker.snapshot(manager.at if manager else self._usual_place)
         access = self._access(bare)
         survey = self._survey_of(manager, bare, access)
         is_unasked = manager is not None and manager.running and survey is None
         truth = self._completed(bare, None if is_unasked else self._levels(survey))
-        verdict = attrs.evolve(self.auditor.verdict(truth), access=access)
+        verdict = attrs.evolve(self.checker.verdict(truth), access=access)
         if survey is not None and survey.levels_by_lid is not None and verdict.sound:
             by_lid = self._completed(bare, survey.levels_by_lid).tables
             verdict = attrs.evolve(check_with_other_levels(truth.fabric, truth.tables, by_lid), access=access)
@@ -111,7 +111,7 @@ class Judge:
             service = attrs.evolve(service, levels_known=False, problems=service.problems or [_LOOPS_NOT_JUDGED])
         return Judged(truth, attrs.evolve(verdict, path_service=service), manager, _answers_about(truth, survey))
 
-    async def hear(self) -> None:
+    async def ask_managers(self) -> None:
         """Ask each manager that has no short cut for its SMInfo, and the master of each subnet for paths."""
         for subnet in self.managers.by_subnet():
             for manager in subnet:
@@ -133,7 +133,7 @@ class Judge:
     def port_with_wrong_sm_lid(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> End | None:
         """The first end port that would send its traps and its SA queries elsewhere than to `manager`."""
         own = self.network.port(manager)
-        if self.auditor.all_hold_sm_lid(subnet, own.lid):
+        if self.checker.all_hold_sm_lid(subnet, own.lid):
             return None
         for node, number in subnet.end_ports():
             held = self.network.devices[node.guid].ports[number].sm_lid
@@ -195,7 +195,7 @@ class Judge:
         """Ask the managers on behalf of a script that does not settle, but checks again and again."""
         self.network.kernel.mark_as_service()
         await self.network.kernel.gate()
-        await self.hear()
+        await self.ask_managers()
         self._is_asking = False
 
     def _still_holds(self, manager: RunningManager, survey: PathSurvey, verdict: Verdict, has_problems: bool) -> bool:
@@ -219,7 +219,7 @@ class Judge:
     async def _survey_over_the_wire(self, manager: RunningManager) -> None:
         """Nothing is asked while routes are broken, as the queries would only be lost on them."""
         digest = self.digest_of_devices()
-        truth = self.auditor.snapshot(manager.at)
+        truth = self.checker.snapshot(manager.at)
         on_level_0 = check(truth.fabric, truth.tables, inactive=truth.inactive)
         broken = any(failure.outcome not in REFUSED_BY_A_PORT for failure in on_level_0.failures)
         if broken or self.wrong_sm_lid(truth.fabric, manager.at, hosts_only=True):
@@ -239,7 +239,7 @@ class Judge:
         if manager is not self.managers.main:
             return
         if manager.short_cut is not None:
-            truth = self.auditor.snapshot(manager.at)
+            truth = self.checker.snapshot(manager.at)
             survey = self._survey_of(manager, truth, self._access(truth))
         else:
             is_current = manager.survey is not None and manager.survey.digest == self.digest_of_devices()

@@ -276,8 +276,7 @@ def _with_transition(
 ) -> Recovery:
     """Add the cost and the loops of some writes. `former` has the new LFTs, but the LIDs and SLs in use meanwhile."""
     from emu.verify.changes import entries_changed  # noqa: PLC0415 - it takes 1 ms
-    from emu.verify.history import Write  # noqa: PLC0415 - it takes 1 ms
-    from emu.verify.transition import transient_loops  # noqa: PLC0415 - it takes 2 ms
+    from emu.verify.transition import Write, transient_loops  # noqa: PLC0415 - it takes 10 ms
 
     before = attrs.evolve(former, ports=former.ports.copy())
     landed = []

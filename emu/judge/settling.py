@@ -99,7 +99,7 @@ async def _watch(judge: Judge) -> None:
         silent_ns = kernel.now_ns - sent_ns
         if unchanged_ns >= _CALM_NS or (unchanged_ns and silent_ns and len(managers.running) < 2):
             if asked_ns is None or kernel.now_ns - asked_ns >= _ASK_AGAIN_NS:
-                await judge.hear()
+                await judge.ask_managers()
                 asked_ns = kernel.now_ns
                 works = _works(judge)
                 if digest != judge.digest_of_devices():
@@ -111,7 +111,7 @@ async def _watch(judge: Judge) -> None:
         if kernel.now_ns - started_ns > _LONGEST_NS:
             from emu.judge.invariants import causes_so_far  # noqa: PLC0415 - it takes 8 ms
 
-            await judge.hear()  # two masters may be undoing each other's work
+            await judge.ask_managers()  # two masters may be undoing each other's work
             restless = f"the devices were still changing after {_LONGEST_NS // NS_PER_S} s"
             raise StuckError("\n".join([restless, *causes_so_far(judge)]))
         with trio.move_on_after(_LOOK_EVERY_S):

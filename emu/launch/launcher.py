@@ -40,7 +40,7 @@ class LaunchContext(NamedTuple):
 class Traits:
     """What a hunt or a study may ask of a manager."""
 
-    healing_s: float
+    heals_within_s: float
     """How long after the last fault it must have healed the subnet."""
     reads_back: bool = False
     """Whether it mends whatever others write, and copes with devices that lie."""

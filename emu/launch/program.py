@@ -13,18 +13,17 @@ from pathlib import Path
 import attrs
 
 from emu.base.errors import ProgramError, UsageError
-from emu.base.files import PathLike
-from emu.base.inputs import note_inputs
+from emu.base.files import PathLike, note_inputs
 from emu.base.text import printable
 from emu.fabric.model import End
-from emu.formats.settings.opensm_keys import opensm_flags
+from emu.formats.settings.opensm_conf import opensm_flags
 from emu.judge.managers import Report, Work
 from emu.kernel import Waiter
 from emu.launch.launcher import LaunchContext, Launcher, NotStartedError, ObservedManager, ServedManager, Traits
 from emu.network.devices.hardware import Device
+from emu.programs.driver import Program
 from emu.programs.launch import FOLDER, checked_words, search_path
 from emu.programs.opensm_log import engine_choice
-from emu.programs.program import Program
 from emu.programs.watchdog import Ending, Failure
 
 _LOG_FLAGS = ("-f", "--log_file")
@@ -49,7 +48,7 @@ class ProgramLauncher(Launcher):
         self.name = Path(self.words[0]).name
         self.is_opensm = flags is not None
         self.traits = Traits(
-            healing_s=120.0,
+            heals_within_s=120.0,
             takes_priority=self.is_opensm,
             serves_groups=self.is_opensm,
             names_engine=flags is not None and ("routing_engine" in flags or "config" in flags),

@@ -27,7 +27,7 @@ _SWEEP_STARTS = ("sweep_started", "light_sweep", "poll")
 class EmuLauncher(Launcher):
     name = "emu"
     traits = Traits(
-        healing_s=240.0,
+        heals_within_s=240.0,
         reads_back=True,
         takes_options=True,
         takes_limits=True,
@@ -42,7 +42,7 @@ class EmuLauncher(Launcher):
 
 
 class FunctionLauncher(Launcher):
-    traits = Traits(healing_s=25.0, takes_limits=True, takes_priority=True)
+    traits = Traits(heals_within_s=25.0, takes_limits=True, takes_priority=True)
 
     def __init__(self, function: ManagerFunction) -> None:
         self._function = function

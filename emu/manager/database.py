@@ -1,6 +1,7 @@
 """The subnet database: what a manager carries from one sweep to the next, in parts by the phase that writes each."""
 
 import collections
+import enum
 from typing import TYPE_CHECKING
 
 import attrs
@@ -11,13 +12,32 @@ from emu.manager.configure.lid_assignment import LidManager
 from emu.manager.configure.p_keys import PKeyManager
 from emu.manager.configure.programming import Programmer
 from emu.manager.discovery.exploration import Discovery, Suspects
-from emu.manager.rare import RarePath
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing
 
 if TYPE_CHECKING:
     from emu.manager.configure.multicast import MulticastManager
     from emu.routing.updates.memory import TurnMemory
+
+
+class RarePath(enum.StrEnum):
+    """A branch of the manager that few runs take. A hunt lists those that none of its seeds reached."""
+
+    BATCH_GIVEN_UP = "a sweep is given up for a newer trap"
+    MORE_ROUNDS = "loss earns a request more rounds"
+    REVISIT_FAILED = "a partial discovery falls back to a whole one"
+    CONTRADICTION = "two answers contradict each other"
+    DUPLICATE_GUID = "two nodes share a GUID"
+    CHANGE_WITHOUT_TRAP = "a light sweep finds a change"
+    WRONG_TABLE = "read-back finds a wrong table"
+    WRONG_PORT = "read-back finds a wrong port"
+    LIAR = "a node is named for lying"
+    ADOPTION = "a new manager keeps the tables that it finds"
+    HANDOVER = "a master hands over"
+    TAKEOVER = "a standby loses its master"
+    TWO_MASTERS = "two masters meet"
+    LARGER_SIDE = "the other side of a merge keeps its LIDs"
+
 
 _STRIKES_OF_A_LIAR = 3
 

@@ -11,9 +11,8 @@ from emu.kernel import NS_PER_S, Kernel
 from emu.mad.client import Request
 from emu.mad.port import Incoming, Port, driver_of
 from emu.manager.batches import Batch, BatchRunner, ChangeSeenError, InterimPaths, Interlude, Pause, RoundEnd, Steps
-from emu.manager.database import SubnetDatabase
+from emu.manager.database import RarePath, SubnetDatabase
 from emu.manager.election import Election
-from emu.manager.rare import RarePath
 from emu.manager.read_back import PERIOD_NS, Finding, ReadBack
 from emu.manager.sa import SubnetAdministrator
 from emu.manager.settings import ManagerSettings

@@ -139,9 +139,9 @@ class MulticastGroups:
         _require(bool(asked.state & KEEPS_GROUP_ALIVE))
         if ~mask & multicast.TO_CREATE:
             raise RefusedError(multicast.STATUS_TOO_FEW_FIELDS)
-        _require(not asked.gid or groups.flaw_of_gid(asked.gid) is None)
+        _require(not asked.gid or groups.mgid_flaw(asked.gid) is None)
         service_level = asked.service_level
-        if (broadcast_gid := groups.broadcast_above(asked.gid)) is not None:
+        if (broadcast_gid := groups.broadcast_group_of(asked.gid)) is not None:
             broadcast = self._by_gid.get(broadcast_gid)
             if broadcast is None or not _agrees(broadcast, mask, asked):
                 raise RefusedError(STATUS_BAD_REQUEST)

@@ -25,11 +25,10 @@ from emu.manager.configure import ports
 from emu.manager.configure.p_keys import PKeyManager
 from emu.manager.configure.planning import choose_routing
 from emu.manager.configure.port_groups import GroupPlan
-from emu.manager.database import SubnetDatabase
+from emu.manager.database import RarePath, SubnetDatabase
 from emu.manager.discovery.exploration import LOCAL_PATH, Discovery, PortId, SeenNode
 from emu.manager.discovery.view import build_view, fdr10_requests
 from emu.manager.election import Election
-from emu.manager.rare import RarePath
 from emu.routing.contract import Routing
 from emu.wire import mad, port_info
 from emu.wire.attributes import SwitchInfo

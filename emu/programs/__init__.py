@@ -1,1 +1,1 @@
-"""Real programs, such as OpenSM, run in lock step with the emulation. `program.py` says how that works."""
+"""Real programs, such as OpenSM, run in lock step with the emulation. `driver.py` says how that works."""

@@ -20,8 +20,7 @@ from typing import NamedTuple, TypeAlias
 import attrs
 
 from emu.programs import procfs
-from emu.programs.build import call_names
-from emu.programs.launch import Launch
+from emu.programs.launch import Launch, call_names
 from emu.programs.umad import Umad
 from emu.programs.watchdog import LOOK_EVERY_MS, FailedError, Failure, ResourceLimits, Watchdog, crash, runaway
 

@@ -17,8 +17,7 @@ from emu.report.facts import (
     verdict_word,
 )
 from emu.report.terminal import Fact, labelled, print_facts, print_line, print_section, print_table, print_verdict
-from emu.verify.outcome import Outcome
-from emu.verify.paths import Path
+from emu.verify.paths import Outcome, Path
 from emu.verify.verdict import Verdict
 
 if TYPE_CHECKING:  # it loads networkx, which would double the start-up time of a check of tables

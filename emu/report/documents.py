@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from emu.base.errors import UsageError
-from emu.base.files import PathLike, whole_file, write_file
-from emu.base.inputs import guarded, refuse_inputs
+from emu.base.files import PathLike, guarded, refuse_inputs, whole_file, write_file
 from emu.base.text import duration, first_few
 from emu.fabric.model import End
 from emu.report.facts import describe_fabric, link_namer

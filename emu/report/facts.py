@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from emu.base.text import counted, first_few
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import Cable, End, Fabric
+from emu.fabric.model import Cable, End, Fabric, distinct_labels
 from emu.report.terminal import Fact, Table, labelled, print_section
 from emu.routing.departures import Departure
 from emu.verify.slow_links import SlowLink

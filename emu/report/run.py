@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from emu.base.text import counted, duration, first_few
-from emu.formats.run_folder import PROCEDURE_FILE
+from emu.formats.folder import PROCEDURE_FILE
 from emu.report.facts import cable_tables, describe_fabric, print_cable_tables, starting_facts, verdict_facts
 from emu.report.terminal import Fact, Table, labelled, print_facts, print_line, print_verdict
 from emu.routing.departures import departures

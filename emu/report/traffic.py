@@ -14,10 +14,9 @@ from emu.report.terminal import Fact, labelled, print_facts, print_line, print_s
 if TYPE_CHECKING:  # neither command loads the other's code
     from emu.collectives.job import CollectiveReport
     from emu.collectives.result import Measurement
-    from emu.jobs.allocation import JobWhatIf
     from emu.jobs.traffic import PatternRun
-    from emu.scenario.traffic.loads import Bottleneck, RailLoad
-    from emu.scenario.traffic.result import JobResult, TrafficResult
+    from emu.jobs.what_if import JobWhatIf
+    from emu.scenario.traffic.result import Bottleneck, JobResult, RailLoad, TrafficResult
 
 _MOST_RAILS = 16
 

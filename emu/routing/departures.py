@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from emu.base.text import counted
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import Cable, Fabric
+from emu.fabric.model import Cable, Fabric, distinct_labels
 from emu.routing.contract import Routing
 
 _MOST_NAMED = 4

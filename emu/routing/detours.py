@@ -18,8 +18,7 @@ import attrs
 from emu.base.errors import RoutingError
 from emu.base.graphs import DisjointSets
 from emu.base.text import counted, first_few
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import Cable, End, Fabric, Node
+from emu.fabric.model import Cable, End, Fabric, Node, distinct_labels
 from emu.fabric.parts import Part, cabled_ports, part_label, without_cables
 from emu.routing.changes import Change, change_between
 from emu.routing.contract import Routing

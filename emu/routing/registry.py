@@ -8,10 +8,9 @@ import attrs
 import numpy as np
 
 from emu.base.crashes import blaming
-from emu.base.errors import RoutingError, UsageError
+from emu.base.errors import RoutingError, UsageError, require_loaded
 from emu.base.limits import MAX_DATA_LANES, SERVICE_LEVELS
 from emu.base.text import counted
-from emu.fabric.guards import require_loaded
 from emu.fabric.lids import assign_lids, lmcs_of
 from emu.fabric.model import Fabric
 from emu.fabric.tables import Tables

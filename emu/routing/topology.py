@@ -20,9 +20,8 @@ from numpy.typing import NDArray
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.hops import all_hops
-from emu.fabric.labels import distinct_labels
 from emu.fabric.lids import lids_of, lmcs_of
-from emu.fabric.model import End, Fabric, Link, Node, guid_order
+from emu.fabric.model import End, Fabric, Link, Node, distinct_labels, guid_order
 from emu.fabric.parts import lost_ports
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables, lid_count
 

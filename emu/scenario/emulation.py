@@ -17,8 +17,8 @@ from emu.launch.launcher import LaunchContext, Launcher
 from emu.mad.port import PortDriver
 from emu.network.network import Network
 from emu.network.rules import Rule
-from emu.scenario.options import USUAL_DATA_LANES
-from emu.scenario.setup import Setup
+from emu.scenario.config.options import USUAL_DATA_LANES
+from emu.scenario.config.setup import Setup
 
 if TYPE_CHECKING:
     from emu.fabric.partitions import Partitions

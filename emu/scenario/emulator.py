@@ -9,12 +9,11 @@ import trio
 
 from emu.base.errors import UsageError
 from emu.base.events import Event, Progress, no_progress
-from emu.base.files import PathLike
-from emu.base.inputs import announce_outputs, guarded, refuse_inputs
+from emu.base.files import PathLike, announce_outputs, guarded, refuse_inputs
 from emu.kernel import PacedKernel
+from emu.scenario.config.options import Options
+from emu.scenario.config.setup import FabricSource, Setup, as_seed, resolve, to_ns
 from emu.scenario.emulation import Emulation
-from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource, Setup, as_seed, resolve, to_ns
 from emu.scenario.subnet import Subnet
 
 if TYPE_CHECKING:

@@ -25,8 +25,7 @@ from emu.scenario.subnet import Subnet
 if TYPE_CHECKING:  # a run that sends no data does not load these
     from emu.base.events import Progress
     from emu.scenario.endpoints.hosts import Hosts
-    from emu.scenario.traffic.jobs import Job
-    from emu.scenario.traffic.patterns import TrafficPlan
+    from emu.scenario.traffic.jobs import Job, TrafficPlan
     from emu.scenario.traffic.result import TrafficResult
 
 _HEALING_MODULES = (
@@ -90,12 +89,12 @@ def expect_faults(net: Subnet, *, many: bool = False) -> None:
     they have in common is done now.
     """
     emulation = net._emulation
-    emulation.judge.auditor.expect_faults()
+    emulation.judge.checker.expect_faults()
     if many:
         for module in _HEALING_MODULES:
             importlib.import_module(module)
         emulation.judge.judge(insist=False)
-        emulation.judge.auditor.prepare_for_losses()
+        emulation.judge.checker.prepare_for_losses()
         emulation.network.transit.leave_shortcuts()  # as the first fault would
         emulation.main_manager.prepare_for_losses()
 
@@ -160,7 +159,7 @@ def admit_manager(net: Subnet, at: End, name: str, pid: int, smps_sent: Callable
 async def judge(net: Subnet, *, ask_managers: bool) -> Judged:
     """Judge what the devices hold. With `ask_managers`, first ask the managers for their SMInfo and path records."""
     if ask_managers:
-        await net._emulation.judge.hear()
+        await net._emulation.judge.ask_managers()
     return net._emulation.judge.judge(insist=False)
 
 

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from emu.base.display import DrawsItself
 from emu.base.errors import EmuError
-from emu.base.files import PathLike
-from emu.base.inputs import guarded, inputs_so_far
+from emu.base.events import DrawsItself
+from emu.base.files import PathLike, guarded, inputs_so_far
 from emu.base.text import counted, first_few, qualified
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import Tables
-from emu.formats.run_folder import write_run
+from emu.formats.folder import write_run
 from emu.judge.judge import Judged
 from emu.routing.contract import Routing, TooManyLanesError
 from emu.routing.departures import cabling_json
@@ -161,8 +160,7 @@ class Result(DrawsItself):
 
     def write(self, folder: PathLike) -> None:
         """OpenSM's dump files, from the tables that the switches hold, the steps of a drain, and summary.json."""
-        from emu.formats.tables.dumps import dump_files  # noqa: PLC0415 - it takes 18 ms
-        from emu.formats.tables.steps import step_files  # noqa: PLC0415 - it takes 6 ms
+        from emu.formats.tables.dumps import dump_files, step_files  # noqa: PLC0415 - it takes 10 ms
 
         routing = self.routing or Routing(self.fabric, self.tables)
         costs = None

@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from emu.base.crashes import culprit_of, leaves
+from emu.base.crashes import culprit_of, leaf_exceptions
 from emu.base.errors import CrashError, InputError, OutputError, UsageError
 from emu.formats.settings.partitions import PartitionsError
 from emu.judge.causes import CAUSE
 from emu.judge.invariants import causes_so_far
 from emu.scenario.capture import last_packets
+from emu.scenario.config.user_code import as_crash, describe_error, line_in, load_script
 from emu.scenario.emulator import Emulator
-from emu.scenario.user_code import as_crash, describe_error, line_in, load_script
 
 Scenario: TypeAlias = Callable[[Emulator], Awaitable[Any]]
 
@@ -53,7 +53,7 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
             if isinstance(error, InputError) and error.source == path:
                 raise
             raise InputError(str(error), path, line_in(error, path)) from error
-        errors = leaves(error)
+        errors = leaf_exceptions(error)
         failure = "\n".join(_failure_text(each, path) for each in errors)
     except SystemExit as error:
         failure = f"{path}: the script exited with {error.code!r}" if error.code else None

@@ -21,13 +21,13 @@ from emu.launch.tasks import ManagerFunction
 from emu.mad.client import Limits
 from emu.mad.port import Port, PortDriver
 from emu.manager.sweep import PHASES
+from emu.scenario.config.options import OPTIONS
+from emu.scenario.config.setup import launcher_for, manager_port, to_ns
 from emu.scenario.emulation import Emulation
 from emu.scenario.faults.firmware import FirmwareFaults
 from emu.scenario.faults.hardware import HardwareFaults
 from emu.scenario.faults.packets import PacketFaults
-from emu.scenario.options import OPTIONS
 from emu.scenario.result import Result, Statistics, explained, result_of, statistics_of
-from emu.scenario.setup import launcher_for, manager_port, to_ns
 from emu.verify.paths import Path, trace_path
 from emu.verify.verdict import Verdict
 from emu.wire import mad
@@ -38,13 +38,13 @@ if TYPE_CHECKING:  # a plain run does not load these
 
     from emu.host.rxd.context import RxdSettings
     from emu.judge.history import Write
-    from emu.judge.promises import Promises
+    from emu.judge.invariants import Promises
     from emu.network.datapath.links import PortCounters
+    from emu.scenario.config.user_code import Invariant
     from emu.scenario.endpoints.endpoint import Endpoint, GroupMember
     from emu.scenario.endpoints.hosts import Host
-    from emu.scenario.traffic.patterns import Model, Pattern
+    from emu.scenario.traffic.jobs import Model, Pattern
     from emu.scenario.traffic.result import TrafficResult
-    from emu.scenario.user_code import Invariant
 
 
 @attrs.frozen
@@ -155,7 +155,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         launcher = launcher_for(manager, command) if command or manager is not None else emulation.setup.launcher
         partitions = None
         if command:
-            from emu.scenario.config.commands import prepare_command  # noqa: PLC0415 - it takes 4 ms
+            from emu.scenario.config.partitions import prepare_command  # noqa: PLC0415 - it takes 4 ms
 
             launcher, partitions, _ = prepare_command(command, None, self.fabric, place, [])
         emulation.start_manager(launcher, place, priority)
@@ -268,8 +268,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         `jobs` run at once, each on a hostlist or a list of hosts. `sl` has each one's SL, in the same order.
         The `flow` model sends nothing, and works out an upper bound from the tables.
         """
-        from emu.scenario.traffic.jobs import jobs_of  # noqa: PLC0415 - it takes 4 ms
-        from emu.scenario.traffic.patterns import TrafficPlan  # noqa: PLC0415 - it takes 4 ms
+        from emu.scenario.traffic.jobs import TrafficPlan, jobs_of  # noqa: PLC0415 - it takes 10 ms
         from emu.scenario.traffic.runner import run_traffic  # noqa: PLC0415 - it takes 30 ms
 
         if isinstance(hosts, str):
@@ -310,10 +309,10 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
         They come oldest first. `failed` adds the Sets that changed nothing, such as those that were lost.
         """
-        from emu.judge.history import Place, lft_entry, port_group, port_info, writes_to  # noqa: PLC0415 - it takes 1 ms
+        from emu.judge.history import WriteTarget, lft_entry, port_group, port_info, writes_to  # noqa: PLC0415 - it takes 1 ms
 
         device = self._network.device(node)
-        place = Place()
+        place = WriteTarget()
         if self._network.transit.set_log is None:
             raise UsageError("this emulator keeps no history; make it with history=True")
         if group is not None:
@@ -349,14 +348,14 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def assert_invariant(self, invariant: "Invariant") -> None:
         """Raise if `await invariant(net)` raises, or returns False. It may be given as `FILE.py:FUNCTION`."""
-        from emu.scenario.user_code import check_invariant  # noqa: PLC0415 - it takes 1 ms
+        from emu.scenario.config.user_code import check_invariant  # noqa: PLC0415 - it takes 1 ms
 
         await self._emulation.gate()
         await check_invariant(invariant, self)
 
     def require(self, *promises: str) -> None:
         """From now on hold the managers to `stable-lids` or `no-transient-loops`. `assert_healed` reports a breach."""
-        from emu.judge.promises import Promises  # noqa: PLC0415 - it takes 0.3 ms
+        from emu.judge.invariants import Promises  # noqa: PLC0415 - it takes 0.3 ms
 
         self._promises.append(Promises(self._emulation.judge, promises))
 

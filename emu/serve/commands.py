@@ -21,7 +21,7 @@ from emu.network.rules import Packet, Rule
 from emu.scenario import lowlevel
 from emu.scenario.faults.kinds import KINDS, FaultKind, Settings
 from emu.scenario.subnet import Subnet
-from emu.scenario.traffic.patterns import DEFAULT_MESSAGE_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
+from emu.scenario.traffic.jobs import DEFAULT_MESSAGE_BYTES, MAX_MESSAGE_BYTES, MAX_MESSAGES, Pattern
 from emu.serve.console import Command, Line, MissingWordError, integer, real
 from emu.serve.gateway import Gateway
 from emu.serve.judgement import judge

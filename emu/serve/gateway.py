@@ -23,7 +23,7 @@ from emu.base.errors import EmuError, PacketError, UsageError
 from emu.base.randomness import Stream
 from emu.base.text import printable
 from emu.fabric.model import End
-from emu.formats.settings.opensm_keys import is_opensm
+from emu.formats.settings.opensm_conf import is_opensm
 from emu.kernel import Waiter
 from emu.network.management.local_port import LocalPort
 from emu.programs import procfs

@@ -16,10 +16,10 @@ import trio
 from emu.base.errors import UnsoundError, UsageError
 from emu.base.files import PathLike
 from emu.fabric.model import EndRef
-from emu.formats.settings.opensm_keys import is_opensm
+from emu.formats.settings.opensm_conf import is_opensm
 from emu.programs.launch import IBSIM_RUN, words_of
 from emu.scenario import lowlevel
-from emu.scenario.setup import manager_port, to_ns
+from emu.scenario.config.setup import manager_port, to_ns
 from emu.scenario.subnet import Subnet
 from emu.serve.commands import fabric_commands
 from emu.serve.console import Console

@@ -16,21 +16,20 @@ import attrs
 import trio
 
 from emu.base.events import Event
-from emu.base.files import PathLike, write_file
-from emu.base.inputs import guarded, note_inputs
+from emu.base.files import PathLike, guarded, note_inputs, write_file
 from emu.base.limits import MAX_LINE_CHARS
 from emu.base.text import counted
 from emu.fabric.model import Fabric
-from emu.formats.run_folder import SUMMARY_FILE, file_lists
+from emu.formats.folder import SUMMARY_FILE, file_lists
 from emu.formats.settings.partitions import read_partitions
 from emu.formats.text import STANDARD_INPUT, numbered_lines, read_text
 from emu.network.devices.hardware import Device
 from emu.network.devices.switch import Switch
 from emu.scenario import lowlevel
+from emu.scenario.config.options import AppliedConfig, Options
+from emu.scenario.config.setup import FabricSource, configured
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import AppliedConfig, Options
 from emu.scenario.result import Result
-from emu.scenario.setup import FabricSource, configured
 from emu.scenario.subnet import Subnet
 from emu.serve.gateway import Counts
 from emu.serve.judgement import Judgement
@@ -134,7 +133,7 @@ def serve(
     if not options.get("manager", True) and isinstance(config := options.get("config"), AppliedConfig):
         options["config"] = attrs.evolve(config, caveat=None)  # the verdict is about the served manager
     if plan.command:
-        from emu.scenario.config.commands import share_partitions  # noqa: PLC0415 - it takes 16 ms
+        from emu.scenario.config.partitions import share_partitions  # noqa: PLC0415 - it takes 16 ms
 
         served = share_partitions(plan.command, options.get("partitions"))
         plan = attrs.evolve(plan, command=served.words)

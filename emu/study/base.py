@@ -16,11 +16,18 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import attrs
 
-from emu.base.display import DrawsItself
 from emu.base.errors import LimitError
-from emu.base.events import Progress
-from emu.base.files import Chunks, PathLike, output_path, write_file, write_files
-from emu.base.inputs import announce_outputs, guarded, inputs_so_far
+from emu.base.events import DrawsItself, Progress
+from emu.base.files import (
+    Chunks,
+    PathLike,
+    announce_outputs,
+    guarded,
+    inputs_so_far,
+    output_path,
+    write_file,
+    write_files,
+)
 from emu.base.randomness import Stream
 from emu.base.text import counted
 from emu.base.version import VERSION

@@ -15,22 +15,19 @@ import attrs
 
 from emu.base.errors import RoutingError, UsageError
 from emu.base.events import Progress, no_progress
-from emu.base.files import PathLike
-from emu.base.inputs import guarded
+from emu.base.files import PathLike, guarded
 from emu.base.randomness import Stream
 from emu.base.text import first_few
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import End, Fabric
+from emu.fabric.model import End, Fabric, distinct_labels
 from emu.fabric.parts import Part
-from emu.jobs.allocation import ports_of_machines
 from emu.jobs.run import run
-from emu.jobs.what_if import fail_and_heal, hand_over, standby_port
+from emu.jobs.what_if import fail_and_heal, hand_over, ports_of_machines, standby_port
 from emu.judge.recovery import Recovery
 from emu.scenario import lowlevel
+from emu.scenario.config.options import Options
+from emu.scenario.config.setup import FabricSource, configured
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import Options
 from emu.scenario.result import Result
-from emu.scenario.setup import FabricSource, configured
 from emu.study.base import Placement, Study, parameters_of, require_few_enough, run_study
 from emu.study.forks import Forks
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare

@@ -23,16 +23,24 @@ import numpy as np
 
 from emu.base.errors import UsageError
 from emu.fabric.model import End, Fabric
-from emu.formats.settings.switch_list import ListedSwitches
+from emu.formats.settings.lists import ListedSwitches
 from emu.formats.text import read_text
 from emu.launch.launcher import Launcher, Traits
 from emu.launch.tasks import EmuLauncher
 from emu.routing.contract import Engine
 from emu.routing.registry import engine_name
-from emu.scenario.options import FILE_OPTIONS, FOR_OPENSM, OPTIONS, ORDER_OPTIONS, AppliedConfig, Options, flag_of
-from emu.scenario.params import param_words
-from emu.scenario.setup import FabricSource, Setup, as_engine, config_for_opensm, resolve
-from emu.scenario.user_code import load_engine
+from emu.scenario.config.options import (
+    FILE_OPTIONS,
+    FOR_OPENSM,
+    OPTIONS,
+    ORDER_OPTIONS,
+    AppliedConfig,
+    Options,
+    flag_of,
+    param_words,
+)
+from emu.scenario.config.setup import FabricSource, Setup, as_engine, config_for_opensm, resolve
+from emu.scenario.config.user_code import load_engine
 from emu.wire.port_info import DEFAULT_GID_PREFIX
 
 T = TypeVar("T")

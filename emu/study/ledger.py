@@ -15,8 +15,7 @@ from typing import Any, BinaryIO, Generic, NoReturn, TypeAlias, TypeVar
 import attrs
 
 from emu.base.errors import InputError, LimitError, UsageError
-from emu.base.files import as_output_error
-from emu.base.inputs import note_inputs, refuse_inputs
+from emu.base.files import as_output_error, note_inputs, refuse_inputs
 from emu.base.version import VERSION
 from emu.formats.text import excerpt
 from emu.study.rows import Row

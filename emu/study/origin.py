@@ -7,13 +7,12 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
-from emu.base.files import PathLike
-from emu.base.inputs import guarded
+from emu.base.files import PathLike, guarded
 from emu.jobs.run import run
 from emu.routing.registry import ENGINES
 from emu.routing.shapes.mesh import Mesh, find_mesh
-from emu.scenario.options import Options
-from emu.scenario.setup import FabricSource, configured
+from emu.scenario.config.options import Options
+from emu.scenario.config.setup import FabricSource, configured
 from emu.study.base import Placement, Study, parameters_of, run_study
 from emu.study.inputs import StudiedEngine, StudyInputs, prepare
 from emu.study.rows import Row, figures_of

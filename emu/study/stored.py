@@ -17,14 +17,13 @@ from typing import Any, TypeVar
 import attrs
 
 from emu.base.errors import InputError, UsageError
-from emu.base.files import PathLike
-from emu.base.inputs import guarded
+from emu.base.files import PathLike, guarded
 from emu.fabric.model import End, Fabric
 from emu.fabric.spec import is_spec
 from emu.formats.fabrics.load import load_fabric
 from emu.formats.text import read_text
 from emu.routing.shapes.mesh import find_mesh
-from emu.scenario.options import FILE_OPTIONS, OPTIONS, flag_of
+from emu.scenario.config.options import FILE_OPTIONS, OPTIONS, flag_of
 from emu.study import ledger
 from emu.study.base import FABRIC_FILE, SUMMARY_FILE, Notes, Study, cabling_digest
 from emu.study.failures import Baseline, FailureRow, FailureStudy, parts_of

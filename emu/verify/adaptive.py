@@ -17,7 +17,7 @@ from emu.fabric.tables import ByteArray, Tables
 from emu.verify.choices import Choices
 from emu.verify.forwarding import Flows, batches
 from emu.verify.lanes import Lanes
-from emu.verify.outcome import MAX_PATH_HOPS, Outcome
+from emu.verify.paths import MAX_PATH_HOPS, Outcome
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring, distinct, ragged
 
 Bits: TypeAlias = NDArray[np.uint64]

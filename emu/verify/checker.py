@@ -12,15 +12,14 @@ from collections.abc import Collection, Iterator
 import attrs
 import numpy as np
 
-from emu.fabric.guards import require_loaded
+from emu.base.errors import require_loaded
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.cdg import find_cycle
 from emu.verify.even_spread import distances, find_imbalance
 from emu.verify.forwarding import Flows, Routes, TableView
 from emu.verify.lanes import Lanes
-from emu.verify.outcome import Outcome
-from emu.verify.paths import Path, trace_paths
+from emu.verify.paths import Outcome, Path, trace_paths
 from emu.verify.slow_links import slow_links
 from emu.verify.verdict import Channel, ChannelLoad, Failure, Verdict
 from emu.verify.wiring import NOWHERE, Flags, Indices, Targets, Wiring, distinct, every_lid

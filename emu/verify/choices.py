@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from emu.fabric.tables import ByteArray, PortGroups, Tables
 from emu.verify.forwarding import TableView
-from emu.verify.outcome import MAX_PATH_HOPS
+from emu.verify.paths import MAX_PATH_HOPS
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Amounts, Flags, Indices, Wiring, numbered, ragged
 
 

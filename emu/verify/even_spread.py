@@ -15,7 +15,7 @@ import numpy as np
 from emu.fabric.model import End
 from emu.fabric.tables import ByteArray
 from emu.verify.forwarding import batches
-from emu.verify.outcome import MAX_PATH_HOPS
+from emu.verify.paths import MAX_PATH_HOPS
 from emu.verify.wiring import NOWHERE, Amounts, Indices, Wiring, distinct, ragged
 
 _SEARCHES_AT_ONCE = 512

@@ -15,7 +15,7 @@ from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE, SERVICE_LEVELS
 from emu.fabric.tables import ByteArray, Tables
 from emu.verify.cdg import DependencyGraph
 from emu.verify.lanes import Lanes
-from emu.verify.outcome import MAX_PATH_HOPS, Outcome
+from emu.verify.paths import MAX_PATH_HOPS, Outcome
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, UNKNOWN_PORT, Flags, Indices, Targets, Wiring
 
 Entries: TypeAlias = NDArray[np.uint8] | NDArray[np.uint16]

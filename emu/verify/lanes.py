@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.model import End
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
-from emu.verify.outcome import DROP_LANE, Outcome
+from emu.verify.paths import DROP_LANE, Outcome
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
 

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from emu.base.text import counted
-from emu.fabric.groups import Members, Misfit, MulticastTables
+from emu.fabric.groups import Members, MulticastTables, UnfitPort
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.verify.paths import end_json
@@ -41,7 +41,7 @@ class MulticastVerdict:
     """Ports that want to be in a group and have not been let in, each with the group's name."""
     closes_credit_loop: bool = False
     """Whether the verdict's credit loop needs the turns of multicast packets."""
-    misfits: tuple[Misfit, ...] = ()
+    misfits: tuple[UnfitPort, ...] = ()
     """Ports that cannot be in a group under any manager. They make no result unsound."""
 
     @property

@@ -11,7 +11,7 @@ from emu.base.limits import MAX_UNICAST_LID
 from emu.fabric.tables import Tables
 from emu.verify.checker import Checker
 from emu.verify.forwarding import Flows, TableView, batches
-from emu.verify.outcome import Outcome
+from emu.verify.paths import Outcome
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
 _MOST_AFFECTED = 0.4

@@ -7,15 +7,13 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from emu.base.display import DrawsItself
 from emu.base.errors import UnsoundError
+from emu.base.events import DrawsItself
 from emu.base.text import counted, first_few
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import End, Fabric
+from emu.fabric.model import End, Fabric, distinct_labels
 from emu.verify.even_spread import Imbalance
-from emu.verify.outcome import MAX_PATH_HOPS, Outcome
 from emu.verify.path_records import PathService
-from emu.verify.paths import Path, end_json
+from emu.verify.paths import MAX_PATH_HOPS, Outcome, Path, end_json
 from emu.verify.slow_links import SlowLink
 from emu.verify.wiring import Wiring
 

@@ -18,7 +18,7 @@ from emu.base.limits import NO_ROUTE
 from emu.fabric.model import End, Fabric
 from emu.fabric.parts import lost_ports
 from emu.fabric.tables import Tables
-from emu.verify.outcome import Outcome
+from emu.verify.paths import Outcome
 
 Indices: TypeAlias = NDArray[np.intp]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -52,10 +52,10 @@ class Wiring:
     compute: Flags
     """Whether each host is a compute port, and so no aggregation node."""
 
-    def __init__(self, fabric: Fabric, inactive: Collection[End] = (), like: "Wiring | None" = None) -> None:
+    def __init__(self, fabric: Fabric, inactive: Collection[End] = (), earlier: "Wiring | None" = None) -> None:
         """A cable with an end in `inactive` carries nothing.
 
-        `like` is the wiring of an earlier state of the fabric. If that has only lost cables since, its arrays are
+        `earlier` is the wiring of an earlier state of the fabric. If that has only lost cables since, its arrays are
         trimmed, which is much quicker than reading every node again.
         """
         self.fabric = fabric
@@ -64,8 +64,8 @@ class Wiring:
         self.switch_count = len(self.switch_guids)
         self.slot_count = self.switch_count * SLOTS_PER_SWITCH
         self.switch_numbers = {guid: number for number, guid in enumerate(self.switch_guids)}
-        if like is not None and self._can_trim(like) and (lost := lost_ports(like.fabric, fabric)) is not None:
-            self._trim(like, lost)
+        if earlier is not None and self._can_trim(earlier) and (lost := lost_ports(earlier.fabric, fabric)) is not None:
+            self._trim(earlier, lost)
         else:
             self._list_hosts()
             self._list_channels()

@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 import emu
 from emu.base.errors import EmuError, InputError
 from emu.programs.launch import search_path
-from emu.scenario.setup import configured
+from emu.scenario.config.setup import configured
 from tests import peers
 
 TREE = "fattree:radix=4,levels=2"

@@ -10,7 +10,7 @@ from emu.fabric.model import Address, End
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.formats.fabrics import ibnetdiscover
 from emu.formats.fabrics.load import load_fabric, parse_fabric
-from emu.formats.run_folder import DUMP_FILES, write_run
+from emu.formats.folder import DUMP_FILES, write_run
 from emu.formats.tables.dumps import dump_files
 from emu.formats.tables.load import load_tables
 from tests import peers

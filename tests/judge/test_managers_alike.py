@@ -197,4 +197,4 @@ def test_no_module_outside_the_interface_asks_which_kind_of_manager_it_has():
     root = Path(emu.__file__).parent
     signs = re.compile(r"\.inner\b|manager\.manager import|isinstance\([^)]*\b(\w+Launcher|\w*Manager)\b")
     asking = [path.relative_to(root) for path in root.rglob("*.py") if signs.search(path.read_text())]
-    assert {str(path) for path in asking if path.parts[0] not in ("launch", "manager")} <= {"scenario/setup.py"}
+    assert {str(path) for path in asking if path.parts[0] not in ("launch", "manager")} <= {"scenario/config/setup.py"}

@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 import emu
-from emu.programs.program import Program
+from emu.programs.driver import Program
 from emu.scenario.lowlevel import checkpoint, network_of
 from tests import peers
 

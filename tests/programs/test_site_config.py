@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import emu
-from emu.formats.settings import opensm_keys
+from emu.formats.settings import opensm_conf
 from emu.formats.settings.opensm_conf import read_settings
-from emu.scenario.setup import resolve
+from emu.scenario.config.setup import resolve
 from tests import peers
 
 TREE = "fattree:radix=4,levels=2"
@@ -43,7 +43,7 @@ def partitions(name="parts"):
 
 def test_every_key_that_opensm_writes_is_known_with_its_default(tmp_path):
     settings = read_settings(stock_file(tmp_path)).values()
-    known = opensm_keys.SUBNET_KEYS | opensm_keys.INPUT_KEYS | opensm_keys.MACHINE_KEYS
+    known = opensm_conf.SUBNET_KEYS | opensm_conf.INPUT_KEYS | opensm_conf.MACHINE_KEYS
     assert not [each.key for each in settings if each.key not in known]
     assert [each.key for each in settings if not each.is_default] == ["dump_files_dir"]  # the environment sets it
 
@@ -152,7 +152,7 @@ def test_the_judge_and_opensm_have_the_same_partitions(cli, words):
 )  # fmt: skip
 def test_flags_are_read_as_opensm_reads_them(tmp_path, words, found):
     flags = shlex.split(words)
-    assert opensm_keys.opensm_flags(["opensm", *flags]).get("partition_config_file") == found
+    assert opensm_conf.opensm_flags(["opensm", *flags]).get("partition_config_file") == found
     command = ["opensm", "-F", "/dev/null", "-c", "made.conf", *flags]
     subprocess.run(command, env=peers.peer_environment(tmp_path), capture_output=True, check=True)
     made = read_settings("made.conf")["partition_config_file"]

@@ -4,7 +4,7 @@ import networkx as nx
 import pytest
 
 import emu
-from emu.verify.load import permutation_bandwidth
+from emu.verify.permutations import permutation_bandwidth
 from tests.routing.directors import deep_directors, flat_directors
 
 TREES = [

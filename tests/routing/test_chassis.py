@@ -11,7 +11,7 @@ from emu.routing.engines import contest
 from emu.routing.registry import route
 from emu.routing.topology import Topology
 from emu.verify.changes import moved_pairs
-from emu.verify.load import permutation_bandwidth
+from emu.verify.permutations import permutation_bandwidth
 from tests.routing.directors import Site, chained_chassis, deep_directors, edge_chassis, flat_directors
 from tests.routing.subnets import changed_entries, ready, relisted, sound, trunks, without
 

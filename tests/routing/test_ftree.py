@@ -18,7 +18,7 @@ from emu.routing.departures import cabling_notes
 from emu.routing.engines.ftree.engine import route
 from emu.routing.shapes.levels import tree_reason
 from emu.verify.checker import check
-from emu.verify.load import permutation_bandwidth, shift_congestion
+from emu.verify.permutations import permutation_bandwidth, shift_congestion
 
 
 def subnet(fabric):

@@ -9,7 +9,7 @@ from emu.base.errors import UsageError
 from emu.routing import registry
 from emu.routing.contract import RoutingOptions, TooManyLanesError
 from emu.routing.engines import lash
-from emu.verify.load import permutation_bandwidth
+from emu.verify.permutations import permutation_bandwidth
 from tests.routing.subnets import changed_entries, exit_toward, ready, relisted, sound, tangles, trunks, wired, without
 
 

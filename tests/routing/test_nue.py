@@ -7,7 +7,7 @@ from emu.routing.engines.nue import engine, search
 from emu.routing.registry import route
 from emu.verify.changes import moved_pairs
 from emu.verify.checker import check
-from emu.verify.load import permutation_bandwidth
+from emu.verify.permutations import permutation_bandwidth
 from tests.routing.subnets import changed_entries, ready, relisted, sound, tangles, trunks, without
 
 IRREGULAR = "irregular:30,degree=4,hosts=2"

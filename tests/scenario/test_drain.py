@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import emu
-from emu.formats.run_folder import write_run
+from emu.formats.folder import write_run
 from tests import peers
 
 TREE = "fattree:radix=4,levels=2"

@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 import emu
-from emu.scenario.traffic.patterns import TrafficPlan
+from emu.scenario.traffic.jobs import TrafficPlan
 
 TREE = "fattree:radix=4,levels=2"
 

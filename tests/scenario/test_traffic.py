@@ -2,7 +2,7 @@ import pytest
 import trio
 
 import emu
-from emu.scenario.traffic.patterns import TrafficPlan
+from emu.scenario.traffic.jobs import TrafficPlan
 from emu.scenario.traffic.runner import Ledger
 
 TREE = "fattree:radix=4,levels=2"

@@ -7,8 +7,8 @@ import pytest
 
 import emu
 from emu.base.events import no_progress
+from emu.scenario.config.setup import resolve
 from emu.scenario.orders.forcing import race_for
-from emu.scenario.setup import resolve
 from emu.study.order.space import explored_orders, listed_orders, rehearse
 from tests.peers import require
 from tests.study import walkers

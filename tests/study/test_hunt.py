@@ -7,8 +7,8 @@ import pytest
 import emu
 from emu.launch.tasks import EmuLauncher
 from emu.manager.configure import ports, programming
+from emu.scenario.faults.draws import Targets
 from emu.scenario.faults.kinds import KINDS
-from emu.scenario.faults.picking import Targets
 from emu.study.hunt.draw import Rules, draw_plan
 from emu.study.hunt.script import script_text
 from emu.study.hunt.trial import Bench

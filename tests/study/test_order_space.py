@@ -11,8 +11,8 @@ import emu
 from emu.base.randomness import Stream
 from emu.jobs.explain import intended_routing
 from emu.routing.lanes.blame import FirstFit
+from emu.scenario.config.setup import resolve
 from emu.scenario.orders.forcing import race_for
-from emu.scenario.setup import resolve
 from emu.study.order import space
 from emu.study.order.search import climbed, departures, shrunk
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 import emu
-from emu.scenario.params import param_words, read_param_lists, read_params
-from emu.verify.load import permutation_bandwidth
+from emu.scenario.config.options import param_words, read_param_lists, read_params
+from emu.verify.permutations import permutation_bandwidth
 
 ENGINE = """
 import emu

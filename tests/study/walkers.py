@@ -5,7 +5,7 @@ from pathlib import Path
 import trio
 
 import emu
-from emu.scenario.user_code import load_script
+from emu.scenario.config.user_code import load_script
 
 one_by_one = load_script(str(Path(emu.__file__).parents[1] / "scenarios/own_manager.py")).manage
 

@@ -12,7 +12,7 @@ import pytest
 import emu
 from emu.base.randomness import Stream
 from emu.fabric.tables import DeviceSettings, ServiceLevels
-from emu.verify.outcome import Outcome
+from emu.verify.paths import Outcome
 
 SPECS = ["fattree:radix=4,levels=3,cut=1", "torus:3x3,parallel=2,hosts=2", "fattree:radix=4,levels=2", "torus:5"]
 

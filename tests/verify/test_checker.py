@@ -14,8 +14,7 @@ from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.verify import forwarding
 from emu.verify.checker import check
-from emu.verify.outcome import Outcome
-from emu.verify.paths import trace_path
+from emu.verify.paths import Outcome, trace_path
 from tests.verify.builders import (
     cabled,
     cell,

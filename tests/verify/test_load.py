@@ -4,7 +4,7 @@ import pytest
 
 from emu.base.errors import UsageError
 from emu.fabric.model import Fabric
-from emu.verify.load import permutation_bandwidth, shift_congestion
+from emu.verify.permutations import permutation_bandwidth, shift_congestion
 from tests.verify.builders import cabled, guid_of, point, shortest_tables
 
 

@@ -2,7 +2,7 @@ import pytest
 
 import emu
 from emu.base.enums import Speed
-from emu.verify.load import measure_bandwidth
+from emu.verify.permutations import measure_bandwidth
 from emu.verify.slow_links import slow_links
 from emu.verify.wiring import Wiring
 from tests.routing.subnets import ready, trunks

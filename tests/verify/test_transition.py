@@ -6,8 +6,7 @@ from hypothesis import given, settings, strategies as st
 from emu.base.randomness import Stream
 from emu.fabric.tables import Tables
 from emu.verify.checker import check
-from emu.verify.history import Write
-from emu.verify.transition import MOST_LOOPS, transient_loops
+from emu.verify.transition import MOST_LOOPS, Write, transient_loops
 from tests.verify.builders import copied, guid_of, line, point, random_fabric, random_levels, ring, shortest_tables
 
 

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from emu.base.errors import InputError, LimitError
-from emu.base.files import PathLike
-from emu.base.inputs import guarded, inputs_so_far, note_inputs
+from emu.base.files import PathLike, guarded, inputs_so_far, note_inputs
 from emu.base.limits import MAX_FABRIC_FILE_BYTES
 from emu.fabric.model import Fabric
 from emu.fabric.spec import SPEC_EXAMPLES, from_spec, is_spec

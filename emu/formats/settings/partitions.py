@@ -384,8 +384,8 @@ class _Reader:
         if groups.partition_in(group.gid) is not None:
             group = group._replace(queue_key=group.queue_key or groups.IP_QUEUE_KEY)
         for gid in (groups.with_scope(group.gid, scope) for scope in sorted(scopes) or [groups.LINK_LOCAL]):
-            broadcast = groups.broadcast_above(gid)
-            if flaw := groups.flaw_of_gid(gid):
+            broadcast = groups.broadcast_group_of(gid)
+            if flaw := groups.mgid_flaw(gid):
                 self._flaws.misread(f"the GID {groups.gid_text(gid)} {flaw}", _GROUP_LEFT_OUT)
             elif broadcast is not None and broadcast not in self._groups:
                 cause = "an IP group needs the broadcast group of its partition and scope, and no rule has made that"

@@ -11,16 +11,13 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from emu.base.errors import InputError, LimitError
-from emu.base.files import PathLike
-from emu.base.inputs import guarded, inputs_so_far, note_inputs
+from emu.base.errors import InputError, LimitError, require_loaded
+from emu.base.files import PathLike, guarded, inputs_so_far, note_inputs
 from emu.base.limits import MAX_TABLE_ENTRIES, MAX_UNICAST_LID, NO_ROUTE
 from emu.base.text import counted, first_few
-from emu.fabric.guards import require_loaded
 from emu.fabric.model import End, Fabric, Node, Readings
 from emu.fabric.tables import Tables, lid_count
-from emu.formats.folder import Folder, is_folder
-from emu.formats.run_folder import GROUPS_FILE, SUMMARY_FILE, is_left_over
+from emu.formats.folder import GROUPS_FILE, SUMMARY_FILE, Folder, is_folder, is_left_over
 from emu.formats.tables import lanes, mcfdbs
 from emu.formats.tables.damage import Omissions, TableRow, merged, row_of
 from emu.formats.tables.device_settings import linear_tops, port_settings, readings_for

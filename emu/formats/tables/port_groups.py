@@ -18,8 +18,7 @@ from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.model import Fabric
 from emu.fabric.tables import PortGroups, Tables
-from emu.formats.folder import Folder
-from emu.formats.run_folder import GROUPS_FILE, SUMMARY_FILE, file_lists
+from emu.formats.folder import GROUPS_FILE, SUMMARY_FILE, Folder, file_lists
 from emu.formats.tables import scan
 from emu.formats.text import Pieces
 from emu.wire.adaptive import ALL_LEVELS
@@ -169,7 +168,7 @@ def add_groups(
         _doubt_groups(tables, "the db_csv shows adaptive routing to be on", frozenset(ar_info))
 
 
-def doubted(tables: Tables, sign: str | None) -> Tables:
+def with_unknown_groups(tables: Tables, sign: str | None) -> Tables:
     """The tables as they are to be judged, given a `sign` from outside the dump that the switches adapt."""
     if sign is not None and tables.groups is None:
         _doubt_groups(tables := attrs.evolve(tables), sign)

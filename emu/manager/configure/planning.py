@@ -13,8 +13,7 @@ from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
 from emu.manager.batches import Batch, Steps
 from emu.manager.configure.programming import sl_to_vl_read_requests
-from emu.manager.database import SubnetDatabase
-from emu.manager.rare import RarePath
+from emu.manager.database import RarePath, SubnetDatabase
 from emu.manager.settings import ManagerSettings
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.registry import ADAPTIVE_ENGINES, engine_name, route, route_subnet

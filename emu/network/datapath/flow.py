@@ -17,8 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import End
+from emu.fabric.model import End, distinct_labels
 from emu.kernel import Kernel
 from emu.network.datapath.links import NEVER_NS, Channel, Frame, Lane, PortCounters
 from emu.network.devices.hardware import HOP_LATENCY_NS, DevicePort

@@ -22,7 +22,7 @@
  *   umad.c          libibumad                             machine.c    what would differ between machines
  *
  * keeper.c is not part of the library. It starts the program, and sees to it that no process outlives emu. emu's side
- * of the turns is in ../program.py.
+ * of the turns is in ../driver.py.
  *
  * The baton is also the lock on all of this library's data. Other libraries' constructors may call in before ours has
  * run, so that data is valid from the start. Our symbols carry no version, and so match whichever version of glibc or
@@ -85,7 +85,7 @@ static inline pid_t real_pid(void)
     return syscall(SYS_getpid);
 }
 
-/* link.c. The numbers and the layouts are also in processes.py, program.py and umad.py. */
+/* link.c. The numbers and the layouts are also in processes.py, driver.py and umad.py. */
 
 struct shared_page {
     volatile int64_t now_ns;

@@ -19,8 +19,7 @@ import numpy as np
 
 from emu.base.errors import RoutingError, UsageError
 from emu.base.text import counted
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import Fabric
+from emu.fabric.model import Fabric, distinct_labels
 from emu.fabric.tables import Tables
 from emu.routing.changes import Change, aligned_ports, change_between
 from emu.routing.contract import Routing, RoutingOptions, TooManyLanesError

@@ -12,7 +12,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from emu.base.text import first_few
-from emu.fabric.names import with_numbers_in_order
+from emu.fabric.names import natural_sort_key
 from emu.routing.shapes.tree import Tree, Uplinks
 
 _Uplinks: TypeAlias = collections.Counter[int]
@@ -229,7 +229,7 @@ def _absent(
 def _is_last_built(tree: Tree, group: _Group) -> bool:
     """Whether the group has the last name of its level, and so may be short because the site ends there."""
     switches = tree.topology.switches
-    last = max(tree.at_level(group.level), key=lambda switch: with_numbers_in_order(switches[switch].label))
+    last = max(tree.at_level(group.level), key=lambda switch: natural_sort_key(switches[switch].label))
     return group.is_seen_from_above and last in group.members and not switches[last].shares_name
 
 

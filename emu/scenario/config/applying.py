@@ -17,21 +17,25 @@ from typing import Any
 import attrs
 
 from emu.base.errors import UsageError
-from emu.base.files import PathLike
-from emu.base.inputs import guarded, inputs_so_far
+from emu.base.files import PathLike, guarded, inputs_so_far
 from emu.base.limits import MAX_DATA_LANES, SERVICE_LEVELS
 from emu.formats.settings import lists
-from emu.formats.settings.opensm_conf import Setting, subnet_lines
-from emu.formats.settings.opensm_keys import ENGINES, INPUT_KEYS, MACHINE_KEYS, SUBNET_KEYS, opensm_flags
+from emu.formats.settings.opensm_conf import (
+    ENGINES,
+    INPUT_KEYS,
+    MACHINE_KEYS,
+    SUBNET_KEYS,
+    Setting,
+    opensm_flags,
+    subnet_lines,
+)
 from emu.formats.text import c_integer, excerpt, read_text
 from emu.launch.program import ProgramLauncher
 from emu.launch.tasks import EmuLauncher
-from emu.programs.build import cached_build
-from emu.programs.launch import FOLDER, checked_words, is_installed, search_path
+from emu.programs.launch import FOLDER, cached_build, checked_words, is_installed, search_path
 from emu.routing.contract import RoutingOptions
 from emu.routing.registry import engine_name
-from emu.scenario.config.site import NO_FALLBACK, PARTITIONS_KEY, SiteSettings, caveat_of, read_site
-from emu.scenario.options import (
+from emu.scenario.config.options import (
     FILE_OPTIONS,
     FOR_ANY_MANAGER,
     FOR_OPENSM,
@@ -41,6 +45,7 @@ from emu.scenario.options import (
     OpensmInputs,
     flag_of,
 )
+from emu.scenario.config.site import NO_FALLBACK, PARTITIONS_KEY, SiteSettings, caveat_of, read_site
 
 _OPENSM = "opensm"
 _CONFIG_FILE = "opensm.conf"

@@ -5,10 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from emu.base.errors import UsageError
-from emu.base.files import PathLike
-from emu.base.inputs import note_inputs, refuse_inputs
-from emu.formats.settings.opensm_conf import Setting, read_settings
-from emu.formats.settings.opensm_keys import INPUT_KEYS, USUAL_FILES, opensm_flags
+from emu.base.files import PathLike, note_inputs, refuse_inputs
+from emu.formats.settings.opensm_conf import INPUT_KEYS, USUAL_FILES, Setting, opensm_flags, read_settings
 from emu.formats.text import excerpt, source_name
 
 NO_FALLBACK = "no_fallback"

@@ -11,7 +11,7 @@ import trio
 
 from emu.base.enums import NodeKind
 from emu.base.limits import DEFAULT_PARTITION
-from emu.fabric.groups import Group, Members, Misfit, MulticastTables, gid_text, is_broadcast
+from emu.fabric.groups import Group, Members, MulticastTables, UnfitPort, gid_text, is_broadcast
 from emu.fabric.model import End, Fabric
 from emu.host.groups import GroupClient, Membership
 from emu.kernel import Waiter
@@ -138,7 +138,7 @@ class MulticastDrivers:
             (each, membership) for each in self._drivers_in(subnet) for membership in each.client.memberships.values()
         ):
             if (cause := driver.shortfall(membership)) is not None:
-                misfits.append(Misfit(driver.port.end, gid_text(membership.group.gid), cause))
+                misfits.append(UnfitPort(driver.port.end, gid_text(membership.group.gid), cause))
             elif membership.wanted and membership.record is None:
                 outsiders.append((driver.port.end, gid_text(membership.group.gid)))
             elif membership.record is not None:

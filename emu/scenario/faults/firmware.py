@@ -16,8 +16,8 @@ from emu.network.devices.hardware import Arrival
 from emu.network.devices.switch import Switch
 from emu.network.management.set_log import SetLog, SetOutcome
 from emu.network.rules import Packet
+from emu.scenario.config.setup import to_ns
 from emu.scenario.emulation import Block, Emulation
-from emu.scenario.setup import to_ns
 from emu.wire import mad
 
 

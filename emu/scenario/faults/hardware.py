@@ -15,8 +15,8 @@ from emu.fabric.blueprint import as_speed
 from emu.fabric.model import Cable, End, EndRef, Fabric, Node, NodeRef
 from emu.mad.port import Port, PortDriver
 from emu.network.network import Network
+from emu.scenario.config.setup import manager_port, to_ns
 from emu.scenario.emulation import Emulation
-from emu.scenario.setup import manager_port, to_ns
 from emu.wire import port_info
 
 _FIRST_ADDED_GUID = 0x0200_0000_0000_0000  # locally administered

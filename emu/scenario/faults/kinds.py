@@ -9,7 +9,7 @@ import attrs
 from emu.launch.launcher import Traits
 from emu.scenario.faults import draws
 from emu.scenario.faults.calls import Call, Fault
-from emu.scenario.faults.picking import Picker
+from emu.scenario.faults.draws import Picker
 
 Settings: TypeAlias = Mapping[str, tuple[int | float | str, ...]]
 

@@ -9,8 +9,8 @@ from emu.base.errors import UsageError
 from emu.fabric.model import Cable, EndRef, Fabric, NodeRef
 from emu.kernel import Waiter
 from emu.network.rules import Packet, PacketKind, Rule
+from emu.scenario.config.setup import to_ns
 from emu.scenario.emulation import Block, Emulation
-from emu.scenario.setup import to_ns
 from emu.wire.mad import ATTRIBUTE_NAMES, METHOD_NAMES
 
 if TYPE_CHECKING:

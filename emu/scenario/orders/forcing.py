@@ -5,7 +5,7 @@ order of discovery follows from the order in which the replies land. To force an
 manager's port, and a `Chooser` says which of them lands next. No packet is changed and the manager is told nothing, so
 every forced order is one that slow switches could cause. There are two ways to choose:
 
-- What emu's own manager will send is known. `races.py` models it, `timings.py` searches that model for a *timing* (a
+- What emu's own manager will send is known. `races.py` models it, `races.py` searches that model for a *timing* (a
   sequence of replies that gives the order), and a `Planned` chooser plays the timing back. If there is no timing, the
   run is refused before it starts, with the reason.
 - Any other manager, such as OpenSM, is *steered*. The gate waits until the manager has fallen silent, so that all the
@@ -22,17 +22,16 @@ from emu.base.attachment import Alarm
 from emu.base.errors import UsageError
 from emu.base.events import Event
 from emu.base.text import first_few
-from emu.formats.settings.switch_list import ListedSwitches
+from emu.formats.settings.lists import ListedSwitches
 from emu.judge.managers import RunningManager
 from emu.kernel import NS_PER_S
 from emu.manager.discovery.walks import Walk
 from emu.network.devices.hardware import DevicePort
 from emu.network.rules import Packet, Rule
+from emu.scenario.config.setup import Setup
 from emu.scenario.emulation import Emulation
 from emu.scenario.orders.choosers import Chooser, Guided, Planned, Replaying, ReplyId, Steering
-from emu.scenario.orders.races import NOBODY, Race, Reply, race_of
-from emu.scenario.orders.timings import OutOfWorkError, timing_of
-from emu.scenario.setup import Setup
+from emu.scenario.orders.races import NOBODY, OutOfWorkError, Race, Reply, race_of, timing_of
 from emu.wire import mad
 from emu.wire.attributes import NodeInfo
 

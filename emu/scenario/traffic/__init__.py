@@ -1,6 +1,6 @@
 """Patterns of traffic between hosts, as RxD messages with every payload checked, or as rates under the flow model.
 
-`patterns` says who sends to whom, and `jobs` on which hosts and SLs. `runner` sends the packets, `flow_model` works
+`jobs` says who sends to whom, on which hosts and SLs. `runner` sends the packets, `flow_model` works
 out the rates instead, and both give a `result`.
 
 Each host takes part by its first port. It keeps 2 to 512 messages outstanding: as many as fit in 4 MiB, or in its share

@@ -11,16 +11,22 @@ import attrs
 import numpy as np
 
 from emu.base.events import Progress
-from emu.fabric.labels import distinct_labels
-from emu.fabric.model import End
+from emu.fabric.model import End, distinct_labels
 from emu.fabric.rails import rails_of
 from emu.host.rxd.context import RxdSettings
 from emu.network.devices.hardware import HOP_LATENCY_NS
 from emu.scenario.emulation import Emulation
-from emu.scenario.traffic.jobs import Job, JobCheck, with_hosts
-from emu.scenario.traffic.loads import BUSIEST_LINKS, Bottleneck, LinkLoad, RailWork, bottleneck_among, rail_loads
-from emu.scenario.traffic.patterns import TrafficPlan
-from emu.scenario.traffic.result import JobResult, TrafficResult
+from emu.scenario.traffic.jobs import Job, JobCheck, TrafficPlan, with_hosts
+from emu.scenario.traffic.result import (
+    BUSIEST_LINKS,
+    Bottleneck,
+    JobResult,
+    LinkLoad,
+    RailWork,
+    TrafficResult,
+    bottleneck_among,
+    rail_loads,
+)
 from emu.verify.access import Access
 from emu.verify.rates import Bundles, FlowGraph, FlowModel
 from emu.verify.wiring import Amounts

@@ -28,10 +28,8 @@ from emu.network.devices.hardware import Device
 from emu.scenario.emulation import Emulation
 from emu.scenario.endpoints.hosts import SERIAL_MASK, USUAL_QUEUE_PAIR, Host
 from emu.scenario.traffic.flow_model import run_flows
-from emu.scenario.traffic.jobs import Job, JobCheck, with_hosts
-from emu.scenario.traffic.loads import Loads, RailWork, port_rate_mbps, rail_loads
-from emu.scenario.traffic.patterns import TrafficPlan
-from emu.scenario.traffic.result import JobResult, TrafficResult
+from emu.scenario.traffic.jobs import Job, JobCheck, TrafficPlan, with_hosts
+from emu.scenario.traffic.result import JobResult, Loads, RailWork, TrafficResult, port_rate_mbps, rail_loads
 
 _OUTSTANDING_BYTES = 4 << 20
 _OUTSTANDING_BYTES_IN_ALL = 256 << 20

@@ -17,11 +17,11 @@ from emu.fabric.model import Node
 from emu.launch.launcher import Traits
 from emu.manager.sweep import PHASES
 from emu.network.rules import Packet
+from emu.scenario.config.options import OPTIONS
 from emu.scenario.faults import draws
 from emu.scenario.faults.calls import Call, Code, Fault, call
+from emu.scenario.faults.draws import Picker, SentRequest, Targets
 from emu.scenario.faults.kinds import KINDS
-from emu.scenario.faults.picking import Picker, SentRequest, Targets
-from emu.scenario.options import OPTIONS
 from emu.study.hunt.script import Plan
 from emu.wire import mad
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
@@ -92,7 +92,7 @@ def draw_plan(rules: Rules, seed: int) -> Plan:
     faults, from_power_on = special or _mix(rules, pick)
     options = _options(rules, random) | _priority(rules, faults) | _partitions(rules, seed, faults) | _lmc(rules, seed)
     traffic = _traffic(pick) if rules.traffic and not rules.traits.on_wall_clock else None
-    return Plan(seed, tuple(faults), from_power_on, options, traffic, rules.traits.healing_s, rules.promises)
+    return Plan(seed, tuple(faults), from_power_on, options, traffic, rules.traits.heals_within_s, rules.promises)
 
 
 def _mix(rules: Rules, pick: Picker) -> _Draw:

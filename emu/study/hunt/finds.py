@@ -21,18 +21,24 @@ import attrs
 import cloudpickle  # type: ignore[import-untyped]
 
 from emu.base.errors import OutputError, UsageError
-from emu.base.files import PathLike, as_output_error, file_set, is_as_written, output_path, remove_dead_drafts
-from emu.base.inputs import announce_outputs
+from emu.base.files import (
+    PathLike,
+    announce_outputs,
+    as_output_error,
+    file_set,
+    is_as_written,
+    output_path,
+    remove_dead_drafts,
+)
 from emu.base.text import first_few
 from emu.fabric.model import Node
 from emu.fabric.spec import is_spec
 from emu.formats.fabrics import ibnetdiscover
-from emu.formats.settings.switch_list import ListedSwitches
+from emu.formats.settings.lists import ListedSwitches
+from emu.scenario.config.options import FILE_OPTIONS, ORDER_OPTIONS, checked_params
+from emu.scenario.config.setup import FabricSource
 from emu.scenario.faults.calls import Code
-from emu.scenario.faults.picking import Targets
-from emu.scenario.options import FILE_OPTIONS, ORDER_OPTIONS
-from emu.scenario.params import checked_params
-from emu.scenario.setup import FabricSource
+from emu.scenario.faults.draws import Targets
 from emu.study.hunt.script import Plan, script_text
 from emu.study.hunt.trial import Bench, Trial
 from emu.study.inputs import with_whole_path

@@ -49,7 +49,7 @@ class Plan:
     """The options of the run that were drawn for this seed."""
     traffic: Call | None = None
     """The call that sends traffic. It is made at the start, and again after each of the next few faults."""
-    healing_s: float = 0.0
+    heals_within_s: float = 0.0
     """How long the manager has to heal, after the last fault has ended and the last late packet has landed."""
     promises: tuple[str, ...] = ()
     """The names that are given to `net.require`."""
@@ -61,7 +61,9 @@ class Plan:
     @property
     def calm_s(self) -> float:
         keywords = (fault.begin.keywords for fault in self.faults)
-        return self.healing_s + max((each.get("delay_s", 0) + each.get("jitter_s", 0) for each in keywords), default=0)
+        return self.heals_within_s + max(
+            (each.get("delay_s", 0) + each.get("jitter_s", 0) for each in keywords), default=0
+        )
 
 
 def script_text(

@@ -11,20 +11,19 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.events import Progress, no_progress
-from emu.base.files import PathLike
-from emu.base.inputs import guarded, note_inputs
+from emu.base.files import PathLike, guarded, note_inputs
 from emu.fabric.tables import Tables
-from emu.formats.settings.opensm_keys import opensm_flags
-from emu.judge.promises import PROMISES, check_names
+from emu.formats.settings.opensm_conf import opensm_flags
+from emu.judge.invariants import PROMISES, check_names
 from emu.launch.launcher import Traits
-from emu.manager.rare import RarePath
-from emu.scenario.config.commands import share_partitions
+from emu.manager.database import RarePath
+from emu.scenario.config.options import Flags, Options
+from emu.scenario.config.partitions import share_partitions
+from emu.scenario.config.setup import FabricSource, Setup, config_for_opensm, configured, require_lists, resolve
+from emu.scenario.config.user_code import Invariant, load_invariant
 from emu.scenario.faults.calls import Code, Fault, call
+from emu.scenario.faults.draws import SentRequest, Targets
 from emu.scenario.faults.kinds import KINDS
-from emu.scenario.faults.picking import SentRequest, Targets
-from emu.scenario.options import Flags, Options
-from emu.scenario.setup import FabricSource, Setup, config_for_opensm, configured, require_lists, resolve
-from emu.scenario.user_code import Invariant, load_invariant
 from emu.study.hunt.draw import RequestCensus, Rules, draw_plan
 from emu.study.hunt.finds import Finds, files_of_find, script_name
 from emu.study.hunt.script import Plan
@@ -195,7 +194,7 @@ class _Find:
 
 def _traits_on_wall_clock(command: Sequence[str]) -> Traits:
     names_engine = not {"routing_engine", "config"}.isdisjoint(opensm_flags(command) or ())
-    return Traits(healing_s=0.0, names_engine=names_engine, on_wall_clock=True, can_fork=False)
+    return Traits(heals_within_s=0.0, names_engine=names_engine, on_wall_clock=True, can_fork=False)
 
 
 def _bench(

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import trio
 
-from emu.base.crashes import culprit_of, leaves, own_frames
+from emu.base.crashes import culprit_of, leaf_exceptions, own_frames
 from emu.base.errors import EmuError, ProgramError, StuckError, UnsoundError
 from emu.base.events import Event
 from emu.base.files import as_bytes
@@ -18,11 +18,11 @@ from emu.fabric.model import Fabric
 from emu.formats.tables.dumps import dump_files
 from emu.launch.launcher import Launcher
 from emu.scenario import lowlevel
+from emu.scenario.config.user_code import Invariant, describe_crash
 from emu.scenario.emulator import Emulator
 from emu.scenario.faults.calls import Code
 from emu.scenario.faults.kinds import KINDS
 from emu.scenario.subnet import Subnet
-from emu.scenario.user_code import Invariant, describe_crash
 from emu.study.hunt.script import Plan, script_text
 from emu.study.rows import failure_text
 
@@ -98,7 +98,7 @@ class Bench:
             exec(compile(text, f"<seed {plan.seed}>", "exec"), script)
             emulator.execute(script["scenario"])
         except Exception as error:  # a crash in the manager or an engine is a finding like any other
-            errors = sorted(leaves(error), key=lambda leaf: (not isinstance(leaf, ProgramError), str(leaf)))
+            errors = sorted(leaf_exceptions(error), key=lambda leaf: (not isinstance(leaf, ProgramError), str(leaf)))
         kinds = {task: fault.kind for task, fault in plan.named_faults.items()}
         struck = (kind for task, kind in kinds.items() if not KINDS[kind].strikes_packets or task in tasks_that_hit)
         of_programs = [error for error in errors if isinstance(error, ProgramError)]
@@ -162,7 +162,7 @@ def _symptom(error: BaseException) -> str:
         cause = _CAUSE.search(line.partition(": ")[2]) if isinstance(error, UnsoundError) else None
         return f"{head}: {cause[0]}" if cause else head
     while not own_frames(error) and error.__cause__ is not None:
-        error = leaves(error.__cause__)[0]
+        error = leaf_exceptions(error.__cause__)[0]
     frames = own_frames(error) or traceback.extract_tb(error.__traceback__)
     return type(error).__name__ + "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in frames[-1:])
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import attrs
 
 from emu.base.errors import EmuError
-from emu.formats.settings.switch_list import ListedSwitches
+from emu.formats.settings.lists import ListedSwitches
 from emu.jobs.explain import intended_routing
 from emu.jobs.run import run
 from emu.launch.launcher import NotStartedError
 from emu.routing.contract import Routing
 from emu.routing.lanes.blame import FirstFit
-from emu.scenario.options import Options
+from emu.scenario.config.options import Options
 from emu.scenario.orders.choosers import Guided, Steering
 from emu.scenario.orders.races import Race
 from emu.scenario.result import Result
@@ -26,7 +26,7 @@ from emu.study.order.space import Timing, rehearse
 from emu.study.rows import failure_text, figures_of
 from emu.study.statistics import pairs_swapped
 from emu.verify.changes import entries_differing, levels_differing
-from emu.verify.load import permutation_bandwidth
+from emu.verify.permutations import permutation_bandwidth
 
 
 class _Plain(NamedTuple):

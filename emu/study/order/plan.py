@@ -16,17 +16,24 @@ import attrs
 
 from emu.base.errors import LimitError, UsageError
 from emu.base.events import Progress, no_progress
-from emu.base.files import PathLike
-from emu.base.inputs import announce_outputs, guarded
+from emu.base.files import PathLike, announce_outputs, guarded
 from emu.base.randomness import Stream
-from emu.formats.settings.switch_list import ListedSwitches
+from emu.formats.settings.lists import ListedSwitches
 from emu.launch.launcher import Traits
 from emu.manager.settings import SwitchOrder, WalkKind
 from emu.routing.contract import ClimbRule, Engine, MeshMode
-from emu.scenario.options import FOR_ANY_MANAGER, OPTIONS, ORDER_OPTIONS, Options, Switches, flag_of
+from emu.scenario.config.options import (
+    FOR_ANY_MANAGER,
+    OPTIONS,
+    ORDER_OPTIONS,
+    Options,
+    Switches,
+    checked_params,
+    flag_of,
+    param_words,
+)
+from emu.scenario.config.setup import FabricSource, configured, resolve
 from emu.scenario.orders.forcing import connected_order, timing_or_reason
-from emu.scenario.params import checked_params, param_words
-from emu.scenario.setup import FabricSource, configured, resolve
 from emu.study.base import Placement, RunRows, parameters_of, require_few_enough, run_study
 from emu.study.inputs import StudiedEngine, StudyInputs, by_unique_name, digest_of, prepare
 from emu.study.order.measure import Measurer

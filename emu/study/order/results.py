@@ -12,10 +12,10 @@ import attrs
 
 from emu.base.files import Chunks, PathLike
 from emu.base.text import counted
-from emu.formats.settings import switch_list
+from emu.formats.settings import lists
 from emu.manager.discovery.walks import Walk
+from emu.scenario.config.options import read_params
 from emu.scenario.orders.races import Race, race_of
-from emu.scenario.params import read_params
 from emu.study.base import Study
 from emu.study.inputs import StudyInputs
 from emu.study.order.space import Count, listed_orders, orders_of_the_cabling
@@ -333,7 +333,7 @@ class OrderStudy(Study[OrderRow]):
         listed = self._listed(row)
         names = dict(zip(row.discovery_order, map(self._name_on_a_line, listed), strict=True))
         remarks = {names[at]: "moved" for at in row.departing if at in names}
-        return switch_list.write(
+        return lists.write_switches(
             [*names.values(), *listed.last_words],
             [f"{figures}; {len(remarks)} moved from the plain order", command],
             remarks,
@@ -343,9 +343,9 @@ class OrderStudy(Study[OrderRow]):
         """What to call a switch in an order's file, where `#` starts a remark."""
         return f"{guid:#018x}" if "#" in (name := self.subject.name_of(guid)) else name
 
-    def _listed(self, row: OrderRow) -> switch_list.ListedSwitches:
+    def _listed(self, row: OrderRow) -> lists.ListedSwitches:
         switches = self.subject.fabric.switches
-        return switch_list.ListedSwitches((switches[at].guid for at in row.discovery_order), row.choices)
+        return lists.ListedSwitches((switches[at].guid for at in row.discovery_order), row.choices)
 
     def _is_one_race(self, setting: Setting) -> bool:
         """Whether timing alone tells the runs' orders apart.

@@ -19,8 +19,7 @@ from typing import TypeAlias
 
 from emu.base.randomness import Stream
 from emu.routing.lanes.blame import FirstFit
-from emu.scenario.orders.races import Race
-from emu.scenario.orders.timings import OutOfWorkError, nearest_order, timing_of
+from emu.scenario.orders.races import OutOfWorkError, Race, nearest_order, timing_of
 from emu.study.statistics import pairs_swapped
 
 Fit: TypeAlias = Callable[[Race, Sequence[int]], list[int] | None]

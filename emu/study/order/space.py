@@ -20,11 +20,10 @@ from emu.base.events import Progress
 from emu.fabric.model import Fabric
 from emu.launch.launcher import NotStartedError
 from emu.scenario import lowlevel
+from emu.scenario.config.options import Options
 from emu.scenario.emulator import Emulator
-from emu.scenario.options import Options
 from emu.scenario.orders.choosers import Guided, Replaying, Steering
-from emu.scenario.orders.races import NOBODY, Race
-from emu.scenario.orders.timings import OutOfWorkError, every_order
+from emu.scenario.orders.races import NOBODY, OutOfWorkError, Race, every_order
 from emu.study.order.search import connected
 
 Order: TypeAlias = tuple[int, ...]

@@ -137,5 +137,5 @@ def test_a_plain_run_loads_none_of_this():
     assert not [
         name
         for name in loaded
-        if name.endswith(("scenario.orders", ".walks", ".jitter", "scenario.capture", "scenario.user_code"))
+        if name.endswith(("scenario.orders", ".walks", ".jitter", "scenario.capture", "config.user_code"))
     ]

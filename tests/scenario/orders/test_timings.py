@@ -10,9 +10,9 @@ from hypothesis import given, settings, strategies as st
 import emu
 from emu.manager.discovery.exploration import Discovery
 from emu.manager.discovery.walks import ListedDiscovery
+from emu.scenario.config.setup import resolve
 from emu.scenario.orders.forcing import race_for
-from emu.scenario.orders.timings import OutOfWorkError, every_order, nearest_order, timing_of
-from emu.scenario.setup import resolve
+from emu.scenario.orders.races import OutOfWorkError, every_order, nearest_order, timing_of
 
 WALKS = ["bfs", "dfs", "random"]
 WORK = 10**7

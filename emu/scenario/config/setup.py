@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast, get
 import attrs
 
 from emu.base.errors import LimitError, UsageError
-from emu.base.files import PathLike
-from emu.base.inputs import guarded, inputs_so_far, note_inputs
+from emu.base.files import PathLike, guarded, inputs_so_far, note_inputs
 from emu.base.limits import MAX_DIRECTED_HOPS, MAX_HOP_WEIGHT, MAX_TABLE_ENTRIES, MAX_UNICAST_LID
 from emu.fabric.lids import lmcs_of, require_enough_lids, usual_lmc
 from emu.fabric.model import End, EndRef, Fabric, NodeRef
@@ -27,7 +26,7 @@ from emu.launch.tasks import EmuLauncher, FunctionLauncher, ManagerFunction
 from emu.manager.settings import ManagerSettings, SwitchOrder
 from emu.routing.contract import Engine, RoutingOptions
 from emu.routing.registry import ADAPTIVE_ENGINES, engine_name
-from emu.scenario.options import (
+from emu.scenario.config.options import (
     FILE_OPTIONS,
     FOR_ANY_MANAGER,
     FOR_OPENSM,
@@ -35,13 +34,13 @@ from emu.scenario.options import (
     AppliedConfig,
     Options,
     RoutingKeywords,
+    checked_params,
     flag_of,
     with_defaults,
 )
-from emu.scenario.params import checked_params
 
 if TYPE_CHECKING:
-    from emu.formats.settings.switch_list import ListedSwitches
+    from emu.formats.settings.lists import ListedSwitches
 
 FabricSource: TypeAlias = Fabric | PathLike
 """A fabric, a file, or a spec such as `torus:6x6`."""
@@ -86,7 +85,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     caveat = caveat_in(options)
     partitions = None
     if values["command"] or values["partitions"] is not None:
-        from emu.scenario.config.commands import prepare_command, resolve_partitions  # noqa: PLC0415 - it takes 4 ms
+        from emu.scenario.config.partitions import prepare_command, resolve_partitions  # noqa: PLC0415 - it takes 4 ms
 
         if values["command"] and not opensm:
             launcher, partitions, caveat = prepare_command(
@@ -140,7 +139,7 @@ def as_engine(engine: str | Engine) -> str | Engine:
     """Load an engine that is given as `FILE.py:FUNCTION`. A name or a function is returned as it is."""
     if not (isinstance(engine, str) and ":" in engine):
         return engine
-    from emu.scenario.user_code import load_engine  # noqa: PLC0415 - it takes 1 ms
+    from emu.scenario.config.user_code import load_engine  # noqa: PLC0415 - it takes 1 ms
 
     return load_engine(engine)
 
@@ -208,7 +207,7 @@ def launcher_for(
         return manager
     if manager is None or manager in (True, False, EmuLauncher.name):
         return EmuLauncher()
-    from emu.scenario.user_code import checked_manager, load_manager  # noqa: PLC0415 - it takes 1 ms
+    from emu.scenario.config.user_code import checked_manager, load_manager  # noqa: PLC0415 - it takes 1 ms
 
     return FunctionLauncher(load_manager(manager) if isinstance(manager, str) else checked_manager(manager))
 
@@ -343,7 +342,7 @@ def _manager_settings(values: Mapping[str, Any], fabric: Fabric, manager: End, w
 
 def _listed_switches(fabric: Fabric, manager: End, given: Any, option: str, warnings: list[str]) -> "ListedSwitches":
     """The GUIDs in a file, in names parted by commas, or in a list. Leaving switches out adds a warning."""
-    from emu.formats.settings.switch_list import ListedSwitches, SwitchList, read_switches  # noqa: PLC0415 - 1 ms
+    from emu.formats.settings.lists import ListedSwitches, SwitchList, read_switches  # noqa: PLC0415 - 1 ms
 
     if isinstance(given, str) and given != "-" and not os.path.exists(given):  # noqa: PTH110 (it may be long)
         if "," in given:

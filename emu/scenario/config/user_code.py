@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from emu.base.crashes import blaming, crash_text, culprit_of, leaves, own_frames
+from emu.base.crashes import blaming, crash_text, culprit_of, leaf_exceptions, own_frames
 from emu.base.errors import CrashError, EmuError, InputError, LimitError, RoutingError, UnsoundError, UsageError
-from emu.base.inputs import note_inputs
+from emu.base.files import note_inputs
 from emu.fabric.model import Fabric
 from emu.formats.text import read_text
 from emu.launch.tasks import ManagerFunction
@@ -137,7 +137,7 @@ def load_manager(reference: str) -> ManagerFunction:
         except BrokenPipeError:
             raise
         except (Exception, SystemExit) as error:
-            first = leaves(error)[0]
+            first = leaf_exceptions(error)[0]
             if isinstance(first, UsageError) and culprit_of(first) is None:  # the function is no manager at all
                 raise InputError(str(first), path) from error
             raise CrashError(describe_crash("the manager", first, path)) from first
