@@ -10,6 +10,7 @@ This costs memory and bookkeeping, so it begins only at `expect_faults`. It pays
 import copy
 import itertools
 import operator
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -39,6 +40,7 @@ class IncrementalChecker:
         """The last snapshot, unless a link has come up since."""
         self._port_infos: list[bytes] = []
         """Each port's PortInfo at that snapshot."""
+        self._sl_to_vl_writes = 0
         self._end_ports: list[DevicePort] = []
         """The end ports of the last whole snapshot, which include those of any that builds on it."""
         self._checker: Checker | None = None
@@ -61,12 +63,16 @@ class IncrementalChecker:
             return take_snapshot(network, start)
         last = self._snapshot
         has_grown = len(network.devices) != self._device_count
+        has_new_maps = network.agent.sl_to_vl_writes != self._sl_to_vl_writes
+        self._sl_to_vl_writes = network.agent.sl_to_vl_writes
         infos = list(map(_INFO, self._ports))
         self._snapshot = None
-        if last and last.fabric.origin == start and not last.inactive and not has_grown:
+        if last and last.fabric.origin == start and not last.inactive and not has_grown and not has_new_maps:
             changed = list(itertools.compress(self._ports, map(operator.ne, self._port_infos, infos)))
             if left := _what_is_left(last, start, changed):
-                self._snapshot = Snapshot(left[0], held_tables(network, *left, last.tables.settings), frozenset())
+                tables = held_tables(network, left.fabric, left.lids, left.lmcs, last.tables.settings)
+                tables.sl_to_vl = {guid: each for guid, each in last.tables.sl_to_vl.items() if guid in tables.rows}
+                self._snapshot = Snapshot(left.fabric, tables, frozenset(), left.host_guids)
         self._port_infos = infos
         if self._snapshot is None:
             self._snapshot = take_snapshot(network, start)
@@ -110,14 +116,19 @@ class IncrementalChecker:
         return checker
 
 
-def _what_is_left(
-    last: Snapshot, start: End, changed: list[DevicePort]
-) -> tuple[Fabric, dict[int, int], dict[int, int]] | None:
-    """The subnet with its LIDs and LMCs, if the ports have only lost their links and only single nodes are cut off."""
+class _Left(NamedTuple):
+    fabric: Fabric
+    lids: dict[int, int]
+    lmcs: dict[int, int]
+    host_guids: dict[End, int]
+
+
+def _what_is_left(last: Snapshot, start: End, changed: list[DevicePort]) -> _Left | None:
+    """The subnet and its addresses, if the ports have only lost their links and only single nodes are cut off."""
     fabric = last.fabric
     lids = last.tables.lids.copy()
     if not changed:
-        return fabric, lids, last.tables.lmcs.copy()
+        return _Left(fabric, lids, last.tables.lmcs.copy(), last.host_guids)
     if any(port.peer or (port.device.powered and not port.number) for port in changed):
         return None
     ends = cabled_ports(fabric, [port.end for port in changed])
@@ -131,7 +142,12 @@ def _what_is_left(
         return None
     for guid in gone:
         del left.nodes[guid]
-    return left, lids, {guid: lmc for guid, lmc in last.tables.lmcs.items() if guid in lids}
+    host_guids = last.host_guids
+    if not host_guids.keys().isdisjoint(ends):
+        host_guids = host_guids.copy()
+        for end in ends:
+            host_guids.pop(end, None)
+    return _Left(left, lids, {guid: lmc for guid, lmc in last.tables.lmcs.items() if guid in lids}, host_guids)
 
 
 def _are_same(one: PortGroups | None, other: PortGroups | None) -> bool:

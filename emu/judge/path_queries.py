@@ -74,8 +74,7 @@ class PathSurveyor:
         self._tables = truth.tables
         self._access = access
         self._seed = seed
-        ends = ((host, port) for host in truth.fabric.hosts for port in sorted(host.links))
-        self._guids = {End(host.guid, port): address.guid for host, port in ends if (address := host.address(port)).lid}
+        self._guids = truth.host_guids
         self._hosts = list(self._guids)
 
     @property

@@ -39,6 +39,8 @@ class Snapshot:
     tables: Tables
     inactive: frozenset[End]
     """The cabled ports that are not Active."""
+    host_guids: dict[End, int]
+    """The GUID of each host port that has a LID."""
 
     def with_levels(self, levels: ServiceLevels | None, network: Network) -> "Snapshot":
         """Add the SLs of paths, which no device holds, and with them the SL-to-VL tables of every switch."""
@@ -55,30 +57,36 @@ def take_snapshot(network: Network, start: End) -> Snapshot:
     """Read the subnet that `start` belongs to. Every path is taken to be on SL 0."""
     fabric = working_fabric(network).subnet(start)
     lids = {}
+    host_guids = {}
     for node, number in fabric.end_ports():
         info = network.devices[node.guid].ports[number].info
         port_guid = node.address(number).guid
         if 0 < (lid := lid_of(info)) <= MAX_UNICAST_LID:
             node.addresses[number] = Address(port_guid, lid, info[LMC_AT] & MAX_LMC)
             lids[port_guid] = lid
+            if number:
+                host_guids[End(node.guid, number)] = port_guid
         else:
             node.addresses[number] = Address(port_guid, 0, 0)
     settings = _port_settings(network, fabric)
-    return Snapshot(fabric, held_tables(network, fabric, lids, lmcs_of(fabric), settings), frozenset(settings.states))
+    tables = held_tables(network, fabric, lids, lmcs_of(fabric), settings)
+    for switch in network.switches():
+        has_map = any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values())
+        if has_map and switch.node.guid in fabric.nodes:
+            tables.sl_to_vl[switch.node.guid] = lane_maps(switch)
+    return Snapshot(fabric, tables, frozenset(settings.states), host_guids)
 
 
 def held_tables(
     network: Network, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int], of_ports: DeviceSettings
 ) -> Tables:
-    """Read the tables of the fabric's devices. `of_ports` has the settings from PortInfo, and the rest are added."""
+    """Read all tables but those of SL-to-VL. `of_ports` has the ports' own settings, and the rest are added."""
     switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
     rows = {switch.node.guid: row for row, switch in enumerate(switches)}
     width = lid_count(lids, lmcs)
-    host_ports = (port for host in fabric.hosts for port in network.devices[host.guid].ports.values())
     arbitration = _arbitration(network, fabric) if network.agent.arbitration_in_use else {}
     settings = attrs.evolve(
         of_ports,
-        host_sl_to_vl={port.end: port.lanes for port in host_ports if port.lanes != VL0_FOR_ALL},
         unweighted_lanes=_unweighted_lanes(arbitration, of_ports),
         arbitration=arbitration,
         low_tops={
@@ -87,13 +95,7 @@ def held_tables(
             if _has_routes_above_top(switch, width)
         },
     )
-    tables = Tables(
-        rows, _lfts(switches, width), lids, lmcs=lmcs, settings=settings, groups=held_groups(switches, width)
-    )
-    for switch in switches:
-        if any(port.lanes[0] or port.lanes_by_input for port in switch.ports.values()):
-            tables.sl_to_vl[switch.node.guid] = lane_maps(switch)
-    return tables
+    return Tables(rows, _lfts(switches, width), lids, lmcs=lmcs, settings=settings, groups=held_groups(switches, width))
 
 
 def working_fabric(network: Network) -> Fabric:
@@ -105,7 +107,7 @@ def working_fabric(network: Network) -> Fabric:
 
 
 def _port_settings(network: Network, fabric: Fabric) -> DeviceSettings:
-    """Collect the cabled ports whose state, operational VLs or MTU are not the usual ones."""
+    """Collect the cabled ports whose state, operational VLs or MTU are unusual, and the hosts' SL-to-VL tables."""
     usual_code = min(code for code, lanes in DATA_LANES.items() if lanes >= network.data_lanes)
     states = {}
     data_lanes = {}
@@ -121,7 +123,14 @@ def _port_settings(network: Network, fabric: Fabric) -> DeviceSettings:
             if (code := info[NEIGHBOUR_MTU_AT] >> 4) < MTU_4096:
                 small_mtus[End(guid, number)] = 128 << code
     usual = DATA_LANES[usual_code]
-    return DeviceSettings(usual_data_lanes=usual, data_lanes=data_lanes, small_mtus=small_mtus, states=states)
+    host_ports = (port for host in fabric.hosts for port in network.devices[host.guid].ports.values())
+    return DeviceSettings(
+        usual_data_lanes=usual,
+        data_lanes=data_lanes,
+        small_mtus=small_mtus,
+        states=states,
+        host_sl_to_vl={port.end: port.lanes for port in host_ports if port.lanes != VL0_FOR_ALL},
+    )
 
 
 def _arbitration(network: Network, fabric: Fabric) -> dict[End, ArbitrationTables]:

@@ -70,6 +70,8 @@ class Agent:
         self.before_port_set: Callable[[DevicePort], None] | None = None
         self.on_host_port_set: Callable[[DevicePort, bool], None] | None = None
         """Called when a host's PortInfo or P_Keys were written. The flag says that the port should join again."""
+        self.sl_to_vl_writes = 0
+        """The Sets of SL-to-VL tables so far. While this stands, a snapshot need not read those tables again."""
         self.arbitration_in_use = False
         """Whether any port's VL arbitration tables were ever written."""
         self._m_keys_in_use = False

@@ -27,7 +27,7 @@ _ALL_STATIC = bytes([STATIC, 0, 0, 0]) * LIDS_PER_BLOCK
 
 def add_table_handlers(agent: Agent) -> None:
     for attribute, getter, setter in (
-        (mad.SL_TO_VL_TABLE, _get_sl_to_vl, _set_sl_to_vl),
+        (mad.SL_TO_VL_TABLE, _get_sl_to_vl, partial(_set_sl_to_vl, agent)),
         (mad.VL_ARBITRATION_TABLE, _get_arbitration, partial(_set_arbitration, agent)),
         (mad.PKEY_TABLE, _get_pkeys, partial(_set_pkeys, agent)),
         (mad.MULTICAST_FORWARDING_TABLE, _get_mft_block, _set_mft_block),
@@ -58,7 +58,7 @@ def _get_sl_to_vl(entry: DevicePort, modifier: int, data: bytes) -> bytes:
     return attributes.pack_sl_to_vl(_table_port(entry, modifier & 0xFF).lanes_from(input_port.number))
 
 
-def _set_sl_to_vl(entry: DevicePort, modifier: int, data: bytes) -> bytes:
+def _set_sl_to_vl(agent: Agent, entry: DevicePort, modifier: int, data: bytes) -> bytes:
     input_port = _table_port(entry, modifier >> 8 & 0xFF)
     output = _table_port(entry, modifier & 0xFF)
     to_all_outputs = entry.device.is_switch and modifier & attributes.ALL_OUTPUT_PORTS
@@ -71,6 +71,7 @@ def _set_sl_to_vl(entry: DevicePort, modifier: int, data: bytes) -> bytes:
         else:
             port.lanes_by_input = port.lanes_by_input or {}
             port.lanes_by_input[input_port.number] = lanes
+    agent.sl_to_vl_writes += 1
     return data[:8] + _EMPTY[8:]
 
 
