@@ -6,7 +6,7 @@ command line starts quickly.
 
 import lazy_loader
 
-from emu.base import events as _events
+from emu.base import display as _display
 from emu.base.version import VERSION
 
 __version__ = VERSION
@@ -19,4 +19,4 @@ def _html_for(thing: object) -> str:
     return html_for(thing)
 
 
-_events.html_for = _html_for
+_display.html_for = _html_for

@@ -1,4 +1,4 @@
-"""What a run reports: its progress, its events, and the picture that a notebook shows."""
+"""What a run reports while it works: its progress, and its events."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -25,16 +25,3 @@ class Event:
 
     def to_json(self) -> dict[str, Any]:
         return {"time_ns": self.time_ns, "kind": self.kind, **self.details}
-
-
-html_for: Callable[[object], str] | None = None
-"""Draws an object. `emu/__init__.py` sets it, because the lower layers may not import `report`."""
-
-
-class DrawsItself:
-    """A mixin for the classes that a notebook can draw."""
-
-    __slots__ = ()
-
-    def _repr_html_(self) -> str | None:
-        return None if html_for is None else html_for(self)

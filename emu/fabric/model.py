@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import attrs
 
+from emu.base.display import DrawsItself
 from emu.base.enums import DEFAULT_SPEED, DEFAULT_WIDTH, WIDTHS, NodeKind, PortState, Speed
 from emu.base.errors import UsageError
-from emu.base.events import DrawsItself
 from emu.base.limits import MAX_PORTS
 from emu.base.text import first_few
 from emu.fabric.names import machine_and_adapter, short_name

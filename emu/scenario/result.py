@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
+from emu.base.display import DrawsItself
 from emu.base.errors import EmuError
-from emu.base.events import DrawsItself
 from emu.base.files import PathLike, guarded, inputs_so_far
 from emu.base.text import counted, first_few, qualified
 from emu.fabric.model import End, Fabric, Node

@@ -16,8 +16,9 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import attrs
 
+from emu.base.display import DrawsItself
 from emu.base.errors import LimitError
-from emu.base.events import DrawsItself, Progress
+from emu.base.events import Progress
 from emu.base.files import (
     Chunks,
     PathLike,

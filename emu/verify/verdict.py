@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from emu.base.display import DrawsItself
 from emu.base.errors import UnsoundError
-from emu.base.events import DrawsItself
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, distinct_labels
 from emu.verify.even_spread import Imbalance
