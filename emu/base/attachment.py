@@ -8,7 +8,7 @@ MadReceiver: TypeAlias = Callable[[bytes, int], None]
 
 
 class Attachment(Protocol):
-    """A MAD driver's access to one end port. Receivers are called inline, but never from a call that sends."""
+    """A MAD driver's access to one end port. A receiver is called as its MAD arrives, but never from inside a send."""
 
     @property
     def guid(self) -> int: ...
@@ -30,13 +30,13 @@ class Attachment(Protocol):
 
     @property
     def send_to_agent(self) -> Callable[[bytes, bytes], None]:
-        """A quicker `send_directed` for a Get or a Set of anything but SMInfo. It takes the SMP and its path."""
+        """A quicker `send_directed` for a Get or a Set of anything but SMInfo. It takes the SMP and its DR path."""
 
     def send_mad(self, mad: bytes, destination_lid: int) -> None:
         """Send a LID-routed MAD: an SMP on QP0, or any other class on QP1."""
 
     def holds_reply(self, tid: int) -> bool:
-        """Whether a forced discovery order is holding the reply back, so that its request must not time out."""
+        """Whether emu is holding this reply back to force a discovery order. If so, the request must not time out."""
 
     def listen(self, receiver: MadReceiver) -> None:
         """Receive every MAD that no agent in the node takes: replies, traps and SA queries."""
@@ -57,9 +57,9 @@ class Timers(Protocol):
 
 
 class Alarm:
-    """A timer that can be moved or cancelled, without a new event on the kernel's heap for each move.
+    """A timer that can be moved or cancelled, without a new event in the event queue for each move.
 
-    A move to a later time schedules nothing. The pending event finds that it has come early, and schedules the next.
+    A move to a later time schedules nothing. When the pending event fires too early, it schedules one for the new time.
     """
 
     __slots__ = ("_callback", "_due_ns", "_events_ns", "_timers")

@@ -38,14 +38,16 @@ def own_frames(error: BaseException, path: str = "") -> list[traceback.FrameSumm
     Frames in emu, the standard library and installed packages are dropped, except in the package that holds `path`,
     which is the user's file.
     """
-    import sysconfig  # noqa: PLC0415 - it takes 1 ms
+    import sysconfig  # noqa: PLC0415 - importing it takes 1 ms
 
     libraries = [_EMU, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
-    own = Path(path).parent if path and Path(path).parent not in libraries else Path(path)
+    # The user's package is the folder of `path`, or that file alone if it lies directly in a library's folder.
+    package = Path(path).parent if path and Path(path).parent not in libraries else Path(path)
 
     def is_own(file: Path) -> bool:
         folders = [folder for folder in libraries if file.is_relative_to(folder)]
-        return all(own != _EMU and own.is_relative_to(folder) and file.is_relative_to(own) for folder in folders)
+        is_in_package = package != _EMU and file.is_relative_to(package)
+        return all(is_in_package and package.is_relative_to(folder) for folder in folders)
 
     frames = traceback.extract_tb(error.__traceback__)
     return [frame for frame in frames if not frame.filename.startswith("<") and is_own(Path(frame.filename))]

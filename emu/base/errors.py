@@ -77,7 +77,7 @@ _LOADERS = {  # by name, so that a caller with no tables does not import numpy
 
 
 def require_loaded(kind: type, /, **arguments: object) -> None:
-    """Require each argument to be a `kind`: Fabric or Tables. The slip is easy, as other calls take file names."""
+    """Require each argument to be a `kind`, Fabric or Tables. Other calls take file names, so users pass them here."""
     for name, value in arguments.items():
         if not isinstance(value, kind):
             raise UsageError(

@@ -17,7 +17,8 @@ def no_progress(step: str, done: int, total: int) -> None:
 class Event:
     """Something that happened, with its `time_ns`, `kind` and `details`.
 
-    The details are plain JSON values."""
+    The details are plain JSON values. No detail may be named `time_ns` or `kind`, as `to_json` puts all in one object.
+    """
 
     time_ns: int
     kind: str

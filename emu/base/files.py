@@ -1,17 +1,18 @@
-"""The one place where files are written. They appear whole or not at all, and never in the place of an input.
+"""The one place where files are written. A file appears whole or not at all, and never replaces an input.
 
 A file is written as a hidden draft beside its target, and renamed when it is complete. An exception, SIGTERM or SIGHUP
-removes the draft. A run that is killed outright leaves it behind, so each writer holds a lock on its drafts, and the
-next run in that folder removes those that nobody has locked.
+removes the draft. A run that is killed outright leaves its drafts behind. So each writer locks its drafts, and the
+next run that writes in that folder removes the drafts that are not locked.
 
 A job, such as a command or a public call, runs inside `guarded()`. Jobs can nest. Readers call `note_inputs`, and
-writers call `refuse_inputs`. A job that names its outputs beforehand, with `announce_outputs`, fails as soon as it
-reads one of them, which is before any work. An object that outlives its job, such as a fabric or a result, keeps
-`inputs_so_far()`, and passes them to the `guarded()` of any job that uses it.
+writers call `refuse_inputs`. A job can name its outputs beforehand with `announce_outputs`. It then fails as soon as it
+reads one of those files, and not after all its work. An object that outlives its job, such as a fabric or a result,
+keeps `inputs_so_far()`. A later job that uses the object passes those paths to its own `guarded()`.
 """
 
 import contextlib
 import contextvars
+import errno
 import fcntl
 import hashlib
 import os
@@ -28,9 +29,17 @@ from typing import BinaryIO, TypeAlias
 from emu.base.errors import OutputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Chunks: TypeAlias = Iterable[str | bytes]
 
 _Identity: TypeAlias = tuple[int, int]
 """The device and the inode, which all the names of a file share."""
+
+_TERMINATION_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+_DRAFT_NAME = re.compile(r"\..+\.emu-[0-9a-f]{8}\.part", re.DOTALL)
+_DRAFT_NAME_WITH_PID = re.compile(r"\.(?P<target>.+)\.(?P<pid>[0-9]{1,7})\.part", re.DOTALL)
+_DRAFT_STEM_CHARS = 50  # of the target's name, so that a draft's name stays within the 255 bytes allowed
+_drafts: dict[Path, int] = {}
+"""The open drafts, each with its writer's process id, since a forked child must not remove its parent's."""
 
 
 class _Job:
@@ -38,8 +47,9 @@ class _Job:
         self.inputs: set[str] = set()
         """What the job has read, as real paths, which stay valid if the working folder changes."""
         self.announced: set[str] = set()
+        """The outputs that the job has named beforehand."""
         self.written: set[str] = set()
-        """These never count as inputs, as a script may read back what it wrote, and then write it again."""
+        """What the job has written. These never count as inputs, as a script may read a file back and rewrite it."""
 
 
 _jobs: contextvars.ContextVar[tuple[_Job, ...]] = contextvars.ContextVar("jobs", default=())
@@ -64,7 +74,7 @@ def inputs_so_far() -> frozenset[str]:
 
 
 def note_inputs(paths: Iterable[PathLike]) -> None:
-    """Record that these were read. A name that is neither a file nor a folder, such as a pipe, is ignored."""
+    """Record that the paths were read. A name that is neither a file nor a folder, such as a pipe, is ignored."""
     found = {os.path.realpath(path) for path in paths if _identity(path)}
     for job in _jobs.get():
         job.inputs |= found - job.written
@@ -72,18 +82,13 @@ def note_inputs(paths: Iterable[PathLike]) -> None:
         _refuse(job.announced, found - job.written)
 
 
-def note_written(path: PathLike) -> None:
-    for job in _jobs.get():
-        job.written.add(os.path.realpath(path))
-
-
 def announce_outputs(*paths: PathLike | None) -> None:
     """Name what the job may come to write or remove. No two of the names may lead to one file."""
     named = [os.fspath(path) for path in paths if path is not None]
     taken: set[str] = set()
-    for path in map(require_name, named):
+    for path in map(_require_name, named):
         if os.path.exists(path) and _identity(path) is None:  # noqa: PTH110 (Path raises on a long name)
-            continue  # a device can serve twice
+            continue  # a device such as /dev/null may be named twice
         if (real := os.path.realpath(path)) in taken:
             raise OutputError(f"cannot write {path}: two options name it")
         taken.add(real)
@@ -97,43 +102,6 @@ def refuse_inputs(outputs: Collection[PathLike]) -> None:
     _refuse(outputs, {path for job in _jobs.get() for path in job.inputs})
 
 
-def require_name(path: PathLike) -> PathLike:
-    if not os.fspath(path):  # an unset shell variable, which Path would take for the present folder
-        raise OutputError("the name to write to is empty")
-    return path
-
-
-def _refuse(outputs: Collection[PathLike], inputs: Collection[str]) -> None:
-    if not (outputs and inputs):
-        return
-    by_identity = {_identity(path): path for path in sorted(inputs)}
-    for output in sorted(os.fspath(each) for each in outputs):
-        # The real path sees through `absent/..`, which the writer does too.
-        real = os.path.realpath(output)
-        if (identity := _identity(real)) and (source := by_identity.get(identity)):
-            kind = "folder" if os.path.isdir(source) else "file"  # noqa: PTH112
-            other_name = "" if source == os.path.abspath(output) else f" {source}"  # noqa: PTH100
-            raise OutputError(f"cannot write {output}: it is the input {kind}{other_name}")
-
-
-def _identity(path: PathLike) -> _Identity | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116 (Path would take an empty name for the present folder)
-    except (OSError, ValueError):
-        return None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) else None
-
-
-Chunks: TypeAlias = Iterable[str | bytes]
-
-_TERMINATION_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
-_DRAFT_NAME = re.compile(r"\..+\.emu-[0-9a-f]{8}\.part", re.DOTALL)
-_DRAFT_NAME_WITH_PID = re.compile(r"\.(?P<target>.+)\.(?P<pid>[0-9]{1,7})\.part", re.DOTALL)
-_DRAFT_STEM_CHARS = 50  # so that the longest name of a file still has a draft
-_drafts: dict[Path, int] = {}
-"""The open drafts, each with its writer's process id, since a forked child must not remove its parent's."""
-
-
 @contextlib.contextmanager
 def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     """Write beside `path`, and move the file into place only if the block ends without an error."""
@@ -145,13 +113,13 @@ def whole_file(path: PathLike) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             return
-        real = target.resolve()
+        real = _real_path(target)
         draft, stream = _open_draft(real, cleanup)
         yield stream
         _flush_to_disk(stream)
         refuse_inputs([target])  # a script may have read it meanwhile
         draft.replace(real)
-        note_written(real)
+        _note_written(real)
 
 
 def write_file(path: PathLike, chunks: Chunks) -> None:
@@ -174,7 +142,7 @@ class FileSet:
         refuse_inputs([target])
         digest = hashlib.sha256()
         with as_output_error(target):
-            if target.is_dir() and not target.is_symlink():  # now, while no file has taken its name yet
+            if target.is_dir() and not target.is_symlink():  # fail now, before any draft has been renamed
                 raise OutputError(f"cannot write {target}: it is a folder")
             self._drafts[target], stream = _open_draft(target, self._cleanup)
             for data in map(as_bytes, chunks):
@@ -184,7 +152,7 @@ class FileSet:
         return digest.hexdigest()
 
     def remove(self, name: str, digest: object) -> bool:
-        """Mark a file for removal if it still has the `digest` that emu wrote it with. Return whether it has."""
+        """Mark a file for removal if it still has the `digest` that emu wrote it with. Return whether it does."""
         target = self._root / name
         if not is_as_written(target, digest):
             return False
@@ -193,20 +161,20 @@ class FileSet:
         return True
 
     def commit(self) -> None:
-        # Signals wait, so that the folder is never left half old and half new.
+        # Signals are blocked meanwhile, so that the folder is never left half old and half new.
         held = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, *_TERMINATION_SIGNALS))
         self._cleanup.callback(signal.pthread_sigmask, signal.SIG_SETMASK, held)
         for target in self._removals:
             target.unlink(missing_ok=True)
         for target, draft in self._drafts.items():
             draft.replace(target)
-            note_written(target)
-        note_written(self._root)
+            _note_written(target)
+        _note_written(self._root)
 
 
 @contextlib.contextmanager
 def file_set(folder: PathLike) -> Iterator[FileSet]:
-    """No file of the set takes its name, or is removed, until the block has ended without an error."""
+    """Collect changes to a folder. No draft is renamed, and no file removed, unless the block ends without an error."""
     root = output_path(folder)
     with as_output_error(root), contextlib.ExitStack() as cleanup:
         root.mkdir(parents=True, exist_ok=True)
@@ -216,7 +184,7 @@ def file_set(folder: PathLike) -> Iterator[FileSet]:
 
 
 def write_files(folder: PathLike, contents: Mapping[str, Callable[[], Chunks] | None]) -> None:
-    """Write all the files before any takes its name. A name that maps to None is passed over."""
+    """Write the files as one `FileSet`. A name that maps to None is skipped."""
     with file_set(folder) as files:
         for name, content in contents.items():
             if content is not None:
@@ -224,7 +192,7 @@ def write_files(folder: PathLike, contents: Mapping[str, Callable[[], Chunks] | 
 
 
 def is_as_written(path: Path, digest: object) -> bool:
-    """Whether a file has the digest that `FileSet.write` gave. emu makes no links, so a link never has."""
+    """Whether a file has the digest that `FileSet.write` gave. A symbolic link never counts, as emu makes none."""
     with contextlib.suppress(OSError):
         if digest and path.is_file() and not path.is_symlink():
             with path.open("rb") as stream:
@@ -249,9 +217,9 @@ class GrowingFile(contextlib.AbstractContextManager["GrowingFile"]):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with self._cleanup:
-            if self._failure is not None:  # the task in which it failed may have swallowed it
+            if self._failure is not None:  # raise it again, as the task that was writing may have swallowed it
                 raise self._failure
-            if kind is None:  # an earlier run's lines must not pass for this one's
+            if kind is None:  # empty the file even if no line was added, or an earlier run's lines would remain
                 self.begin()
 
     def _add(self, data: bytes) -> None:
@@ -274,28 +242,8 @@ class GrowingFile(contextlib.AbstractContextManager["GrowingFile"]):
         return _close_quietly_with(self._cleanup, self._target.open("wb"))
 
 
-@contextlib.contextmanager
-def _put_back_if_read(target: Path) -> Iterator[None]:
-    """Save a file that is about to be overwritten, and restore it if a script later turns out to read it."""
-    with contextlib.ExitStack() as cleanup:
-        saved = _close_quietly_with(cleanup, cleanup.enter_context(tempfile.TemporaryFile()))
-        with target.open("rb") as old:
-            shutil.copyfileobj(old, saved)
-        saved.flush()
-        try:
-            yield
-        finally:
-            try:
-                refuse_inputs([target])
-            except OutputError:
-                saved.seek(0)
-                with target.open("wb") as restored:
-                    shutil.copyfileobj(saved, restored)
-                raise
-
-
 def output_path(path: PathLike) -> Path:
-    return Path(require_name(path))
+    return Path(_require_name(path))
 
 
 @contextlib.contextmanager
@@ -316,7 +264,7 @@ def failure_to_write(target: PathLike, error: OSError) -> Exception:
 
 
 def remove_dead_drafts(folder: Path, targets: Container[str] = ()) -> None:
-    """Remove the drafts that killed runs left. A live run, on this machine or another, holds a lock on its own.
+    """Remove the drafts that killed runs left. A live run, on this machine or another, keeps its drafts locked.
 
     Releases up to 0.2.0 named a draft `.TARGET.PID.part`. A user's file might have such a name too, so it is removed
     only if TARGET is one of `targets`.
@@ -332,16 +280,76 @@ def remove_dead_drafts(folder: Path, targets: Container[str] = ()) -> None:
                 (folder / name).unlink()
 
 
+def as_bytes(chunk: str | bytes) -> bytes:
+    return chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
+
+
+def _note_written(path: PathLike) -> None:
+    for job in _jobs.get():
+        job.written.add(os.path.realpath(path))
+
+
+def _require_name(path: PathLike) -> PathLike:
+    if not os.fspath(path):  # an unset shell variable, which Path would take for the working folder
+        raise OutputError("the name to write to is empty")
+    return path
+
+
+def _refuse(outputs: Collection[PathLike], inputs: Collection[str]) -> None:
+    if not (outputs and inputs):
+        return
+    by_identity = {_identity(path): path for path in sorted(inputs)}
+    for output in sorted(os.fspath(each) for each in outputs):
+        # Like the writer, the real path resolves `absent/../x` to `x`, although the folder `absent` does not exist.
+        real = os.path.realpath(output)
+        if (identity := _identity(real)) and (source := by_identity.get(identity)):
+            kind = "folder" if os.path.isdir(source) else "file"  # noqa: PTH112
+            other_name = "" if source == os.path.abspath(output) else f" {source}"  # noqa: PTH100
+            raise OutputError(f"cannot write {output}: it is the input {kind}{other_name}")
+
+
+def _identity(path: PathLike) -> _Identity | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (Path would take an empty name for the working folder)
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) else None
+
+
+@contextlib.contextmanager
+def _put_back_if_read(target: Path) -> Iterator[None]:
+    """Save a file that is about to be overwritten, and restore it if a script later turns out to read it."""
+    with contextlib.ExitStack() as cleanup:
+        saved = _close_quietly_with(cleanup, cleanup.enter_context(tempfile.TemporaryFile()))
+        with target.open("rb") as old:
+            shutil.copyfileobj(old, saved)
+        saved.flush()
+        try:
+            yield
+        finally:
+            try:
+                refuse_inputs([target])
+            except OutputError:
+                saved.seek(0)
+                with target.open("wb") as restored:
+                    shutil.copyfileobj(saved, restored)
+                raise
+
+
+def _real_path(target: Path) -> Path:
+    """Follow symbolic links. Unlike `Path.resolve`, report a loop of links as an OSError."""
+    real = Path(os.path.realpath(target))
+    if real.is_symlink():
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+    return real
+
+
 def _has_ended(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False
-
-
-def as_bytes(chunk: str | bytes) -> bytes:
-    return chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
 
 
 def _flush_to_disk(stream: BinaryIO) -> None:
@@ -351,7 +359,7 @@ def _flush_to_disk(stream: BinaryIO) -> None:
 
 
 def _close_quietly_with(cleanup: contextlib.ExitStack, stream: BinaryIO) -> BinaryIO:
-    """Have `cleanup` close the stream quietly. After a failed write, closing would fail again and hide the cause."""
+    """Have `cleanup` close the stream and ignore errors. After a failed write, closing fails too, hiding the cause."""
 
     def close() -> None:
         with contextlib.suppress(OSError):
@@ -367,7 +375,7 @@ def _open_draft(target: Path, cleanup: contextlib.ExitStack) -> tuple[Path, Bina
     remove_dead_drafts(target.parent, [target.name])
     if threading.current_thread() is threading.main_thread():
         for number in _TERMINATION_SIGNALS:
-            if signal.getsignal(number) is signal.SIG_DFL:  # which would end the process with no cleaning up
+            if signal.getsignal(number) is signal.SIG_DFL:  # the default would end the process with no cleaning up
                 signal.signal(number, _remove_drafts_and_end)
                 cleanup.callback(_restore_default, number)
     while True:
@@ -376,9 +384,9 @@ def _open_draft(target: Path, cleanup: contextlib.ExitStack) -> tuple[Path, Bina
         cleanup.callback(_drafts.pop, draft, None)
         cleanup.callback(draft.unlink, missing_ok=True)
         stream = _close_quietly_with(cleanup, draft.open("xb"))
-        with contextlib.suppress(OSError):  # some cluster file systems have no locks, and there every draft is spared
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks; there no draft is removed as dead
             fcntl.flock(stream, fcntl.LOCK_EX)
-        if draft.exists():  # another run may have taken it for dead before it was locked
+        if draft.exists():  # another run may have removed it as dead before it was locked
             return draft, stream
 
 

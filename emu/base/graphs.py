@@ -1,6 +1,6 @@
-"""Union-find and breadth-first search, for code that every run takes, where importing networkx would cost too much.
+"""Union-find and breadth-first search, for code that every run executes, where importing networkx would be too slow.
 
-Routers use these, so the checker must not.
+The routing engines use this module. The checker (`emu.verify`) must not, so that one bug cannot mislead both.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,25 +10,25 @@ class DisjointSets:
     """Union-find, in which a set is named by its lowest member."""
 
     def __init__(self, members: Iterable[int]) -> None:
-        self._leaders = {member: member for member in members}
+        self._parents = {member: member for member in members}
 
     def find(self, member: int) -> int:
-        leaders = self._leaders
-        while leaders[member] != member:
-            leaders[member] = leaders[leaders[member]]
-            member = leaders[member]
+        parents = self._parents
+        while parents[member] != member:
+            parents[member] = parents[parents[member]]
+            member = parents[member]
         return member
 
     def join(self, one: int, others: Iterable[int]) -> None:
-        # Most members have a leader in common, which need be followed up only once.
-        names = [self.find(leader) for leader in {*map(self._leaders.__getitem__, others), one}]
+        # Many of `others` have the same parent, so the root is looked up once for each distinct parent.
+        names = [self.find(parent) for parent in {*map(self._parents.__getitem__, others), one}]
         lowest = min(names)
         for name in names:
-            self._leaders[name] = lowest
+            self._parents[name] = lowest
 
     def names(self) -> list[int]:
         """The name of each member's set, in the order in which the members were given."""
-        return [self.find(member) for member in self._leaders]
+        return [self.find(member) for member in self._parents]
 
 
 def hops_from(neighbours: Sequence[Iterable[int]], starts: Iterable[int]) -> dict[int, int]:

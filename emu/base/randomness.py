@@ -11,7 +11,10 @@ _CHANCE_BITS = 32
 
 
 class Stream:
-    """One named stream of a seed. It rests on `getrandbits` alone, the one part of `random` that is stable."""
+    """Random numbers that depend only on a seed and the stream's name, so that one use does not disturb another.
+
+    It calls only `getrandbits`, since the other methods of `random` may change between Python versions.
+    """
 
     __slots__ = ("bits",)
 
@@ -21,6 +24,7 @@ class Stream:
 
     def below(self, bound: int) -> int:
         """A whole number from 0 to `bound` - 1."""
+        # With 32 spare bits, the bias of the remainder is negligible.
         return self.bits(bound.bit_length() + 32) % bound
 
     def between(self, low: int, high: int) -> int:

@@ -1,4 +1,6 @@
-"""What the generators share. Each draws a `Blueprint`, and `build` adds GUIDs, shuffles ports and makes defects.
+"""What the generators share. Each fills in a `Blueprint`, which `build` host_counts into a fabric.
+
+`build` adds GUIDs, shuffles ports, and makes the defects that were asked for: missing cables and missing switches.
 
 Nodes that come without a GUID, here or from a file, get a locally administered one, which no real device has.
 """
@@ -22,7 +24,7 @@ from emu.fabric.model import Address, Fabric, Link, Node
 Shuffle: TypeAlias = Literal["none", "ports", "guids", "all"]
 Guids: TypeAlias = Literal["serial", "stable"]
 
-_LOCAL_GUID = 0x02 << 56
+_LOCAL_GUID = 0x02 << 56  # the locally administered bit of an EUI-64
 _GUID_STEP = 0x100  # leaves room for a host's port GUIDs
 
 # FDR10 is a vendor's own speed, and tools ask about it only of that vendor's devices: here SwitchX and ConnectX-3.
@@ -40,7 +42,7 @@ class Variation(TypedDict, total=False):
     """How many switches are missing, with their hosts."""
     shuffle: Shuffle
     guids: Guids
-    """`serial` counts the nodes off. `stable` goes by a node's place, so a larger fabric keeps a smaller one's."""
+    """`serial` numbers the nodes in order. `stable` hashes a node's place, so its GUID stays as the fabric grows."""
     width: int
     speed: Speed | str
 
@@ -56,6 +58,8 @@ class Trunk(NamedTuple):
 
 @attrs.define(eq=False, repr=False)
 class Blueprint:
+    """A topology without GUIDs or link rates. A switch is given by its index in `switches`."""
+
     switches: list[tuple[str, int]] = attrs.Factory(list)
     """Each switch's name and port count."""
     trunks: list[Trunk] = attrs.Factory(list)
@@ -130,7 +134,7 @@ def build(
     width: int = DEFAULT_WIDTH,
     speed: Speed | str = DEFAULT_SPEED,
 ) -> Fabric:
-    """Make the fabric. Defects change no name, GUID or port, so it is a part of the intact one with the same seed."""
+    """Make the fabric. Defects change no name, GUID or port, so it is a subset of the intact fabric of that seed."""
     require_at_least(0, cut=cut, drop=drop)
     if shuffle not in get_args(Shuffle):
         raise UsageError(f"shuffle is one of {', '.join(get_args(Shuffle))}, not {shuffle!r}")
@@ -182,10 +186,10 @@ def _stable_guids(plan: Blueprint) -> tuple[list[int], list[int]]:
     guids: dict[int, None] = {}
     for name, _ in plan.switches:
         guids[stable_guid(NodeKind.SWITCH, name, guids)] = None
-    turns = collections.Counter[int]()
+    host_counts = collections.Counter[int]()
     for home, _ in plan.hosts:
-        turns[home] += 1
-        guids[stable_guid(NodeKind.HOST, f"{plan.switches[home][0]} {turns[home]}", guids)] = None
+        host_counts[home] += 1
+        guids[stable_guid(NodeKind.HOST, f"{plan.switches[home][0]} {host_counts[home]}", guids)] = None
     return list(guids)[: len(plan.switches)], list(guids)[len(plan.switches) :]
 
 
@@ -196,7 +200,11 @@ def _with_shuffled_ports(plan: Blueprint, stream: Stream) -> Blueprint:
 
 
 def _dropped_switches(plan: Blueprint, count: int, stream: Stream) -> set[int]:
-    """Choose switches to drop. The rest stays connected, as it is grown at random from switch 0, leaves first."""
+    """Choose switches to drop, so that the rest stay connected.
+
+    The switches to keep are chosen instead. Starting from switch 0, each step keeps a random neighbour of the switches
+    kept so far, and prefers a neighbour that has hosts.
+    """
     total = len(plan.switches)
     if count >= total:
         raise UsageError(f"cannot drop {count:,} of {counted(total, 'switch')}: one must stay")
@@ -204,7 +212,7 @@ def _dropped_switches(plan: Blueprint, count: int, stream: Stream) -> set[int]:
     for trunk in plan.trunks:
         neighbours[trunk.a].append(trunk.b)
         neighbours[trunk.b].append(trunk.a)
-    homes = {home for home, _ in plan.hosts}
+    with_hosts = {home for home, _ in plan.hosts}
     rank = stream.shuffled(range(total))
     frontier = [(False, 0, 0)]  # a heap of (has no hosts, rank, switch)
     seen = {0}
@@ -215,7 +223,7 @@ def _dropped_switches(plan: Blueprint, count: int, stream: Stream) -> set[int]:
         for other in neighbours[switch]:
             if other not in seen:
                 seen.add(other)
-                heapq.heappush(frontier, (other not in homes, rank[other], other))
+                heapq.heappush(frontier, (other not in with_hosts, rank[other], other))
     return dropped
 
 

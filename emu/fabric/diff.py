@@ -3,9 +3,10 @@
 Cables are compared by the GUIDs and port numbers of their ends. A missing cable and a new one that have enough in
 common are reported as one that has moved.
 
-Where GUIDs cannot tell which node is which, as between a plan and the fabric as built, the nodes are matched first: by
-their names, in ever looser forms, and then each by where the cables of its matched neighbours lead. The plan is
-renumbered with the GUIDs of its matches, compared as above, and the findings are put back in its own terms.
+Where GUIDs cannot tell which node is which, as between a plan and the fabric as built, the nodes are matched first.
+They are matched by name, in ever looser forms of the name. A node that is still unmatched is then found by following
+the cables of its matched neighbours. Each node of the plan takes the GUID of its match, the cables are compared as
+above, and the findings are translated back to the plan's own GUIDs and port numbers.
 """
 
 import collections
@@ -126,9 +127,9 @@ def _by_guid(before: Fabric, after: Fabric) -> Difference:
 
     signs_of_a_move: list[Callable[[Cable], Iterable[Hashable]]] = [  # the surest first
         lambda cable: [(cable.a, cable.b.guid), (cable.b, cable.a.guid)],  # one end, and the node at the other
-        lambda cable: [(cable.a.guid, cable.b.guid)],
-        lambda cable: [end for end in (cable.a, cable.b) if not before.nodes[end.guid].is_switch],
-        lambda cable: [cable.a, cable.b],
+        lambda cable: [(cable.a.guid, cable.b.guid)],  # the two nodes
+        lambda cable: [end for end in (cable.a, cable.b) if not before.nodes[end.guid].is_switch],  # a host's end
+        lambda cable: [cable.a, cable.b],  # either end
     ]
     moved = [change for marks in signs_of_a_move for change in _take_pairs(missing, added, shared, marks)]
     kept = [Change(cable, new[ends]) for ends, cable in old.items() if new.get(ends, cable) != cable] + moved
@@ -223,7 +224,10 @@ def _without_aggregation_nodes(fabric: Fabric) -> Fabric:
 
 
 def _renumbered(plan: Fabric, built: Fabric) -> tuple[Fabric, dict[End, End]]:
-    """The plan with the GUIDs and port numbers of `built`, and the way back for each cabled port and each port 0."""
+    """The plan with the GUIDs and port numbers of `built`, and a map from each new `End` to the plan's original one.
+
+    The map covers the cabled ports, and port 0 of every node.
+    """
     matches = _match_by_names(plan, built)
     for nodes in (plan.switches, plan.hosts):
         matches = _match_by_neighbours(plan, built, matches, nodes)
@@ -245,7 +249,7 @@ def _renumbered(plan: Fabric, built: Fabric) -> tuple[Fabric, dict[End, End]]:
 
 
 def _match_by_names(plan: Fabric, built: Fabric) -> dict[int, Node]:
-    """The built node for each GUID of the plan. Each form of name takes what the surer ones before it have left."""
+    """The built node for each GUID of the plan. Each form of name is tried on the nodes still unmatched."""
 
     def exact(node: Node) -> str | None:
         return None if node.shares_name else node.name
@@ -280,14 +284,14 @@ class _Candidate(NamedTuple):
     cables: int
     """How many cables lead to both from the same port of a matched neighbour."""
     same_ports: int
-    """How many of those also arrive at the same port."""
+    """How many of those cables also arrive at the same port number on both."""
 
 
 def _match_by_neighbours(plan: Fabric, built: Fabric, known: dict[int, Node], nodes: list[Node]) -> dict[int, Node]:
-    """Add to the `known` matches one for each of `nodes`: the built node that most of its neighbours' cables lead to.
+    """Extend the `known` matches: each of `nodes` gets the built node that most of its neighbours' cables lead to.
 
-    Every round decides them all anew, so a switch that a moved cable has misled is put right by its other neighbours.
-    The rounds end when an outcome repeats.
+    Each round makes all these matches anew, from the matches of the round before. So if a moved cable has caused a
+    wrong match, the switch's other neighbours correct it later. The rounds end when an outcome repeats.
     """
     unmatched = [node for node in nodes if node.guid not in known]
     matches = known
@@ -335,7 +339,7 @@ def _plain_name(node: Node) -> str:
 
 
 def _port_numbers(node: Node, match: Node | None) -> dict[int, int]:
-    """The number on `match` of each port of a planned node. It differs only for a port that both know by a label."""
+    """The number on `match` of each port of a planned node. It differs only if both nodes have the port's label."""
     numbers = {port: port for port in (0, *node.links)}
     labels = (match and match.port_labels) or {}
     moved = {port: labels.get(label, port) for label, port in (node.port_labels or {}).items() if port in numbers}

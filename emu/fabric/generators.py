@@ -15,7 +15,7 @@ from emu.base.randomness import Stream
 from emu.fabric.blueprint import Blueprint, Trunk, Variation, build, require_at_least, require_within_limits
 from emu.fabric.model import Fabric
 
-_MAX_LEVELS = MAX_DIRECTED_HOPS // 2
+_MAX_LEVELS = MAX_DIRECTED_HOPS // 2  # a directed route may have to go up the tree and down again
 _STABLE_GUIDS: Variation = {"guids": "stable"}
 
 
@@ -80,7 +80,8 @@ def fat_tree(
 ) -> Fabric:
     """Generate a fat-tree.
 
-    The largest full-bandwidth tree of `levels` (2 by default) for switches with `radix` ports, or a tree by level.
+    With `radix`, it is the largest full-bandwidth tree of `levels` (2 by default) for switches with that many ports.
+    Otherwise `down` and `up` describe each level.
 
     From the leaves upward, `down` is a switch's number of children (hosts, for a leaf), `up` its number of parents,
     and `parallel` its cables to each parent. Switches are named `leaf-N`, `spine-N` and, with three levels, `core-N`;
@@ -93,6 +94,7 @@ def fat_tree(
     height = _checked_height(len(down))
     children = _one_each("down", down, height, least=1)
     parents = [*_one_each("up", children[:-1] if up is None else up, height - 1, least=1), 0]
+    # cables[level] is the number of cables from a switch at that level to each of its children.
     cables = [1, *_one_each("parallel", parallel, height - 1, least=1), 0]
 
     # A level is made of subtrees, each of which has `peers` switches at that level.
@@ -228,7 +230,11 @@ def _divided_up(total: int, divisor: int) -> int:
 
 
 def _global_trunks(groups: list[range], ports_before: int, parallel: int) -> Iterator[Trunk]:
-    """Cable a dragonfly's groups together. Each deals its global cables out to its switches, a new group's last."""
+    """Cable a dragonfly's groups together. `groups` has, for each group, the switches that take global cables.
+
+    A group spreads its cables over those switches round-robin, in the order of the far groups. So adding a group moves
+    no existing cable. The global cables use the ports after the first `ports_before`.
+    """
 
     def end(group: int, slot: int) -> tuple[int, int]:
         port, switch = divmod(slot, len(groups[group]))

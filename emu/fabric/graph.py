@@ -22,7 +22,7 @@ def to_networkx(fabric: Fabric) -> "networkx.MultiGraph[int]":
 
     The edge of a switch that is cabled to itself has both its ports, as a pair, under that one GUID.
     """
-    import networkx  # noqa: PLC0415 - it takes 130 ms
+    import networkx  # noqa: PLC0415 - importing it takes 130 ms
 
     require_loaded(Fabric, fabric=fabric)
     graph: networkx.MultiGraph[int] = networkx.MultiGraph(origin=fabric.origin)
@@ -43,7 +43,7 @@ def from_networkx(graph: "networkx.Graph[Any]", hosts: int | None = None) -> Fab
 
     Each switch gets `hosts` new hosts: by default one if no node has a `kind`, and otherwise none.
     """
-    import networkx  # noqa: PLC0415 - it takes 140 ms
+    import networkx  # noqa: PLC0415 - importing it takes 130 ms
 
     if not isinstance(graph, networkx.Graph):
         raise UsageError(f"graph must be a networkx graph, not a {type(graph).__name__}")
@@ -103,7 +103,7 @@ def _stated_ports(a: Hashable, b: Hashable, data: Mapping[str, Any]) -> list[Any
 
 
 def _fill_in_ports(cables: list[tuple[Node, Node, list[Any], Any]]) -> None:
-    """Give the lowest free port to each end that has none, and to each node as many ports as it uses."""
+    """Give the lowest free port to each end that has none, and raise each node's port count to its highest port."""
     ends = [(node, ports, side) for a, b, ports, _ in cables for side, node in enumerate((a, b))]
     used = {(node.guid, ports[side]) for node, ports, side in ends}
     counters = {node.guid: itertools.count(1) for node, _, _ in ends}

@@ -1,7 +1,7 @@
 """Multicast groups, their MGIDs, and the switches' multicast forwarding tables (MFTs).
 
-From its top, an MGID has 8 bits of 0xFF, 4 of flags, 4 of scope and 16 of signature. That of an IPoIB group then has
-its P_Key.
+From its top, an MGID has 8 bits of 0xFF, 4 of flags, 4 of scope and 16 of signature. In an IPoIB group's MGID, the
+P_Key follows.
 """
 
 import ipaddress
@@ -12,12 +12,12 @@ import attrs
 from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
 from emu.fabric.model import End
 
-IP_QUEUE_KEY = 0x0B1B
-LINK_LOCAL = 2
+IP_QUEUE_KEY = 0x0B1B  # the Q_Key that OpenSM gives to IPoIB groups
+LINK_LOCAL = 2  # a scope
 
-_IP_SIGNATURES = (0x401B, 0x601B)
+_IP_SIGNATURES = (0x401B, 0x601B)  # IPv4 and IPv6
 _BROADCAST = 0xFF10_401B_0000_0000_0000_0000_FFFF_FFFF
-_ASSIGNED_SIGNATURE = 0xA01B
+_ASSIGNED_SIGNATURE = 0xA01B  # marks an MGID that the SA chose
 _TRANSIENT = 0xFF1 << 116
 _RESERVED_FLAGS = 0xE << 116
 _PREFIX_SHIFT = 120
@@ -72,6 +72,7 @@ class MulticastTables:
     outsiders: tuple[tuple[End, str], ...] = ()
     """Ports that want to be in a group and have not been let in, each with the group's name."""
     misfits: tuple[UnfitPort, ...] = ()
+    """Ports that were rightly refused, because of their rate or MTU."""
 
 
 def gid_text(gid: int) -> str:

@@ -1,4 +1,4 @@
-"""Hop counts between all pairs of switches. Routers use this, so the checker has a search of its own."""
+"""Hop counts between all pairs of switches. The routing engines use this, so the checker has its own search."""
 
 from typing import TypeVar
 

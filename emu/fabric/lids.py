@@ -36,7 +36,8 @@ def assign_lids(fabric: Fabric, remembered: Mapping[int, int] | None = None, lmc
     """Give every end port a LID of its own, in place, and return the LIDs by port GUID.
 
     A port keeps the LID `remembered` for its GUID, else the valid one that it holds. The rest take the lowest
-    free LIDs: the manager's port first, then in GUID order. The LID of an absent port is reused last.
+    free LIDs: the manager's port first, then in GUID order. The remembered LID of an absent port is reused last.
+
     Host ports get `lmc`, or else the fabric's usual one.
     """
     remembered = remembered or {}
@@ -78,7 +79,7 @@ def _assign_ranges(
     require_enough_lids(switches, len(ports) - switches, lmc)
     held = {address.guid: address.lid for address, _, _ in ports}
     pool = _Pool(sizes)
-    # Whether an absent port was a host is not known, so each that could have been one keeps a whole range.
+    # Whether an absent port was a host is not known, so a whole range is reserved if its LID is aligned like a host's.
     absent = [lid for guid, lid in remembered.items() if guid not in sizes]
     reserved = {lid + offset for lid in absent for offset in range(1 if lid % size else size)}
     for guid in sorted(remembered.keys() & sizes.keys(), key=lambda guid: (remembered[guid] != held[guid], guid)):
@@ -96,7 +97,10 @@ def _assign_ranges(
 
 
 def require_enough_lids(switches: int, host_ports: int, lmc: int) -> int:
-    """Return the top LID if the ranges are packed, or raise LimitError. No host can have the range from LID 0."""
+    """Return the highest LID in use if no LID is wasted, or raise LimitError if even that is too high.
+
+    LID 0 is reserved, so the first aligned range can hold only switches.
+    """
     top = (((switches >> lmc) + 1 + host_ports) << lmc) - 1
     if top > MAX_UNICAST_LID:
         raise LimitError(f"with LMC {lmc} the subnet needs {top:,} LIDs, and there are only {MAX_UNICAST_LID:,}")
@@ -112,7 +116,7 @@ class _Pool:
         self.lids: dict[int, int] = {}
 
     def claim(self, guid: int, lid: int, avoided: set[int]) -> bool:
-        """Give a port the range from `lid`, if it has none yet and that one is valid and free."""
+        """Give a port the range from `lid`, if the port has no range yet and this range is valid and free."""
         wanted = range(lid, lid + self._sizes[guid])
         if guid in self.lids or not 0 < lid <= MAX_UNICAST_LID or lid % len(wanted):
             return False
@@ -122,7 +126,7 @@ class _Pool:
         return is_free
 
     def serve_the_rest(self, avoided: set[int]) -> None:
-        """Give each port that has no range yet the lowest that is free, if any is."""
+        """Give each port that has no range yet the lowest free range that has no LID in `avoided`, if there is one."""
         starts: dict[int, Iterator[int]] = {}
         for guid, size in self._sizes.items():
             if guid not in self.lids:

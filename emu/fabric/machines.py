@@ -1,4 +1,4 @@
-"""Machines and Slurm hostlists. A subnet knows only adapters, so their descriptions must tell the machines."""
+"""Machines and Slurm hostlists. A subnet knows only adapters, so an adapter's machine is read from its description."""
 
 import collections
 import math
@@ -45,7 +45,7 @@ def hosts_in(fabric: Fabric, hostlist: str) -> list[Node]:
 
 def as_hostlists(names: Iterable[str]) -> list[str]:
     """Fold names into hostlists such as `node-[01-64]`. A name that a hostlist cannot hold is left as it is."""
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet  # noqa: PLC0415 - it takes 8 ms
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet  # noqa: PLC0415 - importing it takes 8 ms
 
     plain = {name: re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in names}
     folded = NodeSet.fromlist([name for name, fits in plain.items() if fits], resolver=RESOLVER_NOGROUP)
@@ -85,7 +85,7 @@ def _names_in(pattern: str, most: int) -> list[str]:
 
 
 def _range_of(item: str) -> tuple[range, int]:
-    """Parse `01-64` into its numbers, and the width to which they are padded, which is that of the first."""
+    """Parse `01-64` into its numbers, and the width to which they are padded, which is the first number's."""
     match = _RANGE.fullmatch(item)
     numbers = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
     if not (match and numbers):

@@ -22,7 +22,7 @@ from emu.fabric.names import machine_and_adapter, short_name
 
 T = TypeVar("T")
 
-_SWITCH = NodeKind.SWITCH  # looking a member up is slow
+_SWITCH = NodeKind.SWITCH  # looking up an enum's member is slow
 _AGGREGATION_NODE = "Aggregation Node"
 _AGGREGATION_DEVICE_ID = 0xCF09
 
@@ -82,10 +82,11 @@ class Node:
     addresses: dict[int, Address] = attrs.Factory(dict)
     links: dict[int, Link] = attrs.Factory(dict)
     alias: str = attrs.field(default="", eq=False)
-    """Its id in an ibsim file, or the description that a node name map replaced. It can be looked up by this too."""
+    """A second name that finds the node: its id in an ibsim file, or the description that a node name map replaced."""
     port_labels: Mapping[str, int] | None = attrs.field(default=None, eq=False)
     """Port numbers by their front-panel labels, such as `1/32/1`, if the dump has those."""
     shares_name: bool = attrs.field(default=False, eq=False)
+    """Whether another node of the fabric has the same name. `mark_namesakes` sets this field and the next."""
     shares_short_name: bool = attrs.field(default=False, eq=False)
 
     @property
@@ -141,7 +142,7 @@ def guid_order(guid: int) -> bytes:
 
 
 class Readings(NamedTuple):
-    """The PortInfo and SwitchInfo values that a dump shows. It says nothing of a port or switch that is absent."""
+    """The PortInfo and SwitchInfo values that a dump shows. Nothing is known of a port or switch not listed here."""
 
     states: Mapping[End, PortState] = {}
     """PortState, only for the ports that were not Active."""
@@ -177,11 +178,11 @@ class Fabric(DrawsItself):
     inactive: frozenset[End] = attrs.field(default=frozenset(), eq=False)
     """The ports whose cable was up but not Active when the dump was made."""
     states_rates: bool = attrs.field(default=True, eq=False)
-    """False for a plan that leaves the widths and speeds of its cables open."""
+    """Whether the source states the widths and speeds of the cables. A cabling list may not."""
     states_guids: bool = attrs.field(default=True, eq=False, kw_only=True)
-    """False for a plan, such as a spec or a cabling list, whose GUIDs emu has made up."""
+    """Whether the source states GUIDs. For a plan, such as a spec or a cabling list, emu makes them up."""
     read_from: frozenset[str] = attrs.field(default=frozenset(), eq=False, kw_only=True)
-    """The files and folders that it came from, which no result of it may overwrite."""
+    """The files and folders that the fabric was read from. No command that uses it may overwrite them."""
     readings: Readings = attrs.field(default=Readings(), eq=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -214,14 +215,14 @@ class Fabric(DrawsItself):
                 yield node, port
 
     def rename(self, names: Mapping[int, str]) -> None:
-        """Give nodes new names, by GUID. The old ones still find them."""
+        """Give nodes new names, by GUID. A node can still be found by its old name."""
         for guid, node in self.nodes.items():
             node.shares_name = node.shares_short_name = False
             if guid in names:
                 was_aggregation_node = node.is_aggregation_node
                 node.alias = node.alias or node.name
                 node.name = names[guid]
-                if was_aggregation_node and not node.is_aggregation_node:  # a manager tells those by the description
+                if was_aggregation_node and not node.is_aggregation_node:  # managers know them by the description
                     node.alias = node.name
                     node.name += f" {_AGGREGATION_NODE}"
         mark_namesakes(self.nodes.values())
@@ -444,7 +445,7 @@ def _not_found(fabric: Fabric, ref: NodeRef) -> UsageError:
         return UsageError(f"a node is given by its name, its GUID or itself, not by a {type(ref).__name__}")
     if (lid := lid_in(ref)) is not None:
         return UsageError(f'no node is named "{ref}", and no port of the fabric holds LID {lid}')
-    import difflib  # noqa: PLC0415 - it takes 3 ms
+    import difflib  # noqa: PLC0415 - importing it takes 3 ms
 
     names = sorted({short_name(node.name) for node in fabric.nodes.values()})
     close = [name for name in names if ref.lower() in name.lower()][:3]

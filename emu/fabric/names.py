@@ -1,4 +1,4 @@
-"""What a NodeDescription says by custom: a switch's short name, or an adapter's machine."""
+"""What a NodeDescription says by convention: a switch's short name, or an adapter's machine."""
 
 import functools
 import re

@@ -50,8 +50,8 @@ def without_cables(fabric: Fabric, ends: Iterable[End]) -> Fabric:
 def lost_ports(before: Fabric, after: Fabric) -> list[End] | None:
     """The ports that have lost their cables, or None if anything else has changed too.
 
-    This lets a caller keep work that was done for `before`. It is quick because it compares only the nodes that the two
-    fabrics do not share as objects. If they share none, the answer is None.
+    This lets a caller keep work that was done for `before`. It is quick because it skips every `Node` object that
+    the two fabrics share, as they do after `without_cables`. If they share no node, the answer is None.
     """
     old, new = before.nodes, after.nodes
     changed = [guid for guid, node in old.items() if new.get(guid) is not node]

@@ -1,8 +1,9 @@
 """The rails of a job, and machines that are cabled unlike their neighbours.
 
 In a rail-optimised fabric the machines of a group put their first adapters on one leaf, their second on the next, and
-so on. No plan is needed to see a slip: an adapter is astray if the other machines on its leaf agree that the adapter of
-that name goes on another.
+so on. A rail is the set of all first adapters, or of all second adapters. Miscabling shows without a cabling plan. Take
+an adapter, say `HCA-3`, and the other machines on its leaf, which are called its machine's neighbours. The adapter is
+miscabled if the neighbours agree in having their own `HCA-3` on some other leaf.
 """
 
 import collections
@@ -13,7 +14,7 @@ from emu.fabric.model import End, Fabric, Node
 from emu.fabric.names import machine_and_adapter, natural_sort_key, without_digits
 
 _MOST_WARNINGS = 10
-_LEAST_NEIGHBOURS = 2
+_LEAST_NEIGHBOURS = 2  # it takes this many machines to establish what is usual
 
 
 class _AdapterPort(NamedTuple):
@@ -25,7 +26,7 @@ class _AdapterPort(NamedTuple):
 
 
 class MiscabledMachine(NamedTuple):
-    """A machine's adapters that are on other rails than its neighbours have them."""
+    """A machine's adapters that are on the wrong rails, and the `text` of the warning about them."""
 
     text: str
     adapters: list[Node]
@@ -45,8 +46,8 @@ class MissingAdapters(NamedTuple):
 def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
     """The ports of each rail, in the order given. A rail is named by its adapters, as in `HCA-1/mlx5_0`.
 
-    The first adapters of the machines make one rail, their second the next, and so on, whatever they are called. A
-    machine that lacks some keeps the others on the rails of their names.
+    The first adapters of the machines make one rail, their second the next, and so on, whatever they are called. If a
+    machine lacks some adapters, each of its remaining adapters joins the rail that has the same name on other machines.
     """
     ports = list(dict.fromkeys(ends))
     rail_of_name: dict[str, int] = {}
@@ -66,7 +67,7 @@ def rails_of(fabric: Fabric, ends: Iterable[End]) -> dict[str, list[End]]:
 
 
 def _adapters_by_machine(fabric: Fabric, ends: Iterable[End]) -> list[dict[str, End]]:
-    """Each machine's ports by name. Adapters that share a name, such as `localhost HCA-1`, are in different ones."""
+    """Each machine's ports by name. Namesakes, such as two `localhost HCA-1`, count as different machines."""
     found: dict[tuple[str, int], dict[str, End]] = collections.defaultdict(dict)
     namesakes = collections.Counter[tuple[str, str]]()
     for end in dict.fromkeys(ends):
@@ -82,7 +83,7 @@ def _port_name(adapter: str, port: int) -> str:
 
 
 def rail_warnings(fabric: Fabric) -> list[str]:
-    warnings = [astray.text for astray in miscabled_machines(fabric)]
+    warnings = [machine.text for machine in miscabled_machines(fabric)]
     if (surplus := len(warnings) - _MOST_WARNINGS) > 1:
         warnings[_MOST_WARNINGS:] = [f"and so are {surplus:,} more machines"]
     return warnings
@@ -92,20 +93,20 @@ def miscabled_machines(fabric: Fabric) -> list[MiscabledMachine]:
     """Find the machines that have adapters on the wrong rails, in the order of their names."""
     on_leaf = _ports_by_leaf(fabric)
     leaf_of = {(port.machine, port.adapter): leaf for leaf, ports in on_leaf.items() for port in ports}
-    slips: dict[str, dict[str, Node]] = collections.defaultdict(dict)
+    mistakes: dict[str, dict[str, Node]] = collections.defaultdict(dict)
     for leaf, ports in on_leaf.items():
         counts = collections.Counter([port.adapter for port in ports])
         [(usual, most)] = counts.most_common(1)
         for machine, adapter, host, leaf_port in ports:
-            if 2 * counts[adapter] > most:  # it is no stranger on this leaf
+            if 2 * counts[adapter] > most:  # adapters of this name are common on this leaf
                 continue
             others = {port.machine for port in ports} - {machine}
             agreed = _majority_leaf([leaf_of[other, adapter] for other in others if (other, adapter) in leaf_of])
             if agreed is not None and agreed != leaf:
                 where = f"{adapter} is on {fabric.label(End(leaf, leaf_port))}, where they have {usual}"
-                slips[machine][f"{where}, and belongs on {fabric.nodes[agreed].label}"] = host
+                mistakes[machine][f"{where}, and belongs on {fabric.nodes[agreed].label}"] = host
     found = []
-    for machine, own in sorted(slips.items()):
+    for machine, own in sorted(mistakes.items()):
         text = f"{machine} is on other rails than its neighbours: {'; '.join(sorted(own))}"
         found.append(MiscabledMachine(text, list(own.values())))
     return found
@@ -145,7 +146,8 @@ def missing_adapters(fabric: Fabric) -> list[MissingAdapters]:
 def _missing_from(own: frozenset[str], adapter_sets: collections.Counter[frozenset[str]]) -> frozenset[str]:
     """The adapters that a machine with `own` lacks, given how many machines of its family have each set.
 
-    A machine with far fewer adapters is of another kind, and lacks none. So are many beside a few that have more.
+    The machine lacks the rest of a larger set if at least as many machines have the larger set as have `own`. If `own`
+    is just half of the larger set, it takes twice as many. With less than half, the machine is of another kind.
     """
     for larger, machines in adapter_sets.most_common():
         least = adapter_sets[own] if 2 * len(own) > len(larger) else 2 * adapter_sets[own]
@@ -155,7 +157,7 @@ def _missing_from(own: frozenset[str], adapter_sets: collections.Counter[frozens
 
 
 def _ports_by_leaf(fabric: Fabric) -> dict[int, list[_AdapterPort]]:
-    """The adapter ports on each leaf, less those whose name several share, such as `localhost HCA-1`."""
+    """The adapter ports on each leaf, except for adapters that share a name, such as `localhost HCA-1`."""
     on_leaf = collections.defaultdict(list)
     for host in fabric.hosts:
         if " " in host.name and not host.shares_name:

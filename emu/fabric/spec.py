@@ -46,7 +46,7 @@ def _whole_numbers(*names: str) -> dict[str, Callable[[str], Any]]:
 class _Shape(NamedTuple):
     generate: Callable[..., Fabric]
     options: Mapping[str, Callable[[str], Any]]
-    """Each option's parser, whose ValueError says what it takes. The first may be given without its name."""
+    """Each option's parser, whose ValueError says what it takes. The first option may be given without its name."""
     needs_first: bool = True
 
 

@@ -35,7 +35,7 @@ class ServiceLevels:
     levels: ByteArray
     """Indexed by [row, destination LID]."""
     pathless: NDArray[np.bool_] | None = attrs.field(default=None, kw_only=True)
-    """Shaped like `levels`: the pairs that the path service gives no path, and which therefore send no data."""
+    """Shaped like `levels`: the pairs for which the SA gives no PathRecord, and which therefore send no data."""
 
     def level(self, source_guid: int, destination_lid: int) -> int:
         row = self.rows.get(source_guid)
@@ -51,9 +51,9 @@ class PortGroups:
     members: list[tuple[int, ...]]
     """Each distinct group's ports, in order. The first group is empty, and stands for the static port."""
     numbers: NDArray[np.unsignedinteger]
-    """Shaped like `Tables.ports`: each entry's place in `members`."""
+    """Shaped like `Tables.ports`: each entry's index in `members`."""
     sl_masks: dict[int, int]
-    """By the GUID of each switch that adapts: a bit for each SL that does."""
+    """By the GUID of each switch that routes adaptively: a bit for each SL on which it does so."""
     unknown: frozenset[int] = frozenset()
     """The switches that a dump shows to adapt, and whose groups it lacks."""
 
@@ -74,7 +74,7 @@ class DeviceSettings:
     data_lanes: Mapping[End, int] = attrs.Factory(dict)
     """The number of data VLs that OperationalVLs turns on, at the ports that do not have the usual number."""
     unweighted_lanes: Mapping[End, int] = attrs.Factory(dict)
-    """A bit for each operational lane that has no weight in either arbitration table, at the ports that have one."""
+    """A bit for each operational VL that has no weight in either arbitration table, at the ports with such a VL."""
     arbitration: Mapping[End, ArbitrationTables] = attrs.Factory(dict)
     """The arbitration tables of the cabled ports that were given any. Elsewhere the VLs share the link evenly."""
     packet_bytes: int = FULL_MTU_BYTES
@@ -116,7 +116,7 @@ class Tables:
     lmcs: dict[int, int] = attrs.field(factory=dict, kw_only=True)
     """Port GUID to LMC, for the ports that have more than their base LID."""
     read_from: frozenset[str] = attrs.field(default=frozenset(), kw_only=True)
-    """The files and folders that they came from, which no result of them may overwrite."""
+    """The files and folders that the tables were read from. No command that uses the tables may overwrite those."""
     settings: DeviceSettings = attrs.field(default=DeviceSettings(), kw_only=True)
     groups: PortGroups | None = attrs.field(default=None, kw_only=True)
     """The port groups of adaptive routing, or None if no switch adapts."""
@@ -142,7 +142,7 @@ class Tables:
         return NO_ROUTE if row is None or lid >= self.ports.shape[1] else int(self.ports[row, lid])
 
     def output_ports(self, switch_guid: int, lid: int, level: int = 0) -> tuple[int, ...]:
-        """The ports that a data packet of that SL may take: its group's, or else the static port, if there is one."""
+        """The ports that a data packet of that SL may take: the LID's port group, or else the static port, if any."""
         static = self.port(switch_guid, lid)
         return self.group(switch_guid, lid, level) or ((static,) if static != NO_ROUTE else ())
 
@@ -195,7 +195,11 @@ def numbered_as(fabric: Fabric, tables: Tables) -> Fabric:
 
 
 def lanes_from_host(tables: Tables, switch_guid: int, switch_port: int) -> bytes | None:
-    """The SL-to-VL table for the host at a switch's port: that of the way back, so that both use the same VLs."""
+    """The SL-to-VL table for the host at a switch's port.
+
+    It is the switch's own table from port 0 to that port, so that both directions of the cable use the same VLs. It is
+    None if the switch has no table, or if that table drops an SL by mapping it to VL15.
+    """
     maps = tables.sl_to_vl.get(switch_guid)
     if maps is None or switch_port >= maps.shape[1] or maps[0, switch_port].max() >= MAX_DATA_LANES:
         return None

@@ -1,6 +1,7 @@
 """Folders of dumps, as OpenSM and ibdiagnet leave them and as `emu run --out` writes them.
 
-A run's summary.json lists the other files, so that a later run knows emu's own.
+A run's summary.json lists the files that the run wrote, with their digests, so that a later run can tell them from a
+user's files.
 """
 
 import contextlib
@@ -11,6 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from emu.base.files import Chunks, PathLike, file_set, output_path, refuse_inputs, remove_dead_drafts
+
+SUMMARY_FILE = "summary.json"
+GROUPS_FILE = "ibdiagnet2.far"
+STEPS_FOLDER = "steps"
+SETTINGS_FILE = f"{STEPS_FOLDER}/settings.conf"
+PROCEDURE_FILE = f"{STEPS_FOLDER}/README.txt"
+DUMP_FILES = (
+    "fabric.net", "guid2lid", "opensm-subnet.lst", "opensm-lfts.dump", "opensm.fdbs", "opensm.mcfdbs",
+    "opensm-lid-matrix.dump", "opensm-ftree-ca-order.dump", "path-sl.dump", "opensm-sl2vl.dump", "root-guids.txt",
+    "compute-node-guids.txt", GROUPS_FILE,
+)  # fmt: skip
 
 
 def is_folder(path: PathLike) -> bool:
@@ -33,20 +45,12 @@ class Folder:
         return next((file for pattern in wanted for file in self.files if file.match(pattern)), None)
 
 
-SUMMARY_FILE = "summary.json"
-GROUPS_FILE = "ibdiagnet2.far"
-STEPS_FOLDER = "steps"
-SETTINGS_FILE = f"{STEPS_FOLDER}/settings.conf"
-PROCEDURE_FILE = f"{STEPS_FOLDER}/README.txt"
-DUMP_FILES = (
-    "fabric.net", "guid2lid", "opensm-subnet.lst", "opensm-lfts.dump", "opensm.fdbs", "opensm.mcfdbs",
-    "opensm-lid-matrix.dump", "opensm-ftree-ca-order.dump", "path-sl.dump", "opensm-sl2vl.dump", "root-guids.txt",
-    "compute-node-guids.txt", GROUPS_FILE,
-)  # fmt: skip
-
-
 def paths_of_run(folder: PathLike | None) -> list[Path]:
-    """Every path that a run may change. The folder counts too, as new dumps would be read in place of a site's."""
+    """Every path that a run may change.
+
+    The folder itself counts, so that a run cannot write into a folder of dumps that it has read. Later commands would
+    read the new dumps in place of the site's own.
+    """
     if folder is None:
         return []
     root = output_path(folder)
@@ -58,7 +62,8 @@ def write_run(
 ) -> None:
     """Write the files of a run, and its summary. `contents` has None for a file that does not apply to this run.
 
-    Such a file is removed if an earlier run wrote it and nobody has changed it. Otherwise it is listed in `files_left`.
+    If such a file exists, it is removed, provided that an earlier run wrote it and nobody has changed it. Otherwise it
+    stays, and the summary lists it in `files_left`.
     """
     root = output_path(folder)
     refuse_inputs(paths_of_run(root))
@@ -73,7 +78,7 @@ def write_run(
 
 
 def file_lists(folder: PathLike) -> dict[str, Any]:
-    """What summary.json says of the folder: the `files` that the run wrote, and the `files_left` that are not its."""
+    """From the folder's summary.json: the `files` that the run wrote, and the `files_left` that it found and kept."""
     path = Path(folder, SUMMARY_FILE)
     with contextlib.suppress(OSError, ValueError, RecursionError):
         match path.is_file() and json.loads(path.read_bytes()):
@@ -90,14 +95,14 @@ def warnings_about(folder: PathLike) -> list[str]:
 
 
 def is_left_over(file: Path) -> bool:
-    """Whether a file lay there before a run wrote the tables beside it, and so says nothing about them."""
+    """Whether a file is older than the run that wrote the tables beside it, and so does not describe those tables."""
     if file.name not in file_lists(file.parent)["files_left"]:
         return False
     return file.stat().st_mtime_ns <= file.with_name(SUMMARY_FILE).stat().st_mtime_ns
 
 
 def _usual_names(root: Path) -> list[str]:
-    """The names that a run might write, with those of the drain steps that are in the folder now."""
+    """The names that any run might write, and the names of the numbered drain steps that are in the folder now."""
     steps: list[Path] = []
     with contextlib.suppress(OSError):  # the writer will say what is wrong with the folder
         steps = sorted(root.glob(f"{STEPS_FOLDER}/[0-9][0-9]*.dump"))

@@ -29,7 +29,7 @@ Pieces: TypeAlias = Iterable[tuple[int, str]]
 STANDARD_INPUT = "/dev/stdin"
 """If the shell has redirected a file to standard input, this path leads to that file."""
 
-_GZIP_FIRST_BYTE = b"\x1f"  # no text starts with it, and a pipe may have no more to show yet
+_GZIP_FIRST_BYTE = b"\x1f"  # one byte must do, as a pipe may not hold two yet; no text starts with this one
 _CHUNK = 1 << 20
 _DESCRIPTION_BYTES = 64
 _COLOURED_LINE = re.compile(r"^[^\S\n]*+\x1b.*", re.MULTILINE)
@@ -48,7 +48,7 @@ def read_text(source: PathLike, limit_bytes: int = MAX_FABRIC_FILE_BYTES) -> str
 
 
 def read_bytes(source: PathLike, limit_bytes: int) -> bytes:
-    """A file exactly as it is, for a format whose other readers forgive nothing."""
+    """A file's bytes, neither unzipped nor decoded, for a file that must be read exactly as OpenSM would read it."""
     try:
         return b"".join(_chunks(source, limit_bytes, unzip=False))
     except (OSError, ValueError) as error:
@@ -65,7 +65,8 @@ def read_pieces(source: PathLike, limit_bytes: int) -> Iterator[tuple[int, str]]
         first = next(chunks, b"")
         for text in codecs.iterdecode(itertools.chain([first], chunks), json.detect_encoding(first), "replace"):
             text = rest + text
-            whole = text.rstrip("\r")  # the last two are held back, as a line feed may follow in the next chunk
+            # Up to two final CRs are held back, as the LF of a CR LF or a CR CR LF may be in the next chunk.
+            whole = text.rstrip("\r")
             returns = text[len(whole) :]
             whole = _with_plain_newlines(whole + returns[:-2])
             _require_short_lines(whole, name, number)
@@ -83,7 +84,7 @@ def read_pieces(source: PathLike, limit_bytes: int) -> Iterator[tuple[int, str]]
 
 
 def without_colours(text: str) -> str:
-    """Take the terminal's codes out of the lines that start with one, as a captured session has them."""
+    """Remove the escape codes from each line that starts with one, as lines captured from a terminal do."""
     return _COLOURED_LINE.sub(lambda line: _TERMINAL_CODE.sub("", line[0]), text) if "\x1b" in text else text
 
 
@@ -105,7 +106,7 @@ def stripped_lines(text: str, source: str) -> Iterator[tuple[str, Place]]:
 
 
 def unended_line(text: str) -> str:
-    """The last line if no newline ends it, stripped. Tools end every line, so this is where a cut would show."""
+    """The last line if no newline ends it, stripped. Tools end every line, so it hints at a truncated file."""
     return text[text.rfind("\n") + 1 :].strip()
 
 
@@ -117,7 +118,7 @@ def statements(text: str, source: str) -> Iterator[tuple[list[str], Place]]:
 
 
 def csv_cells(line: str, delimiter: str = ",") -> list[str]:
-    import csv  # noqa: PLC0415 - it takes 1 ms
+    import csv  # noqa: PLC0415 - importing it takes 1 ms
 
     return next(csv.reader([line.replace("\r", " ")], delimiter=delimiter, skipinitialspace=True), [])
 

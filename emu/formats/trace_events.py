@@ -17,7 +17,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 class Track(NamedTuple):
-    """A row in a group of rows, which the format calls a thread and a process. Spans on a row must not cross."""
+    """A row (the format's thread) in a group of rows (its process). Spans on a row may nest, but not partly overlap."""
 
     group: int
     row: int

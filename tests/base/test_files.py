@@ -61,3 +61,10 @@ def test_writing_leaves_the_signals_as_they_were(tmp_path):
     before = signal.getsignal(signal.SIGTERM), signal.pthread_sigmask(signal.SIG_BLOCK, ())
     write_files(tmp_path, {"a": lambda: ["1"], "b": lambda: ["2"]})
     assert (signal.getsignal(signal.SIGTERM), signal.pthread_sigmask(signal.SIG_BLOCK, ())) == before
+
+
+@pytest.mark.parametrize("name", ["loop", "loop/a"])
+def test_a_loop_of_links_cannot_be_written(tmp_path, name):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OutputError, match="cannot write"):
+        write_file(tmp_path / name, ["a"])

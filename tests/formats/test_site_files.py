@@ -120,6 +120,12 @@ def test_ufms_cabling_list():
     assert [plan.label(plan.cable(port).b) for port in ("TOR:3", "TOR:21")] == ["N1 ibp1s0:1", "BIG/L06/U2:20"]
 
 
+@pytest.mark.parametrize("labels", [("1/0/1", "1/0/2"), ("0/1", "0/3"), ("sw0p2", "1/200/1")])
+def test_a_label_that_fits_no_twin_cage_gets_a_free_port(labels):
+    fabric = parse_fabric("".join(f"leaf,{label},node-{at},1\n" for at, label in enumerate(labels)))
+    assert [fabric.end(f"leaf:{label}").port for label in labels] == [1, 2]
+
+
 def test_a_cabling_list_may_state_rates():
     plan = parse_fabric("from,from_port,to,to_port,speed\nh,1,s,3,2x HDR\ng,1,s,4,NDR\n")
     assert [(cable.width, cable.speed.name) for cable in map(plan.cable, "hg")] == [(2, "HDR"), (4, "NDR")]

@@ -1,8 +1,8 @@
 """A cabling list as a spreadsheet saves it: a row for each cable, with the name and the port of either end.
 
 There is no standard layout, so the delimiter and the columns are guessed from the row of titles, or else from the first
-row that looks like a cable. The list has no GUIDs, which are made up from the names, and no kinds, which are guessed
-from the ports and the names.
+row that looks like a cable. The list has no GUIDs, so they are made up from the names. Whether a node is a switch
+or a host is guessed from its ports and its name.
 """
 
 import collections
@@ -22,6 +22,7 @@ from emu.formats.text import Place, csv_cells, excerpt, numbered_lines, unended_
 SIGNATURE = re.compile(r"[,;\t]")
 
 _HEADER_WITHIN_LINES = 50
+_PORT_NUMBERS = range(1, MAX_PORTS + 1)
 _PORT_TITLE = re.compile(r"port|interface")
 _NODE_TITLE = re.compile(r"node|dev|name|switch|host|leaf|spine|from|source|src|dest|dst|start|end|peer|\b(?:to|a|b)\b")
 _OTHER_TITLE = re.compile(r"rack|row\b|type|guid|\blid\b|cable|length|label|model|location|room|\bu\b|\bru\b|elevation")
@@ -78,7 +79,10 @@ def parse(text: str, source: str) -> Fabric:
 
 
 def _with_adapters(rows: list[_Row]) -> list[_Row]:
-    """Make each `IB Port N` an adapter, unless a cable has that at both ends, which shows that switches have it too."""
+    """Turn each `IB Port N` of a server into an adapter of its own.
+
+    If any cable has an `IB Port N` at both ends, the list names switch ports that way too, so all stay plain ports.
+    """
     if any(all(end.is_ib_port for end in row.ends) for row in rows):
         return [row._replace(ends=[_CableEnd(name, port) for name, port, _ in row.ends]) for row in rows]
     counts = collections.Counter(name for name, _, _ in {end for row in rows for end in row.ends if end.is_ib_port})
@@ -134,7 +138,7 @@ def _rate(cells: list[str], layout: _Layout) -> Rate:
 
 
 def _seems_cut(line: str, cells: list[str], earlier: list[list[str]], layout: _Layout) -> bool:
-    """Whether a last row that no newline ends has an open quote, or less than each cable before it."""
+    """Whether a last row that no newline ends has an open quote, or lacks a cell or speed that all others have."""
     if line.count('"') % 2 or len(cells) < min(map(len, earlier), default=len(layout.titles)):
         return True
     return bool(earlier) and not _rate(cells, layout).speed and all(_rate(row, layout).speed for row in earlier)
@@ -189,16 +193,22 @@ def _cable_end(cells: list[str], name_at: int, port_at: int | None) -> _CableEnd
 
 
 def _node(draft: Draft, name: str, ports: dict[int | str, Place], *, is_adapter: bool) -> Node:
-    """Add a node. A label such as `1/3/2` gets the number of that port of a twin cage, or else the lowest free one."""
+    """Add a node, and number the ports that have labels.
+
+    A twin-port cage holds two ports, so `1/3/2` (cage 3, second port) is port 6. Any other label, and a label whose
+    number is taken or out of range, gets the lowest free number.
+    """
     labels: dict[str, int] = {}
     taken = {port for port in ports if isinstance(port, int)}
     for label in (port for port in ports if isinstance(port, str)):
         twin = _TWIN_PORT.fullmatch(label)
-        wanted = [2 * int(twin[1]) - 2 + int(twin[2])] if twin else []
-        labels[label] = next((port for port in (*wanted, *range(1, MAX_PORTS + 1)) if port not in taken), 0)
+        twin_port = 2 * (int(twin[1]) - 1) + int(twin[2]) if twin else 0
+        wanted = [twin_port] if twin_port in _PORT_NUMBERS else []
+        labels[label] = next((port for port in (*wanted, *_PORT_NUMBERS) if port not in taken), 0)
         taken.add(labels[label])
     is_adapter |= _ADAPTER.fullmatch(name) is not None
-    is_switch = bool(labels) or max(taken) > 2 or (not is_adapter and _LIKE_A_SWITCH.search(name) is not None)
+    has_switch_ports = bool(labels) or max(taken) > 2  # an adapter has at most two ports
+    is_switch = has_switch_ports or (not is_adapter and _LIKE_A_SWITCH.search(name) is not None)
     kind = NodeKind.SWITCH if is_switch else NodeKind.HOST
     guid = stable_guid(kind, name, draft.nodes)
     node = Node(guid, kind, name, max(1, *taken), guid, port_labels=labels or None)

@@ -43,7 +43,7 @@ def parse(text: str, source: str) -> Fabric:
     for row in _table(text, source, "PORTS"):
         node = _node_of(draft, row, "NodeGuid")
         port = row.number("PortNum")
-        if (port == 0) == node.is_switch:
+        if (port == 0) == node.is_switch:  # an end port: port 0 of a switch, or any other port of a host
             port_guid = row.number("PortGuid") % (1 << 64)
             node.addresses[port] = address_of(port_guid, row.number("LID", 0), row.number("LMC", 0))
         width = WIDTHS_BY_BIT.get(row.number("LinkWidthActv", 0))
@@ -84,6 +84,7 @@ def adaptive_sl_masks(text: str, nodes: Iterable[Node]) -> dict[int, int] | None
     if not _mark("START", "AR_INFO").search(text := "\n" + text):
         return None
     try:
+        # Column `e` says whether adaptive routing is enabled. Without that column, every listed switch adapts.
         rows = [row for row in _table(text, "", "AR_INFO") if row.number("e", int("e" not in row.cells))]
         return {row.number("NodeGUID"): _sl_mask(row) for row in rows}
     except InputError:

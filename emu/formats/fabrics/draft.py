@@ -1,6 +1,6 @@
 """What the readers of fabric files share: a `Draft` collects what the lines say, and then checks it as a whole.
 
-A reader adds the nodes, and makes a claim for each line that says where the cable at a port leads. `finish` then
+A reader adds the nodes, and makes a *claim* for each line that says where the cable at a port leads. `finish` then
 reconciles the two ends of every cable. Claims that contradict each other are an error that names both lines. A cable
 that only one end lists, or whose rate is in doubt, is repaired with a warning.
 """
@@ -21,13 +21,13 @@ from emu.formats.text import Place, excerpt, unended_line
 from emu.wire.port_info import MTU_4096
 
 WIDTHS_BY_BIT = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
-"""The bits of PortInfo's LinkWidth fields."""
+"""The width that each bit of PortInfo's LinkWidth fields stands for."""
 
-_SWITCH = NodeKind.SWITCH  # looking a member up is slow
+_SWITCH = NodeKind.SWITCH  # looking up an enum's member is slow
 _MAX_NODES = 4 * MAX_UNICAST_LID  # a file may hold several subnets
 _TOOL_ERROR = re.compile(r"ibwarn|ibpanic|iberror|\.c:[0-9]+;|bad status|^-E- ")
 _LANE_GBPS = re.compile(r"[0-9]{1,3}(?![0-9])")
-_CHIP_OF_A_BOX = re.compile(r"(MF0;.+:[^:/]+)/U[0-9]+\s*")
+_CHIP_IN_A_CHASSIS = re.compile(r"(MF0;.+:[^:/]+)/U[0-9]+\s*")
 _WHOLE_PORT_LANES = 4
 _SPEEDS_BY_LANE_GBPS = {
     2: Speed.SDR, 5: Speed.DDR, 10: Speed.QDR, 14: Speed.FDR, 25: Speed.EDR, 50: Speed.HDR, 53: Speed.HDR,
@@ -104,18 +104,19 @@ class AdapterCable(NamedTuple):
 def refuse_planes(cables: Iterable[AdapterCable]) -> None:
     """Refuse multi-plane XDR, in which one adapter port is spread over several switch chips.
 
-    The sign is an adapter whose XDR cables have part of a port each, and share a port GUID or a box of chips.
+    The sign is an adapter with XDR cables narrower than 4x that lead to different chips, where either the cables have
+    the same port GUID or the chips are in the same chassis.
     """
     chips: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
     for cable in cables:
         if cable.speed is not Speed.XDR or (cable.width or 0) >= _WHOLE_PORT_LANES:
             continue
-        bundles: list[Hashable] = [(cable.port_guid, cable.adapter_name)]
-        if (box := _CHIP_OF_A_BOX.fullmatch(cable.switch_name)) and all(machine_and_adapter(cable.adapter_name)):
-            bundles.append((box[1], cable.adapter_name))
-        for bundle in bundles:
-            chips[bundle].add(cable.switch)
-            if len(chips[bundle]) > 1:
+        port_keys: list[Hashable] = [(cable.port_guid, cable.adapter_name)]
+        if (match := _CHIP_IN_A_CHASSIS.fullmatch(cable.switch_name)) and all(machine_and_adapter(cable.adapter_name)):
+            port_keys.append((match[1], cable.adapter_name))
+        for key in port_keys:
+            chips[key].add(cable.switch)
+            if len(chips[key]) > 1:
                 raise _multi_plane_error(cable.adapter_name, cable.place)
 
 
@@ -142,7 +143,7 @@ class Draft:
         self.unanswered: list[End] = []
         """The ports that are up, but whose far end did not answer."""
         self.find_claim: Callable[[Node, int], Place] | None = None
-        """Finds the line of a link that turns out wrong, for a reader that skips `claim` for the sake of speed."""
+        """Finds a port's line for an error message. A reader that fills in `links` itself, for speed, must set this."""
         self._node_places: dict[int, Place] = {}
         self._claim_places: dict[tuple[int, int], Place] = {}
         self._laid = False

@@ -41,7 +41,7 @@ _FAR = re.compile(rf'(?:{_GUID}\s++)?{_LID_AND_PORT}\s*+"(.*)"[^"]*+$')
 _NO_FAR = re.compile(r'(?:0x0*\s++)?\[\s*+\]\s*+""|"Port not available"')
 _ROW_START = re.compile(r"0x[0-9a-fA-F]{8}|[0-9]++\s++[\w/]++\[")
 _CUT_AT_ITS_START = re.compile(r"0x[0-9a-fA-F]*+|[0-9]++(?:\s++[\w/]++)?|(?:Switch:?\s++0|CA:|Router:).*")
-_MOST_PLANES = 4
+_MOST_PLANES = 4  # a multi-plane XDR port has a line for each of its planes
 _SWITCH = NodeKind.SWITCH
 _KINDS = {"CA": NodeKind.HOST, "Router": NodeKind.ROUTER}
 
@@ -138,7 +138,7 @@ def _read_rows(draft: Draft, text: str, source: str) -> list[_Row]:
 
 
 def _is_cut(text: str) -> bool:
-    """Whether the last line is cut. A whole row ends with a remark in brackets, in the versions that print one."""
+    """Whether the last line is cut. Some versions end every row with a remark in parentheses."""
     last = unended_line(text)
     if _NEAR.match(last):
         return '" (' in text and not last.endswith((")", 'available"'))
@@ -165,18 +165,20 @@ def _with_far_guids(rows: list[_Row]) -> list[_Row]:
     for near, far, *_ in rows:
         by_node[near.lid, near.name.strip()].add(near.guid)
         if far is not None:
-            by_cable[_marks(near), _marks(far)].add(near.guid)
+            by_cable[_port_key(near), _port_key(far)].add(near.guid)
     joined = []
     for row in rows:
         if (far := row.far) is not None and not far.guid:
-            guids = by_cable.get((_marks(far), _marks(row.near))) or by_node.get((far.lid, far.name.strip()), set())
+            guids = by_cable.get((_port_key(far), _port_key(row.near))) or by_node.get(
+                (far.lid, far.name.strip()), set()
+            )
             if len(guids) > 1:
                 raise InputError(
                     f'{len(guids)} nodes are named "{excerpt(far.name)}" and no LID tells them apart, as before a '
                     "manager has run; give the output of iblinkinfo -l or of ibnetdiscover",
                     *row.place,
                 )
-            # A node without LID or line of its own is known by nothing but its cable.
+            # A node that has neither a LID nor a line of its own can be identified only by its cable.
             known_by = f"{far.name} {far.lid}" if far.lid else f"{far.name} {row.near.guid} {row.near.label}"
             guid = min(guids) if guids else stable_guid(NodeKind.HOST, known_by, taken=())
             row = row._replace(far=far._replace(guid=guid))
@@ -184,7 +186,7 @@ def _with_far_guids(rows: list[_Row]) -> list[_Row]:
     return joined
 
 
-def _marks(port: _Port) -> tuple[int, str, str]:
+def _port_key(port: _Port) -> tuple[int, str, str]:
     return port.lid, port.label, port.name.strip()
 
 

@@ -4,7 +4,9 @@
     [1] "H-0002c90300005678"[1](2c90300005679)   # "node-01 HCA-1" lid 12 4xHDR
 
 A port line may name a node whose record comes later. So `_Reader` first reads the headings and keeps the port lines
-unparsed, and `_PortLines` reads those once every id is known. The module `ibsim` has what net files add.
+unparsed, and `_PortLines` parses them once every id is known. The module `ibsim` handles what net files add.
+
+In this module, the `facts` of a line are what follows the description in its comment, such as `lid 12 4xHDR`.
 """
 
 import os
@@ -23,8 +25,8 @@ from emu.formats.text import Place, description, excerpt, read_text, unended_lin
 
 SIGNATURE = re.compile(r'^[^\S\n]*+(?:(?ai:switch|h?ca|rt|router)[^\S\n]*+[0-9]++|include)[^\S\n]*+"', re.MULTILINE)
 
-# A statement is a node's heading with its port lines, further port lines, or any other line. A heading takes in the
-# settings that ibnetdiscover prints above it, as a line at a time would double the time for a large dump.
+# A statement is a node's heading with its port lines, further port lines, or any other line. A heading includes the
+# settings that ibnetdiscover prints above it, as reading those line by line would double the time for a large dump.
 _GAP = r"[^\S\n]*+"
 _HEX = "([0-9a-f]{1,16}+)"
 _STATEMENT = re.compile(
@@ -57,7 +59,7 @@ _AFTER_BARE_NAME = re.compile(r"(?:^|\s)(?:(?:enhanced|base)\sport\s0|lid\s[0-9]
 _PEER_PORT_CHARS = len("[254]")
 _RATE_CHARS = len(" 4xFDR10")
 
-_SWITCH = NodeKind.SWITCH  # looking a member up is slow, and is done for each line
+_SWITCH = NodeKind.SWITCH  # looking up an enum's member is slow, and is done for each line
 _MAX_INCLUDES = 256
 _MAX_INCLUDE_DEPTH = 8
 
@@ -86,7 +88,7 @@ class _Reader:
         self._commands = 0
         self._is_cut = False
         self._origin: re.Match[str] | None = None
-        """The last remark that says where the dump was made from."""
+        """The last comment that says where the dump was made from."""
         self._includes = 0
         self._included_chars = 0
 
@@ -139,9 +141,9 @@ class _Reader:
         if settings.defaults.module:
             node_id = settings.defaults.qualified(node_id)
         name, facts = _split_comment(comment.rstrip())
-        if name is None or not (guid_id or '"' in comment):  # after an id such as "leaf", bare words are a remark
+        if name is None or not (guid_id or '"' in comment):  # after an id such as "leaf", bare words are a comment
             name = node_id
-        if vendor:  # the statement has taken in the settings above the heading
+        if vendor:  # the statement includes the settings above the heading
             guid = int(switch_guid or host_guid, 16)
             own_guid = int(port_guid or "0", 16)
             system_guid = int(system, 16)
@@ -192,7 +194,7 @@ class _Reader:
 def _stops_midway(last: str, before: str) -> bool:
     """Whether a `last` line that no newline ends looks cut, given the text `before` it.
 
-    A dump's lines end with a rate or a description. Those of a net file may end almost anywhere.
+    A dump's lines end with a rate or a description, but the lines of a hand-written net file may end almost anywhere.
     """
     if stops_within(last, *_FIRST_WORDS) or _CUT_PORT_OR_INCLUDE.fullmatch(last):
         return True
@@ -222,6 +224,7 @@ class _PortLines:
         self._lines_by_port: dict[int, dict[int, tuple[Place, str]]] = {}
         # A dump spells the same few ports and rates again and again, so each spelling is parsed once.
         self._bare_heads: dict[str, int] = {}
+        """A switch port's number by the text before the peer's id, where that text has no label and no alias."""
         self._peer_ports: dict[str, int] = {}
         self._rates: dict[str, Rate] = {}
 
@@ -254,13 +257,13 @@ class _PortLines:
                 peer = self._rebuild(peer_id, peer_port, rest.partition("#")[2], place)
             draft.claim(node, port, peer, peer_port, rate, place)
         draft.lay_cables()
-        draft.find_claim = None  # or all these lines would live until the collector runs
+        draft.find_claim = None  # break the reference cycle, or the lines would live until the collector runs
         for node in draft.nodes.values():
             if node.kind is not _SWITCH and node.links.keys() != node.addresses.keys():
                 self._take_addresses_from_neighbours(node)
 
     def _read_run(self, node: Node, lines: str, first: Place, defaults: Defaults) -> None:
-        # Most of a large dump's time goes here. Cutting a line at its marks takes half the time of a pattern.
+        # Most of a large dump's time goes here. Splitting a line at its quotes takes half the time of a regex.
         source = first[0]
         is_host = node.kind is not _SWITCH
         bare_heads = {} if is_host else self._bare_heads
@@ -271,13 +274,13 @@ class _PortLines:
             head, peer_id, rest = parts
             port = bare_heads.get(head)
             peer_port = self._peer_ports.get(rest[:_PEER_PORT_CHARS]) or self._peer_port(rest)
-            if peer_port is None or not (port or (facts := _OWN_PORT.fullmatch(head))):
+            if peer_port is None or not (port or (own_port := _OWN_PORT.fullmatch(head))):
                 self._refuse_or_skip(line, (source, number))
                 continue
             rate = self._rates.get(rest[-_RATE_CHARS:]) or self._rate(rest, defaults, (source, number))
             if not port:
-                assert facts is not None
-                alias, port_text, own = facts.groups()
+                assert own_port is not None
+                alias, port_text, own = own_port.groups()
                 port = int(port_text)
                 if is_host:
                     _set_own_address(node, port, own, rest)
@@ -321,7 +324,7 @@ class _PortLines:
         return rate
 
     def _line_of(self, guid: int, port: int) -> tuple[Place, str]:
-        """Find a port's line again. Few are ever wanted, so a node's lines are indexed only on demand."""
+        """Find a port's line again. Few lines are ever wanted, so a node's lines are indexed only on demand."""
         if guid not in self._lines_by_port:
             placed = [each for lines, first, _ in self._runs.get(guid, ()) for each in _placed(lines, first)]
             heads = ((_OWN_PORT.match(each[1]), each) for each in reversed(placed))

@@ -55,7 +55,7 @@ class Defaults(NamedTuple):
     masks: Mapping[str, int]
 
     def qualified(self, node_id: str) -> str:
-        """An id, or an alias with its `@`, as the whole file knows it."""
+        """An id, or an alias with its `@`, with its module's prefix, which makes it unique in the file."""
         if "@" in node_id:
             return self.module + node_id if node_id.startswith("@") else node_id
         return f"{self.module}#{node_id}" if self.module and "#" not in node_id else node_id
@@ -78,7 +78,7 @@ class Settings:
     """What a setting such as `caguid+N` counts from."""
     _next_guids: dict[NodeKind, int] = attrs.Factory(_FIRST_GUIDS.copy)
     awaits_node: bool = False
-    """Whether something was said of a next node, which has not come yet."""
+    """Whether a setting for the next node has been read, and that node's heading has not."""
     _stated: NodeKind | None = None
     """The kind of node whose GUID has just been stated."""
     _shortened: list[str] = attrs.Factory(list)
@@ -114,7 +114,7 @@ class Settings:
         return [f"{cause} ({first_few(self._shortened)})"] if self._shortened else []
 
     def take_identity(self, kind: NodeKind, port_count: int, guid_in_id: int | None) -> tuple[int, int, int, int, int]:
-        """The next node's GUID, that of its port 0, its system GUID, its vendor and its device.
+        """The next node's GUID, the GUID of its port 0, its system GUID, its vendor id and its device id.
 
         The GUID is the one just stated, else the one in the node's id, else the next in ibsim's sequence.
         """
@@ -125,7 +125,7 @@ class Settings:
         return guid, port_guid, numbers.pop("sysimgguid", guid), numbers.pop("vendid", 0), numbers.get("devid", 0)
 
     def continue_from(self, kind: NodeKind, port_count: int, guid: int, device_id: int) -> None:
-        """Take note of a node whose record stated all of that itself."""
+        """Move the GUID sequence past a node whose record stated its whole identity, in place of `take_identity`."""
         self._bases[kind] = guid
         self._numbers = {"devid": device_id}
         self._pass_node(kind, port_count, guid)

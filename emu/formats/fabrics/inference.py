@@ -1,4 +1,4 @@
-"""What iblinkinfo, net_dump and `ibnetdiscover -p` leave out, as they list ports: a node's GUID, and its kind."""
+"""Guessing a node's GUID and kind, which iblinkinfo, net_dump and `ibnetdiscover -p` omit, as they list only ports."""
 
 import re
 from collections.abc import Collection, Container
@@ -24,8 +24,10 @@ class AdapterPort(NamedTuple):
 def infer_node_guids(ports: Collection[AdapterPort], known: Container[int] = ()) -> dict[int, int]:
     """Guess the node GUID for each port GUID. The GUIDs in `known` are certainly those of nodes.
 
-    Adapters up to FDR add the port's number to their own GUID, which is even, and so do simulators. Later ones show
-    each port as a node, with one GUID for both. Their driver's name gives them away, or an even GUID on any port 1.
+    On adapters up to FDR, and in simulators, the node GUID is even, and a port's GUID is the node GUID plus the port's
+    number. Later adapters show each port as a node of its own, whose node GUID is the port GUID. An adapter counts as a
+    later one if its description has `mlx5`, or if it runs at EDR or faster and any port 1 in the fabric has an even
+    GUID.
     """
     has_later_adapters = any(port.number == 1 and port.guid % 2 == 0 for port in ports)
     node_guids: dict[int, int] = {}

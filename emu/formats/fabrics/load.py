@@ -17,7 +17,7 @@ from emu.formats.folder import Folder, is_folder
 from emu.formats.settings.lists import read_node_names
 from emu.formats.text import read_text, source_name, without_colours
 
-_MAX_LINES = MAX_FABRIC_FILE_BYTES // 32
+_MAX_LINES = MAX_FABRIC_FILE_BYTES // 32  # bounds the time for a file of very short lines
 _READERS = ("ibnetdiscover", "port_list", "subnet_list", "db_csv", "net_dump", "iblinkinfo")
 """Modules that have a SIGNATURE and a `parse`. Each is imported only in its turn, as compiling patterns takes time."""
 _IN_A_FOLDER = ("fabric.net", "*.db_csv", "*.ibnetdiscover", "opensm-subnet.lst", "*.lst", "*.net_dump", "*.iblinkinfo")
@@ -38,7 +38,7 @@ _LIKE_A_SPEC = re.compile(r"[\w+-]{2,}:[^/\\]*")
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Loading makes many small objects and no cycles, and searching them for garbage would double its time."""
+    """Pause the garbage collector. Loading makes many small objects and no cycles, and collecting doubles its time."""
     was_running = gc.isenabled()
     gc.disable()
     try:

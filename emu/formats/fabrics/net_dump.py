@@ -29,8 +29,8 @@ _CUT_AT_ITS_START = re.compile(r'".*|(?:[0-9][\w/]*+|s|sw|sw[0-9]\w*+)\s*+:?')
 _COLUMNS = ("#", "ib#", "sta", "lwa", "lsa", "neighbor guid", "n#", "nlid")
 _GUID = re.compile(r"0x[0-9a-fA-F]{1,16}")
 _NUMBER = re.compile(r"[0-9]{1,9}")
-_FIRST_ADAPTERS = (0x0002C9, 0x020000)
-"""The first three bytes of the GUIDs that Mellanox gave to adapters up to FDR, and of those that emu makes."""
+_OLDER_ADAPTER_OUIS = (0x0002C9, 0x020000)
+"""The first three bytes of the GUIDs that Mellanox gave to adapters up to FDR, and of the GUIDs that emu makes up."""
 
 
 class _Cable(NamedTuple):
@@ -79,7 +79,7 @@ def parse(text: str, source: str) -> Fabric:
 def _host_guids(cables: list[_Cable]) -> dict[tuple[int, int], tuple[int, int]]:
     """The node GUID and the port GUID for each neighbour's GUID and port number.
 
-    The column may give either of the two, and they differ on the first adapters.
+    The column of neighbours' GUIDs may hold either kind. The two differ on older adapters; see `infer_node_guids`.
     """
     adapters = [
         inference.AdapterPort(each.peer_guid, each.host_port, each.rate.speed, each.peer_name) for each in cables
@@ -89,13 +89,16 @@ def _host_guids(cables: list[_Cable]) -> dict[tuple[int, int], tuple[int, int]]:
     port_counts = collections.Counter(guid for guid, _ in ports)
     guids = {}
     for guid, port in ports:
-        is_node_guid = port_counts[guid] > 1 or (guid % 2 == 0 and guid >> 40 in _FIRST_ADAPTERS and port == 1)
+        is_node_guid = port_counts[guid] > 1 or (guid % 2 == 0 and guid >> 40 in _OLDER_ADAPTER_OUIS and port == 1)
         guids[guid, port] = (guid, (guid + port) % (1 << 64)) if is_node_guid else (node_guids[guid], guid)
     return guids
 
 
 def _unlisted_switches(cables: list[_Cable]) -> set[int]:
-    """The GUIDs of those neighbours without a block that cannot be hosts. Only a switch has one LID on two ports."""
+    """The GUIDs of the neighbours that have no block and yet must be switches.
+
+    Only a switch has one LID on two ports.
+    """
     first_labels: dict[tuple[int, int], str] = {}
     return {
         cable.peer_guid

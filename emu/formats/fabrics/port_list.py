@@ -31,7 +31,7 @@ class _Port(NamedTuple):
 def parse(text: str, source: str) -> Fabric:
     draft = Draft()
     rows: list[tuple[list[_Port], Rate, Place]] = []
-    discovered: dict[int, int] = {}  # from the lines of progress: each node's GUID, and the port that was reached
+    discovered: dict[int, int] = {}  # from the progress lines: each node's GUID, and the port that was reached
     for line, place in stripped_lines(text, source):
         if match := _LINE.match(line):
             rows.append((_ports(match), rate_of(match[5], match[6]), place))

@@ -63,7 +63,7 @@ def _read_end(draft: Draft, fields: list[str], place: Place) -> tuple[Node, int]
     kind, manager, *numbers, name, lid_text, port_text = fields
     port_count, system_guid, guid, port_guid, vendor_id, device_id = (int(number, 16) for number in numbers)
     port = int(port_text, 16)
-    if not device_id & 0xFFFF:  # OpenSM prints the far end's 16 bits as if they were 32
+    if not device_id & 0xFFFF:  # OpenSM prints the far end's device id shifted left by 16 bits
         device_id >>= 16
     node = Node(guid, _KINDS[kind.casefold()], name, port_count, system_guid, vendor_id & 0xFFFFFF, device_id & 0xFFFF)
     node = draft.mention(node, port, address_of(port_guid, int(lid_text, 16)), place)

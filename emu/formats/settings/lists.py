@@ -1,8 +1,8 @@
 """Files with an entry on each line: GUID lists, node name maps, hop weights and switch orders.
 
-A switch order has a name or a GUID on each line, and `#` before a remark.
-
-A word such as `replies=0.2.1` may stand among them. It records which held reply landed at each turn of a discovery.
+A switch order has a switch's name or GUID on each line, and `#` starts a comment. It may also have a line such as
+`replies=0.2.1`. emu forces an order on a manager by holding SMP replies back and releasing them one at a time (see
+`emu.scenario.orders.forcing`). Each number is the index, among the replies then held, of the next reply to release.
 """
 
 import contextlib
@@ -19,18 +19,13 @@ from emu.formats.text import Place, c_integer, excerpt, read_text, source_name, 
 
 _BARE_HEX = re.compile(r"[0-9a-fA-F]{16}")
 _GUID_AND_NAME = re.compile(r'([^\s,;"#]++)[\s,;]*+["\u201c]?+([^"\u201d#]*+)')
+_COMMENT_START = re.compile(r"\s+#")
+_CHOICES = re.compile(r"replies=([0-9]{1,9}(?:\.[0-9]{1,9})*)")
 _MAX_WARNINGS = 10
 
 
-def _guid_of(word: str) -> int | None:
-    """A GUID as a C literal, or as the 16 hex digits that tools print; None for anything else."""
-    # Sixteen digits that do not start with 0 are a decimal literal to OpenSM.
-    bare = _BARE_HEX.fullmatch(word) and (word[0] == "0" or not word.isdecimal())
-    return (int(word, 16) if bare else c_integer(word)) or None
-
-
 def read_guids(path: PathLike) -> tuple[int, ...]:
-    """Each GUID once, in the file's order. What follows a GUID on its line is a remark, as it is to OpenSM."""
+    """Each GUID once, in the file's order. What follows a GUID on its line is a comment, as it is to OpenSM."""
     guids: dict[int, None] = {}
     for words, place in statements(read_text(path, MAX_GUID_FILE_BYTES), source_name(path)):
         if (guid := _guid_of(words[0])) is None:
@@ -94,24 +89,8 @@ def read_hop_weights(path: PathLike, fabric: Fabric) -> tuple[dict[End, int], li
     return weights, warnings
 
 
-def _hop_weight(words: list[str], place: Place) -> tuple[int, int, int]:
-    if len(words) != 3:
-        raise InputError(f"a line is SWITCH-GUID PORT WEIGHT, not: {excerpt(' '.join(words))}", *place)
-    if (guid := _guid_of(words[0])) is None:
-        raise InputError(f'"{excerpt(words[0])}" is not a GUID such as 0x0002c90200001234', *place)
-    if not (port := c_integer(words[1])) or port > MAX_PORTS:
-        raise InputError(f'the port is a number from 1 to {MAX_PORTS}, not "{excerpt(words[1])}"', *place)
-    if not (weight := c_integer(words[2])) or weight > MAX_HOP_WEIGHT:
-        raise InputError(f'the weight is a number from 1 to {MAX_HOP_WEIGHT}, not "{excerpt(words[2])}"', *place)
-    return guid, port, weight
-
-
-_REMARK = re.compile(r"\s+#")
-_CHOICES = re.compile(r"replies=([0-9]{1,9}(?:\.[0-9]{1,9})*)")
-
-
 class ListedSwitches(tuple[int, ...]):
-    """Switch GUIDs in order. `choices` has the numbers of the list's `replies=` word, if it had one."""
+    """Switch GUIDs in order. `choices` has the numbers of the list's `replies=` line, if it had one."""
 
     choices: tuple[int, ...]
 
@@ -122,16 +101,16 @@ class ListedSwitches(tuple[int, ...]):
 
     @property
     def last_words(self) -> list[str]:
-        """What follows the switches when they are written out."""
+        """The `replies=` line that follows the switches when they are written out, if there are choices."""
         return [f"replies={'.'.join(map(str, self.choices))}"] * bool(self.choices)
 
 
 class SwitchList:
-    """Collects the entries of a list, and refuses a host or a switch that is listed twice."""
+    """Collects the entries of a switch order. It refuses any host, and any switch that is listed twice."""
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._by_label = {switch.label: switch for switch in fabric.switches}  # the full search reads every node
+        self._by_label = {switch.label: switch for switch in fabric.switches}  # `Fabric.node` scans every node
         self.guids: dict[int, None] = {}
         self.choices: tuple[int, ...] = ()
 
@@ -155,7 +134,7 @@ def read_switches(path: PathLike, fabric: Fabric) -> ListedSwitches:
     for line, place in stripped_lines(read_text(path, MAX_GUID_FILE_BYTES), source_name(path)):
         if line and not line.startswith("#"):
             try:
-                switches.add(_without_remark(line, switches))
+                switches.add(_without_comment(line, switches))
             except UsageError as error:
                 raise InputError(str(error), *place) from None
     if not switches.guids:
@@ -163,15 +142,34 @@ def read_switches(path: PathLike, fabric: Fabric) -> ListedSwitches:
     return ListedSwitches(switches.guids, switches.choices)
 
 
-def _without_remark(text: str, switches: SwitchList) -> NodeRef:
-    """Cut the remark off a line. Some names hold a `#` themselves, so the longest that names a node wins."""
-    ends = [match.start() for match in _REMARK.finditer(text)][:3]
+def write_switches(names: Iterable[str], heading: Iterable[str], remarks: Mapping[str, str]) -> Iterator[str]:
+    yield from (f"# {printable(line)}\n" for line in heading)
+    yield from (f"{name}  # {remarks[name]}\n" if name in remarks else f"{name}\n" for name in names)
+
+
+def _guid_of(word: str) -> int | None:
+    """A GUID as a C literal, or as the 16 hex digits that tools print; None for anything else."""
+    # Sixteen digits that do not start with 0 are a decimal literal to OpenSM.
+    bare = _BARE_HEX.fullmatch(word) and (word[0] == "0" or not word.isdecimal())
+    return (int(word, 16) if bare else c_integer(word)) or None
+
+
+def _hop_weight(words: list[str], place: Place) -> tuple[int, int, int]:
+    if len(words) != 3:
+        raise InputError(f"a line is SWITCH-GUID PORT WEIGHT, not: {excerpt(' '.join(words))}", *place)
+    if (guid := _guid_of(words[0])) is None:
+        raise InputError(f'"{excerpt(words[0])}" is not a GUID such as 0x0002c90200001234', *place)
+    if not (port := c_integer(words[1])) or port > MAX_PORTS:
+        raise InputError(f'the port is a number from 1 to {MAX_PORTS}, not "{excerpt(words[1])}"', *place)
+    if not (weight := c_integer(words[2])) or weight > MAX_HOP_WEIGHT:
+        raise InputError(f'the weight is a number from 1 to {MAX_HOP_WEIGHT}, not "{excerpt(words[2])}"', *place)
+    return guid, port, weight
+
+
+def _without_comment(text: str, switches: SwitchList) -> NodeRef:
+    """Cut the comment off a line. A name may itself hold ` #`, so the longest prefix that names a node wins."""
+    ends = [match.start() for match in _COMMENT_START.finditer(text)][:3]  # only a few, as each try scans every node
     for end in reversed([*ends[1:], len(text)] if ends else []):
         with contextlib.suppress(UsageError):
             return switches.find(text[:end])
     return text[: ends[0]] if ends else text
-
-
-def write_switches(names: Iterable[str], heading: Iterable[str], remarks: Mapping[str, str]) -> Iterator[str]:
-    yield from (f"# {printable(line)}\n" for line in heading)
-    yield from (f"{name}  # {remarks[name]}\n" if name in remarks else f"{name}\n" for name in names)

@@ -1,6 +1,7 @@
 """OpenSM's opensm.conf, which has `key value` on each line, and the flags that stand for its keys, as of 3.3.23.
 
-Every key is in one of three tables. A key that is in none may do anything in a newer OpenSM, so it is never passed on.
+Every known key is in SUBNET_KEYS, INPUT_KEYS or MACHINE_KEYS. An unknown key may do anything in a newer OpenSM, so emu
+never passes it on to OpenSM.
 """
 
 import os
@@ -18,8 +19,9 @@ ENGINES = ("minhop", "updn", "dnup", "file", "ftree", "lash", "dor", "torus-2QoS
 
 _OFF = "FALSE"
 _ON = "TRUE"
-_QOS = {"max_vls": "0", "high_limit": "-1", "vlarb_high": "", "vlarb_low": "", "sl2vl": ""}
-_CLASSES_OF_NODE = ("ftree", "dfsssp", "sssp")
+_QOS_DEFAULTS = {"max_vls": "0", "high_limit": "-1", "vlarb_high": "", "vlarb_low": "", "sl2vl": ""}
+_QOS_PORT_KINDS = ("", "ca_", "sw0_", "swe_", "rtr_")
+_CN_ENGINES = ("ftree", "dfsssp", "sssp")  # the engines that read the lists of compute nodes and I/O nodes
 
 # fmt: off
 KEYS_BY_SL = tuple(
@@ -47,7 +49,7 @@ SUBNET_KEYS = {
     "mcgroup_join_validation": _ON, "use_original_extended_sa_rates_only": _OFF, "use_optimized_slvl": _OFF,
     "enable_quirks": _OFF, "no_clients_rereg": _OFF, "disable_multicast": _OFF, "exit_on_fatal": _ON, "qos": _OFF,
     "suppress_sl2vl_mad_status_errors": _OFF, "consolidate_ipv6_snm_req": _OFF,
-    **{f"qos_{kind}{name}": usual for kind in ("", "ca_", "sw0_", "swe_", "rtr_") for name, usual in _QOS.items()},
+    **{f"qos_{kind}{name}": usual for kind in _QOS_PORT_KINDS for name, usual in _QOS_DEFAULTS.items()},
     "congestion_control": _OFF, "cc_key": "0", "cc_max_outstanding_mads": "500", "cc_cct": "",
     **{f"cc_sw_cong_setting_{name}": "0" for name in (
         "control_map", "victim_mask", "credit_mask", "threshold", "packet_size", "credit_starvation_threshold",
@@ -59,7 +61,7 @@ SUBNET_KEYS = {
 """The keys that change only what OpenSM sends and answers, with their defaults."""
 
 INPUT_KEYS: dict[str, tuple[str, ...]] = {
-    "root_guid_file": ("updn", "ftree"), "cn_guid_file": _CLASSES_OF_NODE, "io_guid_file": _CLASSES_OF_NODE,
+    "root_guid_file": ("updn", "ftree"), "cn_guid_file": _CN_ENGINES, "io_guid_file": _CN_ENGINES,
     "ids_guid_file": ("updn",), "lfts_file": ("file",), "lid_matrix_dump_file": ("file",),
     "torus_config": ("torus-2QoS",), "partition_config_file": ENGINES, "qos_policy_file": ENGINES,
     "hop_weights_file": ENGINES, "port_prof_ignore_file": ENGINES, "guid_routing_order_file": ENGINES,
@@ -115,55 +117,11 @@ _FLAGS_ALONE = {
 _TAKES_A_VALUE = {name: key for names, key in _FLAGS_WITH_A_VALUE.items() for name in names}
 _KEY_OF_FLAG = _TAKES_A_VALUE | {name: key for names, key in _FLAGS_ALONE.items() for name in names}
 
-
-def is_opensm(name: str) -> bool:
-    return Path(name).name in ("opensm", "lt-opensm")  # libtool's name for it in a build tree
-
-
-def opensm_flags(command: Sequence[str]) -> dict[str, str] | None:
-    """The files, the engines and the QoS that a command gives OpenSM, by key; the file of `-F` is under `config`.
-
-    It is None if the command does not name OpenSM. Words such as `env` or `timeout` may come first."""
-    words = iter(command)
-    if not any(is_opensm(word) and not ("/" in word and os.path.isdir(word)) for word in words):  # noqa: PTH112
-        return None
-    found = {}
-    for word in words:
-        if word == "--":
-            break
-        for name, attached in _flags_in(word):
-            value = (next(words, "") if attached is None else attached) if name in _TAKES_A_VALUE else _ON
-            if key := _KEY_OF_FLAG[name]:
-                found[key] = value
-    return found
-
-
-def _flags_in(word: str) -> Iterator[tuple[str, str | None]]:
-    """The flags in a word, each with any value that is attached to it.
-
-    As for getopt_long_only, a long flag may have one dash and may be abbreviated, and short flags may be joined.
-    """
-    if not word.startswith("-") or word == "-":
-        return
-    typed, equals, value = word.removeprefix("-").removeprefix("-").partition("=")
-    is_letter = len(word) == 2 and typed in _KEY_OF_FLAG
-    long_names = [name for name in _KEY_OF_FLAG if len(name) > 1 and name.startswith(typed)]
-    if long_names and not is_letter:
-        yield typed if typed in long_names else long_names[0], value if equals else None
-        return
-    for end, letter in enumerate(word[1:], 2):
-        if letter not in _KEY_OF_FLAG:
-            return
-        yield letter, word[end:] or None
-        if letter in _TAKES_A_VALUE:
-            return
-
-
 _LINE = re.compile(r"(\w++)(?:\s++(?!=)(.*)|)", re.ASCII | re.DOTALL)
 _PLAIN_VALUE = re.compile(r"[\w \t,:.+-]*+", re.ASCII)
 _UNSET = "(null)"
 _LINE_BYTES = 1021
-"""OpenSM takes the rest of a longer line for a line of its own."""
+"""The longest line that OpenSM reads whole. It takes the rest of a longer line for a new line."""
 _DEFAULTS = SUBNET_KEYS | MACHINE_KEYS | USUAL_FILES
 
 
@@ -186,15 +144,15 @@ class Setting(NamedTuple):
 
     @property
     def is_on(self) -> bool:
-        return self.value == "TRUE"  # to OpenSM, `true` and `1` are false
+        return self.value == _ON  # to OpenSM, `true` and `1` are false
 
     @property
     def is_default(self) -> bool:
         usual = _DEFAULTS.get(self.key, "")
         if not self.value or not usual:
             return not self.value
-        if usual in ("TRUE", "FALSE"):
-            return self.is_on == (usual == "TRUE")
+        if usual in (_ON, _OFF):
+            return self.is_on == (usual == _ON)
         if usual.endswith(".conf"):  # each distribution has its own folder for these
             return PurePosixPath(self.value).name == usual
         if (number := c_integer(usual)) is not None:
@@ -204,6 +162,30 @@ class Setting(NamedTuple):
     def __str__(self) -> str:
         """The setting as messages show it, which is without the value of a secret such as `m_key`."""
         return self.key if self.key.endswith("key") else f"{self.key} {excerpt(self.value)}"
+
+
+def is_opensm(name: str) -> bool:
+    return Path(name).name in ("opensm", "lt-opensm")  # libtool's name for it in a build tree
+
+
+def opensm_flags(command: Sequence[str]) -> dict[str, str] | None:
+    """The values of a command's flags for files, engines, QoS and `--inactive`, by their keys in opensm.conf.
+
+    The file of `-F` is under `config`. The result is None if the command does not run OpenSM. Words such as `env` or
+    `timeout` may come before OpenSM's name.
+    """
+    words = iter(command)
+    if not any(is_opensm(word) and not ("/" in word and os.path.isdir(word)) for word in words):  # noqa: PTH112
+        return None
+    found = {}
+    for word in words:  # `any` has consumed the words up to OpenSM's name
+        if word == "--":
+            break
+        for name, attached in _flags_in(word):
+            value = (next(words, "") if attached is None else attached) if name in _TAKES_A_VALUE else _ON
+            if key := _KEY_OF_FLAG[name]:
+                found[key] = value
+    return found
 
 
 def read_settings(path: PathLike) -> dict[str, Setting]:
@@ -225,7 +207,10 @@ def read_settings(path: PathLike) -> dict[str, Setting]:
 
 
 def subnet_lines(settings: Iterable[Setting]) -> list[str]:
-    """The lines for OpenSM's copy of the settings in SUBNET_KEYS. A value that could hide another key is refused."""
+    """The lines of the opensm.conf that emu writes for OpenSM, which holds only the settings in SUBNET_KEYS.
+
+    A value is refused if OpenSM might read a part of it as another key.
+    """
     lines = []
     for setting in settings:
         if setting.key not in SUBNET_KEYS or not setting.value:
@@ -236,3 +221,24 @@ def subnet_lines(settings: Iterable[Setting]) -> list[str]:
         if len(lines[-1]) > _LINE_BYTES:
             raise setting.error(f"the line is longer than {_LINE_BYTES:,} bytes, where OpenSM cuts a line in two")
     return lines
+
+
+def _flags_in(word: str) -> Iterator[tuple[str, str | None]]:
+    """The flags in a word, each with any value that is attached to it.
+
+    As for getopt_long_only, a long flag may have one dash and may be abbreviated, and short flags may be joined.
+    """
+    if not word.startswith("-") or word == "-":
+        return
+    typed, equals, value = word.removeprefix("-").removeprefix("-").partition("=")
+    is_letter = len(word) == 2 and typed in _KEY_OF_FLAG
+    long_names = [name for name in _KEY_OF_FLAG if len(name) > 1 and name.startswith(typed)]
+    if long_names and not is_letter:
+        yield typed if typed in long_names else long_names[0], value if equals else None
+        return
+    for end, letter in enumerate(word[1:], 2):
+        if letter not in _KEY_OF_FLAG:
+            return
+        yield letter, word[end:] or None
+        if letter in _TAKES_A_VALUE:
+            return

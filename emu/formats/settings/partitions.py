@@ -4,8 +4,8 @@ OpenSM passes over a word that it does not know, and lets every port talk to eve
 A verdict on what the author meant would then say nothing of the real fabric. So this reader forgives nothing that
 OpenSM 3.3.23 does not, and works on the file's bytes: each character of the text here stands for one byte.
 
-`_Reader` follows the grammar. It tells each flaw to `_Flaws`, which words what OpenSM would do about it: give up on the
-file, or read it otherwise than it was meant. `_Leftovers` models the line buffer that OpenSM reads beyond.
+`_Reader` follows the grammar. It reports each flaw to `_Flaws`, whose message says what OpenSM would do: give up on the
+file, or misread it. `_Leftovers` models OpenSM's line buffer, because OpenSM sometimes reads past the end of a line.
 """
 
 import codecs
@@ -30,8 +30,8 @@ _Item: TypeAlias = tuple[str, str | None]
 """The `WORD` or `WORD=VALUE` between two commas."""
 
 _BLANKS = " \t\n"
-_LINE_BYTES = 4094
-_NAME_BYTES = 31
+_LINE_BYTES = 4094  # the most that OpenSM reads as one line
+_NAME_BYTES = 31  # the most that OpenSM keeps of a partition's name
 _PORT_WORDS = (EVERY_PORT, *PORTS_OF_KIND.values(), MANAGER_PORT, "NONE")
 _VIRTUAL_PORTS = "ALL_VCAS"
 _MEMBERSHIPS = ("full", "limited", "both")
@@ -45,7 +45,8 @@ _GROUP_FLAGS = {
     "FlowLabel": ("flow_label", 0, 0xFFFFF),
 }
 """Each flag's field of a `Group`, and its least and greatest value."""
-_NUMBER_TO_C = re.compile(r"[\r\v\f \t]*+[+-]?(0[xX][0-9a-fA-F]++|0[0-7]*+|[1-9][0-9]*+)")
+_STRTOUL_NUMBER = re.compile(r"[\r\v\f \t]*+[+-]?(0[xX][0-9a-fA-F]++|0[0-7]*+|[1-9][0-9]*+)")
+"""What C's strtoul accepts, which is more than `c_integer` does."""
 _DELIMITER = re.compile(r"(mgid[ \t]*+)=([^,;]*+)|[,=;:]")
 _NOT_PLAIN_TEXT = {
     codecs.BOM_UTF8: "starts with a byte-order mark",
@@ -67,7 +68,7 @@ class PartitionsLimitError(PartitionsError, LimitError):
 def read_partitions(given: PathLike | Sequence[str], host_pairs: int | None = None, qos: bool = False) -> Partitions:
     """Read a partitions file, or a list of its lines. `host_pairs` is for messages that say who could talk.
 
-    With `qos`, the manager is an OpenSM that gives a partition's groups its SL.
+    `qos` says that the manager is an OpenSM with QoS on. Only then does a partition's `sl=` apply to its groups.
     """
     if not isinstance(given, Sequence) or isinstance(given, str):
         if not isinstance(given, str) and not hasattr(given, "__fspath__"):
@@ -85,7 +86,7 @@ def parse(text: str, source: str, host_pairs: int | None = None, qos: bool = Fal
 class _Leftovers:
     """What OpenSM finds when it reads past the end of a line: the comment, or the tail of an earlier, longer line.
 
-    It does so after a semicolon that has nothing before it, and after an `mgid=` that has no flags.
+    OpenSM does that after a semicolon that has nothing before it, and after an `mgid=` that has no flags.
     """
 
     def __init__(self) -> None:
@@ -102,7 +103,7 @@ class _Leftovers:
 
     @property
     def text(self) -> str | None:
-        """What follows the last line. It is None if no line has been that long, so that anything may be there."""
+        """The text in the buffer after the latest line. None means uninitialised memory: no line has reached so far."""
         return self._buffer[self._start :].partition("\0")[0] if self._start < len(self._buffer) else None
 
 
@@ -147,7 +148,9 @@ class _Rule:
     """The partition, and the defaults for its multicast groups."""
     scopes: list[int] = attrs.Factory(list)
     is_full: bool = False
+    """Whether `defmember=` makes the members full by default."""
     is_first: bool = False
+    """Whether the rule has `indx0`."""
 
 
 class _Reader:
@@ -210,7 +213,10 @@ class _Reader:
             self._flaws.fail("it has a semicolon that ends no rule")
 
     def _require_clean_end(self, what: str, remedy: str, rest: str) -> None:
-        """OpenSM loses its place after such a semicolon, and takes what it then finds for the next rule."""
+        """Check the text after a semicolon that makes OpenSM read too far, as OpenSM takes it for the next rule.
+
+        `what` describes the semicolon for the message, and `rest` is what follows it on its line.
+        """
         found = self._leftovers.text
         if rest.strip(_BLANKS) or found is None or ":" in found or ";" in found:
             self._flaws.fail_or_misread(f"{what}, which makes OpenSM read on past it; {remedy}")
@@ -220,7 +226,7 @@ class _Reader:
         self._flaws.warn("luck", warning)
 
     def _read_part(self, part: str, after_semicolon: str | None) -> None:
-        """Read a piece of one line that has no semicolon in it. `after_semicolon` is None if none ends it."""
+        """Read a line up to a semicolon. `after_semicolon` is the rest of the line, or None if it has no semicolon."""
         if self._rule is None:
             heading, colon, part = part.partition(":")
             if not colon:
@@ -271,7 +277,7 @@ class _Reader:
         number = 0 if key is None else c_integer(key)
         if number is None or number > 0xFFFF:
             cause = _unexpected(key or "", "a P_Key is a number up to 0xffff")
-            if not _NUMBER_TO_C.fullmatch(key or ""):
+            if not _STRTOUL_NUMBER.fullmatch(key or ""):
                 self._flaws.fail(cause)
             self._flaws.misread(cause, "take its low bits, which may be another partition's")
         partition = (number or 0) & DEFAULT_PARTITION
@@ -325,7 +331,7 @@ class _Reader:
         elif guid or re.fullmatch("[0-9a-fA-F]{16}", word):
             cause = f"the GUID {word[:32]} lacks its 0x"
         cause = _invisible_flaw(word) or cause
-        number = _NUMBER_TO_C.fullmatch(word)
+        number = _STRTOUL_NUMBER.fullmatch(word)
         if word and (number is None or not number[1].strip("0xX")):
             self._flaws.fail(cause)
         self._flaws.misread(cause, "leave the port out, or take it for another")
@@ -350,7 +356,7 @@ class _Reader:
             return
         if not flags:
             self._check_group_without_flags(after_semicolon)
-        group = rule.group._replace(gid=gid, traffic_class=0)  # the one flag that OpenSM does not hand down
+        group = rule.group._replace(gid=gid, traffic_class=0)  # the one flag that a group does not inherit
         scopes = list(rule.scopes)
         for word, value in flags:
             if (flag := _unabbreviated(word, _GROUP_FLAGS)) is not None:
@@ -365,7 +371,7 @@ class _Reader:
             if (group.mtu, group.rate) != (rule.group.mtu, rule.group.rate):
                 self._flaws.misread("an IP group has the mtu and the rate of its partition", _GROUP_LEFT_OUT)
             group = group._replace(gid=own_gid)
-        if group.gid in self._groups:  # OpenSM then makes it in no further scope
+        if group.gid in self._groups:  # OpenSM makes no copies of an existing group in other scopes
             scopes = [groups.scope_of(group.gid)]
         self._add_group(group, scopes)
 
@@ -398,7 +404,7 @@ class _Reader:
             raise self._flaws.error(f"{cause}. OpenSM would leave the rest out", PartitionsLimitError)
 
     def _with_flag(self, group: Group, scopes: list[int], flag: str, text: str | None) -> Group:
-        """Apply a flag to a group. `scope=` may be repeated, so that is added to `scopes` instead."""
+        """Apply a flag to a group. `scope=` may be repeated, so its value is added to `scopes` instead."""
         field, least, most = _GROUP_FLAGS[flag]
         value = c_integer(text or "")
         if value is None or not least <= value <= most:

@@ -1,18 +1,20 @@
 """Which entries of a dumped table can be believed.
 
-Each cause leaves these entries in doubt:
+Each kind of damage leaves some LIDs of a switch's table in doubt:
 
-- The table is cut short: those after the last one listed.
-- Entries for one LID disagree: that LID's, and those not listed.
-- A line cannot be read, or the last line promises another number of entries: those not listed.
-- A tool was given a range of LIDs; one from 0 looks just like a low top LID: those outside it.
-- The top LID is a multiple of 64, so `dump_fts` and `ibroute` omit it: that LID's.
-- A switch has cables on ports from 128, which older tools omit without `-a`: those not listed.
-- `dump_fts` could not read a block, and printed zeros or the block before: that block's. Unless the dump has kept the
-  tool's errors, every block that looks so is in doubt.
-- `dump_fts` could not read a SwitchInfo, and took the top LID for 0: all.
-- Two dumps of one switch disagree: those that differ.
-- A switch has no table: all.
+- If the table is cut short, the LIDs after the last one listed.
+- If two entries for one LID disagree, that LID and all unlisted LIDs.
+- If a line cannot be read, or the last line states another number of entries, all unlisted LIDs.
+- If the tool was given a range of LIDs, the LIDs outside the range. A range from 0 looks just like a low LinearFDBTop.
+- If the top LID is a multiple of 64, that LID, since `dump_fts` and `ibroute` omit it.
+- If the switch has cables on ports from 128 up, all unlisted LIDs, since older tools omit those ports without `-a`.
+- If `dump_fts` could not read a block, that block's LIDs. The tool then prints zeros, or the previous block again. So
+  unless the dump includes the tool's standard error, every block of zeros and every repeated block is in doubt.
+- If `dump_fts` could not read the SwitchInfo, and so took the top LID to be 0, all LIDs.
+- If two dumps of the switch disagree, the LIDs on which they differ.
+- If the switch has no table, all LIDs.
+
+LID 0 is never routed, so its column stands for the ports whose LID is not known.
 """
 
 import collections
@@ -30,15 +32,15 @@ from emu.fabric.tables import ByteArray
 from emu.formats.tables.scan import DumpedTable, Heading, Scanner, Tool
 
 _FIRST_SIGNED_PORT = 128  # the tools once held the entries in signed bytes
-_TOP_LID = (
+_TOP_LID_WARNING = (
     "the top LID ({lid}) is missing from {tables}: dump_fts and ibroute omit it when it is a multiple of 64; "
     "OpenSM's own dump has it"
 )
-_HIGH_PORTS = {
+_HIGH_PORT_WARNINGS = {
     Tool.DUMP_FTS: "{tables} may lack entries: older dump_fts omits ports from 128 up; use dump_fts -a",
     Tool.IBROUTE: "{tables} may lack entries: ibroute before 2021 omits ports from 128 up; use ibroute -a",
 }
-_RANGE = (
+_RANGE_WARNING = (
     "{tables} can answer for only LIDs {first} to {lid}: ibroute was given that range, or the switch's top LID is low"
 )
 _FAILED_READ = "{tables} could not be read: dump_fts reported that SubnGet(LFT) failed, and printed other entries"
@@ -55,7 +57,7 @@ _NO_SWITCH_INFO = (
 
 @attrs.frozen(eq=False)
 class TableRow:
-    """One switch's output ports by LID, and the entries that are in doubt, which have no route."""
+    """One switch's output ports by LID. An entry that is in doubt is set in `unknown`, and is NO_ROUTE in `ports`."""
 
     ports: ByteArray
     unknown: NDArray[np.bool_]
@@ -117,16 +119,17 @@ class Omissions:
         self._errors = scanner.errors
         self._fabric = fabric
         self._in_use = np.zeros(width, bool)
-        """The LIDs that ports have. Column 0 stands for the ports whose LID nothing tells."""
+        """The LIDs that ports have. Column 0 is set if some port's LID is not known."""
         fabric_has_lids = bool(lids_of(fabric))
         for node, port in fabric.end_ports():
             lid = lids.get(node.address(port).guid, 0)
-            if not lid and fabric_has_lids and not node.address(port).lid:  # it truly has none
+            if not lid and fabric_has_lids and not node.address(port).lid:  # the port really has no LID
                 continue
             self._in_use[lid : lid + (1 << lmcs.get(node.address(port).guid, 0))] = True
         self._gaps: dict[str, dict[int, NDArray[np.intp]]] = collections.defaultdict(dict)
         """By the text of a warning, and then by switch GUID: the LIDs in doubt."""
-        # A tool has one way with high ports, and a run of dump_fts one range, so a file's tables speak for each other.
+        # A tool omits high ports from all its tables or from none, and one run of dump_fts has one range of LIDs.
+        # So what one table shows of the tool holds for the other tables of its file.
         self._highest_port = collections.Counter[tuple[str, Tool]]()
         self._last_lid = collections.Counter[tuple[str, Tool]]()
         for table in scanner.tables:
@@ -165,17 +168,19 @@ class Omissions:
             return
         lids = np.arange(len(self._in_use))
         last = last or 0
-        # No range ends at LID 0, which means "up to the top".
+        # The heading ends at the real LinearFDBTop if it ends at 0, which no range given to the tool does, or if
+        # another table of the same run goes further.
         top_is_certain = not last or (tool is Tool.DUMP_FTS and last < self._last_lid[table.source, tool])
         outside = (lids < first) | ((lids > last) & (not top_is_certain))
         lacks_top = last and last % LFT_BLOCK_ENTRIES == 0 and last not in table.lids
         outside[0] = first > 1 or not (top_is_certain or lacks_top)
-        yield _RANGE, outside & self._in_use
+        yield _RANGE_WARNING, outside & self._in_use
         if lacks_top:
-            yield _TOP_LID, ((lids == last) | (lids == 0)) & self._in_use
+            yield _TOP_LID_WARNING, ((lids == last) | (lids == 0)) & self._in_use
         has_high_ports = max(self._fabric.nodes[guid].links, default=0) >= _FIRST_SIGNED_PORT
-        if tool in _HIGH_PORTS and has_high_ports and self._highest_port[table.source, tool] < _FIRST_SIGNED_PORT:
-            yield _HIGH_PORTS[tool], (_unlisted(table, len(lids)) | (lids == 0)) & self._in_use
+        shows_high_ports = self._highest_port[table.source, tool] >= _FIRST_SIGNED_PORT
+        if tool in _HIGH_PORT_WARNINGS and has_high_ports and not shows_high_ports:
+            yield _HIGH_PORT_WARNINGS[tool], (_unlisted(table, len(lids)) | (lids == 0)) & self._in_use
 
     def _failed_reads(self, table: DumpedTable, row: TableRow) -> Iterator[tuple[str, NDArray[np.bool_]]]:
         errors = self._errors[table.source]
@@ -188,14 +193,14 @@ class Omissions:
 
     def _in_blocks(self, blocks: list[int]) -> NDArray[np.bool_]:
         doubtful = np.isin(np.arange(len(self._in_use)) // LFT_BLOCK_ENTRIES, blocks)
-        doubtful[0] = self._in_use[0]  # a port whose LID nothing tells may be in any block
+        doubtful[0] = self._in_use[0]  # a port whose LID is not known may be in any block
         return doubtful
 
 
 def _repeated_blocks(heading: Heading, row: TableRow) -> list[int]:
-    """The blocks that show nothing but what the tool's buffer held already: the block before, or at first zeros.
+    """The blocks that equal what dump_fts had in its buffer already: the previous block, or zeros for the first block.
 
-    Sound tables repeat too, but only an entry that differs proves that a block was read.
+    A correct table can repeat a block too. But only an entry that differs proves that the block was read.
     """
     lids = np.arange(len(row.ports))
     last_lid = heading.last_lid or 0

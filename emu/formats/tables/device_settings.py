@@ -1,4 +1,4 @@
-"""What dumps of the fabric show of its devices that can stop a packet: port states, MTUs, lanes and LinearFDBTop."""
+"""The device settings that can stop a packet, as dumps show them: port states, MTUs, VLs and LinearFDBTop."""
 
 import collections
 import os
@@ -17,7 +17,7 @@ from emu.formats.text import read_text
 
 
 def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
-    """The fabric's readings, filled in from the files beside the tables where its own has none, and warnings."""
+    """The fabric's `Readings`, and warnings. Values that the fabric's file lacks come from the files in `folder`."""
     readings = fabric.readings
     warnings = []
     files = folder.find("ibdiagnet*.db_csv", "ibdiagnet*.net_dump"), folder.find(*subnet_list.FILE_NAMES)
@@ -28,7 +28,7 @@ def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
         try:
             text = read_text(file)
             if file.name.startswith(subnet_list.FILE_NAMES) and "LOG=INI" not in text and "LOG=ARM" not in text:
-                continue  # a list holds only states, and parsing a large one takes long
+                continue  # a subnet.lst can add only states other than Active, and a large one is slow to parse
             found = parse_fabric(text, str(file)).readings.of_cabled_ports(fabric.nodes)
         except InputError as error:
             warnings.append(f"{error}; the ports' settings in that file were not judged")
@@ -51,9 +51,9 @@ def readings_for(fabric: Fabric, folder: Folder) -> tuple[Readings, list[str]]:
 def linear_tops(readings: Readings, dumped: Sequence[DumpedTable]) -> dict[int, int]:
     """By switch GUID, the LinearFDBTop where it is known.
 
-    The range in a heading of dump_fts or ibroute ends at the top, unless the tool was given a lower end. One run of
-    dump_fts has one such end, so a range that is shorter than another of its file shows the top. OpenSM's headings
-    show what it meant to set.
+    The range in a heading of dump_fts or ibroute ends at the top, unless the user gave the tool a lower limit. One run
+    of dump_fts has one limit for all switches, so a range that is shorter than another in the same file ends at the
+    real top. OpenSM's headings are not used, as they show only what OpenSM meant to set.
     """
     longest: collections.Counter[str] = collections.Counter()
     at_least: collections.Counter[int] = collections.Counter()
@@ -68,7 +68,7 @@ def linear_tops(readings: Readings, dumped: Sequence[DumpedTable]) -> dict[int, 
         guid, _, _, last_lid, tool = table.heading
         if tool is Tool.DUMP_FTS and last_lid and last_lid < longest[table.source]:
             tops[guid] = last_lid
-    # A table that was read beyond a top is of another moment, and it is the one to be judged.
+    # If a table goes beyond its switch's top, the top was read at another time. The table is what counts.
     return {guid: top for guid, top in tops.items() if top >= at_least[guid]}
 
 

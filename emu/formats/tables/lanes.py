@@ -25,7 +25,7 @@ _BAD_PATH_LINE = re.compile(
     r"^(?![^\S\n]*+(?:0[xX][0-9a-fA-F]{1,16}+[^\S\n]++[0-9]{1,5}+[^\S\n]++(?:1[0-5]|0?[0-9])[^\S\n]*+)?$).+",
     re.MULTILINE,
 )
-_UNLISTED = 255
+_UNLISTED = 255  # in place of an SL, for a path that has no line
 
 _HEADING = re.compile(r"[a-z][a-z\s]*+0x([0-9a-f]{1,16})\s*+,", re.IGNORECASE)
 _ROW = re.compile(rf"(\d{{1,3}})\s++(\d{{1,3}})\s*+:((?:\s*+(?:1[0-5]|\d)\b){{{SERVICE_LEVELS}}})", re.IGNORECASE)
@@ -55,7 +55,7 @@ def parse_path_sls(pieces: Pieces, source: str, fabric: Fabric, tables: Tables) 
 
 
 def _paths_by_source(pieces: Pieces, source: str) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
-    """Each run of lines with one source: its GUID, and their LIDs and SLs."""
+    """For each run of lines that have the same source port or node: its GUID, the destination LIDs and the SLs."""
     for number, piece in pieces:
         piece = _COMMENT.sub("", piece)
         if bad := _BAD_PATH_LINE.search(piece):
@@ -83,9 +83,9 @@ def _unlisted_paths(source: str, levels: ByteArray, rows: dict[int, int], tables
 
 
 def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[int, ByteArray], dict[End, bytes]]:
-    """The lanes by [input port, output port, SL] for each switch listed, and those by SL for each host port listed.
+    """The VLs by [input port, output port, SL] for each switch listed, and the VLs by SL for each host port listed.
 
-    A pair of a switch's ports that is left out maps SL n to n.
+    A pair of a switch's ports that is left out maps SL n to VL n.
     """
     switches = {guid: switch for switch in fabric.switches for guid in (switch.guid, switch.address(0).guid)}
     tables: dict[int, bytearray] = {}
@@ -93,11 +93,11 @@ def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[in
     host_ports = _host_ports(fabric)
     host_port: End | None = None
     table = bytearray()
-    side = 0
+    port_count = 0
     read_row = functools.lru_cache(maxsize=1 << 16)(_read_row)
 
     def table_of(guid: str) -> tuple[bytearray, int]:
-        """A switch's table, and the number of ports along a side of it. That is 0 for any other node."""
+        """A switch's flat table, and its number of ports with port 0. For any other node, that number is 0."""
         if (switch := switches.get(int(guid, 16))) is None:
             return bytearray(), 0
         if switch.guid not in tables:
@@ -107,19 +107,19 @@ def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[in
     for number, line in (each for first, piece in pieces for each in enumerate(piece.split("\n"), first)):
         row = read_row(line)
         if row is None and (packed := _PACKED_ROW.fullmatch(line.strip())):
-            table, side = table_of(packed[1])
+            table, port_count = table_of(packed[1])
             host_port = _port_of_packed_row(int(packed[1], 16), int(packed[3]), host_ports, fabric)
             lanes = bytes(int(lane, 16) for pair in packed[4].split() for lane in pair[2:])
             row = int(packed[2]), int(packed[3]), lanes
         if row:
             in_port, out_port, lanes = row
-            if in_port < side and out_port < side:
-                start = (in_port * side + out_port) * SERVICE_LEVELS
+            if in_port < port_count and out_port < port_count:
+                start = (in_port * port_count + out_port) * SERVICE_LEVELS
                 table[start : start + SERVICE_LEVELS] = lanes
-            elif host_port is not None and not side:
+            elif host_port is not None and not port_count:
                 of_hosts[host_port] = lanes
         elif heading := _HEADING.match(line.strip()):
-            table, side = table_of(heading[1])
+            table, port_count = table_of(heading[1])
             host_port = host_ports.get(int(heading[1], 16))
         elif line.partition("#")[0].strip():
             cause = f"expected two ports and {SERVICE_LEVELS} lanes, or a node's heading, and found: {excerpt(line)}"
@@ -132,7 +132,7 @@ def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[in
 
 
 def _host_ports(fabric: Fabric) -> dict[int, End]:
-    """The host ports by their GUIDs, and also by those that ibsim would give them."""
+    """The host ports by their GUIDs, and also by the GUIDs that ibsim would give them."""
     ports = [(host, port) for host in fabric.hosts for port in host.links]
     on_ibsim = {host.guid + port: End(host.guid, port) for host, port in ports}
     return on_ibsim | {host.address(port).guid: End(host.guid, port) for host, port in ports}

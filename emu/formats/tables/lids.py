@@ -22,6 +22,8 @@ from emu.formats.text import c_integer, excerpt, read_text, statements
 
 
 class PortLids:
+    """Gathers the base LID of every end port from those sources, and works out the LMCs."""
+
     def __init__(self, fabric: Fabric, scanner: Scanner, folder: Folder) -> None:
         self.lids: dict[int, int] = {}
         """The base LID by port GUID."""
@@ -34,7 +36,7 @@ class PortLids:
         self._shown_lmcs: dict[int, int] = {}
         """By base LID, the LMC that the tables' own lines show."""
         self._from_fabric: list[End] = []
-        """The host ports whose LID only the fabric tells."""
+        """The host ports whose LID is known only from the fabric's file."""
         self._add_from_tables(scanner)
         self._add_from_files(folder)
         if not self._is_complete():
@@ -83,10 +85,10 @@ class PortLids:
             if guid and 0 < lid <= MAX_UNICAST_LID:
                 held.setdefault(guid, []).append(lid)
         several = {guid: lids for guid, lids in held.items() if len(lids) > 1}
-        if odd := [guid for guid, lids in several.items() if not _is_one_range(lids)]:
+        if scattered := [guid for guid, lids in several.items() if not _is_one_range(lids)]:
             self.warnings.append(
-                f"the tables give {counted(len(odd), 'port')} unrelated LIDs, such as {odd[0]:#018x} with "
-                f"{held[odd[0]][0]} and {held[odd[0]][-1]}; the lowest is used"
+                f"the tables give {counted(len(scattered), 'port')} unrelated LIDs, such as {scattered[0]:#018x} with "
+                f"{held[scattered[0]][0]} and {held[scattered[0]][-1]}; the lowest is used"
             )
         for lids in filter(_is_one_range, several.values()):
             self._shown_lmcs[lids[0]] = (lids[0] ^ lids[-1]).bit_length()
@@ -94,12 +96,17 @@ class PortLids:
         self._taken.update(lid for lids in several.values() for lid in lids)
 
     def _add(self, lids: Mapping[int, int]) -> None:
-        """Take base LIDs by port GUID. ibsim, or a file without port GUIDs, may have those off by the port number."""
-        simulated = {end: end.guid + end.port for end in self._guids}
-        as_nodes = {end: end.guid + max(0, end.port - 1) for end in self._guids}
-        names = max(self._guids, simulated, as_nodes, key=lambda guids: sum(guid in lids for guid in guids.values()))
+        """Take base LIDs by port GUID.
+
+        The source may derive port GUIDs from node GUIDs in another way than the fabric's file does, as under ibsim or
+        when that file has no port GUIDs. So three schemes are tried, and the one that matches most ports is used.
+        """
+        on_ibsim = {end: end.guid + end.port for end in self._guids}
+        from_node_guid = {end: end.guid + max(0, end.port - 1) for end in self._guids}
+        schemes = (self._guids, on_ibsim, from_node_guid)
+        source_guids = max(schemes, key=lambda guids: sum(guid in lids for guid in guids.values()))
         for end, guid in self._guids.items():
-            lid = lids.get(names[end]) or (lids.get(end.guid, 0) if end.port == 0 else 0)
+            lid = lids.get(source_guids[end]) or (lids.get(end.guid, 0) if end.port == 0 else 0)
             if 0 < lid <= MAX_UNICAST_LID and lid not in self._taken:
                 self.lids.setdefault(guid, lid)
         self._taken.update(lids.values())
@@ -107,7 +114,7 @@ class PortLids:
     def lmcs(self) -> dict[int, int]:
         """The LMC by port GUID: that of guid2lid, or else the fabric's, or a higher one that the tables show.
 
-        A range that takes in another port's LID is from another time, and is not believed.
+        A range that includes another port's LID is out of date, and is ignored.
         """
         held = (self._fabric.nodes[end.guid].address(end.port) for end in self._guids)
         by_base = {lid: lmc for _, lid, lmc in held if lmc}
@@ -121,7 +128,11 @@ class PortLids:
         return lmcs
 
     def routed_lmcs(self, tables: Tables) -> dict[int, int]:
-        """Guess the LMC where no file tells it: the highest for which most hosts' switches deliver a whole range."""
+        """Guess the LMC from the routes, for when no file states it.
+
+        Each step up in LMC doubles a host's range. A step is accepted if the base LIDs leave room for it, and most of
+        the added LIDs are routed to their host by that host's own switch.
+        """
         links = ((self._fabric.nodes[end.guid].links[end.port], guid) for end, guid in self._guids.items() if end.port)
         hosts = [(guid, self.lids[guid], link) for link, guid in links if guid in self.lids]
         bases = set(self.lids.values())
@@ -161,5 +172,5 @@ def _parse_guid2lid(text: str, source: str) -> dict[int, range]:
 
 
 def _is_one_range(lids: list[int]) -> bool:
-    """Whether LIDs, in order, are what one port gets with some LMC."""
+    """Whether sorted LIDs could be one port's LMC range, of which a damaged dump may lack up to half."""
     return lids[0] >> MAX_LMC == lids[-1] >> MAX_LMC and lids[0] % 2 == 0 and lids[-1] - lids[0] < 2 * len(lids)

@@ -26,10 +26,11 @@ from emu.formats.tables.port_groups import FAR_SIGNATURE, DumpedGroups, add_grou
 from emu.formats.tables.scan import SYNTAXES, DumpedTable, Scanner, read_dump
 from emu.formats.text import read_text, source_name
 
-_SIGNATURE_WITHIN_PIECES = 4
+_SIGNATURE_WITHIN_PIECES = 4  # a file's format must show within its first pieces, of about 1 MiB each
 _FAR_SIGNATURE_WITHIN_CHARS = 1 << 16
 _WHOLE_DUMPS = ("opensm-lfts.dump", "opensm.fdbs", "ibdiagnet2.fdbs", "ibdiagnet.fdbs")
 _NEVER_TABLES = ("path-sl.", "opensm-", "guid2lid", "ibdiagnet")
+"""A file whose name starts like this is not expected to hold a table, so no warning says that it has none."""
 _MOST_DAMAGE_WARNINGS = 20
 
 
@@ -71,7 +72,7 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
         _ignore_if_left_over(folder, GROUPS_FILE, tables)
     add_groups(tables, fabric, folder, dumps.groups, readings.adaptive_sl_masks, most_lines)
     by_ibdiagnet = any("ibdiagnet" in Path(table.source).name for table in dumps.tables[:1])
-    by_ibdiagnet &= not (dumps.groups and folder.find(SUMMARY_FILE))  # a run gives its .far that tool's name
+    by_ibdiagnet &= not (dumps.groups and folder.find(SUMMARY_FILE))  # emu's own .far is named ibdiagnet2.far too
     _read_lanes(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     _read_multicast(folder, fabric, tables, by_ibdiagnet=by_ibdiagnet)
     tables.read_from = inputs_so_far()
@@ -79,7 +80,7 @@ def load_tables(path: PathLike, fabric: Fabric) -> Tables:
 
 
 def holds_a_dump(folder: PathLike) -> bool:
-    """Whether a file there has the name of a dump of tables, whatever is in it."""
+    """Whether the folder has a file that is named like a dump of all the LFTs. Its content is not looked at."""
     return Folder(Path(folder)).find(*_WHOLE_DUMPS) is not None
 
 
@@ -161,7 +162,7 @@ def _assemble(
     ports = np.full((len(rows), width), NO_ROUTE, np.uint8)
     unknown = np.ones(ports.shape, bool)
     damage = []
-    # A format with no last line has only the other tables to tell how long one should be.
+    # In a format with no closing line, only the other tables show how long a table should be.
     last_lid = max(highest) if len(dumped) > 1 else width - 1
     omissions = Omissions(scanner, fabric, lids, lmcs, width)
     for table in dumped:
@@ -215,7 +216,7 @@ def _ignore_if_left_over(folder: Folder, name: str, tables: Tables) -> None:
 
 
 def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
-    """Add SLs and SL-to-VL tables. If both tools have left files, prefer those of the one that dumped the tables."""
+    """Add SLs and SL-to-VL tables. If OpenSM and ibdiagnet both left files, prefer the tool that dumped the LFTs."""
     order = -1 if by_ibdiagnet else 1
     for name in ("path-sl.dump", "opensm-sl2vl.dump"):
         _ignore_if_left_over(folder, name, tables)

@@ -1,6 +1,6 @@
-"""opensm.mcfdbs, and ibdiagnet's: under `Switch GUID`, a row `LID : PORT PORT ...` for each group, all in hexadecimal.
+"""The .mcfdbs of OpenSM and ibdiagnet: under `Switch GUID`, a row `LID : PORT PORT ...` for each group, all in hex.
 
-The format has no place for a group's SL. emu adds a comment `# 0xC001 uses SL 3` for each that does not use SL 0.
+The format has no place for a group's SL. emu adds a comment `# 0xC001 uses SL 3` for each group whose SL is not 0.
 """
 
 import re

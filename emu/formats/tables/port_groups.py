@@ -1,8 +1,8 @@
-"""The port groups of adaptive routing, from ibdiagnet's .far, and the signs that a dump lacks them.
+"""The port groups of adaptive routing, from ibdiagnet's .far, and the signs of adaptive routing in a dump without one.
 
-For each switch, a .far lists its groups, and then for each LID its static port, its state and its group. The order of
-the parts is public, but their spacing and the settings under a heading are not. So any spacing is read, and settings
-are passed over, except for the line `SL mask:`, which is emu's own.
+For each switch, a .far lists its groups, and then for each LID its static port, its state and its group. Public
+documents give the order of these sections, but not their spacing or the settings under a switch's heading. So any
+spacing is accepted, and settings are skipped, except for the line `SL mask:`, which is emu's own.
 
 A switch whose groups are missing or cannot be believed goes into `PortGroups.unknown`, with a warning.
 """
@@ -41,7 +41,7 @@ _MOST_WARNINGS = 20
 
 @attrs.define
 class DumpedGroups:
-    """One switch, as a .far has it. `table` has the static ports of its first pLFT."""
+    """One switch, as a .far has it. `table` has the static ports of its first pLFT (private LFT)."""
 
     table: scan.DumpedTable
     numbers: NDArray[np.int32] = attrs.Factory(lambda: np.zeros(0, np.int32))
@@ -65,13 +65,13 @@ def parse_far(pieces: Pieces, source: str) -> list[DumpedGroups]:
             if line is not None:
                 reader.take_line(line, number + len(entries))
         if codes[-1] != scan.MARK:
-            reader.note_open_end(int(codes[-1] >> 24) + _NO_GROUP)
+            reader.note_unended_entry(int(codes[-1] >> 24) + _NO_GROUP)
     reader.close()
     return reader.switches
 
 
 def _encode(line: str) -> int:
-    """The tag in an entry's code is its group's number plus 1, or 0 if the entry is static."""
+    """A line's code, as in `scan.Codes`. An entry's tag is its group's number plus 1, or 0 if the entry is static."""
     match = _ENTRY.match(line)
     if match is None or int(match[1], 16) > MAX_UNICAST_LID or int(match[2]) > NO_ROUTE:
         return scan.MARK
@@ -118,8 +118,8 @@ class _Reader:
         elif self._is_past_settings and line[0].isdigit():  # any other line is a setting, a prompt or a message
             self._note_unreadable(number)
 
-    def note_open_end(self, group: int) -> None:
-        """No newline ends the last entry, so its group's number may have lost digits."""
+    def note_unended_entry(self, group: int) -> None:
+        """Note that no newline ends the file's last entry, so that its `group` number may have lost digits."""
         for switch in self.switches[-1:]:
             if any(other != group and str(other).startswith(str(group)) for other in switch.members):
                 switch.flaw = "its last line may be cut short"
@@ -152,9 +152,10 @@ def add_groups(
     ar_info: Mapping[int, int] | None,
     most_lines: int,
 ) -> None:
-    """Set `tables.groups`, from the .far that was `scanned` already, or else from one in the folder.
+    """Set `tables.groups`, from the .far that was `scanned` already, or else from a .far in the folder.
 
-    `ar_info` has the SL masks of the switches that a db_csv shows to adapt, and is None if there is no such table.
+    `ar_info` has the SL mask of each switch that routes adaptively, from a db_csv's table AR_INFO. It is None if there
+    is no such table.
     """
     source = scanned[0].table.source if scanned else None
     if not scanned and (file := folder.find(GROUPS_FILE, "*.far")):
@@ -169,7 +170,7 @@ def add_groups(
 
 
 def with_unknown_groups(tables: Tables, sign: str | None) -> Tables:
-    """The tables as they are to be judged, given a `sign` from outside the dump that the switches adapt."""
+    """Mark all groups as unknown in a copy of tables that have none, if a `sign` shows that the switches adapt."""
     if sign is not None and tables.groups is None:
         _doubt_groups(tables := attrs.evolve(tables), sign)
     return tables
@@ -200,7 +201,8 @@ class _GroupBuilder:
     _fabric: Fabric
     _tables: Tables
     _ar_info: Mapping[int, int] | None
-    _places: dict[tuple[int, ...], int] = attrs.Factory(lambda: {(): 0})
+    _indexes: dict[tuple[int, ...], int] = attrs.Factory(lambda: {(): 0})
+    """By its ports, each distinct group's index in `PortGroups.members`."""
 
     def groups_of(self, dumped: Sequence[DumpedGroups], source: str) -> PortGroups | None:
         tables = self._tables
@@ -223,17 +225,17 @@ class _GroupBuilder:
             if switch.sl_mask is not None or row.any():
                 stated = shown.get(guid, ALL_LEVELS) if switch.sl_mask is None else switch.sl_mask
                 sl_masks[guid] = sl_masks.get(guid, 0) | stated
-        # Where the two files agree, AR_INFO tells that a switch which is left out does not adapt.
-        is_believed = self._ar_info is not None and sl_masks.keys() | flaws.keys() <= shown.keys()
+        # If AR_INFO lists every switch that adapts in the .far, it is trusted: a switch in neither does not adapt.
+        trusts_ar_info = self._ar_info is not None and sl_masks.keys() | flaws.keys() <= shown.keys()
         for guid in tables.rows:
-            if guid not in seen and (guid in shown or not is_believed):
+            if guid not in seen and (guid in shown or not trusts_ar_info):
                 flaws.setdefault(guid, "it is not listed")
         self._warn(source, flaws, [switch for switch in own if switch.has_later_sub_groups])
         numbers[[tables.rows[guid] for guid in flaws]] = 0
         sl_masks = {guid: mask for guid, mask in sl_masks.items() if guid not in flaws}
         if not sl_masks and not flaws:
             return None
-        members = list(self._places)
+        members = list(self._indexes)
         return PortGroups(members, numbers.astype(np.min_scalar_type(len(members))), sl_masks, frozenset(flaws))
 
     def _flaw_of(self, switch: DumpedGroups) -> str | None:
@@ -262,21 +264,21 @@ class _GroupBuilder:
         table = switch.table
         in_use, which = np.unique(switch.numbers, return_inverse=True)
         groups = (tuple(sorted(switch.members.get(number, ()))) for number in in_use.tolist())
-        places = np.array([self._places.setdefault(ports, len(self._places)) for ports in groups], np.uint32)
+        indexes = np.array([self._indexes.setdefault(ports, len(self._indexes)) for ports in groups], np.uint32)
         row = np.zeros(_LID_COUNT, np.uint32)
-        row[table.lids] = places[which]
+        row[table.lids] = indexes[which]
         row[self._tables.settings.low_tops.get(table.heading.switch_guid, MAX_UNICAST_LID) + 1 :] = 0
         return row[: self._tables.ports.shape[1]]
 
-    def _warn(self, source: str, flaws: Mapping[int, str], with_detours: Sequence[DumpedGroups]) -> None:
+    def _warn(self, source: str, flaws: Mapping[int, str], with_sub_groups: Sequence[DumpedGroups]) -> None:
         by_flaw: dict[str, list[str]] = {}
         for guid, flaw in flaws.items():
             by_flaw.setdefault(flaw, []).append(self._fabric.nodes[guid].label)
         for flaw, names in list(by_flaw.items())[:_MOST_WARNINGS]:
             others = f" (the same for {first_few(names[1:])})" * (len(names) > 1)
             self._tables.warnings.append(f"{source}: the port groups of {names[0]} are not known: {flaw}{others}")
-        if with_detours:
+        if with_sub_groups:
             self._tables.warnings.append(
-                f"{source}: {counted(len(with_detours), 'switch has', 'switches have')} ports in later sub-groups,"
+                f"{source}: {counted(len(with_sub_groups), 'switch has', 'switches have')} ports in later sub-groups,"
                 " which are judged and loaded as if packets took them as readily as the first"
             )

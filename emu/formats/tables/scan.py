@@ -1,6 +1,6 @@
 """The scanner for dumps of LFTs, all of which have a heading for each switch, and then a line for each LID.
 
-It reads opensm-lfts.dump, the output of ibroute and dump_fts on which that is modelled, and the .fdbs of OpenSM and
+It reads opensm-lfts.dump, the similar output of ibroute and dump_fts, and the .fdbs of OpenSM and
 ibdiagnet. It records what the file says, and leaves it to `damage` to judge how much of that can be believed.
 
 A dump can have hundreds of millions of lines, but the same ones recur in every switch's table. So each distinct line is
@@ -27,14 +27,17 @@ MAX_TABLE_FILE_LINES = 20_000_000
 """Both limits are raised for a fabric whose dump can be larger."""
 
 Codes: TypeAlias = NDArray[np.int64]
-"""A code for each line. That of an entry is `tag << 24 | LID << 8 | port`, and those of other lines are negative."""
+"""A code for each line. An entry's code is `tag << 24 | LID << 8 | port`, and other lines have negative codes.
+
+The tag is a number of the reader's choosing. `Scanner` uses it for the port that owns the LID.
+"""
 
 MARK = -1
 """The code of a line that must be looked at alone, such as a heading."""
 _FILLER = -2
 _UNREADABLE = -3
 
-_LONGEST_USUAL_LINE = 128
+_LONGEST_USUAL_LINE = 128  # bytes
 _REMEMBERED_LINES = 1 << 19
 _WHOLE_PORT = re.compile(r"\s*+\w++[\s:]++(?:\d{3}|UNREACHABLE)", re.IGNORECASE)
 
@@ -57,8 +60,8 @@ _MESSAGES = re.compile(r"(?:(?:ibwarn: \[\d++\] |SubnGet\(\w*+\) failed).*+\n)+"
 _FAILED_READ = re.compile(r"SubnGet\(LFT\) failed .*Node GUID 0x([0-9a-f]{1,16}) .* AM 0x([0-9a-f]{1,3})")
 _FAILED_IN_DISCOVERY = re.compile(r" Attr 0x([0-9a-f]{1,4}):\d++\) bad status")
 _SWITCH_INFO = "12"  # the attribute id, in hex
-_COMMAND_THAT_KEEPS_THEM = re.compile(r"^\++ .*\bdump_l?fts\b|\bdump_l?fts\b.*2>&1", re.MULTILINE)
-"""A shell writes its trace of a command, which starts with +, to standard error too."""
+_COMMAND_WITH_STDERR = re.compile(r"^\++ .*\bdump_l?fts\b|\bdump_l?fts\b.*2>&1", re.MULTILINE)
+"""Shows that the dump includes standard error: a `2>&1`, or the shell's trace of the command, which goes there too."""
 
 
 class Tool(enum.Enum):
@@ -87,6 +90,8 @@ class Heading(NamedTuple):
 
 
 class Ending(NamedTuple):
+    """The line that closes a switch's table."""
+
     entries: int | None = None
     """How many entries the table is said to hold."""
 
@@ -113,7 +118,7 @@ class DumpedTable:
     lids: NDArray[np.uint16] = attrs.Factory(lambda: np.zeros(0, np.uint16))
     ports: NDArray[np.uint8] = attrs.Factory(lambda: np.zeros(0, np.uint8))
     owners: NDArray[np.uint32] = attrs.Factory(lambda: np.zeros(0, np.uint32))
-    """For each entry, its number in the scanner's `owners`."""
+    """For each entry, the number in `Scanner.owners` of the port that has its LID, or 0 if the line names none."""
 
 
 def _parse_lfts_line(line: str) -> Line:
@@ -134,7 +139,7 @@ def _parse_lfts_line(line: str) -> Line:
 
 
 def _parse_fdbs_line(line: str) -> Line:
-    """A table in a .fdbs lists every LID up to the highest, and has no last line."""
+    """A table in a .fdbs lists every LID up to the highest, and has no closing line."""
     if match := _FDBS_ENTRY.match(line):
         return Entry(int(match[1], 16), int(match[2] or NO_ROUTE))
     if match := _FDBS_HEADING.match(line):
@@ -274,10 +279,10 @@ class Scanner:
 
 @attrs.define
 class ToolErrors:
-    """What dump_fts or ibroute wrote to standard error, as far as one dump has kept it."""
+    """What dump_fts or ibroute wrote to standard error, as far as one dump includes it."""
 
     are_kept: bool = False
-    """Whether the file shows that it took in standard error, so that a read without a message did not fail."""
+    """Whether the dump is known to include standard error. If so, a read that left no message did not fail."""
     switch_info_failed: bool = False
     failed_blocks: dict[int, set[int]] = attrs.Factory(dict)
     """The blocks of 64 LIDs that dump_fts says it could not read, by the switch's GUID."""
@@ -302,7 +307,7 @@ class ToolErrors:
             self.failed_blocks.setdefault(int(guid, 16), set()).add(int(block, 16))
         failed_attributes = _FAILED_IN_DISCOVERY.findall(piece)
         self.switch_info_failed |= _SWITCH_INFO in failed_attributes
-        has_command = "dump_" in piece and _COMMAND_THAT_KEEPS_THEM.search(piece)
+        has_command = "dump_" in piece and _COMMAND_WITH_STDERR.search(piece)
         if failed_attributes or has_command or self.failed_blocks or "ibwarn: [" in piece:
             self.are_kept = True
 
