@@ -27,7 +27,7 @@ class PortKeys(NamedTuple):
 
 
 class _Reach(NamedTuple):
-    """The P_Keys on the packets that a host port can get into the fabric, and on those that can get to it."""
+    """The P_Keys of the packets that a host port can get into the fabric, and of the packets that it can receive."""
 
     sent: frozenset[int]
     taken: frozenset[int]
@@ -59,15 +59,15 @@ class Access:
     barriers: Mismatch | None
     """The pairs that may not talk, though the file allows it. Without a file, it allows all."""
     is_dead: bool
-    """Whether no two hosts may talk, the manager's apart."""
+    """Whether no two hosts may talk, leaving aside the manager's host."""
     filtering_trunks: list[End]
-    """Ports between switches that stop the packets of a partition whose traffic crosses one of them."""
+    """Ports between switches that filter out a partition, if that partition's traffic meets at least one such port."""
     wrong_tables: list[End]
     """The end ports whose keys are not the file's, whether or not that changes anyone's access."""
     expects_open: bool = True
     """Without a file: whether every pair is meant to talk. It is false where a manager may have a file of its own."""
     _kinds: dict[End, int]
-    """Host ports that are alike, both as they are and as they are meant to be, are of one kind."""
+    """Each host port's kind: a number shared by ports with the same actual reach and the same intended reach."""
     _reaches: list[_Reach]
     """The reach of each kind."""
     _allowed: Flags
@@ -81,7 +81,7 @@ class Access:
         return self._kinds[end]
 
     def passes(self, source: End, destination: End, key: int) -> bool:
-        """Whether a packet of this key's partition gets through. The source uses the best form that it holds."""
+        """Whether a packet of this key's partition gets through. The source sends as a full member if it is one."""
         is_full = self.members.get(key & DEFAULT_PARTITION, {}).get(source)
         used = key & DEFAULT_PARTITION | FULL_MEMBER * bool(is_full)
         sent = self._reaches[self._kinds[source]].sent
@@ -200,12 +200,12 @@ def share_a_partition(keys: Iterable[int], others: Iterable[int]) -> bool:
 
 
 def _matching(keys: Iterable[int]) -> frozenset[int]:
-    """The keys that these match: the full form of each, and the limited form of those that are full."""
+    """The packet P_Keys that a table of `keys` accepts: each full form, and the limited form of each full key."""
     return frozenset(form for key in keys for form in (key | FULL_MEMBER, key ^ FULL_MEMBER))
 
 
 def _covered(keys: Iterable[int]) -> frozenset[int]:
-    """The keys that claim no more than these: each of them, and its limited form."""
+    """The P_Keys that a holder of `keys` may send: each of the keys, and its limited form."""
     return frozenset(form for key in keys for form in (key, key & DEFAULT_PARTITION))
 
 
@@ -219,6 +219,7 @@ def _reach(host: PortKeys, facing: PortKeys) -> _Reach:
 
 
 def _who_may_talk(reaches: list[_Reach]) -> Flags:
+    """By [source, destination], both indices in `reaches`: whether the source sends a key that the other takes."""
     takers: dict[int, list[int]] = {}
     for kind, reach in enumerate(reaches):
         for key in reach.taken:
@@ -232,7 +233,7 @@ def _who_may_talk(reaches: list[_Reach]) -> Flags:
 
 
 def _pairs_among(chosen: Flags, kinds: dict[End, int]) -> Mismatch | None:
-    """Of the ports in `kinds`, the pairs whose kinds are chosen."""
+    """Count the pairs of ports in `kinds` that are `chosen`, by [source's kind, destination's kind]. None for 0."""
     sizes = np.bincount(np.array(list(kinds.values()), np.intp), minlength=len(chosen))
     pairs = (sizes[:, None] * sizes - np.diag(sizes)) * chosen
     if not pairs.any():
@@ -249,7 +250,7 @@ def _filtering_trunks(
     """The ports between switches that would stop a P_Key, for each P_Key whose traffic meets such a port."""
     in_use = frozenset[int]().union(*(reach.sent for reach in set(reaches.values())))
     stoppers: dict[int, dict[End, End]] = {}
-    """By key: each port that would stop it, under the port that sends the packets which it would stop."""
+    """By P_Key, and then by the port that a packet leaves by: the port, at either end of that cable, that drops it."""
     for switch in fabric.switches:
         for port, link in sorted(switch.links.items()):
             end, far = End(switch.guid, port), End(link.peer_guid, link.peer_port)

@@ -1,7 +1,7 @@
-"""The check of every choice that adaptive switches have, which comes on top of that of the static paths.
+"""The check of every path that adaptive switches may choose. It adds to the check of the static paths.
 
 Destinations for which all switches have the same choices, as the hosts of a leaf do, form one class. The choices of a
-class make a graph, and many classes are worked through at once, with one bit for each. A pair fails if any way through
+class make a graph, and many classes are worked through at once, with one bit for each. A pair fails if any path through
 its graph does. Any channel into a switch may wait for any channel out of it that the same class uses.
 """
 
@@ -36,11 +36,14 @@ class _Class(NamedTuple):
     sending: Flags
     """Whether each source group sends there on that SL."""
     members: list[int]
-    """The destinations, by their places among the LIDs that are checked."""
+    """The destinations, by their indices among the LIDs that are checked."""
 
 
 class AdaptivePaths:
-    """Making one runs the check. It adds the turns, VLs and loads of all choices to `flows`, and keeps the outcomes."""
+    """The constructor runs the check.
+
+    It adds the turns, VLs and loads of all choices to `flows`, and keeps the outcomes.
+    """
 
     def __init__(self, wiring: Wiring, tables: Tables, lanes: Lanes, flows: Flows) -> None:
         self._wiring = wiring
@@ -65,11 +68,11 @@ class AdaptivePaths:
         flows.channel_routes += np.rint(routes.round(6)).astype(np.intp)
 
     def outcome(self, lids: Indices) -> ByteArray:
-        """The worst outcome of any way, by [source group, place in `lids`]."""
+        """The worst outcome of any path, by [source group, index in `lids`]."""
         return self._outcome.take(self._column_of.take(lids, mode="clip"), axis=0).T
 
     def hops(self, lids: Indices) -> ByteArray:
-        """The hops of the longest way, by [source group, place in `lids`]."""
+        """The hops of the longest path, by [source group, index in `lids`]."""
         return self._hops.take(self._column_of.take(lids, mode="clip"), axis=0).T
 
     def _classes(self, level: int) -> list[_Class]:
@@ -81,7 +84,7 @@ class AdaptivePaths:
             sending = ((lanes.levels(lids) == level) & lanes.has_path_record(lids)).T.copy()
             choices = self._choices.for_lids(lids, level).T
             goals = wiring.home_slot[hosts]
-            # The right last port makes no difference, unless a port may refuse the packet.
+            # Destinations that differ only in a correct last port share a class, unless ports may refuse packets.
             last_entries = np.arange(len(lids)), wiring.home[hosts]
             ends_alike = (choices[last_entries] == goals) & (not lanes.drops)
             alike = choices.astype(np.int32, order="C")
@@ -139,9 +142,9 @@ class _Graph:
         self._moving: Bits = self._uses * (self._channel != NOWHERE)[:, None]
 
     def outcomes(self, lanes: Lanes, level: int) -> tuple[ByteArray, ByteArray]:
-        """The hops of the longest way and the outcome, both by [source group, class]."""
+        """The hops of the longest path and the outcome, both by [source group, class]."""
         hops = np.zeros((len(lanes.home), self._count), np.intp)
-        # After n rounds, `going_on` has the classes with a way of more than n hops. Those that stay in it have a loop.
+        # After n rounds, `going_on` has the classes with a path of more than n hops. Any that never leave it loop.
         before = None
         going_on = self._by_switch(self._moving)
         while before is None or (going_on != before).any():
@@ -157,7 +160,7 @@ class _Graph:
         return hops.clip(max=MAX_PATH_HOPS + 1).astype(np.uint8), outcome
 
     def _dead_ends(self, lanes: Lanes) -> Iterator[tuple[Outcome, Bits]]:
-        """Each outcome of a wrong last outlet, with the classes in which each source group may meet it."""
+        """Each outcome of a path that ends at the wrong outlet, with each source group's classes that may meet it."""
         ends = np.flatnonzero(self._channel == NOWHERE)
         lost = np.zeros_like(self._uses)
         lost[ends] = self._uses[ends] & ~_packed(self._slots[ends, None] == self._goals)
@@ -166,7 +169,7 @@ class _Graph:
             yield Outcome(kind), self._leading_to(lost * (kinds == kind)[:, None])[lanes.home]
 
     def _refusals(self, lanes: Lanes, level: int) -> Iterator[tuple[Outcome, Bits]]:
-        """Each way in which a port refuses a packet, with the classes in which each source group may meet it.
+        """Each reason for a port to refuse a packet, with each source group's classes that may meet it.
 
         The VL, and so the refusal, depends on the inlet by which the packet came: a channel, or a source's cable.
         """
@@ -231,7 +234,7 @@ class _Graph:
         return np.bitwise_or.reduceat(by_outlet, self._starts[:-1])
 
     def _outlets_of(self, switches: Indices) -> tuple[Indices, Indices]:
-        """For each outlet of each of these switches: the place of its switch, and the outlet."""
+        """For each outlet of each of these switches: the index of its switch in `switches`, and the outlet."""
         return ragged(self._starts[switches], np.diff(self._starts)[switches])
 
     def _unpacked(self, bits: Bits) -> Flags:
@@ -244,7 +247,7 @@ def _packed(flags: Flags) -> Bits:
 
 
 def _gathered(bits: Bits, rows: Indices, row_count: int) -> Bits:
-    """The union of the sets that go to each row."""
+    """For each row, the union of the sets `bits[i]` for which `rows[i]` is that row."""
     union = np.zeros((row_count, bits.shape[1]), np.uint64)
     np.bitwise_or.at(union, rows, bits)
     return union

@@ -1,11 +1,17 @@
-"""The bandwidth figures of a failure study: what all hosts get, and jobs, when each port sends to all the others.
+"""The bandwidth figures of a failure study, for all hosts together and for jobs, under all-to-all traffic.
 
-Jobs get what the flow model gives them on the tables. The figure for all hosts is that of the cabling: the traffic is
-spread over all shortest paths, and an overloaded link slows all that crosses it alike. Nothing is sampled, and the
-tables say only which pairs arrive at all, so parts that are cabled alike count alike.
+A job's figure comes from the flow model (`rates`), on the real tables. The total for all hosts measures the cabling
+instead, so that parts which are cabled alike count alike: nothing is sampled, and the tables say only which pairs
+arrive at all. For N compute ports, the total is worked out in four steps.
 
-All-to-all leaves room on a link, because the ports on its smaller side also send to each other. Other patterns use that
-room, so a link's load is that of those ports sending only across. A non-blocking tree is then exactly full.
+1. Each ordered pair of ports offers the rate of its slower port, spread over all its shortest paths (`even_spread`).
+2. A channel's utilisation is its traffic / (N - k) / its rate. Here k counts the ports on the smaller side of its
+   cable: those that it carries traffic to, or those that the opposite channel does, whichever are fewer. Each of the
+   k ports has N - k pairs that cross, so this is the load if they send at full rate, and only across. A non-blocking
+   tree is then exactly full. (Dividing by N - 1 would leave spare capacity that only all-to-all leaves.)
+3. The uplinks of a leaf or a pod share their load, as do its downlinks: see `_balanced`.
+4. A channel with utilisation u > 1 lets 1 / u of each pair's traffic through. The total is the traffic that arrives,
+   divided by N - 1, since each port shares its rate among that many pairs.
 """
 
 import functools
@@ -22,7 +28,10 @@ from emu.verify.verdict import Verdict, wiring_of
 from emu.verify.wiring import NOWHERE, Amounts, Flags, Indices, Wiring, distinct
 
 _LEAST_LOAD_KEPT = 0.75
-"""The share of its load that a link keeps when it sheds some to its siblings. Far more than theirs has no other way."""
+"""A link hands at most a quarter of its load to the other links of its pod. The figure is a rule of thumb.
+
+A link that is far busier than the others is so because its traffic has no other path, and averaging would hide that.
+"""
 
 
 class Capacities:
@@ -40,7 +49,7 @@ class Capacities:
             return int(wiring.host_rates.sum()) / 1e3 if self._delivers_all and port_count > 1 else 0.0
         spread = self._spread()
         traffic, receivers = spread.loads()
-        smaller_side = np.minimum(receivers, receivers.take(wiring.channel_back))
+        smaller_side = np.minimum(receivers, receivers.take(wiring.channel_back))  # k, in the module's docstring
         utilisation = traffic / wiring.channel_rates / (port_count - smaller_side).clip(min=1)
         passing = 1 / _balanced(wiring, utilisation).clip(min=1)
         return spread.arriving(passing) / max(1, port_count - 1) / 1e3
@@ -59,16 +68,17 @@ class Capacities:
         return found
 
     def _spread(self) -> EvenSpread:
-        """A pair of compute ports offers the lesser of their rates, in Mbit/s, if the tables deliver it."""
+        """The even spread in which each pair that the tables deliver offers its slower port's rate, in Mbit/s."""
         wiring = self._wiring
         ports = np.flatnonzero(wiring.compute & (wiring.home != NOWHERE))
         homes, rates = wiring.home[ports], wiring.host_rates[ports]
-        steps = distinct(rates)
-        as_fast = [np.bincount(homes[rates >= rate], minlength=wiring.switch_count) for rate in steps]
+        # The lesser of two rates is the sum of the rises, from one distinct rate to the next, that both ports reach.
+        distinct_rates = distinct(rates)
+        ports_as_fast = [np.bincount(homes[rates >= rate], minlength=wiring.switch_count) for rate in distinct_rates]
 
         def demand(goals: Indices) -> Amounts:
             offered = np.zeros((len(goals), wiring.switch_count))
-            for rise, counts in zip(np.diff(steps, prepend=0), as_fast, strict=True):
+            for rise, counts in zip(np.diff(distinct_rates, prepend=0), ports_as_fast, strict=True):
                 offered += np.outer(rise * counts[goals], counts)
                 offered[np.arange(len(goals)), goals] -= rise * counts[goals]  # no port sends to itself
             if not self._delivers_all:
@@ -78,9 +88,9 @@ class Capacities:
                         row -= np.bincount(homes[lost], rates[lost].clip(max=rates[at]), len(row))
             return offered
 
-        # Broken paths tell apart the switches that are cabled alike.
+        # If some paths fail, switches that are cabled alike may differ in demand, so each gets a trait of its own.
         identity = np.arange(wiring.switch_count) * (not self._delivers_all)
-        return EvenSpread(wiring, np.column_stack([identity, *as_fast]), demand)
+        return EvenSpread(wiring, np.column_stack([identity, *ports_as_fast]), demand)
 
     def _can_run(self, job: Sequence[End]) -> bool:
         ports = np.array([self._wiring.host_numbers.get(end, NOWHERE) for end in job], np.intp)
@@ -91,7 +101,7 @@ class Capacities:
         return NOWHERE not in self._wiring.home[ports] and not any(self._cannot_reach(ports, to).any() for to in ports)
 
     def _cannot_reach(self, ports: Indices, destination: int) -> Flags:
-        """Which of these host ports, all on switches, have no working path to another."""
+        """Which of `ports`, which must all be on switches, have no working path to `destination`."""
         group_of, fails = self._failures
         flags: Flags = fails[destination].take(group_of[ports]) & (ports != destination)
         return flags
@@ -107,27 +117,33 @@ class Capacities:
 
 
 def _balanced(wiring: Wiring, utilisation: Amounts) -> Amounts:
-    """Let the busy uplinks of a leaf or a pod share their load, as routing would around a missing cable."""
+    """Let the busy uplinks of a pod share their load, as routing would around a missing cable. Likewise its downlinks.
+
+    A pod of some height is a set of switches that are connected without going any higher, so a leaf is a pod of height
+    0. Each link that carries traffic gets the mean utilisation of the pod's, but keeps `_LEAST_LOAD_KEPT` of its own.
+    """
     senders, receivers = wiring.channel_switch, wiring.channel_peer
-    tails, heads = wiring.heights[senders], wiring.heights[receivers]
+    sender_height, receiver_height = wiring.heights[senders], wiring.heights[receivers]
     rates = wiring.channel_rates
-    lower_end = np.where(tails < heads, senders, receivers)
+    lower_end = np.where(sender_height < receiver_height, senders, receivers)
     balanced = utilisation.copy()
-    pod = np.arange(wiring.switch_count)
+    pod_of = np.arange(wiring.switch_count)
     for height in range(int(wiring.heights.max(initial=0))):
-        inside = (tails != heads) & (np.maximum(tails, heads) <= height)
-        pod = _joined(pod, senders[inside], receivers[inside])
-        for start, end in ((tails, heads), (heads, tails)):
-            links = np.flatnonzero((start == height) & (end > height) & (utilisation > 0))
-            own = pod.take(lower_end.take(links))
-            mean = np.bincount(own, (utilisation * rates)[links])[own] / np.bincount(own, rates[links])[own]
+        inside = (sender_height != receiver_height) & (np.maximum(sender_height, receiver_height) <= height)
+        pod_of = _joined(pod_of, senders[inside], receivers[inside])
+        is_uplink = (sender_height == height) & (receiver_height > height)
+        is_downlink = (receiver_height == height) & (sender_height > height)
+        for is_chosen in (is_uplink, is_downlink):
+            links = np.flatnonzero(is_chosen & (utilisation > 0))
+            pod = pod_of.take(lower_end.take(links))
+            mean = np.bincount(pod, (utilisation * rates)[links])[pod] / np.bincount(pod, rates[links])[pod]
             balanced[links] = np.maximum(mean, _LEAST_LOAD_KEPT * utilisation[links])
     return balanced
 
 
-def _joined(labels: Indices, tails: Indices, heads: Indices) -> Indices:
-    """Give each switch the lowest label of those that these channels connect it to."""
+def _joined(labels: Indices, senders: Indices, receivers: Indices) -> Indices:
+    """Give each switch the lowest label among the switches that it is connected to. Channels must come both ways."""
     labels = labels.copy()
-    while (labels.take(tails) != labels.take(heads)).any():
-        np.minimum.at(labels, tails, labels.take(heads))
+    while (labels.take(senders) != labels.take(receivers)).any():
+        np.minimum.at(labels, senders, labels.take(receivers))
     return labels

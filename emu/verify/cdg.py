@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from emu.fabric.tables import ByteArray
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
-# Trimming takes a pass over all the edges, so it pays only while a pass removes one in so many.
+# Trimming takes a pass over all the edges, so it pays only while a pass removes at least one edge in this many.
 _LEAST_TRIMMED_SHARE = 16
 
 
@@ -52,7 +52,7 @@ class DependencyGraph:
         self._turns[0][turns] = True
 
     def inherit(self, earlier: "DependencyGraph", is_left: Flags) -> None:
-        """Start from the turns of an earlier graph on one VL. `is_left` flags its channels that this one has too."""
+        """Start from the turns of an earlier graph on one VL. `is_left` flags the earlier channels that remain."""
         width = min(self._width, earlier._width)
         self._turns[0].reshape(-1, self._width)[:, :width] = earlier._turns.reshape(-1, earlier._width)[is_left, :width]
         if (depths := earlier.depths()) is not None:
@@ -69,9 +69,10 @@ class DependencyGraph:
         return None if self._depths_still_rise() else find_cycle(*self.edges())
 
     def depths(self) -> Indices | None:
-        """On one VL: a number for each channel that rises along every turn, or None if there is a cycle.
+        """A number for each channel, such that every turn leads to a higher one. None if there is a cycle.
 
-        Such numbers prove that there is no cycle, and go on proving it while new turns agree with them.
+        It is for graphs on one VL. Such numbers prove that there is no cycle, and go on proving it while new turns
+        agree with them.
         """
         if not self._depths_still_rise():
             self._depths = _depths(self.edges(), self._vertex_count)
@@ -94,7 +95,10 @@ class DependencyGraph:
 
 
 def _depths(edges: Indices, vertex_count: int) -> Indices | None:
-    """The longest path to each vertex less the longest from it, which leaves the most room for further edges."""
+    """For each vertex, the longest path to it minus the longest path from it. None if there is a cycle.
+
+    Either length alone would rise along every edge, but new edges are likelier to agree with the difference.
+    """
     longest = np.zeros((2, vertex_count), np.intp)
     for lengths, (starts, ends) in zip(longest, (edges, edges[::-1]), strict=True):
         while len(starts):
@@ -109,7 +113,7 @@ def _depths(edges: Indices, vertex_count: int) -> Indices | None:
 
 
 def trimmed(tails: Indices, heads: Indices) -> tuple[Indices, Indices]:
-    """The graph without some of the edges that are on no cycle: those that no edge leads to, or on from."""
+    """The graph without some of the edges that are on no cycle: those with no edge before or none after."""
     size = int(max(tails.max(initial=0), heads.max(initial=0))) + 1
     while count := len(tails):
         entered, left = np.zeros((2, size), bool)

@@ -23,24 +23,24 @@ class MovedPairs:
 
 
 class GroupKeys:
-    """The port groups of two sets of tables as numbers, which are equal where the ports and the SLs that adapt are."""
+    """Numbers the port groups of two sets of tables. Groups with the same ports and adaptive SLs get the same key."""
 
     def __init__(self, first: Tables, second: Tables, sl_mask: int = (1 << SERVICE_LEVELS) - 1) -> None:
         self._sl_mask = sl_mask
-        places: dict[tuple[int, ...], int] = {(): 0}
+        key_of: dict[tuple[int, ...], int] = {(): 0}
         self._sides = []
         for tables in (first, second):
             members = tables.groups.members if tables.groups else []
-            self._sides.append((tables, np.array([places.setdefault(ports, len(places)) for ports in members])))
+            self._sides.append((tables, np.array([key_of.setdefault(ports, len(key_of)) for ports in members])))
 
     def of_switch(self, side: int, guid: int, lids: Indices) -> Indices:
         """A switch's key for each LID, or 0 where it does not adapt. `side` is 0 for the first tables, else 1."""
-        tables, places = self._sides[side]
+        tables, key_of = self._sides[side]
         groups = tables.groups
         if groups is None or not (sl_mask := groups.sl_masks.get(guid, 0) & self._sl_mask):
             return np.zeros(len(lids), np.intp)
         numbers = groups.numbers[tables.rows[guid]]
-        keys = places.take(numbers.take(lids, mode="clip")) * (lids < len(numbers))
+        keys = key_of.take(numbers.take(lids, mode="clip")) * (lids < len(numbers))
         return np.where(keys > 0, keys << SERVICE_LEVELS | sl_mask, 0)
 
     def of_switches(self, side: int, guids: Sequence[int], lids: Indices) -> Indices:
@@ -57,14 +57,14 @@ def group_text(tables: Tables, guid: int, lid: int) -> str:
 
 
 def entries_changed(before: Tables, after: Tables) -> int:
-    """The entries, by switch and LID, that must be written to reach `after`. A switch that is gone has none."""
+    """The entries, by switch and LID, that must be written to reach `after`. A switch that is gone needs none."""
     if before.rows == after.rows and before.ports.shape == after.ports.shape and len(after.ports) == len(after.rows):
         return sum(int(np.count_nonzero(before.ports[at] != after.ports[at])) for at in batches(*after.ports.shape))
     return sum(int(np.count_nonzero(old != new)) for _, old, new in paired_rows(before, after))
 
 
 def paired_rows(before: Tables, after: Tables) -> Iterator[tuple[int, ByteArray, ByteArray]]:
-    """The GUID of each switch of `after`, with its entries in both, padded to one length with no route."""
+    """Each switch of `after`: its GUID, its old LFT and its new LFT, padded to one length with NO_ROUTE."""
     width = max(before.ports.shape[1], after.ports.shape[1])
     for guid in after.rows:
         old, new = np.full((2, width), NO_ROUTE, np.uint8)
@@ -102,7 +102,7 @@ def _common_lid_counts(wiring: Wiring, first: Tables, second: Tables) -> Indices
 
 
 def levels_differing(fabric: Fabric, first: Tables, second: Tables) -> int:
-    """The ordered pairs of host ports that have another SL to any of their LIDs, however the LIDs are numbered."""
+    """The ordered pairs of host ports whose SL differs for any destination LID, however the LIDs are numbered."""
     if first.service_levels is None and second.service_levels is None:
         return 0
     guids = [node.address(port).guid for node, port in fabric.end_ports() if not node.is_switch]

@@ -1,8 +1,9 @@
 """The verdict on a set of tables, from the cabling and the tables alone.
 
-The checker takes the destinations in batches. For each it finds where the path from every switch ends, and reads off
-the fate of every source group (see `lanes`). The paths that deliver add their turns to the channel dependency graph,
-which is searched for a credit loop at the end. A few paths of each kind of failure are traced again, as examples.
+The checker takes the destinations in batches. For each batch it finds where the path from every switch ends, and reads
+off the fate of every source group (see `lanes`). The paths that deliver add their turns (see `cdg`) to the channel
+dependency graph, which is searched for a credit loop at the end. A few paths of each kind of failure are traced again,
+as examples.
 """
 
 import collections
@@ -31,7 +32,7 @@ def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> 
     """Follow the path from every host port of a subnet to every LID of every other, and to every switch and back.
 
     A pair fails if one of its paths does. Hops, detours and loads are those of the base LIDs.
-    LIDs are those of `tables`. A cable with an end in `inactive`, or in that of `tables`, carries nothing.
+    LIDs are those of `tables`. A cable with an end in `inactive` or in `tables.inactive` carries nothing.
     """
     require_loaded(Fabric, fabric=fabric)
     require_loaded(Tables, tables=tables)
@@ -45,13 +46,13 @@ def check_with_other_levels(fabric: Fabric, tables: Tables, other: Tables) -> Ve
     wiring = Wiring(fabric)
     first, second = Checker(wiring, tables), Checker(wiring, other)
     first.run()
-    verdict = (second if second.run().failures else first).verdict_with_multicast()
-    loop = credit_loop(wiring, first.flows.dependencies.edges(), second.flows.dependencies.edges())
-    return attrs.evolve(verdict, credit_loop=loop)
+    if second.run().failures:
+        first, second = second, first  # the figures are those of the SLs that fail
+    return first.verdict_with_multicast(second.flows.dependencies.edges())
 
 
 def credit_loop(wiring: Wiring, *graphs: Indices) -> list[Channel] | None:
-    """A credit loop that the edges of some channel dependency graphs close together."""
+    """A credit loop in the union of these channel dependency graphs, if it has one."""
     return _channels_of(wiring, find_cycle(*np.hstack(graphs))) if graphs else None
 
 
@@ -92,7 +93,7 @@ class Checker:
         self._entry_examples: list[Path] = []
         self._adaptive = None
         if tables.groups and len(self.lanes.home):
-            from emu.verify.adaptive import AdaptivePaths  # noqa: PLC0415 - it takes 1 ms
+            from emu.verify.adaptive import AdaptivePaths  # noqa: PLC0415 - importing it takes 1 ms
 
             self._adaptive = AdaptivePaths(wiring, tables, self.lanes, self.flows)
 
@@ -130,21 +131,28 @@ class Checker:
         )
         return self.verdict
 
-    def verdict_with_multicast(self) -> Verdict:
-        """The verdict of `run`, with that on the multicast tables, whose turns may close a credit loop too."""
+    def verdict_with_multicast(self, *other_graphs: Indices) -> Verdict:
+        """The verdict of `run`, with that on the multicast tables, whose turns may close a credit loop too.
+
+        `other_graphs` are the channel dependency graphs of any other unicast traffic that shares the fabric.
+        """
+        verdict = self.verdict
+        if other_graphs:
+            loop = credit_loop(self.wiring, self.flows.dependencies.edges(), *other_graphs)
+            verdict = attrs.evolve(verdict, credit_loop=loop)
         if self.tables.multicast is None:
-            return self.verdict
-        from emu.verify.multicast import check_multicast  # noqa: PLC0415 - it takes 4 ms
+            return verdict
+        from emu.verify.multicast import check_multicast  # noqa: PLC0415 - importing it takes 4 ms
 
         multicast, edges = check_multicast(self.wiring, self.tables, self.tables.multicast)
-        loop = self.verdict.credit_loop
+        loop = verdict.credit_loop
         if loop is None:
-            loop = credit_loop(self.wiring, self.flows.dependencies.edges(), edges)
+            loop = credit_loop(self.wiring, self.flows.dependencies.edges(), *other_graphs, edges)
             multicast = attrs.evolve(multicast, closes_credit_loop=loop is not None)
-        return attrs.evolve(self.verdict, credit_loop=loop, multicast=multicast)
+        return attrs.evolve(verdict, credit_loop=loop, multicast=multicast)
 
     def failing_paths(self, hosts: Indices) -> Iterator[tuple[Indices, Flags]]:
-        """In place of `run`: batches of these hosts, with whether the path fails, by [source group, host]."""
+        """An alternative to `run`: yield batches of `hosts`, with whether each path fails, by [source group, host]."""
         for batch, routes in self._view.routes_in_batches(self.hosts.select(hosts), len(self.lanes.home)):
             yield hosts[batch], self._follow_lids(routes, self.hosts.lid[hosts[batch]]) != Outcome.DELIVERED
 
@@ -179,7 +187,7 @@ class Checker:
             self._note_failures_from(_Direction.SWITCH_TO_HOST, routes.outcome, np.arange(wiring.switch_count), hosts)
 
     def _follow_switches(self, chosen: Indices) -> None:
-        """Follow the paths to every LID of these switches. Only those from switches with hosts must arrive."""
+        """Follow the paths to every LID of these switches. Only paths from switches with hosts must arrive."""
         homes = distinct(self.lanes.home)
         for batch, routes in self._view.routes_in_batches(self.switches.select(chosen)):
             ends = len(self.wiring.hosts) + chosen[batch]
@@ -197,7 +205,7 @@ class Checker:
         return np.where(outcome == Outcome.DELIVERED, self._adaptive.outcome(lids), outcome)
 
     def _to_other_lids(self, ends: Indices) -> Iterator[tuple[Indices, Indices, Routes]]:
-        """For each offset from the base LIDs: the places in `ends` that have such a LID, the LIDs, and the routes."""
+        """For each offset from the base LIDs: the indices in `ends` that have such a LID, the LIDs, and the routes."""
         lid_counts = self._lid_counts[ends]
         for offset in range(1, int(lid_counts.max(initial=1))):
             columns = np.flatnonzero(lid_counts > offset)
@@ -206,20 +214,20 @@ class Checker:
             yield columns, lids, self._view.routes(targets._replace(lid=lids))
 
     def _check_hosts_off_the_switches(self) -> None:
-        """Such a port's cable is inactive, or leads straight to another host: the only one that it may reach."""
+        """Judge the hosts with no home, whose cable is inactive or leads straight to the only host they can reach."""
         wiring = self.wiring
         for host in np.flatnonzero(wiring.home == NOWHERE).tolist():
             peer = wiring.host_numbers.get(wiring.fabric.cable(wiring.hosts[host]).b)
-            strangers = len(wiring.hosts) - 1 - (peer is not None)
+            out_of_reach = len(wiring.hosts) - 1 - (peer is not None)
             if peer is not None:
                 self._note_path(self._trace(host, peer), 1)
-            if strangers:
-                stranger = next(other for other in range(len(wiring.hosts)) if other not in (host, peer))
-                self._note_path(self._trace(host, stranger), strangers)
-                self._failed_aggregation_pairs += 0 if wiring.compute[host] else strangers
+            if out_of_reach:
+                example = next(other for other in range(len(wiring.hosts)) if other not in (host, peer))
+                self._note_path(self._trace(host, example), out_of_reach)
+                self._failed_aggregation_pairs += 0 if wiring.compute[host] else out_of_reach
 
     def _note_path(self, path: Path, pairs: int) -> None:
-        """Count one path for so many pairs of hosts that fare alike."""
+        """If this path fails, count it as that many failed `pairs` of hosts."""
         if not path.delivered:
             key = _Direction.HOST_TO_HOST, path.outcome
             self._failed[key] += pairs
@@ -269,7 +277,7 @@ class Checker:
             self._entry_examples.append(self._trace(len(self.wiring.hosts) + switch, ends[column]))
 
     def _failures(self) -> list[Failure]:
-        """Where paths from hosts fail, so do many on the way back, and those are left out, as they tell nothing new."""
+        """If paths from hosts fail, failed paths from switches back to hosts add nothing, and are left out."""
         outward, back = list[Failure](), list[Failure]()
         for (direction, kind), count in sorted((+self._failed).items()):
             is_way_back = direction is _Direction.SWITCH_TO_HOST
@@ -288,7 +296,7 @@ class Checker:
         return next((path for path in paths if not path.delivered), paths[0])
 
     def _lid_holders(self) -> dict[int, list[End]]:
-        """The ports with LID 0, and with each LID that several hold."""
+        """The end ports that hold each shared LID, and under 0 those that have no LID."""
         owners, lids = every_lid(self._ends.lid, self._lid_counts)
         holders: dict[int, list[End]] = {}
         for at in np.flatnonzero((lids == 0) | (np.bincount(lids)[lids] > 1)):
@@ -305,7 +313,7 @@ def _channels_of(wiring: Wiring, cycle: list[int] | None) -> list[Channel] | Non
 
 
 def _add_failures(outcome: ByteArray, columns: Indices, further: ByteArray) -> None:
-    """In these columns, let the paths that have not failed yet take the outcome of a further path."""
+    """In these columns, a pair that has not failed yet takes its outcome from `further`, the path to another LID."""
     outcome[:, columns] = np.where(outcome[:, columns] == Outcome.DELIVERED, further, outcome[:, columns])
 
 
@@ -316,7 +324,7 @@ def _failures_among(outcome: ByteArray) -> list[Outcome]:
 
 
 def _more_examples(chosen: Flags, so_far: Collection[object]) -> list[tuple[int, int]]:
-    """The row and column of as many chosen cells as are still wanted for examples, each in a column of its own."""
+    """The row and column of enough `chosen` cells to make up `_EXAMPLES` examples, each from a different column."""
     if (wanted := _EXAMPLES - len(so_far)) <= 0:
         return []
     return [(int(chosen[:, column].argmax()), int(column)) for column in np.flatnonzero(chosen.any(axis=0))[:wanted]]

@@ -1,6 +1,6 @@
 """The ports among which each switch chooses for a data packet: the members of a port group, or else the LFT's port.
 
-`Choices.hops` is the one walk of traffic through such tables. The loads of the adaptive check, the permutation
+`Choices.hops` is the only code that walks traffic through such tables. The loads of the adaptive check, the permutation
 bandwidth and the flow model are all built on it.
 """
 
@@ -28,14 +28,14 @@ class Hop(NamedTuple):
     members: Indices
     """The number of edges that its node has."""
     onward: Indices
-    """The node of the next hop, or `onward_count` where the way ends."""
+    """The node of the next hop, or `onward_count` where the path ends."""
     onward_count: int
 
 
 class Choices:
-    """A choice is a numbered set of one switch's slots. One with only the LFT's port has the number of that slot.
+    """A choice is a numbered set of one switch's slots. The choice of just the LFT's port has that slot's number.
 
-    A switch passes over the members whose own port is not Active, and takes the LFT's port if none is left.
+    A switch skips the members whose own port is not Active, and takes the LFT's port if none is left.
     """
 
     def __init__(self, wiring: Wiring, tables: Tables) -> None:
@@ -67,11 +67,11 @@ class Choices:
         self._starts = self._sizes.cumsum() - self._sizes
 
     def for_lids(self, lids: Indices, level: int) -> Indices:
-        """The choices by [switch, place in `lids`], for packets of one SL."""
+        """The choices by [switch, index in `lids`], for packets of one SL."""
         return self._with_groups(np.arange(self._wiring.switch_count)[:, None], lids, level, self._view.entries(lids))
 
     def slots_of(self, choices: Indices) -> tuple[Indices, Indices]:
-        """For each member of each choice: the place of its choice, and its slot."""
+        """For each member of each choice: the index of its choice in `choices`, and its slot."""
         if not self._adapts:
             return np.arange(len(choices)), choices
         place, member = ragged(self._starts.take(choices), self._sizes.take(choices))
@@ -80,7 +80,7 @@ class Choices:
     def hops(
         self, lids: Indices, levels: ByteArray, flow: Indices, switch: Indices, kinds: Indices | None = None
     ) -> Iterator[Hop]:
-        """Each hop in turn, with the last one, to the host. `lids` and `levels` are by flow.
+        """Yield each hop, up to and including the one to the host. `lids` and `levels` are by flow.
 
         The first nodes are given by `flow` and `switch`, so a flow may start at several switches. The parts of a flow
         that meet at a switch go on as one node, unless they came by slots of different `kinds`.
@@ -97,7 +97,7 @@ class Choices:
             cells = (flow * wiring.switch_count + wiring.slot_peer.take(slot)).take(moving)
             if kinds is not None:
                 cells = cells * kind_count + kinds.take(slot.take(moving))
-            if (cells[1:] > cells[:-1]).all():  # none meet, as when each flow has one source and one way
+            if (cells[1:] > cells[:-1]).all():  # none meet, as when each flow has one source and one path
                 places = np.arange(len(cells))
             else:
                 cells, places = numbered(cells, len(lids) * wiring.switch_count * kind_count)
@@ -109,14 +109,14 @@ class Choices:
     def spread(
         self, lids: Indices, levels: ByteArray, flow: Indices, switch: Indices, amount: Amounts
     ) -> Iterator[tuple[Hop, Amounts]]:
-        """Like `hops`, with each edge's traffic if each first node has an `amount`, and all split theirs evenly."""
+        """Like `hops`, with the traffic on each edge. The first nodes send `amount`, and every node splits evenly."""
         for hop in self.hops(lids, levels, flow, switch):
             by_edge = amount.take(hop.node) / hop.members
             yield hop, by_edge
             amount = np.bincount(hop.onward, by_edge).astype(np.float64, copy=False)
 
     def meets(self, lids: Indices, level: int, marked: Flags, marked_slots: Flags) -> Flags:
-        """Whether some way from each entry meets a marked entry or slot. Entries are by [switch, place in `lids`]."""
+        """Whether some path from each entry meets a marked entry or slot. Entries are by [switch, index in `lids`]."""
         wiring = self._wiring
         choices = self.for_lids(lids, level)
         # Without their last ports, the destinations of one leaf are alike, and only one of them need be followed.
@@ -132,7 +132,7 @@ class Choices:
         return met
 
     def _leading_to(self, choices: Indices, met: Flags, marked_slots: Flags) -> Flags:
-        """For one destination, add to `met` the switches from which a way leads to one of those or to a marked slot."""
+        """For one destination, add to `met` the switches with a path to a switch in `met` or to a marked slot."""
         switch, slot = self.slots_of(choices)
         met[switch[marked_slots.take(slot)]] = True
         peer = self._wiring.slot_peer.take(slot)

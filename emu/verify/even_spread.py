@@ -1,4 +1,4 @@
-"""Traffic that is spread over all shortest paths, each taking a part in proportion to the rates of its cables.
+"""Traffic that is spread over all shortest paths, each in proportion to the product of its cables' rates.
 
 This is what the cabling offers, whatever the tables say. The loads are the betweenness of the channels, as Brandes
 computes it: one pass outward from a destination counts the paths, and one pass inward adds up the traffic.
@@ -20,21 +20,21 @@ from emu.verify.wiring import NOWHERE, Amounts, Indices, Wiring, distinct, ragge
 
 _SEARCHES_AT_ONCE = 512
 _MOST_STEPS_KEPT = 4_000_000
-"""In destinations times arcs. Beyond it the paths are worked out anew for each pass, to save memory."""
+"""If destinations times arcs is more than this, the paths are worked out anew for each pass, to save memory."""
 
 _FAR_ABOVE = 2.4
-"""A link is crowded if it carries so many times the busiest load of an even spread."""
+"""A link is crowded if its load is more than this many times that of the busiest link under an even spread."""
 _ABOVE = 1.5
-"""That many times are enough if the share `_MANY_IDLE` of the cables carries nothing."""
+"""The factor that replaces `_FAR_ABOVE` if at least the share `_MANY_IDLE` of the cables carries nothing."""
 _MANY_IDLE = 0.25
 _MOST_WORK = 200_000_000
-"""In switches with hosts times channels. The tables of a larger fabric are not held against an even spread."""
+"""If switches with hosts times channels is more than this, an even spread takes too long, and none is compared."""
 
 
 def distances(tails: Indices, heads: Indices, vertex_count: int, origins: Indices, others: Indices) -> ByteArray:
     """The fewest edges from each of `origins` to each of `others`, in a graph whose edges all go both ways.
 
-    A distance beyond MAX_PATH_HOPS is given as one more than that.
+    A distance beyond MAX_PATH_HOPS is given as MAX_PATH_HOPS + 1.
     """
     tails, heads = np.divmod(distinct(tails * vertex_count + heads), max(1, vertex_count))
     cabled, starts = np.unique(tails, return_index=True)
@@ -56,37 +56,37 @@ def distances(tails: Indices, heads: Indices, vertex_count: int, origins: Indice
     return result
 
 
-class _Ring(NamedTuple):
-    """The steps towards some destinations that start equally far from them. Each leads from a cell to a cell."""
+class _Steps(NamedTuple):
+    """The steps that start equally far from their destinations. A step is an arc between two cells of `_Paths`."""
 
     tail: Indices
     head: Indices
     arc: Indices
     part: Amounts
-    """The share of the traffic in its tail that takes each step."""
+    """For each step, the share of the traffic in its tail cell that takes it."""
     receivers: Indices
-    """By destination: the host ports there that one channel of a step leads to."""
+    """By destination vertex: how many of its compute ports can be reached through one channel of a step."""
 
 
 class _Paths(NamedTuple):
     """The shortest paths to a batch of destinations.
 
-    Each destination has a row of cells, with one for each vertex. The cell of its own vertex stands for one switch, and
-    a last cell for that switch's twins, which are two hops away.
+    Each destination has a row of cells, with one for each vertex. The cell of the destination's own vertex stands for
+    just one of its switches, and an extra, last cell for that switch's twins, which are two hops away.
     """
 
     goals: Indices
     offered: Amounts
     """The traffic that starts in each cell."""
-    rings: list[_Ring]
-    """The nearest comes first."""
+    by_distance: list[_Steps]
+    """The steps that start nearest to the destinations come first, and those from their twins last."""
 
 
 class EvenSpread:
     def __init__(self, wiring: Wiring, traits: Indices, demand: Callable[[Indices], Amounts | Indices]) -> None:
-        """`demand` gives the traffic to some switches, by [one of those, sending switch].
+        """`demand` is given some destination switches, and returns the traffic by [destination, sending switch].
 
-        `traits` has a row for each switch, which is equal for two only if their demands are alike.
+        `traits` has a row for each switch. Two switches may have equal rows only if their demands are alike.
         """
         self._wiring = wiring
         self._demand = demand
@@ -104,28 +104,29 @@ class EvenSpread:
         self._kept = list(self._find_paths()) if len(self._goals) * len(arcs) <= _MOST_STEPS_KEPT else None
 
     def loads(self) -> tuple[Amounts, Amounts]:
-        """For each channel: its traffic, and the number of compute ports that some of this is for."""
+        """For each channel: its traffic, and the number of compute ports that it carries traffic to."""
         traffic, receivers = np.zeros((2, len(self._tails)))
         for paths in self._paths():
             flows = paths.offered.flatten()
-            for ring in reversed(paths.rings):
-                served = (flows.reshape(paths.offered.shape) > 0) * ring.receivers[:, None].astype(np.float64)
-                np.add.at(receivers, ring.arc, served.take(ring.tail))
-                crossing = flows.take(ring.tail) * ring.part
-                np.add.at(traffic, ring.arc, crossing)
-                np.add.at(flows, ring.head, crossing)
+            for steps in reversed(paths.by_distance):
+                served = (flows.reshape(paths.offered.shape) > 0) * steps.receivers[:, None].astype(np.float64)
+                np.add.at(receivers, steps.arc, served.take(steps.tail))
+                crossing = flows.take(steps.tail) * steps.part
+                np.add.at(traffic, steps.arc, crossing)
+                np.add.at(flows, steps.head, crossing)
         return (traffic / self._arc_rates).take(self._arc_of) * self._wiring.channel_rates, receivers.take(self._arc_of)
 
     def arriving(self, passing: Amounts) -> float:
-        """The traffic that arrives if each channel lets a share through, which must be the same on all of an arc.
+        """The traffic that arrives if each channel lets the share `passing` through. An arc's channels must agree.
 
-        What leaves by a channel is held to the lesser of that channel's share and the share from the next switch on.
+        Of the traffic that takes a channel, the share that arrives is the lesser of the channel's share and the share
+        that arrives from the next switch.
         """
         passing = passing.take(self._channel_of)
         total = 0.0
         for paths in self._paths():
             shares = self._at_goals(paths.goals)
-            for tail, head, arc, part, _ in paths.rings:
+            for tail, head, arc, part, _ in paths.by_distance:
                 np.add.at(shares, tail, part * np.minimum(passing.take(arc), shares.take(head)))
             total += float((paths.offered.ravel() * shares).sum())
         return total
@@ -139,17 +140,17 @@ class EvenSpread:
         for batch in batches(len(self._goals), len(self._tails)):
             goals = self._goals[batch]
             path_counts = self._at_goals(goals)
-            rings = []
+            by_distance = []
             for tail, head, arc, twins_served in self._steps(goals, hops[batch]):
                 part = path_counts.take(head)
                 part *= self._weights.take(arc)
                 np.add.at(path_counts, tail, part)
                 part /= path_counts.take(tail)
-                rings.append(_Ring(tail, head, arc, part, twins_served * self._ports[goals]))
-            yield _Paths(goals, self._offered(goals), rings)
+                by_distance.append(_Steps(tail, head, arc, part, twins_served * self._ports[goals]))
+            yield _Paths(goals, self._offered(goals), by_distance)
 
     def _steps(self, goals: Indices, hops: ByteArray) -> Iterator[tuple[Indices, Indices, Indices, Indices | int]]:
-        """Each ring's tails, heads and arcs, and how many of a destination's twins one of its channels leads to."""
+        """The tails, heads and arcs of each `_Steps`, and how many of a destination's twins one channel leads to."""
         tails, heads = self._tails, self._heads
         twin_count = self._twin_count[goals]
         first_cells = np.arange(len(goals)) * (hops.shape[1] + 1)
@@ -207,19 +208,20 @@ class Imbalance(NamedTuple):
 
 
 def find_imbalance(wiring: Wiring, routes: Indices) -> Imbalance | None:
-    """Hold the routes on each channel against an even spread. The tables must deliver every pair.
+    """Compare the routes on each channel with an even spread. The tables must deliver every pair.
 
     The spread takes about as long as the check itself, so it is worked out only if a cheap lower bound leaves doubt.
     """
     if not routes.any():
         return None
     hosts = wiring.compute_ports
-    capacities = wiring.channel_rates / np.sort(wiring.channel_rates)[wiring.channel_count // 2]
+    median_rate = np.sort(wiring.channel_rates)[wiring.channel_count // 2]
+    capacities = wiring.channel_rates / median_rate
     loads = routes / capacities
     idle = (routes == 0) & (routes[wiring.channel_back] == 0)
 
     def factor_over(yardstick: float) -> float:
-        # A link with as many routes as there are hosts carries one flow of a permutation, which is no crowd.
+        # A link with as many routes as there are hosts averages one flow of a permutation, so it is not crowded.
         return float(loads.max() / max(yardstick, hosts.sum()))
 
     def is_crowded(yardstick: float, idle_share: float) -> bool:
@@ -245,9 +247,13 @@ def even_routes(wiring: Wiring) -> Amounts:
 
 
 def _lower_bound(wiring: Wiring, routes: Indices, capacities: Amounts) -> float:
-    """The most that any tier's links carry on average, or any switch's links for its own hosts."""
+    """A cheap lower bound on the busiest load of an even spread.
+
+    It is the highest mean load of any tier's channels, or of any switch's channels from the routes of its own hosts.
+    """
     hosts = wiring.compute_ports
     senders = wiring.channel_switch
+    # A tier is a pair of heights. They differ by at most 1, so each pair gets a number of its own.
     tiers = 2 * wiring.heights[senders] + wiring.heights[wiring.channel_peer] + 1
     by_tier = np.bincount(tiers, routes)[tiers] / np.bincount(tiers, capacities)[tiers]
     by_switch = (hosts * (hosts.sum() - hosts))[senders] / np.bincount(senders, capacities)[senders]

@@ -24,7 +24,7 @@ Entries: TypeAlias = NDArray[np.uint8] | NDArray[np.uint16]
 # Small enough for a batch's arrays to stay in the processor's cache.
 _BATCH_ENTRIES = 1 << 16
 _LEAST_BATCH = 16
-# Each batch of routes reads every switch's slots. On a large fabric those leave the cache, so many must share that.
+# Each batch reads every switch's slots, which on a large fabric miss the cache. A wide batch spreads that cost.
 _LEAST_ROUTES_BATCH = 128
 # Joining flows takes a pass over all of a batch's entries, so it pays only while there are many flows.
 _ENTRIES_PER_FLOW_WORTH_JOINING = 8
@@ -32,7 +32,7 @@ _FEW_FLOWS = 2048
 
 
 def batches(count: int, height: int, least: int = _LEAST_BATCH) -> Iterator[slice]:
-    """Split `count` destinations, each of which takes `height` array elements."""
+    """Split `count` destinations into batches of at least `least`. Each destination takes `height` array elements."""
     step = max(least, _BATCH_ENTRIES // max(1, height))
     return (slice(start, start + step) for start in range(0, count, step))
 
@@ -51,7 +51,7 @@ class TableView:
         unknown = self._tables.unknown
         if not ports.size:
             return np.full((len(self._rows), len(lids)), NO_ROUTE, np.uint8)
-        # LID 0 is no port's, but a damaged dump may leave it in doubt whether a port has another.
+        # Column 0 stands for every LID that the tables lack. It has no route, but a damaged dump may leave it in doubt.
         columns = np.where(lids < ports.shape[1], lids, 0)
         first, last = columns.min(initial=ports.shape[1] - 1), columns.max(initial=0)
         known: ByteArray = ports[self._rows, first : last + 1].take(columns - first, axis=1)
@@ -63,7 +63,7 @@ class TableView:
         return entries
 
     def ports(self, switches: Indices, lids: Indices) -> Entries:
-        """The entry of each of these switches for the LID in the same place."""
+        """The entry of `switches[i]` for `lids[i]`, for each i."""
         ports = self._tables.ports
         unknown = self._tables.unknown
         if not ports.size:
@@ -83,7 +83,7 @@ class TableView:
         return Routes(self._wiring, self.entries(targets.lid), targets, tops)
 
     def routes_in_batches(self, targets: Targets, height: int = 0) -> Iterator[tuple[Indices, "Routes"]]:
-        """Each batch comes with the places of its targets. `height` is the caller's own array elements for each."""
+        """Each batch comes with its indices in `targets`. `height` is the caller's array elements for each target."""
         by_lid = np.argsort(targets.lid, kind="stable")  # neighbouring columns are read from memory together
         for batch in batches(len(by_lid), max(self._wiring.switch_count, height), _LEAST_ROUTES_BATCH):
             yield by_lid[batch], self.routes(targets.select(by_lid[batch]))
@@ -117,7 +117,7 @@ class Routes(Forwarding):
     """The outcome and the length of the path from every switch, by [switch, column]."""
 
     def __init__(self, wiring: Wiring, entries: Entries, targets: Targets, tops: Indices | None = None) -> None:
-        """`tops` has each switch's LinearFDBTop, if any hides routes."""
+        """`tops` has each switch's LinearFDBTop, and is given only if some switch's is low enough to hide entries."""
         super().__init__(wiring, entries)
         self.stop: ByteArray = wiring.slot_outcome.take(self.slot)
         """The outcome of a path that is last seen at this entry."""
@@ -191,7 +191,10 @@ class Flows:
         return outcome
 
     def _follow_on_one_lane(self, routes: Routes, entry: Indices, weight: Indices) -> None:
-        """Flows that meet at an entry are alike from there on, so they go on as one."""
+        """Walk flows on VL0 from these entries.
+
+        Flows that meet at an entry share the rest of the path, and are joined.
+        """
         size = len(routes.channel)
         self.lanes_used[0] = True
         while len(entry):

@@ -19,7 +19,7 @@ from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
 
 def on_one_level(tables: Tables, sl: int | None) -> Tables:
-    """The tables with every path on this SL, or for None as they are."""
+    """The tables with every path on this SL. If `sl` is None they are returned unchanged."""
     if sl is None:
         return tables
     levels = np.full((1, tables.ports.shape[1]), sl, np.uint8)
@@ -30,9 +30,8 @@ def host_lanes(wiring: Wiring, tables: Tables) -> ByteArray:
     """The VL on which a host's own port sends, by [host, SL]."""
     maps = tables.settings.host_sl_to_vl
     lane_0 = bytes(SERVICE_LEVELS)
-    return np.frombuffer(b"".join([maps.get(end, lane_0) for end in wiring.hosts]), np.uint8).reshape(
-        -1, SERVICE_LEVELS
-    )
+    joined = b"".join([maps.get(end, lane_0) for end in wiring.hosts])
+    return np.frombuffer(joined, np.uint8).reshape(-1, SERVICE_LEVELS)
 
 
 class Lanes:
@@ -42,7 +41,9 @@ class Lanes:
     in_port: Indices
     """The port of its switch by which its first member's packets come in."""
     size: Indices
+    """The number of its members."""
     compute_size: Indices
+    """The number of its members that are compute ports."""
 
     def __init__(self, wiring: Wiring, tables: Tables, senders: Flags | None = None) -> None:
         """`senders` flags the hosts that send, if not all do."""
@@ -71,10 +72,10 @@ class Lanes:
         if not (settings.host_sl_to_vl or settings.small_mtus or settings.unweighted_lanes):
             return np.zeros((len(hosts), self.level_count), np.uint8)
         lanes = host_lanes(self._wiring, tables)[:, : self.level_count]
-        lanes_on = np.array([settings.lanes_at(end) for end in hosts], np.uint8)
+        operational_lanes = np.array([settings.lanes_at(end) for end in hosts], np.uint8)
         has_small_mtu = np.array([end in settings.small_mtus for end in hosts], bool)
         unweighted = np.array([settings.unweighted_lanes.get(end, 0) for end in hosts], np.intp)
-        return _refusals(lanes, lanes_on[:, None], has_small_mtu[:, None], unweighted[:, None])
+        return _refusals(lanes, operational_lanes[:, None], has_small_mtu[:, None], unweighted[:, None])
 
     def _group_sources(self, members: Indices) -> None:
         wiring = self._wiring
@@ -105,7 +106,7 @@ class Lanes:
         return next(host for host in np.flatnonzero(self.group_of == group).tolist() if host != besides)
 
     def senders_to(self, hosts: Indices) -> Indices:
-        """By [source group, place in `hosts`]: how many members send to that host, which does not send to itself."""
+        """By [source group, index in `hosts`]: how many members send to that host. No host sends to itself."""
         senders: Indices = self.size[:, None] - (np.arange(len(self.home))[:, None] == self.group_of[hosts])
         return senders
 
@@ -120,7 +121,7 @@ class Lanes:
         return np.minimum(self._by_group(self._service.levels, lids), SERVICE_LEVELS - 1)
 
     def has_path_record(self, lids: Indices) -> Flags | bool:
-        """By [source group, destination], or True for all. A host sends no data where the SA gives it no path."""
+        """By [source group, destination], or just True if all have one. Without a PathRecord a host sends no data."""
         if self._service is None or self._service.pathless is None:
             return True
         return ~self._by_group(self._service.pathless.view(np.uint8), lids).view(bool)
@@ -160,7 +161,10 @@ class Lanes:
         return b"" if self._maps is None else self._maps[self._map_of[switch], :, port].tobytes()
 
     def input_kinds(self) -> Indices | None:
-        """By slot: a number that is equal where the next switch maps the packets' SLs alike. None if all are equal."""
+        """By slot: a number that tells apart the SL-to-VL maps that the next switch applies to packets from the slot.
+
+        It is None if every switch maps each SL to the VL of the same number.
+        """
         if self._maps is None:
             return None
         wiring = self._wiring
@@ -176,8 +180,8 @@ class Lanes:
 
     def refusals_at_switches(self, in_port: Indices, slot: Indices, level: ByteArray) -> ByteArray:
         """The outcome of each packet that the port of a slot does not send, and else 0."""
-        lanes_on, has_small_mtu, unweighted = (by_slot.take(slot) for by_slot in self._switch_port_settings)
-        return _refusals(self.lanes_at_switches(in_port, slot, level), lanes_on, has_small_mtu, unweighted)
+        operational_lanes, has_small_mtu, unweighted = (by_slot.take(slot) for by_slot in self._switch_port_settings)
+        return _refusals(self.lanes_at_switches(in_port, slot, level), operational_lanes, has_small_mtu, unweighted)
 
     @functools.cached_property
     def _switch_port_settings(self) -> list[NDArray[np.uint16]]:
@@ -190,14 +194,14 @@ class Lanes:
             return values
 
         settings = self._settings
-        lanes_on = by_slot(settings.data_lanes, settings.usual_data_lanes)
-        return [lanes_on, by_slot(dict.fromkeys(settings.small_mtus, 1)), by_slot(settings.unweighted_lanes)]
+        operational_lanes = by_slot(settings.data_lanes, settings.usual_data_lanes)
+        return [operational_lanes, by_slot(dict.fromkeys(settings.small_mtus, 1)), by_slot(settings.unweighted_lanes)]
 
 
 def _sl_to_vl_maps(wiring: Wiring, tables: Tables, level_count: int) -> tuple[ByteArray | None, Indices]:
     """The distinct SL-to-VL tables, by [table, input port, output port, SL], and the table of each switch.
 
-    The first maps each SL to the VL of its number. If all do so for the SLs in use, there are none.
+    Table 0 maps each SL to the VL of the same number. If every switch does so for the SLs in use, the tables are None.
     """
     identity = np.arange(level_count, dtype=np.uint8)
     numbers: dict[tuple[tuple[int, ...], bytes], int] = {}
@@ -224,13 +228,14 @@ def _sl_to_vl_maps(wiring: Wiring, tables: Tables, level_count: int) -> tuple[By
 
 def _refusals(
     lane: ByteArray,
-    lanes_on: NDArray[np.integer],
+    operational_lanes: NDArray[np.integer],
     has_small_mtu: NDArray[np.integer] | Flags,
     unweighted: NDArray[np.integer],
 ) -> ByteArray:
+    """The outcome of each packet that its port does not send, and else 0. Of several causes, the first counts."""
     causes = {
         Outcome.DROPPED: lane >= DROP_LANE,
-        Outcome.LANE_OFF: lane >= lanes_on,
+        Outcome.LANE_OFF: lane >= operational_lanes,
         Outcome.TOO_LARGE: has_small_mtu > 0,
         Outcome.NO_WEIGHT: unweighted >> lane & 1 > 0,
     }

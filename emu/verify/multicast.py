@@ -15,7 +15,7 @@ from emu.verify.paths import end_json
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Indices, Wiring
 
 _MOST_COPIES_FOLLOWED = 2
-"""Over one VL of one channel. Further copies tell nothing new."""
+"""How many copies of a packet are followed over one VL of one channel. Two are enough to show duplication."""
 _MOST_NAMED = 5
 
 
@@ -106,32 +106,32 @@ class _Flood:
         self._settings = tables.settings
         self._maps = [tables.sl_to_vl.get(guid) for guid in wiring.switch_guids]
         self._far_ends = list(zip(wiring.channel_peer.tolist(), wiring.channel_peer_port.tolist(), strict=True))
-        places = zip(wiring.home.tolist(), wiring.home_port.tolist(), strict=True)
-        self._places = dict(zip(wiring.hosts, places, strict=True))
+        attachments = zip(wiring.home.tolist(), wiring.home_port.tolist(), strict=True)
+        self._attachments = dict(zip(wiring.hosts, attachments, strict=True))
         """The switch and its port for each host port."""
-        self._hosts_at = {place: end for end, place in self._places.items() if place[0] != NOWHERE}
+        self._hosts_at = {at: end for end, at in self._attachments.items() if at[0] != NOWHERE}
 
     def judge(self, lid: int, masks: dict[int, frozenset[int]], known: Members) -> GroupVerdict:
         """`masks` has each switch's ports for the MLID. A host that they name counts as a member, joined or not."""
         named = {self._hosts_at.get((switch, port)) for switch, ports in masks.items() for port in ports}
-        strangers = {end for end in named if end is not None} - known.senders
-        members = sorted((known.senders | strangers) & self._places.keys())
+        unjoined = {end for end in named if end is not None} - known.senders
+        members = sorted((known.senders | unjoined) & self._attachments.keys())
         verdict = GroupVerdict(lid, known.name, known.service_level, members)
         receivers: dict[tuple[int, bool], list[End]] = {}
         """The receivers, by their switch and by whether its table names them."""
         senders: dict[tuple[int, bytes], list[End]] = {}
         """The senders, by their switch and by the VLs on which their packets leave it."""
         for end in members:
-            switch, port = self._places[end]
-            if end in known.receivers or end in strangers:
+            switch, port = self._attachments[end]
+            if end in known.receivers or end in unjoined:
                 receivers.setdefault((switch, port in masks.get(switch, ())), []).append(end)
             lanes = self._maps[switch] if switch != NOWHERE else None
             senders.setdefault((switch, b"" if lanes is None else lanes[port : port + 1].tobytes()), []).append(end)
         for sources in senders.values():
-            arrivals = Counter(self._follow(masks, *self._places[sources[0]], known.service_level))
+            arrivals = Counter(self._follow(masks, *self._attachments[sources[0]], known.service_level))
             for (switch, is_named), ends in receivers.items():
                 if (copies := arrivals[switch] * is_named) != 1 and not self._back_to_back(sources, ends):
-                    _note(verdict, sources, ends, copies)
+                    _count_wrong_pairs(verdict, sources, ends, copies)
         return verdict
 
     def _back_to_back(self, sources: list[End], ends: list[End]) -> bool:
@@ -162,8 +162,8 @@ class _Flood:
                         copies.append((*self._far_ends[channel], vertex))
 
 
-def _note(verdict: GroupVerdict, sources: list[End], ends: list[End], copies: int) -> None:
-    """Count the pairs of these sources and receivers, to which so many copies come in place of one."""
+def _count_wrong_pairs(verdict: GroupVerdict, sources: list[End], ends: list[End], copies: int) -> None:
+    """Count the pairs of these sources and receivers as missed if `copies` is 0, and otherwise as repeated."""
     pairs = len(sources) * len(ends) - len(set(sources).intersection(ends))
     example = next(((source, end) for source in sources for end in ends if source != end), None)
     if copies:

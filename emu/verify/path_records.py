@@ -42,7 +42,7 @@ class Answer(NamedTuple):
     query: Query
     record: Record | None
     refusal: str = ""
-    """Without a record, what the manager did in its place, such as `gives no answer`."""
+    """If there is no record, what the manager did instead, such as `gives no answer`."""
 
 
 @attrs.frozen(kw_only=True)
@@ -74,7 +74,7 @@ class PathService:
 def record_problems(fabric: Fabric, tables: Tables, access: "Access | None", answers: Iterable[Answer]) -> list[str]:
     """One sentence for each way in which answers are wrong.
 
-    The tables have been found to deliver to every LID on the SLs that these records give, so only the rest is left.
+    The checker has already followed every LID on the SLs of these records. This judges their LIDs, MTUs and P_Keys.
     """
     counts = collections.Counter[str]()
     examples: dict[str, str] = {}

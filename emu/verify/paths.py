@@ -1,7 +1,7 @@
 """Tracing one path, hop by hop, to show it or to say why it fails.
 
 A packet first follows the LFTs, as management packets do. If it arrives and switches adapt, all the members of their
-port groups are searched for a way that fails, and the packet is sent again along that one.
+port groups are searched for a path that fails, and the packet is sent again along that path.
 """
 
 import enum
@@ -56,12 +56,12 @@ class Outcome(enum.IntEnum):
 
 
 REFUSED_BY_A_PORT = frozenset({Outcome.DROPPED, Outcome.LANE_OFF, Outcome.TOO_LARGE, Outcome.NO_WEIGHT})
-"""The outcomes in which the route is whole, and a port will not send data along it. Management packets still pass."""
+"""The outcomes in which the LFTs deliver, but a port will not send data along it. Management packets still pass."""
 
 
 @attrs.frozen
 class Path:
-    """The way that a packet takes, as far as it gets."""
+    """The path that a packet takes, as far as it gets."""
 
     source: End
     destination: End
@@ -174,7 +174,7 @@ class _Packet:
     lanes: list[int | None] = attrs.Factory(list)
     stopped_at: End | None = None
     _dropped: tuple[int, Outcome, str] | None = None
-    """The first cable that a port would not put the packet on, and why. It counts only if the route is whole."""
+    """The index of the first cable on which a port refuses the packet, and why. It counts only if the LFTs deliver."""
     _members: dict[int, tuple[int, ...]] = attrs.field(factory=dict, init=False)
 
     def send(self, start: End) -> tuple[Outcome, str | None]:
@@ -212,9 +212,9 @@ class _Packet:
         return self._members[guid]
 
     def picks_that_fail(self, entry: End, picks: dict[int, int], most_hops: dict[End, int]) -> dict[int, int] | None:
-        """Search depth first for a way that fails, from the port by which `picks` have led the packet into a node.
+        """Search depth first for picks that make the packet fail. `picks` have led it into a node by the port `entry`.
 
-        `most_hops` has the ports that have been searched from, each with the longest way that led to it.
+        `most_hops` has the ports that have been searched from, each with the most hops by which it was reached.
         """
         node = self.fabric.nodes[entry.guid]
         if not node.is_switch:

@@ -23,7 +23,7 @@ class Bandwidth(NamedTuple):
     share: float
     """A flow's share of a link, whatever the links' rates: one over the most flows on any channel of its path."""
     total_gbps: float
-    """The sum over the flows. Each gets the least of its hosts' rates and of its equal parts of its channels' rates."""
+    """The sum over the flows. A flow gets its equal share of its tightest channel, up to its slower host's rate."""
 
 
 def permutation_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFAULT_SAMPLES, seed: int = 0) -> float:
@@ -83,7 +83,7 @@ def shift_congestion(fabric: Fabric, tables: Tables, host_order: Sequence[int | 
 
 def _permutation(stream: Stream, count: int) -> Indices:
     keys = np.frombuffer(stream.bits(64 * count).to_bytes(8 * count, "little"), "<u8")
-    # With its own index in the low bits no key equals another, so every sort gives the same order.
+    # With its own index in the low 20 bits no key equals another, so every sort gives the same order.
     return np.argsort(keys >> np.uint64(20) << np.uint64(20) | np.arange(count, dtype=np.uint64))
 
 
@@ -94,7 +94,7 @@ class _Shares(NamedTuple):
     """The most flows of its pattern on one of its channels, and at least 1."""
     kbps: Indices
     arrived: Flags
-    """Whether all of it reaches the destination's switch."""
+    """Whether all of the flow reaches the destination's switch."""
 
 
 class _Patterns:
@@ -109,7 +109,7 @@ class _Patterns:
         """The array elements that one pattern takes."""
 
     def follow(self, pattern: Indices, source: Indices, destination: Indices) -> _Shares:
-        """The arrays are by flow."""
+        """Each argument is an array by flow: the number of its pattern, and its two hosts."""
         wiring = self._wiring
         tables = self._tables
         lids = self._lids.take(destination)
@@ -133,7 +133,7 @@ class _Patterns:
         sharing = np.ones(len(source))
         kbps = 1000 * np.minimum(wiring.host_rates.take(source), wiring.host_rates.take(destination))
         for flow, channel, cells in crossings:
-            sharers = load.take(cells).round(9)  # so that a whole that was spread in parts is whole again
+            sharers = load.take(cells).round(9)  # so that the fractions of a split flow add up to exactly 1
             np.maximum.at(sharing, flow, sharers)
             np.minimum.at(kbps, flow, (1000 * wiring.channel_rates.take(channel) / sharers).astype(np.intp))
         return _Shares(sharing, kbps, landed.round(9) == 1)

@@ -1,12 +1,14 @@
-"""The flow model: max-min fair rates on the tables, with no packets and so with no blocking behind other flows.
+"""The flow model: max-min fair rates on the tables. It has no packets, and so no head-of-line blocking.
 
-Flows to one destination that meet at a switch go on as one, so all the ways form a graph with a layer for each hop.
-One pass forward through it adds up the loads, and one pass backward tells each flow about the links that it takes.
-Ports are numbered as the wiring's slots, and those of the hosts follow. A queue is one VL of one port.
+A flow is the traffic from one host to another, and a bundle is a set of flows that get the same rate, and so are
+computed as one. Flows to one destination that meet at a switch go on together, so all the paths form a graph with a
+layer for each hop. One pass forward through the graph adds up the loads, and one pass backward tells each bundle about
+the links that it takes. The switches' ports are numbered as the wiring's slots, and the hosts' ports follow. A queue is
+one VL of one port.
 
 An adaptive switch sees only the queues of its own ports, and not where a packet will go after them. A queue grows if
 its link is crowded, or if much of its traffic waits for credits further on. So each port has one price, whatever the
-destination: the mean, over its traffic, of the crowding on the rest of the way. In a few rounds every switch shifts
+destination: the mean, over its traffic, of the crowding on the rest of the path. In a few rounds every switch shifts
 traffic from its dearer ports to its cheaper ones.
 """
 
@@ -29,17 +31,24 @@ from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Amounts, Flags, Indices
 MAX_BUNDLES = 10_000_000
 
 _SAME_RATE = 1e-3
+"""Rates count as equal if they differ by less than this fraction."""
 _EXACT_WORK = 30_000_000
-"""In edges passed. Beyond it, rates that are ever further apart count as the same, and get the lowest of them."""
+"""The edges that progressive filling may visit, summed over its steps, before it trades accuracy for time.
+
+From then on the tolerance doubles at each step, and flows whose rates are within it all get the lowest of those rates.
+"""
 _MOST_LANE_ROUNDS = 12
+"""How often `fair_rates` may alternate between the VLs' shares and the flows' rates."""
 _STEEPNESSES = np.geomspace(3, 24, 24)
-"""In each round of adapting, a link's crowding is its load to this power, so that at last only the busiest count."""
+"""In each round of adapting, a link's crowding is its load to this power, so in the end only the busiest count."""
 _STEP = 0.7
-"""The share of the shift that would level two ports at once. It is less than 1 because the other switches shift too."""
+"""A round moves this share of the traffic that would even out two ports. It is under 1 as other switches shift too."""
 _MOMENTUM = 0.6
+"""The share of its last shift that a switch repeats in the next round, to converge in fewer rounds."""
 _LEAST_PART = 0.02
-"""A flow gives up a port that has less than this share of an even part, so as not to be held to that port's rate."""
+"""A flow gives up a port that gets less than this fraction of an even split, so as not to be held to its rate."""
 _TINY = 1e-100
+"""Keeps the price of an idle port above 0, so that one can divide by it."""
 
 _WEIGHT_UNIT_BYTES = 64
 _HIGH_LIMIT_UNIT_BYTES = 4096
@@ -47,7 +56,10 @@ _NO_HIGH_LIMIT = 255
 
 
 class Bundles(NamedTuple):
-    """Each bundle stands for so many `flows` that fare alike. Hosts are numbered as in the wiring."""
+    """Arrays by bundle.
+
+    `flows` counts a bundle's flows, and `level` is their SL. Hosts are numbered as in the wiring.
+    """
 
     source: Indices
     destination: Indices
@@ -71,7 +83,9 @@ class FlowModel:
         self.choices = Choices(wiring, tables)
         self.lids = wiring.host_targets(tables.lids).lid
         service = tables.service_levels
-        self._rows = np.array([service.rows.get(guid, NOWHERE) if service else NOWHERE for guid in wiring.host_guids])
+        self._sl_rows = np.array(
+            [service.rows.get(guid, NOWHERE) if service else NOWHERE for guid in wiring.host_guids]
+        )
         self._levels_in_use = {sl for sl in sls if sl is not None}
         self._levels_in_use.update(range(int(service.levels.max(initial=0)) + 1 if service else 1))
         self.lanes = Lanes(wiring, on_one_level(tables, max(self._levels_in_use) or None))
@@ -81,7 +95,7 @@ class FlowModel:
         self.last_ports = np.where(wiring.home == NOWHERE, self.first_ports, wiring.home_slot)
         """The port that delivers to each host. Without a switch, its own port stands in."""
         self.port_gbps = np.full(wiring.slot_count + len(wiring.hosts), 1e-3)
-        """The rate of each port, or of all the ports that it stands for."""
+        """The rate of each port, or of its whole pool after `all_to_all`. An unused port's is tiny, but never 0."""
         self.port_gbps[wiring.channel_slot] = wiring.channel_rates / 1e3
         self.port_gbps[self.first_ports] = self.port_gbps[self.last_ports] = wiring.host_rates / 1e3
 
@@ -99,10 +113,12 @@ class FlowModel:
     def all_to_all(
         self, jobs: Sequence[Sequence[End]], sls: Sequence[int | None], kinds: Sequence[Hashable] | None = None
     ) -> list[Bundles]:
-        """The bundles of each job. `kinds` has what else tells each host apart from others.
+        """The bundles of each job. To make fewer bundles, hosts that the model cannot tell apart form a pool.
 
-        Like hosts of a switch send as one pool, and receive as one if all switches treat their LIDs alike. From now on
-        the ports of each pool's first host have the rate of the whole pool, so this may be called only once.
+        Hosts send as one pool if they are on one switch and in the same jobs, have the same rate, SLs, VLs and
+        arbitration tables, and have the same entry in `kinds`, which is by host. They also receive as one pool if all
+        switches treat their LIDs alike. A pool's first host stands for it, and that host's ports get the whole pool's
+        rate in `port_gbps`. So this may be called only once for a model.
         """
         members = [np.array([self.wiring.host_numbers[end] for end in hosts], np.intp) for hosts in jobs]
         in_jobs = np.zeros((len(self.wiring.hosts), len(jobs)), bool)
@@ -138,7 +154,7 @@ class FlowModel:
         return End(self.wiring.switch_guids[switch], number)
 
     def _port_traits(self, host: int) -> Hashable:
-        """All about the two ends of a host's cable that has a say in the rates."""
+        """Everything about the two ends of a host's cable that affects the rates."""
         wiring = self.wiring
         service = self.tables.service_levels
         if wiring.home[host] == NOWHERE:
@@ -149,7 +165,7 @@ class FlowModel:
             wiring.host_rates[host],
             self.host_lanes[host].tobytes(),
             self.lanes.map_towards(int(self.last_ports[host])),
-            service.levels[self._rows[host]].tobytes() if service and self._rows[host] != NOWHERE else None,
+            service.levels[self._sl_rows[host]].tobytes() if service and self._sl_rows[host] != NOWHERE else None,
             *map(self.tables.settings.arbitration.get, ends),
         )
 
@@ -171,7 +187,7 @@ class FlowModel:
         service = self.tables.service_levels
         if sl is not None or service is None:
             return np.full(len(source), sl or 0, np.uint8)
-        rows = self._rows.take(source)
+        rows = self._sl_rows.take(source)
         lids = self.lids.take(destination)
         is_listed = (rows != NOWHERE) & (lids < service.levels.shape[1])
         levels: ByteArray = service.levels[rows, lids * is_listed] * is_listed
@@ -179,21 +195,25 @@ class FlowModel:
 
 
 def _firsts(hosts: Indices, keys: Sequence[Hashable]) -> list[int]:
-    """For each host, the first that has its key."""
+    """For each host, the first host that has the same key."""
     first: dict[Hashable, int] = {}
     return [first.setdefault(key, host) for host, key in zip(hosts.tolist(), keys, strict=True)]
 
 
 @attrs.define
 class _Layer:
-    """By edge: the node that it leaves, its queue, the part of the node's traffic that it takes, and the next node."""
+    """One hop of all paths.
+
+    The arrays are by edge: the node that the edge leaves, its queue, the share of that node's traffic that it takes,
+    and the node of the next layer that it leads to.
+    """
 
     node_count: int
     node: Indices
     queue: Indices
     part: Amounts
     onward: Indices
-    """Where the way ends, this is one past the next layer's last node."""
+    """Where the path ends, this is one past the next layer's last node."""
     trend: Amounts | float = 0.0
     """The logarithm of the factor by which each part last grew."""
 
@@ -207,7 +227,7 @@ class _Layer:
 
 
 class FlowGraph:
-    """The ways of some jobs' bundles. Each bundle has a node in the first layer, whose one edge is its host's port."""
+    """The paths of some jobs' bundles. Each bundle has a node in the first layer, whose one edge is its host's port."""
 
     def __init__(self, model: FlowModel, jobs: Sequence[Bundles]) -> None:
         self._model = model
@@ -218,12 +238,14 @@ class FlowGraph:
         self.count: Amounts = bundles.flows * ~self._meeting(losing_edges)
         """The flows of each bundle, or 0 if they do not arrive."""
         self.most_cables = len(self._layers)
+        """The cables of the longest path, with those of its hosts."""
         taken = [layer.queue for layer in self._layers]
         queues, numbers = numbered(np.concatenate(taken), len(model.port_gbps) * SERVICE_LEVELS)
         for layer, own in zip(self._layers, np.split(numbers, np.cumsum(list(map(len, taken)))), strict=False):
             layer.queue = own
         self._lane_of = queues % SERVICE_LEVELS
         self.ports, self._port_of = numbered(queues // SERVICE_LEVELS, len(model.port_gbps))
+        """The ports that some path takes, and for each queue the index of its port among them."""
         self._port_gbps = model.port_gbps.take(self.ports)
         if any(layer.has_choices for layer in self._layers):
             self._adapt(bundles)
@@ -232,27 +254,28 @@ class FlowGraph:
         return np.split(by_bundle, self._job_ends[:-1])
 
     def port_loads(self, by_bundle: Amounts) -> Amounts:
-        """What each of `ports` carries if each bundle sends so much, over its rate in Gbit/s."""
+        """What each of `ports` carries if the bundles send these amounts, over its rate in Gbit/s. Bits give ns."""
         loads: Amounts = self._port_totals(self._edge_loads(by_bundle)) / self._port_gbps
         return loads
 
     def fair_rates(self, count: Amounts) -> Amounts:
-        """The rate in Gbit/s of one flow of each bundle, if so many are sending.
+        """The rate in Gbit/s of one flow of each bundle, where `count` has the number of its flows that are sending.
 
-        VLs divide a port before flows do. What a VL may have depends on what the others need, and that on the rates, so
-        the two are worked out in turn.
+        A port's rate is divided among its VLs first, and then among each VL's flows. A VL's share depends on what the
+        other VLs need, which depends on the flows' rates, so shares and rates are worked out alternately until they
+        settle.
         """
         queue_gbps = self._port_gbps.take(self._port_of)
         is_used = self._queue_loads(count) > 0
         contested = np.flatnonzero(is_used & (np.bincount(self._port_of, is_used) > 1).take(self._port_of))
         if not len(contested):
             return self._max_min(count, queue_gbps)
-        places, row = numbered(self._port_of[contested], len(self.ports))
+        contested_ports, row = numbered(self._port_of[contested], len(self.ports))
         cells = row, self._lane_of[contested]
         arbitration = self._model.tables.settings.arbitration
-        ends = map(self._model.port_end, self.ports[places].tolist())
+        ends = map(self._model.port_end, self.ports[contested_ports].tolist())
         shares = LaneShares(list(map(arbitration.get, ends)), self._model.packet_bytes)
-        demands = np.zeros((len(places), SERVICE_LEVELS))
+        demands = np.zeros((len(contested_ports), SERVICE_LEVELS))
         demands[cells] = np.inf
         allowed = np.ones(len(queue_gbps))
         allowed[contested] = shares.allowances(demands)[cells]
@@ -260,6 +283,7 @@ class FlowGraph:
             rates = self._max_min(count, allowed * queue_gbps)
             used = (self._queue_loads(rates * count) / queue_gbps)[contested]
             before = allowed[contested]
+            # A VL that uses all of its allowance may want any amount more.
             demands[cells] = np.where(used < before * (1 - 2 * _SAME_RATE), used, np.inf)
             allowed[contested] = shares.allowances(demands)[cells]
             if np.allclose(allowed[contested], before, atol=_SAME_RATE):
@@ -318,7 +342,10 @@ class FlowGraph:
         return meets[:-1]
 
     def _make_layers(self, bundles: Bundles) -> list[Flags]:
-        """For now a queue's number is `port * SERVICE_LEVELS + VL`. This gives the edges on which packets are lost."""
+        """Fill `_layers`, and flag in each layer the edges on which packets are lost.
+
+        A queue gets the number `port * SERVICE_LEVELS + VL` here. The caller then renumbers the queues that are in use.
+        """
         model = self._model
         wiring = self._model.wiring
         lanes = self._model.lanes
@@ -349,12 +376,15 @@ class FlowGraph:
             self._layers.append(_Layer(len(in_port), hop.node, queue, 1 / hop.members, hop.onward))
             in_port = np.zeros(hop.onward_count, np.intp)
             in_port[hop.onward[channel != NOWHERE]] = wiring.channel_peer_port[channel[channel != NOWHERE]]
-        losses[-1] |= self._layers[-1].onward < len(in_port)  # what is still under way is in a loop
+        losses[-1] |= self._layers[-1].onward < len(in_port)  # traffic that is still moving is in a loop
         self._layers[-1].onward[:] = 0
         return losses
 
     def _adapt(self, bundles: Bundles) -> None:
-        """Each flow offers what its two hosts' cables allow. If an even spread carries that, it stays."""
+        """Shift traffic within each port group, from an even split, until no link is overloaded or the rounds run out.
+
+        Each flow is taken to offer its equal share of its two hosts' cables, whichever share is less.
+        """
         model = self._model
         offers = np.full(len(self.count), np.inf)
         for ports in (model.first_ports.take(bundles.source), model.last_ports.take(bundles.destination)):
@@ -380,7 +410,7 @@ class FlowGraph:
             layer.scale_parts(layer.part * np.bincount(layer.node).take(layer.node) > _LEAST_PART)
 
     def _costs_of_the_rest(self, traffic: Sequence[Amounts], queue_crowding: Amounts) -> list[Amounts]:
-        """By layer and edge: its traffic, times the crowding that this meets there and on the rest of its way."""
+        """By layer and edge: the edge's traffic, times the crowding that it meets there and on the rest of its path."""
         costs = []
         from_node = np.zeros(1)
         for layer, own in zip(self._layers[::-1], traffic[::-1], strict=True):
@@ -397,8 +427,10 @@ class LaneShares:
     """
 
     def __init__(self, tables: Sequence[ArbitrationTables | None], packet_bytes: int) -> None:
-        turns_of = functools.cache(functools.partial(_turns, packet_units=-(-packet_bytes // _WEIGHT_UNIT_BYTES)))
-        high, low, low_share = zip(*map(turns_of, tables), strict=True)
+        shares_of = functools.cache(
+            functools.partial(_arbitration_shares, packet_units=-(-packet_bytes // _WEIGHT_UNIT_BYTES))
+        )
+        high, low, low_share = zip(*map(shares_of, tables), strict=True)
         self._high: Amounts = np.array(high)
         self._low: Amounts = np.array(low)
         self._low_share: Amounts = np.array(low_share)[:, None]
@@ -413,7 +445,7 @@ class LaneShares:
         return allowed
 
     def _served(self, demands: Amounts) -> Amounts:
-        """What a VL does not need goes to the others, so each round satisfies a VL or fills the port."""
+        """Each VL's rate under these demands. Each pass satisfies a VL or fills the port."""
         served = np.zeros_like(demands)
         for _ in range(np.count_nonzero(demands.any(axis=0))):
             wanted = demands - served
@@ -423,6 +455,7 @@ class LaneShares:
         return served
 
     def _shares(self, is_waiting: Flags) -> Amounts:
+        """Each VL's share of its port, while the flagged VLs have packets waiting and the others have none."""
         high, low = self._high * is_waiting, self._low * is_waiting
         high_total, low_total = high.sum(axis=1, keepdims=True), low.sum(axis=1, keepdims=True)
         low_share = np.where(high_total > 0, self._low_share * (low_total > 0), 1.0)
@@ -430,8 +463,12 @@ class LaneShares:
         return shares
 
 
-def _turns(tables: ArbitrationTables | None, packet_units: int) -> tuple[Amounts, Amounts, float]:
-    """Each VL's packets in a round of the high table and of the low one, and the low one's share if both are busy."""
+def _arbitration_shares(tables: ArbitrationTables | None, packet_units: int) -> tuple[Amounts, Amounts, float]:
+    """Each VL's packets in one cycle of the high-priority table, and of the low-priority table.
+
+    The third value is the low-priority table's share of the port while both tables have packets waiting: one packet
+    each time that VLHighLimit is reached. `packet_units` is a packet's size in units of weight.
+    """
     if tables is None:
         return np.zeros(SERVICE_LEVELS), np.ones(SERVICE_LEVELS), 1.0
     high, low = np.zeros((2, SERVICE_LEVELS))

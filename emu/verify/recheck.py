@@ -2,7 +2,7 @@
 
 A destination is left out if nothing was wrong with its paths, and neither its entries nor the cables that they name
 have changed. Its paths are then the same, and still the shortest, since no cable is new. Turns are never taken away, so
-the channel dependency graph only grows: if that has no cycle, the true one has none.
+the channel dependency graph is a superset of the true graph: if it has no cycle, the true graph has none.
 """
 
 import numpy as np
@@ -15,12 +15,12 @@ from emu.verify.paths import Outcome
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Wiring
 
 _MOST_AFFECTED = 0.4
-"""A share of the hosts. An affected one is followed twice, to take its old paths away and to add its new ones."""
+"""Above this share of affected hosts a full check is quicker, as each is followed twice: old paths and new."""
 
 
 def recheck(earlier: Checker, wiring: Wiring, tables: Tables) -> Checker | None:
-    """A checker that has the verdict of a whole check. None if that takes a whole check, or if one would be quicker."""
-    if tables.groups or earlier.tables.groups:  # making a checker follows all the choices at once
+    """A checker with the verdict that a full check would give. None if a full check is needed, or would be quicker."""
+    if tables.groups or earlier.tables.groups:  # `Checker()` itself follows all adaptive paths, so nothing is saved
         return None
     now = Checker(wiring, tables)
     if not _are_comparable(earlier, now):
@@ -88,7 +88,7 @@ def _totals_of_kept(earlier: Checker, now: Checker, kept: Flags) -> tuple[Indice
         delivered = undone.follow(old, earlier.hosts.lid[hosts], wiring.compute[hosts]) == Outcome.DELIVERED
         hops -= int((old.hops.take(lanes.home, axis=0) * delivered).sum(axis=1, dtype=np.intp) @ lanes.size)
     routes = earlier.flows.channel_routes - undone.channel_routes
-    # What is left is to correct both for the switches that have gained or lost hosts.
+    # Now correct the routes and the hops for the switches that have gained or lost hosts.
     gained = now.lanes.size - lanes.size
     gained_compute = now.lanes.compute_size - lanes.compute_size
     for group in np.flatnonzero(gained | gained_compute).tolist():

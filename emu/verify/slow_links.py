@@ -1,8 +1,8 @@
 """The cables that are slower or narrower than their peers.
 
-A host's cable is held against those of the other hosts on its switch, and against those of like hosts elsewhere. A
-cable between switches is held against the others of its tier, both at each of its ends and in the whole fabric, so a
-tier that is slower by design is no fault.
+A host's cable is compared with those of the other hosts on its switch, and with those of similar hosts elsewhere. A
+cable between switches is compared with the others of its tier (the cables between the same two heights), both at each
+of its ends and in the whole fabric, so a tier that is slower by design is no fault.
 """
 
 import collections
@@ -70,7 +70,7 @@ def _peer_groups(wiring: Wiring) -> Iterator[list[End]]:
             hosts[wiring.switch_guids[home]].append(end)
     yield from hosts.values()
     yield [ends[0] for ends in hosts.values() if len(ends) == 1]
-    yield from _like_hosts(wiring.fabric, hosts)
+    yield from _host_families(wiring.fabric, hosts)
     trunks: dict[Hashable, list[End]] = collections.defaultdict(list)
     heights = dict(zip(wiring.switch_guids, wiring.heights.tolist(), strict=True))
     for guid, height in heights.items():
@@ -84,8 +84,8 @@ def _peer_groups(wiring: Wiring) -> Iterator[list[End]]:
     yield from trunks.values()
 
 
-def _like_hosts(fabric: Fabric, by_switch: Mapping[int, list[End]]) -> Iterator[list[End]]:
-    """The cables of each family of hosts in which two thirds agree. These show a switch whose hosts are all slow.
+def _host_families(fabric: Fabric, by_switch: Mapping[int, list[End]]) -> Iterator[list[End]]:
+    """The cables of each family of hosts of which two thirds have one rate. This finds a switch of only slow hosts.
 
     A family has one model of adapter, one model of switch, and machine names that differ only in their digits, which
     keeps storage apart. A switch without any cable at the usual rate is an older part of the fabric, and is left out.

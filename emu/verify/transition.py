@@ -1,11 +1,12 @@
-"""The forwarding loops and credit loops that half-programmed tables hold on the way from one routing to the next.
+"""The forwarding loops and credit loops that half-programmed tables hold while one routing replaces another.
 
-There is a state after each LFT block that lands, far too many to check one by one. So the states are cut into spans in
-which no entry changes twice, and every state of a span is then a mixture of its first and last. If the union of those
-two has no cycle, no state has, and on most spans that settles it. A span whose union has one is halved, until a single
+State 0 is the tables before the first write, and state n is the tables after the n-th LFT block has landed. There are
+far too many states to check one by one. So they are cut into spans in which no entry changes twice, and every state of
+a span is then a mixture of the span's first and last. If a packet that may follow either of those two at each switch
+meets no cycle, no state of the span has one, and that settles most spans. Any other span is halved, until a single
 state is left. Only the LIDs whose entries change are followed more than once.
 
-After a small change, `rules_out_loops` mostly spares all of that, by building on a check of the last state.
+After a small change, `rules_out_loops` usually avoids this search, by building on a check of the last state.
 """
 
 import bisect
@@ -26,6 +27,11 @@ from emu.verify.lanes import Lanes
 from emu.verify.paths import MAX_PATH_HOPS
 from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Flags, Indices, Targets, Wiring, distinct, every_lid, ragged
 
+MOST_LOOPS = 16
+"""How many forwarding loops are reported. Those that last longest are kept."""
+_MOST_CHANGED_SHARE = 0.02
+"""If a larger share of all entries changes, following them all is quicker than retracing the changes."""
+
 
 class Write(NamedTuple):
     """An LFT block that has landed in a switch."""
@@ -38,20 +44,23 @@ class Write(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The states from `first` to `last`, with both of those."""
+    """The states from `first` to `last`, inclusive."""
 
     first: int
     last: int
 
     def halves(self, changes: Indices) -> tuple["Span", "Span"]:
-        """Split at the middle one of the states in which something changes."""
+        """Split at the median of `changes`, the states in which some entry changes."""
         states = distinct(changes)
         middle = int(states[len(states) // 2])
         return Span(self.first, middle - 1), Span(middle, self.last)
 
 
 class Changes(NamedTuple):
-    """Entries that took a new port: by LID, and then in the order of the writes."""
+    """LFT entries that took a new port, each with the first state that has it.
+
+    They are sorted by LID, then by state.
+    """
 
     lid: Indices
     switch: Indices
@@ -69,8 +78,10 @@ class History:
         self.writes = writes
         self._before = TableView(wiring, before)
         rows = wiring.switch_numbers
-        about = np.array([(len(each.ports), rows.get(each.guid, NOWHERE), each.first_lid) for each in writes], np.intp)
-        sizes, switches, first_lids = about.T
+        by_write = np.array(
+            [(len(each.ports), rows.get(each.guid, NOWHERE), each.first_lid) for each in writes], np.intp
+        )
+        sizes, switches, first_lids = by_write.T
         ports = np.frombuffer(b"".join(write.ports for write in writes), np.uint8)
         changed = np.flatnonzero(ports != np.frombuffer(b"".join(write.former_ports for write in writes), np.uint8))
         write = sizes.cumsum().searchsorted(changed, "right")
@@ -84,14 +95,16 @@ class History:
         """All the states from 1, in spans within which no entry changes twice."""
 
     def at(self, state: int, lids: Indices) -> Entries:
-        """The entries in one state, by [switch, place in `lids`]. `lids` must be in order."""
+        """The entries in one state, by [switch, index in `lids`]. `lids` must be in order."""
         entries = self._before.entries(lids)
         changes = self.of(lids, Span(0, state))
-        entries[changes.switch, lids.searchsorted(changes.lid)] = changes.port  # of several, the last stays
+        entries[changes.switch, lids.searchsorted(changes.lid)] = (
+            changes.port
+        )  # of several changes to an entry, the last wins
         return entries.take(lids.searchsorted(lids), axis=1) if (lids[1:] == lids[:-1]).any() else entries
 
     def ports(self, switches: Indices, lids: Indices, states: Indices) -> Indices:
-        """The entry of each of these switches, for the LID and in the state that are in the same place."""
+        """The entry of `switches[i]` for `lids[i]` in `states[i]`, for each i."""
         keys, written = self._by_entry
         entries = self._key(switches, lids)
         last = keys.searchsorted(entries + states, "right") - 1
@@ -99,7 +112,7 @@ class History:
 
     @functools.cached_property
     def _by_entry(self) -> tuple[Indices, Indices]:
-        """The changes in order of switch, LID and state, as keys and as ports. The first stands for no change."""
+        """The changes in order of switch, LID and state, as keys and as ports. A sentinel with key -1 comes first."""
         keys = np.append(self._key(self.changes.switch, self.changes.lid) + self.changes.state, -1)
         order = keys.argsort()
         return keys.take(order), np.append(self.changes.port, 0).take(order)
@@ -115,24 +128,8 @@ class History:
         return near.select(np.flatnonzero(within & (lids[lids.searchsorted(near.lid)] == near.lid)))
 
     def time_ns(self, state: int) -> int:
-        """When a state began. One past the last stands for the end of the writes."""
+        """When a state began. For the state after the last, this is the time of the last write."""
         return self.writes[min(max(state, 1), len(self.writes)) - 1].time_ns
-
-
-def _spans(changes: Changes, last: int) -> list[Span]:
-    lid, switch, _, state = changes.select(np.lexsort((changes.state, changes.switch, changes.lid)))
-    again = np.flatnonzero((lid[1:] == lid[:-1]) & (switch[1:] == switch[:-1]))
-    starts = [1]
-    for later, earlier in sorted(set(zip(state[again + 1].tolist(), state[again].tolist(), strict=True))):
-        if earlier > starts[-1]:
-            starts.append(later)
-    return [Span(first, following - 1) for first, following in zip(starts, [*starts[1:], last + 1], strict=True)]
-
-
-MOST_LOOPS = 16
-"""Only so many forwarding loops are kept: those that last longest."""
-_MOST_CHANGED_SHARE = 0.02
-"""If a larger share of all entries changes, following them all is quicker than retracing the changes."""
 
 
 @attrs.frozen(kw_only=True)
@@ -141,7 +138,7 @@ class TransientLoop:
 
     kind: Literal["forwarding", "credit"]
     lid: int | None
-    """For a credit loop, one whose new entry closed it; None if the loop was there before."""
+    """The LID that loops. For a credit loop it is a LID whose new entry closed it, or None if it was there before."""
     switches: tuple[str, ...]
     """In the order in which packets pass them."""
     started_ns: int
@@ -168,7 +165,7 @@ def transient_loops(
         return []
     wiring = final.wiring if final else Wiring(fabric, inactive)
     history = History(wiring, before, writes)
-    if final is not None and not _speaks_for(final, before):
+    if final is not None and not _holds_throughout(final, before):
         final = None
     if final is not None and rules_out_loops(final, history):
         return []
@@ -178,19 +175,12 @@ def transient_loops(
     return loops[:MOST_LOOPS] + ([credit_loop] if credit_loop else [])
 
 
-def _speaks_for(final: Checker, before: Tables) -> bool:
-    """Whether the hosts of the last state had the same LIDs during the writes, and all used VL0."""
-    has_same_hosts = final.hosts.lid.all() and final.tables.lids.items() <= before.lids.items()
-    is_plain = final.lanes.plain and not before.sl_to_vl and before.service_levels is None
-    return bool(has_same_hosts and is_plain and final.tables.lmcs == before.lmcs)
-
-
 def rules_out_loops(final: Checker, history: History) -> bool:
     """A quick proof that no state held a loop; False if in doubt. Hosts must have kept to VL0, and kept their LIDs.
 
-    Go back through the writes from the last state. A path differs from what it is one write later only if it passes an
-    entry which that write changes. So the only turns to add to the last state's are those into such an entry, and those
-    on the path that led on from it before.
+    Undo the writes one by one, from the last state. Undoing a write changes only the paths that pass an entry which it
+    changed. So all states together have only these turns beyond the last state's: the turns into each such entry, and
+    the turns of the path that led on from the entry just before the write.
     """
     wiring = final.wiring
     verdict = final.verdict
@@ -211,6 +201,24 @@ def rules_out_loops(final: Checker, history: History) -> bool:
     if depths is not None and (depths.take(added[0]) < depths.take(added[1])).all():
         return True
     return find_cycle(*np.hstack([final.flows.dependencies.edges(), added])) is None
+
+
+def _spans(changes: Changes, last: int) -> list[Span]:
+    """Cut the states from 1 to `last` into spans within which no entry changes twice."""
+    lid, switch, _, state = changes.select(np.lexsort((changes.state, changes.switch, changes.lid)))
+    again = np.flatnonzero((lid[1:] == lid[:-1]) & (switch[1:] == switch[:-1]))
+    starts = [1]
+    for later, earlier in sorted(set(zip(state[again + 1].tolist(), state[again].tolist(), strict=True))):
+        if earlier > starts[-1]:
+            starts.append(later)
+    return [Span(first, following - 1) for first, following in zip(starts, [*starts[1:], last + 1], strict=True)]
+
+
+def _holds_throughout(final: Checker, before: Tables) -> bool:
+    """Whether `final` also holds for the traffic during the writes: hosts had the same LIDs, and all used VL0."""
+    has_same_hosts = final.hosts.lid.all() and final.tables.lids.items() <= before.lids.items()
+    is_plain = final.lanes.plain and not before.sl_to_vl and before.service_levels is None
+    return bool(has_same_hosts and is_plain and final.tables.lmcs == before.lmcs)
 
 
 def _former_turns(wiring: Wiring, history: History, to_host: Flags) -> Indices | None:
@@ -246,7 +254,9 @@ def _former_turns(wiring: Wiring, history: History, to_host: Flags) -> Indices |
     return np.hstack(turns)
 
 
-def _loop(wiring: Wiring, history: History, switches: Sequence[int], states: Span, **what: Any) -> TransientLoop:
+def _transient_loop(
+    wiring: Wiring, history: History, switches: Sequence[int], states: Span, **what: Any
+) -> TransientLoop:
     labels = tuple(wiring.fabric.nodes[wiring.switch_guids[switch]].label for switch in switches)
     started_ns = history.time_ns(states.first)
     duration_ns = history.time_ns(states.last + 1) - started_ns
@@ -258,7 +268,7 @@ def _suspects(wiring: Wiring, history: History) -> Iterator[int]:
     for batch in batches(len(history.lids), wiring.switch_count):
         lids = history.lids[batch]
         ends = ([Forwarding(wiring, history.at(state, lids)) for state in span] for span in history.spans)
-        yield from lids[np.any([_circular(*steps) for steps in ends], axis=0)].tolist()
+        yield from lids[np.any([_may_loop(*steps) for steps in ends], axis=0)].tolist()
 
 
 def _forwarding_loops(wiring: Wiring, history: History, lid: int) -> Iterator[TransientLoop]:
@@ -268,6 +278,7 @@ def _forwarding_loops(wiring: Wiring, history: History, lid: int) -> Iterator[Tr
     step = Forwarding(wiring, history.at(1, lids))
     ahead: list[int] = np.where(step.leads_on, step.successor, NOWHERE).tolist()
     since: dict[tuple[int, ...], int] = {}
+    """Each loop that is open, as its switches, with the state in which it began."""
 
     def look_from(switch: int, state: int) -> None:
         path = {switch: None}
@@ -281,15 +292,15 @@ def _forwarding_loops(wiring: Wiring, history: History, lid: int) -> Iterator[Tr
     changes = history.of(lids, Span(1, last))
     for switch, port, state in zip(*(each.tolist() for each in changes[1:]), strict=True):
         for cycle in [cycle for cycle in since if switch in cycle]:
-            yield _loop(wiring, history, cycle, Span(since.pop(cycle), state - 1), kind="forwarding", lid=lid)
+            yield _transient_loop(wiring, history, cycle, Span(since.pop(cycle), state - 1), kind="forwarding", lid=lid)
         slot = switch * SLOTS_PER_SWITCH + port
         ahead[switch] = NOWHERE if wiring.slot_channel[slot] == NOWHERE else int(wiring.slot_peer[slot])
         look_from(switch, state)
     for cycle, state in since.items():
-        yield _loop(wiring, history, cycle, Span(state, last), kind="forwarding", lid=lid)
+        yield _transient_loop(wiring, history, cycle, Span(state, last), kind="forwarding", lid=lid)
 
 
-def _circular(first: Forwarding, last: Forwarding) -> Flags:
+def _may_loop(first: Forwarding, last: Forwarding) -> Flags:
     """The columns in which a packet that may follow either entry at each switch can go on for ever."""
     endless = first.leads_on | last.leads_on
     count = -1
@@ -321,7 +332,7 @@ class _CreditLoopSearch:
     def first_loop(self, final: Checker | None) -> TransientLoop | None:
         """`final` is a check of the last state, if there is one."""
         if final is not None and not final.verdict.credit_loop:
-            # Its edges include those of the steady LIDs, so those need following only if a loop turns up.
+            # The last state's edges include the steady LIDs' edges, so those LIDs are followed only if a loop is found.
             is_clear = not len(self._changing.lid) or self._search(final.flows.dependencies.edges()) is None
             if is_clear:
                 return None
@@ -329,9 +340,10 @@ class _CreditLoopSearch:
         return None if found is None else self._described(*found)
 
     def _search(self, steady: Indices) -> tuple[list[int], int] | None:
-        """The first cycle, and its state.
+        """The first cycle, and its state. `steady` must include the edges of the LIDs that never change.
 
-        Each pending span comes with the targets that may change within it, and with the settled edges of the others.
+        Each pending span comes with the targets that may change within it, and with the settled edges of the other
+        targets.
         """
         pending = [(span, self._changing, steady) for span in reversed(self._history.spans)]
         while pending:
@@ -350,7 +362,10 @@ class _CreditLoopSearch:
         return None
 
     def _follow(self, span: Span, targets: Targets, union: DependencyGraph) -> tuple[Flags, Indices]:
-        """Add the turns of the targets whose entries change in the span. Say which those are, and in which states."""
+        """Add the turns of the targets whose entries change in the span.
+
+        Return their flags, and the changes' states.
+        """
         changes = self._history.of(targets.lid, span)
         varies = np.isin(targets.lid, changes.lid)
         lids = targets.lid[varies]
@@ -372,7 +387,11 @@ class _CreditLoopSearch:
         return batches(count, max(self._wiring.switch_count, len(self._lanes.home)))
 
     def _described(self, cycle: list[int], first: int) -> TransientLoop:
-        """The loop's end is found by bisection, so one that comes back may be counted to the end of a later spell."""
+        """Describe the cycle that appears in state `first`.
+
+        Its end is found by bisection, so a loop that vanishes and comes back may be reported as lasting until its later
+        end.
+        """
         history = self._history
         changing = self._changing
         turns = set(zip(cycle, cycle[1:] + cycle[:1], strict=True))
@@ -383,7 +402,7 @@ class _CreditLoopSearch:
         def taken(state: int, targets: Targets) -> set[tuple[int, int]]:
             return among(self._edges(state, targets)) | steady
 
-        # The loop lasts while all its turns are taken. The write that closed it brought one that was missing before.
+        # The loop lasts while all its turns are taken. The write that closed it added a turn that was missing.
         steady = among(self._steady)
         later = range(first, len(history.writes) + 1)
         last = first - 1 + bisect.bisect_left(later, True, key=lambda state: taken(state, changing) != turns)
@@ -391,31 +410,16 @@ class _CreditLoopSearch:
         written = np.flatnonzero(np.isin(changing.lid, history.of(changing.lid, Span(first - 1, first)).lid))
         closers = (int(changing.lid[at]) for at in written if closing & taken(first, changing.select(np.array([at]))))
         switches = self._wiring.channel_switch[np.array(cycle) % self._wiring.channel_count].tolist()
-        return _loop(self._wiring, history, switches, Span(first, last), kind="credit", lid=next(closers, None))
-
-
-def _add_union_on_one_lane(union: DependencyGraph, entry: Indices, *steps: Forwarding) -> None:
-    """Find every entry that a packet can reach from the first ones, and then add all the turns from those."""
-    seen = np.zeros(len(steps[0].channel), bool)
-    while len(entry):
-        seen[entry] = True
-        met = np.zeros(len(seen), bool)
-        for step in steps:
-            met[step.successor.take(entry)] = True
-        entry = np.flatnonzero(met & ~seen)
-    for step in steps:
-        entry = np.flatnonzero(seen & step.leads_on)
-        channel = step.channel.take(entry)
-        ahead = step.successor.take(entry)
-        for onward in (each.channel.take(ahead) for each in steps):
-            union.add(channel[onward != NOWHERE], onward[onward != NOWHERE])
+        return _transient_loop(
+            self._wiring, history, switches, Span(first, last), kind="credit", lid=next(closers, None)
+        )
 
 
 def _add_union(union: DependencyGraph, lanes: Lanes, lids: Indices, first: Forwarding, last: Forwarding) -> None:
     """Record every turn of a packet that may follow either entry at each switch.
 
-    The two tables' entries are numbered in a row, and a choice is one of them. A breadth-first search visits each
-    choice once for each SL and VL with which a packet can get to it.
+    The entries of `last` are numbered after those of `first`, and a choice is an entry of either. A breadth-first
+    search visits each choice once for each SL and VL with which a packet can get to it.
     """
     if lanes.plain:
         _add_union_on_one_lane(union, lanes.first_entries(first.width), first, last)
@@ -436,10 +440,10 @@ def _add_union(union: DependencyGraph, lanes: Lanes, lids: Indices, first: Forwa
     shape = 2 * size, lanes.level_count, lanes.lane_count if lanes.remapped else 1
     seen = np.zeros(np.prod(shape), bool)
     while len(choice):
-        state = np.ravel_multi_index((choice, level, lane), shape, mode="clip")
-        state, fresh = np.unique(state, return_index=True)
-        fresh = fresh[~seen.take(state)]
-        seen[state] = True
+        visit = np.ravel_multi_index((choice, level, lane), shape, mode="clip")
+        visit, fresh = np.unique(visit, return_index=True)
+        fresh = fresh[~seen.take(visit)]
+        seen[visit] = True
         came_by = choice.take(fresh)
         choice, origin = choices(successors.take(came_by))
         previous = channels.take(came_by.take(origin))
@@ -448,3 +452,20 @@ def _add_union(union: DependencyGraph, lanes: Lanes, lids: Indices, first: Forwa
         channel = channels.take(choice)
         lane = lanes.next_lane(previous, channel, level)
         union.add(previous, channel, (previous_lane, lane))
+
+
+def _add_union_on_one_lane(union: DependencyGraph, entry: Indices, *steps: Forwarding) -> None:
+    """`_add_union` for VL0 alone: find every entry that a packet can reach from `entry`, and add their turns."""
+    seen = np.zeros(len(steps[0].channel), bool)
+    while len(entry):
+        seen[entry] = True
+        met = np.zeros(len(seen), bool)
+        for step in steps:
+            met[step.successor.take(entry)] = True
+        entry = np.flatnonzero(met & ~seen)
+    for step in steps:
+        entry = np.flatnonzero(seen & step.leads_on)
+        channel = step.channel.take(entry)
+        ahead = step.successor.take(entry)
+        for onward in (each.channel.take(ahead) for each in steps):
+            union.add(channel[onward != NOWHERE], onward[onward != NOWHERE])

@@ -105,16 +105,16 @@ class Verdict(DrawsItself):
     entry_examples: list[Path]
     """Paths from some of the stray and looping entries."""
     adaptive_switches: int = 0
-    """If any switch adapts, a pair fails if any way does, its hops are the most, and loads are evenly spread."""
+    """If any switch adapts, a pair fails if any of its paths does, hops are the longest's, and loads split evenly."""
     slow_links: list[SlowLink] = attrs.Factory(list)
     imbalance: Imbalance | None = None
     access: "Access | None" = None
-    """Who may talk to whom. All else here is about what is routed. None if there are no partitions."""
+    """Who may talk to whom. The other fields ignore P_Keys. None if there are no partitions."""
     multicast: "MulticastVerdict | None" = None
     path_service: PathService | None = None
-    """What a manager answers when hosts ask for paths. None for tables that are judged without a fabric that runs."""
+    """What a manager answers when hosts ask for paths. None for tables that are judged without a running fabric."""
     causes: list[str] = attrs.Factory(list)
-    """Lines that name the field behind the first problem and its last writes, if the fabric that runs keeps them."""
+    """Lines that name the device field behind the first problem, and the last writes to it, if those were recorded."""
     _wiring: Wiring | None = None
 
     @property
@@ -137,9 +137,9 @@ class Verdict(DrawsItself):
 
     @property
     def unreachable_switches(self) -> int:
-        """This counts each switch once for every switch with hosts that cannot reach its LID.
+        """The failed routes from a switch with hosts to a switch's own LID.
 
-        If there is none, it counts each switch once for every host port that it cannot answer."""
+        If no route from a host fails, it counts the failed routes from a switch back to a host port instead."""
         return sum(f.count for f in self.failures if f.to_switches and f.outcome is not Outcome.UNKNOWN)
 
     @property

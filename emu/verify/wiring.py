@@ -29,7 +29,7 @@ UNKNOWN_PORT = NO_ROUTE + 1
 SLOTS_PER_SWITCH = UNKNOWN_PORT + 1
 NOWHERE = -1
 _MOST_FLAGS_FOR_A_VALUE = 64
-"""With more, sorting the values is quicker than a flag for each that is possible."""
+"""If `numbered` has more possible values than this for each given one, sorting is quicker than an array of flags."""
 
 
 class Targets(NamedTuple):
@@ -50,13 +50,13 @@ class Wiring:
     home: Indices
     home_port: Indices
     compute: Flags
-    """Whether each host is a compute port, and so no aggregation node."""
+    """Whether each host is a compute port, that is, not a SHARP aggregation node's."""
 
     def __init__(self, fabric: Fabric, inactive: Collection[End] = (), earlier: "Wiring | None" = None) -> None:
         """A cable with an end in `inactive` carries nothing.
 
-        `earlier` is the wiring of an earlier state of the fabric. If that has only lost cables since, its arrays are
-        trimmed, which is much quicker than reading every node again.
+        `earlier` is the wiring of an earlier state of the fabric. If the fabric has only lost cables since, the earlier
+        arrays are trimmed, which is much quicker than reading every node again.
         """
         self.fabric = fabric
         self.inactive = frozenset(inactive)
@@ -101,7 +101,7 @@ class Wiring:
         self._number_channels(np.stack([slots, peer, peer_port, is_idle]).take(slots.argsort(), axis=1))
 
     def _number_channels(self, cabled: Indices) -> None:
-        """`cabled` has a column for each cabled port of a switch: its slot, its far end, and whether it is inactive."""
+        """`cabled` has a column for each cabled port of a switch: its slot, far switch and port, and 1 if inactive."""
         self._cabled = cabled
         slot, peer, peer_port, is_idle = cabled
         is_channel = (peer != NOWHERE) & (is_idle == 0)
@@ -115,10 +115,10 @@ class Wiring:
         self.slot_channel = np.full(self.slot_count, NOWHERE, np.intp)
         self.slot_channel[self.channel_slot] = np.arange(self.channel_count)
         self.slot_peer = np.arange(self.switch_count).repeat(SLOTS_PER_SWITCH)
-        """The next switch, or the same one where the packet goes no further."""
+        """The switch that each slot leads to, or the slot's own switch if it leads to no other."""
         self.slot_peer[self.channel_slot] = self.channel_peer
         self.slot_outcome = np.full(self.slot_count, Outcome.UNCABLED_PORT, np.uint8)
-        """What becomes of a packet that is last seen here without arriving. One that is still moving is in a loop."""
+        """The outcome of an undelivered path whose last slot this is. A path that is still on a channel is a loop."""
         self.slot_outcome[::SLOTS_PER_SWITCH] = Outcome.WRONG_PORT
         self.slot_outcome[NO_ROUTE::SLOTS_PER_SWITCH] = Outcome.NO_ENTRY
         self.slot_outcome[UNKNOWN_PORT::SLOTS_PER_SWITCH] = Outcome.UNKNOWN
@@ -184,12 +184,12 @@ class Wiring:
 
     @functools.cached_property
     def heights(self) -> Indices:
-        """The cables from each switch to the nearest that has compute ports; 0 if there is no way."""
+        """The hops from each switch to the nearest switch with compute ports; 0 if it can reach none."""
         heights = np.zeros(self.switch_count, np.intp)
         reached = self.compute_ports > 0
-        while len(ring := self.channel_peer[reached[self.channel_switch] & ~reached[self.channel_peer]]):
-            heights[ring] = heights.max() + 1
-            reached[ring] = True
+        while len(frontier := self.channel_peer[reached[self.channel_switch] & ~reached[self.channel_peer]]):
+            heights[frontier] = heights.max() + 1
+            reached[frontier] = True
         return heights
 
     def slots_of(self, ends: Iterable[End]) -> Flags:
@@ -205,7 +205,7 @@ class Wiring:
         return End(self.switch_guids[self.channel_switch[channel]], int(self.channel_port[channel]))
 
     def end_port(self, number: int) -> End:
-        """One of the ports that have LIDs. Those of the hosts come first, and then port 0 of each switch."""
+        """The end port with this number. The hosts' ports come first, and then port 0 of each switch."""
         return self.hosts[number] if number < len(self.hosts) else End(self.switch_guids[number - len(self.hosts)], 0)
 
     def host_targets(self, lids: Mapping[int, int]) -> Targets:
@@ -224,13 +224,16 @@ class Wiring:
         return 1 << self.all_lids(lmcs) if lmcs else np.ones(len(self.hosts) + self.switch_count, np.intp)
 
     def every_host_lid(self, tables: Tables) -> tuple[Indices, Targets]:
-        """An element for each LID of each host, with those of its LMC: the host's number, and the LID as a target."""
+        """Every LID of every host, with those that its LMC adds: the host's number, and the LID as a target."""
         hosts, lids = every_lid(self.host_targets(tables.lids).lid, self.lid_counts(tables.lmcs)[: len(self.hosts)])
         return hosts, Targets(lids, self.home[hosts], self.home_port[hosts])
 
 
 def every_lid(base_lids: Indices, counts: Indices) -> tuple[Indices, Indices]:
-    """Two arrays with an element for each LID of some ports: the number of its port, and the LID."""
+    """Two arrays with an element for each LID of some ports: the index of its port, and the LID.
+
+    A port ignores the low LMC bits of a LID, so XOR gives its LIDs even if the base LID is not aligned.
+    """
     owners, offsets = ragged(np.zeros_like(counts), counts)
     return owners, base_lids[owners] ^ offsets
 
@@ -241,7 +244,7 @@ def distinct(values: Indices) -> Indices:
 
 
 def numbered(values: Indices, limit: int) -> tuple[Indices, Indices]:
-    """The distinct values in order, and the place of each value among them. All must be less than `limit`."""
+    """The distinct values in order, and the index of each value among them. All must be less than `limit`."""
     if limit > _MOST_FLAGS_FOR_A_VALUE * len(values):
         return np.unique(values, return_inverse=True)
     is_there = np.zeros(limit, bool)
@@ -253,6 +256,6 @@ def numbered(values: Indices, limit: int) -> tuple[Indices, Indices]:
 
 
 def ragged(starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
-    """Concatenate some ranges. For each number in them, this gives the place of its range, and the number."""
+    """Concatenate the ranges with these starts and sizes. Return each element's range, by index, and the element."""
     place = np.arange(len(sizes)).repeat(sizes)
     return place, np.arange(len(place)) + (starts - sizes.cumsum() + sizes).take(place)

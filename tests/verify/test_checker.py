@@ -2,6 +2,7 @@ import collections
 import itertools
 import json
 
+import attrs
 import networkx as nx
 import numpy as np
 import pytest
@@ -9,11 +10,13 @@ from hypothesis import given, settings, strategies as st
 
 from emu.base.enums import NodeKind
 from emu.base.errors import UnsoundError
+from emu.fabric.groups import MulticastTables
 from emu.fabric.lids import assign_lids
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import ServiceLevels, Tables
 from emu.verify import forwarding
-from emu.verify.checker import check
+from emu.verify.checker import check, check_with_other_levels
+from emu.verify.lanes import on_one_level
 from emu.verify.paths import Outcome, trace_path
 from tests.verify.builders import (
     cabled,
@@ -232,3 +235,15 @@ def test_hosts_with_no_switch():
 def test_switches_with_no_host():
     fabric = cabled(2, [(0, 1)], [])
     assert check(fabric, Tables.empty(fabric)).sound
+
+
+def test_multicast_may_close_a_credit_loop_with_the_second_set_of_sls():
+    fabric = ring(5)
+    on_sl_0 = shortest_tables(line(5))  # the ring's last cable is unused
+    left_out = {"s1": 3, "s2": 2}  # the multicast tree leaves out another cable
+    tree = {switch.guid: {0xC000: frozenset(switch.links) - {left_out.get(switch.name)}} for switch in fabric.switches}
+    on_sl_0 = attrs.evolve(on_sl_0, multicast=MulticastTables(tree))
+    on_sl_1 = on_one_level(on_sl_0, 1)
+    assert check(fabric, on_sl_1).sound and check(fabric, on_sl_0).multicast.closes_credit_loop
+    verdict = check_with_other_levels(fabric, on_sl_1, on_sl_0)
+    assert not verdict.sound and verdict.multicast.closes_credit_loop
