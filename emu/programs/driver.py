@@ -4,7 +4,7 @@ The program and the emulation never run at once. A preloaded library (see `libra
 every call that waits or tells the time, and lets one thread run at a time, chosen by the seed. When all the threads of
 a process wait, it sends emu a WAIT call with their earliest deadline, and is then *parked*.
 
-`Program._run` is an event of the kernel. It is due at the earliest such deadline, or soon after a MAD or a signal has
+`Program._run` is an event of emu's kernel. It is due at the earliest such deadline, or soon after a MAD or a signal has
 arrived for the program. It holds virtual time still, and repeats two things:
 
 1. It waits, on the wall clock, until every process of the program waits (`processes.py`).
@@ -41,11 +41,12 @@ from emu.programs.watchdog import Ending, FailedError, ResourceLimits, crash, si
 
 _INT64 = struct.Struct("=q")
 _KILL_REQUEST = struct.Struct("=ii")
-"""The process, or minus the group; the signal."""
+"""The pid, or minus the process group's id; the signal."""
 _WAIT_REQUEST = struct.Struct("=qII")
 """The deadline; whether any thread ran in this turn; whether any polls descriptors."""
 
-_FIRST_VIRTUAL_PID = 5_000_001  # Linux's own end at 4,194,304
+_FIRST_VIRTUAL_PID = 5_000_001
+"""Programs see pids that are the same in every run. They cannot clash with real pids, which stay under 4,194,304."""
 _STOPPING_SIGNALS = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")  # by name, since not every system has them
 
 
@@ -56,7 +57,7 @@ class _Output(NamedTuple):
 
 
 class Program:
-    """A running command. It has its first turn at the instant when it is made, and is frozen while its node is hung.
+    """A running command. It has its first turn at the instant of its creation, and is frozen while its node is hung.
 
     The callbacks run inline and must not wait. They may call any method. `close` must be called in the end.
     """
@@ -76,11 +77,11 @@ class Program:
         limits: ResourceLimits | None = None,
         cwd: PathLike | None = None,
     ) -> None:
-        """`name_for_seed` names the stream of the network's seed that chooses among its threads.
+        """`name_for_seed` names the random stream that chooses which of the program's threads runs next.
 
         `on_claim` hears when the program opens or closes the issm device, as a subnet manager does. With `private_log`,
-        OpenSM logs into the private folder whatever its command says. With `backtrace`, gdb takes one of a failure.
-        `files` are put in the private folder first, by name.
+        OpenSM logs into the private folder whatever its command says. With `backtrace`, gdb records the stacks at a
+        failure. `files` are put in the private folder first, by name.
         """
         self.command = checked_words(command, cwd)
         self.name = Path(self.command[0]).name
@@ -120,7 +121,7 @@ class Program:
 
     @property
     def holds_issm(self) -> bool:
-        return any(process.umad.holds_issm for process in self._tree.linked)
+        return any(process.umad.holds_issm for process in self._tree.connected)
 
     @property
     def stdout(self) -> str:
@@ -139,7 +140,7 @@ class Program:
         return "".join(_log_text(path, offset) for path, offset in offsets.items())
 
     def signal(self, number: int) -> None:
-        """Signal the processes that use the port, which passes by a wrapper script. If none does, signal them all."""
+        """Signal the processes that have a MAD agent, and so not a wrapper script. If none has one, signal them all."""
         if not 0 < number < signal.NSIG:
             raise UsageError(f"there is no signal {number}")
         if number == signal.SIGKILL:
@@ -187,8 +188,8 @@ class Program:
         except FailedError as failure:
             self._end(self._ending_with_failure(failure))
         else:
-            times_ns = [process.alarm_ns for process in self._tree.linked]
-            times_ns += [process.deadline_ns for process in self._tree.linked if process.can_take_a_turn]
+            times_ns = [process.alarm_ns for process in self._tree.connected]
+            times_ns += [process.deadline_ns for process in self._tree.connected if process.can_take_a_turn]
             if (next_ns := min(times_ns, default=NEVER)) != NEVER:
                 self._alarm.ring_by(next_ns)
             self._report_claim()
@@ -205,18 +206,18 @@ class Program:
 
     def _take_one_step(self) -> bool:
         """Serve a call, send a signal, or give a turn. False if nothing is left to do at this instant."""
-        linked = self._tree.linked
+        connected = self._tree.connected
         now_ns = self._kernel.now_ns
-        for process in linked:
+        for process in connected:
             if process.frame is not None:
                 self._serve(process, process.frame)
                 return True
         if self._signals_due:
             number = self._signals_due.pop(0)
-            for pid in [process.pid for process in linked if process.umad.agents] or self._tree.pids():
+            for pid in [process.pid for process in connected if process.umad.agents] or self._tree.pids():
                 self._send_signal(pid, number)
             return True
-        for process in linked:
+        for process in connected:
             if process.alarm_ns <= now_ns:
                 process.alarm_ns = NEVER
                 self._send_signal(process.pid, signal.SIGALRM)
@@ -230,8 +231,8 @@ class Program:
         return False
 
     def _have_all_poll(self) -> None:
-        """Some process has run outside a turn, and may have written to a pipe or closed one."""
-        self._must_poll = [process for process in self._tree.linked if process.polls]
+        """Owe every polling process a turn: another has run outside a turn, and may have written or closed a pipe."""
+        self._must_poll = [process for process in self._tree.connected if process.polls]
 
     # The calls of a process
 
@@ -245,7 +246,7 @@ class Program:
         process.is_parked = True
         process.deadline_ns, has_run, process.polls = _WAIT_REQUEST.unpack(frame.request)
         if has_run:  # it, or a child that it started, may have written to a pipe that somebody polls
-            others = (other for other in self._tree.linked if other is not process or other.may_have_children)
+            others = (other for other in self._tree.connected if other is not process or other.may_have_children)
             self._must_poll = [other for other in others if other.polls]
 
     def _answer(self, process: Process, call: int, request: bytes) -> bytes:
@@ -266,28 +267,28 @@ class Program:
             case Call.ALARM:
                 (process.alarm_ns,) = _INT64.unpack(request)
             case Call.LOG:
-                path = self._true_path(process, Path(os.fsdecode(request[_INT64.size :])))
+                path = self._real_path(process, Path(os.fsdecode(request[_INT64.size :])))
                 self._log_offsets.setdefault(path, *_INT64.unpack_from(request))
         return b""
 
-    def _true_path(self, process: Process, path: Path) -> Path:
+    def _real_path(self, process: Process, path: Path) -> Path:
         if path.is_relative_to(FOLDER):
             return self.folder / path.relative_to(FOLDER)
         return procfs.working_directory(process.pid) / path
 
     def _pass_on_signal(self, target: int, number: int) -> bool:
         """Do a process's kill(2). False if none of its targets is in this program."""
-        true_pids = {process.virtual_pid: process.pid for process in self._tree.linked}
-        target = true_pids.get(target, target)
+        real_pids = {process.virtual_pid: process.pid for process in self._tree.connected}
+        target = real_pids.get(target, target)
         pids = [pid for pid in self._tree.pids() if target in (pid, -1) or procfs.group_of(pid) == -target]
         for pid in pids if number else ():
             self._send_signal(pid, number)
         return bool(pids)
 
     def _send_signal(self, pid: int, number: int) -> None:
-        """A parked process gets the signal with its next turn, and any other from the kernel."""
+        """A parked process gets the signal with its next turn, and any other process gets it at once from Linux."""
         self._signals_sent.add(number)
-        process = next((each for each in self._tree.linked if each.pid == pid and each.is_parked), None)
+        process = next((each for each in self._tree.connected if each.pid == pid and each.is_parked), None)
         if process is None or number == signal.SIGKILL:
             self._tree.send_real_signal(pid, number)
             self._have_all_poll()
@@ -310,7 +311,7 @@ class Program:
 
     def _ending_with_failure(self, failure: FailedError) -> Ending:
         name = procfs.name_of(failure.pid)
-        if self.name.startswith(name):  # the kernel cuts names short
+        if self.name.startswith(name):  # Linux cuts names to 15 bytes, and a process that has gone has none
             name = self.name
         return Ending(
             time_ns=self._kernel.now_ns,

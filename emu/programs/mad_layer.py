@@ -1,4 +1,4 @@
-"""The kernel's MAD layer, for real programs: it gives each MAD to its agent, resends requests, and reports timeouts.
+"""A stand-in for Linux's MAD layer: it gives each MAD to its agent, resends requests, and reports timeouts.
 
 Lock step (`umad.py`) and `emu serve` share it, each with its own kind of `Agent`. It is not a `mad.Client`, because it
 has no window, and the TIDs and the packets are the programs' own.
@@ -131,7 +131,7 @@ class MadLayer:
         if is_segment and agent.uses_rmpp:
             message = self._transfers.hear_segment(packet, source_lid)
             if message is None:
-                if request:  # its time runs from the last sign of life
+                if request:  # each segment restarts the timeout
                     request.deadline_ns = self._timers.now_ns + request.timeout_ns
                 return
             packet = message

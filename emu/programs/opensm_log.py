@@ -45,10 +45,10 @@ def engine_choice(log: str) -> EngineChoice:
 
 
 class OpensmLog:
-    """Follows the log of a running OpenSM. Its name is not known, so every regular file that it has open is read."""
+    """Follows the log of a running OpenSM. The log's name is unknown, so every regular file that is open is read."""
 
     def __init__(self, pid: int) -> None:
-        """A log is usually appended to, and may be long. This run's part begins a little way back."""
+        """A log is usually appended to, and may be long, so reading starts only `_START_UP_BYTES` before its end."""
         self._read_bytes: dict[Path, int] = {}
         self._choice = EngineChoice()
         with contextlib.suppress(OSError):

@@ -1,10 +1,11 @@
-"""The processes of one program: the link to each, and letting them run until every one of them waits.
+"""The processes of one program: the connection to each, and letting them run until every one of them waits.
 
-A process waits either on its link, for emu, or in the kernel, for another process: a shell for its child, or `grep`
-for its pipe. The first kind announces itself with a call. The second shows only in /proc, which is slow to read, so
-that is skipped while all such processes wait for children and nothing has happened that could wake them.
+A process waits either for emu, on its connection (a Unix socket), or in Linux, for another process: a shell for its
+child, or `grep` for its pipe. The first kind of wait announces itself with a call. The second shows only in /proc,
+which is slow to read. So /proc is skipped while all such processes wait for children, and nothing has happened that
+could wake them.
 
-The other end of the link, with the same layouts, is `library/link.c`.
+The other end of the connection, with the same layouts, is `library/link.c`.
 """
 
 import contextlib
@@ -29,7 +30,9 @@ INT32 = struct.Struct("=i")
 
 _UINT64 = struct.Struct("=Q")
 _FRAME_HEADER = struct.Struct("=IIQ")
+"""The frame's size; whether the process has forked; its peak memory in KiB."""
 _MESSAGE_HEADER = struct.Struct("=II")
+"""The `Call`, or 0 for a MAD; the length. The content follows, padded to a multiple of 8."""
 _CREDENTIALS = struct.Struct("=iII")
 _CHUNK_BYTES = 1 << 16
 _REPORTED_FAILURES = (Failure.CRASH, Failure.DEADLOCK, Failure.UNSCHEDULED)
@@ -39,7 +42,7 @@ _WAITS_FOR_CHILDREN = frozenset({"wait4", "waitid", "rt_sigsuspend"})
 _WAITS_FOR_PROCESSES = _WAITS_FOR_CHILDREN | {"read", "readv", "write", "writev", "splice", "openat", "flock", "fcntl"}
 
 _Survey: TypeAlias = dict[int, list[procfs.Sleep]]
-"""For each process, in the order of the tree, its threads that sleep in the kernel. None do if it waits for emu."""
+"""For each process, in the order of the tree, its threads that sleep in Linux. None do if it waits for emu."""
 
 
 class Call(enum.IntEnum):
@@ -59,7 +62,7 @@ class Call(enum.IntEnum):
 
 
 class Frame(NamedTuple):
-    """One call, with the MADs that the process has sent since its last."""
+    """One call, with the MADs that the process has sent since its previous call."""
 
     sends: list[bytes]
     call: int
@@ -73,7 +76,7 @@ class Process:
     """A process that has connected to emu. Shells and their helpers mostly never do."""
 
     pid: int
-    link: socket.socket
+    connection: socket.socket
     umad: Umad
     frame: Frame | None = None
     """Its call, until that is served."""
@@ -108,17 +111,17 @@ class AllEndedError(Exception):
 
 
 class ProcessTree:
-    """All the descendants of one keeper."""
+    """All the descendants of one keeper (see `launch.py`)."""
 
     def __init__(self, launch: Launch, limits: ResourceLimits, new_umad: Callable[[], Umad]) -> None:
         self._launch = launch
         self._keeper_pid = launch.keeper.pid
         self._limits = limits
         self._new_umad = new_umad
-        self.linked: list[Process] = []
-        """The processes that have a link, in the order of the tree."""
+        self.connected: list[Process] = []
+        """The processes that have connected to emu, in the order of the tree."""
         self.gone: list[Process] = []
-        """The processes whose links have closed. The caller must close their `umad`."""
+        """The processes whose connections have closed. The caller must close their `umad`."""
         self._by_descriptor: dict[int, Process] = {}
         self._poller = select.poll()
         self._poller.register(launch.listener, select.POLLIN)
@@ -133,7 +136,7 @@ class ProcessTree:
         self._watchdog = Watchdog(self._keeper_pid, self._limits)
 
     def pids(self) -> list[int]:
-        """Every process but the keeper, with a link or without."""
+        """Every process but the keeper, connected or not."""
         return list(procfs.tree(self._keeper_pid))[1:]
 
     def resume(self, process: Process, answer: bytes) -> None:
@@ -141,7 +144,7 @@ class ProcessTree:
         process.note_running()
         self._resumed = process
         with contextlib.suppress(ConnectionError):  # the next read will tell
-            process.link.sendall(_UINT64.pack(_UINT64.size + len(answer)) + answer, socket.MSG_NOSIGNAL)
+            process.connection.sendall(_UINT64.pack(_UINT64.size + len(answer)) + answer, socket.MSG_NOSIGNAL)
 
     def give_turn(self, process: Process) -> None:
         """Answer a parked process's WAIT, with the signals and the MADs that have arrived since."""
@@ -151,7 +154,7 @@ class ProcessTree:
 
     def send_real_signal(self, pid: int, number: int) -> None:
         self._others_stay_asleep = False
-        for process in self.linked:
+        for process in self.connected:
             if process.pid == pid and number == signal.SIGKILL:  # time must stand still until it has died
                 process.note_running()
         with contextlib.suppress(ProcessLookupError):
@@ -170,35 +173,35 @@ class ProcessTree:
                 return
 
     def close(self) -> None:
-        for process in list(self.linked):
+        for process in list(self.connected):
             self._drop(process)
 
     def _poll(self, timeout_ms: int) -> bool:
-        """Take in calls and new links, and return whether there were any."""
+        """Take in calls and new connections, and return whether there were any."""
         events = self._poller.poll(timeout_ms)
         for descriptor, _ in events:
             if process := self._by_descriptor.get(descriptor):
                 self._read_call(process)
             elif descriptor == self._launch.listener.fileno():
                 self._accept()
-            elif len(events) == 1:  # the keeper's report counts only once all links are drained
+            elif len(events) == 1:  # the keeper's report counts only once all connections are drained
                 raise AllEndedError
         return bool(events)
 
     def _accept(self) -> None:
-        link, _ = self._launch.listener.accept()
-        pid, _, _ = _CREDENTIALS.unpack(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+        connection, _ = self._launch.listener.accept()
+        pid, _, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
         self._others_stay_asleep = False
         if not procfs.descends_from(pid, self._keeper_pid):  # any user can find an abstract socket
-            link.close()
+            connection.close()
             return
-        process = Process(pid, link, self._new_umad())
-        self.linked.append(process)
-        self._by_descriptor[link.fileno()] = process
-        self._poller.register(link, select.POLLIN)
+        process = Process(pid, connection, self._new_umad())
+        self.connected.append(process)
+        self._by_descriptor[connection.fileno()] = process
+        self._poller.register(connection, select.POLLIN)
 
     def _read_call(self, process: Process) -> None:
-        frame = _read_frame(process.link)
+        frame = _read_frame(process.connection)
         if process is self._resumed:
             self._resumed = None
         else:
@@ -217,10 +220,10 @@ class ProcessTree:
 
     def _drop(self, process: Process) -> None:
         self._others_stay_asleep = False
-        self._poller.unregister(process.link)
-        del self._by_descriptor[process.link.fileno()]
-        process.link.close()
-        self.linked.remove(process)
+        self._poller.unregister(process.connection)
+        del self._by_descriptor[process.connection.fileno()]
+        process.connection.close()
+        self.connected.remove(process)
         self.gone.append(process)
 
     def _all_wait(self, pause_ms: int) -> bool:
@@ -235,17 +238,17 @@ class ProcessTree:
             self._watchdog.note_asleep(stuck, sleepers[stuck], pause_ms)
             self._others_stay_asleep = False
             return False
-        if not sleepers and not self.linked:  # the keeper is about to reap them
+        if not sleepers and not self.connected:  # the keeper is about to reap them
             return False
-        places = {pid: place for place, pid in enumerate(survey)}
-        self.linked.sort(key=lambda process: places.get(process.pid, len(places)))
+        ranks = {pid: rank for rank, pid in enumerate(survey)}
+        self.connected.sort(key=lambda process: ranks.get(process.pid, len(ranks)))
         self._resumed = None
         self._others_stay_asleep = _WAITS_FOR_CHILDREN.issuperset(sleepers.values())
         return True
 
     def _survey(self) -> _Survey | None:
-        """None if any thread runs."""
-        waiting = {process.pid: process for process in self.linked if process.waits_for_emu}
+        """How every process waits, or None if any thread runs."""
+        waiting = {process.pid: process for process in self.connected if process.waits_for_emu}
         childless = {pid for pid, process in waiting.items() if not process.may_have_children}
         survey = {}
         for pid in procfs.tree(self._keeper_pid, childless):
@@ -256,8 +259,8 @@ class ProcessTree:
         return survey if survey[self._keeper_pid] else None
 
     def _waiting_outside_lock_step(self, sleepers: dict[int, str], survey: _Survey) -> int | None:
-        """A process that no passing of virtual time can wake. Of several, one that waits for a child comes last."""
-        time_can_help = any(process.waits_for_emu or process.alarm_ns != NEVER for process in self.linked)
+        """A process that no passing of virtual time can wake. One that only waits for a child is the last choice."""
+        time_can_help = any(process.waits_for_emu or process.alarm_ns != NEVER for process in self.connected)
         for pid in sorted(sleepers, key=lambda pid: sleepers[pid] in _WAITS_FOR_CHILDREN):
             waits_for_own_thread = len(survey[pid]) > 1 and sleepers[pid] != "write" and not procfs.children(pid)
             if not time_can_help or waits_for_own_thread or sleepers[pid] not in _WAITS_FOR_PROCESSES:
@@ -265,13 +268,13 @@ class ProcessTree:
         return None
 
 
-def _read_frame(link: socket.socket) -> Frame | None:
-    """Read from a link that is readable. None means that the process has gone."""
+def _read_frame(connection: socket.socket) -> Frame | None:
+    """Read from a connection that is readable. None means that the process has gone."""
     try:
-        data = link.recv(_CHUNK_BYTES)
+        data = connection.recv(_CHUNK_BYTES)
         size, has_forked, peak_memory_kb = _FRAME_HEADER.unpack_from(data)
         while len(data) < size:
-            if not (more := link.recv(size - len(data), socket.MSG_WAITALL)):
+            if not (more := connection.recv(size - len(data), socket.MSG_WAITALL)):
                 return None
             data += more
     except (ConnectionError, struct.error):
@@ -288,7 +291,7 @@ def _read_frame(link: socket.socket) -> Frame | None:
 
 
 def _system_call_of(sleeps: list[procfs.Sleep], names: dict[int, str]) -> str:
-    """The call in which a process waits. All its threads but one wait for the baton, in a futex."""
+    """The system call in which a process waits. All its threads but one wait in a futex, to be scheduled."""
     calls = [names.get(sleep.call, "a system call") for sleep in sleeps]
     return next((call for call in calls if call != "futex"), "futex")
 

@@ -8,18 +8,18 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_TICKS_PER_S = 100  # the kernel's USER_HZ
+_TICKS_PER_S = 100  # Linux's USER_HZ
 _GDB_TIMEOUT_S = 60
 _MAX_FRAMES = 40
 
 
 class Sleep(NamedTuple):
-    """A thread that waits in the kernel."""
+    """A thread that waits in a system call."""
 
     call: int
-    """The number of the system call, or -1 if the kernel does not tell it."""
+    """The number of the system call, or -1 if Linux does not tell it."""
     context_switches: bytes
-    """The kernel's counts, which change whenever the thread has run."""
+    """Linux's counts, which change whenever the thread has run."""
 
 
 class Usage(NamedTuple):
@@ -29,7 +29,7 @@ class Usage(NamedTuple):
 
 
 def tree(root: int, childless: Container[int] = ()) -> Iterator[int]:
-    """Each process, and then its children in the order of their birth. Those of `childless` are not looked for."""
+    """Each process, and then its children in the order of their birth. The children of `childless` are not sought."""
     yield root
     if root not in childless:
         for child in children(root):
@@ -129,7 +129,7 @@ def _threads(pid: int) -> list[str]:
 
 
 def _read(path: str) -> bytes:
-    """pathlib would take longer than the reading does."""
+    """A file's content, or nothing if it has gone. pathlib would take longer than the reading does."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             return file.readall()

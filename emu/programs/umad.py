@@ -19,10 +19,12 @@ _SEND = struct.Struct("=IIII")
 _RECEIVE = struct.Struct("=IIII")
 """The agent, the status, the source LID, and the length. The message follows, padded to a multiple of 8."""
 _REGISTRATION = struct.Struct("=QQIIHHI")
+"""The method mask, low half first; the agent; the OUI; the class; its version; and whether it uses RMPP."""
 _PORT_FACTS = struct.Struct("=4Q12I32H")
 _KEY_BLOCK = struct.Struct(">32H")
 _CLASS_VERSION_AT = 2
 _RESERVED_AT = 36
+"""Where the reserved bytes between a directed-route SMP's header and its data begin."""
 _NS_PER_MS = 1_000_000
 
 
@@ -38,7 +40,7 @@ class Umad:
         self._on_received = on_received
         self.on_smp_sent = on_smp_sent
         self.received: list[bytes] = []
-        """The MADs for the process's next turn, packed for the link."""
+        """The MADs for the process's next turn, packed as the library reads them."""
         self.agents: dict[int, _UmadAgent] = {}
         self.holds_issm = False
 
@@ -59,7 +61,7 @@ class Umad:
         )
 
     def register(self, request: bytes) -> bool:
-        """Add an agent. As in the kernel, this fails if another on the port takes one of its methods."""
+        """Add an agent. As in Linux, this fails if another on the port takes one of its methods."""
         agent = _UmadAgent(self, request)
         layer = MadLayer.at(self.port)
         if layer and any(isinstance(other, _UmadAgent) and agent.overlaps(other) for other in layer.agents):

@@ -53,7 +53,7 @@ class FailedError(Exception):
     what: str
     """What follows the process's name in the reason."""
     signal_number: int = 9
-    """SIGKILL, which Python does not name on every system."""
+    """The default is SIGKILL, which Python does not name on every system."""
 
 
 def signal_name(number: int) -> str:
@@ -61,7 +61,7 @@ def signal_name(number: int) -> str:
 
 
 def crash(pid: int, signal_number: int) -> FailedError:
-    if signal_number == signal.SIGSYS:  # the keeper's filter raises it
+    if signal_number == signal.SIGSYS:  # the keeper's seccomp filter raises it
         what = "tried to reach a real InfiniBand adapter, past the preload library"
         return FailedError(Failure.UNSCHEDULED, pid, what, signal_number)
     return FailedError(Failure.CRASH, pid, f"crashed with {signal_name(signal_number)}", signal_number)
@@ -115,7 +115,8 @@ class Watchdog:
         busiest = max(spent, key=lambda pid: (pid != self._keeper_pid, spent[pid].cpu_s))
         cpu_s = sum(usage.cpu_s for usage in usages.values()) - sum(usage.cpu_s for usage in self._first.values())
         if cpu_s > self._limits.cpu_s:
-            # Which limit a loop that allocates meets first depends on the machine, and its name must not.
+            # A loop that allocates meets either limit first, depending on the machine. The reason must not vary, so
+            # a spin that has also grown by 1/32 of the memory limit counts as runaway memory.
             if spent[busiest].resident_bytes > self._limits.memory_bytes // 32:
                 raise runaway(busiest)
             what = f"spins: it computed for more than {self._limits.cpu_s:.3g} s without waiting"

@@ -116,6 +116,17 @@ async def test_what_cannot_run_is_refused(emulator, tmp_path, content, mode, mes
             bench.start(tmp_path / "program")
 
 
+async def test_relative_paths_start_from_the_programs_own_folder(emulator, tmp_path, monkeypatch):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/shell").symlink_to("/bin/sh")
+    (tmp_path / "tools/greet").write_text("#!tools/shell\necho hello\n")
+    (tmp_path / "tools/greet").chmod(0o755)
+    monkeypatch.setenv("PATH", os.environ["PATH"] + ":tools")
+    async with bench_of(emulator) as bench:
+        for name in ("tools/greet", "greet"):
+            assert await bench.output(name, cwd=tmp_path) == "hello\n"
+
+
 async def test_closing_releases_everything(emulator, acts):
     async with bench_of(emulator) as bench:
         await bench.run("true")
