@@ -104,3 +104,19 @@ async def test_two_hosts_need_no_switch(emulator, tmp_path, pattern):
     async with emulator.run(path) as net:
         result = await net.traffic(pattern, model="flow")
     assert result.sound and result.link_rate_share == pytest.approx(0.98, abs=0.01)
+
+
+@pytest.mark.parametrize("message_bytes", [None, 0.0])
+def test_a_size_that_is_no_whole_number_is_refused(message_bytes):
+    with pytest.raises(emu.UsageError, match="whole numbers"):
+        TrafficPlan(message_bytes=message_bytes)
+
+
+async def test_the_bottleneck_is_named_like_the_busiest_links_where_switches_share_a_name(emulator):
+    fabric = emu.load_fabric(TREE)
+    for switch in fabric.switches:
+        switch.name = "unmanaged"
+    async with emulator.run(fabric) as net:
+        for model in ("flow", "packet"):
+            result = await net.traffic("incast", model=model)
+            assert result.bottleneck.link == result.busiest_links[0].link

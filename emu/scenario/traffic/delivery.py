@@ -52,9 +52,10 @@ async def assert_delivery(emulation: Emulation) -> None:
 
 
 def _pairs(emulation: Emulation) -> Iterator[tuple[End, End]]:
-    """The pairs to try, in each piece of the fabric that has a manager.
+    """The pairs to try, in each subnet that has a manager.
 
-    They are a ring of hosts, and all pairs among a few hosts that have sent before, whose cached paths may be stale.
+    Each of some hosts sends to the next that it may talk to, in a random order. Added to those are all pairs among a
+    few hosts that have sent before, whose cached paths may be stale.
     """
     random = Stream(emulation.seed, "delivery")
     may_talk = emulation.judge.allowed_pairs()

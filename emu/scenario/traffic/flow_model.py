@@ -1,7 +1,7 @@
-"""A pattern under the flow model. As with packets, each pair has its bytes to send, and a stage ends with its last.
+"""A pattern under the flow model. As with packets, each pair has its bytes to send, and a stage ends when all have.
 
-A job that runs alone needs as long for a stage as its busiest link does. Beside other jobs its fair share counts, so
-time advances in steps: the rates are worked out anew whenever half of the flows, or some job's stage, have ended.
+A job that runs alone needs as long for a stage as its busiest link does. Beside other jobs it gets only its fair share,
+so time advances in steps: the rates are worked out anew whenever half of the flows, or some job's stage, have ended.
 """
 
 import collections
@@ -34,12 +34,13 @@ from emu.wire.datagram import OVERHEAD_BYTES
 from emu.wire.rxd import SEGMENT
 
 _SAME_TIME = 1 + 1e-3
+"""A flow that would end within this factor of a step's length ends with that step."""
 
 
 def run_flows(
     emulation: Emulation, plan: TrafficPlan, jobs: Sequence[Job], settings: RxdSettings, progress: Progress
 ) -> TrafficResult:
-    """This takes no virtual time. Nothing is sent that could show a fault, so the checker has to."""
+    """Work out the result in no virtual time. No packet is sent that could meet a fault, so the checker finds those."""
     judged = emulation.judge.judge(insist=False)
     verdict = judged.verdict
     jobs = with_hosts(emulation, jobs, verdict.fabric)
@@ -52,7 +53,7 @@ def run_flows(
 
 
 class _JobFlows:
-    """One job's way through its stages. Bits are those on the wire, with the headers."""
+    """One job's progress through its stages. Bits are those on the wire, with the headers."""
 
     def __init__(self, job: Job, rails: dict[str, list[End]], stages: list[Bundles], model: FlowModel) -> None:
         self.job = job
@@ -64,7 +65,7 @@ class _JobFlows:
         self.flow_bits = 0.0
         """What each pair has to send."""
         self.left_bits: Amounts = np.zeros(0)
-        """What one flow of each bundle of the present stage has yet to send."""
+        """What one flow of each bundle (see `verify.rates`) of the present stage has yet to send."""
         self.sent_bits = self.time_ns = self.capacity_bits = self._stage_ns = 0.0
         self.rail_flows, self.rail_ns, self._stage_rail_ns = np.zeros((3, len(rails)))
         self._model = model
@@ -78,7 +79,7 @@ class _JobFlows:
         self._stage_rail_ns[:] = 0
 
     def advance(self, bits: Amounts, busy_ns: Amounts, step_ns: float) -> None:
-        """In one step, each flow of a bundle sends so many bits, and is busy for so long."""
+        """Take a step of `step_ns`, in which each flow sends `bits` and is busy for `busy_ns`. Both are by bundle."""
         stage = self.stages[0]
         is_busy = self.left_bits > 0
         np.maximum.at(self._stage_rail_ns, self._rail_of[stage.source[is_busy]], self._stage_ns + busy_ns[is_busy])
@@ -142,7 +143,7 @@ class _FlowRun:
         stage_count = sum(len(job.stages) for job in running)
         for job in running:
             job.begin_stage()
-        shares_gbps: list[float] = []
+        shares_gbps: list[float] = []  # the throughput of each job until the first is done
         while running:
             self._until_a_stage_ends(running)
             progress("sharing", stage_count - sum(len(job.stages) for job in running), stage_count)
@@ -187,7 +188,7 @@ class _FlowRun:
         return found
 
     def _all_to_all(self, jobs: list[Job], rails: list[dict[str, list[End]]]) -> list[list[Bundles]]:
-        """The one stage of each job. Hosts pool only if they share their rails and may talk to the same others."""
+        """The one stage of each job. Hosts are pooled only if they are on the same rails and have the same access."""
         model = self._model
         access = self._access
         hosts = model.wiring.hosts
@@ -255,7 +256,8 @@ class _FlowRun:
 
         used = np.flatnonzero(self._port_busy_ns)
         ranked = used[np.argsort(-self._port_busy_ns[used].round(3), kind="stable")]
-        is_inside = model.joins_switches(ranked)
-        loads = ((load_of(ranked[at]), bool(is_inside[at])) for at in (0, is_inside.argmin())) if len(used) else ()
+        joins_switches = model.joins_switches(ranked)
+        candidates = (0, joins_switches.argmin()) if len(used) else ()  # the busiest link, and the busiest of a host
+        loads = ((load_of(ranked[at]), bool(joins_switches[at])) for at in candidates)
         bottleneck = bottleneck_among([Bottleneck(load.link, load.utilization, inside) for load, inside in loads])
         return tuple(map(load_of, ranked[:BUSIEST_LINKS])), bottleneck

@@ -37,14 +37,18 @@ MAX_BYTES_AT_ONCE = 1 << 30
 MAX_MESSAGES = 10_000_000
 MAX_PAIRS = 300_000
 MAX_LISTED_FLOWS = 3_000_000
-"""All-to-all needs no list of its pairs under the flow model."""
+"""The flow model's limit on pairs. All-to-all is exempt, since its pairs are pooled and never listed."""
 
 _MOST_PLACES_FOR_ALL_SHIFTS = 64
 _SHIFTS_AMONG_MANY = 8
+"""By default `shift` takes every distance in an order of up to 64 places, and this many in a longer order."""
 _OR_FLOWS = ". The flow model (--model flow) takes a job of this size"
 _DEFAULT_MESSAGES = 4
 _STAGE_NS_PER_CABLE = 14 * 2 * HOP_LATENCY_NS
-"""A stage ends with an idle round trip. One that lasts for 14 of them keeps a link over 90% busy with payload."""
+"""A stage ends with an idle round trip.
+
+A stage that lasts for 14 round trips keeps a link over 90% busy with payload.
+"""
 
 
 @attrs.frozen
@@ -63,7 +67,8 @@ class TrafficPlan:
             raise UsageError(f"a pattern is one of {', '.join(get_args(Pattern))}, not {self.pattern!r}")
         if self.model not in get_args(Model):
             raise UsageError(f"a model is one of {', '.join(get_args(Model))}, not {self.model!r}")
-        if not all(isinstance(count or 0, Integral) for count in (self.message_bytes, self.messages, self.shifts)):
+        given = [count for count in (self.messages, self.shifts) if count is not None]
+        if not all(isinstance(count, Integral) for count in (self.message_bytes, *given)):
             raise UsageError("message_bytes, messages and shifts are whole numbers")
         if self.message_bytes < 0 or (self.messages is not None and self.messages < 1):
             raise UsageError("traffic needs at least 1 message for each pair, of at least 0 bytes")
@@ -73,7 +78,7 @@ class TrafficPlan:
             raise UsageError("shifts is a count from 1, for the shift pattern only")
 
     def require_fit(self, orders: Sequence[Sequence[End | None]]) -> None:
-        """Refuse jobs with these hosts if one is too small, or if together they are too large for the model."""
+        """Refuse jobs, given as host orders, if one has under 2 hosts, or together they exceed the model's limits."""
         hosts = pairs = 0
         for order in orders:
             if (own := len(order) - order.count(None)) < 2:
@@ -96,7 +101,7 @@ class TrafficPlan:
             raise LimitError(f"{messages:,} messages are too many; the limit is {MAX_MESSAGES:,}{_OR_FLOWS}")
 
     def messages_on(self, fabric: Fabric, hosts: Sequence[End], pairs: int) -> int:
-        """The messages for each pair. A shift or a ring needs more to show what fast links or a long way can carry."""
+        """The messages for each pair. A shift or a ring needs more to show what fast links or long paths can carry."""
         if self.messages is not None or self.pattern not in ("shift", "ring"):
             return self.messages or _DEFAULT_MESSAGES
         links = (link for end in hosts if (link := fabric.nodes[end.guid].links.get(end.port)))
@@ -129,21 +134,6 @@ class TrafficPlan:
         return min(self.shifts or (places if places <= _MOST_PLACES_FOR_ALL_SHIFTS else _SHIFTS_AMONG_MANY), places - 1)
 
 
-def host_order(subnet: Fabric, preferred: Sequence[int | None] = ()) -> list[End | None]:
-    """The first port of each compute host: those with the `preferred` port GUIDs, and then the others."""
-    hosts = [
-        host for host in subnet.hosts if host.kind is NodeKind.HOST and host.links and not host.is_aggregation_node
-    ]
-    ports = {host.address(min(host.links)).guid: End(host.guid, min(host.links)) for host in hosts}
-    order = [None if guid is None else ports.pop(guid, None) for guid in preferred]
-    return [*order, *ports.values()] if any(order) else list(ports.values())
-
-
-def _shifted(order: Sequence[End | None], distance: int) -> Stage:
-    pairs = zip(order, [*order[distance:], *order[:distance]], strict=True)
-    return [(source, destination) for source, destination in pairs if source and destination]
-
-
 @attrs.frozen
 class Job:
     """Hosts that run a pattern among themselves."""
@@ -158,6 +148,16 @@ class Job:
     @property
     def hosts(self) -> list[End]:
         return list(filter(None, self.order))
+
+
+def host_order(subnet: Fabric, preferred: Sequence[int | None] = ()) -> list[End | None]:
+    """The first port of each compute host: those with the `preferred` port GUIDs, and then the others."""
+    hosts = [
+        host for host in subnet.hosts if host.kind is NodeKind.HOST and host.links and not host.is_aggregation_node
+    ]
+    ports = {host.address(min(host.links)).guid: End(host.guid, min(host.links)) for host in hosts}
+    order = [None if guid is None else ports.pop(guid, None) for guid in preferred]
+    return [*order, *ports.values()] if any(order) else list(ports.values())
 
 
 def jobs_of(
@@ -192,7 +192,7 @@ def usual_host_order(emulation: Emulation, subnet: Fabric | None = None) -> list
 
 
 def with_hosts(emulation: Emulation, jobs: Sequence[Job], subnet: Fabric | None = None) -> list[Job]:
-    """The jobs, with every host in each that names none."""
+    """The jobs, where each that names no hosts is given all the hosts of the subnet."""
     return [job if job.order else attrs.evolve(job, order=usual_host_order(emulation, subnet)) for job in jobs]
 
 
@@ -211,10 +211,10 @@ class JobCheck:
     """What the devices' tables do to the paths among each job's hosts."""
 
     def __init__(self, emulation: Emulation, judged: Judged, jobs: Sequence[Job]) -> None:
-        """It raises UsageError if the jobs' own SLs close a credit loop that those of the PathRecords avoid."""
+        """Raise `UsageError` if the jobs' own SLs close a credit loop that the PathRecords' SLs avoid."""
         truth = judged.truth
         has_own_levels = any(job.sl is not None for job in jobs)
-        if has_own_levels and truth.tables.service_levels is None:  # it then lacks the VLs of the other SLs
+        if has_own_levels and truth.tables.service_levels is None:  # the snapshot then has the VLs of SL 0 only
             truth = truth.with_levels(ServiceLevels({}, np.zeros((1, 1), np.uint8)), emulation.network)
         self.tables = truth.tables
         self.wiring = wiring_of(judged.verdict)
@@ -222,7 +222,7 @@ class JobCheck:
         self._jobs = jobs
         self._paths = [_JobPaths()] * len(jobs)
         self.credit_loop = None
-        if has_own_levels or not judged.verdict.sound:  # else the verdict speaks for every job
+        if has_own_levels or not judged.verdict.sound:  # otherwise the sound verdict covers every job
             self._paths = [self._follow(job.hosts, job.sl) for job in jobs]
             self.credit_loop = self._loop_among([paths for paths in self._paths if not paths.broken])
         if self.credit_loop and has_own_levels and not self._loop_among([self._follow(j.hosts, None) for j in jobs]):
@@ -231,35 +231,10 @@ class JobCheck:
                 f" credit loop through {self.credit_loop}; give no SL, or use an engine that needs one lane"
             )
 
-    def _follow(self, ends: Sequence[End], sl: int | None) -> _JobPaths:
-        wiring = self.wiring
-        tables = on_one_level(self.tables, sl)
-        in_job = np.zeros(len(wiring.hosts), bool)
-        in_job[[wiring.host_numbers[end] for end in ends if end in wiring.host_numbers]] = True
-        checker = Checker(wiring, tables, in_job)
-        lanes = checker.lanes
-        off_the_switches = np.flatnonzero(in_job & (wiring.home == NOWHERE))
-        suspects = [(host, other) for host in off_the_switches[:1] for other in np.flatnonzero(in_job) if other != host]
-        for hosts, fails in checker.failing_paths(np.flatnonzero(lanes.group_of != NOWHERE)):
-            for group, column in np.argwhere(fails & (lanes.senders_to(hosts) > 0))[:1]:
-                suspects.append((lanes.member(group, besides=hosts[column]), hosts[column]))
-        pairs = ((wiring.hosts[source], wiring.hosts[destination]) for source, destination in suspects)
-        paths = (trace_path(wiring.fabric, tables, *pair, inactive=wiring.inactive) for pair in pairs)
-        broken = next((path for path in paths if not path.delivered), None)
-        lanes_used = frozenset(np.flatnonzero(checker.flows.lanes_used).tolist())
-        return _JobPaths(broken, lanes_used, checker.flows.dependencies.edges())
-
-    def _loop_among(self, jobs: Sequence[_JobPaths]) -> str | None:
-        """The links of a credit loop that the paths of these jobs close together."""
-        loop = credit_loop(self.wiring, *(paths.turns for paths in jobs))
-        return (
-            " -> ".join(f"{self.wiring.fabric.label(each.sender)} (VL{each.lane})" for each in loop) if loop else None
-        )
-
     def jobs(self, *, must_deliver: bool = False) -> list[Job]:
-        """The jobs, each with a failure if a port would drop its own SL, as its hosts would only try again for minutes.
+        """The jobs, with `failure` set in each whose own SL a port would drop. Its hosts would only retry for minutes.
 
-        With `must_deliver`, any host or path that it lacks is a failure.
+        With `must_deliver`, a job also fails if a path among its hosts does, or if a host is cut off or hung.
         """
         fabric = self._network.fabric
         devices = self._network.devices
@@ -282,6 +257,31 @@ class JobCheck:
         """A sentence for each place where two jobs' different SLs share a VL."""
         return list(dict.fromkeys(self._shared_lanes()))
 
+    def _follow(self, ends: Sequence[End], sl: int | None) -> _JobPaths:
+        wiring = self.wiring
+        tables = on_one_level(self.tables, sl)
+        in_job = np.zeros(len(wiring.hosts), bool)
+        in_job[[wiring.host_numbers[end] for end in ends if end in wiring.host_numbers]] = True
+        checker = Checker(wiring, tables, in_job)
+        lanes = checker.lanes
+        off_the_switches = np.flatnonzero(in_job & (wiring.home == NOWHERE))
+        suspects = [(host, other) for host in off_the_switches[:1] for other in np.flatnonzero(in_job) if other != host]
+        for hosts, fails in checker.failing_paths(np.flatnonzero(lanes.group_of != NOWHERE)):
+            for group, column in np.argwhere(fails & (lanes.senders_to(hosts) > 0))[:1]:
+                suspects.append((lanes.member(group, besides=hosts[column]), hosts[column]))
+        pairs = ((wiring.hosts[source], wiring.hosts[destination]) for source, destination in suspects)
+        paths = (trace_path(wiring.fabric, tables, *pair, inactive=wiring.inactive) for pair in pairs)
+        broken = next((path for path in paths if not path.delivered), None)
+        lanes_used = frozenset(np.flatnonzero(checker.flows.lanes_used).tolist())
+        return _JobPaths(broken, lanes_used, checker.flows.dependencies.edges())
+
+    def _loop_among(self, jobs: Sequence[_JobPaths]) -> str | None:
+        """The links of a credit loop that the paths of these jobs close together."""
+        loop = credit_loop(self.wiring, *(paths.turns for paths in jobs))
+        if not loop:
+            return None
+        return " -> ".join(f"{self.wiring.fabric.label(each.sender)} (VL{each.lane})" for each in loop)
+
     def _shared_lanes(self) -> Iterator[str]:
         for (one, paths), (other, other_paths) in itertools.combinations(zip(self._jobs, self._paths, strict=True), 2):
             if one.sl is None or other.sl is None or one.sl == other.sl or paths.broken or other_paths.broken:
@@ -293,3 +293,9 @@ class JobCheck:
                 lanes = self.tables.settings.host_sl_to_vl.get(end, bytes(SERVICE_LEVELS))
                 if lanes[one.sl] == lanes[other.sl]:
                     yield f"{levels} both leave {self.wiring.fabric.label(end)} on VL{lanes[one.sl]}"
+
+
+def _shifted(order: Sequence[End | None], distance: int) -> Stage:
+    """Each host sends to the one `distance` places further on, around the end. Empty places make no pair."""
+    pairs = zip(order, [*order[distance:], *order[:distance]], strict=True)
+    return [(source, destination) for source, destination in pairs if source and destination]

@@ -2,7 +2,7 @@
 
 Each job first opens its endpoints, shakes hands and looks up its paths, none of which is timed. Then all jobs start at
 once. A sender posts a few messages, and another whenever one completes. It does so in callbacks from the kernel's
-events, so that thousands of senders cost no tasks. A ledger holds every arrival against what was sent.
+events, so that thousands of senders cost no tasks. A `Ledger` checks every arrival against what was sent.
 """
 
 import array
@@ -41,9 +41,11 @@ _PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 _COUNTS = ("sent", "delivered", "failed", "lost", "delivered_twice", "out_of_order", "damaged")
 
 _PERIOD_BYTES = 65_521
-"""Payloads repeat after so many bytes. It is a prime, so that bytes in the wrong place do not look right."""
+"""Payloads repeat after this many bytes. It is a prime, so that bytes in the wrong place do not look right."""
 _STRIDE_BYTES = 4_099
+"""Each payload starts this much further into the period than the one before, so that no neighbours are equal."""
 _COMPLETED, _DELIVERED = 1, 2
+"""The bits that the ledger keeps for each message."""
 
 
 async def run_traffic(
@@ -114,7 +116,10 @@ class _PacketRun:
         return self._result(loads, deadlocks_before)
 
     def _job_done(self, job: "_JobRun") -> None:
-        """The first job to end fixes all shares, unless its sends failed, as it may then have ended at once."""
+        """Measure every job's throughput when the first ends.
+
+        A job with failed sends may end at once, so is skipped.
+        """
         self._running.remove(job)
         if not self._shares_gbps and not (job.ledger.failed and self._running):
             self._shares_gbps = [8 * each.arrived_bytes() / (job.time_ns or 1) for each in self._jobs]
@@ -200,7 +205,7 @@ class _JobRun:
         self._queue_pair = USUAL_QUEUE_PAIR if is_usual else emulation.hosts.new_queue_pair(job.sl)
         self._hosts: dict[End, Host] = {}
         self._opened: list[tuple[Host, Receive, int]] = []
-        """Every endpoint that has taken part, with its receive and its retransmissions before that."""
+        """Every endpoint that has taken part, with its posted receive, and its retransmissions before it joined."""
         self._sent_ns = array.array("q", bytes(8 * self.sends))
         self.latencies_ns = array.array("q")
         self._pending = 0
