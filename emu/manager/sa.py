@@ -22,8 +22,9 @@ from emu.wire.attributes import SMInfo, class_port_info
 from emu.wire.path_records import PathRecord, PathSelection, pack_path
 
 _REPORT_LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000_000, retries=3)
-_MOST_PAIRS_TRIED = 20_000
-"""A query that leaves both ends open, and that no pair fits, must not make the manager try millions."""
+"""The window lets the Reports to all hosts go out at once."""
+_MOST_PAIRS_TRIED = 500_000
+"""A query that spans more pairs of LIDs is refused, as trying them would take long. No response holds more records."""
 _NO_CABLE = Link(0, 0)
 
 
@@ -36,9 +37,12 @@ class SubnetAdministrator:
         """The routing that PathRecords are made from."""
         self._paths: _Paths | None = None
         self._subscribers: dict[int, None] = {}
-        """The LIDs that have asked for a path, in that order."""
+        """The LIDs that have sent a Get of a PathRecord, in order.
+
+        Hosts do that; tools send GetTable, and keep no paths.
+        """
         self._reports: Client | None = None
-        """This sends the Reports that paths have changed, until each is answered."""
+        """This sends each subscriber a Report that paths have changed, and resends it if it is not answered."""
 
     @property
     def has_told_all(self) -> bool:
@@ -66,12 +70,12 @@ class SubnetAdministrator:
         self._driver.respond(query, self.answer(query.data, query.source_lid))
 
     def answer(self, query: bytes, asker_lid: int) -> bytes:
-        """The response to a query. Nothing else comes of it, so the judge can ask without disturbing a run."""
+        """The response to a query. This has no side effects, so the judge can ask without disturbing a run."""
         header = mad.read_header(query)
         if header.method not in (mad.GET, mad.GET_TABLE):
             return refusal(query, mad.STATUS_BAD_ATTRIBUTE)
         if header.attribute == mad.PATH_RECORD:
-            return self._answer_path_query(query, asker_lid if header.method == mad.GET else None)
+            return self._answer_path_query(query, asker_lid, is_get=header.method == mad.GET)
         if header.attribute == mad.CLASS_PORT_INFO:
             return records_response(query, [class_port_info(header.class_version, 0)])
         if (records := self._records.table(header.attribute, query)) is None:
@@ -80,8 +84,11 @@ class SubnetAdministrator:
             return refusal(query, administration.STATUS_BAD_REQUEST)  # it selects by a field that is not supported
         return records_response(query, matching)
 
-    def _answer_path_query(self, query: bytes, asker_lid: int | None) -> bytes:
-        """A Get wants one path, and by default from `asker_lid`. For a GetTable that is None."""
+    def _answer_path_query(self, query: bytes, asker_lid: int, *, is_get: bool) -> bytes:
+        """A Get is answered with one path, which starts at the asker unless the query names a source.
+
+        A GetTable is answered with every path that fits, from any source.
+        """
         prefix = self._db.settings.subnet_prefix
         if self.routing is None:
             return refusal(query, mad.STATUS_BUSY)
@@ -89,9 +96,11 @@ class SubnetAdministrator:
             return records_response(query, [])
         if self._paths is None or self._paths.routing is not self.routing:
             self._paths = _Paths(self.routing, self._db, self._paths.ports if self._paths else {})
-        paths = self._paths.select(administration.read_path_selection(query), asker_lid)
+        paths = self._paths.select(administration.read_path_selection(query), asker_lid if is_get else None)
+        if paths is None:
+            return refusal(query, administration.STATUS_NO_RESOURCES)
         records = (path_records.with_subnet_prefix(path, prefix) for path in paths)
-        return records_response(query, records if asker_lid is None else itertools.islice(records, 1))
+        return records_response(query, itertools.islice(records, 1) if is_get else records)
 
 
 class _Paths:
@@ -101,32 +110,40 @@ class _Paths:
         self.routing = routing
         self._db = db
         self.ports = earlier_ports
-        """The end port of each LID. Few move, so those of an earlier routing are used until one proves wrong."""
-        self._is_indexed = False
+        """The end port of each LID.
 
-    def select(self, selection: PathSelection, default_source_lid: int | None) -> Iterator[bytes]:
-        """The records that fit. An end that the query leaves open is every port, or `default_source_lid`."""
+        Building this index is slow and LIDs seldom move, so it starts as the index of the previous routing. It is
+        rebuilt when a query names a LID that has moved, or needs all LIDs.
+        """
+        self._is_index_current = False
+
+    def select(self, selection: PathSelection, default_source_lid: int | None) -> Iterator[bytes] | None:
+        """The records that fit a query, or None if it spans too many pairs.
+
+        An end that the query leaves open stands for every port, but an open source is `default_source_lid` if given.
+        """
         ends = selection.ends
         sources = self._lids(ends.source_lid, ends.source_guid, default_source_lid)
         if not ends.source_lid and len(sources) > 1:  # the route depends on the DLID alone, so base SLIDs will do
             sources = [lid for lid in sources if self._is_base_lid(lid)] or sources
         destinations = self._lids(ends.destination_lid, ends.destination_guid, None)
-        for slid, dlid in itertools.islice(itertools.product(sources, destinations), _MOST_PAIRS_TRIED):
-            if (record := self._record(selection, slid, dlid)) is not None:
-                yield record
+        if len(sources) * len(destinations) > _MOST_PAIRS_TRIED:
+            return None
+        return filter(None, (self._record(selection, slid, dlid) for slid in sources for dlid in destinations))
 
     def _lids(self, lid: int, guid: int, default: int | None) -> Collection[int]:
+        """The LIDs that fit one end of a query, in which a `lid` or a `guid` of 0 is left open."""
         if not (lid or guid or default):
-            self._index()
+            self._rebuild_index()
             return sorted(self.ports)
         named = self.routing.tables.lids_at(guid) if guid else [lid or default or 0]
-        if not (self._is_indexed or all(map(self._has_not_moved, named))):
-            self._index()
+        if not (self._is_index_current or all(map(self._has_not_moved, named))):
+            self._rebuild_index()
         return [each for each in named if each in self.ports and lid in (0, each)]
 
-    def _index(self) -> None:
-        if not self._is_indexed:
-            self._is_indexed = True
+    def _rebuild_index(self) -> None:
+        if not self._is_index_current:
+            self._is_index_current = True
             lids_at = self.routing.tables.lids_at
             ends = self.routing.fabric.end_ports()
             self.ports = {lid: (node.guid, port) for node, port in ends for lid in lids_at(node.address(port).guid)}
@@ -156,23 +173,25 @@ class _Paths:
         else:
             sl = tables.level(source_guid, dlid)
             sl_back = tables.level(destination_guid, slid)
-        if selection.service_level not in (None, sl) or (selection.reversible and sl != sl_back):
+        if selection.service_level not in (None, sl):
             return None
         if (rate_mbps := self._slowest_link_mbps(slid, dlid)) is None:
             return None
-        return pack_path(
-            PathRecord(source_guid, destination_guid, slid, dlid, sl, key), rate_mbps, sl == sl_back, selection
-        )
+        is_reversible = sl == sl_back and self._slowest_link_mbps(dlid, slid) is not None
+        if selection.reversible and not is_reversible:
+            return None
+        path = PathRecord(source_guid, destination_guid, slid, dlid, sl, key)
+        return pack_path(path, rate_mbps, is_reversible, selection)
 
     def _slowest_link_mbps(self, slid: int, dlid: int) -> int | None:
-        """Return None if the LFTs hold no such path."""
+        """The rate of the slowest link on the path between two LIDs, or None if the LFTs hold no such path."""
         node, port = self._port_at(slid)
         goal, goal_port = self._port_at(dlid)
-        if node is goal and port == goal_port:  # port 0 has no cable, and reports the rate of the first port that has
+        if node is goal and port == goal_port:  # a switch's port 0 takes the rate of its first cabled port
             own_link = node.links.get(port or min(node.links, default=0), _NO_CABLE)
             return own_link.width * own_link.speed
         rates = []
-        for hops in range(2 * MAX_DIRECTED_HOPS + 2):
+        for hops in range(2 * MAX_DIRECTED_HOPS + 2):  # any two ports are this near by way of the manager
             link = node.links.get(self.routing.tables.port(node.guid, dlid) if node.is_switch else port)
             if link is None or (hops and not node.is_switch):
                 break
@@ -199,7 +218,7 @@ class _Records:
             administration.FORWARDING_RECORD: self._lft_blocks,
             administration.SM_INFO_RECORD: self._managers,
             administration.LINK_RECORD: self._links,
-            administration.SERVICE_RECORD: list,
+            administration.SERVICE_RECORD: tuple,  # always empty, as no service can register
             mad.MULTICAST_MEMBER_RECORD: lambda: self._members(query),
         }
         return tables[attribute]() if attribute in tables else None
@@ -260,7 +279,7 @@ class _Records:
     def _members(self, query: bytes) -> Iterator[bytes]:
         if self._db.multicast:
             return self._db.multicast.groups.records_for(query)
-        from emu.manager.multicast_groups import MulticastGroups  # noqa: PLC0415 - it takes 4 ms
+        from emu.manager.multicast_groups import MulticastGroups  # noqa: PLC0415 - importing it takes 4 ms
 
         settings = self._db.settings
         return MulticastGroups(settings.permanent_groups, settings.subnet_prefix, lambda guid: None).records_for(query)

@@ -1,6 +1,8 @@
 import pytest
 import trio
 
+from emu.base.limits import NO_ROUTE
+from emu.jobs.offline import routed
 from emu.wire import administration, mad
 from emu.wire.administration import LINK_RECORD, NODE_RECORD
 
@@ -47,3 +49,30 @@ async def test_a_get_that_names_no_single_record_gets_a_status(emulator, attribu
     async with emulator.run("torus:3") as net:
         await net.settle()
         assert (await ask(net, mad.GET, attribute, components))[0] == status
+
+
+async def test_a_table_of_paths_is_whole_or_is_refused(emulator, monkeypatch):
+    query = mad.HEADER.pack(1, mad.CLASS_ADMINISTRATION, 2, mad.GET_TABLE, 0, 0, 1, mad.PATH_RECORD, 0).ljust(
+        256, b"\0"
+    )
+    async with emulator.run("fattree:radix=16,levels=2", engine="minhop") as net:
+        await net.settle()
+        answer = net._emulation.judge.managers.main.short_cut.answer
+        assert len(answer(query, 1)[56:]) == 64 * len(net.fabric.nodes) ** 2
+        monkeypatch.setattr("emu.manager.sa._MOST_PAIRS_TRIED", 100)
+        assert mad.status_of(answer(query, 1)) == administration.STATUS_NO_RESOURCES
+
+
+async def test_a_path_without_a_route_back_is_not_reversible(emulator):
+    routing = routed("torus:3")
+    tables = routing.tables
+    there, back = (tables.lids[routing.fabric.node(name).address(1).guid] for name in ("host-1", "host-2"))
+    tables.ports[tables.rows[routing.fabric.node("sw-1").guid], back] = NO_ROUTE
+    async with emulator.run("torus:3", engine="file", tables=tables) as net:
+        await net.settle()
+        by_lids, by_reversible = 3 << 4, 1 << 11
+        wanted = bytes(40) + there.to_bytes(2) + back.to_bytes(2) + bytes(5) + b"\x80"
+        status, record = await ask(net, mad.GET, mad.PATH_RECORD, by_lids, wanted)
+        assert (status, record[49]) == (0, 0)
+        status, _ = await ask(net, mad.GET, mad.PATH_RECORD, by_lids | by_reversible, wanted)
+        assert status == administration.STATUS_NO_RECORDS
