@@ -1,9 +1,14 @@
 """The verdict on a manager's subnet, from what the devices hold and what its SA answers.
 
-The devices hold all that the checker needs but one thing: the SL of each path, which only the SA can tell. A manager
-with a `ShortCut` is asked for it anew with every verdict. Any other must be asked over the wire, which takes virtual
-time. So `ask_managers` does that beforehand, and its survey counts until the devices change in a way that outdates it.
-Without a survey the subnet is not sound, and a credit loop on SL 0 is not held against it.
+The devices hold all that the checker needs but one thing: the SL of each path, which only the SA can tell. The SA's
+answers to a set of path queries are a *survey* (see `path_queries.py`). A manager with a `ShortCut` is surveyed anew
+for every verdict. Any other manager must be asked over the wire, which takes virtual time. So `ask_managers` does that
+beforehand, and the survey counts until the devices change in a way that outdates it.
+
+Under a running manager that has no survey, the subnet is not sound. While the SLs are unknown, a credit loop that shows
+with every path on SL 0 is not reported as one, since the real SLs might avoid it.
+
+The *main* manager is the one whose subnet is judged by default (see `Roster.main`).
 """
 
 import hashlib
@@ -36,16 +41,19 @@ if TYPE_CHECKING:
 HOW_TO_ASK = "`await net.settle()` asks it"
 
 _PAIRS_ASKED_DIRECTLY = 64
+"""The sample through a short cut is small, as it only has to confirm the SLs that the manager says it planned."""
 _FEWEST_PAIRS_ASKED_OVER_THE_WIRE = 512
+"""The sample over the wire has this many pairs, or one for each host port if that is more."""
 _LOOPS_NOT_JUDGED = "credit loops are not judged: on SL 0 these routes hold one, and no manager tells each path's SL"
 
 
 class Judged(NamedTuple):
     truth: Snapshot
+    """What the devices hold, as opposed to what the manager believes."""
     verdict: Verdict
     manager: RunningManager | None
     answers: Sequence[Answer]
-    """Its SA's answers about the ports that are still there."""
+    """The answers of the manager's SA about the ports that are still there."""
 
 
 class Judge:
@@ -61,12 +69,12 @@ class Judge:
         self.checker = IncrementalChecker(network)
         self.recovery_log = RecoveryLog(network, self.journal, self.checker)
         self.memberships: Memberships | None = None
-        """The hosts' side of multicast, once there is one."""
+        """The hosts' record of their multicast groups. It is None until a host uses multicast."""
         self._usual_place = usual_place
         self._nursery = nursery
         self._is_asking = False
         self._last_survey: PathSurvey | None = None
-        """The survey of the main manager that ended last. Hosts go on with its SLs until another gives new ones."""
+        """The survey of the last main manager to end. Hosts go on using its SLs until another SA gives new ones."""
         self.managers.before_end.append(self._keep_last_survey)
         self.managers.observers.append(self._note_announcement)
 
@@ -76,38 +84,40 @@ class Judge:
         return main.at if (main := self.managers.main) else self._usual_place
 
     def observe(self) -> Snapshot:
-        """The main manager's subnet, with the SLs that hosts are told."""
+        """A snapshot of the main manager's subnet, with the SLs that hosts are told."""
         truth = self.checker.snapshot(self.manager_at)
         main = self.managers.main
         access = self._access(truth) if main and main.short_cut else None  # only a new survey needs it
-        return self._completed(truth, self._levels(self._survey_of(main, truth, access)))
+        in_use = self._survey_in_use(self._survey_of(main, truth, access))
+        return self._completed(truth, in_use.levels if in_use else None)
 
     def judge(self, manager: RunningManager | None = None, *, insist: bool = True) -> Judged:
         """Judge a manager's subnet, by default the main manager's.
 
-        If its SA has yet to be asked, the subnet is not sound. With `insist` it is then asked as soon as time goes on,
-        and it is an error if only its SLs could tell whether there is a credit loop.
+        If the SA has yet to be surveyed, the subnet is not sound. `insist` is for a script that wants a definite
+        verdict, and has two effects in that case. If only the SLs could tell whether there is a credit loop, UsageError
+        is raised. Otherwise a survey is started in the background, so that a later call has its answers.
         """
         manager = manager or self.managers.main
         bare = self.checker.snapshot(manager.at if manager else self._usual_place)
         access = self._access(bare)
         survey = self._survey_of(manager, bare, access)
         is_unasked = manager is not None and manager.running and survey is None
-        truth = self._completed(bare, None if is_unasked else self._levels(survey))
+        in_use = None if is_unasked else self._survey_in_use(survey)
+        truth = self._completed(bare, in_use.levels if in_use else None)
         verdict = attrs.evolve(self.checker.verdict(truth), access=access)
         if survey is not None and survey.levels_by_lid is not None and verdict.sound:
             by_lid = self._completed(bare, survey.levels_by_lid).tables
             verdict = attrs.evolve(check_with_other_levels(truth.fabric, truth.tables, by_lid), access=access)
-        is_told = not is_unasked and any(each and each.levels_known for each in (survey, self._last_survey))
-        levels_known = is_told or verdict.credit_loop is None or not self.levels_matter()
-        if not levels_known:
+        is_loop_in_doubt = in_use is None and verdict.credit_loop is not None and self.levels_matter()
+        if is_loop_in_doubt:
             verdict = attrs.evolve(verdict, credit_loop=None)
             if insist and is_unasked and not verdict.failures:
                 raise UsageError(
                     f"the verdict hangs on the SL of each path, which only the manager can tell; {HOW_TO_ASK}"
                 )
-        service = self._path_service(manager, survey, truth, verdict, insist)
-        if not levels_known:
+        service = self._path_service(manager, survey, truth, verdict, may_start_survey=insist)
+        if is_loop_in_doubt:
             service = attrs.evolve(service, levels_known=False, problems=service.problems or [_LOOPS_NOT_JUDGED])
         return Judged(truth, attrs.evolve(verdict, path_service=service), manager, _answers_about(truth, survey))
 
@@ -126,7 +136,7 @@ class Judge:
         """A test of whether two host ports may talk: by the partitions file, or without one by their P_Key tables."""
         if not self._has_p_keys_or_multicast:
             return lambda source, destination: True
-        from emu.judge.partitions_and_multicast import pair_rule  # noqa: PLC0415 - it takes 5 ms
+        from emu.judge.partitions_and_multicast import pair_rule  # noqa: PLC0415 - importing it takes 5 ms
 
         return pair_rule(self.network, self.partitions, self.manager_at)
 
@@ -142,7 +152,7 @@ class Judge:
         return None
 
     def wrong_sm_lid(self, subnet: Fabric, manager: End, *, hosts_only: bool = False) -> str | None:
-        """Describe that port, if there is one."""
+        """Describe the port that `port_with_wrong_sm_lid` finds, if it finds one."""
         if (end := self.port_with_wrong_sm_lid(subnet, manager, hosts_only=hosts_only)) is None:
             return None
         held = self.network.port(end).sm_lid
@@ -150,6 +160,7 @@ class Judge:
         return f"{subnet.label(end)} holds SM LID {held}, and the master has LID {own}"
 
     def digest_of_devices(self) -> bytes:
+        """A hash that changes with the cabling, and with any PortInfo, LFT, SL-to-VL, P_Key or multicast table."""
         digest = hashlib.sha256(self.network.changes.to_bytes(8))
         for device in self.network.devices.values():
             digest.update(b"".join(device.stored_blocks.values()))
@@ -166,7 +177,13 @@ class Judge:
         return any(len(set(lanes)) > 1 for lanes in maps)
 
     def _path_service(
-        self, manager: RunningManager | None, survey: PathSurvey | None, truth: Snapshot, verdict: Verdict, insist: bool
+        self,
+        manager: RunningManager | None,
+        survey: PathSurvey | None,
+        truth: Snapshot,
+        verdict: Verdict,
+        *,
+        may_start_survey: bool,
     ) -> PathService:
         if manager is None or not manager.running:
             return PathService(state="absent")
@@ -178,11 +195,12 @@ class Judge:
             return PathService(state="unasked", problems=[f"a host cannot look up paths: {astray}"])
         problems = record_problems(truth.fabric, truth.tables, verdict.access, _answers_about(truth, survey))
         if survey is None or not self._still_holds(manager, survey, verdict, bool(problems)):
-            if insist and not self._is_asking:
+            if may_start_survey and not self._is_asking:
                 self._is_asking = True
                 self._nursery.start_soon(self._ask_unprompted, name="judge")
             unasked = f"the path service has not been asked since the last change; {HOW_TO_ASK}"
-            return PathService(state="unasked", problems=[unasked] * verdict.sound)
+            # A verdict that is unsound in any case has a more telling problem to show.
+            return PathService(state="unasked", problems=[unasked] if verdict.sound else [])
         return PathService(
             state="asked",
             pairs=verdict.pairs,
@@ -199,14 +217,18 @@ class Judge:
         self._is_asking = False
 
     def _still_holds(self, manager: RunningManager, survey: PathSurvey, verdict: Verdict, has_problems: bool) -> bool:
-        """Answers from before a change count while they cover every host and still work, as hosts keep them too."""
+        """Whether a survey still counts.
+
+        Hosts keep the records that they were given. So a survey from before a change in the devices counts as long as
+        it covers every host port and none of its answers has become wrong.
+        """
         if manager.short_cut is not None or survey.digest == self.digest_of_devices():
             return True
         hosts = (End(host.guid, port) for host in verdict.fabric.hosts for port in host.links)
         return not has_problems and survey.hosts.issuperset(hosts)
 
     def _survey_of(self, manager: RunningManager | None, truth: Snapshot, access: "Access | None") -> PathSurvey | None:
-        """A new survey if the manager has a short cut, and otherwise its last."""
+        """A new survey if the manager has a short cut, and otherwise the last survey made over the wire, if any."""
         if manager is None or not manager.running:
             return None
         if manager.short_cut is None:
@@ -220,22 +242,33 @@ class Judge:
         """Nothing is asked while routes are broken, as the queries would only be lost on them."""
         digest = self.digest_of_devices()
         truth = self.checker.snapshot(manager.at)
-        on_level_0 = check(truth.fabric, truth.tables, inactive=truth.inactive)
-        broken = any(failure.outcome not in REFUSED_BY_A_PORT for failure in on_level_0.failures)
+        on_sl_0 = check(truth.fabric, truth.tables, inactive=truth.inactive)
+        broken = any(failure.outcome not in REFUSED_BY_A_PORT for failure in on_sl_0.failures)
         if broken or self.wrong_sm_lid(truth.fabric, manager.at, hosts_only=True):
             return
-        is_level_0_sound = on_level_0.credit_loop is None and not on_level_0.failures
+        is_sound_on_sl_0 = on_sl_0.credit_loop is None and not on_sl_0.failures
         surveyor = PathSurveyor(truth, self._access(truth), self.network.seed)
         size = max(_FEWEST_PAIRS_ASKED_OVER_THE_WIRE, surveyor.host_count)
-        surveying = surveyor.survey(size, None, lambda: is_level_0_sound, self.levels_matter)
+        surveying = surveyor.survey(size, None, lambda: is_sound_on_sl_0, self.levels_matter)
         survey = await ask_over_the_wire(self.network, surveying, manager.at)
         manager.survey = attrs.evolve(survey, digest=digest)
 
-    def _levels(self, survey: PathSurvey | None) -> ServiceLevels | None:
-        return next((each.levels for each in (survey, self._last_survey) if each and each.levels_known), None)
+    def _survey_in_use(self, survey: PathSurvey | None) -> PathSurvey | None:
+        """The survey that has the SLs which hosts use now, or None if those SLs are unknown.
+
+        Hosts keep the SLs of an earlier manager only as long as the present SA gives them no records.
+        """
+        if survey is not None and survey.levels_known:
+            return survey
+        gives_records = survey is not None and any(answer.record for answer in survey.answers)
+        return None if gives_records else self._last_survey
 
     def _keep_last_survey(self, manager: RunningManager) -> None:
-        """A manager without a short cut may have changed its SLs since it was asked, but not without writing."""
+        """Remember the SLs that the main manager leaves the hosts with, just before it ends.
+
+        A manager without a short cut cannot be asked now. It would not change its SLs without also writing to some
+        device, so its last survey is trusted if the devices have not changed since.
+        """
         if manager is not self.managers.main:
             return
         if manager.short_cut is not None:
@@ -244,8 +277,8 @@ class Judge:
         else:
             is_current = manager.survey is not None and manager.survey.digest == self.digest_of_devices()
             survey = manager.survey if is_current else None
-        if survey is None or survey.levels_known:
-            self._last_survey = survey and attrs.evolve(survey, answers=())
+        in_use = survey and self._survey_in_use(survey)
+        self._last_survey = in_use and attrs.evolve(in_use, answers=())
 
     def _completed(self, truth: Snapshot, levels: ServiceLevels | None) -> Snapshot:
         """Add the SLs, the multicast tables and the hosts' memberships to a snapshot."""
@@ -253,15 +286,16 @@ class Judge:
         if not self._has_p_keys_or_multicast:
             return truth
         main = self.managers.main
-        has_quit = main is not None and not main.running and not main.was_stopped  # as `opensm -o` does before any join
-        from emu.judge.partitions_and_multicast import with_multicast  # noqa: PLC0415 - it takes 5 ms
+        # A manager that ends by itself, as `opensm -o` does, is gone before hosts can join. No membership is expected.
+        has_quit = main is not None and not main.running and not main.was_stopped
+        from emu.judge.partitions_and_multicast import with_multicast  # noqa: PLC0415 - importing it takes 5 ms
 
         return with_multicast(self.network, None if has_quit else self.memberships, truth)
 
     def _access(self, truth: Snapshot) -> "Access | None":
         if not self._has_p_keys_or_multicast:
             return None
-        from emu.judge.partitions_and_multicast import access_in  # noqa: PLC0415 - it takes 5 ms
+        from emu.judge.partitions_and_multicast import access_in  # noqa: PLC0415 - importing it takes 5 ms
 
         return access_in(self.network, self.partitions, truth, has_groups=self.memberships is not None)
 

@@ -68,3 +68,15 @@ async def test_a_filter_between_switches_counts_only_if_traffic_meets_it(emulato
             await change(net, used.guid, "PKeyTable", port << 16, data=bytes(64))
             await change(net, used.guid, "PortInfo", port, enforcement=4)
             assert net.check().sound is sound
+
+
+async def test_the_sls_of_an_earlier_manager_do_not_stand_in_for_unknown_ones(emulator, monkeypatch):
+    monkeypatch.setattr("emu.judge.path_queries._MOST_PAIRS_ASKED", 0)  # as on a fabric too large to ask for every SL
+    async with emulator.run("torus:6", engine="lash") as net:
+        await net.settle()
+        await net.restart_manager()
+        await net.settle()
+        net._emulation.judge.managers.main.short_cut = None
+        await net.settle()
+        verdict = net.check()
+        assert not verdict.sound and "credit loops are not judged" in verdict.problems[0]
