@@ -1,4 +1,4 @@
-"""A real program as a manager, in lock step with the emulation."""
+"""A real program as a manager. It runs in lock step with the emulation, on virtual time (see `emu.programs`)."""
 
 import contextlib
 import hashlib
@@ -39,7 +39,7 @@ class ProgramLauncher(Launcher):
     """Whether OpenSM logs into that folder whatever its command says, since many runs would share one file."""
     backtrace: bool = False
     keeps_own_partitions: bool = False
-    """Whether its command names a partitions file. If not, OpenSM is given the run's."""
+    """Whether its command names a partitions file. If not, OpenSM is given the run's partitions file."""
     cwd: PathLike | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -75,9 +75,10 @@ class ProgramLauncher(Launcher):
         for before, word in itertools.pairwise(words):
             if before not in _LOG_FLAGS and word.partition("=")[0] not in _LOG_FLAGS:
                 named += [word, word.partition("=")[2]]
-        paths = [path for path in named if os.path.isfile(path) and os.access(path, os.R_OK)]  # noqa: PTH113
+        in_its_folder = (Path(self.cwd or "", name) for name in named)
+        paths = [path for path in in_its_folder if os.path.isfile(path) and os.access(path, os.R_OK)]  # noqa: PTH113
         note_inputs(paths)
-        contents = [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths]
+        contents = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
         return [words, sorted(self.files.items()), contents]
 
     def start(self, context: LaunchContext, at: End, priority: int | None) -> None:
@@ -207,6 +208,6 @@ async def run_to_its_end(
         follow_claim(False)
     ending = program.ending
     assert ending is not None
-    if ending.failure not in (None, Failure.CRASH):  # it has no status of its own
+    if ending.failure not in (None, Failure.CRASH):  # emu ended it, so it has no exit status
         raise ProgramError(ending.reason, program.log)
     return subprocess.CompletedProcess(program.command, ending.status, program.stdout, program.stderr)

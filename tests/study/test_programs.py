@@ -72,3 +72,11 @@ def test_a_command_that_does_not_start_stops_the_study_and_does_not_spoil_its_fo
 def test_options_that_it_would_ignore_are_refused(cli, arguments):
     done = cli("study", arguments[0], "mesh:2", *arguments[1:], "--", "opensm")
     assert done.status == 2 and ("--max-smps" in done.err or "--engine" in done.err)
+
+
+def test_a_fingerprint_covers_the_files_in_the_programs_own_folder(tmp_path):
+    launcher = ProgramLauncher(["cat", "settings"], cwd=tmp_path)
+    (tmp_path / "settings").write_text("one")
+    before = launcher.fingerprint()
+    (tmp_path / "settings").write_text("another")
+    assert launcher.fingerprint() != before
