@@ -33,7 +33,7 @@ _FEW_SWITCHES = 16
 
 
 class Finding(NamedTuple):
-    """A fault that is not one cable's."""
+    """A fault other than a missing, extra or slow cable."""
 
     kind: str
     text: str
@@ -73,7 +73,7 @@ class CablingAudit:
 
     @property
     def faults(self) -> dict[str, int]:
-        """How many there are of each kind that was found."""
+        """The number of faults of each kind that was found."""
         counts = {
             "missing_cable": sum(each.cables for each in self.missing_cables),
             "extra_cable": sum(each.cables for each in self.extra_cables),
@@ -109,7 +109,7 @@ def audit_cabling(whole: Fabric, manager_at: EndRef | None = None) -> CablingAud
         _audit_switches(audit, Topology.in_guid_order(subnet))
     else:
         audit.description = "no switches"
-    audit.findings += [*_rail_findings(subnet), *_idle_cables(subnet), *_detached_nodes(whole, subnet)]
+    audit.findings += [*_rail_findings(subnet), *_inactive_cables(subnet), *_detached_nodes(whole, subnet)]
     if looped := [subnet.label(cable.a) for cable in subnet.cables() if cable.a.guid == cable.b.guid]:
         audit.notes.append(f"A cable leads back into the same node from {first_few(looped)}.")
     return audit
@@ -117,14 +117,15 @@ def audit_cabling(whole: Fabric, manager_at: EndRef | None = None) -> CablingAud
 
 def _audit_switches(audit: CablingAudit, topology: Topology) -> None:
     hosts = topology.compute_counts.tolist()
-    tree, lack = read_tree(topology, hosts)
-    mesh = find_mesh(topology.fabric) if lack or (len(topology) > 2 and has_neighbouring_leaves(topology)) else None
+    tree, why_no_tree = read_tree(topology, hosts)
+    may_be_mesh = why_no_tree or (len(topology) > 2 and has_neighbouring_leaves(topology))
+    mesh = find_mesh(topology.fabric) if may_be_mesh else None
     graph: networkx.Graph[int] = networkx.from_dict_of_lists(dict(enumerate(topology.ports_to)))
     if mesh and (len(topology) >= _FEW_SWITCHES or _is_nearly_whole(mesh, graph.number_of_edges())):
         _audit_mesh(audit, topology, mesh)
-    elif groups := _joined_groups(topology, hosts):
-        _audit_groups(audit, groups)
-    elif not lack and (min(hosts) < max(hosts) or networkx.is_tree(graph)):  # leaves stand out by their hosts
+    elif groups := _as_dragonfly(topology, hosts):
+        _audit_dragonfly(audit, groups)
+    elif not why_no_tree and (min(hosts) < max(hosts) or networkx.is_tree(graph)):  # leaves stand out by their hosts
         _audit_tree(audit, tree, hosts)
     else:
         audit.notes.append("Without a regular shape, only `emu diff` against a plan can show missing cables.")
@@ -138,20 +139,21 @@ def _audit_tree(audit: CablingAudit, tree: Tree, hosts: Sequence[int]) -> None:
     topology = tree.topology
     audit.shape = "tree"
     audit.description = tree_in_words(tree, hosts) if len(topology) > 1 else "a single switch"
+    # A few cables within a tier that carry no route are mistakes, and many are a design.
     are_strays = len(tree.unused) <= max(1, len(tree.at_level(0)) // 4)
     if not are_strays:
         audit.notes.append(f"{counted(len(tree.unused), 'pair')} of switches are cabled within one tier.")
     _audit_tiers(audit, tree, tree.unused if are_strays else [])
 
 
-def _joined_groups(topology: Topology, hosts: Sequence[int]) -> Tree | None:
+def _as_dragonfly(topology: Topology, hosts: Sequence[int]) -> Tree | None:
     """The two levels of a dragonfly+, whose groups are joined only at their spines."""
     tree = Tree(topology, [0 if count else 1 for count in hosts])
     is_layered = all(tree.parents[switch] or tree.children[switch] for switch in tree.order)
     return tree if is_layered and len(tree.blocks) > 1 and not has_neighbouring_leaves(topology) else None
 
 
-def _audit_groups(audit: CablingAudit, tree: Tree) -> None:
+def _audit_dragonfly(audit: CablingAudit, tree: Tree) -> None:
     audit.shape = "dragonfly+"
     audit.description = f"{len(tree.blocks):,} trees of 2 levels, joined at their spines"
     cables = sum(len(tree.topology.ports_to[one][other]) for one, other in tree.sideways)
@@ -176,7 +178,7 @@ def _audit_tiers(audit: CablingAudit, tree: Tree, strays: Sequence[tuple[int, in
 
 
 def _audit_vacancies(audit: CablingAudit, topology: Topology, found: Sequence[Vacancy]) -> None:
-    """Free ports with room for a switch are a fault if there is a sign that one was there, and otherwise a note."""
+    """Report free ports with room for a switch: as a fault if a switch seems to be lost, or else as a note."""
 
     def neighbours(vacancies: Iterable[Vacancy]) -> list[Node]:
         switches = (topology.switches[at] for vacancy in vacancies for at in vacancy.neighbours)
@@ -198,6 +200,7 @@ def _audit_vacancies(audit: CablingAudit, topology: Topology, found: Sequence[Va
 
 
 def _tier(tree: Tree, level: int) -> Tier:
+    """Sum up the rates of one tier. `level` counts from 0 at the leaves."""
     topology = tree.topology
     down: collections.Counter[int] = collections.Counter()
     up: collections.Counter[int] = collections.Counter()
@@ -218,6 +221,7 @@ def _tier(tree: Tree, level: int) -> Tier:
 
 
 def _is_nearly_whole(mesh: Mesh, cables: int) -> bool:
+    """Whether there is at most one flaw for every six cables. A missing switch counts as two flaws."""
     flaws = len(mesh.missing_cables) + len(mesh.stray_cables) + 2 * len(mesh.missing_switches)
     return flaws <= max(1, cables // 6)
 
@@ -229,7 +233,7 @@ def _audit_mesh(audit: CablingAudit, topology: Topology, mesh: Mesh) -> None:
     periods = tuple(size * wrapped for size, wrapped in zip(mesh.dims, mesh.wrapped, strict=True))
     missing: list[tuple[int, int]] = []
     for axis in range(len(mesh.dims)):
-        widths = {
+        widths = {  # the number of parallel cables between each pair of neighbours
             (switch, occupants[beside]): len(topology.ports_to[switch].get(occupants[beside], ()))
             for cell, switch in occupants.items()
             for beside in cells_around(cell, periods)
@@ -237,7 +241,7 @@ def _audit_mesh(audit: CablingAudit, topology: Topology, mesh: Mesh) -> None:
         }
         cabled = [width for width in widths.values() if width]
         usual = statistics.median_high(cabled or [1])
-        if 3 * cabled.count(usual) < 2 * len(cabled):  # bundles of several widths are a design
+        if 3 * cabled.count(usual) < 2 * len(cabled):  # widths that vary so much are by design
             usual = min(cabled)
         missing += [pair for pair, width in widths.items() for _ in range(usual - width)]
     strays = [(topology.index[one], topology.index[other]) for one, other in mesh.stray_cables]
@@ -282,7 +286,7 @@ def _cables_by_switch(topology: Topology) -> str:
 
 
 def _single_points_of_failure(topology: Topology, graph: "networkx.Graph[int]", hosts: Sequence[int]) -> Iterator[str]:
-    """A branch without hosts is no loss, so those are pruned first."""
+    """Describe the bridges and articulation points. Branches without hosts are no loss, and are pruned from `graph`."""
     while bare := [switch for switch in graph if not hosts[switch] and len(graph[switch]) < 2]:
         graph.remove_nodes_from(bare)
     labels = topology.labels
@@ -313,8 +317,8 @@ def _rail_findings(fabric: Fabric) -> Iterator[Finding]:
             yield Finding("absent_adapter", f"{machines} lacks {adapters}, which machines like it have", leaves)
 
 
-def _idle_cables(fabric: Fabric) -> Iterator[Finding]:
-    """If none is Active, no manager has run yet, which is no fault of the cabling."""
+def _inactive_cables(fabric: Fabric) -> Iterator[Finding]:
+    """Report the cables that are up but not Active. If no cable is Active, that only means that no manager has run."""
     idle = [cable for cable in fabric.cables() if not fabric.inactive.isdisjoint((cable.a, cable.b))]
     for cable in idle if len(idle) < fabric.cable_count else ():
         text = f"{fabric.label(cable.a)} to {fabric.label(cable.b)} is up but not Active"
@@ -322,7 +326,7 @@ def _idle_cables(fabric: Fabric) -> Iterator[Finding]:
 
 
 def _detached_nodes(whole: Fabric, subnet: Fabric) -> Iterator[Finding]:
-    """Nodes outside the subnet are another plane, and no fault, if they serve some of the subnet's machines."""
+    """Report the nodes outside the subnet, unless they serve some of its machines, which makes them another plane."""
     outside = [node for guid, node in whole.nodes.items() if guid not in subnet.nodes]
     machines = {host.machine for host in subnet.hosts if not host.shares_name} - {""}
     shares_machines = any(node.machine in machines for node in outside)

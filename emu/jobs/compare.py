@@ -33,7 +33,7 @@ from emu.verify.permutations import DEFAULT_SAMPLES, measure_bandwidth, shift_co
 from emu.verify.verdict import Verdict
 
 _GENERAL_ENGINES = ("auto", "minhop", "updn", "dfsssp")
-_MOST_SHIFTS = 16_384  # their cost grows with the square of the hosts
+_MOST_HOSTS_FOR_SHIFTS = 16_384  # measuring every shift permutation costs the square of the number of hosts
 _VERDICT_KEYS = (
     "sound",
     "unreachable_pairs",
@@ -63,7 +63,7 @@ class Scored:
     bandwidth_gbps: float
     """The rate of all the flows of a permutation together, at the cables' own rates."""
     shift_congestion: int | None
-    """This is measured only if the engine gave an order of the hosts, and they are not too many."""
+    """This is measured only if the engine gave an order of the hosts, and there are at most 16,384 of them."""
     entries_differing: int
     """The LFT entries that are not as in the first routing."""
     levels_differing: int
@@ -188,7 +188,7 @@ def _scored(name: str, subnet: Fabric, routing: Routing, first: Tables, samples:
         verdict=verdict,
         permutation_bandwidth=bandwidth.share,
         bandwidth_gbps=bandwidth.total_gbps,
-        shift_congestion=shift_congestion(subnet, tables, order) if 0 < len(order) <= _MOST_SHIFTS else None,
+        shift_congestion=shift_congestion(subnet, tables, order) if 0 < len(order) <= _MOST_HOSTS_FOR_SHIFTS else None,
         entries_differing=entries_differing(subnet, first, tables),
         levels_differing=levels_differing(subnet, first, tables),
         warnings=[text for text in warnings_of(routing, verdict) if text not in verdict.rate_warnings],

@@ -16,7 +16,7 @@ from emu.scenario.result import Result
 from emu.verify.changes import GroupKeys, entries_differing, group_text, levels_differing
 
 SCHEMA = 1
-_WORDS = ("first", "second")
+_ORDINALS = ("first", "second")
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -37,7 +37,7 @@ class Explanation:
     problems: tuple[list[str], list[str]]
     """Why a run is unsound."""
     blame: Blame | None
-    """The pair that took the run with more lanes past the other's."""
+    """In the run that needs more lanes, the first pair of switches whose routes do not fit the other run's lanes."""
 
     @property
     def sentences(self) -> list[str]:
@@ -51,7 +51,7 @@ class Explanation:
             f"The routings differ in {differing}, and in the SLs of {counted(self.levels_differing, 'host pair')}.",
             *self.examples,
             *self._about_lanes(),
-            *(f"The {word} run is unsound: {own[0]}" for word, own in zip(_WORDS, self.problems, strict=True) if own),
+            *(f"The {nth} run is unsound: {own[0]}" for nth, own in zip(_ORDINALS, self.problems, strict=True) if own),
         ]
 
     def to_json(self) -> dict[str, Any]:
@@ -77,7 +77,7 @@ class Explanation:
         fewer, more = sorted(self.lanes)
         if fewer == more:
             return [f"Both need {counted(more, 'lane')}."]
-        text = f"The {_WORDS[self.lanes.index(more)]} run needs {more} lanes, and the other {fewer}."
+        text = f"The {_ORDINALS[self.lanes.index(more)]} run needs {more} lanes, and the other {fewer}."
         if self.blame is None:
             return [f"{text} No pair forces that: taken in turn, its routes fit {counted(fewer, 'lane')}."]
         pair = " and ".join(map(self._name, self.blame.switches))
@@ -98,7 +98,7 @@ def explain(first: Result, second: Result) -> Explanation:
 
     A run that exceeded the lanes is taken with the routes that it would have installed.
     """
-    one, other = routings = [_routing_of(result, word) for result, word in zip((first, second), _WORDS, strict=True)]
+    one, other = routings = [_routing_of(result, nth) for result, nth in zip((first, second), _ORDINALS, strict=True)]
     if one.fabric.nodes.keys() != other.fabric.nodes.keys():
         raise UsageError("the two runs did not find the same nodes; `diff` compares fabrics")
     orders = enumerate(itertools.zip_longest(first.discovery_order, second.discovery_order), 1)
@@ -122,16 +122,16 @@ def explain(first: Result, second: Result) -> Explanation:
     )
 
 
-def _routing_of(result: Result, word: str) -> Routing:
+def _routing_of(result: Result, nth: str) -> Routing:
     if not isinstance(result, Result):
-        raise UsageError(f"two results of runs are explained, and the {word} is a {type(result).__name__}")
+        raise UsageError(f"two results of runs are explained, and the {nth} is a {type(result).__name__}")
     if (routing := intended_routing(result)) is None:
-        raise UsageError(f"the {word} run has no routing: {result.routing_error}")
+        raise UsageError(f"the {nth} run has no routing: {result.routing_error}")
     return routing
 
 
 def intended_routing(result: Result) -> Routing | None:
-    """The routing that was installed, or would have been with lanes enough. None if the engine gave no routes."""
+    """The routing that was installed, or would have been if there were enough lanes. None if the engine gave none."""
     if isinstance(result.routing_error, TooManyLanesError):
         return result.routing_error.routing
     return None if result.routing_error else Routing(result.fabric, result.tables, engine=result.engine)

@@ -27,7 +27,10 @@ def routed(
     manager_at: EndRef | None = None,
     **options: Unpack[RoutingKeywords],
 ) -> Routing:
-    """The manager's subnet with the `tables` given, or else with an engine's. Its warnings include the readers'."""
+    """The routing of the manager's subnet: the `tables` that are given, or else what an engine makes.
+
+    Its warnings include those from reading the files.
+    """
     engine, options = _configured(engine, options)
     whole = as_fabric(fabric, options.pop("node_name_map", None))
     routing_options, warnings = resolve_routing(whole, options)
@@ -57,7 +60,7 @@ def traced(
     """
     engine, options = _configured(engine, options)
     whole = as_fabric(fabric, options.pop("node_name_map", None))
-    # Names are looked up first, as routing can take long, and LIDs after it.
+    # Names are looked up before routing, which can take long. LIDs are only known after it.
     named = [None if _is_a_lid(whole, ref) else whole.end(ref) for ref in (source, destination)]
     routing = routed(whole, engine, manager_at=manager_at, **options)
     numbered = routing.fabric if all(named) else numbered_as(routing.fabric, routing.tables)
@@ -97,7 +100,7 @@ def warnings_of(routing: Routing, verdict: Verdict) -> list[str]:
 
 
 def subnet_of(fabric: Fabric, manager_at: EndRef | None, tables: Tables | None) -> Fabric:
-    """The manager's subnet. If no manager is named and `tables` are for another subnet of the fabric, that one."""
+    """The manager's subnet. If `manager_at` is None and `tables` are for another subnet, return that subnet."""
     start = fabric.default_manager_port() if manager_at is None else fabric.end(manager_at)
     subnet = fabric.subnet(start)
     if tables is not None and tables.rows and tables.rows.keys().isdisjoint(subnet.nodes):

@@ -40,7 +40,7 @@ def run(
             what_if = None
             parts = list(drain), list(cut), list(fail)
             if any(parts):
-                from emu.jobs.what_if import WhatIfRun  # noqa: PLC0415 - it takes 3 ms
+                from emu.jobs.what_if import WhatIfRun  # noqa: PLC0415 - importing it takes 3 ms
 
                 what_if = WhatIfRun(net, *parts)  # now, so that a wrong name is refused at once
             await net.settle()

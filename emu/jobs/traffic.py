@@ -27,7 +27,7 @@ class PatternRun:
     trace_digest: str
     warnings: list[str]
     what_if: JobWhatIf[TrafficResult] | None = None
-    """If there is one, `traffic` is the run after the failure. A job that has lost an adapter takes no part in that."""
+    """With a what-if, `traffic` is the run after the failure, in which a job that has lost an adapter takes no part."""
     caveat: str | None = None
 
     @property
@@ -61,7 +61,7 @@ def run_pattern(
     timeline: PathLike | None = None,
     **options: Unpack[Options],
 ) -> PatternRun:
-    """`nodes` has a hostlist for each job. After a `cut` or `fail` has healed, the jobs that are whole run again."""
+    """`nodes` has a hostlist for each job. After a `cut` or `fail` has healed, the jobs that lost no host run again."""
     plan = TrafficPlan(pattern, message_bytes, messages, shifts, model)
     if hosts and nodes:
         raise UsageError("give the hosts one by one or as a hostlist, not both")
@@ -93,7 +93,7 @@ def run_pattern(
 async def _run_survivors(
     net: Subnet, plan: TrafficPlan, jobs: list[Job], failure: Failure, before: TrafficResult, progress: Progress
 ) -> TrafficResult:
-    """A job that has lost an adapter keeps its size in the result, and has sent nothing."""
+    """Run again the jobs that lost no adapter. The other jobs appear in the result with their size, and no traffic."""
     losses = [[net.fabric.nodes[end.guid].label for end in failure.lost_among(job.hosts)] for job in jobs]
     if survivors := [job for job, lost in zip(jobs, losses, strict=True) if not lost]:
         after = await lowlevel.run_traffic(net, plan, survivors, progress)

@@ -1,9 +1,10 @@
-"""What becomes of a running subnet if some parts are drained, and others fail.
+"""What becomes of a running subnet if some parts are drained, and others fail. A *part* is a cable or a node.
+
+`WhatIfRun` answers that for the whole subnet. `Failure` answers it for the hosts that a job of traffic or a collective
+runs on. Both keep the parts that fail in an `Outage`.
 
 The question is about the fabric, not about the manager's place in it. So if the failure would cut the manager off from
-the larger piece, another is started in that piece beforehand.
-
-Traffic and collectives ask the same of the hosts that a job runs on, so their part is here too.
+the largest connected piece, the manager is moved beforehand to a *standby port* in that piece.
 """
 
 import functools
@@ -30,8 +31,18 @@ from emu.verify.checker import check
 from emu.verify.verdict import Verdict
 
 
+class _HasJson(Protocol):
+    def to_json(self) -> dict[str, Any]: ...
+
+
+T = TypeVar("T", bound=_HasJson)
+
+
 class Outage:
-    """The cables and nodes that are to fail together. Making one refuses any wrong name. It is false if it is empty."""
+    """The cables and nodes that are to fail together. An empty outage is false.
+
+    The constructor raises an error for a name that the fabric lacks.
+    """
 
     def __init__(self, net: Subnet, cut: Sequence[EndRef | Cable], fail: Sequence[NodeRef]) -> None:
         fabric = net.fabric
@@ -48,53 +59,9 @@ class Outage:
         return bool(self.parts)
 
 
-async def hand_over(net: Subnet, standby: End | None) -> None:
-    """Move the manager before a failure, so that the recovery shows what the parts cost, and not a takeover."""
-    if standby is not None:
-        await net.restart_manager(standby)
-        await net.settle()
-
-
-async def fail_and_heal(net: Subnet, failed: Sequence[Part]) -> None:
-    for part in sorted(failed, key=lambda part: not part.port):
-        await (net.cut(part) if part.port else net.crash(part.guid))
-    await net.settle()
-
-
-def standby_port(fabric: Fabric, manager: End, failed: Sequence[Part]) -> End | None:
-    """A port for a manager in the piece that will have the most hosts, or None if `manager` will be in such a piece."""
-    ends = cabled_ports(fabric, failed)
-    gone = {guid for guid, port in failed if not port}
-    damaged = {guid for guid, _ in ends if guid not in gone and fabric.nodes[guid].is_switch}
-    stays = manager.guid in fabric.nodes and manager.guid not in gone and manager not in ends
-    if stays and damaged and are_joined(fabric, damaged, ends):
-        return None
-    left = without_cables(fabric, ends)
-    for guid in gone:
-        left.nodes.pop(guid, None)
-    places = [End(node.guid, port) for node, port in left.end_ports() if not node.is_aggregation_node]
-    places.sort(key=lambda end: (end != manager, not end.port))
-    best = None
-    best_size = (-1, -1)
-    covered: set[int] = set()
-    for place in places:
-        if (left.nodes[place.guid].links[place.port].peer_guid if place.port else place.guid) not in covered:
-            covered.update(guid for guid in left.hops_from(place) if left.nodes[guid].is_switch)
-            if (size := _size(left, place)) > best_size:
-                best, best_size = place, size
-    if best is None and manager.guid not in left.nodes and left.nodes:
-        return left.end(next(iter(left.nodes)))
-    return None if best == manager else best
-
-
-def _size(fabric: Fabric, place: End) -> tuple[int, int]:
-    """How many hosts and how many switches a port reaches."""
-    piece = [fabric.nodes[guid] for guid in fabric.hops_from(place)]
-    others = [node for node in piece if not node.is_switch]
-    return sum(not node.is_aggregation_node for node in others), len(piece) - len(others)
-
-
 class WhatIfRun:
+    """The what-if of `emu run`. Make it before the bring-up, so that a wrong name is refused at once."""
+
     def __init__(
         self, net: Subnet, drain: Sequence[EndRef | Cable], cut: Sequence[EndRef | Cable], fail: Sequence[NodeRef]
     ) -> None:
@@ -121,7 +88,7 @@ class WhatIfRun:
         gone = [node for guid, node in old.nodes.items() if guid not in new.nodes and guid not in outage.failed_guids]
         unplugged = [node for node in gone if any(link.peer_guid in new.nodes for link in node.links.values())]
         what_if = WhatIf(
-            recovery=functools.reduce(_as_one, recoveries) if recoveries else None,
+            recovery=functools.reduce(_merged_recovery, recoveries) if recoveries else None,
             hosts_cut_off=[node.label for node in gone if not node.is_switch and not node.is_aggregation_node],
             aggregation_nodes_cut_off=[node.label for node in unplugged if node.is_aggregation_node],
             switches_cut_off=[node.label for node in gone if node.is_switch],
@@ -155,31 +122,7 @@ class WhatIfRun:
 
         lowlevel.observe_events(net, keep_step)
         await net.drain(*self._drained)
-        return steps.copy()  # the rounds of a later failure are no steps
-
-
-def _flaw_of_steps(fabric: Fabric, steps: Sequence[Tables]) -> str | None:
-    """OpenSM's file engine loads output ports only, and then tells every host to use SL 0."""
-    for number, step in enumerate(steps):
-        uses_levels = step.service_levels is not None and step.service_levels.levels.any()
-        if uses_levels and check(fabric, attrs.evolve(step, service_levels=None, sl_to_vl={}, groups=None)).credit_loop:
-            return f"its file engine puts every path on SL 0, where step {number:02} has a credit loop"
-    return None
-
-
-def _as_one(earlier: Recovery, later: Recovery) -> Recovery:
-    counts = ("sweeps", "smps", "blocks_sent", "entries_changed", "loops", "rounds")
-    flags = ("forwarding_loop", "credit_loop", "routes_cleared")
-    both = {name: getattr(earlier, name) + getattr(later, name) for name in counts}
-    both |= {name: getattr(earlier, name) or getattr(later, name) for name in flags}
-    return attrs.evolve(later, started_ns=earlier.started_ns, noticed_ns=earlier.noticed_ns, **both)
-
-
-class _HasJson(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
-
-
-T = TypeVar("T", bound=_HasJson)
+        return steps.copy()  # `keep_step` goes on appending during a later failure
 
 
 @attrs.frozen
@@ -219,24 +162,6 @@ class JobWhatIf(Generic[T]):
             "problems": self.problems,
             "before": self.before.to_json(),
         }
-
-
-def loss_text(lost: Sequence[str]) -> str:
-    return f"it lost {counted(len(lost), 'adapter')} ({first_few(lost)})"
-
-
-def ports_of_machines(fabric: Fabric, subnet: Fabric, hostlist: str) -> tuple[list[End], list[str]]:
-    """The first port in `subnet` of each of the machines' adapters, and a warning if some adapter has none."""
-    adapters = hosts_in(fabric, hostlist)
-    inside = [subnet.end(host.guid) for host in adapters if host.guid in subnet.nodes and subnet.nodes[host.guid].links]
-    guids = {end.guid for end in inside}
-    outside = [host.label for host in adapters if host.guid not in guids]
-    if not inside:
-        raise UsageError("no adapter of the hostlist is cabled to the manager's subnet")
-    left_out = (
-        f"the job leaves out {counted(len(outside), 'adapter')} that the manager cannot reach: {first_few(outside)}"
-    )
-    return inside, [left_out] * bool(outside)
 
 
 class Failure:
@@ -291,3 +216,92 @@ class Failure:
         if result.routing_error is not None:
             raise result.routing_error
         return result.engine, list(result.warnings)
+
+
+async def hand_over(net: Subnet, standby: End | None) -> None:
+    """Move the manager before a failure, so that the recovery shows what the parts cost, and not a takeover."""
+    if standby is not None:
+        await net.restart_manager(standby)
+        await net.settle()
+
+
+async def fail_and_heal(net: Subnet, failed: Sequence[Part]) -> None:
+    """Cut the cables, then crash the nodes, and wait until the subnet has settled."""
+    for part in sorted(failed, key=lambda part: not part.port):
+        await (net.cut(part) if part.port else net.crash(part.guid))
+    await net.settle()
+
+
+def standby_port(fabric: Fabric, manager: End, failed: Sequence[Part]) -> End | None:
+    """Where to move the manager so that it is in the piece with the most hosts after the parts have failed.
+
+    Return None if its port `manager` will be in such a piece anyway, or if no node will be left.
+    """
+    ends = cabled_ports(fabric, failed)
+    gone = {guid for guid, port in failed if not port}
+    damaged = {guid for guid, _ in ends if guid not in gone and fabric.nodes[guid].is_switch}
+    stays = manager.guid in fabric.nodes and manager.guid not in gone and manager not in ends
+    if stays and damaged and are_joined(fabric, damaged, ends):
+        return None
+    left = without_cables(fabric, ends)
+    for guid in gone:
+        left.nodes.pop(guid, None)
+    places = [End(node.guid, port) for node, port in left.end_ports() if not node.is_aggregation_node]
+    places.sort(key=lambda end: (end != manager, not end.port))  # on a tie, stay put, or else prefer a host
+    best = None
+    best_size = (-1, -1)
+    covered: set[int] = set()  # the switches of the pieces that have been measured
+    for place in places:
+        first_switch = left.nodes[place.guid].links[place.port].peer_guid if place.port else place.guid
+        if first_switch not in covered:
+            covered.update(guid for guid in left.hops_from(place) if left.nodes[guid].is_switch)
+            if (size := _piece_size(left, place)) > best_size:
+                best, best_size = place, size
+    if best is None and manager.guid not in left.nodes and left.nodes:
+        return left.end(next(iter(left.nodes)))
+    return None if best == manager else best
+
+
+def loss_text(lost: Sequence[str]) -> str:
+    return f"it lost {counted(len(lost), 'adapter')} ({first_few(lost)})"
+
+
+def ports_of_machines(fabric: Fabric, subnet: Fabric, hostlist: str) -> tuple[list[End], list[str]]:
+    """For each adapter of the machines in a hostlist, its first port in `subnet`. Also warn of adapters without one."""
+    adapters = hosts_in(fabric, hostlist)
+    inside = [subnet.end(host.guid) for host in adapters if host.guid in subnet.nodes and subnet.nodes[host.guid].links]
+    guids = {end.guid for end in inside}
+    outside = [host.label for host in adapters if host.guid not in guids]
+    if not inside:
+        raise UsageError("no adapter of the hostlist is cabled to the manager's subnet")
+    left_out = (
+        f"the job leaves out {counted(len(outside), 'adapter')} that the manager cannot reach: {first_few(outside)}"
+    )
+    return inside, [left_out] if outside else []
+
+
+def _piece_size(fabric: Fabric, place: End) -> tuple[int, int]:
+    """How many hosts and how many switches a port reaches."""
+    piece = [fabric.nodes[guid] for guid in fabric.hops_from(place)]
+    others = [node for node in piece if not node.is_switch]
+    return sum(not node.is_aggregation_node for node in others), len(piece) - len(others)
+
+
+def _flaw_of_steps(fabric: Fabric, steps: Sequence[Tables]) -> str | None:
+    """Why OpenSM could not safely load the tables of a drain's rounds one after another, or None if it could.
+
+    OpenSM's file engine loads output ports only, and then tells every host to use SL 0.
+    """
+    for number, step in enumerate(steps):
+        uses_levels = step.service_levels is not None and step.service_levels.levels.any()
+        if uses_levels and check(fabric, attrs.evolve(step, service_levels=None, sl_to_vl={}, groups=None)).credit_loop:
+            return f"its file engine puts every path on SL 0, where step {number:02} has a credit loop"
+    return None
+
+
+def _merged_recovery(earlier: Recovery, later: Recovery) -> Recovery:
+    counts = ("sweeps", "smps", "blocks_sent", "entries_changed", "loops", "rounds")
+    flags = ("forwarding_loop", "credit_loop", "routes_cleared")
+    both = {name: getattr(earlier, name) + getattr(later, name) for name in counts}
+    both |= {name: getattr(earlier, name) or getattr(later, name) for name in flags}
+    return attrs.evolve(later, started_ns=earlier.started_ns, noticed_ns=earlier.noticed_ns, **both)

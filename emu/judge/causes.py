@@ -1,8 +1,9 @@
-"""Why a subnet is not sound: the entry, the port's field or the answer at fault, and how it came to be so.
+"""Why a subnet is not sound: the table entry, the port's field or the SA's answer at fault, and how it came to be so.
 
 The verdict's first problem points to a few *suspects*, such as the LFT entry at which a packet was dropped. Each is
 shown with its value, and with a timeline of its last writes and of the faults around them. A suspect has *missed* a
-write if no Set of it has arrived since its node last lost power, or if the last one failed. Those are the likeliest.
+write if no Set of it has arrived since its node last lost power, or if the last Set failed. A suspect that has missed a
+write is the likeliest cause.
 """
 
 import itertools
@@ -37,12 +38,15 @@ if TYPE_CHECKING:
     from emu.wire.records import PortInfo
 
 CAUSE = "Cause:"
-"""Every explanation has a line that starts so."""
+"""The start of a line that names what is at fault."""
 
+# These keep an explanation to about a screenful.
 _MOST_SUSPECTS = 4
 _MOST_WRITES = 4
 _MOST_FAULTS = 8
+
 _UNCHANGED = "no change"
+"""The value of a field in a Set that leaves the field as it is."""
 _MISROUTED = (Outcome.LOOP, Outcome.TOO_LONG, Outcome.WRONG_PORT, Outcome.NO_ENTRY, Outcome.UNCABLED_PORT)
 _FAILURES = {
     "lost": "was lost on its way",
@@ -68,18 +72,21 @@ class _Suspect(NamedTuple):
     guid: int
     name: str
     held: object
-    place: WriteTarget
+    target: WriteTarget
     value_in: Callable[[Write], object]
     """This gives the value that a write carried, in the same form as `held`."""
 
 
 def causes(judge: Judge, judged: Judged) -> list[str]:
-    """Lines about the first thing that is wrong in one subnet. There are none if the network keeps no log of Sets."""
+    """Lines that explain the first thing that is wrong in one subnet.
+
+    There are none if the network keeps no log of Sets, or if no field can be blamed, as for a problem of multicast.
+    """
     return [] if judge.network.transit.set_log is None else list(_Diagnosis(judge, judged).lines())
 
 
 def election_causes(judge: Judge, managers: Sequence[RunningManager]) -> list[str]:
-    """What each manager of a subnet says of itself, and the Sets by which another told it what to do."""
+    """What each manager of a subnet says of itself, and the Sets of SMInfo that other managers sent to it."""
     if judge.network.transit.set_log is None:
         return []
     lines: list[str] = []
@@ -90,7 +97,8 @@ def election_causes(judge: Judge, managers: Sequence[RunningManager]) -> list[st
         told = _write_lines(writes, lambda write: _name_in(ManagerControl, write.modifier), "SMInfo")
         faults = [] if lines else _fault_lines(judge, 0)
         lines += [f"{CAUSE} {_named(judge, manager)}, asked Get SMInfo, {answer}", *_timeline(told + faults)]
-        lines += ["  no Set of SMInfo has reached it, and none was lost"] * (not writes and len(managers) > 1)
+        if not writes and len(managers) > 1:
+            lines.append("  no Set of SMInfo has reached it, and none was lost")
     return lines
 
 
@@ -106,16 +114,16 @@ class _Diagnosis:
     def lines(self) -> Iterator[str]:
         verdict = self._judged.verdict
         manager = self._judged.manager
-        astray = None
+        with_wrong_sm_lid = None
         if manager is not None and self._fabric.cable_count:
-            astray = self._judge.port_with_wrong_sm_lid(self._fabric, manager.at, hosts_only=True)
-            astray = astray or self._judge.port_with_wrong_sm_lid(self._fabric, manager.at)
+            with_wrong_sm_lid = self._judge.port_with_wrong_sm_lid(self._fabric, manager.at, hosts_only=True)
+            with_wrong_sm_lid = with_wrong_sm_lid or self._judge.port_with_wrong_sm_lid(self._fabric, manager.at)
         if verdict.failures:
             yield from self._explain_path(verdict.failures[0].examples[0])
         elif verdict.shared_lids:
             yield from self._explain(self._port_field(end, "LID") for end in next(iter(verdict.shared_lids.values())))
-        elif astray is not None:
-            yield from self._explain([self._port_field(astray, "MasterSMLID")])
+        elif with_wrong_sm_lid is not None:
+            yield from self._explain([self._port_field(with_wrong_sm_lid, "MasterSMLID")])
         elif verdict.access is not None and verdict.access.wrong_tables:
             yield from self._explain([self._p_key_table(verdict.access.wrong_tables[0])])
         elif answer := self._first_wrong_answer():
@@ -136,15 +144,19 @@ class _Diagnosis:
             self._lft_entry(guid, path.lid) for guid in reversed(passed) if guid in self._tables.rows and path.lid
         ]
         lid = self._port_field(path.destination, "LID")
-        stopping = self._obstacles(path, at, entries, lid)
+        obstacles = self._obstacles(path, at, entries, lid)
         exits = [*(cable.a for cable in path.cables), *filter(None, [path.stopped_at])]
-        chosen = [each for end in exits for each in self._adaptive_choice(end, path.lid, path.service_level)]
-        if chosen and path.outcome in _MISROUTED:  # the static path works, or it would be the example
-            stopping = self._likeliest_first(chosen)[:2] + stopping[:1]
-        yield from self._explain(stopping, [lid, *entries, *chosen])
+        adaptive_choices = [each for end in exits for each in self._adaptive_choice(end, path.lid, path.service_level)]
+        if adaptive_choices and path.outcome in _MISROUTED:
+            # The checker gives an adaptive path as its example only if the static path works, so a choice is at fault.
+            obstacles = self._likeliest_first(adaptive_choices)[:2] + obstacles[:1]
+        yield from self._explain(obstacles, [lid, *entries, *adaptive_choices])
 
     def _adaptive_choice(self, out: End, lid: int, level: int) -> list[_Suspect]:
-        """The port group and the adaptive entry that let a switch send a LID by `out`, unless that is static."""
+        """The port group and the adaptive entry that let a switch send a LID by the port `out`.
+
+        The list is empty if `out` is the LID's static port (its LFT entry), or is not in the LID's group.
+        """
         if out.port == self._tables.port(out.guid, lid) or out.port not in self._tables.group(out.guid, lid, level):
             return []
         switch = self._network.devices[out.guid]
@@ -153,7 +165,7 @@ class _Diagnosis:
         return [self._group(switch, number), self._adaptive_entry(switch, lid, number)]
 
     def _likeliest_first(self, suspects: list[_Suspect]) -> list[_Suspect]:
-        """Of the many choices along a path, the wrong one has most likely missed a write, or else had the latest."""
+        """Put first the suspects that have missed a write, and among equals the one that was written last."""
 
         def suspicion(suspect: _Suspect) -> tuple[bool, int]:
             return self._was_missed(suspect), max((write.time_ns for write in self._writes(suspect)), default=0)
@@ -161,7 +173,7 @@ class _Diagnosis:
         return sorted(suspects, key=suspicion, reverse=True)
 
     def _obstacles(self, path: Path, at: End, entries: list[_Suspect], lid: _Suspect) -> list[_Suspect]:
-        """What stops a packet that has come as far as `at`. `entries` are those of its path, last first."""
+        """What stops a packet that has come as far as `at`. `entries` are the LFT entries of its path, last first."""
         out = path.stopped_at or at
         holders = self._judged.verdict.shared_lids.get(path.lid, [])
         match path.outcome:
@@ -185,31 +197,40 @@ class _Diagnosis:
         return [self._port_field(end, "LID") for end in holders] or entries[:1] or [lid]
 
     def _explain_credit_loop(self, loop: list[Channel]) -> Iterator[str]:
-        """No one write makes a loop. The likeliest causes are tried in turn, and last a route that is part of it."""
+        """No single write makes a credit loop, so these causes are tried in turn.
+
+        1. The SA gives one path different SLs when it is asked by GUID and by LID.
+        2. An SL-to-VL map, an LFT entry or a port group on the loop has missed a write.
+        3. Failing those, show one map that puts all the SLs in use on one VL, if any does, and one route on the loop.
+        """
         answers = {each.query: each for each in self._judged.answers if each.record}
         levels = {query: each.record.service_level for query, each in answers.items() if each.record}
         for query, level in levels.items():
             if levels.get(by_lid := query._replace(by_guid=False), level) != level:
                 yield from (f"{CAUSE} {self._answer_in_words(answers[each])}" for each in (query, by_lid))
                 return
-        used = sorted(set(levels.values()))
-        if used and self._judged.manager:
-            given = ", ".join(map(str, used))
+        sls_in_use = sorted(set(levels.values()))
+        if sls_in_use and self._judged.manager:
+            given = ", ".join(map(str, sls_in_use))
             yield f"Paths: {_named(self._judge, self._judged.manager)} answers Get PathRecord with SL {given}"
         entries: list[_Suspect] = []
-        chosen: list[_Suspect] = []
-        merging_maps: list[_Suspect] = []
+        adaptive_choices: list[_Suspect] = []
+        maps_to_one_vl: list[_Suspect] = []
         for first, second in zip(loop, [*loop[1:], loop[0]], strict=True):
-            for lid in np.flatnonzero(self._may_take(first.sender) & self._may_take(second.sender))[:1].tolist():
-                choices = [self._adaptive_choice(second.sender, lid, level) for level in used or [0]]
-                chosen += next(filter(None, choices), [])
-                entries += [] if any(choices) else [self._lft_entry(second.sender.guid, lid)]
+            lids_over_both = np.flatnonzero(self._may_take(first.sender) & self._may_take(second.sender))
+            if lids_over_both.size:
+                lid = int(lids_over_both[0])
+                choices = (self._adaptive_choice(second.sender, lid, level) for level in sls_in_use or [0])
+                if choice := next(filter(None, choices), None):
+                    adaptive_choices += choice
+                else:
+                    entries.append(self._lft_entry(second.sender.guid, lid))
             lanes = self._port(second.sender).lanes_from(first.receiver.port)
-            if len(used) > 1 and len({lanes[level] for level in used}) == 1:
-                merging_maps.append(self._sl_to_vl(first.receiver.port, second.sender))
-        missed = [each for each in (*merging_maps, *entries, *chosen) if self._was_missed(each)]
-        routes = self._likeliest_first(chosen + entries) if chosen else entries
-        yield from self._explain(missed or [*merging_maps[:1], *routes[:1]])
+            if len(sls_in_use) > 1 and len({lanes[level] for level in sls_in_use}) == 1:
+                maps_to_one_vl.append(self._sl_to_vl(first.receiver.port, second.sender))
+        missed = [each for each in (*maps_to_one_vl, *entries, *adaptive_choices) if self._was_missed(each)]
+        routes = self._likeliest_first(adaptive_choices + entries) if adaptive_choices else entries
+        yield from self._explain(missed or [*maps_to_one_vl[:1], *routes[:1]])
 
     def _may_take(self, out: End) -> NDArray[np.bool_]:
         """For each LID, whether a switch may send it by this port."""
@@ -221,7 +242,7 @@ class _Diagnosis:
         return takes
 
     def _explain(self, suspects: Iterable[_Suspect], others: Iterable[_Suspect] = ()) -> Iterator[str]:
-        """Yield the lines about each suspect. The `others` count only if they have missed a write."""
+        """Yield the lines about each suspect. Any of `others` that has missed a write is a suspect too."""
         by_name = {each.name: each for each in itertools.chain(suspects, filter(self._was_missed, others))}
         for number, suspect in enumerate(list(by_name.values())[:_MOST_SUSPECTS]):
             writes = self._writes(suspect)
@@ -238,7 +259,7 @@ class _Diagnosis:
                 yield f"  no Set {what} has reached {device.node.label}{since}, and none was lost"
 
     def _writes(self, suspect: _Suspect) -> list[Write]:
-        writes = history.writes_to(self._network, self._network.devices[suspect.guid], suspect.place)
+        writes = history.writes_to(self._network, self._network.devices[suspect.guid], suspect.target)
         return [write for write in writes if suspect.value_in(write) != _UNCHANGED]
 
     def _lost_power_ns(self, suspect: _Suspect) -> int:
@@ -278,7 +299,7 @@ class _Diagnosis:
         return self._network.devices[end.guid].ports[end.port]
 
     def _port_field(self, end: End, field: str) -> _Suspect:
-        from emu.wire.records import PortInfo  # noqa: PLC0415 - it takes 7 ms
+        from emu.wire.records import PortInfo  # noqa: PLC0415 - importing it takes 7 ms
 
         read = _PORT_FIELDS[field]
         name = f"the {field} of {self._label(end)}"
@@ -307,8 +328,8 @@ class _Diagnosis:
             return "static" if group is None else f"group {group}"
 
         name = f"the adaptive entry of {switch.node.label} for LID {lid}"
-        place = history.adaptive_entry(lid)
-        return _Suspect(switch.node.guid, name, text(number), place, lambda write: text(write.group))
+        target = history.adaptive_entry(lid)
+        return _Suspect(switch.node.guid, name, text(number), target, lambda write: text(write.group))
 
     def _weights(self, out: End, is_high: bool) -> _Suspect:
         tables = self._port(out).arbitration
@@ -337,8 +358,10 @@ class _Diagnosis:
 
         port = self._port(out)
         name = f"the SL-to-VL map of {self._label(out)}" + f" for input port {input_port}" * port.device.is_switch
-        place = history.lane_map(input_port, out.port)
-        return _Suspect(out.guid, name, text(port.lanes_from(input_port)), place, lambda write: text(write.value.lanes))
+        target = history.lane_map(input_port, out.port)
+        return _Suspect(
+            out.guid, name, text(port.lanes_from(input_port)), target, lambda write: text(write.value.lanes)
+        )
 
     def _p_key_table(self, end: End) -> _Suspect:
         def text(table: bytes) -> str:
@@ -358,7 +381,7 @@ def _name_in(names: Any, number: int) -> str:
 
 
 def _write_lines(writes: Sequence[Write], value_in: Callable[[Write], object], what: str) -> list[tuple[int, str]]:
-    """The last few writes in words, each with its time. Writes that repeat the one before share its line."""
+    """The last few writes in words, each with its time. Consecutive writes that are the same share a line."""
     lines = []
     for (by, value, fate, reply_lost), group in itertools.groupby(
         writes, lambda write: (write.by, value_in(write), write.fate, write.reply_lost)
@@ -374,7 +397,10 @@ def _write_lines(writes: Sequence[Write], value_in: Callable[[Write], object], w
 
 
 def _fault_lines(judge: Judge, since_ns: int) -> list[tuple[int, str]]:
-    """The faults since a write, and the last before it, which may have set it off. Like ones share a line."""
+    """The faults since the write at `since_ns`, and the last fault before it, which may have prompted that write.
+
+    Faults of one kind that struck at the same time share a line.
+    """
     faults = [event for event in judge.journal.events if event.kind == "fault"]
     faults = faults[max(0, sum(event.time_ns < since_ns for event in faults) - 1) :]
     lines = []

@@ -1,7 +1,8 @@
 """The writes to one entry, port or table of a device, read from the network's log of Sets.
 
-The log has a row for each copy of a Set that was lost or arrived, and later rows for what became of it. The rows of one
-request share a transaction id, by which they are folded into one `Write` for each copy.
+A request that is resent travels as several *copies*. The log has a row for each copy that was lost or arrived, and
+later rows for what became of that copy. The rows of one request share a transaction id, by which they are folded into
+one `Write` for each copy.
 """
 
 from collections.abc import Callable
@@ -19,8 +20,8 @@ from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
 
 Fate: TypeAlias = Literal["applied", "lost", "busy", "refused", "ignored", "unanswered"]
 
-_PORT_BITS = 0x3FFFFFFF
-_FIRST_HIGH_BLOCK = 3  # of a VLArbitrationTable; those before it have low priority
+_PORT_BITS = 0x3FFFFFFF  # of a PortInfo modifier, whose top two bits are flags
+_FIRST_HIGH_BLOCK = 3  # of a VLArbitrationTable; the blocks before it are the low-priority table
 
 
 @attrs.frozen(kw_only=True)
@@ -42,11 +43,11 @@ class Write:
 
 
 class WriteTarget(NamedTuple):
-    """One thing in a node, told by the Sets that write to it. The default is the whole node."""
+    """An entry, port or table of a node, described by which Sets write to it. The default is the whole node."""
 
     attribute: int | None = None
     fits: Callable[[int, int], bool] = lambda modifier, entry_port: True
-    """A test of a Set's modifier, and of the number of the end port that took it."""
+    """Whether a Set writes to the target, given its modifier and the end port that received it (0 in a switch)."""
     fields_in: Callable[[bytes], dict[str, Any]] | None = None
     """Where only a part of a block matters, this picks the Write's `value`, and any `group`, out of the block."""
     other: "WriteTarget | None" = None
@@ -55,8 +56,8 @@ class WriteTarget(NamedTuple):
 
 def lft_entry(lid: int) -> WriteTarget:
     block, offset = divmod(lid, LFT_BLOCK_ENTRIES)
-    place = _block(mad.LINEAR_FORWARDING_TABLE, block, lambda data: {"value": data[offset]})
-    return place._replace(other=adaptive_entry(lid))
+    target = _block(mad.LINEAR_FORWARDING_TABLE, block, lambda data: {"value": data[offset]})
+    return target._replace(other=adaptive_entry(lid))
 
 
 def adaptive_entry(lid: int) -> WriteTarget:
@@ -86,7 +87,10 @@ def arbitration_table(port: int, is_high: bool) -> WriteTarget:
 
 
 def port_info(port: int) -> WriteTarget:
-    """In a host, which has no port 0, that number means the port that the SMP came in by."""
+    """The PortInfo of a port.
+
+    In a host, which has no port 0, a modifier of 0 means the port that the SMP came in by.
+    """
     return WriteTarget(mad.PORT_INFO, lambda modifier, entry_port: (modifier & _PORT_BITS or entry_port) == port)
 
 
@@ -103,24 +107,24 @@ def pkey_table(port: int) -> WriteTarget:
     return WriteTarget(mad.PKEY_TABLE, lambda modifier, entry_port: (entry_port or modifier >> 16) == port)
 
 
-def writes_to(network: Network, device: Device, place: WriteTarget) -> list[Write]:
-    """The writes come oldest first, with those that failed. Each resend counts as one."""
-    from emu.wire import records  # noqa: PLC0415 - it takes 7 ms
+def writes_to(network: Network, device: Device, target: WriteTarget) -> list[Write]:
+    """The writes to a target, oldest first, including those that failed. Each resend counts as a write."""
+    from emu.wire import records  # noqa: PLC0415 - importing it takes 7 ms
 
     log = network.transit.set_log
     assert log is not None
     entries = log.entries_of(device)
-    if place.attribute is not None:
-        entries = entries[entries["attribute"] == place.attribute]
-    writes = writes_to(network, device, place.other) if place.other else []
+    if target.attribute is not None:
+        entries = entries[entries["attribute"] == target.attribute]
+    writes = writes_to(network, device, target.other) if target.other else []
     copies: dict[tuple[int, int, int], list[int]] = {}
     """Where in `writes` the copies of each request are."""
     for time_ns, requester, entry, tid, attribute, modifier, note, status, data in entries.tolist():
-        if not place.fits(modifier, log.port(entry).end_port.number):
+        if not target.fits(modifier, log.port(entry).end_port.number):
             continue
-        same = copies.setdefault((tid, attribute, modifier), [])
+        of_request = copies.setdefault((tid, attribute, modifier), [])
         if note >= SetOutcome.IGNORED:
-            _add_remark(writes, same, note)
+            _add_remark(writes, of_request, note)
             continue
         write = Write(
             time_ns=time_ns,
@@ -128,12 +132,12 @@ def writes_to(network: Network, device: Device, place: WriteTarget) -> list[Writ
             modifier=modifier,
             by=network.fabric.label(log.port(requester).end),
             fate=_fate(note, status),
-            **(place.fields_in(data) if place.fields_in else {"value": records.decode(attribute, data)}),
+            **(target.fields_in(data) if target.fields_in else {"value": records.decode(attribute, data)}),
         )
-        if note == SetOutcome.ANSWERED and (waiting := [at for at in same if writes[at].fate == "unanswered"]):
+        if note == SetOutcome.ANSWERED and (waiting := [at for at in of_request if writes[at].fate == "unanswered"]):
             writes[waiting[0]] = write
         else:
-            same.append(len(writes))
+            of_request.append(len(writes))
             writes.append(write)
     return sorted(writes, key=lambda write: write.time_ns)
 

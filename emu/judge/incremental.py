@@ -1,8 +1,9 @@
 """Snapshots of a subnet and checks of its tables, each of which can build on the one before.
 
-A port's PortInfo is an immutable `bytes`, so comparing it with the last one shows cheaply which ports have changed. If
-those have only lost their links, the new snapshot shares all other nodes with the last. The checker then follows only
-the routes that differ (`emu.verify.recheck`). Anything else gets a whole snapshot and a whole check.
+A port's PortInfo is an immutable `bytes`, so comparing it with its value at the last snapshot shows cheaply which ports
+have changed. If those ports have only lost their links, the new snapshot shares all other nodes with the last snapshot.
+The checker then follows only the routes that differ (`emu.verify.recheck`). After any other change, the snapshot and
+the check are made from scratch.
 
 This costs memory and bookkeeping, so it begins only at `expect_faults`. It pays where a verdict follows each recovery.
 """
@@ -42,7 +43,7 @@ class IncrementalChecker:
         """Each port's PortInfo at that snapshot."""
         self._sl_to_vl_writes = 0
         self._end_ports: list[DevicePort] = []
-        """The end ports of the last whole snapshot, which include those of any that builds on it."""
+        """The end ports of the last snapshot that was made from scratch. Those that build on it only lose ports."""
         self._checker: Checker | None = None
 
     def expect_faults(self) -> None:
@@ -62,12 +63,12 @@ class IncrementalChecker:
         if not self.is_enabled:
             return take_snapshot(network, start)
         last = self._snapshot
-        has_grown = len(network.devices) != self._device_count
+        has_new_devices = len(network.devices) != self._device_count
         has_new_maps = network.agent.sl_to_vl_writes != self._sl_to_vl_writes
         self._sl_to_vl_writes = network.agent.sl_to_vl_writes
         infos = list(map(_INFO, self._ports))
         self._snapshot = None
-        if last and last.fabric.origin == start and not last.inactive and not has_grown and not has_new_maps:
+        if last and last.fabric.origin == start and not last.inactive and not has_new_devices and not has_new_maps:
             changed = list(itertools.compress(self._ports, map(operator.ne, self._port_infos, infos)))
             if left := _what_is_left(last, start, changed):
                 tables = held_tables(network, left.fabric, left.lids, left.lmcs, last.tables.settings)
@@ -87,7 +88,7 @@ class IncrementalChecker:
         return set(map(_SM_LID, map(_INFO, self._end_ports))) == {lid.to_bytes(2)}
 
     def prepare_for_losses(self) -> None:
-        """Work out now what the next check would take from the last."""
+        """Work out now what the next check would reuse, so that forked copies of this process share the work."""
         if self._checker is not None and self._checker.lanes.plain:
             self._checker.flows.dependencies.depths()
 
@@ -98,7 +99,7 @@ class IncrementalChecker:
 
     def check(self, truth: Snapshot) -> Checker:
         """Return a checker that has run, and keep it for the next check."""
-        from emu.verify.recheck import recheck  # noqa: PLC0415 - it takes 0.3 ms
+        from emu.verify.recheck import recheck  # noqa: PLC0415 - importing it takes 0.3 ms
 
         last = self._checker
         if last is None or last.wiring.fabric is not truth.fabric:
@@ -116,19 +117,22 @@ class IncrementalChecker:
         return checker
 
 
-class _Left(NamedTuple):
+class _Remainder(NamedTuple):
     fabric: Fabric
     lids: dict[int, int]
     lmcs: dict[int, int]
     host_guids: dict[End, int]
 
 
-def _what_is_left(last: Snapshot, start: End, changed: list[DevicePort]) -> _Left | None:
-    """The subnet and its addresses, if the ports have only lost their links and only single nodes are cut off."""
+def _what_is_left(last: Snapshot, start: End, changed: list[DevicePort]) -> _Remainder | None:
+    """The last snapshot's subnet and addresses, less the links that the `changed` ports have lost.
+
+    Return None if a port has changed in another way, or if nodes that are still cabled to each other have been cut off.
+    """
     fabric = last.fabric
     lids = last.tables.lids.copy()
     if not changed:
-        return _Left(fabric, lids, last.tables.lmcs.copy(), last.host_guids)
+        return _Remainder(fabric, lids, last.tables.lmcs.copy(), last.host_guids)
     if any(port.peer or (port.device.powered and not port.number) for port in changed):
         return None
     ends = cabled_ports(fabric, [port.end for port in changed])
@@ -147,10 +151,10 @@ def _what_is_left(last: Snapshot, start: End, changed: list[DevicePort]) -> _Lef
         host_guids = host_guids.copy()
         for end in ends:
             host_guids.pop(end, None)
-    return _Left(left, lids, {guid: lmc for guid, lmc in last.tables.lmcs.items() if guid in lids}, host_guids)
+    return _Remainder(left, lids, {guid: lmc for guid, lmc in last.tables.lmcs.items() if guid in lids}, host_guids)
 
 
-def _are_same(one: PortGroups | None, other: PortGroups | None) -> bool:
+def _are_same_groups(one: PortGroups | None, other: PortGroups | None) -> bool:
     if one is None or other is None:
         return one is other
     is_alike = (one.members, one.sl_masks, one.unknown) == (other.members, other.sl_masks, other.unknown)
@@ -158,6 +162,9 @@ def _are_same(one: PortGroups | None, other: PortGroups | None) -> bool:
 
 
 def _are_plain_and_same(last: Checker, truth: Snapshot) -> bool:
+    """Whether a snapshot has no SLs or SL-to-VL maps, and has the same tables as the last check."""
     tables = truth.tables
-    is_plain = tables.service_levels is None and not tables.sl_to_vl and _are_same(tables.groups, last.tables.groups)
+    is_plain = (
+        tables.service_levels is None and not tables.sl_to_vl and _are_same_groups(tables.groups, last.tables.groups)
+    )
     return is_plain and tables.settings == last.tables.settings and np.array_equal(tables.ports, last.tables.ports)

@@ -1,10 +1,11 @@
 """What must be true of a subnet once it has healed.
 
-It has one master, whose LID every end port holds as its SM LID. Its LIDs are unique, its ports are Active, its P_Keys
-are those of the partitions file, and its verdict is sound. Whatever the manager reports of itself is true.
+The subnet has one master, whose LID every end port holds as its SM LID. Its LIDs are unique, its ports are Active, its
+P_Keys are those of the partitions file, and its verdict is sound. Whatever the manager reports of itself is true. A
+*breach* is a sentence that says how one of these invariants is broken.
 
-A script may also require stable LIDs, and tables that hold no loop while they change. Each is judged only as far as a
-manager has it in its power, which depends on the faults that have struck.
+A script may also require two *promises*: that LIDs are stable, and that the tables hold no loop while they change. A
+promise is not enforced after a fault that would make it impossible for any manager to keep.
 """
 
 import math
@@ -28,6 +29,16 @@ from emu.verify.changes import GroupKeys, group_text, paired_rows
 if TYPE_CHECKING:
     from emu.verify.transition import TransientLoop
 
+STABLE_LIDS = "stable-lids"
+NO_TRANSIENT_LOOPS = "no-transient-loops"
+PROMISES = (STABLE_LIDS, NO_TRANSIENT_LOOPS)
+
+_DECEIVING_FAULTS = ("scribble", "firmware", "duplicate_guid")
+"""After these faults, a device may not hold what its manager has every reason to believe."""
+_RECABLING_FAULTS = ("move", "swap")
+_SILENCING_FAULTS = ("hang", "packet_faults")
+_MANAGER_FAULTS = ("start_manager", "stop_manager")
+
 
 def broken_invariants(judge: Judge) -> list[str]:
     """For each piece of the fabric that has a manager, the first breach of each invariant, and then the cause."""
@@ -44,11 +55,29 @@ def broken_invariants(judge: Judge) -> list[str]:
 
 
 def causes_so_far(judge: Judge) -> list[str]:
-    """Explain what is wrong in a run that has failed otherwise. No manager is asked, so the run may have ended."""
+    """Explain what is wrong in a run that has failed for another reason. It sends nothing, so the run may be over."""
     for subnet in judge.managers.by_subnet():
         if all(map(_state_is_known, subnet)) and sum(manager.is_master for manager in subnet) != 1:
             return election_causes(judge, subnet)
     return causes(judge, judge.judge(insist=False))
+
+
+def check_names(promises: Collection[str]) -> None:
+    for name in promises:
+        if name not in PROMISES:
+            raise UsageError(f"what can be required is {' and '.join(PROMISES)}; not {name!r}")
+
+
+class Promises:
+    """This watches the named promises from the time that it is made."""
+
+    def __init__(self, judge: Judge, names: Collection[str]) -> None:
+        check_names(names)
+        watches: dict[str, type[_LidWatch | _LoopWatch]] = {STABLE_LIDS: _LidWatch, NO_TRANSIENT_LOOPS: _LoopWatch}
+        self._watches = [watches[name](judge) for name in dict.fromkeys(names)]
+
+    def breaches(self) -> list[str]:
+        return [breach for watch in self._watches if (breach := watch.first_breach())]
 
 
 def _state_is_known(manager: RunningManager) -> bool:
@@ -136,71 +165,43 @@ def _table_difference(fabric: Fabric, installed: Tables, intended: Tables) -> st
     return None
 
 
-STABLE_LIDS = "stable-lids"
-NO_TRANSIENT_LOOPS = "no-transient-loops"
-PROMISES = (STABLE_LIDS, NO_TRANSIENT_LOOPS)
-
-_FALSE_STATE = ("scribble", "firmware", "duplicate_guid")
-"""After these faults, a device may not hold what its manager has every reason to believe."""
-_REPLUGS = ("move", "swap")
-_SILENCES = ("hang", "packet_faults")
-_MANAGERS = ("start_manager", "stop_manager")
-
-
-def check_names(promises: Collection[str]) -> None:
-    for name in promises:
-        if name not in PROMISES:
-            raise UsageError(f"what can be required is {' and '.join(PROMISES)}; not {name!r}")
-
-
-class Promises:
-    def __init__(self, judge: Judge, names: Collection[str]) -> None:
-        check_names(names)
-        watches: dict[str, type[_LidWatch | _LoopWatch]] = {STABLE_LIDS: _LidWatch, NO_TRANSIENT_LOOPS: _LoopWatch}
-        self._watches = [watches[name](judge) for name in dict.fromkeys(names)]
-
-    def breaches(self) -> list[str]:
-        return [breach for watch in self._watches if (breach := watch.first_breach())]
-
-
-def _makes_sets_late(event: Event) -> bool:
-    """Whether a fault can make a Set land after a later one."""
-    return event.details["action"] == "slow" or any(name in event.details for name in ("hold", "delay_ns", "jitter_ns"))
-
-
 class _LidWatch:
-    """A port must keep the LID with which it was first seen Active. Ports are looked at with each fault."""
+    """A port must keep the LID with which it was first seen Active. LIDs are compared at each fault and recovery."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self._first_lids: dict[End, int] = {}
         self._breach: str | None = None
         self._may_have_wrong_lids = False
-        """Whether a port may hold a wrong LID for a while, by no fault of the manager's. Then only the end counts."""
+        """Whether a port may hold a wrong LID for a while, through no fault of the manager's.
+
+        If so, only the LIDs at the end of the run are compared.
+        """
         self._has_new_manager = False
-        self._has_lost_lids = False
+        self._has_fabric_fault = False
         """Whether any fault has struck the fabric itself, which may have hidden a port's LID from a new manager."""
-        self._look()
+        self._compare_lids()
         judge.journal.observers.append(self._on_event)
 
     def first_breach(self) -> str | None:
-        self._look()
+        self._compare_lids()
         return self._breach
 
     def _on_event(self, event: Event) -> None:
         if event.kind not in ("fault", "recovery"):
             return
         if not self._may_have_wrong_lids:
-            self._look()
+            self._compare_lids()
         action = event.details.get("action")
         if action in (None, "leave_tables") or (action == "leave_lids" and not self._first_lids):
             return
-        self._may_have_wrong_lids |= action in (*_FALSE_STATE, *_REPLUGS, "leave_lids")
+        self._may_have_wrong_lids |= action in (*_DECEIVING_FAULTS, *_RECABLING_FAULTS, "leave_lids")
         self._has_new_manager |= action == "start_manager" or len(self._judge.managers.running) > 1
-        self._has_lost_lids |= action not in _MANAGERS
+        self._has_fabric_fault |= action not in _MANAGER_FAULTS
 
-    def _look(self) -> None:
-        if self._breach or (self._has_new_manager and self._has_lost_lids):  # it cannot know what it has never seen
+    def _compare_lids(self) -> None:
+        # A new manager cannot keep a LID that it has never seen.
+        if self._breach or (self._has_new_manager and self._has_fabric_fault):
             return
         for end, lid in self._lids_in_use():
             if not self._may_have_wrong_lids:
@@ -217,7 +218,7 @@ class _LidWatch:
             for node, number in working_fabric(network).subnet(subnet[0].at).end_ports():
                 device = network.devices[node.guid]
                 ports = device.ports
-                if isinstance(device, Switch) and device.output_port(ports[0].lid):  # nothing reaches it by that LID
+                if isinstance(device, Switch) and device.output_port(ports[0].lid):  # its LFT sends its own LID away
                     continue
                 outlets = node.links if node.is_switch else [number]
                 if ports[number].lid and any(ports[outlet].active for outlet in outlets):
@@ -225,7 +226,7 @@ class _LidWatch:
 
 
 class _LoopWatch:
-    """A loop counts unless it began after a fault that can defeat any order of writes."""
+    """A transient loop is a breach, unless it began after a fault that can defeat any order of writes."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
@@ -234,7 +235,7 @@ class _LoopWatch:
         self._has_several_lanes = False
         self._is_avoidable: dict[TransientLoop, bool] = {}
         self._sweep_started_ns: int | None = None
-        """When the sweep began that is under way, if the manager announces its sweeps."""
+        """When the current sweep began, if the manager announces its sweeps."""
         judge.journal.observers.append(self._on_event)
 
     def first_breach(self) -> str | None:
@@ -254,12 +255,16 @@ class _LoopWatch:
         elif event.kind == "sweep_started":
             self._sweep_started_ns = event.time_ns
         elif event.kind == "sweep_finished":
-            if event.details["outcome"] == "partial":  # it has gone on without a node that does not answer
+            if event.details["outcome"] == "partial":  # the sweep went on without a node that does not answer
                 self._excused_from_ns = min(self._excused_from_ns, self._sweep_started_ns or 0)
             self._sweep_started_ns = None
 
     def _take_new_loops(self) -> None:
-        """A credit loop that the old or the new tables hold by themselves is the engine's, and is not transient."""
+        """Decide for each new loop whether the manager could have avoided it.
+
+        A forwarding loop is always avoidable. A credit loop is excused if several VLs have been in use, or if the old
+        or the new tables hold a loop by themselves, which is the engine's fault and is not transient.
+        """
         judge = self._judge
         self._has_several_lanes = self._has_several_lanes or judge.levels_matter()
         for loop in judge.recovery_log.loops:
@@ -271,11 +276,17 @@ class _LoopWatch:
                 )
 
     def _is_excuse(self, fault: Event) -> bool:
+        """Whether no manager could be sure to avoid a transient loop after this fault."""
         action = fault.details["action"]
         managers = self._judge.managers.running
         tells_its_sweeps = all(manager.announces_phases for manager in managers)
-        if action in _REPLUGS:  # a block that is on its way may reach the wrong switch
+        if action in _RECABLING_FAULTS:  # a block that is on its way may reach the wrong switch
             return self._sweep_started_ns is not None or not tells_its_sweeps
-        if _makes_sets_late(fault) or action in _FALSE_STATE or len(managers) > 1:
+        if _makes_sets_late(fault) or action in _DECEIVING_FAULTS or len(managers) > 1:
             return True
-        return action in _SILENCES and not tells_its_sweeps
+        return action in _SILENCING_FAULTS and not tells_its_sweeps
+
+
+def _makes_sets_late(event: Event) -> bool:
+    """Whether a fault can make a Set land after a later one."""
+    return event.details["action"] == "slow" or any(name in event.details for name in ("hold", "delay_ns", "jitter_ns"))

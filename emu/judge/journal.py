@@ -1,4 +1,4 @@
-"""The events of one run, and the tasks that wait for the next of a kind."""
+"""The events of one run, and the tasks that wait for the next event of some kind."""
 
 import logging
 from collections.abc import Callable

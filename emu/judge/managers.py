@@ -22,7 +22,7 @@ from emu.wire.attributes import ManagerState, SMInfo
 
 
 class Work(NamedTuple):
-    """What a manager has done so far. Each count that it cannot tell is 0."""
+    """What a manager has done so far. A count that it does not report is 0."""
 
     sweeps: int = 0
     smps_sent: int = 0
@@ -43,7 +43,7 @@ class Report:
     view: Fabric | None = None
     """The subnet as it believes it to be."""
     found_from: Mapping[int, int] = attrs.Factory(dict)
-    """The GUIDs of the switches in the order of discovery, each with the node behind whose port it was found."""
+    """The GUIDs of the switches in the order of discovery, each with the GUID of the node that led to it."""
     routing: Routing | None = None
     routing_error: EmuError | None = None
     multicast_tables: Mapping[int, PortsByLid] | None = None
@@ -54,9 +54,9 @@ class Report:
 
 
 class ShortCut(Protocol):
-    """Quicker ways to what the judge otherwise learns by watching, and by asking over the wire.
+    """Direct access to a manager, for what the judge otherwise learns by watching it and by asking it over the wire.
 
-    A test holds that both give the same verdicts.
+    A test checks that both ways give the same verdicts.
     """
 
     @property
@@ -71,11 +71,11 @@ class ShortCut(Protocol):
         """The tables that its SA answers from. The judge checks their SLs against a sample of queries."""
 
     def answer(self, query: bytes, source_lid: int) -> bytes | None:
-        """The reply that an SA query would get, if any. Nothing else may come of it."""
+        """The reply that an SA query would get, if any. The call must have no side effects."""
 
 
 class RunningManager(abc.ABC):
-    """One manager's time on one port."""
+    """A manager on one port, from its start until it ends."""
 
     short_cut: ShortCut | None = None
     announces_phases = False
@@ -115,7 +115,7 @@ class RunningManager(abc.ABC):
         return ""
 
     def expected_smps(self, phase: str) -> int:
-        """For a progress bar: at most how many a phase will take, or 0 if that is not known."""
+        """For a progress bar: the most SMPs that a phase will take, or 0 if that is not known."""
         return 0
 
     def request_sweep(self) -> None:
@@ -129,7 +129,7 @@ class RunningManager(abc.ABC):
 
     @property
     def sm_info(self) -> SMInfo | None:
-        """What it last answered. This is None if it gave no answer, or has yet to be asked."""
+        """The manager's latest SMInfo. This is None if it gave no answer, or has yet to be asked."""
         return self.short_cut.sm_info if self.short_cut else self.polled_info
 
     @property
@@ -159,16 +159,16 @@ class Roster:
         self.running: list[RunningManager] = []
         """The oldest comes first."""
         self.last_ended: RunningManager | None = None
-        """No earlier one is kept, since each may hold a whole subnet's tables."""
+        """Only the last is kept, since each manager may hold a whole subnet's tables."""
         self.places: set[End] = set()
-        """Every port on which one has run."""
+        """Every port on which a manager has run."""
         self.may_arrive: list[Callable[[], bool]] = []
-        """Each tells whether a program is running that could become a manager at any time."""
+        """For each program that could become a manager at any time, a test of whether it is still running."""
         self.will_arrive: dict[object, Callable[[], bool]] = {}
-        """The same by process id, for the programs that are sure to become a manager and have not yet."""
+        """Such tests by process id, for the programs that are sure to become a manager and have not yet."""
         self.before_end: list[Callable[[RunningManager], None]] = []
         self.observers: list[Callable[[RunningManager, str, dict[str, Any]], None]] = []
-        """Each takes a manager, and the kind and the details of an event that it announces."""
+        """Each is called with a manager, and with the kind and the details of an event that the manager announces."""
         self._work_of_the_ended = Work()
         self._logs_of_the_ended: dict[End, str] = {}
         self._sizes: dict[End, int] = {}
@@ -187,11 +187,15 @@ class Roster:
 
     @property
     def main(self) -> RunningManager | None:
-        """The one whose subnet is judged: the master with the most nodes, or else the one that came last."""
+        """The manager whose subnet is judged by default: the `foremost` of those that run, or else the last to end."""
         return self.foremost(self.running) if self.running else self.last_ended
 
     def foremost(self, managers: Sequence[RunningManager]) -> RunningManager:
-        """The likeliest master: one that is awake, says so, reaches most nodes, and is its own port's SM LID."""
+        """The likeliest master.
+
+        The tests are, in order: its node is awake, its SMInfo says master, it reaches the most nodes, and its port's SM
+        LID is that port's own LID. A tie goes to the manager that started last.
+        """
 
         def standing(manager: RunningManager) -> tuple[bool, bool, int, bool]:
             port = self._network.port(manager.at)
@@ -200,7 +204,7 @@ class Roster:
         return managers[0] if len(managers) == 1 else max(reversed(managers), key=standing)
 
     def by_subnet(self) -> list[list[RunningManager]]:
-        """The managers whose nodes are awake, in one list for each piece of the fabric."""
+        """The managers whose nodes are awake, in one list for each connected piece of the fabric."""
         left = [manager for manager in self.running if self._network.devices[manager.at.guid].awake]
         if len(left) < 2:
             return [left] if left else []

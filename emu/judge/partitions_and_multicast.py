@@ -20,12 +20,12 @@ _FILTERS = (FILTERS_INBOUND, FILTERS_OUTBOUND)
 
 
 class Memberships(Protocol):
-    """The hosts' side of multicast. Only they know for sure which groups they are in."""
+    """The hosts' own record of their multicast groups. Only the hosts know for sure which groups they are in."""
 
     def joins(self, subnet: Fabric) -> MulticastTables: ...
 
     async def until_answered(self, subnet: Fabric) -> bool:
-        """Give the hosts time for the joins and leaves that they owe. Return False if they owe none."""
+        """Wait for the hosts' pending joins and leaves to be answered. Return False if none was pending."""
 
 
 def with_multicast(network: Network, memberships: Memberships | None, truth: Snapshot) -> Snapshot:

@@ -1,9 +1,11 @@
 """Asking a manager as hosts and tools do: for PathRecords from each source's own port, and for its SMInfo.
 
-The checker needs the SL of every path. No device holds those, and a large subnet has too many pairs to ask for them
+The checker needs the SL of every path. No device holds the SLs, and a large subnet has too many pairs to ask for them
 all. So a *survey* first asks for a sample of pairs, each by GUID and by LID. If the answers fit a guess at all the SLs,
-the guess is taken. If not, every pair is asked for. Beyond 200 host ports, one host speaks for the others of its
-switch, as long as that too fits the sample.
+the guess is taken. If not, every pair is asked for. Beyond 200 host ports, the hosts of one switch are taken to have
+the same SLs and only one of them is asked about, provided that the result fits the sample.
+
+In names here, a *level* is a service level (SL).
 """
 
 import itertools
@@ -30,12 +32,14 @@ if TYPE_CHECKING:
     from emu.verify.access import Access
 
 _SILENCE = "gives no answer"
-"""The refusal of a query that got no reply. Nothing is asked after it."""
+"""The `refusal` in the answer to a query that got no reply. The survey ends there."""
 
 _MOST_PAIRS_ASKED_SINGLY = 40_000
+"""Beyond this, which is 200 host ports, grouping the hosts by switch is tried first."""
 _MOST_PAIRS_ASKED = 1_000_000
+"""If the SLs cannot be found with this many queries, they stay unknown."""
 _DRAWS_FOR_EACH_PAIR = 20
-"""Where partitions keep most hosts apart, a sample may fall short after this many."""
+"""Pairs that partitions keep apart are drawn again, up to this many draws for each pair that the sample should have."""
 _LIMITS = Limits(window=16, timeout_ns=300_000_000, retries=59)
 """Enough sends to outlast a sweep, or the loss of half of all packets."""
 
@@ -88,9 +92,11 @@ class PathSurveyor:
         may_guess: Callable[[], bool],
         levels_matter: Callable[[], bool],
     ) -> Surveying:
-        """`guess` is None for SL 0 on every path. A mere sample confirms it only if `may_guess()`.
+        """Find the SL of every path, starting with a sample of `sample_size` pairs.
 
-        The two functions are costly, and are called only if need be.
+        `guess` has the SLs that are expected, or is None for SL 0 on every path. If the sample leaves some pairs out,
+        it confirms the guess only if `may_guess()`. `levels_matter()` tells whether any port maps two SLs to different
+        VLs. These two are functions because they are costly, and are called only if need be.
         """
         sample, method = self._sample(sample_size)
         answers = yield [Query(*path, by_guid) for path in sample for by_guid in (True, False)]
@@ -122,15 +128,19 @@ class PathSurveyor:
         return attrs.evolve(survey, levels_known=False)
 
     def _sample(self, size: int) -> tuple[list[tuple[End, End, int]], str]:
-        """Draw paths, each a source, a destination and a DLID, and say how. The hosts take both parts in turn."""
+        """Draw paths, each a source, a destination and a DLID. Also say how, or return "" if no path is left out.
+
+        The hosts are shuffled, and each is paired with the next, then with the next but one, and so on. So every host
+        is a source and a destination about equally often.
+        """
         hosts = self._hosts
         if len(hosts) * (len(hosts) - 1) << max(self._tables.lmcs.values(), default=0) <= size:
             pairs = filter(self._may_talk, itertools.permutations(hosts, 2))
             return [(source, destination, lid) for source, destination in pairs for lid in self._lids(destination)], ""
         random = Stream(self._seed, "sampled paths")
-        ring = random.sample(hosts, min(len(hosts), 2 * size))
-        steps = range(1, len(ring))
-        pairs_drawn = (pair for step in steps for pair in zip(ring, ring[step:] + ring[:step], strict=True))
+        shuffled = random.sample(hosts, min(len(hosts), 2 * size))
+        steps = range(1, len(shuffled))
+        pairs_drawn = (pair for step in steps for pair in zip(shuffled, shuffled[step:] + shuffled[:step], strict=True))
         drawn = filter(self._may_talk, itertools.islice(pairs_drawn, _DRAWS_FOR_EACH_PAIR * size))
         paths = [(*pair, random.choice(self._lids(pair[1]))) for pair in itertools.islice(drawn, size)]
         return paths, f"a sample drawn from seed {self._seed}"
@@ -155,7 +165,7 @@ class PathSurveyor:
     def _queries(
         self, sources: Sequence[_HostGroup], destinations: Sequence[_HostGroup], by_guid: bool
     ) -> Iterator[tuple[Query, int, list[int]]]:
-        """Yield a query for each pair of groups, with the index of its sources and the DLIDs that it stands for."""
+        """Yield a query for each pair of groups, the index of its group of sources, and the DLIDs it stands for."""
         for group in destinations:
             lids = [self._lids(end) for end in group]
             for offset, lid in enumerate(lids[-1]):
@@ -241,7 +251,7 @@ async def ask_for_sm_info(network: Network, at: End) -> SMInfo | None:
 
 
 async def _send_all(network: Network, requests: Sequence[tuple[End, Request]], what: str) -> set[Request]:
-    """Send a few at a time, each from its port, until one is never answered. Return those that have ended."""
+    """Send a few requests at a time, each from its port, and stop if one is never answered. Return those that ended."""
     waiting = iter(requests)
     finished: set[Request] = set()
     clients: dict[End, Client] = {}
@@ -277,7 +287,7 @@ async def _send_all(network: Network, requests: Sequence[tuple[End, Request]], w
 
 
 def _wanted(network: Network, query: Query) -> PathRecord:
-    """A query by GUID names a LID only if it is not the base LID, as a host's does."""
+    """The record that a query carries. Like a host's, a query by GUID names the DLID only if it is not the base LID."""
     source, destination = _port(network, query.source), _port(network, query.destination)
     if not query.by_guid:
         return PathRecord(source_lid=source.lid, destination_lid=query.lid)

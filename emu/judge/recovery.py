@@ -1,12 +1,13 @@
 """What each recovery cost, and whether the LFTs held a loop while they were half programmed.
 
 A recovery is made of the LFT writes that land from a fault until the manager comes to rest. Each write is logged with
-the block that it replaced. To judge them, the log takes a snapshot, undoes the writes on a copy to get the tables as
-they were, and has `emu.verify.transition` play them forward again in search of loops. Until the last write, hosts are
-taken to use their old SLs, or the interim ones if they have all acknowledged those.
+the block that it replaced. To judge the writes, the log takes a snapshot, undoes them on a copy to get the tables as
+they were, and has `emu.verify.transition` replay them in search of loops. Until the last write, hosts are taken to use
+their old SLs. If the SA gave out interim SLs (see `emu.manager.configure.updating`) and every host has acknowledged
+that, hosts are taken to use the interim SLs.
 
-The writes are judged whenever the manager announces the end of a sweep, and when it has come to rest. Those of a
-manager that announces nothing are also judged at each fault.
+The writes are judged whenever the manager announces the end of a sweep, and when it has come to rest. If a manager
+announces nothing, its writes are also judged at each fault.
 """
 
 import weakref
@@ -87,10 +88,10 @@ class _Tally:
 
     def __init__(self) -> None:
         self.smps_before = 0
-        """Its count of SMPs at the start of the work that is not yet part of `open`."""
+        """The manager's count of SMPs sent, up to which they have been added to a recovery or set aside."""
         self.open: Recovery | None = None
         """The recovery that is under way."""
-        self.has_told_levels = False
+        self.knows_levels_in_use = False
         self.levels_in_use: ServiceLevels | None = None
         """The SLs that hosts were last given, and go on using while the tables change."""
 
@@ -103,12 +104,12 @@ class RecoveryLog:
         self.recoveries: list[Recovery] = []
         self.brought_up = False
         self._fault_ns: int | None = None
-        """When the first fault struck that no finished recovery has seen."""
+        """The time of the earliest fault that no finished recovery has dealt with."""
         self._tallies = weakref.WeakKeyDictionary[RunningManager, _Tally]()
         self._writes: list[_BlockWrite] = []
         self._group_writes: dict[Switch, _GroupWrites] = {}
         self._former_addresses: dict[DevicePort, tuple[int, int]] = {}
-        """The LID and the LMC that each end port had before it was first set since the writes were last judged."""
+        """For each end port that was set since the writes were last judged, the LID and the LMC that it had before."""
         self._activated_late: set[End] = set()
         """The ports that were not yet Active after the last write."""
 
@@ -129,7 +130,7 @@ class RecoveryLog:
             self._open(tally, self._network.kernel.now_ns)
             tally.smps_before = manager.smps_sent()
             if self._count_open() == 1:
-                self._forget_writes()  # they were someone else's
+                self._forget_writes()  # writes from before the sweep are not the manager's
         elif kind == "update_round" and (so_far := tally.open):
             cleared = so_far.routes_cleared or details["clears"]
             tally.open = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
@@ -144,7 +145,7 @@ class RecoveryLog:
             tally.open = None
 
     def close(self, manager: RunningManager) -> None:
-        """Call this when the fabric has come to rest under a manager that does not announce it."""
+        """Call this when the fabric has come to rest under a manager that does not announce when it is idle."""
         if self.brought_up and (self._fault_ns is not None or self._writes or self._group_writes):
             tally = self._tally_of(manager)
             last_ns = tally.open.finished_ns if tally.open else self._network.kernel.now_ns
@@ -170,6 +171,7 @@ class RecoveryLog:
         tally.open = tally.open or Recovery(started_ns=started_ns, noticed_ns=noticed_ns)
 
     def _add_work(self, manager: RunningManager, finished_ns: int) -> None:
+        """Add to the open recovery the SMPs and the writes since they were last counted."""
         tally = self._tally_of(manager)
         error = manager.report().routing_error
         assert tally.open is not None
@@ -183,7 +185,10 @@ class RecoveryLog:
         self._start_counting(manager)
 
     def _finish(self, manager: RunningManager, all_seen: bool) -> None:
-        """End the open recovery. The first call ends the bring-up, and from then on writes are logged."""
+        """End the open recovery. The first call ends the bring-up, and from then on writes are logged.
+
+        `all_seen` says whether the manager has seen every fault so far.
+        """
         tally = self._tally_of(manager)
         recovery, tally.open = tally.open, None
         if recovery is not None and (self._fault_ns is not None or recovery.blocks_sent):
@@ -201,7 +206,7 @@ class RecoveryLog:
         tally = self._tally_of(manager)
         tally.smps_before = manager.smps_sent()
         tally.levels_in_use = manager.service_levels
-        tally.has_told_levels = True
+        tally.knows_levels_in_use = True
 
     def _note_write(self, switch: Switch, block: int, former_entries: bytes) -> None:
         top = switch.switch_info.linear_top
@@ -228,7 +233,7 @@ class RecoveryLog:
         """Add the logged writes that fall in this manager's subnet, and take them off the log."""
         tally = self._tally_of(manager)
         levels = manager.service_levels
-        in_use = tally.levels_in_use if tally.has_told_levels else levels
+        in_use = tally.levels_in_use if tally.knows_levels_in_use else levels
         after = self._checker.snapshot(manager.at).with_levels(levels or in_use, self._network)
         inactive = after.inactive | {end for end in self._activated_late if end.guid in after.fabric.nodes}
         before = attrs.evolve(self._with_former_addresses(after.tables), service_levels=in_use)
@@ -257,7 +262,7 @@ class RecoveryLog:
 
 def _entries_regrouped(guid: int, former: PortGroups | None, before: Tables, after: Tables) -> int:
     """Count the entries of one switch that have another group, and the same static port."""
-    from emu.verify.changes import GroupKeys  # noqa: PLC0415 - it takes 1 ms
+    from emu.verify.changes import GroupKeys  # noqa: PLC0415 - importing it takes 1 ms
 
     row = after.rows[guid]
     lids = np.arange(after.ports.shape[1])
@@ -274,9 +279,13 @@ def _with_transition(
     former: Tables,
     final: Checker | None,
 ) -> Recovery:
-    """Add the cost and the loops of some writes. `former` has the new LFTs, but the LIDs and SLs in use meanwhile."""
-    from emu.verify.changes import entries_changed  # noqa: PLC0415 - it takes 1 ms
-    from emu.verify.transition import Write, transient_loops  # noqa: PLC0415 - it takes 10 ms
+    """Add the cost and the loops of some writes to a recovery.
+
+    `former` has the LFTs as they are after the writes, with the LIDs and SLs that were in use during them. `final` is a
+    check of `after` that can be reused, if there is one.
+    """
+    from emu.verify.changes import entries_changed  # noqa: PLC0415 - importing it takes 1 ms
+    from emu.verify.transition import Write, transient_loops  # noqa: PLC0415 - importing it takes 10 ms
 
     before = attrs.evolve(former, ports=former.ports.copy())
     landed = []

@@ -3,15 +3,17 @@
 A manager with a `ShortCut` says when it is done. Any other has to be watched from outside, in these steps.
 
 1. Four times a second, take a digest of all that the devices hold, and count the SMPs that the managers have sent.
-2. The subnet is *calm* once the digest has stayed the same for a second. If a lone manager has sent nothing since the
-   last look, one look is enough.
+2. The subnet is *calm* once the digest has stayed the same for a second. A quarter of a second is enough if there is
+   only one manager, and it has sent nothing in that time.
 3. In a calm, ask the managers for SMInfo and for paths, and again every 5 s. If each subnet has one master that all
    ports know, every port is Active, and the routes and the SA work, it has settled.
-4. If something does not work, a periodic sweep may yet mend it. So wait until nothing has changed for 15 s, or for
-   120 s while a manager keeps sending or a standby has yet to miss its master. Then give up, and let the verdict tell.
+4. If something does not work, a periodic sweep may yet mend it. So wait until nothing has changed for 15 s, or for 120
+   s while a manager keeps sending or a standby has yet to notice that its master is gone. Then give up, and let the
+   verdict tell.
 
 Devices that are still changing after half an hour are an error. Once the managers rest, the hosts get time for the
-multicast joins that they owe. Those make more work for the managers, so the two waits take turns.
+multicast joins and leaves that they have yet to send. Those make more work for the managers, so the two waits
+alternate.
 """
 
 import trio
@@ -23,7 +25,7 @@ from emu.kernel import NS_PER_S
 from emu.network.snapshot import working_fabric
 from emu.wire.attributes import ManagerState
 
-_MOST_ROUNDS_OF_SWEEPS = 200
+_MOST_ROUNDS_OF_SWEEPS = 200  # how often each manager may go idle, only to find more to do
 _MOST_ROUNDS_OF_JOINS = 4
 _LOOK_EVERY_S = 0.25
 _CALM_NS = NS_PER_S  # longer than the resends of one request take
@@ -101,7 +103,7 @@ async def _watch(judge: Judge) -> None:
             if asked_ns is None or kernel.now_ns - asked_ns >= _ASK_AGAIN_NS:
                 await judge.ask_managers()
                 asked_ns = kernel.now_ns
-                works = _works(judge)
+                works = _subnets_work(judge)
                 if digest != judge.digest_of_devices():
                     continue
             is_takeover_due = any(all(each.state == "standby" for each in subnet) for subnet in managers.by_subnet())
@@ -109,7 +111,7 @@ async def _watch(judge: Judge) -> None:
             if (works and not _expects_a_manager(judge)) or unchanged_ns >= patience_ns:
                 return
         if kernel.now_ns - started_ns > _LONGEST_NS:
-            from emu.judge.invariants import causes_so_far  # noqa: PLC0415 - it takes 8 ms
+            from emu.judge.invariants import causes_so_far  # noqa: PLC0415 - importing it takes 8 ms
 
             await judge.ask_managers()  # two masters may be undoing each other's work
             restless = f"the devices were still changing after {_LONGEST_NS // NS_PER_S} s"
@@ -119,8 +121,8 @@ async def _watch(judge: Judge) -> None:
         await kernel.gate()
 
 
-def _works(judge: Judge) -> bool:
-    """A credit loop does not count, as it is the engine's doing and no later sweep would mend it."""
+def _subnets_work(judge: Judge) -> bool:
+    """Whether each subnet is up under one master. Credit loops are ignored, as no later sweep would mend them."""
     for subnet in judge.managers.by_subnet():
         master = judge.managers.foremost(subnet)
         judged = judge.judge(master, insist=False)

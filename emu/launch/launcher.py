@@ -22,7 +22,7 @@ from emu.wire.attributes import NodeInfo
 
 
 class NotStartedError(UsageError):
-    """A manager is missing, or refused its command line. No other seed would fare better."""
+    """A manager's program is missing, or refused its command line. No other seed would fare better."""
 
 
 class LaunchContext(NamedTuple):
@@ -38,14 +38,14 @@ class LaunchContext(NamedTuple):
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Traits:
-    """What a hunt or a study may ask of a manager."""
+    """What a hunt or a study may expect of a kind of manager."""
 
     heals_within_s: float
     """How long after the last fault it must have healed the subnet."""
     reads_back: bool = False
-    """Whether it mends whatever others write, and copes with devices that lie."""
+    """Whether it mends what others write to devices, and copes with devices that acknowledge Sets but ignore them."""
     takes_options: bool = False
-    """Whether it follows the options of a run: the engine, the LMC, partitions, the walk and so on."""
+    """Whether it follows the options of a run: the engine, the LMC, partitions, the order of discovery and so on."""
     takes_limits: bool = False
     """Whether it follows at least the options for the window, the timeout and the retries of SMPs."""
     takes_priority: bool = False
@@ -75,7 +75,10 @@ class Launcher(abc.ABC):
         return []
 
     def fingerprint(self) -> Sequence[object]:
-        """All that decides how the manager behaves, the same in any process. A study resumes only if it matches."""
+        """Values that decide how the manager behaves, and are equal in any process.
+
+        A study resumes only if they match.
+        """
         return []
 
     def with_backtraces(self) -> "Launcher":
@@ -84,7 +87,7 @@ class Launcher(abc.ABC):
 
     @abc.abstractmethod
     def start(self, context: LaunchContext, at: End, priority: int | None) -> None:
-        """Start one manager, and add it to the roster. Without a `priority` it takes the run's, or its own."""
+        """Start one manager, and add it to the roster. `priority` overrides the run's and the manager's default."""
 
 
 class ObservedManager(RunningManager):

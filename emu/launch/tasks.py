@@ -83,7 +83,7 @@ class _Task:
             await main()
 
     def _claim_again(self, device: Device) -> None:
-        """A reboot clears IsSM."""
+        """Set IsSM on the port again after a reboot, which clears it."""
         if device.node.guid == self._node_guid and device.powered:
             self.driver.attachment.set_is_sm(True)
 
@@ -184,7 +184,7 @@ class _EmuShortCut:
         self._manager = manager
         self._network = network
         self.changes_seen = 0
-        """The network's count of changes when the manager last began to look."""
+        """The network's count of changes when the manager last began a sweep or a poll."""
 
     @property
     def is_done(self) -> bool:

@@ -1,8 +1,9 @@
-"""Batches of SMPs: what a sweep yields to the manager's task, and how that task sees one through.
+"""Batches of SMPs: what a sweep yields to the manager's task, and how that task runs a batch to its end.
 
-The port's client keeps a window of requests outstanding, and resends each a few times. That is one *attempt*. When a
-batch has drained, the requests that failed get further attempts: two, or many more while the fabric is losing packets.
-The replies' handlers run here, in the manager's task, and may queue more requests for the same batch.
+The port's client keeps a window of requests outstanding, and resends each a few times. Those sends are one *attempt*.
+When no request of the batch is left outstanding, the requests that failed get further attempts: two, or many more while
+the fabric is losing packets. The replies' handlers run here, in the manager's task, and may queue more requests for the
+same batch.
 """
 
 from collections.abc import Callable, Generator, Iterable
@@ -16,12 +17,14 @@ from emu.wire.mad import AR_FORWARDING_TABLE, AR_GROUP_TABLE, LINEAR_FORWARDING_
 T = TypeVar("T")
 
 _ROUTE_TABLES = (LINEAR_FORWARDING_TABLE, AR_FORWARDING_TABLE, AR_GROUP_TABLE)
-_QUEUED_AT_ONCE = 4096
+_QUEUED_AT_ONCE = 4096  # a batch may hold millions of requests, which are made only as they are needed
 _FEWEST_ATTEMPTS = 3
 _FEWEST_SENDS_UNDER_LOSS = 48
+"""While the fabric is losing packets, a request is sent at least this often before it is given up."""
 _MARGIN_UNDER_LOSS = 4
-"""A request is sent this many times as often as the unluckiest one that was answered in the end."""
+"""It is also sent this many times as often as any answered request has needed."""
 _SENDS_OF_A_LONG_SILENCE = 64
+"""So many sends in a row without any reply are taken for a break in the fabric, and not for chance loss."""
 
 
 class ImpossibleReplyError(Exception):
@@ -29,7 +32,7 @@ class ImpossibleReplyError(Exception):
 
 
 class ChangeSeenError(Exception):
-    """A reply's handler raises this to abandon the batch, whose other requests might be sent into a break."""
+    """A reply's handler raises this to abandon the batch, whose other requests might go over a link that is down."""
 
 
 class Batch(NamedTuple):
@@ -49,14 +52,15 @@ class Pause(NamedTuple):
 
 
 class RoundEnd(NamedTuple):
-    """One round of an update has landed. The manager is to announce that, and then to wait."""
+    """A round of an update (see `configure/updating.py`) is written. The manager is to announce that, and then wait."""
 
     clears: bool
+    """Whether the round took working routes away."""
     wait_ns: int
 
 
 class InterimPaths(NamedTuple):
-    """The SA is to answer from this routing until the sweep ends. The manager waits for hosts to ask it again."""
+    """The SA is to answer from this routing until the sweep ends. The manager waits for hosts to renew their paths."""
 
     routing: Routing
     wait_ns: int
@@ -65,7 +69,7 @@ class InterimPaths(NamedTuple):
 Interlude: TypeAlias = Pause | RoundEnd | InterimPaths | str
 """What may come between two batches. A string names the phase that begins."""
 Steps: TypeAlias = Generator[Batch | Interlude, list[Request], T]
-"""Work that does no I/O. For each batch that it yields, it is sent the requests that failed."""
+"""A generator that does no I/O. Each `yield` of a batch evaluates to the requests of that batch that failed."""
 
 
 class BatchRunner:
@@ -103,7 +107,7 @@ class BatchRunner:
 
     @property
     def has_gone_silent(self) -> bool:
-        """Whether the batch seems to run into a break whose trap was lost. Trying each request would take minutes."""
+        """Whether a link seems to be down whose trap was lost. To time out on every request would take minutes."""
         silent = self._unanswered_in_a_row
         limit = self._batch.silent_nodes_to_give_up
         if limit is None or len(silent) * self._sends_per_attempt < _SENDS_OF_A_LONG_SILENCE:

@@ -1,4 +1,8 @@
-"""The subnet database: what a manager carries from one sweep to the next, in parts by the phase that writes each."""
+"""The subnet database: what a manager carries from one sweep to the next, grouped by the phase that writes it.
+
+A node gets a *strike* each time that it is found not to hold what it had acknowledged. After three strikes in a row it
+is a *liar*: the manager warns of it, and routes around it if that is possible.
+"""
 
 import collections
 import enum
@@ -18,6 +22,8 @@ from emu.routing.contract import Routing
 if TYPE_CHECKING:
     from emu.manager.configure.multicast import MulticastManager
     from emu.routing.updates.memory import TurnMemory
+
+_STRIKES_OF_A_LIAR = 3
 
 
 class RarePath(enum.StrEnum):
@@ -39,9 +45,6 @@ class RarePath(enum.StrEnum):
     LARGER_SIDE = "the other side of a merge keeps its LIDs"
 
 
-_STRIKES_OF_A_LIAR = 3
-
-
 @attrs.define(eq=False, repr=False)
 class Discovered:
     """The nodes and cables, as the last heavy sweep found them."""
@@ -50,7 +53,10 @@ class Discovered:
     discovery: Discovery | None = None
     """The replies that the view was made from."""
     can_revisit: bool = False
-    """Whether `discovery` still holds wherever no switch reports a change. Read-back clears it if a port differs."""
+    """Whether the next sweep may update `discovery` (see `discovery/revisit.py`), and need not start from scratch.
+
+    Read-back clears this if it finds a port that differs.
+    """
     all_active: bool = False
     """Whether the sweep got every reply, and left every port of the view with its LID and Active."""
 
@@ -61,7 +67,10 @@ class Routes:
 
     routing: Routing | None = None
     from_engine: Routing | None = None
-    """The routing as the engine gave it, whose fabric lacks the cables that are avoided."""
+    """The routing as the engine gave it.
+
+    Unlike `routing`, its fabric lacks the cables of drained parts and of liars.
+    """
     provisional: bool = False
     """Whether every routing so far was made while part of the subnet had not answered."""
     error: EmuError | None = None
@@ -76,7 +85,7 @@ class SubnetDatabase:
     def __init__(self, settings: ManagerSettings) -> None:
         self.settings = settings
         self.rare_paths: set[RarePath] = set()
-        """Those that were taken since the last heavy sweep ended."""
+        """The rare paths that were taken since the last heavy sweep ended."""
         self.clear()
 
     def clear(self) -> None:
@@ -87,7 +96,7 @@ class SubnetDatabase:
         self.routes = Routes()
         self.programmer = Programmer()
         self.turns: TurnMemory | None = None
-        """The turns of the installed routes, kept so that the next update need not work them out again."""
+        """The channel dependencies of the installed routes, kept so that the next update need not work them out."""
         self.unwritten: set[int] = set()
         """The GUIDs of the nodes whose tables the last sweep could not read or write."""
         self.p_keys = PKeyManager()
@@ -104,7 +113,7 @@ class SubnetDatabase:
 
     def start_multicast(self) -> "MulticastManager":
         if self.multicast is None:
-            from emu.manager.configure.multicast import MulticastManager  # noqa: PLC0415 - it takes 8 ms
+            from emu.manager.configure.multicast import MulticastManager  # noqa: PLC0415 - importing it takes 8 ms
 
             self.multicast = MulticastManager(self.settings)
             found = self.discovered

@@ -1,8 +1,9 @@
 """The election of a master among several managers, by SMInfo.
 
-A manager that finds a master, or a better rival that is still discovering, stands by and polls it. A master that
-finds a better rival hands over. Each SMInfo request carries its sender's own SMInfo, so a poll also tells a master
-that it is outranked. A manager takes a handover in any state, so none is ever lost between two standbys.
+A *rival* is any other manager. It is *better* if it has a higher priority, or the same priority and a lower port GUID.
+A manager that finds a master, or a better rival that is still discovering, stands by and polls that rival. A master
+that finds a better rival hands over. Each SMInfo request carries its sender's own SMInfo, so a poll also tells a master
+that it is outranked. A manager accepts a handover in any state, so a handover cannot leave both managers in standby.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,9 +28,9 @@ class Election:
         self._activity = activity
         self._on_change = on_change
         self._watched: list[Rival] = []
-        """The managers to poll. For a standby that is the one it yielded to, and for a master all the others."""
+        """The managers to poll. A standby polls the manager that it yielded to, and a master polls all its rivals."""
         self.contested = False
-        """Whether a lesser master has yet to hand over. Until then, neither's work would last."""
+        """Whether an outranked master has yet to hand over. Until it does, each master would undo the other's work."""
 
     @property
     def state(self) -> ManagerState:
@@ -79,7 +80,7 @@ class Election:
         return self.state is ManagerState.STANDBY
 
     def answer(self, request: bytes) -> tuple[bytes, str | None]:
-        """The reply to another's SMInfo request, and why a sweep is now due, if one is."""
+        """The reply to a rival's SMInfo request, and the reason for a sweep if the request calls for one."""
         header = mad.read_header(request)
         sender = SMInfo.unpack(request[mad.SMP_DATA])
         status = 0

@@ -26,12 +26,14 @@ Announce: TypeAlias = Callable[[str, dict[str, Any]], None]
 """Takes the kind of an event and its details."""
 
 _TRAP_HOLD_OFF_NS = 100_000  # one fault raises traps at several switches
-_JOIN_HOLD_OFF_NS = 1_000_000  # hosts join in crowds
+_JOIN_HOLD_OFF_NS = 1_000_000  # many hosts join at about the same time
 _MOST_SWEEPS_IN_A_ROW = 12
 _MOST_PARTIAL_SWEEPS = 3
+"""After so many heavy sweeps in a row, or so many with failed requests, the manager waits for the sweep timer."""
 _MOST_GIVEN_UP_IN_A_ROW = 3
+"""After so many sweeps were abandoned, the next ignores traps, so that a flapping link cannot stop all healing."""
 _LIGHT_SWEEPS_OF_A_LONG_CALM = 30
-"""After so many in a row, light sweeps leave out the redundant switches, provided that read-back still visits them."""
+"""After so many light sweeps in a row, further ones skip the `redundant_switches`, if read-back still visits those."""
 
 
 class Manager:
@@ -93,7 +95,7 @@ class Manager:
         self.sa.cancel_reports()
 
     def request_sweep(self, reason: str, delay_ns: int = 0, *, whole: bool = True) -> None:
-        """Ask for a heavy sweep. Unless it is to be `whole`, it may rediscover only what switches say has changed."""
+        """Ask for a heavy sweep. If `whole` is false, the sweep may rediscover only what switches say has changed."""
         schedule = self.schedule
         schedule.request.add(reason, whole=whole)
         schedule.sweep_due_ns = min(schedule.sweep_due_ns, self._kernel.now_ns + delay_ns)
@@ -102,7 +104,7 @@ class Manager:
     def prepare_for_losses(self) -> None:
         """Work out now what the first update would need, so that forked copies of this process share the work."""
         if (routing := self.db.routes.routing) and not routing.tables.service_levels:
-            from emu.routing.updates.memory import TurnMemory  # noqa: PLC0415 - it takes 4 ms
+            from emu.routing.updates.memory import TurnMemory  # noqa: PLC0415 - importing it takes 4 ms
 
             self.db.turns = TurnMemory.of(routing.fabric, routing.tables)
 
@@ -174,7 +176,7 @@ class Manager:
                 schedule.request.add("change during the sweep")
             elif sweep.outcome is Outcome.PARTIAL:
                 partial_sweeps += 1
-                # Silence that is the same as last time will not end by asking again at once.
+                # If as many requests failed as in the last sweep, another sweep at once would fare no better.
                 is_as_before = before is not None and len(before.unanswered) == len(sweep.unanswered)
                 if partial_sweeps < _MOST_PARTIAL_SWEEPS and not is_as_before:
                     schedule.request.add("unanswered requests")
@@ -199,7 +201,7 @@ class Manager:
         self._redundant_switches = set()
         self.sa.publish(db.routes.routing)
         if db.routes.took_over and db.discovered.view is not None:
-            # The last Sets of the manager before this one may still be on their way, and its P_Keys be in place.
+            # The previous manager's last Sets may still be on their way, and its P_Keys may still be in place.
             for guid in db.discovered.view.nodes:
                 self._read_back.doubt(guid, self._kernel.now_ns)
             db.routes.took_over = False
@@ -316,7 +318,7 @@ class Manager:
 
     async def _let_others_act(self) -> None:
         await self._kernel.after_others()
-        await trio.lowlevel.checkpoint_if_cancelled()  # a wait that was woken ignores a stop
+        await trio.lowlevel.checkpoint_if_cancelled()  # a wait that was already woken does not raise Cancelled
 
     async def _sleep(self, time_ns: int) -> None:
         until_ns = self._kernel.now_ns + time_ns
@@ -326,7 +328,7 @@ class Manager:
     # Traps, SMInfo and SA requests
 
     async def _serve_inbox(self, until_ns: int | None = None) -> bool:
-        """Wait for a MAD, for news from the client or until a time. Return True if a request has timed out."""
+        """Wait for a MAD, for news of a request, or until `until_ns`. Return True if a request has timed out."""
         if until_ns is not None:
             self._alarm.ring_at(until_ns)
         if isinstance(incoming := await self._driver.inbox.receive(), Incoming):
@@ -343,7 +345,7 @@ class Manager:
     def _answer(self, incoming: Incoming) -> None:
         packet = incoming.data
         method = packet[mad.METHOD_AT]
-        if mad.is_get_or_set(packet):  # the SMA answers all of those but SMInfo
+        if mad.is_get_or_set(packet):  # the SMA answers every Get and Set except those of SMInfo
             self._answer_sm_info(incoming)
         elif mad.is_smp(packet) and method == mad.TRAP:
             self._answer_trap(incoming)

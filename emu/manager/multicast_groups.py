@@ -1,6 +1,6 @@
 """The multicast groups of a subnet and their members, as the SA keeps them.
 
-It takes and refuses the same joins and leaves as OpenSM's SA does, with the same statuses. Each comes as an
+The SA accepts and refuses the same joins and leaves as OpenSM's does, with the same statuses. Each comes as an
 MCMemberRecord and a component `mask`, which says which of the record's fields the request gives.
 """
 
@@ -56,7 +56,7 @@ class MulticastGroups:
         """A bit for each MLID in use, so that the lowest free one is found without a search."""
         self.capacity = MAX_MULTICAST_GROUPS
         self.changed: set[int] = set()
-        """The MLIDs of the groups that a port has joined or left. Whoever acts on that empties it."""
+        """The MLIDs of the groups that a port has joined or left. Planning the multicast trees empties this set."""
         for mlid, spec in enumerate(permanent, FIRST_MULTICAST_LID):
             self._open(MulticastGroup(spec, mlid, True, spec.service_level))
 
@@ -90,13 +90,16 @@ class MulticastGroups:
         return self._record(group, asked.port_guid, asked.state)
 
     def drop_ports(self, port_guids: set[int]) -> set[int]:
-        """Take these ports out of all groups. Return them, and the other members of any group that ends with this."""
+        """Take these ports out of all groups, and return the GUIDs of the ports that lose a membership.
+
+        That includes the other members of any group that is deleted as a result.
+        """
         if not port_guids:
             return set()
         return {guid for group in list(self.by_mlid.values()) for guid in self._remove(group, port_guids)}
 
     def records_for(self, query: bytes) -> Iterator[bytes]:
-        """As in OpenSM, a query that has no SM_Key and names no port gets one record for each group, not member."""
+        """Yield a record for each member or, as OpenSM does if the query has no SM_Key or port, one for each group."""
         mask, data = administration.read_query(query)
         by_member = mask & multicast.BY_PORT or administration.has_sm_key(query)
         chosen: Iterable[MulticastGroup] = self.by_mlid.values()
@@ -119,7 +122,7 @@ class MulticastGroups:
         self._taken_mlids |= 1 << group.mlid - FIRST_MULTICAST_LID
 
     def _remove(self, group: MulticastGroup, port_guids: set[int]) -> set[int]:
-        """Return the ports that are no longer members, which is all of them if the group ends with this."""
+        """Return the ports that are no longer members, which is all members if the group is deleted as a result."""
         if port_guids.isdisjoint(group.members):
             return set()
         before = set(group.members)
@@ -128,6 +131,7 @@ class MulticastGroups:
         return before - group.members.keys()
 
     def _after_loss(self, group: MulticastGroup) -> None:
+        """Note that a member has left, and delete the group if no member is left that keeps it alive."""
         self.changed.add(group.mlid)
         if not (group.is_permanent or any(state & KEEPS_GROUP_ALIVE for state in group.members.values())):
             group.members = {}
@@ -135,7 +139,7 @@ class MulticastGroups:
             self._taken_mlids &= ~(1 << group.mlid - FIRST_MULTICAST_LID)
 
     def _new_group(self, mask: int, asked: MemberRecord, port: Capacity) -> MulticastGroup:
-        """The group has the MTU and the rate of the port that makes it, unless that asks for less."""
+        """The group gets the MTU and the rate of the port that creates it, unless the request asks for less."""
         _require(bool(asked.state & KEEPS_GROUP_ALIVE))
         if ~mask & multicast.TO_CREATE:
             raise RefusedError(multicast.STATUS_TOO_FEW_FIELDS)
@@ -184,7 +188,7 @@ def _require(is_valid: bool) -> None:
 
 
 def _agrees(group: MulticastGroup, mask: int, asked: MemberRecord) -> bool:
-    """Whether each field that the request gives is the group's. The SL may be the one asked for, or its tree's."""
+    """Whether each field that the request gives matches the group. The SL may match that of `spec` or of the tree."""
     spec = group.spec
     is_same = {
         multicast.BY_QUEUE_KEY: asked.queue_key == spec.queue_key,

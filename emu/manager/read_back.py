@@ -1,8 +1,11 @@
-"""Read-back: checking what the devices hold, a share of them at a time, since anything may have changed it unannounced.
+"""Read-back: checking what the devices hold, since anything may have changed that without a trap.
 
-A visit reads all that the manager sets in a node. The first visit after a heavy sweep also probes the node's cables.
-Later ones need not, since a cable that is still Active still leads to the same port. Read-back writes nothing that it
-can read. It notes what a node really holds, and the heavy sweep that follows mends it.
+The nodes are read in rotation, and those that are read in one period are a *share*. A visit to a node reads all that
+the manager sets in it. The first visit after a heavy sweep also probes the node's cables. Later visits need not, since
+a cable that is still Active still leads to the same port.
+
+Read-back only notes what a node really holds, and the heavy sweep that follows mends it. There are two exceptions:
+SL-to-VL tables are written again, which is cheaper than reading them, and multicast members are told to join again.
 """
 
 import enum
@@ -43,7 +46,7 @@ class ReadBack:
         self.pause_ns = PERIOD_NS
         """How long the manager is to wait before the next share."""
         self.cables_probed: set[int] = set()
-        """The GUIDs of the nodes whose cables have been probed since the last heavy sweep, which empties this."""
+        """The GUIDs of the nodes whose cables have been probed since the last heavy sweep."""
         self._last_share_ns: int | None = None
         self._last_read_ns: dict[int, int] = {}
         self._doubted_until_ns: dict[int, int] = {}
@@ -140,7 +143,7 @@ class ReadBack:
             self._findings[node.guid] = Finding.WRONG_PORTS
 
     def _on_node_info(self, asked: tuple[SeenNode, int | None], data: bytes) -> None:
-        """The port is the one by which the request should have entered, or None if any will do."""
+        """Check a node's identity. `asked` has the port by which the request should have entered, or None for any."""
         node, port = asked
         info = NodeInfo.unpack(data)
         known = node.node_info
@@ -160,11 +163,17 @@ class ReadBack:
 
 
 def _is_still_known(node: Node, discovery: Discovery) -> bool:
-    """A sweep that was given up may have dropped nodes and host ports from `discovery`, and left the view as it was."""
+    """Whether `discovery` still has a node of the view, and all its cabled ports.
+
+    A sweep that was abandoned may have dropped them from `discovery`, and left the view as it was.
+    """
     return node.guid in discovery.nodes and node.links.keys() <= discovery.nodes[node.guid].port_infos.keys()
 
 
 def _has_unlinked_port(node: Node, seen: SeenNode) -> bool:
-    """Whether a port is up without a cable in the view. Its neighbour's reply was not believed, and may be by now."""
+    """Whether a port is up but has no cable in the view.
+
+    Discovery rejected the reply of the port's neighbour, and a new sweep may get a better reply.
+    """
     infos = seen.port_infos.items()
     return any(port and port not in node.links and state_of(info) > PortState.DOWN for port, info in infos)

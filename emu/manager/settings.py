@@ -40,7 +40,7 @@ class ManagerSettings:
     lmc: int = 0
     subnet_prefix: int = DEFAULT_GID_PREFIX
     drained: set[End] = attrs.Factory(set)
-    """The drained switches, each as its port 0, and cables. All managers of a run share this set, as a site's would."""
+    """The drained cables, and the drained switches as their port 0. All managers of a run share this one set."""
 
     def __attrs_post_init__(self) -> None:
         engine_name(self.engine)

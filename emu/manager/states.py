@@ -1,9 +1,10 @@
 """The state machine that says what a manager does next. It does no I/O; `manager.py` does the work of each state.
 
 A manager is idle until one of two timers runs out. The sweep timer starts a light sweep, in which a master asks each
-switch whether a link has changed, and a standby polls its master. The read-back timer has a share of the nodes read.
-Either may ask for a heavy sweep, and so may a trap, a join, another manager or a script. An idle manager then holds
-off for a moment, since such requests come in crowds. Heavy sweeps follow each other until none is asked for.
+switch whether a link has changed, and a standby polls its master. The read-back timer starts a read-back
+(`read_back.py`). Either may ask for a heavy sweep, and so may a trap, a join, another manager or a script. An idle
+manager then holds off for a moment, since such requests come in bursts. Heavy sweeps follow each other until none is
+asked for.
 
 When the work of a state is done, the first event of its row in `TRANSITIONS` that holds gives the next state.
 Whether the manager is master or standby is a separate matter, which `election.py` settles.
@@ -11,8 +12,11 @@ Whether the manager is master or standby is a separate matter, which `election.p
 
 import enum
 
-_READ_BACK_YIELDS_NS = 2_500_000_000
-"""A sweep that is due this soon after a read-back goes first, since read-back would take this long to meet a break."""
+_SWEEP_GOES_FIRST_WITHIN_NS = 2_500_000_000
+"""A read-back waits for a sweep that is due less than this long after it.
+
+If a link is down, read-back would spend about this long in timeouts before it gave way to the sweep.
+"""
 
 
 class State(enum.Enum):
@@ -22,7 +26,7 @@ class State(enum.Enum):
     HEAVY_SWEEPS = enum.auto()
     READ_BACK = enum.auto()
     IDLE_READ_BACK = enum.auto()
-    """Read-back that interrupts an idle manager, which counts as idle unless something is found."""
+    """Read-back that interrupts an idle manager. The manager still counts as idle unless something is found."""
     MENDING = enum.auto()
     """The heavy sweeps that follow read-back."""
     FINISHED = enum.auto()
@@ -93,7 +97,7 @@ class Schedule:
 
     @property
     def next_due_ns(self) -> int:
-        is_sweep_near = self.sweep_due_ns < self.read_back_due_ns + _READ_BACK_YIELDS_NS
+        is_sweep_near = self.sweep_due_ns < self.read_back_due_ns + _SWEEP_GOES_FIRST_WITHIN_NS
         return self.sweep_due_ns if is_sweep_near else self.read_back_due_ns
 
     def advance(self, now_ns: int) -> Event:

@@ -7,7 +7,9 @@ light sweep, as confirmation. If a link has changed meanwhile, a directed path m
 The sweep is then *disturbed*, and the next one reads the tables back before it writes.
 
 A trap 128 disturbs a sweep at once: no further SMP is sent until a new sweep begins 100 us later. After three sweeps in
-a row were given up so, the fourth ignores traps, so that a flapping link cannot stop all healing.
+a row were abandoned in this way, the fourth ignores traps, so that a flapping link cannot stop all healing.
+
+`discovery/exploration.py` defines a pass, a thorough pass, a conflict and a suspect.
 """
 
 import enum
@@ -63,11 +65,13 @@ class HeavySweep:
         """Each GUID that two nodes share, in words."""
         self._discovery: Discovery
         self._is_reduced = False
-        """Whether the view is only the last one less some cables and nodes, so that no port needs a Set."""
+        """Whether the view differs from the last view only by lost cables and nodes, so that no port needs a Set."""
         self._was_refused = False
         self._has_touched_tables = False
         self._unwritten_before: set[int] = set()
+        """The GUIDs of the nodes whose tables the previous sweep could not read or write."""
         self._without_lid: set[int] = set()
+        """The GUIDs of the nodes that did not acknowledge the Set of a LID."""
 
     def steps(self) -> Steps[None]:
         try:
@@ -125,16 +129,17 @@ class HeavySweep:
     # Discovery
 
     def _discover(self, earlier: Discovery | None, active_view: Fabric | None = None) -> Steps[Fabric | None]:
-        """Make one pass, by revisiting an `earlier` one if there is one and that works, and otherwise from scratch.
+        """Make one pass of discovery: by revisiting the `earlier` pass if that works, and otherwise from scratch.
 
-        `active_view` is the view of `earlier`, if all its ports were left Active. If it has only lost cables and nodes
-        since, return what is left of it.
+        `active_view` is the view that was built from `earlier`, if all its ports were left Active. If the subnet has
+        only lost cables and nodes since, return what is left of that view. Otherwise return None, and the caller builds
+        a view.
         """
         discovery = self._discovery = self._new_discovery()
         self.unanswered = []
         reduced_view = None
         if earlier is not None and not self._db.suspects and earlier.own_port is not None:
-            from emu.manager.discovery.revisit import Revisit  # noqa: PLC0415 - it takes 2 ms
+            from emu.manager.discovery.revisit import Revisit  # noqa: PLC0415 - importing it takes 2 ms
 
             discovery.nodes = earlier.nodes
             discovery.own_port = earlier.own_port
@@ -159,20 +164,20 @@ class HeavySweep:
         arguments = self._queue, self._db.suspects, self._thorough, self._election.is_master
         if settings.discovery == "bfs":
             return Discovery(*arguments)
-        from emu.manager.discovery.walks import ListedDiscovery, Walk  # noqa: PLC0415 - it takes 2 ms
+        from emu.manager.discovery.walks import ListedDiscovery, Walk  # noqa: PLC0415 - importing it takes 2 ms
 
         return ListedDiscovery(*arguments, Walk(settings.discovery, settings.max_smps, settings.seed))
 
     def _probe(self, probes: list[Request]) -> Steps[list[Request]]:
-        """One hung switch is silent behind many ports, so here silence is no reason to give up."""
+        """Send probes, and never abandon them for silence: one hung switch is silent on many directed paths."""
         return self._send(Batch(probes, silent_nodes_to_give_up=None))
 
     def _note_contradictions(self) -> bool:
-        """Return True if the pass is void. Each GUID in doubt is then a suspect for the next sweep."""
+        """Return True if replies contradict each other, which voids the pass. Their GUIDs are then suspects."""
         discovery = self._discovery
         doubted = {guid: self._where_to_believe(discovery.nodes[guid]) for guid in sorted(discovery.conflicts)}
         for guid, entrance, _ in discovery.impostors():
-            if guid not in discovery.nodes:  # it has left the place where it was believed
+            if guid not in discovery.nodes:  # the node is no longer behind the ports where it was believed
                 doubted.setdefault(guid, frozenset({entrance}))
         if doubted:
             self._db.suspects = {**self._db.suspects, **doubted}
@@ -180,7 +185,10 @@ class HeavySweep:
         return bool(doubted)
 
     def _where_to_believe(self, node: SeenNode) -> frozenset[PortId]:
-        """A node that was in the subnet before keeps its GUID against a newcomer."""
+        """The neighbours' ports behind which the next pass is to believe a node's GUID.
+
+        A node that was in the subnet before keeps its GUID against a newcomer.
+        """
         view = self._db.discovered.view
         if view is not None and node.guid in view.nodes and node.guid not in self._db.suspects:
             return frozenset(link[:2] for link in view.nodes[node.guid].links.values())
@@ -221,7 +229,7 @@ class HeavySweep:
         yield from choose_routing(db, all_answered=not self.unanswered)
         if db.routes.routing is None:
             return
-        multicast = db.multicast  # a first join may set it at any time, and its trees then wait for the next sweep
+        multicast = db.multicast  # read once: if the first join comes later in this sweep, its trees wait for the next
         if multicast and (unicast := db.routes.from_engine):
             db.routes.from_engine = multicast.plan_trees(unicast)
             if db.routes.from_engine is not unicast:
@@ -230,7 +238,7 @@ class HeavySweep:
         yield "programming"
         if not (yield from self._program_routes(view, db.routes.routing, former, all_read)):
             return
-        # These come before activation, so that no port is ever Active with more access than it is meant to have.
+        # P_Keys come before activation, so that no port is ever Active with more access than it is meant to have.
         if not (yield from self._send_to_tables(self._p_key_and_mft_requests(view))):
             return
 
@@ -258,7 +266,7 @@ class HeavySweep:
             self._adopt(view)
         requests = list(ports.lid_requests(view, view.nodes.values(), discovery, self._settings.subnet_prefix))
         if db.routes.routing:
-            db.programmer.forget(self._targets(requests))  # they have restarted, or been another manager's
+            db.programmer.forget(self._targets(requests))  # these nodes have rebooted, or had another manager
         if db.multicast or self._settings.partitions or _hosts_use_multicast(discovery):
             db.start_multicast().take_view(view, discovery, db.p_keys, readdressed=self._targets(requests))
         self._without_lid = self._targets((yield from self._send(Batch(requests))))
@@ -276,7 +284,7 @@ class HeavySweep:
         switches = [self._discovery.nodes[switch.guid] for switch in view.switches]
         groups = GroupPlan(routing.tables, programmer.port_groups)
         if programmer.knows_of_routes:
-            from emu.manager.configure.updating import Update  # noqa: PLC0415 - it takes 6 ms
+            from emu.manager.configure.updating import Update  # noqa: PLC0415 - importing it takes 6 ms
 
             update = Update(self._db, former, send)
             if not (all_read and (yield from update.stop_adapting(groups, switches)) and (yield from update.write())):
@@ -307,14 +315,17 @@ class HeavySweep:
     # Sending
 
     def _send(self, batch: Batch) -> Steps[list[Request]]:
-        """Note the requests that failed, and return them."""
+        """Send a batch, note the requests that failed, and return them."""
         failed = yield batch
         self.unanswered += [request.failure for request in failed]
         self._was_refused |= any(map(was_refused, failed))
         return failed
 
     def _send_to_tables(self, requests: Iterator[Request]) -> Steps[bool]:
-        """Return False if a node fails that did not in the last sweep. One that keeps failing must not stop others."""
+        """Send reads or writes of tables. Return False if a node fails that did not fail in the last sweep.
+
+        A node that keeps failing is passed over, since it must not hold up the others.
+        """
         first = next(requests, None)
         if first is None:
             return True

@@ -18,12 +18,15 @@ from emu.wire.port_info import SM_LID, state_of
 class LidManager:
     def __init__(self) -> None:
         self._guid_to_lid: dict[int, int] = {}
-        """By port GUID, the base LID of every port that was ever seen and whose LIDs no other has taken since."""
+        """By port GUID, the base LID of every port that was ever seen and whose LIDs no other port has taken since."""
         self.ports_with_other_lmc = 0
-        """The most that any one sweep has found."""
+        """The most ports with an LMC other than the run's that any one sweep has found."""
 
     def assign(self, view: Fabric, discovery: Discovery, last_view: Fabric | None, lmc: int) -> bool:
-        """Put the LIDs in `view`. Return True if a larger subnet has been joined, and keeps its own."""
+        """Put the LIDs in `view`.
+
+        Return True if the subnet has merged with a larger one, whose ports keep their LIDs.
+        """
         addresses = [address for node in view.nodes.values() for address in node.addresses.values()]
         if any(address.lmc not in (0, lmc) for address in addresses):
             with_other_lmc = sum(node.addresses[port].lmc not in (0, lmc) for node, port in view.end_ports())
@@ -31,16 +34,19 @@ class LidManager:
         if len({address.guid for address in addresses}) < len(addresses):
             repeated = collections.Counter(address.guid for address in addresses).most_common(1)[0][0]
             raise RoutingError(f"two ports report the port GUID {repeated:#018x}")
-        theirs = _lids_of_a_larger_side(view, discovery, last_view)
+        of_larger_side = _lids_of_a_larger_side(view, discovery, last_view)
         counts = {host.address(port).guid: 1 << lmc for host in view.hosts for port in host.links} if lmc else {}
-        aligned = {guid: lid for guid, lid in theirs.items() if not lid % counts.get(guid, 1)}
+        aligned = {guid: lid for guid, lid in of_larger_side.items() if not lid % counts.get(guid, 1)}
         remembered = _overridden(self._guid_to_lid, aligned, counts)
         self._guid_to_lid = _overridden(remembered, assign_lids(view, remembered, lmc), counts)
-        return bool(theirs)
+        return bool(of_larger_side)
 
 
 def _overridden(lids: dict[int, int], winners: dict[int, int], counts: dict[int, int]) -> dict[int, int]:
-    """`lids` with the `winners` added, less the ports that they overlap. `counts` has the ports with several LIDs."""
+    """Add `winners` to `lids`, and drop each port whose LIDs overlap those of a winner.
+
+    Both map port GUIDs to base LIDs. `counts` has the number of LIDs of each port that has several.
+    """
 
     def lid_range(guid: int, base: int) -> range:
         return range(base, base + counts[guid])
@@ -53,15 +59,15 @@ def _overridden(lids: dict[int, int], winners: dict[int, int], counts: dict[int,
 
 
 def _lids_of_a_larger_side(view: Fabric, discovery: Discovery, last_view: Fabric | None) -> dict[int, int]:
-    """If the largest part that is already running is not this manager's own, its LIDs by port GUID.
+    """After a merge with a larger running subnet, that subnet's LIDs by port GUID. Otherwise an empty dict.
 
-    The cables that join two subnets are not Active yet, so the sides are what the Active ones hold together.
+    The cables that join two subnets are not Active yet, so the sides are the connected components of the Active cables.
     """
     own = last_view.nodes if last_view else {}
     newcomers = (switch for switch in view.switches if switch.guid not in own)
     if not any(SM_LID.read(discovery.nodes[switch.guid].port_infos[0]) for switch in newcomers):
         return {}
-    import networkx as nx  # noqa: PLC0415 - it takes 140 ms
+    import networkx as nx  # noqa: PLC0415 - importing it takes 140 ms
 
     def is_active(end: End) -> bool:
         return state_of(discovery.nodes[end.guid].port_infos[end.port]) == PortState.ACTIVE

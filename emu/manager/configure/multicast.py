@@ -3,7 +3,7 @@
 All groups that ask for one SL share one spanning tree, which is free of credit loops together with the unicast routes.
 A group's entries are the part of that tree which joins its members.
 
-Only the hosts remember for good which groups they are in. So a port whose memberships the manager may have lost is
+Only the hosts always know which groups they are in. So a port whose memberships the manager may have lost is
 sent ClientReregister, and repeats its joins.
 """
 
@@ -31,7 +31,7 @@ from emu.wire.path_records import Capacity
 
 
 class MulticastManager:
-    """The sets of ports in here are of port GUIDs."""
+    """Ports are identified by their port GUIDs throughout."""
 
     def __init__(self, settings: ManagerSettings) -> None:
         self.groups = MulticastGroups(settings.permanent_groups, settings.subnet_prefix, self._joining_port)
@@ -42,14 +42,18 @@ class MulticastManager:
         self._reregistered: set[int] = set()
         """The ports that have been sent ClientReregister since their memberships were last in doubt."""
         self._unconfirmed: set[int] = set()
-        """Those that were sent it in this sweep. It may have gone astray if a cable has moved meanwhile."""
+        """The ports that were sent ClientReregister in this sweep. If a cable has moved, it may have gone astray."""
         self._joiners: set[int] = set()
-        """The ports that have ever joined. They are taken to support it, whatever their last PortInfo said."""
+        """The ports that have ever joined. They are taken to support ClientReregister, whatever their PortInfo says."""
 
     def take_view(
         self, view: Fabric, discovery: Discovery, p_keys: PKeyManager, readdressed: Collection[int] = ()
     ) -> None:
-        """Drop the members that are gone, and the `readdressed` nodes, which have restarted or were another's."""
+        """Adopt a new view, and drop the members that are gone from it.
+
+        The `readdressed` nodes are dropped too. They needed a Set of their LIDs, so they have rebooted or had another
+        manager.
+        """
         self._view = view
         self._p_keys = p_keys
         former_ports = self._host_ports
@@ -105,7 +109,10 @@ class MulticastManager:
         self._reregistered |= self._unconfirmed
 
     def rejoin_requests(self, host: Node, seen: SeenNode) -> Iterator[Request]:
-        """Memberships cannot be read back, and a node with a stolen GUID may have ended one. So members join again."""
+        """Have a host repeat its joins, in place of read-back.
+
+        Memberships cannot be read from a host, and a node with a duplicate GUID may have left a group in its name.
+        """
         for port in sorted(host.links):
             if host.address(port).guid in self._joiners:
                 request = change_request(seen, port, {port_info.CLIENT_REREGISTER: 1})
@@ -128,14 +135,14 @@ class MulticastTrees:
     def __init__(self, settings: ManagerSettings) -> None:
         self._settings = settings
         self.tables: dict[int, PortsByLid] = {}
-        """By switch GUID."""
+        """The MFTs, by switch GUID."""
         self.blocks: dict[int, dict[int, bytearray]] = {}
-        """The same as the switches hold it: by switch GUID, and then by the modifier of each block in use."""
+        """The MFTs in wire format: by switch GUID, and then by the modifier of each block in use."""
         self._routing: Routing | None = None
         self._trees: dict[int, MulticastTree] = {}
-        """The trees for that routing, by the SL that groups ask for."""
+        """The trees for `_routing`, by the SL that groups ask for."""
         self._substitute: Routing | None = None
-        """The last routing that was made to leave room for the trees."""
+        """The last unicast routing that replaced the engine's, because that one allowed no safe tree."""
         self._switches_of: dict[int, Collection[int]] = {}
         """By MLID, the GUIDs of the switches that have an entry for it."""
         self._switch_ports: dict[int, End] = {}
@@ -154,7 +161,8 @@ class MulticastTrees:
     ) -> tuple[Routing, list[MulticastGroup]]:
         """Lay out the groups with the `changed` MLIDs, or all groups if the trees have to be found again.
 
-        Return the routing to install, which is another one if this leaves no room for the trees, and those groups.
+        Return the unicast routing to install, and the groups that were laid out. The routing is a substitute if every
+        tree would close a credit loop with `routing`.
         """
         if routing is not self._routing or not _levels_needing_a_tree(groups, changed) <= self._trees.keys():
             changed = {*groups, *self._switches_of}
@@ -188,9 +196,10 @@ class MulticastTrees:
         return routing
 
     def _substitutes(self, routing: Routing, finder: TreeFinder) -> Iterator[Routing]:
-        """A lane that is left free holds any tree, and up/down routes from one root hold the tree from that root.
+        """Yield other unicast routings, with which a tree may be free of credit loops.
 
-        A user's own engine, and given tables, are left as they are.
+        Any tree is safe on a VL that unicast leaves free. With up/down routes from one root, the tree from that root is
+        safe. There is no substitute for a user's own engine, or for given tables.
         """
         engine = self._settings.engine
         if not isinstance(engine, str) or routing.engine == "file":

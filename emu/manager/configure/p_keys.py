@@ -39,7 +39,10 @@ class PKeyManager:
         return (DEFAULT_PKEY,) if self.is_default else self._keys.get(port_guid, ())
 
     def key_between(self, source_guid: int, destination_guid: int, asked: int | None) -> int | None:
-        """The source's form of a P_Key by which two ports may talk: the one that was asked for, or else any."""
+        """A P_Key by which two ports may talk, with the source's membership bit, or None if there is no such key.
+
+        If a key was `asked` for, only its partition will do.
+        """
         partition = None if asked is None else asked & DEFAULT_PARTITION
         if self.is_default:
             return (asked or DEFAULT_PKEY) if partition in (None, DEFAULT_PARTITION) else None
@@ -51,7 +54,7 @@ class PKeyManager:
         return None
 
     def blocks(self, node: Node, seen: SeenNode) -> Iterator[Block]:
-        """The blocks of a node's P_Key tables. The empty ones count too, since another manager may have used them."""
+        """The blocks of a node's P_Key tables. Empty blocks are included, since another manager may have used them."""
         for port in [0] if node.is_switch else sorted(node.links):
             for number, data in _table(self.keys_of(node.address(port).guid), seen.node_info.partition_capacity):
                 yield Block(port, PKEY_TABLE, pkey_modifier(0, number), data)

@@ -1,8 +1,9 @@
 """The routing phase: choosing the unicast routing to install.
 
-The routing in force stays while the view does. After a change the engine routes again, and is shown the old routing so
-that it can keep what still works. A manager's first routing may instead be tables that the user gave, or those that an
-earlier manager left in the switches. Drained parts and lying switches are hidden from the engine (see `Detour`).
+The routing in force stays as long as the view is unchanged. After a change the engine routes again, and is shown the
+old routing so that it can keep what still works. A manager's first routing may instead be tables that the user gave, or
+those that an earlier manager left in the switches. Drained parts and liars (see `database.py`) are hidden from the
+engine by a `Detour`.
 """
 
 import attrs
@@ -20,13 +21,13 @@ from emu.routing.registry import ADAPTIVE_ENGINES, engine_name, route, route_sub
 
 
 def choose_routing(db: SubnetDatabase, *, all_answered: bool) -> Steps[None]:
-    """Bring `db.routes` up to date with the view. If the engine cannot route that, the old routing stays."""
+    """Bring `db.routes` up to date with the view. If the engine cannot route the view, the old routing stays."""
     routes = db.routes
     usable = db.discovered.view
     assert usable is not None
     detour = None
     if avoided := _parts_to_avoid(usable, db):
-        from emu.routing.detours import Detour  # noqa: PLC0415 - it takes 2 ms
+        from emu.routing.detours import Detour  # noqa: PLC0415 - importing it takes 2 ms
 
         detour = Detour(usable, avoided, routes.from_engine.fabric if routes.from_engine else None)
         usable = detour.usable
@@ -48,24 +49,25 @@ def choose_routing(db: SubnetDatabase, *, all_answered: bool) -> Steps[None]:
     routes.error = routes.unroutable = None
     routes.provisional &= not all_answered
     routing = detour.restored(routes.from_engine) if detour else routes.from_engine
-    if not (detour and routes.routing and _are_alike(routes.routing, routing)):  # hosts are told of each new object
+    # The SA reports each new Routing object to the hosts, so an equal one must not replace the old.
+    if not (detour and routes.routing and _are_alike(routes.routing, routing)):
         routes.routing = routing
 
 
 def _parts_to_avoid(view: Fabric, db: SubnetDatabase) -> list[End]:
-    """The drained parts that are there, and the liars that paths can go around."""
+    """The drained parts that are in the view, and the liars that paths can go around."""
     nodes = view.nodes
     avoided = {end for end in db.settings.drained if end.guid in nodes and end.port in (0, *nodes[end.guid].links)}
     if db.settings.engine != "file" and (liars := db.liars):
-        from emu.routing.detours import worth_avoiding  # noqa: PLC0415 - it takes 2 ms
+        from emu.routing.detours import worth_avoiding  # noqa: PLC0415 - importing it takes 2 ms
 
         avoided.update(End(guid, 0) for guid in liars if worth_avoiding(view, guid))
     return sorted(avoided)
 
 
 def _are_alike(one: Routing, other: Routing) -> bool:
-    has_same_words = (one.notes, one.warnings) == (other.notes, other.warnings)
-    return one.tables is other.tables and has_same_words and one.fabric == other.fabric
+    has_same_messages = (one.notes, one.warnings) == (other.notes, other.warnings)
+    return one.tables is other.tables and has_same_messages and one.fabric == other.fabric
 
 
 def _first_routing(view: Fabric, db: SubnetDatabase) -> Steps[Routing]:
@@ -82,7 +84,7 @@ def _first_routing(view: Fabric, db: SubnetDatabase) -> Steps[Routing]:
         raise
     tables = fresh.tables
     is_held = all(np.array_equal(tables.ports[row], held.ports[held.rows[guid]]) for guid, row in tables.rows.items())
-    if is_held or tables.groups:  # another's static ports may not be safe beside this engine's groups
+    if is_held or tables.groups:  # another manager's LFTs may not be safe with this engine's port groups
         return fresh
     # Reading the SL-to-VL tables takes an SMP for each pair of ports, so it is left out where one lane will do.
     return (yield from _adopt_held(view, db, held, read_sl_to_vl=fresh.lanes > 1)) or fresh
@@ -99,7 +101,7 @@ def _adopt_held(view: Fabric, db: SubnetDatabase, held: Tables, *, read_sl_to_vl
 
 
 def _if_sound(view: Fabric, tables: Tables, options: RoutingOptions) -> Routing | None:
-    from emu.routing.adoption import adopt  # noqa: PLC0415 - it takes 6 ms
+    from emu.routing.adoption import adopt  # noqa: PLC0415 - importing it takes 6 ms
 
     return adopt(view, tables, options)
 
@@ -136,7 +138,7 @@ def _route_afresh(view: Fabric, settings: ManagerSettings) -> Routing:
 
 
 def _given_routing(view: Fabric, settings: ManagerSettings) -> Routing:
-    """If a dump lacks some port groups, all are dropped for an adaptive engine, which makes its own."""
+    """The user's tables as a routing. If some port groups are unknown, an adaptive engine is left to make them all."""
     options = settings.routing
     if options.tables and options.tables.groups and options.tables.groups.unknown and _is_adaptive(settings):
         options = attrs.evolve(options, tables=attrs.evolve(options.tables, groups=None))
@@ -144,7 +146,7 @@ def _given_routing(view: Fabric, settings: ManagerSettings) -> Routing:
 
 
 def _with_gaps_filled(view: Fabric, settings: ManagerSettings) -> Routing:
-    from emu.routing.adoption import fill_gaps  # noqa: PLC0415 - it takes 7 ms
+    from emu.routing.adoption import fill_gaps  # noqa: PLC0415 - importing it takes 7 ms
 
     given = _given_routing(view, settings)
     if settings.engine == "file":

@@ -1,8 +1,9 @@
 """Programming adaptive routing (AR): each switch's ARInfo, its port groups, and the AR table that gives LIDs a group.
 
-Groups are never rewritten while packets use them, since old and new ones could mix into a loop. Before any group or
-static port changes, AR is turned off in every switch. The LFTs are then updated in safe rounds, the groups are written,
-and AR is turned on again. A static port is a member of its group, so the switches may stop and start in any order.
+A LID's *static port* is its entry in the LFT. Groups are never rewritten while packets use them, since old and new ones
+could mix into a loop. Before any group or static port changes, AR is turned off in every switch. The LFTs are then
+updated in safe rounds, the groups are written, and AR is turned on again. A static port is a member of its group, so
+the switches may stop and start in any order.
 """
 
 import functools
@@ -32,7 +33,7 @@ class HeldGroups:
         self.groups: dict[int, bytes] = {}
         """The group table, by block number."""
         self.entries = bytearray()
-        """The AR table with its static ports zeroed, since those are the LFT's."""
+        """The AR table with its static ports zeroed, since the copy of the LFT has those."""
         self._filler = filler
 
     def extend_entries(self, size: int) -> bytearray:
@@ -48,12 +49,15 @@ class _Wanted(NamedTuple):
 
 
 class GroupPlan:
-    """The requests that bring switches to the port groups of `tables`. `held` is by GUID, and is kept up to date."""
+    """The requests that bring switches to the port groups of `tables`.
+
+    They keep `held`, which is by GUID, up to date.
+    """
 
     def __init__(self, tables: Tables, held: dict[int, HeldGroups]) -> None:
         self._tables = tables
         self._held = held
-        self._wanted = functools.cache(self._work_out)
+        self._wanted = functools.cache(self._wanted_in)
 
     def is_adapting(self, switch: SeenNode) -> bool:
         return switch.guid in self._held and self._held[switch.guid].info.enabled
@@ -151,8 +155,12 @@ class GroupPlan:
         self._held[switch.guid].info = info
         return Request(switch.path, SET, AR_INFO, 0, info.pack())
 
-    def _work_out(self, guid: int) -> _Wanted:
-        """A switch's groups are numbered by their lowest LIDs. Losing a member then changes only the group's block."""
+    def _wanted_in(self, guid: int) -> _Wanted:
+        """What a switch is to hold.
+
+        Its groups are numbered in the order of the lowest LID that uses each. So a group that loses a port keeps its
+        number, and only its block of the group table changes.
+        """
         groups = self._tables.groups
         if groups is None or guid not in groups.sl_masks:
             return _Wanted(ARInfo(), [], b"")

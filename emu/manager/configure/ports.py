@@ -23,6 +23,7 @@ _SUBNET_TIMEOUT = 18
 
 _ARMED = int(PortState.ARMED)  # looking up an enum's member is slow
 
+# In a Set, 0 in these fields means that they stay as they are.
 _NO_CHANGE = {
     field.LOCAL_PORT: 0,
     field.STATE: 0,
@@ -34,7 +35,7 @@ _NO_CHANGE = {
 
 
 def lid_requests(view: Fabric, nodes: Iterable[Node], discovery: Discovery, subnet_prefix: int) -> Iterator[Request]:
-    """For each end port of these nodes whose GID prefix, LID, LMC, SM LID or subnet timeout is not the right one."""
+    """Yield a Set for each end port of these nodes whose GID prefix, LID, LMC, SM LID or subnet timeout is wrong."""
     assert view.origin is not None
     sm_lid = view.nodes[view.origin.guid].address(view.origin.port).lid
     for node in nodes:
@@ -54,7 +55,7 @@ def lid_requests(view: Fabric, nodes: Iterable[Node], discovery: Discovery, subn
 
 
 def arming_requests(nodes: Iterable[Node], discovery: Discovery) -> Iterator[Request]:
-    """For each cabled port that is in Init, or whose VLs, MTU or head-of-queue life are not those of its link.
+    """Yield a Set for each cabled port that is in Init, or whose VLs, MTU or head-of-queue life do not suit its link.
 
     An Active port is mended in place. OpenSM does so at a switch, but takes a host's link down, which loses packets.
     """
@@ -76,7 +77,7 @@ def arming_requests(nodes: Iterable[Node], discovery: Discovery) -> Iterator[Req
 
 
 def activating_requests(nodes: Iterable[Node], discovery: Discovery) -> Iterator[Request]:
-    """For each cabled port that is Armed."""
+    """Yield a Set to Active for each cabled port that is Armed."""
     for node in nodes:
         seen = discovery.nodes[node.guid]
         infos = seen.port_infos
@@ -102,14 +103,14 @@ def already_there(request: Request) -> bool:
 
 
 def _end_ports(node: Node) -> Iterable[int]:
-    """Those that have a link. An enhanced port 0 has one, inside its switch."""
+    """A node's end ports that have a link. An enhanced port 0 has a link inside its switch."""
     if node.is_switch:
         return (0,) if node.enhanced_port0 else ()
     return sorted(node.links)
 
 
 # Most ports are alike but for the addresses at the start of an end port's PortInfo. So the functions below are cached,
-# and take any tail of a PortInfo. They return the same part of the Set.
+# and accept a PortInfo without its first bytes. They return the data of the Set without those same bytes.
 
 
 @functools.lru_cache(maxsize=256)

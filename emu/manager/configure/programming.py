@@ -1,7 +1,7 @@
 """Programming the devices' tables: LFTs, SL-to-VL tables, and the blocks of P_Key tables and multicast tables (MFTs).
 
 The programmer keeps a copy of what each node holds, and sends only the blocks that differ. The copy is updated as each
-request is made, before it is answered. So whoever sends the requests must have it `forget` a node that fails.
+request is made, before it is answered. So the sender must call `forget` for each node whose request fails.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -67,7 +67,7 @@ class Programmer:
     def __init__(self) -> None:
         self._lfts: dict[int, _Lft] = {}
         self._sl_to_vl: dict[int, bytes] = {}
-        """The maps that were last written, joined. It is empty for the default ones."""
+        """The SL-to-VL maps that were last written to a node, concatenated, or empty bytes for the default maps."""
         self.blocks: dict[int, dict[tuple[int, int, int], bytes]] = {}
         """What is known of the P_Key tables and the MFT, by the place of each block."""
         self.port_groups: dict[int, HeldGroups] = {}
@@ -129,7 +129,8 @@ class Programmer:
     ) -> Iterator[Request]:
         """Write each node's SL-to-VL tables, then its LFT and, with `tops`, its LinearFDBTop.
 
-        With `groups`, a switch that is to adapt gets its LFT along with its port groups, which saves a fifth.
+        With `groups`, a switch that is to adapt gets its LFT through its AR table, which holds the static ports too.
+        That saves a fifth of the SMPs.
         """
 
         def in_parts() -> Iterator[Iterable[Request]]:
@@ -208,7 +209,8 @@ class Programmer:
     def block_requests(self, node: SeenNode, wanted: Iterable[Block], *, is_default: bool) -> Iterator[Request]:
         """Write the blocks that the node is not known to hold.
 
-        If they are just what a node holds at power-on (`is_default`), write only those that are known to be wrong.
+        If `wanted` is just what a node holds at power-on (`is_default`), write only the blocks that are known to be
+        wrong.
         """
         held = self.blocks.setdefault(node.guid, {})
         for block in list(wanted):
@@ -232,9 +234,10 @@ class Programmer:
     ) -> Iterator[Block]:
         """The blocks that a switch's MFT is to hold. `mfts` has those with entries, by GUID and then by modifier.
 
-        Even without the unused ones it gives those that were ever written, and the first, where any manager begins.
+        Blocks without entries are left out unless `with_unused`, except for any that was ever written, and for the
+        first block, which an earlier manager is likeliest to have used.
         """
-        from emu.wire import multicast  # noqa: PLC0415 - it takes 2 ms
+        from emu.wire import multicast  # noqa: PLC0415 - importing it takes 2 ms
 
         in_use = mfts.get(switch.guid, {})
         held = self.blocks.get(switch.guid, {})
@@ -281,7 +284,11 @@ def sl_to_vl_read_requests(switch: SeenNode, into: dict[int, ByteArray]) -> Iter
 
 
 def _switch_sl_to_vl_requests(switch: SeenNode, maps: ByteArray | None) -> Iterator[Request]:
-    """As few Sets as will do, none of which undoes another: one in all, one for an output, or one for a pair."""
+    """Write a switch's maps with few Sets, which do not overlap and so may land in any order.
+
+    The default maps take one Set. Other maps take one for each output port whose inputs agree, and otherwise one for
+    each pair of ports.
+    """
 
     def write(modifier: int, vls: bytes) -> Request:
         return Request(switch.path, SET, SL_TO_VL_TABLE, modifier, pack_sl_to_vl(vls))

@@ -7,7 +7,7 @@ hold a forwarding loop or a credit loop even if neither routing does. An update 
 2. If the new routes would deadlock on the SLs that hosts use now, the SA first gives out *interim* SLs that are safe on
    both the old routes and the new. The manager waits for the hosts to ask for their paths again.
 3. The entries change in *rounds*, which `emu.routing.updates` plans so that every mixture within one round is safe.
-   Those nearest their destination go first. A round is sent only when all Sets of the one before have been answered.
+   Entries nearest their destination go first. A round is sent only when all Sets of the one before have been answered.
    If no safe order exists, one round *clears* the entries that are left, and the next writes them.
 4. New cables are activated after the last round. When the sweep ends, the SA gives out the new routing's own SLs.
 
@@ -15,7 +15,8 @@ If a switch does not answer a round, the sweep ends, and the next one plans agai
 the same switch fails again, the others go on without it.
 
 An update is *planned* if nothing has broken, as in a drain. There is then no hurry, and a lost packet would be the
-manager's doing. So it pauses between rounds for packets to leave the old paths, and with SLs in use it never clears.
+manager's doing. So the manager pauses between rounds for packets to leave the old paths, and if SLs are in use it never
+clears entries.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -37,13 +38,17 @@ from emu.routing.updates.rounds import rounds
 from emu.routing.updates.turns import NO_LANE
 
 _WAIT_NS = 1_000_000
-"""Longer than a packet takes to cross a busy fabric. A switch discards one that it would have to send straight back."""
+"""The pause for packets to leave the old paths, which is longer than they take to cross a busy fabric.
+
+Without it a new entry might send a packet back by the port that it came in by, and a switch discards such a packet.
+"""
 
 
 class Update:
     """The change from the `former` routing to that of the database.
 
-    `send` takes a batch of requests, and returns False if the update must stop. The methods here then do the same.
+    `send` takes a batch of requests, and returns False if the update must stop. The public methods then return False
+    too.
     """
 
     def __init__(
@@ -87,15 +92,15 @@ class Update:
         may_clear = bool(in_use.sl_to_vl) == bool(wanted.sl_to_vl) and not (self._is_planned and levels)
         db.turns = db.turns or TurnMemory()
         plan = rounds(self._view, state.ports, wanted, levels, db.turns, may_clear=may_clear)
-        if (this := next(plan, None)) is None:
+        if (current := next(plan, None)) is None:
             return (yield from self._write_round(state))
-        while this is not None:
-            state.ports[:, this.lids] = this.ports
+        while current is not None:
+            state.ports[:, current.lids] = current.ports
             if not (yield from self._write_round(state)):
                 return False
             following = next(plan, None)
-            yield RoundEnd(this.clears, _WAIT_NS if self._is_planned and following is not None else 0)
-            this = following
+            yield RoundEnd(current.clears, _WAIT_NS if self._is_planned and following is not None else 0)
+            current = following
         return True
 
     def _wanted_tables(self) -> Tables:
@@ -108,7 +113,10 @@ class Update:
         return attrs.evolve(tables, rows={guid: row for row, guid in enumerate(guids)}, ports=ports)
 
     def _drop_lost_switches(self, state: Tables) -> None:
-        """Have the first round clear their LIDs, which would pass for hosts'. Paths to switches may hold cycles."""
+        """Have the first round clear the entries for the LIDs of switches that are gone.
+
+        The planner would take those LIDs for hosts', and so would count the cycles that paths to switches may hold.
+        """
         switches = self._former.fabric.switches if self._former else []
         if lost := {switch.address(0).lid for switch in switches if switch.guid not in self._view.nodes}:
             taken = {lid for guid in state.lids for lid in state.lids_at(guid)}
@@ -130,7 +138,7 @@ class Update:
     def _write_round(self, tables: Tables) -> Steps[bool]:
         programmer = self._db.programmer
         has_landed = yield from self._send(programmer.write_requests(self._view, self._discovery, tables, tops=False))
-        # A higher LinearFDBTop lays open whatever lies beyond the old one, so it waits for the blocks.
+        # Raising LinearFDBTop exposes any stale entries above the old top, so the blocks are written first.
         return (yield from self._send(programmer.top_requests(self._discovery, tables))) and has_landed
 
 

@@ -1,14 +1,17 @@
 """Discovery by directed-route SMPs. Each reply adds to what is known, and queues the requests that follow from it.
 
-A *probe* is a Get of NodeInfo through one port of a known node. If it finds a new switch, that switch is asked for its
-NodeDescription, its SwitchInfo and each PortInfo, and every port that is up is probed in turn.
+A *pass* is one discovery of the whole subnet. A *probe* is a Get of NodeInfo through one port of a known node. If it
+finds a new switch, that switch is asked for its NodeDescription, its SwitchInfo and each PortInfo, and every port that
+is up is probed in turn.
 
 Two replies that cannot both be true mean that a cable has moved, or that two nodes share a GUID. The GUID is then a
-*conflict*, and the pass is void. In the next pass it is a *suspect*, which is believed only behind certain ports. A
-reply with that GUID from elsewhere is set aside as a *sighting*, and is believed later if nothing contradicts it.
+*conflict*, and the pass is void. In the next pass the GUID is a *suspect*: a reply that carries it is believed only if
+the probe went through certain ports. A reply with that GUID from elsewhere is set aside as a *sighting*, and is
+believed later if nothing contradicts it.
 
-A cable that was probed from one end only might lead to a second switch with a known GUID. A thorough pass probes it
-from the other end too. Otherwise activation exposes the duplicate at no cost: see `SeenNode.side_paths`.
+A cable that was probed from one end only is *unconfirmed*: it might lead to a second switch with a known GUID. A
+*thorough* pass probes it from the other end too. Otherwise activation exposes the duplicate at no cost: see
+`SeenNode.side_paths`.
 """
 
 from collections import deque
@@ -64,9 +67,10 @@ class SeenNode:
         self.paths: dict[int, bytes] = {}
         """The directed path to each port of a host, which is managed over its own cable."""
         self.side_paths: dict[int, bytes] = {}
-        """The paths by which a switch answered over cables other than that of its entrance.
+        """For each port of a switch that a probe came in by, other than the first probe, that probe's directed path.
 
-        Such a port is armed by this path and activated by `path`, which works only if both lead to one switch.
+        Such a port is armed by its side path and activated by `path`. If the two paths lead to different switches with
+        one GUID, the activation is refused.
         """
 
     def path_to(self, port: int) -> bytes:
@@ -94,7 +98,7 @@ class Discovery:
         self.own_port: PortId | None = None
         self.conflicts: set[int] = set()
         self.too_deep: list[tuple[SeenNode, int]] = []
-        """The ports that are up, and that a directed path is too short to probe."""
+        """The ports that are up, but cannot be probed within the hop limit of a directed path."""
         self.left_port_state_change = False
         """Whether a switch's PortStateChange was left set, so that its master would still see it."""
         self.stuck_port_state_change: list[int] = []
@@ -109,7 +113,7 @@ class Discovery:
         return Request(LOCAL_PATH, GET, NODE_INFO, 0, b"", self._on_node_info, (None, 0, LOCAL_PATH))
 
     def probes_of_unlinked_ports(self, guids: Container[int]) -> list[Request]:
-        """Probe each port of these nodes that is up and has no known cable. A pass over old `nodes` starts so."""
+        """Probe each port of these nodes that is up and has no known cable. A revisit goes on with these probes."""
         return [
             self._probe(node, port)
             for node in self.nodes.values()
@@ -132,7 +136,7 @@ class Discovery:
             and port in node.port_infos
             and (self._thorough or state_of(node.port_infos[port]) != _INIT)
         ]
-        unconfirmed.sort(key=lambda end: end[0].links[end[1]][0])  # by the switch that will answer, so it wakes once
+        unconfirmed.sort(key=lambda end: end[0].links[end[1]][0])  # by the switch that answers, so its task wakes once
         probes = [
             self._probe(node, port)
             for node, port in deep + unconfirmed
@@ -154,7 +158,10 @@ class Discovery:
         return node
 
     def note_switch_info(self, switch: SeenNode, data: bytes) -> None:
-        """Take the last SwitchInfo before the ports are read. A master has cleared PortStateChange by then."""
+        """Store the SwitchInfo that came just before the ports are read.
+
+        A master has cleared PortStateChange by then.
+        """
         switch.switch_info = SwitchInfo.unpack(data)
         if switch.switch_info.port_state_change and self._as_master:
             self.stuck_port_state_change.append(switch.guid)
@@ -211,7 +218,7 @@ class Discovery:
 
     def _on_switch_info(self, switch: SeenNode, data: bytes) -> None:
         info = SwitchInfo.unpack(data)
-        if info.port_state_change and (self._as_master or not info.linear_top):  # without an LFT it has no master
+        if info.port_state_change and (self._as_master or not info.linear_top):  # a switch without an LFT has no master
             # The bit is cleared before the ports are read, so that any later change sets it again.
             self._queue.append(Request(switch.path, SET, mad.SWITCH_INFO, 0, data, self._read_ports, switch))
         else:
@@ -237,7 +244,7 @@ class Discovery:
                 self._queue.append(self._probe(node, port))
 
     def _shorten_paths(self) -> None:
-        """Give each switch its shortest directed path. Replies race, so the first to reach it may have been longer."""
+        """Give each switch its shortest directed path. Replies race, so the path that found it may be longer."""
         reached = [next(iter(self.nodes.values()))]
         seen = {reached[0].guid}
         for node in reached:

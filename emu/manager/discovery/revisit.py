@@ -1,8 +1,9 @@
 """Partial discovery: bringing an earlier pass up to date by asking only about what may have changed.
 
 Every switch is asked for its SwitchInfo, outwards from the manager and only over cables that still work, so no request
-is sent into a break. A switch whose PortStateChange is set has its ports read again. A link that has bounced is no
-longer Active, so the cables that are still Active are kept. `Discovery` then probes the other ports that are up.
+is sent over a link that is down. A switch whose PortStateChange is set has its ports read again. A link that has
+bounced is no longer Active, so the cables that are still Active are kept. `Discovery` then probes the other ports that
+are up.
 """
 
 import copy
@@ -67,7 +68,10 @@ class Revisit:
         return self._own_guid in nodes and self._own_port in nodes[self._own_guid].port_infos
 
     def reduce(self, view: Fabric) -> Fabric | None:
-        """The earlier pass's view less what is lost, sharing its untouched nodes. None if anything else has changed."""
+        """A copy of the earlier pass's view without the lost cables and nodes, or None if anything else has changed.
+
+        The copy shares the nodes that have lost nothing.
+        """
         if not self._has_only_losses or not self._nodes.keys() <= view.nodes.keys():
             return None
         reduced = copy.copy(view)

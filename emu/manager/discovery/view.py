@@ -17,7 +17,7 @@ _KINDS = {kind.value: kind for kind in NodeKind}
 
 
 def build_view(discovery: Discovery, settings: ManagerSettings) -> Fabric | None:
-    """Return None if not even the manager's own node has answered."""
+    """Make a view from the replies of a pass. Return None if not even the manager's own node has answered."""
     found = {guid: node for guid, node in discovery.nodes.items() if _has_answered(node)}
     if discovery.own_port is None or discovery.own_port[0] not in found:
         return None
@@ -32,7 +32,7 @@ def build_view(discovery: Discovery, settings: ManagerSettings) -> Fabric | None
             if info is None or peer_guid not in found or peer_port not in found[peer_guid].port_infos:
                 is_whole = False
                 continue
-            if not seen.is_switch:  # a switch reports a link that trains again after it was read, and a host does not
+            if not seen.is_switch:  # trust the switch's end, since only a switch reports that a link has trained again
                 info = found[peer_guid].port_infos[peer_port]
             width, speed = _rate(info[WIDTH_ACTIVE_AT:])
             links[port] = new_link((peer_guid, peer_port, width, speed))
@@ -70,7 +70,7 @@ def _in_switch_order(found: dict[int, SeenNode], settings: ManagerSettings) -> l
     if order == "discovery":
         return list(found)
     guids = sorted(found, key=guid_order)
-    if order == "random":  # each switch draws its own lot, so that the others keep their order when one is lost
+    if order == "random":  # each switch draws its own rank, so the others keep their order when one is lost
         guids.sort(key=lambda guid: Stream(settings.seed, f"place of {guid}").bits(64) if found[guid].is_switch else 0)
     elif order != "guid":
         guids = list(dict.fromkeys([*(guid for guid in order if guid in found), *guids]))
@@ -92,5 +92,8 @@ def _as_node(seen: SeenNode) -> Node:
 
 @functools.lru_cache(maxsize=256)
 def _rate(port_info_tail: bytes) -> tuple[int, Speed]:
-    """A link's width and speed. The PortInfo comes without the addresses at its start, so that ports share an entry."""
+    """A link's width and speed.
+
+    The PortInfo comes without the addresses at its start, so that ports share the cache.
+    """
     return port_info.active_rate(port_info_tail.rjust(64, b"\0"))

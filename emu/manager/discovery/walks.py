@@ -24,7 +24,7 @@ class Walk(NamedTuple):
     seed: int
 
     def lots(self, guid: int, port_count: int) -> list[int]:
-        """Draw a lot for each port of a switch. The random walk takes the lowest first, whatever the timing."""
+        """Draw a random rank for each port of a switch, from the seed and the GUID. The lowest rank is probed first."""
         stream = Stream(self.seed, f"walk from {guid}")
         return [stream.bits(64) for _ in range(port_count + 1)]
 
