@@ -1,7 +1,7 @@
 """Recording the packets of a run: in a pcap file, in a timeline for Perfetto, or in words.
 
-In a timeline each node has a group of rows, with a span for each request that is sent to it, from the sending to the
-reply's landing. Requests that overlap take further rows. Each of emu's managers has a row of sweeps and phases, and
+In a timeline each node has a group of rows, with a span for each request that is sent to the node. The span ends when
+the reply arrives. Requests that overlap take further rows. Each of emu's managers has a row of sweeps and phases, and
 faults are marked.
 """
 
@@ -29,6 +29,7 @@ from emu.wire import mad
 
 _LAST_PACKETS = 8
 _MAX_UNANSWERED = 4096
+"""How many unanswered requests a timeline remembers, in order to recognise their retries and late replies."""
 _SHOWN_AS_SPANS = ("sweep_started", "phase", "sweep_finished")
 
 
@@ -56,7 +57,8 @@ def summary_of(packet: bytes) -> str:
 def last_packets(emulation: Emulation) -> Iterator[str]:
     """A line for each of the last packets that were sent. The fabric may have stopped.
 
-    They come from the trace, which costs a run nothing. It lacks senders, so nodes are named only if one port sent.
+    They come from the trace, which every run keeps anyway. The trace does not say who sent a packet, so the node at the
+    end of a directed route is named only if just one port can have sent SMPs.
     """
     fabric = emulation.network.fabric
     port_guids = {node.address(port).guid for node, port in fabric.end_ports()}
@@ -91,7 +93,7 @@ def _node_along(fabric: Fabric, start: End, path: bytes) -> Node | None:
 
 
 class Capture(abc.ABC):
-    """One file for all the fabrics that run inside the outermost `writing()`. The first of them begins the file."""
+    """One file for all the fabrics that run inside the outermost `writing()` block. The first fabric opens the file."""
 
     HEADER = b""
     TRAILER = b""
@@ -105,7 +107,7 @@ class Capture(abc.ABC):
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """The capture of a run that fails is kept, since it shows why. That of an interrupted run is not."""
+        """Finish the file at the end of the block, even if the run fails. An interrupted run leaves no file."""
         self._depth += 1
         try:
             yield
@@ -130,7 +132,7 @@ class Capture(abc.ABC):
     def _tap(self, emulation: Emulation) -> Callable[[], None]: ...
 
     def _write(self, data: bytes) -> None:
-        """Only the first failure raises. The run writes on while it ends, and must be able to end."""
+        """Only the first failed write raises. The run goes on writing as it shuts down, which must not fail too."""
         if self._stream is None or self._failure is not None:
             return
         try:
@@ -140,7 +142,7 @@ class Capture(abc.ABC):
             raise self._failure from None
 
     def _finish(self) -> None:
-        """A write that failed is the run's error, whatever the task in which it failed has made of it."""
+        """Close the file. The error of a failed write is raised again, in case the task that met it caught it."""
         with self._file:
             try:
                 self._write(self.TRAILER)
@@ -191,9 +193,9 @@ class _SpanWriter:
         """By node GUID. None is for the requests that lead to no node."""
         self._busy_rows: set[Track] = set()
         self._awaited: dict[bytes, dict[DevicePort, _Request]] = {}
-        """By TID and sender, oldest first."""
+        """The requests that await a reply, by TID and sender, oldest first."""
         self._unanswered: dict[tuple[bytes, DevicePort], _Request] = {}
-        """The latest requests that timed out or met a busy agent, by which retries and late replies are known."""
+        """The latest requests that timed out or were answered as busy, to recognise retries and late replies."""
         self._ports_by_lid: dict[int, DevicePort] = {}
         self._manager_rows = weakref.WeakKeyDictionary[RunningManager, Track]()
         self._under_way: dict[tuple[RunningManager, str], tuple[str, int, dict[str, Any]]] = {}
@@ -244,7 +246,7 @@ class _SpanWriter:
         self._awaited.setdefault(tid, {})[sender] = _Request(target, row, name, time_ns, details)
 
     def _on_reply(self, time_ns: int, packet: bytes, port: DevicePort) -> None:
-        """A reply is seen where it lands, unless a program sent it. Then it is seen where it leaves."""
+        """`port` is the requester's port or, if a program sent the reply, the port from which the reply leaves."""
         tid = packet[mad.TID]
         awaited = self._awaited.get(tid, {})
         answered_here = (sender for sender, request in awaited.items() if request.target is port.device.node)

@@ -45,14 +45,17 @@ class Emulation:
         """The drivers of the ports that the script has opened."""
         self.closed = False
         self.unentered_blocks: list[str] = []
-        """An error message for each `Block` that has been made and has not met its `async with`."""
+        """An error message for each `Block` that has been made and not yet entered with `async with`."""
         if any(setup.impairments.values()):
             self.network.add_rule(Rule(**setup.impairments))
         self._multicast: MulticastDrivers | None = None
         self.expect_partitions(setup.settings.partitions)
 
     async def gate(self) -> None:
-        """Every async call of a script first waits here for its turn, so that tasks act in a fixed order."""
+        """Wait until no other task is running.
+
+        Each async call of a script starts here, so tasks act in a fixed order.
+        """
         if self.closed:
             raise UsageError("this subnet has stopped: its `async with` block has ended")
         await self.kernel.gate()
@@ -73,15 +76,15 @@ class Emulation:
         launcher.start(self.launch_context, at, priority)
 
     def expect_partitions(self, partitions: "Partitions | None") -> None:
-        """Judge by these from now on. They are the ones that a manager was given last."""
+        """Judge by these partitions from now on. They are those of the manager that was started last."""
         self.judge.partitions = partitions
         if partitions and partitions.groups:
             self.multicast_drivers()
 
     def multicast_drivers(self) -> "MulticastDrivers":
-        """The first call starts them, so that a run without groups has none."""
+        """The hosts' multicast drivers. The first call starts them, so a run without groups does not pay for them."""
         if self._multicast is None:
-            from emu.scenario.endpoints.groups import MulticastDrivers  # noqa: PLC0415 - it takes 6 ms
+            from emu.scenario.endpoints.groups import MulticastDrivers  # noqa: PLC0415 - importing it takes 6 ms
 
             partitions = self.judge.partitions
             self._multicast = MulticastDrivers(self.network, partitions.groups if partitions else ())
@@ -91,7 +94,7 @@ class Emulation:
     @functools.cached_property
     def hosts(self) -> "Hosts":
         """The RxD endpoints. A run that sends no data does not load them."""
-        from emu.scenario.endpoints.hosts import Hosts  # noqa: PLC0415 - it takes 20 ms
+        from emu.scenario.endpoints.hosts import Hosts  # noqa: PLC0415 - importing it takes 20 ms
 
         return Hosts(self.network, self.journal)
 
@@ -107,11 +110,16 @@ class Block(Generic[T]):
 
     def __init__(self, emulation: Emulation, name: str, inner: AbstractAsyncContextManager[T]) -> None:
         self._emulation = emulation
+        self._name = name
         self._inner = inner
+        self._was_entered = False
         self._misuse = f"net.{name}(...) acts only as a block: write `async with net.{name}(...):`"
         emulation.unentered_blocks.append(self._misuse)
 
     async def __aenter__(self) -> T:
+        if self._was_entered:
+            raise UsageError(f"net.{self._name}(...) serves one `async with`: call it again for another block")
+        self._was_entered = True
         self._emulation.unentered_blocks.remove(self._misuse)
         return await self._inner.__aenter__()
 

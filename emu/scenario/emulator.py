@@ -49,11 +49,11 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
         self._history = history
         self._captures: list[Capture] = []
         if pcap is not None or timeline is not None:
-            from emu.scenario.capture import Pcap, Timeline  # noqa: PLC0415 - it takes 4 ms
+            from emu.scenario.capture import Pcap, Timeline  # noqa: PLC0415 - importing it takes 4 ms
 
             self._captures = [kind(path) for kind, path in ((Pcap, pcap), (Timeline, timeline)) if path is not None]
         self._latest: Emulation | None = None
-        """The fabric that runs now, or that ran last."""
+        """The emulation that runs now, or that ran last."""
         self._finished_digests: list[str] = []
 
     @property
@@ -101,7 +101,7 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
                 emulation = self._latest = Emulation(setup, seed, self._kernel, nursery)
                 self._observe(emulation, stack)
                 if setup.discovery_order is not None:
-                    from emu.scenario.orders.forcing import force_order  # noqa: PLC0415 - it takes 6 ms
+                    from emu.scenario.orders.forcing import force_order  # noqa: PLC0415 - importing it takes 6 ms
 
                     force_order(emulation, setup.discovery_order)
                 if setup.start_manager:
@@ -139,15 +139,15 @@ class Emulator(trio.abc.Clock, trio.abc.Instrument):
 
     @property
     def _own_seeds(self) -> tuple[int, ...]:
-        """The seeds that a script gave its fabrics, if the emulator's own had no part in the run."""
+        """The seeds that a script gave its fabrics, if the emulator's own seed had no part in the run."""
         return () if self._seed_was_read else tuple(self._seeds_used)
 
     @property
     def _failing_seed(self) -> int:
-        """The seed to name after a failure. An emulator that is given it replays the run."""
+        """The seed to name after a failure. An emulator with that seed replays the run."""
         return self._own_seeds[-1] if self._own_seeds else self._seed
 
-    # The emulator is trio's clock and an instrument of it, since pytest-trio takes both from the test's fixtures.
+    # The emulator is both a trio clock and a trio instrument, since pytest-trio takes both from the test's fixtures.
 
     def start_clock(self) -> None:
         self._kernel.start_clock()

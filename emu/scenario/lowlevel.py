@@ -36,15 +36,16 @@ _HEALING_MODULES = (
     "emu.verify.transition",
     "numpy.ma",  # np.unique imports it
 )
+"""The modules that a run first imports when it heals from a fault."""
 
 
 async def checkpoint(net: Subnet) -> None:
-    """Every async call starts with this. It waits for the caller's turn, and fails if the subnet has stopped."""
+    """Wait until no other task is running, and fail if the subnet has stopped. Every async call starts with this."""
     await net._emulation.gate()
 
 
 def kernel_of(net: Subnet) -> PacedKernel:
-    """The kernel, for timers that run inline and for pacing by the wall clock."""
+    """emu's event kernel, for timers that run as call-backs and for pacing by the wall clock."""
     return net._emulation.kernel
 
 
@@ -54,12 +55,12 @@ def network_of(net: Subnet) -> Network:
 
 
 def hosts_of(net: Subnet) -> "Hosts":
-    """The RxD endpoints, for senders that run inline and so cost no task."""
+    """The RxD endpoints, for senders that run as call-backs and so need no task."""
     return net._emulation.hosts
 
 
 def input_warnings(net: Subnet) -> list[str]:
-    """What the readers of the fabric and of the options' files had to assume."""
+    """The warnings from reading the fabric and the files that the options name."""
     return net._emulation.setup.warnings
 
 
@@ -85,8 +86,8 @@ def observe_events(net: Subnet, observer: Callable[[Event], None]) -> None:
 def expect_faults(net: Subnet, *, many: bool = False) -> None:
     """Make the faults to come cheaper to heal and to judge. This changes no result.
 
-    From now on, each verdict builds on the last. If `many` forks of this process will each try a fault, the work that
-    they have in common is done now.
+    From now on, the checker reuses its work on the previous verdict. `many` says that many forks of this process will
+    each try a fault, so the imports and the work that the forks have in common are done now.
     """
     emulation = net._emulation
     emulation.judge.checker.expect_faults()
@@ -117,7 +118,7 @@ def manager_warnings(net: Subnet) -> Sequence[str]:
 
 
 def last_subnet(emulator: Emulator) -> Subnet | None:
-    """The fabric that ran last, to be read after it has stopped."""
+    """The subnet that ran last, which can still be read after it has stopped."""
     return None if emulator._latest is None else Subnet(emulator._latest)
 
 
@@ -141,7 +142,7 @@ def managed_subnet(net: Subnet) -> Fabric:
 
 
 def expect_manager(net: Subnet, process: trio.Process, *, surely: bool) -> None:
-    """A program has been started that may become a manager, or `surely` will. `settle` waits for it."""
+    """Have `settle` wait for a program that has been started, and that may become a manager, or `surely` will."""
     roster = net._emulation.managers
     roster.may_arrive.append(lambda: process.returncode is None)
     if surely:
@@ -149,7 +150,7 @@ def expect_manager(net: Subnet, process: trio.Process, *, surely: bool) -> None:
 
 
 def admit_manager(net: Subnet, at: End, name: str, pid: int, smps_sent: Callable[[], int]) -> Callable[[], None]:
-    """A program outside the emulation has claimed a port as a manager. Call the result when it lets go."""
+    """Register a served program that has claimed a port as a manager. Call the result when it gives the port up."""
     roster = net._emulation.managers
     roster.will_arrive.pop(pid, None)
     roster.add(manager := ServedManager(net._emulation.network, roster, at, name, smps_sent))
@@ -165,13 +166,13 @@ async def judge(net: Subnet, *, ask_managers: bool) -> Judged:
 
 def usual_host_order(net: Subnet) -> Sequence[End | None]:
     """The order of hosts that `Subnet.traffic` takes if it is given none."""
-    from emu.scenario.traffic import jobs  # noqa: PLC0415 - it takes 4 ms
+    from emu.scenario.traffic import jobs  # noqa: PLC0415 - importing it takes 4 ms
 
     return jobs.usual_host_order(net._emulation)
 
 
 async def run_traffic(net: Subnet, plan: "TrafficPlan", jobs: Sequence["Job"], progress: "Progress") -> "TrafficResult":
     """Run traffic as `Subnet.traffic` does, and report its progress."""
-    from emu.scenario.traffic import runner  # noqa: PLC0415 - it takes 30 ms
+    from emu.scenario.traffic import runner  # noqa: PLC0415 - importing it takes 30 ms
 
     return await runner.run_traffic(net._emulation, plan, jobs, progress=progress)

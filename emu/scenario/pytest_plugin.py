@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _EMULATOR = pytest.StashKey["Emulator"]()
 
-# A fault without its `await` never strikes. Python only warns, from a finaliser, where an error is "unraisable".
+# A fault without its `await` is never injected, and Python only warns. The first filter makes that warning an error.
+# The error arises in a finaliser, so pytest turns it into a warning again, which the second filter makes an error.
 _FORGOTTEN_AWAIT_FAILS = (
     "error:coroutine .* was never awaited:RuntimeWarning",
     "error:Exception ignored .*coroutine:pytest.PytestUnraisableExceptionWarning",

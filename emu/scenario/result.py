@@ -1,4 +1,4 @@
-"""Where a run has got to: the manager's view, the installed tables, and the checker's verdict."""
+"""The result of a run so far: the manager's view, the installed tables, and the checker's verdict."""
 
 import functools
 from collections.abc import Mapping
@@ -53,7 +53,7 @@ class Result(DrawsItself):
     discovery_order: list[int]
     """The GUIDs of the switches, in the order in which the manager found them."""
     found_from: Mapping[int, int] = attrs.Factory(dict)
-    """For each switch's GUID, that of the node behind whose port the manager found it."""
+    """For each switch's GUID, the GUID of the neighbour through which the manager found the switch."""
     engine: str
     routing: Routing | None
     """What the manager meant to install."""
@@ -86,7 +86,9 @@ class Result(DrawsItself):
     def _finding(self) -> str:
         if not self.sound:
             reasons = [*self._what_if_problems, *self._reasons_now()]
-            return f"NOT SOUND: {'; '.join(reasons)}" + "." * (not self.routing_error) if reasons else "NOT SOUND."
+            if not reasons:
+                return "NOT SOUND."
+            return f"NOT SOUND: {'; '.join(reasons)}" + ("" if self.routing_error else ".")
         service = self.verdict.path_service
         if service is not None and service.state == "absent":
             return "The tables are sound, but the manager has ended, so hosts cannot look up paths."
@@ -105,7 +107,7 @@ class Result(DrawsItself):
         return self.what_if.problems if self.what_if else []
 
     def _reasons_now(self) -> list[str]:
-        """Why the subnet as it now is is not sound, in brief. The verdict's problems are too long for a conclusion."""
+        """In brief, why the subnet is not sound at present. The verdict's problems are too long for a conclusion."""
         if self.routing_error:
             return [str(self.routing_error).rpartition("\n")[2]]
         if self.verdict.sound:
@@ -160,7 +162,7 @@ class Result(DrawsItself):
 
     def write(self, folder: PathLike) -> None:
         """OpenSM's dump files, from the tables that the switches hold, the steps of a drain, and summary.json."""
-        from emu.formats.tables.dumps import dump_files, step_files  # noqa: PLC0415 - it takes 10 ms
+        from emu.formats.tables.dumps import dump_files, step_files  # noqa: PLC0415 - importing it takes 10 ms
 
         routing = self.routing or Routing(self.fabric, self.tables)
         costs = None
@@ -198,7 +200,7 @@ def explained(emulation: Emulation, judged: Judged) -> Verdict:
     """The verdict, with its causes if it is not sound."""
     if judged.verdict.sound:
         return judged.verdict
-    from emu.judge.causes import causes  # noqa: PLC0415 - it takes 2 ms
+    from emu.judge.causes import causes  # noqa: PLC0415 - importing it takes 2 ms
 
     return attrs.evolve(judged.verdict, causes=causes(emulation.judge, judged))
 
@@ -237,7 +239,7 @@ def result_of(emulation: Emulation) -> Result:
 
 
 def _hosts_out_of_reach(emulation: Emulation, subnet: Fabric) -> int:
-    """How many hosts the subnet has lost. Those that were never cabled to it are no loss."""
+    """How many hosts are cabled to the manager, yet outside its working `subnet`. An unplugged host does not count."""
     whole = emulation.network.fabric
     outside = [host.guid for host in whole.hosts if host.guid not in subnet.nodes and not host.is_aggregation_node]
     cabled = whole.hops_from(emulation.judge.manager_at) if outside else {}

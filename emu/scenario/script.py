@@ -30,11 +30,11 @@ class ScriptOutcome:
     time_ns: int
     failure: str | None = None
     own_seeds: tuple[int, ...] = ()
-    """The seeds that the script gave its fabrics, if it made no use of the emulator's."""
+    """The seeds that the script gave its fabrics, if it made no use of the emulator's seed."""
     last_packets: tuple[str, ...] = ()
     """The last packets before a failure for which no cause is known."""
     causes: tuple[str, ...] = ()
-    """What was wrong with the fabric when it failed, unless the failure says so itself."""
+    """What was wrong with the fabric when the script failed, unless `failure` already says it."""
 
 
 def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
@@ -74,7 +74,7 @@ def evidence(emulator: Emulator, errors: Iterable[BaseException]) -> tuple[tuple
 
 @contextlib.contextmanager
 def _every_call_awaited(path: str) -> Iterator[None]:
-    """A fault without its `await` never strikes, and the script would pass. Python only warns of that."""
+    """Raise if the script leaves out an `await`. Python only warns, so the fault would be skipped in silence."""
     forgotten: list[InputError] = []
     show = warnings.showwarning
 
@@ -89,7 +89,7 @@ def _every_call_awaited(path: str) -> Iterator[None]:
         warnings.showwarning = notice  # type: ignore[assignment]
         try:
             yield
-        finally:  # it explains any failure that followed
+        finally:  # the missing `await` explains any failure that followed, so it takes that failure's place
             if mistake := next((each for each in forgotten if each.source == path), None):
                 raise mistake
 

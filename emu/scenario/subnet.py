@@ -109,14 +109,14 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def drain(self, *parts: EndRef | Cable) -> None:
         """Take host traffic off switches or cables that stay up, and return when done. The inverse is `undrain`."""
-        from emu.scenario.faults.draining import drain  # noqa: PLC0415 - it takes 2 ms
+        from emu.scenario.faults.draining import drain  # noqa: PLC0415 - importing it takes 2 ms
 
         await self._emulation.gate()
         if parts:
             await drain(self._emulation, list(dict.fromkeys(part_of(self.fabric, ref) for ref in parts)))
 
     async def undrain(self, part: EndRef | Cable) -> None:
-        from emu.scenario.faults.draining import undrain  # noqa: PLC0415 - it takes 2 ms
+        from emu.scenario.faults.draining import undrain  # noqa: PLC0415 - importing it takes 2 ms
 
         await self._emulation.gate()
         await undrain(self._emulation, part_of(self.fabric, part))
@@ -155,7 +155,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         launcher = launcher_for(manager, command) if command or manager is not None else emulation.setup.launcher
         partitions = None
         if command:
-            from emu.scenario.config.partitions import prepare_command  # noqa: PLC0415 - it takes 4 ms
+            from emu.scenario.config.partitions import prepare_command  # noqa: PLC0415 - importing it takes 4 ms
 
             launcher, partitions, _ = prepare_command(command, None, self.fabric, place, [])
         emulation.start_manager(launcher, place, priority)
@@ -169,7 +169,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def run_program(self, *command: PathLike | int, at: EndRef | None = None) -> "CompletedProcess[str]":
         """Run a program such as `ibnetdiscover` to its end in virtual time, by default on the manager's port."""
-        from emu.launch.program import run_to_its_end  # noqa: PLC0415 - it takes 20 ms
+        from emu.launch.program import run_to_its_end  # noqa: PLC0415 - importing it takes 20 ms
 
         await self._emulation.gate()
         place = self._emulation.judge.manager_at if at is None else manager_port(self.fabric, at)
@@ -216,7 +216,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         waiter = Waiter(self._emulation.kernel, f"SMP number {count}")
         taps = self._network.transit.taps
 
-        def tally(time_ns: int, packet: bytes, *whence: object) -> None:
+        def tally(time_ns: int, packet: bytes, *lids_and_port: object) -> None:
             nonlocal count
             count -= mad.is_get_or_set(packet)
             if count == 0:
@@ -231,7 +231,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def endpoint(self, host: EndRef, settings: "RxdSettings | None" = None) -> "Endpoint":
         """The RxD endpoint on a host's port: the one that is open, or else a new one, as after a reboot."""
-        from emu.scenario.endpoints.endpoint import Endpoint  # noqa: PLC0415 - it takes 30 ms
+        from emu.scenario.endpoints.endpoint import Endpoint  # noqa: PLC0415 - importing it takes 30 ms
 
         await self._emulation.gate()
         opened = self._emulation.hosts.open(host, settings)
@@ -246,7 +246,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
         This returns with the manager's answer. The switches' tables follow, and `settle` waits for them.
         """
-        from emu.scenario.endpoints.endpoint import join  # noqa: PLC0415 - it takes 30 ms
+        from emu.scenario.endpoints.endpoint import join  # noqa: PLC0415 - importing it takes 30 ms
 
         return await join(self._emulation, host, group, partition, send_only)
 
@@ -265,11 +265,11 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
     ) -> "TrafficResult":
         """Send `messages` between each pair of a pattern, and check every payload. Other tasks may inject faults.
 
-        `jobs` run at once, each on a hostlist or a list of hosts. `sl` has each one's SL, in the same order.
+        `jobs` run at once, each on a hostlist or a list of hosts. `sl` has each job's SL, in the same order.
         The `flow` model sends nothing, and works out an upper bound from the tables.
         """
-        from emu.scenario.traffic.jobs import TrafficPlan, jobs_of  # noqa: PLC0415 - it takes 10 ms
-        from emu.scenario.traffic.runner import run_traffic  # noqa: PLC0415 - it takes 30 ms
+        from emu.scenario.traffic.jobs import TrafficPlan, jobs_of  # noqa: PLC0415 - importing it takes 10 ms
+        from emu.scenario.traffic.runner import run_traffic  # noqa: PLC0415 - importing it takes 30 ms
 
         if isinstance(hosts, str):
             raise UsageError("hosts is a list of two or more")
@@ -333,7 +333,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     def assert_healed(self) -> None:
         """Raise unless each subnet has one master that every port knows, unique LIDs, and a sound verdict."""
-        from emu.judge.invariants import broken_invariants  # noqa: PLC0415 - it takes 3 ms
+        from emu.judge.invariants import broken_invariants  # noqa: PLC0415 - importing it takes 3 ms
 
         breaches = broken_invariants(self._emulation.judge)
         breaches += [breach for promises in self._promises for breach in promises.breaches()]
@@ -348,14 +348,14 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
     async def assert_invariant(self, invariant: "Invariant") -> None:
         """Raise if `await invariant(net)` raises, or returns False. It may be given as `FILE.py:FUNCTION`."""
-        from emu.scenario.config.user_code import check_invariant  # noqa: PLC0415 - it takes 1 ms
+        from emu.scenario.config.user_code import check_invariant  # noqa: PLC0415 - importing it takes 1 ms
 
         await self._emulation.gate()
         await check_invariant(invariant, self)
 
     def require(self, *promises: str) -> None:
         """From now on hold the managers to `stable-lids` or `no-transient-loops`. `assert_healed` reports a breach."""
-        from emu.judge.invariants import Promises  # noqa: PLC0415 - it takes 0.3 ms
+        from emu.judge.invariants import Promises  # noqa: PLC0415 - importing it takes 0.3 ms
 
         self._promises.append(Promises(self._emulation.judge, promises))
 
@@ -368,7 +368,7 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
 
 
 def _check_as_option(option: str, **arguments: float | None) -> None:
-    """Hold an argument to the bounds of a run's option, unless it is None."""
+    """Check each argument that is not None against the bounds of this option of a run."""
     for name, value in arguments.items():
         if value is not None:
             OPTIONS[option].check(name, value)

@@ -13,7 +13,7 @@ from emu.verify.verdict import Verdict
 
 
 def starting_problems(before: Verdict) -> list[str]:
-    """The clause that says so if a what-if starts from tables that are not sound, and otherwise an empty list."""
+    """A list of one clause if a what-if starts from tables that are not sound, and otherwise an empty list."""
     if before.sound:
         return []
     if before.reassurance:
@@ -40,9 +40,9 @@ class WhatIf:
     cut: list[str] = attrs.Factory(list)
     failed: list[str] = attrs.Factory(list)
     standby: str | None = None
-    """Where the manager moved to, if the failure would have killed or stranded it."""
+    """The port to which the manager moved, if the failure would have killed the manager or cut it off."""
     steps: list[Tables] = attrs.Factory(list)
-    """The tables that the switches held before a drain, and after each of its rounds."""
+    """The tables that the switches held before a drain, and after each round of table updates in the drain."""
     steps_flaw: str | None = None
     """Why OpenSM must not load the steps, if it must not."""
 
@@ -58,7 +58,7 @@ class WhatIf:
 
     @property
     def problems(self) -> list[str]:
-        """Why the what-if is not sound, however well the manager has healed its own piece."""
+        """Why the what-if is not sound, however well the manager has healed the part that it still reaches."""
         found = starting_problems(self.before)
         if lost := self.hosts_cut_off:
             found.append(f"the loss splits the fabric, and cuts off {counted(len(lost), 'working host')}")

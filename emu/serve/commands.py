@@ -42,9 +42,10 @@ _ENTRIES_PER_LINE = 16
 
 _SETTING = re.compile(r"\w+=")
 _MAX_INTEGER_SETTING = 10_000
-_MOST_HINTS = 3
+_MOST_HINTS = 3  # Help spells out at most this many settings in a command's syntax
 _PLACEHOLDERS: dict[type, str] = {int: "N", float: "X", str: "NAME"}
 _PACKET_FILTERS: Settings = {"attribute": ("PortInfo",), "method": ("Set",)}
+"""Further settings of the commands that act on packets. The values only show each setting's type."""
 _READERS: dict[str, Callable[[Line], object]] = {"PORT": Line.end, "NODE": Line.node, "NAME": Line.word}
 
 
@@ -78,7 +79,7 @@ class _PortCommands:
         ]
 
     async def _link(self, line: Line) -> None:
-        """The new cable has the rate of one that was unlinked there, or else of another on either node."""
+        """The new cable has the rate of a cable that was unlinked at either port, or else of any on either node."""
         ends = line.end(), line.end()
         nodes = self._net.fabric.nodes
         former = [(cable.width, cable.speed) for cable in map(self._unlinked.get, ends) if cable]
@@ -127,7 +128,7 @@ class _PortCommands:
         port.info = port_info.with_fields(port.info, fields)
         lowlevel.note_fault(self._net, "base_lid", node=port.device.node.label)
         nearest = (port.peer or port).device
-        if isinstance(nearest, Switch):  # so that the next light sweep looks closer
+        if isinstance(nearest, Switch):  # so that the manager's next light sweep leads to a heavy one
             nearest.switch_info.port_state_change = True
 
     async def _error(self, line: Line) -> None:
@@ -293,7 +294,7 @@ class _FaultCommands:
         return Command(syntax, purpose, functools.partial(self._call, kind.call, operands, settings))
 
     def _inverse_command(self, call: str, fault_operands: Mapping[str, str]) -> Command:
-        """It is named after its method, so that `net.restore_guid` gives RestoreGuid."""
+        """The command is named after its method, so that `net.restore_guid` gives RestoreGuid."""
         name = call.removeprefix("net.").title().replace("_", "")
         operands = {"cable": "PORT"} if "cable" in fault_operands else {"node": "NODE"}
         undone = " or ".join(str(kind.command).split()[0] for kind in KINDS.values() if kind.inverse == call)
@@ -301,7 +302,10 @@ class _FaultCommands:
         return Command(syntax, f"undo {undone}", functools.partial(self._call, call, operands, {}))
 
     async def _call(self, call: str, operands: Mapping[str, str], settings: Settings, line: Line) -> None:
-        """Read the operands in order, and then the settings, whose names lose any `_s`. A `[PORT]` may be left out."""
+        """Read a fault's operands in order, and then its settings, and make the call.
+
+        An operand in brackets, as `[PORT]`, may be left out. The console's name for `down_s` and the like is `down`.
+        """
         values = {
             parameter: _READERS[placeholder.strip("[]")](line)
             for parameter, placeholder in operands.items()

@@ -31,7 +31,7 @@ class MissingWordError(UsageError):
 
 
 class Line:
-    """What follows a command's name. Each method takes the next word, and the line is true while one is left."""
+    """What follows a command's name. Each method consumes the next word, and a `Line` is true while a word is left."""
 
     def __init__(self, text: str, fabric: Fabric, write: Write) -> None:
         self.rest = text.strip()
@@ -147,11 +147,12 @@ class Console:
                 raise UsageError(f"the command is written: {command.syntax}") from None
 
     async def attempt(self, text: str, write: Write, source: str = "", line: int | None = None, depth: int = 0) -> None:
-        """Like `execute`, but a bad line is only reported."""
+        """Like `execute`, but a bad line is only reported. `source` and `line` are its place in a script, if any."""
         try:
             await self.execute(text, write, depth)
         except EmuError as error:
-            if depth and isinstance(error, LimitError):  # or a script that runs itself would take exponential time
+            # The depth limit ends all the nested scripts. Otherwise one that runs itself twice takes exponential time.
+            if depth and isinstance(error, LimitError):
                 raise
             if line:
                 self.script_errors.append(InputError(str(error), source, line))

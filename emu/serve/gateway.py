@@ -1,12 +1,12 @@
 """Moves MADs between the programs that are attached through libumad2sim and the running fabric.
 
-Each program is a `Client`, an agent of the kernel's MAD layer at its port. The library passes on neither a program's
-registrations nor its timeouts and retries, so emu supplies them: only managers receive requests, and `ResendPolicy`
-knows the standard tools by name.
+Each program is a `Client`: an agent of emu's model of the Linux MAD layer (`programs/mad_layer.py`) at its port.
+libumad2sim does not pass on which classes a program registers for, nor its timeouts and retries, so emu supplies them:
+only managers receive requests, and `ResendPolicy` knows the standard tools by name.
 
-The gateway's task only waits for a socket to become readable. From then until all programs are silent, a kernel event
-serves the sockets every `GATHER_NS`: it hands out what has arrived, in an order drawn from the seed, and takes in what
-the programs have sent.
+The gateway's task only waits for a socket to become readable. From then until all programs are silent, an *exchange*
+runs every `GATHER_NS`, as an event of emu's kernel. It hands the programs the MADs that have arrived for them, in an
+order drawn from the seed, and reads the MADs that the programs have sent.
 """
 
 import errno
@@ -39,28 +39,31 @@ from emu.wire.mad import CLASS_ADMINISTRATION, CLASS_AT, CLASS_DIRECTED, MAD_BYT
 MAX_CLIENTS = 256
 
 _LOG = logging.getLogger("emu.serve")
-_LINGER_S = 0.001  # a program that has just been answered asks again sooner than trio could come round
-_REAP_EVERY_NS = 100_000_000
-_SA_TIMEOUT_NS = 1_000_000_000
-_AFTER_KNOWN_LOSS_NS = 1_000_000
+_LINGER_S = 0.001
+"""How long an exchange that has handed out MADs waits for the next request. That is quicker than a return to trio."""
+_REAP_EVERY_NS = 100_000_000  # how often to look for programs that have died
+_SA_TIMEOUT_NS = 1_000_000_000  # the least timeout of an SA query
+_AFTER_KNOWN_LOSS_NS = 1_000_000  # a request times out this soon after its packet is known to be lost
 
 _USUAL_RETRIES = 3
 _RETRY_BY_THEMSELVES = frozenset((
     "ibaddr", "ibccconfig", "ibccquery", "ibping", "ibportstate", "ibroute", "ibsysstat", "ibtracert", "perfquery",
     "saquery", "sminfo", "smpdump", "smpquery", "vendstat",
 ))  # fmt: skip
-"""They ask the kernel for no resends. Those that use libibmad's calls try three times themselves."""
+"""These tools ask Linux for no resends. Those that use libibmad's calls try three times themselves."""
 _DISCOVER_FIRST = frozenset(("dump_fts", "iblinkinfo", "ibnetdiscover", "ibqueryerrors"))
-"""They ask for resends while they discover the fabric, and for none afterwards."""
-_DISCOVERED = frozenset((mad.NODE_DESCRIPTION, mad.NODE_INFO, mad.SWITCH_INFO, mad.PORT_INFO, mad.VENDOR_PORT_INFO))
+"""These tools ask for resends while they discover the fabric, and for none afterwards."""
+_DISCOVERY_ATTRIBUTES = frozenset(
+    (mad.NODE_DESCRIPTION, mad.NODE_INFO, mad.SWITCH_INFO, mad.PORT_INFO, mad.VENDOR_PORT_INFO)
+)
 
 
 @attrs.frozen
 class ResendPolicy:
-    """When and how often a request is resent. On a real host, each request tells the kernel that itself."""
+    """When and how often a request is resent. On a real host, the program tells Linux that with each request."""
 
     retries: int | None
-    """The resends for every program. None gives each what it is known to ask for."""
+    """The number of resends for every program. None gives each program the number that it is known to ask for."""
     timeout_ns: int
     full_timeouts: bool
     """Whether to wait out the timeout even when the emulator knows that the packet is lost."""
@@ -69,7 +72,9 @@ class ResendPolicy:
         if self.retries is not None:
             return self.retries
         if program in _DISCOVER_FIRST:
-            discovers = request[mad.CLASS_AT] == mad.CLASS_DIRECTED and mad.attribute_of(request) in _DISCOVERED
+            discovers = (
+                request[mad.CLASS_AT] == mad.CLASS_DIRECTED and mad.attribute_of(request) in _DISCOVERY_ATTRIBUTES
+            )
             return _USUAL_RETRIES * discovers
         return 0 if program in _RETRY_BY_THEMSELVES else _USUAL_RETRIES
 
@@ -88,7 +93,7 @@ class Counts:
     smps_sent: int = 0
     """Gets and Sets that programs put on the wire, resends included."""
     resent: int = 0
-    """Requests that were sent again, by emu in the kernel's place or by the program itself."""
+    """Requests that were sent again, by emu in the place of Linux or by the program itself."""
     timed_out: int = 0
     """Requests that got no answer to any send."""
     overflowed: int = 0
@@ -105,10 +110,13 @@ class Client(Agent):
     channel: Channel
     port: LocalPort
     takes_every_class: bool
-    """The library crashes on a MAD of a class that its program did not ask for, and does not say which."""
+    """Whether the program attached as a manager, and so may be sent requests of any class.
+
+    libumad2sim crashes on a MAD of a class that its program did not register for, and does not say which those are.
+    """
     program: str
     release_manager: Callable[[], None] | None = None
-    """While it is a manager, this takes it off the subnet's list of managers."""
+    """The call that takes the program off the subnet's list of managers, or None if it is not a manager."""
     _last_lost: bytes = b""
     """The transaction that was last reported lost. A program that tries again uses the same TID."""
 
@@ -138,7 +146,7 @@ class Client(Agent):
         if packet[CLASS_AT] == CLASS_ADMINISTRATION:
             packet = administration.as_only_segment(packet, length)
             timeout_ns = max(timeout_ns, _SA_TIMEOUT_NS)
-        if packet[METHOD_AT] in (mad.TRAP, mad.TRAP_REPRESS):  # the library marks each with its own agent
+        if packet[METHOD_AT] in (mad.TRAP, mad.TRAP_REPRESS):  # clear the agent number that the library put in the TID
             packet = mad.with_tid(packet, mad.TID_AGENT, bytes(2))
         if mad.is_response(packet) or packet[METHOD_AT] == mad.SEND:
             self.layer.send(self, packet, lid)
@@ -199,7 +207,6 @@ class Gateway:
         self.counts = Counts()
         self.last_set_ns = 0
         self.clients: dict[int, Client] = {}
-        """By number."""
         self._by_descriptor: dict[int, Client] = {}
         self._outbox: list[tuple[Client, bytes]] = []
         self._reply_order = Stream(self._network.seed, "reply order")
@@ -240,7 +247,7 @@ class Gateway:
         self._schedule_exchange()
 
     def note_loss(self, packet: bytes) -> None:
-        """Expire early the request that a lost packet belongs to, since a timeout on the wall clock is slow."""
+        """Time out early the request whose packet was lost, since waiting out a timeout on the wall clock is slow."""
         if self.resend_policy.full_timeouts:
             return
         for client in self.clients.values():

@@ -27,9 +27,9 @@ class Judgement:
     hosts_not_reached: list[str]
     """Hosts with a port to which the manager's port cannot send."""
     nodes_cut_off: list[str]
-    """Nodes that are on, and outside this subnet. No manager could serve them."""
+    """Nodes that have power, and that no working cable joins to this subnet. No manager could serve them."""
     credit_loop_judged: bool = True
-    """False if one lane would hold a loop, SLs map to several lanes, and no manager says which SLs are used."""
+    """False if the routes would form a credit loop on one VL, the SLs map to several VLs, and no SA gives the SLs."""
     engine: str | None = None
     """The engine that OpenSM last routed with, if its log has said so yet."""
     caveat: str | None = None

@@ -27,7 +27,7 @@ from emu.wire import mad, port_info
 from emu.wire.attributes import NodeInfo
 
 BYTES_PASSED_ON = 224
-"""How much of a received MAD the library passes on. It drops the rest, though it tells its program the full length."""
+"""How many bytes of a received MAD the library gives its program. It drops the rest, yet reports the full length."""
 
 CONNECTION = struct.Struct("=III32s")
 """The process id, or in the reply the client's number; the QP; whether it is a manager; the node's name."""
@@ -35,9 +35,10 @@ MAD_MESSAGE = struct.Struct(">H2xH2xIII4xQ256s")
 """Destination and source LID, destination and source QP, status, length, MAD."""
 
 _STATUS = slice(16, 20)
-_STATUS_TIMED_OUT = 110
+_STATUS_TIMED_OUT = 110  # ETIMEDOUT
 _MAGIC = 0xDEADBEEF
 _CONTROL = struct.Struct("=IIII64s")
+"""The magic number, and then the fields of `Control`."""
 _VENDOR = struct.Struct("=III4xQ")
 """Vendor, device, hardware revision, firmware version."""
 _FIRMWARE_VERSION = 1
@@ -45,12 +46,12 @@ _LID_AND_STATE = struct.Struct("=HB")
 _NODE_NAME_BYTES = 31  # the library cuts SIM_HOST to this
 
 _MAX_SOCKET_NAME_BYTES = 90  # a socket's address holds 108, with the suffix and two NULs
-_CREDENTIALS = struct.Struct("=iII")
-_READ_BYTES = 512  # more than any message, so that one too long shows
-_READS_PER_TURN = 64
+_CREDENTIALS = struct.Struct("=iII")  # struct ucred: pid, uid, gid
+_READ_BYTES = 512  # more than any message, so that a message that is too long is not cut to a valid size
+_MAX_READS_IN_A_ROW = 64  # from one socket, so that one busy program cannot starve the others
 _SEND_BUFFER_BYTES = 100_000
-_MOST_BACKLOG = 4096
-_MOST_UNREAD_ANSWERS = 32
+_MOST_BACKLOG = 4096  # MADs kept for a client that is not reading
+_MOST_UNREAD_ANSWERS = 32  # for each client; see `ControlSocket.answer`
 
 
 # Messages
@@ -105,7 +106,7 @@ def port_named(fabric: Fabric, field: bytes) -> End | None:
 
 
 def name_for_client(port: DevicePort, asked: bytes) -> bytes:
-    """The node's name for the reply to CONNECT. The library prints it, unless it is the name that it asked for."""
+    """The node's name for the reply to CONNECT. The library prints any name but the one that it asked for."""
     return (asked if asked[0] else os.fsencode(port.device.node.label))[:_NODE_NAME_BYTES]
 
 
@@ -177,7 +178,7 @@ class ControlSocket:
             ) from None
 
     def receive(self) -> Iterator[tuple[bytes, Sender]]:
-        for _ in range(_READS_PER_TURN):
+        for _ in range(_MAX_READS_IN_A_ROW):
             try:
                 datagram, extras, _, address = self.socket.recvmsg(_READ_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
             except BlockingIOError:
@@ -186,14 +187,18 @@ class ControlSocket:
             yield datagram, Sender(address or b"", pid, uid)
 
     def answer(self, datagram: bytes, address: bytes) -> None:
-        """Unread answers fill a buffer that all clients share, so while there are any, each client has a ration."""
+        """Send the answer to a control request, unless the client may be leaving its answers unread.
+
+        Unread answers fill a send buffer that all clients share. So each client gets at most `_MOST_UNREAD_ANSWERS`
+        until that buffer is next empty.
+        """
         if not any(fcntl.ioctl(self.socket, termios.TIOCOUTQ, bytes(4))):
             self._answers.clear()
         self._answers[address] += 1
         if self._answers[address] <= _MOST_UNREAD_ANSWERS:
             try:
                 self.socket.sendto(datagram, address)
-            except OSError:  # it has gone, or cannot be answered
+            except OSError:  # the client has gone, or has no room
                 del self._answers[address]
 
 
@@ -207,7 +212,7 @@ class Channel:
         self._backlog = collections.deque[bytes]()
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-            self._socket.connect(peer)  # first, so that it is never open to others
+            self._socket.connect(peer)  # before `bind`, so that no other process can ever send to this socket
             self._socket.bind(own)
         except OSError:
             self._socket.close()
@@ -223,7 +228,7 @@ class Channel:
     def receive(self) -> list[bytes]:
         datagrams = []
         with contextlib.suppress(OSError):
-            for _ in range(_READS_PER_TURN):
+            for _ in range(_MAX_READS_IN_A_ROW):
                 datagrams.append(self._socket.recv(_READ_BYTES))
         return datagrams
 
@@ -249,7 +254,7 @@ class Channel:
         self._socket.close()
 
     def _try_send(self, datagram: bytes) -> bool:
-        """False if it must be tried again. What is sent to a client that has gone just vanishes."""
+        """False if the client has no room for the datagram yet. A datagram for a client that has gone is dropped."""
         try:
             self._socket.send(datagram)
         except OSError as error:

@@ -26,9 +26,9 @@ from emu.serve.console import Console
 from emu.serve.gateway import Counts, Gateway, ResendPolicy
 from emu.serve.judgement import Judgement, judge
 
-_GRACE_S = 3.0
-_QUIET_NS = 100_000_000
-_LOOK_AGAIN_S = 0.05
+_GRACE_S = 3.0  # between SIGTERM and SIGKILL
+_QUIET_NS = 100_000_000  # `until_up` takes a manager to be done after this long without a Set
+_LOOK_AGAIN_S = 0.05  # how often `until_up` looks
 _NAME_SERIALS = itertools.count()
 
 
@@ -45,7 +45,7 @@ class Server:
         """Where `run` and `start` run programs. It is removed when the server stops."""
         # OpenSM's cache is moved, since the LIDs that it remembers from another fabric would change its results.
         self.environment = {"OSM_CACHE_DIR": folder, "OSM_TMP_DIR": folder, **os.environ, "IBSIM_SOCKNAME": self.name}
-        self.environment.pop("IBSIM_SERVER_NAME", None)  # it would send the library to the network
+        self.environment.pop("IBSIM_SERVER_NAME", None)  # with it, libumad2sim would connect to a remote server
 
     async def run(self, *command: PathLike | int, at: EndRef | None = None) -> "subprocess.CompletedProcess[str]":
         """Run a program to its end, attached at a node or a port, and return its status and what it printed."""
@@ -161,7 +161,7 @@ def command_line(command: Sequence[PathLike | int], environment: Mapping[str, st
 
 @contextlib.asynccontextmanager
 async def started(words: Sequence[str], **keywords: Any) -> AsyncIterator[trio.Process]:
-    """Run a program during a block. At its end the program is asked to stop, then killed, and leaves nothing."""
+    """Run a program during a block. At the end of the block it gets SIGTERM, and SIGKILL if it lingers."""
     process = await trio.lowlevel.open_process(words, **keywords)
     try:
         yield process
@@ -174,5 +174,5 @@ async def started(words: Sequence[str], **keywords: Any) -> AsyncIterator[trio.P
             process.kill()
             with trio.CancelScope(shield=True):
                 await process.wait()
-            # The library keeps a stand-in for sysfs there, which only a clean exit removes.
+            # libumad2sim keeps its imitation of sysfs in this folder, and removes it only on a clean exit.
             shutil.rmtree(Path(keywords.get("cwd") or ".") / f"sys-{process.pid}", ignore_errors=True)

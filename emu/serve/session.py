@@ -36,11 +36,11 @@ from emu.serve.judgement import Judgement
 from emu.serve.server import Server, command_line, serving, started
 
 _SCHEMA = 1
-_USUAL_NAME = "sim"
+_USUAL_NAME = "sim"  # the socket name that libumad2sim uses without IBSIM_SOCKNAME
 _STANDARD_INPUT_FD = 0
 _STANDARD_ERROR_FD = 2
-_NEXT_WRITER_S = 0.05
-_OWN_EXIT_S = 1.0
+_NEXT_WRITER_S = 0.05  # how often a named pipe without a writer is tried again
+_OWN_EXIT_S = 1.0  # how long the command gets to end by itself after Ctrl-C
 
 
 class Screen(Protocol):
@@ -85,7 +85,7 @@ class Outcome:
     interrupted: bool
     input_warnings: list[str]
     result: Result | None
-    """None unless it was wanted and a manager has run."""
+    """None unless `Plan.wants_result` is set and a manager has run."""
 
     @property
     def warnings(self) -> list[str]:
@@ -133,7 +133,7 @@ def serve(
     if not options.get("manager", True) and isinstance(config := options.get("config"), AppliedConfig):
         options["config"] = attrs.evolve(config, caveat=None)  # the verdict is about the served manager
     if plan.command:
-        from emu.scenario.config.partitions import share_partitions  # noqa: PLC0415 - it takes 16 ms
+        from emu.scenario.config.partitions import share_partitions  # noqa: PLC0415 - importing it takes 16 ms
 
         served = share_partitions(plan.command, options.get("partitions"))
         plan = attrs.evolve(plan, command=served.words)
@@ -191,7 +191,8 @@ class _Session:
             if self._plan.command:
                 nursery.start_soon(self._run_command)
             await self._console.quit.wait()
-            if self._plan.command and self._console.script_errors:  # a verdict without that fault would mislead
+            # A bad line of the script may have been meant as a fault, and a verdict without that fault would mislead.
+            if self._plan.command and self._console.script_errors:
                 raise self._console.script_errors[0]
             # Judge before the command is stopped, while a manager may still be there to ask.
             judgement = await self._server.check() if self._plan.judged else None
@@ -208,7 +209,7 @@ class _Session:
             command_status=self._status,
             interrupted=self._interrupted,
             input_warnings=lowlevel.input_warnings(self._net),
-            result=result and _with_findings(result, judgement),
+            result=result and _with_engine_and_warnings(result, judgement),
         )
 
     def _result(self) -> Result | None:
@@ -237,7 +238,7 @@ class _Session:
     async def _stop_on_signal(self, signals: AsyncIterator[int]) -> None:
         number = await anext(signals)
         self._interrupted = True
-        if number == signal.SIGINT and self._plan.command:  # a terminal has told the command too
+        if number == signal.SIGINT and self._plan.command:  # Ctrl-C has reached the command too
             await trio.sleep(_OWN_EXIT_S)
         self._console.quit.set()
 
@@ -247,17 +248,20 @@ class _Session:
             self._screen.write(f"# {event.time_ns / 1e9:.6f} s: {event.kind} {details}")
 
 
-def _with_findings(result: Result, judgement: Judgement) -> Result:
+def _with_engine_and_warnings(result: Result, judgement: Judgement) -> Result:
     engine = f"{result.engine}'s {judgement.engine}" if judgement.engine else result.engine
     return attrs.evolve(result, engine=engine, warnings=list(dict.fromkeys(result.warnings + judgement.warnings)))
 
 
 @contextlib.contextmanager
 def _signal_handlers() -> Iterator[None]:
-    """Until the server listens, a request to end is an interruption. SIGTTIN would stop a server in the background."""
-    handlers: dict[int, Any] = dict.fromkeys(_end_requests(), lambda *_: signal.raise_signal(signal.SIGINT))
+    """Treat SIGTERM and SIGHUP as Ctrl-C, for the time before `_stop_signals` takes them over.
+
+    SIGTTIN is ignored, since it would suspend a server in the background as soon as the console read its terminal.
+    """
+    handlers: dict[int, Any] = dict.fromkeys(_termination_signals(), lambda *_: signal.raise_signal(signal.SIGINT))
     handlers[signal.SIGTTIN] = signal.SIG_IGN
-    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as after a script's `&`; the request would be lost
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as after `&` in a shell script
         handlers[signal.SIGINT] = signal.default_int_handler
     with contextlib.ExitStack() as restore:
         for number, handler in handlers.items() if _in_main_thread() else ():
@@ -266,10 +270,14 @@ def _signal_handlers() -> Iterator[None]:
 
 
 def _stop_signals() -> contextlib.AbstractContextManager[AsyncIterator[int] | None]:
-    return trio.open_signal_receiver(signal.SIGINT, *_end_requests()) if _in_main_thread() else contextlib.nullcontext()
+    return (
+        trio.open_signal_receiver(signal.SIGINT, *_termination_signals())
+        if _in_main_thread()
+        else contextlib.nullcontext()
+    )
 
 
-def _end_requests() -> list[signal.Signals]:
+def _termination_signals() -> list[signal.Signals]:
     """The signals that end a server: SIGTERM, and the SIGHUP of a closing terminal unless nohup has it ignored."""
     return [signal.SIGTERM] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGTERM, signal.SIGHUP]
 
@@ -295,7 +303,7 @@ def _set_capacities(net: Subnet, plan: Plan) -> None:
 
 async def _input_lines() -> AsyncGenerator[str, None]:
     """Console lines from standard input, read without holding up the fabric. A named pipe waits for its next writer."""
-    if sys.stdin is None:  # it was closed, so the descriptor now belongs to whatever was opened first
+    if sys.stdin is None:  # standard input was closed, so descriptor 0 now belongs to some other file
         return
     try:
         mode = os.fstat(_STANDARD_INPUT_FD).st_mode
@@ -318,7 +326,7 @@ async def _input_lines() -> AsyncGenerator[str, None]:
 
 def _read_input() -> bytes:
     try:
-        select.select([_STANDARD_INPUT_FD], [], [])  # whoever shares it may have made it non-blocking
+        select.select([_STANDARD_INPUT_FD], [], [])  # another process may have made the descriptor non-blocking
         return os.read(_STANDARD_INPUT_FD, MAX_LINE_CHARS)
     except OSError:  # such as a terminal that belongs to another job
         return b""

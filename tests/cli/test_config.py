@@ -255,6 +255,22 @@ def test_an_installed_opensm_may_list_engines_of_its_own(tmp_path, monkeypatch):
     assert "the engine dfp2, which OpenSM lacks" in applied("routing_engine ar_updn,dfp2").caveat
     assert "the absent /absent/roots" in applied("routing_engine ar_updn\nroot_guid_file /absent/roots").caveat
     assert "OpenSM has no engine ar_ftree" in applied("routing_engine ar_ftree").caveat
+    result = emu.run(TREE, config=saved(tmp_path, "routing_engine ar_updn"))  # only the help text has this engine
+    assert "OpenSM could not route with ar_updn, and fell back to minhop" in result.warnings
+    assert "ar_updn" not in result.engine
+
+
+def test_a_command_and_its_files_are_found_from_its_own_folder(tmp_path):
+    peers.require("cc", "opensm")
+    (tmp_path / "opensm").symlink_to(shutil.which("opensm", path=search_path()))
+    (tmp_path / "parts").write_text("Default=0x7fff : ALL=full;")
+    given = {"config": saved(tmp_path, "lmc 0"), "command": ["./opensm", "-P", "parts"], "cwd": tmp_path}
+    assert configured(given)["partitions"] == str(tmp_path / "parts")
+
+
+def test_an_empty_engine_is_refused_beside_a_file(tmp_path):
+    with pytest.raises(emu.UsageError, match="engine"):
+        emu.run(TREE, config=saved(tmp_path, "qos TRUE\nqos_sl2vl 0,1"), engine="")
 
 
 @pytest.mark.parametrize(

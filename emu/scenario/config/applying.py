@@ -1,9 +1,9 @@
 """Running with a site's opensm.conf: who is the manager, and which of the settings it is given.
 
-The real OpenSM runs if it can. It gets a private copy of the settings that concern the subnet and of the files that
-they name, with the run's options written over them. Otherwise emu's manager *stands in*, under options that make it as
-like the site's OpenSM as it can be. Either way, a warning lists the settings that were not followed, and a caveat in
-every conclusion names whatever could have changed the verdict.
+The real OpenSM runs if it can. It gets a private copy of the settings that concern the subnet, and of the files that
+those settings name; the run's options override both. Otherwise emu's manager *stands in*, under the options that bring
+it closest to the site's OpenSM. Either way, a warning lists the settings that were not followed, and a *caveat*, a
+clause added to every conclusion, names whatever could have changed the verdict.
 """
 
 import contextlib
@@ -56,24 +56,28 @@ _FOR_EMU_ALONE = [name for name in OPTIONS if name not in (*FOR_ANY_MANAGER, *FO
 _NVIDIAS_POLICIES = ("held_back_sw_file", "pgrp_policy_file", "rch_policy_file", "topo_policy_file")
 
 _STATIC_ENGINES = {"ar_updn": "updn", "ar_ftree": "ftree"}
-"""The engine from which each adaptive one takes its static ports, and whose files it reads."""
+"""For each adaptive engine, the static engine whose default ports it starts from and whose files it reads."""
 _EMUS_ENGINES = {"torus-2QoS": "dateline", "sssp": "dfsssp"}
+"""The nearest engine of emu's, for each engine of OpenSM's that emu does not have by name."""
 _ONE_LANE_ENGINES = ("dor", "sssp")
-"""OpenSM's engines that never use a second lane, where emu's would."""
+"""OpenSM's engines that never use a second VL, although the engines that emu runs in their place would."""
 
 _LANES_BY_CODE = {1: 1, 2: 2, 3: 4, 4: 8, 5: MAX_DATA_LANES}
-"""`max_op_vls` is encoded as PortInfo's OperationalVLs is."""
+"""The number of data VLs for each value of `max_op_vls`, which has the encoding of PortInfo's OperationalVLs."""
 _MAX_LANE_CODE = 255  # OpenSM takes any byte, as it is only an upper bound
-_UNLIMITED_SMPS = (1 << 31) - 1
+_UNLIMITED_SMPS = (1 << 31) - 1  # stands for `max_wire_smps 0`, which means no limit
 _TIME_UNITS = {"smp_timeout_s": ("milliseconds", 1000), "sweep_interval_s": ("seconds", 1)}
-"""OpenSM's unit for each option that is a time, and how many of it make a second."""
+"""OpenSM's unit for each option that is a time, and how many such units make a second."""
 
 
 @guarded()
 def apply_config(path: PathLike, given: Mapping[str, Any], why_not_opensm: str | None) -> dict[str, Any]:
-    """The `given` options, and for the others what the file says. `config` becomes an `AppliedConfig`."""
-    flags = _flags_of_command(given.get("command"))
-    site = read_site(path, flags or {})
+    """The `given` options, completed from the opensm.conf at `path`. The `config` option becomes an `AppliedConfig`.
+
+    `why_not_opensm` is the caller's own reason for emu's manager to stand in, if the caller has one.
+    """
+    flags = _flags_of_command(given.get("command"), given.get("cwd"))
+    site = read_site(path, flags or {}, given.get("cwd"))
     if not any(key in SUBNET_KEYS or key in INPUT_KEYS or key in MACHINE_KEYS for key in site.settings):
         site.warnings.append(f"{site.source} has no setting that emu knows, so OpenSM's defaults hold")
     guid = site["guid"].number() if site["guid"].value else 0
@@ -102,11 +106,11 @@ def opensm_launcher(inputs: OpensmInputs, options: Mapping[str, Any], routing: R
     return ProgramLauncher(command, files | {_CONFIG_FILE: "".join(lines).encode()}, cwd=options.get("cwd"))
 
 
-def _flags_of_command(command: Sequence[PathLike | int] | None) -> dict[str, str] | None:
-    """The flags of the command that names a build of OpenSM to run with the file, or None if there is no command."""
+def _flags_of_command(command: Sequence[PathLike | int] | None, cwd: PathLike | None) -> dict[str, str] | None:
+    """The flags of the user's own OpenSM command, by their keys in opensm.conf, or None if there is no command."""
     if not command:
         return None
-    words = checked_words(command)
+    words = checked_words(command, cwd)
     if (flags := opensm_flags(words)) is None:
         raise UsageError(f"--config is for OpenSM and for emu's own manager; give {words[0]} its file in its command")
     if "config" in flags:
@@ -133,9 +137,11 @@ def _why_opensm_cannot_run(site: SiteSettings, given: Mapping[str, Any]) -> str 
 
 
 def _engines_lacking(engines: Sequence[str]) -> list[str]:
-    """The engines that are neither among the stock ones nor listed in the help of the installed OpenSM.
+    """Of these engines, those that open-source OpenSM lacks and that the installed OpenSM does not list in its help.
 
-    The help is read from the program's file. To run it for that would put a subnet manager outside the emulation.
+    The help text is read from the executable file, since running the program would start a subnet manager outside the
+    emulation. If the text is not found there, as with a wrapper script, only the open-source engines count. Should the
+    help list an engine that OpenSM cannot use, the run's warnings still report the fallback, from OpenSM's log.
     """
     lacking = [name for name in engines if name not in ENGINES]
     if lacking and (program := shutil.which(_OPENSM, path=search_path())):
@@ -169,7 +175,7 @@ def _for_opensm(
 
 
 class _StandIn:
-    """Works out the options under which emu's manager is as like a site's OpenSM as it can be."""
+    """Works out the options that bring emu's manager closest to a site's OpenSM."""
 
     def __init__(self, site: SiteSettings, given: Mapping[str, Any]) -> None:
         self._site = site
@@ -221,7 +227,7 @@ class _StandIn:
             raise site["routing_engine"].error(cause)
         options["engine"] = ",".join(dict.fromkeys(_EMUS_ENGINES.get(word, word) for word in self._engines))
         first = self._engines[0]
-        if 0 in (options.get("ar_mode"), options.get("ar_sl_mask")):  # only then do the static ports carry the traffic
+        if 0 in (options.get("ar_mode"), options.get("ar_sl_mask")):  # adaptation is off
             first = _STATIC_ENGINES.get(first, first)
         if first in ("updn", "ftree") and options.get("tables") is None:
             self._warnings.append(
@@ -250,15 +256,16 @@ class _StandIn:
             self._options["max_lanes"] = min(lanes, self._options.get("max_lanes", USUAL_DATA_LANES))
 
     def _sl2vl(self) -> str | None:
-        """The SL-to-VL table that OpenSM would leave in the switches, or None if the engine's own holds.
+        """The SL-to-VL table that OpenSM would leave in the switches, or None to keep the table of emu's engine.
 
-        Without `qos` OpenSM writes none, however many SLs its engine counts on, so all of them stay on VL 0.
+        Without `qos` OpenSM writes no such table, however many SLs its engine counts on, so every SL stays on VL 0.
         """
         site = self._site
-        if not site["qos"].is_on or ("engine" not in self._given and self._engines[0] in _ONE_LANE_ENGINES):
+        engine = self._engines[0] if self._engines else None  # an empty `engine` option is refused later
+        if not site["qos"].is_on or ("engine" not in self._given and engine in _ONE_LANE_ENGINES):
             return "0"
         setting = site["qos_swe_sl2vl"] if site["qos_swe_sl2vl"].value else site["qos_sl2vl"]
-        if not setting.value or self._engines[0] in ("torus-2QoS", "dateline"):
+        if not setting.value or engine in ("torus-2QoS", "dateline"):
             return None
         self._followed_keys.add(setting.key)
         lanes = [c_integer(word) for word in setting.value.replace(",", " ").split()[:SERVICE_LEVELS]]
@@ -270,7 +277,7 @@ class _StandIn:
         """Every setting that is not OpenSM's default, and that no option stands for."""
         for setting in self._site.settings.values():
             if setting.key == "sweep_interval" and "sweep_interval_s" not in self._options and setting.value:
-                yield str(setting)  # it is 0, and emu's manager cannot do without light sweeps
+                yield str(setting)  # the value is 0, for no light sweeps, which emu's manager cannot do without
             elif setting.key not in self._followed_keys:
                 names_a_file_here = setting.key in INPUT_KEYS and setting.key in self._site.files
                 if names_a_file_here or not setting.is_default:

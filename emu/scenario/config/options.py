@@ -1,6 +1,8 @@
-"""The options of a run, each declared once.
+"""The options of a run, each declared once, and the reading and writing of `--param NAME=VALUE`.
 
-The Python keywords, the command line's flags, a study's saved parameters and its replay commands all come from here.
+The Python keywords, the command line's flags, a study's saved parameters and its replay commands all come from one
+table, in three parts that each extend the last: `RoutingKeywords` are the options that routing alone needs, `Flags` are
+all the options that have a flag, and `Options` adds the manager's command.
 """
 
 import contextlib
@@ -30,7 +32,9 @@ USUAL_DATA_LANES = 8
 """Ports have no more data VLs than this, unless `max_lanes` asks for them."""
 
 _ROUTING = RoutingOptions()
+_PARAM_NAME = re.compile(r"\w[\w.-]*")
 _LONGEST_S = 1e9
+"""The greatest time that an option takes, some 30 years. Error messages treat a bound this high as no bound."""
 _KINDS_OF_NUMBER = {"P": "a probability", "SECONDS": "a time in seconds", "PREFIX": "a number of 64 bits"}
 
 
@@ -46,7 +50,10 @@ class Option(NamedTuple):
     bounds: tuple[float, float] | None = None
     """The least and the greatest value of a number, which must be whole unless the default is a float."""
     setting: str | None = None
-    """The field of ManagerSettings that it sets, and its key among a study's parameters. Seconds become `_ns`."""
+    """The field of ManagerSettings that the option sets, which is also its key among a study's parameters.
+
+    A field whose name ends in `_ns` gets the option's seconds as nanoseconds.
+    """
 
     def check(self, name: str, value: Any) -> None:
         if self.choices and value not in self.choices:
@@ -65,27 +72,31 @@ class OpensmInputs(NamedTuple):
     """All that the real OpenSM is given of a site's configuration."""
 
     lines: tuple[str, ...]
+    """The lines of opensm.conf that concern the subnet."""
     files: Mapping[str, bytes]
-    """The contents of the files that it reads, by the key that names each."""
+    """The contents of the other files that OpenSM reads, by the key of opensm.conf that names each."""
     qos: bool
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class AppliedConfig:
-    """This takes the place of the file name in the `config` option, once the other options hold what the file says."""
+    """The value of the `config` option, in place of the file name, once the other options hold the file's settings."""
 
     warnings: tuple[str, ...]
     caveat: str | None
+    """The clause that every conclusion about the run must add."""
     opensm: OpensmInputs | None = None
-    """It is None if emu's manager stands in, for which the other options say everything."""
+    """None if emu's manager runs in OpenSM's place. The other options then carry all that is used of the file."""
     manager_guid: int = 0
+    """The port GUID to which the file binds OpenSM, or 0 if it names none."""
     path: PathLike = ""
     read_from: frozenset[str] = frozenset()
-    """The file itself, and those that it names."""
+    """The paths of the opensm.conf and of the files that it names."""
     adaptive_sign: str | None = None
-    """The clause that says by which engine the site routes adaptively, if it does."""
+    """If the site routes adaptively, the evidence, as in "opensm.conf has the engine ar_updn"."""
 
 
+# These three shorthands come first, because the table below calls them as it is defined.
 def _choice(default: str, choices: Any, help: str, **more: Any) -> Option:
     return Option(default, help, choices=get_args(choices), **more)
 
@@ -220,13 +231,10 @@ def with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
 def refuse_unknown(options: Mapping[str, object], known: Collection[str]) -> None:
     for name in options:
         if name not in known:
-            import difflib  # noqa: PLC0415 - it takes 3 ms
+            import difflib  # noqa: PLC0415 - importing it takes 3 ms
 
             close = difflib.get_close_matches(name, known, n=1)
             raise UsageError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
-
-
-_NAME = re.compile(r"\w[\w.-]*")
 
 
 def checked_params(given: object) -> dict[str, Any]:
@@ -274,7 +282,7 @@ def _name_and_text(word: str) -> tuple[str, str]:
 
 
 def _checked_name(name: object) -> str:
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+    if not (isinstance(name, str) and _PARAM_NAME.fullmatch(name)):
         raise UsageError(f"the name of a parameter is a word of letters, digits, `_`, `.` and `-`, not {name!r}")
     return name
 

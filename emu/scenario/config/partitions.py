@@ -1,4 +1,4 @@
-"""The partitions by which a run is judged, whether its option or the manager's own command names the file."""
+"""The partitions by which a run is judged, whether the `partitions` option or the manager's command names the file."""
 
 import contextlib
 import os
@@ -42,7 +42,7 @@ def resolve_partitions(
                 cause = f"{place}, and a port holds {MAX_PARTITIONS_OF_A_PORT} P_Keys. OpenSM would drop some"
                 line = partitions.first_lines.get(pkeys[MAX_PARTITIONS_OF_A_PORT] & DEFAULT_PARTITION)
                 raise PartitionsLimitError(cause, partitions.source, line)
-            if guid == manager_guid and DEFAULT_PARTITION in pkeys:
+            if guid == manager_guid and DEFAULT_PARTITION in pkeys:  # a P_Key without its top bit is limited
                 warnings.append(
                     f"{partitions.source} makes the manager's port a limited member of the default partition, where"
                     " real hosts that are limited too could not query it; SELF=full, after ALL, would let them"
@@ -60,7 +60,7 @@ class PreparedCommand(NamedTuple):
     launcher: Launcher
     partitions: Partitions | None
     caveat: str | None
-    """Which files the command names and lacks, if those could change the verdict."""
+    """The clause about files that the command names and that are missing, if they could change the verdict."""
 
 
 def prepare_command(
@@ -71,8 +71,11 @@ def prepare_command(
     warnings: list[str],
     cwd: PathLike | None = None,
 ) -> PreparedCommand:
-    """Make a manager in lock step and the judge agree on the partitions. `given` is the run's own option."""
-    from emu.launch.program import ProgramLauncher  # noqa: PLC0415 - it takes 20 ms
+    """Make the launcher of a program in lock step, and find the partitions that both it and the judge will use.
+
+    `given` is the run's `partitions` option. It is an error if the command names a file with different partitions.
+    """
+    from emu.launch.program import ProgramLauncher  # noqa: PLC0415 - importing it takes 20 ms
 
     launcher = ProgramLauncher(command, cwd=cwd)
     with contextlib.nullcontext() if cwd is None else contextlib.chdir(cwd):
@@ -99,7 +102,10 @@ class ServedCommand(NamedTuple):
 
 
 def share_partitions(command: Sequence[str], given: PathLike | Sequence[str] | None) -> ServedCommand:
-    """Make a served OpenSM and the judge agree on the partitions: a file that either one has is given to the other."""
+    """Make an OpenSM under `emu serve` and the judge agree on the partitions.
+
+    If only the command or only `given`, the run's option, names a partitions file, both get that file.
+    """
     if (site := read_command(command, is_served=True)) is None:
         return ServedCommand(command, given)
     named = site.files.get(PARTITIONS_KEY)

@@ -1,6 +1,6 @@
-"""What the options of a run come to for one fabric: files read, names looked up, limits checked.
+"""Resolving the options of a run for one fabric: reading their files, looking up names, and checking limits.
 
-`resolve` does it all for a run, and gives a `Setup`. Jobs that start no manager call the steps that they need.
+`resolve` does all of that for a run, and gives a `Setup`. Jobs that start no manager call the steps that they need.
 """
 
 import functools
@@ -58,7 +58,7 @@ class Setup(NamedTuple):
     manager_at: End
     start_manager: bool
     launcher: Launcher
-    """The launcher of the run's manager, and by default of any that a script adds."""
+    """The launcher of the run's manager, and the default for any manager that a script starts."""
     link_training_ns: int
     jitter_ns: int
     discovery_order: "ListedSwitches | None"
@@ -95,7 +95,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
             qos = bool(opensm and opensm.qos)
             partitions = resolve_partitions(values["partitions"], fabric, manager_at, warnings, qos)
     if opensm:
-        from emu.scenario.config.applying import opensm_launcher  # noqa: PLC0415 - it takes 17 ms
+        from emu.scenario.config.applying import opensm_launcher  # noqa: PLC0415 - importing it takes 17 ms
 
         launcher = opensm_launcher(opensm, options, routing)
 
@@ -139,7 +139,7 @@ def as_engine(engine: str | Engine) -> str | Engine:
     """Load an engine that is given as `FILE.py:FUNCTION`. A name or a function is returned as it is."""
     if not (isinstance(engine, str) and ":" in engine):
         return engine
-    from emu.scenario.config.user_code import load_engine  # noqa: PLC0415 - it takes 1 ms
+    from emu.scenario.config.user_code import load_engine  # noqa: PLC0415 - importing it takes 1 ms
 
     return load_engine(engine)
 
@@ -168,26 +168,26 @@ def require_lists(**arguments: object) -> None:
 def configured(options: Given, why_not_opensm: str | None = None) -> Given:
     """The options, completed from their opensm.conf if they name one. Call this before any option is read.
 
-    A job that the real OpenSM cannot do gives the reason, and emu's manager then stands in.
+    A job that the real OpenSM cannot do passes the reason as `why_not_opensm`, and emu's manager then stands in.
     """
     path = options.get("config")
     if path is None or isinstance(path, AppliedConfig):
         return options
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"config is a file name, not a {type(path).__name__}")
-    from emu.scenario.config.applying import apply_config  # noqa: PLC0415 - it takes 18 ms
+    from emu.scenario.config.applying import apply_config  # noqa: PLC0415 - importing it takes 18 ms
 
     return cast(Given, apply_config(path, options, why_not_opensm))
 
 
 def config_for_opensm(options: RoutingKeywords) -> AppliedConfig | None:
-    """The opensm.conf among `configured` options, if the real OpenSM is to run with it."""
+    """The `config` of options that have been through `configured`, if the real OpenSM is to run with it."""
     config = options.get("config")
     return config if isinstance(config, AppliedConfig) and config.opensm else None
 
 
 def caveat_in(options: RoutingKeywords) -> str | None:
-    """What every conclusion must add because of the opensm.conf among `configured` options."""
+    """The clause that every conclusion must add, for options that have been through `configured`."""
     return config.caveat if isinstance(config := options.get("config"), AppliedConfig) else None
 
 
@@ -196,18 +196,18 @@ def launcher_for(
     command: Sequence[PathLike | int] | None = None,
     cwd: PathLike | None = None,
 ) -> Launcher:
-    """The launcher of a command, a function or `FILE.py:FUNCTION`. Without any of those it is that of emu's manager."""
+    """The launcher for a command, a function or `FILE.py:FUNCTION`, and otherwise that of emu's own manager."""
     if command:
         if manager not in (None, True):
             raise UsageError("give either a command or a manager, not both")
-        from emu.launch.program import ProgramLauncher  # noqa: PLC0415 - it takes 20 ms
+        from emu.launch.program import ProgramLauncher  # noqa: PLC0415 - importing it takes 20 ms
 
         return ProgramLauncher(command, cwd=cwd)
     if isinstance(manager, Launcher):
         return manager
     if manager is None or manager in (True, False, EmuLauncher.name):
         return EmuLauncher()
-    from emu.scenario.config.user_code import checked_manager, load_manager  # noqa: PLC0415 - it takes 1 ms
+    from emu.scenario.config.user_code import checked_manager, load_manager  # noqa: PLC0415 - importing it takes 1 ms
 
     return FunctionLauncher(load_manager(manager) if isinstance(manager, str) else checked_manager(manager))
 
@@ -251,7 +251,7 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
     if isinstance(tables, Tables):
         note_inputs(tables.read_from)
     elif tables is not None:
-        from emu.formats.tables.load import load_tables  # noqa: PLC0415 - it takes 20 ms
+        from emu.formats.tables.load import load_tables  # noqa: PLC0415 - importing it takes 20 ms
 
         tables = load_tables(tables, fabric)
         warnings += tables.warnings
@@ -292,24 +292,28 @@ def _guids(fabric: Fabric, given: Any) -> tuple[int, ...]:
 
 
 def _compute_ports(fabric: Fabric, listed: set[int], io_nodes: set[int]) -> tuple[int, ...]:
-    """The port GUIDs of the listed hosts, or else of all, without the I/O nodes. Both sets hold node or port GUIDs."""
+    """The port GUIDs of the `listed` hosts, or of all hosts if none is listed, without the I/O nodes.
+
+    Both sets may hold node GUIDs and port GUIDs.
+    """
     ports = [(host, host.address(port).guid) for host in fabric.hosts for port in sorted(host.links)]
-    chosen = tuple(
-        guid
-        for host, guid in ports
-        if ({host.guid, guid} & listed if listed else not host.is_aggregation_node) and not {host.guid, guid} & io_nodes
-    )
+    chosen = []
+    for host, guid in ports:
+        either_guid = {host.guid, guid}
+        is_candidate = bool(either_guid & listed) if listed else not host.is_aggregation_node
+        if is_candidate and not either_guid & io_nodes:
+            chosen.append(guid)
     if ports and not chosen:
         raise UsageError("the I/O nodes leave no compute node")
-    return chosen
+    return tuple(chosen)
 
 
 def _keep_adaptive(
     engine: str | Engine, routing: RoutingOptions, warnings: list[str]
 ) -> tuple[str | Engine, RoutingOptions]:
-    """If the given tables route adaptively, choose the engine and the SLs so that they go on doing so after a change.
+    """If the given tables route adaptively, choose the engine and the SL mask so that rerouted tables do so too.
 
-    Otherwise a what-if would blame the fault for what fixed paths lose.
+    Otherwise a what-if would blame the fault for the bandwidth that is lost by going back to fixed paths.
     """
     if routing.tables is None or (groups := routing.tables.groups) is None or not routing.ar_mode:
         return engine, routing
@@ -341,10 +345,10 @@ def _manager_settings(values: Mapping[str, Any], fabric: Fabric, manager: End, w
 
 
 def _listed_switches(fabric: Fabric, manager: End, given: Any, option: str, warnings: list[str]) -> "ListedSwitches":
-    """The GUIDs in a file, in names parted by commas, or in a list. Leaving switches out adds a warning."""
+    """Read an order of switches from a file, from names parted by commas, or from a list. Warn if it omits some."""
     from emu.formats.settings.lists import ListedSwitches, SwitchList, read_switches  # noqa: PLC0415 - 1 ms
 
-    if isinstance(given, str) and given != "-" and not os.path.exists(given):  # noqa: PTH110 (it may be long)
+    if isinstance(given, str) and given != "-" and not os.path.exists(given):  # noqa: PTH110 (long text raises)
         if "," in given:
             given = [word.strip() for word in given.split(",") if word.strip()]
         elif option == "switch_order":
@@ -369,7 +373,7 @@ def _listed_switches(fabric: Fabric, manager: End, given: Any, option: str, warn
 
 
 def _refuse_options_for_emus_manager(values: Mapping[str, Any], program: str) -> None:
-    """A program would ignore them, and the run would not be the one that was asked for."""
+    """Refuse options that only emu's manager follows. A program would ignore them, and give a different run."""
     allowed = (*FOR_ANY_MANAGER, "config", *(FOR_OPENSM if values["config"] else ()))
     for name, value in values.items():
         if name not in allowed and value != OPTIONS[name].default:

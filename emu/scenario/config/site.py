@@ -15,7 +15,7 @@ PARTITIONS_KEY = "partition_config_file"
 _FILE_KEY_ENDINGS = ("_file", "node_name_map_name", "torus_config")
 _SYSTEM_FOLDERS = ("/etc/opensm", "/etc/rdma", "/usr/local/etc/opensm")
 _ADAPTIVE_ENGINE_STARTS = ("ar_", "dfp")
-_COMMAND = "the command"
+_COMMAND = "the command"  # what messages call the source of a setting that came from a flag
 
 
 class SiteSettings:
@@ -40,13 +40,16 @@ class SiteSettings:
 
     @property
     def adaptive_sign(self) -> str | None:
-        """A clause that names the engine by which the switches adapt. Any engine of a list may have routed."""
+        """A clause that names the site's adaptive engine, or None if the site does not route adaptively.
+
+        An engine counts wherever it is in the list, since the engines before it may have failed.
+        """
         is_off = any(self[key].value and not self[key].number() for key in ("ar_mode", "ar_sl_mask"))
         adaptive = [name for name in self.engines if name.startswith(_ADAPTIVE_ENGINE_STARTS)]
         return f"{self.source} has the engine {excerpt(adaptive[0])}" if adaptive and not is_off else None
 
     def absent_files(self, engines: Sequence[str], supplied: Collection[str | None] = ()) -> list[str]:
-        """The missing files that could change the verdict under these engines, but for the keys that are `supplied`."""
+        """A phrase for each missing file that these engines would read. Keys that are `supplied` are passed over."""
         in_use = {"minhop", *engines}
         absent = []
         for key, readers in INPUT_KEYS.items():
@@ -57,19 +60,25 @@ class SiteSettings:
         return absent
 
 
-def read_site(path: PathLike, flags: Mapping[str, str]) -> SiteSettings:
-    """Read the file of emu's own `-F`, and put a command's flags over it. Its files are also looked for beside it."""
+def read_site(path: PathLike, flags: Mapping[str, str], cwd: PathLike | None = None) -> SiteSettings:
+    """Read the opensm.conf of emu's `-F`, and override it with the flags of a command that runs in `cwd`.
+
+    The files that the opensm.conf names are also looked for in its own folder.
+    """
     site = SiteSettings(source_name(path), read_settings(path))
     folder = Path(path).parent
     for key in dict.fromkeys([*site.settings, *USUAL_FILES]):
         if key.endswith(_FILE_KEY_ENDINGS):
             _look_for(site, site[key], folder)
-    _add_flags(site, flags)
+    _add_flags(site, flags, cwd)
     return site
 
 
 def read_command(command: Sequence[str], is_served: bool = False) -> SiteSettings | None:
-    """The settings that a command gives OpenSM, with the files that it will find. It is None for any other program."""
+    """The settings that a command gives OpenSM, with the files that OpenSM will find; None for another program.
+
+    `is_served` says that the command runs under `emu serve`, which hides no files from it as lock step does.
+    """
     flags = opensm_flags(command)
     log = flags and flags.get("log_file")
     note_inputs(word for word in command if word != log and _is_file(word))
@@ -93,21 +102,21 @@ def caveat_of(left_out: Sequence[str], stand_in: str = "") -> str | None:
     return f"this {', and '.join(clauses)}" if clauses else None
 
 
-def _add_flags(site: SiteSettings, flags: Mapping[str, str]) -> None:
+def _add_flags(site: SiteSettings, flags: Mapping[str, str], cwd: PathLike | None = None) -> None:
     for key, value in flags.items():
         if key in ("config", "log_file"):
             continue
         site.settings[key] = Setting(key, value, _COMMAND)
         site.files.pop(key, None)
-        if key.endswith(_FILE_KEY_ENDINGS) and _is_file(value):
-            note_inputs([value])
-            site.files[key] = value
+        if key.endswith(_FILE_KEY_ENDINGS) and _is_file(path := value if cwd is None else str(Path(cwd, value))):
+            note_inputs([path])
+            site.files[key] = path
         elif key == PARTITIONS_KEY:
             raise UsageError(f"the command names {value}, which is no file; OpenSM would let all hosts talk")
 
 
 def _look_for(site: SiteSettings, setting: Setting, folder: Path) -> None:
-    """Find the file that a setting names. A site's files are often copied into one folder, so look there too.
+    """Find the file that a setting names: at its path, or in `folder`, where a copy of it often lies.
 
     Every match counts as an input, which no output may overwrite, whether or not the run reads it.
     """
@@ -115,7 +124,7 @@ def _look_for(site: SiteSettings, setting: Setting, folder: Path) -> None:
     if not named:
         return
     beside = [str(folder / name) for name in (named, Path(named).name) if not Path(name).is_absolute()]
-    # This machine may have its own file of a usual name, and that is not the site's.
+    # At OpenSM's default path this machine may have a file of its own, so the copy beside the opensm.conf goes first.
     places = [*beside, setting.value] if setting.is_default else [named, *beside]
     found = list(filter(_is_file, places))
     note_inputs(found)
@@ -128,7 +137,7 @@ def _look_for(site: SiteSettings, setting: Setting, folder: Path) -> None:
 
 
 def _is_hidden_from(command: Sequence[str], path: Path) -> bool:
-    """Lock step hides this machine's usual files from a program, unless its command names their folder."""
+    """Lock step hides this machine's default OpenSM files from a program, unless its command names their folder."""
     folder = str(path.parent)
     is_usual = folder in _SYSTEM_FOLDERS and path.name in USUAL_FILES.values()
     return is_usual and not any(f"{folder}/" in word for word in command[1:])

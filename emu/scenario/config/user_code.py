@@ -25,13 +25,13 @@ Invariant: TypeAlias = str | Callable[[Any], object]
 """A function that takes the `Subnet`, or `FILE.py:FUNCTION`."""
 
 _MODULE_NAMES: dict[str, str] = {}
-"""The module name of each file. A file that is loaded for each of many runs keeps it, so that old copies are freed."""
+"""The module name of each file. Loading a file again reuses its name, so that `sys.modules` drops the old copy."""
 
 
 def load_script(path: str, text: str | None = None) -> types.ModuleType:
-    """Run a file as a module. As under `python FILE`, it can import its neighbours.
+    """Run a file as a module. As under `python FILE`, it can import the modules beside it.
 
-    `text` is what the file held when it was read earlier.
+    If `text` is given, it is run in place of what the file holds now.
     """
     try:
         code = compile(read_text(path) if text is None else text, path, "exec", dont_inherit=True)
@@ -41,7 +41,7 @@ def load_script(path: str, text: str | None = None) -> types.ModuleType:
         raise InputError(f"not valid Python: {error}", path) from error
     module = types.ModuleType(_MODULE_NAMES.setdefault(os.path.realpath(path), f"_emu_script_{len(_MODULE_NAMES)}"))
     module.__file__ = path
-    sys.modules[module.__name__] = module  # dataclasses and pickle look it up
+    sys.modules[module.__name__] = module  # dataclasses and pickle look a class's module up there
     if (folder := str(Path(path).resolve().parent)) not in sys.path:
         sys.path.append(folder)
     try:
@@ -52,18 +52,8 @@ def load_script(path: str, text: str | None = None) -> types.ModuleType:
     return module
 
 
-def _files_imported_from(folder: str) -> Iterator[str]:
-    """The modules and packages that lie directly in a script's folder are part of its code."""
-    neighbours: set[str] = set()
-    with contextlib.suppress(OSError):  # a file can be readable in a folder that cannot be listed
-        neighbours = {entry.removesuffix(".py") for entry in os.listdir(folder)}  # noqa: PTH208
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in neighbours and (file := getattr(module, "__file__", None)):
-            yield file
-
-
 def line_in(error: BaseException, path: str) -> int | None:
-    """The line of this file that was nearest to the error."""
+    """The number of the innermost line of the error's traceback that is in this file."""
     frames = _frames_in(error, path)
     return frames[-1].lineno if frames else None
 
@@ -77,7 +67,7 @@ def describe_error(error: BaseException, path: str) -> str:
 
 
 def describe_crash(culprit: str, error: BaseException, path: str = "") -> str:
-    """A traceback of the user's own frames, and then the last of them with the error."""
+    """A traceback of the user's own frames, and then the error with the file and line of the innermost frame."""
     frames = own_frames(error, path)
     file, line = (frames[-1].filename, frames[-1].lineno) if frames else (path, None)
     return crash_text(culprit, error, str(InputError(describe_error(error, file), file or None, line)), path)
@@ -92,14 +82,11 @@ def as_crash(error: BaseException) -> str | None:
 def load_function(reference: str, text: str | None = None) -> tuple[Callable[..., Any], str]:
     """The function that `FILE.py:FUNCTION` or `MODULE:FUNCTION` names, and its file."""
     source, _, name = reference.rpartition(":")
-    try:
-        module = load_script(source, text) if source.endswith(".py") else importlib.import_module(source)
-    except (ImportError, TypeError, ValueError) as error:
-        raise InputError(f"cannot be imported: {error}", source) from error
+    module = load_script(source, text) if source.endswith(".py") else _import(source)
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         raise InputError(f"has no function named {name}", source)
-    path = module.__file__ or source
+    path = getattr(module, "__file__", None) or source  # a built-in module has no file
     note_inputs([path])
     return function, path
 
@@ -153,7 +140,7 @@ def load_engine(reference: str, text: str | None = None) -> Engine:
     def engine(fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
         try:
             routing: Routing = function(fabric, options, previous)
-        except (RoutingError, LimitError, BrokenPipeError):  # its own print may meet a closed pipe
+        except (RoutingError, LimitError, BrokenPipeError):  # the engine's `print` may meet a closed pipe
             raise
         except (Exception, SystemExit) as error:
             raise RoutingError(describe_crash("the engine", error, path)) from error
@@ -189,5 +176,24 @@ async def check_invariant(invariant: Invariant, net: object) -> None:
         raise UnsoundError(f"{broken}: it returned {outcome!r}")
 
 
+def _import(name: str) -> types.ModuleType:
+    try:
+        return importlib.import_module(name)
+    except (ImportError, TypeError, ValueError) as error:
+        raise InputError(f"cannot be imported: {error}", name) from error
+    except (Exception, SystemExit) as error:  # the module's own code failed
+        raise InputError(f"cannot be imported: {describe_error(error, name)}", name) from error
+
+
 def _frames_in(error: BaseException, path: str) -> list[traceback.FrameSummary]:
     return [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+
+
+def _files_imported_from(folder: str) -> Iterator[str]:
+    """The files of the imported modules and packages that lie in a script's folder. They count as inputs of a run."""
+    neighbours: set[str] = set()
+    with contextlib.suppress(OSError):  # a file can be readable in a folder that cannot be listed
+        neighbours = {entry.removesuffix(".py") for entry in os.listdir(folder)}  # noqa: PTH208
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in neighbours and (file := getattr(module, "__file__", None)):
+            yield file

@@ -34,7 +34,7 @@ Handle = TypeVar("Handle")
 PeerRef: TypeAlias = "EndRef | Endpoint"
 
 _MAX_UNREAD_DATAGRAMS = 4096
-_JOIN_TIMEOUT_S = 5
+_JOIN_TIMEOUT_S = 5  # of virtual time, for the SA to answer a join
 
 
 @attrs.frozen
@@ -63,8 +63,8 @@ class Endpoint:
 
     Calls wait while their queue is full, and raise a `TransferError` if they fail.
 
-    A cancelled receive loses no message. Any other cancelled call is taken back if none of it has been sent,
-    and else goes on unwatched.
+    A cancelled receive loses no message. Any other cancelled call is withdrawn if none of its packets has been sent.
+    Otherwise the transfer goes on, and its outcome is not reported.
     """
 
     def __init__(self, emulation: Emulation, host: Host) -> None:
@@ -237,14 +237,14 @@ class Endpoint:
         start: Callable[[Callable[[T | TransferError], None]], Handle],
         take_back: Callable[[Handle], bool],
     ) -> T:
-        """Start an operation of RxD, and wait for its call-back. If the caller is cancelled, take it back."""
+        """Start an RxD operation, and wait for its call-back. If the caller is cancelled, withdraw the operation."""
         waiter = Waiter(self._emulation.kernel, f"{what} on {self._node.label}")
         outcomes: list[T | TransferError] = []
 
         def done(outcome: T | TransferError) -> None:
             outcomes.append(outcome)
             waiter.wake()
-            self._make_room(queue)
+            self._wake_next_in_line(queue)
 
         handle = await self._when_there_is_room(queue, lambda: start(done))
         try:
@@ -253,13 +253,13 @@ class Endpoint:
         finally:
             if not outcomes:
                 take_back(handle)
-                self._make_room(queue)
+                self._wake_next_in_line(queue)
         if isinstance(outcomes[0], TransferError):
             raise outcomes[0]
         return outcomes[0]
 
     async def _when_there_is_room(self, queue: str, start: Callable[[], Handle]) -> Handle:
-        """Call `start`, and again whenever the queue may have room. A call that is woken in vain keeps its turn."""
+        """Call `start`, and again whenever the queue may have room. A call that finds it still full stays first."""
         has_waited = False
         while True:
             try:
@@ -267,7 +267,7 @@ class Endpoint:
             except QueueFullError:
                 waiter = Waiter(self._emulation.kernel, f"room in the {queue} queue of {self._node.label}")
             except UsageError:
-                self._make_room(queue)  # it may have been woken for a place that it leaves free
+                self._wake_next_in_line(queue)  # if this call was woken for a free place, the next call gets that place
                 raise
             line = self._waiting_for_room.setdefault(queue, deque())
             line.insert(0 if has_waited else len(line), waiter)
@@ -278,7 +278,7 @@ class Endpoint:
                 if not waiter.woken:
                     line.remove(waiter)
 
-    def _make_room(self, queue: str) -> None:
+    def _wake_next_in_line(self, queue: str) -> None:
         if line := self._waiting_for_room.get(queue):
             line.popleft().wake()
 

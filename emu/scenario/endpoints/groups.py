@@ -1,7 +1,8 @@
-"""The multicast drivers of the hosts. They run inline, and `GroupMember` gives a script async calls on them.
+"""The multicast drivers of the hosts. They run as call-backs, and `GroupMember` gives a script async calls on them.
 
-As IPoIB does, a driver joins the broadcast group of each partition of its port when that becomes Active. It joins all
-its groups again when a manager sets ClientReregister. The judge asks here which ports take themselves for members.
+As IPoIB does, when a port becomes Active its driver joins the broadcast group of each of the port's partitions. The
+driver joins all its groups again when a manager sets ClientReregister. The judge asks this module which ports believe
+that they are members.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from emu.wire.path_records import Capacity
 
 _LONGEST_WAIT_FOR_JOINS_S = 30
 _MAX_FAILURES_AWAITED = 4
+"""`until_answered` stops waiting for a join or a leave once it has failed this many more times."""
 
 
 @attrs.define(eq=False)
@@ -34,16 +36,16 @@ class MulticastDriver:
     port: DevicePort
     client: GroupClient
     broadcasts: dict[int, Membership] = attrs.Factory(dict)
-    """The groups that it has joined by itself, by MGID."""
+    """The broadcast groups that the driver has joined unasked, by MGID."""
     listeners: dict[int, Callable[[Datagram], None]] = attrs.Factory(dict)
-    """What takes the datagrams of each group that a script has joined, by MGID."""
+    """The call-back for the datagrams of each group that a script has joined, by MGID."""
 
     @property
     def partitions(self) -> set[int]:
         return {key & DEFAULT_PARTITION for key in held_pkeys(self.port)}
 
     def shortfall(self, membership: Membership) -> str | None:
-        """What the port lacks for a group that it has been refused, if that is rate or MTU."""
+        """If the port was refused a group for too low a rate or MTU, a phrase that says so."""
         if membership.refusal is None or membership.refusal.group is None:
             return None
         own = Capacity.of_port(self.port.info)
@@ -89,7 +91,7 @@ class MulticastDrivers:
         self._network.datapath.send(port, datagram, departed)
 
     async def until(self, is_met: Callable[[], bool], what: str) -> None:
-        """Wait for a condition. It is tested again at each `wake`, which comes whenever a driver has news."""
+        """Wait for a condition. It is tested again at each `wake`: when a membership changes or a datagram comes."""
         if not is_met():
             waiter = Waiter(self._network.kernel, what)
             self._waiters.append((is_met, waiter))
@@ -106,30 +108,31 @@ class MulticastDrivers:
     async def until_answered(self, subnet: Fabric) -> bool:
         """Give the ports of a subnet time for their pending joins and leaves. Returns whether there were any."""
         drivers = self._drivers_in(subnet)
-        owed = [
+        pending = [
             (driver, membership, membership.failures)
             for driver in drivers
             for membership in driver.client.unsettled.values()
         ]
 
         def all_tried() -> bool:
-            while owed and not _is_worth_awaiting(*owed[-1]):
-                owed.pop()
-            return not owed
+            while pending and not _is_worth_awaiting(*pending[-1]):
+                pending.pop()
+            return not pending
 
         if all_tried():
             return False
         give_up_s = trio.current_time() + _LONGEST_WAIT_FOR_JOINS_S
         while not all_tried() and trio.current_time() < give_up_s:
-            with trio.move_on_after(1):  # a port that goes down meanwhile has no news
+            with trio.move_on_after(1):  # look again each second, since a port that goes down calls no `wake`
                 await self.until(all_tried, "the hosts' joins to be answered")
             await self._network.kernel.gate()
         return True
 
     def joins(self, subnet: Fabric) -> MulticastTables:
-        """Which ports take themselves for members, and which are left out. The result holds no switch's table.
+        """Which ports believe that they are members, and which failed to join. The result holds no switch's table.
 
-        If the ports of a group were told different MLIDs, the commonest that no other group has counts as the group's.
+        If the ports of a group were told different MLIDs, the group's MLID is the commonest of them that no other group
+        has. The ports with another MLID count as having failed to join.
         """
         joined: dict[int, dict[int, list[tuple[End, Membership]]]] = {}  # by MGID and MLID
         outsiders = []
@@ -199,7 +202,7 @@ class MulticastDrivers:
 
     def _link_changed(self, wire: Wire) -> None:
         for port in (wire.a, wire.b):
-            if not port.device.is_switch:  # it may be new
+            if not port.device.is_switch:  # the host may just have been added
                 _announce_driver(port)
 
 

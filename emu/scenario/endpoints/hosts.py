@@ -1,6 +1,7 @@
 """RxD on the ports of hosts: each packet gets its path from the SA, and is sent as a UD datagram.
 
-Everything here runs inline, by call-backs. `Endpoint` gives a script async calls on it.
+RxD is the reliable-datagram protocol in `emu/host/rxd`. Everything here runs as call-backs, with no task of its own.
+`Endpoint` gives a script async calls on a `Host`. An endpoint's *name* is its port's GUID, as little-endian bytes.
 """
 
 import collections
@@ -24,13 +25,14 @@ from emu.wire.path_records import PathRecord
 from emu.wire.port_info import LMC
 from emu.wire.rxd import KIND_AT, Kind
 
+# The tag of a message that emu sends itself has 16 bits of ones, then the number of its run, then its serial number.
 _RESERVED_TAGS = 0xFFFF << 48
 _RUN_BITS = 16
 _SERIAL_BITS = 32
 SERIAL_MASK = (1 << _SERIAL_BITS) - 1
 
 _FIRST_JOB_QUEUE_PAIR = 0x100
-_JOB_QUEUE_PAIRS = 1 << 23
+_JOB_QUEUE_PAIRS = 1 << 23  # so that every number fits the 24 bits of a QPN
 _QUEUE_KEYS = 0x7FFFFFFF
 """A port's Q_Key is its GUID modulo this, so that a packet for a LID that has changed hands is refused."""
 _HANDSHAKE = (int(Kind.RTS), int(Kind.CTS))
@@ -45,6 +47,7 @@ class QueuePair(NamedTuple):
 
 
 USUAL_QUEUE_PAIR = QueuePair(0x48)
+"""The queue pair of the endpoints that a script opens."""
 
 
 class Host:
@@ -105,15 +108,15 @@ class Host:
         if path is None:
             self._paths.resolve(guid, functools.partial(self._send, packet, departed))
             return
-        if packet[KIND_AT] in _HANDSHAKE:  # on a known path, that means that packets are not getting through
+        if packet[KIND_AT] in _HANDSHAKE:  # a handshake on a known path means that packets are not getting through
             self._paths.doubt(guid)
         self._send(packet, departed, path)
 
     def _move_on_if_repeated(self, guid: int, handshake: bytes) -> None:
         """Go on to the peer's next LID if RxD repeats a handshake, which it does after silence.
 
-        Neither side knows which direction is broken, so both move on. Each kind of handshake gets its own try on a new
-        path, or two hosts could push each other off their good ones.
+        Neither host knows which direction is broken, so both move on. An RTS and a CTS are each tried once on a new
+        path before moving on again. Otherwise two hosts could keep pushing each other off paths that work.
         """
         key = guid, handshake[KIND_AT]
         if self._last_handshakes.get(key) == (handshake, self._paths.offset_of(guid)) and guid in self._paths.current:
@@ -140,7 +143,7 @@ class Host:
                 self._offer_first()
 
     def _offer_first(self) -> None:
-        """A job gives its port one packet at a time, so that jobs on one lane of a shared host take turns."""
+        """A job gives its port one packet at a time, so that jobs which share a host and a VL alternate."""
         datagram, departed = self._send_queue[0]
 
         def on_departure(time_ns: int) -> None:
@@ -156,7 +159,7 @@ class Host:
 
 
 class Hosts:
-    """The endpoints of one network. An endpoint's name is its port's GUID."""
+    """The endpoints of one network."""
 
     def __init__(self, network: Network, journal: Journal) -> None:
         self._network = network

@@ -37,7 +37,7 @@ class Fault:
     kind: str
     begin: Call
     end: Call | None = None
-    """It is None for a fault that stays, and for one that is an `async with` block."""
+    """None if the fault is never undone, or if `begin` opens an `async with` block."""
     duration_s: float = 0.0
     delay_s: float = 0.0
     trigger: Call | None = None

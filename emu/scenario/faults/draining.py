@@ -15,7 +15,7 @@ _MAX_HOSTS_NAMED = 32
 
 
 async def drain(emulation: Emulation, parts: Collection[Part]) -> None:
-    """Drain the parts together. If the engine cannot route without them, they are put back, and this raises."""
+    """Drain the parts together. If the engine cannot route without them, undrain them and raise a RoutingError."""
     drained = emulation.setup.settings.drained
     _require_manager(emulation)
     names = ", ".join(part_label(emulation.network.fabric, part) for part in parts)

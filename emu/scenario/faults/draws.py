@@ -1,7 +1,8 @@
 """How the hunt chooses the arguments of each kind of fault. `kinds.py` names the calls that take them.
 
-Each draw takes a `Picker`, and gives None if nothing is left for its fault to strike. A seed stands for the sequence of
-random numbers that the draws take, so a change to that sequence gives every seed other faults.
+A *draw* is a function that takes a `Picker`, and gives a `Choice`, or None if it found no free target for its fault. A
+seed fixes the sequence of random numbers that the draws consume. So adding, removing or reordering a use of
+`pick.random` gives every seed different faults.
 """
 
 from collections import Counter
@@ -17,6 +18,18 @@ from emu.wire.adaptive import LIDS_PER_BLOCK
 from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS, pkey_modifier
 
 _SPARE_MANAGERS = 3
+"""How many ports are set aside for faults that move the manager or start another."""
+_WRITTEN = ("PortInfo", "SwitchInfo", "LinearForwardingTable", "SLtoVLMappingTable")
+_ASKED = ("NodeInfo", *_WRITTEN, "SMInfo")
+_ADAPTIVE = ("ARInfo", "ARGroupTable", "ARLinearForwardingTable")
+_PKEYS_AND_MFT = ("PKeyTable", "MulticastForwardingTable")
+_SENT_LATER = (
+    ("Get", "SMInfo"), ("Set", "SMInfo"), ("TrapRepress", "Notice"), ("Report", "Notice"), ("GetResp", "PathRecord"),
+    ("Get", "LinearForwardingTable"), ("Set", "MulticastForwardingTable"), ("GetResp", "MCMemberRecord"),
+)  # fmt: skip
+"""The methods and attributes that a manager may send later, even if it sent none during the bring-up."""
+_MAX_JOINING = 5  # hosts that join one multicast group
+_NET = Code("net")
 
 
 class SentRequest(NamedTuple):
@@ -27,11 +40,11 @@ class SentRequest(NamedTuple):
     node_guid: int
     modifier: int
     earlier: int
-    """How many requests with other data had gone to the same node, attribute and modifier before."""
+    """How many different requests with this attribute and modifier had gone to the node before."""
 
 
 class Targets:
-    """The parts of the manager's subnet, and for each a name that means only it in a script."""
+    """The parts of the manager's subnet that a fault can strike, and an unambiguous name for each in a script."""
 
     def __init__(self, fabric: Fabric, manager: End) -> None:
         self.fabric = fabric.subnet(manager)
@@ -39,7 +52,7 @@ class Targets:
         self.lid_count = len(list(self.fabric.end_ports()))
         """How many LIDs the subnet takes with an LMC of 0."""
         self.requests: list[list[SentRequest]] = []
-        """The requests of a bring-up, in lists of those that are likely to come from one line of the manager's code."""
+        """The requests of a bring-up, grouped so that each list probably comes from one line of the manager's code."""
         self._name_counts = Counter(node.name.strip() for node in fabric.nodes.values())
         nodes = self.fabric.nodes
         self.switches = self.fabric.switches
@@ -48,13 +61,14 @@ class Targets:
         self.trunks = [
             cable for cable in self.cables if nodes[cable.a.guid].is_switch and nodes[cable.b.guid].is_switch
         ]
+        """The cables between two switches."""
         self.host_cables = [
             self.fabric.cable((switch, port))
             for switch in self.switches
             for port, link in sorted(switch.links.items())
             if not nodes[link.peer_guid].is_switch
         ]
-        """Each of these has the switch's port as its end `a`."""
+        """The cables between a switch and a host. End `a` of each is the switch's port."""
         self.free_ports = [
             End(switch.guid, port)
             for switch in self.switches
@@ -64,7 +78,10 @@ class Targets:
 
     @property
     def adapts(self) -> bool:
-        """Whether the manager writes port groups. One that does not cannot be expected to look after them."""
+        """Whether the manager writes the port groups of adaptive routing.
+
+        If not, it cannot be expected to mend them.
+        """
         return any(alike[0][:2] == ("Set", "ARGroupTable") for alike in self.requests)
 
     def name(self, node: Node) -> str:
@@ -82,9 +99,9 @@ class Targets:
 
 
 class Picker:
-    """Draws the targets of one run's faults, and gives None when it draws one that is taken.
+    """Draws the targets of one run's faults. A method gives None if the target that it draws is already taken.
 
-    No two faults share a cable, a free port or a node, so that any subset of a plan can run.
+    No two faults share a cable, a free port or a node, so that any subset of a run's faults can be run by itself.
     """
 
     def __init__(self, targets: Targets, random: Stream, traits: Traits) -> None:
@@ -94,6 +111,7 @@ class Picker:
         # A manager that reads nothing back cannot be expected to notice what its own node has forgotten.
         self.taken: set[object] = set() if traits.reads_back else {targets.manager.guid}
         self.duplicated: set[int] = set()
+        """The GUIDs of the nodes on either side of a duplicate-GUID fault."""
         ends = [End(node.guid, port) for node, port in targets.fabric.end_ports() if node.guid != targets.manager.guid]
         self.spare_manager_ports = random.sample(ends, min(len(ends), _SPARE_MANAGERS))
         self.manager_nodes = {end.guid for end in (targets.manager, *self.spare_manager_ports)}
@@ -123,7 +141,7 @@ class Picker:
         return node if self.take(node.guid) else None
 
     def some_of(self, choices: Mapping[str, Sequence[Any]], most: int) -> dict[str, Any]:
-        """From one to `most` of the keywords, each with one of its values."""
+        """At least one and at most `most` of the keywords in `choices`, each with one of its values."""
         names = self.random.sample(list(choices), self.random.between(1, min(most, len(choices)))) if choices else []
         return {name: self.random.choice(choices[name]) for name in names}
 
@@ -134,26 +152,15 @@ class Picker:
         return was_free
 
 
-_WRITTEN = ("PortInfo", "SwitchInfo", "LinearForwardingTable", "SLtoVLMappingTable")
-_ASKED = ("NodeInfo", *_WRITTEN, "SMInfo")
-_ADAPTIVE = ("ARInfo", "ARGroupTable", "ARLinearForwardingTable")
-_PKEYS_AND_MFT = ("PKeyTable", "MulticastForwardingTable")
-_SENT_LATER = (
-    ("Get", "SMInfo"), ("Set", "SMInfo"), ("TrapRepress", "Notice"), ("Report", "Notice"), ("GetResp", "PathRecord"),
-    ("Get", "LinearForwardingTable"), ("Set", "MulticastForwardingTable"), ("GetResp", "MCMemberRecord"),
-)  # fmt: skip
-"""The methods and attributes that a manager may send, though a bring-up need not show them."""
-_MAX_JOINING = 5
-_NET = Code("net")
-
-
 class Choice(NamedTuple):
+    """The arguments that were drawn for a fault's call."""
+
     arguments: tuple[Any, ...] = ()
     keywords: Mapping[str, Any] = {}
     undo: tuple[Any, ...] | None = None
-    """The arguments of the inverse, if it takes more than the fault's target."""
+    """The arguments of the call that undoes the fault, if they are not just the fault's target."""
     must_end: bool = False
-    """Whether the inverse must follow, even if faults of this kind may otherwise stay."""
+    """Whether this fault must be undone, even if others of its kind may stay to the end of the run."""
 
 
 def cable(pick: Picker) -> Choice | None:
@@ -193,13 +200,14 @@ def new_host(pick: Picker) -> Choice | None:
 
 
 def rack(pick: Picker) -> Choice | None:
-    """A switch with so many hosts that the top LID is the first of an LFT block. It makes a run slow, so it is rare."""
+    """Add a switch, and enough hosts that the top LID is the first of an LFT block. That is slow, so it is rare."""
     if not (pick.take("rack") and pick.random.chance(0.4) and (split := pick.cable_among(pick.targets.host_cables))):
         return None
     return Choice((_NET, pick.targets.port(split.a)), {"hosts": -(pick.targets.lid_count + 1) % LFT_BLOCK_ENTRIES})
 
 
 def twins(pick: Picker) -> Choice | None:
+    """Two nodes of one kind, the first of which gets the GUIDs of the second."""
     among = pick.random.choice((pick.targets.hosts, pick.targets.switches))
     twin, like = pick.node(among), pick.node(among)
     if twin is None or like is None or twin.guid in pick.manager_nodes:
@@ -237,6 +245,7 @@ def old_lids(pick: Picker) -> Choice | None:
 
 
 def edge_lid(pick: Picker) -> Choice | None:
+    """A top LID that is the first or the last entry of an LFT block."""
     block = pick.targets.lid_count // LFT_BLOCK_ENTRIES + pick.random.between(1, 2)
     top_lid = min(block * LFT_BLOCK_ENTRIES - pick.random.choice((0, 0, 1)), MAX_UNICAST_LID)
     return Choice((top_lid,)) if pick.take("LIDs") else None
@@ -245,11 +254,6 @@ def edge_lid(pick: Picker) -> Choice | None:
 def old_tables(pick: Picker) -> Choice | None:
     top_lid = min(pick.random.between(1, 2 * pick.targets.lid_count + LFT_BLOCK_ENTRIES), MAX_UNICAST_LID)
     return Choice((top_lid,)) if pick.targets.switches and pick.take("tables") else None
-
-
-def _attribute(pick: Picker, among: tuple[str, ...]) -> str:
-    """One of these attributes or, if the manager writes port groups, of those of adaptive routing."""
-    return pick.random.choice(among + _ADAPTIVE * pick.targets.adapts)
 
 
 def some_packets(pick: Picker) -> Choice:
@@ -298,13 +302,6 @@ def refused_request(pick: Picker) -> Choice:
     return Choice(keywords={effect: 1.0, "method": method, "attribute": attribute, "where": where})
 
 
-def _any_request(pick: Picker, others: tuple[tuple[str, str], ...]) -> tuple[str, str]:
-    """The method and the attribute of a request that the bring-up showed, or of one of the `others`."""
-    if pick.targets.requests and pick.random.chance(0.75):
-        return pick.random.choice(pick.targets.requests)[0][:2]
-    return pick.random.choice(others)
-
-
 def sets(pick: Picker) -> Choice:
     scope = {"destination": pick.targets.name(pick.any_node())} if pick.random.chance(0.4) else {}
     return Choice(keywords={"method": "Set", "attribute": _attribute(pick, _WRITTEN), **scope})
@@ -315,13 +312,80 @@ def replies(pick: Picker) -> Choice:
 
 
 def held_packets(pick: Picker) -> Choice:
-    """A Set that lands after its sender has given it up can be found only by reading back."""
+    """Sets are held only if the manager reads back, since nothing else shows a Set that lands after its timeout."""
     method = pick.random.choice(("Get", "GetResp", *["Set"] * pick.traits.reads_back))
     return Choice(keywords={"method": method, "attribute": _attribute(pick, _ASKED)})
 
 
 def pkey_or_multicast_packets(pick: Picker) -> Choice:
     return Choice(keywords={"attribute": pick.random.choice((*_PKEYS_AND_MFT, "MCMemberRecord", "MCMemberRecord"))})
+
+
+def scribble(pick: Picker) -> Choice:
+    target = pick.any_node()
+    random = pick.random
+    choices = _false_values(pick)
+    attribute, fields = random.choice(choices if target.is_switch else choices[:-2])
+    if target.is_switch and pick.targets.adapts and random.chance(0.6):
+        attribute, fields = _false_groups(pick, target)
+        blocks = {"ARGroupTable": 2, "ARLinearForwardingTable": pick.targets.lid_count // LIDS_PER_BLOCK + 1}
+        return Choice((pick.targets.own_port(target, 0), attribute, random.below(blocks.get(attribute, 1))), fields)
+    port = random.choice(sorted(target.links) or [1])
+    is_per_link = fields.keys().isdisjoint(("lid", "sm_lid", "lmc", "subnet_prefix"))
+    modifier = {
+        "PortInfo": port if is_per_link else 0,
+        "SLtoVLMappingTable": random.choice((ALL_INPUT_PORTS | ALL_OUTPUT_PORTS, 1 << 8 | port)),
+        "LinearForwardingTable": random.below(len(pick.targets.fabric.nodes) // LFT_BLOCK_ENTRIES + 1),
+    }.get(attribute, 0)
+    return Choice((pick.targets.own_port(target, port), attribute, modifier), fields)
+
+
+def lie(pick: Picker) -> Choice | None:
+    if pick.targets.adapts and pick.random.chance(0.4):
+        return _firmware(pick, _ADAPTIVE, *_false_groups(pick, pick.random.choice(pick.targets.switches)))
+    wrong_node = pick.some_of({"local_port": (0, 1, 2), "port_count": (0, 1, 254), "node_type": (0, 1)}, 1)
+    return _firmware(pick, _WRITTEN, *pick.random.choice(_false_values(pick) + [("NodeInfo", wrong_node)] * 3))
+
+
+def pkey_or_multicast_lie(pick: Picker) -> Choice | None:
+    return _firmware(pick, _PKEYS_AND_MFT, pick.random.choice(_PKEYS_AND_MFT), _false_block(pick))
+
+
+def pkey_or_multicast_scribble(pick: Picker) -> Choice:
+    target = pick.any_node()
+    random = pick.random
+    port = random.choice(sorted(target.links) or [1])
+    choices: list[tuple[str, int, dict[str, Any]]] = [
+        ("PKeyTable", 0, _false_block(pick)),
+        ("PKeyTable", pkey_modifier(port, 0), _false_block(pick)),
+        ("PortInfo", port, {"enforcement": random.choice((0, 4, 8, 12))}),
+        ("MulticastForwardingTable", 0, _false_block(pick)),
+        ("MulticastForwardingTable", random.below(3), _false_block(pick)),
+    ]
+    attribute, modifier, fields = random.choice(choices if target.is_switch else choices[:1])
+    return Choice((pick.targets.own_port(target, port), attribute, modifier), fields)
+
+
+def group(pick: Picker) -> Choice | None:
+    random = pick.random
+    cables = pick.targets.host_cables
+    if not cables:
+        return None
+    joining = random.sample(cables, random.between(min(2, len(cables)), min(_MAX_JOINING, len(cables))))
+    arguments = _NET, f"ff12::{random.between(1, 3)}", [pick.targets.port(each.b) for each in joining]
+    return Choice(arguments, {"leaving": random.choice((0, 0, 1, len(joining)))})
+
+
+def _attribute(pick: Picker, among: tuple[str, ...]) -> str:
+    """One of these attributes. If the manager writes port groups, those of adaptive routing are candidates too."""
+    return pick.random.choice(among + _ADAPTIVE * pick.targets.adapts)
+
+
+def _any_request(pick: Picker, others: tuple[tuple[str, str], ...]) -> tuple[str, str]:
+    """The method and the attribute of a request that was seen in the bring-up, or else a pair from `others`."""
+    if pick.targets.requests and pick.random.chance(0.75):
+        return pick.random.choice(pick.targets.requests)[0][:2]
+    return pick.random.choice(others)
 
 
 def _false_values(pick: Picker) -> list[tuple[str, dict[str, Any]]]:
@@ -358,38 +422,14 @@ def _false_groups(pick: Picker, switch: Node) -> tuple[str, dict[str, Any]]:
     return random.choice(choices)
 
 
-def scribble(pick: Picker) -> Choice:
-    target = pick.any_node()
-    random = pick.random
-    choices = _false_values(pick)
-    attribute, fields = random.choice(choices if target.is_switch else choices[:-2])
-    if target.is_switch and pick.targets.adapts and random.chance(0.6):
-        attribute, fields = _false_groups(pick, target)
-        blocks = {"ARGroupTable": 2, "ARLinearForwardingTable": pick.targets.lid_count // LIDS_PER_BLOCK + 1}
-        return Choice((pick.targets.own_port(target, 0), attribute, random.below(blocks.get(attribute, 1))), fields)
-    port = random.choice(sorted(target.links) or [1])
-    is_of_the_link = fields.keys().isdisjoint(("lid", "sm_lid", "lmc", "subnet_prefix"))
-    modifier = {
-        "PortInfo": port if is_of_the_link else 0,
-        "SLtoVLMappingTable": random.choice((ALL_INPUT_PORTS | ALL_OUTPUT_PORTS, 1 << 8 | port)),
-        "LinearForwardingTable": random.below(len(pick.targets.fabric.nodes) // LFT_BLOCK_ENTRIES + 1),
-    }.get(attribute, 0)
-    return Choice((pick.targets.own_port(target, port), attribute, modifier), fields)
-
-
-def lie(pick: Picker) -> Choice | None:
-    if pick.targets.adapts and pick.random.chance(0.4):
-        return _firmware(pick, _ADAPTIVE, *_false_groups(pick, pick.random.choice(pick.targets.switches)))
-    wrong_node = pick.some_of({"local_port": (0, 1, 2), "port_count": (0, 1, 254), "node_type": (0, 1)}, 1)
-    return _firmware(pick, _WRITTEN, *pick.random.choice(_false_values(pick) + [("NodeInfo", wrong_node)] * 3))
-
-
-def pkey_or_multicast_lie(pick: Picker) -> Choice | None:
-    return _firmware(pick, _PKEYS_AND_MFT, pick.random.choice(_PKEYS_AND_MFT), _false_block(pick))
+def _false_block(pick: Picker) -> dict[str, Any]:
+    """A table block of one repeated word. As P_Keys it gives wrong rights, and as an MFT none, all or some ports."""
+    word = pick.random.choice(("0000", "ffff", "7fff", "8001", "0006", "001a"))
+    return {"data": Code(f'bytes.fromhex("{word}") * 32')}
 
 
 def _firmware(pick: Picker, forgotten: tuple[str, ...], misreported: str, fields: dict[str, Any]) -> Choice | None:
-    """Firmware for one switch that gives these false fields, or ignores the Sets of one of the `forgotten`."""
+    """Firmware for a switch that reports `fields` in `misreported`, or ignores Sets of an attribute in `forgotten`."""
     random = pick.random
     if not pick.targets.switches:
         return None
@@ -397,34 +437,3 @@ def _firmware(pick: Picker, forgotten: tuple[str, ...], misreported: str, fields
         call("misreports", misreported, **fields) if random.chance(0.4) else call("forgets", random.choice(forgotten))
     )
     return Choice((pick.targets.name(random.choice(pick.targets.switches)), lies))
-
-
-def _false_block(pick: Picker) -> dict[str, Any]:
-    """A table block that gives too many rights or too few as P_Keys, and none, all or some ports as an MFT."""
-    word = pick.random.choice(("0000", "ffff", "7fff", "8001", "0006", "001a"))
-    return {"data": Code(f'bytes.fromhex("{word}") * 32')}
-
-
-def pkey_or_multicast_scribble(pick: Picker) -> Choice:
-    target = pick.any_node()
-    random = pick.random
-    port = random.choice(sorted(target.links) or [1])
-    choices: list[tuple[str, int, dict[str, Any]]] = [
-        ("PKeyTable", 0, _false_block(pick)),
-        ("PKeyTable", pkey_modifier(port, 0), _false_block(pick)),
-        ("PortInfo", port, {"enforcement": random.choice((0, 4, 8, 12))}),
-        ("MulticastForwardingTable", 0, _false_block(pick)),
-        ("MulticastForwardingTable", random.below(3), _false_block(pick)),
-    ]
-    attribute, modifier, fields = random.choice(choices if target.is_switch else choices[:1])
-    return Choice((pick.targets.own_port(target, port), attribute, modifier), fields)
-
-
-def group(pick: Picker) -> Choice | None:
-    random = pick.random
-    cables = pick.targets.host_cables
-    if not cables:
-        return None
-    joining = random.sample(cables, random.between(min(2, len(cables)), min(_MAX_JOINING, len(cables))))
-    arguments = _NET, f"ff12::{random.between(1, 3)}", [pick.targets.port(each.b) for each in joining]
-    return Choice(arguments, {"leaving": random.choice((0, 0, 1, len(joining)))})

@@ -31,7 +31,7 @@ class SwitchAgent:
         self._kernel = switch.context.kernel
         self._set_log = set_log
         self._unanswered: dict[int, tuple[Packet, Arrival]] = {}
-        """By the `id` of each packet, which is kept here so that no other takes that id."""
+        """The requests that await an answer, by `id`. Keeping the packet here stops Python from reusing its id."""
 
     @property
     def node(self) -> Node:
@@ -73,7 +73,7 @@ class SwitchAgent:
         else:
             reply = switch.context.answer(way_back.entry, request.data, way_back.return_path)
         if reply is not None and edit is not None:
-            from emu.wire.records import record_in, with_record  # noqa: PLC0415 - it takes 10 ms
+            from emu.wire.records import record_in, with_record  # noqa: PLC0415 - importing it takes 10 ms
 
             edited = edit(record := record_in(reply))
             reply = with_record(reply, record if edited is None else edited)
@@ -90,7 +90,7 @@ class SwitchAgent:
 class FirmwareFaults:
     _emulation: Emulation
     _overrides: dict[tuple[str, int], list[Any]]
-    """By kind of block and node GUID: what the node had at first, and then what each open block gives it."""
+    """By action and node GUID: the node's original timing or firmware, and then that of each open block."""
 
     def slow(
         self, node: NodeRef, *, service_s: float | None = None, queue: int | None = None
@@ -142,9 +142,9 @@ class FirmwareFaults:
     async def _overriding(
         self, action: str, node: Node, present: object, wanted: object, use: Callable[[Any], None]
     ) -> AsyncIterator[None]:
-        """Have the node `use` what is `wanted` for the length of a block.
+        """Replace a node's `present` timing or firmware by the `wanted` one for a block. `use` installs either.
 
-        Blocks on one node may overlap, and end in any order. The newest that is still open holds.
+        Blocks on one node may overlap, and end in any order. The newest block that is still open is in force.
         """
         emulation = self._emulation
         stack = self._overrides.setdefault((action, node.guid), [present])

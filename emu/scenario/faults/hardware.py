@@ -20,8 +20,9 @@ from emu.scenario.emulation import Emulation
 from emu.wire import port_info
 
 _FIRST_ADDED_GUID = 0x0200_0000_0000_0000  # locally administered
-_ADDED_GUID_STEP = 0x100
-_SHARE_WITH_AN_OLD_LID = 0.8
+_ADDED_GUID_STEP = 0x100  # leaves room for the GUIDs of a node's ports
+_FRACTION_WITH_AN_OLD_LID = 0.8
+"""The fraction of the ports to which `leave_lids` gives a LID. The others stay as they are."""
 
 
 class HardwareFaults:
@@ -57,8 +58,8 @@ class HardwareFaults:
         """Take a link down and up again, and return when it is up for the last time."""
         to_ns(down_s, "down_s")
         to_ns(up_s, "up_s")
-        for turn in range(times):
-            await trio.sleep(up_s if turn else 0)
+        for flaps_done in range(times):
+            await trio.sleep(up_s if flaps_done else 0)
             await self.cut(cable)
             await trio.sleep(down_s)
             self._network.set_cut(await self._on_cable("restore", cable), False)
@@ -159,7 +160,8 @@ class HardwareFaults:
         random = Stream(self._network.seed, "old LIDs")
         ports = random.shuffled([self._network.devices[node.guid].ports[at] for node, at in self._fabric.end_ports()])
         _require_lid(top_lid)
-        lids = [top_lid, *random.sample(range(1, top_lid), min(top_lid - 1, int(len(ports) * _SHARE_WITH_AN_OLD_LID)))]
+        lower_count = min(top_lid - 1, int(len(ports) * _FRACTION_WITH_AN_OLD_LID))
+        lids = [top_lid, *random.sample(range(1, top_lid), lower_count)]
         lids[1 : 1 + shared] = [random.choice(lids) for _ in lids[1 : 1 + shared]]
         self._emulation.note_fault("leave_lids", top_lid=top_lid)
         sm_lid = random.choice(lids)
@@ -216,7 +218,7 @@ class HardwareFaults:
             raise UsageError(f"{self._fabric.label(end)} is not a free port")
 
     async def _on_cable(self, action: str, ref: EndRef | Cable) -> Cable:
-        """Begin a call that acts on a cable: wait for its turn, look the cable up, and record the fault."""
+        """Begin a call that acts on a cable: wait at the gate, look the cable up, and record the fault."""
         await self._emulation.gate()
         cable = self._fabric.cable(ref)
         self._emulation.note_fault(action, cable=[self._fabric.label(cable.a), self._fabric.label(cable.b)])

@@ -20,20 +20,21 @@ _BLOCKS = ("net.faults", "net.hold", "net.slow", "net.firmware")
 class FaultKind:
     name: str
     call: str
-    """A method of `net`, or a function of which a hunt's script gets a copy."""
+    """A method of `net`, or a function of `study/hunt/helpers.py`, which is copied into the hunt's script."""
     summary: str
     draw: Callable[[Picker], draws.Choice | None]
     settings: Settings = attrs.Factory(dict)
     """Further keywords of the call, each with values that are worth trying."""
     inverse: str | None = None
+    """The call that undoes the fault."""
     may_stay: bool = True
-    """Whether a subnet can heal while the fault lasts."""
+    """Whether a subnet can heal while the fault lasts, so that the fault need not be undone."""
     needs: str | None = None
-    """The trait without which a manager cannot fairly be expected to heal from it."""
+    """The field of `Traits` that must be true of a manager before it can be expected to heal from this fault."""
     needs_partitions: bool = False
     """Whether it strikes P_Key or multicast tables, which a manager without partitions or groups leaves alone."""
     changes_shape: bool = False
-    """Whether it leaves a fabric that an engine for one shape may rightly refuse."""
+    """Whether it leaves a fabric that an engine for one topology, such as ftree, may rightly refuse."""
     command: str | None = None
     """The console's name for the call, and its operands, each as `parameter:PLACEHOLDER`."""
 
@@ -72,6 +73,7 @@ class FaultKind:
 
 
 _BRIEF_S = (2e-6, 2e-5, 2e-4, 1e-3, 5e-3, 0.1, 0.3)
+"""Times from about one SMP's round trip to more than the default timeout of 0.2 s."""
 _LATE: Settings = {"delay_s": (0.5, 3.0, 25.0, 90.0), "jitter_s": (2.0, 30.0)}
 _IMPAIRED: Settings = {
     "loss": (0.02, 0.1, 0.3), "duplicate": (0.05, 0.5), "corrupt": (0.02, 0.1), "busy": (0.05, 0.3),

@@ -119,7 +119,7 @@ class PacketFaults:
 
     @contextlib.asynccontextmanager
     async def _watching(self, match: Match) -> "AsyncIterator[list[SeenPacket]]":
-        from emu.scenario.capture import SeenPacket  # noqa: PLC0415 - it takes 4 ms
+        from emu.scenario.capture import SeenPacket  # noqa: PLC0415 - importing it takes 4 ms
 
         seen: list[SeenPacket] = []
         kernel = self._emulation.kernel

@@ -1,4 +1,4 @@
-"""The ways to choose which of the held replies lands next. `forcing.py` says how they are used."""
+"""The ways to choose which held reply lands next. `forcing.py` uses them, and `races.py` defines the terms."""
 
 import abc
 from collections import deque
@@ -20,7 +20,7 @@ class ReplyId(NamedTuple):
 
 class Chooser(abc.ABC):
     waits_for_silence = False
-    """Whether it chooses only once the manager has fallen silent, and so among all the replies that could come next."""
+    """Whether to choose only once the manager has fallen silent, so that every reply that could land next is held."""
 
     @property
     @abc.abstractmethod
@@ -72,21 +72,22 @@ class Planned(Chooser):
 
 
 class Turn(NamedTuple):
-    """One choice among held replies."""
+    """The record of one choice among held replies."""
 
     switches_found: int
     state: int
-    """A hash of what the manager has been told. Two runs with the same state are taken to go on alike."""
+    """A hash of what the manager has been told. Two runs with the same hash are assumed to continue alike."""
     finds: tuple[int, ...]
     """For each held reply, the switch that it would make known, or NOBODY."""
     choice: int
+    """The index of the held reply that was released."""
 
 
 class Steering(Chooser):
     """Chooses for a manager of which there is no model, and records each choice.
 
-    It holds every reply that leads towards an unknown switch. It also holds every NodeInfo, even of a known node, since
-    the moment at which that frees a place in the window can matter. Switches are numbered as in the race.
+    It holds every reply that leads towards an unknown switch. It also holds every NodeInfo, even that of a known node,
+    since it can matter when such a reply frees its place in the window. Switches are numbered as in the `Race`.
     """
 
     waits_for_silence = True
@@ -124,7 +125,11 @@ class Steering(Chooser):
         """The index of the reply that is to land, or None if none will do."""
 
     def _state(self, held: Sequence[ReplyId]) -> int:
-        """The order in which replies landed counts only while their follow-ups may still be queued in the manager."""
+        """The hash for `Turn.state`.
+
+        The order in which two replies landed counts only until the requests that follow from them have been seen, since
+        until then those requests may be waiting, in that order, in the manager's queue.
+        """
         seen = {*self._landed, *held}
         with_ports_read = {reply.sender_guid for reply in seen if reply.attribute == mad.PORT_INFO}
 
@@ -170,9 +175,9 @@ class Replaying(Steering):
 
 
 class Guided(Steering):
-    """Aims at an order, on the guess that the manager works through a queue, as most do.
+    """Aims at an order, on the guess that the manager sends its requests first in, first out, as most do.
 
-    With `may_stray`, it lets a switch be found too soon if the manager sends nothing else.
+    With `may_stray`, it lets a switch be found too soon if no other reply is held.
     """
 
     def __init__(self, race: Race, order: Sequence[int], *, may_stray: bool = False) -> None:

@@ -1,17 +1,17 @@
-"""Making a manager discover the switches in a given order, by holding real replies back until their turn.
+"""Making a manager discover the switches in a given order, by delaying the replies to its SMPs.
 
-A manager keeps several requests outstanding. It finds a switch when the first NodeInfo from that switch lands, so its
-order of discovery follows from the order in which the replies land. To force an order, a `_Gate` holds replies at the
-manager's port, and a `Chooser` says which of them lands next. No packet is changed and the manager is told nothing, so
-every forced order is one that slow switches could cause. There are two ways to choose:
+A manager keeps several requests outstanding. It finds a switch when the first NodeInfo reply from that switch *lands*
+(reaches the manager), so its order of discovery follows from the order in which the replies land. To force an order,
+a `_Barrier` holds replies at the manager's port, and a `Chooser` says which held reply lands next. No packet is changed
+and the manager is told nothing, so slow switches could cause every forced order. There are two ways to choose:
 
-- What emu's own manager will send is known. `races.py` models it, `races.py` searches that model for a *timing* (a
-  sequence of replies that gives the order), and a `Planned` chooser plays the timing back. If there is no timing, the
-  run is refused before it starts, with the reason.
-- Any other manager, such as OpenSM, is *steered*. The gate waits until the manager has fallen silent, so that all the
-  replies that could land next are held, releases one, and waits again. A `Guided` chooser picks the reply that seems to
-  lead to the order, and a `Replaying` one repeats the choices of an earlier run. Steering can fail where some timing
-  would have succeeded.
+- What emu's own manager will send is known. `races.py` models that manager, and searches the model for a *timing*: a
+  sequence of replies that gives the order. A `Planned` chooser plays the timing back. If there is no timing, the run
+  is refused before it starts, with the reason.
+- Any other manager, such as OpenSM, is *steered*. The barrier waits until the manager has fallen silent, so that all
+  the replies that could land next are held, releases one reply, and waits again. A `Guided` chooser picks the reply
+  that seems to lead to the order, and a `Replaying` chooser repeats the choices of an earlier run. Steering can fail
+  where some timing would have succeeded.
 """
 
 import bisect
@@ -36,11 +36,13 @@ from emu.wire import mad
 from emu.wire.attributes import NodeInfo
 
 _MAX_SEARCH_WORK = 20_000_000
+"""The budget for finding one timing, in the unit of work that `races.py` defines."""
 _MIN_SILENCE_NS = 40_000
-"""This is longer than it takes to hand a reply to a real program."""
+"""The least time without a request that counts as silence. Handing a reply to a real program takes less."""
 _MAX_SILENCE_NS = 20_000_000
 _LOST_AFTER_NS = 10_000_000
 _LOST_AFTER_JITTERS = 1000
+"""Steering takes a request for lost once it is unanswered for `_LOST_AFTER_NS` plus this many times the mean jitter."""
 _NOT_AS_ASKED = (
     "the switches were not found in the order that was asked for: the fabric changed, a path grew too long,"
     " or the manager gave up on a reply that was lost"
@@ -50,7 +52,7 @@ _NOT_AS_ASKED = (
 def force_order(emulation: Emulation, guids: ListedSwitches) -> None:
     """Call this before the manager starts. If the order cannot be had, a UsageError comes now or from the run."""
     race = race_for(emulation.setup, emulation.seed)
-    if emulation.setup.launcher.traits.takes_options:
+    if emulation.setup.launcher.traits.takes_options:  # only emu's own manager does, and `races.py` models only that
         _force_by_plan(emulation, race, guids)
     else:
         _force_by_steering(emulation, race, guids)
@@ -61,7 +63,7 @@ def race_for(setup: Setup, seed: int) -> Race:
 
 
 def connected_order(race: Race, guids: Sequence[int]) -> list[int]:
-    """The order in the race's switch numbers. Raises a UsageError if the cabling rules it out for every manager."""
+    """Turn GUIDs into the race's switch numbers. Raises a UsageError if the cabling rules the order out altogether."""
     order = [race.numbers[guid] for guid in guids]
     manager = race.fabric.label(race.manager_at)
     reachable = set(race.reachable)
@@ -85,7 +87,7 @@ def timing_or_reason(race: Race, guids: Sequence[int]) -> list[Reply]:
     """A timing under which emu's manager finds this order. Raises a UsageError that says why there is none."""
     order = connected_order(race, guids)
     walk = f"the {race.walk.kind} walk with a window of {race.walk.window}"
-    # With room for a reply over each cable between switches, no request has to wait for another.
+    # If the window has room for a request on each cable between switches, no request has to wait for another.
     cables = sum(peer != NOBODY for switch in race.reachable for peer in race.peers[switch].values()) // 2
     remedy = f"a window of {cables + 1} gives this order"
 
@@ -95,6 +97,7 @@ def timing_or_reason(race: Race, guids: Sequence[int]) -> list[Reply]:
     try:
         if (replies := timing_of_first(len(order))) is not None:
             return replies
+        # The length of the longest prefix of the order that has a timing.
         reached = bisect.bisect(range(1, len(order) + 1), False, key=lambda count: timing_of_first(count) is None)
         replies = timing_of_first(reached) or []
     except OutOfWorkError:
@@ -105,11 +108,30 @@ def timing_or_reason(race: Race, guids: Sequence[int]) -> list[Reply]:
             f"no timing lets {walk} find {missed} in place {reached + 1}, after {before}: the window is full of"
             f" probes that find other switches first ({first_few(rivals)}); {remedy}"
         )
-    return replies  # the rest lies too many hops away; the manager then seeks shorter paths, which is not modelled
+    # The remaining switches are past the hop limit of a directed route. The manager will look for shorter routes to
+    # them, which the model does not cover, so only the prefix is forced.
+    return replies
+
+
+def steer(emulation: Emulation, chooser: Steering, on_end: Callable[[list[ReplyId]], None]) -> None:
+    """Let the chooser time the first discovery. When steering ends, `on_end` gets the replies that were still held.
+
+    That list is empty if the manager has ended, since the manager then waits for nothing.
+    """
+    manager_has_ended = False
+
+    def on_manager_end(manager: RunningManager) -> None:
+        nonlocal manager_has_ended
+        if manager.at == emulation.setup.manager_at:
+            manager_has_ended = True
+            barrier.open()
+
+    barrier = _Barrier(emulation, chooser, lambda held: on_end([] if manager_has_ended else held))
+    emulation.managers.before_end.append(on_manager_end)
 
 
 def _switches_in_the_window(race: Race, replies: Sequence[Reply]) -> list[str]:
-    """The labels of the switches that can be found next, once these replies and all that find nothing have landed."""
+    """The labels of the switches that can be found next, after these replies and every reply that finds no switch."""
     state = functools.reduce(race.after, replies, race.start)
     while harmless := [reply for reply in state.awaited if race.finds(state, reply) == NOBODY]:
         state = race.after(state, harmless[0])
@@ -118,11 +140,11 @@ def _switches_in_the_window(race: Race, replies: Sequence[Reply]) -> list[str]:
 
 def _force_by_plan(emulation: Emulation, race: Race, guids: Sequence[int]) -> None:
     chooser = Planned(race, timing_or_reason(race, guids))
-    gate = None if chooser.is_done else _Gate(emulation, chooser, lambda held: None)
+    barrier = None if chooser.is_done else _Barrier(emulation, chooser, lambda held: None)
 
     def on_event(event: Event) -> None:
-        if gate and (event.kind == "sweep_finished" or event.details.get("phase") == "addressing"):
-            gate.open()
+        if barrier and (event.kind == "sweep_finished" or event.details.get("phase") == "addressing"):
+            barrier.open()
         if event.kind == "sweep_finished":
             emulation.journal.observers.remove(on_event)
             if list(emulation.main_manager.report().found_from)[: len(guids)] != list(guids):
@@ -164,25 +186,14 @@ def _force_by_steering(emulation: Emulation, race: Race, guids: ListedSwitches) 
     steer(emulation, chooser, check_order)
 
 
-def steer(emulation: Emulation, chooser: Steering, on_end: Callable[[list[ReplyId]], None]) -> None:
-    """Let the chooser time the first discovery. `on_end` is given the replies that the manager still waited for."""
-    manager_has_ended = False
-
-    def on_manager_end(manager: RunningManager) -> None:
-        nonlocal manager_has_ended
-        if manager.at == emulation.setup.manager_at:
-            manager_has_ended = True
-            gate.open()
-
-    gate = _Gate(emulation, chooser, lambda held: on_end([] if manager_has_ended else held))
-    emulation.managers.before_end.append(on_manager_end)
-
-
-class _Gate:
+class _Barrier:
     """Holds the replies of a run's first discovery at the manager's port, until the chooser picks them.
 
-    It opens for good when the chooser is done, or when nothing has moved for a second, and then gives `on_end` what it
-    still held. Holding one reply stands for the others being quick, so the timeout of its request does not run.
+    The barrier opens for good when the chooser is done, or when no SMP has been sent or answered for a second. It then
+    calls `on_end` with the replies that it still held.
+
+    A request does not time out while its reply is held. Only the order of the replies is being forced, and the same
+    order would arise, within the timeout, if the other replies came sooner.
     """
 
     def __init__(self, emulation: Emulation, chooser: Chooser, on_end: Callable[[list[ReplyId]], None]) -> None:
@@ -198,7 +209,7 @@ class _Gate:
         """A manager that sends nothing for this long is taken to be waiting for a reply."""
         self._last_landing_ns: int | None = None
         self._in_flight: dict[int, int] = {}
-        """When each request whose reply has yet to reach the gate was sent, by TID, the latest last."""
+        """By TID, the send time of each request whose reply has yet to reach the barrier. The latest comes last."""
         self._held_tids: set[int] = set()
         self._released_tids: set[int] = set()
         """A request that was sent again has several replies, and only the first of them has to wait."""
@@ -217,12 +228,14 @@ class _Gate:
         self._give_up.cancel()
         self._held_tids.clear()
         self._network.transit.taps.remove(self._on_send)
-        self._rule.packets_hit = 0  # this was no fault, so the manager need not look again
+        # Removing a rule that has hit packets counts as a change to the fabric, after which `settle` waits for another
+        # sweep. Holding replies has harmed nothing, so it must not count.
+        self._rule.packets_hit = 0
         self._network.remove_rule(self._rule)
         self._on_end(held)
 
     def _on_send(self, now_ns: int, smp: bytes, source_lid: int, destination_lid: int, port: DevicePort) -> None:
-        if port is not self._port or mad.is_response(smp) or not _is_of_discovery(smp):
+        if port is not self._port or mad.is_response(smp) or not _is_discovery_smp(smp):
             return
         tid = mad.read_header(smp).tid
         is_retry = self._in_flight.pop(tid, None) is not None
@@ -235,7 +248,7 @@ class _Gate:
     def _must_wait(self, packet: Packet) -> bool:
         smp = packet.data
         is_for_manager = packet.destination is not None and packet.destination.guid == self._port.end.guid
-        if not (is_for_manager and packet.kind == "smp" and mad.is_response(smp) and _is_of_discovery(smp)):
+        if not (is_for_manager and packet.kind == "smp" and mad.is_response(smp) and _is_discovery_smp(smp)):
             return False
         tid = mad.read_header(smp).tid
         self._in_flight.pop(tid, None)
@@ -253,8 +266,10 @@ class _Gate:
         now_ns = self._kernel.now_ns
         self._give_up.ring_at(now_ns + NS_PER_S + (self._all_retries_ns if self._in_flight else 0))
         if self._chooser.waits_for_silence:
-            all_in_ns = next(reversed(self._in_flight.values())) + self._lost_after_ns if self._in_flight else now_ns
-            self._next_choice.ring_at(max(now_ns + self._silence_ns, all_in_ns))
+            answered_or_lost_ns = (
+                next(reversed(self._in_flight.values())) + self._lost_after_ns if self._in_flight else now_ns
+            )
+            self._next_choice.ring_at(max(now_ns + self._silence_ns, answered_or_lost_ns))
 
     def _choose(self) -> None:
         chooser = self._chooser
@@ -282,7 +297,8 @@ class _Gate:
             send_on()
 
 
-def _is_of_discovery(smp: bytes) -> bool:
+def _is_discovery_smp(smp: bytes) -> bool:
+    """Whether the SMP may belong to discovery: it has a directed route, and is not a poll of another manager."""
     return smp[mad.CLASS_AT] == mad.CLASS_DIRECTED and mad.attribute_of(smp) != mad.SM_INFO
 
 

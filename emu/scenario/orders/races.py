@@ -1,21 +1,24 @@
-"""A model of emu's discovery as a race between replies, without anything that cannot change the order of the switches.
+"""A model of the discovery of emu's manager as a race between replies, and two searches of that model.
 
-The manager has a window of requests whose replies it awaits, and a queue of requests behind that. Any reply may be late
-by any time short of the manager giving it up, so any awaited reply may land next. When one lands, the manager queues
-the requests that follow from it, and fills the window again. `Race.after` is that step, from one `State` to the next.
-A *probe* is the NodeInfo request through a port; a switch is found when the first probe of it is answered.
+The model leaves out whatever cannot change the order in which the switches are found. The manager has a *window* of
+requests whose replies it awaits, and a queue of requests that wait for a place in the window. Any reply may be late by
+any time short of the timeout, so any awaited reply may *land* (reach the manager) next. When a reply lands, the manager
+queues the requests that follow from it, and fills the window again. `Race.after` is that step, from one `State` to the
+next. A *probe* is the NodeInfo request through a port; a switch is found when the first probe to reach it is answered.
+Switches are numbered by their index in `Fabric.switches`, and a set of switches is a bit mask.
 
-Switches are numbered as in the fabric, and a set of them is a bit mask.
-
-The model is searched for a timing that gives a certain order, and for all the orders that there are. A timing is a
-sequence of replies, in the order in which they land. Far more timings exist than orders, so both searches go by the
-order, one switch at a time, and keep a `_Level` for each prefix of it. A level holds the states in which just the
-switches of that prefix have been found. Replies that find nothing lead to other states of the same level, and states
-with the same signature are followed only once. A reply that finds a switch is an exit to the next level.
+A *timing* is a sequence of replies, in the order in which they land. `timing_of` searches for a timing that gives a
+certain order of switches, and `every_order` for all the orders that some timing gives. Far more timings exist than
+orders, so both searches extend the order one switch at a time, and keep a `_Level` for each prefix of the order. A
+level holds the states in which just the switches of that prefix have been found. Replies that find no switch lead to
+other states of the same level, and states with the same signature are followed only once. A reply that finds a switch
+is an *exit* from the level, and an *entry* to the next level.
 
 Levels are explored depth first, the most urgent reply first, and only as far as the question needs. When the last level
-runs out of states, the one before it is explored further, until it gives another exit. So showing that a switch can
-come next takes one way through the levels, and only ruling it out takes them all. A budget of work bounds the effort.
+runs out of states, the level before it is explored further, until that gives another exit. So one path through the
+levels shows that a switch can come next, and only ruling a switch out takes every path.
+
+A budget of *work* bounds each search. One unit of work is the cost of copying one reply from a state to the next.
 """
 
 import abc
@@ -33,6 +36,18 @@ from emu.manager.discovery.walks import Walk
 GET_SWITCH_INFO, SET_SWITCH_INFO, PORT_INFO, PROBE = _STAGES = range(4)
 """The round trips from finding a switch to finding its neighbour, in their order."""
 NOBODY = -1
+"""In place of a switch's number: no switch, as behind the port of a host."""
+
+_WORK_PER_STATE = 20
+"""The work of making a state, beyond that of copying its replies."""
+_MAX_STATES = 400_000
+"""A search gives up when it holds this many states, which take some 300 MB."""
+_STEPS_IN_A_GLANCE = 24
+"""How far each level is explored under `at_a_glance`, provided that it has shown an exit by then."""
+
+
+class OutOfWorkError(Exception):
+    """The search has not found a timing, and has not ruled one out."""
 
 
 class Reply(NamedTuple):
@@ -47,6 +62,7 @@ class Reply(NamedTuple):
 
 class State(NamedTuple):
     found: int
+    """The switches that have been found, as a bit mask."""
     awaited: tuple[Reply, ...]
     queued: tuple[Reply, ...]
     """The replies whose requests have yet to be sent, the next one first."""
@@ -57,6 +73,8 @@ Urgency: TypeAlias = Callable[[Reply], tuple[int, int]]
 
 
 class Race(abc.ABC):
+    """The model for one fabric, one place of the manager, and one walk. `race_of` picks the subclass for the walk."""
+
     def __init__(self, fabric: Fabric, manager_at: End, walk: Walk) -> None:
         self.fabric = fabric
         self.manager_at = manager_at
@@ -71,12 +89,12 @@ class Race(abc.ABC):
         self.neighbours = [sorted(set(peers.values()) - {NOBODY, at}) for at, peers in enumerate(self.peers)]
         self.reachable = [self.numbers[guid] for guid in fabric.hops_from(manager_at) if guid in self.numbers]
         """The switches of the manager's subnet, nearest first. The first of them is always found first."""
-        self._hop = int(len(self.reachable) >= MAX_DIRECTED_HOPS)
+        self._hops_per_cable = int(len(self.reachable) >= MAX_DIRECTED_HOPS)
         """What a cable adds to `Reply.hops`. Where hops cannot matter, not counting them makes more states equal."""
         self.start = State(0, (), ())
         if self.reachable:
             link = fabric.nodes[manager_at.guid].links.get(manager_at.port)
-            hops, entry_port = (self._hop, link.peer_port) if link else (0, 0)
+            hops, entry_port = (self._hops_per_cable, link.peer_port) if link else (0, 0)
             self.start = self._state_on_finding_first(self.reachable[0], hops, entry_port)
 
     def finds(self, state: State, reply: Reply) -> int:
@@ -94,7 +112,10 @@ class Race(abc.ABC):
 
     @abc.abstractmethod
     def urgency(self, order: Sequence[int], second_guess: bool = False) -> Urgency:
-        """A guess at which replies should land first to give this order. It only guides a search."""
+        """A guess at which replies should land first to give this order. It only guides a search.
+
+        `second_guess` asks for a different guess, to try when the first has led the search astray.
+        """
 
     def dead_end_test(self, order: Sequence[int]) -> Callable[[State, Reply], bool]:
         """A test of a state, and of the reply that led to it, that is true only if this order can no longer be had."""
@@ -104,7 +125,7 @@ class Race(abc.ABC):
     def _state_on_finding_first(self, switch: int, hops: int, entry_port: int) -> State: ...
 
     def _places(self, order: Sequence[int]) -> list[int]:
-        """Each switch's place in the order. One that the order lacks comes after all others, and so does NOBODY."""
+        """Each switch's index in the order, or `len(order)` if it has none. An extra last item serves NOBODY, or -1."""
         places = [len(order)] * (len(self.switches) + 1)
         for place, switch in enumerate(order):
             places[switch] = place
@@ -115,10 +136,10 @@ class Race(abc.ABC):
 
 
 class BreadthFirstRace(Race):
-    """Requests leave in the order in which they were made, and each switch costs four round trips.
+    """The breadth-first walk: requests leave in the order in which they were made, and a switch takes four round trips.
 
-    A request that can lead to no new switch is left out. Answering it at once takes no choice away, since whatever is
-    sent in its place can be kept waiting just as long.
+    A request that can lead to no new switch is left out, as if it were answered at once. That loses no order, since the
+    request that takes its place in the window can be kept waiting just as long.
     """
 
     def after(self, state: State, reply: Reply) -> State:
@@ -128,8 +149,8 @@ class BreadthFirstRace(Race):
         rest = state.awaited[:at] + state.awaited[at + 1 :] + state.queued
         if stage == PROBE:
             found |= 1 << leads_to
-            if hops + self._hop < MAX_DIRECTED_HOPS:
-                rest += (Reply(GET_SWITCH_INFO, leads_to, hops + self._hop, leads_to, 0),)
+            if hops + self._hops_per_cable < MAX_DIRECTED_HOPS:
+                rest += (Reply(GET_SWITCH_INFO, leads_to, hops + self._hops_per_cable, leads_to, 0),)
             return self._fill_window(found, tuple(each for each in rest if self._leads_to_unknown(each, found)))
         if stage == SET_SWITCH_INFO:
             ports = ((port, peer) for port, peer in self.peers[switch].items() if peer != NOBODY)
@@ -142,16 +163,20 @@ class BreadthFirstRace(Race):
         return (*sorted([reply[:3] for reply in state.awaited]), *[reply[:3] for reply in state.queued])
 
     def urgency(self, order: Sequence[int], second_guess: bool = False) -> Urgency:
-        """Replies are ranked by the pass through the queue in which they are due, and within a pass by the order.
+        """Rank a reply by the round in which it is due, then by its stage, and then by the order.
 
-        A switch finds its unknown neighbours, its children, together and about in the order of its ports. So the order
-        is read as runs of children, and each run is put down to the parent whose ports fit it best; in the second
-        guess, to the earliest possible parent. That tells in which round, of four passes each, every switch must be
-        read. A parent's rivals, the other neighbours of its children, are read just after it.
+        A *round* is the four stages that take the walk one hop further. The unknown neighbours of a switch, its
+        *children*, are found together and roughly in the order of its ports. So the order is split into runs of
+        children. Each run is attributed to the parent whose ports fit the run best or, in the second guess, to the
+        earliest possible parent. That tells in which round the SwitchInfo of each parent is due. A parent's *rivals*,
+        the other neighbours of its children, are due just after the parent, so that they do not find those children
+        first.
         """
         places = self._places(order)
         found_in_round = dict.fromkeys(order[:1], 0)
-        read_at: dict[int, tuple[int, int]] = {}  # the round, and twice the place of the children, plus 1 for a rival
+        # When each switch's SwitchInfo is due: the round, and a rank within the round. A parent's rank is twice the
+        # place of its first child, and the rank of its rivals is one more, so an odd rank marks a rival.
+        read_at: dict[int, tuple[int, int]] = {}
         this_round = 0
 
         def children_of(parent: int) -> list[int]:
@@ -193,7 +218,9 @@ class BreadthFirstRace(Race):
         return State(1 << switch, awaited, ())
 
     def _leads_to_unknown(self, reply: Reply, found: int) -> bool:
-        return bool((1 << reply.leads_to if reply.stage >= PORT_INFO else self._neighbour_masks[reply.switch]) & ~found)
+        is_about_one_port = reply.stage >= PORT_INFO
+        behind = 1 << reply.leads_to if is_about_one_port else self._neighbour_masks[reply.switch]
+        return bool(behind & ~found)
 
     @functools.cached_property
     def _neighbour_masks(self) -> list[int]:
@@ -203,9 +230,9 @@ class BreadthFirstRace(Race):
 class ListedRace(Race):
     """The depth-first and the random walk, which keep a list of ports to explore; `State.queued` is that list.
 
-    An exploration holds its place in the window until its probe is answered and, if that finds a switch, until the last
-    PortInfo of the switch is. Probes that find nothing stay in the model, because the list may have changed by the time
-    that a late one frees its place.
+    Exploring a port takes one place in the window until the port's probe is answered. If the probe finds a switch, the
+    place stays taken until the last PortInfo of that switch is answered. Probes that find no switch stay in the model,
+    because the list may have changed by the time that such a probe, if it is late, frees its place.
     """
 
     def after(self, state: State, reply: Reply) -> State:
@@ -214,7 +241,7 @@ class ListedRace(Race):
         listed = state.queued
         if (new := self.finds(state, reply)) != NOBODY:
             entry_port = self.switches[reply.switch].links[reply.port].peer_port
-            last_port_info = Reply(PORT_INFO, new, reply.hops + self._hop, new, entry_port)
+            last_port_info = Reply(PORT_INFO, new, reply.hops + self._hops_per_cable, new, entry_port)
             return State(state.found | 1 << new, (*others, last_port_info), listed)
         if reply.stage == PORT_INFO and reply.hops < MAX_DIRECTED_HOPS:
             ports = ((port, peer) for port, peer in self.peers[reply.switch].items() if port != reply.port)
@@ -233,16 +260,18 @@ class ListedRace(Race):
         return (*sorted(map(effect, state.awaited)), *listed)
 
     def urgency(self, order: Sequence[int], second_guess: bool = False) -> Urgency:
-        """PortInfos go first, as they fill the list. In the second guess probes do, as they take less time."""
+        """PortInfos go first, since they add ports to the list. In the second guess probes go first, being quicker."""
         places = self._places(order)
         rank = -1 if second_guess else 1
         return lambda reply: (rank, places[reply.leads_to]) if reply.stage == PROBE else (0, places[reply.switch])
 
     def dead_end_test(self, order: Sequence[int]) -> Callable[[State, Reply], bool]:
-        """The order is lost if a whole window of probes for later switches is listed ahead of a switch's first probe.
+        """The order is lost if a switch's first probe is listed behind a whole window of probes for later switches.
 
-        Those can neither land nor be passed. That holds once each earlier neighbour of the switch has listed its ports,
-        so that no other probe of it can come in time. The harm shows only much later, and a search would get lost.
+        The probes for later switches must not land yet, and they leave no place in the window for the probe that must.
+        That is final once every neighbour that precedes the switch in the order has listed its ports, since no other
+        probe of the switch can then come in time. Without this test the search would meet the blockage only many levels
+        later, and would spend its budget on the states in between.
         """
         places = self._places(order)
         earlier_neighbours = [
@@ -280,54 +309,20 @@ def race_of(fabric: Fabric, manager_at: End, walk: Walk) -> Race:
     return (BreadthFirstRace if walk.kind == "bfs" else ListedRace)(fabric, manager_at, walk)
 
 
-_WORK_PER_STATE = 20
-"""Work is counted in replies that are copied from one state to the next. This is the rest of a step, in that unit."""
-_MAX_STATES = 400_000
-"""So many states take some 300 MB."""
-_STEPS_IN_A_GLANCE = 24
-
-
-class OutOfWorkError(Exception):
-    """The search has not found a timing, and has not ruled one out."""
-
-
-class _Step(NamedTuple):
-    """A state, with the way by which it was reached."""
-
-    state: State
-    reply: Reply | None = None
-    before: "_Step | None" = None
-
-
 def timing_of(race: Race, order: Sequence[int], work: int) -> list[Reply] | None:
     """The replies in the order in which they must land, or None if no timing will do. Raises OutOfWorkError.
 
     `order` begins with the first switch of the race, and may stop early.
     """
-    for second_guess, share in ((False, work // 8), (True, work // 4)):  # a bad guess gets lost; a good one is quick
+    # A good guess needs little work and a bad guess very much, so try both on a small budget before the full one.
+    for second_guess, share in ((False, work // 8), (True, work // 4)):
         with contextlib.suppress(OutOfWorkError):
             return _timing_by(race.urgency(order, second_guess), race, order, share)
     return _timing_by(race.urgency(order), race, order, work)
 
 
-def _timing_by(urgency: Urgency, race: Race, order: Sequence[int], work: int) -> list[Reply] | None:
-    search = _Search(race, urgency, work, race.dead_end_test(order))
-    entries = deque([_Step(race.start)])
-    for switch in order[1:]:
-        search.add_level(entries, [switch])
-        entries = search.exits_to(switch)
-        if not entries:
-            return None
-    replies = []
-    step = entries[0]
-    while step.reply is not None and step.before is not None:
-        replies.append(step.reply)
-        step = step.before
-    return replies[::-1]
-
-
 def nearest_order(race: Race, wish: Sequence[int]) -> list[int]:
-    """An order that some timing gives. It leaves `wish` only where the window is full of probes of other switches."""
+    """An order that some timing gives. It departs from `wish` only where probes of other switches fill the window."""
     urgency = race.urgency(wish)
     state = race.start
     order = race.reachable[:1]
@@ -344,8 +339,8 @@ def nearest_order(race: Race, wish: Sequence[int]) -> list[int]:
 def every_order(race: Race, work: int, *, at_a_glance: bool = False) -> Iterator[list[int]]:
     """Each order that some timing gives, once, and always in the same sequence. Raises OutOfWorkError.
 
-    With `at_a_glance` it gives only some, and spends nothing on ruling others out.
-    An order lacks the switches that its walk can reach only by too long a directed route.
+    With `at_a_glance` it gives only the orders that a short search shows, and spends no work on ruling others out.
+    An order lacks any switch that the walk, under that timing, reaches only by a directed route past the hop limit.
     """
     search = _Search(race, lambda reply: (-reply.stage, 0), work)
     nearness = {switch: at for at, switch in enumerate(race.reachable)}
@@ -375,10 +370,34 @@ def every_order(race: Race, work: int, *, at_a_glance: bool = False) -> Iterator
             was_extended = False
 
 
+def _timing_by(urgency: Urgency, race: Race, order: Sequence[int], work: int) -> list[Reply] | None:
+    search = _Search(race, urgency, work, race.dead_end_test(order))
+    entries = deque([_Step(race.start)])
+    for switch in order[1:]:
+        search.add_level(entries, [switch])
+        entries = search.exits_to(switch)
+        if not entries:
+            return None
+    replies = []
+    step = entries[0]
+    while step.reply is not None and step.before is not None:
+        replies.append(step.reply)
+        step = step.before
+    return replies[::-1]
+
+
+class _Step(NamedTuple):
+    """A state, with the reply that led to it and the step before, from which the timing is read back."""
+
+    state: State
+    reply: Reply | None = None
+    before: "_Step | None" = None
+
+
 class _Level:
     def __init__(self, entries: deque[_Step], candidates: Sequence[int]) -> None:
         self.entries = entries
-        """The exits of the level before that have yet to be followed. That level adds to them as it is explored."""
+        """The unexplored exits of the previous level. That level appends to this very deque as it is explored."""
         self.exits: dict[int, deque[_Step]] = {switch: deque() for switch in candidates}
         """By the switch that is found next."""
         self.seen: set[Hashable] = set()
@@ -421,7 +440,7 @@ class _Search:
         return [switch for switch, exits in level.exits.items() if exits]
 
     def _advance(self, level: _Level) -> bool:
-        """Take one more step in a level. Returns False if the level needs more entries first."""
+        """Take one more step in a level. Returns False if the level is exhausted until it gets another entry."""
         if not level.stack:
             if not level.entries:
                 self._work_left -= 1
