@@ -237,10 +237,11 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
 class Mailbox(Generic[T]):
     """A queue of letters from events to one task. A letter can be anything but None."""
 
-    __slots__ = ("_kernel", "_parked", "_task", "_waiter", "capacity", "letters")
+    __slots__ = ("_kernel", "_on_overflow", "_parked", "_task", "_waiter", "capacity", "letters")
 
-    def __init__(self, kernel: Kernel, capacity: int = 4096) -> None:
+    def __init__(self, kernel: Kernel, capacity: int = 4096, on_overflow: Callable[[T], None] | None = None) -> None:
         self.capacity = capacity
+        self._on_overflow = on_overflow
         self.letters: deque[T] = deque()
         self._kernel = kernel
         self._task: Task | None = None
@@ -248,10 +249,12 @@ class Mailbox(Generic[T]):
         self._waiter: Waiter | None = None
 
     def put(self, letter: T) -> None:
-        """Deliver a letter. It is lost if the mailbox is full."""
+        """Deliver a letter. If the mailbox is full, the letter is dropped, and `on_overflow` is called with it."""
         letters = self.letters
         if len(letters) < self.capacity:
             letters.append(letter)
+        elif self._on_overflow is not None:
+            self._on_overflow(letter)
         if self._parked:
             self._kernel._with_mail.append(self)
         elif self._waiter is not None:

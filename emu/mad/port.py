@@ -12,7 +12,7 @@ import attrs
 
 from emu.base.attachment import Attachment
 from emu.base.errors import RequestError, UsageError
-from emu.base.limits import MAX_DIRECTED_HOPS, MAX_UNICAST_LID, SERVICE_LEVELS
+from emu.base.limits import MAX_DIRECTED_HOPS, MAX_UNICAST_LID
 from emu.kernel import Kernel, Mailbox, Waiter
 from emu.mad.client import Client, LidRequest, Limits, PathQuery, Request
 from emu.mad.transfers import Transfers
@@ -219,7 +219,7 @@ def driver_of(port: Port) -> PortDriver:
 
 def _response(query: bytes, record: Any, status: int, subnet_prefix: int) -> bytes:
     """Build the MAD that `Port.reply` sends."""
-    from emu.wire.records import encode  # noqa: PLC0415 - it takes 8 ms
+    from emu.wire.records import check_path_record, encode  # noqa: PLC0415 - it takes 8 ms
 
     header = mad.read_header(query)
     if header.method == mad.TRAP:
@@ -235,7 +235,7 @@ def _response(query: bytes, record: Any, status: int, subnet_prefix: int) -> byt
     if record is not None:
         if not isinstance(record, PathRecord):
             raise UsageError(f"a path query is answered with its own record, filled in; not a {type(record).__name__}")
-        _in_range(record.service_level, "service_level", 0, SERVICE_LEVELS - 1)
+        check_path_record(record)
     return administration.path_response(query, record, subnet_prefix)
 
 

@@ -14,13 +14,20 @@ from emu.base.errors import UsageError
 from emu.wire import adaptive, administration, attributes, mad, port_info
 from emu.wire.adaptive import ARInfo
 from emu.wire.path_records import PathRecord
-from emu.wire.port_info import (
-    Field,
-)
+from emu.wire.port_info import Field
 
 _ADAPTIVE_ENTRY = struct.Struct(">BBH")
 _STATE_SHIFT = 6
 _DATA_BYTES = 64
+_PATH_FIELD_BITS = {
+    "source_guid": 64,
+    "destination_guid": 64,
+    "source_lid": 16,
+    "destination_lid": 16,
+    "service_level": 4,
+    "partition_key": 16,
+    "mtu": 6,
+}
 
 
 def _at(place: Field) -> Any:
@@ -215,6 +222,14 @@ def encode(attribute: int, record: Any) -> bytes:
     return data
 
 
+def check_path_record(record: PathRecord) -> None:
+    """Raise `UsageError` if a field of a user's record does not fit its place on the wire."""
+    for name, bits in _PATH_FIELD_BITS.items():
+        value = getattr(record, name)
+        if not hasattr(value, "__index__") or not 0 <= value < 1 << bits:
+            raise UsageError(f"{name} is a whole number from 0 to {(1 << bits) - 1}, not {value!r}")
+
+
 def record_in(packet: bytes) -> Any:
     """Decode the attribute of an SMP, or a PathRecord. Return None for any other MAD."""
     if mad.is_smp(packet):
@@ -227,4 +242,5 @@ def with_record(packet: bytes, record: Any) -> bytes:
         return packet[: mad.SMP_DATA.start] + encode(mad.attribute_of(packet), record) + packet[mad.SMP_DATA.stop :]
     if not (administration.is_about_paths(packet) and isinstance(record, PathRecord)):
         raise UsageError("outside SMPs, only a PathRecord can be changed as a record; assign to `data` for the rest")
+    check_path_record(record)
     return administration.with_path_record(packet, record)

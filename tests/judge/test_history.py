@@ -1,5 +1,7 @@
 """`net.history`, and the causes that a failure gives."""
 
+import contextlib
+
 import attrs
 import pytest
 import trio
@@ -56,6 +58,32 @@ async def test_each_copy_of_a_set_has_its_fate(emulator, effect, expected, by_li
         own = [write for write in net.history("leaf-0", lid=1, failed=True) if write.by == "host-0:1"]
         assert [(write.fate, write.reply_lost) for write in own] == [expected, expected, ("applied", False)]
         assert all(write.fate == "applied" for write in net.history("leaf-0", lid=1))
+
+
+@pytest.mark.parametrize(("node", "path", "first"), [("leaf-0", (0, 1), "unanswered"), ("host-1", (0, 1, 2), "lost")])
+async def test_a_set_that_a_hung_node_drops_is_listed_once(emulator, node, path, first):
+    async with emulator.run(TREE, manager=False) as net, net.slow(node, queue=1):
+        port = await net.port("host-0", retries=0)
+        await net.hang(node)
+        for _ in range(3):
+            with pytest.raises(emu.RequestError):
+                await port.set("PKeyTable", bytes(64), path=path)
+        fates = [write.fate for write in net.history(node, failed=True)]
+        assert (len(fates), fates[0], fates[-1]) == (3, first, "lost")
+
+
+async def test_the_sets_that_overflow_a_stock_switch_are_listed_as_lost(emulator):
+    async def write():
+        with contextlib.suppress(emu.RequestError):
+            await port.set(LFT, NO_ROUTES, path=(0, 1))
+
+    async with emulator.run(TREE, manager=False) as net:
+        port = await net.port("host-0", window=1100, retries=0)
+        async with trio.open_nursery() as nursery:
+            for _ in range(1100):
+                nursery.start_soon(write)
+        fates = [write.fate for write in net.history("leaf-0", lid=1, failed=True)]
+        assert (len(fates), set(fates)) == (1100, {"applied", "lost"})
 
 
 async def test_what_firmware_and_a_hung_switch_do_with_a_set_is_told(emulator):

@@ -3,6 +3,10 @@ import pytest
 import trio
 
 import emu
+from emu.mad.port import _response
+from emu.wire import administration
+from emu.wire.path_records import PathRecord
+from emu.wire.records import with_record
 
 TREE = "fattree:radix=4,levels=2"
 LEAF = (0, 1)
@@ -133,3 +137,11 @@ async def test_a_field_that_does_not_fit_is_named_and_a_closed_port_says_so(emul
             await port.set("PortInfo", attrs.evolve(info, lid=70_000), path=(0,))
     with pytest.raises(emu.UsageError, match="closed"):
         await port.get("NodeInfo", path=(0,))
+
+
+@pytest.mark.parametrize("field", [{"mtu": 4096}, {"destination_lid": 1 << 16}, {"partition_key": None}])
+def test_a_path_record_whose_field_does_not_fit_is_refused_in_words(field):
+    query = administration.path_query(1, PathRecord())
+    for build in (with_record, lambda *given: _response(*given, 0, 0)):
+        with pytest.raises(emu.UsageError, match=f"{next(iter(field))} is a whole number"):
+            build(query, PathRecord(**field))

@@ -208,6 +208,19 @@ async def test_a_credit_loop_deadlocks_until_the_lifetime_drops_a_packet(emulato
         assert 0 < expired == 200 - arrived
 
 
+async def test_a_lane_that_waits_for_itself_over_a_loopback_cable_is_a_deadlock(emulator):
+    fabric = emu.fat_tree(radix=8, levels=2)
+    near, far = (fabric.disconnect(f"leaf-0:{number}").a for number in (7, 8))
+    fabric.connect(near, far)
+    async with emulator.run(fabric) as net:
+        probe = await probe_of(net)
+        probe.network.device("leaf-0").lft[probe.network.port("host-1").lid] = near.port
+        probe.send("host-0", "host-1", count=20)
+        assert await probe.run() == []
+        [deadlock] = probe.network.datapath.deadlocks
+        assert [(link.sender, link.receiver) for link in deadlock.links] == [(near, far)]
+
+
 async def test_a_second_lane_breaks_the_loop(emulator):
     async with emulator.run("torus:5", engine="minhop") as net:
         probe = await probe_of(net)

@@ -260,9 +260,11 @@ def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: i
     graph = networkx.DiGraph([(numbers[lane], numbers[on]) for lane, on in waits if on in stuck])
     found = []
     for component in sorted(sorted(part) for part in networkx.strongly_connected_components(graph)):
-        if len(component) > 1 and not all(lanes[number].deadlocked for number in component):
-            ways_back = networkx.single_source_shortest_path(graph, component[0])
-            cycle = min((ways_back[last] for last in graph.pred[component[0]] if last in ways_back), key=len)
+        first = component[0]
+        has_cycle = len(component) > 1 or graph.has_edge(first, first)  # over a loopback cable a lane waits for itself
+        if has_cycle and not all(lanes[number].deadlocked for number in component):
+            paths_from_first = networkx.single_source_shortest_path(graph, first)
+            cycle = min((paths_from_first[last] for last in graph.pred[first] if last in paths_from_first), key=len)
             labels = distinct_labels(port.device.node for port in channels)
             found.append(Deadlock(now_ns, tuple(_describe(lanes[number], labels) for number in cycle)))
     for lane in lanes:

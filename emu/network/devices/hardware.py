@@ -46,6 +46,12 @@ Arrival: TypeAlias = tuple[ReturnRoute, bytes]
 """An SMP that has reached the node that it is for."""
 
 
+def drop_request(arrival: Arrival) -> None:
+    """Leave an SMP unanswered, and report it as lost."""
+    route, request = arrival
+    route.send_reply(request, None, 0)
+
+
 @attrs.frozen(eq=False, repr=False)
 class AgentTiming:
     """How quickly a node's management processor serves SMPs."""
@@ -226,8 +232,7 @@ class Adapter(Device):
 
     def accept(self, arrival: Arrival) -> None:
         if not self.awake or len(self._queue) > self.timing.queue:
-            route, request = arrival
-            route.send_reply(request, None, 0)
+            drop_request(arrival)
         elif self._queue or not self._serve(arrival):
             self._queue.append(arrival)
 

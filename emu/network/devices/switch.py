@@ -11,7 +11,7 @@ from emu.base.limits import MAX_MULTICAST_GROUPS, MAX_PARTITIONS_OF_A_PORT, MAX_
 from emu.base.randomness import Stream
 from emu.fabric.model import Node
 from emu.kernel import Mailbox, Waiter
-from emu.network.devices.hardware import AgentTiming, Arrival, Device, DeviceContext, DevicePort
+from emu.network.devices.hardware import AgentTiming, Arrival, Device, DeviceContext, DevicePort, drop_request
 from emu.network.devices.port_state import Role
 from emu.wire.adaptive import FREE, ARInfo
 from emu.wire.attributes import SwitchInfo
@@ -46,7 +46,7 @@ class Switch(Device):
         external = Role.EXTERNAL
         self.ports = {number: DevicePort(self, number, external) for number in range(1, node.port_count + 1)}
         self.ports[0] = DevicePort(self, 0, Role.ENHANCED_PORT0 if node.enhanced_port0 else Role.BASE_PORT0)
-        self.mailbox: Mailbox[Arrival] = Mailbox(context.kernel, self.timing.queue)
+        self.mailbox: Mailbox[Arrival] = Mailbox(context.kernel, self.timing.queue, drop_request)
         self.firmware: Firmware = Switch.serve
         self._nursery = nursery
         self._hang_waiters: list[Waiter] = []
@@ -74,8 +74,7 @@ class Switch(Device):
         if self.powered and (waiting < self.timing.queue or is_idle):
             self.mailbox.put(arrival)
         else:
-            route, request = arrival
-            route.send_reply(request, None, 0)
+            drop_request(arrival)
 
     async def work_until(self, time_ns: int) -> int:
         """Keep the task busy until then, and for as long as the switch hangs. Return the time at which it is free."""

@@ -239,11 +239,10 @@ class Transit:
         is_smp = mad.is_smp(data)
         is_for_sma = is_smp and not (mad.attribute_of(data) == mad.SM_INFO and port.is_sm)
         if not device.awake:
-            may_wait = is_for_sma and mad.is_get_or_set(data)  # if it finds room in the queue of a hung switch
-            if may_wait:
-                self._log_set(SetOutcome.QUEUED, flight, data)
-                device.accept((_CableByCable(self, flight), data))
-            self._lose(flight, is_logged=may_wait)
+            if is_for_sma and mad.is_get_or_set(data) and isinstance(device, Switch):
+                self._queue_in_hung_switch(flight, device)
+            else:
+                self._lose(flight)
         elif method & RESPONSE_BIT or method in (mad.TRAP, mad.REPORT):
             self._hand_to_software(flight, port)
         elif is_smp and method == mad.TRAP_REPRESS:
@@ -261,6 +260,15 @@ class Transit:
             self._log_set(SetOutcome.ANSWERED, flight, data)
             self._hand_to_software(flight, port)
 
+    def _queue_in_hung_switch(self, request: Flight, switch: Switch) -> None:
+        """The switch will answer when its hang ends. If its queue is full, `accept` reports the request as lost."""
+        waiting = len(switch.mailbox.letters)
+        switch.accept((_CableByCable(self, request), request.data))
+        if len(switch.mailbox.letters) > waiting:
+            self._log_set(SetOutcome.QUEUED, request, request.data)
+            if self.on_lost is not None:  # for now, the requester need not wait for a reply
+                self.on_lost(request.data)
+
     def _hand_to_software(self, flight: Flight, port: DevicePort) -> None:
         if not flight.by_software:
             self._show(flight.data, flight.source_lid, flight.destination_lid, port)
@@ -272,8 +280,8 @@ class Transit:
     def _reply_without_queueing(self, request: Flight, reply: bytes | None) -> None:
         self._send_reply(request, reply, self._kernel.now_ns + request.at.device.context.usual_timing.service_ns())
 
-    def _lose(self, flight: Flight, *, is_logged: bool = False) -> None:
-        if self.set_log and not is_logged and mad.is_smp(flight.data):
+    def _lose(self, flight: Flight) -> None:
+        if self.set_log and mad.is_smp(flight.data):
             self.set_log.add_loss(flight.sender, flight.data, flight.destination_lid)
         if self.on_lost is not None:
             self.on_lost(flight.data)
