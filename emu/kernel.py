@@ -1,18 +1,21 @@
 """Virtual time on trio: one heap of timed events, and tasks that wait for what those events deliver.
 
-Events are the hardware: a packet leaves a cable, or a timer rings. Tasks are the software. Only one task is awake at a
-time, and it can wait in two ways:
+"Kernel" here means the simulation kernel, not an operating system. Events model the hardware: a packet leaves a cable,
+or a timer expires. Tasks model the software. Only one task is awake at a time, and a task can wait in two ways:
 
-- On a `Mailbox`, as switches and emu's manager do. The waiting task runs the events itself, until one of them delivers
-  a letter. If the letter is its own, it goes on without a visit to trio. If not, it wakes the addressee and parks.
-- On a `Waiter`, as users' code does. Trio shuffles tasks that wake together, so the kernel resumes these one at a time,
-  in the order in which they were started.
+- On a `Mailbox`, as switches and emu's manager do. A mailbox is a queue of items, called letters, that events send to
+  one task. The waiting task runs the events itself, until an event delivers a letter. If the letter is for this task,
+  the task continues without going through trio's scheduler. If not, it wakes the task that the letter is for, and parks
+  (is suspended in trio).
+- On a `Waiter`, as users' code does. Trio runs tasks that wake together in random order, so the kernel resumes such
+  tasks one at a time, in the order in which they were started.
 
-The `Kernel` is trio's clock. Trio asks it how long to sleep only when no task can run, and it then takes the first step
-that is possible: wake a task that has mail, resume a waiter, start a turn of events, or jump to trio's next deadline.
-A turn ends after a few thousand events, at that deadline, or as soon as a waiter is woken.
+The `Kernel` is trio's clock. Trio asks its clock how long to sleep only when no task can run. The kernel then takes the
+first of these steps that is possible: wake a task that has a letter, resume a task whose waiter was woken, start a turn
+of events, or jump to trio's next deadline. A turn is a batch of events that run without a pause for trio. It ends after
+a few thousand events, at trio's next deadline, or as soon as a waiter is woken.
 
-`PacedKernel` adds one thing: it holds virtual time back to the wall clock, while programs outside take part.
+`PacedKernel` adds one thing: while external programs take part, it keeps virtual time from outrunning the wall clock.
 """
 
 import contextlib
@@ -34,20 +37,19 @@ T = TypeVar("T")
 Callback: TypeAlias = Callable[[Any], None]
 
 _Rank: TypeAlias = tuple[int, ...]
-"""A task's place in the order of starting: its parent's rank, and then a serial number."""
+"""The sort key by which tasks are resumed: the parent task's rank, followed by a serial number."""
 
 NS_PER_S = 1_000_000_000
 _FOREVER_NS = 1 << 62
-_EVENTS_PER_TURN = 4096  # then trio can attend to signals and sockets
-_STUCK_AFTER_NS = 600 * NS_PER_S
-_IDLE_SLEEP_S = 60.0
+_EVENTS_PER_TURN = 4096  # between turns, trio can attend to signals and sockets
+_STUCK_AFTER_NS = 600 * NS_PER_S  # a run is stuck if events go on for this long and wake none of the user's tasks
+_LONGEST_SLEEP_S = 60.0  # of wall time, before trio asks the clock again
 _MOST_TASKS_LISTED = 20
-_LIBRARIES = frozenset({"trio", "emu", "contextlib", "pytest_trio", "outcome"})
+_LIBRARIES = frozenset({"trio", "emu", "contextlib", "pytest_trio", "outcome"})  # all other code is the user's
 
-
-_LEAD_NS = 2_000_000  # a shorter wait is not worth a sleep
-_MOST_LAG_NS = 20_000_000
-_LONGEST_SLEEP_S = 60.0
+# How far paced virtual time may differ from the wall clock.
+_MOST_LEAD_NS = 2_000_000  # a shorter wait is not worth a sleep
+_MOST_LAG_NS = 20_000_000  # any lag beyond this is never made up
 
 
 class Kernel(trio.abc.Clock, trio.abc.Instrument):
@@ -68,7 +70,7 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self._deadline_reached_s = 0.0
         self._last_progress_ns = 0
         self._own_mailbox: Mailbox[StuckError] | None = None
-        """The kernel's own task waits here. It starts each turn, and raises any error that it is sent."""
+        """The kernel's own task waits here. That task runs the first events of each turn, and raises `StuckError`."""
         self._with_mail: deque[Mailbox[Any]] = deque()
         """The mailboxes whose tasks are parked and have been sent a letter."""
         self._ready: list[tuple[_Rank, Task]] = []
@@ -78,11 +80,14 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self._services: set[Task] = set()
 
     def call_at(self, time_ns: int, callback: Callback, argument: Any = None) -> None:
-        """Run `callback(argument)` then, in whichever task is awake. Events of one instant run in the order given."""
+        """Schedule `callback(argument)`.
+
+        It runs in whichever task is awake, and events of equal time run in FIFO order.
+        """
         heappush(self.events, (time_ns, next(self.serials), callback, argument))
 
     def withdraw(self, wanted: Callable[[Any], bool]) -> list[tuple[int, Any]]:
-        """Take back the events whose argument is `wanted`, and return their times and arguments, earliest first."""
+        """Remove the events whose argument satisfies `wanted`, and return their times and arguments, earliest first."""
         taken = sorted(event for event in self.events if wanted(event[3]))
         if taken:
             self.events[:] = [event for event in self.events if not wanted(event[3])]
@@ -93,7 +98,10 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         self.events.clear()
 
     async def gate(self, *, shielded: bool = False) -> None:
-        """Wait, in no virtual time, until this is the only task that runs. Every call on the fabric begins here."""
+        """Wait, in no virtual time, until no other task is running.
+
+        Every public call on the fabric begins here, so that concurrent calls take effect in a repeatable order.
+        """
         waiter = Waiter(self, "its turn")
         waiter.wake()
         with trio.CancelScope(shield=True) if shielded else contextlib.nullcontext():
@@ -106,22 +114,28 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         await waiter.wait()
 
     def raise_in(self, nursery: trio.Nursery, error: Exception) -> None:
-        """Raise an error on behalf of an event, which has no way to the script. No further event runs before that."""
+        """Raise an error in a nursery, before any further event runs.
+
+        An event uses this to fail the script, since an exception of its own would land in whichever task runs events.
+        """
 
         async def fail() -> NoReturn:
             await self.gate(shielded=True)
             raise error
 
-        self._end_turn()  # else trio's shuffle would decide how many more packets are sent
+        self._end_turn()  # else trio's random order of tasks would decide how many more packets are sent
         nursery.start_soon(fail)
 
     def mark_as_service(self) -> None:
-        """Mark the calling task as part of the emulation: its waking is not progress, and its waiting is no fault."""
+        """Mark the calling task as part of the emulation, so that the detection of stuck runs ignores the task."""
         self._services.add(trio.lowlevel.current_task())
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[trio.Nursery]:
-        """Run events inside this block. Its nursery is for tasks that end with it. A lone error leaves unwrapped."""
+        """Run events inside this block, and yield a nursery whose tasks are cancelled when the block ends.
+
+        An exception group with only one error in it is raised as that error.
+        """
         if trio.lowlevel.current_task() not in self._ranks:
             raise UsageError("the emulator must be given to trio.run as both its clock and an instrument")
         is_outermost = self._own_mailbox is None
@@ -144,9 +158,9 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
         try:
             raise error
         finally:
-            error.__context__ = context  # else it would show the cancellation that it caused
+            error.__context__ = context  # else the traceback would show the cancellations that the error caused
 
-    # Trio calls the next five.
+    # Trio calls the next five methods.
 
     def start_clock(self) -> None:
         pass
@@ -170,7 +184,7 @@ class Kernel(trio.abc.Clock, trio.abc.Instrument):
             self._last_progress_ns = self.now_ns = max(self.now_ns, deadline_ns)
             self._deadline_reached_s = max(self._deadline_reached_s, deadline)
         else:
-            return _IDLE_SLEEP_S
+            return _LONGEST_SLEEP_S
         return 0
 
     def task_spawned(self, task: Task) -> None:
@@ -261,7 +275,7 @@ class Mailbox(Generic[T]):
             self._waiter.wake()
 
     async def open(self) -> None:
-        """Make the calling task the one that will `receive`, and wait until there is a first letter."""
+        """Make the calling task the mailbox's reader, and wait until there is a first letter."""
         self._kernel.mark_as_service()
         self._task = trio.lowlevel.current_task()
         self._parked = True
@@ -279,7 +293,7 @@ class Mailbox(Generic[T]):
         return letter
 
     def poll(self) -> T | None:
-        """Run events until there is a letter here, and take it. Return None if another task must run first."""
+        """Run events until a letter is here, and take it. Return None if the turn ends or another task has a letter."""
         letters = self.letters
         if letters:
             return letters.popleft()
@@ -295,7 +309,7 @@ class Mailbox(Generic[T]):
         return None
 
     async def receive_passively(self, reason: str) -> T:
-        """Wait for the next letter, and leave the events to other tasks. It is for users' code, which may use trio."""
+        """Wait for the next letter without running events, so that the caller (users' code) is free to use trio."""
         await self._kernel.gate()
         while not self.letters:
             if self._waiter is not None and not self._waiter.over:
@@ -356,12 +370,14 @@ class Waiter:
 class PacedKernel(Kernel):
     """Inside `paced()`, virtual time runs no faster than the wall clock. Outside, this is the plain kernel.
 
-    Time that a busy emulation loses is never made up: a jump would fire timeouts before any program could answer.
+    If the emulation falls far behind the wall clock, it does not catch up: a jump in virtual time would fire timeouts
+    before any external program could answer.
     """
 
     _pacers = 0
+    """How many `paced()` blocks are open."""
     _wall_offset_ns = 0
-    """Added to the wall clock, it gives the virtual time that may have been reached."""
+    """The wall clock plus this offset is the latest virtual time that pacing allows."""
 
     @contextlib.contextmanager
     def paced(self) -> Iterator[None]:
@@ -374,7 +390,7 @@ class PacedKernel(Kernel):
             self._pacers -= 1
 
     def catch_up(self) -> None:
-        """After a wait for the outside world, move on by the time that it took, but past no event."""
+        """After a wait for external programs, advance virtual time to the wall clock, but not past the next event."""
         if self._pacers:
             self.now_ns = round(self._next_stop_ns(time.monotonic_ns() + self._wall_offset_ns))
 
@@ -383,11 +399,11 @@ class PacedKernel(Kernel):
             return super().deadline_to_sleep_time(deadline)
         wall_ns = time.monotonic_ns() + self._wall_offset_ns
         due_ns = self._next_stop_ns(deadline * NS_PER_S)
-        if due_ns > wall_ns + _LEAD_NS:
+        if due_ns > wall_ns + _MOST_LEAD_NS:
             return min((due_ns - wall_ns) / NS_PER_S, _LONGEST_SLEEP_S)
         lost_ns = max(0, wall_ns - round(due_ns) - _MOST_LAG_NS)
         self._wall_offset_ns -= lost_ns
-        return super().deadline_to_sleep_time(min(deadline, (wall_ns - lost_ns + _LEAD_NS + 1) / NS_PER_S))
+        return super().deadline_to_sleep_time(min(deadline, (wall_ns - lost_ns + _MOST_LEAD_NS + 1) / NS_PER_S))
 
     def _next_stop_ns(self, limit_ns: float) -> float:
         """Return how far the clock can move towards `limit_ns` without passing an event."""
@@ -409,7 +425,7 @@ def _lone_error(group: BaseExceptionGroup[BaseException]) -> BaseException:
 def _describe_wait(task: Task, waiter: Waiter | None) -> str | None:
     """Say where a task waits, and for what. Return None if it waits neither in users' code nor in the emulation."""
     name = task.name
-    place = call = ""  # the innermost line of the user's own, and the library function that it calls
+    place = call = ""  # the innermost line of the user's code, and the library function that this line calls
     for frame, line in task.iter_await_frames():
         code = frame.f_code
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:

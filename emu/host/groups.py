@@ -1,8 +1,9 @@
 """How a host's port joins multicast groups, stays in them and leaves them: by MCMemberRecords to the SA.
 
-A port first tries a plain join. If there is no such group, it creates one, and for an IP group it first reads the
-broadcast group to copy from. If it is refused, it reads the group's record to learn why. After a refusal or silence it
-tries again, at growing intervals, and it joins afresh whenever the SA may have forgotten it.
+A port first tries a plain join. If there is no such group, the port creates it. For an IPoIB group the port first reads
+the broadcast group's record, to copy its settings. If a join is refused, the port reads the group's record to learn
+why. After a refusal or a timeout the port tries again, at growing intervals. It also joins again whenever the SA may
+have lost its memberships.
 """
 
 from collections.abc import Callable, Collection
@@ -11,16 +12,17 @@ from typing import NamedTuple
 import attrs
 
 from emu.base.attachment import Alarm, Attachment, Timers
-from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_MULTICAST_GROUPS
+from emu.base.limits import FULL_MEMBER, MAX_MULTICAST_GROUPS
 from emu.fabric.groups import Group, broadcast_group_of, is_broadcast, mgid_flaw
 from emu.mad.client import Client, Limits, Request
 from emu.wire import administration, mad, multicast, path_records
+from emu.wire.attributes import PARTITION_BITS
 from emu.wire.multicast import JoinState, MemberRecord
 from emu.wire.path_records import Capacity
 
 _LIMITS = Limits(window=MAX_MULTICAST_GROUPS, timeout_ns=50_000_000, retries=3)
-_REACTION_NS = 200_000
-_LONGEST_PAUSE_NS = 2_000_000_000
+_REACTION_NS = 200_000  # from a call to join or leave until the request is sent
+_LONGEST_PAUSE_NS = 2_000_000_000  # the cap on the back-off between tries
 _PLAIN_CAUSES = {
     administration.STATUS_NO_RESOURCES: "no multicast LID is left",
     multicast.STATUS_TOO_FEW_FIELDS: "there is no such group",
@@ -29,7 +31,7 @@ _PLAIN_CAUSES = {
 
 
 class Refusal(NamedTuple):
-    """Most refusals have the same status, so the host works the cause out from the group's record and its own port."""
+    """The SA's refusal of a join. Most have the same status, so `cause` compares the group's record with the port."""
 
     status: int
     was_creating: bool
@@ -43,7 +45,7 @@ class Refusal(NamedTuple):
             return _PLAIN_CAUSES.get(self.status, self._bare_status)
         if self.is_group_hidden and not self.was_creating and wanted.partition in partitions:
             return "the group is in a partition that it is not in"
-        partition = self.group.partition_key & DEFAULT_PARTITION if self.group else wanted.partition
+        partition = self.group.partition_key & PARTITION_BITS if self.group else wanted.partition
         if partition not in partitions:
             return f"it is not in the group's partition, {partition:#06x}"
         if self.group is not None:
@@ -65,7 +67,7 @@ class Refusal(NamedTuple):
 
 @attrs.define(eq=False)
 class Membership:
-    """A port's membership of one group: what it wants, and how far the SA has agreed."""
+    """A port's membership of one group: what the port wants, and what the SA has answered so far."""
 
     group: Group
     """The group, with the settings to create it with if it does not exist."""
@@ -73,15 +75,16 @@ class Membership:
     wanted: bool = True
     """This is False while the port is leaving."""
     record: MemberRecord | None = None
-    """The SA's last answer. It stays in use while no manager answers, since switches forward without one."""
+    """The SA's last answer. It stays in use while no manager answers, since switches forward without a manager."""
     failures: int = 0
     """How many tries have failed in a row."""
     refusal: Refusal | None = None
     asking: "_MemberRequest | None" = None
+    """The request that is outstanding. The answer to any other request is out of date."""
 
 
 class _MemberRequest(Request):
-    """A Get, Set or Delete of an MCMemberRecord. `then` is called with it when the SA has answered."""
+    """A Get, Set or Delete of an MCMemberRecord. `then` is called with the request when the SA has answered."""
 
     def __init__(
         self,
@@ -123,7 +126,7 @@ class GroupClient:
         self._on_news = on_news
         self.memberships: dict[int, Membership] = {}
         self.unsettled: dict[int, Membership] = {}
-        """Those to which the present SA has not agreed yet."""
+        """The memberships whose join or leave the present SA has not confirmed yet."""
         self._client = Client(port, timers, _LIMITS, self._take_answers)
         self._alarm = Alarm(timers, self._ask_all)
 
@@ -186,9 +189,8 @@ class GroupClient:
                     request.then(request)
                 else:
                     self._try_later(membership)
-            elif (
-                membership is not None and membership.wanted and request.method == mad.DELETE
-            ):  # it may have undone a later join
+            elif membership is not None and membership.wanted and request.method == mad.DELETE:
+                # This old request to leave may have reached the SA after a newer join, and undone it.
                 self._unsettle(membership)
         self._on_news()
 
@@ -212,9 +214,9 @@ class GroupClient:
             self._create(membership, None)
 
     def _create(self, membership: Membership, broadcast: _MemberRequest | None) -> None:
-        """An IP group copies its broadcast group, as IPoIB's driver does.
+        """Ask the SA to create a group. An IPoIB group copies its broadcast group's settings, as IPoIB's driver does.
 
-        A group that a new manager does not know keeps its MTU and its rate, so that its slower members still fit.
+        A group that is created again under a new manager keeps its MTU and rate, so that its slower members still fit.
         """
 
         def then(request: _MemberRequest) -> None:

@@ -1,10 +1,10 @@
 """How a host learns the LID and the service level for each peer: by PathRecord queries to the SA.
 
-A path is in `current` until the SA reports that routes have changed. It is then outdated, and packets wait while it is
-asked for again. If the SA does not answer, the outdated path comes back into use, since switches forward without it.
+A path is in `current` until the SA reports that routes have changed. It is then outdated, and packets wait while the
+host asks again. If the SA does not answer, the outdated path comes back into use, since switches forward without an SA.
 
-A peer with an LMC has several LIDs. A query by GUID gives the base LID; where another is wanted, a second query asks
-for that one by number, since its SL may differ.
+A peer with an LMC has several LIDs. A query by GUID gives the base LID; if another LID is wanted, a second query
+asks for the path to that LID, since its SL may differ. An offset is the distance of a LID from the base LID.
 """
 
 from collections.abc import Callable
@@ -19,11 +19,11 @@ from emu.wire.administration import STATUS_NO_RECORDS, read_path_record
 from emu.wire.path_records import PathRecord
 
 _LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000, retries=2)
-_TRUSTED_NS = 1_000_000
+_TRUSTED_NS = 1_000_000  # `doubt` does not ask again about a path that is younger than this
 
 
 class PathCache:
-    """The paths from one port. Everything in it is by the peer's port GUID."""
+    """The paths from one port. All its dictionaries are keyed by the peer's port GUID."""
 
     def __init__(self, port: Attachment, timers: Timers) -> None:
         self._port = port
@@ -31,12 +31,13 @@ class PathCache:
         self.current: dict[int, PathRecord] = {}
         self._outdated: dict[int, PathRecord] = {}
         self._settled_ns: dict[int, int] = {}
+        """When the last query about each peer ended."""
         self._waiting: dict[int, list[Callable[[PathRecord | None], None]]] = {}
-        """The callbacks of each peer that is being asked about."""
+        """For each peer whose path is being queried, the callbacks that wait for the result."""
         self._chosen: dict[int, int] = {}
         """The offset from the peer's base LID that the user asked for."""
         self._offsets: dict[int, int] = {}
-        """The offset in use. It moves on from the chosen one when packets go unanswered."""
+        """The offset in use. It moves on from the user's choice when packets go unanswered."""
         self._client = self._new_client()
 
     def close(self) -> None:
@@ -49,12 +50,15 @@ class PathCache:
         self._waiting[guid].append(then)
 
     def doubt(self, guid: int) -> None:
-        """Ask again, while packets go on as before. A new manager does not know whom to tell of changes."""
+        """Query a path in `current` again, while packets go on using it.
+
+        The path may have changed without a report, since a new manager does not know which hosts to report to.
+        """
         if self._timers.now_ns - self._settled_ns[guid] >= _TRUSTED_NS:
             self._ask_once(guid)
 
     def choose(self, guid: int, offset: int) -> None:
-        """Use the peer's LID that is this far from its base, whenever paths are looked up afresh."""
+        """Use the peer's LID at this offset, and go back to it whenever the SA reports new routes."""
         self._chosen[guid] = offset
         self._move(guid, offset)
         self._ask_again()
@@ -70,7 +74,7 @@ class PathCache:
 
     def _move(self, guid: int, offset: int) -> None:
         """Change to another LID. Packets wait for the SA to tell its SL, and keep the old SL if it does not answer."""
-        step = offset ^ self.offset_of(guid)
+        step = offset ^ self.offset_of(guid)  # a base LID is aligned, so XOR replaces the old offset by the new
         self._offsets[guid] = offset
         if step and (path := self.current.pop(guid, None) or self._outdated.get(guid)):
             self._outdated[guid] = attrs.evolve(path, destination_lid=path.destination_lid ^ step)
@@ -94,7 +98,7 @@ class PathCache:
         finished, client.finished = client.finished, []
         overdue, client.overdue = client.overdue, []
         for query, late_reply in overdue:
-            if late_reply is not None and not mad.status_of(late_reply):  # a real manager takes its time
+            if late_reply is not None and not mad.status_of(late_reply):  # an external manager often answers late
                 self._take_path(_wanted(query), read_path_record(late_reply))
         for query in finished:
             wanted = _wanted(query)
@@ -141,7 +145,7 @@ class PathCache:
         self._ask_again()
 
     def _ask_again(self) -> None:
-        self._client.close()  # the answers that are on their way may be old
+        self._client.close()  # ignore the answers that are on their way, which may be out of date
         self._client = self._new_client()
         for guid in self._waiting:
             self._ask(guid)

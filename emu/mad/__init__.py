@@ -1,1 +1,1 @@
-"""Sending MADs from a port: the requests, the one client that retries them, and the public `Port`."""
+"""Sending MADs from a port: the requests, the client that retries them, and the public `Port`."""

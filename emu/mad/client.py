@@ -1,8 +1,8 @@
 """The requests that a port can send, and the client that sends a window of them at a time, with timeouts and retries.
 
-The client is a driver, so it runs in events and has no task: a reply makes room, and the next request goes out at
-once. It decides nothing. Its owner adds requests to `queue`, calls `send_more`, and empties `finished` and `overdue`
-when `on_news` is called.
+Like a device driver, the client runs in kernel events and has no task: when a reply frees a slot in the window, the
+next request goes out at once. The client does not interpret replies. Its owner adds requests to `queue`, calls
+`send_more`, and empties `finished` and `overdue` when `on_news` is called.
 """
 
 from collections import deque
@@ -20,10 +20,9 @@ OnReply: TypeAlias = Callable[[Any, bytes], None]
 """Called with the request's subject and the reply's data."""
 
 NOT_BELIEVED = 1 << 16
-"""A status that no reply can have. The owner of a request gives it to one whose answer is impossible."""
+"""A status that no reply can have. A request's owner sets this status if the reply's content cannot be true."""
 
-
-_MOST_OVERDUE_REMEMBERED = 4096
+_MOST_OVERDUE_REMEMBERED = 4096  # requests for which a late reply is still recognised
 
 
 @attrs.define(eq=False, repr=False)
@@ -119,11 +118,11 @@ class Limits(NamedTuple):
 
 
 class Overdue(NamedTuple):
-    """A request that timed out or was abandoned, so that a copy of it may take effect out of turn."""
+    """A request that timed out or was abandoned, so that a copy of it may still take effect, after later requests."""
 
     request: Request
     late_reply: bytes | None
-    """None at the timeout. If a reply comes after all, the request is listed again with it."""
+    """None at the timeout. If a reply comes after all, the request is listed again with that reply."""
 
 
 class Client:
@@ -148,14 +147,14 @@ class Client:
         self._timers = timers
         self._first_tid = self._last_tid = port.reserve_tids()
         self._outstanding: dict[int, Request] = {}
-        """By TID, in the order in which they were last sent."""
+        """The requests that await a reply, by TID, in the order in which they were last sent."""
         self._once_overdue: dict[int, Request] = {}
         self._alarm = Alarm(timers, self._expire)
         port.listen(self._receive)
 
     @property
     def sent(self) -> int:
-        """How many MADs it has sent, with the retries."""
+        """How many MADs the client has sent, including retries."""
         return self._last_tid - self._first_tid + self.retried
 
     @property
@@ -190,7 +189,7 @@ class Client:
         request.send(self._port, tid)
 
     def _receive(self, packet: bytes, source_lid: int) -> None:
-        """Take the usual case, a good reply to a directed-route SMP, and send the next request in its place."""
+        """Handle a MAD. The fast path is a good reply to a directed-route SMP, after which the next request is sent."""
         start, tid, data = read_reply(packet)
         if start != GOOD_DIRECTED_REPLY or (request := self._outstanding.pop(tid, None)) is None:
             self._receive_unusual(packet, source_lid)
@@ -208,7 +207,7 @@ class Client:
         if not path or request.attribute == SM_INFO:
             self._transmit(request, tid)
             return
-        # Nearly every SMP starts here. This is `_transmit` without its calls, which would add a third to its time.
+        # Nearly every SMP starts here. This is `_transmit` inlined, since its calls would add a third to the time.
         self._outstanding[tid] = request
         request.sent_ns = self._timers.now_ns
         request.sends += 1
@@ -250,7 +249,8 @@ class Client:
                 self._outstanding[tid] = request
                 continue
             self._note_overdue(tid, request)
-            if request.sends % (self.limits.retries + 1):  # a request that is queued again gets all its retries again
+            # `sends` is never reset, so the modulo gives a request that its owner queues again all its retries again.
+            if request.sends % (self.limits.retries + 1):
                 self.retried += 1
                 self._transmit(request, tid)  # the TID stays, so a reply that was only slow still counts
             else:

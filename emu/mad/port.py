@@ -44,7 +44,7 @@ class Incoming:
 
     @property
     def record(self) -> Any:
-        from emu.wire.records import record_in  # noqa: PLC0415 - it takes 7 ms
+        from emu.wire.records import record_in  # noqa: PLC0415 - importing it takes 7 ms
 
         return record_in(self.data)
 
@@ -53,7 +53,7 @@ class Incoming:
 
 
 class Nudge:
-    """An empty letter, which wakes the task that reads the inbox."""
+    """An item in the inbox that carries nothing, and only wakes the task that reads the inbox."""
 
 
 class PortDriver:
@@ -85,7 +85,7 @@ class PortDriver:
         self._transfers.close()
 
     def _wake_requesters(self) -> None:
-        """The subject of each request that a `Port` makes is the `Waiter` of the task that asked."""
+        """Wake the tasks whose requests have finished. A `Port` stores the task's `Waiter` as the request's subject."""
         for request in self.client.finished:
             request.subject.wake()
         self.client.finished.clear()
@@ -146,7 +146,7 @@ class Port:
         modifier: int = 0,
     ) -> Any:
         """Write a record, or 64 bytes. Returns the record in the reply."""
-        from emu.wire.records import PortInfo, encode  # noqa: PLC0415 - it takes 7 ms
+        from emu.wire.records import PortInfo, encode  # noqa: PLC0415 - importing it takes 7 ms
 
         code = _attribute_id(attribute)
         data = encode(code, record.for_set() if isinstance(record, PortInfo) else record)
@@ -180,7 +180,7 @@ class Port:
     async def _smp(
         self, method: int, attribute: int, data: bytes, path: Sequence[int] | None, lid: int | None, modifier: int
     ) -> Any:
-        from emu.wire.records import decode  # noqa: PLC0415 - it takes 8 ms
+        from emu.wire.records import decode  # noqa: PLC0415 - importing it takes 8 ms
 
         modifier = _in_range(modifier, "modifier", 0, 0xFFFFFFFF)
         if path is not None and lid is None:
@@ -200,7 +200,7 @@ class Port:
         try:
             await waiter.wait()
         finally:
-            if not request.sends and request in client.queue:  # cancelled before its turn
+            if not request.sends and request in client.queue:  # cancelled before it was sent
                 client.queue.remove(request)
         if request.status != 0:
             raise RequestError(request.failure, request.status)
@@ -213,13 +213,13 @@ class Port:
 
 
 def driver_of(port: Port) -> PortDriver:
-    """Reach beneath a port. This is not a member of `Port`, so that it is no promise to users."""
+    """Return a port's driver. This is not a member of `Port`, to keep it out of the public API."""
     return port._driver
 
 
 def _response(query: bytes, record: Any, status: int, subnet_prefix: int) -> bytes:
     """Build the MAD that `Port.reply` sends."""
-    from emu.wire.records import check_path_record, encode  # noqa: PLC0415 - it takes 8 ms
+    from emu.wire.records import check_path_record, encode  # noqa: PLC0415 - importing it takes 8 ms
 
     header = mad.read_header(query)
     if header.method == mad.TRAP:

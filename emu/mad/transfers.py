@@ -1,7 +1,7 @@
 """RMPP transfers, which carry messages that are longer than one MAD.
 
-The sender sends a window of segments, and goes back to the last acknowledged one after a timeout. A message that fits
-in one segment is neither acknowledged nor sent again: the retries of its request cover it.
+The sender sends a window of segments, and after a timeout resends those that are not acknowledged. A message that
+fits in one segment is neither acknowledged nor resent: if it is lost, the requester retries its request.
 """
 
 from collections.abc import Callable
@@ -9,12 +9,12 @@ from collections.abc import Callable
 from emu.base.attachment import Timers
 from emu.wire import mad, rmpp
 
-_WINDOW = 32
+_WINDOW = 32  # segments that a receiver allows beyond the last that it acknowledged
 _TIMEOUT_NS = 20_000_000
 _MAX_RESENDS = 7
 
 _Key = tuple[int, bytes]
-"""The other end's LID, and the transaction."""
+"""The other end's LID, and the transaction's class and TID."""
 
 
 class _Sending:
@@ -59,7 +59,7 @@ class Transfers:
         header = rmpp.read_header(packet)
         if transfer is None:
             return
-        if header.type != rmpp.ACKNOWLEDGEMENT or header.segment >= len(transfer.segments):  # it is stopped, or done
+        if header.type != rmpp.ACKNOWLEDGEMENT or header.segment >= len(transfer.segments):  # aborted, or complete
             del self._outgoing[transfer.key]
         elif header.segment > transfer.acknowledged:
             transfer.acknowledged = header.segment
@@ -77,7 +77,7 @@ class Transfers:
             return None
         transfer = self._incoming.setdefault(key, _Receiving())
         received = len(transfer.segments)
-        if header.segment > received + 1:  # one was lost, and the sender will go back to it
+        if header.segment > received + 1:  # an earlier segment was lost, and the sender will resend from there
             return None
         is_new = header.segment > received
         is_last = is_new and header.flags & rmpp.LAST

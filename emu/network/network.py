@@ -29,16 +29,19 @@ from emu.wire import mad, port_info
 if TYPE_CHECKING:
     from emu.network.datapath.forwarding import DataPath
 
+# A node serves an SMP in 1,000 ns plus a random 0 to 4,095 ns.
 _LEAST_SERVICE_NS = 1_000
 _SERVICE_SPREAD_BITS = 12
-# This covers the usual window of four requests to one switch. An event for each would cost a third more time.
+# See `AgentTiming.slack_ns`. This is long enough for the usual window of four requests to one switch. A kernel event
+# for each request would cost a third more CPU time.
 _USUAL_SLACK_NS = 25_000
 
 
 class Network:
-    """Every method acts at once, at the kernel's present time.
+    """The emulated hardware of one fabric. Every method takes effect at once, at the present virtual time.
 
-    `training_ns` is the time that a link takes to come up, and `jitter_ns` the mean that `with_jitter` adds.
+    `training_ns` is the time that a link takes to come up. `jitter_ns` is the mean random delay that is added to the
+    time in which a switch serves an SMP (see `with_jitter`).
     """
 
     def __init__(
@@ -90,7 +93,7 @@ class Network:
     @functools.cached_property
     def datapath(self) -> "DataPath":
         """A bring-up sends no data, so the data path is loaded and built only when it is first needed."""
-        from emu.network.datapath.forwarding import DataPath  # noqa: PLC0415 - it takes 6 ms
+        from emu.network.datapath.forwarding import DataPath  # noqa: PLC0415 - importing it takes 6 ms
 
         datapath = DataPath(self.kernel, self.rules, self.trace, self.seed)
         self.on_link_change.append(datapath.link_changed)
@@ -122,7 +125,7 @@ class Network:
         self._train(wire)
 
     def set_rate(self, ref: EndRef | Cable, width: int, speed: Speed) -> None:
-        """Change what a cable can do. Its link trains again."""
+        """Change a cable's highest width and speed. Its link trains again."""
         if width not in WIDTHS:
             raise UsageError(f"a link is {', '.join(map(str, WIDTHS))} lanes wide, not {width}")
         wire = self.wire(ref)
@@ -152,7 +155,7 @@ class Network:
         self._build(self.fabric.add(node))
 
     def set_power(self, ref: NodeRef, powered: bool) -> None:
-        """A device that loses power forgets all that it was told."""
+        """Switch a device on or off. A device that loses power loses everything that a manager has set in it."""
         device = self.device(ref)
         if device.powered == powered:
             return
@@ -181,7 +184,7 @@ class Network:
         device.set_timing(timing)
 
     def set_identity(self, ref: NodeRef, like: NodeRef) -> None:
-        """Restart a node with the GUIDs of another, or with its own again."""
+        """Restart a node so that it reports the GUIDs of the node `like`. Naming the node itself restores its own."""
         device = self.device(ref)
         identity = self.fabric.node(like)
         powered = device.powered
@@ -195,7 +198,7 @@ class Network:
         self.on_power_change.append(self.transit.set_log.note_power_change)
 
     def count_mads(self) -> None:
-        """From now on, count MADs in the ports' counters too. That costs CPU time for each."""
+        """From now on, count MADs in the ports' counters too. That costs CPU time for each MAD."""
         self.transit.leave_shortcuts()
         self.transit.on_crossing = self.performance.count_mad
 

@@ -58,13 +58,13 @@ class Packet:
     @property
     def record(self) -> Any:
         """The attribute that a MAD carries, decoded. Assign a record, or its bytes, to change it."""
-        from emu.wire.records import record_in  # noqa: PLC0415 - it takes 8 ms
+        from emu.wire.records import record_in  # noqa: PLC0415 - importing it takes 8 ms
 
         return None if self.kind == "data" else record_in(self.data)
 
     @record.setter
     def record(self, record: Any) -> None:
-        from emu.wire.records import with_record  # noqa: PLC0415 - it takes 8 ms
+        from emu.wire.records import with_record  # noqa: PLC0415 - importing it takes 8 ms
 
         if self.kind == "data":
             raise UsageError("a data packet carries no attribute; assign to its `data`")
@@ -82,7 +82,10 @@ def _probability(_: object, field: "attrs.Attribute[float]", value: float) -> No
 
 @attrs.define(eq=False, repr=False, kw_only=True)
 class Rule:
-    """A rule acts on each packet that leaves by a port in `leaving`, or without any, where a packet's journey ends."""
+    """A fault rule. It acts on packets that leave by a port in `leaving`. If that is empty, it acts on arrival.
+
+    Arrival is at the packet's final destination. The fields that are floats are probabilities.
+    """
 
     loss: float = attrs.field(default=0.0, validator=_probability)
     duplicate: float = attrs.field(default=0.0, validator=_probability)
@@ -96,7 +99,7 @@ class Rule:
     matches: Callable[[Packet], bool] | None = None
     on_match: Callable[[Packet], None] | None = None
     held: list[tuple[Packet, Callable[[], None]]] = attrs.field(factory=list, init=False)
-    """The packets that it holds, each with the call that sends it on."""
+    """The packets that the rule holds, each with the function that sends the packet on."""
     packets_hit: int = attrs.field(default=0, init=False)
 
 
@@ -107,9 +110,10 @@ class Fate(NamedTuple):
     duplicated: bool = False
     corrupted: bool = False
     status: int = 0
-    """A request is refused with this status, if there is one, and is not carried out."""
+    """If this is not 0, a request is refused with this status and is not carried out."""
     delay_ns: int = 0
     holder: Rule | None = None
+    """The rule that holds the packet until a script releases it."""
 
 
 _UNTOUCHED = Fate()
@@ -138,7 +142,7 @@ class Rules:
             self.at_arrival.remove(rule)
 
     def judge(self, rules: Sequence[Rule], packet: Packet) -> Fate | None:
-        """Apply the rules in turn, until one loses or holds the packet. Return None if it goes on untouched."""
+        """Apply the rules in order, until one loses or holds the packet. Return None if no rule affects the packet."""
         fate = _UNTOUCHED
         for rule in rules:
             if rule.matches is not None and not rule.matches(packet):

@@ -1,4 +1,4 @@
-"""The truth about a network at one moment, read straight from its devices, for the checker."""
+"""The state of a network at one moment, read directly from its devices and not by SMPs. The checker judges it."""
 
 from typing import TypeVar
 
@@ -35,7 +35,7 @@ _ACTIVE = int(PortState.ACTIVE)
 @attrs.frozen(eq=False, repr=False)
 class Snapshot:
     fabric: Fabric
-    """The subnet as its working links make it, with the LIDs that its ports hold."""
+    """The subnet without the links that are down, with the LIDs that its ports hold."""
     tables: Tables
     inactive: frozenset[End]
     """The cabled ports that are not Active."""
@@ -43,7 +43,7 @@ class Snapshot:
     """The GUID of each host port that has a LID."""
 
     def with_levels(self, levels: ServiceLevels | None, network: Network) -> "Snapshot":
-        """Add the SLs of paths, which no device holds, and with them the SL-to-VL tables of every switch."""
+        """Return a copy with each path's SL, which no device holds, and with the SL-to-VL tables of every switch."""
         if levels is None:
             return self
         maps = {
@@ -78,16 +78,19 @@ def take_snapshot(network: Network, start: End) -> Snapshot:
 
 
 def held_tables(
-    network: Network, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int], of_ports: DeviceSettings
+    network: Network, fabric: Fabric, lids: dict[int, int], lmcs: dict[int, int], port_settings: DeviceSettings
 ) -> Tables:
-    """Read all tables but those of SL-to-VL. `of_ports` has the ports' own settings, and the rest are added."""
+    """Read all the tables that the switches hold, except SL-to-VL.
+
+    `port_settings` comes from `_port_settings`. The result's settings add VL arbitration and LinearFDBTop to it.
+    """
     switches = [switch for switch in network.switches() if switch.node.guid in fabric.nodes]
     rows = {switch.node.guid: row for row, switch in enumerate(switches)}
     width = lid_count(lids, lmcs)
     arbitration = _arbitration(network, fabric) if network.agent.arbitration_in_use else {}
     settings = attrs.evolve(
-        of_ports,
-        unweighted_lanes=_unweighted_lanes(arbitration, of_ports),
+        port_settings,
+        unweighted_lanes=_unweighted_lanes(arbitration, port_settings),
         arbitration=arbitration,
         low_tops={
             switch.node.guid: switch.switch_info.linear_top
@@ -99,7 +102,7 @@ def held_tables(
 
 
 def working_fabric(network: Network) -> Fabric:
-    """Return the fabric without the links that are down. It shares nodes with the network's, so do not change it."""
+    """Return the fabric without the links that are down. Do not change it: it shares `network.fabric`'s nodes."""
     if not network.changes:
         return network.fabric
     ports = (port for device in network.devices.values() for port in device.ports.values())
@@ -107,7 +110,10 @@ def working_fabric(network: Network) -> Fabric:
 
 
 def _port_settings(network: Network, fabric: Fabric) -> DeviceSettings:
-    """Collect the cabled ports whose state, operational VLs or MTU are unusual, and the hosts' SL-to-VL tables."""
+    """Collect the hosts' SL-to-VL tables, and the cabled ports that differ from the norm.
+
+    The norm is a port that is Active, has the network's number of operational VLs, and has an MTU of 4,096 bytes.
+    """
     usual_code = min(code for code, lanes in DATA_LANES.items() if lanes >= network.data_lanes)
     states = {}
     data_lanes = {}
@@ -153,20 +159,21 @@ def _unweighted_lanes(arbitration: dict[End, ArbitrationTables], settings: Devic
 
 
 def held_groups(switches: list[Switch], width: int) -> PortGroups | None:
-    """Read the port groups, with a row for each switch and `width` LIDs. Return None if no switch adapts."""
+    """Read the adaptive routing tables, with a row for each switch and `width` LIDs. Return None if none is enabled."""
     adapting = {row: switch for row, switch in enumerate(switches) if switch.ar_info.enabled}
     if not adapting:
         return None
-    places: dict[tuple[int, ...], int] = {(): 0}
+    set_numbers: dict[tuple[int, ...], int] = {(): 0}  # numbers each distinct set of ports, across all switches
     numbers = np.zeros((len(switches), width), np.uint32)
     for row, switch in adapting.items():
         entries = np.frombuffer(bytes(switch.ar_lft), ENTRY)[: min(width, switch.switch_info.linear_top + 1)]
-        place_of = np.zeros(max(switch.groups, default=0) + 2, np.uint32)  # the last is for groups never written
+        set_of_group = np.zeros(max(switch.groups, default=0) + 2, np.uint32)  # the last is for groups never written
         for number, members in switch.groups.items():
-            place_of[number] = places.setdefault(tuple(port.number for port in members), len(places))
-        numbers[row, : len(entries)] = place_of.take(entries["group"], mode="clip") * (entries["state"] == FREE)
+            set_of_group[number] = set_numbers.setdefault(tuple(port.number for port in members), len(set_numbers))
+        is_adaptive = entries["state"] == FREE
+        numbers[row, : len(entries)] = set_of_group.take(entries["group"], mode="clip") * is_adaptive
     sl_masks = {switch.node.guid: switch.ar_info.sl_mask for switch in adapting.values()}
-    return PortGroups(list(places), numbers.astype(np.min_scalar_type(len(places))), sl_masks)
+    return PortGroups(list(set_numbers), numbers.astype(np.min_scalar_type(len(set_numbers))), sl_masks)
 
 
 def _has_routes_above_top(switch: Switch, width: int) -> bool:

@@ -1,15 +1,15 @@
 """A running digest of every packet and the time at which it was sent.
 
 Packets are collected in lists, and folded into the digest a batch at a time. Their bytes go through a CRC, which is
-three times as quick as SHA-256: the digest has only to show accidents.
+three times as quick as SHA-256. That is enough, since the digest has only to reveal accidental differences.
 """
 
 import hashlib
 import struct
 import zlib
 
-FOLD_AFTER = 192  # this many MADs stay in the processor's cache
-_KEPT = 16
+FOLD_AFTER = 192  # packets in a batch; this many MADs still fit in the processor's cache
+_KEPT = 16  # how many packets `latest` returns
 
 
 class Trace:
@@ -39,5 +39,5 @@ class Trace:
         return hashlib.sha256(self._packets_crc.to_bytes(4) + self._times_hash.digest()).hexdigest()[:32]
 
     def latest(self) -> list[tuple[int, bytes]]:
-        """Return the last few packets with their times. A reply is recorded early, so its time may lie ahead."""
+        """Return the last few packets with their times. A reply is recorded before it leaves, with a future time."""
         return [*self._last_folded, *zip(self.times_ns[-_KEPT:], self.packets[-_KEPT:], strict=True)][-_KEPT:]

@@ -1,7 +1,7 @@
 """The vendor's attributes for adaptive routing: ARInfo, the table of port groups, and the group of each LID.
 
 Their fields are publicly known. Two things are emu's own choice: a modifier is the block's number, and port 0 is the
-last bit of a mask.
+least significant bit of a group's port mask.
 """
 
 import struct
@@ -13,12 +13,12 @@ import numpy as np
 GROUP_CAPACITY = 2048
 GROUPS_PER_BLOCK = 2
 LIDS_PER_BLOCK = 16
-ALL_LEVELS = 0xFFFF
+ALL_LEVELS = 0xFFFF  # an SL mask with all 16 SLs
 
 ENTRY = np.dtype([("state", "u1"), ("static_port", "u1"), ("group", ">u2")])
 """What the adaptive forwarding table holds for one LID."""
 FREE = 1 << 6  # the state in which a packet may take any member of the group
-STATIC = 2 << 6  # the state in which it keeps to the static port
+STATIC = 2 << 6  # the state in which a packet must take the static port
 
 _INFO = struct.Struct(">BxxBIH54x")
 _BY_SL_CAPABLE = 1 << 3
@@ -37,8 +37,8 @@ class ARInfo:
 
     @classmethod
     def unpack(cls, data: bytes) -> "ARInfo":
-        modes, switches, sizes, sl_mask = _INFO.unpack(data)
-        return cls(bool(switches & 1), sl_mask if modes & _BY_SL_ENABLED else ALL_LEVELS, sizes & _CAPACITY_MASK)
+        modes, enable_bits, sizes, sl_mask = _INFO.unpack(data)
+        return cls(bool(enable_bits & 1), sl_mask if modes & _BY_SL_ENABLED else ALL_LEVELS, sizes & _CAPACITY_MASK)
 
     def pack(self) -> bytes:
         return _INFO.pack(_BY_SL_CAPABLE | _BY_SL_ENABLED, self.enabled, self.group_capacity, self.sl_mask)

@@ -35,7 +35,6 @@ _RECORD_WORDS = slice(44, 46)  # AttributeOffset, in words of 8 bytes
 _MASK_AT = 48
 _RECORD_AT = 56
 
-
 _NODE_INFO_BYTES = 40
 _SWITCH_INFO_BYTES = 20
 _SM_INFO_BYTES = 21
@@ -51,10 +50,10 @@ _COMPONENT_BITS = {
     FORWARDING_RECORD: (16, 16),
     SM_INFO_RECORD: (16, 16, 64),
     LINK_RECORD: (16, 8, 8, 16),
-    SERVICE_RECORD: (1,) * 64,  # emu keeps none, so any query will do
+    SERVICE_RECORD: (1,) * 64,  # emu keeps no service records, so every component is accepted
     mad.MULTICAST_MEMBER_RECORD: (128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4, 4, 1),
 }
-"""For each kind of record, the sizes of the fields that a query can select by, from the record's start."""
+"""For each kind of record, the sizes in bits of the fields that a query can select by, from the record's start."""
 _CAPABILITY_MASK = (PORT_INFO_RECORD, 7)
 """The one field in which a query names the bits that must be set, and not a value."""
 _PORT_LIDS = {
@@ -72,7 +71,7 @@ def read_query(query: bytes) -> tuple[int, bytes]:
 
 
 def has_sm_key(query: bytes) -> bool:
-    """Only a query with an SM_Key is told who is in a multicast group."""
+    """Tell whether a query is trusted, by having an SM_Key. Only a trusted query is told a group's members."""
     return any(query[_SM_KEY])
 
 
@@ -83,7 +82,7 @@ def records_response(query: bytes, records: Iterable[bytes]) -> bytes:
     most = _MAX_RECORDS if header.method == mad.GET_TABLE else 1
     found = [_padded(record) for record in itertools.islice(records, most + 1)]
     if header.method != mad.GET_TABLE:
-        status = STATUS_NO_RECORDS if not found else STATUS_TOO_MANY_RECORDS if found[1:] else 0
+        status = STATUS_NO_RECORDS if not found else STATUS_TOO_MANY_RECORDS if len(found) > 1 else 0
         return _pack(mad.GET_RESPONSE, status, header.tid, header.attribute, mask, b"" if status else found[0])
     if len(found) > most:
         return refusal(query, STATUS_NO_RESOURCES)
@@ -109,12 +108,18 @@ def refusal(query: bytes, status: int) -> bytes:
 
 
 def as_only_segment(packet: bytes, length: int) -> bytes:
-    """Fill in the RMPP header that a program has left to its kernel, so that the MAD states its length."""
+    """Fill in the RMPP header of a message that fits in one MAD, so that the MAD states its length.
+
+    An external program leaves this header to the operating system's MAD layer.
+    """
     return _with_rmpp_header(packet, length) if rmpp.read_header(packet).flags & rmpp.ACTIVE else packet
 
 
 def used_bytes(response: bytes, most_bytes: int = MAD_BYTES) -> int:
-    """Return the length from which a receiver counts the records, cut to the whole records within `most_bytes`."""
+    """Return the length of a response without its padding, from which a receiver works out the number of records.
+
+    A response that is longer than `most_bytes` is cut to the whole records that fit.
+    """
     header = rmpp.read_header(response)
     if not header.flags & rmpp.ACTIVE:
         return MAD_BYTES
@@ -134,7 +139,10 @@ def path_query(tid: int, wanted: PathRecord, subnet_prefix: int = DEFAULT_GID_PR
 
 
 def path_response(query: bytes, found: PathRecord | None, subnet_prefix: int) -> bytes:
-    """Answer with a path from a user's manager. Its rate is not known, so it gets the lowest, and is not reversible."""
+    """Answer a query with a path that a user's manager supplied, or with no record.
+
+    The path's rate is not known, so the record states the lowest rate. It is not marked as reversible.
+    """
     record = found and path_records.pack_path(found, 0, False)
     return records_response(query, [path_records.with_subnet_prefix(record, subnet_prefix)] if record else [])
 

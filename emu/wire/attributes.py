@@ -7,11 +7,9 @@ from collections.abc import Sequence
 
 import attrs
 
-from emu.base.limits import DEFAULT_PARTITION
-
 _NODE_INFO_LAYOUT = struct.Struct(">BBBBQQQHHIB3s24x")
 pack_node_info = _NODE_INFO_LAYOUT.pack
-"""Takes the fields of `NodeInfo` in their order, the vendor as three bytes."""
+"""Takes the fields of `NodeInfo` in their order, with the vendor ID as three bytes."""
 _SWITCH_INFO_LAYOUT = struct.Struct(">HHHHBBBBHHBxH44x")
 _PORT_STATE_CHANGE_BIT = 0x04
 _LIFE_TIME_SHIFT = 3
@@ -21,6 +19,7 @@ _ENHANCED_PORT0_BIT = 0x08
 ALL_OUTPUT_PORTS = 1 << 16
 ALL_INPUT_PORTS = 1 << 17
 
+PARTITION_BITS = 0x7FFF  # the bits of a P_Key that name its partition; the top bit marks a full member
 PKEYS_PER_BLOCK = 32
 _PKEY_BLOCK_LAYOUT = struct.Struct(f">{PKEYS_PER_BLOCK}H")
 
@@ -194,8 +193,8 @@ def pack_pkeys(keys: Sequence[int], block: int = 0) -> bytes:
 
 @functools.lru_cache(maxsize=4096)
 def unpack_pkeys(table: bytes) -> frozenset[int]:
-    """Return the P_Keys in any number of blocks. A key whose low 15 bits are 0 marks an empty place."""
-    return frozenset(key for block in _PKEY_BLOCK_LAYOUT.iter_unpack(table) for key in block if key & DEFAULT_PARTITION)
+    """Return the P_Keys in any number of blocks. A key whose low 15 bits are 0 marks an empty entry."""
+    return frozenset(key for block in _PKEY_BLOCK_LAYOUT.iter_unpack(table) for key in block if key & PARTITION_BITS)
 
 
 def link_state_notice(switch_lid: int) -> bytes:

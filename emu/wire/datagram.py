@@ -1,4 +1,4 @@
-"""An unreliable datagram: LRH, a GRH if it is for a group, BTH, DETH, the payload in whole words, ICRC and VCRC."""
+"""An unreliable datagram: LRH, a GRH if it is multicast, BTH, DETH, the payload in whole words, ICRC and VCRC."""
 
 import binascii
 import struct
@@ -27,7 +27,7 @@ _IP_VERSION = 6 << 28
 _NEXT_IS_BTH = 0x1B
 _ICRC_BYTES = 4
 _UD_SEND_ONLY = 0x64
-_RESERVED_AT = 12
+_RESERVED_AT = 12  # the BTH's reserved byte, counted from the start of a packet without a GRH
 
 
 class GlobalRoute(NamedTuple):
@@ -85,7 +85,11 @@ def decode(packet: bytes) -> Datagram:
 
 
 def _crcs(headers: bytes, body: bytes) -> bytes:
-    """The ICRC takes the fields that a switch may change as all ones. The VCRC is a stand-in, over the headers only."""
+    """Return the ICRC and the VCRC.
+
+    For the ICRC, the fields that a switch may change count as all ones. The VCRC is simplified: it covers only the
+    headers.
+    """
     invariant = bytearray(headers)
     invariant[0] |= 0xF0
     invariant[len(headers) - HEADER_BYTES + _RESERVED_AT] = 0xFF

@@ -8,12 +8,12 @@ from emu.base.errors import PacketError
 MAD_BYTES = 256
 PERMISSIVE_LID = 0xFFFF
 
-# Where the fields are that are read without unpacking a whole header.
+# The byte offsets of the fields that are read without unpacking a whole header.
 CLASS_AT = 1
 METHOD_AT = 3
 HOP_COUNT_AT = 7
 TID = slice(8, 16)
-TID_CLIENT = slice(8, 10)  # the MAD layer writes the number of a served program here,
+TID_CLIENT = slice(8, 10)  # the emulated MAD layer (`emu/serve`) writes the number of an external program here,
 TID_AGENT = slice(10, 12)  # and here the number of that program's agent
 M_KEY = slice(24, 32)
 DIRECTED_SOURCE_LID = slice(32, 34)
@@ -72,7 +72,7 @@ MODIFIER_NAMES = {
     AR_GROUP_TABLE: "block",
     AR_FORWARDING_TABLE: "block",
 }
-"""What an attribute's modifier counts, where it is a plain number."""
+"""What the modifier numbers, for the attributes whose modifier is a plain number."""
 ATTRIBUTE_NAMES = {
     NOTICE: "Notice",
     NODE_DESCRIPTION: "NodeDescription",
@@ -117,10 +117,10 @@ _STATUS_MEANINGS = {
 HEADER = struct.Struct(">BBBBHHQH2xI")
 _LID_ROUTED = struct.Struct(">I4xQH2xI40x64s128x")
 
-# The first word of a MAD holds its base version, class, class version and method. These two lack the method.
+# The first word of a MAD holds its base version, class, class version and method. In these two, the method is 0.
 DIRECTED_WORD = 0x01810100
 _LID_ROUTED_WORD = 0x01010100
-BOTH_PERMISSIVE = 0xFFFFFFFF
+BOTH_PERMISSIVE = 0xFFFFFFFF  # DrSLID and DrDLID, for a route that is directed all the way
 
 # The four steps of an SMP's round trip. Each is a single call, since a bring-up makes millions.
 pack_directed = struct.Struct(">I3xBQH2xI8xI28x64s64s64x").pack
@@ -128,9 +128,9 @@ pack_directed = struct.Struct(">I3xBQH2xI8xI28x64s64s64x").pack
 read_request = struct.Struct(">I2x10sH2xI40s64s64s").unpack_from
 """Returns the first word, hop fields with TID, attribute, modifier, M_Key with DR LIDs, data and initial path."""
 pack_reply = struct.Struct(">6s10sH2xI40s64s64s64s").pack
-"""Takes the start from `REPLY_STARTS`, the other parts that `read_request` returned, and the return path."""
+"""Takes a value of `REPLY_STARTS`, the other parts that `read_request` returned, and the return path."""
 read_reply = struct.Struct(">6s2xQ48x64s").unpack_from
-"""Returns the start, to compare with `GOOD_DIRECTED_REPLY`, the TID and the data."""
+"""Returns the first word with the status (to compare with `GOOD_DIRECTED_REPLY`), the TID and the data."""
 
 GOOD_DIRECTED_REPLY = struct.pack(">IH", DIRECTED_WORD | GET_RESPONSE, DIRECTION_BIT)
 REPLY_STARTS = {
@@ -233,7 +233,7 @@ def with_tid(mad: bytes, part: slice, value: bytes) -> bytes:
     return mad[: part.start] + value + mad[part.stop :]
 
 
-# Putting a MAD into words.
+# Describing a MAD in text.
 
 
 def attribute_name(mad: bytes) -> str:

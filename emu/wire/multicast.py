@@ -28,6 +28,7 @@ BY_LEVEL = 1 << 12
 BY_FLOW_LABEL = 1 << 13
 BY_SCOPE = 1 << 15
 BY_STATE = 1 << 16
+# The components that a request needs to join a group, and to create one.
 TO_JOIN = BY_GID | BY_PORT | BY_STATE
 TO_CREATE = BY_PORT | BY_STATE | BY_QUEUE_KEY | BY_TRAFFIC_CLASS | BY_PARTITION | BY_LEVEL | BY_FLOW_LABEL
 
@@ -90,7 +91,7 @@ class MemberRecord:
 
 
 def asked_capacity(fields: int, request: MemberRecord) -> tuple[int | None, int | None]:
-    """Return the MTU and the rate that a request asks for, each with its selector, or None if it is left open."""
+    """Return the MTU and the rate that a request asks for, each with its selector, or None for one that it omits."""
     return None if ~fields & BY_MTU else request.mtu, None if ~fields & BY_RATE else request.rate
 
 
@@ -108,7 +109,7 @@ def masks_modifier(first_port: int, block: int) -> int:
 
 
 def flip_port(blocks: dict[int, bytearray], lid: int, port: int) -> None:
-    """Add a port to a LID's entry, or take it out. `blocks` is by modifier, and an empty block is not kept."""
+    """Toggle a port's bit in an MLID's entry. `blocks` is keyed by modifier, and an empty block is removed."""
     modifier = masks_modifier(port, block_of(lid))
     block = blocks.setdefault(modifier, bytearray(_MASKS.size))
     is_in_low_byte = port % PORTS_PER_MASK < 8

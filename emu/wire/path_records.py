@@ -1,8 +1,8 @@
 """PathRecord: what a query asks for, and the record that answers it.
 
 A record has three limits: the MTU, the rate and the packet lifetime. Each is one byte, with a code in its low six bits
-and a selector above them. By the selector a query asks for more than the code, less, exactly that, or the best there
-is. Multicast records state their limits in the same way.
+and a selector above them. The selector says whether a query asks for more than the code's value, for less, for exactly
+that value, or for the best available. Multicast records state their limits in the same way.
 """
 
 import functools
@@ -34,8 +34,8 @@ _BY_LIMITS = (3 << 16, 3 << 18, 3 << 20)  # a bit for the selector and a bit for
 _ABOVE, _BELOW, _EXACTLY, _BEST = range(0, 0x100, 0x40)
 VALUE_BITS = 0x3F
 _REVERSIBLE = 0x80
-_PACKET_LIFE = 18
-_NOBODY = -1  # for an address that is asked for as 0, which would leave it open
+_PACKET_LIFE = 18  # 4.096 us times 2 to this power, so about a second
+_NOBODY = -1  # replaces an address of 0 that a query selects by: it must match no port, but 0 would be a wildcard
 
 # The codes that the specification gives to rates, by data rate in Mbit/s.
 _RATE_CODES = (
@@ -46,7 +46,7 @@ _RATE_CODES = (
 _RATE_NAMES_GBPS = dict(enumerate(
     (2.5, 10, 30, 5, 20, 40, 60, 80, 120, 14, 56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600, 800, 1200), start=2
 ))  # fmt: skip
-"""By code, what a rate is called. Up to QDR that is the signalling rate, which is a quarter above the data rate."""
+"""The nominal rate of each code. Up to QDR that is the signalling rate, which is a quarter above the data rate."""
 _RISING_RATES = [code for _, code in _RATE_CODES]
 _RISING_CODES = (range(1, MTU_4096 + 1), _RISING_RATES, range(VALUE_BITS + 1))
 """The codes of each limit, from the lowest value to the highest."""
@@ -94,7 +94,7 @@ class PathRecord:
 
 
 class PathSelection(NamedTuple):
-    """What a query selects by. What its mask leaves out has the value that fits every path."""
+    """What a query selects by. A field that the component mask leaves out has a value that matches every path."""
 
     ends: PathRecord
     partition_key: int | None = None
@@ -121,7 +121,7 @@ def read_selection(mask: int, record: bytes) -> PathSelection:
         (from_lid or _NOBODY) if mask & _BY_SLID else 0,
         (to_lid or _NOBODY) if mask & _BY_DLID else 0,
     )
-    if mask < _BY_REVERSIBLE:
+    if mask < _BY_REVERSIBLE:  # the usual query, which selects by addresses only
         return PathSelection(ends)
     return PathSelection(
         ends,
@@ -133,7 +133,7 @@ def read_selection(mask: int, record: bytes) -> PathSelection:
 
 
 def pack_path(path: PathRecord, rate_mbps: int, reversible: bool, selection: PathSelection = _ANY_PATH) -> bytes | None:
-    """Pack a path, with its limits lowered as the query asks. Return None if it asks for more than the path has."""
+    """Pack a path, with its limits lowered as the query asks. Return None if the path cannot meet them."""
     limits = [path.mtu, _rate_code(rate_mbps), 0 if path.source_lid == path.destination_lid else _PACKET_LIFE]
     for at, asked in enumerate(selection.limits):
         if asked < _BEST:
@@ -155,7 +155,7 @@ def with_path(record: bytes, path: PathRecord) -> bytes:
     to_prefix, _, from_prefix, _, _, _, reversible, _, _, *limits = _RECORD.unpack_from(record)
     gids = (to_prefix, path.destination_guid, from_prefix, path.source_guid)
     fields = (*gids, path.destination_lid, path.source_lid, reversible, path.partition_key, path.service_level)
-    if limits[0] or path.mtu != MTU_4096:  # a query that leaves it open stays so
+    if limits[0] or path.mtu != MTU_4096:  # a query that names no MTU still names none
         limits[0] = _EXACTLY | path.mtu
     return _RECORD.pack(*fields, *limits) + record[_RECORD.size :]
 
@@ -183,7 +183,7 @@ def names_other_subnet(mask: int, record: bytes, prefix: int) -> bool:
 
 
 def are_known_codes(asked: Sequence[int | None]) -> bool:
-    """Check an MTU and a rate that are asked for. Each has its selector, or is None if it is left open."""
+    """Tell whether the MTU and the rate in `asked` have known codes. Each has its selector, or is None if omitted."""
     return all(
         selection is None or selection & VALUE_BITS in codes
         for selection, codes in zip(asked, _RISING_CODES, strict=False)
@@ -200,7 +200,7 @@ def granted_capacity(most: Capacity, asked: Sequence[int | None]) -> Capacity | 
 
 
 def satisfies(own: Capacity, asked: Sequence[int | None]) -> bool:
-    """Tell whether a multicast group fits what is asked for. Unlike a path, it cannot be slowed to suit."""
+    """Tell whether a multicast group fits what is asked for. Unlike a path's, its limits cannot be lowered."""
     return granted_capacity(own, asked) == own
 
 

@@ -9,7 +9,7 @@ from emu.wire.mad import MAD_BYTES
 DATA_AT = 64
 ALL_PORTS = 0xFF
 
-# One query can cover all of a switch's ports, there are 64-bit counters, and PortXmitWait counts.
+# The CapabilityMask of ClassPortInfo: a query can select all ports, there are 64-bit counters, and PortXmitWait counts.
 CAPABILITIES = 1 << 8 | 1 << 9 | 1 << 12
 
 _DATA_BITS = 8 * (MAD_BYTES - DATA_AT)
@@ -26,7 +26,7 @@ class Counter(NamedTuple):
 
     @property
     def most(self) -> int:
-        """A counter stops here, and does not wrap."""
+        """The counter's maximum, at which it saturates."""
         return (1 << self.bits) - 1
 
 

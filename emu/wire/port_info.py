@@ -96,7 +96,7 @@ ADDRESSES = slice(GID_PREFIX.offset_bits // 8, SM_LID_AT + 2)  # the subnet pref
 CAPACITY_BYTES = slice(VL_CAPACITY.offset_bits // 8, MTU_CAPACITY.offset_bits // 8 + 1)
 
 split_end_port = struct.Struct("20s6s2s36s").unpack
-"""Returns the M_Key with the addresses, the capabilities with DiagCode, the M_Key's lease, and all the rest."""
+"""Splits PortInfo in four: M_Key to MasterSMLID, CapabilityMask with DiagCode, M_KeyLeasePeriod, and the rest."""
 split_at_local_port = struct.Struct(f"{LOCAL_PORT_AT}sx{63 - LOCAL_PORT_AT}s").unpack
 """Returns what comes before LocalPortNum, and what comes after it."""
 
@@ -152,7 +152,7 @@ def with_violation(data: bytes, counter: Field) -> bytes:
 
 
 def without_own_changes(data: bytes) -> bytes:
-    """Clear the fields that may differ from one reading to the next although nothing is wrong."""
+    """Clear the fields that change without any Set, and so may differ between two readings of a healthy port."""
     return with_fields(data, {LOCAL_PORT: 0, P_KEY_VIOLATIONS: 0, CAN_REREGISTER: 0})
 
 

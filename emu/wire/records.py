@@ -39,7 +39,7 @@ class _BitFields:
     """A record whose fields are each declared with `_at`, by their place in the 64 bytes."""
 
     data: bytes = attrs.field(default=bytes(_DATA_BYTES), repr=False, eq=False)
-    """The bytes that it was read from. Packing keeps those that have no field here."""
+    """The bytes that the record was read from. Packing keeps the bits that have no field here."""
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
@@ -95,7 +95,10 @@ class PortInfo(_BitFields):
         return bool(self.capabilities & port_info.IS_SM)
 
     def for_set(self) -> "PortInfo":
-        """A port refuses to enter the state that it is in, so a state that is as it was read becomes "no change"."""
+        """Return a copy to send in a Set, with 0 ("no change") for each state that is still as it was read.
+
+        A port refuses a Set that asks for the state that the port is already in.
+        """
         read = PortInfo.unpack(self.data)
         state = 0 if self.state == read.state else self.state
         physical_state = 0 if self.physical_state == read.physical_state else self.physical_state

@@ -20,7 +20,7 @@ _HEADER_AT = 24
 _FLAGS_AT = 26
 PAYLOAD_AT = 36
 _DATA_AT = {CLASS_ADMINISTRATION: 56, 0x06: 64, 0x10: 64, 0x12: 64, **dict.fromkeys(CLASSES_WITH_OUI, 40)}
-"""Where the data starts, for each class that uses RMPP. Every segment repeats what comes before that."""
+"""Where the data starts, for each class that uses RMPP. Every segment repeats the headers before the data."""
 
 
 class Header(NamedTuple):
@@ -30,12 +30,12 @@ class Header(NamedTuple):
     status: int
     segment: int
     length_or_window: int
-    """The first segment gives the length of the whole payload, and the last gives its own. An acknowledgement gives
-    the number of the last segment that may now be sent."""
+    """The first segment gives the length of the whole payload, and the last segment the length of its own. An
+    acknowledgement gives the number of the last segment that may now be sent."""
 
 
 def is_active(mad: bytes) -> bool:
-    """Tell whether a MAD is part of a transfer, or is a message that its sender wants to go as one."""
+    """Tell whether the RMPP Active flag is set: in a segment, or in a whole message that is to be sent by RMPP."""
     return mad[CLASS_AT] in _DATA_AT and len(mad) >= PAYLOAD_AT and bool(mad[_FLAGS_AT] & ACTIVE)
 
 
@@ -51,6 +51,7 @@ def split(message: bytes) -> list[bytes]:
     segments = []
     for number, part in enumerate(parts, 1):
         flags = ACTIVE | FIRST * (number == 1) | LAST * (number == len(parts))
+        # The parts whose length this segment states. A middle segment states none.
         covered = parts if flags & FIRST else [part] if flags & LAST else []
         length = sum(data_at - PAYLOAD_AT + len(data) for data in covered)
         segments.append(with_header(start + part, Header(1, DATA, flags, 0, number, length)))

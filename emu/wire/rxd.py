@@ -1,4 +1,8 @@
-"""The packets of RxD, version 2. Fields are little-endian, as on the hosts that run it."""
+"""The packets of RxD, libfabric's reliable datagram protocol, version 2.
+
+Fields are little-endian, as on the hosts that run it. An operation's first packet has its header, and any further
+packets are data segments.
+"""
 
 import enum
 import struct
@@ -16,13 +20,13 @@ MAX_SPANS = 4
 
 KIND_AT = 1
 BASE = struct.Struct("<BBHIQ")
-"""The start of every packet: version, kind, flags, the receiver's address for the sender, and sequence number."""
+"""The base header of every packet: version, kind, flags, the receiver's address for the sender, and sequence number."""
 SEGMENT = struct.Struct("<BBHIQIIQ")
 """A data segment or an ACK: the base, transfer id, window (in an ACK) and segment number."""
 RTS = struct.Struct(f"<BBHIQQ{NAME_BYTES}s")
-"""The request of a handshake: the base with the window as its flags, and the sender's id and name."""
+"""Request to send, which starts a handshake: the base with the window as its flags, and the sender's id and name."""
 CTS = struct.Struct("<BBHIQQQ")
-"""The answer of a handshake: the base with the window as its flags, the id from the RTS, and the responder's id."""
+"""Clear to send, the answer: the base with the window as its flags, the id from the RTS, and the responder's id."""
 
 _WORD = struct.Struct("<Q")
 _SAR = struct.Struct("<QQIB3x")  # segmentation and reassembly: bytes, segments, transfer id, spans
@@ -84,14 +88,15 @@ class Header:
 
 
 def atomic_limit(packet_bytes: int) -> int:
-    """Return the most bytes of operands, with their compare values, in one atomic."""
+    """Return how many bytes of operands and compare values fit in one atomic operation."""
     return packet_bytes - _LONGEST_HEADER_BYTES
 
 
 def encode_operation(header: Header, payload: Payload, packet_bytes: int) -> tuple[int, bytes, int]:
-    """Return the flags of the first packet, all that follows its base, and how many bytes of the payload that holds.
+    """Build an operation's first packet. Return its flags, its bytes after the base, and how much payload they hold.
 
-    A payload that fits is inline. Otherwise a SAR header lies between the tag and data, and the spans.
+    After the base come the tag, the remote CQ data, a SAR header, the spans, the atomic's codes and the payload, each
+    only if needed. The SAR header is left out if the whole operation fits in this packet, which is then called inline.
     """
     flags = 0
     before = b""
@@ -108,8 +113,8 @@ def encode_operation(header: Header, payload: Payload, packet_bytes: int) -> tup
     if len(payload) <= room and len(header.spans) <= 1 and header.kind not in ANSWERED:
         return flags | FLAG_INLINE, before + after + payload, len(payload)
     taken = min(room - _SAR.size, len(payload))
-    segments = 1 - (taken - len(payload)) // (packet_bytes - SEGMENT.size)
-    sar = _SAR.pack(header.size, segments, header.transfer_id, len(header.spans))
+    further_segments = -(-(len(payload) - taken) // (packet_bytes - SEGMENT.size))  # rounded up
+    sar = _SAR.pack(header.size, 1 + further_segments, header.transfer_id, len(header.spans))
     return flags, before + sar + after + payload[:taken], taken
 
 

@@ -52,4 +52,4 @@ def test_time_lost_to_a_busy_emulation_is_not_made_up_by_a_jump():
             await trio.sleep(0.1)
             return time.monotonic() - start
 
-    assert run(body) >= 0.1 - (pacing._MOST_LAG_NS + 2 * pacing._LEAD_NS) / 1e9 - 0.01
+    assert run(body) >= 0.1 - (pacing._MOST_LAG_NS + 2 * pacing._MOST_LEAD_NS) / 1e9 - 0.01

@@ -1,4 +1,4 @@
-"""Reliable datagrams, after libfabric's RxD.
+"""Reliable messages, RMA and atomics over unreliable datagrams, modelled on libfabric's RxD provider.
 
 Where it differs from libfabric 1.17, each entry gives libfabric's behaviour and then emu's:
 
@@ -9,16 +9,17 @@ Where it differs from libfabric 1.17, each entry gives libfabric's behaviour and
 - With retry off, early packets can be stranded. Here: they are delivered in order.
 - The back-off overflows, and the error comes early or never. Here: it comes after 52 transmissions, at 160,095 ms.
 - After the retries run out, reads hang and the peer stays broken. Here: every pending operation fails, and the next
-  shakes hands again.
+  operation starts a new handshake.
 - A restarted peer is not detected. Here: it is noticed, and gets no old data.
-- Truncation is silent, and completions name no source. Here: the receive fails, and they do.
+- Truncation is silent, and completions name no source. Here: a truncated receive fails, and completions name their
+  source.
 - A bad key, range or permission blocks the peer. Here: a flag in the ACK refuses that one operation, and a NO_OP packet
-  takes its number.
+  takes its sequence number.
 - A send to a full queue can vanish. Here: it is refused, and `Endpoint.send` waits.
-- A message is matched, and a write applied, from its first packet. Here: both happen when it is whole, so a sender that
-  dies leaves nothing half done.
-- Each packet is timed from its sending. Here: the timer starts when a packet that draws an ACK has left the host, so a
-  slow link causes no resend.
+- A message is matched, and a write applied, from its first packet. Here: both happen when the last packet has come, so
+  a sender that dies leaves nothing half done.
+- Each packet is timed from its sending. Here: the timer starts when a packet that the peer must acknowledge has left
+  the host, so a slow link causes no resend.
 - The window is first learned from an ACK. Here: the RTS and the CTS carry it, in their flags.
 
 A sender notices that its peer has rebooted at its second timeout in a row, when it repeats its RTS. `protocol.py`

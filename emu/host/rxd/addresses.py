@@ -1,7 +1,7 @@
 """The address vector, and the two tables that it is made of, which grow in chunks on demand as libfabric's do.
 
-A peer has a name, and an internal address from 1, which packets carry. If the application has inserted it, it also has
-an application address from 0.
+A peer has a name and an internal address, which packets carry and which is numbered from 1. If the application has
+inserted the peer, the peer also has an application address (libfabric's `fi_addr_t`), which is numbered from 0.
 """
 
 import heapq
@@ -28,12 +28,13 @@ def canonical_name(name: bytes) -> bytes:
 
 
 class AddressVector:
-    """A name keeps its internal address for good, so that traffic in flight outlives a removal."""
+    """A name keeps its internal address for good, so that removing a peer does not disturb traffic in flight."""
 
     __slots__ = ("_address_by_internal", "_internal_by_name", "_internal_by_slot", "_name_by_internal")
 
     def __init__(self) -> None:
         self._internal_by_slot: Indexer[int] = Indexer()
+        """A slot is an application address plus 1, since an `Indexer` counts from 1."""
         self._name_by_internal: Indexer[bytes] = Indexer()
         self._address_by_internal: IndexMap[int] = IndexMap()
         self._internal_by_name: dict[bytes, int] = {}

@@ -79,7 +79,7 @@ def apply_atomic(codes: tuple[int, int], old: bytes, payload: bytes) -> bytes:
             new = _COMBINE[name](target, operand)
         elif name in _SWAP_IF:
             new = np.where(_SWAP_IF[name](compare, target), operand, target)
-        else:
+        else:  # mswap: `compare` is a mask of the bits to replace
             new = operand & compare | target & ~compare
     return new.astype(datatype).tobytes()
 

@@ -1,4 +1,4 @@
-"""What all the peers of one endpoint share: settings, counters, time, the layer below, and the errors."""
+"""What all the peers of one endpoint share: settings, counters, timers, the datagram transport, and the errors."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ Departure: TypeAlias = Callable[[int], None]
 """Called once, with the time at which a packet has left the host or was dropped in it."""
 
 Transmit: TypeAlias = Callable[[bytes, bytes, Departure | None], None]
-"""Takes a peer's name, a packet, and whom to tell of its departure. It never delivers during the call."""
+"""Sends a datagram. It takes a peer's name, a packet and a `Departure`, and never delivers a packet during the call."""
 
 
 def _between(low: int, high: int) -> Callable[[object, "attrs.Attribute[Any]", int], None]:
@@ -36,7 +36,7 @@ class RxdSettings:
     queue_size: int = attrs.field(default=1024, validator=_between(1, 1 << 20))
     """How many operations can be outstanding in each class: sends, receives, and RMA with atomics."""
     retry: bool = True
-    """Without it there are no timers: the layer below is trusted to lose nothing."""
+    """If this is False, there are no timers: the datagram transport is trusted to lose nothing."""
     max_retries: int = attrs.field(default=51, validator=_between(1, 1000))
     first_timeout_ns: int = attrs.field(default=1_000_000, validator=_between(1, 10**12))
     longest_timeout_ns: int = attrs.field(default=4_000_000_000, validator=_between(1, 10**12))

@@ -1,8 +1,9 @@
 """The stream of packets from one peer: order, ACKs and reassembly, and the receives and memory where they end up.
 
-Packets are taken strictly in sequence. One that comes early is dropped, and draws an ACK for the expected number,
-unless the path is adaptive or retries are off: then it is kept. An ACK also follows the first and the last packet of
-each transfer, and the last packet of each window. Messages and receives are matched oldest first.
+Packets are taken strictly in sequence. A packet that comes early is dropped, and answered by an ACK with the expected
+sequence number. If the path is adaptive or retries are off, an early packet is kept instead. An ACK also follows the
+first and the last packet of each transfer, and the last packet of each window. Messages and receives are matched oldest
+first.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from emu.host.rxd.context import Context, TransferError, TruncatedError
 from emu.host.rxd.outbound import Operation, Outbound
 from emu.wire.rxd import ANSWERED, BASE, FLAG_REFUSED, MESSAGES, SEGMENT, VERSION, Header, Kind, Span, decode_operation
 
-_KEYS_PER_BOOT_BITS = 32
+_KEYS_PER_BOOT_BITS = 32  # a memory key is the boot number, followed by a counter of this many bits
 _STREAM_SPAN = 1 << 32
 """A sequence number further than this from the expected one belongs to another stream."""
 
@@ -25,7 +26,7 @@ _ACK, _DATA, _DATA_READ, _NO_OP = (int(kind) for kind in (Kind.ACK, Kind.DATA, K
 
 @attrs.define
 class Arrival:
-    """A whole message, or the notice of a write that carried data."""
+    """A whole message, or the notice of an RMA write that carried remote CQ data (`data`)."""
 
     payload: bytes
     source: bytes
@@ -47,6 +48,7 @@ class Receive:
     min_free: int | None = None
     """This makes it a multi-receive, which stays posted until less than this is left of `max_bytes`."""
     released: bool = False
+    """Whether the receive is used up, and takes no more messages."""
 
     def matches(self, arrival: Arrival) -> bool:
         if self.source is not None and self.source != arrival.source:
@@ -88,7 +90,7 @@ class Matcher:
             receive.on_done(receive.take(arrival))
 
     def peek(self, receive: Receive, *, claim: bool = False) -> Arrival | None:
-        """Return the message that a receive would get. Once claimed, no receive can get it."""
+        """Return the unexpected message that a receive would get. With `claim`, also remove the message."""
         for at, arrival in enumerate(self.unexpected):
             if receive.matches(arrival):
                 return self.unexpected.pop(at) if claim else arrival
@@ -140,7 +142,7 @@ class Memory:
             raise UsageError(f"no memory is registered under key {key}")
 
     def resolve(self, spans: Sequence[Span], *, read: bool, write: bool) -> list[memoryview] | None:
-        """Return the bytes that the spans name, or None if any of them may not be accessed so."""
+        """Return the bytes that the spans name, or None if any span is unknown or forbids this access."""
         views = []
         for offset, length, key in spans:
             region = self._regions.get(key)
@@ -154,7 +156,7 @@ class Memory:
 
 @attrs.define
 class Target:
-    """Where the operations of all peers end up. `notices` are for writes that carry data."""
+    """Where the operations of all peers end up. `notices` are for writes that carry remote CQ data."""
 
     memory: Memory
     untagged: Matcher = attrs.Factory(Matcher)
@@ -187,7 +189,7 @@ class Inbound:
     _assembly: _Assembly | None = None
     _early: dict[int, bytes] = attrs.Factory(dict)
     _keeps_early: bool = False
-    """Once the path has been adaptive it stays so, as a packet on a fixed path may overtake one that adapted."""
+    """Set for good by the first adaptively routed packet, since even a packet on a fixed path may overtake that one."""
 
     @property
     def partial_bytes(self) -> int:
@@ -198,13 +200,13 @@ class Inbound:
         if adapted:
             self._keeps_early = True
         if number != self._expected:
-            self._take_out_of_turn(packet, number)
+            self._take_out_of_order(packet, number)
             return
         self._take(packet, kind)
         while self._early and (early := self._early.pop(self._expected, None)):
             self._take(early, BASE.unpack_from(early)[1])
 
-    def _take_out_of_turn(self, packet: bytes, number: int) -> None:
+    def _take_out_of_order(self, packet: bytes, number: int) -> None:
         counts = self._context.counts
         if abs(number - self._expected) > _STREAM_SPAN:
             counts.stale += 1

@@ -1,8 +1,10 @@
 """The stream of packets to one peer: segmentation, the window and retransmission.
 
-Operations wait in a queue, and are cut into packets as the window allows. One timer watches the oldest packet that
-draws an ACK, from the moment when it left the host. When it expires, all unacknowledged packets are sent again
-(go-back-N), and the timeout doubles.
+Operations wait in a queue, and are cut into packets as the window allows. The peer acknowledges only some packets
+(see `inbound.py`). One timer watches the oldest such packet, from the moment when that packet left the host. When the
+timer expires, all unacknowledged packets are sent again (go-back-N), and the timeout doubles.
+
+An answer is the data that the target of a read or a fetching atomic sends back, as DATA_READ packets.
 """
 
 from collections.abc import Callable
@@ -21,7 +23,7 @@ Outcome: TypeAlias = bytes | TransferError
 
 @attrs.define(eq=False)
 class Operation:
-    """One transfer: `head` follows the base of its first packet, and `payload[offset:]` goes out as segments."""
+    """One transfer: `head` is its first packet after the base header, and `payload[offset:]` goes out as segments."""
 
     kind: Kind
     on_done: Callable[[Outcome], None] | None
@@ -35,7 +37,7 @@ class Operation:
     started: bool = False
 
     def finish(self, outcome: Outcome) -> None:
-        """Only the first outcome counts."""
+        """Complete the operation, unless it has completed already."""
         on_done, self.on_done = self.on_done, None
         if on_done is not None:
             on_done(outcome)
@@ -43,15 +45,17 @@ class Operation:
 
 @attrs.define(eq=False)
 class _Flight:
-    """A packet that waits for its answer."""
+    """A packet in flight: it has been sent, and is not acknowledged yet."""
 
     packet: bytes
     operation: Operation | None
     ends: bool
     """Whether its ACK completes the operation."""
     draws_ack: bool
+    """Whether the peer sends an ACK when this packet arrives in order."""
     sent_ns: int
     in_host: bool = True
+    """Whether the packet is still in its own host, waiting for a path or in the send queue."""
 
     def departed(self, time_ns: int) -> None:
         self.sent_ns = time_ns
@@ -69,7 +73,7 @@ class Outbound:
     """Called when the retries have run out."""
     is_open: bool = False
     awaiting: dict[int, Operation] = attrs.Factory(dict)
-    """The reads and fetching atomics that have gone out, by transfer id."""
+    """The reads and fetching atomics that have been sent and await their answers, by transfer id."""
     _queue: list[Operation] = attrs.Factory(list)
     _unacked: list[_Flight] = attrs.Factory(list)
     _rts: _Flight | None = None
@@ -79,7 +83,10 @@ class Outbound:
     _window: int = 0
     _retries: int = 0
     _progress_ns: int = 0
-    """While only answers are awaited, the timeout runs from this time."""
+    """When the peer last made progress.
+
+    If all packets are acknowledged but answers are due, the timeout starts here.
+    """
     _timer_ns: int | None = None
 
     def submit(self, operation: Operation) -> None:
@@ -150,7 +157,7 @@ class Outbound:
             rejected.finish(AccessError("the target refused the key, the range or the kind of access"))
 
     def note_progress(self) -> None:
-        """The peer's stream moves, so an answer that is awaited may be on its way."""
+        """Restart the timeout, since a packet has come from the peer and an awaited answer may be queued behind it."""
         if not self._unacked:
             self._retries = 0
             self._progress_ns = self._context.timers.now_ns
@@ -190,7 +197,7 @@ class Outbound:
         return _Flight(packet, operation, False, draws_ack, now_ns)
 
     def _skip_oldest(self) -> Operation | None:
-        """Put a NO_OP in the place of a refused operation, so that those behind it can go on."""
+        """Put a NO_OP in the place of a refused operation, so that later operations can go on. Return the operation."""
         operation = self._unacked[0].operation
         if operation is None:
             return None
@@ -208,7 +215,7 @@ class Outbound:
         return operation
 
     def _timed_flight(self) -> _Flight | None:
-        """Return the oldest packet that the peer would answer. Silence after the others means nothing."""
+        """Return the packet that the timer watches: the oldest that the peer must acknowledge, if there is one."""
         for flight in self._unacked:
             if flight.draws_ack:
                 return flight
@@ -223,7 +230,8 @@ class Outbound:
     def _set_timer(self) -> None:
         settings = self._context.settings
         timers = self._context.timers
-        # A timer that fires early looks again, so only one that was set during a back-off needs replacing.
+        # A timer that fires too early just sets itself again. So replace a pending timer only if it may fire too late,
+        # which happens if it was set during a back-off.
         soon_ns = timers.now_ns + (settings.timeout_ns(self._retries) if self._retries else settings.first_timeout_ns)
         if not settings.retry or (self._timer_ns is not None and self._timer_ns <= soon_ns):
             return
@@ -249,7 +257,7 @@ class Outbound:
             flight.sent_ns = context.timers.now_ns
         else:
             if self.is_open and self._retries:
-                # A peer that has restarted cannot read our packets, but its answer to an RTS gives it away.
+                # A peer that has restarted cannot read our packets, but its CTS will reveal the restart.
                 context.counts.probes += 1
                 context.transmit(self._name, self._make_rts(), None)
             self._resend([self._rts] if self._rts else self._unacked)

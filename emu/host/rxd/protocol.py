@@ -1,10 +1,15 @@
 """One RxD endpoint, without I/O: calls, packets and timers go in; packets, timers and completions come out.
 
-Each `Peer` has an `Outbound` and an `Inbound` stream, which a handshake opens: an RTS, answered by a CTS. Both carry an
-id, made of the sender's boot, how often it gave up on this peer, and its internal address for the peer, in that order.
-So an id only ever grows, and a late handshake with an older one is ignored. The first sequence number of a stream is a
-hash of the sender's id and the receiver's boot. So a packet from before a restart misses the expected number, whatever
-address it carries.
+Each `Peer` has an `Outbound` and an `Inbound` stream, which a handshake opens: an RTS, answered by a CTS. Both packets
+carry their sender's id. From its top bit down, an id holds:
+
+- the sender's boot number (20 bits), which grows each time that an endpoint is opened under the same name;
+- how often the sender has given up on this peer, having run out of retries (24 bits);
+- the sender's internal address for the peer (20 bits).
+
+So an id only ever grows, and a late handshake with an older id is ignored. The first sequence number of a stream is a
+hash of the first two parts of the sender's id and of the receiver's boot number. So a packet from before a restart is
+far from the expected sequence number, whatever address it carries.
 """
 
 import hashlib
@@ -88,7 +93,7 @@ class Rxd:
         return attrs.evolve(self._context.counts)
 
     def connect(self, address: int, on_done: OnDone) -> None:
-        """Shake hands now, so that the first operation need not."""
+        """Do the handshake now, so that the first operation need not wait for it."""
         outbound = self._peer_at(address).outbound
         if outbound.is_open:
             on_done(b"")
@@ -105,7 +110,7 @@ class Rxd:
     def write(
         self, address: int, spans: Sequence[Span], payload: bytes, on_done: OnDone, *, data: int | None = None
     ) -> Ticket:
-        """Write to the peer's memory. With `data`, the peer gets a notice."""
+        """Write to the peer's memory. With `data` (remote CQ data), the peer is notified of the write."""
         header = Header(Kind.WRITE, len(payload), None, data, _checked_spans(spans, len(payload)))
         return self._submit(address, header, payload, on_done)
 
@@ -141,14 +146,14 @@ class Rxd:
         return withdrawn
 
     def post(self, receive: Receive, *, notice: bool = False) -> None:
-        """Post a receive for a message, or with `notice` for a write that carries data."""
+        """Post a receive for a message, or with `notice` for a write that carries remote CQ data."""
         self.require_open()
         if sum(len(matcher.posted) for matcher in self._matchers) >= self.settings.queue_size:
             raise QueueFullError(f"{self.settings.queue_size:,} receives are outstanding")
         (self._target.notices if notice else self._matcher_for(receive)).post(receive)
 
     def peek(self, receive: Receive, *, claim: bool = False) -> Arrival | None:
-        """Return the unexpected message that a receive would get. A claim takes it away, to be used or discarded."""
+        """Return the unexpected message that a receive would get. With `claim`, also remove the message."""
         self.require_open()
         return self._matcher_for(receive).peek(receive, claim=claim)
 
@@ -166,9 +171,9 @@ class Rxd:
             matcher.fail(_closed_error)
 
     def handle(self, packet: bytes, adapted: bool = False) -> None:
-        """Take a packet from the layer below. One that makes no sense is counted and dropped.
+        """Take a packet from the datagram transport. A malformed packet is counted and dropped.
 
-        `adapted` says that it came by an adaptive path, where packets overtake each other with none being lost.
+        `adapted` says that the packet was routed adaptively, so a gap in the sequence need not mean a loss.
         """
         try:
             version, kind, flags, internal, number = BASE.unpack_from(packet)
@@ -181,6 +186,7 @@ class Rxd:
             elif peer.inbound is None:
                 peer.receive_before_handshake(packet, adapted and kind != _ACK)
             elif kind == _ACK:
+                # Field 6 of an ACK is the window.
                 peer.outbound.acknowledge(number, SEGMENT.unpack(packet)[6] or 1, bool(flags & FLAG_REFUSED))
             else:
                 peer.inbound.receive(packet, kind, number, adapted)
@@ -197,7 +203,7 @@ class Rxd:
         if kind == _RTS and not self.closed:
             try:
                 internal = self.addresses.admit(name)
-            except TableFullError:  # the stranger's retries will run out
+            except TableFullError:  # the new peer gets no CTS, and its retries will run out
                 return
             self._peer(internal, canonical_name(name)).receive_rts(remote_id, window)
         elif kind == _CTS and (peer := self._peers.get(echoed_id & MAX_INDEX)):
@@ -268,7 +274,7 @@ class Peer:
         """The data packets that have overtaken the peer's CTS."""
 
     def receive_before_handshake(self, packet: bytes, adapted: bool) -> None:
-        """The peer sends data right behind its CTS, and on an adaptive path the data may be first."""
+        """Keep a data packet that may have overtaken the peer's CTS on an adaptive path. Drop any other as stale."""
         if adapted and len(self._overtakers) < self._context.settings.window:
             self._overtakers.append(packet)
         else:
@@ -320,7 +326,7 @@ class Peer:
         return True
 
     def _give_up(self) -> None:
-        """Only the outbound stream starts afresh: what the peer sends is still good."""
+        """Fail all pending operations, as the retries have run out. The inbound stream is still valid, and is kept."""
         self._id += 1 << INDEX_BITS
         retries = self._context.settings.max_retries
         for operation in self.outbound.close():

@@ -1,11 +1,11 @@
 """What the P_Key tables let through, and which ports the multicast tables copy a packet to."""
 
-from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
+from emu.base.limits import FULL_MEMBER
 from emu.fabric.groups import PortsByLid
 from emu.network.devices.hardware import Device, DevicePort
 from emu.network.devices.tables import multicast_blocks, pkey_table
 from emu.wire import multicast, port_info
-from emu.wire.attributes import unpack_pkeys
+from emu.wire.attributes import PARTITION_BITS, unpack_pkeys
 from emu.wire.mad import MULTICAST_FORWARDING_TABLE
 
 
@@ -14,23 +14,31 @@ def held_pkeys(port: DevicePort) -> frozenset[int]:
 
 
 def own_pkey(port: DevicePort, pkey: int) -> int | None:
-    """Return the P_Key with which a host sends in this key's partition: the full member's if its table has that."""
+    """Return the P_Key that a host sends with in `pkey`'s partition, or None if the host is not a member.
+
+    If the host's table has both the full and the limited member's key, the full member's is used.
+    """
     held = held_pkeys(port)
-    return next((form for form in (pkey | FULL_MEMBER, pkey & DEFAULT_PARTITION) if form in held), None)
+    return next((form for form in (pkey | FULL_MEMBER, pkey & PARTITION_BITS) if form in held), None)
 
 
 def may_enter(port: DevicePort, pkey: int) -> bool:
-    """Where a switch's port enforces its table, the host behind it cannot claim more than it was given."""
+    """Tell whether a switch port's inbound partition enforcement lets a packet in.
+
+    The port's table must hold the packet's P_Key, or the full member's key of the same partition. So a host that is
+    listed as a limited member cannot send as a full member.
+    """
     held = held_pkeys(port)
     return pkey in held or pkey | FULL_MEMBER in held or not port_info.FILTERS_INBOUND.read(port.info)
 
 
 def may_leave(port: DevicePort, pkey: int) -> bool:
+    """Tell whether a switch port's outbound partition enforcement lets a packet out."""
     return _matches(port, pkey) or not port_info.FILTERS_OUTBOUND.read(port.info)
 
 
 def host_accepts(port: DevicePort, pkey: int) -> bool:
-    """Check a packet's P_Key at its destination, and count a violation in the port's PortInfo."""
+    """Check a packet's P_Key at its destination. A mismatch is counted in the port's P_KeyViolations."""
     if _matches(port, pkey):
         return True
     port.info = port_info.with_violation(port.info, port_info.P_KEY_VIOLATIONS)
@@ -40,7 +48,7 @@ def host_accepts(port: DevicePort, pkey: int) -> bool:
 def _matches(port: DevicePort, pkey: int) -> bool:
     """The port must hold a key of the packet's partition, and one of the two keys must be a full member's."""
     held = held_pkeys(port)
-    return pkey | FULL_MEMBER in held or (pkey >= FULL_MEMBER and pkey & DEFAULT_PARTITION in held)
+    return pkey | FULL_MEMBER in held or (pkey >= FULL_MEMBER and pkey & PARTITION_BITS in held)
 
 
 def multicast_outputs(entry: DevicePort, mlid: int) -> list[DevicePort]:
@@ -54,7 +62,7 @@ def multicast_outputs(entry: DevicePort, mlid: int) -> list[DevicePort]:
 
 
 def multicast_table(switch: Device) -> PortsByLid:
-    """Return the ports of each MLID, without those that the switch does not have."""
+    """Return the output ports of each MLID, leaving out port numbers that the switch does not have."""
     table: PortsByLid = {}
     for (first_port, block), masks in multicast_blocks(switch).items():
         for mlid, ports in multicast.unpack_masks(masks, first_port, block):

@@ -1,14 +1,18 @@
 """Flow control and queues. A frame waits at its output port until the link is free and the far buffer has room.
 
-Each time that a link falls free, its arbiter chooses among the lanes whose first frame has credits. A frame that finds
-the link free and nobody waiting leaves at once. It takes credits as it starts on the link, and `release` gives them
-back when it has left the far switch. Returning credits cost no event: each lane keeps them in a heap by time, and a
-channel that is short of credits sleeps until the first of them is due.
+`links.py` defines frames, channels and lanes. Each time that a link becomes free, its arbiter chooses among the lanes
+that have enough credits for their first frame. A frame that finds the link free and no queue leaves at once. A frame
+takes credits when it starts on the link, and `release` returns them when the frame has left the switch at the far end.
+The return of credits needs no kernel event: each lane keeps returning credits in a heap by arrival time, and a channel
+that is short of credits sleeps until the earliest arrival.
 
-A search tells a deadlock from congestion. It starts at a lane whose queue has not moved, and collects the frames that
-hold that lane's credits, the queues in which those wait, and so on. It then drops each lane that could send if only the
-lanes already dropped were to empty, until there is none. What is left can never move, and each strongly connected part
-of it is reported by a short cycle.
+A search tells a deadlock from congestion:
+
+1. Start at a lane whose queue has not moved. Find the frames that hold this lane's credits, and the lanes in whose
+   queues those frames wait. Repeat from each lane that is found.
+2. Rule out a lane if it could send once all the lanes that are already ruled out had emptied. Repeat until no further
+   lane can be ruled out.
+3. The remaining lanes can never send. Report a short cycle from each strongly connected component that they form.
 """
 
 from collections.abc import Callable, Mapping
@@ -24,7 +28,7 @@ from emu.network.devices.hardware import HOP_LATENCY_NS, DevicePort
 from emu.wire.datagram import OVERHEAD_BYTES
 
 _Holdings: TypeAlias = dict[Lane, dict[Frame, list[Lane]]]
-"""For each lane, the frames that have its credits, each with the queues at the far end that it or its copies are in."""
+"""For each lane, the frames that hold its credits. For each frame, the onward lanes that it or its copies wait for."""
 
 
 class BlockedLink(NamedTuple):
@@ -36,7 +40,7 @@ class BlockedLink(NamedTuple):
 
 @attrs.frozen
 class Deadlock:
-    """The buffer behind each link is full of packets that wait for the next link, and the last for the first."""
+    """A cycle of links. The buffer at the end of each link is full of packets that wait for the next link."""
 
     time_ns: int
     links: tuple[BlockedLink, ...]
@@ -58,24 +62,30 @@ class FlowControl:
         self._on_arrival = on_arrival
         self._on_deadlock = on_deadlock
         self._agenda: dict[int, list[Frame | Channel]] = {}
-        """The frames that arrive and the channels that wake at each instant. One event serves all those of one."""
+        """By time, the frames that arrive and the channels that wake then. Each time has a single kernel event."""
         self.channels: dict[DevicePort, Channel] = {}
         """The channels that are in use, by the port that sends."""
 
     def offer(self, frame: Frame, port: DevicePort, vl: int, urgent: bool = False) -> None:
-        """Send a frame on a VL of a port, now or when its turn comes. A port that cannot do so discards it."""
+        """Send a frame on a VL of a port, or queue it. If the port cannot send it at all, discard it.
+
+        An `urgent` frame is queued ahead of all that are not. Only a host's own frames are ever urgent.
+        """
         channel = self.channels.get(port)
         if channel is None or channel.info is not port.info or channel.arbitration is not port.arbitration:
             channel = self._channel_of(port)
         now_ns = self._kernel.now_ns
         if (
             channel is None
-            or (frame.size > channel.most_bytes and len(frame.datagram.payload) > channel.most_bytes - OVERHEAD_BYTES)
+            or (
+                frame.size > channel.max_frame_bytes
+                and len(frame.datagram.payload) > channel.max_frame_bytes - OVERHEAD_BYTES
+            )
             or (lane := channel.usable.get(vl) or channel.open_lane(vl)) is None
         ):
             self._counters[port].discards += 1
             self.release(frame, now_ns)
-        elif frame.hops and channel.rate_mbps > frame.channel.rate_mbps and self._put_off_if_early(frame, channel, vl):
+        elif frame.hops and channel.rate_mbps > frame.channel.rate_mbps and self._defer_if_early(frame, channel, vl):
             return
         elif (
             not channel.backlog
@@ -91,14 +101,18 @@ class FlowControl:
             else:
                 lane.queue.append(frame)
             if len(lane.queue) == 1:
-                lane.head_ns = now_ns
-                if frame.hops and lane.watch_ns > now_ns + channel.patience_ns:  # a host's own queue has no lifetime
-                    self._check_head_at(lane, now_ns + channel.patience_ns)
+                lane.head_since_ns = now_ns
+                # A host's send queue is not checked: it has no lifetime, and cannot be part of a cycle.
+                if frame.hops and lane.head_check_ns > now_ns + channel.stall_limit_ns:
+                    self._check_head_at(lane, now_ns + channel.stall_limit_ns)
             if channel.wake_ns > channel.free_ns and lane.queue[0] is frame:
                 self._wake_at(channel, now_ns)
 
     def release(self, frame: Frame, time_ns: int) -> None:
-        """Give back the credits of a frame that is out of its buffer at this time, or tell its host that it is out."""
+        """Note that a frame has left the place where it waited, by being sent on or dropped at this time.
+
+        If the frame was in a switch's input buffer, return its credits. Otherwise call its `departed` callback.
+        """
         lane = frame.held_in
         if lane is not None:
             frame.held_in = None
@@ -111,15 +125,18 @@ class FlowControl:
             frame.departed = None
 
     def shut(self, port: DevicePort) -> None:
-        """End the channel of a port whose link is down. All that is on it, or waits for it, is lost."""
+        """Remove the channel of a port whose link is down. The frames on the cable and in the queues are lost."""
         channel = self.channels.pop(port, None)
         if channel is not None:
             channel.up = False
             for lane in channel.lanes.values():
                 self._discard_all(lane)
 
-    def _put_off_if_early(self, frame: Frame, channel: Channel, vl: int) -> bool:
-        """A frame's tail cannot leave before it has come in. If it would, offer the frame later and return True."""
+    def _defer_if_early(self, frame: Frame, channel: Channel, vl: int) -> bool:
+        """Hold back cut-through onto a faster link, on which the frame's tail would leave before it had come in.
+
+        Return True if the frame will be offered again later.
+        """
         start_ns = frame.tail_ns - 8000 * frame.size // channel.rate_mbps
         if start_ns <= self._kernel.now_ns:
             return False
@@ -174,7 +191,7 @@ class FlowControl:
         for item in self._agenda.pop(now_ns):
             if type(item) is Frame:
                 on_arrival(item)
-            elif item.wake_ns == now_ns:
+            elif item.wake_ns == now_ns:  # else this wake-up has been superseded
                 item.wake_ns = NEVER_NS
                 self._send_next(item, now_ns)
 
@@ -191,10 +208,10 @@ class FlowControl:
                 if lane.queue and lane.returns:
                     self._wake_at(channel, lane.returns[0][0])
             return
-        if len(channel.lanes) > 1:  # else the loop has left the only lane in `lane`
+        if len(channel.lanes) > 1:  # else `lane` is the only lane already, from the first loop above
             lane = channel.lanes[channel.arbiter.choose(ready)]
         if channel.free_ns < now_ns:
-            channel.counters.wait_ns += now_ns - max(channel.free_ns, lane.head_ns)
+            channel.counters.wait_ns += now_ns - max(channel.free_ns, lane.head_since_ns)
         self._transmit(lane, self._take_head(lane, now_ns), now_ns)
         if channel.backlog:
             self._wake_at(channel, now_ns)
@@ -202,7 +219,7 @@ class FlowControl:
     def _take_head(self, lane: Lane, now_ns: int) -> Frame:
         frame = lane.queue.popleft()
         lane.channel.backlog -= frame.credits
-        lane.head_ns = now_ns
+        lane.head_since_ns = now_ns
         lane.deadlocked = False
         if lane.urgent:
             lane.urgent -= 1
@@ -217,47 +234,47 @@ class FlowControl:
             lane.channel.wake_ns = NEVER_NS
 
     def _check_head_at(self, lane: Lane, time_ns: int) -> None:
-        lane.watch_ns = time_ns
+        lane.head_check_ns = time_ns
         self._kernel.call_at(time_ns, self._check_head, lane)
 
     def _check_head(self, lane: Lane) -> None:
-        """Report a deadlock, and drop a frame that has been first in its queue for the port's lifetime."""
+        """If a lane's first frame has stalled, search for a deadlock. Drop the frame if its lifetime is over."""
         now_ns = self._kernel.now_ns
         channel = lane.channel
-        if lane.watch_ns != now_ns:
+        if lane.head_check_ns != now_ns:  # this check has been superseded
             return
-        lane.watch_ns = NEVER_NS
+        lane.head_check_ns = NEVER_NS
         if not lane.queue:
             return
-        waited_ns = now_ns - lane.head_ns
-        if waited_ns >= channel.patience_ns and not lane.deadlocked:
+        waited_ns = now_ns - lane.head_since_ns
+        if waited_ns >= channel.stall_limit_ns and not lane.deadlocked:
             for deadlock in new_deadlocks(lane, self.channels, now_ns):
                 self._on_deadlock(deadlock)
         if channel.life_ns is not None and waited_ns >= channel.life_ns:
             channel.counters.discards += 1
             channel.counters.expired += 1
-            channel.counters.wait_ns += now_ns - max(min(channel.free_ns, now_ns), lane.head_ns)
+            channel.counters.wait_ns += now_ns - max(min(channel.free_ns, now_ns), lane.head_since_ns)
             self.release(self._take_head(lane, now_ns), now_ns)
             channel.wake_ns = NEVER_NS
             if channel.backlog:
                 self._wake_at(channel, now_ns)
-        if lane.head_ns + channel.patience_ns > now_ns:
-            self._check_head_at(lane, lane.head_ns + channel.patience_ns)
+        if lane.head_since_ns + channel.stall_limit_ns > now_ns:
+            self._check_head_at(lane, lane.head_since_ns + channel.stall_limit_ns)
         elif channel.life_ns is not None:
-            self._check_head_at(lane, lane.head_ns + channel.life_ns)
+            self._check_head_at(lane, lane.head_since_ns + channel.life_ns)
 
 
 def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: int) -> list[Deadlock]:
-    """Return the cycles that keep a lane from ever sending. Lanes are marked, so that each cycle is found once."""
-    stuck = _only_stuck(_holdings_from(start, channels))
+    """Return the cycles that keep `start` from ever sending. Their lanes are marked, so no cycle is returned twice."""
+    stuck = _stuck_lanes(_holdings_from(start, channels))
     if all(lane.deadlocked for lane in stuck):
         return []
-    import networkx  # noqa: PLC0415 - it takes 130 ms
+    import networkx  # noqa: PLC0415 - importing it takes 130 ms
 
     lanes = list(stuck)
     numbers = {lane: number for number, lane in enumerate(lanes)}
-    waits = ((lane, on) for lane in lanes for queues in stuck[lane].values() for on in queues)
-    graph = networkx.DiGraph([(numbers[lane], numbers[on]) for lane, on in waits if on in stuck])
+    waits = ((lane, awaited) for lane in lanes for onward in stuck[lane].values() for awaited in onward)
+    graph = networkx.DiGraph([(numbers[lane], numbers[awaited]) for lane, awaited in waits if awaited in stuck])
     found = []
     for component in sorted(sorted(part) for part in networkx.strongly_connected_components(graph)):
         first = component[0]
@@ -273,6 +290,7 @@ def new_deadlocks(start: Lane, channels: Mapping[DevicePort, Channel], now_ns: i
 
 
 def _holdings_from(start: Lane, channels: Mapping[DevicePort, Channel]) -> _Holdings:
+    """Collect the lanes that `start` waits for, directly or not. This is step 1 of the module's search."""
     holdings: _Holdings = {start: {}}
     reached = [start]
     for lane in reached:
@@ -288,11 +306,11 @@ def _holdings_from(start: Lane, channels: Mapping[DevicePort, Channel]) -> _Hold
     return holdings
 
 
-def _only_stuck(holdings: _Holdings) -> _Holdings:
-    """Drop each lane that could send once the lanes that are dropped have emptied."""
+def _stuck_lanes(holdings: _Holdings) -> _Holdings:
+    """Remove from `holdings` the lanes that will be able to send, and return it. This is step 2 of the search."""
 
     def stuck_credits(lane: Lane) -> int:
-        return sum(frame.credits for frame, queues in holdings[lane].items() if any(on in holdings for on in queues))
+        return sum(frame.credits for frame, onward in holdings[lane].items() if not holdings.keys().isdisjoint(onward))
 
     while movable := [lane for lane in holdings if lane.capacity - stuck_credits(lane) >= lane.queue[0].credits]:
         for lane in movable:

@@ -45,14 +45,16 @@ class DataPath:
         """Each port's receiver is called with a datagram, and with whether it came by an adaptive path."""
         self.group_receiver: Callable[[DevicePort, Datagram], None] | None = None
         self.taps: list[Callable[[int, bytes], None]] = []
-        """Called with the time and the whole packet, once, when a host sends it."""
+        """Each tap is called once for each packet that a host sends, with the time and the packet's bytes."""
         self.deadlocks: list[Deadlock] = []
         self.on_deadlock: list[Callable[[Deadlock], None]] = []
 
     def send(self, port: DevicePort, datagram: Datagram, departed: Callable[[int], None] | None = None) -> None:
-        """Send a datagram, and tell `departed` when it has left the host or was dropped in it.
+        """Send a datagram from a host.
 
-        A datagram without `departed`, such as an ACK, jumps the host's queue.
+        `departed` is called with the time at which it left the host or was dropped there.
+
+        A datagram without `departed`, such as an ACK, goes to the front of the host's queue.
         """
         now_ns = self._kernel.now_ns
         frame = Frame(datagram, port, departed)
@@ -146,6 +148,7 @@ class DataPath:
             self.counters[port].receive_errors += 1
             return
         receiver = self.receivers.get(port)
+        # A host with no stored blocks still has the P_Key table of power-on, which accepts the default key.
         may_mismatch = port.device.stored_blocks or frame.pkey != DEFAULT_PKEY
         if may_mismatch and frame.hops and not filtering.host_accepts(port, frame.pkey):
             self.counters[port].filtered_in += 1
@@ -170,7 +173,7 @@ class DataPath:
             if twin is not None:
                 self._kernel.call_at(self._kernel.now_ns + HOP_LATENCY_NS, go_on, twin)
             return
-        # A packet that is put aside takes no room, so a fault rule causes no back-pressure of its own.
+        # A held or delayed packet takes no buffer space, so a fault rule causes no back-pressure of its own.
         self._flow.release(frame, self._kernel.now_ns)
         if fate.lost:
             frame.channel.peer_counters.receive_errors += 1
@@ -204,17 +207,18 @@ class DataPath:
 
 
 class _PortSelector:
-    """Chooses the member of a port group that a packet takes: the Active one with the shortest queue.
+    """Chooses the port of a port group that a packet takes: the Active port with the shortest queue.
 
-    Queues are compared in whole packets, so ties are common. The seed shuffles the members once for each destination,
-    and ties go round in that order. Drawing each tie afresh would send bursts down one way, which collide further on.
+    Queues are compared in whole packets, so ties are common. The seed shuffles the ports once for each destination, and
+    ties are broken round-robin in that order. A random choice at each tie would send bursts through one port, and the
+    bursts would collide further on.
     """
 
     def __init__(self, channels: Mapping[DevicePort, Channel], seed: int) -> None:
         self._channels = channels
         self._random = Stream(seed, "adaptive routing")
         self._orders: dict[tuple[tuple[DevicePort, ...], int], list[DevicePort]] = {}
-        """For each group and DLID, the members in their order, with the one that was chosen last at the end."""
+        """For each group and DLID, the ports in round-robin order. The port that was chosen last is at the end."""
 
     def choose(self, group: tuple[DevicePort, ...], frame: Frame, now_ns: int) -> DevicePort | None:
         order = self._orders.get((group, frame.dlid))
@@ -237,7 +241,7 @@ class _PortSelector:
         return best
 
     def _wait_ns(self, port: DevicePort, now_ns: int) -> int:
-        """Return how long the port needs to send all that it holds, if it gets the credits."""
+        """Return how long the port needs to send all its queued frames, if it never lacks credits."""
         channel = self._channels.get(port)
         if channel is None:
             return 0
@@ -245,6 +249,9 @@ class _PortSelector:
 
 
 def _take_edit(frame: Frame, packet: Packet, original: bytes) -> None:
-    """Keep a rule's changes to the bytes. The route stays, and the receiver drops them if their checksum is wrong."""
+    """Keep a fault rule's changes to the packet's bytes.
+
+    Switches still forward by the original header. The receiver drops the packet if its CRC is now wrong.
+    """
     if packet.data is not original:
         frame.damaged = packet.data

@@ -1,7 +1,9 @@
 """The state of the data path: frames, the links that carry them, and the arbiters that choose a link's next VL.
 
-A `Channel` is one direction of a link. It has a `Lane` for each VL in use, which queues frames and holds the credits
-for the buffer at the far end. `flow.py` moves frames through them.
+A `Frame` is a data packet in transit. A `Channel` is one direction of a link. It has a `Lane` for each VL in use, which
+queues frames and counts the credits for the buffer at the far end. `flow.py` moves frames through channels.
+
+Rates are in Mbit/s, so sending takes `8000 * bytes / rate_mbps` nanoseconds.
 """
 
 from collections import Counter, deque
@@ -23,10 +25,10 @@ _MOST_VISITS = 4
 
 _FULL_FRAME_CREDITS = -(-(MAX_PAYLOAD_BYTES + OVERHEAD_BYTES) // CREDIT_BYTES)
 _LEAST_BUFFER_FRAMES = 4
-_LIFETIME_UNIT_NS = 4096
+_LIFETIME_UNIT_NS = 4096  # the head-of-queue lifetime is this times 2 to the power of HOQLife
 _LONGEST_LIFETIME_CODE = 19  # higher codes mean that there is no limit
-_DEADLOCK_SEARCH_NS = 100_000
-_CREDITS_PER_HIGH_LIMIT = 64
+_DEADLOCK_SEARCH_NS = 100_000  # how long a queue stands still before a search for a deadlock starts
+_CREDITS_PER_HIGH_LIMIT = 64  # VLHighLimit counts in units of 4,096 bytes
 _NO_HIGH_LIMIT = 255
 
 
@@ -39,7 +41,7 @@ class PortCounters:
     packets_received: int = 0
     bytes_received: int = 0
     discards: int = 0
-    """Packets that timed out here, or found the port not Active, or without their VL, its weight or their MTU."""
+    """Packets that timed out here, exceeded the MTU, found the port not Active, or had no operational, weighted VL."""
     expired: int = 0
     """The discards that the head-of-queue lifetime caused."""
     receive_errors: int = 0
@@ -65,20 +67,20 @@ class PortCounters:
 
 @final
 class Frame:
-    """A packet on its journey. Its bytes are put together only for a tap or a fault rule, which may damage them."""
+    """A data packet in transit. Its bytes are built only if a tap or a fault rule needs to see them."""
 
     __slots__ = (
         "adapted", "channel", "credits", "damaged", "datagram", "departed", "dlid", "fork", "held_in", "hops", "pkey",
         "size", "sl", "source", "tail_ns",
     )  # fmt: skip
     channel: "Channel"
-    """The cable that it last took."""
+    """The channel that the frame was last sent on."""
 
     def __init__(self, datagram: Datagram, source: DevicePort, departed: Callable[[int], None] | None) -> None:
         self.datagram = datagram
         self.source = source
         self.departed = departed
-        """Called with the time at which the frame has left its host, or for a copy, the switch that made it."""
+        """Called with the time at which the frame left its host or, if it is a multicast copy, the copying switch."""
         payload, _, self.dlid, self.sl, _, _, self.pkey, grh = datagram
         self.size = OVERHEAD_BYTES + (len(payload) + 3 & ~3) + (GRH_BYTES if grh else 0)
         self.credits = -(-self.size // CREDIT_BYTES)
@@ -90,7 +92,7 @@ class Frame:
         self.damaged: bytes | None = None
         """Its bytes, if a fault rule has changed them."""
         self.held_in: Lane | None = None
-        """The lane whose credits it has, until it leaves the buffer at that lane's far end."""
+        """The lane whose credits the frame holds, until the frame leaves the buffer at that lane's far end."""
         self.fork: Fork | None = None
         """Where this copy of a multicast packet was made."""
 
@@ -111,8 +113,8 @@ class Channel:
     """One direction of a link, from when it comes up until it goes down."""
 
     __slots__ = (
-        "arbiter", "arbitration", "backlog", "counters", "free_ns", "info", "lanes", "life_ns", "most_bytes",
-        "patience_ns", "peer", "peer_counters", "port", "rate_mbps", "to_switch", "up", "usable", "wake_ns",
+        "arbiter", "arbitration", "backlog", "counters", "free_ns", "info", "lanes", "life_ns", "max_frame_bytes",
+        "peer", "peer_counters", "port", "rate_mbps", "stall_limit_ns", "to_switch", "up", "usable", "wake_ns",
     )  # fmt: skip
 
     def __init__(self, port: DevicePort, peer: DevicePort, counters: PortCounters, peer_counters: PortCounters) -> None:
@@ -127,26 +129,26 @@ class Channel:
         self.free_ns = 0
         """When the last bit of the frame that it is sending leaves."""
         self.wake_ns = NEVER_NS
-        """When it will next look for a frame to send."""
+        """When the channel will next look for a frame to send."""
         self.backlog = 0
-        """The size of all the frames that wait for it, in credits."""
+        """The total size of the frames in all its lanes' queues, in credits."""
         self.lanes: dict[int, Lane] = {}
         self.read_settings()
 
     def read_settings(self) -> None:
-        """Take the port's PortInfo and arbitration tables. A Set replaces those objects, so `is` shows a change."""
+        """Read the port's PortInfo and arbitration tables. A Set replaces those objects, so `is` detects a change."""
         info = self.info = self.port.info
         tables = self.arbitration = self.port.arbitration
         self.arbiter = EvenArbiter() if tables is None else TableArbiter(tables, port_info.VL_HIGH_LIMIT.read(info))
         self.usable: dict[int, Lane] = {}
-        """The lanes that `open_lane` has allowed under these settings."""
-        self.most_bytes = (128 << port_info.NEIGHBOUR_MTU.read(info)) + OVERHEAD_BYTES
+        """The lanes that `open_lane` has allowed since the settings last changed, by VL."""
+        self.max_frame_bytes = (128 << port_info.NEIGHBOUR_MTU.read(info)) + OVERHEAD_BYTES
         life = port_info.HEAD_OF_QUEUE_LIFE.read(info)
         has_lifetime = self.port.device.is_switch and life <= _LONGEST_LIFETIME_CODE
         self.life_ns = _LIFETIME_UNIT_NS << life if has_lifetime else None
         """The head-of-queue lifetime, if there is one."""
-        self.patience_ns = min(_DEADLOCK_SEARCH_NS, self.life_ns or _DEADLOCK_SEARCH_NS)
-        """A queue that has not moved for this long is searched for a deadlock."""
+        self.stall_limit_ns = min(_DEADLOCK_SEARCH_NS, self.life_ns or _DEADLOCK_SEARCH_NS)
+        """A frame that has been first in its queue for this long has stalled, and starts a search for a deadlock."""
 
     def open_lane(self, number: int) -> "Lane | None":
         """Return the lane of this VL, or None if the port would never send on it."""
@@ -160,7 +162,8 @@ class Lane:
     """The frames that wait for one lane of a channel, and the room in the buffer at its far end."""
 
     __slots__ = (
-        "capacity", "channel", "credits", "deadlocked", "head_ns", "number", "queue", "returns", "urgent", "watch_ns",
+        "capacity", "channel", "credits", "deadlocked", "head_check_ns", "head_since_ns", "number", "queue", "returns",
+        "urgent",
     )  # fmt: skip
 
     def __init__(self, channel: Channel, number: int) -> None:
@@ -174,13 +177,13 @@ class Lane:
         """A heap of the credits that are on their way back, by arrival time."""
         self.queue: deque[Frame] = deque()
         self.urgent = 0
-        """How many frames at the front of the queue have jumped it."""
-        self.head_ns = 0
-        """Since when its first frame has been the first."""
+        """How many frames at the front of the queue are urgent ones (see `FlowControl.offer`)."""
+        self.head_since_ns = 0
+        """When the queue last moved, or stopped being empty."""
         self.deadlocked = False
         """Whether a search has found its first frame to be stuck for good."""
-        self.watch_ns = NEVER_NS
-        """When its first frame will be checked for having waited too long."""
+        self.head_check_ns = NEVER_NS
+        """When the first frame will next be checked for a deadlock and for the end of its lifetime."""
 
     def credits_at(self, now_ns: int) -> int:
         returns = self.returns
@@ -190,7 +193,10 @@ class Lane:
 
 
 class Fork:
-    """The copying of a multicast packet in a switch. It keeps its buffer there until the last copy has left."""
+    """The replication of a multicast packet in one switch.
+
+    The original holds its buffer until the last copy has left.
+    """
 
     def __init__(self, frame: Frame, release: Callable[[Frame, int], None]) -> None:
         self.frame = frame
@@ -200,7 +206,7 @@ class Fork:
         self._last_departure_ns = 0
 
     def visit(self, switch: Device) -> bool:
-        """Count a visit of the packet to a switch. Return False if it has been there too often."""
+        """Count a visit of the packet, or of any copy of it, to a switch. Return False if there have been too many."""
         self._visits[switch] += 1
         return self._visits[switch] <= _MOST_VISITS
 
@@ -221,33 +227,33 @@ class Fork:
 
 
 class EvenArbiter:
-    """The arbiter of a port whose tables were never written. It gives each VL that has packets equal bytes."""
+    """The arbiter of a port whose tables were never written. It shares the bandwidth equally by fair queueing."""
 
     def __init__(self) -> None:
         self._clock = 0
         self._finishes: dict[int, int] = {}
-        """When each VL's last packet would have ended on a link of its own, by a clock that counts credits."""
+        """The virtual finish time of each VL's last packet. Like `_clock`, it is measured in credits sent."""
 
     def serves(self, lane: int) -> bool:
         return True
 
     def choose(self, ready: Mapping[int, int]) -> int:
-        """Pick a VL. `ready` has those whose first packet has credits, each with that packet's size in credits."""
+        """Pick a VL. `ready` maps each VL that can send now to the size of its first packet, in credits."""
         lane = min(ready, key=lambda each: self._finishes.get(each, 0))
-        self._clock = max(self._clock, self._finishes.get(lane, 0))  # so that a lane saves nothing up while it is idle
+        self._clock = max(self._clock, self._finishes.get(lane, 0))  # so that being idle earns a VL no extra share
         self._finishes[lane] = self._clock + ready[lane]
         return lane
 
 
 class TableArbiter:
-    """The high-priority table goes first. After VLHighLimit x 4,096 bytes, one packet of the low one may go."""
+    """The high-priority table goes first. After VLHighLimit x 4,096 bytes, the low-priority table may send a packet."""
 
     def __init__(self, tables: Arbitration, high_limit: int) -> None:
         self._low = _WeightedRoundRobin(tables.low)
         self._high = _WeightedRoundRobin(tables.high)
         self._high_limit = high_limit
         self._high_credits = 0
-        """How much the high table has sent since the low one last sent."""
+        """How many credits the high-priority table has sent since the low-priority table last sent."""
 
     def serves(self, lane: int) -> bool:
         return lane in self._low.lanes or lane in self._high.lanes
@@ -264,7 +270,7 @@ class TableArbiter:
 
 
 class _WeightedRoundRobin:
-    """Serves one table. An entry keeps its turn while it has weight left, and any overdraft is forgotten."""
+    """Serves one arbitration table. An entry sends while it has weight left, and is not charged for any excess."""
 
     def __init__(self, entries: tuple[tuple[int, int], ...]) -> None:
         self._entries = [(lane, weight) for lane, weight in entries if weight]
@@ -273,7 +279,7 @@ class _WeightedRoundRobin:
         self._weight_left = 0
 
     def choose(self, ready: Mapping[int, int]) -> int:
-        """Pick a VL. At least one of the table's must be ready."""
+        """Pick a VL. At least one of the table's VLs must be in `ready`."""
         while self._weight_left <= 0 or self._entries[self._place][0] not in ready:
             self._place = (self._place + 1) % len(self._entries)
             self._weight_left = self._entries[self._place][1]

@@ -9,9 +9,9 @@ ports and the LFT, and `tables.py` adds those for the other tables. A bad reques
 - a port, block, LID or state change that is not valid: 0x1C.
 - the wrong M_Key: no answer.
 
-A port goes from Init to Armed, and from Armed to Active; any other step up is refused, as is the step to the state that
-it is in. Down makes the link train again. At power-on every SL maps to lane 0, and the LFT is empty. Ports have 8 data
-lanes, or 15 with `--max-lanes` above 8.
+A port goes from Init to Armed, and from Armed to Active; any other step up is refused, as is a Set to Armed or Active
+in that same state. A Set to Down makes the link train again. At power-on every SL maps to VL 0, and the LFT is empty.
+Ports have 8 data VLs, or 15 with `--max-lanes` above 8.
 """
 
 import functools
@@ -32,7 +32,7 @@ Handler: TypeAlias = Callable[[DevicePort, int, bytes], bytes]
 
 _NO_ROUTES = bytes([NO_ROUTE]) * LFT_BLOCK_ENTRIES
 _LAST_BLOCK = MAX_UNICAST_LID // LFT_BLOCK_ENTRIES
-_REVISION = 0xA0
+_REVISION = 0xA0  # what NodeInfo reports for every node
 _NO_M_KEY = bytes(8)
 _EXTERNAL = port_state.Role.EXTERNAL  # looking a member up is slow
 
@@ -64,14 +64,14 @@ class Agent:
             mad.VENDOR_PORT_INFO: _set_vendor_port_info,
         }
         self.on_block_write: Callable[[Switch, int, bytes], None] | None = None
-        """Called before each LFT write, with the switch, the block's number and the entries that it holds."""
+        """Called before each LFT write, with the switch, the block's number and the block's old entries."""
         self.before_group_set: Callable[[Switch, bool], None] | None = None
-        """Called before each Set for adaptive routing. The flag says that it writes a block, yet none of the LFT."""
+        """Called before each Set for adaptive routing. The flag is True if it writes a table block but not the LFT."""
         self.before_port_set: Callable[[DevicePort], None] | None = None
         self.on_host_port_set: Callable[[DevicePort, bool], None] | None = None
-        """Called when a host's PortInfo or P_Keys were written. The flag says that the port should join again."""
+        """Called after a Set of a host's PortInfo or P_Keys. The flag asks the port to rejoin its multicast groups."""
         self.sl_to_vl_writes = 0
-        """The Sets of SL-to-VL tables so far. While this stands, a snapshot need not read those tables again."""
+        """Counts the Sets of SL-to-VL tables. While the count is unchanged, a snapshot need not reread those tables."""
         self.arbitration_in_use = False
         """Whether any port's VL arbitration tables were ever written."""
         self._m_keys_in_use = False
@@ -229,7 +229,7 @@ def _get_port_info(entry: DevicePort, modifier: int, data: bytes) -> bytes:
 
 
 def _as_read(info: bytes, entry_number: int) -> bytes:
-    """Fill in LocalPortNum, which is the port that the SMP came in by."""
+    """Return PortInfo as an SMP reads it: with LocalPortNum set to the port that the SMP came in by."""
     return entry_number.to_bytes().join(port_info.split_at_local_port(info))
 
 
@@ -238,7 +238,7 @@ _as_read_cached = functools.lru_cache(maxsize=4096)(_as_read)
 
 @functools.lru_cache(maxsize=4096)
 def _after_usual_set(info: bytes, request: bytes, entry_number: int) -> tuple[bytes, bytes] | None:
-    """Return an external port's new PortInfo and the reply's data, if the Set is valid and leaves the link alone."""
+    """Return an external port's new PortInfo and the reply's data, or None if the Set is invalid or retrains."""
     result = port_state.after_set(info, request, _EXTERNAL)
     if result is None:
         return None

@@ -18,7 +18,7 @@ HOP_LATENCY_NS = 120
 VL0_FOR_ALL = bytes(16)
 """The SL-to-VL table at power-on."""
 
-_MAD_FRAME_BITS = 8 * 290
+_MAD_FRAME_BITS = 8 * 290  # a MAD's 256 bytes, with 34 bytes of headers and CRCs
 _NO_CABLE = Link(0, 0)
 _ACTIVE = int(PortState.ACTIVE)
 
@@ -31,7 +31,7 @@ class Arbitration(NamedTuple):
 
 
 class ReturnRoute(Protocol):
-    """How the reply to an SMP gets back to the port that asked."""
+    """How the reply to an SMP gets back to the port that asked. `management/transit.py` implements it."""
 
     requester: "DevicePort"
     entry: "DevicePort"
@@ -61,11 +61,12 @@ class AgentTiming:
     queue: int = 1024
     """How many requests can wait while one is served."""
     slack_ns: int = 0
-    """A wait this short gets no event of its own: the request is served at once, and its reply leaves on time."""
+    """If a request would be done within this time, it is carried out on arrival, which saves a kernel event. Its reply
+    still leaves at the right time."""
 
 
 class DeviceContext:
-    """What all the devices of one network share. `answer` is `Agent.answer`, which the stock firmware calls."""
+    """What all the devices of one network share. `answer` is `Agent.answer`, which carries out an SMP."""
 
     def __init__(
         self,
@@ -89,6 +90,7 @@ class Wire:
         self.a, self.b = a, b
         a.wire = b.wire = self
         self.cut = False
+        """Whether a fault has broken the cable."""
         self.up = False
         self.set_rate(width, speed)
 
@@ -96,13 +98,14 @@ class Wire:
         self.width = width
         self.speed = speed
         self.mad_ns = HOP_LATENCY_NS + _MAD_FRAME_BITS * 1000 // (width * speed)
+        """How long a MAD takes to cross."""
 
     def other_end(self, port: "DevicePort") -> "DevicePort":
         return self.b if port is self.a else self.a
 
 
 class DevicePort:
-    """One port of a device. The fields that are declared here are what a manager sets, and `Device.reset` clears."""
+    """One port of a device. A manager sets the four fields that are annotated below, and `Device.reset` resets them."""
 
     __slots__ = (
         "arbitration", "clients", "device", "held_tids", "info", "lanes", "lanes_by_input", "listeners", "number",
@@ -114,7 +117,7 @@ class DevicePort:
     """The VL on which each SL leaves by this port, unless `lanes_by_input` has the port that the packet came in by."""
     lanes_by_input: dict[int, bytes] | None
     arbitration: Arbitration | None
-    """It is None until a manager writes one of the tables."""
+    """None until a manager writes one of the two VL arbitration tables."""
 
     def __init__(self, device: "Device", number: int, role: Role) -> None:
         self.device = device
@@ -125,9 +128,9 @@ class DevicePort:
         """The port at the other end, while the link is up."""
         self.listeners: tuple[MadReceiver, ...] = ()
         self.clients = 0
-        """How many ranges of TIDs it has given out."""
+        """How many MAD clients have reserved a range of TIDs on this port."""
         self.held_tids: Container[int] = ()
-        """The requests whose replies wait here for their turn in a forced order."""
+        """The TIDs of the replies that a forced discovery order is holding back here (see `scenario/orders`)."""
 
     @property
     def end(self) -> End:
@@ -181,7 +184,7 @@ class Device:
     stored_blocks: dict[tuple[int, int, int], bytes]
     """What was written to the tables that have no field of their own, by attribute, port and block."""
     free_ns: int
-    """When it will have answered the requests that it has begun."""
+    """When the device will have answered all the requests that it has begun to serve."""
 
     def __init__(self, node: Node, context: DeviceContext) -> None:
         self.node = node
@@ -194,7 +197,7 @@ class Device:
         """A device that is powered and not awake is hung."""
 
     def accept(self, arrival: Arrival) -> None:
-        """Take an SMP off the wire."""
+        """Queue an SMP that has arrived for this device's agent, or drop it if the queue is full."""
         raise NotImplementedError
 
     def set_timing(self, timing: AgentTiming) -> None:
@@ -211,7 +214,7 @@ class Device:
         self.stored_blocks = {}
         self.free_ns = 0
         links = self.node.links
-        first_link = links[min(links)] if links else _NO_CABLE  # a port without a cable is taken to be like this one
+        first_link = links[min(links)] if links else _NO_CABLE  # ports without a cable get this link's width and speed
         for number, port in self.ports.items():
             _, _, width, speed = links.get(number, first_link)
             port.info = port_state.at_power_on(port.role, self.context.data_lanes, width, speed)
@@ -220,7 +223,7 @@ class Device:
 
 
 class Adapter(Device):
-    """A host's channel adapter. It has no task, since a fabric has many and each is asked only a handful of things."""
+    """A host's channel adapter. Unlike a switch it has no trio task, since hosts are many and each gets few SMPs."""
 
     __slots__ = ("_queue",)
     is_switch = False

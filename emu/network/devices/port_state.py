@@ -1,7 +1,7 @@
 """What a port's PortInfo is at power-on, and how its link and a manager's Sets change it.
 
-These are pure functions on 64 bytes. Most ports are alike but for their addresses, so their results are cached, and
-thousands of ports share one value.
+These are pure functions on PortInfo's 64 bytes. Most ports differ only in their addresses, so the results are cached,
+and thousands of ports share one `bytes` object.
 """
 
 import enum
@@ -33,7 +33,7 @@ _ALLOWED_FROM = {
     PortState.ARMED: frozenset({PortState.INIT}),
     PortState.ACTIVE: frozenset({PortState.ARMED}),
 }
-"""The states that a manager may ask for, each with those that the port must be in."""
+"""The states that a manager may ask for, each with the states from which the port can go there."""
 
 
 def _mask(*fields: Field) -> int:
@@ -72,7 +72,7 @@ def at_power_on(role: Role, data_lanes: int, width: int, speed: Speed) -> bytes:
     values = {
         field.WIDTH_SUPPORTED: widths,
         field.WIDTH_ENABLED: widths,
-        field.SPEED_SUPPORTED: 2 * base - 1,
+        field.SPEED_SUPPORTED: 2 * base - 1,  # the speed's own bit, and all lower bits
         field.SPEED_ENABLED: 2 * base - 1,
         field.EXTENDED_SUPPORTED: max(0, 2 * extended - 1),
         field.EXTENDED_ENABLED: max(0, 2 * extended - 1),
@@ -86,7 +86,7 @@ def at_power_on(role: Role, data_lanes: int, width: int, speed: Speed) -> bytes:
         field.VL_CAPACITY: lanes_code,
         field.VL_ARBITRATION_HIGH_CAPACITY: max(8, data_lanes),
         field.VL_ARBITRATION_LOW_CAPACITY: max(8, data_lanes),
-        field.OPERATIONAL_VLS: lanes_code,  # OpenSM's lash counts these before it has set any
+        field.OPERATIONAL_VLS: lanes_code,  # OpenSM's lash engine reads this field before OpenSM has set it
     }
     if role is Role.EXTERNAL:
         values[field.HEAD_OF_QUEUE_LIFE] = _NEVER_DISCARD
@@ -95,7 +95,7 @@ def at_power_on(role: Role, data_lanes: int, width: int, speed: Speed) -> bytes:
         values[field.CAPABILITIES] = _CAPABILITIES
         values[field.CAPABILITIES2] = _CAPABILITIES2
         values[field.GUID_CAPACITY] = 32
-        values[field.RESPONSE_TIME] = 16
+        values[field.RESPONSE_TIME] = 16  # 4.096 us times 2 to this power, so 268 ms
     info = with_fields(bytes(64), values | _rate_fields(width, speed))
     if role in (Role.HOST, Role.EXTERNAL):
         return info
@@ -110,7 +110,7 @@ def after_link_up(info: bytes, width: int, speed: Speed) -> bytes:
 
 
 def negotiated(infos: tuple[bytes, bytes], width: int, speed: Speed) -> tuple[int, Speed]:
-    """Return the best width and speed, up to the cable's, that neither end has been told to avoid."""
+    """Return the best width and speed, up to the cable's, that a manager has disabled at neither end."""
     a, b = infos
     off_widths, off_speeds, off_extended, off_extended2 = (
         supported.read(a) & ~enabled.read(a) | supported.read(b) & ~enabled.read(b)
@@ -118,13 +118,13 @@ def negotiated(infos: tuple[bytes, bytes], width: int, speed: Speed) -> tuple[in
     )
     slower = (each for each in reversed(Speed) if each < speed and each is not Speed.FDR10)
 
-    def is_avoided(each: Speed) -> bool:
+    def is_turned_off(each: Speed) -> bool:
         base, extended, extended2 = field.SPEED_CODES[each]
         return bool(extended & off_extended or extended2 & off_extended2) if extended else bool(base & off_speeds)
 
     return (
         next((lanes for lanes in (width, min(4, width)) if not field.WIDTH_CODES[lanes] & off_widths), 1),
-        next((each for each in (speed, *slower) if not is_avoided(each)), Speed.SDR),
+        next((each for each in (speed, *slower) if not is_turned_off(each)), Speed.SDR),
     )
 
 
@@ -163,7 +163,7 @@ def _after_end_port_settings(info: bytes, request: bytes, role: Role) -> tuple[b
 def _after_link_settings(info: bytes, request: bytes, role: Role) -> tuple[bytes, bool] | None:
     writable = _WRITABLE_BITS[role]
     merged = (int.from_bytes(info) & ~writable | int.from_bytes(request) & writable).to_bytes(64)
-    if role is Role.BASE_PORT0:
+    if role is Role.BASE_PORT0:  # it has no link to configure
         return merged, False
     state = field.STATE.read(request)
     physical = field.PHYSICAL_STATE.read(request)
@@ -192,7 +192,8 @@ def _after_link_settings(info: bytes, request: bytes, role: Role) -> tuple[bytes
 def _enabled_settings(info: bytes, request: bytes) -> dict[Field, int] | None:
     """Return the widths and speeds that a request enables, or None if it holds an unknown code.
 
-    It may enable more than is supported: a dump tells only what a cable runs at, and the real port may well do more.
+    A request may enable more than the port supports. A fabric file tells only the rate at which a cable runs, so the
+    real port may well support more than the emulated one.
     """
     changes = {}
     for enabled, supported, valid_bits in _ENABLED_FIELDS:
@@ -200,7 +201,7 @@ def _enabled_settings(info: bytes, request: bytes) -> dict[Field, int] | None:
         all_ones = (1 << enabled.bits) - 1
         if wanted == all_ones:
             changes[enabled] = supported.read(info)
-        elif wanted == all_ones - 1 and enabled in _EXTENDED_FIELDS:  # turns them off
+        elif wanted == all_ones - 1 and enabled in _EXTENDED_FIELDS:  # this code disables the extended speeds
             changes[enabled] = 0
         elif wanted & ~valid_bits:
             return None

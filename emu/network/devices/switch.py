@@ -19,13 +19,13 @@ from emu.wire.attributes import SwitchInfo
 Firmware: TypeAlias = Callable[["Switch"], Awaitable[None]]
 """The body of a switch's task."""
 
-_SLOWNESSES = (1, 2, 4, 8, 16)
+_SLOWNESSES = (1, 2, 4, 8, 16)  # each switch draws one of these factors for its mean jitter
 _MEAN_SLOWNESS = sum(_SLOWNESSES) / len(_SLOWNESSES)
-_JITTER_BITS = 20
+_JITTER_BITS = 20  # of each random draw; this caps the jitter at 2**10 - 1 times its mean
 
 
 class Switch(Device):
-    """Forwarding is hardware, and goes on whatever the task does. Only the task answers SMPs."""
+    """A switch. Its trio task runs the firmware, which answers SMPs. Forwarding goes on whatever that task does."""
 
     __slots__ = (
         "_hang_waiters", "_nursery", "_scope", "ar_info", "ar_lft", "firmware", "groups", "lft", "mailbox",
@@ -77,7 +77,7 @@ class Switch(Device):
             drop_request(arrival)
 
     async def work_until(self, time_ns: int) -> int:
-        """Keep the task busy until then, and for as long as the switch hangs. Return the time at which it is free."""
+        """Block the firmware until `time_ns`, and for as long as the switch hangs. Return the time of resuming."""
         kernel = self.context.kernel
         while kernel.now_ns < time_ns or not self.awake:
             waiter = Waiter(kernel, "its service time to pass" if self.awake else "its hang to end")
@@ -95,14 +95,17 @@ class Switch(Device):
         return self.lft[lid] if lid <= self.switch_info.linear_top and lid < len(self.lft) else NO_ROUTE
 
     def group_for(self, lid: int, sl: int) -> tuple[DevicePort, ...]:
-        """Return the ports among which a data packet may choose if `ar_info` is enabled. Without any, the LFT holds."""
+        """Return the ports among which a data packet may choose, or () if the packet must follow the LFT.
+
+        The caller checks that `ar_info` is enabled.
+        """
         entry = self.ar_lft[4 * lid : 4 * lid + 4]
         if not entry or entry[0] != FREE or not self.ar_info.sl_mask >> sl & 1 or lid > self.switch_info.linear_top:
             return ()
         return self.groups.get(entry[2] << 8 | entry[3], ())
 
     def load(self, firmware: Firmware) -> None:
-        """Run this in place of the present firmware. The tables and the requests that wait stay."""
+        """Replace the running firmware. The switch keeps its tables and its queued requests."""
         self.firmware = firmware
         if self.powered:
             self._scope.cancel()
@@ -152,9 +155,9 @@ class Switch(Device):
 def with_jitter(timing: AgentTiming, mean_ns: int, seed: int, guid: int) -> AgentTiming:
     """Give one switch service times like those of real firmware: uneven between switches, and sometimes very long.
 
-    Over all switches and requests, the time that is added averages `mean_ns`. It follows Pareto's law with shape 2: one
-    request in a hundred takes 9 times its switch's mean or more, and none more than 1,023 times. A square root, unlike
-    a logarithm, is rounded alike on every machine.
+    Over all switches and requests, the time that is added averages `mean_ns`. It has a Pareto distribution with
+    shape 2: one request in a hundred takes 9 times its switch's mean or more, and none more than 1,023 times. That
+    distribution needs only a square root, which, unlike a logarithm, is rounded alike on every machine.
     """
     stream = Stream(seed, f"jitter of {guid}")
     own_mean_ns = mean_ns * stream.choice(_SLOWNESSES) / _MEAN_SLOWNESS

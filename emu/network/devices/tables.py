@@ -1,7 +1,7 @@
 """The agent's handlers for every table but the LFT: SL-to-VL, VL arbitration, P_Key, multicast, GUID and port groups.
 
-Most subnets leave most of these as they are at power-on, so a device holds only what was written. Data packets heed
-all of them except GUIDInfo, which is only there to be read back.
+Most subnets leave most of these as they are at power-on, so a device holds only what was written. All of the tables
+affect data packets except GUIDInfo, which is only there to be read back.
 """
 
 from functools import partial
@@ -79,7 +79,7 @@ def _set_sl_to_vl(agent: Agent, entry: DevicePort, modifier: int, data: bytes) -
 
 
 def _locate_arbitration(entry: DevicePort, modifier: int) -> tuple[DevicePort, Arbitration, bool]:
-    """Return the port, its tables, and whether the block is of the high-priority one."""
+    """Return the port, its tables, and whether the modifier names the high-priority table."""
     block = modifier >> 16
     _require(block in (_LOW_PRIORITY_BLOCK, _HIGH_PRIORITY_BLOCK))
     port = _table_port(entry, modifier & 0xFF)
@@ -102,7 +102,7 @@ def _set_arbitration(agent: Agent, entry: DevicePort, modifier: int, data: bytes
     return _get_arbitration(entry, modifier, data)
 
 
-# P_Keys. All blocks of a port are stored as one, since each data packet looks at them all.
+# P_Keys. All blocks of a port are stored as one table, since each data packet is checked against all of it.
 
 
 def pkey_table(port: DevicePort) -> bytes:
@@ -223,7 +223,7 @@ def _get_ar_lft_block(entry: DevicePort, block: int, data: bytes) -> bytes:
 
 
 def _set_ar_lft_block(agent: Agent, entry: DevicePort, block: int, data: bytes) -> bytes:
-    """An entry's static port is the LFT's, so this writes a quarter of an LFT block too."""
+    """An entry's static port is the LID's port in the LFT, so this also writes 16 entries of an LFT block."""
     switch = switch_behind(entry)
     first_lid = block * LIDS_PER_BLOCK
     _require(first_lid <= MAX_UNICAST_LID and not data[_AR_STATES].strip(bytes([FREE, STATIC])))

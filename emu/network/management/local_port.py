@@ -6,8 +6,8 @@ from emu.network.management.transit import Transit
 from emu.network.management.traps import Traps
 from emu.wire import port_info
 
-_TID_BITS = 32
-_TID_RANGES = 1 << 16  # the top 16 bits are for served programs
+_TID_BITS = 32  # each client of a port counts its TIDs in the low 32 bits
+_TID_RANGES = 1 << 16  # the next 16 bits number the client; the top 16 number external programs (`mad.TID_CLIENT`)
 
 
 class LocalPort:

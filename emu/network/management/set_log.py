@@ -1,8 +1,8 @@
-"""Every Set that an SMP has carried, and what became of it. A network keeps this only if it is asked to.
+"""The log behind `net.history`: every SMP Set, and its outcome. A network keeps this log only if it is asked to.
 
-Noting a Set costs one append to a flat list. Each thousand are then packed into an array and compressed, which leaves a
-few bytes for each. A place is what a Set writes: an attribute and a modifier, at the port that the Set came in by. Once
-there are many more entries than places, the oldest of each place are dropped.
+Logging a Set costs one append to a flat list. Each batch of 1,024 entries is then packed into an array and compressed,
+which leaves a few bytes for each entry. A Set's target is its attribute, its modifier and the port that it came in by.
+Once there are many more entries than targets, the oldest entries of each target are dropped.
 """
 
 import enum
@@ -22,7 +22,7 @@ from emu.wire import mad
 Entries: TypeAlias = NDArray[Any]
 
 CHANGES_KEPT = 8
-"""For each place, the log keeps at least this many of the last Sets that differed from the one before."""
+"""For each target, the log keeps at least this many of the latest changes: Sets that differ from the Set before."""
 
 _ENTRY = np.dtype([
     ("time_ns", "i8"), ("requester", "u4"), ("entry", "u4"), ("tid", "u8"), ("attribute", "u2"), ("modifier", "u4"),
@@ -33,16 +33,17 @@ _IN_A_MAD = np.dtype({
     "offsets": [4, mad.TID.start, 16, 20, mad.SMP_DATA.start], "itemsize": mad.MAD_BYTES,
 })  # fmt: skip
 _BATCH = 1024
-_FIELDS_OF_A_NOTE = 6
+_FIELDS_OF_A_NOTE = 6  # how many items `add` appends to `_fresh`
 _FEWEST_BEFORE_TRIMMING = 50_000
 
 
 class SetOutcome(enum.IntEnum):
     ANSWERED = 0
-    """The reply's status tells whether it was applied."""
+    """The reply's status tells whether the Set was applied."""
     LOST = 1
     QUEUED = 2
-    """A hung switch or a user's firmware has it, and may yet answer."""
+    """A hung switch or a user's firmware holds the Set, and may yet answer."""
+    # The outcomes from here on are remarks: each amends an earlier entry with the same TID.
     IGNORED = 3
     """A user's firmware acknowledged the last Set with this TID, but did not apply it."""
     REPLY_LOST = 4
@@ -64,17 +65,21 @@ class SetLog:
         self._numbers = _PortNumbering()
         self._ports: list[DevicePort] = []
         self._fresh: list[Any] = []
+        """The entries that are not packed yet, as one flat list."""
         self._batches: list[tuple[NDArray[np.uint32], bytes]] = []
-        """The compressed arrays, each after the numbers of the entry ports that occur in it."""
+        """For each batch, the numbers of the entry ports that occur in it, and its compressed array."""
         self._packed = 0
         ports = sum(len(device.ports) for device in devices.values())
         blocks = sum(device.is_switch for device in devices.values()) * (len(devices) // LFT_BLOCK_ENTRIES + 1)
         self._limit = max(_FEWEST_BEFORE_TRIMMING, CHANGES_KEPT * ports + 2 * blocks)
         self.power_lost_ns: dict[int, int] = {}
-        """When each device last lost power, and with it all that was written, by node GUID."""
+        """When each device last lost power, and so lost all that was written to it, by node GUID."""
 
     def add(self, note: int, requester: DevicePort, entry: DevicePort, request: bytes, reply: bytes) -> None:
-        """`entry` is the port by which the Set came in, or would have. Without a reply, give the request twice."""
+        """Log a Set. `note` is a `SetOutcome`, and `entry` is the port by which the Set came in, or would have.
+
+        If there is no reply, pass the request as `reply` too.
+        """
         fresh = self._fresh
         fresh += (self._kernel.now_ns, note, requester, entry, request, reply)
         if len(fresh) >= _BATCH * _FIELDS_OF_A_NOTE:
@@ -84,7 +89,10 @@ class SetLog:
                 self._trim()
 
     def add_loss(self, sender: DevicePort, smp: bytes, destination_lid: int) -> None:
-        """Note a lost SMP, if it is a Set or a reply. A reply does not say whether it answers a Set."""
+        """Log a lost SMP, if it is a Set or a reply.
+
+        Any reply is logged, since it does not show if it answers a Set.
+        """
         if smp[mad.METHOD_AT] == mad.GET_RESPONSE:
             self.add(SetOutcome.REPLY_LOST, sender, sender, smp, smp)
         elif smp[mad.METHOD_AT] == mad.SET and (entry := self._intended_entry(sender, smp, destination_lid)):
@@ -95,7 +103,7 @@ class SetLog:
             self.power_lost_ns[device.node.guid] = self._kernel.now_ns
 
     def entries_of(self, device: Device) -> Entries:
-        """Return the entries for a device, oldest first. `port` turns their `requester` and `entry` into ports."""
+        """Return the entries for a device, oldest first. Their `requester` and `entry` are numbers for `port()`."""
         fresh = self._fresh_entries()
         is_own = np.zeros(len(self._numbers), bool)
         is_own[[self._numbers[port] for port in device.ports.values() if port in self._numbers]] = True
@@ -108,7 +116,7 @@ class SetLog:
         return self._ports[number]
 
     def _intended_entry(self, sender: DevicePort, smp: bytes, lid: int) -> DevicePort | None:
-        """Find the port at which a lost Set would have come in. Its path is followed over cables, working or not."""
+        """Find the port at which a lost Set would have come in. Cables are followed even if they are down."""
         if smp[mad.CLASS_AT] != mad.CLASS_DIRECTED:
             ports = (port for device in self._devices.values() for port in device.ports.values())
             return next((port for port in ports if port.end_port is port and port.answers_to(lid)), None)
@@ -121,13 +129,13 @@ class SetLog:
         return at
 
     def _fresh_entries(self) -> Entries:
-        times_ns, notes, askers, ports, requests, replies = (
+        times_ns, notes, requesters, ports, requests, replies = (
             self._fresh[at::_FIELDS_OF_A_NOTE] for at in range(_FIELDS_OF_A_NOTE)
         )
         entries = np.empty(len(notes), _ENTRY)
         entries["time_ns"] = times_ns
         entries["note"] = np.frombuffer(bytes(notes), np.uint8)
-        entries["requester"] = list(map(self._numbers.__getitem__, askers))
+        entries["requester"] = list(map(self._numbers.__getitem__, requesters))
         entries["entry"] = list(map(self._numbers.__getitem__, ports))
         entries["status"] = _fields_of(replies)["status"] & mad.DIRECTION_BIT - 1
         sent = _fields_of(requests)
@@ -158,13 +166,16 @@ def _unpacked(data: bytes) -> Entries:
 
 
 def _worth_keeping(entries: Entries) -> NDArray[np.bool_]:
-    """Choose the last Set and the last changes of each place. A manager that repeats itself pushes nothing out."""
+    """Return a mask that keeps each target's last Set, its last `CHANGES_KEPT` changes, and the remarks on those.
+
+    Only changes count, so a manager that repeats the same Set does not push older values out of the log.
+    """
     is_remark = entries["note"] >= SetOutcome.IGNORED
     sets = np.flatnonzero(~is_remark)
     order = sets[np.lexsort([entries[name][sets] for name in ("modifier", "attribute", "entry")])]
 
     def differs(*names: str) -> NDArray[np.bool_]:
-        """Tell for each Set, in `order`, whether these fields differ from those of the one before."""
+        """Tell for each Set, in `order`, whether these fields differ from those of the Set before."""
         fields = entries[list(names)][order]
         return np.concatenate([[True], fields[1:] != fields[:-1]])[: len(order)]
 
@@ -172,7 +183,8 @@ def _worth_keeping(entries: Entries) -> NDArray[np.bool_]:
     is_change = is_first | differs("requester", "note", "status", "data")
     is_last = np.roll(is_first, -1)
     changes_so_far = np.cumsum(is_change)
-    changes_to_come = changes_so_far[is_last][np.cumsum(is_first) - 1] - changes_so_far
+    target_numbers = np.cumsum(is_first) - 1
+    changes_to_come = changes_so_far[is_last][target_numbers] - changes_so_far
     kept = np.zeros(len(entries), bool)
     kept[order[is_last | (is_change & (changes_to_come < CHANGES_KEPT))]] = True
     return kept | (is_remark & np.isin(entries["tid"], entries["tid"][kept]))

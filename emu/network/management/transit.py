@@ -1,12 +1,14 @@
 """How MADs travel, by directed route or by LID, and who gets them at the end.
 
-Cable by cable, a MAD is a `Flight`, and each cable costs one event. `_advance` decides where it goes from the port that
-it has reached, `_cross` and `_leave_cable` take it over a cable, and `_deliver` gives it to an agent or to software.
-Fault rules see it as it leaves a cable, and when it arrives.
+In the general case a MAD travels cable by cable, as a `Flight`, and each cable costs one kernel event. `_advance`
+decides where the MAD goes from the port that it has reached, `_cross` and `_leave_cable` take it over a cable, and
+`_deliver` gives it to an agent in the node or to software that listens on the port. Fault rules see the MAD as it
+leaves a cable, and when it arrives.
 
-Nearly all SMPs take a shortcut instead. A directed route whose links are all up and free of rules is followed once, and
-is then crossed in one event each way, with the same timing. Before anything changes that a shortcut relies on,
-`leave_shortcuts` forgets them all, and puts each MAD that is on one back on the cable that it has reached.
+Nearly all SMPs take a shortcut instead. If the links of a directed route are all up and have no fault rules, the route
+is traced once and cached as a `_Shortcut`. An SMP then crosses the whole route in one event each way, with the same
+timing as cable by cable. Before anything changes that a shortcut relies on, `leave_shortcuts` discards all shortcuts,
+and turns each MAD that is crossing one into a `Flight` on the cable that the MAD has reached.
 """
 
 import functools
@@ -33,8 +35,8 @@ Responder: TypeAlias = Callable[[DevicePort, bytes], bytes | None]
 _OnShortcut: TypeAlias = tuple["_Shortcut", bytes]
 """The argument of the event by which a MAD crosses a shortcut, in either direction."""
 
-_DUPLICATE_LAG_NS = 300
-_SPARE_HOPS = 64
+_DUPLICATE_LAG_NS = 300  # how far a duplicate that a fault rule makes travels behind the original
+_SPARE_HOPS = 64  # added to the number of devices, to give `Transit.max_hops`
 _ANSWERED = SetOutcome.ANSWERED  # looking a member up is slow
 
 
@@ -52,13 +54,13 @@ class Flight(NamedTuple):
     by_software: bool = False
     """Whether software sent it, so that the taps have seen it already."""
     status: int = 0
-    """If a rule has set this, the request is refused with it."""
+    """If a fault rule has set this, the request is refused with this status."""
 
 
 class Transit:
     def __init__(self, kernel: Kernel, rules: Rules, trace: Trace) -> None:
         self.max_hops = _SPARE_HOPS
-        """It stands in for the lifetime that ends a packet in a forwarding loop. Each device adds one."""
+        """A LID-routed MAD is dropped after this many hops, which ends forwarding loops. It grows by one per device."""
         self.taps: list[Tap] = []
         self.responders: dict[int, Responder] = {}
         """The agents for other classes than subnet management, by class."""
@@ -66,12 +68,12 @@ class Transit:
         self.on_trap_repress: Callable[[DevicePort, bytes], None] | None = None
         self.on_lost: Callable[[bytes], None] | None = None
         self.on_crossing: Callable[[tuple[DevicePort, ...], bool], None] | None = None
-        """Called with the ports by which a MAD has left. If the flag is set, it has come back in by them instead."""
+        """Called with the ports by which a MAD has left, and False; or those by which a reply came in, and True."""
         self._kernel = kernel
         self._rules = rules
         self._trace = trace
         self._shortcuts: dict[DevicePort, dict[bytes, _Shortcut]] = {}
-        """By the port that they start from, and by path."""
+        """The shortcuts, by the port that they start from and then by directed path."""
 
     # Sending.
 
@@ -308,7 +310,7 @@ class Transit:
             self._put_back_on_cable(route, data, arrival_ns - route.latency_ns)
 
     def _find_shortcut(self, origin: DevicePort, path: bytes) -> "_Shortcut | None":
-        """Make the shortcut for a path, by adding a cable to the shortcut for the path without its last hop."""
+        """Make the shortcut for a path, or return None if it can have none. It extends the path's prefix by one hop."""
         shortcuts = self._shortcuts[origin]
         hops = len(path) - 1
         if hops > MAX_DIRECTED_HOPS or not origin.device.awake:
@@ -330,7 +332,10 @@ class Transit:
         return shortcuts[path]
 
     def _receiver_in(self, device: Device) -> Callable[[_OnShortcut], None]:
-        """Choose the call that gets a request at the end of a shortcut. Skipping the checks saves 3% of a bring-up."""
+        """Choose the callback for a request at the end of a shortcut.
+
+        Skipping needless checks saves 3% of a bring-up.
+        """
         if self._rules.at_arrival or self.on_crossing or not device.awake:
             return self._request_arrives
         if isinstance(device, Switch) and device.timing is device.context.usual_timing:
@@ -394,18 +399,10 @@ class _CableByCable:
 
 
 class _Shortcut:
-    """A directed route that has been followed once. It is the `ReturnRoute` of the requests that take it."""
+    """A cached directed route. It is also the `ReturnRoute` of the requests that take it."""
 
     __slots__ = (
-        "_transit",
-        "entry",
-        "latency_ns",
-        "on_reply",
-        "on_request",
-        "outputs",
-        "requester",
-        "return_path",
-        "usable",
+        "_transit", "entry", "latency_ns", "on_reply", "on_request", "outputs", "requester", "return_path", "usable",
     )  # fmt: skip
 
     def __init__(
@@ -441,7 +438,7 @@ class _Shortcut:
             transit.set_log.add(_ANSWERED, self.requester, self.entry, request, reply)
 
     def flight_at_end(self, request: bytes) -> Flight:
-        """Describe a request as it would be after going this way cable by cable."""
+        """Return the `Flight` that a request would be on arrival, if it had gone this way cable by cable."""
         request = mad.with_return_path(request, self.return_path)
         return Flight(request, self.requester, self.entry, len(self.outputs), by_software=True)
 
@@ -451,7 +448,10 @@ def _is_on_shortcut(argument: object) -> bool:
 
 
 def _directed_output(at: DevicePort, number: int, is_first_hop: bool) -> DevicePort | None:
-    """Return the port that one hop of a directed route names. A host sends only from its own, and never forwards."""
+    """Return the port that one hop of a directed route names, or None if the SMP cannot leave by it.
+
+    A host never forwards, and sends only by the port on which the SMP starts.
+    """
     if at.device.is_switch:
         return at.device.ports.get(number)
     return at if is_first_hop and number == at.number else None

@@ -11,8 +11,8 @@ from emu.network.management.transit import Transit
 from emu.wire import mad, port_info
 from emu.wire.attributes import capabilities_notice, link_state_notice
 
-_REACTION_NS = 5_000
-_REPEAT_NS = 250_000_000
+_REACTION_NS = 5_000  # from a link's change until the switch sends trap 128
+_REPEAT_NS = 250_000_000  # between repeats of a trap that was not repressed
 _MAX_SENDS = 4
 
 
@@ -35,7 +35,7 @@ class Traps:
         self._alarms[switch].ring_by(self._kernel.now_ns + _REACTION_NS)
 
     def capabilities_changed(self, port: DevicePort) -> None:
-        """Send trap 144, once. This is how a manager hears that another has started."""
+        """Send trap 144, once. This is how the master SM learns that another SM has started."""
         if port.device.awake and port.lid and port.sm_lid not in (0, port.lid):
             notice = capabilities_notice(port.device.node.kind, port.lid, port_info.CAPABILITIES.read(port.info))
             self._send(port, notice, next(self._tids))
@@ -56,5 +56,5 @@ class Traps:
 
     def _repress(self, port: DevicePort, repress: bytes) -> None:
         tid, _ = self._unrepressed.get(port.device, (None, 0))
-        if tid == mad.read_header(repress).tid & 0xFFFFFFFF:  # the upper half belongs to the sender's MAD layer
+        if tid == mad.read_header(repress).tid & 0xFFFFFFFF:  # the SM's MAD layer may change the TID's upper half
             del self._unrepressed[port.device]
