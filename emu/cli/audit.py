@@ -64,7 +64,7 @@ def check_command(
 
 
 def _check_cabling(fabric: Fabric, manager_at: str | None, as_json: bool) -> int:
-    from emu.jobs.cabling import audit_cabling  # noqa: PLC0415 - it takes 137 ms, for networkx
+    from emu.jobs.cabling import audit_cabling  # noqa: PLC0415 - importing it takes 137 ms, for networkx
 
     audit = audit_cabling(fabric, manager_at)
     print_warnings(audit.fabric.warnings)

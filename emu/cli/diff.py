@@ -46,7 +46,7 @@ def diff_command(
     old, new = map(load_fabric, (before, after))
     if node_name_map is not None:
         names = apply_node_names(new, node_name_map)
-        old.rename(names)  # a plan's GUIDs are not the site's, so only the dump is expected to have some of these
+        old.rename(names)  # BEFORE may be a plan without the site's GUIDs, so it gets no warning if none match
     warnings = [f"{name}: {text}" for name, fabric in ((before, old), (after, new)) for text in fabric.warnings]
     warnings += [f"{after}: {text}" for text in rail_warnings(new)]
     difference = diff(old, new, by=by)

@@ -42,7 +42,7 @@ def hunt_command(fabric: str, as_json: bool, out: str, **options: Any) -> int:
 
     Unless --max-smps is given, each seed draws its own. With COMMAND, such as opensm, that program is the manager.
     """
-    from emu.study.hunt.search import hunt  # noqa: PLC0415 - it takes 30 ms
+    from emu.study.hunt.search import hunt  # noqa: PLC0415 - importing it takes 30 ms
 
     source_of = click.get_current_context().get_parameter_source
     given = {name: value for name, value in options.items() if source_of(name) is not ParameterSource.DEFAULT}

@@ -32,6 +32,7 @@ _COMMANDS = {
 _EXIT_UNSOUND = 1
 _EXIT_BAD_INPUT = 2
 _EXIT_CLOSED_PIPE = 141
+"""What a shell reports for a program that SIGPIPE killed."""
 
 
 class _LazyGroup(click.Group):
@@ -49,7 +50,7 @@ class _LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
-            import difflib  # noqa: PLC0415 - it takes 3 ms
+            import difflib  # noqa: PLC0415 - importing it takes 3 ms
 
             close = difflib.get_close_matches(args[0], _COMMANDS, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"To bring a fabric up: emu run {args[0]}"

@@ -21,7 +21,7 @@ Decorator: TypeAlias = Callable[[Any], Any]
 
 
 class _Number(click.FloatRange):
-    """A range that also refuses NaN, which passes every comparison with a bound."""
+    """A range that also refuses NaN, which click lets through as it is neither below nor above a bound."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)

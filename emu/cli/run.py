@@ -42,7 +42,7 @@ def run_command(
             progress("writing", 0, 0)
             result.write(out)
         if report is not None:
-            from emu.report.documents import write_report  # noqa: PLC0415 - it takes 60 ms
+            from emu.report.documents import write_report  # noqa: PLC0415 - importing it takes 60 ms
 
             write_report(result, report, source=fabric)
     print_warnings(result.warnings + (warnings_about(out) if out else []))

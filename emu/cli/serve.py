@@ -96,9 +96,9 @@ def serve_command(
 
     ibsim's other flags (-s, -N, -S, -P NUMBER, -I, -p) are accepted.
     """
-    from emu.serve.session import Plan, serve  # noqa: PLC0415 - it takes 20 ms
+    from emu.serve.session import Plan, serve  # noqa: PLC0415 - importing it takes 20 ms
 
-    if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options.get("partitions") or ""):  # ibsim's -P, the most ports
+    if re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", options.get("partitions") or ""):  # ibsim's -P, a port limit
         del options["partitions"]
     announce_outputs(*paths_of_run(out), out_file, pcap, timeline, output_file(events), report)
     for name, unset in (("engine", "auto"), ("lmc", None), ("config", None)):
@@ -135,7 +135,7 @@ def serve_command(
         outcome.write(out)
         print_warnings(warnings_about(out))
     if report and outcome.result:
-        from emu.report.documents import write_report  # noqa: PLC0415 - it takes 70 ms
+        from emu.report.documents import write_report  # noqa: PLC0415 - importing it takes 70 ms
 
         write_report(outcome.result, report, source=fabric)
     if not words:

@@ -41,7 +41,10 @@ _REPORT_NAME = "report.html"
 def _list_option(
     *flags: str, of: Any, metavar: str, help: str, is_one_item: Callable[[str], bool] = lambda text: False
 ) -> Decorator:
-    """An option that takes a list of the click type `of`, with commas or by being repeated."""
+    """An option that takes a list of the click type `of`, with commas or by being repeated.
+
+    A value for which `is_one_item` is true is not split at its commas.
+    """
 
     def split(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:
         items = (item for text in given for item in ([text] if is_one_item(text) else text.split(",")))
@@ -56,7 +59,7 @@ def _swept_option(name: str, keyword: str) -> Decorator:
     metavar = "|".join(option.choices) or option.metavar or name.upper()
 
     def is_list_of_switches(text: str) -> bool:
-        """Names of switches make one order together, whereas each file or rule is an order by itself."""
+        """`leaf-1,leaf-2` is one order, whereas `a.txt,b.txt` or `guid,a.txt` is a list of orders."""
         orders = (os.path.exists(item) or item.strip() in get_args(SwitchOrder) for item in text.split(","))  # noqa: PTH110
         return name in ORDER_OPTIONS and not any(orders)
 

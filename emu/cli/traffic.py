@@ -47,7 +47,7 @@ def traffic_command(fabric: str, hosts: tuple[str, ...], events: str | None, as_
     """
     announce_outputs(output_file(events), options["pcap"], options["timeline"])
     with progress_bar() as progress, event_stream(events, as_json) as on_event:
-        from emu.jobs.traffic import run_pattern  # noqa: PLC0415 - it takes 14 ms
+        from emu.jobs.traffic import run_pattern  # noqa: PLC0415 - importing it takes 14 ms
 
         outcome = run_pattern(fabric, hosts=hosts or None, progress=progress, on_event=on_event, **options)
     print_warnings(outcome.warnings)
@@ -89,7 +89,7 @@ def traffic_command(fabric: str, hosts: tuple[str, ...], events: str | None, as_
 @json_option
 def collective_command(fabric: str, name: str, as_json: bool, **options: Any) -> int:
     """Run a collective on the hosts of FABRIC, time it, and check its result against numpy."""
-    from emu.collectives.job import doubling_sizes, rivals, run_collective  # noqa: PLC0415 - it takes 50 ms
+    from emu.collectives.job import doubling_sizes, rivals, run_collective  # noqa: PLC0415 - importing it takes 50 ms
 
     announce_outputs(options["pcap"], options["timeline"])
     name = name.replace("-", "")  # `traffic` spells all-to-all that way

@@ -17,6 +17,7 @@ from emu.collectives.plan import ENDING_AT_ROOT, REDUCING, Call, require_size
 from emu.collectives.ranks import OPERATIONS, Array, Operation, placeholder
 
 _DRAW_BYTES = 1 << 20
+"""Random data is drawn in pieces of this size, so that no huge integer is built."""
 
 
 @attrs.frozen(eq=False)
@@ -26,7 +27,7 @@ class Buffers:
     output_shape: tuple[int, ...]
 
     def values(self, outputs: dict[int, Array]) -> tuple[Array | None, ...]:
-        """What each rank is left with. Ranks may share memory, so the arrays are read-only."""
+        """Each rank's output in the caller's shape, or None. Ranks may share memory, so the arrays are read-only."""
         collective = self.call.collective
         values: list[Array | None] = []
         for rank in range(len(self.inputs)):
@@ -40,7 +41,7 @@ class Buffers:
 
 
 def lay_out(collective: str, data: ArrayLike, ranks: int, root: int, operation: Operation) -> Buffers:
-    """`data` is the root's buffer for bcast. For the others, its first axis runs over the ranks."""
+    """Split `data` into inputs. For bcast it is the root's buffer, and otherwise its first axis runs over the ranks."""
     array = _as_array(data)
     if collective != "bcast" and array.shape[:1] != (ranks,):
         raise UsageError(
@@ -67,7 +68,7 @@ def lay_out(collective: str, data: ArrayLike, ranks: int, root: int, operation: 
 
 def _as_array(data: ArrayLike) -> Array:
     try:
-        array = np.asarray(memoryview(data) if isinstance(data, bytes) else data)  # else it is one string
+        array = np.asarray(memoryview(data) if isinstance(data, bytes) else data)  # numpy takes bytes for one string
     except ValueError:
         raise UsageError("the data of every rank must have the same shape") from None
     if array.dtype.hasobject or not array.itemsize:
@@ -86,12 +87,12 @@ def _require_operands(operation: Operation, sample: Array) -> None:
 
 
 def element_bytes(message_bytes: int) -> int:
-    """The size of the widest integer of which the message holds a whole number."""
+    """The widest element, of 1, 2, 4 or 8 bytes, that divides the message evenly."""
     return math.gcd(message_bytes, 8)
 
 
 def sample_data(collective: str, ranks: int, message_bytes: int, seed: int, operation: Operation) -> Array:
-    """Seeded input for a collective. It is of unsigned integers, whose sums are exact in any order."""
+    """Seeded input for a collective. It holds unsigned integers, whose sums are exact in any order."""
     rows = {"bcast": 1, "alltoall": ranks * ranks}.get(collective, ranks)
     row_bytes = 0 if collective == "barrier" else message_bytes
     stream = Stream(seed, "collective data")
@@ -109,7 +110,10 @@ def sample_data(collective: str, ranks: int, message_bytes: int, seed: int, oper
 
 
 def _make_every_operand_count(data: Array, operation: Operation) -> None:
-    """Many random operands make a product 0 and a mask full, which would hide one that is lost or out of order."""
+    """Change the data in place, so that the result shows if an operand is lost or out of order.
+
+    With many random operands, a product or a bitwise AND would always be 0, and a bitwise OR all ones.
+    """
     if operation.function is np.multiply:
         data |= 1
     elif operation in (OPERATIONS["band"], OPERATIONS["bor"], OPERATIONS["first"]):

@@ -1,4 +1,4 @@
-"""The `Communicator`: ranks on the hosts of a running subnet, on all of which one call runs a collective."""
+"""The `Communicator`: MPI ranks on the hosts of a running subnet. One call runs a collective on all the ranks."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -45,7 +45,7 @@ class Communicator:
 
     _net: Subnet
     _ports: Sequence[End]
-    """One for each node of the placement."""
+    """The port that each host uses, by its node number in the placement."""
     _placement: Placement
     _selection: Selection
     _host_model: HostModel
@@ -122,6 +122,7 @@ class Communicator:
         plan = plan_call(buffers.call, self._placement, self._selection)
         rehearsal = lay_out(collective, data[..., :1], self.size, root, operation)
         try:
+            # The same plan on one element makes every connection that the timed call needs.
             await self._run(attrs.evolve(plan, call=rehearsal.call), rehearsal)
             loads = Loads(network)
             result = await self._run(plan, buffers)
@@ -144,7 +145,7 @@ class Communicator:
         )
 
     async def _waits_for_a_late_rank(self, plan: Plan, buffers: Buffers, delay_ns: int) -> bool:
-        """A barrier has no data to check. It is correct if no rank leaves before one that starts late has come."""
+        """A barrier has no data to check. It is correct if no rank leaves it before a delayed rank has entered."""
         late_rank = Stream(lowlevel.network_of(self._net).seed, "late rank").below(self.size)
         result = await self._run(plan, buffers, {late_rank: delay_ns})
         return min(result.rank_times_ns) >= delay_ns

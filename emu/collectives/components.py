@@ -1,21 +1,24 @@
-"""The components other than han: which algorithm each uses for a call, and those algorithms, on one flat group.
+"""The components other than han: which algorithm each uses for a call, and the code of those algorithms.
 
-- basic, for all: Linear: the root talks to every rank.
-- tuned, for bcast, reduce: Binomial tree. From 16 KiB for each of 3 or more ranks, a chain in 16 KiB segments.
-- tuned, for gather, scatter: Binomial tree. From blocks of 8 KiB, linear.
-- tuned, for allreduce, allgather, barrier: Recursive doubling. From 8 KiB for each rank, a ring, if the operation is
-  commutative.
-- tuned, for alltoall: Bruck's, up to blocks of 256 bytes. Then linear, as in every other component, and from 8 KiB
-  pairwise.
-- adapt, for bcast, reduce: A chain in 16 KiB segments.
-- sm, shared, for bcast, reduce, allreduce, barrier: Linear in 8 KiB segments, within one host. Open MPI leaves sm off
-  unless its priority is raised.
-- libnbc, for all: Binomial tree. It has no blocking calls, so a rule cannot pick it; naming it runs a non-blocking call
-  and a wait.
-- self, for all: Serves a communicator of one rank.
+Each algorithm runs on one flat group of ranks, and knows nothing of hosts. By component and collective:
 
-Over a tree, allreduce and barrier are a reduce and a bcast, and allgather is a gather and a bcast. Where a component
-cannot serve a call, tuned does, and the choice says why.
+- basic, any collective: linear, in which the root talks to every rank.
+- tuned, bcast and reduce: a binomial tree. With 3 or more ranks and a message of at least 16 KiB times the number of
+  ranks, a chain in 16 KiB segments.
+- tuned, gather and scatter: a binomial tree. With blocks of 8 KiB or more, linear.
+- tuned, allreduce, allgather and barrier: recursive doubling. With 8 KiB or more per rank, a ring, unless the operation
+  of an allreduce is not commutative.
+- tuned, alltoall: Bruck's algorithm for blocks of up to 256 bytes, pairwise exchange for 8 KiB or more, and linear in
+  between. The alltoall of every other component is linear.
+- adapt, bcast and reduce: a chain in 16 KiB segments.
+- sm and shared, bcast, reduce, allreduce and barrier: linear in 8 KiB segments, and only within one host. Open MPI
+  leaves sm off unless its priority is raised.
+- libnbc, any collective: a binomial tree. It has no blocking calls, so a rule cannot pick it. Asking for it as the
+  `component` stands for a non-blocking call and a wait.
+- self, any collective: only for a communicator of one rank.
+
+Linear and chain are shapes of tree too. On a tree, allreduce and barrier are a reduce and then a bcast, and allgather
+is a gather and then a bcast. A *place* is a rank's index in the group (see `ranks.Member`).
 """
 
 from collections.abc import Callable, Sequence
@@ -28,13 +31,13 @@ import numpy as np
 from emu.collectives.ranks import Algorithm, Array, Member, Program, Together, at_once, pipeline
 
 _SEGMENT_BYTES = 16 << 10
-_FRAGMENT_BYTES = 8 << 10
+_SHARED_MEMORY_SEGMENT_BYTES = 8 << 10
 _SMALL_BLOCK_BYTES = 256
-_LARGE_SHARE_BYTES = 8 << 10
+_LARGE_BLOCK_BYTES = 8 << 10
 
 
 class Demand(NamedTuple):
-    """What a component knows when it chooses. The size is one block where each rank has or gets its own."""
+    """What a component knows when it chooses. If each rank sends or gets its own block, the size is one block's."""
 
     collective: str
     ranks: int
@@ -42,22 +45,22 @@ class Demand(NamedTuple):
     commutative: bool
 
 
-class Model(NamedTuple):
+class NamedAlgorithm(NamedTuple):
     """An algorithm, and the name of its family as reports show it."""
 
     family: str
     algorithm: Algorithm
 
 
-def model_of(component: str, demand: Demand) -> Model:
+def algorithm_for(component: str, demand: Demand) -> NamedAlgorithm:
     if demand.collective == "alltoall":
         return _alltoall(component, demand.message_bytes)
     family = _tuned_family(demand) if component == "tuned" else _FAMILIES[component]
     if family in _TREES:
-        return Model(family, _over_tree(demand.collective, *_TREES[family]))
+        return NamedAlgorithm(family, _over_tree(demand.collective, *_TREES[family]))
     if demand.collective == "allgather":
-        return Model(family, ring_allgather if family == "ring" else doubling_allgather)
-    return Model(family, ring_allreduce if family == "ring" else doubling_allreduce)
+        return NamedAlgorithm(family, ring_allgather if family == "ring" else doubling_allgather)
+    return NamedAlgorithm(family, ring_allreduce if family == "ring" else doubling_allreduce)
 
 
 _FAMILIES = {
@@ -75,27 +78,31 @@ def _tuned_family(demand: Demand) -> str:
     if collective in ("bcast", "reduce"):
         return "segmented chain" if ranks > 2 and size >= ranks * _SEGMENT_BYTES else "binomial tree"
     if collective in ("gather", "scatter"):
-        return "linear" if size >= _LARGE_SHARE_BYTES else "binomial tree"
-    if collective == "allgather" and size >= _LARGE_SHARE_BYTES:
+        return "linear" if size >= _LARGE_BLOCK_BYTES else "binomial tree"
+    if collective == "allgather" and size >= _LARGE_BLOCK_BYTES:
         return "ring"
-    if collective == "allreduce" and commutative and size >= ranks * _LARGE_SHARE_BYTES:
+    if collective == "allreduce" and commutative and size >= ranks * _LARGE_BLOCK_BYTES:
         return "ring"
     return "recursive doubling"
 
 
-def _alltoall(component: str, block_bytes: int) -> Model:
-    if component == "tuned" and block_bytes >= _LARGE_SHARE_BYTES:
-        return Model("pairwise", pairwise_alltoall)
+def _alltoall(component: str, block_bytes: int) -> NamedAlgorithm:
+    if component == "tuned" and block_bytes >= _LARGE_BLOCK_BYTES:
+        return NamedAlgorithm("pairwise", pairwise_alltoall)
     if component == "tuned" and block_bytes <= _SMALL_BLOCK_BYTES:
-        return Model("Bruck", bruck_alltoall)
-    return Model("linear", linear_alltoall)
+        return NamedAlgorithm("Bruck", bruck_alltoall)
+    return NamedAlgorithm("linear", linear_alltoall)
 
 
 # Trees
 
 
 class Branch(NamedTuple):
-    """A place in a tree rooted at 0. Its subtree is the places up to `end`, shared out among the children in order."""
+    """One place's part of a tree that is rooted at place 0.
+
+    Its subtree is the consecutive places from its own up to, but not including, `end`. The children's subtrees follow
+    one another in the order of `children`.
+    """
 
     parent: int | None
     children: Sequence[int]
@@ -103,7 +110,7 @@ class Branch(NamedTuple):
 
 
 Shape: TypeAlias = Callable[[int, int], Branch]
-"""Gives the branch at a place, in a group of a size."""
+"""A shape of tree: `shape(place, size)` is the branch at `place` in a group of `size` ranks."""
 
 
 def linear(place: int, size: int) -> Branch:
@@ -111,7 +118,7 @@ def linear(place: int, size: int) -> Branch:
 
 
 def binomial(place: int, size: int) -> Branch:
-    span = place & -place or size
+    span = place & -place or size  # the lowest set bit is the size of a full subtree
     end = min(place + span, size)
     children = [place + (1 << bit) for bit in range((end - place - 1).bit_length())]
     return Branch(place - span if place else None, children, end)
@@ -123,7 +130,7 @@ def chain(place: int, size: int) -> Branch:
 
 _TREES: dict[str, tuple[Shape, int | None]] = {
     "linear": (linear, None),
-    "segmented linear": (linear, _FRAGMENT_BYTES),
+    "segmented linear": (linear, _SHARED_MEMORY_SEGMENT_BYTES),
     "binomial tree": (binomial, None),
     "segmented chain": (chain, _SEGMENT_BYTES),
 }
@@ -193,7 +200,7 @@ def in_turn(first: Algorithm, second: Algorithm, member: Member, data: Array) ->
 
 
 def _branch(shape: Shape, member: Member) -> Branch:
-    """The member's branch, in places that count on from the root without wrapping round."""
+    """The member's branch of the tree. Its places run from `root` to `root + size - 1`, without wrapping round."""
     root = member.root
     parent, children, end = shape((member.place - root) % member.size, member.size)
     return Branch(None if parent is None else parent + root, [child + root for child in children], end + root)
@@ -225,19 +232,23 @@ def doubling_allgather(member: Member, data: Array) -> Program:
 
 
 def _recursive_doubling(member: Member, data: Array, merge: Callable[[Array, Array], Program]) -> Program:
-    """Ranks past a power of two are first folded into a neighbour. Operands stay in rank order throughout."""
+    """Exchange and merge with the rank 1, 2, 4... places away. The operands stay in rank order throughout.
+
+    That needs a power of two of ranks. If there are `extra` more, the first 2 * `extra` ranks pair up: the odd one of
+    each pair hands its data to the even one, and gets the result back at the end.
+    """
     rounds = member.size.bit_length() - 1
-    folded = member.size - (1 << rounds)
-    is_paired = member.place < 2 * folded
+    extra = member.size - (1 << rounds)
+    is_paired = member.place < 2 * extra
     if is_paired and member.place % 2:
         yield from member.send(member.place - 1, data)
         return (yield from member.receive(member.place - 1))
     if is_paired:
         data = yield from merge(data, (yield from member.receive(member.place + 1)))
-    index = member.place // 2 if is_paired else member.place - folded  # among the ranks that are left
+    index = member.place // 2 if is_paired else member.place - extra  # among the ranks that are left
     for bit in range(rounds):
         peer_index = index ^ (1 << bit)
-        peer = peer_index + min(peer_index, folded)
+        peer = peer_index + min(peer_index, extra)
         theirs = yield from member.exchange(peer, data, peer)
         data = yield from (merge(data, theirs) if index < peer_index else merge(theirs, data))
     if is_paired:
@@ -260,7 +271,7 @@ def ring_allreduce(member: Member, data: Array) -> Program:
 
 
 def _circulate(member: Member, block: Array, index: int) -> Program:
-    """Pass blocks to the next rank until all have all. This rank starts with block `index`."""
+    """Pass blocks round the ring until every rank has every block. This rank starts with block number `index`."""
     blocks = [block] * member.size
     for step in range(1, member.size):
         block = yield from member.exchange(member.place + 1, block, member.place - 1)
@@ -283,7 +294,7 @@ def linear_alltoall(member: Member, data: Array) -> Program:
 
 
 def pairwise_alltoall(member: Member, data: Array) -> Program:
-    """In step k, each rank sends to the one k places on."""
+    """In step k, each rank sends to the rank k places after it, and receives from the rank k places before it."""
     blocks = np.split(data, member.size)
     received = list(blocks)
     for step in range(1, member.size):
@@ -294,7 +305,7 @@ def pairwise_alltoall(member: Member, data: Array) -> Program:
 
 
 def bruck_alltoall(member: Member, data: Array) -> Program:
-    """A block that has k places to go makes one hop for each bit of k, so there are few messages, and larger ones."""
+    """A block that has k places to go makes one hop for each set bit of k, so messages are fewer and larger."""
     distances = np.arange(member.size)
     blocks = data.reshape(member.size, data.size // member.size)[(member.place + distances) % member.size]
     for bit in range((member.size - 1).bit_length()):

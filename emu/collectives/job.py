@@ -40,7 +40,7 @@ class CollectiveReport:
     trace_digest: str
     warnings: tuple[str, ...]
     what_if: "JobWhatIf[CollectiveReport] | None" = None
-    """The effect of `cut` and `fail`. If it is there, `runs` are those after the failure."""
+    """The effect of `cut` and `fail`, if either was given. `runs` are then the runs after the failure."""
     caveat: str | None = None
 
     @property
@@ -53,7 +53,7 @@ class CollectiveReport:
         return self.correct and not (self.what_if and self.what_if.problems)
 
     def to_json(self) -> dict[str, Any]:
-        """The keys of the first run stand at the top too, where `correct` covers all the runs."""
+        """The keys of the first run are repeated at the top level, except that `correct` there covers all runs."""
         runs = [run.to_json() for run in self.runs]
         own = attrs.asdict(self, recurse=False) | {"what_if": self.what_if and self.what_if.to_json()}
         return {"schema": SCHEMA, **runs[0], **own, "correct": self.correct, "sound": self.sound, "runs": runs}
@@ -87,7 +87,8 @@ def run_collective(
 
     A component of None leaves the choice to the rules. With `fall_back`, a bad rules file means the defaults.
 
-    `nodes` is a hostlist of machines. With `cut` or `fail`, it runs again once healed, unless it lost a host.
+    `nodes` is a hostlist of machines. With `cut` or `fail`, the collective runs again after the fabric has healed,
+    unless the job has lost a host.
     """
     chosen_rules, warnings = _rules_and_warnings(rules, dialect, fall_back)
     options = configured(options)

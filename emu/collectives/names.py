@@ -36,7 +36,10 @@ LEVELS = INTRA_NODE, INTER_NODE, GLOBAL = ("intra_node", "inter_node", "global_c
 
 RELEASED_COMPONENTS = ("self", "basic", "libnbc", "tuned", "sm", "adapt", "han")
 COMPONENTS = ("self", "basic", "libnbc", "tuned", "sm", "shared", "adapt", "han")
-"""The components in the order of the numeric form. `shared` was dropped before the first release."""
+"""The components as the `numeric` dialect of rules files numbers them.
+
+`shared` was dropped before the first release.
+"""
 
 HAN_ALGORITHMS = {
     "bcast": ("default", "intra", "simple"),
@@ -47,14 +50,14 @@ HAN_ALGORITHMS = {
     "allgather": ("default", "intra", "simple"),
     "barrier": ("default", "simple"),
 }
-"""The collectives that HAN splits into levels, and what may follow `han @`."""
+"""The collectives that HAN splits into levels, each with the variants that a rule can name as `han @VARIANT`."""
 EMULATED = (*HAN_ALGORITHMS, "alltoall")
 
 DEFAULT_COMPONENTS = {INTRA_NODE: "tuned", INTER_NODE: "tuned", GLOBAL: "han"}
 DEFAULT_SEGMENT_BYTES = 64 << 10
 DEFAULT_MESSAGE_BYTES = 1024
 FALLBACK_COMPONENT = "tuned"
-"""The component that serves a call without HAN, and so takes over from one that cannot serve it."""
+"""Open MPI uses it when HAN is absent, and so also when the chosen component cannot serve a call."""
 
 MAX_RULES_FILE_BYTES = 4 << 20
 MAX_RANKS = 65_536

@@ -1,23 +1,30 @@
-"""Plans one call: the component at each level, the steps into which han splits it, and the program of each rank.
+"""Plans one call: the component at each level, the steps into which han splits the call, and each rank's program.
 
-The leaders are the ranks that have the root's place on their host, or the first where there is no root. Only they take
-part in the *up* steps, between hosts. The *low* steps run within each host.
+*han*, the default component, is hierarchical. It splits a call into *low* steps, which run within each host (the level
+`intra_node`), and *up* steps, which run between hosts (`inter_node`). Other components carry the steps out. Only one
+rank of each host, its *leader*, takes part in the up steps. If the root is the third rank of its host, the leaders are
+the third rank of every host. In a collective without a root they are the first.
 
 - bcast: up bcast, low bcast.
 - reduce: low reduce, up reduce.
-- allreduce: low reduce, up reduce, up bcast, low bcast. With `@simple`: low reduce, up allreduce, low bcast.
-- gather: low gather, up gather, and the root restores rank order.
-- scatter: the root sorts by host, up scatter, low scatter.
+- allreduce: low reduce, up reduce, up bcast, low bcast.
+- gather: low gather, up gather, and the root puts the blocks back in rank order.
+- scatter: the root sorts the blocks by host, up scatter, low scatter.
 - allgather: low gather, up allgather, low bcast.
 - barrier: low barrier, up barrier, low barrier.
 
-Bcast, reduce and allreduce are pipelined unless the rule says `@simple`: each step works on one segment while the step
-before works on the next. As in Open MPI, han stands aside and tuned serves the call if it is an alltoall, all ranks are
-on one host, every host has one rank, the operation is not commutative, or the rule says `@reproducible`. It also does
-so if the hosts have unequal numbers of ranks, except for allreduce and barrier.
+Bcast, reduce and allreduce are pipelined: each step works on one segment while the step before works on the next. A
+rule can name a *variant* of han, which the rules file calls an algorithm. `han @simple` turns the pipeline off, and
+makes allreduce a low reduce, an up allreduce and a low bcast.
 
-A step takes the rule for the called collective at its level, by the call's size. If there is none it takes the rule for
-its own collective, by its own size, and else tuned.
+As in Open MPI, han *stands aside* for some calls, and leaves them whole to *tuned*, the usual flat component. It does
+so if the call is an alltoall, all ranks are on one host, every host has one rank, the operation is not commutative, or
+the rule says `han @reproducible`. Except for allreduce and barrier, it also does so if the hosts have unequal numbers
+of ranks.
+
+The component of a step comes from the first of two look-ups that finds a rule, and is tuned if neither does. For the
+low reduce of an allreduce of 1 MiB in segments of 64 KiB, the first look-up is for (allreduce, intra_node, 1 MiB), and
+the second for (reduce, intra_node, 64 KiB).
 """
 
 import operator
@@ -29,7 +36,7 @@ import attrs
 import numpy as np
 
 from emu.base.errors import LimitError, UsageError
-from emu.collectives.components import Demand, model_of
+from emu.collectives.components import Demand, algorithm_for
 from emu.collectives.names import (
     COMPONENTS,
     DEFAULT_COMPONENTS,
@@ -76,6 +83,7 @@ _STEPS = {
 _SIMPLE_ALLREDUCE = ((_LOW, "reduce"), (_UP, "allreduce"), (_LOW, "bcast"))
 _PIPELINED = ("bcast", "reduce", "allreduce")
 _BY_BLOCK = ("gather", "scatter", "allgather")
+"""The collectives whose size is that of one rank's block, and not of the whole buffer."""
 _ROOTED = ("bcast", "reduce", "gather", "scatter")
 REDUCING = ("reduce", "allreduce")
 ENDING_AT_ROOT = ("reduce", "gather")
@@ -90,6 +98,7 @@ class Placement:
         self.nodes: list[list[int]] = [[] for _ in numbers]
         """The ranks on each node."""
         self.local_rank: list[int] = []
+        """For each rank, its index among the ranks of its node."""
         for rank, node in enumerate(self.node_of):
             self.local_rank.append(len(self.nodes[node]))
             self.nodes[node].append(rank)
@@ -132,7 +141,10 @@ class Selection:
 
 
 class Choice(NamedTuple):
-    """The component that serves one level or step, with the family of its algorithm and the reason for the choice."""
+    """The component that serves a whole call or one step of it, and the reason for the choice.
+
+    `algorithm` is only a name for reports, such as `binomial tree`.
+    """
 
     level: str
     collective: str
@@ -144,6 +156,8 @@ class Choice(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One collective on one group of ranks: the choice that was made for it, and the code that each rank runs."""
+
     choice: Choice
     algorithm: Algorithm
 
@@ -154,7 +168,9 @@ class Plan:
     steps: tuple[Step, ...]
     """Han's steps, or the single step of another component over the whole communicator."""
     han: Choice | None = None
+    """The choice of han for the whole communicator, or None if another component serves the call."""
     segment_bytes: int | None = None
+    """None if the steps are not pipelined."""
 
     @property
     def choices(self) -> tuple[Choice, ...]:
@@ -191,15 +207,15 @@ def plan_call(call: Call, placement: Placement, selection: Selection) -> Plan:
     if call.root and call.collective not in _ROOTED:
         raise UsageError(f"{call.collective} has no root")
     rule = look_up(selection.rules, call.collective, GLOBAL, placement.size, call.message_bytes).rule
-    algorithm = rule.algorithm if rule else None
+    variant = rule.algorithm if rule else None
     component, reason = _global_component(call, placement, selection.component, rule)
-    if component == "han" and (cause := _why_han_stands_aside(call, placement, algorithm)):
+    if component == "han" and (cause := _why_han_stands_aside(call, placement, variant)):
         component = FALLBACK_COMPONENT
         reason = f"han stands aside: {cause}"
     if component == "han":
-        return _han_plan(call, placement, selection, algorithm == "simple", reason)
+        return _han_plan(call, placement, selection, variant == "simple", reason)
     demand = Demand(call.collective, placement.size, call.message_bytes, call.operation.commutative)
-    if algorithm == "reproducible":  # as if the order of the operands mattered
+    if variant == "reproducible":  # tuned then chooses an algorithm that keeps the operands in rank order
         demand = demand._replace(commutative=False)
     return Plan(call, (_step(GLOBAL, demand, component, reason),))
 
@@ -210,14 +226,14 @@ def _global_component(call: Call, placement: Placement, forced: str | None, rule
         return "self", "there is one rank"
     if forced is None:
         return _ruled_component(rule, call.collective, GLOBAL)
-    # No rule can reach libnbc, but a program can: with a non-blocking call and a wait.
-    reach = INTRA_NODE if len(placement.nodes) == 1 else GLOBAL
-    if forced not in ("han", "libnbc") and (cause := obstacle(forced, call.collective, reach)):
+    # A rule cannot pick libnbc, but an MPI program can, with a non-blocking call and a wait. The caller checks han.
+    level = INTRA_NODE if len(placement.nodes) == 1 else GLOBAL
+    if forced not in ("han", "libnbc") and (cause := obstacle(forced, call.collective, level)):
         return FALLBACK_COMPONENT, cause
     return forced, "as asked"
 
 
-def _why_han_stands_aside(call: Call, placement: Placement, algorithm: str | None) -> str | None:
+def _why_han_stands_aside(call: Call, placement: Placement, variant: str | None) -> str | None:
     if call.collective not in HAN_ALGORITHMS:
         return f"it has no {call.collective}"
     if len(placement.nodes) == 1:
@@ -228,20 +244,20 @@ def _why_han_stands_aside(call: Call, placement: Placement, algorithm: str | Non
         return "the operation is not commutative"
     if call.collective not in ("allreduce", "barrier") and not placement.is_even:
         return "the nodes have unequal numbers of ranks"
-    return "the rule asks for a reproducible result" if algorithm == "reproducible" else None
+    return "the rule asks for a reproducible result" if variant == "reproducible" else None
 
 
 def _han_plan(call: Call, placement: Placement, selection: Selection, simple: bool, reason: str) -> Plan:
     pipelined = call.collective in _PIPELINED and not simple
-    length = segment_elements(call.count, call.element_bytes, selection.segment_bytes if pipelined else 0)
-    segments = max(1, -(-call.count // length))
+    segment_length = segment_elements(call.count, call.element_bytes, selection.segment_bytes if pipelined else 0)
+    segments = max(1, -(-call.count // segment_length))
     if segments * placement.size > MAX_CALL_SEGMENTS:
         raise LimitError(
             f"{segments:,} segments on each of {placement.size:,} ranks are past the limit of {MAX_CALL_SEGMENTS:,} "
             "in all; use larger segments"
         )
     outline = _SIMPLE_ALLREDUCE if simple and call.collective == "allreduce" else _STEPS[call.collective]
-    block_bytes = min(length, call.count) * call.element_bytes
+    block_bytes = min(segment_length, call.count) * call.element_bytes
     steps = (_han_step(call, placement, selection.rules, level, part, block_bytes) for level, part in outline)
     family = f"pipeline of {segments:,}" if pipelined else "simple"
     han = Choice(GLOBAL, call.collective, placement.size, call.message_bytes, "han", family, reason)
@@ -249,6 +265,7 @@ def _han_plan(call: Call, placement: Placement, selection: Selection, simple: bo
 
 
 def _han_step(call: Call, placement: Placement, rules: Rules, level: str, part: str, size: int) -> Step:
+    """Plan one step, in which the collective `part` runs at `level`. `size` is the bytes of a segment or a block."""
     ranks = placement.most_per_node if level == _LOW else len(placement.nodes)
     if call.collective in _BY_BLOCK and level == _UP:  # a leader has the blocks of its whole node
         size *= placement.most_per_node
@@ -260,6 +277,7 @@ def _han_step(call: Call, placement: Placement, rules: Rules, level: str, part: 
 
 
 def _ruled_component(rule: Rule | None, collective: str, level: str) -> tuple[str, str]:
+    """The component that serves a collective under this rule, or under none, and the reason."""
     if rule is None:
         return DEFAULT_COMPONENTS[level], "default"
     if cause := obstacle(rule.component, collective, level):
@@ -268,9 +286,9 @@ def _ruled_component(rule: Rule | None, collective: str, level: str) -> tuple[st
 
 
 def _step(level: str, demand: Demand, component: str, reason: str) -> Step:
-    model = model_of(component, demand)
-    choice = Choice(level, demand.collective, demand.ranks, demand.message_bytes, component, model.family, reason)
-    return Step(choice, model.algorithm)
+    family, algorithm = algorithm_for(component, demand)
+    choice = Choice(level, demand.collective, demand.ranks, demand.message_bytes, component, family, reason)
+    return Step(choice, algorithm)
 
 
 def rank_programs(plan: Plan, placement: Placement, inputs: Sequence[Array]) -> list[Program]:
@@ -285,6 +303,7 @@ def rank_programs(plan: Plan, placement: Placement, inputs: Sequence[Array]) -> 
 
 
 def _stages(plan: Plan, placement: Placement, leaders: list[int], node_order: Array, rank: int) -> Iterator[Stage]:
+    """The stages of one rank's pipeline. `node_order` lists all ranks, grouped by node."""
     call = plan.call
     node = placement.node_of[rank]
     for channel, (choice, algorithm) in enumerate(plan.steps):

@@ -63,7 +63,7 @@ class Send(NamedTuple):
 
 
 class Receive(NamedTuple):
-    """Gives the oldest message from `source` on `channel` that no earlier request took."""
+    """Waits for the oldest message from `source` on `channel` that no earlier request took."""
 
     source: int
     channel: int
@@ -88,8 +88,8 @@ Program: TypeAlias = Generator[Send | Receive | Compute | Together, Any, Array]
 class Member:
     """One rank's view of the group in which it runs an algorithm.
 
-    A place, such as `place` and `root`, is an index into `ranks`, taken modulo the size. `channel` keeps the messages
-    of this step apart from those of the others.
+    Members address each other by *place*: an index into `ranks`, taken modulo the size. `place` is this member's own,
+    and `root` is the root's. `channel` keeps the messages of this step of the plan apart from those of other steps.
     """
 
     ranks: Sequence[int]
@@ -121,13 +121,14 @@ class Member:
 
 
 Algorithm: TypeAlias = Callable[[Member, Array], Program]
-"""Takes a rank's flat input and gives its flat output. What it gives to a rank that has no output means nothing."""
+"""Takes a rank's flat input and gives its flat output. If the rank has no output, the result is to be ignored."""
 
 Stage: TypeAlias = Callable[[Array], Program]
+"""One stage of a `pipeline`, from a segment to what the next stage gets."""
 
 
 def at_once(data: Array) -> Program:
-    """A program that asks for nothing, and gives `data`."""
+    """A program that makes no request, and so returns `data` in no time."""
     yield from ()
     return data
 
@@ -138,7 +139,10 @@ def placeholder(count: int, dtype: DTypeLike) -> Array:
 
 
 def segment_elements(count: int, element_bytes: int, segment_bytes: int) -> int:
-    """HAN's rule for the length of a segment: the nearest whole number of elements, rounding a half down."""
+    """The elements in a segment, by HAN's rule: the nearest whole number, rounding a half down.
+
+    The message is a single segment if `segment_bytes` is less than one element, or holds all `count` of them.
+    """
     if not element_bytes <= segment_bytes < count * element_bytes:
         return max(count, 1)
     whole, rest = divmod(segment_bytes, element_bytes)
@@ -160,12 +164,15 @@ def pipeline(stages: Sequence[Stage], data: Array, segment_bytes: int | None) ->
 
 
 _Resume: TypeAlias = Callable[[Any], None]
-_Route: TypeAlias = tuple[int, int, int]
+_Flow: TypeAlias = tuple[int, int, int]
 """The source rank, the destination rank and the channel."""
 
 
 class _Envelope(NamedTuple):
-    """The nth send on a route meets the nth receive, whatever the order in which messages arrive."""
+    """Identifies a message.
+
+    The nth send of a flow matches its nth receive, whatever the order in which messages arrive.
+    """
 
     source: int
     destination: int
@@ -196,7 +203,7 @@ class HostModel:
     """Through shared memory, the sender copies in and the receiver copies out."""
     reduce_bytes_per_us: int = 10_000
     eager_bytes: int = 4096
-    """The sender of a larger message to another host waits until it is acknowledged."""
+    """The sender of a larger message to another host waits until the message is acknowledged."""
 
     def __attrs_post_init__(self) -> None:
         for name, value in attrs.asdict(self).items():
@@ -222,8 +229,8 @@ class Run:
         self._host = host
         self._finished = finished
         self._busy_until_ns = [0] * len(node_of)
-        self._send_counts = collections.Counter[_Route]()
-        self._receive_counts = collections.Counter[_Route]()
+        self._send_counts = collections.Counter[_Flow]()
+        self._receive_counts = collections.Counter[_Flow]()
         self._unexpected: dict[_Envelope, Array] = {}
         self._posted: dict[_Envelope, _Resume] = {}
         self._is_over = False
@@ -263,7 +270,7 @@ class Run:
         except StopIteration as end:
             done(end.value)
             return
-        except Exception as error:  # a user's operation failed, and its caller is the one to hear of it
+        except Exception as error:  # a user's operation failed, and the caller of the collective gets the error
             self.fail(error)
             return
         resume = partial(self._advance, rank, program, done)
@@ -342,6 +349,6 @@ class Run:
             self._unexpected[envelope] = data
 
 
-def _next_envelope(counts: collections.Counter[_Route], route: _Route) -> _Envelope:
-    counts[route] += 1
-    return _Envelope(*route, counts[route])
+def _next_envelope(counts: collections.Counter[_Flow], flow: _Flow) -> _Envelope:
+    counts[flow] += 1
+    return _Envelope(*flow, counts[flow])

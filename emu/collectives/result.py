@@ -25,7 +25,7 @@ class CollectiveResult:
     rank_times_ns: tuple[int, ...] = attrs.field(repr=False)
     """How long each rank took. All start at the same time."""
     choices: tuple[Choice, ...]
-    """The choice for the whole communicator, and then for each step if that is han."""
+    """The choice for the whole communicator, and then for each step if han serves the call."""
     fabric_messages: int
     fabric_bytes: int
 

@@ -24,6 +24,7 @@ from emu.scenario.subnet import Subnet
 
 _FIRST_PAUSE_NS = 1_000
 _LONGEST_PAUSE_NS = 100_000_000
+"""The pause between two polls of a full send queue doubles up to this."""
 
 
 @attrs.define
@@ -67,7 +68,10 @@ class RxdTransport:
             self._receives.append(receive)
 
     def close(self) -> None:
-        """Withdraw unsent messages. The receives stay posted until the rest arrive, lest a later receive get them."""
+        """Withdraw the unsent messages.
+
+        The receives stay posted until the messages in flight have arrived, or an unrelated receive could take them.
+        """
         self._failed = None
         for serial, message in list(self._messages.items()):
             if message.ticket is None:
@@ -92,7 +96,7 @@ class RxdTransport:
             self._drain(source, _FIRST_PAUSE_NS)
 
     def _drain(self, source: int, pause_ns: int) -> None:
-        """Others may use the endpoint too, and nothing tells when they make room, so a full queue is polled."""
+        """Send a host's backlog. A full queue is polled, as nothing tells when other users of it make room."""
         rxd = self._hosts[source].rxd
         backlog = self._backlogs[source]
         while backlog and self._failed and not rxd.closed:
@@ -117,7 +121,7 @@ class RxdTransport:
     def _complete(self, serial: int, outcome: Outcome) -> None:
         message = self._messages[serial]
         if isinstance(outcome, PeerRestartedError) and self._failed:
-            # A restart during the call would have ended it, so this is old news from before the call.
+            # The peer restarted before the call, since a restart during it would have failed the call. So try again.
             message.ticket = None
             self._kernel.call_at(self._kernel.now_ns, self._send_again, serial)
             return

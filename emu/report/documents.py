@@ -26,6 +26,7 @@ from emu.scenario.result import Result
 from emu.study.base import Study
 
 Finding: TypeAlias = Result | Study[Any]
+"""What a report can be made of."""
 
 _BUSIEST_LISTED = 10
 _VIEWS: dict[str, type[StudyView[Any]]] = {"order": OrderView, "failures": FailureView, "origin": OriginView}
@@ -84,7 +85,7 @@ def _save(picture: Picture, path: Path) -> None:
     if path.suffix.lower() == ".svg":
         write_file(path, svg(picture))
     else:
-        from emu.report.graphics.raster import write_png  # noqa: PLC0415 - it takes 400 ms
+        from emu.report.graphics.raster import write_png  # noqa: PLC0415 - importing it takes 400 ms
 
         with whole_file(path) as stream:
             write_png(picture, stream)

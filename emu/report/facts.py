@@ -21,12 +21,12 @@ _MOST_PARTITIONS = 8
 
 
 def describe_fabric(fabric: Fabric, source: str = "") -> str:
-    """`torus:3: 3 switches, 3 hosts, 6 cables`, and the machines if some have several adapters."""
+    """Such as `torus:3: 3 switches, 3 hosts, 6 cables`. It also counts the machines if any has several adapters."""
     sizes = counted(len(fabric.switches), "switch"), counted(len(fabric.hosts), "host")
     text = f"{', '.join(sizes)}, {counted(fabric.cable_count, 'cable')}"
-    homes = [machine for host in fabric.hosts if " " in host.name and (machine := host.machine)]
-    if (machines := len(set(homes))) < len(homes):
-        text += f"; {len(homes):,} of the hosts are adapters of {counted(machines, 'machine')}"
+    owners = [machine for host in fabric.hosts if " " in host.name and (machine := host.machine)]
+    if (machines := len(set(owners))) < len(owners):
+        text += f"; {len(owners):,} of the hosts are adapters of {counted(machines, 'machine')}"
     return f"{source}: {text}" if source else text
 
 

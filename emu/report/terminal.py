@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import rich.progress
 
 _QUIET_START_S = 0.7
+"""A run that ends sooner than this shows no progress bar."""
 
 Fact: TypeAlias = tuple[str, str]
 """A label and a line of text. An empty label continues the fact before it."""
@@ -47,7 +48,7 @@ def print_verdict(text: str, good: bool) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns that hold numbers are aligned to the right. Nothing is cut to fit the terminal."""
-    from rich.cells import cell_len  # noqa: PLC0415 - it takes 5 ms
+    from rich.cells import cell_len  # noqa: PLC0415 - importing it takes 5 ms
 
     body = [list(row) for row in rows]
     numeric = [any(isinstance(row[at], int | float) for row in body) for at in range(len(header))]
@@ -108,7 +109,7 @@ class _LateBar:
         self._lock = threading.Lock()
 
     def show(self) -> None:
-        from rich import console, progress  # noqa: PLC0415 - it takes 3 ms
+        from rich import console, progress  # noqa: PLC0415 - importing it takes 3 ms
 
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),

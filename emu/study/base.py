@@ -1,7 +1,9 @@
 """What all studies have in common.
 
-A study function reads its inputs, plans one empty row for each run, and builds a `Study` that has no rows yet.
-`run_study` then has workers fill in the rows that the study's folder does not hold already, and saves each as it comes.
+A study makes many runs, and keeps a *row* of figures for each. A study function reads its inputs, plans one row for
+each run, with only the fields that identify the run, and builds a `Study` that has no rows yet. `run_study` then has
+workers fill in the planned rows. If the study has a folder, each row is added to the *ledger* there (see `ledger`) as
+it comes, and the rows that the ledger holds already are not run again.
 """
 
 import abc
@@ -42,7 +44,7 @@ from emu.study.workers import check_placement, run_all
 
 S = TypeVar("S", bound="Study[Any]")
 RunRows: TypeAlias = Callable[[Sequence[R]], list[R]]
-"""Fills in some planned rows, side by side, and returns them in the same order."""
+"""Fills in some planned rows, in parallel, and returns them in the same order."""
 
 MAX_RUNS = 1_000_000
 FABRIC_FILE = "studied-fabric.net"
@@ -50,7 +52,7 @@ SUMMARY_FILE = "study.json"
 TABLE_FILE = "runs.csv"
 _MOST_WARNINGS = 8
 _ROWS_REPEATED = 12
-"""So many rows of another release are run again before its study is resumed."""
+"""How many saved rows are run again, as a check, before a study that another release began is resumed."""
 
 
 @attrs.frozen(kw_only=True)
@@ -68,6 +70,7 @@ class Notes:
     own: dict[str, Any]
     """What `Study.own_notes` gave."""
     last_words: tuple[str, ...] = ()
+    """The end of each replay command, such as `-- opensm`."""
     caveat: str | None = None
 
 
@@ -76,7 +79,9 @@ class Study(DrawsItself, abc.ABC, Generic[R]):
     KIND: ClassVar[str]
 
     subject: StudyInputs
+    """What is studied: the fabric and the options."""
     parameters: dict[str, Any]
+    """All that decides the rows. A saved study resumes only if these are the same."""
     engine_flags: Mapping[str, str]
     """For the name of each engine, its value of `--engine`. Only an order study has several."""
     rows: Sequence[R] = ()
@@ -182,7 +187,7 @@ class Placement:
 
 
 def paths_of_study(folder: PathLike | None) -> list[Path]:
-    """The files that every study writes in its folder. One that resumes leaves the saved fabric as it is."""
+    """The files that every study writes in its folder. A study that resumes leaves the saved fabric as it is."""
     if folder is None:
         return []
     root = output_path(folder)
@@ -202,7 +207,7 @@ def parameters_of(kind: str, subject: StudyInputs, **own: Any) -> dict[str, Any]
 
 
 def cabling_digest(fabric: Fabric) -> str:
-    """A digest of what rows refer to and a fabric file keeps: the order of the nodes, and their cables."""
+    """A digest of the order of the nodes and of their cables. Rows refer to these, and a fabric file keeps them."""
     return digest_of((node.guid, sorted(node.links.items())) for node in fabric.nodes.values())
 
 
@@ -216,7 +221,8 @@ def run_study(
 ) -> S:
     """Have `measure` fill in each planned row. Returns the study with its rows, and writes its folder if it has one.
 
-    A `search` chooses its own rows, in rounds. Their keys must all be among those of `planned`.
+    With `search`, that function is called to choose the rows, and is given the function that runs a batch of them. The
+    key of each row that it chooses must be in `planned`.
     """
     positions = {row.key: at for at, row in enumerate(planned)}
     work: Callable[[R], R] = functools.partial(_run_row, measure, engines, frozenset(study.subject.warnings))
@@ -254,7 +260,11 @@ def run_study(
 def _resume(
     study: Study[R], planned: Sequence[R], work: Callable[[R], R], ledger: Ledger[R]
 ) -> dict[tuple[Any, ...], R]:
-    """The saved rows by their keys. Another release's are refused, unless the worst and a sample come out the same."""
+    """The saved rows by their keys.
+
+    If another release of emu saved them, the worst row and a random sample are run again, and must give the same
+    figures.
+    """
     subject = study.subject
     notes = Notes(
         source=subject.source,
@@ -284,7 +294,7 @@ def _resume(
 
 
 def _run_row(measure: Callable[[R], R], engines: Sequence[StudiedEngine], known: frozenset[str], planned: R) -> R:
-    """Fill in one row, in a worker. A crash becomes its error, and the warnings that are `known` are left out."""
+    """Fill in one row, in a worker. A crash becomes the row's error. The study's `known` warnings are left out."""
     for engine in engines:
         engine.load()  # a worker that lacks the file must stop the study, not fill it with failed rows
     try:

@@ -40,9 +40,9 @@ PART_KINDS: tuple[PartKind, ...] = get_args(PartKind)
 _JobPorts: TypeAlias = Mapping[str, Sequence[End]]
 """For each job's hostlist, the ports of its machines."""
 
-_USUAL_SAMPLES = 200
+_DEFAULT_SAMPLES = 200
 _LEAST_SLOWDOWN = 0.005
-"""The flow model works adaptive rates out in rounds, so a smaller change may be only its error."""
+"""The flow model finds adaptive rates by iteration, so a smaller share of lost speed may be only its error."""
 EVEN_SPREAD = "even-spread"
 """The bandwidth figure of `emu.verify.capacity`."""
 SAMPLED_PERMUTATIONS = "sampled-permutations"
@@ -73,7 +73,7 @@ class FailureRow(Row):
     standby: str | None = None
     """Where the manager moved to, if the failure would have killed or stranded it."""
     jobs_killed: tuple[str, ...] = ()
-    """The hostlists of the jobs that lost an adapter, or a path between two."""
+    """The hostlists of the jobs that lost an adapter, or the path between two of their adapters."""
     jobs_slowed: tuple[str, ...] = ()
     job_slowdowns: tuple[float, ...] = ()
     """For each slowed job, the share of its rate that its slowest pair loses."""
@@ -84,7 +84,7 @@ class FailureRow(Row):
 
     @property
     def cost(self) -> tuple[object, ...]:
-        """Failures tie if this is equal. Lanes and LFT blocks differ even between like parts, so they do not count."""
+        """Failures tie if this is equal. Lanes and LFT blocks are left out: they differ even for symmetric parts."""
         return self.kind, self.hosts_cut_off, self.bandwidth_lost
 
     def speed_lost(self, job: str) -> float | None:
@@ -120,7 +120,7 @@ class FailureStudy(Study[FailureRow]):
     baseline: Baseline | None
     """The figures with nothing failed. Only a stored study that release 0.1.0 did not finish lacks them."""
     possible: int
-    """How many sets of parts there are, tried or not. Without the fabric, how many were to be tried."""
+    """How many sets of parts could fail. For a stored study that lacks its fabric, how many were to be tried."""
     _intact: Result | None = None
 
     @property
@@ -230,7 +230,7 @@ def study_failures(
     if samples is not None and samples < 1:
         raise UsageError(f"samples is from 1, not {samples}")
     possible = math.comb(len(candidates), at_once)
-    count = min(possible, samples or (possible if at_once == 1 else _USUAL_SAMPLES))
+    count = min(possible, samples or (possible if at_once == 1 else _DEFAULT_SAMPLES))
     require_few_enough(count)
     job_ports = _job_ports(subject, [nodes] if isinstance(nodes, str) else nodes)
     labels = _labels_of(subject.subnet, candidates)
@@ -257,7 +257,10 @@ def study_failures(
 
 
 def parts_of(fabric: Fabric, kinds: Collection[PartKind]) -> list[Part]:
-    """The parts that can fail. A host's cable goes by the host's end. An aggregation node is inside its switch."""
+    """The parts that can fail: a switch as its port 0, and a cable as one of its ends, the host's if it has one.
+
+    The cable of an aggregation node is left out, since that node is inside its switch.
+    """
     if isinstance(kinds, str) or not set(kinds) <= set(PART_KINDS):
         raise UsageError(f"the parts are a list from {', '.join(PART_KINDS)}, not {kinds!r}")
     parts = [End(switch.guid, 0) for switch in fabric.switches]
@@ -365,7 +368,7 @@ def _measure(
     next_failure: Callable[[], FailureRow],
     finish: Callable[[FailureRow], FailureRow],
 ) -> FailureRow:
-    """The body of the `Forks`. It takes the same steps as the row's replay command."""
+    """Measure one failure, by the same steps as the row's replay command. This is the `forks.Body` of the study."""
 
     async def scenario(emulator: Emulator) -> FailureRow:
         async with emulator.run(subject.fabric, **subject.begin_run(engine)) as net:
@@ -417,5 +420,9 @@ def _filled(
 
 
 def _share_lost(before: float, after: float) -> float:
-    """The first rounding drops the error of the sums, which could tip like parts to either side of the second."""
+    """The share of `before` that is lost, to four places.
+
+    Rounding to ten places first removes the floating-point error, which could make symmetric parts round differently.
+    Adding 0.0 turns -0.0 into 0.0.
+    """
     return round(round(1 - after / before, 10), 4) + 0.0 if before else 0.0

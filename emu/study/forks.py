@@ -1,7 +1,7 @@
-"""Does the common start of many tasks once. A helper process gets that far, and forks a copy of itself for each task.
+"""Runs many tasks that all begin with the same work, and does that work only once.
 
-A failure study uses this to bring its fabric up only once. A running emulation is made of coroutines, which nothing
-but a fork can copy.
+A *helper* process does the common start, and then forks a *copy* of itself to finish each task. A failure study uses
+this to bring its fabric up only once. A running emulation is made of coroutines, which nothing but a fork can copy.
 """
 
 import contextlib
@@ -24,11 +24,14 @@ Body: TypeAlias = Callable[[Callable[[], Task], Callable[[Outcome], Outcome]], O
 """`body(next_task, finish)` does the common start, calls `next_task()`, and ends with `return finish(outcome)`."""
 
 _IDLE_S = 60
-"""A cluster's worker is never told that a study is over, so its helper ends by itself."""
+"""A cluster's worker is never told that a study is over, so a helper ends by itself after this long without a task."""
 
 
 class Forks(Generic[Task, Outcome]):
-    """A function from a task to its outcome. If a copy fails, or nothing can be forked, the whole body runs here."""
+    """A function from a task to its outcome.
+
+    If a copy fails, or nothing can be forked, the whole body runs in the caller.
+    """
 
     def __init__(self, body: Body[Task, Outcome], can_fork: bool = True) -> None:
         self._body = body
@@ -93,10 +96,10 @@ def _fork() -> int:
 
 
 def _serve(body: Body[Any, Any], connection: Connection) -> NoReturn:
-    """The life of a helper, and of its copies."""
+    """The main function of a helper. Its copies go on from `next_task`, and exit in `finish`."""
 
     def next_task() -> Any:
-        """Wait for tasks, and fork for each. This returns only in the copy."""
+        """Wait for tasks, and fork a copy for each. Only a copy returns, with its task."""
         gc.freeze()  # a collection would write to every page, and so copy it
         while connection.poll(_IDLE_S):
             try:
@@ -111,6 +114,7 @@ def _serve(body: Body[Any, Any], connection: Connection) -> NoReturn:
         os._exit(0)
 
     def end_with_the_caller() -> None:
+        """The caller sends nothing during a task, so the pipe becomes readable only if the caller has gone."""
         connection.poll(None)
         os._exit(0)
 

@@ -1,4 +1,4 @@
-"""What a study is of: a fabric, options and engines, read once and in a form that any worker can use.
+"""The inputs of a study: a fabric, options and engines, read once and in a form that any worker can use.
 
 The options are kept in three forms. `options` is what each run is given, with every file already read. `parameters`
 identifies them, with digests in place of files, so that a study never resumes with other inputs. `flags` spells them
@@ -68,7 +68,7 @@ class StudyInputs:
     traits: Traits = EmuLauncher.traits
     """What the manager can do."""
     _launcher: Launcher | None = None
-    """What starts the manager. None if the options name it, as its file is then loaded for each run."""
+    """The launcher that all runs share. None if each run makes its own from the options, loading any file afresh."""
 
     @functools.cached_property
     def subnet(self) -> Fabric:
@@ -88,7 +88,7 @@ class StudyInputs:
         return cast(Options, {**self.options, **changes})
 
     def begin_run(self, engine: "StudiedEngine", **changes: Any) -> Options:
-        """Return the options of one run, and put a user's code back to its start, as it is in a replay."""
+        """Return the options of one run. A user's engine and the random generators are reset, as a replay has them."""
         loaded = engine.load_afresh()
         if callable(loaded) or self.parameters["manager"]:
             engine.restore_generators()
@@ -105,7 +105,7 @@ class StudyInputs:
         return shlex.join(["emu", "run", self.source, *self.flag_words(**changes), *words, *self.last_words])
 
     def flag_words(self, **changes: Any) -> list[str]:
-        """The flags as words of a command line. One at its default is left out, unless it overrides opensm.conf."""
+        """The flags as words of a command line. A default value is left out, unless it overrides opensm.conf."""
         words = []
         for name, value in (self.flags | changes).items():
             overrides_config = "config" in self.flags and name in FOR_OPENSM
@@ -185,7 +185,7 @@ def _flags(subject: StudyInputs, given: Mapping[str, Any], setup: Setup) -> dict
 
 
 def _under_config(subject: StudyInputs, config: AppliedConfig, given: Options) -> StudyInputs:
-    """For OpenSM under a site's opensm.conf: each run writes its own options over that, as `emu run -F` does."""
+    """Adapt the inputs to OpenSM with a site's opensm.conf. Each run's options override it, as in `emu run -F`."""
     command = given.get("command")
     compute_nodes = given.get("compute_nodes") and subject.options["compute_nodes"]  # not those that emu inferred
     return attrs.evolve(
@@ -226,7 +226,7 @@ def _parameters(setup: Setup, manager: object) -> dict[str, Any]:
     settings = setup.settings
     routing = settings.routing
     launcher = setup.launcher
-    # Options that are newer than 0.2.0 are left out at their defaults, so that its studies resume.
+    # Options that are newer than 0.2.0 are left out at their defaults, so that studies of 0.2.0 still resume.
     unsaid = [name for name in ("ar_mode", "ar_sl_mask") if getattr(routing, name) == OPTIONS[name].default]
     return {
         "fabric": fabric_digest(setup.fabric),
@@ -264,7 +264,7 @@ class StudiedEngine:
         loaded = self.load()
         self.name = engine_name(loaded)
         self.identity = f"{self.name}@{_digest_of_code(given if path else loaded)}" if callable(loaded) else self.name
-        """What stands for it among a study's parameters."""
+        """The engine in a study's parameters: its name, and for a user's engine `@` and a digest of the code."""
         self._python_random_state = random.getstate()
         self._numpy_random_state = np.random.get_state(legacy=False)
 

@@ -31,7 +31,7 @@ _MAX_LINE_BYTES = 4 << 20
 _POSITION = "position"
 _HEADER_START = b'{"schema"'
 _FREE_TO_CHANGE = ("trace_digest", "warnings")
-"""The fields of a row that are no figures, and that any release may change."""
+"""The fields of a row that are not measurements, and so may differ when a newer release repeats the run."""
 
 
 @attrs.define
@@ -42,14 +42,14 @@ class Ledger(Generic[R]):
     _path: Path
     _row_type: type[R]
     other_release: str | None = None
-    """The release that began the study, if its runs may differ from this one's."""
+    """The version of emu that began the study, if it or its row format is not the present one."""
     _saved_fields: dict[tuple[Any, ...], list[str]] = attrs.Factory(dict)
-    """For the key of each of that release's rows, the fields that it saved."""
+    """For each row that the other release saved, by its key, the names of the saved fields."""
 
     def resume(
         self, parameters: Mapping[str, Any], notes: Mapping[str, Any], keys: Collection[tuple[Any, ...]]
     ) -> list[R]:
-        """Return the rows saved so far, or start the file afresh if it has none. Another study's are refused."""
+        """Return the rows saved so far, or start the file afresh if it has none. Raises for another study's rows."""
         rows: list[R] = []
         saved_header, records = _header_and_records(self._stream, self._path)
         for number, record in records:
@@ -69,7 +69,7 @@ class Ledger(Generic[R]):
         return rows
 
     def mend(self) -> None:
-        """Repair a last line that a kill cut short. Call this only once the saved rows are known to be of use."""
+        """Repair a last line that a kill cut short. Call this only when the study is sure to resume."""
         for _ in _records(self._stream, self._path, mend=True):
             pass
 
@@ -122,7 +122,7 @@ def open_ledger(folder: Path, row_type: type[R]) -> Iterator[Ledger[R]]:
         _lock(stream, folder)
         yield Ledger(stream, path, row_type)
     finally:
-        with contextlib.suppress(OSError):  # only a write that has already failed can be left to flush
+        with contextlib.suppress(OSError):  # closing fails only after a write has, and that was reported
             stream.close()
 
 
@@ -212,7 +212,7 @@ def _damaged(cause: str, path: Path, number: int) -> InputError:
 
 
 def _could_be_cut_short(line: bytes, number: int) -> bool:
-    """Whether emu could have begun this line. Any other may be someone's own text, and is not to be thrown away."""
+    """Whether emu could have begun this line. If not, it may be a user's own text, and must not be removed."""
     return b"\r" not in line and (number > 1 or _HEADER_START.startswith(line[: len(_HEADER_START)]))
 
 

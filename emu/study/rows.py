@@ -62,7 +62,7 @@ class Row:
 
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any], *, of_this_release: bool = True) -> Self:
-        """The inverse of `attrs.asdict`. Only another release's row may have other fields. Raises ValueError."""
+        """The inverse of `attrs.asdict`. Raises ValueError. Only another release's row may lack or add fields."""
         fields = attrs.fields_dict(cls)
         if of_this_release and (odd := sorted(saved.keys() ^ fields.keys())):
             raise ValueError(f"the field {odd[0]!r} is {'missing' if odd[0] in fields else 'unknown'}")
@@ -141,6 +141,6 @@ def _cell(value: object) -> object:
         return str(value).lower()
     if not isinstance(value, str):
         return value
-    # Quote what a spreadsheet would take for a formula. Some split at semicolons, and would start a cell after one.
+    # Quote what a spreadsheet would take for a formula. Some spreadsheets start a new cell at each semicolon.
     parts = printable(value).split(";")
     return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 _Z_95 = 1.959964
+"""95% of a normal distribution lies within this many standard deviations of its mean."""
 
 
 @attrs.frozen
@@ -31,14 +32,14 @@ class Spread:
 
 @attrs.frozen
 class Share:
-    """In how many of some runs something happened."""
+    """A proportion: something happened in `count` of `runs` runs."""
 
     count: int
     runs: int
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% confidence interval. Unlike the normal one, it has a width when the share is 0 or 1."""
+        """Wilson's 95% confidence interval. Unlike the normal one, it does not shrink to a point at 0 or 1."""
         middle = self.count + _Z_95**2 / 2
         half = _Z_95 * math.sqrt(self.count * (self.runs - self.count) / self.runs + _Z_95**2 / 4)
         scale = self.runs + _Z_95**2

@@ -171,7 +171,10 @@ def _notes_of_first_release(folder: Path, parameters: dict[str, Any], rows: list
 def _flags_of_first_release(
     parameters: Mapping[str, Any], replay: list[str], fabric: Fabric | None, *, moved: bool
 ) -> dict[str, Any]:
-    """Only the saved `replay` command knows the names of files. If the manager had `moved`, it names a standby."""
+    """Rebuild the flags from the parameters. The names of files come from the words of a saved `replay` command.
+
+    If the manager `moved` in that run, the command's `--manager-at` names the standby, and so is not used.
+    """
     given = dict(itertools.pairwise(replay))
     flags: dict[str, Any] = {}
     for name, option in OPTIONS.items():

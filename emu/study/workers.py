@@ -33,7 +33,9 @@ Outcome = TypeVar("Outcome")
 
 MAX_JOBS = 1024
 _ATTEMPTS = 3
+"""How many workers may die on one task before the task is given up."""
 _START_WORKER = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+# How many tasks a Dask cluster is given at a time: enough to keep it busy, without submitting a whole study at once.
 _LEAST_IN_FLIGHT = 1024
 _IN_FLIGHT_PER_THREAD = 4
 _DISCONNECTIONS = (concurrent.futures.CancelledError, OSError)
@@ -74,7 +76,7 @@ def run_all(
     """Yield each task with its outcome, as they finish. Closing the iterator stops the work.
 
     `jobs` is a number of processes: None for one per core, 1 for this process alone. `function` goes to each worker
-    once, and what it raises is raised here. A dead worker's task is run again; one that keeps killing its workers gets
+    once, and what it raises is raised here. A dead worker's task is run again; a task that keeps killing workers gets
     the outcome `on_lost(task, why)`, or else raises WorkerError.
     """
     check_placement(jobs, scheduler)
@@ -191,7 +193,10 @@ def _run_on_processes(parcel: Parcel, tasks: Iterable[Task], jobs: int) -> Gener
 
 
 class _Worker:
-    """A child process. A thread serves each of its pipes, so that it cannot hold up the others, or Ctrl-C."""
+    """A child process.
+
+    A thread serves each of its pipes, so that a blocked pipe holds up neither other workers nor Ctrl-C.
+    """
 
     def __init__(self, replies: _Replies) -> None:
         self._process = subprocess.Popen(
@@ -224,7 +229,7 @@ class _Worker:
             for reply in _messages(pipe):
                 replies.put((self, reply))
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)  # so that the status is its own, and not that of `stop`
+            self._process.wait(5)  # seconds; so that the exit status is not that of the kill in `stop`
         replies.put((self, None))
 
 
@@ -293,7 +298,7 @@ def _without_tracebacks() -> Iterator[None]:
 
 def _connect(address: str) -> Any:
     try:
-        import distributed  # noqa: PLC0415 - it takes 310 ms
+        import distributed  # noqa: PLC0415 - importing it takes 310 ms
     except ImportError as error:
         raise UsageError("a scheduler needs Dask: pip install 'dask[distributed]' (emu's cluster extra)") from error
     connect: Any = distributed.Client
@@ -305,7 +310,7 @@ def _connect(address: str) -> Any:
 
 def _submit_all(client: Any, shipped: Any, tasks: Iterator[Task], window: int) -> Iterator[tuple[Task, Any]]:
     """Keep up to `window` tasks on the cluster, and yield each with its outcome as it finishes."""
-    import distributed  # noqa: PLC0415 - it takes 310 ms
+    import distributed  # noqa: PLC0415 - importing it takes 310 ms
 
     dask: Any = distributed
     finished = dask.as_completed(loop=client.loop)

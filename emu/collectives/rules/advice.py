@@ -22,7 +22,8 @@ from emu.collectives.rules.model import (
 from emu.collectives.rules.parser import Reading, parse
 
 Block = TypeVar("Block", CollectiveBlock, LevelBlock)
-Step = TypeVar("Step", Configuration, Entry)
+Ranged = TypeVar("Ranged", Configuration, Entry)
+"""An item that applies from some size upwards. A function `start` gives that size."""
 
 _IMPLEMENTED = (*HAN_ALGORITHMS, "allgatherv")
 _MAX_MESSAGE_BYTES = (1 << 63) - 1
@@ -37,7 +38,7 @@ def check_rules(rules: Rules) -> list[Finding]:
 
 
 def live_rules(rules: Rules, findings: list[Finding]) -> list[Rule]:
-    """The rules that no later one hides. For each part that is hidden, a finding is added to `findings`."""
+    """The rules that a look-up can reach. Each block or entry that a later one overrides is added to `findings`."""
     return [
         Rule.of(block, level, configuration, entry)
         for block in _last_of_each(rules.blocks, lambda each: each.collective, findings)
@@ -59,10 +60,10 @@ def _structure_findings(rules: Rules) -> Iterator[Finding]:
                 yield from _unsorted(entries, lambda each: each.message_bytes, "unsorted-sizes", "message size")
 
 
-def _unsorted(steps: Sequence[Step], start: Callable[[Step], int], kind: str, what: str) -> Iterator[Finding]:
-    for before, step in itertools.pairwise(steps):
-        if start(step) < start(before):
-            yield Finding(kind, step.line, f"{what} {start(step)} comes after {start(before)}, and nothing sorts them")
+def _unsorted(items: Sequence[Ranged], start: Callable[[Ranged], int], kind: str, what: str) -> Iterator[Finding]:
+    for before, item in itertools.pairwise(items):
+        if start(item) < start(before):
+            yield Finding(kind, item.line, f"{what} {start(item)} comes after {start(before)}, and nothing sorts them")
 
 
 def _rule_findings(rule: Rule) -> Iterator[Finding]:
@@ -87,14 +88,16 @@ def _last_of_each(blocks: Sequence[Block], name: Callable[[Block], str], finding
     return list(last.values())
 
 
-def _not_hidden(steps: Sequence[Step], start: Callable[[Step], int], what: str, findings: list[Finding]) -> list[Step]:
-    live: list[Step] = []
-    for step in reversed(steps):
-        if live and start(live[-1]) <= start(step):
+def _not_hidden(
+    items: Sequence[Ranged], start: Callable[[Ranged], int], what: str, findings: list[Finding]
+) -> list[Ranged]:
+    live: list[Ranged] = []
+    for item in reversed(items):
+        if live and start(live[-1]) <= start(item):
             cause = f"this {what} can never win: the later one at line {live[-1].line} matches whenever it does"
-            findings.append(Finding("never-wins", step.line, cause))
+            findings.append(Finding("never-wins", item.line, cause))
         else:
-            live.append(step)
+            live.append(item)
     return live[::-1]
 
 
@@ -106,7 +109,10 @@ class ReleaseBehaviour(NamedTuple):
 
 
 def behaviour_of(release: Dialect, text: str, meant: Rules, reported: Sequence[Finding]) -> ReleaseBehaviour:
-    """Read `text` as a release does, and compare with the rules `meant`. Findings in `reported` are not repeated."""
+    """Read `text` as a release does, and compare the result with the rules that its author `meant`.
+
+    The text of a finding that is in `reported` is not repeated.
+    """
     try:
         reading = parse(text, release)
     except RulesError as error:
@@ -124,8 +130,12 @@ def behaviour_of(release: Dialect, text: str, meant: Rules, reported: Sequence[F
 def _first_misread(reading: Reading, meant: Rules, reported: Sequence[Finding]) -> Finding | None:
     taken = list(reading.rules)
     wanted = list(meant)
-    pairs = itertools.zip_longest(taken, wanted)
-    changed = next((right or got for got, right in pairs if not (got and right and got.dumped == right.dumped)), None)
+    differing = (
+        wanted_rule or taken_rule
+        for taken_rule, wanted_rule in itertools.zip_longest(taken, wanted)
+        if not (taken_rule and wanted_rule and taken_rule.dumped == wanted_rule.dumped)
+    )
+    changed = next(differing, None)
     cause = f"Open MPI {reading.dialect.name} misreads the file in silence"
     if len(taken) != len(wanted):
         cause += f", and finds {counted(len(taken), 'rule')} instead of {len(wanted)}"

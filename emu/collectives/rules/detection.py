@@ -2,8 +2,9 @@
 
 - A file with no words outside its comments is `numeric`. A rules file of coll/tuned is refused as such (`tuned-file`).
 - A file with a level name (even a shortened or capitalised one) or `han @` is `5.x`. Any other is `4.1`.
-- A file that has names but gives components by number is read too, though no release takes it. The numbers are those of
-  the releases, unless it uses 7. Where a number has two meanings, a warning says which was taken.
+- A file that has names but gives components by number is read too, though no release takes it. The numbers are taken as
+  those of the releases, unless the file uses 7, which only `numeric` has. Where a number has two meanings, a warning
+  says which was taken.
 - If the likeliest dialect fails, another is taken only if it reads every token as the field that it seems to be.
   Otherwise the error stands.
 """
@@ -25,6 +26,7 @@ _ALGORITHM = re.compile(r"(?:\bhan|\b[67])\s*@")
 _VERSIONED = re.compile(r'\s*(?:rule-file-version-[0-9]|\{.*"(?:rule_file_version"|module"\s*:\s*"tuned"))', re.DOTALL)
 _SIZE_WITH_A_LEVEL = re.compile(r"^[^\S\n]*+[0-9]++@(?:singlenode|disjoint)\b", re.MULTILINE)
 _NUMBER = re.compile(r"[0-9]{1,20}|0[xX][0-9a-fA-F]{1,16}")
+# The shape of a rules file of coll/tuned, version 1.
 _COUNTS_BEFORE_A_RULE = 5
 _NUMBERS_IN_A_RULE = 4
 
@@ -69,7 +71,10 @@ def _candidates(content: str) -> list[Dialect]:
 
 
 def _is_meant_as_a_level(word: str) -> bool:
-    """`INTRA_NODE` and `global` are mistakes that 5.x can name. 4.1 would pass over them, and lose its step."""
+    """Whether a word is a level's name, even misspelt, such as `INTRA_NODE` or `global`.
+
+    The 5.x reader reports such a mistake. The 4.1 reader would skip the word, and misread every later field.
+    """
     return word.lower().startswith(_LEVEL_STEMS) and any(_bare(level).startswith(_bare(word)) for level in LEVELS)
 
 
@@ -93,8 +98,9 @@ def _says_it_is_tuned(content: str) -> bool:
 def _has_the_shape_of_tuned(content: str) -> bool:
     """Whether a text has the lists of tuned's version 1: collectives, communicator sizes, and rules of four numbers.
 
-    The first communicator size stands where HAN has a level, and the first message size where HAN has a size of 1 or
-    more. If both could be HAN's, or a count is wrong, only the lines show it: each rule has one to itself.
+    Tuned's first communicator size stands where HAN has a level (0 to 2), and its first message size where HAN has a
+    communicator size (1 or more). If both numbers would suit HAN, or tuned's counts do not add up, the layout decides:
+    a file of tuned has each rule on a line of its own.
     """
     words = content.split()
     if len(words) <= _COUNTS_BEFORE_A_RULE or not all(map(_NUMBER.fullmatch, words)):

@@ -88,6 +88,7 @@ def _as_saved(source: PathLike) -> str | None:
 
 
 def _examine(text: str, saved: str, dialect: str | None, source: str) -> RulesFile:
+    """`text` is the file as emu decoded it, and `saved` is its raw bytes, as a release would see them."""
     refuse_tuned(text, source)
     if dialect is None:
         reading = meant = detect(text, source)

@@ -1,4 +1,8 @@
-"""Finds the rule that decides a call. In each list the last match in file order wins, and there is no going back."""
+"""Finds the rule that decides a call.
+
+In each of the four nested lists (see `model`), the last match in file order wins. If nothing inside the winner matches,
+no rule applies: the look-up does not go back to an earlier match.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +21,7 @@ _LINES_LISTED = 5
 class Lookup:
     rule: Rule | None
     component: str
-    """The component that serves the call: the rule's, the default, or the fallback if the rule's cannot serve it."""
+    """The component that serves the call: the rule's, the default, or the fallback if the rule's is unusable."""
     steps: tuple[str, ...]
     """One sentence for each step of the look-up."""
 

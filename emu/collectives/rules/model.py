@@ -44,7 +44,9 @@ class Entry:
     message_bytes: int
     component: str
     algorithm: str | None = None
+    """The variant of han that follows `@`, such as `simple`."""
     segments: tuple[int, ...] = ()
+    """The sizes in brackets after the component. Open MPI reads them and does not use them."""
     line: int = attrs.field(default=0, eq=False)
 
 

@@ -33,12 +33,13 @@ _MAX_SIZE = (1 << 64) - 1
 _MAX_LONG = (1 << 63) - 1
 
 _OUT_OF_STEP = ("level-name", "shifted-fields")
+"""The kinds of finding after which tokens go to the wrong fields."""
 _MISREADS = (*_OUT_OF_STEP, "ignored-algorithm", "wrapped-number", "trailing-data")
 
 # `_Scanner._take_all` repeats these four. An unbounded group would need memory for each repetition, and a possessive
 # one matches wrongly before Python 3.11.5.
 _GAP = re.compile(r"(?:\s+|#[^\n]*){1,999}", re.ASCII)
-_GAP_BEFORE_MARK = re.compile(r"(?:[ \t\n]+|#[^\n]*){1,999}")  # a carriage return hides the mark
+_GAP_BEFORE_MARK = re.compile(r"(?:[ \t\n]+|#[^\n]*){1,999}")  # Open MPI sees no @, [ or ] behind a CR
 _NOT_A_NUMBER = re.compile(r"(?:[^0-9+\-#\s]+|[+-](?![0-9])[+-]?){1,999}", re.ASCII)
 _PROSE = re.compile(r"(?:[^0-9+\-#\s]+|[+-](?![0-9])[+-]?|#[^\n]*|\s++(?![+-]?[0-9])){1,999}", re.ASCII)
 
@@ -164,7 +165,7 @@ class _Parser:
         self._source = source
         self._findings: list[Finding] = []
         self._numbers_explained: set[int] = set()
-        self._promise = ""
+        self._still_missing = ""
         """What the innermost open list still lacks, for the message if the file ends there."""
         self._has_entries = False
 
@@ -259,7 +260,7 @@ class _Parser:
             self._note("segments-ignored", line, "Open MPI reads the segment list and then discards it")
         else:
             self._note("segments-off-level-0", line, f"a segment list has no effect at {level}")
-        self._promise = f'the segment list at line {line} has no "]" straight after its last number'
+        self._still_missing = f'the segment list at line {line} has no "]" straight after its last number'
         sizes = []
         while not self._scanner.mark("]"):
             if self._scanner.at_end:
@@ -281,11 +282,11 @@ class _Parser:
             self._note("trailing-data", word.line, cause)
 
     def _items(self, count: _Number, noun: str, read: Callable[[bool], T]) -> tuple[T, ...]:
-        """Read a counted list. `read` is told whether its item is the first. A huge count allocates nothing."""
+        """Read a list of `count` items, each with `read(is_first)`. A huge count allocates nothing."""
         items: list[T] = []
         promise = f"line {count.line} promises {counted(count.value, noun)}"
         while len(items) < count.value:
-            self._promise = f"{promise}, and has {len(items)} complete"
+            self._still_missing = f"{promise}, and has {len(items)} complete"
             items.append(read(not items))
         return tuple(items)
 
@@ -325,7 +326,7 @@ class _Parser:
     def _number(self, kind: str, field: str, *, decimal: bool = False) -> _Number:
         skipped: list[_Word] = []
         number = self._scanner.number(skipped, decimal=decimal)
-        # A component may touch its size, and is judged by itself.
+        # Text straight after a message size is no stray: it is read as the component, as in `0tuned`.
         stray = number and _stray_digit(number._replace(after="") if decimal else number, field)
         if stray:
             self._findings.append(stray)
@@ -347,7 +348,7 @@ class _Parser:
         self._findings.append(Finding(kind, line, text))
 
     def _early_end(self, kind: str, field: str) -> RulesError:
-        detail = self._promise or "it holds no rules"
+        detail = self._still_missing or "it holds no rules"
         return self._error(kind, None, f"the file ends where a {field} is due: {detail}")
 
     def _error(self, kind: str, line: int | None, cause: str) -> RulesError:

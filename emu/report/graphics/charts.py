@@ -1,4 +1,4 @@
-"""Histograms, ranked bars and a bubble chart. Each has one column, or panel, for each of several measures."""
+"""Histograms, ranked bars and a bubble chart. Each chart has a column for each measure. Lengths are in pixels."""
 
 import collections
 import itertools
@@ -33,10 +33,12 @@ _LEAST_BINS = 7
 
 
 class Measure(NamedTuple):
+    """A quantity that a chart shows, such as the lanes needed."""
+
     title: str
     format: Format = number
     limit: int | None = None
-    """Values past it are drawn in red."""
+    """Values above the limit are drawn in red."""
 
     def colour(self, value: float) -> str:
         return RED if self.limit is not None and value > self.limit else BLUE
@@ -51,7 +53,10 @@ class Series(NamedTuple):
 
 
 def histograms(title: str, measures: Sequence[Measure], rows: Sequence[Series], unit: str) -> Picture:
-    """A grid of histograms. Those in a column share their axis, so that the rows can be compared by eye."""
+    """A grid of histograms. Those in a column share their axis, so that the rows can be compared by eye.
+
+    `unit` is the noun for what the bars count, such as `run`.
+    """
     captions = [text for row in rows for text in (row.title, *row.notes) if text]
     label_width = min(300, max(text_width(text, 15) for text in captions) + 16) if captions else 0
     row_height = 150 if len(rows) == 1 else 104
@@ -63,10 +68,10 @@ def histograms(title: str, measures: Sequence[Measure], rows: Sequence[Series], 
         column = _HistogramColumn(picture, measure, [value for row in rows for value in row.values[at]], left, width)
         picture.heading(left, 18, measure.title)
         for number_of_row, row in enumerate(rows, 1):
-            floor = top + number_of_row * row_height - 28
-            column.draw_axis(floor)
-            column.draw_limit(floor, row_height - 32, with_label=number_of_row == 1)
-            column.draw_bars(row.values[at], floor, row_height - 46, unit)
+            baseline = top + number_of_row * row_height - 28
+            column.draw_axis(baseline)
+            column.draw_limit(baseline, row_height - 32, with_label=number_of_row == 1)
+            column.draw_bars(row.values[at], baseline, row_height - 46, unit)
     for at, row in enumerate(rows):
         y = top + at * row_height + 22
         picture.heading(MARGIN, y, fitted(row.title, label_width, 15))
@@ -92,22 +97,22 @@ class _HistogramColumn:
         self._last = self._first + last - first + spare
         self._bin_width = width / (self._last - self._first + 1)
 
-    def draw_axis(self, floor: float) -> None:
-        self._picture.line((self._left, floor), (self._left + self._width, floor), MUTED)
+    def draw_axis(self, baseline: float) -> None:
+        self._picture.line((self._left, baseline), (self._left + self._width, baseline), MUTED)
         low, high = self._first * self._step, self._last * self._step
         most = max(2, int(self._width / (text_width(self._measure.format(high), 11) + 22)))
         for tick in ticks(low, high, most, whole=self._is_whole):
-            self._picture.add(Text(self._x(tick), floor + 12, self._measure.format(tick), "middle", 11))
+            self._picture.add(Text(self._x(tick), baseline + 12, self._measure.format(tick), "middle", 11))
 
-    def draw_limit(self, floor: float, height: float, *, with_label: bool) -> None:
+    def draw_limit(self, baseline: float, height: float, *, with_label: bool) -> None:
         limit = self._measure.limit
         if limit is not None and self._first <= (limit + 0.5) / self._step <= self._last:
             x = self._x(limit + 0.5)
-            self._picture.line((x, floor), (x, floor - height), RED, dashed=True)
+            self._picture.line((x, baseline), (x, baseline - height), RED, dashed=True)
             if with_label:
-                self._picture.add(Text(x + 5, floor - height - 2, f"limit {limit}", size=11, colour=RED))
+                self._picture.add(Text(x + 5, baseline - height - 2, f"limit {limit}", size=11, colour=RED))
 
-    def draw_bars(self, values: Sequence[float], floor: float, height: float, unit: str) -> None:
+    def draw_bars(self, values: Sequence[float], baseline: float, height: float, unit: str) -> None:
         bins = collections.defaultdict(list)
         for value in values:
             bins[self._bin(value)].append(value)
@@ -118,9 +123,11 @@ class _HistogramColumn:
             tall = max(1.5, height * len(group) / len(tallest))
             span = " to ".join(dict.fromkeys(map(self._measure.format, (min(group), max(group)))))
             tip = f"{span}: {counted(len(group), unit)}"
-            self._picture.add(Box(x - width / 2, floor - tall, width, tall, self._measure.colour(max(group)), tip=tip))
+            self._picture.add(
+                Box(x - width / 2, baseline - tall, width, tall, self._measure.colour(max(group)), tip=tip)
+            )
             if group is tallest or text_width(number(len(tallest)), 10) <= self._bin_width:
-                self._picture.add(Text(x, floor - tall - 7, number(len(group)), "middle", 10))
+                self._picture.add(Text(x, baseline - tall - 7, number(len(group)), "middle", 10))
 
     def _bin(self, value: float) -> int:
         return math.floor(value / self._step + 0.5)
@@ -168,7 +175,7 @@ def bubbles(title: str, x_label: str, panels: Mapping[Measure, Sequence[tuple[in
 def _draw_bubbles(
     picture: Picture, measure: Measure, points: Sequence[tuple[int, int]], left: float, width: float, unit: str
 ) -> None:
-    floor = 250
+    baseline = 250
     height = 210
     counts = collections.Counter(points)
     columns = max(x for x, _ in counts) + 1
@@ -176,15 +183,15 @@ def _draw_bubbles(
     pad = max(0.6, 0.08 * (high - low))
 
     def place(x: float, y: float) -> Point:
-        return left + width * (x + 0.5) / columns, floor - height * (y - low + pad) / (high - low + 2 * pad)
+        return left + width * (x + 0.5) / columns, baseline - height * (y - low + pad) / (high - low + 2 * pad)
 
     for tick in ticks(low - pad, high + pad, 6, whole=True):
         y = place(0, tick)[1]
         picture.line((left, y), (left + width, y))
         picture.add(Text(left - 8, y, measure.format(tick), "end", 11))
-    picture.line((left, floor), (left + width, floor), MUTED)
+    picture.line((left, baseline), (left + width, baseline), MUTED)
     for tick in ticks(0, columns - 1, 16, whole=True):
-        picture.add(Text(place(tick, 0)[0], floor + 13, number(tick), "middle", 11))
+        picture.add(Text(place(tick, 0)[0], baseline + 13, number(tick), "middle", 11))
     largest = min(16, 0.45 * width / columns, max(6, 0.6 * height / (high - low + 2 * pad)))
     for (x, y), count in counts.most_common():
         radius = max(2.5, largest * math.sqrt(count / max(counts.values())))

@@ -35,17 +35,19 @@ _TRAIL = "#2a5fa8"
 _LEGEND_HEIGHT = 58
 _MOST_LINES_WITH_TIPS = 2500
 _CROWD = 1000
-"""With so many lines, the common ones fade and up to `_MOST_PICKED_OUT` of the highest are drawn boldly."""
+"""From this many lines on, most lines fade, and up to `_MOST_PICKED_OUT` with the highest values are drawn boldly."""
 _MOST_PICKED_OUT = 80
 _BELOW_THE_SCALE = -0.01
 """The place on the scale of a line that has no value, so that it is drawn first."""
 _ANIMATION_S = 6
 _LONGEST_STEP_S = 0.35
 _LEAST_ROOM_FOR_ENDINGS = 20
+"""With fewer pixels than this, not even the last letters of a name fit."""
 _UP_TO_A_BREAK = re.compile(r".*[-_ :;/.]|\D*", re.DOTALL)
+"""The part of a common prefix that names can lose: up to its last separator, or else up to its first digit."""
 
-_Bundles: TypeAlias = dict[tuple[int, int], list[End]]
-"""For the GUIDs of two switches, the ports at both ends of all the cables between them. A bundle is one line."""
+_ParallelCables: TypeAlias = dict[tuple[int, int], list[End]]
+"""For the GUIDs of two switches, the ports at both ends of all the cables between them. They are drawn as one line."""
 
 
 def draw_fabric(
@@ -59,22 +61,23 @@ def draw_fabric(
     loop: Collection[End] = (),
     found_from: Mapping[int, int | None] | None = None,
 ) -> Picture:
-    """A line takes the highest value of its ports in `cables`. The cables at `broken` and `loop` are marked.
+    """Draw the fabric, with `switches` and `cables` coloured. A line takes the highest value of its cables' ports.
 
-    `found_from` lists switches in the order in which they are to appear, each with the one that a trail comes from.
+    The cables at the ports in `broken` are dashed, and those in `loop` are marked as a credit loop. `found_from` lists
+    switches in the order in which an animation shows them, each with the switch from which it was discovered.
     """
     picture = Picture(title, layout.height + _LEGEND_HEIGHT, list(layout.labels))
     found_from = found_from or {}
-    bundles = _bundles(fabric)
-    working = {pair: left for pair, ends in bundles.items() if (left := [end for end in ends if end not in broken])}
+    lines = _parallel_cables(fabric)
+    working = {pair: left for pair, ends in lines.items() if (left := [end for end in ends if end not in broken])}
     if loop:
         segments = layout.segments((end.guid, fabric.cable(end).b.guid) for end in loop)
         picture.add(Lines(segments, _CREDIT_LOOP, max(5, 0.55 * layout.size), 0.5, tip="credit loop"))
     _draw_cables(picture, fabric, layout, working, cables)
-    missing = [*layout.missing_cables, *(pair for pair, ends in bundles.items() if working.get(pair) != ends)]
+    missing = [*layout.missing_cables, *(pair for pair, ends in lines.items() if working.get(pair) != ends)]
     if missing:
         segments = layout.segments(dict.fromkeys((min(pair), max(pair)) for pair in missing))
-        picture.add(Lines(segments, INK, 0.7 if len(bundles) > _CROWD else 1.4, dashed=True, tip="missing cable"))
+        picture.add(Lines(segments, INK, 0.7 if len(lines) > _CROWD else 1.4, dashed=True, tip="missing cable"))
     _draw_holes(picture, layout)
     delays_s = _draw_trails(picture, layout, found_from)
     for guid in layout.places:
@@ -109,7 +112,7 @@ def discovery_drawing(
 
 
 def heat_map(fabric: Fabric, layout: Layout, switches: Colouring[int]) -> Picture:
-    """A mesh as tiles. A missing cable is a wall between two."""
+    """A mesh with a tile for each switch. A missing cable is a wall between two tiles."""
     picture = Picture(switches.label, layout.height + _LEGEND_HEIGHT, list(layout.labels))
     cell = layout.cell
     has_names = cell >= 60
@@ -144,34 +147,34 @@ def drawing_note(layout: Layout) -> str:
     return note
 
 
-def _bundles(fabric: Fabric) -> _Bundles:
-    bundles: _Bundles = {}
+def _parallel_cables(fabric: Fabric) -> _ParallelCables:
+    lines: _ParallelCables = {}
     for cable in fabric.cables():
         guids = cable.a.guid, cable.b.guid
         if guids[0] != guids[1] and all(fabric.nodes[guid].is_switch for guid in guids):
-            bundles.setdefault(guids, []).extend((cable.a, cable.b))
-    return bundles
+            lines.setdefault(guids, []).extend((cable.a, cable.b))
+    return lines
 
 
 def _draw_cables(
-    picture: Picture, fabric: Fabric, layout: Layout, bundles: _Bundles, colouring: Colouring[End] | None
+    picture: Picture, fabric: Fabric, layout: Layout, lines: _ParallelCables, colouring: Colouring[End] | None
 ) -> None:
-    """The highest values lie on top. In a crowd the rest fade, so that those stand out."""
+    """Lines with the highest values are drawn on top. If there are many lines, the others fade."""
     by_look: dict[tuple[float, str, str], list[tuple[Point, Point]]] = collections.defaultdict(list)
     name_link = link_namer(fabric)
-    for pair, ends in bundles.items():
+    for pair, ends in lines.items():
         look = _BELOW_THE_SCALE, _PLAIN_CABLE, ""
         if colouring and (known := [end for end in ends if end in colouring.values]):
             end = max(known, key=colouring.values.__getitem__)
-            tip = f"{name_link(end)}: {colouring.text(end)}" if len(bundles) <= _MOST_LINES_WITH_TIPS else ""
+            tip = f"{name_link(end)}: {colouring.text(end)}" if len(lines) <= _MOST_LINES_WITH_TIPS else ""
             look = colouring.share(end), colouring.colour(end), tip
         by_look[look] += layout.segments([pair])
-    crowding = 0 if layout.mesh else min(1, len(bundles) / _CROWD)
-    width = min(3.2, 0.14 * layout.size + 0.6) if layout.mesh else min(3, max(0.4, 20 / math.sqrt(len(bundles) or 1)))
+    crowding = 0 if layout.mesh else min(1, len(lines) / _CROWD)
+    width = min(3.2, 0.14 * layout.size + 0.6) if layout.mesh else min(3, max(0.4, 20 / math.sqrt(len(lines) or 1)))
     shares = sorted((share for (share, _, _), segments in by_look.items() for _ in segments), reverse=True)
-    common = shares[_MOST_PICKED_OUT] if crowding == 1 else 1
+    bold_above = shares[_MOST_PICKED_OUT] if crowding == 1 else 1
     for (share, colour, tip), segments in sorted(by_look.items()):
-        if share > common and (share > 0.5 or common == _BELOW_THE_SCALE):
+        if share > bold_above and (share > 0.5 or bold_above == _BELOW_THE_SCALE):
             picture.add(Lines(segments, colour, 1 + share, tip=tip))
         else:
             opacity = 1 - crowding * 0.6 * (1 - share**2)
@@ -179,7 +182,7 @@ def _draw_cables(
 
 
 def _draw_trails(picture: Picture, layout: Layout, found_from: Mapping[int, int | None]) -> dict[int, float]:
-    """Draw the cable over which each switch was found. Returns when each is to appear; until then it is a grey dot."""
+    """Draw the cable over which each switch was found. Returns each switch's delay, during which it is a grey dot."""
     step_s = min(_LONGEST_STEP_S, _ANIMATION_S / max(1, len(found_from)))
     delays_s = {guid: at * step_s for at, guid in enumerate(found_from, 1)}
     for guid, before in found_from.items():
@@ -219,7 +222,7 @@ def _draw_value(picture: Picture, centre: Point, colouring: Colouring[int], guid
 
 
 def _draw_names(picture: Picture, fabric: Fabric, layout: Layout) -> str:
-    """Name the switches, if there is room. Long names lose the start that they share, which is returned."""
+    """Name the switches, if there is room. Long names lose their common prefix, which is returned."""
     if layout.name_room < _LEAST_ROOM_FOR_ENDINGS and not layout.upright_names:
         return ""
     names = {guid: fabric.nodes[guid].label for guid in layout.places}
@@ -227,7 +230,7 @@ def _draw_names(picture: Picture, fabric: Fabric, layout: Layout) -> str:
     room = UPRIGHT_NAME_ROOM if layout.upright_names else min(160, layout.name_room)
     shared = ""
     if len(names) > 1 and any(text_width(name, size) > room for name in names.values()):
-        common = os.path.commonprefix([name[:-1] for name in names.values()])  # noqa: RUF071 (letters are meant)
+        common = os.path.commonprefix([name[:-1] for name in names.values()])  # noqa: RUF071 (they are not paths)
         shared = match[0] if (match := _UP_TO_A_BREAK.match(common)) else ""
     top = min(y for _, y in layout.places.values())
     gap = (layout.size if layout.mesh else max(layout.size, 14)) / 2 + 2
@@ -251,7 +254,7 @@ def _tip(fabric: Fabric, guid: int, colouring: Colouring[int] | None) -> str:
 
 
 def _draw_legends(picture: Picture, colourings: Iterable[Colouring[Any]], notes: Mapping[str, object]) -> None:
-    """Each of `notes` is shown if its value is true."""
+    """Draw the colour scales, and each key of `notes` whose value is true."""
     y = picture.height - _LEGEND_HEIGHT + 12
     for at, colouring in enumerate(colourings):
         colouring.draw_legend(picture, MARGIN + at * (LEGEND_WIDTH + 90), y)

@@ -1,4 +1,8 @@
-"""Where each switch goes in a drawing: on a grid for a mesh, in levels for a tree, and by springs otherwise."""
+"""Where each switch goes in a drawing: on a grid for a mesh, in levels for a tree, and by springs otherwise.
+
+A mesh of more than two dimensions is drawn as two-dimensional *slices*. Lengths are in pixels, unless they say
+otherwise.
+"""
 
 import itertools
 import math
@@ -19,10 +23,13 @@ UPRIGHT_NAME_ROOM = 76
 
 _LEAST_UPRIGHT_SPACING = 8
 _MOST_FOR_SPRINGS = 300
+"""A fabric with more switches is drawn in levels, whatever its shape."""
 _GOOD_HEIGHT = 540
 _LARGEST_CELL = 84
 _SLICE_GAP = 0.9
+"""The space between two slices, in cells of the grid."""
 _STUB = 0.5
+"""The length of half a cable, in cells of the grid."""
 _ANGLES = (0, 90, -45, 45, -22, 68, 22, -68)
 """For each dimension of a mesh, the direction in which its cables are drawn, in degrees."""
 
@@ -59,7 +66,7 @@ class Layout:
         return [self._half_cable(self.mesh, *ends) for pair in pairs for ends in (pair, pair[::-1])]
 
     def _half_cable(self, mesh: Mesh, guid: int, peer: int) -> tuple[Point, Point]:
-        """The line from a switch to the middle of its cable. One that wraps round, or leaves its slice, is a stub."""
+        """The line from a switch to the middle of its cable. If the cable wraps or leaves the slice, it ends there."""
         (x, y), (far_x, far_y) = self.places[guid], self.places[peer]
         steps = [b - a for a, b in zip(mesh.coordinates[guid], mesh.coordinates[peer], strict=True)]
         axis = next((axis for axis, step in enumerate(steps) if step), 0)
@@ -166,7 +173,7 @@ def _levels(shape: str, levels: Mapping[int, int]) -> Layout:
 
 
 def _springs(topology: Topology) -> Layout:
-    import networkx as nx  # noqa: PLC0415 - it takes 130 ms
+    import networkx as nx  # noqa: PLC0415 - importing it takes 130 ms
 
     graph = nx.from_dict_of_lists(dict(enumerate(map(list, topology.ports_to))))
     found = nx.spring_layout(graph, seed=0, iterations=200)

@@ -26,11 +26,14 @@ ANIMATION = (
     "@media screen and (prefers-reduced-motion:no-preference){.late{animation:appear .25s backwards}}"
 )
 
+# Widths as shares of the font size.
 _LETTER_WIDTH = 0.58
 _MORE_FOR_A_CAPITAL = 0.13
 
 
 class Box(NamedTuple):
+    """A rectangle from its top left corner. `corner` is the radius of its corners, and `tip` its tooltip."""
+
     x: float
     y: float
     width: float
@@ -53,7 +56,7 @@ class Lines(NamedTuple):
 class Text(NamedTuple):
     x: float
     y: float
-    """The height of the middle of the letters."""
+    """Where the middle of the letters is, and not their baseline."""
     text: str
     anchor: Anchor = "start"
     size: float = 12

@@ -11,7 +11,7 @@ from emu.report.graphics.picture import INK, PAPER, Box, Picture, Text
 K = TypeVar("K")
 Format: TypeAlias = Callable[[float], str]
 
-# Both darken steadily, so they read in grey and with any colour vision.
+# Two colour scales, from low to high. Both darken steadily, so they can be read in grey and with any colour vision.
 HEAT = ("#c3d3e6", "#f3b95f", "#e8743b", "#bf2f45", "#5c1049")
 TIDE = ("#f4ecb4", "#8fd0b4", "#35a0bd", "#2a5fa8", "#1b2560")
 

@@ -65,7 +65,7 @@ class FailureView(StudyView[FailureStudy]):
             yield "Its bandwidth is from sampled permutations, so like parts may differ by a point or two of noise."
 
     def _any_of(self, row: FailureRow) -> str:
-        """Name a failure, or all those that tie with it, so that no part is blamed where others are as bad."""
+        """Name a failure, or its whole group of ties, so that one part is not blamed when others are as bad."""
         count = len(self.study.ties(row))
         if count == 1:
             return row.name
@@ -91,7 +91,7 @@ class FailureView(StudyView[FailureStudy]):
             yield f"For {counted(standbys, 'failure')} that would kill or strand the manager, a standby took over."
 
     def table(self) -> Table:
-        """The worst failures overall, of each kind, and for the jobs. Those that do the same harm share a line."""
+        """The worst failures overall, of each kind, and for the jobs. Failures that do the same harm share a line."""
         worst = self._worst_by_kind.values()
         groups = _grouped(self.study.ranking, by_job=True)
         harming_jobs = [rows for rows in groups if rows[0].jobs_killed or rows[0].jobs_slowed]
@@ -225,7 +225,7 @@ class FailureView(StudyView[FailureStudy]):
 
 
 def _grouped(rows: Sequence[FailureRow], *, by_job: bool) -> list[list[FailureRow]]:
-    """Group the failures that tie, and with `by_job` also harm the same jobs alike. The order is kept."""
+    """Group the failures that tie, keeping their order. With `by_job`, a group must also harm the jobs alike."""
     groups: dict[tuple[object, ...], list[FailureRow]] = {}
     for row in rows:
         for_jobs = (row.jobs_killed, row.jobs_slowed, row.job_slowdowns) if by_job else ()

@@ -120,7 +120,7 @@ class OrderView(StudyView[OrderStudy]):
 
     @property
     def _is_sample(self) -> bool:
-        """Whether seeds gave the orders. Orders that the study chose are no sample, so shares have no interval."""
+        """Whether seeds gave the orders. Chosen orders are no random sample, and get no confidence interval."""
         return not (self.study.exhaustive or self.study.search)
 
     def table(self) -> Table:
@@ -202,7 +202,7 @@ class OrderView(StudyView[OrderStudy]):
         return Plots({"orders": histograms("Runs by their discovery order", measures, rows, "run")})
 
     def _drawings(self) -> Iterator[Section]:
-        """The best and the worst order of the worst setting, and how far each switch moves between its orders."""
+        """For the setting with the worst run: its best and worst orders, and how far each switch moves among orders."""
         fabric = self.study.subject.subnet
         switches = self.study.subject.fabric.switches
         if (layout := lay_out(fabric)) is None:
@@ -229,7 +229,7 @@ class OrderView(StudyView[OrderStudy]):
         yield Section(f"The {layout.shape} as it was discovered", note, Plots(pictures))
 
     def _name(self, setting: Setting, among: Sequence[str] = tuple(_LABELS)) -> str:
-        """Name a setting by those of the fields `among` in which the settings differ."""
+        """Name a setting by its values for the fields in `among` that vary within the study."""
         varied = [name for name in among if len({getattr(other, name) for other in self.study.settings}) > 1]
         if not varied and (manager := self.study.subject.manager_name):
             return manager

@@ -107,12 +107,12 @@ class StudyView(abc.ABC, Generic[S]):
 
 
 def with_figures(label: str, row: Row) -> str:
-    """`Best (2 lanes, load 36)`."""
+    """A label with a row's figures, such as `Best (2 lanes, load 36)`."""
     if row.lanes is None:
         return f"{label} (failed)"
     return f"{label} ({counted(row.lanes, 'lane')}, load {row.max_channel_routes:,})"
 
 
 def span(spread: Spread | None, joint: str = "-", format: Format = number) -> str:
-    """`2-5`, or `2` if the least and the most look the same."""
+    """A range such as `2-5`, or just `2` if the least and the most look the same."""
     return joint.join(dict.fromkeys(map(format, (spread.least, spread.most)))) if spread else "-"

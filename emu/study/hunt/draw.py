@@ -1,8 +1,15 @@
 """Draws a plan of faults from a seed.
 
-Most seeds get a random mix. Each turns some kinds of fault off, so that the others meet more often. But one fault's
-healing can hide the damage of another, so some seeds, chosen by their remainders, get a plan of a special form: one Set
-that fails alone, one change that moves no link, or heavy loss from the start.
+Most seeds get a random *mix* of faults. Each mix leaves out about half of the kinds of fault, so that the remaining
+kinds coincide more often. But the sweep that heals one fault can also repair what the manager got wrong about another.
+So some seeds, picked by the seed modulo a constant, get a plan of a special form:
+
+- a *lone failure*: one Set is lost or refused, and no later fault causes a sweep.
+- a *lone change*: a node or a manager comes or goes, and no link changes its state.
+- a *lossy mix*: a mix with heavy packet loss from power-on.
+
+A *block* is a fault that lasts for an `async with` block of the script, such as packet loss. A *sort* of request is
+defined by `RequestCensus`.
 
 Users and the manual name finds by their seeds. So the order in which random numbers are drawn here must not change.
 """
@@ -28,36 +35,41 @@ from emu.wire.attributes import ALL_INPUT_PORTS, ALL_OUTPUT_PORTS
 
 _REQUEST_KINDS = ("lost-request", "refused-request")
 
-# From inside one sweep, through the retries of one SMP, to past a periodic sweep.
+# How long a fault lasts: from a fraction of a sweep, through the retries of one SMP, to past a periodic sweep.
 _DURATIONS_S = (2e-6, 2e-5, 2e-4, 1e-3, 5e-3, 0.1, 0.3, 1.0, 3.0, 12.0)
 _LONG_LIE_S = 250.0
+"""A further duration for firmware that lies, which spans many periodic sweeps."""
 _AFTER_THE_REST_S = 70.0
+"""A delay by which the other faults of a mix have usually ended and been healed."""
 _DELAYS_S = (0.0, 0.0, 0.0, 0.0, 1e-5, 1e-4, 3e-4, 1e-3, 0.2, 1.0)
 _LATER_DELAYS_S = (0.5, 2.0, 6.0, 11.0, 30.0)
 _WALL_CLOCK_BLOCKS_S = (1.0, 2.0)
 _MOST_REQUESTS_OF_A_SORT = 256
 _WINDOWS = (1, 2, 4, 4, 4, 16, 64)
+"""Values for `max_smps`. Here and in `_DELAYS_S`, a value is repeated to be drawn more often."""
 _SMPS_PER_CABLE = 12
+"""A rough size of a sweep, for triggers that are to fire within one."""
 _TALKING_HOSTS = 4
 _LARGEST_TENANT = 6
 _MOST_HOSTS_WITH_LMC = 4096
+"""With up to 8 LIDs each, this many hosts leave room for the switches among the unicast LIDs."""
 _FAULTS_AT_FIRST = 6
-"""The faults after so many may be put off for seconds, so that a large mix does not strike all at once."""
+"""Faults beyond this number in a mix may be put off for seconds, so that a large mix does not strike all at once."""
 _TRIES_FOR_EACH_FAULT = 4
 _TIMES_THE_RESENDS = (1.5, 4, 15)
-"""How long one request fails, as a multiple of the time that its resends take."""
+"""How long a request keeps failing, in multiples of `Rules.resends_s`."""
 _LONE_FAILURES = (("refuse", True), ("loss", False), ("loss", True), ("refuse", False), ("busy", True))
-"""How a lone Set fails, and whether that is in the first sweep rather than in a healing."""
+"""How a lone Set fails, and whether it does so in the first sweep rather than in one that heals another fault."""
 _FEWEST_SEEDS_PER_LONE_FAILURE = 3
 _ROUTE_ATTRIBUTES = ("LinearForwardingTable", "ARInfo", "ARGroupTable", "ARLinearForwardingTable")
 _SEEDS_PER_LONE_CHANGE = 24
 _LONE_CHANGES = {3: "resume", 6: "takeover", 9: "handover"}
-"""The change for each remainder of the seed."""
+"""The lone change of a seed, by its remainder modulo a multiple of `_SEEDS_PER_LONE_CHANGE`."""
 _SEEDS_PER_LOSSY_MIX = 6
 _HEAVY_LOSSES = (0.2, 0.3, 0.4)
-"""At these rates, from one request in 60 to one in 6 fails all of four sends."""
+"""Shares of packets lost. A request then gets no reply to any of four sends between one time in 60 and one in 6."""
 _LOSSY_S = 60.0
-"""A sweep that waits for so many timeouts takes tens of seconds, and it must get as far as routing."""
+"""How long the loss lasts. A sweep with that many timeouts takes tens of seconds, and must get as far as routing."""
 
 
 class _Draw(NamedTuple):
@@ -99,7 +111,7 @@ def _mix(rules: Rules, pick: Picker) -> _Draw:
     random = pick.random
     enabled = [name for name in rules.kinds if random.chance(0.5)] or list(rules.kinds)
     wanted = random.between(rules.most_faults // 3 or 1, rules.most_faults)
-    # The first is one that is sure to strike, where there is such a kind.
+    # A fault on packets may meet no packet, so the first fault is of another kind, if there is any.
     sure = random.shuffled([name for name in rules.kinds if not KINDS[name].strikes_packets])
     faults: list[Fault] = []
     for _ in range(len(sure) + _TRIES_FOR_EACH_FAULT * wanted):
@@ -111,7 +123,7 @@ def _mix(rules: Rules, pick: Picker) -> _Draw:
 
 
 def _lossy_mix(rules: Rules, pick: Picker, seed: int) -> _Draw | None:
-    """In some seeds heavy loss lasts through several sweeps, so that the manager routes on views with holes."""
+    """For some seeds, a mix with heavy loss through several sweeps, so that the manager routes a partial view."""
     if seed % _SEEDS_PER_LOSSY_MIX != 4 or "impair" not in rules.kinds or rules.most_faults == 1:
         return None
     faults = _mix(rules, pick).faults
@@ -121,22 +133,23 @@ def _lossy_mix(rules: Rules, pick: Picker, seed: int) -> _Draw | None:
 
 
 def _lone_failure(rules: Rules, pick: Picker, seed: int) -> _Draw | None:
-    """In some seeds one Set fails and nothing follows, since a later sweep could hide the damage.
+    """A plan in which one Set fails and no fault follows, or None if this seed is not for such a plan.
 
-    These seeds take the attributes in turn, then the sorts of Set of each, then the ways of failing.
+    Successive such seeds cycle through the attributes fastest, then through the sorts of Set of each attribute, and
+    then through the ways of failing.
     """
     sets = [alike for alike in rules.targets.requests if alike[0].method == "Set"]
     attributes = sorted({alike[0].attribute for alike in sets})
     ways = [way for way in _LONE_FAILURES if _kind_of(way[0]) in rules.kinds]
-    turn, rest = divmod(seed, max(_FEWEST_SEEDS_PER_LONE_FAILURE, rules.most_faults // 2))
-    if rest != 2 or not sets or not ways:
+    serial, remainder = divmod(seed, max(_FEWEST_SEEDS_PER_LONE_FAILURE, rules.most_faults // 2))
+    if remainder != 2 or not sets or not ways:
         return None
-    visit, at = divmod(turn, len(attributes))
-    sorts = [alike for alike in sets if alike[0].attribute == attributes[at]]
-    sorts.sort(key=lambda alike: -alike[0].earlier)  # nothing makes up for the last write to a place
-    lap, place = divmod(visit, len(sorts))
-    effect, is_first_sweep = ways[(lap + place) % len(ways)]
-    request = pick.random.choice(sorts[place])
+    visits_to_attribute, attribute_index = divmod(serial, len(attributes))
+    sorts = [alike for alike in sets if alike[0].attribute == attributes[attribute_index]]
+    sorts.sort(key=lambda alike: -alike[0].earlier)  # last Sets first, as no later Set makes up for them
+    visits_to_sort, sort_index = divmod(visits_to_attribute, len(sorts))
+    effect, is_first_sweep = ways[(visits_to_sort + sort_index) % len(ways)]
+    request = pick.random.choice(sorts[sort_index])
     match = draws.request_match(pick, request)
     faults: list[Fault] = []
     if rules.most_faults > 1 and request.attribute == "SLtoVLMappingTable":
@@ -151,12 +164,13 @@ def _lone_failure(rules: Rules, pick: Picker, seed: int) -> _Draw | None:
 
 
 def _lone_change(rules: Rules, pick: Picker, seed: int) -> _Draw | None:
-    """In some seeds the last change moves no link, so that no sweep for another fault can heal it by the way.
+    """A plan whose last change leaves every link as it was, or None if this seed is not for such a plan.
 
-    A node that hung through the first sweep resumes, the master stops and leaves a standby, or a better manager starts.
+    No link trap then causes a sweep that would heal the subnet by accident. A node that hung through the first sweep
+    resumes, the master stops and leaves a standby, or a manager of higher priority starts.
     """
-    turn = seed % (_SEEDS_PER_LONE_CHANGE * max(1, rules.most_faults // _FAULTS_AT_FIRST))
-    change = _LONE_CHANGES.get(turn)
+    remainder = seed % (_SEEDS_PER_LONE_CHANGE * max(1, rules.most_faults // _FAULTS_AT_FIRST))
+    change = _LONE_CHANGES.get(remainder)
     outlasting_s = round(rules.resends_s * _TIMES_THE_RESENDS[1], 6)
     if change == "resume" and "hang" in rules.kinds and (hang := KINDS["hang"].drawn(pick)):
         return _Draw([attrs.evolve(hang, duration_s=outlasting_s)], from_power_on=True)
@@ -177,7 +191,7 @@ def _kind_of(effect: str) -> str:
 
 
 def _wrong_lane_map(pick: Picker, request: SentRequest) -> Fault:
-    """Spoil an SL-to-VL table, so that a Set of it matters. The one at power-on is often right already."""
+    """Spoil an SL-to-VL table, so that a Set of it matters. The table at power-on is often right already."""
     node = pick.targets.fabric.nodes[request.node_guid]
     at = pick.targets.own_port(node, min(node.links, default=1))
     lanes = Code("bytes([15]) * 16")
@@ -187,7 +201,7 @@ def _wrong_lane_map(pick: Picker, request: SentRequest) -> Fault:
 def _cause_of_healing(
     rules: Rules, pick: Picker, request: SentRequest, match: dict[str, Any]
 ) -> tuple[list[Fault], dict[str, Any]]:
-    """A fault after which the manager sends such a request again, and the keywords that will match it then."""
+    """The faults (one or none) that make the manager send such a request again, and the keywords that match it."""
     is_about_routes = request.attribute in _ROUTE_ATTRIBUTES and pick.random.chance(0.5)
     if is_about_routes and "cut" in rules.kinds and (trunk := pick.cable_among(pick.targets.trunks)):
         end = pick.random.choice((trunk.a, trunk.b))
@@ -213,7 +227,7 @@ def _timed(rules: Rules, random: Stream, fault: Fault, place: int) -> Fault:
         delay_s = random.choice(_DELAYS_S)
     if not rules.traits.on_wall_clock:
         if fault.kind.startswith("scribble") and random.chance(0.5):
-            delay_s = _AFTER_THE_REST_S  # else the sweeps for other faults would mend it by the way
+            delay_s = _AFTER_THE_REST_S  # or the sweeps for other faults would repair it by accident
         elif place >= _FAULTS_AT_FIRST and random.chance(0.5):
             delay_s = random.choice(_LATER_DELAYS_S)
     duration_s = random.choice(_durations_s(rules, fault.kind)) if is_block or fault.end is not None else 0.0
@@ -248,7 +262,7 @@ def _options(rules: Rules, random: Stream) -> dict[str, Any]:
 
 
 def _priority(rules: Rules, faults: list[Fault]) -> dict[str, int]:
-    """Lower the manager's priority if it has a rival. At the default, the highest, it would never hand over."""
+    """Lower the manager's priority if it has a rival. The default is the highest, so it would never hand over."""
     has_rival = any(fault.kind == "second-manager" for fault in faults)
     return {"priority": 7} if has_rival and rules.traits.takes_limits and "priority" not in rules.given else {}
 
@@ -280,7 +294,7 @@ def _lmc(rules: Rules, seed: int) -> dict[str, int]:
 
 
 def _traffic(pick: Picker) -> Call | None:
-    """All-to-all among a few hosts, preferring those that faults strike. One whose GUID is duplicated is left out."""
+    """All-to-all among a few hosts, preferring hosts that faults strike. A host with a duplicate GUID is left out."""
     random = pick.random
     targets = pick.targets
     cables = [cable for cable in random.shuffled(targets.host_cables) if cable.b.guid not in pick.duplicated]
@@ -291,7 +305,11 @@ def _traffic(pick: Picker) -> Call | None:
 
 
 class RequestCensus:
-    """Notes which requests a manager sends in a run without faults. A fault aimed at one of them is sure to strike."""
+    """Notes which requests a manager sends in a run without faults, so that a fault aimed at one is sure to strike.
+
+    Requests are grouped into *sorts*. Gets of one attribute are one sort. Sets are also told apart by their target (a
+    host, a switch, or a switch's port 0), and by how many different Sets went to the same place before.
+    """
 
     def __init__(self) -> None:
         self._data_by_target: dict[tuple[str, str, int, int], set[bytes]] = {}
@@ -328,12 +346,12 @@ def _port_in(modifier: int) -> int:
 
 
 def _carries_traffic(node: Node, attribute: str, modifier: int) -> bool:
-    """Whether a request is about a port that is in use. Nothing comes of it if one about an idle port fails."""
+    """Whether a request is about a port that is in use. A failed request about an idle port does no harm."""
     port = _port_in(modifier)
     if node.is_switch and attribute == "PortInfo":
         return not port or port in node.links
     if node.is_switch and attribute == "SLtoVLMappingTable":
-        entry = _port_in(modifier >> 8)
-        is_entered = bool(modifier & ALL_INPUT_PORTS) or (entry in node.links and entry != port)
+        in_port = _port_in(modifier >> 8)
+        is_entered = bool(modifier & ALL_INPUT_PORTS) or (in_port in node.links and in_port != port)
         return is_entered and (bool(modifier & ALL_OUTPUT_PORTS) or port in node.links)
     return True

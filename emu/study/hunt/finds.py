@@ -2,8 +2,9 @@
 
 The script runs from any working folder: what exists only in memory is written beside it, and paths are made absolute.
 
-A hidden record holds the digest of each file that a hunt wrote. A find that still fits it gives way to the next hunt.
-Any other is the user's, and stays whole.
+
+The *record*, a hidden file, holds the digest of each file that a hunt wrote. The next hunt removes a find whose files
+all still match the record. A find with an edited or added file belongs to the user, and none of its files is touched.
 """
 
 import contextlib
@@ -47,10 +48,11 @@ RECORD_FILE = ".finds.json"
 _SCHEMA = 1
 _FIND = re.compile(r"seed_(-?[0-9]+)(?:\.py|/.+|)", re.DOTALL)
 _BETWEEN_PATHS = re.compile(r"""^-\w|[\s=:;,'"]""")
+"""What may stand beside a path within one word of a command, as in `-Ffile` or `--config=file`."""
 
 
 class Finds:
-    """The folder of finds. Open it before the hunt: it refuses if a user's file is in the way of one of `seeds`."""
+    """The folder of finds. Open it before the hunt: it raises if a user's file has the name of a seed's find."""
 
     def __init__(self, folder: PathLike, seeds: Container[int]) -> None:
         self.folder = output_path(folder)
@@ -174,6 +176,7 @@ class _Files:
     """The files that a script needs, in the folder of its find."""
 
     way_to_folder: str
+    """The path from the script to that folder: empty, or ending in a slash."""
     contents: dict[str, bytes] = attrs.Factory(dict)
 
     def add(self, name: str, content: bytes) -> str:
@@ -223,7 +226,7 @@ def _code(files: _Files, name: str, code: Any) -> Any:
 
 
 def _reference(function: Any) -> str | None:
-    """`FILE.py:FUNCTION`, unless it has no such name, or loading the file would start the user's program again."""
+    """A function as `FILE.py:FUNCTION`. None if it has no such name, or if FILE is the user's main program."""
     module = sys.modules.get(getattr(function, "__module__", ""))
     if not inspect.isfunction(function) or module is None or module.__name__ == "__main__":
         return None

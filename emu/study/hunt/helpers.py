@@ -29,7 +29,7 @@ async def undrain(net: "emu.Subnet", part: str) -> None:
 
 
 async def join_group(net: "emu.Subnet", group: str, hosts: list[str], leaving: int = 0) -> None:
-    """Those of the hosts join that can, and each sends a datagram. Then the first few leave again."""
+    """Each host that can joins the group and sends a datagram. Then the first `leaving` members leave again."""
     members = []
     for host in hosts:
         with contextlib.suppress(emu.EmuError):  # it may be off, unanswered, or a member already
@@ -61,7 +61,7 @@ def misreports(attribute: str, **fields: Any) -> Callable[["emu.SwitchAgent"], A
 
 
 def only_number(wanted: int) -> Callable[["emu.Packet"], bool]:
-    """For `where=`: of the packets that match, only this one, counted from 1."""
+    """For `where=`: of the packets that pass the other filters, match only number `wanted`, counted from 1."""
     seen = []
 
     def matches(packet: "emu.Packet") -> bool:
@@ -72,7 +72,7 @@ def only_number(wanted: int) -> Callable[["emu.Packet"], bool]:
 
 
 def one_request(earlier: int, modifier: int | None = None) -> Callable[["emu.Packet"], bool]:
-    """For `where=`: let this many different packets pass, and match the next one each time that it is sent."""
+    """For `where=`: skip `earlier` different requests, then match the next request and every resend of it."""
     seen: list[object] = []
 
     def matches(packet: "emu.Packet") -> bool:

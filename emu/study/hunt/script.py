@@ -1,7 +1,7 @@
 """A plan of faults, and its text as a scenario script.
 
 A trial runs this very text, so a saved script replays its find packet for packet. Each fault is a task of its own. When
-all have ended, the script waits for the calm, and asserts that the fabric has healed.
+all have ended, the script gives the manager time to heal (`Plan.calm_s`), and asserts that the fabric has healed.
 """
 
 import ast
@@ -21,10 +21,10 @@ from emu.scenario.faults.kinds import KINDS
 SCRIPT_FORMAT = 1
 
 _TRIGGER_PATIENCE_S = 15
-"""A trigger that has not fired by then no longer holds its fault back."""
+"""How long a fault waits for its trigger, such as the nth SMP, before it begins anyway."""
 _TRAFFIC_BURSTS = 3
 _TRAFFIC_RETRIES = 12
-"""About four seconds of back-off, so that sends both outlast faults and give up on them."""
+"""About four seconds of back-off, so that sends survive the short faults, and give up during the long ones."""
 _IMPORTS = {
     "contextlib.": "import contextlib",
     "pickle.": "import pickle",
@@ -60,6 +60,7 @@ class Plan:
 
     @property
     def calm_s(self) -> float:
+        """The wait after the last fault: the longest delay of a packet, plus the time to heal."""
         keywords = (fault.begin.keywords for fault in self.faults)
         return self.heals_within_s + max(
             (each.get("delay_s", 0) + each.get("jitter_s", 0) for each in keywords), default=0
@@ -87,7 +88,10 @@ def script_text(
 
 @functools.cache
 def _helper_sources() -> dict[str, str]:
-    """The source of each function in `helpers`. That is read as text, since it imports `emu` as a script does."""
+    """The source of each function in `helpers`.
+
+    That module is read as text, since it imports `emu` as a script does.
+    """
     text = resources.files("emu.study.hunt").joinpath("helpers.py").read_text("utf-8")
     functions = (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
     return dict(sorted((node.name, f"{ast.get_source_segment(text, node)}\n") for node in functions))

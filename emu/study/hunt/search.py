@@ -35,6 +35,7 @@ MAX_FAULTS = 50
 _RERUNS_ON_WALL_CLOCK = 3
 _JOBS_ON_WALL_CLOCK = 8  # its runs mostly wait
 _CENSUS_S = 3.0
+"""How long the run without faults is watched, to learn which requests the manager sends."""
 
 
 @attrs.frozen
@@ -44,14 +45,14 @@ class HuntFailure:
     seed: int
     reason: str
     faults: list[str]
-    """The call that begins each fault. If `shrunk`, the run does not fail in this way without any one of them."""
+    """The call that begins each fault. If `shrunk`, each of them is needed for the run to fail in this way."""
     shrunk: bool
     trace_digest: str
     scenario: str | None = None
     """The script that replays it, if one was written."""
     reruns: int = 0
     repeats: int = 0
-    """How many of the reruns failed too. Only a program on the wall clock is run again; the rest always repeat."""
+    """How many of the reruns failed too. Only a hunt on the wall clock has reruns; virtual time repeats exactly."""
     symptom: str = ""
     """What the failures of one kind have in common."""
 
@@ -95,8 +96,8 @@ def hunt(
 ) -> HuntResult:
     """Try `seeds` seeds from `seed` on, each with up to `faults` faults. A `command` is run as the manager.
 
-    Up to `max_shrunk` failures, of as many kinds as there are, are shrunk and written to `out`, in place of an earlier
-    hunt's.
+    Up to `max_shrunk` failures, with as many different symptoms as possible, are shrunk and written to `out`. They
+    replace the finds of an earlier hunt.
     """
     require_lists(kinds=kinds, command=command)
     if wall_clock and (not command or flags.get("manager", True) is not True):
@@ -109,7 +110,7 @@ def hunt(
     opensm_reads_config = config_for_opensm(options) is not None
     options = options.copy()
     options.pop("config", None)
-    saved_options = as_given if opensm_reads_config else options  # a script names opensm.conf, or has what it says
+    saved_options = as_given if opensm_reads_config else options  # a script names opensm.conf only for OpenSM
     if seeds < 1 or not setup.start_manager:
         raise UsageError("a hunt needs at least one seed, and a manager")
     if not 1 <= faults <= MAX_FAULTS:
@@ -200,7 +201,7 @@ def _traits_on_wall_clock(command: Sequence[str]) -> Traits:
 def _bench(
     setup: Setup, options: Options, invariant: Invariant | Sequence[Invariant], served: Sequence[PathLike | int]
 ) -> Bench:
-    """All its paths are made absolute, since a worker and a served program each have their own working folder."""
+    """Build the bench with absolute paths, since a worker and a served program each have their own working folder."""
     resolved = dict(as_resolved(options, setup))
     if (launcher := setup.launcher.for_many_runs()) is not setup.launcher:
         resolved |= {"manager": launcher, "command": None}
@@ -226,14 +227,14 @@ def _kinds(names: Sequence[str], traits: Traits, has_named_engine: bool) -> tupl
 
 
 def _promises(require: str | Sequence[str], traits: Traits) -> tuple[str, ...]:
-    """The promises to require. A manager that follows the options of a run is held to all that the manual makes."""
+    """The names for `net.require`: those that the user gave, or all if the manager follows the options of a run."""
     names = [name.strip() for each in ([require] if isinstance(require, str) else require) for name in each.split(",")]
     check_names(names)
     return tuple(name for name in PROMISES if name in names or traits.takes_options)
 
 
 def _requests_without_faults(bench: Bench, program: str | None) -> list[list[SentRequest]]:
-    """Learn which requests the manager sends. A program that fails even now is refused at once."""
+    """Learn which requests the manager sends. A program that cannot bring up the intact fabric is refused."""
     census = RequestCensus()
     watch = Fault("impair", call("net.watch", where=Code("NOTE")), duration_s=_CENSUS_S)
     trial = attrs.evolve(bench, invariants=()).run(Plan(0, (watch,), from_power_on=True), NOTE=census.note)
@@ -243,7 +244,10 @@ def _requests_without_faults(bench: Bench, program: str | None) -> list[list[Sen
 
 
 def _run_seed(bench: Bench, rules: Rules, seed: int) -> Trial:
-    """Run a seed without a history of writes, and again with one if it fails. A served command runs only once."""
+    """Run a seed quickly, without the history of writes. If it fails, run it with the history, which explains why.
+
+    A command on the wall clock may not fail twice alike, so it runs only once, with the history.
+    """
     plan = draw_plan(rules, seed)
     trial = attrs.evolve(bench, keeps_history=bool(bench.served)).run(plan)
     explained = bench.run(plan) if trial.failure and not bench.served and not trial.program_failed else trial
@@ -251,7 +255,7 @@ def _run_seed(bench: Bench, rules: Rules, seed: int) -> Trial:
 
 
 def _most_varied(finds: Sequence[_Find]) -> list[_Find]:
-    """Sort finds: the first of each symptom, then the second of each, and so on. In each round, crashes come first."""
+    """Sort finds: the first of each symptom, then the second of each, and so on. Among equals, crashes come first."""
     seen = collections.Counter[str]()
     ranks = {}
     for find in finds:

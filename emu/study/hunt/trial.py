@@ -27,6 +27,7 @@ from emu.study.hunt.script import Plan, script_text
 from emu.study.rows import failure_text
 
 _CAUSE = re.compile(r"a credit loop|(?<= \()[a-z][^()\d]+(?=\))")
+"""The cause in an UnsoundError's message: a credit loop, or words in parentheses that hold no number."""
 _TIME_LIMIT_S = 3600
 """The same as for `emu scenario`, so that a run that never ends is a failure that replays."""
 
@@ -36,8 +37,9 @@ class Trial:
     """What came of running one plan."""
 
     struck: tuple[str, ...]
-    """The kind of each fault that struck. A packet fault that met no packet did not."""
+    """The kind of each fault that struck. A packet fault that met no packet is left out."""
     rare_paths: frozenset[str]
+    """The rarely taken code paths (`RarePath`) that emu's manager took."""
     failure: str | None
     trace_digest: str
     symptom: str = ""
@@ -116,7 +118,7 @@ class Bench:
 
 
 def shrink(plan: Plan, trial: Trial, run: Callable[[Plan], Trial]) -> tuple[Plan, Trial]:
-    """Take the first simpler plan that fails in the same way, until there is none."""
+    """Replace the plan by the first simpler plan that fails with the same symptom, until there is none."""
     tried = set[str]()
     while True:
         for simpler in _simpler_plans(plan):
@@ -130,7 +132,7 @@ def shrink(plan: Plan, trial: Trial, run: Callable[[Plan], Trial]) -> tuple[Plan
 
 
 def _simpler_plans(plan: Plan) -> Iterator[Plan]:
-    """The boldest cuts first: the traffic, all faults, each half, each quarter and so on, then options and waits."""
+    """Plans that each drop something: the traffic, all faults, half of them, a quarter..., an option, or a wait."""
     if plan.traffic is not None:
         yield attrs.evolve(plan, traffic=None)
     faults = plan.faults
@@ -154,7 +156,11 @@ def _describe(error: BaseException) -> str:
 
 
 def _symptom(error: BaseException) -> str:
-    """What tells kinds of failure apart: how a finding of emu's begins, or where another error was raised."""
+    """A text that is the same for failures of one kind.
+
+    For a failure that emu detected, it is the start of the message without numbers and node names. For any other
+    error, it is the type and the line that raised it.
+    """
     if isinstance(error, UnsoundError | ProgramError | StuckError):
         line = str(error).partition("\n")[0]
         head = re.sub(r"(?<!\w)\d[\d,.]*", "N", line.partition(": ")[0])

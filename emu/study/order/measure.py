@@ -38,7 +38,7 @@ class _Plain(NamedTuple):
 
 @attrs.define(slots=False)
 class Measurer:
-    """Call it to fill in a planned row. Each worker makes the plain runs for itself, which is as quick as waiting."""
+    """Call it to fill in a planned row. Each worker makes its own plain runs: waiting for another's is no quicker."""
 
     subject: StudyInputs
     engines: Mapping[str, StudiedEngine]
@@ -58,18 +58,18 @@ class Measurer:
         return changes
 
     def attainable(self, race: Race, wish: Sequence[int]) -> list[int] | None:
-        """An order near `wish` that is worth a run. Only a run tells what another manager makes of it."""
+        """An order near `wish` that is worth a run. For a manager other than emu's, only the cabling is checked."""
         return attainable(race, wish) if self.subject.traits.takes_options else connected(race, wish)
 
     def first_fit(self, setting: Setting) -> FirstFit | None:
-        """An estimator of lanes over the paths of the plain run. None if that has no paths, or too many."""
+        """An estimator of lanes over the paths of the plain run. None if that run gave no routes, or too many."""
         plain = self._plain_run(setting)
         with contextlib.suppress(EmuError):
             return FirstFit(plain.routing) if plain and plain.routing else None
         return None
 
     def __call__(self, planned: OrderRow) -> OrderRow:
-        """If the planned row has `shrinking_runs`, up to so many further runs are spent on shrinking its order."""
+        """If the planned row has `shrinking_runs`, up to that many more runs are spent on shrinking its order."""
         return self._measured(planned) if planned.shrinking_runs is None else self._shrunk(planned)
 
     def _measured(self, planned: OrderRow) -> OrderRow:
@@ -116,9 +116,9 @@ class Measurer:
         )
 
     def _steerable(self, planned: OrderRow) -> OrderRow:
-        """Rehearse a row's order on another manager, and return the row with an order that it really gives.
+        """Try a row's order on a manager other than emu's, and return the row with an order that the manager does give.
 
-        The row has choices of replies only if the order alone does not steer the manager to it.
+        The row lists `choices` of replies only if naming the order is not enough to make the manager follow it.
         """
         wish = planned.discovery_order
         race = planned.setting.race(self.subject, planned.seed)
@@ -135,7 +135,10 @@ class Measurer:
         rehearse(self.subject.fabric, seed, self._options(setting), chooser)
 
     def _shrunk(self, planned: OrderRow) -> OrderRow:
-        """The row of the order nearest to the plain one that is still as notable as the planned one."""
+        """Bring the planned order nearer to the plain one, keeping it as bad (or as good).
+
+        Returns the last row kept.
+        """
         if (plain := self._plain_run(planned.setting)) is None:
             return attrs.evolve(self._measured(planned), shrinking_runs=0)
         race = planned.setting.race(self.subject, planned.seed)
@@ -164,7 +167,7 @@ class Measurer:
                 return None
             tried.add(tuple(order))
             row = outcome_of(order)
-            if row.promise(self.goal) < kept.promise(self.goal) or not is_nearer(row.discovery_order):
+            if row.closeness_to(self.goal) < kept.closeness_to(self.goal) or not is_nearer(row.discovery_order):
                 return None
             kept = row
             return list(row.discovery_order)
@@ -190,7 +193,7 @@ class Measurer:
             try:
                 result = self._run(setting, self.first_seed)
                 self._plain[setting] = _Plain(self._order_of(result), intended_routing(result))
-            except (Exception, SystemExit):  # its own row says why
+            except (Exception, SystemExit):  # the plain run's own row reports the error
                 self._plain[setting] = None
         return self._plain[setting]
 

@@ -43,7 +43,7 @@ from emu.study.order.space import Timing, explored_orders, listed_orders
 
 T = TypeVar("T")
 _Axes: TypeAlias = dict[str, list[Any]]
-"""The values of each swept option, in the order of the fields of `Setting`."""
+"""The values of each swept option, with the options in the order of the fields of `Setting`."""
 
 SWEPT_OPTIONS = {
     "engine": "engines", "mesh": "meshes", "max_smps": "windows", "switch_order": "switch_orders",
@@ -51,15 +51,17 @@ SWEPT_OPTIONS = {
 }  # fmt: skip
 """The options of a run that a study can sweep, each with the keyword of `study_order` that lists its values."""
 
-_USUAL_SEEDS = 100
-_USUAL_ORDERS = 10_000
+_DEFAULT_SEEDS = 100
+_DEFAULT_ORDERS = 10_000
+# The budget for listing the orders of an exhaustive study, in the units of work of `races.every_order`.
 _WORK_PER_ORDER = 10_000
 _LEAST_WORK = 30_000_000
+# A search spreads its runs over up to 16 rounds of at least 4 runs. The first 3 rounds draw their orders at random.
 _ROUNDS = 16
 _ROUNDS_AT_RANDOM = 3
 _SMALLEST_ROUND = 4
 _SEARCH_METHOD = 2
-"""Raise this when a search would take another course, so that none resumes from the rows of an earlier method."""
+"""Raise this whenever a change makes a search try other orders, so that no search resumes from the old rows."""
 _FEWEST_SHRINKING_RUNS = 50
 
 
@@ -89,21 +91,21 @@ def study_order(
 
     By default it runs 100 seeds, from `seed` on.
 
-    A list that is not given holds the one value of its option, and a list in `params` is swept. With `exhaustive`, each
-    order that some timing gives is run instead, up to `seeds` of them (10,000). With `search`, the `seeds` runs look
-    for the worst or the best order.
+    An option without a list keeps its one value. A value in `params` that is a list is swept too. With `exhaustive`,
+    each order that some timing gives is run instead, up to `seeds` of them (10,000). With `search`, the `seeds` runs
+    look for the worst or the best order.
     """
     placement = Placement(jobs, scheduler, out, progress)
     if seeds is None:
-        seeds = _USUAL_ORDERS if exhaustive else _USUAL_SEEDS
+        seeds = _DEFAULT_ORDERS if exhaustive else _DEFAULT_SEEDS
     if seeds < 1:
         raise UsageError(f"seeds is from 1, not {seeds}")
     given = (engines, meshes, windows, switch_orders, discoveries, jitters, climbs, discovery_orders)
     lists: dict[str, Sequence[Any]] = dict(zip(SWEPT_OPTIONS, given, strict=True))
     options = _configured_but_for(lists, options)
-    axes = {name: _choices(listed, options, name) for name, listed in lists.items()}
+    axes = {name: _axis(listed, options, name) for name, listed in lists.items()}
     axes["params"] = _combinations(checked_params(options.get("params")))
-    _require_one_way(exhaustive, search, axes)
+    _require_one_source_of_orders(exhaustive, search, axes)
     shared = {name: value for name, value in options.items() if name not in (*ORDER_OPTIONS, "params")}
     subject = prepare(fabric, cast(Options, shared))
     studied = _load_axes(subject, axes)
@@ -149,7 +151,7 @@ def _configured_but_for(lists: Mapping[str, Sequence[object]], options: Options)
     return cast(Options, {name: value for name, value in merged.items() if name not in varied})
 
 
-def _choices(listed: Sequence[T], options: Mapping[str, Any], name: str) -> list[T]:
+def _axis(listed: Sequence[T], options: Mapping[str, Any], name: str) -> list[T]:
     """The axis of one option: its list without repeats, or else its one value."""
     if isinstance(listed, str) or not isinstance(listed, Iterable):
         raise UsageError(f"the choices of {name} are a list, even of one")
@@ -169,7 +171,7 @@ def _combinations(params: Mapping[str, Any]) -> list[str | None]:
     return list(dict.fromkeys(shlex.join(param_words(each)) or None for each in chosen))
 
 
-def _require_one_way(exhaustive: bool, search: object, axes: _Axes) -> None:
+def _require_one_source_of_orders(exhaustive: bool, search: object, axes: _Axes) -> None:
     if search not in (None, "worst", "best"):
         raise UsageError(f"search is worst or best, not {search!r}")
     if exhaustive + (search is not None) + (axes["discovery_order"] != [None]) > 1:
@@ -236,28 +238,28 @@ def _parameters(measurer: Measurer, axes: _Axes, seeds: int, exhaustive: bool, s
 def _every_order(
     measurer: Measurer, settings: list[Setting], most: int, progress: Progress
 ) -> tuple[list[OrderRow], dict[Setting, int]]:
-    """Plan up to `most` orders for each setting. Also returns their number for each setting that has no others."""
+    """Plan up to `most` orders for each setting. Also returns the count of orders of each setting listed in full."""
     seed = measurer.first_seed
-    is_foreseen = measurer.subject.traits.takes_options
+    has_model = measurer.subject.traits.takes_options
     by_walk: dict[tuple[str, int, float], tuple[list[Timing], bool]] = {}
     planned: list[OrderRow] = []
     listed_in_full = {}
     for setting in settings:
-        walk = setting.discovery, setting.max_smps, 0 if is_foreseen else setting.jitter
+        walk = setting.discovery, setting.max_smps, 0 if has_model else setting.jitter
         if walk not in by_walk:
             progress("listing the orders", 0, 0)
             race = setting.race(measurer.subject, seed)
-            if is_foreseen:
-                listed, whole = listed_orders(race, most, max(_LEAST_WORK, _WORK_PER_ORDER * most))
-                by_walk[walk] = [Timing(tuple(order), ()) for order in listed], whole
+            if has_model:
+                listed, is_complete = listed_orders(race, most, max(_LEAST_WORK, _WORK_PER_ORDER * most))
+                by_walk[walk] = [Timing(tuple(order), ()) for order in listed], is_complete
             else:
                 rehearse = functools.partial(measurer.rehearse, setting, seed)
                 by_walk[walk] = explored_orders(race, rehearse, most, progress)
-        orders, whole = by_walk[walk]
+        orders, is_complete = by_walk[walk]
         if not orders:
             raise LimitError("the fabric is too large for even one of its orders to be listed; use seeds or a search")
         require_few_enough(len(planned) + len(orders))
-        if whole:
+        if is_complete:
             listed_in_full[setting] = len(orders)
         planned += [
             OrderRow(**setting._asdict(), seed=seed, step=step, discovery_order=order, choices=choices)
@@ -267,7 +269,7 @@ def _every_order(
 
 
 def _search(measurer: Measurer, plain: list[OrderRow], runs: int, run_rows: RunRows[OrderRow]) -> list[OrderRow]:
-    """Search in all settings at once. Of each one's `runs`, the first is plain, and the last shrinks its find.
+    """Search in all settings at once. Each gets `runs` rows: the plain run, the rounds, and the shrunk result.
 
     A round depends only on the rows before it, so a search that resumes takes the same course.
     """
@@ -316,7 +318,10 @@ class _Search:
         return [attrs.evolve(planned, step=at, discovery_order=tuple(each)) for at, each in enumerate(orders, steps[0])]
 
     def last_row(self, runs: int) -> OrderRow | None:
-        """The plan to shrink the most notable order. None if that is the plain one, and cannot be forced."""
+        """The planned row that shrinks the worst (or best) order.
+
+        None if that is a plain order that cannot be forced.
+        """
         notable = getattr(Runs(self.rows), self._measurer.goal)
         order = notable.discovery_order
         if not notable.step and (order := self._measurer.attainable(self._race, order)) is None:
@@ -337,6 +342,6 @@ class _Search:
         goal = self._measurer.goal
         sign = -1 if goal == "worst" else 1
         ranked = sorted(
-            self.rows, key=lambda row: (row.promise(goal), sign * (row.permutation_bandwidth or 0), row.step)
+            self.rows, key=lambda row: (row.closeness_to(goal), sign * (row.permutation_bandwidth or 0), row.step)
         )
         return [row.discovery_order for row in reversed(ranked) if row.discovery_order]

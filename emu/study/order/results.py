@@ -24,6 +24,7 @@ from emu.study.statistics import Share, Spread, distinct, tally
 
 _MOST_ORDERS_COUNTED = 10_000
 _WORK_FOR_COUNTING = 3_000_000
+"""The budget for counting the orders of a coverage figure, in the units of work of `races.every_order`."""
 _DIFFERENCES = ("entries_changed", "levels_changed", "pairs_swapped", "switches_moved")
 SPREADS = ("lanes", "max_channel_routes", "permutation_bandwidth", *_DIFFERENCES)
 
@@ -76,6 +77,7 @@ class OrderRow(Row):
     pairs_swapped: float | None = None
     """The share of pairs of switches that were found the other way round."""
     switches_moved: int | None = None
+    """The positions in the order that hold another switch."""
     departures: int | None = None
     """The fewest switches that must be moved to get the plain order."""
     entries_changed: int | None = None
@@ -85,19 +87,19 @@ class OrderRow(Row):
     """The share of a link that a flow gets in a random permutation, as in `emu compare`."""
     smps_sent: int | None = None
     shrinking_runs: int | None = None
-    """In the last row of a search, whose order is shrunk: the further runs that this took."""
+    """Set only in the last row of a search: the runs that shrinking its order took (while planned, may take)."""
     discovery_order: tuple[int, ...] = ()
     """Indices into the switches of the study's fabric."""
     departing: tuple[int, ...] = ()
     """In a forced order, the switches that `departures` counts."""
     choices: tuple[int, ...] = ()
-    """Which held reply landed at each turn, if the order alone does not steer the manager to it."""
+    """The index of the held reply that was released each time. Empty if the order alone steers the manager."""
 
     @property
     def setting(self) -> Setting:
         return Setting._make(getattr(self, name) for name in Setting._fields)
 
-    def promise(self, goal: str) -> tuple[int, ...]:
+    def closeness_to(self, goal: str) -> tuple[int, ...]:
         """A sort key that is higher for a row that is nearer to the goal of a search, `worst` or `best`."""
         return self.badness() if goal == "worst" else tuple(-figure for figure in self.badness())
 
@@ -128,7 +130,10 @@ class Runs:
 
     @property
     def repeated_share(self) -> float:
-        """The share of runs whose order came up more than once: Good-Turing's estimate that a new seed repeats one."""
+        """The share of runs whose order came up more than once.
+
+        This is the Good-Turing estimate of the chance that one more seed gives an order that has been seen.
+        """
         counts = collections.Counter(row.order_digest for row in self.rows if row.order_digest)
         return round(sum(count for count in counts.values() if count > 1) / max(1, counts.total()), 6)
 
@@ -165,6 +170,7 @@ class Runs:
         return Spread.of(self.values(name))
 
     def _plainest_first(self) -> list[OrderRow]:
+        """The rows whose order a seed gave, and then the forced orders by their number of departures."""
         return sorted(self.rows, key=lambda row: row.step and (math.inf if row.departures is None else row.departures))
 
 
@@ -272,12 +278,12 @@ class OrderStudy(Study[OrderRow]):
 
     @property
     def _not_set(self) -> dict[str, None]:
-        """Empty columns for the options that the manager ignores, as emu's defaults say nothing of it."""
+        """Empty columns for the options that the manager ignores, where emu's defaults would mislead."""
         return dict.fromkeys(self._ignored)
 
     @functools.cached_property
     def _order_files(self) -> dict[str, OrderRow]:
-        """The notable orders of an exhaustive study or a search, by the names of their files."""
+        """The best and worst orders of an exhaustive study or a search, by the names of their files."""
         runs = list(self.settings.values())
         names = order_file_names(self.search, self.exhaustive, len(runs))
         rows = {name: getattr(runs[at], word) for (at, word), name in names.items()} if self.has_fabric else {}
@@ -348,9 +354,9 @@ class OrderStudy(Study[OrderRow]):
         return lists.ListedSwitches((switches[at].guid for at in row.discovery_order), row.choices)
 
     def _is_one_race(self, setting: Setting) -> bool:
-        """Whether timing alone tells the runs' orders apart.
+        """Whether one `Race` models all the runs of a setting, so that their orders differ only by timing.
 
-        It does not if each seed has its own random walk, if replies can be lost, or if the manager is not emu's.
+        That is not so if each seed has its own random walk, if replies can be lost, or if the manager is not emu's.
         """
         seeds_differ = setting.discovery == "random" and not (self.exhaustive or self.search)
         return not (seeds_differ or any(map(self.parameters.get, ("loss", "corrupt", "manager"))))
@@ -371,7 +377,7 @@ class OrderStudy(Study[OrderRow]):
 
 
 def order_file_names(search: str | None, exhaustive: bool, settings: int) -> dict[tuple[int, str], str]:
-    """The name of the file of each notable order, by the index of its setting and by `best` or `worst`."""
+    """The name of the file of each order that a study saves, by the index of its setting and by `best` or `worst`."""
     goals = [search] if search else ["best", "worst"] if exhaustive else []
     suffixes = [f"-{number}" for number in range(1, settings + 1)] if settings > 1 else [""]
     return {(at, goal): f"{goal}-order{suffix}.txt" for at, suffix in enumerate(suffixes) for goal in goals}

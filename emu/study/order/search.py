@@ -1,15 +1,16 @@
 """The steps of a guided search for the worst or the best discovery order. `plan` puts them together.
 
-The search goes in rounds, whose runs can be made side by side. The first rounds try orders drawn at random, which lie
+The search goes in rounds, whose runs can be made in parallel. The first rounds try orders drawn at random, which lie
 far from any that seeds reach. Later ones vary the best orders so far: they move a few switches, or shuffle a stretch.
 Such an order is only a *wish*, which must still be turned into a nearby order that some timing of replies can give.
 
-Lanes are whole numbers, and give no slope to follow. But where the order changes only the SLs, first fit over the known
-paths tells without a run how many of them an order pushes into the last lanes. Most runs then go to the orders that a
-hill climb on that estimate has led to.
+Most orders need the same number of lanes, so that number does not tell which of them is nearer to the goal. But if the
+order changes only the SLs and not the paths, there is a finer score that needs no run: assign the known paths to lanes
+by first fit, and count the paths in each lane, with the higher lanes weighing more. A hill climb on that score then
+proposes most of the orders that are run.
 
 Last, the order that was found is *shrunk*: switches go back to their places in the plain order, many at a time and then
-fewer, as long as the result is no less notable. What remains shows which switches matter.
+fewer, as long as the result stays as bad (or as good). What remains shows which switches matter.
 """
 
 import bisect
@@ -26,17 +27,20 @@ Fit: TypeAlias = Callable[[Race, Sequence[int]], list[int] | None]
 """Turns a wish into an order that is worth a run, if it can."""
 
 _PARENTS = 3
+"""How many of the most promising orders are varied to get new ones."""
 _SHARE_AT_RANDOM = 0.1
 _SHARE_CLIMBED = 0.8
 _DRAWS_PER_ORDER = 20
+"""How many wishes a round may draw for each order that it needs, as some are repeats or cannot be forced."""
 _WORK_PER_SWITCH = 20_000
+"""The budget for finding the timing of one order, in the units of work of `races.timing_of`."""
 _MOST_ESTIMATES_PER_RUN = 20
 _PATHS_ESTIMATED_PER_RUN = 20_000
-"""The climb runs in one process, so a large fabric gets fewer estimates."""
+"""The most paths that the climb fits for each order that it proposes. It runs in one process, and must keep up."""
 _WEIGHT_OF_A_LANE = 3
-"""How many paths in one lane weigh as much as one in the next."""
+"""In the climb's score, a path weighs this many times as much as a path in the lane below."""
 _SLACK_PERCENT = 5
-"""The climb may go so far below its best, to get off a small peak."""
+"""The climb may move to an order that scores this much less than its best, to get off a small peak."""
 
 
 def attainable(race: Race, wish: Sequence[int]) -> list[int] | None:
@@ -52,7 +56,7 @@ def proposals(
     race: Race, fit: Fit, ranked: Sequence[Sequence[int]], count: int, stream: Stream,
     *, explore: bool, climb: Iterator[Sequence[int]] | None,
 ) -> list[list[int]]:  # fmt: skip
-    """Up to `count` new orders for one round. `ranked` has those that were run, with the most promising first."""
+    """Up to `count` new orders for one round. `ranked` has the orders that were run, with the most promising first."""
     tried = set(map(tuple, ranked))
     found: list[list[int]] = []
     for _ in range(_DRAWS_PER_ORDER * count):
@@ -76,14 +80,14 @@ def climbed(race: Race, lanes: FirstFit, start: Sequence[int], goal: str, stream
     The switches that `start` leaves out follow in breadth-first order.
     """
 
-    def promise_of(order: Sequence[int]) -> int:
+    def score_of(order: Sequence[int]) -> int:
         counts = lanes.paths_by_lane([race.switches[at].guid for at in order])
-        strain: int = sum(count * _WEIGHT_OF_A_LANE**lane for lane, count in enumerate(counts))
-        return strain if goal == "worst" else -strain
+        weight: int = sum(count * _WEIGHT_OF_A_LANE**lane for lane, count in enumerate(counts))
+        return weight if goal == "worst" else -weight
 
     steps = min(_MOST_ESTIMATES_PER_RUN, _PATHS_ESTIMATED_PER_RUN // lanes.path_count) if lanes.path_count else 0
     current = tuple(start)
-    best = promise_of(current)
+    best = score_of(current)
     met = {current}
     waiting: list[tuple[int, tuple[int, ...]]] = []
     while True:
@@ -91,10 +95,10 @@ def climbed(race: Race, lanes: FirstFit, start: Sequence[int], goal: str, stream
             order = tuple(nearest_order(race, connected(race, _varied(current, stream))))
             if order not in met:
                 met.add(order)
-                promise = promise_of(order)
-                heapq.heappush(waiting, (-promise, order))
-                best = max(best, promise)
-                if 100 * (best - promise) <= _SLACK_PERCENT * abs(best):
+                score = score_of(order)
+                heapq.heappush(waiting, (-score, order))
+                best = max(best, score)
+                if 100 * (best - score) <= _SLACK_PERCENT * abs(best):
                     current = order
         if not waiting:
             return
@@ -114,7 +118,10 @@ def _varied(parent: Sequence[int], stream: Stream) -> list[int]:
 
 
 def connected(race: Race, wish: Sequence[int]) -> list[int]:
-    """The order nearest to `wish` that the cabling allows: each switch waits until a neighbour has been found."""
+    """The order nearest to `wish` that the cabling allows: each switch waits until a neighbour has been found.
+
+    The switches that `wish` leaves out rank last, in breadth-first order.
+    """
     places = {switch: at for at, switch in enumerate(dict.fromkeys([*wish, *race.reachable]))}
     within_reach = [(0, first) for first in race.reachable[:1]]
     order = []
@@ -157,7 +164,7 @@ def distance(plain: Sequence[int], order: Sequence[int]) -> tuple[int, float]:
 def shrunk(plain: Sequence[int], order: list[int], attempt: Callable[[list[int]], list[int] | None]) -> list[int]:
     """Put switches back to their places in the plain order, until not even one can be.
 
-    `attempt` takes a wish. It returns an order like it that is at less `distance` and is as notable, or else None.
+    `attempt` takes a wish. It returns a similar order that is at less `distance` and is as bad (or as good), or None.
     """
     while better := next(filter(None, map(attempt, _wishes(plain, order))), None):
         order = better
@@ -177,7 +184,7 @@ def _wishes(plain: Sequence[int], order: list[int]) -> Iterator[list[int]]:
 
 
 def _put_back(plain: Sequence[int], order: list[int], moved: list[int], group: list[int]) -> list[int]:
-    """Put each of `group` before the first switch that is not `moved` and comes after it in the plain order."""
+    """Move each switch of `group` to just before the first unmoved switch that follows it in the plain order."""
     place = {switch: at for at, switch in enumerate(plain)}
     still_moved = set(moved).difference(group)
     result = [switch for switch in order if switch not in group]

@@ -3,10 +3,11 @@
 The *cabling* allows every order in which each switch is a neighbour of an earlier one. Only some of those come about
 under some *timing* of the replies. For emu's own manager, `listed_orders` works these out from a model of its walk.
 
-Any other manager cannot be foreseen, so `explored_orders` runs its discovery again and again. Replies are held back,
-and whenever the manager falls silent a chooser lets one land. A depth-first search tries every such choice, except
-where it meets a known state, or where every order that could follow has been seen. Between its steps, runs aim straight
-at prefixes that the cabling allows and that have not been seen, which finds most orders in one run each.
+There is no model of any other manager, so `explored_orders` *rehearses* it again and again: it runs only the discovery.
+Replies are held back, and whenever the manager falls silent a *chooser* releases one (see
+`emu.scenario.orders.choosers`). A depth-first search tries every such choice, except where it meets a known state, or
+where every order that could follow has been seen. Before each step of that search, other rehearsals are steered towards
+each prefix that the cabling allows and that has not been seen, which finds most orders in one rehearsal each.
 """
 
 import collections
@@ -31,6 +32,7 @@ Order: TypeAlias = tuple[int, ...]
 _FEWEST_BARREN_RUNS = 500
 _ORDERS_PER_BARREN_RUN = 5
 _COUNTING_WORK = 600_000
+"""Divided by the square of the number of switches, the most sets of one size that a count keeps."""
 _MOST_SWITCHES = 1000
 
 
@@ -51,8 +53,9 @@ class Count(NamedTuple):
 def orders_of_the_cabling(race: Race) -> Count | None:
     """Count the orders that the cabling allows. Returns None for a very large fabric.
 
-    It counts the ways to each set of found switches, one size after another. A set is a bit mask, paired with the mask
-    of its neighbours. Where the sets are too many, a sample in proportion to their counts stands for them all.
+    For each set of 1, 2, 3... switches, it counts the orders in which just that set can be found first. A set is a bit
+    mask, paired with the mask of its neighbours. If the sets of one size are too many, a sample that is weighted by
+    their counts stands for them all, and the result is an estimate.
     """
     if len(race.reachable) > _MOST_SWITCHES:
         return None
@@ -61,20 +64,24 @@ def orders_of_the_cabling(race: Race) -> Count | None:
     exact = True
     ways = {(1 << first, masks[first]): 1 for first in race.reachable[:1]} or {(0, 0): 1}
     for _ in race.reachable[1:]:
-        grown: dict[tuple[int, int], int] = collections.defaultdict(int)
+        larger: dict[tuple[int, int], int] = collections.defaultdict(int)
         for (found, border), count in ways.items():
             rest = border
             while rest:
                 bit = rest & -rest
                 rest ^= bit
-                grown[found | bit, (border | masks[bit.bit_length() - 1]) & ~(found | bit)] += count
-        exact &= len(grown) <= most
-        ways = grown if len(grown) <= most else _sampled(grown, most)
+                larger[found | bit, (border | masks[bit.bit_length() - 1]) & ~(found | bit)] += count
+        exact &= len(larger) <= most
+        ways = larger if len(larger) <= most else _sampled(larger, most)
     return Count(sum(ways.values()), exact)
 
 
 def _sampled(ways: dict[tuple[int, int], int], size: int) -> dict[tuple[int, int], int]:
-    """A systematic sample, taken in the order of the hashes. Python hashes whole numbers alike in every process."""
+    """About `size` of the sets, with counts that add up to about the same total.
+
+    The counts are laid end to end, and each set gets `step` for every `step`th unit that falls on it. They are laid in
+    the order of the hashes, which mixes them, and which for whole numbers is the same in every process.
+    """
     keys = sorted(ways, key=hash)
     step = max(1, sum(ways.values()) // size)
     marks = [(total + step // 2) // step for total in itertools.accumulate(map(ways.__getitem__, keys), initial=0)]
@@ -98,9 +105,9 @@ def listed_orders(race: Race, most: int, work: int) -> tuple[list[list[int]], bo
                     return list(map(list, seen)), False
                 seen[tuple(order)] = None
             is_out_of_work = False
-    # Past a directed route's length the race says nothing, but a window of one leaves nothing to race.
-    raced = race.walk.window == 1 or all(len(order) == len(race.reachable) for order in seen)
-    return list(map(list, seen)), raced and not is_out_of_work
+    # The model stops at switches that no directed route reaches. That does not matter with one SMP at a time.
+    is_modelled = race.walk.window == 1 or all(len(order) == len(race.reachable) for order in seen)
+    return list(map(list, seen)), is_modelled and not is_out_of_work
 
 
 class Timing(NamedTuple):
@@ -138,7 +145,7 @@ def explored_orders(
     """Up to `most` orders of any manager, and whether the exploration finished. `run` rehearses with a chooser.
 
     It has finished when no choice is left to try, or none that could give an order which the cabling allows and which
-    has not been seen. It gives up after many barren runs, which show no new order.
+    has not been seen. It gives up after many *barren* runs: runs that show no new order.
     """
     exploration = _Exploration(race)
     barren_runs_left = max(_FEWEST_BARREN_RUNS, most // _ORDERS_PER_BARREN_RUN)
@@ -159,7 +166,7 @@ class _Branch(NamedTuple):
     """A choice still to be tried: follow the choices of an `earlier` run up to `turn`, and there take `choice`."""
 
     prefix: Order
-    """Every order that this branch can give begins so."""
+    """Every order that this branch can give begins with these switches."""
     earlier: Sequence[int]
     turn: int
     choice: int
