@@ -5,6 +5,7 @@ import pytest
 
 import emu
 from emu.base.errors import LimitError, UsageError
+from emu.report.documents import page_of
 from emu.study.order import study_order
 
 TORUS = "torus:6x6,shuffle=ports"
@@ -79,6 +80,18 @@ def test_a_run_that_fails_is_a_row():
     assert [row.error for row in study.rows] == ["ZeroDivisionError: not this order", None, None]
     assert study.overall.worst.seed == 0 and study.overall.best.sound
     assert study.to_json()["failed_runs"] == study.overall.unsound.count == 1
+
+
+def test_the_answer_is_not_no_if_one_order_gives_no_routing():
+    plain = emu.run("mesh:2x3", engine="lash").discovery_order
+
+    def fussy(fabric, options, previous):
+        if [switch.guid for switch in fabric.switches] == plain:
+            raise emu.RoutingError("not this order")
+        return emu.route(fabric, "lash")
+
+    study = study_order("mesh:2x3", exhaustive=True, engine=fussy, jobs=1)
+    assert page_of(study).answer[0].startswith("Some runs gave no routing.")
 
 
 def test_engines_of_one_name_stay_apart():

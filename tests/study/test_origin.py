@@ -2,7 +2,9 @@ import shlex
 
 import pytest
 
+import emu
 from emu.base.errors import UsageError
+from emu.report.documents import page_of
 from emu.study.origin import study_origin
 
 
@@ -14,6 +16,17 @@ def test_each_switch_is_tried_with_its_distance(cli):
     for row in (study.best, study.worst):
         again = cli(*shlex.split(study.replay(row))[1:], "--json").json
         assert (again["routes_digest"], again["lanes"]) == (row.routes_digest, row.lanes)
+
+
+def test_the_answer_is_not_no_if_one_origin_gives_no_routing():
+    refused = emu.load_fabric("mesh:2x3").switches[0].guid
+
+    def fussy(fabric, options, previous):
+        if options.origin == refused:
+            raise emu.RoutingError("not this origin")
+        return emu.route(fabric, "lash")
+
+    assert page_of(study_origin("mesh:2x3", engine=fussy, jobs=1)).answer[0].startswith("Some origins gave no routing.")
 
 
 def test_an_intact_mesh_has_no_distances():

@@ -38,6 +38,8 @@ class OrderView(StudyView[OrderStudy]):
                 yield "No, and that is proved: every order that a timing of replies can give was run."
         elif all(runs.distinct_discovery_orders < 2 for runs in settings.values()) and not varying:
             yield "No setting saw more than one discovery order, so this study cannot tell."
+        elif not varying and any(row.failed for row in self.study.rows):
+            yield "Some runs gave no routing. In the others, the order of replies did not change the routing."
         elif not varying:
             yield "No: the order of replies changed, and the routing did not."
         else:

@@ -29,6 +29,8 @@ class OriginView(StudyView[OriginStudy]):
         if lanes.least < lanes.most:
             needed = counted(int(lanes.least), "lane")
             yield f"Yes: the origin decides whether the routes need {needed} or as many as {lanes.most}."
+        elif any(row.failed for row in study.rows):
+            yield f"Some origins gave no routing. Each of the others needs {counted(int(lanes.most), 'lane')}."
         elif load.least < load.most:
             yield f"For the load, but not for the lanes: every origin needs {counted(int(lanes.most), 'lane')}."
         else:

@@ -305,6 +305,7 @@ class _Search:
         planned = self._planned
         if self._climb is None and self._only_levels_change() and (lanes := measurer.first_fit(planned.setting)):
             stream = Stream(planned.seed, "climb")
+            # The empty start leads to the breadth-first order, not to the plain run's.
             self._climb = climbed(self._race, lanes, (), measurer.goal, stream)
         orders = proposals(
             self._race,

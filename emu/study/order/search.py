@@ -77,7 +77,9 @@ def proposals(
 def climbed(race: Race, lanes: FirstFit, start: Sequence[int], goal: str, stream: Stream) -> Iterator[Sequence[int]]:
     """Climb toward the goal on estimated lanes. After every few steps, yield the best order not yet yielded.
 
-    The switches that `start` leaves out follow in breadth-first order.
+    An empty `start` has the plain run's score, and its only neighbour is the breadth-first order. If that order scores
+    more than `_SLACK_PERCENT` less, the climb yields it and ends, and `proposals` goes on varying the best runs
+    instead.
     """
 
     def score_of(order: Sequence[int]) -> int:
