@@ -44,7 +44,7 @@ def adopt(fabric: Fabric, tables: Tables, options: RoutingOptions) -> Routing | 
 def _keep_datelines(routing: Routing, topology: Topology, held: dict[int, ByteArray], max_lanes: int) -> bool:
     """Give the routing these SL-to-VL tables and the SLs that go with them, if that is safe."""
     maps = {guid: lane_map for guid, lane_map in held.items() if guid in topology.index}
-    if all((lane_map == lane_map[-1, -1]).all() for lane_map in maps.values()):  # Datelines would set the ports apart.
+    if all((lane_map == lane_map[-1, -1]).all() for lane_map in maps.values()):  # With datelines, ports' maps differ.
         return False
     if (found := levels_for_maps(topology, routing.tables, maps, max_lanes)) is None:
         return False

@@ -4,7 +4,7 @@ Each host in turn gets the tree of paths whose channels carry the fewest routes 
 out and lay it again, now that the other trees are known.
 
 A route counts for more on a slower cable. A cable that is slower than a host also starts with a handicap, since it
-holds back even a flow that has it alone. Together that is what one more flow adds to the time that all flows of a
+holds back even a single flow. Weight and handicap together are what one more flow adds to the time that all flows of a
 random permutation spend on the cable.
 """
 
@@ -19,12 +19,16 @@ from emu.fabric.tables import ByteArray, Tables
 from emu.routing.topology import Counts, Flags, Indices, Topology
 
 _SAMPLED_HOSTS = 200
+"""`crowding` routes at most this many hosts."""
 _MOST_PASSES = 4
 _MOST_CHANNELS_KEPT = 1 << 20
+"""The bound on the cache of `_Ways`, in destinations times channels."""
 _WORK_FOR_PASSES = 100_000_000
-_WORK_PER_RING = 2_000
-"""Work is counted in channels looked at, and this is what numpy's fixed costs come to."""
+"""The bound on the passes after the first, in channels looked at."""
+_WORK_PER_SHELL = 2_000
+"""numpy's fixed cost for each `_Shell`, in the same unit."""
 _WEIGHT_AT_FULL_SPEED = 32
+"""What one route counts for on a channel at full speed. It is over 1 so that ratios of rates round well."""
 _MOST_WEIGHT = 1 << 12
 
 
@@ -53,7 +57,7 @@ def balance(
     `classes` gives each host's LID a number. The routes to the lowest class are settled first, then those to the next.
     """
     balancer = _Balancer(topology, choices_to, old_ports)
-    work_per_tree = (topology.width + 1) * len(topology) + _WORK_PER_RING * int(topology.hops.max())
+    work_per_tree = (topology.width + 1) * len(topology) + _WORK_PER_SHELL * int(topology.hops.max())
     passes = min(_MOST_PASSES, 1 + _WORK_FOR_PASSES // (max(1, len(topology.hosts)) * work_per_tree))
     for lids_by_switch in _by_class(balancer.compute_lids, classes):
         if old_ports is not None:
@@ -86,7 +90,7 @@ def _by_class(lids_by_switch: list[list[int]], classes: Mapping[int, int] | None
     return [[[lid for lid in lids if classes[lid] == number] for lids in lids_by_switch] for number in numbers]
 
 
-class _Ring(NamedTuple):
+class _Shell(NamedTuple):
     """The switches at one distance from the destination, and their allowed channels, as stretches of `_Ways`."""
 
     places: slice
@@ -98,7 +102,7 @@ class _Ring(NamedTuple):
 
 
 class _Ways:
-    """The choices towards one switch. The switches get *places*, the nearest first, so that each ring is one slice."""
+    """The choices towards one switch. The switches get *places*, the nearest first, so that each shell is one slice."""
 
     def __init__(self, topology: Topology, choices: Choices) -> None:
         self.allowed = choices.allowed
@@ -109,10 +113,10 @@ class _Ways:
         self.channels = allowed.take(np.argsort(choices.hops.take(topology.senders.take(allowed)), kind="stable"))
         starts = self.places.take(topology.senders.take(self.channels)).searchsorted(np.arange(len(topology) + 1))
         peers = self.next_places.take(self.channels)
-        self.rings = []
+        self.shells = []
         for first, end in itertools.pairwise(np.bincount(choices.hops).cumsum().tolist()):
             offers = slice(int(starts[first]), int(starts[end]))
-            self.rings.append(_Ring(slice(first, end), offers, starts[first:end] - offers.start, peers[offers]))
+            self.shells.append(_Shell(slice(first, end), offers, starts[first:end] - offers.start, peers[offers]))
 
 
 class _Balancer:
@@ -128,8 +132,8 @@ class _Balancer:
 
         self.compute_lids: list[list[int]] = [[] for _ in topology.switches]
         self.quiet_lids = [[lid] for lid in topology.switch_lids.tolist()]
-        """Those of switches and aggregation nodes, whose routes are not balanced."""
-        for host, computes in zip(topology.hosts, topology.computes.tolist(), strict=True):
+        """By switch, the LIDs of the switch and its aggregation nodes, whose routes are not balanced."""
+        for host, computes in zip(topology.hosts, topology.is_compute_host.tolist(), strict=True):
             (self.compute_lids if computes else self.quiet_lids)[host.switch].append(host.lid)
 
         # Ties fall to the lowest neighbour at every switch, and then to the lowest port.
@@ -186,7 +190,7 @@ class _Balancer:
     def _lay_trees_to(self, ways: _Ways, lids: list[int], *, again: bool) -> None:
         """Lay the trees to some LIDs of one switch.
 
-        With `again`, each one's tree of the last pass is taken out first.
+        With `again`, each LID's tree of the last pass is taken out first.
         """
         senders = self.senders.take(ways.switches)
         trees = self._channels_of(self.by_lid[lids]).take(ways.switches, axis=1)
@@ -198,20 +202,20 @@ class _Balancer:
             trees[row] = tree = self._lightest_tree(ways, None if kept is None else kept[row])
             flows = senders.copy()
             onward = ways.next_places.take(tree)
-            for ring in ways.rings[:0:-1]:
-                np.add.at(flows, onward[ring.places], flows[ring.places].copy())
+            for shell in ways.shells[:0:-1]:
+                np.add.at(flows, onward[shell.places], flows[shell.places].copy())
             np.add.at(self.keys, tree, flows if self.weights is None else flows * self.weights.take(tree))
         self._write(lids, trees.take(ways.places, axis=1))
 
     def _lightest_tree(self, ways: _Ways, kept: Indices | None) -> Indices:
-        """Ring by ring, each switch takes its `kept` channel, or else the one whose whole path has the least load."""
+        """Shell by shell, each switch takes its `kept` channel, or else the one whose whole path has the least load."""
         offers = self.keys.take(ways.channels)
         best = np.zeros(len(ways.switches), np.int64)
-        for places, stretch, starts, peers in ways.rings:
-            ring_offers = offers[stretch]
+        for places, stretch, starts, peers in ways.shells:
+            shell_offers = offers[stretch]
             if stretch.start:
-                ring_offers += (best & self._high_bits).take(peers)
-            np.minimum.reduceat(ring_offers, starts, out=best[places])
+                shell_offers += (best & self._high_bits).take(peers)
+            np.minimum.reduceat(shell_offers, starts, out=best[places])
             if kept is not None:
                 old = kept[places]
                 onward = best.take(ways.next_places.take(old)) & self._high_bits
@@ -223,8 +227,8 @@ class _Balancer:
         """By [tree, place], what the routes that pass a switch count for on its channel."""
         flows = np.tile(self.senders.take(ways.switches), (len(trees), 1))
         onward = ways.next_places.take(trees) + np.arange(len(trees))[:, None] * flows.shape[1]
-        for ring in ways.rings[:0:-1]:
-            np.add.at(flows.ravel(), onward[:, ring.places].ravel(), flows[:, ring.places].flatten())
+        for shell in ways.shells[:0:-1]:
+            np.add.at(flows.ravel(), onward[:, shell.places].ravel(), flows[:, shell.places].flatten())
         return flows if self.weights is None else flows * self.weights.take(trees)
 
     def _channels_of(self, ports: ByteArray) -> Indices:

@@ -76,7 +76,10 @@ def matching_lids(new: Tables, old: Tables, old_width: int) -> Indices:
 
 
 def entries_to_keep(topology: Topology, previous: Routing | None) -> ByteArray | None:
-    """The old entries to heal from, those to dead ports among them. It is None if routing should start afresh."""
+    """The old entries to heal from, including those that lead to dead ports.
+
+    It is None if routing should start afresh.
+    """
     return aligned_ports(topology, previous.tables) if is_healing(previous, topology.fabric) else None
 
 

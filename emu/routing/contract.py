@@ -48,7 +48,7 @@ class RoutingOptions:
     mesh: MeshMode = attrs.field(default="odometer", validator=_one_of(MeshMode))
     nesting: Nesting = attrs.field(default="best", validator=_one_of(Nesting))
     origin: str | int = "search"
-    """`search`, `first`, `farthest`, or a switch's name or GUID."""
+    """The switch from which lash orders a mesh: `search`, `first`, `farthest`, or a switch's name or GUID."""
     refit: bool = True
     even_layers: bool = True
     hop_weights: Mapping[End, int] = attrs.Factory(dict)
@@ -67,7 +67,7 @@ class RoutingOptions:
     tables: Tables | None = None
     """What the `file` engine installs."""
     sl2vl: str | None = attrs.field(default=None, validator=_lane_list)
-    """Lanes by SL, parted by commas, which replace the maps of any engine."""
+    """The VL of each SL, separated by commas. It replaces the SL-to-VL tables of any engine."""
     params: Mapping[str, Any] = attrs.Factory(dict)
     """For an engine of your own: what `--param` gave."""
 
@@ -103,7 +103,7 @@ class Routing:
     _is_uniform: bool = attrs.field(default=False, init=False)
     """Whether the fabric is known to have one rate between its switches, and one LID for each port."""
     _fullest: "Routing | None" = attrs.field(default=None, init=False)
-    """With LMC, the routing from before the losses, whose further LIDs a repair brings back."""
+    """With an LMC above 0, the routing from before any loss. A repair restores its paths to the non-base LIDs."""
 
     def __repr__(self) -> str:
         return f"<Routing by {self.engine or 'an unnamed engine'} on {self.lanes} lanes>"

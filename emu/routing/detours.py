@@ -31,7 +31,7 @@ class Detour:
     """The fabric that is left for an engine when some switches and cables are drained."""
 
     def __init__(self, fabric: Fabric, avoided: Collection[Part], before: Fabric | None = None) -> None:
-        """The cables that were usable `before` are put back first, since one that is new makes engines start afresh."""
+        """Cables that were usable `before` are put back first, since a new cable makes engines start afresh."""
         self._fabric = fabric
         self._avoided = avoided
         self._before = before
@@ -44,7 +44,9 @@ class Detour:
             if pieces.of(cable.a.guid) == pieces.of(cable.b.guid):
                 self._idle.append(cable)
                 continue
-            for_its_own_hosts = any(End(end.guid, 0) in avoided and self._serves(end) for end in (cable.a, cable.b))
+            for_its_own_hosts = any(
+                End(end.guid, 0) in avoided and self._switch_has_hosts(end) for end in (cable.a, cable.b)
+            )
             if pieces.has_hosts(cable.a.guid) and pieces.has_hosts(cable.b.guid) and not for_its_own_hosts:
                 self._needed.append(cable)
             pieces.join(cable.a.guid, cable.b.guid)
@@ -72,9 +74,9 @@ class Detour:
         before = self._before
         reasons = sum(part in self._avoided for end in ends for part in (end, End(end.guid, 0)))
         was_usable = before is not None and guid in before.nodes and port in before.nodes[guid].links
-        return reasons, not was_usable, not any(map(self._serves, ends)), cable.a
+        return reasons, not was_usable, not any(map(self._switch_has_hosts, ends)), cable.a
 
-    def _serves(self, end: End) -> bool:
+    def _switch_has_hosts(self, end: End) -> bool:
         return _has_hosts(self._fabric, self._fabric.nodes[end.guid])
 
 
@@ -171,7 +173,7 @@ def route_by_rate(route: Router, fabric: Fabric, previous: Routing | None) -> Ro
 
 
 def _better(without_them: Routing, with_them: Callable[[], Routing]) -> Routing:
-    """Choose by estimate, since many slow cables may together carry more than the fast way around them."""
+    """Choose between the routings without and with the slow cables, which together may carry more than the fast way."""
     try:
         routings = [without_them, with_them()]
     except RoutingError:

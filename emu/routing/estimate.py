@@ -18,13 +18,16 @@ from emu.routing.topology import Counts, Indices, Topology, shared
 Loads: TypeAlias = NDArray[np.float64]
 
 _FLOWS_SAMPLED = 1 << 16
+"""About this many flows are sampled, in at most _MOST_PERMUTATIONS random permutations."""
 _MOST_PERMUTATIONS = 400
 _SHARE_UNIT = 1 << 24
+"""Shares of full speed are summed as whole multiples of one over this."""
 _BANDWIDTH_MARGIN = 0.015
+"""Routings whose bandwidth is within this share of the best are about as good."""
 _BUSIEST_MARGIN = 0.2
-"""A loss of this share of the bandwidth is as bad as this much more load on the busiest link."""
+"""The like share for the load on the busiest link."""
 _CLEARLY_WORSE = 0.6
-"""A later routing must be better by this many margins, with bandwidth counting twice."""
+"""A later routing beats an earlier one only if its score in `best_of` is lower by more than this."""
 
 
 class Estimate:
@@ -33,8 +36,8 @@ class Estimate:
     def __init__(self, topology: Topology, tables: Tables) -> None:
         self.topology = topology
         self._ports = tables.ports if tables.rows == topology.index else tables.ports[topology.rows_in(tables)]
-        self._homes = topology.homes[topology.computes]
-        self._lids = topology.host_lids[topology.computes]
+        self._homes = topology.homes[topology.is_compute_host]
+        self._lids = topology.host_lids[topology.is_compute_host]
 
     @functools.cached_property
     def routes(self) -> Counts:
@@ -88,7 +91,13 @@ def estimate(topology: Topology, tables: Tables) -> Estimate:
 
 
 def best_of(estimates: Sequence[Estimate]) -> int:
-    """The index of the best: of those within both margins, or nearest to them, the first that is not clearly worse."""
+    """The index of the best estimate, with a preference for earlier ones.
+
+    Each estimate falls short of the best bandwidth, and of the lightest busiest link, by some number of margins. Those
+    within one margin on both counts compete, or else those that come nearest. The score is the sum of the two
+    shortfalls, with bandwidth counting twice, and the first estimate that is not clearly worse than the lowest score
+    wins.
+    """
     most, least = max(each.bandwidth for each in estimates), max(1.0, min(each.busiest for each in estimates))
     shortfalls = [
         ((1 - each.bandwidth / most) / _BANDWIDTH_MARGIN, (each.busiest / least - 1) / _BUSIEST_MARGIN)

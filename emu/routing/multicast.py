@@ -2,7 +2,7 @@
 
 A multicast packet may enter a switch by any cable of its tree and leave by any other, and holds its buffer until every
 copy has left. So a tree adds all those turns to the ones that the unicast routes take, and a tree that is chosen with
-no regard for these often closes a cycle, even under up/down routing.
+no regard for them often closes a cycle, even under up/down routing.
 
 One tree spans the switches that have hosts, and each group takes the part that joins its members. The tree grows
 breadth first from a root. A cable is added only if its turns keep the graph of all turns free of cycles. If that
@@ -24,10 +24,12 @@ from emu.routing.topology import PORT_VALUES, Indices, Topology
 
 _MOST_ROOTS = 48
 _MOST_VISITS = 5_000_000
-_MOST_VISITS_WITH_A_SPARE_LANE = 200_000
 """When the search for cycles has visited this many channels, no further root is tried on an SL."""
+_MOST_VISITS_WITH_A_SPARE_LANE = 200_000
+"""The smaller limit that applies if the tree could move to an unused lane."""
 _FLOWS_AT_ONCE = 1 << 20
 _FEWEST_PORT_LANES = 8
+"""The data VLs that ports are taken to have, unless `max_lanes` is higher. Higher SLs wrap around."""
 
 
 class MulticastTree(NamedTuple):

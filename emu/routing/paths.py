@@ -1,7 +1,8 @@
 """Following LFT entries for many destinations at once.
 
-An *entry* is one switch's part in the routes to one destination, and is numbered by its place in a flat array. A
-`Forest` works on trees, as the engines lay them. A `Step` works on tables as switches hold them, which may be half
+An *entry* is one switch's LFT entry for one destination, and is numbered by its index in the flattened array. A
+*column* is one destination's entries in an array by [switch, destination]. A `Forest` works on trees (see
+`topology.py`), as the engines make them. A `Step` works on output ports as switches hold them, which may be half
 rewritten.
 """
 
@@ -32,13 +33,15 @@ def batches(destination_count: int, switch_count: int) -> Iterator[slice]:
 class Forest:
     """Some trees, for sums and tests along all their paths.
 
-    Paths are followed in leaps that double in length, so a forwarding loop does no harm.
+    Paths are followed by pointer jumping, in a bounded number of leaps that double in length, so a forwarding loop does
+    no harm.
     """
 
     def __init__(self, topology: Topology, trees: IntArray) -> None:
         self.topology = topology
         self.shape = trees.shape
         self.taken: Indices = trees.ravel().astype(np.intp)
+        """By entry, the channel that it takes."""
         size = trees.size
         switch_count = trees.shape[1]
         moving = np.flatnonzero(self.taken < topology.channel_count)
@@ -60,7 +63,10 @@ class Forest:
         return self.topology.turn(self.taken, np.where(self.taken < self.topology.channel_count, following, self.taken))
 
     def lanes(self, open_turns: LaneSets) -> LaneSets:
-        """By [tree, switch], the lanes on which all turns of the path are open; none if it does not arrive."""
+        """By [tree, switch], the lanes on which all turns of the path are allowed; none if the path does not arrive.
+
+        `open_turns` has, by turn, the lanes on which the turn is allowed.
+        """
         masks = np.append(open_turns.take(self.turns), EVERY_BIT)
         for leap in self._leaps:
             masks &= masks.take(leap)
@@ -78,15 +84,15 @@ class Forest:
         return self.totals(np.ones(self.topology.missing + 1, np.int64))
 
     def add_demand(self, demand: Counts, starting: Counts) -> None:
-        """Add to `demand`, which is by turn, the routes that take each.
+        """Add to `demand`, which is by turn, the number of routes that take each turn.
 
-        `starting` counts them by [tree, source switch].
+        `starting` counts the routes by [tree, source switch].
         """
         np.add.at(demand, self.turns, self._flows(starting))
         demand[self.topology.channel_count * self.topology.width :] = 0
 
     def loads(self, starting: Counts) -> Counts:
-        """Count the routes over each channel. `starting` counts them by [tree, source switch]."""
+        """Count the routes over each channel. `starting` counts the routes by [tree, source switch]."""
         loads = np.zeros(self.topology.missing + 1, np.int64)
         np.add.at(loads, self.taken, self._flows(starting))
         loads[self.topology.channel_count :] = 0
@@ -102,7 +108,7 @@ class Forest:
 
 
 def forests(topology: Topology, trees: IntArray) -> Iterator[tuple[slice, Forest]]:
-    """Give the trees a few at a time, each batch with its place among them."""
+    """Yield the trees in batches, each as its slice of `trees` and a Forest."""
     return ((batch, Forest(topology, trees[batch])) for batch in batches(*trees.shape))
 
 
@@ -115,7 +121,7 @@ class Step:
     """Where each entry of `ports`, which is by [switch, column], sends a packet next."""
 
     def __init__(self, topology: Topology, ports: ByteArray, among: Indices | None = None) -> None:
-        """With `among`, a sorted set of entries that no path leaves, only those exist, and they count from 0."""
+        """`among` restricts the step to these entries, renumbered from 0. It is sorted, and no path leads out of it."""
         self.width = ports.shape[1]
         if among is None:
             self.exits: Indices = (ports + np.arange(len(ports))[:, None] * PORT_VALUES).ravel()
@@ -124,6 +130,7 @@ class Step:
             self.exits = among // self.width * PORT_VALUES + ports.take(among)
         self.channels: Indices = topology.channel_at.take(self.exits)
         self.moves: Flags = self.channels < topology.channel_count
+        """By entry, whether it leads to another switch."""
         self.delivers: Flags = topology.delivers.take(self.exits)
         strides = ((topology.receivers - topology.senders) * self.width).take(self.channels)
         self.next: Indices = np.arange(ports.size) + strides if among is None else among.searchsorted(among + strides)
@@ -140,7 +147,7 @@ class Step:
 
 
 def arriving(topology: Topology, ports: ByteArray, last_steps: ByteArray) -> Flags:
-    """By [switch, column], whether the path arrives. `last_steps` has the same columns of the local tables."""
+    """By [switch, column], whether the path arrives. `last_steps` has the same columns of `Topology.local_tables`."""
     arrives: Flags = (ports == last_steps) & (ports != NO_ROUTE)
     for batch in batches(ports.shape[1], len(topology)):
         arrives[:, batch] = Step(topology, ports[:, batch]).leads_to(arrives[:, batch].ravel()).reshape(len(ports), -1)
@@ -167,7 +174,7 @@ def onward_from(topology: Topology, entries: Indices, *tables: ByteArray) -> Ind
 
 
 def reached(start: Flags, *steps: Step) -> Flags:
-    """Like `onward_from`, for many entries and steps that are at hand."""
+    """Like `onward_from`, but on flags by entry, and with Steps that the caller has already built."""
     seen = start.copy()
     frontier = np.flatnonzero(start)
     while len(frontier):
@@ -212,7 +219,7 @@ def count_routes(topology: Topology, ports: ByteArray, senders: Counts, columns:
 
 
 def all_turns(topology: Topology) -> LaneSets:
-    """The open turns if every turn is open on every lane, under which `lanes_of` tells only which paths arrive."""
+    """An `open_turns` array that allows every turn on every lane. With it, `lanes_of` tells only which paths arrive."""
     masks = np.full((topology.missing + 1, topology.width), EVERY_BIT)
     masks[topology.missing] = 0
     return masks

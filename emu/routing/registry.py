@@ -27,7 +27,7 @@ class _Entry(NamedTuple):
     options: tuple[str, ...] = ()
     """The fields of RoutingOptions that it reads, besides `max_lanes`."""
     heeds_rates: bool = True
-    """Whether slow cables are left idle for it."""
+    """Whether slow cables are hidden from it (see `detours.py`)."""
     is_deadlock_free: bool = True
     """Whether its routes never hold a credit loop."""
     function: str = "route"
@@ -145,7 +145,7 @@ def engine_name(engine: str | Engine) -> str:
 def _listed(engine: object) -> list[str]:
     """Split a list of engines.
 
-    OpenSM's `no_fallback` may be among them, and changes nothing: no other is ever tried.
+    OpenSM's `no_fallback` may be among them, and changes nothing: an engine that is not listed is never tried.
     """
     words = engine.replace(",", " ").split() if isinstance(engine, str) else []
     names = [word for word in dict.fromkeys(words) if word != "no_fallback"]
@@ -199,7 +199,7 @@ def _run_by_rate(name: str, options: RoutingOptions, fabric: Fabric, previous: R
     heeds_rates = _ENTRIES[name].heeds_rates and not (name == "auto" and options.hop_weights)
     if not heeds_rates or len(trunk_rates(fabric) | (trunk_rates(previous.fabric) if previous else set())) < 2:
         return run_engine(name, fabric, options, previous)
-    from emu.routing.detours import route_by_rate  # noqa: PLC0415 - it takes 2 ms
+    from emu.routing.detours import route_by_rate  # noqa: PLC0415 - importing it takes 2 ms
 
     return route_by_rate(lambda usable, before: run_engine(name, usable, options, before), fabric, previous)
 

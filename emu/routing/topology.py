@@ -2,10 +2,14 @@
 
 - The *switches* count from 0.
 - A *channel* is one direction of a cable between two switches. The channels count from 0, by switch and then by port.
-  A switch's channels fill its first *slots*, in that order.
+- A *slot* is a channel's index among the channels that leave its switch. Slots are like port numbers, without the gaps.
 - A *turn* is a channel and the one that a packet takes next. The turns that routes take are the edges of the channel
   dependency graph (CDG), and a cycle in that graph is a credit loop.
-- A *tree* is the channel that each switch takes towards one destination.
+- A *tree* is the channel that each switch takes towards one destination. (`shapes.tree.Tree` is a fat-tree.)
+- A destination's *home* is the switch that it is cabled to, or the switch itself.
+- A *trunk* is a cable between two switches.
+
+"By [switch, port]" describes an array by its indices.
 """
 
 import contextlib
@@ -34,6 +38,13 @@ T = TypeVar("T")
 PORT_VALUES = 256
 """An array by [switch, port] has this many columns, so that any LFT entry can index it."""
 UNREACHABLE = 0x3FFF
+"""The hop count between switches that no path joins. Twice this still fits an int16."""
+
+_OF_CHANNELS = ("peers", "neighbours", "hops", "labels", "capacities")
+"""The cached properties that a copy of a Topology must work out again after any loss."""
+_OF_HOSTS = ("host_lids", "homes", "has_hosts", "computes", "compute_counts", "delivers")
+"""The cached properties that a copy must work out again when its list of hosts differs."""
+_SHARED = contextvars.ContextVar[dict[Hashable, tuple[object, Any]] | None]("shared", default=None)
 
 
 class HostPort(NamedTuple):
@@ -45,24 +56,27 @@ class HostPort(NamedTuple):
 
 
 class Topology:
-    """The switches are numbered in the order given, and nothing else here depends on the order of discovery.
+    """The switches, channels and hosts of a fabric, as arrays.
 
-    Two channel numbers follow the real ones: `arrived` is what the destination's own switch takes, and `missing` is an
-    entry that leads to no other switch. Arrays by channel have room for both. A cable from a switch to itself is left
-    out.
+    The switches are numbered in the order given, and nothing else here depends on the order of discovery.
+
+    Two special channel numbers follow the real ones: a tree has `arrived` at the destination's own switch, and
+    `missing` where an LFT entry leads to no other switch. Arrays by channel have room for both, and `[:-2]` leaves them
+    out. A cable from a switch to itself has no channel.
     """
 
     def __init__(self, fabric: Fabric, switches: Sequence[Node]) -> None:
         self.fabric = fabric
         self.switches = list(switches)
         self.index = index = {switch.guid: at for at, switch in enumerate(self.switches)}
+        """Each switch's number, by GUID."""
         self.switch_lids = np.array([switch.address(0).lid for switch in self.switches], np.int32)
         self.ports_to: list[dict[int, list[int]]] = []
         """By [switch][neighbour], the ports that lead there, lowest first."""
         self.hosts: list[HostPort] = []
         """The ports of hosts, in the order of their switches and then of the switches' ports."""
         self.lmcs: dict[int, int] = {}
-        """By port GUID. It is empty except in the result of `with_every_lid`."""
+        """The LMC by port GUID. It is empty except in the result of `with_every_lid`."""
         channels: list[int] = []
         for at, switch in enumerate(self.switches):
             ports_to: dict[int, list[int]] = {}
@@ -84,7 +98,7 @@ class Topology:
 
     @classmethod
     def in_guid_order(cls, fabric: Fabric, earlier: "Topology | None" = None) -> "Topology":
-        """Number the switches by GUID. If the fabric has only lost cables since `earlier`, that is reused."""
+        """Number the switches by GUID. If the fabric has only lost cables since `earlier`, `earlier` is reused."""
 
         def topology() -> Topology:
             left = earlier and earlier._after_loss(fabric)
@@ -104,6 +118,7 @@ class Topology:
             return self
         every = self._copy(forgetting=_OF_HOSTS)
         every.lmcs = lmcs
+        # XOR gives the LIDs that a port answers to, even if its base LID is not aligned.
         every.hosts = [
             host._replace(lid=host.lid ^ offset) for host in self.hosts for offset in range(1 << lmcs.get(host.guid, 0))
         ]
@@ -125,19 +140,23 @@ class Topology:
         self.ports: ByteArray = np.append(ports, [NO_ROUTE, NO_ROUTE]).astype(np.uint8)
         """By channel, the port by which it leaves."""
         self.channel_at: Indices = np.full((len(self), PORT_VALUES), self.missing)
-        """By [switch, port]."""
+        """By [switch, port], the channel that leaves there, or `missing`."""
         self.channel_at[senders, ports] = np.arange(self.channel_count)
         self.reverse: Indices = np.append(self.channel_at[receivers, entry_ports], [self.arrived, self.missing])
         """By channel, the other direction of its cable."""
         self.exit_slots: Indices = np.append(np.arange(len(senders)) - senders.searchsorted(senders), [0, 0])
+        """By channel, its slot at the switch that it leaves."""
         self.entry_slots: Indices = self.exit_slots[self.reverse]
+        """By channel, the slot of its cable at the switch that it enters."""
         self.width = int(self.exit_slots.max()) + 1
-        """The slots of the switch that has the most."""
+        """The most slots that any switch has."""
         self.leaving: Indices = np.full((len(self), self.width), self.missing)
-        """The channel by [switch, slot]."""
+        """By [switch, slot], the channel that leaves the switch, or `missing` in an empty slot."""
         self.leaving[senders, self.exit_slots[:-2]] = np.arange(self.channel_count)
         self.entering: Indices = self.reverse[self.leaving]
+        """By [switch, slot], the channel that enters the switch over the same cable."""
         self.turn_count = (self.missing + 1) * self.width
+        """The length of an array by turn. See `turn`."""
 
     def _copy(self, forgetting: Sequence[str]) -> "Topology":
         other = copy.copy(self)
@@ -148,7 +167,8 @@ class Topology:
     def _after_loss(self, fabric: Fabric) -> "Topology | None":
         """This topology without the cables and hosts that are gone, or None if anything else has changed.
 
-        What a loss does not touch stays the same object, which tells healing where to look.
+        What the loss does not touch (`index`, `hosts`, rows of `ports_to`) stays the same object, so that healing can
+        find the changes by comparing with `is`.
         """
         lost = ports_lost(self.fabric, fabric)
         if lost is None or self.lmcs or not self.index.keys() <= fabric.nodes.keys():
@@ -171,7 +191,7 @@ class Topology:
             left.hosts = [
                 host._replace(node=fabric.nodes[host.node.guid]) if host.node.guid in losers else host
                 for host in self.hosts
-                if host[:2] not in ends
+                if (host.switch, host.switch_port) not in ends
             ]
             left.lids = self.lids.copy()
             for guid, port in unplugged:
@@ -209,8 +229,9 @@ class Topology:
         """
         if len(rates := trunk_rates(self.fabric)) < 2:
             return None
-        hosts = sorted(rate_of(self.switches[host.switch].links[host.switch_port]) for host in self.hosts)
-        full_speed = min([max(rates), *hosts[len(hosts) // 2 :][:1]])
+        full_speed = max(rates)
+        if host_rates := sorted(rate_of(self.switches[host.switch].links[host.switch_port]) for host in self.hosts):
+            full_speed = min(full_speed, host_rates[len(host_rates) // 2])
         return np.array([*(rate_of(self.link_of(channel)) / full_speed for channel in range(self.channel_count)), 1, 1])
 
     @functools.cached_property
@@ -232,14 +253,14 @@ class Topology:
         return np.bincount(self.homes, minlength=len(self)) > 0
 
     @functools.cached_property
-    def computes(self) -> Flags:
-        """For each host, whether it is a compute host. An aggregation node is none, and its routes carry no load."""
+    def is_compute_host(self) -> Flags:
+        """For each host, whether its routes count as load. All do except those of SHARP aggregation nodes."""
         return np.array([not host.node.is_aggregation_node for host in self.hosts], np.bool_)
 
     @functools.cached_property
     def compute_counts(self) -> Counts:
         """The number of compute hosts on each switch."""
-        return np.bincount(self.homes[self.computes], minlength=len(self)).astype(np.int64)
+        return np.bincount(self.homes[self.is_compute_host], minlength=len(self)).astype(np.int64)
 
     @functools.cached_property
     def delivers(self) -> Flags:
@@ -269,7 +290,7 @@ class Topology:
         return End(self.switches[self.senders[channel]].guid, int(self.ports[channel]))
 
     def turn(self, first: Indices, second: Indices) -> Indices:
-        """The numbers of turns, which are places in an array by [second channel, entry slot of the first]."""
+        """The numbers of the turns from `first` to `second`: flat indices by [second channel, entry slot of first]."""
         turns: Indices = second * self.width + self.entry_slots.take(first)
         return turns
 
@@ -282,7 +303,7 @@ class Topology:
         return np.zeros(self.turn_count, np.int64)
 
     def trees(self, ports: ByteArray, homes: Indices) -> IntArray:
-        """Turn entries by [switch, destination] into channels by [destination, switch]."""
+        """Convert LFT entries by [switch, destination] into channels by [destination, switch]."""
         trees = self.channel_at.astype(np.int32)[np.arange(len(self)), np.ascontiguousarray(ports.T)]
         trees[np.arange(len(trees)), homes] = self.arrived
         return trees
@@ -313,7 +334,7 @@ class Topology:
         return tables
 
     def service_levels(self, levels: ByteArray) -> ServiceLevels:
-        """Wrap the SLs by [source switch, destination LID], so that each port uses its switch's."""
+        """Make ServiceLevels from the SLs by [source switch, destination LID]. All ports of a switch share its row."""
         rows = {switch.address(0).guid: at for at, switch in enumerate(self.switches)}
         return ServiceLevels(rows | {host.guid: host.switch for host in self.hosts}, levels)
 
@@ -322,11 +343,6 @@ class Topology:
         by_lid = np.zeros((len(self), lid_count), np.uint8)
         by_lid[:, self.host_lids] = levels.T
         return self.service_levels(by_lid)
-
-
-_OF_CHANNELS = ("peers", "neighbours", "hops", "labels", "capacities")
-_OF_HOSTS = ("host_lids", "homes", "has_hosts", "computes", "compute_counts", "delivers")
-"""The cached properties that a copy must work out again when its channels, or its hosts, are others."""
 
 
 def rate_of(link: Link) -> int:
@@ -351,10 +367,8 @@ def trunk_rates(fabric: Fabric) -> set[int]:
 
 def ports_lost(before: Fabric, after: Fabric) -> list[End] | None:
     """The ports whose cables are gone, or None if anything else has changed."""
+    # The result holds `before`, to keep its id from being reused.
     return shared(after, ("ports lost since", id(before)), lambda: (before, lost_ports(before, after)))[1]
-
-
-_SHARED = contextvars.ContextVar[dict[Hashable, tuple[object, Any]] | None]("shared", default=None)
 
 
 @contextlib.contextmanager

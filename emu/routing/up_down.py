@@ -1,7 +1,7 @@
 """The up/down rule, which keeps one lane free of credit loops on any connected fabric.
 
 The switches stand in an order in which each but the first has an earlier neighbour. A hop to an earlier switch is *up*,
-and no path goes up once it has gone down. A cycle of channels would have to, so there is none.
+and no path goes up once it has gone down. A cycle of channels would have to go up after going down, so there is none.
 """
 
 import functools
@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from emu.routing.balance import Choices
 from emu.routing.topology import Flags, Topology
 
+_MOST_CENTRES = 4
+
 
 class UpDown:
     """The shortest paths that are legal under one `order` of the switches.
 
-    No path crosses the `unused` pairs' cables.
+    `unused` lists pairs of switches whose cables no path may cross.
     """
 
     def __init__(self, topology: Topology, order: Sequence[int], unused: Iterable[tuple[int, int]] = ()) -> None:
@@ -61,9 +63,6 @@ class UpDown:
         return Choices(hops, is_legal & (gain == 1))
 
 
-_MOST_CENTRES = 4
-
-
 class Ranking(NamedTuple):
     depths: list[int]
     """By switch; the least is at the top."""
@@ -76,7 +75,7 @@ def ranking_from_roots(topology: Topology, roots: list[int], source: str) -> Ran
 
 
 def candidate_rankings(topology: Topology) -> Iterator[Ranking]:
-    """Rank the switches by height, as in a tree; from the fullest, for an uneven tree; and from central ones."""
+    """Rank the switches by height above the leaves, and by distance from the one with most hosts or a central one."""
     senders = topology.compute_counts
     # The second bound keeps a spine with a few hosts from passing for a leaf.
     for leaves in dict.fromkeys(tuple(np.flatnonzero(senders > least)) for least in (0, senders.max() // 2)):

@@ -39,7 +39,7 @@ def check_result(engine: str, fabric: Fabric, result: object) -> Routing:
 
 
 def _routing_faults(fabric: Fabric, routing: Routing) -> Iterator[str]:
-    """Give what is wrong, in words. Each check relies on those before it, so only the first fault may be asked for."""
+    """Yield what is wrong, in words. Each check relies on those before it, so only the first fault may be asked for."""
     if not isinstance(routing.fabric, Fabric) or not isinstance(routing.tables, Tables):
         yield "its first two fields must be a Fabric and Tables"
     if not isinstance(routing.lanes, int) or routing.lanes < 1:

@@ -1,8 +1,8 @@
 """`ar_updn` and `ar_ftree`: each destination gets every port on a shortest legal path, as a group to choose from.
 
-Both static engines put the switches in one order, under which no path goes up once it has gone down. The groups obey
-the same order, so no mix of choices closes a credit loop. The static ports are the static engine's, but each is made a
-member of its group, since packets that adapt and packets that do not share the lane.
+Both static engines, updn and ftree, put the switches in one order, under which no path goes up once it has gone down.
+The groups obey the same order, so no mix of choices closes a credit loop. The static ports are the static engine's, but
+each is made a member of its group, since packets that adapt and packets that do not share the lane.
 """
 
 import functools
@@ -40,7 +40,7 @@ class _BalancedTree(Routing):
 
 
 def route_updn(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
-    """On a tree this takes ftree's order of the switches, under which a damaged tree keeps more of its ways."""
+    """On a tree this takes ftree's order of the switches, under which a damaged tree keeps more of its paths."""
     previous = _previous_by_base_lids(previous)
     topology = Topology.in_guid_order(_by_base_lids(fabric))
     old_ports = entries_to_keep(topology, previous)
@@ -132,7 +132,8 @@ def _lids_by_switch(topology: Topology, tables: Tables) -> list[tuple[list[int],
 def _kept_to(topology: Topology, allowed: Flags, ports: ByteArray, lids: Indices, fresh: Flags) -> ByteArray:
     """Make the static ports, by [LID, switch], members of their groups.
 
-    A `fresh` LID always gets a new one, in turn.
+    A port that is no member, and every port of a `fresh` LID, is replaced by a member that the LID picks in a round
+    robin.
     """
     by_slot = allowed.take(topology.leaving)
     counts = by_slot.sum(axis=1)

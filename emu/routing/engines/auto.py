@@ -29,7 +29,7 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
     change = change_between(previous.fabric, fabric) if previous else Change.GAIN
     is_foreign = previous is not None and previous.engine not in DEADLOCK_FREE_ENGINES and not options.hop_weights
     if previous and is_foreign and change is Change.NONE:
-        from emu.routing.adoption import adopt  # noqa: PLC0415 - it takes 6 ms
+        from emu.routing.adoption import adopt  # noqa: PLC0415 - importing it takes 6 ms
 
         if adopted := adopt(fabric, previous.tables, options):
             return adopted
@@ -59,8 +59,8 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
     if not healing:
         yield plan
         return
-    from emu.routing.engines.contest import lanes_are_affordable  # noqa: PLC0415 - it takes 8 ms
-    from emu.routing.engines.lash_plans import is_by_switch  # noqa: PLC0415 - it takes 0.4 ms
+    from emu.routing.engines.contest import lanes_are_affordable  # noqa: PLC0415 - importing it takes 8 ms
+    from emu.routing.engines.lash_plans import is_by_switch  # noqa: PLC0415 - importing it takes 0.4 ms
 
     topology = Topology.in_guid_order(fabric)
     affordable = lanes_are_affordable(topology)
@@ -75,7 +75,7 @@ def _plans(fabric: Fabric, options: RoutingOptions, healing: Routing | None) -> 
 def _plan_by_shape(fabric: Fabric, healing: Routing | None) -> _Plan:
     tree = tree_reason(fabric)
     if tree is None or has_neighbouring_leaves(Topology.in_guid_order(fabric)):
-        from emu.routing.shapes.mesh import find_mesh  # noqa: PLC0415 - it takes 2 ms
+        from emu.routing.shapes.mesh import find_mesh  # noqa: PLC0415 - importing it takes 2 ms
 
         if mesh := find_mesh(fabric, healing):
             return _Plan(f"The switches form a {mesh.shape}", "lash", mesh.dims)
@@ -111,7 +111,7 @@ class _Attempts:
             return None
 
     def within_lanes(self) -> Routing:
-        from emu.routing.engines.contest import route_within_lanes  # noqa: PLC0415 - it takes 8 ms
+        from emu.routing.engines.contest import route_within_lanes  # noqa: PLC0415 - importing it takes 8 ms
 
         return route_within_lanes(self.fabric, self.options, self.previous)
 
@@ -127,7 +127,7 @@ class _Attempts:
         if routing.engine == "updn" and failures:
             why = f"no shortest-path engine fits ({causes})"
             routing.warnings.insert(0, f"auto uses updn, whose paths may be longer than the shortest: {why}")
-        elif list(failures) == ["dfsssp"]:  # It would only have been the better balanced of equals.
+        elif list(failures) == ["dfsssp"]:  # No warning: dfsssp would only have balanced the same paths better.
             notes.insert(1, causes + ("." if figures else chose))
         elif failures:
             routing.warnings.insert(0, f"auto uses {routing.engine} instead of its first choice: {causes}")
@@ -136,7 +136,8 @@ class _Attempts:
 
 
 def _measured(attempts: _Attempts, plan: _Plan, proposed: Routing | None) -> Routing:
-    from emu.routing.engines.contest import hold_contest  # noqa: PLC0415 - it takes 8 ms
+    """Choose by a contest, in which `proposed` is the routing of the engine that the shape suggested."""
+    from emu.routing.engines.contest import hold_contest  # noqa: PLC0415 - importing it takes 8 ms
 
     topology = Topology.in_guid_order(attempts.fabric)
     winner, figures = hold_contest(topology, proposed, attempts.run, attempts.within_lanes)
@@ -150,7 +151,7 @@ def _with_lanes(routing: Routing, options: RoutingOptions) -> Routing:
     """Give minhop's paths the SLs that free them of credit loops."""
     tables = routing.tables
     topology = Topology.in_guid_order(routing.fabric)
-    from emu.routing.lanes.service_levels import layer_tables  # noqa: PLC0415 - it takes 6 ms
+    from emu.routing.lanes.service_levels import layer_tables  # noqa: PLC0415 - importing it takes 6 ms
 
     tables.service_levels, routing.lanes = layer_tables(topology, tables, max_lanes=options.max_lanes)
     if routing.lanes > options.max_lanes:

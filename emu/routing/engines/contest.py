@@ -18,32 +18,27 @@ from emu.routing.shapes.mesh import find_mesh
 from emu.routing.topology import Topology
 
 _MOST_WORK_FOR_A_RIVAL = 1_000_000_000
-"""Work is counted in hosts times channels."""
+"""Above this much work, in hosts times channels, the proposed routing is taken without a contest."""
 _WORK_FOR_A_LONG_SHOT = 250_000
 """Up to this much work, updn is tried even where it has little chance."""
 _MOST_PATHS_FOR_LANES = 2_000_000
+"""The most paths, in hosts times switches with hosts, that are worth putting into lanes."""
 _MOST_SWITCHES_FOR_LASH = 150
 _NO_GAIN = 1.002
+"""Up to this ratio of bandwidths, shortest paths are no better than ftree."""
 _CLEAR_GAIN = 1.02
+"""Above this ratio, they are clearly better."""
 _HOT_SPOT = 2
 """Detours can only pay where shortest paths put this many times the mean load on some link."""
+
+_MOST_WORK_FOR_NUE = 300_000_000
+"""nue is tried up to this product of hosts, switches, and the most channels that a switch has."""
+_MARGIN = 1.005
+"""A later engine needs this ratio of bandwidths to beat an earlier one, which is more than the estimates' noise."""
 
 
 def lanes_are_affordable(topology: Topology) -> bool:
     return int(topology.has_hosts.sum()) * len(topology.hosts) <= _MOST_PATHS_FOR_LANES
-
-
-def _leave_updn_no_room(tree: Estimate | None, shortest: Estimate | None) -> bool:
-    """Whether the estimates for ftree and for the shortest paths show that updn is not worth trying.
-
-    updn lies between the two: it balances as dfsssp does, under a turn rule like that of ftree. So it has little chance
-    if ftree is as good as the shortest paths, or if those are far better than ftree.
-    """
-    if tree is None or shortest is None:
-        return False
-    gain = shortest.bandwidth / tree.bandwidth
-    is_as_good = gain <= _NO_GAIN and tree.busiest <= shortest.busiest
-    return is_as_good or (gain > _CLEAR_GAIN and shortest.busiest <= tree.busiest)
 
 
 def hold_contest(
@@ -94,12 +89,6 @@ def hold_contest(
     return routings[leader()], figures(estimates) if len(estimates) > 1 else ""
 
 
-_MOST_WORK_FOR_NUE = 300_000_000
-"""This is counted in hosts, times switches, times the most channels that a switch has."""
-_MARGIN = 1.005
-"""A later engine must beat an earlier one by more than the noise in the estimates."""
-
-
 def route_within_lanes(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
     """Route when shortest paths do not fit the lanes, or would take too long to fit. This never fails.
 
@@ -110,7 +99,7 @@ def route_within_lanes(fabric: Fabric, options: RoutingOptions, previous: Routin
     routings = []
     healing = is_healing(previous, fabric)
     if mesh and (not healing or (previous and previous.tables.sl_to_vl)):
-        from emu.routing.engines.dateline import by_datelines  # noqa: PLC0415 - it takes 4 ms
+        from emu.routing.engines.dateline import by_datelines  # noqa: PLC0415 - importing it takes 4 ms
 
         with contextlib.suppress(RoutingError):
             routings.append(by_datelines(fabric, options, previous))
@@ -126,3 +115,16 @@ def route_within_lanes(fabric: Fabric, options: RoutingOptions, previous: Routin
         if estimate(topology, rival.tables).bandwidth > _MARGIN * estimate(topology, best.tables).bandwidth:
             best = rival
     return best
+
+
+def _leave_updn_no_room(tree: Estimate | None, shortest: Estimate | None) -> bool:
+    """Whether the estimates for ftree and for the shortest paths show that updn is not worth trying.
+
+    updn lies between the two: it balances as dfsssp does, under a turn rule like that of ftree. So it has little chance
+    if ftree is as good as the shortest paths, or if the shortest paths are far better than ftree.
+    """
+    if tree is None or shortest is None:
+        return False
+    gain = shortest.bandwidth / tree.bandwidth
+    is_as_good = gain <= _NO_GAIN and tree.busiest <= shortest.busiest
+    return is_as_good or (gain > _CLEAR_GAIN and shortest.busiest <= tree.busiest)

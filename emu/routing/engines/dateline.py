@@ -33,6 +33,51 @@ from emu.routing.topology import Indices, IntArray, Topology
 _NOWHERE = -1
 _DOWN, _UP = 0, 1
 
+_TURNED_BACK = 2
+"""What is added to the lane for the hop after a turn into an earlier dimension."""
+_MOST_ORDERS = 24
+"""The most orders of the dimensions that are compared with old tables: all those of four dimensions."""
+
+
+class DamageError(RoutingError):
+    """The torus lacks too much for datelines."""
+
+
+def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+    try:
+        return by_datelines(fabric, options, previous)
+    except DamageError as error:
+        routing = run_engine("nue", fabric, options, previous)
+        routing.warnings.insert(0, f"dateline left the routing to nue: {error}")
+        return routing
+
+
+def by_datelines(fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
+    """Route as `route` does, but raise DamageError in place of leaving the routing to nue."""
+    topology = Topology.in_guid_order(fabric)
+    if len(topology) == 1:
+        return Routing(fabric, topology.local_tables())
+    old_ports = entries_to_keep(topology, previous)
+    torus = (previous and old_ports is not None and Torus.kept(topology, previous)) or Torus.found(topology)
+    if torus is None and previous:
+        raise DamageError("the switches no longer form a mesh or a torus")
+    if torus is None:
+        raise RoutingError("dateline needs a mesh or a torus, and the switches form neither; try nue")
+    if len(torus.rings) > MOST_RINGS:
+        raise RoutingError(
+            f"the SL has bits for {MOST_RINGS} datelines, and this torus needs {len(torus.rings)}; try nue"
+        )
+    order = _DimensionOrder(topology, torus)
+    axes = _order_of_dimensions(topology, torus, order, old_ports)
+    routing = Routing(fabric, topology.local_tables(), engine="dateline")
+    routing.tables.ports = _entries(topology, order.next_switches(axes), old_ports)
+    torus.record_in(routing, topology)
+    if mesh := find_mesh(fabric, previous):
+        routing.missing_cables = list(mesh.missing_cables)
+        routing.notes.append(mesh.note)
+    _set_lanes(routing, topology, torus, axes, options.max_lanes)
+    return routing
+
 
 class _DimensionOrder:
     """Paths in dimension order, which go the other way round a broken ring and step aside at a missing switch."""
@@ -98,51 +143,6 @@ def _entries(topology: Topology, onward: IntArray, old_ports: ByteArray | None) 
                 taken = np.where(kept, old, np.take(cables, np.cumsum(~kept), mode="wrap"))
             ports[switch, behind] = taken
     return ports
-
-
-_TURNED_BACK = 2
-"""What is added to the lane for the hop after a turn into an earlier dimension."""
-_MOST_ORDERS = 24
-
-
-class DamageError(RoutingError):
-    """The torus lacks too much for datelines."""
-
-
-def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
-    try:
-        return by_datelines(fabric, options, previous)
-    except DamageError as error:
-        routing = run_engine("nue", fabric, options, previous)
-        routing.warnings.insert(0, f"dateline left the routing to nue: {error}")
-        return routing
-
-
-def by_datelines(fabric: Fabric, options: RoutingOptions, previous: Routing | None) -> Routing:
-    """Route as `route` does, but raise DamageError in place of leaving the routing to nue."""
-    topology = Topology.in_guid_order(fabric)
-    if len(topology) == 1:
-        return Routing(fabric, topology.local_tables())
-    old_ports = entries_to_keep(topology, previous)
-    torus = (previous and old_ports is not None and Torus.kept(topology, previous)) or Torus.found(topology)
-    if torus is None and previous:
-        raise DamageError("the switches no longer form a mesh or a torus")
-    if torus is None:
-        raise RoutingError("dateline needs a mesh or a torus, and the switches form neither; try nue")
-    if len(torus.rings) > MOST_RINGS:
-        raise RoutingError(
-            f"the SL has bits for {MOST_RINGS} datelines, and this torus needs {len(torus.rings)}; try nue"
-        )
-    order = _DimensionOrder(topology, torus)
-    axes = _order_of_dimensions(topology, torus, order, old_ports)
-    routing = Routing(fabric, topology.local_tables(), engine="dateline")
-    routing.tables.ports = _entries(topology, order.next_switches(axes), old_ports)
-    torus.record_in(routing, topology)
-    if mesh := find_mesh(fabric, previous):
-        routing.missing_cables = list(mesh.missing_cables)
-        routing.notes.append(mesh.note)
-    _set_lanes(routing, topology, torus, axes, options.max_lanes)
-    return routing
 
 
 def _order_of_dimensions(

@@ -32,8 +32,10 @@ from emu.routing.topology import Indices, Topology
 
 _REFIT_WORK_PER_PAIR = 32
 _MOST_REFIT_WORK = 30_000_000
+"""In the unit of `layers.refit`, which is edges added to a graph."""
 _LANES_WITHIN_REACH = 2
 _LAST_EFFORT = 3
+"""A result that is at most _LANES_WITHIN_REACH lanes over the limit is refitted with this many times the work."""
 
 
 class _Fit(NamedTuple):

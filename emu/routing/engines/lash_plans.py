@@ -1,11 +1,12 @@
 """LASH's routes, and the orders of links and switches that it tries. Parallel cables are one *link* here.
 
 A switch sends over the first of its links that is on a shortest path. In a mesh, links go by dimension, and within one
-the link towards the origin comes first. On a ring of four the two ways alternate instead, which needs no extra lane.
-Without a mesh, links go by port number.
+the link towards the *origin*, a chosen switch, comes first. On a ring of four the two ways alternate instead, which
+needs no extra lane. Without a mesh, links go by port number.
 
-The search for an origin keeps the quarter of its candidates whose routes are spread most evenly, and of those the best
-first fit is taken. Without refitting, all are fitted. On an intact mesh, every origin is as good as the first.
+The search for an origin keeps the quarter of its candidates whose routes are spread most evenly, and of those takes the
+one for which first fit needs the fewest layers. Without refitting, all candidates are fitted. On an intact mesh, every
+origin is as good as the first.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,15 @@ from emu.routing.shapes.mesh import Mesh
 from emu.routing.topology import Indices, IntArray, Topology
 
 _HERE = 0
+"""The link number of a switch towards itself."""
+
+ORIGIN_KEYWORDS = ("search", "first", "farthest")
+_MOST_ORIGINS = 12
+_SWITCHES_PER_ORIGIN = 8
+_PAIRS_FOR_SEARCH = 6_000_000
+"""The most pairs of switches that are routed in the search for an origin, over all candidates."""
+_ORIGINS_PER_FIT = 4
+"""With refitting, one in this many candidate origins is fitted."""
 
 
 def is_by_switch(topology: Topology, ports: ByteArray) -> bool:
@@ -32,7 +42,7 @@ def is_by_switch(topology: Topology, ports: ByteArray) -> bool:
 
 
 def _leading_lids(topology: Topology) -> Indices:
-    """The LID whose route stands for each switch's: its first host's, or else its own."""
+    """For each switch, the LID whose route represents it: its first host's LID, or else its own."""
     lids = np.array(topology.switch_lids, np.intp)
     for host in reversed(topology.hosts):
         lids[host.switch] = host.lid
@@ -123,7 +133,7 @@ class MeshOrder:
     def _offsets(self, origin: int) -> Indices:
         """The distance from the origin by [switch, dimension].
 
-        On a ring, the seam is as far from the origin as can be.
+        The distance is signed. On a ring it jumps from the highest to the lowest at the *seam*, opposite the origin.
         """
         offsets = self._cells - self._cells[origin]
         below = (self._dims - 1) // 2
@@ -154,9 +164,6 @@ class MeshOrder:
         return np.lexsort(offsets if longest_fastest else offsets[::-1])
 
 
-ORIGIN_KEYWORDS = ("search", "first", "farthest")
-
-
 def origins(topology: Topology, mesh: Mesh, choice: str | int, most: int) -> list[int]:
     """The one switch that `choice` stands for, or up to `most` for a search."""
     if choice not in ORIGIN_KEYWORDS:
@@ -173,12 +180,6 @@ def origins(topology: Topology, mesh: Mesh, choice: str | int, most: int) -> lis
     while len(chosen) < min(most, len(topology)):  # Origins near each other give much the same routes.
         chosen.append(int(np.argmax(topology.hops[chosen].min(axis=0))))
     return chosen
-
-
-_MOST_ORIGINS = 12
-_SWITCHES_PER_ORIGIN = 8
-_PAIRS_FOR_SEARCH = 6_000_000
-_ORIGINS_PER_FIT = 4
 
 
 class Plan(NamedTuple):

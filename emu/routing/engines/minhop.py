@@ -1,8 +1,8 @@
 """Cheapest paths, which each switch balances over its own ports: OpenSM's default engine, entry for entry.
 
-Host ports are routed switch by switch: the switch with the most first, and ties in the order of the switch list. The
-switches' own LIDs come last. Each switch takes, among its ports on a cheapest path, the one with the fewest host LIDs
-so far, and then the lowest.
+Host ports are routed switch by switch: the switch with the most hosts first, and ties in the order of the switch list.
+The switches' own LIDs come last. Each switch takes, among its ports on a cheapest path, the one with the fewest host
+LIDs so far, and then the lowest.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,9 +18,11 @@ from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.topology import Flags, IntArray, Topology
 
 _BARRED = 1 << 29
+"""A cost or rank above every real one."""
 _SLOT_BITS = 8
 _SLOT_MASK = (1 << _SLOT_BITS) - 1
 _ONE_LID = 1 << _SLOT_BITS
+"""What one more host LID adds to a port's rank. See `_Router.ranks`."""
 
 
 def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:

@@ -1,1 +1,1 @@
-"""The sharing of paths among layers, so that no layer holds a credit loop."""
+"""The sharing of paths among layers, so that no layer holds a credit loop. Each layer becomes an SL on its own VL."""

@@ -13,6 +13,7 @@ from emu.routing.lanes.layers import first_fit
 from emu.routing.topology import Indices, Topology
 
 _ONE_SL_BOTH_WAYS = ("lash", "dor")
+"""The engines that fit a path and its way back as one bundle."""
 
 
 class Blame(NamedTuple):
@@ -30,7 +31,10 @@ class _Paths(NamedTuple):
 
 
 def first_past(routing: Routing, lanes: int) -> Blame | None:
-    """Put the paths into lanes by first fit, in the order of the switch list, and find the first that fits none."""
+    """Find the first pair of switches whose paths fit none of `lanes` lanes, if there is one.
+
+    The paths are put into lanes by first fit, in the order of the switch list.
+    """
     if (paths := _paths_of(routing)) is None:
         return None
     fits = np.array([layer.fits for layer in itertools.islice(first_fit(paths.bundles), lanes)])
@@ -54,7 +58,7 @@ class FirstFit:
 
     @property
     def path_count(self) -> int:
-        """The paths to fit, of which there are none if they hold no cycle."""
+        """The number of bundles to fit. It is 0 if the paths hold no cycle."""
         return len(self._paths.bundles) if self._paths else 0
 
     def paths_by_lane(self, guids: Sequence[int]) -> list[int]:
@@ -96,7 +100,7 @@ def _paths_of(routing: Routing) -> _Paths | None:
 
 def _cycle(bundles: Bundles, earlier: Indices, culprit: int) -> list[int]:
     """The switches along the shortest cycle that the `culprit` bundle closes with the `earlier` ones."""
-    import networkx as nx  # noqa: PLC0415 - it takes 140 ms
+    import networkx as nx  # noqa: PLC0415 - importing it takes 140 ms
 
     def edges(members: Indices) -> list[tuple[int, int]]:
         turns = np.setdiff1d(bundles.turns[:, members], [NO_TURN])

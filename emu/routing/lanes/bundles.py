@@ -1,7 +1,9 @@
 """Paths as lists of turns, which is what lane fitting works on.
 
-Only the turns that lie on some cycle of the channel dependency graph can be part of a credit loop. So only those are
-listed, and they and their channels are numbered anew without gaps. On a tree that leaves few or none.
+A *bundle* is the paths that must share a layer: a single path, or for LASH a path and its way back.
+
+Only the turns that lie on some cycle of the channel dependency graph can be part of a credit loop. So only those
+turns are listed, and they and their channels are numbered anew without gaps. On a tree that leaves few or none.
 """
 
 from collections.abc import Iterator
@@ -16,22 +18,24 @@ from emu.fabric.tables import ByteArray
 from emu.routing.lanes.orders import between_cycles
 from emu.routing.topology import Flags, Indices, IntArray, Topology
 
-Turns: TypeAlias = NDArray[np.unsignedinteger[Any]]
+TurnNumbers: TypeAlias = NDArray[np.unsignedinteger[Any]]
 
 NO_TURN = 0
 _ENTRIES_AT_ONCE = 1 << 16
 _MOST_LISTED_HOPS = 500_000_000
+"""The limit on paths times hops. A listed turn takes up to 4 bytes, so this is about 2 GB."""
 
 
 @attrs.frozen(eq=False, repr=False)
 class Bundles:
-    """Sets of turns that must each lie within one layer: a path, or a path and its way back. Turns count from 1."""
+    """The turns of each bundle. Turns count from 1."""
 
-    turns: Turns
-    """The turns by [place, bundle], padded with NO_TURN."""
+    turns: TurnNumbers
+    """The turns by [index within the bundle, bundle], padded with NO_TURN."""
     tails: Indices
     """The channel that each turn comes from."""
     heads: Indices
+    """The channel that each turn leads to."""
     senders: Indices
     """The switch that each channel leaves."""
     receivers: Indices
@@ -40,7 +44,7 @@ class Bundles:
         return int(self.turns.shape[1])
 
     def fitting(self, ranks: list[int]) -> Flags:
-        """For each bundle, whether it only ever turns to a channel of higher rank. Together those can hold no cycle."""
+        """For each bundle, whether it only ever turns to a channel of higher rank. Such bundles hold no cycle."""
         rank = np.array(ranks)
         descending = rank[self.tails] > rank[self.heads]
         blocked = np.zeros(len(self), np.bool_)
@@ -103,7 +107,12 @@ class Dependencies:
         return Bundles(turns, tails, heads, senders, self._peers[senders, exits].astype(np.intp))
 
     def _steps(self) -> Iterator[tuple[int, Indices, Indices]]:
-        """Give the entries in blocks: the first one's number, and each one's next entry and code of its turn, or -1."""
+        """Yield the entries, which are by [destination, switch], in blocks.
+
+        A block is the number of its first entry, each entry's next entry within the block, and the code of the turn
+        that each entry's packets take at the next switch. -1 stands for none. A code is a flat index by [switch, exit,
+        next exit].
+        """
         count = self._switch_count
         width = self._exit_count
         block = max(1, _ENTRIES_AT_ONCE // count)
@@ -136,7 +145,7 @@ def require_room(topology: Topology, path_count: int) -> None:
         )
 
 
-def _collect_turns(starts: list[Indices], turn_at: Turns, onward_at: IntArray, most_hops: int) -> Turns:
+def _collect_turns(starts: list[Indices], turn_at: TurnNumbers, onward_at: IntArray, most_hops: int) -> TurnNumbers:
     """Walk the paths, a block of bundles at a time so that little but the result takes memory."""
     count = len(starts[0])
     blocks = {
@@ -150,7 +159,8 @@ def _collect_turns(starts: list[Indices], turn_at: Turns, onward_at: IntArray, m
     return table
 
 
-def _walk(starts: list[Indices], turn_at: Turns, onward_at: IntArray, most_hops: int) -> Turns:
+def _walk(starts: list[Indices], turn_at: TurnNumbers, onward_at: IntArray, most_hops: int) -> TurnNumbers:
+    """List the turns of one block of bundles, in the layout of `Bundles.turns`."""
     lengths = np.zeros(len(starts[0]), np.intp)
     found = []
     for entries in starts:

@@ -12,8 +12,9 @@ from emu.routing.shapes.mesh import find_mesh, wrapped_axes
 from emu.routing.topology import Flags, Indices, IntArray, Topology
 
 MOST_RINGS = (SERVICE_LEVELS - 1).bit_length()
-"""The dimensions that can have a bit of the SL each."""
+"""The most dimensions that can have a dateline, since each takes one bit of the SL."""
 _LONGEST_WITHOUT_DATELINE = 4
+"""Shortest paths round a ring of up to this many switches can be chosen to hold no cycle."""
 
 
 @attrs.frozen(eq=False)
@@ -23,7 +24,7 @@ class Torus:
     dims: tuple[int, ...]
     wrapped: tuple[bool, ...]
     cells: Indices
-    """By [switch, dimension]."""
+    """The coordinate, or *place*, by [switch, dimension]."""
 
     @classmethod
     def found(cls, topology: Topology) -> "Torus | None":
@@ -52,8 +53,9 @@ class Torus:
         if not self.wrapped[axis]:
             return goal > start
         twice_ahead = 2 * ((goal - start) % size)
-        # Half way round, the pairs of places take turns, which evens the load. The two of a pair take the same arc, so
-        # that one SL serves both directions. A ring of four needs no SL, and holds no cycle if they take both arcs.
+        # Between opposite places both arcs are equally short. Successive pairs alternate, which evens the load. A path
+        # and its way back take the same arc, so that one SL serves both. On a ring of four they take different arcs
+        # instead, which holds no cycle and so needs no SL.
         by_pair = (np.minimum(start, goal) % 2 == 0) == (goal > start)
         half_way = by_pair if size > _LONGEST_WITHOUT_DATELINE else start % 2 == 0
         upward: Flags = np.where(twice_ahead == size, half_way, twice_ahead < size)
@@ -93,7 +95,7 @@ class Torus:
     def service_levels(
         self, topology: Topology, bits: dict[int, int], levels: ByteArray, tables: Tables
     ) -> ServiceLevels:
-        """Complete the SLs by [host, switch] with those of paths to switches, as counters are read over data lanes."""
+        """Extend `levels`, by [host, switch], to the switches' LIDs, since counters are read over data lanes."""
         service = topology.levels_to_hosts(levels, tables.ports.shape[1])
         service.levels[:, topology.switch_lids] = self.levels(np.arange(len(self.cells)), bits).T
         return service

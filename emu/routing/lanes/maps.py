@@ -1,7 +1,7 @@
 """The lanes that paths take when switches map SLs to lanes by their input and output ports (the SL-to-VL tables).
 
-An SL's *usual* lane on a channel is the one that the switch's own hosts get there. A turn that is mapped to another
-lane is an *escape*, by which an engine breaks a cycle.
+An SL's *usual* lane on a channel is the lane that packets from the sending switch's own hosts get there. A turn that is
+mapped to another lane is an *escape*, by which an engine breaks a cycle.
 """
 
 from collections.abc import Iterator, Mapping
@@ -27,6 +27,7 @@ class LaneMaps:
         self.hosts_agree = np.ones(SERVICE_LEVELS, np.bool_)
         """By SL, whether the hosts of each switch all get the same lane."""
         self._highest_to_hosts = np.zeros(SERVICE_LEVELS, np.uint8)
+        """By SL, the highest lane on any last hop to a host."""
         for at, switch in enumerate(topology.switches) if maps else ():
             lane_map = _whole_map(maps.get(switch.guid), switch.port_count)
             leaving = topology.leaving[at][topology.leaving[at] != topology.missing]
@@ -90,7 +91,7 @@ class LaneMaps:
         return top + 1 if is_acyclic and self.hosts_agree.all() else None
 
     def _hops(self, trees: IntArray, levels: ByteArray) -> Iterator[tuple[ByteArray, tuple[Indices, ByteArray] | None]]:
-        """For each hop of the paths, give the lanes, and after the first also the turns and their earlier lanes."""
+        """For each hop, yield the paths' lanes, and from the second hop on the turns and the lanes before them."""
         topology = self._topology
         for hosts, forest in forests(topology, trees):
             entries = np.flatnonzero((trees[hosts] < topology.channel_count) & topology.has_hosts)

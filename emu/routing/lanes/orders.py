@@ -31,7 +31,10 @@ def topological_ranks(count: int, tails: Indices, heads: Indices) -> Indices | N
 
 
 def up_down_ranks(senders: Indices, receivers: Indices, depths: Indices) -> Indices:
-    """Rank channels, given by their ends, for paths that go up to the least depth and then down."""
+    """Rank channels, given by their end switches, so that up/down paths rise.
+
+    `depths` is by switch, least at the top.
+    """
     places = ranks_of(depths)
     return ranks_of(np.where(places[receivers] < places[senders], -places[senders], places[senders] + 1))
 

@@ -14,7 +14,13 @@ from emu.routing.topology import Indices, Topology
 from emu.routing.up_down import candidate_rankings, connected_order
 
 _FEWEST_TURNS = 10_000
+"""`head_start` is tried only from this many turns on."""
 _LEAST_PERCENT = 70
+"""The share of the bundles that must fit the layer of `head_start`."""
+
+_REFIT_WORK_PER_PATH = 10
+_MOST_REFIT_WORK = 2_000_000
+"""In the unit of `layers.refit`, which is edges added to a graph."""
 
 
 def head_start(topology: Topology, bundles: Bundles) -> Layer | None:
@@ -30,16 +36,12 @@ def head_start(topology: Topology, bundles: Bundles) -> Layer | None:
     return Layer(ranks, fits) if 100 * np.count_nonzero(fits) >= _LEAST_PERCENT * len(bundles) else None
 
 
-_REFIT_WORK_PER_PATH = 10
-_MOST_REFIT_WORK = 2_000_000
-
-
 def layer_tables(
     topology: Topology, tables: Tables, *, max_lanes: int | None = None, old: Tables | None = None
 ) -> tuple[ServiceLevels | None, int]:
     """Return the SLs for the paths between hosts, and the lanes that they need; None and 1 if one lane is enough.
 
-    The count may be more than `max_lanes`. When it is far more, the work stops there and the SLs are None.
+    The count may be more than `max_lanes`. If first fit reaches twice `max_lanes`, it stops, and the SLs are None.
     If the `old` tables have an LMC, the paths that have not moved since keep their SL.
     It raises RoutingError if the tables hold a forwarding loop, or a credit loop among more paths than can be listed.
     """

@@ -1,6 +1,7 @@
 """LMC: any engine routes the base LIDs, and each port's *further* LIDs are added to its tables afterwards.
 
-After a change, the further LIDs keep what they can of earlier routings, so that no more of them move than must.
+After a change, the further LIDs keep as many entries of earlier routings as they can. Two routings count: the previous
+one, and the *fullest*, which is the last one that was made afresh, before any of the present losses.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,77 +17,6 @@ from emu.routing.changes import aligned_levels, aligned_ports, is_healing
 from emu.routing.contract import Routing, RoutingOptions
 from emu.routing.multipath.trees import add_trees
 from emu.routing.topology import Topology, rate_of
-
-
-def _fullest(previous: Routing | None, fabric: Fabric) -> Routing | None:
-    """Find the last routing that was laid afresh, unless a cable between switches is new or faster since."""
-    if previous is None:
-        return None
-    first = previous._fullest or previous
-    return None if _has_better_trunk(first.fabric, fabric) else first
-
-
-def _held_entries(topology: Topology, routing: Routing, previous: Routing | None) -> ByteArray | None:
-    """The entries to keep, by [switch, LID] of a topology that lists every LID. It is None if all are laid afresh.
-
-    After a gain the engine has started afresh. A port keeps its entries of a routing in which its base LID had the
-    same ones as now. The fullest routing counts most, so that a repair brings the first tables back.
-    """
-    if previous is None:
-        return None
-    fabric = topology.fabric
-    if is_healing(previous, fabric) and not _has_better_trunk(previous.fabric, fabric):
-        return aligned_ports(topology, previous.tables)
-    now = aligned_ports(topology, routing.tables)
-    lids = topology.host_lids
-    base_lids = np.array([topology.lids[host.guid] for host in topology.hosts], np.intp)
-    held = np.full_like(now, NO_ROUTE)
-    for earlier in _with_every_trunk(previous, fabric):
-        then = aligned_ports(topology, earlier.tables)
-        steady = lids[(then == now).all(axis=0)[base_lids]]
-        held[:, steady] = then[:, steady]
-    return held if (held != NO_ROUTE).any() else None
-
-
-def _with_earlier_levels(topology: Topology, routing: Routing, previous: Routing | None) -> Routing:
-    """Go back to earlier SLs if the engine has moved no path, since the further LIDs' paths rest on those."""
-    if previous is None or routing.tables.sl_to_vl:
-        return routing
-    for earlier in reversed(list(_with_every_trunk(previous, topology.fabric))):
-        if _has_the_same_paths(topology, routing, earlier):
-            tables = attrs.evolve(routing.tables, service_levels=aligned_levels(routing.tables, earlier.tables))
-            return attrs.evolve(routing, tables=tables, lanes=earlier.lanes)
-    return routing
-
-
-def _with_every_trunk(previous: Routing, fabric: Fabric) -> Iterator[Routing]:
-    """Give the previous routing and then the fullest, each unless the fabric has a trunk that it lacked."""
-    for earlier in (previous, previous._fullest):
-        if earlier is not None and not _has_better_trunk(earlier.fabric, fabric):
-            yield earlier
-
-
-def _has_better_trunk(before: Fabric, after: Fabric) -> bool:
-    for switch in after.switches:
-        old = before.nodes[switch.guid].links if switch.guid in before.nodes else {}
-        if switch.links == old:
-            continue
-        for port, link in switch.links.items():
-            was_as_good = port in old and old[port][:2] == link[:2] and rate_of(old[port]) >= rate_of(link)
-            if not was_as_good and after.nodes[link.peer_guid].is_switch:
-                return True
-    return False
-
-
-def _has_the_same_paths(topology: Topology, routing: Routing, earlier: Routing) -> bool:
-    """Whether the same engine had given lanes to every path between hosts that `routing` has."""
-    if earlier.engine != routing.engine or earlier.tables.sl_to_vl or earlier.tables.service_levels is None:
-        return False
-    if not is_healing(earlier, topology.fabric):
-        return False
-    lids = topology.host_lids
-    now, then = (aligned_ports(topology, each.tables)[:, lids] for each in (routing, earlier))
-    return np.array_equal(now, then)
 
 
 def route_by_base_lids(
@@ -164,3 +94,75 @@ def widened(tables: Tables, fabric: Fabric) -> Tables:
     if (groups := tables.groups) is not None:
         groups = attrs.evolve(groups, numbers=np.pad(groups.numbers, ((0, 0), (0, width - groups.numbers.shape[1]))))
     return attrs.evolve(tables, ports=ports, lids=lids, lmcs=lmcs, service_levels=service, groups=groups)
+
+
+def _fullest(previous: Routing | None, fabric: Fabric) -> Routing | None:
+    """The fullest routing, or None if a cable between switches is new or faster since then."""
+    if previous is None:
+        return None
+    first = previous._fullest or previous
+    return None if _has_better_trunk(first.fabric, fabric) else first
+
+
+def _held_entries(topology: Topology, routing: Routing, previous: Routing | None) -> ByteArray | None:
+    """The entries to keep, by [switch, LID] of a topology that lists every LID. It is None if all are laid afresh.
+
+    After a gain the engine has started afresh. A port then keeps the entries of an earlier routing only if its base LID
+    had the same entries there as now. The fullest routing takes precedence, so that a repair brings the first tables
+    back.
+    """
+    if previous is None:
+        return None
+    fabric = topology.fabric
+    if is_healing(previous, fabric) and not _has_better_trunk(previous.fabric, fabric):
+        return aligned_ports(topology, previous.tables)
+    now = aligned_ports(topology, routing.tables)
+    lids = topology.host_lids
+    base_lids = np.array([topology.lids[host.guid] for host in topology.hosts], np.intp)
+    held = np.full_like(now, NO_ROUTE)
+    for earlier in _with_every_trunk(previous, fabric):
+        then = aligned_ports(topology, earlier.tables)
+        steady = lids[(then == now).all(axis=0)[base_lids]]
+        held[:, steady] = then[:, steady]
+    return held if (held != NO_ROUTE).any() else None
+
+
+def _with_earlier_levels(topology: Topology, routing: Routing, previous: Routing | None) -> Routing:
+    """Go back to earlier SLs if the engine has moved no path, since the further LIDs' paths are safe only on them."""
+    if previous is None or routing.tables.sl_to_vl:
+        return routing
+    for earlier in reversed(list(_with_every_trunk(previous, topology.fabric))):
+        if _has_the_same_paths(topology, routing, earlier):
+            tables = attrs.evolve(routing.tables, service_levels=aligned_levels(routing.tables, earlier.tables))
+            return attrs.evolve(routing, tables=tables, lanes=earlier.lanes)
+    return routing
+
+
+def _with_every_trunk(previous: Routing, fabric: Fabric) -> Iterator[Routing]:
+    """Give the previous routing and then the fullest, each unless the fabric has a trunk that it lacked."""
+    for earlier in (previous, previous._fullest):
+        if earlier is not None and not _has_better_trunk(earlier.fabric, fabric):
+            yield earlier
+
+
+def _has_better_trunk(before: Fabric, after: Fabric) -> bool:
+    for switch in after.switches:
+        old = before.nodes[switch.guid].links if switch.guid in before.nodes else {}
+        if switch.links == old:
+            continue
+        for port, link in switch.links.items():
+            was_as_good = port in old and old[port][:2] == link[:2] and rate_of(old[port]) >= rate_of(link)
+            if not was_as_good and after.nodes[link.peer_guid].is_switch:
+                return True
+    return False
+
+
+def _has_the_same_paths(topology: Topology, routing: Routing, earlier: Routing) -> bool:
+    """Whether the same engine had given lanes to every path between hosts that `routing` has."""
+    if earlier.engine != routing.engine or earlier.tables.sl_to_vl or earlier.tables.service_levels is None:
+        return False
+    if not is_healing(earlier, topology.fabric):
+        return False
+    lids = topology.host_lids
+    now, then = (aligned_ports(topology, each.tables)[:, lids] for each in (routing, earlier))
+    return np.array_equal(now, then)

@@ -1,10 +1,13 @@
 """The channels that a switch may take towards a port's further LIDs.
 
-All paths rise in one order of the channels, so they close no credit loop and need no further lane. The order agrees
-with the engine's own paths, and with as many as can be of the paths that are to stay after a change.
+All paths *rise* in one order of the channels (each turn leads to a higher rank), so they close no credit loop and need
+no additional lane. The order agrees with the engine's own paths, and with as many as possible of the paths that are to
+stay after a change.
 
-A switch takes only a channel that those behind it in the base tree can still turn into. So the base tree's channel is
-always open to them, and no switch is ever left without a way.
+A switch takes only a channel that ranks above every channel on which the base tree brings it packets. So the switches
+upstream can always fall back on their channel of the base tree, and no switch is left without a path.
+
+A *shell* is the entries at one distance from the destination (see `base_paths.py`).
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,10 +25,14 @@ from emu.routing.multipath.base_paths import BasePaths, in_batches
 from emu.routing.paths import LaneSets
 from emu.routing.topology import Counts, Flags, HostPort, Indices, Topology, rate_of
 
+ALL_LEVELS = 0xFFFF
+_SLOW_CABLE_HOPS = 1 << 16
+"""The factor on the length of a slow channel. See `_lengths`."""
+
 
 class ChannelOrder(NamedTuple):
     ranks: dict[int, Indices]
-    """For each SL in use, the rank of each channel. There are none if the engine's paths hold a credit loop already."""
+    """For each SL in use, the rank of each channel. It is empty if the engine's paths hold a credit loop already."""
     escapes: dict[int, Flags]
     """By SL, the turns that put it on another lane than usual. Only the engine's own paths may take them."""
 
@@ -50,7 +57,8 @@ def channel_order(
     wished = [np.empty((2, 0), np.intp)]
     if escapes:
         edges = np.hstack([edges, *_escape_edges(topology, maps, tables, routed)])
-        # A repair takes the escapes away before the paths have moved.
+        # After a repair the SL-to-VL tables lose their escapes before the LFTs change, and those turns then fall on the
+        # usual lane. So the order should allow them there too.
         wished.append(_edges(topology, maps, {level: required[level] * flags for level, flags in escapes.items()}))
     if held is not None:
         kept = _turns_by_level(topology, held, further)
@@ -96,7 +104,7 @@ def _turns_by_level(topology: Topology, tables: Tables, hosts: Sequence[HostPort
 def _edges(topology: Topology, maps: LaneMaps, turns: dict[int, Counts]) -> Indices:
     """The tails and the heads, on their usual lanes, of the turns that are counted for each SL.
 
-    The most taken are first.
+    The turns that most trees take come first.
     """
     edges = [np.empty((2, 0), np.intp)]
     counts = [np.empty(0, np.int64)]
@@ -128,22 +136,20 @@ def _depths(topology: Topology, routing: Routing) -> Indices:
     return depths
 
 
-ALL_LEVELS = 0xFFFF
-_SLOW_CABLE_HOPS = 1 << 16
-
-
 class Choices(NamedTuple):
-    """The channels that the entries of one ring may take, entry by entry."""
+    """The channels that the entries of one shell may take. The arrays are by choice, and sorted by entry."""
 
     entries: Indices
     taken: Indices
+    """The channel."""
     onward: Indices
+    """The entry that the channel leads to."""
     starts: Indices
-    """Where each entry's choices start."""
+    """By entry, the index of its first choice."""
     counts: Indices
     """For each choice, how many its entry has."""
     after_base: Indices
-    """For each choice, how many places after the base tree's it comes."""
+    """For each choice, how many places it comes after its entry's channel of the base tree."""
 
 
 class Rules:
@@ -166,16 +172,16 @@ class Rules:
             self.open_turns[escapes] &= ALL_LEVELS ^ 1 << level
 
     def choices(self, base: BasePaths) -> list[Choices]:
-        """List the choices of each ring. The base tree's own channel is always among an entry's."""
+        """List the choices of each shell. Every entry has its channel of the base tree among its choices."""
         base.shorten_idle_entries(self._fast_leaving)
         lengths = self._path_lengths(base)
         found = []
         floors = {level: self._floor(base, level, rank) for level, rank in self._ranks.items()}
-        for hops, ring in enumerate(base.rings, 1):
-            leaving = self._topology.leaving.take(ring % base.switch_count, axis=0)
-            ahead = base.hops.take(base.next_entry(ring[:, None], leaving))
+        for hops, shell in enumerate(base.shells, 1):
+            leaving = self._topology.leaving.take(shell % base.switch_count, axis=0)
+            ahead = base.hops.take(base.next_entry(shell[:, None], leaving))
             places, slots = np.nonzero((leaving < self._topology.channel_count) & (ahead >= 0) & (ahead < hops))
-            entries = ring.take(places)
+            entries = shell.take(places)
             taken = leaving[places, slots]
             onward = base.next_entry(entries, taken)
             fits: Flags = lengths.take(onward) + self._lengths.take(taken) <= lengths.take(entries)
@@ -189,45 +195,47 @@ class Rules:
             found.append(Choices(entries[kept], taken[kept], onward[kept], starts, counts.repeat(counts), after_base))
         return found
 
-    def keep(self, base: BasePaths, held: Indices, grown: Indices) -> Indices:
-        """Take the `held` channels wherever their paths are whole and obey the rules, and the `grown` ones elsewhere.
+    def keep(self, base: BasePaths, preferred: Indices, fallback: Indices) -> Indices:
+        """Merge two sets of trees, each given as the channel of every entry.
 
-        Where a source's path does not obey, the first held entry on it gives way. At worst that leaves the grown tree.
+        The `preferred` channels stay wherever their paths arrive and obey the rules. Where a source's path does not,
+        its first entry that differs from `fallback` gives way. At worst that leaves the `fallback` trees, which must be
+        legal.
         """
-        exits = np.where(base.along(held).hops < 0, grown, held)
-        while (exits != grown).any():
-            entries = self._first_at_fault(base.along(exits), base, grown)
+        exits = np.where(base.along(preferred).hops < 0, fallback, preferred)
+        while (exits != fallback).any():
+            entries = self._first_at_fault(base.along(exits), base, fallback)
             if not len(entries):
                 break
             while len(entries):
-                onward = entries[exits.take(entries) == grown.take(entries)]
-                exits[entries] = grown.take(entries)
+                onward = entries[exits.take(entries) == fallback.take(entries)]
+                exits[entries] = fallback.take(entries)
                 onward = onward[base.hops.take(onward) > 0]
-                entries = np.unique(base.next_entry(onward, grown.take(onward)))
+                entries = np.unique(base.next_entry(onward, fallback.take(onward)))
         return exits
 
-    def _first_at_fault(self, paths: BasePaths, base: BasePaths, grown: Indices) -> Indices:
+    def _first_at_fault(self, paths: BasePaths, base: BasePaths, fallback: Indices) -> Indices:
         """The entries whose path does not arrive, or else the nearest sources whose path is closed or too long."""
         routed = base.hops > 0
         if len(lost := np.flatnonzero(routed & (paths.hops < 0))):
             return lost
         too_long = (paths.sent != 0) & (self._path_lengths(paths) > self._path_lengths(base))
-        departs = paths.exits != grown
+        departs = paths.exits != fallback
         open_levels = np.full(len(paths.exits), ALL_LEVELS, np.uint16)
         at_fault, behind_a_fault = np.zeros((2, len(paths.exits)), bool)
-        for ring in paths.rings:
-            onward = paths.onward.take(ring)
-            departs[ring] |= departs.take(onward)
-            open_levels[ring] = open_levels.take(onward) & self.open_turns.take(paths.turns_after(ring))
-            closed = paths.sent.take(ring) & ~open_levels.take(ring) != 0
-            at_fault[ring] = departs.take(ring) & (closed | too_long.take(ring))
-            behind_a_fault[ring] = at_fault.take(onward) | behind_a_fault.take(onward)
+        for shell in paths.shells:
+            onward = paths.onward.take(shell)
+            departs[shell] |= departs.take(onward)
+            open_levels[shell] = open_levels.take(onward) & self.open_turns.take(paths.turns_after(shell))
+            closed = paths.sent.take(shell) & ~open_levels.take(shell) != 0
+            at_fault[shell] = departs.take(shell) & (closed | too_long.take(shell))
+            behind_a_fault[shell] = at_fault.take(onward) | behind_a_fault.take(onward)
         return np.flatnonzero(at_fault & ~behind_a_fault & routed)
 
     def _path_lengths(self, paths: BasePaths) -> Indices:
         lengths = np.zeros(len(paths.exits), np.intp)
-        for ring in paths.rings:
-            lengths[ring] = lengths.take(paths.onward.take(ring)) + self._lengths.take(paths.exits.take(ring))
+        for shell in paths.shells:
+            lengths[shell] = lengths.take(paths.onward.take(shell)) + self._lengths.take(paths.exits.take(shell))
         return lengths
 
     @staticmethod
@@ -240,7 +248,10 @@ class Rules:
 
 
 def _lengths(topology: Topology, weights: Mapping[End, int]) -> Indices:
-    """The hop weight of each channel. One of under half the best rate is so long that only its like can replace it."""
+    """The length of each channel, which is its hop weight. The topology must have a channel.
+
+    A channel of under half the best rate is made so long that no path can afford it unless the base path has one too.
+    """
     channels = range(topology.channel_count)
     rates = np.array([rate_of(topology.link_of(channel)) for channel in channels], np.intp)
     given = np.array([weights.get(topology.end_of(channel), 1) for channel in channels], np.intp) if weights else 1

@@ -1,15 +1,16 @@
 """A tree of paths for each further LID of a port, as far from the trees of its other LIDs as the cabling allows.
 
 A tree grows outward from the port, in the order of the base tree's distances. A switch may send to any neighbour that
-is nearer, if the path gets no longer. Of those, it takes the one whose path shares the fewest cables, and then the
-fewest switches, with the paths on which it has carried packets for the port's earlier LIDs. Ties are broken in turn:
+is nearer, if the path gets no longer. Of those neighbours, it takes the one whose path shares the fewest cables, and
+then the fewest switches, with the paths on which it has carried packets for the port's earlier LIDs. Ties are broken in
+this order:
 - by the last cable, in an order that all switches share, so that a tree leaves the other last cables to later trees;
 - by the next port after the base LID's, so that each offset is as well balanced as the base.
 
 A switch without hosts chooses before it knows whose packets it will carry. So if paths still share a cable, the tree is
 grown again, and such a switch then keeps away from the earlier paths of a *client*: a source that it served badly.
 
-After a change, the entries that the switches hold come before all that. Only those move that the rules no longer allow.
+After a change, keeping the entries that the switches hold matters most. An entry moves only if the rules forbid it.
 """
 
 from collections import deque
@@ -27,23 +28,26 @@ from emu.routing.multipath.rules import ALL_LEVELS, Rules, channel_order
 from emu.routing.topology import PORT_VALUES, Indices, Topology
 
 _TREES_COMPARED = 7
-"""A tree keeps away from this many before it, so that the work grows only as the number of LIDs."""
+"""A tree keeps away from this many earlier trees, so that the work is linear in the number of LIDs."""
 _REGROWTHS = 2
+"""How often a tree is grown again while its paths share a cable with earlier trees."""
 _SHARED_CABLE = 64
 """A shared cable costs as much as this many shared switches."""
 _MOVED = 1 << 16
+"""The cost, in shared switches, of changing an entry that a switch holds."""
 _CLOSED = 1 << 20
+"""The cost of a choice that the rules forbid."""
 _NO_HOP, _NO_EARLIER_HOP = 0xFFFFFFFF, 0x7FFFFFFF
+"""The padding of new and of earlier paths. They differ, so that padding never counts as a shared hop."""
 
 
 def add_trees(
     topology: Topology, routing: Routing, wanted: set[int], held: ByteArray | None, weights: Mapping[End, int]
 ) -> bool:
-    """Rewrite the columns of the `wanted` LIDs, which are copies of their base LIDs'.
+    """Give the `wanted` LIDs paths of their own. Their columns of the tables start as copies of their base LIDs'.
 
-    Return False if they must stay so.
-
-    `held` has the entries to keep, by [switch of `topology`, LID].
+    Return False, and change nothing, if no other paths are known to be safe. `held` has the entries to keep, by [switch
+    of `topology`, LID].
     """
     tables = routing.tables
     if not topology.channel_count:
@@ -57,11 +61,11 @@ def add_trees(
     rules = Rules(topology, order, weights)
     for base in in_batches(topology, tables, [host for host in topology.hosts if host.guid in tables.lmcs]):
         grower = _Grower(topology, rules, base)
-        for offset in range(1, 1 << max(tables.lmcs[host.guid] for host in base.hosts)) if base.rings else ():
+        for offset in range(1, 1 << max(tables.lmcs[host.guid] for host in base.hosts)) if base.shells else ():
             lids = base.lids ^ offset
             kept = None if held is None else base.exits_by(held.take(lids, axis=1, mode="clip"))
             exits = grower.next_tree(offset, kept)
-            if order.escapes:  # a path that takes one must be the base LID's all the way
+            if order.escapes:  # A path that takes an escape must follow the base tree all the way.
                 exits = rules.keep(base, exits, base.exits)
             if kept is not None:
                 exits = rules.keep(base, kept, exits)
@@ -81,7 +85,7 @@ class _Grower:
         self._topology = topology
         self._open_turns = rules.open_turns
         self._base = base
-        self._rings = rules.choices(base)
+        self._shells = rules.choices(base)
         self._latest = base.exits
         self._hop_codes = (topology.senders * PORT_VALUES + topology.ports).astype(np.uint32)
         self._has_hosts = np.tile(topology.has_hosts, len(base.hosts))
@@ -119,7 +123,7 @@ class _Grower:
         exits = self._latest
         width = self._topology.width
         senders = self._passed_on(np.add, self._has_hosts.astype(np.intp), exits)
-        last = base.rings[0]
+        last = base.shells[0]
         np.add.at(self._arrivals, (last // base.switch_count, self._topology.entry_slots[exits[last]]), senders[last])
         if not self._earlier_paths:
             self._slots_after_base = (np.arange(width) - self._arrivals.argmax(axis=1)[:, None]) % width
@@ -133,9 +137,9 @@ class _Grower:
         preference = np.lexsort((self._slots_after_base, self._arrivals)).argsort(axis=1)
         exits = base.exits.copy()
         open_levels = np.full(len(base.exits), ALL_LEVELS, np.uint16)
-        paths = np.full((len(self._rings), len(exits)), _NO_HOP, np.uint32)
+        paths = np.full((len(self._shells), len(exits)), _NO_HOP, np.uint32)
         endings = np.zeros_like(exits)
-        for place, (entries, taken, onward, starts, counts, after_base) in enumerate(self._rings):
+        for place, (entries, taken, onward, starts, counts, after_base) in enumerate(self._shells):
             levels = open_levels.take(onward) & self._open_turns.take(topology.turn(taken, exits.take(onward)))
             proposed = np.vstack([paths[:place].take(onward, axis=1), self._hop_codes.take(taken)])
             cost = np.where((base.levels.take(entries) & ~levels != 0) | (levels == 0), _CLOSED, 0)
@@ -146,26 +150,27 @@ class _Grower:
             if held is not None:
                 cost += _MOVED * (held.take(entries) != taken)
             ending = endings[onward] if place else preference[entries // base.switch_count, topology.entry_slots[taken]]
+            # The two tie-breakers go into the low digits, and then the index, so that one minimum picks each choice.
             cost = (cost * PORT_VALUES + ending) * PORT_VALUES + (after_base - offset) % counts
             best = np.minimum.reduceat(cost * len(cost) + np.arange(len(cost)), starts) % len(cost)
-            ring = entries.take(best)
-            exits[ring] = taken.take(best)
-            open_levels[ring] = levels.take(best)
-            endings[ring] = ending.take(best)
-            paths[: place + 1, ring] = proposed.take(best, axis=1)
+            shell = entries.take(best)
+            exits[shell] = taken.take(best)
+            open_levels[shell] = levels.take(best)
+            endings[shell] = ending.take(best)
+            paths[: place + 1, shell] = proposed.take(best, axis=1)
         return exits
 
     def _passed_on(self, combine: np.ufunc, values: Indices, exits: Indices) -> Indices:
         """Combine each entry's value, in place, with those of all the entries whose paths meet it."""
-        for ring in reversed(self._base.rings):
-            combine.at(values, self._base.next_entry(ring, exits.take(ring)), values.take(ring))
+        for shell in reversed(self._base.shells):
+            combine.at(values, self._base.next_entry(shell, exits.take(shell)), values.take(shell))
         return values
 
     def _paths(self, exits: Indices, no_hop: int) -> NDArray[np.uint32]:
-        """By [ring, entry], a code for the switch and the port by which the entry's path leaves that ring."""
-        paths = np.full((len(self._rings), len(exits)), no_hop, np.uint32)
-        for place, ring in enumerate(self._base.rings):
-            taken = exits.take(ring)
-            paths[:place, ring] = paths[:place].take(self._base.next_entry(ring, taken), axis=1)
-            paths[place, ring] = self._hop_codes.take(taken)
+        """By [shell, entry], a code for the switch and the port by which the entry's path leaves that shell."""
+        paths = np.full((len(self._shells), len(exits)), no_hop, np.uint32)
+        for place, shell in enumerate(self._base.shells):
+            taken = exits.take(shell)
+            paths[:place, shell] = paths[:place].take(self._base.next_entry(shell, taken), axis=1)
+            paths[place, shell] = self._hop_codes.take(taken)
         return paths

@@ -2,7 +2,8 @@
 
 1. **Find the axes.** Two neighbours of a switch that lie on different axes have a second neighbour in common, with
    which they form a square. Two that face each other along one axis do not. So the pairs of neighbours that are on no
-   square give the axes, at a starting switch whose surroundings are whole.
+   square give the axes, at a starting switch whose surroundings are whole. A *frame* is one way to pair that switch's
+   neighbours into axes.
 2. **Grow outwards.** Nearly every step is forced: the fourth corner of a square, or the last free cell next to a
    switch. An axis is endless until a cable can only be explained by closing it into a ring.
 3. **Guess where damage leaves a choice,** and take the guess back when it leads nowhere.
@@ -10,6 +11,7 @@
 The search is bounded by a count of steps, so it gives the same answer on every machine.
 """
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,16 +19,23 @@ from typing import NamedTuple, TypeAlias
 
 Cell: TypeAlias = tuple[int, ...]
 Graph: TypeAlias = Sequence[Sequence[int]]
+"""The neighbours of each switch."""
 Axis: TypeAlias = tuple[int, ...]
 """The neighbours of the starting switch along one axis: one or two."""
 
 OPEN = 0
+"""The period of an axis that is not a ring."""
 _MOST_FACING_PER_SQUARE = 3
+"""A graph is no grid if its pairs of neighbours on no square outnumber those on a square by more than this factor. In an
+intact 2D torus they are half as many."""
 _STARTS = 12
+"""The most switches that are tried as the start."""
 _FRAMES_PER_START = 3
 _TRIES_PER_CABLE = 12
 _SPARE_TRIES = 300
+"""An attempt gets this many tries (see `_Growth.tries`), plus _TRIES_PER_CABLE for each cable."""
 _FULL_ATTEMPTS = 12
+"""All attempts together get the tries of this many."""
 
 
 class Grid(NamedTuple):
@@ -42,7 +51,11 @@ class _Move(NamedTuple):
 
 
 def embeddings(graph: Graph) -> Iterator[Grid]:
-    """Give ways to lay a connected graph out in a grid. The starts take turns, the most promising first."""
+    """Yield ways to lay a connected graph out in a grid.
+
+    Each attempt yields one grid, the most promising attempt first. Then those that succeeded are asked for another, and
+    so on.
+    """
     facing = _facing_pairs(graph)
     if facing is None:
         return
@@ -54,24 +67,26 @@ def embeddings(graph: Graph) -> Iterator[Grid]:
         for axes in itertools.islice(_frames(list(graph[start]), facing[start]), _FRAMES_PER_START)
         if 2 * len(axes) >= len(graph[starts[0]])
     ]
-    # A line of three also fits round a square, so more axes than the cabling needs are the last resort.
+    # Try the frames with the fewest axes first. A needless axis often fits too, since a straight line of three switches
+    # can also be laid round a corner.
     frames.sort(key=lambda frame: len(frame[1]))
-    # An axis with one neighbour is two switches long, unless the other neighbour is cut off or past an edge.
+    # Where the start has only one neighbour on an axis, either the axis is two switches long (period 2), or the
+    # start lies at an edge or has lost a cable (OPEN). Both are tried.
     attempts = [
-        (start, axes, lone_period, True)
+        functools.partial(_Growth, graph, start, axes, lone_period, may_close=True)
         for start, axes in frames
         for lone_period in ((2, OPEN) if 2 * len(axes) > len(graph[start]) else (OPEN,))
     ]
-    # A wrong guess can often be saved by closing a ring, which hides an open mesh that fits better.
-    attempts += [(start, axes, OPEN, False) for start, axes in frames]
-    tries = _SPARE_TRIES + _TRIES_PER_CABLE * sum(map(len, graph)) // 2
-    tries_left = _FULL_ATTEMPTS * tries
-    growths: Iterable[_Growth] = (_Growth(graph, *attempt) for attempt in attempts)
+    # Closing a ring can make a wrong guess fit, and so hide an open mesh that fits better. Try without rings too.
+    attempts += [functools.partial(_Growth, graph, start, axes, OPEN, may_close=False) for start, axes in frames]
+    tries_per_attempt = _SPARE_TRIES + _TRIES_PER_CABLE * sum(map(len, graph)) // 2
+    tries_left = _FULL_ATTEMPTS * tries_per_attempt
+    growths: Iterable[_Growth] = (attempt() for attempt in attempts)
     while growths:
         fruitful = []
         for growth in growths:
             tries_before = growth.tries
-            if grid := growth.next_grid(min(tries, tries_before + tries_left)):
+            if grid := growth.next_grid(min(tries_per_attempt, tries_before + tries_left)):
                 fruitful.append(growth)
                 yield grid
             tries_left -= growth.tries - tries_before
@@ -83,7 +98,7 @@ def embeddings(graph: Graph) -> Iterator[Grid]:
 def _facing_pairs(graph: Graph) -> list[list[tuple[int, int]]] | None:
     """For each switch, list the pairs of its neighbours that are on no square with it.
 
-    It is None if this is no grid.
+    It is None if the graph cannot be a grid: two switches share over two neighbours, or there are too few squares.
     """
     near = [frozenset(neighbours) for neighbours in graph]
     facing = []
@@ -113,17 +128,19 @@ def _frames(neighbours: list[int], facing: list[tuple[int, int]]) -> Iterator[li
 class _Growth:
     """A depth-first search from one start with given axes, which can be resumed for another grid."""
 
-    def __init__(self, graph: Graph, start: int, axes: list[Axis], lone_period: int, may_close: bool) -> None:
+    def __init__(self, graph: Graph, start: int, axes: list[Axis], lone_period: int, *, may_close: bool) -> None:
         self._graph = graph
         self._may_close = may_close
         self.tries = 0
         """How often the moves of a switch were looked for, as a measure of work."""
+        # If the two neighbours on an axis are cabled to each other, the axis is a ring of three.
         periods = tuple(lone_period if len(axis) == 1 else 3 if axis[1] in graph[axis[0]] else OPEN for axis in axes)
         centre = (0,) * len(axes)
         cells = {start: centre}
         for at, axis in enumerate(axes):
             cells |= {switch: _step(centre, at, sign, periods) for switch, sign in zip(axis, (1, -1), strict=False)}
         self._guesses = [(Grid(cells, periods), _Move(start, centre, periods))]
+        """The stack of moves still to try, each with the grid to make it in."""
 
     def next_grid(self, most_tries: int) -> Grid | None:
         while self._guesses and self.tries < most_tries:
@@ -132,6 +149,8 @@ class _Growth:
             self._make(move)
             moves = self._make_forced_moves()
             if moves is None:
+                # Moves keep cables between neighbouring cells. So a bad placement comes from the frame or from a
+                # disconnected graph, and no other guess would mend it.
                 return self._settled() if self._is_whole() else None
             saved = Grid(dict(self._cells), self._periods)
             self._guesses += [(saved, move) for move in reversed(moves)]
@@ -212,7 +231,7 @@ class _Growth:
         return sorted(moves, key=lambda move: (volume(move), len(self._taken.keys() & self._next_to(move.cell))))
 
     def _settled(self) -> Grid:
-        """Place each switch with one or two neighbours again. It may fit a hole too, which shows only at the end."""
+        """The finished grid. Each switch with one or two neighbours is placed again, as it may fill a hole better."""
         if len(self._periods) > 1:
             for switch in [switch for switch in self._cells if len(self._graph[switch]) <= 2]:
                 del self._taken[self._cells.pop(switch)]

@@ -1,8 +1,8 @@
 """Whether a fabric is a fat-tree, and the level of each switch, from the cabling and from where the compute hosts are.
 
 The leaves are found first, and the other levels follow from the distance to them. Hosts alone do not make a leaf, since
-spines and line cards may have a few: the fuller switches are certain, and they show which others hold the tree
-together.
+spines and line cards may have a few: the switches with many hosts are taken for leaves first, and the levels that
+follow show which of the others are leaves too.
 
 The result is no fat-tree if a third of its compute hosts are above the leaves, a third of its pairs of neighbours are
 within one level, or over a third of its pairs of leaves have no switch above both. A single switch and a star are
@@ -25,6 +25,10 @@ from emu.routing.shapes.tree import Tree
 from emu.routing.topology import HostPort, Topology, shared
 
 _STARTS_TRIED = 3
+"""How many leaves are tried as the start of another reading of the levels."""
+
+_LEAVES_SAMPLED = 64
+"""About this many leaves are tested for a common ancestor with each other leaf."""
 
 
 def levels_below(topology: Topology, roots: Sequence[int]) -> list[int]:
@@ -41,6 +45,7 @@ def find_levels(topology: Topology, hosts: Sequence[int]) -> list[int]:
         return _levels_above(topology, [min(range(len(topology)), key=lambda switch: len(topology.ports_to[switch]))])
     counts = sorted(hosts[switch] for switch in holders)
     total = sum(counts)
+    # The number of hosts on the switch of the median host.
     typical = next(n for n, so_far in zip(counts, itertools.accumulate(counts), strict=True) if 2 * so_far > total)
     full = [switch for switch in holders if 2 * hosts[switch] > typical]
     levels = _levels_from(topology, hosts, full)
@@ -49,11 +54,52 @@ def find_levels(topology: Topology, hosts: Sequence[int]) -> list[int]:
     return _levels_from(topology, hosts, [switch for switch in holders if levels[switch] < 2])
 
 
-def _levels_by_side(topology: Topology, hosts: Sequence[int]) -> Iterator[list[int]]:
-    """Give other readings of the levels, for a fabric with so few hosts that those on spines outweigh those on leaves.
+def tree_reason(fabric: Fabric) -> str | None:
+    """A sentence that says why the fabric is a fat-tree, or None if it is not one."""
+    topology = Topology.in_guid_order(fabric)
+    if len(topology) < 2:
+        return "A single switch is the smallest fat-tree." if len(topology) else None
+    hosts = topology.compute_counts.tolist()
+    tree, lack = read_tree(topology, hosts)
+    return None if lack else f"The switches form {tree_in_words(tree, hosts)}."
 
-    Leaves are an even number of cables apart, so they are on one of two sides. Cores are on that side too, so a few of
-    the switches with hosts are also tried alone.
+
+def tree_in_words(tree: Tree, hosts: Sequence[int]) -> str:
+    # A spare line card has no children, yet is no leaf.
+    ends = sum(not tree.children[at] and (level == 0 or hosts[at] > 0) for at, level in enumerate(tree.levels))
+    leaves = counted(ends, "leaf", "leaves")
+    roots = counted(len(tree.roots), "root")
+    return f"a fat-tree of {tree.height} levels, with {leaves} and {roots}"
+
+
+def has_neighbouring_leaves(topology: Topology) -> bool:
+    """Whether two switches with hosts are cabled together.
+
+    That tells a ring of four from two leaves under two spines.
+    """
+    leaves = set(np.flatnonzero(topology.compute_counts).tolist())
+    return any(not leaves.isdisjoint(topology.ports_to[leaf]) for leaf in leaves)
+
+
+def hosts_by_switch(topology: Topology, hosts: Iterable[HostPort]) -> list[int]:
+    counts = collections.Counter(host.switch for host in hosts)
+    return [counts[switch] for switch in range(len(topology))]
+
+
+def read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
+    """Return the best reading as a tree, and the reason why the fabric is no fat-tree, or None if it is one.
+
+    `hosts` counts each switch's compute hosts.
+    """
+    return shared(topology, ("tree", *hosts), lambda: _read_tree(topology, hosts))
+
+
+def _levels_by_side(topology: Topology, hosts: Sequence[int]) -> Iterator[list[int]]:
+    """Yield other readings of the levels, for a fabric with so few hosts that spines have more of them than leaves.
+
+    Leaves are an even number of cables apart, so the switches with hosts fall into two sides by parity, and each side
+    is tried as the leaves. The cores of a three-level tree are on the leaves' side, so a few single switches are tried
+    too.
     """
     holders = sorted((switch for switch, count in enumerate(hosts) if count), key=lambda switch: -hosts[switch])
     hops = hops_from(topology.ports_to, holders[:1])
@@ -64,7 +110,11 @@ def _levels_by_side(topology: Topology, hosts: Sequence[int]) -> Iterator[list[i
 
 
 def _levels_from(topology: Topology, hosts: Sequence[int], candidates: list[int]) -> list[int]:
-    """Choose the leaves among the candidates. A line card with hosts passes for one, but then the levels clash."""
+    """The levels, with the leaves chosen among the candidates.
+
+    A line card with hosts can pass for a leaf, but then cables lie within a level. The choice with the fewest such
+    wins.
+    """
     leaves = _without_spines(topology, hosts, candidates)
     if _clashes(topology, leaves):
         starts = leaves[:: len(leaves) // _STARTS_TRIED + 1]
@@ -101,6 +151,7 @@ def _in_step(topology: Topology, hosts: Sequence[int], candidates: list[int], st
 def _without_spines(topology: Topology, hosts: Sequence[int], candidates: list[int]) -> list[int]:
     """Drop the candidates that have many leaves for neighbours. A leaf has one at most, or a few by stray cables."""
     leaves: dict[int, None] = {}
+    # The likeliest leaves go first: those with the most hosts per neighbour, as a fixed-point ratio.
     for switch in sorted(
         candidates, key=lambda switch: -(hosts[switch] << 16) // max(1, len(topology.ports_to[switch]))
     ):
@@ -135,7 +186,7 @@ def _joining_and_below(topology: Topology, heights: dict[int, int]) -> dict[int,
         widest = max(masks, key=int.bit_count)
         if heights[switch] < 2 or any(2 * (mask & widest).bit_count() < mask.bit_count() for mask in masks):
             joining.add(switch)
-    # When one subtree holds every host nothing joins, yet the top is half way to the far leaves.
+    # If one subtree holds every host, no switch joins subtrees. The top is then half way to the farthest switches.
     half_way = (max(heights.values()) + 1) // 2
     if max(heights[switch] for switch in joining) < half_way:
         joining.update(switch for switch, height in heights.items() if height == half_way)
@@ -143,46 +194,6 @@ def _joining_and_below(topology: Topology, heights: dict[int, int]) -> dict[int,
         if switch in joining:
             joining.update(lower[switch])
     return {switch: height for switch, height in heights.items() if switch in joining}
-
-
-_LEAVES_SAMPLED = 64
-
-
-def tree_reason(fabric: Fabric) -> str | None:
-    """A sentence that says why the fabric is a fat-tree, or None if it is not one."""
-    topology = Topology.in_guid_order(fabric)
-    if len(topology) < 2:
-        return "A single switch is the smallest fat-tree." if len(topology) else None
-    hosts = topology.compute_counts.tolist()
-    tree, lack = read_tree(topology, hosts)
-    return None if lack else f"The switches form {tree_in_words(tree, hosts)}."
-
-
-def tree_in_words(tree: Tree, hosts: Sequence[int]) -> str:
-    # A spare line card has no children either, but is no leaf.
-    ends = sum(not tree.children[at] and (level == 0 or hosts[at] > 0) for at, level in enumerate(tree.levels))
-    leaves = counted(ends, "leaf", "leaves")
-    roots = counted(len(tree.roots), "root")
-    return f"a fat-tree of {tree.height} levels, with {leaves} and {roots}"
-
-
-def has_neighbouring_leaves(topology: Topology) -> bool:
-    """Whether two switches with hosts are cabled together.
-
-    That tells a ring of four from two leaves under two spines.
-    """
-    leaves = set(np.flatnonzero(topology.compute_counts).tolist())
-    return any(not leaves.isdisjoint(topology.ports_to[leaf]) for leaf in leaves)
-
-
-def hosts_by_switch(topology: Topology, hosts: Iterable[HostPort]) -> list[int]:
-    counts = collections.Counter(host.switch for host in hosts)
-    return [counts[switch] for switch in range(len(topology))]
-
-
-def read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
-    """Return the best reading as a tree, and why it is no fat-tree if it is none. `hosts` counts the compute hosts."""
-    return shared(topology, ("tree", *hosts), lambda: _read_tree(topology, hosts))
 
 
 def _read_tree(topology: Topology, hosts: list[int]) -> tuple[Tree, str | None]:
@@ -209,7 +220,7 @@ def _bare_tree(topology: Topology, hosts: list[int]) -> Tree | None:
 
 
 def _leaves_have_twins(tree: Tree) -> bool:
-    """Whether half of the switches at the bottom have nearly the same neighbours as another, as a mesh's have not."""
+    """Whether half of the leaves have nearly the same neighbours as another leaf, which is not so in a mesh."""
     leaves = tree.at_level(0)
     ports_to = tree.topology.ports_to
     twins = 0
@@ -221,9 +232,9 @@ def _leaves_have_twins(tree: Tree) -> bool:
 
 
 def _backbone(topology: Topology, hosts: list[int]) -> list[int]:
-    """The switches without hosts, if they hold most cables.
+    """The switches without hosts that have many cables, if they hold a third of all cable ends; else nothing.
 
-    They are the spines, when switches hang below the leaves.
+    They are the spines of a fabric in which further switches hang below the leaves.
     """
     cables = [sum(map(len, ports_to.values())) for ports_to in topology.ports_to]
     spines = [switch for switch, count in enumerate(hosts) if not count and 2 * cables[switch] >= max(cables)]

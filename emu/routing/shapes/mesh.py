@@ -22,12 +22,17 @@ from emu.routing.contract import Routing
 from emu.routing.shapes.embedding import OPEN, Cell, Graph, Grid, cells_around, embeddings
 
 _LEAST_PERCENT_PRESENT = 60
+"""A grid is rejected if the fabric has less than this share of the cables that the whole grid would have."""
 _MOST_PERCENT_STRAY = 5
+"""The greatest share of the cables that may join switches which are not neighbours in the grid."""
 _CONVINCING_PERCENT = 92
+"""A grid with this share of its cables ends the search."""
 _GRIDS_COMPARED = 8
 _GRIDS_IF_SMALL = 128
 _SMALL_SWITCHES = 32
+"""Up to this many switches, _GRIDS_IF_SMALL grids are compared in place of _GRIDS_COMPARED."""
 _RING_OF_FOUR = {(0, 0): 0, (1, 0): 1, (1, 1): 2, (0, 1): 3}
+"""The place on a ring of four of each cell of a 2x2 square."""
 
 
 @attrs.frozen(eq=False)
@@ -79,7 +84,7 @@ class Mesh:
 def find_mesh(fabric: Fabric, previous: Routing | None = None) -> Mesh | None:
     """The mesh or torus that the switches form, if any. Port numbers, names and the order of nodes play no part.
 
-    What is left of the mesh of a `previous` routing keeps that shape, unless it is a whole mesh of another.
+    What is left of the mesh of a `previous` routing keeps that shape, unless it forms an intact mesh of another shape.
     """
     switches = sorted(fabric.switches, key=lambda switch: guid_order(switch.guid))
     index = {switch.guid: at for at, switch in enumerate(switches)}
@@ -170,7 +175,10 @@ def _cables_when_whole(grid: Grid) -> int:
 
 
 def _without_strays(graph: Graph) -> Graph | None:
-    """Drop the cables that are on no square though both their switches are. It is None unless there are a few."""
+    """Drop each cable that is on no square, although both its switches are on some square.
+
+    It is None if there is no such cable, or if there are too many to be strays.
+    """
     near = [frozenset(neighbours) for neighbours in graph]
     squared = [
         [other for other in neighbours if any(len(near[third] & near[other]) > 1 for third in near[switch] - {other})]
@@ -203,7 +211,11 @@ def _with_rings_of_four(grid: Grid) -> Grid:
 
 
 def _standard_form(grid: Grid) -> Grid:
-    """Count coordinates from 0, longest axis first. Switch 0 settles the rest, so a cut cable seldom moves them."""
+    """Count coordinates from 0, with the longest axis first.
+
+    The direction of each axis, and the zero of each ring, are taken from switch 0, so that a cut cable seldom changes
+    them.
+    """
     occupant = {cell: switch for switch, cell in grid.cells.items()}
     anchor = grid.cells[0]
     switches = range(len(grid.cells))

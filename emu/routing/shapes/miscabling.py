@@ -1,6 +1,9 @@
 """The cables and switches that a tree seems to lack, and the cables that seem to be plugged into the wrong switch.
 
-Cables are judged by comparing each switch with the others of its block. A dump shows an absent switch only as free
+Cables are judged by comparing each switch with the others of its *block*: the switches that shared parents hold
+together, such as the leaves of a pod. A *model* is a set of uplinks that several of them have.
+
+A dump shows an absent switch only as free
 ports on its neighbours, and a site may have left those for growth. So free ports count as a loss only with a second
 sign, such as a number that the names skip.
 """
@@ -20,6 +23,20 @@ _Uplinks: TypeAlias = collections.Counter[int]
 _Pairs: TypeAlias = list[tuple[int, int]]
 
 _MOST_MOVED = 1
+"""Up to this many of a switch's cables to unexpected parents are always taken for mistakes."""
+
+_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,6}(?![0-9])")
+
+
+class Vacancy(NamedTuple):
+    """Room for one or more switches at some level."""
+
+    level: int
+    switches: int
+    neighbours: list[int]
+    """The switches that the absent ones would be cabled to."""
+    sign: str | None
+    """What shows a loss, in words. None if the free ports may as well be spare."""
 
 
 def miscabling(tree: Tree) -> tuple[_Pairs, _Pairs]:
@@ -30,7 +47,7 @@ def miscabling(tree: Tree) -> tuple[_Pairs, _Pairs]:
         differences = _differences(tree, block)
         vacated = sum((lacks for lacks, surplus in differences.values() if surplus), _Uplinks())
         for child, (lacks, surplus) in differences.items():
-            # Unless they were swapped with another switch's, many cables elsewhere are a design of their own.
+            # Many cables to other parents are taken for deliberate, unless they were swapped with another switch's.
             if surplus.total() <= _MOST_MOVED or (surplus <= vacated and not _is_even(tree, child)):
                 missing += [(child, parent) for parent in lacks.elements()]
                 extra += [(child, parent) for parent in surplus.elements()]
@@ -39,7 +56,7 @@ def miscabling(tree: Tree) -> tuple[_Pairs, _Pairs]:
 
 
 def short_of_uplinks(tree: Tree) -> Iterator[tuple[int, int, int]]:
-    """Give each switch that has a few uplinks less than most of its block, with its count and theirs.
+    """Give each switch that has a few uplinks less than most of its block, with its count and the usual count.
 
     This shows a missing cable where its parent cannot be told, as under a director.
     """
@@ -51,8 +68,26 @@ def short_of_uplinks(tree: Tree) -> Iterator[tuple[int, int, int]]:
             yield from ((child, count, usual) for child, count in short if usual - max(1, usual // 4) <= count < usual)
 
 
+def vacancies(tree: Tree, missing_cables: Sequence[tuple[int, int]]) -> list[Vacancy]:
+    unplugged = collections.Counter(itertools.chain(*missing_cables))
+    groups = list(_sides(tree))
+    skipped = _skipped_names(tree)
+    found: list[Vacancy] = []
+    for is_seen_from_above in (True, False):
+        told = {vacancy.level for vacancy in found if vacancy.sign}  # A lost middle switch shows on both sides.
+        side = [group for group in groups if group.is_seen_from_above == is_seen_from_above and group.level not in told]
+        for group in side:
+            ports = [_port_usage(tree, group, neighbour, unplugged[neighbour]) for neighbour in group.neighbours]
+            sizes = [len(other.members) for other in side if other.level == group.level]
+            names = [name for name, beside in skipped.items() if not beside.isdisjoint(group.members)]
+            switches, sign = _absent(tree, group, ports, sizes, names)
+            if switches:
+                found.append(Vacancy(group.level, switches, group.neighbours, sign))
+    return found
+
+
 def _is_even(tree: Tree, child: int) -> bool:
-    """Whether a child has wide bundles of one width to many parents, which no slip would leave."""
+    """Whether a child has equally many parallel cables to each of many parents, which no mistake would cause."""
     widths = [width for _, width in tree.uplinks[child]]
     return len(widths) > 2 and min(widths) == max(widths) > 1
 
@@ -112,22 +147,8 @@ def _nearest(own: _Uplinks, models: list[_Uplinks]) -> _Uplinks | None:
     return max(near, key=lambda model: (model & own).total(), default=None)
 
 
-_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,6}(?![0-9])")
-
-
-class Vacancy(NamedTuple):
-    """Room for one or more switches at some level."""
-
-    level: int
-    switches: int
-    neighbours: list[int]
-    """The switches that the absent ones would be cabled to."""
-    sign: str | None
-    """What shows a loss, in words. None if the free ports may as well be spare."""
-
-
 class _Group(NamedTuple):
-    """The children of a block, with its parents as their neighbours, or the other way round."""
+    """The children of a block (`is_seen_from_above`) with its parents as neighbours, or the other way round."""
 
     level: int
     members: list[int]
@@ -136,7 +157,7 @@ class _Group(NamedTuple):
 
 
 class _PortUsage(NamedTuple):
-    """How one neighbour of a group uses its ports. Those of cables that are known to be missing are not free."""
+    """How one neighbour of a group uses its ports. A port whose cable is known to be missing is not free."""
 
     to_members: int
     free: int
@@ -144,24 +165,6 @@ class _PortUsage(NamedTuple):
     """The free ports below the last that has a cable."""
     gaps: list[int]
     """The lengths of the runs of free ports between two cables to members."""
-
-
-def vacancies(tree: Tree, missing_cables: Sequence[tuple[int, int]]) -> list[Vacancy]:
-    unplugged = collections.Counter(itertools.chain(*missing_cables))
-    groups = list(_sides(tree))
-    skipped = _skipped_names(tree)
-    found: list[Vacancy] = []
-    for is_seen_from_above in (True, False):
-        told = {vacancy.level for vacancy in found if vacancy.sign}  # a middle switch leaves free ports on both sides
-        side = [group for group in groups if group.is_seen_from_above == is_seen_from_above and group.level not in told]
-        for group in side:
-            ports = [_port_usage(tree, group, neighbour, unplugged[neighbour]) for neighbour in group.neighbours]
-            sizes = [len(other.members) for other in side if other.level == group.level]
-            names = [name for name, beside in skipped.items() if not beside.isdisjoint(group.members)]
-            switches, sign = _absent(tree, group, ports, sizes, names)
-            if switches:
-                found.append(Vacancy(group.level, switches, group.neighbours, sign))
-    return found
 
 
 def _sides(tree: Tree) -> Iterator[_Group]:
@@ -197,7 +200,7 @@ def _absent(
 ) -> tuple[int, str | None]:
     """Count the switches that a group seems to lack, and say what shows it.
 
-    `sizes` are those of the groups of its level, and `names` are those that are skipped beside its members.
+    `sizes` are the sizes of all groups of its level, and `names` are the names that are skipped beside its members.
     """
     present = len(group.members)
     cables_each = round(sum(each.to_members for each in ports) / present)

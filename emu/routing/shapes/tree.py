@@ -1,4 +1,9 @@
-"""A fabric read as a tree: parents and children, the order from left to right, and the cables it should have."""
+"""A fabric read as a tree: parents and children, the order from left to right, and the cables it should have.
+
+The tree *as designed* is the tree with its seemingly missing cables put back. A *plane* is a part of the tree that
+stays connected when the levels below it are taken away, such as the spines and cores behind the first uplink of every
+leaf.
+"""
 
 import collections
 import copy
@@ -33,6 +38,7 @@ class Tree:
         self.order = order or self._left_to_right()
         """The switches level by level from the leaves, each level from left to right."""
         self.places = [0] * len(levels)
+        """Each switch's index in `order`."""
         for place, switch in enumerate(self.order):
             self.places[switch] = place
         for relatives in (*self.parents, *self.children):
@@ -162,7 +168,7 @@ class Tree:
         completed: dict[Uplinks, dict[int, int]] = {(): {}}
         for children in self.blocks:
             completed |= self._completed(children)
-        # Children of several levels can share parents, and the lower ones' may be no higher than the others.
+        # A block can hold children of several levels. A parent of a low child need not be above a higher child.
         return [
             {parent: cables for parent, cables in completed[uplinks].items() if self.levels[parent] > level}
             for uplinks, level in zip(self.uplinks, self.levels, strict=True)
@@ -181,9 +187,10 @@ class Tree:
         return list(blocks.values())
 
     def _completed(self, children: list[int]) -> dict[Uplinks, dict[int, int]]:
-        """What each child of a block should have.
+        """The designed uplinks for each set of uplinks that occurs among the children of a block.
 
-        In a fat-tree it is cabled to every parent, so one that nearly is should be.
+        In a fat-tree each child is cabled to every parent of its block. So a child that has most of those cables is
+        taken to have lost the rest.
         """
         holders = collections.Counter(self.uplinks[child] for child in children)
         designed = {uplinks: dict(uplinks) for uplinks in holders}

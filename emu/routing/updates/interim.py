@@ -1,10 +1,20 @@
-"""The SLs for hosts to use while tables change, where the new routes would deadlock on the old SLs.
+"""Interim SLs, which hosts use while the LFTs change, if the new routes would deadlock on the old SLs.
 
-Pairs whose path stays keep their SL. The others take their new SL at once if that is safe on their old paths too, or
-else move to spare lanes: all to one, or to one for each of their new SLs. Failing that, all pairs are put in classes
-by their old SL and their new one. A class alone holds no credit loop before or after. One whose SL stays keeps it, and
-each of the others takes the first lane in which it closes no loop.
+An assignment of SLs is safe if it holds no credit loop on the new routes, and none on the old routes while some hosts
+still use their old SLs. The first of these assignments that is safe and fits the lanes is taken. In the first three, a
+path that does not move keeps its old SL.
+
+1. Each path that moves takes its new SL at once.
+2. All paths that move take one spare lane.
+3. The paths that move take one spare lane for each of their new SLs.
+4. All paths are grouped into classes by (old SL, new SL). A class is part of one old lane and of one new lane, so it
+   holds no credit loop by itself. A class whose two SLs are equal keeps that SL. Each other class takes the first lane
+   in which it closes no loop.
+
+The later change to the final SLs is not planned. While only some hosts have made it, a lane may hold a credit loop.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,55 +25,69 @@ from emu.routing.topology import Topology
 from emu.routing.updates.turns import NO_LANE, Turns
 
 
-def interim_levels(
-    fabric: Fabric, held: ByteArray, wanted: Tables, old: ServiceLevels | None, max_lanes: int
-) -> ServiceLevels | None:
-    """Find SLs that are safe under both the entries that are `held`, shaped like `wanted.ports`, and the wanted ones.
+class _Source(NamedTuple):
+    """Host ports that agree in these three things share a row of the interim SLs."""
 
-    It returns None if the `old` SLs will do, or if the lanes allow nothing better. The pairs that `old` puts on NO_LANE
-    send nothing meanwhile, and get their new SL.
+    switch: int
+    old_row: int | None
+    new_row: int | None
+
+
+def interim_levels(
+    fabric: Fabric, held_ports: ByteArray, wanted: Tables, old_levels: ServiceLevels | None, max_lanes: int
+) -> ServiceLevels | None:
+    """Find SLs that are safe both under the LFT entries that the switches hold now and under the `wanted` ones.
+
+    `held_ports` is shaped like `wanted.ports`, and `old_levels` are the SLs that hosts use now. The result is None if
+    the old SLs will do, or if no safe assignment fits the lanes. A path that `old_levels` puts on NO_LANE carries
+    nothing during the update, and gets its new SL.
     """
     topology = Topology.in_row_order(fabric, wanted)
-    lids = np.arange(held.shape[1])
+    lids = np.arange(held_ports.shape[1])
 
     def is_safe(ports: ByteArray, *levels: ServiceLevels | None) -> bool:
         turns = Turns(topology, levels, len(lids))
         return not len(turns.on_cycles(turns.taken(lids, ports)))
 
-    if np.array_equal(held, wanted.ports) or is_safe(wanted.ports, old):
+    if np.array_equal(held_ports, wanted.ports) or is_safe(wanted.ports, old_levels):
         return None
-    moved = np.zeros(held.shape, bool)
+    moved = np.zeros(held_ports.shape, bool)
     for batch in batches(len(lids), len(topology)):
-        changes = held[:, batch] != wanted.ports[:, batch]
-        moved[:, batch] = Step(topology, held[:, batch]).leads_to(changes.ravel()).reshape(changes.shape)
-    # Host ports that agree on their switch, their old SLs and their new ones share a row.
-    both = (old, wanted.service_levels)
-    sources = dict[tuple[int | None, ...], int]()
+        changes = held_ports[:, batch] != wanted.ports[:, batch]
+        moved[:, batch] = Step(topology, held_ports[:, batch]).leads_to(changes.ravel()).reshape(changes.shape)
+    new_levels = wanted.service_levels
+    sources = dict[_Source, int]()
     rows = {}
     for host in fabric.hosts:
         for port, link in host.links.items():
             if link.peer_guid in wanted.rows:
                 guid = host.address(port).guid
-                source = wanted.rows[link.peer_guid], *(each.rows.get(guid) if each else None for each in both)
-                rows[guid] = sources.setdefault(source, len(sources))
-    before, after = (_by_row(each, [source[at] for source in sources], len(lids)) for at, each in enumerate(both, 1))
+                old_row = old_levels.rows.get(guid) if old_levels else None
+                new_row = new_levels.rows.get(guid) if new_levels else None
+                rows[guid] = sources.setdefault(_Source(wanted.rows[link.peer_guid], old_row, new_row), len(sources))
+    before = _by_row(old_levels, [source.old_row for source in sources], len(lids))
+    after = _by_row(new_levels, [source.new_row for source in sources], len(lids))
     silent = before == NO_LANE
-    moved = moved[[source[0] or 0 for source in sources]] & ~silent
+    moved = moved[[source.switch for source in sources]] & ~silent
     spare = int(before[~silent].max(initial=0)) + 1
-    ranks = np.unique(after[moved], return_inverse=True)[1]
-    for choice in (after[moved], spare, spare + ranks):
+    new_level_indices = np.unique(after[moved], return_inverse=True)[1]
+    for choice in (after[moved], spare, spare + new_level_indices):
         interim = ServiceLevels(rows, before.copy())
         interim.levels[moved] = choice
-        if np.max(choice, initial=0) < max_lanes and is_safe(held, old, interim) and is_safe(wanted.ports, interim):
+        if (
+            np.max(choice, initial=0) < max_lanes
+            and is_safe(held_ports, old_levels, interim)
+            and is_safe(wanted.ports, interim)
+        ):
             return ServiceLevels(rows, np.where(silent, after, interim.levels))
-    # Until it is given a lane, a class is on none: its pairs are left out of the turns.
+    # Assignment 4. A class waits on NO_LANE, where its turns do not count, until it is given a lane.
     changing = (before != after) & ~silent
     interim = ServiceLevels(rows, np.where(changing, np.uint8(NO_LANE), before))
     for was, will_be in np.unique([before[changing], after[changing]], axis=1).T:
         members = (before == was) & (after == will_be)
         for lane in range(max_lanes):
             interim.levels[members] = lane
-            if is_safe(wanted.ports, interim) and is_safe(held, old, interim):
+            if is_safe(wanted.ports, interim) and is_safe(held_ports, old_levels, interim):
                 break
         else:
             return None

@@ -1,8 +1,9 @@
 """Short cuts to the proof that a round closes no credit loop, for large fabrics on one lane.
 
 Finding every turn of every route costs more than all else in an update, so the turns are kept for the next one. A study
-of failures goes further, and keeps an order of the channels that rises along all turns of the intact fabric. A round is
-then safe if the few turns that it adds rise too. Where a short cut proves nothing, the whole search is made.
+of failures goes further, and keeps an order of the channels in which every turn of the intact fabric *rises*: it leads
+to a later channel. A round is then safe if the few turns that it adds rise too. Where a short cut proves nothing, the
+whole search is made.
 """
 
 from typing import NamedTuple
@@ -21,7 +22,7 @@ _ENTRIES_AT_ONCE = 1 << 17
 
 
 class ProvenOrder(NamedTuple):
-    """An order of the channels. Turns that all lead to a greater depth can hold no cycle."""
+    """A depth for each channel. Turns that all lead to a greater depth can hold no cycle."""
 
     depths: Indices
 
@@ -32,6 +33,7 @@ class ProvenOrder(NamedTuple):
         changed = changed[leave(topology, then, changed)[1] != changed]
         if len(changed) > _MOST_CHANGED_SHARE * now.size + len(topology):
             return False
+        # New turns can lie just before a changed entry (`feeding`), at it, or anywhere after it (`onward`).
         switches, columns = np.divmod(changed, len(lids))
         beside = (topology.neighbours[:, switches] * len(lids) + columns).ravel()
         feeding = beside[leave(topology, now, beside)[1] == np.tile(changed, topology.width)]
@@ -62,7 +64,7 @@ class _Kept(NamedTuple):
     topology: Topology
     ports: ByteArray
     is_covered: Flags
-    """By LID."""
+    """By LID, whether its turns are in `taken`."""
     taken: Flags
 
     def still_covers(self, ports: ByteArray) -> Flags:
@@ -97,6 +99,7 @@ class TurnMemory:
         return None if self._kept is None else self._kept.topology
 
     def keep(self, turns: Turns, ports: ByteArray, lids: Indices, taken: Flags) -> None:
+        """Remember that these LIDs take the turns `taken` under `ports`, if all paths are on one lane."""
         is_covered = np.zeros(ports.shape[1], bool)
         is_covered[lids] = turns.is_host_lid[lids]
         self._kept = _Kept(turns.topology, ports, is_covered, taken.copy()) if turns.on_one_lane else None
@@ -115,7 +118,7 @@ class TurnMemory:
         return order if order.admits_all(turns.topology, others) else None
 
     def at_most(self, turns: Turns, ports: ByteArray, lids: Indices) -> Flags | None:
-        """The turns of these LIDs, and maybe more. It is None if those that were kept are of no use."""
+        """A superset of the turns of these LIDs, or None if the turns that were kept no longer apply."""
         kept = self._kept
         topology = turns.topology
         if (
@@ -145,7 +148,8 @@ def differing_lids(first: ByteArray, second: ByteArray) -> Flags:
 def _central_order(topology: Topology, tails: Indices, heads: Indices) -> ProvenOrder | None:
     """An order in which these turns rise, or None if they hold a cycle.
 
-    It is counted from both ends, so that a channel with few turns lies in the middle of its room, and admits more.
+    A channel's depth is the longest chain of turns that leads to it, less the longest that leads on from it. That puts
+    each channel in the middle of the range that is open to it, so that more new turns rise.
     """
     depths = np.zeros(topology.missing + 1, np.intp)
     for sign, near, far in ((1, tails, heads), (-1, heads, tails)):
@@ -160,7 +164,10 @@ def _central_order(topology: Topology, tails: Indices, heads: Indices) -> Proven
 
 
 def _earlier_numbers(old: Topology, turns: Turns) -> tuple[Indices, Indices] | None:
-    """The number that each switch and each channel had. It is None if a switch, a cable, a source or a lane is new."""
+    """The number in `old` of each switch and each channel of `turns.topology`.
+
+    It is None if a switch, a cable or a switch with hosts is new, or if SLs are in use.
+    """
     new = turns.topology
     if not turns.on_one_lane or not new.index.keys() <= old.index.keys():
         return None

@@ -16,9 +16,10 @@ NO_LANE = SERVICE_LEVELS
 
 
 class Turns:
-    """Finds the turns that hosts' packets take on each SL. A set of those is a flat array of flags by [SL, turn].
+    """Finds the turns that hosts' packets take on each SL. A set of turns is a flat array of flags by [SL, turn].
 
-    Every packet from a host to a host's LID counts, whether it arrives or not. Escapes do not, as they break cycles.
+    Every packet from a host to a host's LID counts, whether it arrives or not. Escapes (see `lanes/maps.py`) do not
+    count, as they break cycles.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Turns:
         self.on_one_lane = not any(levels)
         self.is_host_lid = ~np.isin(np.arange(lid_count), topology.switch_lids)
         self._sent: LaneSets | None = None
+        """By [switch, LID], the SLs on which hosts send. It is None on one lane."""
         self._level_count = 1
         if not self.on_one_lane:
             self._sent = np.bitwise_or.reduce([_levels_sent(topology, each, lid_count) for each in levels])
@@ -50,7 +52,7 @@ class Turns:
         return np.zeros(self._level_count * self.topology.turn_count, bool)
 
     def taken(self, lids: Indices, *tables: ByteArray) -> Flags:
-        """The turns of packets that may follow any of the tables at each switch. Those have a column for each LID."""
+        """The turns of packets that may follow any of the tables at each switch. Tables are by [switch, `lids`]."""
         taken = self.none()
         for batch in batches(len(lids), len(self.topology)):
             steps = [Step(self.topology, ports[:, batch]) for ports in tables]
@@ -86,8 +88,8 @@ class Turns:
     def to_forbid(self, doubtful: Indices, present: Flags, final: Flags) -> Flags:
         """Choose some of the `doubtful` turns, none of them `present`, without which the rest hold no cycle.
 
-        They are those that run backwards in an order of the channels that agrees with the present turns, and as far as
-        it can with the final ones.
+        The chosen turns are those that run backwards in an order of the channels that agrees with the present turns,
+        and as far as it can with the final ones.
         """
         vertices, ends = np.unique(np.stack(self.ends(doubtful)), return_inverse=True)
         tails, heads = ends.reshape(2, -1)
@@ -123,7 +125,7 @@ class Turns:
 
 
 def _levels_sent(topology: Topology, service: ServiceLevels | None, lid_count: int) -> LaneSets:
-    """By [switch, LID], the SLs on which the switch's hosts send there. Where `service` is silent, that is SL 0."""
+    """By [switch, LID], the SLs on which the switch's hosts send there. Where `service` has no SL, they use SL 0."""
     if service is None:
         return np.ones((len(topology), lid_count), np.uint16)
     width = min(lid_count, service.levels.shape[1])

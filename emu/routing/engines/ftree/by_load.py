@@ -14,7 +14,7 @@ from emu.routing.topology import shared
 from emu.routing.up_down import UpDown
 
 _WORTH_RELIEVING = 1.1
-"""Relief is tried if the busiest link under main paths carries this many times that under balancing."""
+"""`relieve` is tried if the busiest link has this many times more routes under main paths than under balancing."""
 _BEYOND_SPREADING = 1.1
 """If balancing gives this many times the bandwidth of main paths, spreading cannot make up even half the gap."""
 

@@ -1,10 +1,14 @@
-"""The host order, and each compute host's main path: the cables by which its traffic comes down from a root.
+"""The host order, and each compute host's *main path*: the cables by which its traffic comes down from a root.
 
 Compute hosts are taken leaf by leaf, and each leaf is padded with empty places to the size of the fullest. In this
-order no two flows of a shift share a link of an intact full-bandwidth tree.
+order no two flows of a shift pattern share a link of an intact full-bandwidth tree.
 
-The climb runs on the tree as designed, so that a lost cable displaces its own hosts and leaves the pattern of the
-others alone. A displaced host takes a cable that has room. If none has, its main path ends there, and its traffic is
+A main path is found by *climbing* from the host to a root. Each switch deals its uplinks out in a round robin, and a
+host's *position* says where in that round robin it starts. At a leaf the position is the host's place in the host
+order. On each level it is divided by the number of parents, as in D-mod-k routing.
+
+The climb runs on the tree as designed (see `shapes/tree.py`), so that a lost cable displaces only the hosts that would
+have taken it. A displaced host takes a cable that has room. If none has, its main path ends there, and its traffic is
 spread over all the cables.
 """
 
@@ -22,16 +26,15 @@ _Uplink: TypeAlias = tuple[int, int]
 """A parent, and which of the parallel cables to it."""
 
 _Climber: TypeAlias = tuple[int | None, int]
-"""A host's column (None for the padding), and its turn: its place among the hosts that climb in its plane, which is
-where its round robin starts."""
+"""A host's column (see `layout.Destinations`; None for padding), and its round-robin position."""
 
 
 class MainPaths:
     def __init__(self) -> None:
         self.descents: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
         """For each switch, the column and the output port of every main path that comes down through it."""
-        self.turns: dict[int, dict[int, int]] = collections.defaultdict(dict)
-        """By level and column, the turn with which a main path leaves that level."""
+        self.positions: dict[int, dict[int, int]] = collections.defaultdict(dict)
+        """By level and column, the round-robin position with which a main path leaves that level."""
 
 
 def order_hosts(tree: Tree, compute: Sequence[HostPort], rule: ClimbRule) -> list[HostPort | None]:
@@ -52,15 +55,20 @@ def order_hosts(tree: Tree, compute: Sequence[HostPort], rule: ClimbRule) -> lis
 
 
 def _best_places(
-    tree: Tree, leaf: int, turns: range, count: int, plane_loads: collections.Counter[tuple[int, int]], rule: ClimbRule
+    tree: Tree,
+    leaf: int,
+    positions: range,
+    count: int,
+    plane_loads: collections.Counter[tuple[int, int]],
+    rule: ClimbRule,
 ) -> list[int]:
     """Choose the places of a leaf's hosts, so that the padding gets the missing, the shared and the busiest uplinks."""
-    if count == len(turns) or not tree.parents[leaf]:
+    if count == len(positions) or not tree.parents[leaf]:
         return list(range(count))
     planes = {parent: plane for plane, parent in enumerate(tree.designed[leaf])}
     sharing: collections.Counter[_Uplink] = collections.Counter()
     ranked = []
-    for place, uplink in enumerate(_choose_uplinks(tree, leaf, turns, rule)):
+    for place, uplink in enumerate(_choose_uplinks(tree, leaf, positions, rule)):
         parent, cable = uplink
         plane = planes[parent], cable
         missing = cable >= len(tree.topology.ports_to[leaf].get(parent, ()))
@@ -78,23 +86,24 @@ def climb(tree: Tree, host_order: Sequence[HostPort | None], rule: ClimbRule) ->
     for switch in tree.order:
         if not (climbers := arrivals.get(switch)) or not tree.parents[switch]:
             continue
-        chosen = _choose_uplinks(tree, switch, [turn for _, turn in climbers], rule)
-        uplinks = _relieve(tree, switch, climbers, chosen) if rule == "group" else chosen
+        chosen = _choose_uplinks(tree, switch, [position for _, position in climbers], rule)
+        uplinks = _move_displaced(tree, switch, climbers, chosen) if rule == "group" else chosen
         links = tree.topology.switches[switch].links
         ports_to = tree.topology.ports_to[switch]
         planes = len(tree.designed[switch])
-        turns = paths.turns[tree.levels[switch]]
-        for (column, turn), uplink in zip(climbers, uplinks, strict=True):
+        positions = paths.positions[tree.levels[switch]]
+        for (column, position), uplink in zip(climbers, uplinks, strict=True):
             if uplink is not None:
                 parent, cable = uplink
-                arrivals[parent].append((column, turn // planes))
+                arrivals[parent].append((column, position // planes))
                 if column is not None:
                     paths.descents[parent].append((column, links[ports_to[parent][cable]].peer_port))
-                    turns[column] = turn
+                    positions[column] = position
     return paths
 
 
 def _starts(tree: Tree, host_order: Sequence[HostPort | None]) -> dict[int, list[_Climber]]:
+    """The climbers that start at each switch, padding included."""
     starts: dict[int, list[_Climber]] = collections.defaultdict(list)
     hosts = [host for host in host_order if host]
     leaves = collections.Counter(host.switch for host in hosts if not tree.children[host.switch])
@@ -106,30 +115,36 @@ def _starts(tree: Tree, host_order: Sequence[HostPort | None]) -> dict[int, list
     return starts
 
 
-def _choose_uplinks(tree: Tree, switch: int, turns: Sequence[int], rule: ClimbRule) -> list[_Uplink]:
-    """Give each turn the least loaded parent and then its least loaded cable; or by the `port` rule, the next cable."""
+def _choose_uplinks(tree: Tree, switch: int, positions: Sequence[int], rule: ClimbRule) -> list[_Uplink]:
+    """For each position, choose the least loaded parent and cable; or under the `port` rule, simply the next cable."""
     if rule == "port":
         cables = _cables(tree, switch)
-        return [cables[at % len(cables)] for at in range(len(turns))]
+        return [cables[at % len(cables)] for at in range(len(positions))]
     parents = list(tree.designed[switch])
     widths = tuple(tree.designed[switch].values())
     period = len(widths) * math.lcm(*widths)
-    return [(parents[group], cable) for group, cable in _least_loaded(widths, tuple(turn % period for turn in turns))]
+    return [
+        (parents[group], cable)
+        for group, cable in _least_loaded(widths, tuple(position % period for position in positions))
+    ]
 
 
 @functools.lru_cache(maxsize=256)
-def _least_loaded(widths: tuple[int, ...], turns: tuple[int, ...]) -> list[tuple[int, int]]:
-    """Choose the parent and the cable for each turn. It is cached, as most switches of a tree ask the same."""
+def _least_loaded(widths: tuple[int, ...], positions: tuple[int, ...]) -> list[tuple[int, int]]:
+    """Choose the parent and the cable for each position. It is cached, as most switches of a tree ask the same."""
     loads = [0] * len(widths)
     cable_loads = [[0] * width for width in widths]
-    groups = [_take_least(loads, turn) for turn in turns]
-    return [(at, _take_least(cable_loads[at], turn // len(widths))) for at, turn in zip(groups, turns, strict=True)]
+    groups = [_take_least(loads, position) for position in positions]
+    return [
+        (at, _take_least(cable_loads[at], position // len(widths)))
+        for at, position in zip(groups, positions, strict=True)
+    ]
 
 
-def _take_least(loads: list[int], turn: int) -> int:
-    """Count one more on the least loaded, looking round from `turn`, and return its index."""
+def _take_least(loads: list[int], position: int) -> int:
+    """Count one more on the least loaded, looking round from `position`, and return its index."""
     least = min(loads)
-    start = turn % len(loads)
+    start = position % len(loads)
     at = start if loads[start] == least else (start + (loads[start:] + loads[:start]).index(least)) % len(loads)
     loads[at] += 1
     return at
@@ -140,7 +155,7 @@ def _cables(tree: Tree, switch: int) -> list[_Uplink]:
     return [(parent, cable) for parent in tree.parents[switch] for cable in range(len(ports_to[parent]))]
 
 
-def _relieve(tree: Tree, switch: int, climbers: list[_Climber], chosen: list[_Uplink]) -> list[_Uplink | None]:
+def _move_displaced(tree: Tree, switch: int, climbers: list[_Climber], chosen: list[_Uplink]) -> list[_Uplink | None]:
     """Move the hosts off the cables that are missing, or that have their even share already."""
     cables = _cables(tree, switch)
     hosts = sum(column is not None for column, _ in climbers)
@@ -163,6 +178,10 @@ def _relieve(tree: Tree, switch: int, climbers: list[_Climber], chosen: list[_Up
 
 
 def _share(hosts: int, cables: int, missing: int) -> int:
-    """The most main paths on one cable. A few hosts too many are spread; many are by design, and double up."""
+    """The most main paths that one cable may take.
+
+    If only a few hosts are left over after an even share, they get no main path. If many are, the tree is
+    oversubscribed by design, and each cable takes one more.
+    """
     share, left_over = divmod(hosts, cables)
     return max(1, share + (left_over > missing + max(2, cables // 4)))

@@ -1,9 +1,17 @@
-"""Every switch's entry for every destination: the shortest route that the turn rule allows, onto the main path.
+"""Every switch's LFT entry for every destination: the shortest route that the turn rule allows, onto the main path.
 
-There are two passes over the sequence of the switches, each switch for all destinations at once. The first goes
-backwards, and finds the cost over later switches only, which is all that a packet from an earlier switch may use. The
-second goes forwards, and chooses: each neighbour makes an *offer*, and successive destinations start their search for
-the best at successive parents. A switch that an earlier one sends to is bound to go on to a later one.
+`layout.py` puts the switches in a *sequence*, and its *turn rule* says that a packet which came from an earlier switch
+must go on to a later one. `climb.py` gives each compute host a *main path* down from a root. A *column* is a
+destination.
+
+There are two passes over the sequence, and each switch is handled for all destinations at once.
+
+1. Backwards: find each switch's cost to each destination over later switches only. That is all that a packet from an
+   earlier switch may use.
+2. Forwards: choose the entries. Each neighbour makes an *offer*, which is its own cost, and the lowest offer wins.
+   Offers are by [row, column], with a row for each of `Tree.neighbours`. Among equal offers the main path wins, and
+   then the parent that is *due* in a round robin of the destinations. The round robin goes over the parents that the
+   switch has by design (`Tree.designed`), so that a lost cable does not shift the other destinations.
 """
 
 import bisect
@@ -21,14 +29,19 @@ from emu.routing.shapes.tree import Tree
 from emu.routing.topology import Flags, Indices
 
 HOP = 32
-"""The cost of a cable. One on the destination's main path costs one less, which only ever breaks ties."""
+"""The cost of a cable. A cable of the destination's main path costs 1 less, which only ever breaks ties."""
 
 FAR = 0xF000
-VALLEY = 2 * HOP
-"""Passing on from parent to parent would tie a switch's own traffic to the later one, so it is a last resort."""
-_DISPLACED = 2
+"""The cost of no route. It leaves room in a uint16 for what is added to it."""
+VALLEY_PENALTY = 2 * HOP
+"""The extra cost, in the first pass, of a *valley*: coming down from an earlier parent and going up to a later one. It
+would force the switch's own traffic onto the later parent too, so it is a last resort."""
+_DISPLACED_PENALTY = 2
+"""Added to a parent's offer where the parallel cable that is due is missing. It outweighs the main path's discount on
+one cable, and is far less than a hop."""
 _MUST_GO_ON = 0
-"""This marks an entry that is not yet chosen, at a switch that is entered from an earlier one."""
+"""In `ports`, this marks an entry that is not yet chosen and must lead to a later switch, because an earlier switch
+sends to it."""
 
 Costs = NDArray[np.uint16]
 
@@ -51,22 +64,24 @@ class Draft(NamedTuple):
 
 
 class _Wishes(NamedTuple):
-    """Entries that one switch would like to have: the port for each column, and that port's row of the offers."""
+    """The main paths that come down through one switch: their columns, output ports, and rows of the offers."""
 
     columns: Indices
     ports: ByteArray
     rows: Indices
 
 
-class _Round(NamedTuple):
-    """Whose turn it is for each column: the row of the offers, and that offer's flat index."""
+class _RoundRobin(NamedTuple):
+    """Which parent of a switch is due for each column."""
 
     rows: Indices
+    """The due parent's row of the offers, or -1."""
     cells: Indices
-    open: Flags
-    """Whether no parent has the turn, because it is missing, or the column's main path has ended."""
+    """The flat index of the due parent's offer."""
+    is_open: Flags
+    """Whether no parent is due, because that parent is missing or the column's main path has ended."""
     laps: Indices
-    """How often the turn has gone round the parents, which picks among parallel cables."""
+    """How often the round robin has gone round the parents, which picks among parallel cables."""
 
 
 class Descent:
@@ -79,9 +94,9 @@ class Descent:
         self.costs: Costs = np.full(self.ports.shape, FAR, np.uint16)
         self._ranks: list[int] = self.ranks.tolist()
         self._main_paths = {switch: self._as_wishes(switch, steps) for switch, steps in paths.descents.items()}
-        self._main_turns = paths.turns
+        self._main_positions = paths.positions
         self._starts: dict[tuple[int, int], tuple[Indices, Indices]] = {}
-        self._last_round: dict[tuple[int, ...], _Round] = {}
+        self._last_robin: dict[tuple[int, ...], _RoundRobin] = {}
 
     def fill(self) -> Draft:
         for switch in reversed(self.sequence):
@@ -104,6 +119,7 @@ class Descent:
         return {port: row for row, peer in enumerate(self.tree.neighbours[switch]) for port in ports_to[peer]}
 
     def _cost_onward(self, switch: int) -> None:
+        """The first pass, for one switch."""
         ranks = self._ranks
         peers = self.tree.neighbours[switch]
         parents = len(self.tree.parents[switch])
@@ -116,11 +132,12 @@ class Descent:
                 rows = places[main.rows]
                 offers[rows[rows >= 0], main.columns[rows >= 0]] -= 1
             if 0 < (later_parents := bisect.bisect_left(later, parents)) < parents:
-                offers[:later_parents] += VALLEY
+                offers[:later_parents] += VALLEY_PENALTY
             np.minimum(np.minimum.reduce(offers) + HOP, FAR, out=self.costs[switch])
         self.costs[switch][self.destinations.columns_at[switch]] = HOP
 
     def _choose(self, switch: int) -> None:
+        """The second pass, for one switch."""
         tree = self.tree
         main = self._main_paths.get(switch)
         peers = np.array(tree.neighbours[switch])
@@ -128,64 +145,64 @@ class Descent:
         offers = self.costs.take(peers, axis=0)  # the cost from each peer on, by [row, column]
         if main:
             offers[main.rows, main.columns] -= 1
-        if goes_on := later.any():
+        if goes_on := later.any():  # Bar the earlier peers for the columns that an earlier switch sends here.
             offers[(~later).nonzero()[0][:, None], (self.ports[switch] == _MUST_GO_ON).nonzero()[0]] = FAR
-        rounds = self._round_robin(switch)
-        unsettled = self._displace(switch, offers, rounds)
+        robin = self._round_robin(switch)
+        unsettled = self._displace(switch, offers, robin)
         best = np.minimum.reduce(offers)
-        rows = rounds.rows.copy()
-        rest = (unsettled | (offers.take(rounds.cells) != best)).nonzero()[0]
+        rows = robin.rows.copy()
+        # The due parent wins if its offer is among the best. The other columns share out the best offers.
+        rest = (unsettled | (offers.take(robin.cells) != best)).nonzero()[0]
         tied = offers == best if len(rest) == len(best) else offers.take(rest, axis=1) == best[rest]
-        rows[rest] = share_ties(tied, rounds.laps[rest] + tree.places[switch])
-        ports = self._cables(switch, rows, rounds.laps)
+        rows[rest] = share_ties(tied, robin.laps[rest] + tree.places[switch])
+        ports = self._cables(switch, rows, robin.laps)
         if main:
             _grant(main, offers, best, rows, ports)
         self.ports[switch] = ports
         np.add(best, HOP, out=self.costs[switch])
-        if goes_on:
+        if goes_on:  # Mark the entries of the later peers that this switch now sends to.
             onward = later.take(rows)
             onward[self.destinations.columns_at[switch]] = False
             columns = onward.nonzero()[0]
             self.ports.ravel()[(peers * len(best)).take(rows[columns]) + columns] = _MUST_GO_ON
 
-    def _round_robin(self, switch: int) -> _Round:
-        """Work out whose turn it is for each destination."""
+    def _round_robin(self, switch: int) -> _RoundRobin:
         tree = self.tree
         rows = {parent: row for row, parent in enumerate(tree.parents[switch])}
         level = tree.levels[switch]
         designed = [rows.get(parent, -1) for parent in tree.designed[switch]]
-        if (key := (level, *designed)) not in self._last_round:  # neighbours in the sequence are mostly alike
+        if (key := (level, *designed)) not in self._last_robin:  # neighbours in the sequence are mostly alike
             if (level, len(designed)) not in self._starts:
                 self._starts[level, len(designed)] = self._find_starts(level, len(designed))
             starts, laps = self._starts[level, len(designed)]
-            turn = np.array([*designed, -1]).take(starts)
-            cells = np.maximum(turn, 0) * len(turn) + np.arange(len(turn))
-            self._last_round = {key: _Round(turn, cells, turn < 0, laps)}
-        return self._last_round[key]
+            due = np.array([*designed, -1]).take(starts)
+            cells = np.maximum(due, 0) * len(due) + np.arange(len(due))
+            self._last_robin = {key: _RoundRobin(due, cells, due < 0, laps)}
+        return self._last_robin[key]
 
-    def _displace(self, switch: int, offers: Costs, rounds: _Round) -> Flags:
+    def _displace(self, switch: int, offers: Costs, robin: _RoundRobin) -> Flags:
         """Where one of several parallel cables is missing, keep its routes from all falling on the others.
 
-        It returns the columns for which no parent has the turn then.
+        It raises the offers for the columns whose cable is missing, and returns the columns left with no due parent.
         """
-        unsettled = rounds.open
+        unsettled = robin.is_open
         ports_to = self.tree.topology.ports_to[switch]
         designed = self.tree.designed[switch]
         for row, parent in enumerate(self.tree.parents[switch]):
             if len(ports_to[parent]) < designed[parent]:
-                displaced = rounds.laps % designed[parent] >= len(ports_to[parent])
-                offers[row, displaced] += _DISPLACED
-                unsettled = unsettled | displaced & (rounds.rows == row)
+                displaced = robin.laps % designed[parent] >= len(ports_to[parent])
+                offers[row, displaced] += _DISPLACED_PENALTY
+                unsettled = unsettled | displaced & (robin.rows == row)
         return unsettled
 
     def _find_starts(self, level: int, parents: int) -> tuple[Indices, Indices]:
-        """For each column, find the parent whose turn it is (-1 if its main path has ended), and the lap."""
+        """For each column, the index of the due parent (-1 if the main path has ended below), and the lap."""
         destinations = self.destinations
-        main = self._main_turns.get(level, {})
-        turns = destinations.places // self._planes(level)
-        turns[list(main)] = list(main.values())
-        laps, starts = np.divmod(turns, max(1, parents))
-        ended = np.arange(len(turns)) < destinations.compute_count
+        main = self._main_positions.get(level, {})
+        positions = destinations.places // self._planes(level)
+        positions[list(main)] = list(main.values())
+        laps, starts = np.divmod(positions, max(1, parents))
+        ended = np.arange(len(positions)) < destinations.compute_count
         ended[list(main)] = False
         starts[ended] = -1
         return starts, laps
@@ -198,7 +215,7 @@ class Descent:
         return min(planes, len(self.sequence))
 
     def _cables(self, switch: int, rows: Indices, laps: Indices) -> ByteArray:
-        """Turn the chosen neighbours into ports, taking parallel cables by the lap."""
+        """Convert the chosen rows into ports. The lap picks among parallel cables."""
         peers = self.tree.neighbours[switch]
         by_peer = self.tree.topology.ports_to[switch]
         ports_to = [by_peer[peer] for peer in peers]
@@ -223,11 +240,14 @@ def _grant(wishes: _Wishes, offers: Costs, best: Costs, rows: Indices, ports: By
     ports[columns] = wishes.ports[granted]
 
 
-def share_ties(tied: Flags, turns: Indices) -> ByteArray:
-    """For each column, choose one of the rows that are set in `tied`, by its turn. `tied` is overwritten."""
+def share_ties(tied: Flags, positions: Indices) -> ByteArray:
+    """For each column, choose one of the rows that are set in `tied`, in a round robin by the column's position.
+
+    `tied` is overwritten.
+    """
     so_far = tied.view(np.uint8)
     for above, row in itertools.pairwise(so_far):  # several times quicker than cumsum down the columns
         row += above
-    wanted = (turns.astype(np.uint32) % so_far[-1]).astype(np.uint8)
+    wanted = (positions.astype(np.uint32) % so_far[-1]).astype(np.uint8)
     rows: ByteArray = np.add.reduce((so_far <= wanted).view(np.uint8), dtype=np.uint8)
     return rows

@@ -2,7 +2,7 @@
 
 1. `layout.py` reads the tree, and settles the turn rule that keeps all routes free of credit loops.
 2. `climb.py` orders the compute hosts, and gives each a *main path* by which its traffic comes down from a root.
-3. `descent.py` leads every other switch onto that path.
+3. `descent.py` leads every other switch onto the main path.
 4. `spread.py` places the routes that damage keeps from joining it.
 
 Main paths assume that all parents of a switch are equally good, which fails in some chassis and where rates differ.
@@ -30,19 +30,27 @@ from emu.routing.shapes.tree import Tree
 from emu.routing.topology import Counts, Topology
 
 _MOST_CABLES_MISSING = 0.02
+"""The share of its designed cables that a regular tree may lack."""
 _MOST_PADDING = 0.1
+"""The share of a regular tree's host order that may be padding."""
 _LEAST_UPLINKS = 0.75
-"""This is a share of the most that a switch of the same level has. A lost switch takes one from each child."""
+"""In a regular tree, each switch has this share of the most uplinks on its level. It is below 1 because a lost switch
+takes an uplink from each of its children."""
 _LEAST_CABLED_IN_PODS = 0.75
+"""In a tree of pods, this share of the pairs of a child and a parent of one block have a cable."""
 _MOST_CROWDING = 1.08
+"""*Crowding* is the sum of the squares of the channels' loads. Uplinks are evenly loaded up to this ratio to the
+crowding of a perfectly even load."""
 _MOST_BUSIEST = 1.4
+"""The like ratio for the load of the busiest channel."""
 _LOPSIDED_CROWDING = 1.3
+"""Above this ratio of crowding, a tree is lopsided."""
 
 
 def suits_main_paths(layout: Layout, tables: Tables, routes: Counts | None) -> bool:
     """Whether main paths can be trusted, judged at far less cost than routing another way.
 
-    They can on a tree as the textbook has it, and on a tree of pods if `tables` load its uplinks evenly. `routes` are
+    They can be trusted on a regular fat-tree, and on a tree of pods if `tables` load its uplinks evenly. `routes` are
     those tables' routes by channel, if they have been counted.
     """
     tree = layout.tree
@@ -92,8 +100,8 @@ def _actual_and_even_loads(tree: Tree, routes: Counts) -> tuple[Loads, Loads]:
     senders, receivers = tree.topology.channel_ends
     levels = np.array(tree.levels)
     loads = routes[: len(senders)].astype(np.float64)
-    bundles = np.where(levels[receivers] > levels[senders], senders, receivers + len(levels))
-    return loads, np.bincount(bundles, loads)[bundles] / np.bincount(bundles)[bundles]
+    uplink_sets = np.where(levels[receivers] > levels[senders], senders, receivers + len(levels))
+    return loads, np.bincount(uplink_sets, loads)[uplink_sets] / np.bincount(uplink_sets)[uplink_sets]
 
 
 @attrs.define(eq=False, repr=False)
@@ -130,11 +138,11 @@ def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = No
         tables = Tables(dict(topology.index), old, topology.lids.copy())
         has_changed = own is None or change_between(own.fabric, fabric) is not Change.NONE
         if has_changed and by_load:
-            from emu.routing.engines.ftree.by_load import balanced  # noqa: PLC0415 - it takes 5 ms
+            from emu.routing.engines.ftree.by_load import balanced  # noqa: PLC0415 - importing it takes 5 ms
 
             tables = balanced(layout, old)
         elif has_changed:
-            from emu.routing.engines.ftree.healing import heal  # noqa: PLC0415 - it takes 3 ms
+            from emu.routing.engines.ftree.healing import heal  # noqa: PLC0415 - importing it takes 3 ms
 
             heal(layout, tables.ports, before if own else None, foreign=foreign)
 
@@ -174,13 +182,13 @@ class _Fresh(NamedTuple):
 def _fresh_tables(layout: Layout, options: RoutingOptions) -> _Fresh:
     tree = layout.tree
     draft = Descent(tree, layout.sequence, layout.destinations, climb(tree, layout.host_order, options.climb)).fill()
-    # The load knows nothing of a list of compute hosts, or of a rule for the climb.
+    # Balancing by load would ignore a list of compute hosts and the `climb` option, so only mixed rates override those.
     may_balance = (not options.compute_nodes and options.climb == "group") or tree.topology.capacities is not None
 
     def is_hopeless(routes: Counts) -> bool:
         if not may_balance or not is_lopsided(layout, routes):
             return False
-        from emu.routing.engines.ftree.by_load import is_outclassed  # noqa: PLC0415 - it takes 5 ms
+        from emu.routing.engines.ftree.by_load import is_outclassed  # noqa: PLC0415 - importing it takes 5 ms
 
         return is_outclassed(layout, draft)
 

@@ -1,9 +1,9 @@
-"""How ftree heals: an old entry stays if the turn rule allows it and it is as short as any.
+"""How ftree heals: an old entry stays if the turn rule allows it and its route is as short as any.
 
-The best ports share the rest.
+Every other entry takes one of the best ports, in a round robin. The terms are those of `layout.py` and `descent.py`.
 
-While every cable that is left keeps its direction in the sequence, entries stay allowed, and a loss makes no path
-shorter. Then only the destinations whose routes crossed a lost cable are looked at.
+If the loss has not swapped the two ends of any remaining cable in the sequence, all entries are still allowed, and no
+route has become shorter. Then only the destinations whose routes crossed a lost cable are looked at.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from emu.base.limits import NO_ROUTE
 from emu.fabric.tables import ByteArray
-from emu.routing.engines.ftree.descent import FAR, HOP, VALLEY, Costs, Draft, share_ties
+from emu.routing.engines.ftree.descent import FAR, HOP, VALLEY_PENALTY, Costs, Draft, share_ties
 from emu.routing.engines.ftree.layout import Destinations, Layout
 from emu.routing.engines.ftree.spread import spread_changes
 from emu.routing.lanes.bundles import Dependencies
@@ -24,7 +24,11 @@ _ENTRIES_AT_ONCE = 1 << 18
 
 
 def heal(layout: Layout, ports: ByteArray, before: Layout | None, *, foreign: bool) -> None:
-    """Mend `ports`, which are by LID, in place. `before` is the layout that they were made for, if ftree made them."""
+    """Mend `ports`, which are by [switch, LID], in place.
+
+    `before` is the layout that they were made for, if ftree made them. `foreign` says that they go back to someone
+    else's tables.
+    """
     tree = layout.tree
     destinations = layout.destinations
     broken = None if before is None or foreign else broken_columns(layout, before, ports)
@@ -61,8 +65,8 @@ def broken_columns(layout: Layout, before: Layout, ports: ByteArray) -> Indices 
     return np.flatnonzero(broken)
 
 
-class _Layer(NamedTuple):
-    """Switches between which there is no cable, and their peers by [slot, switch]."""
+class _Stage(NamedTuple):
+    """Switches with no cable between them, which can be handled at once, and their peers by [slot, switch]."""
 
     switches: Indices
     earlier: Indices
@@ -72,7 +76,7 @@ class _Layer(NamedTuple):
 
 
 class _Healer:
-    """The two passes of `Descent`, for a layer of switches at a time. Row `_nowhere` of the costs is for no peer."""
+    """The two passes of `Descent`, for a stage of switches at a time. Row `_nowhere` of the costs is for no peer."""
 
     def __init__(self, tree: Tree, sequence: list[int]) -> None:
         topology = tree.topology
@@ -98,9 +102,9 @@ class _Healer:
         depths = np.zeros(len(sequence), np.intp)
         while not np.array_equal(deeper := ((depths[peers] + 1) * earlier).max(axis=0), depths):
             depths = deeper
-        layers = (np.flatnonzero(depths == depth) for depth in range(depths.max() + 1))
+        stages = (np.flatnonzero(depths == depth) for depth in range(depths.max() + 1))
         kinds = earlier, self._is_later & ~valley, valley
-        self._layers = [_Layer(layer, *(self._packed(kind, layer) for kind in kinds)) for layer in layers]
+        self._stages = [_Stage(stage, *(self._packed(kind, stage) for kind in kinds)) for stage in stages]
 
     def _packed(self, chosen: Flags, switches: Indices) -> Indices:
         peers = np.sort(np.where(chosen[:, switches], self._peers[:, switches], self._nowhere), axis=0)
@@ -108,33 +112,33 @@ class _Healer:
 
     def healed(self, destinations: Destinations, old: ByteArray) -> Draft:
         draft = Draft(self._tree, destinations, self._ranks, old.copy(), np.empty(old.shape, np.uint16))
-        turns = self._places.copy()
+        positions = self._places.copy()
         step = _ENTRIES_AT_ONCE // len(old) + 1
         for start in range(0, len(destinations), step):
             some = slice(start, start + step)
-            draft.costs[:, some] = self._heal(draft.ports[:, some], destinations.homes[some], turns)
+            draft.costs[:, some] = self._heal(draft.ports[:, some], destinations.homes[some], positions)
         draft.ports[destinations.homes, np.arange(len(destinations))] = destinations.last_ports
         return draft
 
-    def _heal(self, ports: ByteArray, homes: Indices, turns: Indices) -> Costs:
+    def _heal(self, ports: ByteArray, homes: Indices, positions: Indices) -> Costs:
         """Mend some columns in place, and return their costs.
 
-        `turns` counts each switch's new entries, to share ties.
+        `positions` has each switch's round-robin position for breaking ties, and advances with each new entry.
         """
         width = len(homes)
         onward = []
         costs = np.full((self._nowhere + 1, width), FAR, np.uint16)
-        for layer in reversed(self._layers):
-            straight, by_valley = _least(costs, layer.later), _least(costs, layer.later_in_a_valley)
+        for stage in reversed(self._stages):
+            straight, by_valley = _least(costs, stage.later), _least(costs, stage.later_in_a_valley)
             onward.append(np.minimum(straight, by_valley))
-            costs[layer.switches] = np.minimum(np.minimum(straight, by_valley + VALLEY) + HOP, FAR)
+            costs[stage.switches] = np.minimum(np.minimum(straight, by_valley + VALLEY_PENALTY) + HOP, FAR)
             costs[homes, np.arange(width)] = HOP
         must_go_on = np.zeros(costs.shape, np.bool_)  # at a switch that is entered from an earlier one
-        for layer in self._layers:
-            switches = layer.switches
+        for stage in self._stages:
+            switches = stage.switches
             bound = must_go_on[switches]
             away = switches[:, None] != homes
-            best = np.minimum(onward.pop(), np.where(bound, FAR, _least(costs, layer.earlier)))
+            best = np.minimum(onward.pop(), np.where(bound, FAR, _least(costs, stage.earlier)))
             slots = ports[switches] + switches[:, None] * (NO_ROUTE + 1)
             ahead = self._peer_by_port.take(slots) * width + np.arange(width)
             goes_on = self._later_by_port.take(slots)
@@ -143,8 +147,8 @@ class _Healer:
                 at = switches[row]
                 offers = costs.take(self._peers[:, at] * width + column)
                 offers[bound[row, column] > self._is_later[:, at]] = FAR
-                slot = share_ties(offers == best[row, column], turns[at] + np.arange(len(at)) - at.searchsorted(at))
-                turns += np.bincount(at, minlength=len(turns))
+                slot = share_ties(offers == best[row, column], positions[at] + np.arange(len(at)) - at.searchsorted(at))
+                positions += np.bincount(at, minlength=len(positions))
                 ports[at, column] = self._ports[slot, at]
                 goes_on[row, column] = self._is_later[slot, at]
                 ahead[row, column] = self._peers[slot, at] * width + column
@@ -163,8 +167,8 @@ def _least(costs: Costs, peers: Indices) -> Costs:
 def _keep_foreign_paths(topology: Topology, destinations: Destinations, ports: ByteArray, old: ByteArray) -> None:
     """Put back the entries of someone else's tables whose paths still arrive, though they may break the turn rule.
 
-    Those for hosts go back only if no credit loop comes of it. No forwarding loop can: a packet follows sound tables
-    until it meets an old path, and that one arrives.
+    The entries for hosts go back only if no credit loop comes of it. No forwarding loop can: a packet follows sound
+    tables until it meets an old path, and that path arrives.
     """
     last_steps = topology.local_tables().ports.take(destinations.lids, axis=1)
     differing = np.flatnonzero((ports != old).any(axis=0))

@@ -34,7 +34,7 @@ def choose_pivot(tree: Tree) -> int:
 
 
 def sequence_from(tree: Tree, pivot: int) -> list[int]:
-    """Put each switch after its parents, except that one which a lost cable has cut off follows its child."""
+    """Make the sequence. Beyond the pivot's ancestors, a switch follows its parents unless only a child leads to it."""
     sequence: dict[int, None] = {}
     waiting = [(0, 0, pivot)]
     offered = {pivot}
@@ -70,7 +70,7 @@ class Destinations:
         self.last_ports = np.array([host.switch_port for host in hosts] + [0] * len(topology), np.uint8)
         places = [place for place, host in enumerate(host_order) if host]
         self.places = np.array(places + list(range(len(self.lids) - len(places))), np.intp)
-        """A compute host's place in the host order. The other columns are just counted."""
+        """A compute host's place in the host order. The other columns are numbered from 0 again."""
 
     def __len__(self) -> int:
         return len(self.lids)
@@ -136,7 +136,8 @@ class Layout(NamedTuple):
 def lay_out(topology: Topology, options: RoutingOptions, *, require_tree: bool = True) -> Layout:
     """Read the tree.
 
-    A fabric that is none raises RoutingError, unless roots are given: any fabric can hang from them.
+    With `require_tree`, a fabric that is no fat-tree raises RoutingError, unless roots are given: any fabric can hang
+    from given roots.
     """
     warnings: list[str] = []
     roots = _given_roots(topology, options, warnings, required=require_tree)

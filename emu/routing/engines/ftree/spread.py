@@ -1,8 +1,9 @@
 """Spreading the *displaced* routes: those that a missing cable keeps from their main path.
 
-Only the leaves' entries move. Each takes, among the paths that are as short, the one where it meets the least other
-traffic, both overall and in the steps of the shift pattern that it belongs to. Routes that share neither their first
-switch nor their last seldom meet, so those are placed together, in one *wave*.
+Only the leaves' entries move. Each takes, among the equally short paths, the one where it meets the least other
+traffic, both overall and in its steps of the shift pattern. (In step n, each host sends to the host n places further on
+in the host order.) Routes that share neither their first
+switch nor their last seldom meet, so such routes are placed together, in one *wave*.
 """
 
 import itertools
@@ -19,14 +20,19 @@ from emu.routing.shapes.tree import Tree
 from emu.routing.topology import Counts, Flags, Indices
 
 _MOST_SHIFT_CELLS = 1 << 23
+"""The most bytes for counting flows by [channel, step of the shift pattern]."""
 _SMALL_TABLE_ENTRIES = 1 << 20
+"""Tables with fewer entries get a fixed number of moves. Larger tables get moves in proportion to their size."""
 _MOVES_ON_SMALL_TABLES = 12_000
 _TABLE_ENTRIES_PER_MOVE = 1_000
 _RELIEF_ROUNDS = 3
 _MOVES_AT_ONCE = 2_048
 _FEWEST_WAVES = 400
+"""The routes are spread over at least about this many waves, if there are that many routes."""
 _NEVER_WORST = -1 << 60
+"""A load so low that its channel is never the worst of a path."""
 _BARRED = 1 << 62
+"""The cost of a path that is not allowed."""
 
 
 def spread(draft: Draft, is_hopeless: Callable[[Counts], bool]) -> Counts | None:
@@ -59,7 +65,7 @@ def spread_changes(draft: Draft, old: ByteArray, everyone: Destinations, ports: 
 
 
 def relieve(draft: Draft, most_routes: int) -> None:
-    """Move the leaves' entries whose paths cross a link of more than `most_routes`, as far as there is time."""
+    """Move the leaves' entries whose paths cross a link of more than `most_routes`, within a bound on the work."""
     traffic = _Traffic(draft, draft.destinations, draft.ports, np.arange(draft.destinations.compute_count))
     for _ in range(_RELIEF_ROUNDS):
         crossing = traffic.crossing_more_than(most_routes)
@@ -75,7 +81,7 @@ def _leaves(tree: Tree, destinations: Destinations) -> list[int]:
 
 
 def _affordable(displaced: dict[int, Indices], table_entries: int) -> dict[int, Indices]:
-    """Take an even sample of the entries if there is no time for all.
+    """Take an even sample of the entries if moving all would be too much work.
 
     The rest stay as `descent.py` has dealt them out.
     """
@@ -103,7 +109,7 @@ class _Traffic:
         self._topology = topology = draft.tree.topology
         self._hosts = np.bincount(everyone.homes[: len(columns)], minlength=len(topology))
         self.routes = count_routes(topology, ports, self._hosts, columns)
-        # On a large tree the steps share cells, which errs on the side of caution.
+        # On a large tree several steps share one counter, which errs on the side of caution.
         steps = min(len(everyone.host_order), _MOST_SHIFT_CELLS // len(self.routes) + 1)
         self._in_step = np.zeros((len(self.routes), steps), np.uint8)
         leaves = _leaves(draft.tree, everyone)
@@ -147,8 +153,8 @@ class _Traffic:
         `steady` has the routes that are not displaced, which load a channel alike in every step.
         """
         paths, fixed_costs = self._options(leaves, columns)
-        unit = self._destinations.compute_count  # This many routes come to one flow in every step.
-        # By the displaced flows that are met in one step. A channel on which none is met is never the worst.
+        unit = self._destinations.compute_count  # This many routes load a channel as much as one flow in each step.
+        # The penalty by the number of displaced flows met in one step. A channel with none is never the worst.
         penalties = np.append(_NEVER_WORST, np.arange(1, 256) * unit)
         steps = self._steps(leaves, columns)
         weights = self._hosts.take(leaves)
@@ -215,7 +221,8 @@ class _Traffic:
 def _waves(sources: Indices, goals: Indices) -> Indices:
     """Give each route the first wave after those of the earlier routes that leave its switch or reach its goal.
 
-    Routes of one wave do not see each other, so the sources share a few queues, as few as keep the work within bounds.
+    Routes of one wave do not see each other's load, so small waves balance better, but cost more. To make waves
+    smaller, several sources share a queue and count as one switch, so that there are about _FEWEST_WAVES waves or more.
     """
     queues = np.unique(sources, return_inverse=True)[1] % max(1, len(sources) // _FEWEST_WAVES)
     last_of_queue = [0] * len(sources)

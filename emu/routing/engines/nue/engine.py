@@ -1,15 +1,16 @@
 """Routes that fit any number of lanes, and pay for it with a few detours.
 
 As in Nue (Domke, Hoefler and Matsuoka, 2016), credit loops are avoided while the paths are searched for, and a spanning
-tree keeps a way open. Here each lane has an order of the channels, and a path may take any lane on which its channels
-come in that order. So the SL depends on the source as well as on the destination.
+tree, the *escape tree*, keeps a path open. Here each lane has an order of the channels, and a path may take any lane on
+which its channels come in that order. So the SL depends on the source as well as on the destination.
 
 1. The *wished* paths are those that would be best with lanes to spare: in dimension order on a mesh, and balanced
    shortest paths elsewhere. After a loss they are the old paths, mended where they broke.
-2. Each lane's order is sifted to suit the wished paths that fit no other lane (`layering.py`).
+2. Each lane's order is improved by local search (*sifted*) to suit the wished paths that fit no other lane
+   (`layering.py`).
 3. The paths are searched for among the turns that those orders leave open (`search.py`).
 
-Steps 2 and 3 are repeated within a bound on the work, and the least crowded result is kept.
+Steps 2 and 3 make a *round*. Rounds are repeated within a bound on the work, and the least crowded result is kept.
 """
 
 import functools
@@ -36,8 +37,11 @@ _MOST_ROOTS = 12
 _MOST_ROUNDS = 3
 _HEALING_ROUNDS = 4
 _FEWEST_STEPS = 40
+"""A step is one step of sifting one lane. See `Sifter`."""
 _STEPS_PER_CHANNEL = 3
 _STEPS_WHEN_HEALING = 120
+_STRANDED_FACTOR = 8
+"""In healing, each round multiplies the weight of a path that found no lane by this."""
 _TRIAL_SHARE = 4
 """A root is tried with this many times fewer steps than a full round has."""
 
@@ -45,6 +49,42 @@ _TRIAL_SHARE = 4
 _WORK_FOR_ROOTS = 30_000_000
 _WORK_FOR_ROUNDS = 35_000_000
 _WORK_FOR_SIFTING = 10_000_000
+
+
+def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
+    topology = Topology.in_guid_order(fabric)
+    mesh = find_mesh(fabric, previous)
+    old_ports = entries_to_keep(topology, previous)
+    routing = Routing(fabric, _plain_tables(topology, mesh, old_ports))
+    if mesh:
+        routing.mesh_dims = mesh.dims
+        routing.coordinates = dict(mesh.coordinates)
+        routing.missing_cables = list(mesh.missing_cables)
+        routing.notes.append(mesh.note)
+    if not topology.channel_count or not topology.hosts:
+        return routing
+    traffic = Traffic(topology)
+    tables = routing.tables
+    old_lanes = None
+    if previous and old_ports is not None:
+        old_trees = topology.trees_to_hosts(old_ports)
+        old_levels = unmoved_levels(topology, previous.tables, previous.tables)
+        old_lanes = np.where(old_levels < 0, NO_LANE, old_levels).astype(np.uint8)
+        wishes = traffic.nearest(all_turns(topology), None, old_trees)
+        fit = fit_around(traffic, wishes, old_lanes, options.max_lanes)
+        fit = fit or fit_afresh(traffic, wishes, options.max_lanes, keep=True)
+    elif mesh:
+        fit = fit_afresh(traffic, topology.trees_to_hosts(tables.ports), options.max_lanes, keep=True)
+    else:
+        wishes = topology.trees_to_hosts(shortest_paths(topology).ports)
+        fit = fit_afresh(traffic, wishes, options.max_lanes, keep=False)
+    topology.write_trees(fit.trees, tables.ports)
+    levels = choose_levels(lanes_of(topology, *fit) * topology.has_hosts, old_lanes)
+    routing.lanes = int(levels.max()) + 1
+    if routing.lanes > 1:
+        tables.service_levels = topology.levels_to_hosts(levels, tables.ports.shape[1])
+    routing.notes.append(f"On {counted(routing.lanes, 'lane')}, {_detours(traffic, fit.trees)}.")
+    return routing
 
 
 class Fit(NamedTuple):
@@ -67,6 +107,7 @@ class _Attempt:
         self.best: Fit | None = None
         self.crowding = 0
         self.is_perfect = False
+        """Whether every wished path fits some lane."""
 
     def run_round(self, lane_count: int, steps: int, *, with_escape: bool = True) -> None:
         traffic = self._traffic
@@ -88,7 +129,7 @@ class _Attempt:
 def fit_afresh(traffic: Traffic, wishes: IntArray, lane_count: int, *, keep: bool) -> Fit:
     """Try a few roots for the escape tree, and go on with the best.
 
-    With `keep`, the wished paths stay where they are legal. Without, they only say which turns are in demand.
+    With `keep`, the wished paths stay where they are legal. Otherwise they only say which turns are in demand.
     """
     topology = traffic.topology
     sifter = Sifter(traffic.topology)
@@ -145,50 +186,14 @@ def fit_around(traffic: Traffic, wishes: IntArray, old_lanes: ByteArray, lane_co
         trees = traffic.nearest(opened, None, wishes)
         if not (left := stranded(topology, trees)).any():
             return Fit(trees, opened)
-        layering.weights[left] *= 8
+        layering.weights[left] *= _STRANDED_FACTOR
     return None
-
-
-def route(fabric: Fabric, options: RoutingOptions, previous: Routing | None = None) -> Routing:
-    topology = Topology.in_guid_order(fabric)
-    mesh = find_mesh(fabric, previous)
-    old_ports = entries_to_keep(topology, previous)
-    routing = Routing(fabric, _plain_tables(topology, mesh, old_ports))
-    if mesh:
-        routing.mesh_dims = mesh.dims
-        routing.coordinates = dict(mesh.coordinates)
-        routing.missing_cables = list(mesh.missing_cables)
-        routing.notes.append(mesh.note)
-    if not topology.channel_count or not topology.hosts:
-        return routing
-    traffic = Traffic(topology)
-    tables = routing.tables
-    old_lanes = None
-    if previous and old_ports is not None:
-        old_trees = topology.trees_to_hosts(old_ports)
-        old_levels = unmoved_levels(topology, previous.tables, previous.tables)
-        old_lanes = np.where(old_levels < 0, NO_LANE, old_levels).astype(np.uint8)
-        wishes = traffic.nearest(all_turns(topology), None, old_trees)
-        fit = fit_around(traffic, wishes, old_lanes, options.max_lanes)
-        fit = fit or fit_afresh(traffic, wishes, options.max_lanes, keep=True)
-    elif mesh:
-        fit = fit_afresh(traffic, topology.trees_to_hosts(tables.ports), options.max_lanes, keep=True)
-    else:
-        wishes = topology.trees_to_hosts(shortest_paths(topology).ports)
-        fit = fit_afresh(traffic, wishes, options.max_lanes, keep=False)
-    topology.write_trees(fit.trees, tables.ports)
-    levels = choose_levels(lanes_of(topology, *fit) * topology.has_hosts, old_lanes)
-    routing.lanes = int(levels.max()) + 1
-    if routing.lanes > 1:
-        tables.service_levels = topology.levels_to_hosts(levels, tables.ports.shape[1])
-    routing.notes.append(f"On {counted(routing.lanes, 'lane')}, {_detours(traffic, fit.trees)}.")
-    return routing
 
 
 def _plain_tables(topology: Topology, mesh: Mesh | None, old_ports: ByteArray | None) -> Tables:
     """Make tables of shortest paths, in dimension order on a mesh.
 
-    Those to switches stay so, on SL 0, as under dfsssp.
+    The paths to switches stay as they are made here, on SL 0, as under dfsssp.
     """
     tables = plans(topology, mesh, RoutingOptions(), None)[0].routes.tables()
     if old_ports is not None:

@@ -1,4 +1,4 @@
-"""Nue's lanes: an order of the channels for each, such that as many of the wished paths as can be keep to one."""
+"""Nue's lanes: an order of the channels for each, such that as many of the wished paths as can be fit some lane."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,12 +12,15 @@ from emu.routing.topology import Counts, Flags, Indices, IntArray, Topology
 
 NO_LANE = 0xFF
 _WEIGHT_OF_AN_OLD_PATH = 16
+"""The extra weight of a path on the lane that it had before a loss."""
 _DEMAND_BITS = 24
+"""Demand is scaled down to this many bits, so that it stays far below _REQUIRED."""
 _REQUIRED = 1 << 40
-"""This is more than all the other turns of a channel can weigh together."""
+"""The weight of a turn that must stay open. It is more than all other turns of a channel can weigh together."""
 _PLACES_PER_RANK = 257
 """A moved channel lands between two ranks by a random byte, so there must be room for 256."""
 _MOST_DOUBLINGS = 4
+"""How often the first steps of sifting may double a weight."""
 _WORK_PER_STEP = 3_000
 """Work is counted in turns, and this is what numpy's fixed costs come to."""
 
@@ -35,9 +38,9 @@ def open_turns(topology: Topology, orders: Sequence[Indices]) -> LaneSets:
 class Sifter:
     """Improves an order, so that the turns that it leaves open carry as much of the demand as can be.
 
-    Each step moves channels to the place where the open turns into and out of them weigh most. Those that go from one
-    random half of the switches to the other share no turn, so they all move at once. Early steps double weights at
-    random, which lets the order leave a poor optimum. Only whole numbers are used, so all machines agree.
+    Each step moves channels to the place where the open turns into and out of them weigh most. The channels that go
+    from one random half of the switches to the other share no turn, so they all move at once. Early steps double
+    weights at random, which lets the order leave a poor optimum. Only whole numbers are used, so all machines agree.
     """
 
     def __init__(self, topology: Topology) -> None:

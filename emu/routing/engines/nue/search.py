@@ -12,8 +12,15 @@ from emu.routing.paths import EVERY_BIT, Forest, LaneSets, all_turns, forests, l
 from emu.routing.topology import Counts, Flags, Indices, IntArray, Topology
 
 _UNWISHED = 1 << 60
+"""The extra cost of a channel other than the wished one, which outweighs any load."""
 _UNREACHED = np.iinfo(np.int64).max
 _ESCAPE_LANE = np.uint16(1)
+"""The set of lanes that holds only lane 0."""
+
+_BATCHES = 48
+_MOST_WORK_AT_ONCE = 1 << 20
+_MOST_WORK_FOR_TWO_PASSES = 50_000_000
+"""Work is counted in turns that are looked at. See `Traffic.work`."""
 
 
 class Destinations(NamedTuple):
@@ -60,7 +67,7 @@ def find_trees(
     batch: Destinations,
     pins: IntArray | None = None,
 ) -> IntArray:
-    """Find trees in which each switch with hosts has a path that is legal on some lane. `pins` are kept if they can be.
+    """Find trees in which each switch with hosts has a path that is legal on some lane. `pins` are entries to keep.
 
     A table cannot tell how a packet came, so the choices of its neighbours may leave a switch no open turn. Such a
     stranded switch gets the path that it would have on lane 0 alone, or else along the escape tree, and the search is
@@ -105,7 +112,8 @@ def _rescued(
 def _grow(topology: Topology, open_turns: LaneSets, batch: Destinations, pins: IntArray | None) -> IntArray:
     """Grow the trees outward from each destination, a hop at a time.
 
-    A switch takes the cheapest of its first offers.
+    Each switch that has a path offers it to its neighbours. A switch chooses at the first hop at which it gets any
+    legal offer, and takes the cheapest.
     """
     switch_count = len(topology)
     size = len(batch.homes) * len(topology)
@@ -144,11 +152,6 @@ def _grow(topology: Topology, open_turns: LaneSets, batch: Destinations, pins: I
     return taken.astype(np.int32).reshape(-1, switch_count)
 
 
-_BATCHES = 48
-_MOST_WORK_AT_ONCE = 1 << 20
-_MOST_WORK_FOR_TWO_PASSES = 50_000_000
-
-
 class Traffic:
     """The routes between all compute hosts, and their load."""
 
@@ -161,7 +164,7 @@ class Traffic:
 
     def starting(self, hosts: slice | Indices) -> Counts:
         """Count the routes to some hosts by [host, source switch]."""
-        return np.outer(self.topology.computes[hosts], self.topology.compute_counts)
+        return np.outer(self.topology.is_compute_host[hosts], self.topology.compute_counts)
 
     def loads(self, trees: IntArray) -> Counts:
         loads: Counts = np.sum([each.loads(self.starting(hosts)) for hosts, each in forests(self.topology, trees)], 0)
