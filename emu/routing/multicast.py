@@ -220,7 +220,10 @@ class TreeFinder:
             yield from self._follow(onward, homes.repeat(len(lids)), entries.repeat(len(lids)), flows.ravel())
 
     def _group_turns(self, groups: PortGroups) -> Iterator[Indices]:
-        """Give the turns that adaptive paths may take, on SL 0. Each switch is taken to have packets for every host."""
+        """Give the turns that adaptive paths may take, on the lanes of the SLs in use.
+
+        Each switch is taken to have packets for every host, and to map SLs to lanes alike for all its input ports.
+        """
         topology = self._topology
         tables = self._routing.tables
         rows = topology.rows_in(tables)
@@ -232,11 +235,14 @@ class TreeFinder:
         ports = topology.ports[: topology.channel_count, None]
         uses = is_member[groups.numbers[:, lids][senders], ports] | (tables.ports[:, lids][senders] == ports)
         vertices = SERVICE_LEVELS * topology.channel_count
+        levels = np.unique(tables.service_levels.levels) if tables.service_levels else [0]
+        lanes = self._maps[self._map_of[topology.senders[:-2], None], 0, ports, levels].astype(np.intp)
+        vertex = lanes * topology.channel_count + np.arange(topology.channel_count)[:, None]  # by [channel, SL in use]
         for leaving in map(np.array, self._leaving):
             if len(leaving):
                 entering = topology.reverse[leaving]
                 first, second = np.nonzero(uses[entering] @ uses[leaving].T)
-                yield entering[first] * vertices + leaving[second]
+                yield (vertex[entering[first]] * vertices + vertex[leaving[second]]).ravel()
 
     def _follow(self, onward: Indices, switch: Indices, entry: Indices, flow: Indices) -> Iterator[Indices]:
         """Give the turns of some flows.

@@ -189,6 +189,11 @@ def test_a_tree_that_fits_no_lane_in_use_gets_one_of_its_own(tmp_path, max_lanes
     assert emu.check(fabric, emu.load_tables(tmp_path, fabric)).sound
 
 
+def test_a_tree_avoids_the_turns_of_port_groups_on_the_lane_that_their_sl_is_mapped_to():
+    result = emu.run("irregular:10,hosts=1,seed=1", engine="ar_updn", sl2vl="1", partitions=IPOIB)
+    assert result.sound
+
+
 def test_routes_that_hold_a_loop_by_themselves_still_get_a_tree():
     finder = TreeFinder(emu.route(emu.load_fabric("torus:6"), "minhop"), 8)
     assert not finder.unicast_is_safe and len(finder.tree(0).upward) == 5

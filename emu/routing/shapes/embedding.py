@@ -26,8 +26,8 @@ Axis: TypeAlias = tuple[int, ...]
 OPEN = 0
 """The period of an axis that is not a ring."""
 _MOST_FACING_PER_SQUARE = 3
-"""A graph is no grid if its pairs of neighbours on no square outnumber those on a square by more than this factor. In an
-intact 2D torus they are half as many."""
+"""A graph is no grid if its pairs of neighbours on no square outnumber those on a square by more than this factor.
+In an intact 2D torus they are half as many."""
 _STARTS = 12
 """The most switches that are tried as the start."""
 _FRAMES_PER_START = 3
