@@ -20,6 +20,7 @@ LFT_BLOCK_ENTRIES = 64
 FULL_MTU_BYTES = 4096
 FIRST_MULTICAST_LID = 0xC000
 DEFAULT_PARTITION = 0x7FFF
-"""This is also the mask for the bits of a P_Key that name its partition."""
+PARTITION_BITS = 0x7FFF
+"""The bits of a P_Key that name its partition. The top bit marks a full member."""
 FULL_MEMBER = 0x8000  # the membership bit of a P_Key
 DEFAULT_PKEY = DEFAULT_PARTITION | FULL_MEMBER

@@ -66,7 +66,8 @@ def _print_hunt(result: "HuntResult") -> None:
         else:
             seeds_not_shrunk[failure.symptom].append(str(failure.seed))
     for symptom, seeds in seeds_not_shrunk.items():
-        print_line(f"Failed, and not shrunk: seeds {first_few(seeds, _MOST_SEEDS_LISTED)}: {symptom}")
+        noun = "seed" if len(seeds) == 1 else "seeds"
+        print_line(f"Failed, and not shrunk: {noun} {first_few(seeds, _MOST_SEEDS_LISTED)}: {symptom}")
     never_struck = [("Never struck", ", ".join(result.kinds_not_reached))] if result.kinds_not_reached else []
     print_facts(never_struck + labelled("Never reached", result.paths_not_reached))
     effort = f"{counted(result.runs, 'run')} with {counted(result.faults_injected, 'fault')}"

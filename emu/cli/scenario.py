@@ -64,7 +64,8 @@ def scenario_command(
         runs = each - seed + 1
         print_json({"schema": 1, "passed": passed, "runs": runs, **attrs.asdict(outcome), "replay": replay})
     elif passed:
-        which = f"seed {seed}" if seeds == 1 else f"seeds {seed} to {outcome.seed}, the last"
+        one_seed = outcome.own_seeds[0] if outcome.own_seeds else seed
+        which = f"seed {one_seed}" if seeds == 1 else f"seeds {seed} to {outcome.seed}, the last"
         print_verdict(f"Passed: {which} in {duration(outcome.time_ns)}, trace {outcome.trace_digest[:16]}", True)
     else:
         if outcome.last_packets:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import attrs
 
-from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER
+from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, PARTITION_BITS
 from emu.fabric.model import End
 
 IP_QUEUE_KEY = 0x0B1B  # the Q_Key that OpenSM gives to IPoIB groups
@@ -68,11 +68,13 @@ class MulticastTables:
     ports: dict[int, PortsByLid]
     """Each switch's MFT, by its GUID."""
     members: dict[int, Members] = attrs.Factory(dict)
-    """The known members by MLID. A host port that an MFT leads to counts as a member too."""
+    """The known members by MLID."""
     outsiders: tuple[tuple[End, str], ...] = ()
     """Ports that want to be in a group and have not been let in, each with the group's name."""
     misfits: tuple[UnfitPort, ...] = ()
     """Ports that were rightly refused, because of their rate or MTU."""
+    are_members_known: bool = False
+    """Whether `members` is complete. If not, as in a dump, each host port that an MFT leads to counts as a member."""
 
 
 def gid_text(gid: int) -> str:
@@ -121,7 +123,7 @@ def key_in(gid: int) -> int:
 
 def partition_in(gid: int) -> int | None:
     """The partition that an IPoIB MGID names, which may be 0. It is None for any other MGID."""
-    return key_in(gid) & DEFAULT_PARTITION if gid >> _SIGNATURE_SHIFT & 0xFFFF in _IP_SIGNATURES else None
+    return key_in(gid) & PARTITION_BITS if gid >> _SIGNATURE_SHIFT & 0xFFFF in _IP_SIGNATURES else None
 
 
 def with_partition(gid: int, partition: int) -> int:

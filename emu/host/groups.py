@@ -12,11 +12,10 @@ from typing import NamedTuple
 import attrs
 
 from emu.base.attachment import Alarm, Attachment, Timers
-from emu.base.limits import FULL_MEMBER, MAX_MULTICAST_GROUPS
+from emu.base.limits import FULL_MEMBER, MAX_MULTICAST_GROUPS, PARTITION_BITS
 from emu.fabric.groups import Group, broadcast_group_of, is_broadcast, mgid_flaw
 from emu.mad.client import Client, Limits, Request
 from emu.wire import administration, mad, multicast, path_records
-from emu.wire.attributes import PARTITION_BITS
 from emu.wire.multicast import JoinState, MemberRecord
 from emu.wire.path_records import Capacity
 

@@ -108,7 +108,8 @@ class Judge:
         verdict = attrs.evolve(self.checker.verdict(truth), access=access)
         if survey is not None and survey.levels_by_lid is not None and verdict.sound:
             by_lid = self._completed(bare, survey.levels_by_lid).tables
-            verdict = attrs.evolve(check_with_other_levels(truth.fabric, truth.tables, by_lid), access=access)
+            under_both = check_with_other_levels(truth.fabric, truth.tables, by_lid, truth.inactive)
+            verdict = attrs.evolve(under_both, access=access)
         is_loop_in_doubt = in_use is None and verdict.credit_loop is not None and self.levels_matter()
         if is_loop_in_doubt:
             verdict = attrs.evolve(verdict, credit_loop=None)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import attrs
 
-from emu.base.limits import DEFAULT_PARTITION, FIRST_MULTICAST_LID, FULL_MEMBER, MAX_MULTICAST_GROUPS
+from emu.base.limits import FIRST_MULTICAST_LID, FULL_MEMBER, MAX_MULTICAST_GROUPS, PARTITION_BITS
 from emu.fabric import groups
 from emu.fabric.groups import Group
 from emu.wire import administration, multicast, path_records
@@ -115,7 +115,7 @@ class MulticastGroups:
         _require(path_records.are_known_codes(multicast.asked_capacity(mask, asked)))
         if asked.subnet_prefix != self._subnet_prefix:
             raise RefusedError(STATUS_BAD_GID)
-        _require(not mask & multicast.BY_PARTITION or bool(asked.partition_key & DEFAULT_PARTITION))
+        _require(not mask & multicast.BY_PARTITION or bool(asked.partition_key & PARTITION_BITS))
 
     def _open(self, group: MulticastGroup) -> None:
         self.by_mlid[group.mlid] = self._by_gid[group.spec.gid] = group
@@ -158,7 +158,7 @@ class MulticastGroups:
         assigned = (groups.assigned_gid(scope, self._subnet_prefix, number) for number in itertools.count(mlid))
         spec = Group(
             asked.gid or next(gid for gid in assigned if gid not in self._by_gid),
-            asked.partition_key & DEFAULT_PARTITION, asked.queue_key, service_level, capacity.mtu, capacity.rate,
+            asked.partition_key & PARTITION_BITS, asked.queue_key, service_level, capacity.mtu, capacity.rate,
             asked.traffic_class, asked.flow_label,
         )  # fmt: skip
         return MulticastGroup(spec, mlid, False, asked.service_level)
@@ -192,7 +192,7 @@ def _agrees(group: MulticastGroup, mask: int, asked: MemberRecord) -> bool:
     spec = group.spec
     is_same = {
         multicast.BY_QUEUE_KEY: asked.queue_key == spec.queue_key,
-        multicast.BY_PARTITION: asked.partition_key & DEFAULT_PARTITION == spec.partition,
+        multicast.BY_PARTITION: asked.partition_key & PARTITION_BITS == spec.partition,
         multicast.BY_TRAFFIC_CLASS: asked.traffic_class == spec.traffic_class,
         multicast.BY_LEVEL: asked.service_level in (spec.service_level, group.service_level),
         multicast.BY_FLOW_LABEL: asked.flow_label == spec.flow_label,

@@ -267,7 +267,7 @@ def _run_compiler(*words: str | Path) -> None:
     if compiler is None:
         raise UsageError(
             "running a program in virtual time needs a C compiler, and there is no `cc` on PATH"
-            " (on Debian, install gcc and libc6-dev)"
+            "; on Debian, install gcc and libc6-dev"
         )
     done = subprocess.run([compiler, *words], capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:

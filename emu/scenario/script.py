@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from emu.base.crashes import culprit_of, leaf_exceptions
-from emu.base.errors import CrashError, InputError, OutputError, UsageError
+from emu.base.errors import CrashError, InputError, OutputError, ProgramError, UsageError
 from emu.formats.settings.partitions import PartitionsError
 from emu.judge.causes import CAUSE
 from emu.judge.invariants import causes_so_far
@@ -65,7 +65,10 @@ def run_script(reference: str, emulator: Emulator) -> ScriptOutcome:
 
 def evidence(emulator: Emulator, errors: Iterable[BaseException]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The causes and the last packets to show beside a failure. Packets are given only if no cause is known."""
-    explained = (f"\n{CAUSE}" in str(error) or isinstance(error, CrashError) or culprit_of(error) for error in errors)
+    explained = (
+        f"\n{CAUSE}" in str(error) or isinstance(error, CrashError | ProgramError) or culprit_of(error)
+        for error in errors
+    )
     if emulator._latest is None or any(explained):
         return (), ()
     causes = tuple(causes_so_far(emulator._latest.judge))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_PARTITIONS_OF_A_PORT
+from emu.base.limits import DEFAULT_PARTITION, FULL_MEMBER, MAX_PARTITIONS_OF_A_PORT, PARTITION_BITS
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric
 from emu.fabric.partitions import Partitions
@@ -82,8 +82,8 @@ class Access:
 
     def passes(self, source: End, destination: End, key: int) -> bool:
         """Whether a packet of this key's partition gets through. The source sends as a full member if it is one."""
-        is_full = self.members.get(key & DEFAULT_PARTITION, {}).get(source)
-        used = key & DEFAULT_PARTITION | FULL_MEMBER * bool(is_full)
+        is_full = self.members.get(key & PARTITION_BITS, {}).get(source)
+        used = key & PARTITION_BITS | FULL_MEMBER * bool(is_full)
         sent = self._reaches[self._kinds[source]].sent
         taken = self._reaches[self._kinds[destination]].taken
         return used in sent and used in taken
@@ -172,7 +172,7 @@ def check_access(
     members: dict[int, dict[End, bool]] = {}
     for end in hosts:
         for key in sorted(held(end).keys):
-            members.setdefault(key & DEFAULT_PARTITION, {})[end] = key >= FULL_MEMBER
+            members.setdefault(key & PARTITION_BITS, {})[end] = key >= FULL_MEMBER
     held_reaches = [reach for reach, _ in numbers]
     open_pairs = _pairs_among(allowed, kinds)
     return Access(
@@ -206,7 +206,7 @@ def _matching(keys: Iterable[int]) -> frozenset[int]:
 
 def _covered(keys: Iterable[int]) -> frozenset[int]:
     """The P_Keys that a holder of `keys` may send: each of the keys, and its limited form."""
-    return frozenset(form for key in keys for form in (key, key & DEFAULT_PARTITION))
+    return frozenset(form for key in keys for form in (key, key & PARTITION_BITS))
 
 
 def _reach(host: PortKeys, facing: PortKeys) -> _Reach:

@@ -41,9 +41,9 @@ def check(fabric: Fabric, tables: Tables, *, inactive: Collection[End] = ()) -> 
     return checker.verdict_with_multicast()
 
 
-def check_with_other_levels(fabric: Fabric, tables: Tables, other: Tables) -> Verdict:
+def check_with_other_levels(fabric: Fabric, tables: Tables, other: Tables, inactive: Collection[End] = ()) -> Verdict:
     """Judge the same routes under two sets of SLs, where each host may use either. `tables` must be sound alone."""
-    wiring = Wiring(fabric)
+    wiring = Wiring(fabric, inactive)
     first, second = Checker(wiring, tables), Checker(wiring, other)
     first.run()
     if second.run().failures:

@@ -91,7 +91,10 @@ def check_multicast(wiring: Wiring, tables: Tables, multicast: MulticastTables) 
     for switch, guid in enumerate(wiring.switch_guids):
         for lid, ports in multicast.ports.get(guid, {}).items():
             by_lid.setdefault(lid, {})[switch] = ports
-    groups = [flood.judge(lid, by_lid[lid], multicast.members.get(lid, Members())) for lid in sorted(by_lid)]
+    groups = [
+        flood.judge(lid, masks, multicast.members.get(lid, Members()), multicast.are_members_known)
+        for lid, masks in sorted(by_lid.items())
+    ]
     in_use = [group for group in groups if group.members]
     verdict = MulticastVerdict(wiring.fabric, in_use, multicast.outsiders, misfits=multicast.misfits)
     return verdict, np.array(sorted(flood.turns), np.intp).reshape(-1, 2).T
@@ -111,10 +114,10 @@ class _Flood:
         """The switch and its port for each host port."""
         self._hosts_at = {at: end for end, at in self._attachments.items() if at[0] != NOWHERE}
 
-    def judge(self, lid: int, masks: dict[int, frozenset[int]], known: Members) -> GroupVerdict:
-        """`masks` has each switch's ports for the MLID. A host that they name counts as a member, joined or not."""
+    def judge(self, lid: int, masks: dict[int, frozenset[int]], known: Members, is_complete: bool) -> GroupVerdict:
+        """`masks` has each switch's ports for the MLID. Unless `known` is complete, hosts that they name count too."""
         named = {self._hosts_at.get((switch, port)) for switch, ports in masks.items() for port in ports}
-        unjoined = {end for end in named if end is not None} - known.senders
+        unjoined = set() if is_complete else {end for end in named if end is not None} - known.senders
         members = sorted((known.senders | unjoined) & self._attachments.keys())
         verdict = GroupVerdict(lid, known.name, known.service_level, members)
         receivers: dict[tuple[int, bool], list[End]] = {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import attrs
 
-from emu.base.limits import DEFAULT_PARTITION, FULL_MTU_BYTES
+from emu.base.limits import DEFAULT_PARTITION, FULL_MTU_BYTES, PARTITION_BITS
 from emu.base.text import counted
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import Tables
@@ -110,5 +110,5 @@ def _flaw(fabric: Fabric, tables: Tables, access: "Access | None", answer: Answe
 
 def _key_passes(access: "Access | None", query: Query, key: int) -> bool:
     if access is None:
-        return key & DEFAULT_PARTITION == DEFAULT_PARTITION
+        return key & PARTITION_BITS == DEFAULT_PARTITION
     return access.passes(query.source, query.destination, key)

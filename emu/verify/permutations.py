@@ -38,7 +38,7 @@ def permutation_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFA
 def measure_bandwidth(fabric: Fabric, tables: Tables, *, samples: int = DEFAULT_SAMPLES, seed: int = 0) -> Bandwidth:
     if samples < 1:
         raise UsageError(f"samples must be 1 or more, not {samples}")
-    wiring = Wiring(fabric)
+    wiring = Wiring(fabric, tables.inactive)
     ports = np.flatnonzero(wiring.compute & (wiring.home != NOWHERE))
     if not len(ports):
         return Bandwidth(1.0, int(wiring.host_rates[wiring.compute].sum()) / 1e3)  # hosts that are cabled to each other
@@ -64,7 +64,7 @@ def shift_congestion(fabric: Fabric, tables: Tables, host_order: Sequence[int | 
 
     The order holds port GUIDs, and None for a place that no host takes.
     """
-    wiring = Wiring(fabric)
+    wiring = Wiring(fabric, tables.inactive)
     numbers: dict[int | None, int] = {
         guid: at for at, guid in enumerate(wiring.host_guids) if wiring.home[at] != NOWHERE
     }

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import attrs
 
+from emu.base.limits import PARTITION_BITS
+
 _NODE_INFO_LAYOUT = struct.Struct(">BBBBQQQHHIB3s24x")
 pack_node_info = _NODE_INFO_LAYOUT.pack
 """Takes the fields of `NodeInfo` in their order, with the vendor ID as three bytes."""
@@ -19,7 +21,6 @@ _ENHANCED_PORT0_BIT = 0x08
 ALL_OUTPUT_PORTS = 1 << 16
 ALL_INPUT_PORTS = 1 << 17
 
-PARTITION_BITS = 0x7FFF  # the bits of a P_Key that name its partition; the top bit marks a full member
 PKEYS_PER_BLOCK = 32
 _PKEY_BLOCK_LAYOUT = struct.Struct(f">{PKEYS_PER_BLOCK}H")
 

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 
+import emu
 from emu.base.enums import Speed
 from emu.base.files import write_file, write_files
 from emu.fabric.generators import fat_tree, mesh, torus
@@ -151,3 +152,16 @@ def test_a_subnet_without_switches_or_without_hosts(tmp_path, text):
     tables = Tables.empty(fabric)
     write_files(tmp_path, dump_files(fabric, tables, costs=np.zeros((len(tables.rows),) * 2, np.int32)))
     assert load_fabric(tmp_path / "fabric.net") == fabric
+
+
+def test_lane_maps_that_are_cut_at_the_end_of_a_line_are_refused(tmp_path):
+    fabric = mesh((2,))
+    tables, switch = shortest_path_tables(fabric), fabric.node("sw-0")
+    tables.sl_to_vl[switch.guid] = np.ones((switch.port_count + 1, switch.port_count + 1, 16), np.uint8)
+    write_files(tmp_path, dump_files(fabric, tables))
+    dump = tmp_path / "opensm-sl2vl.dump"
+    lines = dump.read_text().splitlines(keepends=True)
+    heading = max(at for at, line in enumerate(lines) if line.startswith("Switch"))
+    dump.write_text("".join(lines[: heading + 4]))
+    with pytest.raises(emu.InputError, match=r"opensm-sl2vl.dump:\d+: the file is cut short"):
+        load_tables(tmp_path, fabric)

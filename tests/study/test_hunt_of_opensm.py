@@ -17,6 +17,7 @@ FINDS = {
     "busy_reply": "spine-0 has no entry",
     "cut_on_a_small_torus": "a credit loop runs through",
     "dfsssp_manager_without_lid": CRASH,
+    "dfsssp_port_without_lid": CRASH,
     "dnup_cut_uplink": "1 route to a switch unreachable",
     "group_closes_a_loop": "a credit loop, which multicast closes",
     "lash_switch_without_links": CRASH,
@@ -130,3 +131,21 @@ def test_a_named_engine_keeps_the_shape_of_its_fabric_on_the_wall_clock_too(tmp_
     command = ["opensm", "-R", "dor", "-f", tmp_path / "osm.log"]
     result = emu.hunt("mesh:2", command=command, wall_clock=True, seed=2, seeds=1, faults=1, jobs=1, max_shrunk=0)
     assert "flap" in result.kinds_not_reached and "add-rack" not in result.kinds_not_reached
+
+
+async def test_an_old_multicast_entry_for_a_host_that_is_no_member_does_no_harm(emulator):
+    async with emulator.run("fattree:down=2x2,up=2", command=["opensm"]) as net:
+        await net.settle()
+        members = [await net.join(host, "ff12::3") for host in ("host-1", "host-2", "host-3")]
+        await net.settle()
+        await net.stop_manager("host-0:1")
+        await net.reboot("host-1", down_s=0)
+        await net.start_manager("spine-1:0")
+        await net.settle()
+        assert (
+            net.fabric.node("host-1").links[1].peer_port
+            in net.tables().multicast.ports[net.fabric.node("leaf-0").guid][members[1].lid]
+        )
+        net.assert_healed()
+        await members[1].send(b"hello")
+        assert await members[2].receive() == b"hello"

@@ -20,7 +20,7 @@ import attrs
 
 from emu.base.errors import InputError, LimitError, UnsoundError, UsageError
 from emu.base.files import PathLike
-from emu.base.limits import DEFAULT_PARTITION, MAX_GUID_FILE_BYTES, MAX_MULTICAST_GROUPS
+from emu.base.limits import DEFAULT_PARTITION, MAX_GUID_FILE_BYTES, MAX_MULTICAST_GROUPS, PARTITION_BITS
 from emu.fabric import groups
 from emu.fabric.groups import Group
 from emu.fabric.partitions import EVERY_PORT, MANAGER_PORT, PORTS_OF_KIND, Grant, Partitions
@@ -280,7 +280,7 @@ class _Reader:
             if not _STRTOUL_NUMBER.fullmatch(key or ""):
                 self._flaws.fail(cause)
             self._flaws.misread(cause, "take its low bits, which may be another partition's")
-        partition = (number or 0) & DEFAULT_PARTITION
+        partition = (number or 0) & PARTITION_BITS
         if partition in self._keyless:
             warning = f"an earlier rule without a P_Key was given {partition:#06x}, so the two are merged"
             self._flaws.warn("merged", warning)

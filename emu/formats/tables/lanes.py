@@ -94,6 +94,9 @@ def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[in
     host_port: End | None = None
     table = bytearray()
     port_count = 0
+    has_rows = has_closed_any = False
+    unclosed_heading = 0
+    """The line of the last heading, until its table ends. OpenSM ends each with a rule, so a cut shows."""
     read_row = functools.lru_cache(maxsize=1 << 16)(_read_row)
 
     def table_of(guid: str) -> tuple[bytearray, int]:
@@ -112,6 +115,7 @@ def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[in
             lanes = bytes(int(lane, 16) for pair in packed[4].split() for lane in pair[2:])
             row = int(packed[2]), int(packed[3]), lanes
         if row:
+            has_rows = True
             in_port, out_port, lanes = row
             if in_port < port_count and out_port < port_count:
                 start = (in_port * port_count + out_port) * SERVICE_LEVELS
@@ -121,9 +125,18 @@ def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[in
         elif heading := _HEADING.match(line.strip()):
             table, port_count = table_of(heading[1])
             host_port = host_ports.get(int(heading[1], 16))
+            has_rows = False
+            unclosed_heading = number
+        elif line.startswith("#---") and has_rows:
+            has_closed_any = True
+            unclosed_heading = 0
         elif line.partition("#")[0].strip():
             cause = f"expected two ports and {SERVICE_LEVELS} lanes, or a node's heading, and found: {excerpt(line)}"
             raise InputError(cause, source, number)
+    if unclosed_heading and has_closed_any and has_rows:
+        raise InputError(
+            "the file is cut short: this table lacks the closing rule of the others", source, unclosed_heading
+        )
     of_switches = {
         guid: np.frombuffer(lanes, np.uint8).reshape(switches[guid].port_count + 1, -1, SERVICE_LEVELS)
         for guid, lanes in tables.items()

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 import attrs
 
 from emu.base.errors import RoutingError
-from emu.base.limits import DEFAULT_PARTITION, MAX_MULTICAST_GROUPS
+from emu.base.limits import MAX_MULTICAST_GROUPS, PARTITION_BITS
 from emu.base.text import counted
 from emu.fabric.groups import PortsByLid
 from emu.fabric.model import End, Fabric, Node
@@ -125,7 +125,7 @@ class MulticastManager:
         seen, port = self._host_ports[port_guid]
         if port not in seen.port_infos:  # the sweep that is under way has found its cable gone
             return None
-        partitions = {key & DEFAULT_PARTITION for key in self._p_keys.keys_of(port_guid)}
+        partitions = {key & PARTITION_BITS for key in self._p_keys.keys_of(port_guid)}
         return JoiningPort(partitions, Capacity.of_port(seen.port_infos[port]))
 
 

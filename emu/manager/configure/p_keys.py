@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from emu.base.limits import DEFAULT_PARTITION, DEFAULT_PKEY, FULL_MEMBER, MAX_PARTITIONS_OF_A_PORT
+from emu.base.limits import DEFAULT_PARTITION, DEFAULT_PKEY, FULL_MEMBER, MAX_PARTITIONS_OF_A_PORT, PARTITION_BITS
 from emu.fabric.model import Fabric, Node
 from emu.mad.client import Request
 from emu.manager.configure.ports import change_request
@@ -43,13 +43,13 @@ class PKeyManager:
 
         If a key was `asked` for, only its partition will do.
         """
-        partition = None if asked is None else asked & DEFAULT_PARTITION
+        partition = None if asked is None else asked & PARTITION_BITS
         if self.is_default:
             return (asked or DEFAULT_PKEY) if partition in (None, DEFAULT_PARTITION) else None
         theirs = self.keys_of(destination_guid)
         for key in self.keys_of(source_guid):
-            is_shared = key | FULL_MEMBER in theirs or (key & FULL_MEMBER and key & DEFAULT_PARTITION in theirs)
-            if partition in (None, key & DEFAULT_PARTITION) and (is_shared or source_guid == destination_guid):
+            is_shared = key | FULL_MEMBER in theirs or (key & FULL_MEMBER and key & PARTITION_BITS in theirs)
+            if partition in (None, key & PARTITION_BITS) and (is_shared or source_guid == destination_guid):
                 return key
         return None
 

@@ -1,11 +1,11 @@
 """What the P_Key tables let through, and which ports the multicast tables copy a packet to."""
 
-from emu.base.limits import FULL_MEMBER
+from emu.base.limits import FULL_MEMBER, PARTITION_BITS
 from emu.fabric.groups import PortsByLid
 from emu.network.devices.hardware import Device, DevicePort
 from emu.network.devices.tables import multicast_blocks, pkey_table
 from emu.wire import multicast, port_info
-from emu.wire.attributes import PARTITION_BITS, unpack_pkeys
+from emu.wire.attributes import unpack_pkeys
 from emu.wire.mad import MULTICAST_FORWARDING_TABLE
 
 

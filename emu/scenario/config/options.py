@@ -114,7 +114,7 @@ class RoutingKeywords(TypedDict, total=False):
     config: Annotated[PathLike | AppliedConfig | None, Option(
         None, "Run OpenSM with this opensm.conf, or emu's manager in its place. Other options override it.", "FILE",
         flags=("-F",))]
-    mesh: Annotated[MeshMode, _choice(_ROUTING.mesh, MeshMode, "What lash sorts by a mesh's coordinates.")]
+    mesh: Annotated[MeshMode, _choice(_ROUTING.mesh, MeshMode, "Lash sorts nothing, links, or switches too.")]
     nesting: Annotated[Nesting, _choice(_ROUTING.nesting, Nesting, "Which mesh coordinate changes fastest.")]
     origin: Annotated[NodeRef, Option(
         _ROUTING.origin, "Origin of a mesh: search, first, farthest (from the defects), or a switch.", "RULE|SWITCH")]
@@ -123,7 +123,7 @@ class RoutingKeywords(TypedDict, total=False):
     max_lanes: Annotated[int, Option(
         _ROUTING.max_lanes, "Data lanes that routing may use.", "N", bounds=(1, MAX_DATA_LANES), key="max_op_vls")]
     sl2vl: Annotated[str | None, Option(
-        None, "The lane of each SL, whatever the engine counts on; those not listed take lane 0.", "LANE,...",
+        None, "The lane of each SL, in place of the engine's; those not listed take lane 0.", "LANE,...",
         key="qos_sl2vl")]
     lmc: Annotated[int | None, Option(
         None, "Give each host port 2^N LIDs; by default, as many as in the dump.", "N", bounds=(0, MAX_LMC),
@@ -138,7 +138,7 @@ class RoutingKeywords(TypedDict, total=False):
         None, "I/O-node GUIDs for ftree and dfsssp.", "FILE", flags=("-G", "--io_guid_file"), key="io_guid_file")]
     climb: Annotated[ClimbRule, _choice(_ROUTING.climb, ClimbRule, "What ftree balances first on the way up.")]
     ar_mode: Annotated[int, Option(
-        _ROUTING.ar_mode, "0 keeps ar_updn and ar_ftree on fixed paths.", "N", bounds=(0, 3), key="ar_mode")]
+        _ROUTING.ar_mode, "0 keeps the ar_ engines on fixed paths; others adapt.", "N", bounds=(0, 3), key="ar_mode")]
     ar_sl_mask: Annotated[int, Option(
         _ROUTING.ar_sl_mask, "A bit for each SL whose packets adapt.", "MASK", bounds=(0, 0xFFFF), key="ar_sl_mask")]
     tables: Annotated[PathLike | Tables | None, Option(

@@ -10,7 +10,7 @@ import attrs
 
 from emu.base.errors import UsageError
 from emu.base.files import PathLike
-from emu.base.limits import DEFAULT_PARTITION, MAX_PARTITIONS_OF_A_PORT
+from emu.base.limits import DEFAULT_PARTITION, MAX_PARTITIONS_OF_A_PORT, PARTITION_BITS
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric
 from emu.fabric.partitions import Partitions
@@ -40,7 +40,7 @@ def resolve_partitions(
             if len(pkeys) > MAX_PARTITIONS_OF_A_PORT:
                 place = f"{fabric.label(End(node.guid, port))} is in {len(pkeys):,} partitions"
                 cause = f"{place}, and a port holds {MAX_PARTITIONS_OF_A_PORT} P_Keys. OpenSM would drop some"
-                line = partitions.first_lines.get(pkeys[MAX_PARTITIONS_OF_A_PORT] & DEFAULT_PARTITION)
+                line = partitions.first_lines.get(pkeys[MAX_PARTITIONS_OF_A_PORT] & PARTITION_BITS)
                 raise PartitionsLimitError(cause, partitions.source, line)
             if guid == manager_guid and DEFAULT_PARTITION in pkeys:  # a P_Key without its top bit is limited
                 warnings.append(

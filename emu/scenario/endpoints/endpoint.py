@@ -12,7 +12,7 @@ import trio
 from numpy.typing import ArrayLike, NDArray
 
 from emu.base.errors import RequestError, UsageError
-from emu.base.limits import DEFAULT_PARTITION
+from emu.base.limits import DEFAULT_PARTITION, PARTITION_BITS
 from emu.fabric import groups
 from emu.fabric.model import End, EndRef
 from emu.host.groups import Membership
@@ -425,7 +425,7 @@ async def join(emulation: Emulation, host: EndRef, name: str, partition: int | N
 def _group_called(name: str, partition: int | None) -> groups.Group:
     if partition is not None and not (isinstance(partition, int) and 0 < partition <= 0xFFFF and partition != 0x8000):
         raise UsageError(f"a partition is given by its P_Key, such as 0x7fff, not {partition!r}")
-    chosen = (partition or DEFAULT_PARTITION) & DEFAULT_PARTITION
+    chosen = (partition or DEFAULT_PARTITION) & PARTITION_BITS
     gid = groups.broadcast_gid(chosen) if name == "broadcast" else groups.multicast_gid(str(name))
     if gid is None:
         raise UsageError(f'a group is "broadcast" or a multicast GID such as "ff12::1", not {name!r}')

@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from emu.base.enums import NodeKind
-from emu.base.limits import DEFAULT_PARTITION
+from emu.base.limits import PARTITION_BITS
 from emu.fabric.groups import Group, Members, MulticastTables, UnfitPort, gid_text, is_broadcast
 from emu.fabric.model import End, Fabric
 from emu.host.groups import GroupClient, Membership
@@ -42,7 +42,7 @@ class MulticastDriver:
 
     @property
     def partitions(self) -> set[int]:
-        return {key & DEFAULT_PARTITION for key in held_pkeys(self.port)}
+        return {key & PARTITION_BITS for key in held_pkeys(self.port)}
 
     def shortfall(self, membership: Membership) -> str | None:
         """If the port was refused a group for too low a rate or MTU, a phrase that says so."""
@@ -156,7 +156,7 @@ class MulticastDrivers:
             if ports and (record := ports[0][1].record):
                 receivers = frozenset(end for end, membership in ports if membership.state & JoinState.FULL)
                 found[lid] = Members(gid_text(gid), record.service_level, frozenset(dict(ports)), receivers)
-        return MulticastTables({}, found, tuple(sorted(outsiders)), tuple(sorted(misfits)))
+        return MulticastTables({}, found, tuple(sorted(outsiders)), tuple(sorted(misfits)), are_members_known=True)
 
     def _drivers_in(self, subnet: Fabric) -> Iterator[MulticastDriver]:
         for port, driver in self._drivers.items():
@@ -174,7 +174,7 @@ class MulticastDrivers:
             and (record := membership.record)
         ):
             is_for_it = (record.lid, record.queue_key) == (datagram.destination_lid, datagram.queue_key)
-            in_partition = not (record.partition_key ^ datagram.partition_key) & DEFAULT_PARTITION
+            in_partition = not (record.partition_key ^ datagram.partition_key) & PARTITION_BITS
             if is_for_it and in_partition and membership.state & JoinState.FULL and route.group_gid in driver.listeners:
                 driver.listeners[route.group_gid](datagram)
 
