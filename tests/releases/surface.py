@@ -1,6 +1,6 @@
 """All that the manual promises of the emu that is imported, as lines of text.
 
-To record a release, run this file with that release on the path: `python surface.py > 0.2.0.txt`.
+To record a release, run this in its checkout: `python -m tests.releases.surface > tests/releases/0.3.0.txt`.
 """
 
 import contextlib

@@ -27,7 +27,7 @@ _MOVES_ON_SMALL_TABLES = 12_000
 _TABLE_ENTRIES_PER_MOVE = 1_000
 _RELIEF_ROUNDS = 3
 _MOVES_AT_ONCE = 2_048
-_FEWEST_WAVES = 400
+_FEWEST_WAVES = 800
 """The routes are spread over at least about this many waves, if there are that many routes."""
 _NEVER_WORST = -1 << 60
 """A load so low that its channel is never the worst of a path."""
