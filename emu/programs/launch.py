@@ -181,8 +181,7 @@ class Launch:
                 for name, content in files.items():
                     (self.folder / name).write_bytes(content)
 
-                self._page = os.memfd_create("emu-page")
-                cleanup.callback(os.close, self._page)
+                self._page = cleanup.enter_context(tempfile.TemporaryFile()).fileno()  # conda's Python has no memfd
                 os.write(self._page, _PAGE.pack(now_ns, seed, os.getpid(), private_log))
                 self.stdout = cleanup.enter_context(tempfile.TemporaryFile()).fileno()
                 self.stderr = cleanup.enter_context(tempfile.TemporaryFile()).fileno()

@@ -53,3 +53,9 @@ def test_a_cache_that_others_can_write_to_is_refused(cache):
     cache.chmod(0o777)
     with pytest.raises(emu.UsageError, match="other users can write"):
         launch.cached_build()
+
+
+def test_a_program_runs_under_a_python_that_was_built_for_an_old_glibc(cli, monkeypatch):
+    peers.require("opensm", "cc")
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert cli("run", "mesh:2", "--", "opensm").status == 0

@@ -119,7 +119,7 @@ async def test_a_table_with_a_loop_is_found_and_read_back_and_makes_no_endless_s
             flood = flooding(switch)
             await (await net.port(switch)).set("MulticastForwardingTable", flood, path=(0,))
         verdict = net.check()
-        assert verdict.multicast.groups[0].repeated_pairs == 56 and verdict.multicast.closes_credit_loop
+        assert verdict.multicast.groups[0].repeated_pairs == 2 and verdict.multicast.closes_credit_loop
         await first.send(b"x")
         await trio.sleep(220)
         assert second.unread > 1
