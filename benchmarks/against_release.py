@@ -1,7 +1,8 @@
-"""The CPU time of the whole `emu run` command beside that of an earlier release, the two taking turns.
+"""The CPU time of the whole `emu run` command beside that of an earlier release.
 
     python benchmarks/against_release.py [--repeat N] [--release COMMIT] [FABRIC ...]
 
+The two run at once on one core, so that a shared machine's changes of speed strike both alike.
 It needs the project's git history. Without EMU_CORPUS, the real fabrics are left out.
 """
 
@@ -9,11 +10,11 @@ import argparse
 import compileall
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[1]
@@ -39,12 +40,15 @@ def usual_fabrics(folder: Path) -> list[str]:
 def run_once(root: Path, fabric: str) -> tuple[float, str]:
     """The CPU seconds, and the digest of the routes."""
     command = [sys.executable, "-m", "emu", "run", fabric, "--json"]
-    environment = {**os.environ, "PYTHONPATH": str(root)}
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    printed = subprocess.run(command, cwd=root, env=environment, capture_output=True, check=True).stdout
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu_s = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return cpu_s, json.loads(printed)["routes_digest"]
+    with tempfile.TemporaryFile() as printed:
+        environment = {**os.environ, "PYTHONPATH": str(root)}
+        process = subprocess.Popen(command, cwd=root, env=environment, stdout=printed, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            sys.exit(f"emu run {fabric} failed in {root}")
+        printed.seek(0)
+        return usage.ru_utime + usage.ru_stime, json.load(printed)["routes_digest"]
 
 
 def main() -> None:
@@ -53,7 +57,8 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=15)
     parser.add_argument("--release", default=RELEASE_0_2_0)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         archive = subprocess.run(
             ["git", "archive", arguments.release, "emu"], cwd=PROJECT, capture_output=True, check=True
         )
@@ -63,9 +68,8 @@ def main() -> None:
             compileall.compile_dir(root / "emu", quiet=1)  # as an installation does
         for fabric in arguments.fabrics or usual_fabrics(Path(folder)):
             source = str(Path(fabric).resolve()) if Path(fabric).exists() else fabric
-            turns = [[run_once(root, source) for root in roots] for _ in range(arguments.repeat)]
+            turns = [list(pool.map(run_once, roots, [source] * 2)) for _ in range(arguments.repeat)]
             then_s, now_s = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
-            # A shared machine changes its speed, but seldom within one turn.
             ratio = statistics.median(now[0] / then[0] for then, now in turns)
             routes = "the same routes" if turns[0][0][1] == turns[0][1][1] else "other routes"
             print(
