@@ -264,10 +264,12 @@ def test_a_bad_line_about_lanes_is_an_error(dumps, name, text):
         load_tables(dumps, FABRIC)
 
 
-def test_switches_that_the_lane_dump_leaves_out_are_warned_of(dumps):
+def test_switches_that_the_lane_dump_leaves_out_are_in_doubt(dumps):
     (dumps / "opensm-sl2vl.dump").write_text('Switch 0x1000, base LID 1, "s0"\n1 2 :' + " 3" * 16)
     found = load_tables(dumps, FABRIC)
-    assert found.sl_to_vl[0x1000][1:3, 2, 5].tolist() == [3, 5] and "2 switches not listed" in found.warnings[0]
+    assert found.sl_to_vl[0x1000][1:3, 2, 5].tolist() == [3, 5]
+    assert "the lanes of 3 switches are not all listed: s0, s1" in found.warnings[0]
+    assert check(FABRIC, found).unknown_pairs == 6
 
 
 def figures(verdict):

@@ -205,6 +205,31 @@ def test_ibdiagnets_folder_with_its_levels_and_lanes(cli, ibdiagnet_folder):
     assert cli("check", ibdiagnet_folder, "--json").json["credit_loop"]
 
 
+@pytest.mark.parametrize("lines_kept", [0, 36, 3 * 36 + 20, 24 * 36 + 8])
+def test_lanes_that_a_cut_hides_are_never_taken_for_sound(cli, ibdiagnet_folder, lines_kept):
+    switches = emu.load_fabric(ibdiagnet_folder).switches
+    one_lane = [f"{s.guid:#018x} {a} {b}{' 0x00' * 8}\n" for s in switches for a in range(6) for b in range(6)]
+    (ibdiagnet_folder / "ibdiagnet2.slvl").write_text("".join(one_lane[:lines_kept]))
+    found = cli("check", ibdiagnet_folder, "--json").json
+    assert not found["sound"] and found["unknown_pairs"] and not found["unreachable_pairs"]
+
+
+@pytest.mark.parametrize("hosts_kept", [1, 12, 24])
+def test_levels_that_a_cut_hides_give_no_false_credit_loop(cli, ibdiagnet_folder, hosts_kept):
+    levels = ibdiagnet_folder / "ibdiagnet2.psl"
+    lines = levels.read_text().splitlines(keepends=True)
+    levels.write_text("".join(lines[: len(lines) // 25 * hosts_kept]))
+    found = cli("check", ibdiagnet_folder, "--json").json
+    assert not found["sound"] and found["unknown_pairs"] and not found["credit_loop"]
+    assert f"the SLs of {25 - hosts_kept} host port" in found["warnings"][0]
+
+
+def test_an_empty_lane_dump_leaves_tables_without_levels_sound(cli, tmp_path):
+    write_files(tmp_path, dump_files(*routed("fattree:radix=4,levels=2", "ftree")))
+    (tmp_path / "ibdiagnet2.slvl").write_text("# no rows\n")
+    assert cli("check", tmp_path, "--json").json["sound"]
+
+
 @pytest.mark.parametrize("state", ["INI", "ARM"])
 def test_a_cable_that_is_not_active_carries_nothing(cli, ibdiagnet_folder, state):
     listed = ibdiagnet_folder / "ibdiagnet2.lst"

@@ -3,20 +3,24 @@
 - path-sl.dump and ibdiagnet's .psl have a line `0xSOURCE-GUID DESTINATION-LID SL` for each path.
 - opensm-sl2vl.dump has, under each node's heading, a line `IN OUT : 16 VLs` for each pair of ports.
 - ibdiagnet's .slvl has lines of `GUID IN OUT`, followed by eight bytes of two VLs each.
+
+A file that was cut short, or is older than the LFTs, leaves out some nodes. Guessing their lanes could hide a credit
+loop or invent one, so the entries of the switches concerned are marked as unknown.
 """
 
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from emu.base.errors import InputError, LimitError
 from emu.base.limits import MAX_TABLE_ENTRIES, SERVICE_LEVELS
-from emu.base.text import counted
-from emu.fabric.model import End, Fabric
+from emu.base.text import counted, first_few
+from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.formats.text import Pieces, excerpt
 
@@ -25,15 +29,15 @@ _BAD_PATH_LINE = re.compile(
     r"^(?![^\S\n]*+(?:0[xX][0-9a-fA-F]{1,16}+[^\S\n]++[0-9]{1,5}+[^\S\n]++(?:1[0-5]|0?[0-9])[^\S\n]*+)?$).+",
     re.MULTILINE,
 )
-_UNLISTED = 255  # in place of an SL, for a path that has no line
+_UNLISTED = 255  # in place of an SL or a VL that has no line
 
 _HEADING = re.compile(r"[a-z][a-z\s]*+0x([0-9a-f]{1,16})\s*+,", re.IGNORECASE)
 _ROW = re.compile(rf"(\d{{1,3}})\s++(\d{{1,3}})\s*+:((?:\s*+(?:1[0-5]|\d)\b){{{SERVICE_LEVELS}}})", re.IGNORECASE)
 _PACKED_ROW = re.compile(r"0x([0-9a-f]{1,16})\s++(\d{1,3})\s++(\d{1,3})((?:\s++0x[0-9a-f]{2}){8})", re.IGNORECASE)
 
 
-def parse_path_sls(pieces: Pieces, source: str, fabric: Fabric, tables: Tables) -> tuple[ServiceLevels, list[str]]:
-    """The SLs, and warnings. A line names one port of a host by its GUID, or all of them by the node's."""
+def add_path_sls(tables: Tables, fabric: Fabric, pieces: Pieces, source: str) -> None:
+    """Set `tables.service_levels`. A line names one port of a host by its GUID, or all of them by the node's."""
     by_node = {node.guid: [node.address(port).guid for port in sorted(node.links)] for node in fabric.hosts}
     rows = {guid: row for row, guid in enumerate(guid for guids in by_node.values() for guid in guids)}
     named = {guid: [rows[port] for port in ports] for guid, ports in by_node.items()}
@@ -46,12 +50,17 @@ def parse_path_sls(pieces: Pieces, source: str, fabric: Fabric, tables: Tables) 
     for guid, lids, path_levels in _paths_by_source(pieces, source):
         for row in named.get(guid, ()):
             levels[row, lids[lids < width]] = path_levels[lids < width]
-    warnings = _unlisted_paths(source, levels, rows, tables)
+    if silent := _sources_left_out(fabric, tables, levels, rows):
+        names = first_few([fabric.label(end) for end in silent])
+        tables.warnings.append(f"{source}: the SLs of {counted(len(silent), 'host port')} are not listed: {names}")
+        _mark_unknown(tables, {fabric.cable(end).b.guid for end in silent})
+    else:
+        tables.warnings += _unlisted_paths(source, levels, rows, tables)
     levels[levels == _UNLISTED] = 0
     numbers: dict[bytes, int] = {}
     shared = {guid: numbers.setdefault(levels[row].tobytes(), len(numbers)) for guid, row in rows.items()}
     distinct = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), width).copy()
-    return ServiceLevels(shared, distinct), warnings
+    tables.service_levels = ServiceLevels(shared, distinct)
 
 
 def _paths_by_source(pieces: Pieces, source: str) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp]]]:
@@ -70,6 +79,20 @@ def _paths_by_source(pieces: Pieces, source: str) -> Iterator[tuple[int, NDArray
             start = stop
 
 
+def _sources_left_out(fabric: Fabric, tables: Tables, levels: ByteArray, rows: dict[int, int]) -> list[End]:
+    """The routed compute ports that have no line. A file that never lists SL 0 is taken to list only the exceptions."""
+    if levels.all():
+        return []
+    has_lines = (levels != _UNLISTED).any(axis=1)
+    return [
+        End(host.guid, port)
+        for host in fabric.hosts
+        for port, link in host.links.items()
+        if (guid := host.address(port).guid) in tables.lids and not has_lines[rows[guid]]
+        if link.peer_guid in tables.rows and not host.is_aggregation_node
+    ]
+
+
 def _unlisted_paths(source: str, levels: ByteArray, rows: dict[int, int], tables: Tables) -> list[str]:
     routed = [guid for guid in rows if guid in tables.lids]
     ranges = [tables.lids_at(guid) for guid in routed]
@@ -82,10 +105,41 @@ def _unlisted_paths(source: str, levels: ByteArray, rows: dict[int, int], tables
     return []
 
 
-def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[int, ByteArray], dict[End, bytes]]:
+def add_sl_to_vl(tables: Tables, fabric: Fabric, pieces: Pieces, source: str) -> None:
+    """Set the SL-to-VL tables of switches and hosts. Call `add_path_sls` first."""
+    tables.sl_to_vl, of_hosts = _parse_sl_to_vl(pieces, source, fabric)
+    tables.settings = attrs.evolve(tables.settings, host_sl_to_vl=of_hosts)
+    lacking = [guid for guid in tables.rows if not _has_every_turn(fabric.nodes[guid], tables)]
+    for lanes in tables.sl_to_vl.values():
+        np.copyto(lanes, np.arange(SERVICE_LEVELS, dtype=np.uint8), where=lanes == _UNLISTED)
+    if not tables.sl_to_vl and not (tables.service_levels and tables.service_levels.levels.any()):
+        tables.warnings.append(f"{source}: no switch is listed, so SL 0 is taken to use lane 0")
+    elif lacking:
+        names = first_few([fabric.nodes[guid].label for guid in lacking])
+        tables.warnings.append(f"{source}: the lanes of {counted(len(lacking), 'switch')} are not all listed: {names}")
+        _mark_unknown(tables, lacking)
+
+
+def _has_every_turn(switch: Node, tables: Tables) -> bool:
+    """Whether the dump has a row from each Active port of a switch to each other."""
+    ports = [port for port, link in switch.links.items() if tables.inactive.isdisjoint([(switch.guid, port), link[:2]])]
+    if (lanes := tables.sl_to_vl.get(switch.guid)) is None:
+        return len(ports) < 2
+    unlisted = lanes[..., 0][np.ix_(ports, ports)] == _UNLISTED
+    np.fill_diagonal(unlisted, False)
+    return not unlisted.any()
+
+
+def _mark_unknown(tables: Tables, switch_guids: Collection[int]) -> None:
+    if tables.unknown is None:
+        tables.unknown = np.zeros(tables.ports.shape, bool)
+    tables.unknown[[tables.rows[guid] for guid in switch_guids]] = True
+
+
+def _parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[int, ByteArray], dict[End, bytes]]:
     """The VLs by [input port, output port, SL] for each switch listed, and the VLs by SL for each host port listed.
 
-    A pair of a switch's ports that is left out maps SL n to VL n.
+    A pair of a switch's ports that is left out has _UNLISTED.
     """
     switches = {guid: switch for switch in fabric.switches for guid in (switch.guid, switch.address(0).guid)}
     tables: dict[int, bytearray] = {}
@@ -104,7 +158,7 @@ def parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[in
         if (switch := switches.get(int(guid, 16))) is None:
             return bytearray(), 0
         if switch.guid not in tables:
-            tables[switch.guid] = bytearray(range(SERVICE_LEVELS)) * (switch.port_count + 1) ** 2
+            tables[switch.guid] = bytearray([_UNLISTED] * SERVICE_LEVELS) * (switch.port_count + 1) ** 2
         return tables[switch.guid], switch.port_count + 1
 
     for number, line in (each for first, piece in pieces for each in enumerate(piece.split("\n"), first)):

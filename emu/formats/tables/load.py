@@ -222,14 +222,10 @@ def _read_lanes(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet:
         _ignore_if_left_over(folder, name, tables)
     if file := folder.find(*("path-sl.dump", "ibdiagnet*.psl")[::order]):
         paths = sum(len(host.links) for host in fabric.hosts) * tables.ports.shape[1]
-        tables.service_levels, warnings = lanes.parse_path_sls(read_dump(file, paths), str(file), fabric, tables)
-        tables.warnings += warnings
+        lanes.add_path_sls(tables, fabric, read_dump(file, paths), str(file))
     if file := folder.find(*("opensm-sl2vl.dump", "ibdiagnet*.slvl")[::order]):
         rows = sum((node.port_count + 3) ** 2 for node in fabric.nodes.values())
-        tables.sl_to_vl, of_hosts = lanes.parse_sl_to_vl(read_dump(file, rows), str(file), fabric)
-        tables.settings = attrs.evolve(tables.settings, host_sl_to_vl=of_hosts)
-        if unlisted := sum(guid not in tables.sl_to_vl for guid in tables.rows):
-            tables.warnings.append(f"{file}: {counted(unlisted, 'switch')} not listed, so there SL n takes lane n")
+        lanes.add_sl_to_vl(tables, fabric, read_dump(file, rows), str(file))
 
 
 def _read_multicast(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiagnet: bool) -> None:
