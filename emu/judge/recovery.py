@@ -4,7 +4,7 @@ A recovery is made of the LFT writes that land from a fault until the manager co
 the block that it replaced. To judge the writes, the log takes a snapshot, undoes them on a copy to get the tables as
 they were, and has `emu.verify.transition` replay them in search of loops. Until the last write, hosts are taken to use
 their old SLs. If the SA gave out interim SLs (see `emu.manager.configure.updating`) and every host has acknowledged
-that, hosts are taken to use the interim SLs.
+that, hosts are taken to use the interim SLs. Each change of SLs is judged too, since hosts do not all make it at once.
 
 The writes are judged whenever the manager announces the end of a sweep, and when it has come to rest. If a manager
 announces nothing, its writes are also judged at each fault.
@@ -134,8 +134,8 @@ class RecoveryLog:
         elif kind == "update_round" and (so_far := tally.open):
             cleared = so_far.routes_cleared or details["clears"]
             tally.open = attrs.evolve(so_far, rounds=so_far.rounds + 1, routes_cleared=cleared)
-        elif kind == "interim_paths" and details["all_told"]:
-            tally.levels_in_use = manager.service_levels
+        elif kind == "interim_paths" and details["all_told"] and tally.open:
+            self._add_work(manager, self._network.kernel.now_ns)
         elif kind == "sweep_finished" and tally.open and manager.is_master:
             tally.open = attrs.evolve(tally.open, sweeps=tally.open.sweeps + 1)
             self._add_work(manager, self._network.kernel.now_ns)
@@ -176,6 +176,8 @@ class RecoveryLog:
         error = manager.report().routing_error
         assert tally.open is not None
         recovery = self._with_writes(tally.open, manager) if self._writes or self._group_writes else tally.open
+        if not recovery.credit_loop and (loop := self._loop_of_new_levels(manager, finished_ns)):
+            recovery = attrs.evolve(recovery, credit_loop=True, loops=(*recovery.loops, loop))
         tally.open = attrs.evolve(
             recovery,
             finished_ns=finished_ns,
@@ -183,6 +185,15 @@ class RecoveryLog:
             routing_error=None if error is None else str(error),
         )
         self._start_counting(manager)
+
+    def _loop_of_new_levels(self, manager: RunningManager, time_ns: int) -> "TransientLoop | None":
+        former, levels = self._tally_of(manager).levels_in_use, manager.service_levels
+        if former is None or levels is None or levels is former:
+            return None  # a change from or to one lane closes no loop that the tables do not hold anyway
+        from emu.verify.transition import loop_between_levels  # noqa: PLC0415 - importing it takes 10 ms
+
+        now = self._checker.snapshot(manager.at).with_levels(levels, self._network)
+        return loop_between_levels(now.fabric, now.tables, former, now.inactive, time_ns)
 
     def _finish(self, manager: RunningManager, all_seen: bool) -> None:
         """End the open recovery. The first call ends the bring-up, and from then on writes are logged.

@@ -16,6 +16,7 @@ import enum
 import itertools
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from emu.base.errors import LimitError, RoutingError
 from emu.base.limits import MAX_DIRECTED_HOPS
@@ -34,6 +35,9 @@ from emu.manager.election import Election
 from emu.routing.contract import Routing
 from emu.wire import mad, port_info
 from emu.wire.attributes import SwitchInfo
+
+if TYPE_CHECKING:
+    from emu.manager.configure.updating import Update
 
 PHASES = ("discovery", "addressing", "routing", "programming", "activation", "confirmation")
 _MOST_FAILURES_NAMED = 5
@@ -236,7 +240,12 @@ class HeavySweep:
                 yield from choose_routing(db, all_answered=not self.unanswered)
 
         yield "programming"
-        if not (yield from self._program_routes(view, db.routes.routing, former, all_read)):
+        update = None
+        if db.programmer.knows_of_routes:
+            from emu.manager.configure.updating import Update  # noqa: PLC0415 - importing it takes 6 ms
+
+            update = Update(db, former, self._send_to_tables)
+        if not (yield from self._program_routes(view, db.routes.routing, update, all_read)):
             return
         # P_Keys come before activation, so that no port is ever Active with more access than it is meant to have.
         if not (yield from self._send_to_tables(self._p_key_and_mft_requests(view))):
@@ -250,6 +259,8 @@ class HeavySweep:
             yield from self._send(Batch(ports.activating_requests(ready, discovery), ports.already_there))
         if multicast is not None:
             yield from self._send(Batch(multicast.reregister_requests(discovery)))
+        if update is not None:
+            yield from update.approach_final_levels()
         db.discovered.all_active = not self.unanswered and len(view.nodes) == len(discovery.nodes)
 
     def _assign_lids(self, view: Fabric) -> Steps[bool]:
@@ -277,16 +288,13 @@ class HeavySweep:
         self._db.discovered.discovery = self._discovery
         self._db.p_keys = PKeyManager(self._settings.partitions, view)
 
-    def _program_routes(self, view: Fabric, routing: Routing, former: Routing | None, all_read: bool) -> Steps[bool]:
+    def _program_routes(self, view: Fabric, routing: Routing, update: "Update | None", all_read: bool) -> Steps[bool]:
         """Write the SL-to-VL tables, the LFTs and the port groups. Return False if a switch has not answered."""
         programmer = self._db.programmer
         send = self._send_to_tables
         switches = [self._discovery.nodes[switch.guid] for switch in view.switches]
         groups = GroupPlan(routing.tables, programmer.port_groups)
-        if programmer.knows_of_routes:
-            from emu.manager.configure.updating import Update  # noqa: PLC0415 - importing it takes 6 ms
-
-            update = Update(self._db, former, send)
+        if update is not None:
             if not (all_read and (yield from update.stop_adapting(groups, switches)) and (yield from update.write())):
                 return False
         else:

@@ -90,6 +90,7 @@ def _recovery_lines(recovery: "Recovery", block: str) -> Iterator[str]:
     for loop in recovery.loops[:_MOST_LISTED]:
         lid = "" if loop.lid is None else f" {'of' if loop.kind == 'forwarding' else 'closed by'} LID {loop.lid}"
         switches = first_few(loop.switches, _MOST_LISTED)
-        yield f"a {loop.kind} loop{lid} through {switches}, for {duration(loop.duration_ns)}"
+        time = f", for {duration(loop.duration_ns)}" * bool(loop.duration_ns)
+        yield f"a {loop.kind} loop{lid} through {switches}{time}"
     if recovery.routes_cleared:
         yield "some routes were cleared for one round, as no other order was free of credit loops"

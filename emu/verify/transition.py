@@ -11,7 +11,7 @@ After a small change, `rules_out_loops` usually avoids this search, by building 
 
 import bisect
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import attrs
@@ -19,7 +19,7 @@ import numpy as np
 
 from emu.base.limits import MAX_UNICAST_LID, NO_ROUTE
 from emu.fabric.model import End, Fabric
-from emu.fabric.tables import Tables
+from emu.fabric.tables import ServiceLevels, Tables
 from emu.verify.cdg import DependencyGraph, find_cycle, trimmed
 from emu.verify.checker import Checker
 from emu.verify.forwarding import Entries, Flows, Forwarding, Routes, TableView, batches
@@ -138,12 +138,12 @@ class TransientLoop:
 
     kind: Literal["forwarding", "credit"]
     lid: int | None
-    """The LID that loops. For a credit loop it is a LID whose new entry closed it, or None if it was there before."""
+    """The LID that loops. For a credit loop it is a LID whose new entry closed it, or None if no entry did."""
     switches: tuple[str, ...]
     """In the order in which packets pass them."""
     started_ns: int
     duration_ns: int
-    """It lasts until the write that ended it, or else until the last write."""
+    """It lasts until the write that ended it, or else until the last write. It is 0 for a change of SLs."""
 
     def to_json(self) -> dict[str, Any]:
         return {**attrs.asdict(self), "switches": list(self.switches)}
@@ -173,6 +173,27 @@ def transient_loops(
     credit_loop = _CreditLoopSearch(wiring, history, before).first_loop(final)
     loops.sort(key=lambda loop: (-loop.duration_ns, loop.started_ns))
     return loops[:MOST_LOOPS] + ([credit_loop] if credit_loop else [])
+
+
+def loop_between_levels(
+    fabric: Fabric, tables: Tables, former: ServiceLevels, inactive: Collection[End], now_ns: int
+) -> TransientLoop | None:
+    """A credit loop that can close while some hosts use the `former` SLs, and others already those of `tables`.
+
+    A port that has no row of SLs is taken to carry nothing, as it has only just joined the subnet.
+    """
+    wiring = Wiring(fabric, inactive)
+    entries = TableView(wiring, tables).entries
+    hosts, targets = wiring.every_host_lid(tables)
+    edges = []
+    for each in (attrs.evolve(tables, service_levels=former), tables):
+        listed = each.service_levels.rows if each.service_levels else {}
+        present = np.array([guid in listed and guid in tables.lids for guid in wiring.host_guids], bool)
+        edges.append(_edges_to(targets.select(present[hosts]), wiring, Lanes(wiring, each, present), entries))
+    if (cycle := find_cycle(*np.hstack(edges))) is None:
+        return None
+    switches = wiring.channel_switch[np.array(cycle) % wiring.channel_count].tolist()
+    return TransientLoop(kind="credit", lid=None, switches=_labels(wiring, switches), started_ns=now_ns, duration_ns=0)
 
 
 def rules_out_loops(final: Checker, history: History) -> bool:
@@ -257,10 +278,13 @@ def _former_turns(wiring: Wiring, history: History, to_host: Flags) -> Indices |
 def _transient_loop(
     wiring: Wiring, history: History, switches: Sequence[int], states: Span, **what: Any
 ) -> TransientLoop:
-    labels = tuple(wiring.fabric.nodes[wiring.switch_guids[switch]].label for switch in switches)
     started_ns = history.time_ns(states.first)
     duration_ns = history.time_ns(states.last + 1) - started_ns
-    return TransientLoop(switches=labels, started_ns=started_ns, duration_ns=duration_ns, **what)
+    return TransientLoop(switches=_labels(wiring, switches), started_ns=started_ns, duration_ns=duration_ns, **what)
+
+
+def _labels(wiring: Wiring, switches: Sequence[int]) -> tuple[str, ...]:
+    return tuple(wiring.fabric.nodes[wiring.switch_guids[switch]].label for switch in switches)
 
 
 def _suspects(wiring: Wiring, history: History) -> Iterator[int]:
@@ -369,22 +393,14 @@ class _CreditLoopSearch:
         changes = self._history.of(targets.lid, span)
         varies = np.isin(targets.lid, changes.lid)
         lids = targets.lid[varies]
-        for batch in self._batches(len(lids)):
+        for batch in _batches(len(lids), self._wiring, self._lanes):
             steps = (Forwarding(self._wiring, self._history.at(state, lids[batch])) for state in span)
             _add_union(union, self._lanes, lids[batch], *steps)
         return varies, changes.state
 
     def _edges(self, state: int, targets: Targets) -> Indices:
         """The edges of these targets in one state."""
-        flows = Flows(self._wiring, self._lanes)
-        for batch in self._batches(len(targets.lid)):
-            some = targets.select(batch)
-            routes = Routes(self._wiring, self._history.at(state, some.lid), some)
-            flows.follow(routes, some.lid)
-        return flows.dependencies.edges()
-
-    def _batches(self, count: int) -> Iterator[slice]:
-        return batches(count, max(self._wiring.switch_count, len(self._lanes.home)))
+        return _edges_to(targets, self._wiring, self._lanes, functools.partial(self._history.at, state))
 
     def _described(self, cycle: list[int], first: int) -> TransientLoop:
         """Describe the cycle that appears in state `first`.
@@ -413,6 +429,18 @@ class _CreditLoopSearch:
         return _transient_loop(
             self._wiring, history, switches, Span(first, last), kind="credit", lid=next(closers, None)
         )
+
+
+def _edges_to(targets: Targets, wiring: Wiring, lanes: Lanes, entries_for: Callable[[Indices], Entries]) -> Indices:
+    flows = Flows(wiring, lanes)
+    for batch in _batches(len(targets.lid), wiring, lanes):
+        some = targets.select(batch)
+        flows.follow(Routes(wiring, entries_for(some.lid), some), some.lid)
+    return flows.dependencies.edges()
+
+
+def _batches(count: int, wiring: Wiring, lanes: Lanes) -> Iterator[slice]:
+    return batches(count, max(wiring.switch_count, len(lanes.home)))
 
 
 def _add_union(union: DependencyGraph, lanes: Lanes, lids: Indices, first: Forwarding, last: Forwarding) -> None:

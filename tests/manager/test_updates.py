@@ -1,13 +1,16 @@
 """Tables that are in use are rewritten without a loop."""
 
 import collections
+import itertools
 import os
 
+import networkx
 import pytest
 import trio
 
 import emu
 from emu.base.randomness import Stream
+from emu.manager.sa import SubnetAdministrator
 
 DOUBLE_FAULTS = int(os.environ.get("EMU_DOUBLE_FAULTS", "5"))
 
@@ -63,11 +66,13 @@ async def test_the_order_holds_under_loss_and_duplicates(emulator):
         assert net.statistics().smps_retried > 50 and not any(recovery.loops for recovery in net.recoveries)
 
 
-@pytest.mark.parametrize("spare_lanes", [0, 1])
+@pytest.mark.parametrize("spare_lanes", [0, 1, 2])
 def test_moved_pairs_take_spare_lanes_for_the_change_or_else_the_loop_is_reported(spare_lanes):
     result = emu.run("torus:5x5", engine="lash", drain=["sw-1-1:1"], max_lanes=2 + spare_lanes)
     recovery = result.what_if.recovery
-    assert result.sound and not recovery.forwarding_loop and recovery.credit_loop == (spare_lanes == 0)
+    assert result.sound and not recovery.forwarding_loop and recovery.credit_loop == (spare_lanes < 2)
+    # One spare lane is enough while the tables change, but not for the way back to the final SLs.
+    assert any(loop.lid for loop in recovery.loops) == (spare_lanes == 0)
     assert all(emu.check(result.fabric, step).sound for step in result.what_if.steps) == (spare_lanes > 0)
 
 
@@ -79,8 +84,48 @@ async def test_interim_sls_count_only_if_every_host_that_asked_for_a_path_was_to
         if deaf:
             await net.hang("host-9")
         await net.drain("sw-1-1:1")
-        assert [event.details["all_told"] for event in net.events if event.kind == "interim_paths"] == [not deaf]
+        assert {event.details["all_told"] for event in net.events if event.kind == "interim_paths"} == {not deaf}
         assert net.recoveries[-1].credit_loop == deaf
+
+
+def turns_by_lane(fabric, tables):
+    """The CDG's edges, found by walking every path between hosts."""
+    for source, destination in itertools.permutations(fabric.hosts, 2):
+        if (lid := tables.lids.get(destination.address(1).guid)) and source.address(1).guid in tables.lids:
+            lane, at, channels = tables.level(source.address(1).guid, lid), source.links[1].peer_guid, []
+            while at != destination.guid:
+                channels.append((at, tables.port(at, lid), lane))
+                at = fabric.nodes[at].links[tables.port(at, lid)].peer_guid
+            yield from itertools.pairwise(channels)
+
+
+@pytest.mark.parametrize(("spec", "engine"), [("torus:5x5", "lash"), ("torus:5x5", "dfsssp"), ("irregular:24", "auto")])
+async def test_hosts_may_mix_the_sls_of_one_step_and_the_next(emulator, monkeypatch, spec, engine):
+    given_out = []
+    publish = SubnetAdministrator.publish
+    monkeypatch.setattr(SubnetAdministrator, "publish", lambda sa, new: (given_out.append(new), publish(sa, new)))
+
+    def may_deadlock(*routings):
+        edges = [edge for each in routings for edge in turns_by_lane(each.fabric, each.tables)]
+        return not networkx.is_directed_acyclic_graph(networkx.DiGraph(edges))
+
+    async with emulator.run(spec, engine=engine) as net:
+        await net.settle()
+        for part in (trunks(net.fabric)[3], net.fabric.node("host-7"), net.fabric.switches[5]):
+            await break_and_mend(net, [part])
+        assert not any(recovery.loops for recovery in net.recoveries)
+    updates = [list(steps) for _, steps in itertools.groupby(given_out, lambda routing: id(routing.tables.ports))]
+    assert not any(may_deadlock(*pair) for steps in updates for pair in itertools.pairwise(steps))
+    assert any(may_deadlock(steps[0], steps[-1]) for steps in updates)
+
+
+async def test_a_change_of_sls_in_one_step_is_reported(emulator, monkeypatch):
+    monkeypatch.setattr("emu.manager.configure.updating.steps_to_final_levels", lambda *_: ())
+    async with emulator.run("torus:5x5", engine="lash") as net:
+        await net.settle()
+        await net.drain("sw-1-1:1")
+        assert [(loop.kind, loop.lid) for loop in net.recoveries[-1].loops] == [("credit", None)]
+        net.assert_healed()
 
 
 async def deaf_to_tables(switch):

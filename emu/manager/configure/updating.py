@@ -9,7 +9,8 @@ hold a forwarding loop or a credit loop even if neither routing does. An update 
 3. The entries change in *rounds*, which `emu.routing.updates` plans so that every mixture within one round is safe.
    Entries nearest their destination go first. A round is sent only when all Sets of the one before have been answered.
    If no safe order exists, one round *clears* the entries that are left, and the next writes them.
-4. New cables are activated after the last round. When the sweep ends, the SA gives out the new routing's own SLs.
+4. New cables are activated after the last round.
+5. The SA gives out the new routing's own SLs, by way of further interim ones if a mixture of the two could deadlock.
 
 If a switch does not answer a round, the sweep ends, and the next one plans again from what the switches then hold. If
 the same switch fails again, the others go on without it.
@@ -32,7 +33,7 @@ from emu.manager.configure.port_groups import GroupPlan
 from emu.manager.database import SubnetDatabase
 from emu.manager.discovery.exploration import SeenNode
 from emu.routing.contract import Routing
-from emu.routing.updates.interim import interim_levels
+from emu.routing.updates.interim import interim_levels, steps_to_final_levels
 from emu.routing.updates.memory import TurnMemory
 from emu.routing.updates.rounds import rounds
 from emu.routing.updates.turns import NO_LANE
@@ -62,6 +63,8 @@ class Update:
         self._former = former
         self._send = send
         self._is_planned = former is not None and former is not self._routing and former.fabric == self._view
+        self._levels: ServiceLevels | None = None
+        """The SLs that hosts use during the rounds."""
 
     def stop_adapting(self, groups: GroupPlan, switches: Sequence[SeenNode]) -> Steps[bool]:
         """Turn adaptive routing off in all switches, unless no route is to change."""
@@ -88,7 +91,7 @@ class Update:
         in_use = (self._former or self._routing).tables
         state = attrs.evolve(wanted, ports=db.programmer.held_ports(wanted))
         self._drop_lost_switches(state)
-        levels = yield from self._choose_levels(state, in_use, wanted)
+        levels = self._levels = yield from self._choose_levels(state, in_use, wanted)
         may_clear = bool(in_use.sl_to_vl) == bool(wanted.sl_to_vl) and not (self._is_planned and levels)
         db.turns = db.turns or TurnMemory()
         plan = rounds(self._view, state.ports, wanted, levels, db.turns, may_clear=may_clear)
@@ -102,6 +105,23 @@ class Update:
             yield RoundEnd(current.clears, _WAIT_NS if self._is_planned and following is not None else 0)
             current = following
         return True
+
+    def approach_final_levels(self) -> Steps[None]:
+        """Lead the hosts to SLs from which they can safely change to the routing's own."""
+        wanted = self._routing.tables
+        if self._levels and wanted.service_levels and self._may_choose_levels(self._wanted_tables()):
+            max_lanes = self._db.settings.routing.max_lanes
+            for levels in steps_to_final_levels(self._view, wanted, self._levels, max_lanes):
+                yield self._given_out(attrs.evolve(wanted, service_levels=levels))
+
+    def _may_choose_levels(self, wanted: Tables) -> bool:
+        """Whether hosts have SLs from this manager, and each SL has a lane of its own."""
+        if self._former is None or wanted is not self._routing.tables:
+            return False
+        return not (self._former.tables.sl_to_vl or wanted.sl_to_vl)
+
+    def _given_out(self, tables: Tables) -> InterimPaths:
+        return InterimPaths(attrs.evolve(self._routing, tables=tables), _WAIT_NS)
 
     def _wanted_tables(self) -> Tables:
         """If routing has failed, the old tables stay, less the switches that are gone."""
@@ -127,12 +147,15 @@ class Update:
         if not (in_use.service_levels or wanted.service_levels):
             return None
         levels = _without_newcomers(in_use.service_levels, in_use, wanted)
-        if self._former is None or wanted is not self._routing.tables or in_use.sl_to_vl or wanted.sl_to_vl:
+        if not self._may_choose_levels(wanted):
             return levels
         interim = interim_levels(self._view, held.ports, wanted, levels, self._db.settings.routing.max_lanes)
         if interim is None:
             return levels
-        yield InterimPaths(attrs.evolve(self._routing, tables=attrs.evolve(wanted, service_levels=interim)), _WAIT_NS)
+        # New ports get no paths yet, as the interim SLs were chosen without them.
+        lids = {guid: lid for guid, lid in wanted.lids.items() if guid in in_use.lids}
+        interim.rows = {guid: row for guid, row in interim.rows.items() if guid in lids}
+        yield self._given_out(attrs.evolve(wanted, lids=lids, service_levels=interim))
         return _without_newcomers(interim, in_use, wanted)
 
     def _write_round(self, tables: Tables) -> Steps[bool]:

@@ -11,17 +11,21 @@ path that does not move keeps its old SL.
    holds no credit loop by itself. A class whose two SLs are equal keeps that SL. Each other class takes the first lane
    in which it closes no loop.
 
-The later change to the final SLs is not planned. While only some hosts have made it, a lane may hold a credit loop.
+Hosts do not all change their SLs at the same moment, so the later change to the final SLs can close a loop too.
+`steps_to_final_levels` therefore empties the lanes, from the lowest, of the paths that do not belong there. Once a lane
+holds only paths that will stay, the rest of its paths can join them safely.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.model import Fabric
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
 from emu.routing.paths import Step, batches
-from emu.routing.topology import Topology
+from emu.routing.topology import Flags, Topology
 from emu.routing.updates.turns import NO_LANE, Turns
 
 
@@ -31,6 +35,17 @@ class _Source(NamedTuple):
     switch: int
     old_row: int | None
     new_row: int | None
+
+
+class _Levels(NamedTuple):
+    """The old and the new SLs, both by [row, LID]."""
+
+    rows: dict[int, int]
+    """By port GUID."""
+    switches: list[int]
+    """By row: the switch that its hosts are on."""
+    before: ByteArray
+    after: ByteArray
 
 
 def interim_levels(
@@ -55,20 +70,9 @@ def interim_levels(
     for batch in batches(len(lids), len(topology)):
         changes = held_ports[:, batch] != wanted.ports[:, batch]
         moved[:, batch] = Step(topology, held_ports[:, batch]).leads_to(changes.ravel()).reshape(changes.shape)
-    new_levels = wanted.service_levels
-    sources = dict[_Source, int]()
-    rows = {}
-    for host in fabric.hosts:
-        for port, link in host.links.items():
-            if link.peer_guid in wanted.rows:
-                guid = host.address(port).guid
-                old_row = old_levels.rows.get(guid) if old_levels else None
-                new_row = new_levels.rows.get(guid) if new_levels else None
-                rows[guid] = sources.setdefault(_Source(wanted.rows[link.peer_guid], old_row, new_row), len(sources))
-    before = _by_row(old_levels, [source.old_row for source in sources], len(lids))
-    after = _by_row(new_levels, [source.new_row for source in sources], len(lids))
+    rows, switches, before, after = _side_by_side(fabric, wanted, old_levels)
     silent = before == NO_LANE
-    moved = moved[[source.switch for source in sources]] & ~silent
+    moved = moved[switches] & ~silent
     spare = int(before[~silent].max(initial=0)) + 1
     new_level_indices = np.unique(after[moved], return_inverse=True)[1]
     for choice in (after[moved], spare, spare + new_level_indices):
@@ -92,6 +96,64 @@ def interim_levels(
         else:
             return None
     return ServiceLevels(rows, np.where(silent, after, interim.levels))
+
+
+def steps_to_final_levels(
+    fabric: Fabric, tables: Tables, in_use: ServiceLevels, max_lanes: int
+) -> Iterator[ServiceLevels]:
+    """The SLs to give out in turn between those `in_use` and those of `tables`, whose routes the switches hold.
+
+    Hosts may use any mixture of one step and the next. Paths on NO_LANE get an SL in the first step. The steps end
+    early if some paths fit no lane.
+    """
+    rows, _, before, after = _side_by_side(fabric, tables, in_use)
+    if np.array_equal(before, after):
+        return
+    topology = Topology.in_row_order(fabric, tables)
+    lids = np.arange(tables.ports.shape[1])
+    one_lane = Turns(topology, [None], len(lids))
+    turns_of: dict[tuple[int, int], Flags] = {}
+    """The turns of each class of paths, by its SL in use and its final SL."""
+    for was in np.unique(before).tolist():
+        members = ServiceLevels(rows, np.where(before == was, after, np.uint8(NO_LANE)))
+        by_level = Turns(topology, [members], len(lids)).taken(lids, tables.ports).reshape(-1, topology.turn_count)
+        turns_of |= {(was, will_be): turns for will_be, turns in enumerate(by_level) if turns.any()}
+    lane_of = {pair: pair[0] for pair in turns_of}
+
+    def is_safe(pairs: set[tuple[int, int]]) -> bool:
+        return len(pairs) < 2 or not len(one_lane.on_cycles(np.any([turns_of[pair] for pair in pairs], axis=0)))
+
+    for lane in range(int(after.max()) + 1):
+        # A class that moves in this step counts both on its old lane and on its new one.
+        users = [{pair for pair in lane_of if lane_of[pair] == each} for each in range(SERVICE_LEVELS)]
+        if is_safe(users[lane] | {pair for pair in lane_of if pair[1] == lane}):
+            continue
+        for pair in [pair for pair, own in lane_of.items() if own == NO_LANE or own == lane != pair[1]]:
+            choices = (pair[1], *range(max_lanes - 1, lane, -1))
+            if (refuge := next((each for each in choices if is_safe(users[each] | {pair})), None)) is None:
+                return
+            users[refuge].add(pair)
+            lane_of[pair] = refuge
+        lanes = np.tile(np.arange(SERVICE_LEVELS, dtype=np.uint8), (NO_LANE + 1, 1))
+        lanes[tuple(zip(*lane_of, strict=True))] = list(lane_of.values())
+        yield ServiceLevels(rows, lanes[before, after])
+
+
+def _side_by_side(fabric: Fabric, wanted: Tables, old_levels: ServiceLevels | None) -> _Levels:
+    new_levels = wanted.service_levels
+    sources = dict[_Source, int]()
+    rows = {}
+    for host in fabric.hosts:
+        for port, link in host.links.items():
+            if link.peer_guid in wanted.rows:
+                guid = host.address(port).guid
+                old_row = old_levels.rows.get(guid) if old_levels else None
+                new_row = new_levels.rows.get(guid) if new_levels else None
+                rows[guid] = sources.setdefault(_Source(wanted.rows[link.peer_guid], old_row, new_row), len(sources))
+    width = wanted.ports.shape[1]
+    before = _by_row(old_levels, [source.old_row for source in sources], width)
+    after = _by_row(new_levels, [source.new_row for source in sources], width)
+    return _Levels(rows, [source.switch for source in sources], before, after)
 
 
 def _by_row(service: ServiceLevels | None, rows: list[int | None], width: int) -> ByteArray:
