@@ -3,12 +3,14 @@
 In a rail-optimised fabric the machines of a group put their first adapters on one leaf, their second on the next, and
 so on. A rail is the set of all first adapters, or of all second adapters. Miscabling shows without a cabling plan. Take
 an adapter, say `HCA-3`, and the other machines on its leaf, which are called its machine's neighbours. The adapter is
-miscabled if the neighbours agree in having their own `HCA-3` on some other leaf.
+miscabled if the neighbours agree in having their own `HCA-3` on some other leaf. That misses a mistake that many
+machines share, and one that keeps to the rail. So each machine's whole cabling is also compared with its group's.
 """
 
 import collections
+import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.names import machine_and_adapter, natural_sort_key, without_digits
@@ -23,6 +25,9 @@ class _AdapterPort(NamedTuple):
     """The adapter's name, followed by the port number unless that is 1."""
     host: Node
     leaf_port: int
+
+
+_PortsByLeaf: TypeAlias = dict[int, list[_AdapterPort]]
 
 
 class MiscabledMachine(NamedTuple):
@@ -92,23 +97,55 @@ def rail_warnings(fabric: Fabric) -> list[str]:
 def miscabled_machines(fabric: Fabric) -> list[MiscabledMachine]:
     """Find the machines that have adapters on the wrong rails, in the order of their names."""
     on_leaf = _ports_by_leaf(fabric)
-    leaf_of = {(port.machine, port.adapter): leaf for leaf, ports in on_leaf.items() for port in ports}
+    leaves = _leaves_by_machine(on_leaf)
+    in_group = _leaves_of_groups(on_leaf, leaves)
     mistakes: dict[str, dict[str, Node]] = collections.defaultdict(dict)
     for leaf, ports in on_leaf.items():
         counts = collections.Counter([port.adapter for port in ports])
         [(usual, most)] = counts.most_common(1)
         for machine, adapter, host, leaf_port in ports:
-            if 2 * counts[adapter] > most:  # adapters of this name are common on this leaf
-                continue
-            others = {port.machine for port in ports} - {machine}
-            agreed = _majority_leaf([leaf_of[other, adapter] for other in others if (other, adapter) in leaf_of])
+            agreed = in_group.get((machine, adapter))
+            if agreed is None and 2 * counts[adapter] <= most:  # adapters of this name are rare on this leaf
+                others = {port.machine for port in ports} - {machine}
+                agreed = _majority_leaf([leaves[other][adapter] for other in others if adapter in leaves[other]])
             if agreed is not None and agreed != leaf:
-                where = f"{adapter} is on {fabric.label(End(leaf, leaf_port))}, where they have {usual}"
-                mistakes[machine][f"{where}, and belongs on {fabric.nodes[agreed].label}"] = host
+                where = f"{adapter} is on {fabric.label(End(leaf, leaf_port))},"
+                where += f" where they have {usual}," * (usual != adapter)
+                mistakes[machine][f"{where} and belongs on {fabric.nodes[agreed].label}"] = host
     found = []
     for machine, own in sorted(mistakes.items()):
         text = f"{machine} is on other rails than its neighbours: {'; '.join(sorted(own))}"
         found.append(MiscabledMachine(text, list(own.values())))
+    return found
+
+
+def _leaves_of_groups(on_leaf: _PortsByLeaf, leaves: dict[str, dict[str, int]]) -> dict[tuple[str, str], int]:
+    """By machine and adapter, the leaf that the machine's group uses, for each machine that is cabled otherwise.
+
+    A group is the most machines that have the same adapters on the same leaves, one adapter on each. Another machine
+    belongs to it if it has those adapters, and most of those leaves. A site may alternate two ways on purpose, so a way
+    that is nearly as common is a mistake only if at least half of all leaves keep to one rail.
+    """
+    ways = collections.defaultdict(list)
+    for machine in sorted(leaves):
+        if len(leaves[machine]) > 1:
+            ways[frozenset(leaves[machine].items())].append(machine)
+    names = [{port.adapter for port in ports if len(leaves[port.machine]) > 1} for ports in on_leaf.values()]
+    has_rails = sum(len(each) == 1 for each in names) >= sum(len(each) > 1 for each in names)
+    member_on: dict[int, str] = {}
+    """By leaf, one machine of its group."""
+    found: dict[tuple[str, str], int] = {}
+    for machines in sorted(ways.values(), key=len, reverse=True):
+        own = leaves[machines[0]]
+        homes = set(own.values())
+        shared = collections.Counter(member_on[leaf] for leaf in homes if leaf in member_on)
+        if not shared and len(machines) >= _LEAST_NEIGHBOURS and len(homes) == len(own):
+            member_on |= dict.fromkeys(homes, machines[0])
+        for member, count in shared.items():
+            usual = leaves[member]
+            is_rare = has_rails or 2 * len(machines) <= len(ways[frozenset(usual.items())])
+            if is_rare and usual.keys() == own.keys() and 2 * count > len(own):
+                found |= {(machine, adapter): leaf for machine in machines for adapter, leaf in usual.items()}
     return found
 
 
@@ -118,12 +155,9 @@ def missing_adapters(fabric: Fabric) -> list[MissingAdapters]:
     A family has one model of adapter, and names that differ only in their digits.
     """
     on_leaf = _ports_by_leaf(fabric)
-    leaves: dict[str, dict[str, int]] = collections.defaultdict(dict)
-    families: dict[str, tuple[str, int]] = {}
-    for leaf, ports in on_leaf.items():
-        for port in ports:
-            leaves[port.machine][port.adapter] = leaf
-            families[port.machine] = without_digits(port.machine), port.host.device_id
+    leaves = _leaves_by_machine(on_leaf)
+    ports = itertools.chain.from_iterable(on_leaf.values())
+    families = {port.machine: (without_digits(port.machine), port.host.device_id) for port in ports}
     adapter_sets = collections.defaultdict[tuple[str, int], collections.Counter[frozenset[str]]](collections.Counter)
     for machine, own in leaves.items():
         adapter_sets[families[machine]][frozenset(own)] += 1
@@ -156,7 +190,7 @@ def _missing_from(own: frozenset[str], adapter_sets: collections.Counter[frozens
     return frozenset()
 
 
-def _ports_by_leaf(fabric: Fabric) -> dict[int, list[_AdapterPort]]:
+def _ports_by_leaf(fabric: Fabric) -> _PortsByLeaf:
     """The adapter ports on each leaf, except for adapters that share a name, such as `localhost HCA-1`."""
     on_leaf = collections.defaultdict(list)
     for host in fabric.hosts:
@@ -165,6 +199,15 @@ def _ports_by_leaf(fabric: Fabric) -> dict[int, list[_AdapterPort]]:
             for port, link in host.links.items() if adapter else ():
                 on_leaf[link.peer_guid].append(_AdapterPort(machine, _port_name(adapter, port), host, link.peer_port))
     return on_leaf
+
+
+def _leaves_by_machine(on_leaf: _PortsByLeaf) -> dict[str, dict[str, int]]:
+    """The leaf of each adapter of each machine."""
+    leaves: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    for leaf, ports in on_leaf.items():
+        for port in ports:
+            leaves[port.machine][port.adapter] = leaf
+    return leaves
 
 
 def _majority_leaf(leaves: list[int]) -> int | None:

@@ -80,6 +80,24 @@ def test_a_leaf_that_has_lost_most_of_its_uplinks():
     assert (audit.tiers[0].worst_switch, audit.tiers[0].worst_oversubscription) == ("leaf-2", 4)
 
 
+def leaves_and_spines(leaves, spines, parallel, *cut):
+    trunks = [f"l{leaf} s{spine}" for leaf in range(leaves) for spine in range(spines)] * parallel
+    for cable in cut:
+        trunks.remove(cable)
+    return wired(*(f"h{at} l{at % leaves}" for at in range(4 * leaves)), *trunks)
+
+
+@pytest.mark.parametrize("parallel", [1, 4])
+@pytest.mark.parametrize("short", [4, 5, 6])
+def test_a_cable_that_most_leaves_lack_is_still_missing(parallel, short):
+    fabric = leaves_and_spines(8, 4, parallel, *(f"l{leaf} s0" for leaf in range(short)))
+    assert audit_cabling(fabric).faults == {"missing_cable": short}
+
+
+def test_leaves_that_lack_different_cables_have_no_extra_one():
+    assert audit_cabling(leaves_and_spines(4, 2, 2, "l0 s1", "l1 s1", "l2 s0")).faults == {"missing_cable": 3}
+
+
 def test_double_cables_to_half_the_spines_are_a_design():
     usual = [f"l{leaf} s{spine}" for leaf in range(6) for spine in range(6)]
     halves = [f"l{6 + spine % 2} s{spine}" for spine in range(6)] * 2
@@ -116,6 +134,27 @@ def test_rails_that_are_absent_or_swapped():
     fabric = without(RAILS, "leaf-1-4")
     assert "has HCA-4, so a leaf seems absent: node-[8-15]" in texts(audit_cabling(fabric))
     assert audit.faults == {"swapped_rail": 1, "absent_rail": 1}
+
+
+@pytest.mark.parametrize("machines", [2, 3, 4])
+def test_rails_that_many_machines_of_a_group_have_swapped(machines):
+    fabric = emu.load_fabric(RAILS)
+    for machine in range(8 - machines, 8):
+        swapped(fabric, f"node-{machine} HCA-1", f"node-{machine} HCA-2")
+    audit = audit_cabling(fabric)
+    assert audit.faults == {"swapped_rail": machines} and "node-0 " not in texts(audit)
+
+
+def test_adapters_that_are_on_their_rail_in_another_group():
+    audit = audit_cabling(swapped(emu.load_fabric(RAILS), "node-2 HCA-1", "node-12 HCA-1"))
+    assert audit.faults == {"swapped_rail": 2} and "HCA-1 is on leaf-1-1:5, and belongs on leaf-0-1" in texts(audit)
+
+
+def test_machines_that_alternate_their_leaves_everywhere_are_a_design():
+    fabric = emu.load_fabric("rails:machines=16,rails=2,group=8,spines=4")
+    for machine in range(0, 16, 2):
+        swapped(fabric, f"node-{machine} HCA-1", f"node-{machine} HCA-2")
+    assert audit_cabling(fabric).faults == {}
 
 
 def test_one_machine_lacks_an_adapter():

@@ -118,12 +118,17 @@ def _differences(tree: Tree, block: list[int]) -> dict[int, tuple[_Uplinks, _Upl
     fullest = max(sum(width for _, width in uplinks) for uplinks in holders)
     common = [(_Uplinks(dict(uplinks)), count) for uplinks, count in holders.most_common() if count > 1]
     has_pods = _has_pods([model for model, _ in common], holders)
+    kinds = [_Uplinks(dict(uplinks)) for uplinks in holders]
+    even = _even_model(kinds)
     differences = {}
     for uplinks, child in {tree.uplinks[child]: child for child in block}.items():
         own = _Uplinks(dict(uplinks))
         designed = _Uplinks(tree.designed[child])
         model = _nearest(own, [model for model, count in common if count >= 2 * holders[uplinks]])
-        if model and model.total() == own.total():  # as many cables as its fellows, but elsewhere
+        if even and _falls_short_of(even, own, tree, child):
+            designed = even
+        elif model and model.total() == own.total() and not any(own | model <= kind for kind in kinds):
+            # It has as many cables as its fellows, but elsewhere, and no fuller child shows that both lack one.
             designed = model if has_pods else own
         elif 2 * designed.total() >= 3 * fullest:  # a stray cable has run two blocks together
             designed = model or own
@@ -131,6 +136,24 @@ def _differences(tree: Tree, block: list[int]) -> dict[int, tuple[_Uplinks, _Upl
             designed = model
         differences[uplinks] = designed - own, own - designed
     return {child: found for child in block if any(found := differences[tree.uplinks[child]])}
+
+
+def _even_model(kinds: list[_Uplinks]) -> _Uplinks | None:
+    """The uplinks of a child that has equally many cables to every parent, and all that any other child has.
+
+    One such child shows the design even if most lack a cable, as they do under a spine with a bad line card.
+    """
+    fullest = max(kinds, key=_Uplinks.total)
+    return fullest if len(set(fullest.values())) == 1 and all(kind <= fullest for kind in kinds) else None
+
+
+def _falls_short_of(model: _Uplinks, own: _Uplinks, tree: Tree, child: int) -> bool:
+    """Whether a child lacks up to a quarter of the model's cables, and both ends have the free ports for them."""
+    lacks = model - own
+    switches = tree.topology.switches
+    needed = lacks + _Uplinks({child: lacks.total()})
+    has_room = all(switches[at].port_count - len(switches[at].links) >= ports for at, ports in needed.items())
+    return 4 * lacks.total() <= model.total() and has_room and max(own.values()) == max(model.values())
 
 
 def _has_pods(models: list[_Uplinks], holders: collections.Counter[Uplinks]) -> bool:
