@@ -30,6 +30,8 @@ ADAPTIVE: list[tuple[str, str, Pattern]] = [
     ("fattree:radix=4,levels=3,cut=2", "ar_updn", "shift"),
     ("fattree:radix=10,levels=2,drop=1", "ar_updn", "permutation"),
     ("fattree:radix=8,levels=2,cut=2", "ar_ftree", "ring"),
+    ("fattree:radix=8,levels=2 leaf-1:5", "ar_updn", "permutation"),
+    ("fattree:radix=8,levels=2 leaf-1:5", "ar_updn", "shift"),
 ]
 FIXED: list[tuple[str, str, Pattern]] = [
     ("fattree:radix=8,levels=3", "ftree", "permutation"),
@@ -38,11 +40,20 @@ FIXED: list[tuple[str, str, Pattern]] = [
 ]
 
 
+def fabric_of(spec: str) -> emu.Fabric:
+    """The ports that follow the spec get a cable of width 1x."""
+    spec, *narrow = spec.split()
+    fabric = emu.load_fabric(spec)
+    for cable in map(fabric.disconnect, narrow):
+        fabric.connect(cable.a, cable.b, width=1, speed=cable.speed)
+    return fabric
+
+
 async def measure(emulator: emu.Emulator, message_bytes: int) -> None:
     runs = [(case, message_bytes, None) for case in ADAPTIVE + FIXED]
     runs_of_one_packet = [(case, ONE_PACKET_BYTES, 16) for case in ADAPTIVE + FIXED if case[2] == "all-to-all"]
     for (spec, engine, pattern), size, messages in [*runs, *runs_of_one_packet]:
-        async with emulator.run(spec, engine=engine) as net:
+        async with emulator.run(fabric_of(spec), engine=engine) as net:
             flows = await net.traffic(pattern, message_bytes=size, messages=messages, model="flow")
             packets = await net.traffic(pattern, message_bytes=size, messages=messages)
         packets.assert_sound()

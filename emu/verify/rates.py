@@ -30,6 +30,9 @@ from emu.verify.wiring import NOWHERE, SLOTS_PER_SWITCH, Amounts, Flags, Indices
 
 MAX_BUNDLES = 10_000_000
 
+_MOST_HOSTS_POOLED_EXACTLY = 128
+"""Up to this many hosts, only those that receive alike send as one pool. In a larger pool a host can borrow its
+neighbour's spare rate, which overstates the fastest pairs a little."""
 _SAME_RATE = 1e-3
 """Rates count as equal if they differ by less than this fraction."""
 _EXACT_WORK = 30_000_000
@@ -129,6 +132,8 @@ class FlowModel:
         sender, receiver = np.full((2, len(in_jobs)), NOWHERE)
         sender[hosts] = _firsts(hosts, traits)
         receiver[hosts] = _firsts(hosts, list(zip(sender[hosts].tolist(), self._treatments(hosts), strict=True)))
+        if len(hosts) <= _MOST_HOSTS_POOLED_EXACTLY:
+            sender = receiver
         sending, receiving = np.bincount(sender[hosts]), np.bincount(receiver[hosts])
         for ports, sizes in ((self.first_ports, sending), (self.last_ports, receiving)):
             self.port_gbps[ports[np.flatnonzero(sizes)]] *= sizes[sizes > 0]

@@ -120,3 +120,9 @@ async def test_the_bottleneck_is_named_like_the_busiest_links_where_switches_sha
         for model in ("flow", "packet"):
             result = await net.traffic("incast", model=model)
             assert result.bottleneck.link == result.busiest_links[0].link
+
+
+async def test_uplinks_that_are_a_little_busier_than_the_hosts_cables_are_the_bottleneck(emulator):
+    async with emulator.run("fattree:down=6x2,up=3") as net:
+        result = await net.traffic("all-to-all", model="flow")
+    assert result.bottleneck.between_switches  # 12 flows on an uplink, and 11 on a host's cable

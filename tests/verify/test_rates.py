@@ -47,7 +47,9 @@ def test_each_flow_has_a_full_link_on_which_none_is_faster(seed):
         ("torus:5x4", "dateline"),
     ],
 )
-def test_bundles_of_all_to_all_fare_as_their_pairs_do(spec, engine):
+@pytest.mark.parametrize("most_hosts_pooled_exactly", [0, 128])
+def test_bundles_of_all_to_all_fare_as_their_pairs_do(monkeypatch, spec, engine, most_hosts_pooled_exactly):
+    monkeypatch.setattr("emu.verify.rates._MOST_HOSTS_POOLED_EXACTLY", most_hosts_pooled_exactly)
     fabric, tables = routed(spec, engine)
     wiring = Wiring(fabric)
     jobs = [wiring.hosts[:11], wiring.hosts[6:]]
@@ -60,6 +62,19 @@ def test_bundles_of_all_to_all_fare_as_their_pairs_do(spec, engine):
         [own.sum() for own in ways.by_job(ways.fair_rates(ways.count) * ways.count)] for ways in (single, bundled)
     ]
     assert totals[1] == pytest.approx(totals[0], rel=0.01)
+
+
+def test_a_host_cannot_borrow_the_spare_rate_of_its_neighbour():
+    fabric = emu.load_fabric("fattree:down=3x3,up=2")
+    cable = fabric.disconnect("leaf-1:4")
+    fabric.connect(cable.a, cable.b, width=1)
+    fabric, tables = routed(fabric, "minhop")
+    wiring = Wiring(fabric)
+    [rates] = FlowModel(wiring, tables).rates_gbps([list(itertools.permutations(wiring.hosts, 2))])
+    model = FlowModel(wiring, tables)
+    graph = FlowGraph(model, model.all_to_all([wiring.hosts], [None]))
+    pooled = graph.fair_rates(graph.count).repeat(graph.count.astype(int))
+    assert np.sort(pooled) == pytest.approx(np.sort(rates), rel=0.005)
 
 
 def test_adaptive_switches_leave_a_crowded_member():

@@ -17,7 +17,7 @@ from emu.network.devices.hardware import DevicePort
 from emu.network.network import Network
 
 BUSIEST_LINKS = 5
-_CLEARLY_BUSIER = 1.1
+_CLEARLY_BUSIER = 1.02
 """A link between switches is the bottleneck only if it is this many times as busy as the busiest host's link."""
 _SCHEMA = 1
 
