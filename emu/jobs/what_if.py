@@ -90,6 +90,7 @@ class WhatIfRun:
         what_if = WhatIf(
             recovery=functools.reduce(_merged_recovery, recoveries) if recoveries else None,
             hosts_cut_off=[node.label for node in gone if not node.is_switch and not node.is_aggregation_node],
+            host_ports_cut_off=[old.label(end) for end in _stranded_ports(old, new, outage.parts)],
             aggregation_nodes_cut_off=[node.label for node in unplugged if node.is_aggregation_node],
             switches_cut_off=[node.label for node in gone if node.is_switch],
             moved_pair_count=moved.count,
@@ -278,6 +279,17 @@ def ports_of_machines(fabric: Fabric, subnet: Fabric, hostlist: str) -> tuple[li
         f"the job leaves out {counted(len(outside), 'adapter')} that the manager cannot reach: {first_few(outside)}"
     )
     return inside, [left_out] if outside else []
+
+
+def _stranded_ports(old: Fabric, new: Fabric, failed: Sequence[Part]) -> list[End]:
+    """The ports of hosts in the `new` subnet whose cables still work, but now lead to a switch outside it."""
+    dead = cabled_ports(old, failed)
+    return [
+        End(host.guid, port)
+        for host in old.hosts
+        for port, link in host.links.items()
+        if host.guid in new.nodes and link.peer_guid not in new.nodes and End(host.guid, port) not in dead
+    ]
 
 
 def _piece_size(fabric: Fabric, place: End) -> tuple[int, int]:

@@ -29,6 +29,8 @@ class WhatIf:
     recovery: Recovery | None
     hosts_cut_off: list[str]
     """The hosts that still work, and that the manager no longer reaches."""
+    host_ports_cut_off: list[str] = attrs.Factory(list)
+    """The ports that are left cabled to a switch out of reach, of hosts that the manager reaches by another port."""
     switches_cut_off: list[str] = attrs.Factory(list)
     aggregation_nodes_cut_off: list[str] = attrs.Factory(list)
     """Only an aggregation node whose switch the manager still reaches is listed."""
@@ -51,6 +53,7 @@ class WhatIf:
         """The nodes that are cut off, by the noun for their kind. A kind that has none is left out."""
         lost = {
             "host": self.hosts_cut_off,
+            "host port": self.host_ports_cut_off,
             "switch": self.switches_cut_off,
             "aggregation node": self.aggregation_nodes_cut_off,
         }
@@ -60,8 +63,9 @@ class WhatIf:
     def problems(self) -> list[str]:
         """Why the what-if is not sound, however well the manager has healed the part that it still reaches."""
         found = starting_problems(self.before)
-        if lost := self.hosts_cut_off:
-            found.append(f"the loss splits the fabric, and cuts off {counted(len(lost), 'working host')}")
+        lost = {"working host": self.hosts_cut_off, "working host port": self.host_ports_cut_off}
+        if counts := [counted(len(names), noun) for noun, names in lost.items() if names]:
+            found.append(f"the loss splits the fabric, and cuts off {' and '.join(counts)}")
         return found
 
     def to_json(self) -> dict[str, Any]:
@@ -75,6 +79,7 @@ class WhatIf:
             "steps_flaw": self.steps_flaw,
             "recovery": self.recovery and self.recovery.to_json(),
             "hosts_cut_off": self.hosts_cut_off,
+            "host_ports_cut_off": self.host_ports_cut_off,
             "switches_cut_off": self.switches_cut_off,
             "aggregation_nodes_cut_off": self.aggregation_nodes_cut_off,
             "moved_pair_count": self.moved_pair_count,

@@ -328,17 +328,28 @@ class _Capacity:
 
     hosts: int
     ports: int
+    ports_mbps: int
+    """The sum of those ports' rates."""
     bandwidth_gbps: float
     slowest_gbps: Mapping[str, float | None]
     """For each job's hostlist, the rate of its slowest pair, or None if the job cannot run."""
 
     @classmethod
-    def of(cls, result: Result, job_ports: _JobPorts) -> "_Capacity":
+    def of(cls, result: Result, job_ports: _JobPorts, before: "_Capacity | None" = None) -> "_Capacity":
+        """Give `before` after a failure, which is then credited with no gain.
+
+        A failure can seem to gain, as healing mends flaws of the starting tables, and as lost hosts leave their share
+        of a crowded link to the others. So the start counts every pair, and the rest gain nothing on average.
+        """
         wiring = wiring_of(result.verdict)
         guids = [guid for guid, _ in itertools.compress(wiring.hosts, wiring.compute.tolist())]
         capacities = Capacities(result.verdict, result.tables)
         of_jobs = capacities.slowest_pairs_gbps(list(job_ports.values())) if job_ports else []
-        return cls(len(set(guids)), len(guids), capacities.total_gbps(), dict(zip(job_ports, of_jobs, strict=True)))
+        ports_mbps = int(wiring.host_rates[wiring.compute].sum())
+        total_gbps = capacities.total_gbps(as_cabled=before is None)
+        if before and before.ports_mbps:
+            total_gbps = min(total_gbps, before.bandwidth_gbps * ports_mbps / before.ports_mbps)
+        return cls(len(set(guids)), len(guids), ports_mbps, total_gbps, dict(zip(job_ports, of_jobs, strict=True)))
 
     @property
     def dead_jobs(self) -> tuple[str, ...]:
@@ -382,7 +393,7 @@ def _measure(
             earlier = len(net.recoveries)
             await fail_and_heal(net, planned.ends)
             result = net.result()
-            row = _filled(planned, result, net.recoveries[earlier:], before, _Capacity.of(result, job_ports))
+            row = _filled(planned, result, net.recoveries[earlier:], before, _Capacity.of(result, job_ports, before))
             # The result's other warnings only repeat the failure.
             warnings = result.routing.warnings if result.routing else lowlevel.manager_warnings(net)
             return finish(

@@ -42,12 +42,14 @@ class Capacities:
         self._tables = tables
         self._delivers_all = verdict.unreachable_pairs + verdict.unknown_pairs == verdict.failed_aggregation_pairs
 
-    def total_gbps(self) -> float:
+    def total_gbps(self, *, as_cabled: bool = False) -> float:
+        """If `as_cabled`, the pairs that the tables do not deliver count too."""
         wiring = self._wiring
+        counts_all = as_cabled or self._delivers_all
         port_count = int(wiring.compute.sum())
         if not wiring.switch_count:  # two hosts that are cabled to each other
-            return int(wiring.host_rates.sum()) / 1e3 if self._delivers_all and port_count > 1 else 0.0
-        spread = self._spread()
+            return int(wiring.host_rates.sum()) / 1e3 if counts_all and port_count > 1 else 0.0
+        spread = self._spread(counts_all)
         traffic, receivers = spread.loads()
         smaller_side = np.minimum(receivers, receivers.take(wiring.channel_back))  # k, in the module's docstring
         utilisation = traffic / wiring.channel_rates / (port_count - smaller_side).clip(min=1)
@@ -67,8 +69,8 @@ class Capacities:
                 found[at] = float(rates.min())
         return found
 
-    def _spread(self) -> EvenSpread:
-        """The even spread in which each pair that the tables deliver offers its slower port's rate, in Mbit/s."""
+    def _spread(self, counts_all: bool) -> EvenSpread:
+        """The even spread in which each pair, or each that is delivered, offers its slower port's rate, in Mbit/s."""
         wiring = self._wiring
         ports = np.flatnonzero(wiring.compute & (wiring.home != NOWHERE))
         homes, rates = wiring.home[ports], wiring.host_rates[ports]
@@ -81,7 +83,7 @@ class Capacities:
             for rise, counts in zip(np.diff(distinct_rates, prepend=0), ports_as_fast, strict=True):
                 offered += np.outer(rise * counts[goals], counts)
                 offered[np.arange(len(goals)), goals] -= rise * counts[goals]  # no port sends to itself
-            if not self._delivers_all:
+            if not counts_all:
                 for row, goal in zip(offered, goals, strict=True):
                     for at in np.flatnonzero(homes == goal):
                         lost = self._cannot_reach(ports, ports[at])
@@ -89,7 +91,7 @@ class Capacities:
             return offered
 
         # If some paths fail, switches that are cabled alike may differ in demand, so each gets a trait of its own.
-        identity = np.arange(wiring.switch_count) * (not self._delivers_all)
+        identity = np.arange(wiring.switch_count) * (not counts_all)
         return EvenSpread(wiring, np.column_stack([identity, *ports_as_fast]), demand)
 
     def _can_run(self, job: Sequence[End]) -> bool:

@@ -4,6 +4,7 @@ import attrs
 import pytest
 
 import emu
+from tests.routing.subnets import wired
 
 TREE = "fattree:radix=4,levels=2"
 
@@ -27,6 +28,16 @@ def test_a_split_is_not_sound_and_a_lost_host_is_not_green(cli, tmp_path, loss, 
     assert (done.status, done.json["sound"], bool(done.json["problems"])) == (status, not status, bool(status))
     assert is_green(tmp_path / "run.html") == green
     assert ("splits the fabric" in done.json["conclusion"]) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("loss", "stranded"),
+    [({"cut": ["a:3"]}, ["h0:2", "h1:2"]), ({"cut": ["a:3", "h1:2"]}, ["h0:2"]), ({"fail": ["b"]}, [])],
+)
+def test_a_split_between_the_two_ports_of_each_host_is_not_sound(loss, stranded):
+    result = emu.run(wired("h0 a", "h1 a", "h0 b", "h1 b", "a b"), **loss)
+    assert (result.what_if.host_ports_cut_off, result.sound) == (stranded, not stranded)
+    assert "unharmed" not in result.conclusion
 
 
 def test_a_manager_that_heals_its_own_piece_is_not_at_fault(tmp_path):
@@ -73,6 +84,25 @@ def test_unsound_starting_tables_are_told_first(cli, tmp_path, command):
     assert done.status == 1 and done.out.startswith("Starting tables  NOT SOUND")
     assert "the starting tables are unsound, with 2 host pairs unreachable" in done.out.splitlines()[-1]
     assert not what_if["sound_before"] and "2 host pairs unreachable" in what_if["problems_before"][0]
+
+
+def test_a_failure_is_not_credited_with_mending_the_starting_tables(tmp_path):
+    fabric, _, tables = site(tmp_path, "host-5", "host-6", "host-7")
+    options = {"parts": ["switch-cable"], "jobs": 1}
+    flawed, whole = emu.study_failures(fabric, tables=tables, **options), emu.study_failures(fabric, **options)
+    assert [row.bandwidth_lost for row in flawed.rows] == [row.bandwidth_lost for row in whole.rows]
+
+
+def test_losing_badly_connected_hosts_is_no_gain():
+    hosts = [f"h{at} {'ab'[at % 2]}" for at in range(16)]
+    study = emu.study_failures(wired(*hosts, "a b"), parts=["switch"], jobs=1)
+    assert [row.bandwidth_lost for row in study.rows] == [0.5, 0.5]
+
+
+def test_port_groups_that_emu_supplied_are_told_after_a_failure_too(tmp_path):
+    fabric, _, tables = site(tmp_path)
+    result = emu.run(fabric, tables=tables, engine="ar_updn", fail=["spine-0"])
+    assert "the given tables lack port groups" in " ".join(result.warnings)
 
 
 def test_a_failure_study_from_unsound_tables(cli, tmp_path):

@@ -255,6 +255,8 @@ def resolve_routing(fabric: Fabric, options: RoutingKeywords) -> tuple[RoutingOp
 
         tables = load_tables(tables, fabric)
         warnings += tables.warnings
+        if tables.unknown is not None:
+            warnings.append("the entries in doubt are left without a route, though the site may have one")
     fields |= {name: _guids(fabric, options.get(name)) for name in ("roots", "compute_nodes", "io_nodes")}
     if fields["io_nodes"]:
         fields["compute_nodes"] = _compute_ports(fabric, set(fields["compute_nodes"]), set(fields["io_nodes"]))
@@ -315,14 +317,22 @@ def _keep_adaptive(
 
     Otherwise a what-if would blame the fault for the bandwidth that is lost by going back to fixed paths.
     """
-    if routing.tables is None or (groups := routing.tables.groups) is None or not routing.ar_mode:
+    if routing.tables is None or not routing.ar_mode:
+        return engine, routing
+    groups = routing.tables.groups
+    name = engine_name(engine).split(",")[0] if isinstance(engine, str) else None
+    if (groups and groups.unknown and engine == "auto") or (
+        name in ADAPTIVE_ENGINES and (not groups or groups.unknown)
+    ):
+        warnings.append("the given tables lack port groups, so emu makes its own, and the site's are not judged")
+    if groups is None:
         return engine, routing
     if groups.sl_masks and not groups.unknown:
         sl_mask = functools.reduce(operator.or_, groups.sl_masks.values())
         routing = attrs.evolve(routing, ar_sl_mask=routing.ar_sl_mask & sl_mask)
     if engine == "auto":
         return "ar_updn", routing
-    if isinstance(engine, str) and (name := engine_name(engine)).split(",")[0] not in (*ADAPTIVE_ENGINES, "file"):
+    if name not in (*ADAPTIVE_ENGINES, "file", None):
         warnings.append(f"the given tables route adaptively and {name} does not, so its first change ends that")
     return engine, routing
 
