@@ -37,7 +37,7 @@ from emu.programs.launch import FOLDER, Launch, checked_words
 from emu.programs.mad_layer import GATHER_NS
 from emu.programs.processes import INT32, NEVER, AllEndedError, Call, Frame, Process, ProcessTree
 from emu.programs.umad import MAX_PORT_NUMBER, Umad
-from emu.programs.watchdog import Ending, FailedError, ResourceLimits, crash, signal_name
+from emu.programs.watchdog import Ending, FailedError, IdleTurns, ResourceLimits, crash, signal_name
 
 _INT64 = struct.Struct("=q")
 _KILL_REQUEST = struct.Struct("=ii")
@@ -99,6 +99,7 @@ class Program:
         self._log_offsets: dict[Path, int] = {}
         """Each log that OpenSM has opened, with the offset at which this run's part begins."""
         self._final_output: _Output | None = None
+        self._idle_turns = IdleTurns()
         self._reported_claim = False
         self._signals_sent: set[int] = set()
         self._signals_due: list[int] = []
@@ -167,6 +168,7 @@ class Program:
         return Umad(self._network, self._port, self._note_mad_received, self._note_smp_sent)
 
     def _note_mad_received(self) -> None:
+        self._idle_turns.restart()
         self._alarm.ring_by(self._kernel.now_ns + GATHER_NS)
 
     def _note_smp_sent(self) -> None:
@@ -226,6 +228,7 @@ class Program:
             if process.can_take_a_turn and (has_news or process.deadline_ns <= now_ns):
                 if process in self._must_poll:
                     self._must_poll.remove(process)
+                self._idle_turns.count(process.pid, now_ns)
                 self._tree.give_turn(process)
                 return True
         return False

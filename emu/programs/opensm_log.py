@@ -8,6 +8,8 @@ from pathlib import Path
 
 import attrs
 
+from emu.formats.settings.opensm_conf import ENGINES
+
 _STARTED = re.compile(rb"-> OpenSM \d")
 _ROUTED = re.compile(rb"([\w-]+) tables configured on all switches")
 _GAVE_UP = re.compile(rb"([\w-]+): cannot build (?:lid matrices|fwd tables)|setup routing engine '([\w-]+)'")
@@ -25,6 +27,8 @@ class EngineChoice:
     @property
     def warnings(self) -> list[str]:
         instead = f"fell back to {self.used}" if self.used else "fell back to another engine, or has no routes"
+        if self.used not in (None, "minhop") and not any(name in ENGINES for name in self.failed):
+            instead = f"used {self.used}"  # an unknown engine is logged at the start, wherever it is in the list
         return [f"OpenSM could not route with {' or '.join(self.failed)}, and {instead}"] * bool(self.failed)
 
     def after(self, line: bytes) -> "EngineChoice":

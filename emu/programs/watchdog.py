@@ -20,6 +20,8 @@ _ASLEEP_S = 1.0
 """How long a process may sleep outside lock step at one instant. Looking up a user or a host can take a moment."""
 _STALLED_S = 120.0
 """How long the program may seem to run without using the CPU, as on a disk that does not answer."""
+_MOST_IDLE_TURNS = 50_000
+_SHORTEST_MEAN_SLEEP_NS = 50_000
 
 
 class Failure(enum.StrEnum):
@@ -86,6 +88,26 @@ class ResourceLimits:
         machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         memory_bytes = min(512 * _MIB + 400 * pairs + 64 * triples, machine_bytes * 3 // 4)
         return cls(1.5 + 4e-5 * pairs + 4e-6 * triples, memory_bytes)
+
+
+class IdleTurns:
+    """Finds a loop of very short sleeps. No one instant of it is long, but a virtual second would take minutes."""
+
+    def __init__(self) -> None:
+        self._turns = 0
+        self._first_ns = 0
+
+    def restart(self) -> None:
+        """Call this when the program gets a MAD."""
+        self._turns = 0
+
+    def count(self, pid: int, now_ns: int) -> None:
+        if not self._turns:
+            self._first_ns = now_ns
+        self._turns = (self._turns + 1) % _MOST_IDLE_TURNS
+        if not self._turns and 0 < now_ns - self._first_ns < _MOST_IDLE_TURNS * _SHORTEST_MEAN_SLEEP_NS:
+            what = f"spins: it woke {_MOST_IDLE_TURNS:,} times from very short sleeps, and got no MAD"
+            raise FailedError(Failure.SPIN, pid, what)
 
 
 class Watchdog:

@@ -58,6 +58,7 @@ static void recurse(void) { volatile char frame[512] = ""; recurse(); frame[0]++
 static void overflow(void) { pthread_join(start(recurse), NULL); }
 static void spin_alone(void) { for (volatile int forever = 1; forever;) continue; }
 static void spin(void) { pthread_join(start(spin_alone), NULL); }
+static void naps(void) { for (;;) usleep(1); }
 static void hog(void) { for (;;) memset(malloc(1 << 20), 1, 1 << 20); }
 static void leak(void) { for (;; sleep(1)) memset(malloc(1 << 22), 1, 1 << 22); }
 static void lock_backwards(void) { pthread_mutex_lock(&second); sleep(1); pthread_mutex_lock(&first); }
@@ -197,6 +198,6 @@ int main(int count, char **words)
     ACT(segfault); ACT(aborts); ACT(overflow); ACT(spin); ACT(hog); ACT(leak); ACT(crossed_locks); ACT(relock);
     ACT(upgrade); ACT(abandoned); ACT(lost_wakeup); ACT(read_pipe); ACT(timer); ACT(device); ACT(adapter_ioctl);
     ACT(sleeps); ACT(primitives); ACT(race); ACT(handlers); ACT(awaits_signal); ACT(show_file); ACT(ask); ACT(tick);
-    ACT(busy_loops);
+    ACT(busy_loops); ACT(naps);
     return 2;
 }

@@ -35,6 +35,7 @@ def descendants():
         ("aborts", "crash", "crashed with SIGABRT"),
         ("overflow", "crash", "crashed with SIGSEGV"),
         ("spin", "spin", "spins: it computed for more than 0.2 s without waiting"),
+        ("naps", "spin", "spins: it woke 50,000 times from very short sleeps, and got no MAD"),
         ("hog", "memory", "ran away with memory"),
         ("leak", "memory", "ran away with memory"),
         (
