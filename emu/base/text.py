@@ -19,9 +19,9 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {plural or noun + ('es' if noun.endswith(('ch', 'sh', 's', 'x')) else 's')}"
 
 
-def qualified(sentence: str, caveat: str | None) -> str:
-    """A conclusion with its caveat in the same sentence, so that neither is quoted without the other."""
-    return sentence if caveat is None else f"{sentence.removesuffix('.')}; {caveat}."
+def qualified(sentence: str, *caveats: str | None) -> str:
+    """A conclusion with its caveats in the same sentence, so that it is not quoted without them."""
+    return "; ".join([sentence.removesuffix("."), *filter(None, caveats)]) + "." if any(caveats) else sentence
 
 
 def duration(time_ns: float) -> str:

@@ -11,14 +11,17 @@ with every path on SL 0 is not reported as one, since the real SLs might avoid i
 The *main* manager is the one whose subnet is judged by default (see `Roster.main`).
 """
 
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
+import numpy as np
 import trio
 
 from emu.base.errors import UsageError
+from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.model import End, Fabric
 from emu.fabric.tables import ServiceLevels
 from emu.judge.incremental import IncrementalChecker
@@ -29,7 +32,8 @@ from emu.judge.recovery import RecoveryLog
 from emu.network.network import Network
 from emu.network.snapshot import Snapshot
 from emu.verify.checker import check, check_with_other_levels
-from emu.verify.path_records import Answer, PathService, record_problems
+from emu.verify.lanes import on_one_level
+from emu.verify.path_records import Answer, PathService, doubtful_levels, record_problems
 from emu.verify.paths import REFUSED_BY_A_PORT
 from emu.verify.verdict import Verdict
 
@@ -202,12 +206,15 @@ class Judge:
             unasked = f"the path service has not been asked since the last change; {HOW_TO_ASK}"
             # A verdict that is unsound in any case has a more telling problem to show.
             return PathService(state="unasked", problems=[unasked] if verdict.sound else [])
+        if not survey.levels_known:
+            problems += doubtful_levels(survey.answers, survey.failing_levels)
         return PathService(
             state="asked",
             pairs=verdict.pairs,
             pairs_asked=survey.pairs_asked,
             method=survey.method,
             problems=problems,
+            failing_levels=survey.failing_levels,
         )
 
     async def _ask_unprompted(self) -> None:
@@ -250,9 +257,24 @@ class Judge:
         is_sound_on_sl_0 = on_sl_0.credit_loop is None and not on_sl_0.failures
         surveyor = PathSurveyor(truth, self._access(truth), self.network.seed)
         size = max(_FEWEST_PAIRS_ASKED_OVER_THE_WIRE, surveyor.host_count)
-        surveying = surveyor.survey(size, None, lambda: is_sound_on_sl_0, self.levels_matter)
+        failing_levels = functools.cache(lambda: self._failing_levels(truth))
+
+        def may_guess() -> bool:
+            return is_sound_on_sl_0 and not (surveyor.can_ask_for_every_pair and failing_levels())
+
+        surveying = surveyor.survey(size, None, may_guess, self.levels_matter)
         survey = await ask_over_the_wire(self.network, surveying, manager.at)
-        manager.survey = attrs.evolve(survey, digest=digest)
+        manager.survey = attrs.evolve(survey, digest=digest, failing_levels=() if survey.is_whole else failing_levels())
+
+    def _failing_levels(self, truth: Snapshot) -> list[int]:
+        """The SLs on which some path between hosts would fail, unless all SLs fare alike."""
+        if not self.levels_matter():
+            return []
+        tables = truth.with_levels(ServiceLevels({}, np.zeros((1, 1), np.uint8)), self.network).tables
+        verdicts = (
+            check(truth.fabric, on_one_level(tables, sl), inactive=truth.inactive) for sl in range(SERVICE_LEVELS)
+        )
+        return [sl for sl, verdict in enumerate(verdicts) if verdict.unreachable_pairs]
 
     def _survey_in_use(self, survey: PathSurvey | None) -> PathSurvey | None:
         """The survey that has the SLs which hosts use now, or None if those SLs are unknown.

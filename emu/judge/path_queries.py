@@ -5,6 +5,9 @@ all. So a *survey* first asks for a sample of pairs, each by GUID and by LID. If
 the guess is taken. If not, every pair is asked for. Beyond 200 host ports, the hosts of one switch are taken to have
 the same SLs and only one of them is asked about, provided that the result fits the sample.
 
+A QoS policy can give a single pair an SL of its own, which a sample would miss. That does harm only if the fabric loses
+packets on some SL. Every pair is then asked for, or beyond 200 host ports the verdict says that it rests on a sample.
+
 In names here, a *level* is a service level (SL).
 """
 
@@ -55,6 +58,10 @@ class PathSurvey:
     answers: Sequence[Answer]
     method: str
     """How the pairs were chosen, if not all were asked for."""
+    is_whole: bool = False
+    """Whether every pair was asked for."""
+    failing_levels: Sequence[int] = ()
+    """If not every pair was asked for, the SLs on which some path fails."""
     levels_known: bool = True
     levels: ServiceLevels | None = None
     """The SLs as queries by GUID give them. None means SL 0, or that SLs make no difference."""
@@ -85,6 +92,10 @@ class PathSurveyor:
     def host_count(self) -> int:
         return len(self._hosts)
 
+    @property
+    def can_ask_for_every_pair(self) -> bool:
+        return len(self._hosts) ** 2 <= _MOST_PAIRS_ASKED_SINGLY
+
     def survey(
         self,
         sample_size: int,
@@ -100,7 +111,7 @@ class PathSurveyor:
         """
         sample, method = self._sample(sample_size)
         answers = yield [Query(*path, by_guid) for path in sample for by_guid in (True, False)]
-        survey = PathSurvey(hosts=frozenset(self._hosts), answers=answers, method=method)
+        survey = PathSurvey(hosts=frozenset(self._hosts), answers=answers, method=method, is_whole=not method)
         if answers and (answers[-1].refusal == _SILENCE or not any(answer.record for answer in answers)):
             return attrs.evolve(survey, levels_known=False)
         if self._fits(guess, answers) and (not method or may_guess()):
@@ -123,7 +134,9 @@ class PathSurveyor:
             if answers and answers[-1].refusal == _SILENCE:
                 break
             if self._fits(levels := self._levels(sources, destinations, by_guid, known), sample):
-                survey = attrs.evolve(survey, method=survey.method and f"{survey.method}, and {method}")
+                method = survey.method and f"{survey.method}, and by {'GUID' if by_guid else 'LID'} {method}"
+                is_whole = len(sources) == len(destinations) == len(self._hosts)
+                survey = attrs.evolve(survey, method=method, is_whole=is_whole)
                 return attrs.evolve(survey, levels=levels) if by_guid else attrs.evolve(survey, levels_by_lid=levels)
         return attrs.evolve(survey, levels_known=False)
 
@@ -156,9 +169,10 @@ class PathSurveyor:
         ways = [
             (together, together, "the SLs between one host of each switch and one of each other"),
             (together, alone, "the SLs from one host of each switch to every host"),
+            (alone, together, "the SLs from every host to one host of each switch"),
             (alone, alone, "the SL of every pair"),
         ]
-        for sources, destinations, method in ways if len(alone) ** 2 > _MOST_PAIRS_ASKED_SINGLY else ways[-1:]:
+        for sources, destinations, method in ways[-1:] if self.can_ask_for_every_pair else ways:
             if len(sources) * len(destinations) <= _MOST_PAIRS_ASKED:
                 yield sources, destinations, method
 
@@ -168,11 +182,12 @@ class PathSurveyor:
         """Yield a query for each pair of groups, the index of its group of sources, and the DLIDs it stands for."""
         for group in destinations:
             lids = [self._lids(end) for end in group]
-            for offset, lid in enumerate(lids[-1]):
+            for offset in range(len(lids[-1])):
                 alike = [own[offset] for own in lids if offset < len(own)]
                 for row, (source, *_) in enumerate(sources):
-                    if source != group[-1] and self._may_talk((source, group[-1])):
-                        yield Query(source, group[-1], lid, by_guid), row, alike
+                    at = 0 if source == group[-1] else -1  # a host does not ask for a path to itself
+                    if source != group[at] and offset < len(lids[at]) and self._may_talk((source, group[at])):
+                        yield Query(source, group[at], lids[at][offset], by_guid), row, alike
 
     def _levels(
         self,

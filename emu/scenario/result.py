@@ -81,7 +81,7 @@ class Result(DrawsItself):
     @property
     def conclusion(self) -> str:
         """The verdict in one sentence."""
-        return qualified(self._finding(), self.caveat)
+        return qualified(self._finding(), self.verdict.caveat, self.caveat)
 
     def _finding(self) -> str:
         if not self.sound:

@@ -74,7 +74,7 @@ class Judgement:
 
     @property
     def conclusion(self) -> str:
-        return qualified(self._finding(), self.caveat)
+        return qualified(self._finding(), self.verdict.caveat, self.caveat)
 
     def _finding(self) -> str:
         if self.sound is not False and (access := self.verdict.access) is not None:

@@ -1,7 +1,7 @@
 """Whether the PathRecords that a manager's SA gives would take a host's packets to their destination."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import attrs
@@ -58,6 +58,16 @@ class PathService:
     problems: list[str] = attrs.Factory(list)
     levels_known: bool = True
     """False if no manager tells the SL of each path, and the routes would hold a credit loop with all on SL 0."""
+    failing_levels: Sequence[int] = ()
+    """The SLs on which some path fails, and which the manager may give to a pair that was not asked for."""
+
+    @property
+    def caveat(self) -> str | None:
+        """A clause that a conclusion of `sound` must add."""
+        if not self.failing_levels:
+            return None
+        levels = ", ".join(map(str, self.failing_levels))
+        return f"this holds if no pair outside the sample of path queries gets an SL on which paths fail ({levels})"
 
     @property
     def summary(self) -> str:
@@ -65,7 +75,9 @@ class PathService:
             return "none, as no manager is running" if self.state == "absent" else "not asked"
         pairs = counted(self.pairs, "host pair")
         asked = f"all {pairs}" if self.pairs_asked == self.pairs else f"{self.pairs_asked:,} of {pairs}"
-        return f"asked by GUID and by LID for {asked}" + f": {self.method}" * bool(self.method)
+        if not self.method:
+            return f"asked by GUID and by LID for {asked}"
+        return f"asked for {asked}: by GUID and by LID {self.method}"
 
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self)
@@ -89,6 +101,13 @@ def record_problems(fabric: Fabric, tables: Tables, access: "Access | None", ans
         f"the path service {flaw} to {counted(count, 'query', 'queries')}, such as when {examples[flaw]}"
         for flaw, count in counts.items()
     ]
+
+
+def doubtful_levels(answers: Iterable[Answer], failing_levels: Sequence[int]) -> list[str]:
+    """The problem, if any, with answers from which the SLs of the other paths could not be learned."""
+    given = {answer.record.service_level for answer in answers if answer.record}.intersection(failing_levels)
+    cause = "on which some paths fail, and there are too many pairs to ask which of them get it"
+    return [f"the path service gives SL {level}, {cause}" for level in sorted(given)]
 
 
 def _flaw(fabric: Fabric, tables: Tables, access: "Access | None", answer: Answer) -> tuple[str, str] | None:

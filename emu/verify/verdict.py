@@ -161,6 +161,11 @@ class Verdict(DrawsItself):
         return not self.failures and self.credit_loop is None and not self.service_problems
 
     @property
+    def caveat(self) -> str | None:
+        """A clause for the conclusion, if a sound result rests on an assumption."""
+        return self.path_service.caveat if self.path_service and self.sound else None
+
+    @property
     def compute_unharmed(self) -> bool:
         """Whether it is sound, or would be but for the paths of aggregation nodes and of switches' own LIDs."""
         if self.credit_loop is not None or self.service_problems:

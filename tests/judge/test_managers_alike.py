@@ -121,7 +121,7 @@ async def test_a_sample_is_named_and_differs_with_the_seed(emulator, monkeypatch
         async with emulator.run("fattree:radix=8,levels=2", seed=seed) as net:
             await net.settle()
             summary = net.check().path_service.summary
-            assert summary == f"asked by GUID and by LID for 64 of 992 host pairs: a sample drawn from seed {seed}"
+            assert summary == f"asked for 64 of 992 host pairs: by GUID and by LID a sample drawn from seed {seed}"
     assert asked[0] != asked[1]
     assert len({source for source, _ in asked[0]}) == len({destination for _, destination in asked[0]}) == 32
 

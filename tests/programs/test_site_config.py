@@ -255,3 +255,59 @@ def test_a_hunts_script_repeats_the_run_of_opensm_from_any_folder(cli, tmp_path,
     script = Path(failure["scenario"]).absolute()
     monkeypatch.chdir(tmp_path.parent)
     assert cli("scenario", script, "--json").json["trace_digest"] == failure["trace_digest"]
+
+
+def with_a_dead_lane(fabric, **groups):
+    """A policy that gives SL 1, whose lane has no weight, to the paths that match the groups of one host each."""
+    guids = {role: emu.load_fabric(fabric).node(host).address(1).guid for role, host in groups.items()}
+    port_groups = "".join(
+        f"port-group\nname: {role}s\nport-guid: {guids[role]:#x}\nend-port-group\n" for role in groups
+    )
+    levels = "".join(f"qos-level\nname: {name}\nsl: {sl}\nend-qos-level\n" for sl, name in enumerate(["DEFAULT", "x"]))
+    rule = "".join(f"{role}: {role}s\n" for role in groups)
+    saved(
+        f"port-groups\n{port_groups}end-port-groups\nqos-levels\n{levels}end-qos-levels\n"
+        f"qos-match-rules\nqos-match-rule\n{rule}qos-level-name: x\nend-qos-match-rule\nend-qos-match-rules\n",
+        "policy",
+    )
+    return saved("qos TRUE\nqos_policy_file policy\nqos_vlarb_high 0:4\nqos_vlarb_low 0:4\n")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_pair_on_a_dead_lane_is_found_whatever_the_sample(seed):
+    fabric = "fattree:radix=8,levels=2"
+    result = emu.run(fabric, config=with_a_dead_lane(fabric, source="host-3", destination="host-7"), seed=seed)
+    assert (result.sound, result.verdict.unreachable_pairs) == (False, 1)
+
+
+@pytest.mark.parametrize("role", ["source", "destination"])
+def test_one_host_on_a_dead_lane_is_found_without_asking_for_every_pair(monkeypatch, role):
+    monkeypatch.setattr("emu.judge.path_queries._MOST_PAIRS_ASKED_SINGLY", 100)
+    monkeypatch.setattr("emu.judge.path_queries._MOST_PAIRS_ASKED", 300)
+    fabric = "fattree:radix=8,levels=2"
+    verdict = emu.run(fabric, config=with_a_dead_lane(fabric, **{role: "host-3"})).verdict
+    assert verdict.unreachable_pairs == 31
+
+
+def test_a_dead_lane_in_use_is_not_sound_if_the_sls_cannot_be_learned(monkeypatch):
+    monkeypatch.setattr("emu.judge.path_queries._MOST_PAIRS_ASKED", 10)
+    fabric = "fattree:radix=8,levels=2"
+    result = emu.run(fabric, config=with_a_dead_lane(fabric, source="host-3"))
+    assert not result.sound and "gives SL 1, on which some paths fail" in result.verdict.problems[0]
+
+
+@pytest.mark.parametrize(("weights", "has_caveat"), [("qos_vlarb_high 0:4\nqos_vlarb_low 0:4\n", True), ("", False)])
+def test_a_verdict_that_rests_on_a_sample_says_so_if_some_sl_is_dead(monkeypatch, weights, has_caveat):
+    monkeypatch.setattr("emu.judge.path_queries._MOST_PAIRS_ASKED_SINGLY", 100)
+    result = emu.run("fattree:radix=8,levels=2", config=saved(f"qos TRUE\n{weights}"))
+    assert result.sound and ("outside the sample" in result.conclusion) == has_caveat
+
+
+def test_the_stand_in_names_the_qos_settings_that_it_was_judged_without():
+    result = emu.run(TREE, config=with_a_dead_lane(TREE, source="host-3"), manager="emu")
+    assert "judged without the file's qos_policy_file, qos_vlarb_high, qos_vlarb_low" in result.conclusion
+
+
+def test_an_unknown_engine_behind_one_that_routes_is_no_fallback():
+    result = emu.run(TREE, config=saved("routing_engine ftree,ar_updn\n"))
+    assert "OpenSM could not route with ar_updn, and used ftree" in result.warnings

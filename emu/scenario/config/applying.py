@@ -54,6 +54,8 @@ _NEEDED_BESIDE_OPENSM = ("partitions", "node_name_map", "max_smps")
 """The judge, the reports and an order study need these options under OpenSM too."""
 _FOR_EMU_ALONE = [name for name in OPTIONS if name not in (*FOR_ANY_MANAGER, *FOR_OPENSM, "config")]
 _NVIDIAS_POLICIES = ("held_back_sw_file", "pgrp_policy_file", "rch_policy_file", "topo_policy_file")
+_DECISIVE_QOS_KEYS = ("vlarb_low", "vlarb_high", "sl2vl", "qos_policy_file")
+"""The endings of the keys that can put a path on a lane that carries nothing."""
 
 _STATIC_ENGINES = {"ar_updn": "updn", "ar_ftree": "ftree"}
 """For each adaptive engine, the static engine whose default ports it starts from and whose files it reads."""
@@ -203,6 +205,9 @@ class _StandIn:
         left_out = _files_left_out(site, [*site.engines, *self._engines], given)
         if site["sm_inactive"].is_on:
             left_out.append("sm_inactive TRUE")
+        keys = [key for key in self._unfollowed_keys() if key.endswith(_DECISIVE_QOS_KEYS)]
+        if keys := [key for key in keys if site["qos"].is_on and (key in site.files or key not in INPUT_KEYS)]:
+            left_out.append(f"the file's {', '.join(keys)}")
         whose = "emu's" if given.get("manager") in (None, True, False, EmuLauncher.name) else "your own manager's"
         tables = "" if self._options.get("tables") is None else "the given tables and "
         caveat = caveat_of(left_out, f"is about {tables}{whose} routing, as OpenSM was not run ({why_not_opensm})")
@@ -275,14 +280,18 @@ class _StandIn:
 
     def _ignored_settings(self) -> Iterator[str]:
         """Every setting that is not OpenSM's default, and that no option stands for."""
-        for setting in self._site.settings.values():
-            if setting.key == "sweep_interval" and "sweep_interval_s" not in self._options and setting.value:
-                yield str(setting)  # the value is 0, for no light sweeps, which emu's manager cannot do without
-            elif setting.key not in self._followed_keys:
-                names_a_file_here = setting.key in INPUT_KEYS and setting.key in self._site.files
-                if names_a_file_here or not setting.is_default:
-                    yield str(setting)
+        yield from (str(self._site[key]) for key in self._unfollowed_keys() if key in self._site.settings)
         yield from (f"routing_engine {excerpt(word)}" for word in self._unknown_engines)
+
+    def _unfollowed_keys(self) -> Iterator[str]:
+        site = self._site
+        for key in dict.fromkeys([*site.settings, *site.files]):
+            if key == "sweep_interval" and "sweep_interval_s" not in self._options and site[key].value:
+                yield key  # the value is 0, for no light sweeps, which emu's manager cannot do without
+            elif key not in self._followed_keys and (
+                (key in INPUT_KEYS and key in site.files) or not site[key].is_default
+            ):
+                yield key
 
 
 def _keys_given(given: Mapping[str, Any]) -> set[str | None]:
