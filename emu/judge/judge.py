@@ -214,7 +214,7 @@ class Judge:
             pairs_asked=survey.pairs_asked,
             method=survey.method,
             problems=problems,
-            failing_levels=survey.failing_levels,
+            failing_levels=list(survey.failing_levels),
         )
 
     async def _ask_unprompted(self) -> None:

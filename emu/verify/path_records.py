@@ -58,7 +58,7 @@ class PathService:
     problems: list[str] = attrs.Factory(list)
     levels_known: bool = True
     """False if no manager tells the SL of each path, and the routes would hold a credit loop with all on SL 0."""
-    failing_levels: Sequence[int] = ()
+    failing_levels: list[int] = attrs.Factory(list)
     """The SLs on which some path fails, and which the manager may give to a pair that was not asked for."""
 
     @property

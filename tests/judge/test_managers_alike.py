@@ -133,7 +133,7 @@ async def test_on_a_large_subnet_a_host_speaks_for_its_switch_only_if_the_sample
     def by_source(asked, right):
         return attrs.evolve(right, service_level=right.service_level + 2 * (right.source_lid % 2))
 
-    for keywords, method in (({}, "between one host of each switch"), ({"edit": by_source}, "the SL of every pair")):
+    for keywords, method in (({}, "between one host of each switch"), ({"edit": by_source}, "from every host to one")):
         async with emulator.run("torus:6,hosts=2", engine="lash") as net:
             await replace_manager(net, **keywords)
             assert net.check().sound
