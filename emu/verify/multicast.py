@@ -1,12 +1,13 @@
 """Follow a packet from every member of every multicast group, copy by copy, as the switches' tables send it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 import numpy as np
 
+from emu.base.limits import SERVICE_LEVELS
 from emu.base.text import counted
 from emu.fabric.groups import Members, MulticastTables, UnfitPort
 from emu.fabric.model import End, Fabric
@@ -120,22 +121,45 @@ class _Flood:
         unjoined = set() if is_complete else {end for end in named if end is not None} - known.senders
         members = sorted((known.senders | unjoined) & self._attachments.keys())
         verdict = GroupVerdict(lid, known.name, known.service_level, members)
-        receivers: dict[tuple[int, bool], list[End]] = {}
-        """The receivers, by their switch and by whether its table names them."""
-        senders: dict[tuple[int, bytes], list[End]] = {}
-        """The senders, by their switch and by the VLs on which their packets leave it."""
+        level = known.service_level
+        receivers: dict[tuple[int, frozenset[int]], list[End]] = {}
+        """The receivers, by their switch and by the input ports from which it passes a packet on to them."""
+        senders: dict[tuple[int, bytes] | None, list[End]] = {}
+        """The senders, by their switch and by the VLs on which their packets leave it. None if they send nothing."""
         for end in members:
             switch, port = self._attachments[end]
             if end in known.receivers or end in unjoined:
-                receivers.setdefault((switch, port in masks.get(switch, ())), []).append(end)
+                inputs = self._inputs_sent(switch, port, level) if port in masks.get(switch, ()) else frozenset()
+                receivers.setdefault((switch, inputs), []).append(end)
             lanes = self._maps[switch] if switch != NOWHERE else None
-            senders.setdefault((switch, b"" if lanes is None else lanes[port : port + 1].tobytes()), []).append(end)
-        for sources in senders.values():
-            arrivals = Counter(self._follow(masks, *self._attachments[sources[0]], known.service_level))
-            for (switch, is_named), ends in receivers.items():
-                if (copies := arrivals[switch] * is_named) != 1 and not self._back_to_back(sources, ends):
+            way = switch, b"" if lanes is None else lanes[port : port + 1].tobytes()
+            own_lane = self._settings.host_sl_to_vl.get(end, bytes(SERVICE_LEVELS))[level]
+            senders.setdefault(way if self._sends(end, own_lane) else None, []).append(end)
+        for kind, sources in senders.items():
+            arrivals = defaultdict[int, list[int]](list)
+            for switch, came_in in self._follow(masks, *self._attachments[sources[0]], level) if kind else ():
+                arrivals[switch].append(came_in)
+            for (switch, inputs), ends in receivers.items():
+                copies = sum(came_in in inputs for came_in in arrivals[switch])
+                if copies != 1 and not (kind and self._back_to_back(sources, ends)):
                     _count_wrong_pairs(verdict, sources, ends, copies)
         return verdict
+
+    def _sends(self, end: End, lane: int) -> bool:
+        """Whether the lane of a port is operational, and has an arbitration weight."""
+        return lane < self._settings.lanes_at(end) and not self._settings.unweighted_lanes.get(end, 0) >> lane & 1
+
+    def _lane(self, switch: int, came_in: int, port: int, level: int) -> int:
+        lanes = self._maps[switch]
+        return level if lanes is None or max(came_in, port) >= len(lanes) else int(lanes[came_in, port, level])
+
+    def _inputs_sent(self, switch: int, port: int, level: int) -> frozenset[int]:
+        """The input ports whose packets of this SL a switch's port sends on."""
+        node = self._wiring.fabric.nodes[self._wiring.switch_guids[switch]]
+        out = End(node.guid, port)
+        if self._maps[switch] is None:
+            return frozenset(node.links if self._sends(out, level) else ())
+        return frozenset(each for each in node.links if self._sends(out, self._lane(switch, each, port, level)))
 
     def _back_to_back(self, sources: list[End], ends: list[End]) -> bool:
         """Two hosts on one cable need no table."""
@@ -143,20 +167,19 @@ class _Flood:
         cable = self._wiring.fabric.cable(sources[0])
         return both == {cable.a, cable.b} and both.isdisjoint(self._wiring.inactive)
 
-    def _follow(self, masks: dict[int, frozenset[int]], home: int, entry: int, level: int) -> Iterator[int]:
-        """Send a packet into port `entry` of a switch, and yield each switch whenever a copy reaches it."""
+    def _follow(self, masks: dict[int, frozenset[int]], home: int, entry: int, level: int) -> Iterator[tuple[int, int]]:
+        """Send a packet into port `entry` of a switch, and yield each switch and port that a copy reaches."""
         wiring = self._wiring
         crossings = Counter[int]()
         copies = [(home, entry, NOWHERE)] if home != NOWHERE else []
         for switch, came_in, came_by in copies:
-            yield switch
-            lanes = self._maps[switch]
+            yield switch, came_in
             for port in masks.get(switch, ()):
                 channel = int(wiring.slot_channel[switch * SLOTS_PER_SWITCH + port])
                 if channel == NOWHERE or port == came_in:
                     continue
-                lane = level if lanes is None or max(came_in, port) >= len(lanes) else int(lanes[came_in, port, level])
-                if lane < self._settings.lanes_at(End(wiring.switch_guids[switch], port)):
+                lane = self._lane(switch, came_in, port, level)
+                if self._sends(End(wiring.switch_guids[switch], port), lane):
                     vertex = lane * wiring.channel_count + channel
                     if came_by != NOWHERE:
                         self.turns.add((came_by, vertex))
