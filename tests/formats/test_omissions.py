@@ -224,6 +224,23 @@ def test_levels_that_a_cut_hides_give_no_false_credit_loop(cli, ibdiagnet_folder
     assert f"the SLs of {25 - hosts_kept} host port" in found["warnings"][0]
 
 
+def test_opensms_lane_dump_must_list_every_host(cli, tmp_path):
+    write_files(tmp_path, dump_files(*routed("torus:5", "lash")))
+    dump = tmp_path / "opensm-sl2vl.dump"
+    dump.write_text("\n\n".join(table for table in dump.read_text().split("\n\n") if '"host-3"' not in table))
+    found = cli("check", tmp_path, "--json").json
+    assert found["unknown_pairs"] and "the lanes of 1 host port are not listed: host-3:1" in found["warnings"][0]
+
+
+def test_multicast_trees_that_lead_to_an_unlisted_switch_are_in_doubt(cli, tmp_path):
+    emu.run("torus:3x3", partitions=["Default=0x7fff, ipoib : ALL=full ;"]).write(tmp_path)
+    assert cli("check", tmp_path, "--json").json["sound"]
+    dump = tmp_path / "opensm.mcfdbs"
+    dump.write_text(dump.read_text().rpartition("Switch")[0])
+    found = cli("check", tmp_path, "--json").json
+    assert not found["sound"] and "seems cut short" in found["warnings"][0]
+
+
 def test_an_empty_lane_dump_leaves_tables_without_levels_sound(cli, tmp_path):
     write_files(tmp_path, dump_files(*routed("fattree:radix=4,levels=2", "ftree")))
     (tmp_path / "ibdiagnet2.slvl").write_text("# no rows\n")

@@ -18,7 +18,7 @@ LID 0 is never routed, so its column stands for the ports whose LID is not known
 """
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -28,7 +28,7 @@ from emu.base.limits import LFT_BLOCK_ENTRIES, NO_ROUTE
 from emu.base.text import counted, first_few
 from emu.fabric.lids import lids_of
 from emu.fabric.model import Fabric
-from emu.fabric.tables import ByteArray
+from emu.fabric.tables import ByteArray, Tables
 from emu.formats.tables.scan import DumpedTable, Heading, Scanner, Tool
 
 _FIRST_SIGNED_PORT = 128  # the tools once held the entries in signed bytes
@@ -212,3 +212,10 @@ def _repeated_blocks(heading: Heading, row: TableRow) -> list[int]:
     starts = lids[::LFT_BLOCK_ENTRIES]
     repeats = np.logical_or.reduceat(is_shown, starts) & ~np.logical_or.reduceat(differs, starts)
     return [int(block) for block in np.flatnonzero(repeats)]
+
+
+def mark_unknown(tables: Tables, switch_guids: Iterable[int]) -> None:
+    """Put every path through these switches in doubt, as a file beside the LFTs lacks what decides them."""
+    if tables.unknown is None:
+        tables.unknown = np.zeros(tables.ports.shape, bool)
+    tables.unknown[[tables.rows[guid] for guid in switch_guids]] = True

@@ -11,7 +11,7 @@ loop or invent one, so the entries of the switches concerned are marked as unkno
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -22,6 +22,7 @@ from emu.base.limits import MAX_TABLE_ENTRIES, SERVICE_LEVELS
 from emu.base.text import counted, first_few
 from emu.fabric.model import End, Fabric, Node
 from emu.fabric.tables import ByteArray, ServiceLevels, Tables
+from emu.formats.tables.damage import mark_unknown
 from emu.formats.text import Pieces, excerpt
 
 _COMMENT = re.compile(r"#.*")
@@ -51,9 +52,7 @@ def add_path_sls(tables: Tables, fabric: Fabric, pieces: Pieces, source: str) ->
         for row in named.get(guid, ()):
             levels[row, lids[lids < width]] = path_levels[lids < width]
     if silent := _sources_left_out(fabric, tables, levels, rows):
-        names = first_few([fabric.label(end) for end in silent])
-        tables.warnings.append(f"{source}: the SLs of {counted(len(silent), 'host port')} are not listed: {names}")
-        _mark_unknown(tables, {fabric.cable(end).b.guid for end in silent})
+        _doubt_hosts(tables, fabric, silent, source, "SLs")
     else:
         tables.warnings += _unlisted_paths(source, levels, rows, tables)
     levels[levels == _UNLISTED] = 0
@@ -84,13 +83,24 @@ def _sources_left_out(fabric: Fabric, tables: Tables, levels: ByteArray, rows: d
     if levels.all():
         return []
     has_lines = (levels != _UNLISTED).any(axis=1)
+    ports = _routed_ports(fabric, tables)
+    return [end for end in ports if not has_lines[rows[fabric.nodes[end.guid].address(end.port).guid]]]
+
+
+def _routed_ports(fabric: Fabric, tables: Tables) -> list[End]:
     return [
         End(host.guid, port)
         for host in fabric.hosts
         for port, link in host.links.items()
-        if (guid := host.address(port).guid) in tables.lids and not has_lines[rows[guid]]
-        if link.peer_guid in tables.rows and not host.is_aggregation_node
+        if host.address(port).guid in tables.lids and link.peer_guid in tables.rows and not host.is_aggregation_node
     ]
+
+
+def _doubt_hosts(tables: Tables, fabric: Fabric, ports: Sequence[End], source: str, what: str) -> None:
+    if ports:
+        names = first_few([fabric.label(end) for end in ports])
+        tables.warnings.append(f"{source}: the {what} of {counted(len(ports), 'host port')} are not listed: {names}")
+        mark_unknown(tables, {fabric.cable(end).b.guid for end in ports})
 
 
 def _unlisted_paths(source: str, levels: ByteArray, rows: dict[int, int], tables: Tables) -> list[str]:
@@ -107,7 +117,7 @@ def _unlisted_paths(source: str, levels: ByteArray, rows: dict[int, int], tables
 
 def add_sl_to_vl(tables: Tables, fabric: Fabric, pieces: Pieces, source: str) -> None:
     """Set the SL-to-VL tables of switches and hosts. Call `add_path_sls` first."""
-    tables.sl_to_vl, of_hosts = _parse_sl_to_vl(pieces, source, fabric)
+    tables.sl_to_vl, of_hosts, is_opensms = _parse_sl_to_vl(pieces, source, fabric)
     tables.settings = attrs.evolve(tables.settings, host_sl_to_vl=of_hosts)
     lacking = [guid for guid in tables.rows if not _has_every_turn(fabric.nodes[guid], tables)]
     for lanes in tables.sl_to_vl.values():
@@ -117,7 +127,11 @@ def add_sl_to_vl(tables: Tables, fabric: Fabric, pieces: Pieces, source: str) ->
     elif lacking:
         names = first_few([fabric.nodes[guid].label for guid in lacking])
         tables.warnings.append(f"{source}: the lanes of {counted(len(lacking), 'switch')} are not all listed: {names}")
-        _mark_unknown(tables, lacking)
+        mark_unknown(tables, lacking)
+    elif is_opensms:  # only OpenSM is known to list every host
+        _doubt_hosts(
+            tables, fabric, [end for end in _routed_ports(fabric, tables) if end not in of_hosts], source, "lanes"
+        )
 
 
 def _has_every_turn(switch: Node, tables: Tables) -> bool:
@@ -130,16 +144,10 @@ def _has_every_turn(switch: Node, tables: Tables) -> bool:
     return not unlisted.any()
 
 
-def _mark_unknown(tables: Tables, switch_guids: Collection[int]) -> None:
-    if tables.unknown is None:
-        tables.unknown = np.zeros(tables.ports.shape, bool)
-    tables.unknown[[tables.rows[guid] for guid in switch_guids]] = True
-
-
-def _parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[int, ByteArray], dict[End, bytes]]:
+def _parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[int, ByteArray], dict[End, bytes], bool]:
     """The VLs by [input port, output port, SL] for each switch listed, and the VLs by SL for each host port listed.
 
-    A pair of a switch's ports that is left out has _UNLISTED.
+    A pair of a switch's ports that is left out has _UNLISTED. The last value says if the layout is OpenSM's own.
     """
     switches = {guid: switch for switch in fabric.switches for guid in (switch.guid, switch.address(0).guid)}
     tables: dict[int, bytearray] = {}
@@ -195,7 +203,7 @@ def _parse_sl_to_vl(pieces: Pieces, source: str, fabric: Fabric) -> tuple[dict[i
         guid: np.frombuffer(lanes, np.uint8).reshape(switches[guid].port_count + 1, -1, SERVICE_LEVELS)
         for guid, lanes in tables.items()
     }
-    return of_switches, of_hosts
+    return of_switches, of_hosts, has_closed_any
 
 
 def _host_ports(fabric: Fabric) -> dict[int, End]:

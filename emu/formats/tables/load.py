@@ -19,7 +19,7 @@ from emu.fabric.model import End, Fabric, Node, Readings
 from emu.fabric.tables import Tables, lid_count
 from emu.formats.folder import GROUPS_FILE, SUMMARY_FILE, Folder, is_folder, is_left_over
 from emu.formats.tables import lanes, mcfdbs
-from emu.formats.tables.damage import Omissions, TableRow, merged, row_of
+from emu.formats.tables.damage import Omissions, TableRow, mark_unknown, merged, row_of
 from emu.formats.tables.device_settings import linear_tops, port_settings, readings_for
 from emu.formats.tables.lids import PortLids
 from emu.formats.tables.port_groups import FAR_SIGNATURE, DumpedGroups, add_groups, parse_far
@@ -232,5 +232,12 @@ def _read_multicast(folder: Folder, fabric: Fabric, tables: Tables, *, by_ibdiag
     file = folder.find("ibdiagnet*.mcfdbs" if by_ibdiagnet else "opensm.mcfdbs")
     if file and (text := read_text(file)).strip():
         found, warnings = mcfdbs.parse(text, str(file), fabric)
-        tables.multicast = found if found.ports else None
+        held = {guid: rows for guid, rows in found.ports.items() if rows}
+        tables.multicast = attrs.evolve(found, ports=held) if held else None
         tables.warnings += warnings
+        outputs = ((guid, port) for guid, rows in held.items() for port in frozenset().union(*rows.values()))
+        peers = {link.peer_guid for guid, port in outputs if (link := fabric.nodes[guid].links.get(port))}
+        if unlisted := [guid for guid in tables.rows if guid in peers and guid not in found.ports]:
+            names = first_few([fabric.nodes[guid].label for guid in unlisted])
+            tables.warnings.append(f"{file} seems cut short: its trees lead to switches that it lacks: {names}")
+            mark_unknown(tables, unlisted)

@@ -20,7 +20,7 @@ _PERMISSIVE_LID = 0xFFFF
 
 
 def parse(text: str, source: str, fabric: Fabric) -> tuple[MulticastTables, list[str]]:
-    """The MFTs of the fabric's switches, and warnings."""
+    """The MFTs of the fabric's switches, and warnings. A switch that is listed without entries has an empty table."""
     switches = {switch.guid: switch for switch in fabric.switches}
     tables: dict[int, PortsByLid] = {}
     members: dict[int, Members] = {}
@@ -43,7 +43,7 @@ def parse(text: str, source: str, fabric: Fabric) -> tuple[MulticastTables, list
     strangers = [f"{guid:#018x}" for guid in tables if guid not in switches]
     skipped = f"{source}: skipped {counted(len(strangers), 'switch')} not in the fabric: {first_few(strangers)}"
     held = {guid: {lid: ports for lid, ports in rows.items() if ports} for guid, rows in tables.items()}
-    found = MulticastTables({guid: rows for guid, rows in held.items() if rows and guid in switches}, members)
+    found = MulticastTables({guid: rows for guid, rows in held.items() if guid in switches}, members)
     return found, [skipped] if strangers else []
 
 
