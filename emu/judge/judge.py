@@ -23,7 +23,7 @@ import trio
 from emu.base.errors import UsageError
 from emu.base.limits import SERVICE_LEVELS
 from emu.fabric.model import End, Fabric
-from emu.fabric.tables import ServiceLevels
+from emu.fabric.tables import ServiceLevels, Tables
 from emu.judge.incremental import IncrementalChecker
 from emu.judge.journal import Journal
 from emu.judge.managers import Roster, RunningManager
@@ -34,8 +34,9 @@ from emu.network.snapshot import Snapshot
 from emu.verify.checker import check, check_with_other_levels
 from emu.verify.lanes import on_one_level
 from emu.verify.path_records import Answer, PathService, doubtful_levels, record_problems
-from emu.verify.paths import REFUSED_BY_A_PORT
+from emu.verify.paths import REFUSED_BY_A_PORT, trace_path
 from emu.verify.verdict import Verdict
+from emu.wire import port_info
 
 if TYPE_CHECKING:
     from emu.fabric.partitions import Partitions
@@ -74,6 +75,8 @@ class Judge:
         self.recovery_log = RecoveryLog(network, self.journal, self.checker)
         self.memberships: Memberships | None = None
         """The hosts' record of their multicast groups. It is None until a host uses multicast."""
+        self.has_policy = False
+        """Whether a QoS policy may single out any pair, which a sample would miss."""
         self._usual_place = usual_place
         self._nursery = nursery
         self._is_asking = False
@@ -191,7 +194,8 @@ class Judge:
         may_start_survey: bool,
     ) -> PathService:
         if manager is None or not manager.running:
-            return PathService(state="absent")
+            are_levels_known = self._last_survey is not None or not verdict.sound
+            return PathService(state="absent", failing_levels=[] if are_levels_known else self._failing_levels(truth))
         if verdict.failures:
             return PathService(state="unasked")
         if verdict.pairs and not (device := self.network.devices[manager.at.guid]).awake:
@@ -206,6 +210,8 @@ class Judge:
             unasked = f"the path service has not been asked since the last change; {HOW_TO_ASK}"
             # A verdict that is unsound in any case has a more telling problem to show.
             return PathService(state="unasked", problems=[unasked] if verdict.sound else [])
+        if manager.short_cut is None and (lost := self._query_lost(truth, manager.at)):
+            problems.append(f"a host cannot look up paths: {lost}")
         if not survey.levels_known:
             problems += doubtful_levels(survey.answers, survey.failing_levels)
         return PathService(
@@ -260,7 +266,7 @@ class Judge:
         failing_levels = functools.cache(lambda: self._failing_levels(truth))
 
         def may_guess() -> bool:
-            return is_sound_on_sl_0 and not (surveyor.can_ask_for_every_pair and failing_levels())
+            return is_sound_on_sl_0 and not (surveyor.can_ask_for_every_pair and (self.has_policy or failing_levels()))
 
         surveying = surveyor.survey(size, None, may_guess, self.levels_matter)
         survey = await ask_over_the_wire(self.network, surveying, manager.at)
@@ -270,11 +276,24 @@ class Judge:
         """The SLs on which some path between hosts would fail, unless all SLs fare alike."""
         if not self.levels_matter():
             return []
-        tables = truth.with_levels(ServiceLevels({}, np.zeros((1, 1), np.uint8)), self.network).tables
+        tables = self._with_lane_maps(truth)
         verdicts = (
             check(truth.fabric, on_one_level(tables, sl), inactive=truth.inactive) for sl in range(SERVICE_LEVELS)
         )
         return [sl for sl, verdict in enumerate(verdicts) if verdict.unreachable_pairs]
+
+    def _query_lost(self, truth: Snapshot, manager_at: End) -> str | None:
+        """Why some host's SA queries would not arrive, if they would not. They travel on the SL in its MasterSMSL."""
+        levels = {end: port_info.SM_SL.read(self.network.port(end).info) for end in truth.host_guids}
+        for level in sorted(set(levels.values()) - {0}):
+            tables = on_one_level(self._with_lane_maps(truth), level)
+            for end in (end for end in levels if levels[end] == level and end != manager_at):
+                if problem := trace_path(truth.fabric, tables, end, manager_at, inactive=truth.inactive).problem:
+                    return f"{truth.fabric.label(end)} has MasterSMSL {level}, and {problem}"
+        return None
+
+    def _with_lane_maps(self, truth: Snapshot) -> Tables:
+        return truth.with_levels(ServiceLevels({}, np.zeros((1, 1), np.uint8)), self.network).tables
 
     def _survey_in_use(self, survey: PathSurvey | None) -> PathSurvey | None:
         """The survey that has the SLs which hosts use now, or None if those SLs are unknown.

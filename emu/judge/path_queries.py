@@ -5,8 +5,8 @@ all. So a *survey* first asks for a sample of pairs, each by GUID and by LID. If
 the guess is taken. If not, every pair is asked for. Beyond 200 host ports, the hosts of one switch are taken to have
 the same SLs and only one of them is asked about, provided that the result fits the sample.
 
-A QoS policy can give a single pair an SL of its own, which a sample would miss. That does harm only if the fabric loses
-packets on some SL. Every pair is then asked for, or beyond 200 host ports the verdict says that it rests on a sample.
+A sample would miss a single pair that is treated apart. So under a QoS policy, or if the fabric loses packets on some
+SL, every pair is asked for. Beyond 200 host ports, the conclusion then says that it rests on a sample.
 
 In names here, a *level* is a service level (SL).
 """

@@ -37,6 +37,7 @@ class Emulation:
         lanes = USUAL_DATA_LANES if setup.settings.routing.max_lanes <= USUAL_DATA_LANES else MAX_DATA_LANES
         self.network = Network(setup.fabric, kernel, nursery, seed, lanes, setup.link_training_ns, setup.jitter_ns)
         self.judge = Judge(self.network, setup.settings.partitions, setup.manager_at, nursery)
+        self.judge.has_policy = setup.has_policy
         self.journal = self.judge.journal
         self.managers = self.judge.managers
         settings = attrs.evolve(setup.settings, seed=seed)

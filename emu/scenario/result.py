@@ -118,6 +118,8 @@ class Result(DrawsItself):
             return [
                 "what is left is unsound" + " only for aggregation nodes or switches" * self.verdict.compute_unharmed
             ]
+        if self.verdict.path_service and not self.verdict.path_service.levels_known and not self.verdict.failures:
+            return ["credit loops could not be judged, as the SL of each path is not known"]
         return list(filter(None, [self.verdict.reassurance]))
 
     @property

@@ -157,7 +157,8 @@ class Subnet(HardwareFaults, PacketFaults, FirmwareFaults):
         if command:
             from emu.scenario.config.partitions import prepare_command  # noqa: PLC0415 - importing it takes 4 ms
 
-            launcher, partitions, _ = prepare_command(command, None, self.fabric, place, [])
+            launcher, partitions, _, has_policy = prepare_command(command, None, self.fabric, place, [])
+            emulation.judge.has_policy |= has_policy
         emulation.start_manager(launcher, place, priority)
         emulation.expect_partitions(partitions or emulation.judge.partitions)
         emulation.note_fault("start_manager", at=self.fabric.label(place))

@@ -67,7 +67,7 @@ class PathService:
         if not self.failing_levels:
             return None
         levels = ", ".join(map(str, self.failing_levels))
-        return f"this holds if no pair outside the sample of path queries gets an SL on which paths fail ({levels})"
+        return f"this holds if no path that was not asked for has an SL that loses packets ({levels})"
 
     @property
     def summary(self) -> str:

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import trio
 
 import emu
 from emu.formats.settings import opensm_conf
@@ -300,7 +301,7 @@ def test_a_dead_lane_in_use_is_not_sound_if_the_sls_cannot_be_learned(monkeypatc
 def test_a_verdict_that_rests_on_a_sample_says_so_if_some_sl_is_dead(monkeypatch, weights, has_caveat):
     monkeypatch.setattr("emu.judge.path_queries._MOST_PAIRS_ASKED_SINGLY", 100)
     result = emu.run("fattree:radix=8,levels=2", config=saved(f"qos TRUE\n{weights}"))
-    assert result.sound and ("outside the sample" in result.conclusion) == has_caveat
+    assert result.sound and ("that was not asked for" in result.conclusion) == has_caveat
 
 
 def test_the_stand_in_names_the_qos_settings_that_it_was_judged_without():
@@ -311,3 +312,54 @@ def test_the_stand_in_names_the_qos_settings_that_it_was_judged_without():
 def test_an_unknown_engine_behind_one_that_routes_is_no_fallback():
     result = emu.run(TREE, config=saved("routing_engine ftree,ar_updn\n"))
     assert "OpenSM could not route with ar_updn, and used ftree" in result.warnings
+
+
+def test_one_pair_that_a_policy_refuses_a_path_is_found():
+    fabric = "fattree:radix=8,levels=2"
+    with_a_dead_lane(fabric, source="host-3", destination="host-7")
+    saved(Path("policy").read_text().replace("sl: 1", "sl: 0\npkey: 0x33"), "policy")
+    result = emu.run(fabric, command=["opensm", "-Q", "-Y", "policy"])
+    assert "gives no path to 1 query, such as when host-3:1" in result.verdict.problems[0]
+
+
+def test_every_conclusion_says_how_far_a_policy_was_judged(cli):
+    with_a_dead_lane(TREE, source="host-3")
+    config = saved("qos TRUE\nqos_policy_file policy\n")
+    for words in (["run"], ["traffic", "--model", "flow"], ["study", "order", "--seeds", 1, "--jobs", 1]):
+        done = cli(*words, TREE, "-F", config)
+        assert done.status == 0 and "covers the QoS policy only in the paths" in " ".join(done.out.split())
+
+
+@pytest.mark.parametrize(
+    ("settings", "arrives"),
+    [
+        ("", True),
+        ("qos_ca_sl2vl 0,15", False),
+        ("qos_swe_sl2vl 0,15", False),
+        ("qos_ca_vlarb_high 0:4\nqos_ca_vlarb_low 0:4", False),
+        ("qos_swe_vlarb_high 0:4\nqos_swe_vlarb_low 0:4", False),
+    ],
+)
+async def test_a_group_is_sound_exactly_if_its_lane_carries_packets(emulator, settings, arrives):
+    saved("Default=0x7fff, ipoib :\n mgid=ff12::1,sl=1\n ALL=full;\n", "parts")
+    async with emulator.run(TREE, config=saved(f"qos TRUE\npartition_config_file parts\n{settings}\n")) as net:
+        await net.settle()
+        sender, receiver = [await net.join(host, "ff12::1") for host in ("host-0", "host-1")]  # on one leaf
+        await net.settle()
+        assert net.check().sound == arrives
+        await sender.send(b"hello")
+        with trio.move_on_after(1) as waiting:
+            await receiver.receive()
+        assert waiting.cancelled_caught != arrives
+
+
+@pytest.mark.parametrize(("level", "sound"), [(2, True), (3, False)])
+def test_hosts_must_reach_the_sa_on_the_sl_that_they_are_told(level, sound):
+    result = emu.run(TREE, config=saved(f"qos TRUE\nsm_sl {level}\nqos_sl2vl 0,1,2,15\n"))
+    assert result.sound == sound and ("has MasterSMSL 3" in " ".join(result.verdict.problems)) != sound
+
+
+def test_the_conclusion_says_what_an_opensm_that_has_ended_leaves_unknown():
+    dead_lanes = saved("qos TRUE\nqos_vlarb_high 0:4\nqos_vlarb_low 0:4\n")
+    assert "an SL that loses packets" in emu.run(TREE, config=dead_lanes, command=["opensm", "-o"]).conclusion
+    assert "could not be judged" in emu.run(RING, command=["opensm", "-o", "-Q", "-R", "lash"]).conclusion

@@ -169,10 +169,11 @@ def _for_opensm(
         warnings.append(f"{site.source} has sm_inactive TRUE, so OpenSM configures nothing until a master wakes it")
     lacking = [] if is_own_build else _engines_lacking(site.engines)
     left_out = _files_left_out(site, [name for name in site.engines if name not in lacking], given)
+    left_out += [f"the engine {excerpt(name)}, which OpenSM lacks" for name in lacking]
     return options, AppliedConfig(
         warnings=(*warnings, *site.warnings),
-        caveat=caveat_of([*left_out, *(f"the engine {excerpt(name)}, which OpenSM lacks" for name in lacking)]),
-        opensm=OpensmInputs(tuple(subnet_lines(site.settings.values())), files, site["qos"].is_on),
+        caveat=caveat_of(left_out, has_policy=site.has_policy),
+        opensm=OpensmInputs(tuple(subnet_lines(site.settings.values())), files, site["qos"].is_on, site.has_policy),
     )
 
 

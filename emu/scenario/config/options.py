@@ -76,6 +76,7 @@ class OpensmInputs(NamedTuple):
     files: Mapping[str, bytes]
     """The contents of the other files that OpenSM reads, by the key of opensm.conf that names each."""
     qos: bool
+    has_policy: bool
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)

@@ -61,6 +61,7 @@ class PreparedCommand(NamedTuple):
     partitions: Partitions | None
     caveat: str | None
     """The clause about files that the command names and that are missing, if they could change the verdict."""
+    has_policy: bool = False
 
 
 def prepare_command(
@@ -92,7 +93,10 @@ def prepare_command(
             raise UsageError(f"OpenSM is given {named}, which differs from {partitions.source}; give only one of them")
         partitions = own
     absent = site.absent_files(site.engines, [PARTITIONS_KEY] if partitions else [])
-    return PreparedCommand(attrs.evolve(launcher, keeps_own_partitions=bool(named)), partitions, caveat_of(absent))
+    caveat = caveat_of(absent, has_policy=site.has_policy)
+    return PreparedCommand(
+        attrs.evolve(launcher, keeps_own_partitions=bool(named)), partitions, caveat, site.has_policy
+    )
 
 
 class ServedCommand(NamedTuple):

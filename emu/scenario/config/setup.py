@@ -67,6 +67,8 @@ class Setup(NamedTuple):
     warnings: list[str]
     caveat: str | None
     """What every conclusion about this run must add: which files were absent, or who stood in for OpenSM."""
+    has_policy: bool
+    """Whether OpenSM runs with a QoS policy."""
     read_from: frozenset[str]
 
 
@@ -83,12 +85,13 @@ def resolve(source: FabricSource, options: Options) -> Setup:
     manager_at = manager_port(fabric, chosen_manager_port(fabric, options, warnings))
 
     caveat = caveat_in(options)
+    has_policy = bool(opensm and opensm.has_policy)
     partitions = None
     if values["command"] or values["partitions"] is not None:
         from emu.scenario.config.partitions import prepare_command, resolve_partitions  # noqa: PLC0415 - it takes 4 ms
 
         if values["command"] and not opensm:
-            launcher, partitions, caveat = prepare_command(
+            launcher, partitions, caveat, has_policy = prepare_command(
                 values["command"], values["partitions"], fabric, manager_at, warnings, values["cwd"]
             )
         else:
@@ -120,6 +123,7 @@ def resolve(source: FabricSource, options: Options) -> Setup:
         impairments={name: values[name] for name in ("loss", "duplicate", "corrupt")},
         warnings=fabric.warnings + rail_warnings(fabric) + warnings,
         caveat=caveat,
+        has_policy=has_policy,
         read_from=inputs_so_far(),
     )
 

@@ -48,6 +48,10 @@ class SiteSettings:
         adaptive = [name for name in self.engines if name.startswith(_ADAPTIVE_ENGINE_STARTS)]
         return f"{self.source} has the engine {excerpt(adaptive[0])}" if adaptive and not is_off else None
 
+    @property
+    def has_policy(self) -> bool:
+        return self["qos"].is_on and "qos_policy_file" in self.files
+
     def absent_files(self, engines: Sequence[str], supplied: Collection[str | None] = ()) -> list[str]:
         """A phrase for each missing file that these engines would read. Keys that are `supplied` are passed over."""
         in_use = {"minhop", *engines}
@@ -95,10 +99,11 @@ def read_command(command: Sequence[str], is_served: bool = False) -> SiteSetting
     return site
 
 
-def caveat_of(left_out: Sequence[str], stand_in: str = "") -> str | None:
+def caveat_of(left_out: Sequence[str], stand_in: str = "", *, has_policy: bool = False) -> str | None:
     """The clause that every conclusion must add: who stood in for OpenSM, and what the run had to do without."""
     without = f"was judged without {' and '.join(left_out)}" if left_out else ""
-    clauses = [clause for clause in (stand_in, without) if clause]
+    policy = "covers the QoS policy only in the paths that were asked for, which name no service or P_Key" * has_policy
+    clauses = [clause for clause in (stand_in, without, policy) if clause]
     return f"this {', and '.join(clauses)}" if clauses else None
 
 
