@@ -2,12 +2,14 @@
 
 A path is in `current` until the SA reports that routes have changed. It is then outdated, and packets wait while the
 host asks again. If the SA does not answer, the outdated path comes back into use, since switches forward without an SA.
+Packets that are queued at the port keep their SLs, so the host answers the Report as busy until they have left.
 
 A peer with an LMC has several LIDs. A query by GUID gives the base LID; if another LID is wanted, a second query
 asks for the path to that LID, since its SL may differ. An offset is the distance of a LID from the base LID.
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import attrs
 
@@ -20,13 +22,19 @@ from emu.wire.path_records import PathRecord
 
 _LIMITS = Limits(window=MAX_UNICAST_LID, timeout_ns=200_000, retries=2)
 _TRUSTED_NS = 1_000_000  # `doubt` does not ask again about a path that is younger than this
+_BACKLOG_POLL_NS = 100_000
+_LONGEST_BACKLOG_NS = 100_000_000  # after this the Report goes unanswered, and the SA sends it again
+
+Backlog: TypeAlias = Callable[[], bool]
+"""Tells whether any of the packets that were queued at some moment is still waiting."""
 
 
 class PathCache:
     """The paths from one port. All its dictionaries are keyed by the peer's port GUID."""
 
-    def __init__(self, port: Attachment, timers: Timers) -> None:
+    def __init__(self, port: Attachment, timers: Timers, backlog_now: Callable[[], Backlog]) -> None:
         self._port = port
+        self._backlog_now = backlog_now
         self._timers = timers
         self.current: dict[int, PathRecord] = {}
         self._outdated: dict[int, PathRecord] = {}
@@ -137,12 +145,26 @@ class PathCache:
     def _hear_report(self, packet: bytes, source_lid: int) -> None:
         if (packet[mad.CLASS_AT], packet[mad.METHOD_AT]) != (mad.CLASS_ADMINISTRATION, mad.REPORT):
             return
-        self._port.send_mad(mad.with_method(packet, mad.REPORT_RESPONSE), source_lid)
+        self._answer_report(packet, source_lid)
         self._outdated |= self.current
         self.current.clear()
         for guid in list(self._offsets):
             self._move(guid, self._chosen.get(guid, 0))
         self._ask_again()
+
+    def _answer_report(self, report: bytes, source_lid: int) -> None:
+        is_waiting = self._backlog_now()
+        deadline_ns = self._timers.now_ns + _LONGEST_BACKLOG_NS
+
+        def answer_when_sent(_: None) -> None:
+            if not is_waiting():
+                self._port.send_mad(mad.with_method(report, mad.REPORT_RESPONSE), source_lid)
+            elif self._timers.now_ns < deadline_ns:
+                self._timers.call_at(self._timers.now_ns + _BACKLOG_POLL_NS, answer_when_sent)
+
+        if is_waiting():
+            self._port.send_mad(mad.with_method(report, mad.REPORT_RESPONSE, mad.STATUS_BUSY), source_lid)
+        answer_when_sent(None)
 
     def _ask_again(self) -> None:
         self._client.close()  # ignore the answers that are on their way, which may be out of date

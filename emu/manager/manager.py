@@ -18,6 +18,7 @@ from emu.manager.sa import SubnetAdministrator
 from emu.manager.settings import ManagerSettings
 from emu.manager.states import Event, Schedule, State, SweepRequest
 from emu.manager.sweep import HeavySweep, Outcome, light_sweep, redundant_switches
+from emu.routing.contract import Routing
 from emu.wire import mad
 from emu.wire.attributes import TRAP_LINK_STATE_CHANGE, ManagerState, SMInfo, trap_number
 
@@ -27,6 +28,8 @@ Announce: TypeAlias = Callable[[str, dict[str, Any]], None]
 
 _TRAP_HOLD_OFF_NS = 100_000  # one fault raises traps at several switches
 _JOIN_HOLD_OFF_NS = 1_000_000  # many hosts join at about the same time
+_WAIT_FOR_BUSY_HOSTS_NS = 100_000
+_MOST_WAITS_FOR_BUSY_HOSTS = 1_000  # the queues of a deadlocked fabric do not empty
 _MOST_SWEEPS_IN_A_ROW = 12
 _MOST_PARTIAL_SWEEPS = 3
 """After so many heavy sweeps in a row, or so many with failed requests, the manager waits for the sweep timer."""
@@ -55,6 +58,7 @@ class Manager:
         self.sweeps = 0
         """How many heavy sweeps have begun."""
         self._last_sweep: HeavySweep | None = None
+        self._last_routing: Routing | None = None
         self._read_back = ReadBack(self.db)
         self._given_up_in_a_row = 0
         self._light_sweeps_in_a_row = 0
@@ -200,6 +204,7 @@ class Manager:
         self._light_sweeps_in_a_row = 0
         self._redundant_switches = set()
         self.sa.publish(db.routes.routing)
+        self._greet_newcomers()
         if db.routes.took_over and db.discovered.view is not None:
             # The previous manager's last Sets may still be on their way, and its P_Keys may still be in place.
             for guid in db.discovered.view.nodes:
@@ -215,6 +220,17 @@ class Manager:
         }
         self._announce("sweep_finished", details)
         return sweep
+
+    def _greet_newcomers(self) -> None:
+        """Greet the hosts that may have had another manager: all after a takeover, and later any that join."""
+        routes = self.db.routes
+        earlier = None if routes.took_over else self._last_routing
+        routing = self._last_routing = routes.routing
+        if routing is None or not (earlier or routes.took_over):
+            return
+        if newcomers := routing.tables.lids.keys() - (earlier.tables.lids.keys() if earlier else ()):
+            ports = (host.address(port) for host in routing.fabric.hosts for port in host.links)
+            self.sa.greet(port.lid for port in ports if port.guid in newcomers)
 
     def _take_rare_paths(self, sweep: HeavySweep) -> list[str]:
         signs = {
@@ -312,9 +328,18 @@ class Manager:
                 await self._sleep(wait_ns)
             case InterimPaths(routing, wait_ns):
                 self.sa.publish(routing)
-                await self._sleep(0 if self.sa.has_told_all else wait_ns)
+                if not self.sa.has_told_all:
+                    await self._wait_for_old_packets(wait_ns)
                 self._announce("interim_paths", {"sweep": self.sweeps, "all_told": self.sa.has_told_all})
         await self._let_others_act()  # a scenario may be waiting for this very moment
+
+    async def _wait_for_old_packets(self, wait_ns: int) -> None:
+        """Wait for the hosts to send what they have queued, and then `wait_ns` for it to cross the fabric."""
+        for _ in range(_MOST_WAITS_FOR_BUSY_HOSTS):
+            await self._sleep(_WAIT_FOR_BUSY_HOSTS_NS)
+            if not self.sa.has_busy_hosts:
+                break
+        await self._sleep(wait_ns)
 
     async def _let_others_act(self) -> None:
         await self._kernel.after_others()

@@ -5,7 +5,7 @@ from the subnet database for each query. Joins and leaves go to `configure/multi
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import attrs
 
@@ -43,26 +43,46 @@ class SubnetAdministrator:
         """
         self._reports: Client | None = None
         """This sends each subscriber a Report that paths have changed, and resends it if it is not answered."""
+        self._reported: list[PathsChangedReport] = []
+        self._greetings: Client | None = None
+        """This sends such Reports to ports that are new to this SA."""
 
     @property
     def has_told_all(self) -> bool:
         return self._reports is None or not self._reports.busy
+
+    @property
+    def has_busy_hosts(self) -> bool:
+        """Whether some host has heard the last Report, and still holds packets for its old paths."""
+        return not self.has_told_all and any(report.status == mad.STATUS_BUSY for report in self._reported)
 
     def publish(self, routing: Routing | None) -> None:
         """Answer from this routing from now on. If it is a new one, report that to all who have asked for a path."""
         if routing is self.routing:
             return
         self.routing = routing
-        self.cancel_reports()
-        if routing is not None and self._subscribers:
-            self._reports = Client(self._driver.attachment, self._driver.kernel, _REPORT_LIMITS)
-            self._reports.queue.extend(map(PathsChangedReport, self._subscribers))
-            self._reports.send_more()
+        lids = set(routing.tables.lids.values()) if routing and self._subscribers else set()
+        self._reported = [PathsChangedReport(lid) for lid in self._subscribers if lid in lids]
+        self._reports = self._send_reports(self._reported, self._reports)
+
+    def greet(self, lids: Iterable[int]) -> None:
+        """Have these ports ask for their paths again, as they may hold another SA's. Most have none, and are silent."""
+        if reports := list(map(PathsChangedReport, lids)):
+            self._greetings = self._send_reports(reports, self._greetings)
 
     def cancel_reports(self) -> None:
-        if self._reports is not None:
-            self._reports.close()
-            self._reports = None
+        self._reports = self._send_reports([], self._reports)
+        self._greetings = self._send_reports([], self._greetings)
+
+    def _send_reports(self, reports: Sequence[PathsChangedReport], instead_of: Client | None) -> Client | None:
+        if instead_of is not None:
+            instead_of.close()
+        if not reports:
+            return None
+        client = Client(self._driver.attachment, self._driver.kernel, _REPORT_LIMITS)
+        client.queue.extend(reports)
+        client.send_more()
+        return client
 
     def receive(self, query: Incoming) -> None:
         if (query.method, query.attribute) == ("Get", "PathRecord"):

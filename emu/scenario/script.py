@@ -102,14 +102,22 @@ def _find_scenario(path: str, name: str) -> Scenario:
     functions: dict[str, Scenario] = {
         key: value
         for key, value in vars(module).items()
-        if inspect.iscoroutinefunction(value) and len(inspect.signature(value).parameters) == 1
+        if inspect.iscoroutinefunction(value) and _takes_one_argument(value)
     }
     own = [key for key, value in functions.items() if value.__module__ == module.__name__]
-    name = name or (own[0] if len(own) == 1 else "scenario")
+    name = name or (own[0] if len(own) == 1 and not callable(getattr(module, "scenario", None)) else "scenario")
     if name not in functions:
         hint = f"; to run another, write {path}::{own[0]}" if own else ""
         raise InputError(f"has no `async def {name}(emulator)`{hint}", path)
     return functions[name]
+
+
+def _takes_one_argument(function: Scenario) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    return True
 
 
 def _failure_text(error: BaseException, path: str) -> str:

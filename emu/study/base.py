@@ -286,8 +286,8 @@ def _resume(
         for row in sample:
             ledger.require_same_row(saved[row.key], work(row))
         subject.warnings.append(
-            f"emu {ledger.other_release} began this study; {len(sample)} of its {counted(len(saved), 'saved run')} gave"
-            " the same figures again, but its rows keep its trace digests and lack any newer column"
+            f"emu {ledger.other_release} began this study; {len(sample)} of its {counted(len(saved), 'saved run')}"
+            " were repeated, with the same figures, but its rows keep its trace digests and lack any newer column"
         )
     ledger.mend()
     return saved

@@ -71,6 +71,11 @@ class DataPath:
         else:
             self._flow.offer(frame, port, port.lanes[sl], departed is None)
 
+    def last_queued(self, port: DevicePort) -> list[Frame]:
+        """The last frame in each of a host's send queues. Its `departed` becomes None when it leaves."""
+        channel = self._flow.channels.get(port)
+        return [lane.queue[-1] for lane in channel.lanes.values() if lane.queue] if channel else []
+
     def link_changed(self, wire: Wire) -> None:
         self._flow.shut(wire.a)
         self._flow.shut(wire.b)

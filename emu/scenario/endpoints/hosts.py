@@ -13,7 +13,7 @@ from typing import NamedTuple
 from emu.base.errors import UsageError
 from emu.base.limits import DEFAULT_PKEY
 from emu.fabric.model import End, EndRef
-from emu.host.paths import PathCache
+from emu.host.paths import Backlog, PathCache
 from emu.host.rxd.context import Departure, EndpointClosedError, RxdSettings
 from emu.host.rxd.protocol import Rxd
 from emu.judge.journal import Journal
@@ -61,6 +61,7 @@ class Host:
         settings: RxdSettings | None,
         boot: int,
         pair: QueuePair,
+        on_port: "dict[int, Host]",
         leave_port: Callable[[], None],
     ) -> None:
         self.port = port
@@ -70,10 +71,12 @@ class Host:
         self.on_close: list[Callable[[], None]] = []
         self._kernel = network.kernel
         self._datapath = network.datapath
-        self._paths = PathCache(network.attach(port.end), network.kernel)
+        self._paths = PathCache(network.attach(port.end), network.kernel, self._backlog_now)
         self._queue_pair, self._sl = pair
+        self._on_port = on_port
         self._leave_port = leave_port
         self._send_queue = collections.deque[tuple[Datagram, Departure]]()
+        self._dequeued = 0
         self.queue_key = int.from_bytes(name, "little") % _QUEUE_KEYS
         self._last_handshakes: dict[tuple[int, int], tuple[bytes, int]] = {}
         """By peer GUID and kind of packet: the last RTS or CTS, and the offset of the LID to which it went."""
@@ -142,6 +145,17 @@ class Host:
             if len(self._send_queue) == 1:
                 self._offer_first()
 
+    def _backlog_now(self) -> Backlog:
+        """This covers all endpoints of the port, since the SA hears only the first that answers."""
+        frames = self._datapath.last_queued(self.port)
+        goals = {host: host._dequeued + len(host._send_queue) for host in self._on_port.values()}
+
+        def is_waiting() -> bool:
+            in_jobs = any(host._dequeued < goal and not host.rxd.closed for host, goal in goals.items())
+            return in_jobs or any(frame.departed for frame in frames)
+
+        return is_waiting
+
     def _offer_first(self) -> None:
         """A job gives its port one packet at a time, so that jobs which share a host and a VL alternate."""
         datagram, departed = self._send_queue[0]
@@ -154,6 +168,7 @@ class Host:
 
     def _offer_next(self, _: object) -> None:
         self._send_queue.popleft()
+        self._dequeued += 1
         if self._send_queue and not self.rxd.closed:
             self._offer_first()
 
@@ -200,7 +215,7 @@ class Hosts:
         self._names[port.end] = name
         on_port = self._open.setdefault(port.end, {})
         leave_port = functools.partial(self._forget, port, pair.number)
-        host = on_port[pair.number] = Host(self._network, port, name, settings, boot, pair, leave_port)
+        host = on_port[pair.number] = Host(self._network, port, name, settings, boot, pair, on_port, leave_port)
         self._network.datapath.receivers[port] = functools.partial(_receive, on_port)
         return host
 
