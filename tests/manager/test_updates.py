@@ -128,6 +128,44 @@ async def test_a_change_of_sls_in_one_step_is_reported(emulator, monkeypatch):
         net.assert_healed()
 
 
+async def test_the_tables_wait_for_the_packets_that_hosts_have_queued_on_their_old_sls(emulator):
+    async def mend():
+        await net.until_packet(kind="data", where=lambda packet: len(packet.data) > 4000)
+        await trio.sleep(50e-6)
+        await net.restore("sw-0:1")
+
+    async with emulator.run("torus:8", engine="dfsssp") as net:
+        await net.settle()
+        await net.cut("sw-0:1")
+        await net.settle()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(mend)
+            traffic = await net.traffic("all-to-all", messages=30)
+        traffic.assert_sound()
+        assert not traffic.deadlocks and not net.recoveries[-1].loops
+
+
+async def test_hosts_that_had_their_paths_from_an_earlier_manager_learn_of_new_sls(emulator):
+    async with emulator.run("torus:5x5", engine="lash") as net:
+        await net.settle()
+        await net.traffic("all-to-all", messages=1, message_bytes=8)
+        await net.restart_manager()
+        await net.settle()
+        await net.cut("sw-4-2:3")
+        await net.settle()
+        assert not (await net.traffic("all-to-all", messages=1)).deadlocks
+
+
+async def test_a_host_that_is_gone_is_not_waited_for(emulator):
+    async with emulator.run("torus:5x5", engine="lash") as net:
+        await net.settle()
+        await net.traffic("shift", shifts=1, message_bytes=64)
+        await net.crash("host-9")
+        await net.settle()
+        await net.drain("sw-1-1:1")
+        assert {event.details["all_told"] for event in net.events if event.kind == "interim_paths"} == {True}
+
+
 async def deaf_to_tables(switch):
     async for request in switch:
         if (request.method, request.attribute) != ("Set", "LinearForwardingTable"):

@@ -64,6 +64,12 @@ def test_a_bad_script_is_bad_input(cli, tmp_path, text, message):
     assert message in outcome.err
 
 
+@pytest.mark.parametrize(("parameters", "status"), [("emulator, n=1", 1), ("emulator, n", 2)])
+def test_a_helper_is_never_run_in_place_of_the_scenario(cli, tmp_path, parameters, status):
+    text = f"async def scenario({parameters}): assert False\nasync def helper(emulator): pass\n"
+    assert cli("scenario", write(tmp_path, text, header="")).status == status
+
+
 def test_prints_stay_out_of_the_json_and_events_stream_as_lines(cli, tmp_path):
     body = "    print('hello')\n    async with emulator.run('mesh:2x2') as net:\n        await net.settle()\n"
     outcome = cli("scenario", write(tmp_path, body), "--json", "--events", tmp_path / "events", "--twice")
