@@ -42,7 +42,7 @@ UNREACHABLE = 0x3FFF
 
 _OF_CHANNELS = ("peers", "neighbours", "hops", "labels", "capacities")
 """The cached properties that a copy of a Topology must work out again after any loss."""
-_OF_HOSTS = ("host_lids", "homes", "has_hosts", "computes", "compute_counts", "delivers")
+_OF_HOSTS = ("host_lids", "homes", "has_hosts", "is_compute_host", "compute_counts", "delivers")
 """The cached properties that a copy must work out again when its list of hosts differs."""
 _SHARED = contextvars.ContextVar[dict[Hashable, tuple[object, Any]] | None]("shared", default=None)
 

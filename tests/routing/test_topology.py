@@ -1,7 +1,12 @@
+import functools
+
 import networkx as nx
 import numpy as np
+import pytest
 from hypothesis import given
 
+import emu
+from emu.fabric.parts import without_cables
 from emu.routing.topology import UNREACHABLE, Topology
 from tests.routing.subnets import relisted, tangles, trunks, wired
 
@@ -54,3 +59,18 @@ def test_hosts_use_the_service_levels_of_their_switch():
     topology = Topology.in_list_order(wired("a b", "h1 a", "h2 b"))
     service = topology.service_levels(np.array([[0, 3], [0, 5]], np.uint8))
     assert [service.level(host.guid, 1) for host in topology.hosts] == [3, 5]
+
+
+@pytest.mark.parametrize("lost", ["host-3:1", "leaf-1:3"])
+def test_a_topology_that_is_reused_after_a_loss_keeps_nothing_stale(lost):
+    cached = [name for name, member in vars(Topology).items() if isinstance(member, functools.cached_property)]
+    whole = emu.run("fattree:radix=4,levels=2").fabric
+    earlier = Topology.in_guid_order(whole)
+    for name in cached:
+        getattr(earlier, name)
+    cable = whole.cable(lost)
+    left = without_cables(whole, [cable.a, cable.b])
+    reused, fresh = Topology.in_guid_order(left, earlier), Topology.in_guid_order(left)
+    assert reused.index is earlier.index
+    for name in cached:
+        np.testing.assert_equal(getattr(reused, name), getattr(fresh, name), err_msg=name)
